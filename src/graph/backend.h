@@ -1,0 +1,65 @@
+#pragma once
+
+// The seam between the engine and a device. A back end sees programs, never models.
+
+#include <memory>
+#include <string>
+
+#include "graph/batch.h"
+#include "graph/program.h"
+
+namespace onebit {
+
+// The most that any step will ask for.
+struct Limits {
+  int rows = 0;
+  int outputs = 0;
+  int sequences = 0;
+  int context = 0;  // tokens in one sequence
+  int pages = 0;    // in the pool that all sequences share
+};
+
+// Bytes of the device's memory.
+struct MemoryNeeds {
+  size_t weights = 0;
+  size_t cache = 0;
+  size_t scratch = 0;
+  size_t total() const { return weights + cache + scratch; }
+};
+
+struct Support {
+  bool supported = false;
+  std::string text;  // the kernel's name, or the reason that there is none
+};
+
+// A program loaded on a device. One thread at a time may use it.
+class Executor {
+ public:
+  virtual ~Executor() = default;
+
+  // The batch has at least one row, is within the limits, and holds only valid ids.
+  virtual StepResult step(const Batch& batch) = 0;
+};
+
+class Backend {
+ public:
+  virtual ~Backend() = default;
+
+  virtual std::string device() const = 0;       // "cpu" or "gpu"
+  virtual std::string description() const = 0;  // "AVX2, 8 threads"
+  virtual int preferred_rows() const = 0;       // the batch size at which a prompt is read fastest
+
+  virtual Support supports(const Program& program, const Op& op) const = 0;
+
+  // These two take a program whose every op is supported. `needs` reads no weights, and `load` allocates no more
+  // than it says. The program and the back end outlive the executor.
+  virtual MemoryNeeds needs(const Program& program, const Limits& limits) const = 0;
+  virtual std::unique_ptr<Executor> load(const Program& program, const Limits& limits) = 0;
+
+  virtual size_t available_bytes() const = 0;
+
+  // Bytes a second of a plain read of a buffer of this size: the ceiling for decoding.
+  virtual double measure_read_bandwidth(size_t bytes) = 0;
+};
+
+}  // namespace onebit

@@ -1,0 +1,2 @@
+onebit_library(quant SOURCES types.cpp decode.cpp USES onebit_base)
+onebit_test(quant USES onebit_quant)

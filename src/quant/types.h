@@ -1,0 +1,61 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <optional>
+#include <span>
+#include <string_view>
+
+namespace onebit {
+
+// How a file stores a tensor. docs/models.md has the block layouts.
+enum class Type {
+  kF32,
+  kF16,
+  kBF16,
+  kQ8_0,
+  kQ4_0,
+  kQ5_0,
+  kQ4_K,
+  kQ5_K,
+  kQ6_K,
+  kQ1_0,
+  kQ2_0,      // 64 weights a block
+  kQ2_0_128,  // PrismML's older layout, under the same GGUF id as kQ2_0; its bytes are those of kPQ2_0
+  kPQ2_0,
+  kPTQ1_0,
+  kTQ1_0,
+  kTQ2_0,
+  kI2_S,  // one float scale for the whole tensor, after its last block
+};
+
+struct TypeInfo {
+  Type type;
+  std::string_view name;
+  uint32_t gguf_id;
+  int block_weights;
+  int block_bytes;
+  int trailer_bytes = 0;  // after the tensor's last block
+};
+
+std::span<const TypeInfo> all_types();
+const TypeInfo& type_info(Type type);
+std::optional<Type> type_from_name(std::string_view name);  // ignores case
+std::optional<Type> type_from_gguf_id(uint32_t id);         // 42 gives kQ2_0
+
+// `columns` must be a multiple of the type's block.
+size_t row_bytes(Type type, int64_t columns);
+size_t tensor_bytes(Type type, int64_t rows, int64_t columns);
+
+// A matrix as a file stores it, row after row. The bytes are borrowed and may be unaligned.
+struct Matrix {
+  Type type = Type::kF32;
+  int64_t rows = 0;
+  int64_t columns = 0;
+  const uint8_t* data = nullptr;
+
+  const uint8_t* row(int64_t index) const { return data + index * row_bytes(type, columns); }
+  size_t bytes() const { return tensor_bytes(type, rows, columns); }
+};
+
+}  // namespace onebit
