@@ -1,0 +1,53 @@
+"""Fixtures that all end-to-end tests share. ONEBIT_BUILD names the build folder, if it is not build/."""
+
+import os
+import subprocess
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).resolve().parents[2]
+SMOL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+
+
+@pytest.fixture(scope="session")
+def build():
+    return Path(os.environ.get("ONEBIT_BUILD", ROOT / "build"))
+
+
+@pytest.fixture(scope="session")
+def onebit(build, tmp_path_factory):
+    """Runs the binary, and checks its exit status unless `status` is None."""
+    cache = tmp_path_factory.mktemp("xdg-cache")
+
+    def run(*arguments, status=0, env=None, stdin=""):
+        result = subprocess.run(
+            [build / "bin" / "onebit", *map(str, arguments)],
+            input=stdin,
+            capture_output=True,
+            encoding="utf-8",
+            env={**os.environ, "XDG_CACHE_HOME": str(cache), **(env or {})},
+            timeout=900,
+            check=False,
+        )
+        assert status is None or result.returncode == status, result.stderr
+        return result
+
+    return run
+
+
+@pytest.fixture(scope="session")
+def shared_data():
+    folder = ROOT.parent / "shared" / "data"
+    if not folder.is_dir():
+        pytest.skip("the outside test data, ../shared/data, is absent")
+    return folder
+
+
+@pytest.fixture(scope="session")
+def smol_folder():
+    """The real model of the tests, as a folder of safetensors."""
+    from huggingface_hub import hf_hub_download
+
+    names = ["config.json", "generation_config.json", "tokenizer.json", "tokenizer_config.json", "model.safetensors"]
+    return [Path(hf_hub_download(SMOL, name)) for name in names][-1].parent
