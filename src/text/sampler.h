@@ -20,7 +20,7 @@ struct LogitBias {
 // llama.cpp's defaults, applied in its order: bias, penalties, top-k, top-p, min-p, temperature.
 struct SamplingOptions {
   float temperature = 0.8F;     // 0: greedy
-  int32_t top_k = 40;           // 0: off
+  int32_t top_k = 40;           // 0 or -1: off
   float top_p = 0.95F;          // 1: off
   float min_p = 0.05F;          // 0: off
   float repeat_penalty = 1;     // 1: off
@@ -56,13 +56,13 @@ class Sampler {
   struct Candidate {
     float logit;
     Token token;
-    double weight;  // exp(logit - the largest), once computed
+    float weight;  // exp(logit - the largest)
   };
 
   bool penalises() const;
   std::span<const float> adjust(std::span<const float> logits);
-  void keep_top_k(std::span<const float> logits);
-  void keep_near_best(std::span<const float> logits, float floor);
+  double gather_top_k(std::span<const float> logits, float& best);
+  double gather_all(std::span<const float> logits, float& best);
   void keep_top_p(double total);
   Token draw(float best);
 
@@ -73,7 +73,9 @@ class Sampler {
   std::deque<Token> recent_;
   std::unordered_map<Token, int32_t> counts_;  // of recent_
   std::vector<float> adjusted_;
+  std::vector<float> weights_;
   std::vector<Candidate> candidates_;
+  std::vector<Candidate> ranked_;
 };
 
 // The id of the largest logit, the lowest of equals. Throws as sample() does.

@@ -1,0 +1,21 @@
+#pragma once
+
+#include "text/json_fields.h"
+#include "text/vocabulary.h"
+
+namespace onebit {
+
+// What a tokenizer.json does to a text around its vocabulary.
+struct JsonPipeline {
+  Spelling spelling = Spelling::kByteLevel;
+  bool normaliser_prepends = false;  // a space, and so also to each added token that is marked "normalized"
+  bool nfc = false;
+  bool has_template = false;  // whether it says which tokens go around a text
+  std::string first_token;    // their spellings, or empty
+  std::string last_token;
+};
+
+// Reads the normalizer, the pre-tokenizer, the model's options and the post-processor, and sets the keys for them.
+JsonPipeline read_pipeline(const json_field::Json& root, Metadata& metadata);
+
+}  // namespace onebit
