@@ -1,0 +1,130 @@
+#include "hub/conversions.h"
+
+#include <sys/stat.h>
+
+#include "base/fail.h"
+#include "base/file.h"
+#include "base/log.h"
+#include "base/memory.h"
+#include "convert/convert.h"
+#include "hub/digest.h"
+#include "hub/repo_cache.h"
+#include "hub/words.h"
+
+namespace onebit::hub {
+namespace {
+
+constexpr std::string_view kRoot = "converted-v1";
+constexpr std::string_view kSourceNote = "source";  // holds owner/repo, or the absolute path of a folder
+
+std::string short_hash(std::string_view text) {
+  Digest digest = Digest::sha256();
+  digest.add(text);
+  return digest.finish().substr(0, 16);
+}
+
+// Each file's name, size and modification time, and then its hash if it is in the Hub's cache. For any other, the
+// change time catches a copy that kept the old modification time.
+std::string fingerprint(const fs::path& folder) {
+  std::string facts = fmt::format("converter {}\n", kConverterVersion);
+  for (const fs::path& path : children(folder)) {
+    const fs::path extension = path.extension();
+    struct stat status{};
+    if (extension != ".safetensors" && extension != ".json" && extension != ".jinja") continue;
+    if (stat(path.c_str(), &status) != 0) continue;
+    facts += fmt::format("{} {} {}.{} ", path.filename().string(), status.st_size, status.st_mtim.tv_sec,
+                         status.st_mtim.tv_nsec);
+    std::error_code error;
+    const std::string blob = fs::read_symlink(path, error).filename();
+    const bool hashed = is_hex(blob, 64) || is_hex(blob, 40);
+    facts += hashed ? blob : fmt::format("{}.{}", status.st_ctim.tv_sec, status.st_ctim.tv_nsec);
+  }
+  return short_hash(facts);
+}
+
+// One spelling for each folder, even one that is gone.
+std::string canonical_folder(const std::string& path) {
+  const fs::path result = fs::weakly_canonical(fs::absolute(path));
+  return result.has_filename() ? result : result.parent_path();
+}
+
+}  // namespace
+
+Conversions::Conversions(const Settings& settings, const ModelName& source) : source_(source) {
+  const bool local = source.kind == ModelName::Kind::kFolder;
+  if (local) source_.location = canonical_folder(source.location);
+  const std::string name = local ? "folder--" + short_hash(source_.location) : repo_folder_name(source_.location);
+  folder_ = settings.onebit_cache / kRoot / name;
+  lock_ = settings.onebit_cache / kRoot / ".locks" / name;
+}
+
+std::vector<ModelName> Conversions::sources(const Settings& settings) {
+  std::vector<ModelName> found;
+  for (const fs::path& folder : children(settings.onebit_cache / kRoot)) {
+    if (!is_file(folder / kSourceNote)) continue;
+    const std::string location = read_file(folder / kSourceNote, 1 << 16);
+    if (location.starts_with('/')) found.push_back({ModelName::Kind::kFolder, location});
+    if (is_repo_name(location)) found.push_back({ModelName::Kind::kRepo, location});
+  }
+  return found;
+}
+
+fs::path Conversions::get(const fs::path& folder, Type type, const ProgressFn& progress) const {
+  const std::string_view type_name = type_info(type).name;
+  const std::string print = fingerprint(folder);
+  fs::path output = folder_ / fmt::format("{}-{}.gguf", type_name, print);
+  if (is_file(output)) return output;
+
+  const FileLock lock(lock_, FileLock::Mode::kExclusive, source_.location);
+  if (is_file(output)) return output;
+  for (const fs::path& path : children(folder_)) {
+    if (!path.string().ends_with(print + ".gguf")) remove_file(path);
+  }
+  const bool local = source_.kind == ModelName::Kind::kFolder;
+  write_small_file(folder_ / kSourceNote, source_.location);
+  log_info(fmt::format("Converting {} to {}, once{}", printable(source_.location, 400), type_name,
+                       source_.quant.empty() ? " (add :F16 or :Q4_K to the name for another type)" : ""));
+  convert_with_progress(folder, output, type, local ? "" : fs::path(source_.location).filename(), progress);
+  if (fingerprint(folder) != print) {
+    remove_file(output);
+    fail(ErrorCode::kIo, "{} changed while it was being converted; try again", folder.string());
+  }
+  return output;
+}
+
+std::vector<Conversions::File> Conversions::files() const {
+  std::vector<File> found;
+  for (const fs::path& path : children(folder_)) {
+    const std::string name = path.filename();
+    if (path.extension() == ".gguf") found.push_back({name.substr(0, name.rfind('-')), path});
+  }
+  return found;
+}
+
+uint64_t Conversions::remove(std::optional<Type> type) const {
+  if (!is_folder(folder_)) return 0;
+  const FileLock lock(lock_, FileLock::Mode::kExclusive, source_.location);
+  uint64_t freed = 0;
+  for (const File& file : files()) {
+    if (!type || file.type == type_info(*type).name) freed += remove_file(file.path);
+  }
+  if (files().empty()) {
+    for (const fs::path& path : children(folder_)) remove_file(path);
+    remove_empty_folders(folder_);
+  }
+  return freed;
+}
+
+void convert_with_progress(const std::string& source, const std::string& output, std::optional<Type> type,
+                           const std::string& name, const ProgressFn& progress) {
+  ConvertOptions options{.type = type, .name = name};
+  if (progress) options.progress = [&](uint64_t done, uint64_t total) { progress({"Converting", done, total, false}); };
+  const ConvertResult result = convert(source, output, options);
+  std::vector<std::string> counts;
+  counts.reserve(result.tensors.size());
+  for (const auto& [each, count] : result.tensors) counts.push_back(fmt::format("{} {}", count, type_info(each).name));
+  log_info(fmt::format("Wrote {}: {}, {:.0f} million weights; tensors: {}", format_bytes(result.bytes),
+                       printable(result.architecture), static_cast<double>(result.weights) / 1e6, join(counts)));
+}
+
+}  // namespace onebit::hub

@@ -1,0 +1,168 @@
+#include "hub/download.h"
+
+#include <fcntl.h>
+#include <unistd.h>
+
+#include <cerrno>
+#include <cstring>
+#include <fstream>
+#include <utility>
+
+#include "base/fail.h"
+#include "base/log.h"
+#include "base/memory.h"
+#include "hub/digest.h"
+
+namespace onebit::hub {
+namespace {
+
+Digest new_digest(const RemoteFile& file) {
+  return file.hash.size() == 64 ? Digest::sha256() : Digest::git_blob(file.size);
+}
+
+// Returns the number of bytes read.
+uint64_t add_file(Digest& digest, const fs::path& path, const RemoteFile& file, const ProgressFn& progress) {
+  const std::string task = "Checking " + file.path;
+  const uint64_t total = size_or_zero(path);
+  std::ifstream in(path, std::ios::binary);
+  std::string piece(size_t{1} << 20, '\0');
+  uint64_t done = 0;
+  while (in.read(piece.data(), std::ssize(piece)).gcount() > 0) {
+    digest.add({piece.data(), static_cast<size_t>(in.gcount())});
+    done += in.gcount();
+    if (progress) progress({task, done, total});
+  }
+  return done;
+}
+
+// The start of a file, and the running hash of it.
+class PartialFile {
+ public:
+  PartialFile(fs::path path, const RemoteFile& file, const ProgressFn& progress)
+      : path_(std::move(path)), file_(file), digest_(new_digest(file)) {
+    size_ = add_file(digest_, path_, file, progress);
+    descriptor_ = open(path_.c_str(), O_WRONLY | O_CREAT | O_CLOEXEC | O_NOFOLLOW, 0666);
+    check(descriptor_ >= 0);
+  }
+  PartialFile(const PartialFile&) = delete;
+  PartialFile& operator=(const PartialFile&) = delete;
+  ~PartialFile() {
+    close(descriptor_);
+    if (size_ == 0) unlink(path_.c_str());
+  }
+
+  uint64_t size() const { return size_; }
+
+  void clear() {
+    check(ftruncate(descriptor_, 0) == 0);
+    digest_ = new_digest(file_);
+    size_ = 0;
+  }
+
+  void append(std::string_view bytes) {
+    while (!bytes.empty()) {
+      const ssize_t count = pwrite(descriptor_, bytes.data(), bytes.size(), static_cast<off_t>(size_));
+      if (count < 0 && errno == EINTR) continue;
+      check(count > 0);
+      digest_.add(bytes.substr(0, count));
+      bytes.remove_prefix(count);
+      size_ += count;
+    }
+  }
+
+  std::string finish_hash() { return digest_.finish(); }
+
+  void commit(const fs::path& target) {
+    check(fsync(descriptor_) == 0 && std::rename(path_.c_str(), target.c_str()) == 0);
+  }
+
+ private:
+  void check(bool good) const {
+    if (!good) fail(ErrorCode::kIo, "cannot write {}: {}", path_.string(), std::strerror(errno));
+  }
+
+  fs::path path_;
+  const RemoteFile& file_;
+  Digest digest_;
+  uint64_t size_ = 0;
+  int descriptor_ = -1;
+};
+
+// One request for the rest of the file.
+Response fetch_rest(const Settings& settings, const std::string& url, const RemoteFile& file, PartialFile& partial,
+                    const ProgressFn& progress) {
+  const std::string task = "Downloading " + file.path;
+  bool first = true;
+  const auto receive = [&](const Response& head, std::string_view piece) {
+    if (std::exchange(first, false)) {
+      const std::string range = head.header("CONTENT-RANGE");
+      if (head.status != 206) {
+        partial.clear();  // the server ignored the range
+      } else if (!range.starts_with(fmt::format("bytes {}-", partial.size()))) {
+        const uint64_t asked = partial.size();
+        partial.clear();
+        fail(ErrorCode::kIo, "asked for {} from byte {}, the server sent '{}'; the download was discarded", file.path,
+             asked, printable(range));
+      }
+    }
+    if (piece.size() > file.size - partial.size()) {
+      partial.clear();
+      fail(ErrorCode::kIo, "{} is longer than the {} bytes that the Hub lists; the download was discarded", file.path,
+           file.size);
+    }
+    partial.append(piece);
+    if (progress) progress({task, partial.size(), file.size});
+  };
+  Response response = send(settings, {url, partial.size(), receive});
+  if (response.status == 416) partial.clear();
+  if (response.ok() && partial.size() < file.size) {
+    response.failure = fmt::format("it ended after {} of {} bytes", partial.size(), file.size);
+    response.transient = true;
+  }
+  response.transient |= response.status == 416;
+  return response;
+}
+
+void fill(const Settings& settings, const std::string& url, const RemoteFile& file, PartialFile& partial,
+          const ProgressFn& progress) {
+  Retries retries;
+  for (uint64_t furthest = partial.size(); partial.size() < file.size;) {
+    Response response = fetch_rest(settings, url, file, partial, progress);
+    if (partial.size() == file.size) return;
+    if (partial.size() > furthest) retries.reset();
+    furthest = std::max(furthest, partial.size());
+    if (retries.wait(response)) continue;
+    if (!response.failure.empty() && partial.size() > 0) response.failure += "; run the command again to resume";
+    fail_request(settings, response, file.path);
+  }
+}
+
+}  // namespace
+
+fs::path partial_path(const fs::path& blob) { return blob.string() + ".incomplete"; }
+
+bool verify(const fs::path& blob, const RemoteFile& file, const ProgressFn& progress) {
+  Digest digest = new_digest(file);
+  return add_file(digest, blob, file, progress) == file.size && digest.finish() == file.hash;
+}
+
+void download(const Settings& settings, const std::string& url, const RemoteFile& file, const fs::path& blob,
+              const ProgressFn& progress) {
+  PartialFile partial(partial_path(blob), file, progress);
+  if (partial.size() > file.size) partial.clear();
+  if (partial.size() > 0) log_info(fmt::format("Resuming {} after {}", file.path, format_bytes(partial.size())));
+  for (bool resumed = partial.size() > 0;; resumed = false) {
+    fill(settings, url, file, partial, progress);
+    const std::string hash = partial.finish_hash();
+    if (hash == file.hash) break;
+    partial.clear();
+    if (!resumed) {
+      fail(ErrorCode::kIo, "{} arrived damaged and was discarded: its {} is {}, but the Hub lists {}", file.path,
+           hash.size() == 64 ? "SHA-256" : "git SHA-1", hash, file.hash);
+    }
+    log_warning(fmt::format("the part of {} fetched earlier was damaged; starting again", file.path));
+  }
+  partial.commit(blob);
+}
+
+}  // namespace onebit::hub

@@ -1,0 +1,23 @@
+#pragma once
+
+#include <string>
+#include <string_view>
+
+namespace onebit::hub {
+
+// What a MODEL argument names.
+struct ModelName {
+  enum class Kind { kFile, kFolder, kRepo };
+
+  Kind kind = Kind::kFile;
+  std::string location;  // a path, or owner/repo
+  std::string quant;     // a type, a tag in a file's name, or a whole file name; may be empty
+};
+
+// A path that exists comes first, then the catalogue, then owner/repo. Anything else fails with a suggestion.
+ModelName parse_model_name(const std::string& text);
+
+// owner/repo, within the Hub's rules for names. Such a name is safe in a URL and in a folder's name.
+bool is_repo_name(std::string_view text);
+
+}  // namespace onebit::hub

@@ -1,0 +1,110 @@
+#include "hub/remote.h"
+
+#include <nlohmann/json.hpp>
+
+#include "base/fail.h"
+#include "base/log.h"
+#include "base/memory.h"
+#include "hub/words.h"
+
+namespace onebit::hub {
+namespace {
+
+constexpr size_t kMaxPages = 200;  // the Hub puts 1000 files on a page
+constexpr size_t kMaxPageBytes = size_t{16} << 20;
+constexpr uint64_t kMaxFileBytes = uint64_t{1} << 46;
+
+void parse_page(const std::string& text, const std::string& repo, std::vector<RemoteFile>& files) {
+  try {
+    const auto page = nlohmann::json::parse(text);
+    for (const auto& entry : page.get_ref<const nlohmann::json::array_t&>()) {
+      if (entry.at("type").get_ref<const std::string&>() != "file") continue;
+      const bool large = entry.contains("lfs") && !entry.at("lfs").is_null();
+      const auto& source = large ? entry.at("lfs") : entry;
+      RemoteFile file{entry.at("path").get<std::string>(), source.at("size").get<uint64_t>(), source.value("oid", "")};
+      if (!is_hex(file.hash, large ? 64 : 40)) file.hash.clear();  // a gated repository hides its hashes
+      if (is_safe_path(file.path) && file.size <= kMaxFileBytes) {
+        files.push_back(std::move(file));
+      } else {
+        log_warning(fmt::format("ignoring '{}' in {}: no file has such a name or size", printable(file.path), repo));
+      }
+    }
+  } catch (const nlohmann::json::exception&) {
+    fail(ErrorCode::kIo, "the Hub's reply for {} is not a list of files; it begins '{}'", repo, printable(text, 60));
+  }
+}
+
+// The query of the next page's link. The rest is dropped, so that no reply can send the token elsewhere; mirrors also
+// pass on links that name the Hub itself.
+std::string next_query(const std::string& links) {
+  const size_t relation = links.find("rel=\"next\"");
+  if (relation == std::string::npos) return {};
+  const size_t end = links.rfind('>', relation);
+  const size_t start = links.find('?', links.rfind('<', relation));
+  return start < end && end != std::string::npos ? links.substr(start, end - start) : std::string();
+}
+
+}  // namespace
+
+bool is_safe_path(std::string_view path) {
+  const auto forbidden = [](unsigned char c) { return c < 0x20 || c == 0x7F || c == '\\'; };
+  if (path.size() > 1024 || std::ranges::any_of(path, forbidden)) return false;
+  const std::string wrapped = fmt::format("/{}/", path);
+  return std::ranges::none_of(std::array{"//", "/./", "/../"},
+                              [&](const char* part) { return wrapped.find(part) != std::string::npos; });
+}
+
+std::vector<RemoteFile> list_files(const Settings& settings, const std::string& repo) {
+  std::vector<RemoteFile> files;
+  std::string query = "?recursive=true";
+  for (size_t page = 0; !query.empty(); ++page) {
+    if (page == kMaxPages) fail(ErrorCode::kUnsupported, "the list of {}'s files has over {} pages", repo, kMaxPages);
+    std::string text;
+    const auto receive = [&](const Response&, std::string_view piece) {
+      text += piece;
+      if (text.size() > kMaxPageBytes) {
+        fail(ErrorCode::kIo, "a page of {}'s files is longer than {}", repo, format_bytes(kMaxPageBytes));
+      }
+    };
+    const Request request{fmt::format("{}/api/models/{}/tree/main{}", settings.endpoint, repo, query), 0, receive};
+    Response response;
+    for (Retries retries; !(response = send(settings, request)).ok(); text.clear()) {
+      if (!retries.wait(response)) fail_request(settings, response, repo);
+    }
+    parse_page(text, repo, files);
+    query = next_query(response.header("LINK"));
+  }
+  return files;
+}
+
+std::string main_commit(const Settings& settings, const std::string& repo, const std::string& path) {
+  Response response;
+  for (Retries retries; !(response = send(settings, {file_url(settings, repo, "main", path)})).ok();) {
+    if (!retries.wait(response)) fail_request(settings, response, fmt::format("{}/{}", repo, path));
+  }
+  std::string commit = response.header("X-REPO-COMMIT");
+  if (!is_hex(commit, 40)) fail(ErrorCode::kIo, "the Hub named no valid commit for {}: '{}'", repo, printable(commit));
+  return commit;
+}
+
+std::string file_url(const Settings& settings, const std::string& repo, const std::string& revision,
+                     const std::string& path) {
+  return fmt::format("{}/{}/resolve/{}/{}", settings.endpoint, repo, revision, escape_path(path));
+}
+
+void fail_request(const Settings& settings, const Response& response, const std::string& subject) {
+  if (!response.failure.empty()) fail(ErrorCode::kIo, "cannot fetch {}: {}", subject, response.failure);
+  const std::string said = response.header("X-ERROR-MESSAGE");
+  const std::string status =
+      fmt::format("HTTP {}{}{}", response.status, said.empty() ? "" : ": ", printable(said, 200));
+  switch (response.status) {
+    case 401:  // also the Hub's answer to a stranger who asks for what does not exist
+      fail(ErrorCode::kNotFound, "the Hub refused {} ({}): check the name; {}", subject, status,
+           settings.token.empty() ? "a private or gated model needs HF_TOKEN" : "HF_TOKEN may be wrong or expired");
+    case 403: fail(ErrorCode::kIo, "the Hub refused {} ({}): it is gated, or blocked on this network", subject, status);
+    case 404: fail(ErrorCode::kNotFound, "the Hub has no {} ({}), and nor is it a path here", subject, status);
+    default: fail(ErrorCode::kIo, "the Hub failed to serve {} ({})", subject, status);
+  }
+}
+
+}  // namespace onebit::hub

@@ -1,0 +1,34 @@
+#pragma once
+
+// The Hub's HTTP interface.
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "hub/http.h"
+
+namespace onebit::hub {
+
+struct RemoteFile {
+  std::string path;  // safe to append to a folder
+  uint64_t size = 0;
+  std::string hash;  // SHA-256, or git's SHA-1 for a small file; empty if the Hub gave no valid one
+};
+
+// False for a name that would leave the folder that it is appended to, or that a terminal would act on.
+bool is_safe_path(std::string_view path);
+
+// The files of the main branch.
+std::vector<RemoteFile> list_files(const Settings& settings, const std::string& repo);
+
+// The commit that main is at, as the reply for one of its files names it. Fails if that file may not be downloaded.
+std::string main_commit(const Settings& settings, const std::string& repo, const std::string& path);
+
+std::string file_url(const Settings& settings, const std::string& repo, const std::string& revision,
+                     const std::string& path);
+
+// Explains a failed request for `subject`, a repository or a file in one.
+[[noreturn]] void fail_request(const Settings& settings, const Response& response, const std::string& subject);
+
+}  // namespace onebit::hub

@@ -1,0 +1,185 @@
+#include "hub/repo_cache.h"
+
+#include <unistd.h>
+
+#include <set>
+
+#include "base/fail.h"
+#include "base/file.h"
+#include "base/log.h"
+#include "base/memory.h"
+#include "hub/download.h"
+#include "hub/model_name.h"
+#include "hub/words.h"
+
+namespace onebit::hub {
+namespace {
+
+constexpr std::string_view kPrefix = "models--";
+constexpr std::string_view kRepoLock = "onebit.lock";  // downloads share it; removal takes it alone
+
+// The name of the blob that a snapshot's entry links to; empty if it is no link.
+std::string linked_blob(const fs::path& entry) {
+  std::error_code error;
+  return fs::read_symlink(entry, error).filename();
+}
+
+}  // namespace
+
+std::string repo_folder_name(const std::string& repo) {
+  const size_t slash = repo.find('/');
+  return fmt::format("{}{}--{}", kPrefix, repo.substr(0, slash), repo.substr(slash + 1));
+}
+
+Paths files_under(const fs::path& folder) {
+  Paths paths;
+  for (const fs::path& child : children(folder)) {
+    if (is_file(child)) paths.push_back(child.filename());
+    if (!is_folder(child) || !linked_blob(child).empty()) continue;
+    for (const std::string& path : files_under(child)) paths.push_back(child.filename() / path);
+  }
+  return paths;
+}
+
+RepoCache::RepoCache(const Settings& settings, std::string repo)
+    : settings_(settings),
+      repo_(std::move(repo)),
+      folder_(settings.hub_cache / repo_folder_name(repo_)),
+      locks_(settings.hub_cache / ".locks" / repo_folder_name(repo_)) {}
+
+std::vector<std::string> RepoCache::stored_repos(const Settings& settings) {
+  std::vector<std::string> repos;
+  for (const fs::path& folder : children(settings.hub_cache)) {
+    std::string name = folder.filename();
+    if (!name.starts_with(kPrefix)) continue;
+    name.erase(0, kPrefix.size());
+    if (const size_t dashes = name.find("--"); dashes != std::string::npos) name.replace(dashes, 2, "/");
+    if (is_repo_name(name)) repos.push_back(name);
+  }
+  return repos;
+}
+
+fs::path RepoCache::snapshot() const {
+  const fs::path ref = folder_ / "refs" / "main";
+  const std::string commit(is_file(ref) ? trim(read_file(ref, 1 << 16)) : "");
+  return is_hex(commit, 40) ? folder_ / "snapshots" / commit : fs::path();
+}
+
+Paths RepoCache::files() const { return files_under(snapshot()); }
+
+Paths RepoCache::files_of_any_commit() const {
+  std::set<std::string> paths;
+  for (const fs::path& commit : children(folder_ / "snapshots")) {
+    for (const std::string& path : files_under(commit)) paths.insert(path);
+  }
+  return {paths.begin(), paths.end()};
+}
+
+bool RepoCache::known_absent(const std::string& path) const {
+  return is_file(folder_ / ".no_exist" / snapshot().filename() / path);
+}
+
+uint64_t RepoCache::partial_bytes() const {
+  std::set<std::string> linked;
+  for (const fs::path& commit : children(folder_ / "snapshots")) {
+    for (const std::string& path : files_under(commit)) linked.insert(linked_blob(commit / path));
+  }
+  uint64_t bytes = 0;
+  for (const fs::path& path : children(folder_ / "blobs")) {
+    if (!linked.contains(path.filename())) bytes += size_or_zero(path);
+  }
+  return bytes;
+}
+
+bool RepoCache::has_blob(const RemoteFile& file) const {
+  return !file.hash.empty() && is_file(blob(file)) && size_or_zero(blob(file)) == file.size;
+}
+
+uint64_t RepoCache::bytes_missing(const std::vector<RemoteFile>& wanted) const {
+  uint64_t bytes = 0;
+  for (const RemoteFile& file : wanted) {
+    if (!has_blob(file)) bytes += file.size - std::min(file.size, size_or_zero(partial_path(blob(file))));
+  }
+  return bytes;
+}
+
+void RepoCache::link(const std::string& commit, const RemoteFile& file) const {
+  const fs::path entry = folder_ / "snapshots" / commit / file.path;
+  if (linked_blob(entry) == file.hash && is_file(entry)) return;
+  make_folders(entry.parent_path());
+  const fs::path temporary = fmt::format("{}.{}.tmp", blob(file).string(), getpid());
+  std::error_code error;
+  fs::remove(temporary, error);
+  fs::create_symlink(blob(file).lexically_relative(entry.parent_path()), temporary, error);
+  if (!error) fs::rename(temporary, entry, error);
+  if (error) fail(ErrorCode::kIo, "cannot make the symbolic link {}: {}", entry.string(), error.message());
+}
+
+void RepoCache::fetch_blob(const Update& update, const RemoteFile& file, const ProgressFn& progress) const {
+  const FileLock lock(locks_ / (file.hash + ".lock"), FileLock::Mode::kExclusive, file.path);
+  if (has_blob(file) && (!update.verify_stored || verify(blob(file), file, progress))) return;
+  if (is_file(blob(file))) log_warning(fmt::format("the stored {} is damaged; fetching it again", file.path));
+  remove_file(blob(file));
+  download(settings_, file_url(settings_, repo_, update.commit, file.path), file, blob(file), progress);
+}
+
+void RepoCache::fetch(const Update& update, const ProgressFn& progress) const {
+  const FileLock in_use(locks_ / kRepoLock, FileLock::Mode::kShared, repo_);
+  if (const uint64_t bytes = bytes_missing(update.wanted); bytes > 0) {
+    require_space(settings_.hub_cache, bytes, repo_);
+    log_info(fmt::format("Downloading {} of {}", format_bytes(bytes), repo_));
+  }
+  make_folders(folder_ / "blobs");
+  make_folders(folder_ / "snapshots");
+  for (const RemoteFile& file : update.wanted) {
+    fetch_blob(update, file, progress);
+    if (update.inspect) update.inspect(file, blob(file));
+  }
+  for (const RemoteFile& file : update.wanted) link(update.commit, file);
+  for (const RemoteFile& file : update.carried) {
+    if (has_blob(file)) link(update.commit, file);
+  }
+  for (const std::string& path : update.absent) write_small_file(folder_ / ".no_exist" / update.commit / path, "");
+  write_small_file(folder_ / "refs" / "main", update.commit);
+}
+
+uint64_t RepoCache::remove(const Paths& paths, bool partials) const {
+  if (!is_folder(folder_)) return 0;
+  const FileLock alone(locks_ / kRepoLock, FileLock::Mode::kExclusive, repo_);
+  uint64_t freed = 0;
+  std::set<std::string> released;
+  std::set<std::string> kept;
+  for (const fs::path& commit : children(folder_ / "snapshots")) {
+    for (const std::string& path : files_under(commit)) {
+      const bool goes = std::ranges::find(paths, path) != paths.end();
+      (goes ? released : kept).insert(linked_blob(commit / path));
+      if (goes) freed += remove_file(commit / path);
+    }
+  }
+  for (const fs::path& path : children(folder_ / "blobs")) {
+    const std::string hash = path.filename().string().substr(0, path.filename().string().find('.'));
+    if (kept.contains(path.filename()) || !(partials || released.contains(hash))) continue;
+    if (!is_hex(hash, 64) && !is_hex(hash, 40)) continue;
+    // huggingface_hub may be fetching it.
+    const FileLock lock(locks_ / (hash + ".lock"), FileLock::Mode::kTryExclusive, hash);
+    if (!lock.held()) continue;
+    if (!linked_blob(path).empty() && is_file(path)) {
+      log_info(fmt::format("{} stay in the store that huggingface_hub shares among repositories",
+                           format_bytes(size_or_zero(path))));
+    }
+    freed += remove_file(path);
+  }
+  if (kept.empty() && children(folder_ / "blobs").empty()) {
+    std::error_code error;
+    fs::remove_all(folder_, error);
+    if (error) fail(ErrorCode::kIo, "cannot remove {}: {}", folder_.string(), error.message());
+    return freed;
+  }
+  // huggingface_hub takes a ref to a missing snapshot for damage, so a commit's own folder stays.
+  for (const fs::path& commit : children(folder_ / "snapshots")) {
+    for (const fs::path& child : children(commit)) remove_empty_folders(child);
+  }
+  return freed;
+}
+
+}  // namespace onebit::hub

@@ -1,0 +1,218 @@
+#include "hub/resolve.h"
+
+#include "base/fail.h"
+#include "base/log.h"
+#include "base/memory.h"
+#include "convert/config.h"
+#include "convert/convert.h"
+#include "hub/catalogue.h"
+#include "hub/conversions.h"
+#include "hub/repo_cache.h"
+#include "hub/words.h"
+
+namespace onebit {
+namespace hub {
+namespace {
+
+using Kind = ModelName::Kind;
+
+// Close to the original in quality, at half its size.
+constexpr Type kDefaultType = Type::kQ8_0;
+// A model loads without it, but loses its chat template, so a snapshot that another program filled may not lack it.
+constexpr const char* kTokenizerConfig = "tokenizer_config.json";
+
+// A model's own files on this machine.
+struct Source {
+  fs::path path;  // a GGUF file, or a folder
+  bool safetensors = false;
+};
+
+// What to fetch of a repository.
+struct Plan {
+  RepoCache::Update update;
+  bool safetensors = false;
+};
+
+std::optional<Type> convertible_type(std::string_view name) {
+  const std::optional<Type> type = type_from_name(name);
+  return type && std::ranges::count(convertible_types(), *type) > 0 ? type : std::nullopt;
+}
+
+Source local_source(const ModelName& name) {
+  const fs::path path = name.location;
+  if (name.kind == Kind::kFile) {
+    if (path.extension() != ".safetensors") return {path};
+    fail(ErrorCode::kBadInput, "{} is one part of a model; name its folder, which also holds config.json",
+         name.location);
+  }
+  std::vector<std::string> ggufs;
+  for (const fs::path& child : children(path)) {
+    if (child.extension() == ".safetensors") return {path, true};
+    if (child.extension() == ".gguf" && ggufs.size() < 8) ggufs.push_back(printable(child.string(), 400));
+  }
+  fail(ErrorCode::kBadInput, "the folder {} holds no safetensors{}", name.location,
+       ggufs.empty() ? "" : "; for a GGUF, name the file: " + join(ggufs));
+}
+
+std::optional<Source> stored_source(const RepoCache& cache, const ModelName& name) {
+  const Paths paths = cache.files();
+  const std::vector<GgufModel> models = gguf_models(paths);
+  if (const GgufModel* model = choose_gguf(models, name.quant)) {
+    return model->whole ? std::optional(Source{cache.snapshot() / model->files.front()}) : std::nullopt;
+  }
+  const bool configured = std::ranges::count(paths, kTokenizerConfig) > 0 || cache.known_absent(kTokenizerConfig);
+  if (configured && safetensors_model(paths).missing.empty() && (name.quant.empty() || convertible_type(name.quant))) {
+    return Source{cache.snapshot(), true};
+  }
+  return std::nullopt;
+}
+
+[[noreturn]] void fail_no_model(const ModelName& name, const std::vector<GgufModel>& models) {
+  if (models.empty()) fail(ErrorCode::kUnsupported, "{} holds neither a GGUF model nor safetensors", name.location);
+  constexpr size_t kMostShown = 40;
+  std::vector<std::string> choices;
+  for (size_t i = 0; i < std::min(models.size(), kMostShown); ++i) choices.push_back(quant_of(models, models[i]));
+  if (models.size() > kMostShown) choices.emplace_back("...");
+  fail(ErrorCode::kNotFound, "{} has no {}; after a colon, name one of: {}", name.location,
+       name.quant.empty() ? "file of a preferred type" : printable(name.quant), join(choices));
+}
+
+Plan plan_fetch(const Settings& settings, const ModelName& name) {
+  if (settings.offline) {
+    fail(ErrorCode::kNotFound, "{}{}{} is not stored on this machine, and HF_HUB_OFFLINE forbids downloading it",
+         name.location, name.quant.empty() ? "" : ":", printable(name.quant));
+  }
+  const std::vector<RemoteFile> listing = list_files(settings, name.location);
+  Paths paths;
+  Plan plan;
+  for (const RemoteFile& file : listing) {
+    paths.push_back(file.path);
+    if (file.path.ends_with(".gguf")) plan.update.carried.push_back(file);  // other types stay usable at a new commit
+  }
+
+  Paths chosen;
+  const std::vector<GgufModel> models = gguf_models(paths);
+  const SafetensorsModel safetensors = safetensors_model(paths);
+  if (const GgufModel* model = choose_gguf(models, name.quant)) {
+    if (!model->whole) fail(ErrorCode::kBadInput, "{} lacks some shards of {}", name.location, model->stem);
+    if (models.size() > 1 && !name.quant.ends_with(".gguf")) log_info("Chose " + model->files.front());
+    chosen = model->files;
+  } else if (safetensors.has_weights && (models.empty() || name.quant.empty() || convertible_type(name.quant))) {
+    if (!name.quant.empty()) parse_convertible_type(name.quant);
+    if (!safetensors.missing.empty()) {
+      fail(ErrorCode::kUnsupported, "{} cannot be converted: it lacks {}", name.location, safetensors.missing);
+    }
+    if (std::ranges::count(paths, kTokenizerConfig) == 0) plan.update.absent = {kTokenizerConfig};
+    chosen = safetensors.files;
+    plan.safetensors = true;
+  } else {
+    fail_no_model(name, models);
+  }
+
+  plan.update.commit = main_commit(settings, name.location, chosen.back());
+  for (const std::string& path : chosen) {
+    const RemoteFile& file = *std::ranges::find(listing, path, &RemoteFile::path);
+    if (file.hash.empty()) fail(ErrorCode::kIo, "the Hub gives no valid hash to check {} by", path);
+    plan.update.wanted.push_back(file);
+  }
+  return plan;
+}
+
+// config.json arrives first, and tells whether the weights are worth fetching.
+void refuse_unconvertible(const std::string& repo, const RemoteFile& file, const fs::path& blob) {
+  if (file.path != "config.json") return;
+  try {
+    read_config(blob);
+  } catch (const Error& error) {
+    std::string_view reason = error.what();
+    if (reason.starts_with(blob.native())) reason.remove_prefix(blob.native().size());
+    fail(error.code(), "{}/config.json{}", repo, reason);
+  }
+}
+
+Source find_source(const Settings& settings, const ModelName& name, bool refresh, const ProgressFn& progress) {
+  if (name.kind != Kind::kRepo) return local_source(name);
+  const RepoCache cache(settings, name.location);
+  if (const std::optional<Source> stored = stored_source(cache, name); stored && (!refresh || settings.offline)) {
+    if (refresh) log_info("HF_HUB_OFFLINE is set, so the stored model was not compared with the Hub's");
+    return *stored;
+  }
+  Plan plan = plan_fetch(settings, name);
+  plan.update.verify_stored = refresh;
+  if (!refresh) plan.update.inspect = std::bind_front(refuse_unconvertible, name.location);
+  cache.fetch(plan.update, progress);
+  if (plan.safetensors) return {cache.snapshot(), true};
+  return {cache.snapshot() / plan.update.wanted.front().path};
+}
+
+void refuse_useless_download(const Settings& settings, const ModelName& name, const std::string& model) {
+  const CatalogueEntry* entry = name.kind == Kind::kRepo ? find_by_repo(name.location) : nullptr;
+  if (entry == nullptr || entry->runs() || stored_source(RepoCache(settings, name.location), name)) return;
+  fail(ErrorCode::kUnsupported,
+       "{0} has the architecture {1}, which onebit does not run yet, so its {2} were not downloaded; "
+       "`onebit pull {0}` fetches it regardless",
+       printable(model), entry->architecture, format_bytes(entry->bytes));
+}
+
+std::string as_gguf(const Settings& settings, const ModelName& name, const Source& source, const ProgressFn& progress) {
+  if (!source.safetensors) return source.path;
+  const Type type = name.quant.empty() ? kDefaultType : parse_convertible_type(name.quant);
+  return Conversions(settings, name).get(source.path, type, progress);
+}
+
+ModelName parse_remote_name(const std::string& model) {
+  ModelName name = parse_model_name(model);
+  if (name.kind != Kind::kRepo)
+    fail(ErrorCode::kUsage, "{} is a path on this machine: there is nothing to pull", model);
+  return name;
+}
+
+}  // namespace
+}  // namespace hub
+
+using namespace hub;
+
+std::string resolve_model(const std::string& model, const ResolveOptions& options) {
+  const ModelName name = parse_model_name(model);
+  if (name.kind == Kind::kFile) return local_source(name).path;
+  const Settings settings = settings_from_environment();
+  refuse_useless_download(settings, name, model);
+  return as_gguf(settings, name, find_source(settings, name, false, options.progress), options.progress);
+}
+
+std::string pull_model(const std::string& model, const ResolveOptions& options) {
+  const ModelName name = parse_remote_name(model);
+  const Settings settings = settings_from_environment();
+  const Source source = find_source(settings, name, true, options.progress);
+  return name.quant.empty() ? source.path.string() : as_gguf(settings, name, source, options.progress);
+}
+
+uint64_t bytes_to_pull(const std::string& model) {
+  const ModelName name = parse_remote_name(model);
+  const Settings settings = settings_from_environment();
+  const RepoCache cache(settings, name.location);
+  if (settings.offline && stored_source(cache, name)) return 0;
+  return cache.bytes_missing(plan_fetch(settings, name).update.wanted);
+}
+
+void convert_model(const std::string& model, const std::string& output, std::optional<Type> type,
+                   const ResolveOptions& options) {
+  const ModelName name = parse_model_name(model);
+  if (const fs::path folder = fs::path(output).parent_path(); !folder.empty() && !is_folder(folder)) {
+    fail(ErrorCode::kNotFound, "cannot write {}: there is no folder {}", output, folder.string());
+  }
+  const Source source = find_source(settings_from_environment(), name, false, options.progress);
+  if (!type && source.safetensors && !name.quant.empty()) type = parse_convertible_type(name.quant);
+  const bool nameless = source.safetensors && name.kind == Kind::kRepo;  // its folder is named by a commit
+  convert_with_progress(source.path, output, type, nameless ? fs::path(name.location).filename() : "",
+                        options.progress);
+}
+
+Type parse_convertible_type(std::string_view name) {
+  if (const std::optional<Type> type = convertible_type(name)) return *type;
+  std::vector<std::string> names;
+  for (const Type type : convertible_types()) names.emplace_back(type_info(type).name);
+  fail(ErrorCode::kUsage, "cannot convert to '{}'; the types are {}", printable(name), join(names));
+}
+
+}  // namespace onebit
