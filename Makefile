@@ -1,0 +1,51 @@
+# A thin front for the CMake presets. docs/development.md describes the targets.
+
+WERROR ?= OFF
+FUZZ_SECONDS ?= 10
+
+# Taken as typed, so that a dollar sign in a prompt stays one.
+override MODEL := $(value MODEL)
+override PROMPT := $(value PROMPT)
+MAKEOVERRIDES :=
+export MODEL PROMPT
+
+export PATH := $(PATH):/usr/local/cuda/bin
+# With relative paths in its keys, ccache serves every checkout.
+export CCACHE_BASEDIR := $(CURDIR)
+export CCACHE_NOHASHDIR := 1
+
+.PHONY: all run test lint format fuzz clean configure-tests
+.NOTPARALLEL:
+
+# Standard output is left to the answer of `make run`.
+all:
+	@scripts/setup.sh build
+	@cmake --preset release --log-level=WARNING -DONEBIT_WERROR=$(WERROR) >/dev/null
+	@cmake --build --preset release >&2
+
+run: all
+	@scripts/run.sh
+
+configure-tests:
+	@scripts/setup.sh build gtest
+	cmake --preset test -DONEBIT_WERROR=$(WERROR)
+
+test: configure-tests
+	@scripts/setup.sh pytest
+	cmake --build --preset test
+	ctest --preset test --no-tests=error --parallel $$(nproc)
+	build/venv/bin/python -m pytest
+
+lint: CHECK := --check
+lint format: configure-tests
+	@scripts/setup.sh lint
+	build/venv/bin/python scripts/lint.py $(CHECK) -j $$(nproc)
+
+fuzz:
+	@scripts/setup.sh build fuzz
+	cmake --preset fuzz
+	cmake --build --preset fuzz
+	scripts/fuzz.sh $(FUZZ_SECONDS)
+
+clean:
+	rm -rf build

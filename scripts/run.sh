@@ -1,0 +1,30 @@
+#!/usr/bin/env bash
+# The last step of `make run`: answers PROMPT with MODEL. With no PROMPT it chats on a terminal, and elsewhere answers
+# a question of its own. The argument is the binary, if that is not build/bin/onebit.
+set -euo pipefail
+
+onebit=${1:-build/bin/onebit}
+default=bonsai-1.7b
+fallback=HuggingFaceTB/SmolLM2-135M-Instruct
+model=${MODEL:-}
+
+if [[ -z $model ]]; then
+  model=$default
+  # A stored model needs no word with the Hub.
+  if ! HF_HUB_OFFLINE=1 "$onebit" pull --dry-run "$default" >/dev/null 2>&1 &&
+    ! reason=$("$onebit" pull --dry-run "$default" 2>&1); then
+    reason=${reason##*$'\n'}
+    echo "Running $fallback in place of $default, because ${reason#error: }" >&2
+    model=$fallback
+  fi
+fi
+
+if [[ -n ${PROMPT:-} ]]; then
+  exec "$onebit" run "$model" -p "$PROMPT"
+elif [[ -t 0 && -t 1 ]]; then
+  exec "$onebit" chat "$model"
+else
+  prompt='In two sentences, why is the sky blue?'
+  echo "> $prompt" >&2
+  exec "$onebit" run "$model" -p "$prompt" -n 256
+fi

@@ -1,0 +1,100 @@
+#!/usr/bin/env bash
+# Installs what is missing of the named groups: build, gtest, pytest, lint, fuzz, llama.cpp.
+# Python packages and llama.cpp are kept outside the checkout, so that all checkouts share them, and linked into build/.
+set -euo pipefail
+cd "$(dirname "$0")/.."
+exec >&2
+
+cache=${XDG_CACHE_HOME:-$HOME/.cache}/onebit-dev
+llama_cpp_spec='llama.cpp=9222=cpu*'
+
+die() {
+  echo "error: $*"
+  exit 1
+}
+
+# Each argument is a Debian package, or "a|b" where b would do as well.
+apt_packages() {
+  local choices missing=() root=()
+  if ! command -v dpkg-query >/dev/null || ! command -v apt-get >/dev/null; then
+    echo "This system has no apt, so these are taken to be installed: ${*%%|*}"
+    return
+  fi
+  for choices in "$@"; do
+    # shellcheck disable=SC2086
+    [[ $(dpkg-query -W -f '<${db:Status-Status}>' ${choices//|/ } 2>/dev/null) == *'<installed>'* ]] ||
+      missing+=("${choices%%|*}")
+  done
+  ((${#missing[@]})) || return 0
+  if ((EUID != 0)); then
+    command -v sudo >/dev/null || die "packages are missing and there is no sudo; as root, run: apt-get install ${missing[*]}"
+    root=(sudo)
+  fi
+  echo "Installing missing packages${root:+ with sudo}: ${missing[*]}"
+  "${root[@]}" apt-get update -qq || echo "warning: some package lists could not be updated"
+  "${root[@]}" env DEBIAN_FRONTEND=noninteractive \
+    apt-get install -y -qq --no-install-recommends --no-remove -o DPkg::Lock::Timeout=120 "${missing[@]}"
+}
+
+link_into_build() {
+  mkdir -p build
+  [[ ! -e build/$1 || -L build/$1 ]] || die "build/$1 is in the way of a link to $cache/$1; remove it"
+  ln -sfn "$cache/$1" "build/$1"
+}
+
+# Holds until the script ends.
+lock_cache() {
+  mkdir -p "$cache"
+  exec 9>"$cache/setup.lock"
+  flock 9
+}
+
+python_packages() {
+  local venv=$cache/venv requirements=$1
+  local stamp=$venv/installed-${requirements//\//-}
+  apt_packages python3 python3-venv
+  lock_cache
+  if [[ ! -x $venv/bin/python || ! -x $venv/bin/pip ]] || ! "$venv/bin/python" -c 'import pip' 2>/dev/null; then
+    python3 -m venv --clear "$venv"
+  fi
+  if ! cmp -s "$requirements" "$stamp"; then
+    echo "Installing the Python packages of $requirements into $venv"
+    rm -f "$stamp"
+    "$venv/bin/python" -m pip install --quiet --no-compile -r "$requirements"
+    cp "$requirements" "$stamp"
+  fi
+  link_into_build venv
+}
+
+llama_cpp() {
+  local prefix=$cache/llama.cpp
+  lock_cache
+  if [[ $(cat "$prefix/installed" 2>/dev/null) != "$llama_cpp_spec" ]]; then
+    command -v micromamba >/dev/null || die "installing conda-forge's llama.cpp needs micromamba on the PATH"
+    echo "Installing $llama_cpp_spec into $prefix"
+    rm -rf "$prefix"
+    micromamba create --yes --quiet --prefix "$prefix" --override-channels --channel conda-forge "$llama_cpp_spec"
+    echo "$llama_cpp_spec" >"$prefix/installed"
+  fi
+  "$prefix/bin/llama-tokenize" --help >/dev/null 2>&1 || die "llama.cpp does not start; remove $prefix and try again"
+  link_into_build llama.cpp
+}
+
+for group in "$@"; do
+  case $group in
+    build)
+      apt_packages g++ cmake ninja-build ccache 'pkgconf|pkg-config' ca-certificates libcli11-dev libedit-dev \
+        libfmt-dev libhwy-dev libpcre2-dev libssl-dev libutf8proc-dev nlohmann-json3-dev \
+        'libcurl4-openssl-dev|libcurl4-gnutls-dev'
+      ;;
+    gtest) apt_packages libgtest-dev libgmock-dev ;; # GoogleTest's CMake package names gmock's libraries too
+    pytest) python_packages tests/requirements.txt ;;
+    lint)
+      apt_packages clang-format-19 clang-tidy-19
+      python_packages scripts/requirements.txt
+      ;;
+    fuzz) apt_packages clang-19 libclang-rt-19-dev ;;
+    llama.cpp) llama_cpp ;;
+    *) die "unknown group '$group'" ;;
+  esac
+done
