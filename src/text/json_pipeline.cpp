@@ -18,7 +18,9 @@ using json_field::text;
 // The steps of a stage, which is absent, one step, or a Sequence of them under `list_name`.
 void flatten(const Json& stage, const char* list_name, std::vector<const Json*>& steps, int depth = 0) {
   if (stage.is_null()) return;
-  if (text(stage, "type") != "Sequence") return steps.push_back(&stage);
+  const std::string type = text(stage, "type");
+  if (type.empty()) fail(ErrorCode::kBadInput, "one of its {} has no 'type'", list_name);
+  if (type != "Sequence") return steps.push_back(&stage);
   if (depth == 8) refuse("a Sequence nested more than 8 deep");
   for (const Json& step : list(stage, list_name)) flatten(step, list_name, steps, depth + 1);
 }

@@ -29,13 +29,15 @@ Spelling read_spelling(const Metadata& metadata) {
   if (!model) {
     fail(ErrorCode::kBadInput, "the model has no tokenizer ({} is absent); give one with --tokenizer", key::kModel);
   }
+  if (*model != "gpt2" && *model != "llama") {
+    fail(ErrorCode::kUnsupported, "the tokenizer model '{}' is not supported; 'gpt2' and 'llama' are",
+         printable(*model));
+  }
   for (const char* option : {"tokenizer.ggml.remove_extra_whitespaces", "tokenizer.ggml.normalizer.lowercase",
                              "tokenizer.ggml.normalizer.strip_accents"}) {
     if (metadata.boolean(option).value_or(false)) fail(ErrorCode::kUnsupported, "{} is not supported", option);
   }
-  if (*model == "gpt2") return Spelling::kByteLevel;
-  if (*model == "llama") return Spelling::kSentencePiece;
-  fail(ErrorCode::kUnsupported, "the tokenizer model '{}' is not supported; 'gpt2' and 'llama' are", printable(*model));
+  return *model == "gpt2" ? Spelling::kByteLevel : Spelling::kSentencePiece;
 }
 
 const PreTokenizer& read_pre_tokenizer(const Metadata& metadata) {

@@ -267,7 +267,7 @@ PIPELINES = {
     "bloom": [BLOOM, BYTES],
     "viking": [BLOOM, pre.Digits(True), BYTES],
 }
-# Its class of letters is a list of 200 ranges. This shorter one is the same on the tests' characters.
+# Its class of letters is a long list of ranges. This shorter one is the same on the tests' characters.
 DEEPSEEK_LLM = [
     split("[\r\n]"),
     split(r"\s?[\p{Lu}\p{Ll}\p{Lt}]+"),
@@ -426,6 +426,7 @@ def test_configuration_files(ask, tmp_path):
         ("post_processor", {"type": "RobertaProcessing"}, "'RobertaProcessing' is not supported"),
         ("added_tokens", [{"id": 258, "content": "w", "single_word": True}], "'w' is marked 'single_word'"),
         ("added_tokens", [{"id": 256, "content": "<x>"}], "id 256 is given to both 'ab' and '<x>'"),
+        ("normalizer", {}, "one of its normalizers has no 'type'"),
         ("added_tokens", 3, "'added_tokens' must be a list"),
         ("model.vocab.ab", 2**40, "the id of 'ab' must be an integer"),
         ("model.vocab.ab", -1, "the id of 'ab' must be an integer"),
