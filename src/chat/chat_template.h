@@ -21,7 +21,7 @@ struct Message {
 struct ChatOptions {
   bool add_generation_prompt = true;
   std::optional<bool> enable_thinking;  // unset: the template's own default
-  // Further variables as the text of a JSON object (--chat-template-kwargs). Empty for none.
+  // Further variables, as the text of a JSON object (--chat-template-kwargs). Empty for none.
   std::string kwargs;
 };
 
@@ -31,7 +31,7 @@ struct Prompt {
 };
 
 // Turns a conversation into a prompt. Text from the conversation is never run as a template, nor read as control
-// tokens. Const, cheap to copy and thread-safe. The tokenizer must outlive it, and stay where it is.
+// tokens. Const, cheap to copy and thread-safe.
 class ChatTemplate {
  public:
   // The model's own template. Throws if it has none, or if the template does not parse.

@@ -1,0 +1,29 @@
+#pragma once
+
+// Values as text, exactly as Python writes them. Strings keep their marks through all of these.
+
+#include "jinja/value.h"
+
+namespace onebit::jinja {
+
+void append_str(Text& out, const Value& value);
+void append_repr(Text& out, const Value& value);
+Value to_string(const Value& value);  // a string stays as it is
+Value escape_html(const Value& value);
+
+// The arguments of json.dumps.
+struct JsonStyle {
+  bool ensure_ascii = false;
+  bool sort_keys = false;
+  Value indent;  // a string, or kMissing for one line
+  Value item_separator;
+  Value key_separator;
+};
+
+Value to_json(const Value& value, const JsonStyle& style);
+
+// `pattern % values` and `pattern.format(...)`, in format.cpp.
+Value format_percent(const Value& pattern, const Value& values);
+Value format_braces(const Value& pattern, const Arguments& arguments);
+
+}  // namespace onebit::jinja
