@@ -1,0 +1,156 @@
+// Attention over a half-precision cache. A head's page holds its keys as [4][head size][8 slots], so that a lane sums
+// one position's score, and then its values as [32 slots][head size rounded up to 16], so that a lane sums one output.
+// No sum crosses queries, and a position that a query may not see adds an exact zero, so tiling cannot change a result.
+
+#include <cmath>
+#include <cstring>
+
+#include "cpu/avx2/parts.h"
+#include "cpu/avx2/vectors.h"
+
+namespace onebit::cpu::avx2 {
+namespace {
+
+constexpr int padded(int head_size) { return (head_size + 15) / 16 * 16; }
+
+// sums[q][v] += factors[q][i] * halves[i * step + v * vector_step] for i below `count`: the inner loop of both
+// products.
+template <int kQueries, int kVectors>
+ONEBIT_INLINE void accumulate(const float* const* factors, int first_factor, const uint16_t* halves, int step,
+                              int vector_step, int count, const uint8_t* upcoming, Floats (&sums)[kQueries][kVectors]) {
+  for (int i = 0; i < count; ++i, halves += step) {
+    __builtin_prefetch(upcoming + i * 16 * kVectors);
+    Floats loaded[kVectors];
+    ONEBIT_UNROLL
+    for (int v = 0; v < kVectors; ++v) loaded[v] = load_halves(halves + v * vector_step);
+    ONEBIT_UNROLL
+    for (int q = 0; q < kQueries; ++q) {
+      const Floats factor = splat(factors[q][first_factor + i]);
+      ONEBIT_UNROLL
+      for (int v = 0; v < kVectors; ++v) sums[q][v] = fma(factor, loaded[v], sums[q][v]);
+    }
+  }
+}
+
+// Turns scores into weights in place, with zeros from `length` to `stride`, and gives their sum.
+float softmax_weights(float* scores, int length, int stride, float scale) {
+  const int whole = (length + 7) / 8 * 8;
+  for (int i = length; i < whole; ++i) scores[i] = scores[0];
+  Floats top = splat(scores[0]);
+  for (int i = 0; i < whole; i += 8) top = _mm256_max_ps(top, _mm256_load_ps(scores + i));
+  top = across_lanes(top, [](Floats a, Floats b) { return _mm256_max_ps(a, b); });
+  Floats total{};
+  for (int i = 0; i < whole; i += 8) {
+    const Floats power = exponential((_mm256_load_ps(scores + i) - top) * splat(scale));
+    const Floats weight = _mm256_and_ps(power, _mm256_castsi256_ps(first_lanes(length - i)));
+    _mm256_store_ps(scores + i, weight);
+    total += weight;
+  }
+  std::memset(scores + whole, 0, sizeof(float) * (stride - whole));
+  return sum_of_lanes(total)[0];
+}
+
+template <int kQueries>
+class Attender {
+ public:
+  explicit Attender(const AttentionTile& tile)
+      : tile_(tile),
+        size_(tile.head_size),
+        length_(tile.lengths[kQueries - 1]),
+        pages_((length_ + kPageTokens - 1) / kPageTokens) {
+    for (int q = 0; q < kQueries; ++q) {
+      scores_[q] = tile.work + q * (pages_ * kPageTokens + padded(size_));
+      outputs_[q] = scores_[q] + pages_ * kPageTokens;
+    }
+  }
+
+  void run() {
+    for (int page = 0; page < pages_; ++page) score_page(page);
+    float totals[kQueries];
+    for (int q = 0; q < kQueries; ++q) {
+      totals[q] = softmax_weights(scores_[q], tile_.lengths[q], pages_ * kPageTokens, tile_.scale);
+      std::memset(outputs_[q], 0, sizeof(float) * padded(size_));
+    }
+    for (int page = 0; page < pages_; ++page) {
+      int column = 0;
+      for (; column + 8 * kVectors <= padded(size_); column += 8 * kVectors) add_values<kVectors>(page, column);
+      if (column < padded(size_)) add_values<2>(page, column);
+    }
+    for (int q = 0; q < kQueries; ++q) {
+      const Floats share = splat(1 / totals[q]);
+      for (int i = 0; i < size_; i += 8) {
+        _mm256_maskstore_ps(tile_.outputs[q] + i, first_lanes(size_ - i), _mm256_load_ps(outputs_[q] + i) * share);
+      }
+    }
+  }
+
+ private:
+  static constexpr int kVectors = kQueries <= 2 ? 4 : 2;
+
+  const uint16_t* keys(int page) const {
+    return reinterpret_cast<const uint16_t*>(tile_.head + tile_.pages[page] * tile_.page_stride);
+  }
+  const uint16_t* values(int page) const { return keys(page) + kPageTokens * size_; }
+
+  void score_page(int page) {
+    const uint16_t* upcoming = page + 1 < pages_ ? keys(page + 1) : values(0);
+    for (int slot = 0; slot < kPageTokens && page * kPageTokens + slot < length_; slot += 8 * kVectors) {
+      Floats sums[kQueries][kVectors] = {};
+      accumulate(tile_.queries, 0, keys(page) + slot * size_, 8, 8 * size_, size_,
+                 reinterpret_cast<const uint8_t*>(upcoming + slot * size_), sums);
+      ONEBIT_UNROLL
+      for (int i = 0; i < kQueries * kVectors; ++i) {
+        _mm256_store_ps(scores_[i / kVectors] + page * kPageTokens + slot + i % kVectors * 8,
+                        sums[i / kVectors][i % kVectors]);
+      }
+    }
+  }
+
+  template <int kWide>
+  void add_values(int page, int column) {
+    const int first = page * kPageTokens;
+    const uint16_t* upcoming = values(page + 1 < pages_ ? page + 1 : page) + column * kPageTokens;
+    Floats sums[kQueries][kWide];
+    ONEBIT_UNROLL
+    for (int i = 0; i < kQueries * kWide; ++i)
+      sums[i / kWide][i % kWide] = _mm256_load_ps(outputs_[i / kWide] + column + i % kWide * 8);
+    accumulate(scores_, first, values(page) + column, padded(size_), 8,
+               length_ - first < kPageTokens ? length_ - first : kPageTokens,
+               reinterpret_cast<const uint8_t*>(upcoming), sums);
+    ONEBIT_UNROLL
+    for (int i = 0; i < kQueries * kWide; ++i)
+      _mm256_store_ps(outputs_[i / kWide] + column + i % kWide * 8, sums[i / kWide][i % kWide]);
+  }
+
+  const AttentionTile& tile_;
+  const int size_;
+  const int length_;
+  const int pages_;
+  float* scores_[kQueries];
+  float* outputs_[kQueries];
+};
+
+}  // namespace
+
+size_t head_page_bytes(int head_size) { return sizeof(uint16_t) * kPageTokens * (head_size + padded(head_size)); }
+
+void write_head(const float* key, const float* value, int head_size, int slot, uint8_t* head_page) {
+  auto* page = reinterpret_cast<uint16_t*>(head_page);
+  uint16_t* key_lane = page + slot / 8 * 8 * head_size + slot % 8;
+  uint16_t* value_row = page + kPageTokens * head_size + slot * padded(head_size);
+  for (int i = 0; i < head_size; i += 8) {
+    const Ints lanes = first_lanes(head_size - i);
+    const __m128i value_halves = _mm256_cvtps_ph(_mm256_maskload_ps(value + i, lanes), _MM_FROUND_TO_NEAREST_INT);
+    const __m128i key_halves = _mm256_cvtps_ph(_mm256_maskload_ps(key + i, lanes), _MM_FROUND_TO_NEAREST_INT);
+    std::memcpy(value_row + i, &value_halves, sizeof value_halves);
+    uint16_t halves[8];
+    std::memcpy(halves, &key_halves, sizeof halves);
+    for (int j = 0; j < 8 && i + j < head_size; ++j) key_lane[(i + j) * 8] = halves[j];
+  }
+}
+
+void attend(const AttentionTile& tile) {
+  with_constant<AttentionTile::kMaxQueries>(tile.count, [&]<int kQueries>() { Attender<kQueries>(tile).run(); });
+}
+
+}  // namespace onebit::cpu::avx2

@@ -1,0 +1,248 @@
+// Products of small integer weights and activations rounded to 8 bits: one skeleton for the layouts of dot_layouts.h.
+
+#include <cstring>
+
+#include "cpu/avx2/dot_layouts.h"
+#include "cpu/avx2/parts.h"
+
+namespace onebit::cpu::avx2 {
+namespace {
+
+// A prepared token is a list of these.
+template <int kColumns>
+struct InputGroup {
+  int8_t values[kColumns];
+  float step;
+  float sum;  // of the rounded activations
+};
+
+template <int kColumns>
+void prepare(const float* x, int columns, uint8_t* out) {
+  auto* group = reinterpret_cast<InputGroup<kColumns>*>(out);
+  for (const float* end = x + columns; x < end; x += kColumns, ++group) {
+    Floats top = splat(1e-30F);
+    ONEBIT_UNROLL
+    for (int i = 0; i < kColumns; i += 8) top = greater_magnitude(top, magnitude(_mm256_loadu_ps(x + i)));
+    top = greatest_magnitude(top);
+    const Floats per_step = splat(127) / top;
+    Ints sum{};
+    ONEBIT_UNROLL
+    for (int i = 0; i < kColumns; i += 16) {
+      const Ints a = _mm256_cvtps_epi32(_mm256_loadu_ps(x + i) * per_step);
+      const Ints b = _mm256_cvtps_epi32(_mm256_loadu_ps(x + i + 8) * per_step);
+      sum = _mm256_add_epi32(sum, _mm256_add_epi32(a, b));
+      const Ints bytes = _mm256_packs_epi16(_mm256_packs_epi32(a, b), Ints{});
+      const Ints ordered = _mm256_permutevar8x32_epi32(bytes, _mm256_setr_epi32(0, 4, 1, 5, 0, 0, 0, 0));
+      std::memcpy(group->values + i, &ordered, 16);
+    }
+    group->step = top[0] * (1.0F / 127);
+    group->sum = sum_of_lanes(_mm256_cvtepi32_ps(sum))[0] * group->step;
+  }
+}
+
+template <int kColumns>
+constexpr InputFormat kInput{[](int columns) { return columns / kColumns * sizeof(InputGroup<kColumns>); },
+                             prepare<kColumns>};
+
+// The exact sums of one group, for kSlabs slabs of eight rows and kTokens tokens. codes(slab, k) and input(token) give
+// the operands, and take(slab, token, sum) the results.
+template <class Shape, int kSlabs, int kTokens, class Codes, class Input, class Take>
+ONEBIT_INLINE void sum_group(const Codes& codes, const Input& input, const Take& take) {
+  Ints narrow[kTokens][kSlabs];
+  Ints wide[kTokens][kSlabs];
+  ONEBIT_UNROLL
+  for (int k = 0; k < Shape::kVectors; ++k) {
+    Ints w[kSlabs];
+    ONEBIT_UNROLL
+    for (int s = 0; s < kSlabs; ++s) w[s] = codes(s, k);
+    ONEBIT_UNROLL
+    for (int t = 0; t < kTokens; ++t) {
+      const Ints x = splat_word(input(t).values + 4 * k);
+      ONEBIT_UNROLL
+      for (int s = 0; s < kSlabs; ++s) {
+        const Ints product = Shape::kSigned ? _mm256_maddubs_epi16(_mm256_abs_epi8(w[s]), _mm256_sign_epi8(x, w[s]))
+                                            : _mm256_maddubs_epi16(w[s], x);
+        narrow[t][s] = k % Shape::kRun == 0 ? product : _mm256_add_epi16(narrow[t][s], product);
+        settle(narrow[t][s]);
+        if ((k + 1) % Shape::kRun != 0) continue;
+        const Ints run = _mm256_madd_epi16(narrow[t][s], _mm256_set1_epi16(1));
+        wide[t][s] = k < Shape::kRun ? run : _mm256_add_epi32(wide[t][s], run);
+        settle(wide[t][s]);
+      }
+    }
+  }
+  ONEBIT_UNROLL
+  for (int i = 0; i < kTokens * kSlabs; ++i) take(i % kSlabs, i / kSlabs, wide[i / kSlabs][i % kSlabs]);
+}
+
+// The only rounding in a product, shared by both paths below.
+template <class Shape>
+ONEBIT_INLINE Floats add_group(Floats total, Ints sum, Floats scale, Floats offset,
+                               const InputGroup<Shape::kGroup>& in) {
+  if (!Shape::kSigned) total = fma(offset, splat(in.sum), total);
+  return fma(_mm256_cvtepi32_ps(sum), scale * splat(in.step), total);
+}
+
+// For one token: straight from the packed weights, at the speed of memory.
+template <class Layout>
+void multiply_packed(const typename Layout::Block* slab, int blocks, const uint8_t* input, float* out) {
+  using Shape = typename Layout::Shape;
+  constexpr int kGroups = Layout::kColumns / Shape::kGroup;
+  constexpr size_t kGroupBytes = (sizeof(*slab) + kGroups - 1) / kGroups;
+  const auto* in = reinterpret_cast<const InputGroup<Shape::kGroup>*>(input);
+  Floats total{};
+  for (const auto* block = slab; block < slab + blocks; ++block, in += kGroups) {
+    ONEBIT_UNROLL
+    for (int g = 0; g < kGroups; ++g) {
+      prefetch<kGroupBytes>(block, kPrefetchBytes + g * kGroupBytes);
+      sum_group<Shape, 1, 1>(
+          [&](int, int k) __attribute__((always_inline)) { return Layout::codes(*block, g * Shape::kVectors + k); },
+          [&](int) -> auto& { return in[g]; },
+          [&](int, int, Ints sum) __attribute__((always_inline)) {
+            total = add_group<Shape>(total, sum, Layout::scale(*block, g), Layout::offset(*block, g), in[g]);
+            settle(total);
+          });
+    }
+  }
+  _mm256_store_ps(out, total);
+}
+
+// For several tokens: weights are unpacked once into a panel that stays in the first-level cache.
+constexpr int kPanelColumns = 512;
+constexpr int kStripSlabs = kStripRows / 8;
+
+template <class Shape>
+struct UnpackedGroup {
+  Ints codes[Shape::kVectors][2];
+  Floats scales[2];
+  Floats offsets[2];
+};
+
+// Fills side `side` of a pair of slabs.
+template <class Layout>
+void unpack(const typename Layout::Block* from, int blocks, int side, UnpackedGroup<typename Layout::Shape>* to) {
+  using Shape = typename Layout::Shape;
+  for (const auto* block = from; block < from + blocks; ++block) {
+    prefetch<sizeof(*block)>(block, sizeof(*block) * blocks);
+    ONEBIT_UNROLL
+    for (int g = 0; g < Layout::kColumns / Shape::kGroup; ++g, ++to) {
+      ONEBIT_UNROLL
+      for (int k = 0; k < Shape::kVectors; ++k) to->codes[k][side] = Layout::codes(*block, g * Shape::kVectors + k);
+      to->scales[side] = Layout::scale(*block, g);
+      to->offsets[side] = Layout::offset(*block, g);
+    }
+  }
+}
+
+template <class Shape, int kTokens>
+[[gnu::noinline]] void multiply_panel(const UnpackedGroup<Shape>* panel, int groups, const uint8_t* inputs,
+                                      size_t stride, const uint8_t* upcoming, float* sums) {
+  using Group = InputGroup<Shape::kGroup>;
+  for (const auto* group = panel; group < panel + groups; ++group, inputs += sizeof(Group), upcoming += sizeof(Group)) {
+    const auto input = [&](int t) -> auto& { return *reinterpret_cast<const Group*>(inputs + t * stride); };
+    ONEBIT_UNROLL
+    for (int t = 0; t < (kTokens + 1) / 2; ++t) __builtin_prefetch(upcoming + t * stride);
+    sum_group<Shape, 2, kTokens>([&](int s, int k) { return group->codes[k][s]; }, input,
+                                 [&](int s, int t, Ints sum) __attribute__((always_inline)) {
+                                   float* total = sums + t * kTileRows + 8 * s;
+                                   _mm256_store_ps(total, add_group<Shape>(_mm256_load_ps(total), sum, group->scales[s],
+                                                                           group->offsets[s], input(t)));
+                                 });
+  }
+}
+
+template <class Shape>
+using Panel = UnpackedGroup<Shape>[kStripSlabs / 2][kPanelColumns / Shape::kGroup];
+
+// Adds columns [first, first + columns) of the strip at `row` to every token's sums.
+template <class Shape>
+void multiply_panel_by_all(const Panel<Shape>& panel, const ProductTile& tile, int row, int first, int columns) {
+  constexpr int kTokens = Shape::kRun == Shape::kVectors || Shape::kRun == 1 ? 4 : 3;
+  const size_t stride = tile.input_stride;
+  const uint8_t* inputs = tile.inputs + kInput<Shape::kGroup>.bytes(first);
+  for (int token = 0; token < tile.tokens; token += kTokens, inputs += kTokens * stride) {
+    for (int pair = 0; pair < kStripSlabs / 2; ++pair) {
+      with_constant<kTokens>(tile.tokens - token < kTokens ? tile.tokens - token : kTokens, [&]<int kCount>() {
+        multiply_panel<Shape, kCount>(panel[pair], columns / Shape::kGroup, inputs, stride,
+                                      inputs + (kTokens + pair * (kTokens / 2)) * stride,
+                                      tile.sums + token * kTileRows + row + 16 * pair);
+      });
+    }
+  }
+}
+
+template <class Layout>
+struct DotProduct {
+  using Block = typename Layout::Block;
+  using Shape = typename Layout::Shape;
+  static_assert(sizeof(Block) == 8 * Layout::kFileBytes);
+
+  // A strip is four slabs, one after another.
+  static size_t strip_bytes(int columns) { return kStripSlabs * sizeof(Block) * (columns / Layout::kColumns); }
+
+  static void pack(const Matrix& matrix, int first_row, int rows, uint8_t* strip) {
+    const int64_t blocks = matrix.columns / Layout::kColumns;
+    const uint8_t* from = matrix.data + first_row * blocks * Layout::kFileBytes;
+    for (int row = 0; row < rows; ++row) {
+      Block* slab = reinterpret_cast<Block*>(strip) + row / 8 * blocks;
+      for (int64_t b = 0; b < blocks; ++b, from += Layout::kFileBytes) Layout::pack(from, slab[b], row % 8);
+    }
+  }
+
+  static void unpack_row(const uint8_t* strip, int columns, int row, float* out) {
+    const int blocks = columns / Layout::kColumns;
+    UnpackedGroup<Shape> groups[Layout::kColumns / Shape::kGroup];
+    for (int b = 0; b < blocks; ++b) {
+      unpack<Layout>(reinterpret_cast<const Block*>(strip) + row / 8 * blocks + b, 1, 0, groups);
+      for (const UnpackedGroup<Shape>& group : groups) {
+        for (int i = 0; i < Shape::kGroup; ++i) {
+          const auto code = reinterpret_cast<const int8_t*>(group.codes[i / 4])[row % 8 * 4 + i % 4];
+          *out++ = group.scales[0][row % 8] * code + group.offsets[0][row % 8];
+        }
+      }
+    }
+  }
+
+  static void multiply(const ProductTile& tile) {
+    const int blocks = tile.columns / Layout::kColumns;
+    const auto slab_at = [&](int row) { return reinterpret_cast<const Block*>(tile.strips) + row / 8 * blocks; };
+    if (tile.tokens == 1) {
+      for (int row = 0; row < tile.rows; row += 8)
+        multiply_packed<Layout>(slab_at(row), blocks, tile.inputs, tile.sums + row);
+      return;
+    }
+    std::memset(tile.sums, 0, sizeof(float) * kTileRows * tile.tokens);
+    Panel<Shape> panel;
+    for (int first = 0; first < tile.columns; first += kPanelColumns) {
+      const int columns = tile.columns - first < kPanelColumns ? tile.columns - first : kPanelColumns;
+      for (int row = 0; row < tile.rows; row += kStripRows) {
+        for (int s = 0; s < kStripSlabs; ++s) {
+          unpack<Layout>(slab_at(row + 8 * s) + first / Layout::kColumns, columns / Layout::kColumns, s % 2,
+                         panel[s / 2]);
+        }
+        multiply_panel_by_all<Shape>(panel, tile, row, first, columns);
+      }
+    }
+  }
+
+  static constexpr ProductKernel kernel(const char* name) {
+    return {name, &kInput<Shape::kGroup>, multiply, strip_bytes, pack, unpack_row};
+  }
+};
+
+}  // namespace
+
+const ProductKernel kQ8Product = DotProduct<Q8Layout>::kernel("8-bit x int8 per 32");
+const ProductKernel kQ4Product = DotProduct<Q4Layout>::kernel("4-bit x int8 per 32");
+const ProductKernel kQ5Product = DotProduct<Q5Layout>::kernel("5-bit x int8 per 32");
+const ProductKernel kQ4KProduct = DotProduct<KLayout<false>>::kernel("4-bit with minimums x int8 per 32");
+const ProductKernel kQ5KProduct = DotProduct<KLayout<true>>::kernel("5-bit with minimums x int8 per 32");
+const ProductKernel kQ6KProduct = DotProduct<Q6KLayout>::kernel("6-bit x int8 per 16");
+const ProductKernel kQ2Product = DotProduct<Q2Layout<64>>::kernel("2-bit x int8 per 64");
+const ProductKernel kPQ2Product = DotProduct<Q2Layout<128>>::kernel("2-bit x int8 per 64");
+const ProductKernel kTQ2Product = DotProduct<TQ2Layout>::kernel("2-bit x int8 per 64");
+const ProductKernel kI2SProduct = DotProduct<I2SLayout>::kernel("2-bit x int8 per 64");
+const ProductKernel kTQ1Product = DotProduct<TQ1Layout>::kernel("base-3 x int8 per 64");
+const ProductKernel kPTQ1Product = DotProduct<PTQ1Layout>::kernel("base-3 x int8 per 64");
+
+}  // namespace onebit::cpu::avx2

@@ -1,0 +1,58 @@
+#include "cpu/avx2/parts.h"
+#include "cpu/avx2/vectors.h"
+
+namespace onebit::cpu {
+namespace {
+
+using namespace avx2;
+
+const ProductKernel* product(Type type) {
+  switch (type) {
+    case Type::kF32: return &kF32Product;
+    case Type::kF16: return &kF16Product;
+    case Type::kBF16: return &kBF16Product;
+    case Type::kQ8_0: return &kQ8Product;
+    case Type::kQ4_0: return &kQ4Product;
+    case Type::kQ5_0: return &kQ5Product;
+    case Type::kQ4_K: return &kQ4KProduct;
+    case Type::kQ5_K: return &kQ5KProduct;
+    case Type::kQ6_K: return &kQ6KProduct;
+    case Type::kQ1_0: return &kQ1Product;
+    case Type::kQ2_0: return &kQ2Product;
+    case Type::kQ2_0_128:
+    case Type::kPQ2_0: return &kPQ2Product;
+    case Type::kPTQ1_0: return &kPTQ1Product;
+    case Type::kTQ1_0: return &kTQ1Product;
+    case Type::kTQ2_0: return &kTQ2Product;
+    case Type::kI2_S: return &kI2SProduct;
+  }
+  __builtin_unreachable();
+}
+
+void gated(Activation activation, const float* gate, const float* up, int count, float* out) {
+  const auto apply = [activation](Floats x, Floats factor) {
+    const Floats positive = _mm256_max_ps(splat(0), x);
+    return (activation == Activation::kSilu ? x / (splat(1) + exponential(-x)) : positive * positive) * factor;
+  };
+  int i = 0;
+  for (; i + 8 <= count; i += 8) _mm256_storeu_ps(out + i, apply(_mm256_loadu_ps(gate + i), _mm256_loadu_ps(up + i)));
+  if (i == count) return;
+  const Ints rest = first_lanes(count - i);
+  _mm256_maskstore_ps(out + i, rest, apply(_mm256_maskload_ps(gate + i, rest), _mm256_maskload_ps(up + i, rest)));
+}
+
+uint64_t read(const uint8_t* data, size_t bytes) {
+  Ints sums[4] = {};
+  for (size_t i = 0; i < bytes; i += sizeof sums) {
+    ONEBIT_UNROLL
+    for (int j = 0; j < 4; ++j) sums[j] ^= load_ints(data + i + 32 * j);
+  }
+  const Ints sum = sums[0] ^ sums[1] ^ sums[2] ^ sums[3];
+  return sum[0] ^ sum[1] ^ sum[2] ^ sum[3];
+}
+
+}  // namespace
+
+const Kernels kAvx2Kernels{"avx2", product, gated, "f16 cache", head_page_bytes, write_head, attend, read};
+
+}  // namespace onebit::cpu

@@ -1,0 +1,18 @@
+#pragma once
+
+// What the files of this folder contribute to kAvx2Kernels.
+
+#include "cpu/kernels.h"
+
+namespace onebit::cpu::avx2 {
+
+extern const ProductKernel kF32Product, kF16Product, kBF16Product;
+extern const ProductKernel kQ1Product;
+extern const ProductKernel kQ8Product, kQ4Product, kQ5Product, kQ4KProduct, kQ5KProduct, kQ6KProduct;
+extern const ProductKernel kQ2Product, kPQ2Product, kTQ2Product, kI2SProduct, kTQ1Product, kPTQ1Product;
+
+size_t head_page_bytes(int head_size);
+void write_head(const float* key, const float* value, int head_size, int slot, uint8_t* head_page);
+void attend(const AttentionTile& tile);
+
+}  // namespace onebit::cpu::avx2

@@ -1,0 +1,18 @@
+#pragma once
+
+#include "cpu/kernels.h"
+#include "cpu/thread_pool.h"
+#include "graph/backend.h"
+
+namespace onebit::cpu {
+
+struct Machine {
+  const Kernels& kernels;
+  ThreadPool& pool;
+  bool fuse;
+};
+
+MemoryNeeds executor_needs(const Program& program, const Limits& limits, const Machine& machine);
+std::unique_ptr<Executor> make_executor(const Program& program, const Limits& limits, const Machine& machine);
+
+}  // namespace onebit::cpu

@@ -1,0 +1,80 @@
+#pragma once
+
+// What an instruction set provides. Every kernel computes a token's result by one fixed sequence of roundings, however
+// many tokens come with it, so results depend on neither the batch nor the threads.
+
+#include <cstddef>
+#include <cstdint>
+
+#include "graph/batch.h"
+#include "graph/program.h"
+
+namespace onebit::cpu {
+
+constexpr int kStripRows = 32;    // matrices are packed in strips of this many rows, the last padded with zeros
+constexpr int kTileRows = 128;    // one call of a product covers at most this many rows
+constexpr int kTileTokens = 128;  // and this many tokens
+
+// The form in which a product wants each token's activations. A NaN or an infinity among them spoils the result.
+struct InputFormat {
+  size_t (*bytes)(int columns);
+  void (*prepare)(const float* values, int columns, uint8_t* out);  // `out` is aligned to 64 bytes
+};
+
+struct ProductTile {
+  const Matrix* source;
+  const uint8_t* strips;  // the packed strip of `first_row` and those after it
+  int first_row;
+  int rows;
+  int columns;
+  const uint8_t* inputs;  // prepared, one for each token
+  size_t input_stride;
+  int tokens;
+  float* sums;  // out: [tokens][kTileRows], aligned; a packed product leaves out the tensor's scale
+  float* work;  // `columns` floats
+};
+
+// With no `pack`, the product reads the file's own bytes.
+struct ProductKernel {
+  const char* name;
+  const InputFormat* input;
+  void (*multiply)(const ProductTile& tile);
+  size_t (*strip_bytes)(int columns);
+  void (*pack)(const Matrix& matrix, int first_row, int rows, uint8_t* zeroed_strip);
+  void (*unpack_row)(const uint8_t* strip, int columns, int row, float* out);
+};
+
+// Up to six queries that read the same key head of the same sequence.
+struct AttentionTile {
+  static constexpr int kMaxQueries = 6;
+  int count;
+  const float* queries[kMaxQueries];
+  float* outputs[kMaxQueries];
+  int lengths[kMaxQueries];  // positions that each sees, ascending
+  int head_size;
+  float scale;
+  const uint8_t* head;  // this head's part of page 0
+  size_t page_stride;
+  const int32_t* pages;
+  float* work;  // aligned; kMaxQueries * (the longest length in whole pages + head_size + 16) floats
+};
+
+struct Kernels {
+  const char* name;
+  const ProductKernel* (*product)(Type type);
+  void (*gated)(Activation activation, const float* gate, const float* up, int count, float* out);
+
+  const char* attention_name;
+  size_t (*head_page_bytes)(int head_size);  // one head's keys and values in one page
+  void (*write_head)(const float* key, const float* value, int head_size, int slot, uint8_t* head_page);
+  void (*attend)(const AttentionTile& tile);
+
+  // Reads every byte, as fast as this instruction set can. `bytes` is a multiple of 256.
+  uint64_t (*read)(const uint8_t* data, size_t bytes);
+};
+
+extern const InputFormat kFloatInput;
+extern const Kernels kReferenceKernels;
+extern const Kernels kAvx2Kernels;
+
+}  // namespace onebit::cpu

@@ -1,0 +1,83 @@
+#include "cpu/rows.h"
+
+#include <algorithm>
+#include <bit>
+#include <cmath>
+#include <limits>
+
+namespace onebit::cpu {
+
+float dot(const float* a, const float* b, int count) {
+  constexpr int kLanes = 16;  // separate sums, which the compiler may keep in vectors without changing their order
+  float sums[kLanes] = {};
+  int i = 0;
+  for (; i + kLanes <= count; i += kLanes) {
+#pragma GCC unroll 1
+    for (int lane = 0; lane < kLanes; ++lane) sums[lane] += a[i + lane] * b[i + lane];
+  }
+  float total = 0;
+  for (; i < count; ++i) total += a[i] * b[i];
+  for (const float sum : sums) total += sum;
+  return total;
+}
+
+void rms_norm(const float* in, const float* weight, int count, float epsilon, float* out) {
+  const float energy = dot(in, in, count);
+  // An overflow would otherwise turn the row into zeros, and the fault would pass unseen.
+  const float scale = std::isinf(energy) ? energy : 1 / std::sqrt(energy / count + epsilon);
+  for (int i = 0; i < count; ++i) out[i] = in[i] * scale * weight[i];
+}
+
+void add(const float* a, const float* b, int count, float* out) {
+  for (int i = 0; i < count; ++i) out[i] = a[i] + b[i];
+}
+
+void scale_and_shift(const float* in, float scale, const float* bias, int count, float* out) {
+  for (int i = 0; i < count; ++i) out[i] = bias != nullptr ? in[i] * scale + bias[i] : in[i] * scale;
+}
+
+void rope_turns(const RopeTable& table, int position, float* turns) {
+  const size_t pairs = table.frequencies.size();
+  for (size_t i = 0; i < pairs; ++i) {
+    const float angle = static_cast<float>(position) * table.frequencies[i];
+    turns[i] = std::cos(angle) * table.magnitude;
+    turns[pairs + i] = std::sin(angle) * table.magnitude;
+  }
+}
+
+void rope_head(const RopeTable& table, const float* turns, const float* __restrict in, int head_size,
+               float* __restrict out) {
+  const auto pairs = static_cast<int>(table.frequencies.size());
+  const auto turn = [&](int pair, int a, int b) {
+    out[a] = in[a] * turns[pair] - in[b] * turns[pairs + pair];
+    out[b] = in[a] * turns[pairs + pair] + in[b] * turns[pair];
+  };
+  if (table.pairing == RopeTable::Pairing::kAdjacent) {
+    for (int i = 0; i < pairs; ++i) turn(i, 2 * i, 2 * i + 1);
+  } else {
+    for (int i = 0; i < pairs; ++i) turn(i, i, i + pairs);
+  }
+  std::copy(in + 2 * pairs, in + head_size, out + 2 * pairs);
+}
+
+int32_t likeliest(const float* logits, int count) {
+  constexpr int kRun = 256;  // a run is searched only if a vectorised pass finds that it holds a new best
+  float best = -std::numeric_limits<float>::infinity();
+  int32_t id = -1;
+  for (int first = 0; first < count; first += kRun) {
+    const int last = std::min(count, first + kRun);
+    int better = 0;
+    int broken = 0;
+    for (int i = first; i < last; ++i) {
+      better |= static_cast<int>(logits[i] > best);
+      broken |= static_cast<int>((std::bit_cast<int32_t>(logits[i]) & 0x7F800000) == 0x7F800000);
+    }
+    if (broken != 0) return -1;
+    if (better == 0) continue;
+    id = static_cast<int32_t>(std::max_element(logits + first, logits + last) - logits);
+    best = logits[id];
+  }
+  return id;
+}
+
+}  // namespace onebit::cpu

@@ -1,0 +1,64 @@
+#pragma once
+
+// Groups a program's ops into stages, between which the threads meet, and gives every buffer its place.
+
+#include <vector>
+
+#include "cpu/kernels.h"
+#include "graph/backend.h"
+
+namespace onebit::cpu {
+
+// The program's values keep their ids as buffers; the schedule's own buffers come after them.
+using BufferId = int;
+
+struct Buffer {
+  Rows rows = Rows::kTokens;
+  size_t stride = 0;  // bytes from row to row
+  size_t offset = 0;  // in the arena
+};
+
+// Work that the program leaves implicit.
+struct Prepare {  // a product's input
+  ValueId in;
+  const InputFormat* format;
+  BufferId out;
+};
+struct Turns {  // the cosines and sines of a row's position, which all layers share
+  RopeId table;
+  BufferId out;
+};
+struct Choose {};  // the likeliest token
+
+using RowOp = std::variant<Embed, Norm, GatedActivation, Add, Rope, CacheWrite, SelectRows, Prepare, Turns, Choose>;
+
+// A run of ops that need only their own row. One task takes a row through all of them.
+struct RowStage {
+  Rows rows;
+  std::vector<RowOp> ops;
+};
+
+struct Product {
+  Linear linear;
+  BufferId input;  // prepared
+};
+
+// Products of the same value.
+struct ProductStage {
+  Rows rows;
+  std::vector<Product> products;
+};
+
+using Stage = std::variant<RowStage, ProductStage, Attention>;
+
+struct Schedule {
+  std::vector<Stage> stages;
+  std::vector<Buffer> buffers;
+  std::vector<BufferId> turns;  // for each RoPE table
+  size_t arena_bytes = 0;
+};
+
+// Without `fuse`, every op is a stage of its own.
+Schedule make_schedule(const Program& program, const Kernels& kernels, const Limits& limits, bool fuse);
+
+}  // namespace onebit::cpu

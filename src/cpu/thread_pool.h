@@ -1,0 +1,50 @@
+#pragma once
+
+#include <atomic>
+#include <cstdint>
+#include <functional>
+#include <span>
+#include <thread>
+#include <vector>
+
+namespace onebit::cpu {
+
+// The physical cores that this process may use, within its control group's quota.
+int default_thread_count();
+
+// Runs stages of tasks. A stage ends when its tasks are done, not when every thread has arrived, so a thread that the
+// system has set aside holds up the others only if it is in the middle of a task.
+class ThreadPool {
+ public:
+  using Work = std::function<void(int stage, int task, int thread)>;  // must not throw
+
+  explicit ThreadPool(int threads);  // the caller of run() is thread 0
+  ~ThreadPool();
+
+  int size() const { return size_; }
+
+  // Stage s has tasks[s] tasks and starts once stage s - 1 has ended. Each thread begins with a contiguous share,
+  // which keeps its reads sequential, and then helps with the others' shares.
+  void run(std::span<const int> tasks, const Work& work);
+
+ private:
+  struct alignas(64) Counter {
+    int value = 0;
+  };
+
+  void serve(int thread);
+  void take_part(int thread);
+  void stop();
+
+  const int size_;
+  std::span<const int> tasks_;
+  const Work* work_ = nullptr;
+  std::vector<Counter> counters_;  // for each stage: tasks done, then tasks taken from each thread's share
+
+  alignas(64) std::atomic<uint32_t> generation_ = 0;
+  alignas(64) std::atomic<int> door_ = 0;  // kOpen while workers may join a run, plus the number inside
+  std::atomic<bool> stopping_ = false;
+  std::vector<std::thread> workers_;
+};
+
+}  // namespace onebit::cpu

@@ -1,0 +1,99 @@
+#include "cpu/weights.h"
+
+#include <algorithm>
+
+#include "quant/decode.h"
+
+namespace onebit::cpu {
+namespace {
+
+constexpr size_t kPieceBytes = 4 << 20;  // packed and then released together
+
+// Everything but the data.
+std::vector<Weight> describe(const Program& program, const Kernels& kernels) {
+  std::vector<Weight> weights(program.weights.size());
+  for (size_t id = 0; id < weights.size(); ++id) weights[id].source = &program.weights[id]->matrix;
+  for (const Node& node : program.nodes) {
+    const auto* linear = std::get_if<Linear>(&node.op);
+    if (linear == nullptr) continue;
+    Weight& weight = weights[linear->weight];
+    weight.kernel = kernels.product(weight.source->type);
+    if (weight.kernel->pack != nullptr) {
+      weight.strip_bytes = weight.kernel->strip_bytes(static_cast<int>(weight.source->columns));
+    }
+  }
+  return weights;
+}
+
+size_t packed_bytes(const Weight& weight) {
+  return round_up<size_t>(ceil_div<size_t>(weight.source->rows, kStripRows) * weight.strip_bytes, 64);
+}
+
+struct Piece {
+  WeightId id;
+  int first_row;
+  int rows;
+  uint8_t* strips;
+};
+
+}  // namespace
+
+void Weight::read_row(int row, float* out) const {
+  if (strips == nullptr) return decode_row(*source, row, out);
+  const auto columns = static_cast<int>(source->columns);
+  kernel->unpack_row(strips + row / kStripRows * strip_bytes, columns, row % kStripRows, out);
+  for (int i = 0; i < columns; ++i) out[i] *= scale;
+}
+
+size_t Weights::bytes(const Program& program, const Kernels& kernels) {
+  size_t total = 0;
+  for (const Weight& weight : describe(program, kernels)) {
+    total += weight.strip_bytes > 0 ? packed_bytes(weight) : weight.source->bytes();
+  }
+  return total;
+}
+
+Weights::Weights(const Program& program, const Kernels& kernels, ThreadPool& pool)
+    : weights_(describe(program, kernels)) {
+  for (const Node& node : program.nodes) {
+    WeightId id = kNone;
+    if (const auto* norm = std::get_if<Norm>(&node.op)) id = norm->weight;
+    if (const auto* linear = std::get_if<Linear>(&node.op)) id = linear->bias;
+    if (id != kNone) weights_[id].values = decode_matrix(*weights_[id].source);
+  }
+
+  size_t total = 0;
+  for (const Weight& weight : weights_) total += packed_bytes(weight);
+  packed_ = HostBuffer(total);
+
+  std::vector<Piece> pieces;
+  uint8_t* next = packed_.data();
+  for (size_t id = 0; id < weights_.size(); ++id) {
+    Weight& weight = weights_[id];
+    if (weight.strip_bytes == 0) continue;
+    weight.strips = next;
+    weight.scale = tensor_scale(*weight.source);
+    const auto rows = static_cast<int>(weight.source->rows);
+    const int step = static_cast<int>(ceil_div(kPieceBytes, weight.strip_bytes)) * kStripRows;
+    for (int row = 0; row < rows; row += step) {
+      pieces.push_back(
+          {static_cast<WeightId>(id), row, std::min(step, rows - row), next + row / kStripRows * weight.strip_bytes});
+    }
+    next += packed_bytes(weight);
+  }
+
+  const int tasks[] = {static_cast<int>(pieces.size())};
+  pool.run(tasks, [&](int, int task, int) {
+    const Piece& piece = pieces[task];
+    const Weight& weight = weights_[piece.id];
+    for (int row = 0; row < piece.rows; row += kStripRows) {
+      weight.kernel->pack(*weight.source, piece.first_row + row, std::min(kStripRows, piece.rows - row),
+                          piece.strips + row / kStripRows * weight.strip_bytes);
+    }
+    program.weights[piece.id]->release_rows(piece.first_row, piece.rows);
+  });
+  // The system maps the neighbours of each page that is read, so some released pages have come back.
+  for (const Tensor* tensor : program.weights) tensor->release_rows(0, tensor->matrix.rows);
+}
+
+}  // namespace onebit::cpu
