@@ -1,0 +1,25 @@
+#include "models/dense.h"
+#include "models/families.h"
+
+namespace onebit::models {
+namespace {
+
+// BitNet normalises the input of every matrix, so it has two more norms a layer.
+ValueId with_sub_norms(Reader& model, Builder& graph, Activation activation) {
+  if (const auto stated = model.string("hidden_activation")) {
+    if (*stated != "silu" && *stated != "relu2") model.refuse("hidden_activation", *stated);
+    activation = *stated == "silu" ? Activation::kSilu : Activation::kReluSquared;
+  }
+  Dense dense(model, graph, RopeTable::Pairing::kHalves);
+  return dense.stack([&](ValueId x) { return dense.norm(dense.attend(dense.project(x)), "attn_sub_norm"); },
+                     [&](ValueId x) { return dense.norm(dense.gate(x, activation), "ffn_sub_norm"); });
+}
+
+}  // namespace
+
+ValueId bitnet(Reader& model, Builder& graph) { return with_sub_norms(model, graph, Activation::kSilu); }
+
+// The published file names no activation. SiLU would give plausible, wrong text.
+ValueId bitnet_b158(Reader& model, Builder& graph) { return with_sub_norms(model, graph, Activation::kReluSquared); }
+
+}  // namespace onebit::models

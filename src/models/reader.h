@@ -1,0 +1,42 @@
+#pragma once
+
+#include <map>
+#include <optional>
+#include <set>
+#include <string>
+#include <vector>
+
+#include "formats/model_file.h"
+
+namespace onebit::models {
+
+// Hands a family its keys and tensors, and remembers which it took. A key or tensor that nobody took may change the
+// arithmetic, so it is refused rather than ignored. Keys are named without the architecture's prefix.
+class Reader {
+ public:
+  Reader(const ModelFile& file, std::string_view architecture);
+
+  // From 1 to `most`. Without a fallback, the key is required.
+  int count(std::string_view key, int most, std::optional<int> fallback = {});
+  std::optional<double> real(std::string_view key);  // finite, and not negative
+  double positive(std::string_view key, std::optional<double> fallback = {});
+  std::optional<std::string> string(std::string_view key);
+  void ignore(std::string_view key);
+  [[noreturn]] void refuse(std::string_view key, std::string_view what) const;
+
+  // `shape` has the row length first; 0 accepts any size.
+  const Tensor& tensor(const std::string& name, const std::vector<int64_t>& shape);
+  const Tensor* optional_tensor(const std::string& name, const std::vector<int64_t>& shape);
+
+  void refuse_leftovers() const;
+
+ private:
+  const std::string& take(std::string_view key);
+
+  const Metadata& metadata_;
+  const std::string prefix_;
+  std::set<std::string> taken_keys_;
+  std::map<std::string_view, const Tensor*> untaken_tensors_;
+};
+
+}  // namespace onebit::models
