@@ -1,0 +1,2 @@
+onebit_library(cache SOURCES page_pool.cpp scheduler.cpp USES onebit_graph)
+onebit_test(cache USES onebit_cache)

@@ -1,0 +1,19 @@
+#pragma once
+
+#include <memory>
+#include <string>
+
+#include "graph/backend.h"
+
+namespace onebit {
+
+struct DeviceOptions {
+  std::string device = "auto";  // auto, cpu, gpu, or a numbered GPU such as CUDA1
+  std::string isa;              // naming one makes "auto" mean the CPU
+  int threads = 0;
+};
+
+// "auto" is the first GPU if there is one. A device that is asked for and absent is an error.
+std::unique_ptr<Backend> open_device(const DeviceOptions& options);
+
+}  // namespace onebit

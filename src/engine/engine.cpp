@@ -1,0 +1,172 @@
+#include "engine/engine.h"
+
+#include <algorithm>
+#include <chrono>
+
+#include "base/fail.h"
+#include "text/text_stream.h"
+
+namespace onebit {
+namespace {
+
+using Clock = std::chrono::steady_clock;
+
+double seconds_since(Clock::time_point start) { return std::chrono::duration<double>(Clock::now() - start).count(); }
+
+}  // namespace
+
+struct Engine::Job : Sequence {
+  Job(RequestId job_id, Request given, int vocabulary)
+      : id(job_id), request(std::move(given)), sampler(request.sampling, vocabulary), stream(request.stop) {
+    tokens = std::move(request.prompt);
+    outcome.prompt_tokens = static_cast<int>(tokens.size());
+    next_output = request.on_prompt_logits ? 0 : outcome.prompt_tokens - 1;
+    sampler.accept(tokens);
+  }
+
+  bool needs_logits() const { return request.wants_logits || request.on_prompt_logits || !sampler.is_argmax(); }
+
+  RequestId id;
+  Request request;
+  Sampler sampler;
+  TextStream stream;
+  Outcome outcome;
+  std::optional<FinishReason> ending;
+  std::optional<Clock::time_point> started;
+  Clock::time_point first_token;
+};
+
+Engine::Engine(const Model& model, Backend& backend, const Plan& plan)
+    : model_(model),
+      limits_(plan.limits),
+      executor_((require_fit(plan, backend), backend.load(model.graph.program, plan.limits))),
+      scheduler_(plan.limits) {}
+
+Engine::~Engine() = default;
+
+void Engine::check(const Request& request) const {
+  if (request.prompt.empty()) fail(ErrorCode::kBadInput, "the prompt is empty");
+  if (std::ssize(request.prompt) > limits_.context) {
+    fail(ErrorCode::kBadInput, "the prompt ({} tokens) exceeds the available context size ({} tokens)",
+         request.prompt.size(), limits_.context);
+  }
+  for (const Token token : request.prompt) {
+    if (token >= 0 && token < model_.graph.vocabulary) continue;
+    fail(ErrorCode::kBadInput, "token {} is outside the vocabulary of {}", token, model_.graph.vocabulary);
+  }
+  if (request.max_tokens.value_or(0) < 0) fail(ErrorCode::kBadInput, "max_tokens is {}", *request.max_tokens);
+}
+
+Engine::RequestId Engine::submit(Request request) {
+  check(request);
+  const RequestId id = ++last_id_;
+  auto job = std::make_unique<Job>(id, std::move(request), model_.graph.vocabulary);
+  scheduler_.add(*job);
+  jobs_.emplace(id, std::move(job));
+  return id;
+}
+
+void Engine::cancel(RequestId id) {
+  if (const auto found = jobs_.find(id); found != jobs_.end()) finish(*found->second, FinishReason::kCancelled);
+}
+
+void Engine::step() {
+  Scheduler::Step& step = scheduler_.plan();
+  if (step.sequences.empty()) return;
+  for (Sequence* sequence : step.sequences) {
+    if (Job& job = static_cast<Job&>(*sequence); !job.started) job.started = Clock::now();
+  }
+  step.batch.wants_logits = std::ranges::any_of(
+      step.outputs, [](const Scheduler::Output& output) { return static_cast<Job*>(output.sequence)->needs_logits(); });
+
+  const StepResult result = executor_->step(step.batch);
+  scheduler_.commit();
+
+  const size_t vocabulary = model_.graph.vocabulary;
+  for (size_t i = 0; i < step.outputs.size(); ++i) {
+    Job& job = static_cast<Job&>(*step.outputs[i].sequence);
+    if (job.ending) continue;
+    deliver(job, step.outputs[i].position, result.likeliest[i],
+            job.needs_logits() ? result.logits.subspan(i * vocabulary, vocabulary) : std::span<const float>());
+  }
+  for (Sequence* sequence : step.sequences) {
+    if (Job& job = static_cast<Job&>(*sequence); job.ending) finish(job, *job.ending);
+  }
+}
+
+void Engine::deliver(Job& job, int position, Token likeliest, std::span<const float> logits) {
+  Outcome& outcome = job.outcome;
+  if (likeliest < 0) {
+    job.ending = FinishReason::kFailed;
+    outcome.error = fmt::format(
+        "the logits at position {} are not finite: the weights are damaged, or a value overflowed", position);
+    return;
+  }
+  if (position < outcome.prompt_tokens && job.request.on_prompt_logits) job.request.on_prompt_logits(position, logits);
+  if (position + 1 < outcome.prompt_tokens) return;
+  if (outcome.tokens.empty()) {
+    outcome.prompt_seconds = seconds_since(*job.started);
+    job.first_token = Clock::now();
+  } else {
+    outcome.generation_seconds = seconds_since(job.first_token);
+  }
+  if (job.request.max_tokens == 0) {
+    job.ending = FinishReason::kLength;
+    return;
+  }
+  Token token = likeliest;
+  try {
+    if (!job.sampler.is_argmax()) token = job.sampler.sample(logits);
+  } catch (const Error& error) {  // such as a bias that bans every token, which is no reason to fail the others
+    job.ending = FinishReason::kFailed;
+    outcome.error = error.what();
+    return;
+  }
+  emit(job, token, logits);
+}
+
+void Engine::emit(Job& job, Token token, std::span<const float> logits) {
+  const Tokenizer& tokenizer = model_.tokenizer;
+  job.sampler.accept(token);
+  job.tokens.push_back(token);
+  job.outcome.tokens.push_back(token);
+
+  TokenEvent event{token, {}, logits};
+  const bool ends = !job.request.ignore_end && tokenizer.is_end(token);
+  if (!ends && !tokenizer.is_control(token)) event.text = job.stream.push(tokenizer.piece(token));
+  if (ends || job.stream.stopped()) {
+    job.ending = FinishReason::kStop;
+  } else if (std::ssize(job.outcome.tokens) == job.request.max_tokens) {
+    job.ending = FinishReason::kLength;
+  } else if (std::ssize(job.tokens) > limits_.context) {
+    job.ending = FinishReason::kContext;
+  }
+  if (job.ending) event.text += job.stream.finish();
+  job.outcome.text += event.text;
+  if (job.request.on_token) job.request.on_token(event);
+}
+
+void Engine::finish(Job& job, FinishReason reason) {
+  job.outcome.reason = reason;
+  job.outcome.cached_tokens = std::max(job.reused, 0);
+  scheduler_.remove(job);
+  const auto owner = jobs_.extract(job.id);
+  if (job.request.on_finish) job.request.on_finish(std::move(job.outcome));
+}
+
+Outcome Engine::run(Request request, const std::function<bool()>& interrupted) {
+  std::optional<Outcome> result;
+  request.on_finish = [&](Outcome outcome) { result = std::move(outcome); };
+  const RequestId id = submit(std::move(request));
+  try {
+    while (!result && !(interrupted && interrupted())) step();
+  } catch (...) {
+    cancel(id);
+    throw;
+  }
+  cancel(id);
+  if (result->reason == FinishReason::kFailed) throw Error(ErrorCode::kBadInput, result->error);
+  return std::move(*result);
+}
+
+}  // namespace onebit

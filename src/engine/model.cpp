@@ -1,0 +1,27 @@
+#include "engine/model.h"
+
+#include "base/fail.h"
+#include "formats/gguf.h"
+#include "text/corrections.h"
+#include "text/tokenizer_json.h"
+
+namespace onebit {
+
+ModelFile open_model_file(const std::string& path, const std::string& tokenizer_path) {
+  ModelFile file = open_gguf(path);
+  correct_known_faults(file.metadata);
+  if (!tokenizer_path.empty()) replace_tokenizer(tokenizer_path, file.metadata);
+  return file;
+}
+
+Model make_model(ModelFile file) {
+  ModelProgram graph = build_program(file);
+  Tokenizer tokenizer = Tokenizer::from_metadata(file.metadata);
+  if (tokenizer.size() != graph.vocabulary) {
+    fail(ErrorCode::kBadInput, "the tokenizer has {} tokens, but token_embd.weight has {} rows", tokenizer.size(),
+         graph.vocabulary);
+  }
+  return {std::move(file), std::move(graph), std::move(tokenizer)};
+}
+
+}  // namespace onebit

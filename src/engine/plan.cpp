@@ -1,0 +1,85 @@
+#include "engine/plan.h"
+
+#include <algorithm>
+
+#include "base/fail.h"
+#include "base/memory.h"
+
+namespace onebit {
+namespace {
+
+constexpr int kLeastChosenContext = 512;
+constexpr int kLeastOutputs = 32;  // so that a prompt whose every logit is wanted still goes in chunks
+
+std::vector<std::string> place(const Program& program, const Backend& backend) {
+  std::vector<std::string> kernels;
+  for (const Node& node : program.nodes) {
+    Support support = backend.supports(program, node.op);
+    if (!support.supported) {
+      std::string what(op_name(node.op));
+      if (const WeightId id = op_main_weight(node.op); id != kNone) {
+        const Tensor& tensor = *program.weights[id];
+        what += fmt::format(" with {} ({})", tensor.name, type_info(tensor.matrix.type).name);
+      }
+      if (node.layer != kNone) what += fmt::format(" in layer {}", node.layer);
+      fail(ErrorCode::kUnsupported, "the {} cannot run {}: {}", backend.device(), what, support.text);
+    }
+    kernels.push_back(std::move(support.text));
+  }
+  return kernels;
+}
+
+Limits limits_for(int context, const Backend& backend, const PlanOptions& options) {
+  const int tokens = std::max(context, options.cache_tokens);
+  const int wanted_rows = options.batch_rows > 0 ? options.batch_rows : backend.preferred_rows();
+  const int rows = std::max(std::min(wanted_rows, tokens), options.sequences);
+  return {.rows = rows,
+          .outputs = std::min(rows, std::max(options.sequences, kLeastOutputs)),
+          .sequences = options.sequences,
+          .context = context,
+          .pages = ceil_div(tokens, kPageTokens)};
+}
+
+// The model's whole context if that leaves a tenth of the memory free, else the most that does in steps of 512 tokens.
+int choose_context(const ModelProgram& model, const Backend& backend, const PlanOptions& options, size_t available) {
+  const auto fits = [&](int context) {
+    return backend.needs(model.program, limits_for(context, backend, options)).total() <= available / 10 * 9;
+  };
+  if (model.trained_context <= kLeastChosenContext || fits(model.trained_context)) return model.trained_context;
+  int least = 1;
+  for (int most = model.trained_context / kLeastChosenContext; least < most;) {
+    const int middle = (least + most + 1) / 2;
+    if (fits(middle * kLeastChosenContext)) {
+      least = middle;
+    } else {
+      most = middle - 1;
+    }
+  }
+  return least * kLeastChosenContext;
+}
+
+}  // namespace
+
+Plan make_plan(const ModelProgram& model, const Backend& backend, const PlanOptions& options) {
+  Plan plan{.available = backend.available_bytes(), .kernels = place(model.program, backend)};
+  const int context = options.context > 0 ? options.context : choose_context(model, backend, options, plan.available);
+  plan.limits = limits_for(context, backend, options);
+  plan.memory = backend.needs(model.program, plan.limits);
+  return plan;
+}
+
+std::string itemise(const MemoryNeeds& memory) {
+  return fmt::format("weights {} + cache {} + scratch {} = {}", format_bytes(memory.weights),
+                     format_bytes(memory.cache), format_bytes(memory.scratch), format_bytes(memory.total()));
+}
+
+void require_fit(const Plan& plan, const Backend& backend) {
+  if (plan.fits()) return;
+  const bool weights_fit = plan.memory.weights < plan.available && plan.limits.context > kLeastChosenContext;
+  fail(ErrorCode::kOutOfMemory,
+       "the model does not fit on the {} with a context of {} tokens: {}, but {} is free; try {}{}", backend.device(),
+       plan.limits.context, itemise(plan.memory), format_bytes(plan.available),
+       weights_fit ? "a smaller -c" : "a smaller model", backend.device() == "cpu" ? "" : ", or --device cpu");
+}
+
+}  // namespace onebit

@@ -1,0 +1,58 @@
+#pragma once
+
+#include <functional>
+#include <optional>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "text/sampler.h"
+
+namespace onebit {
+
+struct TokenEvent {
+  Token token = 0;
+  std::string text;               // valid UTF-8 that can be shown now; often empty
+  std::span<const float> logits;  // before sampling, if Request::wants_logits
+};
+
+enum class FinishReason {
+  kStop,     // an end token or a stop string
+  kLength,   // max_tokens
+  kContext,  // the context is full
+  kCancelled,
+  kFailed,
+};
+
+struct Outcome {
+  FinishReason reason = FinishReason::kStop;
+  std::string error;          // for kFailed
+  std::vector<Token> tokens;  // generated, with the end token if there was one
+  std::string text;           // all that the events carried
+  int prompt_tokens = 0;
+  int cached_tokens = 0;          // of the prompt's
+  double prompt_seconds = 0;      // from its first step to its first token
+  double generation_seconds = 0;  // from its first token to its last
+
+  double prompt_rate() const { return prompt_seconds > 0 ? (prompt_tokens - cached_tokens) / prompt_seconds : 0; }
+  double generation_rate() const {
+    return generation_seconds > 0 ? static_cast<double>(tokens.size() - 1) / generation_seconds : 0;
+  }
+};
+
+// The callbacks run inside Engine::step, and must not call the engine.
+struct Request {
+  std::vector<Token> prompt;      // whole: the engine finds what it can reuse
+  std::optional<int> max_tokens;  // 0 only reads the prompt
+  SamplingOptions sampling;
+  std::vector<std::string> stop;
+  bool ignore_end = false;  // go on past end tokens
+  bool wants_logits = false;
+
+  // If set, it gets the logits that follow each token of the prompt, and no prefix is reused.
+  std::function<void(int position, std::span<const float> logits)> on_prompt_logits;
+  std::function<void(const TokenEvent&)> on_token;
+  std::function<void(Outcome)> on_finish;
+};
+
+}  // namespace onebit

@@ -1,0 +1,162 @@
+#pragma once
+
+// Models with random weights of any type, held in memory.
+
+#include <cmath>
+#include <cstring>
+#include <deque>
+#include <random>
+
+#include "base/half.h"
+#include "formats/model_file.h"
+#include "quant/decode.h"
+
+namespace onebit::testing {
+
+// Where a block of this type keeps its half-precision scales.
+inline std::vector<int> scale_offsets(Type type) {
+  switch (type) {
+    case Type::kQ4_K:
+    case Type::kQ5_K: return {0, 2};
+    case Type::kQ6_K:
+    case Type::kTQ1_0:
+    case Type::kTQ2_0:
+    case Type::kPTQ1_0: return {type_info(type).block_bytes - 2};
+    case Type::kI2_S: return {};
+    default: return {0};
+  }
+}
+
+// Owns tensors' bytes.
+class RandomWeights {
+ public:
+  std::mt19937& random() { return random_; }
+
+  Tensor floats(const std::string& name, int64_t rows, int64_t columns, const std::vector<float>& values) {
+    std::vector<uint8_t>& bytes = storage_.emplace_back(values.size() * sizeof(float));
+    std::memcpy(bytes.data(), values.data(), bytes.size());
+    return {name, {columns, rows}, {Type::kF32, rows, columns, bytes.data()}};
+  }
+
+  Tensor vector(const std::string& name, int64_t size, float least = 0.5F, float most = 1.5F) {
+    std::vector<float> values(size);
+    for (float& value : values) value = std::uniform_real_distribution(least, most)(random_);
+    return floats(name, 1, size, values);
+  }
+
+  // Every code occurs, the rare ones too, and a row's length is about `length`.
+  Tensor matrix(const std::string& name, Type type, int64_t rows, int64_t columns, float length = 1) {
+    std::vector<uint8_t>& bytes = storage_.emplace_back(tensor_bytes(type, rows, columns));
+    const Matrix matrix{type, rows, columns, bytes.data()};
+    const float typical = length / std::sqrt(static_cast<float>(columns));
+    if (type_info(type).block_weights == 1) {
+      fill_floats(matrix, typical, bytes.data());
+    } else {
+      for (uint8_t& byte : bytes) byte = static_cast<uint8_t>(random_());
+      set_scales(matrix, 1, bytes.data());
+      std::vector<float> row(columns);
+      decode_row(matrix, 0, row.data());
+      float energy = 0;
+      for (const float value : row) energy += value * value;
+      set_scales(matrix, length / std::sqrt(energy), bytes.data());
+    }
+    return {name, {columns, rows}, matrix};
+  }
+
+ private:
+  void fill_floats(const Matrix& matrix, float typical, uint8_t* bytes) {
+    for (int64_t i = 0; i < matrix.rows * matrix.columns; ++i) {
+      const float value = (static_cast<float>(random_() >> 8) * 0x1p-23F - 1) * 1.7F * typical;
+      if (matrix.type == Type::kF32) {
+        store_unaligned(bytes + 4 * i, value);
+      } else {
+        store_unaligned(bytes + 2 * i, matrix.type == Type::kF16 ? float_to_half(value) : float_to_bfloat(value));
+      }
+    }
+  }
+
+  void set_scales(const Matrix& matrix, float scale, uint8_t* bytes) {
+    const size_t end = matrix.rows * row_bytes(matrix.type, matrix.columns);
+    if (matrix.type == Type::kI2_S) return store_unaligned(bytes + end, scale);
+    const std::vector<int> offsets = scale_offsets(matrix.type);
+    for (size_t block = 0; block < end; block += type_info(matrix.type).block_bytes) {
+      const float signed_scale =
+          scale * (0.6F + static_cast<float>(random_() % 80) / 100) * (random_() % 2 == 0 ? 1 : -1);
+      for (const int offset : offsets)
+        store_unaligned(bytes + block + offset, float_to_half(signed_scale * (offset == 2 ? 7 : 1)));
+    }
+  }
+
+  std::mt19937 random_;
+  std::deque<std::vector<uint8_t>> storage_;
+};
+
+struct ModelShape {
+  std::string architecture = "qwen3";
+  Type type = Type::kQ8_0;
+  int layers = 2;
+  int hidden = 256;
+  int feed_forward = 512;
+  int heads = 4;
+  int kv_heads = 2;
+  int head_size = 64;
+  int vocabulary = 259;
+  bool tied = true;
+};
+
+inline void add_layer(ModelFile& file, RandomWeights& weights, const ModelShape& shape, int layer) {
+  const auto name = [&](const char* part) { return "blk." + std::to_string(layer) + "." + part; };
+  const auto matrix = [&](const char* part, int rows, int columns) {
+    file.tensors.push_back(weights.matrix(name(part), shape.type, rows, columns));
+  };
+  const auto vector = [&](const char* part, int size) { file.tensors.push_back(weights.vector(name(part), size)); };
+  const int queries = shape.heads * shape.head_size;
+  const int keys = shape.kv_heads * shape.head_size;
+  vector("attn_norm.weight", shape.hidden);
+  vector("ffn_norm.weight", shape.hidden);
+  matrix("attn_q.weight", queries, shape.hidden);
+  matrix("attn_k.weight", keys, shape.hidden);
+  matrix("attn_v.weight", keys, shape.hidden);
+  matrix("attn_output.weight", shape.hidden, queries);
+  matrix("ffn_gate.weight", shape.feed_forward, shape.hidden);
+  matrix("ffn_up.weight", shape.feed_forward, shape.hidden);
+  matrix("ffn_down.weight", shape.hidden, shape.feed_forward);
+  if (shape.architecture == "qwen2") {
+    vector("attn_q.bias", queries);
+    vector("attn_k.bias", keys);
+    vector("attn_v.bias", keys);
+  } else if (shape.architecture == "qwen3") {
+    vector("attn_q_norm.weight", shape.head_size);
+    vector("attn_k_norm.weight", shape.head_size);
+  } else if (shape.architecture.starts_with("bitnet")) {
+    vector("attn_sub_norm.weight", queries);
+    vector("ffn_sub_norm.weight", shape.feed_forward);
+    vector("ffn_up.scale", 1);
+    vector("ffn_down.scale", 1);
+  }
+}
+
+// It has no tokenizer.
+inline ModelFile random_model(RandomWeights& weights, const ModelShape& shape) {
+  ModelFile file;
+  const auto set = [&](const char* key, int value) {
+    file.metadata.set(shape.architecture + "." + key, MetaValue::u32(value));
+  };
+  file.metadata.set("general.architecture", MetaValue::string(shape.architecture));
+  file.metadata.set(shape.architecture + ".attention.layer_norm_rms_epsilon", MetaValue::f32(1e-6F));
+  set("block_count", shape.layers);
+  set("context_length", 4096);
+  set("embedding_length", shape.hidden);
+  set("feed_forward_length", shape.feed_forward);
+  set("attention.head_count", shape.heads);
+  set("attention.head_count_kv", shape.kv_heads);
+  set("attention.key_length", shape.head_size);
+  file.tensors.push_back(weights.matrix("token_embd.weight", shape.type, shape.vocabulary, shape.hidden, 2));
+  if (!shape.tied)
+    file.tensors.push_back(weights.matrix("output.weight", shape.type, shape.vocabulary, shape.hidden, 2));
+  file.tensors.push_back(weights.vector("output_norm.weight", shape.hidden));
+  for (int layer = 0; layer < shape.layers; ++layer) add_layer(file, weights, shape, layer);
+  return file;
+}
+
+}  // namespace onebit::testing
