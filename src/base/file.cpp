@@ -27,7 +27,7 @@ namespace {
 
 struct ReadDescriptor {
   explicit ReadDescriptor(const std::string& path, int flags = 0)
-      : number(open(path.c_str(), O_RDONLY | O_CLOEXEC | flags)) {
+      : number(path == "-" ? dup(STDIN_FILENO) : open(path.c_str(), O_RDONLY | O_CLOEXEC | flags)) {
     if (number < 0) fail_on("open", path);
   }
   ReadDescriptor(const ReadDescriptor&) = delete;

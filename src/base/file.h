@@ -7,7 +7,7 @@
 
 namespace onebit {
 
-// A whole file or pipe. Throws if it is unreadable or longer than `limit` bytes.
+// A whole file or pipe; "-" is standard input. Throws if it is unreadable or longer than `limit` bytes.
 std::string read_file(const std::string& path, size_t limit = size_t{1} << 30);
 
 // The same for a file that a person may have saved: a UTF-8 byte-order mark is dropped, and UTF-16 with a mark is

@@ -1,0 +1,138 @@
+#include <nlohmann/json.hpp>
+
+#include "base/fail.h"
+#include "base/log.h"
+#include "base/memory.h"
+#include "cli/session.h"
+
+namespace onebit::cli {
+namespace {
+
+using Json = nlohmann::ordered_json;
+
+constexpr size_t kMostItemsShown = 16;
+
+Json describe_value(const MetaValue& value) {
+  return std::visit(
+      [&](const auto& items) -> Json {
+        if (items.size() > kMostItemsShown) return {{"items", items.size()}};
+        if (value.is_array) return items;
+        return value.type == MetaType::kBool ? Json(Json(items.front()) != 0) : Json(items.front());
+      },
+      value.items);
+}
+
+Json describe_file(const ModelFile& file) {
+  Json types = Json::object();
+  size_t bytes = 0;
+  size_t parameters = 0;
+  for (const Tensor& tensor : file.tensors) {
+    Json& entry = types.emplace(std::string(type_info(tensor.matrix.type).name), Json{{"tensors", 0}, {"bytes", 0}})
+                      .first.value();
+    entry["tensors"] = entry["tensors"].get<int>() + 1;
+    entry["bytes"] = entry["bytes"].get<size_t>() + tensor.matrix.bytes();
+    bytes += tensor.matrix.bytes();
+    parameters += tensor.matrix.rows * tensor.matrix.columns;
+  }
+  Json metadata = Json::object();
+  for (const auto& [key, value] : file.metadata.entries()) metadata[key] = describe_value(value);
+  return {{"path", file.path},        {"architecture", file.metadata.string("general.architecture").value_or("")},
+          {"parameters", parameters}, {"tensor_bytes", bytes},
+          {"types", types},           {"metadata", metadata}};
+}
+
+Json describe_ops(const Program& program, const Plan& plan, const std::string& device) {
+  Json ops = Json::array();
+  for (size_t i = 0; i < program.nodes.size(); ++i) {
+    const Node& node = program.nodes[i];
+    Json entry{{"layer", node.layer == kNone ? Json() : Json(node.layer)},
+               {"op", op_name(node.op)},
+               {"device", device},
+               {"kernel", plan.kernels[i]}};
+    if (const WeightId id = op_main_weight(node.op); id != kNone) {
+      entry["tensor"] = program.weights[id]->name;
+      entry["type"] = type_info(program.weights[id]->matrix.type).name;
+    }
+    ops.push_back(std::move(entry));
+  }
+  return ops;
+}
+
+// Adds what running it would take, and throws if it would not run.
+void check(ModelFile file, const ModelOptions& options, bool with_ops, Json& report) {
+  const Model model = make_model(std::move(file));
+  const auto backend = open_device(options.device);
+  const Plan plan = make_plan(model.graph, *backend, options.plan);
+  report["device"] = backend->device();
+  report["device_description"] = backend->description();
+  report["context"] = plan.limits.context;
+  report["trained_context"] = model.graph.trained_context;
+  report["memory"] = {{"weights", plan.memory.weights},
+                      {"cache", plan.memory.cache},
+                      {"scratch", plan.memory.scratch},
+                      {"total", plan.memory.total()},
+                      {"available", plan.available}};
+  if (with_ops) report["plan"] = describe_ops(model.graph.program, plan, backend->device());
+  require_fit(plan, *backend);
+}
+
+std::string compact(const Json& value, int indent = -1) {
+  return value.dump(indent, ' ', false, Json::error_handler_t::replace);
+}
+
+std::string as_text(const Json& report) {
+  std::string text;
+  const auto string = [](const Json& object, const char* key) { return object.value(key, std::string()); };
+  for (const auto& [key, value] : report["metadata"].items()) {
+    const std::string shown = value.is_object() ? fmt::format("[{} items]", compact(value["items"])) : compact(value);
+    text += fmt::format("{:<44} {}\n", printable(key), printable(shown, 72));
+  }
+  text += fmt::format("\nfile:     {}\nweights:  {:.1f} million\n", string(report, "path"),
+                      report["parameters"].get<double>() / 1e6);
+  for (const auto& [name, entry] : report["types"].items()) {
+    text += fmt::format("          {:<10} {:>4} tensors, {}\n", name, entry["tensors"].get<int>(),
+                        format_bytes(entry["bytes"]));
+  }
+  if (report.contains("memory")) {
+    const Json& memory = report["memory"];
+    text += fmt::format(
+        "device:   {}, {}\ncontext:  {} tokens (trained on {})\nmemory:   {}; {} is free\n", string(report, "device"),
+        string(report, "device_description"), report["context"].get<int>(), report["trained_context"].get<int>(),
+        itemise({memory["weights"], memory["cache"], memory["scratch"]}), format_bytes(memory["available"]));
+  }
+  text += fmt::format("check:    {}\n", string(report, "check"));
+  if (!report.contains("plan")) return text;
+  text +=
+      fmt::format("\n{:>5}  {:<16}  {:<28}  {:<9}  {:<6}  {}\n", "layer", "op", "tensor", "type", "device", "kernel");
+  for (const Json& op : report["plan"]) {
+    text += fmt::format("{:>5}  {:<16}  {:<28}  {:<9}  {:<6}  {}\n", op["layer"].is_null() ? "" : compact(op["layer"]),
+                        string(op, "op"), string(op, "tensor"), string(op, "type"), string(op, "device"),
+                        string(op, "kernel"));
+  }
+  return text;
+}
+
+}  // namespace
+
+// What can be read is shown even for a model that cannot run, and the failure follows it.
+void info(const ModelOptions& model_options, const InfoOptions& options) {
+  ModelFile file = fetch_and_open(model_options);
+  Json report = describe_file(file);
+  const auto show = [&](const std::string& verdict) {
+    report["check"] = verdict;
+    print(options.json ? compact(report, 2) + "\n" : as_text(report));
+  };
+  if (file.tensors.empty()) {
+    Tokenizer::from_metadata(file.metadata);
+    return show("a vocabulary with no weights");
+  }
+  try {
+    check(std::move(file), model_options, options.plan, report);
+  } catch (const Error& error) {
+    show(error.what());
+    throw;
+  }
+  show("ok");
+}
+
+}  // namespace onebit::cli

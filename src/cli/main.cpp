@@ -1,0 +1,237 @@
+// The command line: flags, and the exit status of each kind of failure.
+
+#include <CLI/CLI.hpp>
+#include <algorithm>
+#include <cmath>
+#include <new>
+
+#include "base/fail.h"
+#include "base/log.h"
+#include "cli/commands.h"
+#include "cli/options.h"
+
+namespace onebit::cli {
+namespace {
+
+constexpr int kMostTokens = 1 << 30;
+
+struct Options {
+  ModelOptions model;
+  GenerationOptions generation;
+  RunOptions run;
+  TokenizeOptions tokenize;
+  InfoOptions info;
+  BenchOptions bench;
+};
+
+CLI::App& add_command(CLI::App& app, const std::string& name, const std::string& summary, ModelOptions& options,
+                      const std::function<void()>& work) {
+  CLI::App& command = *app.add_subcommand(name, summary);
+  command
+      .add_option("MODEL,-m,--model,--hf-repo", options.model,
+                  "A GGUF, a folder of safetensors, owner/repo[:QUANT] (also after -hf) or a catalogue name")
+      ->required();
+  command.add_option("--tokenizer", options.tokenizer, "A tokenizer.json in place of the model's own");
+  command.callback(work);
+  return command;
+}
+
+void add_device_flags(CLI::App& command, ModelOptions& options) {
+  command.add_option("--device", options.device.device, "auto, cpu, gpu, or a numbered GPU such as CUDA1")
+      ->capture_default_str();
+  command.add_option("--isa", options.device.isa, "The CPU's kernels: avx2 or reference (default: the best found)");
+  command.add_option("-t,--threads", options.device.threads, "CPU threads (default: the physical cores)")
+      ->check(CLI::Range(-1, 1024));
+  command.add_option("-c,--ctx-size", options.plan.context, "Context in tokens (default: the model's, or what fits)")
+      ->check(CLI::Range(0, kMostTokens));
+  command
+      .add_option("-b,--batch-size,--ubatch-size", options.plan.batch_rows,
+                  "Prompt tokens a step (default: the device's choice)")
+      ->check(CLI::Range(1, 16384));
+}
+
+void add_prompt_flags(CLI::App& command, PromptOptions& options) {
+  CLI::Option* text = command.add_option_function<std::string>(
+      "-p,--prompt", [&](const std::string& value) { options.text = value; }, "The text (default: standard input)");
+  command.add_option("-f,--file", options.file, "A file that holds the text")->excludes(text);
+}
+
+// llama.cpp's spelling: 15043+1, 15043-1.5, 15043-inf.
+LogitBias parse_bias(const std::string& text) {
+  const size_t sign = text.find_first_of("+-");
+  LogitBias bias;
+  if (sign == std::string::npos || !CLI::detail::lexical_cast(text.substr(0, sign), bias.token) ||
+      !CLI::detail::lexical_cast(text.substr(sign), bias.bias)) {
+    fail(ErrorCode::kUsage, "--logit-bias '{}' is not a token id and a signed bias, such as 15043-1.5",
+         printable(text));
+  }
+  return bias;
+}
+
+void add_sampling_flags(CLI::App& command, SamplingOptions& options) {
+  const auto add = [&](const char* name, auto& value, const char* help) {
+    command.add_option(name, value, help)->capture_default_str()->group("Sampling");
+  };
+  add("--temp,--temperature", options.temperature, "0 always picks the likeliest token");
+  add("--top-k", options.top_k, "Keep this many tokens; 0 keeps all");
+  add("--top-p", options.top_p, "Keep the tokens that make up this probability");
+  add("--min-p", options.min_p, "Drop tokens this much less likely than the best");
+  add("--repeat-penalty", options.repeat_penalty, "Divides the logits of recent tokens");
+  add("--presence-penalty", options.presence_penalty, "Subtracted once from the logits of recent tokens");
+  add("--frequency-penalty", options.frequency_penalty, "Subtracted for each recent use of a token");
+  add("--repeat-last-n", options.repeat_last_n, "How many tokens are recent; -1 for all");
+  const auto set_seed = [&](int64_t seed) { options.seed = seed < 0 ? std::nullopt : std::optional<uint64_t>(seed); };
+  command.add_option_function<int64_t>("-s,--seed", set_seed, "Default, or -1: a fresh one")->group("Sampling");
+  const auto set_biases = [&](const std::vector<std::string>& biases) {
+    for (const std::string& bias : biases) options.logit_bias.push_back(parse_bias(bias));
+  };
+  command
+      .add_option_function<std::vector<std::string>>("-l,--logit-bias", set_biases,
+                                                     "ID+BIAS or ID-BIAS; may be repeated")
+      ->allow_extra_args(false)
+      ->group("Sampling");
+}
+
+void add_generation_flags(CLI::App& command, GenerationOptions& options) {
+  command
+      .add_option("-n,--n-predict,--predict,--max-tokens", options.max_tokens,
+                  "The most tokens in an answer (default: no limit)")
+      ->check(CLI::Range(-1, kMostTokens));
+  command.add_option("-r,--reverse-prompt,--stop", options.stop, "End the answer before this text; may be repeated")
+      ->allow_extra_args(false);
+  command.add_flag("--ignore-eos", options.ignore_end, "Go on past the model's end tokens");
+  command.add_option_function<std::string>(
+      "--system-prompt,--system", [&](const std::string& value) { options.system = value; },
+      "The system message (also -sys)");
+  command.add_option("--chat-template-file", options.template_file, "A Jinja template in place of the model's own");
+  command.add_option("--chat-template-kwargs", options.template_kwargs,
+                     R"(Variables for the template, such as '{"enable_thinking":false}')");
+  add_sampling_flags(command, options.sampling);
+}
+
+void add_run(CLI::App& app, Options& options) {
+  CLI::App& command = add_command(app, "run", "Answer one prompt", options.model, [&] {
+    validate(options.generation.sampling);
+    run(options.model, options.generation, options.run);
+  });
+  add_prompt_flags(command, options.run.prompt);
+  add_generation_flags(command, options.generation);
+  command.add_flag("--raw", options.run.raw, "Continue the text, without the chat template")
+      ->excludes("--system", "--chat-template-file", "--chat-template-kwargs");
+  CLI::Option* json = command.add_flag("--json", options.run.json, "Print one JSON object");
+  command.add_option("--logprobs", options.run.logprobs, "Report this many of the likeliest ids for each token")
+      ->check(CLI::Range(0, kMostTokens))
+      ->needs(json);
+  add_device_flags(command, options.model);
+}
+
+void add_chat(CLI::App& app, Options& options) {
+  CLI::App& command = add_command(app, "chat", "Hold a conversation", options.model, [&] {
+    validate(options.generation.sampling);
+    chat(options.model, options.generation);
+  });
+  add_generation_flags(command, options.generation);
+  add_device_flags(command, options.model);
+}
+
+void add_info(CLI::App& app, Options& options) {
+  CLI::App& command = add_command(app, "info", "Show a model's metadata, check it, and size its memory", options.model,
+                                  [&] { info(options.model, options.info); });
+  command.add_flag("--json", options.info.json, "Print one JSON object");
+  command.add_flag("--plan", options.info.plan, "List each op's device and kernel");
+  add_device_flags(command, options.model);
+}
+
+void add_tokenize(CLI::App& app, Options& options) {
+  CLI::App& command = add_command(app, "tokenize", "Print a text's token ids", options.model,
+                                  [&] { tokenize(options.model, options.tokenize); });
+  add_prompt_flags(command, options.tokenize.prompt);
+  command.add_flag("--no-bos", options.tokenize.no_bos, "Leave the BOS token out");
+  command.add_flag("--no-parse-special", options.tokenize.no_parse_special, "Treat control tokens as plain text");
+}
+
+void add_bench(CLI::App& app, Options& options) {
+  BenchOptions& settings = options.bench;
+  CLI::App& command =
+      add_command(app, "bench", "Measure speed", options.model, [&] { bench(options.model, options.bench); });
+  const auto add_list = [&](const char* name, std::vector<int>& values, const char* help, int least, int most) {
+    command.add_option(name, values, help)
+        ->delimiter(',')
+        ->allow_extra_args(false)
+        ->check(CLI::Range(least, most))
+        ->capture_default_str();
+  };
+  add_list("-p,--n-prompt", settings.prompts, "Prompt lengths, separated by commas; 0 for none", 0, 1 << 24);
+  add_list("-n,--n-gen", settings.generations, "Tokens to generate; 0 for none", 0, 1 << 24);
+  add_list("-d,--n-depth", settings.depths, "Tokens already in the context", 0, 1 << 24);
+  add_list("--parallel", settings.parallels, "Sequences at once (also -np)", 1, 1024);
+  command.add_option("-r,--repetitions", settings.runs, "Runs of each test")
+      ->check(CLI::Range(1, 10000))
+      ->capture_default_str();
+  command.add_option("-o,--output", settings.output, "Output format")
+      ->check(CLI::IsMember({"md", "json"}))
+      ->capture_default_str();
+  CLI::Option* peer = command.add_option("--against", settings.peer, "A llama-bench to run in turn with each run");
+  command
+      .add_option("--against-args", settings.peer_arguments, "Further arguments for it, as in --against-args='-fa 1'")
+      ->needs(peer);
+  add_device_flags(command, options.model);
+}
+
+// llama.cpp has flags of several letters behind one dash, which CLI11 cannot declare. The result is in reverse order,
+// as CLI11 wants it.
+std::vector<std::string> respelled_arguments(int argc, char** argv) {
+  const std::map<std::string, std::string> long_forms{{"-hf", "--hf-repo"},
+                                                      {"-np", "--parallel"},
+                                                      {"-ub", "--ubatch-size"},
+                                                      {"-sys", "--system"},
+                                                      {"-dev", "--device"}};
+  const std::set<std::string> take_text{"-p",       "--prompt",       "-r", "--stop", "--reverse-prompt",
+                                        "--system", "--system-prompt"};
+  std::vector<std::string> arguments;
+  for (int i = 1; i < argc; ++i) {
+    const auto found = long_forms.find(argv[i]);
+    const bool is_text = !arguments.empty() && take_text.contains(arguments.back());
+    arguments.emplace_back(found != long_forms.end() && !is_text ? found->second : argv[i]);
+  }
+  std::ranges::reverse(arguments);
+  return arguments;
+}
+
+int dispatch(int argc, char** argv) {
+  CLI::App app("Runs local language models, 1-bit and ternary ones fastest.", "onebit");
+  app.set_version_flag("--version", "onebit " ONEBIT_VERSION);
+  app.require_subcommand(0, 1);
+  Options options;
+  for (const auto add : {add_run, add_chat, add_info, add_tokenize, add_bench}) add(app, options);
+  add_store_commands(app);
+  try {
+    app.parse(respelled_arguments(argc, argv));
+  } catch (const CLI::Success& request) {
+    return app.exit(request);
+  } catch (const CLI::ParseError& error) {
+    fail(ErrorCode::kUsage, "{} (see --help)", error.what());
+  }
+  if (!app.get_subcommands().empty()) return 0;
+  std::cerr << app.help();
+  return 2;
+}
+
+}  // namespace
+}  // namespace onebit::cli
+
+int main(int argc, char** argv) {
+  using namespace onebit;
+  try {
+    return cli::dispatch(argc, argv);
+  } catch (const Error& error) {
+    log_error(error.what());
+    return error.code() == ErrorCode::kUsage ? 2 : error.code() == ErrorCode::kOutOfMemory ? 3 : 1;
+  } catch (const std::bad_alloc&) {
+    log_error("out of memory");
+    return 3;
+  } catch (const std::exception& error) {
+    log_error(error.what());
+    return 1;
+  }
+}

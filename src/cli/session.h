@@ -1,0 +1,29 @@
+#pragma once
+
+// What the commands that run a model share.
+
+#include "chat/chat_template.h"
+#include "cli/options.h"
+#include "engine/engine.h"
+
+namespace onebit::cli {
+
+ModelFile fetch_and_open(const ModelOptions& options);
+
+// Plans, says on standard error what will run where, and loads.
+std::unique_ptr<Engine> start_engine(const Model& model, Backend& backend, const PlanOptions& options);
+
+ChatTemplate chat_template(const Model& model, const GenerationOptions& options);
+std::vector<Message> opening_messages(const GenerationOptions& options);
+Request make_request(std::vector<Token> prompt, const GenerationOptions& options);
+
+// From -p, -f or standard input.
+std::string read_prompt(const PromptOptions& options);
+
+// Writes to standard output at once, and throws if it cannot.
+void print(std::string_view text);
+
+// The speed, and a warning if the answer was cut short by the context.
+void log_outcome(const Outcome& outcome);
+
+}  // namespace onebit::cli
