@@ -16,8 +16,6 @@ namespace {
 
 using Kind = ModelName::Kind;
 
-// Close to the original in quality, at half its size.
-constexpr Type kDefaultType = Type::kQ8_0;
 // A model loads without it, but loses its chat template, so a snapshot that another program filled may not lack it.
 constexpr const char* kTokenizerConfig = "tokenizer_config.json";
 
@@ -54,11 +52,16 @@ Source local_source(const ModelName& name) {
        ggufs.empty() ? "" : "; for a GGUF, name the file: " + join(ggufs));
 }
 
+void announce_choice(const ModelName& name, const fs::path& file) {
+  if (!name.quant.ends_with(".gguf")) log_info("Using " + printable(file.filename().string(), 400));
+}
+
 std::optional<Source> stored_source(const RepoCache& cache, const ModelName& name) {
   const Paths paths = cache.files();
   const std::vector<GgufModel> models = gguf_models(paths);
   if (const GgufModel* model = choose_gguf(models, name.quant)) {
-    return model->whole ? std::optional(Source{cache.snapshot() / model->files.front()}) : std::nullopt;
+    if (!model->whole) return std::nullopt;
+    return Source{cache.snapshot() / model->files.front()};
   }
   const bool configured = std::ranges::count(paths, kTokenizerConfig) > 0 || cache.known_absent(kTokenizerConfig);
   if (configured && safetensors_model(paths).missing.empty() && (name.quant.empty() || convertible_type(name.quant))) {
@@ -95,7 +98,7 @@ Plan plan_fetch(const Settings& settings, const ModelName& name) {
   const SafetensorsModel safetensors = safetensors_model(paths);
   if (const GgufModel* model = choose_gguf(models, name.quant)) {
     if (!model->whole) fail(ErrorCode::kBadInput, "{} lacks some shards of {}", name.location, model->stem);
-    if (models.size() > 1 && !name.quant.ends_with(".gguf")) log_info("Chose " + model->files.front());
+    announce_choice(name, model->files.front());
     chosen = model->files;
   } else if (safetensors.has_weights && (models.empty() || name.quant.empty() || convertible_type(name.quant))) {
     if (!name.quant.empty()) parse_convertible_type(name.quant);
@@ -135,6 +138,7 @@ Source find_source(const Settings& settings, const ModelName& name, bool refresh
   const RepoCache cache(settings, name.location);
   if (const std::optional<Source> stored = stored_source(cache, name); stored && (!refresh || settings.offline)) {
     if (refresh) log_info("HF_HUB_OFFLINE is set, so the stored model was not compared with the Hub's");
+    if (!stored->safetensors) announce_choice(name, stored->path);
     return *stored;
   }
   Plan plan = plan_fetch(settings, name);
@@ -154,9 +158,14 @@ void refuse_useless_download(const Settings& settings, const ModelName& name, co
        printable(model), entry->architecture, format_bytes(entry->bytes));
 }
 
+// Q8_0 is close to the original at half its size. A ternary model loses nothing in a quarter of that.
+Type default_type(const fs::path& folder) {
+  return read_config(folder / "config.json").ternary == Ternary::kNone ? Type::kQ8_0 : Type::kTQ2_0;
+}
+
 std::string as_gguf(const Settings& settings, const ModelName& name, const Source& source, const ProgressFn& progress) {
   if (!source.safetensors) return source.path;
-  const Type type = name.quant.empty() ? kDefaultType : parse_convertible_type(name.quant);
+  const Type type = name.quant.empty() ? default_type(source.path) : parse_convertible_type(name.quant);
   return Conversions(settings, name).get(source.path, type, progress);
 }
 

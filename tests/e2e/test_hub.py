@@ -297,7 +297,7 @@ def test_two_processes_download_once(store, hub):
     with store.start("pull", REPO) as first:
         store.wait_for_partial(100_000)
         with store.start("pull", REPO) as second:
-            said = second.stderr.readline() + second.stderr.readline()
+            said = next((line for line in second.stderr if "Waiting" in line), "")
             hub.release.set()
             assert "Waiting for another process" in said
             assert [Path(each.communicate()[0].strip()).read_bytes() for each in (first, second)] == [DATA, DATA]
@@ -450,6 +450,15 @@ def test_a_repository_is_converted_once_and_then_needs_no_network(store, hub):
     hub.repos["maker/tiny"] = tiny_llama(seed=1)
     second = store.pull("maker/tiny:Q8_0")
     assert store.conversions() == [second] and not np.array_equal(matrix_of(second).data, before)
+
+
+def test_a_ternary_model_stays_ternary_by_default(store):
+    files = tiny_llama()
+    quantization = {"quant_method": "bitnet", "linear_class": "autobitlinear", "quantization_mode": "online"}
+    files["config.json"] = json.dumps(json.loads(files["config.json"]) | {"quantization_config": quantization}).encode()
+    write_folder(store.folder / "tiny", files)
+    store("info", "tiny")
+    assert "to TQ2_0" in store.said
 
 
 def test_sharded_safetensors(store, hub):
