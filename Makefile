@@ -9,7 +9,6 @@ override PROMPT := $(value PROMPT)
 MAKEOVERRIDES :=
 export MODEL PROMPT
 
-export PATH := $(PATH):/usr/local/cuda/bin
 # With relative paths in its keys, ccache serves every checkout.
 export CCACHE_BASEDIR := $(CURDIR)
 export CCACHE_NOHASHDIR := 1
@@ -20,7 +19,7 @@ export CCACHE_NOHASHDIR := 1
 # Standard output is left to the answer of `make run`.
 all:
 	@scripts/setup.sh build
-	@cmake --preset release --log-level=WARNING -DONEBIT_WERROR=$(WERROR) >/dev/null
+	@cmake --preset release -DONEBIT_WERROR=$(WERROR) >&2
 	@cmake --build --preset release >&2
 
 run: all
