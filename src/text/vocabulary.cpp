@@ -61,7 +61,8 @@ bool append_unspelled(Spelling spelling, std::string_view spelled, std::string& 
   for (size_t i = 0; i < spelled.size(); ++i) {
     size_t code = static_cast<uint8_t>(spelled[i]);
     if (code >= 0x80) {
-      if (code < 0xC2 || ++i == spelled.size() || (spelled[i] & 0xC0) != 0x80) return false;
+      ++i;
+      if (code < 0xC2 || i == spelled.size() || (spelled[i] & 0xC0) != 0x80) return false;
       code = (code - 0xC0) << 6 | (spelled[i] & 0x3F);
     }
     if (code >= kByteOfCode.size() || kByteOfCode[code] < 0) return false;
