@@ -1,0 +1,24 @@
+include(${PROJECT_SOURCE_DIR}/cmake/cuda.cmake)
+
+# Planning needs no device, so it is built and tested everywhere.
+onebit_library(gpu SOURCES launches.cpp placement.cpp plan.cpp step.cpp tiling.cpp USES onebit_graph)
+onebit_test(gpu USES onebit_gpu onebit_cpu)
+
+if(NOT ONEBIT_HAS_CUDA)
+  target_sources(onebit_gpu PRIVATE absent.cpp)
+  return()
+endif()
+
+# The kernels are built twice, in two namespaces: see kernels.h.
+foreach(build native portable)
+  set(target onebit_kernels_${build})
+  add_library(${target} OBJECT kernels/attention.cu kernels/gemm.cu kernels/matvec.cu kernels/rowwise.cu)
+  target_include_directories(${target} PRIVATE ${PROJECT_SOURCE_DIR}/src)
+  target_compile_definitions(${target} PRIVATE ONEBIT_BUILD=${build})
+  target_compile_options(${target} PRIVATE -std=c++20 $<$<BOOL:${ONEBIT_WERROR}>:--Werror=all-warnings>)
+  target_sources(onebit_gpu PRIVATE $<TARGET_OBJECTS:${target}>)
+endforeach()
+set_target_properties(onebit_kernels_portable PROPERTIES CUDA_ARCHITECTURES 75-virtual)
+
+target_sources(onebit_gpu PRIVATE backend.cpp runtime.cpp)
+target_link_libraries(onebit_gpu PRIVATE CUDA::cudart_static)

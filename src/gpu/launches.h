@@ -1,0 +1,40 @@
+#pragma once
+
+// Turns stages into kernel launches for one bucket of step sizes.
+
+#include <cstring>
+
+#include "gpu/placement.h"
+#include "gpu/step.h"
+
+namespace onebit::gpu {
+
+struct Launch {
+  Geometry geometry;
+  std::vector<uint8_t> args;
+
+  template <class Args>
+  Launch(const Geometry& its_geometry, const Args& its_args) : geometry(its_geometry), args(sizeof(Args)) {
+    std::memcpy(args.data(), &its_args, sizeof(Args));
+  }
+};
+
+// A program in a device's memory.
+struct Loaded {
+  const Program* program = nullptr;
+  Limits limits;
+  Card card;
+  std::vector<Stage> stages;
+  Placement placement;
+  std::vector<float> tensor_scales;  // by weight
+  uint8_t* weights = nullptr;
+  uint8_t* caches = nullptr;
+  uint8_t* scratch = nullptr;
+  int32_t* likeliest = nullptr;  // in the host's memory, where the device can write
+
+  Floats floats(ValueId value) const;
+};
+
+std::vector<Launch> plan_launches(const Loaded& loaded, const Bucket& bucket);
+
+}  // namespace onebit::gpu

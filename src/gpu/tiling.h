@@ -1,0 +1,42 @@
+#pragma once
+
+// How work is cut into blocks, from the card's properties and the shapes alone.
+
+#include <optional>
+#include <vector>
+
+#include "gpu/kernels.h"
+
+namespace onebit::gpu {
+
+struct Card {
+  int multiprocessors = 0;
+  int block_shared_bytes = 0;  // the most that one block may have
+  int shared_bytes = 0;        // of a multiprocessor
+  int cache_bytes = 0;         // L2
+  bool overlaps = false;       // a kernel may start before the one before it ends
+};
+
+struct Geometry {
+  Kernel kernel = Kernel::kCount;
+  int grid[3] = {1, 1, 1};
+  int threads = 0;
+  int shared_bytes = 0;
+};
+
+// Each of these fills in the parts of its arguments that describe the tiling, and expects the rest to be set.
+
+// Nothing if the input does not fit in shared memory.
+std::optional<Geometry> tile_matvec(const Card& card, MatvecArgs& args);
+
+int gemm_tile_rows(int rows);
+Geometry tile_gemm(const Card& card, int rows, GemmArgs& args);
+
+Geometry tile_split_attention(const Card& card, int rows, int context, AttentionArgs& args);
+Geometry tile_run_attention(const Card& card, int runs, AttentionArgs& args);
+
+// Work is split between blocks only while that makes no more blocks than this, which bounds the room for partial sums.
+int most_split_blocks(const Card& card);
+size_t partial_bytes(const Card& card);
+
+}  // namespace onebit::gpu

@@ -1,0 +1,202 @@
+// What only the GPU back end has: its switches, its kernels for each size of batch, and its failures.
+
+#include <gtest/gtest.h>
+
+#include <algorithm>
+#include <limits>
+
+#include "base/error.h"
+#include "cpu/backend.h"
+#include "gpu/backend.h"
+#include "gpu/random_model.h"
+
+namespace onebit::gpu {
+namespace {
+
+// Rounding weights, activations and the cache to half precision gives about 0.001 in these models.
+constexpr double kTolerance = 0.005;
+constexpr int kSequencePages = 24;
+constexpr Limits kLimits{
+    .rows = 600, .outputs = 80, .sequences = 40, .context = kSequencePages * kPageTokens, .pages = 40 * kSequencePages};
+
+using Script = std::vector<std::vector<int>>;  // for each step, the rows of each sequence
+using Logits = std::vector<std::vector<float>>;
+
+// Each kind of product and of attention, from an empty cache to one that is split between blocks.
+const Script kShortScript = {{1}, {1, 1}, {2, 1, 1}, {9}, {70, 0, 3}, {1}, std::vector(20, 1), std::vector(40, 1)};
+const Script kLongScript = {{300, 1}, {1}, {290, 140, 1}, {1}, {1, 1, 1}, {3}};
+
+Logits play(Backend& backend, const Program& program, const Script& script) {
+  const auto executor = backend.load(program, kLimits);
+  const int vocabulary = program.values[program.logits].width;
+  std::vector<int32_t> pages(kLimits.pages);
+  for (int i = 0; i < kLimits.pages; ++i) pages[i] = i * 7 % kLimits.pages;
+  std::vector<int> lengths(kLimits.sequences);
+  std::mt19937 random(2);
+  Logits logits;
+  for (const std::vector<int>& step : script) {
+    Batch batch;
+    for (size_t s = 0; s < step.size(); ++s) {
+      if (step[s] == 0) continue;
+      const auto first = static_cast<int>(batch.tokens.size());
+      batch.sequences.push_back(
+          {first, step[s], lengths[s], std::span(pages).subspan(s * kSequencePages, kSequencePages)});
+      for (int i = 0; i < step[s]; ++i) {
+        batch.tokens.push_back(static_cast<int32_t>(random() % vocabulary));
+        if ((step[s] - 1 - i) % 7 == 0) batch.output_rows.push_back(first + i);
+      }
+      lengths[s] += step[s];
+    }
+    const StepResult result = executor->step(batch);
+    for (size_t i = 0; i < batch.output_rows.size(); ++i) {
+      const auto row = result.logits.subspan(i * vocabulary, vocabulary);
+      EXPECT_EQ(result.likeliest[i], std::ranges::max_element(row) - row.begin());
+      logits.emplace_back(row.begin(), row.end());
+    }
+  }
+  return logits;
+}
+
+Logits play(const Options& options, const Program& program, const Script& script) {
+  return play(*make_backend(options), program, script);
+}
+
+void expect_close(const Logits& got, const Logits& wanted, std::string_view path) {
+  for (size_t row = 0; row < wanted.size(); ++row) {
+    double error = 0;
+    double size = 0;
+    for (size_t i = 0; i < wanted[row].size(); ++i) {
+      error += std::pow(got[row][i] - wanted[row][i], 2);
+      size += std::pow(wanted[row][i], 2);
+    }
+    ASSERT_LT(std::sqrt(error / size), kTolerance) << path << ", output " << row;
+  }
+}
+
+void expect_every_path_agrees(const Shape& shape, const Script& script) {
+  SCOPED_TRACE(testing::Message() << type_info(shape.type).name << ", " << shape.width << " wide, " << shape.heads
+                                  << " heads of " << shape.head_size);
+  const RandomModel model(shape);
+  const Program& program = model.program();
+  const Logits reference = play(*cpu::make_backend({.isa = "reference"}), program, script);
+  const Logits usual = play(Options{}, program, script);
+  expect_close(usual, reference, "usual");
+  expect_close(play({.fuse = false}, program, script), reference, "unfused");
+  expect_close(play({.portable = true}, program, script), reference, "portable");
+  EXPECT_TRUE(play({.replay = false}, program, script) == usual);
+  EXPECT_TRUE(play(Options{}, program, script) == usual);
+}
+
+class Gpu : public testing::Test {
+ protected:
+  void SetUp() override {
+    if (const Survey found = survey(); found.names.empty()) GTEST_SKIP() << "needs a GPU: " << found.why_none;
+  }
+};
+
+TEST_F(Gpu, EveryPathAgreesForEveryType) {
+  for (const TypeInfo& info : all_types()) {
+    expect_every_path_agrees({.type = info.type, .extras = static_cast<int>(info.type) % 2 == 0}, kShortScript);
+  }
+}
+
+TEST_F(Gpu, EveryPathAgreesForOddHeads) {
+  for (const auto& [heads, kv_heads, size] :
+       {std::tuple{9, 3, 64}, {8, 1, 128}, {2, 2, 128}, {14, 2, 80}, {6, 1, 256}, {12, 1, 16}}) {
+    expect_every_path_agrees({Type::kQ8_0, 96, 160, heads, kv_heads, size}, kLongScript);
+  }
+}
+
+TEST_F(Gpu, EveryPathAgreesWhenWeightsOutgrowSharedMemory) {
+  for (const Type type : {Type::kQ1_0, Type::kQ2_0, Type::kQ4_K, Type::kF32}) {
+    expect_every_path_agrees({.type = type, .width = 2304, .inner = 17408, .layers = 1}, {{1}, {3}, {5}});
+  }
+}
+
+// Small enough for compute-sanitizer, and it reaches every kernel.
+TEST_F(Gpu, EveryPathAgreesOnSmallModels) {
+  const Script script = {{260, 1}, {1}, {2, 1}, {7}};
+  expect_every_path_agrees({.type = Type::kQ1_0, .heads = 2, .kv_heads = 1, .head_size = 128, .layers = 1}, script);
+  expect_every_path_agrees({.type = Type::kQ2_0, .width = 576, .inner = 64, .layers = 1, .extras = true}, script);
+  expect_every_path_agrees({.type = Type::kF16, .width = 37, .inner = 75, .head_size = 48, .layers = 1}, script);
+}
+
+TEST_F(Gpu, NanLeftInAPageHarmsNoLaterSequence) {
+  constexpr int kWidth = 64;
+  std::vector<float> table(2 * kWidth, 1);
+  std::fill_n(table.begin(), kWidth, std::numeric_limits<float>::quiet_NaN());
+  const Tensor tensor{"table", {kWidth, 2}, {Type::kF32, 2, kWidth, reinterpret_cast<const uint8_t*>(table.data())}};
+  Builder builder;
+  const ValueId x = builder.embed(tensor);
+  const Program program = builder.finish(builder.select_rows(builder.attention(x, x, x, kWidth, 1)));
+  const auto backend = make_backend({});
+  const auto executor = backend->load(program, kLimits);
+  const int32_t page[] = {0};
+  const auto likeliest = [&](int token, int rows, int position) {
+    return executor->step({std::vector(rows, token), {{0, rows, position, page}}, {rows - 1}}).likeliest[0];
+  };
+  EXPECT_EQ(likeliest(0, kPageTokens, 0), -1);
+  EXPECT_EQ(likeliest(1, 9, 0), 0);
+  EXPECT_EQ(likeliest(1, 1, 9), 0);
+  EXPECT_EQ(likeliest(1, 2, 10), 0);
+}
+
+template <class Action>
+Error error_of(Action action) {
+  try {
+    action();
+  } catch (const Error& error) {
+    return error;
+  }
+  return {ErrorCode::kUsage, "nothing was thrown"};
+}
+
+TEST_F(Gpu, RunningOutOfMemoryIsAnErrorThatLeavesItUsable) {
+  const RandomModel model({});
+  const auto backend = make_backend({});
+  Limits limits = kLimits;
+  limits.pages = 1 << 30;
+  const Error error = error_of([&] { backend->load(model.program(), limits); });
+  EXPECT_EQ(error.code(), ErrorCode::kOutOfMemory);
+  EXPECT_NE(std::string(error.what()).find("key-value cache"), std::string::npos) << error.what();
+  EXPECT_EQ(play(*backend, model.program(), {{1}}).size(), 1);
+}
+
+// A fault spoils the process's use of the device, so it happens in a child. A page far outside the pool causes it.
+TEST_F(Gpu, AKernelFaultIsAnError) {
+  GTEST_FLAG_SET(death_test_style, "threadsafe");
+  const auto fault = [] {
+    const RandomModel model({});
+    const auto backend = make_backend({});
+    const auto executor = backend->load(model.program(), kLimits);
+    const int32_t page[] = {1 << 30};
+    const Error error = error_of([&] { executor->step({{0}, {{0, 1, 0, page}}, {0}}); });
+    std::fputs(error.what(), stderr);
+    return error.code() == ErrorCode::kDevice ? 0 : 1;
+  };
+  EXPECT_EXIT(std::exit(fault()), testing::ExitedWithCode(0), "the GPU failed.*illegal");
+}
+
+TEST_F(Gpu, RefusesHeadsThatItHasNoKernelFor) {
+  for (const int size : {40, 272}) {
+    const RandomModel model({.type = Type::kF16, .head_size = size, .layers = 1});
+    const auto& nodes = model.program().nodes;
+    const auto attention =
+        std::ranges::find_if(nodes, [](const Node& n) { return std::holds_alternative<Attention>(n.op); });
+    const Support support = make_backend({})->supports(model.program(), attention->op);
+    EXPECT_FALSE(support.supported);
+    EXPECT_NE(support.text.find(std::to_string(size)), std::string::npos) << support.text;
+  }
+}
+
+TEST(AbsentGpu, IsAnErrorThatSaysWhy) {
+  const Survey found = survey();
+  const Error error = error_of([&] { make_backend({.index = static_cast<int>(found.names.size())}); });
+  EXPECT_EQ(error.code(), ErrorCode::kDevice);
+  EXPECT_EQ(found.names.empty(), !found.why_none.empty());
+  EXPECT_NE(std::string(error.what()).find(found.names.empty() ? found.why_none : "there is no GPU"),
+            std::string::npos);
+}
+
+}  // namespace
+}  // namespace onebit::gpu

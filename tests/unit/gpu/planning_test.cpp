@@ -1,0 +1,126 @@
+// The parts of the GPU back end that need no device.
+
+#include <gtest/gtest.h>
+
+#include <algorithm>
+#include <numeric>
+
+#include "base/memory.h"
+#include "gpu/launches.h"
+#include "gpu/random_model.h"
+
+namespace onebit::gpu {
+namespace {
+
+constexpr Card kHopper{132, 227 << 10, 228 << 10, 50 << 20, true};
+constexpr Card kAda{24, 99 << 10, 100 << 10, 24 << 20, false};
+constexpr Card kTuring{40, 64 << 10, 64 << 10, 4 << 20, false};
+
+TEST(Repack, KeepsEveryWeightOfEveryType) {
+  constexpr int kRows = 19;
+  for (const TypeInfo& info : all_types()) {
+    RandomTensors tensors;
+    const int columns = info.block_weights == 1 ? 163 : 5 * info.block_weights;
+    const Matrix& matrix = tensors.make(info.type, kRows, columns, 0.02F).matrix;
+    std::vector<uint8_t> tiles(packed_bytes(matrix));
+    for (int i = 0; i < 2 * ceil_div(columns, kChunkColumns) * kLanes; ++i) {
+      pack_lane(file_rows(matrix, kRows, matrix.data), i / kLanes % 2, i / kLanes / 2, i % kLanes, tiles.data());
+    }
+    std::vector<float> values(kRows * columns);
+    for (int i = 0; i < kRows * columns; ++i) {
+      values[i] =
+          packed_weight(layout_of(info.type), tiles.data(), columns, i / columns, i % columns) * tensor_scale(matrix);
+    }
+    EXPECT_TRUE(values == decode_matrix(matrix)) << info.name;
+  }
+}
+
+TEST(Repack, StaysWithinFivePercentOfTheFile) {
+  for (const TypeInfo& info : all_types()) {
+    const Matrix matrix{info.type, 576, round_up(576, info.block_weights)};
+    EXPECT_LE(packed_bytes(matrix), matrix.bytes() * 1.05) << info.name;
+  }
+}
+
+Loaded planned(const Program& program, const Card& card, const Limits& limits) {
+  Loaded loaded{&program, limits, card, plan_stages(program, true)};
+  loaded.placement = place(program, loaded.stages, limits, card);
+  loaded.tensor_scales.assign(program.weights.size(), 1);
+  return loaded;
+}
+
+TEST(Plan, DecodesInFiveLaunchesALayer) {
+  for (const bool extras : {false, true}) {
+    const RandomModel model({.layers = 3, .extras = extras});
+    const Loaded loaded = planned(model.program(), kHopper, {8, 1, 1, 64, 2});
+    // Besides the layers: the embedding, two selections, the head and the argmax.
+    EXPECT_EQ(plan_launches(loaded, {.rows = 1, .outputs = 1, .singles = 1, .decoding = true}).size(), 3 * 5 + 5);
+    EXPECT_EQ(plan_stages(model.program(), false).size(), model.program().nodes.size());
+  }
+}
+
+TEST(Plan, KeepsAValueThatAnotherOpReads) {
+  RandomTensors tensors;
+  Builder builder;
+  const Tensor& matrix = tensors.make(Type::kF16, 64, 64, 1);
+  const ValueId normed = builder.norm(builder.embed(matrix), tensors.make(Type::kF32, 1, 64, 1), 0);
+  const ValueId product = builder.linear(normed, matrix);
+  const Program program = builder.finish(builder.select_rows(builder.add(builder.add(product, normed), product)));
+  EXPECT_EQ(plan_stages(program, true).size(), program.nodes.size());
+}
+
+TEST(Plan, KeepsOneCopyOfATiedHead) {
+  const RandomModel model({.type = Type::kQ8_0, .vocabulary = 8000, .layers = 1});
+  size_t in_file = 0;
+  for (const Tensor* weight : model.program().weights) in_file += weight->matrix.bytes();
+  EXPECT_LE(planned(model.program(), kHopper, {8, 1, 1, 64, 2}).placement.needs.weights, in_file * 1.01);
+}
+
+void expect_product_fits(const Card& card, Layout layout, int outputs, int columns, int rows) {
+  ProductArgs product{.segment_count = 1, .chunks = ceil_div(columns, kChunkColumns)};
+  product.segments[0] = {.layout = layout, .rows = outputs, .chunk_bytes = format_of(layout).chunk_bytes()};
+  MatvecArgs matvec{.product = product, .rows = rows};
+  if (const auto geometry = rows <= kMatvecRows ? tile_matvec(card, matvec) : std::nullopt) {
+    EXPECT_LE(geometry->shared_bytes, card.block_shared_bytes);
+    EXPECT_GE(geometry->grid[0] * matvec.product.block_tiles * kTileRows, outputs);
+  }
+  GemmArgs gemm{product};
+  const Geometry geometry = tile_gemm(card, rows, gemm);
+  EXPECT_LE(geometry.shared_bytes, card.block_shared_bytes);
+  EXPECT_TRUE(!card.overlaps || geometry.threads % (4 * kLanes) == 0);
+  if (geometry.grid[2] == 1) return;
+  const int blocks = geometry.grid[0] * geometry.grid[1] * geometry.grid[2];
+  EXPECT_LE(blocks, most_split_blocks(card));
+  EXPECT_LE(sizeof(float) * blocks * geometry.threads * gemm_tile_rows(rows), partial_bytes(card));
+}
+
+TEST(Tiling, FitsEveryCard) {
+  for (const Card& card : {kHopper, kAda, kTuring}) {
+    for (const TypeInfo& info : all_types()) {
+      for (const auto& [outputs, columns] : {std::pair{3, 256}, {576, 1536}, {151669, 4096}, {8192, 28672}}) {
+        for (const int rows : {1, 4, 16, 64, 2048})
+          expect_product_fits(card, layout_of(info.type), outputs, columns, rows);
+      }
+    }
+  }
+}
+
+TEST(Step, ListsARaggedBatch) {
+  std::vector<int32_t> pages(8);
+  std::iota(pages.begin(), pages.end(), 10);
+  const Batch batch{
+      std::vector<int32_t>(133, 7), {{0, 1, 40, pages}, {1, 130, 3, pages}, {131, 2, 0, pages}}, {0, 132}};
+  std::vector<uint8_t> buffer(step_capacity({133, 2, 3, 256, 8}));
+  const PackedStep packed = pack_step(batch, buffer.data());
+  EXPECT_TRUE((packed.bucket == Bucket{192, 2, 3, 2, false}));
+  const StepOffsets offsets(packed.bucket);
+  EXPECT_EQ(packed.bytes, offsets.pages + (2 + 5 + 1) * sizeof(int));
+  EXPECT_LE(packed.bytes, buffer.size());
+  const auto longest = load_unaligned<RowRun>(&buffer[offsets.tiles]);
+  EXPECT_EQ(std::tuple(longest.row, longest.rows, longest.position, longest.first_page), std::tuple(129, 2, 131, 2));
+  const auto last = load_unaligned<RowRun>(&buffer[offsets.singles + 2 * sizeof(RowRun)]);
+  EXPECT_EQ(std::tuple(last.row, last.rows, last.position, last.first_page), std::tuple(132, 1, 1, 7));
+}
+
+}  // namespace
+}  // namespace onebit::gpu
