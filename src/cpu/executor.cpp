@@ -44,7 +44,7 @@ class CpuExecutor final : public Executor {
         kernels_(machine.kernels),
         pool_(machine.pool),
         weights_(program, kernels_, pool_),
-        schedule_(make_schedule(program, kernels_, limits, machine.fuse)),
+        schedule_(make_schedule(program, kernels_, limits, {machine.fuse, weights_.has_twos()})),
         page_(lay_out_page(program, kernels_)),
         thread_floats_(thread_floats(program, limits)),
         arena_(schedule_.arena_bytes),
@@ -246,7 +246,7 @@ class CpuExecutor final : public Executor {
 MemoryNeeds executor_needs(const Program& program, const Limits& limits, const Machine& machine) {
   return {.weights = Weights::bytes(program, machine.kernels),
           .cache = lay_out_page(program, machine.kernels).bytes * limits.pages,
-          .scratch = make_schedule(program, machine.kernels, limits, machine.fuse).arena_bytes +
+          .scratch = make_schedule(program, machine.kernels, limits, {machine.fuse}).arena_bytes +
                      sizeof(float) * thread_floats(program, limits) * machine.pool.size()};
 }
 

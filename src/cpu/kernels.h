@@ -40,8 +40,14 @@ struct ProductKernel {
   const InputFormat* input;
   void (*multiply)(const ProductTile& tile);
   size_t (*strip_bytes)(int columns);
-  void (*pack)(const Matrix& matrix, int first_row, int rows, uint8_t* zeroed_strip);
+  // Says whether it met the two-bit code for +2, which ternary models never hold.
+  bool (*pack)(const Matrix& matrix, int first_row, int rows, uint8_t* zeroed_strip);
   void (*unpack_row)(const uint8_t* strip, int columns, int row, float* out);
+  const InputFormat* input_for_twos = nullptr;  // needed if so: as large as `input`, with half its precision
+
+  const InputFormat* input_format(bool twos) const {
+    return twos && input_for_twos != nullptr ? input_for_twos : input;
+  }
 };
 
 // Up to six queries that read the same key head of the same sequence.

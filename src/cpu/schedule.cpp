@@ -10,8 +10,8 @@ namespace {
 
 class Scheduler {
  public:
-  Scheduler(const Program& program, const Kernels& kernels, const Limits& limits, bool fuse)
-      : program_(program), kernels_(kernels), limits_(limits), fuse_(fuse) {}
+  Scheduler(const Program& program, const Kernels& kernels, const Limits& limits, ScheduleOptions options)
+      : program_(program), kernels_(kernels), limits_(limits), options_(options) {}
 
   Schedule run() {
     for (const Value& value : program_.values) add_buffer(value.rows, sizeof(float) * value.width);
@@ -56,7 +56,7 @@ class Scheduler {
 
   void add_row_op(Rows rows, const RowOp& op) {
     auto* stage = schedule_.stages.empty() ? nullptr : std::get_if<RowStage>(&schedule_.stages.back());
-    if (fuse_ && stage != nullptr && stage->rows == rows) return stage->ops.push_back(op);
+    if (options_.fuse && stage != nullptr && stage->rows == rows) return stage->ops.push_back(op);
     schedule_.stages.emplace_back(RowStage{rows, {op}});
   }
 
@@ -81,10 +81,11 @@ class Scheduler {
     const Value& value = program_.values[in];
     ProductStage stage{value.rows};
     std::map<const InputFormat*, BufferId> prepared;
-    for (size_t index = first; index < program_.nodes.size() && (fuse_ || index == first); ++index) {
+    for (size_t index = first; index < program_.nodes.size() && (options_.fuse || index == first); ++index) {
       const auto* linear = std::get_if<Linear>(&program_.nodes[index].op);
       if (linear == nullptr || linear->in != in) break;
-      const InputFormat* format = kernels_.product(program_.weights[linear->weight]->matrix.type)->input;
+      const InputFormat* format =
+          kernels_.product(program_.weights[linear->weight]->matrix.type)->input_format(options_.twos);
       if (!prepared.contains(format)) {
         prepared[format] = add_buffer(value.rows, format->bytes(value.width));
         add_row_op(value.rows, Prepare{in, format, prepared[format]});
@@ -104,15 +105,15 @@ class Scheduler {
   const Program& program_;
   const Kernels& kernels_;
   const Limits& limits_;
-  const bool fuse_;
+  const ScheduleOptions options_;
   Schedule schedule_;
   std::vector<Lifetime> lifetimes_;
 };
 
 }  // namespace
 
-Schedule make_schedule(const Program& program, const Kernels& kernels, const Limits& limits, bool fuse) {
-  return Scheduler(program, kernels, limits, fuse).run();
+Schedule make_schedule(const Program& program, const Kernels& kernels, const Limits& limits, ScheduleOptions options) {
+  return Scheduler(program, kernels, limits, options).run();
 }
 
 }  // namespace onebit::cpu

@@ -58,7 +58,11 @@ struct Schedule {
   size_t arena_bytes = 0;
 };
 
-// Without `fuse`, every op is a stage of its own.
-Schedule make_schedule(const Program& program, const Kernels& kernels, const Limits& limits, bool fuse);
+struct ScheduleOptions {
+  bool fuse = true;   // without it, every op is a stage of its own
+  bool twos = false;  // see ProductKernel::pack
+};
+
+Schedule make_schedule(const Program& program, const Kernels& kernels, const Limits& limits, ScheduleOptions options);
 
 }  // namespace onebit::cpu

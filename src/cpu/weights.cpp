@@ -87,8 +87,10 @@ Weights::Weights(const Program& program, const Kernels& kernels, ThreadPool& poo
     const Piece& piece = pieces[task];
     const Weight& weight = weights_[piece.id];
     for (int row = 0; row < piece.rows; row += kStripRows) {
-      weight.kernel->pack(*weight.source, piece.first_row + row, std::min(kStripRows, piece.rows - row),
-                          piece.strips + row / kStripRows * weight.strip_bytes);
+      const bool twos =
+          weight.kernel->pack(*weight.source, piece.first_row + row, std::min(kStripRows, piece.rows - row),
+                              piece.strips + row / kStripRows * weight.strip_bytes);
+      if (twos) has_twos_ = true;
     }
     program.weights[piece.id]->release_rows(piece.first_row, piece.rows);
   });

@@ -28,8 +28,10 @@ class Weights {
   static size_t bytes(const Program& program, const Kernels& kernels);
 
   const Weight& operator[](WeightId id) const { return weights_[id]; }
+  bool has_twos() const { return has_twos_; }  // see ProductKernel::pack
 
  private:
+  std::atomic<bool> has_twos_ = false;
   std::vector<Weight> weights_;
   HostBuffer packed_;
 };

@@ -14,7 +14,7 @@
 
 namespace onebit::cpu::avx2 {
 
-// Weights and activations share one scale for each group of columns. `kRun` vectors of products can be summed in 16
+// Weights and activations have one scale for each group of columns. `kRun` vectors of products can be summed in 16
 // bits, which takes kRun * 2 * 127 * the greatest code <= 32767.
 template <int kGroupColumns, int kRunVectors, bool kSignedCodes = false>
 struct DotShape {
@@ -39,16 +39,10 @@ struct Interleaved {
   }
 };
 
-// Exchanges the bits under `mask` with those `distance` above them.
-ONEBIT_INLINE uint32_t swap_bits(uint32_t word, uint32_t mask, int distance) {
-  const uint32_t differing = (word >> distance ^ word) & mask;
-  return word ^ differing ^ differing << distance;
-}
-
 // A layout with one scale a block, in which code kZero stands for zero.
-template <int kWords, int kZero, int kHalves = 1>
+template <int kWords, int kZero>
 struct Centred {
-  using Block = Interleaved<kWords, kHalves>;
+  using Block = Interleaved<kWords, 1>;
   ONEBIT_INLINE static Floats scale(const Block& block, int /*group*/) { return block.half(0); }
   ONEBIT_INLINE static Floats offset(const Block& block, int /*group*/) { return block.half(0) * splat(-kZero); }
 };
@@ -134,103 +128,6 @@ struct Q6KLayout {
     return block.half(0) * _mm256_cvtepi32_ps(signed_byte);
   }
   ONEBIT_INLINE static Floats offset(const Block& block, int g) { return scale(block, g) * splat(-32); }
-};
-
-// Every ternary layout sums alike, so the same weights give the same bits whichever way they were packed.
-using TernaryShape = DotShape<64, 16>;
-
-// Two-bit codes: a word is 16 columns, with column 4s + b at bits 2s of byte b.
-struct TwoBitCodes {
-  using Shape = TernaryShape;
-  template <class Block>
-  ONEBIT_INLINE static Ints codes(const Block& block, int k) {
-    return bits(load_ints(block.words[k / 4]), k % 4 * 2, 0x03);
-  }
-  // Word `index` from runs of 32 bytes that hold 128 columns, a quarter of them at each shift.
-  ONEBIT_INLINE static uint32_t gather(const uint8_t* from, int index, bool high_bits_first) {
-    const int quarter = high_bits_first ? 3 - index % 8 / 2 : index % 8 / 2;
-    from += index / 8 * 32 + index % 2 * 16;
-    uint32_t word = 0;
-    for (int s = 0; s < 4; ++s) word |= (load_unaligned<uint32_t>(from + 4 * s) >> 2 * quarter & 0x03030303U) << 2 * s;
-    return word;
-  }
-};
-
-// Both Q2_0s and PQ2_0.
-template <int kWeights>
-struct Q2Layout : TwoBitCodes, Centred<kWeights / 16, 1> {
-  static constexpr int kColumns = kWeights, kFileBytes = 2 + kWeights / 4;
-  static void pack(const uint8_t* from, Interleaved<kWeights / 16, 1>& block, int lane) {
-    block.set_half(from, lane);
-    for (int i = 0; i < kWeights / 16; ++i) {
-      const auto word = load_unaligned<uint32_t>(from + 2 + 4 * i);
-      block.words[i][lane] = swap_bits(swap_bits(word, 0x00CC00CCU, 6), 0x0000F0F0U, 12);
-    }
-  }
-};
-
-struct TQ2Layout : TwoBitCodes, Centred<16, 1> {
-  static constexpr int kColumns = 256, kFileBytes = 66;
-  static void pack(const uint8_t* from, Block& block, int lane) {
-    block.set_half(from + 64, lane);
-    ONEBIT_UNROLL
-    for (int i = 0; i < 16; ++i) block.words[i][lane] = gather(from, i, false);
-  }
-};
-
-struct I2SLayout : TwoBitCodes {
-  struct Block {
-    uint32_t words[8][8];
-  };
-  static constexpr int kColumns = 128, kFileBytes = 32;
-  static void pack(const uint8_t* from, Block& block, int lane) {
-    ONEBIT_UNROLL
-    for (int i = 0; i < 8; ++i) block.words[i][lane] = gather(from, i, true);
-  }
-  ONEBIT_INLINE static Floats scale(const Block& /*block*/, int /*group*/) { return splat(1); }
-  ONEBIT_INLINE static Floats offset(const Block& /*block*/, int /*group*/) { return splat(-1); }
-};
-
-// Base 3. Tripling a byte brings its next digit to the top, which two comparisons then read. They compare signed bytes,
-// so the top bit is flipped first; tripling keeps it flipped.
-struct Base3Codes {
-  using Shape = TernaryShape;
-  ONEBIT_INLINE static Ints tripled(Ints v) { return _mm256_add_epi8(_mm256_add_epi8(v, v), v); }
-  ONEBIT_INLINE static Ints digit(Ints v, int place) {
-    v ^= _mm256_set1_epi8(-128);
-    ONEBIT_UNROLL
-    for (int i = 0; i < 4; ++i) v = i < place ? tripled(v) : v;
-    return _mm256_abs_epi8(_mm256_add_epi8(_mm256_cmpgt_epi8(v, _mm256_set1_epi8(85 - 128)),
-                                           _mm256_cmpgt_epi8(v, _mm256_set1_epi8(170 - 128))));
-  }
-};
-
-struct TQ1Layout : Base3Codes, Centred<13, 1> {
-  static constexpr int kColumns = 256, kFileBytes = 54;
-  static void pack(const uint8_t* from, Block& block, int lane) {
-    block.set_words(from, lane);
-    block.set_half(from + 52, lane);
-  }
-  ONEBIT_INLINE static Ints codes(const Block& block, int k) {
-    if (k < 40) return digit(block.word(k % 8), k / 8);
-    return k < 60 ? digit(block.word(8 + k % 4), (k - 40) / 4) : digit(block.word(12), k - 60);
-  }
-};
-
-// The two bytes of four digits are the second "half".
-struct PTQ1Layout : Base3Codes, Centred<6, 1, 2> {
-  static constexpr int kColumns = 128, kFileBytes = 28;
-  static void pack(const uint8_t* from, Block& block, int lane) {
-    block.set_words(from, lane);
-    block.set_half(from + 24, lane, 1);
-    block.set_half(from + 26, lane, 0);
-  }
-  ONEBIT_INLINE static Ints codes(const Block& block, int k) {
-    if (k < 20) return digit(block.word(k % 4), k / 4);
-    if (k < 30) return digit(block.word(4 + k % 2), (k - 20) / 2);
-    const Ints pair = _mm256_cvtepu16_epi32(load_16_bytes(block.halves[1]));
-    return digit(pair | _mm256_slli_epi32(tripled(pair), 16), (k - 30) * 2);
-  }
 };
 
 }  // namespace onebit::cpu::avx2

@@ -8,40 +8,61 @@
 namespace onebit::cpu::avx2 {
 namespace {
 
-// A prepared token is a list of these.
+// A prepared token is a list of these, and then its unit. Each group has a step of its own, a multiple of the
+// unit, which the multiply-add that widens their sum applies at no further cost.
 template <int kColumns>
 struct InputGroup {
   int8_t values[kColumns];
-  float step;
-  float sum;  // of the rounded activations
+  int16_t step[2];  // twice, to fill a lane
+  float sum;        // of the rounded activations, in units
 };
+
+constexpr float kMostStep = 4095;  // 32 * 128 * 127 * 4095 < 2^31
+
+template <int kColumns>
+constexpr size_t groups_bytes(int columns) {
+  return columns / kColumns * sizeof(InputGroup<kColumns>);
+}
+
+template <int kColumns>
+ONEBIT_INLINE Floats greatest_of(const float* x) {
+  Floats top = magnitude(_mm256_loadu_ps(x));
+  ONEBIT_UNROLL
+  for (int i = 8; i < kColumns; i += 8) top = greater_magnitude(top, magnitude(_mm256_loadu_ps(x + i)));
+  return top;
+}
+
+// Rounds x * per_step to bytes, and gives their sums.
+template <int kColumns>
+ONEBIT_INLINE Ints round_to_bytes(const float* x, Floats per_step, int8_t* out) {
+  Ints whole[4] = {};
+  ONEBIT_UNROLL
+  for (int i = 0; i < kColumns / 8; ++i) whole[i] = _mm256_cvtps_epi32(_mm256_loadu_ps(x + 8 * i) * per_step);
+  const Ints bytes = _mm256_packs_epi16(_mm256_packs_epi32(whole[0], whole[1]), _mm256_packs_epi32(whole[2], whole[3]));
+  const Ints ordered = _mm256_permutevar8x32_epi32(bytes, _mm256_setr_epi32(0, 4, 1, 5, 2, 6, 3, 7));
+  std::memcpy(out, &ordered, kColumns);
+  return _mm256_add_epi32(_mm256_add_epi32(whole[0], whole[1]), _mm256_add_epi32(whole[2], whole[3]));
+}
 
 template <int kColumns>
 void prepare(const float* x, int columns, uint8_t* out) {
+  Floats top = splat(1e-25F);
+  for (int i = 0; i < columns; i += kColumns) top = greater_magnitude(top, greatest_of<kColumns>(x + i));
+  top = greatest_magnitude(top);
+  store_unaligned(out + groups_bytes<kColumns>(columns), top[0] / (127 * kMostStep));
+
+  const Floats to_steps = splat(kMostStep) / top;
   auto* group = reinterpret_cast<InputGroup<kColumns>*>(out);
   for (const float* end = x + columns; x < end; x += kColumns, ++group) {
-    Floats top = splat(1e-30F);
-    ONEBIT_UNROLL
-    for (int i = 0; i < kColumns; i += 8) top = greater_magnitude(top, magnitude(_mm256_loadu_ps(x + i)));
-    top = greatest_magnitude(top);
-    const Floats per_step = splat(127) / top;
-    Ints sum{};
-    ONEBIT_UNROLL
-    for (int i = 0; i < kColumns; i += 16) {
-      const Ints a = _mm256_cvtps_epi32(_mm256_loadu_ps(x + i) * per_step);
-      const Ints b = _mm256_cvtps_epi32(_mm256_loadu_ps(x + i + 8) * per_step);
-      sum = _mm256_add_epi32(sum, _mm256_add_epi32(a, b));
-      const Ints bytes = _mm256_packs_epi16(_mm256_packs_epi32(a, b), Ints{});
-      const Ints ordered = _mm256_permutevar8x32_epi32(bytes, _mm256_setr_epi32(0, 4, 1, 5, 0, 0, 0, 0));
-      std::memcpy(group->values + i, &ordered, 16);
-    }
-    group->step = top[0] * (1.0F / 127);
-    group->sum = sum_of_lanes(_mm256_cvtepi32_ps(sum))[0] * group->step;
+    const Floats step = whole_steps(greatest_magnitude(greatest_of<kColumns>(x)) * to_steps, kMostStep);
+    store_unaligned(group->step, static_cast<int32_t>(step[0]) * 0x10001);
+    const Ints sums = round_to_bytes<kColumns>(x, splat(127) * to_steps / step, group->values);
+    group->sum = sum_of_lanes(_mm256_cvtepi32_ps(sums))[0] * step[0];
   }
 }
 
 template <int kColumns>
-constexpr InputFormat kInput{[](int columns) { return columns / kColumns * sizeof(InputGroup<kColumns>); },
+constexpr InputFormat kInput{[](int columns) { return groups_bytes<kColumns>(columns) + sizeof(float); },
                              prepare<kColumns>};
 
 // The exact sums of one group, for kSlabs slabs of eight rows and kTokens tokens. codes(slab, k) and input(token) give
@@ -65,7 +86,7 @@ ONEBIT_INLINE void sum_group(const Codes& codes, const Input& input, const Take&
         narrow[t][s] = k % Shape::kRun == 0 ? product : _mm256_add_epi16(narrow[t][s], product);
         settle(narrow[t][s]);
         if ((k + 1) % Shape::kRun != 0) continue;
-        const Ints run = _mm256_madd_epi16(narrow[t][s], _mm256_set1_epi16(1));
+        const Ints run = _mm256_madd_epi16(narrow[t][s], splat_word(input(t).step));
         wide[t][s] = k < Shape::kRun ? run : _mm256_add_epi32(wide[t][s], run);
         settle(wide[t][s]);
       }
@@ -80,7 +101,7 @@ template <class Shape>
 ONEBIT_INLINE Floats add_group(Floats total, Ints sum, Floats scale, Floats offset,
                                const InputGroup<Shape::kGroup>& in) {
   if (!Shape::kSigned) total = fma(offset, splat(in.sum), total);
-  return fma(_mm256_cvtepi32_ps(sum), scale * splat(in.step), total);
+  return fma(_mm256_cvtepi32_ps(sum), scale, total);
 }
 
 // For one token: straight from the packed weights, at the speed of memory.
@@ -139,6 +160,7 @@ template <class Shape, int kTokens>
                                       size_t stride, const uint8_t* upcoming, float* sums) {
   using Group = InputGroup<Shape::kGroup>;
   for (const auto* group = panel; group < panel + groups; ++group, inputs += sizeof(Group), upcoming += sizeof(Group)) {
+    asm volatile("" ::: "memory");  // the sums stay in memory: there are no registers to spare for them
     const auto input = [&](int t) -> auto& { return *reinterpret_cast<const Group*>(inputs + t * stride); };
     ONEBIT_UNROLL
     for (int t = 0; t < (kTokens + 1) / 2; ++t) __builtin_prefetch(upcoming + t * stride);
@@ -157,9 +179,9 @@ using Panel = UnpackedGroup<Shape>[kStripSlabs / 2][kPanelColumns / Shape::kGrou
 // Adds columns [first, first + columns) of the strip at `row` to every token's sums.
 template <class Shape>
 void multiply_panel_by_all(const Panel<Shape>& panel, const ProductTile& tile, int row, int first, int columns) {
-  constexpr int kTokens = Shape::kRun == Shape::kVectors || Shape::kRun == 1 ? 4 : 3;
+  constexpr int kTokens = Shape::kRun == 8 || Shape::kRun == 1 ? 4 : 3;
   const size_t stride = tile.input_stride;
-  const uint8_t* inputs = tile.inputs + kInput<Shape::kGroup>.bytes(first);
+  const uint8_t* inputs = tile.inputs + groups_bytes<Shape::kGroup>(first);
   for (int token = 0; token < tile.tokens; token += kTokens, inputs += kTokens * stride) {
     for (int pair = 0; pair < kStripSlabs / 2; ++pair) {
       with_constant<kTokens>(tile.tokens - token < kTokens ? tile.tokens - token : kTokens, [&]<int kCount>() {
@@ -180,13 +202,14 @@ struct DotProduct {
   // A strip is four slabs, one after another.
   static size_t strip_bytes(int columns) { return kStripSlabs * sizeof(Block) * (columns / Layout::kColumns); }
 
-  static void pack(const Matrix& matrix, int first_row, int rows, uint8_t* strip) {
+  static bool pack(const Matrix& matrix, int first_row, int rows, uint8_t* strip) {
     const int64_t blocks = matrix.columns / Layout::kColumns;
     const uint8_t* from = matrix.data + first_row * blocks * Layout::kFileBytes;
     for (int row = 0; row < rows; ++row) {
       Block* slab = reinterpret_cast<Block*>(strip) + row / 8 * blocks;
       for (int64_t b = 0; b < blocks; ++b, from += Layout::kFileBytes) Layout::pack(from, slab[b], row % 8);
     }
+    return false;
   }
 
   static void unpack_row(const uint8_t* strip, int columns, int row, float* out) {
@@ -204,6 +227,11 @@ struct DotProduct {
   }
 
   static void multiply(const ProductTile& tile) {
+    sum_in_units(tile);
+    apply_units(tile, groups_bytes<Shape::kGroup>(tile.columns));
+  }
+
+  static void sum_in_units(const ProductTile& tile) {
     const int blocks = tile.columns / Layout::kColumns;
     const auto slab_at = [&](int row) { return reinterpret_cast<const Block*>(tile.strips) + row / 8 * blocks; };
     if (tile.tokens == 1) {
@@ -238,11 +266,5 @@ const ProductKernel kQ5Product = DotProduct<Q5Layout>::kernel("5-bit x int8 per 
 const ProductKernel kQ4KProduct = DotProduct<KLayout<false>>::kernel("4-bit with minimums x int8 per 32");
 const ProductKernel kQ5KProduct = DotProduct<KLayout<true>>::kernel("5-bit with minimums x int8 per 32");
 const ProductKernel kQ6KProduct = DotProduct<Q6KLayout>::kernel("6-bit x int8 per 16");
-const ProductKernel kQ2Product = DotProduct<Q2Layout<64>>::kernel("2-bit x int8 per 64");
-const ProductKernel kPQ2Product = DotProduct<Q2Layout<128>>::kernel("2-bit x int8 per 64");
-const ProductKernel kTQ2Product = DotProduct<TQ2Layout>::kernel("2-bit x int8 per 64");
-const ProductKernel kI2SProduct = DotProduct<I2SLayout>::kernel("2-bit x int8 per 64");
-const ProductKernel kTQ1Product = DotProduct<TQ1Layout>::kernel("base-3 x int8 per 64");
-const ProductKernel kPTQ1Product = DotProduct<PTQ1Layout>::kernel("base-3 x int8 per 64");
 
 }  // namespace onebit::cpu::avx2

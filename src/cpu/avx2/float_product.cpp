@@ -28,7 +28,7 @@ struct FloatProduct {
 
   static size_t strip_bytes(int columns) { return sizeof(Stored) * kStripRows * columns; }
 
-  static void pack(const Matrix& matrix, int first_row, int rows, uint8_t* strip) {
+  static bool pack(const Matrix& matrix, int first_row, int rows, uint8_t* strip) {
     auto* to = reinterpret_cast<Stored*>(strip);
     const int64_t columns = matrix.columns;
     const uint8_t* from = matrix.data + sizeof(Stored) * first_row * columns;
@@ -40,6 +40,7 @@ struct FloatProduct {
         }
       }
     }
+    return false;
   }
 
   static void unpack_row(const uint8_t* strip, int columns, int row, float* out) {

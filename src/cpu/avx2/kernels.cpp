@@ -53,6 +53,14 @@ uint64_t read(const uint8_t* data, size_t bytes) {
 
 }  // namespace
 
+void avx2::apply_units(const ProductTile& tile, size_t offset) {
+  for (int token = 0; token < tile.tokens; ++token) {
+    const Floats unit = _mm256_castsi256_ps(splat_word(tile.inputs + token * tile.input_stride + offset));
+    float* sums = tile.sums + token * kTileRows;
+    for (int i = 0; i < tile.rows; i += 8) _mm256_store_ps(sums + i, _mm256_load_ps(sums + i) * unit);
+  }
+}
+
 const Kernels kAvx2Kernels{"avx2", product, gated, "f16 cache", head_page_bytes, write_head, attend, read};
 
 }  // namespace onebit::cpu

@@ -1,243 +1,97 @@
-// Products with 1-bit weights, by looking sums up instead of multiplying. Four weights index a table of the 16 signed
-// sums of their four activations, so one byte shuffle does 128 multiply-adds.
-//
-// Tables are rounded to 8 bits, with one step for each group of 64 columns. A step is a 15-bit multiple of one unit for
-// the whole token, so that a single integer multiply-add widens, weighs and joins the two groups of a block.
+// Products with 1-bit and ternary weights, by looking sums up instead of multiplying: one byte shuffle does 128 or 64
+// multiply-adds. Every ternary type sums alike, so the same weights give the same bits however they were packed.
 
 #include <cstring>
+#include <type_traits>
 
-#include "base/half.h"
 #include "cpu/avx2/parts.h"
-#include "cpu/avx2/vectors.h"
+#include "cpu/avx2/table_layouts.h"
 
 namespace onebit::cpu::avx2 {
 namespace {
 
-constexpr int kBlockColumns = 128;
-constexpr int kFileBlockBytes = 18;
-constexpr int kLookups = kBlockColumns / 4;
+constexpr int kPair = 2;  // strips that share each load of a table
+constexpr int kTileStrips = kTileRows / kStripRows;
 
-// 32 rows of one block. bits[j][lane_of(row)] holds columns 8j to 8j + 7.
-struct Block {
-  uint8_t bits[16][kStripRows];
-  uint16_t scales[kStripRows];
-};
-
-// The order that two rounds of vector unpacking turn into the order of the rows.
-constexpr int lane_of(int row) { return row % 8 / 4 * 16 + row / 8 * 4 + row % 4; }
-
-// A prepared token is every block's tables, then every block's two steps, then the unit.
-struct Tables {
-  uint8_t sums[kLookups][16];  // plus 128
-};
-
-size_t input_bytes(int columns) { return columns / kBlockColumns * (sizeof(Tables) + 4) + sizeof(float); }
-
-struct Input {
-  Input(const uint8_t* data, int blocks)
-      : tables(reinterpret_cast<const Tables*>(data)), steps(reinterpret_cast<const uint32_t*>(tables + blocks)) {}
-  const Tables* tables;
-  const uint32_t* steps;
-};
-
-float unit_of(const uint8_t* input, int columns) { return load_unaligned<float>(input + input_bytes(columns) - 4); }
-
-// In every lane, the greatest entry that any table of these 64 columns will have.
-ONEBIT_INLINE Floats greatest_sum(const float* x) {
-  const auto pairs = [x](int i) {
-    return _mm256_hadd_ps(magnitude(_mm256_loadu_ps(x + i)), magnitude(_mm256_loadu_ps(x + i + 8)));
-  };
-  return greatest_magnitude(
-      greater_magnitude(_mm256_hadd_ps(pairs(0), pairs(16)), _mm256_hadd_ps(pairs(32), pairs(48))));
-}
-
-// Four tables from 16 activations. Entries 8 to 15 are the negatives of entries 7 to 0.
-ONEBIT_INLINE void make_four_tables(const float* x, Floats per_step, uint8_t* out) {
-  const Floats first = _mm256_setr_ps(-1, 1, -1, 1, -1, 1, -1, 1) * per_step;
-  const Floats second = _mm256_setr_ps(-1, -1, 1, 1, -1, -1, 1, 1) * per_step;
-  const Floats third = _mm256_setr_ps(-1, -1, -1, -1, 1, 1, 1, 1) * per_step;
-  const auto lower_half = [&](int table) {
-    const float* v = x + 4 * table;
-    const Floats sum = fma(splat(v[2]), third, fma(splat(v[1]), second, splat(v[0]) * first));
-    return _mm256_cvtps_epi32(_mm256_fnmadd_ps(splat(v[3]), per_step, sum));
-  };
-  Ints lower = _mm256_packs_epi16(_mm256_packs_epi32(lower_half(0), lower_half(2)),
-                                  _mm256_packs_epi32(lower_half(1), lower_half(3)));
-  lower = _mm256_permutevar8x32_epi32(lower, _mm256_setr_epi32(0, 4, 1, 5, 2, 6, 3, 7)) ^ _mm256_set1_epi8(-128);
-  const Ints reverse = _mm256_broadcastsi128_si256(_mm_setr_epi8(7, 6, 5, 4, 3, 2, 1, 0, 15, 14, 13, 12, 11, 10, 9, 8));
-  const Ints upper = _mm256_sub_epi8(Ints{}, _mm256_shuffle_epi8(lower, reverse));
-  _mm256_store_si256(reinterpret_cast<Ints*>(out), _mm256_unpacklo_epi64(lower, upper));
-  _mm256_store_si256(reinterpret_cast<Ints*>(out + 32), _mm256_unpackhi_epi64(lower, upper));
-}
-
-void prepare(const float* x, int columns, uint8_t* out) {
-  constexpr float kMostSteps = 32767;
-  // Until its tables are made, a group's greatest sum waits in their place.
-  Floats top = splat(1e-25F);
-  for (int i = 0; i < columns; i += 64) {
-    const Floats greatest = greatest_sum(x + i);
-    store_unaligned(out + 4 * i, greatest[0]);
-    top = greater_magnitude(top, greatest);
-  }
-  const float unit = top[0] / (127 * kMostSteps);
-  uint8_t* steps = out + 4 * columns;
-  for (int i = 0; i < columns; i += 64) {
-    Floats step = _mm256_ceil_ps(splat(load_unaligned<float>(out + 4 * i) * (kMostSteps / top[0])));
-    step = _mm256_max_ps(_mm256_min_ps(step, splat(kMostSteps)), splat(1));
-    store_unaligned(steps + i / 32, static_cast<int16_t>(step[0]));
-    const Floats per_step = splat(1 / (step[0] * unit));
-    for (int j = i; j < i + 64; j += 16) make_four_tables(x + j, per_step, out + 4 * j);
-  }
-  store_unaligned(steps + columns / 32, unit);
-}
-
-// Lookups are summed in bytes twice over: wrapping, which gives the exact low bits, and as a tree of rounded averages,
-// which gives the rest to within 32. That is two operations a lookup, where widening each to 16 bits takes three.
-//
-// Sums kCount lookups from `first` on. indices(strip, lookup) gives a byte from 0 to 15 for each row.
-template <int kStrips, int kCount, class Indices>
-ONEBIT_INLINE void look_up(const Tables& tables, const Indices& indices, int first, bool starts, Ints* wrapped,
-                           Ints* average) {
+// Sums kCount lookups from `first` on; indices(strip, lookup) gives a byte from 0 to 15 for each row. They are summed
+// twice over: wrapping, which gives the exact low bits, and as a tree of averages, which gives the rest to within 32.
+// That is two operations a lookup, where widening each to 16 bits takes three.
+template <int kCount, class Indices>
+ONEBIT_INLINE void look_up(const PartTables& tables, const Indices& indices, int first, Ints* wrapped, Ints* average) {
   if constexpr (kCount == 1) {
     const Ints table = _mm256_broadcastsi128_si256(load_16_bytes(tables.sums[first]));
     ONEBIT_UNROLL
-    for (int s = 0; s < kStrips; ++s) {
+    for (int s = 0; s < kPair; ++s) {
       average[s] = _mm256_shuffle_epi8(table, indices(s, first));
-      wrapped[s] = starts ? average[s] : _mm256_add_epi8(wrapped[s], average[s]);
+      wrapped[s] = first % kGroupLookups == 0 ? average[s] : _mm256_add_epi16(wrapped[s], average[s]);
       settle(wrapped[s]);
     }
   } else {
-    Ints second[kStrips];
-    look_up<kStrips, kCount / 2>(tables, indices, first, starts, wrapped, average);
-    look_up<kStrips, kCount / 2>(tables, indices, first + kCount / 2, false, wrapped, second);
+    Ints second[kPair];
+    look_up<kCount / 2>(tables, indices, first, wrapped, average);
+    look_up<kCount / 2>(tables, indices, first + kCount / 2, wrapped, second);
     ONEBIT_UNROLL
-    for (int s = 0; s < kStrips; ++s) {
+    for (int s = 0; s < kPair; ++s) {
       average[s] = _mm256_avg_epu8(average[s], second[s]);
       settle(average[s]);
     }
   }
 }
 
-// Adds one block of kStrips strips to sums[kStrips * 32]. scales(strip, v) gives the scales of rows 8v to 8v + 7.
-template <int kStrips, class Indices, class Scales>
-ONEBIT_INLINE void add_block(const Tables& tables, const uint32_t* steps, const Indices& indices, const Scales& scales,
-                             float* sums) {
-  Ints exact[2][kStrips][2];  // [group][strip][16 rows], 16 bits each
+// Adds one part of a pair of strips to sums[64]. scales(strip, v) gives the scales of rows 8v to 8v + 7.
+template <class Indices, class Scales>
+ONEBIT_INLINE void add_part(const PartTables& tables, const Indices& indices, const Scales& scales, float* sums) {
+  Ints negated[2][kPair][2];  // [group][strip][16 rows]: minus the exact sum, in 16 bits
   ONEBIT_UNROLL
   for (int group = 0; group < 2; ++group) {
-    Ints wrapped[kStrips];
-    Ints average[kStrips];
-    look_up<kStrips, 16>(tables, indices, 16 * group, true, wrapped, average);
+    Ints wrapped[kPair];
+    Ints average[kPair];
+    look_up<kGroupLookups>(tables, indices, group * kGroupLookups, wrapped, average);
     ONEBIT_UNROLL
-    for (int s = 0; s < kStrips; ++s) {
-      const Ints rest = _mm256_sub_epi8(wrapped[s], bits(average[s], -4, 0xF0));  // sum - 16 * average
-      const Ints centred = average[s] ^ _mm256_set1_epi8(-128);
-      exact[group][s][0] = _mm256_maddubs_epi16(_mm256_set1_epi16(0x0110), _mm256_unpacklo_epi8(centred, rest));
-      exact[group][s][1] = _mm256_maddubs_epi16(_mm256_set1_epi16(0x0110), _mm256_unpackhi_epi8(centred, rest));
+    for (int s = 0; s < kPair; ++s) {
+      // Averages round up, so each byte of the excess is from 0 to 32 and borrows nothing from its neighbour.
+      const Ints excess = _mm256_sub_epi16(_mm256_slli_epi16(average[s], 4), wrapped[s]);
+      const Ints below_bias = average[s] ^ _mm256_set1_epi8(kTableBias);
+      const Ints sixteen_and_one = _mm256_set1_epi16(0x0110);
+      negated[group][s][0] = _mm256_maddubs_epi16(sixteen_and_one, _mm256_unpacklo_epi8(below_bias, excess));
+      negated[group][s][1] = _mm256_maddubs_epi16(sixteen_and_one, _mm256_unpackhi_epi8(below_bias, excess));
     }
   }
-  const Ints both_steps = splat_word(steps);
+  const Ints steps = splat_word(tables.negated_steps);
   ONEBIT_UNROLL
-  for (int k = 0; k < kStrips * 4; ++k) {
-    const Ints a = exact[0][k / 4][k % 4 / 2];
-    const Ints b = exact[1][k / 4][k % 4 / 2];
-    const Ints pairs = k % 2 == 0 ? _mm256_unpacklo_epi16(a, b) : _mm256_unpackhi_epi16(a, b);
-    const Floats total = _mm256_cvtepi32_ps(_mm256_madd_epi16(pairs, both_steps));
+  for (int k = 0; k < kPair * 4; ++k) {
+    const Ints a = negated[0][k / 4][k % 4 / 2];
+    const Ints b = negated[1][k / 4][k % 4 / 2];
+    const Ints both = k % 2 == 0 ? _mm256_unpacklo_epi16(a, b) : _mm256_unpackhi_epi16(a, b);
+    const Floats total = _mm256_cvtepi32_ps(_mm256_madd_epi16(both, steps));
     _mm256_store_ps(sums + 8 * k, fma(total, scales(k / 4, k % 4), _mm256_load_ps(sums + 8 * k)));
   }
+  asm volatile("" ::: "memory");  // the sums stay in memory: there are no registers to spare for them
 }
 
-ONEBIT_INLINE Ints indices_of(const Block& block, int lookup) {
-  return bits(load_ints(block.bits[lookup / 2]), lookup % 2 * 4, 0x0F);
-}
+// For several tokens, weights are unpacked once into a panel that stays in the first-level cache.
+constexpr int kPanelParts = 4;
 
-// For one token: straight from the packed weights, at the speed of memory.
-void multiply_packed(const Block* strip, int blocks, Input input, float* sums) {
-  for (int b = 0; b < blocks; ++b) {
-    const Block& block = strip[b];
-    const auto indices = [&](int, int lookup) __attribute__((always_inline)) {
-      if (lookup % 4 == 0) prefetch<1>(block.bits[lookup / 2], kPrefetchBytes);
-      return indices_of(block, lookup);
-    };
-    prefetch<1>(block.scales, kPrefetchBytes);
-    add_block<1>(
-        input.tables[b], input.steps + b, indices, [&](int, int v) { return load_halves(block.scales + 8 * v); }, sums);
-  }
-}
-
-// For several tokens: weights are unpacked once into a panel that stays in the first-level cache.
-constexpr int kPanelBlocks = 4;
-constexpr int kTileStrips = kTileRows / kStripRows;
-
-struct UnpackedBlock {
-  Ints indices[kLookups];
+struct UnpackedPart {
+  Ints indices[kPartLookups];
   Floats scales[4];
 };
-using Panel = UnpackedBlock[kTileStrips][kPanelBlocks];
+using Panel = UnpackedPart[kTileStrips][kPanelParts];
 
-void unpack(const Block* from, int blocks, UnpackedBlock* to) {
-  for (int b = 0; b < blocks; ++b) {
-    prefetch<sizeof(Block)>(from + b, sizeof(Block) * kPanelBlocks);
-    ONEBIT_UNROLL
-    for (int lookup = 0; lookup < kLookups; ++lookup) to[b].indices[lookup] = indices_of(from[b], lookup);
-    for (int v = 0; v < 4; ++v) to[b].scales[v] = load_halves(from[b].scales + 8 * v);
-  }
-}
-
-template <int kStrips>
-void multiply_panel(const UnpackedBlock (*strips)[kPanelBlocks], int blocks, const Tables* tables,
-                    const uint32_t* steps, const uint8_t* upcoming, float* sums) {
-  for (int b = 0; b < blocks; ++b) {
-    prefetch<sizeof(Tables) / 2>(upcoming, b * sizeof(Tables) / 2);
-    add_block<kStrips>(
-        tables[b], steps + b, [&](int s, int lookup) { return strips[s][b].indices[lookup]; },
-        [&](int s, int v) { return strips[s][b].scales[v]; }, sums);
-  }
-}
-
-void multiply_unpacked(const ProductTile& tile, int strips, int blocks) {
-  const auto* weights = reinterpret_cast<const Block*>(tile.strips);
-  Panel panel;
-  for (int first = 0; first < blocks; first += kPanelBlocks) {
-    const int count = blocks - first < kPanelBlocks ? blocks - first : kPanelBlocks;
-    for (int s = 0; s < strips; ++s) unpack(weights + s * blocks + first, count, panel[s]);
-    for (int token = 0; token < tile.tokens; ++token) {
-      const Input input(tile.inputs + token * tile.input_stride, blocks);
-      const uint8_t* next_token = reinterpret_cast<const uint8_t*>(input.tables + first) + tile.input_stride;
-      __builtin_prefetch(reinterpret_cast<const uint8_t*>(input.steps + first) + tile.input_stride);
-      for (int s = 0; s < strips; s += 2) {
-        with_constant<2>(s + 1 < strips ? 2 : 1, [&]<int kStrips>() {
-          multiply_panel<kStrips>(panel + s, count, input.tables + first, input.steps + first,
-                                  next_token + s * sizeof(Tables), tile.sums + token * kTileRows + s * kStripRows);
-        });
-      }
-    }
-  }
-}
-
-void multiply(const ProductTile& tile) {
-  const int blocks = tile.columns / kBlockColumns;
-  const int strips = (tile.rows + kStripRows - 1) / kStripRows;
-  std::memset(tile.sums, 0, sizeof(float) * kTileRows * tile.tokens);
-  if (tile.tokens > 2) {
-    multiply_unpacked(tile, strips, blocks);
-  } else {
-    for (int s = 0; s < strips; ++s) {
-      for (int token = 0; token < tile.tokens; ++token) {
-        multiply_packed(reinterpret_cast<const Block*>(tile.strips) + s * blocks, blocks,
-                        Input(tile.inputs + token * tile.input_stride, blocks),
-                        tile.sums + token * kTileRows + s * kStripRows);
-      }
-    }
-  }
+void multiply_panel(const Panel& panel, int strips, int first_part, int parts, const ProductTile& tile) {
   for (int token = 0; token < tile.tokens; ++token) {
-    const Floats unit = splat(unit_of(tile.inputs + token * tile.input_stride, tile.columns));
-    float* sums = tile.sums + token * kTileRows;
-    for (int i = 0; i < kTileRows; i += 8) _mm256_store_ps(sums + i, _mm256_load_ps(sums + i) * unit);
+    const auto* tables = reinterpret_cast<const PartTables*>(tile.inputs + token * tile.input_stride) + first_part;
+    for (int first = 0; first < strips; first += kPair) {
+      for (int p = 0; p < parts; ++p) {
+        prefetch<sizeof(PartTables) / 2>(tables + p, tile.input_stride + first / kPair * sizeof(PartTables) / 2);
+        add_part(
+            tables[p], [&](int s, int lookup) { return panel[first + s][p].indices[lookup]; },
+            [&](int s, int v) { return panel[first + s][p].scales[v]; },
+            tile.sums + token * kTileRows + first * kStripRows);
+      }
+    }
   }
 }
-
-size_t strip_bytes(int columns) { return columns / kBlockColumns * sizeof(Block); }
 
 // Transposes the 16 by 16 bytes in each half of the vectors.
 ONEBIT_INLINE void transpose_bytes(Ints (&v)[16]) {
@@ -254,37 +108,158 @@ ONEBIT_INLINE void transpose_bytes(Ints (&v)[16]) {
   }
 }
 
-void pack(const Matrix& matrix, int first_row, int rows, uint8_t* strip) {
-  const int64_t blocks = matrix.columns / kBlockColumns;
-  const uint8_t* from = matrix.data + first_row * blocks * kFileBlockBytes;
-  for (int64_t b = 0; b < blocks; ++b) {
-    Block& block = reinterpret_cast<Block*>(strip)[b];
-    Ints v[16] = {};
-    for (int row = 0; row < rows; ++row) {
-      const uint8_t* source = from + (row * blocks + b) * kFileBlockBytes;
-      block.scales[row] = load_unaligned<uint16_t>(source);
-      std::memcpy(reinterpret_cast<uint8_t*>(v + lane_of(row) % 16) + lane_of(row) / 16 * 16, source + 2, 16);
+template <class FileType>
+struct TableProduct {
+  using Run = typename FileType::Run;
+  using Index = typename Run::Index;
+  using Input = TableInput<Index>;
+  static constexpr int kParts = FileType::kColumns / Input::kPartColumns;  // in a block
+  static constexpr int kRunLookups = Run::kParts * kPartLookups;
+  static constexpr bool kTwoBit = std::is_same_v<Index, TwoBitIndex<1>>;
+  using Block = TableBlock<Run, kParts / Run::kParts, FileType::kScaleAt != kNoScale>;
+  static_assert(sizeof(Block) == kStripRows * FileType::kFileBytes);
+
+  static size_t strip_bytes(int columns) { return columns / FileType::kColumns * sizeof(Block); }
+
+  // Vector i of `bytes` gets byte i of every row's codes.
+  ONEBIT_INLINE static void gather_codes(const uint8_t* from, size_t row_stride, int rows, Ints* bytes) {
+    for (int next = 0; next < FileType::kCodeBytes; next += 16) {
+      const int first = next + 16 <= FileType::kCodeBytes ? next : FileType::kCodeBytes - 16;
+      const auto codes_of = [&](int row) {
+        return row < rows ? load_16_bytes(from + row * row_stride + first) : __m128i{};
+      };
+      Ints v[16];
+      ONEBIT_UNROLL
+      for (int lane = 0; lane < 16; ++lane) {
+        const int row = lane / 4 * 8 + lane % 4;
+        v[lane] = _mm256_setr_m128i(codes_of(row), codes_of(row + 4));
+      }
+      transpose_bytes(v);
+      std::memcpy(bytes + first, v, sizeof v);
     }
-    transpose_bytes(v);
-    std::memcpy(block.bits, v, sizeof v);
   }
-}
 
-void unpack_row(const uint8_t* strip, int columns, int row, float* out) {
-  const Ints masks = _mm256_setr_epi32(1, 2, 4, 8, 16, 32, 64, 128);
-  for (int i = 0; i < columns; i += 8) {
-    const Block& block = reinterpret_cast<const Block*>(strip)[i / kBlockColumns];
-    const Ints clear =
-        _mm256_cmpeq_epi32(_mm256_set1_epi32(block.bits[i % kBlockColumns / 8][lane_of(row)]) & masks, Ints{});
-    const Floats scale = splat(_cvtsh_ss(block.scales[row]));
-    _mm256_storeu_ps(out + i, _mm256_blendv_ps(scale, -scale, _mm256_castsi256_ps(clear)));
+  static bool pack(const Matrix& matrix, int first_row, int rows, uint8_t* strip) {
+    const int64_t blocks = matrix.columns / FileType::kColumns;
+    const size_t row_stride = blocks * FileType::kFileBytes;
+    const uint8_t* from = matrix.data + first_row * row_stride;
+    Ints twos{};
+    for (int64_t b = 0; b < blocks; ++b, from += FileType::kFileBytes) {
+      Block& block = reinterpret_cast<Block*>(strip)[b];
+      Ints bytes[FileType::kCodeBytes];
+      gather_codes(from + FileType::kCodesAt, row_stride, rows, bytes);
+      for (int r = 0; r < kParts / Run::kParts; ++r) {
+        block.runs[r].fill([&](int lookup) { return FileType::index(bytes, r * kRunLookups + lookup); });
+      }
+      if constexpr (FileType::kScaleAt != kNoScale) {
+        for (int row = 0; row < rows; ++row)
+          block.scales[row] = load_unaligned<uint16_t>(from + row * row_stride + FileType::kScaleAt);
+      }
+      if constexpr (kTwoBit) {
+        for (const Ints codes : bytes) twos |= codes & bits(codes, 1, 0x55);
+      }
+    }
+    return _mm256_testz_si256(twos, twos) == 0;
   }
-}
 
-constexpr InputFormat kTableInput{input_bytes, prepare};
+  [[gnu::noinline]] static void unpack(const Block& block, UnpackedPart* parts) {
+    for (const Run& run : block.runs) {
+      ONEBIT_UNROLL
+      for (int i = 0; i < kRunLookups; ++i) parts[i / kPartLookups].indices[i % kPartLookups] = run.indices(i);
+      ONEBIT_UNROLL
+      for (int i = 0; i < Run::kParts * 4; ++i) parts[i / 4].scales[i % 4] = block.scale(i % 4);
+      parts += Run::kParts;
+    }
+  }
+
+  static void unpack_row(const uint8_t* strip, int columns, int row, float* out) {
+    for (int b = 0; b < columns / FileType::kColumns; ++b) {
+      UnpackedPart parts[kParts];
+      unpack(reinterpret_cast<const Block*>(strip)[b], parts);
+      for (const UnpackedPart& part : parts) {
+        const float scale = part.scales[row / 8][row % 8];
+        for (const Ints& indices : part.indices) {
+          const int index = reinterpret_cast<const uint8_t*>(&indices)[lane_of(row)];
+          ONEBIT_UNROLL
+          for (int column = 0; column < Index::kColumns; ++column) *out++ = scale * Index::weight(index, column);
+        }
+      }
+    }
+  }
+
+  // Straight from the packed weights, at the speed of memory. Past its end, a strip's prefetches go to the strip
+  // that will take its place in the pair.
+  static void multiply_packed(const Block* first, const Block* second, int blocks, const PartTables* tables,
+                              float* sums) {
+    constexpr int kAhead = (kPrefetchBytes + sizeof(Block) - 1) / sizeof(Block);
+    for (int b = 0; b < blocks; ++b) {
+      const Block* pair[kPair] = {first + b, second + b};
+      const size_t ahead = sizeof(Block) * (b + kAhead < blocks ? kAhead : kAhead + blocks);
+      for (const Block* block : pair) prefetch<1>(block + 1, ahead - 64);
+      for (int r = 0; r < kParts / Run::kParts; ++r) {
+        ONEBIT_UNROLL
+        for (int p = 0; p < Run::kParts; ++p) {
+          const auto indices = [&](int s, int lookup) __attribute__((always_inline)) {
+            const int i = p * kPartLookups + lookup;
+            const size_t offset = sizeof(Run) * i / kRunLookups;
+            if (offset % 64 < sizeof(Run) / kRunLookups) prefetch<1>(pair[s]->runs + r, ahead + offset);
+            return pair[s]->runs[r].indices(i);
+          };
+          add_part(*tables++, indices, [&](int s, int v) { return pair[s]->scale(v); }, sums);
+        }
+      }
+    }
+  }
+
+  // The last strip stands in for a missing partner, whose sums nobody reads.
+  static void multiply(const ProductTile& tile) {
+    const int blocks = tile.columns / FileType::kColumns;
+    const int strips = (tile.rows + kStripRows - 1) / kStripRows;
+    const auto strip_at = [&](int s) {
+      return reinterpret_cast<const Block*>(tile.strips) + (s < strips ? s : s - 1) * blocks;
+    };
+    std::memset(tile.sums, 0, sizeof(float) * kTileRows * tile.tokens);
+    if (tile.tokens == 1) {
+      for (int s = 0; s < strips; s += kPair) {
+        multiply_packed(strip_at(s), strip_at(s + 1), blocks, reinterpret_cast<const PartTables*>(tile.inputs),
+                        tile.sums + s * kStripRows);
+      }
+    } else {
+      constexpr int kPanelBlocks = kPanelParts / kParts;
+      Panel panel;
+      for (int first = 0; first < blocks; first += kPanelBlocks) {
+        const int count = blocks - first < kPanelBlocks ? blocks - first : kPanelBlocks;
+        for (int s = 0; s < strips + strips % kPair; ++s) {
+          for (int b = 0; b < count; ++b) {
+            prefetch<sizeof(Block)>(strip_at(s) + first + b, sizeof(Block) * kPanelBlocks);
+            unpack(strip_at(s)[first + b], panel[s] + b * kParts);
+          }
+        }
+        multiply_panel(panel, strips, first * kParts, count * kParts, tile);
+      }
+    }
+    apply_units(tile, Input::tables_bytes(tile.columns));
+  }
+
+  static constexpr ProductKernel kernel(const char* name) {
+    return {name,
+            &Input::kFormat,
+            multiply,
+            strip_bytes,
+            pack,
+            unpack_row,
+            kTwoBit ? &TableInput<TwoBitIndex<2>>::kFormat : nullptr};
+  }
+};
 
 }  // namespace
 
-const ProductKernel kQ1Product{"1-bit x 8-bit tables", &kTableInput, multiply, strip_bytes, pack, unpack_row};
+const ProductKernel kQ1Product = TableProduct<Q1Type>::kernel("1-bit x 8-bit tables");
+const ProductKernel kQ2Product = TableProduct<Q2Type<64>>::kernel("2-bit x 8-bit tables");
+const ProductKernel kPQ2Product = TableProduct<Q2Type<128>>::kernel("2-bit x 8-bit tables");
+const ProductKernel kTQ2Product = TableProduct<TQ2Type>::kernel("2-bit x 8-bit tables");
+const ProductKernel kI2SProduct = TableProduct<I2SType>::kernel("2-bit x 8-bit tables");
+const ProductKernel kTQ1Product = TableProduct<Base3Type<32>>::kernel("base-9 x 8-bit tables");
+const ProductKernel kPTQ1Product = TableProduct<Base3Type<16>>::kernel("base-9 x 8-bit tables");
 
 }  // namespace onebit::cpu::avx2

@@ -74,6 +74,11 @@ ONEBIT_INLINE Floats sum_of_lanes(Floats v) {
   return across_lanes(v, [](Floats a, Floats b) { return a + b; });
 }
 
+// Rounds up to a whole number from 1 to `most`, whatever the input.
+ONEBIT_INLINE Floats whole_steps(Floats v, float most) {
+  return _mm256_max_ps(_mm256_min_ps(_mm256_ceil_ps(v), splat(most)), splat(1));
+}
+
 // e^x to about one part in ten million, with x held within [-80, 80]. A NaN stays one.
 ONEBIT_INLINE Floats exponential(Floats x) {
   x = _mm256_max_ps(splat(-80), _mm256_min_ps(splat(80), x));

@@ -97,6 +97,21 @@ TEST_P(Device, MultipliesOutliersAndExtremeMagnitudes) {
   }
 }
 
+TEST_P(Device, MultipliesTheTwoBitCodeForPlusTwo) {
+  weights_.ternary = false;
+  for (const TypeInfo& info : all_types()) {
+    if (!is_two_bit(info.type)) continue;
+    for (const unsigned outlier_period : {0, 150}) {
+      SCOPED_TRACE(info.name);
+      const Tensor input = activations(9, 1024, outlier_period);
+      const Tensor matrix = weights_.matrix("matrix", info.type, 96, 1024);
+      Builder graph;
+      const ValueId out = graph.linear(graph.select_rows(graph.embed(input)), matrix);
+      expect_close(graph.finish(out), {counting(9)}, {1, 9}, kProductError);
+    }
+  }
+}
+
 // The sums that come nearest to overflowing: every code and every activation at an extreme.
 TEST_P(Device, MultipliesSaturatedValues) {
   for (const TypeInfo& info : all_types()) {
@@ -122,6 +137,7 @@ TEST_P(Device, MultipliesSaturatedValues) {
 }
 
 TEST_P(Device, LooksUpEveryTypeWhetherOrNotItIsAlsoTheHead) {
+  weights_.ternary = false;
   for (const TypeInfo& info : all_types()) {
     for (const bool tied : {false, true}) {
       SCOPED_TRACE(std::string(info.name) + (tied ? ", tied" : ""));

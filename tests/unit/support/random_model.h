@@ -27,9 +27,13 @@ inline std::vector<int> scale_offsets(Type type) {
   }
 }
 
+inline bool is_two_bit(Type type) { return type_info(type).block_bytes * 8 / type_info(type).block_weights == 2; }
+
 // Owns tensors' bytes.
 class RandomWeights {
  public:
+  bool ternary = true;  // false lets two-bit types hold the code for +2, which is valid but occurs in no real model
+
   std::mt19937& random() { return random_; }
 
   Tensor floats(const std::string& name, int64_t rows, int64_t columns, const std::vector<float>& values) {
@@ -44,7 +48,7 @@ class RandomWeights {
     return floats(name, 1, size, values);
   }
 
-  // Every code occurs, the rare ones too, and a row's length is about `length`.
+  // Every code occurs, and a row's length is about `length`.
   Tensor matrix(const std::string& name, Type type, int64_t rows, int64_t columns, float length = 1) {
     std::vector<uint8_t>& bytes = storage_.emplace_back(tensor_bytes(type, rows, columns));
     const Matrix matrix{type, rows, columns, bytes.data()};
@@ -53,6 +57,9 @@ class RandomWeights {
       fill_floats(matrix, typical, bytes.data());
     } else {
       for (uint8_t& byte : bytes) byte = static_cast<uint8_t>(random_());
+      if (ternary && is_two_bit(type)) {
+        for (uint8_t& byte : bytes) byte &= ~((byte & byte >> 1 & 0x55) << 1);
+      }
       set_scales(matrix, 1, bytes.data());
       std::vector<float> row(columns);
       decode_row(matrix, 0, row.data());

@@ -1,0 +1,114 @@
+#pragma once
+
+// Activations as tables, for table_product.cpp. A few weights make a 4-bit index, and its table entry is the sum of
+// their activations times those weights, rounded to 8 bits. Each group of 16 tables has its own step, a 15-bit multiple
+// of one unit for the whole token.
+
+#include "base/half.h"
+#include "cpu/avx2/vectors.h"
+#include "cpu/kernels.h"
+
+namespace onebit::cpu::avx2 {
+
+constexpr int kGroupLookups = 16;
+constexpr int kPartLookups = 2 * kGroupLookups;  // a part is what shares one scale of the weights
+constexpr int kTableBias = 127;
+
+// A prepared token is a list of these, and then its unit.
+struct PartTables {
+  uint8_t sums[kPartLookups][16];  // plus kTableBias
+  int16_t negated_steps[2];
+  uint8_t padding[12];
+};
+
+// What an index means: it covers kColumns columns, with weights of at most kReach.
+struct SignIndex {
+  static constexpr int kColumns = 4, kReach = 1;
+  static constexpr int weight(int index, int column) { return (index >> column & 1) * 2 - 1; }
+};
+template <int kGreatestWeight>
+struct TwoBitIndex {
+  static constexpr int kColumns = 2, kReach = kGreatestWeight;
+  static constexpr int weight(int index, int column) { return (index >> 2 * column & 3) - 1; }
+};
+struct BaseNineIndex {
+  static constexpr int kColumns = 2, kReach = 1;
+  static constexpr int weight(int index, int column) { return (column == 0 ? index / 3 : index % 3) - 1; }
+};
+
+template <class Index>
+class TableInput {
+ public:
+  static constexpr int kPartColumns = kPartLookups * Index::kColumns;
+  static constexpr size_t tables_bytes(int columns) { return columns / kPartColumns * sizeof(PartTables); }
+
+ private:
+  static constexpr int kGroupColumns = kGroupLookups * Index::kColumns;
+  static constexpr float kMostStep = 32767;
+
+  // In every lane, a bound on the entries of this group's tables.
+  ONEBIT_INLINE static Floats greatest_entry(const float* x) {
+    const auto pairs = [x](int i) {
+      return _mm256_hadd_ps(magnitude(_mm256_loadu_ps(x + i)), magnitude(_mm256_loadu_ps(x + i + 8)));
+    };
+    const Floats sums = Index::kColumns == 2 ? greater_magnitude(pairs(0), pairs(16))
+                                             : greater_magnitude(_mm256_hadd_ps(pairs(0), pairs(16)),
+                                                                 _mm256_hadd_ps(pairs(32), pairs(48)));
+    return greatest_magnitude(sums) * splat(Index::kReach);
+  }
+
+  template <int kColumn>
+  ONEBIT_INLINE static Ints weighted(const uint32_t* fixed) {
+    constexpr auto w = [](int index) { return static_cast<int16_t>(Index::weight(index, kColumn)); };
+    return _mm256_mullo_epi16(splat_word(fixed + kColumn),
+                              _mm256_setr_epi16(w(0), w(1), w(2), w(3), w(4), w(5), w(6), w(7), w(8), w(9), w(10),
+                                                w(11), w(12), w(13), w(14), w(15)));
+  }
+
+  ONEBIT_INLINE static Ints entries(const uint32_t* fixed) {
+    Ints sum = _mm256_add_epi16(weighted<0>(fixed), weighted<1>(fixed));
+    if constexpr (Index::kColumns == 4)
+      sum = _mm256_add_epi16(sum, _mm256_add_epi16(weighted<2>(fixed), weighted<3>(fixed)));
+    return _mm256_srli_epi16(_mm256_add_epi16(sum, _mm256_set1_epi16(kTableBias * 256 + 128)), 8);
+  }
+
+  // Activations are first put in 256ths of a step, so that an entry is a sum of 16-bit integers, rounded once.
+  ONEBIT_INLINE static void make_group(const float* x, float step, uint8_t (*tables)[16]) {
+    alignas(32) uint32_t fixed[kGroupColumns];  // each twice
+    const Ints twice = _mm256_broadcastsi128_si256(_mm_setr_epi8(0, 1, 0, 1, 4, 5, 4, 5, 8, 9, 8, 9, 12, 13, 12, 13));
+    ONEBIT_UNROLL
+    for (int i = 0; i < kGroupColumns; i += 8) {
+      const Ints whole = _mm256_cvtps_epi32(_mm256_loadu_ps(x + i) * splat(256 / step));
+      _mm256_store_si256(reinterpret_cast<Ints*>(fixed + i), _mm256_shuffle_epi8(whole, twice));
+    }
+    for (int t = 0; t < kGroupLookups; t += 2) {
+      const Ints both =
+          _mm256_packus_epi16(entries(fixed + t * Index::kColumns), entries(fixed + (t + 1) * Index::kColumns));
+      _mm256_storeu_si256(reinterpret_cast<Ints*>(tables[t]), _mm256_permute4x64_epi64(both, 0xD8));
+    }
+  }
+
+  static void prepare(const float* x, int columns, uint8_t* out) {
+    auto* parts = reinterpret_cast<PartTables*>(out);
+    const auto tables_of = [parts](int group) { return parts[group / 2].sums + group % 2 * kGroupLookups; };
+    Floats top = splat(1e-25F);
+    for (int group = 0; group < columns / kGroupColumns; ++group) {
+      const Floats greatest = greatest_entry(x + group * kGroupColumns);
+      store_unaligned(tables_of(group), greatest[0]);  // it waits where its tables will be
+      top = greater_magnitude(top, greatest);
+    }
+    const float unit = top[0] / (127 * kMostStep);
+    store_unaligned(out + tables_bytes(columns), unit);
+    for (int group = 0; group < columns / kGroupColumns; ++group) {
+      const float step =
+          whole_steps(splat(load_unaligned<float>(tables_of(group)) * (kMostStep / top[0])), kMostStep)[0];
+      parts[group / 2].negated_steps[group % 2] = static_cast<int16_t>(-step);
+      make_group(x + group * kGroupColumns, step * unit, tables_of(group));
+    }
+  }
+
+ public:
+  static constexpr InputFormat kFormat{[](int columns) { return tables_bytes(columns) + sizeof(float); }, prepare};
+};
+
+}  // namespace onebit::cpu::avx2
