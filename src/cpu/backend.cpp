@@ -53,11 +53,11 @@ class CpuBackend final : public Backend {
       return {true,
               fmt::format("{}: {}", kernels.name, kernels.product(program.weights[linear->weight]->matrix.type)->name)};
     }
-    if (std::holds_alternative<Attention>(op) || std::holds_alternative<CacheWrite>(op)) {
-      return {true, fmt::format("{}: {}", kernels.name, kernels.attention_name)};
-    }
-    return {true, fmt::format("{}: f32", std::holds_alternative<GatedActivation>(op) ? kernels.name : "portable")};
+    const bool tuned = std::holds_alternative<Attention>(op) || std::holds_alternative<CacheWrite>(op) ||
+                       std::holds_alternative<GatedActivation>(op);
+    return {true, tuned ? kernels.name : "portable"};
   }
+  bool supports_cache(CacheType type) const override { return machine_.kernels.cache(type) != nullptr; }
 
   MemoryNeeds needs(const Program& program, const Limits& limits) const override {
     return executor_needs(program, limits, machine_);

@@ -17,7 +17,7 @@ struct PageLayout {
   size_t bytes = 0;
 };
 
-PageLayout lay_out_page(const Program& program, const Kernels& kernels) {
+PageLayout lay_out_page(const Program& program, const CacheKernels& kernels) {
   PageLayout layout;
   for (const PagedCache& cache : program.caches) {
     layout.offsets.push_back(layout.bytes);
@@ -31,8 +31,7 @@ size_t thread_floats(const Program& program, const Limits& limits) {
   size_t floats = 0;
   for (const Tensor* tensor : program.weights) floats = std::max<size_t>(floats, kTileSums + tensor->matrix.columns);
   for (const PagedCache& cache : program.caches) {
-    const size_t per_query = round_up<size_t>(limits.context, kPageTokens) + cache.head_size + 16;
-    floats = std::max(floats, AttentionTile::kMaxQueries * per_query);
+    floats = std::max(floats, AttentionTile::work_floats(limits.context, cache.head_size));
   }
   return round_up<size_t>(floats, 16);
 }
@@ -42,10 +41,11 @@ class CpuExecutor final : public Executor {
   CpuExecutor(const Program& program, const Limits& limits, const Machine& machine)
       : program_(program),
         kernels_(machine.kernels),
+        cache_kernels_(*kernels_.cache(limits.cache_type)),
         pool_(machine.pool),
         weights_(program, kernels_, pool_),
         schedule_(make_schedule(program, kernels_, limits, {machine.fuse, weights_.has_twos()})),
-        page_(lay_out_page(program, kernels_)),
+        page_(lay_out_page(program, cache_kernels_)),
         thread_floats_(thread_floats(program, limits)),
         arena_(schedule_.arena_bytes),
         cache_(page_.bytes * limits.pages),
@@ -89,7 +89,8 @@ class CpuExecutor final : public Executor {
   }
   float* floats(BufferId id, int row) const { return reinterpret_cast<float*>(bytes(id, row)); }
   uint8_t* head_in_first_page(CacheId cache, int head) const {
-    return cache_.data() + page_.offsets[cache] + head * kernels_.head_page_bytes(program_.caches[cache].head_size);
+    return cache_.data() + page_.offsets[cache] +
+           head * cache_kernels_.head_page_bytes(program_.caches[cache].head_size);
   }
 
   // Rows: a task is a row.
@@ -132,8 +133,8 @@ class CpuExecutor final : public Executor {
     const auto [heads, size] = program_.caches[op.cache];
     const auto [position, page] = places_[row];
     for (int head = 0; head < heads; ++head) {
-      kernels_.write_head(floats(op.keys, row) + head * size, floats(op.values, row) + head * size, size,
-                          position % kPageTokens, head_in_first_page(op.cache, head) + page * page_.bytes);
+      cache_kernels_.write_head(floats(op.keys, row) + head * size, floats(op.values, row) + head * size, size,
+                                position % kPageTokens, head_in_first_page(op.cache, head) + page * page_.bytes);
     }
   }
 
@@ -221,11 +222,12 @@ class CpuExecutor final : public Executor {
       tile.outputs[i] = floats(op.out, row) + column;
       tile.lengths[i] = places_[row].position + 1;
     }
-    kernels_.attend(tile);
+    cache_kernels_.attend(tile);
   }
 
   const Program& program_;
   const Kernels& kernels_;
+  const CacheKernels& cache_kernels_;
   ThreadPool& pool_;
   const Weights weights_;
   const Schedule schedule_;
@@ -245,7 +247,7 @@ class CpuExecutor final : public Executor {
 
 MemoryNeeds executor_needs(const Program& program, const Limits& limits, const Machine& machine) {
   return {.weights = Weights::bytes(program, machine.kernels),
-          .cache = lay_out_page(program, machine.kernels).bytes * limits.pages,
+          .cache = lay_out_page(program, *machine.kernels.cache(limits.cache_type)).bytes * limits.pages,
           .scratch = make_schedule(program, machine.kernels, limits, {machine.fuse}).arena_bytes +
                      sizeof(float) * thread_floats(program, limits) * machine.pool.size()};
 }

@@ -6,8 +6,7 @@
 #include <cstddef>
 #include <cstdint>
 
-#include "graph/batch.h"
-#include "graph/program.h"
+#include "graph/backend.h"
 
 namespace onebit::cpu {
 
@@ -62,18 +61,24 @@ struct AttentionTile {
   const uint8_t* head;  // this head's part of page 0
   size_t page_stride;
   const int32_t* pages;
-  float* work;  // aligned; kMaxQueries * (the longest length in whole pages + head_size + 16) floats
+  float* work;  // aligned
+
+  static constexpr size_t work_floats(size_t longest, size_t head_size) {
+    return kMaxQueries * (longest + kPageTokens) + (kMaxQueries + kPageTokens) * (head_size + 16);
+  }
+};
+
+struct CacheKernels {
+  size_t (*head_page_bytes)(int head_size);  // one head's keys and values in one page
+  void (*write_head)(const float* key, const float* value, int head_size, int slot, uint8_t* head_page);
+  void (*attend)(const AttentionTile& tile);
 };
 
 struct Kernels {
   const char* name;
   const ProductKernel* (*product)(Type type);
   void (*gated)(Activation activation, const float* gate, const float* up, int count, float* out);
-
-  const char* attention_name;
-  size_t (*head_page_bytes)(int head_size);  // one head's keys and values in one page
-  void (*write_head)(const float* key, const float* value, int head_size, int slot, uint8_t* head_page);
-  void (*attend)(const AttentionTile& tile);
+  const CacheKernels* (*cache)(CacheType type);  // null if there is none
 
   // Reads every byte, as fast as this instruction set can. `bytes` is a multiple of 256.
   uint64_t (*read)(const uint8_t* data, size_t bytes);

@@ -62,6 +62,12 @@ void attend(const AttentionTile& tile) {
   }
 }
 
+// Floats stand in for halves, but not for bytes: whoever asks for those wants the memory saved.
+const CacheKernels* cache(CacheType type) {
+  static constexpr CacheKernels kFloats{head_page_bytes, write_head, attend};
+  return type == CacheType::kF16 ? &kFloats : nullptr;
+}
+
 uint64_t read(const uint8_t* data, size_t bytes) {
   uint64_t sum = 0;
   for (size_t i = 0; i < bytes; i += 8) sum ^= load_unaligned<uint64_t>(data + i);
@@ -74,7 +80,6 @@ const InputFormat kFloatInput{
     [](int columns) { return sizeof(float) * columns; },
     [](const float* values, int columns, uint8_t* out) { std::memcpy(out, values, sizeof(float) * columns); }};
 
-const Kernels kReferenceKernels{
-    "reference", [](Type) { return &kProduct; }, gated, "f32 cache", head_page_bytes, write_head, attend, read};
+const Kernels kReferenceKernels{"reference", [](Type) { return &kProduct; }, gated, cache, read};
 
 }  // namespace onebit::cpu

@@ -82,12 +82,12 @@ void Engine::step() {
   const StepResult result = executor_->step(step.batch);
   scheduler_.commit();
 
-  const size_t vocabulary = model_.graph.vocabulary;
+  const size_t width = model_.graph.output_width;
   for (size_t i = 0; i < step.outputs.size(); ++i) {
     Job& job = static_cast<Job&>(*step.outputs[i].sequence);
     if (job.ending) continue;
     deliver(job, step.outputs[i].position, result.likeliest[i],
-            job.needs_logits() ? result.logits.subspan(i * vocabulary, vocabulary) : std::span<const float>());
+            job.needs_logits() ? result.logits.subspan(i * width, width) : std::span<const float>());
   }
   for (Sequence* sequence : step.sequences) {
     if (Job& job = static_cast<Job&>(*sequence); job.ending) finish(job, *job.ending);

@@ -14,8 +14,8 @@ ModelFile open_model_file(const std::string& path, const std::string& tokenizer_
   return file;
 }
 
-Model make_model(ModelFile file) {
-  ModelProgram graph = build_program(file);
+Model make_model(ModelFile file, ProgramOptions options) {
+  ModelProgram graph = build_program(file, options);
   Tokenizer tokenizer = Tokenizer::from_metadata(file.metadata);
   if (tokenizer.size() != graph.vocabulary) {
     fail(ErrorCode::kBadInput, "the tokenizer has {} tokens, but token_embd.weight has {} rows", tokenizer.size(),

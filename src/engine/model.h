@@ -18,6 +18,6 @@ struct Model {
 // tokenizer.json in place of its own.
 ModelFile open_model_file(const std::string& path, const std::string& tokenizer_path = {});
 
-Model make_model(ModelFile file);
+Model make_model(ModelFile file, ProgramOptions options = {});
 
 }  // namespace onebit

@@ -37,7 +37,8 @@ Limits limits_for(int context, const Backend& backend, const PlanOptions& option
           .outputs = std::min(rows, std::max(options.sequences, kLeastOutputs)),
           .sequences = options.sequences,
           .context = context,
-          .pages = ceil_div(tokens, kPageTokens)};
+          .pages = ceil_div(tokens, kPageTokens),
+          .cache_type = options.cache_type};
 }
 
 // The model's whole context if that leaves a tenth of the memory free, else the most that does in steps of 512 tokens.
@@ -61,6 +62,9 @@ int choose_context(const ModelProgram& model, const Backend& backend, const Plan
 }  // namespace
 
 Plan make_plan(const ModelProgram& model, const Backend& backend, const PlanOptions& options) {
+  if (!backend.supports_cache(options.cache_type)) {
+    fail(ErrorCode::kUnsupported, "the {} ({}) has no 8-bit cache", backend.device(), backend.description());
+  }
   Plan plan{.available = backend.available_bytes(), .kernels = place(model.program, backend)};
   const int context = options.context > 0 ? options.context : choose_context(model, backend, options, plan.available);
   plan.limits = limits_for(context, backend, options);

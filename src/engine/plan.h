@@ -13,6 +13,7 @@ struct PlanOptions {
   int sequences = 1;     // that run at once
   int cache_tokens = 0;  // that all sequences share; at least the context
   int batch_rows = 0;    // 0 for the device's choice
+  CacheType cache_type = CacheType::kF16;
 };
 
 struct Plan {

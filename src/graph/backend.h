@@ -10,6 +10,9 @@
 
 namespace onebit {
 
+// How keys and values are stored: as halves, or as bytes with one scale for every 32.
+enum class CacheType { kF16, kQ8 };
+
 // The most that any step will ask for.
 struct Limits {
   int rows = 0;
@@ -17,6 +20,7 @@ struct Limits {
   int sequences = 0;
   int context = 0;  // tokens in one sequence
   int pages = 0;    // in the pool that all sequences share
+  CacheType cache_type = CacheType::kF16;
 };
 
 // Bytes of the device's memory.
@@ -50,6 +54,7 @@ class Backend {
   virtual int preferred_rows() const = 0;       // the batch size at which a prompt is read fastest
 
   virtual Support supports(const Program& program, const Op& op) const = 0;
+  virtual bool supports_cache(CacheType type) const { return type == CacheType::kF16; }
 
   // These two take a program whose every op is supported. `needs` reads no weights, and `load` allocates no more
   // than it says. The program and the back end outlive the executor.

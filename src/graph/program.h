@@ -125,7 +125,7 @@ struct Program {
   std::vector<const Tensor*> weights;  // each once, borrowed from a ModelFile that outlives all users of the program
   std::vector<RopeTable> ropes;
   std::vector<PagedCache> caches;
-  ValueId logits = kNone;  // [outputs, vocabulary]
+  ValueId logits = kNone;  // the result: [outputs, vocabulary], or hidden states if the model was built for those
 };
 
 std::string_view op_name(const Op& op);

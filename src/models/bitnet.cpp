@@ -5,7 +5,7 @@ namespace onebit::models {
 namespace {
 
 // BitNet normalises the input of every matrix, so it has two more norms a layer.
-ValueId with_sub_norms(Reader& model, Builder& graph, Activation activation) {
+Body with_sub_norms(Reader& model, Builder& graph, Activation activation) {
   if (const auto stated = model.string("hidden_activation")) {
     if (*stated != "silu" && *stated != "relu2") model.refuse("hidden_activation", *stated);
     activation = *stated == "silu" ? Activation::kSilu : Activation::kReluSquared;
@@ -17,9 +17,9 @@ ValueId with_sub_norms(Reader& model, Builder& graph, Activation activation) {
 
 }  // namespace
 
-ValueId bitnet(Reader& model, Builder& graph) { return with_sub_norms(model, graph, Activation::kSilu); }
+Body bitnet(Reader& model, Builder& graph) { return with_sub_norms(model, graph, Activation::kSilu); }
 
 // The published file names no activation. SiLU would give plausible, wrong text.
-ValueId bitnet_b158(Reader& model, Builder& graph) { return with_sub_norms(model, graph, Activation::kReluSquared); }
+Body bitnet_b158(Reader& model, Builder& graph) { return with_sub_norms(model, graph, Activation::kReluSquared); }
 
 }  // namespace onebit::models

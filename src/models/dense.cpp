@@ -60,7 +60,7 @@ ValueId Dense::gate(ValueId x, Activation activation) {
   return graph_.gated(gate, linear(x, "ffn_up", width), activation);
 }
 
-ValueId Dense::stack(const Block& attention, const Block& feed_forward) {
+Body Dense::stack(const Block& attention, const Block& feed_forward) {
   const Tensor& embedding = model_.tensor("token_embd.weight", {hidden_, 0});
   const int layers = model_.count("block_count", 1024);
   ValueId x = graph_.embed(embedding);
@@ -77,7 +77,7 @@ ValueId Dense::stack(const Block& attention, const Block& feed_forward) {
   layer_ = kNone;
   graph_.set_layer(kNone);
   const Tensor* head = model_.optional_tensor("output.weight", {hidden_, embedding.matrix.rows});
-  return graph_.linear(norm(x, "output_norm"), head != nullptr ? *head : embedding);
+  return {norm(x, "output_norm"), head != nullptr ? head : &embedding};
 }
 
 }  // namespace onebit::models

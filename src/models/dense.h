@@ -2,8 +2,7 @@
 
 #include <functional>
 
-#include "graph/builder.h"
-#include "models/reader.h"
+#include "models/families.h"
 
 namespace onebit::models {
 
@@ -15,8 +14,8 @@ class Dense {
   using Block = std::function<ValueId(ValueId)>;
 
   // The embedding; for each layer x += attn_output(attention(attn_norm(x))), then
-  // x += ffn_down(feed_forward(ffn_norm(x))); then the final norm and the head.
-  ValueId stack(const Block& attention, const Block& feed_forward);
+  // x += ffn_down(feed_forward(ffn_norm(x))); then the final norm.
+  Body stack(const Block& attention, const Block& feed_forward);
 
   ValueId norm(ValueId x, std::string_view name);
   ValueId head_norm(ValueId x, std::string_view name);

@@ -5,11 +5,17 @@
 
 namespace onebit::models {
 
-// Each emits a family's ops and returns the logits.
-ValueId llama(Reader& model, Builder& graph);
-ValueId qwen2(Reader& model, Builder& graph);
-ValueId qwen3(Reader& model, Builder& graph);
-ValueId bitnet(Reader& model, Builder& graph);
-ValueId bitnet_b158(Reader& model, Builder& graph);
+// The head is left to the caller, who may not want it.
+struct Body {
+  ValueId hidden_states;
+  const Tensor* head;
+};
+
+// Each emits a family's ops.
+Body llama(Reader& model, Builder& graph);
+Body qwen2(Reader& model, Builder& graph);
+Body qwen3(Reader& model, Builder& graph);
+Body bitnet(Reader& model, Builder& graph);
+Body bitnet_b158(Reader& model, Builder& graph);
 
 }  // namespace onebit::models

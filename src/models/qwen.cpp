@@ -3,13 +3,13 @@
 
 namespace onebit::models {
 
-ValueId qwen2(Reader& model, Builder& graph) {
+Body qwen2(Reader& model, Builder& graph) {
   Dense dense(model, graph, RopeTable::Pairing::kHalves);
   return dense.stack([&](ValueId x) { return dense.attend(dense.project(x)); },
                      [&](ValueId x) { return dense.gate(x, Activation::kSilu); });
 }
 
-ValueId qwen3(Reader& model, Builder& graph) {
+Body qwen3(Reader& model, Builder& graph) {
   Dense dense(model, graph, RopeTable::Pairing::kHalves);
   const auto attention = [&](ValueId x) {
     Dense::Heads heads = dense.project(x);

@@ -9,7 +9,7 @@ namespace {
 
 struct Family {
   std::string_view architecture;
-  ValueId (*emit)(models::Reader&, Builder&);
+  models::Body (*emit)(models::Reader&, Builder&);
 };
 
 constexpr Family kFamilies[] = {
@@ -48,18 +48,20 @@ const Family& find_family(const Metadata& metadata) {
 
 }  // namespace
 
-ModelProgram build_program(const ModelFile& file) {
+ModelProgram build_program(const ModelFile& file, ProgramOptions options) {
   refuse_foreign_keys(file.metadata);
   const Family& family = find_family(file.metadata);
   if (file.tensors.empty()) fail(ErrorCode::kBadInput, "{} holds no weights", file.path);
 
   models::Reader reader(file, family.architecture);
   Builder builder;
-  const ValueId logits = family.emit(reader, builder);
+  const auto [hidden_states, head] = family.emit(reader, builder);
+  const ValueId logits = options.hidden_states ? hidden_states : builder.linear(hidden_states, *head);
   const int context = reader.count("context_length", 1 << 30);
-  const int vocabulary = builder.width(logits);
+  const int width = builder.width(logits);
   reader.refuse_leftovers();
-  return {builder.finish(logits), std::string(family.architecture), context, vocabulary};
+  return {builder.finish(logits), std::string(family.architecture), context, static_cast<int>(head->matrix.rows),
+          width};
 }
 
 }  // namespace onebit

@@ -1,17 +1,13 @@
-// Attention over a half-precision cache. A head's page holds its keys as [4][head size][8 slots], so that a lane sums
-// one position's score, and then its values as [32 slots][head size rounded up to 16], so that a lane sums one output.
-// No sum crosses queries, and a position that a query may not see adds an exact zero, so tiling cannot change a result.
+// Attention over the pages of cache_layouts.h. A lane sums one position's score, or one element of the output. No sum
+// crosses queries, and a position that a query may not see adds an exact zero, so tiling cannot change a result.
 
-#include <cmath>
 #include <cstring>
 
+#include "cpu/avx2/cache_layouts.h"
 #include "cpu/avx2/parts.h"
-#include "cpu/avx2/vectors.h"
 
 namespace onebit::cpu::avx2 {
 namespace {
-
-constexpr int padded(int head_size) { return (head_size + 15) / 16 * 16; }
 
 // sums[q][v] += factors[q][i] * halves[i * step + v * vector_step] for i below `count`: the inner loop of both
 // products.
@@ -50,7 +46,7 @@ float softmax_weights(float* scores, int length, int stride, float scale) {
   return sum_of_lanes(total)[0];
 }
 
-template <int kQueries>
+template <class Layout, int kQueries>
 class Attender {
  public:
   explicit Attender(const AttentionTile& tile)
@@ -72,9 +68,10 @@ class Attender {
       std::memset(outputs_[q], 0, sizeof(float) * padded(size_));
     }
     for (int page = 0; page < pages_; ++page) {
+      const uint16_t* values = Layout::values(values_at(page), size_, spare());
       int column = 0;
-      for (; column + 8 * kVectors <= padded(size_); column += 8 * kVectors) add_values<kVectors>(page, column);
-      if (column < padded(size_)) add_values<2>(page, column);
+      for (; column + 8 * kVectors <= padded(size_); column += 8 * kVectors) add_values<kVectors>(values, page, column);
+      if (column < padded(size_)) add_values<2>(values, page, column);
     }
     for (int q = 0; q < kQueries; ++q) {
       const Floats share = splat(1 / totals[q]);
@@ -87,17 +84,16 @@ class Attender {
  private:
   static constexpr int kVectors = kQueries <= 2 ? 4 : 2;
 
-  const uint16_t* keys(int page) const {
-    return reinterpret_cast<const uint16_t*>(tile_.head + tile_.pages[page] * tile_.page_stride);
-  }
-  const uint16_t* values(int page) const { return keys(page) + kPageTokens * size_; }
+  const uint8_t* keys_at(int page) const { return tile_.head + tile_.pages[page] * tile_.page_stride; }
+  const uint8_t* values_at(int page) const { return keys_at(page) + Layout::key_bytes(size_); }
+  uint16_t* spare() const { return reinterpret_cast<uint16_t*>(outputs_[kQueries - 1] + padded(size_)); }
 
   void score_page(int page) {
-    const uint16_t* upcoming = page + 1 < pages_ ? keys(page + 1) : values(0);
+    const uint16_t* keys = Layout::keys(keys_at(page), size_, spare());
+    const uint8_t* upcoming = page + 1 < pages_ ? keys_at(page + 1) : values_at(0);
     for (int slot = 0; slot < kPageTokens && page * kPageTokens + slot < length_; slot += 8 * kVectors) {
       Floats sums[kQueries][kVectors] = {};
-      accumulate(tile_.queries, 0, keys(page) + slot * size_, 8, 8 * size_, size_,
-                 reinterpret_cast<const uint8_t*>(upcoming + slot * size_), sums);
+      accumulate(tile_.queries, 0, keys + slot * size_, 8, 8 * size_, size_, upcoming + 2 * slot * size_, sums);
       ONEBIT_UNROLL
       for (int i = 0; i < kQueries * kVectors; ++i) {
         _mm256_store_ps(scores_[i / kVectors] + page * kPageTokens + slot + i % kVectors * 8,
@@ -107,16 +103,15 @@ class Attender {
   }
 
   template <int kWide>
-  void add_values(int page, int column) {
+  void add_values(const uint16_t* values, int page, int column) {
     const int first = page * kPageTokens;
-    const uint16_t* upcoming = values(page + 1 < pages_ ? page + 1 : page) + column * kPageTokens;
+    const uint8_t* upcoming = values_at(page + 1 < pages_ ? page + 1 : page) + 2 * column * kPageTokens;
     Floats sums[kQueries][kWide];
     ONEBIT_UNROLL
     for (int i = 0; i < kQueries * kWide; ++i)
       sums[i / kWide][i % kWide] = _mm256_load_ps(outputs_[i / kWide] + column + i % kWide * 8);
-    accumulate(scores_, first, values(page) + column, padded(size_), 8,
-               length_ - first < kPageTokens ? length_ - first : kPageTokens,
-               reinterpret_cast<const uint8_t*>(upcoming), sums);
+    accumulate(scores_, first, values + column, padded(size_), 8,
+               length_ - first < kPageTokens ? length_ - first : kPageTokens, upcoming, sums);
     ONEBIT_UNROLL
     for (int i = 0; i < kQueries * kWide; ++i)
       _mm256_store_ps(outputs_[i / kWide] + column + i % kWide * 8, sums[i / kWide][i % kWide]);
@@ -130,27 +125,15 @@ class Attender {
   float* outputs_[kQueries];
 };
 
+template <class Layout>
+void attend(const AttentionTile& tile) {
+  with_constant<AttentionTile::kMaxQueries>(tile.count,
+                                            [&]<int kQueries>() { Attender<Layout, kQueries>(tile).run(); });
+}
+
 }  // namespace
 
-size_t head_page_bytes(int head_size) { return sizeof(uint16_t) * kPageTokens * (head_size + padded(head_size)); }
-
-void write_head(const float* key, const float* value, int head_size, int slot, uint8_t* head_page) {
-  auto* page = reinterpret_cast<uint16_t*>(head_page);
-  uint16_t* key_lane = page + slot / 8 * 8 * head_size + slot % 8;
-  uint16_t* value_row = page + kPageTokens * head_size + slot * padded(head_size);
-  for (int i = 0; i < head_size; i += 8) {
-    const Ints lanes = first_lanes(head_size - i);
-    const __m128i value_halves = _mm256_cvtps_ph(_mm256_maskload_ps(value + i, lanes), _MM_FROUND_TO_NEAREST_INT);
-    const __m128i key_halves = _mm256_cvtps_ph(_mm256_maskload_ps(key + i, lanes), _MM_FROUND_TO_NEAREST_INT);
-    std::memcpy(value_row + i, &value_halves, sizeof value_halves);
-    uint16_t halves[8];
-    std::memcpy(halves, &key_halves, sizeof halves);
-    for (int j = 0; j < 8 && i + j < head_size; ++j) key_lane[(i + j) * 8] = halves[j];
-  }
-}
-
-void attend(const AttentionTile& tile) {
-  with_constant<AttentionTile::kMaxQueries>(tile.count, [&]<int kQueries>() { Attender<kQueries>(tile).run(); });
-}
+const CacheKernels kHalfCache{HalfPage::bytes, HalfPage::write, attend<HalfPage>};
+const CacheKernels kByteCache{BytePage::bytes, BytePage::write, attend<BytePage>};
 
 }  // namespace onebit::cpu::avx2

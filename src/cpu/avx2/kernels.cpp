@@ -41,6 +41,8 @@ void gated(Activation activation, const float* gate, const float* up, int count,
   _mm256_maskstore_ps(out + i, rest, apply(_mm256_maskload_ps(gate + i, rest), _mm256_maskload_ps(up + i, rest)));
 }
 
+const CacheKernels* cache(CacheType type) { return type == CacheType::kF16 ? &kHalfCache : &kByteCache; }
+
 uint64_t read(const uint8_t* data, size_t bytes) {
   Ints sums[4] = {};
   for (size_t i = 0; i < bytes; i += sizeof sums) {
@@ -61,6 +63,6 @@ void avx2::apply_units(const ProductTile& tile, size_t offset) {
   }
 }
 
-const Kernels kAvx2Kernels{"avx2", product, gated, "f16 cache", head_page_bytes, write_head, attend, read};
+const Kernels kAvx2Kernels{"avx2", product, gated, cache, read};
 
 }  // namespace onebit::cpu

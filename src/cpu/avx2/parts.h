@@ -10,12 +10,9 @@ extern const ProductKernel kF32Product, kF16Product, kBF16Product;
 extern const ProductKernel kQ1Product;
 extern const ProductKernel kQ8Product, kQ4Product, kQ5Product, kQ4KProduct, kQ5KProduct, kQ6KProduct;
 extern const ProductKernel kQ2Product, kPQ2Product, kTQ2Product, kI2SProduct, kTQ1Product, kPTQ1Product;
+extern const CacheKernels kHalfCache, kByteCache;
 
 // Multiplies each token's sums by the float that its prepared input holds at `offset`.
 void apply_units(const ProductTile& tile, size_t offset);
-
-size_t head_page_bytes(int head_size);
-void write_head(const float* key, const float* value, int head_size, int slot, uint8_t* head_page);
-void attend(const AttentionTile& tile);
 
 }  // namespace onebit::cpu::avx2

@@ -16,6 +16,7 @@ namespace {
 // column in 512 costs 6%.
 constexpr double kProductError = 0.02;
 constexpr double kHalfPrecisionError = 0.003;
+constexpr double kByteCacheError = 8 * kHalfPrecisionError;  // three bits fewer
 constexpr double kModelError = 0.06;
 
 std::unique_ptr<Backend> reference() { return cpu::make_backend({.isa = "reference", .threads = 2}); }
@@ -185,7 +186,13 @@ TEST_P(Device, AttendsOverPagesForAnyGrouping) {
     const ValueId k = graph.embed(keys);
     const ValueId out = graph.attention(q, k, graph.embed(values), size, 1.5F / std::sqrt(static_cast<float>(size)));
     const auto texts = random_texts(weights_.random(), {size == 32 ? 1100 : 150, 1, 33, 64}, 97);
-    expect_close(graph.finish(graph.select_rows(out)), texts, {1, 5, 70, 2000}, kHalfPrecisionError);
+    const Program program = graph.finish(graph.select_rows(out));
+    expect_close(program, texts, {1, 5, 70, 2000}, kHalfPrecisionError);
+    if (!backend_->supports_cache(CacheType::kQ8)) continue;
+    const Logits bytes = run_program(*backend_, program, texts, {.cache_type = CacheType::kQ8});
+    EXPECT_LT(worst_error(bytes, run_program(*reference(), program, texts)), kByteCacheError);
+    EXPECT_TRUE(on_gpu() ||
+                bytes == run_program(*backend_, program, texts, {.chunk = 1, .cache_type = CacheType::kQ8}));
   }
 }
 

@@ -24,6 +24,7 @@ struct Pattern {
   int chunk = 1 << 20;      // the most rows of one sequence in a step
   int sequences = 1 << 20;  // the most sequences in a step
   int output_period = 1;    // logits are wanted at every such position, counted from the end
+  CacheType cache_type = CacheType::kF16;
 };
 
 // Pages are dealt out in a shuffled order.
@@ -37,6 +38,7 @@ inline Logits run_program(Backend& backend, const Program& program, const std::v
     limits.pages += ceil_div(length, kPageTokens);
   }
   limits.outputs = limits.rows;
+  limits.cache_type = pattern.cache_type;
   std::vector<int32_t> pages(limits.pages);
   std::iota(pages.begin(), pages.end(), 0);
   std::ranges::shuffle(pages, std::mt19937(pattern.chunk));
