@@ -10,7 +10,7 @@
 
 namespace onebit::cpu {
 
-constexpr int kStripRows = 32;    // matrices are packed in strips of this many rows, the last padded with zeros
+constexpr int kStripRows = 64;    // matrices are packed in strips of this many rows, the last padded with zeros
 constexpr int kTileRows = 128;    // one call of a product covers at most this many rows
 constexpr int kTileTokens = 128;  // and this many tokens
 

@@ -15,7 +15,7 @@ template <int kQueries, int kVectors>
 ONEBIT_INLINE void accumulate(const float* const* factors, int first_factor, const uint16_t* halves, int step,
                               int vector_step, int count, const uint8_t* upcoming, Floats (&sums)[kQueries][kVectors]) {
   for (int i = 0; i < count; ++i, halves += step) {
-    __builtin_prefetch(upcoming + i * 16 * kVectors);
+    prefetch<1>(upcoming, i * 16 * kVectors);
     Floats loaded[kVectors];
     ONEBIT_UNROLL
     for (int v = 0; v < kVectors; ++v) loaded[v] = load_halves(halves + v * vector_step);

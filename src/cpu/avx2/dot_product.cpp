@@ -130,7 +130,7 @@ void multiply_packed(const typename Layout::Block* slab, int blocks, const uint8
 
 // For several tokens: weights are unpacked once into a panel that stays in the first-level cache.
 constexpr int kPanelColumns = 512;
-constexpr int kStripSlabs = kStripRows / 8;
+constexpr int kPanelSlabs = 4;
 
 template <class Shape>
 struct UnpackedGroup {
@@ -174,16 +174,16 @@ template <class Shape, int kTokens>
 }
 
 template <class Shape>
-using Panel = UnpackedGroup<Shape>[kStripSlabs / 2][kPanelColumns / Shape::kGroup];
+using Panel = UnpackedGroup<Shape>[kPanelSlabs / 2][kPanelColumns / Shape::kGroup];
 
-// Adds columns [first, first + columns) of the strip at `row` to every token's sums.
+// Adds columns [first, first + columns) of the slabs at `row` to every token's sums.
 template <class Shape>
 void multiply_panel_by_all(const Panel<Shape>& panel, const ProductTile& tile, int row, int first, int columns) {
   constexpr int kTokens = Shape::kRun == 8 || Shape::kRun == 1 ? 4 : 3;
   const size_t stride = tile.input_stride;
   const uint8_t* inputs = tile.inputs + groups_bytes<Shape::kGroup>(first);
   for (int token = 0; token < tile.tokens; token += kTokens, inputs += kTokens * stride) {
-    for (int pair = 0; pair < kStripSlabs / 2; ++pair) {
+    for (int pair = 0; pair < kPanelSlabs / 2; ++pair) {
       with_constant<kTokens>(tile.tokens - token < kTokens ? tile.tokens - token : kTokens, [&]<int kCount>() {
         multiply_panel<Shape, kCount>(panel[pair], columns / Shape::kGroup, inputs, stride,
                                       inputs + (kTokens + pair * (kTokens / 2)) * stride,
@@ -199,8 +199,8 @@ struct DotProduct {
   using Shape = typename Layout::Shape;
   static_assert(sizeof(Block) == 8 * Layout::kFileBytes);
 
-  // A strip is four slabs, one after another.
-  static size_t strip_bytes(int columns) { return kStripSlabs * sizeof(Block) * (columns / Layout::kColumns); }
+  // A strip is slabs of eight rows, one after another.
+  static size_t strip_bytes(int columns) { return kStripRows / 8 * sizeof(Block) * (columns / Layout::kColumns); }
 
   static bool pack(const Matrix& matrix, int first_row, int rows, uint8_t* strip) {
     const int64_t blocks = matrix.columns / Layout::kColumns;
@@ -243,8 +243,8 @@ struct DotProduct {
     Panel<Shape> panel;
     for (int first = 0; first < tile.columns; first += kPanelColumns) {
       const int columns = tile.columns - first < kPanelColumns ? tile.columns - first : kPanelColumns;
-      for (int row = 0; row < tile.rows; row += kStripRows) {
-        for (int s = 0; s < kStripSlabs; ++s) {
+      for (int row = 0; row < tile.rows; row += 8 * kPanelSlabs) {
+        for (int s = 0; s < kPanelSlabs; ++s) {
           unpack<Layout>(slab_at(row + 8 * s) + first / Layout::kColumns, columns / Layout::kColumns, s % 2,
                          panel[s / 2]);
         }

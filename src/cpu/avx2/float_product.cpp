@@ -1,4 +1,5 @@
-// Products with F32, F16 and BF16 weights. A strip is [columns][32 rows], so each lane sums one row in column order.
+// Products with F32, F16 and BF16 weights. A strip is two slabs of [columns][32 rows], so each lane sums one row in
+// column order.
 
 #include "base/half.h"
 #include "cpu/avx2/parts.h"
@@ -6,6 +7,8 @@
 
 namespace onebit::cpu::avx2 {
 namespace {
+
+constexpr int kSlabRows = 32;
 
 struct F32 {
   using Stored = uint32_t;
@@ -36,7 +39,8 @@ struct FloatProduct {
       const int64_t last = first + 64 < columns ? first + 64 : columns;
       for (int row = 0; row < rows; ++row) {
         for (int64_t i = first; i < last; ++i) {
-          to[i * kStripRows + row] = load_unaligned<Stored>(from + sizeof(Stored) * (row * columns + i));
+          to[(row / kSlabRows * columns + i) * kSlabRows + row % kSlabRows] =
+              load_unaligned<Stored>(from + sizeof(Stored) * (row * columns + i));
         }
       }
     }
@@ -44,15 +48,16 @@ struct FloatProduct {
   }
 
   static void unpack_row(const uint8_t* strip, int columns, int row, float* out) {
-    const Stored* from = reinterpret_cast<const Stored*>(strip) + row / 8 * 8;
-    for (int i = 0; i < columns; ++i) out[i] = Format::load(from + i * kStripRows)[row % 8];
+    const Stored* from =
+        reinterpret_cast<const Stored*>(strip) + row / kSlabRows * kSlabRows * columns + row % kSlabRows / 8 * 8;
+    for (int i = 0; i < columns; ++i) out[i] = Format::load(from + i * kSlabRows)[row % 8];
   }
 
   template <int kTokens>
-  static void multiply_strip(const Stored* weights, int columns, const float* inputs, size_t stride, float* out) {
+  static void multiply_slab(const Stored* weights, int columns, const float* inputs, size_t stride, float* out) {
     Floats sums[kTokens][4] = {};
-    for (int i = 0; i < columns; ++i, weights += kStripRows) {
-      prefetch<sizeof(Stored) * kStripRows>(weights, kPrefetchBytes);
+    for (int i = 0; i < columns; ++i, weights += kSlabRows) {
+      prefetch<sizeof(Stored) * kSlabRows>(weights, kPrefetchBytes);
       ONEBIT_UNROLL
       for (int v = 0; v < 4; ++v) {
         const Floats w = Format::load(weights + 8 * v);
@@ -67,12 +72,12 @@ struct FloatProduct {
   static void multiply(const ProductTile& tile) {
     constexpr int kTokens = 3;
     const size_t stride = tile.input_stride / sizeof(float);
-    for (int row = 0; row < tile.rows; row += kStripRows) {
-      const Stored* strip = reinterpret_cast<const Stored*>(tile.strips) + static_cast<size_t>(row) * tile.columns;
+    for (int row = 0; row < tile.rows; row += kSlabRows) {
+      const Stored* slab = reinterpret_cast<const Stored*>(tile.strips) + static_cast<size_t>(row) * tile.columns;
       for (int token = 0; token < tile.tokens; token += kTokens) {
         with_constant<kTokens>(tile.tokens - token < kTokens ? tile.tokens - token : kTokens, [&]<int kCount>() {
-          multiply_strip<kCount>(strip, tile.columns, reinterpret_cast<const float*>(tile.inputs) + token * stride,
-                                 stride, tile.sums + token * kTileRows + row);
+          multiply_slab<kCount>(slab, tile.columns, reinterpret_cast<const float*>(tile.inputs) + token * stride,
+                                stride, tile.sums + token * kTileRows + row);
         });
       }
     }

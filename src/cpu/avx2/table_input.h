@@ -88,6 +88,44 @@ class TableInput {
     }
   }
 
+  // A ternary table holds only a, b, a + b and a - b, their negatives, and zero. These say which is at an index.
+  static constexpr bool kTernary = Index::kColumns == 2 && Index::kReach == 1;
+  static constexpr int sign(int index) {
+    const int a = Index::weight(index, 0);
+    const int b = Index::weight(index, 1);
+    return a > 1 || b > 1 ? 0 : a != 0 ? a : b;
+  }
+  static constexpr int pick(int index) {
+    const int a = Index::weight(index, 0);
+    const int b = Index::weight(index, 1);
+    return b == 0 ? 0 : a == 0 ? 1 : a == b ? 2 : 3;
+  }
+
+  template <int (*kEntry)(int)>
+  ONEBIT_INLINE static Ints each_index() {
+    return _mm256_broadcastsi128_si256(_mm_setr_epi8(kEntry(0), kEntry(1), kEntry(2), kEntry(3), kEntry(4), kEntry(5),
+                                                     kEntry(6), kEntry(7), kEntry(8), kEntry(9), kEntry(10), kEntry(11),
+                                                     kEntry(12), kEntry(13), kEntry(14), kEntry(15)));
+  }
+
+  // Eight tables from 16 activations.
+  ONEBIT_INLINE static void make_ternary_tables(const float* x, Floats per_step, uint8_t (*tables)[16]) {
+    const auto four_pairs = [&](int first) {  // in each half: a, b, a + b, a - b of two pairs, in 16 bits
+      const Floats v = _mm256_loadu_ps(x + first) * per_step;
+      const Floats both = fma(v, _mm256_setr_ps(1, -1, 1, -1, 1, -1, 1, -1), _mm256_permute_ps(v, 0xB1));
+      return _mm256_shuffle_epi32(_mm256_packs_epi32(_mm256_cvtps_epi32(v), _mm256_cvtps_epi32(both)), 0xD8);
+    };
+    const Ints values =
+        _mm256_permutevar8x32_epi32(_mm256_packs_epi16(four_pairs(0), four_pairs(8)),
+                                    _mm256_setr_epi32(0, 4, 2, 6, 1, 5, 3, 7));  // even pairs | odd pairs
+    ONEBIT_UNROLL
+    for (int t = 0; t < 4; ++t) {
+      const Ints picked = _mm256_shuffle_epi8(values, _mm256_add_epi8(each_index<pick>(), _mm256_set1_epi8(4 * t)));
+      const Ints both = _mm256_add_epi8(_mm256_sign_epi8(picked, each_index<sign>()), _mm256_set1_epi8(kTableBias));
+      _mm256_storeu_si256(reinterpret_cast<Ints*>(tables[2 * t]), both);
+    }
+  }
+
   static void prepare(const float* x, int columns, uint8_t* out) {
     auto* parts = reinterpret_cast<PartTables*>(out);
     const auto tables_of = [parts](int group) { return parts[group / 2].sums + group % 2 * kGroupLookups; };
@@ -103,7 +141,12 @@ class TableInput {
       const float step =
           whole_steps(splat(load_unaligned<float>(tables_of(group)) * (kMostStep / top[0])), kMostStep)[0];
       parts[group / 2].negated_steps[group % 2] = static_cast<int16_t>(-step);
-      make_group(x + group * kGroupColumns, step * unit, tables_of(group));
+      if constexpr (kTernary) {
+        for (const int t : {0, 8})
+          make_ternary_tables(x + group * kGroupColumns + 2 * t, splat(1 / (step * unit)), tables_of(group) + t);
+      } else {
+        make_group(x + group * kGroupColumns, step * unit, tables_of(group));
+      }
     }
   }
 

@@ -1,11 +1,13 @@
 #pragma once
 
-// The layouts that table_product.cpp multiplies. A vector's byte is one of 32 rows, and each layout is exactly as large
-// as its file type.
+// The layouts that table_product.cpp multiplies. A vector's byte is one of a slab's 32 rows, and each layout is exactly
+// as large as its file type.
 
 #include "cpu/avx2/table_input.h"
 
 namespace onebit::cpu::avx2 {
+
+constexpr int kSlabRows = 32;
 
 // The order of bytes that two rounds of vector unpacking turn into the order of the rows.
 constexpr int lane_of(int row) { return row % 8 / 4 * 16 + row / 8 * 4 + row % 4; }
@@ -16,7 +18,7 @@ template <class IndexKind>
 struct NibbleRun {
   using Index = IndexKind;
   static constexpr int kParts = 1;
-  uint8_t bytes[kPartLookups / 2][kStripRows];
+  uint8_t bytes[kPartLookups / 2][kSlabRows];
 
   ONEBIT_INLINE Ints indices(int lookup) const { return bits(load_ints(bytes[lookup / 2]), lookup % 2 * 4, 0x0F); }
 
@@ -32,7 +34,7 @@ struct NibbleRun {
 struct BaseNineRun {
   using Index = BaseNineIndex;
   static constexpr int kParts = 2, kWords = 13;
-  uint16_t words[kWords][2][kStripRows / 2];
+  uint16_t words[kWords][2][kSlabRows / 2];
 
   ONEBIT_INLINE Ints indices(int lookup) const {
     constexpr int16_t kPowers[] = {1, 9, 81, 729, 6561};
@@ -144,7 +146,7 @@ struct Base3Type {
 template <class Run, int kRuns, bool kScaled>
 struct TableBlock {
   Run runs[kRuns];
-  uint16_t scales[kStripRows];
+  uint16_t scales[kSlabRows];
   ONEBIT_INLINE Floats scale(int v) const { return load_halves(scales + 8 * v); }  // of rows 8v to 8v + 7
 };
 

@@ -10,10 +10,9 @@
 namespace onebit::cpu::avx2 {
 namespace {
 
-constexpr int kPair = 2;  // strips that share each load of a table
-constexpr int kTileStrips = kTileRows / kStripRows;
+constexpr int kPair = kStripRows / kSlabRows;  // the slabs of a strip, which share each load of a table
 
-// Sums kCount lookups from `first` on; indices(strip, lookup) gives a byte from 0 to 15 for each row. They are summed
+// Sums kCount lookups from `first` on; indices(slab, lookup) gives a byte from 0 to 15 for each row. They are summed
 // twice over: wrapping, which gives the exact low bits, and as a tree of averages, which gives the rest to within 32.
 // That is two operations a lookup, where widening each to 16 bits takes three.
 template <int kCount, class Indices>
@@ -38,10 +37,10 @@ ONEBIT_INLINE void look_up(const PartTables& tables, const Indices& indices, int
   }
 }
 
-// Adds one part of a pair of strips to sums[64]. scales(strip, v) gives the scales of rows 8v to 8v + 7.
+// Adds one part of a strip to sums[64]. scales(slab, v) gives the scales of rows 8v to 8v + 7.
 template <class Indices, class Scales>
 ONEBIT_INLINE void add_part(const PartTables& tables, const Indices& indices, const Scales& scales, float* sums) {
-  Ints negated[2][kPair][2];  // [group][strip][16 rows]: minus the exact sum, in 16 bits
+  Ints negated[2][kPair][2];  // [group][slab][16 rows]: minus the exact sum, in 16 bits
   ONEBIT_UNROLL
   for (int group = 0; group < 2; ++group) {
     Ints wrapped[kPair];
@@ -76,18 +75,18 @@ struct UnpackedPart {
   Ints indices[kPartLookups];
   Floats scales[4];
 };
-using Panel = UnpackedPart[kTileStrips][kPanelParts];
+using Panel = UnpackedPart[kTileRows / kStripRows][kPair][kPanelParts];
 
 void multiply_panel(const Panel& panel, int strips, int first_part, int parts, const ProductTile& tile) {
   for (int token = 0; token < tile.tokens; ++token) {
     const auto* tables = reinterpret_cast<const PartTables*>(tile.inputs + token * tile.input_stride) + first_part;
-    for (int first = 0; first < strips; first += kPair) {
+    for (int strip = 0; strip < strips; ++strip) {
       for (int p = 0; p < parts; ++p) {
-        prefetch<sizeof(PartTables) / 2>(tables + p, tile.input_stride + first / kPair * sizeof(PartTables) / 2);
+        prefetch<sizeof(PartTables) / 2, kFirstLevel>(tables + p, tile.input_stride + strip * sizeof(PartTables) / 2);
         add_part(
-            tables[p], [&](int s, int lookup) { return panel[first + s][p].indices[lookup]; },
-            [&](int s, int v) { return panel[first + s][p].scales[v]; },
-            tile.sums + token * kTileRows + first * kStripRows);
+            tables[p], [&](int s, int lookup) { return panel[strip][s][p].indices[lookup]; },
+            [&](int s, int v) { return panel[strip][s][p].scales[v]; },
+            tile.sums + token * kTileRows + strip * kStripRows);
       }
     }
   }
@@ -117,9 +116,10 @@ struct TableProduct {
   static constexpr int kRunLookups = Run::kParts * kPartLookups;
   static constexpr bool kTwoBit = std::is_same_v<Index, TwoBitIndex<1>>;
   using Block = TableBlock<Run, kParts / Run::kParts, FileType::kScaleAt != kNoScale>;
-  static_assert(sizeof(Block) == kStripRows * FileType::kFileBytes);
+  static_assert(sizeof(Block) == kSlabRows * FileType::kFileBytes);
 
-  static size_t strip_bytes(int columns) { return columns / FileType::kColumns * sizeof(Block); }
+  // A strip is [blocks][kPair slabs], so that it is read in one stream.
+  static size_t strip_bytes(int columns) { return columns / FileType::kColumns * kPair * sizeof(Block); }
 
   // Vector i of `bytes` gets byte i of every row's codes.
   ONEBIT_INLINE static void gather_codes(const uint8_t* from, size_t row_stride, int rows, Ints* bytes) {
@@ -139,13 +139,13 @@ struct TableProduct {
     }
   }
 
-  static bool pack(const Matrix& matrix, int first_row, int rows, uint8_t* strip) {
+  static bool pack_slab(const Matrix& matrix, int first_row, int rows, Block* slab) {
     const int64_t blocks = matrix.columns / FileType::kColumns;
     const size_t row_stride = blocks * FileType::kFileBytes;
     const uint8_t* from = matrix.data + first_row * row_stride;
     Ints twos{};
     for (int64_t b = 0; b < blocks; ++b, from += FileType::kFileBytes) {
-      Block& block = reinterpret_cast<Block*>(strip)[b];
+      Block& block = slab[kPair * b];
       Ints bytes[FileType::kCodeBytes];
       gather_codes(from + FileType::kCodesAt, row_stride, rows, bytes);
       for (int r = 0; r < kParts / Run::kParts; ++r) {
@@ -162,6 +162,15 @@ struct TableProduct {
     return _mm256_testz_si256(twos, twos) == 0;
   }
 
+  static bool pack(const Matrix& matrix, int first_row, int rows, uint8_t* strip) {
+    bool twos = false;
+    for (int row = 0; row < rows; row += kSlabRows) {
+      twos |= pack_slab(matrix, first_row + row, rows - row < kSlabRows ? rows - row : kSlabRows,
+                        reinterpret_cast<Block*>(strip) + row / kSlabRows);
+    }
+    return twos;
+  }
+
   [[gnu::noinline]] static void unpack(const Block& block, UnpackedPart* parts) {
     for (const Run& run : block.runs) {
       ONEBIT_UNROLL
@@ -175,11 +184,11 @@ struct TableProduct {
   static void unpack_row(const uint8_t* strip, int columns, int row, float* out) {
     for (int b = 0; b < columns / FileType::kColumns; ++b) {
       UnpackedPart parts[kParts];
-      unpack(reinterpret_cast<const Block*>(strip)[b], parts);
+      unpack(reinterpret_cast<const Block*>(strip)[kPair * b + row / kSlabRows], parts);
       for (const UnpackedPart& part : parts) {
-        const float scale = part.scales[row / 8][row % 8];
+        const float scale = part.scales[row % kSlabRows / 8][row % 8];
         for (const Ints& indices : part.indices) {
-          const int index = reinterpret_cast<const uint8_t*>(&indices)[lane_of(row)];
+          const int index = reinterpret_cast<const uint8_t*>(&indices)[lane_of(row % kSlabRows)];
           ONEBIT_UNROLL
           for (int column = 0; column < Index::kColumns; ++column) *out++ = scale * Index::weight(index, column);
         }
@@ -187,56 +196,53 @@ struct TableProduct {
     }
   }
 
-  // Straight from the packed weights, at the speed of memory. Past its end, a strip's prefetches go to the strip
-  // that will take its place in the pair.
-  static void multiply_packed(const Block* first, const Block* second, int blocks, const PartTables* tables,
-                              float* sums) {
-    constexpr int kAhead = (kPrefetchBytes + sizeof(Block) - 1) / sizeof(Block);
-    for (int b = 0; b < blocks; ++b) {
-      const Block* pair[kPair] = {first + b, second + b};
-      const size_t ahead = sizeof(Block) * (b + kAhead < blocks ? kAhead : kAhead + blocks);
-      for (const Block* block : pair) prefetch<1>(block + 1, ahead - 64);
+  // For one token: straight from the packed weights.
+  static void multiply_packed(const Block* pair, int blocks, const PartTables* tables, float* sums) {
+    for (int b = 0; b < blocks; ++b, pair += kPair) {
+      if (FileType::kScaleAt != kNoScale) {
+        for (int s = 1; s <= kPair; ++s) prefetch<1>(pair + s, kPrefetchBytes - 64);
+      }
       for (int r = 0; r < kParts / Run::kParts; ++r) {
         ONEBIT_UNROLL
         for (int p = 0; p < Run::kParts; ++p) {
           const auto indices = [&](int s, int lookup) __attribute__((always_inline)) {
             const int i = p * kPartLookups + lookup;
             const size_t offset = sizeof(Run) * i / kRunLookups;
-            if (offset % 64 < sizeof(Run) / kRunLookups) prefetch<1>(pair[s]->runs + r, ahead + offset);
-            return pair[s]->runs[r].indices(i);
+            if (offset % 64 < sizeof(Run) / kRunLookups) prefetch<1>(pair[s].runs + r, kPrefetchBytes + offset);
+            return pair[s].runs[r].indices(i);
           };
-          add_part(*tables++, indices, [&](int s, int v) { return pair[s]->scale(v); }, sums);
+          add_part(*tables++, indices, [&](int s, int v) { return pair[s].scale(v); }, sums);
         }
       }
     }
   }
 
-  // The last strip stands in for a missing partner, whose sums nobody reads.
+  static void multiply_unpacked(const Block* weights, int strips, int blocks, const ProductTile& tile) {
+    constexpr int kPanelBlocks = kPanelParts / kParts;
+    Panel panel;
+    for (int first = 0; first < blocks; first += kPanelBlocks) {
+      const int count = blocks - first < kPanelBlocks ? blocks - first : kPanelBlocks;
+      for (int strip = 0; strip < strips; ++strip) {
+        const Block* from = weights + kPair * (strip * blocks + first);
+        const int ahead = first + count < blocks ? count : strips * blocks - first;  // at the end, the next tile
+        for (int i = 0; i < kPair * count; ++i) {
+          prefetch<sizeof(Block)>(from + i, sizeof(Block) * kPair * ahead);
+          unpack(from[i], panel[strip][i % kPair] + i / kPair * kParts);
+        }
+      }
+      multiply_panel(panel, strips, first * kParts, count * kParts, tile);
+    }
+  }
+
   static void multiply(const ProductTile& tile) {
+    const auto* weights = reinterpret_cast<const Block*>(tile.strips);
     const int blocks = tile.columns / FileType::kColumns;
     const int strips = (tile.rows + kStripRows - 1) / kStripRows;
-    const auto strip_at = [&](int s) {
-      return reinterpret_cast<const Block*>(tile.strips) + (s < strips ? s : s - 1) * blocks;
-    };
     std::memset(tile.sums, 0, sizeof(float) * kTileRows * tile.tokens);
-    if (tile.tokens == 1) {
-      for (int s = 0; s < strips; s += kPair) {
-        multiply_packed(strip_at(s), strip_at(s + 1), blocks, reinterpret_cast<const PartTables*>(tile.inputs),
-                        tile.sums + s * kStripRows);
-      }
-    } else {
-      constexpr int kPanelBlocks = kPanelParts / kParts;
-      Panel panel;
-      for (int first = 0; first < blocks; first += kPanelBlocks) {
-        const int count = blocks - first < kPanelBlocks ? blocks - first : kPanelBlocks;
-        for (int s = 0; s < strips + strips % kPair; ++s) {
-          for (int b = 0; b < count; ++b) {
-            prefetch<sizeof(Block)>(strip_at(s) + first + b, sizeof(Block) * kPanelBlocks);
-            unpack(strip_at(s)[first + b], panel[s] + b * kParts);
-          }
-        }
-        multiply_panel(panel, strips, first * kParts, count * kParts, tile);
-      }
+    if (tile.tokens > 1) multiply_unpacked(weights, strips, blocks, tile);
+    for (int strip = 0; strip < strips && tile.tokens == 1; ++strip) {
+      multiply_packed(weights + kPair * strip * blocks, blocks, reinterpret_cast<const PartTables*>(tile.inputs),
+                      tile.sums + strip * kStripRows);
     }
     apply_units(tile, Input::tables_bytes(tile.columns));
   }

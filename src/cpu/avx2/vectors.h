@@ -16,7 +16,7 @@ using Ints = __m256i;
 using Floats = __m256;
 
 // How far ahead of a streaming read to ask for weights.
-constexpr int kPrefetchBytes = 2048;
+constexpr int kPrefetchBytes = 4096;
 
 ONEBIT_INLINE Ints load_ints(const void* from) { return _mm256_loadu_si256(static_cast<const Ints*>(from)); }
 ONEBIT_INLINE __m128i load_16_bytes(const void* from) { return _mm_loadu_si128(static_cast<const __m128i*>(from)); }
@@ -43,10 +43,16 @@ ONEBIT_INLINE void settle(Vector& value) {
   asm volatile("" : "+x"(value));
 }
 
-template <size_t kBytes>
+// Streams go to the second-level cache. Filling the first, which is small and tracks few misses, costs them a third of
+// their speed.
+constexpr int kFirstLevel = 3;
+constexpr int kSecondLevel = 2;
+
+template <size_t kBytes, int kLevel = kSecondLevel>
 ONEBIT_INLINE void prefetch(const void* from, size_t ahead) {
   ONEBIT_UNROLL
-  for (size_t line = 0; line < kBytes; line += 64) __builtin_prefetch(static_cast<const char*>(from) + ahead + line);
+  for (size_t line = 0; line < kBytes; line += 64)
+    __builtin_prefetch(static_cast<const char*>(from) + ahead + line, 0, kLevel);
 }
 
 // All ones in the first `count` lanes.
