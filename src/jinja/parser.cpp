@@ -29,7 +29,7 @@ class Parser : ExpressionParser {
  public:
   using ExpressionParser::ExpressionParser;
 
-  Node run() { return make_node(NodeKind::kScope, 1, statements({})); }
+  Node run() { return make_node(NodeKind::kScope, 1, statements({}, 1)); }
 
  private:
   using Names = std::initializer_list<std::string_view>;
@@ -37,8 +37,8 @@ class Parser : ExpressionParser {
   void close_tag() { expect(TokenKind::kCloseTag, "'%}'"); }
 
   // Stops before the name of a tag in `ends`, or with no such names at the end of the template.
-  Node statements(Names ends) {
-    Node body = make_node(NodeKind::kBody, line());
+  Node statements(Names ends, int opening_line) {
+    Node body = make_node(NodeKind::kBody, opening_line);
     while (peek().kind != TokenKind::kEnd) {
       const Token& token = take();
       if (token.kind == TokenKind::kText) {
@@ -60,8 +60,9 @@ class Parser : ExpressionParser {
   Node block(Names ends) {
     const Level level(*this);
     skip(":");
+    const int at = line();
     close_tag();
-    return statements(ends);
+    return statements(ends, at);
   }
 
   Node block_to(std::string_view end) {

@@ -76,8 +76,8 @@ Value partition(Self self, Args a) {
   }
   const Value& before = parts[kFromRight ? 1 : 0];
   const size_t at = before.bytes().size();
-  return Value::sequence({before, self.substring(at, at + a[0].bytes().size()), parts[kFromRight ? 0 : 1]},
-                         Kind::kTuple);
+  const Value separator = self.substring(at, at + a[0].bytes().size()).with_markup(a[0].is_markup());
+  return Value::sequence({before, separator, parts[kFromRight ? 0 : 1]}, Kind::kTuple);
 }
 
 // The part that the arguments after the first select, or kMissing if it starts past its end.
