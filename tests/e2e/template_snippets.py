@@ -19,7 +19,8 @@ EXPRESSIONS = r"""
 1 < 2 < 3, 3 > 2 > 2, 1 == 1.0, true == 1, 'a' < 'b', 'é' > 'z', [1, 2] < [1, 3], [1] <= [1], (1,) == [1], none == none
 9007199254740993 == 9007199254740992.0, {'a': 1, 'b': 2} == {'b': 2, 'a': 1}, u == u2, u != none, range(2) == [0, 1]
 'a' in 'cat', '' in '', 2 in xs, 'a' in d, 5 not in xs, 1 in u, u in xs, u in d, not 1 in xs, 1 in d.values()
-0 or 'x', 1 and 'y', '' and 1, [] or {}, not none, not 0.0, not u, not (), none or u, 1 if false, 1 if u else 2 if n else 3
+0 or 'x', 1 and 'y', '' and 1, [] or {}, not none, not 0.0, not u
+not (), none or u, 1 if false, 1 if u else 2 if n else 3
 (), (1,), (1, 2,), [], [1,], {}, {1: 2, 1.0: 3, (1, 2): none,}, [1] + [2], (1,) + (2,), 'ab' * 2, 2 * [0], 'a' * -1
 'a' "b", 'it\'s', "q\"", 'x\ny\tz\\', '\x41\u00e9\U0001F994\101\0', '\d', '\a\b\f\v\r', '\u200b\u2028\xad', '}}', '%}'
 d, s, d.items(), d.keys(), d.values(), d.a, d['a'], d.a.0, d.a[-1], d.a[9], d.zz, d['items'], d.pop, d['pop'], d[[]]
@@ -28,19 +29,23 @@ nothing.x, nothing[0], n.x, s.x, s['x'], xs.x, xs['0'], xs[1.0], xs[true], xs[u]
 s[2], s[3], s[-1], s[15], s[99], s[-99], s[2:7], s[-7:], s[:-99], s[5:2], s[::-1], s[1::3], s[8:2:-2], s[:], s[none:3]
 xs[1:], xs[:-1], xs[::-1], xs[5:], xs[-9:2], xs[9::-1], xs[:-9:-1], (1, 2)[1:], range(9)[2::3] | list, xs[::]
 xs.count(1), xs.index(2), (1, 2).index(2), xs.copy(), range(3) | list, range(5, 0, -2) | list, range(2, 2) | list
-s.strip(), s.lstrip(), s.rstrip(), s.strip(' H\n>'), s.lstrip(' Hé'), s.strip(''), s.strip(none), '\u3000a\x1c\x85'.strip()
-s.split(), s.split(' '), s.split(none, 1), s.split(', ', 1), s.rsplit(none, 1), s.rsplit('l', 2), ''.split(), ''.split('a')
+s.strip(), s.lstrip(), s.rstrip(), s.strip(' H\n>'), s.lstrip(' Hé')
+s.strip(''), s.strip(none), '\u3000a\x1c\x85'.strip()
+s.split(), s.split(' '), s.split(none, 1), s.split(', ', 1)
+s.rsplit(none, 1), s.rsplit('l', 2), ''.split(), ''.split('a')
 s.split(maxsplit=0), s.split(sep='ö'), 'aaa'.rsplit('aa'), ' '.split(), s.rsplit(), 'a\r\nb\rc\x0bd\n\ne'.splitlines()
 'a\r\nb\n'.splitlines(true), s.partition('l'), s.rpartition('l'), s.partition('z'), s.rpartition('z')
 s.startswith('  H'), s.endswith(('x', '\n')), s.startswith('é', 3), s.endswith('l', 0, 5), s.startswith('', 99)
-s.find('ö'), s.rfind('l'), s.find('z'), s.find('l', 6), s.find('l', -12, -2), s.index('🦔'), s.rindex(' '), s.find('', 99)
+s.find('ö'), s.rfind('l'), s.find('z'), s.find('l', 6)
+s.find('l', -12, -2), s.index('🦔'), s.rindex(' '), s.find('', 99)
 s.count('l'), s.count(''), s.count('l', 5), 'aaa'.count('aa'), s.find('', 5, 2), s.rfind(''), s.find('', -99, -99)
 s.replace('l', 'LL'), s.replace('l', '', 2), 'aé'.replace('', '-'), ''.replace('', 'x'), s.replace('l', 'x', 0)
 s.removeprefix('  '), s.removesuffix('\n'), s.removeprefix('z'), '-'.join(['a', 'b']), ''.join(d), ','.join('aé')
 s.upper(), s.lower(), s.title(), 'hELLO wORLD'.capitalize(), "they're o-k".title(), 'Straße ﬁ'.upper(), 'ǆa ßa'.title()
 'ΟΔΟΣ ΑΣ. Σ ΑΣΑ'.lower(), 'İ'.lower(), "they're o-k (yes) ßx" | title, s | capitalize, n | upper, none | lower
 'é'.center(4, '*'), 'ab'.center(5), 'é'.ljust(3, 'ö'), 'é'.rjust(3), '-5'.zfill(4), 'abc'.zfill(1), 'a' | center(6)
-'12'.isdigit(), ''.isdigit(), 'é'.isalpha(), 'a1'.isalnum(), ' \n'.isspace(), 'a1'.islower(), 'A'.isupper(), ''.isascii()
+'12'.isdigit(), ''.isdigit(), 'é'.isalpha(), 'a1'.isalnum()
+' \n'.isspace(), 'a1'.islower(), 'A'.isupper(), ''.isascii()
 '{} {}'.format(1, 'a'), '{1}{0}{k!r}{{}}'.format(1, [2], k='v'), '{:>4}|{:*^5}|{:.2}|{:03}'.format('é', 1, 'abc', -1)
 '{:.2f} {:+d} {:x} {:e} {:g} {:6} {:b} {:<4d}|{: G}'.format(2.675, 3, 255, 1234.5, 1e-7, 1.0, 5, 1, 1e20)
 '%s %r %d %i %5.1f|%-4s|%03d %x %% %+d %.2s %e %g' % ('a', 'b', 2.9, -3, 2.25, 'é', -5, 255, 1, 'xyz', 0.5, 100000)
@@ -51,7 +56,8 @@ s | replace('l', 1), n | replace(7, 'x'), s | replace('l', 'L', count=1), xs | s
 d | tojson, d | tojson(indent=2), d | tojson(ensure_ascii=true), s | tojson(true), d | tojson(sort_keys=true)
 xs | tojson(separators=(',', ':')), [[], {}] | tojson(indent=0), xs | tojson(indent='\t'), (1, 2) | tojson
 {1: 1, none: 2, false: 3, 1.5: 4} | tojson, '\x00\x1f\b\f/\u2028' | tojson, [1e308 * n, 1e308 * n * 0, 1e22] | tojson
-'42' | int, ' -4_2 ' | int, '4.9' | int, 'x' | int, 'x' | int(5), none | int, 3.9 | int, true | int, '+1e2' | int, xs | int
+'42' | int, ' -4_2 ' | int, '4.9' | int, 'x' | int, 'x' | int(5)
+none | int, 3.9 | int, true | int, '+1e2' | int, xs | int
 'ff' | int(base=16), '0x1A' | int(0, 16), '-0b11' | int(base=2), 'inf' | int, '' | int, '1__0' | int, '007' | int
 '1.5' | float, '.5' | float, '5.' | float, 'x' | float, n | float, none | float(2), (n ~ 'e1') | float
 ('-Infinity' if n) | float, ('nan' if n) | float
@@ -66,18 +72,23 @@ xs | join, xs | join(', '), ms | join('|', 'c'), [none, u, 1.0, [1]] | join('-')
 xs | sort, xs | sort(true), ['b', 'A', 'a'] | sort, ['b', 'C'] | sort(case_sensitive=true), [none, none] | sort
 ms | sort(attribute='k', reverse=true), ms | sort(attribute='r,c'), {'b': 1, 'A': 2} | dictsort, 'bca' | sort
 {'b': 1, 'C': 2} | dictsort(true), {'a': 2, 'b': 1} | dictsort(by='value'), {'a': 2, 'b': 1} | dictsort(reverse=true)
-xs | min, xs | max, [] | max, ['a', 'B'] | max, ms | max(attribute='k'), xs | sum, ms | sum('k', 0.5), [[1]] | sum(start=[])
-[1, 1.0, 'a', 'A'] | unique | list, ms | unique(attribute='r') | list, range(5) | batch(2) | list, xs | batch(2, 0) | list
-ms | map(attribute='c') | list, ms | map(attribute='z', default=0) | list, xs | map('string') | list, none | map('x') | list
+xs | min, xs | max, [] | max, ['a', 'B'] | max
+ms | max(attribute='k'), xs | sum, ms | sum('k', 0.5), [[1]] | sum(start=[])
+[1, 1.0, 'a', 'A'] | unique | list, ms | unique(attribute='r') | list
+range(5) | batch(2) | list, xs | batch(2, 0) | list
+ms | map(attribute='c') | list
+ms | map(attribute='z', default=0) | list, xs | map('string') | list, none | map('x') | list
 [d] | map(attribute='a.0') | list, [xs] | map(attribute=1) | list, ['a b'] | map('replace', ' ', new='_') | list
 xs | select('odd') | list, xs | reject('>', 1) | list, [0, 1, ''] | select | list, xs | select('in', [1, 2]) | list
 ms | selectattr('r', 'equalto', 'user') | list, ms | rejectattr('z') | list, ms | selectattr('z', 'defined') | list
 not ([] | select), xs | select is sequence, xs | select is iterable, 1 in xs | select, xs | select | reverse
 u is defined, u is undefined, u is none, u is iterable, u is sequence, u is mapping, u is string, u is callable
 true is number, true is integer, 1 is true, false is false, 1.0 is float, 0 is boolean, d is sequence, s is iterable
-n is odd, n is even, n is divisibleby 7, n is divisibleby(2), n is not eq 7, n is in xs, n is ge 7, 'a' is lower, s is upper
+n is odd, n is even, n is divisibleby 7, n is divisibleby(2)
+n is not eq 7, n is in xs, n is ge 7, 'a' is lower, s is upper
 none is sameas none, 0 is sameas false, xs is sameas xs, [] is sameas [], 'trim' is filter, 'x' is test, n is iterable
-dict(a=1, **{'b': 2}), dict([('a', 1)], b=2), dict(d) == d, range(*[1, 3]) | list, namespace(d).b, namespace() is mapping
+dict(a=1, **{'b': 2}), dict([('a', 1)], b=2), dict(d) == d
+range(*[1, 3]) | list, namespace(d).b, namespace() is mapping
 strftime_now('%Y-%m-%d %H:%M:%S %b %B %a %A %-d %j %y %%%z'), strftime_now('')
 """
 
@@ -97,7 +108,8 @@ BLOCKS = [
     "{% for m in ms %}{{ loop.changed(m.k > 0) }}{% for c in m.c %}{{ loop.index }}{% endfor %}{{ loop.index }}"
     "{% endfor %}{{ loop }}",
     "{% for k, v in d.items() %}{{ k }}={{ v }};{% endfor %}{% for (a, b), c in [('xy', 1)] %}{{ b }}{% endfor %}",
-    "{% for x in xs if x > 1 %}{{ x }}/{{ loop.length }}{% else %}no{% endfor %}{% for x in u %}{% else %}E{% endfor %}",
+    "{% for x in xs if x > 1 %}{{ x }}/{{ loop.length }}{% else %}no{% endfor %}{% for x in u %}"
+    "{% else %}E{% endfor %}",
     "{% for x in 1, 2, 3, 4 %}{% if x == 2 %}{% continue %}{% elif x == 4 %}{% break %}{% endif %}{{ x }}{% endfor %}",
     "{% for x in xs %}{% break %}{% else %}else{% endfor %}",
     "{% for x in xs %}{% for y in [] %}{% else %}{{ loop.index }}{% break %}{% endfor %}{{ x }}{% endfor %}",
@@ -111,11 +123,13 @@ BLOCKS = [
     "{% set n = n + 1 %}{{ n }}{% set a, b = 'xy' %}{{ b }}{% set t = 1, %}{{ t }}{% set range = 3 %}{{ range }}",
     "{% set ns = namespace(a=1) %}{% set ns.a, ns.b = 2, 3 %}{% set ns.me = ns %}{{ ns.me.me['b'] }}{{ ns.z }}",
     "{% set a = 'x' ~ n %}{% set b = a + 'b' %}{% set c = a + 'c' %}{{ [a, b, c, b + b, c[1:] + a] }}",
-    "{% set t %} a{{ n }} {% set inner = 1 %}{% endset %}[{{ t }}{{ inner }}]{% set t | trim | upper %} b {% endset %}{{ t }}",
+    "{% set t %} a{{ n }} {% set inner = 1 %}{% endset %}[{{ t }}{{ inner }}]{% set t | trim | upper %} b {% endset %}"
+    "{{ t }}",
     "{% for x in xs %}{% set t %}a{% if x == 1 %}{% break %}{% endif %}{% endset %}{{ t }}{% endfor %}",
     "{% filter upper | replace('A', n) %}ab{% endfilter %}{% with n = 1, m = n %}{{ n }}{{ m }}{% endwith %}{{ n }}",
     "{% generation %}a{% set q = 1 %}{{ n }}{% endgeneration %}{{ q }}",
-    "{% macro f(a, b=a ~ '!', c=n) %}{{ [a, b, c] }}{% endmacro %}{{ f(1) }}{{ f(1, c=2) }}{{ f() }}{{ f(1, u) | length }}",
+    "{% macro f(a, b=a ~ '!', c=n) %}{{ [a, b, c] }}{% endmacro %}{{ f(1) }}{{ f(1, c=2) }}"
+    "{{ f() }}{{ f(1, u) | length }}",
     "{% macro f(a) %}{{ varargs }}{{ kwargs }}{% endmacro %}{{ f(1, 2, 3, z=4) }}{{ f(*xs, **{'a': 1}) }}",
     "{% macro f(k) %}{{ k }}{{ f(k - 1) if k }}{{ g() }}{% endmacro %}{% macro g() %}.{% endmacro %}{{ f(100) }}",
     "{% macro f() %}{{ v }}{{ x }}{% set v = 9 %}{% endmacro %}{% set v = 1 %}{% for x in xs %}{{ f() }}{% endfor %}"

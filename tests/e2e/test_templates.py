@@ -114,7 +114,8 @@ def test_every_template_marks_the_conversation_and_none_of_its_own_tokens(build,
         for reply in ours(build, [(source, DEFAULTS | case) for case in with_text_everywhere(" é <|@@|> ")]):
             text = reply.get("text", "").encode()
             marked = {at for begin, end in reply.get("untrusted", []) for at in range(begin, end)}
-            planted = {at for match in re.finditer(rb"<\|@@\|>", text) for at in range(*match.span())}
+            # Added to a string marked safe, the text is escaped for HTML.
+            planted = {at for match in re.finditer(rb"(<|&lt;)\|@@\|(>|&gt;)", text) for at in range(*match.span())}
             assert planted <= marked, name
             assert not any(text[at] in b"<|>[]" for at in marked - planted), name
             seen += len(planted)
