@@ -8,6 +8,7 @@
 namespace onebit::cpu::avx2 {
 
 constexpr int kSlabRows = 32;
+constexpr int kPair = kStripRows / kSlabRows;  // the slabs of a strip, which share each load of a table
 
 // The order of bytes that two rounds of vector unpacking turn into the order of the rows.
 constexpr int lane_of(int row) { return row % 8 / 4 * 16 + row / 8 * 4 + row % 4; }
@@ -142,17 +143,17 @@ struct Base3Type {
   }
 };
 
-// 32 rows of one file block.
+// One file block of every row of a strip, in the order in which it is read.
 template <class Run, int kRuns, bool kScaled>
 struct TableBlock {
-  Run runs[kRuns];
-  uint16_t scales[kSlabRows];
+  uint16_t scales[kStripRows];
+  Run runs[kRuns][kPair];
   ONEBIT_INLINE Floats scale(int v) const { return load_halves(scales + 8 * v); }  // of rows 8v to 8v + 7
 };
 
 template <class Run, int kRuns>
 struct TableBlock<Run, kRuns, false> {
-  Run runs[kRuns];
+  Run runs[kRuns][kPair];
   ONEBIT_INLINE static Floats scale(int /*v*/) { return splat(1); }
 };
 

@@ -10,8 +10,6 @@
 namespace onebit::cpu::avx2 {
 namespace {
 
-constexpr int kPair = kStripRows / kSlabRows;  // the slabs of a strip, which share each load of a table
-
 // Sums kCount lookups from `first` on; indices(slab, lookup) gives a byte from 0 to 15 for each row. They are summed
 // twice over: wrapping, which gives the exact low bits, and as a tree of averages, which gives the rest to within 32.
 // That is two operations a lookup, where widening each to 16 bits takes three.
@@ -37,7 +35,7 @@ ONEBIT_INLINE void look_up(const PartTables& tables, const Indices& indices, int
   }
 }
 
-// Adds one part of a strip to sums[64]. scales(slab, v) gives the scales of rows 8v to 8v + 7.
+// Adds one part of a strip to sums[64]. scales(v) gives the scales of rows 8v to 8v + 7.
 template <class Indices, class Scales>
 ONEBIT_INLINE void add_part(const PartTables& tables, const Indices& indices, const Scales& scales, float* sums) {
   Ints negated[2][kPair][2];  // [group][slab][16 rows]: minus the exact sum, in 16 bits
@@ -63,7 +61,7 @@ ONEBIT_INLINE void add_part(const PartTables& tables, const Indices& indices, co
     const Ints b = negated[1][k / 4][k % 4 / 2];
     const Ints both = k % 2 == 0 ? _mm256_unpacklo_epi16(a, b) : _mm256_unpackhi_epi16(a, b);
     const Floats total = _mm256_cvtepi32_ps(_mm256_madd_epi16(both, steps));
-    _mm256_store_ps(sums + 8 * k, fma(total, scales(k / 4, k % 4), _mm256_load_ps(sums + 8 * k)));
+    _mm256_store_ps(sums + 8 * k, fma(total, scales(k), _mm256_load_ps(sums + 8 * k)));
   }
   asm volatile("" ::: "memory");  // the sums stay in memory: there are no registers to spare for them
 }
@@ -72,10 +70,10 @@ ONEBIT_INLINE void add_part(const PartTables& tables, const Indices& indices, co
 constexpr int kPanelParts = 4;
 
 struct UnpackedPart {
-  Ints indices[kPartLookups];
-  Floats scales[4];
+  Ints indices[kPartLookups][kPair];
+  Floats scales[kStripRows / 8];
 };
-using Panel = UnpackedPart[kTileRows / kStripRows][kPair][kPanelParts];
+using Panel = UnpackedPart[kTileRows / kStripRows][kPanelParts];
 
 void multiply_panel(const Panel& panel, int strips, int first_part, int parts, const ProductTile& tile) {
   for (int token = 0; token < tile.tokens; ++token) {
@@ -84,9 +82,8 @@ void multiply_panel(const Panel& panel, int strips, int first_part, int parts, c
       for (int p = 0; p < parts; ++p) {
         prefetch<sizeof(PartTables) / 2, kFirstLevel>(tables + p, tile.input_stride + strip * sizeof(PartTables) / 2);
         add_part(
-            tables[p], [&](int s, int lookup) { return panel[strip][s][p].indices[lookup]; },
-            [&](int s, int v) { return panel[strip][s][p].scales[v]; },
-            tile.sums + token * kTileRows + strip * kStripRows);
+            tables[p], [&](int s, int lookup) { return panel[strip][p].indices[lookup][s]; },
+            [&](int v) { return panel[strip][p].scales[v]; }, tile.sums + token * kTileRows + strip * kStripRows);
       }
     }
   }
@@ -116,10 +113,9 @@ struct TableProduct {
   static constexpr int kRunLookups = Run::kParts * kPartLookups;
   static constexpr bool kTwoBit = std::is_same_v<Index, TwoBitIndex<1>>;
   using Block = TableBlock<Run, kParts / Run::kParts, FileType::kScaleAt != kNoScale>;
-  static_assert(sizeof(Block) == kSlabRows * FileType::kFileBytes);
+  static_assert(sizeof(Block) == kStripRows * FileType::kFileBytes);
 
-  // A strip is [blocks][kPair slabs], so that it is read in one stream.
-  static size_t strip_bytes(int columns) { return columns / FileType::kColumns * kPair * sizeof(Block); }
+  static size_t strip_bytes(int columns) { return columns / FileType::kColumns * sizeof(Block); }
 
   // Vector i of `bytes` gets byte i of every row's codes.
   ONEBIT_INLINE static void gather_codes(const uint8_t* from, size_t row_stride, int rows, Ints* bytes) {
@@ -139,56 +135,60 @@ struct TableProduct {
     }
   }
 
-  static bool pack_slab(const Matrix& matrix, int first_row, int rows, Block* slab) {
+  // Gives a vector that is not zero if it met the code for +2.
+  static Ints pack_slab(const uint8_t* from, size_t row_stride, int rows, int slab, Block& block) {
+    Ints bytes[FileType::kCodeBytes];
+    gather_codes(from + FileType::kCodesAt, row_stride, rows, bytes);
+    for (int r = 0; r < kParts / Run::kParts; ++r) {
+      block.runs[r][slab].fill([&](int lookup) { return FileType::index(bytes, r * kRunLookups + lookup); });
+    }
+    if constexpr (FileType::kScaleAt != kNoScale) {
+      for (int row = 0; row < rows; ++row) {
+        block.scales[slab * kSlabRows + row] = load_unaligned<uint16_t>(from + row * row_stride + FileType::kScaleAt);
+      }
+    }
+    Ints twos{};
+    if constexpr (kTwoBit) {
+      for (const Ints codes : bytes) twos |= codes & bits(codes, 1, 0x55);
+    }
+    return twos;
+  }
+
+  static bool pack(const Matrix& matrix, int first_row, int rows, uint8_t* strip) {
     const int64_t blocks = matrix.columns / FileType::kColumns;
     const size_t row_stride = blocks * FileType::kFileBytes;
-    const uint8_t* from = matrix.data + first_row * row_stride;
     Ints twos{};
-    for (int64_t b = 0; b < blocks; ++b, from += FileType::kFileBytes) {
-      Block& block = slab[kPair * b];
-      Ints bytes[FileType::kCodeBytes];
-      gather_codes(from + FileType::kCodesAt, row_stride, rows, bytes);
-      for (int r = 0; r < kParts / Run::kParts; ++r) {
-        block.runs[r].fill([&](int lookup) { return FileType::index(bytes, r * kRunLookups + lookup); });
-      }
-      if constexpr (FileType::kScaleAt != kNoScale) {
-        for (int row = 0; row < rows; ++row)
-          block.scales[row] = load_unaligned<uint16_t>(from + row * row_stride + FileType::kScaleAt);
-      }
-      if constexpr (kTwoBit) {
-        for (const Ints codes : bytes) twos |= codes & bits(codes, 1, 0x55);
+    for (int row = 0; row < rows; row += kSlabRows) {
+      for (int64_t b = 0; b < blocks; ++b) {
+        twos |= pack_slab(matrix.data + (first_row + row) * row_stride + b * FileType::kFileBytes, row_stride,
+                          rows - row < kSlabRows ? rows - row : kSlabRows, row / kSlabRows,
+                          reinterpret_cast<Block*>(strip)[b]);
       }
     }
     return _mm256_testz_si256(twos, twos) == 0;
   }
 
-  static bool pack(const Matrix& matrix, int first_row, int rows, uint8_t* strip) {
-    bool twos = false;
-    for (int row = 0; row < rows; row += kSlabRows) {
-      twos |= pack_slab(matrix, first_row + row, rows - row < kSlabRows ? rows - row : kSlabRows,
-                        reinterpret_cast<Block*>(strip) + row / kSlabRows);
-    }
-    return twos;
-  }
-
   [[gnu::noinline]] static void unpack(const Block& block, UnpackedPart* parts) {
-    for (const Run& run : block.runs) {
-      ONEBIT_UNROLL
-      for (int i = 0; i < kRunLookups; ++i) parts[i / kPartLookups].indices[i % kPartLookups] = run.indices(i);
-      ONEBIT_UNROLL
-      for (int i = 0; i < Run::kParts * 4; ++i) parts[i / 4].scales[i % 4] = block.scale(i % 4);
-      parts += Run::kParts;
+    for (const auto& pair : block.runs) {
+      for (int s = 0; s < kPair; ++s) {
+        ONEBIT_UNROLL
+        for (int i = 0; i < kRunLookups; ++i) parts[i / kPartLookups].indices[i % kPartLookups][s] = pair[s].indices(i);
+      }
+      for (int p = 0; p < Run::kParts; ++p, ++parts) {
+        ONEBIT_UNROLL
+        for (int v = 0; v < kStripRows / 8; ++v) parts->scales[v] = block.scale(v);
+      }
     }
   }
 
   static void unpack_row(const uint8_t* strip, int columns, int row, float* out) {
     for (int b = 0; b < columns / FileType::kColumns; ++b) {
       UnpackedPart parts[kParts];
-      unpack(reinterpret_cast<const Block*>(strip)[kPair * b + row / kSlabRows], parts);
+      unpack(reinterpret_cast<const Block*>(strip)[b], parts);
       for (const UnpackedPart& part : parts) {
-        const float scale = part.scales[row % kSlabRows / 8][row % 8];
-        for (const Ints& indices : part.indices) {
-          const int index = reinterpret_cast<const uint8_t*>(&indices)[lane_of(row % kSlabRows)];
+        const float scale = part.scales[row / 8][row % 8];
+        for (const auto& indices : part.indices) {
+          const int index = reinterpret_cast<const uint8_t*>(indices + row / kSlabRows)[lane_of(row % kSlabRows)];
           ONEBIT_UNROLL
           for (int column = 0; column < Index::kColumns; ++column) *out++ = scale * Index::weight(index, column);
         }
@@ -196,22 +196,20 @@ struct TableProduct {
     }
   }
 
-  // For one token: straight from the packed weights.
-  static void multiply_packed(const Block* pair, int blocks, const PartTables* tables, float* sums) {
-    for (int b = 0; b < blocks; ++b, pair += kPair) {
-      if (FileType::kScaleAt != kNoScale) {
-        for (int s = 1; s <= kPair; ++s) prefetch<1>(pair + s, kPrefetchBytes - 64);
-      }
-      for (int r = 0; r < kParts / Run::kParts; ++r) {
+  // For one token: straight from the packed weights, with the prefetches spread evenly among the lookups.
+  static void multiply_packed(const Block* strip, int blocks, const PartTables* tables, float* sums) {
+    for (const Block* block = strip; block < strip + blocks; ++block) {
+      prefetch<sizeof(Block) - sizeof(block->runs)>(block, kPrefetchBytes);
+      for (const auto& pair : block->runs) {
         ONEBIT_UNROLL
         for (int p = 0; p < Run::kParts; ++p) {
           const auto indices = [&](int s, int lookup) __attribute__((always_inline)) {
             const int i = p * kPartLookups + lookup;
-            const size_t offset = sizeof(Run) * i / kRunLookups;
-            if (offset % 64 < sizeof(Run) / kRunLookups) prefetch<1>(pair[s].runs + r, kPrefetchBytes + offset);
-            return pair[s].runs[r].indices(i);
+            const size_t offset = sizeof pair * i / kRunLookups;
+            if (s == 0 && offset % 64 < sizeof pair / kRunLookups) prefetch<1>(pair, kPrefetchBytes + offset);
+            return pair[s].indices(i);
           };
-          add_part(*tables++, indices, [&](int s, int v) { return pair[s].scale(v); }, sums);
+          add_part(*tables++, indices, [&](int v) { return block->scale(v); }, sums);
         }
       }
     }
@@ -222,12 +220,12 @@ struct TableProduct {
     Panel panel;
     for (int first = 0; first < blocks; first += kPanelBlocks) {
       const int count = blocks - first < kPanelBlocks ? blocks - first : kPanelBlocks;
+      const int ahead = first + count < blocks ? count : strips * blocks - first;  // at the end, the next tile
       for (int strip = 0; strip < strips; ++strip) {
-        const Block* from = weights + kPair * (strip * blocks + first);
-        const int ahead = first + count < blocks ? count : strips * blocks - first;  // at the end, the next tile
-        for (int i = 0; i < kPair * count; ++i) {
-          prefetch<sizeof(Block)>(from + i, sizeof(Block) * kPair * ahead);
-          unpack(from[i], panel[strip][i % kPair] + i / kPair * kParts);
+        const Block* from = weights + strip * blocks + first;
+        for (int b = 0; b < count; ++b) {
+          prefetch<sizeof(Block)>(from + b, sizeof(Block) * ahead);
+          unpack(from[b], panel[strip] + b * kParts);
         }
       }
       multiply_panel(panel, strips, first * kParts, count * kParts, tile);
@@ -241,7 +239,7 @@ struct TableProduct {
     std::memset(tile.sums, 0, sizeof(float) * kTileRows * tile.tokens);
     if (tile.tokens > 1) multiply_unpacked(weights, strips, blocks, tile);
     for (int strip = 0; strip < strips && tile.tokens == 1; ++strip) {
-      multiply_packed(weights + kPair * strip * blocks, blocks, reinterpret_cast<const PartTables*>(tile.inputs),
+      multiply_packed(weights + strip * blocks, blocks, reinterpret_cast<const PartTables*>(tile.inputs),
                       tile.sums + strip * kStripRows);
     }
     apply_units(tile, Input::tables_bytes(tile.columns));
