@@ -29,8 +29,8 @@ RoundTrip round_trip(Type type, const std::vector<float>& values) {
 // Levels drawn from `levels`, times a scale that F16 holds and that changes every `run` weights.
 std::vector<float> drawn_from(const std::vector<float>& levels, int run) {
   std::mt19937 random(1);
-  std::vector<float> values;
-  for (int j = 0; j < kColumns; ++j) values.push_back(levels[random() % levels.size()] * std::ldexp(1.5F, -j / run));
+  std::vector<float> values(kColumns);
+  for (int j = 0; j < kColumns; ++j) values[j] = levels[random() % levels.size()] * std::ldexp(1.5F, -j / run);
   return values;
 }
 
