@@ -105,6 +105,7 @@ std::optional<std::string> read_message() {
 void catch_interrupts() {
   struct sigaction action{};
   action.sa_handler = [](int) { interrupted = true; };
+  action.sa_flags = SA_RESTART;  // or a write to a slow terminal would fail
   sigaction(SIGINT, &action, nullptr);
 }
 

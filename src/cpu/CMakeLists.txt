@@ -8,5 +8,3 @@ if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
   set_source_files_properties(${avx2} PROPERTIES COMPILE_OPTIONS "-O2;-mavx2;-mfma;-mf16c")
   target_compile_definitions(onebit_cpu PRIVATE ONEBIT_AVX2)
 endif()
-
-onebit_test(cpu USES onebit_cpu)

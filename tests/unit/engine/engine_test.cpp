@@ -1,0 +1,210 @@
+#include "engine/engine.h"
+
+#include <gtest/gtest.h>
+
+#include "base/error.h"
+#include "cpu/backend.h"
+#include "support/random_model.h"
+
+namespace onebit::testing {
+namespace {
+
+constexpr Token kEnd = 2;
+
+// SentencePiece with nothing but its byte tokens.
+void add_tokenizer(Metadata& metadata) {
+  MetaValue::Strings tokens{"<unk>", "<s>", "</s>"};
+  MetaValue::Integers types{2, 3, 3};
+  for (int byte = 0; byte < 256; ++byte) {
+    tokens.push_back(std::string("<0x") + "0123456789ABCDEF"[byte / 16] + "0123456789ABCDEF"[byte % 16] + ">");
+    types.push_back(6);
+  }
+  metadata.set("tokenizer.ggml.model", MetaValue::string("llama"));
+  metadata.set("tokenizer.ggml.scores", MetaValue::f32_array(MetaValue::Reals(tokens.size())));
+  metadata.set("tokenizer.ggml.tokens", MetaValue::string_array(tokens));
+  metadata.set("tokenizer.ggml.token_type", MetaValue::i32_array(types));
+  metadata.set("tokenizer.ggml.bos_token_id", MetaValue::u32(1));
+  metadata.set("tokenizer.ggml.eos_token_id", MetaValue::u32(kEnd));
+}
+
+Token token_of(int byte) { return 3 + byte; }
+
+// The CPU with a memory size and a gap in its ops of the test's choosing.
+class LimitedDevice final : public Backend {
+ public:
+  size_t memory = size_t{1} << 30;
+  bool has_attention = true;
+  int loads = 0;
+
+  std::string device() const override { return "gpu"; }
+  std::string description() const override { return "limited"; }
+  int preferred_rows() const override { return 48; }
+  Support supports(const Program& program, const Op& op) const override {
+    return has_attention || !std::holds_alternative<Attention>(op) ? cpu_->supports(program, op)
+                                                                   : Support{false, "no such kernel"};
+  }
+  MemoryNeeds needs(const Program& program, const Limits& limits) const override {
+    return cpu_->needs(program, limits);
+  }
+  std::unique_ptr<Executor> load(const Program& program, const Limits& limits) override {
+    ++loads;
+    return cpu_->load(program, limits);
+  }
+  size_t available_bytes() const override { return memory; }
+  double measure_read_bandwidth(size_t bytes) override { return cpu_->measure_read_bandwidth(bytes); }
+
+ private:
+  std::unique_ptr<Backend> cpu_ = cpu::make_backend({.threads = 2});
+};
+
+template <class Action>
+void expect_error(ErrorCode code, const std::string& words, const Action& action) {
+  try {
+    action();
+    ADD_FAILURE() << "no error with: " << words;
+  } catch (const Error& error) {
+    EXPECT_EQ(error.code(), code) << error.what();
+    EXPECT_NE(std::string(error.what()).find(words), std::string::npos) << error.what();
+  }
+}
+
+class EngineTest : public ::testing::Test {
+ protected:
+  ModelFile file() {
+    ModelFile made = random_model(weights_, {.type = Type::kQ1_0, .tied = false});
+    add_tokenizer(made.metadata);
+    return made;
+  }
+  Engine start(const PlanOptions& options) { return {model_, device_, make_plan(model_.graph, device_, options)}; }
+
+  Request request(int length, int max_tokens, float temperature = 0) {
+    Request made{.max_tokens = max_tokens, .sampling = {.temperature = temperature, .seed = 11}, .ignore_end = true};
+    for (int i = 0; i < length; ++i) made.prompt.push_back(token_of(static_cast<int>(weights_.random()() % 256)));
+    return made;
+  }
+
+  RandomWeights weights_;
+  Model model_ = make_model(file());
+  LimitedDevice device_;
+};
+
+TEST_F(EngineTest, GivesTheSameTokensAloneCachedBatchedAndPreempted) {
+  std::vector<Request> requests;
+  std::vector<Outcome> alone;
+  Engine single = start({.context = 256});
+  for (int i = 0; i < 6; ++i) {
+    requests.push_back(request(40 + 17 * i, 70, i % 2 == 0 ? 0.0F : 0.8F));
+    alone.push_back(single.run(requests[i]));
+    const Outcome cached = single.run(requests[i]);
+    EXPECT_EQ(alone[i].cached_tokens, 0);
+    EXPECT_EQ(cached.cached_tokens, (39 + 17 * i) / 32 * 32);
+    EXPECT_EQ(cached.tokens, alone[i].tokens);
+  }
+  Engine crowded = start({.context = 256, .sequences = 4});  // too few pages for all
+  std::vector<Outcome> together(requests.size());
+  for (size_t i = 0; i < requests.size(); ++i) {
+    requests[i].on_finish = [&together, i](Outcome outcome) { together[i] = std::move(outcome); };
+    crowded.submit(requests[i]);
+  }
+  while (crowded.busy()) crowded.step();
+  for (size_t i = 0; i < requests.size(); ++i) {
+    EXPECT_EQ(together[i].tokens, alone[i].tokens);
+    EXPECT_EQ(together[i].text, alone[i].text);
+  }
+  EXPECT_EQ(crowded.scheduler().pages_in_use(), 0);
+}
+
+TEST_F(EngineTest, SaysWhyAnAnswerEnded) {
+  Engine engine = start({.context = 64});
+  const auto forced = [&](Token token, int max_tokens) {
+    Request made = request(10, max_tokens);
+    made.ignore_end = false;
+    made.sampling.logit_bias = {{token, 1000}};
+    return made;
+  };
+  const Outcome limited = engine.run(forced(token_of('a'), 7));
+  EXPECT_EQ(limited.reason, FinishReason::kLength);
+  EXPECT_EQ(limited.text, "aaaaaaa");
+
+  const Outcome full = engine.run(forced(token_of('a'), 500));
+  EXPECT_EQ(full.reason, FinishReason::kContext);
+  EXPECT_EQ(full.tokens.size(), 64 - 10 + 1);
+
+  const Outcome ended = engine.run(forced(kEnd, 7));
+  EXPECT_EQ(ended.reason, FinishReason::kStop);
+  EXPECT_EQ(ended.text, "");
+
+  Request stopping = forced(token_of('a'), 7);
+  stopping.stop = {"aaa"};
+  const Outcome stopped = engine.run(stopping);
+  EXPECT_EQ(stopped.reason, FinishReason::kStop);
+  EXPECT_EQ(stopped.text, "");
+
+  EXPECT_EQ(engine.run(forced(token_of(0xE3), 2)).text, "\uFFFD\uFFFD");
+
+  int steps = 0;
+  EXPECT_EQ(engine.run(forced(token_of('a'), 50), [&] { return ++steps > 3; }).reason, FinishReason::kCancelled);
+  EXPECT_EQ(engine.scheduler().pages_in_use(), 0);
+}
+
+TEST_F(EngineTest, RefusesRequestsThatCouldNeverRun) {
+  Engine engine = start({.context = 64});
+  expect_error(ErrorCode::kBadInput, "(65 tokens) exceeds the available context size (64",
+               [&] { engine.submit(request(65, 1)); });
+  expect_error(ErrorCode::kBadInput, "empty", [&] { engine.submit(request(0, 1)); });
+  expect_error(ErrorCode::kBadInput, "token 259", [&] { engine.submit({.prompt = {1, 259}}); });
+  EXPECT_FALSE(engine.busy());
+}
+
+TEST_F(EngineTest, FailsRatherThanSampleFromBrokenLogits) {
+  ModelFile damaged = file();
+  for (Tensor& tensor : damaged.tensors) {
+    if (tensor.name == "blk.0.ffn_norm.weight")
+      tensor = weights_.floats(tensor.name, 1, 256, std::vector<float>(256, NAN));
+  }
+  model_ = make_model(std::move(damaged));
+  expect_error(ErrorCode::kBadInput, "not finite", [&] { start({.context = 64}).run(request(5, 5)); });
+}
+
+TEST_F(EngineTest, ChoosesAContextThatFitsAndRefusesOneThatDoesNot) {
+  EXPECT_EQ(make_plan(model_.graph, device_, {}).limits.context, 4096);
+  device_.memory = make_plan(model_.graph, device_, {.context = 2560}).memory.total();
+  const Plan chosen = make_plan(model_.graph, device_, {});
+  EXPECT_EQ(chosen.limits.context, 2048);
+  EXPECT_TRUE(chosen.fits());
+  expect_error(ErrorCode::kOutOfMemory, "context of 4096 tokens: weights", [&] { start({.context = 4096}); });
+  device_.memory = 1000;
+  expect_error(ErrorCode::kOutOfMemory, "a smaller model, or --device cpu", [&] { start({}); });
+  EXPECT_EQ(device_.loads, 0);
+}
+
+TEST_F(EngineTest, NamesTheOpThatTheDeviceLacks) {
+  device_.has_attention = false;
+  expect_error(ErrorCode::kUnsupported, "the gpu cannot run attention in layer 0: no such kernel", [&] { start({}); });
+}
+
+TEST_F(EngineTest, RefusesWhatTheFamilyWouldIgnore) {
+  const auto with_key = [&](const std::string& key, const MetaValue& value) {
+    ModelFile changed = file();
+    changed.metadata.set(key, value);
+    make_model(std::move(changed));
+  };
+  EXPECT_NO_THROW(with_key("qwen3.logit_scale", MetaValue::f32(1)));
+  EXPECT_NO_THROW(with_key("general.author", MetaValue::string("anyone")));
+  for (const char* key :
+       {"qwen3.logit_scale", "qwen3.attention.sliding_window", "qwen3.unheard_of", "prism.hadamard.version"}) {
+    expect_error(ErrorCode::kUnsupported, key, [&] { with_key(key, MetaValue::u32(2)); });
+  }
+  expect_error(ErrorCode::kUnsupported, "longrope",
+               [&] { with_key("qwen3.rope.scaling.type", MetaValue::string("longrope")); });
+  expect_error(ErrorCode::kUnsupported, "blk.1.", [&] { with_key("qwen3.block_count", MetaValue::u32(1)); });
+  expect_error(ErrorCode::kBadInput, "blk.2.attn_norm.weight is missing",
+               [&] { with_key("qwen3.block_count", MetaValue::u32(3)); });
+  expect_error(ErrorCode::kBadInput, "head_count is 0",
+               [&] { with_key("qwen3.attention.head_count", MetaValue::u32(0)); });
+  expect_error(ErrorCode::kBadInput, "attn_q.weight has shape [256, 256]",
+               [&] { with_key("qwen3.attention.head_count", MetaValue::u32(8)); });
+}
+
+}  // namespace
+}  // namespace onebit::testing
