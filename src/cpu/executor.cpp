@@ -26,14 +26,24 @@ PageLayout lay_out_page(const Program& program, const CacheKernels& kernels) {
   return layout;
 }
 
-// One thread's working space, for a product's tile or for attention's.
-size_t thread_floats(const Program& program, const Limits& limits) {
+// One thread's own memory.
+struct alignas(64) Workspace {
+  float* floats;             // two tiles of sums and then a row, or what attention needs
+  uint8_t* prepared;         // a single row's input to the products of one stage
+  int prepared_for = kNone;  // that stage
+};
+
+size_t workspace_float_bytes(const Program& program, const Limits& limits) {
   size_t floats = 0;
-  for (const Tensor* tensor : program.weights) floats = std::max<size_t>(floats, kTileSums + tensor->matrix.columns);
+  for (const Value& value : program.values) floats = std::max<size_t>(floats, 2 * kTileSums + value.width);
   for (const PagedCache& cache : program.caches) {
     floats = std::max(floats, AttentionTile::work_floats(limits.context, cache.head_size));
   }
-  return round_up<size_t>(floats, 16);
+  return round_up<size_t>(sizeof(float) * floats, 64);
+}
+
+size_t workspace_bytes(const Program& program, const Limits& limits, const Schedule& schedule) {
+  return round_up<size_t>(workspace_float_bytes(program, limits) + schedule.prepared_row_bytes, 4096);
 }
 
 class CpuExecutor final : public Executor {
@@ -46,13 +56,17 @@ class CpuExecutor final : public Executor {
         weights_(program, kernels_, pool_),
         schedule_(make_schedule(program, kernels_, limits, {machine.fuse, weights_.has_twos()})),
         page_(lay_out_page(program, cache_kernels_)),
-        thread_floats_(thread_floats(program, limits)),
         arena_(schedule_.arena_bytes),
         cache_(page_.bytes * limits.pages),
-        work_(sizeof(float) * thread_floats_ * pool_.size()),
+        work_(workspace_bytes(program, limits, schedule_) * pool_.size()),
         tasks_(schedule_.stages.size()),
         places_(limits.rows),
-        likeliest_(limits.outputs) {}
+        likeliest_(limits.outputs) {
+    for (int thread = 0; thread < pool_.size(); ++thread) {
+      uint8_t* start = work_.data() + work_.size() / pool_.size() * thread;
+      workspaces_.push_back({reinterpret_cast<float*>(start), start + workspace_float_bytes(program, limits)});
+    }
+  }
 
   StepResult step(const Batch& batch) override {
     batch_ = &batch;
@@ -65,9 +79,11 @@ class CpuExecutor final : public Executor {
     for (size_t i = 0; i < tasks_.size(); ++i) {
       tasks_[i] = std::visit([&](const auto& stage) { return count_tasks(stage); }, schedule_.stages[i]);
     }
+    for (Workspace& workspace : workspaces_) workspace.prepared_for = kNone;
     pool_.run(tasks_, [this](int index, int task, int thread) {
-      float* work = work_.data<float>() + thread * thread_floats_;
-      std::visit([&](const auto& stage) { run_task(stage, task, work); }, schedule_.stages[index]);
+      std::visit(Overloaded{[&](const ProductStage& stage) { run_products(stage, index, task, workspaces_[thread]); },
+                            [&](const auto& stage) { run_task(stage, task, workspaces_[thread].floats); }},
+                 schedule_.stages[index]);
     });
     const size_t outputs = batch.output_rows.size();
     return {{likeliest_.data(), outputs}, {floats(program_.logits, 0), outputs * width(program_.logits)}};
@@ -103,12 +119,13 @@ class CpuExecutor final : public Executor {
 
   void run_row(const Embed& op, int row) { weights_[op.table].read_row(batch_->tokens[row], floats(op.out, row)); }
 
-  void run_row(const Norm& op, int row) {
+  void normalise(const Norm& op, int row, float* out) const {
     const float* weight = weights_[op.weight].values.data();
-    for (int i = 0; i < width(op.in); i += op.group) {
-      rms_norm(floats(op.in, row) + i, weight, op.group, op.epsilon, floats(op.out, row) + i);
-    }
+    for (int i = 0; i < width(op.in); i += op.group)
+      rms_norm(floats(op.in, row) + i, weight, op.group, op.epsilon, out + i);
   }
+
+  void run_row(const Norm& op, int row) { normalise(op, row, floats(op.out, row)); }
 
   void run_row(const GatedActivation& op, int row) {
     kernels_.gated(op.activation, floats(op.gate, row), floats(op.up, row), width(op.out), floats(op.out, row));
@@ -142,18 +159,38 @@ class CpuExecutor final : public Executor {
     std::copy_n(floats(op.in, batch_->output_rows[row]), width(op.in), floats(op.out, row));
   }
 
-  void run_row(const Prepare& op, int row) { op.format->prepare(floats(op.in, row), width(op.in), bytes(op.out, row)); }
-
   void run_row(Choose /*op*/, int row) {
     likeliest_[row] = likeliest(floats(program_.logits, row), width(program_.logits));
   }
 
+  // Inputs of products: a task is a row. A single row is prepared by each thread for itself instead, which is quicker
+  // than waiting for one to do it and then fetching the result from that core's cache.
+
+  int count_tasks(const PrepareStage& stage) const { return count(stage.rows) > 1 ? count(stage.rows) : 0; }
+
+  template <class Place>
+  void prepare(const PrepareStage& stage, int row, float* work, const Place& place_of_form) const {
+    if (stage.norm) normalise(*stage.norm, row, work);
+    for (int form = 0; form < std::ssize(stage.forms); ++form) {
+      stage.forms[form].format->prepare(stage.norm ? work : floats(stage.in, row), width(stage.in),
+                                        place_of_form(form));
+    }
+  }
+
+  void run_task(const PrepareStage& stage, int row, float* work) {
+    prepare(stage, row, work, [&](int form) { return bytes(stage.forms[form].buffer, row); });
+  }
+
   // Products: a task is a tile. The matrices' rows run fastest, so that a thread keeps its tokens in its cache.
 
-  int row_tiles(const Product& product) const { return ceil_div(width(product.linear.out), kTileRows); }
+  // Small tiles end a stage evenly; large ones reuse the inputs more.
+  int tile_rows(const ProductStage& stage) const { return count(stage.rows) > 4 ? kTileRows : kStripRows; }
+  int row_tiles(const ProductStage& stage, const Product& product) const {
+    return ceil_div(width(product.out), tile_rows(stage));
+  }
   int row_tiles(const ProductStage& stage) const {
     int tiles = 0;
-    for (const Product& product : stage.products) tiles += row_tiles(product);
+    for (const Product& product : stage.products) tiles += row_tiles(stage, product);
     return tiles;
   }
 
@@ -161,24 +198,53 @@ class CpuExecutor final : public Executor {
     return row_tiles(stage) * ceil_div(count(stage.rows), kTileTokens);
   }
 
-  void run_task(const ProductStage& stage, int task, float* work) {
+  void run_products(const ProductStage& stage, int index, int task, Workspace& workspace) {
     const int first_token = task / row_tiles(stage) * kTileTokens;
     const Product* product = stage.products.data();
     int tile = task % row_tiles(stage);
-    while (tile >= row_tiles(*product)) tile -= row_tiles(*product++);
-
-    const Linear& op = product->linear;
-    const Weight& weight = weights_[op.weight];
-    const int first_row = tile * kTileRows;
-    const int rows = std::min(kTileRows, width(op.out) - first_row);
+    while (tile >= row_tiles(stage, *product)) tile -= row_tiles(stage, *product++);
+    const int first_row = tile * tile_rows(stage);
+    const int rows = std::min(tile_rows(stage), width(product->out) - first_row);
     const int tokens = std::min(kTileTokens, count(stage.rows) - first_token);
-    weight.kernel->multiply({weight.source, weight.strips + first_row / kStripRows * weight.strip_bytes, first_row,
-                             rows, width(op.in), bytes(product->input, first_token),
-                             schedule_.buffers[product->input].stride, tokens, work, work + kTileSums});
-    const float* bias = op.bias == kNone ? nullptr : weights_[op.bias].values.data() + first_row;
+
+    const auto& inputs = std::get<PrepareStage>(schedule_.stages[index - 1]);
+    const auto stride_of = [&](int form) { return schedule_.buffers[inputs.forms[form].buffer].stride; };
+    const auto input_of = [&](int form) {
+      if (count(stage.rows) > 1) return bytes(inputs.forms[form].buffer, first_token);
+      uint8_t* place = workspace.prepared;
+      for (int earlier = 0; earlier < form; ++earlier) place += stride_of(earlier);
+      return place;
+    };
+    if (count(stage.rows) == 1 && std::exchange(workspace.prepared_for, index) != index) {
+      prepare(inputs, 0, workspace.floats, input_of);
+    }
+
+    const auto multiply = [&](const Factor& factor, float* sums) {
+      const Linear& op = factor.linear;
+      const Weight& weight = weights_[op.weight];
+      weight.kernel->multiply({weight.source, weight.strips + first_row / kStripRows * weight.strip_bytes, first_row,
+                               rows, width(op.in), input_of(factor.form), stride_of(factor.form), tokens, sums,
+                               workspace.floats + 2 * kTileSums});
+      const float* bias = op.bias == kNone ? nullptr : weights_[op.bias].values.data() + first_row;
+      if (bias == nullptr && op.scale * weight.scale == 1) return;
+      for (int token = 0; token < tokens; ++token)
+        scale_and_shift(sums + token * kTileRows, op.scale * weight.scale, bias, rows);
+    };
+    multiply(product->main, workspace.floats);
+    if (product->up) multiply(*product->up, workspace.floats + kTileSums);
     for (int token = 0; token < tokens; ++token) {
-      scale_and_shift(work + token * kTileRows, op.scale * weight.scale, bias, rows,
-                      floats(op.out, first_token + token) + first_row);
+      store_sums(*product, workspace.floats + token * kTileRows, first_token + token, first_row, rows);
+    }
+  }
+
+  void store_sums(const Product& product, const float* sums, int token, int first_row, int rows) {
+    float* out = floats(product.out, token) + first_row;
+    if (product.up) {
+      kernels_.gated(product.activation, sums, sums + kTileSums, rows, out);
+    } else if (product.residual != kNone) {
+      add(floats(product.residual, token) + first_row, sums, rows, out);
+    } else {
+      std::copy_n(sums, rows, out);
     }
   }
 
@@ -232,10 +298,10 @@ class CpuExecutor final : public Executor {
   const Weights weights_;
   const Schedule schedule_;
   const PageLayout page_;
-  const size_t thread_floats_;
   HostBuffer arena_;
   HostBuffer cache_;
   HostBuffer work_;
+  std::vector<Workspace> workspaces_;
 
   const Batch* batch_ = nullptr;
   std::vector<int> tasks_;     // for each stage
@@ -246,10 +312,10 @@ class CpuExecutor final : public Executor {
 }  // namespace
 
 MemoryNeeds executor_needs(const Program& program, const Limits& limits, const Machine& machine) {
+  const Schedule schedule = make_schedule(program, machine.kernels, limits, {machine.fuse});
   return {.weights = Weights::bytes(program, machine.kernels),
           .cache = lay_out_page(program, *machine.kernels.cache(limits.cache_type)).bytes * limits.pages,
-          .scratch = make_schedule(program, machine.kernels, limits, {machine.fuse}).arena_bytes +
-                     sizeof(float) * thread_floats(program, limits) * machine.pool.size()};
+          .scratch = schedule.arena_bytes + workspace_bytes(program, limits, schedule) * machine.pool.size()};
 }
 
 std::unique_ptr<Executor> make_executor(const Program& program, const Limits& limits, const Machine& machine) {

@@ -32,8 +32,8 @@ void add(const float* a, const float* b, int count, float* out) {
   for (int i = 0; i < count; ++i) out[i] = a[i] + b[i];
 }
 
-void scale_and_shift(const float* in, float scale, const float* bias, int count, float* out) {
-  for (int i = 0; i < count; ++i) out[i] = bias != nullptr ? in[i] * scale + bias[i] : in[i] * scale;
+void scale_and_shift(float* values, float scale, const float* bias, int count) {
+  for (int i = 0; i < count; ++i) values[i] = bias != nullptr ? values[i] * scale + bias[i] : values[i] * scale;
 }
 
 void rope_turns(const RopeTable& table, int position, float* turns) {

@@ -12,8 +12,8 @@ float dot(const float* a, const float* b, int count);
 void rms_norm(const float* in, const float* weight, int count, float epsilon, float* out);
 void add(const float* a, const float* b, int count, float* out);
 
-// out = in * scale + bias. `bias` may be null.
-void scale_and_shift(const float* in, float scale, const float* bias, int count, float* out);
+// values = values * scale + bias. `bias` may be null.
+void scale_and_shift(float* values, float scale, const float* bias, int count);
 
 // Writes the table's cosines and then its sines, both times its magnitude.
 void rope_turns(const RopeTable& table, int position, float* turns);

@@ -1,6 +1,6 @@
 #include "cpu/schedule.h"
 
-#include <map>
+#include <algorithm>
 
 #include "base/memory.h"
 #include "graph/scratch.h"
@@ -11,7 +11,7 @@ namespace {
 class Scheduler {
  public:
   Scheduler(const Program& program, const Kernels& kernels, const Limits& limits, ScheduleOptions options)
-      : program_(program), kernels_(kernels), limits_(limits), options_(options) {}
+      : program_(program), kernels_(kernels), limits_(limits), options_(options), readers_(count_readers(program)) {}
 
   Schedule run() {
     for (const Value& value : program_.values) add_buffer(value.rows, sizeof(float) * value.width);
@@ -25,6 +25,9 @@ class Scheduler {
     add_row_op(Rows::kOutputs, Choose{});
     use(program_.logits);
 
+    for (Lifetime& lifetime : lifetimes_) {
+      if (lifetime.first == kNone) lifetime.bytes = 0;  // fused away
+    }
     const ScratchPlan plan = plan_scratch(lifetimes_);
     for (size_t id = 0; id < lifetimes_.size(); ++id) schedule_.buffers[id].offset = plan.offsets[id];
     schedule_.arena_bytes = plan.bytes;
@@ -63,7 +66,11 @@ class Scheduler {
   // Schedules the node and those that it fuses with, and says how many that makes.
   size_t add_nodes(size_t index) {
     const Op& op = program_.nodes[index].op;
-    if (std::holds_alternative<Linear>(op)) return add_products(index);
+    if (std::holds_alternative<Linear>(op)) return add_products(index, nullptr);
+    if (const auto* norm = fusable<Norm>(index);
+        norm != nullptr && readers_[norm->out] > 0 && count_linears(index + 1, norm->out) == readers_[norm->out]) {
+      return 1 + add_products(index + 1, norm);
+    }
     const Rows rows = op_output(op) == kNone ? Rows::kTokens : program_.values[op_output(op)].rows;
     std::visit(Overloaded{
                    [](const Linear&) {},
@@ -76,36 +83,80 @@ class Scheduler {
     return 1;
   }
 
-  size_t add_products(size_t first) {
+  template <class Kind>
+  const Kind* fusable(size_t index) const {
+    return options_.fuse && index < program_.nodes.size() ? std::get_if<Kind>(&program_.nodes[index].op) : nullptr;
+  }
+
+  // The length of the run of products of `in` that starts at this node.
+  int count_linears(size_t index, ValueId in) const {
+    int count = 0;
+    while (fusable<Linear>(index + count) != nullptr && fusable<Linear>(index + count)->in == in) ++count;
+    return count;
+  }
+
+  Factor make_factor(const Linear& linear, PrepareStage& stage) {
+    const InputFormat* format =
+        kernels_.product(program_.weights[linear.weight]->matrix.type)->input_format(options_.twos);
+    const auto form = std::ranges::find(stage.forms, format, &PrepareStage::Form::format) - stage.forms.begin();
+    if (form == std::ssize(stage.forms)) {
+      stage.forms.push_back({format, add_buffer(stage.rows, format->bytes(program_.values[stage.in].width))});
+    }
+    return {linear, static_cast<int>(form)};
+  }
+
+  // Folds the node after the products into them, if it alone reads their results.
+  bool fuse_ending(size_t index, std::vector<Product>& products) const {
+    if (!std::ranges::all_of(products, [&](const Product& product) { return readers_[product.out] == 1; }))
+      return false;
+    Product& first = products.front();
+    if (const auto* add = fusable<Add>(index); add != nullptr && products.size() == 1 && add->b == first.out) {
+      first.residual = add->a;
+      first.out = add->out;
+      return true;
+    }
+    const auto* gated = fusable<GatedActivation>(index);
+    if (gated == nullptr || products.size() != 2 || gated->gate != first.out || gated->up != products[1].out)
+      return false;
+    first.up = products[1].main;
+    first.activation = gated->activation;
+    first.out = gated->out;
+    products.pop_back();
+    return true;
+  }
+
+  size_t add_products(size_t first, const Norm* norm) {
     const ValueId in = std::get<Linear>(program_.nodes[first].op).in;
-    const Value& value = program_.values[in];
-    ProductStage stage{value.rows};
-    std::map<const InputFormat*, BufferId> prepared;
-    for (size_t index = first; index < program_.nodes.size() && (options_.fuse || index == first); ++index) {
-      const auto* linear = std::get_if<Linear>(&program_.nodes[index].op);
-      if (linear == nullptr || linear->in != in) break;
-      const InputFormat* format =
-          kernels_.product(program_.weights[linear->weight]->matrix.type)->input_format(options_.twos);
-      if (!prepared.contains(format)) {
-        prepared[format] = add_buffer(value.rows, format->bytes(value.width));
-        add_row_op(value.rows, Prepare{in, format, prepared[format]});
-        use(in);
-        use(prepared[format]);
-      }
-      stage.products.push_back({*linear, prepared[format]});
+    PrepareStage prepare{program_.values[in].rows, norm != nullptr ? norm->in : in};
+    if (norm != nullptr) prepare.norm = *norm;
+    ProductStage stage{prepare.rows};
+    size_t end = first + std::max(1, count_linears(first, in));
+    for (size_t index = first; index < end; ++index) {
+      const auto& linear = std::get<Linear>(program_.nodes[index].op);
+      stage.products.push_back({make_factor(linear, prepare), linear.out});
     }
-    schedule_.stages.emplace_back(stage);
+    if (fuse_ending(end, stage.products)) ++end;
+
+    size_t row_bytes = 0;
+    for (const Stage& each : {Stage(prepare), Stage(stage)}) {
+      schedule_.stages.push_back(each);
+      use(prepare.in);  // in both: a single row is prepared within the products' stage
+      for (const PrepareStage::Form& form : prepare.forms) use(form.buffer);
+    }
+    for (const PrepareStage::Form& form : prepare.forms) row_bytes += schedule_.buffers[form.buffer].stride;
+    schedule_.prepared_row_bytes = std::max(schedule_.prepared_row_bytes, row_bytes);
     for (const Product& product : stage.products) {
-      use(product.input);
-      use(product.linear.out);
+      use(product.out);
+      if (product.residual != kNone) use(product.residual);
     }
-    return stage.products.size();
+    return end - first;
   }
 
   const Program& program_;
   const Kernels& kernels_;
   const Limits& limits_;
   const ScheduleOptions options_;
+  const std::vector<int> readers_;
   Schedule schedule_;
   std::vector<Lifetime> lifetimes_;
 };

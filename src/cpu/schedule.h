@@ -2,6 +2,7 @@
 
 // Groups a program's ops into stages, between which the threads meet, and gives every buffer its place.
 
+#include <optional>
 #include <vector>
 
 #include "cpu/kernels.h"
@@ -19,18 +20,13 @@ struct Buffer {
 };
 
 // Work that the program leaves implicit.
-struct Prepare {  // a product's input
-  ValueId in;
-  const InputFormat* format;
-  BufferId out;
-};
 struct Turns {  // the cosines and sines of a row's position, which all layers share
   RopeId table;
   BufferId out;
 };
 struct Choose {};  // the likeliest token
 
-using RowOp = std::variant<Embed, Norm, GatedActivation, Add, Rope, CacheWrite, SelectRows, Prepare, Turns, Choose>;
+using RowOp = std::variant<Embed, Norm, GatedActivation, Add, Rope, CacheWrite, SelectRows, Turns, Choose>;
 
 // A run of ops that need only their own row. One task takes a row through all of them.
 struct RowStage {
@@ -38,24 +34,46 @@ struct RowStage {
   std::vector<RowOp> ops;
 };
 
-struct Product {
-  Linear linear;
-  BufferId input;  // prepared
+// Puts a value, perhaps normalised first, in the forms that the products of the next stage want.
+struct PrepareStage {
+  struct Form {
+    const InputFormat* format;
+    BufferId buffer;
+  };
+  Rows rows;
+  ValueId in;
+  std::optional<Norm> norm;
+  std::vector<Form> forms;
 };
 
-// Products of the same value.
+struct Factor {
+  Linear linear;
+  int form;  // among those of the stage before
+};
+
+// out = main, main + residual, or activation(main) * up
+struct Product {
+  Factor main;
+  ValueId out;
+  ValueId residual = kNone;
+  std::optional<Factor> up;
+  Activation activation = Activation::kSilu;
+};
+
+// Products of the same value. It follows its PrepareStage.
 struct ProductStage {
   Rows rows;
   std::vector<Product> products;
 };
 
-using Stage = std::variant<RowStage, ProductStage, Attention>;
+using Stage = std::variant<RowStage, PrepareStage, ProductStage, Attention>;
 
 struct Schedule {
   std::vector<Stage> stages;
   std::vector<Buffer> buffers;
   std::vector<BufferId> turns;  // for each RoPE table
   size_t arena_bytes = 0;
+  size_t prepared_row_bytes = 0;  // the most that one row takes in all the forms of a stage
 };
 
 struct ScheduleOptions {
