@@ -45,18 +45,22 @@ bool looks_like_path(std::string_view text) {
          name.ends_with(".GGUF") || name.ends_with(".SAFETENSORS");
 }
 
-[[noreturn]] void fail_unknown(const std::string& text) {
-  const fs::path folder = fs::path(text).parent_path();
-  std::vector<std::string> candidates;
+std::vector<std::string> models_beside(const fs::path& path) {
+  const fs::path folder = path.parent_path();
+  std::vector<std::string> models;
   for (const fs::path& sibling : children(folder.empty() ? "." : folder)) {
     if (sibling.extension() == ".gguf" || is_file(sibling / "config.json")) {
-      candidates.push_back(folder / sibling.filename());
+      models.push_back(folder / sibling.filename());
     }
   }
-  if (looks_like_path(text) || !folder.empty()) {
-    fail(ErrorCode::kNotFound, "there is no file or folder '{}'.{}", printable(text, 400),
-         suggestion(text, candidates));
+  return models;
+}
+
+[[noreturn]] void fail_unknown(const std::string& text) {
+  if (looks_like_path(text) || text.find('/') != std::string::npos) {
+    fail(ErrorCode::kNotFound, "{}", describe_missing_path(text));
   }
+  std::vector<std::string> candidates = models_beside(text);
   for (const CatalogueEntry& entry : catalogue()) candidates.push_back(entry.name);
   fail(ErrorCode::kNotFound,
        "'{}' is not a file, a folder, an owner/repo on Hugging Face, or a name in `onebit list --catalogue`.{}",
@@ -75,6 +79,10 @@ bool is_name_part(std::string_view part) {
 }
 
 }  // namespace
+
+std::string describe_missing_path(const std::string& path) {
+  return fmt::format("there is no file or folder '{}'.{}", printable(path, 400), suggestion(path, models_beside(path)));
+}
 
 bool is_repo_name(std::string_view text) {
   const size_t slash = text.find('/');

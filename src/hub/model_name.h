@@ -17,6 +17,9 @@ struct ModelName {
 // A path that exists comes first, then the catalogue, then owner/repo. Anything else fails with a suggestion.
 ModelName parse_model_name(const std::string& text);
 
+// Says that there is no such path, and suggests a model that lies beside it.
+std::string describe_missing_path(const std::string& path);
+
 // owner/repo, within the Hub's rules for names. Such a name is safe in a URL and in a folder's name.
 bool is_repo_name(std::string_view text);
 

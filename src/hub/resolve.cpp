@@ -80,12 +80,20 @@ std::optional<Source> stored_source(const RepoCache& cache, const ModelName& nam
        name.quant.empty() ? "file of a preferred type" : printable(name.quant), join(choices));
 }
 
-Plan plan_fetch(const Settings& settings, const ModelName& name) {
-  if (settings.offline) {
+std::vector<RemoteFile> listing_of(const Settings& settings, const ModelName& name) {
+  try {
+    if (!settings.offline) return list_files(settings, name.location);
     fail(ErrorCode::kNotFound, "{}{}{} is not stored on this machine, and HF_HUB_OFFLINE forbids downloading it",
          name.location, name.quant.empty() ? "" : ":", printable(name.quant));
+  } catch (const Error& error) {
+    // Where the owner is also a folder here, a mistyped path is the likelier cause.
+    if (!is_folder(fs::path(name.location).parent_path())) throw;
+    fail(error.code(), "{} As a repository: {}", describe_missing_path(name.location), error.what());
   }
-  const std::vector<RemoteFile> listing = list_files(settings, name.location);
+}
+
+Plan plan_fetch(const Settings& settings, const ModelName& name) {
+  const std::vector<RemoteFile> listing = listing_of(settings, name);
   Paths paths;
   Plan plan;
   for (const RemoteFile& file : listing) {

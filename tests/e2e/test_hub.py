@@ -263,6 +263,13 @@ def test_a_mistyped_name_gets_help_and_no_request(store, hub, model, status, wor
     assert hub.seen == []
 
 
+def test_a_mistyped_folder_that_reads_as_a_repository(store):
+    (store.folder / "models").mkdir()
+    write_folder(store.folder / "models" / "fern", {"config.json": b"{}"})
+    said = store("info", "models/fren", status=1)
+    assert "Did you mean models/fern?" in said and "404" in said
+
+
 # Bad networks
 
 
