@@ -36,6 +36,11 @@ apt_packages() {
     apt-get install -y -qq --no-install-recommends --no-remove -o DPkg::Lock::Timeout=120 "${missing[@]}"
 }
 
+# Debian 12's libboost-dev is 1.74, too old; it also has 1.81, which later systems lack.
+boost_package() {
+  if grep -qx 'VERSION_CODENAME=bookworm' /etc/os-release 2>/dev/null; then echo libboost1.81-dev; else echo libboost-dev; fi
+}
+
 link_into_build() {
   mkdir -p build
   [[ ! -e build/$1 || -L build/$1 ]] || die "build/$1 is in the way of a link to $cache/$1; remove it"
@@ -85,13 +90,14 @@ for group in "$@"; do
     build)
       apt_packages g++ cmake ninja-build ccache 'pkgconf|pkg-config' ca-certificates libcli11-dev libedit-dev \
         libfmt-dev libpcre2-dev libssl-dev libutf8proc-dev nlohmann-json3-dev \
-        'libcurl4-openssl-dev|libcurl4-gnutls-dev'
+        'libcurl4-openssl-dev|libcurl4-gnutls-dev' "$(boost_package)"
       ;;
     gtest) apt_packages libgtest-dev libgmock-dev ;; # GoogleTest's CMake package names gmock's libraries too
     pytest) python_packages tests/requirements.txt ;;
     lint)
       apt_packages clang-format-19 clang-tidy-19
       python_packages scripts/requirements.txt
+      python_packages tests/requirements.txt # mypy reads the types of what the scripts import
       ;;
     fuzz) apt_packages clang-19 libclang-rt-19-dev ;;
     llama.cpp) llama_cpp ;;
