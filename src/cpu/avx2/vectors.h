@@ -15,8 +15,8 @@ namespace onebit::cpu::avx2 {
 using Ints = __m256i;
 using Floats = __m256;
 
-// How far ahead of a streaming read to ask for weights.
-constexpr int kPrefetchBytes = 4096;
+// How far ahead of a streaming read to ask for weights. With memory busy, 4 KiB was a fifth slower and 32 KiB a tenth.
+constexpr int kPrefetchBytes = 16384;
 
 ONEBIT_INLINE Ints load_ints(const void* from) { return _mm256_loadu_si256(static_cast<const Ints*>(from)); }
 ONEBIT_INLINE __m128i load_16_bytes(const void* from) { return _mm_loadu_si128(static_cast<const __m128i*>(from)); }
