@@ -76,10 +76,10 @@ def transformers_logits(model, tokens=TOKENS):
     return model(torch.tensor([tokens])).logits[0].float().numpy()
 
 
-def onebit_logits(build, model, tokens=TOKENS, isa=None):
-    """[len(tokens), vocabulary], with the best kernels unless `isa` names others."""
+def onebit_logits(build, model, tokens=TOKENS, isa=None, batch=0):
+    """[len(tokens), vocabulary], with the best kernels unless `isa` names others. A `batch` of 1 decodes."""
     out = model.with_suffix(".logits")
-    command = [build / "tests" / "dump_logits", model, out, "--ids", " ".join(map(str, tokens))]
+    command = [build / "tests" / "dump_logits", model, out, "--ids", " ".join(map(str, tokens)), "--batch", str(batch)]
     result = subprocess.run(command + (["--isa", isa] if isa else []), capture_output=True, text=True, check=False)
     assert result.returncode == 0, result.stderr
     values = np.fromfile(out, np.float32).reshape(len(tokens), -1)

@@ -10,7 +10,16 @@ import numpy as np
 import pytest
 import tokenizers
 from gguf_files import Raw, pack_matrices, read_gguf, write_gguf
-from small_models import F16_ROUNDING, VOCABULARY, distance, onebit_logits, random_model, save, transformers_logits
+from small_models import (
+    F16_ROUNDING,
+    INT8_ROUNDING,
+    VOCABULARY,
+    distance,
+    onebit_logits,
+    random_model,
+    save,
+    transformers_logits,
+)
 
 QUESTION = "What is 14 plus 9?"
 LLAMA3_PATTERN = (
@@ -68,9 +77,10 @@ def path(tmp_path):
 
 def test_both_layouts_of_q2_0_run_under_one_name(answer, bonsai, path):
     metadata, tensors = bonsai
-    answers = [answer(write_gguf(path, metadata, pack_matrices(tensors, name))) for name in ("Q2_0", "Q2_0_g128")]
-    assert answers[0] == answers[1] == answer(write_gguf(path, metadata, tensors))
-    assert len(set(answers[0])) > 3
+    expected = answer(write_gguf(path, metadata, tensors), "--isa", "reference")
+    assert len(set(expected)) > 3
+    for packing in "Q2_0", "Q2_0_g128":
+        assert answer(write_gguf(path, metadata, pack_matrices(tensors, packing)), "--isa", "reference") == expected
 
 
 @pytest.mark.parametrize("packing", ["PQ2_0", "PTQ1_0", "Q2_0"])
@@ -113,14 +123,25 @@ def test_unknown_tensors_and_types_are_refused_by_name(refusal, bonsai, path):
     assert "blk.1.ffn_up.weight has type Q3_K" in refusal(write_gguf(path, metadata, tensors | other))
 
 
-def test_bitnet_i2_s_uses_squared_relu_on_every_instruction_set(build, answer, bitnet, bitnet_model, path):
+def test_bitnet_i2_s_uses_squared_relu_in_prefill_and_decode(build, bitnet, bitnet_model, path):
     metadata, tensors = bitnet
     assert not any("activation" in key for key in metadata)
     write_gguf(path, metadata, pack_matrices(tensors, "I2_S", embedding=False))
-    assert distance(onebit_logits(build, path, isa="reference"), transformers_logits(bitnet_model)) < F16_ROUNDING
+    expected = transformers_logits(bitnet_model)
+    assert distance(onebit_logits(build, path, isa="reference"), expected) < F16_ROUNDING
+    assert distance(onebit_logits(build, path), expected) < INT8_ROUNDING
+    assert distance(onebit_logits(build, path, batch=1), expected) < INT8_ROUNDING
+
+
+def test_i2_s_gives_one_answer_on_every_instruction_set(answer, bitnet, path):
+    """A random model's likeliest tokens nearly tie, so this one's head prefers the token after the last."""
+    metadata, tensors = bitnet
+    embedding = tensors["token_embd.weight"]
+    tensors = tensors | {"token_embd.weight": embedding * 16, "output.weight": np.roll(embedding, 1, axis=0)}
+    write_gguf(path, metadata, pack_matrices(tensors, "I2_S", embedding=False))
     reference = answer(path, "--isa", "reference")
+    assert reference == list(range(reference[0], reference[0] + 12))
     assert answer(path) == reference
-    assert len(set(reference)) > 3
 
 
 def test_bitnet_with_no_pre_tokenizer_and_a_wrong_template(onebit, bitnet, path):
