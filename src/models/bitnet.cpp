@@ -6,10 +6,6 @@ namespace {
 
 // BitNet normalises the input of every matrix, so it has two more norms a layer.
 Body with_sub_norms(Reader& model, Builder& graph, Activation activation) {
-  if (const auto stated = model.string("hidden_activation")) {
-    if (*stated != "silu" && *stated != "relu2") model.refuse("hidden_activation", *stated);
-    activation = *stated == "silu" ? Activation::kSilu : Activation::kReluSquared;
-  }
   Dense dense(model, graph, RopeTable::Pairing::kHalves);
   return dense.stack([&](ValueId x) { return dense.norm(dense.attend(dense.project(x)), "attn_sub_norm"); },
                      [&](ValueId x) { return dense.norm(dense.gate(x, activation), "ffn_sub_norm"); });

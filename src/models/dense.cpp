@@ -55,6 +55,10 @@ ValueId Dense::attend(const Heads& heads) {
 }
 
 ValueId Dense::gate(ValueId x, Activation activation) {
+  if (const auto stated = model_.string("hidden_activation")) {
+    if (*stated != "silu" && *stated != "relu2") model_.refuse("hidden_activation", *stated);
+    activation = *stated == "silu" ? Activation::kSilu : Activation::kReluSquared;
+  }
   const int width = model_.count("feed_forward_length", 1 << 20);
   const ValueId gate = linear(x, "ffn_gate", width);
   return graph_.gated(gate, linear(x, "ffn_up", width), activation);

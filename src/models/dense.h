@@ -25,8 +25,8 @@ class Dense {
     ValueId queries, keys, values;
   };
   Heads project(ValueId x);
-  ValueId attend(const Heads& heads);  // RoPE, then attention
-  ValueId gate(ValueId x, Activation activation);
+  ValueId attend(const Heads& heads);              // RoPE, then attention
+  ValueId gate(ValueId x, Activation activation);  // unless the file names another
 
  private:
   std::string full_name(std::string_view name, std::string_view part) const;

@@ -27,7 +27,8 @@ constexpr std::pair<std::string_view, double> kNeutralValues[] = {
 };
 
 // Keys that describe the model and have no part in its logits.
-constexpr std::string_view kDescriptiveKeys[] = {"pooling_type", "rope.scaling.finetuned", "vocab_size"};
+constexpr std::string_view kDescriptiveKeys[] = {"attention.layer_norm_epsilon", "pooling_type",
+                                                 "rope.scaling.finetuned", "tensor_data_layout", "vocab_size"};
 
 bool is_harmless(const Metadata& metadata, const std::string& key, std::string_view name) {
   if (std::ranges::find(kDescriptiveKeys, name) != std::end(kDescriptiveKeys)) return true;
