@@ -65,7 +65,7 @@ def test_f16_kl_from_transformers(build, files, prose, expected):
 
 
 def test_q8_0_kl_beside_llama_cpps(build, files, prose, expected):
-    theirs = mean_kl(llama_oracle.logits(files / "Q8_0.gguf", prose, own_kernels=True), expected)
+    theirs = mean_kl(llama_oracle.logits(files / "Q8_0.gguf", prose), expected)
     ours = mean_kl(onebit_logits(build, files / "Q8_0.gguf", prose), expected)
     print(f"Q8_0: mean KL {ours:.2e}, llama.cpp {theirs:.2e}")
     assert theirs < 0.01  # or else the file is wrong, and the ratio means nothing

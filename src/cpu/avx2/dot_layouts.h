@@ -6,22 +6,27 @@
 //   Shape                      how its codes are summed
 //   kColumns, kFileBytes       the size of one file block
 //   pack(from, block, lane)    copies one row's file block in
-//   codes(block, k)            columns 4k to 4k + 3, a byte each
+//   codes(block, k)            the k-th vector of codes: each lane holds the next columns of its row
 //   scale(block, g), offset(block, g)    in group g, weight = scale * code + offset
 
-#include "base/half.h"
-#include "cpu/avx2/vectors.h"
+#include "cpu/avx2/dot_input.h"
 
 namespace onebit::cpu::avx2 {
 
 // Weights and activations have one scale for each group of columns. `kRun` vectors of products can be summed in 16
 // bits, which takes kRun * 2 * 127 * the greatest code <= 32767.
-template <int kGroupColumns, int kRunVectors, bool kSignedCodes = false>
+template <int kGroupColumns, int kRunVectors>
 struct DotShape {
-  static constexpr int kGroup = kGroupColumns;
-  static constexpr int kVectors = kGroupColumns / 4;
-  static constexpr int kRun = kRunVectors;
-  static constexpr bool kSigned = kSignedCodes;  // such a layout has no offset
+  using Group = ByteGroup<kGroupColumns>;
+  static constexpr bool kWords = false;
+  static constexpr int kGroup = kGroupColumns, kLaneColumns = 4, kVectors = kGroup / kLaneColumns, kRun = kRunVectors;
+};
+
+// Signed codes of 16 bits, and no offset.
+struct WordShape {
+  using Group = WordGroup;
+  static constexpr bool kWords = true;
+  static constexpr int kGroup = 32, kLaneColumns = 2, kVectors = kGroup / kLaneColumns, kRun = 1;
 };
 
 template <int kWords, int kHalves>
@@ -47,14 +52,21 @@ struct Centred {
   ONEBIT_INLINE static Floats offset(const Block& block, int /*group*/) { return block.half(0) * splat(-kZero); }
 };
 
+// The middle bytes of each word change places, so that its low bytes are two neighbouring columns, and so are its high
+// ones.
 struct Q8Layout : Centred<8, 0> {
-  using Shape = DotShape<32, 1, true>;
+  using Shape = WordShape;
   static constexpr int kColumns = 32, kFileBytes = 34;
   static void pack(const uint8_t* from, Block& block, int lane) {
     block.set_half(from, lane);
-    block.set_words(from + 2, lane);
+    for (int i = 0; i < 8; ++i) {
+      const auto word = load_unaligned<uint32_t>(from + 2 + 4 * i);
+      block.words[i][lane] = (word & 0xFF0000FFU) | (word >> 8 & 0xFF00) | (word & 0xFF00) << 8;
+    }
   }
-  ONEBIT_INLINE static Ints codes(const Block& block, int k) { return block.word(k); }
+  ONEBIT_INLINE static Ints codes(const Block& block, int k) {
+    return _mm256_srai_epi16(k % 2 == 0 ? _mm256_slli_epi16(block.word(k / 2), 8) : block.word(k / 2), 8);
+  }
 };
 
 struct Q4Layout : Centred<4, 8> {

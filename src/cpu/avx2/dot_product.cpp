@@ -1,4 +1,4 @@
-// Products of small integer weights and activations rounded to 8 bits: one skeleton for the layouts of dot_layouts.h.
+// Products of small integer weights and rounded activations: one skeleton for the layouts of dot_layouts.h.
 
 #include <cstring>
 
@@ -8,68 +8,11 @@
 namespace onebit::cpu::avx2 {
 namespace {
 
-// A prepared token is a list of these, and then its unit. Each group has a step of its own, a multiple of the
-// unit, which the multiply-add that widens their sum applies at no further cost.
-template <int kColumns>
-struct InputGroup {
-  int8_t values[kColumns];
-  int16_t step[2];  // twice, to fill a lane
-  float sum;        // of the rounded activations, in units
-};
-
-constexpr float kMostStep = 4095;  // 32 * 128 * 127 * 4095 < 2^31
-
-template <int kColumns>
-constexpr size_t groups_bytes(int columns) {
-  return columns / kColumns * sizeof(InputGroup<kColumns>);
-}
-
-template <int kColumns>
-ONEBIT_INLINE Floats greatest_of(const float* x) {
-  Floats top = magnitude(_mm256_loadu_ps(x));
-  ONEBIT_UNROLL
-  for (int i = 8; i < kColumns; i += 8) top = greater_magnitude(top, magnitude(_mm256_loadu_ps(x + i)));
-  return top;
-}
-
-// Rounds x * per_step to bytes, and gives their sums.
-template <int kColumns>
-ONEBIT_INLINE Ints round_to_bytes(const float* x, Floats per_step, int8_t* out) {
-  Ints whole[4] = {};
-  ONEBIT_UNROLL
-  for (int i = 0; i < kColumns / 8; ++i) whole[i] = _mm256_cvtps_epi32(_mm256_loadu_ps(x + 8 * i) * per_step);
-  const Ints bytes = _mm256_packs_epi16(_mm256_packs_epi32(whole[0], whole[1]), _mm256_packs_epi32(whole[2], whole[3]));
-  const Ints ordered = _mm256_permutevar8x32_epi32(bytes, _mm256_setr_epi32(0, 4, 1, 5, 2, 6, 3, 7));
-  std::memcpy(out, &ordered, kColumns);
-  return _mm256_add_epi32(_mm256_add_epi32(whole[0], whole[1]), _mm256_add_epi32(whole[2], whole[3]));
-}
-
-template <int kColumns>
-void prepare(const float* x, int columns, uint8_t* out) {
-  Floats top = splat(1e-25F);
-  for (int i = 0; i < columns; i += kColumns) top = greater_magnitude(top, greatest_of<kColumns>(x + i));
-  top = greatest_magnitude(top);
-  store_unaligned(out + groups_bytes<kColumns>(columns), top[0] / (127 * kMostStep));
-
-  const Floats to_steps = splat(kMostStep) / top;
-  auto* group = reinterpret_cast<InputGroup<kColumns>*>(out);
-  for (const float* end = x + columns; x < end; x += kColumns, ++group) {
-    const Floats step = whole_steps(greatest_magnitude(greatest_of<kColumns>(x)) * to_steps, kMostStep);
-    store_unaligned(group->step, static_cast<int32_t>(step[0]) * 0x10001);
-    const Ints sums = round_to_bytes<kColumns>(x, splat(127) * to_steps / step, group->values);
-    group->sum = sum_of_lanes(_mm256_cvtepi32_ps(sums))[0] * step[0];
-  }
-}
-
-template <int kColumns>
-constexpr InputFormat kInput{[](int columns) { return groups_bytes<kColumns>(columns) + sizeof(float); },
-                             prepare<kColumns>};
-
 // The exact sums of one group, for kSlabs slabs of eight rows and kTokens tokens. codes(slab, k) and input(token) give
 // the operands, and take(slab, token, sum) the results.
 template <class Shape, int kSlabs, int kTokens, class Codes, class Input, class Take>
 ONEBIT_INLINE void sum_group(const Codes& codes, const Input& input, const Take& take) {
-  Ints narrow[kTokens][kSlabs];
+  [[maybe_unused]] Ints narrow[kTokens][kSlabs];
   Ints wide[kTokens][kSlabs];
   ONEBIT_UNROLL
   for (int k = 0; k < Shape::kVectors; ++k) {
@@ -78,15 +21,19 @@ ONEBIT_INLINE void sum_group(const Codes& codes, const Input& input, const Take&
     for (int s = 0; s < kSlabs; ++s) w[s] = codes(s, k);
     ONEBIT_UNROLL
     for (int t = 0; t < kTokens; ++t) {
-      const Ints x = splat_word(input(t).values + 4 * k);
+      const Ints x = splat_word(input(t).values + Shape::kLaneColumns * k);
       ONEBIT_UNROLL
       for (int s = 0; s < kSlabs; ++s) {
-        const Ints product = Shape::kSigned ? _mm256_maddubs_epi16(_mm256_abs_epi8(w[s]), _mm256_sign_epi8(x, w[s]))
-                                            : _mm256_maddubs_epi16(w[s], x);
-        narrow[t][s] = k % Shape::kRun == 0 ? product : _mm256_add_epi16(narrow[t][s], product);
-        settle(narrow[t][s]);
-        if ((k + 1) % Shape::kRun != 0) continue;
-        const Ints run = _mm256_madd_epi16(narrow[t][s], splat_word(input(t).step));
+        Ints run;
+        if constexpr (Shape::kWords) {
+          run = _mm256_madd_epi16(w[s], x);
+        } else {
+          const Ints product = _mm256_maddubs_epi16(w[s], x);
+          narrow[t][s] = k % Shape::kRun == 0 ? product : _mm256_add_epi16(narrow[t][s], product);
+          settle(narrow[t][s]);
+          if ((k + 1) % Shape::kRun != 0) continue;
+          run = _mm256_madd_epi16(narrow[t][s], splat_word(input(t).step));
+        }
         wide[t][s] = k < Shape::kRun ? run : _mm256_add_epi32(wide[t][s], run);
         settle(wide[t][s]);
       }
@@ -98,9 +45,12 @@ ONEBIT_INLINE void sum_group(const Codes& codes, const Input& input, const Take&
 
 // The only rounding in a product, shared by both paths below.
 template <class Shape>
-ONEBIT_INLINE Floats add_group(Floats total, Ints sum, Floats scale, Floats offset,
-                               const InputGroup<Shape::kGroup>& in) {
-  if (!Shape::kSigned) total = fma(offset, splat(in.sum), total);
+ONEBIT_INLINE Floats add_group(Floats total, Ints sum, Floats scale, Floats offset, const typename Shape::Group& in) {
+  if constexpr (Shape::kWords) {
+    scale *= splat(in.step);
+  } else {
+    total = fma(offset, splat(in.sum), total);
+  }
   return fma(_mm256_cvtepi32_ps(sum), scale, total);
 }
 
@@ -110,7 +60,7 @@ void multiply_packed(const typename Layout::Block* slab, int blocks, const uint8
   using Shape = typename Layout::Shape;
   constexpr int kGroups = Layout::kColumns / Shape::kGroup;
   constexpr size_t kGroupBytes = (sizeof(*slab) + kGroups - 1) / kGroups;
-  const auto* in = reinterpret_cast<const InputGroup<Shape::kGroup>*>(input);
+  const auto* in = reinterpret_cast<const typename Shape::Group*>(input);
   Floats total{};
   for (const auto* block = slab; block < slab + blocks; ++block, in += kGroups) {
     ONEBIT_UNROLL
@@ -129,7 +79,7 @@ void multiply_packed(const typename Layout::Block* slab, int blocks, const uint8
 }
 
 // For several tokens: weights are unpacked once into a panel that stays in the first-level cache.
-constexpr int kPanelColumns = 512;
+constexpr int kPanelVectors = 128;  // of each slab
 constexpr int kPanelSlabs = 4;
 
 template <class Shape>
@@ -158,7 +108,7 @@ void unpack(const typename Layout::Block* from, int blocks, int side, UnpackedGr
 template <class Shape, int kTokens>
 [[gnu::noinline]] void multiply_panel(const UnpackedGroup<Shape>* panel, int groups, const uint8_t* inputs,
                                       size_t stride, const uint8_t* upcoming, float* sums) {
-  using Group = InputGroup<Shape::kGroup>;
+  using Group = typename Shape::Group;
   for (const auto* group = panel; group < panel + groups; ++group, inputs += sizeof(Group), upcoming += sizeof(Group)) {
     asm volatile("" ::: "memory");  // the sums stay in memory: there are no registers to spare for them
     const auto input = [&](int t) -> auto& { return *reinterpret_cast<const Group*>(inputs + t * stride); };
@@ -174,14 +124,14 @@ template <class Shape, int kTokens>
 }
 
 template <class Shape>
-using Panel = UnpackedGroup<Shape>[kPanelSlabs / 2][kPanelColumns / Shape::kGroup];
+using Panel = UnpackedGroup<Shape>[kPanelSlabs / 2][kPanelVectors / Shape::kVectors];
 
 // Adds columns [first, first + columns) of the slabs at `row` to every token's sums.
 template <class Shape>
 void multiply_panel_by_all(const Panel<Shape>& panel, const ProductTile& tile, int row, int first, int columns) {
   constexpr int kTokens = Shape::kRun == 8 || Shape::kRun == 1 ? 4 : 3;
   const size_t stride = tile.input_stride;
-  const uint8_t* inputs = tile.inputs + groups_bytes<Shape::kGroup>(first);
+  const uint8_t* inputs = tile.inputs + groups_bytes<typename Shape::Group>(first);
   for (int token = 0; token < tile.tokens; token += kTokens, inputs += kTokens * stride) {
     for (int pair = 0; pair < kPanelSlabs / 2; ++pair) {
       with_constant<kTokens>(tile.tokens - token < kTokens ? tile.tokens - token : kTokens, [&]<int kCount>() {
@@ -219,7 +169,8 @@ struct DotProduct {
       unpack<Layout>(reinterpret_cast<const Block*>(strip) + row / 8 * blocks + b, 1, 0, groups);
       for (const UnpackedGroup<Shape>& group : groups) {
         for (int i = 0; i < Shape::kGroup; ++i) {
-          const auto code = reinterpret_cast<const int8_t*>(group.codes[i / 4])[row % 8 * 4 + i % 4];
+          const auto* lane = reinterpret_cast<const uint8_t*>(group.codes[i / Shape::kLaneColumns]) + row % 8 * 4;
+          const int code = Shape::kWords ? load_unaligned<int16_t>(lane + i % 2 * 2) : lane[i % 4];
           *out++ = group.scales[0][row % 8] * code + group.offsets[0][row % 8];
         }
       }
@@ -228,7 +179,7 @@ struct DotProduct {
 
   static void multiply(const ProductTile& tile) {
     sum_in_units(tile);
-    apply_units(tile, groups_bytes<Shape::kGroup>(tile.columns));
+    apply_units(tile, groups_bytes<typename Shape::Group>(tile.columns));
   }
 
   static void sum_in_units(const ProductTile& tile) {
@@ -240,6 +191,7 @@ struct DotProduct {
       return;
     }
     std::memset(tile.sums, 0, sizeof(float) * kTileRows * tile.tokens);
+    constexpr int kPanelColumns = kPanelVectors * Shape::kLaneColumns;
     Panel<Shape> panel;
     for (int first = 0; first < tile.columns; first += kPanelColumns) {
       const int columns = tile.columns - first < kPanelColumns ? tile.columns - first : kPanelColumns;
@@ -254,13 +206,13 @@ struct DotProduct {
   }
 
   static constexpr ProductKernel kernel(const char* name) {
-    return {name, &kInput<Shape::kGroup>, multiply, strip_bytes, pack, unpack_row};
+    return {name, &kGroupInput<typename Shape::Group>, multiply, strip_bytes, pack, unpack_row};
   }
 };
 
 }  // namespace
 
-const ProductKernel kQ8Product = DotProduct<Q8Layout>::kernel("8-bit x int8 per 32");
+const ProductKernel kQ8Product = DotProduct<Q8Layout>::kernel("8-bit x int16 per 32");
 const ProductKernel kQ4Product = DotProduct<Q4Layout>::kernel("4-bit x int8 per 32");
 const ProductKernel kQ5Product = DotProduct<Q5Layout>::kernel("5-bit x int8 per 32");
 const ProductKernel kQ4KProduct = DotProduct<KLayout<false>>::kernel("4-bit with minimums x int8 per 32");
