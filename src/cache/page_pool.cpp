@@ -51,4 +51,13 @@ PagePool::Prefix PagePool::publish(int32_t page, Prefix prefix, PageTokens token
   return entry->second.prefix;
 }
 
+void PagePool::forget() {
+  for (const int32_t page : findable_) {
+    index_.erase(*pages_[page].entry);
+    pages_[page] = {};
+    blank_.push_back(page);
+  }
+  findable_.clear();
+}
+
 }  // namespace onebit

@@ -29,6 +29,7 @@ class PagePool {
   explicit PagePool(int pages);
 
   int available() const { return static_cast<int>(blank_.size() + findable_.size()); }
+  int findable() const { return static_cast<int>(findable_.size()); }  // of those available
 
   // A page that nobody holds: a blank one if there is any, else the one released longest ago. Needs available() > 0.
   int32_t take();
@@ -39,6 +40,9 @@ class PagePool {
 
   // Makes a page that has just been filled findable, unless an equal one is. Gives the prefix up to its end.
   Prefix publish(int32_t page, Prefix prefix, PageTokens tokens);
+
+  // Makes every page that nobody holds blank.
+  void forget();
 
  private:
   using Key = std::pair<Prefix, std::array<int32_t, kPageTokens>>;

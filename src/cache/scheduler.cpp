@@ -1,6 +1,7 @@
 #include "cache/scheduler.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "base/memory.h"
 
@@ -8,6 +9,8 @@ namespace onebit {
 namespace {
 
 int length(const Sequence& sequence) { return static_cast<int>(sequence.tokens.size()); }
+
+int remaining(const Sequence& sequence) { return length(sequence) - sequence.computed; }
 
 PagePool::PageTokens tokens_of_page(const Sequence& sequence, int index) {
   return PagePool::PageTokens(sequence.tokens.data() + index * kPageTokens, kPageTokens);
@@ -36,15 +39,15 @@ void Scheduler::release_pages(Sequence& sequence) {
   sequence.prefix = PagePool::kEmptyPrefix;
 }
 
-bool Scheduler::admit(Sequence& sequence) {
-  while (sequence.computed + kPageTokens <= sequence.next_output) {
+bool Scheduler::admit(Sequence& sequence, int most_to_compute) {
+  while (sequence.reuses && sequence.computed + kPageTokens <= sequence.next_output) {
     const auto found = pool_.share(sequence.prefix, tokens_of_page(sequence, sequence.computed / kPageTokens));
     if (!found) break;
     sequence.pages.push_back(found->page);
     sequence.prefix = found->prefix;
     sequence.computed += kPageTokens;
   }
-  if (!take_pages(sequence)) {
+  if (remaining(sequence) > most_to_compute || !take_pages(sequence)) {
     release_pages(sequence);
     return false;
   }
@@ -53,7 +56,7 @@ bool Scheduler::admit(Sequence& sequence) {
 }
 
 bool Scheduler::has_room() const {
-  return std::ssize(step_.batch.tokens) < limits_.rows && std::ssize(step_.outputs) < limits_.outputs;
+  return std::ssize(step_.batch.tokens) < step_rows_ && std::ssize(step_.outputs) < limits_.outputs;
 }
 
 void Scheduler::add_rows(Sequence& sequence) {
@@ -72,13 +75,7 @@ void Scheduler::add_rows(Sequence& sequence) {
   step_.sequences.push_back(&sequence);
 }
 
-Scheduler::Step& Scheduler::plan() {
-  step_.batch.tokens.clear();
-  step_.batch.sequences.clear();
-  step_.batch.output_rows.clear();
-  step_.sequences.clear();
-  step_.outputs.clear();
-
+void Scheduler::make_room_to_grow() {
   for (size_t i = 0; i < running_.size();) {
     if (take_pages(*running_[i])) {
       ++i;
@@ -87,14 +84,55 @@ Scheduler::Step& Scheduler::plan() {
     release_pages(*running_.back());
     waiting_.push_front(running_.back());
     running_.pop_back();
+    ++preemptions_;
   }
-  for (const bool decoding : {true, false}) {
-    for (Sequence* sequence : running_) {
-      if ((length(*sequence) - sequence->computed == 1) == decoding) add_rows(*sequence);
+}
+
+// Short means half of what the oldest prompt has left. One that shares most of that prompt is never short, and so waits
+// for its pages instead of computing them too.
+void Scheduler::add_short_prompts() {
+  const auto oldest = std::ranges::find_if(running_, [](const Sequence* each) { return remaining(*each) > 1; });
+  const int room = step_rows_ - static_cast<int>(step_.batch.tokens.size());
+  if (oldest == running_.end() || remaining(**oldest) <= room) return;
+  const int short_length = remaining(**oldest) / 2;
+  const int all_rows = std::exchange(step_rows_, step_rows_ - (room + 1) / 2);
+  for (Sequence* sequence : running_) {
+    if (remaining(*sequence) > 1 && remaining(*sequence) <= short_length) add_rows(*sequence);
+  }
+  for (int i = 0; i < std::min(waiting(), limits_.sequences) && running() < limits_.sequences && has_room();) {
+    if (!admit(*waiting_[i], short_length)) {
+      ++i;
+      continue;
     }
+    running_.push_back(waiting_[i]);
+    waiting_.erase(waiting_.begin() + i);
+    add_rows(*running_.back());
+  }
+  step_rows_ = all_rows;
+}
+
+Scheduler::Step& Scheduler::plan() {
+  step_.batch.tokens.clear();
+  step_.batch.sequences.clear();
+  step_.batch.output_rows.clear();
+  step_.sequences.clear();
+  step_.outputs.clear();
+
+  make_room_to_grow();
+  step_rows_ = limits_.rows;
+  for (Sequence* sequence : running_) {
+    if (remaining(*sequence) == 1) add_rows(*sequence);
+  }
+  if (const auto decoding = static_cast<int>(step_.sequences.size()); decoding > 0 && mixed_rows_ > 0) {
+    step_rows_ = std::min(step_rows_, std::max(mixed_rows_, 2 * decoding));
+  }
+  add_short_prompts();
+  for (Sequence* sequence : running_) {
+    if (remaining(*sequence) > 1 && std::ranges::count(step_.sequences, sequence) == 0) add_rows(*sequence);
   }
   // A sequence is admitted only when it can start, so that it finds the pages that earlier ones have filled by then.
-  while (!waiting_.empty() && running() < limits_.sequences && has_room() && admit(*waiting_.front())) {
+  while (!waiting_.empty() && running() < limits_.sequences && has_room() &&
+         admit(*waiting_.front(), limits_.context)) {
     running_.push_back(waiting_.front());
     waiting_.pop_front();
     add_rows(*running_.back());

@@ -15,6 +15,7 @@ struct Sequence {
   std::vector<int32_t> tokens;
   // Logits are wanted for every position from this one on. The scheduler moves it past those that it has delivered.
   int next_output = 0;
+  bool reuses = true;  // pages that others have filled
 
   int computed = 0;  // positions whose keys and values are in the cache
   int reused = -1;   // how many of them were found there when it first started
@@ -40,9 +41,14 @@ class Scheduler {
   void add(Sequence& sequence) { waiting_.push_back(&sequence); }
   void remove(Sequence& sequence);
 
+  // Keeps steps short while any sequence is decoding: they then have at most this many rows, or two for each such
+  // sequence if that is more. 0 for no limit but Limits::rows.
+  void limit_mixed_steps(int rows) { mixed_rows_ = rows; }
+
   // The next step, which is empty only if there are no sequences. Those that are decoding get their row first, and
-  // prompts share what is left in the order of arrival. When pages run out, the newest sequence gives its own up and
-  // is computed again later.
+  // prompts share what is left in the order of arrival, except that much shorter ones may take half of it from a prompt
+  // that needs several more steps. When pages run out, the newest sequence gives its own up and is computed again
+  // later.
   Step& plan();
 
   // Records that the planned step has run.
@@ -51,11 +57,17 @@ class Scheduler {
   int running() const { return static_cast<int>(running_.size()); }
   int waiting() const { return static_cast<int>(waiting_.size()); }
   int pages_in_use() const { return limits_.pages - pool_.available(); }
+  int pages_cached() const { return pool_.findable(); }
+  int64_t preemptions() const { return preemptions_; }
+
+  void forget_cached_pages() { pool_.forget(); }
 
  private:
   bool take_pages(Sequence& sequence);
   void release_pages(Sequence& sequence);
-  bool admit(Sequence& sequence);
+  bool admit(Sequence& sequence, int most_to_compute);
+  void make_room_to_grow();
+  void add_short_prompts();
   bool has_room() const;
   void add_rows(Sequence& sequence);
 
@@ -64,6 +76,9 @@ class Scheduler {
   std::deque<Sequence*> waiting_;
   std::vector<Sequence*> running_;  // oldest first
   Step step_;
+  int step_rows_ = 0;  // the most that the step being planned may have
+  int mixed_rows_ = 0;
+  int64_t preemptions_ = 0;
 };
 
 }  // namespace onebit

@@ -1,8 +1,11 @@
-add_executable(onebit bench.cpp chat.cpp info.cpp line_editor.cpp main.cpp peer_bench.cpp progress.cpp run.cpp
-  session.cpp store_commands.cpp)
+add_executable(onebit bench.cpp chat.cpp info.cpp line_editor.cpp llama_flags.cpp main.cpp peer_bench.cpp progress.cpp
+  run.cpp serve.cpp session.cpp store_commands.cpp)
 onebit_configure(onebit)
 target_compile_definitions(onebit PRIVATE ONEBIT_VERSION="${PROJECT_VERSION}")
-target_link_libraries(onebit PRIVATE onebit_chat onebit_engine onebit_hub CLI11::CLI11 nlohmann_json::nlohmann_json
-  PkgConfig::EDIT)
+target_link_libraries(onebit PRIVATE onebit_chat onebit_engine onebit_hub onebit_server CLI11::CLI11
+  nlohmann_json::nlohmann_json PkgConfig::EDIT)
+# Under this name it is `onebit serve`.
+add_custom_command(TARGET onebit POST_BUILD
+  COMMAND ${CMAKE_COMMAND} -E create_symlink onebit $<TARGET_FILE_DIR:onebit>/onebit-server)
 # Nothing in this folder is hot, and its libraries' templates take three times as long to optimise as to compile.
 target_compile_options(onebit PRIVATE -O0)

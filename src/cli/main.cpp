@@ -8,6 +8,7 @@
 #include "base/fail.h"
 #include "base/log.h"
 #include "cli/commands.h"
+#include "cli/llama_flags.h"
 #include "cli/options.h"
 
 namespace onebit::cli {
@@ -22,6 +23,7 @@ struct Options {
   TokenizeOptions tokenize;
   InfoOptions info;
   BenchOptions bench;
+  ServeOptions serve;
 };
 
 CLI::App& add_command(CLI::App& app, const std::string& name, const std::string& summary, ModelOptions& options,
@@ -178,9 +180,85 @@ void add_bench(CLI::App& app, Options& options) {
   add_device_flags(command, options.model);
 }
 
+void add_network_flags(CLI::App& command, ServeOptions& options) {
+  server::HttpOptions& http = options.server.http;
+  server::AccessOptions& access = options.server.access;
+  const auto add = [&](const char* name, auto& value, const char* help) {
+    return command.add_option(name, value, help)->group("Network");
+  };
+  const auto add_list = [&](const char* name, std::vector<std::string>& values, const char* help) {
+    add(name, values, help)->delimiter(',')->allow_extra_args(false);
+  };
+  add("--host", http.host, "The address to listen on")->capture_default_str();
+  add("--port", http.port, "0 for any free one")->check(CLI::Range(0, 65535))->capture_default_str();
+  add_list("--api-key", access.api_keys, "Keys that clients must give, separated by commas");
+  add("--api-key-file", options.api_key_file, "A file of such keys, one on each line");
+  add_list("--allowed-hosts", access.hosts, "Further Host names that a server on loopback answers to");
+  add_list("--cors-origins", access.cors_origins, "Origins whose pages may use the server, or *");
+  add("--max-connections", http.connections, "Past this, idle ones are closed and new ones refused")
+      ->check(CLI::Range(1, 1 << 20))
+      ->capture_default_str();
+  add("--timeout", http.timeout, "Seconds that a client may stay idle, take to send a request, or not read")
+      ->check(CLI::Range(0.1, 1e9))
+      ->capture_default_str();
+  add("--sse-ping-interval", http.heartbeat, "Seconds of quiet before a stream gets a comment; 0 for never")
+      ->check(CLI::Range(-1.0, 1e9))
+      ->capture_default_str();
+}
+
+void add_scheduling_flags(CLI::App& command, ModelOptions& model, ServeOptions& options) {
+  const auto add = [&](const char* name, int& value, const char* help, int least, int most) {
+    return command.add_option(name, value, help)->check(CLI::Range(least, most))->group("Scheduling");
+  };
+  add("--parallel", options.sequences, "Sequences at once (also -np; default: 16 on a CPU, 32 on a GPU)", -1, 1024);
+  add("--max-queue", options.server.queue, "Further requests that may wait", 0, 1 << 20)->capture_default_str();
+  add("--cache-tokens", model.plan.cache_tokens, "Tokens that all sequences share (default: one context)", 0,
+      kMostTokens);
+  command.remove_option(command.get_option("--batch-size"));
+  add("--ubatch-size", model.plan.batch_rows, "Tokens a step (also -ub; default: the device's choice)", 1, 16384);
+  add("-b,--batch-size", options.most_rows, "A ceiling on that", 1, kMostTokens);
+  add("--mixed-batch-size", options.mixed_rows,
+      "Tokens a step while any sequence is generating (default: 32 on a CPU, 512 on a GPU)", 1, 16384);
+  command.add_option("--stall-timeout", options.server.stall_seconds, "Seconds in one step before /health gives 503")
+      ->check(CLI::Range(0.001, 1e9))
+      ->capture_default_str()
+      ->group("Scheduling");
+  const CLI::IsMember cache_types({"f16", "q8_0"});
+  command.add_option("--cache-type-k", options.key_type, "For cached keys (also -ctk)")->check(cache_types);
+  command.add_option("--cache-type-v", options.value_type, "For cached values (also -ctv)")->check(cache_types);
+}
+
+void add_serve(CLI::App& app, Options& options) {
+  ServeOptions& settings = options.serve;
+  CLI::App& command = add_command(app, "serve", "Serve the OpenAI API over HTTP", options.model, [&] {
+    validate(options.generation.sampling);
+    serve(options.model, options.generation, options.serve);
+  });
+  command.footer("llama-server's other flags are ignored, with a line in the log, or refused if they change results.");
+  command.add_option("-a,--alias", settings.server.model_name, "The model's name in replies");
+  add_generation_flags(command, options.generation);
+  command.remove_option(command.get_option("--system"));
+  command.add_option("--reasoning", settings.reasoning, "Sets the template's enable_thinking (also -rea)")
+      ->check(CLI::IsMember({"on", "off", "auto"}));
+  command.add_flag("--embeddings,--embedding", settings.embeddings, "Serve embeddings, and no text");
+  command.add_option("--pooling", settings.pooling, "For embeddings (default: the model's own, else last)")
+      ->check(CLI::IsMember({"mean", "cls", "last"}))
+      ->needs("--embeddings");
+  command.add_flag("--cache-prompt,!--no-cache-prompt", settings.server.defaults.reuse_prefix, "Reuse prefixes");
+  command.add_flag("--slots,!--no-slots", settings.server.slots, "Serve /slots");
+  add_device_flags(command, options.model);
+  command.add_option("--n-gpu-layers,--gpu-layers", settings.gpu_layers, "0 means the CPU (also -ngl)");
+  add_network_flags(command, settings);
+  add_scheduling_flags(command, options.model, settings);
+  // Launchers put their users' flags after their own, to override them.
+  for (CLI::Option* option : command.get_options()) {
+    if (option->get_expected_max() == 1 && !option->get_positional()) option->take_last();
+  }
+}
+
 // llama.cpp has flags of several letters behind one dash, which CLI11 cannot declare. The result is in reverse order,
 // as CLI11 wants it.
-std::vector<std::string> respelled_arguments(int argc, char** argv) {
+std::vector<std::string> respelled_arguments(const std::vector<std::string>& given) {
   const std::map<std::string, std::string> long_forms{{"-hf", "--hf-repo"},
                                                       {"-np", "--parallel"},
                                                       {"-ub", "--ubatch-size"},
@@ -189,24 +267,36 @@ std::vector<std::string> respelled_arguments(int argc, char** argv) {
   const std::set<std::string> take_text{"-p",       "--prompt",       "-r", "--stop", "--reverse-prompt",
                                         "--system", "--system-prompt"};
   std::vector<std::string> arguments;
-  for (int i = 1; i < argc; ++i) {
-    const auto found = long_forms.find(argv[i]);
+  for (const std::string& argument : given) {
+    const auto found = long_forms.find(argument);
     const bool is_text = !arguments.empty() && take_text.contains(arguments.back());
-    arguments.emplace_back(found != long_forms.end() && !is_text ? found->second : argv[i]);
+    arguments.emplace_back(found != long_forms.end() && !is_text ? found->second : argument);
   }
   std::ranges::reverse(arguments);
   return arguments;
 }
 
 int dispatch(int argc, char** argv) {
+  std::vector<std::string> arguments(argv + std::min(argc, 1), argv + argc);
+  // Lemonade can also find a back end by llama-server's own name.
+  const std::string_view program = argc > 0 ? argv[0] : "";
+  if (program.ends_with("onebit-server") || program.ends_with("llama-server")) {
+    if (std::ranges::count(arguments, "--version") > 0) {
+      std::cout << "version: " ONEBIT_VERSION " (onebit)\n";
+      return 0;
+    }
+    arguments.insert(arguments.begin(), "serve");
+  }
+  if (!arguments.empty() && arguments[0] == "serve") arguments = adapt_llama_flags(arguments);
+
   CLI::App app("Runs local language models, 1-bit and ternary ones fastest.", "onebit");
   app.set_version_flag("--version", "onebit " ONEBIT_VERSION);
   app.require_subcommand(0, 1);
   Options options;
-  for (const auto add : {add_run, add_chat, add_info, add_tokenize, add_bench}) add(app, options);
+  for (const auto add : {add_run, add_chat, add_serve, add_info, add_tokenize, add_bench}) add(app, options);
   add_store_commands(app);
   try {
-    app.parse(respelled_arguments(argc, argv));
+    app.parse(respelled_arguments(arguments));
   } catch (const CLI::Success& request) {
     return app.exit(request);
   } catch (const CLI::ParseError& error) {

@@ -8,6 +8,7 @@
 
 #include "engine/device.h"
 #include "engine/plan.h"
+#include "server/options.h"
 #include "text/sampler.h"
 
 namespace onebit::cli {
@@ -63,10 +64,25 @@ struct BenchOptions {
   std::string peer_arguments;  // further ones, separated by spaces
 };
 
+struct ServeOptions {
+  server::ServerOptions server;  // as far as flags fill it directly
+  std::string api_key_file;
+  int sequences = 0;   // 0 or less: the device's choice
+  int most_rows = 0;   // llama-server's -b, a ceiling on its -ub
+  int mixed_rows = 0;  // 0: the device's choice
+  std::string gpu_layers;
+  std::string key_type = "f16";
+  std::string value_type = "f16";
+  bool embeddings = false;
+  std::string pooling;
+  std::string reasoning = "auto";
+};
+
 void run(const ModelOptions& model, const GenerationOptions& generation, const RunOptions& options);
 void chat(const ModelOptions& model, const GenerationOptions& generation);
 void tokenize(const ModelOptions& model, const TokenizeOptions& options);
 void info(const ModelOptions& model, const InfoOptions& options);
 void bench(const ModelOptions& model, const BenchOptions& options);
+void serve(const ModelOptions& model, const GenerationOptions& generation, const ServeOptions& options);
 
 }  // namespace onebit::cli

@@ -20,7 +20,9 @@ struct Engine::Job : Sequence {
       : id(job_id), request(std::move(given)), sampler(request.sampling, vocabulary), stream(request.stop) {
     tokens = std::move(request.prompt);
     outcome.prompt_tokens = static_cast<int>(tokens.size());
-    next_output = request.on_prompt_logits ? 0 : outcome.prompt_tokens - 1;
+    next_output = outcome.prompt_tokens - 1;
+    if (request.on_prompt_logits) next_output = std::clamp(request.first_logits, 0, next_output);
+    reuses = request.reuse_prefix;
     sampler.accept(tokens);
   }
 
@@ -68,6 +70,12 @@ Engine::RequestId Engine::submit(Request request) {
 
 void Engine::cancel(RequestId id) {
   if (const auto found = jobs_.find(id); found != jobs_.end()) finish(*found->second, FinishReason::kCancelled);
+}
+
+int Engine::erase_cache() {
+  const int tokens = scheduler_.pages_cached() * kPageTokens;
+  scheduler_.forget_cached_pages();
+  return tokens;
 }
 
 void Engine::step() {
@@ -120,6 +128,7 @@ void Engine::deliver(Job& job, int position, Token likeliest, std::span<const fl
   } catch (const Error& error) {  // such as a bias that bans every token, which is no reason to fail the others
     job.ending = FinishReason::kFailed;
     outcome.error = error.what();
+    outcome.request_at_fault = true;
     return;
   }
   emit(job, token, logits);
@@ -148,6 +157,7 @@ void Engine::emit(Job& job, Token token, std::span<const float> logits) {
 
 void Engine::finish(Job& job, FinishReason reason) {
   job.outcome.reason = reason;
+  job.outcome.stop_string = job.stream.stopped_by();
   job.outcome.cached_tokens = std::max(job.reused, 0);
   scheduler_.remove(job);
   const auto owner = jobs_.extract(job.id);

@@ -29,6 +29,12 @@ class Engine {
   // Runs one request to its end, or until `interrupted`, which is asked between steps. Throws if it fails.
   Outcome run(Request request, const std::function<bool()>& interrupted = {});
 
+  // See Scheduler::limit_mixed_steps.
+  void limit_mixed_steps(int rows) { scheduler_.limit_mixed_steps(rows); }
+  // Forgets the prefixes that no request is using, and gives their number of tokens.
+  int erase_cache();
+
+  const Limits& limits() const { return limits_; }
   const Scheduler& scheduler() const { return scheduler_; }
 
  private:

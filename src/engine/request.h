@@ -26,9 +26,11 @@ enum class FinishReason {
 
 struct Outcome {
   FinishReason reason = FinishReason::kStop;
-  std::string error;          // for kFailed
-  std::vector<Token> tokens;  // generated, with the end token if there was one
-  std::string text;           // all that the events carried
+  std::string error;                  // for kFailed
+  bool request_at_fault = false;      // for kFailed: the request is to blame, not the model
+  std::optional<size_t> stop_string;  // the index of the one that ended the text
+  std::vector<Token> tokens;          // generated, with the end token if there was one
+  std::string text;                   // all that the events carried
   int prompt_tokens = 0;
   int cached_tokens = 0;          // of the prompt's
   double prompt_seconds = 0;      // from its first step to its first token
@@ -48,9 +50,12 @@ struct Request {
   std::vector<std::string> stop;
   bool ignore_end = false;  // go on past end tokens
   bool wants_logits = false;
+  bool reuse_prefix = true;
 
-  // If set, it gets the logits that follow each token of the prompt, and no prefix is reused.
+  // If set, it gets the logits that follow each token of the prompt from position `first_logits` on, and nothing past
+  // that is reused.
   std::function<void(int position, std::span<const float> logits)> on_prompt_logits;
+  int first_logits = 0;
   std::function<void(const TokenEvent&)> on_token;
   std::function<void(Outcome)> on_finish;
 };

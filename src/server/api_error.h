@@ -1,0 +1,25 @@
+#pragma once
+
+#include <stdexcept>
+#include <string>
+#include <utility>
+
+#include "server/http.h"
+
+namespace onebit::server {
+
+// A failure as the client will see it.
+class ApiError : public std::runtime_error {
+ public:
+  ApiError(int http_status, const std::string& message, std::string field = {}, std::string error_code = {})
+      : std::runtime_error(message), status(http_status), param(std::move(field)), code(std::move(error_code)) {}
+
+  int status;
+  std::string param;  // the request's field that is at fault, if one is
+  std::string code;
+};
+
+// In OpenAI's shape.
+HttpResponse error_response(const ApiError& error);
+
+}  // namespace onebit::server

@@ -1,0 +1,97 @@
+#include "server/server.h"
+
+#include <semaphore.h>
+
+#include <cstdlib>
+#include <exception>
+
+#include "base/fail.h"
+#include "base/log.h"
+#include "server/replies.h"
+#include "server/routes.h"
+
+namespace onebit::server {
+namespace {
+
+using namespace std::chrono_literals;
+using Clock = std::chrono::steady_clock;
+
+constexpr int kWorkers = 4;
+// From the order to stop. Supervisors commonly kill after 5 s.
+constexpr auto kToFinish = 3500ms;
+constexpr auto kToFlush = 4000ms;
+constexpr auto kToExit = 4400ms;
+
+bool wait_until(Clock::time_point deadline, const std::function<bool()>& done) {
+  while (!done() && Clock::now() < deadline) std::this_thread::sleep_for(5ms);
+  return done();
+}
+
+}  // namespace
+
+struct Server::State {
+  explicit State(const ServerOptions& options) : http(options.http), routes(options, http.on_loopback(), workers) {
+    sem_init(&stop_requests, 0, 0);
+  }
+  ~State() {
+    http.stop();
+    workers.stop();
+    sem_destroy(&stop_requests);
+  }
+
+  // On a thread of its own, because the engine's may be in a step that never ends.
+  void supervise(Runner& runner) {
+    while (sem_wait(&stop_requests) != 0) continue;  // interrupted by a signal
+    const Clock::time_point start = Clock::now();
+    const auto all_answered = [&] { return http.unanswered() == 0; };
+    routes.close();
+    if (!wait_until(start + kToFinish, all_answered)) {
+      log_warning(fmt::format("stopping, with {} requests unfinished", http.unanswered()));
+      http.abandon_all(error_response(stopping_error()));
+    }
+    runner.stop();
+    wait_until(start + kToFlush, all_answered);
+    http.stop();
+    if (!wait_until(start + kToExit, [&] { return idle.load(); })) std::_Exit(runner.faulted() ? 1 : 0);
+  }
+
+  HttpServer http;
+  Workers workers{kWorkers};
+  Routes routes;
+  sem_t stop_requests{};
+  std::atomic<bool> idle = false;  // neither the engine nor a worker is running
+};
+
+Server::Server(const ServerOptions& options) : state_(std::make_unique<State>(options)) {
+  state_->http.start(state_->routes);
+  if (!state_->http.on_loopback() && options.access.api_keys.empty()) {
+    log_warning("anyone who can reach this address can use the server; see --api-key");
+  }
+}
+
+Server::~Server() = default;
+
+int Server::port() const { return state_->http.port(); }
+
+void Server::request_stop() { sem_post(&state_->stop_requests); }
+
+void Server::run(const Service& service, Engine& engine) {
+  Runner runner(engine);
+  state_->routes.open(service, runner);
+  log_info("listening on " + state_->http.url());
+  std::thread supervisor([&] { state_->supervise(runner); });
+  std::exception_ptr fault;
+  try {
+    runner.run();
+  } catch (...) {
+    fault = std::current_exception();
+    request_stop();
+    wait_until(Clock::now() + kToFinish, [&] { return state_->http.unanswered() == 0; });  // the workers answer some
+  }
+  state_->workers.stop();
+  state_->idle = true;
+  supervisor.join();
+  if (fault) std::rethrow_exception(fault);
+}
+
+}  // namespace onebit::server

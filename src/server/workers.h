@@ -1,0 +1,51 @@
+#pragma once
+
+#include <condition_variable>
+#include <deque>
+#include <functional>
+#include <mutex>
+#include <thread>
+#include <vector>
+
+namespace onebit::server {
+
+// Threads for what would hold up the network or the engine: JSON, templates and tokenising. Work must not throw.
+class Workers {
+ public:
+  explicit Workers(int count) {
+    threads_.reserve(count);
+    for (int i = 0; i < count; ++i) threads_.emplace_back([this](const std::stop_token& stop) { serve(stop); });
+  }
+
+  void post(std::function<void()> work, bool urgent = false) {
+    const std::lock_guard lock(mutex_);
+    queue_.insert(urgent ? queue_.begin() : queue_.end(), std::move(work));
+    posted_.notify_one();
+  }
+
+  // Waits for the work that has begun, and drops the rest.
+  void stop() {
+    threads_.clear();
+    const std::lock_guard lock(mutex_);
+    queue_.clear();
+  }
+
+ private:
+  void serve(const std::stop_token& stop) {
+    for (;;) {
+      std::unique_lock lock(mutex_);
+      if (!posted_.wait(lock, stop, [&] { return !queue_.empty(); }) || stop.stop_requested()) return;
+      const std::function<void()> work = std::move(queue_.front());
+      queue_.pop_front();
+      lock.unlock();
+      work();
+    }
+  }
+
+  std::mutex mutex_;
+  std::condition_variable_any posted_;
+  std::deque<std::function<void()>> queue_;
+  std::vector<std::jthread> threads_;
+};
+
+}  // namespace onebit::server
