@@ -4,6 +4,7 @@
 
 #include "base/fail.h"
 #include "hub/words.h"
+#include "models/registry.h"
 
 namespace onebit::hub {
 namespace {
@@ -33,7 +34,7 @@ const CatalogueEntry* find(std::string CatalogueEntry::* field, std::string_view
 
 }  // namespace
 
-bool CatalogueEntry::runs() const { return architecture != "qwen35"; }
+bool CatalogueEntry::runs() const { return is_implemented(architecture); }
 
 const std::vector<CatalogueEntry>& catalogue() {
   static const std::vector<CatalogueEntry> entries = parse(catalogue_text());

@@ -1,5 +1,7 @@
 #include "models/registry.h"
 
+#include <algorithm>
+
 #include "base/fail.h"
 #include "base/log.h"
 #include "models/families.h"
@@ -47,6 +49,10 @@ const Family& find_family(const Metadata& metadata) {
 }
 
 }  // namespace
+
+bool is_implemented(std::string_view architecture) {
+  return std::ranges::find(kFamilies, architecture, &Family::architecture) != std::end(kFamilies);
+}
 
 ModelProgram build_program(const ModelFile& file, ProgramOptions options) {
   refuse_foreign_keys(file.metadata);

@@ -18,6 +18,8 @@ struct ModelProgram {
   int output_width = 0;  // of Program::logits
 };
 
+bool is_implemented(std::string_view architecture);
+
 // Builds the program of the file's architecture. It refuses, by name, an unknown architecture and any tensor or
 // architecture key that the program would ignore. It reads no matrices.
 ModelProgram build_program(const ModelFile& file, ProgramOptions options = {});
