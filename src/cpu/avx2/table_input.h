@@ -1,8 +1,8 @@
 #pragma once
 
 // Activations as tables, for table_product.cpp. A few weights make a 4-bit index, and its table entry is the sum of
-// their activations times those weights, rounded to 8 bits. Each group of 16 tables has its own step, a 15-bit multiple
-// of one unit for the whole token.
+// their activations times those weights, rounded to 8 bits. Each group of 32 columns has its own step, a 15-bit
+// multiple of one unit for the whole token.
 
 #include "base/half.h"
 #include "cpu/avx2/vectors.h"
@@ -10,15 +10,14 @@
 
 namespace onebit::cpu::avx2 {
 
-constexpr int kGroupLookups = 16;
-constexpr int kPartLookups = 2 * kGroupLookups;  // a part is what shares one scale of the weights
+constexpr int kGroupColumns = 32;
+constexpr int kPartLookups = 32;  // a part is what shares one scale of the weights
 constexpr int kTableBias = 127;
 
 // A prepared token is a list of these, and then its unit.
 struct PartTables {
   uint8_t sums[kPartLookups][16];  // plus kTableBias
-  int16_t negated_steps[2];
-  uint8_t padding[12];
+  int16_t negated_steps[8];        // one for each group, then padding
 };
 
 // What an index means: it covers kColumns columns, with weights of at most kReach.
@@ -39,11 +38,12 @@ struct BaseNineIndex {
 template <class Index>
 class TableInput {
  public:
+  static constexpr int kGroupLookups = kGroupColumns / Index::kColumns;
+  static constexpr int kPartGroups = kPartLookups / kGroupLookups;
   static constexpr int kPartColumns = kPartLookups * Index::kColumns;
   static constexpr size_t tables_bytes(int columns) { return columns / kPartColumns * sizeof(PartTables); }
 
  private:
-  static constexpr int kGroupColumns = kGroupLookups * Index::kColumns;
   static constexpr float kMostStep = 32767;
 
   // In every lane, a bound on the entries of this group's tables.
@@ -51,9 +51,8 @@ class TableInput {
     const auto pairs = [x](int i) {
       return _mm256_hadd_ps(magnitude(_mm256_loadu_ps(x + i)), magnitude(_mm256_loadu_ps(x + i + 8)));
     };
-    const Floats sums = Index::kColumns == 2 ? greater_magnitude(pairs(0), pairs(16))
-                                             : greater_magnitude(_mm256_hadd_ps(pairs(0), pairs(16)),
-                                                                 _mm256_hadd_ps(pairs(32), pairs(48)));
+    const Floats sums =
+        Index::kColumns == 2 ? greater_magnitude(pairs(0), pairs(16)) : _mm256_hadd_ps(pairs(0), pairs(16));
     return greatest_magnitude(sums) * splat(Index::kReach);
   }
 
@@ -128,7 +127,9 @@ class TableInput {
 
   static void prepare(const float* x, int columns, uint8_t* out) {
     auto* parts = reinterpret_cast<PartTables*>(out);
-    const auto tables_of = [parts](int group) { return parts[group / 2].sums + group % 2 * kGroupLookups; };
+    const auto tables_of = [parts](int group) {
+      return parts[group / kPartGroups].sums + group % kPartGroups * kGroupLookups;
+    };
     Floats top = splat(1e-25F);
     for (int group = 0; group < columns / kGroupColumns; ++group) {
       const Floats greatest = greatest_entry(x + group * kGroupColumns);
@@ -140,7 +141,7 @@ class TableInput {
     for (int group = 0; group < columns / kGroupColumns; ++group) {
       const float step =
           whole_steps(splat(load_unaligned<float>(tables_of(group)) * (kMostStep / top[0])), kMostStep)[0];
-      parts[group / 2].negated_steps[group % 2] = static_cast<int16_t>(-step);
+      parts[group / kPartGroups].negated_steps[group % kPartGroups] = static_cast<int16_t>(-step);
       if constexpr (kTernary) {
         for (const int t : {0, 8})
           make_ternary_tables(x + group * kGroupColumns + 2 * t, splat(1 / (step * unit)), tables_of(group) + t);

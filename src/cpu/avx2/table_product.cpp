@@ -13,7 +13,7 @@ namespace {
 // Sums kCount lookups from `first` on; indices(slab, lookup) gives a byte from 0 to 15 for each row. They are summed
 // twice over: wrapping, which gives the exact low bits, and as a tree of averages, which gives the rest to within 32.
 // That is two operations a lookup, where widening each to 16 bits takes three.
-template <int kCount, class Indices>
+template <int kGroupLookups, int kCount, class Indices>
 ONEBIT_INLINE void look_up(const PartTables& tables, const Indices& indices, int first, Ints* wrapped, Ints* average) {
   if constexpr (kCount == 1) {
     const Ints table = _mm256_broadcastsi128_si256(load_16_bytes(tables.sums[first]));
@@ -25,8 +25,8 @@ ONEBIT_INLINE void look_up(const PartTables& tables, const Indices& indices, int
     }
   } else {
     Ints second[kPair];
-    look_up<kCount / 2>(tables, indices, first, wrapped, average);
-    look_up<kCount / 2>(tables, indices, first + kCount / 2, wrapped, second);
+    look_up<kGroupLookups, kCount / 2>(tables, indices, first, wrapped, average);
+    look_up<kGroupLookups, kCount / 2>(tables, indices, first + kCount / 2, wrapped, second);
     ONEBIT_UNROLL
     for (int s = 0; s < kPair; ++s) {
       average[s] = _mm256_avg_epu8(average[s], second[s]);
@@ -35,35 +35,49 @@ ONEBIT_INLINE void look_up(const PartTables& tables, const Indices& indices, int
   }
 }
 
-// Adds one part of a strip to sums[64]. scales(v) gives the scales of rows 8v to 8v + 7.
-template <class Indices, class Scales>
-ONEBIT_INLINE void add_part(const PartTables& tables, const Indices& indices, const Scales& scales, float* sums) {
-  Ints negated[2][kPair][2];  // [group][slab][16 rows]: minus the exact sum, in 16 bits
+// Minus the exact sums of one group, in 16 bits: [slab][16 rows].
+template <int kLookups, class Indices>
+ONEBIT_INLINE void sum_group(const PartTables& tables, const Indices& indices, int group, Ints (&negated)[kPair][2]) {
+  Ints wrapped[kPair];
+  Ints average[kPair];
+  look_up<kLookups, kLookups>(tables, indices, group * kLookups, wrapped, average);
   ONEBIT_UNROLL
-  for (int group = 0; group < 2; ++group) {
-    Ints wrapped[kPair];
-    Ints average[kPair];
-    look_up<kGroupLookups>(tables, indices, group * kGroupLookups, wrapped, average);
+  for (int s = 0; s < kPair; ++s) {
+    // Averages round up, so each byte of the excess is from 0 to 32 and borrows nothing from its neighbour.
+    const Ints excess = _mm256_sub_epi16(_mm256_slli_epi16(average[s], __builtin_ctz(kLookups)), wrapped[s]);
+    const Ints below_bias = average[s] ^ _mm256_set1_epi8(kTableBias);
+    const Ints count_and_one = _mm256_set1_epi16(0x0100 + kLookups);
+    negated[s][0] = _mm256_maddubs_epi16(count_and_one, _mm256_unpacklo_epi8(below_bias, excess));
+    negated[s][1] = _mm256_maddubs_epi16(count_and_one, _mm256_unpackhi_epi8(below_bias, excess));
+  }
+}
+
+// Adds one part of a strip to sums[64], two groups at a time. scales(v) gives the scales of rows 8v to 8v + 7.
+template <int kGroupLookups, class Indices, class Scales>
+ONEBIT_INLINE void add_part(const PartTables& tables, const Indices& indices, const Scales& scales, float* sums) {
+  Ints totals[kPair * 4];
+  ONEBIT_UNROLL
+  for (int group = 0; group < kPartLookups / kGroupLookups; group += 2) {
+    Ints first[kPair][2];
+    Ints second[kPair][2];
+    sum_group<kGroupLookups>(tables, indices, group, first);
+    sum_group<kGroupLookups>(tables, indices, group + 1, second);
+    const Ints steps = splat_word(tables.negated_steps + group);
     ONEBIT_UNROLL
-    for (int s = 0; s < kPair; ++s) {
-      // Averages round up, so each byte of the excess is from 0 to 32 and borrows nothing from its neighbour.
-      const Ints excess = _mm256_sub_epi16(_mm256_slli_epi16(average[s], 4), wrapped[s]);
-      const Ints below_bias = average[s] ^ _mm256_set1_epi8(kTableBias);
-      const Ints sixteen_and_one = _mm256_set1_epi16(0x0110);
-      negated[group][s][0] = _mm256_maddubs_epi16(sixteen_and_one, _mm256_unpacklo_epi8(below_bias, excess));
-      negated[group][s][1] = _mm256_maddubs_epi16(sixteen_and_one, _mm256_unpackhi_epi8(below_bias, excess));
+    for (int k = 0; k < kPair * 4; ++k) {
+      const Ints a = first[k / 4][k % 4 / 2];
+      const Ints b = second[k / 4][k % 4 / 2];
+      const Ints both =
+          _mm256_madd_epi16(k % 2 == 0 ? _mm256_unpacklo_epi16(a, b) : _mm256_unpackhi_epi16(a, b), steps);
+      totals[k] = group == 0 ? both : _mm256_add_epi32(totals[k], both);
+      if ((group + 2) * kGroupLookups < kPartLookups) {
+        asm volatile("" : "+m"(totals[k]));
+      } else {
+        _mm256_store_ps(sums + 8 * k, fma(_mm256_cvtepi32_ps(totals[k]), scales(k), _mm256_load_ps(sums + 8 * k)));
+      }
     }
   }
-  const Ints steps = splat_word(tables.negated_steps);
-  ONEBIT_UNROLL
-  for (int k = 0; k < kPair * 4; ++k) {
-    const Ints a = negated[0][k / 4][k % 4 / 2];
-    const Ints b = negated[1][k / 4][k % 4 / 2];
-    const Ints both = k % 2 == 0 ? _mm256_unpacklo_epi16(a, b) : _mm256_unpackhi_epi16(a, b);
-    const Floats total = _mm256_cvtepi32_ps(_mm256_madd_epi16(both, steps));
-    _mm256_store_ps(sums + 8 * k, fma(total, scales(k), _mm256_load_ps(sums + 8 * k)));
-  }
-  asm volatile("" ::: "memory");  // the sums stay in memory: there are no registers to spare for them
+  asm volatile("" ::: "memory");  // totals and sums stay in memory: there are no registers to spare for them
 }
 
 // For several tokens, weights are unpacked once into a panel that stays in the first-level cache.
@@ -75,13 +89,14 @@ struct UnpackedPart {
 };
 using Panel = UnpackedPart[kTileRows / kStripRows][kPanelParts];
 
+template <int kGroupLookups>
 void multiply_panel(const Panel& panel, int strips, int first_part, int parts, const ProductTile& tile) {
   for (int token = 0; token < tile.tokens; ++token) {
     const auto* tables = reinterpret_cast<const PartTables*>(tile.inputs + token * tile.input_stride) + first_part;
     for (int strip = 0; strip < strips; ++strip) {
       for (int p = 0; p < parts; ++p) {
         prefetch<sizeof(PartTables) / 2, kFirstLevel>(tables + p, tile.input_stride + strip * sizeof(PartTables) / 2);
-        add_part(
+        add_part<kGroupLookups>(
             tables[p], [&](int s, int lookup) { return panel[strip][p].indices[lookup][s]; },
             [&](int v) { return panel[strip][p].scales[v]; }, tile.sums + token * kTileRows + strip * kStripRows);
       }
@@ -209,7 +224,7 @@ struct TableProduct {
             if (s == 0 && offset % 64 < sizeof pair / kRunLookups) prefetch<1>(pair, kPrefetchBytes + offset);
             return pair[s].indices(i);
           };
-          add_part(*tables++, indices, [&](int v) { return block->scale(v); }, sums);
+          add_part<Input::kGroupLookups>(*tables++, indices, [&](int v) { return block->scale(v); }, sums);
         }
       }
     }
@@ -228,7 +243,7 @@ struct TableProduct {
           unpack(from[b], panel[strip] + b * kParts);
         }
       }
-      multiply_panel(panel, strips, first * kParts, count * kParts, tile);
+      multiply_panel<Input::kGroupLookups>(panel, strips, first * kParts, count * kParts, tile);
     }
   }
 
