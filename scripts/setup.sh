@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Installs what is missing of the named groups: build, gtest, pytest, lint, fuzz, llama.cpp.
-# Python packages and llama.cpp are kept outside the checkout, so that all checkouts share them, and linked into build/.
+# Python packages, HAProxy and llama.cpp are kept outside the checkout, for all checkouts, and linked into build/.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 exec >&2
@@ -71,6 +71,32 @@ python_packages() {
   link_into_build venv
 }
 
+# Ubuntu has Chromium only as a snap, so there it is left to the user.
+chromium_browser() {
+  if grep -qx 'ID=debian' /etc/os-release 2>/dev/null; then apt_packages chromium fonts-dejavu-core; fi
+}
+
+# Unpacked, because installing the package would start and enable its service. Only its libraries are installed.
+haproxy_program() {
+  local prefix=$cache/haproxy libraries
+  command -v apt-get >/dev/null || return 0
+  lock_cache
+  if [[ ! -f $prefix/libraries ]]; then
+    echo "Unpacking haproxy into $prefix"
+    rm -rf "$prefix"
+    mkdir -p "$prefix"
+    if ! (cd "$prefix" && apt-get download -qq haproxy 2>/dev/null); then
+      if ((EUID == 0)); then apt-get update -qq; else sudo apt-get update -qq; fi
+      (cd "$prefix" && apt-get download -qq haproxy)
+    fi
+    dpkg-deb --extract "$prefix"/haproxy_*.deb "$prefix"
+    dpkg-deb --field "$prefix"/haproxy_*.deb Depends | grep -o '\blib[a-z0-9.+-]*' >"$prefix/libraries"
+  fi
+  mapfile -t libraries <"$prefix/libraries"
+  apt_packages "${libraries[@]}"
+  link_into_build haproxy
+}
+
 llama_cpp() {
   local prefix=$cache/llama.cpp
   lock_cache
@@ -93,7 +119,11 @@ for group in "$@"; do
         'libcurl4-openssl-dev|libcurl4-gnutls-dev' "$(boost_package)"
       ;;
     gtest) apt_packages libgtest-dev libgmock-dev ;; # GoogleTest's CMake package names gmock's libraries too
-    pytest) python_packages tests/requirements.txt ;;
+    pytest)
+      python_packages tests/requirements.txt
+      chromium_browser
+      haproxy_program
+      ;;
     lint)
       apt_packages clang-format-19 clang-tidy-19
       python_packages scripts/requirements.txt
