@@ -12,7 +12,8 @@ endif()
 # The kernels are built twice, in two namespaces: see kernels.h.
 foreach(build native portable)
   set(target onebit_kernels_${build})
-  add_library(${target} OBJECT kernels/attention.cu kernels/gemm.cu kernels/matvec.cu kernels/rowwise.cu)
+  add_library(${target} OBJECT
+    kernels/gemm.cu kernels/matvec.cu kernels/rowwise.cu kernels/split_attention.cu kernels/tile_attention.cu)
   target_include_directories(${target} PRIVATE ${PROJECT_SOURCE_DIR}/src)
   target_compile_definitions(${target} PRIVATE ONEBIT_BUILD=${build})
   target_compile_options(${target} PRIVATE -std=c++20 $<$<BOOL:${ONEBIT_WERROR}>:--Werror=all-warnings>)

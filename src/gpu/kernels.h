@@ -16,9 +16,12 @@ enum class Kernel {
   kArgmax,
   kMatvecBit1,
   kMatvecBit2,
+  kMatvecBit4,
+  kMatvecBase3,
   kMatvecHalf,
   kNarrow,
   kGemm16,
+  kGemm32,
   kGemm64,
   kHeads,
   kSplitAttention64,
@@ -45,15 +48,18 @@ KernelTable kernel_table();
 }
 
 constexpr int kMaxHeadSize = 256;
-constexpr int kMatvecRows = 4;    // the most rows of activations that the matvec kernels take
-constexpr int kMatvecWarps = 16;  // at most
-constexpr int kGemmWarps = 8;     // at most
+constexpr int kMatvecRows = 4;  // the most rows of activations that the matvec kernels take
+constexpr int kMatvecWarps = 8;
+constexpr int kGemmWarps = 8;  // at most
 constexpr int kAttentionWarps = 8;
 constexpr int kAttentionTileRows = kAttentionWarps * 16;
 constexpr int kSplitHeads = 8;     // the most query heads in one block of split attention
 constexpr int kSplitTokens = 256;  // a context is split only into parts of about this length or more
 constexpr int kCachePageTokens = 32;
 constexpr int kMaxSegments = 3;
+constexpr int kRingBarrierBytes = 16;  // for each stage
+constexpr int kMatvecNoteBytes = 32;   // for each chunk of activations
+constexpr int kMatvecSumBytes = 48;    // for each output: a float for each warp, and a gap against bank conflicts
 
 // The step's data.
 
@@ -162,6 +168,10 @@ struct ProductArgs {
   int segment_count;
   int chunks;
   int block_tiles;  // tiles for each block; those of a gate and of its partner count alike
+  int depth;        // stages in the ring
+  int span;         // chunks of each tile in a stage
+  int span_bytes;   // the room for them
+  int barriers_at;  // the offset of the ring's barriers in shared memory
   Combine combine;
   Floats residual;  // for kAdd
 };
@@ -172,15 +182,12 @@ struct MatvecArgs {
   NormWeights norm;
   int columns;
   int rows;
-  int depth;       // pairs of chunks in each warp's ring
-  int pair_bytes;  // the room for one
-  int inputs_at;   // offsets in shared memory, after the rings
-  int steps_at;
+  bool refills;   // the ring cannot hold all of the block's tiles
+  int window;     // stages on their way at a time while the previous kernel runs
+  int inputs_at;  // offsets in shared memory, after the ring
+  int notes_at;
   int sums_at;
   int squares_at;
-  const uint8_t* upcoming;  // weights that a later kernel will read
-  int upcoming_share;       // bytes of them for each block to prefetch
-  int trigger;
 };
 
 // Rounds activations to half precision, each row scaled to fit, as [rows / tile_rows][half chunk][row][64 columns].
@@ -199,8 +206,6 @@ struct GemmArgs {
   const int* count;
   const uint8_t* halves;
   const float* factors;
-  int depth;
-  int pair_bytes;
   float* partials;  // when the columns are split between blocks
   int* counters;    // zero between launches
 };

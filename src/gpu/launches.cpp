@@ -109,29 +109,11 @@ class Launcher {
     return args;
   }
 
-  // Has the kernel fetch the start of the next product's matrices into the L2 cache.
-  void add_prefetch(MatvecArgs& args, int blocks) const {
-    if (!loaded_.card.overlaps || blocks > loaded_.card.multiprocessors) return;
-    for (size_t i = stage_ + 1; i < loaded_.stages.size(); ++i) {
-      const auto* next = std::get_if<Product>(&loaded_.stages[i]);
-      if (next == nullptr) continue;
-      const size_t start = placement_.matrices[next->linears[0].weight];
-      size_t bytes = 0;
-      for (const Linear& linear : next->linears) bytes += packed_bytes(matrix(linear.weight));
-      bytes = std::min<size_t>({bytes, placement_.needs.weights - start, loaded_.card.cache_bytes / size_t{100} * 30});
-      args.upcoming = loaded_.weights + start;
-      args.upcoming_share = static_cast<int>(bytes / blocks / 128 * 128);
-      return;
-    }
-  }
-
   void add(const Product& product) {
     const ValueId in = product.in();
     if (rows(in) <= kMatvecRows) {
       MatvecArgs args{product_args(product), floats(in), norm_weights(product.norm), width(in), rows(in)};
-      args.trigger = 1;
       if (const auto geometry = tile_matvec(loaded_.card, args)) {
-        add_prefetch(args, geometry->grid[0]);
         launches_.emplace_back(*geometry, args);
         return;
       }
@@ -141,7 +123,7 @@ class Launcher {
     const int threads = std::min(1024, round_up(ceil_div(width(in), 16), kLanes));
     launches_.emplace_back(Geometry{Kernel::kNarrow, {rows(in), 1, 1}, threads},
                            NarrowArgs{count(in), floats(in), norm_weights(product.norm), width(in),
-                                      gemm_tile_rows(rows(in)), halves, factors});
+                                      gemm_tile_rows(loaded_.card, rows(in)), halves, factors});
     GemmArgs args{.product = product_args(product),
                   .count = count(in),
                   .halves = halves,

@@ -97,7 +97,7 @@ Placement place(const Program& program, const std::vector<Stage>& stages, const 
     if (linear == nullptr) continue;
     const Value& in = program.values[linear->in];
     halves =
-        std::max(halves, sizeof(uint16_t) * round_up(rows_of(in, largest), 16) * round_up(in.width, kChunkColumns));
+        std::max(halves, sizeof(uint16_t) * std::max(rows_of(in, largest), 16) * round_up(in.width, kChunkColumns));
   }
   for (const Tensor* weight : program.weights) {
     staging = std::max(staging, kTileRows * row_bytes(weight->matrix.type, weight->matrix.columns));
@@ -105,7 +105,7 @@ Placement place(const Program& program, const std::vector<Stage>& stages, const 
   size_t& used = placement.needs.scratch;
   placement.step = take(used, step_capacity(limits));
   placement.halves = take(used, halves);
-  placement.factors = take(used, sizeof(float) * std::max(largest.rows, largest.outputs));
+  placement.factors = take(used, sizeof(float) * std::max({16, largest.rows, largest.outputs}));
   placement.partials = take(used, partial_bytes(card));
   placement.counters = take(used, sizeof(int) * std::max(most_split_blocks(card) * kGemmWarps, largest.outputs));
   placement.best = take(used, sizeof(uint64_t) * largest.outputs);

@@ -17,7 +17,7 @@ struct Placement {
   MemoryNeeds needs;
 
   // In the weights.
-  std::vector<size_t> matrices;  // by weight, in the order of use; kAbsent unless it is a table or a matrix
+  std::vector<size_t> matrices;  // by weight; kAbsent unless it is a table or a matrix
   std::vector<size_t> vectors;   // by weight, as floats; kAbsent unless it is a norm's weight or a bias
   std::vector<size_t> ropes;
 

@@ -36,7 +36,7 @@ using Stage = std::variant<Embed, Norm, Product, GatedActivation, Add, Rope, Cac
 
 std::vector<Stage> plan_stages(const Program& program, bool fuse);
 
-// The values that the stage reads or writes in memory. The first that it writes comes first.
+// The values that the stage reads or writes in memory. The first has a row for each that it works on.
 std::vector<ValueId> stage_values(const Stage& stage);
 
 }  // namespace onebit::gpu

@@ -96,7 +96,7 @@ Device::Device(const Options& options) : index_(options.index) {
   }
   select();
   card_ = {properties.multiProcessorCount, static_cast<int>(properties.sharedMemPerBlockOptin),
-           static_cast<int>(properties.sharedMemPerMultiprocessor), properties.l2CacheSize};
+           static_cast<int>(properties.sharedMemPerMultiprocessor)};
   kernels_ = native::kernel_table();
   const bool use_portable = options.portable || !has_code_for_card(kernels_);
   if (use_portable) kernels_ = portable::kernel_table();

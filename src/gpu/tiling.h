@@ -13,7 +13,6 @@ struct Card {
   int multiprocessors = 0;
   int block_shared_bytes = 0;  // the most that one block may have
   int shared_bytes = 0;        // of a multiprocessor
-  int cache_bytes = 0;         // L2
   bool overlaps = false;       // a kernel may start before the one before it ends
 };
 
@@ -29,7 +28,8 @@ struct Geometry {
 // Nothing if the input does not fit in shared memory.
 std::optional<Geometry> tile_matvec(const Card& card, MatvecArgs& args);
 
-int gemm_tile_rows(int rows);
+// The rows of activations in one block.
+int gemm_tile_rows(const Card& card, int rows);
 Geometry tile_gemm(const Card& card, int rows, GemmArgs& args);
 
 Geometry tile_split_attention(const Card& card, int rows, int context, AttentionArgs& args);

@@ -13,7 +13,7 @@ ONEBIT_DEVICE bool is_gated(Combine combine) { return combine == Combine::kSilu 
 // NaN passes through every case.
 ONEBIT_DEVICE float combined(Combine combine, float a, float b) {
   if (combine == Combine::kAdd) return a + b;
-  if (combine == Combine::kSilu) return __fdividef(a, 1 + __expf(fminf(-a, 80))) * b;
+  if (combine == Combine::kSilu) return a * fast_reciprocal(1 + fast_exp2(a * -1.44269504F)) * b;
   if (combine == Combine::kReluSquared) return (a < 0 ? 0 : a * a) * b;
   return a;
 }
@@ -32,8 +32,7 @@ ONEBIT_DEVICE float4 times(float4 a, float4 b) { return {a.x * b.x, a.y * b.y, a
 
 // The bits of the greatest magnitude. Compared as integers, NaN is the greatest and so is not lost.
 ONEBIT_DEVICE uint32_t top_bits(float4 v) {
-  const auto of = [](float x) { return bits_as<uint32_t>(x) & 0x7FFFFFFF; };
-  return max(max(of(v.x), of(v.y)), max(of(v.z), of(v.w)));
+  return greater_magnitude(bits_as<float>(greater_magnitude(v.x, v.y)), bits_as<float>(greater_magnitude(v.z, v.w)));
 }
 
 // The same as a float, raised so that its reciprocal is finite.
@@ -42,10 +41,8 @@ ONEBIT_DEVICE float top_from_bits(uint32_t bits) { return bits_as<float>(max(bit
 // Counts this thread's arrival. True for the last of `expected`, which may then read what the others wrote before a
 // barrier that preceded theirs. Leaves the counter at zero.
 ONEBIT_DEVICE bool arrives_last(int* counter, int expected) {
-  __threadfence();
-  if (atomicAdd(counter, 1) != expected - 1) return false;
+  if (increment_in_order(counter) != expected - 1) return false;
   *counter = 0;
-  __threadfence();
   return true;
 }
 

@@ -1,6 +1,7 @@
 #pragma once
 
 // Every instruction that belongs to one vendor or one generation of cards, behind plain names.
+// The build defines ONEBIT_BUILD as `native` or `portable`.
 
 #include <cuda_fp16.h>
 
@@ -15,12 +16,16 @@
 #ifdef __CUDA_ARCH_FEAT_SM90_ALL
 #define ONEBIT_GROUP_MMA 1
 #endif
+#if __CUDA_ARCH__ == 900
+#define ONEBIT_BULK_COPIES 1
+#endif
 
 namespace onebit::gpu::ONEBIT_BUILD {
 
 void list_matvec(KernelTable& table);
 void list_gemm(KernelTable& table);
-void list_attention(KernelTable& table);
+void list_split_attention(KernelTable& table);
+void list_tile_attention(KernelTable& table);
 
 template <class Args>
 const void* entry(void (*kernel)(Args)) {
@@ -61,6 +66,8 @@ ONEBIT_DEVICE T from_lane_xor(T value, int mask) {
   return __shfl_xor_sync(~0U, value, mask);
 }
 
+ONEBIT_DEVICE float from_lane(float value, int lane) { return __shfl_sync(~0U, value, lane); }
+
 ONEBIT_DEVICE float warp_sum(float value) {
 #pragma unroll
   for (int mask = kLanes / 2; mask > 0; mask /= 2) value += from_lane_xor(value, mask);
@@ -75,6 +82,50 @@ ONEBIT_DEVICE uint32_t warp_max(uint32_t value) {
   for (int mask = kLanes / 2; mask > 0; mask /= 2) value = max(value, from_lane_xor(value, mask));
   return value;
 #endif
+}
+
+ONEBIT_DEVICE int warp_sum(int value) {
+#if __CUDA_ARCH__ >= 800
+  return __reduce_add_sync(~0U, value);
+#else
+#pragma unroll
+  for (int mask = kLanes / 2; mask > 0; mask /= 2) value += from_lane_xor(value, mask);
+  return value;
+#endif
+}
+
+// Keeps the compiler from moving work on a register across this point.
+ONEBIT_DEVICE void pin(float& value) { asm volatile("" : "+f"(value)::"memory"); }
+ONEBIT_DEVICE void pin(uint32_t& value) { asm volatile("" : "+r"(value)::"memory"); }
+
+template <class T, int kCount>
+ONEBIT_DEVICE void pin(T (&values)[kCount]) {
+#pragma unroll
+  for (T& value : values) pin(value);
+}
+
+// The bits of the greater magnitude, or of NaN if either is that.
+ONEBIT_DEVICE uint32_t greater_magnitude(float a, float b) {
+#if __CUDA_ARCH__ >= 800
+  float result;
+  asm("max.NaN.f32 %0, %1, %2;" : "=f"(result) : "f"(fabsf(a)), "f"(fabsf(b)));
+  return bits_as<uint32_t>(result);
+#else
+  return max(bits_as<uint32_t>(a) & 0x7FFFFFFF, bits_as<uint32_t>(b) & 0x7FFFFFFF);
+#endif
+}
+
+// Returns the old value. Earlier writes are seen by whoever sees the new one, and later reads see those of others.
+ONEBIT_DEVICE int increment_in_order(int* counter) {
+  int old;
+  asm volatile("atom.acq_rel.gpu.global.add.s32 %0, [%1], 1;" : "=r"(old) : "l"(counter) : "memory");
+  return old;
+}
+
+ONEBIT_DEVICE float fast_reciprocal(float x) {
+  float y;
+  asm("rcp.approx.ftz.f32 %0, %1;" : "=f"(y) : "f"(x));
+  return y;
 }
 
 ONEBIT_DEVICE uint32_t pack_halves(float low, float high) { return bits_as<uint32_t>(__floats2half2_rn(low, high)); }
@@ -113,13 +164,6 @@ ONEBIT_DEVICE T load_fresh(const T* from) {
   return __ldcg(from);
 }
 
-// Both are multiples of 16.
-ONEBIT_DEVICE void prefetch_bytes([[maybe_unused]] const void* from, [[maybe_unused]] int bytes) {
-#if __CUDA_ARCH__ >= 900
-  asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(from), "r"(bytes));
-#endif
-}
-
 // Copies from global to shared memory, in the background where the card can.
 
 ONEBIT_DEVICE void copy_16_bytes(uint8_t* to, const uint8_t* from) {
@@ -150,6 +194,116 @@ ONEBIT_DEVICE void wait_for_copies([[maybe_unused]] int pending) {
   }
 #endif
 }
+
+// A ring of stages in shared memory. Each stage is filled by some copies and an end_fill, used after wait_until_full,
+// and, if it is to be filled again, released by every warp. Hopper's copy engine does this with no work for the threads
+// and no meeting of the block. Elsewhere the threads copy. Addresses and sizes are multiples of 16.
+class Ring {
+ public:
+  // By the whole block. The first `fillers` warps call end_fill.
+  ONEBIT_DEVICE Ring(uint8_t* barriers, [[maybe_unused]] int depth, [[maybe_unused]] int fillers)
+      : barriers_(shared_address(barriers)) {
+#ifdef ONEBIT_BULK_COPIES
+    if (threadIdx.x < depth) {
+      asm volatile("mbarrier.init.shared.b64 [%0], %1;" ::"r"(full(threadIdx.x)), "r"(fillers) : "memory");
+      asm volatile("mbarrier.init.shared.b64 [%0], %1;" ::"r"(vacant(threadIdx.x)), "r"(warp_count()) : "memory");
+      asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
+    }
+#endif
+    __syncthreads();
+  }
+
+#ifdef ONEBIT_BULK_COPIES
+  static constexpr bool kMeets = false;
+
+  // Whether this warp has a part in a copy for the whole block, of which one warp is in charge.
+  static ONEBIT_DEVICE bool copies_for_block(int warp, int in_charge = 0) { return warp == in_charge; }
+
+  ONEBIT_DEVICE void copy_by_warp(int stage, uint8_t* to, const uint8_t* from, int bytes) const {
+    asm volatile(
+        "{ .reg .pred p; elect.sync _|p, -1;\n"
+        "@p mbarrier.expect_tx.shared.b64 [%3], %2;\n"
+        "@p cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1], %2, [%3]; }" ::"r"(
+            shared_address(to)),
+        "l"(from), "r"(bytes), "r"(full(stage))
+        : "memory");
+  }
+
+  ONEBIT_DEVICE void copy_by_block(int stage, uint8_t* to, const uint8_t* from, int bytes) const {
+    copy_by_warp(stage, to, from, bytes);
+  }
+
+  // Waits for the first fill of either stage, and says whether the second is still to come.
+  ONEBIT_DEVICE bool wait_for_either(int stage, int other) const {
+    for (; !is_full(other); __nanosleep(32)) {
+      if (is_full(stage)) return true;
+    }
+    return false;
+  }
+
+  ONEBIT_DEVICE void end_fill(int stage) const { arrive(full(stage)); }
+  ONEBIT_DEVICE void skip_fill() const {}
+  ONEBIT_DEVICE void release(int stage) const { arrive(vacant(stage)); }
+  ONEBIT_DEVICE void wait_until_full(int stage, int lap, int) const { wait(full(stage), lap); }
+  ONEBIT_DEVICE void wait_until_vacant(int stage, int lap) const { wait(vacant(stage), lap); }
+#else
+  static constexpr bool kMeets = true;
+
+  static ONEBIT_DEVICE bool copies_for_block(int, int = 0) { return true; }
+
+  ONEBIT_DEVICE void copy_by_warp(int, uint8_t* to, const uint8_t* from, int bytes) const {
+#pragma unroll 2
+    for (int i = lane_index() * 16; i < bytes; i += kLanes * 16) copy_16_bytes(to + i, from + i);
+  }
+
+  ONEBIT_DEVICE void copy_by_block(int, uint8_t* to, const uint8_t* from, int bytes) const {
+#pragma unroll 4
+    for (int i = threadIdx.x * 16; i < bytes; i += blockDim.x * 16) copy_16_bytes(to + i, from + i);
+  }
+
+  ONEBIT_DEVICE bool wait_for_either(int, int) const { return true; }
+  ONEBIT_DEVICE void end_fill(int) const { end_copy_group(); }
+  ONEBIT_DEVICE void skip_fill() const { end_copy_group(); }  // keeps the count of later fills true
+  ONEBIT_DEVICE void release(int) const {}
+
+  // `later` fills have been ended since this stage's. The block meets here, so every earlier stage is then vacant.
+  ONEBIT_DEVICE void wait_until_full(int, int, int later) const {
+    wait_for_copies(later);
+    __syncthreads();
+  }
+
+  ONEBIT_DEVICE void wait_until_vacant(int, int) const {}
+#endif
+
+ private:
+  ONEBIT_DEVICE uint32_t full(int stage) const { return barriers_ + stage * kRingBarrierBytes; }
+  ONEBIT_DEVICE uint32_t vacant(int stage) const { return full(stage) + 8; }
+
+#ifdef ONEBIT_BULK_COPIES
+  ONEBIT_DEVICE bool is_full(int stage) const {
+    int result;
+    asm volatile("{ .reg .pred p; mbarrier.test_wait.parity.shared.b64 p, [%1], 0; selp.s32 %0, 1, 0, p; }"
+                 : "=r"(result)
+                 : "r"(full(stage))
+                 : "memory");
+    return any_lane(result != 0);
+  }
+
+  static ONEBIT_DEVICE void arrive(uint32_t barrier) {
+    sync_warp();
+    if (lane_index() == 0) asm volatile("mbarrier.arrive.shared.b64 _, [%0];" ::"r"(barrier) : "memory");
+  }
+
+  static ONEBIT_DEVICE void wait(uint32_t barrier, int lap) {
+    asm volatile(
+        "{ .reg .pred p;\nagain: mbarrier.try_wait.parity.shared.b64 p, [%0], %1;\n@!p bra again; }" ::"r"(barrier),
+        "r"(lap & 1)
+        : "memory");
+  }
+#endif
+
+  uint32_t barriers_;
+};
 
 // Tensor cores. For lane 4g + t: a[0..3] are rows g, g + 8, g, g + 8, the last two in the later half of the columns;
 // b0 and b1 are those halves of column g; c[0..3] are rows g, g, g + 8, g + 8 of columns 2t and 2t + 1.
@@ -208,21 +362,10 @@ ONEBIT_DEVICE uint4 load_fragments(const uint8_t* row) {
 // Hopper's products by four warps together. Each warp has its own a and c, as above. They share b, which is in shared
 // memory in rows of 64 halves, aligned to 1024 bytes, with piece p (16 bytes) of row r at place p ^ r % 8.
 
-ONEBIT_DEVICE void publish_to_group_mma() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
 ONEBIT_DEVICE void begin_group_mma() { asm volatile("wgmma.fence.sync.aligned;" ::: "memory"); }
 
 ONEBIT_DEVICE void finish_group_mma() {
   asm volatile("wgmma.commit_group.sync.aligned;\nwgmma.wait_group.sync.aligned 0;" ::: "memory");
-}
-
-// Keeps the compiler from moving work on a register across the products that use it in the background.
-ONEBIT_DEVICE void pin(float& value) { asm volatile("" : "+f"(value)::"memory"); }
-ONEBIT_DEVICE void pin(uint32_t& value) { asm volatile("" : "+r"(value)::"memory"); }
-
-template <class T, int kCount>
-ONEBIT_DEVICE void pin(T (&values)[kCount]) {
-#pragma unroll
-  for (T& value : values) pin(value);
 }
 
 ONEBIT_DEVICE uint64_t describe_rows(const uint8_t* rows, int step) {
@@ -231,10 +374,11 @@ ONEBIT_DEVICE uint64_t describe_rows(const uint8_t* rows, int step) {
 
 #define ONEBIT_FOUR(c) "+f"(c[0]), "+f"(c[1]), "+f"(c[2]), "+f"(c[3])
 
-ONEBIT_DEVICE void group_mma(float (&c)[2][4], const uint32_t (&a)[4], uint64_t b) {
+ONEBIT_DEVICE void group_mma(float (&c)[4][4], const uint32_t (&a)[4], uint64_t b) {
   asm volatile(
-      "wgmma.mma_async.sync.aligned.m64n16k16.f32.f16.f16 {%0,%1,%2,%3,%4,%5,%6,%7}, {%8,%9,%10,%11}, %12, 1, 1, 1, 0;"
-      : ONEBIT_FOUR(c[0]), ONEBIT_FOUR(c[1])
+      "wgmma.mma_async.sync.aligned.m64n32k16.f32.f16.f16 {%0,%1,%2,%3,%4,%5,%6,%7,%8,%9,%10,%11,%12,%13,%14,%15}, "
+      "{%16,%17,%18,%19}, %20, 1, 1, 1, 0;"
+      : ONEBIT_FOUR(c[0]), ONEBIT_FOUR(c[1]), ONEBIT_FOUR(c[2]), ONEBIT_FOUR(c[3])
       : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(b));
 }
 
@@ -246,10 +390,6 @@ ONEBIT_DEVICE void group_mma(float (&c)[8][4], const uint32_t (&a)[4], uint64_t 
         ONEBIT_FOUR(c[5]), ONEBIT_FOUR(c[6]), ONEBIT_FOUR(c[7])
       : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(b));
 }
-
-#else
-
-ONEBIT_DEVICE void publish_to_group_mma() {}
 
 #endif
 

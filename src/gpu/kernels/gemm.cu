@@ -1,8 +1,8 @@
 // Products with many rows of activations, on tensor cores in half precision.
 //
-// A warp takes a pair of tiles and a block 16 or 64 rows of activations. Chunks of both pass through a ring in shared
-// memory. Where that makes too few blocks the columns are split too, and the last warp to arrive adds the parts in
-// their fixed order.
+// A warp takes a pair of tiles and a block 16, 32 or 64 rows of activations. Chunks of both pass through a ring in
+// shared memory. Where that makes too few blocks the columns are split too, and the last warp to arrive adds the parts
+// in their fixed order.
 
 #include "gpu/kernels/product.cuh"
 
@@ -81,17 +81,20 @@ using Sums = float[2][kRows / 8][4];
 template <int kRows>
 ONEBIT_DEVICE void multiply_half(Sums<kRows>& sums, Fragments (&a)[2], const uint8_t* inputs) {
 #ifdef ONEBIT_GROUP_MMA
-  pin(a);
-  pin(sums);
-  begin_group_mma();
+  if constexpr (kRows > 16) {
+    pin(a);
+    pin(sums);
+    begin_group_mma();
 #pragma unroll
-  for (int step = 0; step < 4; ++step) {
-    group_mma(sums[0], a[0][step], describe_rows(inputs, step));
-    group_mma(sums[1], a[1][step], describe_rows(inputs, step));
+    for (int step = 0; step < 4; ++step) {
+      group_mma(sums[0], a[0][step], describe_rows(inputs, step));
+      group_mma(sums[1], a[1][step], describe_rows(inputs, step));
+    }
+    finish_group_mma();
+    pin(sums);
+    return;
   }
-  finish_group_mma();
-  pin(sums);
-#else
+#endif
   const int lane = lane_index();
   inputs += (lane % 8 + lane / 16 * 8) * kRowBytes;
 #pragma unroll
@@ -106,14 +109,12 @@ ONEBIT_DEVICE void multiply_half(Sums<kRows>& sums, Fragments (&a)[2], const uin
       }
     }
   }
-#endif
 }
 
 // True for the one warp that is left with the whole sums. Only the first `rows` rows of activations matter.
 template <int kRows>
 ONEBIT_DEVICE bool gather_splits(const GemmArgs& args, int warp, int rows, Sums<kRows>& sums) {
   constexpr int kVectors = kRows / 4;
-  constexpr int kTogether = kRows == 16 ? 4 : 1;  // splits whose loads are in flight at once
   const int owner = (blockIdx.y * gridDim.x + blockIdx.x) * warp_count() + warp;
   float4* parts = reinterpret_cast<float4*>(args.partials) + owner * gridDim.z * kVectors * kLanes + lane_index();
 #pragma unroll
@@ -125,115 +126,215 @@ ONEBIT_DEVICE bool gather_splits(const GemmArgs& args, int warp, int rows, Sums<
   sync_warp();
   if (!any_lane(lane_index() == 0 && arrives_last(args.counters + owner, gridDim.z))) return false;
   sync_warp();
-#pragma unroll kTogether
-  for (int split = 0; split < gridDim.z; ++split) {
+  // Sixteen loads are in flight at a time: with few rows there are many splits, and with many rows few.
+  constexpr int kSplits = kRows == 16 ? 8 : 64 / kRows;
 #pragma unroll
-    for (int i = 0; i < kVectors; ++i) {
-      float(&c)[4] = sums[i % 2][i / 2];
-      const float4 v = i / 2 * 8 < rows ? load_fresh(parts + (split * kVectors + i) * kLanes) : float4{};
-      c[0] += v.x, c[1] += v.y, c[2] += v.z, c[3] += v.w;
+  for (int first = 0; first < kVectors; first += 16 / kSplits) {
+#pragma unroll 1
+    for (int split = 0; split < gridDim.z && first / 2 * 8 < rows; split += kSplits) {
+      float4 loaded[16];
+#pragma unroll
+      for (int j = 0; j < 16; ++j) {
+        const int i = first + j / kSplits;
+        const bool exists = i / 2 * 8 < rows && split + j % kSplits < gridDim.z;
+        loaded[j] = exists ? load_fresh(parts + ((split + j % kSplits) * kVectors + i) * kLanes) : float4{};
+      }
+#pragma unroll
+      for (int j = 0; j < 16; ++j) {
+        float(&c)[4] = sums[(first + j / kSplits) % 2][(first + j / kSplits) / 2];
+        c[0] += loaded[j].x, c[1] += loaded[j].y, c[2] += loaded[j].z, c[3] += loaded[j].w;
+      }
     }
   }
   return true;
 }
 
+// A lane's outputs: rows 2t and 2t + 1 of every eight, and four columns eight apart (two, if gated).
 template <int kRows>
-ONEBIT_DEVICE void write_outputs(const GemmArgs& args, const Share& share, int warp, int rows, Sums<kRows>& sums) {
+ONEBIT_DEVICE void write_outputs(const GemmArgs& args, const Share& share, int warp, int rows,
+                                 const float (&factors)[2], Sums<kRows>& sums) {
   const ProductArgs& product = args.product;
   const Segment& segment = product.segments[share.segment];
   const Segment& second = product.segments[share.gated ? 1 : share.segment];
-  const int first_row = blockIdx.x * kRows + lane_index() % 4 * 2;
-  const int first_column = (share.first_tile + (warp * 2 >> share.gated)) * kTileRows + lane_index() / 4;
-  const int end_row = blockIdx.x * kRows + rows;
-  float biases[4];
+  const int column = (share.first_tile + (warp * 2 >> share.gated)) * kTileRows + lane_index() / 4;
+  const int first_row = lane_index() % 4 * 2;
+  const auto row_at = [](int n) { return n / 2 * 8 + n % 2; };
+  const auto sum = [&](int n, int i) -> float& { return sums[i / 2][n / 2][i % 2 * 2 + n % 2]; };
+#pragma unroll
+  for (int n = 0; n < kRows / 4; ++n) {
+    const float factor = from_lane(factors[row_at(n) / kLanes], first_row + row_at(n) % kLanes);
+#pragma unroll
+    for (int i = 0; i < 4; ++i) sum(n, i) *= factor;
+  }
+  bool exists[4];
 #pragma unroll
   for (int i = 0; i < 4; ++i) {
-    const int column = first_column + (share.gated ? i % 2 : i) * 8;
-    biases[i] = column < segment.rows ? bias_of(i < 2 ? segment : second, column) : 0;
+    const int its_column = column + (share.gated ? i % 2 : i) * 8;
+    const float bias = bias_of(i < 2 ? segment : second, min(its_column, segment.rows - 1));
+    const float scale = (i < 2 ? segment : second).scale;
+    exists[i] = its_column < segment.rows && (i < 2 || !share.gated);
+#pragma unroll
+    for (int n = 0; n < kRows / 4; ++n) sum(n, i) = sum(n, i) * scale + bias;
   }
-  // All loads come before any store, so that they are in flight together.
+  if (product.combine == Combine::kAdd) {
+    // Loads past the edges are turned back, not skipped, so that no branch keeps them from being in flight together.
+    const float* residual = row_of(product.residual, blockIdx.x * kRows);
+#pragma unroll
+    for (int n = 0; n < kRows / 4; ++n) {
+      const int offset = min(first_row + row_at(n), rows - 1) * product.residual.stride;
+#pragma unroll
+      for (int i = 0; i < 4; ++i) sum(n, i) += load_fresh(residual + (offset + min(column + i * 8, segment.rows - 1)));
+    }
+  } else if (product.combine == Combine::kSilu) {
+#pragma unroll
+    for (int j = 0; j < kRows / 2; ++j)
+      sum(j / 2, j % 2) = combined(Combine::kSilu, sum(j / 2, j % 2), sum(j / 2, j % 2 + 2));
+  } else if (product.combine == Combine::kReluSquared) {
+#pragma unroll
+    for (int j = 0; j < kRows / 2; ++j)
+      sum(j / 2, j % 2) = combined(Combine::kReluSquared, sum(j / 2, j % 2), sum(j / 2, j % 2 + 2));
+  }
+  float* out = row_of(segment.out, blockIdx.x * kRows + first_row) + column;
+  const int stride = segment.out.stride;
 #pragma unroll
   for (int n = 0; n < kRows / 4; ++n) {
-    const int row = first_row + n / 2 * 8 + n % 2;
-    const float factor = row < end_row ? load_fresh(args.factors + row) : 0;
 #pragma unroll
     for (int i = 0; i < 4; ++i) {
-      float& value = sums[i / 2][n / 2][i % 2 * 2 + n % 2];
-      const bool adds = product.combine == Combine::kAdd && row < end_row && first_column + i * 8 < segment.rows;
-      value = value * factor * (i < 2 ? segment : second).scale + biases[i] +
-              (adds ? load_fresh(row_of(product.residual, row) + first_column + i * 8) : 0);
-    }
-  }
-#pragma unroll
-  for (int n = 0; n < kRows / 4; ++n) {
-    const int row = first_row + n / 2 * 8 + n % 2;
-    if (row >= end_row) break;
-    float* out = row_of(segment.out, row) + first_column;
-#pragma unroll
-    for (int i = 0; i < 2; ++i) {
-      const float a = sums[0][n / 2][i * 2 + n % 2];
-      const float b = sums[1][n / 2][i * 2 + n % 2];
-      if (first_column + i * 8 < segment.rows) out[i * 8] = share.gated ? combined(product.combine, a, b) : a;
-      if (!share.gated && first_column + i * 8 + kTileRows < segment.rows) out[i * 8 + kTileRows] = b;
+      if (exists[i] && first_row + row_at(n) < rows) out[row_at(n) * stride + i * 8] = sum(n, i);
     }
   }
 }
 
+// A block's part of the columns, on its way through the ring. A stage holds a span of the activations, which the
+// block shares, and a span of each tile, which its warp copies.
+template <int kRows>
+class Operands {
+ public:
+  static constexpr int kInputBytes = 2 * kRows * kRowBytes;
+
+  ONEBIT_DEVICE Operands(const GemmArgs& args, const Share& share, int warp)
+      : product_(args.product),
+        ring_(shared_bytes() + product_.barriers_at, product_.depth, warp_count()),
+        warp_(warp),
+        layout_(product_.segments[share.segment].layout),
+        chunk_bytes_(product_.segments[share.segment].chunk_bytes) {
+    const int begin = product_.chunks * blockIdx.z / gridDim.z;
+    chunks_ = product_.chunks * (blockIdx.z + 1) / gridDim.z - begin;
+    for (int i = 0; i < 2; ++i) tiles_[i] = share.tile(product_, warp * 2 + i) + begin * chunk_bytes_;
+    halves_ = args.halves + (static_cast<size_t>(blockIdx.x) * product_.chunks + begin) * kInputBytes;
+  }
+
+  ONEBIT_DEVICE void start_weights() const {
+#pragma unroll 1
+    for (int stage = 0; stage < product_.depth - 1; ++stage) copy_weights(stage * product_.span, stage);
+  }
+
+  ONEBIT_DEVICE void start_inputs() const {
+#pragma unroll 1
+    for (int stage = 0; stage < product_.depth - 1; ++stage) copy_inputs(stage * product_.span, stage);
+  }
+
+  ONEBIT_DEVICE void multiply(Sums<kRows>& sums) const {
+    int stage = 0;
+    int lap = 0;
+    // Where the block does not meet, a late refill gives slower warps time to leave the stage. It takes a spare stage.
+    const bool late = !Ring::kMeets && product_.depth > 2;
+#pragma unroll 1
+    for (int first = 0; first < chunks_; first += product_.span) {
+      ring_.wait_until_full(stage, lap, product_.depth - 2);
+      const uint8_t* its_weights = weights(stage);
+      const uint8_t* its_inputs = inputs(stage);
+      const int count = min(product_.span, chunks_ - first);
+      const int next = first + (product_.depth - 1) * product_.span;
+      if (!late) refill(next, stage, lap);
+      with_layout(layout_, [&]<Layout kLayout> { multiply_span<kLayout>(its_weights, its_inputs, count, sums); });
+      ring_.release(stage);
+      if (late) refill(next, stage, lap);
+      if (++stage == product_.depth) stage = 0, ++lap;
+    }
+  }
+
+ private:
+  template <Layout kLayout>
+  ONEBIT_DEVICE void multiply_span(const uint8_t* weights, const uint8_t* inputs, int count, Sums<kRows>& sums) const {
+    constexpr int kUnroll =
+        kLayout == Layout::kBit1 || kLayout == Layout::kBit2By64 || kLayout == Layout::kBit2By128 ? 2 : 1;
+#pragma unroll 1
+    for (; count > 0; --count, weights += format_of(kLayout).chunk_bytes(), inputs += kInputBytes) {
+#pragma unroll kUnroll
+      for (int half = 0; half < 2; ++half) {
+        Fragments a[2];
+        unpack<kLayout>(weights, half, a[0]);
+        unpack<kLayout>(weights + product_.span_bytes, half, a[1]);
+        multiply_half<kRows>(sums, a, inputs + half * kRows * kRowBytes);
+      }
+    }
+  }
+
+  ONEBIT_DEVICE uint8_t* inputs(int stage) const { return shared_bytes() + stage * product_.span * kInputBytes; }
+
+  ONEBIT_DEVICE uint8_t* weights(int stage) const {
+    return inputs(product_.depth) + (warp_ * product_.depth + stage) * 2 * product_.span_bytes;
+  }
+
+  ONEBIT_DEVICE void copy_weights(int first, int stage) const {
+    if (first >= chunks_) return;
+#pragma unroll
+    for (int i = 0; i < 2; ++i) {
+      ring_.copy_by_warp(stage, weights(stage) + i * product_.span_bytes, tiles_[i] + first * chunk_bytes_,
+                         min(product_.span, chunks_ - first) * chunk_bytes_);
+    }
+  }
+
+  ONEBIT_DEVICE void copy_inputs(int first, int stage) const {
+    if (first < chunks_ && Ring::copies_for_block(warp_)) {
+      ring_.copy_by_block(stage, inputs(stage), halves_ + first * kInputBytes,
+                          min(product_.span, chunks_ - first) * kInputBytes);
+    }
+    ring_.end_fill(stage);
+  }
+
+  // Fills the stage before the one in use.
+  ONEBIT_DEVICE void refill(int first, int stage, int lap) const {
+    if (first >= chunks_) return ring_.skip_fill();
+    if (--stage < 0) stage = product_.depth - 1, --lap;
+    copy_weights(first, stage);
+    if (lap >= 0 && Ring::copies_for_block(warp_)) ring_.wait_until_vacant(stage, lap);
+    copy_inputs(first, stage);
+  }
+
+  const ProductArgs& product_;
+  Ring ring_;
+  int warp_;
+  Layout layout_;
+  int chunk_bytes_;
+  int chunks_;
+  const uint8_t* tiles_[2];
+  const uint8_t* halves_;
+};
+
 template <int kRows>
 ONEBIT_KERNEL(kGemmWarps* kLanes, 2)
 gemm(ONEBIT_ARGS(GemmArgs) args) {
-  constexpr int kInputBytes = 2 * kRows * kRowBytes;
-  const ProductArgs& product = args.product;
   const int warp = warp_index();
-  const Share share(product, blockIdx.y);
-  const Layout layout = product.segments[share.segment].layout;
-  const int chunk_bytes = product.segments[share.segment].chunk_bytes;
-  const int begin = product.chunks * blockIdx.z / gridDim.z;
-  const int chunks = product.chunks * (blockIdx.z + 1) / gridDim.z - begin;
-  const uint8_t* first = share.tile(product, warp * 2) + begin * chunk_bytes;
-  const uint8_t* second = share.tile(product, warp * 2 + 1) + begin * chunk_bytes;
-  const uint8_t* halves = args.halves + (static_cast<size_t>(blockIdx.x) * product.chunks + begin) * kInputBytes;
-  uint8_t* inputs = shared_bytes();
-  uint8_t* weights = inputs + args.depth * kInputBytes + warp * args.depth * args.pair_bytes;
-
-  const auto fetch_weights = [&](int chunk, int stage) {
-    const int offset = chunk * chunk_bytes;
-    if (chunk < chunks) copy_pair(weights + stage * args.pair_bytes, first + offset, second + offset, chunk_bytes);
-  };
-  const auto fetch_inputs = [&](int chunk, int stage) {
-#pragma unroll 1
-    for (int offset = threadIdx.x * 16; chunk < chunks && offset < kInputBytes; offset += blockDim.x * 16) {
-      copy_16_bytes(inputs + stage * kInputBytes + offset, halves + chunk * kInputBytes + offset);
-    }
-    end_copy_group();
-  };
-  for (int chunk = 0; chunk < args.depth - 1; ++chunk) fetch_weights(chunk, chunk);
+  const Share share(args.product, blockIdx.y);
+  const Operands<kRows> operands(args, share, warp);
+  const int rows = min(kRows, *args.count - static_cast<int>(blockIdx.x) * kRows);
+  operands.start_weights();
   wait_for_earlier_kernels();
   let_next_kernel_start();
-  for (int chunk = 0; chunk < args.depth - 1; ++chunk) fetch_inputs(chunk, chunk);
-
-  Sums<kRows> sums = {};
-#pragma unroll 1
-  for (int chunk = 0, stage = 0, vacant = args.depth - 1; chunk < chunks; ++chunk) {
-    wait_for_copies(args.depth - 2);
-    publish_to_group_mma();
-    __syncthreads();
-    fetch_weights(chunk + args.depth - 1, vacant);
-    fetch_inputs(chunk + args.depth - 1, vacant);
-#pragma unroll 1
-    for (int half = 0; half < 2; ++half) {
-      Fragments a[2];
-      unpack(layout, weights + stage * args.pair_bytes, half, a);
-      multiply_half<kRows>(sums, a, inputs + stage * kInputBytes + half * kRows * kRowBytes);
-    }
-    vacant = stage;
-    stage = stage + 1 == args.depth ? 0 : stage + 1;
+  operands.start_inputs();
+  float factors[2] = {};  // of rows l and l + 32, in lane l
+#pragma unroll
+  for (int i = 0; i * kLanes < kRows; ++i) {
+    factors[i] = load_fresh(args.factors + blockIdx.x * kRows + i * kLanes + lane_index() % kRows);
   }
 
-  const int rows = min(kRows, *args.count - static_cast<int>(blockIdx.x) * kRows);
-  if (warp * 2 >= share.tiles) return;
+  Sums<kRows> sums = {};
+  operands.multiply(sums);
+  if (warp * 2 >= share.tiles || rows <= 0) return;
   if (gridDim.z > 1 && !gather_splits<kRows>(args, warp, rows, sums)) return;
-  write_outputs<kRows>(args, share, warp, rows, sums);
+  write_outputs<kRows>(args, share, warp, rows, factors, sums);
 }
 
 }  // namespace
@@ -241,6 +342,7 @@ gemm(ONEBIT_ARGS(GemmArgs) args) {
 void list_gemm(KernelTable& table) {
   table[Kernel::kNarrow] = entry(narrow);
   table[Kernel::kGemm16] = entry(gemm<16>);
+  table[Kernel::kGemm32] = entry(gemm<32>);
   table[Kernel::kGemm64] = entry(gemm<64>);
 }
 

@@ -1,336 +1,295 @@
 // Products with up to four rows of activations, with the norm before them and the sum or activation after them.
 //
-// A block takes some tiles and each of its warps every n-th chunk of them. A warp copies its weights to its own ring in
-// shared memory before the previous kernel has ended, and rounds its own columns of the input with one scale a chunk,
-// so the block meets only once, to add up. Lanes 4g + t compute row t of the activations.
+// A block takes some tiles, and each of its warps every eighth chunk of them. Pairs of tiles start to enter a ring in
+// shared memory before the previous kernel has ended. A warp rounds its own columns of the input, with one scale a
+// chunk. Lanes 4g + t compute row t of the activations. These kernels last microseconds, so whatever can be worked out
+// before the wait for the previous kernel is.
 
-#include "gpu/kernels/product.cuh"
+#include "gpu/kernels/matvec_methods.cuh"
 
 namespace onebit::gpu::ONEBIT_BUILD {
 namespace {
 
+constexpr int kThreads = kMatvecWarps * kLanes;
 constexpr int kInputBytes = kChunkColumns * 2;  // of one row's chunk, once rounded
+constexpr int kBatch = 4;                       // chunks that a warp rounds together
+constexpr int kFillingWarp = kMatvecWarps - 1;
 
-// 1- and 2-bit weights go to integer tensor cores after a single AND, which leaves each multiplied by a power of two.
-// Activations are divided by that power and rounded to 16 bits; their two bytes take two columns of the product.
-template <int kBits>
-struct IntegerMethod {
-  static constexpr int kSums = kBits;  // 2-bit weights may have a scale for each half
-  static constexpr float kTop = 32000;
-
-  uint32_t b[8];
-  int totals[kSums];
-
-  static ONEBIT_DEVICE int place(int step) { return step * 2 * kBits % 8; }
-
-  // Lane 4s + t has the columns of step s for lanes t.
-  static ONEBIT_DEVICE void store(float4 v, float scale, uint8_t* to) {
-    const int step = lane_index() / 4;
-    scale *= bits_as<float>((127 - place(step)) << 23);
-    // The low 16 bits become the rounded value plus 128, from which come two signed digits.
-    const auto round = [&](float x) { return bits_as<uint32_t>(fmaf(x, scale, 0x1.8p23F + 128)); };
-    const uint32_t first = __byte_perm(round(v.x), round(v.y), 0x5140);
-    const uint32_t second = __byte_perm(round(v.z), round(v.w), 0x5140);
-    const int index = kBits == 1 ? step % 4 * 2 + step / 4 : step / 4 * 4 + step % 2 * 2 + step / 2 % 2;
-    to += index / 4 * 128 + lane_index() % 4 * 16 + index % 4 * 4;
-    at<uint32_t>(to) = __byte_perm(first, second, 0x7632);
-    at<uint32_t>(to + 64) = __byte_perm(first, second, 0x5410) ^ 0x80808080;
+// Fills the ring's stages with spans of pairs of tiles, in the order in which they are multiplied.
+class Filler {
+ public:
+  ONEBIT_DEVICE Filler(const ProductArgs& product, const Share& share, const Ring& ring)
+      : product_(product), ring_(ring), tiles_(share.tiles), chunk_bytes_(product.segments[share.segment].chunk_bytes) {
+    for (int i = 0; i < 2; ++i) pair_[i] = share.tile(product, i);
+    pair_stride_ = product.segments[share.segment].tile_bytes * (share.gated ? 1 : 2);
   }
 
-  ONEBIT_DEVICE void load(const uint8_t* from) {
+  // A burst of reads would hold up the few loads and stores that the running kernel waits for. So until this kernel's
+  // turn has come, which the stage past the last one signals, a stage is filled only when earlier ones have arrived.
+  ONEBIT_DEVICE void start(int window) {
+#pragma unroll 1
+    for (; started_ < product_.depth; ++started_) {
+      if (started_ >= window && !ring_.wait_for_either(started_ - window, product_.depth)) return;
+      fill(started_);
+    }
+  }
+
+  ONEBIT_DEVICE void catch_up() {
+#pragma unroll 1
+    for (; started_ < product_.depth; ++started_) fill(started_);
+  }
+
+  ONEBIT_DEVICE void refill(int stage, int lap) {
+    if (tiles_ <= 0) return ring_.skip_fill();
+    ring_.wait_until_vacant(stage, lap);
+    fill(stage);
+  }
+
+ private:
+  ONEBIT_DEVICE void fill(int stage) {
+    const int bytes = min(product_.span, product_.chunks - chunk_) * chunk_bytes_;
 #pragma unroll
     for (int i = 0; i < 2; ++i) {
-      const uint4 v = at<uint4>(from + i * 128 + lane_index() % 8 * 16);
-      b[4 * i] = v.x, b[4 * i + 1] = v.y, b[4 * i + 2] = v.z, b[4 * i + 3] = v.w;
+      uint8_t* to = shared_bytes() + (stage * 2 + i) * product_.span_bytes;
+      if (i < tiles_) ring_.copy_by_block(stage, to, pair_[i] + chunk_ * chunk_bytes_, bytes);
     }
-    constexpr uint32_t kOnes = kBits == 1 ? ~0U : 0x55555555;
-#pragma unroll
-    for (int part = 0; part < kSums; ++part) {
-      int c[4];
-      dot(kOnes, kOnes, part, c);
-      totals[part] = c[0] * 256 + c[1];
-    }
+    ring_.end_fill(stage);
+    chunk_ += product_.span;
+    if (chunk_ >= product_.chunks) chunk_ = 0, tiles_ -= 2, pair_[0] += pair_stride_, pair_[1] += pair_stride_;
   }
 
-  ONEBIT_DEVICE void dot(uint32_t first, uint32_t second, int part, int (&c)[4]) const {
-    c[0] = c[1] = c[2] = c[3] = 0;
-#pragma unroll
-    for (int i = 0; i < 4 / kSums; ++i) {
-      const uint32_t upper = ((1 << kBits) - 1) * 0x01010101U << place(i);
-      const uint32_t lower = upper << kBits;
-      mma_bytes(c, {first & upper, first & lower, second & upper, second & lower}, b[part * 4 + 2 * i],
-                b[part * 4 + 2 * i + 1]);
-    }
-  }
-
-  ONEBIT_DEVICE float2 multiply_tile(Layout layout, const uint8_t* chunk) const {
-    int c[4];
-    if constexpr (kBits == 1) {
-      constexpr Format kFormat = format_of(Layout::kBit1);
-      const uint8_t* words = chunk + word_at(1, lane_index(), 0);
-      dot(at<uint32_t>(words + kFormat.half_at(0)), at<uint32_t>(words + kFormat.half_at(1)), 0, c);
-      const float2 d = __half22float2(bits_as<half2>(slot_word(chunk)));
-      return {d.x * (c[0] * 512 + (c[1] * 2 - totals[0])), d.y * (c[2] * 256 + (c[3] - totals[0]))};
-    } else {
-      constexpr Format kBy64 = format_of(Layout::kBit2By64);
-      const bool by64 = layout == Layout::kBit2By64;
-      const uint8_t* planes = chunk + (layout == Layout::kBit2By128 ? kSlotBytes : 0);
-      float2 sum{};
-#pragma unroll
-      for (int half = 0; half < 2; ++half) {
-        uint32_t words[2];
-        load_plane(planes + half * (by64 ? kBy64.half_bytes() : kBy64.half_bytes() - kSlotBytes), words);
-        dot(words[0], words[1], half, c);
-        const uint32_t scales = slot_word(chunk + (by64 ? kBy64.slots_at(half) : 0));
-        const float2 d = __half22float2(bits_as<half2>(layout == Layout::kBit2Plain ? 0x3C003C00 : scales));
-        sum.x += d.x * (c[0] * 256 + (c[1] - totals[half]));
-        sum.y += d.y * (c[2] * 256 + (c[3] - 4 * totals[half]));
-      }
-      return {sum.x, sum.y / 4};
-    }
-  }
-
-  ONEBIT_DEVICE float4 multiply(Layout layout, const uint8_t* pair, int chunk_bytes) const {
-    const float2 first = multiply_tile(layout, pair);
-    const float2 second = multiply_tile(layout, pair + chunk_bytes);
-    return {first.x, first.y, second.x, second.y};
-  }
+  const ProductArgs& product_;
+  const Ring& ring_;
+  int tiles_;  // still to come
+  int chunk_bytes_;
+  const uint8_t* pair_[2];
+  int pair_stride_;
+  int chunk_ = 0;
+  int started_ = 0;  // stages that have had their first fill
 };
 
-// Any layout, in half precision.
-struct HalfMethod {
-  static constexpr float kTop = 16384;
-
-  const uint8_t* inputs;
-
-  static ONEBIT_DEVICE void store(float4 v, float scale, uint8_t* to) {
-    const int step = lane_index() / 4;
-    at<uint2>(to + step / 2 * 64 + lane_index() % 4 * 16 + step % 2 * 8) = {pack_halves(v.x * scale, v.z * scale),
-                                                                            pack_halves(v.y * scale, v.w * scale)};
-  }
-
-  ONEBIT_DEVICE void load(const uint8_t* from) { inputs = from + lane_index() % 4 * 16; }
-
-  ONEBIT_DEVICE float4 multiply(Layout layout, const uint8_t* pair, int chunk_bytes) const {
-    float4 result{};
-#pragma unroll 1
-    for (int tile = 0; tile < 2; ++tile) {
-      float c[2][4] = {};
-#pragma unroll 1
-      for (int half = 0; half < 2; ++half) {
-        Fragments a[1];
-        unpack(layout, pair + tile * chunk_bytes, half, a);
+// This lane's columns of every eighth chunk from `first` on.
+template <int kCount>
+ONEBIT_DEVICE void load_chunks(const float* row, int first, int columns, float4 (&to)[kCount]) {
+  const int column = first * kChunkColumns + lane_index() * 4;
 #pragma unroll
-        for (int i = 0; i < 2; ++i) {
-          const uint4 b = at<uint4>(inputs + (half * 2 + i) * 64);
-          mma_half(c[0], a[0][2 * i], b.x, b.y);
-          mma_half(c[1], a[0][2 * i + 1], b.z, b.w);
-        }
-      }
-      result = {result.z, result.w, c[0][0] + c[1][0], c[0][2] + c[1][2]};
-    }
-    return result;
+  for (int i = 0; i < kCount; ++i) {
+    constexpr int kStride = kMatvecWarps * kChunkColumns;
+    to[i] = load_columns(row + column, i * kStride, columns - column);
   }
-};
+}
 
-// Copies a warp's pairs of chunks to its ring, in the order in which it multiplies them.
-struct Fetcher {
-  int chunk;
-  int tile = 0;
-
-  ONEBIT_DEVICE void fetch(const ProductArgs& product, const Share& share, int chunk_bytes, uint8_t* to) {
-    if (chunk < product.chunks) {
-      const int offset = chunk * chunk_bytes;
-      copy_pair(to, share.tile(product, tile) + offset, share.tile(product, tile + 1) + offset, chunk_bytes);
-      tile += 2;
-      if (tile >= share.tiles) tile = 0, chunk += warp_count();
-    }
-    end_copy_group();
-  }
-};
-
-// Rounds this warp's chunks of one row, with kBatch loads in flight at a time.
-template <class Method, int kBatch, bool kNorm>
-ONEBIT_DEVICE void round_input(const MatvecArgs& args, int warp, int row) {
-  uint8_t* shared = shared_bytes();
-  const float* in = row_of(args.in, row);
-  const int warps = warp_count();
+// Rounds those chunks of one row. With a norm's weights, returns the sum of their squares.
+template <class Method, int kCount>
+ONEBIT_DEVICE float round_chunks(const MatvecArgs& args, int row, int first, const float4* weights) {
+  float4 values[kCount];
+  load_chunks(row_of(args.in, row), first, args.columns, values);
+  uint8_t* inputs = shared_bytes() + args.inputs_at + (row * args.product.chunks + first) * kInputBytes;
+  uint8_t* notes = shared_bytes() + args.notes_at + (row * args.product.chunks + first) * kMatvecNoteBytes;
   float squares = 0;
-#pragma unroll 1
-  for (int first = warp; first < args.product.chunks; first += kBatch * warps) {
-    float4 values[kBatch];
-    float4 weights[kBatch];
+  float steps[kCount];
 #pragma unroll
-    for (int i = 0; i < kBatch; ++i) {
-      const int column = (first + i * warps) * kChunkColumns + lane_index() * 4;
-      values[i] = load_columns(in, column, args.columns);
-      if (kNorm) weights[i] = load_columns(args.norm.weights, column, args.columns);
+  for (int i = 0; i < kCount; ++i) {
+    float4& v = values[i];
+    if constexpr (!Method::kInteger) {  // only a row of float weights can end within four columns
+      v = without_padding(v, (first + i * kMatvecWarps) * kChunkColumns + lane_index() * 4, args.columns);
     }
-#pragma unroll
-    for (int i = 0; i < kBatch; ++i) {
-      const int chunk = first + i * warps;
-      if (chunk >= args.product.chunks) break;
-      float4 v = values[i];
-      if constexpr (Method::kTop == HalfMethod::kTop) {  // only float weights can end within four columns
-        v = without_padding(v, chunk * kChunkColumns + lane_index() * 4, args.columns);
-      }
-      if (kNorm) squares += sum_of_squares(v), v = times(v, weights[i]);
-      const float top = top_from_bits(warp_max(top_bits(v)));
-      const int index = chunk * args.rows + row;
-      Method::store(v, __fdividef(Method::kTop, top), shared + args.inputs_at + index * kInputBytes);
-      if (lane_index() == 0) at<float>(shared + args.steps_at + index * 4) = top * (1 / Method::kTop);
-    }
+    if (weights != nullptr) squares += sum_of_squares(v), v = times(v, weights[i]);
+    steps[i] = top_from_bits(warp_max(top_bits(v))) * (1 / Method::kTop);
   }
-  if (!kNorm) return;
-  squares = warp_sum(squares);
-  if (lane_index() == 0) at<float>(shared + args.squares_at + (row * kMatvecWarps + warp) * 4) = squares;
+  if (weights != nullptr) squares = warp_sum(squares);
+  typename Method::Rounded rounded[kCount];
+#pragma unroll
+  for (int i = 0; i < kCount; ++i) rounded[i] = Method::round(values[i], steps[i]);
+#pragma unroll
+  for (int i = 0; i < kCount; ++i) {
+    if (first + i * kMatvecWarps >= args.product.chunks) break;
+    Method::store(rounded[i], steps[i], inputs + i * kMatvecWarps * kInputBytes,
+                  notes + i * kMatvecWarps * kMatvecNoteBytes);
+  }
+  return squares;
 }
 
-// Each warp's sums are [row of activations][pair][g][tile of the pair][upper or lower row].
-ONEBIT_DEVICE int sums_bytes(const MatvecArgs& args) { return (args.product.block_tiles + 1) / 2 * 128; }
-
+// `weights` are the norm's, for the warp's first batch of chunks.
 template <class Method>
-ONEBIT_DEVICE void multiply_chunks(const MatvecArgs& args, const Share& share, int warp, Fetcher& fetcher) {
-  const Layout layout = args.product.segments[share.segment].layout;
-  const int chunk_bytes = args.product.segments[share.segment].chunk_bytes;
-  const int lane = lane_index();
-  const int row = min(lane % 4, args.rows - 1);
-  uint8_t* shared = shared_bytes();
-  uint8_t* ring = shared + warp * args.depth * args.pair_bytes;
-  uint8_t* ring_end = ring + args.depth * args.pair_bytes;
-  uint8_t* sums = shared + args.sums_at + (warp * args.rows + row) * sums_bytes(args) + lane / 4 * 16;
-  const bool streaming = fetcher.chunk < args.product.chunks;
-  if (!streaming) wait_for_copies(0);
-  sync_warp();
-
-  uint8_t* pair = ring;
+ONEBIT_DEVICE void round_input(const MatvecArgs& args, int warp, int row, float4 (&weights)[kBatch]) {
+  constexpr int kStride = kBatch * kMatvecWarps;
+  const int chunks = args.product.chunks;
+  if (args.norm.weights != nullptr) {
+    float squares = 0;
 #pragma unroll 1
-  for (int chunk = warp; chunk < args.product.chunks; chunk += warp_count()) {
-    Method method;
-    method.load(shared + args.inputs_at + (chunk * args.rows + min(lane / 8, args.rows - 1)) * kInputBytes);
-    const float step = at<float>(shared + args.steps_at + (chunk * args.rows + row) * 4);
-    const auto accumulate = [&](int tile) {
-      const float4 v = method.multiply(layout, pair, chunk_bytes);
-      float4& sum = at<float4>(sums + tile * 64);
-      if (lane % 4 < args.rows) {
-        const float4 old = sum;
-        sum = {old.x + step * v.x, old.y + step * v.y, old.z + step * v.z, old.w + step * v.w};
-      }
-    };
-    if (Method::kTop != HalfMethod::kTop && !streaming) {
-#pragma unroll 1
-      for (int tile = 0; tile < share.tiles; tile += 2, pair += args.pair_bytes) accumulate(tile);
-      continue;
+    for (int first = warp; first < chunks; first += kStride) {
+      if (chunks > kStride && (first > warp || row > 0)) load_chunks(args.norm.weights, first, args.columns, weights);
+      squares += round_chunks<Method, kBatch>(args, row, first, weights);
     }
+    if (lane_index() == 0) at<float>(shared_bytes() + args.squares_at + (row * kMatvecWarps + warp) * 4) = squares;
+  } else if (chunks <= kStride) {
+    round_chunks<Method, kBatch>(args, row, warp, nullptr);
+  } else {
 #pragma unroll 1
-    for (int tile = 0; tile < share.tiles; tile += 2) {
-      wait_for_copies(args.depth - 1);
-      sync_warp();
-      accumulate(tile);
-      sync_warp();
-      fetcher.fetch(args.product, share, chunk_bytes, pair);
-      pair += args.pair_bytes;
-      if (pair == ring_end) pair = ring;
-    }
+    for (int first = warp; first < chunks; first += 3 * kStride)
+      round_chunks<Method, 3 * kBatch>(args, row, first, nullptr);
   }
 }
 
-// What an output needs besides the sums.
-struct Addends {
-  float bias = 0;
-  float other = 0;  // the residual, or the partner's bias
+// The sums are [row of activations][tile][row of the tile][warp].
+ONEBIT_DEVICE int sums_offset(const MatvecArgs& args, int row, int tile, int tile_row) {
+  return args.sums_at + ((row * (args.product.block_tiles + 1 & ~1) + tile) * kTileRows + tile_row) * kMatvecSumBytes;
+}
+
+// A lane's offsets in shared memory.
+struct Places {
+  uint32_t inputs;
+  uint32_t notes;
+  uint32_t sums;
+
+  ONEBIT_DEVICE Places(const MatvecArgs& args, int warp, int input_offset) {
+    const int lane = lane_index();
+    const int row = min(lane % 4, args.rows - 1);
+    inputs = args.inputs_at + min(lane / 8, args.rows - 1) * args.product.chunks * kInputBytes + input_offset;
+    notes = args.notes_at + row * args.product.chunks * kMatvecNoteBytes;
+    sums = sums_offset(args, row, 0, lane / 4) + warp * 4;
+    pin(inputs), pin(notes), pin(sums);
+  }
 };
 
-ONEBIT_DEVICE Addends load_addends(const ProductArgs& product, const Share& share, int row, int index) {
-  const Segment& segment = product.segments[share.segment];
-  const int column = share.first_tile * kTileRows + index;
-  Addends addends;
-  if (index >= (share.tiles >> share.gated) * kTileRows || column >= segment.rows) return addends;
-  addends.bias = bias_of(segment, column);
-  if (share.gated) addends.other = bias_of(product.segments[1], column);
-  if (product.combine == Combine::kAdd) addends.other = load_fresh(row_of(product.residual, row) + column);
-  return addends;
+// Multiplies the warp's chunks in a stage, which holds those from `first` on.
+template <class Method, Layout kLayout>
+ONEBIT_DEVICE void multiply_span(const ProductArgs& product, const Places& places, int warp, int stage, int first,
+                                 float (&sums)[2][2]) {
+  constexpr int kChunkBytes = format_of(kLayout).chunk_bytes();
+  constexpr int kTogether = Method::kTogether;
+  const int end = min(first + product.span, product.chunks);
+  const uint8_t* pair = shared_bytes() + stage * 2 * product.span_bytes - first * kChunkBytes;
+  const auto multiply = [&](int chunk) {
+    Method::template multiply<kLayout>(pair + chunk * kChunkBytes, product.span_bytes,
+                                       shared_bytes() + places.inputs + chunk * kInputBytes,
+                                       shared_bytes() + places.notes + chunk * kMatvecNoteBytes, sums);
+  };
+  int chunk = first + ((warp - first) & (kMatvecWarps - 1));
+  if constexpr (kTogether > 1) {
+#pragma unroll 1
+    for (; chunk + (kTogether - 1) * kMatvecWarps < end; chunk += kTogether * kMatvecWarps) {
+#pragma unroll
+      for (int i = 0; i < kTogether; ++i) multiply(chunk + i * kMatvecWarps);
+    }
+  }
+#pragma unroll 1
+  for (; chunk < end; chunk += kMatvecWarps) multiply(chunk);
 }
 
-ONEBIT_DEVICE void write_outputs(const MatvecArgs& args, const Share& share, Addends first_addends) {
+template <class Method>
+ONEBIT_DEVICE void multiply_tiles(const MatvecArgs& args, const Share& share, const Ring& ring, int warp, Places places,
+                                  Filler& filler) {
   const ProductArgs& product = args.product;
-  const Segment& segment = product.segments[share.segment];
-  const uint8_t* shared = shared_bytes();
-  const int first = share.first_tile * kTileRows;
-  const int count = min((share.tiles >> share.gated) * kTileRows, segment.rows - first);
+  const Layout layout = product.segments[share.segment].layout;
+  int stage = 0;
+  int lap = 0;
 #pragma unroll 1
-  for (int row = 0; row < args.rows; ++row) {
+  for (int tile = 0; tile < share.tiles; tile += 2, places.sums += 2 * kTileRows * kMatvecSumBytes) {
+    float sums[2][2] = {};
 #pragma unroll 1
-    for (int index = threadIdx.x; index < count; index += blockDim.x) {
-      Addends addends = first_addends;
-      if (row > 0 || index != threadIdx.x) addends = load_addends(product, share, row, index);
-      const int tile = index / kTileRows << share.gated;
-      const uint8_t* sums =
-          shared + args.sums_at + row * sums_bytes(args) + tile / 2 * 128 + index % 8 * 16 + index / 8 % 2 * 4;
-      float pair[2] = {};
-      float squares = 0;
-#pragma unroll
-      for (int warp = 0; warp < kMatvecWarps; ++warp) {
-        const int offset = warp * args.rows * sums_bytes(args);
-        if (warp < warp_count()) pair[0] += at<float>(sums + offset), pair[1] += at<float>(sums + offset + 8);
-        if (warp % 4 != 0) continue;
-        const float4 v = at<float4>(shared + args.squares_at + (row * kMatvecWarps + warp) * 4);
-        squares += (v.x + v.y) + (v.z + v.w);
+    for (int first = 0; first < product.chunks; first += product.span) {
+      ring.wait_until_full(stage, lap, product.depth - 1 - (args.refills ? 0 : stage));
+      Method::choose(
+          layout, [&]<Layout kLayout> { multiply_span<Method, kLayout>(product, places, warp, stage, first, sums); });
+      if (args.refills) {
+        if (Ring::kMeets) __syncthreads();
+        ring.release(stage);
+        if (Ring::copies_for_block(warp, kFillingWarp)) filler.refill(stage, lap);
       }
-      const float factor =
-          args.norm.weights != nullptr ? rsqrtf(__fdividef(squares, args.columns) + args.norm.epsilon) : 1;
-      const float value = (tile % 2 == 0 ? pair[0] : pair[1]) * factor * segment.scale + addends.bias;
-      if (share.gated) addends.other += pair[1] * factor * product.segments[1].scale;
-      row_of(segment.out, row)[first + index] = combined(product.combine, value, addends.other);
+      if (++stage == product.depth) stage = 0, ++lap;
+    }
+#pragma unroll
+    for (int i = 0; i < 4; ++i) {
+      if (lane_index() % 4 < args.rows)
+        at<float>(shared_bytes() + places.sums + i * 8 * kMatvecSumBytes) = sums[i / 2][i % 2];
     }
   }
 }
 
-// Asks for the norm's weights, and for this block's share of a later kernel's matrices, to be brought to the L2 cache.
-ONEBIT_DEVICE void prefetch(const MatvecArgs& args, int warp) {
-  constexpr int kPiece = 4096;
-  if (lane_index() != 0) return;
-  if (args.norm.weights != nullptr && blockIdx.x == 0 && warp == 0)
-    prefetch_bytes(args.norm.weights, args.in.stride * 4);
-  const uint8_t* share = args.upcoming + static_cast<size_t>(blockIdx.x) * args.upcoming_share;
-#pragma unroll 1
-  for (int offset = warp * kPiece; offset < args.upcoming_share; offset += warp_count() * kPiece) {
-    prefetch_bytes(share + offset, min(kPiece, args.upcoming_share - offset));
+// One of the block's outputs.
+struct Output {
+  float* to = nullptr;  // null past the last
+  const float* residual = nullptr;
+  uint32_t sums = 0;  // offsets in shared memory
+  uint32_t squares = 0;
+  float scales[2] = {};   // its own, and its partner's if gated
+  float addends[2] = {};  // its own bias, and the partner's or the residual
+
+  template <class Method>
+  static ONEBIT_DEVICE Output locate(const MatvecArgs& args, const Share& share, int number) {
+    const ProductArgs& product = args.product;
+    const Segment& segment = product.segments[share.segment];
+    const int first = share.first_tile * kTileRows;
+    const int count = min((share.tiles >> share.gated) * kTileRows, segment.rows - first);
+    if (number >= count * args.rows) return {};
+    static_assert(kMatvecRows == 4);
+    const int row = (number >= count) + (number >= 2 * count) + (number >= 3 * count);
+    const unsigned index = number - row * count;
+    const float factor = Method::row_factor(index % kTileRows >= 8);
+    return {row_of(segment.out, row) + first + index,
+            product.combine == Combine::kAdd ? row_of(product.residual, row) + first + index : nullptr,
+            static_cast<uint32_t>(sums_offset(args, row, index / kTileRows << share.gated, index % kTileRows)),
+            static_cast<uint32_t>(args.squares_at + row * kMatvecWarps * 4),
+            {segment.scale * factor, product.segments[1].scale * factor},
+            {bias_of(segment, first + index), share.gated ? bias_of(product.segments[1], first + index) : 0}};
   }
-}
+
+  ONEBIT_DEVICE void load_residual() {
+    if (residual != nullptr) addends[1] = load_fresh(residual);
+  }
+
+  static ONEBIT_DEVICE float sum_over_warps(int offset) {
+    static_assert(kMatvecWarps == 8);
+    const float4 a = at<float4>(shared_bytes() + offset);
+    const float4 b = at<float4>(shared_bytes() + offset + 16);
+    return ((a.x + a.y) + (a.z + a.w)) + ((b.x + b.y) + (b.z + b.w));
+  }
+
+  ONEBIT_DEVICE void write(const MatvecArgs& args, bool gated) const {
+    const bool normed = args.norm.weights != nullptr;
+    const float sum = sum_over_warps(sums);
+    const float partner = gated ? sum_over_warps(sums + kTileRows * kMatvecSumBytes) : 0;
+    const float factor =
+        normed ? rsqrtf(sum_over_warps(squares) * fast_reciprocal(args.columns) + args.norm.epsilon) : 1;
+    const float value = sum * factor * scales[0] + addends[0];
+    *to = gated ? combined(args.product.combine, value, partner * factor * scales[1] + addends[1]) : value + addends[1];
+  }
+};
 
 template <class Method>
-ONEBIT_KERNEL(kMatvecWarps* kLanes, 2)
+ONEBIT_KERNEL(kThreads, 2)
 matvec(ONEBIT_ARGS(MatvecArgs) args) {
-  if (args.trigger == 0) let_next_kernel_start();
+  let_next_kernel_start();
+  const ProductArgs& product = args.product;
   const int warp = warp_index();
-  const Share share(args.product, blockIdx.x);
-  uint8_t* shared = shared_bytes();
-  Fetcher fetcher{share.tiles > 0 ? warp : args.product.chunks};
-#pragma unroll 1
-  for (int i = 0; i < args.depth; ++i) {
-    fetcher.fetch(args.product, share, args.product.segments[share.segment].chunk_bytes,
-                  shared + (warp * args.depth + i) * args.pair_bytes);
-  }
-  prefetch(args, warp);
-  // The sums and the squares, which end the shared memory.
-  const int end = args.squares_at + kMatvecRows * kMatvecWarps * 4;
-  for (int offset = args.sums_at + threadIdx.x * 16; offset < end; offset += blockDim.x * 16)
-    at<float4>(shared + offset) = {};
-  __syncthreads();
+  const Share share(product, blockIdx.x);
+  const Ring ring(shared_bytes() + product.barriers_at, product.depth + 1, 1);
+  float4 weights[kBatch] = {};
+  if (args.norm.weights != nullptr) load_chunks(args.norm.weights, warp, args.columns, weights);
+  Output output = Output::locate<Method>(args, share, threadIdx.x);
+  const Places places(args, warp, Method::input_offset());
+  Filler filler(product, share, ring);
+  const bool fills = Ring::copies_for_block(warp, kFillingWarp);
+  if (fills) filler.start(args.window);
 
   wait_for_earlier_kernels();
-  if (args.trigger == 1) let_next_kernel_start();
-  const Addends addends = load_addends(args.product, share, 0, threadIdx.x);
+  if (!Ring::kMeets && warp == 0) ring.end_fill(product.depth);
+  output.load_residual();
 #pragma unroll 1
-  for (int row = 0; row < args.rows; ++row) {
-    args.norm.weights != nullptr ? round_input<Method, 3, true>(args, warp, row)
-                                 : round_input<Method, 6, false>(args, warp, row);
-  }
-  if (args.trigger == 2) let_next_kernel_start();
-  multiply_chunks<Method>(args, share, warp, fetcher);
+  for (int row = 0; row < args.rows; ++row) round_input<Method>(args, warp, row, weights);
+  if (fills) filler.catch_up();
+  sync_warp();
+  multiply_tiles<Method>(args, share, ring, warp, places, filler);
   __syncthreads();
-  write_outputs(args, share, addends);
+#pragma unroll 1
+  for (int number = threadIdx.x + kThreads; output.to != nullptr; number += kThreads) {
+    output.write(args, share.gated);
+    if (number >= args.rows * product.block_tiles * kTileRows) break;
+    output = Output::locate<Method>(args, share, number);
+    output.load_residual();
+  }
 }
 
 }  // namespace
@@ -338,6 +297,8 @@ matvec(ONEBIT_ARGS(MatvecArgs) args) {
 void list_matvec(KernelTable& table) {
   table[Kernel::kMatvecBit1] = entry(matvec<IntegerMethod<1>>);
   table[Kernel::kMatvecBit2] = entry(matvec<IntegerMethod<2>>);
+  table[Kernel::kMatvecBit4] = entry(matvec<IntegerMethod<4>>);
+  table[Kernel::kMatvecBase3] = entry(matvec<IntegerMethod<kBase3Bits>>);
   table[Kernel::kMatvecHalf] = entry(matvec<HalfMethod>);
 }
 

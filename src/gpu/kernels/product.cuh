@@ -31,15 +31,6 @@ struct Share {
   }
 };
 
-// By a whole warp.
-ONEBIT_DEVICE void copy_pair(uint8_t* to, const uint8_t* first, const uint8_t* second, int chunk_bytes) {
-#pragma unroll 1
-  for (int offset = lane_index() * 16; offset < chunk_bytes; offset += kLanes * 16) {
-    copy_16_bytes(to + offset, first + offset);
-    copy_16_bytes(to + chunk_bytes + offset, second + offset);
-  }
-}
-
 ONEBIT_DEVICE float bias_of(const Segment& segment, int row) { return segment.bias != nullptr ? segment.bias[row] : 0; }
 
 // The entries of this lane's two rows.
@@ -75,9 +66,9 @@ ONEBIT_DEVICE half2 small_integers(uint32_t word, int place, int bits, int zero)
 
 ONEBIT_DEVICE half2 for_row(half2 both, int row) { return row == 0 ? __low2half2(both) : __high2half2(both); }
 
-// For each step, the scales and offsets of this lane's two rows.
+// For each step, the scales and minimums of this lane's two rows.
 template <Layout kLayout>
-ONEBIT_DEVICE void load_scales(const uint8_t* chunk, int half, half2 (&scales)[4], half2 (&offsets)[4]) {
+ONEBIT_DEVICE void load_scales(const uint8_t* chunk, int half, half2 (&scales)[4], half2 (&minimums)[4]) {
   constexpr Format kFormat = format_of(kLayout);
   const uint8_t* slots = chunk + kFormat.slots_at(half);
 #pragma unroll
@@ -87,10 +78,9 @@ ONEBIT_DEVICE void load_scales(const uint8_t* chunk, int half, half2 (&scales)[4
       const uint32_t high = slot_word(chunk + 2 * kSlotBytes) >> half * 8;
       const uint32_t group = step == 0 ? low : (low >> 12 & 0x000F000F) | (high & 0x00FF00FF) << 4;
       scales[step] = __hmul2(bits_as<half2>(slot_word(chunk)), small_integers(group, 0, 6, 0));
-      offsets[step] =
-          __hmul2(__hneg2(bits_as<half2>(slot_word(chunk + kSlotBytes))), small_integers(group >> 6, 0, 6, 0));
+      minimums[step] = __hmul2(bits_as<half2>(slot_word(chunk + kSlotBytes)), small_integers(group >> 6, 0, 6, 0));
       scales[step + 1] = scales[step];
-      offsets[step + 1] = offsets[step];
+      minimums[step + 1] = minimums[step];
     } else if constexpr (kLayout == Layout::kQ6K) {
       const uint32_t bytes = slot_word(slots + step / 2 * kSlotBytes);
       scales[step] = __hmul2(bits_as<half2>(slot_word(chunk)), small_integers(bytes, 0, 8, 128));
@@ -110,10 +100,10 @@ ONEBIT_DEVICE void unpack_codes(const uint8_t* chunk, int half, Fragments& a) {
   uint32_t low[kLow];
   uint32_t high[kHigh + (kHigh == 0)];
   half2 scales[4];
-  half2 offsets[4];
+  half2 minimums[4];
   load_plane(chunk + kFormat.half_at(half), low);
   if constexpr (kHigh > 0) load_plane(chunk + kFormat.high_at(half), high);
-  if constexpr (kLayout != Layout::kBit2Plain) load_scales<kLayout>(chunk, half, scales, offsets);
+  if constexpr (kLayout != Layout::kBit2Plain) load_scales<kLayout>(chunk, half, scales, minimums);
 #pragma unroll
   for (int field = 0; field < 8; ++field) {
     const int step = field / 2;
@@ -129,7 +119,7 @@ ONEBIT_DEVICE void unpack_codes(const uint8_t* chunk, int half, Fragments& a) {
     for (int odd = 0; odd < 2; ++odd) {
       half2 value = small_integers(word >> odd * 8, place, kLow + kHigh, kFormat.zero);
       if constexpr (kLayout == Layout::kQ4K || kLayout == Layout::kQ5K) {
-        value = __hfma2(value, for_row(scales[step], row), for_row(offsets[step], row));
+        value = __hfma2(value, for_row(scales[step], row), __hneg2(for_row(minimums[step], row)));
       } else if constexpr (kLayout != Layout::kBit2Plain) {
         value = __hmul2(value, for_row(scales[step], row));
       }
@@ -188,43 +178,48 @@ ONEBIT_DEVICE void unpack_floats(const uint8_t* chunk, int half, Fragments& a) {
   }
 }
 
-template <Layout kLayout, int kTiles>
-ONEBIT_DEVICE void unpack_as(const uint8_t* chunks, int half, Fragments (&a)[kTiles]) {
-#pragma unroll
-  for (int tile = 0; tile < kTiles; ++tile) {
-    const uint8_t* chunk = chunks + tile * format_of(kLayout).chunk_bytes();
-    if constexpr (kLayout == Layout::kBit1) {
-      unpack_signs(chunk, half, a[tile]);
-    } else if constexpr (kLayout == Layout::kBase3) {
-      half == 0 ? unpack_base3<0>(chunk, a[tile]) : unpack_base3<1>(chunk, a[tile]);
-    } else if constexpr (format_of(kLayout).low_bits > 8) {
-      unpack_floats<kLayout>(chunk, half, a[tile]);
-    } else {
-      unpack_codes<kLayout>(chunk, half, a[tile]);
-    }
+template <Layout kLayout>
+ONEBIT_DEVICE void unpack(const uint8_t* chunk, int half, Fragments& a) {
+  if constexpr (kLayout == Layout::kBit1) {
+    unpack_signs(chunk, half, a);
+  } else if constexpr (kLayout == Layout::kBase3) {
+    half == 0 ? unpack_base3<0>(chunk, a) : unpack_base3<1>(chunk, a);
+  } else if constexpr (format_of(kLayout).low_bits > 8) {
+    unpack_floats<kLayout>(chunk, half, a);
+  } else {
+    unpack_codes<kLayout>(chunk, half, a);
   }
 }
 
-// One half of each of some chunks that lie side by side in shared memory. Choosing the layout here, and not by
-// template, keeps the kernels few and lets matrices of different types share a launch.
-template <int kTiles>
-ONEBIT_DEVICE void unpack(Layout layout, const uint8_t* chunks, int half, Fragments (&a)[kTiles]) {
-  if (layout == Layout::kBit1) return unpack_as<Layout::kBit1>(chunks, half, a);
-  if (layout == Layout::kQ4K) return unpack_as<Layout::kQ4K>(chunks, half, a);
-  switch (layout) {
-    case Layout::kBit2By64: return unpack_as<Layout::kBit2By64>(chunks, half, a);
-    case Layout::kBit2By128: return unpack_as<Layout::kBit2By128>(chunks, half, a);
-    case Layout::kBit2Plain: return unpack_as<Layout::kBit2Plain>(chunks, half, a);
-    case Layout::kBase3: return unpack_as<Layout::kBase3>(chunks, half, a);
-    case Layout::kQ4: return unpack_as<Layout::kQ4>(chunks, half, a);
-    case Layout::kQ5: return unpack_as<Layout::kQ5>(chunks, half, a);
-    case Layout::kQ8: return unpack_as<Layout::kQ8>(chunks, half, a);
-    case Layout::kQ5K: return unpack_as<Layout::kQ5K>(chunks, half, a);
-    case Layout::kQ6K: return unpack_as<Layout::kQ6K>(chunks, half, a);
-    case Layout::kF16: return unpack_as<Layout::kF16>(chunks, half, a);
-    case Layout::kBF16: return unpack_as<Layout::kBF16>(chunks, half, a);
-    default: return unpack_as<Layout::kF32>(chunks, half, a);
+template <Layout kFirst, Layout... kOthers, class Action>
+ONEBIT_DEVICE void with_layout_of(Layout layout, Action action) {
+  if constexpr (sizeof...(kOthers) > 0) {
+    if (layout != kFirst) return with_layout_of<kOthers...>(layout, action);
   }
+  action.template operator()<kFirst>();
+}
+
+// Choosing the layout within a kernel keeps the kernels few, and lets matrices of different types share a launch.
+template <class Action>
+ONEBIT_DEVICE void with_layout(Layout layout, Action action) {
+  if (layout == Layout::kBit1) return action.template operator()<Layout::kBit1>();  // spared the indirect jump
+  switch (layout) {
+    case Layout::kBit1: break;
+    case Layout::kBit2By64: return action.template operator()<Layout::kBit2By64>();
+    case Layout::kBit2By128: return action.template operator()<Layout::kBit2By128>();
+    case Layout::kBit2Plain: return action.template operator()<Layout::kBit2Plain>();
+    case Layout::kBase3: return action.template operator()<Layout::kBase3>();
+    case Layout::kQ4: return action.template operator()<Layout::kQ4>();
+    case Layout::kQ5: return action.template operator()<Layout::kQ5>();
+    case Layout::kQ8: return action.template operator()<Layout::kQ8>();
+    case Layout::kQ4K: return action.template operator()<Layout::kQ4K>();
+    case Layout::kQ5K: return action.template operator()<Layout::kQ5K>();
+    case Layout::kQ6K: return action.template operator()<Layout::kQ6K>();
+    case Layout::kF16: return action.template operator()<Layout::kF16>();
+    case Layout::kBF16: return action.template operator()<Layout::kBF16>();
+    case Layout::kF32: return action.template operator()<Layout::kF32>();
+  }
+  __builtin_unreachable();
 }
 
 }  // namespace onebit::gpu::ONEBIT_BUILD

@@ -104,7 +104,8 @@ KernelTable kernel_table() {
   table[Kernel::kArgmax] = entry(argmax);
   list_matvec(table);
   list_gemm(table);
-  list_attention(table);
+  list_split_attention(table);
+  list_tile_attention(table);
   return table;
 }
 

@@ -13,7 +13,7 @@
 namespace onebit::gpu {
 namespace {
 
-// Rounding weights, activations and the cache to half precision gives about 0.001 in these models.
+// Of a row of logits, relative to its length: ten roundings to half precision.
 constexpr double kTolerance = 0.005;
 constexpr int kSequencePages = 24;
 constexpr Limits kLimits{
@@ -113,12 +113,15 @@ TEST_F(Gpu, EveryPathAgreesWhenWeightsOutgrowSharedMemory) {
   }
 }
 
-// Small enough for compute-sanitizer, and it reaches every kernel.
+// Small enough for compute-sanitizer, and it reaches every kernel that computes a step.
 TEST_F(Gpu, EveryPathAgreesOnSmallModels) {
   const Script script = {{260, 1}, {1}, {2, 1}, {7}};
   expect_every_path_agrees({.type = Type::kQ1_0, .heads = 2, .kv_heads = 1, .head_size = 128, .layers = 1}, script);
   expect_every_path_agrees({.type = Type::kQ2_0, .width = 576, .inner = 64, .layers = 1, .extras = true}, script);
   expect_every_path_agrees({.type = Type::kF16, .width = 37, .inner = 75, .head_size = 48, .layers = 1}, script);
+  for (const Type type : {Type::kQ4_K, Type::kTQ1_0}) {  // so wide that the rings are refilled
+    expect_every_path_agrees({.type = type, .inner = 40960, .layers = 1}, {{1}, {20}});
+  }
 }
 
 TEST_F(Gpu, NanLeftInAPageHarmsNoLaterSequence) {

@@ -12,9 +12,9 @@
 namespace onebit::gpu {
 namespace {
 
-constexpr Card kHopper{132, 227 << 10, 228 << 10, 50 << 20, true};
-constexpr Card kAda{24, 99 << 10, 100 << 10, 24 << 20, false};
-constexpr Card kTuring{40, 64 << 10, 64 << 10, 4 << 20, false};
+constexpr Card kHopper{132, 227 << 10, 228 << 10, true};
+constexpr Card kAda{24, 99 << 10, 100 << 10, false};
+constexpr Card kTuring{40, 64 << 10, 64 << 10, false};
 
 TEST(Repack, KeepsEveryWeightOfEveryType) {
   constexpr int kRows = 19;
@@ -87,11 +87,11 @@ void expect_product_fits(const Card& card, Layout layout, int outputs, int colum
   GemmArgs gemm{product};
   const Geometry geometry = tile_gemm(card, rows, gemm);
   EXPECT_LE(geometry.shared_bytes, card.block_shared_bytes);
-  EXPECT_TRUE(!card.overlaps || geometry.threads % (4 * kLanes) == 0);
+  EXPECT_TRUE(!card.overlaps || geometry.kernel == Kernel::kGemm16 || geometry.threads % (4 * kLanes) == 0);
   if (geometry.grid[2] == 1) return;
   const int blocks = geometry.grid[0] * geometry.grid[1] * geometry.grid[2];
   EXPECT_LE(blocks, most_split_blocks(card));
-  EXPECT_LE(sizeof(float) * blocks * geometry.threads * gemm_tile_rows(rows), partial_bytes(card));
+  EXPECT_LE(sizeof(float) * blocks * geometry.threads * gemm_tile_rows(card, rows), partial_bytes(card));
 }
 
 TEST(Tiling, FitsEveryCard) {
