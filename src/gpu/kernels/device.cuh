@@ -196,8 +196,8 @@ ONEBIT_DEVICE void wait_for_copies([[maybe_unused]] int pending) {
 }
 
 // A ring of stages in shared memory. Each stage is filled by some copies and an end_fill, used after wait_until_full,
-// and, if it is to be filled again, released by every warp. Hopper's copy engine does this with no work for the threads
-// and no meeting of the block. Elsewhere the threads copy. Addresses and sizes are multiples of 16.
+// and, if it is to be filled again, released by every thread. Hopper's copy engine does this with no work for the
+// threads and no meeting of the block. Elsewhere the threads copy. Addresses and sizes are multiples of 16.
 class Ring {
  public:
   // By the whole block. The first `fillers` warps call end_fill.
@@ -206,7 +206,7 @@ class Ring {
 #ifdef ONEBIT_BULK_COPIES
     if (threadIdx.x < depth) {
       asm volatile("mbarrier.init.shared.b64 [%0], %1;" ::"r"(full(threadIdx.x)), "r"(fillers) : "memory");
-      asm volatile("mbarrier.init.shared.b64 [%0], %1;" ::"r"(vacant(threadIdx.x)), "r"(warp_count()) : "memory");
+      asm volatile("mbarrier.init.shared.b64 [%0], %1;" ::"r"(vacant(threadIdx.x)), "r"(blockDim.x) : "memory");
       asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
     }
 #endif
@@ -241,9 +241,17 @@ class Ring {
     return false;
   }
 
-  ONEBIT_DEVICE void end_fill(int stage) const { arrive(full(stage)); }
+  ONEBIT_DEVICE void end_fill(int stage) const {
+    sync_warp();
+    if (lane_index() == 0) arrive(full(stage));
+  }
+
+  ONEBIT_DEVICE void release(int stage) const {
+    arrive(vacant(stage));
+    sync_warp();
+  }
+
   ONEBIT_DEVICE void skip_fill() const {}
-  ONEBIT_DEVICE void release(int stage) const { arrive(vacant(stage)); }
   ONEBIT_DEVICE void wait_until_full(int stage, int lap, int) const { wait(full(stage), lap); }
   ONEBIT_DEVICE void wait_until_vacant(int stage, int lap) const { wait(vacant(stage), lap); }
 #else
@@ -290,8 +298,7 @@ class Ring {
   }
 
   static ONEBIT_DEVICE void arrive(uint32_t barrier) {
-    sync_warp();
-    if (lane_index() == 0) asm volatile("mbarrier.arrive.shared.b64 _, [%0];" ::"r"(barrier) : "memory");
+    asm volatile("mbarrier.arrive.shared.b64 _, [%0];" ::"r"(barrier) : "memory");
   }
 
   static ONEBIT_DEVICE void wait(uint32_t barrier, int lap) {
