@@ -103,8 +103,8 @@ Device::Device(const Options& options) : index_(options.index) {
   if (use_portable && !options.portable) {
     log_warning(
         fmt::format("this build has no kernels tuned for {}, so slower ones run: build with "
-                    "-DCMAKE_CUDA_ARCHITECTURES={}",
-                    name, architecture));
+                    "-DCMAKE_CUDA_ARCHITECTURES={}{}",
+                    name, architecture, architecture == 90 ? "a" : ""));
   }
   card_.overlaps = prepare(kernels_, card_.block_shared_bytes) >= 90;
   if (options.portable) card_.block_shared_bytes = card_.shared_bytes = kOldestSharedBytes;
