@@ -21,14 +21,14 @@ struct Rule {
   std::optional<std::string_view> harmless;  // if set, any other value is refused
 };
 
+constexpr std::string_view kAlwaysSo;
 constexpr std::string_view kNoMeaning = "it has no meaning here";
 constexpr std::string_view kNoDrafts = "there is no speculative decoding, which would only change the speed";
 constexpr std::string_view kNoSampler = "that sampler is not implemented";
 constexpr std::string_view kModelAsIs = "the model runs as its file describes it";
 
 constexpr std::array kRules{
-    Rule{"--jinja --metrics -cb --cont-batching -kvu --kv-unified --no-context-shift", Takes::kNothing,
-         "it is always so"},
+    Rule{"--jinja --metrics -cb --cont-batching -kvu --kv-unified --no-context-shift", Takes::kNothing, kAlwaysSo},
     Rule{"-fa --flash-attn", Takes::kSwitch, "each device has one attention kernel"},
     Rule{"-mm --mmproj -mmu --mmproj-url", Takes::kValue, "the model is loaded for text only, and images are refused"},
     Rule{"--spec-type -md --model-draft --spec-draft-model -hfd -hfrd --hf-repo-draft --draft --draft-n --draft-max "
@@ -75,6 +75,7 @@ constexpr std::array kRules{
     Rule{"-mg --main-gpu", Takes::kValue, "name the GPU with --device, such as CUDA1", "0"},
     Rule{"-hff --hf-file -mu --model-url -hft --hf-token", Takes::kValue,
          "name a download as -hf owner/repo:QUANT, with any token in HF_TOKEN", ""},
+    Rule{"--offline", Takes::kNothing, "set HF_HUB_OFFLINE=1", ""},
     Rule{"--ssl-key-file --ssl-cert-file --api-prefix --path", Takes::kValue, "leave that to a proxy", ""},
 };
 
@@ -142,7 +143,7 @@ std::vector<std::string> adapt_llama_flags(const std::vector<std::string>& argum
     if (name == "--reasoning-budget" && value == "0") {
       kept.emplace_back("--reasoning=off");
     } else if (!rule->harmless) {
-      notes.push_back(fmt::format("{} is ignored: {}", name, rule->reason));
+      if (rule->reason != kAlwaysSo) notes.push_back(fmt::format("{} is ignored: {}", name, rule->reason));
     } else if (!has_word(*rule->harmless, shortest(value))) {
       fail(ErrorCode::kUsage, "{} is not supported: {}", name, rule->reason);
     }

@@ -1,5 +1,6 @@
 #include "server/json.h"
 
+#include <algorithm>
 #include <cmath>
 #include <limits>
 
@@ -86,6 +87,11 @@ Json parse_object(const std::string& text, const std::string& what) {
 }
 
 std::string dump(const Json& json) { return json.dump(-1, ' ', false, Json::error_handler_t::replace); }
+
+std::string quote(const std::string& text) {
+  const auto is_plain = [](char byte) { return byte >= ' ' && byte <= '~' && byte != '"' && byte != '\\'; };
+  return std::ranges::all_of(text, is_plain) ? '"' + text + '"' : dump(text);
+}
 
 void bad_field(const std::string& field, const std::string& expected) {
   throw ApiError(400, fmt::format("'{}' must be {}", field, expected), field);

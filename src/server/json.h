@@ -16,6 +16,8 @@ Json parse_object(const std::string& text, const std::string& what = "the body")
 
 // Bytes that are not UTF-8 become U+FFFD.
 std::string dump(const Json& json);
+// The same for a text, and cheap enough for every token.
+std::string quote(const std::string& text);
 
 [[noreturn]] void bad_field(const std::string& field, const std::string& expected);
 

@@ -215,7 +215,7 @@ class ChatWording final : public OpenAiWording {
   std::string token_event(int index, const Choice& so_far, Token /*token*/, const std::string& text) override {
     if (text.empty() && !call_.task.logprobs) return {};
     return chunk(fmt::format(R"({{"index":{},"delta":{{"content":{}}},"logprobs":{},"finish_reason":null}})", index,
-                             dump(text), call_.task.logprobs ? dump(logprobs({&so_far.scores.back(), 1})) : "null"));
+                             quote(text), call_.task.logprobs ? dump(logprobs({&so_far.scores.back(), 1})) : "null"));
   }
 
   Json finish_choice(int index, const char* reason) override {
@@ -286,7 +286,7 @@ class CompletionWording final : public OpenAiWording {
   }
 
   std::string text_event(int index, const std::string& text, Table* table) const {
-    return chunk(fmt::format(R"({{"index":{},"text":{},"logprobs":{},"finish_reason":null}})", index, dump(text),
+    return chunk(fmt::format(R"({{"index":{},"text":{},"logprobs":{},"finish_reason":null}})", index, quote(text),
                              table != nullptr ? dump(table->take()) : "null"));
   }
 
@@ -340,7 +340,7 @@ class NativeWording final : public Wording {
   std::string token(int index, const Choice& so_far, Token token, const std::string& text) override {
     const std::string scores =
         call_.task.logprobs ? R"(,"completion_probabilities":)" + dump(describe({&so_far.scores.back(), 1}, true)) : "";
-    return fmt::format("data: {{\"index\":{},\"content\":{},\"tokens\":[{}],\"stop\":false{}}}\n\n", index, dump(text),
+    return fmt::format("data: {{\"index\":{},\"content\":{},\"tokens\":[{}],\"stop\":false{}}}\n\n", index, quote(text),
                        token, scores);
   }
 

@@ -9,11 +9,14 @@
 #include "server/access.h"
 #include "server/json.h"
 #include "server/metrics.h"
+#include "server/page.h"
 #include "server/replies.h"
 #include "text/text_stream.h"
 
 namespace onebit::server {
 namespace {
+
+constexpr size_t kMostPieces = 300'000;
 
 constexpr std::array<std::pair<std::string_view, Dialect>, 6> kTaskPaths{{
     {"/v1/chat/completions", Dialect::kChat},
@@ -109,6 +112,8 @@ Json tokenize(const Json& body, const Service& service) {
                                                 {.add_bos = boolean_field(body, "add_special").value_or(false),
                                                  .parse_special = boolean_field(body, "parse_special").value_or(true)});
   if (!boolean_field(body, "with_pieces").value_or(false)) return {{"tokens", tokens}};
+  if (tokens.size() > kMostPieces)
+    bad_field("content", fmt::format("at most {} tokens for 'with_pieces'", kMostPieces));
   Json entries = Json::array();
   for (const Token token : tokens) {
     const std::string_view piece = tokenizer.piece(token);
@@ -179,6 +184,11 @@ void Routes::route(HttpRequest& request, const std::shared_ptr<Responder>& respo
 
 // The routes that only read. They are answered at once, however busy the engine and the workers are.
 std::optional<HttpResponse> Routes::look_up(const std::string& path) {
+  if (path == "/") {
+    return HttpResponse{.body = std::string(chat_page()),
+                        .type = "text/html; charset=utf-8",
+                        .headers = {{"Content-Security-Policy", std::string(chat_page_policy())}}};
+  }
   if (path == "/health" || path == "/v1/health") return health();
   if (path == "/v1/models" || path == "/models") {
     return json_response({{"object", "list"}, {"data", Json::array({describe_model(*service_)})}});

@@ -10,11 +10,12 @@ namespace onebit::server {
 namespace {
 
 // Whether the template takes these roles, and shows each message in its place.
-bool shows_in_order(const ChatTemplate& renderer, std::initializer_list<const char*> roles) {
+bool shows_in_order(const ChatTemplate& renderer, const ChatOptions& options,
+                    std::initializer_list<const char*> roles) {
   std::vector<Message> messages;
   for (const char* role : roles) messages.push_back({role, fmt::format("probe-{}", messages.size())});
   try {
-    const std::string text = renderer.apply(messages).text;
+    const std::string text = renderer.apply(messages, options).text;
     size_t at = 0;
     for (const Message& message : messages) at = text.find(message.content, at);
     return at != std::string::npos;
@@ -30,11 +31,12 @@ ChatFormat make_chat_format(const ServerOptions& options, const Model& model) {
   if (source.empty()) fail(ErrorCode::kUnsupported, "the model has no chat template");
   const ChatTemplate renderer = own ? ChatTemplate::from_metadata(model.file.metadata, model.tokenizer)
                                     : ChatTemplate::from_source(source, model.tokenizer);
-  if (!options.template_kwargs.empty()) {  // so that bad ones stop the server, and not each request
-    renderer.apply(std::vector<Message>{{"user", "probe"}}, {.kwargs = options.template_kwargs});
+  const ChatOptions defaults{.enable_thinking = options.thinking, .kwargs = options.template_kwargs};
+  if (!defaults.kwargs.empty()) {  // so that bad ones stop the server, and not each request
+    renderer.apply(std::vector<Message>{{"user", "probe"}}, defaults);
   }
-  return {renderer, source, shows_in_order(renderer, {"system", "user"}),
-          shows_in_order(renderer, {"system", "user", "assistant", "system", "user"})};
+  return {renderer, source, shows_in_order(renderer, defaults, {"system", "user"}),
+          shows_in_order(renderer, defaults, {"system", "user", "assistant", "system", "user"})};
 }
 
 }  // namespace

@@ -2,6 +2,7 @@
 
 import os
 import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -51,3 +52,20 @@ def smol_folder():
 
     names = ["config.json", "generation_config.json", "tokenizer.json", "tokenizer_config.json", "model.safetensors"]
     return [Path(hf_hub_download(SMOL, name)) for name in names][-1].parent
+
+
+@pytest.fixture(scope="session")
+def smol_gguf(onebit, smol_folder, tmp_path_factory):
+    """The same as a Q8_0 file."""
+    path = tmp_path_factory.mktemp("smol-q8") / "smol.gguf"
+    onebit("convert", smol_folder, "-o", path, "--type", "Q8_0")
+    yield path
+    path.unlink()
+
+
+@pytest.fixture(scope="session")
+def tiny_gguf(tmp_path_factory):
+    """Random weights, for tests that need many tokens and no sense."""
+    path = tmp_path_factory.mktemp("tiny") / "tiny.gguf"
+    subprocess.run([sys.executable, ROOT / "scripts/shaped_model.py", "tiny", "Q1_0", path], check=True)
+    return path

@@ -1,0 +1,104 @@
+"""Starts a server for a test, and speaks to it."""
+
+import contextlib
+import http.client
+import json
+import re
+import socket
+import subprocess
+import tempfile
+import time
+from pathlib import Path
+
+import openai
+from prometheus_client.parser import text_string_to_metric_families
+
+PATIENCE = 120  # seconds; only a test that is failing waits this long
+
+
+def wait_for(condition):
+    deadline = time.monotonic() + PATIENCE
+    while not (value := condition()):
+        assert time.monotonic() < deadline, "the condition never came true"
+        time.sleep(0.01)
+    return value
+
+
+def events(response):
+    """The data of each server-sent event, as it arrives."""
+    deadline = time.monotonic() + PATIENCE  # heartbeats keep the socket's own from ever passing
+    for line in response:
+        assert time.monotonic() < deadline, "the stream did not end"
+        if line.startswith(b"data: "):
+            text = line[6:].decode().strip()
+            yield text if text == "[DONE]" else json.loads(text)
+
+
+class Server:
+    def __init__(self, process, log_path):
+        self.process = process
+        self.log_path = log_path
+
+        def port():
+            assert process.poll() is None, self.log()
+            return re.search(r"listening on http://127\.0\.0\.1:(\d+)\n", self.log())
+
+        self.port = int(wait_for(port)[1])
+        self.client = self.client_with("none")
+
+    def client_with(self, key):
+        return openai.OpenAI(base_url=f"http://127.0.0.1:{self.port}/v1", api_key=key, max_retries=0, timeout=PATIENCE)
+
+    def log(self):
+        return self.log_path.read_text()
+
+    def connect(self):
+        return socket.create_connection(("127.0.0.1", self.port), timeout=PATIENCE)
+
+    def send(self, path, body=None, method=None, **headers):
+        """Gives the connection, without waiting for the response."""
+        connection = http.client.HTTPConnection("127.0.0.1", self.port, timeout=PATIENCE)
+        data = body if body is None or isinstance(body, bytes) else json.dumps(body)
+        headers = {name.replace("_", "-"): value for name, value in headers.items()}
+        connection.request(method or ("GET" if body is None else "POST"), path, data, headers)
+        return connection
+
+    def fetch(self, path, body=None, **options):
+        """The response, with its whole body as `text`."""
+        with contextlib.closing(self.send(path, body, **options)) as connection:
+            response = connection.getresponse()
+            response.text = response.read().decode()
+            return response
+
+    def call(self, path, body=None, status=200, **options):
+        response = self.fetch(path, body, **options)
+        assert response.status == status, response.text
+        result = json.loads(response.text)
+        assert status == 200 or list(result["error"]) == ["message", "type", "param", "code"]
+        return result if status == 200 else result["error"]
+
+    def stream(self, path, body):
+        with contextlib.closing(self.send(path, {**body, "stream": True})) as connection:
+            return list(events(connection.getresponse()))
+
+    def metrics(self):
+        families = text_string_to_metric_families(self.fetch("/metrics").text)
+        return {sample.name.split(":")[1]: sample.value for family in families for sample in family.samples}
+
+    def wait_for_metrics(self, **wanted):
+        return wait_for(lambda: (now := self.metrics()).items() >= wanted.items() and now)
+
+
+@contextlib.contextmanager
+def running(*command):
+    with tempfile.NamedTemporaryFile() as log:
+        process = subprocess.Popen([*map(str, command)], stderr=log)
+        try:
+            yield Server(process, Path(log.name))
+        finally:
+            process.kill()
+            process.wait()
+
+
+def serving(build, model, *flags):
+    return running(build / "bin" / "onebit-server", "-m", model, "--port", 0, "--device", "cpu", *flags)
