@@ -13,6 +13,7 @@ endif()
 foreach(build native portable)
   set(target onebit_kernels_${build})
   add_library(${target} OBJECT
+    kernels/byte_cache.cu
     kernels/gemm.cu kernels/matvec.cu kernels/rowwise.cu kernels/split_attention.cu kernels/tile_attention.cu)
   target_include_directories(${target} PRIVATE ${PROJECT_SOURCE_DIR}/src)
   target_compile_definitions(${target} PRIVATE ONEBIT_BUILD=${build})

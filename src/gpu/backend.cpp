@@ -157,6 +157,8 @@ class GpuBackend final : public Backend {
                       op);
   }
 
+  bool supports_cache(CacheType /*type*/) const override { return true; }
+
   MemoryNeeds needs(const Program& program, const Limits& limits) const override {
     return plan_program(program, limits, device_.card(), options_.fuse).placement.needs;
   }

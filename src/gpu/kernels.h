@@ -30,6 +30,8 @@ enum class Kernel {
   kTileAttention64,
   kTileAttention128,
   kTileAttentionAny,
+  kRoundRows,
+  kExpandPages,
   kCount,
 };
 
@@ -68,6 +70,7 @@ struct StepCounts {
   int outputs;
   int singles;
   int tiles;
+  int pages;
 };
 
 struct RowInfo {
@@ -237,6 +240,18 @@ struct HeadsArgs {
   int head_size;
   Floats out;
   uint8_t* cache;
+};
+
+// The bytes of 16 tokens of one head in an 8-bit cache.
+ONEBIT_ANYWHERE constexpr int byte_group_bytes(int head_size) {
+  return 2 * 16 * (head_size + 2 * ((head_size + 31) / 32));
+}
+
+struct ByteCacheArgs {
+  HeadsArgs heads;  // its cache is the stage of halves
+  int kv_heads;
+  const int* page_count;
+  uint8_t* bytes;
 };
 
 struct AttentionArgs {

@@ -134,12 +134,23 @@ class Launcher {
     launches_.emplace_back(geometry, args);
   }
 
+  bool in_bytes() const { return placement_.stage != kAbsent; }
+
+  // After the step's rows have been written to the stage, and before attention reads it.
+  void add_byte_cache(CacheId cache) {
+    const auto [kv_heads, size] = program_.caches[cache];
+    const ByteCacheArgs args{heads_args(size, cache, kNone), kv_heads, step<int>(offsetof(StepCounts, pages)),
+                             loaded_.caches + placement_.caches[cache]};
+    launches_.emplace_back(Geometry{Kernel::kRoundRows, {bucket_.rows, 1, 1}, kRowThreads}, args);
+    launches_.emplace_back(Geometry{Kernel::kExpandPages, {8 * loaded_.card.multiprocessors, 1, 1}, kRowThreads}, args);
+  }
+
   HeadsArgs heads_args(int head_size, CacheId cache, RopeId rope) const {
     HeadsArgs args{.count = step<int>(offsetof(StepCounts, rows)),
                    .rows = step<RowInfo>(offsets_.rows),
                    .pages = step<int>(offsets_.pages),
                    .head_size = head_size};
-    if (cache != kNone) args.cache = loaded_.caches + placement_.caches[cache];
+    if (cache != kNone) args.cache = loaded_.caches + (in_bytes() ? placement_.stage : placement_.caches[cache]);
     if (rope != kNone) {
       const RopeTable& table = program_.ropes[rope];
       args.rope = {reinterpret_cast<const float*>(loaded_.weights + placement_.ropes[rope]),
@@ -198,6 +209,7 @@ class Launcher {
     const int size = program_.caches[op.cache].head_size;
     HeadsArgs heads = heads_args(size, op.cache, kNone);
     heads.queries = source(op.queries, size);
+    if (in_bytes()) add_byte_cache(op.cache);
     add_attention(op, heads, false);
   }
 
@@ -208,7 +220,7 @@ class Launcher {
     heads.queries = source(attend.queries, size, attend.query_norm);
     heads.keys = source(attend.keys, size, attend.key_norm);
     heads.values = source(attend.values, size);
-    if (bucket_.decoding) return add_attention(op, heads, true);
+    if (bucket_.decoding && !in_bytes()) return add_attention(op, heads, true);
     heads.out = floats(op.queries);
     if (op.queries == attend.queries) heads.queries.heads = 0;
     add_heads(heads);

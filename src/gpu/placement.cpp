@@ -36,6 +36,19 @@ void place_weights(const Program& program, Placement& placement) {
     placement.ropes.push_back(take(used, rope.frequencies.size() * sizeof(float)));
 }
 
+void place_caches(const Program& program, const Limits& limits, Placement& placement) {
+  const bool in_bytes = limits.cache_type == CacheType::kQ8;
+  size_t largest = 0;
+  for (const PagedCache& cache : program.caches) {
+    const size_t groups = static_cast<size_t>(limits.pages) * cache.kv_heads * (kPageTokens / 16);
+    const size_t as_halves = groups * 2 * 16 * cache.head_size * sizeof(uint16_t);
+    largest = std::max(largest, as_halves);
+    placement.caches.push_back(
+        take(placement.needs.cache, in_bytes ? groups * byte_group_bytes(cache.head_size) : as_halves));
+  }
+  if (in_bytes) placement.stage = take(placement.needs.cache, largest);
+}
+
 int rows_of(const Value& value, const Bucket& bucket) {
   return value.rows == Rows::kTokens ? bucket.rows : bucket.outputs;
 }
@@ -83,10 +96,7 @@ FileRows file_rows(const Matrix& matrix, int64_t rows, const uint8_t* data) {
 Placement place(const Program& program, const std::vector<Stage>& stages, const Limits& limits, const Card& card) {
   Placement placement;
   place_weights(program, placement);
-  for (const PagedCache& cache : program.caches) {
-    const size_t page_bytes = 2 * sizeof(uint16_t) * kPageTokens * cache.kv_heads * cache.head_size;
-    placement.caches.push_back(take(placement.needs.cache, page_bytes * limits.pages));
-  }
+  place_caches(program, limits, placement);
   place_values(program, stages, limits, placement);
 
   const Bucket largest = largest_bucket(limits);

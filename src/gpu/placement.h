@@ -21,7 +21,9 @@ struct Placement {
   std::vector<size_t> vectors;   // by weight, as floats; kAbsent unless it is a norm's weight or a bias
   std::vector<size_t> ropes;
 
+  // In the caches.
   std::vector<size_t> caches;
+  size_t stage = kAbsent;  // for 8-bit caches: one cache of halves that all layers share
 
   // In the scratch.
   std::vector<size_t> values;

@@ -20,8 +20,9 @@ T* list_at(uint8_t* buffer, size_t offset) {
 }
 
 StepCounts count_work(const Batch& batch) {
-  StepCounts counts{static_cast<int>(batch.tokens.size()), static_cast<int>(batch.output_rows.size()), 0, 0};
+  StepCounts counts{static_cast<int>(batch.tokens.size()), static_cast<int>(batch.output_rows.size())};
   for (const Batch::Sequence& sequence : batch.sequences) {
+    counts.pages += ceil_div(sequence.first_position + sequence.rows, kPageTokens);
     if (sequence.rows <= kMostSingleRows) {
       counts.singles += sequence.rows;
     } else {

@@ -26,6 +26,7 @@ void list_matvec(KernelTable& table);
 void list_gemm(KernelTable& table);
 void list_split_attention(KernelTable& table);
 void list_tile_attention(KernelTable& table);
+void list_byte_cache(KernelTable& table);
 
 template <class Args>
 const void* entry(void (*kernel)(Args)) {

@@ -106,6 +106,7 @@ KernelTable kernel_table() {
   list_gemm(table);
   list_split_attention(table);
   list_tile_attention(table);
+  list_byte_cache(table);
   return table;
 }
 

@@ -188,11 +188,12 @@ TEST_P(Device, AttendsOverPagesForAnyGrouping) {
     const auto texts = random_texts(weights_.random(), {size == 32 ? 1100 : 150, 1, 33, 64}, 97);
     const Program program = graph.finish(graph.select_rows(out));
     expect_close(program, texts, {1, 5, 70, 2000}, kHalfPrecisionError);
-    if (!backend_->supports_cache(CacheType::kQ8)) continue;
     const Logits bytes = run_program(*backend_, program, texts, {.cache_type = CacheType::kQ8});
-    EXPECT_LT(worst_error(bytes, run_program(*reference(), program, texts)), kByteCacheError);
-    EXPECT_TRUE(on_gpu() ||
-                bytes == run_program(*backend_, program, texts, {.chunk = 1, .cache_type = CacheType::kQ8}));
+    const Logits stepped = run_program(*backend_, program, texts, {.chunk = 1, .cache_type = CacheType::kQ8});
+    const Logits wanted = run_program(*reference(), program, texts);
+    EXPECT_LT(worst_error(bytes, wanted), kByteCacheError);
+    EXPECT_LT(worst_error(stepped, wanted), kByteCacheError);
+    EXPECT_TRUE(on_gpu() || bytes == stepped);
   }
 }
 
@@ -215,6 +216,9 @@ TEST_P(Device, RunsEveryFamily) {
     const Program program = build_program(file).program;
     const auto texts = random_texts(weights_.random(), {70, 5, 34}, shape.vocabulary);
     expect_close(program, texts, {1, 3, 100}, kModelError);
+    EXPECT_LT(worst_error(run_program(*backend_, program, texts, {.chunk = 3, .cache_type = CacheType::kQ8}),
+                          run_program(*reference(), program, texts)),
+              kModelError);
     const Pattern sparse{.chunk = 16, .sequences = 1, .output_period = 40};  // some steps have no outputs at all
     EXPECT_LT(
         worst_error(run_program(*backend_, program, texts, sparse), run_program(*reference(), program, texts, sparse)),
