@@ -16,6 +16,6 @@ include(cmake/targets.cmake)
 include(cmake/dependencies.cmake)
 
 # Each folder may use only those before it.
-foreach(folder base quant formats graph models cpu gpu jinja text chat cache engine convert hub server cli)
+foreach(folder base quant formats graph models cpu gpu jinja text chat cache engine gate convert hub server cli)
   add_subdirectory(src/${folder})
 endforeach()

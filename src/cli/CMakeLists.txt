@@ -1,8 +1,8 @@
-add_executable(onebit bench.cpp chat.cpp info.cpp line_editor.cpp llama_flags.cpp main.cpp peer_bench.cpp progress.cpp
+add_executable(onebit bench.cpp chat.cpp doctor.cpp info.cpp line_editor.cpp llama_flags.cpp main.cpp peer_bench.cpp progress.cpp
   run.cpp serve.cpp session.cpp store_commands.cpp)
 onebit_configure(onebit)
 target_compile_definitions(onebit PRIVATE ONEBIT_VERSION="${PROJECT_VERSION}")
-target_link_libraries(onebit PRIVATE onebit_chat onebit_engine onebit_hub onebit_server CLI11::CLI11
+target_link_libraries(onebit PRIVATE onebit_chat onebit_cpu onebit_engine onebit_gate onebit_gpu onebit_hub onebit_server CLI11::CLI11
   nlohmann_json::nlohmann_json PkgConfig::EDIT)
 # Under this name it is `onebit serve`.
 add_custom_command(TARGET onebit POST_BUILD

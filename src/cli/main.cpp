@@ -23,6 +23,7 @@ struct Options {
   TokenizeOptions tokenize;
   InfoOptions info;
   BenchOptions bench;
+  bool gate = false;
   ServeOptions serve;
 };
 
@@ -150,6 +151,15 @@ void add_tokenize(CLI::App& app, Options& options) {
   add_prompt_flags(command, options.tokenize.prompt);
   command.add_flag("--no-bos", options.tokenize.no_bos, "Leave the BOS token out");
   command.add_flag("--no-parse-special", options.tokenize.no_parse_special, "Treat control tokens as plain text");
+}
+
+void add_doctor(CLI::App& app, Options& options) {
+  CLI::App& command = add_command(app, "doctor", "Show the devices, or check one's arithmetic", options.model,
+                                  [&] { doctor(options.model, options.gate); });
+  CLI::Option* gate =
+      command.add_flag("--gate", options.gate, "Check the device against the float reference, and MODEL too if given");
+  command.get_option("--model")->required(false)->needs(gate);
+  add_device_flags(command, options.model);
 }
 
 void add_bench(CLI::App& app, Options& options) {
@@ -293,7 +303,8 @@ int dispatch(int argc, char** argv) {
   app.set_version_flag("--version", "onebit " ONEBIT_VERSION);
   app.require_subcommand(0, 1);
   Options options;
-  for (const auto add : {add_run, add_chat, add_serve, add_info, add_tokenize, add_bench}) add(app, options);
+  for (const auto add : {add_run, add_chat, add_serve, add_info, add_tokenize, add_bench, add_doctor})
+    add(app, options);
   add_store_commands(app);
   try {
     app.parse(respelled_arguments(arguments));

@@ -82,6 +82,7 @@ void run(const ModelOptions& model, const GenerationOptions& generation, const R
 void chat(const ModelOptions& model, const GenerationOptions& generation);
 void tokenize(const ModelOptions& model, const TokenizeOptions& options);
 void info(const ModelOptions& model, const InfoOptions& options);
+void doctor(const ModelOptions& model, bool gate);
 void bench(const ModelOptions& model, const BenchOptions& options);
 void serve(const ModelOptions& model, const GenerationOptions& generation, const ServeOptions& options);
 

@@ -10,6 +10,8 @@
 #include "base/fail.h"
 #include "base/log.h"
 #include "cli/progress.h"
+#include "gate/gate.h"
+#include "hub/settings.h"
 
 namespace onebit::cli {
 namespace {
@@ -48,6 +50,7 @@ std::unique_ptr<Engine> start_engine(const Model& model, Backend& backend, const
   if (context > trained) {
     log_warning(fmt::format("the model was trained on {} tokens, and its answers degrade past them", trained));
   }
+  if (!backend.is_proven()) gate::check_once(backend, hub::settings_from_environment().onebit_cache, ONEBIT_VERSION);
   return std::make_unique<Engine>(model, backend, plan);
 }
 

@@ -140,6 +140,8 @@ class GpuBackend final : public Backend {
   std::string device() const override { return "gpu"; }
   std::string description() const override { return device_.description(); }
 
+  bool is_proven() const override { return description().find("NVIDIA H100") != std::string::npos; }
+
   // Enough for a few blocks of even a small matrix on each multiprocessor.
   int preferred_rows() const override { return device_.card().multiprocessors >= 80 ? 2048 : 512; }
 

@@ -53,6 +53,9 @@ class Backend {
   virtual std::string description() const = 0;  // "AVX2, 8 threads"
   virtual int preferred_rows() const = 0;       // the batch size at which a prompt is read fastest
 
+  // Whether these kernels have passed the hardware gate on this kind of device before their release.
+  virtual bool is_proven() const { return true; }
+
   virtual Support supports(const Program& program, const Op& op) const = 0;
   virtual bool supports_cache(CacheType type) const { return type == CacheType::kF16; }
 

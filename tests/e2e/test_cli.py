@@ -180,3 +180,11 @@ def test_ctrl_c_stops_the_answer_and_not_the_chat(build, tiny):
         raise
     finally:
         os.close(terminal)
+
+
+def test_doctor_lists_devices_and_its_gate_passes_or_says_that_it_could_not_run(onebit, tiny):
+    assert onebit("doctor").stdout.startswith("cpu: ")
+    lines = onebit("doctor", "--gate", tiny, "--device", "cpu").stdout.splitlines()[1:]
+    assert all(line.startswith("passed") for line in lines) and any("decoding: mean KL" in line for line in lines)
+    assert "could not run" in onebit("doctor", "--gate", "--device", "CUDA63", status=2).stderr
+    assert "could not run" in onebit("doctor", "--gate", "absent.gguf", status=2).stderr

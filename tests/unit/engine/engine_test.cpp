@@ -4,9 +4,9 @@
 
 #include "base/error.h"
 #include "cpu/backend.h"
-#include "support/random_model.h"
+#include "gate/random_model.h"
 
-namespace onebit::testing {
+namespace onebit::gate {
 namespace {
 
 constexpr Token kEnd = 2;
@@ -207,4 +207,4 @@ TEST_F(EngineTest, RefusesWhatTheFamilyWouldIgnore) {
 }
 
 }  // namespace
-}  // namespace onebit::testing
+}  // namespace onebit::gate

@@ -11,7 +11,7 @@
 #include "formats/model_file.h"
 #include "quant/decode.h"
 
-namespace onebit::testing {
+namespace onebit::gate {
 
 // Where a block of this type keeps its half-precision scales.
 inline std::vector<int> scale_offsets(Type type) {
@@ -166,4 +166,4 @@ inline ModelFile random_model(RandomWeights& weights, const ModelShape& shape) {
   return file;
 }
 
-}  // namespace onebit::testing
+}  // namespace onebit::gate

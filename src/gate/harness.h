@@ -10,7 +10,7 @@
 #include "base/memory.h"
 #include "graph/backend.h"
 
-namespace onebit::testing {
+namespace onebit::gate {
 
 using Tokens = std::vector<int32_t>;
 
@@ -104,4 +104,4 @@ inline std::vector<Tokens> random_texts(std::mt19937& random, const std::vector<
   return texts;
 }
 
-}  // namespace onebit::testing
+}  // namespace onebit::gate
