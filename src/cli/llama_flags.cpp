@@ -79,8 +79,7 @@ constexpr std::array kRules{
     Rule{"--ssl-key-file --ssl-cert-file --api-prefix --path", Takes::kValue, "leave that to a proxy", ""},
 };
 
-constexpr std::array<std::pair<std::string_view, std::string_view>, 5> kLongForms{{
-    {"-ngl", "--n-gpu-layers"},
+constexpr std::array<std::pair<std::string_view, std::string_view>, 4> kLongForms{{
     {"-ctk", "--cache-type-k"},
     {"-ctv", "--cache-type-v"},
     {"-rea", "--reasoning"},

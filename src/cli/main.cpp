@@ -42,6 +42,7 @@ CLI::App& add_command(CLI::App& app, const std::string& name, const std::string&
 void add_device_flags(CLI::App& command, ModelOptions& options) {
   command.add_option("--device", options.device.device, "auto, cpu, gpu, or a numbered GPU such as CUDA1")
       ->capture_default_str();
+  command.add_option("--n-gpu-layers,--gpu-layers", options.device.gpu_layers, "0 means the CPU (also -ngl)");
   command.add_option("--isa", options.device.isa, "The CPU's kernels: avx2 or reference (default: the best found)");
   command.add_option("-t,--threads", options.device.threads, "CPU threads (default: the physical cores)")
       ->check(CLI::Range(-1, 1024));
@@ -257,23 +258,16 @@ void add_serve(CLI::App& app, Options& options) {
   command.add_flag("--cache-prompt,!--no-cache-prompt", settings.server.defaults.reuse_prefix, "Reuse prefixes");
   command.add_flag("--slots,!--no-slots", settings.server.slots, "Serve /slots");
   add_device_flags(command, options.model);
-  command.add_option("--n-gpu-layers,--gpu-layers", settings.gpu_layers, "0 means the CPU (also -ngl)");
   add_network_flags(command, settings);
   add_scheduling_flags(command, options.model, settings);
-  // Launchers put their users' flags after their own, to override them.
-  for (CLI::Option* option : command.get_options()) {
-    if (option->get_expected_max() == 1 && !option->get_positional()) option->take_last();
-  }
 }
 
 // llama.cpp has flags of several letters behind one dash, which CLI11 cannot declare. The result is in reverse order,
 // as CLI11 wants it.
 std::vector<std::string> respelled_arguments(const std::vector<std::string>& given) {
-  const std::map<std::string, std::string> long_forms{{"-hf", "--hf-repo"},
-                                                      {"-np", "--parallel"},
-                                                      {"-ub", "--ubatch-size"},
-                                                      {"-sys", "--system"},
-                                                      {"-dev", "--device"}};
+  const std::map<std::string, std::string> long_forms{{"-hf", "--hf-repo"},     {"-np", "--parallel"},
+                                                      {"-ub", "--ubatch-size"}, {"-sys", "--system"},
+                                                      {"-dev", "--device"},     {"-ngl", "--n-gpu-layers"}};
   const std::set<std::string> take_text{"-p",       "--prompt",       "-r", "--stop", "--reverse-prompt",
                                         "--system", "--system-prompt"};
   std::vector<std::string> arguments;
@@ -305,6 +299,12 @@ int dispatch(int argc, char** argv) {
   Options options;
   for (const auto add : {add_run, add_chat, add_serve, add_info, add_tokenize, add_bench, add_doctor})
     add(app, options);
+  // Launchers and aliases put their users' flags after their own, to override them.
+  for (CLI::App* command : app.get_subcommands({})) {
+    for (CLI::Option* option : command->get_options()) {
+      if (option->get_expected_max() == 1 && !option->get_positional()) option->take_last();
+    }
+  }
   add_store_commands(app);
   try {
     app.parse(respelled_arguments(arguments));

@@ -70,7 +70,6 @@ struct ServeOptions {
   int sequences = 0;   // 0 or less: the device's choice
   int most_rows = 0;   // llama-server's -b, a ceiling on its -ub
   int mixed_rows = 0;  // 0: the device's choice
-  std::string gpu_layers;
   std::string key_type = "f16";
   std::string value_type = "f16";
   bool embeddings = false;

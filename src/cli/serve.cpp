@@ -87,15 +87,6 @@ server::Pooling choose_pooling(const Model& model, std::string name) {
   return name == "mean" ? server::Pooling::kMean : name == "cls" ? server::Pooling::kFirst : server::Pooling::kLast;
 }
 
-DeviceOptions device_options(DeviceOptions device, const std::string& gpu_layers) {
-  if (device.device == "none" || gpu_layers == "0") {
-    device.device = "cpu";
-  } else if (!gpu_layers.empty()) {
-    log_info("--n-gpu-layers is ignored: all layers run on one device; see --device");
-  }
-  return device;
-}
-
 PlanOptions plan_options(PlanOptions plan, const ServeOptions& options, const Backend& backend) {
   plan.sequences = options.sequences > 0 ? options.sequences : backend.device() == "cpu" ? 16 : 32;
   if (plan.batch_rows == 0) plan.batch_rows = backend.preferred_rows();
@@ -114,7 +105,7 @@ void serve(const ModelOptions& model_options, const GenerationOptions& generatio
   std::signal(SIGPIPE, SIG_IGN);  // the log's reader may go away
   server::ServerOptions settings = server_options(model_options.model, generation, options);
   server::Server server(settings);  // first, so that a port in use is found before a long load
-  const auto backend = open_device(device_options(model_options.device, options.gpu_layers));
+  const auto backend = open_device(model_options.device);
   const Model model = make_model(fetch_and_open(model_options), {.hidden_states = options.embeddings});
   if (options.embeddings) settings.pooling = choose_pooling(model, options.pooling);
   server::Service service = server::make_service(settings, model);

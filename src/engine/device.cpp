@@ -37,6 +37,11 @@ bool has_usable_gpu() {
 
 std::unique_ptr<Backend> open_device(const DeviceOptions& options) {
   std::string name = options.device;
+  if (name == "none" || options.gpu_layers == "0") {
+    name = "cpu";
+  } else if (!options.gpu_layers.empty()) {
+    log_info("--n-gpu-layers is ignored: all layers run on one device; see --device");
+  }
   if (name == "auto") name = options.isa.empty() && has_usable_gpu() ? "gpu" : "cpu";
   if (name == "cpu") return cpu::make_backend({.isa = options.isa, .threads = options.threads});
   if (const std::optional<int> index = gpu_index(name)) {

@@ -11,6 +11,7 @@ struct DeviceOptions {
   std::string device = "auto";  // auto, cpu, gpu, or a numbered GPU such as CUDA1
   std::string isa;              // naming one makes "auto" mean the CPU
   int threads = 0;
+  std::string gpu_layers;  // llama.cpp's -ngl: "0" means the CPU, and no other value splits a model
 };
 
 // "auto" is the first GPU if there is one. A device that is asked for and absent is an error.

@@ -35,7 +35,7 @@ def answer(onebit, *arguments, **options):
 
 
 def test_standard_output_carries_the_answer_alone(onebit, smol):
-    result = onebit("run", smol, "-p", QUESTION, "--temp", 0, "-n", 7, "--device", "cpu")
+    result = onebit("run", smol, "-p", QUESTION, "--temp", 2, "--temp", 0, "-n", 7, "-ngl", 0)
     assert result.stdout == "The capital of France is Paris.\n"
     assert "device: cpu" in result.stderr and "context: 8192 tokens" in result.stderr and "tokens/s" in result.stderr
 
