@@ -3,6 +3,7 @@
 // Activations as integers, for dot_product.cpp. A prepared token is a list of groups, and then its unit.
 
 #include <cstring>
+#include <type_traits>
 
 #include "base/half.h"
 #include "cpu/avx2/vectors.h"
@@ -12,7 +13,7 @@ namespace onebit::cpu::avx2 {
 
 template <class Group>
 constexpr size_t groups_bytes(int columns) {
-  return columns / (sizeof(Group::values) / sizeof(Group::values[0])) * sizeof(Group);
+  return columns / std::extent_v<decltype(Group::values)> * sizeof(Group);
 }
 
 template <class Group>
