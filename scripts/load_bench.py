@@ -250,7 +250,7 @@ def pages_left_in_use(client: Client) -> int | None:
 
 def soak(client: Client, args: argparse.Namespace) -> Json:
     outcomes: Counter[str] = Counter()
-    memory = []  # after each tenth of the requests
+    memory = []  # after each tenth of the requests, and then at rest
     start = time.monotonic()
     pool = ThreadPoolExecutor(args.clients)
     try:
@@ -262,6 +262,9 @@ def soak(client: Client, args: argparse.Namespace) -> Json:
         pool.shutdown(cancel_futures=True)
     seconds = round(time.monotonic() - start, 1)
     pages = pages_left_in_use(client)
+    if args.pid:
+        time.sleep(2)
+        memory.append(resident_mib(args.pid))
     passed = not pages and not any(outcome.startswith("failed") for outcome in outcomes)
     return {"outcomes": outcomes, "seconds": seconds, "pages_in_use": pages, "resident_mib": memory, "passed": passed}
 

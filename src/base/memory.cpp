@@ -1,5 +1,6 @@
 #include "base/memory.h"
 
+#include <malloc.h>
 #include <sys/mman.h>
 #include <sys/resource.h>
 #include <unistd.h>
@@ -66,6 +67,12 @@ size_t available_host_bytes() {
     bytes = std::min(bytes, headroom(limit.rlim_cur, read_number("/proc/self/status", "VmSize:").value_or(0) * 1024));
   }
   return bytes;
+}
+
+void release_freed_memory() {
+#ifdef __GLIBC__
+  malloc_trim(0);
+#endif
 }
 
 std::string format_bytes(uint64_t bytes) {

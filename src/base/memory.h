@@ -44,6 +44,9 @@ class HostBuffer {
 // What this process can still take without swapping, within its control group's and its own limits.
 size_t available_host_bytes();
 
+// Gives the system back the freed memory that the allocator is keeping.
+void release_freed_memory();
+
 // "1.2 GiB", "640 MiB".
 std::string format_bytes(uint64_t bytes);
 

@@ -4,6 +4,7 @@
 #include <map>
 
 #include "base/fail.h"
+#include "base/memory.h"
 
 namespace onebit::server {
 namespace {
@@ -95,7 +96,13 @@ void Runner::run() {
 // Waits until there is something to do. False once stopped.
 bool Runner::take_orders() {
   std::unique_lock lock(mutex_);
-  ordered_.wait(lock, [&] { return stopping_ || !open_.empty() || !arrivals_.empty() || !erasures_.empty(); });
+  const auto has_work = [&] { return stopping_ || !open_.empty() || !arrivals_.empty() || !erasures_.empty(); };
+  if (!ordered_.wait_for(lock, std::chrono::seconds(1), has_work)) {
+    lock.unlock();
+    release_freed_memory();  // or each thread keeps as much as its largest request took
+    lock.lock();
+    ordered_.wait(lock, has_work);
+  }
   if (stopping_) return false;
   open_.splice(open_.end(), arrivals_);
   const auto erasures = std::exchange(erasures_, {});

@@ -24,12 +24,12 @@ def load_bench(server, *arguments, status=0):
 
 
 def test_soak(server):
+    rested = load_bench(server, "soak", "--requests", 200, "--pid", server.process.pid)["resident_mib"][-1]
     before = server.metrics()
     result = load_bench(server, "soak", "--requests", 2000, "--clients", 64, "--pid", server.process.pid)
     assert result["outcomes"] == {"answered": 1560, "dropped": 400, "refused": 40}
     assert result["pages_in_use"] == 0
-    memory = result["resident_mib"]
-    assert memory[-1] - memory[2] < 2, memory
+    assert result["resident_mib"][-1] - rested < 2, (rested, result["resident_mib"])
     after = server.wait_for_metrics(requests_open=0, requests_processing=0, requests_deferred=0)
     assert after["requests_failed_total"] == 0
     assert after["requests_cancelled_total"] - before["requests_cancelled_total"] > 200
