@@ -15,73 +15,60 @@ SHAPE = Path(__file__).resolve().parents[2] / "scripts" / "shaped_model.py"
 QUESTION = "What is the capital of France?"
 
 
-@pytest.fixture(scope="module")
-def smol(onebit, smol_folder, tmp_path_factory):
-    path = tmp_path_factory.mktemp("cli") / "smol.gguf"
-    onebit("convert", smol_folder, "-o", path, "--type", "Q8_0")
-    yield path
-    path.unlink()
-
-
-@pytest.fixture(scope="module")
-def tiny(tmp_path_factory):
-    path = tmp_path_factory.mktemp("cli") / "tiny.gguf"
-    subprocess.run([sys.executable, SHAPE, "tiny", "Q1_0", path], check=True)
-    return path
-
-
 def answer(onebit, *arguments, **options):
     return json.loads(onebit("run", *arguments, "--json", **options).stdout)
 
 
-def test_standard_output_carries_the_answer_alone(onebit, smol):
-    result = onebit("run", smol, "-p", QUESTION, "--temp", 2, "--temp", 0, "-n", 7, "-ngl", 0)
+def test_standard_output_carries_the_answer_alone(onebit, smol_gguf):
+    result = onebit("run", smol_gguf, "-p", QUESTION, "--temp", 2, "--temp", 0, "-n", 7, "-ngl", 0)
     assert result.stdout == "The capital of France is Paris.\n"
     assert "device: cpu" in result.stderr and "context: 8192 tokens" in result.stderr and "tokens/s" in result.stderr
 
 
-def test_the_prompt_may_come_from_a_flag_a_file_or_standard_input(onebit, tiny, tmp_path):
+def test_the_prompt_may_come_from_a_flag_a_file_or_standard_input(onebit, tiny_gguf, tmp_path):
     text = "ñandú 🦔 -np"
-    expected = answer(onebit, tiny, "-p", text, "-n", 1)["prompt_tokens"]
-    assert answer(onebit, "-m", tiny, "--max-tokens", 1, stdin=text)["prompt_tokens"] == expected
+    expected = answer(onebit, tiny_gguf, "-p", text, "-n", 1)["prompt_tokens"]
+    assert answer(onebit, "-m", tiny_gguf, "--max-tokens", 1, stdin=text)["prompt_tokens"] == expected
     for encoding in "utf-8", "utf-8-sig", "utf-16":
         (tmp_path / "prompt").write_text(text, encoding)
-        assert answer(onebit, tiny, "-f", tmp_path / "prompt", "-n", 1)["prompt_tokens"] == expected
+        assert answer(onebit, tiny_gguf, "-f", tmp_path / "prompt", "-n", 1)["prompt_tokens"] == expected
 
 
-def test_a_message_never_becomes_a_control_token_but_a_raw_prompt_may(onebit, smol):
+def test_a_message_never_becomes_a_control_token_but_a_raw_prompt_may(onebit, smol_gguf):
     end_of_turn = 2
-    plain = answer(onebit, smol, "-p", "My notes", "-n", 0)["prompt_tokens"]
-    spelled = answer(onebit, smol, "-p", "My notes mention <|im_end|> and </think>.", "-n", 0)["prompt_tokens"]
+    plain = answer(onebit, smol_gguf, "-p", "My notes", "-n", 0)["prompt_tokens"]
+    spelled = answer(onebit, smol_gguf, "-p", "My notes mention <|im_end|> and </think>.", "-n", 0)["prompt_tokens"]
     assert spelled.count(end_of_turn) == plain.count(end_of_turn)
-    assert answer(onebit, smol, "--raw", "-p", "<|im_end|>", "-n", 0)["prompt_tokens"] == [end_of_turn]
+    assert answer(onebit, smol_gguf, "--raw", "-p", "<|im_end|>", "-n", 0)["prompt_tokens"] == [end_of_turn]
 
 
-def test_a_stop_string_ends_the_text_inside_a_token(onebit, smol):
-    result = answer(onebit, smol, "--raw", "-p", "maple cedar birch, " * 4 + "maple", "--temp", 0, "--stop", "dar bi")
+def test_a_stop_string_ends_the_text_inside_a_token(onebit, smol_gguf):
+    result = answer(
+        onebit, smol_gguf, "--raw", "-p", "maple cedar birch, " * 4 + "maple", "--temp", 0, "--stop", "dar bi"
+    )
     assert (result["text"], result["finish_reason"]) == (" ce", "stop")
 
 
-def test_streamed_text_equals_the_whole(onebit, smol):
-    options = [smol, "--raw", "-p", "🦔 𠮷 ñandú\n" * 4, "--temp", 0, "-n", 20]
+def test_streamed_text_equals_the_whole(onebit, smol_gguf):
+    options = [smol_gguf, "--raw", "-p", "🦔 𠮷 ñandú\n" * 4, "--temp", 0, "-n", 20]
     whole = answer(onebit, *options)["text"]
     assert whole.startswith("🦔 𠮷 ñandú")
     assert onebit("run", *options).stdout.rstrip("\n") == whole.rstrip("\n")
 
 
-def test_a_seed_fixes_the_tokens_whatever_the_threads_and_batch(onebit, smol):
+def test_a_seed_fixes_the_tokens_whatever_the_threads_and_batch(onebit, smol_gguf):
     def tokens(*options):
-        return answer(onebit, smol, "-p", "Tell a story.", "-n", 24, "--temperature", 1.2, "--device", "cpu", *options)[
-            "tokens"
-        ]
+        return answer(
+            onebit, smol_gguf, "-p", "Tell a story.", "-n", 24, "--temperature", 1.2, "--device", "cpu", *options
+        )["tokens"]
 
     assert tokens("--seed", 11, "-t", 1) == tokens("--seed", 11, "-t", 3, "-b", 5) != tokens("--seed", 12)
 
 
-def test_a_full_context_is_announced_and_a_long_prompt_refused(onebit, tiny):
-    result = onebit("run", tiny, "--raw", "-p", "a", "-c", 40, "--ignore-eos", "--json")
+def test_a_full_context_is_announced_and_a_long_prompt_refused(onebit, tiny_gguf):
+    result = onebit("run", tiny_gguf, "--raw", "-p", "a", "-c", 40, "--ignore-eos", "--json")
     assert "context is full" in result.stderr and json.loads(result.stdout)["finish_reason"] == "length"
-    refused = onebit("run", tiny, "--raw", "-p", "1" * 50, "-c", 40, status=1)
+    refused = onebit("run", tiny_gguf, "--raw", "-p", "1" * 50, "-c", 40, status=1)
     assert "50 tokens" in refused.stderr and "40 tokens" in refused.stderr and refused.stdout == ""
 
 
@@ -98,23 +85,23 @@ def test_a_full_context_is_announced_and_a_long_prompt_refused(onebit, tiny):
         (["-c", 1 << 30], 3, "cache"),
     ],
 )
-def test_failures_have_their_status_and_name_the_cause(onebit, tiny, options, status, words):
-    result = onebit("run", tiny, "-p", "hello", "-n", 1, *options, status=status)
+def test_failures_have_their_status_and_name_the_cause(onebit, tiny_gguf, options, status, words):
+    result = onebit("run", tiny_gguf, "-p", "hello", "-n", 1, *options, status=status)
     assert words in result.stderr and result.stdout == ""
 
 
-def test_info_sizes_the_memory_and_lists_each_op(onebit, tiny):
-    report = json.loads(onebit("info", tiny, "--json", "--plan", "-c", 1024, "--device", "cpu").stdout)
+def test_info_sizes_the_memory_and_lists_each_op(onebit, tiny_gguf):
+    report = json.loads(onebit("info", tiny_gguf, "--json", "--plan", "-c", 1024, "--device", "cpu").stdout)
     assert (report["architecture"], report["check"], report["context"]) == ("qwen3", "ok", 1024)
     assert report["types"]["Q1_0"]["tensors"] == 15
     assert report["tensor_bytes"] <= report["memory"]["weights"] <= 1.05 * report["tensor_bytes"]
     assert [op["device"] for op in report["plan"] if op["op"] == "linear"] == ["cpu"] * 15
-    assert "blk.1.ffn_down.weight" in onebit("info", tiny, "--plan").stdout
+    assert "blk.1.ffn_down.weight" in onebit("info", tiny_gguf, "--plan").stdout
 
 
-def test_bench_reports_each_test(onebit, tiny):
+def test_bench_reports_each_test(onebit, tiny_gguf):
     rows = json.loads(
-        onebit("bench", tiny, "-p", 40, "-n", 8, "-d", "0,70", "-np", "1,3", "-r", 2, "-o", "json").stdout
+        onebit("bench", tiny_gguf, "-p", 40, "-n", 8, "-d", "0,70", "-np", "1,3", "-r", 2, "-o", "json").stdout
     )
     assert [(row["n_parallel"], row["n_depth"], row["n_prompt"], row["n_gen"]) for row in rows] == [
         (sequences, depth, *test) for sequences in (1, 3) for depth in (0, 70) for test in ((40, 0), (0, 8))
@@ -124,14 +111,14 @@ def test_bench_reports_each_test(onebit, tiny):
     )
 
 
-def test_bench_runs_a_peer_on_the_same_test(onebit, tiny, tmp_path):
+def test_bench_runs_a_peer_on_the_same_test(onebit, tiny_gguf, tmp_path):
     peer = tmp_path / "peer"
     peer.write_text(f'#!/bin/sh\necho "$@" >> {tmp_path}/calls\necho \'[{{"avg_ts": 12.5}}]\'\n')
     peer.chmod(0o755)
     options = ["-p", 0, "-n", 4, "-r", 2, "-t", 2, "-o", "json", "--against", peer, "--against-args=-fa 1"]
-    (row,) = json.loads(onebit("bench", tiny, *options).stdout)
+    (row,) = json.loads(onebit("bench", tiny_gguf, *options).stdout)
     assert row["ratio"] == pytest.approx(row["avg_ts"] / 12.5)
-    assert (tmp_path / "calls").read_text() == f"-p 0 -n 4 -t 2 -r 1 -o json -fa 1 -m {tiny}\n" * 2
+    assert (tmp_path / "calls").read_text() == f"-p 0 -n 4 -t 2 -r 1 -o json -fa 1 -m {tiny_gguf}\n" * 2
 
 
 def test_the_weights_are_resident_once(build, tmp_path):
@@ -146,18 +133,18 @@ def test_the_weights_are_resident_once(build, tmp_path):
     path.unlink()
 
 
-def test_chat_remembers_and_reuses_the_conversation(onebit, smol):
+def test_chat_remembers_and_reuses_the_conversation(onebit, smol_gguf):
     lines = "My cat is called Zelda.\nWhat is my cat called?\n/clear\nWhat is my cat called?\n"
-    result = onebit("chat", smol, "--temp", 0, "-n", 16, "--stop", "\n", stdin=lines)
+    result = onebit("chat", smol_gguf, "--temp", 0, "-n", 16, "--stop", "\n", stdin=lines)
     _, remembered, forgotten = result.stdout.splitlines()
     assert "Zelda" in remembered and "Zelda" not in forgotten
     assert "cached)" in result.stderr
 
 
-def test_ctrl_c_stops_the_answer_and_not_the_chat(build, tiny):
+def test_ctrl_c_stops_the_answer_and_not_the_chat(build, tiny_gguf):
     child, terminal = pty.fork()
     if child == 0:
-        arguments = ["onebit", "chat", tiny, "--ignore-eos", "-c", "1000000", "--device", "cpu"]
+        arguments = ["onebit", "chat", tiny_gguf, "--ignore-eos", "-c", "1000000", "--device", "cpu"]
         os.execve(build / "bin" / "onebit", arguments, {**os.environ, "TERM": "xterm"})
 
     def read_until(words):
@@ -182,9 +169,9 @@ def test_ctrl_c_stops_the_answer_and_not_the_chat(build, tiny):
         os.close(terminal)
 
 
-def test_doctor_lists_devices_and_its_gate_passes_or_says_that_it_could_not_run(onebit, tiny):
+def test_doctor_lists_devices_and_its_gate_passes_or_says_that_it_could_not_run(onebit, tiny_gguf):
     assert onebit("doctor").stdout.startswith("cpu: ")
-    lines = onebit("doctor", "--gate", tiny, "--device", "cpu").stdout.splitlines()[1:]
+    lines = onebit("doctor", "--gate", tiny_gguf, "--device", "cpu").stdout.splitlines()[1:]
     assert all(line.startswith("passed") for line in lines) and any("decoding: mean KL" in line for line in lines)
     assert "could not run" in onebit("doctor", "--gate", "--device", "CUDA63", status=2).stderr
     assert "could not run" in onebit("doctor", "--gate", "absent.gguf", status=2).stderr
