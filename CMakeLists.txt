@@ -16,6 +16,8 @@ include(cmake/targets.cmake)
 include(cmake/dependencies.cmake)
 
 # Each folder may use only those before it.
-foreach(folder base quant formats graph models cpu gpu jinja text chat cache engine gate convert hub server cli)
-  add_subdirectory(src/${folder})
+foreach(folder base quant formats graph models cpu gpu jinja text grammar chat cache engine gate convert hub eval rag server cli)
+  if(EXISTS ${PROJECT_SOURCE_DIR}/src/${folder}/CMakeLists.txt)
+    add_subdirectory(src/${folder})
+  endif()
 endforeach()

@@ -8,6 +8,7 @@
 
 #include "base/fail.h"
 #include "base/memory.h"
+#include "cli/bench.h"
 #include "cli/peer_bench.h"
 #include "cli/session.h"
 #include "cpu/thread_pool.h"

@@ -8,6 +8,7 @@
 
 #include "base/fail.h"
 #include "base/log.h"
+#include "cli/serve.h"
 #include "cli/session.h"
 #include "server/server.h"
 
@@ -73,7 +74,7 @@ server::ServerOptions server_options(const std::string& model, const GenerationO
   return result;
 }
 
-server::Pooling choose_pooling(const Model& model, std::string name) {
+Pooling choose_pooling(const Model& model, std::string name) {
   if (name.empty()) {
     const std::vector<std::string> names{"", "mean", "cls", "last"};  // by GGUF's numbers
     const int64_t type = model.file.metadata.integer(model.graph.architecture + ".pooling_type").value_or(0);
@@ -84,7 +85,7 @@ server::Pooling choose_pooling(const Model& model, std::string name) {
     log_info(
         fmt::format("pooling: {}, {}", name, type == 0 ? "as the model names none; see --pooling" : "the model's own"));
   }
-  return name == "mean" ? server::Pooling::kMean : name == "cls" ? server::Pooling::kFirst : server::Pooling::kLast;
+  return name == "mean" ? Pooling::kMean : name == "cls" ? Pooling::kFirst : Pooling::kLast;
 }
 
 PlanOptions plan_options(PlanOptions plan, const ServeOptions& options, const Backend& backend) {

@@ -1,5 +1,6 @@
+file(GLOB sources CONFIGURE_DEPENDS *.cpp)
 onebit_library(convert
-  SOURCES config.cpp source.cpp transformers.cpp plan.cpp convert.cpp
+  SOURCES ${sources}
   USES onebit_formats
   PRIVATE onebit_text nlohmann_json::nlohmann_json Threads::Threads)
 onebit_test(convert USES onebit_convert)

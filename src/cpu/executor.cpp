@@ -147,7 +147,8 @@ class CpuExecutor final : public Executor {
   }
 
   void run_row(const CacheWrite& op, int row) {
-    const auto [heads, size] = program_.caches[op.cache];
+    const int heads = program_.caches[op.cache].kv_heads;
+    const int size = program_.caches[op.cache].head_size;
     const auto [position, page] = places_[row];
     for (int head = 0; head < heads; ++head) {
       cache_kernels_.write_head(floats(op.keys, row) + head * size, floats(op.values, row) + head * size, size,
@@ -267,7 +268,8 @@ class CpuExecutor final : public Executor {
   }
 
   void run_task(const Attention& op, int task, float* work) {
-    const auto [kv_heads, size] = program_.caches[op.cache];
+    const int kv_heads = program_.caches[op.cache].kv_heads;
+    const int size = program_.caches[op.cache].head_size;
     const Batch::Sequence* sequence = batch_->sequences.data();
     while (task >= query_tiles(op, *sequence) * kv_heads) task -= query_tiles(op, *sequence++) * kv_heads;
     const int kv_head = task / query_tiles(op, *sequence);

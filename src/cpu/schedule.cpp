@@ -1,6 +1,7 @@
 #include "cpu/schedule.h"
 
 #include <algorithm>
+#include <stdexcept>
 
 #include "base/memory.h"
 #include "graph/scratch.h"
@@ -75,7 +76,12 @@ class Scheduler {
     std::visit(Overloaded{
                    [](const Linear&) {},
                    [&](const Attention& attention) { schedule_.stages.emplace_back(attention); },
-                   [&](const auto& row_op) { add_row_op(rows, row_op); },
+                   [&]<class T>(const T& row_op) {
+                     if constexpr (std::is_constructible_v<RowOp, T>)
+                       add_row_op(rows, row_op);
+                     else
+                       throw std::logic_error("no CPU kernel");
+                   },
                },
                op);
     use_operands(op);

@@ -1,7 +1,9 @@
 #include "engine/engine.h"
 
 #include <algorithm>
+#include <bit>
 #include <chrono>
+#include <limits>
 
 #include "base/fail.h"
 #include "text/text_stream.h"
@@ -13,6 +15,26 @@ using Clock = std::chrono::steady_clock;
 
 double seconds_since(Clock::time_point start) { return std::chrono::duration<double>(Clock::now() - start).count(); }
 
+void pool(Pooling pooling, int position, std::span<const float> row, Outcome& outcome) {
+  outcome.embedding.resize(row.size());
+  if (pooling != Pooling::kMean && position != (pooling == Pooling::kFirst ? 0 : outcome.prompt_tokens - 1)) return;
+  const float share = pooling == Pooling::kMean ? 1.0F / outcome.prompt_tokens : 1;
+  for (size_t i = 0; i < row.size(); ++i) outcome.embedding[i] += share * row[i];
+}
+
+void mask_logits(std::span<const float> logits, std::span<const uint64_t> allowed, std::vector<float>& out) {
+  out.assign(logits.size(), -std::numeric_limits<float>::infinity());
+  for (size_t first = 0; first < std::min(logits.size(), 64 * allowed.size()); first += 64) {
+    const size_t count = std::min<size_t>(64, logits.size() - first);
+    uint64_t word = allowed[first / 64] & (~uint64_t{0} >> (64 - count));
+    if (word == ~uint64_t{0}) {
+      std::copy_n(&logits[first], count, &out[first]);
+      continue;
+    }
+    for (; word != 0; word &= word - 1) out[first + std::countr_zero(word)] = logits[first + std::countr_zero(word)];
+  }
+}
+
 }  // namespace
 
 struct Engine::Job : Sequence {
@@ -22,15 +44,21 @@ struct Engine::Job : Sequence {
     outcome.prompt_tokens = static_cast<int>(tokens.size());
     next_output = outcome.prompt_tokens - 1;
     if (request.on_prompt_logits) next_output = std::clamp(request.first_logits, 0, next_output);
+    if (request.pooling && request.pooling != Pooling::kLast) next_output = 0;
     reuses = request.reuse_prefix;
+    if (request.constraint) allowed = request.constraint->allowed();
     sampler.accept(tokens);
   }
 
-  bool needs_logits() const { return request.wants_logits || request.on_prompt_logits || !sampler.is_argmax(); }
+  bool needs_logits() const {
+    return request.wants_logits || request.on_prompt_logits || request.pooling || !allowed.empty() ||
+           !sampler.is_argmax();
+  }
 
   RequestId id;
   Request request;
   Sampler sampler;
+  std::span<const uint64_t> allowed;  // for the next token
   TextStream stream;
   Outcome outcome;
   std::optional<FinishReason> ending;
@@ -111,6 +139,7 @@ void Engine::deliver(Job& job, int position, Token likeliest, std::span<const fl
     return;
   }
   if (position < outcome.prompt_tokens && job.request.on_prompt_logits) job.request.on_prompt_logits(position, logits);
+  if (job.request.pooling) pool(*job.request.pooling, position, logits, outcome);
   if (position + 1 < outcome.prompt_tokens) return;
   if (outcome.tokens.empty()) {
     outcome.prompt_seconds = seconds_since(*job.started);
@@ -118,13 +147,22 @@ void Engine::deliver(Job& job, int position, Token likeliest, std::span<const fl
   } else {
     outcome.generation_seconds = seconds_since(job.first_token);
   }
-  if (job.request.max_tokens == 0) {
+  if (job.request.max_tokens == 0 || job.request.pooling) {
     job.ending = FinishReason::kLength;
     return;
   }
   Token token = likeliest;
   try {
-    if (!job.sampler.is_argmax()) token = job.sampler.sample(logits);
+    if (!job.allowed.empty()) {
+      mask_logits(logits, job.allowed, masked_);
+      token = job.sampler.sample(masked_);
+    } else if (!job.sampler.is_argmax()) {
+      token = job.sampler.sample(logits);
+    }
+    if (Constraint* constraint = job.request.constraint.get()) {
+      constraint->accept(token);
+      if (job.request.ignore_end || !model_.tokenizer.is_end(token)) job.allowed = constraint->allowed();
+    }
   } catch (const Error& error) {  // such as a bias that bans every token, which is no reason to fail the others
     job.ending = FinishReason::kFailed;
     outcome.error = error.what();
@@ -142,7 +180,8 @@ void Engine::emit(Job& job, Token token, std::span<const float> logits) {
 
   TokenEvent event{token, {}, logits};
   const bool ends = !job.request.ignore_end && tokenizer.is_end(token);
-  if (!ends && !tokenizer.is_control(token)) event.text = job.stream.push(tokenizer.piece(token));
+  const bool shown = !tokenizer.is_control(token) || std::ranges::count(job.request.shown_tokens, token) > 0;
+  if (!ends && shown) event.text = job.stream.push(tokenizer.piece(token));
   if (ends || job.stream.stopped()) {
     job.ending = FinishReason::kStop;
   } else if (std::ssize(job.outcome.tokens) == job.request.max_tokens) {

@@ -51,6 +51,7 @@ class Engine {
   Scheduler scheduler_;
   std::map<RequestId, std::unique_ptr<Job>> jobs_;
   RequestId last_id_ = 0;
+  std::vector<float> masked_;
 };
 
 }  // namespace onebit

@@ -1,14 +1,18 @@
 #pragma once
 
 #include <functional>
+#include <memory>
 #include <optional>
 #include <span>
 #include <string>
 #include <vector>
 
+#include "text/constraint.h"
 #include "text/sampler.h"
 
 namespace onebit {
+
+enum class Pooling { kMean, kFirst, kLast };
 
 struct TokenEvent {
   Token token = 0;
@@ -31,6 +35,7 @@ struct Outcome {
   std::optional<size_t> stop_string;  // the index of the one that ended the text
   std::vector<Token> tokens;          // generated, with the end token if there was one
   std::string text;                   // all that the events carried
+  std::vector<float> embedding;       // if Request::pooling; not normalised
   int prompt_tokens = 0;
   int cached_tokens = 0;          // of the prompt's
   double prompt_seconds = 0;      // from its first step to its first token
@@ -51,6 +56,12 @@ struct Request {
   bool ignore_end = false;  // go on past end tokens
   bool wants_logits = false;
   bool reuse_prefix = true;
+  std::shared_ptr<Constraint> constraint;  // this request's own
+  std::vector<Token> shown_tokens;         // control tokens whose text is shown, such as the marks around a tool call
+
+  // If set, nothing is generated, and the program's rows for the prompt are pooled into Outcome::embedding.
+  std::optional<Pooling> pooling;
+  int second_segment = 0;  // see Batch::Sequence
 
   // If set, it gets the logits that follow each token of the prompt from position `first_logits` on, and nothing past
   // that is reused.

@@ -133,6 +133,18 @@ Support support_for_heads(const Program& program, const Op& op, int head_size, i
   return {true, std::string(op_name(op))};
 }
 
+bool has_kernel(const Program& program, const Op& op) {
+  return std::visit(
+      Overloaded{[](const Embed& embed) { return embed.index == Embed::Index::kToken; },
+                 [](const GatedActivation& gated) { return gated.activation <= Activation::kReluSquared; },
+                 [&](const Attention& attention) {
+                   const PagedCache& cache = program.caches[attention.cache];
+                   return attention.causal && attention.soft_cap == 0 && cache.window == 0 && cache.latent == 0;
+                 },
+                 [&](const auto&) { return op.index() <= Op(SelectRows{}).index(); }},
+      op);
+}
+
 class GpuBackend final : public Backend {
  public:
   explicit GpuBackend(const Options& options) : options_(options), device_(options) {}
@@ -146,6 +158,7 @@ class GpuBackend final : public Backend {
   int preferred_rows() const override { return device_.card().multiprocessors >= 80 ? 2048 : 512; }
 
   Support supports(const Program& program, const Op& op) const override {
+    if (!has_kernel(program, op)) return {false, "it has no kernel for that"};
     const auto of_cache = [&](CacheId cache) {
       return support_for_heads(program, op, program.caches[cache].head_size, 16);
     };

@@ -138,7 +138,8 @@ class Launcher {
 
   // After the step's rows have been written to the stage, and before attention reads it.
   void add_byte_cache(CacheId cache) {
-    const auto [kv_heads, size] = program_.caches[cache];
+    const int kv_heads = program_.caches[cache].kv_heads;
+    const int size = program_.caches[cache].head_size;
     const ByteCacheArgs args{heads_args(size, cache, kNone), kv_heads, step<int>(offsetof(StepCounts, pages)),
                              loaded_.caches + placement_.caches[cache]};
     launches_.emplace_back(Geometry{Kernel::kRoundRows, {bucket_.rows, 1, 1}, kRowThreads}, args);

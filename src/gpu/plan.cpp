@@ -33,7 +33,10 @@ class Planner {
       } else if (auto product = product_at(i)) {
         stages.emplace_back(std::move(*product));
       } else {
-        std::visit(Overloaded{[](const Linear&) {}, [&](const auto& op) { stages.emplace_back(op); }},
+        std::visit(Overloaded{[](const Linear&) {},
+                              [&]<class T>(const T& op) {
+                                if constexpr (std::is_constructible_v<Stage, T>) stages.emplace_back(op);
+                              }},
                    program_.nodes[i].op);
       }
     }

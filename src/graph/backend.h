@@ -21,6 +21,8 @@ struct Limits {
   int context = 0;  // tokens in one sequence
   int pages = 0;    // in the pool that all sequences share
   CacheType cache_type = CacheType::kF16;
+  int window_pages = 0;  // in the pool of the caches that have a window
+  int slots = 0;         // each holds every recurrent op's state for one sequence
 };
 
 // Bytes of the device's memory.

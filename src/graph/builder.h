@@ -1,5 +1,7 @@
 #pragma once
 
+#include <map>
+
 #include "graph/program.h"
 
 namespace onebit {
@@ -13,7 +15,11 @@ class Builder {
 
   RopeId add_rope_table(RopeTable table);
 
-  ValueId embed(const Tensor& table);
+  // Tensors that the program owns: floats, [rows, values.size() / rows]; and some rows of another, which is not copied.
+  const Tensor& constant(std::vector<float> values, int rows = 1);
+  const Tensor& rows_of(const Tensor& tensor, int64_t first, int64_t count);
+
+  ValueId embed(const Tensor& table, Embed::Index index = Embed::Index::kToken);
   ValueId norm(ValueId in, const Tensor& weight, float epsilon);  // over runs as long as the weight
   ValueId linear(ValueId in, const Tensor& weight, const Tensor* bias = nullptr, float scale = 1);
   ValueId gated(ValueId gate, ValueId up, Activation activation);
@@ -21,8 +27,42 @@ class Builder {
   ValueId rope(ValueId in, RopeId table, int head_size);
   ValueId select_rows(ValueId in);
 
-  // Declares a cache, writes the keys and values to it, and attends over it.
-  ValueId attention(ValueId queries, ValueId keys, ValueId values, int head_size, float scale);
+  ValueId layer_norm(ValueId in, const Tensor& weight, const Tensor* bias, float epsilon);
+  ValueId head_linear(ValueId in, const Tensor& weight, int heads);
+  ValueId activate(ValueId in, Activation activation, float in_scale = 1, float out_scale = 1);
+  ValueId scale(ValueId in, float factor);  // `in` itself if that is 1
+  ValueId soft_cap(ValueId in, float cap);  // `in` itself if that is 0
+  ValueId multiply(ValueId a, ValueId b) { return gated(a, b, Activation::kIdentity); }
+  ValueId affine(ValueId in, const Tensor* weight, const Tensor* bias);
+  ValueId rotate(ValueId in, const Tensor* signs, int block, bool inverse = false);
+
+  // Each of these is one Gather. With `heads`, they act within each of that many equal parts of a row.
+  ValueId gather(ValueId a, ValueId b, const std::vector<int>& columns);
+  ValueId slice(ValueId in, int first, int count, int heads = 1);
+  ValueId join(ValueId a, ValueId b, int heads = 1);
+  ValueId spread(ValueId in, int times);  // each column that many times over
+
+  ValueId route(ValueId logits, const Routing& routing, const Tensor* bias = nullptr,
+                const Tensor* expert_scales = nullptr);
+  ValueId experts(ValueId in, ValueId routes, const Tensor& gate, const Tensor* up, const Tensor& down, int count,
+                  Activation activation);
+
+  // Each declares its state, and needs a row for every token. A convolution's weight has a row of taps for each
+  // channel.
+  ValueId convolve(ValueId in, const Tensor& weight, const Tensor* bias, Activation activation);
+  ValueId gated_delta(ValueId qkv, ValueId alpha, ValueId beta, const Tensor& decay, const Tensor& alpha_bias,
+                      const DeltaShape& shape);
+  ValueId scan(ValueId x, ValueId step, ValueId b, ValueId c, const Tensor& decay, const Tensor* step_bias,
+               const Tensor& skip, const ScanShape& shape);
+
+  // Each declares a cache and writes to it. A latent cache has one head.
+  CacheId cache(ValueId keys, ValueId values, int head_size, int window = 0);
+  CacheId latent_cache(ValueId keys, int value_size);
+  ValueId attend(ValueId queries, CacheId cache, float scale, float soft_cap = 0, bool causal = true);
+
+  ValueId attention(ValueId queries, ValueId keys, ValueId values, int head_size, float scale) {
+    return attend(queries, cache(keys, values, head_size), scale);
+  }
 
   Program finish(ValueId logits);
 
@@ -30,10 +70,14 @@ class Builder {
   ValueId new_value(int width, Rows rows);
   ValueId new_value_like(ValueId other);
   WeightId weight_id(const Tensor& tensor);
+  WeightId vector_id(const Tensor* tensor, int64_t size);  // kNone for null
+  StateId new_state(int64_t floats, std::initializer_list<ValueId> inputs, std::string_view op);
+  void require_shape(bool holds, std::string_view op, std::initializer_list<ValueId> inputs) const;
   void require_alike(ValueId a, ValueId b, std::string_view op) const;
   ValueId emit(const Op& op);
 
   Program program_;
+  std::map<std::pair<int, std::vector<float>>, const Tensor*> constants_;  // by rows and values
   int layer_ = kNone;
 };
 

@@ -2,6 +2,7 @@
 
 // A model is a fixed list of coarse ops, built once at load. Only the numbers of rows and sequences vary by step.
 
+#include <memory>
 #include <string>
 #include <string_view>
 #include <variant>
@@ -16,7 +17,12 @@ using ValueId = int;
 using WeightId = int;
 using RopeId = int;
 using CacheId = int;
+using StateId = int;
 constexpr int kNone = -1;
+
+constexpr int kMostExperts = 1024;
+constexpr int kMostExpertsUsed = 32;
+constexpr int kMostTaps = 8;
 
 // A value has one row for each token of the batch, or one for each token whose logits are wanted (perhaps none).
 enum class Rows { kTokens, kOutputs };
@@ -40,12 +46,23 @@ struct RopeTable {
 struct PagedCache {
   int kv_heads = 0;
   int head_size = 0;
+  int window = 0;  // if not 0, a row sees only this many positions, its own the last, and the cache is in window pages
+  int latent = 0;  // if not 0, only keys are kept, and a key's first `latent` elements are its value
+
+  int value_size() const { return latent != 0 ? latent : head_size; }
 };
 
-// out[r] = table[token of row r]
+// What a recurrent op keeps for each sequence: this many floats, in the order that the op states, zero at the start.
+struct SlotState {
+  int floats = 0;
+};
+
+// out[r] = table[the token, position or segment of row r]. A position past the table's end reads its last row.
 struct Embed {
+  enum class Index { kToken, kPosition, kSegment };
   WeightId table;
   ValueId out;
+  Index index = Index::kToken;
 };
 
 // RMS norm of each run of `group` columns: x / sqrt(mean(x^2) + epsilon) * weight[group].
@@ -53,6 +70,15 @@ struct Norm {
   ValueId in;
   WeightId weight;
   int group;
+  float epsilon;
+  ValueId out;
+};
+
+// (x - mean) / sqrt(variance + epsilon) * weight + bias over the whole row. `bias` may be kNone.
+struct LayerNorm {
+  ValueId in;
+  WeightId weight;
+  WeightId bias;
   float epsilon;
   ValueId out;
 };
@@ -66,9 +92,17 @@ struct Linear {
   ValueId out;
 };
 
-enum class Activation { kSilu, kReluSquared };
+// The h-th part of the output is the h-th part of the input times the h-th part of the weight's rows.
+struct HeadLinear {
+  ValueId in;
+  WeightId weight;
+  int heads;
+  ValueId out;
+};
 
-// out = activation(gate) * up
+enum class Activation { kSilu, kReluSquared, kGelu /* by erf */, kGeluTanh, kSigmoid, kTanh, kRelu, kIdentity };
+
+// out = activation(gate) * up, of equal widths
 struct GatedActivation {
   ValueId gate;
   ValueId up;
@@ -76,9 +110,45 @@ struct GatedActivation {
   ValueId out;
 };
 
+// out = out_scale * activation(in_scale * in): also a plain scale, and a soft cap
+struct Activate {
+  ValueId in;
+  Activation activation;
+  float in_scale;
+  float out_scale;
+  ValueId out;
+};
+
+// out[c] = in[c] * weight[c] + bias[c]. Either may be kNone.
+struct Affine {
+  ValueId in;
+  WeightId weight;
+  WeightId bias;
+  ValueId out;
+};
+
 struct Add {
   ValueId a;
   ValueId b;
+  ValueId out;
+};
+
+// out[c] = (a, then b)[columns[c]]: slices, joins, repeats and reorderings. `b` may be kNone. `columns` is a constant
+// of whole numbers.
+struct Gather {
+  ValueId a;
+  ValueId b;
+  WeightId columns;
+  ValueId out;
+};
+
+// out = H(signs * in), or signs * H(in) if `inverse`. H is the normalised Sylvester-Hadamard transform of each run of
+// `block` columns, a power of two. `signs` may be kNone.
+struct Rotate {
+  ValueId in;
+  WeightId signs;
+  int block;
+  bool inverse;
   ValueId out;
 };
 
@@ -89,7 +159,7 @@ struct Rope {
   ValueId out;
 };
 
-// Stores each row's keys and values at its position in its sequence.
+// Stores each row's keys and values at its position in its sequence. `values` is kNone for a latent cache.
 struct CacheWrite {
   ValueId keys;
   ValueId values;
@@ -97,12 +167,113 @@ struct CacheWrite {
 };
 
 // softmax(scale * q . k) x v over the positions of the row's sequence up to and including its own.
-// Query head h reads key head h / (heads / kv_heads).
+// Query head h reads key head h / (heads / kv_heads). Several layers may read one cache.
 struct Attention {
   ValueId queries;
   CacheId cache;
   int heads;
   float scale;
+  ValueId out;         // heads * the cache's value_size()
+  float soft_cap = 0;  // if not 0, each scaled score s becomes soft_cap * tanh(s / soft_cap)
+  bool causal = true;  // if not, a row sees its sequence's later rows in the batch too; never with a window
+};
+
+// How a row chooses its experts. Scores are the softmax or the sigmoids of the logits. The `used` experts with the
+// greatest score + bias are chosen, the lowest id of equals first, and weighted by their score alone.
+struct Routing {
+  enum class Scoring { kSoftmax, kSigmoid };
+  int used = 1;
+  Scoring scoring = Scoring::kSoftmax;
+  bool normalise = true;  // the weights are divided by their sum, or by 2^-14 if that is more
+  float scale = 1;        // and then multiplied by this
+  // With several groups of experts, only those of the best `groups_used` can be chosen. A group's merit is the sum of
+  // its `group_merit` greatest score + bias.
+  int groups = 1;
+  int groups_used = 1;
+  int group_merit = 2;
+};
+
+// out[r] = the ids of the chosen experts, best first, then their weights. Ids are valid whatever the logits; logits
+// that are not finite give weights that are not. `bias` and `expert_scales`, which multiplies the weights, may be
+// kNone.
+struct Route {
+  ValueId logits;
+  WeightId bias;
+  WeightId expert_scales;
+  Routing routing;
+  ValueId out;
+};
+
+// out = the sum over the row's routes, in order, of weight * down[e](activation(gate[e] x in) * (up[e] x in)).
+// Each matrix holds the experts' rows one expert after another. If `up` is kNone, each expert's rows of `gate` are
+// those of its gate and then those of its up. A route to an id of `experts` or more adds nothing.
+struct Experts {
+  ValueId in;
+  ValueId routes;
+  WeightId gate;
+  WeightId up;
+  WeightId down;
+  int experts;
+  Activation activation;
+  ValueId out;
+};
+
+// out[t][c] = activation(bias[c] + sum over i of weight[c][i] * in[t - (taps - 1) + i][c]). `bias` may be kNone.
+// State: the last inputs, [taps - 1][channels], oldest first.
+struct Convolve {
+  ValueId in;
+  WeightId weight;
+  WeightId bias;
+  int taps;
+  Activation activation;
+  StateId state;
+  ValueId out;
+};
+
+struct DeltaShape {
+  int key_heads = 0;
+  int value_heads = 0;  // value head h uses key head h % key_heads
+  int key_size = 0;
+  int value_size = 0;
+  float epsilon = 0;  // q and k are divided by sqrt(their sum of squares + epsilon)
+};
+
+// `qkv` holds all queries, all keys and all values. For each value head, with g = decay * softplus(alpha + alpha_bias):
+// S = exp(g) S; S += k (sigmoid(beta) (v - S^T k))^T; out = S^T q / sqrt(key_size).
+// State: S as [value_heads][key_size][value_size].
+struct GatedDelta {
+  ValueId qkv;
+  ValueId alpha;
+  ValueId beta;
+  WeightId decay;
+  WeightId alpha_bias;
+  DeltaShape shape;
+  StateId state;
+  ValueId out;
+};
+
+// Mamba has a head for each channel and a decay for each element of its state; Mamba 2 has one decay for each head.
+struct ScanShape {
+  int heads = 0;
+  int head_size = 0;
+  int groups = 1;  // head h uses the b and c of group h / (heads / groups)
+  int state_size = 0;
+  float least_step = 0;
+};
+
+// For each head, with d = max(softplus(step + step_bias), least_step): S[n][i] = exp(d decay[n]) S[n][i] + d b[n] x[i];
+// out[i] = sum over n of c[n] S[n][i] + skip x[i]. `decay` is [heads][1 or state_size], and `step_bias` may be kNone.
+// State: S as [heads][state_size][head_size].
+struct Scan {
+  ValueId x;
+  ValueId step;
+  ValueId b;
+  ValueId c;
+  WeightId decay;
+  WeightId step_bias;
+  WeightId skip;
+  ScanShape shape;
+  StateId state;
   ValueId out;
 };
 
@@ -112,7 +283,8 @@ struct SelectRows {
   ValueId out;
 };
 
-using Op = std::variant<Embed, Norm, Linear, GatedActivation, Add, Rope, CacheWrite, Attention, SelectRows>;
+using Op = std::variant<Embed, Norm, Linear, GatedActivation, Add, Rope, CacheWrite, Attention, SelectRows, LayerNorm,
+                        HeadLinear, Activate, Affine, Gather, Rotate, Route, Experts, Convolve, GatedDelta, Scan>;
 
 struct Node {
   Op op;
@@ -122,19 +294,33 @@ struct Node {
 struct Program {
   std::vector<Node> nodes;  // in the order of execution
   std::vector<Value> values;
-  std::vector<const Tensor*> weights;  // each once, borrowed from a ModelFile that outlives all users of the program
+  std::vector<const Tensor*> weights;  // each once; from `owned`, or a ModelFile that outlives all users of the program
   std::vector<RopeTable> ropes;
   std::vector<PagedCache> caches;
+  std::vector<SlotState> states;
+  std::vector<std::shared_ptr<const Tensor>> owned;  // constants, and views of the file's tensors
   ValueId logits = kNone;  // the result: [outputs, vocabulary], or hidden states if the model was built for those
 };
 
 std::string_view op_name(const Op& op);
 std::vector<ValueId> op_inputs(const Op& op);
 ValueId op_output(const Op& op);        // kNone for CacheWrite
-WeightId op_main_weight(const Op& op);  // the table, the norm's weight or the matrix; otherwise kNone
+WeightId op_main_weight(const Op& op);  // the table, the norm's weight or the first matrix; otherwise kNone
+
+// The weights that an op multiplies by, each in `parts` equal runs of rows that are used apart.
+struct MatrixUse {
+  WeightId weight;
+  int parts;
+};
+std::vector<MatrixUse> op_matrices(const Op& op);
+std::vector<WeightId> op_vectors(const Op& op);  // the small weights that it wants as floats
 
 // For each value, how many ops read it. The logits count as read once more.
 std::vector<int> count_readers(const Program& program);
+
+int widest_window(const Program& program);  // 0 if no cache has one
+size_t slot_floats(const Program& program);
+bool is_causal(const Program& program);
 
 // For std::visit with one lambda per op.
 template <class... Cases>

@@ -1,1 +1,2 @@
-onebit_library(models SOURCES bitnet.cpp dense.cpp llama.cpp qwen.cpp reader.cpp registry.cpp rope.cpp USES onebit_graph)
+file(GLOB sources CONFIGURE_DEPENDS *.cpp)
+onebit_library(models SOURCES ${sources} USES onebit_graph)

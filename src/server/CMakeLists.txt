@@ -1,6 +1,6 @@
+file(GLOB sources CONFIGURE_DEPENDS *.cpp)
 onebit_library(server
-  SOURCES access.cpp http.cpp json.cpp metrics.cpp page.cpp replies.cpp requests.cpp routes.cpp runner.cpp
-          server.cpp service.cpp
+  SOURCES ${sources}
   USES onebit_chat onebit_engine PRIVATE Boost::headers OpenSSL::Crypto Threads::Threads)
 include(page/page.cmake)
 target_compile_definitions(onebit_server PRIVATE ONEBIT_VERSION="${PROJECT_VERSION}")

@@ -12,8 +12,6 @@
 
 namespace onebit::server {
 
-enum class Pooling { kMean, kFirst, kLast };
-
 struct Generation {
   std::optional<int> max_tokens;
   SamplingOptions sampling;

@@ -1,0 +1,39 @@
+#include "cli/bench.h"
+#include "cli/commands.h"
+#include "cli/flags.h"
+
+namespace onebit::cli {
+
+void add_bench_command(CLI::App& app) {
+  static struct {
+    ModelOptions model;
+    BenchOptions bench;
+  } options;
+  BenchOptions& settings = options.bench;
+  CLI::App& command =
+      add_command(app, "bench", "Measure speed", options.model, [] { bench(options.model, options.bench); });
+  const auto add_list = [&](const char* name, std::vector<int>& values, const char* help, int least, int most) {
+    command.add_option(name, values, help)
+        ->delimiter(',')
+        ->allow_extra_args(false)
+        ->check(CLI::Range(least, most))
+        ->capture_default_str();
+  };
+  add_list("-p,--n-prompt", settings.prompts, "Prompt lengths, separated by commas; 0 for none", 0, 1 << 24);
+  add_list("-n,--n-gen", settings.generations, "Tokens to generate; 0 for none", 0, 1 << 24);
+  add_list("-d,--n-depth", settings.depths, "Tokens already in the context", 0, 1 << 24);
+  add_list("--parallel", settings.parallels, "Sequences at once (also -np)", 1, 1024);
+  command.add_option("-r,--repetitions", settings.runs, "Runs of each test")
+      ->check(CLI::Range(1, 10000))
+      ->capture_default_str();
+  command.add_option("-o,--output", settings.output, "Output format")
+      ->check(CLI::IsMember({"md", "json"}))
+      ->capture_default_str();
+  CLI::Option* peer = command.add_option("--against", settings.peer, "A llama-bench to run in turn with each run");
+  command
+      .add_option("--against-args", settings.peer_arguments, "Further arguments for it, as in --against-args='-fa 1'")
+      ->needs(peer);
+  add_device_flags(command, options.model);
+}
+
+}  // namespace onebit::cli

@@ -1,0 +1,7 @@
+#include "cli/commands.h"
+
+namespace onebit::cli {
+
+void add_eval_commands(CLI::App& /*app*/) {}
+
+}  // namespace onebit::cli
