@@ -13,7 +13,7 @@
 #include <cstddef>
 #include <cstdint>
 
-#ifdef __CUDACC__
+#if defined(__CUDACC__) || defined(__HIP__)
 #define ONEBIT_ANYWHERE __host__ __device__ inline
 #else
 #define ONEBIT_ANYWHERE inline
@@ -83,6 +83,23 @@ ONEBIT_ANYWHERE constexpr Format format_of(Layout layout) {
     case Layout::kF32: return {32, 0, 0, 0, 0};
   }
   return {};
+}
+
+constexpr int kBase3Bits = 0;  // its digits become whole bytes, which are not shifted
+constexpr int kNotInteger = -1;
+
+// The IntegerMethod of the matvec kernels that takes this layout, if one does.
+ONEBIT_ANYWHERE constexpr int integer_bits(Layout layout) {
+  switch (layout) {
+    case Layout::kBase3: return kBase3Bits;
+    case Layout::kBit1: return 1;
+    case Layout::kBit2By64:
+    case Layout::kBit2By128:
+    case Layout::kBit2Plain: return 2;
+    case Layout::kQ4:
+    case Layout::kQ4K: return 4;
+    default: return kNotInteger;
+  }
 }
 
 // The offset of a lane's word in a plane of `bits` bits a weight, where each lane has `bits` words.

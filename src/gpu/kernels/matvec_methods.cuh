@@ -8,8 +8,6 @@
 
 namespace onebit::gpu::ONEBIT_BUILD {
 
-constexpr int kBase3Bits = 0;  // its digits become whole bytes, which are not shifted
-
 // Weights of 1, 2 or 4 bits go to integer tensor cores after a single AND, which leaves each multiplied by a power of
 // two. Activations are divided by that power and rounded to 16 bits; their two bytes take two columns of the product.
 // Codes count from the least weight, which the totals of the activations in the note make up for.
