@@ -115,11 +115,12 @@ for group in "$@"; do
   case $group in
     build)
       apt_packages g++ cmake ninja-build ccache 'pkgconf|pkg-config' ca-certificates libcli11-dev libedit-dev \
-        libfmt-dev libpcre2-dev libssl-dev libutf8proc-dev nlohmann-json3-dev \
+        libfmt-dev libpcre2-dev libsqlite3-dev libssl-dev libutf8proc-dev nlohmann-json3-dev \
         'libcurl4-openssl-dev|libcurl4-gnutls-dev' "$(boost_package)"
       ;;
     gtest) apt_packages libgtest-dev libgmock-dev ;; # GoogleTest's CMake package names gmock's libraries too
     pytest)
+      apt_packages poppler-utils
       python_packages tests/requirements.txt
       chromium_browser
       haproxy_program
