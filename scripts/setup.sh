@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Installs what is missing of the named groups: build, gtest, pytest, lint, fuzz, llama.cpp.
+# Installs what is missing of the named groups: build, hip, gtest, pytest, lint, fuzz, llama.cpp.
 # Python packages, HAProxy and llama.cpp are kept outside the checkout, for all checkouts, and linked into build/.
 set -euo pipefail
 cd "$(dirname "$0")/.."
@@ -115,9 +115,11 @@ for group in "$@"; do
   case $group in
     build)
       apt_packages g++ cmake ninja-build ccache 'pkgconf|pkg-config' ca-certificates libcli11-dev libedit-dev \
-        libfmt-dev libpcre2-dev libsqlite3-dev libssl-dev libutf8proc-dev nlohmann-json3-dev \
+        libfmt-dev libgumbo-dev libpcre2-dev libsqlite3-dev libssl-dev libuchardet-dev libutf8proc-dev nlohmann-json3-dev \
         'libcurl4-openssl-dev|libcurl4-gnutls-dev' "$(boost_package)"
+      [[ -z $(scripts/radeons.sh) ]] || scripts/setup.sh hip
       ;;
+    hip) apt_packages clang-19 clang-tools-19 lld-19 ;; # the tools have the bundler of code objects
     gtest) apt_packages libgtest-dev libgmock-dev ;; # GoogleTest's CMake package names gmock's libraries too
     pytest)
       apt_packages poppler-utils

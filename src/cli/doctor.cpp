@@ -2,7 +2,7 @@
 #include "base/memory.h"
 #include "cli/session.h"
 #include "gate/gate.h"
-#include "gpu/backend.h"
+#include "gpu/vendor/vendors.h"
 
 namespace onebit::cli {
 namespace {
@@ -20,9 +20,15 @@ void show_device(const std::string& name, DeviceOptions options) {
 
 void show_devices(const DeviceOptions& options) {
   show_device("cpu", options);
-  const gpu::Survey survey = gpu::survey();
-  if (survey.names.empty()) print(fmt::format("gpu: none: {}\n", survey.why_none));
-  for (size_t i = 0; i < survey.names.size(); ++i) show_device(fmt::format("CUDA{}", i), {});
+  const std::vector<gpu::Sighting> gpus = gpu::all_gpus();
+  if (gpus.empty()) print(fmt::format("gpu: none: {}\n", gpu::survey().why_none));
+  for (const gpu::Sighting& gpu : gpus) {
+    if (gpu.problem.empty()) {
+      show_device(gpu.label, {});
+    } else {
+      print(fmt::format("{}: unusable: {}\n", gpu.label, gpu.problem));
+    }
+  }
 }
 
 // Status 2 says that the gate could not run, and 1 that it failed.

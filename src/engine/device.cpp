@@ -1,7 +1,5 @@
 #include "engine/device.h"
 
-#include <unistd.h>
-
 #include <charconv>
 #include <optional>
 
@@ -9,28 +7,40 @@
 #include "base/log.h"
 #include "cpu/backend.h"
 #include "gpu/backend.h"
+#include "gpu/vendor/vendors.h"
 
 namespace onebit {
 namespace {
 
+struct Numbered {
+  std::string_view kind;
+  int number = 0;
+};
+
 // "gpu", or the names that llama.cpp and Lemonade give to GPUs.
-std::optional<int> gpu_index(std::string_view name) {
-  if (name == "gpu") return 0;
+std::optional<Numbered> parse_gpu(std::string_view name) {
+  if (name == "gpu") return Numbered{"gpu"};
   for (const std::string_view kind : {"gpu", "CUDA", "ROCm", "Vulkan", "HRX"}) {
     if (!name.starts_with(kind)) continue;
-    int index = 0;
-    const auto [end, error] = std::from_chars(name.data() + kind.size(), name.data() + name.size(), index);
-    if (error == std::errc() && end == name.data() + name.size() && index >= 0) return index;
+    int number = 0;
+    const auto [end, error] = std::from_chars(name.data() + kind.size(), name.data() + name.size(), number);
+    if (error == std::errc() && end == name.data() + name.size() && number >= 0) return Numbered{kind, number};
   }
   return std::nullopt;
 }
 
+// A vendor's name counts that vendor's GPUs, where there are any. Other names count all that are usable.
+int gpu_index(const Numbered& gpu) {
+  if (gpu.kind == "gpu" || gpu.kind == "Vulkan") return gpu.number;
+  return gpu::index_among(gpu.kind == "HRX" ? "ROCm" : gpu.kind, gpu.number).value_or(gpu.number);
+}
+
 bool has_usable_gpu() {
-  const gpu::Survey survey = gpu::survey();
-  if (survey.names.empty() && access("/dev/nvidiactl", F_OK) == 0) {
-    log_warning(fmt::format("this machine's NVIDIA GPU cannot be used, so the CPU will be: {}", survey.why_none));
+  if (gpu::has_usable_gpu()) return true;
+  for (const gpu::Sighting& gpu : gpu::all_gpus()) {
+    log_warning(fmt::format("this machine's GPU cannot be used, so the CPU will be: {}", gpu.problem));
   }
-  return !survey.names.empty();
+  return false;
 }
 
 }  // namespace
@@ -44,12 +54,13 @@ std::unique_ptr<Backend> open_device(const DeviceOptions& options) {
   }
   if (name == "auto") name = options.isa.empty() && has_usable_gpu() ? "gpu" : "cpu";
   if (name == "cpu") return cpu::make_backend({.isa = options.isa, .threads = options.threads});
-  if (const std::optional<int> index = gpu_index(name)) {
+  if (const std::optional<Numbered> numbered = parse_gpu(name)) {
     if (!options.isa.empty()) fail(ErrorCode::kUsage, "--isa applies to the CPU, not to --device {}", name);
-    return gpu::make_backend({.index = *index});
+    return gpu::make_backend({.index = gpu_index(*numbered)});
   }
   if (name == "npu" || name == "hybrid") fail(ErrorCode::kUnsupported, "--device {} is not implemented", name);
-  fail(ErrorCode::kUsage, "unknown device '{}'; the choices are auto, cpu, gpu, and a numbered GPU such as CUDA1",
+  fail(ErrorCode::kUsage,
+       "unknown device '{}'; the choices are auto, cpu, gpu, and a numbered GPU such as CUDA1 or ROCm0",
        printable(name));
 }
 

@@ -1,18 +1,14 @@
 #pragma once
 
-// The vendor's runtime behind plain names. Every failure is thrown as an Error.
+// Either vendor's runtime behind plain names. Every failure is thrown as an Error.
 
 #include <memory>
 #include <span>
 #include <string>
 
-#include "gpu/backend.h"
-#include "gpu/launches.h"
+#include "gpu/vendor/driver.h"
 
 namespace onebit::gpu {
-
-// Owns an object of the runtime.
-using Handle = std::unique_ptr<void, void (*)(void*)>;
 
 struct Memory {
   Handle handle;
@@ -27,9 +23,8 @@ class Device {
  public:
   explicit Device(const Options& options);
 
-  const Card& card() const { return card_; }
-  const std::string& description() const { return description_; }
-  const KernelTable& kernels() const { return kernels_; }
+  const Card& card() const { return driver_->card; }
+  const std::string& description() const { return driver_->description; }
 
   // Makes this the calling thread's device, which a Stream's calls require.
   void select() const;
@@ -41,10 +36,8 @@ class Device {
   Memory allocate_on_host(size_t bytes, std::string_view purpose) const;  // the device can reach it at the same address
 
  private:
-  int index_;
-  Card card_;
-  KernelTable kernels_;
-  std::string description_;
+  friend class Stream;
+  std::unique_ptr<Driver> driver_;
 };
 
 // A queue of work, done in order.
@@ -55,6 +48,8 @@ class Stream {
   void zero(void* to, size_t bytes);
   // Memory that is not from allocate_on_host may be reused as soon as this returns.
   void upload(void* to, const void* from, size_t bytes);
+  void copy(void* to, const void* from, size_t bytes);  // within the device
+  void download(void* to, const void* from, size_t bytes);
   void download_rows(float* to, const Floats& from, int rows, int width);
 
   void launch(const Launch& launch, bool overlap = false);
@@ -65,7 +60,7 @@ class Stream {
   void wait();
 
  private:
-  const Device& device_;
+  const Driver& driver_;
   Handle stream_;
 };
 
