@@ -1,14 +1,17 @@
 #include "models/dense.h"
-#include "models/families.h"
 
 namespace onebit::models {
 namespace {
 
 // BitNet normalises the input of every matrix, so it has two more norms a layer.
 Body with_sub_norms(Reader& model, Builder& graph, Activation activation) {
-  Dense dense(model, graph, RopeTable::Pairing::kHalves);
-  return dense.stack([&](ValueId x) { return dense.norm(dense.attend(dense.project(x)), "attn_sub_norm"); },
-                     [&](ValueId x) { return dense.norm(dense.gate(x, activation), "ffn_sub_norm"); });
+  Dense dense(model, graph);
+  dense.use_rope(RopeTable::Pairing::kHalves);
+  const auto feed_forward = [&](ValueId x) {
+    return dense.linear(dense.norm(dense.gate(x, activation), "ffn_sub_norm"), "ffn_down", dense.hidden);
+  };
+  return dense.stack(
+      {[&](ValueId x) { return dense.norm(dense.attend(dense.project(x)), "attn_sub_norm"); }, feed_forward});
 }
 
 }  // namespace

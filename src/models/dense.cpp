@@ -2,86 +2,83 @@
 
 #include <cmath>
 
-#include "base/fail.h"
 #include "models/rope.h"
-#include "quant/decode.h"
 
 namespace onebit::models {
+namespace {
 
-Dense::Dense(Reader& model, Builder& graph, RopeTable::Pairing pairing)
-    : model_(model),
-      graph_(graph),
-      hidden_(model.count("embedding_length", 1 << 20)),
-      heads_(model.count("attention.head_count", 1024)),
-      kv_heads_(model.count("attention.head_count_kv", heads_, heads_)),
-      head_size_(model.count("attention.key_length", 1024, hidden_ / heads_)),
-      epsilon_(static_cast<float>(model.positive("attention.layer_norm_rms_epsilon"))),
-      rope_(graph.add_rope_table(read_rope(model, head_size_, pairing))) {
-  if (model.count("attention.value_length", 1024, head_size_) != head_size_) {
-    model.refuse("attention.value_length", "values of another size than the keys");
+int read_head_size(Reader& model, const std::string& suffix, int fallback) {
+  const int size = model.count("attention.key_length" + suffix, 1024, fallback);
+  if (model.count("attention.value_length" + suffix, 1024, size) != size) {
+    model.refuse("attention.value_length" + suffix, "values of another size than the keys");
   }
+  return size;
 }
 
-std::string Dense::full_name(std::string_view name, std::string_view part) const {
-  return layer_ == kNone ? fmt::format("{}.{}", name, part) : fmt::format("blk.{}.{}.{}", layer_, name, part);
+}  // namespace
+
+Dense::Dense(Reader& reader, Builder& builder, std::string_view epsilon_key)
+    : Layers(reader, builder, epsilon_key),
+      heads(model.count("attention.head_count", 1024)),
+      kv_heads_(model.counts("attention.head_count_kv", count, heads, heads)),
+      full_{read_head_size(model, "", hidden / heads)},
+      sliding_(full_) {
+  const double stated = model.real("attention.scale").value_or(0);
+  scale = static_cast<float>(stated > 0 ? stated : 1 / std::sqrt(full_.head_size));
 }
 
-ValueId Dense::norm(ValueId x, std::string_view name) {
-  return graph_.norm(x, model_.tensor(full_name(name, "weight"), {graph_.width(x)}), epsilon_);
+void Dense::use_rope(RopeTable table) {
+  turned_ = 2 * static_cast<int>(table.frequencies.size());
+  full_.rope = sliding_.rope = graph.add_rope_table(std::move(table));
 }
 
-ValueId Dense::head_norm(ValueId x, std::string_view name) {
-  return graph_.norm(x, model_.tensor(full_name(name, "weight"), {head_size_}), epsilon_);
-}
+void Dense::use_rope(RopeTable::Pairing pairing) { use_rope(read_rope(model, full_.head_size, pairing)); }
 
-ValueId Dense::linear(ValueId x, std::string_view name, int rows) {
-  const Tensor& weight = model_.tensor(full_name(name, "weight"), {graph_.width(x), rows});
-  const Tensor* bias = model_.optional_tensor(full_name(name, "bias"), {rows});
-  const Tensor* scale = model_.optional_tensor(full_name(name, "scale"), {1});
-  return graph_.linear(x, weight, bias, scale != nullptr ? decode_matrix(scale->matrix)[0] : 1);
-}
-
-Dense::Heads Dense::project(ValueId x) {
-  return {linear(x, "attn_q", heads_ * head_size_), linear(x, "attn_k", kv_heads_ * head_size_),
-          linear(x, "attn_v", kv_heads_ * head_size_)};
-}
-
-ValueId Dense::attend(const Heads& heads) {
-  const ValueId queries = graph_.rope(heads.queries, rope_, head_size_);
-  const ValueId keys = graph_.rope(heads.keys, rope_, head_size_);
-  const double stated = model_.real("attention.scale").value_or(0);
-  const auto scale = static_cast<float>(stated > 0 ? stated : 1 / std::sqrt(head_size_));
-  return graph_.attention(queries, keys, heads.values, head_size_, scale);
-}
-
-ValueId Dense::gate(ValueId x, Activation activation) {
-  if (const auto stated = model_.string("hidden_activation")) {
-    if (*stated != "silu" && *stated != "relu2") model_.refuse("hidden_activation", *stated);
-    activation = *stated == "silu" ? Activation::kSilu : Activation::kReluSquared;
+void Dense::use_windows(int period, int default_window) {
+  constexpr std::string_view kWindow = "attention.sliding_window";
+  constexpr std::string_view kPattern = "attention.sliding_window_pattern";
+  const int window = model.has(kWindow) ? model.count_or_zero(kWindow, 1 << 30) : default_window;
+  std::optional<std::vector<int>> pattern = model.list(kPattern, count, 1);
+  if (!pattern) {
+    if (model.has(kPattern)) period = model.count_or_zero(kPattern, 1024);
+    pattern.emplace();
+    for (int i = 0; i < count; ++i) pattern->push_back(period == 0 || (i + 1) % period != 0 ? 1 : 0);
   }
-  const int width = model_.count("feed_forward_length", 1 << 20);
-  const ValueId gate = linear(x, "ffn_gate", width);
-  return graph_.gated(gate, linear(x, "ffn_up", width), activation);
+  if (window != 0) slides_ = std::move(*pattern);
+  // A window that no position can pass needs no pages of its own.
+  window_ = window < std::max(model.context(), model.count("context_length", 1 << 30)) ? window : 0;
 }
 
-Body Dense::stack(const Block& attention, const Block& feed_forward) {
-  const Tensor& embedding = model_.tensor("token_embd.weight", {hidden_, 0});
-  const int layers = model_.count("block_count", 1024);
-  ValueId x = graph_.embed(embedding);
-  for (layer_ = 0; layer_ < layers; ++layer_) {
-    graph_.set_layer(layer_);
-    ValueId mixed = attention(norm(x, "attn_norm"));
-    if (layer_ == layers - 1) {  // from here on, no row matters to another
-      mixed = graph_.select_rows(mixed);
-      x = graph_.select_rows(x);
-    }
-    x = graph_.add(x, linear(mixed, "attn_output", hidden_));
-    x = graph_.add(x, linear(feed_forward(norm(x, "ffn_norm")), "ffn_down", hidden_));
+void Dense::use_window_rope() {
+  sliding_.head_size = read_head_size(model, "_swa", full_.head_size);
+  const int dimensions = std::min(turned_, sliding_.head_size);
+  sliding_.rope = graph.add_rope_table(read_window_rope(model, sliding_.head_size, dimensions));
+}
+
+Dense::Heads Dense::project(ValueId x, int per_query) {
+  const int queries = heads * head_size() * per_query;
+  const int keys = kv_heads() * head_size();
+  if (keys == 0) model.refuse("attention.head_count_kv", "a layer with no attention");
+  if (!has("attn_qkv.weight")) {
+    return {linear(x, "attn_q", queries), linear(x, "attn_k", keys), linear(x, "attn_v", keys)};
   }
-  layer_ = kNone;
-  graph_.set_layer(kNone);
-  const Tensor* head = model_.optional_tensor("output.weight", {hidden_, embedding.matrix.rows});
-  return {norm(x, "output_norm"), head != nullptr ? head : &embedding};
+  const std::vector<ValueId> parts = split(x, "attn_qkv", {queries, keys, keys});
+  return {parts[0], parts[1], parts[2]};
+}
+
+Dense::Heads Dense::norm_heads(Heads qkv) {
+  return {norm(qkv.queries, "attn_q_norm", head_size()), norm(qkv.keys, "attn_k_norm", head_size()), qkv.values};
+}
+
+ValueId Dense::turn(ValueId x) { return kind().rope == kNone ? x : graph.rope(x, kind().rope, head_size()); }
+
+CacheId Dense::store(ValueId turned_keys, ValueId values) {
+  return graph.cache(turned_keys, values, head_size(), slides() ? window_ : 0);
+}
+
+ValueId Dense::attend(const Heads& qkv) {
+  const ValueId queries = turn(qkv.queries);
+  return graph.attend(queries, store(turn(qkv.keys), qkv.values), scale, soft_cap);
 }
 
 }  // namespace onebit::models

@@ -1,45 +1,53 @@
 #pragma once
 
-#include <functional>
-
-#include "models/families.h"
+#include "models/layers.h"
 
 namespace onebit::models {
 
-// The blocks that pre-norm transformers share. Tensor names are relative to the current layer.
-class Dense {
+// Layers with ordinary attention.
+class Dense : public Layers {
  public:
-  Dense(Reader& model, Builder& graph, RopeTable::Pairing pairing);
+  Dense(Reader& reader, Builder& builder, std::string_view epsilon_key = "attention.layer_norm_rms_epsilon");
 
-  using Block = std::function<ValueId(ValueId)>;
+  // Without a table, nothing is turned.
+  void use_rope(RopeTable table);
+  void use_rope(RopeTable::Pairing pairing);
 
-  // The embedding; for each layer x += attn_output(attention(attn_norm(x))), then
-  // x += ffn_down(feed_forward(ffn_norm(x))); then the final norm.
-  Body stack(const Block& attention, const Block& feed_forward);
+  // Unless the file has a pattern, all layers slide but the last of each `period`; with 0, all do.
+  void use_windows(int period, int default_window = 0);
+  void use_window_rope();  // the sliding layers have their own base, and perhaps their own head size
 
-  ValueId norm(ValueId x, std::string_view name);
-  ValueId head_norm(ValueId x, std::string_view name);
-  ValueId linear(ValueId x, std::string_view name, int rows);  // with its bias and scale, where the file has them
+  const int heads;
+  float scale;  // of the scores
+  float soft_cap = 0;
+
+  // Of the current layer. One that has no attention has no heads.
+  int kv_heads() const { return kv_heads_[index()]; }
+  int head_size() const { return kind().head_size; }
+  bool slides() const { return !slides_.empty() && slides_[index()] != 0; }
 
   struct Heads {
     ValueId queries, keys, values;
   };
-  Heads project(ValueId x);
-  ValueId attend(const Heads& heads);              // RoPE, then attention
-  ValueId gate(ValueId x, Activation activation);  // unless the file names another
+  Heads project(ValueId x, int per_query = 1);  // from attn_qkv, or attn_q, attn_k and attn_v
+  Heads norm_heads(Heads qkv);                  // attn_q_norm and attn_k_norm
+  ValueId turn(ValueId x);                      // RoPE
+  CacheId store(ValueId turned_keys, ValueId values);
+  ValueId attend(const Heads& qkv);  // RoPE, then attention
 
  private:
-  std::string full_name(std::string_view name, std::string_view part) const;
+  struct Kind {
+    int head_size = 0;
+    RopeId rope = kNone;
+  };
+  const Kind& kind() const { return slides() ? sliding_ : full_; }
 
-  Reader& model_;
-  Builder& graph_;
-  const int hidden_;
-  const int heads_;
-  const int kv_heads_;
-  const int head_size_;
-  const float epsilon_;
-  const RopeId rope_;
-  int layer_ = kNone;
+  std::vector<int> kv_heads_;
+  std::vector<int> slides_;
+  int window_ = 0;
+  int turned_ = 0;  // elements of a head in a full layer
+  Kind full_;
+  Kind sliding_;
 };
 
 }  // namespace onebit::models

@@ -18,10 +18,11 @@ constexpr std::pair<std::string_view, double> kNeutralValues[] = {
     {"attn_logit_softcapping", 0},
     {"embedding_scale", 1},
     {"expert_count", 0},
+    {"expert_group_count", 1},
+    {"expert_group_used_count", 1},
     {"expert_used_count", 0},
     {"final_logit_softcapping", 0},
     {"logit_scale", 1},
-    {"nextn_predict_layers", 0},
     {"residual_scale", 1},
     {"use_parallel_residual", 0},
 };
@@ -32,8 +33,11 @@ constexpr std::string_view kDescriptiveKeys[] = {"attention.layer_norm_epsilon",
 
 bool is_harmless(const Metadata& metadata, const std::string& key, std::string_view name) {
   if (std::ranges::find(kDescriptiveKeys, name) != std::end(kDescriptiveKeys)) return true;
-  return std::ranges::any_of(
-      kNeutralValues, [&](const auto& entry) { return entry.first == name && metadata.real(key) == entry.second; });
+  const MetaValue& value = *metadata.find(key);
+  if (value.is_array || value.type == MetaType::kString) return false;
+  const double number =
+      value.type == MetaType::kBool ? metadata.boolean(key).value_or(false) : metadata.real(key).value_or(0);
+  return std::ranges::find(kNeutralValues, std::pair(name, number)) != std::end(kNeutralValues);
 }
 
 std::string shape_text(const std::vector<int64_t>& shape) {
@@ -55,10 +59,17 @@ bool has_shape(const Tensor& tensor, const std::vector<int64_t>& shape) {
 
 }  // namespace
 
-Reader::Reader(const ModelFile& file, std::string_view architecture)
-    : metadata_(file.metadata), prefix_(std::string(architecture) + ".") {
-  for (const Tensor& tensor : file.tensors) untaken_tensors_.emplace(tensor.name, &tensor);
+Reader::Reader(const ModelFile& file, std::string_view architecture, int context)
+    : metadata_(file.metadata), prefix_(std::string(architecture) + "."), rotation_(file), context_(context) {
+  for (const Tensor& tensor : file.tensors) {
+    tensors_.emplace(tensor.name, &tensor);
+    untaken_tensors_.insert(tensor.name);
+  }
 }
+
+int Reader::context() { return context_ > 0 ? context_ : count("context_length", 1 << 30); }
+
+bool Reader::has(std::string_view key) const { return metadata_.find(prefix_ + std::string(key)) != nullptr; }
 
 const std::string& Reader::take(std::string_view key) { return *taken_keys_.insert(prefix_ + std::string(key)).first; }
 
@@ -77,6 +88,35 @@ int Reader::count(std::string_view key, int most, std::optional<int> fallback) {
   return static_cast<int>(result);
 }
 
+int Reader::count_or_zero(std::string_view key, int most) {
+  return metadata_.integer(take(key)).value_or(0) == 0 ? 0 : count(key, most);
+}
+
+std::optional<std::vector<int>> Reader::list(std::string_view key, int layers, int most) {
+  const std::string& name = take(key);
+  const MetaValue* value = metadata_.find(name);
+  if (value == nullptr || !value->is_array) return {};
+  const MetaValue::Integers& items = *metadata_.integers(name);
+  if (std::ssize(items) < layers) {
+    fail(ErrorCode::kBadInput, "metadata {} has {} items, for {} layers", name, items.size(), layers);
+  }
+  std::vector<int> result;
+  for (int i = 0; i < layers; ++i) {
+    if (items[i] < 0 || items[i] > most) {
+      fail(ErrorCode::kBadInput, "metadata {} holds {}, not 0 to {}", name, items[i], most);
+    }
+    result.push_back(static_cast<int>(items[i]));
+  }
+  return result;
+}
+
+std::vector<int> Reader::counts(std::string_view key, int layers, int most, std::optional<int> fallback) {
+  std::optional<std::vector<int>> each = list(key, layers, most);
+  return each ? std::move(*each) : std::vector<int>(layers, count(key, most, fallback));
+}
+
+bool Reader::flag(std::string_view key, bool fallback) { return metadata_.boolean(take(key)).value_or(fallback); }
+
 std::optional<double> Reader::real(std::string_view key) {
   const std::string& name = take(key);
   const std::optional<double> value = metadata_.real(name);
@@ -94,9 +134,10 @@ double Reader::positive(std::string_view key, std::optional<double> fallback) {
 std::optional<std::string> Reader::string(std::string_view key) { return metadata_.string(take(key)); }
 
 const Tensor* Reader::optional_tensor(const std::string& name, const std::vector<int64_t>& shape) {
-  const auto entry = untaken_tensors_.extract(name);
-  if (entry.empty()) return nullptr;
-  const Tensor* tensor = entry.mapped();
+  const auto entry = tensors_.find(name);
+  if (entry == tensors_.end()) return nullptr;
+  untaken_tensors_.erase(name);
+  const Tensor* tensor = entry->second;
   if (!has_shape(*tensor, shape)) {
     fail(ErrorCode::kBadInput, "tensor {} has shape {}, but the metadata calls for {}", name, shape_text(tensor->shape),
          shape_text(shape));
@@ -108,12 +149,17 @@ const Tensor& Reader::tensor(const std::string& name, const std::vector<int64_t>
   const Tensor* found = optional_tensor(name, shape);
   if (found == nullptr) {
     // A missing tensor is usually the mark of a variant, such as a mixture of experts, that a key will name better.
-    if (const auto experts = metadata_.integer(prefix_ + "expert_count"); experts > 0) {
-      refuse("expert_count", "a mixture of experts");
+    if (const std::string key = prefix_ + "expert_count"; !taken_keys_.contains(key) && metadata_.integer(key) > 0) {
+      refuse("expert_count", "a mixture of experts in this architecture");
     }
     fail(ErrorCode::kBadInput, "tensor {} is missing", name);
   }
   return *found;
+}
+
+void Reader::ignore_tensors(const std::string& prefix) {
+  std::erase_if(untaken_tensors_, [&](std::string_view name) { return name.starts_with(prefix); });
+  rotation_.ignore(prefix);
 }
 
 void Reader::refuse_leftovers() const {
@@ -124,8 +170,9 @@ void Reader::refuse_leftovers() const {
   }
   if (!untaken_tensors_.empty()) {
     fail(ErrorCode::kUnsupported, "tensor {} has no place in this architecture as it is implemented",
-         printable(untaken_tensors_.begin()->first));
+         printable(*untaken_tensors_.begin()));
   }
+  rotation_.refuse_leftovers();
 }
 
 }  // namespace onebit::models

@@ -83,22 +83,6 @@ def test_both_layouts_of_q2_0_run_under_one_name(answer, bonsai, path):
         assert answer(write_gguf(path, metadata, pack_matrices(tensors, packing)), "--isa", "reference") == expected
 
 
-@pytest.mark.parametrize("packing", ["PQ2_0", "PTQ1_0", "Q2_0"])
-def test_a_rotated_model_is_refused_by_name(onebit, refusal, bonsai, path, packing):
-    metadata, tensors = bonsai
-    rotation = {
-        "prism.hadamard.version": 1,
-        "prism.hadamard.block_size": 128,
-        "prism.hadamard.transform": "normalized-sylvester-walsh-hadamard",
-        "prism.hadamard.axis": "input-last-dimension",
-        "prism.hadamard.sign_mode": "identity",
-        "prism.hadamard.weight_names": ["blk.0.attn_q.weight"],
-    }
-    assert "prism.hadamard" in refusal(write_gguf(path, metadata | rotation, pack_matrices(tensors, packing)))
-    onebit("convert", path, "-o", path.with_name("converted.gguf"), "--type", "Q8_0")
-    assert "prism.hadamard" in refusal(path.with_name("converted.gguf"))
-
-
 @pytest.mark.parametrize(
     "key, value, words",
     [
@@ -107,7 +91,7 @@ def test_a_rotated_model_is_refused_by_name(onebit, refusal, bonsai, path, packi
         ("qwen3.expert_count", 8, None),
         ("qwen3.attention.a_key_from_the_future", 1, None),
         ("qwen3.rope.scaling.type", "longrope", "longrope"),
-        ("general.architecture", "mamba", "mamba"),
+        ("general.architecture", "rwkv7", "rwkv7"),
     ],
 )
 def test_other_arithmetic_is_refused_by_name(refusal, bonsai, path, key, value, words):

@@ -234,16 +234,9 @@ def test_the_catalogue_knows_which_architectures_run(store):
 
 
 def test_an_architecture_that_does_not_run_is_refused_before_its_download(store, hub):
-    hub.repos["prism-ml/Bonsai-27B-gguf"] = {"Bonsai-27B-Q1_0.gguf": DATA}
-    for name in ("bonsai-27b", "prism-ml/Bonsai-27B-gguf:Q1_0"):
-        assert "qwen35" in store("run", name, "-p", "Hello", status=1)
-    assert hub.seen == []
-    assert store.pull("bonsai-27b").read_bytes() == DATA
-
-    hub.repos["maker/bert"] = tiny_llama() | {"config.json": b'{"architectures": ["BertModel"], "model_type": "bert"}'}
-    hub.seen.clear()
-    said = store("run", "maker/bert", "-p", "Hello", status=1)
-    assert "maker/bert/config.json" in said and "BertModel" in said
+    hub.repos["maker/t5"] = tiny_llama() | {"config.json": b'{"architectures": ["T5Model"], "model_type": "t5"}'}
+    said = store("run", "maker/t5", "-p", "Hello", status=1)
+    assert "maker/t5/config.json" in said and "T5Model" in said
     assert [seen.target.rsplit("/")[-1] for seen in hub.downloads()] == ["config.json"]
 
 
