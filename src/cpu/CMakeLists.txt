@@ -1,6 +1,6 @@
 file(GLOB sources CONFIGURE_DEPENDS *.cpp)
 onebit_library(cpu SOURCES ${sources} USES onebit_graph)
-set_source_files_properties(reference.cpp recurrent.cpp rows.cpp PROPERTIES COMPILE_OPTIONS -O3)
+set_source_files_properties(reference.cpp recurrent_tasks.cpp rows.cpp PROPERTIES COMPILE_OPTIONS -O3)
 
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
   file(GLOB avx2 CONFIGURE_DEPENDS avx2/*.cpp)

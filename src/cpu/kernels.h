@@ -55,9 +55,12 @@ struct AttentionTile {
   int count;
   const float* queries[kMaxQueries];
   float* outputs[kMaxQueries];
-  int lengths[kMaxQueries];  // positions that each sees, ascending
+  int starts[kMaxQueries];  // each sees the positions from its start to before its end; both ascend
+  int ends[kMaxQueries];
   int head_size;
+  int latent;  // as in PagedCache
   float scale;
+  float soft_cap;
   const uint8_t* head;  // this head's part of page 0
   size_t page_stride;
   const int32_t* pages;
@@ -69,19 +72,38 @@ struct AttentionTile {
 };
 
 struct CacheKernels {
-  size_t (*head_page_bytes)(int head_size);  // one head's keys and values in one page
+  size_t (*head_page_bytes)(int head_size, bool has_values);  // one head's part of one page
+  // `value` is null for a latent cache.
   void (*write_head)(const float* key, const float* value, int head_size, int slot, uint8_t* head_page);
   void (*attend)(const AttentionTile& tile);
+};
+
+// One head and one token of GatedDelta, with the query and key already scaled. `from` may be `to`.
+struct DeltaStep {
+  int key_size;
+  int value_size;
+  float decay;
+  float beta;
+  const float* query;
+  const float* key;
+  const float* value;
+  const float* from;
+  float* to;
+  float* out;
 };
 
 struct Kernels {
   const char* name;
   const ProductKernel* (*product)(Type type);
-  void (*gated)(Activation activation, const float* gate, const float* up, int count, float* out);
+  void (*gated)(Activation activation, const float* gate, const float* up, int count, float* out);  // `up` may be null
   const CacheKernels* (*cache)(CacheType type);  // null if there is none
 
   // Reads every byte, as fast as this instruction set can. `bytes` is a multiple of 256.
   uint64_t (*read)(const uint8_t* data, size_t bytes);
+
+  void (*exponentials)(float* values, int count);
+  void (*hadamard)(float* values, int count);  // normalised; `count` is a power of two
+  void (*delta)(const DeltaStep& step);
 };
 
 extern const InputFormat kFloatInput;

@@ -32,6 +32,25 @@ void add(const float* a, const float* b, int count, float* out) {
   for (int i = 0; i < count; ++i) out[i] = a[i] + b[i];
 }
 
+void add_scaled(const float* in, float factor, int count, float* sums) {
+  for (int i = 0; i < count; ++i) sums[i] += factor * in[i];
+}
+
+void standardise(const float* in, int count, float epsilon, float* out) {
+  std::fill_n(out, count, 1.0F);
+  const float mean = dot(in, out, count) / count;
+  for (int i = 0; i < count; ++i) out[i] = in[i] - mean;
+  const float energy = dot(out, out, count);
+  scale_and_shift(out, std::isinf(energy) ? energy : 1 / std::sqrt(energy / count + epsilon), nullptr, count);
+}
+
+void affine(const float* in, const float* weight, const float* bias, int count, float* out) {
+  for (int i = 0; i < count; ++i) {
+    const float scaled = weight != nullptr ? in[i] * weight[i] : in[i];
+    out[i] = bias != nullptr ? scaled + bias[i] : scaled;
+  }
+}
+
 void scale_and_shift(float* values, float scale, const float* bias, int count) {
   for (int i = 0; i < count; ++i) values[i] = bias != nullptr ? values[i] * scale + bias[i] : values[i] * scale;
 }

@@ -12,6 +12,12 @@ float dot(const float* a, const float* b, int count);
 void rms_norm(const float* in, const float* weight, int count, float epsilon, float* out);
 void add(const float* a, const float* b, int count, float* out);
 
+void add_scaled(const float* in, float factor, int count, float* sums);
+void standardise(const float* in, int count, float epsilon, float* out);  // to a mean of 0 and a variance of 1
+
+// out = in * weight + bias. Either may be null, and `out` may be `in` or `bias`.
+void affine(const float* in, const float* weight, const float* bias, int count, float* out);
+
 // values = values * scale + bias. `bias` may be null.
 void scale_and_shift(float* values, float scale, const float* bias, int count);
 

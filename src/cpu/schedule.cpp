@@ -1,10 +1,10 @@
 #include "cpu/schedule.h"
 
 #include <algorithm>
-#include <stdexcept>
 
 #include "base/memory.h"
 #include "graph/scratch.h"
+#include "quant/decode.h"
 
 namespace onebit::cpu {
 namespace {
@@ -36,14 +36,17 @@ class Scheduler {
   }
 
  private:
-  BufferId add_buffer(Rows rows, size_t row_bytes) {
-    // Logits are handed out as one array. Other rows take an odd number of cache lines, to spread over the cache's
-    // sets.
+  BufferId add_buffer(Rows rows, size_t row_bytes, int copies = 1) {
     const auto id = static_cast<BufferId>(schedule_.buffers.size());
-    const size_t stride = id == program_.logits ? row_bytes : round_up<size_t>(row_bytes, 64) | 64;
+    const size_t stride = id == program_.logits ? row_bytes : padded_stride(row_bytes);  // logits go out as one array
     schedule_.buffers.push_back({rows, stride});
-    lifetimes_.push_back({stride * (rows == Rows::kTokens ? limits_.rows : limits_.outputs), kNone, kNone});
+    lifetimes_.push_back({stride * copies * (rows == Rows::kTokens ? limits_.rows : limits_.outputs), kNone, kNone});
     return id;
+  }
+
+  const Matrix& matrix(WeightId id) const { return program_.weights[id]->matrix; }
+  const InputFormat* format_of(WeightId id) const {
+    return kernels_.product(matrix(id).type)->input_format(options_.twos);
   }
 
   // Notes that the newest stage reads or writes the buffer.
@@ -75,18 +78,66 @@ class Scheduler {
     const Rows rows = op_output(op) == kNone ? Rows::kTokens : program_.values[op_output(op)].rows;
     std::visit(Overloaded{
                    [](const Linear&) {},
-                   [&](const Attention& attention) { schedule_.stages.emplace_back(attention); },
-                   [&]<class T>(const T& row_op) {
-                     if constexpr (std::is_constructible_v<RowOp, T>)
-                       add_row_op(rows, row_op);
-                     else
-                       throw std::logic_error("no CPU kernel");
+                   [&](const Gather& gather) { add_row_op(rows, as_copy(gather)); },
+                   [&](const Experts& experts) { add_experts(rows, experts); },
+                   [&](const HeadLinear& linear) { add_head_linear(linear); },
+                   [&]<class Kind>(const Kind& other) {
+                     if constexpr (std::is_constructible_v<RowOp, Kind>) {
+                       add_row_op(rows, other);
+                     } else {
+                       schedule_.stages.emplace_back(other);
+                     }
                    },
                },
                op);
     use_operands(op);
     if (const auto* rope = std::get_if<Rope>(&op)) use(schedule_.turns[rope->table]);
     return 1;
+  }
+
+  Copy as_copy(const Gather& gather) const {
+    Copy copy{gather.a, gather.b, {}, gather.out};
+    const int first_width = program_.values[gather.a].width;
+    for (const float index : decode_matrix(matrix(gather.columns))) {
+      const int source = static_cast<int>(index) < first_width ? 0 : 1;
+      const int column = static_cast<int>(index) - source * first_width;
+      Copy::Run* last = copy.runs.empty() ? nullptr : &copy.runs.back();
+      if (last != nullptr && last->source == source && last->first + last->count == column) {
+        ++last->count;
+      } else {
+        copy.runs.push_back({source, column, 1});
+      }
+    }
+    return copy;
+  }
+
+  void add_head_linear(const HeadLinear& op) {
+    const size_t stride = padded_stride(format_of(op.weight)->bytes(static_cast<int>(matrix(op.weight).columns)));
+    schedule_.prepared_bytes = std::max(schedule_.prepared_bytes, kHeadTokens * stride);
+    schedule_.stages.emplace_back(op);
+  }
+
+  void add_experts(Rows rows, const Experts& op) {
+    using Phase = ExpertStage::Phase;
+    const int used = program_.values[op.routes].width / 2;
+    const auto form_for = [&](WeightId id) {
+      return Form{format_of(id), add_buffer(rows, format_of(id)->bytes(static_cast<int>(matrix(id).columns)), used)};
+    };
+    ExpertStage stage{.op = op,
+                      .inputs = {form_for(op.gate)},
+                      .inner = add_buffer(rows, sizeof(float) * matrix(op.down).columns, used),
+                      .inner_input = form_for(op.down),
+                      .results = add_buffer(rows, sizeof(float) * program_.values[op.out].width, used)};
+    if (op.up != kNone && format_of(op.up) != format_of(op.gate)) stage.inputs.push_back(form_for(op.up));
+    for (const Phase phase : {Phase::kSort, Phase::kSpread, Phase::kUp, Phase::kPrepareInner, Phase::kDown}) {
+      stage.phase = phase;
+      schedule_.stages.emplace_back(stage);
+      for (const BufferId id : {stage.inputs.front().buffer, stage.inputs.back().buffer, stage.inner,
+                                stage.inner_input.buffer, stage.results})
+        use(id);
+    }
+    add_row_op(rows, MixExperts{op.routes, stage.results, op.out});
+    use(stage.results);
   }
 
   template <class Kind>
@@ -102,9 +153,8 @@ class Scheduler {
   }
 
   Factor make_factor(const Linear& linear, PrepareStage& stage) {
-    const InputFormat* format =
-        kernels_.product(program_.weights[linear.weight]->matrix.type)->input_format(options_.twos);
-    const auto form = std::ranges::find(stage.forms, format, &PrepareStage::Form::format) - stage.forms.begin();
+    const InputFormat* format = format_of(linear.weight);
+    const auto form = std::ranges::find(stage.forms, format, &Form::format) - stage.forms.begin();
     if (form == std::ssize(stage.forms)) {
       stage.forms.push_back({format, add_buffer(stage.rows, format->bytes(program_.values[stage.in].width))});
     }
@@ -119,6 +169,12 @@ class Scheduler {
     if (const auto* add = fusable<Add>(index); add != nullptr && products.size() == 1 && add->b == first.out) {
       first.residual = add->a;
       first.out = add->out;
+      return true;
+    }
+    if (const auto* activate = fusable<Activate>(index);
+        activate != nullptr && products.size() == 1 && activate->in == first.out) {
+      first.activate = *activate;
+      first.out = activate->out;
       return true;
     }
     const auto* gated = fusable<GatedActivation>(index);
@@ -147,10 +203,10 @@ class Scheduler {
     for (const Stage& each : {Stage(prepare), Stage(stage)}) {
       schedule_.stages.push_back(each);
       use(prepare.in);  // in both: a single row is prepared within the products' stage
-      for (const PrepareStage::Form& form : prepare.forms) use(form.buffer);
+      for (const Form& form : prepare.forms) use(form.buffer);
     }
-    for (const PrepareStage::Form& form : prepare.forms) row_bytes += schedule_.buffers[form.buffer].stride;
-    schedule_.prepared_row_bytes = std::max(schedule_.prepared_row_bytes, row_bytes);
+    for (const Form& form : prepare.forms) row_bytes += schedule_.buffers[form.buffer].stride;
+    schedule_.prepared_bytes = std::max(schedule_.prepared_bytes, row_bytes);
     for (const Product& product : stage.products) {
       use(product.out);
       if (product.residual != kNone) use(product.residual);

@@ -19,6 +19,11 @@ struct Buffer {
   size_t offset = 0;  // in the arena
 };
 
+// An odd number of cache lines, to spread rows over the cache's sets.
+constexpr size_t padded_stride(size_t row_bytes) { return (row_bytes + 63) / 64 * 64 | 64; }
+
+constexpr int kHeadTokens = 32;  // in one task of a HeadLinear
+
 // Work that the program leaves implicit.
 struct Turns {  // the cosines and sines of a row's position, which all layers share
   RopeId table;
@@ -26,7 +31,28 @@ struct Turns {  // the cosines and sines of a row's position, which all layers s
 };
 struct Choose {};  // the likeliest token
 
-using RowOp = std::variant<Embed, Norm, GatedActivation, Add, Rope, CacheWrite, SelectRows, Turns, Choose>;
+// A Gather, as runs of columns that fill the output in order.
+struct Copy {
+  struct Run {
+    int source;  // 0 for a, 1 for b
+    int first;
+    int count;
+  };
+  ValueId a;
+  ValueId b;
+  std::vector<Run> runs;
+  ValueId out;
+};
+
+// The last phase of Experts: the weighted sum of a row's results.
+struct MixExperts {
+  ValueId routes;
+  BufferId results;
+  ValueId out;
+};
+
+using RowOp = std::variant<Embed, Norm, LayerNorm, GatedActivation, Activate, Affine, Add, Copy, Rotate, Rope,
+                           CacheWrite, Route, MixExperts, SelectRows, Turns, Choose>;
 
 // A run of ops that need only their own row. One task takes a row through all of them.
 struct RowStage {
@@ -34,12 +60,13 @@ struct RowStage {
   std::vector<RowOp> ops;
 };
 
+struct Form {
+  const InputFormat* format;
+  BufferId buffer;
+};
+
 // Puts a value, perhaps normalised first, in the forms that the products of the next stage want.
 struct PrepareStage {
-  struct Form {
-    const InputFormat* format;
-    BufferId buffer;
-  };
   Rows rows;
   ValueId in;
   std::optional<Norm> norm;
@@ -51,13 +78,14 @@ struct Factor {
   int form;  // among those of the stage before
 };
 
-// out = main, main + residual, or activation(main) * up
+// out = main, main + residual, activate(main), or activation(main) * up
 struct Product {
   Factor main;
   ValueId out;
   ValueId residual = kNone;
   std::optional<Factor> up;
   Activation activation = Activation::kSilu;
+  std::optional<Activate> activate;
 };
 
 // Products of the same value. It follows its PrepareStage.
@@ -66,14 +94,26 @@ struct ProductStage {
   std::vector<Product> products;
 };
 
-using Stage = std::variant<RowStage, PrepareStage, ProductStage, Attention>;
+// One phase of Experts. Its buffers have a row for each route.
+struct ExpertStage {
+  enum class Phase { kSort, kSpread, kUp, kPrepareInner, kDown };
+  Phase phase;
+  Experts op;
+  std::vector<Form> inputs;  // the gate's first and the up's last
+  BufferId inner;
+  Form inner_input;
+  BufferId results;
+};
+
+using Stage =
+    std::variant<RowStage, PrepareStage, ProductStage, HeadLinear, ExpertStage, Attention, Convolve, GatedDelta, Scan>;
 
 struct Schedule {
   std::vector<Stage> stages;
   std::vector<Buffer> buffers;
   std::vector<BufferId> turns;  // for each RoPE table
   size_t arena_bytes = 0;
-  size_t prepared_row_bytes = 0;  // the most that one row takes in all the forms of a stage
+  size_t prepared_bytes = 0;  // the most that a task prepares for itself
 };
 
 struct ScheduleOptions {

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "cpu/rows.h"
 #include "quant/decode.h"
 
 namespace onebit::cpu {
@@ -14,20 +15,20 @@ std::vector<Weight> describe(const Program& program, const Kernels& kernels) {
   std::vector<Weight> weights(program.weights.size());
   for (size_t id = 0; id < weights.size(); ++id) weights[id].source = &program.weights[id]->matrix;
   for (const Node& node : program.nodes) {
-    const auto* linear = std::get_if<Linear>(&node.op);
-    if (linear == nullptr) continue;
-    Weight& weight = weights[linear->weight];
-    weight.kernel = kernels.product(weight.source->type);
-    if (weight.kernel->pack != nullptr) {
-      weight.strip_bytes = weight.kernel->strip_bytes(static_cast<int>(weight.source->columns));
+    for (const MatrixUse& use : op_matrices(node.op)) {
+      Weight& weight = weights[use.weight];
+      weight.kernel = kernels.product(weight.source->type);
+      weight.parts = use.parts;
+      weight.part_rows = static_cast<int>(weight.source->rows / use.parts);
+      if (weight.kernel->pack != nullptr) {
+        weight.strip_bytes = weight.kernel->strip_bytes(static_cast<int>(weight.source->columns));
+      }
     }
   }
   return weights;
 }
 
-size_t packed_bytes(const Weight& weight) {
-  return round_up<size_t>(ceil_div<size_t>(weight.source->rows, kStripRows) * weight.strip_bytes, 64);
-}
+size_t packed_bytes(const Weight& weight) { return round_up<size_t>(weight.parts * weight.part_bytes(), 64); }
 
 struct Piece {
   WeightId id;
@@ -45,6 +46,17 @@ void Weight::read_row(int row, float* out) const {
   for (int i = 0; i < columns; ++i) out[i] *= scale;
 }
 
+void Weight::multiply(RowRange rows, Inputs inputs, float factor, const float* bias, float* sums, float* work) const {
+  kernel->multiply({source, strips + rows.part * part_bytes() + rows.first / kStripRows * strip_bytes,
+                    rows.part * part_rows + rows.first, rows.count, static_cast<int>(source->columns), inputs.prepared,
+                    inputs.stride, inputs.tokens, sums, work});
+  if (bias == nullptr && factor * scale == 1) return;
+  for (int token = 0; token < inputs.tokens; ++token) {
+    scale_and_shift(sums + token * kTileRows, factor * scale, bias != nullptr ? bias + rows.first : nullptr,
+                    rows.count);
+  }
+}
+
 size_t Weights::bytes(const Program& program, const Kernels& kernels) {
   size_t total = 0;
   for (const Weight& weight : describe(program, kernels)) {
@@ -56,10 +68,7 @@ size_t Weights::bytes(const Program& program, const Kernels& kernels) {
 Weights::Weights(const Program& program, const Kernels& kernels, ThreadPool& pool)
     : weights_(describe(program, kernels)) {
   for (const Node& node : program.nodes) {
-    WeightId id = kNone;
-    if (const auto* norm = std::get_if<Norm>(&node.op)) id = norm->weight;
-    if (const auto* linear = std::get_if<Linear>(&node.op)) id = linear->bias;
-    if (id != kNone) weights_[id].values = decode_matrix(*weights_[id].source);
+    for (const WeightId id : op_vectors(node.op)) weights_[id].values = decode_matrix(*weights_[id].source);
   }
 
   size_t total = 0;
@@ -73,11 +82,13 @@ Weights::Weights(const Program& program, const Kernels& kernels, ThreadPool& poo
     if (weight.strip_bytes == 0) continue;
     weight.strips = next;
     weight.scale = tensor_scale(*weight.source);
-    const auto rows = static_cast<int>(weight.source->rows);
     const int step = static_cast<int>(ceil_div(kPieceBytes, weight.strip_bytes)) * kStripRows;
-    for (int row = 0; row < rows; row += step) {
-      pieces.push_back(
-          {static_cast<WeightId>(id), row, std::min(step, rows - row), next + row / kStripRows * weight.strip_bytes});
+    for (int part = 0; part < weight.parts; ++part) {
+      for (int row = 0; row < weight.part_rows; row += step) {
+        pieces.push_back({static_cast<WeightId>(id), part * weight.part_rows + row,
+                          std::min(step, weight.part_rows - row),
+                          next + part * weight.part_bytes() + row / kStripRows * weight.strip_bytes});
+      }
     }
     next += packed_bytes(weight);
   }

@@ -8,15 +8,33 @@
 
 namespace onebit::cpu {
 
+// A matrix may be in parts, such as experts, that are multiplied apart. Each part is packed in strips of its own.
 struct Weight {
+  struct RowRange {
+    int part;
+    int first;  // a multiple of kStripRows
+    int count;  // at most kTileRows
+  };
+  struct Inputs {
+    const uint8_t* prepared;
+    size_t stride;
+    int tokens;
+  };
+
   const Matrix* source = nullptr;
   const ProductKernel* kernel = nullptr;  // if it is multiplied
-  const uint8_t* strips = nullptr;        // if that kernel packs it
+  int parts = 1;
+  int part_rows = 0;
+  const uint8_t* strips = nullptr;  // if that kernel packs it
   size_t strip_bytes = 0;
   float scale = 1;            // what the strips leave out
-  std::vector<float> values;  // if it is a norm's weight or a bias
+  std::vector<float> values;  // if an op wants it as floats
 
+  size_t part_bytes() const { return ceil_div(part_rows, kStripRows) * strip_bytes; }
   void read_row(int row, float* out) const;
+
+  // sums = factor * product + bias, which may be null. `sums` and `work` are as in ProductTile.
+  void multiply(RowRange rows, Inputs inputs, float factor, const float* bias, float* sums, float* work) const;
 };
 
 // A program's weights, each resident once. Matrices are repacked and their pages in the file released as it goes; a

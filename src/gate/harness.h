@@ -25,37 +25,82 @@ struct Pattern {
   int sequences = 1 << 20;  // the most sequences in a step
   int output_period = 1;    // logits are wanted at every such position, counted from the end
   CacheType cache_type = CacheType::kF16;
+  int guesses = 0;  // wrong tokens that follow each chunk, and are then rejected
 };
 
-// Pages are dealt out in a shuffled order.
+// Deals out pages in a shuffled order. A window's pages form a ring, and every other step moves a state to a new slot.
+class Lodging {
+ public:
+  Lodging(const Program& program, const std::vector<Tokens>& texts, const Pattern& pattern)
+      : limits{.sequences = std::min(static_cast<int>(texts.size()), pattern.sequences),
+               .cache_type = pattern.cache_type},
+        slots_each_(pattern.guesses + 2) {
+    const int window = widest_window(program);
+    for (const Tokens& text : texts) {
+      const int length = static_cast<int>(text.size()) + pattern.guesses;
+      const int rows = std::min(length, pattern.chunk + pattern.guesses);
+      const int pages = ceil_div(length, kPageTokens);
+      const int ring = window == 0 ? 0 : std::min(pages, ceil_div(window + rows, kPageTokens) + 1);
+      Tenant& tenant = tenants_.emplace_back();
+      for (int i = 0; i < pages; ++i) tenant.pages.push_back(limits.pages++);
+      for (int i = 0; i < pages && ring > 0; ++i) tenant.window_pages.push_back(limits.window_pages + i % ring);
+      limits.window_pages += ring;
+      limits.rows += rows;
+      limits.context = std::max(limits.context, length);
+    }
+    limits.outputs = limits.rows;
+    limits.slots = program.states.empty() ? 0 : slots_each_ * static_cast<int>(texts.size());
+    std::vector<int32_t> order(limits.pages);
+    std::iota(order.begin(), order.end(), 0);
+    std::ranges::shuffle(order, std::mt19937(pattern.chunk));
+    for (Tenant& tenant : tenants_) {
+      for (int32_t& page : tenant.pages) page = order[page];
+    }
+  }
+
+  // Its last `guesses` rows will be rejected.
+  Batch::Sequence place(int text, int first_row, int rows, int position, int guesses) {
+    Tenant& tenant = tenants_[text];
+    const size_t pages = ceil_div(position + rows, kPageTokens);
+    Batch::Sequence sequence{first_row, rows, position, std::span(tenant.pages).first(pages)};
+    if (limits.window_pages > 0) sequence.window_pages = std::span(tenant.window_pages).first(pages);
+    if (limits.slots == 0) return sequence;
+    if (position > 0) sequence.slot_in = tenant.slots[0];
+    tenant.slots.clear();
+    for (int i = 0; i <= guesses; ++i)
+      tenant.slots.push_back(text * slots_each_ + (tenant.steps / 2 + i) % slots_each_);
+    ++tenant.steps;
+    sequence.slots_out = tenant.slots;
+    return sequence;
+  }
+
+  Limits limits;
+
+ private:
+  struct Tenant {
+    std::vector<int32_t> pages, window_pages, slots;
+    int steps = 0;
+  };
+  const int slots_each_;
+  std::vector<Tenant> tenants_;
+};
+
 inline Logits run_program(Backend& backend, const Program& program, const std::vector<Tokens>& texts,
                           Pattern pattern = {}) {
-  Limits limits{.sequences = std::min(static_cast<int>(texts.size()), pattern.sequences)};
-  for (const Tokens& text : texts) {
-    const auto length = static_cast<int>(text.size());
-    limits.rows += std::min(length, pattern.chunk);
-    limits.context = std::max(limits.context, length);
-    limits.pages += ceil_div(length, kPageTokens);
-  }
-  limits.outputs = limits.rows;
-  limits.cache_type = pattern.cache_type;
-  std::vector<int32_t> pages(limits.pages);
-  std::iota(pages.begin(), pages.end(), 0);
-  std::ranges::shuffle(pages, std::mt19937(pattern.chunk));
-
-  const auto executor = backend.load(program, limits);
+  Lodging lodging(program, texts, pattern);
+  const auto executor = backend.load(program, lodging.limits);
   const size_t width = program.values[program.logits].width;
   std::vector<Logits> results(texts.size());
   for (std::vector<int> done(texts.size());;) {
     Batch batch;
     std::vector<size_t> owners;
-    const int32_t* table = pages.data();
-    for (size_t s = 0; s < texts.size() && std::ssize(batch.sequences) < pattern.sequences; ++s) {
+    for (int s = 0; s < std::ssize(texts) && std::ssize(batch.sequences) < pattern.sequences; ++s) {
       const auto length = static_cast<int>(texts[s].size());
       const int rows = std::min(length - done[s], pattern.chunk);
-      const size_t page_count = ceil_div(done[s] + rows, kPageTokens);
-      if (rows > 0)
-        batch.sequences.push_back({static_cast<int>(batch.tokens.size()), rows, done[s], {table, page_count}});
+      if (rows == 0) continue;
+      batch.sequences.push_back(
+          lodging.place(s, static_cast<int>(batch.tokens.size()), rows + pattern.guesses, done[s], pattern.guesses));
+      batch.sequences.back().second_segment = length / 2;
       for (int i = 0; i < rows; ++i, ++done[s]) {
         if ((length - 1 - done[s]) % pattern.output_period == 0) {
           batch.output_rows.push_back(static_cast<int32_t>(batch.tokens.size()));
@@ -63,7 +108,7 @@ inline Logits run_program(Backend& backend, const Program& program, const std::v
         }
         batch.tokens.push_back(texts[s][done[s]]);
       }
-      table += ceil_div(length, kPageTokens);
+      batch.tokens.insert(batch.tokens.end(), pattern.guesses, 0);
     }
     if (batch.tokens.empty()) break;
     const StepResult result = executor->step(batch);

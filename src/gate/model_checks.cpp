@@ -56,6 +56,7 @@ void check_model(Backend& device, const Model& model, const Report& report) {
   text.resize(std::min<size_t>(text.size(), kMostTokens));
   const Logits wanted = run_program(*cpu::make_backend({.isa = "reference"}), program, {text});
   report(judge("the model: reading a prompt", run_program(device, program, {text}), wanted));
+  if (!is_causal(program)) return;
   const Logits decoded = run_program(device, program, {text}, {.chunk = 1});
   report(judge("the model: decoding", decoded, wanted));
   report({"the model: repeatable output", run_program(device, program, {text}, {.chunk = 1}) == decoded});

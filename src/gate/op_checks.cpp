@@ -1,89 +1,10 @@
 // Every op, type and family on random weights, against the float reference.
 
-#include "base/fail.h"
-#include "cpu/backend.h"
-#include "gate/gate.h"
-#include "gate/harness.h"
-#include "gate/random_model.h"
-#include "graph/builder.h"
+#include "gate/trial.h"
 #include "models/registry.h"
 
 namespace onebit::gate {
 namespace {
-
-// Rounding activations to 8 bits costs about 0.6% of a product, and up to twice that beside outliers. One wrong
-// column in 512 costs 6%.
-constexpr double kProductError = 0.02;
-constexpr double kHalfPrecisionError = 0.003;
-constexpr double kByteCacheError = 8 * kHalfPrecisionError;  // three bits fewer
-constexpr double kModelError = 0.06;
-
-Tokens counting(int count) {
-  Tokens tokens(count);
-  std::iota(tokens.begin(), tokens.end(), 0);
-  return tokens;
-}
-
-// One check's cases, and what went wrong in them.
-class Trial {
- public:
-  explicit Trial(Backend& tested) : device(tested) {}
-
-  bool on_gpu() const { return device.device() == "gpu"; }
-
-  // A table of activations in which one value in `outlier_period` is a hundred times the typical size.
-  Tensor activations(int rows, int columns, unsigned outlier_period = 0, float typical = 1) {
-    std::vector<float> values(static_cast<size_t>(rows) * columns);
-    std::normal_distribution<float> normal(0, typical);
-    for (float& value : values) {
-      const bool outlier = outlier_period > 0 && weights.random()() % outlier_period == 0;
-      value = outlier ? std::copysign(100 * typical, normal(weights.random())) : normal(weights.random());
-    }
-    return weights.floats("activations", rows, columns, values);
-  }
-
-  void require(bool holds, const std::string& fault) {
-    if (!holds) faults_.push_back(subject + ": " + fault);
-  }
-
-  void compare(const Program& program, const std::vector<Tokens>& texts, const std::vector<int>& chunks,
-               double tolerance, Pattern pattern = {}) {
-    for (const Node& node : program.nodes) {
-      if (const Support support = device.supports(program, node.op); !support.supported)
-        return require(false, support.text);
-    }
-    if (!device.supports_cache(pattern.cache_type)) return;
-    const Logits wanted = run_program(*reference_, program, texts, {.output_period = pattern.output_period});
-    for (const int chunk : chunks) {
-      pattern.chunk = chunk;
-      const Logits got = run_program(device, program, texts, pattern);
-      const double error = worst_error(got, wanted);
-      require(error < tolerance, fmt::format("in chunks of {} the error is {:.3g}, above {}", chunk, error, tolerance));
-      require(std::ranges::equal(got.likeliest, got.rows,
-                                 [](int32_t id, const std::vector<float>& row) {
-                                   return id == std::ranges::max_element(row) - row.begin();
-                                 }),
-              "the likeliest token is not that of the greatest logit");
-      closest_ = std::max(closest_, error / tolerance);
-    }
-  }
-
-  Result result(std::string_view name) const {
-    if (!faults_.empty())
-      return {std::string(name), false, fmt::format("{} faults; the first: {}", faults_.size(), faults_[0])};
-    return {std::string(name), true,
-            closest_ > 0 ? fmt::format("at most {:.0f}% of the error allowed", 100 * closest_) : ""};
-  }
-
-  Backend& device;
-  RandomWeights weights;
-  std::string subject;  // of the case in hand
-
- private:
-  std::unique_ptr<Backend> reference_ = cpu::make_backend({.isa = "reference"});
-  std::vector<std::string> faults_;
-  double closest_ = 0;
-};
 
 void products(Trial& trial) {
   for (const TypeInfo& info : all_types()) {
@@ -119,7 +40,7 @@ void outliers(Trial& trial) {
 void twos(Trial& trial) {
   trial.weights.ternary = false;
   for (const TypeInfo& info : all_types()) {
-    if (!is_two_bit(info.type)) continue;
+    if (!has_code_for_two(info.type)) continue;
     for (const unsigned outlier_period : {0, 150}) {
       trial.subject = info.name;
       const Tensor input = trial.activations(9, 1024, outlier_period);
@@ -140,7 +61,7 @@ void saturation(Trial& trial) {
       std::vector<uint8_t> bytes(tensor_bytes(info.type, 32, 256), static_cast<uint8_t>(fill));
       const size_t end = bytes.size() - info.trailer_bytes;
       for (size_t block = 0; block < end; block += info.block_bytes) {
-        for (const int offset : scale_offsets(info.type)) store_unaligned(&bytes[block + offset], float_to_half(0.01F));
+        set_block_scale(info.type, 0.01F, &bytes[block]);
       }
       if (info.trailer_bytes > 0) store_unaligned(&bytes[end], 0.01F);
       const Tensor matrix{"matrix", {256, 32}, {info.type, 32, 256, bytes.data()}};
@@ -302,7 +223,15 @@ constexpr Check kChecks[] = {
     {"embeddings of every type", embeddings, Form::kFull},
     {"norms, RoPE and activations", row_ops, Form::kShort},
     {"attention over pages", attention, Form::kFull},
-    {"every family", families, Form::kShort},
+    {"windows, soft caps, latent caches and encoders' attention", attention_kinds, Form::kFull},
+    {"layer norms, activations and gathers", small_ops, Form::kShort},
+    {"Hadamard rotations", rotations, Form::kShort},
+    {"products for each head", head_products, Form::kFull},
+    {"routing", routing, Form::kShort},
+    {"experts of every type", experts, Form::kFull},
+    {"convolutions, delta nets and scans", recurrences, Form::kFull},
+    {"dense families", families, Form::kShort},
+    {"a rotated hybrid with windows and experts", hybrids, Form::kShort},
     {"values that are not finite", broken_values, Form::kShort},
     {"a long context", long_context, Form::kFull},
     {"repeatable output", repeatability, Form::kShort},

@@ -10,24 +10,9 @@
 #include "base/half.h"
 #include "formats/model_file.h"
 #include "quant/decode.h"
+#include "quant/scales.h"
 
 namespace onebit::gate {
-
-// Where a block of this type keeps its half-precision scales.
-inline std::vector<int> scale_offsets(Type type) {
-  switch (type) {
-    case Type::kQ4_K:
-    case Type::kQ5_K: return {0, 2};
-    case Type::kQ6_K:
-    case Type::kTQ1_0:
-    case Type::kTQ2_0:
-    case Type::kPTQ1_0: return {type_info(type).block_bytes - 2};
-    case Type::kI2_S: return {};
-    default: return {0};
-  }
-}
-
-inline bool is_two_bit(Type type) { return type_info(type).block_bytes * 8 / type_info(type).block_weights == 2; }
 
 // Owns tensors' bytes.
 class RandomWeights {
@@ -57,7 +42,7 @@ class RandomWeights {
       fill_floats(matrix, typical, bytes.data());
     } else {
       for (uint8_t& byte : bytes) byte = static_cast<uint8_t>(random_());
-      if (ternary && is_two_bit(type)) {
+      if (ternary && has_code_for_two(type)) {
         for (uint8_t& byte : bytes) byte &= ~((byte & byte >> 1 & 0x55) << 1);
       }
       set_scales(matrix, 1, bytes.data());
@@ -85,12 +70,10 @@ class RandomWeights {
   void set_scales(const Matrix& matrix, float scale, uint8_t* bytes) {
     const size_t end = matrix.rows * row_bytes(matrix.type, matrix.columns);
     if (matrix.type == Type::kI2_S) return store_unaligned(bytes + end, scale);
-    const std::vector<int> offsets = scale_offsets(matrix.type);
     for (size_t block = 0; block < end; block += type_info(matrix.type).block_bytes) {
       const float signed_scale =
           scale * (0.6F + static_cast<float>(random_() % 80) / 100) * (random_() % 2 == 0 ? 1 : -1);
-      for (const int offset : offsets)
-        store_unaligned(bytes + block + offset, float_to_half(signed_scale * (offset == 2 ? 7 : 1)));
+      set_block_scale(matrix.type, signed_scale, bytes + block);
     }
   }
 

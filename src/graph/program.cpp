@@ -100,6 +100,20 @@ size_t slot_floats(const Program& program) {
   return floats;
 }
 
+size_t weight_bytes_per_token(const Program& program) {
+  size_t total = 0;
+  for (const Node& node : program.nodes) {
+    size_t bytes = 0;
+    for (const MatrixUse& use : op_matrices(node.op)) bytes += program.weights[use.weight]->matrix.bytes();
+    if (const auto* experts = std::get_if<Experts>(&node.op)) {
+      bytes = bytes / experts->experts * (program.values[experts->routes].width / 2);
+    }
+    if (const auto* norm = std::get_if<Norm>(&node.op)) bytes = program.weights[norm->weight]->matrix.bytes();
+    total += bytes;
+  }
+  return total;
+}
+
 bool is_causal(const Program& program) {
   return std::ranges::none_of(program.nodes, [](const Node& node) {
     const auto* attention = std::get_if<Attention>(&node.op);

@@ -322,6 +322,9 @@ int widest_window(const Program& program);  // 0 if no cache has one
 size_t slot_floats(const Program& program);
 bool is_causal(const Program& program);
 
+// The weights that decoding one token reads, at their size in the file. A table that is only looked up does not count.
+size_t weight_bytes_per_token(const Program& program);
+
 // For std::visit with one lambda per op.
 template <class... Cases>
 struct Overloaded : Cases... {

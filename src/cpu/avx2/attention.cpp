@@ -4,6 +4,7 @@
 #include <cstring>
 
 #include "cpu/avx2/cache_layouts.h"
+#include "cpu/avx2/mixing.h"
 #include "cpu/avx2/parts.h"
 
 namespace onebit::cpu::avx2 {
@@ -28,31 +29,47 @@ ONEBIT_INLINE void accumulate(const float* const* factors, int first_factor, con
   }
 }
 
-// Turns scores into weights in place, with zeros from `length` to `stride`, and gives their sum.
-float softmax_weights(float* scores, int length, int stride, float scale) {
-  const int whole = (length + 7) / 8 * 8;
-  for (int i = length; i < whole; ++i) scores[i] = scores[0];
-  Floats top = splat(scores[0]);
-  for (int i = 0; i < whole; i += 8) top = _mm256_max_ps(top, _mm256_load_ps(scores + i));
+// Turns the scores from `start` to before `end` into weights in place, with zeros around them up to `stride`, and gives
+// their sum.
+float softmax_weights(float* scores, int start, int end, int stride, float scale, float soft_cap) {
+  const int first = start / 8 * 8;
+  const int whole = (end + 7) / 8 * 8;
+  for (int i = first; i < start; ++i) scores[i] = scores[start];
+  for (int i = end; i < whole; ++i) scores[i] = scores[start];
+  if (soft_cap != 0) {
+    for (int i = first; i < whole; i += 8) {
+      _mm256_store_ps(scores + i, hyperbolic_tangent(_mm256_load_ps(scores + i) * splat(scale / soft_cap)));
+    }
+    scale = soft_cap;
+  }
+  Floats top = splat(scores[start]);
+  for (int i = first; i < whole; i += 8) top = _mm256_max_ps(top, _mm256_load_ps(scores + i));
   top = across_lanes(top, [](Floats a, Floats b) { return _mm256_max_ps(a, b); });
   Floats total{};
-  for (int i = 0; i < whole; i += 8) {
-    const Floats power = exponential((_mm256_load_ps(scores + i) - top) * splat(scale));
-    const Floats weight = _mm256_and_ps(power, _mm256_castsi256_ps(first_lanes(length - i)));
+  for (int i = first; i < whole; i += 8) {
+    Floats weight = exponential((_mm256_load_ps(scores + i) - top) * splat(scale));
+    if (i < start || i + 8 > end) {
+      weight =
+          _mm256_and_ps(weight, _mm256_castsi256_ps(_mm256_andnot_si256(first_lanes(start - i), first_lanes(end - i))));
+    }
     _mm256_store_ps(scores + i, weight);
     total += weight;
   }
+  std::memset(scores, 0, sizeof(float) * first);
   std::memset(scores + whole, 0, sizeof(float) * (stride - whole));
   return sum_of_lanes(total)[0];
 }
 
+// Positions and pages are counted from the first page that any query sees.
 template <class Layout, int kQueries>
 class Attender {
  public:
   explicit Attender(const AttentionTile& tile)
       : tile_(tile),
-        size_(tile.head_size),
-        length_(tile.lengths[kQueries - 1]),
+        key_size_(tile.head_size),
+        size_(tile.latent != 0 ? tile.latent : tile.head_size),
+        skipped_(tile.starts[0] / kPageTokens * kPageTokens),
+        length_(tile.ends[kQueries - 1] - skipped_),
         pages_((length_ + kPageTokens - 1) / kPageTokens) {
     for (int q = 0; q < kQueries; ++q) {
       scores_[q] = tile.work + q * (pages_ * kPageTokens + padded(size_));
@@ -64,11 +81,12 @@ class Attender {
     for (int page = 0; page < pages_; ++page) score_page(page);
     float totals[kQueries];
     for (int q = 0; q < kQueries; ++q) {
-      totals[q] = softmax_weights(scores_[q], tile_.lengths[q], pages_ * kPageTokens, tile_.scale);
+      totals[q] = softmax_weights(scores_[q], tile_.starts[q] - skipped_, tile_.ends[q] - skipped_,
+                                  pages_ * kPageTokens, tile_.scale, tile_.soft_cap);
       std::memset(outputs_[q], 0, sizeof(float) * padded(size_));
     }
     for (int page = 0; page < pages_; ++page) {
-      const uint16_t* values = Layout::values(values_at(page), size_, spare());
+      const uint16_t* values = values_of(page);
       int column = 0;
       for (; column + 8 * kVectors <= padded(size_); column += 8 * kVectors) add_values<kVectors>(values, page, column);
       if (column < padded(size_)) add_values<2>(values, page, column);
@@ -84,16 +102,28 @@ class Attender {
  private:
   static constexpr int kVectors = kQueries <= 2 ? 4 : 2;
 
-  const uint8_t* keys_at(int page) const { return tile_.head + tile_.pages[page] * tile_.page_stride; }
-  const uint8_t* values_at(int page) const { return keys_at(page) + Layout::key_bytes(size_); }
+  const uint8_t* keys_at(int page) const {
+    return tile_.head + tile_.pages[skipped_ / kPageTokens + page] * tile_.page_stride;
+  }
+  const uint8_t* values_at(int page) const {
+    return keys_at(page) + (tile_.latent != 0 ? 0 : Layout::key_bytes(size_));
+  }
   uint16_t* spare() const { return reinterpret_cast<uint16_t*>(outputs_[kQueries - 1] + padded(size_)); }
 
+  const uint16_t* values_of(int page) const {
+    if (tile_.latent == 0) return Layout::values(values_at(page), size_, spare());
+    uint16_t* values = spare() + kPageTokens * key_size_;
+    keys_as_values(Layout::keys(keys_at(page), key_size_, spare()), key_size_, size_, values);
+    return values;
+  }
+
   void score_page(int page) {
-    const uint16_t* keys = Layout::keys(keys_at(page), size_, spare());
+    const uint16_t* keys = Layout::keys(keys_at(page), key_size_, spare());
     const uint8_t* upcoming = page + 1 < pages_ ? keys_at(page + 1) : values_at(0);
     for (int slot = 0; slot < kPageTokens && page * kPageTokens + slot < length_; slot += 8 * kVectors) {
       Floats sums[kQueries][kVectors] = {};
-      accumulate(tile_.queries, 0, keys + slot * size_, 8, 8 * size_, size_, upcoming + 2 * slot * size_, sums);
+      accumulate(tile_.queries, 0, keys + slot * key_size_, 8, 8 * key_size_, key_size_,
+                 upcoming + 2 * slot * key_size_, sums);
       ONEBIT_UNROLL
       for (int i = 0; i < kQueries * kVectors; ++i) {
         _mm256_store_ps(scores_[i / kVectors] + page * kPageTokens + slot + i % kVectors * 8,
@@ -118,7 +148,9 @@ class Attender {
   }
 
   const AttentionTile& tile_;
-  const int size_;
+  const int key_size_;
+  const int size_;  // of a value
+  const int skipped_;
   const int length_;
   const int pages_;
   float* scores_[kQueries];

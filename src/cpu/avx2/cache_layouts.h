@@ -1,7 +1,7 @@
 #pragma once
 
 // One head's part of a page: its keys as [4][head size][8 slots], then its values as [32 slots][padded head size].
-// keys() and values() give them as halves, in `spare` if they must be expanded.
+// keys() and values() give them as halves, in `spare` if they must be expanded. A latent cache has only the keys.
 
 #include <cstring>
 
@@ -22,9 +22,41 @@ ONEBIT_INLINE void store_halves(uint16_t* to, Floats v) {
   _mm_storeu_si128(reinterpret_cast<__m128i*>(to), _mm256_cvtps_ph(v, _MM_FROUND_TO_NEAREST_INT));
 }
 
+// The first `size` elements of each key, in the order of values.
+ONEBIT_INLINE void keys_as_values(const uint16_t* keys, int head_size, int size, uint16_t* values) {
+  for (int slot = 0; slot < kPageTokens; slot += 8) {
+    int i = 0;
+    for (; i + 16 <= size; i += 16) {
+      const auto* from = reinterpret_cast<const __m128i*>(keys + key_index(head_size, slot, i));
+      Ints rows[8];
+      ONEBIT_UNROLL
+      for (int j = 0; j < 8; ++j) rows[j] = _mm256_loadu2_m128i(from + 8 + j, from + j);
+      ONEBIT_UNROLL
+      for (int round = 0; round < 3; ++round) {  // three perfect shuffles transpose 8 by 8
+        Ints mixed[8];
+        ONEBIT_UNROLL
+        for (int j = 0; j < 4; ++j) {
+          mixed[2 * j] = _mm256_unpacklo_epi16(rows[j], rows[j + 4]);
+          mixed[2 * j + 1] = _mm256_unpackhi_epi16(rows[j], rows[j + 4]);
+        }
+        ONEBIT_UNROLL
+        for (int j = 0; j < 8; ++j) rows[j] = mixed[j];
+      }
+      ONEBIT_UNROLL
+      for (int j = 0; j < 8; ++j)
+        _mm256_storeu_si256(reinterpret_cast<Ints*>(values + (slot + j) * padded(size) + i), rows[j]);
+    }
+    for (; i < size; ++i) {
+      for (int j = slot; j < slot + 8; ++j) values[j * padded(size) + i] = keys[key_index(head_size, j, i)];
+    }
+  }
+}
+
 struct HalfPage {
   static constexpr size_t key_bytes(int size) { return sizeof(uint16_t) * kPageTokens * size; }
-  static size_t bytes(int size) { return key_bytes(size) + key_bytes(padded(size)); }
+  static size_t bytes(int size, bool has_values) {
+    return key_bytes(size) + (has_values ? key_bytes(padded(size)) : 0);
+  }
 
   static void write(const float* key, const float* value, int size, int slot, uint8_t* page) {
     auto* keys = reinterpret_cast<uint16_t*>(page);
@@ -33,7 +65,7 @@ struct HalfPage {
       uint16_t halves[8];
       store_halves(halves, load_within(key, size, i));
       for (int j = 0; j < 8 && i + j < size; ++j) keys[key_index(size, slot, i + j)] = halves[j];
-      store_halves(values + i, load_within(value, size, i));
+      if (value != nullptr) store_halves(values + i, load_within(value, size, i));
     }
   }
 
@@ -46,7 +78,9 @@ struct HalfPage {
 // The same in bytes, each part followed by its scales as [runs of 32 elements][32 slots] halves.
 struct BytePage {
   static constexpr size_t key_bytes(int size) { return kPageTokens * (size + sizeof(uint16_t) * ((size + 31) / 32)); }
-  static size_t bytes(int size) { return key_bytes(size) + key_bytes(padded(size)); }
+  static size_t bytes(int size, bool has_values) {
+    return key_bytes(size) + (has_values ? key_bytes(padded(size)) : 0);
+  }
 
   // `place` gives the index of an element's byte.
   template <class Place>
@@ -69,6 +103,7 @@ struct BytePage {
     round_head(
         key, size, [&](int i) { return key_index(size, slot, i); }, page,
         reinterpret_cast<uint16_t*>(page + kPageTokens * size) + slot);
+    if (value == nullptr) return;
     page += key_bytes(size);
     round_head(
         value, size, [&](int i) { return slot * padded(size) + i; }, page,

@@ -1,3 +1,4 @@
+#include "cpu/avx2/mixing.h"
 #include "cpu/avx2/parts.h"
 #include "cpu/avx2/vectors.h"
 
@@ -29,18 +30,6 @@ const ProductKernel* product(Type type) {
   __builtin_unreachable();
 }
 
-void gated(Activation activation, const float* gate, const float* up, int count, float* out) {
-  const auto apply = [activation](Floats x, Floats factor) {
-    const Floats positive = _mm256_max_ps(splat(0), x);
-    return (activation == Activation::kSilu ? x / (splat(1) + exponential(-x)) : positive * positive) * factor;
-  };
-  int i = 0;
-  for (; i + 8 <= count; i += 8) _mm256_storeu_ps(out + i, apply(_mm256_loadu_ps(gate + i), _mm256_loadu_ps(up + i)));
-  if (i == count) return;
-  const Ints rest = first_lanes(count - i);
-  _mm256_maskstore_ps(out + i, rest, apply(_mm256_maskload_ps(gate + i, rest), _mm256_maskload_ps(up + i, rest)));
-}
-
 const CacheKernels* cache(CacheType type) { return type == CacheType::kF16 ? &kHalfCache : &kByteCache; }
 
 uint64_t read(const uint8_t* data, size_t bytes) {
@@ -63,6 +52,6 @@ void avx2::apply_units(const ProductTile& tile, size_t offset) {
   }
 }
 
-const Kernels kAvx2Kernels{"avx2", product, gated, cache, read};
+const Kernels kAvx2Kernels{"avx2", product, gated, cache, read, exponentials, hadamard, delta};
 
 }  // namespace onebit::cpu

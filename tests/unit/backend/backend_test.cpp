@@ -5,7 +5,7 @@
 #include "cpu/backend.h"
 #include "gate/gate.h"
 #include "gate/harness.h"
-#include "gate/random_model.h"
+#include "gate/trial.h"
 #include "gpu/backend.h"
 #include "graph/builder.h"
 #include "models/registry.h"
@@ -37,7 +37,7 @@ TEST_P(Device, PassesEveryCheckOfTheGate) {
 
 TEST_P(Device, KeepsWeightsWithinFivePercentOfTheFile) {
   for (const TypeInfo& info : all_types()) {
-    const Tensor table = weights_.matrix("table", info.type, 1000, 1024);
+    const Tensor table = weights_.matrix("table", info.type, 1024, 1024);
     Builder graph;
     const Program program = graph.finish(graph.linear(graph.select_rows(graph.embed(table)), table));
     const size_t resident = backend_->needs(program, {1, 1, 1, 32, 1}).weights;
@@ -74,6 +74,25 @@ TEST(Cpu, GivesTheSameBitsForAnyThreadsBatchChunkingAndFusion) {
       if (isa == "reference" || info.type != Type::kQ1_0) continue;
       EXPECT_TRUE(run(1, true, {.chunk = 1, .cache_type = CacheType::kQ8}) ==
                   run(2, true, {.cache_type = CacheType::kQ8}));
+    }
+  }
+}
+
+TEST(Cpu, GivesAHybridTheSameBitsAlsoAfterRejectedGuesses) {
+  RandomWeights weights;
+  for (const std::string& isa : cpu::usable_isas()) {
+    for (const Type type : {Type::kQ1_0, Type::kQ4_K}) {
+      SCOPED_TRACE(isa + " " + std::string(type_info(type).name));
+      std::deque<Tensor> tensors;
+      const Program program = hybrid_program(weights, tensors, type);
+      const auto texts = random_texts(weights.random(), {isa == "reference" ? 20 : 150, 2, 37}, 259);
+      const auto run = [&](int threads, bool fuse, Pattern pattern) {
+        return run_program(*cpu::make_backend({isa, threads, fuse}), program, texts, pattern);
+      };
+      const Logits alone = run(1, true, {.chunk = 1, .sequences = 1});
+      EXPECT_TRUE(run(2, true, {}) == alone);
+      EXPECT_TRUE(run(5, true, {.chunk = 1, .guesses = 2}) == alone);
+      EXPECT_TRUE(run(3, false, {.chunk = 13}) == alone);
     }
   }
 }
