@@ -8,6 +8,11 @@
 namespace onebit {
 namespace {
 
+// A chat's next turn repeats its prompt except for the last few tokens, which open the answer.
+constexpr int kOpeningTokens = 12;
+constexpr int kCheckpointInterval = 2048;
+constexpr int kLeastFork = 2 * kPageTokens;  // a shorter shared run is quicker read again than cut off
+
 int length(const Sequence& sequence) { return static_cast<int>(sequence.tokens.size()); }
 
 int remaining(const Sequence& sequence) { return length(sequence) - sequence.computed; }
@@ -18,15 +23,25 @@ PagePool::PageTokens tokens_of_page(const Sequence& sequence, int index) {
 
 }  // namespace
 
+void Scheduler::add(Sequence& sequence) {
+  sequence.prompt_end = std::max(0, length(sequence) - kOpeningTokens) / kPageTokens * kPageTokens;
+  waiting_.push_back(&sequence);
+}
+
 void Scheduler::remove(Sequence& sequence) {
   std::erase(waiting_, &sequence);
   std::erase(running_, &sequence);
   release_pages(sequence);
 }
 
-// Pages for all of its tokens, or no more.
-bool Scheduler::take_pages(Sequence& sequence) {
-  const int missing = ceil_div(length(sequence), kPageTokens) - static_cast<int>(sequence.pages.size());
+// The first that a row at this position reads.
+int Scheduler::first_window_page(int position) const {
+  return traits_.window == 0 ? 0 : std::max(0, position + 1 - traits_.window) / kPageTokens;
+}
+
+// Pages for that many tokens, or no more.
+bool Scheduler::take_pages(Sequence& sequence, int tokens) {
+  const int missing = ceil_div(tokens, kPageTokens) - static_cast<int>(sequence.pages.size());
   if (missing > pool_.available()) return false;
   for (int i = 0; i < missing; ++i) sequence.pages.push_back(pool_.take());
   return true;
@@ -35,19 +50,34 @@ bool Scheduler::take_pages(Sequence& sequence) {
 // The last page first: it is the first to be reused, and those before it are of use without it.
 void Scheduler::release_pages(Sequence& sequence) {
   for (; !sequence.pages.empty(); sequence.pages.pop_back()) pool_.release(sequence.pages.back());
+  for (const int32_t slot : std::exchange(sequence.slots_out, {})) checkpoints_.release_slot(slot);
+  checkpoints_.release(sequence.recent);
   sequence.computed = 0;
   sequence.prefix = PagePool::kEmptyPrefix;
 }
 
-bool Scheduler::admit(Sequence& sequence, int most_to_compute) {
-  while (sequence.reuses && sequence.computed + kPageTokens <= sequence.next_output) {
-    const auto found = pool_.share(sequence.prefix, tokens_of_page(sequence, sequence.computed / kPageTokens));
+// Takes the longest run of cached pages from which it can go on.
+void Scheduler::share_pages(Sequence& sequence) {
+  int found_tokens = 0;
+  for (PagePool::Prefix prefix = PagePool::kEmptyPrefix; found_tokens + kPageTokens <= sequence.next_output;) {
+    const auto found = pool_.share(prefix, tokens_of_page(sequence, found_tokens / kPageTokens));
     if (!found) break;
     sequence.pages.push_back(found->page);
-    sequence.prefix = found->prefix;
-    sequence.computed += kPageTokens;
+    prefix = found->prefix;
+    found_tokens += kPageTokens;
+    if (needs_checkpoints() && !checkpoints_.has(prefix)) continue;
+    sequence.prefix = prefix;
+    sequence.computed = found_tokens;
   }
-  if (remaining(sequence) > most_to_compute || !take_pages(sequence)) {
+  for (; std::ssize(sequence.pages) > sequence.computed / kPageTokens; sequence.pages.pop_back())
+    pool_.release(sequence.pages.back());
+  sequence.fork = found_tokens - sequence.computed >= kLeastFork ? found_tokens : 0;
+  if (needs_checkpoints() && sequence.computed > 0) sequence.recent = checkpoints_.restore(sequence.prefix);
+}
+
+bool Scheduler::admit(Sequence& sequence, int most_to_compute) {
+  if (sequence.reuses && traits_.causal) share_pages(sequence);
+  if (remaining(sequence) > most_to_compute || !take_pages(sequence, length(sequence))) {
     release_pages(sequence);
     return false;
   }
@@ -55,36 +85,79 @@ bool Scheduler::admit(Sequence& sequence, int most_to_compute) {
   return true;
 }
 
-bool Scheduler::has_room() const {
-  return std::ssize(step_.batch.tokens) < step_rows_ && std::ssize(step_.outputs) < limits_.outputs;
+// For rows whose logits are all wanted.
+int Scheduler::room() const {
+  return std::min(step_rows_ - static_cast<int>(step_.batch.tokens.size()),
+                  limits_.outputs - static_cast<int>(step_.outputs.size()));
 }
 
-void Scheduler::add_rows(Sequence& sequence) {
+// A prompt's rows stop here for this step, so that the state can be kept.
+int Scheduler::next_checkpoint(const Sequence& sequence) const {
+  if (!needs_checkpoints() || !sequence.checkpoints || sequence.computed >= sequence.prompt_end)
+    return length(sequence);
+  const int next = std::min(round_up(sequence.computed + 1, kCheckpointInterval), sequence.prompt_end);
+  return sequence.fork > sequence.computed ? std::min(next, sequence.fork) : next;
+}
+
+// Gets window pages and slots for the rows up to `end`, and says how far they reach. Each drafted row needs a slot.
+int Scheduler::take_recent_state(Sequence& sequence, int end) {
+  std::vector<int32_t>& pages = sequence.recent.window_pages;
+  while (traits_.window > 0 && std::ssize(pages) * kPageTokens < end) {
+    const int32_t page = checkpoints_.take_window_page();
+    if (page < 0) {
+      end = static_cast<int>(pages.size()) * kPageTokens;
+    } else {
+      pages.push_back(page);
+    }
+  }
+  if (limits_.slots == 0 || end <= sequence.computed) return end;
+  for (int32_t slot = checkpoints_.slot_to_write(sequence.recent.slot); slot >= 0; slot = checkpoints_.take_slot()) {
+    sequence.slots_out.push_back(slot);
+    if (length(sequence) - 1 + std::ssize(sequence.slots_out) >= end) return end;
+  }
+  return sequence.slots_out.empty() ? sequence.computed
+                                    : length(sequence) - 1 + static_cast<int>(sequence.slots_out.size());
+}
+
+void Scheduler::add_rows(Sequence& sequence, int most_drafted) {
   Batch& batch = step_.batch;
   const auto first_row = static_cast<int>(batch.tokens.size());
-  int position = sequence.computed;
-  for (; position < length(sequence) && has_room(); ++position) {
+  int drafted = std::min({most_drafted, static_cast<int>(sequence.draft.size()), limits_.context - length(sequence)});
+  if (drafted > 0 && !take_pages(sequence, length(sequence) + drafted)) drafted = 0;
+  const int outputs_left = limits_.outputs - static_cast<int>(step_.outputs.size());
+  const int wanted = std::min({next_checkpoint(sequence) + drafted, sequence.computed + step_rows_ - first_row,
+                               std::max(sequence.next_output, sequence.computed) + outputs_left});
+  const int end = take_recent_state(sequence, wanted);
+  if (end <= sequence.computed) return;
+  for (int position = sequence.computed; position < end; ++position) {
     if (position >= sequence.next_output) {
       batch.output_rows.push_back(static_cast<int32_t>(batch.tokens.size()));
       step_.outputs.push_back({&sequence, position});
     }
-    batch.tokens.push_back(sequence.tokens[position]);
+    batch.tokens.push_back(position < length(sequence) ? sequence.tokens[position]
+                                                       : sequence.draft[position - length(sequence)]);
   }
-  if (position == sequence.computed) return;
-  batch.sequences.push_back({first_row, position - sequence.computed, sequence.computed, sequence.pages});
+  batch.sequences.push_back({first_row, end - sequence.computed, sequence.computed, sequence.pages,
+                             sequence.recent.window_pages, sequence.recent.slot, sequence.slots_out,
+                             sequence.second_segment});
   step_.sequences.push_back(&sequence);
+  step_.drafted.push_back(std::max(0, end - length(sequence)));
+}
+
+void Scheduler::preempt_newest() {
+  release_pages(*running_.back());
+  waiting_.push_front(running_.back());
+  running_.pop_back();
+  ++preemptions_;
 }
 
 void Scheduler::make_room_to_grow() {
   for (size_t i = 0; i < running_.size();) {
-    if (take_pages(*running_[i])) {
+    if (take_pages(*running_[i], length(*running_[i]))) {
       ++i;
-      continue;
+    } else {
+      preempt_newest();
     }
-    release_pages(*running_.back());
-    waiting_.push_front(running_.back());
-    running_.pop_back();
-    ++preemptions_;
   }
 }
 
@@ -92,14 +165,14 @@ void Scheduler::make_room_to_grow() {
 // for its pages instead of computing them too.
 void Scheduler::add_short_prompts() {
   const auto oldest = std::ranges::find_if(running_, [](const Sequence* each) { return remaining(*each) > 1; });
-  const int room = step_rows_ - static_cast<int>(step_.batch.tokens.size());
-  if (oldest == running_.end() || remaining(**oldest) <= room) return;
+  const int rows_left = step_rows_ - static_cast<int>(step_.batch.tokens.size());
+  if (oldest == running_.end() || remaining(**oldest) <= rows_left) return;
   const int short_length = remaining(**oldest) / 2;
-  const int all_rows = std::exchange(step_rows_, step_rows_ - (room + 1) / 2);
+  const int all_rows = std::exchange(step_rows_, step_rows_ - (rows_left + 1) / 2);
   for (Sequence* sequence : running_) {
     if (remaining(*sequence) > 1 && remaining(*sequence) <= short_length) add_rows(*sequence);
   }
-  for (int i = 0; i < std::min(waiting(), limits_.sequences) && running() < limits_.sequences && has_room();) {
+  for (int i = 0; i < std::min(waiting(), limits_.sequences) && running() < limits_.sequences && room() > 0;) {
     if (!admit(*waiting_[i], short_length)) {
       ++i;
       continue;
@@ -111,19 +184,14 @@ void Scheduler::add_short_prompts() {
   step_rows_ = all_rows;
 }
 
-Scheduler::Step& Scheduler::plan() {
-  step_.batch.tokens.clear();
-  step_.batch.sequences.clear();
-  step_.batch.output_rows.clear();
-  step_.sequences.clear();
-  step_.outputs.clear();
-
-  make_room_to_grow();
+void Scheduler::fill_step() {
   step_rows_ = limits_.rows;
+  const auto is_decoding = [](const Sequence* sequence) { return remaining(*sequence) == 1; };
+  auto to_come = static_cast<int>(std::ranges::count_if(running_, is_decoding));
   for (Sequence* sequence : running_) {
-    if (remaining(*sequence) == 1) add_rows(*sequence);
+    if (is_decoding(sequence)) add_rows(*sequence, std::max(0, room() - to_come--));
   }
-  if (const auto decoding = static_cast<int>(step_.sequences.size()); decoding > 0 && mixed_rows_ > 0) {
+  if (const auto decoding = static_cast<int>(step_.batch.tokens.size()); decoding > 0 && mixed_rows_ > 0) {
     step_rows_ = std::min(step_rows_, std::max(mixed_rows_, 2 * decoding));
   }
   add_short_prompts();
@@ -131,24 +199,72 @@ Scheduler::Step& Scheduler::plan() {
     if (remaining(*sequence) > 1 && std::ranges::count(step_.sequences, sequence) == 0) add_rows(*sequence);
   }
   // A sequence is admitted only when it can start, so that it finds the pages that earlier ones have filled by then.
-  while (!waiting_.empty() && running() < limits_.sequences && has_room() &&
-         admit(*waiting_.front(), limits_.context)) {
+  while (!waiting_.empty() && running() < limits_.sequences && room() > 0 &&
+         admit(*waiting_.front(), traits_.causal ? limits_.context : room())) {
     running_.push_back(waiting_.front());
     waiting_.pop_front();
     add_rows(*running_.back());
   }
+}
+
+Scheduler::Step& Scheduler::plan() {
+  step_.batch.tokens.clear();
+  step_.batch.sequences.clear();
+  step_.batch.output_rows.clear();
+  step_.sequences.clear();
+  step_.drafted.clear();
+  step_.outputs.clear();
+
+  make_room_to_grow();
+  fill_step();
+  while (step_.sequences.empty() && running() > 1) {  // each is waiting for window pages that the others hold
+    preempt_newest();
+    for (Sequence* sequence : running_) add_rows(*sequence);
+  }
   return step_;
+}
+
+// `slot` has the state at `position`, which is the end of the sequence's full pages.
+void Scheduler::keep_checkpoint(Sequence& sequence, int position, int32_t slot) {
+  const bool generated = position > sequence.prompt_end;
+  const bool usual = generated || position == sequence.prompt_end || position == sequence.fork;
+  if (!sequence.checkpoints || !(usual || position % kCheckpointInterval == 0)) return;
+  const bool saved = checkpoints_.save(sequence.prefix, slot, sequence.recent, first_window_page(position),
+                                       traits_.window > 0 ? position / kPageTokens : 0,
+                                       usual ? Checkpoints::Worth::kUsual : Checkpoints::Worth::kSpare);
+  if (saved && generated) checkpoints_.forget(std::exchange(sequence.latest_checkpoint, sequence.prefix), false);
+}
+
+// Of the rows that were computed, the first `kept` count.
+void Scheduler::commit(Sequence& sequence, int rows, int kept) {
+  const int end = sequence.computed + kept;
+  const int first_slotted = sequence.computed + rows + 1 - static_cast<int>(sequence.slots_out.size());
+  for (int page = sequence.computed / kPageTokens; page < end / kPageTokens && traits_.causal; ++page) {
+    sequence.prefix = pool_.publish(sequence.pages[page], sequence.prefix, tokens_of_page(sequence, page));
+    const int position = (page + 1) * kPageTokens;
+    if (limits_.slots > 0 ? position >= first_slotted : traits_.window > 0 && page + 1 == end / kPageTokens) {
+      keep_checkpoint(sequence, position, limits_.slots > 0 ? sequence.slots_out[position - first_slotted] : -1);
+    }
+  }
+  if (limits_.slots > 0) {
+    std::swap(sequence.recent.slot, sequence.slots_out[end - first_slotted]);
+    for (const int32_t slot : sequence.slots_out) {
+      if (slot >= 0) checkpoints_.release_slot(slot);
+    }
+    sequence.slots_out.clear();
+  }
+  checkpoints_.release_window_pages(
+      sequence.recent, std::min(first_window_page(end), static_cast<int>(sequence.recent.window_pages.size())));
+  sequence.computed = end;
+  sequence.next_output = std::max(sequence.next_output, end);
+  sequence.draft.clear();
 }
 
 void Scheduler::commit() {
   for (size_t i = 0; i < step_.sequences.size(); ++i) {
     Sequence& sequence = *step_.sequences[i];
-    const int end = sequence.computed + step_.batch.sequences[i].rows;
-    for (int page = sequence.computed / kPageTokens; page < end / kPageTokens; ++page) {
-      sequence.prefix = pool_.publish(sequence.pages[page], sequence.prefix, tokens_of_page(sequence, page));
-    }
-    sequence.computed = end;
-    sequence.next_output = std::max(sequence.next_output, end);
+    const int rows = step_.batch.sequences[i].rows;
+    commit(sequence, rows, step_.drafted[i] == 0 ? rows : std::clamp(remaining(sequence) - 1, 1, rows));
   }
 }
 

@@ -5,6 +5,7 @@
 #include <deque>
 #include <vector>
 
+#include "cache/checkpoints.h"
 #include "cache/page_pool.h"
 #include "graph/backend.h"
 
@@ -15,12 +16,29 @@ struct Sequence {
   std::vector<int32_t> tokens;
   // Logits are wanted for every position from this one on. The scheduler moves it past those that it has delivered.
   int next_output = 0;
-  bool reuses = true;  // pages that others have filled
+  bool reuses = true;       // pages that others have filled
+  bool checkpoints = true;  // leaves some for later prompts
+  int second_segment = 0;   // see Batch::Sequence
+
+  // Guesses at the tokens after its last. While it is decoding, a step that has room computes them too and gives their
+  // logits. The caller appends those that it accepts, and one more token, before Scheduler::commit.
+  std::vector<int32_t> draft;
 
   int computed = 0;  // positions whose keys and values are in the cache
   int reused = -1;   // how many of them were found there when it first started
   std::vector<int32_t> pages;
   PagePool::Prefix prefix = PagePool::kEmptyPrefix;  // of its full pages
+  RecentState recent;
+  std::vector<int32_t> slots_out;                               // held during a step
+  int prompt_end = 0;                                           // where it leaves a checkpoint for the next turn
+  int fork = 0;                                                 // and where it left the pages of other prompts
+  PagePool::Prefix latest_checkpoint = PagePool::kEmptyPrefix;  // of its generated text
+};
+
+// What the scheduler must know of a program.
+struct Traits {
+  int window = 0;      // the widest
+  bool causal = true;  // if not, each prompt is read in one step and shares nothing
 };
 
 class Scheduler {
@@ -33,12 +51,14 @@ class Scheduler {
   struct Step {
     Batch batch;
     std::vector<Sequence*> sequences;  // one for each of the batch's
+    std::vector<int> drafted;          // and how many of its rows are guesses
     std::vector<Output> outputs;       // one for each of its output rows
   };
 
-  explicit Scheduler(const Limits& limits) : limits_(limits), pool_(limits.pages) {}
+  explicit Scheduler(const Limits& limits, Traits traits = {})
+      : limits_(limits), traits_(traits), pool_(limits.pages), checkpoints_(limits.slots, limits.window_pages) {}
 
-  void add(Sequence& sequence) { waiting_.push_back(&sequence); }
+  void add(Sequence& sequence);
   void remove(Sequence& sequence);
 
   // Keeps steps short while any sequence is decoding: they then have at most this many rows, or two for each such
@@ -60,19 +80,35 @@ class Scheduler {
   int pages_cached() const { return pool_.findable(); }
   int64_t preemptions() const { return preemptions_; }
 
-  void forget_cached_pages() { pool_.forget(); }
+  const Checkpoints& checkpoints() const { return checkpoints_; }
+
+  void forget_cached_pages() {
+    pool_.forget();
+    checkpoints_.forget_all();
+  }
 
  private:
-  bool take_pages(Sequence& sequence);
+  bool needs_checkpoints() const { return limits_.slots > 0 || traits_.window > 0; }
+  int first_window_page(int position) const;
+  bool take_pages(Sequence& sequence, int tokens);
   void release_pages(Sequence& sequence);
+  void share_pages(Sequence& sequence);
   bool admit(Sequence& sequence, int most_to_compute);
+  void preempt_newest();
   void make_room_to_grow();
   void add_short_prompts();
-  bool has_room() const;
-  void add_rows(Sequence& sequence);
+  int room() const;
+  int next_checkpoint(const Sequence& sequence) const;
+  int take_recent_state(Sequence& sequence, int end);
+  void add_rows(Sequence& sequence, int most_drafted = 0);
+  void fill_step();
+  void keep_checkpoint(Sequence& sequence, int position, int32_t slot);
+  void commit(Sequence& sequence, int rows, int kept);
 
   const Limits limits_;
+  const Traits traits_;
   PagePool pool_;
+  Checkpoints checkpoints_;
   std::deque<Sequence*> waiting_;
   std::vector<Sequence*> running_;  // oldest first
   Step step_;

@@ -46,6 +46,8 @@ struct Engine::Job : Sequence {
     if (request.on_prompt_logits) next_output = std::clamp(request.first_logits, 0, next_output);
     if (request.pooling && request.pooling != Pooling::kLast) next_output = 0;
     reuses = request.reuse_prefix;
+    checkpoints = request.checkpoints && request.reuse_prefix;
+    second_segment = request.second_segment;
     if (request.constraint) allowed = request.constraint->allowed();
     sampler.accept(tokens);
   }
@@ -69,8 +71,9 @@ struct Engine::Job : Sequence {
 Engine::Engine(const Model& model, Backend& backend, const Plan& plan)
     : model_(model),
       limits_(plan.limits),
+      causal_(is_causal(model.graph.program)),
       executor_((require_fit(plan, backend), backend.load(model.graph.program, plan.limits))),
-      scheduler_(plan.limits) {}
+      scheduler_(plan.limits, {widest_window(model.graph.program), causal_}) {}
 
 Engine::~Engine() = default;
 
@@ -83,6 +86,9 @@ void Engine::check(const Request& request) const {
   for (const Token token : request.prompt) {
     if (token >= 0 && token < model_.graph.vocabulary) continue;
     fail(ErrorCode::kBadInput, "token {} is outside the vocabulary of {}", token, model_.graph.vocabulary);
+  }
+  if (!causal_ && !request.pooling && request.max_tokens != 0) {
+    fail(ErrorCode::kBadInput, "this model ({}) is an encoder, and generates no text", model_.graph.architecture);
   }
   if (request.max_tokens.value_or(0) < 0) fail(ErrorCode::kBadInput, "max_tokens is {}", *request.max_tokens);
 }
@@ -116,7 +122,6 @@ void Engine::step() {
       step.outputs, [](const Scheduler::Output& output) { return static_cast<Job*>(output.sequence)->needs_logits(); });
 
   const StepResult result = executor_->step(step.batch);
-  scheduler_.commit();
 
   const size_t width = model_.graph.output_width;
   for (size_t i = 0; i < step.outputs.size(); ++i) {
@@ -125,6 +130,7 @@ void Engine::step() {
     deliver(job, step.outputs[i].position, result.likeliest[i],
             job.needs_logits() ? result.logits.subspan(i * width, width) : std::span<const float>());
   }
+  scheduler_.commit();
   for (Sequence* sequence : step.sequences) {
     if (Job& job = static_cast<Job&>(*sequence); job.ending) finish(job, *job.ending);
   }

@@ -47,6 +47,7 @@ class Engine {
 
   const Model& model_;
   const Limits limits_;
+  const bool causal_;
   std::unique_ptr<Executor> executor_;
   Scheduler scheduler_;
   std::map<RequestId, std::unique_ptr<Job>> jobs_;

@@ -10,6 +10,8 @@ namespace {
 
 constexpr int kLeastChosenContext = 512;
 constexpr int kLeastOutputs = 32;  // so that a prompt whose every logit is wanted still goes in chunks
+constexpr size_t kCheckpointBytes = size_t{2} << 30;
+constexpr int kCheckpointsPerSequence = 4;
 
 std::vector<std::string> place(const Program& program, const Backend& backend) {
   std::vector<std::string> kernels;
@@ -29,22 +31,64 @@ std::vector<std::string> place(const Program& program, const Backend& backend) {
   return kernels;
 }
 
-Limits limits_for(int context, const Backend& backend, const PlanOptions& options) {
-  const int tokens = std::max(context, options.cache_tokens);
+void check_positions(const Program& program, int context) {
+  for (const Node& node : program.nodes) {
+    const auto* embed = std::get_if<Embed>(&node.op);
+    if (embed == nullptr || embed->index != Embed::Index::kPosition) continue;
+    if (const int64_t positions = program.weights[embed->table]->matrix.rows; context > positions) {
+      fail(ErrorCode::kUsage, "a context of {} tokens was asked for, but the model has only {} positions", context,
+           positions);
+    }
+  }
+}
+
+// Sizes the pools for a context, with that many checkpoints beside the running sequences.
+Limits limits_for(const Program& program, int context, int checkpoints, const Backend& backend,
+                  const PlanOptions& options) {
+  const bool causal = is_causal(program);
+  int tokens = std::max(context, options.cache_tokens);
   const int wanted_rows = options.batch_rows > 0 ? options.batch_rows : backend.preferred_rows();
-  const int rows = std::max(std::min(wanted_rows, tokens), options.sequences);
-  return {.rows = rows,
-          .outputs = std::min(rows, std::max(options.sequences, kLeastOutputs)),
-          .sequences = options.sequences,
-          .context = context,
-          .pages = ceil_div(tokens, kPageTokens),
-          .cache_type = options.cache_type};
+  int rows = std::max(std::min(wanted_rows, tokens), options.sequences * (1 + options.drafted));
+  if (!causal) {  // each input is read whole, and holds its pages for that step only
+    rows = std::max({context, wanted_rows, options.sequences});
+    tokens = rows + options.sequences * kPageTokens;
+  }
+  Limits limits{
+      .rows = rows,
+      .outputs = causal ? std::min(rows, std::max(options.sequences * (1 + options.drafted), kLeastOutputs)) : rows,
+      .sequences = options.sequences,
+      .context = context,
+      .pages = ceil_div(tokens, kPageTokens),
+      .cache_type = options.cache_type};
+  if (!program.states.empty()) limits.slots = options.sequences + options.drafted + checkpoints;
+  if (const int window = widest_window(program); window > 0) {
+    const int64_t each = ceil_div(std::min(window, context), kPageTokens) + 2;
+    const int64_t wanted = each * (options.sequences + checkpoints) + ceil_div(rows, kPageTokens);
+    limits.window_pages = static_cast<int>(std::min<int64_t>(wanted, limits.pages));
+  }
+  return limits;
+}
+
+// As many as kCheckpointBytes and half of the spare memory hold.
+int choose_checkpoints(const Program& program, int context, const Backend& backend, const PlanOptions& options,
+                       size_t available) {
+  if (options.checkpoints) return *options.checkpoints;
+  if (program.states.empty() && widest_window(program) == 0) return 0;
+  const auto total = [&](int count) {
+    return backend.needs(program, limits_for(program, context, count, backend, options)).total();
+  };
+  const size_t bare = total(0);
+  const size_t budget = std::min(kCheckpointBytes, (available - std::min(available, bare)) / 2);
+  const size_t each = std::max<size_t>(1, total(1) - bare);
+  return static_cast<int>(std::min<size_t>(budget / each, kCheckpointsPerSequence * (options.sequences + 1)));
 }
 
 // The model's whole context if that leaves a tenth of the memory free, else the most that does in steps of 512 tokens.
 int choose_context(const ModelProgram& model, const Backend& backend, const PlanOptions& options, size_t available) {
   const auto fits = [&](int context) {
-    return backend.needs(model.program, limits_for(context, backend, options)).total() <= available / 10 * 9;
+    const Limits limits =
+        limits_for(model.program, context, options.checkpoints.value_or(kCheckpointsPerSequence), backend, options);
+    return backend.needs(model.program, limits).total() <= available / 10 * 9;
   };
   if (model.trained_context <= kLeastChosenContext || fits(model.trained_context)) return model.trained_context;
   int least = 1;
@@ -67,7 +111,9 @@ Plan make_plan(const ModelProgram& model, const Backend& backend, const PlanOpti
   }
   Plan plan{.available = backend.available_bytes(), .kernels = place(model.program, backend)};
   const int context = options.context > 0 ? options.context : choose_context(model, backend, options, plan.available);
-  plan.limits = limits_for(context, backend, options);
+  check_positions(model.program, context);
+  plan.checkpoints = choose_checkpoints(model.program, context, backend, options, plan.available);
+  plan.limits = limits_for(model.program, context, plan.checkpoints, backend, options);
   plan.memory = backend.needs(model.program, plan.limits);
   return plan;
 }

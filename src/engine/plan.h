@@ -1,5 +1,6 @@
 #pragma once
 
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -14,11 +15,14 @@ struct PlanOptions {
   int cache_tokens = 0;  // that all sequences share; at least the context
   int batch_rows = 0;    // 0 for the device's choice
   CacheType cache_type = CacheType::kF16;
+  std::optional<int> checkpoints;  // of recurrent state or sliding windows; by default, as many as memory allows
+  int drafted = 0;                 // the most guessed tokens that a sequence checks in a step
 };
 
 struct Plan {
   Limits limits;
   MemoryNeeds memory;
+  int checkpoints = 0;
   size_t available = 0;              // on the device
   std::vector<std::string> kernels;  // for each node
 

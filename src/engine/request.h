@@ -56,6 +56,8 @@ struct Request {
   bool ignore_end = false;  // go on past end tokens
   bool wants_logits = false;
   bool reuse_prefix = true;
+  bool checkpoints =
+      true;  // for models with recurrent state or windows: keep what a later prompt needs to reuse this one
   std::shared_ptr<Constraint> constraint;  // this request's own
   std::vector<Token> shown_tokens;         // control tokens whose text is shown, such as the marks around a tool call
 

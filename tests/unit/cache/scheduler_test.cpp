@@ -2,6 +2,7 @@
 
 #include <gtest/gtest.h>
 
+#include <algorithm>
 #include <list>
 #include <numeric>
 #include <random>
@@ -15,10 +16,17 @@ Sequence counting(int length, int first = 0) {
   return sequence;
 }
 
-// Stands in for a device. Each slot holds a hash of the tokens up to it, so a wrong or stale page shows.
+// Stands in for a device. Each place in a page, and each slot, holds a hash of the tokens up to it, so a wrong or stale
+// one shows.
 class Simulation {
  public:
-  explicit Simulation(const Limits& limits) : scheduler(limits), limits_(limits), slots_(limits.pages * kPageTokens) {}
+  explicit Simulation(const Limits& limits, Traits traits = {})
+      : scheduler(limits, traits),
+        limits_(limits),
+        window_(traits.window),
+        places_(limits.pages * kPageTokens),
+        window_places_(limits.window_pages * kPageTokens),
+        slots_(limits.slots) {}
 
   // Gives the sequences that got a token.
   std::vector<Sequence*> step() {
@@ -29,14 +37,16 @@ class Simulation {
     EXPECT_LE(std::ssize(step.sequences), limits_.sequences);
     for (size_t i = 0; i < step.sequences.size(); ++i) compute(step.batch, step.batch.sequences[i], *step.sequences[i]);
     rows += static_cast<int>(step.batch.tokens.size());
-    scheduler.commit();
     std::vector<Sequence*> grown;
     for (const auto [sequence, position] : step.outputs) {
       outputs.push_back(position);
-      if (position + 1 < std::ssize(sequence->tokens)) continue;
+      if (position + 1 != std::ssize(sequence->tokens)) continue;
+      const auto earlier = std::ranges::count(grown, sequence);
+      if (earlier > 0 && sequence->draft[earlier - 1] != sequence->tokens.back()) continue;
       sequence->tokens.push_back(position % 3);
       grown.push_back(sequence);
     }
+    scheduler.commit();
     return grown;
   }
 
@@ -53,19 +63,35 @@ class Simulation {
 
  private:
   void compute(const Batch& batch, const Batch::Sequence& part, const Sequence& sequence) {
+    const int end = part.first_position + part.rows;
+    const auto place = [](std::vector<uint64_t>& places, std::span<const int32_t> pages, int position) -> uint64_t& {
+      return places[pages[position / kPageTokens] * kPageTokens + position % kPageTokens];
+    };
     uint64_t hash = 1;
-    for (int position = 0; position < part.first_position + part.rows; ++position) {
-      hash = hash * 1000003 + sequence.tokens[position];
-      uint64_t& slot = slots_[part.pages[position / kPageTokens] * kPageTokens + position % kPageTokens];
-      if (position >= part.first_position) {
-        ASSERT_EQ(batch.tokens[part.first_row + position - part.first_position], sequence.tokens[position]);
-        slot = hash;
+    for (int position = 0; position < end; ++position) {
+      const bool is_new = position >= part.first_position;
+      const int32_t token =
+          is_new ? batch.tokens[part.first_row + position - part.first_position] : sequence.tokens[position];
+      if (position < std::ssize(sequence.tokens)) {
+        ASSERT_EQ(token, sequence.tokens[position]);
       }
-      ASSERT_EQ(slot, hash) << "at position " << position;
+      if (limits_.slots > 0 && position == part.first_position) {
+        ASSERT_EQ(part.slot_in < 0 ? 1 : slots_[part.slot_in], hash);
+      }
+      hash = hash * 1000003 + token;
+      if (is_new) place(places_, part.pages, position) = hash;
+      ASSERT_EQ(place(places_, part.pages, position), hash) << "at position " << position;
+      if (const auto kept = position - end + std::ssize(part.slots_out); kept >= 0) slots_[part.slots_out[kept]] = hash;
+      if (window_ == 0 || position + window_ <= part.first_position) continue;
+      if (is_new) place(window_places_, part.window_pages, position) = hash;
+      ASSERT_EQ(place(window_places_, part.window_pages, position), hash) << "in the window, at " << position;
     }
   }
 
   const Limits limits_;
+  const int window_;
+  std::vector<uint64_t> places_;
+  std::vector<uint64_t> window_places_;
   std::vector<uint64_t> slots_;
 };
 
@@ -116,9 +142,59 @@ TEST(Scheduler, KeepsDecodingWhileALongPromptIsRead) {
   EXPECT_GT(prompt.computed, 0);
 }
 
-TEST(Scheduler, FinishesEverythingUnderPressureAndLeaksNoPage) {
+TEST(Scheduler, ResumesAHybridsNextTurnAndASharedOpeningFromCheckpoints) {
+  for (const auto& [slots, window] : {std::pair{6, 0}, {0, 64}, {6, 64}}) {
+    Simulation simulation({.rows = 100,
+                           .outputs = 4,
+                           .sequences = 1,
+                           .context = 6000,
+                           .pages = 400,
+                           .window_pages = window > 0 ? 24 : 0,
+                           .slots = slots},
+                          {.window = window});
+    Sequence first = counting(5000);
+    Sequence title = counting(200, 9000);
+    Sequence second = counting(5100);
+    second.tokens[4990] = 7;  // the answer's opening is not repeated
+    Sequence other = counting(3100);
+    Sequence another = counting(3100);
+    other.tokens[3010] = 7;
+    another.tokens[3010] = 8;
+    for (Sequence* sequence : {&first, &title, &second, &other, &another}) simulation.read_prompt(*sequence);
+    EXPECT_EQ(second.reused, 4960);
+    EXPECT_EQ(another.reused, 3008);
+  }
+}
+
+TEST(Scheduler, FreesThePagesBehindAWindow) {
+  Simulation simulation({.rows = 32, .outputs = 1, .sequences = 1, .context = 4096, .pages = 128, .window_pages = 4},
+                        {.window = 50});
+  Sequence sequence = counting(3000);
+  simulation.scheduler.add(sequence);
+  while (sequence.tokens.size() < 3100) simulation.step();
+  EXPECT_EQ(simulation.rows, 3099);
+}
+
+TEST(Scheduler, ReadsEachInputOfAnEncoderInOneStep) {
+  Simulation simulation({.rows = 100, .outputs = 100, .sequences = 4, .context = 100, .pages = 8}, {.causal = false});
+  std::vector<Sequence> inputs{counting(40), counting(40), counting(40)};
+  for (Sequence& input : inputs) simulation.scheduler.add(input);
+  EXPECT_EQ(simulation.step(), (std::vector{&inputs[0], &inputs[1]}));
+  EXPECT_EQ(simulation.rows, 80);
+}
+
+void press(int slots, int window) {
+  SCOPED_TRACE(std::to_string(slots) + " slots, window " + std::to_string(window));
   std::mt19937 random;
-  Simulation simulation({.rows = 40, .outputs = 6, .sequences = 6, .context = 256, .pages = 9});
+  const int window_pages = window > 0 ? 8 : 0;
+  Simulation simulation({.rows = 40,
+                         .outputs = 9,
+                         .sequences = 6,
+                         .context = 256,
+                         .pages = slots + window > 0 ? 20 : 9,
+                         .window_pages = window_pages,
+                         .slots = slots},
+                        {.window = window});
   std::list<Sequence> live;
   for (int added = 0, steps = 0; added < 150 || !live.empty(); ++steps) {
     ASSERT_LT(steps, 100000);
@@ -126,6 +202,10 @@ TEST(Scheduler, FinishesEverythingUnderPressureAndLeaksNoPage) {
       simulation.scheduler.add(
           live.emplace_back(counting(1 + static_cast<int>(random() % 200), static_cast<int>(random() % 3))));
       ++added;
+    }
+    for (Sequence& sequence : live) {
+      sequence.draft.resize(random() % 4);
+      for (int32_t& token : sequence.draft) token = static_cast<int32_t>(random() % 3);
     }
     simulation.step();
     live.remove_if([&](Sequence& sequence) {
@@ -136,6 +216,13 @@ TEST(Scheduler, FinishesEverythingUnderPressureAndLeaksNoPage) {
   }
   EXPECT_EQ(simulation.scheduler.pages_in_use(), 0);
   EXPECT_EQ(simulation.scheduler.running() + simulation.scheduler.waiting(), 0);
+  simulation.scheduler.forget_cached_pages();
+  EXPECT_EQ(simulation.scheduler.checkpoints().free_slots(), slots);
+  EXPECT_EQ(simulation.scheduler.checkpoints().free_window_pages(), window_pages);
+}
+
+TEST(Scheduler, FinishesEverythingUnderPressureAndLeaksNothing) {
+  for (const auto& [slots, window] : {std::pair{0, 0}, {6, 0}, {14, 0}, {0, 70}, {8, 33}}) press(slots, window);
 }
 
 }  // namespace
