@@ -9,4 +9,4 @@ add_custom_command(TARGET onebit POST_BUILD
   COMMAND ${CMAKE_COMMAND} -E create_symlink onebit $<TARGET_FILE_DIR:onebit>/onebit-server)
 # Nothing in this folder is hot, and its libraries' templates take three times as long to optimise as to compile.
 target_compile_options(onebit PRIVATE -O0)
-target_link_libraries(onebit PRIVATE $<TARGET_NAME_IF_EXISTS:onebit_eval> $<TARGET_NAME_IF_EXISTS:onebit_rag>)
+target_link_libraries(onebit PRIVATE $<TARGET_NAME_IF_EXISTS:onebit_eval> $<TARGET_NAME_IF_EXISTS:onebit_rag> $<TARGET_NAME_IF_EXISTS:onebit_npu>)
