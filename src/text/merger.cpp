@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <bit>
-#include <cmath>
 #include <functional>
 #include <unordered_set>
 
@@ -63,15 +62,8 @@ void Merger::read_merges(const MetaValue::Strings& merges) {
 }
 
 void Merger::read_scores(const Metadata& metadata) {
-  const MetaValue::Reals* scores = metadata.reals(tokenizer_key::kScores);
-  if (scores == nullptr) fail(ErrorCode::kBadInput, "the SentencePiece vocabulary has no {}", tokenizer_key::kScores);
-  if (std::ssize(*scores) != vocabulary_.size()) {
-    fail(ErrorCode::kBadInput, "{} has {} entries for {} tokens", tokenizer_key::kScores, scores->size(),
-         vocabulary_.size());
-  }
-  ranks_.reserve(scores->size());
-  for (const double score : *scores) {
-    if (std::isnan(score)) fail(ErrorCode::kBadInput, "the score of token {} is not a number", ranks_.size());
+  ranks_.reserve(vocabulary_.size());
+  for (const double score : vocabulary_.read_scores(metadata)) {
     // Integers that fall as the floats rise; adding zero removes the sign of -0.
     const auto bits = std::bit_cast<uint32_t>(static_cast<float>(score) + 0.0F);
     ranks_.push_back(bits >> 31 != 0 ? bits : 0x7FFFFFFF - bits);

@@ -7,7 +7,9 @@
 #include "text/merger.h"
 #include "text/pre_tokenizer.h"
 #include "text/special_tokens.h"
+#include "text/unigram.h"
 #include "text/utf8.h"
+#include "text/word_piece.h"
 
 namespace onebit {
 namespace {
@@ -24,20 +26,31 @@ enum class SpacePrefix {
   kFirstIfMissing,  // Metaspace's "first"
 };
 
-Spelling read_spelling(const Metadata& metadata) {
+enum class Kind { kByteLevel, kSentencePiece, kGemma4, kUnigram, kWordPiece };
+
+Kind read_kind(const Metadata& metadata) {
+  constexpr std::pair<std::string_view, Kind> kKinds[] = {{"gpt2", Kind::kByteLevel},
+                                                          {"llama", Kind::kSentencePiece},
+                                                          {"gemma4", Kind::kGemma4},
+                                                          {"t5", Kind::kUnigram},
+                                                          {"bert", Kind::kWordPiece}};
   const std::optional<std::string> model = metadata.string(key::kModel);
   if (!model) {
     fail(ErrorCode::kBadInput, "the model has no tokenizer ({} is absent); give one with --tokenizer", key::kModel);
   }
-  if (*model != "gpt2" && *model != "llama") {
-    fail(ErrorCode::kUnsupported, "the tokenizer model '{}' is not supported; 'gpt2' and 'llama' are",
+  const auto* row = std::ranges::find_if(kKinds, [&](const auto& each) { return each.first == *model; });
+  if (row == std::end(kKinds)) {
+    fail(ErrorCode::kUnsupported, "the tokenizer model '{}' is not supported; gpt2, llama, gemma4, t5 and bert are",
          printable(*model));
   }
-  for (const char* option : {"tokenizer.ggml.remove_extra_whitespaces", "tokenizer.ggml.normalizer.lowercase",
-                             "tokenizer.ggml.normalizer.strip_accents"}) {
-    if (metadata.boolean(option).value_or(false)) fail(ErrorCode::kUnsupported, "{} is not supported", option);
+  for (const auto& [option, only] :
+       {std::pair(key::kRemoveExtraSpaces, Kind::kUnigram), std::pair(key::kLowercase, Kind::kWordPiece),
+        std::pair(key::kStripAccents, Kind::kWordPiece)}) {
+    if (row->second != only && metadata.boolean(option).value_or(false)) {
+      fail(ErrorCode::kUnsupported, "{} is not supported with the tokenizer model '{}'", option, *model);
+    }
   }
-  return *model == "gpt2" ? Spelling::kByteLevel : Spelling::kSentencePiece;
+  return row->second;
 }
 
 const PreTokenizer& read_pre_tokenizer(const Metadata& metadata) {
@@ -51,9 +64,9 @@ const PreTokenizer& read_pre_tokenizer(const Metadata& metadata) {
   return *row;
 }
 
-SpacePrefix read_space_prefix(const Metadata& metadata) {
+SpacePrefix read_space_prefix(const Metadata& metadata, bool habit) {
   const std::optional<std::string> scheme = metadata.string(key::kPrependScheme);
-  if (!metadata.boolean(key::kAddSpacePrefix).value_or(true) || scheme == "never") return SpacePrefix::kNever;
+  if (!metadata.boolean(key::kAddSpacePrefix).value_or(habit) || scheme == "never") return SpacePrefix::kNever;
   if (!scheme) return SpacePrefix::kAlways;
   if (scheme == "always") return SpacePrefix::kWhereMissing;
   if (scheme == "first") return SpacePrefix::kFirstIfMissing;
@@ -76,49 +89,76 @@ bool has_tokens_across_words(const Vocabulary& vocabulary) {
   return false;
 }
 
+// The words of `text`, with one space between them. With `keep_last`, only U+0020 separates, and one may end the text.
+std::string without_extra_spaces(std::string_view text, bool keep_last) {
+  std::string out;
+  bool pending = false;
+  for (Utf8Char next; !text.empty(); text.remove_prefix(next.size)) {
+    next = first_char(text);
+    const bool space = keep_last ? next.code == ' ' : is_white_space(next.code);
+    if (!space && pending && !out.empty() && !text.starts_with(kSpaceMark)) out += ' ';
+    if (!space) out += text.substr(0, next.size);
+    pending = space;
+  }
+  if (pending && keep_last) out += ' ';
+  return out;
+}
+
 }  // namespace
 
 struct Tokenizer::State {
-  State(const Metadata& metadata, Spelling spelling, const PreTokenizer* pre);
+  State(const Metadata& metadata, Kind kind, const PreTokenizer* pre);
 
+  Token read_unknown(const Metadata& metadata) const;
+  void set_up_word_piece(const Metadata& metadata);
+  void set_up_sentence_piece(const Metadata& metadata, Kind kind);
   void encode_stretch(std::string_view text, bool at_start, Merger::Work& work) const;
   void encode_sentence_piece(std::string_view text, bool at_start, Merger::Work& work) const;
   bool gets_space(std::string_view text, bool at_start) const;
 
   Vocabulary vocabulary;
-  Merger merger;
   SpecialTokens specials;
+  std::optional<Merger> merger;  // exactly one of these three
+  std::optional<Unigram> unigram;
+  std::optional<WordPiece> word_piece;
   std::optional<Splitter> splitter;  // byte-level BPE only
+  std::optional<CharacterMap> character_map;
   SpacePrefix space_prefix = SpacePrefix::kNever;
   bool joins_words = false;
+  bool splits_at_spaces = false;  // at every one, even within a run
+  bool removes_extra_spaces = false;
+  bool keeps_last_space = false;
   bool ignore_merges = false;
   bool nfc = false;
   std::optional<Token> bos;
   std::optional<Token> eos;
   bool add_bos = false;
   bool add_eos = false;
+  int pair_separators = 1;
   std::vector<Token> ends;  // sorted
 };
 
-Tokenizer::State::State(const Metadata& metadata, Spelling spelling, const PreTokenizer* pre)
-    : vocabulary(metadata, spelling),
-      merger(metadata, vocabulary),
+Tokenizer::State::State(const Metadata& metadata, Kind kind, const PreTokenizer* pre)
+    : vocabulary(metadata, kind == Kind::kByteLevel ? Spelling::kByteLevel : Spelling::kSentencePiece),
       specials(metadata, vocabulary),
       bos(vocabulary.read_id(metadata, key::kBos)),
       eos(vocabulary.read_id(metadata, key::kEos)),
       ends(vocabulary.well_known_ends()) {
-  if (pre != nullptr) {
-    splitter.emplace(pre->steps);
-    ignore_merges = metadata.boolean(key::kIgnoreMerges).value_or(pre->ignore_merges);
+  if (kind == Kind::kWordPiece) {
+    set_up_word_piece(metadata);
   } else {
-    space_prefix = read_space_prefix(metadata);
-    joins_words = has_tokens_across_words(vocabulary);
-    if (!bos) bos = specials.find("<s>");
-    if (!eos) eos = specials.find("</s>");
+    if (pre != nullptr) {
+      merger.emplace(metadata, vocabulary);
+      splitter.emplace(pre->steps);
+      ignore_merges = metadata.boolean(key::kIgnoreMerges).value_or(pre->ignore_merges);
+    } else {
+      set_up_sentence_piece(metadata, kind);
+    }
+    add_bos = read_adds(metadata, key::kAddBos, bos, pre == nullptr || pre->add_bos);
+    add_eos = read_adds(metadata, key::kAddEos, eos, kind == Kind::kUnigram);
+    pair_separators = metadata.boolean(key::kAddSeparator).value_or(true) ? 2 : 1;
   }
   nfc = metadata.boolean(key::kNfc).value_or(pre != nullptr && pre->nfc);
-  add_bos = read_adds(metadata, key::kAddBos, bos, pre == nullptr || pre->add_bos);
-  add_eos = read_adds(metadata, key::kAddEos, eos, false);
 
   for (const auto token : {eos, vocabulary.read_id(metadata, key::kEot), vocabulary.read_id(metadata, key::kEom)}) {
     if (token) ends.push_back(*token);
@@ -128,17 +168,58 @@ Tokenizer::State::State(const Metadata& metadata, Spelling spelling, const PreTo
   ends.erase(std::unique(ends.begin(), ends.end()), ends.end());
 }
 
+Token Tokenizer::State::read_unknown(const Metadata& metadata) const {
+  for (const auto token :
+       {vocabulary.read_id(metadata, key::kUnknown), specials.find("[UNK]"), specials.find("<unk>")}) {
+    if (token) return *token;
+  }
+  fail(ErrorCode::kBadInput, "the vocabulary has no token for unknown words: {} is absent", key::kUnknown);
+}
+
+// Files name [CLS] and [SEP] under either of two keys, or not at all. Both are always added.
+void Tokenizer::State::set_up_word_piece(const Metadata& metadata) {
+  word_piece.emplace(metadata, vocabulary, read_unknown(metadata));
+  if (const auto token = vocabulary.read_id(metadata, key::kClass)) bos = token;
+  if (const auto token = vocabulary.read_id(metadata, key::kSeparator)) eos = token;
+  if (!bos) bos = specials.find("[CLS]");
+  if (!eos) eos = specials.find("[SEP]");
+  add_bos = bos.has_value();
+  add_eos = eos.has_value();
+  space_prefix = SpacePrefix::kAlways;
+}
+
+void Tokenizer::State::set_up_sentence_piece(const Metadata& metadata, Kind kind) {
+  if (kind == Kind::kUnigram) {
+    unigram.emplace(metadata, vocabulary, read_unknown(metadata));
+    const MetaValue::Integers* rules = metadata.integers(key::kCharacterMap);
+    if (rules != nullptr && !rules->empty()) character_map.emplace(*rules);
+    removes_extra_spaces = metadata.boolean(key::kRemoveExtraSpaces).value_or(false);
+    keeps_last_space = metadata.boolean(key::kKeepLastSpace).value_or(false);
+  } else {
+    merger.emplace(metadata, vocabulary);
+  }
+  space_prefix = read_space_prefix(metadata, kind != Kind::kGemma4);
+  splits_at_spaces = metadata.boolean(key::kSplitAtSpaces).value_or(false);
+  joins_words = has_tokens_across_words(vocabulary);
+  if (!bos) bos = specials.find("<s>");
+  if (!eos) eos = specials.find("</s>");
+}
+
 // Text that holds no special token.
 void Tokenizer::State::encode_stretch(std::string_view text, bool at_start, Merger::Work& work) const {
   std::string normalised;
   if (nfc) text = normalised = to_nfc(text);
+  if (word_piece) return word_piece->encode(text, work.tokens);
+  if (character_map) text = normalised = character_map->apply(text);
+  if (removes_extra_spaces) text = normalised = without_extra_spaces(text, keeps_last_space);
+  if (text.empty()) return;
   if (!splitter) return encode_sentence_piece(text, at_start, work);
   splitter->split(text, [&](std::string_view word) {
     const Token whole = ignore_merges ? vocabulary.find(word) : kNoToken;
     if (whole != kNoToken) {
       work.tokens.push_back(whole);
     } else {
-      merger.encode(word, work);
+      merger->encode(word, work);
     }
   });
 }
@@ -153,23 +234,25 @@ bool Tokenizer::State::gets_space(std::string_view text, bool at_start) const {
 
 void Tokenizer::State::encode_sentence_piece(std::string_view text, bool at_start, Merger::Work& work) const {
   std::string word = gets_space(text, at_start) ? " " : "";
+  const auto flush = [&] {
+    unigram ? unigram->encode(word, work.tokens) : merger->encode(word, work);
+    word.clear();
+  };
   while (!text.empty()) {
     const bool mark = text.starts_with(kSpaceMark);
     const char byte = mark ? ' ' : text[0];
     text.remove_prefix(mark ? kSpaceMark.size() : 1);
-    if (byte == ' ' && !joins_words && !word.empty() && word.back() != ' ') {  // no merge crosses here
-      merger.encode(word, work);
-      word.clear();
-    }
+    // Where no token could cross, cutting changes nothing and keeps words short.
+    if (byte == ' ' && !word.empty() && (splits_at_spaces || (!joins_words && word.back() != ' '))) flush();
     word += byte;
   }
-  merger.encode(word, work);
+  flush();
 }
 
 Tokenizer Tokenizer::from_metadata(const Metadata& metadata) {
-  const Spelling spelling = read_spelling(metadata);
-  const PreTokenizer* pre = spelling == Spelling::kByteLevel ? &read_pre_tokenizer(metadata) : nullptr;
-  return Tokenizer(std::make_shared<const State>(metadata, spelling, pre));
+  const Kind kind = read_kind(metadata);
+  const PreTokenizer* pre = kind == Kind::kByteLevel ? &read_pre_tokenizer(metadata) : nullptr;
+  return Tokenizer(std::make_shared<const State>(metadata, kind, pre));
 }
 
 std::vector<Token> Tokenizer::encode(std::string_view text, EncodeOptions options) const {
@@ -248,5 +331,9 @@ std::optional<Token> Tokenizer::bos() const { return state_->bos; }
 std::optional<Token> Tokenizer::eos() const { return state_->eos; }
 
 bool Tokenizer::adds_bos() const { return state_->add_bos; }
+
+bool Tokenizer::adds_eos() const { return state_->add_eos; }
+
+int Tokenizer::pair_separators() const { return state_->pair_separators; }
 
 }  // namespace onebit

@@ -32,8 +32,8 @@ struct DecodeOptions {
   bool skip_control = false;
 };
 
-// Byte-level BPE or SentencePiece. Immutable, cheap to copy, and safe to share between threads. It keeps no reference
-// to the metadata that it was made from.
+// Byte-level BPE, SentencePiece BPE, Unigram or WordPiece. Immutable, cheap to copy, and safe to share between threads.
+// It keeps no reference to the metadata that it was made from.
 class Tokenizer {
  public:
   // Reads the tokenizer.* keys. Throws for damaged ones, and for a model or pre-tokenizer that is absent or unknown.
@@ -69,6 +69,9 @@ class Tokenizer {
   std::optional<Token> bos() const;
   std::optional<Token> eos() const;
   bool adds_bos() const;
+  bool adds_eos() const;
+  // How many times EOS stands between the two texts that a cross-encoder reads: 1 as in BERT, or 2 as in RoBERTa.
+  int pair_separators() const;
 
  private:
   struct State;

@@ -27,6 +27,7 @@ struct Draft {
   MetaValue::Strings tokens;  // empty where no token has the id
   MetaValue::Integers types;
   MetaValue::Strings merges;
+  MetaValue::Reals scores;  // Unigram's
   MetaValue::Integers strip_left;
   MetaValue::Integers strip_right;
   std::unordered_map<std::string, int64_t> ids;
@@ -101,7 +102,9 @@ void put_added_token(Draft& draft, int64_t id, const Json& token) {
   if (spelling.empty()) fail(ErrorCode::kBadInput, "the added token {} has no content", id);
   const bool special = flag(token, "special").value_or(false);
   const bool marked = draft.pipeline.spelling == Spelling::kSentencePiece && spelling.find(' ') != std::string::npos;
-  const bool changed = flag(token, "normalized").value_or(!special) && (draft.pipeline.normaliser_prepends || marked);
+  const bool rewritten = !special && draft.pipeline.model != JsonPipeline::Model::kBpe;
+  const bool changed =
+      flag(token, "normalized").value_or(!special) && (draft.pipeline.normaliser_prepends || marked || rewritten);
   if (changed || flag(token, "single_word").value_or(false)) {
     fail(ErrorCode::kUnsupported, "the added token '{}' is marked {}, which is not supported", printable(spelling),
          changed ? "'normalized' under a normalizer that changes it" : "'single_word'");
@@ -128,7 +131,9 @@ void read_merges(const Json& model, Draft& draft) {
 }
 
 void read_unknown_token(const Json& model, Draft& draft) {
-  const std::optional<int64_t> unknown = draft.find(text(model, "unk_token"));
+  std::optional<int64_t> unknown = draft.find(text(model, "unk_token"));
+  if (!get(model, "unk_id").is_null()) unknown = id_of(get(model, "unk_id"), "unk_id");
+  if (unknown >= std::ssize(draft.tokens)) fail(ErrorCode::kBadInput, "'unk_id' is {}, which is no token", *unknown);
   if (!unknown) return;
   draft.set_id(key::kUnknown, *unknown);
   if (draft.pipeline.spelling == Spelling::kSentencePiece) {
@@ -142,18 +147,33 @@ void read_unknown_token(const Json& model, Draft& draft) {
   }
 }
 
+void read_vocabulary(const Json& model, Draft& draft) {
+  if (draft.pipeline.model == JsonPipeline::Model::kUnigram) {
+    for (const Json& entry : list(model, "vocab")) {
+      const int64_t id = std::ssize(draft.scores);
+      if (!entry.is_array() || entry.size() != 2 || !entry[0].is_string() || !entry[1].is_number()) {
+        fail(ErrorCode::kBadInput, "entry {} of 'vocab' must be a piece and its score", id);
+      }
+      put_token(draft, id, entry[0].get<std::string>(), TokenType::kNormal);
+      draft.scores.push_back(entry[1].get<float>());
+    }
+  } else {
+    const Json& vocabulary = get(model, "vocab", Json::value_t::object, "an object");
+    for (auto entry = vocabulary.begin(); entry != vocabulary.end(); ++entry) {
+      const bool byte = draft.pipeline.spelling == Spelling::kSentencePiece && fallback_byte(entry.key());
+      put_token(draft, id_of(*entry, entry.key()), entry.key(), byte ? TokenType::kByte : TokenType::kNormal);
+    }
+  }
+  if (draft.tokens.empty()) fail(ErrorCode::kBadInput, "the model has no 'vocab'");
+}
+
 Draft read_tokenizer(const std::string& path) {
   const Json root = read_json(path);
   return naming(path, [&] {
     Draft draft;
     draft.pipeline = read_pipeline(root, draft.keys);
     const Json& model = get(root, "model");
-    const Json& vocabulary = get(model, "vocab", Json::value_t::object, "an object");
-    if (vocabulary.empty()) fail(ErrorCode::kBadInput, "the model has no 'vocab'");
-    for (auto entry = vocabulary.begin(); entry != vocabulary.end(); ++entry) {
-      const bool byte = draft.pipeline.spelling == Spelling::kSentencePiece && fallback_byte(entry.key());
-      put_token(draft, id_of(*entry, entry.key()), entry.key(), byte ? TokenType::kByte : TokenType::kNormal);
-    }
+    read_vocabulary(model, draft);
     for (const Json& token : list(root, "added_tokens")) {
       put_added_token(draft, id_of(get(token, "id"), text(token, "content")), token);
     }
@@ -178,15 +198,26 @@ void settle_side(Draft& draft, const std::string& spelling, const char* id_key, 
   draft.keys.set(add_key, MetaValue::boolean(adds && draft.keys.find(id_key) != nullptr));
 }
 
-// For engines that merge by score alone: the earlier a token's first merge, the higher its score.
+// For engines that merge by score alone: the earlier a token's first merge, the higher its score. Without merges
+// the order is that of the ids, in which SentencePiece numbers its pieces.
 MetaValue::Reals scores_from_merges(const Draft& draft) {
   MetaValue::Reals scores(draft.tokens.size(), -1e9);
+  for (size_t id = 0; draft.merges.empty() && id < scores.size(); ++id) scores[id] = -static_cast<double>(id);
   for (size_t rank = draft.merges.size(); rank-- > 0;) {
     std::string joined = draft.merges[rank];
     std::erase(joined, ' ');
     if (const std::optional<int64_t> id = draft.find(joined)) scores[*id] = -static_cast<double>(rank);
   }
   return scores;
+}
+
+// GGUF marks the pieces that begin a word, where WordPiece marks the others.
+void respell_word_pieces(Draft& draft) {
+  for (size_t id = 0; id < draft.tokens.size(); ++id) {
+    if (draft.types[id] != static_cast<int64_t>(TokenType::kNormal)) continue;
+    std::string& token = draft.tokens[id];
+    token.starts_with("##") ? token.erase(0, 2) : token.insert(0, kSpaceMark);
+  }
 }
 
 // Replaces the tokenizer in `metadata`, but only once the new one is known to load.
@@ -204,19 +235,31 @@ void finish(Draft draft, int64_t vocabulary_size, Metadata& metadata) {
   settle_side(draft, draft.pipeline.first_token, key::kBos, key::kAddBos);
   settle_side(draft, draft.pipeline.last_token, key::kEos, key::kAddEos);
   Metadata& keys = draft.keys;
-  if (draft.pipeline.spelling == Spelling::kSentencePiece) {
+  if (const MetaValue* eos = keys.find(key::kEos);
+      eos != nullptr &&
+      (draft.pipeline.model == JsonPipeline::Model::kWordPiece || keys.find(key::kAddSeparator) != nullptr)) {
+    keys.set(key::kSeparator, *eos);
+  }
+  if (draft.pipeline.model == JsonPipeline::Model::kWordPiece) {
+    respell_word_pieces(draft);
+  } else if (draft.pipeline.model == JsonPipeline::Model::kUnigram) {
+    draft.scores.resize(draft.tokens.size());
+    keys.set(key::kScores, MetaValue::f32_array(std::move(draft.scores)));
+  } else if (draft.pipeline.spelling == Spelling::kSentencePiece) {
     keys.set(key::kScores, MetaValue::f32_array(scores_from_merges(draft)));
   }
   keys.set(key::kTokens, MetaValue::string_array(std::move(draft.tokens)));
   keys.set(key::kTypes, MetaValue::i32_array(std::move(draft.types)));
-  keys.set(key::kMerges, MetaValue::string_array(std::move(draft.merges)));
+  if (draft.pipeline.model == JsonPipeline::Model::kBpe)
+    keys.set(key::kMerges, MetaValue::string_array(std::move(draft.merges)));
   if (!draft.strip_left.empty()) keys.set(key::kStripLeft, MetaValue::i32_array(std::move(draft.strip_left)));
   if (!draft.strip_right.empty()) keys.set(key::kStripRight, MetaValue::i32_array(std::move(draft.strip_right)));
   Tokenizer::from_metadata(keys);
 
   std::vector<std::string> stale;
   for (const auto& [name, value] : metadata.entries()) {
-    if (name.starts_with("tokenizer.") && !name.starts_with(key::kChatTemplate)) stale.push_back(name);
+    const bool kept = name.starts_with(key::kChatTemplate) || name == key::kSegmentCount;
+    if (name.starts_with("tokenizer.") && !kept) stale.push_back(name);
   }
   for (const std::string& name : stale) metadata.erase(name);
   for (const auto& [name, value] : keys.entries()) metadata.set(name, value);

@@ -51,6 +51,11 @@ Utf8Char first_char(std::string_view text) {
   return {code, size};
 }
 
+void append_utf8(int32_t code, std::string& text) {
+  std::array<uint8_t, 4> bytes{};
+  text.append(reinterpret_cast<const char*>(bytes.data()), utf8proc_encode_char(code, bytes.data()));
+}
+
 size_t valid_prefix(std::string_view text) {
   size_t at = 0;
   while (at < text.size()) {

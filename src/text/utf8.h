@@ -17,6 +17,9 @@ struct Utf8Char {
 // `text` is not empty.
 Utf8Char first_char(std::string_view text);
 
+// `code` is a Unicode scalar value.
+void append_utf8(int32_t code, std::string& text);
+
 // The bytes before the first bad or unfinished sequence.
 size_t valid_prefix(std::string_view text);
 

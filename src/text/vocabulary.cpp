@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <bit>
 #include <charconv>
+#include <cmath>
 
 #include "base/fail.h"
 #include "base/log.h"
@@ -28,13 +29,24 @@ constexpr std::array<int16_t, 256 + 68> kByteOfCode = [] {
 
 // Files often give these the wrong type. "</s>" is not among them, since in some vocabularies it is HTML.
 bool is_well_known_end(std::string_view spelled) {
-  constexpr std::array<std::string_view, 15> kEnds = {
-      "<|endoftext|>", "<|end_of_text|>", "<|im_end|>",
-      "<|eot_id|>",    "<|eom_id|>",      "<|eot|>",
-      "<|eom|>",       "<|end|>",         "<|return|>",
-      "<|call|>",      "<|end_of_turn|>", "<|END_OF_TURN_TOKEN|>",
-      "<|EOT|>",       "<end_of_turn>",   "<\uFF5Cend\u2581of\u2581sentence\uFF5C>"};
-  return spelled.starts_with('<') && std::find(kEnds.begin(), kEnds.end(), spelled) != kEnds.end();
+  constexpr std::string_view kEnds[] = {"<|endoftext|>",
+                                        "<|end_of_text|>",
+                                        "<|im_end|>",
+                                        "<|eot_id|>",
+                                        "<|eom_id|>",
+                                        "<|eot|>",
+                                        "<|eom|>",
+                                        "<|end|>",
+                                        "<|return|>",
+                                        "<|call|>",
+                                        "<|end_of_turn|>",
+                                        "<|END_OF_TURN_TOKEN|>",
+                                        "<|EOT|>",
+                                        "<end_of_turn>",
+                                        "<turn|>",
+                                        "<|tool_response>",
+                                        "<\uFF5Cend\u2581of\u2581sentence\uFF5C>"};
+  return spelled.starts_with('<') && std::ranges::find(kEnds, spelled) != std::end(kEnds);
 }
 
 bool looks_like_markup(std::string_view text) {
@@ -117,6 +129,9 @@ Vocabulary::Vocabulary(const Metadata& metadata, Spelling spelling) : spelling_(
     Token& slot = slots_[slot_of(piece(token))];
     if (slot == kNoToken) slot = token;
   }
+  for (const Token token : slots_) {
+    if (token != kNoToken) longest_piece_ = std::max(longest_piece_, piece(token).size());
+  }
   if (spelling != Spelling::kByteLevel) return;
   for (int byte = 0; byte < 256; ++byte) {
     const Token token = find(std::string(1, static_cast<char>(byte)));
@@ -191,6 +206,17 @@ std::vector<Token> Vocabulary::read_ids(const Metadata& metadata, std::string_vi
     for (const int64_t id : *ids) tokens.push_back(checked(id, key));
   }
   return tokens;
+}
+
+const MetaValue::Reals& Vocabulary::read_scores(const Metadata& metadata) const {
+  const MetaValue::Reals* scores = metadata.reals(tokenizer_key::kScores);
+  if (scores == nullptr) fail(ErrorCode::kBadInput, "the SentencePiece vocabulary has no {}", tokenizer_key::kScores);
+  if (std::ssize(*scores) != size()) {
+    fail(ErrorCode::kBadInput, "{} has {} entries for {} tokens", tokenizer_key::kScores, scores->size(), size());
+  }
+  const auto bad = std::ranges::find_if(*scores, [](double score) { return std::isnan(score); });
+  if (bad != scores->end()) fail(ErrorCode::kBadInput, "the score of token {} is not a number", bad - scores->begin());
+  return *scores;
 }
 
 std::vector<Token> Vocabulary::well_known_ends() const {

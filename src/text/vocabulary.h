@@ -45,12 +45,16 @@ class Vocabulary {
 
   // The token that ordinary text with these bytes may become, or kNoToken.
   Token find(std::string_view bytes) const;
+  size_t longest_piece() const { return longest_piece_; }  // in bytes, of those that find() gives
   // The token for one byte, or kNoToken. For SentencePiece it is the byte fallback.
   Token byte_token(char byte) const { return byte_tokens_[static_cast<uint8_t>(byte)]; }
 
   // The id or ids under `key`, checked against the vocabulary.
   std::optional<Token> read_id(const Metadata& metadata, std::string_view key) const;
   std::vector<Token> read_ids(const Metadata& metadata, std::string_view key) const;
+
+  // One for each token, and none of them NaN.
+  const MetaValue::Reals& read_scores(const Metadata& metadata) const;
 
   // The tokens with which well-known families end a turn or a text.
   std::vector<Token> well_known_ends() const;
@@ -66,6 +70,7 @@ class Vocabulary {
   std::vector<TokenType> types_;
   std::vector<Token> slots_;  // a hash table by piece; its size is a power of two
   std::array<Token, 256> byte_tokens_{};
+  size_t longest_piece_ = 0;
 };
 
 }  // namespace onebit

@@ -368,20 +368,40 @@ def llama_style():
     return vocabulary, merges_of({token: i for token, i in vocabulary.items() if i > 258})
 
 
-@pytest.mark.parametrize("form", ["normalizer", "no prefix", "first", "always", "never"])
+@pytest.mark.parametrize("form", ["normalizer", "no prefix", "first", "always", "never", "always split"])
 def test_llama_style_tokenizer_json(check, tmp_path, llama_style, form):
     original = Tokenizer(models.BPE(*llama_style, unk_token="<unk>", fuse_unk=True, byte_fallback=True))
     if form in ("normalizer", "no prefix"):
         prefix = [normalizers.Prepend("▁")] if form == "normalizer" else []
         original.normalizer = normalizers.Sequence([*prefix, normalizers.Replace(" ", "▁")])
     else:
-        original.pre_tokenizer = pre.Metaspace(prepend_scheme=form, split=False)
+        original.pre_tokenizer = pre.Metaspace(prepend_scheme=form.split()[0], split="split" in form)
     original.add_special_tokens(["<unk>", "<s>", "</s>"])
     original.post_processor = processors.TemplateProcessing("<s> $A", special_tokens=[("<s>", 1)])
     save(original, tmp_path)
     texts = [*SCRIPTS, *MIXED, PROSE[:10_000], CODE[:10_000], "a</s>b</s> c</s></s>▁d", "</s>e"]
     check(tmp_path, lambda text: original.encode(text).ids, texts, add_bos=True)
     check(tmp_path, lambda text: original.encode(text).ids[1:], ["  pass", "pass", "a</s>b c"], round_trip=str)
+
+
+def test_gemma_4_merges_across_words_and_adds_no_space(check, ask, tmp_path, llama_style):
+    vocabulary, merges = llama_style
+    vocabulary = vocabulary | {"<turn|>": len(vocabulary)}
+    original = Tokenizer(models.BPE(vocabulary, merges, unk_token="<unk>", fuse_unk=True, byte_fallback=True))
+    original.normalizer = normalizers.Replace(" ", "▁")
+    keys = {
+        "tokens": list(vocabulary),
+        "merges": [" ".join(pair) for pair in merges],
+        "scores": [-1e3] * len(vocabulary),
+    }
+    path = write_vocabulary(tmp_path / "gemma.gguf", "gemma4", model="gemma4", **keys)
+    check(path, lambda text: original.encode(text).ids, [*SCRIPTS, *MIXED, CODE[:10_000]], round_trip=str)
+    assert ask(path, [{"ends": 1}]) == [[vocabulary["<turn|>"]]]
+
+
+def test_a_sentencepiece_vocabulary_labelled_bpe_without_merges(check, tmp_path, llama_style):
+    save(Tokenizer(models.BPE(llama_style[0], [])), tmp_path)
+    check(tmp_path, trained(byte_fallback=True).encode, [*SCRIPTS, *MIXED, PROSE[:10_000]])
 
 
 def test_configuration_files(ask, tmp_path):
@@ -414,7 +434,9 @@ def test_configuration_files(ask, tmp_path):
 @pytest.mark.parametrize(
     ("path", "value", "message"),
     [
-        ("model.type", "Unigram", "'Unigram' is not supported"),
+        ("model.type", "WordLevel", "'WordLevel' is not supported"),
+        ("model.type", "Unigram", "Unigram with another pre-tokenizer than Metaspace"),
+        ("model.type", "WordPiece", "WordPiece with another normalizer than BertNormalizer"),
         ("model.dropout", 0.1, "dropout is not supported"),
         ("model.end_of_word_suffix", "</w>", "end_of_word_suffix is not supported"),
         ("normalizer", {"type": "NFKC"}, "'NFKC' is not supported"),
@@ -423,7 +445,7 @@ def test_configuration_files(ask, tmp_path):
         ("pre_tokenizer", {"type": "Metaspace", "replacement": "▁"}, "without byte_fallback is not supported"),
         ("pre_tokenizer.pretokenizers.0.pattern.Regex", "x+", "splits by 'x+' is not supported"),
         ("pre_tokenizer.pretokenizers.0.behavior", "MergedWithNext", "'MergedWithNext' is not supported"),
-        ("post_processor", {"type": "RobertaProcessing"}, "'RobertaProcessing' is not supported"),
+        ("post_processor", {"type": "RobertaProcessing"}, "the post-processor has no 'cls' token"),
         ("added_tokens", [{"id": 258, "content": "w", "single_word": True}], "'w' is marked 'single_word'"),
         ("added_tokens", [{"id": 256, "content": "<x>"}], "id 256 is given to both 'ab' and '<x>'"),
         ("normalizer", {}, "one of its normalizers has no 'type'"),

@@ -168,7 +168,7 @@ TEST(Tokenizer, NamesWhatIsDamagedOrUnknown) {
   };
   EXPECT_TRUE(refuses(byte_level(), key::kPre, {}, "tokenizer.ggml.pre is absent"));
   EXPECT_TRUE(refuses(byte_level(), key::kPre, MetaValue::string("default"), "'default'"));
-  EXPECT_TRUE(refuses(byte_level(), key::kModel, MetaValue::string("bert"), "'bert'"));
+  EXPECT_TRUE(refuses(byte_level(), key::kModel, MetaValue::string("rwkv"), "'rwkv'"));
   EXPECT_TRUE(refuses(byte_level(), key::kTokens, {}, "no vocabulary"));
   EXPECT_TRUE(refuses(byte_level(), key::kEos, MetaValue::u32(265), "eos_token_id names token 265"));
   EXPECT_TRUE(refuses(byte_level(), key::kEnds, MetaValue::i32_array({-1}), "names token -1"));
