@@ -64,9 +64,7 @@ void WordPiece::add(int32_t code, Word& word, std::vector<Token>& tokens) const 
   if (is_white_space(code)) return flush(word, tokens);
   const bool alone = is_punctuation(code) || is_chinese(code);
   if (alone) flush(word, tokens);
-  if (++word.characters <= kMaxWordCharacters) {
-    append_utf8(code == 0x2581 ? ' ' : lowercase_ ? utf8proc_tolower(code) : code, word.bytes);
-  }
+  if (++word.characters <= kMaxWordCharacters) append_utf8(lowercase_ ? utf8proc_tolower(code) : code, word.bytes);
   if (lowercase_ && code == 0x130) add(0x307, word, tokens);  // the one capital whose small form is two characters
   if (alone) flush(word, tokens);
 }
