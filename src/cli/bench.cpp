@@ -71,11 +71,12 @@ class Trial {
  public:
   Trial(Engine& engine, int vocabulary, const Test& test, std::mt19937& random)
       : engine_(engine), vocabulary_(vocabulary), test_(test), random_(random), histories_(test.parallel) {
-    if (test.depth == 0) return;
     for (std::vector<Token>& history : histories_) {
+      if (test.depth == 0) break;
       extend(history, test.depth);
       engine_.run({.prompt = history, .max_tokens = 0});  // which leaves it in the cache
     }
+    measure(std::min(test.generation, 4));  // to warm up
   }
 
   // Tokens a second over all sequences.
@@ -172,55 +173,87 @@ std::string table_row(const Test& test, const Json& result) {
   return row + "\n";
 }
 
-std::string table_head(bool with_peer) {
+// `other` is "peer", "vs" or empty.
+std::string table_head(std::string_view other) {
   return fmt::format("| {:<20} | {:^21} | {:>8} | read GB/s |{}\n| {:-<20} | {:-<21} | {:-<8} | {:-<9} |{}\n", "test",
-                     "tokens/s", "GB/s", with_peer ? " peer tokens/s | ratio |" : "", "", "", "", "",
-                     with_peer ? " ------------- | ----- |" : "");
+                     "tokens/s", "GB/s", other.empty() ? "" : fmt::format(" {:>4} tokens/s | ratio |", other), "", "",
+                     "", "", other.empty() ? "" : " ------------- | ----- |");
+}
+
+// One configuration of onebit, loaded.
+struct Contender {
+  Contender(const ModelOptions& options, const std::vector<Test>& tests)
+      : backend(open_device(options.device)),
+        model(make_model(fetch_and_open(options))),
+        engine(start_engine(model, *backend, room_for(tests, options.plan))) {}
+
+  std::unique_ptr<Backend> backend;
+  Model model;
+  std::unique_ptr<Engine> engine;
+  std::mt19937 random;  // every contender gets the same prompts
+};
+
+// `other`, if set, runs the same test elsewhere. The two take turns to go first.
+Json measure(Contender& subject, const Test& test, int runs, const std::function<double()>& other) {
+  Backend& backend = *subject.backend;
+  const size_t step_bytes = weight_bytes_per_step(subject.model.graph.program);
+  Trial trial(*subject.engine, subject.model.graph.vocabulary, test, subject.random);
+  std::vector<double> ours;
+  std::vector<double> theirs;
+  std::vector<double> reads;
+  for (int run = 0; run < runs; ++run) {
+    if (other && run % 2 == 0) theirs.push_back(other());
+    ours.push_back(trial.measure(test.generation));
+    if (other && run % 2 == 1) theirs.push_back(other());
+    if (run == 0 || test.generation > 0) {
+      reads.push_back(
+          backend.measure_read_bandwidth(std::min({step_bytes, kMostReadBytes, backend.available_bytes() / 2})));
+    }
+  }
+  const double steps_per_second = test.generation > 0 ? mean(ours) / test.parallel : 0;
+  Json result{{"n_prompt", test.prompt},
+              {"n_gen", test.generation},
+              {"n_depth", test.depth},
+              {"n_parallel", test.parallel},
+              {"avg_ts", mean(ours)},
+              {"stddev_ts", deviation(ours)},
+              {"device", backend.device()},
+              {"gb_per_s", steps_per_second * static_cast<double>(step_bytes) / 1e9},
+              {"read_gb_per_s", mean(reads) / 1e9}};
+  if (!other) return result;
+  result.update(
+      {{"peer_avg_ts", mean(theirs)}, {"peer_stddev_ts", deviation(theirs)}, {"ratio", mean(ours) / mean(theirs)}});
+  for (int run = 0; run < runs; ++run) result["ratios"].push_back(ours[run] / theirs[run]);
+  return result;
 }
 
 }  // namespace
 
 void bench(const ModelOptions& model_options, const BenchOptions& options) {
   const std::vector<Test> tests = list_tests(options);
-  const PlanOptions plan = room_for(tests, model_options.plan);
   const bool with_peer = !options.peer.empty();
-  if (with_peer && plan.sequences > 1)
+  if (room_for(tests, model_options.plan).sequences > 1 && with_peer) {
     fail(ErrorCode::kUsage, "--against cannot go with -np: llama-bench runs one sequence");
-  const auto backend = open_device(model_options.device);
-  const Model model = make_model(fetch_and_open(model_options));
-  const auto engine = start_engine(model, *backend, plan);
-  const size_t step_bytes = weight_bytes_per_step(model.graph.program);
+  }
+  Contender subject(model_options, tests);
+  std::optional<Contender> rival;
+  if (options.rival) rival.emplace(*options.rival, tests);
 
-  if (options.output == "md") print(table_head(with_peer));
+  if (options.output == "md") print(table_head(with_peer ? "peer" : rival ? "vs" : ""));
   Json results = Json::array();
-  std::mt19937 random;
   for (const Test& test : tests) {
-    Trial trial(*engine, model.graph.vocabulary, test, random);
-    trial.measure(std::min(test.generation, 4));  // to warm up
-    std::vector<double> ours;
-    std::vector<double> theirs;
-    std::vector<double> reads;
-    for (int run = 0; run < options.runs; ++run) {
-      if (with_peer)
-        theirs.push_back(run_peer_bench(peer_command(options, model.file.path, model_options.device.threads, test)));
-      ours.push_back(trial.measure(test.generation));
-      if (run == 0 || test.generation > 0) {
-        reads.push_back(
-            backend->measure_read_bandwidth(std::min({step_bytes, kMostReadBytes, backend->available_bytes() / 2})));
-      }
+    std::optional<Trial> rival_trial;
+    std::function<double()> other;
+    if (rival) {
+      rival_trial.emplace(*rival->engine, rival->model.graph.vocabulary, test, rival->random);
+      other = [&] { return rival_trial->measure(test.generation); };
+    } else if (with_peer) {
+      other = [&] {
+        return run_peer_bench(peer_command(options, subject.model.file.path, model_options.device.threads, test));
+      };
     }
-    const double steps_per_second = test.generation > 0 ? mean(ours) / test.parallel : 0;
-    Json& result = results.emplace_back(Json{{"n_prompt", test.prompt},
-                                             {"n_gen", test.generation},
-                                             {"n_depth", test.depth},
-                                             {"n_parallel", test.parallel},
-                                             {"avg_ts", mean(ours)},
-                                             {"stddev_ts", deviation(ours)},
-                                             {"device", backend->device()},
-                                             {"gb_per_s", steps_per_second * static_cast<double>(step_bytes) / 1e9},
-                                             {"read_gb_per_s", mean(reads) / 1e9}});
-    if (with_peer) result.update({{"peer_avg_ts", mean(theirs)}, {"ratio", mean(ours) / mean(theirs)}});
-    if (options.output == "md") print(table_row(test, result));
+    results.push_back(measure(subject, test, options.runs, other));
+    if (options.output == "md") print(table_row(test, results.back()));
   }
   if (options.output == "json") print(results.dump(2) + "\n");
 }

@@ -11,8 +11,9 @@ struct BenchOptions {
   std::vector<int> parallels{1};
   int runs = 5;
   std::string output = "md";
-  std::string peer;            // a llama-bench
-  std::string peer_arguments;  // further ones, separated by spaces
+  std::string peer;                   // a llama-bench
+  std::string peer_arguments;         // further ones, separated by spaces
+  std::optional<ModelOptions> rival;  // another configuration of onebit, to run in turn
 };
 
 void bench(const ModelOptions& model, const BenchOptions& options);

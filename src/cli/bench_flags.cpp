@@ -1,17 +1,38 @@
+#include "base/fail.h"
 #include "cli/bench.h"
 #include "cli/commands.h"
 #include "cli/flags.h"
 
 namespace onebit::cli {
+namespace {
+
+// `options`, with what `flags` changes.
+ModelOptions changed_by(const std::string& flags, ModelOptions options) {
+  CLI::App parser;
+  parser.set_help_flag();
+  parser.add_option("-m,--model", options.model);
+  add_device_flags(parser, options);
+  try {
+    parser.parse(flags);
+  } catch (const CLI::ParseError& error) {
+    fail(ErrorCode::kUsage, "--vs takes -m and the flags of the device: {}", error.what());
+  }
+  return options;
+}
+
+}  // namespace
 
 void add_bench_command(CLI::App& app) {
   static struct {
     ModelOptions model;
     BenchOptions bench;
+    std::optional<std::string> rival_flags;
   } options;
   BenchOptions& settings = options.bench;
-  CLI::App& command =
-      add_command(app, "bench", "Measure speed", options.model, [] { bench(options.model, options.bench); });
+  CLI::App& command = add_command(app, "bench", "Measure speed", options.model, [] {
+    if (options.rival_flags) options.bench.rival = changed_by(*options.rival_flags, options.model);
+    bench(options.model, options.bench);
+  });
   const auto add_list = [&](const char* name, std::vector<int>& values, const char* help, int least, int most) {
     command.add_option(name, values, help)
         ->delimiter(',')
@@ -33,6 +54,11 @@ void add_bench_command(CLI::App& app) {
   command
       .add_option("--against-args", settings.peer_arguments, "Further arguments for it, as in --against-args='-fa 1'")
       ->needs(peer);
+  command
+      .add_option_function<std::string>(
+          "--vs", [](const std::string& flags) { options.rival_flags = flags; },
+          "Run onebit with these flags changed in turn with each run, as in --vs '-t 1' or --vs '-m other.gguf'")
+      ->excludes(peer);
   add_device_flags(command, options.model);
 }
 

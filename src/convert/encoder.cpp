@@ -4,6 +4,7 @@
 #include <array>
 #include <filesystem>
 
+#include "base/file.h"
 #include "base/log.h"
 #include "text/json_fields.h"
 #include "text/keys.h"

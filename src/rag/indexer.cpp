@@ -208,6 +208,11 @@ std::string real_folder(const std::string& folder) {
   return path.string();
 }
 
+std::string lasting_name(const std::string& model) {
+  std::error_code error;
+  return fs::exists(model, error) ? fs::absolute(model, error).lexically_normal().string() : model;
+}
+
 IndexReport index_folder(Store& store, const std::string& folder, const Encoder& encoder, const IndexOptions& options) {
   Indexer indexer(store, folder, encoder, options);
   const std::string probe = encoder.fitted(Store::probe_text());

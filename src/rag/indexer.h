@@ -28,6 +28,9 @@ struct IndexReport {
 // The absolute path, without links, under which a folder's files are stored. Throws if it is no folder.
 std::string real_folder(const std::string& folder);
 
+// A MODEL argument that means the same from any folder.
+std::string lasting_name(const std::string& model);
+
 // Brings the store up to date with one folder, and leaves its other files alone. Files are committed whole, a few at a
 // time.
 IndexReport index_folder(Store& store, const std::string& folder, const Encoder& encoder, const IndexOptions& options);

@@ -139,7 +139,7 @@ std::vector<Scored> fuse(const std::vector<Scored>& first, const std::vector<Sco
   }
   std::vector<Scored> all;
   all.reserve(sums.size());
-  for (const auto [id, sum] : sums) all.push_back({id, sum});
+  for (const auto& [id, sum] : sums) all.push_back({id, sum});
   return all;
 }
 
@@ -155,7 +155,7 @@ std::vector<Hit> find_hits(const Database& database, std::string_view query, con
                 "SELECT path, name, title, text, first, last, paged FROM chunks JOIN files ON files.id = file WHERE "
                 "chunks.id = ?");
   std::vector<Hit> hits;
-  for (const auto [id, score] : best) {
+  for (const auto& [id, score] : best) {
     if (!row.with(id).next())
       fail(ErrorCode::kBadInput, "the index {} is damaged: chunk {} is missing", database.path(), id);
     const auto text = [&](int column) { return valid_utf8(row.bytes(column)); };

@@ -70,6 +70,7 @@ std::vector<PreTokenizer> make_table() {
       {.names = {"qwen2", "deepseek-r1-qwen"}, .steps = {{qwen2}}, .nfc = true},
       {.names = {"stablelm2", "hunyuan", "megrez", "solar-open", "grok-2", "kormo"}, .steps = {{qwen2}}},
       {.names = {"qwen35"}, .steps = {{qwen35}}, .nfc = true},
+      {.names = {"minicpm5"}, .steps = {{R"(\p{N}{1,3})"}, {word + R"(|\p{N}+)" + rest}}, .ignore_merges = true},
       {.names = {"seed-coder"}, .steps = {{seed}}},
       {.names = {"bailingmoe", "bailingmoe2", "llada-moe"}, .steps = {{bailing}}},
       {.names = {"tekken", "pixtral"}, .steps = {{tekken}}, .ignore_merges = true, .add_bos = true},

@@ -156,6 +156,7 @@ async function answer(previous) {
   showMessages(true);
   const { signal } = run.controller;
   try {
+    if (wantsDocuments()) message.sources = await addPassages(body, apiKey, signal);
     await streamChat({ body, key: apiKey, conversation: chat.id, signal }, (chunk) => {
       const delta = chunk.choices?.[0]?.delta ?? {};
       message.content += delta.content ?? "";
@@ -224,6 +225,7 @@ async function describeServer() {
       if (value !== undefined && value !== -1) field.placeholder = value;
     }
     clearNotice("server");
+    await describeDocuments(apiKey);
   } catch (error) {
     const actions = error.status === 401 ? { "Enter key": openSettings } : { Retry: describeServer };
     showNotice("server", error.message, { actions });
@@ -320,6 +322,8 @@ byId("composer").onsubmit = (event) => {
 };
 promptField.oninput = fitPrompt;
 settingsForm.onsubmit = saveSettings;
+byId("use-documents").checked = tabValue("documents") === "true";
+byId("use-documents").onchange = (event) => tabValue("documents", event.target.checked);
 byId("stop").onclick = stop;
 byId("new-chat").onclick = () => openChat(freshChat());
 byId("menu").onclick = () => showDrawer(true);

@@ -1,7 +1,7 @@
 # Joins this folder's files into one document, and adds a source file that holds it to onebit_server.
 
 block()
-  set(scripts dom.js markdown.js store.js api.js transcript.js app.js)  # one scope; each may use those before it
+  set(scripts dom.js markdown.js store.js api.js documents.js transcript.js app.js)  # each may use those before it
   foreach(name index.html style.css ${scripts})
     set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${CMAKE_CURRENT_LIST_DIR}/${name})
   endforeach()

@@ -1,7 +1,8 @@
 // What the browser keeps. Each conversation has an entry of its own in localStorage, so that one bad entry or one
 // failed write harms no other. An entry that cannot be read is never overwritten, and is exported as it is.
 //
-//   onebit.chat.ID   {version, id, title, updated, messages: [{role, content, reasoning?, figures?, error?}]}
+//   onebit.chat.ID   {version, id, title, updated, messages: [{role, content, reasoning?, figures?, error?,
+//                    sources?: [{name, place, text}]}]}
 //   onebit.settings  {version, system, theme, sampling: {NAME: number}}
 
 const VERSION = 1;
@@ -10,7 +11,11 @@ const SETTINGS_KEY = "onebit.settings";
 
 const isText = (value) => typeof value === "string";
 
+const isSource = (source) => [source?.name, source?.place, source?.text].every(isText);
+
 function isMessage(message) {
+  const sources = message?.sources ?? [];
+  if (!Array.isArray(sources) || !sources.every(isSource)) return false;
   const optional = [message?.reasoning, message?.figures, message?.error];
   const known = ["user", "assistant"].includes(message?.role);
   return known && isText(message.content) && optional.every((value) => isText(value ?? ""));

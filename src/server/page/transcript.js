@@ -32,6 +32,7 @@ function answerNode(message, busy, again) {
   node.setAttribute("aria-busy", busy);
   fillAnswer(node, message);
   if (busy) return node;
+  if (message.sources) node.append(sourcesNode(message.sources));
   if (message.error) node.append(element("p", { className: "error" }, message.error));
   const footer = node.appendChild(element("footer"));
   if (message.content) footer.append(copyButton(() => splitThought(message).answer));

@@ -1,0 +1,299 @@
+#include "eval/questions.h"
+
+#include <algorithm>
+#include <charconv>
+#include <filesystem>
+#include <functional>
+
+#include "base/file.h"
+#include "base/log.h"
+#include "eval/csv.h"
+#include "text/json_fields.h"
+#include "text/utf8.h"
+
+namespace onebit::eval {
+namespace {
+
+using json_field::get;
+using json_field::Json;
+using Strings = std::vector<std::string>;
+
+constexpr size_t kMostBytes = size_t{256} << 20;
+constexpr size_t kMostChoices = 26;
+
+std::string stripped(std::string_view text) {
+  const size_t begin = text.find_first_not_of(" \t\n");
+  return std::string(begin == std::string_view::npos ? ""
+                                                     : text.substr(begin, text.find_last_not_of(" \t\n") + 1 - begin));
+}
+
+std::string lower_ascii(std::string text) {
+  for (char& c : text) c = c >= 'A' && c <= 'Z' ? static_cast<char>(c + 32) : c;
+  return text;
+}
+
+std::string replaced(std::string_view text, std::string_view from, std::string_view to) {
+  std::string out;
+  for (size_t at = 0; (at = text.find(from)) != std::string_view::npos; text.remove_prefix(at + from.size())) {
+    out.append(text.substr(0, at)).append(to);
+  }
+  return out.append(text);
+}
+
+std::string letter(size_t index) { return {static_cast<char>('A' + index)}; }
+
+Json parse_json(std::string_view text) {
+  const auto limit_depth = [](int depth, Json::parse_event_t, Json&) {
+    if (depth > 16) fail(ErrorCode::kBadInput, "the JSON is nested too deep");
+    return true;
+  };
+  return Json::parse(text, limit_depth, false);
+}
+
+std::string text_of(const Json& value, std::string_view name) {
+  if (value.is_number()) return value.dump();
+  if (!value.is_string()) fail(ErrorCode::kBadInput, "'{}' is {}", name, value.is_null() ? "missing" : "not text");
+  return value.get<std::string>();
+}
+
+std::string field(const Json& record, const char* name) { return text_of(get(record, name), name); }
+
+// A list or an object, which in CSV is JSON within a cell.
+Json structured(const Json& record, const char* name) {
+  const Json& value = get(record, name);
+  Json result = value.is_string() ? parse_json(value.get<std::string>()) : value;
+  if (!result.is_structured())
+    fail(ErrorCode::kBadInput, "'{}' is {}", name, value.is_null() ? "missing" : "not a JSON list");
+  return result;
+}
+
+Strings texts_of(const Json& list, std::string_view name) {
+  Strings texts;
+  for (const Json& item : list) texts.push_back(text_of(item, name));
+  return texts;
+}
+
+// The list `name`, or else a column for each choice. Those of the last columns may be empty.
+Strings listed(const Json& record, const char* name, const std::function<std::string(size_t)>& column) {
+  if (record.contains(name)) return texts_of(structured(record, name), name);
+  Strings texts;
+  while (texts.size() < kMostChoices && record.contains(column(texts.size())))
+    texts.push_back(field(record, column(texts.size()).c_str()));
+  while (!texts.empty() && stripped(texts.back()).empty()) texts.pop_back();
+  return texts;
+}
+
+// A letter, or a number from 0.
+int answer_index(const Json& record, const char* name, size_t choices) {
+  const std::string answer = lower_ascii(stripped(field(record, name)));
+  size_t index = choices;
+  if (answer.size() == 1 && answer[0] >= 'a') index = answer[0] - 'a';
+  const char* end = std::from_chars(answer.data(), answer.data() + answer.size(), index).ptr;
+  const std::string_view rest(end, answer.data() + answer.size());
+  if (index >= choices || (end != answer.data() && !rest.empty() && rest != ".0")) {
+    fail(ErrorCode::kBadInput, "'{}' is '{}', which is none of the {} choices: give a letter, or a number from 0", name,
+         printable(answer), choices);
+  }
+  return static_cast<int>(index);
+}
+
+Question mmlu(const Json& record) {
+  const Strings options = listed(record, "choices", [](size_t i) { return lower_ascii(letter(i)); });
+  Question question{.layout = "mmlu", .answer = answer_index(record, "answer", options.size())};
+  if (const std::string subject = stripped(json_field::text(record, "subject")); !subject.empty()) {
+    question.context = fmt::format("The following are multiple choice questions (with answers) about {}.\n\n",
+                                   replaced(subject, "_", " "));
+  }
+  question.context += stripped(field(record, "question"));
+  for (size_t i = 0; i < options.size(); ++i) {
+    question.choices.push_back(letter(i));
+    question.context += fmt::format("\n{}. {}", letter(i), options[i]);
+  }
+  question.context += "\nAnswer:";
+  return question;
+}
+
+// AI2's CSV has them in the question: "Which is hotter? (A) ice (B) steam", or with (1) and (2).
+void take_inline_choices(std::string& stem, Strings& labels, Strings& choices) {
+  const char first = stem.find("(A) ") != std::string::npos ? 'A' : '1';
+  const auto mark = [&](size_t index) { return fmt::format("({}) ", static_cast<char>(first + index)); };
+  const size_t begin = stem.find(mark(0));
+  for (size_t at = begin; at != std::string::npos && labels.size() <= kMostChoices;) {
+    labels.push_back(stem.substr(at + 1, 1));
+    const size_t next = stem.find(mark(labels.size()), at);
+    choices.push_back(stripped(stem.substr(at + 4, next - at - 4)));
+    at = next;
+  }
+  stem = stripped(stem.substr(0, begin));
+}
+
+Question arc(const Json& record) {
+  const bool nested = get(record, "question").is_object();
+  const Json& owner = nested ? get(record, "question") : record;
+  std::string stem = field(owner, nested ? "stem" : "question");
+  Question question{.layout = "arc"};
+  Strings labels;
+  if (!owner.contains("choices")) {
+    take_inline_choices(stem, labels, question.choices);
+  } else if (const Json choices = structured(owner, "choices"); choices.is_object()) {
+    labels = texts_of(get(choices, "label"), "label");
+    question.choices = texts_of(get(choices, "text"), "text");
+  } else {
+    for (const Json& choice : choices) {
+      labels.push_back(choice.is_object() ? field(choice, "label") : letter(labels.size()));
+      question.choices.push_back(choice.is_object() ? field(choice, "text") : text_of(choice, "choices"));
+    }
+  }
+  const std::string key = stripped(field(record, "answerkey"));
+  question.answer = static_cast<int>(std::ranges::find(labels, lower_ascii(key), lower_ascii) - labels.begin());
+  if (question.answer >= std::ssize(labels) || labels.size() != question.choices.size()) {
+    fail(ErrorCode::kBadInput, "'answerKey' is '{}', which labels none of the {} choices", printable(key),
+         question.choices.size());
+  }
+  question.context = fmt::format("Question: {}\nAnswer:", stem);
+  return question;
+}
+
+// Without WikiHow's tags, such as [step].
+std::string cleaned(std::string_view given) {
+  const std::string text = replaced(stripped(given), " [title]", ". ");
+  std::string out;
+  size_t tag = std::string::npos;  // in `out`
+  for (const char c : text) {
+    if (c == '[' && tag == std::string::npos) tag = out.size();
+    out += c;
+    if (c == ']' && tag != std::string::npos) out.resize(tag);
+    if (c == ']' || c == '\n') tag = std::string::npos;
+  }
+  return replaced(out, "  ", " ");
+}
+
+Question hellaswag(const Json& record) {
+  std::string context;
+  if (record.contains("ctx_a")) {
+    std::string second = lower_ascii(json_field::text(record, "ctx_b"));
+    if (!second.empty() && second[0] >= 'a' && second[0] <= 'z') second[0] -= 32;
+    context = field(record, "ctx_a") + " " + second;
+  } else {
+    context = field(record, "ctx");
+  }
+  if (record.contains("activity_label")) context = field(record, "activity_label") + ": " + context;
+  Question question{.layout = "hellaswag", .context = cleaned(context)};
+  question.choices = listed(record, "endings", [](size_t i) { return fmt::format("ending{}", i); });
+  for (std::string& choice : question.choices) choice = cleaned(choice);
+  question.answer = answer_index(record, "label", question.choices.size());
+  return question;
+}
+
+// `record` has its keys in lower case.
+Question question_of(const Json& record, int line) {
+  const bool story = record.contains("ctx") || record.contains("ctx_a");
+  if (!story && !record.contains("question"))
+    fail(ErrorCode::kBadInput, "it has neither 'question' (MMLU, ARC) nor 'ctx' (HellaSwag)");
+  Question question = story ? hellaswag(record) : record.contains("answerkey") ? arc(record) : mmlu(record);
+  if (question.choices.size() < 2 || question.choices.size() > kMostChoices) {
+    fail(ErrorCode::kBadInput, "it has {} choices, not 2 to {}", question.choices.size(), kMostChoices);
+  }
+  if (stripped(question.context).empty() || std::ranges::count(question.choices, "", stripped) > 0) {
+    fail(ErrorCode::kBadInput, "the question or one of its choices is empty");
+  }
+  question.line = line;
+  return question;
+}
+
+template <class Action>
+void on_line(int line, Action action) {
+  try {
+    action();
+  } catch (const Error& error) {
+    fail(error.code(), "line {}: {}", line, error.what());
+  }
+}
+
+std::vector<Question> from_json_lines(std::string_view text) {
+  std::vector<Question> questions;
+  int line = 0;
+  for (size_t at = 0, end = 0; at < text.size(); at = end + 1) {
+    end = std::min(text.find('\n', at), text.size());
+    ++line;
+    const std::string source = stripped(text.substr(at, end - at));
+    if (source.empty()) continue;
+    on_line(line, [&] {
+      const Json given = parse_json(source);
+      if (!given.is_object())
+        fail(ErrorCode::kBadInput, "it is not one JSON object, as each line of JSON Lines must be");
+      Json record = Json::object();
+      for (auto entry = given.begin(); entry != given.end(); ++entry) record[lower_ascii(entry.key())] = *entry;
+      questions.push_back(question_of(record, line));
+    });
+  }
+  return questions;
+}
+
+// MMLU's own files have no header, and are named for their subject, as in college_physics_test.csv.
+std::vector<Question> from_csv(std::string_view text, const std::string& path) {
+  const std::vector<CsvRow> rows = parse_csv(text);
+  const auto name_of = [](const std::string& cell) { return lower_ascii(stripped(cell)); };
+  const auto header = std::ranges::find_if(rows, [&](const CsvRow& row) {
+    return row.cells.size() >= 2 &&
+           std::ranges::any_of(row.cells,
+                               [&](const std::string& cell) {
+                                 return name_of(cell) == "question" || name_of(cell) == "ctx" ||
+                                        name_of(cell) == "ctx_a";
+                               }) &&
+           std::ranges::any_of(row.cells, [&](const std::string& cell) {
+             return name_of(cell).starts_with("answer") || name_of(cell) == "label";
+           });
+  });
+  Strings names{"question", "a", "b", "c", "d", "answer"};
+  Json common = Json::object();
+  if (header != rows.end()) {
+    names.clear();
+    std::ranges::transform(header->cells, std::back_inserter(names), name_of);
+    for (const std::string& name : names) {
+      if (!name.empty() && std::ranges::count(names, name) > 1)
+        fail(ErrorCode::kBadInput, "line {}: two columns are named '{}'", header->line, printable(name));
+    }
+    if (header != rows.begin())
+      log_info(fmt::format("{}: the header is on line {}; what is above it is left out", path, header->line));
+  } else if (const std::string stem = std::filesystem::path(path).stem().string();
+             stem.ends_with("_test") || stem.ends_with("_val") || stem.ends_with("_dev")) {
+    common["subject"] = stem.substr(0, stem.rfind('_'));
+  }
+  std::vector<Question> questions;
+  for (auto row = header == rows.end() ? rows.begin() : header + 1; row != rows.end(); ++row) {
+    on_line(row->line, [&] {
+      Strings cells = row->cells;
+      while (cells.size() > names.size() && stripped(cells.back()).empty()) cells.pop_back();
+      if (cells.size() > names.size() || (cells.size() < names.size() && !names[cells.size()].empty())) {
+        fail(ErrorCode::kBadInput, "it has {} cells, but {} has {}", cells.size(),
+             header != rows.end() ? "the header" : "MMLU's layout without a header", names.size());
+      }
+      Json record = common;
+      for (size_t i = 0; i < cells.size(); ++i) record[names[i]] = stripped(cells[i]);
+      questions.push_back(question_of(record, row->line));
+    });
+  }
+  return questions;
+}
+
+}  // namespace
+
+std::vector<Question> read_questions(const std::string& path) {
+  const std::string text = replaced(replaced(read_text_file(path, kMostBytes), "\r\n", "\n"), "\r", "\n");
+  try {
+    if (const size_t valid = std::min(valid_prefix(text), text.find('\0')); valid < text.size()) {
+      fail(ErrorCode::kBadInput, "line {}: it is not UTF-8; save the file as UTF-8",
+           std::count(text.data(), text.data() + valid, '\n') + 1);
+    }
+    const std::string start = stripped(text.substr(0, 4096));
+    const bool json = start.starts_with('{') || path.ends_with(".json") || path.ends_with(".jsonl");
+    std::vector<Question> questions = json ? from_json_lines(text) : from_csv(text, path);
+    if (questions.empty()) fail(ErrorCode::kBadInput, "it holds no questions");
+    return questions;
+  } catch (const Error& error) {
+    fail(error.code(), "{}: {}", path, error.what());
+  }
+}
+
+}  // namespace onebit::eval
