@@ -56,16 +56,6 @@ PlanOptions room_for(const std::vector<Test>& tests, PlanOptions options) {
   return options;
 }
 
-// What one decoding step reads, at its size in the file. A table that is only looked up does not count.
-size_t weight_bytes_per_step(const Program& program) {
-  size_t bytes = 0;
-  for (const Node& node : program.nodes) {
-    const WeightId id = op_main_weight(node.op);
-    if (id != kNone && !std::holds_alternative<Embed>(node.op)) bytes += program.weights[id]->matrix.bytes();
-  }
-  return bytes;
-}
-
 // One test, on random prompts that differ from sequence to sequence and from run to run.
 class Trial {
  public:
@@ -89,7 +79,10 @@ class Trial {
 
   Request request_after(std::vector<Token> history, int fresh_tokens) {
     extend(history, fresh_tokens);
-    return {.prompt = std::move(history), .sampling = {.temperature = 0}, .ignore_end = true};
+    return {.prompt = std::move(history),
+            .sampling = {.temperature = 0},
+            .ignore_end = true,
+            .checkpoints = test_.depth > 0};
   }
 
   static double rate(int64_t tokens, Clock::time_point start) {
@@ -184,7 +177,7 @@ std::string table_head(std::string_view other) {
 struct Contender {
   Contender(const ModelOptions& options, const std::vector<Test>& tests)
       : backend(open_device(options.device)),
-        model(make_model(fetch_and_open(options))),
+        model(make_model(fetch_and_open(options), {.context = room_for(tests, options.plan).context})),
         engine(start_engine(model, *backend, room_for(tests, options.plan))) {}
 
   std::unique_ptr<Backend> backend;
@@ -196,7 +189,7 @@ struct Contender {
 // `other`, if set, runs the same test elsewhere. The two take turns to go first.
 Json measure(Contender& subject, const Test& test, int runs, const std::function<double()>& other) {
   Backend& backend = *subject.backend;
-  const size_t step_bytes = weight_bytes_per_step(subject.model.graph.program);
+  const size_t step_bytes = weight_bytes_per_token(subject.model.graph.program);
   Trial trial(*subject.engine, subject.model.graph.vocabulary, test, subject.random);
   std::vector<double> ours;
   std::vector<double> theirs;

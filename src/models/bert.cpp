@@ -94,10 +94,11 @@ class Bert {
 Body bert(Reader& model, Builder& graph) {
   // The tensors' shapes settle the first three; rag/encoder.cpp reads the last three.
   for (const char* key :
-       {"attention.head_count_kv", "attention.key_length", "attention.value_length", "attention.causal",
-        "classifier.output_labels", "onebit.window", "onebit.query_prefix", "onebit.document_prefix"}) {
+       {"attention.head_count_kv", "attention.key_length", "attention.value_length", "classifier.output_labels",
+        "onebit.window", "onebit.query_prefix", "onebit.document_prefix"}) {
     model.ignore(key);
   }
+  if (model.flag("attention.causal", false)) model.refuse("attention.causal", "a BERT that reads from left to right");
   Bert blocks(model, graph);
   const int layers = model.count("block_count", 1024);
   ValueId x = blocks.embed();

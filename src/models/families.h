@@ -36,5 +36,6 @@ Body mamba(Reader& model, Builder& graph);
 Body mamba2(Reader& model, Builder& graph);
 Body zamba2(Reader& model, Builder& graph);
 Body zaya1(Reader& model, Builder& graph);
+Body bert(Reader& model, Builder& graph);
 
 }  // namespace onebit::models

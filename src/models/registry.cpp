@@ -50,6 +50,10 @@ constexpr Family kFamilies[] = {
     {models::zamba2, {"zamba2", "Zamba2. Mamba 2, and shared transformer blocks with adapters", "transformers"}},
     {models::zaya1,
      {"zaya1", "ZAYA1. Convolved queries and keys, and a network that routes to one expert or none", kBoth}},
+    {models::bert,
+     {"bert", "BERT, RoBERTa, XLM-R and DistilBERT: embedding models and rerankers",
+      "transformers, sentence-transformers",
+      "all-MiniLM-L6-v2, paraphrase-multilingual-MiniLM-L12-v2, ms-marco-MiniLM-L6-v2"}},
 };
 
 void refuse_other_kinds(const Metadata& metadata) {

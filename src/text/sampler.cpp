@@ -155,7 +155,23 @@ Token Sampler::sample(std::span<const float> logits) {
   if (logits.size() != static_cast<size_t>(vocabulary_size_)) {
     fail(ErrorCode::kBadInput, "there are {} logits for a vocabulary of {} tokens", logits.size(), vocabulary_size_);
   }
-  logits = adjust(logits);
+  return choose(adjust(logits));
+}
+
+int32_t Sampler::candidates_needed() const {
+  if (penalises() || !options_.logit_bias.empty()) return 0;
+  if (options_.temperature == 0) return 1;
+  return options_.top_k > 0 && options_.top_k < vocabulary_size_ ? options_.top_k : 0;
+}
+
+Token Sampler::sample_among(std::span<const Token> tokens, std::span<const float> logits) {
+  if (candidates_needed() == 0 || tokens.size() != logits.size() || std::ssize(tokens) < candidates_needed()) {
+    fail(ErrorCode::kBadInput, "{} candidates are not enough to sample from with these options", tokens.size());
+  }
+  return tokens[choose(logits)];
+}
+
+Token Sampler::choose(std::span<const float> logits) {
   if (options_.temperature == 0 || options_.top_k == 1) return argmax(logits);
 
   float best = 0;

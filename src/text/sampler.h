@@ -46,6 +46,12 @@ class Sampler {
   // if all are banned.
   Token sample(std::span<const float> logits);
 
+  // How many of the greatest raw logits decide what sample() gives; 0 if any of them may.
+  int32_t candidates_needed() const;
+  // The token that sample() would give, from at least that many of the greatest logits, the lowest ids of equals
+  // among them. `tokens` is ascending.
+  Token sample_among(std::span<const Token> tokens, std::span<const float> logits);
+
   // Records tokens for the penalties: the prompt, then each token that is kept.
   void accept(Token token);
   void accept(std::span<const Token> tokens);
@@ -60,6 +66,7 @@ class Sampler {
   };
 
   bool penalises() const;
+  Token choose(std::span<const float> logits);  // an index into them
   std::span<const float> adjust(std::span<const float> logits);
   double gather_top_k(std::span<const float> logits, float& best);
   double gather_all(std::span<const float> logits, float& best);

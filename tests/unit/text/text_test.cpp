@@ -420,6 +420,25 @@ TEST(Sampler, PenalisesRecentTokens) {
   EXPECT_EQ(pick({.repeat_penalty = 2, .logit_bias = {{0, 4}}}, {0}, {2, 4}), 1);  // (2 + 4) / 2, not 2 / 2 + 4
 }
 
+TEST(Sampler, DrawsTheSameFromTheGreatestLogitsAlone) {
+  std::vector<float> all(500);
+  for (size_t i = 0; i < all.size(); ++i) all[i] = static_cast<float>(i * 37 % 100) / 20;  // each value five times
+  Tokens tokens;
+  std::vector<float> greatest;
+  for (Token token = 0; token < 500; ++token) {
+    if (all[token] < 4.5F) continue;
+    tokens.push_back(token);
+    greatest.push_back(all[token]);
+  }
+  Sampler whole({.top_k = 42, .seed = 3}, 500);
+  Sampler part({.top_k = 42, .seed = 3}, 500);
+  ASSERT_EQ(part.candidates_needed(), 42);
+  for (int i = 0; i < 200; ++i) ASSERT_EQ(part.sample_among(tokens, greatest), whole.sample(all));
+  EXPECT_EQ(Sampler({.top_k = 0}, 500).candidates_needed(), 0);
+  EXPECT_EQ(Sampler({.repeat_penalty = 2}, 500).candidates_needed(), 0);
+  EXPECT_THROW(Sampler({.top_k = 51}, 500).sample_among(tokens, greatest), Error);
+}
+
 TEST(Sampler, SaysWhenArgmaxIsEnough) {
   EXPECT_TRUE(Sampler({.temperature = 0}, 3).is_argmax());
   EXPECT_TRUE(Sampler({.top_k = 1}, 3).is_argmax());
