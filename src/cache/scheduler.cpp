@@ -34,7 +34,6 @@ void Scheduler::remove(Sequence& sequence) {
   release_pages(sequence);
 }
 
-// The first that a row at this position reads.
 int Scheduler::first_window_page(int position) const {
   return traits_.window == 0 ? 0 : std::max(0, position + 1 - traits_.window) / kPageTokens;
 }
@@ -50,33 +49,33 @@ bool Scheduler::take_pages(Sequence& sequence, int tokens) {
 // The last page first: it is the first to be reused, and those before it are of use without it.
 void Scheduler::release_pages(Sequence& sequence) {
   for (; !sequence.pages.empty(); sequence.pages.pop_back()) pool_.release(sequence.pages.back());
-  for (const int32_t slot : std::exchange(sequence.slots_out, {})) checkpoints_.release_slot(slot);
+  end_guessing(sequence);
   checkpoints_.release(sequence.recent);
   sequence.computed = 0;
   sequence.prefix = PagePool::kEmptyPrefix;
 }
 
-// Takes the longest run of cached pages from which it can go on.
-void Scheduler::share_pages(Sequence& sequence) {
+// Takes the longest run of cached pages of at most that many tokens, or the longest that ends at a checkpoint.
+void Scheduler::share_pages(Sequence& sequence, int most, bool to_checkpoint) {
   int found_tokens = 0;
-  for (PagePool::Prefix prefix = PagePool::kEmptyPrefix; found_tokens + kPageTokens <= sequence.next_output;) {
+  for (PagePool::Prefix prefix = PagePool::kEmptyPrefix; found_tokens + kPageTokens <= most;) {
     const auto found = pool_.share(prefix, tokens_of_page(sequence, found_tokens / kPageTokens));
     if (!found) break;
     sequence.pages.push_back(found->page);
     prefix = found->prefix;
     found_tokens += kPageTokens;
-    if (needs_checkpoints() && !checkpoints_.has(prefix)) continue;
+    if (to_checkpoint && !checkpoints_.has(prefix)) continue;
     sequence.prefix = prefix;
     sequence.computed = found_tokens;
   }
   for (; std::ssize(sequence.pages) > sequence.computed / kPageTokens; sequence.pages.pop_back())
     pool_.release(sequence.pages.back());
   sequence.fork = found_tokens - sequence.computed >= kLeastFork ? found_tokens : 0;
-  if (needs_checkpoints() && sequence.computed > 0) sequence.recent = checkpoints_.restore(sequence.prefix);
+  if (to_checkpoint && sequence.computed > 0) sequence.recent = checkpoints_.restore(sequence.prefix);
 }
 
 bool Scheduler::admit(Sequence& sequence, int most_to_compute) {
-  if (sequence.reuses && traits_.causal) share_pages(sequence);
+  if (sequence.reuses && traits_.causal) share_pages(sequence, sequence.next_output, needs_checkpoints());
   if (remaining(sequence) > most_to_compute || !take_pages(sequence, length(sequence))) {
     release_pages(sequence);
     return false;
@@ -99,17 +98,20 @@ int Scheduler::next_checkpoint(const Sequence& sequence) const {
   return sequence.fork > sequence.computed ? std::min(next, sequence.fork) : next;
 }
 
-// Gets window pages and slots for the rows up to `end`, and says how far they reach. Each drafted row needs a slot.
-int Scheduler::take_recent_state(Sequence& sequence, int end) {
+// Gets them for the rows up to `end`, and says how far they reach.
+int Scheduler::take_window_pages(Sequence& sequence, int end) {
   std::vector<int32_t>& pages = sequence.recent.window_pages;
   while (traits_.window > 0 && std::ssize(pages) * kPageTokens < end) {
     const int32_t page = checkpoints_.take_window_page();
-    if (page < 0) {
-      end = static_cast<int>(pages.size()) * kPageTokens;
-    } else {
-      pages.push_back(page);
-    }
+    if (page < 0) return static_cast<int>(pages.size()) * kPageTokens;
+    pages.push_back(page);
   }
+  return end;
+}
+
+// Likewise for window pages and slots. Each drafted row needs a slot.
+int Scheduler::take_recent_state(Sequence& sequence, int end) {
+  end = take_window_pages(sequence, end);
   if (limits_.slots == 0 || end <= sequence.computed) return end;
   for (int32_t slot = checkpoints_.slot_to_write(sequence.recent.slot); slot >= 0; slot = checkpoints_.take_slot()) {
     sequence.slots_out.push_back(slot);
@@ -266,6 +268,47 @@ void Scheduler::commit() {
     const int rows = step_.batch.sequences[i].rows;
     commit(sequence, rows, step_.drafted[i] == 0 ? rows : std::clamp(remaining(sequence) - 1, 1, rows));
   }
+}
+
+int Scheduler::begin_guessing(Sequence& sequence, int rows) {
+  const int wanted = std::min(sequence.computed + rows, limits_.context);
+  if (sequence.computed == 0 || !take_pages(sequence, wanted)) return 0;
+  const int end = take_window_pages(sequence, wanted);
+  if (limits_.slots > 0) {
+    const int32_t slot = checkpoints_.take_slot();
+    if (slot < 0) return 0;
+    sequence.slots_out.push_back(slot);
+  }
+  return end - sequence.computed;
+}
+
+void Scheduler::end_guessing(Sequence& sequence) {
+  for (const int32_t slot : sequence.slots_out) checkpoints_.release_slot(slot);
+  sequence.slots_out.clear();
+}
+
+int Scheduler::hold_cached(Sequence& sequence) {
+  share_pages(sequence, length(sequence), needs_checkpoints());
+  return sequence.computed;
+}
+
+bool Scheduler::make_room(Sequence& sequence) {
+  share_pages(sequence, length(sequence), false);
+  if (!take_pages(sequence, length(sequence))) return false;
+  sequence.recent.first_window_page = first_window_page(length(sequence));
+  sequence.recent.window_pages.resize(sequence.recent.first_window_page);
+  if (take_window_pages(sequence, length(sequence)) < length(sequence)) return false;
+  if (limits_.slots > 0) sequence.recent.slot = checkpoints_.take_slot();
+  return limits_.slots == 0 || sequence.recent.slot >= 0;
+}
+
+void Scheduler::publish(Sequence& sequence) {
+  for (; sequence.computed < length(sequence); sequence.computed += kPageTokens) {
+    const int page = sequence.computed / kPageTokens;
+    sequence.prefix = pool_.publish(sequence.pages[page], sequence.prefix, tokens_of_page(sequence, page));
+  }
+  sequence.prompt_end = sequence.computed;
+  if (needs_checkpoints()) keep_checkpoint(sequence, sequence.computed, sequence.recent.slot);
 }
 
 }  // namespace onebit

@@ -74,6 +74,22 @@ class Scheduler {
   // Records that the planned step has run.
   void commit();
 
+  // For a drafter, between steps: room for up to `rows` rows after those computed, and a spare slot for their state in
+  // `slots_out`. Says how many there is room for. Until end_guessing(), no step may be planned.
+  int begin_guessing(Sequence& sequence, int rows);
+  void end_guessing(Sequence& sequence);
+
+  // For saving and restoring, between steps, with a sequence that is not added and that remove() then releases.
+  // hold_cached() takes the longest cached state of its tokens, and says how many that covers. make_room() takes room
+  // for a state of all of them, which are whole pages, but keeps the first `computed` that are cached already; false if
+  // there is none. When the caller has filled it, publish() makes it findable.
+  int hold_cached(Sequence& sequence);
+  bool make_room(Sequence& sequence);
+  void publish(Sequence& sequence);
+
+  int first_window_page(int position) const;  // the first that a row at this position reads
+  bool needs_checkpoints() const { return limits_.slots > 0 || traits_.window > 0; }
+
   int running() const { return static_cast<int>(running_.size()); }
   int waiting() const { return static_cast<int>(waiting_.size()); }
   int pages_in_use() const { return limits_.pages - pool_.available(); }
@@ -88,11 +104,10 @@ class Scheduler {
   }
 
  private:
-  bool needs_checkpoints() const { return limits_.slots > 0 || traits_.window > 0; }
-  int first_window_page(int position) const;
   bool take_pages(Sequence& sequence, int tokens);
   void release_pages(Sequence& sequence);
-  void share_pages(Sequence& sequence);
+  void share_pages(Sequence& sequence, int most, bool to_checkpoint);
+  int take_window_pages(Sequence& sequence, int end);
   bool admit(Sequence& sequence, int most_to_compute);
   void preempt_newest();
   void make_room_to_grow();

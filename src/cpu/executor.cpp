@@ -22,59 +22,108 @@ size_t workspace_float_bytes(const Program& program, const Limits& limits) {
   return round_up<size_t>(sizeof(float) * floats, 64);
 }
 
-size_t workspace_bytes(const Program& program, const Limits& limits, const Schedule& schedule) {
-  return round_up<size_t>(workspace_float_bytes(program, limits) + schedule.prepared_bytes, 4096);
+// The plain step, or the drafting one. They take turns with the same scratch.
+struct Part {
+  Program program;
+  Schedule schedule;
+};
+
+struct Parts {
+  std::vector<Part> list;
+  size_t arena_bytes = 0;
+  size_t workspace_bytes = 0;  // for each thread
+};
+
+Parts make_parts(const Program& program, const Limits& limits, const Machine& machine, bool twos) {
+  Parts parts;
+  for (const bool drafting : {false, true}) {
+    if (drafting && program.draft_start == kNone) break;
+    Part& part = parts.list.emplace_back(Part{part_of(program, drafting)});
+    part.schedule = make_schedule(part.program, machine.kernels, limits, {machine.fuse, twos});
+    parts.arena_bytes = std::max(parts.arena_bytes, part.schedule.arena_bytes);
+    parts.workspace_bytes =
+        std::max(parts.workspace_bytes,
+                 round_up<size_t>(workspace_float_bytes(program, limits) + part.schedule.prepared_bytes, 4096));
+  }
+  return parts;
 }
 
 class CpuExecutor final : public Executor {
  public:
   CpuExecutor(const Program& program, const Limits& limits, const Machine& machine)
-      : pool_(machine.pool),
+      : program_(program),
+        pool_(machine.pool),
         weights_(program, machine.kernels, pool_),
-        schedule_(make_schedule(program, machine.kernels, limits, {machine.fuse, weights_.has_twos()})),
+        parts_(make_parts(program, limits, machine, weights_.has_twos())),
         pages_(program, limits, machine.kernels),
-        arena_(schedule_.arena_bytes),
-        work_(workspace_bytes(program, limits, schedule_) * pool_.size()),
-        frame_{program, machine.kernels, weights_, schedule_, pages_, arena_.data(), pool_.size()},
-        tasks_(schedule_.stages.size()) {
+        arena_(parts_.arena_bytes),
+        work_(parts_.workspace_bytes * pool_.size()) {
     for (int thread = 0; thread < pool_.size(); ++thread) {
-      uint8_t* start = work_.data() + work_.size() / pool_.size() * thread;
+      uint8_t* start = work_.data() + parts_.workspace_bytes * thread;
       workspaces_.push_back({reinterpret_cast<float*>(start), start + workspace_float_bytes(program, limits)});
     }
-    frame_.places.resize(limits.rows);
-    frame_.likeliest.resize(limits.outputs);
-    frame_.routes.ranks.resize(static_cast<size_t>(limits.rows) * kMostExpertsUsed);
-    frame_.routes.groups.reserve(kMostExperts + frame_.routes.ranks.size() / kTileTokens);
-    frame_.routes.starts.reserve(kMostExperts);
+    for (const Part& part : parts_.list) {
+      Frame& frame = frames_.emplace_back(
+          Frame{part.program, machine.kernels, weights_, part.schedule, pages_, arena_.data(), pool_.size()});
+      frame.places.resize(limits.rows);
+      frame.likeliest.resize(limits.outputs);
+      frame.routes.ranks.resize(static_cast<size_t>(limits.rows) * kMostExpertsUsed);
+      frame.routes.groups.reserve(kMostExperts + frame.routes.ranks.size() / kTileTokens);
+      frame.routes.starts.reserve(kMostExperts);
+    }
   }
 
   StepResult step(const Batch& batch) override {
-    frame_.batch = &batch;
+    Frame& frame = frames_[batch.drafting ? 1 : 0];
+    frame.batch = &batch;
     for (const Batch::Sequence& sequence : batch.sequences) {
       for (int i = 0; i < sequence.rows; ++i)
-        frame_.places[sequence.first_row + i] = {sequence.first_position + i, &sequence};
+        frame.places[sequence.first_row + i] = {sequence.first_position + i, &sequence};
     }
-    for (size_t i = 0; i < tasks_.size(); ++i) {
-      tasks_[i] = std::visit([&](const auto& stage) { return count_tasks(frame_, stage); }, schedule_.stages[i]);
+    tasks_.clear();
+    for (const Stage& each : frame.schedule.stages) {
+      tasks_.push_back(std::visit([&](const auto& stage) { return count_tasks(frame, stage); }, each));
     }
     for (Workspace& workspace : workspaces_) workspace.prepared_for = kNone;
-    pool_.run(tasks_, [this](int index, int task, int thread) {
-      std::visit([&](const auto& stage) { run_task(frame_, stage, {index, task, workspaces_[thread]}); },
-                 schedule_.stages[index]);
+    pool_.run(tasks_, [this, &frame](int index, int task, int thread) {
+      std::visit([&](const auto& stage) { run_task(frame, stage, {index, task, workspaces_[thread]}); },
+                 frame.schedule.stages[index]);
     });
     const size_t outputs = batch.output_rows.size();
-    const ValueId logits = frame_.program.logits;
-    return {{frame_.likeliest.data(), outputs}, {frame_.floats(logits, 0), outputs * frame_.width(logits)}};
+    const ValueId logits = frame.program.logits;
+    return {{frame.likeliest.data(), outputs}, {frame.floats(logits, 0), outputs * frame.width(logits)}};
+  }
+
+  void read_page(CacheId id, int32_t page, uint16_t* halves) override {
+    const PagedCache& cache = program_.caches[id];
+    for (int head = 0; head < cache.kv_heads; ++head, halves += page_halves(cache) / cache.kv_heads) {
+      pages_.kernels().read_page(pages_.head(id, head, page), cache.head_size, cache.latent == 0, halves,
+                                 workspaces_[0].floats);
+    }
+  }
+  void write_page(CacheId id, int32_t page, const uint16_t* halves) override {
+    const PagedCache& cache = program_.caches[id];
+    for (int head = 0; head < cache.kv_heads; ++head, halves += page_halves(cache) / cache.kv_heads) {
+      pages_.kernels().write_page(halves, cache.head_size, cache.latent == 0, pages_.head(id, head, page),
+                                  workspaces_[0].floats);
+    }
+  }
+  void read_state(StateId id, int32_t slot, float* floats) override {
+    std::copy_n(pages_.state(id, slot), program_.states[id].floats, floats);
+  }
+  void write_state(StateId id, int32_t slot, const float* floats) override {
+    std::copy_n(floats, program_.states[id].floats, pages_.state(id, slot));
   }
 
  private:
+  const Program& program_;
   ThreadPool& pool_;
   const Weights weights_;
-  const Schedule schedule_;
+  const Parts parts_;
   const Pages pages_;
   HostBuffer arena_;
   HostBuffer work_;
-  Frame frame_;
+  std::vector<Frame> frames_;  // for each part
   std::vector<Workspace> workspaces_;
   std::vector<int> tasks_;  // for each stage
 };
@@ -82,10 +131,10 @@ class CpuExecutor final : public Executor {
 }  // namespace
 
 MemoryNeeds executor_needs(const Program& program, const Limits& limits, const Machine& machine) {
-  const Schedule schedule = make_schedule(program, machine.kernels, limits, {machine.fuse});
+  const Parts parts = make_parts(program, limits, machine, false);
   return {.weights = Weights::bytes(program, machine.kernels),
           .cache = Pages::bytes(program, limits, machine.kernels),
-          .scratch = schedule.arena_bytes + workspace_bytes(program, limits, schedule) * machine.pool.size()};
+          .scratch = parts.arena_bytes + parts.workspace_bytes * machine.pool.size()};
 }
 
 std::unique_ptr<Executor> make_executor(const Program& program, const Limits& limits, const Machine& machine) {

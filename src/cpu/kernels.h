@@ -76,6 +76,10 @@ struct CacheKernels {
   // `value` is null for a latent cache.
   void (*write_head)(const float* key, const float* value, int head_size, int slot, uint8_t* head_page);
   void (*attend)(const AttentionTile& tile);
+
+  // A whole head of a page, as in Executor::read_page. `work` is as for attend().
+  void (*read_page)(const uint8_t* head_page, int head_size, bool has_values, uint16_t* halves, float* work);
+  void (*write_page)(const uint16_t* halves, int head_size, bool has_values, uint8_t* head_page, float* work);
 };
 
 // One head and one token of GatedDelta, with the query and key already scaled. `from` may be `to`.

@@ -107,9 +107,19 @@ void attend(const AttentionTile& tile) {
   }
 }
 
+void read_page(const uint8_t* head_page, int head_size, bool has_values, uint16_t* halves, float* /*work*/) {
+  const auto* floats = reinterpret_cast<const float*>(head_page);
+  std::transform(floats, floats + head_page_bytes(head_size, has_values) / sizeof(float), halves, float_to_half);
+}
+
+void write_page(const uint16_t* halves, int head_size, bool has_values, uint8_t* head_page, float* /*work*/) {
+  std::transform(halves, halves + head_page_bytes(head_size, has_values) / sizeof(float),
+                 reinterpret_cast<float*>(head_page), half_to_float);
+}
+
 // Floats stand in for halves, but not for bytes: whoever asks for those wants the memory saved.
 const CacheKernels* cache(CacheType type) {
-  static constexpr CacheKernels kFloats{head_page_bytes, write_head, attend};
+  static constexpr CacheKernels kFloats{head_page_bytes, write_head, attend, read_page, write_page};
   return type == CacheType::kF16 ? &kFloats : nullptr;
 }
 

@@ -1,1 +1,1 @@
-onebit_library(graph SOURCES builder.cpp program.cpp scratch.cpp USES onebit_formats)
+onebit_library(graph SOURCES backend.cpp builder.cpp program.cpp scratch.cpp USES onebit_formats)

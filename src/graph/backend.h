@@ -38,6 +38,10 @@ struct Support {
   std::string text;  // the kernel's name, or the reason that there is none
 };
 
+inline size_t page_halves(const PagedCache& cache) {
+  return static_cast<size_t>(cache.kv_heads) * (cache.latent != 0 ? 1 : 2) * kPageTokens * cache.head_size;
+}
+
 // A program loaded on a device. One thread at a time may use it.
 class Executor {
  public:
@@ -45,6 +49,14 @@ class Executor {
 
   // The batch has at least one row, is within the limits, and holds only valid ids.
   virtual StepResult step(const Batch& batch) = 0;
+
+  // State in a form that belongs to no device. A page of one cache is page_halves() halves:
+  // [kv_heads][keys, then values unless it is latent][kPageTokens][head_size]. A state is as its op says.
+  // Unless a back end has them, these throw.
+  virtual void read_page(CacheId cache, int32_t page, uint16_t* halves);
+  virtual void write_page(CacheId cache, int32_t page, const uint16_t* halves);
+  virtual void read_state(StateId state, int32_t slot, float* floats);
+  virtual void write_state(StateId state, int32_t slot, const float* floats);
 };
 
 class Backend {
@@ -57,6 +69,9 @@ class Backend {
 
   // Whether these kernels have passed the hardware gate on this kind of device before their release.
   virtual bool is_proven() const { return true; }
+
+  // Whether a row's result has the same bits in any batch.
+  virtual bool is_batch_invariant() const { return device() == "cpu"; }
 
   virtual Support supports(const Program& program, const Op& op) const = 0;
   virtual bool supports_cache(CacheType type) const { return type == CacheType::kF16; }

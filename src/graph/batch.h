@@ -35,7 +35,8 @@ struct Batch {
   std::vector<Sequence> sequences;
   std::vector<int32_t> output_rows;  // the rows whose logits are wanted, ascending
   bool wants_logits = true;          // false if the likeliest token of each output is enough
-  int candidates = 0;  // if logits are wanted and this is not 0, this many of each output's greatest are enough
+  bool drafting = false;  // runs the program's drafting head; each sequence then has one row, which is an output
+  int candidates = 0;     // if logits are wanted and this is not 0, this many of each output's greatest are enough
 };
 
 constexpr int kMostCandidates = 128;

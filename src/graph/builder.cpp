@@ -308,8 +308,30 @@ ValueId Builder::attend(ValueId queries, CacheId cache, float scale, float soft_
       Attention{queries, cache, heads, scale, new_value(heads * shape.value_size(), Rows::kTokens), soft_cap, causal});
 }
 
-Program Builder::finish(ValueId logits) {
+ValueId Builder::previous(ValueId in, StateId& state) {
+  if (state == kNone) state = new_state(width(in), {in}, "a delay");
+  require_shape(program_.states[state].floats == width(in) && program_.values[in].rows == Rows::kTokens, "a delay",
+                {in});
+  std::vector<float> taps(2 * static_cast<size_t>(width(in)));
+  for (size_t i = 0; i < taps.size(); i += 2) taps[i] = 1;
+  return emit(Convolve{in, weight_id(constant(std::move(taps), width(in))), kNone, 2, Activation::kIdentity, state,
+                       new_value_like(in)});
+}
+
+void Builder::begin_draft(ValueId logits) {
   program_.logits = logits;
+  program_.draft_start = static_cast<int>(program_.nodes.size());
+}
+
+void Builder::rewrite_cache(CacheId cache, ValueId keys, ValueId values) {
+  require_alike(keys, values, "attention");
+  const PagedCache& shape = program_.caches[cache];
+  require_shape(width(keys) == shape.kv_heads * shape.head_size && shape.latent == 0, "the heads of a cache", {keys});
+  emit(CacheWrite{keys, values, cache});
+}
+
+Program Builder::finish(ValueId logits) {
+  (program_.draft_start == kNone ? program_.logits : program_.draft_logits) = logits;
   return std::move(program_);
 }
 

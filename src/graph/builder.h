@@ -58,11 +58,19 @@ class Builder {
   // Each declares a cache and writes to it. A latent cache has one head.
   CacheId cache(ValueId keys, ValueId values, int head_size, int window = 0);
   CacheId latent_cache(ValueId keys, int value_size);
+  void rewrite_cache(CacheId cache, ValueId keys, ValueId values);  // for the drafting head
   ValueId attend(ValueId queries, CacheId cache, float scale, float soft_cap = 0, bool causal = true);
 
   ValueId attention(ValueId queries, ValueId keys, ValueId values, int head_size, float scale) {
     return attend(queries, cache(keys, values, head_size), scale);
   }
+
+  // The row before, or zeros, through a state that it declares; or through the state of an earlier call, which it then
+  // also overwrites with `in`.
+  ValueId previous(ValueId in, StateId& state);
+
+  // Ends the plain part of the program. What follows is the drafting head, whose logits finish() gets.
+  void begin_draft(ValueId logits);
 
   Program finish(ValueId logits);
 

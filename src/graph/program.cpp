@@ -88,6 +88,17 @@ std::vector<int> count_readers(const Program& program) {
   return readers;
 }
 
+Program part_of(const Program& program, bool drafting) {
+  Program part = program;
+  if (program.draft_start == kNone) return part;
+  const auto border = program.nodes.begin() + program.draft_start;
+  part.nodes.assign(drafting ? border : program.nodes.begin(), drafting ? program.nodes.end() : border);
+  if (drafting) part.logits = program.draft_logits;
+  part.draft_start = kNone;
+  part.draft_logits = kNone;
+  return part;
+}
+
 int widest_window(const Program& program) {
   int window = 0;
   for (const PagedCache& cache : program.caches) window = std::max(window, cache.window);
@@ -102,7 +113,7 @@ size_t slot_floats(const Program& program) {
 
 size_t weight_bytes_per_token(const Program& program) {
   size_t total = 0;
-  for (const Node& node : program.nodes) {
+  for (const Node& node : part_of(program, false).nodes) {
     size_t bytes = 0;
     for (const MatrixUse& use : op_matrices(node.op)) bytes += program.weights[use.weight]->matrix.bytes();
     if (const auto* experts = std::get_if<Experts>(&node.op)) {

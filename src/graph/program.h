@@ -300,6 +300,11 @@ struct Program {
   std::vector<SlotState> states;
   std::vector<std::shared_ptr<const Tensor>> owned;  // constants, and views of the file's tensors
   ValueId logits = kNone;  // the result: [outputs, vocabulary], or hidden states if the model was built for those
+
+  // A model's own drafting head is the nodes from this one on. They run in place of the others when Batch::drafting,
+  // and share weights, caches and states with them, but no values.
+  int draft_start = kNone;
+  ValueId draft_logits = kNone;
 };
 
 std::string_view op_name(const Op& op);
@@ -317,6 +322,9 @@ std::vector<WeightId> op_vectors(const Op& op);  // the small weights that it wa
 
 // For each value, how many ops read it. The logits count as read once more.
 std::vector<int> count_readers(const Program& program);
+
+// The same program with only the nodes, and the logits, of a plain step or of a drafting one.
+Program part_of(const Program& program, bool drafting);
 
 int widest_window(const Program& program);  // 0 if no cache has one
 size_t slot_floats(const Program& program);

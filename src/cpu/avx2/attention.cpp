@@ -163,9 +163,37 @@ void attend(const AttentionTile& tile) {
                                             [&]<int kQueries>() { Attender<Layout, kQueries>(tile).run(); });
 }
 
+template <class Layout>
+void read_page(const uint8_t* head_page, int size, bool has_values, uint16_t* halves, float* work) {
+  auto* rows = reinterpret_cast<uint16_t*>(work);
+  uint16_t* spare = rows + kPageTokens * padded(size);
+  const auto give = [&](const uint16_t* from) {
+    for (int slot = 0; slot < kPageTokens; ++slot, halves += size)
+      std::memcpy(halves, from + slot * padded(size), sizeof(uint16_t) * size);
+  };
+  keys_as_values(Layout::keys(head_page, size, spare), size, size, rows);
+  give(rows);
+  if (has_values) give(Layout::values(head_page + Layout::key_bytes(size), size, spare));
+}
+
+template <class Layout>
+void write_page(const uint16_t* halves, int size, bool has_values, uint8_t* head_page, float* work) {
+  for (int slot = 0; slot < kPageTokens; ++slot) {
+    for (int part = 0; part < (has_values ? 2 : 1); ++part) {
+      const uint16_t* from = halves + (part * kPageTokens + slot) * size;
+      int i = 0;
+      for (; i + 8 <= size; i += 8) _mm256_storeu_ps(work + part * size + i, load_halves(from + i));
+      for (; i < size; ++i) work[part * size + i] = _cvtsh_ss(from[i]);
+    }
+    Layout::write(work, has_values ? work + size : nullptr, size, slot, head_page);
+  }
+}
+
 }  // namespace
 
-const CacheKernels kHalfCache{HalfPage::bytes, HalfPage::write, attend<HalfPage>};
-const CacheKernels kByteCache{BytePage::bytes, BytePage::write, attend<BytePage>};
+const CacheKernels kHalfCache{HalfPage::bytes, HalfPage::write, attend<HalfPage>, read_page<HalfPage>,
+                              write_page<HalfPage>};
+const CacheKernels kByteCache{BytePage::bytes, BytePage::write, attend<BytePage>, read_page<BytePage>,
+                              write_page<BytePage>};
 
 }  // namespace onebit::cpu::avx2
