@@ -47,7 +47,7 @@ function(onebit_hip_objects variable)
   list(TRANSFORM ONEBIT_HIP_ARCHITECTURES PREPEND --offload-arch= OUTPUT_VARIABLE architectures)
   # The limits on unrolling are raised to nvcc's behaviour, which keeps arrays in registers.
   set(flags -x hip -std=c++20 -O2 -fPIC -nogpuinc -nogpulib -mcode-object-version=5 ${architectures}
-    -mllvm -pragma-unroll-threshold=1000000 -mllvm -unroll-max-upperbound=64
+    -mllvm -pragma-unroll-threshold=1000000 -mllvm -unroll-max-upperbound=64 -Wno-pass-failed
     -DONEBIT_BUILD=radeon -I${PROJECT_SOURCE_DIR}/src -include gpu/kernels/vendor/hip_language.cuh)
   if(ONEBIT_WERROR)
     list(APPEND flags -Werror)
@@ -56,8 +56,12 @@ function(onebit_hip_objects variable)
   foreach(source IN LISTS ARGN)
     get_filename_component(name ${source} NAME_WE)
     set(object ${CMAKE_CURRENT_BINARY_DIR}/${name}.hip.o)
+    set(own_flags "")
+    if(name MATCHES "attention|delta")  # their largest sizes need nearly every register
+      set(own_flags -DONEBIT_SPARE_REGISTERS)
+    endif()
     add_custom_command(OUTPUT ${object}
-      COMMAND ${CMAKE_CXX_COMPILER_LAUNCHER} ${ONEBIT_HIP_COMPILER} ${flags} -MD -MF ${object}.d
+      COMMAND ${CMAKE_CXX_COMPILER_LAUNCHER} ${ONEBIT_HIP_COMPILER} ${flags} ${own_flags} -MD -MF ${object}.d
         -c ${CMAKE_CURRENT_SOURCE_DIR}/${source} -o ${object}
       DEPENDS ${source} DEPFILE ${object}.d WORKING_DIRECTORY ${PROJECT_BINARY_DIR}
       COMMENT "Building HIP object ${name}.hip.o" VERBATIM)

@@ -3,11 +3,7 @@
 // Every instruction that belongs to one vendor or one generation of cards is in vendor/, behind plain names.
 // The build defines ONEBIT_BUILD as `native` or `portable` for CUDA, and as `radeon` for HIP.
 
-#ifdef __HIP__
-#include "gpu/kernels/vendor/hip_matrix.cuh"
-#else
-#include "gpu/kernels/vendor/cuda.cuh"
-#endif
+#include "gpu/kernels/vendor/pairs.cuh"
 #include "gpu/kernels/vendor/ring.cuh"
 
 namespace onebit::gpu::ONEBIT_BUILD {
