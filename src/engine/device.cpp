@@ -58,9 +58,10 @@ std::unique_ptr<Backend> open_device(const DeviceOptions& options) {
     if (!options.isa.empty()) fail(ErrorCode::kUsage, "--isa applies to the CPU, not to --device {}", name);
     return gpu::make_backend({.index = gpu_index(*numbered)});
   }
+  if (name == "npu" && options.open_npu) return options.open_npu();
   if (name == "npu" || name == "hybrid") fail(ErrorCode::kUnsupported, "--device {} is not implemented", name);
   fail(ErrorCode::kUsage,
-       "unknown device '{}'; the choices are auto, cpu, gpu, and a numbered GPU such as CUDA1 or ROCm0",
+       "unknown device '{}'; the choices are auto, cpu, gpu, npu, and a numbered GPU such as CUDA1 or ROCm0",
        printable(name));
 }
 

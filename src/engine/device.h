@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <memory>
 #include <string>
 
@@ -12,9 +13,10 @@ struct DeviceOptions {
   std::string isa;              // naming one makes "auto" mean the CPU
   int threads = 0;
   std::string gpu_layers;  // llama.cpp's -ngl: "0" means the CPU, and no other value splits a model
+  std::function<std::unique_ptr<Backend>()> open_npu;  // set by whoever links the NPU route
 };
 
-// "auto" is the first GPU if there is one. A device that is asked for and absent is an error.
+// "auto" is the first usable GPU if there is one. A device that is asked for and absent is an error.
 std::unique_ptr<Backend> open_device(const DeviceOptions& options);
 
 }  // namespace onebit
