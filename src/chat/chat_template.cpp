@@ -126,6 +126,11 @@ Prompt ChatTemplate::apply(std::span<const Message> messages, const ChatOptions&
 
 Prompt ChatTemplate::apply(const Json& messages, const Json& tools, const Json& kwargs,
                            const ChatOptions& options) const {
+  return encode(render(messages, tools, kwargs, options));
+}
+
+MarkedText ChatTemplate::render(const Json& messages, const Json& tools, const Json& kwargs,
+                                const ChatOptions& options) const {
   if (!tools.is_null() && !(tools.is_array() && std::ranges::all_of(tools, &Json::is_object))) {
     fail(ErrorCode::kBadInput, "'tools' must be an array of objects");
   }
@@ -155,9 +160,13 @@ Prompt ChatTemplate::apply(const Json& messages, const Json& tools, const Json& 
   std::vector<TextRange> ranges;
   ranges.reserve(rendered.untrusted.size());
   for (const jinja::Range& range : rendered.untrusted) ranges.push_back({range.begin, range.end});
-  std::vector<Token> tokens = state_->tokenizer.encode_prompt(rendered.text, ranges);
+  return {std::move(rendered.text), std::move(ranges)};
+}
+
+Prompt ChatTemplate::encode(MarkedText marked) const {
+  std::vector<Token> tokens = state_->tokenizer.encode_prompt(marked.text, marked.untrusted);
   ensure_one_bos(tokens, state_->tokenizer);
-  return {std::move(rendered.text), std::move(tokens)};
+  return {std::move(marked.text), std::move(tokens)};
 }
 
 }  // namespace onebit

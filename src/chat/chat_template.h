@@ -30,6 +30,12 @@ struct Prompt {
   std::vector<Token> tokens;  // ready for the model: they start with one BOS if the model wants one
 };
 
+// A prompt before it is tokenized.
+struct MarkedText {
+  std::string text;
+  std::vector<TextRange> untrusted;  // in order: what came from the conversation, and so is never a control token
+};
+
 // Turns a conversation into a prompt. Text from the conversation is never run as a template, nor read as control
 // tokens. Const, cheap to copy and thread-safe.
 class ChatTemplate {
@@ -45,6 +51,11 @@ class ChatTemplate {
   // override those of `options`. `tools` and `kwargs` may be null.
   Prompt apply(const nlohmann::ordered_json& messages, const nlohmann::ordered_json& tools,
                const nlohmann::ordered_json& kwargs, const ChatOptions& options = {}) const;
+
+  // The two halves of that.
+  MarkedText render(const nlohmann::ordered_json& messages, const nlohmann::ordered_json& tools,
+                    const nlohmann::ordered_json& kwargs, const ChatOptions& options) const;
+  Prompt encode(MarkedText marked) const;
 
  private:
   struct State;

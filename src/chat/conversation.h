@@ -32,7 +32,7 @@ struct Tool {
   bool strict = false;     // the arguments are held to the schema, all of which must be enforceable
 };
 
-enum class ToolChoice { kAuto, kNone, kRequired, kNamed };
+enum class ToolChoice { kAuto, kNever, kRequired, kNamed };
 
 struct Thinking {
   std::optional<bool> enabled;  // unset: on if there is an effort, and otherwise the default
@@ -60,7 +60,8 @@ struct Conversation {
   // The last turn is the assistant's, and the reply goes on from its content, which the events do not repeat.
   bool prefill = false;
   bool add_generation_prompt = true;
-  std::string template_kwargs;  // a JSON object of further variables; empty for none
+  std::optional<bool> split_reasoning;  // unset: as in ChatDefaults
+  std::string template_kwargs;          // a JSON object of further variables; empty for none
 };
 
 }  // namespace onebit

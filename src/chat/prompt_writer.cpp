@@ -1,0 +1,301 @@
+#include "chat/prompt_writer.h"
+
+#include <algorithm>
+#include <nlohmann/json.hpp>
+#include <numeric>
+#include <random>
+
+#include "base/fail.h"
+#include "chat/call_reader.h"
+
+namespace onebit {
+namespace {
+
+using Json = nlohmann::ordered_json;
+
+constexpr size_t kNotFound = std::string_view::npos;
+constexpr size_t kHighestCommonEffort = 3;
+
+// In time proportional to its size, which parsing into an ordered_json is not.
+Json converted(const grammar::Json& value) {
+  if (value.type == grammar::Json::kString) return value.text;
+  if (value.type < grammar::Json::kString) return Json::parse(grammar::dump(value));
+  Json result = value.type == grammar::Json::kArray ? Json::array() : Json::object();
+  for (size_t i = 0; i < value.items.size(); ++i) {
+    if (result.is_array()) {
+      result.push_back(converted(value.items[i]));
+    } else if (value.find(value.keys[i]) == &value.items[i]) {
+      if (result.empty()) result.get_ref<Json::object_t&>().reserve(value.items.size());
+      result.get_ref<Json::object_t&>().emplace_back(value.keys[i], converted(value.items[i]));
+    }
+  }
+  return result;
+}
+
+Json parsed(std::string_view text) {
+  const std::optional<grammar::Json> value = grammar::parse_json(text);
+  return value ? converted(*value) : Json(text);
+}
+
+Json messages_of(const std::vector<Turn>& turns, const TurnStyle& style) {
+  constexpr std::array<const char*, 4> kRoles = {"system", "user", "assistant", "tool"};
+  Json messages = Json::array();
+  for (const Turn& turn : turns) {
+    if (style.attached_results && turn.role == Role::kTool && !messages.empty() &&
+        messages.back().contains("tool_calls")) {
+      messages.back()["tool_responses"].push_back({{"name", turn.name}, {"response", turn.content}});
+      continue;
+    }
+    Json message = {{"role", kRoles[static_cast<size_t>(turn.role)]}, {"content", turn.content}};
+    if (!turn.name.empty()) message["name"] = turn.name;
+    if (!turn.reasoning.empty()) message["reasoning_content"] = turn.reasoning;
+    if (turn.role == Role::kTool) message["tool_call_id"] = turn.call_id;
+    for (const ToolCall& call : turn.calls) {
+      const Json function = {{"name", call.name}, {"arguments", parsed(call.arguments)}};
+      message["tool_calls"].push_back({{"id", call.id}, {"type", "function"}, {"function", function}});
+    }
+    messages.push_back(std::move(message));
+  }
+  return messages;
+}
+
+Json definitions_of(std::span<const Tool> tools) {
+  Json list = Json::array();
+  for (const Tool& tool : tools) {
+    const Json function = {
+        {"name", tool.name}, {"description", tool.description}, {"parameters", parsed(tool.parameters)}};
+    list.push_back({{"type", "function"}, {"function", function}});
+  }
+  return list;
+}
+
+std::string random_word() {
+  std::random_device device;
+  return fmt::format("x{:08x}{:08x}{:08x}", device(), device(), device());
+}
+
+// --- What the trials are made of
+
+const Tool& probe_tool() {
+  static const Tool tool{"probe_tool", "probe-description",
+                         R"({"type": "object", "properties": {"city": {"type": "string", "description": "A city"}},)"
+                         R"( "required": ["city"]})"};
+  return tool;
+}
+
+std::vector<Turn> probe_turns(std::initializer_list<Role> roles) {
+  std::vector<Turn> turns;
+  for (const Role role : roles) turns.push_back({role, fmt::format("probe-{}", turns.size())});
+  return turns;
+}
+
+// A question, calls, and their results.
+std::vector<Turn> probe_exchange(int calls, std::string_view id = "probecal") {
+  std::vector<Turn> turns = {{.content = "probe-question"}, {.role = Role::kAssistant}};
+  for (int i = 0; i < calls; ++i) {
+    turns[1].calls.push_back(
+        {fmt::format("{}{}", id, i), probe_tool().name, fmt::format(R"({{"city": "probe-city-{}"}})", i)});
+    turns.push_back({.role = Role::kTool, .content = fmt::format("probe-result-{}", i)});
+  }
+  return turns;
+}
+
+bool holds_probe_call(std::string_view text, const CallFormat& format) {
+  const ReplyPlan plan{.calls = {format, nullptr}, .reasoning = {"", nullptr}, .tools = {{probe_tool().name, {}}}};
+  std::vector<ReplyEvent> events;
+  CallReader reader(plan);
+  reader.read(text, events);
+  reader.finish(true, events);
+  Reply reply;
+  for (const ReplyEvent& event : events) reply.add(event);
+  return reply.calls.size() == 1 && parsed(reply.calls[0].arguments) == Json{{"city", "probe-city-0"}};
+}
+
+}  // namespace
+
+PromptWriter::PromptWriter(const ChatTemplate& renderer, std::string_view source, const Tokenizer& tokenizer,
+                           std::string default_kwargs)
+    : renderer_(renderer),
+      default_kwargs_(std::move(default_kwargs)),
+      token_prefix_(random_word()),
+      generic_(call_formats()[0], &tokenizer),
+      calls_(generic_) {
+  if (!default_kwargs_.empty()) render(probe_turns({Role::kUser}), {}, style_, {});  // so that bad ones fail at once
+  using enum Role;
+  style_.keeps_first_system = shows(probe_turns({kSystem, kUser}), {}, {});
+  style_.keeps_late_system = shows(probe_turns({kSystem, kUser, kAssistant, kSystem, kUser}), {}, {});
+  probe_thinking(source);
+  probe_efforts(source);
+  probe_tools(source, tokenizer);
+}
+
+// Empty if the template refuses.
+std::string PromptWriter::probe(const std::vector<Turn>& turns, std::span<const Tool> tools, const TurnStyle& style,
+                                const Settings& settings) const {
+  try {
+    return render(turns, tools, style, settings).text;
+  } catch (const Error&) {
+    return {};
+  }
+}
+
+// Whether each turn's content and calls are in the prompt, the contents in their order.
+bool PromptWriter::shows(const std::vector<Turn>& turns, std::span<const Tool> tools, const TurnStyle& style) const {
+  const std::string text = probe(turns, tools, style, {});
+  size_t at = 0;
+  for (const Turn& turn : turns) {
+    at = text.find(turn.content, at);
+    for (size_t i = 0; i < turn.calls.size(); ++i) {
+      if (text.find(fmt::format("probe-city-{}", i)) == kNotFound) return false;
+    }
+  }
+  return !text.empty() && at != kNotFound;
+}
+
+void PromptWriter::probe_thinking(std::string_view source) {
+  const std::vector<Turn> turns = probe_turns({Role::kUser});
+  for (const std::string_view name : {"enable_thinking", "thinking"}) {
+    if (source.find(name) == kNotFound) continue;
+    switch_ = name;
+    if (probe(turns, {}, style_, {.thinking = true}) != probe(turns, {}, style_, {.thinking = false})) return;
+  }
+  switch_ = {};
+}
+
+// A template knows the levels that it names and accepts, and any common one that it renders unlike all of those.
+void PromptWriter::probe_efforts(std::string_view source) {
+  std::iota(efforts_.begin(), efforts_.end(), 0);
+  if (source.find("reasoning_effort") == kNotFound) return;
+  std::array<std::string, kEfforts.size()> prompts;
+  std::vector<size_t> known;
+  for (size_t level = 0; level < kEfforts.size(); ++level) {
+    prompts[level] = probe(probe_turns({Role::kUser}), {}, style_, {.thinking = true, .effort = level});
+    const bool is_named = source.find(fmt::format("'{}'", kEfforts[level])) != kNotFound ||
+                          source.find(fmt::format("\"{}\"", kEfforts[level])) != kNotFound;
+    if (is_named && !prompts[level].empty()) known.push_back(level);
+  }
+  const std::vector<size_t> named = known;
+  for (size_t level = 1; level <= kHighestCommonEffort; ++level) {
+    const auto is_alike = [&](size_t other) { return prompts[other] == prompts[level]; };
+    if (!prompts[level].empty() && std::none_of(named.begin(), named.end(), is_alike)) known.push_back(level);
+  }
+  for (size_t level = 0; level < kEfforts.size() && !known.empty(); ++level) {
+    const auto distance = [&](size_t other) { return other >= level ? 2 * (other - level) : 2 * (level - other) + 1; };
+    efforts_[level] =
+        *std::min_element(known.begin(), known.end(), [&](size_t a, size_t b) { return distance(a) < distance(b); });
+  }
+}
+
+// A format is the template's if its parser reads back a call that the template has rendered.
+void PromptWriter::probe_tools(std::string_view source, const Tokenizer& tokenizer) {
+  const std::string text = probe(probe_exchange(1), {&probe_tool(), 1}, style_, {});
+  const size_t question = text.find("probe-question");
+  style_.tools = TurnStyle::kGeneric;
+  if (question == kNotFound || text.find("probe-description") == kNotFound || text.find("probe-result") == kNotFound)
+    return;
+  for (const CallFormat& format : call_formats()) {
+    const bool is_native = holds_probe_call(std::string_view(text).substr(question), format);
+    const bool is_announced =
+        !format.sign.empty() && source.find(format.sign) != kNotFound && text.find("probe-city") == kNotFound;
+    if (!is_native && !is_announced) continue;
+    calls_ = CallMarkup(format, &tokenizer);
+    style_.tools = is_native ? TurnStyle::kNative : TurnStyle::kWrittenCalls;
+    shows_calls_without_tools_ = !is_native;
+    if (is_native) probe_calls(source);
+    return;
+  }
+}
+
+void PromptWriter::probe_calls(std::string_view source) {
+  const std::span<const Tool> tools(&probe_tool(), 1);
+  style_.attached_results = source.find("'tool_responses'") != kNotFound &&
+                            probe(probe_exchange(1), tools, style_, {}).find("response:probe_tool") == kNotFound;
+  style_.short_ids = !shows(probe_exchange(1, "call_of_any_length_"), tools, style_);
+  style_.one_call_a_turn = !shows(probe_exchange(2), tools, style_);
+  shows_calls_without_tools_ = shows(probe_exchange(1), {}, style_);
+
+  std::vector<Turn> turns = probe_exchange(1);
+  turns[1].content = "probe-prose";
+  turns.insert(turns.end(), {{Role::kAssistant, "probe-answer"}, {Role::kUser, "probe-thanks"}});
+  if (shows(turns, tools, style_)) return;
+  style_.prose_apart = true;
+  style_.prose_apart = shows(turns, tools, style_);
+}
+
+Json PromptWriter::variables(const Settings& settings) const {
+  Json kwargs = settings.kwargs.empty() ? Json::object() : parsed(settings.kwargs);
+  if (!kwargs.is_object()) return kwargs;  // which the renderer refuses
+  if (settings.effort) kwargs.emplace("reasoning_effort", kEfforts[efforts_[*settings.effort]]);
+  if (settings.thinking && switch_ == "thinking") kwargs.emplace("thinking", *settings.thinking);
+  return kwargs;
+}
+
+// Markup that was written into a message would stay plain text, like the rest of the message.
+void PromptWriter::trust_own_tokens(MarkedText& marked, const CallMarkup& markup) const {
+  if (marked.text.find(token_prefix_) == kNotFound) return;
+  std::vector<bool> untrusted(marked.text.size());
+  for (const TextRange& range : marked.untrusted) {
+    std::fill(untrusted.begin() + range.begin, untrusted.begin() + range.end, true);
+  }
+  const MarkupTokens tokens = tokens_of(markup);
+  const std::string_view text = marked.text;
+  MarkedText result;
+  for (size_t at = 0; at < text.size();) {
+    if (text.substr(at).starts_with(token_prefix_)) {
+      at += token_prefix_.size();
+      for (const auto& [token, spelling] : tokens) {
+        if (text.substr(at).starts_with(spelling)) std::fill_n(untrusted.begin() + at, spelling.size(), false);
+      }
+      continue;
+    }
+    const size_t size = result.text.size();
+    if (untrusted[at] && (result.untrusted.empty() || result.untrusted.back().end != size)) {
+      result.untrusted.push_back({size, size});
+    }
+    if (untrusted[at]) ++result.untrusted.back().end;
+    result.text += text[at++];
+  }
+  marked = std::move(result);
+}
+
+MarkedText PromptWriter::render(const std::vector<Turn>& turns, std::span<const Tool> tools, const TurnStyle& style,
+                                const Settings& settings) const {
+  const bool is_generic = style.tools == TurnStyle::kGeneric;
+  const CallMarkup& markup = is_generic ? generic_ : calls_;
+  MarkedText marked = renderer_.render(messages_of(arrange_turns(turns, tools, style, markup, token_prefix_), style),
+                                       is_generic ? Json() : definitions_of(tools), variables(settings),
+                                       {settings.add_generation_prompt, settings.thinking, default_kwargs_});
+  trust_own_tokens(marked, markup);
+  return marked;
+}
+
+// What the template refuses is tried again with alternating roles, and then with the generic prompt.
+PromptWriter::Written PromptWriter::write(const std::vector<Turn>& turns, std::span<const Tool> tools,
+                                          const Settings& settings) const {
+  TurnStyle style = style_;
+  if (tools.empty() && !shows_calls_without_tools_) style.tools = TurnStyle::kGeneric;
+  const bool uses_tools = !tools.empty() || std::any_of(turns.begin(), turns.end(), [](const Turn& turn) {
+    return turn.role == Role::kTool || !turn.calls.empty();
+  });
+  std::exception_ptr first;
+  std::string refusal;
+  std::string warning;
+  for (int attempt = 0;; ++attempt) {
+    try {
+      return {render(turns, tools, style, settings), style.tools == TurnStyle::kGeneric ? &generic_ : &calls_, warning};
+    } catch (const Error& error) {
+      if (attempt == 0) {
+        first = std::current_exception();
+        refusal = error.what();
+      }
+      const bool is_last = attempt > 0 && (style.tools == TurnStyle::kGeneric || !uses_tools);
+      if (is_last || refusal.find("limit") != kNotFound) std::rethrow_exception(first);
+    }
+    style.alternating = true;
+    if (attempt == 0) continue;
+    style.tools = TurnStyle::kGeneric;
+    warning = "the generic tool prompt stands in, since the chat template failed on this request: " + refusal;
+  }
+}
+
+}  // namespace onebit
