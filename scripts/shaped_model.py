@@ -5,11 +5,13 @@ Speed does not depend on the weights' values, so these files stand in for models
 that cannot be downloaded. llama.cpp loads them too, which makes it a second opinion
 on logits. They say nothing about answer quality. Needs only numpy.
 
-    shaped_model.py bonsai-8b Q1_0 out.gguf [--layers N] [--seed S]
+    shaped_model.py bonsai-8b Q1_0 out.gguf [--layers N] [--seed S] [--rotated]
 """
 
 import argparse
+import functools
 import itertools
+import math
 import string
 import struct
 from collections.abc import Callable, Iterator
@@ -33,6 +35,7 @@ class Shape:
     experts_used: int = 0
     delta_k_heads: int = 0
     delta_v_heads: int = 0
+    rotated: bool = False
 
 
 SHAPES = {
@@ -57,6 +60,7 @@ TYPES = {
 }
 ALIGNMENT = 32
 DELTA_DIM = 128
+POOL_BLOCKS = 1_000_003  # a prime, so that no two rows of a matrix are the same
 SPECIALS = ["<|endoftext|>", "<|im_start|>", "<|im_end|>"]
 CHATML = (
     "{% for m in messages %}{{ '<|im_start|>' + m['role'] + '\\n' + m['content'] + '<|im_end|>\\n' }}{% endfor %}"
@@ -90,8 +94,8 @@ def layer_tensors(s: Shape, index: int, quant: str) -> Iterator[Tensor]:
         yield "ssm_conv1d.weight", (4, channels), "F32"
         yield "ssm_dt.bias", (s.delta_v_heads,), "F32"
         yield "ssm_a", (s.delta_v_heads,), "F32"
-        yield "ssm_beta.weight", (s.hidden, s.delta_v_heads), quant
-        yield "ssm_alpha.weight", (s.hidden, s.delta_v_heads), quant
+        yield "ssm_beta.weight", (s.hidden, s.delta_v_heads), "F32" if s.rotated else quant
+        yield "ssm_alpha.weight", (s.hidden, s.delta_v_heads), "F32" if s.rotated else quant
         yield "ssm_norm.weight", (DELTA_DIM,), "F32"
         yield "ssm_out.weight", (values, s.hidden), quant
     else:
@@ -121,8 +125,25 @@ def random_weights(rng: np.random.Generator, tensor: Tensor) -> np.ndarray:
             return -rng.uniform(0.01, 0.2, count).astype(np.float32)
         return rng.uniform(0.8, 1.2, count).astype(np.float32)
 
-    _, block, size = TYPES[kind]
-    n = count // block
+    n = count // TYPES[kind][1]
+    if n < POOL_BLOCKS // 16:
+        return random_blocks(rng, kind, unit, n)
+    # Drawing gigabytes takes minutes, so a large matrix goes round a pool of blocks from a random start.
+    first = int(rng.integers(POOL_BLOCKS))
+    blocks = pool(rng, kind, unit)
+    if n <= POOL_BLOCKS:
+        return blocks[first : first + n]
+    return np.resize(blocks[first : first + POOL_BLOCKS], (n, blocks.shape[1]))
+
+
+@functools.cache
+def pool(rng: np.random.Generator, kind: str, unit: float) -> np.ndarray:
+    """The pool's blocks, twice over."""
+    return np.tile(random_blocks(rng, kind, unit, POOL_BLOCKS), (2, 1))
+
+
+def random_blocks(rng: np.random.Generator, kind: str, unit: float, n: int) -> np.ndarray:
+    size = TYPES[kind][2]
 
     def scales(value: np.ndarray) -> np.ndarray:
         return value.astype(np.float16).view(np.uint8).reshape(n, 2)
@@ -159,6 +180,26 @@ def vocabulary(size: int) -> tuple[list[str], list[str]]:
             stems.append(stem + letter)
             merges.append(f"{stem} {letter}")
     raise AssertionError("unreachable")
+
+
+def rotation(s: Shape, table: list[Tensor]) -> dict[str, object]:
+    """The keys of Bonsai 2, which rotates the input of every low-bit matrix."""
+    inputs = {name: dims[0] for name, dims, kind in table if kind != "F32" and name != "token_embd.weight"}
+    widths = sorted(set(inputs.values()))
+    keys: dict[str, object] = {
+        "version": 2 if s.tied else 1,
+        "tied_output": s.tied,
+        "block_size": math.gcd(1024, *widths),
+        "transform": "normalized-sylvester-walsh-hadamard",
+        "axis": "input-last-dimension",
+        "sign_mode": "explicit",
+        "sign_widths": widths,
+        "sign_values": np.random.default_rng(0).choice([-1, 1], sum(widths)).tolist(),
+        "weight_names": list(inputs),
+        "inverse_weight_names": ["token_embd.weight"],
+        "gdn_v_grouped": s.arch == "qwen35",
+    }
+    return {f"prism.hadamard.{key}": value for key, value in keys.items()}
 
 
 def metadata(name: str, s: Shape) -> dict[str, object]:
@@ -248,10 +289,14 @@ def main() -> None:
     parser.add_argument("output")
     parser.add_argument("--layers", type=int, help="keep only this many layers")
     parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--rotated", action="store_true", help="declare a Hadamard rotation, as Bonsai 2 does")
     args = parser.parse_args()
-    shape = replace(SHAPES[args.shape], layers=args.layers or SHAPES[args.shape].layers)
+    if args.rotated and (args.type == "F32" or SHAPES[args.shape].experts):
+        parser.error("--rotated needs a quantised type and a shape without experts")
+    shape = replace(SHAPES[args.shape], layers=args.layers or SHAPES[args.shape].layers, rotated=args.rotated)
     table, rng = list(tensors(shape, args.type)), np.random.default_rng(args.seed)
-    write(args.output, metadata(args.shape, shape), table, lambda tensor: random_weights(rng, tensor))
+    keys = metadata(args.shape, shape) | (rotation(shape, table) if shape.rotated else {})
+    write(args.output, keys, table, lambda tensor: random_weights(rng, tensor))
 
 
 if __name__ == "__main__":

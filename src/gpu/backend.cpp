@@ -1,13 +1,13 @@
 #include "gpu/backend.h"
 
-#include <fmt/core.h>
-
 #include <algorithm>
 #include <chrono>
 #include <map>
 
 #include "base/memory.h"
+#include "gpu/pages.h"
 #include "gpu/runtime.h"
+#include "gpu/support.h"
 #include "quant/decode.h"
 
 namespace onebit::gpu {
@@ -16,30 +16,27 @@ namespace {
 constexpr size_t kMostGraphs = 64;
 constexpr size_t kUploadBytes = 16 << 20;
 
-Loaded plan_program(const Program& program, const Limits& limits, const Card& card, bool fuse) {
-  Loaded loaded{&program, limits, card, plan_stages(program, fuse)};
-  loaded.placement = place(program, loaded.stages, limits, card);
-  return loaded;
-}
+static_assert(sizeof(TokenLogit) == sizeof(Candidate) && offsetof(TokenLogit, logit) == offsetof(Candidate, logit));
 
 class GpuExecutor final : public Executor {
  public:
   GpuExecutor(const Device& device, const Program& program, const Limits& limits, const Options& options)
       : device_(device),
         replay_(options.replay),
-        vocabulary_(program.values[program.logits].width),
         loaded_(plan_program(program, limits, device.card(), options.fuse)),
         weights_(device.allocate(loaded_.placement.needs.weights, "the weights")),
         caches_(device.allocate(loaded_.placement.needs.cache, "the key-value cache")),
         scratch_(device.allocate(loaded_.placement.needs.scratch, "scratch")),
         step_(device.allocate_on_host(step_capacity(limits), "a step")),
         likeliest_(device.allocate_on_host(sizeof(int32_t) * limits.outputs, "tokens")),
-        logits_(device.allocate_on_host(sizeof(float) * limits.outputs * vocabulary_, "logits")),
+        candidates_(device.allocate_on_host(sizeof(Candidate) * limits.outputs * kMostCandidates, "candidates")),
+        logits_(device.allocate_on_host(sizeof(float) * limits.outputs * widest_logits(program), "logits")),
         stream_(device) {
     loaded_.weights = weights_.data();
     loaded_.caches = caches_.data();
     loaded_.scratch = scratch_.data();
     loaded_.likeliest = likeliest_.data<int32_t>();
+    loaded_.candidates = candidates_.data<TokenLogit>();
     upload_weights();
     stream_.zero(loaded_.scratch, loaded_.placement.needs.scratch);
     stream_.wait();
@@ -47,7 +44,12 @@ class GpuExecutor final : public Executor {
 
   StepResult step(const Batch& batch) override {
     device_.select();
-    const PackedStep packed = pack_step(batch, step_.data());
+    const ValueId logits = loaded_.logits(batch.drafting);
+    const int vocabulary = loaded_.program->values[logits].width;
+    const bool chooses =
+        batch.wants_logits && batch.candidates <= std::min(vocabulary, most_candidates(*loaded_.program));
+    const int candidates = chooses ? batch.candidates : 0;
+    const PackedStep packed = pack_step(batch, candidates, step_.data());
     stream_.upload(loaded_.scratch + loaded_.placement.step, step_.data(), packed.bytes);
     if (replay_) {
       stream_.replay(graph_for(packed.bucket));
@@ -55,43 +57,98 @@ class GpuExecutor final : public Executor {
       stream_.run(plan_launches(loaded_, packed.bucket));
     }
     const size_t outputs = batch.output_rows.size();
-    const size_t logit_rows = batch.wants_logits ? outputs : 0;
+    const size_t logit_rows = batch.wants_logits && candidates == 0 ? outputs : 0;
     if (logit_rows > 0) {
-      stream_.download_rows(logits_.data<float>(), loaded_.floats(loaded_.program->logits),
-                            static_cast<int>(logit_rows), vocabulary_);
+      stream_.download_rows(logits_.data<float>(), loaded_.floats(logits), static_cast<int>(logit_rows), vocabulary);
     }
     stream_.wait();
-    return {{likeliest_.data<int32_t>(), outputs}, {logits_.data<float>(), logit_rows * vocabulary_}};
+    return {{likeliest_.data<int32_t>(), outputs},
+            {logits_.data<float>(), logit_rows * vocabulary},
+            {candidates_.data<Candidate>(), outputs * candidates}};
+  }
+
+  void read_page(CacheId id, int32_t page, uint16_t* halves) override {
+    const PagedCache& cache = loaded_.program->caches[id];
+    const auto bytes = fetch<uint8_t>(page_at(id, page), page_bytes(cache, loaded_.limits.cache_type));
+    unpack_page(cache, loaded_.limits.cache_type, bytes.data(), halves);
+  }
+
+  void write_page(CacheId id, int32_t page, const uint16_t* halves) override {
+    const PagedCache& cache = loaded_.program->caches[id];
+    std::vector<uint8_t> bytes(page_bytes(cache, loaded_.limits.cache_type));
+    pack_page(cache, loaded_.limits.cache_type, halves, bytes.data());
+    send(page_at(id, page), bytes);
+  }
+
+  void read_state(StateId state, int32_t slot, float* floats) override {
+    const auto kept = fetch<float>(state_at(state, slot), loaded_.program->states[state].floats);
+    reorder_state(*loaded_.program, state, false, kept.data(), floats);
+  }
+
+  void write_state(StateId state, int32_t slot, const float* floats) override {
+    std::vector<float> kept(loaded_.program->states[state].floats);
+    reorder_state(*loaded_.program, state, true, floats, kept.data());
+    send(state_at(state, slot), kept);
   }
 
  private:
+  uint8_t* page_at(CacheId id, int32_t page) const {
+    return loaded_.caches + loaded_.placement.caches[id] +
+           page * page_bytes(loaded_.program->caches[id], loaded_.limits.cache_type);
+  }
+
+  uint8_t* state_at(StateId state, int32_t slot) const {
+    return loaded_.caches + loaded_.placement.states[state] +
+           sizeof(float) * slot * state_stride(loaded_.program->states[state]);
+  }
+
+  template <class T>
+  std::vector<T> fetch(const uint8_t* from, size_t count) {
+    std::vector<T> values(count);
+    device_.select();
+    stream_.download(values.data(), from, count * sizeof(T));
+    stream_.wait();
+    return values;
+  }
+
+  template <class T>
+  void send(uint8_t* to, const std::vector<T>& values) {
+    device_.select();
+    stream_.upload(to, values.data(), values.size() * sizeof(T));
+  }
+
   const Handle& graph_for(const Bucket& bucket) {
     if (const auto found = graphs_.find(bucket); found != graphs_.end()) return found->second;
     if (graphs_.size() == kMostGraphs) graphs_.clear();
     return graphs_.emplace(bucket, stream_.record(plan_launches(loaded_, bucket))).first->second;
   }
 
-  void upload_floats(size_t offset, const std::vector<float>& values) {
-    stream_.upload(loaded_.weights + offset, values.data(), values.size() * sizeof(float));
-  }
-
   // The file's bytes pass through the scratch a piece at a time, and the device repacks them.
-  void upload_matrix(const Tensor& tensor, uint8_t* tiles) {
+  void upload_rows(const Tensor& tensor, int64_t begin, int64_t count, uint8_t* tiles) {
     constexpr int64_t kMostTiles = 32768;  // in one grid
     const Matrix& matrix = tensor.matrix;
     const auto columns = static_cast<int>(matrix.columns);
     const size_t bytes = row_bytes(matrix.type, columns);
     const size_t room = std::min(kUploadBytes, loaded_.placement.needs.scratch);
     const int64_t piece = std::clamp<int64_t>(room / (bytes * kTileRows), 1, kMostTiles) * kTileRows;
-    for (int64_t first = 0; first < matrix.rows; first += piece) {
-      const int64_t rows = std::min(piece, matrix.rows - first);
-      stream_.upload(loaded_.scratch, matrix.row(first), rows * bytes);
+    for (int64_t first = 0; first < count; first += piece) {
+      const int64_t rows = std::min(piece, count - first);
+      stream_.upload(loaded_.scratch, matrix.row(begin + first), rows * bytes);
       const int grid_tiles = ceil_div(static_cast<int>(rows), kTileRows);
       stream_.launch({Geometry{Kernel::kRepack, {ceil_div(columns, kChunkColumns), grid_tiles, 1}, kLanes},
                       RepackArgs{file_rows(matrix, rows, loaded_.scratch),
                                  tiles + first / kTileRows * format_of(layout_of(matrix.type)).tile_bytes(columns)}});
-      tensor.release_rows(first, rows);
+      tensor.release_rows(begin + first, rows);
     }
+  }
+
+  void upload_matrix(const Tensor& tensor, int parts, const PlacedMatrix& placed) {
+    const int64_t rows = tensor.matrix.rows / parts;
+    std::vector<uint8_t*> table(parts);
+    for (int i = 0; i < parts; ++i) table[i] = loaded_.weights + placed.tiles + i * placed.part_bytes;
+    stream_.upload(loaded_.weights + placed.table, static_cast<const void*>(table.data()), parts * sizeof(uint8_t*));
+    if (rows % kTileRows == 0) return upload_rows(tensor, 0, tensor.matrix.rows, table[0]);
+    for (int i = 0; i < parts; ++i) upload_rows(tensor, i * rows, rows, table[i]);
   }
 
   void upload_weights() {
@@ -101,49 +158,26 @@ class GpuExecutor final : public Executor {
     for (size_t i = 0; i < program.weights.size(); ++i) {
       const Tensor& tensor = *program.weights[i];
       loaded_.tensor_scales.push_back(tensor_scale(tensor.matrix));
-      if (placement.vectors[i] != kAbsent) upload_floats(placement.vectors[i], decode_matrix(tensor.matrix));
-      if (placement.matrices[i] != kAbsent) upload_matrix(tensor, loaded_.weights + placement.matrices[i]);
+      if (placement.vectors[i] != kAbsent) send(loaded_.weights + placement.vectors[i], decode_matrix(tensor.matrix));
     }
-    for (size_t i = 0; i < program.ropes.size(); ++i) upload_floats(placement.ropes[i], program.ropes[i].frequencies);
+    for (const auto& [key, placed] : placement.matrices) upload_matrix(*program.weights[key.first], key.second, placed);
+    for (size_t i = 0; i < program.ropes.size(); ++i)
+      send(loaded_.weights + placement.ropes[i], program.ropes[i].frequencies);
   }
 
   const Device& device_;
   bool replay_;
-  int vocabulary_;
   Loaded loaded_;
   Memory weights_;
   Memory caches_;
   Memory scratch_;
   Memory step_;
   Memory likeliest_;
+  Memory candidates_;
   Memory logits_;
   Stream stream_;
   std::map<Bucket, Handle> graphs_;
 };
-
-Support support_for_heads(const Program& program, const Op& op, int head_size, int multiple) {
-  if (program.values[op_inputs(op)[0]].rows != Rows::kTokens) return {false, "it needs a row for every token"};
-  if (head_size > kMaxHeadSize) {
-    return {false, fmt::format("heads of {} are larger than the GPU kernels' limit of {}", head_size, kMaxHeadSize)};
-  }
-  if (head_size % multiple != 0) {
-    return {false,
-            fmt::format("the GPU kernels need a head size that is a multiple of {}, not {}", multiple, head_size)};
-  }
-  return {true, std::string(op_name(op))};
-}
-
-bool has_kernel(const Program& program, const Op& op) {
-  return std::visit(
-      Overloaded{[](const Embed& embed) { return embed.index == Embed::Index::kToken; },
-                 [](const GatedActivation& gated) { return gated.activation <= Activation::kReluSquared; },
-                 [&](const Attention& attention) {
-                   const PagedCache& cache = program.caches[attention.cache];
-                   return attention.causal && attention.soft_cap == 0 && cache.window == 0 && cache.latent == 0;
-                 },
-                 [&](const auto&) { return op.index() <= Op(SelectRows{}).index(); }},
-      op);
-}
 
 class GpuBackend final : public Backend {
  public:
@@ -157,21 +191,7 @@ class GpuBackend final : public Backend {
   // Enough for a few blocks of even a small matrix on each multiprocessor.
   int preferred_rows() const override { return device_.card().multiprocessors >= 80 ? 2048 : 512; }
 
-  Support supports(const Program& program, const Op& op) const override {
-    if (!has_kernel(program, op)) return {false, "it has no kernel for that"};
-    const auto of_cache = [&](CacheId cache) {
-      return support_for_heads(program, op, program.caches[cache].head_size, 16);
-    };
-    return std::visit(Overloaded{
-                          [&](const Rope& rope) { return support_for_heads(program, op, rope.head_size, 1); },
-                          [&](const CacheWrite& write) { return of_cache(write.cache); },
-                          [&](const Attention& attention) { return of_cache(attention.cache); },
-                          [&](const Linear&) { return Support{true, "tensor-core product"}; },
-                          [&](const auto&) { return Support{true, std::string(op_name(op))}; },
-                      },
-                      op);
-  }
-
+  Support supports(const Program& program, const Op& op) const override { return support_for(program, op); }
   bool supports_cache(CacheType /*type*/) const override { return true; }
 
   MemoryNeeds needs(const Program& program, const Limits& limits) const override {

@@ -1,7 +1,7 @@
 #pragma once
 
-// What the host and the kernels agree on: the kernels' names, and the one struct that each takes.
-// Pointers are the device's. Strides count floats and are multiples of 4.
+// What the host and the kernels agree on: the kernels' names and the step's data. The one struct that each kernel
+// takes is in args/. Pointers are the device's. Strides count floats and are multiples of 4.
 
 #include "gpu/repack.h"
 
@@ -13,16 +13,36 @@ enum class Kernel {
   kEmbed,
   kNorm,
   kElementwise,
+  kMap,
+  kGather,
+  kRotate,
   kArgmax,
+  kCandidates,
+  // Those of each kind follow the order of integer_bits().
+  kMatvecBase3,
   kMatvecBit1,
   kMatvecBit2,
   kMatvecBit4,
-  kMatvecBase3,
   kMatvecHalf,
+  kRotatedMatvecBase3,
+  kRotatedMatvecBit1,
+  kRotatedMatvecBit2,
+  kRoundBase3,
+  kRoundBit1,
+  kRoundBit2,
+  kRoundBit4,
+  kRoundedMatvecBase3,
+  kRoundedMatvecBit1,
+  kRoundedMatvecBit2,
+  kRoundedMatvecBit4,
   kNarrow,
   kGemm16,
   kGemm32,
   kGemm64,
+  kThin,
+  kRoute,
+  kGroup,
+  kMix,
   kHeads,
   kSplitAttention64,
   kSplitAttention128,
@@ -30,8 +50,14 @@ enum class Kernel {
   kTileAttention64,
   kTileAttention128,
   kTileAttentionAny,
+  kWideAttention,
   kRoundRows,
   kExpandPages,
+  kConvolve,
+  kDelta128,
+  kDelta256,
+  kDeltaNet,
+  kScan,
   kCount,
 };
 
@@ -49,19 +75,8 @@ namespace portable {
 KernelTable kernel_table();
 }
 
-constexpr int kMaxHeadSize = 256;
-constexpr int kMatvecRows = 4;  // the most rows of activations that the matvec kernels take
-constexpr int kMatvecWarps = 8;
-constexpr int kGemmWarps = 8;  // at most
-constexpr int kAttentionWarps = 8;
-constexpr int kAttentionTileRows = kAttentionWarps * 16;
-constexpr int kSplitHeads = 8;     // the most query heads in one block of split attention
-constexpr int kSplitTokens = 256;  // a context is split only into parts of about this length or more
-constexpr int kCachePageTokens = 32;
-constexpr int kMaxSegments = 3;
 constexpr int kRingBarrierBytes = 16;  // for each stage
-constexpr int kMatvecNoteBytes = 32;   // for each chunk of activations
-constexpr int kMatvecSumBytes = 48;    // for each output: a float for each warp, and a gap against bank conflicts
+constexpr int kMostRotation = 4096;    // columns in a block of the Hadamard transform
 
 // The step's data.
 
@@ -71,12 +86,16 @@ struct StepCounts {
   int singles;
   int tiles;
   int pages;
+  int candidates;
 };
 
 struct RowInfo {
   int token;
   int position;
   int first_page;  // where its sequence's pages begin in the list of pages
+  int end;         // the position after its sequence's last row
+  int segment;
+  int slot;  // for the state after this row, or -1
 };
 
 // Consecutive rows of one sequence that attend together.
@@ -87,32 +106,21 @@ struct RowRun {
   int first_page;
 };
 
-// Row-wise kernels.
+struct SequenceInfo {
+  int row;
+  int rows;
+  int slot_in;
+  int first_kept;  // the first of its rows, counted from 0, that has a slot
+};
+
+// The list of pages has, for each 32 positions, the page in the pool of full caches and that in the pool of windows.
+constexpr int kPools = 2;
+
+// What many kernels' arguments hold.
 
 struct Floats {
   float* data;
   int stride;
-};
-
-struct RepackArgs {
-  FileRows file;
-  uint8_t* tiles;
-};
-
-struct ReadArgs {
-  const void* data;
-  size_t vectors;  // of 16 bytes
-  uint32_t* sink;
-};
-
-struct EmbedArgs {
-  const int* count;
-  const RowInfo* rows;
-  const uint8_t* tiles;
-  Layout layout;
-  int columns;
-  float scale;
-  Floats out;
 };
 
 struct NormWeights {
@@ -120,150 +128,14 @@ struct NormWeights {
   float epsilon;
 };
 
-struct NormArgs {
-  const int* count;
-  Floats in;
-  NormWeights norm;
-  int width;
-  int group;
-  Floats out;
+struct Rotation {
+  const float* signs;  // may be null
+  int block;           // 0 for no rotation
 };
 
-enum class Combine { kNone, kAdd, kSilu, kReluSquared };
+// Nothing, a + b, or an activation of a times b. Products can end with those up to kGeluTanh.
+enum class Combine { kNone, kAdd, kSilu, kReluSquared, kGeluTanh, kGelu, kSigmoid, kTanh, kRelu, kIdentity };
 
-// out[r] = combine(a[r], b[r]), or with kNone a[selected[r]].
-struct ElementwiseArgs {
-  const int* count;
-  const int* selected;
-  Combine combine;
-  int width;
-  Floats a;
-  Floats b;
-  Floats out;
-};
-
-struct ArgmaxArgs {
-  const int* count;
-  Floats logits;
-  int width;
-  unsigned long long* best;  // one for each row, zero between launches
-  int* counters;             // likewise
-  int32_t* out;              // in the host's memory
-};
-
-// Products.
-
-struct Segment {
-  const uint8_t* tiles;
-  const float* bias;  // may be null
-  Floats out;
-  Layout layout;
-  int rows;
-  int chunk_bytes;
-  int tile_bytes;
-  int first_block;
-  float scale;
-};
-
-// Matrices that share an input. With a gated activation there are two, of one layout, and the first has the output.
-struct ProductArgs {
-  Segment segments[kMaxSegments];
-  int segment_count;
-  int chunks;
-  int block_tiles;  // tiles for each block; those of a gate and of its partner count alike
-  int depth;        // stages in the ring
-  int span;         // chunks of each tile in a stage
-  int span_bytes;   // the room for them
-  int barriers_at;  // the offset of the ring's barriers in shared memory
-  Combine combine;
-  Floats residual;  // for kAdd
-};
-
-struct MatvecArgs {
-  ProductArgs product;
-  Floats in;
-  NormWeights norm;
-  int columns;
-  int rows;
-  bool refills;   // the ring cannot hold all of the block's tiles
-  int window;     // stages on their way at a time while the previous kernel runs
-  int inputs_at;  // offsets in shared memory, after the ring
-  int notes_at;
-  int sums_at;
-  int squares_at;
-};
-
-// Rounds activations to half precision, each row scaled to fit, as [rows / tile_rows][half chunk][row][64 columns].
-struct NarrowArgs {
-  const int* count;
-  Floats in;
-  NormWeights norm;
-  int columns;
-  int tile_rows;
-  uint8_t* halves;
-  float* factors;  // for each row, what undoes its scaling and applies the norm's divisor
-};
-
-struct GemmArgs {
-  ProductArgs product;
-  const int* count;
-  const uint8_t* halves;
-  const float* factors;
-  float* partials;  // when the columns are split between blocks
-  int* counters;    // zero between launches
-};
-
-// Attention.
-
-struct HeadSource {
-  Floats in;
-  int heads;  // 0 if there is nothing to do
-  NormWeights norm;
-};
-
-struct RopeArgs {
-  const float* frequencies;
-  int pairs;  // 0 for no rotation
-  bool halves;
-  float magnitude;
-};
-
-// Norms and turns queries into `out` and keys into the cache, and copies values into the cache.
-struct HeadsArgs {
-  const int* count;
-  const RowInfo* rows;
-  const int* pages;
-  HeadSource queries;
-  HeadSource keys;
-  HeadSource values;
-  RopeArgs rope;
-  int head_size;
-  Floats out;
-  uint8_t* cache;
-};
-
-// The bytes of 16 tokens of one head in an 8-bit cache.
-ONEBIT_ANYWHERE constexpr int byte_group_bytes(int head_size) {
-  return 2 * 16 * (head_size + 2 * ((head_size + 31) / 32));
-}
-
-struct ByteCacheArgs {
-  HeadsArgs heads;  // its cache is the stage of halves
-  int kv_heads;
-  const int* page_count;
-  uint8_t* bytes;
-};
-
-struct AttentionArgs {
-  HeadsArgs heads;  // the queries, the cache and the output; if `fused`, also the work of the heads kernel
-  const RowRun* runs;
-  int kv_heads;
-  float scale;  // times log2(e)
-  bool fused;
-  int block_heads;  // split attention: query heads in a block
-  float* partials;
-  int* counters;
-  int depth;  // tile attention: pages in the ring
-};
+ONEBIT_ANYWHERE constexpr bool is_gated(Combine combine) { return combine > Combine::kAdd; }
 
 }  // namespace onebit::gpu

@@ -24,16 +24,22 @@ struct Loaded {
   const Program* program = nullptr;
   Limits limits;
   Card card;
-  std::vector<Stage> stages;
+  std::vector<Stage> stages;  // those of the drafting head come last
+  size_t plain_stages = 0;
   Placement placement;
   std::vector<float> tensor_scales;  // by weight
   uint8_t* weights = nullptr;
   uint8_t* caches = nullptr;
   uint8_t* scratch = nullptr;
-  int32_t* likeliest = nullptr;  // in the host's memory, where the device can write
+  int32_t* likeliest = nullptr;      // in the host's memory, where the device can write
+  TokenLogit* candidates = nullptr;  // likewise
 
   Floats floats(ValueId value) const;
+  ValueId logits(bool drafting) const { return drafting ? program->draft_logits : program->logits; }
 };
+
+// All but the addresses and the tensors' scales.
+Loaded plan_program(const Program& program, const Limits& limits, const Card& card, bool fuse);
 
 std::vector<Launch> plan_launches(const Loaded& loaded, const Bucket& bucket);
 

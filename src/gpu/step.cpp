@@ -3,14 +3,13 @@
 #include <algorithm>
 
 #include "base/memory.h"
+#include "gpu/args/attention.h"
+#include "gpu/args/products.h"
 
 namespace onebit::gpu {
 namespace {
 
 static_assert(kCachePageTokens == kPageTokens);
-
-// With so few rows, splitting the context for each beats one block that walks all of it.
-constexpr int kMostSingleRows = 4;
 
 int run_bucket(int count) { return count <= 16 ? count : round_up(count, 16); }
 
@@ -32,13 +31,49 @@ StepCounts count_work(const Batch& batch) {
   return counts;
 }
 
+Bucket bucket_of(const Batch& batch, const StepCounts& counts) {
+  const auto all = [&](auto holds) { return std::ranges::all_of(batch.sequences, holds); };
+  const bool stateless = all([](const auto& sequence) { return sequence.slots_out.empty(); });
+  return {bucket_size(counts.rows),
+          bucket_size(counts.outputs),
+          run_bucket(counts.singles),
+          run_bucket(counts.tiles),
+          all([](const auto& sequence) { return sequence.rows <= 1; }),
+          stateless ? 0 : run_bucket(static_cast<int>(batch.sequences.size())),
+          counts.candidates > 0,
+          batch.drafting};
+}
+
+int first_kept(const Batch::Sequence& sequence) { return sequence.rows - static_cast<int>(sequence.slots_out.size()); }
+
+RowInfo row_info(const Batch& batch, const Batch::Sequence& sequence, int i, int first_page) {
+  const int position = sequence.first_position + i;
+  return {batch.tokens[sequence.first_row + i],
+          position,
+          first_page,
+          sequence.first_position + sequence.rows,
+          sequence.second_segment != 0 && position >= sequence.second_segment ? 1 : 0,
+          i >= first_kept(sequence) ? sequence.slots_out[i - first_kept(sequence)] : -1};
+}
+
+// Returns how many pages the sequence has. A pool that no cache uses may have no table.
+int list_pages(const Batch::Sequence& sequence, int* list) {
+  const int pages = ceil_div(sequence.first_position + sequence.rows, kPageTokens);
+  for (int i = 0; i < pages; ++i) {
+    *list++ = i < std::ssize(sequence.pages) ? sequence.pages[i] : 0;
+    *list++ = i < std::ssize(sequence.window_pages) ? sequence.window_pages[i] : 0;
+  }
+  return pages;
+}
+
 }  // namespace
 
 StepOffsets::StepOffsets(const Bucket& bucket)
     : rows(sizeof(StepCounts)),
       singles(rows + bucket.rows * sizeof(RowInfo)),
       tiles(singles + bucket.singles * sizeof(RowRun)),
-      outputs(tiles + bucket.tiles * sizeof(RowRun)),
+      sequences(tiles + bucket.tiles * sizeof(RowRun)),
+      outputs(sequences + bucket.sequences * sizeof(SequenceInfo)),
       pages(outputs + bucket.outputs * sizeof(int)) {}
 
 int bucket_size(int count) { return count <= kMatvecRows ? count : round_up(count, count <= 32 ? 16 : 64); }
@@ -47,19 +82,19 @@ Bucket largest_bucket(const Limits& limits) {
   return {.rows = bucket_size(limits.rows),
           .outputs = bucket_size(limits.outputs),
           .singles = run_bucket(std::min(limits.rows, limits.sequences * kMostSingleRows)),
-          .tiles = run_bucket(limits.rows / kAttentionTileRows + limits.sequences)};
+          .tiles = run_bucket(limits.rows / kAttentionTileRows + limits.sequences),
+          .sequences = run_bucket(limits.sequences)};
 }
 
 size_t step_capacity(const Limits& limits) {
   return StepOffsets(largest_bucket(limits)).pages +
-         sizeof(int) * limits.sequences * ceil_div(limits.context, kPageTokens);
+         sizeof(int) * kPools * limits.sequences * ceil_div(limits.context, kPageTokens);
 }
 
-PackedStep pack_step(const Batch& batch, uint8_t* buffer) {
-  const StepCounts counts = count_work(batch);
-  const Bucket bucket{bucket_size(counts.rows), bucket_size(counts.outputs), run_bucket(counts.singles),
-                      run_bucket(counts.tiles),
-                      std::ranges::all_of(batch.sequences, [](const auto& sequence) { return sequence.rows <= 1; })};
+PackedStep pack_step(const Batch& batch, int candidates, uint8_t* buffer) {
+  StepCounts counts = count_work(batch);
+  counts.candidates = candidates;
+  const Bucket bucket = bucket_of(batch, counts);
   const StepOffsets offsets(bucket);
   std::fill_n(buffer, offsets.pages, 0);
   *list_at<StepCounts>(buffer, 0) = counts;
@@ -68,25 +103,26 @@ PackedStep pack_step(const Batch& batch, uint8_t* buffer) {
   auto* rows = list_at<RowInfo>(buffer, offsets.rows);
   auto* singles = list_at<RowRun>(buffer, offsets.singles);
   auto* tiles = list_at<RowRun>(buffer, offsets.tiles);
+  auto* sequences = list_at<SequenceInfo>(buffer, offsets.sequences);
   int first_page = 0;
   for (const Batch::Sequence& sequence : batch.sequences) {
     for (int i = 0; i < sequence.rows; ++i) {
       const int row = sequence.first_row + i;
       const int position = sequence.first_position + i;
-      rows[row] = {batch.tokens[row], position, first_page};
+      rows[row] = row_info(batch, sequence, i, first_page);
       if (sequence.rows <= kMostSingleRows) {
         *singles++ = {row, 1, position, first_page};
       } else if (i % kAttentionTileRows == 0) {
         *tiles++ = {row, std::min(kAttentionTileRows, sequence.rows - i), position, first_page};
       }
     }
-    const int pages = ceil_div(sequence.first_position + sequence.rows, kPageTokens);
-    std::copy_n(sequence.pages.begin(), pages, list_at<int>(buffer, offsets.pages) + first_page);
-    first_page += pages;
+    if (bucket.sequences > 0)
+      *sequences++ = {sequence.first_row, sequence.rows, sequence.slot_in, std::max(0, first_kept(sequence))};
+    first_page += list_pages(sequence, list_at<int>(buffer, offsets.pages) + first_page * kPools);
   }
   // The longest work starts first.
   std::ranges::sort(tiles - counts.tiles, tiles, std::greater(), &RowRun::position);
-  return {bucket, offsets.pages + first_page * sizeof(int)};
+  return {bucket, offsets.pages + sizeof(int) * kPools * first_page};
 }
 
 }  // namespace onebit::gpu

@@ -9,6 +9,9 @@
 
 namespace onebit::gpu {
 
+// With so few rows of a sequence, splitting the context for each beats one block that walks all of it.
+constexpr int kMostSingleRows = 4;
+
 // The sizes of a step, rounded up. Steps in one bucket make the same launches.
 struct Bucket {
   int rows = 0;
@@ -16,17 +19,21 @@ struct Bucket {
   int singles = 0;        // rows that attend alone, each with its context split between blocks
   int tiles = 0;          // runs of rows that attend together
   bool decoding = false;  // every sequence has one row
+  int sequences = 0;      // if they have slots
+  bool candidates = false;
+  bool drafting = false;
 
   auto operator<=>(const Bucket&) const = default;
 };
 
 // Offsets in bytes of the lists that follow the StepCounts.
 struct StepOffsets {
-  size_t rows;     // RowInfo
-  size_t singles;  // RowRun; those past the count have no rows
-  size_t tiles;    // likewise
-  size_t outputs;  // int
-  size_t pages;    // int
+  size_t rows;       // RowInfo
+  size_t singles;    // RowRun; those past the count have no rows
+  size_t tiles;      // likewise
+  size_t sequences;  // SequenceInfo; likewise
+  size_t outputs;    // int
+  size_t pages;      // kPools ints
 
   explicit StepOffsets(const Bucket& bucket);
 };
@@ -42,6 +49,6 @@ struct PackedStep {
   size_t bytes = 0;
 };
 
-PackedStep pack_step(const Batch& batch, uint8_t* buffer);
+PackedStep pack_step(const Batch& batch, int candidates, uint8_t* buffer);
 
 }  // namespace onebit::gpu

@@ -12,6 +12,8 @@ constexpr int kReservedShared = 1024;  // the driver's share of each block
 constexpr int kDeepestRing = 8;
 constexpr int kMostBlockTiles = 24;    // in a matvec kernel, whose sums take shared memory
 constexpr int kStageBytes = 20 << 10;  // about what a multiprocessor must have on its way to keep the memory busy
+constexpr int kLoneBlockPercent = 60;
+constexpr int kBusyPartPercent = 150;  // of the mean count of jobs: a tile should hold all of most parts' jobs
 constexpr int kWidestTile = 64;        // rows of activations
 
 std::span<Segment> segments(ProductArgs& product) {
@@ -22,9 +24,7 @@ int chunk_bytes(ProductArgs& product) {
   return std::ranges::max(segments(product), {}, &Segment::chunk_bytes).chunk_bytes;
 }
 
-bool is_gated(const ProductArgs& product) {
-  return product.combine == Combine::kSilu || product.combine == Combine::kReluSquared;
-}
+bool is_gated(const ProductArgs& product) { return is_gated(product.combine); }
 
 // Gives each block this many tiles of one segment, and returns the number of blocks.
 int deal_tiles(ProductArgs& product, int block_tiles) {
@@ -38,37 +38,41 @@ int deal_tiles(ProductArgs& product, int block_tiles) {
   return blocks;
 }
 
-// The fewest tiles a block that fill a whole number of waves of blocks.
-int deal_in_waves(const Card& card, ProductArgs& product, int most_tiles) {
-  const int room = round_up(deal_tiles(product, most_tiles), card.multiprocessors);
+// The fewest tiles a block that fill a whole number of waves of blocks. Returns the blocks of one job.
+int deal_in_waves(const Card& card, ProductArgs& product, int jobs) {
+  const int room = round_up(deal_tiles(product, kMostBlockTiles) * jobs, card.multiprocessors);
   const int stride = is_gated(product) ? 2 : 1;
   for (int tiles = stride;; tiles += stride) {
-    if (const int blocks = deal_tiles(product, tiles); blocks <= room) return blocks;
+    if (const int blocks = deal_tiles(product, tiles); blocks * jobs <= room) return blocks;
   }
 }
 
-Kernel matvec_kernel(ProductArgs& product) {
-  const auto all_have = [&](int bits) {
-    return std::ranges::all_of(segments(product), [&](const Segment& s) {
-      return format_of(s.layout).low_bits == bits && format_of(s.layout).high_bits == 0;
-    });
-  };
-  if (all_have(format_of(Layout::kBase3).low_bits)) return Kernel::kMatvecBase3;
-  if (all_have(1)) return Kernel::kMatvecBit1;
-  return all_have(2) ? Kernel::kMatvecBit2 : all_have(4) ? Kernel::kMatvecBit4 : Kernel::kMatvecHalf;
+// Returns its bytes.
+int lay_out_ring(MatvecArgs& args, int span, int depth) {
+  ProductArgs& product = args.product;
+  product.depth = depth;
+  product.span = span;
+  product.span_bytes = span * chunk_bytes(product);
+  args.refills = depth < ceil_div(product.block_tiles, 2) * ceil_div(product.chunks, span);
+  args.window = std::max(1, kStageBytes / (2 * product.span_bytes));
+  return depth * 2 * product.span_bytes;
 }
 
-// Returns the bytes of shared memory.
+// Each of these returns the bytes of shared memory.
+
+int lay_out_rounded(MatvecArgs& args, int span, int depth) {
+  args.sums_at = lay_out_ring(args, span, depth);
+  args.squares_at = args.sums_at + ceil_div(args.product.block_tiles, 2) * kRoundedPairBytes;
+  args.product.barriers_at = args.squares_at + kMatvecRows * 4;
+  return args.product.barriers_at + (depth + 1) * kRingBarrierBytes;
+}
+
 int lay_out_shared(MatvecArgs& args, int span, int depth) {
   ProductArgs& product = args.product;
   const int inputs = product.chunks * args.rows;
   const int pairs = ceil_div(product.block_tiles, 2);
-  product.depth = depth;
-  product.span = span;
-  product.span_bytes = span * chunk_bytes(product);
-  args.refills = depth < pairs * ceil_div(product.chunks, span);
-  args.inputs_at = depth * 2 * product.span_bytes;
-  args.notes_at = args.inputs_at + inputs * kChunkColumns * 2;
+  args.inputs_at = lay_out_ring(args, span, depth);
+  args.notes_at = args.inputs_at + inputs * kMatvecInputBytes;
   args.sums_at = args.notes_at + inputs * kMatvecNoteBytes;
   args.squares_at = args.sums_at + args.rows * pairs * 2 * kTileRows * kMatvecSumBytes;
   product.barriers_at = args.squares_at + kMatvecRows * kMatvecWarps * 4;
@@ -77,6 +81,27 @@ int lay_out_shared(MatvecArgs& args, int span, int depth) {
 
 int percent_of_shared(const Card& card, int percent) {
   return std::min(card.block_shared_bytes, card.shared_bytes * percent / 100 - kReservedShared);
+}
+
+// `wanted_span` is the chunks of a stage if there is room for two.
+std::optional<Geometry> tile_ring(const Card& card, MatvecArgs& args, int jobs, Kernel kernel, int wanted_span,
+                                  int (*lay_out)(MatvecArgs&, int, int)) {
+  ProductArgs& product = args.product;
+  const int blocks = deal_in_waves(card, product, jobs);
+  const int fixed = lay_out(args, 1, 0) + kDeepestRing * kRingBarrierBytes;
+  // Two blocks share a multiprocessor. Where the other is of the next kernel, this one may take the larger part.
+  const int share = percent_of_shared(card, blocks * jobs <= card.multiprocessors ? kLoneBlockPercent : 50);
+  const int ring_bytes = std::min(card.block_shared_bytes - fixed, std::max(share - fixed, card.shared_bytes / 6));
+  const int ring_chunks = ring_bytes / (2 * chunk_bytes(product));  // of each tile of a pair
+  if (ring_chunks < 2) return std::nullopt;
+  const int span = std::min({wanted_span, product.chunks, ring_chunks / 2});
+  const int stages = ceil_div(product.block_tiles, 2) * ceil_div(product.chunks, span);
+  // Idle blocks keep every multiprocessor equally full, so that the next kernel's blocks spread evenly too.
+  const int grid = card.overlaps ? std::max(blocks, card.multiprocessors / jobs) : blocks;
+  return Geometry{kernel,
+                  {grid, jobs, 1},
+                  kMatvecWarps * kLanes,
+                  lay_out(args, span, std::min({ring_chunks / span, stages, kDeepestRing}))};
 }
 
 int column_splits(const Card& card, const ProductArgs& product, int blocks) {
@@ -98,32 +123,40 @@ int balanced_warps(const Card& card, ProductArgs& product, int most) {
   return best;
 }
 
-Kernel by_head_size(int head_size, Kernel of_64, Kernel of_128, Kernel of_any) {
-  return head_size == 64 ? of_64 : head_size == 128 ? of_128 : of_any;
+Kernel by_head_size(const AttentionArgs& args, Kernel of_64, Kernel of_128, Kernel of_any) {
+  const int size = args.cap == 0 ? args.heads.head_size : 0;
+  return size == 64 ? of_64 : size == 128 ? of_128 : of_any;
 }
 
 }  // namespace
 
-std::optional<Geometry> tile_matvec(const Card& card, MatvecArgs& args) {
-  ProductArgs& product = args.product;
-  const int blocks = deal_in_waves(card, product, kMostBlockTiles);
-  const int pair_bytes = 2 * chunk_bytes(product);
-  const int fixed = lay_out_shared(args, 1, 0) + kDeepestRing * kRingBarrierBytes;
-  // Two blocks share a multiprocessor. Where the other is of the next kernel, this one may take the larger part.
-  const int share = percent_of_shared(card, blocks <= card.multiprocessors ? 60 : 50);
-  const int ring_bytes = std::min(card.block_shared_bytes - fixed, std::max(share - fixed, card.shared_bytes / 6));
-  const int ring_chunks = ring_bytes / pair_bytes;  // of each tile of a pair
-  if (ring_chunks < 2) return std::nullopt;
-  const int warp_chunks = std::max(1, kStageBytes / (kMatvecWarps * pair_bytes));
-  const int span = std::min({warp_chunks * kMatvecWarps, product.chunks, ring_chunks / 2});
-  const int stages = ceil_div(product.block_tiles, 2) * ceil_div(product.chunks, span);
-  args.window = std::max(1, kStageBytes / (span * pair_bytes));
-  // Idle blocks keep every multiprocessor equally full, so that the next kernel's blocks spread evenly too.
-  const int grid = card.overlaps ? std::max(blocks, card.multiprocessors) : blocks;
-  return Geometry{matvec_kernel(product),
-                  {grid, 1, 1},
-                  kMatvecWarps * kLanes,
-                  lay_out_shared(args, span, std::min({ring_chunks / span, stages, kDeepestRing}))};
+int shared_integer_bits(const ProductArgs& product) {
+  const int bits = integer_bits(product.segments[0].layout);
+  const auto same = [&](const Segment& segment) { return integer_bits(segment.layout) == bits; };
+  return std::all_of(product.segments, product.segments + product.segment_count, same) ? bits : kNotInteger;
+}
+
+Kernel of_bits(Kernel first, int bits) { return static_cast<Kernel>(static_cast<int>(first) + std::min(bits, 3)); }
+
+Grouping group_jobs(const Card& card, int jobs, int parts) {
+  const int tile_rows = gemm_tile_rows(card, ceil_div(jobs * kBusyPartPercent / 100, parts));
+  return {tile_rows, std::min(jobs, (jobs + parts * (tile_rows - 1)) / tile_rows)};
+}
+
+std::optional<Geometry> tile_matvec(const Card& card, MatvecArgs& args, int jobs) {
+  const int bits = shared_integer_bits(args.product);
+  const Kernel first = args.input.rotation.block > 0 ? Kernel::kRotatedMatvecBase3 : Kernel::kMatvecBase3;
+  const int warp_chunks = std::max(1, kStageBytes / (kMatvecWarps * 2 * chunk_bytes(args.product)));
+  return tile_ring(card, args, jobs, bits == kNotInteger ? Kernel::kMatvecHalf : of_bits(first, bits),
+                   warp_chunks * kMatvecWarps, lay_out_shared);
+}
+
+std::optional<Geometry> tile_rounded_matvec(const Card& card, MatvecArgs& args) {
+  const int bits = shared_integer_bits(args.product);
+  const int warp_chunks = ceil_div(args.product.chunks, kMatvecWarps);
+  const int spans = ceil_div(warp_chunks, held_chunks(bits));
+  return tile_ring(card, args, 1, of_bits(Kernel::kRoundedMatvecBase3, bits),
+                   ceil_div(warp_chunks, spans) * kMatvecWarps, lay_out_rounded);
 }
 
 int gemm_tile_rows(const Card& card, int rows) {
@@ -131,10 +164,9 @@ int gemm_tile_rows(const Card& card, int rows) {
   return rows <= 16 ? 16 : rows <= 32 || card.block_shared_bytes <= 64 << 10 ? 32 : kWidestTile;
 }
 
-Geometry tile_gemm(const Card& card, int rows, GemmArgs& args) {
+Geometry tile_gemm(const Card& card, int rows, int tile_rows, GemmArgs& args) {
   constexpr int kBarrierBytes = kDeepestRing * kRingBarrierBytes;
   ProductArgs& product = args.product;
-  const int tile_rows = gemm_tile_rows(card, rows);
   const int columns = ceil_div(rows, tile_rows);
   const auto bytes_per_chunk = [&](int warps) {
     return tile_rows * kChunkColumns * 2 + warps * 2 * chunk_bytes(product);
@@ -142,7 +174,7 @@ Geometry tile_gemm(const Card& card, int rows, GemmArgs& args) {
   // Hopper's wider products need warps in fours, for which its shared memory always has room.
   int warps = kGemmWarps;
   while (warps > 1 && 2 * bytes_per_chunk(warps) + kBarrierBytes > card.block_shared_bytes) warps /= 2;
-  if (tile_rows == 16) warps = balanced_warps(card, product, warps);
+  if (rows <= 16) warps = balanced_warps(card, product, warps);
   const int ring_chunks = (percent_of_shared(card, 50) - kBarrierBytes) / bytes_per_chunk(warps);
   product.span = std::clamp(ring_chunks / 3, 1, 4);
   product.span_bytes = product.span * chunk_bytes(product);
@@ -162,7 +194,7 @@ Geometry tile_split_attention(const Card& card, int rows, int context, Attention
   args.block_heads = std::min(group, size <= 128 ? kSplitHeads : kSplitHeads / 2);  // what shared memory allows
   const int blocks = args.kv_heads * ceil_div(group, args.block_heads);
   const int splits = std::clamp(card.multiprocessors / (blocks * rows), 1, ceil_div(context, kSplitTokens));
-  return {by_head_size(size, Kernel::kSplitAttention64, Kernel::kSplitAttention128, Kernel::kSplitAttentionAny),
+  return {by_head_size(args, Kernel::kSplitAttention64, Kernel::kSplitAttention128, Kernel::kSplitAttentionAny),
           {blocks, rows, splits},
           kAttentionWarps * kLanes,
           kAttentionWarps * args.block_heads * (size + 4) * 4};
@@ -172,17 +204,25 @@ Geometry tile_run_attention(const Card& card, int runs, AttentionArgs& args) {
   const int size = args.heads.head_size;
   const int page_bytes = kCachePageTokens * size * 4;
   args.depth = std::clamp(percent_of_shared(card, 50) / page_bytes, 2, 4);
-  return {by_head_size(size, Kernel::kTileAttention64, Kernel::kTileAttention128, Kernel::kTileAttentionAny),
+  return {by_head_size(args, Kernel::kTileAttention64, Kernel::kTileAttention128, Kernel::kTileAttentionAny),
           {args.heads.queries.heads, runs, 1},
           kAttentionWarps * kLanes,
           args.depth * page_bytes};
+}
+
+Geometry tile_wide_attention(const Card& card, int rows, int context, const AttentionArgs& args) {
+  const int blocks = args.kv_heads * ceil_div(args.heads.queries.heads / args.kv_heads, kSplitHeads);
+  const int most = ceil_div(context, kWideSplitPages * kCachePageTokens);
+  return {Kernel::kWideAttention,
+          {blocks, rows, std::clamp(most_split_blocks(card) / (blocks * rows), 1, most)},
+          kAttentionWarps * kLanes};
 }
 
 int most_split_blocks(const Card& card) { return 2 * card.multiprocessors; }
 
 size_t partial_bytes(const Card& card) {
   constexpr size_t kBlockFloats = kGemmWarps * 2 * kTileRows * kWidestTile;
-  static_assert(kBlockFloats >= kSplitHeads * (kMaxHeadSize + 4));
+  static_assert(kBlockFloats >= kSplitHeads * (kMaxWideHead + 4));
   return most_split_blocks(card) * kBlockFloats * sizeof(float);
 }
 

@@ -3,33 +3,29 @@
 // What the attention kernels share: the cache's layout, and the norm and rotation of a head.
 //
 // A cache is [page][key head][16 tokens][keys, values][16 dimensions][lane][16 bytes]: each lane's 16 bytes are its
-// part of a tensor-core operand, [tokens, dimensions] for keys and [dimensions, tokens] for values.
+// part of a tensor-core operand, [tokens, dimensions] for keys and [dimensions, tokens] for values. A latent cache has
+// only the keys.
 
-#include "gpu/kernels/common.cuh"
+#include "gpu/args/attention.h"
+#include "gpu/kernels/activations.cuh"
 
 namespace onebit::gpu::ONEBIT_BUILD {
 
-constexpr int kStepBytes = kLanes * 16;
 constexpr int kThreads = kAttentionWarps * kLanes;
 constexpr float kLowest = -1e30F;  // stands for the score of a masked token
 
-ONEBIT_DEVICE int group_bytes(int head_size) { return head_size / 16 * 2 * kStepBytes; }  // of 16 tokens
+// Of 16 tokens.
+ONEBIT_DEVICE int group_bytes(const HeadsArgs& args) { return args.head_size / 16 * args.planes * kStepBytes; }
 
 // The 16 tokens from 16 * group on, for one key head.
 ONEBIT_DEVICE uint8_t* cached_group(const HeadsArgs& args, int kv_heads, int first_page, int head, int group) {
-  const size_t page = args.pages[first_page + group / 2];
-  return args.cache + ((page * kv_heads + head) * 2 + group % 2) * group_bytes(args.head_size);
-}
-
-ONEBIT_DEVICE int operand_at(unsigned outer, unsigned inner) {
-  return (outer % 8 * 4 + inner % 8 / 2) * 16 + outer / 8 * 8 + inner / 8 * 4 + inner % 2 * 2;
+  const size_t page = args.pages[(first_page + group / 2) * kPools];
+  return args.cache + ((page * kv_heads + head) * 2 + group % 2) * group_bytes(args);
 }
 
 // Where a lane's dimension l lies. Its dimension l + 32 i lies i * kCacheLaneStride halves further.
 ONEBIT_DEVICE half* cached_element(uint8_t* group, int head_size, bool is_value, int token) {
-  const int dimension = lane_index();
-  const int within = is_value ? operand_at(dimension % 16, token) : operand_at(token, dimension % 16);
-  return &at<half>(group + (is_value * head_size + dimension) / 16 * kStepBytes + within);
+  return &at<half>(group + element_at(head_size, is_value, token, lane_index()));
 }
 
 constexpr int kCacheLaneStride = kLanes / 16 * kStepBytes / 2;
@@ -40,6 +36,23 @@ ONEBIT_DEVICE uint4 first_values(uint4 v, int tokens) {
   const uint32_t early = mask(lane_index() % 4 * 2);
   const uint32_t late = mask(lane_index() % 4 * 2 + 8);
   return {v.x & early, v.y & late, v.z & early, v.w & late};
+}
+
+// The first position that a row at `position` sees, and the one after its last.
+ONEBIT_DEVICE int first_seen(const AttentionArgs& args, int position) {
+  return args.window > 0 ? max(0, position + 1 - args.window) : 0;
+}
+
+ONEBIT_DEVICE int end_seen(const AttentionArgs& args, int row, int position) {
+  return args.causal ? position + 1 : args.heads.rows[row].end;
+}
+
+// A product of a query and a key as a power of two.
+template <bool kMayCap>
+ONEBIT_DEVICE float score_of(const AttentionArgs& args, float product) {
+  const float score = product * args.scale;
+  if (!kMayCap || args.cap == 0) return score;
+  return args.cap - 2 * args.cap * sigmoid(-2 * score * fast_reciprocal(args.cap));  // cap * tanh(score / cap)
 }
 
 // A dimension becomes itself times `own` plus its partner times `other`.

@@ -8,16 +8,6 @@ ONEBIT_DEVICE float* row_of(const Floats& floats, int row) {
   return floats.data + static_cast<size_t>(row) * floats.stride;
 }
 
-ONEBIT_DEVICE bool is_gated(Combine combine) { return combine == Combine::kSilu || combine == Combine::kReluSquared; }
-
-// NaN passes through every case.
-ONEBIT_DEVICE float combined(Combine combine, float a, float b) {
-  if (combine == Combine::kAdd) return a + b;
-  if (combine == Combine::kSilu) return a * fast_reciprocal(1 + fast_exp2(a * -1.44269504F)) * b;
-  if (combine == Combine::kReluSquared) return (a < 0 ? 0 : a * a) * b;
-  return a;
-}
-
 // Four columns of a row, with zeros past its end.
 ONEBIT_DEVICE float4 load_columns(const float* row, int column, int columns) {
   return column < columns ? load_fresh(reinterpret_cast<const float4*>(row + column)) : float4{};

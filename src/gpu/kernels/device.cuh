@@ -8,12 +8,6 @@
 
 namespace onebit::gpu::ONEBIT_BUILD {
 
-void list_matvec(KernelTable& table);
-void list_gemm(KernelTable& table);
-void list_split_attention(KernelTable& table);
-void list_tile_attention(KernelTable& table);
-void list_byte_cache(KernelTable& table);
-
 ONEBIT_DEVICE float warp_sum(float value) {
 #pragma unroll
   for (int mask = kLanes / 2; mask > 0; mask /= 2) value += from_lane_xor(value, mask);

@@ -2,7 +2,7 @@
 //
 // A warp takes a pair of tiles and a block 16, 32 or 64 rows of activations. Chunks of both pass through a ring in
 // shared memory. Where that makes too few blocks the columns are split too, and the last warp to arrive adds the parts
-// in their fixed order.
+// in their fixed order. Where matrices have parts, each tile of activations is a group of jobs for one part.
 
 #include "gpu/kernels/product.cuh"
 
@@ -10,69 +10,6 @@ namespace onebit::gpu::ONEBIT_BUILD {
 namespace {
 
 constexpr int kRowBytes = kHalfColumns * 2;  // of one row of activations in half a chunk
-
-ONEBIT_KERNEL(1024, 1) narrow(ONEBIT_ARGS(NarrowArgs) args) {
-  constexpr int kKept = 4;  // loads that stay in registers between the two passes
-  constexpr float kTop = 16384;
-  __shared__ float warp_squares[kLanes];
-  __shared__ uint32_t warp_tops[kLanes];
-  const int row = blockIdx.x;
-  const int stride = blockDim.x * 4;
-  const int padded = (args.columns + kChunkColumns - 1) / kChunkColumns * kChunkColumns;
-  const bool live = row < *args.count;
-  const auto weights_at = [&](int column) {
-    return args.norm.weights != nullptr ? load_columns(args.norm.weights, column, args.columns) : float4{1, 1, 1, 1};
-  };
-  const auto values_at = [&](int column) {
-    return without_padding(load_columns(row_of(args.in, row), column, args.columns), column, args.columns);
-  };
-  let_next_kernel_start();
-  float4 kept[kKept];
-#pragma unroll
-  for (int i = 0; i < kKept; ++i) kept[i] = weights_at(threadIdx.x * 4 + i * stride);
-  wait_for_earlier_kernels();
-  if (!live) return;
-
-  float squares = 0;
-  uint32_t top = 0;
-  const auto measure = [&](float4 v, float4 weights) {
-    squares += sum_of_squares(v);
-    v = times(v, weights);
-    top = max(top, top_bits(v));
-    return v;
-  };
-#pragma unroll
-  for (int i = 0; i < kKept; ++i) kept[i] = measure(values_at(threadIdx.x * 4 + i * stride), kept[i]);
-  for (int column = threadIdx.x * 4 + kKept * stride; column < padded; column += stride) {
-    measure(values_at(column), weights_at(column));
-  }
-  squares = warp_sum(squares);
-  top = warp_max(top);
-  if (lane_index() == 0) warp_squares[threadIdx.x / kLanes] = squares, warp_tops[threadIdx.x / kLanes] = top;
-  __syncthreads();
-  squares = warp_sum(lane_index() < warp_count() ? warp_squares[lane_index()] : 0);
-  const float largest = top_from_bits(warp_max(lane_index() < warp_count() ? warp_tops[lane_index()] : 0));
-  if (threadIdx.x == 0) {
-    const float divisor = args.norm.weights != nullptr ? rsqrtf(squares / args.columns + args.norm.epsilon) : 1;
-    args.factors[row] = largest / kTop * divisor;
-  }
-
-  const float scale = kTop / largest;
-  uint8_t* out =
-      args.halves + static_cast<size_t>(row - row % args.tile_rows) * padded * 2 + row % args.tile_rows * kRowBytes;
-  const auto store = [&](int column, float4 v) {
-    if (column >= padded) return;
-    uint8_t* to = out + column / kHalfColumns * args.tile_rows * kRowBytes + column % 16;
-    const int piece = column % kHalfColumns / 16 * 2 ^ row % 8;
-    at<uint32_t>(to + piece * 16) = pack_halves(v.x * scale, v.z * scale);
-    at<uint32_t>(to + (piece ^ 1) * 16) = pack_halves(v.y * scale, v.w * scale);
-  };
-#pragma unroll
-  for (int i = 0; i < kKept; ++i) store(threadIdx.x * 4 + i * stride, kept[i]);
-  for (int column = threadIdx.x * 4 + kKept * stride; column < padded; column += stride) {
-    store(column, times(values_at(column), weights_at(column)));
-  }
-}
 
 // [tile of the pair][eight rows of activations][as mma_half has them]
 template <int kRows>
@@ -94,6 +31,8 @@ ONEBIT_DEVICE void multiply_half(Sums<kRows>& sums, Fragments (&a)[2], const uin
     pin(sums);
     return;
   }
+#elif defined(ONEBIT_WIDE_MMA)
+  return wide_mma(sums, a, inputs);
 #endif
   const int lane = lane_index();
   inputs += (lane % 8 + lane / 16 * 8) * kRowBytes;
@@ -185,14 +124,10 @@ ONEBIT_DEVICE void write_outputs(const GemmArgs& args, const Share& share, int w
 #pragma unroll
       for (int i = 0; i < 4; ++i) sum(n, i) += load_fresh(residual + (offset + min(column + i * 8, segment.rows - 1)));
     }
-  } else if (product.combine == Combine::kSilu) {
+  } else if (share.gated) {
+    const Gate gate(product.combine);
 #pragma unroll
-    for (int j = 0; j < kRows / 2; ++j)
-      sum(j / 2, j % 2) = combined(Combine::kSilu, sum(j / 2, j % 2), sum(j / 2, j % 2 + 2));
-  } else if (product.combine == Combine::kReluSquared) {
-#pragma unroll
-    for (int j = 0; j < kRows / 2; ++j)
-      sum(j / 2, j % 2) = combined(Combine::kReluSquared, sum(j / 2, j % 2), sum(j / 2, j % 2 + 2));
+    for (int j = 0; j < kRows / 2; ++j) sum(j / 2, j % 2) = gate(sum(j / 2, j % 2)) * sum(j / 2, j % 2 + 2);
   }
   float* out = row_of(segment.out, blockIdx.x * kRows + first_row) + column;
   const int stride = segment.out.stride;
@@ -317,9 +252,15 @@ template <int kRows>
 ONEBIT_KERNEL(kGemmWarps* kLanes, 2)
 gemm(ONEBIT_ARGS(GemmArgs) args) {
   const int warp = warp_index();
-  const Share share(args.product, blockIdx.y);
+  Group group{-1, min(kRows, *args.count - static_cast<int>(blockIdx.x) * kRows)};
+  if (args.groups != nullptr) {
+    wait_for_earlier_kernels();
+    group = {load_fresh(&args.groups[blockIdx.x].part), load_fresh(&args.groups[blockIdx.x].rows)};
+    if (group.rows == 0) return;
+  }
+  const Share share(args.product, blockIdx.y, group.part);
   const Operands<kRows> operands(args, share, warp);
-  const int rows = min(kRows, *args.count - static_cast<int>(blockIdx.x) * kRows);
+  const int rows = group.rows;
   operands.start_weights();
   wait_for_earlier_kernels();
   let_next_kernel_start();
@@ -332,6 +273,9 @@ gemm(ONEBIT_ARGS(GemmArgs) args) {
 
   Sums<kRows> sums = {};
   operands.multiply(sums);
+#ifdef ONEBIT_WIDE_MMA
+  settle(sums);
+#endif
   if (warp * 2 >= share.tiles || rows <= 0) return;
   if (gridDim.z > 1 && !gather_splits<kRows>(args, warp, rows, sums)) return;
   write_outputs<kRows>(args, share, warp, rows, factors, sums);
@@ -340,10 +284,9 @@ gemm(ONEBIT_ARGS(GemmArgs) args) {
 }  // namespace
 
 void list_gemm(KernelTable& table) {
-  table[Kernel::kNarrow] = entry(narrow);
   table[Kernel::kGemm16] = entry(gemm<16>);
   table[Kernel::kGemm32] = entry(gemm<32>);
-  table[Kernel::kGemm64] = entry(gemm<64>);
+  if constexpr (kLargeShared) table[Kernel::kGemm64] = entry(gemm<64>);
 }
 
 }  // namespace onebit::gpu::ONEBIT_BUILD

@@ -1,136 +1,154 @@
-// Products with up to four rows of activations, with the norm before them and the sum or activation after them.
+// Products with up to four rows of activations, with the norm and rotation before them and the sum or activation
+// after them.
 //
 // A block takes some tiles, and each of its warps every eighth chunk of them. Pairs of tiles start to enter a ring in
 // shared memory before the previous kernel has ended. A warp rounds its own columns of the input, with one scale a
 // chunk. Lanes 4g + t compute row t of the activations. These kernels last microseconds, so whatever can be worked out
 // before the wait for the previous kernel is.
 
+#include "gpu/kernels/filler.cuh"
+#include "gpu/kernels/inputs.cuh"
 #include "gpu/kernels/matvec_methods.cuh"
 
 namespace onebit::gpu::ONEBIT_BUILD {
 namespace {
 
 constexpr int kThreads = kMatvecWarps * kLanes;
-constexpr int kInputBytes = kChunkColumns * 2;  // of one row's chunk, once rounded
-constexpr int kBatch = 4;                       // chunks that a warp rounds together
-constexpr int kFillingWarp = kMatvecWarps - 1;
+constexpr int kBatch = 5;  // chunks that a warp rounds together
+constexpr int kLongBatch = 12;
 
-// Fills the ring's stages with spans of pairs of tiles, in the order in which they are multiplied.
-class Filler {
- public:
-  ONEBIT_DEVICE Filler(const ProductArgs& product, const Share& share, const Ring& ring)
-      : product_(product), ring_(ring), tiles_(share.tiles), chunk_bytes_(product.segments[share.segment].chunk_bytes) {
-    for (int i = 0; i < 2; ++i) pair_[i] = share.tile(product, i);
-    pair_stride_ = product.segments[share.segment].tile_bytes * (share.gated ? 1 : 2);
-  }
-
-  // A burst of reads would hold up the few loads and stores that the running kernel waits for. So until this kernel's
-  // turn has come, which the stage past the last one signals, a stage is filled only when earlier ones have arrived.
-  ONEBIT_DEVICE void start(int window) {
-#pragma unroll 1
-    for (; started_ < product_.depth; ++started_) {
-      if (started_ >= window && !ring_.wait_for_either(started_ - window, product_.depth)) return;
-      fill(started_);
-    }
-  }
-
-  ONEBIT_DEVICE void catch_up() {
-#pragma unroll 1
-    for (; started_ < product_.depth; ++started_) fill(started_);
-  }
-
-  ONEBIT_DEVICE void refill(int stage, int lap) {
-    if (tiles_ <= 0) return ring_.skip_fill();
-    ring_.wait_until_vacant(stage, lap);
-    fill(stage);
-  }
-
- private:
-  ONEBIT_DEVICE void fill(int stage) {
-    const int bytes = min(product_.span, product_.chunks - chunk_) * chunk_bytes_;
-#pragma unroll
-    for (int i = 0; i < 2; ++i) {
-      uint8_t* to = shared_bytes() + (stage * 2 + i) * product_.span_bytes;
-      if (i < tiles_) ring_.copy_by_block(stage, to, pair_[i] + chunk_ * chunk_bytes_, bytes);
-    }
-    ring_.end_fill(stage);
-    chunk_ += product_.span;
-    if (chunk_ >= product_.chunks) chunk_ = 0, tiles_ -= 2, pair_[0] += pair_stride_, pair_[1] += pair_stride_;
-  }
-
-  const ProductArgs& product_;
-  const Ring& ring_;
-  int tiles_;  // still to come
-  int chunk_bytes_;
-  const uint8_t* pair_[2];
-  int pair_stride_;
-  int chunk_ = 0;
-  int started_ = 0;  // stages that have had their first fill
-};
-
-// This lane's columns of every eighth chunk from `first` on.
-template <int kCount>
+// This lane's columns of every `kApart`-th chunk from `first` on.
+template <int kApart, int kCount>
 ONEBIT_DEVICE void load_chunks(const float* row, int first, int columns, float4 (&to)[kCount]) {
   const int column = first * kChunkColumns + lane_index() * 4;
 #pragma unroll
-  for (int i = 0; i < kCount; ++i) {
-    constexpr int kStride = kMatvecWarps * kChunkColumns;
-    to[i] = load_columns(row + column, i * kStride, columns - column);
-  }
+  for (int i = 0; i < kCount; ++i) to[i] = load_columns(row + column, i * kApart * kChunkColumns, columns - column);
 }
 
-// Rounds those chunks of one row. With a norm's weights, returns the sum of their squares.
-template <class Method, int kCount>
-ONEBIT_DEVICE float round_chunks(const MatvecArgs& args, int row, int first, const float4* weights) {
-  float4 values[kCount];
-  load_chunks(row_of(args.in, row), first, args.columns, values);
-  uint8_t* inputs = shared_bytes() + args.inputs_at + (row * args.product.chunks + first) * kInputBytes;
+// Rounds such chunks of one row into shared memory.
+template <class Method, int kApart, int kCount>
+ONEBIT_DEVICE void keep_chunks(const MatvecArgs& args, int row, int first, const float4 (&values)[kCount]) {
+  uint8_t* inputs = shared_bytes() + args.inputs_at + (row * args.product.chunks + first) * kMatvecInputBytes;
   uint8_t* notes = shared_bytes() + args.notes_at + (row * args.product.chunks + first) * kMatvecNoteBytes;
-  float squares = 0;
   float steps[kCount];
 #pragma unroll
-  for (int i = 0; i < kCount; ++i) {
-    float4& v = values[i];
-    if constexpr (!Method::kInteger) {  // only a row of float weights can end within four columns
-      v = without_padding(v, (first + i * kMatvecWarps) * kChunkColumns + lane_index() * 4, args.columns);
-    }
-    if (weights != nullptr) squares += sum_of_squares(v), v = times(v, weights[i]);
-    steps[i] = top_from_bits(warp_max(top_bits(v))) * (1 / Method::kTop);
-  }
-  if (weights != nullptr) squares = warp_sum(squares);
+  for (int i = 0; i < kCount; ++i) steps[i] = step_for<Method>(values[i]);
   typename Method::Rounded rounded[kCount];
 #pragma unroll
   for (int i = 0; i < kCount; ++i) rounded[i] = Method::round(values[i], steps[i]);
 #pragma unroll
   for (int i = 0; i < kCount; ++i) {
-    if (first + i * kMatvecWarps >= args.product.chunks) break;
-    Method::store(rounded[i], steps[i], inputs + i * kMatvecWarps * kInputBytes,
-                  notes + i * kMatvecWarps * kMatvecNoteBytes);
+    if (first + i * kApart >= args.product.chunks) break;
+    Method::store(rounded[i], steps[i], inputs + i * kApart * kMatvecInputBytes, notes + i * kApart * kMatvecNoteBytes);
   }
+}
+
+// Rounds every eighth chunk. With a norm's weights, returns the sum of this lane's squares.
+template <class Method, int kCount>
+ONEBIT_DEVICE float round_chunks(const MatvecArgs& args, const float* in, int row, int first, const float4* weights) {
+  float4 values[kCount];
+  load_chunks<kMatvecWarps>(in, first, args.input.columns, values);
+  float squares = 0;
+#pragma unroll
+  for (int i = 0; i < kCount; ++i) {
+    float4& v = values[i];
+    if constexpr (!Method::kInteger) {  // only a row of float weights can end within four columns
+      v = without_padding(v, (first + i * kMatvecWarps) * kChunkColumns + lane_index() * 4, args.input.columns);
+    }
+    if (weights != nullptr) squares += sum_of_squares(v), v = times(v, weights[i]);
+  }
+  keep_chunks<Method, kMatvecWarps>(args, row, first, values);
   return squares;
 }
 
-// `weights` are the norm's, for the warp's first batch of chunks.
+ONEBIT_DEVICE void keep_squares(const MatvecArgs& args, int warp, int row, float squares) {
+  squares = warp_sum(squares);
+  if (lane_index() == 0) at<float>(shared_bytes() + args.squares_at + (row * kMatvecWarps + warp) * 4) = squares;
+}
+
+// A warp rounds the chunks that it will multiply.
 template <class Method>
-ONEBIT_DEVICE void round_input(const MatvecArgs& args, int warp, int row, float4 (&weights)[kBatch]) {
-  constexpr int kStride = kBatch * kMatvecWarps;
-  const int chunks = args.product.chunks;
-  if (args.norm.weights != nullptr) {
+class PlainInput {
+ public:
+  ONEBIT_DEVICE PlainInput(const MatvecArgs& args, int warp) : args_(args), warp_(warp) {
+    if (args.input.norm.weights != nullptr) load_weights(warp);
+  }
+
+  ONEBIT_DEVICE void round(const float* in) {
+#pragma unroll 1
+    for (int row = 0; row < args_.rows; ++row, in += args_.input.floats.stride) round_row(in, row);
+    sync_warp();
+  }
+
+ private:
+  ONEBIT_DEVICE void load_weights(int first) {
+    load_chunks<kMatvecWarps>(args_.input.norm.weights, first, args_.input.columns, weights_);
+  }
+
+  ONEBIT_DEVICE void round_row(const float* in, int row) {
+    constexpr int kStride = kBatch * kMatvecWarps;
+    const int chunks = args_.product.chunks;
+    if (args_.input.norm.weights != nullptr) {
+      float squares = 0;
+#pragma unroll 1
+      for (int first = warp_; first < chunks; first += kStride) {
+        if (chunks > kStride && (first > warp_ || row > 0)) load_weights(first);
+        squares += round_chunks<Method, kBatch>(args_, in, row, first, weights_);
+      }
+      keep_squares(args_, warp_, row, squares);
+    } else if (chunks <= (kBatch + 1) * kMatvecWarps) {
+      round_chunks<Method, kBatch + 1>(args_, in, row, warp_, nullptr);
+    } else {
+#pragma unroll 1
+      for (int first = warp_; first < chunks; first += kLongBatch * kMatvecWarps)
+        round_chunks<Method, kLongBatch>(args_, in, row, first, nullptr);
+    }
+  }
+
+  const MatvecArgs& args_;
+  int warp_;
+  float4 weights_[kBatch] = {};  // the norm's
+};
+
+// For one row. A warp rotates and rounds runs of neighbouring chunks, and then the block meets.
+template <class Method>
+class RotatedInput {
+ public:
+  ONEBIT_DEVICE RotatedInput(const MatvecArgs& args, int warp) : args_(args), warp_(warp) {
+    load_weights(warp * kWarpRunChunks);
+  }
+
+  ONEBIT_DEVICE void round(const float* in) {
+    constexpr int kStride = kWarpRunChunks * kMatvecWarps;
     float squares = 0;
 #pragma unroll 1
-    for (int first = warp; first < chunks; first += kStride) {
-      if (chunks > kStride && (first > warp || row > 0)) load_chunks(args.norm.weights, first, args.columns, weights);
-      squares += round_chunks<Method, kBatch>(args, row, first, weights);
+    for (int first = warp_ * kWarpRunChunks; first < args_.product.chunks; first += kStride) {
+      float4 values[kWarpRunChunks];
+      load_chunks<1>(in, first, args_.input.columns, values);
+      if (first >= kStride) load_weights(first);
+#pragma unroll
+      for (int i = 0; i < kWarpRunChunks; ++i) {
+        squares += sum_of_squares(values[i]);
+        values[i] = times(values[i], weights_[i]);
+      }
+      rotate_in_warp(values, args_.input.rotation.block);
+      keep_chunks<Method, 1>(args_, 0, first, values);
     }
-    if (lane_index() == 0) at<float>(shared_bytes() + args.squares_at + (row * kMatvecWarps + warp) * 4) = squares;
-  } else if (chunks <= kStride) {
-    round_chunks<Method, kBatch>(args, row, warp, nullptr);
-  } else {
-#pragma unroll 1
-    for (int first = warp; first < chunks; first += 3 * kStride)
-      round_chunks<Method, 3 * kBatch>(args, row, first, nullptr);
+    keep_squares(args_, warp_, 0, squares);
+    __syncthreads();
   }
-}
+
+ private:
+  ONEBIT_DEVICE void load_weights(int first) {
+#pragma unroll
+    for (int i = 0; i < kWarpRunChunks; ++i)
+      weights_[i] = input_weights(args_.input, (first + i) * kChunkColumns + lane_index() * 4);
+  }
+
+  const MatvecArgs& args_;
+  int warp_;
+  float4 weights_[kWarpRunChunks];
+};
 
 // The sums are [row of activations][tile][row of the tile][warp].
 ONEBIT_DEVICE int sums_offset(const MatvecArgs& args, int row, int tile, int tile_row) {
@@ -146,10 +164,17 @@ struct Places {
   ONEBIT_DEVICE Places(const MatvecArgs& args, int warp, int input_offset) {
     const int lane = lane_index();
     const int row = min(lane % 4, args.rows - 1);
-    inputs = args.inputs_at + min(lane / 8, args.rows - 1) * args.product.chunks * kInputBytes + input_offset;
-    notes = args.notes_at + row * args.product.chunks * kMatvecNoteBytes;
+    const int last = kRowsTogether ? args.rows - 1 : 0;
+    inputs = args.inputs_at + min(lane / 8, last) * args.product.chunks * kMatvecInputBytes + input_offset;
+    notes = args.notes_at + min(lane % 4, last) * args.product.chunks * kMatvecNoteBytes;
     sums = sums_offset(args, row, 0, lane / 4) + warp * 4;
     pin(inputs), pin(notes), pin(sums);
+  }
+
+  ONEBIT_DEVICE Places after(int chunks) const {
+    Places later = *this;
+    later.inputs += chunks * kMatvecInputBytes, later.notes += chunks * kMatvecNoteBytes;
+    return later;
   }
 };
 
@@ -163,7 +188,7 @@ ONEBIT_DEVICE void multiply_span(const ProductArgs& product, const Places& place
   const uint8_t* pair = shared_bytes() + stage * 2 * product.span_bytes - first * kChunkBytes;
   const auto multiply = [&](int chunk) {
     Method::template multiply<kLayout>(pair + chunk * kChunkBytes, product.span_bytes,
-                                       shared_bytes() + places.inputs + chunk * kInputBytes,
+                                       shared_bytes() + places.inputs + chunk * kMatvecInputBytes,
                                        shared_bytes() + places.notes + chunk * kMatvecNoteBytes, sums);
   };
   int chunk = first + ((warp - first) & (kMatvecWarps - 1));
@@ -180,7 +205,7 @@ ONEBIT_DEVICE void multiply_span(const ProductArgs& product, const Places& place
 
 template <class Method>
 ONEBIT_DEVICE void multiply_tiles(const MatvecArgs& args, const Share& share, const Ring& ring, int warp, Places places,
-                                  Filler& filler) {
+                                  Filler<Order::kPairByPair>& filler) {
   const ProductArgs& product = args.product;
   const Layout layout = product.segments[share.segment].layout;
   int stage = 0;
@@ -191,8 +216,11 @@ ONEBIT_DEVICE void multiply_tiles(const MatvecArgs& args, const Share& share, co
 #pragma unroll 1
     for (int first = 0; first < product.chunks; first += product.span) {
       ring.wait_until_full(stage, lap, product.depth - 1 - (args.refills ? 0 : stage));
-      Method::choose(
-          layout, [&]<Layout kLayout> { multiply_span<Method, kLayout>(product, places, warp, stage, first, sums); });
+      for_each_row(args.rows, sums, [&](int row, float(&its_sums)[2][2]) {
+        Method::choose(layout, [&]<Layout kLayout> {
+          multiply_span<Method, kLayout>(product, places.after(row * product.chunks), warp, stage, first, its_sums);
+        });
+      });
       if (args.refills) {
         if (Ring::kMeets) __syncthreads();
         ring.release(stage);
@@ -218,7 +246,7 @@ struct Output {
   float addends[2] = {};  // its own bias, and the partner's or the residual
 
   template <class Method>
-  static ONEBIT_DEVICE Output locate(const MatvecArgs& args, const Share& share, int number) {
+  static ONEBIT_DEVICE Output locate(const MatvecArgs& args, const Share& share, const Job& job, int number) {
     const ProductArgs& product = args.product;
     const Segment& segment = product.segments[share.segment];
     const int first = share.first_tile * kTileRows;
@@ -228,7 +256,7 @@ struct Output {
     const int row = (number >= count) + (number >= 2 * count) + (number >= 3 * count);
     const unsigned index = number - row * count;
     const float factor = Method::row_factor(index % kTileRows >= 8);
-    return {row_of(segment.out, row) + first + index,
+    return {row_of(segment.out, job.row + row) + job.index * args.jobs.out_step + first + index,
             product.combine == Combine::kAdd ? row_of(product.residual, row) + first + index : nullptr,
             static_cast<uint32_t>(sums_offset(args, row, index / kTileRows << share.gated, index % kTileRows)),
             static_cast<uint32_t>(args.squares_at + row * kMatvecWarps * 4),
@@ -248,46 +276,50 @@ struct Output {
   }
 
   ONEBIT_DEVICE void write(const MatvecArgs& args, bool gated) const {
-    const bool normed = args.norm.weights != nullptr;
+    const bool normed = args.input.norm.weights != nullptr;
     const float sum = sum_over_warps(sums);
     const float partner = gated ? sum_over_warps(sums + kTileRows * kMatvecSumBytes) : 0;
     const float factor =
-        normed ? rsqrtf(sum_over_warps(squares) * fast_reciprocal(args.columns) + args.norm.epsilon) : 1;
+        normed ? rsqrtf(sum_over_warps(squares) * fast_reciprocal(args.input.columns) + args.input.norm.epsilon) : 1;
     const float value = sum * factor * scales[0] + addends[0];
-    *to = gated ? combined(args.product.combine, value, partner * factor * scales[1] + addends[1]) : value + addends[1];
+    *to = gated ? Gate(args.product.combine)(value) * (partner * factor * scales[1] + addends[1]) : value + addends[1];
   }
 };
 
-template <class Method>
+template <class Method, template <class> class Rounding>
 ONEBIT_KERNEL(kThreads, 2)
 matvec(ONEBIT_ARGS(MatvecArgs) args) {
-  let_next_kernel_start();
+  if (!args.waits_first) let_next_kernel_start();
   const ProductArgs& product = args.product;
   const int warp = warp_index();
-  const Share share(product, blockIdx.x);
+  Rounding<Method> rounding(args, warp);
+  Job job;
+  if (args.jobs.per_row > 0) {
+    if (!args.routes_ready) wait_for_earlier_kernels();
+    job = Job(args.jobs, blockIdx.y);
+    if (job.part < 0) return wait_for_earlier_kernels();
+  }
+  const Share share(product, blockIdx.x, job.part);
   const Ring ring(shared_bytes() + product.barriers_at, product.depth + 1, 1);
-  float4 weights[kBatch] = {};
-  if (args.norm.weights != nullptr) load_chunks(args.norm.weights, warp, args.columns, weights);
-  Output output = Output::locate<Method>(args, share, threadIdx.x);
+  Output output = Output::locate<Method>(args, share, job, threadIdx.x);
   const Places places(args, warp, Method::input_offset());
-  Filler filler(product, share, ring);
+  Filler<Order::kPairByPair> filler(product, share, ring);
   const bool fills = Ring::copies_for_block(warp, kFillingWarp);
   if (fills) filler.start(args.window);
 
   wait_for_earlier_kernels();
+  if (args.waits_first) let_next_kernel_start();
   if (!Ring::kMeets && warp == 0) ring.end_fill(product.depth);
   output.load_residual();
-#pragma unroll 1
-  for (int row = 0; row < args.rows; ++row) round_input<Method>(args, warp, row, weights);
+  rounding.round(row_of(args.input.floats, job.row) + job.index * args.jobs.in_step);
   if (fills) filler.catch_up();
-  sync_warp();
   multiply_tiles<Method>(args, share, ring, warp, places, filler);
   __syncthreads();
 #pragma unroll 1
   for (int number = threadIdx.x + kThreads; output.to != nullptr; number += kThreads) {
     output.write(args, share.gated);
     if (number >= args.rows * product.block_tiles * kTileRows) break;
-    output = Output::locate<Method>(args, share, number);
+    output = Output::locate<Method>(args, share, job, number);
     output.load_residual();
   }
 }
@@ -295,11 +327,14 @@ matvec(ONEBIT_ARGS(MatvecArgs) args) {
 }  // namespace
 
 void list_matvec(KernelTable& table) {
-  table[Kernel::kMatvecBit1] = entry(matvec<IntegerMethod<1>>);
-  table[Kernel::kMatvecBit2] = entry(matvec<IntegerMethod<2>>);
-  table[Kernel::kMatvecBit4] = entry(matvec<IntegerMethod<4>>);
-  table[Kernel::kMatvecBase3] = entry(matvec<IntegerMethod<kBase3Bits>>);
-  table[Kernel::kMatvecHalf] = entry(matvec<HalfMethod>);
+  table[Kernel::kMatvecBase3] = entry(matvec<IntegerMethod<kBase3Bits>, PlainInput>);
+  table[Kernel::kMatvecBit1] = entry(matvec<IntegerMethod<1>, PlainInput>);
+  table[Kernel::kMatvecBit2] = entry(matvec<IntegerMethod<2>, PlainInput>);
+  table[Kernel::kMatvecBit4] = entry(matvec<IntegerMethod<4>, PlainInput>);
+  table[Kernel::kMatvecHalf] = entry(matvec<HalfMethod, PlainInput>);
+  table[Kernel::kRotatedMatvecBase3] = entry(matvec<IntegerMethod<kBase3Bits>, RotatedInput>);
+  table[Kernel::kRotatedMatvecBit1] = entry(matvec<IntegerMethod<1>, RotatedInput>);
+  table[Kernel::kRotatedMatvecBit2] = entry(matvec<IntegerMethod<2>, RotatedInput>);
 }
 
 }  // namespace onebit::gpu::ONEBIT_BUILD

@@ -2,7 +2,8 @@
 
 // What the matvec and gemm kernels share: a block's tiles, and chunks as tensor-core operands in half precision.
 
-#include "gpu/kernels/common.cuh"
+#include "gpu/args/products.h"
+#include "gpu/kernels/activations.cuh"
 
 namespace onebit::gpu::ONEBIT_BUILD {
 
@@ -12,8 +13,10 @@ struct Share {
   int first_tile;
   int tiles;  // of both matrices, if gated
   bool gated;
+  int part;  // -1 if the matrices have none
 
-  ONEBIT_DEVICE Share(const ProductArgs& product, int block) : segment(0), gated(is_gated(product.combine)) {
+  ONEBIT_DEVICE Share(const ProductArgs& product, int block, int its_part = -1)
+      : segment(0), gated(is_gated(product.combine)), part(its_part) {
     if (!gated) {
       while (segment + 1 < product.segment_count && block >= product.segments[segment + 1].first_block) ++segment;
     }
@@ -27,7 +30,8 @@ struct Share {
   ONEBIT_DEVICE const uint8_t* tile(const ProductArgs& product, int index) const {
     index = min(index, tiles - 1);
     const Segment& s = product.segments[gated ? index % 2 : segment];
-    return s.tiles + static_cast<size_t>(first_tile + (index >> gated)) * s.tile_bytes;
+    const uint8_t* first = part < 0 ? s.tiles : s.parts[part * product.part_step];
+    return first + static_cast<size_t>(first_tile + (index >> gated)) * s.tile_bytes;
   }
 };
 

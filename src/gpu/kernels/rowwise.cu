@@ -1,6 +1,10 @@
 // The small kernels, and the table of all.
 
-#include "gpu/kernels/common.cuh"
+#include "gpu/args/rows.h"
+#include "gpu/kernels/activations.cuh"
+#include "gpu/kernels/hadamard.cuh"
+#include "gpu/kernels/lists.cuh"
+#include "gpu/repack.h"
 
 namespace onebit::gpu::ONEBIT_BUILD {
 namespace {
@@ -20,76 +24,121 @@ __global__ void read_all(ONEBIT_ARGS(ReadArgs) args) {
   if (seen != 0) *args.sink = seen;
 }
 
-// True if the block's row is in the batch. Overlaps the launch with its neighbours.
+// True if the block's row is in the batch, or there is no count. Overlaps the launch with its neighbours.
 ONEBIT_DEVICE bool begin_row(const int* count) {
-  const bool live = blockIdx.x < *count;
+  const bool live = count == nullptr || blockIdx.x < *count;
   let_next_kernel_start();
   wait_for_earlier_kernels();
   return live;
 }
 
-// Grid: rows, runs of columns.
+// This kernel and the next three have a grid of rows and runs of columns.
 __global__ void embed(ONEBIT_ARGS(EmbedArgs) args) {
   const int column = blockIdx.y * blockDim.x + threadIdx.x;
   if (!begin_row(args.count) || column >= args.columns) return;
-  row_of(args.out, blockIdx.x)[column] =
-      packed_weight(args.layout, args.tiles, args.columns, args.rows[blockIdx.x].token, column) * args.scale;
+  const int row = min(args.indices[blockIdx.x * (sizeof(RowInfo) / sizeof(int))], args.last_row);
+  row_of(args.out, blockIdx.x)[column] = packed_weight(args.layout, args.tiles, args.columns, row, column) * args.scale;
 }
 
-// Grid: rows. A warp takes a group.
-__global__ void norm(ONEBIT_ARGS(NormArgs) args) {
-  if (!begin_row(args.count)) return;
-  for (int first = threadIdx.x / kLanes * args.group; first < args.width; first += warp_count() * args.group) {
-    const float* in = row_of(args.in, blockIdx.x) + first;
-    float squares = 0;
-    for (int i = lane_index(); i < args.group; i += kLanes) squares += load_fresh(in + i) * load_fresh(in + i);
-    const float factor = 1 / sqrtf(warp_sum(squares) / args.group + args.norm.epsilon);
-    for (int i = lane_index(); i < args.group; i += kLanes) {
-      row_of(args.out, blockIdx.x)[first + i] = load_fresh(in + i) * factor * args.norm.weights[i];
-    }
-  }
-}
-
-// Grid: rows, runs of columns.
 __global__ void elementwise(ONEBIT_ARGS(ElementwiseArgs) args) {
   const int column = blockIdx.y * blockDim.x + threadIdx.x;
   const bool selects = args.combine == Combine::kNone;
   const int row = selects ? args.selected[blockIdx.x] : blockIdx.x;
   if (!begin_row(args.count) || column >= args.width) return;
-  const float b = selects ? 0 : load_fresh(row_of(args.b, row) + column);
-  row_of(args.out, blockIdx.x)[column] = combined(args.combine, load_fresh(row_of(args.a, row) + column), b);
+  const float a = load_fresh(row_of(args.a, row) + column);
+  row_of(args.out, blockIdx.x)[column] =
+      selects ? a : combined(args.combine, a, load_fresh(row_of(args.b, row) + column));
 }
 
-// Grid: rows, parts. The greatest key wins: the logit's order, then the lower id. All ones mark a logit that is not
-// finite.
-__global__ void argmax(ONEBIT_ARGS(ArgmaxArgs) args) {
-  __shared__ uint32_t warp_orders[kLanes];
-  __shared__ uint32_t warp_ids[kLanes];
+__global__ void map(ONEBIT_ARGS(MapArgs) args) {
+  const int column = blockIdx.y * blockDim.x + threadIdx.x;
+  const bool within = column < args.width;
+  const float weight = within && args.weights != nullptr ? args.weights[column] : 1;
+  const float bias = within && args.bias != nullptr ? args.bias[column] : 0;
+  if (!begin_row(args.count) || !within) return;
+  const float value = activated(args.activation, args.in_scale * load_fresh(row_of(args.in, blockIdx.x) + column));
+  row_of(args.out, blockIdx.x)[column] = args.out_scale * value * weight + bias;
+}
+
+__global__ void gather(ONEBIT_ARGS(GatherArgs) args) {
+  const int column = blockIdx.y * blockDim.x + threadIdx.x;
+  const int source = column < args.width ? static_cast<int>(args.columns[column]) : 0;
+  if (!begin_row(args.count) || column >= args.width) return;
+  row_of(args.out, blockIdx.x)[column] = load_fresh(
+      source < args.a_width ? row_of(args.a, blockIdx.x) + source : row_of(args.b, blockIdx.x) + source - args.a_width);
+}
+
+// Grid: rows, runs of columns. Each thread has four columns, and 16 bytes of shared memory.
+ONEBIT_KERNEL(1024, 1) rotate(ONEBIT_ARGS(RotateArgs) args) {
+  const int column = (blockIdx.y * blockDim.x + threadIdx.x) * 4;
+  const Rotation& rotation = args.rotation;
+  const float4 signs =
+      scaled(rotation.signs != nullptr ? load_columns(rotation.signs, column, args.width) : float4{1, 1, 1, 1},
+             rsqrtf(rotation.block));
   if (!begin_row(args.count)) return;
-  uint32_t order = 0;
-  uint32_t id = 0;  // inverted
-#pragma unroll 4
-  for (int i = blockIdx.y * blockDim.x + threadIdx.x; i < args.width; i += gridDim.y * blockDim.x) {
-    const float logit = load_fresh(row_of(args.logits, blockIdx.x) + i);
-    const uint32_t bits = logit == 0 ? 0 : bits_as<uint32_t>(logit);
-    const uint32_t key = !isfinite(logit) ? ~0U : logit < 0 ? ~bits : bits | 0x80000000;
-    if (key > order) order = key, id = ~i;
+  float4 v = without_padding(load_columns(row_of(args.in, blockIdx.x), column, args.width), column, args.width);
+  v = rotate_in_block(args.inverse ? v : times(v, signs), rotation.block, reinterpret_cast<float4*>(shared_bytes()));
+  if (column < args.width)
+    *reinterpret_cast<float4*>(row_of(args.out, blockIdx.x) + column) = args.inverse ? times(v, signs) : v;
+}
+
+// The threads that norm one group: a warp, or the whole block.
+struct Team {
+  bool whole;
+
+  ONEBIT_DEVICE int size() const { return whole ? blockDim.x : kLanes; }
+  ONEBIT_DEVICE int member() const { return whole ? threadIdx.x : lane_index(); }
+
+  ONEBIT_DEVICE float sum(float value) const {
+    __shared__ float of_warps[kLanes];
+    value = warp_sum(value);
+    if (!whole) return value;
+    __syncthreads();
+    if (lane_index() == 0) of_warps[threadIdx.x / kLanes] = value;
+    __syncthreads();
+    return warp_sum(lane_index() < warp_count() ? of_warps[lane_index()] : 0);
   }
-  const auto reduce = [&] {
-    const uint32_t best = warp_max(order);
-    id = warp_max(order == best ? id : 0);
-    order = best;
+};
+
+// Grid: rows, runs of groups. A thread's first values stay in registers between the passes.
+ONEBIT_KERNEL(1024, 1) norm(ONEBIT_ARGS(NormArgs) args) {
+  constexpr int kKept = 4;
+  const Team team{args.group > kWidestWarpNorm};
+  const int first = (team.whole ? blockIdx.y : blockIdx.y * warp_count() + warp_index()) * args.group;
+  const int source = args.order != nullptr && first < args.width ? static_cast<int>(args.order[first]) : first;
+  if (!begin_row(args.count) || first >= args.width) return;
+  const float* in = row_of(args.in, blockIdx.x) + source;
+  const auto other_at = [&](int i) {
+    return args.combine != Combine::kNone ? load_fresh(row_of(args.other, blockIdx.x) + source + i) : 0;
   };
-  reduce();
-  if (lane_index() == 0) warp_orders[threadIdx.x / kLanes] = order, warp_ids[threadIdx.x / kLanes] = id;
-  __syncthreads();
-  if (lane_index() < warp_count()) order = warp_orders[lane_index()], id = warp_ids[lane_index()];
-  reduce();
-  if (threadIdx.x != 0) return;
-  atomicMax(args.best + blockIdx.x, static_cast<unsigned long long>(order) << 32 | id);
-  if (!arrives_last(args.counters + blockIdx.x, gridDim.y)) return;
-  const unsigned long long best = atomicExch(args.best + blockIdx.x, 0);
-  args.out[blockIdx.x] = best >> 32 == ~0U ? -1 : static_cast<int32_t>(~best);
+  float kept[kKept];
+  float others[kKept];
+#pragma unroll
+  for (int k = 0; k < kKept; ++k) {
+    const int i = min(team.member() + k * team.size(), args.group - 1);
+    kept[k] = load_fresh(in + i), others[k] = other_at(i);
+  }
+  const auto for_each = [&](auto action) {
+#pragma unroll
+    for (int k = 0; k < kKept; ++k) {
+      if (const int i = team.member() + k * team.size(); i < args.group) action(i, kept[k], others[k]);
+    }
+    for (int i = team.member() + kKept * team.size(); i < args.group; i += team.size())
+      action(i, load_fresh(in + i), other_at(i));
+  };
+  float mean = 0;
+  if (args.centred) {
+    for_each([&](int, float value, float) { mean += value; });
+    mean = team.sum(mean) / args.group;
+  }
+  float squares = 0;
+  for_each([&](int, float value, float) { squares += (value - mean) * (value - mean); });
+  const float factor = 1 / sqrtf(team.sum(squares) / args.group + args.norm.epsilon);
+  for_each([&](int i, float value, float other) {
+    value = (value - mean) * factor * args.norm.weights[i] + (args.bias != nullptr ? args.bias[i] : 0);
+    row_of(args.out, blockIdx.x)[first + i] =
+        args.combine == Combine::kNone ? value : combined(args.combine, other, value);
+  });
 }
 
 }  // namespace
@@ -99,14 +148,24 @@ KernelTable kernel_table() {
   table[Kernel::kRepack] = entry(repack_chunk);
   table[Kernel::kRead] = entry(read_all);
   table[Kernel::kEmbed] = entry(embed);
-  table[Kernel::kNorm] = entry(norm);
   table[Kernel::kElementwise] = entry(elementwise);
-  table[Kernel::kArgmax] = entry(argmax);
+  table[Kernel::kMap] = entry(map);
+  table[Kernel::kGather] = entry(gather);
+  table[Kernel::kRotate] = entry(rotate);
+  table[Kernel::kNorm] = entry(norm);
+  list_picking(table);
+  list_inputs(table);
   list_matvec(table);
+  list_rounded_matvec(table);
   list_gemm(table);
+  list_thin(table);
+  list_experts(table);
   list_split_attention(table);
   list_tile_attention(table);
+  list_wide_attention(table);
   list_byte_cache(table);
+  list_recurrent(table);
+  list_delta(table);
   return table;
 }
 

@@ -1,38 +1,9 @@
 // Attention for decoding, with the context split between blocks.
 
-#include "gpu/kernels/attention.cuh"
+#include "gpu/kernels/splits.cuh"
 
 namespace onebit::gpu::ONEBIT_BUILD {
 namespace {
-
-// Four dimensions of a softmax-weighted sum over some of the tokens.
-struct Partial {
-  float top = kLowest;
-  float total = 0;
-  float4 sum{};
-
-  // Takes in some others, each given as its top score and total, and its sum.
-  template <int kCount>
-  ONEBIT_DEVICE void merge(const float2 (&softmax)[kCount], const float4 (&sums)[kCount]) {
-    const float old_top = top;
-#pragma unroll
-    for (const float2& other : softmax) top = fmaxf(top, other.x);
-    const float shrink = fast_exp2(old_top - top);
-    total *= shrink;
-    sum = times(sum, {shrink, shrink, shrink, shrink});
-#pragma unroll
-    for (int i = 0; i < kCount; ++i) {
-      const float w = fast_exp2(softmax[i].x - top);
-      total += softmax[i].y * w;
-      sum = {sum.x + sums[i].x * w, sum.y + sums[i].y * w, sum.z + sums[i].z * w, sum.w + sums[i].w * w};
-    }
-  }
-
-  ONEBIT_DEVICE float4 result() const {
-    const float factor = __fdividef(1, total);
-    return {sum.x * factor, sum.y * factor, sum.z * factor, sum.w * factor};
-  }
-};
 
 // Attention for one row. A block takes some query heads of one key head, which are the columns of its products, and
 // each warp of each split takes every n-th group of 16 tokens, straight from the cache into registers.
@@ -40,16 +11,16 @@ template <int kSteps>
 class SplitAttention {
  public:
   static constexpr int kSize = kSteps * 16;
+  static constexpr bool kMayCap = kSize == kMaxHeadSize;
 
   struct Shared {
     Turn turns[kSize];
-    float norms[2][kSize];
+    float norms[3][kSize];
     float exchange[kAttentionWarps][kSize];
     half queries[kSplitHeads][kSize + 8];
     float newest[2][kSize];  // the row's own key and value
     float newest_scores[kSplitHeads];
     float2 softmax[kAttentionWarps][kSplitHeads];  // the top score and the total
-    bool last;
   };
 
   ONEBIT_DEVICE SplitAttention(const AttentionArgs& args, Shared& shared, const RowRun& run)
@@ -61,8 +32,9 @@ class SplitAttention {
     first_head_ = kv_head_ * group + first;
     heads_ = min(args.block_heads, group - first);
     writes_ = first == 0;
-    cached_ = run.position + !args.fused;
-    splits_ = max(1, min(static_cast<int>(gridDim.z), (cached_ + kSplitTokens - 1) / kSplitTokens));
+    begin_ = first_seen(args, run.position);
+    cached_ = end_seen(args, run.row, run.position) - args.fused;
+    splits_ = max(1, min(static_cast<int>(gridDim.z), (cached_ - begin_ + kSplitTokens - 1) / kSplitTokens));
     has_newest_ = args.fused && blockIdx.z == 0;
   }
 
@@ -70,7 +42,7 @@ class SplitAttention {
     if (blockIdx.z >= splits_) return wait_for_earlier_kernels();
     prepare_constants();
     if (!args_.fused) wait_for_earlier_kernels();
-    const int group = blockIdx.z * kAttentionWarps + warp_;
+    const int group = begin_ / 16 + blockIdx.z * kAttentionWarps + warp_;
     uint4 keys[kSteps];
     uint4 values[kSteps];
     if (group * 16 < cached_) {
@@ -108,7 +80,6 @@ class SplitAttention {
     return reinterpret_cast<float*>(shared_bytes()) + (warp * args_.block_heads + head) * (size() + 4);
   }
 
-  // [split][size + 4], ending with the top score and the total
   ONEBIT_DEVICE float* split_sums(int head) const {
     return args_.partials + (blockIdx.y * args_.heads.queries.heads + first_head_ + head) * gridDim.z * (size() + 4);
   }
@@ -118,6 +89,7 @@ class SplitAttention {
     for (int d = threadIdx.x; d < size(); d += kThreads) {
       if (heads.queries.norm.weights != nullptr) shared_.norms[0][d] = heads.queries.norm.weights[d];
       if (heads.keys.norm.weights != nullptr) shared_.norms[1][d] = heads.keys.norm.weights[d];
+      if (heads.values.norm.weights != nullptr) shared_.norms[2][d] = heads.values.norm.weights[d];
       for (int head = heads_; head < kSplitHeads; ++head) shared_.queries[head][d] = __float2half(0);
     }
     compute_turns(heads.rope, run_.position, kSize, shared_.turns);
@@ -130,10 +102,11 @@ class SplitAttention {
       const bool is_query = job < heads_;
       const bool is_value = job == heads_ + 1;
       const HeadSource& source = is_query ? heads.queries : is_value ? heads.values : heads.keys;
-      const NormWeights norm{source.norm.weights != nullptr ? shared_.norms[!is_query] : nullptr, source.norm.epsilon};
+      const NormWeights norm{source.norm.weights != nullptr ? shared_.norms[!is_query + is_value] : nullptr,
+                             source.norm.epsilon};
       half* cached = cached_element(newest, size(), is_value, run_.position % 16);
       float v[kSize / kLanes];
-      finish_head(row_of(source.in, run_.row) + (is_query ? first_head_ + job : kv_head_) * size(), size(), norm,
+      finish_head(row_of(source.in, run_.row) + (is_query ? first_head_ + job : kv_head_) * source.step, size(), norm,
                   is_value ? nullptr : shared_.turns, shared_.exchange[warp_], v);
 #pragma unroll
       for (int i = 0; i < kSize / kLanes; ++i) {
@@ -154,25 +127,7 @@ class SplitAttention {
     for (int d = lane_index(); d < size(); d += kLanes)
       score += __half2float(shared_.queries[head][d]) * shared_.newest[0][d];
     score = warp_sum(score);
-    if (lane_index() == 0) shared_.newest_scores[head] = score * args_.scale;
-  }
-
-  // Turns scores [tokens g and g + 8][heads 2t and 2t + 1] into weights, and gives the factors for what came before.
-  ONEBIT_DEVICE void soften(float (&scores)[4], int tokens, float (&top)[2], float (&total)[2],
-                            float (&shrink)[2]) const {
-#pragma unroll
-    for (int h = 0; h < 2; ++h) {
-      const float early = lane_index() / 4 < tokens ? scores[h] * args_.scale : kLowest;
-      const float late = lane_index() / 4 + 8 < tokens ? scores[h + 2] * args_.scale : kLowest;
-      float new_top = fmaxf(top[h], fmaxf(early, late));
-#pragma unroll
-      for (int mask = 4; mask < kLanes; mask *= 2) new_top = fmaxf(new_top, from_lane_xor(new_top, mask));
-      shrink[h] = fast_exp2(top[h] - new_top);
-      top[h] = new_top;
-      scores[h] = fast_exp2(early - new_top);
-      scores[h + 2] = fast_exp2(late - new_top);
-      total[h] = total[h] * shrink[h] + scores[h] + scores[h + 2];
-    }
+    if (lane_index() == 0) shared_.newest_scores[head] = score_of<kMayCap>(args_, score);
   }
 
   ONEBIT_DEVICE void score(const uint4 (&keys)[kSteps], float (&scores)[4]) const {
@@ -190,8 +145,7 @@ class SplitAttention {
 
   ONEBIT_DEVICE void attend(int group, uint4 (&keys)[kSteps], uint4 (&values)[kSteps]) {
     const int stride = splits_ * kAttentionWarps;
-    float top[2] = {kLowest, kLowest};
-    float total[2] = {};
+    Softmax softmax;
     float sums[kSteps][4] = {};
 #pragma unroll 1
     for (bool first = true; group * 16 < cached_; first = false, group += stride) {
@@ -201,7 +155,7 @@ class SplitAttention {
       float shrink[2];
       score(keys, scores);
       if (next != nullptr) load(next, 0, keys);
-      soften(scores, tokens, top, total, shrink);
+      softmax.take<kMayCap>(args_, scores, begin_ - group * 16, tokens, shrink);
       const uint32_t early = transpose_fragment(pack_halves(scores[0], scores[1]));
       const uint32_t late = transpose_fragment(pack_halves(scores[2], scores[3]));
       if (!first) {
@@ -216,19 +170,17 @@ class SplitAttention {
       }
       if (next != nullptr) load(next, 1, values);
     }
-    keep(top, total, sums);
+    keep(softmax, sums);
   }
 
-  ONEBIT_DEVICE void keep(const float (&top)[2], float (&total)[2], const float (&sums)[kSteps][4]) const {
+  ONEBIT_DEVICE void keep(Softmax& softmax, const float (&sums)[kSteps][4]) const {
     const int g = lane_index() / 4;
     const int t = lane_index() % 4;
-#pragma unroll
-    for (int mask = 4; mask < kLanes; mask *= 2)
-      total[0] += from_lane_xor(total[0], mask), total[1] += from_lane_xor(total[1], mask);
+    softmax.finish();
 #pragma unroll
     for (int h = 0; h < 2; ++h) {
       if (t * 2 + h >= heads_) continue;
-      if (g == 0) shared_.softmax[warp_][t * 2 + h] = {top[h], total[h]};
+      if (g == 0) shared_.softmax[warp_][t * 2 + h] = {softmax.top[h], softmax.total[h]};
       float* out = warp_sums(warp_, t * 2 + h) + g;
 #pragma unroll
       for (int s = 0; s < kSteps; ++s) {
@@ -237,15 +189,22 @@ class SplitAttention {
     }
   }
 
-  ONEBIT_DEVICE float4& output(int head, int d) const {
-    return *reinterpret_cast<float4*>(row_of(args_.heads.out, run_.row) + (first_head_ + head) * size() + d);
+  ONEBIT_DEVICE float4 load_gate(int head, int d) const {
+    const HeadSource& gate = args_.gate;
+    return load_columns(row_of(gate.in, run_.row) + (first_head_ + head) * gate.step, d, gate.heads > 0 ? size() : 0);
+  }
+
+  ONEBIT_DEVICE void write(int head, int d, float4 v, float4 gate) const {
+    if (args_.gate.heads > 0) v = times(v, {sigmoid(gate.x), sigmoid(gate.y), sigmoid(gate.z), sigmoid(gate.w)});
+    *reinterpret_cast<float4*>(row_of(args_.heads.out, run_.row) + (first_head_ + head) * size() + d) = v;
   }
 
   ONEBIT_DEVICE void merge_warps() const {
-    const int busy = (cached_ + 15) / 16 - blockIdx.z * kAttentionWarps;
+    const int busy = (cached_ + 15) / 16 - begin_ / 16 - blockIdx.z * kAttentionWarps;
     for (int i = threadIdx.x * 4; i < heads_ * size(); i += kThreads * 4) {
       const int head = i / size();
       const int d = i % size();
+      const float4 gate = splits_ == 1 ? load_gate(head, d) : float4{};
       Partial partial;
       if (has_newest_) partial = {shared_.newest_scores[head], 1, *reinterpret_cast<float4*>(&shared_.newest[1][d])};
       float2 softmax[kAttentionWarps];
@@ -257,7 +216,7 @@ class SplitAttention {
       }
       partial.merge(softmax, sums);
       if (splits_ == 1) {
-        output(head, d) = partial.result();
+        write(head, d, partial.result(), gate);
         continue;
       }
       float* out = split_sums(head) + blockIdx.z * (size() + 4);
@@ -267,26 +226,10 @@ class SplitAttention {
   }
 
   ONEBIT_DEVICE void merge_splits() const {
-    constexpr int kTogether = 16;
-    __syncthreads();
-    if (threadIdx.x == 0) shared_.last = arrives_last(args_.counters + blockIdx.y * gridDim.x + blockIdx.x, splits_);
-    __syncthreads();
-    for (int i = threadIdx.x * 4; shared_.last && i < heads_ * size(); i += kThreads * 4) {
-      Partial partial;
-      for (int first = 0; first < splits_; first += kTogether) {
-        float2 softmax[kTogether];
-        float4 sums[kTogether];
-#pragma unroll
-        for (int j = 0; j < kTogether; ++j) {
-          const float* in = split_sums(i / size()) + min(first + j, splits_ - 1) * (size() + 4);
-          softmax[j] = load_fresh(reinterpret_cast<const float2*>(in + size()));
-          sums[j] = load_fresh(reinterpret_cast<const float4*>(in + i % size()));
-        }
-#pragma unroll
-        for (int j = 0; j < kTogether; ++j) softmax[j].x = first + j < splits_ ? softmax[j].x : kLowest;
-        partial.merge(softmax, sums);
-      }
-      output(i / size(), i % size()) = partial.result();
+    if (!block_arrives_last(args_, splits_)) return;
+    for (int i = threadIdx.x * 4; i < heads_ * size(); i += kThreads * 4) {
+      const float4 gate = load_gate(i / size(), i % size());
+      write(i / size(), i % size(), merged(split_sums(i / size()), splits_, size(), i % size()), gate);
     }
   }
 
@@ -298,7 +241,8 @@ class SplitAttention {
   int kv_head_;
   int first_head_;
   int heads_;
-  int cached_;  // tokens to read from the cache
+  int begin_;   // the first position to read from the cache
+  int cached_;  // the one after the last
   int splits_;
   bool writes_;      // the row's key and value, if it has them
   bool has_newest_;  // the row's own token, which is not yet in the cache

@@ -8,13 +8,14 @@ namespace {
 template <int kEach>
 ONEBIT_DEVICE void write_head(const HeadsArgs& args, const RowInfo& info, int job, const Turn* turns, float* exchange) {
   const int kv_heads = args.keys.heads;
-  const bool is_query = job >= 2 * kv_heads;
+  const bool is_query = job >= kv_heads + args.values.heads;
   const bool is_value = !is_query && job >= kv_heads;
   const HeadSource& source = is_query ? args.queries : is_value ? args.values : args.keys;
-  const int head = job - (is_query ? 2 : is_value) * kv_heads;
+  const int head = job - (is_query ? kv_heads + args.values.heads : is_value * kv_heads);
   const int size = args.head_size;
   float v[kEach];
-  finish_head(row_of(source.in, blockIdx.x) + head * size, size, source.norm, is_value ? nullptr : turns, exchange, v);
+  finish_head(row_of(source.in, blockIdx.x) + head * source.step, size, source.norm, is_value ? nullptr : turns,
+              exchange, v);
   if (is_query) {
     float* out = row_of(args.out, blockIdx.x) + head * size + lane_index();
 #pragma unroll
@@ -33,20 +34,25 @@ ONEBIT_DEVICE void write_head(const HeadsArgs& args, const RowInfo& info, int jo
 
 // A block takes one row, and each warp every n-th of its heads.
 ONEBIT_KERNEL(kThreads, 4) heads(ONEBIT_ARGS(HeadsArgs) args) {
-  __shared__ Turn turns[kMaxHeadSize];
-  __shared__ float exchange[kAttentionWarps][kMaxHeadSize];
+  __shared__ Turn turns[kMaxWideHead];
+  __shared__ float exchange[kAttentionWarps][kMaxWideHead];
   const int warp = warp_index();
   const bool live = blockIdx.x < *args.count;
   const RowInfo info = live ? args.rows[blockIdx.x] : RowInfo{};
-  compute_turns(args.rope, info.position, kMaxHeadSize, turns);
+  compute_turns(args.rope, info.position, args.head_size <= kMaxHeadSize ? kMaxHeadSize : kMaxWideHead, turns);
   __syncthreads();
   wait_for_earlier_kernels();
   let_next_kernel_start();
-  const int jobs = live ? args.queries.heads + 2 * args.keys.heads : 0;
+  const int jobs = live ? args.queries.heads + args.keys.heads + args.values.heads : 0;
 #pragma unroll 1
   for (int job = blockIdx.y * kAttentionWarps + warp; job < jobs; job += gridDim.y * kAttentionWarps) {
-    args.head_size <= 128 ? write_head<128 / kLanes>(args, info, job, turns, exchange[warp])
-                          : write_head<kMaxHeadSize / kLanes>(args, info, job, turns, exchange[warp]);
+    if (args.head_size <= 128) {
+      write_head<128 / kLanes>(args, info, job, turns, exchange[warp]);
+    } else if (args.head_size <= kMaxHeadSize) {
+      write_head<kMaxHeadSize / kLanes>(args, info, job, turns, exchange[warp]);
+    } else {
+      write_head<kMaxWideHead / kLanes>(args, info, job, turns, exchange[warp]);
+    }
   }
 }
 
@@ -70,16 +76,19 @@ struct TileAttention {
     }
   }
 
-  // Row r of the warp sees the page's tokens up to `diagonal` + r.
-  ONEBIT_DEVICE void soften(float (&scores)[4][4], float scale, int diagonal) {
+  // The warp's first row sees the page's tokens up to `diagonal`. If causal, each later row sees one more.
+  ONEBIT_DEVICE void soften(const AttentionArgs& args, float (&scores)[4][4], int diagonal) {
     float shrink[2];
 #pragma unroll
-    for (int i = 0; i < 16; ++i) scores[i / 4][i % 4] *= scale;
-    if (diagonal < kCachePageTokens - 1) {
+    for (int i = 0; i < 16; ++i)
+      scores[i / 4][i % 4] = score_of < kSteps * 16 == kMaxHeadSize > (args, scores[i / 4][i % 4]);
+    const unsigned window = args.window > 0 ? args.window : 1U << 30;
+    if (diagonal < kCachePageTokens - 1 || diagonal + 15 >= window) {
 #pragma unroll
       for (int i = 0; i < 16; ++i) {
         const int token = i / 4 * 8 + lane_index() % 4 * 2 + i % 2;
-        if (token > diagonal + lane_index() / 4 + i / 2 % 2 * 8) scores[i / 4][i % 4] = kLowest;
+        const unsigned age = diagonal + (args.causal ? lane_index() / 4 + i / 2 % 2 * 8 : 0) - token;
+        if (age >= window) scores[i / 4][i % 4] = kLowest;
       }
     }
 #pragma unroll
@@ -100,21 +109,19 @@ struct TileAttention {
       }
     }
     if (!any_lane(shrink[0] != 1 || shrink[1] != 1)) return;
-#pragma unroll
-    for (int i = 0; i < 8 * kSteps; ++i) sums[i / 4][i % 4] *= shrink[i / 2 % 2];
+    scale_rows(sums, shrink);
   }
 
-  ONEBIT_DEVICE void attend(const uint8_t* page, float scale, int diagonal) {
-    page += lane_index() * 16;
+  ONEBIT_DEVICE void attend(const AttentionArgs& args, const uint8_t* page, int diagonal) {
     float scores[4][4] = {};
 #pragma unroll
     for (int i = 0; i < 2 * kSteps; ++i) {
-      if (i / 2 >= steps) break;
-      const uint4 k = at<uint4>(page + (i % 2 * 2 * steps + i / 2) * kStepBytes);
-      mma_half(scores[i % 2 * 2], queries[i / 2], k.x, k.y);
-      mma_half(scores[i % 2 * 2 + 1], queries[i / 2], k.z, k.w);
+      if (i / 2 >= steps) continue;
+      mma_pair(scores[i % 2 * 2], scores[i % 2 * 2 + 1], queries[i / 2],
+               page + (i % 2 * 2 * steps + i / 2) * kStepBytes);
     }
-    soften(scores, scale, diagonal);
+    settle(scores);
+    soften(args, scores, diagonal);
 #pragma unroll
     for (int group = 0; group < 2; ++group) {
       const float(&early)[4] = scores[group * 2];
@@ -123,15 +130,27 @@ struct TileAttention {
                                    pack_halves(late[0], late[1]), pack_halves(late[2], late[3])};
 #pragma unroll
       for (int s = 0; s < kSteps; ++s) {
-        if (s >= steps) break;
-        const uint4 v = at<uint4>(page + ((group * 2 + 1) * steps + s) * kStepBytes);
-        mma_half(sums[2 * s], weights, v.x, v.y);
-        mma_half(sums[2 * s + 1], weights, v.z, v.w);
+        if (s >= steps) continue;
+        mma_pair(sums[2 * s], sums[2 * s + 1], weights, page + ((group * 2 + 1) * steps + s) * kStepBytes);
       }
     }
   }
 
+  ONEBIT_DEVICE void gate(const HeadSource& gate, int first_row, int rows) {
+#pragma unroll
+    for (int i = 0; i < 4 * kSteps; ++i) {
+      const int row = min(lane_index() / 4 + i % 2 * 8, rows - 1);
+      const int d = min(i / 2, 2 * steps - 1) * 8 + lane_index() % 4 * 2;
+      const float2 v =
+          load_fresh(reinterpret_cast<const float2*>(row_of(gate.in, first_row + row) + blockIdx.x * gate.step + d));
+      sums[i / 2][i % 2 * 2] *= sigmoid(v.x);
+      sums[i / 2][i % 2 * 2 + 1] *= sigmoid(v.y);
+    }
+  }
+
   ONEBIT_DEVICE void write(const AttentionArgs& args, int first_row, int rows) {
+    settle(sums);
+    if (args.gate.heads > 0) gate(args.gate, first_row, rows);
 #pragma unroll
     for (int r = 0; r < 2; ++r) {
       total[r] += from_lane_xor(total[r], 1);
@@ -141,7 +160,7 @@ struct TileAttention {
       float* out = row_of(args.heads.out, first_row + row) + blockIdx.x * steps * 16 + lane_index() % 4 * 2;
 #pragma unroll
       for (int i = 0; i < 2 * kSteps; ++i) {
-        if (row >= rows || i / 2 >= steps) break;
+        if (row >= rows || i / 2 >= steps) continue;
         *reinterpret_cast<float2*>(out + i * 8) = {sums[i][r * 2] * factor, sums[i][r * 2 + 1] * factor};
       }
     }
@@ -156,7 +175,8 @@ tile_attention(ONEBIT_ARGS(AttentionArgs) args) {
   const int steps = steps_of<kSteps>(args.heads);
   const int page_bytes = 4 * steps * kStepBytes;
   const int kv_head = blockIdx.x / (gridDim.x / args.kv_heads);
-  const int end = run.position + run.rows;
+  const int first_page = first_seen(args, run.position) / kCachePageTokens;
+  const int end = end_seen(args, run.row, run.position + run.rows - 1);
   const int first = warp_index() * 16;
   wait_for_earlier_kernels();
   let_next_kernel_start();
@@ -171,12 +191,12 @@ tile_attention(ONEBIT_ARGS(AttentionArgs) args) {
     }
     end_copy_group();
   };
-  for (int page = 0; page < args.depth - 1; ++page) fetch(page, page);
+  for (int stage = 0; stage < args.depth - 1; ++stage) fetch(first_page + stage, stage);
   TileAttention<kSteps> tile{steps};
   tile.load_queries(args, run.row + first, run.rows - first);
 
 #pragma unroll 1
-  for (int page = 0, stage = 0, vacant = args.depth - 1; page * kCachePageTokens < end; ++page) {
+  for (int page = first_page, stage = 0, vacant = args.depth - 1; page * kCachePageTokens < end; ++page) {
     uint8_t* bytes = shared_bytes() + stage * page_bytes;
     wait_for_copies(args.depth - 2);
     if (const int tokens = end - page * kCachePageTokens; tokens < kCachePageTokens) {
@@ -187,8 +207,8 @@ tile_attention(ONEBIT_ARGS(AttentionArgs) args) {
     }
     __syncthreads();
     fetch(page + args.depth - 1, vacant);
-    const int diagonal = run.position + first - page * kCachePageTokens;
-    if (first < run.rows && diagonal + 15 >= 0) tile.attend(bytes, args.scale, diagonal);
+    const int diagonal = (args.causal ? run.position + first : end - 1) - page * kCachePageTokens;
+    if (first < run.rows && diagonal + 15 >= 0) tile.attend(args, bytes, diagonal);
     vacant = stage;
     stage = stage + 1 == args.depth ? 0 : stage + 1;
   }

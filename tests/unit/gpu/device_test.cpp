@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <limits>
+#include <numeric>
 
 #include "base/error.h"
 #include "cpu/backend.h"
@@ -16,14 +17,19 @@ namespace {
 // Of a row of logits, relative to its length: ten roundings to half precision.
 constexpr double kTolerance = 0.005;
 constexpr int kSequencePages = 24;
-constexpr Limits kLimits{
-    .rows = 600, .outputs = 80, .sequences = 40, .context = kSequencePages * kPageTokens, .pages = 40 * kSequencePages};
+constexpr Limits kLimits{.rows = 600,
+                         .outputs = 80,
+                         .sequences = 40,
+                         .context = kSequencePages * kPageTokens,
+                         .pages = 40 * kSequencePages,
+                         .window_pages = 40 * kSequencePages,
+                         .slots = 80};
 
 using Script = std::vector<std::vector<int>>;  // for each step, the rows of each sequence
 using Logits = std::vector<std::vector<float>>;
 
 // Each kind of product and of attention, from an empty cache to one that is split between blocks.
-const Script kShortScript = {{1}, {1, 1}, {2, 1, 1}, {9}, {70, 0, 3}, {1}, std::vector(20, 1), std::vector(40, 1)};
+const Script kShortScript = {{1}, {1, 1}, {2, 1, 1}, {4}, {9}, {70, 0, 3}, {1}, std::vector(20, 1), std::vector(40, 1)};
 const Script kLongScript = {{300, 1}, {1}, {290, 140, 1}, {1}, {1, 1, 1}, {3}};
 
 Logits play(Backend& backend, const Program& program, const Script& script) {
@@ -31,6 +37,8 @@ Logits play(Backend& backend, const Program& program, const Script& script) {
   const int vocabulary = program.values[program.logits].width;
   std::vector<int32_t> pages(kLimits.pages);
   for (int i = 0; i < kLimits.pages; ++i) pages[i] = i * 7 % kLimits.pages;
+  std::vector<int32_t> slots(kLimits.slots);
+  std::iota(slots.begin(), slots.end(), 0);
   std::vector<int> lengths(kLimits.sequences);
   std::mt19937 random(2);
   Logits logits;
@@ -39,8 +47,11 @@ Logits play(Backend& backend, const Program& program, const Script& script) {
     for (size_t s = 0; s < step.size(); ++s) {
       if (step[s] == 0) continue;
       const auto first = static_cast<int>(batch.tokens.size());
-      batch.sequences.push_back(
-          {first, step[s], lengths[s], std::span(pages).subspan(s * kSequencePages, kSequencePages)});
+      const auto table = std::span(pages).subspan(s * kSequencePages, kSequencePages);
+      // The state after the last row goes to the slot that the sequence started from, and the one before to a spare.
+      const size_t kept = program.states.empty() ? 0 : std::min(step[s], 2);
+      batch.sequences.push_back({first, step[s], lengths[s], table, table, lengths[s] > 0 ? slots[2 * s + 1] : -1,
+                                 std::span(slots).subspan(2 * s + 2 - kept, kept)});
       for (int i = 0; i < step[s]; ++i) {
         batch.tokens.push_back(static_cast<int32_t>(random() % vocabulary));
         if ((step[s] - 1 - i) % 7 == 0) batch.output_rows.push_back(first + i);
@@ -75,7 +86,8 @@ void expect_close(const Logits& got, const Logits& wanted, std::string_view path
 
 void expect_every_path_agrees(const Shape& shape, const Script& script) {
   SCOPED_TRACE(testing::Message() << type_info(shape.type).name << ", " << shape.width << " wide, " << shape.heads
-                                  << " heads of " << shape.head_size);
+                                  << " heads of " << shape.head_size << ", rotation " << shape.rotation << ", mixer "
+                                  << static_cast<int>(shape.mixers[0]) << ", experts " << shape.experts);
   const RandomModel model(shape);
   const Program& program = model.program();
   const Logits reference = play(*cpu::make_backend({.isa = "reference"}), program, script);
@@ -113,6 +125,53 @@ TEST_F(Gpu, EveryPathAgreesWhenWeightsOutgrowSharedMemory) {
   }
 }
 
+TEST_F(Gpu, EveryPathAgreesForEveryKindOfLayer) {
+  using enum Mixer;
+  for (const Type type : {Type::kQ1_0, Type::kQ2_0, Type::kPTQ1_0, Type::kQ4_K, Type::kQ8_0}) {
+    for (const int rotation : {0, 256})
+      expect_every_path_agrees({.type = type, .rotation = rotation, .mixers = {kDelta, kGatedAttention}}, kShortScript);
+    expect_every_path_agrees({.type = type, .layers = 1, .experts = 3}, kShortScript);
+  }
+  expect_every_path_agrees({.head_size = 256, .window = 270, .mixers = {kGatedAttention, kDelta}}, kLongScript);
+  expect_every_path_agrees({.heads = 10, .mixers = {kLatent, kScan}}, kLongScript);
+  expect_every_path_agrees({.heads = 2, .kv_heads = 1, .head_size = 512, .layers = 1, .window = 100}, kLongScript);
+}
+
+TEST_F(Gpu, EveryPathAgreesForWideRotations) {
+  for (const auto& [block, width, inner] : {std::tuple{1024, 5120, 17408}, {4096, 4096, 24576}, {32, 256, 512}}) {
+    expect_every_path_agrees({Type::kQ2_0, width, inner, std::max(4, block / 64), 1, 64, 301, 1, false, block},
+                             {{1}, {3}, {5}});
+  }
+}
+
+TEST_F(Gpu, CandidatesAreTheGreatestLogits) {
+  for (const int vocabulary : {130, 20011}) {
+    const RandomModel model({.vocabulary = vocabulary, .layers = 1});
+    const auto backend = make_backend({});
+    const auto executor = backend->load(model.program(), kLimits);
+    const int32_t page[] = {0};
+    Batch batch{{5, 6, 7, 8, 9}, {{0, 5, 0, page}}, {0, 1, 2, 3, 4}};
+    const auto all = executor->step(batch).logits;
+    const std::vector<float> logits(all.begin(), all.end());
+    for (const int count : {1, 40, kMostCandidates}) {
+      batch.candidates = count;
+      const StepResult result = executor->step(batch);
+      ASSERT_EQ(result.candidates.size(), 5 * count);
+      for (int row = 0; row < 5; ++row) {
+        std::vector<std::pair<float, int>> wanted;
+        std::vector<std::pair<float, int>> got;
+        for (int id = 0; id < vocabulary; ++id) wanted.emplace_back(-logits[row * vocabulary + id], id);
+        for (const Candidate& each : result.candidates.subspan(row * count, count))
+          got.emplace_back(-each.logit, each.token);
+        std::ranges::sort(wanted);
+        std::ranges::sort(got);
+        wanted.resize(count);
+        EXPECT_EQ(got, wanted);
+      }
+    }
+  }
+}
+
 // Small enough for compute-sanitizer, and it reaches every kernel that computes a step.
 TEST_F(Gpu, EveryPathAgreesOnSmallModels) {
   const Script script = {{260, 1}, {1}, {2, 1}, {7}};
@@ -122,6 +181,13 @@ TEST_F(Gpu, EveryPathAgreesOnSmallModels) {
   for (const Type type : {Type::kQ4_K, Type::kTQ1_0}) {  // so wide that the rings are refilled
     expect_every_path_agrees({.type = type, .inner = 40960, .layers = 1}, {{1}, {20}});
   }
+}
+
+TEST_F(Gpu, EveryPathAgreesOnSmallModelsWithState) {
+  using enum Mixer;
+  const Script script = {{70, 1}, {1}, {2, 1}, {1, 1, 1, 1, 1}};
+  expect_every_path_agrees({.rotation = 256, .window = 40, .mixers = {kDelta, kGatedAttention}}, script);
+  expect_every_path_agrees({.type = Type::kQ4_K, .inner = 256, .experts = 3, .mixers = {kLatent, kScan}}, script);
 }
 
 TEST_F(Gpu, NanLeftInAPageHarmsNoLaterSequence) {
@@ -178,18 +244,6 @@ TEST_F(Gpu, AKernelFaultIsAnError) {
     return error.code() == ErrorCode::kDevice ? 0 : 1;
   };
   EXPECT_EXIT(std::exit(fault()), testing::ExitedWithCode(0), "the GPU failed.*illegal");
-}
-
-TEST_F(Gpu, RefusesHeadsThatItHasNoKernelFor) {
-  for (const int size : {40, 272}) {
-    const RandomModel model({.type = Type::kF16, .head_size = size, .layers = 1});
-    const auto& nodes = model.program().nodes;
-    const auto attention =
-        std::ranges::find_if(nodes, [](const Node& n) { return std::holds_alternative<Attention>(n.op); });
-    const Support support = make_backend({})->supports(model.program(), attention->op);
-    EXPECT_FALSE(support.supported);
-    EXPECT_NE(support.text.find(std::to_string(size)), std::string::npos) << support.text;
-  }
 }
 
 TEST(AbsentGpu, IsAnErrorThatSaysWhy) {

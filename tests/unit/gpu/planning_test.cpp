@@ -7,7 +7,10 @@
 
 #include "base/memory.h"
 #include "gpu/launches.h"
+#include "gpu/pages.h"
 #include "gpu/random_model.h"
+#include "gpu/repack.h"
+#include "gpu/support.h"
 
 namespace onebit::gpu {
 namespace {
@@ -43,8 +46,7 @@ TEST(Repack, StaysWithinFivePercentOfTheFile) {
 }
 
 Loaded planned(const Program& program, const Card& card, const Limits& limits) {
-  Loaded loaded{&program, limits, card, plan_stages(program, true)};
-  loaded.placement = place(program, loaded.stages, limits, card);
+  Loaded loaded = plan_program(program, limits, card, true);
   loaded.tensor_scales.assign(program.weights.size(), 1);
   return loaded;
 }
@@ -56,6 +58,31 @@ TEST(Plan, DecodesInFiveLaunchesALayer) {
     // Besides the layers: the embedding, two selections, the head and the argmax.
     EXPECT_EQ(plan_launches(loaded, {.rows = 1, .outputs = 1, .singles = 1, .decoding = true}).size(), 3 * 5 + 5);
     EXPECT_EQ(plan_stages(model.program(), false).size(), model.program().nodes.size());
+  }
+}
+
+size_t decoding_launches(const Shape& shape) {
+  const RandomModel model(shape);
+  const Loaded loaded = planned(model.program(), kHopper, {.rows = 8, .outputs = 1, .sequences = 1, .context = 64});
+  return plan_launches(loaded, {.rows = 1, .outputs = 1, .singles = 1, .decoding = true, .sequences = 1}).size() - 5;
+}
+
+TEST(Plan, FusesHybridsRotationsAndExperts) {
+  const std::vector mixers{Mixer::kDelta, Mixer::kGatedAttention};
+  EXPECT_EQ(decoding_launches({.mixers = mixers}), 2 * 5);
+  EXPECT_EQ(decoding_launches({.rotation = 256, .mixers = mixers}), 2 * 5 + 1);  // alpha and beta are apart
+  EXPECT_EQ(decoding_launches({.experts = 4}), 2 * 8);
+}
+
+TEST(Support, RefusesHeadsThatItHasNoKernelFor) {
+  for (const int size : {40, 656}) {
+    const RandomModel model({.type = Type::kF16, .head_size = size, .layers = 1});
+    const auto& nodes = model.program().nodes;
+    const auto attention =
+        std::ranges::find_if(nodes, [](const Node& n) { return std::holds_alternative<Attention>(n.op); });
+    const Support support = support_for(model.program(), attention->op);
+    EXPECT_FALSE(support.supported);
+    EXPECT_NE(support.text.find(std::to_string(size)), std::string::npos) << support.text;
   }
 }
 
@@ -84,8 +111,13 @@ void expect_product_fits(const Card& card, Layout layout, int outputs, int colum
     EXPECT_LE(geometry->shared_bytes, card.block_shared_bytes);
     EXPECT_GE(geometry->grid[0] * matvec.product.block_tiles * kTileRows, outputs);
   }
+  if (rows <= kMatvecRows && integer_bits(layout) != kNotInteger) {
+    const auto geometry = tile_rounded_matvec(card, matvec);
+    EXPECT_TRUE(geometry && geometry->shared_bytes <= card.block_shared_bytes);
+    EXPECT_LE(matvec.product.span, held_chunks(integer_bits(layout)) * kMatvecWarps);
+  }
   GemmArgs gemm{product};
-  const Geometry geometry = tile_gemm(card, rows, gemm);
+  const Geometry geometry = tile_gemm(card, rows, gemm_tile_rows(card, rows), gemm);
   EXPECT_LE(geometry.shared_bytes, card.block_shared_bytes);
   EXPECT_TRUE(!card.overlaps || geometry.kernel == Kernel::kGemm16 || geometry.threads % (4 * kLanes) == 0);
   if (geometry.grid[2] == 1) return;
@@ -105,16 +137,31 @@ TEST(Tiling, FitsEveryCard) {
   }
 }
 
+TEST(Pages, SurviveTheDevicesLayouts) {
+  for (const PagedCache& cache : {PagedCache{3, 48}, {1, 80, 0, 64}}) {
+    std::vector<uint16_t> halves(page_halves(cache));
+    for (size_t i = 0; i < halves.size(); ++i) halves[i] = float_to_half(std::sin(static_cast<float>(i * i % 9973)));
+    for (const auto& [type, tolerance] : {std::pair{CacheType::kF16, 0.0}, {CacheType::kQ8, 0.005}}) {
+      std::vector<uint8_t> page(page_bytes(cache, type));
+      std::vector<uint16_t> again(halves.size());
+      pack_page(cache, type, halves.data(), page.data());
+      unpack_page(cache, type, page.data(), again.data());
+      for (size_t i = 0; i < halves.size(); ++i)
+        ASSERT_NEAR(half_to_float(again[i]), half_to_float(halves[i]), tolerance);
+    }
+  }
+}
+
 TEST(Step, ListsARaggedBatch) {
   std::vector<int32_t> pages(8);
   std::iota(pages.begin(), pages.end(), 10);
   const Batch batch{
       std::vector<int32_t>(133, 7), {{0, 1, 40, pages}, {1, 130, 3, pages}, {131, 2, 0, pages}}, {0, 132}};
   std::vector<uint8_t> buffer(step_capacity({133, 2, 3, 256, 8}));
-  const PackedStep packed = pack_step(batch, buffer.data());
+  const PackedStep packed = pack_step(batch, 0, buffer.data());
   EXPECT_TRUE((packed.bucket == Bucket{192, 2, 3, 2, false}));
   const StepOffsets offsets(packed.bucket);
-  EXPECT_EQ(packed.bytes, offsets.pages + (2 + 5 + 1) * sizeof(int));
+  EXPECT_EQ(packed.bytes, offsets.pages + (2 + 5 + 1) * kPools * sizeof(int));
   EXPECT_LE(packed.bytes, buffer.size());
   const auto longest = load_unaligned<RowRun>(&buffer[offsets.tiles]);
   EXPECT_EQ(std::tuple(longest.row, longest.rows, longest.position, longest.first_page), std::tuple(129, 2, 131, 2));
