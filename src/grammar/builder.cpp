@@ -175,6 +175,10 @@ NodeId Builder::count(Range allowed, uint32_t ceiling, NodeId next) {
   return add({.kind = Node::kCount, .next = next, .operand = ceiling, .range = allowed});
 }
 
+NodeId Builder::check(Range allowed, NodeId next) {
+  return add({.kind = Node::kCheck, .next = next, .range = allowed});
+}
+
 NodeId Builder::reset(uint32_t least, NodeId next) {
   return add({.kind = Node::kReset, .next = next, .range = {least, kUnbounded}});
 }
@@ -195,22 +199,20 @@ NodeId Builder::text_in(const Automaton& language, NodeId next, Range length, co
     return text_in(intersection(language, of_length(length.first, length.last), work_), next, {0, kUnbounded}, writer);
   }
   std::vector<NodeId> states(language.states.size());
-  std::vector<NodeId> arrivals(states.size());
-  for (size_t i = 0; i < states.size(); ++i) {
-    arrivals[i] = states[i] = choice();
-    if (!counted) continue;
+  for (NodeId& state : states) state = choice();
+  const auto step_to = [&](uint32_t to, const RangeSet& set) {
+    const NodeId step = writer ? writer(set, states[to]) : character(set, states[to]);
+    if (!counted) return step;
     const bool open = length.last == kUnbounded;
-    const Range allowed{length.first - std::min(length.first, remaining[i].last),
-                        open ? kUnbounded : length.last - std::min(length.last, remaining[i].first)};
-    arrivals[i] = count(allowed, open ? length.first : length.last, states[i]);
-  }
+    const Range allowed{length.first - std::min(length.first, remaining[to].last),
+                        open ? kUnbounded : length.last - std::min(length.last, remaining[to].first)};
+    return count(allowed, open ? length.first : length.last, step);
+  };
   const NodeId exit = counted ? reset(length.first, next) : next;
   for (size_t i = 0; i < states.size(); ++i) {
     std::map<uint32_t, RangeSet> by_target;
     for (const Automaton::Edge& edge : language.states[i].edges) by_target[edge.to].push_back(edge.codes);
-    for (const auto& [to, set] : by_target) {
-      add_branch(states[i], writer ? writer(set, arrivals[to]) : character(set, arrivals[to]));
-    }
+    for (const auto& [to, set] : by_target) add_branch(states[i], step_to(to, set));
     if (language.states[i].accepts) add_branch(states[i], exit);
   }
   return states[0];

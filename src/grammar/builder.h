@@ -20,7 +20,8 @@ using NodeId = uint32_t;
 constexpr NodeId kEnd = 0;    // ends the rule under way
 constexpr NodeId kNever = 1;  // matches nothing
 
-// A path through one rule carries a count, which is 0 outside a kRepeat and a run of kCount.
+// A path through one rule carries a count, which is 0 outside a kRepeat and from kReset to the first kCount. What is
+// counted comes after its kCount, so that nothing is begun in vain.
 struct Node {
   enum Kind : uint8_t {
     kRuleEnd,
@@ -30,6 +31,7 @@ struct Node {
     kCall,    // the rule that begins at node `operand`
     kRepeat,  // that rule, `range` times
     kCount,   // adds 1 to the count, up to `operand`; the sum must be in `range`
+    kCheck,   // the count must be in `range`
     kReset,   // the count must be at least range.first, and becomes 0
   };
 
@@ -84,6 +86,7 @@ class Builder {
   NodeId call(NodeId rule, NodeId next);
   NodeId repeat(NodeId rule, Range times, NodeId next);
   NodeId count(Range allowed, uint32_t ceiling, NodeId next);
+  NodeId check(Range allowed, NodeId next);
   NodeId reset(uint32_t least, NodeId next);
   NodeId spaces(NodeId next);  // up to eight characters of white space
   // A text of `language` whose length in characters lies in `length`. Without a writer it is plain UTF-8.

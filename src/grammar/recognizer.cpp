@@ -111,6 +111,9 @@ void Recognizer::expand(Item item) {
         go(node.next, std::min(item.count + 1, node.operand));
       }
       return;
+    case Node::kCheck:
+      if (item.count >= node.range.first && item.count <= node.range.last) go(node.next, item.count);
+      return;
     case Node::kReset:
       if (item.count >= node.range.first) go(node.next, 0);
       return;

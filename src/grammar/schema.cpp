@@ -368,9 +368,11 @@ class Compiler {
     if (counted) close = builder_.reset(least, close);
     NodeId members = builder_.choice();  // one of the members from here on
     const auto after_member = [&] {
-      return builder_.choice({spelling_.separator(top, members), required == 0 ? close : kNever});
+      NodeId more = spelling_.separator(top, members);
+      if (most != kUnbounded) more = builder_.check({0, minus(most, 1)}, more);
+      return builder_.choice({more, required == 0 ? close : kNever});
     };
-    // The count is checked before a member, so that none is begun in vain. Its key and value are a rule of their own.
+    // A counted member is a rule of its own, since its key may have a count too.
     for (const KeyClass& each : classes) {
       const NodeId body = member(each.names, types_.others, each.conditions, top, kEnd);
       builder_.add_branch(members, tally(0, builder_.call(body, after_member())));

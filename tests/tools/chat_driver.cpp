@@ -227,7 +227,14 @@ std::string run_replies(const Json& request, const PreparedChat& prepared, const
 std::string answer(const Json& request, const Tokenizer& tokenizer, const OutputBinder& binder) {
   const Conversation conversation = read_conversation(request);
   std::optional<ChatFormat> format;
-  if (const Json* source = request.find("template")) format.emplace(Metadata(), tokenizer, source->text);
+  Metadata metadata;
+  if (const Json* source = request.find("tool_template")) {
+    metadata.set("tokenizer.chat_template.tool_use", MetaValue::string(source->text));
+  }
+  if (const Json* source = request.find("template")) {
+    metadata.set("tokenizer.chat_template", MetaValue::string(source->text));
+    format.emplace(metadata, tokenizer);
+  }
   const auto start = Clock::now();
   const PreparedChat prepared = format ? format->prepare(conversation) : binder.bind(conversation.output);
   const double seconds = std::chrono::duration<double>(Clock::now() - start).count();
