@@ -8,6 +8,7 @@
 #include "base/log.h"
 #include "base/memory.h"
 #include "cpu/executor.h"
+#include "cpu/x86/products.h"
 
 namespace onebit::cpu {
 namespace {
@@ -15,8 +16,7 @@ namespace {
 std::vector<const Kernels*> usable_kernels() {
   std::vector<const Kernels*> usable;
 #ifdef ONEBIT_AVX2
-  // Every processor with these two has F16C.
-  if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma")) usable.push_back(&kAvx2Kernels);
+  usable = usable_x86_kernels();
 #endif
   usable.push_back(&kReferenceKernels);
   return usable;

@@ -20,21 +20,9 @@ constexpr uint32_t kMaxDimensions = 4;
 
 // Types that other engines write and onebit does not read.
 constexpr std::pair<uint32_t, std::string_view> kOtherTypes[] = {
-    {3, "Q4_1"},      {7, "Q5_1"},
-    {9, "Q8_1"},      {10, "Q2_K"},
-    {11, "Q3_K"},     {15, "Q8_K"},
-    {16, "IQ2_XXS"},  {17, "IQ2_XS"},
-    {18, "IQ3_XXS"},  {19, "IQ1_S"},
-    {20, "IQ4_NL"},   {21, "IQ3_S"},
-    {22, "IQ2_S"},    {23, "IQ4_XS"},
-    {24, "I8"},       {25, "I16"},
-    {26, "I32"},      {27, "I64"},
-    {28, "F64"},      {29, "IQ1_M"},
-    {31, "Q4_0_4_4"}, {32, "Q4_0_4_8"},
-    {33, "Q4_0_8_8"}, {37, "I8_S"},
-    {38, "TL1"},      {39, "MXFP4 (or bitnet.cpp's TL2)"},
-    {40, "NVFP4"},    {134, "IQ1_BN"},
-    {135, "IQ2_BN"},
+    {9, "Q8_1"},  {15, "Q8_K"}, {24, "I8"},       {25, "I16"},      {26, "I32"},
+    {27, "I64"},  {28, "F64"},  {31, "Q4_0_4_4"}, {32, "Q4_0_4_8"}, {33, "Q4_0_8_8"},
+    {37, "I8_S"}, {38, "TL1"},  {40, "NVFP4"},    {134, "IQ1_BN"},  {135, "IQ2_BN"},
 };
 
 std::string other_type_name(uint32_t id) {

@@ -4,7 +4,7 @@
 //
 // A matrix is a list of tiles of 16 rows, and a tile is a list of chunks of 128 columns:
 //
-//   chunk = [slots] [half] [half]        half (64 columns) = [low plane] [high plane] [slots]
+//   chunk = [slots] [half] [half] [tail]       half (64 columns) = [low plane] [high plane] [slots]
 //
 // A slot holds 16 bits of scales for each row. The planes hold codes in the order in which the 32 lanes of a warp feed
 // tensor cores: in each step of 16 columns, lane 4g + t has columns 4t to 4t + 3 of rows g and g + 8. Those four codes
@@ -13,11 +13,7 @@
 #include <cstddef>
 #include <cstdint>
 
-#if defined(__CUDACC__) || defined(__HIP__)
-#define ONEBIT_ANYWHERE __host__ __device__ inline
-#else
-#define ONEBIT_ANYWHERE inline
-#endif
+#include "quant/fields.h"
 
 namespace onebit::gpu {
 
@@ -42,7 +38,28 @@ enum class Layout {
   kF16,
   kBF16,
   kF32,
+  kQ4Least,  // half: d for each 32 columns, then the least weight for each
+  kQ5Least,
+  kQ2K,    // chunk: d, dmin; half: a byte for each 16 columns, the scale and above it the minimum
+  kQ3K,    // chunk: d, the upper 2 bits of each scale; half: their lower 4 bits
+  kIQ4NL,  // half: d for each 32 columns
+  kIQ4XS,  // chunk: d; half: a byte for each 32 columns, the scale plus 128
+  kMXFP4,  // half: a byte for each 32 columns, the exponent
+  kIQ1S,   // codebook_layout.h describes this one and the rest
+  kIQ1M,
+  kIQ2XXS,
+  kIQ2XS,
+  kIQ2S,
+  kIQ3XXS,
+  kIQ3S,
 };
+
+ONEBIT_ANYWHERE constexpr bool is_codebook(Layout layout) { return layout >= Layout::kIQ1S; }
+
+// Whether its codes are places in a table of 16 values.
+ONEBIT_ANYWHERE constexpr bool is_tabulated(Layout layout) {
+  return layout >= Layout::kIQ4NL && layout <= Layout::kMXFP4;
+}
 
 struct Format {
   int low_bits = 0;
@@ -50,9 +67,10 @@ struct Format {
   int chunk_slots = 0;
   int half_slots = 0;
   int zero = 0;  // the code that stands for 0
+  int tail_bytes = 0;
 
   ONEBIT_ANYWHERE constexpr int half_bytes() const { return 128 * (low_bits + high_bits) + kSlotBytes * half_slots; }
-  ONEBIT_ANYWHERE constexpr int chunk_bytes() const { return half_at(2); }
+  ONEBIT_ANYWHERE constexpr int chunk_bytes() const { return half_at(2) + tail_bytes; }
 
   // Offsets within a chunk.
   ONEBIT_ANYWHERE constexpr int half_at(int half) const { return kSlotBytes * chunk_slots + half * half_bytes(); }
@@ -81,8 +99,59 @@ ONEBIT_ANYWHERE constexpr Format format_of(Layout layout) {
     case Layout::kF16:
     case Layout::kBF16: return {16, 0, 0, 0, 0};
     case Layout::kF32: return {32, 0, 0, 0, 0};
+    case Layout::kQ4Least: return {4, 0, 0, 4, 0};
+    case Layout::kQ5Least: return {4, 1, 0, 4, 0};
+    case Layout::kQ2K: return {2, 0, 2, 2, 0};
+    case Layout::kQ3K: return {2, 1, 2, 1, 4};
+    case Layout::kIQ4NL: return {4, 0, 0, 2, 0};
+    case Layout::kIQ4XS: return {4, 0, 1, 1, 0};
+    case Layout::kMXFP4: return {4, 0, 0, 1, 0};
+    case Layout::kIQ1S: return {1, 0, 1, 2, 0};
+    case Layout::kIQ1M: return {1, 0, 2, 2, 0, kTileRows};
+    case Layout::kIQ2XXS: return {1, 1, 1, 0, 0};
+    case Layout::kIQ2XS: return {1, 1, 1, 1, 0};
+    case Layout::kIQ2S: return {1, 1, 1, 2, 0};
+    case Layout::kIQ3XXS: return {2, 1, 1, 0, 0};
+    case Layout::kIQ3S: return {2, 1, 2, 1, 0};
   }
   return {};
+}
+
+ONEBIT_ANYWHERE constexpr Layout layout_of(Type type) {
+  switch (type) {
+    case Type::kF32: return Layout::kF32;
+    case Type::kF16: return Layout::kF16;
+    case Type::kBF16: return Layout::kBF16;
+    case Type::kQ8_0: return Layout::kQ8;
+    case Type::kQ4_0: return Layout::kQ4;
+    case Type::kQ5_0: return Layout::kQ5;
+    case Type::kQ4_K: return Layout::kQ4K;
+    case Type::kQ5_K: return Layout::kQ5K;
+    case Type::kQ6_K: return Layout::kQ6K;
+    case Type::kQ1_0: return Layout::kBit1;
+    case Type::kQ2_0: return Layout::kBit2By64;
+    case Type::kQ2_0_128:
+    case Type::kPQ2_0:
+    case Type::kTQ2_0: return Layout::kBit2By128;
+    case Type::kPTQ1_0:
+    case Type::kTQ1_0: return Layout::kBase3;
+    case Type::kI2_S: return Layout::kBit2Plain;
+    case Type::kQ4_1: return Layout::kQ4Least;
+    case Type::kQ5_1: return Layout::kQ5Least;
+    case Type::kQ2_K: return Layout::kQ2K;
+    case Type::kQ3_K: return Layout::kQ3K;
+    case Type::kIQ4_NL: return Layout::kIQ4NL;
+    case Type::kIQ4_XS: return Layout::kIQ4XS;
+    case Type::kMXFP4: return Layout::kMXFP4;
+    case Type::kIQ1_S: return Layout::kIQ1S;
+    case Type::kIQ1_M: return Layout::kIQ1M;
+    case Type::kIQ2_XXS: return Layout::kIQ2XXS;
+    case Type::kIQ2_XS: return Layout::kIQ2XS;
+    case Type::kIQ2_S: return Layout::kIQ2S;
+    case Type::kIQ3_XXS: return Layout::kIQ3XXS;
+    case Type::kIQ3_S: return Layout::kIQ3S;
+  }
+  return Layout::kF32;
 }
 
 constexpr int kBase3Bits = 0;  // its digits become whole bytes, which are not shifted
@@ -120,5 +189,21 @@ ONEBIT_ANYWHERE constexpr int float_at(int bits, int row, int column) {
   const int byte = (pair * 2 + column / 2 % 2) * bits / 8;
   return word_at(bits, row % 8 * 4 + column / 4 % 4, byte / 4) + byte % 4;
 }
+
+// Some rows as a file stores them.
+struct FileRows {
+  const uint8_t* data;
+  Type type;
+  int rows;
+  int columns;
+  int row_bytes;
+  int block_shift;  // log2 of the weights in a block
+  int block_bytes;
+
+  ONEBIT_ANYWHERE bool has(int row, int column) const { return row < rows && column < columns; }
+  ONEBIT_ANYWHERE const uint8_t* block(int row, int column) const {
+    return data + static_cast<size_t>(row) * row_bytes + (column >> block_shift) * block_bytes;
+  }
+};
 
 }  // namespace onebit::gpu

@@ -4,57 +4,20 @@
 
 #include <cstring>
 
-#include "gpu/layout.h"
-#include "quant/types.h"
+#include "gpu/codebook_layout.h"
 
 namespace onebit::gpu {
 
-ONEBIT_ANYWHERE constexpr Layout layout_of(Type type) {
-  switch (type) {
-    case Type::kF32: return Layout::kF32;
-    case Type::kF16: return Layout::kF16;
-    case Type::kBF16: return Layout::kBF16;
-    case Type::kQ8_0: return Layout::kQ8;
-    case Type::kQ4_0: return Layout::kQ4;
-    case Type::kQ5_0: return Layout::kQ5;
-    case Type::kQ4_K: return Layout::kQ4K;
-    case Type::kQ5_K: return Layout::kQ5K;
-    case Type::kQ6_K: return Layout::kQ6K;
-    case Type::kQ1_0: return Layout::kBit1;
-    case Type::kQ2_0: return Layout::kBit2By64;
-    case Type::kQ2_0_128:
-    case Type::kPQ2_0:
-    case Type::kTQ2_0: return Layout::kBit2By128;
-    case Type::kPTQ1_0:
-    case Type::kTQ1_0: return Layout::kBase3;
-    case Type::kI2_S: return Layout::kBit2Plain;
-  }
-  return Layout::kF32;
-}
-
-// Some rows as a file stores them.
-struct FileRows {
-  const uint8_t* data;
-  Type type;
-  int rows;
-  int columns;
-  int row_bytes;
-  int block_shift;  // log2 of the weights in a block
-  int block_bytes;
-
-  ONEBIT_ANYWHERE bool has(int row, int column) const { return row < rows && column < columns; }
-  ONEBIT_ANYWHERE const uint8_t* block(int row, int column) const {
-    return data + static_cast<size_t>(row) * row_bytes + (column >> block_shift) * block_bytes;
-  }
-};
-
 namespace repack {
-
-ONEBIT_ANYWHERE uint32_t read16(const uint8_t* at) { return at[0] | at[1] << 8; }
 
 ONEBIT_ANYWHERE void write16(uint8_t* at, uint32_t value) {
   at[0] = value & 255;
   at[1] = value >> 8 & 255;
+}
+
+ONEBIT_ANYWHERE void write32(uint8_t* at, uint32_t value) {
+  write16(at, value);
+  write16(at + 2, value >> 16);
 }
 
 ONEBIT_ANYWHERE float float_from_bits(uint32_t bits) {
@@ -96,8 +59,16 @@ ONEBIT_ANYWHERE uint32_t file_code(const FileRows& file, int row, int column) {
   const int j = column & ((1 << file.block_shift) - 1);
   switch (file.type) {
     case Type::kQ8_0: return b[2 + j] ^ 128;
-    case Type::kQ4_0: return b[2 + j % 16] >> j / 16 * 4 & 15;
-    case Type::kQ5_0: return (b[6 + j % 16] >> j / 16 * 4 & 15) | (b[2 + j / 8] >> j % 8 & 1) << 4;
+    case Type::kQ4_0:
+    case Type::kQ4_1:
+    case Type::kIQ4_NL:
+    case Type::kMXFP4: return halved_code(b + file.block_bytes - 16, j);
+    case Type::kIQ4_XS: return halved_code(b + 8, j);
+    case Type::kQ5_0:
+    case Type::kQ5_1:
+      return halved_code(b + file.block_bytes - 16, j) | (b[file.block_bytes - 20 + j / 8] >> j % 8 & 1) << 4;
+    case Type::kQ2_K: return quartered_code(b + 16, j);
+    case Type::kQ3_K: return q3_k_code(b, j);
     case Type::kQ4_K: return b[16 + j / 64 * 32 + j % 32] >> j / 32 % 2 * 4 & 15;
     case Type::kQ5_K:
       return (b[48 + j / 64 * 32 + j % 32] >> j / 32 % 2 * 4 & 15) | (b[16 + j % 32] >> j / 32 & 1) << 4;
@@ -107,7 +78,7 @@ ONEBIT_ANYWHERE uint32_t file_code(const FileRows& file, int row, int column) {
     case Type::kQ1_0: return b[2 + j / 8] >> j % 8 & 1;
     case Type::kPTQ1_0: return base3_code(b, j, 16);
     case Type::kTQ1_0: return base3_code(b, j, 32);
-    case Type::kTQ2_0: return b[j / 128 * 32 + j % 32] >> j % 128 / 32 * 2 & 3;
+    case Type::kTQ2_0: return quartered_code(b, j);
     case Type::kI2_S: return b[j % 32] >> (6 - j / 32 * 2) & 3;
     default: return b[2 + j / 4] >> j % 4 * 2 & 3;
   }
@@ -117,7 +88,10 @@ ONEBIT_ANYWHERE uint32_t file_code(const FileRows& file, int row, int column) {
 ONEBIT_ANYWHERE uint32_t file_scale(const FileRows& file, int row, int column) {
   if (!file.has(row, column)) return 0;
   const Type type = file.type;
-  const bool last = type == Type::kQ6_K || type == Type::kPTQ1_0 || type == Type::kTQ1_0 || type == Type::kTQ2_0;
+  if (is_codebook(layout_of(type))) return codebook_d(type, file.block(row, column));
+  if (type == Type::kQ2_K) return read16(file.block(row, column) + 80);
+  const bool last = type == Type::kQ3_K || type == Type::kQ6_K || type == Type::kPTQ1_0 || type == Type::kTQ1_0 ||
+                    type == Type::kTQ2_0;
   return read16(file.block(row, column) + (last ? file.block_bytes - 2 : 0));
 }
 
@@ -179,6 +153,56 @@ ONEBIT_ANYWHERE void pack_floats(const FileRows& file, const Chunk& chunk, int l
   }
 }
 
+// Writes a lane's indices and signs, and if it is the first of a pair, what the pair shares.
+ONEBIT_ANYWHERE void pack_entries(const FileRows& file, const Chunk& chunk, int lane, int half) {
+  const Type type = file.type;
+  const Format format = format_of(layout_of(type));
+  const bool paired = format.low_bits == 1;
+  const int high_bits = is_iq1(type) ? 3 : type == Type::kIQ2_S ? 2 : 1;
+  const int first = (chunk.column + half * kHalfColumns) % 256;
+  uint32_t high = 0;
+  uint32_t signs = 0;
+  uint32_t lowered = 0;
+  for (int field = 0; field < 8; ++field) {
+    const int row = chunk.row + lane / 4 + field % 2 * 8;
+    if (row >= file.rows) continue;
+    const uint8_t* block = file.block(row, chunk.column);
+    const int j = first + field / 2 * 16 + lane % 4 * 4;
+    const uint32_t index = codebook_index(type, block, paired ? j / 8 : j / 4);
+    const uint32_t four = codebook_signs(type, block, j / 8) >> j % 8 & 15;
+    if (!paired || lane % 2 == 0)
+      chunk.out[format.half_at(half) + (paired ? lane / 2 : lane) * 8 + field] = index & 255;
+    high |= index >> 8 << field * high_bits;
+    signs |= (four * 0x00204081U & 0x01010101U) << field;
+    lowered |= (four & 1) << field;
+  }
+  uint32_t spare = type == Type::kIQ2_XS ? high : type == Type::kIQ1_M ? lowered : 0;
+  const int row = chunk.row + lane / 4 + lane / 2 % 2 * 8;
+  for (int g = 0; g < 2 && row < file.rows; ++g) {
+    const uint8_t* block = file.block(row, chunk.column);
+    const uint32_t scale = codebook_scale(type, block, first / 16 + 2 * g);
+    if (type == Type::kIQ2_XXS || type == Type::kIQ3_XXS) spare |= scale << 4 * g;
+    if (type == Type::kIQ1_S) spare |= (scale | (codebook_signs(type, block, first / 8 + 4 * g) & 8)) << 4 * g;
+  }
+  uint8_t* slots = chunk.out + format.slots_at(half);
+  if (!is_iq1(type)) write32(chunk.out + format.high_at(half) + 4 * lane, signs ^ lane % 2 * spare << 24);
+  if (type == Type::kIQ3_S) slots[lane] = high;
+  if (lane % 2 == 0 && is_iq1(type)) write32(slots + 2 * lane, high | spare << 24);
+  if (lane % 2 == 0 && type == Type::kIQ2_S) write16(slots + kSlotBytes + lane, high);
+}
+
+// Of `count` scales from the one of weight j on, `bits` bits of each from bit `shift` up. A scale covers `columns`.
+ONEBIT_ANYWHERE uint32_t small_scales(Type type, const uint8_t* block, int j, int count, int columns, int bits,
+                                      int shift = 0) {
+  uint32_t packed = 0;
+  for (int i = 0; i < count; ++i) {
+    const int g = (j + i * columns) / 16;
+    const uint32_t scale = type == Type::kQ3_K ? q3_k_scale(block, g) : codebook_scale(type, block, g);
+    packed |= (scale >> shift & ((1 << bits) - 1)) << i * bits;
+  }
+  return packed;
+}
+
 ONEBIT_ANYWHERE void pack_scales(const FileRows& file, const Chunk& chunk, int tile_row, int half) {
   const Layout layout = layout_of(file.type);
   const Format format = format_of(layout);
@@ -189,17 +213,42 @@ ONEBIT_ANYWHERE void pack_scales(const FileRows& file, const Chunk& chunk, int t
   uint8_t* of_chunk = chunk.out + slot_entry_at(tile_row);
   uint8_t* of_half = of_chunk + format.slots_at(half);
   if (format.chunk_slots > 0 && half == 0) write16(of_chunk, file_scale(file, row, column));
-  if (layout == Layout::kQ4K || layout == Layout::kQ5K) {
-    if (half == 0) write16(of_chunk + kSlotBytes, read16(block + 2));
-    const uint32_t groups = k_group(block, column % 256 / 32) | k_group(block, column % 256 / 32 + 1) << 12;
-    write16(of_half, groups);
-    of_chunk[2 * kSlotBytes + half] = groups >> 16;
-    return;
-  }
-  for (int slot = 0; slot < format.half_slots; ++slot) {
-    write16(of_half + slot * kSlotBytes, layout == Layout::kQ6K
-                                             ? read16(block + 192 + column % 256 / 16 + slot * 2) ^ 0x8080
-                                             : file_scale(file, row, column + slot * 32));
+  const int j = column % 256;
+  uint8_t& byte_of_half = of_chunk[kSlotBytes + half];
+  switch (layout) {
+    case Layout::kQ4K:
+    case Layout::kQ5K: {
+      if (half == 0) write16(of_chunk + kSlotBytes, read16(block + 2));
+      const uint32_t groups = k_group(block, j / 32) | k_group(block, j / 32 + 1) << 12;
+      of_chunk[2 * kSlotBytes + half] = groups >> 16;
+      return write16(of_half, groups);
+    }
+    case Layout::kQ2K:
+      if (half == 0) write16(of_chunk + kSlotBytes, read16(block + 82));
+      write16(of_half, read16(block + j / 16));
+      return write16(of_half + kSlotBytes, read16(block + j / 16 + 2));
+    case Layout::kQ6K:
+      write16(of_half, read16(block + 192 + j / 16) ^ 0x8080);
+      return write16(of_half + kSlotBytes, read16(block + 194 + j / 16) ^ 0x8080);
+    case Layout::kQ3K: byte_of_half = small_scales(file.type, block, j, 4, 16, 2, 4); [[fallthrough]];
+    case Layout::kIQ2XS:
+    case Layout::kIQ2S: return write16(of_half, small_scales(file.type, block, j, 4, 16, 4));
+    case Layout::kIQ3S: byte_of_half = small_scales(file.type, block, j, 2, 32, 4); return;
+    case Layout::kIQ1M:
+      byte_of_half = small_scales(file.type, block, j, 4, 16, 2);
+      if (half == 0)
+        chunk.out[format.half_at(2) + slot_entry_at(tile_row) / 2] = small_scales(file.type, block, j, 8, 16, 1, 2);
+      return;
+    case Layout::kIQ1S: return;
+    case Layout::kIQ4XS:
+      return write16(of_half, (iq4_xs_scale(block, j / 32) | iq4_xs_scale(block, j / 32 + 1) << 8) + 0x6060);
+    case Layout::kMXFP4: return write16(of_half, block[0] | (file.has(row, column + 32) ? block[17] << 8 : 0));
+    default:
+      for (int slot = 0; slot < format.half_slots; ++slot) {  // d, and after those the least weight
+        const int its_column = column + slot % 2 * 32;
+        if (file.has(row, its_column))
+          write16(of_half + slot * kSlotBytes, read16(file.block(row, its_column) + slot / 2 * 2));
+      }
   }
 }
 
@@ -236,6 +285,10 @@ ONEBIT_ANYWHERE void pack_lane(const FileRows& file, int tile, int chunk_index, 
       repack::pack_floats(file, chunk, lane, half, chunk.out + format.half_at(half));
       continue;
     }
+    if (is_codebook(layout)) {
+      repack::pack_entries(file, chunk, lane, half);
+      continue;
+    }
     repack::pack_plane(file, chunk, lane, half, format.low_bits, 0, chunk.out + format.half_at(half));
     repack::pack_plane(file, chunk, lane, half, format.high_bits, format.low_bits, chunk.out + format.high_at(half));
   }
@@ -244,7 +297,7 @@ ONEBIT_ANYWHERE void pack_lane(const FileRows& file, int tile, int chunk_index, 
 
 // The exact value of a weight, without the tensor's scale.
 ONEBIT_ANYWHERE float packed_weight(Layout layout, const uint8_t* tiles, int columns, int row, int column) {
-  using repack::read16, repack::read_half;
+  using repack::read_half;
   const Format format = format_of(layout);
   const uint8_t* chunk = tiles + static_cast<size_t>(row / kTileRows) * format.tile_bytes(columns) +
                          column / kChunkColumns * format.chunk_bytes();
@@ -256,8 +309,12 @@ ONEBIT_ANYWHERE float packed_weight(Layout layout, const uint8_t* tiles, int col
     if (layout == Layout::kF16) return read_half(at);
     return repack::float_from_bits(layout == Layout::kBF16 ? read16(at) << 16 : read16(at) | read16(at + 2) << 16);
   }
-  const auto code = static_cast<float>(repack::packed_code(layout, chunk, row, column) - format.zero);
   const uint8_t* of_chunk = chunk + slot_entry_at(row);
+  if (is_codebook(layout)) return read_half(of_chunk) * codebook_weight(layout, chunk, row, column);
+  const int stored = repack::packed_code(layout, chunk, row, column);
+  const auto code = static_cast<float>(layout == Layout::kMXFP4 ? nibble_value<FP4Values>(stored)
+                                       : is_tabulated(layout)   ? nibble_value<IQ4Values>(stored)
+                                                                : stored - format.zero);
   const uint8_t* of_half = of_chunk + format.slots_at(half);
   const int group = column / 32 % 2;
   switch (layout) {
@@ -272,6 +329,20 @@ ONEBIT_ANYWHERE float packed_weight(Layout layout, const uint8_t* tiles, int col
       const uint32_t both = (read16(of_half) | of_chunk[2 * kSlotBytes + half] << 16) >> group * 12;
       return read_half(of_chunk) * (both & 63) * code - read_half(of_chunk + kSlotBytes) * (both >> 6 & 63);
     }
+    case Layout::kQ2K: {
+      const int both = of_half[group * kSlotBytes + column / 16 % 2];
+      return read_half(of_chunk) * (both & 15) * code - read_half(of_chunk + kSlotBytes) * (both >> 4);
+    }
+    case Layout::kQ3K: {
+      const int step = column / 16 % 4;
+      const int scale = (read16(of_half) >> 4 * step & 15) | (of_chunk[kSlotBytes + half] >> 2 * step & 3) << 4;
+      return read_half(of_chunk) * (scale - 32) * code;
+    }
+    case Layout::kQ4Least:
+    case Layout::kQ5Least:
+      return read_half(of_half + group * kSlotBytes) * code + read_half(of_half + (2 + group) * kSlotBytes);
+    case Layout::kIQ4XS: return read_half(of_chunk) * (of_half[group] - 128) * code;
+    case Layout::kMXFP4: return repack::float_from_bits(mxfp4_scale_bits(of_half[group])) * code;
     default: return read_half(of_half + group * kSlotBytes) * code;
   }
 }

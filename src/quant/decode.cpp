@@ -1,6 +1,8 @@
 #include "quant/decode.h"
 
 #include "base/half.h"
+#include "quant/codebooks.h"
+#include "quant/fields.h"
 
 namespace onebit {
 namespace {
@@ -20,14 +22,40 @@ void q8_0(const uint8_t* block, float* out) {
 
 void q4_0(const uint8_t* block, float* out) {
   const float d = half_at(block);
-  for (int j = 0; j < 32; ++j) out[j] = d * ((block[2 + j % 16] >> j / 16 * 4 & 15) - 8);
+  for (int j = 0; j < 32; ++j) out[j] = d * (halved_code(block + 2, j) - 8);
 }
 
 void q5_0(const uint8_t* block, float* out) {
   const float d = half_at(block);
   for (int j = 0; j < 32; ++j) {
-    out[j] = d * (((block[6 + j % 16] >> j / 16 * 4 & 15) | (block[2 + j / 8] >> j % 8 & 1) << 4) - 16);
+    out[j] = d * ((halved_code(block + 6, j) | (block[2 + j / 8] >> j % 8 & 1) << 4) - 16);
   }
+}
+
+// Q4_1 and Q5_1: d, the least weight, Q5_1's four bytes of fifth bits, 16 bytes of nibbles.
+template <bool kFiveBits>
+void q4_1(const uint8_t* block, float* out) {
+  const float d = half_at(block);
+  const float least = half_at(block + 2);
+  for (int j = 0; j < 32; ++j) {
+    const int fifth = kFiveBits ? block[4 + j / 8] >> j % 8 & 1 : 0;
+    out[j] = d * (halved_code(block + (kFiveBits ? 8 : 4), j) | fifth << 4) + least;
+  }
+}
+
+// 16 bytes of 4-bit scales and minimums, 64 of bit pairs, d, dmin.
+void q2_k(const uint8_t* block, float* out) {
+  const float d = half_at(block + 80);
+  const float dmin = half_at(block + 82);
+  for (int j = 0; j < 256; ++j) {
+    out[j] = d * (block[j / 16] & 15) * quartered_code(block + 16, j) - dmin * (block[j / 16] >> 4);
+  }
+}
+
+// 32 bytes of third bits, 64 of bit pairs, 12 of 6-bit scales, d.
+void q3_k(const uint8_t* block, float* out) {
+  const float d = half_at(block + 108);
+  for (int j = 0; j < 256; ++j) out[j] = d * (q3_k_scale(block, j / 16) - 32) * (q3_k_code(block, j) - 4);
 }
 
 // Q4_K and Q5_K: d, dmin, 12 bytes of 6-bit scales and minimums, Q5_K's 32 bytes of fifth bits, 128 bytes of nibbles.
@@ -58,6 +86,37 @@ void q6_k(const uint8_t* block, float* out) {
   }
 }
 
+void iq4_nl(const uint8_t* block, float* out) {
+  const float d = half_at(block);
+  for (int j = 0; j < 32; ++j) out[j] = d * nibble_value<IQ4Values>(halved_code(block + 2, j));
+}
+
+// d, six bytes of 6-bit scales, 128 of nibbles.
+void iq4_xs(const uint8_t* block, float* out) {
+  const float d = half_at(block);
+  for (int j = 0; j < 256; ++j) {
+    out[j] = d * (iq4_xs_scale(block, j / 32) - 32) * nibble_value<IQ4Values>(halved_code(block + 8, j));
+  }
+}
+
+void mxfp4(const uint8_t* block, float* out) {
+  const auto d = std::bit_cast<float>(mxfp4_scale_bits(block[0]));
+  for (int j = 0; j < 32; ++j) out[j] = d * nibble_value<FP4Values>(halved_code(block + 1, j));
+}
+
+template <Type kType, class Book>
+void codebook(const uint8_t* block, float* out) {
+  const float d = half_to_float(codebook_d(kType, block)) * codebook_unit(kType);
+  for (int octet = 0; octet < 32; ++octet) {
+    const float step = d * (2 * codebook_scale(kType, block, octet / 2) + 1);
+    uint32_t signs = codebook_signs(kType, block, octet);
+    for (int j = 8 * octet; j < 8 * octet + 8; ++j, signs >>= 1) {
+      const int level = kQuads<Book>.level(codebook_index(kType, block, j / Book::kColumns), j % Book::kColumns);
+      out[j] = step * codebook_value(kType, Book::kLevels, level, (signs & 1) != 0);
+    }
+  }
+}
+
 void q1_0(const uint8_t* block, float* out) {
   const float d = half_at(block);
   for (int j = 0; j < 128; ++j) out[j] = d * ((block[2 + j / 8] >> j % 8 & 1) * 2 - 1);
@@ -71,7 +130,7 @@ void q2_0(const uint8_t* block, float* out) {
 
 void tq2_0(const uint8_t* block, float* out) {
   const float d = half_at(block + 64);
-  for (int j = 0; j < 256; ++j) out[j] = d * ((block[j / 128 * 32 + j % 32] >> j % 128 / 32 * 2 & 3) - 1);
+  for (int j = 0; j < 256; ++j) out[j] = d * (quartered_code(block, j) - 1);
 }
 
 void i2_s(const uint8_t* block, float* out) {
@@ -124,6 +183,20 @@ void decode_row(const Matrix& matrix, int64_t row, float* out) {
     case Type::kPTQ1_0: return each_block<base3<16>>(matrix, row, out);
     case Type::kTQ1_0: return each_block<base3<32>>(matrix, row, out);
     case Type::kTQ2_0: return each_block<tq2_0>(matrix, row, out);
+    case Type::kQ4_1: return each_block<q4_1<false>>(matrix, row, out);
+    case Type::kQ5_1: return each_block<q4_1<true>>(matrix, row, out);
+    case Type::kQ2_K: return each_block<q2_k>(matrix, row, out);
+    case Type::kQ3_K: return each_block<q3_k>(matrix, row, out);
+    case Type::kIQ1_S: return each_block<codebook<Type::kIQ1_S, IQ1Book>>(matrix, row, out);
+    case Type::kIQ1_M: return each_block<codebook<Type::kIQ1_M, IQ1Book>>(matrix, row, out);
+    case Type::kIQ2_XXS: return each_block<codebook<Type::kIQ2_XXS, IQ2XXSBook>>(matrix, row, out);
+    case Type::kIQ2_XS: return each_block<codebook<Type::kIQ2_XS, IQ2XSBook>>(matrix, row, out);
+    case Type::kIQ2_S: return each_block<codebook<Type::kIQ2_S, IQ2SBook>>(matrix, row, out);
+    case Type::kIQ3_XXS: return each_block<codebook<Type::kIQ3_XXS, IQ3XXSBook>>(matrix, row, out);
+    case Type::kIQ3_S: return each_block<codebook<Type::kIQ3_S, IQ3SBook>>(matrix, row, out);
+    case Type::kIQ4_NL: return each_block<iq4_nl>(matrix, row, out);
+    case Type::kIQ4_XS: return each_block<iq4_xs>(matrix, row, out);
+    case Type::kMXFP4: return each_block<mxfp4>(matrix, row, out);
     case Type::kI2_S: {
       each_block<i2_s>(matrix, row, out);
       const float scale = tensor_scale(matrix);

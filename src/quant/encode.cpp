@@ -6,6 +6,7 @@
 #include "base/fail.h"
 #include "base/half.h"
 #include "quant/fit.h"
+#include "quant/scales.h"
 
 // decode.cpp describes each layout. Each encoder below writes one zeroed block, and returns what encode_row does.
 
@@ -76,6 +77,32 @@ bool q4_0(const float* in, uint8_t* block) {
   for (int j = 0; j < 32; ++j) {
     block[(kFiveBits ? 6 : 2) + j % 16] |= (codes[j] & 15) << j / 16 * 4;
     if (kFiveBits) block[2 + j / 8] |= codes[j] >> 4 << j % 8;
+  }
+  return exact.has_value();
+}
+
+// The grid need not reach zero, as Group's does, so weights of one sign are moved to it for the search.
+Grid fit_any_offset(Values values, int high) {
+  const auto [least, most] = std::ranges::minmax(values);
+  const float shift = std::clamp(0.0F, least, most);
+  float shifted[32];
+  for (int j = 0; j < 32; ++j) shifted[j] = values[j] - shift;
+  Grid grid = Group(shifted).fit_affine(high);
+  grid.offset = std::clamp(grid.offset - shift, -65504.0F, 65504.0F);
+  return grid;
+}
+
+template <bool kFiveBits>
+bool q4_1(const float* in, uint8_t* block) {
+  constexpr int kHigh = kFiveBits ? 31 : 15;
+  const Values values(in, 32);
+  const std::optional<float> exact = ternary_step(values);
+  const Grid ideal = exact ? Grid{*exact, *exact} : fit_any_offset(values, kHigh);
+  int codes[32];
+  round_to_grid(values, {store_scale(block, ideal.step), -store_scale(block + 2, -ideal.offset), 0, kHigh}, 0, codes);
+  for (int j = 0; j < 32; ++j) {
+    block[(kFiveBits ? 8 : 4) + j % 16] |= (codes[j] & 15) << j / 16 * 4;
+    if (kFiveBits) block[4 + j / 8] |= codes[j] >> 4 << j % 8;
   }
   return exact.has_value();
 }
@@ -275,6 +302,31 @@ bool each_block(Type type, Values values, uint8_t* out) {
   return exact;
 }
 
+using RowEncoder = bool (*)(Type type, Values values, uint8_t* out);
+
+RowEncoder encoder_of(Type type) {
+  switch (type) {
+    case Type::kF32: return each_block<f32>;
+    case Type::kF16: return each_block<f16>;
+    case Type::kBF16: return each_block<bf16>;
+    case Type::kQ8_0: return each_block<q8_0>;
+    case Type::kQ4_0: return each_block<q4_0<false>>;
+    case Type::kQ5_0: return each_block<q4_0<true>>;
+    case Type::kQ4_1: return each_block<q4_1<false>>;
+    case Type::kQ5_1: return each_block<q4_1<true>>;
+    case Type::kQ4_K: return each_block<k_quant<false>>;
+    case Type::kQ5_K: return each_block<k_quant<true>>;
+    case Type::kQ6_K: return each_block<q6_k>;
+    case Type::kQ1_0: return each_block<q1_0>;
+    case Type::kQ2_0: return each_block<q2_0<64>>;
+    case Type::kPQ2_0: return each_block<q2_0<128>>;
+    case Type::kPTQ1_0: return each_block<base3<16>>;
+    case Type::kTQ1_0: return each_block<base3<32>>;
+    case Type::kTQ2_0: return each_block<tq2_0>;
+    default: return nullptr;
+  }
+}
+
 void check_range(Type type, Values values) {
   // The least magnitude that rounds to infinity.
   const float limit = type == Type::kF32    ? std::numeric_limits<float>::infinity()
@@ -289,34 +341,18 @@ void check_range(Type type, Values values) {
 
 }  // namespace
 
-bool can_encode(Type type) { return type != Type::kI2_S && type != Type::kQ2_0_128; }
+bool can_encode(Type type) { return encoder_of(type) != nullptr; }
 
-bool is_low_bit(Type type) { return type_info(type).block_bytes * 8 < type_info(type).block_weights * 3; }
+bool is_low_bit(Type type) {
+  return type == Type::kQ1_0 || type == Type::kPTQ1_0 || type == Type::kTQ1_0 || has_code_for_two(type);
+}
 
 bool encode_row(Type type, const float* values, int64_t columns, uint8_t* out) {
   const Values row(values, columns);
   check_range(type, row);
+  if (!can_encode(type)) fail(ErrorCode::kUnsupported, "type {} can be read but not written", type_info(type).name);
   std::fill_n(out, row_bytes(type, columns), 0);
-  switch (type) {
-    case Type::kF32: return each_block<f32>(type, row, out);
-    case Type::kF16: return each_block<f16>(type, row, out);
-    case Type::kBF16: return each_block<bf16>(type, row, out);
-    case Type::kQ8_0: return each_block<q8_0>(type, row, out);
-    case Type::kQ4_0: return each_block<q4_0<false>>(type, row, out);
-    case Type::kQ5_0: return each_block<q4_0<true>>(type, row, out);
-    case Type::kQ4_K: return each_block<k_quant<false>>(type, row, out);
-    case Type::kQ5_K: return each_block<k_quant<true>>(type, row, out);
-    case Type::kQ6_K: return each_block<q6_k>(type, row, out);
-    case Type::kQ1_0: return each_block<q1_0>(type, row, out);
-    case Type::kQ2_0: return each_block<q2_0<64>>(type, row, out);
-    case Type::kPQ2_0: return each_block<q2_0<128>>(type, row, out);
-    case Type::kPTQ1_0: return each_block<base3<16>>(type, row, out);
-    case Type::kTQ1_0: return each_block<base3<32>>(type, row, out);
-    case Type::kTQ2_0: return each_block<tq2_0>(type, row, out);
-    case Type::kQ2_0_128:
-    case Type::kI2_S: break;
-  }
-  fail(ErrorCode::kUnsupported, "type {} can be read but not written", type_info(type).name);
+  return encoder_of(type)(type, row, out);
 }
 
 }  // namespace onebit

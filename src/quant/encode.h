@@ -4,10 +4,11 @@
 
 namespace onebit {
 
-// False for I2_S, whose scale is not part of a row, and for the older Q2_0, whose bytes kPQ2_0 holds under its own id.
+// False for I2_S, whose scale is not part of a row; for the older Q2_0, whose bytes kPQ2_0 holds under its own id; for
+// Q2_K, Q3_K and the IQ types, which are poor without an importance matrix; and for MXFP4, in which models are trained.
 bool can_encode(Type type);
 
-// Whether a weight of this type takes at most two bits, apart from its scale.
+// Whether this is a type for 1-bit or ternary models.
 bool is_low_bit(Type type);
 
 // Writes values[columns], a whole number of blocks, to out[row_bytes(type, columns)]. Throws for a value that is not

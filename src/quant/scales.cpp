@@ -1,5 +1,8 @@
 #include "quant/scales.h"
 
+#include <algorithm>
+#include <cmath>
+
 #include "base/half.h"
 
 namespace onebit {
@@ -19,6 +22,24 @@ void set_block_scale(Type type, float size, uint8_t* block) {
     case Type::kTQ1_0:
     case Type::kTQ2_0: return set(type_info(type).block_bytes - 2, 1);
     case Type::kI2_S: return;
+    case Type::kQ4_1: return set(0, 8), set(2, -8 / 7.5F);
+    case Type::kQ5_1: return set(0, 16), set(2, -16 / 15.5F);
+    case Type::kQ2_K: return set(80, 18), set(82, 12);
+    case Type::kQ3_K: return set(108, 50);
+    case Type::kIQ1_S: return set(0, 8);
+    case Type::kIQ1_M:
+      for (int i = 0; i < 4; ++i) {
+        block[49 + 2 * i] = (block[49 + 2 * i] & 15) | (float_to_half(size / 8) >> 4 * i & 15) << 4;
+      }
+      return;
+    case Type::kIQ2_XXS:
+    case Type::kIQ2_XS:
+    case Type::kIQ2_S: return set(0, 60);
+    case Type::kIQ3_XXS:
+    case Type::kIQ3_S: return set(0, 160);
+    case Type::kIQ4_NL: return set(0, 80);
+    case Type::kIQ4_XS: return set(0, 1400);
+    case Type::kMXFP4: *block = std::clamp(std::ilogb(size), -125, 125) + 126; return;
     default: return set(0, 1);
   }
 }

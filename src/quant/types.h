@@ -8,7 +8,7 @@
 
 namespace onebit {
 
-// How a file stores a tensor. docs/models.md has the block layouts.
+// How a file stores a tensor. docs/types.md has the block layouts.
 enum class Type {
   kF32,
   kF16,
@@ -27,6 +27,20 @@ enum class Type {
   kTQ1_0,
   kTQ2_0,
   kI2_S,  // one float scale for the whole tensor, after its last block
+  kQ4_1,
+  kQ5_1,
+  kQ2_K,
+  kQ3_K,
+  kIQ1_S,
+  kIQ1_M,
+  kIQ2_XXS,
+  kIQ2_XS,
+  kIQ2_S,
+  kIQ3_XXS,
+  kIQ3_S,
+  kIQ4_NL,
+  kIQ4_XS,
+  kMXFP4,
 };
 
 struct TypeInfo {

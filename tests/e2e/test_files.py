@@ -103,8 +103,8 @@ def test_unknown_tensors_and_types_are_refused_by_name(refusal, bonsai, path):
     metadata, tensors = bonsai
     extra = {"blk.0.attn_sinks.weight": np.ones(4, np.float32)}
     assert "blk.0.attn_sinks.weight" in refusal(write_gguf(path, metadata, tensors | extra))
-    other = {"blk.1.ffn_up.weight": Raw(gguf.GGMLQuantizationType.Q3_K, (512, 256), bytes(512 * 110))}
-    assert "blk.1.ffn_up.weight has type Q3_K" in refusal(write_gguf(path, metadata, tensors | other))
+    other = {"blk.1.ffn_up.weight": Raw(gguf.GGMLQuantizationType.Q8_K, (512, 256), bytes(512 * 292))}
+    assert "blk.1.ffn_up.weight has type Q8_K" in refusal(write_gguf(path, metadata, tensors | other))
 
 
 def test_bitnet_i2_s_uses_squared_relu_in_prefill_and_decode(build, bitnet, bitnet_model, path):

@@ -10,7 +10,9 @@ NAME = "blk.0.attn_q.weight"
 SHAPE = (64, 1024)
 # Where each block of a type keeps its F16 scales.
 SCALES_AT = {"Q8_0": [0], "Q4_0": [0], "Q5_0": [0], "Q4_K": [0, 2], "Q5_K": [0, 2], "Q6_K": [208]}
-SCALES_AT |= {"TQ1_0": [52], "TQ2_0": [64]}
+SCALES_AT |= {"TQ1_0": [52], "TQ2_0": [64], "Q4_1": [0, 2], "Q5_1": [0, 2], "Q2_K": [80, 82], "Q3_K": [108]}
+SCALES_AT |= {f"IQ{name}": [0] for name in ("1_S", "2_XXS", "2_XS", "2_S", "3_XXS", "3_S", "4_NL", "4_XS")}
+SCALES_AT |= {"IQ1_M": [], "MXFP4": []}
 
 
 @pytest.fixture
@@ -23,10 +25,10 @@ def converted(onebit, tmp_path):
     return convert
 
 
-def random_blocks(weights, size, scales_at):
+def random_blocks(weights, size, scales_at, rows=SHAPE[0]):
     """Any bytes at all, but finite scales: negative and subnormal ones too."""
     random = np.random.default_rng(1)
-    blocks = random.integers(0, 256, (SHAPE[0] * SHAPE[1] // weights, size), np.uint8)
+    blocks = random.integers(0, 256, (rows * SHAPE[1] // weights, size), np.uint8)
     for at in scales_at:
         high = blocks[:, at + 1]
         high[high & 0x7C == 0x7C] &= 0x83
@@ -40,9 +42,14 @@ def assert_same_bits(values, expected):
 @pytest.mark.parametrize("name", ["F16", "BF16", *SCALES_AT])
 def test_decoder_equals_the_gguf_package(converted, name):
     kind = gguf.GGMLQuantizationType[name]
-    blocks = random_blocks(*gguf.GGML_QUANT_SIZES[kind], SCALES_AT.get(name, [0]))
-    _, decoded = read_gguf(converted(Raw(kind, SHAPE, blocks.tobytes()), "F32"))
-    assert_same_bits(decoded[NAME], gguf.dequantize(blocks.reshape(SHAPE[0], -1), kind))
+    rows = 320  # twenty times the entries of the largest codebook, so that each occurs
+    blocks = random_blocks(*gguf.GGML_QUANT_SIZES[kind], SCALES_AT.get(name, [0]), rows)
+    if name == "IQ1_M":
+        blocks[blocks[:, 55] & 0x70 == 0x70, 55] &= 0x8F
+    if name == "MXFP4":
+        blocks[:, 0] %= 253  # or twelve times the scale overflows
+    _, decoded = read_gguf(converted(Raw(kind, (rows, SHAPE[1]), blocks.tobytes()), "F32"))
+    assert_same_bits(decoded[NAME], gguf.dequantize(blocks.reshape(rows, -1), kind))
 
 
 @pytest.mark.parametrize("name", PACKINGS)
@@ -74,7 +81,7 @@ def test_floats_round_as_in_the_gguf_package(converted, name):
     assert converted(values, name).read_bytes().endswith(expected.tobytes())
 
 
-@pytest.mark.parametrize("name", ["Q8_0", "Q4_0", "Q5_0", "Q4_K", "Q5_K", "Q6_K"])
+@pytest.mark.parametrize("name", ["Q8_0", "Q4_0", "Q5_0", "Q4_1", "Q5_1", "Q4_K", "Q5_K", "Q6_K"])
 @pytest.mark.parametrize("freedom", [3, 1000], ids=["heavy tails", "normal"])
 def test_encoder_error_is_no_larger_than_llama_cpps(converted, name, freedom):
     values = (np.random.default_rng(4).standard_t(freedom, SHAPE) * 0.05).astype(np.float32)

@@ -7,29 +7,6 @@ namespace {
 
 using namespace avx2;
 
-const ProductKernel* product(Type type) {
-  switch (type) {
-    case Type::kF32: return &kF32Product;
-    case Type::kF16: return &kF16Product;
-    case Type::kBF16: return &kBF16Product;
-    case Type::kQ8_0: return &kQ8Product;
-    case Type::kQ4_0: return &kQ4Product;
-    case Type::kQ5_0: return &kQ5Product;
-    case Type::kQ4_K: return &kQ4KProduct;
-    case Type::kQ5_K: return &kQ5KProduct;
-    case Type::kQ6_K: return &kQ6KProduct;
-    case Type::kQ1_0: return &kQ1Product;
-    case Type::kQ2_0: return &kQ2Product;
-    case Type::kQ2_0_128:
-    case Type::kPQ2_0: return &kPQ2Product;
-    case Type::kPTQ1_0: return &kPTQ1Product;
-    case Type::kTQ1_0: return &kTQ1Product;
-    case Type::kTQ2_0: return &kTQ2Product;
-    case Type::kI2_S: return &kI2SProduct;
-  }
-  __builtin_unreachable();
-}
-
 const CacheKernels* cache(CacheType type) { return type == CacheType::kF16 ? &kHalfCache : &kByteCache; }
 
 uint64_t read(const uint8_t* data, size_t bytes) {

@@ -6,10 +6,8 @@
 
 namespace onebit::cpu::avx2 {
 
-extern const ProductKernel kF32Product, kF16Product, kBF16Product;
-extern const ProductKernel kQ1Product;
-extern const ProductKernel kQ8Product, kQ4Product, kQ5Product, kQ4KProduct, kQ5KProduct, kQ6KProduct;
-extern const ProductKernel kQ2Product, kPQ2Product, kTQ2Product, kI2SProduct, kTQ1Product, kPTQ1Product;
+const ProductKernel* product(Type type);
+
 extern const CacheKernels kHalfCache, kByteCache;
 
 // Multiplies each token's sums by the float that its prepared input holds at `offset`.

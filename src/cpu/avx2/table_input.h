@@ -7,6 +7,7 @@
 #include "base/half.h"
 #include "cpu/avx2/vectors.h"
 #include "cpu/kernels.h"
+#include "cpu/x86/table_indices.h"
 
 namespace onebit::cpu::avx2 {
 
@@ -20,20 +21,7 @@ struct PartTables {
   int16_t negated_steps[8];        // one for each group, then padding
 };
 
-// What an index means: it covers kColumns columns, with weights of at most kReach.
-struct SignIndex {
-  static constexpr int kColumns = 4, kReach = 1;
-  static constexpr int weight(int index, int column) { return (index >> column & 1) * 2 - 1; }
-};
-template <int kGreatestWeight>
-struct TwoBitIndex {
-  static constexpr int kColumns = 2, kReach = kGreatestWeight;
-  static constexpr int weight(int index, int column) { return (index >> 2 * column & 3) - 1; }
-};
-struct BaseNineIndex {
-  static constexpr int kColumns = 2, kReach = 1;
-  static constexpr int weight(int index, int column) { return (column == 0 ? index / 3 : index % 3) - 1; }
-};
+using x86::BaseNineIndex, x86::SignIndex, x86::TwoBitIndex;
 
 template <class Index>
 class TableInput {

@@ -6,8 +6,10 @@
 
 #include "cpu/avx2/parts.h"
 #include "cpu/avx2/table_layouts.h"
+#include "cpu/x86/products.h"
 
-namespace onebit::cpu::avx2 {
+namespace onebit::cpu {
+namespace avx2 {
 namespace {
 
 // Sums kCount lookups from `first` on; indices(slab, lookup) gives a byte from 0 to 15 for each row. They are summed
@@ -260,25 +262,33 @@ struct TableProduct {
     apply_units(tile, Input::tables_bytes(tile.columns));
   }
 
-  static constexpr ProductKernel kernel(const char* name) {
-    return {name,
-            &Input::kFormat,
-            multiply,
-            strip_bytes,
-            pack,
-            unpack_row,
-            kTwoBit ? &TableInput<TwoBitIndex<2>>::kFormat : nullptr};
-  }
+  static constexpr ProductKernel kKernel{Index::kColumns == 4 ? "1-bit x 8-bit tables"
+                                         : kTwoBit            ? "2-bit x 8-bit tables"
+                                                              : "base-9 x 8-bit tables",
+                                         &Input::kFormat,
+                                         multiply,
+                                         strip_bytes,
+                                         pack,
+                                         unpack_row,
+                                         kTwoBit ? &TableInput<TwoBitIndex<2>>::kFormat : nullptr};
 };
 
 }  // namespace
+}  // namespace avx2
 
-const ProductKernel kQ1Product = TableProduct<Q1Type>::kernel("1-bit x 8-bit tables");
-const ProductKernel kQ2Product = TableProduct<Q2Type<64>>::kernel("2-bit x 8-bit tables");
-const ProductKernel kPQ2Product = TableProduct<Q2Type<128>>::kernel("2-bit x 8-bit tables");
-const ProductKernel kTQ2Product = TableProduct<TQ2Type>::kernel("2-bit x 8-bit tables");
-const ProductKernel kI2SProduct = TableProduct<I2SType>::kernel("2-bit x 8-bit tables");
-const ProductKernel kTQ1Product = TableProduct<Base3Type<32>>::kernel("base-9 x 8-bit tables");
-const ProductKernel kPTQ1Product = TableProduct<Base3Type<16>>::kernel("base-9 x 8-bit tables");
+const ProductKernel* for_avx2::table_product(Type type) {
+  using namespace avx2;
+  switch (type) {
+    case Type::kQ1_0: return &TableProduct<Q1Type>::kKernel;
+    case Type::kQ2_0: return &TableProduct<Q2Type<64>>::kKernel;
+    case Type::kQ2_0_128:
+    case Type::kPQ2_0: return &TableProduct<Q2Type<128>>::kKernel;
+    case Type::kTQ2_0: return &TableProduct<TQ2Type>::kKernel;
+    case Type::kI2_S: return &TableProduct<I2SType>::kKernel;
+    case Type::kTQ1_0: return &TableProduct<Base3Type<32>>::kKernel;
+    case Type::kPTQ1_0: return &TableProduct<Base3Type<16>>::kKernel;
+    default: return nullptr;
+  }
+}
 
-}  // namespace onebit::cpu::avx2
+}  // namespace onebit::cpu

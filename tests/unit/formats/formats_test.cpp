@@ -131,7 +131,7 @@ TEST_F(Gguf, DamagedHeadersAreRefused) {
   EXPECT_TRUE(refused(patched<uint64_t>(good, kEntry + 13, 0), "a dimension of 0"));
   EXPECT_TRUE(refused(patched<uint64_t>(good, kEntry + 13, 33), "rows of 33"));
   EXPECT_TRUE(refused(patched(good, kEntry + 21, uint64_t{1} << 59), "a dimension of"));
-  EXPECT_TRUE(refused(patched<uint32_t>(good, kEntry + 29, 23), "tensor a has type IQ4_XS"));
+  EXPECT_TRUE(refused(patched<uint32_t>(good, kEntry + 29, 15), "tensor a has type Q8_K"));
   EXPECT_TRUE(refused(patched<uint32_t>(good, kEntry + 29, 999), "unknown type (id 999)"));
   EXPECT_TRUE(refused(patched(good, kEntry + 33, ~uint64_t{31}), "an offset of"));
   EXPECT_TRUE(refused(patched<uint64_t>(good, kSecond + 33, 64), "tensor a runs into b"));

@@ -111,7 +111,7 @@ TEST(Encode, WeightsOfOneSignAreFitted) {
   for (const float shift : {-8.0F, 8.0F}) {
     std::vector<float> values = bell_shaped(1);
     for (float& value : values) value += shift;
-    for (const Type type : {Type::kQ4_0, Type::kQ4_K, Type::kQ5_K, Type::kQ6_K}) {
+    for (const Type type : {Type::kQ4_0, Type::kQ4_1, Type::kQ5_1, Type::kQ4_K, Type::kQ5_K, Type::kQ6_K}) {
       EXPECT_LT(relative_error(type, values), 0.05) << type_info(type).name;
     }
   }

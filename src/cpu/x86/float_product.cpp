@@ -1,28 +1,28 @@
-// Products with F32, F16 and BF16 weights. A strip is two slabs of [columns][32 rows], so each lane sums one row in
-// column order.
+// Products with F32, F16 and BF16 weights. A strip is slabs of [columns][four vectors of rows], so each lane sums one
+// row in column order.
 
-#include "base/half.h"
-#include "cpu/avx2/parts.h"
-#include "cpu/avx2/vectors.h"
+#include "cpu/x86/lanes.h"
+#include "cpu/x86/products.h"
 
-namespace onebit::cpu::avx2 {
+namespace onebit::cpu::ONEBIT_ISA {
 namespace {
 
-constexpr int kSlabRows = 32;
+constexpr int kSlabRows = 4 * kLanes;
 
 struct F32 {
   using Stored = uint32_t;
-  ONEBIT_INLINE static Floats load(const Stored* from) { return _mm256_castsi256_ps(load_ints(from)); }
+  ONEBIT_INLINE static Floats read(const Stored* from) { return load<Floats>(from); }
+  static constexpr const char* kName = "f32 x f32";
 };
 struct F16 {
   using Stored = uint16_t;
-  ONEBIT_INLINE static Floats load(const Stored* from) { return load_halves(from); }
+  ONEBIT_INLINE static Floats read(const Stored* from) { return load_halves(from); }
+  static constexpr const char* kName = "f16 x f32";
 };
 struct BF16 {
   using Stored = uint16_t;
-  ONEBIT_INLINE static Floats load(const Stored* from) {
-    return _mm256_castsi256_ps(_mm256_slli_epi32(_mm256_cvtepu16_epi32(load_16_bytes(from)), 16));
-  }
+  ONEBIT_INLINE static Floats read(const Stored* from) { return as<Floats>(load_shorts(from) << 16); }
+  static constexpr const char* kName = "bf16 x f32";
 };
 
 template <class Format>
@@ -40,7 +40,7 @@ struct FloatProduct {
       for (int row = 0; row < rows; ++row) {
         for (int64_t i = first; i < last; ++i) {
           to[(row / kSlabRows * columns + i) * kSlabRows + row % kSlabRows] =
-              load_unaligned<Stored>(from + sizeof(Stored) * (row * columns + i));
+              load<Stored>(from + sizeof(Stored) * (row * columns + i));
         }
       }
     }
@@ -48,9 +48,9 @@ struct FloatProduct {
   }
 
   static void unpack_row(const uint8_t* strip, int columns, int row, float* out) {
-    const Stored* from =
-        reinterpret_cast<const Stored*>(strip) + row / kSlabRows * kSlabRows * columns + row % kSlabRows / 8 * 8;
-    for (int i = 0; i < columns; ++i) out[i] = Format::load(from + i * kSlabRows)[row % 8];
+    const Stored* from = reinterpret_cast<const Stored*>(strip) + row / kSlabRows * kSlabRows * columns +
+                         row % kSlabRows / kLanes * kLanes;
+    for (int i = 0; i < columns; ++i) out[i] = Format::read(from + i * kSlabRows)[row % kLanes];
   }
 
   template <int kTokens>
@@ -60,17 +60,17 @@ struct FloatProduct {
       prefetch<sizeof(Stored) * kSlabRows>(weights, kPrefetchBytes);
       ONEBIT_UNROLL
       for (int v = 0; v < 4; ++v) {
-        const Floats w = Format::load(weights + 8 * v);
+        const Floats w = Format::read(weights + kLanes * v);
         ONEBIT_UNROLL
         for (int t = 0; t < kTokens; ++t) sums[t][v] = fma(w, splat(inputs[t * stride + i]), sums[t][v]);
       }
     }
     ONEBIT_UNROLL
-    for (int k = 0; k < kTokens * 4; ++k) _mm256_store_ps(out + k / 4 * kTileRows + k % 4 * 8, sums[k / 4][k % 4]);
+    for (int k = 0; k < kTokens * 4; ++k) store(out + k / 4 * kTileRows + k % 4 * kLanes, sums[k / 4][k % 4]);
   }
 
   static void multiply(const ProductTile& tile) {
-    constexpr int kTokens = 3;
+    constexpr int kTokens = kLanes == 16 ? 6 : 3;
     const size_t stride = tile.input_stride / sizeof(float);
     for (int row = 0; row < tile.rows; row += kSlabRows) {
       const Stored* slab = reinterpret_cast<const Stored*>(tile.strips) + static_cast<size_t>(row) * tile.columns;
@@ -83,15 +83,18 @@ struct FloatProduct {
     }
   }
 
-  static constexpr ProductKernel kernel(const char* name) {
-    return {name, &kFloatInput, multiply, strip_bytes, pack, unpack_row};
-  }
+  static constexpr ProductKernel kKernel{Format::kName, &kFloatInput, multiply, strip_bytes, pack, unpack_row};
 };
 
 }  // namespace
 
-const ProductKernel kF32Product = FloatProduct<F32>::kernel("f32 x f32");
-const ProductKernel kF16Product = FloatProduct<F16>::kernel("f16 x f32");
-const ProductKernel kBF16Product = FloatProduct<BF16>::kernel("bf16 x f32");
+const ProductKernel* float_product(Type type) {
+  switch (type) {
+    case Type::kF32: return &FloatProduct<F32>::kKernel;
+    case Type::kF16: return &FloatProduct<F16>::kKernel;
+    case Type::kBF16: return &FloatProduct<BF16>::kKernel;
+    default: return nullptr;
+  }
+}
 
-}  // namespace onebit::cpu::avx2
+}  // namespace onebit::cpu::ONEBIT_ISA
