@@ -2,6 +2,7 @@
 
 WERROR ?= OFF
 FUZZ_SECONDS ?= 10
+CUDA ?= ON
 
 # Taken as typed, so that a dollar sign in a prompt stays one.
 override MODEL := $(value MODEL)
@@ -13,7 +14,7 @@ export MODEL PROMPT
 export CCACHE_BASEDIR := $(CURDIR)
 export CCACHE_NOHASHDIR := 1
 
-.PHONY: all run test lint format fuzz clean configure-tests
+.PHONY: all run package test lint format fuzz clean configure-tests
 .NOTPARALLEL:
 
 # Standard output is left to the answer of `make run`.
@@ -25,8 +26,14 @@ all:
 run: all
 	@scripts/run.sh
 
+package:
+	@scripts/setup.sh build hip package
+	cmake --preset package -DONEBIT_WERROR=$(WERROR) -DONEBIT_CUDA=$(CUDA)
+	cmake --build --preset package
+	scripts/package.py build/package/bin/onebit build/packages
+
 configure-tests:
-	@scripts/setup.sh build gtest
+	@scripts/setup.sh build hip gtest
 	cmake --preset test -DONEBIT_WERROR=$(WERROR)
 
 test: configure-tests

@@ -1,3 +1,8 @@
+option(ONEBIT_STANDALONE "Link in every library but the C library, as the packages do" OFF)
+if(ONEBIT_STANDALONE)
+  include(${CMAKE_CURRENT_LIST_DIR}/standalone.cmake)
+endif()
+
 find_package(Threads REQUIRED)
 find_package(fmt 9 REQUIRED)
 find_package(nlohmann_json 3.11 REQUIRED)

@@ -39,7 +39,7 @@ def run(name: str, *arguments: str | Path) -> bool:
 
 
 def project_files() -> list[Path]:
-    return sorted(path for folder in ("src", "tests", "scripts") for path in (ROOT / folder).rglob("*.*"))
+    return sorted(path for folder in ("src", "tests", "scripts", "packaging") for path in (ROOT / folder).rglob("*.*"))
 
 
 def with_headers(source: Path) -> dict[Path, bytes]:

@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Installs what is missing of the named groups: build, hip, gtest, pytest, lint, fuzz, llama.cpp.
+# Installs what is missing of the named groups: build, hip, package, gtest, pytest, lint, fuzz, llama.cpp.
 # Python packages, HAProxy and llama.cpp are kept outside the checkout, for all checkouts, and linked into build/.
 set -euo pipefail
 cd "$(dirname "$0")/.."
@@ -120,9 +120,10 @@ for group in "$@"; do
       [[ -z $(scripts/radeons.sh) ]] || scripts/setup.sh hip
       ;;
     hip) apt_packages clang-19 clang-tools-19 lld-19 ;; # the tools have the bundler of code objects
+    package) apt_packages binutils libbsd-dev libmd-dev libncurses-dev python3 xz-utils ;;
     gtest) apt_packages libgtest-dev libgmock-dev ;; # GoogleTest's CMake package names gmock's libraries too
     pytest)
-      apt_packages poppler-utils
+      apt_packages llvm-19 poppler-utils
       python_packages tests/requirements.txt
       chromium_browser
       haproxy_program

@@ -6,6 +6,7 @@ file(GLOB sources CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} *.cpp)
 file(GLOB kernels CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} kernels/*.cu)
 onebit_library(gpu SOURCES ${sources} vendor/vendors.cpp USES onebit_graph)
 onebit_test(gpu USES onebit_gpu onebit_cpu)
+onebit_test_tool(time_steps USES onebit_engine)
 
 if(ONEBIT_HAS_CUDA)
   # The kernels are built twice, in two namespaces: see kernels.h.

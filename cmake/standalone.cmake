@@ -1,0 +1,14 @@
+# For the packages: links every library but the C library into the program. libcurl is opened when it is needed.
+# Only linking changes, so the objects are those of any other build.
+
+set(CMAKE_FIND_LIBRARY_SUFFIXES .a)  # which pkg_check_modules heeds too
+set(OPENSSL_USE_STATIC_LIBS ON)
+add_link_options(-static-libstdc++ -static-libgcc -Wl,--as-needed,--gc-sections,-z,relro,-z,now)
+string(APPEND CMAKE_CXX_STANDARD_LIBRARIES " -l:libtinfo.a -l:libbsd.a -l:libmd.a")  # for libedit
+
+# These define what libcurl and fmt would, so the linker finds no need for either.
+add_library(onebit_standalone OBJECT packaging/lazy_curl.cpp packaging/static_fmt.cpp)
+onebit_configure(onebit_standalone)
+target_link_libraries(onebit_standalone PRIVATE CURL::libcurl fmt::fmt)
+set_source_files_properties(packaging/static_fmt.cpp PROPERTIES COMPILE_OPTIONS -fkeep-inline-functions)
+cmake_language(DEFER CALL target_link_libraries onebit PRIVATE onebit_standalone)
