@@ -78,7 +78,7 @@ struct IntegerMethod {
   static ONEBIT_DEVICE void dot(uint32_t first, uint32_t second, int step, uint32_t b0, uint32_t b1, int (&c)[4]) {
     const uint32_t upper = ((1 << kBits) - 1) * 0x01010101U << place(step);
     const uint32_t lower = upper << kBits;
-    mma_bytes(c, {first & upper, first & lower, second & upper, second & lower}, b0, b1);
+    matvec_bytes(c, {first & upper, first & lower, second & upper, second & lower}, b0, b1);
   }
 
   static ONEBIT_DEVICE float value(const int (&c)[4], int row) {
@@ -120,8 +120,8 @@ struct IntegerMethod {
     int c[4] = {start.x, start.y, start.z, start.w};
 #pragma unroll
     for (int i = 0; i < 4; ++i) {
-      mma_bytes(c, {fields[4 * i], fields[4 * i + 1], fields[4 * i + 2], fields[4 * i + 3]},
-                i % 2 == 0 ? b[i / 2].x : b[i / 2].z, i % 2 == 0 ? b[i / 2].y : b[i / 2].w);
+      matvec_bytes(c, {fields[4 * i], fields[4 * i + 1], fields[4 * i + 2], fields[4 * i + 3]},
+                   i % 2 == 0 ? b[i / 2].x : b[i / 2].z, i % 2 == 0 ? b[i / 2].y : b[i / 2].w);
     }
     const float2 d = __half22float2(bits_as<half2>(slot_word(chunk)));
     return {d.x * value(c, 0), d.y * value(c, 1)};
@@ -235,8 +235,8 @@ struct HalfMethod {
 #pragma unroll
         for (int i = 0; i < 2; ++i) {
           const uint4 b = at<uint4>(inputs + (half * 2 + i) * 64);
-          mma_half(c[tile], a[2 * i], b.x, b.y);
-          mma_half(c[tile], a[2 * i + 1], b.z, b.w);
+          matvec_half(c[tile], a[2 * i], b.x, b.y);
+          matvec_half(c[tile], a[2 * i + 1], b.z, b.w);
         }
       }
     }
