@@ -232,6 +232,8 @@ constexpr Check kChecks[] = {
     {"convolutions, delta nets and scans", recurrences, Form::kFull},
     {"dense families", families, Form::kShort},
     {"a rotated hybrid with windows and experts", hybrids, Form::kShort},
+    {"handing state to and from the device", handovers, Form::kFull},
+    {"a drafting head", drafting_heads, Form::kFull},
     {"values that are not finite", broken_values, Form::kShort},
     {"a long context", long_context, Form::kFull},
     {"repeatable output", repeatability, Form::kShort},

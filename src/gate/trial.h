@@ -44,6 +44,14 @@ class Trial {
     if (!holds) faults_.push_back(subject + ": " + fault);
   }
 
+  void judge(const std::string& how, const Logits& got, const Logits& wanted, double tolerance) {
+    const double error = worst_error(got, wanted);
+    require(error < tolerance, fmt::format("{} the error is {:.3g}, above {}", how, error, tolerance));
+    closest_ = std::max(closest_, error / tolerance);
+  }
+
+  Backend& reference() const { return *reference_; }
+
   void compare(const Program& program, const std::vector<Tokens>& texts, const std::vector<int>& chunks,
                double tolerance, Pattern pattern = {}) {
     for (const Node& node : program.nodes) {
@@ -55,14 +63,12 @@ class Trial {
     for (const int chunk : chunks) {
       pattern.chunk = chunk;
       const Logits got = run_program(device, program, texts, pattern);
-      const double error = worst_error(got, wanted);
-      require(error < tolerance, fmt::format("in chunks of {} the error is {:.3g}, above {}", chunk, error, tolerance));
+      judge(fmt::format("in chunks of {}", chunk), got, wanted, tolerance);
       require(std::ranges::equal(got.likeliest, got.rows,
                                  [](int32_t id, const std::vector<float>& row) {
                                    return id == std::ranges::max_element(row) - row.begin();
                                  }),
               "the likeliest token is not that of the greatest logit");
-      closest_ = std::max(closest_, error / tolerance);
     }
   }
 
@@ -92,6 +98,10 @@ void experts(Trial& trial);
 void recurrences(Trial& trial);
 void attention_kinds(Trial& trial);
 void hybrids(Trial& trial);
+
+// state_checks.cpp
+void handovers(Trial& trial);
+void drafting_heads(Trial& trial);
 
 // A model of two layers with the ops of rotated delta-net hybrids, windows and experts. Its vocabulary is 259.
 Program hybrid_program(RandomWeights& weights, std::deque<Tensor>& tensors, Type type);

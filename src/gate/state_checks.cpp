@@ -1,0 +1,149 @@
+// Handing a sequence from one device to another, and a model's drafting head.
+
+#include "gate/trial.h"
+
+namespace onebit::gate {
+namespace {
+
+// One sequence whose pages are numbered in order, on one executor.
+class Solo {
+ public:
+  static constexpr int kPages = 4;
+
+  Solo(Backend& backend, const Program& program, CacheType type)
+      : program_(program),
+        executor_(backend.load(program, {.rows = kPages * kPageTokens,
+                                         .outputs = 1,
+                                         .sequences = 1,
+                                         .context = kPages * kPageTokens,
+                                         .pages = kPages,
+                                         .cache_type = type,
+                                         .window_pages = kPages,
+                                         .slots = 2})) {}
+
+  // Adds the last row's logits to `logits`. A drafting step leaves slot 0 as it is.
+  void step(std::span<const int32_t> tokens, int position, int32_t slot_in, bool drafting = false) {
+    const int32_t pages[kPages] = {0, 1, 2, 3};
+    const int32_t slot_out[] = {drafting ? 1 : 0};
+    const auto rows = static_cast<int>(tokens.size());
+    const auto table = std::span(pages).first(ceil_div(position + rows, kPageTokens));
+    const StepResult result = executor_->step({.tokens = {tokens.begin(), tokens.end()},
+                                               .sequences = {{0, rows, position, table, table, slot_in, slot_out}},
+                                               .output_rows = {rows - 1},
+                                               .drafting = drafting});
+    logits.rows.emplace_back(result.logits.begin(), result.logits.end());
+  }
+
+  void take_over(Solo& other, int pages) {
+    for (CacheId id = 0; id < std::ssize(program_.caches); ++id) {
+      std::vector<uint16_t> halves(page_halves(program_.caches[id]));
+      for (int page = 0; page < pages; ++page) {
+        other.executor_->read_page(id, page, halves.data());
+        executor_->write_page(id, page, halves.data());
+      }
+    }
+    for (StateId id = 0; id < std::ssize(program_.states); ++id) {
+      std::vector<float> floats(program_.states[id].floats);
+      other.executor_->read_state(id, 0, floats.data());
+      executor_->write_state(id, 0, floats.data());
+    }
+  }
+
+  Logits logits;
+
+ private:
+  const Program& program_;
+  std::unique_ptr<Executor> executor_;
+};
+
+// Every kind of state, each with a part of the result to itself.
+Program stateful_program(Trial& trial, std::deque<Tensor>& tensors) {
+  Builder graph;
+  const auto input = [&](int width) { return graph.embed(tensors.emplace_back(trial.activations(97, width))); };
+  const auto vector = [&](float least, float most) -> const Tensor& {
+    return tensors.emplace_back(trial.weights.vector("vector", 2, least, most));
+  };
+  ValueId out = graph.attend(input(160), graph.latent_cache(input(80), 48), 0.1F);
+  for (const int window : {0, 40})
+    out = graph.join(out, graph.attend(input(128), graph.cache(input(128), input(128), 64, window), 0.2F));
+  const ValueId mixed = graph.convolve(
+      input(160), tensors.emplace_back(trial.weights.matrix("taps", Type::kF32, 160, 4)), nullptr, Activation::kSilu);
+  out = graph.join(
+      out, graph.gated_delta(mixed, input(2), input(2), vector(-0.1F, -0.01F), vector(-1, 0), {1, 2, 32, 48, 1e-6F}));
+  const ValueId scanned = graph.scan(input(48), input(2), input(16), input(16), vector(-0.5F, -0.1F), nullptr,
+                                     vector(0, 1), {2, 24, 1, 16});
+  return graph.finish(graph.select_rows(graph.join(out, graph.scale(scanned, 0.02F))));
+}
+
+Program drafting_program(Trial& trial, std::deque<Tensor>& tensors) {
+  Builder graph;
+  const Tensor& table = tensors.emplace_back(trial.activations(97, 128));
+  const auto matrix = [&](int rows, int columns) -> const Tensor& {
+    return tensors.emplace_back(trial.weights.matrix("matrix", Type::kF16, rows, columns));
+  };
+  const Tensor& body = matrix(128, 128);
+  const Tensor& to_keys = matrix(64, 256);
+  const Tensor& to_values = matrix(64, 256);
+  const Tensor& head = matrix(97, 128);
+  StateId hidden_before = kNone;
+
+  ValueId embedded = graph.embed(table);
+  ValueId hidden = graph.linear(embedded, body);
+  ValueId pair = graph.join(embedded, graph.previous(hidden, hidden_before));
+  const ValueId keys = graph.linear(pair, to_keys);
+  const CacheId cache = graph.cache(keys, graph.linear(pair, to_values), 64);
+  graph.begin_draft(graph.linear(graph.select_rows(hidden), head));
+
+  embedded = graph.embed(table);
+  pair = graph.join(embedded, graph.previous(embedded, hidden_before));
+  const ValueId queries = graph.linear(pair, matrix(128, 256));
+  const ValueId later_keys = graph.linear(pair, to_keys);
+  graph.rewrite_cache(cache, later_keys, graph.linear(pair, to_values));
+  hidden = graph.attend(queries, cache, 0.3F);
+  graph.previous(hidden, hidden_before);
+  return graph.finish(graph.linear(graph.select_rows(hidden), head));
+}
+
+}  // namespace
+
+void handovers(Trial& trial) {
+  std::deque<Tensor> tensors;
+  const Program program = stateful_program(trial, tensors);
+  const Tokens text = random_texts(trial.weights.random(), {65}, 97)[0];
+  const std::span<const int32_t> start(text.data(), 64);
+  for (const CacheType type : {CacheType::kF16, CacheType::kQ8}) {
+    if (!trial.device.supports_cache(type)) continue;
+    trial.subject = type == CacheType::kF16 ? "a cache of halves" : "a cache of bytes";
+    Solo reader(trial.reference(), program, CacheType::kF16);
+    Solo device_reader(trial.device, program, type);
+    Solo decoder(trial.reference(), program, CacheType::kF16);
+    Solo device_decoder(trial.device, program, type);
+    for (Solo* each : {&reader, &device_reader}) each->step(start, 0, -1);
+    decoder.take_over(device_reader, 2);
+    device_decoder.take_over(reader, 2);
+    reader.logits = {};
+    for (Solo* each : {&reader, &decoder, &device_decoder}) each->step({&text[64], 1}, 64, 0);
+    const double tolerance = type == CacheType::kF16 ? kHalfPrecisionError : kByteCacheError;
+    trial.judge("from the device", decoder.logits, reader.logits, tolerance);
+    trial.judge("to the device", device_decoder.logits, reader.logits, tolerance);
+  }
+}
+
+void drafting_heads(Trial& trial) {
+  std::deque<Tensor> tensors;
+  const Program program = drafting_program(trial, tensors);
+  const Tokens text = random_texts(trial.weights.random(), {40}, 97)[0];
+  const auto run = [&](Backend& backend) {
+    Solo solo(backend, program, CacheType::kF16);
+    solo.step({text.data(), 30}, 0, -1);
+    for (int position = 30; position < 36; position += 2) {
+      for (int i = 0; i < 3; ++i) solo.step({&text[position + i], 1}, position + i, i == 0 ? 0 : 1, true);
+      solo.step({&text[position], 2}, position, 0);
+    }
+    return solo.logits;
+  };
+  trial.subject = "a drafting head";
+  trial.judge("between plain steps", run(trial.device), run(trial.reference()), kProductError);
+}
+
+}  // namespace onebit::gate
