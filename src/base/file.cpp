@@ -94,16 +94,17 @@ void MappedFile::release(std::span<const uint8_t> part) const {
   madvise(const_cast<uint8_t*>(part.data()) - lead, part.size() + lead, MADV_DONTNEED);
 }
 
-AtomicFile::AtomicFile(std::string path)
+AtomicFile::AtomicFile(std::string path, Access who)
     : path_(std::move(path)), temporary_(fmt::format("{}.{}.tmp", path_, getpid())) {
   if (struct stat status{}; stat(path_.c_str(), &status) == 0 && !S_ISREG(status.st_mode)) {
     fail(ErrorCode::kBadInput, "cannot write {}: it exists and is not a regular file", path_);
   }
+  const mode_t mode = who == Access::kPrivate ? 0600 : 0666;
   const size_t slash = path_.rfind('/');
   const std::string folder = slash == std::string::npos ? "." : path_.substr(0, slash + 1);
-  if (access("/proc/self/fd", F_OK) == 0) descriptor_ = open(folder.c_str(), O_WRONLY | O_TMPFILE | O_CLOEXEC, 0666);
+  if (access("/proc/self/fd", F_OK) == 0) descriptor_ = open(folder.c_str(), O_WRONLY | O_TMPFILE | O_CLOEXEC, mode);
   if (descriptor_ >= 0) return;
-  descriptor_ = open(temporary_.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
+  descriptor_ = open(temporary_.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, mode);
   if (descriptor_ < 0) fail_on("create", path_);
   named_ = true;
 }

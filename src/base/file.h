@@ -35,7 +35,9 @@ class MappedFile {
 // file system cannot do that, one that ends in ".tmp".
 class AtomicFile {
  public:
-  explicit AtomicFile(std::string path);
+  enum class Access { kUsual, kPrivate /* to the user */ };
+
+  explicit AtomicFile(std::string path, Access who = Access::kUsual);
   AtomicFile(const AtomicFile&) = delete;
   AtomicFile& operator=(const AtomicFile&) = delete;
   ~AtomicFile();

@@ -45,6 +45,7 @@ class Checkpoints {
   void forget(PagePool::Prefix prefix, bool even_if_restored = true);
   void forget_all();
 
+  int size() const { return static_cast<int>(kept_.size()); }
   int free_slots() const { return slots_.available(); }
   int free_window_pages() const { return window_pages_.available(); }
 

@@ -23,8 +23,12 @@ PagePool::PageTokens tokens_of_page(const Sequence& sequence, int index) {
 
 }  // namespace
 
+int Scheduler::lasting_tokens(int prompt_tokens) const {
+  return std::max(0, prompt_tokens - (needs_checkpoints() ? kOpeningTokens : 0)) / kPageTokens * kPageTokens;
+}
+
 void Scheduler::add(Sequence& sequence) {
-  sequence.prompt_end = std::max(0, length(sequence) - kOpeningTokens) / kPageTokens * kPageTokens;
+  sequence.prompt_end = lasting_tokens(length(sequence));
   waiting_.push_back(&sequence);
 }
 
@@ -109,11 +113,17 @@ int Scheduler::take_window_pages(Sequence& sequence, int end) {
   return end;
 }
 
+// For guesses, which are not worth the last checkpoints.
+int32_t Scheduler::take_spare_slot() {
+  const int kept = limits_.slots - limits_.sequences - std::min(limits_.slots - limits_.sequences, kGuessSlots);
+  return checkpoints_.free_slots() > 0 || checkpoints_.size() > kept ? checkpoints_.take_slot() : -1;
+}
+
 // Likewise for window pages and slots. Each drafted row needs a slot.
 int Scheduler::take_recent_state(Sequence& sequence, int end) {
   end = take_window_pages(sequence, end);
   if (limits_.slots == 0 || end <= sequence.computed) return end;
-  for (int32_t slot = checkpoints_.slot_to_write(sequence.recent.slot); slot >= 0; slot = checkpoints_.take_slot()) {
+  for (int32_t slot = checkpoints_.slot_to_write(sequence.recent.slot); slot >= 0; slot = take_spare_slot()) {
     sequence.slots_out.push_back(slot);
     if (length(sequence) - 1 + std::ssize(sequence.slots_out) >= end) return end;
   }
@@ -275,7 +285,7 @@ int Scheduler::begin_guessing(Sequence& sequence, int rows) {
   if (sequence.computed == 0 || !take_pages(sequence, wanted)) return 0;
   const int end = take_window_pages(sequence, wanted);
   if (limits_.slots > 0) {
-    const int32_t slot = checkpoints_.take_slot();
+    const int32_t slot = take_spare_slot();
     if (slot < 0) return 0;
     sequence.slots_out.push_back(slot);
   }

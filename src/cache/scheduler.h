@@ -35,6 +35,9 @@ struct Sequence {
   PagePool::Prefix latest_checkpoint = PagePool::kEmptyPrefix;  // of its generated text
 };
 
+// Slots set aside for guesses. Further ones take those of checkpoints and sequences, while they are free.
+constexpr int kGuessSlots = 4;
+
 // What the scheduler must know of a program.
 struct Traits {
   int window = 0;      // the widest
@@ -87,7 +90,8 @@ class Scheduler {
   bool make_room(Sequence& sequence);
   void publish(Sequence& sequence);
 
-  int first_window_page(int position) const;  // the first that a row at this position reads
+  int lasting_tokens(int prompt_tokens) const;  // the whole pages of a prompt that its next turn will repeat
+  int first_window_page(int position) const;    // the first that a row at this position reads
   bool needs_checkpoints() const { return limits_.slots > 0 || traits_.window > 0; }
 
   int running() const { return static_cast<int>(running_.size()); }
@@ -114,6 +118,7 @@ class Scheduler {
   void add_short_prompts();
   int room() const;
   int next_checkpoint(const Sequence& sequence) const;
+  int32_t take_spare_slot();
   int take_recent_state(Sequence& sequence, int end);
   void add_rows(Sequence& sequence, int most_drafted = 0);
   void fill_step();

@@ -57,7 +57,7 @@ CLI::App& add_command(CLI::App& app, const std::string& name, const std::string&
 }
 
 void add_device_flags(CLI::App& command, ModelOptions& options) {
-  command.add_option("--device", options.device.device, "auto, cpu, gpu, or a numbered GPU such as CUDA1")
+  command.add_option("--device", options.device.device, "auto, cpu, gpu, npu, hybrid, or a numbered GPU such as CUDA1")
       ->capture_default_str();
   command.add_option("--n-gpu-layers,--gpu-layers", options.device.gpu_layers, "0 means the CPU (also -ngl)");
   command.add_option("--isa", options.device.isa,
@@ -70,6 +70,42 @@ void add_device_flags(CLI::App& command, ModelOptions& options) {
       .add_option("-b,--batch-size,--ubatch-size", options.plan.batch_rows,
                   "Prompt tokens a step (default: the device's choice)")
       ->check(CLI::Range(1, 16384));
+}
+
+void add_reuse_flags(CLI::App& command, ModelOptions& options) {
+  const auto add = [&](const char* name, auto& value, const char* help) {
+    return command.add_option(name, value, help)->group("Speculation and saved state");
+  };
+  options.plan.speculation.kind = Speculation::Kind::kLookup;
+  add("--spec-type", options.spec_type, "none, lookup (the default), draft or draft-mtp");
+  add("--model-draft,--spec-draft-model", options.draft_model, "A small model with the same vocabulary (also -md)");
+  add("--draft-max,--draft,--draft-n,--spec-draft-n-max", options.plan.speculation.most, "The most guesses in a step")
+      ->transform(CLI::Bound(0, 64))
+      ->capture_default_str();
+
+  StateOptions& state = options.plan.state;
+  add("--cache-dir", state.cache_folder, "Keep prompts' state in this folder, for later runs");
+  add("--cache-dir-size", state.cache_bytes, "The most that it may hold (default: 8G)")
+      ->transform(CLI::AsSizeValue(false));
+  add("--prefill-provider", state.provider, "A command that reads long prompts, such as 'onebit prefill MODEL'");
+  add("--prefill-timeout", state.provider_seconds, "Seconds that it may take")
+      ->check(CLI::Range(0.001, 1e7))
+      ->capture_default_str();
+  const auto devices = std::make_shared<std::pair<std::string, std::string>>("gpu", "cpu");
+  const CLI::Option* first =
+      add("--prefill-device", devices->first, "With --device hybrid, where long prompts are read")
+          ->capture_default_str();
+  const CLI::Option* second = add("--decode-device", devices->second, "And where all else runs")->capture_default_str();
+  command.parse_complete_callback([&options, devices, first, second] {
+    if (options.device.device != "hybrid") {
+      if (first->count() + second->count() > 0)
+        fail(ErrorCode::kUsage, "--prefill-device and --decode-device need --device hybrid");
+      return;
+    }
+    options.device.device = devices->second;
+    if (options.plan.state.provider.empty())
+      options.plan.state.prefill_device = DeviceOptions{.device = devices->first, .threads = options.device.threads};
+  });
 }
 
 void add_prompt_flags(CLI::App& command, PromptOptions& options) {

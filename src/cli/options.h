@@ -17,6 +17,9 @@ struct ModelOptions {
   std::string tokenizer;
   DeviceOptions device;
   PlanOptions plan;
+  std::string spec_type;  // as given; open_model() settles plan.speculation from these two
+  std::string draft_model;
+  bool spec_is_optional = false;  // speculation that cannot be had is a warning, not an error
 };
 
 struct GenerationOptions {
@@ -52,6 +55,11 @@ struct TokenizeOptions {
   bool no_parse_special = false;
 };
 
+struct PrefillOptions {
+  PromptOptions ids;
+  std::string output;
+};
+
 struct InfoOptions {
   bool json = false;
   bool plan = false;
@@ -60,6 +68,7 @@ struct InfoOptions {
 void run(const ModelOptions& model, const GenerationOptions& generation, const RunOptions& options);
 void chat(const ModelOptions& model, const GenerationOptions& generation);
 void tokenize(const ModelOptions& model, const TokenizeOptions& options);
+void prefill(const ModelOptions& model, const PrefillOptions& options);
 void info(const ModelOptions& model, const InfoOptions& options);
 void doctor(const ModelOptions& model, bool gate);
 

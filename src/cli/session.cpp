@@ -6,6 +6,7 @@
 #include <cstdio>
 #include <cstring>
 #include <set>
+#include <sstream>
 
 #include "base/fail.h"
 #include "base/log.h"
@@ -29,7 +30,52 @@ std::string product_kernels(const Program& program, const Plan& plan) {
   return text;
 }
 
+// llama.cpp's names too. It takes a list, of which the first that is implemented counts.
+Speculation::Kind parse_spec_type(const ModelOptions& options) {
+  using enum Speculation::Kind;
+  std::istringstream names(options.spec_type);
+  for (std::string name; std::getline(names, name, ',');) {
+    if (name == "none") return kOff;
+    if (name == "lookup" || name.starts_with("ngram-")) return kLookup;
+    if (name == "draft" || name == "draft-simple") return kModel;
+    if (name == "draft-mtp") return kHead;
+  }
+  fail(ErrorCode::kUsage, "--spec-type '{}' is not implemented; the choices are none, lookup, draft and draft-mtp",
+       printable(options.spec_type));
+}
+
+void settle_speculation(const ModelOptions& options, const Metadata& metadata, Speculation& speculation) {
+  if (!options.draft_model.empty()) speculation.kind = Speculation::Kind::kModel;
+  if (!options.spec_type.empty()) speculation.kind = parse_spec_type(options);
+  const std::string architecture = metadata.string("general.architecture").value_or("");
+  if (speculation.kind == Speculation::Kind::kHead &&
+      (!architecture.starts_with("qwen35") ||
+       metadata.integer(architecture + ".nextn_predict_layers").value_or(0) == 0)) {
+    fail(ErrorCode::kUnsupported,
+         "--spec-type draft-mtp needs a qwen35 or qwen35moe model with a head for multi-token prediction");
+  }
+  if (speculation.kind != Speculation::Kind::kModel) return;
+  if (options.draft_model.empty()) fail(ErrorCode::kUsage, "--spec-type draft needs --model-draft");
+  speculation.model_path = local_model_path(options.draft_model);
+  build_program(open_model_file(speculation.model_path));  // so that one which cannot run is found out here
+}
+
 }  // namespace
+
+Model open_model(const ModelOptions& options, PlanOptions& plan, bool hidden_states) {
+  ModelFile file = fetch_and_open(options);
+  try {
+    settle_speculation(options, file.metadata, plan.speculation);
+  } catch (const Error& error) {
+    if (!options.spec_is_optional) throw;
+    log_warning(fmt::format("there will be no speculation, which changes only the speed: {}", error.what()));
+    plan.speculation = {};
+  }
+  if (hidden_states) plan.speculation = {};
+  ProgramOptions wanted = program_options(plan);
+  wanted.hidden_states = hidden_states;
+  return make_model(std::move(file), wanted);
+}
 
 ModelFile fetch_and_open(const ModelOptions& options) {
   return open_model_file(local_model_path(options.model), options.tokenizer);
@@ -50,7 +96,11 @@ std::unique_ptr<Engine> start_engine(const Model& model, Backend& backend, const
   if (context > trained) {
     log_warning(fmt::format("the model was trained on {} tokens, and its answers degrade past them", trained));
   }
-  if (!backend.is_proven()) gate::check_once(backend, hub::settings_from_environment().onebit_cache, ONEBIT_VERSION);
+  const auto prove = [](Backend& device) {
+    if (!device.is_proven()) gate::check_once(device, hub::settings_from_environment().onebit_cache, ONEBIT_VERSION);
+  };
+  prove(backend);
+  if (options.state.prefill_device) prove(*open_device(*options.state.prefill_device));
   return std::make_unique<Engine>(model, backend, plan);
 }
 
@@ -88,9 +138,12 @@ void print(std::string_view text) {
 void log_outcome(const Outcome& outcome) {
   if (outcome.reason == FinishReason::kContext) log_warning("the context is full, so the answer is cut short; see -c");
   const std::string cached = outcome.cached_tokens > 0 ? fmt::format(" ({} cached)", outcome.cached_tokens) : "";
-  log_info(fmt::format("prompt: {} tokens{}, {:.1f} tokens/s; answer: {} tokens, {:.1f} tokens/s",
+  const std::string guessed = outcome.drafted_tokens > 0 ? fmt::format(" ({} of {} guesses right)",
+                                                                       outcome.accepted_tokens, outcome.drafted_tokens)
+                                                         : "";
+  log_info(fmt::format("prompt: {} tokens{}, {:.1f} tokens/s; answer: {} tokens, {:.1f} tokens/s{}",
                        outcome.prompt_tokens, cached, outcome.prompt_rate(), outcome.tokens.size(),
-                       outcome.generation_rate()));
+                       outcome.generation_rate(), guessed));
 }
 
 }  // namespace onebit::cli

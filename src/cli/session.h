@@ -10,6 +10,9 @@ namespace onebit::cli {
 
 ModelFile fetch_and_open(const ModelOptions& options);
 
+// Opens the model as `plan` needs it, and settles the plan's speculation.
+Model open_model(const ModelOptions& options, PlanOptions& plan, bool hidden_states = false);
+
 // Plans, says on standard error what will run where, and loads.
 std::unique_ptr<Engine> start_engine(const Model& model, Backend& backend, const PlanOptions& options);
 

@@ -1,81 +1,88 @@
 #include "engine/engine.h"
 
 #include <algorithm>
-#include <bit>
-#include <chrono>
-#include <limits>
 
 #include "base/fail.h"
-#include "text/text_stream.h"
+#include "base/log.h"
+#include "engine/drafter.h"
+#include "engine/handoff.h"
+#include "engine/job.h"
+#include "engine/prompt_store.h"
 
 namespace onebit {
 namespace {
 
-using Clock = std::chrono::steady_clock;
+constexpr int kLeastHandedOver = 2 * kPageTokens;
 
-double seconds_since(Clock::time_point start) { return std::chrono::duration<double>(Clock::now() - start).count(); }
+Job& job_of(Sequence* sequence) { return static_cast<Job&>(*sequence); }
 
-void pool(Pooling pooling, int position, std::span<const float> row, Outcome& outcome) {
-  outcome.embedding.resize(row.size());
-  if (pooling != Pooling::kMean && position != (pooling == Pooling::kFirst ? 0 : outcome.prompt_tokens - 1)) return;
-  const float share = pooling == Pooling::kMean ? 1.0F / outcome.prompt_tokens : 1;
-  for (size_t i = 0; i < row.size(); ++i) outcome.embedding[i] += share * row[i];
+// The least that serves every output.
+void ask_for_logits(Scheduler::Step& step) {
+  Batch& batch = step.batch;
+  batch.wants_logits = false;
+  batch.candidates = 1;
+  for (const Scheduler::Output& output : step.outputs) {
+    const Job& job = job_of(output.sequence);
+    const int needed = job.candidates_needed();
+    batch.wants_logits = batch.wants_logits || job.needs_logits();
+    batch.candidates = needed == 0 || batch.candidates == 0 ? 0 : std::max(batch.candidates, needed);
+  }
+  if (!batch.wants_logits) batch.candidates = 0;
 }
 
-void mask_logits(std::span<const float> logits, std::span<const uint64_t> allowed, std::vector<float>& out) {
-  out.assign(logits.size(), -std::numeric_limits<float>::infinity());
-  for (size_t first = 0; first < std::min(logits.size(), 64 * allowed.size()); first += 64) {
-    const size_t count = std::min<size_t>(64, logits.size() - first);
-    uint64_t word = allowed[first / 64] & (~uint64_t{0} >> (64 - count));
-    if (word == ~uint64_t{0}) {
-      std::copy_n(&logits[first], count, &out[first]);
-      continue;
-    }
-    for (; word != 0; word &= word - 1) out[first + std::countr_zero(word)] = logits[first + std::countr_zero(word)];
-  }
+template <class Item>
+std::span<const Item> row_of(std::span<const Item> rows, size_t index, size_t width) {
+  return rows.empty() ? rows : rows.subspan(index * width, width);
 }
 
 }  // namespace
-
-struct Engine::Job : Sequence {
-  Job(RequestId job_id, Request given, int vocabulary)
-      : id(job_id), request(std::move(given)), sampler(request.sampling, vocabulary), stream(request.stop) {
-    tokens = std::move(request.prompt);
-    outcome.prompt_tokens = static_cast<int>(tokens.size());
-    next_output = outcome.prompt_tokens - 1;
-    if (request.on_prompt_logits) next_output = std::clamp(request.first_logits, 0, next_output);
-    if (request.pooling && request.pooling != Pooling::kLast) next_output = 0;
-    reuses = request.reuse_prefix;
-    checkpoints = request.checkpoints && request.reuse_prefix;
-    second_segment = request.second_segment;
-    if (request.constraint) allowed = request.constraint->allowed();
-    sampler.accept(tokens);
-  }
-
-  bool needs_logits() const {
-    return request.wants_logits || request.on_prompt_logits || request.pooling || !allowed.empty() ||
-           !sampler.is_argmax();
-  }
-
-  RequestId id;
-  Request request;
-  Sampler sampler;
-  std::span<const uint64_t> allowed;  // for the next token
-  TextStream stream;
-  Outcome outcome;
-  std::optional<FinishReason> ending;
-  std::optional<Clock::time_point> started;
-  Clock::time_point first_token;
-};
 
 Engine::Engine(const Model& model, Backend& backend, const Plan& plan)
     : model_(model),
       limits_(plan.limits),
       causal_(is_causal(model.graph.program)),
       executor_((require_fit(plan, backend), backend.load(model.graph.program, plan.limits))),
-      scheduler_(plan.limits, {widest_window(model.graph.program), causal_}) {}
+      scheduler_(plan.limits, {widest_window(model.graph.program), causal_}) {
+  if (!causal_) return;
+  switch (plan.speculation.kind) {
+    case Speculation::Kind::kOff: break;
+    case Speculation::Kind::kLookup: drafter_ = make_lookup_drafter(); break;
+    case Speculation::Kind::kModel: drafter_ = make_model_drafter(model, backend, plan); break;
+    case Speculation::Kind::kHead: drafter_ = make_head_drafter(model.graph.program, *executor_, scheduler_); break;
+  }
+  most_drafted_ = plan.speculation.most;
+  row_cost_ = std::make_unique<RowCost>(model.graph.program, backend.is_batch_invariant());
+  if (!plan.state.cache_folder.empty())
+    store_ = std::make_unique<PromptStore>(state(), plan.state.cache_folder, plan.state.cache_bytes);
+  if (plan.state.prefill_device || !plan.state.provider.empty()) handoff_ = std::make_unique<Handoff>(model, plan);
+}
 
-Engine::~Engine() = default;
+Engine::Engine(const Model& model, const Limits& limits, std::unique_ptr<Delegate> delegate)
+    : model_(model), limits_(limits), causal_(true), delegate_(std::move(delegate)), scheduler_(limits) {}
+
+Engine::~Engine() {
+  try {
+    do_chores();
+  } catch (const std::exception& error) {
+    log_warning(error.what());
+  }
+}
+
+void Engine::check_device() {
+  if (delegate_) delegate_->check_device();
+}
+
+bool Engine::has_chores() const { return store_ && store_->has_work(); }
+
+void Engine::do_chores(const std::function<bool()>& interrupted) {
+  if (store_) store_->work(interrupted);
+}
+
+StatePort& Engine::state() {
+  if (!executor_ || !causal_) fail(ErrorCode::kUnsupported, "this model and device have no state that could be saved");
+  if (!state_) state_ = std::make_unique<StatePort>(model_, *executor_, scheduler_, limits_);
+  return *state_;
+}
 
 void Engine::check(const Request& request) const {
   if (request.prompt.empty()) fail(ErrorCode::kBadInput, "the prompt is empty");
@@ -96,13 +103,53 @@ void Engine::check(const Request& request) const {
 Engine::RequestId Engine::submit(Request request) {
   check(request);
   const RequestId id = ++last_id_;
-  auto job = std::make_unique<Job>(id, std::move(request), model_.graph.vocabulary);
-  scheduler_.add(*job);
+  if (delegate_) {
+    delegate_->submit(id, std::move(request));
+    return id;
+  }
+  auto job = std::make_unique<Job>(id, std::move(request), model_.tokenizer, limits_.context);
+  if (store_ && job->reuses) store_->fetch(std::span(job->tokens).first(job->next_output));
+  if (!hand_over(*job)) scheduler_.add(*job);
   jobs_.emplace(id, std::move(job));
   return id;
 }
 
+// Until its state comes back, the scheduler does not know the job.
+bool Engine::hand_over(Job& job) {
+  if (!handoff_ || !job.reuses) return false;
+  const int end =
+      std::min(job.next_output / kPageTokens * kPageTokens, scheduler_.lasting_tokens(job.outcome.prompt_tokens));
+  const std::vector<Token> tokens(job.tokens.begin(), job.tokens.begin() + end);
+  const int missing = end - state().cached(tokens);
+  if (missing < kLeastHandedOver) return false;
+  job.start();
+  job.handed_over = missing;
+  handoff_->send(job.id, tokens, state().file_bytes(end));
+  return true;
+}
+
+void Engine::take_back() {
+  for (Handoff::Errand& errand : handoff_->collect(scheduler_.running() + scheduler_.waiting() == 0)) {
+    const auto found = jobs_.find(errand.id);
+    if (found == jobs_.end()) continue;
+    try {
+      if (!errand.file) throw Error(ErrorCode::kIo, errand.fault);
+      const MappedFile file(fmt::format("/dev/fd/{}", fileno(errand.file.get())));
+      if (read_state_header(file.bytes()).tokens != errand.tokens)
+        fail(ErrorCode::kBadInput, "the state file is of other tokens");
+      state().restore(file.bytes());
+    } catch (const Error& error) {
+      if (error.code() == ErrorCode::kDevice) throw;
+      log_warning(fmt::format("the prompt's provider failed, so it is read here: {}", error.what()));
+      found->second->handed_over = 0;
+    }
+    scheduler_.add(*found->second);
+  }
+}
+
 void Engine::cancel(RequestId id) {
+  if (delegate_) return delegate_->cancel(id);
+  if (handoff_) handoff_->cancel(id);
   if (const auto found = jobs_.find(id); found != jobs_.end()) finish(*found->second, FinishReason::kCancelled);
 }
 
@@ -112,101 +159,59 @@ int Engine::erase_cache() {
   return tokens;
 }
 
+void Engine::draft() {
+  std::vector<Drafter::Wish> wishes;
+  for (const auto& [id, job] : jobs_) {
+    job->draft.clear();
+    if (job->is_decoding() && job->tokens_to_come() > 1)
+      wishes.push_back({job.get(), std::min(most_drafted_, job->tokens_to_come() - 1)});
+  }
+  if (!wishes.empty()) drafter_->draft(wishes, row_cost_->among(scheduler_.running()));
+}
+
 void Engine::step() {
+  if (delegate_) return delegate_->step();
+  if (handoff_) take_back();
+  if (store_ && store_->is_overdue()) do_chores();
+  if (drafter_) draft();
   Scheduler::Step& step = scheduler_.plan();
   if (step.sequences.empty()) return;
-  for (Sequence* sequence : step.sequences) {
-    if (Job& job = static_cast<Job&>(*sequence); !job.started) job.started = Clock::now();
+  for (size_t i = 0; i < step.sequences.size(); ++i) {
+    Job& job = job_of(step.sequences[i]);
+    job.start();
+    job.draft.resize(step.drafted[i]);
+    job.outcome.drafted_tokens += step.drafted[i];
   }
-  step.batch.wants_logits = std::ranges::any_of(
-      step.outputs, [](const Scheduler::Output& output) { return static_cast<Job*>(output.sequence)->needs_logits(); });
+  ask_for_logits(step);
 
+  const auto start = std::chrono::steady_clock::now();
   const StepResult result = executor_->step(step.batch);
+  if (drafter_ && step.sequences.size() == 1 && job_of(step.sequences[0]).is_decoding()) {
+    row_cost_->record(step.batch.sequences[0].rows,
+                      std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count());
+  }
 
-  const size_t width = model_.graph.output_width;
   for (size_t i = 0; i < step.outputs.size(); ++i) {
-    Job& job = static_cast<Job&>(*step.outputs[i].sequence);
-    if (job.ending) continue;
-    deliver(job, step.outputs[i].position, result.likeliest[i],
-            job.needs_logits() ? result.logits.subspan(i * width, width) : std::span<const float>());
+    job_of(step.outputs[i].sequence)
+        .deliver({step.outputs[i].position, result.likeliest[i], row_of(result.logits, i, model_.graph.output_width),
+                  row_of(result.candidates, i, step.batch.candidates)},
+                 work_);
   }
   scheduler_.commit();
   for (Sequence* sequence : step.sequences) {
-    if (Job& job = static_cast<Job&>(*sequence); job.ending) finish(job, *job.ending);
+    if (Job& job = job_of(sequence); job.ending) finish(job, *job.ending);
   }
-}
-
-void Engine::deliver(Job& job, int position, Token likeliest, std::span<const float> logits) {
-  Outcome& outcome = job.outcome;
-  if (likeliest < 0) {
-    job.ending = FinishReason::kFailed;
-    outcome.error = fmt::format(
-        "the logits at position {} are not finite: the weights are damaged, or a value overflowed", position);
-    return;
-  }
-  if (position < outcome.prompt_tokens && job.request.on_prompt_logits) job.request.on_prompt_logits(position, logits);
-  if (job.request.pooling) pool(*job.request.pooling, position, logits, outcome);
-  if (position + 1 < outcome.prompt_tokens) return;
-  if (outcome.tokens.empty()) {
-    outcome.prompt_seconds = seconds_since(*job.started);
-    job.first_token = Clock::now();
-  } else {
-    outcome.generation_seconds = seconds_since(job.first_token);
-  }
-  if (job.request.max_tokens == 0 || job.request.pooling) {
-    job.ending = FinishReason::kLength;
-    return;
-  }
-  Token token = likeliest;
-  try {
-    if (!job.allowed.empty()) {
-      mask_logits(logits, job.allowed, masked_);
-      token = job.sampler.sample(masked_);
-    } else if (!job.sampler.is_argmax()) {
-      token = job.sampler.sample(logits);
-    }
-    if (Constraint* constraint = job.request.constraint.get()) {
-      constraint->accept(token);
-      if (job.request.ignore_end || !model_.tokenizer.is_end(token)) job.allowed = constraint->allowed();
-    }
-  } catch (const Error& error) {  // such as a bias that bans every token, which is no reason to fail the others
-    job.ending = FinishReason::kFailed;
-    outcome.error = error.what();
-    outcome.request_at_fault = true;
-    return;
-  }
-  emit(job, token, logits);
-}
-
-void Engine::emit(Job& job, Token token, std::span<const float> logits) {
-  const Tokenizer& tokenizer = model_.tokenizer;
-  job.sampler.accept(token);
-  job.tokens.push_back(token);
-  job.outcome.tokens.push_back(token);
-
-  TokenEvent event{token, {}, logits};
-  const bool ends = !job.request.ignore_end && tokenizer.is_end(token);
-  const bool shown = !tokenizer.is_control(token) || std::ranges::count(job.request.shown_tokens, token) > 0;
-  if (!ends && shown) event.text = job.stream.push(tokenizer.piece(token));
-  if (ends || job.stream.stopped()) {
-    job.ending = FinishReason::kStop;
-  } else if (std::ssize(job.outcome.tokens) == job.request.max_tokens) {
-    job.ending = FinishReason::kLength;
-  } else if (std::ssize(job.tokens) > limits_.context) {
-    job.ending = FinishReason::kContext;
-  }
-  if (job.ending) event.text += job.stream.finish();
-  job.outcome.text += event.text;
-  if (job.request.on_token) job.request.on_token(event);
 }
 
 void Engine::finish(Job& job, FinishReason reason) {
-  job.outcome.reason = reason;
-  job.outcome.stop_string = job.stream.stopped_by();
-  job.outcome.cached_tokens = std::max(job.reused, 0);
+  if (store_ && job.reuses && reason != FinishReason::kFailed) {
+    const int lasting = scheduler_.needs_checkpoints() ? job.prompt_end : job.computed;
+    store_->save_later({job.tokens.begin(), job.tokens.begin() + lasting});
+  }
+  if (drafter_) drafter_->forget(job);
   scheduler_.remove(job);
   const auto owner = jobs_.extract(job.id);
-  if (job.request.on_finish) job.request.on_finish(std::move(job.outcome));
+  job.finish(reason);
 }
 
 Outcome Engine::run(Request request, const std::function<bool()>& interrupted) {

@@ -4,11 +4,19 @@
 #include <memory>
 
 #include "cache/scheduler.h"
+#include "engine/delegate.h"
 #include "engine/model.h"
 #include "engine/plan.h"
 #include "engine/request.h"
 
 namespace onebit {
+
+class Drafter;
+class Handoff;
+class Job;
+class PromptStore;
+class RowCost;
+class StatePort;
 
 // A model on a device, serving any number of requests a step at a time. It belongs to one thread.
 class Engine {
@@ -17,14 +25,24 @@ class Engine {
 
   // Loads the weights, or throws if the plan does not fit. The model and the back end must outlive the engine.
   Engine(const Model& model, Backend& backend, const Plan& plan);
-  ~Engine();
+  Engine(const Model& model, const Limits& limits, std::unique_ptr<Delegate> delegate);
+  ~Engine();  // does its chores first
 
   // Throws for a request that could never run. Otherwise its on_finish is called once, unless a step throws.
   RequestId submit(Request request);
   void cancel(RequestId id);  // does nothing if it has finished
 
-  bool busy() const { return !jobs_.empty(); }
+  bool busy() const { return delegate_ ? delegate_->busy() : !jobs_.empty(); }
   void step();  // throws only if the device fails or a callback throws
+
+  void check_device();  // throws if the device has failed while idle
+
+  // Work for when it is not busy: saving prompts to disk. What is interrupted is taken up again later.
+  bool has_chores() const;
+  void do_chores(const std::function<bool()>& interrupted = {});
+
+  // For saving and restoring state, between steps. Throws if the device has none to give.
+  StatePort& state();
 
   // Runs one request to its end, or until `interrupted`, which is asked between steps. Throws if it fails.
   Outcome run(Request request, const std::function<bool()>& interrupted = {});
@@ -38,21 +56,29 @@ class Engine {
   const Scheduler& scheduler() const { return scheduler_; }
 
  private:
-  struct Job;
-
   void check(const Request& request) const;
-  void deliver(Job& job, int position, Token likeliest, std::span<const float> logits);
-  void emit(Job& job, Token token, std::span<const float> logits);
+  bool hand_over(Job& job);
+  void take_back();
+  void draft();
   void finish(Job& job, FinishReason reason);
 
   const Model& model_;
   const Limits limits_;
   const bool causal_;
+  std::unique_ptr<Delegate> delegate_;
   std::unique_ptr<Executor> executor_;
   Scheduler scheduler_;
   std::map<RequestId, std::unique_ptr<Job>> jobs_;
   RequestId last_id_ = 0;
-  std::vector<float> masked_;
+  std::vector<float> work_;
+
+  int most_drafted_ = 0;
+  std::unique_ptr<Drafter> drafter_;
+  std::unique_ptr<RowCost> row_cost_;
+
+  std::unique_ptr<StatePort> state_;
+  std::unique_ptr<PromptStore> store_;
+  std::unique_ptr<Handoff> handoff_;
 };
 
 }  // namespace onebit

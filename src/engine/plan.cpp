@@ -4,6 +4,8 @@
 
 #include "base/fail.h"
 #include "base/memory.h"
+#include "cache/scheduler.h"
+#include "engine/model.h"
 
 namespace onebit {
 namespace {
@@ -31,6 +33,13 @@ std::vector<std::string> place(const Program& program, const Backend& backend) {
   return kernels;
 }
 
+// Drafts pay while few sequences run, so those share the room for one or two.
+int guessed_rows(const PlanOptions& options) {
+  return options.speculation.kind == Speculation::Kind::kOff
+             ? 0
+             : options.speculation.most * std::min(options.sequences, 2);
+}
+
 void check_positions(const Program& program, int context) {
   for (const Node& node : program.nodes) {
     const auto* embed = std::get_if<Embed>(&node.op);
@@ -48,19 +57,20 @@ Limits limits_for(const Program& program, int context, int checkpoints, const Ba
   const bool causal = is_causal(program);
   int tokens = std::max(context, options.cache_tokens);
   const int wanted_rows = options.batch_rows > 0 ? options.batch_rows : backend.preferred_rows();
-  int rows = std::max(std::min(wanted_rows, tokens), options.sequences * (1 + options.drafted));
+  int rows = std::max(std::min(wanted_rows, tokens), options.sequences + guessed_rows(options));
   if (!causal) {  // each input is read whole, and holds its pages for that step only
     rows = std::max({context, wanted_rows, options.sequences});
     tokens = rows + options.sequences * kPageTokens;
   }
   Limits limits{
       .rows = rows,
-      .outputs = causal ? std::min(rows, std::max(options.sequences * (1 + options.drafted), kLeastOutputs)) : rows,
+      .outputs = causal ? std::min(rows, std::max(options.sequences + guessed_rows(options), kLeastOutputs)) : rows,
       .sequences = options.sequences,
       .context = context,
       .pages = ceil_div(tokens, kPageTokens),
       .cache_type = options.cache_type};
-  if (!program.states.empty()) limits.slots = options.sequences + options.drafted + checkpoints;
+  if (!program.states.empty())
+    limits.slots = options.sequences + std::min(guessed_rows(options), kGuessSlots) + checkpoints;
   if (const int window = widest_window(program); window > 0) {
     const int64_t each = ceil_div(std::min(window, context), kPageTokens) + 2;
     const int64_t wanted = each * (options.sequences + checkpoints) + ceil_div(rows, kPageTokens);
@@ -69,26 +79,35 @@ Limits limits_for(const Program& program, int context, int checkpoints, const Ba
   return limits;
 }
 
+// The model's, and those of its draft model if it has one.
+MemoryNeeds needs_at(const Program& program, int context, int checkpoints, const Backend& backend,
+                     const PlanOptions& options, const Model* draft) {
+  const MemoryNeeds own = backend.needs(program, limits_for(program, context, checkpoints, backend, options));
+  if (draft == nullptr) return own;
+  const MemoryNeeds more = needs_at(draft->graph.program, context, 0, backend, options, nullptr);
+  return {own.weights + more.weights, own.cache + more.cache, own.scratch + more.scratch};
+}
+
 // As many as kCheckpointBytes and half of the spare memory hold.
 int choose_checkpoints(const Program& program, int context, const Backend& backend, const PlanOptions& options,
-                       size_t available) {
+                       const Plan& plan) {
   if (options.checkpoints) return *options.checkpoints;
   if (program.states.empty() && widest_window(program) == 0) return 0;
   const auto total = [&](int count) {
-    return backend.needs(program, limits_for(program, context, count, backend, options)).total();
+    return needs_at(program, context, count, backend, options, plan.draft.get()).total();
   };
   const size_t bare = total(0);
-  const size_t budget = std::min(kCheckpointBytes, (available - std::min(available, bare)) / 2);
+  const size_t budget = std::min(kCheckpointBytes, (plan.available - std::min(plan.available, bare)) / 2);
   const size_t each = std::max<size_t>(1, total(1) - bare);
-  return static_cast<int>(std::min<size_t>(budget / each, kCheckpointsPerSequence * (options.sequences + 1)));
+  return static_cast<int>(std::min<size_t>(budget / each, kCheckpointsPerSequence * (options.sequences + size_t{1})));
 }
 
 // The model's whole context if that leaves a tenth of the memory free, else the most that does in steps of 512 tokens.
-int choose_context(const ModelProgram& model, const Backend& backend, const PlanOptions& options, size_t available) {
+int choose_context(const ModelProgram& model, const Backend& backend, const PlanOptions& options, const Plan& plan) {
   const auto fits = [&](int context) {
-    const Limits limits =
-        limits_for(model.program, context, options.checkpoints.value_or(kCheckpointsPerSequence), backend, options);
-    return backend.needs(model.program, limits).total() <= available / 10 * 9;
+    const int checkpoints = options.checkpoints.value_or(kCheckpointsPerSequence);
+    return needs_at(model.program, context, checkpoints, backend, options, plan.draft.get()).total() <=
+           plan.available / 10 * 9;
   };
   if (model.trained_context <= kLeastChosenContext || fits(model.trained_context)) return model.trained_context;
   int least = 1;
@@ -110,12 +129,29 @@ Plan make_plan(const ModelProgram& model, const Backend& backend, const PlanOpti
     fail(ErrorCode::kUnsupported, "the {} ({}) has no 8-bit cache", backend.device(), backend.description());
   }
   Plan plan{.available = backend.available_bytes(), .kernels = place(model.program, backend)};
-  const int context = options.context > 0 ? options.context : choose_context(model, backend, options, plan.available);
+  plan.speculation = options.speculation;
+  plan.state = options.state;
+  if (options.speculation.kind == Speculation::Kind::kHead && model.program.draft_start == kNone) {
+    fail(ErrorCode::kUnsupported, "--spec-type draft-mtp needs a model with a head for multi-token prediction");
+  }
+  if (options.speculation.kind == Speculation::Kind::kModel) {
+    plan.draft = std::make_shared<Model>(
+        make_model(open_model_file(options.speculation.model_path), {.context = options.context}));
+    place(plan.draft->graph.program, backend);
+  }
+  const int context = options.context > 0 ? options.context : choose_context(model, backend, options, plan);
   check_positions(model.program, context);
-  plan.checkpoints = choose_checkpoints(model.program, context, backend, options, plan.available);
+  plan.checkpoints = choose_checkpoints(model.program, context, backend, options, plan);
   plan.limits = limits_for(model.program, context, plan.checkpoints, backend, options);
-  plan.memory = backend.needs(model.program, plan.limits);
+  if (plan.draft) plan.draft_limits = limits_for(plan.draft->graph.program, context, 0, backend, options);
+  plan.memory = needs_at(model.program, context, plan.checkpoints, backend, options, plan.draft.get());
   return plan;
+}
+
+ProgramOptions program_options(const PlanOptions& options) {
+  ProgramOptions made;
+  made.context = options.context;
+  return made;
 }
 
 std::string itemise(const MemoryNeeds& memory) {

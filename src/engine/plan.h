@@ -1,13 +1,34 @@
 #pragma once
 
+#include <memory>
 #include <optional>
 #include <string>
 #include <vector>
 
+#include "engine/device.h"
 #include "graph/backend.h"
 #include "models/registry.h"
 
 namespace onebit {
+
+struct Model;
+
+struct Speculation {
+  enum class Kind { kOff, kLookup, kModel, kHead /* needs ProgramOptions::drafting_head */ };
+  Kind kind = Kind::kOff;
+  int most = 16;           // guesses for one sequence in one step
+  std::string model_path;  // for kModel
+};
+
+struct StateOptions {
+  std::string cache_folder;  // of the prompt cache on disk; empty for none
+  size_t cache_bytes = size_t{8} << 30;
+
+  // Either of these reads long prompts in place of the engine's own device.
+  std::optional<DeviceOptions> prefill_device;
+  std::string provider;  // a command
+  double provider_seconds = 600;
+};
 
 struct PlanOptions {
   int context = 0;       // tokens in one sequence; 0 for the model's own, or as much of it as fits
@@ -16,7 +37,8 @@ struct PlanOptions {
   int batch_rows = 0;    // 0 for the device's choice
   CacheType cache_type = CacheType::kF16;
   std::optional<int> checkpoints;  // of recurrent state or sliding windows; by default, as many as memory allows
-  int drafted = 0;                 // the most guessed tokens that a sequence checks in a step
+  Speculation speculation;
+  StateOptions state;
 };
 
 struct Plan {
@@ -26,8 +48,16 @@ struct Plan {
   size_t available = 0;              // on the device
   std::vector<std::string> kernels;  // for each node
 
+  Speculation speculation;
+  std::shared_ptr<const Model> draft;  // for Speculation::Kind::kModel; `memory` counts it
+  Limits draft_limits;
+  StateOptions state;
+
   bool fits() const { return memory.total() <= available; }
 };
+
+// How to build a model that will be planned with these options.
+ProgramOptions program_options(const PlanOptions& options);
 
 // Places the whole program on the device and sizes its memory, without reading a weight. Throws, naming the op, if the
 // device cannot run one. The plan may not fit.

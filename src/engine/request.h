@@ -38,6 +38,8 @@ struct Outcome {
   std::vector<float> embedding;       // if Request::pooling; not normalised
   int prompt_tokens = 0;
   int cached_tokens = 0;          // of the prompt's
+  int drafted_tokens = 0;         // guesses that were checked
+  int accepted_tokens = 0;        // and found right
   double prompt_seconds = 0;      // from its first step to its first token
   double generation_seconds = 0;  // from its first token to its last
 

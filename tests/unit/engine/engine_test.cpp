@@ -2,9 +2,14 @@
 
 #include <gtest/gtest.h>
 
+#include <filesystem>
+#include <fstream>
+
 #include "base/error.h"
 #include "cpu/backend.h"
-#include "gate/random_model.h"
+#include "engine/drafter.h"
+#include "engine/state_file.h"
+#include "gate/trial.h"
 
 namespace onebit::gate {
 namespace {
@@ -112,6 +117,131 @@ TEST_F(EngineTest, GivesTheSameTokensAloneCachedBatchedAndPreempted) {
     EXPECT_EQ(together[i].text, alone[i].text);
   }
   EXPECT_EQ(crowded.scheduler().pages_in_use(), 0);
+}
+
+// With a dense model, and with one that has recurrent state and a window.
+class BothKinds : public EngineTest, public ::testing::WithParamInterface<bool> {
+ protected:
+  void SetUp() override {
+    if (GetParam()) model_.graph.program = hybrid_program(weights_, tensors_, Type::kQ1_0);
+    std::filesystem::remove_all(folder_);
+  }
+  void TearDown() override { std::filesystem::remove_all(folder_); }
+
+  std::deque<Tensor> tensors_;
+  const std::filesystem::path folder_ = ::testing::TempDir() + "onebit-state-" + std::to_string(getpid());
+};
+
+INSTANTIATE_TEST_SUITE_P(, BothKinds, ::testing::Bool(),
+                         [](const auto& each) { return each.param ? "hybrid" : "dense"; });
+
+TEST_P(BothKinds, LookupChangesNoTokenAloneOrBatched) {
+  Engine plain = start({.context = 256});
+  Engine guessing =
+      start({.context = 256, .sequences = 2, .cache_tokens = 512, .speculation = {Speculation::Kind::kLookup}});
+  int drafted = 0;
+  int accepted = 0;
+  for (int i = 0; i < 6; ++i) {
+    Request made = request(50, 120, i % 2 == 0 ? 0.0F : 1.0F);
+    made.sampling.logit_bias = {{token_of('a'), 101.0F + static_cast<float>(i) / 2},
+                                {token_of('b'), 100}};  // so that the text repeats, but not always
+    const Outcome wanted = plain.run(made);
+    made.on_finish = [&, wanted](const Outcome& outcome) {
+      EXPECT_EQ(outcome.tokens, wanted.tokens);
+      drafted += outcome.drafted_tokens;
+      accepted += outcome.accepted_tokens;
+    };
+    guessing.submit(made);
+    while (i != 3 && guessing.busy()) guessing.step();
+  }
+  EXPECT_GT(accepted, 20);
+  EXPECT_GT(drafted, accepted);
+}
+
+TEST_P(BothKinds, ResumesFromDiskAfterARestartAndReadsAgainIfTheFileIsDamaged) {
+  const PlanOptions options{.context = 512, .state = {.cache_folder = folder_}};
+  Request turn = request(300, 5);
+  start(options).run(turn);
+  turn.prompt.back() = token_of('x');
+  const Outcome cold = start({.context = 512}).run(turn);
+  const Outcome resumed = start(options).run(turn);
+  EXPECT_EQ(resumed.cached_tokens, 288);
+  EXPECT_EQ(resumed.tokens, cold.tokens);
+
+  const std::filesystem::path path = std::filesystem::directory_iterator(folder_)->path();
+  EXPECT_EQ(std::filesystem::status(path).permissions(),
+            std::filesystem::perms::owner_read | std::filesystem::perms::owner_write);
+  std::fstream(path).seekp(-20, std::ios::end).write("damage", 6);
+  const Outcome again = start(options).run(turn);
+  EXPECT_EQ(again.cached_tokens, 0);
+  EXPECT_EQ(again.tokens, cold.tokens);
+  EXPECT_EQ(start(options).run(turn).cached_tokens, 288);
+}
+
+TEST_P(BothKinds, KeepsTheDiskCacheWithinItsSize) {
+  const size_t one = start({.context = 512}).state().file_bytes(192);
+  const PlanOptions options{.context = 512, .state = {.cache_folder = folder_, .cache_bytes = 2 * one + 10}};
+  const std::vector<Request> turns{request(210, 1), request(210, 1), request(210, 1)};
+  for (const int i : {0, 1, 0, 2}) start(options).run(turns[i]);
+  EXPECT_EQ(std::distance(std::filesystem::directory_iterator(folder_), {}), 2);
+  EXPECT_EQ(start(options).run(turns[0]).cached_tokens, 192);
+  EXPECT_EQ(start(options).run(turns[1]).cached_tokens, 0);
+}
+
+TEST_P(BothKinds, RefusesAStateThatIsCutDamagedOrAnotherModels) {
+  Engine engine = start({.context = 256});
+  const Request turn = request(110, 0);
+  engine.run(turn);
+  std::vector<uint8_t> saved;
+  const auto keep = [&](std::span<const uint8_t> bytes) {
+    saved.insert(saved.end(), bytes.begin(), bytes.end());
+    return true;
+  };
+  ASSERT_EQ(engine.state().save(turn.prompt, keep), 96);
+  engine.erase_cache();
+  for (const size_t size : {size_t{0}, size_t{100}, saved.size() - 1}) {
+    expect_error(ErrorCode::kBadInput, "cut short", [&] { engine.state().restore(std::span(saved).first(size)); });
+  }
+  for (const size_t at : {size_t{20}, size_t{50}, saved.size() / 2, saved.size() - 1}) {
+    std::vector<uint8_t> damaged = saved;
+    damaged[at] ^= 1;
+    expect_error(ErrorCode::kBadInput, "damaged", [&] { engine.state().restore(damaged); });
+  }
+  EXPECT_EQ(engine.state().cached(turn.prompt), 0);
+  EXPECT_EQ(engine.scheduler().pages_in_use(), 0);
+
+  const Model other = make_model(file());
+  Engine stranger(other, device_, make_plan(other.graph, device_, {.context = 256}));
+  expect_error(ErrorCode::kBadInput, "another model", [&] { stranger.state().restore(saved); });
+  EXPECT_EQ(engine.state().restore(saved), 96);
+  EXPECT_EQ(engine.run(turn).cached_tokens, 96);
+}
+
+TEST_P(BothKinds, HasAPromptReadOnAnotherDeviceOrHereIfTheProviderFails) {
+  const Request turn = request(200, 8);
+  const Outcome wanted = start({.context = 256}).run(turn);
+  Engine engine = start(
+      {.context = 256, .batch_rows = 16, .state = {.prefill_device = DeviceOptions{.device = "cpu", .threads = 1}}});
+  int steps_with_rows = 0;
+  const Outcome handed = engine.run(turn, [&] { return (steps_with_rows += engine.scheduler().running()) < 0; });
+  EXPECT_EQ(handed.tokens, wanted.tokens);
+  EXPECT_LT(steps_with_rows, 12);
+  for (const char* command : {"false", "true", "sleep 60", "yes", "/no/such/program"}) {
+    EXPECT_EQ(start({.context = 256, .state = {.provider = command, .provider_seconds = 0.1}}).run(turn).tokens,
+              wanted.tokens)
+        << command;
+  }
+}
+
+TEST(Drafts, GrowWithTheChanceAndShrinkWithTheLoad) {
+  const RowCost cost(Program{}, false);
+  const auto length = [&](double chance, int sequences) {
+    return best_draft_length(std::vector(16, chance), {cost.among(sequences)});
+  };
+  EXPECT_EQ(length(0.2, 1), 0);
+  EXPECT_GT(length(0.95, 1), length(0.7, 1));
+  EXPECT_GT(length(0.7, 1), 0);
+  EXPECT_EQ(length(0.7, 16), 0);
 }
 
 TEST_F(EngineTest, SaysWhyAnAnswerEnded) {
