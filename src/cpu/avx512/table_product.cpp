@@ -175,14 +175,15 @@ struct TableProduct {
   // For one token: straight from the packed weights, with the prefetches spread evenly among the lookups.
   static void multiply_packed(const Block* strip, int blocks, PartInput input, float* sums) {
     Floats totals[1][kSlabs] = {};
+    Stream stream;
     for (const Block* block = strip; block < strip + blocks; ++block) {
-      prefetch<sizeof(Block) - sizeof(block->runs)>(block, kPrefetchBytes);
+      stream.fetch<sizeof(Block) - sizeof(block->runs)>(block);
       for (const Run& run : block->runs) {
         ONEBIT_UNROLL
         for (int p = 0; p < Run::kParts; ++p, input.advance()) {
           const auto indices = [&](int s, int v) __attribute__((always_inline)) {
             const size_t offset = sizeof run * ((p * kPartVectors + v) * kSlabs + s) / (kRunVectors * kSlabs);
-            if (offset % 64 < sizeof run / (kRunVectors * kSlabs)) prefetch<1>(&run, kPrefetchBytes + offset);
+            if (offset % 64 < sizeof run / (kRunVectors * kSlabs)) stream.fetch<64>(&run, offset);
             return run.indices(s, p * kPartVectors + v);
           };
           add_part(input, indices, [&](int s) { return block->scale(s); }, totals);

@@ -11,6 +11,11 @@ namespace {
 
 using x86::groups_bytes;
 
+// A strip is bands of four slabs. A band has the first block of each slab, then the second, and so on, so that it is
+// read as one stream.
+constexpr int kBandSlabs = 4;
+constexpr int kBandRows = kBandSlabs * kLanes;
+
 // Calls run(span, number) for each span of a block.
 template <class Layout, class Run>
 ONEBIT_INLINE void each_span(const typename Layout::Block& block, const Run& run) {
@@ -23,35 +28,45 @@ ONEBIT_INLINE void each_span(const typename Layout::Block& block, const Run& run
   }
 }
 
-// For one token: straight from the packed weights, at the speed of memory.
-template <class Layout>
-void multiply_packed(const typename Layout::Block* slab, int blocks, const uint8_t* input, float* out) {
-  using Shape = typename Operands<Layout>::Shape;
-  constexpr size_t kSpanBytes = (sizeof(*slab) * kSpanColumns + Layout::kColumns - 1) / Layout::kColumns;
-  const auto* in = reinterpret_cast<const typename Shape::Group*>(input);
-  Floats total{};
-  for (const auto* block = slab; block < slab + blocks; ++block) {
-    each_span<Layout>(*block, [&](const Layout& span, unsigned number) __attribute__((always_inline)) {
-      prefetch<kSpanBytes>(block, kPrefetchBytes + number * kSpanBytes);
+// Adds one block of one slab to its total.
+template <class Layout, class Shape = typename Operands<Layout>::Shape>
+ONEBIT_INLINE void add_block(const typename Layout::Block& block, const typename Shape::Group* in, Stream& stream,
+                             Floats& total) {
+  constexpr size_t kSpanBytes = (sizeof block * kSpanColumns + Layout::kColumns - 1) / Layout::kColumns;
+  each_span<Layout>(block, [&](const Layout& span, unsigned number) __attribute__((always_inline)) {
+    stream.fetch<kSpanBytes>(&block, number * kSpanBytes);
+    ONEBIT_UNROLL
+    for (int g = 0; g < kSpanColumns / Shape::kColumns; ++g, ++in) {
+      Sum<Shape> sum;
+      sum.start(*in);
       ONEBIT_UNROLL
-      for (int g = 0; g < kSpanColumns / Shape::kColumns; ++g, ++in) {
-        Sum<Shape> sum;
-        sum.start(*in);
-        ONEBIT_UNROLL
-        for (int k = 0; k < Shape::kVectors; ++k) {
-          sum.add(k, Operands<Layout>::codes(span, g, k), splat_word(in->values + Shape::kLaneColumns * k), *in);
-        }
-        total = sum.add_group(total, span.scale(g), Operands<Layout>::offset(span, g), *in);
-        settle(total);
+      for (int k = 0; k < Shape::kVectors; ++k) {
+        sum.add(k, Operands<Layout>::codes(span, g, k), splat_word(in->values + Shape::kLaneColumns * k), *in);
       }
-    });
-  }
-  store(out, total);
+      total = sum.add_group(total, span.scale(g), Operands<Layout>::offset(span, g), *in);
+      settle(total);
+    }
+  });
 }
 
-// For several tokens, weights are unpacked once into a panel that stays in the first-level cache. It has four slabs,
-// of which as many are multiplied together as there are registers for.
-constexpr int kPanelSlabs = 4;
+// For one token: straight from the packed weights, at the speed of memory.
+template <class Layout>
+void multiply_packed(const typename Layout::Block* block, int blocks, const uint8_t* input, float* sums) {
+  using Shape = typename Operands<Layout>::Shape;
+  const auto* in = reinterpret_cast<const typename Shape::Group*>(input);
+  Stream stream;
+  for (int b = 0; b < blocks; ++b, in += Layout::kColumns / Shape::kColumns) {
+    _Pragma("GCC unroll 1") for (int slab = 0; slab < kBandSlabs; ++slab, ++block) {
+      if (Layout::kColumns > kSpanColumns) asm volatile("" ::: "memory");  // or the inputs are hoisted, and spilled
+      Floats total = load<Floats>(sums + slab * kLanes);
+      add_block<Layout>(*block, in, stream, total);
+      store(sums + slab * kLanes, total);
+    }
+  }
+}
+
+// For several tokens, some columns of a band are unpacked once into a panel that stays in the first-level cache. As
+// many of its slabs are multiplied together as there are registers for.
 constexpr int kPanelVectors = 1024 / kLanes;  // of each slab
 constexpr int kTogether = kLanes / 4;
 
@@ -61,12 +76,26 @@ struct UnpackedGroup {
   Floats scales[Shape::kHasOffset ? 2 : 1][kTogether];  // and then the offsets
 };
 
+// Packed weights further on, which are asked for a few lines at a time while a panel is unpacked and multiplied.
+struct Upcoming {
+  const uint8_t* next;
+  const uint8_t* end;
+  int lines;  // at a time
+
+  ONEBIT_INLINE void fetch() {
+    for (int i = 0; next < end && i < lines; ++i, next += 64) prefetch<1>(next, 0);
+  }
+};
+
 template <class Layout, class Shape = typename Operands<Layout>::Shape>
-[[gnu::noinline]] void unpack(const uint8_t* from, int columns, int side, UnpackedGroup<Shape>* to) {
+[[gnu::noinline]] void unpack(const uint8_t* band, int columns, int slab, UnpackedGroup<Shape>* to, Upcoming& weights) {
+  const int side = slab % kTogether;
   may_write_anywhere();
+  Upcoming upcoming = weights;
   for (int b = 0; b < columns / Layout::kColumns; ++b) {
-    const auto& block = reinterpret_cast<const typename Layout::Block*>(from)[b];
+    const auto& block = reinterpret_cast<const typename Layout::Block*>(band)[b * kBandSlabs + slab];
     each_span<Layout>(block, [&](const Layout& span, unsigned /*number*/) __attribute__((always_inline)) {
+      upcoming.fetch();
       ONEBIT_UNROLL
       for (int g = 0; g < kSpanColumns / Shape::kColumns; ++g, ++to) {
         ONEBIT_UNROLL
@@ -76,22 +105,8 @@ template <class Layout, class Shape = typename Operands<Layout>::Shape>
       }
     });
   }
+  weights.next = upcoming.next;
 }
-
-// The next panel's packed weights, which are asked for a few lines at a time while this panel is multiplied.
-struct Upcoming {
-  const uint8_t* next;  // in the first slab
-  const uint8_t* end;
-  size_t slab_bytes;
-  int lines;  // of each slab, at a time
-
-  ONEBIT_INLINE void fetch() {
-    for (int i = 0; next < end && i < lines; ++i, next += 64) {
-      ONEBIT_UNROLL
-      for (int s = 0; s < kPanelSlabs; ++s) prefetch<1>(next, s * slab_bytes);
-    }
-  }
-};
 
 template <class Shape, int kTokens>
 ONEBIT_INLINE void multiply_group(const UnpackedGroup<Shape>& group, const uint8_t* inputs, size_t stride,
@@ -150,9 +165,9 @@ template <class Shape, int kTokens>
 
 template <class Shape>
 struct PanelProduct {
-  using Unpack = void (*)(const uint8_t* from, int columns, int side, UnpackedGroup<Shape>* to);
-  static constexpr int kColumns = kPanelVectors * Shape::kLaneColumns, kRows = kPanelSlabs * kLanes;
-  static constexpr int kParts = kPanelSlabs / kTogether;
+  using Unpack = void (*)(const uint8_t* band, int columns, int slab, UnpackedGroup<Shape>* to, Upcoming& weights);
+  static constexpr int kColumns = kPanelVectors * Shape::kLaneColumns;
+  static constexpr int kParts = kBandSlabs / kTogether;
   static constexpr int kTokens = kLanes == 16                                         ? 3
                                  : kVnni                                              ? 5
                                  : Shape::kRun == 1 || Shape::kRun == Shape::kVectors ? 4
@@ -178,22 +193,19 @@ struct PanelProduct {
     }
   }
 
-  // `span_bytes` are a slab's for 32 columns, times 8 so that they are whole.
-  [[gnu::noinline]] void multiply(const ProductTile& tile, Unpack unpack_slab, size_t eight_spans_bytes) {
-    const auto bytes_of = [&](int columns) { return eight_spans_bytes * columns / (8 * kSpanColumns); };
-    const size_t slab_bytes = bytes_of(tile.columns);
-    const auto at = [&](int row, int column) { return tile.strips + row / kLanes * slab_bytes + bytes_of(column); };
-    std::memset(tile.sums, 0, sizeof(float) * kTileRows * tile.tokens);
-    for (int first = 0; first < tile.columns; first += kColumns) {
-      const int columns = tile.columns - first < kColumns ? tile.columns - first : kColumns;
-      for (int row = 0; row < tile.rows; row += kRows) {
-        for (int s = 0; s < kPanelSlabs; ++s) {
-          unpack_slab(at(row + s * kLanes, first), columns, s % kTogether, panel[s / kTogether]);
-        }
-        const uint8_t* next = row + kRows < tile.rows          ? at(row + kRows, first)
-                              : first + columns < tile.columns ? at(0, first + columns)
-                                                               : at(row + kRows, 0);  // the next tile
-        multiply_by_all(tile, row, first, columns, {next, next + bytes_of(kColumns), slab_bytes});
+  // `row_bytes` are those of 256 columns of one row.
+  [[gnu::noinline]] void multiply(const ProductTile& tile, Unpack unpack_slab, size_t row_bytes) {
+    // Unpacking takes about as long as three tokens, and asks for its share of the weights.
+    const int lines_a_span = static_cast<int>(row_bytes * kLanes * 3 / (8 * 64)) / (3 + tile.tokens);
+    const uint8_t* band = tile.strips;
+    for (int row = 0; row < tile.rows; row += kBandRows) {
+      for (int first = 0; first < tile.columns; first += kColumns) {
+        const int columns = tile.columns - first < kColumns ? tile.columns - first : kColumns;
+        const size_t bytes = kBandRows * row_bytes * columns / 256;
+        Upcoming upcoming{band + kPrefetchBytes, band + kPrefetchBytes + bytes, lines_a_span};
+        for (int s = 0; s < kBandSlabs; ++s) unpack_slab(band, columns, s, panel[s / kTogether], upcoming);
+        multiply_by_all(tile, row, first, columns, upcoming);
+        band += bytes;
       }
     }
   }
@@ -205,15 +217,15 @@ struct DotProduct {
   using Shape = typename Operands<Layout>::Shape;
   static constexpr int kFileBytes = sizeof(Block) / kLanes;
 
-  // A strip is slabs, one after another.
   static size_t strip_bytes(int columns) { return size_t{kStripRows} * kFileBytes * (columns / Layout::kColumns); }
 
   static bool pack(const Matrix& matrix, int first_row, int rows, uint8_t* strip) {
     const int64_t blocks = matrix.columns / Layout::kColumns;
     const uint8_t* from = matrix.data + first_row * blocks * kFileBytes;
     for (int row = 0; row < rows; ++row) {
-      Block* slab = reinterpret_cast<Block*>(strip) + row / kLanes * blocks;
-      for (int64_t b = 0; b < blocks; ++b, from += kFileBytes) Layout::pack(from, slab[b], row % kLanes);
+      Block* first =
+          reinterpret_cast<Block*>(strip) + row / kBandRows * kBandSlabs * blocks + row / kLanes % kBandSlabs;
+      for (int64_t b = 0; b < blocks; ++b, from += kFileBytes) Layout::pack(from, first[b * kBandSlabs], row % kLanes);
     }
     return false;
   }
@@ -222,9 +234,11 @@ struct DotProduct {
     constexpr int kZero = Operands<Layout>::kZero;
     const int blocks = columns / Layout::kColumns;
     const int lane = row % kLanes;
+    Upcoming nothing{};
     UnpackedGroup<Shape> groups[Layout::kColumns / Shape::kColumns];
     for (int b = 0; b < blocks; ++b) {
-      unpack<Layout>(strip + (row / kLanes * blocks + b) * sizeof(Block), Layout::kColumns, 0, groups);
+      const int first = (row / kBandRows * blocks + b) * kBandSlabs + row / kLanes % kBandSlabs;
+      unpack<Layout>(strip + first * sizeof(Block), Layout::kColumns, 0, groups, nothing);
       for (const UnpackedGroup<Shape>& group : groups) {
         for (int i = 0; i < Shape::kColumns; ++i) {
           const auto* codes = reinterpret_cast<const uint8_t*>(group.codes[i / Shape::kLaneColumns]) + 4 * lane;
@@ -240,11 +254,12 @@ struct DotProduct {
 
   static void multiply(const ProductTile& tile) {
     const int blocks = tile.columns / Layout::kColumns;
+    std::memset(tile.sums, 0, sizeof(float) * kTileRows * tile.tokens);
     if (tile.tokens > 1) {
       PanelProduct<Shape> product;
-      product.multiply(tile, unpack<Layout>, sizeof(Block) * 8 * kSpanColumns / Layout::kColumns);
+      product.multiply(tile, unpack<Layout>, kFileBytes * 256 / Layout::kColumns);
     }
-    for (int row = 0; row < tile.rows && tile.tokens == 1; row += kLanes) {
+    for (int row = 0; row < tile.rows && tile.tokens == 1; row += kBandRows) {
       multiply_packed<Layout>(reinterpret_cast<const Block*>(tile.strips) + row / kLanes * blocks, blocks, tile.inputs,
                               tile.sums + row);
     }

@@ -56,8 +56,13 @@ struct FloatProduct {
   template <int kTokens>
   static void multiply_slab(const Stored* weights, int columns, const float* inputs, size_t stride, float* out) {
     Floats sums[kTokens][4] = {};
+    Stream stream;
     for (int i = 0; i < columns; ++i, weights += kSlabRows) {
-      prefetch<sizeof(Stored) * kSlabRows>(weights, kPrefetchBytes);
+      if constexpr (kTokens == 1) {
+        stream.fetch<sizeof(Stored) * kSlabRows>(weights);
+      } else {
+        prefetch<sizeof(Stored) * kSlabRows>(weights, kPrefetchBytes);
+      }
       ONEBIT_UNROLL
       for (int v = 0; v < 4; ++v) {
         const Floats w = Format::read(weights + kLanes * v);

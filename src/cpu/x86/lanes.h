@@ -107,6 +107,29 @@ ONEBIT_INLINE void settle(Vector& value) {
   asm volatile("" : "+v"(value));
 }
 
+// Asks for weights kPrefetchBytes ahead of their use. The AVX-512 kernels would ask in bursts, which outrun the
+// processor's own prefetcher and cost a Zen 4 core a sixth of its speed. So there each request waits for a chain of
+// arithmetic on zero, which lets through 8 bytes a cycle.
+class Stream {
+ public:
+  template <size_t kBytes>
+  ONEBIT_INLINE void fetch(const void* from, size_t offset = 0) {
+    constexpr int kLines = (kBytes + 63) / 64;
+    constexpr int kCycles = kLanes == 16 && kLines > 0 ? kBytes / 8 / kLines : 0;
+    ONEBIT_UNROLL
+    for (int line = 0; line < kLines; ++line) {
+      prefetch<1>(from, kPrefetchBytes + offset + 64 * line + zero_);
+      ONEBIT_UNROLL
+      for (int i = 0; i < kCycles / 3; ++i) asm("imul %0, %0" : "+r"(zero_));
+      ONEBIT_UNROLL
+      for (int i = 0; i < kCycles % 3; ++i) asm("add %0, %0" : "+r"(zero_));
+    }
+  }
+
+ private:
+  size_t zero_ = 0;
+};
+
 // For the start of a function whose only effect is a loop of stores. GCC 12 can take one of their addresses for a null
 // pointer, conclude that the function does nothing, and drop its calls.
 ONEBIT_INLINE void may_write_anywhere() { asm volatile("" ::: "memory"); }
