@@ -2,21 +2,19 @@
 
 #include "base/fail.h"
 #include "base/log.h"
+#include "cli/answer.h"
 #include "cli/line_editor.h"
-#include "cli/session.h"
 
 namespace onebit::cli {
 namespace {
 
 // Streams the reply to the last message.
-std::string reply(Engine& engine, const ChatTemplate& format, const std::vector<Message>& messages,
-                  const GenerationOptions& generation) {
-  Request request = make_request(format.apply(messages, {.kwargs = generation.template_kwargs}).tokens, generation);
-  request.on_token = [](const TokenEvent& event) { print(event.text); };
-  const Outcome outcome = engine.run(std::move(request), take_interrupt);
-  if (!outcome.text.ends_with('\n')) print("\n");
-  log_outcome(outcome);
-  return outcome.text;
+Turn reply(Engine& engine, const ChatFormat& format, const Conversation& conversation,
+           const GenerationOptions& generation) {
+  const PreparedChat prepared = format.prepare(conversation);
+  const Answer answer = generate(engine, make_request(prepared, generation), prepared, true, take_interrupt);
+  log_outcome(answer.outcome);
+  return {Role::kAssistant, answer.reply.content, answer.reply.reasoning};
 }
 
 }  // namespace
@@ -24,7 +22,9 @@ std::string reply(Engine& engine, const ChatTemplate& format, const std::vector<
 void chat(const ModelOptions& model_options, const GenerationOptions& generation) {
   const auto backend = open_device(model_options.device);
   const Model model = make_model(fetch_and_open(model_options));
-  const ChatTemplate format = chat_template(model, generation);
+  const ChatFormat format = open_chat_format(model, generation);
+  const Conversation opening = start_conversation(generation);
+  if (opening.output.kind != OutputFormat::Kind::kText) OutputBinder(model.tokenizer).bind(opening.output);  // a check
   const auto engine = start_engine(model, *backend, model_options.plan);
   const bool terminal = isatty(STDIN_FILENO) != 0;
   if (terminal) {
@@ -32,17 +32,17 @@ void chat(const ModelOptions& model_options, const GenerationOptions& generation
     catch_interrupts();
   }
 
-  std::vector<Message> messages = opening_messages(generation);
+  Conversation conversation = opening;
   while (const std::optional<std::string> text = read_message()) {
     if (*text == "/exit") return;
-    if (*text == "/clear") messages = opening_messages(generation);
+    if (*text == "/clear") conversation = opening;
     if (*text == "/clear" || text->empty()) continue;
-    messages.push_back({"user", *text});
+    conversation.turns.push_back({Role::kUser, *text});
     try {
-      messages.push_back({"assistant", reply(*engine, format, messages, generation)});
+      conversation.turns.push_back(reply(*engine, format, conversation, generation));
     } catch (const Error& error) {
       if (!terminal || error.code() != ErrorCode::kBadInput) throw;
-      messages.pop_back();
+      conversation.turns.pop_back();
       log_error(fmt::format("{}. The conversation is kept without that message; /clear starts afresh.", error.what()));
     }
   }

@@ -3,29 +3,28 @@
 #include <nlohmann/json.hpp>
 
 #include "base/fail.h"
-#include "cli/session.h"
+#include "base/log.h"
+#include "cli/answer.h"
 
 namespace onebit::cli {
 namespace {
 
 using Json = nlohmann::ordered_json;
 
-std::vector<Token> prompt_tokens(const Model& model, const std::string& text, const GenerationOptions& generation,
-                                 bool raw) {
-  if (raw) return model.tokenizer.encode(text, {.add_bos = true, .parse_special = true});
-  std::vector<Message> messages = opening_messages(generation);
-  messages.push_back({"user", text});
-  return chat_template(model, generation).apply(messages, {.kwargs = generation.template_kwargs}).tokens;
+PreparedChat prepare(const Model& model, const std::string& text, const GenerationOptions& generation, bool raw) {
+  Conversation conversation = start_conversation(generation);
+  if (!raw) {
+    conversation.turns.push_back({Role::kUser, text});
+    return open_chat_format(model, generation).prepare(conversation);
+  }
+  if (conversation.thinking.budget) fail(ErrorCode::kUsage, "--reasoning-budget needs the chat template, so not --raw");
+  PreparedChat prepared = OutputBinder(model.tokenizer).bind(conversation.output);
+  prepared.prompt.tokens = model.tokenizer.encode(text, {.add_bos = true, .parse_special = true});
+  return prepared;
 }
 
-void answer_as_text(Engine& engine, Request request) {
-  request.on_token = [](const TokenEvent& event) { print(event.text); };
-  const Outcome outcome = engine.run(std::move(request));
-  if (!outcome.text.ends_with('\n')) print("\n");
-  log_outcome(outcome);
-}
-
-void answer_as_json(Engine& engine, Request request, int logprobs, const std::string& device) {
+Outcome answer_as_json(Engine& engine, Request request, const PreparedChat& prepared, int logprobs,
+                       const std::string& device) {
   Json likeliest = Json::array();
   request.wants_logits = logprobs > 0;
   if (logprobs > 0) {
@@ -36,7 +35,7 @@ void answer_as_json(Engine& engine, Request request, int logprobs, const std::st
       }
     };
   }
-  const Outcome outcome = engine.run(request);
+  const auto [outcome, reply] = generate(engine, request, prepared, false);
   const Json timings{{"cache_n", outcome.cached_tokens},
                      {"prompt_n", outcome.prompt_tokens - outcome.cached_tokens},
                      {"prompt_ms", outcome.prompt_seconds * 1000},
@@ -44,15 +43,16 @@ void answer_as_json(Engine& engine, Request request, int logprobs, const std::st
                      {"predicted_n", outcome.tokens.size()},
                      {"predicted_ms", outcome.generation_seconds * 1000},
                      {"predicted_per_second", outcome.generation_rate()}};
-  const Json result{{"text", outcome.text},
-                    {"prompt_tokens", request.prompt},
-                    {"tokens", outcome.tokens},
-                    {"logprobs", likeliest},
-                    {"finish_reason", outcome.reason == FinishReason::kStop ? "stop" : "length"},
-                    {"device", device},
-                    {"timings", timings}};
+  Json result{{"text", reply.content},
+              {"prompt_tokens", request.prompt},
+              {"tokens", outcome.tokens},
+              {"logprobs", likeliest},
+              {"finish_reason", outcome.reason == FinishReason::kStop ? "stop" : "length"},
+              {"device", device},
+              {"timings", timings}};
+  if (!reply.reasoning.empty()) result["reasoning"] = reply.reasoning;
   print(result.dump() + "\n");
-  log_outcome(outcome);
+  return outcome;
 }
 
 }  // namespace
@@ -62,10 +62,13 @@ void run(const ModelOptions& model_options, const GenerationOptions& generation,
   if (text.empty() && !options.raw) fail(ErrorCode::kUsage, "the prompt is empty");
   const auto backend = open_device(model_options.device);
   const Model model = make_model(fetch_and_open(model_options));
-  Request request = make_request(prompt_tokens(model, text, generation, options.raw), generation);
+  const PreparedChat prepared = prepare(model, text, generation, options.raw);
+  const Request request = make_request(prepared, generation);
   const auto engine = start_engine(model, *backend, model_options.plan);
-  if (options.json) return answer_as_json(*engine, std::move(request), options.logprobs, backend->device());
-  answer_as_text(*engine, std::move(request));
+  const Outcome outcome = options.json ? answer_as_json(*engine, request, prepared, options.logprobs, backend->device())
+                                       : generate(*engine, request, prepared, true).outcome;
+  if (request.constraint && outcome.reason == FinishReason::kLength) log_warning("the answer is unfinished; see -n");
+  log_outcome(outcome);
 }
 
 void tokenize(const ModelOptions& model_options, const TokenizeOptions& options) {
