@@ -54,7 +54,8 @@ constexpr std::array kCallFormats = {
                .key_open = "<arg_key>",
                .key_close = "</arg_key>~<arg_value>",
                .value_close = "</arg_value>"},
-    CallFormat{.name = "mistral", .opener = "[TOOL_CALLS]", .middle = "([CALL_ID]#)[ARGS]~", .between = "~[TOOL_CALLS]"},
+    CallFormat{
+        .name = "mistral", .opener = "[TOOL_CALLS]", .middle = "([CALL_ID]#)[ARGS]~", .between = "~[TOOL_CALLS]"},
     CallFormat{.name = "mistral-list",
                .opener = "[TOOL_CALLS]~[~",
                .head = kJsonHead,

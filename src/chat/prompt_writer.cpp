@@ -4,6 +4,7 @@
 #include <nlohmann/json.hpp>
 #include <numeric>
 #include <random>
+#include <utility>
 
 #include "base/fail.h"
 #include "chat/call_reader.h"
@@ -215,11 +216,16 @@ void PromptWriter::probe_calls(std::string_view source) {
   shows_calls_without_tools_ = shows(probe_exchange(1), {}, style_);
 
   std::vector<Turn> turns = probe_exchange(1);
+  turns.insert(turns.begin(), {Role::kSystem, "probe-system"});
+  keeps_system_with_tools_ = shows(turns, tools, style_);
+
+  turns = probe_exchange(1);
   turns[1].content = "probe-prose";
   turns.insert(turns.end(), {{Role::kAssistant, "probe-answer"}, {Role::kUser, "probe-thanks"}});
   if (shows(turns, tools, style_)) return;
-  style_.prose_apart = true;
-  style_.prose_apart = shows(turns, tools, style_);
+  style_.prose = TurnStyle::kApart;
+  // Gemma's template would close the model's turn after the prose, and open none for the calls.
+  if (calls_.format->name == "gemma4" || !shows(turns, tools, style_)) style_.prose = TurnStyle::kAsReasoning;
 }
 
 Json PromptWriter::variables(const Settings& settings) const {
@@ -277,25 +283,25 @@ PromptWriter::Written PromptWriter::write(const std::vector<Turn>& turns, std::s
   const bool uses_tools = !tools.empty() || std::any_of(turns.begin(), turns.end(), [](const Turn& turn) {
     return turn.role == Role::kTool || !turn.calls.empty();
   });
-  std::exception_ptr first;
-  std::string refusal;
-  std::string warning;
-  for (int attempt = 0;; ++attempt) {
+  if (uses_tools && !keeps_system_with_tools_) style.keeps_first_system = false;
+  std::optional<Error> refusal;
+  const auto attempt = [&]() -> std::optional<Written> {
     try {
-      return {render(turns, tools, style, settings), style.tools == TurnStyle::kGeneric ? &generic_ : &calls_, warning};
+      return Written{render(turns, tools, style, settings), style.tools == TurnStyle::kGeneric ? &generic_ : &calls_};
     } catch (const Error& error) {
-      if (attempt == 0) {
-        first = std::current_exception();
-        refusal = error.what();
-      }
-      const bool is_last = attempt > 0 && (style.tools == TurnStyle::kGeneric || !uses_tools);
-      if (is_last || refusal.find("limit") != kNotFound) std::rethrow_exception(first);
+      if (!refusal) refusal = error;
+      return std::nullopt;
     }
-    style.alternating = true;
-    if (attempt == 0) continue;
-    style.tools = TurnStyle::kGeneric;
-    warning = "the generic tool prompt stands in, since the chat template failed on this request: " + refusal;
-  }
+  };
+  std::optional<Written> written = attempt();
+  style.alternating = true;
+  if (!written) written = attempt();
+  if (written) return std::move(*written);
+  if (uses_tools && std::exchange(style.tools, TurnStyle::kGeneric) != TurnStyle::kGeneric) written = attempt();
+  if (!written) throw Error(*refusal);
+  written->warning =
+      fmt::format("the generic tool prompt stands in, since the chat template failed: {}", refusal->what());
+  return std::move(*written);
 }
 
 }  // namespace onebit

@@ -57,6 +57,7 @@ class PromptWriter {
   CallMarkup calls_;
   TurnStyle style_;
   bool shows_calls_without_tools_ = false;
+  bool keeps_system_with_tools_ = true;
   std::string_view switch_;                        // the variable that switches reasoning, if there is one
   std::array<size_t, kEfforts.size()> efforts_{};  // the template's nearest to each
 };

@@ -92,8 +92,9 @@ Turns split_calls(Turns turns, const TurnStyle& style) {
   Turns result;
   for (size_t i = 0; i < turns.size();) {
     Turn& turn = turns[i++];
-    if (style.prose_apart && !turn.calls.empty() && !turn.content.empty()) {
-      result.push_back({.role = Role::kAssistant, .content = std::exchange(turn.content, {})});
+    if (!turn.calls.empty() && !turn.content.empty()) {
+      if (style.prose == TurnStyle::kApart) result.push_back({Role::kAssistant, std::exchange(turn.content, {})});
+      if (style.prose == TurnStyle::kAsReasoning) join(turn.reasoning, std::exchange(turn.content, {}));
     }
     if (!style.one_call_a_turn || turn.calls.size() < 2) {
       result.push_back(std::move(turn));
@@ -163,7 +164,7 @@ Turns alternate(Turns turns) {
   Turns result;
   for (Turn& turn : turns) {
     const Role last = result.empty() ? Role::kSystem : result.back().role;
-    if (turn.role == Role::kUser && last == Role::kTool) result.push_back({.role = Role::kAssistant});
+    if (turn.role == Role::kUser && last == Role::kTool) result.push_back({Role::kAssistant, "(no reply)"});
     if (turn.role == Role::kAssistant && last == Role::kSystem) result.emplace_back();
     if (turn.role == last && (last == Role::kUser || last == Role::kAssistant)) {
       absorb(result.back(), turn);

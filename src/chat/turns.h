@@ -16,11 +16,14 @@ struct TurnStyle {
     kGeneric,       // all three are written into the content
   };
 
+  // Where the content of a turn with calls goes.
+  enum Prose { kBeside, kApart, kAsReasoning };
+
   Tools tools = kNative;
+  Prose prose = kBeside;
   bool keeps_first_system = true;
   bool keeps_late_system = true;
   bool one_call_a_turn = false;
-  bool prose_apart = false;       // content beside calls needs a turn of its own
   bool short_ids = false;         // nine letters or digits
   bool attached_results = false;  // results go in their call's message, as `tool_responses`
   bool alternating = false;       // the user speaks first, and then each in turn

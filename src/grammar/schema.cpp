@@ -351,7 +351,9 @@ class Compiler {
       if (keys.size() >= least) {
         classes.clear();
       } else {
-        report({shape.parts.empty() ? &document_.root() : shape.parts[0], "minProperties", "too few keys are listed"});
+        const auto asks = [](const Json* part) { return part->find("minProperties") != nullptr; };
+        const auto part = std::find_if(shape.parts.begin(), shape.parts.end(), asks);
+        report({part == shape.parts.end() ? &document_.root() : *part, "minProperties", "too few keys are listed"});
       }
     }
     if (classes.empty() && keys.size() < least) return kNever;
@@ -415,7 +417,12 @@ ArgumentTypes find_argument_types(ShapeSolver& solver, const Json& root) {
     }
     types.others |= types_of(solver.solve(others));
     for (const std::string_view key : solver.declared_keys(shape)) {
-      types.declared[std::string(key)] |= types_of(solver.solve(solver.member(shape, key)));
+      unsigned& own = types.declared[std::string(key)];
+      try {
+        own |= types_of(solver.solve(solver.member(shape, key)));
+      } catch (const Error&) {  // a fault in one property does not hide the types of the others
+        own = ArgumentTypes::kAny;
+      }
     }
   }
   return types;

@@ -254,8 +254,7 @@ const Shapes& ShapeSolver::solve(const Conditions& conditions) {
   if (const auto found = solved_.find(conditions); found != solved_.end()) return found->second;
   Shapes shapes;
   for (const Shape& shape : expand(conditions)) append(shapes, settle(copy(shape)));
-  shapes.shrink_to_fit();
-  return solved_.try_emplace(conditions, std::move(shapes)).first->second;
+  return keep(solved_, conditions, std::move(shapes));
 }
 
 }  // namespace onebit::grammar

@@ -221,7 +221,7 @@ void ShapeSolver::require(const Json& schema, std::string_view keyword, const Js
 void ShapeSolver::apply_to_object(const Json& schema, Shape& shape) {
   apply_size(schema, "Properties", shape);
   field(schema, "properties", Json::kObject);
-  if (has_any(schema, {"properties", "patternProperties", "additionalProperties", "propertyNames"})) {
+  if (has_any(schema, {"properties", "patternProperties", "additionalProperties", "propertyNames", "minProperties"})) {
     shape.parts.push_back(&schema);
   }
   const Json* required = schema.find("required");
@@ -334,8 +334,13 @@ const Shapes& ShapeSolver::expand(const Conditions& conditions) {
     if (!condition.negated) shapes = apply(*condition.schema, std::move(shapes));
     for (size_t i = 0; condition.negated && i < shapes.size(); ++i) shapes[i].excluded.push_back(condition.schema);
   }
+  return keep(expanded_, conditions, std::move(shapes));
+}
+
+const Shapes& ShapeSolver::keep(std::map<Conditions, Shapes>& table, const Conditions& conditions, Shapes shapes) {
+  document_.work().spend(shapes.size() * sizeof(Shape) / 4);  // so that the steps bound the memory too
   shapes.shrink_to_fit();
-  return expanded_.try_emplace(conditions, std::move(shapes)).first->second;
+  return table.try_emplace(conditions, std::move(shapes)).first->second;
 }
 
 uint32_t ShapeSolver::distinct_items(const Shape& shape) {

@@ -90,6 +90,7 @@ class ShapeSolver {
   void apply_size(const Json& schema, std::string_view noun, Shape& shape);
   void require(const Json& schema, std::string_view keyword, const Json& keys, Shape& shape);
   const Json* field(const Json& schema, std::string_view keyword, Json::Type type);
+  const Shapes& keep(std::map<Conditions, Shapes>& table, const Conditions& conditions, Shapes shapes);
   Shapes copy(const Shapes& shapes);
   Shape copy(const Shape& shape);
   static void append(Shapes& shapes, Shapes more);
