@@ -21,11 +21,12 @@ Turn reply(Engine& engine, const ChatFormat& format, const Conversation& convers
 
 void chat(const ModelOptions& model_options, const GenerationOptions& generation) {
   const auto backend = open_device(model_options.device);
-  const Model model = make_model(fetch_and_open(model_options));
+  PlanOptions plan = model_options.plan;
+  const Model model = open_model(model_options, plan);
   const ChatFormat format = open_chat_format(model, generation);
   const Conversation opening = start_conversation(generation);
   if (opening.output.kind != OutputFormat::Kind::kText) OutputBinder(model.tokenizer).bind(opening.output);  // a check
-  const auto engine = start_engine(model, *backend, model_options.plan);
+  const auto engine = start_engine(model, *backend, plan);
   const bool terminal = isatty(STDIN_FILENO) != 0;
   if (terminal) {
     log_info("Ctrl-C stops an answer, /clear starts afresh, Ctrl-D or /exit leaves. End a line with \\ to go on.");

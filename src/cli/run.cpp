@@ -42,7 +42,9 @@ Outcome answer_as_json(Engine& engine, Request request, const PreparedChat& prep
                      {"prompt_per_second", outcome.prompt_rate()},
                      {"predicted_n", outcome.tokens.size()},
                      {"predicted_ms", outcome.generation_seconds * 1000},
-                     {"predicted_per_second", outcome.generation_rate()}};
+                     {"predicted_per_second", outcome.generation_rate()},
+                     {"draft_n", outcome.drafted_tokens},
+                     {"draft_n_accepted", outcome.accepted_tokens}};
   Json result{{"text", reply.content},
               {"prompt_tokens", request.prompt},
               {"tokens", outcome.tokens},
@@ -61,10 +63,11 @@ void run(const ModelOptions& model_options, const GenerationOptions& generation,
   const std::string text = read_prompt(options.prompt);
   if (text.empty() && !options.raw) fail(ErrorCode::kUsage, "the prompt is empty");
   const auto backend = open_device(model_options.device);
-  const Model model = make_model(fetch_and_open(model_options));
+  PlanOptions plan = model_options.plan;
+  const Model model = open_model(model_options, plan);
   const PreparedChat prepared = prepare(model, text, generation, options.raw);
   const Request request = make_request(prepared, generation);
-  const auto engine = start_engine(model, *backend, model_options.plan);
+  const auto engine = start_engine(model, *backend, plan);
   const Outcome outcome = options.json ? answer_as_json(*engine, request, prepared, options.logprobs, backend->device())
                                        : generate(*engine, request, prepared, true).outcome;
   if (request.constraint && outcome.reason == FinishReason::kLength) log_warning("the answer is unfinished; see -n");

@@ -69,7 +69,7 @@ TEST(Matcher, ATokenThatIsNamedMatchesOnlyAsItself) {
 TEST(Matcher, KeepsItsPlaceWhenItForgetsOldStates) {
   const Tokenizer tokenizer = small_vocabulary({"ab"});
   Matcher matcher = matcher_for(R"(root ::= "[" root "]" | "x"{20000})", tokenizer);
-      for (const char byte : std::string(10000, '[') + std::string(20000, 'x') + std::string(10000, ']')) {
+  for (const char byte : std::string(10000, '[') + std::string(20000, 'x') + std::string(10000, ']')) {
     ASSERT_TRUE(has_bit(matcher.allowed(), byte));
     ASSERT_FALSE(has_bit(matcher.allowed(), tokenizer.size() - 1));
     matcher.accept(byte);
