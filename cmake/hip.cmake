@@ -45,10 +45,11 @@ set(ONEBIT_HAS_HIP ON)
 # onebit_hip_objects(VARIABLE sources...): host objects, each holding its kernels' code for every architecture.
 function(onebit_hip_objects variable)
   list(TRANSFORM ONEBIT_HIP_ARCHITECTURES PREPEND --offload-arch= OUTPUT_VARIABLE architectures)
-  # Three of clang's limits are raised, or arrays and the kernels' arguments would be kept in memory.
+  # clang's limits on unrolling and inlining are raised, or arrays and the kernels' arguments would be kept in memory.
   set(flags -x hip -std=c++20 -O2 -fPIC -nogpuinc -nogpulib -mcode-object-version=5 ${architectures}
     -mllvm -pragma-unroll-threshold=1000000 -mllvm -unroll-max-upperbound=64 -Wno-pass-failed
     -mllvm -instcombine-max-copied-from-constant-users=100000
+    -mllvm -amdgpu-function-calls=false -mllvm -amdgpu-early-inline-all=true
     -DONEBIT_BUILD=radeon -I${PROJECT_SOURCE_DIR}/src -include gpu/kernels/vendor/hip_language.cuh)
   if(ONEBIT_WERROR)
     list(APPEND flags -Werror)
