@@ -23,7 +23,7 @@ struct Rule {
 
 constexpr std::string_view kAlwaysSo;
 constexpr std::string_view kNoMeaning = "it has no meaning here";
-constexpr std::string_view kNoDrafts = "there is no speculative decoding, which would only change the speed";
+constexpr std::string_view kNoDrafts = "drafts are sized as they go, and run on the model's device";
 constexpr std::string_view kNoSampler = "that sampler is not implemented";
 constexpr std::string_view kModelAsIs = "the model runs as its file describes it";
 
@@ -31,9 +31,9 @@ constexpr std::array kRules{
     Rule{"--jinja --metrics -cb --cont-batching -kvu --kv-unified --no-context-shift", Takes::kNothing, kAlwaysSo},
     Rule{"-fa --flash-attn", Takes::kSwitch, "each device has one attention kernel"},
     Rule{"-mm --mmproj -mmu --mmproj-url", Takes::kValue, "the model is loaded for text only, and images are refused"},
-    Rule{"--spec-type -md --model-draft --spec-draft-model -hfd -hfrd --hf-repo-draft --draft --draft-n --draft-max "
-         "--draft-min --draft-n-min --draft-p-min --spec-draft-n-max --spec-draft-n-min --spec-draft-p-min -ngld "
-         "--gpu-layers-draft --n-gpu-layers-draft -devd --device-draft -ctkd -ctvd -cd --ctx-size-draft",
+    Rule{"-hfd -hfrd --hf-repo-draft", Takes::kValue, "name a draft model with --model-draft"},
+    Rule{"--draft-min --draft-n-min --draft-p-min --spec-draft-n-min --spec-draft-p-min -ngld --gpu-layers-draft "
+         "--n-gpu-layers-draft -devd --device-draft -ctkd -ctvd -cd --ctx-size-draft",
          Takes::kValue, kNoDrafts},
     Rule{
         "--mmproj-offload --no-mmproj-offload --mmproj-auto --no-mmproj --no-mmproj-auto --mmap --no-mmap --mlock -dio "
@@ -46,7 +46,7 @@ constexpr std::array kRules{
     Rule{"-fit --fit --log-colors", Takes::kSwitch, kNoMeaning},
     Rule{"-tb --threads-batch --threads-http -C --cpu-mask -Cr --cpu-range --cpu-strict --prio --prio-batch --poll "
          "--poll-batch --numa -lm --load-mode --keep -dt --defrag-thold --cache-reuse -cram --cache-ram -ctxcp "
-         "--ctx-checkpoints --swa-checkpoints -sps --slot-prompt-similarity --slot-save-path -sm --split-mode -ts "
+         "--ctx-checkpoints --swa-checkpoints -sps --slot-prompt-similarity -sm --split-mode -ts "
          "--tensor-split -ot --override-tensor -ncmoe --n-cpu-moe -fitt --fit-target -fitc --fit-ctx -mmdev "
          "--mmproj-device --image-min-tokens --image-max-tokens --sleep-idle-seconds --log-file -lv --verbosity "
          "--log-verbosity --tags --mirostat-lr --mirostat-ent --dry-base --dry-allowed-length --dry-penalty-last-n "
@@ -58,20 +58,15 @@ constexpr std::array kRules{
     Rule{"--top-nsigma --top-n-sigma --adaptive-target", Takes::kValue, kNoSampler, "-1"},
     Rule{"--samplers --sampler-seq --sampling-seq", Takes::kValue, "the samplers' order is fixed",
          "penalties;top_k;top_p;min_p;temperature ekpmt"},
-    Rule{"--grammar --grammar-file -j --json-schema -jf --json-schema-file", Takes::kValue,
-         "grammars are not implemented", ""},
     Rule{"--lora --lora-scaled --control-vector --control-vector-scaled --override-kv --rope-scaling --rope-scale "
          "--rope-freq-base --rope-freq-scale --yarn-orig-ctx --yarn-ext-factor --yarn-attn-factor --yarn-beta-slow "
          "--yarn-beta-fast",
          Takes::kValue, kModelAsIs, ""},
     Rule{"--attention", Takes::kValue, kModelAsIs, "causal"},
     Rule{"--embd-normalize", Takes::kValue, "embeddings have unit length", "2"},
-    Rule{"--rerank --reranking", Takes::kNothing, "reranking is not implemented", ""},
     Rule{"--context-shift", Takes::kNothing, "a prompt is never cut, and an answer ends with the context", ""},
     Rule{"--no-jinja -sp --special --prefill-assistant", Takes::kNothing, "it is not implemented", ""},
     Rule{"--chat-template", Takes::kValue, "no templates are built in; use --chat-template-file", ""},
-    Rule{"--reasoning-format", Takes::kValue, "thoughts stay in the content", "none"},
-    Rule{"--reasoning-budget", Takes::kValue, "thinking is on or off; see --reasoning", "-1"},
     Rule{"-mg --main-gpu", Takes::kValue, "name the GPU with --device, such as CUDA1", "0"},
     Rule{"-hff --hf-file -mu --model-url -hft --hf-token", Takes::kValue,
          "name a download as -hf owner/repo:QUANT, with any token in HF_TOKEN", ""},
@@ -79,7 +74,13 @@ constexpr std::array kRules{
     Rule{"--ssl-key-file --ssl-cert-file --api-prefix --path", Takes::kValue, "leave that to a proxy", ""},
 };
 
-constexpr std::array<std::pair<std::string_view, std::string_view>, 4> kLongForms{{
+constexpr std::array<std::pair<std::string_view, std::string_view>, 10> kLongForms{{
+    {"-md", "--model-draft"},
+    {"-dev", "--device"},
+    {"-jf", "--json-schema-file"},
+    {"-ngl", "--n-gpu-layers"},
+    {"-np", "--parallel"},
+    {"-ub", "--ubatch-size"},
     {"-ctk", "--cache-type-k"},
     {"-ctv", "--cache-type-v"},
     {"-rea", "--reasoning"},
@@ -139,9 +140,7 @@ std::vector<std::string> adapt_llama_flags(const std::vector<std::string>& argum
                                                 has_word("on off auto 1 0 true false", arguments[i + 1]))) {
       value = arguments[++i];
     }
-    if (name == "--reasoning-budget" && value == "0") {
-      kept.emplace_back("--reasoning=off");
-    } else if (!rule->harmless) {
+    if (!rule->harmless) {
       if (rule->reason != kAlwaysSo) notes.push_back(fmt::format("{} is ignored: {}", name, rule->reason));
     } else if (!has_word(*rule->harmless, shortest(value))) {
       fail(ErrorCode::kUsage, "{} is not supported: {}", name, rule->reason);

@@ -74,7 +74,7 @@ std::optional<HttpResponse> check_access(const AccessOptions& options, bool on_l
   if (const auto origin = request.header("origin"); origin && !is_own_origin(*origin, host)) {
     if (lists(options.cors_origins, *origin)) {
       response_headers.emplace_back("Access-Control-Allow-Origin", *origin);
-      response_headers.emplace_back("Access-Control-Expose-Headers", "Retry-After");
+      response_headers.emplace_back("Access-Control-Expose-Headers", "Retry-After, X-Onebit-Route");
       if (request.method == "OPTIONS") return preflight_response(request);
     } else if (on_loopback || request.method == "OPTIONS") {
       return error_response({403, fmt::format("pages from the Origin '{}' may not use this server; see --cors-origins",

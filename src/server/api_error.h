@@ -19,6 +19,12 @@ class ApiError : public std::runtime_error {
   std::string code;
 };
 
+// What open requests are told when the server stops.
+ApiError stopping_error();
+
+// The exception that is being handled. An Error is the request's fault, unless it is of memory or of the device.
+ApiError current_error();
+
 // In OpenAI's shape.
 HttpResponse error_response(const ApiError& error);
 

@@ -54,6 +54,7 @@ class Exchange final : public Responder, public std::enable_shared_from_this<Exc
  public:
   Exchange(Site& site, Connection& connection) : site_(site), connection_(&connection) {}
 
+  void add_header(std::string name, std::string value) override;
   void send(HttpResponse response) override;
   void begin_stream(StreamFillers fillers) override;
   void write(std::string text) override;
@@ -101,6 +102,8 @@ class Connection : public std::enable_shared_from_this<Connection> {
     send(site_.handler->refusal(status, message));
   }
 
+  void add_header(const std::string& name, const std::string& value) { response_headers_.emplace_back(name, value); }
+
   void send(const HttpResponse& response) {
     if (farewell_) return end({});
     write_head(response, response.status == 204 ? "" : fmt::format("Content-Length: {}\r\n", response.body.size()));
@@ -112,6 +115,7 @@ class Connection : public std::enable_shared_from_this<Connection> {
   void begin_stream(const StreamFillers& fillers) {
     heartbeat_ = fillers.heartbeat;
     farewell_ = fillers.farewell;
+    next_number_ = fillers.numbered ? std::optional<int64_t>(0) : std::nullopt;
     keep_alive_ = keep_alive_ && chunked_;
     write_head({.type = "text/event-stream; charset=utf-8",
                 .headers = {{"Cache-Control", "no-cache"}, {"X-Accel-Buffering", "no"}}},
@@ -255,7 +259,10 @@ class Connection : public std::enable_shared_from_this<Connection> {
     queued_ += "\r\n";
   }
 
-  void queue_chunk(const std::string& text) {
+  void queue_chunk(std::string text) {
+    for (size_t at = 0; next_number_ && (at = text.find(kNumberMark, at)) != std::string::npos;) {
+      text.replace(at, 1, std::to_string((*next_number_)++));
+    }
     if (!text.empty()) queued_ += chunked_ ? fmt::format("{:x}\r\n{}\r\n", text.size(), text) : text;
   }
 
@@ -309,10 +316,17 @@ class Connection : public std::enable_shared_from_this<Connection> {
   Headers response_headers_;
   std::string heartbeat_;
   std::optional<std::string> farewell_;  // once a stream has begun
+  std::optional<int64_t> next_number_;
   std::string queued_;
   std::string sending_;
   size_t sent_ = 0;
 };
+
+void Exchange::add_header(std::string name, std::string value) {
+  post([name = std::move(name), value = std::move(value)](Connection& connection) {
+    connection.add_header(name, value);
+  });
+}
 
 void Exchange::send(HttpResponse response) {
   post([response = std::move(response)](Connection& connection) { connection.send(response); });

@@ -36,10 +36,13 @@ struct HttpResponse {
   Headers headers;
 };
 
+constexpr char kNumberMark = '\x01';  // JSON never holds it
+
 // What the transport says by itself in a stream of server-sent events.
 struct StreamFillers {
   std::string heartbeat;  // when it has been quiet for a while
   std::string farewell;   // when the server abandons it
+  bool numbered = false;  // each kNumberMark in the stream, these two included, is sent as a count from 0
 };
 
 // The way back for one request: either send(), or begin_stream(), any writes, and end(). Any thread may use it, nothing
@@ -48,6 +51,7 @@ class Responder {
  public:
   virtual ~Responder() = default;
 
+  virtual void add_header(std::string name, std::string value) = 0;  // before any of these
   virtual void send(HttpResponse response) = 0;
   virtual void begin_stream(StreamFillers fillers) = 0;
   virtual void write(std::string text) = 0;

@@ -3,12 +3,15 @@
 #include <algorithm>
 #include <cmath>
 #include <limits>
+#include <nlohmann/json.hpp>
 
 #include "base/fail.h"
 #include "base/log.h"
 
 namespace onebit::server {
 namespace {
+
+using Node = nlohmann::ordered_json;
 
 constexpr size_t kMostDepth = 64;
 constexpr int kMostValues = 1 << 21;
@@ -44,102 +47,168 @@ void check_limits(const std::string& text, const std::string& what) {
   }
 }
 
-const char* error_type(int status) {
-  switch (status) {
-    case 401: return "authentication_error";
-    case 403: return "permission_error";
-    case 404: return "not_found_error";
-    case 429: return "rate_limit_error";
-    case 501: return "not_supported_error";
-    case 503: return "unavailable_error";
-    default: return status < 500 ? "invalid_request_error" : "server_error";
-  }
-}
+std::string dump_node(const Node& node) { return node.dump(-1, ' ', false, Node::error_handler_t::replace); }
 
-Json string_or_null(const std::string& text) { return text.empty() ? Json() : Json(text); }
+std::optional<std::string> path_to(const Node& from, const Node* target) {
+  if (&from == target) return "";
+  if (!from.is_structured()) return std::nullopt;
+  size_t index = 0;
+  for (auto item = from.begin(); item != from.end(); ++item, ++index) {
+    const std::optional<std::string> rest = path_to(*item, target);
+    if (rest) return (from.is_array() ? fmt::format("[{}]", index) : "." + printable(item.key())) + *rest;
+  }
+  return std::nullopt;
+}
 
 }  // namespace
 
-HttpResponse error_response(const ApiError& error) {
-  const Json details{{"message", error.what()},
-                     {"type", error_type(error.status)},
-                     {"param", string_or_null(error.param)},
-                     {"code", string_or_null(error.code)}};
-  HttpResponse response{error.status, dump({{"error", details}})};
-  if (error.status == 429 || error.status == 503) response.headers.emplace_back("Retry-After", "1");
-  if (error.status == 401) response.headers.emplace_back("WWW-Authenticate", "Bearer");
-  if (error.status == 501) response.headers.emplace_back("X-Should-Retry", "false");  // OpenAI's clients retry a 5xx
-  return response;
-}
-
-Json parse_object(const std::string& text, const std::string& what) {
-  check_limits(text, what);
-  Json json;
+Field Field::parse(const std::string& text, const std::string& what, bool with_comments) {
+  if (!with_comments) check_limits(text, what);
+  std::shared_ptr<const Node> root;
   try {
-    json = Json::parse(text);
-  } catch (const Json::exception& error) {
+    const auto check_depth = [&](int depth, Node::parse_event_t /*event*/, Node& /*node*/) {
+      if (depth <= static_cast<int>(kMostDepth)) return true;
+      throw ApiError(400, fmt::format("{} has JSON nested deeper than the limit of {}", what, kMostDepth));
+    };
+    root = std::make_shared<Node>(
+        Node::parse(text, with_comments ? check_depth : Node::parser_callback_t(), true, with_comments));
+  } catch (const Node::exception& error) {
     const std::string_view cause = error.what();  // "[json.exception.parse_error.101] parse error at line 1, ..."
     throw ApiError(400,
                    fmt::format("{} is not valid JSON: {}", what, printable(cause.substr(cause.find(' ') + 1), 200)));
   }
-  if (!json.is_object()) throw ApiError(400, fmt::format("{} must be a JSON object", what));
-  return json;
+  if (!root->is_object()) throw ApiError(400, fmt::format("{} must be a JSON object", what));
+  return {root, root.get()};
 }
 
-std::string dump(const Json& json) { return json.dump(-1, ' ', false, Json::error_handler_t::replace); }
+Field::operator bool() const { return node_ != nullptr && !node_->is_null(); }
+bool Field::is_boolean() const { return node_ != nullptr && node_->is_boolean(); }
+bool Field::is_number() const { return node_ != nullptr && node_->is_number(); }
+bool Field::is_string() const { return node_ != nullptr && node_->is_string(); }
+bool Field::is_array() const { return node_ != nullptr && node_->is_array(); }
+bool Field::is_object() const { return node_ != nullptr && node_->is_object(); }
+bool Field::equals(const Field& other) const { return *this && other && *node_ == *other.node_; }
 
-std::string quote(const std::string& text) {
-  const auto is_plain = [](char byte) { return byte >= ' ' && byte <= '~' && byte != '"' && byte != '\\'; };
-  return std::ranges::all_of(text, is_plain) ? '"' + text + '"' : dump(text);
+Field Field::operator[](std::string_view key) const {
+  if (node_ == nullptr) return {root_, nullptr, parent_, fmt::format("{}.{}", key_, key)};
+  if (*this && !is_object()) must_be("an object");
+  const auto found = node_->find(std::string(key));
+  if (found == node_->end()) return {root_, nullptr, node_, fmt::format(".{}", key)};
+  return {root_, &*found};
 }
 
-void bad_field(const std::string& field, const std::string& expected) {
-  throw ApiError(400, fmt::format("'{}' must be {}", field, expected), field);
+std::vector<std::string> Field::keys() const {
+  std::vector<std::string> names;
+  if (!*this) return names;
+  if (!is_object()) must_be("an object");
+  for (auto item = node_->begin(); item != node_->end(); ++item) names.push_back(item.key());
+  return names;
 }
 
-const Json* find_field(const Json& object, const char* name) {
-  const auto found = object.find(name);
-  return found == object.end() || found->is_null() ? nullptr : &*found;
+size_t Field::size() const {
+  if (*this && !is_array()) must_be("an array");
+  return *this ? node_->size() : 0;
 }
 
-const Json* object_field(const Json& object, const char* name) {
-  const Json* value = find_field(object, name);
-  if (value != nullptr && !value->is_object()) bad_field(name, "an object");
-  return value;
+Field Field::at(size_t index) const {
+  if (index >= size()) must_be(fmt::format("an array of at least {}", index + 1));
+  return {root_, &(*node_)[index]};
 }
 
-std::optional<bool> boolean_field(const Json& object, const char* name) {
-  const Json* value = find_field(object, name);
-  if (value == nullptr) return std::nullopt;
-  if (!value->is_boolean()) bad_field(name, "true or false");
-  return value->get<bool>();
+std::optional<bool> Field::boolean() const {
+  if (!*this) return std::nullopt;
+  if (!is_boolean()) must_be("true or false");
+  return node_->get<bool>();
 }
 
-std::optional<float> number_field(const Json& object, const char* name) {
-  const Json* value = find_field(object, name);
-  if (value == nullptr) return std::nullopt;
-  if (!value->is_number() || std::abs(value->get<double>()) > std::numeric_limits<float>::max()) {
-    bad_field(name, "a finite number");
-  }
-  return value->get<float>();
+std::optional<float> Field::number() const {
+  if (!*this) return std::nullopt;
+  if (!is_number() || std::abs(node_->get<double>()) > std::numeric_limits<float>::max()) must_be("a finite number");
+  return node_->get<float>();
 }
 
 // 7.0 counts as an integer: some clients have only one kind of number.
-std::optional<int64_t> integer_field(const Json& object, const char* name, int64_t least, int64_t most) {
-  const Json* value = find_field(object, name);
-  if (value == nullptr) return std::nullopt;
-  const double real = value->is_number() ? value->get<double>() : 0.5;
+std::optional<int64_t> Field::integer(int64_t least, int64_t most) const {
+  if (!*this) return std::nullopt;
+  const double real = is_number() ? node_->get<double>() : 0.5;
   if (real != std::floor(real) || real < static_cast<double>(least) || real > static_cast<double>(most)) {
-    bad_field(name, fmt::format("an integer from {} to {}", least, most));
+    must_be(fmt::format("an integer from {} to {}", least, most));
   }
   return static_cast<int64_t>(real);
 }
 
-std::optional<std::string> string_field(const Json& object, const char* name) {
-  const Json* value = find_field(object, name);
-  if (value == nullptr) return std::nullopt;
-  if (!value->is_string()) bad_field(name, "a string");
-  return value->get<std::string>();
+std::optional<uint64_t> Field::bits() const {
+  if (!*this) return std::nullopt;
+  if (!node_->is_number_integer()) must_be("an integer");
+  return node_->get<uint64_t>();
+}
+
+std::optional<std::string> Field::string() const { return *this ? std::optional(text()) : std::nullopt; }
+
+const std::string& Field::text() const {
+  if (!is_string()) must_be("a string");
+  return node_->get_ref<const std::string&>();
+}
+
+std::string Field::object_text() const {
+  if (*this && !is_object()) must_be("an object");
+  return *this ? dump() : "";
+}
+
+std::string Field::dump() const { return node_ != nullptr ? dump_node(*node_) : "null"; }
+
+std::string Field::path() const {
+  const std::string path = path_to(*root_, node_ != nullptr ? node_ : parent_).value_or("") + key_;
+  return path.empty() ? path : path.substr(1);
+}
+
+void Field::must_be(const std::string& expected) const {
+  const std::string name = path();
+  throw ApiError(400, fmt::format("'{}' must be {}", name, expected), name);
+}
+
+Json::Json(double value) : text_(std::isfinite(value) ? fmt::format("{}", value) : "null") {
+  if (text_.find_first_of(".en") == std::string::npos) text_ += ".0";
+}
+
+Json::Json(std::string_view text) {
+  const auto is_plain = [](char byte) { return byte >= ' ' && byte <= '~' && byte != '"' && byte != '\\'; };
+  text_ = std::ranges::all_of(text, is_plain) ? '"' + std::string(text) + '"' : dump_node(text);
+}
+
+Json Json::raw(std::string text) {
+  Json json;
+  json.text_ = std::move(text);
+  return json;
+}
+
+Json Json::object(std::initializer_list<std::pair<std::string_view, Json>> members) {
+  Json json = raw("{}");
+  for (const auto& [key, value] : members) json.add(key, value);
+  return json;
+}
+
+Json Json::array(std::initializer_list<Json> items) {
+  Json json = raw("[]");
+  for (const Json& item : items) json.push(item);
+  return json;
+}
+
+Json& Json::add(std::string_view key, const Json& value) { return append(Json(key).text_ + ':' + value.text_); }
+
+Json& Json::add_all(const Json& object) {
+  return append(std::string_view(object.text_).substr(1, object.text_.size() - 2));
+}
+
+Json& Json::push(const Json& item) { return append(item.text_); }
+
+Json& Json::append(std::string_view entries) {
+  if (entries.empty()) return *this;
+  const char closer = text_.back();
+  text_.pop_back();
+  if (text_.size() > 1) text_ += ',';
+  text_.append(entries).push_back(closer);
+  return *this;
 }
 
 }  // namespace onebit::server

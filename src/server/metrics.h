@@ -2,11 +2,11 @@
 
 #include <string>
 
-#include "server/runner.h"
+#include "server/models.h"
 
 namespace onebit::server {
 
-// Prometheus's text format. What llama-server also reports goes by its name.
-std::string metrics_text(const Statistics& statistics, const Limits& limits, int open_requests, int64_t rejected);
+// Prometheus's text format. What llama-server also reports goes by its name. Several models are told apart by a label.
+std::string metrics_text(Models& models, int open_requests, int64_t rejected);
 
 }  // namespace onebit::server

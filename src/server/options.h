@@ -1,9 +1,12 @@
 #pragma once
 
+#include <array>
+#include <functional>
 #include <optional>
 #include <string>
 #include <vector>
 
+#include "chat/conversation.h"
 #include "server/http.h"
 #include "server/task.h"
 
@@ -16,20 +19,76 @@ struct AccessOptions {
   std::vector<std::string> cors_origins;  // "*" for all
 };
 
+enum class Purpose { kText, kEmbedding, kRanking };
+
+// How one model is served.
+struct ServiceOptions {
+  std::string name;
+  std::vector<std::string> aliases;  // a last * stands for any ending
+  Purpose purpose = Purpose::kText;
+  std::optional<Pooling> pooling;  // in place of the model's own
+
+  Generation defaults;  // these are for whatever a request leaves out
+  Thinking thinking;
+  OutputFormat output;
+  std::string reasoning_format = "auto";  // llama-server's names
+  std::string template_kwargs;            // a JSON object, or empty
+  std::string template_source;            // empty: the model's own
+  bool suffix_first = false;              // in a prompt for infill
+};
+
+// The router's classes. Length alone decides the last.
+constexpr std::array<std::string_view, 4> kClasses{"code", "prose", "short", "long_document"};
+
+struct Example {
+  int label = 0;  // in kClasses
+  std::string text;
+};
+
+struct RouterOptions {
+  std::string encoder;                              // these are names of models
+  std::array<std::string, kClasses.size()> policy;  // empty: the default model
+  float threshold = 0.5F;                           // a lower confidence takes the default model
+  int long_bytes = 4000;
+  std::vector<Example> examples;  // besides those that are built in
+};
+
+struct Expert {
+  std::string name;
+  std::string description;
+  std::string model;
+  std::string url;  // of an OpenAI-compatible API, such as http://host/v1; empty for one of this server's models
+  std::string api_key;
+};
+
+struct ManagerOptions {
+  std::string model;  // empty: the default model
+  std::vector<Expert> experts;
+  int rounds = 4;
+  int result_bytes = 8000;
+  int timeout_seconds = 300;  // for one delegation to a URL
+};
+
+struct Errand;
+
+// A further route.
+struct Extension {
+  std::string method;
+  std::string path;
+  std::function<void(Errand&)> work;  // any number may run at once
+};
+
 struct ServerOptions {
   HttpOptions http;
   AccessOptions access;
-  std::string model_name;
-
-  Generation defaults;          // for whatever a request leaves out
-  std::string template_source;  // empty: the model's own
-  std::string template_kwargs;  // a JSON object, or empty
-  std::optional<bool> thinking;
-  std::optional<Pooling> pooling;  // if set, the model gives hidden states, and only embeddings are served
-
   int queue = 256;            // requests that may be open beyond the number of sequences that run at once
   double stall_seconds = 60;  // a step that takes longer counts as stalled
   bool slots = true;
+  std::string slot_folder;  // for saved slots; empty for none
+
+  std::optional<RouterOptions> router;
+  std::optional<ManagerOptions> manager;
+  std::vector<Extension> extensions;
 };
 
 }  // namespace onebit::server

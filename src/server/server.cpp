@@ -7,7 +7,6 @@
 
 #include "base/fail.h"
 #include "base/log.h"
-#include "server/replies.h"
 #include "server/routes.h"
 
 namespace onebit::server {
@@ -39,8 +38,8 @@ struct Server::State {
     sem_destroy(&stop_requests);
   }
 
-  // On a thread of its own, because the engine's may be in a step that never ends.
-  void supervise(Runner& runner) {
+  // On a thread of its own, because an engine's may be in a step that never ends.
+  void supervise(Models& models) {
     while (sem_wait(&stop_requests) != 0) continue;  // interrupted by a signal
     const Clock::time_point start = Clock::now();
     const auto all_answered = [&] { return http.unanswered() == 0; };
@@ -49,17 +48,18 @@ struct Server::State {
       log_warning(fmt::format("stopping, with {} requests unfinished", http.unanswered()));
       http.abandon_all(error_response(stopping_error()));
     }
-    runner.stop();
+    for (Hosted& hosted : models.all()) hosted.runner.stop();
     wait_until(start + kToFlush, all_answered);
     http.stop();
-    if (!wait_until(start + kToExit, [&] { return idle.load(); })) std::_Exit(runner.faulted() ? 1 : 0);
+    if (!wait_until(start + kToExit, [&] { return idle.load(); })) std::_Exit(faulted ? 1 : 0);
   }
 
   HttpServer http;
   Workers workers{kWorkers};
   Routes routes;
   sem_t stop_requests{};
-  std::atomic<bool> idle = false;  // neither the engine nor a worker is running
+  std::atomic<bool> idle = false;  // no engine, worker or errand is running
+  std::atomic<bool> faulted = false;
 };
 
 Server::Server(const ServerOptions& options) : state_(std::make_unique<State>(options)) {
@@ -75,18 +75,25 @@ int Server::port() const { return state_->http.port(); }
 
 void Server::request_stop() { sem_post(&state_->stop_requests); }
 
-void Server::run(const Service& service, Engine& engine) {
-  Runner runner(engine);
-  state_->routes.open(service, runner);
+void Server::run(Models& models) {
+  state_->routes.open(models);
   log_info("listening on " + state_->http.url());
-  std::thread supervisor([&] { state_->supervise(runner); });
+  std::thread supervisor([&] { state_->supervise(models); });
   std::exception_ptr fault;
-  try {
-    runner.run();
-  } catch (...) {
-    fault = std::current_exception();
-    request_stop();
-    wait_until(Clock::now() + kToFinish, [&] { return state_->http.unanswered() == 0; });  // the workers answer some
+  std::vector<std::jthread> engines;
+  for (Hosted& hosted : models.all()) {
+    engines.emplace_back([&] {
+      try {
+        hosted.runner.run();
+      } catch (...) {
+        if (!state_->faulted.exchange(true)) fault = std::current_exception();
+        request_stop();
+      }
+    });
+  }
+  engines.clear();
+  if (fault) {  // the workers answer some
+    wait_until(Clock::now() + kToFinish, [&] { return state_->http.unanswered() == 0; });
   }
   state_->workers.stop();
   state_->idle = true;

@@ -2,12 +2,11 @@
 
 #include <memory>
 
-#include "engine/engine.h"
-#include "server/service.h"
+#include "server/models.h"
 
 namespace onebit::server {
 
-// The HTTP server's life: it listens from the start, and answers 503 until run() gives it a model.
+// The HTTP server's life: it listens from the start, and answers 503 until run() gives it models.
 class Server {
  public:
   explicit Server(const ServerOptions& options);  // the options must outlive it
@@ -15,10 +14,10 @@ class Server {
 
   int port() const;
 
-  // Makes the calling thread the engine's, and serves until request_stop(). Open requests then get some seconds to
-  // finish, and an error if they do not. If the engine fails, so do they, and this throws. Should a step still be
+  // Gives each model a thread, and serves until request_stop(). Open requests then get some seconds to
+  // finish, and an error if they do not. If an engine fails, so do they, and this throws. Should a step still be
   // running when the time to stop is up, the process exits.
-  void run(const Service& service, Engine& engine);
+  void run(Models& models);
 
   // Safe in a signal handler.
   void request_stop();

@@ -7,55 +7,42 @@
 #include "text/text_stream.h"
 
 namespace onebit::server {
-namespace {
 
-// Whether the template takes these roles, and shows each message in its place.
-bool shows_in_order(const ChatTemplate& renderer, const ChatOptions& options,
-                    std::initializer_list<const char*> roles) {
-  std::vector<Message> messages;
-  for (const char* role : roles) messages.push_back({role, fmt::format("probe-{}", messages.size())});
-  try {
-    const std::string text = renderer.apply(messages, options).text;
-    size_t at = 0;
-    for (const Message& message : messages) at = text.find(message.content, at);
-    return at != std::string::npos;
-  } catch (const Error&) {
-    return false;
-  }
-}
-
-ChatFormat make_chat_format(const ServerOptions& options, const Model& model) {
-  const bool own = options.template_source.empty();
-  const std::string source =
-      own ? model.file.metadata.string("tokenizer.chat_template").value_or("") : options.template_source;
-  if (source.empty()) fail(ErrorCode::kUnsupported, "the model has no chat template");
-  const ChatTemplate renderer = own ? ChatTemplate::from_metadata(model.file.metadata, model.tokenizer)
-                                    : ChatTemplate::from_source(source, model.tokenizer);
-  const ChatOptions defaults{.enable_thinking = options.thinking, .kwargs = options.template_kwargs};
-  if (!defaults.kwargs.empty()) {  // so that bad ones stop the server, and not each request
-    renderer.apply(std::vector<Message>{{"user", "probe"}}, defaults);
-  }
-  return {renderer, source, shows_in_order(renderer, defaults, {"system", "user"}),
-          shows_in_order(renderer, defaults, {"system", "user", "assistant", "system", "user"})};
-}
-
-}  // namespace
-
-Service make_service(const ServerOptions& options, const Model& model) {
+Service make_service(const ServiceOptions& options, const Model& model) {
   validate(options.defaults.sampling, model.tokenizer.size());
   const TextStream checks_stop_strings(options.defaults.stop);
-  Service service{.options = options, .model = model, .created = std::time(nullptr)};
+  Service service{
+      .options = options, .model = model, .binder = OutputBinder(model.tokenizer), .created = std::time(nullptr)};
   for (Token token = 0; token < model.tokenizer.size(); ++token) {
     service.longest_piece = std::max(service.longest_piece, model.tokenizer.piece(token).size());
   }
+  if (options.purpose != Purpose::kText) {
+    service.encoder.emplace(model, options.pooling);
+    if (options.purpose == Purpose::kRanking) service.encoder->require_ranking();
+    if (options.purpose == Purpose::kEmbedding) service.encoder->require_embeddings();
+    service.why_no_chat = "this model is served for embeddings or reranking";
+    return service;
+  }
+  if (options.output.kind != OutputFormat::Kind::kText) {  // so that a bad one stops the server, and not each request
+    for (const std::string& warning : service.binder.bind(options.output).warnings) log_warning(warning);
+  }
   try {
-    service.chat = make_chat_format(options, model);
+    if (options.template_source.empty() && model.file.metadata.string("tokenizer.chat_template").value_or("").empty()) {
+      fail(ErrorCode::kUnsupported, "the model has no chat template");
+    }
+    service.chat.emplace(model.file.metadata, model.tokenizer, options.template_source,
+                         ChatDefaults{.thinking = options.thinking, .template_kwargs = options.template_kwargs});
   } catch (const Error& error) {
     if (!options.template_source.empty() || !options.template_kwargs.empty()) throw;
     service.why_no_chat = fmt::format("{}; use /v1/completions, or start with --chat-template-file", error.what());
-    if (!options.pooling) log_warning("there will be no chat: " + service.why_no_chat);
+    log_warning("there will be no chat: " + service.why_no_chat);
   }
   return service;
+}
+
+void set_limits(Service& service, const Limits& limits) {
+  service.limits = limits;
+  if (service.encoder) service.encoder.emplace(service.model, service.options.pooling, limits.context);
 }
 
 }  // namespace onebit::server

@@ -3,8 +3,11 @@
 #include <condition_variable>
 #include <deque>
 #include <functional>
+#include <future>
+#include <list>
 #include <mutex>
 #include <thread>
+#include <utility>
 #include <vector>
 
 namespace onebit::server {
@@ -23,10 +26,25 @@ class Workers {
     posted_.notify_one();
   }
 
+  // For work that waits for an engine or the network: it gets a thread of its own.
+  void spawn(std::function<void()> work) {
+    const std::lock_guard lock(mutex_);
+    if (stopped_) return;
+    spawned_.remove_if(
+        [](const auto& done) { return done.wait_for(std::chrono::seconds(0)) == std::future_status::ready; });
+    spawned_.push_back(
+        std::async(std::launch::async, [work = std::move(work)]() mutable { std::exchange(work, nullptr)(); }));
+  }
+
   // Waits for the work that has begun, and drops the rest.
   void stop() {
     threads_.clear();
-    const std::lock_guard lock(mutex_);
+    std::unique_lock lock(mutex_);
+    stopped_ = true;
+    auto spawned = std::exchange(spawned_, {});
+    lock.unlock();
+    spawned.clear();
+    lock.lock();
     queue_.clear();
   }
 
@@ -45,6 +63,8 @@ class Workers {
   std::mutex mutex_;
   std::condition_variable_any posted_;
   std::deque<std::function<void()>> queue_;
+  std::list<std::future<void>> spawned_;
+  bool stopped_ = false;
   std::vector<std::jthread> threads_;
 };
 

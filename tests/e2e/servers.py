@@ -1,6 +1,7 @@
 """Starts a server for a test, and speaks to it."""
 
 import contextlib
+import functools
 import http.client
 import json
 import re
@@ -10,6 +11,7 @@ import tempfile
 import time
 from pathlib import Path
 
+import anthropic
 import openai
 from prometheus_client.parser import text_string_to_metric_families
 
@@ -22,6 +24,15 @@ def wait_for(condition):
         assert time.monotonic() < deadline, "the condition never came true"
         time.sleep(0.01)
     return value
+
+
+def say(text):
+    """What makes tests/tools/scripted_server.cpp answer with this text."""
+    return f"say:{text.encode().hex()};"
+
+
+def user(text):
+    return [{"role": "user", "content": text}]
 
 
 def events(response):
@@ -48,6 +59,14 @@ class Server:
 
     def client_with(self, key):
         return openai.OpenAI(base_url=f"http://127.0.0.1:{self.port}/v1", api_key=key, max_retries=0, timeout=PATIENCE)
+
+    @functools.cached_property
+    def anthropic(self):
+        url = f"http://127.0.0.1:{self.port}"
+        return anthropic.Anthropic(base_url=url, api_key="none", max_retries=0, timeout=PATIENCE)
+
+    def chat(self, messages, model="any", **options):
+        return self.client.chat.completions.create(model=model, messages=messages, **options)
 
     def log(self):
         return self.log_path.read_text()
@@ -81,12 +100,13 @@ class Server:
         with contextlib.closing(self.send(path, {**body, "stream": True})) as connection:
             return list(events(connection.getresponse()))
 
-    def metrics(self):
+    def metrics(self, model=None):
         families = text_string_to_metric_families(self.fetch("/metrics").text)
-        return {sample.name.split(":")[1]: sample.value for family in families for sample in family.samples}
+        samples = [each for family in families for each in family.samples if each.labels.get("model", model) == model]
+        return {sample.name.split(":")[1]: sample.value for sample in samples}
 
-    def wait_for_metrics(self, **wanted):
-        return wait_for(lambda: (now := self.metrics()).items() >= wanted.items() and now)
+    def wait_for_metrics(self, model=None, **wanted):
+        return wait_for(lambda: (now := self.metrics(model)).items() >= wanted.items() and now)
 
 
 @contextlib.contextmanager

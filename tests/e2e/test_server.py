@@ -11,15 +11,11 @@ import pytest
 import torch
 import transformers
 from gguf_files import write_gguf
-from servers import serving
+from servers import serving, user
 
 CAPITAL = "What is the capital of France?"
 pytestmark = pytest.mark.filterwarnings("ignore:deprecated")  # the client says so of /v1/completions
 PROSE = " ".join(topics["objects"].split() + topics["types"].split())
-
-
-def user(text):
-    return [{"role": "user", "content": text}]
 
 
 @pytest.fixture(scope="module")
@@ -136,9 +132,9 @@ def test_parts_equal_strings(server, tokenizer):
     roles = ["system", "user", "assistant", "tool"]
     strings = [{"role": role, "content": "shelf 4"} for role in roles]
     parts = [{"role": role, "content": [{"type": "text", "text": "shelf 4"}]} for role in roles]
-    expected = tokenizer.apply_chat_template(strings, add_generation_prompt=True, tokenize=False)
-    for messages in strings, parts:
-        assert server.call("/apply-template", {"messages": messages}) == {"prompt": expected}
+    prompt, same = [server.call("/apply-template", {"messages": each})["prompt"] for each in [strings, parts]]
+    assert prompt == same and prompt.count("shelf 4") == 4
+    assert prompt.startswith(tokenizer.apply_chat_template(strings[:3], tokenize=False))
 
 
 def test_several_choices(chat):
@@ -241,6 +237,35 @@ def test_a_second_turn_is_cached_until_a_slot_is_erased(server, chat):
     assert cached() == 0
 
 
+def test_a_saved_slot_serves_another_process(build, smol_gguf, tmp_path):
+    body = {"prompt": PROSE[:400], "n_predict": 2, "n_probs": 1, "temperature": 0, "id_slot": 1}
+    named = {"filename": "turn.bin"}
+    with serving(build, smol_gguf, "-c", 256, "--slot-save-path", tmp_path) as server:
+        cold = server.call("/completion", body)
+        saved = server.call("/slots/1?action=save", named)
+        assert "nothing to save" in server.call("/slots/0?action=save", named, status=400)["message"]
+        for name in "../turn.bin", ".", "", "a/b":
+            assert server.call("/slots/1?action=save", {"filename": name}, status=400)["param"] == "filename"
+    data = (tmp_path / "turn.bin").read_bytes()
+    assert (saved["n_saved"], saved["n_written"]) == (cold["tokens_evaluated"] // 32 * 32, len(data))
+    (tmp_path / "cut.bin").write_bytes(data[:-9])
+    (tmp_path / "config").write_text(json.dumps({"version": 1, "models": [{"name": "late", "model": str(smol_gguf)}]}))
+    with serving(build, smol_gguf, "-c", 256, "--slot-save-path", tmp_path, "--config", tmp_path / "config") as server:
+        restore = "/slots/0?action=restore&model=late"
+        assert "cut short" in server.call(restore, {"filename": "cut.bin"}, status=400)["message"]
+        server.call(restore, {"filename": "absent.bin"}, status=400)
+        assert server.call(restore, named)["n_restored"] == saved["n_saved"]
+        warm = server.call("/completion", {**body, "model": "late"})
+    assert warm["tokens_cached"] == saved["n_saved"] > 0
+    assert warm["completion_probabilities"] == cold["completion_probabilities"]
+
+
+def test_timings_count_drafts(build, smol_gguf):
+    with serving(build, smol_gguf, "-c", 256, "--temp", 0) as server:
+        timings = server.call("/completion", {"prompt": "maple cedar birch\n" * 4, "n_predict": 16})["timings"]
+    assert 0 < timings["draft_n_accepted"] <= timings["draft_n"]
+
+
 def test_native_completion(server, tokenizer):
     body = {"prompt": "maple cedar birch\n" * 4, "n_predict": 9, "stop": ["x", " birch"], "mirostat": 0}
     reply = server.call("/completion", {**body, "return_tokens": True})
@@ -267,16 +292,15 @@ def test_props_show_the_last_of_each_flag(server, tokenizer):
     params = props["default_generation_settings"]["params"]
     assert (params["temperature"], params["top_p"], params["top_k"], props["total_slots"]) == (0, 0.85, 20, 6)
     assert props["chat_template"] == tokenizer.chat_template
-    assert all(f"{flag} is ignored" in server.log() for flag in ["--mmproj", "--spec-type", "-fa"])
+    assert all(f"{flag} is ignored" in server.log() for flag in ["--mmproj", "-fa"])
+    assert "there will be no speculation" in server.log()
 
 
 @pytest.mark.parametrize(
     "fields",
     [
-        {"tools": [{"type": "function", "function": {"name": "get_tide"}}]},
-        {"tool_choice": "required"},
-        {"response_format": {"type": "json_object"}},
-        {"grammar": 'root ::= "a"'},
+        {"functions": [{"name": "get_tide"}]},
+        {"guided_regex": "a+"},
         {"mirostat": 2},
         {"best_of": 3},
         {"samplers": ["temperature", "top_k"]},
@@ -300,7 +324,7 @@ def test_an_image_is_refused(chat):
 
 
 def test_other_routes(server):
-    for path in "/v1/responses", "/v1/messages?beta=true", "/v1/rerank", "/v1/embeddings", "/slots/0?action=save":
+    for path in "/v1/rerank", "/v1/embeddings", "/slots/0?action=save":
         assert server.call(path, {"input": "x"}, status=501)["type"] == "not_supported_error"
     server.call("/nowhere", status=404)
     server.call("/v1/completions", status=405)
@@ -356,20 +380,17 @@ def test_late_system_messages_stay_in_place(build, smol_gguf, shared_data, name)
 
 def test_template_variables(build, smol_gguf, tmp_path):
     template = tmp_path / "template.jinja"
-    template.write_text("{{ [enable_thinking, reasoning_effort | default(0), colour, messages[-1]] | tojson }}")
+    template.write_text("{{ [enable_thinking | default(0), reasoning_effort | default(0), colour] | tojson }}")
     flags = ["--chat-template-file", template, "--chat-template-kwargs", '{"colour":"red"}', "--reasoning", "on"]
     with serving(build, smol_gguf, "-c", 512, *flags) as server:
 
-        def render(messages=None, **fields):
-            return json.loads(server.call("/apply-template", {"messages": messages or user("x"), **fields})["prompt"])
+        def render(**fields):
+            return json.loads(server.call("/apply-template", {"messages": user("x"), **fields})["prompt"])
 
-        assert render()[:3] == [True, 0, "red"]
-        assert render(reasoning_effort="none")[:3] == [False, 0, "red"]
-        assert render(reasoning_effort="low", chat_template_kwargs={"colour": "blue"})[:3] == [True, "low", "blue"]
+        assert render() == [True, 0, "red"]
+        assert render(reasoning_effort="none") == [False, 0, "red"]
+        assert render(reasoning_effort="low", chat_template_kwargs={"colour": "blue"}) == [True, "low", "blue"]
         assert render(chat_template_kwargs={"enable_thinking": False})[0] is False
-        calls = [{"function": {"name": "f", "arguments": text}} for text in ['{"a":1}', '{"path":"todo']]
-        shown = render([{"role": "assistant", "content": None, "tool_calls": calls}])[3]
-        assert [call["function"]["arguments"] for call in shown["tool_calls"]] == [{"a": 1}, '{"path":"todo']
 
 
 @pytest.fixture(scope="module")

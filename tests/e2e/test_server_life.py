@@ -299,8 +299,6 @@ def test_keys_hosts_and_origins(build, smol_gguf, tmp_path):
         "--lora a.gguf",
         "--rope-freq-base=5",
         "--mirostat 2",
-        "--grammar x",
-        "--reranking",
         "--context-shift",
         "--no-such-flag",
         "--cache-type-k q4_0",

@@ -1,12 +1,21 @@
-// scripted_server MODEL: the real server, engine and tokenizer on a device whose output and faults a prompt can script.
-// After position p it predicts the token at p - 7, so it repeats a prompt of eight tokens for ever.
+// scripted_server MODEL [--template FILE] [--config FILE]: the real server, engine and tokenizer on a device whose
+// output and faults a prompt can script.
+//
+// After position p it predicts the token at p - 7, so it repeats a prompt of eight tokens for ever. But where the text
+// holds "say:HEX;", it answers with the bytes of the last of those and ends its turn.
+//
+// Each model of a configuration is MODEL again, and takes as many MiB of the budget as its `model` says. One whose
+// `model` is 0 fails to load.
 
 #include <algorithm>
 #include <csignal>
+#include <map>
 #include <thread>
 
 #include "base/fail.h"
+#include "base/file.h"
 #include "base/log.h"
+#include "server/config.h"
 #include "server/server.h"
 
 namespace {
@@ -15,6 +24,7 @@ using namespace onebit;
 using namespace std::chrono_literals;
 
 constexpr int kPeriod = 8;
+constexpr int kMostInChat = 200;  // a script that a constraint has broken would start again for ever
 // What a step does when it meets one of these tokens.
 constexpr Token kFault = 40000;
 constexpr Token kHang = 40001;
@@ -24,9 +34,23 @@ constexpr Token kNotFinite = 40003;
 std::atomic<int> resumptions = 0;
 std::atomic<server::Server*> running_server = nullptr;
 
+// The next token of the script, of which the text may already end with a beginning.
+std::optional<Token> follow_script(const std::string& text, const Tokenizer& tokenizer) {
+  const size_t start = text.rfind("say:");
+  const size_t end = text.find(';', start);
+  if (end == std::string::npos) return std::nullopt;
+  std::string script;
+  for (size_t at = start + 4; at + 1 < end; at += 2)
+    script += static_cast<char>(std::stoi(text.substr(at, 2), nullptr, 16));
+  size_t said = script.size();
+  while (!text.ends_with(std::string_view(script).substr(0, said))) --said;
+  return said == script.size() ? *tokenizer.eos() : tokenizer.encode(script.substr(said), {.parse_special = true})[0];
+}
+
 class ScriptedExecutor final : public Executor {
  public:
-  ScriptedExecutor(const Limits& limits, int vocabulary) : cache_(limits.pages * kPageTokens), width_(vocabulary) {}
+  ScriptedExecutor(const Limits& limits, const Tokenizer& tokenizer)
+      : cache_(limits.pages * kPageTokens), tokenizer_(tokenizer), width_(tokenizer.size()) {}
 
   StepResult step(const Batch& batch) override {
     for (const Token token : batch.tokens) act_on(token);
@@ -41,6 +65,12 @@ class ScriptedExecutor final : public Executor {
         slot(position) = batch.tokens[sequence.first_row + row];
         predictions.push_back(slot(position) == kNotFinite ? -1 : slot(std::max(position + 1 - kPeriod, 0)));
       }
+      if (predictions.back() < 0 || std::ranges::count(batch.output_rows, sequence.first_row + sequence.rows - 1) == 0)
+        continue;
+      std::string text;
+      for (int position = 0; position < sequence.first_position + sequence.rows; ++position)
+        text += tokenizer_.piece(slot(position));
+      predictions.back() = follow_script(text, tokenizer_).value_or(predictions.back());
     }
     likeliest_.clear();
     logits_.assign(batch.wants_logits ? batch.output_rows.size() * width_ : 0, 0);
@@ -59,6 +89,7 @@ class ScriptedExecutor final : public Executor {
   }
 
   std::vector<Token> cache_;
+  const Tokenizer& tokenizer_;
   size_t width_;
   int pauses_ = 0;
   std::vector<Token> likeliest_;
@@ -67,7 +98,7 @@ class ScriptedExecutor final : public Executor {
 
 class ScriptedBackend final : public Backend {
  public:
-  explicit ScriptedBackend(int vocabulary) : vocabulary_(vocabulary) {}
+  explicit ScriptedBackend(const Tokenizer& tokenizer) : tokenizer_(tokenizer) {}
 
   std::string device() const override { return "scripted"; }
   std::string description() const override { return {}; }
@@ -75,40 +106,57 @@ class ScriptedBackend final : public Backend {
   Support supports(const Program& /*program*/, const Op& /*op*/) const override { return {true, {}}; }
   MemoryNeeds needs(const Program& /*program*/, const Limits& /*limits*/) const override { return {}; }
   std::unique_ptr<Executor> load(const Program& /*program*/, const Limits& limits) override {
-    return std::make_unique<ScriptedExecutor>(limits, vocabulary_);
+    return std::make_unique<ScriptedExecutor>(limits, tokenizer_);
   }
   size_t available_bytes() const override { return 1; }
   double measure_read_bandwidth(size_t /*bytes*/) override { return 0; }
 
  private:
-  int vocabulary_;
+  const Tokenizer& tokenizer_;
 };
 
-void serve(const std::string& path) {
-  const server::ServerOptions options{.http = {.port = 0, .heartbeat = 0.2},
-                                      .model_name = "scripted",
-                                      .defaults = {.sampling = {.temperature = 0}},
-                                      .queue = 2,
-                                      .stall_seconds = 1};
+void serve(const std::string& path, std::map<std::string, std::string> flags) {
+  server::Config config = flags.contains("--config") ? server::read_config(flags["--config"]) : server::Config();
+  if (config.models.empty()) config.models.push_back({.name = "scripted", .model = "1", .preload = true});
+  const server::ServerOptions options{
+      .http = {.port = 0, .heartbeat = 0.2}, .queue = 2, .stall_seconds = 1, .manager = config.manager};
   server::Server server(options);
   const Model model = make_model(open_model_file(path));
-  server::Service service = server::make_service(options, model);
-  ScriptedBackend backend(model.graph.vocabulary);
-  Engine engine(model, backend, make_plan(model.graph, backend, {.context = 1 << 16, .sequences = 2}));
-  engine.limit_mixed_steps(16);
-  service.limits = engine.limits();
+  ScriptedBackend backend(model.tokenizer);
+  const Plan plan = make_plan(model.graph, backend, {.context = 1 << 16, .sequences = 2});
+  server::Service service = server::make_service(
+      {.defaults = {.max_tokens = flags.contains("--template") ? std::optional(kMostInChat) : std::nullopt,
+                    .sampling = {.temperature = 0}},
+       .template_source = flags.contains("--template") ? read_text_file(flags["--template"]) : ""},
+      model);
+  set_limits(service, plan.limits);
+  server::Models models(config.memory.value_or(SIZE_MAX));
+  for (const server::ModelEntry& entry : config.models) {
+    service.options.name = entry.name;
+    service.options.aliases = entry.aliases;
+    const size_t bytes = std::stoul(entry.model) << 20;
+    server::Hosted& hosted = models.add(service, {entry.name, bytes}, [&, bytes] {
+      if (bytes == 0) fail(ErrorCode::kDevice, "the scripted device has no room");
+      auto engine = std::make_unique<Engine>(model, backend, plan);
+      engine->limit_mixed_steps(16);
+      return engine;
+    });
+    if (entry.preload) hosted.runner.preload();
+  }
   running_server = &server;
   std::signal(SIGUSR1, [](int) { ++resumptions; });
   std::signal(SIGTERM, [](int) { running_server.load()->request_stop(); });  // NOLINT(bugprone-signal-handler)
-  server.run(service, engine);
+  server.run(models);
 }
 
 }  // namespace
 
 int main(int argc, char** argv) {
-  if (argc != 2) return 2;
+  if (argc % 2 != 0) return 2;
   try {
-    serve(argv[1]);
+    std::map<std::string, std::string> flags;
+    for (int i = 2; i < argc; i += 2) flags[argv[i]] = argv[i + 1];
+    serve(argv[1], flags);
     return 0;
   } catch (const std::exception& error) {
     log_error(error.what());

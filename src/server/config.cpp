@@ -1,0 +1,156 @@
+#include "server/config.h"
+
+#include <algorithm>
+#include <charconv>
+#include <cmath>
+#include <filesystem>
+
+#include "base/fail.h"
+#include "base/file.h"
+#include "base/log.h"
+#include "server/json.h"
+#include "server/router.h"
+
+namespace onebit::server {
+namespace {
+
+constexpr int kVersion = 1;
+constexpr size_t kMostBytes = 1 << 20;
+
+// A misspelt setting would otherwise be quietly without effect.
+void allow_keys(const Field& object, const std::vector<std::string_view>& known) {
+  for (const std::string& key : object.keys()) {
+    if (std::ranges::count(known, key) > 0) continue;
+    std::string names;
+    for (const std::string_view name : known) names += fmt::format("{}{}", names.empty() ? "" : ", ", name);
+    throw ApiError(400, fmt::format("'{}' is no setting; those in its place are {}", object[key].path(), names));
+  }
+}
+
+// It may go into a header.
+std::string read_name(const Field& field) {
+  const std::string& name = field.text();
+  const auto is_odd = [](unsigned char byte) { return byte < ' ' || byte == 0x7F; };
+  if (name.empty() || std::ranges::any_of(name, is_odd)) field.must_be("a text of one line that is not empty");
+  return name;
+}
+
+size_t read_size(const Field& field) {
+  const std::string text = field.is_string() ? field.text() : "";
+  double number = 0;
+  const char* end = std::from_chars(text.data(), text.data() + text.size(), number).ptr;
+  std::string unit;
+  for (const char* at = end; at < text.data() + text.size(); ++at) {
+    if (*at != ' ') unit += static_cast<char>(std::toupper(static_cast<unsigned char>(*at)));
+  }
+  const size_t power = unit.empty() ? std::string_view::npos : std::string_view("MGT").find(unit[0]);
+  const std::string rest = unit.empty() ? "" : unit.substr(1);
+  if (!(number > 0 && number < 1e6) || power == std::string_view::npos ||
+      (!rest.empty() && rest != "B" && rest != "IB")) {
+    field.must_be(R"(a size with its unit, such as "12 GiB" or "800 MB")");
+  }
+  return static_cast<size_t>(number * std::pow(rest == "B" ? 1000.0 : 1024.0, power + 2));
+}
+
+ModelEntry read_model(const Field& given) {
+  allow_keys(given, {"name", "model", "flags", "aliases", "preload"});
+  ModelEntry entry{.name = read_name(given["name"]),
+                   .model = read_name(given["model"]),
+                   .preload = given["preload"].boolean().value_or(false)};
+  if (entry.name == kAutomatic) given["name"].must_be("other than 'auto', which asks for the router");
+  for (const Field flag : given["flags"]) entry.flags.push_back(flag.is_string() ? flag.text() : flag.dump());
+  for (const Field alias : given["aliases"]) entry.aliases.push_back(read_name(alias));
+  return entry;
+}
+
+// A model's name, or {"model", "device"}.
+std::string read_target(const Field& given, std::vector<ModelEntry>& models) {
+  if (!given.is_object()) return given ? read_name(given) : "";
+  allow_keys(given, {"model", "device"});
+  std::string name = read_name(given["model"]);
+  if (!given["device"]) return name;
+  const std::string device = read_name(given["device"]);
+  const auto found = std::ranges::find(models, name, &ModelEntry::name);
+  if (found == models.end()) given["model"].must_be("the name of one of 'models'");
+  const std::vector<std::string> flags{"--device", device};
+  if (!std::ranges::search(found->flags, flags).empty()) return name;
+  ModelEntry moved{name + "@" + device, found->model, found->flags};
+  moved.flags.insert(moved.flags.end(), flags.begin(), flags.end());
+  if (std::ranges::count(models, moved.name, &ModelEntry::name) == 0) models.push_back(moved);
+  return moved.name;
+}
+
+RouterOptions read_router(const Field& given, std::vector<ModelEntry>& models) {
+  allow_keys(given, {"encoder", "policy", "threshold", "long_bytes", "examples"});
+  allow_keys(given["policy"], {kClasses.begin(), kClasses.end()});
+  allow_keys(given["examples"], {kClasses.begin(), kClasses.end() - 1});
+  RouterOptions router{.encoder = given["encoder"].string().value_or("")};
+  router.threshold = given["threshold"].number().value_or(router.threshold);
+  if (router.threshold < 0 || router.threshold > 1) given["threshold"].must_be("from 0 to 1");
+  router.long_bytes = given["long_bytes"].integer(1, 1 << 24).value_or(router.long_bytes);
+  for (size_t label = 0; label < kClasses.size(); ++label) {
+    router.policy[label] = read_target(given["policy"][kClasses[label]], models);
+    for (const Field text : given["examples"][kClasses[label]])
+      router.examples.push_back({static_cast<int>(label), text.text()});
+  }
+  return router;
+}
+
+Expert read_expert(const Field& given, const std::filesystem::path& folder) {
+  allow_keys(given, {"name", "description", "model", "url", "api_key_file"});
+  Expert expert{read_name(given["name"]), given["description"].text()};
+  expert.model = given["model"] ? read_name(given["model"]) : expert.name;
+  if (const Field url = given["url"]) {
+    expert.url = read_name(url);
+    if (!expert.url.starts_with("http://") && !expert.url.starts_with("https://"))
+      url.must_be("an http:// or https:// address");
+    while (expert.url.ends_with('/')) expert.url.pop_back();
+    if (expert.url.ends_with("/chat/completions")) expert.url.erase(expert.url.rfind("/chat/completions"));
+  }
+  if (const Field file = given["api_key_file"]) {
+    if (expert.url.empty()) file.must_be("absent for an expert that has no 'url'");
+    std::string& key = expert.api_key = read_text_file(folder / file.text(), kMostBytes);
+    key.erase(key.find_last_not_of(" \t\r\n") + 1);
+    if (key.empty() || key.find_first_of("\r\n") != std::string::npos) file.must_be("a file that holds one key");
+  }
+  return expert;
+}
+
+ManagerOptions read_manager(const Field& given, const std::filesystem::path& folder) {
+  allow_keys(given, {"model", "experts", "rounds", "result_bytes", "timeout"});
+  ManagerOptions manager{.model = given["model"].string().value_or("")};
+  manager.rounds = given["rounds"].integer(1, 100).value_or(manager.rounds);
+  manager.result_bytes = given["result_bytes"].integer(1, 1 << 20).value_or(manager.result_bytes);
+  manager.timeout_seconds = given["timeout"].integer(1, 86400).value_or(manager.timeout_seconds);
+  for (const Field each : given["experts"]) {
+    Expert expert = read_expert(each, folder);
+    if (std::ranges::count(manager.experts, expert.name, &Expert::name) > 0)
+      each["name"].must_be("unlike the other experts' names");
+    manager.experts.push_back(std::move(expert));
+  }
+  if (manager.experts.empty()) given["experts"].must_be("an array that is not empty");
+  return manager;
+}
+
+}  // namespace
+
+Config read_config(const std::string& path) {
+  const std::string text = read_text_file(path, kMostBytes);
+  try {
+    const Field root = Field::parse(text, "it", true);
+    if (!root["version"].is_number() || root["version"].number() != kVersion) {
+      root["version"].must_be(fmt::format("{}, the only one that this release reads", kVersion));
+    }
+    allow_keys(root, {"version", "memory", "models", "router", "manager"});
+    Config config{.folder = std::filesystem::absolute(path).parent_path()};
+    if (root["memory"]) config.memory = read_size(root["memory"]);
+    for (const Field entry : root["models"]) config.models.push_back(read_model(entry));
+    if (root["router"]) config.router = read_router(root["router"], config.models);
+    if (root["manager"]) config.manager = read_manager(root["manager"], config.folder);
+    return config;
+  } catch (const ApiError& error) {
+    fail(ErrorCode::kUsage, "{}: {}", printable(path), error.what());
+  }
+}
+
+}  // namespace onebit::server
