@@ -2,33 +2,35 @@
 
 // A transformers config.json, reduced to what the conversion needs.
 
+#include <functional>
 #include <string>
 #include <string_view>
 #include <vector>
 
+#include "convert/section.h"
 #include "formats/metadata.h"
 
 namespace onebit {
 
-// What sets a transformers class apart from the others.
-struct Family {
-  std::string_view class_name;
+class Importer;
+struct Config;
+
+// Gives a checkpoint's tensors their GGUF names and layouts.
+using TensorImport = std::function<void(Importer&)>;
+
+// A transformers class.
+struct ModelClass {
+  std::string_view name;
   std::string_view model_type;
   std::string_view architecture;  // in GGUF
-  std::string_view activation = "silu";
-  bool adjacent_rope = false;  // the GGUF architecture rotates adjacent pairs; transformers always pairs halves
-  bool qkv_bias = false;       // whatever the config says
-  bool qk_norm = false;
-  bool always_ternary = false;          // whatever the config says
-  std::string_view attention_sub_norm;  // module names, if the family has sub-norms
-  std::string_view ffn_sub_norm;
+  // Reads the text model's settings into the metadata, and returns what imports its tensors.
+  TensorImport (*read)(const Section&, Config&);
+  std::string_view defaults = "{}";  // the class's, as JSON, where they are not Llama's
 
-  // The class's defaults.
-  double rope_base = 1e4;
-  double epsilon = 1e-6;
-  int64_t context = 2048;
-  int64_t head_width = 0;  // 0: hidden size / heads
+  bool is_multimodal() const { return name.ends_with("ForConditionalGeneration"); }
 };
+
+std::vector<ModelClass> model_classes();
 
 // How a BitNet's linear layers are stored.
 enum class Ternary {
@@ -39,20 +41,22 @@ enum class Ternary {
 };
 
 struct Config {
-  const Family* family = nullptr;
+  ModelClass model_class;
   int64_t layers = 0;
   int64_t hidden = 0;
-  int64_t ffn = 0;
-  int64_t heads = 0;
-  int64_t kv_heads = 0;
-  int64_t head_width = 0;
   int64_t vocabulary = 0;
-  bool attention_bias = false;
-  bool ffn_bias = false;
+  int64_t context = 0;
   std::optional<bool> tied;
   Ternary ternary = Ternary::kNone;
-  std::vector<float> rope_factors;  // Llama 3's divisor of each frequency, or empty
-  Metadata metadata;                // general.architecture and the architecture's own keys
+  std::vector<std::pair<std::string, std::vector<float>>> vectors;  // tensors that the settings give: RoPE's divisors
+  Metadata metadata;                                                // general.architecture and the architecture's keys
+  TensorImport import_tensors;
+
+  // Keys are named without the architecture's prefix.
+  void set(std::string_view key, MetaValue value);
+  int64_t set_count(std::string_view key, int64_t value);  // returns the value
+  void set_real(std::string_view key, double value);
+  void set_list(std::string_view key, MetaValue::Integers values, MetaType type = MetaType::kI32);
 };
 
 // Refuses by name whatever changes the arithmetic and is not implemented.

@@ -8,6 +8,7 @@
 #include "base/fail.h"
 #include "base/log.h"
 #include "base/memory.h"
+#include "convert/encoder.h"
 #include "convert/plan.h"
 #include "formats/gguf.h"
 #include "formats/gguf_writer.h"
@@ -37,7 +38,8 @@ void refuse_to_replace(const std::string& input, const std::string& output) {
 }
 
 Source open_folder(const std::string& folder, const std::string& output) {
-  Source source = open_transformers_folder(folder);
+  Source source =
+      is_encoder_config(folder + "/config.json") ? open_encoder_folder(folder) : open_transformers_folder(folder);
   std::error_code ignored;
   for (const fs::directory_entry& entry : fs::directory_iterator(folder, ignored)) {
     const fs::path extension = entry.path().extension();
@@ -167,7 +169,7 @@ ConvertResult convert(const std::string& source, const std::string& output, cons
          type_info(*options.type).name);
   }
   Source model = open_source(source, output, options);
-  const Plan plan = plan_types(model, options.type);
+  const TypePlan plan = plan_types(model, options.type);
 
   ConvertResult result{model.metadata.string("general.architecture").value_or("")};
   std::vector<Tensor> tensors;
@@ -185,7 +187,7 @@ ConvertResult convert(const std::string& source, const std::string& output, cons
   TensorStream stream(writer, options, result.weights);
   std::vector<std::string> changed;  // tensors that the plan, which sees only a sample, took to be kept
   for (size_t i = 0; i < tensors.size(); ++i) {
-    const Choice& choice = plan.choices[i];
+    const TypeChoice& choice = plan.choices[i];
     if (choice.copy) {
       stream.copy(tensors[i].matrix);
     } else if (!stream.encode(model.tensors[i], choice.type) && choice.lossless) {

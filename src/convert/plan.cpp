@@ -22,9 +22,13 @@ bool fits(const SourceTensor& source, Type type) {
 
 // The matrices that every reader takes in any type. Others, such as routers and convolutions, keep their own.
 bool is_retypable(const Tensor& tensor) {
-  constexpr std::string_view kNames[] = {"token_embd", "output",      "attn_q",        "attn_k",      "attn_v",
-                                         "attn_qkv",   "attn_output", "attn_gate",     "ssm_out",     "ffn_gate",
-                                         "ffn_up",     "ffn_down",    "ffn_gate_exps", "ffn_up_exps", "ffn_down_exps"};
+  constexpr std::string_view kNames[] = {
+      "token_embd",    "per_layer_token_embd", "output",           "attn_q",        "attn_k",         "attn_v",
+      "attn_qkv",      "attn_qkv_gate",        "attn_q_a",         "attn_q_b",      "attn_kv_a_mqa",  "attn_k_b",
+      "attn_v_b",      "attn_output",          "attn_gate",        "ssm_in",        "ssm_out",        "in_proj",
+      "out_proj",      "shared_out",           "eh_proj",          "ffn_gate",      "ffn_up",         "ffn_down",
+      "ffn_gate_exps", "ffn_up_exps",          "ffn_gate_up_exps", "ffn_down_exps", "ffn_gate_shexp", "ffn_up_shexp",
+      "ffn_down_shexp"};
   std::string_view name = tensor.name;
   if (tensor.shape.size() < 2 || !name.ends_with(".weight")) return false;
   name.remove_suffix(7);
@@ -111,11 +115,11 @@ bool encode_source_row(const SourceTensor& source, int64_t row, Type type, float
   }
 }
 
-Plan plan_types(const Source& source, std::optional<Type> wanted) {
+TypePlan plan_types(const Source& source, std::optional<Type> wanted) {
   const auto is_output = [](const SourceTensor& each) { return each.tensor.name == "output.weight"; };
   const std::string_view head = std::ranges::any_of(source.tensors, is_output) ? "output.weight" : "token_embd.weight";
 
-  Plan plan;
+  TypePlan plan;
   std::map<std::pair<Type, std::string>, Tally> exceptions;
   Tally ruined;
   Tally rounded_twice;

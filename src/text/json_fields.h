@@ -13,6 +13,18 @@ namespace onebit::json_field {
 
 using Json = nlohmann::json;
 
+// Python writes infinity as a bare word, which JSON lacks. Mamba 2's configs have one.
+inline std::string with_finite_numbers(std::string text) {
+  constexpr std::string_view kWord = "Infinity";
+  bool quoted = false;
+  for (size_t i = 0; i < text.size(); ++i) {
+    if (text[i] == '"') quoted = !quoted;
+    if (quoted && text[i] == '\\') ++i;
+    if (!quoted && text.compare(i, kWord.size(), kWord) == 0) text.replace(i, kWord.size(), "1.00e308");
+  }
+  return text;
+}
+
 // Null if absent.
 inline const Json& get(const Json& object, const char* name) {
   static const Json absent;

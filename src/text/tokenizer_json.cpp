@@ -55,7 +55,7 @@ Json read_json(const std::string& path) {
     fail(ErrorCode::kBadInput, "{} is a Git LFS pointer, not the file itself", path);
   }
   try {
-    Json root = Json::parse(source);
+    Json root = Json::parse(json_field::with_finite_numbers(source));
     if (!root.is_object()) fail(ErrorCode::kBadInput, "{} must hold a JSON object, not {}", path, root.type_name());
     return root;
   } catch (const Json::exception& error) {
