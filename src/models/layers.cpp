@@ -14,7 +14,7 @@ std::string part(std::string_view name, std::string_view ending) { return std::s
 int count_layers(Reader& model) {
   const int blocks = model.count("block_count", 1024);
   const int layers = blocks - model.count_or_zero("nextn_predict_layers", blocks - 1);
-  for (int i = layers; i < blocks; ++i) model.ignore_tensors(block_prefix(i));
+  for (int i = layers + (model.drafts() ? 1 : 0); i < blocks; ++i) model.ignore_tensors(block_prefix(i));
   return layers;
 }
 
@@ -33,6 +33,16 @@ void Layers::each(const std::function<void()>& emit_layer) {
     graph.set_layer(index_);
     emit_layer();
   }
+  leave();
+}
+
+void Layers::enter_predictor() {
+  index_ = count - 1;
+  prefix_ = block_prefix(count);
+  graph.set_layer(count);
+}
+
+void Layers::leave() {
   index_ = kNone;
   prefix_.clear();
   graph.set_layer(kNone);
@@ -51,7 +61,7 @@ const Tensor* Layers::optional(std::string_view name, const std::vector<int64_t>
 void Layers::ignore(std::string_view start) { model.ignore_tensors(part(prefix_, start)); }
 
 ValueId Layers::embed(std::string_view name, int width) {
-  const int64_t tokens = tensor("token_embd.weight", {hidden, 0}).matrix.rows;
+  const int64_t tokens = model.tensor("token_embd.weight", {hidden, 0}).matrix.rows;
   const Tensor& table = tensor(part(name, ".weight"), {width != 0 ? width : hidden, tokens});
   return model.rotation().looked_up(graph, graph.embed(table), table);
 }
@@ -111,7 +121,7 @@ ValueId Layers::feed_forward(ValueId x, Activation activation, float factor) {
   return linear(gate(x, activation), "ffn_down", hidden, factor);
 }
 
-ValueId Layers::prune(ValueId x) { return index_ == count - 1 ? graph.select_rows(x) : x; }
+ValueId Layers::prune(ValueId x) { return index_ == count - 1 && !model.drafts() ? graph.select_rows(x) : x; }
 
 Body Layers::stack(const Stack& blocks) {
   ValueId x = graph.scale(embed(), blocks.embedding_scale);

@@ -16,11 +16,13 @@ class Layers {
   Reader& model;
   Builder& graph;
   const int hidden;
-  const int count;  // without the blocks for multi-token prediction, which are skipped
+  const int count;  // without the blocks for multi-token prediction
   const float epsilon;
 
   int index() const { return index_; }
   void each(const std::function<void()>& emit_layer);
+  void enter_predictor();  // the first block for multi-token prediction, which has the last layer's sizes
+  void leave();
   void borrow(std::string prefix) { prefix_ = std::move(prefix); }  // looks for tensors there until the next layer
 
   // These three take the whole name.
@@ -44,7 +46,8 @@ class Layers {
   ValueId feed_forward(ValueId x, Activation activation = Activation::kSilu, float factor = 1);
   int feed_forward_width();
 
-  // After the last layer's mixer no row matters to another, so only those whose logits are wanted go on.
+  // After the last layer's mixer no row matters to another, so only those whose logits are wanted go on. A
+  // drafting head needs them all.
   ValueId prune(ValueId x);
 
   // A mixer's result, and the matrix that takes it back to the residual stream.

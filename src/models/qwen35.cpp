@@ -5,12 +5,17 @@ namespace onebit::models {
 namespace {
 
 // Each head of attn_q holds its query and then its gate.
-ValueId gated_attention(Dense& dense, ValueId x) {
+// A drafting step names the `cache` that plain steps fill.
+ValueId gated_attention(Dense& dense, ValueId x, CacheId cache = kNone) {
   const int size = dense.head_size();
   Dense::Heads heads = dense.project(x, 2);
   const ValueId gate = dense.graph.slice(heads.queries, size, size, dense.heads);
   heads.queries = dense.graph.slice(heads.queries, 0, size, dense.heads);
-  return dense.graph.gated(gate, dense.attend(dense.norm_heads(heads)), Activation::kSigmoid);
+  heads = dense.norm_heads(heads);
+  if (cache == kNone) return dense.graph.gated(gate, dense.attend(heads), Activation::kSigmoid);
+  const ValueId queries = dense.turn(heads.queries);
+  dense.graph.rewrite_cache(cache, dense.turn(heads.keys), heads.values);
+  return dense.graph.gated(gate, dense.graph.attend(queries, cache, dense.scale), Activation::kSigmoid);
 }
 
 DeltaShape read_delta_shape(Reader& model) {
@@ -63,6 +68,47 @@ Dense::Mixed delta_net(Dense& dense, ValueId x, const DeltaShape& shape) {
   return {y, "ssm_out"};
 }
 
+// Enters the block for multi-token prediction, and gives its input: each row's token beside the hidden state before it.
+// Without `hidden_states`, that is the one which `state` holds.
+ValueId predictor_input(Dense& dense, ValueId hidden_states, StateId& state) {
+  Builder& graph = dense.graph;
+  dense.enter_predictor();
+  const bool own_table = dense.has("nextn.embed_tokens.weight");
+  if (!own_table) dense.leave();
+  const ValueId embedded = dense.embed(own_table ? "nextn.embed_tokens" : "token_embd");
+  dense.enter_predictor();
+  const ValueId before = graph.previous(hidden_states != kNone ? hidden_states : embedded, state);
+  const ValueId token = dense.norm(embedded, "nextn.enorm");
+  return dense.linear(graph.join(token, dense.norm(before, "nextn.hnorm")), "nextn.eh_proj", dense.hidden);
+}
+
+// Plain steps only keep the block's cache and the last hidden state current. Drafting steps run the whole block.
+Body with_drafting_head(Dense& dense, const Body& plain, const std::function<ValueId(ValueId)>& feed_forward) {
+  Builder& graph = dense.graph;
+  StateId state = kNone;
+  const ValueId in = dense.norm(predictor_input(dense, plain.hidden_states, state), "attn_norm");
+  const int width = dense.kv_heads() * dense.head_size();
+  const Dense::Heads heads = dense.has("attn_qkv.weight") ? dense.project(in, 2)
+                                                          : Dense::Heads{kNone, dense.linear(in, "attn_k", width),
+                                                                         dense.linear(in, "attn_v", width)};
+  const CacheId cache = dense.store(dense.turn(dense.norm(heads.keys, "attn_k_norm", dense.head_size())), heads.values);
+  dense.leave();
+  const ValueId wanted = dense.model.rotation().input(graph, graph.select_rows(plain.hidden_states), *plain.head);
+  graph.begin_draft(graph.linear(wanted, *plain.head));
+
+  ValueId x = predictor_input(dense, kNone, state);
+  x = graph.add(x,
+                dense.linear(gated_attention(dense, dense.norm(x, "attn_norm"), cache), "attn_output", dense.hidden));
+  x = graph.add(x, feed_forward(dense.norm(x, "post_attention_norm")));
+  const Tensor* head = dense.optional("nextn.shared_head_head.weight", {dense.hidden, plain.head->matrix.rows});
+  const bool own_norm = dense.has("nextn.shared_head_norm.weight");
+  if (!own_norm) dense.leave();
+  x = dense.norm(x, own_norm ? "nextn.shared_head_norm" : "output_norm");
+  graph.previous(x, state);  // for the next drafting step
+  dense.leave();
+  return {graph.select_rows(x), head != nullptr ? head : plain.head};
+}
+
 Body hybrid(Dense& dense, const std::function<ValueId(ValueId)>& feed_forward) {
   Reader& model = dense.model;
   dense.use_rope(RopeTable::Pairing::kHalves);
@@ -74,7 +120,8 @@ Body hybrid(Dense& dense, const std::function<ValueId(ValueId)>& feed_forward) {
     const bool recurrent = listed ? (*listed)[dense.index()] != 0 : (dense.index() + 1) % interval != 0;
     return recurrent ? delta_net(dense, x, shape) : gated_attention(dense, x);
   };
-  return dense.stack({mixer, feed_forward, "post_attention_norm"});
+  const Body body = dense.stack({mixer, feed_forward, "post_attention_norm"});
+  return model.drafts() ? with_drafting_head(dense, body, feed_forward) : body;
 }
 
 }  // namespace

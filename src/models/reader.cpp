@@ -59,8 +59,12 @@ bool has_shape(const Tensor& tensor, const std::vector<int64_t>& shape) {
 
 }  // namespace
 
-Reader::Reader(const ModelFile& file, std::string_view architecture, int context)
-    : metadata_(file.metadata), prefix_(std::string(architecture) + "."), rotation_(file), context_(context) {
+Reader::Reader(const ModelFile& file, std::string_view architecture, int context, bool drafts)
+    : metadata_(file.metadata),
+      prefix_(std::string(architecture) + "."),
+      rotation_(file),
+      context_(context),
+      drafts_(drafts) {
   for (const Tensor& tensor : file.tensors) {
     tensors_.emplace(tensor.name, &tensor);
     untaken_tensors_.insert(tensor.name);

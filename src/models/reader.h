@@ -15,9 +15,10 @@ namespace onebit::models {
 // arithmetic, so it is refused rather than ignored. Keys are named without the architecture's prefix.
 class Reader {
  public:
-  Reader(const ModelFile& file, std::string_view architecture, int context);
+  Reader(const ModelFile& file, std::string_view architecture, int context, bool drafts);
 
-  int context();  // that the program is built for
+  int context();                           // that the program is built for
+  bool drafts() const { return drafts_; }  // the program is to have a drafting head
   Rotation& rotation() { return rotation_; }
   bool has(std::string_view key) const;
 
@@ -52,6 +53,7 @@ class Reader {
   std::set<std::string_view> untaken_tensors_;
   Rotation rotation_;
   const int context_;
+  const bool drafts_;
 };
 
 }  // namespace onebit::models

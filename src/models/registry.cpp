@@ -62,6 +62,16 @@ void refuse_other_kinds(const Metadata& metadata) {
   }
 }
 
+void require_drafting_head(const ModelFile& file, std::string_view architecture, const ProgramOptions& options) {
+  if (options.hidden_states) fail(ErrorCode::kUsage, "a drafting head is of no use to embeddings");
+  if (file.metadata.integer(fmt::format("{}.nextn_predict_layers", architecture)).value_or(0) == 0) {
+    fail(ErrorCode::kUnsupported, "{} has no block for multi-token prediction to draft with", file.path);
+  }
+  if (!architecture.starts_with("qwen35")) {
+    fail(ErrorCode::kUnsupported, "drafting by multi-token prediction is not implemented for {}", architecture);
+  }
+}
+
 const Family& find_family(const Metadata& metadata) {
   const auto architecture = metadata.string("general.architecture");
   if (!architecture) fail(ErrorCode::kBadInput, "metadata general.architecture is missing");
@@ -91,7 +101,9 @@ ModelProgram build_program(const ModelFile& file, ProgramOptions options) {
   const Family& family = find_family(file.metadata);
   if (file.tensors.empty()) fail(ErrorCode::kBadInput, "{} holds no weights", file.path);
 
-  models::Reader reader(file, family.about.name, options.context);
+  if (options.drafting_head) require_drafting_head(file, family.about.name, options);
+
+  models::Reader reader(file, family.about.name, options.context, options.drafting_head);
   Builder builder;
   const models::Body body = family.emit(reader, builder);
   ValueId result = body.hidden_states;

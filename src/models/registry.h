@@ -9,6 +9,7 @@ namespace onebit {
 struct ProgramOptions {
   bool hidden_states = false;  // end at the final norm instead of the logits
   int context = 0;  // the most positions that it will run, which chooses LongRoPE's factors; 0: the model's own
+  bool drafting_head = false;  // add the block for multi-token prediction; a file without one is refused
 };
 
 struct ModelProgram {

@@ -27,6 +27,7 @@ SIZES = {
 F16_ROUNDING = 0.003  # of the KV cache, of scales or of activations: 2^-11 each time
 INT8_ROUNDING = 0.05  # of the activations before every matrix: about 2^-7.5 each time, and both sides may do it
 MISTAKE = 0.15
+F32_ROUNDING = 2e-4  # the limit on `worst_element` where nothing is rounded but sums, in their different orders
 
 transformers.logging.disable_progress_bar()
 torch.set_grad_enabled(False)
@@ -73,16 +74,17 @@ def edit_config(folder, **changes):
 
 
 def transformers_logits(model, tokens=TOKENS):
-    return model(torch.tensor([tokens])).logits[0].float().numpy()
+    return model(torch.tensor([tokens]), use_cache=False).logits[0].float().numpy()
 
 
-def onebit_logits(build, model, tokens=TOKENS, isa=None, batch=0):
+def onebit_logits(build, model, tokens=TOKENS, isa=None, batch=0, mtp=None):
     """[len(tokens), vocabulary], with the best kernels unless `isa` names others. A `batch` of 1 decodes."""
     out = model.with_suffix(".logits")
     command = [build / "tests" / "dump_logits", model, out, "--ids", " ".join(map(str, tokens)), "--batch", str(batch)]
+    command += [] if mtp is None else ["--mtp", str(mtp)]
     result = subprocess.run(command + (["--isa", isa] if isa else []), capture_output=True, text=True, check=False)
     assert result.returncode == 0, result.stderr
-    values = np.fromfile(out, np.float32).reshape(len(tokens), -1)
+    values = np.fromfile(out, np.float32).reshape(len(tokens) - (mtp or 0), -1)
     out.unlink()
     return values
 
@@ -91,6 +93,12 @@ def distance(logits, expected):
     """The root mean square of the difference, relative to that of the expected logits."""
     assert logits.shape == expected.shape
     return float(np.linalg.norm(logits - expected) / np.linalg.norm(expected))
+
+
+def worst_element(logits, expected):
+    """The greatest difference at any position and token, relative to the root mean square of the expected logits."""
+    assert logits.shape == expected.shape
+    return float(np.abs(logits - expected).max() / np.sqrt(np.mean(expected**2)))
 
 
 def mean_kl(logits, expected):

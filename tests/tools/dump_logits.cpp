@@ -1,11 +1,14 @@
 // Writes the logits after every token of a text, as raw floats [tokens, vocabulary], and prints the ids as JSON.
 //
 //   dump_logits MODEL.gguf OUT (--text FILE | --ids "1 2 3") [--limit TOKENS] [--device D] [--isa NAME] [--batch ROWS]
+//               [--mtp 0|1]
 //
-// With --batch 1 every token takes the decoding path.
+// With --batch 1 every token takes the decoding path. With --mtp 1 the logits are those of the drafting head, from the
+// second token on; with --mtp 0 the program has that head, but they are the model's.
 
 #include <iostream>
 #include <map>
+#include <numeric>
 #include <sstream>
 
 #include "base/error.h"
@@ -16,8 +19,30 @@ namespace {
 
 using namespace onebit;
 
+// Each token goes through the head, which stores its state in slot 1, and then through the model, in slot 0.
+void dump_drafts(const Program& program, Backend& backend, const std::vector<Token>& tokens, AtomicFile& out) {
+  const auto count = static_cast<int>(tokens.size());
+  std::vector<int32_t> pages(count / kPageTokens + 1);
+  std::iota(pages.begin(), pages.end(), 0);
+  const auto executor = backend.load(
+      program,
+      {.rows = 1, .outputs = 1, .sequences = 1, .context = count, .pages = static_cast<int>(pages.size()), .slots = 2});
+  for (int position = 0; position < count; ++position) {
+    for (const int32_t slot : {1, 0}) {
+      if (slot == 1 && position == 0) continue;
+      const auto table = std::span(pages).first(position / kPageTokens + 1);
+      const StepResult result =
+          executor->step({.tokens = {tokens[position]},
+                          .sequences = {{0, 1, position, table, {}, position == 0 ? -1 : 0, {&slot, 1}}},
+                          .output_rows = {0},
+                          .drafting = slot == 1});
+      if (slot == 1) out.write(result.logits.data(), result.logits.size_bytes());
+    }
+  }
+}
+
 void dump(const std::string& path, const std::string& out_path, std::map<std::string, std::string> flags) {
-  const Model model = make_model(open_model_file(path));
+  Model model = make_model(open_model_file(path));
   Request request{.max_tokens = 0};
   if (flags.contains("--text")) {
     request.prompt = model.tokenizer.encode(read_text_file(flags["--text"]), {.add_bos = true});
@@ -25,14 +50,20 @@ void dump(const std::string& path, const std::string& out_path, std::map<std::st
   std::istringstream ids(flags["--ids"]);
   for (Token id = 0; ids >> id;) request.prompt.push_back(id);
   request.prompt.resize(std::min<size_t>(request.prompt.size(), std::stoul(flags["--limit"])));
+  model.graph = build_program(
+      model.file, {.context = static_cast<int>(request.prompt.size()), .drafting_head = flags.contains("--mtp")});
 
   const auto backend = open_device({.device = flags["--device"], .isa = flags["--isa"]});
   const PlanOptions options{.context = static_cast<int>(request.prompt.size()),
                             .batch_rows = std::stoi(flags["--batch"])};
-  Engine engine(model, *backend, make_plan(model.graph, *backend, options));
+  const Plan plan = make_plan(model.graph, *backend, options);
   AtomicFile out(out_path);
   request.on_prompt_logits = [&](int, std::span<const float> logits) { out.write(logits.data(), logits.size_bytes()); };
-  engine.run(request);
+  if (flags["--mtp"] == "1") {
+    dump_drafts(model.graph.program, *backend, request.prompt, out);
+  } else {
+    Engine(model, *backend, plan).run(request);
+  }
   out.commit();
   for (size_t i = 0; i < request.prompt.size(); ++i) std::cout << (i == 0 ? "[" : ", ") << request.prompt[i];
   std::cout << "]\n";
