@@ -38,8 +38,7 @@ void print_table(const std::vector<Row>& rows) {
 void list_catalogue() {
   std::vector<Row> rows{{"NAME", "SIZE", "ARCHITECTURE", "REPOSITORY"}};
   for (const hub::CatalogueEntry& entry : hub::catalogue()) {
-    const std::string architecture = entry.architecture + (entry.runs() ? "" : " (not run yet)");
-    rows.push_back({entry.name, format_bytes(entry.bytes), architecture, entry.repo});
+    rows.push_back({entry.name, format_bytes(entry.bytes), entry.architecture, entry.repo});
   }
   print_table(rows);
 }

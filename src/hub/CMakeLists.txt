@@ -3,7 +3,7 @@ file(READ catalogue.txt CATALOGUE_TEXT)
 configure_file(catalogue_text.cpp.in catalogue_text.cpp @ONLY)
 
 onebit_library(hub
-  SOURCES catalogue.cpp choose.cpp conversions.cpp digest.cpp disk.cpp download.cpp http.cpp model_name.cpp remote.cpp
+  SOURCES catalogue.cpp census.cpp choose.cpp conversions.cpp digest.cpp disk.cpp download.cpp http.cpp model_name.cpp remote.cpp
           repo_cache.cpp resolve.cpp settings.cpp store.cpp ${CMAKE_CURRENT_BINARY_DIR}/catalogue_text.cpp
   USES onebit_quant
   PRIVATE onebit_convert onebit_models CURL::libcurl OpenSSL::Crypto nlohmann_json::nlohmann_json)

@@ -4,7 +4,6 @@
 
 #include "base/fail.h"
 #include "hub/words.h"
-#include "models/registry.h"
 
 namespace onebit::hub {
 namespace {
@@ -33,8 +32,6 @@ const CatalogueEntry* find(std::string CatalogueEntry::* field, std::string_view
 }
 
 }  // namespace
-
-bool CatalogueEntry::runs() const { return is_implemented(architecture); }
 
 const std::vector<CatalogueEntry>& catalogue() {
   static const std::vector<CatalogueEntry> entries = parse(catalogue_text());

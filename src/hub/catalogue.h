@@ -12,9 +12,7 @@ struct CatalogueEntry {
   std::string architecture;
   uint64_t bytes = 0;  // approximate
   std::string repo;
-  std::string file;  // empty for safetensors
-
-  bool runs() const;  // onebit implements the architecture
+  std::string file;  // or its type, as in owner/repo:QUANT; empty for safetensors
 };
 
 std::string_view catalogue_text();  // catalogue.txt, as the build embedded it

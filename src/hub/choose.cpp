@@ -107,8 +107,10 @@ SafetensorsModel safetensors_model(const Paths& paths) {
   constexpr std::string_view kExtension = ".safetensors";
   const auto has = [&](const char* name) { return std::ranges::find(paths, name) != paths.end(); };
   SafetensorsModel model;
-  for (const char* name : {"config.json", "generation_config.json", "tokenizer_config.json", "special_tokens_map.json",
-                           "chat_template.jinja", "chat_template.json", "tokenizer.json"}) {
+  for (const char* name :
+       {"config.json", "generation_config.json", "tokenizer_config.json", "special_tokens_map.json",
+        "chat_template.jinja", "chat_template.json", "tokenizer.json", "hadamard_packing.json", "modules.json",
+        "sentence_bert_config.json", "config_sentence_transformers.json", "1_Pooling/config.json"}) {
     if (has(name)) model.files.emplace_back(name);
   }
   if (has("model.safetensors")) {

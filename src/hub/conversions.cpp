@@ -27,7 +27,9 @@ std::string short_hash(std::string_view text) {
 // change time catches a copy that kept the old modification time.
 std::string fingerprint(const fs::path& folder) {
   std::string facts = fmt::format("converter {}\n", kConverterVersion);
-  for (const fs::path& path : children(folder)) {
+  std::vector<fs::path> paths = children(folder);
+  paths.push_back(folder / "1_Pooling" / "config.json");  // an encoder's
+  for (const fs::path& path : paths) {
     const fs::path extension = path.extension();
     struct stat status{};
     if (extension != ".safetensors" && extension != ".json" && extension != ".jinja") continue;

@@ -61,6 +61,17 @@ bool is_transient(CURLcode code, long status) {
   }
 }
 
+// RateLimit: "api";r=REQUESTS_LEFT;t=SECONDS_TO_THE_NEXT_WINDOW. Gives 0 if some are left.
+long seconds_to_quota(const Response& response) {
+  std::string limit = response.header("RATELIMIT");
+  std::erase(limit, ' ');
+  const auto field = [&](std::string_view name) {
+    const size_t at = limit.find(name);
+    return at == std::string::npos ? -1 : std::strtol(limit.c_str() + at + name.size(), nullptr, 10);
+  };
+  return field(";r=") == 0 || response.status == 429 ? std::max(0L, field(";t=")) : 0;
+}
+
 // libcurl reads the proxy variables itself.
 void apply(CURL* curl, const Settings& settings) {
   const bool secure = settings.endpoint.starts_with("https://");
@@ -132,11 +143,18 @@ std::string escape_path(std::string_view path) {
   return result;
 }
 
+void wait_for_quota(const Response& response, long longest_wait) {
+  const long seconds = seconds_to_quota(response);
+  if (seconds <= 0 || seconds > longest_wait) return;
+  log_info(fmt::format("The Hub's rate limit is reached; going on in {} s", seconds));
+  std::this_thread::sleep_for(std::chrono::seconds(seconds));
+}
+
 bool Retries::wait(const Response& response) {
   constexpr std::array kMilliseconds{100L, 1000L, 3000L};
-  constexpr long kLongestWaitSeconds = 60;
-  const long asked = std::strtol(response.header("RETRY-AFTER").c_str(), nullptr, 10);
-  if (!response.transient || failures_ == std::ssize(kMilliseconds) || asked > kLongestWaitSeconds) return false;
+  const long asked =
+      std::max(std::strtol(response.header("RETRY-AFTER").c_str(), nullptr, 10), seconds_to_quota(response));
+  if (!response.transient || failures_ == std::ssize(kMilliseconds) || asked > longest_wait_) return false;
   if (asked > 0) log_info(fmt::format("The Hub is busy (HTTP {}); trying again in {} s", response.status, asked));
   std::this_thread::sleep_for(std::chrono::milliseconds(asked > 0 ? asked * 1000 : kMilliseconds[failures_]));
   ++failures_;

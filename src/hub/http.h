@@ -34,14 +34,22 @@ Response send(const Settings& settings, const Request& request);
 // Percent-encodes all but the slashes and the unreserved characters.
 std::string escape_path(std::string_view path);
 
+constexpr long kUsualWaitSeconds = 60;  // the longest that somebody who wants a model is kept waiting
+
+// If the reply says that the rate limit's window has no requests left, sleeps until the next, if that is soon enough.
+void wait_for_quota(const Response& response, long longest_wait);
+
 // Spaces out the attempts at one transfer.
 class Retries {
  public:
+  explicit Retries(long longest_wait = kUsualWaitSeconds) : longest_wait_(longest_wait) {}
+
   // Sleeps and returns true if the failed exchange deserves another attempt.
   bool wait(const Response& response);
   void reset() { failures_ = 0; }
 
  private:
+  long longest_wait_;
   int failures_ = 0;
 };
 

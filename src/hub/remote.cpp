@@ -10,8 +10,6 @@
 namespace onebit::hub {
 namespace {
 
-constexpr size_t kMaxPages = 200;  // the Hub puts 1000 files on a page
-constexpr size_t kMaxPageBytes = size_t{16} << 20;
 constexpr uint64_t kMaxFileBytes = uint64_t{1} << 46;
 
 void parse_page(const std::string& text, const std::string& repo, std::vector<RemoteFile>& files) {
@@ -54,26 +52,38 @@ bool is_safe_path(std::string_view path) {
                               [&](const char* part) { return wrapped.find(part) != std::string::npos; });
 }
 
-std::vector<RemoteFile> list_files(const Settings& settings, const std::string& repo) {
-  std::vector<RemoteFile> files;
-  std::string query = "?recursive=true";
+void for_each_page(const Settings& settings, const Listing& listing,
+                   const std::function<bool(const std::string&)>& read) {
+  std::string query = listing.query;
   for (size_t page = 0; !query.empty(); ++page) {
-    if (page == kMaxPages) fail(ErrorCode::kUnsupported, "the list of {}'s files has over {} pages", repo, kMaxPages);
+    if (page == listing.most_pages) {
+      fail(ErrorCode::kUnsupported, "the list of {} has over {} pages", listing.contents, listing.most_pages);
+    }
     std::string text;
     const auto receive = [&](const Response&, std::string_view piece) {
       text += piece;
-      if (text.size() > kMaxPageBytes) {
-        fail(ErrorCode::kIo, "a page of {}'s files is longer than {}", repo, format_bytes(kMaxPageBytes));
+      if (text.size() > listing.most_page_bytes) {
+        fail(ErrorCode::kIo, "a page of {} is longer than {}", listing.contents, format_bytes(listing.most_page_bytes));
       }
     };
-    const Request request{fmt::format("{}/api/models/{}/tree/main{}", settings.endpoint, repo, query), 0, receive};
+    const Request request{settings.endpoint + listing.path + query, 0, receive};
     Response response;
-    for (Retries retries; !(response = send(settings, request)).ok(); text.clear()) {
-      if (!retries.wait(response)) fail_request(settings, response, repo);
+    for (Retries retries(listing.longest_wait); !(response = send(settings, request)).ok(); text.clear()) {
+      if (!retries.wait(response)) fail_request(settings, response, listing.subject);
     }
-    parse_page(text, repo, files);
+    if (!read(text)) return;
     query = next_query(response.header("LINK"));
+    if (!query.empty()) wait_for_quota(response, listing.longest_wait);
   }
+}
+
+std::vector<RemoteFile> list_files(const Settings& settings, const std::string& repo) {
+  std::vector<RemoteFile> files;
+  const Listing listing{fmt::format("/api/models/{}/tree/main", repo), "?recursive=true", repo, repo + "'s files"};
+  for_each_page(settings, listing, [&](const std::string& text) {
+    parse_page(text, repo, files);
+    return true;
+  });
   return files;
 }
 

@@ -19,6 +19,21 @@ struct RemoteFile {
 // False for a name that would leave the folder that it is appended to, or that a terminal would act on.
 bool is_safe_path(std::string_view path);
 
+// A list that the Hub serves in pages, each with a link to the next.
+struct Listing {
+  std::string path;
+  std::string query;        // of the first page
+  std::string subject;      // these two are for messages: what is asked for,
+  std::string contents;     // and what the pages hold
+  size_t most_pages = 200;  // the Hub puts up to 1000 entries on a page
+  size_t most_page_bytes = size_t{16} << 20;
+  long longest_wait = kUsualWaitSeconds;
+};
+
+// Hands each page's text to `read`, until that returns false.
+void for_each_page(const Settings& settings, const Listing& listing,
+                   const std::function<bool(const std::string&)>& read);
+
 // The files of the main branch.
 std::vector<RemoteFile> list_files(const Settings& settings, const std::string& repo);
 

@@ -5,6 +5,7 @@
 #include "base/memory.h"
 #include "convert/config.h"
 #include "convert/convert.h"
+#include "convert/encoder.h"
 #include "hub/catalogue.h"
 #include "hub/conversions.h"
 #include "hub/repo_cache.h"
@@ -43,6 +44,7 @@ Source local_source(const ModelName& name) {
     fail(ErrorCode::kBadInput, "{} is one part of a model; name its folder, which also holds config.json",
          name.location);
   }
+  if (is_file(path / "model.q4nx")) return {path};
   std::vector<std::string> ggufs;
   for (const fs::path& child : children(path)) {
     if (child.extension() == ".safetensors") return {path, true};
@@ -131,7 +133,7 @@ Plan plan_fetch(const Settings& settings, const ModelName& name) {
 
 // config.json arrives first, and tells whether the weights are worth fetching.
 void refuse_unconvertible(const std::string& repo, const RemoteFile& file, const fs::path& blob) {
-  if (file.path != "config.json") return;
+  if (file.path != "config.json" || is_encoder_config(blob)) return;
   try {
     read_config(blob);
   } catch (const Error& error) {
@@ -157,17 +159,9 @@ Source find_source(const Settings& settings, const ModelName& name, bool refresh
   return {cache.snapshot() / plan.update.wanted.front().path};
 }
 
-void refuse_useless_download(const Settings& settings, const ModelName& name, const std::string& model) {
-  const CatalogueEntry* entry = name.kind == Kind::kRepo ? find_by_repo(name.location) : nullptr;
-  if (entry == nullptr || entry->runs() || stored_source(RepoCache(settings, name.location), name)) return;
-  fail(ErrorCode::kUnsupported,
-       "{0} has the architecture {1}, which onebit does not run yet, so its {2} were not downloaded; "
-       "`onebit pull {0}` fetches it regardless",
-       printable(model), entry->architecture, format_bytes(entry->bytes));
-}
-
 // Q8_0 is close to the original at half its size. A ternary model loses nothing in a quarter of that.
 Type default_type(const fs::path& folder) {
+  if (is_encoder_config(folder / "config.json")) return Type::kQ8_0;
   return read_config(folder / "config.json").ternary == Ternary::kNone ? Type::kQ8_0 : Type::kTQ2_0;
 }
 
@@ -193,14 +187,13 @@ std::string resolve_model(const std::string& model, const ResolveOptions& option
   const ModelName name = parse_model_name(model);
   if (name.kind == Kind::kFile) return local_source(name).path;
   const Settings settings = settings_from_environment();
-  refuse_useless_download(settings, name, model);
   return as_gguf(settings, name, find_source(settings, name, false, options.progress), options.progress);
 }
 
 std::string pull_model(const std::string& model, const ResolveOptions& options) {
   const ModelName name = parse_remote_name(model);
   const Settings settings = settings_from_environment();
-  const Source source = find_source(settings, name, true, options.progress);
+  const hub::Source source = find_source(settings, name, true, options.progress);
   return name.quant.empty() ? source.path.string() : as_gguf(settings, name, source, options.progress);
 }
 
@@ -218,7 +211,7 @@ void convert_model(const std::string& model, const std::string& output, std::opt
   if (const fs::path folder = fs::path(output).parent_path(); !folder.empty() && !is_folder(folder)) {
     fail(ErrorCode::kNotFound, "cannot write {}: there is no folder {}", output, folder.string());
   }
-  const Source source = find_source(settings_from_environment(), name, false, options.progress);
+  const hub::Source source = find_source(settings_from_environment(), name, false, options.progress);
   if (!type && source.safetensors && !name.quant.empty()) type = parse_convertible_type(name.quant);
   const bool nameless = source.safetensors && name.kind == Kind::kRepo;  // its folder is named by a commit
   convert_with_progress(source.path, output, type, nameless ? fs::path(name.location).filename() : "",

@@ -219,18 +219,9 @@ def test_catalogue(store, hub):
     assert "prism-ml/Bonsai-8B-gguf" in store("list", "--catalogue")
 
 
-def test_the_catalogue_knows_which_architectures_run(store):
-    runs = {line.split()[3]: "not run" not in line for line in store("list", "--catalogue").splitlines()[1:]}
-    assert {"qwen3", "llama"} <= runs.keys()
-    for architecture, expected in runs.items():
-        writer = gguf.GGUFWriter(store.folder / "empty.gguf", architecture)
-        writer.add_tensor("token_embd.weight", np.zeros((4, 32), np.float32))
-        writer.write_header_to_file()
-        writer.write_kv_data_to_file()
-        writer.write_tensors_to_file()
-        writer.close()
-        said = store("bench", "empty.gguf", status=1)
-        assert (f"architecture '{architecture}' is not" not in said) == expected, said
+def test_every_architecture_of_the_catalogue_runs(store):
+    listed = {line.split()[3] for line in store("list", "--catalogue").splitlines()[1:]}
+    assert {"qwen3", "llama"} <= listed <= {each["name"] for each in json.loads(store("archs", "--json"))}
 
 
 def test_an_architecture_that_does_not_run_is_refused_before_its_download(store, hub):

@@ -103,7 +103,7 @@ TEST(Catalogue, EveryEntryResolvesToItself) {
     EXPECT_TRUE(is_repo_name(entry.repo)) << entry.name;
     const ModelName name = parse_model_name(entry.name);
     EXPECT_EQ(name.location, entry.repo);
-    if (!entry.file.empty()) {
+    if (entry.file.ends_with(".gguf")) {
       EXPECT_EQ(chosen({"other-Q4_K_M.gguf", entry.file}, name.quant), entry.file);
     }
   }
