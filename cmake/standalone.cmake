@@ -1,7 +1,7 @@
 # For the packages: links every library but the C library into the program. libcurl is opened when it is needed.
 # Only linking changes, so the objects are those of any other build.
 
-set(CMAKE_FIND_LIBRARY_SUFFIXES .a)  # which pkg_check_modules heeds too
+set(CMAKE_FIND_LIBRARY_SUFFIXES .a .so)  # which pkg_check_modules heeds too
 set(OPENSSL_USE_STATIC_LIBS ON)
 add_link_options(-static-libstdc++ -static-libgcc -Wl,--as-needed,--gc-sections,-z,relro,-z,now)
 string(APPEND CMAKE_CXX_STANDARD_LIBRARIES " -l:libtinfo.a -l:libbsd.a -l:libmd.a")  # for libedit
