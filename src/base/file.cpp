@@ -74,7 +74,7 @@ std::string read_text_file(const std::string& path, size_t limit) {
   return text;
 }
 
-MappedFile::MappedFile(const std::string& path) {
+MappedFile::MappedFile(const std::string& path) : path_(path) {
   const ReadDescriptor file(path, O_NONBLOCK);
   struct stat status{};
   if (fstat(file.number, &status) != 0) fail_on("inspect", path);

@@ -22,12 +22,14 @@ class MappedFile {
   MappedFile& operator=(const MappedFile&) = delete;
   ~MappedFile();
 
+  const std::string& path() const { return path_; }
   std::span<const uint8_t> bytes() const { return bytes_; }
 
   // Takes the pages under `part` out of this process's resident memory. They can still be read.
   void release(std::span<const uint8_t> part) const;
 
  private:
+  std::string path_;
   std::span<const uint8_t> bytes_;
 };
 

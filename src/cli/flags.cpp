@@ -70,6 +70,12 @@ void add_device_flags(CLI::App& command, ModelOptions& options) {
       .add_option("-b,--batch-size,--ubatch-size", options.plan.batch_rows,
                   "Prompt tokens a step (default: the device's choice)")
       ->check(CLI::Range(1, 16384));
+  command
+      .add_option("--memory-budget", options.plan.memory_budget, "The most of the device's memory to use, such as 6G")
+      ->transform(CLI::AsSizeValue(false));
+  command.add_flag_function(
+      "--ssd-streaming,!--no-ssd-streaming", [&](int64_t count) { options.plan.streams_experts = count > 0; },
+      "Read routed experts from the disk as they are needed (default: if they do not fit)");
 }
 
 void add_reuse_flags(CLI::App& command, ModelOptions& options) {

@@ -10,6 +10,7 @@
 
 #include "base/fail.h"
 #include "base/log.h"
+#include "base/memory.h"
 #include "cli/progress.h"
 #include "gate/gate.h"
 #include "hub/settings.h"
@@ -93,6 +94,11 @@ std::unique_ptr<Engine> start_engine(const Model& model, Backend& backend, const
   log_info(fmt::format("device: {}, {} ({})", backend.device(), backend.description(),
                        product_kernels(model.graph.program, plan)));
   log_info(fmt::format("context: {} tokens{} ({})", context, reason, itemise(plan.memory)));
+  if (plan.limits.expert_bytes > 0) {
+    log_info(fmt::format("experts: {}read from the disk as they are needed, through a cache of {}",
+                         options.streams_experts ? "" : "they do not fit in memory, so they are ",
+                         format_bytes(plan.limits.expert_bytes)));
+  }
   if (context > trained) {
     log_warning(fmt::format("the model was trained on {} tokens, and its answers degrade past them", trained));
   }

@@ -1,5 +1,5 @@
 file(GLOB sources CONFIGURE_DEPENDS *.cpp)
-onebit_library(cpu SOURCES ${sources} USES onebit_graph)
+onebit_library(cpu SOURCES ${sources} USES onebit_graph PRIVATE onebit_stream)
 set_source_files_properties(reference.cpp recurrent_tasks.cpp rows.cpp PROPERTIES COMPILE_OPTIONS -O3)
 
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")

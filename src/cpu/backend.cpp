@@ -59,6 +59,10 @@ class CpuBackend final : public Backend {
   }
   bool supports_cache(CacheType type) const override { return machine_.kernels.cache(type) != nullptr; }
 
+  size_t least_expert_bytes(const Program& program) const override {
+    return cpu::least_expert_bytes(program, machine_);
+  }
+
   MemoryNeeds needs(const Program& program, const Limits& limits) const override {
     return executor_needs(program, limits, machine_);
   }

@@ -53,18 +53,19 @@ class CpuExecutor final : public Executor {
   CpuExecutor(const Program& program, const Limits& limits, const Machine& machine)
       : program_(program),
         pool_(machine.pool),
-        weights_(program, machine.kernels, pool_),
+        weights_(program, machine.kernels, pool_, limits.expert_bytes > 0),
         parts_(make_parts(program, limits, machine, weights_.has_twos())),
         pages_(program, limits, machine.kernels),
         arena_(parts_.arena_bytes),
         work_(parts_.workspace_bytes * pool_.size()) {
+    if (limits.expert_bytes > 0) streamed_ = make_expert_cache(program, machine.kernels, weights_, limits.expert_bytes);
     for (int thread = 0; thread < pool_.size(); ++thread) {
       uint8_t* start = work_.data() + parts_.workspace_bytes * thread;
       workspaces_.push_back({reinterpret_cast<float*>(start), start + workspace_float_bytes(program, limits)});
     }
     for (const Part& part : parts_.list) {
-      Frame& frame = frames_.emplace_back(
-          Frame{part.program, machine.kernels, weights_, part.schedule, pages_, arena_.data(), pool_.size()});
+      Frame& frame = frames_.emplace_back(Frame{part.program, machine.kernels, weights_, part.schedule, pages_,
+                                                arena_.data(), pool_.size(), streamed_.get()});
       frame.places.resize(limits.rows);
       frame.likeliest.resize(limits.outputs);
       frame.routes.ranks.resize(static_cast<size_t>(limits.rows) * kMostExpertsUsed);
@@ -89,10 +90,13 @@ class CpuExecutor final : public Executor {
       std::visit([&](const auto& stage) { run_task(frame, stage, {index, task, workspaces_[thread]}); },
                  frame.schedule.stages[index]);
     });
+    if (streamed_) streamed_->check();
     const size_t outputs = batch.output_rows.size();
     const ValueId logits = frame.program.logits;
     return {{frame.likeliest.data(), outputs}, {frame.floats(logits, 0), outputs * frame.width(logits)}};
   }
+
+  StreamCounts stream_counts() const override { return streamed_ ? streamed_->counts() : StreamCounts{}; }
 
   void read_page(CacheId id, int32_t page, uint16_t* halves) override {
     const PagedCache& cache = program_.caches[id];
@@ -123,6 +127,7 @@ class CpuExecutor final : public Executor {
   const Pages pages_;
   HostBuffer arena_;
   HostBuffer work_;
+  std::unique_ptr<ExpertCache> streamed_;
   std::vector<Frame> frames_;  // for each part
   std::vector<Workspace> workspaces_;
   std::vector<int> tasks_;  // for each stage
@@ -132,9 +137,14 @@ class CpuExecutor final : public Executor {
 
 MemoryNeeds executor_needs(const Program& program, const Limits& limits, const Machine& machine) {
   const Parts parts = make_parts(program, limits, machine, false);
-  return {.weights = Weights::bytes(program, machine.kernels),
+  return {.weights = Weights::bytes(program, machine.kernels, limits.expert_bytes > 0) + limits.expert_bytes,
           .cache = Pages::bytes(program, limits, machine.kernels),
           .scratch = parts.arena_bytes + parts.workspace_bytes * machine.pool.size()};
+}
+
+size_t least_expert_bytes(const Program& program, const Machine& machine) {
+  const size_t entry = expert_entry_bytes(program, machine.kernels);  // 0 also for kernels that pack nothing
+  return entry == 0 ? 0 : ExpertCache::least_bytes(program, entry);
 }
 
 std::unique_ptr<Executor> make_executor(const Program& program, const Limits& limits, const Machine& machine) {

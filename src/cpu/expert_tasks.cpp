@@ -52,6 +52,28 @@ void sort_routes(Frame& frame, const ExpertStage& stage) {
   }
 }
 
+// Each thread starts at its own share of the groups. So that all have work while the disk is read, the groups are dealt
+// out to the shares in turn, those that are in memory first.
+void fetch_experts(Frame& frame, const ExpertStage& stage) {
+  SortedRoutes& sorted = frame.routes;
+  sorted.experts.clear();
+  for (const SortedRoutes::Group& group : sorted.groups) {
+    if (sorted.experts.empty() || sorted.experts.back() != group.expert) sorted.experts.push_back(group.expert);
+  }
+  frame.streamed->fetch(stage.op, sorted.experts, sorted.entries);
+  std::vector<SortedRoutes::Group> by_arrival;
+  std::vector<SortedRoutes::Group> missing;
+  for (SortedRoutes::Group group : sorted.groups) {
+    group.entry = sorted.entries[std::ranges::lower_bound(sorted.experts, group.expert) - sorted.experts.begin()];
+    (group.entry->ready ? by_arrival : missing).push_back(group);
+  }
+  by_arrival.insert(by_arrival.end(), missing.begin(), missing.end());
+  sorted.groups.clear();
+  for (int share = 0; share < frame.threads; ++share) {
+    for (size_t i = share; i < by_arrival.size(); i += frame.threads) sorted.groups.push_back(by_arrival[i]);
+  }
+}
+
 // Prepares a row once, and copies it to the rank of each of its routes.
 void spread_input(const Frame& frame, const ExpertStage& stage, int row) {
   const int* ranks = &frame.routes.ranks[row * used(frame, stage)];
@@ -78,22 +100,24 @@ void multiply(const Frame& frame, const ExpertStage& stage, Task task) {
   const int rows = std::min(kTileRows, first_matrix(frame, stage).part_rows - first_row);
   float* sums = task.workspace.floats;
   float* work = sums + 2 * kTileSums;
+  const int expert = group.entry != nullptr ? 0 : group.expert;  // an entry holds just the one
   const auto product = [&](WeightId id, int part, const Form& form, float* out) {
-    frame.weights[id].multiply({part, first_row, rows},
+    const uint8_t* strips =
+        group.entry != nullptr ? group.entry->wait() + offset_in_entry(frame.weights, stage.op, id) : nullptr;
+    frame.weights[id].multiply({part, first_row, rows, strips},
                                {frame.bytes(form.buffer, group.first), frame.stride(form.buffer), group.count}, 1,
                                nullptr, out, work);
   };
   const Experts& op = stage.op;
   if (stage.phase == Phase::kDown) {
-    product(op.down, group.expert, stage.inner_input, sums);
+    product(op.down, expert, stage.inner_input, sums);
     for (int i = 0; i < group.count; ++i)
       std::copy_n(sums + i * kTileRows, rows, frame.floats(stage.results, group.first + i) + first_row);
     return;
   }
   const bool joined = op.up == kNone;
-  product(op.gate, joined ? 2 * group.expert : group.expert, stage.inputs.front(), sums);
-  product(joined ? op.gate : op.up, joined ? 2 * group.expert + 1 : group.expert, stage.inputs.back(),
-          sums + kTileSums);
+  product(op.gate, joined ? 2 * expert : expert, stage.inputs.front(), sums);
+  product(joined ? op.gate : op.up, joined ? 2 * expert + 1 : expert, stage.inputs.back(), sums + kTileSums);
   for (int i = 0; i < group.count; ++i) {
     const float* gate = sums + i * kTileRows;
     frame.kernels.gated(op.activation, gate, gate + kTileSums, rows,
@@ -119,6 +143,7 @@ void run_task(Frame& frame, const ExpertStage& stage, Task task) {
   switch (stage.phase) {
     case Phase::kSort:
       sort_routes(frame, stage);
+      if (frame.streamed != nullptr) fetch_experts(frame, stage);
       if (rows_in(frame, stage) == 1) spread_input(frame, stage, 0);
       return;
     case Phase::kSpread: return spread_input(frame, stage, task.index);

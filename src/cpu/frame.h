@@ -6,7 +6,7 @@
 
 #include "cpu/pages.h"
 #include "cpu/schedule.h"
-#include "cpu/weights.h"
+#include "cpu/streamed_experts.h"
 
 namespace onebit::cpu {
 
@@ -25,11 +25,14 @@ struct SortedRoutes {
     int expert;
     int first;
     int count;
+    const ExpertCache::Entry* entry = nullptr;  // if experts are streamed
   };
   std::vector<Group> groups;
-  std::vector<int> ranks;   // [row][route]; kNone for a route to no expert
-  std::vector<int> starts;  // for each expert, while sorting
-  int count = 0;            // of ranks given
+  std::vector<int> ranks;    // [row][route]; kNone for a route to no expert
+  std::vector<int> starts;   // for each expert, while sorting
+  int count = 0;             // of ranks given
+  std::vector<int> experts;  // those in use, and their entries
+  std::vector<const ExpertCache::Entry*> entries;
 };
 
 struct Frame {
@@ -45,6 +48,7 @@ struct Frame {
   const Pages& pages;
   uint8_t* arena;
   int threads;
+  ExpertCache* streamed;  // null if experts are resident
 
   const Batch* batch = nullptr;
   std::vector<Place> places;  // for each row

@@ -10,25 +10,9 @@ namespace {
 
 constexpr size_t kPieceBytes = 4 << 20;  // packed and then released together
 
-// Everything but the data.
-std::vector<Weight> describe(const Program& program, const Kernels& kernels) {
-  std::vector<Weight> weights(program.weights.size());
-  for (size_t id = 0; id < weights.size(); ++id) weights[id].source = &program.weights[id]->matrix;
-  for (const Node& node : program.nodes) {
-    for (const MatrixUse& use : op_matrices(node.op)) {
-      Weight& weight = weights[use.weight];
-      weight.kernel = kernels.product(weight.source->type);
-      weight.parts = use.parts;
-      weight.part_rows = static_cast<int>(weight.source->rows / use.parts);
-      if (weight.kernel->pack != nullptr) {
-        weight.strip_bytes = weight.kernel->strip_bytes(static_cast<int>(weight.source->columns));
-      }
-    }
-  }
-  return weights;
+size_t packed_bytes(const Weight& weight) {
+  return weight.streamed ? 0 : round_up<size_t>(weight.parts * weight.part_bytes(), 64);
 }
-
-size_t packed_bytes(const Weight& weight) { return round_up<size_t>(weight.parts * weight.part_bytes(), 64); }
 
 struct Piece {
   WeightId id;
@@ -39,6 +23,24 @@ struct Piece {
 
 }  // namespace
 
+std::vector<Weight> describe_weights(const Program& program, const Kernels& kernels, bool streams_experts) {
+  std::vector<Weight> weights(program.weights.size());
+  for (size_t id = 0; id < weights.size(); ++id) weights[id].source = &program.weights[id]->matrix;
+  for (const Node& node : program.nodes) {
+    for (const MatrixUse& use : op_matrices(node.op)) {
+      Weight& weight = weights[use.weight];
+      weight.kernel = kernels.product(weight.source->type);
+      weight.streamed = streams_experts && std::holds_alternative<Experts>(node.op);
+      weight.parts = use.parts;
+      weight.part_rows = static_cast<int>(weight.source->rows / use.parts);
+      if (weight.kernel->pack != nullptr) {
+        weight.strip_bytes = weight.kernel->strip_bytes(static_cast<int>(weight.source->columns));
+      }
+    }
+  }
+  return weights;
+}
+
 void Weight::read_row(int row, float* out) const {
   if (strips == nullptr) return decode_row(*source, row, out);
   const auto columns = static_cast<int>(source->columns);
@@ -47,9 +49,10 @@ void Weight::read_row(int row, float* out) const {
 }
 
 void Weight::multiply(RowRange rows, Inputs inputs, float factor, const float* bias, float* sums, float* work) const {
-  kernel->multiply({source, strips + rows.part * part_bytes() + rows.first / kStripRows * strip_bytes,
-                    rows.part * part_rows + rows.first, rows.count, static_cast<int>(source->columns), inputs.prepared,
-                    inputs.stride, inputs.tokens, sums, work});
+  kernel->multiply(
+      {source, (streamed ? rows.strips : strips) + rows.part * part_bytes() + rows.first / kStripRows * strip_bytes,
+       rows.part * part_rows + rows.first, rows.count, static_cast<int>(source->columns), inputs.prepared,
+       inputs.stride, inputs.tokens, sums, work});
   if (bias == nullptr && factor * scale == 1) return;
   for (int token = 0; token < inputs.tokens; ++token) {
     scale_and_shift(sums + token * kTileRows, factor * scale, bias != nullptr ? bias + rows.first : nullptr,
@@ -57,16 +60,16 @@ void Weight::multiply(RowRange rows, Inputs inputs, float factor, const float* b
   }
 }
 
-size_t Weights::bytes(const Program& program, const Kernels& kernels) {
+size_t Weights::bytes(const Program& program, const Kernels& kernels, bool streams_experts) {
   size_t total = 0;
-  for (const Weight& weight : describe(program, kernels)) {
+  for (const Weight& weight : describe_weights(program, kernels, streams_experts)) {
     total += weight.strip_bytes > 0 ? packed_bytes(weight) : weight.source->bytes();
   }
   return total;
 }
 
-Weights::Weights(const Program& program, const Kernels& kernels, ThreadPool& pool)
-    : weights_(describe(program, kernels)) {
+Weights::Weights(const Program& program, const Kernels& kernels, ThreadPool& pool, bool streams_experts)
+    : weights_(describe_weights(program, kernels, streams_experts)) {
   for (const Node& node : program.nodes) {
     for (const WeightId id : op_vectors(node.op)) weights_[id].values = decode_matrix(*weights_[id].source);
   }
@@ -82,6 +85,7 @@ Weights::Weights(const Program& program, const Kernels& kernels, ThreadPool& poo
     if (weight.strip_bytes == 0) continue;
     weight.strips = next;
     weight.scale = tensor_scale(*weight.source);
+    if (weight.streamed) continue;
     const int step = static_cast<int>(ceil_div(kPieceBytes, weight.strip_bytes)) * kStripRows;
     for (int part = 0; part < weight.parts; ++part) {
       for (int row = 0; row < weight.part_rows; row += step) {

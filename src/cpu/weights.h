@@ -12,8 +12,9 @@ namespace onebit::cpu {
 struct Weight {
   struct RowRange {
     int part;
-    int first;  // a multiple of kStripRows
-    int count;  // at most kTileRows
+    int first;                        // a multiple of kStripRows
+    int count;                        // at most kTileRows
+    const uint8_t* strips = nullptr;  // those of part 0, if it is streamed
   };
   struct Inputs {
     const uint8_t* prepared;
@@ -27,6 +28,7 @@ struct Weight {
   int part_rows = 0;
   const uint8_t* strips = nullptr;  // if that kernel packs it
   size_t strip_bytes = 0;
+  bool streamed = false;      // its strips are made when they are needed
   float scale = 1;            // what the strips leave out
   std::vector<float> values;  // if an op wants it as floats
 
@@ -37,13 +39,16 @@ struct Weight {
   void multiply(RowRange rows, Inputs inputs, float factor, const float* bias, float* sums, float* work) const;
 };
 
+// Everything but the data.
+std::vector<Weight> describe_weights(const Program& program, const Kernels& kernels, bool streams_experts);
+
 // A program's weights, each resident once. Matrices are repacked and their pages in the file released as it goes; a
 // table that is only looked up stays in the file.
 class Weights {
  public:
-  Weights(const Program& program, const Kernels& kernels, ThreadPool& pool);
+  Weights(const Program& program, const Kernels& kernels, ThreadPool& pool, bool streams_experts);
 
-  static size_t bytes(const Program& program, const Kernels& kernels);
+  static size_t bytes(const Program& program, const Kernels& kernels, bool streams_experts);
 
   const Weight& operator[](WeightId id) const { return weights_[id]; }
   bool has_twos() const { return has_twos_; }  // see ProductKernel::pack

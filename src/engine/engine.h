@@ -52,6 +52,7 @@ class Engine {
   // Forgets the prefixes that no request is using, and gives their number of tokens.
   int erase_cache();
 
+  StreamCounts stream_counts() const { return executor_ ? executor_->stream_counts() : StreamCounts{}; }
   const Limits& limits() const { return limits_; }
   const Scheduler& scheduler() const { return scheduler_; }
 

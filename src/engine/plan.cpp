@@ -13,6 +13,7 @@ namespace {
 constexpr int kLeastChosenContext = 512;
 constexpr int kLeastOutputs = 32;  // so that a prompt whose every logit is wanted still goes in chunks
 constexpr size_t kCheckpointBytes = size_t{2} << 30;
+constexpr size_t kUnplannedBytes = size_t{256} << 20;  // of a budget: the program, the tokenizer, requests, a driver
 constexpr int kCheckpointsPerSequence = 4;
 
 std::vector<std::string> place(const Program& program, const Backend& backend) {
@@ -79,48 +80,93 @@ Limits limits_for(const Program& program, int context, int checkpoints, const Ba
   return limits;
 }
 
-// The model's, and those of its draft model if it has one.
-MemoryNeeds needs_at(const Program& program, int context, int checkpoints, const Backend& backend,
-                     const PlanOptions& options, const Model* draft) {
-  const MemoryNeeds own = backend.needs(program, limits_for(program, context, checkpoints, backend, options));
-  if (draft == nullptr) return own;
-  const MemoryNeeds more = needs_at(draft->graph.program, context, 0, backend, options, nullptr);
-  return {own.weights + more.weights, own.cache + more.cache, own.scratch + more.scratch};
-}
+// Chooses what the options leave open, so that the model and any draft model fit.
+class Sizer {
+ public:
+  Sizer(const ModelProgram& model, const Backend& backend, const PlanOptions& options, const Plan& plan)
+      : model_(model),
+        backend_(backend),
+        options_(options),
+        draft_(plan.draft.get()),
+        available_(plan.available),
+        // A budget has its margin already.
+        usable_(options.memory_budget > 0 ? available_ : available_ / 10 * 9) {}
 
-// As many as kCheckpointBytes and half of the spare memory hold.
-int choose_checkpoints(const Program& program, int context, const Backend& backend, const PlanOptions& options,
-                       const Plan& plan) {
-  if (options.checkpoints) return *options.checkpoints;
-  if (program.states.empty() && widest_window(program) == 0) return 0;
-  const auto total = [&](int count) {
-    return needs_at(program, context, count, backend, options, plan.draft.get()).total();
-  };
-  const size_t bare = total(0);
-  const size_t budget = std::min(kCheckpointBytes, (plan.available - std::min(plan.available, bare)) / 2);
-  const size_t each = std::max<size_t>(1, total(1) - bare);
-  return static_cast<int>(std::min<size_t>(budget / each, kCheckpointsPerSequence * (options.sequences + size_t{1})));
-}
-
-// The model's whole context if that leaves a tenth of the memory free, else the most that does in steps of 512 tokens.
-int choose_context(const ModelProgram& model, const Backend& backend, const PlanOptions& options, const Plan& plan) {
-  const auto fits = [&](int context) {
-    const int checkpoints = options.checkpoints.value_or(kCheckpointsPerSequence);
-    return needs_at(model.program, context, checkpoints, backend, options, plan.draft.get()).total() <=
-           plan.available / 10 * 9;
-  };
-  if (model.trained_context <= kLeastChosenContext || fits(model.trained_context)) return model.trained_context;
-  int least = 1;
-  for (int most = model.trained_context / kLeastChosenContext; least < most;) {
-    const int middle = (least + most + 1) / 2;
-    if (fits(middle * kLeastChosenContext)) {
-      least = middle;
-    } else {
-      most = middle - 1;
+  void settle(Plan& plan) {
+    const size_t resident = needs(options_.context > 0 ? options_.context : kLeastChosenContext, 0).total();
+    const size_t least = backend_.least_expert_bytes(model_.program);
+    if (options_.streams_experts.value_or(false) && least == 0) {
+      fail(ErrorCode::kUnsupported,
+           "--ssd-streaming needs a mixture of experts and a device that streams them, not {} on the {} ({})",
+           model_.architecture, backend_.device(), backend_.description());
     }
+    if (options_.streams_experts.value_or(resident > available_)) expert_bytes_ = least;
+    const int context = options_.context > 0 ? options_.context : choose_context();
+    check_positions(model_.program, context);
+    plan.checkpoints = choose_checkpoints(context);
+    if (expert_bytes_ > 0) expert_bytes_ += std::min(spare(context, plan.checkpoints), 2 * resident);
+    plan.limits = limits(context, plan.checkpoints);
+    if (draft_ != nullptr) plan.draft_limits = draft_limits(context);
+    plan.memory = needs(context, plan.checkpoints);
   }
-  return least * kLeastChosenContext;
-}
+
+ private:
+  Limits limits(int context, int checkpoints) const {
+    Limits made = limits_for(model_.program, context, checkpoints, backend_, options_);
+    made.expert_bytes = expert_bytes_;
+    return made;
+  }
+  Limits draft_limits(int context) const { return limits_for(draft_->graph.program, context, 0, backend_, options_); }
+
+  MemoryNeeds needs(int context, int checkpoints) const {
+    const MemoryNeeds own = backend_.needs(model_.program, limits(context, checkpoints));
+    if (draft_ == nullptr) return own;
+    const MemoryNeeds more = backend_.needs(draft_->graph.program, draft_limits(context));
+    return {own.weights + more.weights, own.cache + more.cache, own.scratch + more.scratch};
+  }
+  size_t spare(int context, int checkpoints) const {
+    return usable_ - std::min(usable_, needs(context, checkpoints).total());
+  }
+
+  // As many as kCheckpointBytes and half of the free memory hold.
+  int choose_checkpoints(int context) const {
+    if (options_.checkpoints) return *options_.checkpoints;
+    if (model_.program.states.empty() && widest_window(model_.program) == 0) return 0;
+    const size_t bare = needs(context, 0).total();
+    const size_t budget =
+        std::min(kCheckpointBytes, (available_ - std::min(available_, bare)) / (expert_bytes_ > 0 ? 8 : 2));
+    const size_t each = std::max<size_t>(1, needs(context, 1).total() - bare);
+    return static_cast<int>(
+        std::min<size_t>(budget / each, kCheckpointsPerSequence * (options_.sequences + size_t{1})));
+  }
+
+  // The model's whole context if that fits, else the most that does in steps of 512 tokens. Streamed experts keep three
+  // quarters of the spare memory.
+  int choose_context() const {
+    const int checkpoints = options_.checkpoints.value_or(kCheckpointsPerSequence);
+    const size_t room = usable_ - (expert_bytes_ > 0 ? spare(kLeastChosenContext, checkpoints) / 4 * 3 : 0);
+    const auto fits = [&](int context) { return needs(context, checkpoints).total() <= room; };
+    if (model_.trained_context <= kLeastChosenContext || fits(model_.trained_context)) return model_.trained_context;
+    int least = 1;
+    for (int most = model_.trained_context / kLeastChosenContext; least < most;) {
+      const int middle = (least + most + 1) / 2;
+      if (fits(middle * kLeastChosenContext)) {
+        least = middle;
+      } else {
+        most = middle - 1;
+      }
+    }
+    return least * kLeastChosenContext;
+  }
+
+  const ModelProgram& model_;
+  const Backend& backend_;
+  const PlanOptions& options_;
+  const Model* draft_;
+  const size_t available_;
+  const size_t usable_;
+  size_t expert_bytes_ = 0;
+};
 
 }  // namespace
 
@@ -129,6 +175,10 @@ Plan make_plan(const ModelProgram& model, const Backend& backend, const PlanOpti
     fail(ErrorCode::kUnsupported, "the {} ({}) has no 8-bit cache", backend.device(), backend.description());
   }
   Plan plan{.available = backend.available_bytes(), .kernels = place(model.program, backend)};
+  if (options.memory_budget > 0) {
+    plan.available =
+        std::min(plan.available, options.memory_budget - std::min(options.memory_budget / 4, kUnplannedBytes));
+  }
   plan.speculation = options.speculation;
   plan.state = options.state;
   if (options.speculation.kind == Speculation::Kind::kHead && model.program.draft_start == kNone) {
@@ -139,12 +189,7 @@ Plan make_plan(const ModelProgram& model, const Backend& backend, const PlanOpti
         make_model(open_model_file(options.speculation.model_path), {.context = options.context}));
     place(plan.draft->graph.program, backend);
   }
-  const int context = options.context > 0 ? options.context : choose_context(model, backend, options, plan);
-  check_positions(model.program, context);
-  plan.checkpoints = choose_checkpoints(model.program, context, backend, options, plan);
-  plan.limits = limits_for(model.program, context, plan.checkpoints, backend, options);
-  if (plan.draft) plan.draft_limits = limits_for(plan.draft->graph.program, context, 0, backend, options);
-  plan.memory = needs_at(model.program, context, plan.checkpoints, backend, options, plan.draft.get());
+  Sizer(model, backend, options, plan).settle(plan);
   return plan;
 }
 

@@ -36,7 +36,9 @@ struct PlanOptions {
   int cache_tokens = 0;  // that all sequences share; at least the context
   int batch_rows = 0;    // 0 for the device's choice
   CacheType cache_type = CacheType::kF16;
-  std::optional<int> checkpoints;  // of recurrent state or sliding windows; by default, as many as memory allows
+  std::optional<int> checkpoints;       // of recurrent state or sliding windows; by default, as many as memory allows
+  size_t memory_budget = 0;             // of the device; 0 for all that is free
+  std::optional<bool> streams_experts;  // by default, only if the model does not fit otherwise
   Speculation speculation;
   StateOptions state;
 };

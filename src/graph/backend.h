@@ -21,8 +21,9 @@ struct Limits {
   int context = 0;  // tokens in one sequence
   int pages = 0;    // in the pool that all sequences share
   CacheType cache_type = CacheType::kF16;
-  int window_pages = 0;  // in the pool of the caches that have a window
-  int slots = 0;         // each holds every recurrent op's state for one sequence
+  int window_pages = 0;     // in the pool of the caches that have a window
+  int slots = 0;            // each holds every recurrent op's state for one sequence
+  size_t expert_bytes = 0;  // if not 0, routed experts stay on the disk, behind a cache of this size
 };
 
 // Bytes of the device's memory.
@@ -31,6 +32,13 @@ struct MemoryNeeds {
   size_t cache = 0;
   size_t scratch = 0;
   size_t total() const { return weights + cache + scratch; }
+};
+
+// Of streamed experts, since the load.
+struct StreamCounts {
+  int64_t hits = 0;
+  int64_t misses = 0;
+  uint64_t bytes_read = 0;
 };
 
 struct Support {
@@ -49,6 +57,8 @@ class Executor {
 
   // The batch has at least one row, is within the limits, and holds only valid ids.
   virtual StepResult step(const Batch& batch) = 0;
+
+  virtual StreamCounts stream_counts() const { return {}; }
 
   // State in a form that belongs to no device. A page of one cache is page_halves() halves:
   // [kv_heads][keys, then values unless it is latent][kPageTokens][head_size]. A state is as its op says.
@@ -75,6 +85,9 @@ class Backend {
 
   virtual Support supports(const Program& program, const Op& op) const = 0;
   virtual bool supports_cache(CacheType type) const { return type == CacheType::kF16; }
+
+  // The least Limits::expert_bytes, or 0 if it cannot stream this program's experts.
+  virtual size_t least_expert_bytes(const Program& /*program*/) const { return 0; }
 
   // These two take a program whose every op is supported. `needs` reads no weights, and `load` allocates no more
   // than it says. The program and the back end outlive the executor.
