@@ -12,6 +12,7 @@ constexpr double kExpertsRowCost = 0.5;  // each row brings experts of its own
 }  // namespace
 
 int best_draft_length(std::span<const double> chances, DraftCosts costs) {
+  if (!costs.row) return static_cast<int>(chances.size());
   int best = 0;
   double best_gain = kLeastGain;
   double chance = 1;
@@ -19,7 +20,7 @@ int best_draft_length(std::span<const double> chances, DraftCosts costs) {
   for (int length = 1; length <= std::ssize(chances); ++length) {
     chance *= chances[length - 1];
     tokens += chance;
-    if (const double gain = tokens / (1 + length * (costs.row + costs.guess)); gain > best_gain) {
+    if (const double gain = tokens / (1 + length * (*costs.row + costs.guess)); gain > best_gain) {
       best = length;
       best_gain = gain;
     }

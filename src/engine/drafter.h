@@ -5,6 +5,7 @@
 // that token, so neither the distribution nor a seed's text changes.
 
 #include <memory>
+#include <optional>
 #include <span>
 
 #include "cache/scheduler.h"
@@ -15,7 +16,7 @@ namespace onebit {
 
 // In plain steps of the same sequences, per token that such a step gives.
 struct DraftCosts {
-  double row = 0;    // of checking one guess
+  std::optional<double> row;  // of checking one guess; without it, guesses count as free
   double guess = 0;  // of making one
 };
 
@@ -48,7 +49,7 @@ class Drafter {
   virtual ~Drafter() = default;
 
   // Fills each sequence's draft, perhaps with nothing. `row_cost` is as in DraftCosts.
-  virtual void draft(std::span<const Wish> wishes, double row_cost) = 0;
+  virtual void draft(std::span<const Wish> wishes, std::optional<double> row_cost) = 0;
   virtual void forget(const Sequence& sequence) = 0;
 };
 

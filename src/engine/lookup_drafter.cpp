@@ -83,7 +83,7 @@ class History {
 
 class LookupDrafter final : public Drafter {
  public:
-  void draft(std::span<const Wish> wishes, double row_cost) override {
+  void draft(std::span<const Wish> wishes, std::optional<double> row_cost) override {
     for (const auto& [sequence, most] : wishes) {
       History& history = histories_[sequence];
       history.extend(sequence->tokens);

@@ -92,7 +92,7 @@ class HeadDrafter final : public Drafter {
         cost_(guess_cost(part_of(program, true), program)),
         vocabulary_(program.values[program.logits].width) {}
 
-  void draft(std::span<const Wish> wishes, double row_cost) override {
+  void draft(std::span<const Wish> wishes, std::optional<double> row_cost) override {
     std::vector<Wish> chosen;
     for (const auto& [sequence, most] : wishes)
       chosen.push_back({sequence, records_[sequence].choose_length(*sequence, most, {row_cost, cost_})});
@@ -137,7 +137,7 @@ class ModelDrafter final : public Drafter {
         scheduler_(plan.draft_limits, {widest_window(draft_->graph.program)}) {}
 
   // It takes one step to catch up, so a long prompt delays only its own drafts.
-  void draft(std::span<const Wish> wishes, double row_cost) override {
+  void draft(std::span<const Wish> wishes, std::optional<double> row_cost) override {
     bool wanted = false;
     for (const auto& [sequence, most] : wishes) {
       const auto [entry, is_new] = mirrors_.try_emplace(sequence);
