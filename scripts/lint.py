@@ -23,6 +23,8 @@ DEV_CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "
 CPP_SUFFIXES = {".cpp", ".h", ".cu", ".cuh"}
 INCLUDE_FOLDERS = [ROOT / "src", ROOT / "tests" / "unit"]
 INCLUDE = re.compile(rb'^\s*#\s*(?:include|define\s+\w+)\s*"([^"]+)"', re.MULTILINE)
+# Version 22 skips system headers, which makes it several times faster. Ubuntu 24.04 lacks it.
+TIDY = "clang-tidy-22" if shutil.which("clang-tidy-22") else "clang-tidy-19"
 # The compile commands are GCC's, and warnings are the build's business.
 TIDY_FLAGS = ["--quiet", "--extra-arg=-Wno-unknown-warning-option", "--extra-arg=-Wno-error"]
 # For a file that this build leaves out, such as a fuzz target.
@@ -69,7 +71,7 @@ def compile_flags(build: Path) -> dict[Path, set[str]]:
 
 @cache
 def tidy_identity() -> str:
-    version = subprocess.run([tool("clang-tidy-19"), "--version"], capture_output=True, text=True, check=True).stdout
+    version = subprocess.run([tool(TIDY), "--version"], capture_output=True, text=True, check=True).stdout
     return repr([re.findall(r"version \S+", version), TIDY_FLAGS])
 
 
@@ -94,7 +96,7 @@ def tidy(sources: list[Path], build: Path, jobs: int) -> bool:
 
     def check(source: Path) -> bool:
         how = ["-p", str(build)] if source in flags else ["--", *PLAIN_FLAGS]
-        command = [tool("clang-tidy-19"), *TIDY_FLAGS, str(source), *how]
+        command = [tool(TIDY), *TIDY_FLAGS, str(source), *how]
         result = subprocess.run(command, capture_output=True, text=True, errors="replace", check=False)
         if result.returncode != 0:
             print(result.stdout + result.stderr, flush=True)

@@ -129,7 +129,8 @@ for group in "$@"; do
       haproxy_program
       ;;
     lint)
-      apt_packages clang-format-19 clang-tidy-19
+      apt_packages clang-format-19
+      if apt-cache show clang-tidy-22 >/dev/null 2>&1; then apt_packages clang-tidy-22; else apt_packages clang-tidy-19; fi
       python_packages scripts/requirements.txt
       python_packages tests/requirements.txt # mypy reads the types of what the scripts import
       ;;
