@@ -196,6 +196,7 @@ Plan make_plan(const ModelProgram& model, const Backend& backend, const PlanOpti
 ProgramOptions program_options(const PlanOptions& options) {
   ProgramOptions made;
   made.context = options.context;
+  made.drafting_head = options.speculation.kind == Speculation::Kind::kHead;
   return made;
 }
 
