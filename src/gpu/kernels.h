@@ -3,7 +3,7 @@
 // What the host and the kernels agree on: the kernels' names and the step's data. The one struct that each kernel
 // takes is in args/. Pointers are the device's. Strides count floats and are multiples of 4.
 
-#include "gpu/repack.h"
+#include "gpu/layout.h"
 
 namespace onebit::gpu {
 
@@ -24,9 +24,6 @@ enum class Kernel {
   kMatvecBit2,
   kMatvecBit4,
   kMatvecHalf,
-  kRotatedMatvecBase3,
-  kRotatedMatvecBit1,
-  kRotatedMatvecBit2,
   kRoundBase3,
   kRoundBit1,
   kRoundBit2,
@@ -39,6 +36,7 @@ enum class Kernel {
   kGemm16,
   kGemm32,
   kGemm64,
+  kCommonGemm64,
   kThin,
   kRoute,
   kGroup,

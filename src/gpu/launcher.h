@@ -69,6 +69,8 @@ int rotating_threads(const Rotation& rotation, int wanted);
 void launch(Launcher& to, const Normalise& stage);
 
 // In product_launches.cpp.
+ThinArgs thin_args(const Launcher& to, const Product& product);
+void add_thin(Launcher& to, const Product& product, bool aside);
 void launch(Launcher& to, const Product& product);
 void launch(Launcher& to, const Mixture& mixture);
 void launch(Launcher& to, const HeadLinear& op);

@@ -34,7 +34,8 @@ void place_weights(const Program& program, const std::vector<Stage>& stages, Pla
   };
   std::vector<bool> thin(program.values.size());
   for (const Stage& stage : stages) {
-    if (const auto* product = std::get_if<Product>(&stage)) {
+    const auto* net = std::get_if<DeltaNet>(&stage);
+    if (const auto* product = net != nullptr ? &net->gates : std::get_if<Product>(&stage)) {
       for (const Linear& linear : product->thin) thin[linear.out] = true;
     }
   }

@@ -37,7 +37,11 @@ class Planner {
       if (!absorbed_[i]) stages_.emplace(i, program_.nodes[i].op);
     }
     std::vector<Stage> stages;
-    for (auto& [index, stage] : stages_) stages.push_back(std::move(stage));
+    stages.reserve(stages_.size());
+    for (auto& [index, stage] : stages_) {
+      if (!stages.empty()) pass_gates(std::get_if<Product>(&stages.back()), std::get_if<DeltaNet>(&stage));
+      stages.push_back(std::move(stage));
+    }
     return stages;
   }
 
@@ -72,7 +76,7 @@ class Planner {
   }
 
   template <class T>
-  const T& absorb(const T& op) {
+  T absorb(const T& op) {
     absorbed_[writers_[op.out]] = true;
     return op;
   }
@@ -195,6 +199,17 @@ class Planner {
     stages_.emplace(writers_[stage.normalise.out], stage);
   }
 
+  // A delta net can work out its alpha and beta while it waits for the product before it.
+  void pass_gates(Product* product, DeltaNet* net) const {
+    if (product == nullptr || net == nullptr || !product->shares_input || product->thin.size() != 2) return;
+    std::vector<Linear> thin = product->thin;
+    if (thin[0].out != net->delta.alpha) std::swap(thin[0], thin[1]);
+    if (thin[0].out != net->delta.alpha || thin[1].out != net->delta.beta) return;
+    if (readers_[thin[0].out].size() != 1 || readers_[thin[1].out].size() != 1) return;
+    net->gates = {.feed = product->feed, .thin = thin};
+    product->thin.clear();
+  }
+
   // Products.
 
   const Rotate* rotation_for_products(ValueId value) const {
@@ -277,6 +292,7 @@ class Planner {
       product.linears = absorb_linears(first.in, false, kMaxSegments);
     }
     product.thin = absorb_linears(product.feed.rotate ? product.feed.rotate->in : first.in, true, kThinMatrices);
+    product.shares_input = !product.linears.empty() && !product.thin.empty();
     if (product.linears.size() == 1 && product.thin.empty()) {
       ValueId out = first.out;
       product.residual = absorb_sum(out);
@@ -323,7 +339,8 @@ Ids values_of(const Attend& attend) {
 
 Ids values_of(const DeltaNet& net) {
   const GatedDelta& delta = net.delta;
-  return {net.normalise.out, net.normalise.other, net.convolve.in, delta.qkv, delta.alpha, delta.beta, delta.out};
+  return {net.normalise.out, net.normalise.other, net.convolve.in, delta.qkv,
+          delta.alpha,       delta.beta,          delta.out,       net.gates.feed.in};
 }
 
 }  // namespace

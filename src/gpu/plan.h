@@ -25,6 +25,7 @@ struct Product {
   std::optional<GatedActivation> gated;
   ValueId residual = kNone;
   ValueId sum = kNone;
+  bool shares_input = false;  // with the next launch, which reads it while the linears run
 };
 
 // Experts [, a sum]
@@ -66,6 +67,7 @@ struct DeltaNet {
   Convolve convolve;
   GatedDelta delta;
   Normalise normalise;
+  Product gates;  // if it has thin products, alpha and beta, whose input the stage before shares
 };
 
 using Stage = std::variant<Op, Product, Mixture, Normalise, Attend, DeltaNet>;

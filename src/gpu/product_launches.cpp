@@ -12,12 +12,8 @@ namespace {
 // Up to this many rows, few jobs share a part, so each job reads its part for itself.
 constexpr int kMostJobRows = 16;
 
-// Up to this many rows, each block of a matvec kernel rounds the input for itself. Where launches do not overlap,
-// another one costs more than that, and so it always does.
-constexpr int kMostSelfRoundedRows = 1;
-
-// Past this many columns, rotating in every block takes longer than another launch.
-constexpr int kMostSelfRotatedColumns = 1 << 20;
+// A matvec kernel copies one rounded row, or up to this many chunks in all, to shared memory. More stay in registers.
+constexpr int kMostCopiedChunks = 150;
 
 Input input_of(const Launcher& to, const Feed& feed) {
   return {to.floats(feed.in), to.width(feed.in), to.norm_weights(feed.norm),
@@ -62,7 +58,8 @@ bool add_rounded_matvec(Launcher& to, MatvecArgs args, int bits) {
   auto* inputs = to.scratch<uint8_t>(to.placement.halves);
   uint8_t* notes = inputs + chunks * kMatvecInputBytes;
   args.rounded = {inputs, notes, reinterpret_cast<float*>(notes + chunks * kMatvecNoteBytes)};
-  const auto geometry = tile_rounded_matvec(to.card, args);
+  auto geometry = args.rows == 1 || chunks <= kMostCopiedChunks ? tile_matvec(to.card, args) : std::nullopt;
+  if (!geometry) geometry = tile_rounded_matvec(to.card, args);
   if (!geometry) return false;
   const int threads = rotating_threads(args.input.rotation, kRowThreads);
   to.add({of_bits(Kernel::kRoundBase3, bits),
@@ -77,11 +74,9 @@ bool add_rounded_matvec(Launcher& to, MatvecArgs args, int bits) {
 // False if no matvec kernel suits.
 bool add_matvec(Launcher& to, MatvecArgs args) {
   const int bits = shared_integer_bits(args.product);
-  const int block = args.input.rotation.block;
-  const bool rotates_itself = args.rows == 1 && bits != kNotInteger && bits <= 2 && block >= kChunkColumns &&
-                              block <= kWarpRunChunks * kChunkColumns && args.input.columns <= kMostSelfRotatedColumns;
+  // Each block rounds one row sooner than another launch could, and all rows where launches do not overlap.
   const bool rounds_itself =
-      block > 0 ? rotates_itself : args.rows <= kMostSelfRoundedRows || !to.card.overlaps || bits == kNotInteger;
+      args.input.rotation.block == 0 && (args.rows == 1 || !to.card.overlaps || bits == kNotInteger);
   if (const auto geometry = rounds_itself ? tile_matvec(to.card, args) : std::nullopt) {
     to.add(*geometry, args);
     return true;
@@ -94,8 +89,10 @@ void add_gemm(Launcher& to, NarrowArgs narrow, int jobs, const ProductArgs& prod
   narrow.halves = to.scratch<uint8_t>(to.placement.halves);
   narrow.factors = to.scratch<float>(to.placement.factors);
   const Rotation& rotation = narrow.input.rotation;
-  const int threads = rotating_threads(rotation, std::min(1024, ceil_div(narrow.input.columns, 20)));
-  to.add({Kernel::kNarrow, {jobs, 1, 1}, threads, rotation.block > 0 ? 16 * threads : 0}, narrow);
+  const int threads = rotating_threads(rotation, std::min(1024, ceil_div(narrow.input.columns, 16)));
+  // A few rows would take long to rotate, each on one multiprocessor.
+  const int parts = rotation.block > 0 && jobs <= 32 ? ceil_div(narrow.input.columns, 4 * threads) : 1;
+  to.add({Kernel::kNarrow, {jobs, parts, 1}, threads, rotation.block > 0 ? 16 * threads : 0}, narrow);
   GemmArgs args{.product = product,
                 .count = narrow.count,
                 .halves = narrow.halves,
@@ -105,24 +102,6 @@ void add_gemm(Launcher& to, NarrowArgs narrow, int jobs, const ProductArgs& prod
                 .groups = narrow.places != nullptr ? to.scratch<Group>(to.placement.groups) : nullptr};
   const Geometry geometry = tile_gemm(to.card, rows, narrow.tile_rows, args);
   to.add(geometry, args);
-}
-
-void add_thin(Launcher& to, const Product& product) {
-  const int rows = to.rows(product.feed.in);
-  ThinArgs args{.count = to.count(product.feed.in),
-                .input = input_of(to, {product.feed.in, product.feed.norm}),
-                .aside = !product.linears.empty()};
-  int blocks = 0;
-  for (size_t i = 0; i < product.thin.size(); ++i) {
-    const Linear& linear = product.thin[i];
-    args.matrices[i] = {to.vector(linear.weight), to.vector(linear.bias), to.width(linear.out), linear.scale,
-                        to.floats(linear.out)};
-    blocks += ceil_div(to.width(linear.out), kThinOutputs);
-  }
-  const auto runs = [&] { return ceil_div(rows * args.slices, kThinRows * kThinWarps); };
-  args.slices = kThinWarps;
-  while (args.slices > 1 && blocks * runs() > most_split_blocks(to.card)) args.slices /= 2;
-  to.add({Kernel::kThin, {blocks, runs(), 1}, kThinWarps * kLanes}, args);
 }
 
 // The products of one stage's jobs. Their results lie in a row for each job, or for each place if they are grouped.
@@ -207,17 +186,39 @@ ProductArgs gate_and_up(const Launcher& to, const Experts& op, const Floats& inn
 
 }  // namespace
 
+ThinArgs thin_args(const Launcher& to, const Product& product) {
+  ThinArgs args{to.count(product.feed.in), input_of(to, {product.feed.in, product.feed.norm})};
+  for (size_t i = 0; i < product.thin.size(); ++i) {
+    const Linear& linear = product.thin[i];
+    args.matrices[i] = {to.vector(linear.weight), to.vector(linear.bias), to.width(linear.out), linear.scale,
+                        to.floats(linear.out)};
+  }
+  return args;
+}
+
+void add_thin(Launcher& to, const Product& product, bool aside) {
+  const int rows = to.rows(product.feed.in);
+  ThinArgs args = thin_args(to, product);
+  args.aside = aside;
+  int blocks = 0;
+  for (const ThinMatrix& matrix : args.matrices) blocks += ceil_div(matrix.rows, kThinOutputs);
+  const auto runs = [&] { return ceil_div(rows * args.slices, kThinRows * kThinWarps); };
+  args.slices = kThinWarps;
+  while (args.slices > 1 && blocks * runs() > most_split_blocks(to.card)) args.slices /= 2;
+  to.add({Kernel::kThin, {blocks, runs(), 1}, kThinWarps * kLanes}, args);
+}
+
 void launch(Launcher& to, const Product& product) {
   if (!product.linears.empty()) {
     const int rows = to.rows(product.feed.in);
     const MatvecArgs args{.product = product_args(to, product),
                           .input = input_of(to, product.feed),
                           .rows = rows,
-                          .waits_first = !product.thin.empty()};
+                          .waits_first = product.shares_input};
     if (rows > kMatvecRows || !add_matvec(to, args))
       add_gemm(to, {to.count(product.feed.in), args.input, gemm_tile_rows(to.card, rows)}, rows, args.product, rows);
   }
-  if (!product.thin.empty()) add_thin(to, product);
+  if (!product.thin.empty()) add_thin(to, product, product.shares_input);
 }
 
 void launch(Launcher& to, const Mixture& mixture) {

@@ -167,7 +167,9 @@ void launch(Launcher& to, const GatedDelta& op) {
 void launch(Launcher& to, const DeltaNet& net) {
   static_assert(kMostSingleRows <= kDeltaNetRows);
   const Normalise& ending = net.normalise;
+  const bool has_gates = !net.gates.thin.empty();
   if (to.bucket.tiles > 0) {
+    if (has_gates) add_thin(to, net.gates, true);
     launch(to, net.convolve);
     launch(to, net.delta);
     return launch(to, ending);
@@ -175,7 +177,7 @@ void launch(Launcher& to, const DeltaNet& net) {
   to.add({Kernel::kDeltaNet, {net.delta.shape.value_heads, to.bucket.sequences, 1}, kDeltaNetThreads},
          DeltaNetArgs{convolve_args(to, net.convolve), delta_args(to, net.delta), to.norm_weights(ending.norm),
                       to.floats(ending.other), to.vector(ending.order), to.floats(ending.out),
-                      to.scratch<int>(to.placement.counters)});
+                      to.scratch<int>(to.placement.counters), has_gates ? thin_args(to, net.gates) : ThinArgs{}});
 }
 
 void launch(Launcher& to, const Scan& op) {

@@ -26,6 +26,9 @@ int chunk_bytes(ProductArgs& product) {
 
 bool is_gated(const ProductArgs& product) { return is_gated(product.combine); }
 
+// Whether with_common_layout leaves it out.
+bool is_rare(Layout layout) { return layout > Layout::kF32; }
+
 // Gives each block this many tiles of one segment, and returns the number of blocks.
 int deal_tiles(ProductArgs& product, int block_tiles) {
   product.block_tiles = block_tiles;
@@ -54,7 +57,8 @@ int lay_out_ring(MatvecArgs& args, int span, int depth) {
   product.span = span;
   product.span_bytes = span * chunk_bytes(product);
   args.refills = depth < ceil_div(product.block_tiles, 2) * ceil_div(product.chunks, span);
-  args.window = std::max(1, kStageBytes / (2 * product.span_bytes));
+  // A kernel that will wait for its weights gains more from an early start than the running one loses.
+  args.window = std::max(1, (args.refills ? 2 : 1) * kStageBytes / (2 * product.span_bytes));
   return depth * 2 * product.span_bytes;
 }
 
@@ -98,10 +102,12 @@ std::optional<Geometry> tile_ring(const Card& card, MatvecArgs& args, int jobs, 
   const int stages = ceil_div(product.block_tiles, 2) * ceil_div(product.chunks, span);
   // Idle blocks keep every multiprocessor equally full, so that the next kernel's blocks spread evenly too.
   const int grid = card.overlaps ? std::max(blocks, card.multiprocessors / jobs) : blocks;
-  return Geometry{kernel,
-                  {grid, jobs, 1},
-                  kMatvecWarps * kLanes,
-                  lay_out(args, span, std::min({ring_chunks / span, stages, kDeepestRing}))};
+  int bytes = lay_out(args, span, std::min({ring_chunks / span, stages, kDeepestRing}));
+  // After a small kernel there is room for two blocks on a multiprocessor, and others would get none.
+  const bool follows_small = args.rounded.inputs != nullptr || jobs > 1;
+  if (card.overlaps && follows_small && blocks * jobs <= card.multiprocessors)
+    bytes = std::max(bytes, card.shared_bytes / 2);
+  return Geometry{kernel, {grid, jobs, 1}, kMatvecWarps * kLanes, bytes};
 }
 
 int column_splits(const Card& card, const ProductArgs& product, int blocks) {
@@ -145,9 +151,8 @@ Grouping group_jobs(const Card& card, int jobs, int parts) {
 
 std::optional<Geometry> tile_matvec(const Card& card, MatvecArgs& args, int jobs) {
   const int bits = shared_integer_bits(args.product);
-  const Kernel first = args.input.rotation.block > 0 ? Kernel::kRotatedMatvecBase3 : Kernel::kMatvecBase3;
   const int warp_chunks = std::max(1, kStageBytes / (kMatvecWarps * 2 * chunk_bytes(args.product)));
-  return tile_ring(card, args, jobs, bits == kNotInteger ? Kernel::kMatvecHalf : of_bits(first, bits),
+  return tile_ring(card, args, jobs, bits == kNotInteger ? Kernel::kMatvecHalf : of_bits(Kernel::kMatvecBase3, bits),
                    warp_chunks * kMatvecWarps, lay_out_shared);
 }
 
@@ -181,7 +186,9 @@ Geometry tile_gemm(const Card& card, int rows, int tile_rows, GemmArgs& args) {
   product.depth = std::clamp(ring_chunks / product.span, 2, kDeepestRing);
   product.barriers_at = product.depth * product.span * bytes_per_chunk(warps);
   const int blocks = deal_tiles(product, 2 * warps);
-  const Kernel kernel = tile_rows == 16 ? Kernel::kGemm16 : tile_rows == 32 ? Kernel::kGemm32 : Kernel::kGemm64;
+  const bool rare = std::ranges::any_of(segments(product), [](const Segment& s) { return is_rare(s.layout); });
+  const Kernel widest = rare ? Kernel::kGemm64 : Kernel::kCommonGemm64;
+  const Kernel kernel = tile_rows == 16 ? Kernel::kGemm16 : tile_rows == 32 ? Kernel::kGemm32 : widest;
   return {kernel,
           {columns, blocks, column_splits(card, product, blocks * columns)},
           warps * kLanes,

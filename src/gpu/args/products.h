@@ -13,7 +13,6 @@ constexpr int kMaxSegments = 4;
 constexpr int kMatvecInputBytes = 2 * kChunkColumns;  // for each chunk of one row of activations, once rounded
 constexpr int kMatvecNoteBytes = 32;                  // likewise
 constexpr int kMatvecSumBytes = 48;  // for each output: a float for each warp, and a gap against bank conflicts
-constexpr int kWarpRunChunks = 8;    // the widest rotation that a matvec kernel does itself
 constexpr int kRoundedPairBytes = kMatvecWarps * kLanes * 16;  // of sums, for each pair of tiles
 
 // The chunks of rounded activations that a warp keeps in registers.
@@ -71,7 +70,7 @@ struct ProductArgs {
   Floats residual;  // for kAdd
 };
 
-// Rows of activations as an integer method takes them. Each list is [row][chunk].
+// Rows of activations as an integer method takes them. Each list is [row][chunk], and follows the one before.
 struct RoundedRows {
   uint8_t* inputs;
   uint8_t* notes;
@@ -88,7 +87,7 @@ struct MatvecArgs {
   Input input;
   int rows;
   Jobs jobs;            // one for each blockIdx.y
-  RoundedRows rounded;  // for the kernels that do not round their own input
+  RoundedRows rounded;  // null unless an earlier kernel has rounded the input
   bool routes_ready;    // they were written before the previous kernel let this one start
   bool waits_first;     // the next kernel may start only when the previous one has ended
   bool refills;         // the ring cannot hold all of the block's tiles

@@ -2,7 +2,7 @@
 
 // The arguments of the kernels that keep a state for each sequence. In all of them blockIdx.y is the sequence.
 
-#include "gpu/kernels.h"
+#include "gpu/args/products.h"
 
 namespace onebit::gpu {
 
@@ -59,7 +59,8 @@ struct DeltaNetArgs {
   Floats gate;
   const float* order;  // as in NormArgs
   Floats out;
-  int* counters;  // zero between launches
+  int* counters;   // zero between launches
+  ThinArgs gates;  // if it has an input, the products that give alpha and beta, which it may start at once
 };
 
 // Its state is [channel][state_size].

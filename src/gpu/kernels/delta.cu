@@ -3,7 +3,7 @@
 
 #include "gpu/args/recurrent.h"
 #include "gpu/kernels/activations.cuh"
-#include "gpu/kernels/hadamard.cuh"
+#include "gpu/kernels/inputs.cuh"
 
 namespace onebit::gpu::ONEBIT_BUILD {
 namespace {
@@ -61,12 +61,14 @@ class DeltaColumns {
       __syncthreads();
       if (first + kBatch < sequence_.rows) load(first + kBatch);
       const int count = min(kBatch, sequence_.rows - first);
-      const int plain = max(0, min(count, sequence_.first_kept - first));
-#pragma unroll 2
-      for (int t = 0; t < plain; ++t) advance(t, sequence_.row + first + t);
+      int t = 0;
 #pragma unroll 1
-      for (int t = plain; t < count; ++t) {
-        advance(t, sequence_.row + first + t);
+      for (; kKeys <= 128 && t + 4 <= min(count, sequence_.first_kept - first); t += 4) advance_four(first, t);
+#pragma unroll 1
+      for (; t < count; ++t) {
+        const float output = advance(t);
+        if (threadIdx.x % 8 < 2) write(first + t, output);
+        if (first + t < sequence_.first_kept) continue;
         for_each_kept(args_.slots.rows[sequence_.row + first + t].slot, [](float& own, float* kept) { *kept = own; });
       }
     }
@@ -132,7 +134,27 @@ class DeltaColumns {
     if (lane < kWarpRows) shared_.gates[warp_ * kWarpRows + lane] = gates_(raw_gates_);
   }
 
-  ONEBIT_DEVICE void advance(int t, int row) {
+  ONEBIT_DEVICE void write(int t, float output) const {
+    const int column = column_ + threadIdx.x % 2;
+    if (column < args_.value_size)
+      row_of(args_.out, sequence_.row + t)[blockIdx.z * args_.value_size + column] = output;
+  }
+
+  // With no branch between them, the rows' work is interleaved. Each pair of lanes writes one row.
+  // Longer keys leave too few registers for this.
+  ONEBIT_DEVICE void advance_four(int first, int t) {
+    const int own = threadIdx.x % 8 / 2;
+    float output = 0;
+#pragma unroll
+    for (int i = 0; i < 4; ++i) {
+      const float its = advance(t + i);
+      output = i == own ? its : output;
+    }
+    write(first + t + own, output);
+  }
+
+  // Returns the output of the first column in even lanes, and of the second in odd ones.
+  ONEBIT_DEVICE float advance(int t) {
     const int part = threadIdx.x % 8;
     float4 keys[kFours];
     float by_key[2] = {};
@@ -163,10 +185,7 @@ class DeltaColumns {
       float& state = state_[i / 2][i % 2];
       state = fmaf(element(keys[i / 8], i / 2 % 4), change[i % 2], gates.x * state);
     }
-    if (part < 2 && column_ + part < args_.value_size) {
-      row_of(args_.out, row)[blockIdx.z * args_.value_size + column_ + part] =
-          gates.x * of_query + shared_.overlaps[t] * own;
-    }
+    return gates.x * of_query + shared_.overlaps[t] * own;
   }
 
   const DeltaArgs& args_;
@@ -209,6 +228,7 @@ class DeltaNet {
     float4 heads[kDeltaNetRows][3][kLanes];           // the query, key and value
     float4 sums[2][2][kWarps][kLanes];                // [parity of the row][by the key, by the query]
     float2 gates[kDeltaNetRows];
+    float4 products[kDeltaNetRows][kWarps];  // parts of alpha, of beta and of their input's squares
     int slots[kDeltaNetRows];
   };
 
@@ -219,6 +239,7 @@ class DeltaNet {
     const int t_own = warp_ - 4;
     const bool finishes = t_own >= 0 && t_own < sequence_.rows;
     if (warp_ < 3) load_tail();
+    for (int t = 0; multiplies() && t < sequence_.rows; ++t) multiply_gates(t);
     if (threadIdx.x < sequence_.rows)
       shared_.slots[threadIdx.x] = args_.delta.slots.rows[sequence_.row + threadIdx.x].slot;
     const Gates gates(args_.delta, blockIdx.x);
@@ -236,7 +257,8 @@ class DeltaNet {
     if (warp_ < 3) {
       convolve();
     } else if (warp_ == 3 && lane_ < sequence_.rows) {
-      shared_.gates[lane_] = gates(Gates::load(args_.delta, sequence_.row + lane_, blockIdx.x));
+      shared_.gates[lane_] =
+          gates(multiplies() ? gather_gates(lane_) : Gates::load(args_.delta, sequence_.row + lane_, blockIdx.x));
     } else if (finishes) {
       const float4 z = load_fresh(own_four(row_of(args_.gate, sequence_.row + t_own), blockIdx.x));
       weights = times(weights, {silu(z.x), silu(z.y), silu(z.z), silu(z.w)});
@@ -282,6 +304,45 @@ class DeltaNet {
       if (args_.order[i * kDeltaNetSize] == blockIdx.x * kDeltaNetSize) place = i;
     }
     return warp_max(place);
+  }
+
+  ONEBIT_DEVICE bool multiplies() const { return args_.gates.input.columns > 0; }
+
+  ONEBIT_DEVICE void multiply_gates(int t) const {
+    constexpr int kTogether = 5;
+    const Input& input = args_.gates.input;
+    float4 sums{};
+#pragma unroll 1
+    for (int first = threadIdx.x * 4; first < input.columns; first += kTogether * kDeltaNetThreads * 4) {
+      float4 loaded[kTogether][4];
+#pragma unroll
+      for (int i = 0; i < kTogether; ++i) {
+        const int column = first + i * kDeltaNetThreads * 4;
+        for (int j = 0; j < 2; ++j)
+          loaded[i][j] =
+              load_columns(args_.gates.matrices[j].weights + blockIdx.x * input.columns, column, input.columns);
+        loaded[i][2] = load_columns(row_of(input.floats, sequence_.row + t), column, input.columns);
+        loaded[i][3] = norm_weights(input, column);
+      }
+#pragma unroll
+      for (const auto& each : loaded) {
+        const float4 v = times(each[2], each[3]);
+        sums = {sums.x + dot(v, each[0]), sums.y + dot(v, each[1]), sums.z + dot(each[2], each[2])};
+      }
+    }
+    sums = {warp_sum(sums.x), warp_sum(sums.y), warp_sum(sums.z)};
+    if (lane_ == 0) shared_.products[t][warp_] = sums;
+  }
+
+  ONEBIT_DEVICE float2 gather_gates(int t) const {
+    float4 sums{};
+#pragma unroll
+    for (const float4& part : shared_.products[t]) sums = plus_times(sums, part, 1);
+    const auto finish = [&](const ThinMatrix& matrix, float sum) {
+      return sum * norm_factor(args_.gates.input, sums.z) * matrix.scale +
+             (matrix.bias != nullptr ? matrix.bias[blockIdx.x] : 0);
+    };
+    return {finish(args_.gates.matrices[0], sums.x), finish(args_.gates.matrices[1], sums.y)};
   }
 
   ONEBIT_DEVICE void load_tail() const {

@@ -169,6 +169,7 @@ class Operands {
     for (int stage = 0; stage < product_.depth - 1; ++stage) copy_inputs(stage * product_.span, stage);
   }
 
+  template <bool kRare>
   ONEBIT_DEVICE void multiply(Sums<kRows>& sums) const {
     int stage = 0;
     int lap = 0;
@@ -182,7 +183,9 @@ class Operands {
       const int count = min(product_.span, chunks_ - first);
       const int next = first + (product_.depth - 1) * product_.span;
       if (!late) refill(next, stage, lap);
-      with_layout(layout_, [&]<Layout kLayout> { multiply_span<kLayout>(its_weights, its_inputs, count, sums); });
+      with_common_layout(layout_, [&]<Layout kLayout> {
+        if constexpr (kRare || kLayout != kRareLayout) multiply_span<kLayout>(its_weights, its_inputs, count, sums);
+      });
       ring_.release(stage);
       if (late) refill(next, stage, lap);
       if (++stage == product_.depth) stage = 0, ++lap;
@@ -194,13 +197,13 @@ class Operands {
   ONEBIT_DEVICE void multiply_span(const uint8_t* weights, const uint8_t* inputs, int count, Sums<kRows>& sums) const {
     constexpr int kUnroll =
         kLayout == Layout::kBit1 || kLayout == Layout::kBit2By64 || kLayout == Layout::kBit2By128 ? 2 : 1;
+    const int chunk_bytes = kLayout == kRareLayout ? chunk_bytes_ : format_of(kLayout).chunk_bytes();
 #pragma unroll 1
-    for (; count > 0; --count, weights += format_of(kLayout).chunk_bytes(), inputs += kInputBytes) {
+    for (; count > 0; --count, weights += chunk_bytes, inputs += kInputBytes) {
 #pragma unroll kUnroll
       for (int half = 0; half < 2; ++half) {
         Fragments a[2];
-        unpack<kLayout>(weights, half, a[0]);
-        unpack<kLayout>(weights + product_.span_bytes, half, a[1]);
+        unpack_pair<kLayout>(layout_, weights, product_.span_bytes, half, a);
         multiply_half<kRows>(sums, a, inputs + half * kRows * kRowBytes);
       }
     }
@@ -248,7 +251,8 @@ class Operands {
   const uint8_t* halves_;
 };
 
-template <int kRows>
+// The code of the rare layouts takes registers that the widest tile cannot spare, so that has a kernel without it too.
+template <int kRows, bool kRare = true>
 ONEBIT_KERNEL(kGemmWarps* kLanes, 2)
 gemm(ONEBIT_ARGS(GemmArgs) args) {
   const int warp = warp_index();
@@ -272,7 +276,7 @@ gemm(ONEBIT_ARGS(GemmArgs) args) {
   }
 
   Sums<kRows> sums = {};
-  operands.multiply(sums);
+  operands.template multiply<kRare>(sums);
 #ifdef ONEBIT_WIDE_MMA
   settle(sums);
 #endif
@@ -286,7 +290,10 @@ gemm(ONEBIT_ARGS(GemmArgs) args) {
 void list_gemm(KernelTable& table) {
   table[Kernel::kGemm16] = entry(gemm<16>);
   table[Kernel::kGemm32] = entry(gemm<32>);
-  if constexpr (kLargeShared) table[Kernel::kGemm64] = entry(gemm<64>);
+  if constexpr (kLargeShared) {
+    table[Kernel::kGemm64] = entry(gemm<64>);
+    table[Kernel::kCommonGemm64] = entry(gemm<64, false>);
+  }
 }
 
 }  // namespace onebit::gpu::ONEBIT_BUILD

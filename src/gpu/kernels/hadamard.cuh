@@ -27,24 +27,6 @@ ONEBIT_DEVICE float4 rotate_chunk(float4 v, int block) {
   return v;
 }
 
-// Of a warp's neighbouring chunks, which hold whole blocks of at least a chunk.
-template <int kCount>
-ONEBIT_DEVICE void rotate_in_warp(float4 (&v)[kCount], int block) {
-#pragma unroll
-  for (float4& chunk : v) chunk = rotate_chunk(chunk, kChunkColumns);
-#pragma unroll
-  for (int apart = 1; apart < kCount; apart *= 2) {
-    if (block < 2 * apart * kChunkColumns) break;
-#pragma unroll
-    for (int i = 0; i < kCount; ++i) {
-      if ((i & apart) != 0) continue;
-      const float4 first = v[i];
-      v[i] = plus_times(first, v[i + apart], 1);
-      v[i + apart] = plus_times(first, v[i + apart], -1);
-    }
-  }
-}
-
 // By the whole block, whose threads hold whole blocks. `exchange` has room for each thread.
 ONEBIT_DEVICE float4 rotate_in_block(float4 v, int block, float4* exchange) {
   constexpr int kRadix = 8;

@@ -1,4 +1,4 @@
-// Prepares the input of a product that has several rows, once for all of its blocks.
+// Prepares the input of a product that has several rows or a rotation, once for all of its blocks.
 
 #include "gpu/kernels/inputs.cuh"
 #include "gpu/kernels/matvec_methods.cuh"
@@ -57,7 +57,7 @@ ONEBIT_DEVICE int find_row(const NarrowArgs& args, int count, const float*& in) 
   return row;
 }
 
-// Grid: rows, or jobs.
+// Grid: rows or jobs, parts. Each block measures the whole row, and stores its part.
 ONEBIT_KERNEL(1024, 1) narrow(ONEBIT_ARGS(NarrowArgs) args) {
   constexpr int kKept = 5;  // loads that stay in registers between the two passes
   constexpr float kTop = 16384;
@@ -78,29 +78,27 @@ ONEBIT_KERNEL(1024, 1) narrow(ONEBIT_ARGS(NarrowArgs) args) {
   float squares = 0;
   uint32_t top = 0;
   const auto weighted = [&](int column, float4 weights) {
-    const float4 v = without_padding(load_columns(in, column, input.columns), column, input.columns);
+    float4 v = without_padding(load_columns(in, column, input.columns), column, input.columns);
     squares += sum_of_squares(v);
-    return times(v, weights);
+    v = times(v, weights);
+    top = max(top, top_bits(v));
+    return v;
   };
-  const auto late = [&](int column) { return rotated(input, weighted(column, input_weights(input, column))); };
+  const auto late = [&](int column) { return weighted(column, input_weights(input, column)); };
 #pragma unroll
   for (int i = 0; i < kKept; ++i) kept[i] = weighted(own + i * stride, kept[i]);
-#pragma unroll
-  for (int i = 0; i < kKept; ++i) {
-    if (i * stride < padded) kept[i] = rotated(input, kept[i]);
-    top = max(top, top_bits(kept[i]));
-  }
-  for (int first = kKept * stride; first < padded; first += stride) top = max(top, top_bits(late(first + own)));
+  for (int first = kKept * stride; first < padded; first += stride) late(first + own);
   const float2 measured = measure_row(squares, top);
-  if (threadIdx.x == 0) {
-    const float divisor = input.norm.weights != nullptr ? rsqrtf(measured.x / input.columns + input.norm.epsilon) : 1;
-    args.factors[row] = measured.y / kTop * divisor;
-  }
+  const float bound = measured.y * max(input.rotation.block, 1);  // on magnitudes after the rotation
+  if (threadIdx.x == 0 && blockIdx.y == 0) args.factors[row] = bound / kTop * norm_factor(input, measured.x);
 
-  const float scale = kTop / measured.y;
+  const float scale = kTop / bound;
   uint8_t* out =
       args.halves + static_cast<size_t>(row - row % args.tile_rows) * padded * 2 + row % args.tile_rows * kRowBytes;
-  const auto store = [&](int column, float4 v) {
+  const auto store = [&](int index, float4 v) {
+    if (index * stride >= padded || (gridDim.y > 1 && index != blockIdx.y)) return;
+    v = rotated(input, v);
+    const int column = own + index * stride;
     if (column >= padded) return;
     uint8_t* to = out + column / kHalfColumns * args.tile_rows * kRowBytes + column % 16;
     const int piece = column % kHalfColumns / 16 * 2 ^ row % 8;
@@ -108,8 +106,8 @@ ONEBIT_KERNEL(1024, 1) narrow(ONEBIT_ARGS(NarrowArgs) args) {
     at<uint32_t>(to + (piece ^ 1) * 16) = pack_halves(v.y * scale, v.w * scale);
   };
 #pragma unroll
-  for (int i = 0; i < kKept; ++i) store(own + i * stride, kept[i]);
-  for (int first = kKept * stride; first < padded; first += stride) store(first + own, late(first + own));
+  for (int i = 0; i < kKept; ++i) store(i, kept[i]);
+  for (int i = kKept; i * stride < padded; ++i) store(i, late(own + i * stride));
 }
 
 }  // namespace

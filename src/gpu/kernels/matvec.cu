@@ -1,5 +1,4 @@
-// Products with up to four rows of activations, with the norm and rotation before them and the sum or activation
-// after them.
+// Products with up to four rows of activations, with the norm before them and the sum or activation after them.
 //
 // A block takes some tiles, and each of its warps every eighth chunk of them. Pairs of tiles start to enter a ring in
 // shared memory before the previous kernel has ended. A warp rounds its own columns of the input, with one scale a
@@ -15,40 +14,29 @@ namespace {
 
 constexpr int kThreads = kMatvecWarps * kLanes;
 constexpr int kBatch = 5;  // chunks that a warp rounds together
+constexpr int kShortBatch = 4;
 constexpr int kLongBatch = 12;
 
-// This lane's columns of every `kApart`-th chunk from `first` on.
-template <int kApart, int kCount>
+// This lane's columns of every eighth chunk from `first` on.
+template <int kCount>
 ONEBIT_DEVICE void load_chunks(const float* row, int first, int columns, float4 (&to)[kCount]) {
   const int column = first * kChunkColumns + lane_index() * 4;
 #pragma unroll
-  for (int i = 0; i < kCount; ++i) to[i] = load_columns(row + column, i * kApart * kChunkColumns, columns - column);
-}
-
-// Rounds such chunks of one row into shared memory.
-template <class Method, int kApart, int kCount>
-ONEBIT_DEVICE void keep_chunks(const MatvecArgs& args, int row, int first, const float4 (&values)[kCount]) {
-  uint8_t* inputs = shared_bytes() + args.inputs_at + (row * args.product.chunks + first) * kMatvecInputBytes;
-  uint8_t* notes = shared_bytes() + args.notes_at + (row * args.product.chunks + first) * kMatvecNoteBytes;
-  float steps[kCount];
-#pragma unroll
-  for (int i = 0; i < kCount; ++i) steps[i] = step_for<Method>(values[i]);
-  typename Method::Rounded rounded[kCount];
-#pragma unroll
-  for (int i = 0; i < kCount; ++i) rounded[i] = Method::round(values[i], steps[i]);
-#pragma unroll
   for (int i = 0; i < kCount; ++i) {
-    if (first + i * kApart >= args.product.chunks) break;
-    Method::store(rounded[i], steps[i], inputs + i * kApart * kMatvecInputBytes, notes + i * kApart * kMatvecNoteBytes);
+    constexpr int kStride = kMatvecWarps * kChunkColumns;
+    to[i] = load_columns(row + column, i * kStride, columns - column);
   }
 }
 
-// Rounds every eighth chunk. With a norm's weights, returns the sum of this lane's squares.
+// Rounds those chunks of one row. With a norm's weights, returns the sum of their squares.
 template <class Method, int kCount>
 ONEBIT_DEVICE float round_chunks(const MatvecArgs& args, const float* in, int row, int first, const float4* weights) {
   float4 values[kCount];
-  load_chunks<kMatvecWarps>(in, first, args.input.columns, values);
+  load_chunks(in, first, args.input.columns, values);
+  uint8_t* inputs = shared_bytes() + args.inputs_at + (row * args.product.chunks + first) * kMatvecInputBytes;
+  uint8_t* notes = shared_bytes() + args.notes_at + (row * args.product.chunks + first) * kMatvecNoteBytes;
   float squares = 0;
+  float steps[kCount];
 #pragma unroll
   for (int i = 0; i < kCount; ++i) {
     float4& v = values[i];
@@ -56,99 +44,64 @@ ONEBIT_DEVICE float round_chunks(const MatvecArgs& args, const float* in, int ro
       v = without_padding(v, (first + i * kMatvecWarps) * kChunkColumns + lane_index() * 4, args.input.columns);
     }
     if (weights != nullptr) squares += sum_of_squares(v), v = times(v, weights[i]);
+    steps[i] = step_for<Method>(v);
   }
-  keep_chunks<Method, kMatvecWarps>(args, row, first, values);
+  if (weights != nullptr) squares = warp_sum(squares);
+  typename Method::Rounded rounded[kCount];
+#pragma unroll
+  for (int i = 0; i < kCount; ++i) rounded[i] = Method::round(values[i], steps[i]);
+#pragma unroll
+  for (int i = 0; i < kCount; ++i) {
+    if (first + i * kMatvecWarps >= args.product.chunks) break;
+    Method::store(rounded[i], steps[i], inputs + i * kMatvecWarps * kMatvecInputBytes,
+                  notes + i * kMatvecWarps * kMatvecNoteBytes);
+  }
   return squares;
 }
 
-ONEBIT_DEVICE void keep_squares(const MatvecArgs& args, int warp, int row, float squares) {
-  squares = warp_sum(squares);
-  if (lane_index() == 0) at<float>(shared_bytes() + args.squares_at + (row * kMatvecWarps + warp) * 4) = squares;
+// `weights` are the norm's, for the warp's first batch of chunks. Rounding chunks past the end takes as long as any,
+// so a narrow input has a shorter batch.
+template <class Method>
+ONEBIT_DEVICE void round_input(const MatvecArgs& args, const float* in, int warp, int row, float4 (&weights)[kBatch]) {
+  constexpr int kStride = kBatch * kMatvecWarps;
+  const int chunks = args.product.chunks;
+  const bool narrow = chunks <= kShortBatch * kMatvecWarps;
+  if (const float* norm = args.input.norm.weights; norm != nullptr) {
+    float squares = narrow ? round_chunks<Method, kShortBatch>(args, in, row, warp, weights) : 0;
+#pragma unroll 1
+    for (int first = warp; !narrow && first < chunks; first += kStride) {
+      if (chunks > kStride && (first > warp || row > 0)) load_chunks(norm, first, args.input.columns, weights);
+      squares += round_chunks<Method, kBatch>(args, in, row, first, weights);
+    }
+    if (lane_index() == 0) at<float>(shared_bytes() + args.squares_at + (row * kMatvecWarps + warp) * 4) = squares;
+  } else if (narrow) {
+    round_chunks<Method, kShortBatch>(args, in, row, warp, nullptr);
+  } else if (chunks <= kLongBatch / 2 * kMatvecWarps) {
+    round_chunks<Method, kLongBatch / 2>(args, in, row, warp, nullptr);
+  } else {
+#pragma unroll 1
+    for (int first = warp; first < chunks; first += kLongBatch * kMatvecWarps)
+      round_chunks<Method, kLongBatch>(args, in, row, first, nullptr);
+  }
 }
 
-// A warp rounds the chunks that it will multiply.
-template <class Method>
-class PlainInput {
- public:
-  ONEBIT_DEVICE PlainInput(const MatvecArgs& args, int warp) : args_(args), warp_(warp) {
-    if (args.input.norm.weights != nullptr) load_weights(warp);
+// In place of rounding, where an earlier kernel has done it. By the whole block.
+ONEBIT_DEVICE void copy_input(const MatvecArgs& args, int warp) {
+  const int chunks = args.product.chunks;
+  const int bytes = args.rows * chunks * (kMatvecInputBytes + kMatvecNoteBytes);
+#pragma unroll 2
+  for (int i = threadIdx.x * 16; i < bytes; i += kThreads * 16)
+    copy_16_bytes(shared_bytes() + args.inputs_at + i, args.rounded.inputs + i);
+  end_copy_group();
+  if (args.input.norm.weights != nullptr && warp < args.rows) {
+    const float squares = total_squares(args, warp);
+    if (lane_index() < kMatvecWarps)
+      at<float>(shared_bytes() + args.squares_at + (warp * kMatvecWarps + lane_index()) * 4) =
+          lane_index() == 0 ? squares : 0;
   }
-
-  ONEBIT_DEVICE void round(const float* in) {
-#pragma unroll 1
-    for (int row = 0; row < args_.rows; ++row, in += args_.input.floats.stride) round_row(in, row);
-    sync_warp();
-  }
-
- private:
-  ONEBIT_DEVICE void load_weights(int first) {
-    load_chunks<kMatvecWarps>(args_.input.norm.weights, first, args_.input.columns, weights_);
-  }
-
-  ONEBIT_DEVICE void round_row(const float* in, int row) {
-    constexpr int kStride = kBatch * kMatvecWarps;
-    const int chunks = args_.product.chunks;
-    if (args_.input.norm.weights != nullptr) {
-      float squares = 0;
-#pragma unroll 1
-      for (int first = warp_; first < chunks; first += kStride) {
-        if (chunks > kStride && (first > warp_ || row > 0)) load_weights(first);
-        squares += round_chunks<Method, kBatch>(args_, in, row, first, weights_);
-      }
-      keep_squares(args_, warp_, row, squares);
-    } else if (chunks <= (kBatch + 1) * kMatvecWarps) {
-      round_chunks<Method, kBatch + 1>(args_, in, row, warp_, nullptr);
-    } else {
-#pragma unroll 1
-      for (int first = warp_; first < chunks; first += kLongBatch * kMatvecWarps)
-        round_chunks<Method, kLongBatch>(args_, in, row, first, nullptr);
-    }
-  }
-
-  const MatvecArgs& args_;
-  int warp_;
-  float4 weights_[kBatch] = {};  // the norm's
-};
-
-// For one row. A warp rotates and rounds runs of neighbouring chunks, and then the block meets.
-template <class Method>
-class RotatedInput {
- public:
-  ONEBIT_DEVICE RotatedInput(const MatvecArgs& args, int warp) : args_(args), warp_(warp) {
-    load_weights(warp * kWarpRunChunks);
-  }
-
-  ONEBIT_DEVICE void round(const float* in) {
-    constexpr int kStride = kWarpRunChunks * kMatvecWarps;
-    float squares = 0;
-#pragma unroll 1
-    for (int first = warp_ * kWarpRunChunks; first < args_.product.chunks; first += kStride) {
-      float4 values[kWarpRunChunks];
-      load_chunks<1>(in, first, args_.input.columns, values);
-      if (first >= kStride) load_weights(first);
-#pragma unroll
-      for (int i = 0; i < kWarpRunChunks; ++i) {
-        squares += sum_of_squares(values[i]);
-        values[i] = times(values[i], weights_[i]);
-      }
-      rotate_in_warp(values, args_.input.rotation.block);
-      keep_chunks<Method, 1>(args_, 0, first, values);
-    }
-    keep_squares(args_, warp_, 0, squares);
-    __syncthreads();
-  }
-
- private:
-  ONEBIT_DEVICE void load_weights(int first) {
-#pragma unroll
-    for (int i = 0; i < kWarpRunChunks; ++i)
-      weights_[i] = input_weights(args_.input, (first + i) * kChunkColumns + lane_index() * 4);
-  }
-
-  const MatvecArgs& args_;
-  int warp_;
-  float4 weights_[kWarpRunChunks];
-};
+  wait_for_copies(0);
+  __syncthreads();
+}
 
 // The sums are [row of activations][tile][row of the tile][warp].
 ONEBIT_DEVICE int sums_offset(const MatvecArgs& args, int row, int tile, int tile_row) {
@@ -286,13 +239,16 @@ struct Output {
   }
 };
 
-template <class Method, template <class> class Rounding>
+template <class Method>
 ONEBIT_KERNEL(kThreads, 2)
 matvec(ONEBIT_ARGS(MatvecArgs) args) {
   if (!args.waits_first) let_next_kernel_start();
   const ProductArgs& product = args.product;
   const int warp = warp_index();
-  Rounding<Method> rounding(args, warp);
+  float4 weights[kBatch] = {};
+  const bool rounds = args.rounded.inputs == nullptr;
+  if (rounds && args.input.norm.weights != nullptr)
+    load_chunks(args.input.norm.weights, warp, args.input.columns, weights);
   Job job;
   if (args.jobs.per_row > 0) {
     if (!args.routes_ready) wait_for_earlier_kernels();
@@ -304,6 +260,7 @@ matvec(ONEBIT_ARGS(MatvecArgs) args) {
   Output output = Output::locate<Method>(args, share, job, threadIdx.x);
   const Places places(args, warp, Method::input_offset());
   Filler<Order::kPairByPair> filler(product, share, ring);
+  const float* in = row_of(args.input.floats, job.row) + job.index * args.jobs.in_step;
   const bool fills = Ring::copies_for_block(warp, kFillingWarp);
   if (fills) filler.start(args.window);
 
@@ -311,8 +268,12 @@ matvec(ONEBIT_ARGS(MatvecArgs) args) {
   if (args.waits_first) let_next_kernel_start();
   if (!Ring::kMeets && warp == 0) ring.end_fill(product.depth);
   output.load_residual();
-  rounding.round(row_of(args.input.floats, job.row) + job.index * args.jobs.in_step);
+  if (!rounds) copy_input(args, warp);
+#pragma unroll 1
+  for (int row = 0; rounds && row < args.rows; ++row, in += args.input.floats.stride)
+    round_input<Method>(args, in, warp, row, weights);
   if (fills) filler.catch_up();
+  sync_warp();
   multiply_tiles<Method>(args, share, ring, warp, places, filler);
   __syncthreads();
 #pragma unroll 1
@@ -327,14 +288,11 @@ matvec(ONEBIT_ARGS(MatvecArgs) args) {
 }  // namespace
 
 void list_matvec(KernelTable& table) {
-  table[Kernel::kMatvecBase3] = entry(matvec<IntegerMethod<kBase3Bits>, PlainInput>);
-  table[Kernel::kMatvecBit1] = entry(matvec<IntegerMethod<1>, PlainInput>);
-  table[Kernel::kMatvecBit2] = entry(matvec<IntegerMethod<2>, PlainInput>);
-  table[Kernel::kMatvecBit4] = entry(matvec<IntegerMethod<4>, PlainInput>);
-  table[Kernel::kMatvecHalf] = entry(matvec<HalfMethod, PlainInput>);
-  table[Kernel::kRotatedMatvecBase3] = entry(matvec<IntegerMethod<kBase3Bits>, RotatedInput>);
-  table[Kernel::kRotatedMatvecBit1] = entry(matvec<IntegerMethod<1>, RotatedInput>);
-  table[Kernel::kRotatedMatvecBit2] = entry(matvec<IntegerMethod<2>, RotatedInput>);
+  table[Kernel::kMatvecBase3] = entry(matvec<IntegerMethod<kBase3Bits>>);
+  table[Kernel::kMatvecBit1] = entry(matvec<IntegerMethod<1>>);
+  table[Kernel::kMatvecBit2] = entry(matvec<IntegerMethod<2>>);
+  table[Kernel::kMatvecBit4] = entry(matvec<IntegerMethod<4>>);
+  table[Kernel::kMatvecHalf] = entry(matvec<HalfMethod>);
 }
 
 }  // namespace onebit::gpu::ONEBIT_BUILD

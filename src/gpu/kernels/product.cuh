@@ -29,7 +29,7 @@ struct Share {
 
   // Past the block's last tile this gives that tile again.
   ONEBIT_DEVICE const uint8_t* tile(const ProductArgs& product, int index) const {
-    index = min(index, tiles - 1);
+    index = max(0, min(index, tiles - 1));
     const Segment& s = product.segments[gated ? index % 2 : segment];
     const uint8_t* first = part < 0 ? s.tiles : s.parts[part * product.part_step];
     return first + static_cast<size_t>(first_tile + (index >> gated)) * s.tile_bytes;

@@ -1,9 +1,11 @@
-// Products with up to four rows of activations that an earlier kernel has rounded.
+// Products with up to four rows of activations that an earlier kernel has rounded, and that would crowd the weights
+// out of shared memory.
 //
 // As in matvec.cu, a block takes some tiles and each warp every eighth chunk. But a warp keeps its chunks of a span of
-// the activations in registers while every pair of tiles passes, so the activations take no shared memory.
+// the activations in registers while every pair of tiles passes.
 
 #include "gpu/kernels/filler.cuh"
+#include "gpu/kernels/inputs.cuh"
 #include "gpu/kernels/matvec_methods.cuh"
 
 namespace onebit::gpu::ONEBIT_BUILD {
@@ -74,20 +76,8 @@ ONEBIT_DEVICE float4& pair_sums(const MatvecArgs& args, int pair, int warp) {
   return at<float4>(shared_bytes() + args.sums_at + pair * kRoundedPairBytes + (warp * kLanes + lane_index()) * 16);
 }
 
-ONEBIT_DEVICE float& norm_factor(const MatvecArgs& args, int row) {
+ONEBIT_DEVICE float& kept_factor(const MatvecArgs& args, int row) {
   return at<float>(shared_bytes() + args.squares_at + row * 4);
-}
-
-ONEBIT_DEVICE void find_norm_factor(const MatvecArgs& args, int row) {
-  float factor = 1;
-  if (args.input.norm.weights != nullptr) {
-    float squares = 0;
-#pragma unroll 2
-    for (int chunk = lane_index(); chunk < args.product.chunks; chunk += kLanes)
-      squares += load_fresh(args.rounded.squares + row * args.product.chunks + chunk);
-    factor = rsqrtf(warp_sum(squares) * fast_reciprocal(args.input.columns) + args.input.norm.epsilon);
-  }
-  if (lane_index() == 0) norm_factor(args, row) = factor;
 }
 
 // A lane's outputs of one pair of tiles: four columns eight apart, or two if gated.
@@ -121,7 +111,7 @@ class Outputs {
 #pragma unroll
     for (int i = 0; i < 4; ++i) {
       const float scale = (share.gated && i >= 2 ? args.product.segments[1] : segment).scale;
-      values[i] = values[i] * norm_factor(args, lane_index() % 4) * (scale * Method::row_factor(i % 2)) + addends_[i];
+      values[i] = values[i] * kept_factor(args, lane_index() % 4) * (scale * Method::row_factor(i % 2)) + addends_[i];
     }
     float* out = row_of(segment.out, lane_index() % 4) + column_;
 #pragma unroll
@@ -187,7 +177,10 @@ rounded_matvec(ONEBIT_ARGS(MatvecArgs) args) {
   if (!Ring::kMeets && warp == 0) ring.end_fill(product.depth);
   held.load(0);
   Outputs outputs(args, share, warp);
-  if (warp < args.rows) find_norm_factor(args, warp);
+  if (warp < args.rows) {
+    const float squares = args.input.norm.weights != nullptr ? total_squares(args, warp) : 0;
+    if (lane_index() == 0) kept_factor(args, warp) = norm_factor(args.input, squares);
+  }
   if (fills) filler.catch_up();
   multiply_spans(args, share, ring, warp, held, filler);
   __syncthreads();

@@ -38,14 +38,17 @@ struct Slice {
     return *reinterpret_cast<const float4*>(matrix.weights + static_cast<size_t>(row) * columns + column);
   }
 
-  // Brings the weights into the cache.
-  ONEBIT_DEVICE void touch() const {
-    for (int column = first_column; column < columns; column += stride) {
-      float touched[kThinOutputs];
+  // Brings the weights into the cache, with many loads in flight.
+  ONEBIT_DEVICE float touch() const {
+    constexpr int kTouched = 5;
+    float touched = 0;
+#pragma unroll 1
+    for (int first = first_column; first < columns; first += kTouched * stride) {
 #pragma unroll
-      for (int i = 0; i < kThinOutputs; ++i) touched[i] = weights(i, column).x;
-      pin(touched);
+      for (int i = 0; i < kTouched * kThinOutputs; ++i)
+        touched += weights(i % kThinOutputs, min(first + i / kThinOutputs * stride, columns - 4)).x;
     }
+    return touched;
   }
 
   // For lane 8r + o: output o of row r, and the sum of that row's squares.
@@ -56,7 +59,7 @@ struct Slice {
     for (int column = first_column; column < columns; column += stride) {
       float4 values[kThinRows];
       float4 its_weights[kThinOutputs];
-      const float4 norm = input_weights(input, column);
+      const float4 norm = norm_weights(input, column);
 #pragma unroll
       for (int r = 0; r < kThinRows; ++r)
         values[r] = load_columns(row_of(input.floats, first_row + r), column, r < rows ? columns : 0);
@@ -97,10 +100,8 @@ ONEBIT_KERNEL(kThinWarps* kLanes, 2) thin(ONEBIT_ARGS(ThinArgs) args) {
   const int first_row = (blockIdx.y * kThinWarps + warp) / args.slices * kThinRows;
   const int rows = *args.count - first_row;
   let_next_kernel_start();
-  if (!args.aside) {
-    if (args.slices == kThinWarps) slice.touch();
-    wait_for_earlier_kernels();
-  }
+  if (args.slices == kThinWarps) parts[warp][lane_index()].x = slice.touch();  // stored so that the loads are kept
+  if (!args.aside) wait_for_earlier_kernels();
   parts[warp][lane_index()] = rows > 0 ? slice.multiply(input, first_row, rows) : float2{};
   __syncthreads();
   const int row = lane_index() / kThinOutputs;
@@ -109,7 +110,7 @@ ONEBIT_KERNEL(kThinWarps* kLanes, 2) thin(ONEBIT_ARGS(ThinArgs) args) {
     float2 total{};
     for (int i = 0; i < args.slices; ++i)
       total = {total.x + parts[warp + i][lane_index()].x, total.y + parts[warp + i][lane_index()].y};
-    const float factor = input.norm.weights != nullptr ? rsqrtf(total.y / input.columns + input.norm.epsilon) : 1;
+    const float factor = norm_factor(input, total.y);
     row_of(matrix.out, first_row + row)[output] =
         total.x * factor * matrix.scale + (matrix.bias != nullptr ? matrix.bias[output] : 0);
   }

@@ -70,7 +70,7 @@ size_t decoding_launches(const Shape& shape) {
 TEST(Plan, FusesHybridsRotationsAndExperts) {
   const std::vector mixers{Mixer::kDelta, Mixer::kGatedAttention};
   EXPECT_EQ(decoding_launches({.mixers = mixers}), 2 * 5);
-  EXPECT_EQ(decoding_launches({.rotation = 256, .mixers = mixers}), 2 * 5 + 1);  // alpha and beta are apart
+  EXPECT_EQ(decoding_launches({.rotation = 256, .mixers = mixers}), 2 * 9 + 1);  // each rotation is one more
   EXPECT_EQ(decoding_launches({.experts = 4}), 2 * 8);
 }
 
