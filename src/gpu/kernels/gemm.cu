@@ -254,7 +254,8 @@ class Operands {
 // The code of the rare layouts takes registers that the widest tile cannot spare, so that has a kernel without it too.
 template <int kRows, bool kRare = true>
 ONEBIT_KERNEL(kGemmWarps* kLanes, 2)
-gemm(ONEBIT_ARGS(GemmArgs) args) {
+gemm(ONEBIT_ARGS(GemmArgs) given) {
+  const GemmArgs& args = in_place(given);
   const int warp = warp_index();
   Group group{-1, min(kRows, *args.count - static_cast<int>(blockIdx.x) * kRows)};
   if (args.groups != nullptr) {

@@ -241,7 +241,8 @@ struct Output {
 
 template <class Method>
 ONEBIT_KERNEL(kThreads, 2)
-matvec(ONEBIT_ARGS(MatvecArgs) args) {
+matvec(ONEBIT_ARGS(MatvecArgs) given) {
+  const MatvecArgs& args = in_place(given);
   if (!args.waits_first) let_next_kernel_start();
   const ProductArgs& product = args.product;
   const int warp = warp_index();

@@ -161,7 +161,8 @@ ONEBIT_DEVICE void multiply_spans(const MatvecArgs& args, const Share& share, co
 
 template <int kBits>
 ONEBIT_KERNEL(kThreads, 2)
-rounded_matvec(ONEBIT_ARGS(MatvecArgs) args) {
+rounded_matvec(ONEBIT_ARGS(MatvecArgs) given) {
+  const MatvecArgs& args = in_place(given);
   if (!args.waits_first) let_next_kernel_start();
   const ProductArgs& product = args.product;
   const int warp = warp_index();
