@@ -52,21 +52,30 @@ CAT, DOG = record(["pet"], pet={"const": "cat"}, lives=INTEGER), record(["pet"],
 CASES = [
     (TREE | {"$ref": "#/$defs/n"}, [{"v": 1, "kids": [{"v": 2, "kids": [{"v": 3}]}]}, {"v": 1, "kids": [{}]}]),
     ({"anyOf": [{"type": "null"}, {"type": "array", "items": {"$ref": "#"}}]}, [[[None], []], [[1]]]),
-    ({"$defs": {"a/b c": {"$anchor": "x"} | INTEGER}, "items": {"$ref": "#/$defs/a~1b%20c"}, "$ref": "#/items"}, [1, ""]),
+    (
+        {"$defs": {"a/b c": {"$anchor": "x"} | INTEGER}, "items": {"$ref": "#/$defs/a~1b%20c"}, "$ref": "#/items"},
+        [1, ""],
+    ),
     ({"$id": "http://e.org/a", "$defs": {"b": {"$id": "b"} | INTEGER}, "$ref": "http://e.org/b"}, [1, ""]),
     ({"enum": [1, "a", None, [1, {"b": 2}], "long"], "maxLength": 1}, [1, "a", None, [1, {"b": 2}], "long", 2]),
     ({"const": 'é"\n'}, ['é"\n', "é"]),
     ({"type": ["string", "null"], "minLength": 2, "maxLength": 3}, [None, "a", "a🦔", '\n"é', "abcd", 1]),
     ({"type": "string", "maxLength": 250000, "pattern": "^a+b$"}, ["aab", "aa", "a" * 500 + "b"]),
     ({"type": "string", "pattern": "^(ab)+$", "minLength": 3, "maxLength": 4}, ["ab", "abab", "ababab"]),
-    ({"type": "array", "items": INTEGER, "minItems": 2, "maxItems": 3}, [[1], [1, 2], [1, 2, 3], [1, 2, 3, 4], [1, ""]]),
+    (
+        {"type": "array", "items": INTEGER, "minItems": 2, "maxItems": 3},
+        [[1], [1, 2], [1, 2, 3], [1, 2, 3, 4], [1, ""]],
+    ),
     ({"type": "array", "prefixItems": [STRING, INTEGER], "items": False}, [[], ["a"], ["a", 1], [1], ["a", 1, 1]]),
     ({"type": "array", "items": {"enum": ["a", "b", 3]}, "uniqueItems": True}, [[3, "a"], ["b", "a", "b"], []]),
     ({"type": "array", "contains": INTEGER, "minContains": 2}, [[1, 2, "a"], [1, "a"]]),
     (record(["b"], a=INTEGER, b=STRING, c=False), [{"b": ""}, {"a": 1, "b": ""}, {"a": 1}, {"b": "", "c": 1}]),
     (record(a=INTEGER) | {"additionalProperties": STRING}, [{"a": 1, "ab": ""}, {"a": ""}, {"": "x"}, {"b": 1}]),
     ({"patternProperties": {"^x-": INTEGER}, "additionalProperties": False}, [{"x-a": 1}, {"x-a": ""}, {"y": 1}]),
-    ({"type": "object", "propertyNames": {"maxLength": 2}, "maxProperties": 1}, [{"ab": 1}, {"abc": 1}, {"a": 1, "b": 1}]),
+    (
+        {"type": "object", "propertyNames": {"maxLength": 2}, "maxProperties": 1},
+        [{"ab": 1}, {"abc": 1}, {"a": 1, "b": 1}],
+    ),
     (
         record(["c"], a=INTEGER, b=INTEGER, c=INTEGER) | {"minProperties": 2, "maxProperties": 2},
         [{"c": 1}, {"a": 1, "c": 1}, {"b": 1, "c": 1}, {"a": 1, "b": 1, "c": 1}],
@@ -129,10 +138,16 @@ def random_schema(dice, depth):
         "uniqueItems": lambda: True,
         "dependentRequired": lambda: {"a": ["b"]},
     }
-    for bound in ["minimum", "exclusiveMaximum", *map("".join, itertools.product(["min", "max"], ["Length", "Items", "Properties"]))]:
+    for bound in [
+        "minimum",
+        "exclusiveMaximum",
+        *map("".join, itertools.product(["min", "max"], ["Length", "Items", "Properties"])),
+    ]:
         makers[bound] = lambda: dice.randint(0, 3)
     if depth > 0:
-        makers |= dict.fromkeys(["not", "items", "contains", "additionalProperties", "if", "then", "else", "propertyNames"], inner)
+        makers |= dict.fromkeys(
+            ["not", "items", "contains", "additionalProperties", "if", "then", "else", "propertyNames"], inner
+        )
         makers |= dict.fromkeys(["anyOf", "oneOf", "allOf", "prefixItems"], lambda: [inner(), inner()])
         makers["properties"] = lambda: {key: inner() for key in some(["a", "b", "c"])}
         makers["patternProperties"] = lambda: {dice.choice(["^a", "^[bc]$"]): inner()}
@@ -162,7 +177,9 @@ def test_bounds_on_numbers(bind):
     for low, high in itertools.combinations(points, 2):
         for keys in [("minimum", "exclusiveMaximum"), ("exclusiveMinimum", "maximum")]:
             schema = {"type": "number", keys[0]: json.loads(low), keys[1]: json.loads(high)}
-            assert allowed(bind(schema=schema, replies=texts)) == [is_valid(schema, json.loads(t)) for t in texts], schema
+            assert allowed(bind(schema=schema, replies=texts)) == [is_valid(schema, json.loads(t)) for t in texts], (
+                schema
+            )
     texts = ["-21", "-7", "0", "6", "7", "70", "77", "7.5", "07"]
     schema = {"type": "integer", "multipleOf": 7, "minimum": -7, "maximum": 70}
     assert allowed(bind(schema=schema, replies=texts)) == [text in ("-7", "0", "7", "70") for text in texts]
@@ -172,8 +189,14 @@ def test_bounds_on_numbers(bind):
 
 
 def test_patterns_match_as_in_re(bind):
-    texts = ["".join(word) for size in range(4) for word in itertools.product("ab1-", repeat=size)] + ['"', "\\", "a\tb"]
-    patterns = r"a ^a|b$ ^(a|b1)*$ ^[^a-]{2,}$ ^\w?\d+ (^|-)b ^a{2}$ ^(?:a*)*-?$ ^.\.?$ ^(?!ab)(?=.*1).+$ [\"\\\s] ^[\w-]\D$"
+    texts = ["".join(word) for size in range(4) for word in itertools.product("ab1-", repeat=size)] + [
+        '"',
+        "\\",
+        "a\tb",
+    ]
+    patterns = (
+        r"a ^a|b$ ^(a|b1)*$ ^[^a-]{2,}$ ^\w?\d+ (^|-)b ^a{2}$ ^(?:a*)*-?$ ^.\.?$ ^(?!ab)(?=.*1).+$ [\"\\\s] ^[\w-]\D$"
+    )
     for pattern in patterns.split():
         result = bind(schema=STRING | {"pattern": pattern}, replies=[json.dumps(text) for text in texts], samples=4)
         assert allowed(result) == [re.search(pattern, text) is not None for text in texts], pattern
@@ -228,7 +251,10 @@ def test_white_space_is_bounded(bind):
         ('root ::= "a" root "b" |', lambda text: text == "a" * (len(text) // 2) + "b" * (len(text) // 2)),
         ('root ::= root root | "a" root "b" | "b" root "a" | ""', lambda text: text.count("a") == text.count("b")),
         ('root ::= "a" root "a" | "b" root "b" | [ab]?', lambda text: text == text[::-1]),
-        ('# twice\nroot ::= x{2,3} "b"  # and one\nx ::= (\n"a"? |\n "bb")', lambda text: re.fullmatch("(a?|bb){2,3}b", text)),
+        (
+            '# twice\nroot ::= x{2,3} "b"  # and one\nx ::= (\n"a"? |\n "bb")',
+            lambda text: re.fullmatch("(a?|bb){2,3}b", text),
+        ),
         ('root ::= ([^b]{2} | "\\x62"+){2,} | dead\ndead ::= "a" dead', lambda text: re.fullmatch("(aa|b+){2,}", text)),
     ],
 )
@@ -263,16 +289,16 @@ ANIMAL = record(
 )
 
 
-@pytest.mark.parametrize("count", [1, pytest.param(4, marks=pytest.mark.slow)])
-def test_a_random_model_finishes_valid_json(onebit, tiny_gguf, count):
-    schemas = [ANIMAL, *(schema for schema, _ in CASES[:: 4 if count == 1 else 1])]
+@pytest.mark.parametrize("rounds", [1, pytest.param(4, marks=pytest.mark.slow)])
+def test_a_random_model_finishes_valid_json(onebit, tiny_gguf, rounds):
+    """One of its 2,048 tokens ends a string, and top-k would nearly always cut that one off."""
+    sampling = ["--temp", 1, "--top-k", 0, "--top-p", 1, "--min-p", 0]
     finished = []
-    for seed, schema in enumerate(schemas * count):
-        flags = ["--raw", "-p", "x", "-j", json.dumps(schema), "--temp", 1, "-s", seed, "-n", 4000, "-c", 4096]
+    for seed, schema in enumerate([ANIMAL, *(schema for schema, _ in CASES)] * rounds):
+        flags = ["--raw", "-p", "x", "-j", json.dumps(schema), *sampling, "-s", seed, "-c", 16384, "-t", 1]
         result = json.loads(onebit("run", "-m", tiny_gguf, *flags, "--json").stdout)
         finished.append(result["finish_reason"] == "stop")
         assert not finished[-1] or is_valid(schema, json.loads(result["text"])), (schema, result["text"])
-    print(f"{sum(finished)} of {len(finished)} finished")
     assert sum(finished) >= 0.9 * len(finished)
 
 
@@ -280,7 +306,9 @@ def test_run_and_chat_obey_the_flags(onebit, smol_gguf, tmp_path):
     model = ["-m", smol_gguf, "--temp", 0, "-c", 512]
     (tmp_path / "animal.json").write_text(json.dumps(record(["legs"], legs=INTEGER)))
     (tmp_path / "choice.gbnf").write_text('root ::= "oui" | "non"\n')
-    answers = onebit("chat", *model, "--grammar-file", tmp_path / "choice.gbnf", stdin="Is ice cold?\nIs fire?\n").stdout
+    answers = onebit(
+        "chat", *model, "--grammar-file", tmp_path / "choice.gbnf", stdin="Is ice cold?\nIs fire?\n"
+    ).stdout
     assert re.fullmatch(r"((oui|non)\n){2}", answers)
     template = "{% for m in messages %}<|im_start|>{{ m.role }}\n{{ m.content }}<|im_end|>\n{% endfor %}"
     (tmp_path / "thinks.jinja").write_text(template + "<|im_start|>assistant\n<think>\n")

@@ -27,7 +27,10 @@ FAMILIES = {
     "Mistral-Small-3.2-24B-Instruct-2506": ("mistral", MISTRAL),
     "mistralai-Ministral-3-14B-Reasoning-2512": ("mistral", [*MISTRAL, "[THINK]", "[/THINK]"]),
     "mistralai-Mistral-Nemo-Instruct-2407": ("mistral-list", MISTRAL),
-    "google-gemma-4-31B-it-interleaved": ("gemma4", ["<|tool_call>", "<tool_call|>", '<|"|>', "<|channel>", "<channel|>"]),
+    "google-gemma-4-31B-it-interleaved": (
+        "gemma4",
+        ["<|tool_call>", "<tool_call|>", '<|"|>', "<|channel>", "<channel|>"],
+    ),
     "deepseek-ai-DeepSeek-V3.2": ("deepseek", ["｜DSML｜", *THINK]),
     "deepseek-ai-DeepSeek-V4": ("deepseek", ["｜DSML｜", *THINK]),
     "LFM2.5-Instruct": ("lfm2", ["<|tool_call_start|>", "<|tool_call_end|>"]),
@@ -140,7 +143,10 @@ def test_calls_are_read_as_the_template_writes_them(chat, templates, name, own_t
 @pytest.mark.parametrize(
     ("name", "text"),
     [
-        ("LFM2.5-Instruct", """<|tool_call_start|>[get_tide(port='St. "Malo"\\'s'), get_moon(day=3)]<|tool_call_end|>"""),
+        (
+            "LFM2.5-Instruct",
+            """<|tool_call_start|>[get_tide(port='St. "Malo"\\'s'), get_moon(day=3)]<|tool_call_end|>""",
+        ),
         (
             "ibm-granite-granite-3.3-2B-Instruct",
             '<|tool_call|>[{"name": "get_tide", "arguments": {"port": "St. \\"Malo\\"\'s"}}, '
@@ -155,7 +161,11 @@ def test_calls_are_read_as_the_template_writes_them(chat, templates, name, own_t
 )
 def test_calls_that_the_templates_cannot_show(say, name, text):
     reply = say(name, text, tools=[TIDE, MOON])
-    assert reply["allowed"] and parts(reply) == ("", "", [["get_tide", {"port": 'St. "Malo"\'s'}], ["get_moon", {"day": 3}]])
+    assert reply["allowed"] and parts(reply) == (
+        "",
+        "",
+        [["get_tide", {"port": 'St. "Malo"\'s'}], ["get_moon", {"day": 3}]],
+    )
 
 
 def test_definitions_calls_and_results_reach_every_template(chat, templates):
