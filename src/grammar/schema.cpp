@@ -333,7 +333,7 @@ class Compiler {
              (!shape.required.contains(key) && solver_.solve(solver_.member(shape, key)).empty());
     });
     if (notation_.kind == Notation::kBare) {
-      std::stable_sort(keys.begin(), keys.end(), [](std::string_view a, std::string_view b) {
+      std::sort(keys.begin(), keys.end(), [](std::string_view a, std::string_view b) {
         return std::lexicographical_compare(a.begin(), a.end(), b.begin(), b.end(),
                                             [](uint8_t x, uint8_t y) { return std::tolower(x) < std::tolower(y); });
       });

@@ -383,7 +383,8 @@ def test_thinking_can_be_switched_off_under_any_template(chat, say):
 def test_an_effort_becomes_a_level_that_the_template_knows(chat):
     source = (
         "{% set level = reasoning_effort | default('medium') %}"
-        "{{ raise_exception('bad effort') if level not in ('low', 'medium', 'xhigh') }}{{ messages[0].content }} {{ level }}"
+        "{{ raise_exception('bad effort') if level not in ('low', 'medium', 'xhigh') }}"
+        "{{ messages[0].content }} {{ level }}"
     )
     levels = [chat(source, effort=effort)["prompt"].split()[-1] for effort in ("minimal", "medium", "high", "max")]
     assert levels == ["low", "medium", "xhigh", "xhigh"]
