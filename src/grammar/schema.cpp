@@ -41,6 +41,20 @@ class Compiler {
         solver_(document_) {}
 
   CompiledSchema run() {
+    NodeId entry = compile();
+    // Counting towards minProperties takes knowing which keys can have a value, which may show only now.
+    while (counts_members_ && note_hopeless()) {
+      rules_.clear();
+      entry = compile();
+    }
+    if (!builder_.grammar().nodes[entry].can_end) reject_as_empty();
+    return {entry, std::move(warnings_)};
+  }
+
+ private:
+  using Rules = std::map<std::pair<Conditions, bool>, NodeId>;
+
+  NodeId compile() {
     const Conditions root = {{&document_.root()}};
     const NodeId entry = options_.arguments != nullptr ? arguments(root) : rule(root);
     while (!pending_.empty()) {  // a list, so that a long chain of references needs no deep stack
@@ -51,12 +65,21 @@ class Compiler {
       }
     }
     builder_.analyse();
-    if (!builder_.grammar().nodes[entry].can_end) reject_as_empty();
-    return {entry, std::move(warnings_)};
+    return entry;
   }
 
- private:
-  using Rules = std::map<std::pair<Conditions, bool>, NodeId>;
+  // Says whether it found any that were not known.
+  bool note_hopeless() {
+    const size_t before = hopeless_.size();
+    for (const auto& [key, node] : rules_) {
+      if (key.second && !builder_.grammar().nodes[node].can_end) hopeless_.insert(key.first);
+    }
+    return hopeless_.size() > before;
+  }
+
+  bool is_hopeless(const Conditions& conditions) {
+    return hopeless_.contains(conditions) || solver_.solve(conditions).empty();
+  }
 
   // Blames the innermost schema that is wanted and has no value.
   [[noreturn]] void reject_as_empty() {
@@ -310,7 +333,7 @@ class Compiler {
         if (schema == nullptr) schema = part->find("additionalProperties");
         if (schema != nullptr && !schema->truth) conditions.push_back({schema});
       }
-      if (solver_.solve(conditions).empty()) return;
+      if (is_hopeless(conditions)) return;
       if (!names) names = unlisted_names(shape, listed);
       Automaton keys = *names;
       for (const auto& [text, part] : patterns) {
@@ -330,7 +353,7 @@ class Compiler {
   bool usable_keys(const Shape& shape, std::vector<std::string_view>& keys) {
     std::erase_if(keys, [&](std::string_view key) {
       return !solver_.allows_key(shape, key) ||
-             (!shape.required.contains(key) && solver_.solve(solver_.member(shape, key)).empty());
+             (!shape.required.contains(key) && is_hopeless(solver_.member(shape, key)));
     });
     if (notation_.kind == Notation::kBare) {
       std::sort(keys.begin(), keys.end(), [](std::string_view a, std::string_view b) {
@@ -358,6 +381,7 @@ class Compiler {
     }
     if (classes.empty() && keys.size() < least) return kNever;
     const uint32_t most = classes.empty() && keys.size() <= shape.size.last ? kUnbounded : shape.size.last;
+    counts_members_ = counts_members_ || least > 0;
     const bool counted = least > 0 || most != kUnbounded;
     uint32_t required = 0;  // among the keys after the one at hand
     const auto tally = [&](size_t keys_left, NodeId next) {
@@ -400,6 +424,8 @@ class Compiler {
   ShapeSolver solver_;
   ArgumentTypes types_;
   Rules rules_;
+  std::set<Conditions> hopeless_;
+  bool counts_members_ = false;
   std::vector<Rules::iterator> pending_;
   std::map<std::string, NodeId> scalars_;
   std::set<std::pair<const Json*, std::string_view>> reported_;

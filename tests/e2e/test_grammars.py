@@ -81,6 +81,11 @@ CASES = [
         [{"c": 1}, {"a": 1, "c": 1}, {"b": 1, "c": 1}, {"a": 1, "b": 1, "c": 1}],
     ),
     ({"allOf": [record(["a"], a=INTEGER), record(a={"minimum": 3}, b=STRING)]}, [{"a": 3, "b": ""}, {"a": 2}, {}]),
+    (
+        record(a={"const": 1}, b={"const": 1}, c={"type": "array", "items": False, "minItems": 1})
+        | {"minProperties": 2},
+        [{"a": 1, "b": 1}, {"b": 1}],
+    ),
     ({"oneOf": [CAT, DOG]}, [{"pet": "cat", "lives": 9}, {"pet": "dog", "bark": "w"}, {"pet": "cow"}]),
     ({"oneOf": [INTEGER, {"type": "number", "minimum": 2}]}, [1, 2.5, 3, 1.5]),
     (
