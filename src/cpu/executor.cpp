@@ -85,11 +85,14 @@ class CpuExecutor final : public Executor {
     for (const Stage& each : frame.schedule.stages) {
       tasks_.push_back(std::visit([&](const auto& stage) { return count_tasks(frame, stage); }, each));
     }
-    for (Workspace& workspace : workspaces_) workspace.prepared_for = kNone;
-    pool_.run(tasks_, [this, &frame](int index, int task, int thread) {
-      std::visit([&](const auto& stage) { run_task(frame, stage, {index, task, workspaces_[thread]}); },
-                 frame.schedule.stages[index]);
-    });
+    for (Workspace& workspace : workspaces_) workspace.prepared_for = workspace.fetching_for = kNone;
+    pool_.run(
+        tasks_,
+        [this, &frame](int index, int task, int thread) {
+          std::visit([&](const auto& stage) { run_task(frame, stage, {index, task, workspaces_[thread]}); },
+                     frame.schedule.stages[index]);
+        },
+        [this, &frame](int index, int thread) { return fetch_ahead(frame, index, thread, workspaces_[thread]); });
     if (streamed_) streamed_->check();
     const size_t outputs = batch.output_rows.size();
     const ValueId logits = frame.program.logits;

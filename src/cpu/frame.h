@@ -17,6 +17,8 @@ struct alignas(64) Workspace {
   float* floats;             // two tiles of sums and then a row, or what attention or a recurrence needs
   uint8_t* prepared;         // inputs of products that a task prepares for itself
   int prepared_for = kNone;  // the stage whose single row they hold
+  int fetching_for = kNone;  // the stage whose weights fetch_ahead has begun on
+  size_t fetched = 0;
 };
 
 // The routes of the layer in hand, sorted by expert. A route's rank in this order is its row in the experts' buffers.
@@ -84,6 +86,10 @@ int count_tasks(const Frame& frame, const HeadLinear& op);
 void run_task(Frame& frame, const PrepareStage& stage, Task task);
 void run_task(Frame& frame, const ProductStage& stage, Task task);
 void run_task(Frame& frame, const HeadLinear& op, Task task);
+
+// For a thread that waits for `stage` to end: asks for a little of the weights that it will multiply next, so that the
+// memory is not idle. False once there is no more worth asking for.
+bool fetch_ahead(const Frame& frame, int stage, int thread, Workspace& workspace);
 
 // expert_tasks.cpp
 int count_tasks(const Frame& frame, const ExpertStage& stage);

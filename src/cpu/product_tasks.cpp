@@ -98,6 +98,35 @@ void run_task(Frame& frame, const ProductStage& stage, Task task) {
   }
 }
 
+bool fetch_ahead(const Frame& frame, int stage, int thread, Workspace& workspace) {
+  constexpr size_t kPieceBytes = 512;
+  constexpr size_t kMostBytes = 256 << 10;  // a part of the second-level cache
+  const ProductStage* next = nullptr;
+  while (next == nullptr && ++stage < std::ssize(frame.schedule.stages)) {
+    next = std::get_if<ProductStage>(&frame.schedule.stages[stage]);
+  }
+  if (next == nullptr || tile_rows(frame, *next) != kStripRows) return false;
+  if (std::exchange(workspace.fetching_for, stage) != stage) workspace.fetched = 0;
+
+  const int tasks = count_tasks(frame, *next);
+  int tile = tasks * thread / frame.threads;  // the first of the thread's share
+  const int share = tasks * (thread + 1) / frame.threads - tile;
+  if (share == 0) return false;
+  const Product* product = next->products.data();
+  while (tile >= row_tiles(frame, *next, *product)) tile -= row_tiles(frame, *next, *product++);
+  const auto fetch = [&](const Factor& factor) {
+    const Weight& weight = frame.weights[factor.linear.weight];
+    const size_t bytes = std::min(share, row_tiles(frame, *next, *product) - tile) * weight.strip_bytes;
+    if (workspace.fetched >= std::min(bytes, kMostBytes)) return false;
+    const uint8_t* from = weight.strips + tile * weight.strip_bytes + workspace.fetched;
+    for (size_t line = 0; line < kPieceBytes; line += 64) __builtin_prefetch(from + line, 0, 2);
+    return true;
+  };
+  const bool more = fetch(product->main) && (!product->up || fetch(*product->up));
+  workspace.fetched += kPieceBytes;
+  return more;
+}
+
 // A task is one head of a few tokens, and prepares its own inputs.
 int count_tasks(const Frame& frame, const HeadLinear& op) {
   return op.heads * ceil_div(frame.count(frame.program.values[op.in].rows), kHeadTokens);

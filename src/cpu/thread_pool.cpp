@@ -71,9 +71,10 @@ void ThreadPool::stop() {
   for (std::thread& worker : workers_) worker.join();
 }
 
-void ThreadPool::run(std::span<const int> tasks, const Work& work) {
+void ThreadPool::run(std::span<const int> tasks, const Work& work, const Idle& idle) {
   tasks_ = tasks;
   work_ = &work;
+  idle_ = &idle;
   counters_.assign(tasks.size() * (size_ + 1), Counter{});
   door_ = kOpen;
   ++generation_;
@@ -117,7 +118,10 @@ void ThreadPool::take_part(int thread) {
       }
     }
     if (mine > 0) done.fetch_add(mine, std::memory_order_acq_rel);
-    wait_until([&] { return done.load(std::memory_order_acquire) == total; });
+    const auto ended = [&] { return done.load(std::memory_order_acquire) == total; };
+    while (*idle_ && !ended() && (*idle_)(static_cast<int>(stage), thread)) {
+    }
+    wait_until(ended);
   }
 }
 

@@ -17,6 +17,7 @@ int default_thread_count();
 class ThreadPool {
  public:
   using Work = std::function<void(int stage, int task, int thread)>;  // must not throw
+  using Idle = std::function<bool(int stage, int thread)>;            // does very little, or says that nothing is left
 
   explicit ThreadPool(int threads);  // the caller of run() is thread 0
   ~ThreadPool();
@@ -24,8 +25,9 @@ class ThreadPool {
   int size() const { return size_; }
 
   // Stage s has tasks[s] tasks and starts once stage s - 1 has ended. Each thread begins with a contiguous share,
-  // which keeps its reads sequential, and then helps with the others' shares.
-  void run(std::span<const int> tasks, const Work& work);
+  // which keeps its reads sequential, and then helps with the others' shares. While it waits for
+  // the stage to end it calls `idle`, if there is one.
+  void run(std::span<const int> tasks, const Work& work, const Idle& idle = {});
 
  private:
   struct alignas(64) Counter {
@@ -39,6 +41,7 @@ class ThreadPool {
   const int size_;
   std::span<const int> tasks_;
   const Work* work_ = nullptr;
+  const Idle* idle_ = nullptr;
   std::vector<Counter> counters_;  // for each stage: tasks done, then tasks taken from each thread's share
 
   alignas(64) std::atomic<uint32_t> generation_ = 0;
