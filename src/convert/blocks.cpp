@@ -130,6 +130,7 @@ void import_experts(Importer& in, const std::string& module, const Experts& expe
   const bool numbered = in.has(module + ".0.w1.weight");  // Mixtral's names
   const auto stack = [&](const char* matrix, const Shape& shape) {
     std::vector<SourceTensor> parts;
+    parts.reserve(count);
     for (int64_t i = 0; i < count; ++i) {
       parts.push_back(in.take_matrix(module + "." + std::to_string(i) + matrix, {shape[1], shape[2]}));
     }

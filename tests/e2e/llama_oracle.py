@@ -38,6 +38,10 @@ def knows(type_name):
     return f"quantize_{type_name.lower()}\0".encode() in names.lower() or type_name in ("F32", "F16", "BF16")
 
 
+def has_architecture(name):
+    return f"llama_model_{name}".encode() in library_path("llama").read_bytes()
+
+
 def quantize(values, type_id):
     """The bytes that llama.cpp's own encoder gives a matrix."""
     out = np.zeros(values.nbytes, np.uint8)

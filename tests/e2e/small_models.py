@@ -31,7 +31,7 @@ F32_ROUNDING = 2e-4  # the limit on `worst_element` where nothing is rounded but
 
 transformers.logging.disable_progress_bar()
 torch.set_grad_enabled(False)
-torch.set_num_threads(2)
+torch.set_num_threads(1)  # the models are too small for more to help
 
 
 @functools.cache
