@@ -130,7 +130,7 @@ std::u32string decode_utf8(std::string_view text) {
   std::u32string codes;
   while (!text.empty()) {
     const Utf8Char next = first_char(text);
-    codes += next.code < 0 ? 0xFFFD : next.code;
+    codes += static_cast<char32_t>(next.code < 0 ? 0xFFFD : next.code);
     text.remove_prefix(next.size);
   }
   return codes;

@@ -247,7 +247,8 @@ void Builder::mark(bool Node::* flag, bool may_read) {
     stack.pop_back();
     nodes[id].*flag = true;
     for (uint32_t i = first[id]; i < first[id + 1]; ++i) {
-      if (missing[sorted[i]] > 0 && --missing[sorted[i]] == 0) stack.push_back(sorted[i]);
+      if (missing[sorted[i]] == 0) continue;
+      if (--missing[sorted[i]] == 0) stack.push_back(sorted[i]);
     }
   }
 }

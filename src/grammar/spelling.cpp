@@ -85,7 +85,7 @@ NodeId Spelling::escapes(const RangeSet& set, char quote) {
 }
 
 NodeId Spelling::escaped_character(const RangeSet& set, char quote, NodeId next) {
-  const auto code = static_cast<uint32_t>(quote);
+  const uint32_t code = static_cast<uint8_t>(quote);
   const NodeId plain = builder_.character(common(set, inverse({{0, 0x1F}, {code, code}, {'\\', '\\'}})), next);
   const NodeId rule = escapes(set, quote);
   return rule == kNever ? plain : builder_.choice({plain, builder_.call(rule, next)});
