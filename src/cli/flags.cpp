@@ -88,7 +88,9 @@ void add_reuse_flags(CLI::App& command, ModelOptions& options) {
   add("--draft-max,--draft,--draft-n,--spec-draft-n-max", options.plan.speculation.most, "The most guesses in a step")
       ->transform(CLI::Bound(0, 64))
       ->capture_default_str();
-  command.add_flag("--draft-adapt,!--no-draft-adapt", options.plan.speculation.adapts, "Make only as many guesses as pay (the default)")
+  command
+      .add_flag("--draft-adapt,!--no-draft-adapt", options.plan.speculation.adapts,
+                "Make only as many guesses as pay (the default)")
       ->group("Speculation and saved state");
 
   StateOptions& state = options.plan.state;
