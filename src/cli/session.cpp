@@ -19,7 +19,6 @@ namespace onebit::cli {
 namespace {
 
 constexpr size_t kMostPromptBytes = 256 << 20;
-constexpr size_t kMostTemplateBytes = 1 << 20;
 
 std::string product_kernels(const Program& program, const Plan& plan) {
   std::set<std::string> names;
@@ -108,16 +107,6 @@ std::unique_ptr<Engine> start_engine(const Model& model, Backend& backend, const
   prove(backend);
   if (options.state.prefill_device) prove(*open_device(*options.state.prefill_device));
   return std::make_unique<Engine>(model, backend, plan);
-}
-
-ChatTemplate chat_template(const Model& model, const GenerationOptions& options) {
-  if (options.template_file.empty()) return ChatTemplate::from_metadata(model.file.metadata, model.tokenizer);
-  return ChatTemplate::from_source(read_text_file(options.template_file, kMostTemplateBytes), model.tokenizer);
-}
-
-std::vector<Message> opening_messages(const GenerationOptions& options) {
-  if (!options.system) return {};
-  return {{"system", *options.system}};
 }
 
 Request make_request(std::vector<Token> prompt, const GenerationOptions& options) {

@@ -16,8 +16,6 @@ Model open_model(const ModelOptions& options, PlanOptions& plan, bool hidden_sta
 // Plans, says on standard error what will run where, and loads.
 std::unique_ptr<Engine> start_engine(const Model& model, Backend& backend, const PlanOptions& options);
 
-ChatTemplate chat_template(const Model& model, const GenerationOptions& options);
-std::vector<Message> opening_messages(const GenerationOptions& options);
 Request make_request(std::vector<Token> prompt, const GenerationOptions& options);
 
 // From -p, -f or standard input.

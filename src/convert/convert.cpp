@@ -27,8 +27,8 @@ constexpr size_t kBytesPerCopy = size_t{8} << 20;
 
 // llama.cpp's values of general.file_type.
 constexpr std::pair<Type, uint32_t> kFileTypes[] = {
-    {Type::kF32, 0},   {Type::kF16, 1},    {Type::kQ4_0, 2},   {Type::kQ4_1, 3},  {Type::kQ5_1, 9},
-    {Type::kQ8_0, 7},  {Type::kQ5_0, 8},   {Type::kQ4_K, 14},  {Type::kQ5_K, 16}, {Type::kQ6_K, 18},
+    {Type::kF32, 0},   {Type::kF16, 1},    {Type::kQ4_0, 2},   {Type::kQ4_1, 3},  {Type::kQ5_1, 9},  {Type::kQ4_1, 3},
+    {Type::kQ5_1, 9},  {Type::kQ8_0, 7},   {Type::kQ5_0, 8},   {Type::kQ4_K, 14}, {Type::kQ5_K, 16}, {Type::kQ6_K, 18},
     {Type::kBF16, 32}, {Type::kTQ1_0, 36}, {Type::kTQ2_0, 37}, {Type::kQ1_0, 40}, {Type::kQ2_0, 41}};
 
 void refuse_to_replace(const std::string& input, const std::string& output) {
