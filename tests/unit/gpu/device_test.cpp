@@ -160,6 +160,7 @@ TEST_F(Gpu, CandidatesAreTheGreatestLogits) {
       for (int row = 0; row < 5; ++row) {
         std::vector<std::pair<float, int>> wanted;
         std::vector<std::pair<float, int>> got;
+        wanted.reserve(vocabulary);
         for (int id = 0; id < vocabulary; ++id) wanted.emplace_back(-logits[row * vocabulary + id], id);
         for (const Candidate& each : result.candidates.subspan(row * count, count))
           got.emplace_back(-each.logit, each.token);
