@@ -257,7 +257,7 @@ ONEBIT_KERNEL(kGemmWarps* kLanes, 2)
 gemm(ONEBIT_ARGS(GemmArgs) given) {
   const GemmArgs& args = in_place(given);
   const int warp = warp_index();
-  Group group{-1, min(kRows, *args.count - static_cast<int>(blockIdx.x) * kRows)};
+  Group group{-1, 0};
   if (args.groups != nullptr) {
     wait_for_earlier_kernels();
     group = {load_fresh(&args.groups[blockIdx.x].part), load_fresh(&args.groups[blockIdx.x].rows)};
@@ -265,8 +265,8 @@ gemm(ONEBIT_ARGS(GemmArgs) given) {
   }
   const Share share(args.product, blockIdx.y, group.part);
   const Operands<kRows> operands(args, share, warp);
-  const int rows = group.rows;
   operands.start_weights();
+  if (args.groups == nullptr) group.rows = min(kRows, *args.count - static_cast<int>(blockIdx.x) * kRows);
   wait_for_earlier_kernels();
   let_next_kernel_start();
   operands.start_inputs();
@@ -281,6 +281,7 @@ gemm(ONEBIT_ARGS(GemmArgs) given) {
 #ifdef ONEBIT_WIDE_MMA
   settle(sums);
 #endif
+  const int rows = group.rows;
   if (warp * 2 >= share.tiles || rows <= 0) return;
   if (gridDim.z > 1 && !gather_splits<kRows>(args, warp, rows, sums)) return;
   write_outputs<kRows>(args, share, warp, rows, factors, sums);

@@ -49,17 +49,22 @@ ONEBIT_DEVICE float2 measure_row(float squares, uint32_t top) {
 
 // Gives the block's row of the halves, or -1, and sets `in` to its floats.
 ONEBIT_DEVICE int find_row(const NarrowArgs& args, int count, const float*& in) {
-  const int per_row = max(args.jobs.per_row, 1);
+  if (args.places == nullptr) {
+    in = row_of(args.input.floats, blockIdx.x);
+    return blockIdx.x < count ? static_cast<int>(blockIdx.x) : -1;
+  }
+  const int per_row = args.jobs.per_row;
   if (blockIdx.x >= count * per_row) return -1;
-  const int row = args.places != nullptr ? load_fresh(args.places + blockIdx.x) : blockIdx.x;
+  const int row = load_fresh(args.places + blockIdx.x);
   in = args.placed ? row_of(args.input.floats, row)
                    : row_of(args.input.floats, blockIdx.x / per_row) + blockIdx.x % per_row * args.jobs.in_step;
   return row;
 }
 
-// Grid: rows or jobs, parts. Each block measures the whole row, and stores its part.
-ONEBIT_KERNEL(1024, 1) narrow(ONEBIT_ARGS(NarrowArgs) args) {
-  constexpr int kKept = 5;  // loads that stay in registers between the two passes
+// Each block measures the whole row, and stores its part.
+template <bool kRotates>
+ONEBIT_DEVICE void narrow_row(const NarrowArgs& args) {
+  constexpr int kKept = kRotates ? 5 : 4;  // loads that stay in registers between the two passes
   constexpr float kTop = 16384;
   const Input& input = args.input;
   const int own = threadIdx.x * 4;
@@ -67,9 +72,12 @@ ONEBIT_KERNEL(1024, 1) narrow(ONEBIT_ARGS(NarrowArgs) args) {
   const int padded = (input.columns + kChunkColumns - 1) / kChunkColumns * kChunkColumns;
   const int count = *args.count;
   let_next_kernel_start();
+  const auto weights_at = [&](int column) {
+    return kRotates ? input_weights(input, column) : norm_weights(input, column);
+  };
   float4 kept[kKept];
 #pragma unroll
-  for (int i = 0; i < kKept; ++i) kept[i] = input_weights(input, own + i * stride);
+  for (int i = 0; i < kKept; ++i) kept[i] = weights_at(own + i * stride);
   wait_for_earlier_kernels();
   const float* in = nullptr;
   const int row = find_row(args, count, in);
@@ -84,7 +92,7 @@ ONEBIT_KERNEL(1024, 1) narrow(ONEBIT_ARGS(NarrowArgs) args) {
     top = max(top, top_bits(v));
     return v;
   };
-  const auto late = [&](int column) { return weighted(column, input_weights(input, column)); };
+  const auto late = [&](int column) { return weighted(column, weights_at(column)); };
 #pragma unroll
   for (int i = 0; i < kKept; ++i) kept[i] = weighted(own + i * stride, kept[i]);
   for (int first = kKept * stride; first < padded; first += stride) late(first + own);
@@ -96,8 +104,8 @@ ONEBIT_KERNEL(1024, 1) narrow(ONEBIT_ARGS(NarrowArgs) args) {
   uint8_t* out =
       args.halves + static_cast<size_t>(row - row % args.tile_rows) * padded * 2 + row % args.tile_rows * kRowBytes;
   const auto store = [&](int index, float4 v) {
-    if (index * stride >= padded || (gridDim.y > 1 && index != blockIdx.y)) return;
-    v = rotated(input, v);
+    if (index * stride >= padded || (kRotates && gridDim.y > 1 && index != blockIdx.y)) return;
+    if constexpr (kRotates) v = rotated(input, v);
     const int column = own + index * stride;
     if (column >= padded) return;
     uint8_t* to = out + column / kHalfColumns * args.tile_rows * kRowBytes + column % 16;
@@ -108,6 +116,11 @@ ONEBIT_KERNEL(1024, 1) narrow(ONEBIT_ARGS(NarrowArgs) args) {
 #pragma unroll
   for (int i = 0; i < kKept; ++i) store(i, kept[i]);
   for (int i = kKept; i * stride < padded; ++i) store(i, late(own + i * stride));
+}
+
+// Grid: rows or jobs, parts. It lasts about a microsecond, so the plain case has short code of its own.
+ONEBIT_KERNEL(1024, 1) narrow(ONEBIT_ARGS(NarrowArgs) args) {
+  args.input.rotation.block == 0 ? narrow_row<false>(args) : narrow_row<true>(args);
 }
 
 }  // namespace
