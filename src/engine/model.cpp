@@ -1,14 +1,14 @@
 #include "engine/model.h"
 
 #include "base/fail.h"
-#include "formats/gguf.h"
+#include "text/container.h"
 #include "text/corrections.h"
 #include "text/tokenizer_json.h"
 
 namespace onebit {
 
 ModelFile open_model_file(const std::string& path, const std::string& tokenizer_path) {
-  ModelFile file = open_gguf(path);
+  ModelFile file = open_container(path, tokenizer_path);
   correct_known_faults(file.metadata);
   if (!tokenizer_path.empty()) replace_tokenizer(tokenizer_path, file.metadata);
   return file;

@@ -1,7 +1,12 @@
+file(GLOB sources CONFIGURE_DEPENDS *.cpp)
 onebit_library(formats
-  SOURCES metadata.cpp sniff.cpp gguf_header.cpp gguf.cpp gguf_writer.cpp safetensors.cpp
+  SOURCES ${sources}
   USES onebit_quant
   PRIVATE nlohmann_json::nlohmann_json)
 onebit_test(formats USES onebit_formats)
 onebit_fuzzer(gguf USES onebit_formats)
 onebit_fuzzer(safetensors USES onebit_formats)
+onebit_fuzzer(onebp USES onebit_formats)
+onebit_fuzzer(q4nx USES onebit_formats)
+# It runs once a load, and takes three times as long to optimise as to compile.
+set_source_files_properties(q4nx_config.cpp q4nx_layout.cpp PROPERTIES COMPILE_OPTIONS -O0)

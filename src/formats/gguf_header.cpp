@@ -17,6 +17,7 @@ constexpr uint64_t kMaxWeights = uint64_t{1} << 44;
 constexpr uint64_t kMaxOffset = uint64_t{1} << 48;
 constexpr int64_t kMaxAlignment = int64_t{1} << 24;
 constexpr uint32_t kMaxDimensions = 4;
+constexpr size_t kRecordMemory = 256;  // a bound for a key or an entry, apart from its text and items
 
 // Types that other engines write and onebit does not read.
 constexpr std::pair<uint32_t, std::string_view> kOtherTypes[] = {
@@ -35,7 +36,8 @@ std::string other_type_name(uint32_t id) {
 // Reads forwards, within the file and within a budget of memory.
 class Cursor {
  public:
-  Cursor(std::span<const uint8_t> bytes, const std::string& name) : bytes_(bytes), name_(name) {}
+  Cursor(std::span<const uint8_t> bytes, const std::string& name, size_t position = 0)
+      : bytes_(bytes), name_(name), position_(position) {}
 
   const std::string& name() const { return name_; }
   size_t position() const { return position_; }
@@ -72,7 +74,7 @@ class Cursor {
  private:
   std::span<const uint8_t> bytes_;
   const std::string& name_;
-  size_t position_ = 0;
+  size_t position_;
   uint64_t memory_ = 0;
 };
 
@@ -116,6 +118,21 @@ MetaValue read_value(Cursor& cursor, std::string_view key) {
   }
   fail(ErrorCode::kBadInput, "{} is damaged: metadata {} has the unknown value type {}", cursor.name(), printable(key),
        static_cast<uint32_t>(type));
+}
+
+Metadata read_keys(Cursor& cursor, uint64_t keys) {
+  constexpr size_t kLeastKeyBytes = 13;
+  Metadata metadata;
+  cursor.expect(keys, kLeastKeyBytes, kRecordMemory);
+  for (uint64_t i = 0; i < keys; ++i) {
+    std::string key = cursor.string();
+    if (metadata.find(key) != nullptr) {
+      fail(ErrorCode::kBadInput, "{} is damaged: metadata {} appears twice", cursor.name(), printable(key));
+    }
+    MetaValue value = read_value(cursor, key);
+    metadata.set(std::move(key), std::move(value));
+  }
+  return metadata;
 }
 
 GgufEntry read_entry(Cursor& cursor) {
@@ -178,10 +195,15 @@ size_t meta_item_bytes(MetaType type) {
   return kBytes[static_cast<size_t>(type)];
 }
 
+Metadata read_gguf_metadata(std::span<const uint8_t> bytes, size_t& position, const std::string& name) {
+  Cursor cursor(bytes, name, position);
+  Metadata metadata = read_keys(cursor, cursor.read<uint64_t>());
+  position = cursor.position();
+  return metadata;
+}
+
 GgufHeader read_gguf_header(std::span<const uint8_t> bytes, const std::string& name) {
-  constexpr size_t kLeastKeyBytes = 13;
   constexpr size_t kLeastEntryBytes = 24;
-  constexpr size_t kRecordMemory = 256;  // a bound for a key or an entry, apart from its text and items
 
   Cursor cursor(bytes, name);
   read_magic_and_version(cursor, bytes);
@@ -189,15 +211,7 @@ GgufHeader read_gguf_header(std::span<const uint8_t> bytes, const std::string& n
   const auto keys = cursor.read<uint64_t>();
 
   GgufHeader header;
-  cursor.expect(keys, kLeastKeyBytes, kRecordMemory);
-  for (uint64_t i = 0; i < keys; ++i) {
-    std::string key = cursor.string();
-    if (header.metadata.find(key) != nullptr) {
-      fail(ErrorCode::kBadInput, "{} is damaged: metadata {} appears twice", name, printable(key));
-    }
-    MetaValue value = read_value(cursor, key);
-    header.metadata.set(std::move(key), std::move(value));
-  }
+  header.metadata = read_keys(cursor, keys);
   cursor.expect(tensors, kLeastEntryBytes, kRecordMemory);
   for (uint64_t i = 0; i < tensors; ++i) header.entries.push_back(read_entry(cursor));
 

@@ -43,20 +43,26 @@ void append_value(std::string& out, const MetaValue& value) {
 
 }  // namespace
 
+std::string encode_gguf_metadata(const Metadata& metadata) {
+  std::string out;
+  append<uint64_t>(out, metadata.entries().size());
+  // general.* goes first, where a person who looks at the file's start expects it.
+  for (const bool general : {true, false}) {
+    for (const auto& [key, value] : metadata.entries()) {
+      if (key.starts_with("general.") != general) continue;
+      append_text(out, key);
+      append_value(out, value);
+    }
+  }
+  return out;
+}
+
 GgufWriter::GgufWriter(const std::string& path, const Metadata& metadata, std::span<const Tensor> tensors)
     : file_(path), alignment_(metadata.integer("general.alignment").value_or(kGgufDefaultAlignment)) {
   std::string header = "GGUF";
   append<uint32_t>(header, 3);
   append<uint64_t>(header, tensors.size());
-  append<uint64_t>(header, metadata.entries().size());
-  // general.* goes first, where a person who looks at the file's start expects it.
-  for (const bool general : {true, false}) {
-    for (const auto& [key, value] : metadata.entries()) {
-      if (key.starts_with("general.") != general) continue;
-      append_text(header, key);
-      append_value(header, value);
-    }
-  }
+  header += encode_gguf_metadata(metadata);
   uint64_t offset = 0;
   for (const Tensor& tensor : tensors) {
     append_text(header, tensor.name);

@@ -178,7 +178,9 @@ Draft read_tokenizer(const std::string& path) {
       put_added_token(draft, id_of(get(token, "id"), text(token, "content")), token);
     }
     read_merges(model, draft);
-    read_unknown_token(model, draft);
+    // FastFlowLM's converter names an unknown token even for a byte-level vocabulary, whose source uses none.
+    const bool repacked = std::filesystem::exists(std::filesystem::path(path).replace_filename("model.q4nx"));
+    if (!repacked || draft.pipeline.spelling != Spelling::kByteLevel) read_unknown_token(model, draft);
     return draft;
   });
 }
