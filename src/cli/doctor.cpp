@@ -1,5 +1,6 @@
 #include "base/fail.h"
 #include "base/memory.h"
+#include "cli/npu.h"
 #include "cli/session.h"
 #include "gate/gate.h"
 #include "gpu/vendor/vendors.h"
@@ -65,8 +66,9 @@ void run_gate(const ModelOptions& options) {
 }  // namespace
 
 void doctor(const ModelOptions& model, bool gate) {
-  if (gate) return run_gate(model);
+  if (gate) return model.device.device == "npu" ? run_npu_gate(model) : run_gate(model);
   show_devices(model.device);
+  show_npu(model);
 }
 
 }  // namespace onebit::cli

@@ -2,6 +2,7 @@
 
 #include "base/fail.h"
 #include "base/log.h"
+#include "npu/device.h"
 
 namespace onebit::cli {
 namespace {
@@ -42,6 +43,21 @@ void add_sampling_flags(CLI::App& command, SamplingOptions& options) {
       ->group("Sampling");
 }
 
+void add_npu_flags(CLI::App& command, ModelOptions& options) {
+  command
+      .add_option("--npu-runtime", options.npu->runtime, "FastFlowLM's or OpenFlowLM's program (default: flm or oflm)")
+      ->group("NPU");
+  command.add_option("--npu-timeout", options.npu->timeout, "Seconds that it may take to start, or stay silent")
+      ->check(CLI::PositiveNumber)
+      ->capture_default_str()
+      ->group("NPU");
+  const auto set_root = [npu = options.npu](const std::string& root) { npu->root = root; };
+  command
+      .add_option_function<std::string>("--npu-root", set_root, "For tests: a stand-in for / in the search for the NPU")
+      ->group("NPU");
+  options.device.open_npu = [npu = options.npu] { return std::make_unique<npu::Device>(*npu); };
+}
+
 }  // namespace
 
 CLI::App& add_command(CLI::App& app, const std::string& name, const std::string& summary, ModelOptions& options,
@@ -57,6 +73,7 @@ CLI::App& add_command(CLI::App& app, const std::string& name, const std::string&
 }
 
 void add_device_flags(CLI::App& command, ModelOptions& options) {
+  add_npu_flags(command, options);
   command.add_option("--device", options.device.device, "auto, cpu, gpu, npu, hybrid, or a numbered GPU such as CUDA1")
       ->capture_default_str();
   command.add_option("--n-gpu-layers,--gpu-layers", options.device.gpu_layers, "0 means the CPU (also -ngl)");

@@ -8,6 +8,7 @@
 
 #include "engine/device.h"
 #include "engine/plan.h"
+#include "npu/diagnosis.h"
 #include "text/sampler.h"
 
 namespace onebit::cli {
@@ -17,6 +18,7 @@ struct ModelOptions {
   std::string tokenizer;
   DeviceOptions device;
   PlanOptions plan;
+  std::shared_ptr<npu::Options> npu = std::make_shared<npu::Options>();  // copies share it, as there is one NPU
   std::string spec_type;  // as given; open_model() settles plan.speculation from these two
   std::string draft_model;
   bool spec_is_optional = false;  // speculation that cannot be had is a warning, not an error

@@ -14,6 +14,7 @@
 #include "cli/progress.h"
 #include "gate/gate.h"
 #include "hub/settings.h"
+#include "npu/device.h"
 
 namespace onebit::cli {
 namespace {
@@ -78,10 +79,12 @@ Model open_model(const ModelOptions& options, PlanOptions& plan, bool hidden_sta
 }
 
 ModelFile fetch_and_open(const ModelOptions& options) {
-  return open_model_file(local_model_path(options.model), options.tokenizer);
+  const auto open = options.device.device == "npu" ? npu::open_model_file : open_model_file;
+  return open(local_model_path(options.model), options.tokenizer);
 }
 
 std::unique_ptr<Engine> start_engine(const Model& model, Backend& backend, const PlanOptions& options) {
+  if (const auto* npu = dynamic_cast<npu::Device*>(&backend)) return npu->start(model, options, progress_bar());
   const Plan plan = make_plan(model.graph, backend, options);
   require_fit(plan, backend);
   const int context = plan.limits.context;

@@ -9,6 +9,8 @@
 #include "cli/progress.h"
 #include "hub/catalogue.h"
 #include "hub/store.h"
+#include "npu/export.h"
+#include "npu/repack.h"
 
 namespace onebit::cli {
 namespace {
@@ -18,6 +20,8 @@ struct Arguments {
   std::vector<std::string> models;
   std::string output;
   std::string type;
+  std::string format;
+  std::string tokenizer;
   bool dry_run = false;
   bool catalogue = false;
   bool all = false;
@@ -46,7 +50,9 @@ void list_catalogue() {
 void list_stored() {
   constexpr size_t kLongest = 4096;
   std::vector<Row> rows{{"NAME", "SIZE", "KIND", "PATH"}};
-  for (const hub::StoredModel& model : hub::stored_models()) {
+  std::vector<hub::StoredModel> models = hub::stored_models();
+  std::ranges::copy(npu::cached_repacks(), std::back_inserter(models));
+  for (const hub::StoredModel& model : models) {
     const std::string path = model.path.empty() ? "-" : printable(model.path, kLongest);
     rows.push_back({printable(model.name, kLongest), format_bytes(model.bytes), model.kind, path});
   }
@@ -61,7 +67,9 @@ void pull(const Arguments& arguments) {
 
 void remove(const Arguments& arguments) {
   for (const std::string& model : arguments.models) {
-    const uint64_t freed = hub::remove_model(model, arguments.all);
+    uint64_t freed = npu::remove_repack(model);
+    if (freed == 0) freed = hub::remove_model(model, arguments.all);
+    freed += npu::remove_orphaned_repacks();
     log_info(fmt::format("Removed what was stored for {}, freeing {}", printable(model, 400), format_bytes(freed)));
   }
 }
@@ -69,7 +77,11 @@ void remove(const Arguments& arguments) {
 void convert(const Arguments& arguments) {
   const std::optional<Type> type =
       arguments.type.empty() ? std::nullopt : std::optional(parse_convertible_type(arguments.type));
-  convert_model(arguments.model, arguments.output, type, {progress_bar()});
+  const bool onebp = arguments.format == "1bp" || (arguments.format.empty() && arguments.output.ends_with(".1bp"));
+  const Container container = onebp                        ? Container::kOnebp
+                              : arguments.format == "q4nx" ? Container::kQ4nx
+                                                           : Container::kGguf;
+  export_model(arguments.model, {arguments.output, container, type, arguments.tokenizer, progress_bar()});
 }
 
 }  // namespace
@@ -93,10 +105,14 @@ void add_store_commands(CLI::App& app) {
   command->add_flag("--all", arguments->all, "Remove every stored model of the same repository");
   command->callback([arguments] { remove(*arguments); });
 
-  command = app.add_subcommand("convert", "Write a model as GGUF");
-  command->add_option(model_flags, arguments->model, "A GGUF, a folder of safetensors, owner/repo or a catalogue name")
+  command = app.add_subcommand("convert", "Write a model as GGUF, 1BP or Q4NX");
+  command->add_option(model_flags, arguments->model, "A model's file or folder, owner/repo or a catalogue name")
       ->required();
-  command->add_option("-o,--output,--outfile", arguments->output, "The file to write")->required();
+  command->add_option("-o,--output,--outfile", arguments->output, "The file to write, or the folder for Q4NX")
+      ->required();
+  command->add_option("--format", arguments->format, "Default: 1bp for a name that ends in .1bp, and otherwise gguf")
+      ->check(CLI::IsMember({"gguf", "1bp", "q4nx"}));
+  command->add_option("--tokenizer", arguments->tokenizer, "A tokenizer.json in place of the model's own");
   command->add_option("--type,--outtype", arguments->type,
                       "F16, Q8_0, Q4_K, ...; without it, weights keep their values");
   command->callback([arguments] { convert(*arguments); });

@@ -1,0 +1,22 @@
+#pragma once
+
+// From a GGUF tensor to the bytes that model.q4nx holds for it.
+
+#include "formats/q4nx_layout.h"
+
+namespace onebit::npu {
+
+// A slot, and the rows of a GGUF tensor that fill it.
+struct Packing {
+  q4nx::Slot slot;
+  const Tensor* source = nullptr;
+  q4nx::Order source_row;  // for a row of the slot's GGUF tensor, if the source is several of those fused
+
+  q4nx::Tile tile() const { return slot.form == q4nx::Form::kEightBit ? q4nx::Tile::kQ8 : q4nx::Tile::kQ4_1; }
+  uint64_t bytes() const;
+};
+
+// Sends the bytes in pieces. Throws, naming the tensor, for a number that is not finite as BF16.
+void pack(const Packing& packing, const std::function<void(std::span<const uint8_t>)>& sink);
+
+}  // namespace onebit::npu

@@ -1,0 +1,93 @@
+#include "npu/protocol.h"
+
+#include <bit>
+#include <nlohmann/json.hpp>
+
+#include "base/fail.h"
+#include "base/log.h"
+
+namespace onebit::npu {
+namespace {
+
+using Json = nlohmann::json;
+
+// Null if there is none.
+const Json& at(const Json& root, const char* path) {
+  static const Json kNull;
+  const Json::json_pointer pointer(path);
+  return root.contains(pointer) ? root[pointer] : kNull;
+}
+
+std::string text_at(const Json& root, const char* path) {
+  return at(root, path).is_string() ? at(root, path).get<std::string>() : "";
+}
+
+// An output format bans most tokens at once. The grammar of optional tool calls bans few, and is checked as it goes.
+bool forces_output(Constraint& constraint, int vocabulary) {
+  const std::span<const uint64_t> mask = constraint.allowed();
+  int allowed = 0;
+  for (const uint64_t word : mask) allowed += std::popcount(word);
+  return !mask.empty() && allowed < vocabulary / 4;
+}
+
+}  // namespace
+
+void require_servable(const Request& request, int vocabulary) {
+  const SamplingOptions& sampling = request.sampling;
+  const SamplingOptions usual;
+  validate(sampling, vocabulary);
+  const bool random = sampling.temperature > 0 && sampling.top_k != 1;
+  const bool penalised =
+      sampling.repeat_penalty != 1 || sampling.presence_penalty != 0 || sampling.frequency_penalty != 0;
+  const std::pair<bool, const char*> wants[] = {
+      {request.pooling.has_value(), "embeddings"},
+      {request.wants_logits || request.on_prompt_logits, "logprobs"},
+      {request.constraint && forces_output(*request.constraint, vocabulary),
+       "a grammar, a response_format or a required tool call"},
+      {request.ignore_end, "ignore_eos"},
+      {!sampling.logit_bias.empty(), "logit_bias"},
+      {random && sampling.seed, "a seed"},
+      {random && sampling.min_p != 0 && sampling.min_p != usual.min_p, "min_p"},
+      {penalised && sampling.repeat_last_n != usual.repeat_last_n, "repeat_last_n"},
+      {sampling.repeat_penalty < 1 || sampling.presence_penalty < 0 || sampling.frequency_penalty < 0,
+       "a penalty that favours repeats"}};
+  for (const auto& [wanted, what] : wants) {
+    if (wanted) fail(ErrorCode::kUnsupported, "the NPU's runtime does not support {}; the CPU and the GPU do", what);
+  }
+}
+
+std::string request_body(const Ask& ask, const SamplingOptions& sampling, int vocabulary) {
+  const bool greedy = sampling.temperature == 0;
+  const Json message{{"role", "user"}, {"content", ask.prompt}};
+  return Json{{"model", ask.model},
+              {"messages", Json::array({message})},
+              {"stream", true},
+              {"max_tokens", ask.max_tokens},
+              {"think", ask.think},
+              {"temperature", greedy ? 1 : sampling.temperature},
+              {"top_k", greedy               ? 1
+                        : sampling.top_k > 0 ? std::min(sampling.top_k, vocabulary)
+                                             : vocabulary},
+              {"top_p", greedy ? 1 : sampling.top_p},
+              {"min_p", 0},  // it is read as an integer
+              {"repetition_penalty", sampling.repeat_penalty},
+              {"presence_penalty", sampling.presence_penalty},
+              {"frequency_penalty", sampling.frequency_penalty}}
+      .dump();
+}
+
+Answer read_answer(std::string_view json) {
+  const Json root = Json::parse(json, nullptr, false);
+  if (!root.is_object()) fail(ErrorCode::kDevice, "the NPU's runtime sent something other than JSON");
+  Answer answer{.text = text_at(root, "/choices/0/delta/reasoning_content") + text_at(root, "/choices/0/delta/content"),
+                .finish = text_at(root, "/choices/0/finish_reason"),
+                .error = printable(text_at(root, "/error") + text_at(root, "/error/message"), 400),
+                .request_at_fault = at(root, "/error/code") == 400};
+  if (!at(root, "/choices/0/delta/tool_calls").is_null())
+    answer.error = "it took part of the reply for a tool call of its own";
+  return answer;
+}
+
+std::string loaded_model(std::string_view json) { return text_at(Json::parse(json, nullptr, false), "/models/0/name"); }
+
+}  // namespace onebit::npu

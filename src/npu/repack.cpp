@@ -1,0 +1,171 @@
+#include "npu/repack.h"
+
+#include <algorithm>
+#include <set>
+
+#include "base/fail.h"
+#include "base/log.h"
+#include "formats/q4nx.h"
+#include "formats/q4nx_config.h"
+#include "hub/disk.h"
+#include "models/registry.h"
+#include "npu/packer.h"
+#include "npu/tokenizer_files.h"
+
+namespace onebit::npu {
+namespace {
+
+namespace fs = std::filesystem;
+using q4nx::Slot;
+
+// Tensors that some GGUFs hold as one: in each matrix, the rows of one after those of the other.
+struct Fusion {
+  std::string_view whole;
+  std::array<std::string_view, 3> parts;
+};
+
+constexpr Fusion kFusions[] = {{"attn_qkv", {"attn_q", "attn_k", "attn_v"}},
+                               {"attn_qkv_gate", {"attn_qkv", "attn_gate"}},
+                               {"ssm_beta_alpha", {"ssm_beta", "ssm_alpha"}},
+                               {"ffn_gate_up_exps", {"ffn_gate_exps", "ffn_up_exps"}}};
+
+int64_t matrix_rows(const Slot& slot) { return slot.shape[slot.shape.size() == 1 ? 0 : 1]; }
+
+// Names are blk.N.STEM.SUFFIX.
+Packing find_fused(const ModelFile& model, const std::vector<Slot>& slots, const Slot& slot) {
+  const size_t end = slot.gguf_name.rfind('.');
+  const size_t start = slot.gguf_name.rfind('.', end - 1) + 1;
+  const auto renamed = [&](std::string_view stem) {
+    return std::string(slot.gguf_name).replace(start, end - start, stem);
+  };
+  for (const Fusion& fusion : kFusions) {
+    const Tensor* whole = model.find(renamed(fusion.whole));
+    if (whole == nullptr) continue;
+    std::optional<int64_t> first;
+    int64_t total = 0;
+    for (const std::string_view stem : fusion.parts) {
+      const auto part = std::ranges::find(slots, renamed(stem), &Slot::gguf_name);
+      if (part == slots.end()) continue;
+      if (part->gguf_name == slot.gguf_name) first = total;
+      total += matrix_rows(*part);
+    }
+    const int64_t own = matrix_rows(slot);
+    if (!first || whole->matrix.rows * whole->matrix.columns != slot.rows() / own * total * slot.columns()) continue;
+    return {slot, whole, [own, total, offset = *first](int64_t row) { return row / own * total + offset + row % own; }};
+  }
+  return {slot};
+}
+
+bool has_shape(const Tensor& tensor, const Slot& slot) {
+  return tensor.matrix.columns == slot.shape[0] &&
+         tensor.matrix.rows * tensor.matrix.columns == slot.rows() * slot.columns();
+}
+
+std::vector<Packing> match_tensors(const ModelFile& model, const q4nx::Config& config) {
+  const std::vector<Slot> slots = q4nx::list_slots(config.metadata);
+  std::vector<Packing> packings;
+  std::set<const Tensor*> taken;
+  for (const Slot& slot : slots) {
+    Packing packing{slot, model.find(slot.gguf_name)};
+    if (packing.source == nullptr && slot.gguf_name == "output.weight")
+      packing.source = model.find("token_embd.weight");
+    if (packing.source == nullptr || !has_shape(*packing.source, slot)) packing = find_fused(model, slots, slot);
+    if (packing.source == nullptr && slot.optional) continue;
+    if (packing.source == nullptr) {
+      fail(ErrorCode::kUnsupported, "Q4NX needs a tensor {} that this model does not have in that shape",
+           slot.gguf_name);
+    }
+    taken.insert(packing.source);
+    packings.push_back(std::move(packing));
+  }
+  const std::string architecture = *config.metadata.string("general.architecture");
+  const int64_t layers = *config.metadata.integer(architecture + ".block_count");
+  for (const Tensor& tensor : model.tensors) {
+    const bool drafts = tensor.name.starts_with("blk.") && std::strtol(&tensor.name[4], nullptr, 10) >= layers;
+    if (taken.contains(&tensor) || config.vectors.contains(tensor.name) || drafts) continue;
+    fail(ErrorCode::kUnsupported, "Q4NX cannot express this {} model's tensor {}", architecture,
+         printable(tensor.name));
+  }
+  return packings;
+}
+
+// That of safetensors. The dense families give a grid of tiles as one dimension, and the others as two.
+std::string make_header(const std::vector<Packing>& packings, bool dense) {
+  std::string json;
+  uint64_t offset = 0;
+  for (const Packing& packing : packings) {
+    const Slot& slot = packing.slot;
+    std::vector<int64_t> shape = slot.stored_shape();
+    if (slot.tiled() && dense) shape = {shape[0] * shape[1]};
+    if (slot.tiled()) shape.push_back(static_cast<int64_t>(packing.tile()));
+    std::string extents;
+    for (const int64_t extent : shape) extents += (extents.empty() ? "" : ",") + std::to_string(extent);
+    json += fmt::format(R"({}"{}":{{"dtype":"{}","shape":[{}],"data_offsets":[{},{}]}})", json.empty() ? "{" : ",",
+                        slot.name,
+                        slot.tiled()                    ? "I8"
+                        : slot.form == q4nx::Form::kF32 ? "F32"
+                                                        : "BF16",
+                        extents, offset, offset + packing.bytes());
+    offset += packing.bytes();
+  }
+  json += "}";
+  json.resize(round_up<size_t>(json.size(), 8), ' ');
+  const uint64_t length = json.size();
+  return std::string(reinterpret_cast<const char*>(&length), sizeof length) + json;
+}
+
+void require_ours(const fs::path& folder, const ModelFile& model, const TextFiles& files) {
+  if (std::error_code ignored; fs::equivalent(folder, model.path, ignored)) {
+    fail(ErrorCode::kUsage, "the output, {}, is the source itself; give it another name", folder.string());
+  }
+  const fs::path config = folder / "config.json";
+  if (hub::is_file(config) && read_file(config).find("\"onebit_q4nx_version\"") != std::string::npos) return;
+  for (const fs::path& path : hub::children(folder)) {
+    if (path.filename() != kQ4nxWeights && !files.contains(path.filename())) continue;
+    fail(ErrorCode::kUsage, "{} belongs to another model and would be replaced; name a new folder", path.string());
+  }
+}
+
+}  // namespace
+
+uint64_t write_q4nx(const ModelFile& model, const fs::path& folder, const ProgressFn& progress) {
+  build_program(model);  // checks every shape and key
+  const std::string config_text = q4nx::write_config(model);
+  const q4nx::Config config = q4nx::read_config(config_text);
+  std::vector<Packing> packings = match_tensors(model, config);
+  // As safetensors does it, so that each tensor is aligned for its type.
+  std::ranges::sort(packings, {}, [](const Packing& each) {
+    return std::tuple(each.slot.tiled(), each.slot.form != q4nx::Form::kF32, each.slot.name);
+  });
+  TextFiles files = tokenizer_files(model.metadata);
+  files["config.json"] = config_text;
+  require_ours(folder, model, files);
+
+  uint64_t total = 0;
+  for (const Packing& packing : packings) total += packing.bytes();
+  const bool existed = hub::is_folder(folder);
+  hub::make_folders(folder);
+  try {
+    hub::require_space(folder, total, "the Q4NX folder");
+    AtomicFile weights(folder / kQ4nxWeights);
+    const std::string header = make_header(packings, model.metadata.string("general.architecture") != "qwen35moe");
+    weights.write(header);
+    uint64_t done = 0;
+    for (const Packing& packing : packings) {
+      pack(packing, [&](std::span<const uint8_t> bytes) {
+        weights.write(bytes.data(), bytes.size());
+        done += bytes.size();
+        if (progress) progress({"Repacking", done, total});
+      });
+    }
+    hub::remove_file(folder / kQ4nxWeights);  // or older weights could be left with the new settings
+    for (const auto& [name, text] : files) hub::write_small_file(folder / name, text);
+    weights.commit();
+    return header.size() + total;
+  } catch (const Error&) {
+    if (!existed) hub::remove_empty_folders(folder);
+    throw;
+  }
+}
+
+}  // namespace onebit::npu

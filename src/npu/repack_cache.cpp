@@ -1,0 +1,119 @@
+// A cached repack is used only if its stamp is the text that would be written for it now. The stamp is written last.
+
+#include <sys/stat.h>
+
+#include "base/fail.h"
+#include "base/log.h"
+#include "formats/gguf_writer.h"
+#include "formats/q4nx.h"
+#include "formats/q4nx_config.h"
+#include "hub/digest.h"
+#include "hub/disk.h"
+#include "hub/settings.h"
+#include "npu/repack.h"
+
+namespace onebit::npu {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr std::string_view kStamp = "stamp.txt";
+constexpr std::string_view kSourceNote = "source";
+
+fs::path cache_root() { return hub::settings_from_environment().onebit_cache / "q4nx-v1"; }
+fs::path lock_of(const fs::path& folder) { return cache_root() / ".locks" / folder.filename(); }
+
+std::string sha256(std::string_view text) {
+  hub::Digest digest = hub::Digest::sha256();
+  digest.add(text);
+  return digest.finish();
+}
+
+fs::path spelled_once(const std::string& path) { return fs::absolute(path).lexically_normal(); }
+fs::path folder_for(const fs::path& source) { return cache_root() / sha256(source.native()).substr(0, 16); }
+
+// The change time catches a copy that kept the old modification time.
+std::string describe_file(std::string_view role, const fs::path& path) {
+  struct stat status{};
+  if (stat(path.c_str(), &status) != 0) return {};
+  return fmt::format("{} {}: {} bytes, modified {}.{:09}, changed {}.{:09}\n", role,
+                     printable(path.filename().native(), 400), status.st_size, status.st_mtim.tv_sec,
+                     status.st_mtim.tv_nsec, status.st_ctim.tv_sec, status.st_ctim.tv_nsec);
+}
+
+std::string describe_source(const ModelFile& model) {
+  const fs::path source = spelled_once(model.path);
+  const std::string architecture = model.metadata.string("general.architecture").value_or("");
+  std::string text = fmt::format("converter {}\narchitecture {}\ntiles {}\nkeys {}\n", q4nx::kConverterVersion,
+                                 printable(architecture), architecture == "qwen35moe" ? "Q4_1 and Q8" : "Q4_1",
+                                 sha256(encode_gguf_metadata(model.metadata)));
+  const size_t suffix = source.native().rfind("-00001-of-");
+  if (model.files.size() == 1 || suffix == std::string::npos) return text + describe_file("source", source);
+  const std::string stem = source.native().substr(0, suffix);
+  for (size_t shard = 1; shard <= model.files.size(); ++shard) {
+    text += describe_file("source", fmt::format("{}-{:05}-of-{:05}.gguf", stem, shard, model.files.size()));
+  }
+  return text;
+}
+
+std::string describe_results(const fs::path& folder) {
+  std::string text;
+  for (const fs::path& path : hub::children(folder)) {
+    if (path.filename() != kStamp) text += describe_file("result", path);
+  }
+  return text;
+}
+
+uint64_t empty_folder(const fs::path& folder) {
+  uint64_t freed = hub::remove_file(folder / kStamp);
+  for (const fs::path& path : hub::children(folder)) freed += hub::remove_file(path);
+  return freed;
+}
+
+}  // namespace
+
+fs::path q4nx_folder_of(const ModelFile& model, const ProgressFn& progress) {
+  const fs::path source = spelled_once(model.path);
+  if (is_q4nx_folder(source)) return source;
+  fs::path folder = folder_for(source);
+  const hub::FileLock lock(lock_of(folder), hub::FileLock::Mode::kExclusive, source.native());
+  const std::string origin = describe_source(model);
+  if (hub::is_file(folder / kStamp) && read_file(folder / kStamp) == origin + describe_results(folder)) return folder;
+
+  log_info(fmt::format("Repacking {} to Q4NX, {}", printable(source.native(), 400),
+                       hub::children(folder).empty() ? "once" : "since the stored repack is stale or partial"));
+  empty_folder(folder);
+  write_q4nx(model, folder, progress);
+  hub::write_small_file(folder / kSourceNote, source.native());
+  if (describe_source(model) != origin)
+    fail(ErrorCode::kIo, "{} changed while it was being repacked; try again", model.path);
+  hub::write_small_file(folder / kStamp, origin + describe_results(folder));
+  return folder;
+}
+
+std::vector<hub::StoredModel> cached_repacks() {
+  std::vector<hub::StoredModel> found;
+  for (const fs::path& folder : hub::children(cache_root())) {
+    if (!hub::is_file(folder / kSourceNote)) continue;
+    found.push_back({read_file(folder / kSourceNote), "repacked", hub::size_or_zero(folder / kQ4nxWeights), folder});
+  }
+  return found;
+}
+
+uint64_t remove_repack(const std::string& source) {
+  const fs::path folder = source.empty() ? "" : folder_for(spelled_once(source));
+  if (!hub::is_folder(folder)) return 0;
+  const hub::FileLock lock(lock_of(folder), hub::FileLock::Mode::kExclusive, source);
+  const uint64_t freed = empty_folder(folder);
+  hub::remove_empty_folders(folder);
+  return freed;
+}
+
+uint64_t remove_orphaned_repacks() {
+  uint64_t freed = 0;
+  for (const hub::StoredModel& repack : cached_repacks())
+    freed += hub::is_file(repack.name) ? 0 : remove_repack(repack.name);
+  return freed;
+}
+
+}  // namespace onebit::npu

@@ -1,0 +1,230 @@
+#include "npu/stage.h"
+
+#include <cmath>
+#include <nlohmann/json.hpp>
+#include <sstream>
+
+#include "base/fail.h"
+#include "base/log.h"
+#include "formats/q4nx.h"
+#include "formats/q4nx_config.h"
+#include "hub/disk.h"
+#include "hub/http.h"
+#include "hub/model_name.h"
+#include "quant/decode.h"
+
+namespace onebit::npu {
+namespace {
+
+namespace fs = std::filesystem;
+using Json = nlohmann::json;
+
+constexpr size_t kMostJsonBytes = 4 << 20;
+
+// Where it can, an architecture gets a handler that leaves a prompt's tokens alone, whatever the list says.
+struct Family {
+  std::string_view architecture;
+  std::string_view handler;
+  std::array<std::string_view, 4> listed;
+};
+
+constexpr Family kFamilies[] = {{"llama", "llama3", {"llama3", "deepseek-r1"}},
+                                {"qwen2", "qwen2", {"qwen2"}},
+                                {"qwen3", "qwen3-it", {"qwen3", "qwen3-it", "qwen3-tk", "deepseek-r1-0528"}},
+                                {"qwen35moe", "qwen3.6-moe", {"qwen3.6-moe"}}};
+
+// The kernels are built for these.
+constexpr const char* kFixedKeys[] = {"embedding_length",
+                                      "block_count",
+                                      "attention.head_count",
+                                      "attention.head_count_kv",
+                                      "attention.key_length",
+                                      "feed_forward_length",
+                                      "expert_count",
+                                      "expert_used_count",
+                                      "expert_feed_forward_length",
+                                      "ssm.inner_size",
+                                      "ssm.group_count",
+                                      "ssm.time_step_rank",
+                                      "vocab_size",
+                                      "rope.freq_base",
+                                      "rope.scaling.factor",
+                                      "attention.sliding_window",
+                                      "attention.layer_norm_rms_epsilon"};
+
+std::string difference(const ModelFile& model, const q4nx::Config& ours, const q4nx::Config& theirs) {
+  const std::string architecture = *ours.metadata.string("general.architecture");
+  for (const std::string_view key : kFixedKeys) {
+    const auto read = [&](const q4nx::Config& config) {
+      const double value = config.metadata.real(fmt::format("{}.{}", architecture, key)).value_or(0);
+      if (key != "feed_forward_length") return value;
+      return architecture == "qwen35moe" ? 0 : architecture == "qwen2" ? std::ceil(value / 512) * 512 : value;
+    };
+    if (read(ours) != read(theirs)) return fmt::format("its {} is {:.9g}, not {:.9g}", key, read(theirs), read(ours));
+  }
+  const Tensor* tensor = model.find("rope_freqs.weight");
+  const std::vector<float> divisors = tensor != nullptr ? decode_matrix(tensor->matrix) : std::vector<float>();
+  const auto listed = theirs.vectors.find("rope_freqs.weight");
+  const auto near = [](float a, float b) { return std::abs(a - b) <= 0.01F * a; };
+  const bool same =
+      listed == theirs.vectors.end() ? divisors.empty() : std::ranges::equal(divisors, listed->second, near);
+  return same && !ours.vectors.contains("rope_factors_long.weight") ? "" : "its RoPE is scaled differently";
+}
+
+std::array<int, 3> version_of(const Json& object, const char* name) {
+  std::array<int, 3> parts{};
+  char dot = 0;
+  std::istringstream(object.value(name, "")) >> parts[0] >> dot >> parts[1] >> dot >> parts[2];
+  return parts;
+}
+
+// An older one has the addresses of older kernels.
+bool is_current(const std::string& config, const Json& entry) {
+  const Json json = Json::parse(config, nullptr, false);
+  return json.is_object() && version_of(json, "flm_version") >= version_of(entry, "flm_min_version");
+}
+
+// The list gives https://HOST/OWNER/REPO, perhaps with /resolve/REVISION.
+std::string download_config(const Json& entry, const hub::Settings& settings) {
+  const std::string url = entry.value("url", "");
+  std::string path = url.substr(url.find('/', std::string_view("https://").size()) + 1);
+  if (settings.offline || !hub::is_repo_name(path.substr(0, path.find("/resolve/")))) return {};
+  if (path.find("/resolve/") == std::string::npos) path += "/resolve/main";
+  std::string text;
+  const auto receive = [&](const hub::Response&, std::string_view piece) {
+    if ((text += piece).size() > kMostJsonBytes) fail(ErrorCode::kBadInput, "the Hub's config.json is too long");
+  };
+  const std::string address = fmt::format("{}/{}/config.json", settings.endpoint, hub::escape_path(path));
+  return hub::send(settings, {.url = address, .receive = receive}).ok() ? text : "";
+}
+
+// Empty if it cannot be had.
+std::string published_config(const Runtime& runtime, const Twin& twin, const Json& entry, const ModelFile& model,
+                             bool download) {
+  const hub::Settings settings = hub::settings_from_environment();
+  const fs::path kept = settings.onebit_cache / "npu-v1" / "configs" / twin.name;
+  if (download) {
+    std::string text = download_config(entry, settings);
+    if (!is_current(text, entry)) return {};
+    hub::write_small_file(kept / "config.json", text);
+    return text;
+  }
+  const fs::path home = environment("HOME");
+  const fs::path store = environment(runtime.variable("MODEL_PATH"));
+  std::vector<fs::path> folders{kept};
+  if (const fs::path own = fs::path(model.path) / ""; own.parent_path().filename() == twin.name) folders.push_back(own);
+  for (const fs::path& root : {store, home / ".config/flm", home / ".config/oflm", home / ".flm"}) {
+    if (root.is_absolute()) folders.insert(folders.begin(), root / "models" / twin.name);
+  }
+  for (const fs::path& folder : folders) {
+    std::string text =
+        hub::is_file(folder / "config.json") ? read_text_file(folder / "config.json", kMostJsonBytes) : "";
+    if (is_current(text, entry)) return text;
+  }
+  return {};
+}
+
+std::vector<Twin> list_entries(const Runtime& runtime, const Family& family) {
+  std::vector<Twin> twins;
+  const Json list = Json::parse(read_text_file(runtime.model_list, kMostJsonBytes));
+  for (const auto& [kind, sizes] : list.at("models").items()) {
+    for (const auto& [size, entry] : sizes.items()) {
+      const std::string listed = entry.value("details", Json::object()).value("family", "?");
+      const std::string name = entry.value("name", "");
+      if (std::ranges::count(family.listed, listed) == 0 || !hub::is_repo_name("folder/" + name)) continue;
+      twins.push_back({fmt::format("{}:{}", kind, size),
+                       name,
+                       std::string(family.handler),
+                       entry.dump(),
+                       {},
+                       entry.value("default_context_length", 4096)});
+    }
+  }
+  return twins;
+}
+
+Twin search(const Runtime& runtime, const ModelFile& model, const Family& family) {
+  const q4nx::Config ours = q4nx::read_config(q4nx::write_config(model));
+  std::vector<Twin> twins = list_entries(runtime, family);
+  std::string reasons;
+  for (const bool download : {false, true}) {
+    for (Twin& twin : twins) {
+      if (!twin.config.empty()) continue;
+      twin.config = published_config(runtime, twin, Json::parse(twin.entry), model, download);
+      if (twin.config.empty() && !download) continue;
+      std::string reason =
+          fmt::format("its config.json could not be fetched; `{} pull` it", runtime.program.filename().string());
+      try {
+        if (!twin.config.empty()) reason = difference(model, ours, q4nx::read_config(twin.config));
+      } catch (const Error& error) {
+        reason = error.what();
+      }
+      if (reason.empty()) return twin;
+      reasons += fmt::format("\n  {}: {}", printable(twin.tag), reason);
+    }
+  }
+  fail(ErrorCode::kUnsupported,
+       "{} has kernels only for the shapes of the models that it lists, and none has this one's{}", runtime.name(),
+       reasons);
+}
+
+}  // namespace
+
+std::string why_not_run(const std::string& architecture) {
+  if (std::ranges::count(kFamilies, architecture, &Family::architecture) > 0) return {};
+  return fmt::format(
+      "the architecture {} does not run on the NPU: FastFlowLM runs llama, qwen2, qwen3 and qwen35moe of "
+      "those that onebit repacks",
+      printable(architecture));
+}
+
+Twin find_twin(const Runtime& runtime, const ModelFile& model) {
+  const std::string architecture = model.metadata.string("general.architecture").value_or("");
+  const Family* family = std::ranges::find(kFamilies, architecture, &Family::architecture);
+  if (family == std::end(kFamilies)) throw Error(ErrorCode::kUnsupported, why_not_run(architecture));
+  try {
+    return search(runtime, model, *family);
+  } catch (const Json::exception& error) {
+    fail(ErrorCode::kBadInput, "{} is not a list of models: {}", runtime.model_list.string(),
+         printable(error.what(), 200));
+  }
+}
+
+Stage::Stage(fs::path folder, const Twin& twin, const std::string& tag, const fs::path& weights, const TextFiles& files)
+    : folder_(std::move(folder)) {
+  fs::remove_all(folder_);  // what a killed process left
+  const fs::path model = folder_ / "models" / twin.name;
+  Json config = Json::parse(twin.config);
+  for (const char* key : {"vision_model_weight", "audio_model_weight"}) config.erase(key);
+  hub::write_small_file(model / "config.json", config.dump(2));
+  for (const auto& [name, text] : files) hub::write_small_file(model / name, text);
+  fs::create_symlink(weights / kQ4nxWeights, model / kQ4nxWeights);
+
+  // With no address and no least version, the runtime has no cause to download or to delete anything.
+  Json entry = Json::parse(twin.entry);
+  entry.update({{"url", ""}, {"file_url", ""}, {"flm_min_version", "0.0.0"}, {"vlm", false}});
+  entry["files"] = {"config.json", kQ4nxWeights, "tokenizer.json", "tokenizer_config.json"};
+  entry["details"]["family"] = twin.family;
+  Json list{{"model_path", "models"}};
+  list["models"][tag.substr(0, tag.find(':'))][tag.substr(tag.find(':') + 1)] = entry;
+  hub::write_small_file(folder_ / "model_list.json", list.dump(2));
+}
+
+Stage::~Stage() {
+  std::error_code ignored;
+  fs::remove_all(folder_, ignored);
+}
+
+std::map<std::string, std::string> Stage::variables(const Runtime& runtime) const {
+  std::map<std::string, std::string> result{{runtime.variable("CONFIG_PATH"), folder_ / "model_list.json"},
+                                            {runtime.variable("MODEL_PATH"), folder_},
+                                            {runtime.variable("DISABLE_UPDATE_CHECK"), "1"}};
+  // OpenFlowLM looks for kernels beside the list that it is given.
+  const fs::path beside = runtime.model_list.parent_path();
+  if (environment(runtime.variable("XCLBIN_PATH")).empty() && hub::is_folder(beside / "xclbins")) {
+    result[runtime.variable("XCLBIN_PATH")] = fs::absolute(beside);
+  }
+  return result;
+}
+
+}  // namespace onebit::npu
