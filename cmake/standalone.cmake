@@ -1,6 +1,7 @@
 # For the packages: links every library but the C library into the program. libcurl is opened when it is needed.
 # Only linking changes, so the objects are those of any other build.
 
+find_package(CURL REQUIRED)  # the shared one, which is needed only if lazy_curl.cpp lacks a function
 set(CMAKE_FIND_LIBRARY_SUFFIXES .a .so)  # which pkg_check_modules heeds too
 set(OPENSSL_USE_STATIC_LIBS ON)
 add_link_options(-static-libstdc++ -static-libgcc -Wl,--as-needed,--gc-sections,-z,relro,-z,now)
