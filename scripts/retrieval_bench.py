@@ -1,0 +1,152 @@
+#!/usr/bin/env python3
+"""Measures retrieval on Debian's python3-doc. docs/retrieval.md has the method and the results.
+
+retrieval_bench.py recall STORE [--reranker MODEL]   indexes part of the manual, and gives recall at 5
+retrieval_bench.py search STORE                      times searches over a copy that is grown to 100,000 chunks
+retrieval_bench.py growth --encoder MODEL            gives the CPU time of each 10,000 chunks that are added
+retrieval_bench.py encode --encoder FOLDER           sets indexing's speed against sentence-transformers'
+"""
+
+import argparse
+import json
+import re
+import resource
+import shutil
+import sqlite3
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+from typing import Any
+
+ROOT = Path(__file__).resolve().parents[1]
+MANUAL = Path("/usr/share/doc/python3/html").resolve()
+PARTS = ["extending", "faq", "howto", "reference", "tutorial", "using"]
+MODES = ["keyword", "vector", "fused"]
+CHUNKS = 100_000
+# Model-labelled. A passage is relevant if it is from one of the pages, and under the heading given with that page.
+QUESTIONS = [json.loads(line) for line in (ROOT / "tests/data/python_doc_questions.jsonl").read_text().splitlines()]
+
+
+def rag(options: argparse.Namespace, *arguments: object) -> tuple[Any, str]:
+    """The command's JSON, and its log."""
+    encoder = ["--encoder", options.encoder] if options.encoder else []
+    command = [options.onebit, "rag", *arguments, *encoder, "--json", "--device", "cpu", "-t", options.threads]
+    result = subprocess.run(list(map(str, command)), capture_output=True, encoding="utf-8", check=False)
+    if result.returncode != 0:
+        sys.exit(result.stderr)
+    return json.loads(result.stdout), result.stderr
+
+
+def is_relevant(question: Any, name: str, title: str) -> bool:
+    return any(name == page and heading in title for page, heading in question["relevant"])
+
+
+def recall(options: argparse.Namespace) -> None:
+    others = [
+        f"--exclude={path.name}" for path in MANUAL.iterdir() if path.name not in PARTS and path.name != "index.html"
+    ]
+    rag(options, "index", MANUAL, "--store", options.store, "--exclude=index.html", *others)
+    chunks = (
+        sqlite3.connect(options.store)
+        .execute("SELECT name, title FROM chunks JOIN files ON files.id = file")
+        .fetchall()
+    )
+    for question in QUESTIONS:
+        for label in question["relevant"]:
+            if not any(is_relevant({"relevant": [label]}, *chunk) for chunk in chunks):
+                sys.exit(f"this version of the manual has no {label}")
+    print(f"{len(chunks)} chunks of {len({name for name, _ in chunks})} files, {len(QUESTIONS)} questions")
+    ways = {mode: ["--mode", mode] for mode in MODES} | (
+        {"reranked": ["--reranker", options.reranker]} if options.reranker else {}
+    )
+    for way, flags in ways.items():
+        missed = []
+        for number, question in enumerate(QUESTIONS, 1):
+            hits, _ = rag(options, "search", question["question"], "--store", options.store, "-k", 5, *flags)
+            if not any(is_relevant(question, hit["name"], hit["title"]) for hit in hits):
+                missed.append(number)
+        print(f"{way}: {1 - len(missed) / len(QUESTIONS):.2f}, missing {missed}", flush=True)
+
+
+def grow(store: Path) -> None:
+    """Repeats the chunks, which makes every word as common as in a collection of that size on one subject."""
+    database = sqlite3.connect(store)
+    with database:
+        (count,) = database.execute("SELECT max(id) FROM chunks").fetchone()
+        for shift in range(count, CHUNKS, count):
+            for insert in [
+                "chunks SELECT id + :shift, file, first, last, title, text FROM chunks",
+                "vectors SELECT id + :shift, vector FROM vectors",
+                "words(rowid, title, text) SELECT id + :shift, title, text FROM chunks",
+            ]:
+                database.execute(f"INSERT INTO {insert} WHERE id <= :count", {"shift": shift, "count": count})
+    print(database.execute("SELECT count(*) FROM chunks").fetchone()[0], "chunks in", store.stat().st_size, "bytes")
+
+
+def search(options: argparse.Namespace) -> None:
+    """Each search is the first of a new process, and includes embedding the query."""
+    with tempfile.TemporaryDirectory() as folder:
+        store = Path(shutil.copy(options.store, folder))
+        grow(store)
+        times = []
+        for query in [*(question["question"] for question in QUESTIONS), "the", "is it in the", "python"]:
+            _, log = rag(options, "search", query, "--store", store)
+            times.append(float(re.findall(r"passages in ([\d.]+) ms", log)[0]))
+    print(f"fused search: median {statistics.median(times):.1f} ms, slowest {max(times):.1f} ms; {times}")
+
+
+def growth(options: argparse.Namespace) -> None:
+    """Adds copies of the pages' sources. A tiny encoder leaves the index's own cost in view."""
+    total = 0
+    with tempfile.TemporaryDirectory() as folder:
+        while total < CHUNKS:
+            for part in PARTS * 3:
+                shutil.copytree(MANUAL / "_sources" / part, tempfile.mkdtemp(dir=folder), dirs_exist_ok=True)
+            before = sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
+            report, _ = rag(options, "index", folder, "--store", Path(folder) / "index.sqlite")
+            spent = sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2]) - before
+            total += report["chunks"]
+            print(f"{total} chunks: {1000 * spent / report['chunks']:.3f} ms of CPU for each new one", flush=True)
+
+
+def encode(options: argparse.Namespace) -> None:
+    """onebit's time includes reading, chunking and storing. The peer is handed the finished chunks."""
+    import torch  # type: ignore[import-not-found,unused-ignore]
+    from sentence_transformers import SentenceTransformer  # type: ignore[import-not-found,unused-ignore]
+
+    torch.set_num_threads(options.threads)
+    peer = SentenceTransformer(options.encoder, device="cpu")
+    peer.encode(["Warming up."] * 32)
+    for _ in range(options.rounds):
+        with tempfile.TemporaryDirectory() as folder:
+            store = Path(folder) / "index.sqlite"
+            report, _ = rag(options, "index", MANUAL / "tutorial", "--store", store, "--exclude=[!cde]*")
+            texts = [row[0] for row in sqlite3.connect(store).execute("SELECT title || char(10) || text FROM chunks")]
+        start = time.perf_counter()
+        peer.encode(texts)
+        ours, theirs = len(texts) / report["seconds"], len(texts) / (time.perf_counter() - start)
+        print(
+            f"{len(texts)} chunks: onebit {ours:.1f}/s, sentence-transformers {theirs:.1f}/s, {ours / theirs:.2f} x",
+            flush=True,
+        )
+
+
+def main() -> None:
+    tests = {test.__name__: test for test in (recall, search, growth, encode)}
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("test", choices=tests)
+    parser.add_argument("store", type=Path, nargs="?", default=Path("python-doc.sqlite"))
+    parser.add_argument("--onebit", default=ROOT / "build/bin/onebit")
+    parser.add_argument("--encoder")
+    parser.add_argument("--reranker")
+    parser.add_argument("--threads", type=int, default=2)
+    parser.add_argument("--rounds", type=int, default=3)
+    options = parser.parse_args()
+    tests[options.test](options)
+
+
+if __name__ == "__main__":
+    main()
