@@ -148,7 +148,9 @@ def section(source: Source, key: str) -> str:
         if any(pair):
             cells = [[amount(each, False), against(each), share(each)] if each else [""] * 3 for each in pair]
             methods = sorted({commands.index(each.command) + 1 for each in pair if each})
-            rows.append([model.family, name, number(model.megabytes), *cells[0], *cells[1], ", ".join(map(str, methods))])
+            rows.append(
+                [model.family, name, number(model.megabytes), *cells[0], *cells[1], ", ".join(map(str, methods))]
+            )
     others = [
         [each.model, each.test, amount(each), against(each), share(each), str(commands.index(each.command) + 1)]
         for each in figures
@@ -179,7 +181,9 @@ def headline(source: Source) -> str:
     rows: dict[tuple[str, str], dict[str, str]] = {}
     for each in source.figures:
         if each.headline:
-            rows.setdefault((each.model, each.hardware), {})[each.test] = ", ".join(filter(None, [amount(each), against(each)]))
+            rows.setdefault((each.model, each.hardware), {})[each.test] = ", ".join(
+                filter(None, [amount(each), against(each)])
+            )
     cells = [
         [model, source.hardware[hardware].name, row.get(DECODING, ""), row.get(PROMPT, "")]
         for (model, hardware), row in rows.items()
@@ -216,7 +220,7 @@ def chart(source: Source) -> str:
     lines = [
         f'<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 920 {y + 16}" font-family="sans-serif" font-size="12">',
         '<rect width="100%" height="100%" fill="white"/>',
-        '<text x="12" y="24" font-size="14">onebit\'s speed over the peer\'s. Left of the line, the peer is ahead.</text>',
+        '<text x="12" y="24" font-size="14">Speed over the peer\'s. Short of the line, onebit is behind.</text>',
         *shapes,
         f'<path d="M{left + scale:.1f} 44V{y + 8}" stroke="#333" stroke-dasharray="3 3"/>',
         "</svg>\n",
@@ -226,7 +230,9 @@ def chart(source: Source) -> str:
 
 def with_block(path: Path, block: str) -> str:
     pattern = r"(<!-- figures: begin[^\n]*-->\n).*?(<!-- figures: end -->)"
-    text, count = re.subn(pattern, lambda found: f"{found[1]}\n{block}\n{found[2]}", path.read_text("utf-8"), flags=re.S)
+    text, count = re.subn(
+        pattern, lambda found: f"{found[1]}\n{block}\n{found[2]}", path.read_text("utf-8"), flags=re.S
+    )
     if count != 1:
         sys.exit(f"{path} must have one block from <!-- figures: begin --> to <!-- figures: end -->")
     return text
@@ -244,7 +250,9 @@ def main() -> None:
         "docs/performance.md": with_block(root / "docs/performance.md", tables(source)),
         "docs/speed.svg": chart(source),
     }
-    stale = [name for name, text in wanted.items() if not (root / name).exists() or (root / name).read_text("utf-8") != text]
+    stale = [
+        name for name, text in wanted.items() if not (root / name).exists() or (root / name).read_text("utf-8") != text
+    ]
     if options.check and stale:
         sys.exit(f"stale: {', '.join(stale)}; run scripts/figures.py")
     for name in stale:

@@ -22,7 +22,9 @@ Table split(std::string_view text, char separator) {
     std::string& cell = row.cells.back();
     line += c == '\n' ? 1 : 0;
     if (table.open_quote != 0) {
-      if (c != '"' || (text.substr(at + 1, 1) == "\"" && ++at > 0)) {
+      const bool doubled = c == '"' && text.substr(at + 1, 1) == "\"";
+      at += doubled ? 1 : 0;
+      if (c != '"' || doubled) {
         cell += c;
       } else {
         table.open_quote = 0;

@@ -138,8 +138,8 @@ void Document::add(std::string_view text, int first, int last) {
   const bool ends_sentence =
       !lines.empty() && std::string_view(".!?").find(lines.back().text.back()) != std::string::npos;
   if (ends_sentence) separate(Break::kSentence);
-  lines.push_back({std::string(text.data(), inner.data() + inner.size()), std::exchange(pending_, Break::kLine), first,
-                   last, static_cast<int>(titles.size()) - 1});
+  lines.push_back({std::string(text.begin(), inner.end()), std::exchange(pending_, Break::kLine), first, last,
+                   static_cast<int>(titles.size()) - 1});
 }
 
 void Document::add_heading(std::string_view text, int level, int first, int last, Break strength) {

@@ -33,7 +33,7 @@ int64_t number(const Database& database, const char* sql) {
   return query.next() ? query.integer(0) : 0;
 }
 
-const std::string& prepared_path(const std::string& path, bool create) {
+std::string prepared_path(const std::string& path, bool create) {
   std::error_code ignored;
   if (create) std::filesystem::create_directories(std::filesystem::path(path).parent_path(), ignored);
   if (std::filesystem::is_directory(path, ignored))

@@ -5,6 +5,7 @@ import re
 import shutil
 
 import pytest
+from encoders import write_tiny
 from playwright.sync_api import expect, sync_playwright
 from servers import PATIENCE, serving
 
@@ -322,3 +323,29 @@ def test_a_phone_in_the_dark(visit):
     page.get_by_role("button", name="Save").tap()
     page.reload()
     expect(page.locator("body")).to_have_css("background-color", "rgb(253, 253, 252)")
+
+
+def test_answers_from_an_index_show_their_sources_as_text(visit, build, onebit, tiny_gguf, tmp_path):
+    assert not visit().is_visible("#documents")
+    (tmp_path / "docs").mkdir()
+    (tmp_path / "docs/<b>otters.txt").write_text("Otters <img src=x> swim.")
+    flags = ["--encoder", write_tiny(tmp_path / "encoder.gguf")]
+    onebit("rag", "index", tmp_path / "docs", "--store", tmp_path / "index", *flags)
+    with serving(build, tiny_gguf, "--rag-store", tmp_path / "index", *flags) as indexed:
+        page = visit(indexed)
+        bodies = supply(page, "They swim [1].")
+        expect(page.locator("#documents")).to_contain_text("1 file")
+        page.check("#use-documents")
+        say(page, "What do otters do?")
+        expect(finished(page).locator(".sources summary")).to_have_text("[1] <b>otters.txt, line 1")
+        page.reload()
+        expect(page.locator(".sources div")).to_have_text("Otters <img src=x> swim.")
+        page.uncheck("#use-documents")
+        say(page, "Thanks.")
+        expect(finished(page).locator(".sources")).to_have_count(0)
+        assert "Otters <img src=x> swim." in bodies[0]["messages"][0]["content"]
+        assert [turn["content"] for turn in bodies[1]["messages"]] == [
+            "What do otters do?",
+            "They swim [1].",
+            "Thanks.",
+        ]

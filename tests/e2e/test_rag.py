@@ -1,0 +1,367 @@
+"""`onebit rag` and /rag/*: what is read, how it is cut, what a second indexing touches, and what is found."""
+
+import contextlib
+import json
+import os
+import pydoc_data.topics
+import shutil
+import sqlite3
+import subprocess
+
+import pytest
+from encoders import MINILM, RERANKER, downloaded, word_pieces, write_tiny
+from servers import serving
+
+FRENCH = "Le café où Zoë a déjeuné était fermé.\nElle préfère les crêpes à la crème brûlée, l’été.\n"
+RUSSIAN = "Съешь же ещё этих мягких французских булок, да выпей чаю.\nВ чащах юга жил бы цитрус? Да, но фальшивый!\n"
+JAPANESE = "これは日本語の文書です。東京の天気は晴れです。\n明日は雨が降るでしょう。傘を持って行ってください。\n"
+NOTES = {
+    "bicycle.md": "# Bicycle\n\nOil the chain monthly.\n\n"
+    "## Punctures\n\nTake the wheel off and glue a patch on the tube.\n",
+    "bread.txt": "Knead the dough, let it rise overnight, and bake it at 230 degrees.\n",
+    "office.txt": "The door code of the office is 4711.\n",
+    "sub/zoo.py": "def feed_otters(bucket):\n    return bucket.fish\n",
+}
+needs_poppler = pytest.mark.skipif(not shutil.which("pdftotext"), reason="pdftotext (poppler-utils) is absent")
+
+
+def pdf(*pages):
+    kids = " ".join(f"{4 + 2 * i} 0 R" for i in range(len(pages)))
+    objects = ["<</Type/Catalog/Pages 2 0 R>>", f"<</Type/Pages/Kids[{kids}]/Count {len(pages)}>>"]
+    objects.append("<</Type/Font/Subtype/Type1/BaseFont/Helvetica>>")
+    for text in pages:
+        stream = f"BT /F 12 Tf 72 700 Td ({text}) Tj ET"
+        resources = "/MediaBox[0 0 612 792]/Resources<</Font<</F 3 0 R>>>>"
+        objects.append(f"<</Type/Page/Parent 2 0 R{resources}/Contents {len(objects) + 2} 0 R>>")
+        objects.append(f"<</Length {len(stream)}>>\nstream\n{stream}\nendstream")
+    body, table = "%PDF-1.4\n", f"xref\n0 {len(objects) + 1}\n0000000000 65535 f \n"
+    for number, content in enumerate(objects, 1):
+        table += f"{len(body):010} 00000 n \n"
+        body += f"{number} 0 obj\n{content}\nendobj\n"
+    return f"{body}{table}trailer\n<</Size {len(objects) + 1}/Root 1 0 R>>\nstartxref\n{len(body)}\n%%EOF\n".encode()
+
+
+class Library:
+    """A folder and its index."""
+
+    def __init__(self, onebit, root, encoder):
+        self.onebit, self.encoder = onebit, encoder
+        self.folder, self.store = root / "docs", root / "index.sqlite"
+        self.folder.mkdir()
+
+    def write(self, files):
+        for name, content in files.items():
+            (self.folder / name).parent.mkdir(parents=True, exist_ok=True)
+            (self.folder / name).write_bytes(content if isinstance(content, bytes) else content.encode())
+        return self
+
+    def run(self, command, *arguments, **options):
+        return self.onebit("rag", command, "--store", self.store, "--device", "cpu", "-t", 1, *arguments, **options)
+
+    def index(self, *flags, **options):
+        return json.loads(self.run("index", self.folder, "--encoder", self.encoder, "--json", *flags, **options).stdout)
+
+    def search(self, query, *flags):
+        return json.loads(self.run("search", "--json", *flags, "--", query).stdout)
+
+    def found(self, query):
+        return [hit["name"] for hit in self.search(query, "--mode", "keyword")]
+
+    def rows(self, query):
+        with contextlib.closing(sqlite3.connect(self.store)) as database:
+            return database.execute(query).fetchall()
+
+    def chunks(self):
+        return self.rows(
+            "SELECT name, first, last, title, text FROM chunks JOIN files ON files.id = file ORDER BY name, chunks.id"
+        )
+
+
+@pytest.fixture(scope="module")
+def tiny_encoder(tmp_path_factory):
+    return write_tiny(tmp_path_factory.mktemp("encoder") / "tiny.gguf")
+
+
+@pytest.fixture
+def library(onebit, tmp_path, tiny_encoder):
+    return Library(onebit, tmp_path, tiny_encoder)
+
+
+@pytest.fixture(scope="module")
+def real(onebit, tmp_path_factory):
+    """NOTES, under a real encoder, and with a real reranker at hand."""
+    root = tmp_path_factory.mktemp("real")
+    library = Library(onebit, root, root / "encoder.gguf").write(NOTES)
+    library.reranker = root / "reranker.gguf"
+    for repository, path in [(MINILM, library.encoder), (RERANKER, library.reranker)]:
+        onebit("convert", downloaded(repository), "-o", path, "--type", "Q8_0")
+    library.index()
+    return library
+
+
+def test_encodings_and_line_ends_give_the_same_text(library):
+    cases = [(FRENCH, name) for name in ["utf-8", "utf-8-sig", "utf-16", "utf-32", "cp1252"]]
+    cases += [(RUSSIAN, "cp1251"), (RUSSIAN, "koi8-r"), (JAPANESE, "shift_jis"), ("\ufeff" + FRENCH, "utf-16-be")]
+    expected = {}
+    for text, encoding in cases:
+        for number, end in enumerate(["\n", "\r\n", "\r"]):
+            library.write({f"{encoding}-{number}.txt": text.replace("\n", end).encode(encoding)})
+            expected[f"{encoding}-{number}.txt"] = text.lstrip("\ufeff")
+    guessed = {note["file"].rsplit("-", 1)[0] for note in library.index()["notes"]}
+    assert guessed == {"cp1252", "cp1251", "koi8-r", "shift_jis"}
+    for name, text in expected.items():
+        chunks = [chunk for chunk in library.chunks() if chunk[0] == name]
+        assert "".join("".join(chunk[4] for chunk in chunks).split()) == "".join(text.split()), name
+        assert (chunks[0][1], chunks[-1][2]) == (1, 2)
+    assert {name[:5] for name in library.found("天気")} == {"shift"}
+    assert library.found("CREPES") and library.found("булок")
+
+
+def test_chunks_follow_headings_and_functions(library):
+    body = "".join(f"    total = total + {i}\n" for i in range(3))
+    library.write(
+        {
+            "a.md": "# Tools\n## Saw\n\nIt cuts.\n\n```sh\n# no heading\n```\n\nDrill\n-----\nIt bores.\n",
+            "b.rst": "=====\nGuide\n=====\n\nFirst.\n\nPart\n~~~~\n\nSecond.\n",
+            "c.py": f"def one():\n{body}\n# About two.\ndef two():\n{body}",
+            "d.html": "<meta charset=koi8-r><nav>Menu</nav><script>x = '<p>'</script>\n"
+            "<h1>Tea &amp; milk<a>&para;</a></h1>\n"
+            "<p>Boil <b>the</b>\nwater.<h2>Cups</h2>\n"
+            "<table><tr><td><p>big</p><td>2</table>\n<pre>a\n  да</pre>".encode("koi8-r"),
+        }
+    ).index()
+    assert library.chunks() == [
+        ("a.md", 1, 8, "Tools > Saw", "Tools\n\nSaw\n\nIt cuts.\n\n```sh\n# no heading\n```"),
+        ("a.md", 10, 12, "Tools > Drill", "Drill\n\nIt bores."),
+        ("b.rst", 2, 5, "Guide", "Guide\n\nFirst."),
+        ("b.rst", 7, 10, "Guide > Part", "Part\n\nSecond."),
+        ("c.py", 1, 4, "c.py", f"def one():\n{body}".rstrip()),
+        ("c.py", 6, 10, "c.py", f"# About two.\ndef two():\n{body}".rstrip()),
+        ("d.html", 2, 4, "Tea & milk", "Tea & milk\n\nBoil the water."),
+        ("d.html", 4, 7, "Tea & milk > Cups", "Cups\n\nbig | 2\n\na\n  да"),
+    ]
+
+
+def test_all_text_is_kept_in_chunks_that_fit_and_cite_their_lines(library):
+    files = {"prose.md": pydoc_data.topics.topics["assignment"], "line.txt": "Otters swim, and dive. " * 300}
+    files |= {"word.txt": "x" * 20_000, "unspaced.txt": "東京の天気" * 200, "marks.c": "{};" * 500}
+    library.write(files).index()
+    tokenizer, chunks = word_pieces(), library.chunks()
+    for name, first, last, _, text in chunks:
+        assert len(tokenizer.encode(text).ids) < 64
+        assert text.strip().split("\n")[0] in files[name].split("\n")[first - 1]
+        assert text.strip().split("\n")[-1] in files[name].split("\n")[last - 1]
+    for name, text in files.items():
+        kept = "".join(chunk[4] for chunk in chunks if chunk[0] == name)
+        assert "".join(kept.replace("*", "").split()) == "".join(text.replace("*", "").split())
+    assert all(chunk[4].endswith((". ", ".")) for chunk in chunks if chunk[0] == "line.txt")
+
+
+def test_each_skipped_file_has_its_reason(library, tmp_path):
+    reasons = {
+        "photo.png": (b"\x89PNG\0\0", "binary"),
+        "report.docx": (b"PK\x03\x04", "office document"),
+        "empty.txt": (" \n", "no text"),
+        ".env": ("KEY=1", "hidden"),
+        "big.log": ("a" * (17 << 20), "limit of 16"),
+        "deep.html": ("<div>" * 100_000, "nest"),
+        "draft.tmp": ("Words.", "excluded"),
+        "manual.pdf": (pdf("Words."), "poppler-utils"),
+    }
+    library.write({name: content for name, (content, _) in reasons.items()} | {"kept.txt": "Words."})
+    (tmp_path / "secret.txt").write_text("Outside.")
+    (library.folder / "link.txt").symlink_to(tmp_path / "secret.txt")
+    os.mkfifo(library.folder / "pipe")
+    expected = {name: words for name, (_, words) in reasons.items()} | {"link.txt": "link", "pipe": "regular"}
+    for _ in range(2):
+        skipped = {
+            each["file"]: each["reason"]
+            for each in library.index("--exclude", "*.tmp", env={"PATH": str(tmp_path)})["skipped"]
+        }
+        assert skipped.keys() == expected.keys() and all(expected[name] in skipped[name] for name in skipped), skipped
+    assert [chunk[0] for chunk in library.chunks()] == ["kept.txt"]
+
+
+@needs_poppler
+def test_a_pdf_is_cited_by_page_once_poppler_is_there(library, tmp_path):
+    library.write(
+        {"-v; $(x).pdf": pdf("Otters swim.", "", "Badgers dig."), "scan.pdf": pdf(""), "cut.pdf": pdf("A")[:60]}
+    )
+    assert library.index(env={"PATH": str(tmp_path)})["added"] == 0
+    report = library.index()
+    assert [each["reason"].split()[-2] for each in report["skipped"]] == ["a", "OCR"]
+    assert report["notes"][0]["note"] == "1 of its 3 pages hold no text"
+    (hit,) = library.search("badger", "--mode", "keyword")
+    assert (hit["page"], hit["place"], hit["text"]) == (3, "page 3", "Badgers dig.")
+
+
+def test_indexing_again_touches_only_what_changed(library, tmp_path):
+    def counts():
+        report = library.index()
+        return [report[key] for key in ("added", "changed", "removed", "unchanged", "chunks")]
+
+    library.write(NOTES)
+    assert counts() == [4, 0, 0, 0, 5]
+    shutil.copytree(library.folder / "sub", tmp_path / "docs-2")
+    library.run("index", tmp_path / "docs-2")
+    before = library.store.read_bytes()
+    assert counts() == [0, 0, 0, 4, 0] and library.store.read_bytes() == before
+    office = (library.folder / "office.txt").stat()
+    library.write(
+        {
+            "bread.txt": NOTES["bread.txt"],
+            "office.txt": NOTES["office.txt"].replace("4711", "1234"),
+            "new.txt": "Moles.",
+        }
+    )
+    os.utime(library.folder / "office.txt", ns=(office.st_atime_ns, office.st_mtime_ns))
+    shutil.rmtree(library.folder / "sub")
+    assert counts() == [1, 1, 1, 2, 2]
+    assert [library.found(word) for word in ("4711", "1234", "otters")] == [[], ["office.txt"], ["zoo.py"]]
+    library.folder.rename(tmp_path / "unmounted")
+    library.run("index", library.folder, status=1)
+    assert json.loads(library.onebit("rag", "stats", "--store", library.store, "--json").stdout)["files"] == 5
+
+
+def test_indexing_survives_being_killed(library, build):
+    library.write({f"{i:03}.txt": "\n\n".join(f"Note {i}, part {j}. " * 6 for j in range(20)) for i in range(200)})
+    command = [
+        build / "bin/onebit",
+        "rag",
+        "index",
+        library.folder,
+        "--store",
+        library.store,
+        "--encoder",
+        library.encoder,
+        "-t",
+        "1",
+    ]
+    journal = library.store.with_name("index.sqlite-journal")
+    with subprocess.Popen(command, stderr=subprocess.DEVNULL) as process:
+        while process.poll() is None and not (journal.exists() and library.store.stat().st_size > 150_000):
+            pass  # until it is within a transaction, and not its first
+        process.kill()
+    assert library.found("note")
+    kept = len({chunk[0] for chunk in library.chunks()})
+    report = library.index()
+    assert 0 < kept < 200 and (report["unchanged"], report["added"]) == (kept, 200 - kept)
+    assert library.rows("PRAGMA integrity_check") == [("ok",)]
+    resumed = library.chunks()
+    assert library.rows("SELECT count(*) FROM vectors UNION SELECT count(*) FROM words_docsize") == [(len(resumed),)]
+    library.store.unlink()
+    library.index()
+    assert library.chunks() == resumed
+
+
+def test_any_query_is_words(library):
+    library.write({"a.txt": "Cats AND dogs NEAR the title: os.path.join", "b.txt": "Join the path of the OS."}).index()
+    for query in [
+        '"cats',
+        "cats*",
+        "NOT cats",
+        "title:cats",
+        "-cats",
+        "NEAR(cats, 2)",
+        "AND",
+        "cats'); DROP TABLE chunks;--",
+        "^cats\udcff",
+    ]:
+        assert library.found(query)[0] == "a.txt", query
+    assert library.found("os.path.join") == ["a.txt", "b.txt"]
+    assert library.found('"*()') == [] and len(library.search('"*()')) == len(library.search("cats " * 5000)) == 2
+    assert "empty" in library.run("search", " ", status=2).stderr
+
+
+def test_a_wrong_store_or_encoder_is_refused_and_nothing_changes(library, tmp_path):
+    assert "rag index" in library.run("search", "x", status=1).stderr and not library.store.exists()
+    library.write(NOTES).index()
+    before = library.store.read_bytes()
+    other = write_tiny(tmp_path / "other.gguf", seed=1)
+    for arguments in [("search", "x"), ("index", library.folder)]:
+        assert (
+            f"made with the encoder {library.encoder}" in library.run(*arguments, "--encoder", other, status=1).stderr
+        )
+    assert "no ranking head" in library.run("search", "x", "--reranker", other, status=1).stderr
+    assert library.store.read_bytes() == before
+    for change, words in [
+        ("user_version = 2", "schema version 2"),
+        ("application_id = 7", "another program's"),
+        (None, "no SQLite file"),
+    ]:
+        library.rows(f"PRAGMA {change}") if change else library.store.write_text(
+            "A letter, which must not be lost. " * 9
+        )
+        before = library.store.read_bytes()
+        assert words in library.run("index", library.folder, status=1).stderr and library.store.read_bytes() == before
+
+
+def test_meaning_and_words_both_find(real):
+    assert real.found("fixing flat tyres") == []
+    best = real.search("fixing flat tyres")[0]
+    assert (best["file"], best["first_line"], best["last_line"]) == (str(real.folder / "bicycle.md"), 5, 7)
+    vector, keyword, fused = (real.search("bake 4711", "--mode", mode) for mode in ("vector", "keyword", "fused"))
+    for hit in fused:
+        ranks = [i for hits in (vector, keyword) for i, other in enumerate(hits, 1) if other["text"] == hit["text"]]
+        assert hit["score"] == pytest.approx(sum(1 / (60 + rank) for rank in ranks))
+    assert real.search("Bicycle\nBicycle\n\nOil the chain monthly.", "--mode", "vector")[0]["score"] == pytest.approx(
+        1, abs=2e-3
+    )
+    reranked = real.search("How hot should the oven be for the dough?", "--reranker", real.reranker, "-k", 2)
+    assert reranked[0]["name"] == "bread.txt" and reranked[0]["score"] > reranked[1]["score"] + 3
+
+
+def test_an_answer_uses_and_cites_the_passages(real, smol_gguf):
+    question = ["What is the door code of the office?", "-m", smol_gguf, "--temp", 0, "-n", 30]
+    answer, sources = real.run("ask", *question, "-k", 1).stdout.split("\nSources:\n")
+    assert "4711" in answer and sources == f"[1] {real.folder / 'office.txt'}, line 1\n"
+    assert "no room" in real.run("ask", *question, "-c", 64, status=1).stderr
+
+
+def test_the_routes(real, build, smol_gguf, tmp_path):
+    flags = [
+        "--encoder",
+        real.encoder,
+        "--reranker",
+        real.reranker,
+        "--rag-store",
+        tmp_path / "served.sqlite",
+        "--rag-root",
+        real.folder,
+    ]
+    with serving(build, smol_gguf, "-c", 1024, "-t", 1, *flags) as server:
+        assert server.call("/rag/query", {"query": "door"}) == {"results": []}
+        for path in [tmp_path, real.folder / "..", real.folder / "sub"]:
+            server.call("/rag/index", {"path": str(path)}, status=403)
+        *progress, result, end = server.stream("/rag/index", {})
+        assert (progress[-1]["done"], result["folders"][0]["added"], end) == (progress[-1]["total"], 4, "[DONE]")
+        assert server.call("/rag/index", {"path": str(real.folder)})["folders"][0]["unchanged"] == 4
+        assert (
+            server.call("/rag/stats").items()
+            >= {"files": 4, "chunks": 5, "dimensions": 384, "roots": [str(real.folder)]}.items()
+        )
+        served = server.call("/rag/query", {"query": "flat tyre", "rerank": False})["results"]
+        assert [hit["text"] for hit in served] == [hit["text"] for hit in real.search("flat tyre")]
+        for body in [
+            {},
+            {"query": ""},
+            {"query": "x", "k": 0},
+            {"query": "x", "mode": "best"},
+            {"query": "x", "stream": True},
+        ]:
+            server.call("/rag/query", body, status=400)
+        body = {
+            "query": "What is the door code of the office?",
+            "k": 1,
+            "answer": True,
+            "temperature": 0,
+            "max_tokens": 30,
+        }
+        *chunks, _ = server.stream("/rag/query", body)
+        assert chunks[0]["sources"][0]["name"] == "office.txt" and chunks[0]["sources"][0]["score"] > 1
+        assert "4711" in "".join(chunk["choices"][0]["delta"].get("content") or "" for chunk in chunks)
+
+
+def test_a_server_without_an_index_says_so(build, tiny_gguf):
+    with serving(build, tiny_gguf) as server:
+        assert "--rag-store" in server.call("/rag/stats", status=501)["message"]
