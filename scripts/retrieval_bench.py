@@ -68,7 +68,8 @@ def recall(options: argparse.Namespace) -> None:
             hits, _ = rag(options, "search", question["question"], "--store", options.store, "-k", 5, *flags)
             if not any(is_relevant(question, hit["name"], hit["title"]) for hit in hits):
                 missed.append(number)
-        print(f"{way}: {1 - len(missed) / len(QUESTIONS):.2f}, missing {missed}", flush=True)
+        recalls = [sum(number not in missed for number in part) / len(part) for part in (range(1, 51), range(51, 76))]
+        print(f"{way}: {recalls[0]:.2f} on the 50, {recalls[1]:.2f} on the 25 held out; missing {missed}", flush=True)
 
 
 def grow(store: Path) -> None:

@@ -194,7 +194,9 @@ Question question_of(const Json& record, int line) {
   if (question.choices.size() < 2 || question.choices.size() > kMostChoices) {
     fail(ErrorCode::kBadInput, "it has {} choices, not 2 to {}", question.choices.size(), kMostChoices);
   }
-  if (stripped(question.context).empty() || std::ranges::count(question.choices, "", stripped) > 0) {
+  const bool blank =
+      record.contains("question") && record["question"].is_string() && stripped(field(record, "question")).empty();
+  if (blank || stripped(question.context).empty() || std::ranges::count(question.choices, "", stripped) > 0) {
     fail(ErrorCode::kBadInput, "the question or one of its choices is empty");
   }
   question.line = line;

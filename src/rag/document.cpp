@@ -112,7 +112,10 @@ std::string decode(std::string bytes, bool html, std::string& note) {
   if (bytes.find('\0') != std::string::npos) fail(ErrorCode::kUnsupported, "it is binary");
   std::string text;
   for (size_t at = bytes.starts_with("\xEF\xBB\xBF") ? 3 : 0; at < bytes.size(); ++at) {
-    if (bytes[at] != '\r') {
+    if (bytes[at] == '\x1B' && bytes[at + 1] == '[') {  // a log's colours would cling to its words
+      at = std::min(bytes.find_first_not_of("0123456789;", at + 2), bytes.size());
+      if (bytes[at] == '\n') text += '\n';
+    } else if (bytes[at] != '\r') {
       text += bytes[at];
     } else if (bytes.compare(at + 1, 1, "\n") != 0 && bytes.compare(at + 1, 2, "\r\n") != 0) {
       text += '\n';

@@ -71,7 +71,8 @@ class Walker {
                                               "header hr main ol p pre section table ul ");
     const bool line = block || is_one_of(element.tag, " br caption dd figcaption li summary tr ");
     if (line) end_line(block, 0);
-    if ((element.tag == GUMBO_TAG_TD || element.tag == GUMBO_TAG_TH) && !trimmed(text_).empty()) text_ += " | ";
+    if ((element.tag == GUMBO_TAG_TD || element.tag == GUMBO_TAG_TH) && !trimmed(text_).empty())
+      text_ += text_.ends_with(' ') ? "| " : " | ";
     const bool cell = element.tag == GUMBO_TAG_TD && element.children.length <= 3;  // a short one stays in its row
     const bool joined = std::exchange(joined_, level > 0 || (cell && holds_one_paragraph(element)) || joined_);
     const bool verbatim = std::exchange(verbatim_, verbatim_ || element.tag == GUMBO_TAG_PRE);

@@ -16,7 +16,7 @@ namespace {
 constexpr size_t kMostQueryBytes = 1 << 16;
 constexpr size_t kMostTerms = 32;
 constexpr size_t kMostPhraseWords = 8;
-constexpr int64_t kMostMatches = 20'000;  // that BM25 scores; it bounds the time of a search
+constexpr int64_t kMostMatches = 10'000;  // that BM25 scores; it bounds the time of a search
 constexpr size_t kCandidates = 50;        // from each kind of search
 constexpr size_t kReranked = 30;
 constexpr double kRankOffset = 60;  // of reciprocal rank fusion (Cormack, Clarke and Buettcher, 2009)
@@ -70,11 +70,23 @@ std::vector<std::string> terms_of(std::string_view query) {
   return terms;
 }
 
+// The words with which English asks are rare in documents, so BM25 would take them for the question's subject.
+bool is_function_word(std::string term) {
+  constexpr std::string_view kWords =
+      " a an and are as at be but by can could did do does for from had has have how i if in into is it its me my no "
+      "not of on or our s should so t that the their them then there these they this to was we were what when where "
+      "which who why will with would you your ";
+  for (char& c : term) c = c == '"' ? ' ' : c >= 'A' && c <= 'Z' ? static_cast<char>(c + 32) : c;
+  return std::ranges::count(term, ' ') == 2 && kWords.find(term) != std::string_view::npos;
+}
+
 // The rarest terms are taken, until they match kMostMatches chunks. If even one is commoner, all must match.
 std::string keyword_expression(const Database& database, std::string_view query) {
   Statement count(database, "SELECT count(*) FROM (SELECT 1 FROM words WHERE words MATCH ? LIMIT ?)");
   std::vector<std::pair<int64_t, std::string>> terms;
-  for (std::string& term : terms_of(query)) {
+  std::vector<std::string> given = terms_of(query);
+  if (!std::ranges::all_of(given, is_function_word)) std::erase_if(given, is_function_word);
+  for (std::string& term : given) {
     if (count.with(term, kMostMatches + 1).next() && count.integer(0) > 0)
       terms.emplace_back(count.integer(0), std::move(term));
   }

@@ -23,7 +23,7 @@ TEXTS = [
     "a",
     LONG[:400],
 ]
-QUERY = "fixing a flat tyre"
+QUERY = "How do I mend a puncture?"
 
 
 def embeddings(server, texts):
@@ -31,7 +31,7 @@ def embeddings(server, texts):
 
 
 def scores(server, query, documents):
-    results = server.call("/v1/rerank", {"query": query, "documents": documents})["results"]
+    results = server.call("/v1/rerank", {"query": query, "documents": documents, "truncate": True})["results"]
     return np.array([each["relevance_score"] for each in sorted(results, key=lambda each: each["index"])])
 
 
@@ -44,7 +44,7 @@ def converted(onebit, folder, tmp_path, *options):
 def test_real_embeddings(onebit, build, tmp_path, repository):
     original = SentenceTransformer(str(downloaded(repository)), device="cpu")
     expected = original.encode(TEXTS, normalize_embeddings=True)
-    with serving(build, converted(onebit, downloaded(repository), tmp_path), "--embeddings") as server:
+    with serving(build, converted(onebit, downloaded(repository), tmp_path), "--embeddings", "-t", 1) as server:
         cosines = (embeddings(server, TEXTS) * expected).sum(axis=1)
         print("least cosine:", cosines.min())
         assert cosines.min() > 0.999
@@ -54,7 +54,7 @@ def test_real_embeddings(onebit, build, tmp_path, repository):
 
 def test_real_scores(onebit, build, tmp_path):
     original = CrossEncoder(str(downloaded(RERANKER)), device="cpu", activation_fn=torch.nn.Identity())
-    with serving(build, converted(onebit, downloaded(RERANKER), tmp_path), "--reranking") as server:
+    with serving(build, converted(onebit, downloaded(RERANKER), tmp_path), "--reranking", "-t", 1) as server:
         for query, documents in [(QUERY, TEXTS), ("How is a name bound?", [LONG[:400], LONG])]:
             errors = abs(scores(server, query, documents) - original.predict([(query, each) for each in documents]))
             print("greatest error:", errors.max())
@@ -115,7 +115,7 @@ def test_each_family_pools_as_its_files_say(onebit, build, tmp_path, family, poo
         write_modules(tmp_path, **pooling)
     texts = [text[:30] for text in TEXTS]
     expected = np.array([pool(run_model(model, tokenizer.encode(text))) for text in texts])
-    with serving(build, converted(onebit, tmp_path, tmp_path), "--embeddings") as server:
+    with serving(build, converted(onebit, tmp_path, tmp_path), "--embeddings", "-t", 1) as server:
         assert abs(embeddings(server, texts) - expected / np.linalg.norm(expected, axis=1)[:, None]).max() < 1e-3
 
 
@@ -123,7 +123,7 @@ def test_each_family_pools_as_its_files_say(onebit, build, tmp_path, family, poo
 def test_each_familys_ranking_head_and_its_cut_of_long_pairs(onebit, build, tmp_path, family):
     model, tokenizer = save_random(tmp_path, family, ranks=True)
     tokenizer.enable_truncation(96 if "roberta" in family else 98)
-    with serving(build, converted(onebit, tmp_path, tmp_path), "--reranking") as server:
+    with serving(build, converted(onebit, tmp_path, tmp_path), "--reranking", "-t", 1) as server:
         for query in [QUERY, LONG[500:800]]:
             expected = np.array([run_model(model, tokenizer.encode(query, text))[0] for text in TEXTS])
             assert abs(scores(server, query, TEXTS) - expected).max() < 3e-3 < expected.std()
@@ -145,7 +145,7 @@ def test_llama_cpp_reads_a_converted_encoder_alike(onebit, build, tmp_path):
         "array",
     ]
     theirs = json.loads(subprocess.run(command, capture_output=True, check=True).stdout)
-    with serving(build, path, "--embeddings") as server:
+    with serving(build, path, "--embeddings", "-t", 1) as server:
         assert embeddings(server, TEXTS[:1])[0] @ theirs[0] > 0.9999
 
 

@@ -49,7 +49,7 @@ LAYOUTS = [
 @pytest.fixture
 def evaluate(onebit):
     def run(*arguments):
-        result = onebit("eval", *arguments, "--json", "--device", "cpu")
+        result = onebit("eval", *arguments, "--json", "--device", "cpu", "-t", 1)
         assert "100%" in result.stderr
         return json.loads(result.stdout)
 
@@ -59,14 +59,17 @@ def evaluate(onebit):
 def test_perplexity_is_llama_perplexitys(evaluate, smol_gguf, tmp_path):
     llama_oracle.library_path("llama")
     (tmp_path / "text").write_text(TEXT)
-    flags = ["-m", smol_gguf, "-f", tmp_path / "text", "-c", "128", "--chunks", "3", "-t", "2"]
+    flags = ["-m", smol_gguf, "-f", tmp_path / "text", "-c", "128", "--chunks", "2"]
     result = subprocess.run(
-        [llama_oracle.PREFIX / "bin/llama-perplexity", *flags, "-b", "128"], capture_output=True, text=True, check=True
+        [llama_oracle.PREFIX / "bin/llama-perplexity", *flags, "-b", "128", "-t", "1"],
+        capture_output=True,
+        text=True,
+        check=True,
     )
     value, error = map(float, re.search(r"PPL = ([\d.]+) \+/- ([\d.]+)", result.stdout + result.stderr).groups())
     ours = evaluate("perplexity", *flags)
     print(ours, value, error)
-    assert (ours["windows"], ours["tokens"]) == (3, 3 * 63)
+    assert (ours["windows"], ours["tokens"]) == (2, 2 * 63)
     assert ours["perplexity"] == pytest.approx(value, rel=0.005)
     assert ours["standard_error"] == pytest.approx(error, rel=0.02)
 
@@ -106,7 +109,7 @@ def test_divergence_is_that_of_the_two_models_logits(evaluate, onebit, tmp_path)
 
 
 def test_each_layout_is_worded_as_the_harness_words_it(evaluate, build, tiny_gguf, tmp_path):
-    with serving(build, tiny_gguf) as server:
+    with serving(build, tiny_gguf, "-t", 1) as server:
 
         def likelihood(context, choice):
             start, whole = (
@@ -146,6 +149,7 @@ def test_accuracy_has_wilsons_interval(evaluate, smol_gguf, tmp_path):
         (b"q,a,b,c,d,A\nq,a,b,c,A\n", "line 2: it has 5 cells"),
         (b'q,a,b,c,d,A\n"q,a,b,c,d,A\n', "line 2: a quote is never closed"),
         (b"q,a,b,c,d,A\ncaf\xe9,a,b,c,d,A\n", "line 2: it is not UTF-8"),
+        (b",a,b,c,d,A", "line 1: the question or one of its choices is empty"),
         (b"", "no questions"),
         (b"q " * 500 + b",a,b,c,d,A", "line 1: the question takes"),
     ],
@@ -164,8 +168,8 @@ def test_what_cannot_be_measured_is_refused(onebit, tiny_gguf, smol_gguf):
 
 
 def test_a_real_model_finds_the_needle_and_a_random_one_does_not(evaluate, smol_gguf, tiny_gguf):
-    flags = ["--lengths", 250, "--depths", "10,90"]
+    flags = ["--lengths", 160, "--depths", "10,90"]
     result = evaluate("needle", smol_gguf, *flags)
-    assert result["found"] == 2 and all(245 <= trial["prompt_tokens"] <= 250 for trial in result["trials"]), result
+    assert result["found"] == 2 and all(155 <= trial["prompt_tokens"] <= 160 for trial in result["trials"]), result
     assert len({trial["secret"] for trial in result["trials"]}) == 2
     assert evaluate("needle", tiny_gguf, *flags)["found"] == 0

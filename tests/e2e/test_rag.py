@@ -4,6 +4,7 @@ import contextlib
 import json
 import os
 import pydoc_data.topics
+import re
 import shutil
 import sqlite3
 import subprocess
@@ -153,7 +154,7 @@ def test_all_text_is_kept_in_chunks_that_fit_and_cite_their_lines(library):
         assert text.strip().split("\n")[-1] in files[name].split("\n")[last - 1]
     for name, text in files.items():
         kept = "".join(chunk[4] for chunk in chunks if chunk[0] == name)
-        assert "".join(kept.replace("*", "").split()) == "".join(text.replace("*", "").split())
+        assert "".join(kept.split()) == "".join(re.sub(r"(?m)^[*=]{3,}$", "", text).split())
     assert all(chunk[4].endswith((". ", ".")) for chunk in chunks if chunk[0] == "line.txt")
 
 
@@ -255,7 +256,9 @@ def test_indexing_survives_being_killed(library, build):
 
 
 def test_any_query_is_words(library):
-    library.write({"a.txt": "Cats AND dogs NEAR the title: os.path.join", "b.txt": "Join the path of the OS."}).index()
+    library.write(
+        {"a.txt": "Cats AND dogs NEAR the title: os.path.join", "b.txt": "\x1b[1;32mJoin\x1b[0m the path of the OS."}
+    ).index()
     for query in [
         '"cats',
         "cats*",
@@ -268,6 +271,8 @@ def test_any_query_is_words(library):
         "^cats\udcff",
     ]:
         assert library.found(query)[0] == "a.txt", query
+    assert library.chunks()[1][4] == "Join the path of the OS."
+    assert library.found("Where are the cats?") == ["a.txt"] and len(library.found("the")) == 2
     assert library.found("os.path.join") == ["a.txt", "b.txt"]
     assert library.found('"*()') == [] and len(library.search('"*()')) == len(library.search("cats " * 5000)) == 2
     assert "empty" in library.run("search", " ", status=2).stderr
