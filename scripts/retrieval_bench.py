@@ -24,7 +24,7 @@ from typing import Any
 ROOT = Path(__file__).resolve().parents[1]
 MANUAL = Path("/usr/share/doc/python3/html").resolve()
 PARTS = ["extending", "faq", "howto", "reference", "tutorial", "using"]
-MODES = ["keyword", "vector", "fused"]
+MODES = ["fused", "keyword", "vector"]
 CHUNKS = 100_000
 # Model-labelled. A passage is relevant if it is from one of the pages, and under the heading given with that page.
 QUESTIONS = [json.loads(line) for line in (ROOT / "tests/data/python_doc_questions.jsonl").read_text().splitlines()]

@@ -199,7 +199,8 @@ std::string needle_table(const eval::NeedleOptions& options, const std::vector<e
 
 void needle(const EvalOptions& options) {
   eval::NeedleOptions settings = options.needle;
-  if (!options.text.file.empty() && (settings.haystack = read_prompt(options.text)).empty())
+  if (!options.text.file.empty()) settings.haystack = read_prompt(options.text);
+  if (!options.text.file.empty() && settings.haystack.empty())
     fail(ErrorCode::kBadInput, "{} is empty", options.text.file);
   const auto backend = open_device(options.model.device);
   const Model model = language_model(options.model, options.model.plan.context);

@@ -19,7 +19,8 @@ constexpr size_t kMostPhraseWords = 8;
 constexpr int64_t kMostMatches = 10'000;  // that BM25 scores; it bounds the time of a search
 constexpr size_t kCandidates = 50;        // from each kind of search
 constexpr size_t kReranked = 30;
-constexpr double kRankOffset = 60;  // of reciprocal rank fusion (Cormack, Clarke and Buettcher, 2009)
+// Of reciprocal rank fusion. With the usual 60, a chunk that is middling in both lists beats the best of either.
+constexpr double kRankOffset = 2;
 
 struct Scored {
   int64_t id;

@@ -308,7 +308,7 @@ def test_meaning_and_words_both_find(real):
     vector, keyword, fused = (real.search("bake 4711", "--mode", mode) for mode in ("vector", "keyword", "fused"))
     for hit in fused:
         ranks = [i for hits in (vector, keyword) for i, other in enumerate(hits, 1) if other["text"] == hit["text"]]
-        assert hit["score"] == pytest.approx(sum(1 / (60 + rank) for rank in ranks))
+        assert hit["score"] == pytest.approx(sum(1 / (2 + rank) for rank in ranks))
     assert real.search("Bicycle\nBicycle\n\nOil the chain monthly.", "--mode", "vector")[0]["score"] == pytest.approx(
         1, abs=2e-3
     )
