@@ -3,7 +3,7 @@
 
 retrieval_bench.py recall STORE [--reranker MODEL]   indexes part of the manual, and gives recall at 5
 retrieval_bench.py search STORE                      times searches over a copy that is grown to 100,000 chunks
-retrieval_bench.py growth --encoder MODEL            gives the CPU time of each 10,000 chunks that are added
+retrieval_bench.py growth --encoder MODEL            gives the CPU time of new chunks as an index grows
 retrieval_bench.py encode --encoder FOLDER           sets indexing's speed against sentence-transformers'
 """
 
