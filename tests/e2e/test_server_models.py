@@ -17,6 +17,7 @@ import transformers
 from huggingface_hub import hf_hub_download
 from servers import PATIENCE, events, running, say, serving, user
 
+pytestmark = pytest.mark.filterwarnings("ignore:deprecated")  # the client says so of /v1/completions
 ENCODER = "sentence-transformers/all-MiniLM-L6-v2"
 RERANKER = "cross-encoder/ms-marco-MiniLM-L6-v2"
 LOOP = list(range(1000, 1008))
@@ -164,7 +165,7 @@ def manager(build, smol_gguf, shared_data, remote, tmp_path_factory):
 
 def call(name, **arguments):
     """A script in the arguments is escaped, so that it counts only once they have been read."""
-    text = json.dumps({"name": name, "arguments": arguments}).replace("say:", r"s\u0061y:")
+    text = json.dumps({"name": name, "arguments": arguments}, ensure_ascii=False).replace("say:", r"s\u0061y:")
     return f"<tool_call>\n{text}\n</tool_call>"
 
 
@@ -179,7 +180,10 @@ def test_a_local_expert_answers_and_the_manager_goes_on(manager):
     assert reply["choices"][0]["message"] == {"role": "assistant", "content": "Asking.\n\nDone."}
     assert calls_in(reply) == [[("experts", "ok"), ("delegate", "ok")]]
     roster, answer = [each["result"] for each in reply["rounds"][0]["calls"]]
-    assert (json.loads(roster)[-1], answer) == ({"name": "local", "description": "Writes code."}, say("Done."))
+    assert (json.loads(roster)[-1], answer) == (
+        {"name": "local", "description": "Writes code."},
+        say("Done.") + "Done.",
+    )
     assert [manager.metrics(name)["model_loads_total"] for name in ["boss", "coder"]] == [2, 1]
 
     *chunks, _ = manager.stream("/v1/chat/completions", body)

@@ -36,9 +36,13 @@ std::atomic<server::Server*> running_server = nullptr;
 
 // The next token of the script, of which the text may already end with a beginning.
 std::optional<Token> follow_script(const std::string& text, const Tokenizer& tokenizer) {
-  const size_t start = text.rfind("say:");
-  const size_t end = text.find(';', start);
-  if (end == std::string::npos) return std::nullopt;
+  size_t start = text.size();
+  size_t end = 0;
+  do {  // an answer may itself be a script, which counts once it is whole
+    start = start == 0 ? std::string::npos : text.rfind("say:", start - 1);
+    if (start == std::string::npos) return std::nullopt;
+    end = text.find_first_not_of("0123456789abcdef", start + 4);
+  } while (end == std::string::npos || text[end] != ';');
   std::string script;
   for (size_t at = start + 4; at + 1 < end; at += 2)
     script += static_cast<char>(std::stoi(text.substr(at, 2), nullptr, 16));
