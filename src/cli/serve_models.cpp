@@ -204,6 +204,7 @@ void ServedModels::add(const ServedOptions& options) {
     log_info(fmt::format("model {}: {} on the {}, with a context of {} tokens", claim.name, format_bytes(claim.bytes),
                          service.device, plan.limits.context));
   }
+  if (service.chat) log_info(fmt::format("format of tool calls: {}", service.chat->call_format()));
   const int mixed_rows = options.mixed_rows > 0 ? options.mixed_rows : service.device == "cpu" ? 32 : 512;
   models_.add(std::move(service), std::move(claim), [&opened, mixed_rows] {
     std::unique_ptr<Engine> engine = start_engine(opened.model, *opened.backend, opened.plan);

@@ -158,7 +158,7 @@ class NativeWording final : public Wording {
         {{"index", index}, {"content", piece.text}, {"tokens", Json::array({piece.token})}, {"stop", false}});
     if (task.logprobs)
       json.add("completion_probabilities", describe_scores({&so_far.scores.back(), 1}, tokenizer(), true));
-    return "data: " + json.text() + "\n\n";
+    return "data: " + json.add_all(take_notes()).text() + "\n\n";
   }
 
   std::string finish(int index, const Choice& choice) override {

@@ -31,7 +31,9 @@ void allow_keys(const Field& object, const std::vector<std::string_view>& known)
 std::string read_name(const Field& field) {
   const std::string& name = field.text();
   const auto is_odd = [](unsigned char byte) { return byte < ' ' || byte == 0x7F; };
-  if (name.empty() || std::ranges::any_of(name, is_odd)) field.must_be("a text of one line that is not empty");
+  if (name.empty() || name.front() == ' ' || name.back() == ' ' || std::ranges::any_of(name, is_odd)) {
+    field.must_be("a text of one line, not empty and with no space at either end");
+  }
   return name;
 }
 

@@ -38,6 +38,11 @@ std::vector<Metric> measure(const Statistics& now, const Limits& limits) {
   add("onebit:pages", limits.pages, "Pages in the cache.");
   add("onebit:pages_in_use", now.pages_in_use, "Pages that sequences hold.");
   add("onebit:pages_cached", now.pages_cached, "Pages that nobody holds, kept for a later prompt.");
+  const StreamCounts& experts = now.experts;
+  add("onebit:expert_cache_hits_total", experts.hits, "Streamed experts that were in memory when needed.");
+  add("onebit:expert_cache_misses_total", experts.misses, "Streamed experts that had to be read.");
+  add("onebit:expert_cache_hit_rate", rate(experts.hits, experts.hits + experts.misses), "The share of hits.");
+  add("onebit:expert_bytes_read_total", experts.bytes_read, "Bytes of streamed experts read from the disk.");
   add("onebit:model_loaded", now.loaded ? 1 : 0, "Whether the model is in memory.");
   add("onebit:model_loads_total", now.loads, "Times that the model was loaded.");
   return metrics;

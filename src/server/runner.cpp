@@ -308,6 +308,7 @@ void Runner::publish(std::optional<Clock::time_point> step_start) {
   counts_.loaded = engine_ != nullptr;
   if (engine_) {
     const Scheduler& scheduler = engine_->scheduler();
+    counts_.experts = engine_->stream_counts();
     counts_.running = scheduler.running();
     counts_.waiting = scheduler.waiting();
     counts_.pages_in_use = scheduler.pages_in_use();

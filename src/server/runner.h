@@ -35,6 +35,7 @@ struct Statistics {
   int64_t timed_tokens = 0;   // those that generation_seconds covers
   double prompt_seconds = 0;  // summed over sequences
   double generation_seconds = 0;
+  StreamCounts experts;  // since the last load
 };
 
 using EngineLoader = std::function<std::unique_ptr<Engine>()>;
