@@ -17,7 +17,7 @@ namespace onebit {
 // In plain steps of the same sequences, per token that such a step gives.
 struct DraftCosts {
   std::optional<double> row;  // of checking one guess; without it, guesses count as free
-  double guess = 0;  // of making one
+  double guess = 0;           // of making one
 };
 
 // How many guesses pay best, if chances[i] is that of guess i being right when those before it are.

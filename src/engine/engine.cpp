@@ -51,7 +51,8 @@ Engine::Engine(const Model& model, Backend& backend, const Plan& plan)
     case Speculation::Kind::kHead: drafter_ = make_head_drafter(model.graph.program, *executor_, scheduler_); break;
   }
   most_drafted_ = plan.speculation.most;
-  if (drafter_ && plan.speculation.adapts) row_cost_ = std::make_unique<RowCost>(model.graph.program, backend.is_batch_invariant());
+  if (drafter_ && plan.speculation.adapts)
+    row_cost_ = std::make_unique<RowCost>(model.graph.program, backend.is_batch_invariant());
   if (!plan.state.cache_folder.empty())
     store_ = std::make_unique<PromptStore>(state(), plan.state.cache_folder, plan.state.cache_bytes);
   if (plan.state.prefill_device || !plan.state.provider.empty()) handoff_ = std::make_unique<Handoff>(model, plan);
@@ -166,7 +167,8 @@ void Engine::draft() {
     if (job->is_decoding() && job->tokens_to_come() > 1)
       wishes.push_back({job.get(), std::min(most_drafted_, job->tokens_to_come() - 1)});
   }
-  if (!wishes.empty()) drafter_->draft(wishes, row_cost_ ? std::optional(row_cost_->among(scheduler_.running())) : std::nullopt);
+  if (!wishes.empty())
+    drafter_->draft(wishes, row_cost_ ? std::optional(row_cost_->among(scheduler_.running())) : std::nullopt);
 }
 
 void Engine::step() {

@@ -204,6 +204,7 @@ ValueId Builder::join(ValueId a, ValueId b, int heads) {
 ValueId Builder::spread(ValueId in, int times) {
   require_shape(times > 0 && int64_t{times} * width(in) <= kMaxWidth, "a spread", {in});
   std::vector<int> columns;
+  columns.reserve(static_cast<size_t>(width(in)) * times);
   for (int i = 0; i < width(in) * times; ++i) columns.push_back(i / times);
   return gather(in, kNone, columns);
 }
