@@ -51,7 +51,6 @@ struct Source {
   Metadata metadata;
   std::vector<SourceTensor> tensors;
   std::vector<std::unique_ptr<MappedFile>> files;  // these two own the tensors' bytes
-  std::vector<HostBuffer> buffers;
 };
 
 // A folder as transformers saves it, without its tokenizer.

@@ -192,7 +192,8 @@ ModelFile parse_onebp(std::span<const uint8_t> bytes, const std::string& name) {
   for (const Entry& entry : entries) {
     if (!names.insert(entry.name).second) damaged(name, entry, "appears twice");
     add_entry(model, header, entry, bytes.subspan(cursor.position));
-    if ((claimed += entry.bytes) > bytes.size()) damaged(name, entry, "overlaps another");
+    claimed += entry.bytes;
+    if (claimed > bytes.size()) damaged(name, entry, "overlaps another");
   }
   if (header.version < kOnebpVersion) infer_metadata(header, model);
   return model;

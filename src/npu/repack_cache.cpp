@@ -73,7 +73,7 @@ uint64_t empty_folder(const fs::path& folder) {
 }  // namespace
 
 fs::path q4nx_folder_of(const ModelFile& model, const ProgressFn& progress) {
-  const fs::path source = spelled_once(model.path);
+  fs::path source = spelled_once(model.path);
   if (is_q4nx_folder(source)) return source;
   fs::path folder = folder_for(source);
   const hub::FileLock lock(lock_of(folder), hub::FileLock::Mode::kExclusive, source.native());

@@ -92,7 +92,8 @@ std::string download_config(const Json& entry, const hub::Settings& settings) {
   if (path.find("/resolve/") == std::string::npos) path += "/resolve/main";
   std::string text;
   const auto receive = [&](const hub::Response&, std::string_view piece) {
-    if ((text += piece).size() > kMostJsonBytes) fail(ErrorCode::kBadInput, "the Hub's config.json is too long");
+    text += piece;
+    if (text.size() > kMostJsonBytes) fail(ErrorCode::kBadInput, "the Hub's config.json is too long");
   };
   const std::string address = fmt::format("{}/{}/config.json", settings.endpoint, hub::escape_path(path));
   return hub::send(settings, {.url = address, .receive = receive}).ok() ? text : "";

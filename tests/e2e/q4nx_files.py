@@ -103,7 +103,9 @@ def random_model(family, vocabulary=TOKENS):
     shapes = {"token_embd": [len(vocabulary), HIDDEN], "output": [len(vocabulary), HIDDEN], "output_norm": [HIDDEN]}
     for layer in range(2):
         shapes |= {f"blk.{layer}.{name}": shape for name, shape in layer_shapes(family, layer).items()}
-    shapes |= {"llama": {"rope_freqs": [16]}, "minicpm": {"rope_factors_long": [16], "rope_factors_short": [16]}}.get(family, {})
+    shapes |= {"llama": {"rope_freqs": [16]}, "minicpm": {"rope_factors_long": [16], "rope_factors_short": [16]}}.get(
+        family, {}
+    )
     tensors = {}
     for name, shape in shapes.items():
         if len(shape) == 1:

@@ -33,7 +33,13 @@ TREE = {
     "proc/self/limits": LIMITS.format("unlimited"),
     "proc/sys/kernel/osrelease": "6.17.0-5-generic\n",
 }
-SHAPES = {"hidden_size": 288, "num_hidden_layers": 2, "num_attention_heads": 4, "num_key_value_heads": 2, "head_dim": 32}
+SHAPES = {
+    "hidden_size": 288,
+    "num_hidden_layers": 2,
+    "num_attention_heads": 4,
+    "num_key_value_heads": 2,
+    "head_dim": 32,
+}
 SHAPES |= {"intermediate_size": 96, "vocab_size": len(TOKENS), "rope_theta": 1e5, "rms_norm_eps": 1e-6}
 PUBLISHED = SHAPES | {"model_type": "qwen3", "addr_qk": 9216, "flm_version": "0.9.22"}
 
@@ -110,7 +116,11 @@ def machine(tmp_path, build, onebit, monkeypatch):
         ({PCI: None}, ["device"], "BIOS"),
         ({f"{PCI}/device": "0x1502"}, ["device"], "need XDNA 2"),
         ({f"{PCI}/accel": None, "sys/module": None}, ["driver"], "modprobe amdxdna"),
-        ({f"{PCI}/accel": None, "sys/module": None, "proc/sys/kernel/osrelease": "6.8.0"}, ["driver"], "upgrade the kernel"),
+        (
+            {f"{PCI}/accel": None, "sys/module": None, "proc/sys/kernel/osrelease": "6.8.0"},
+            ["driver"],
+            "upgrade the kernel",
+        ),
         ({"dev/accel": None}, ["driver"], "container"),
         ({f"{PCI}/fw_version": "1.0.0.63"}, ["firmware"], "linux-firmware"),
         ({f"{PCI}/accel": None, f"{PCI}/fw_version": "", "lib": None}, ["driver", "firmware"], "amdnpu/17f0_11"),
@@ -143,7 +153,12 @@ def test_run_waits_for_a_slow_runtime_and_gives_it_our_tokens(machine, monkeypat
     assert result["prompt_tokens"].count(TOKENS.index("<|im_end|>")) == 2
     (flags,), (entry,), (config,), (body,) = map(machine.notes, ["flags", "entry", "config", "body"])
     assert (flags["host"], flags["ctx_len"], flags["cors"]) == ("127.0.0.1", "512", "0")
-    assert (entry["name"], entry["details"]["family"], config["addr_qk"], body["top_k"]) == ("Small-NPU2", "qwen3-it", 9216, 1)
+    assert (entry["name"], entry["details"]["family"], config["addr_qk"], body["top_k"]) == (
+        "Small-NPU2",
+        "qwen3-it",
+        9216,
+        1,
+    )
     machine.await_no_child()
 
 
@@ -163,7 +178,10 @@ def test_the_api_is_served_with_true_streaming_and_plain_refusals(machine):
         assert (reply.message.content, reply.finish_reason) == ("one ", "stop")
         reply = server.chat(user(say("one two three")), max_tokens=2, n=2)
         assert [(each.message.content, each.finish_reason) for each in reply.choices] == [("on", "length")] * 2
-        assert server.anthropic.messages.create(model="any", max_tokens=9, messages=user(say("hi"))).content[0].text == "hi"
+        assert (
+            server.anthropic.messages.create(model="any", max_tokens=9, messages=user(say("hi"))).content[0].text
+            == "hi"
+        )
         assert server.call("/v1/completions", {"prompt": say("raw")})["choices"][0]["text"] == "raw"
 
         # The first piece arrives while the runtime still holds the rest, and to leave cancels it there.
@@ -228,7 +246,9 @@ def test_the_hybrids_handler_opens_the_thinking_itself(machine):
     assert "vision_model_weight" not in machine.notes("config")[0]
 
 
-@pytest.mark.parametrize(("fault", "message"), [("DIE", "exited with status 9"), ("HANG", "sent nothing"), ("DROP", "broke off")])
+@pytest.mark.parametrize(
+    ("fault", "message"), [("DIE", "exited with status 9"), ("HANG", "sent nothing"), ("DROP", "broke off")]
+)
 def test_a_runtime_that_fails_mid_stream_ends_the_request_and_the_server(machine, fault, message):
     with machine.serve("--npu-timeout", 5 if fault == "HANG" else PATIENCE) as server:
         first, *_, last = server.stream("/v1/completions", {"prompt": say("a" + fault)})

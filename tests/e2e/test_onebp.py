@@ -137,7 +137,9 @@ def test_an_older_file_runs_with_a_tokenizer_and_asks_for_one(onebit, tmp_path, 
     values = write_old(tmp_path / "old.1bp", 4, 3, paired=True)
     assert "--tokenizer" in onebit("run", tmp_path / "old.1bp", "-p", "x", status=2).stderr
     assert "Q2_0" in onebit("info", tmp_path / "old.1bp", "--tokenizer", tokenizer).stdout
-    twin = write_gguf(tmp_path / "twin.gguf", random_model("qwen3")[0], {key: np.float32(each) for key, each in values.items()})
+    twin = write_gguf(
+        tmp_path / "twin.gguf", random_model("qwen3")[0], {key: np.float32(each) for key, each in values.items()}
+    )
     found = answer(onebit, tmp_path / "old.1bp", "--tokenizer", tokenizer, "--isa", "reference")
     for ours, theirs in zip(found, answer(onebit, twin, "--isa", "reference"), strict=True):
         assert [each["logprob"] for each in ours] == pytest.approx([each["logprob"] for each in theirs], abs=1e-4)
@@ -148,6 +150,10 @@ def test_damage_is_named(onebit, tmp_path):
     onebit("convert", write_model(tmp_path / "source.gguf", "llama"), "-o", path)
     assert "the source itself" in onebit("convert", path, "-o", path, status=2).stderr
     data = path.read_bytes()
-    for damaged, message in [(data[:-1], "truncated"), (data[:300], "truncated"), (data[:4] + b"\6" + data[5:], "version 6")]:
+    for damaged, message in [
+        (data[:-1], "truncated"),
+        (data[:300], "truncated"),
+        (data[:4] + b"\6" + data[5:], "version 6"),
+    ]:
         path.write_bytes(damaged)
         assert message in onebit("info", path, status=1).stderr

@@ -92,8 +92,12 @@ def test_a_hybrid_groups_its_value_heads_and_puts_queries_before_gates(tmp_path,
         return decode_tiles(data, size, across)[:, :columns]
 
     both = tensors["blk.0.attn_qkv.weight"]
-    np.testing.assert_array_equal(matrix("0.linear_attn.qkv_proj", HIDDEN), np.vstack([both[:192], grouped(both[192:])]))
-    np.testing.assert_array_equal(matrix("0.linear_attn.ssm_out_proj", 192), grouped(tensors["blk.0.ssm_out.weight"].T).T)
+    np.testing.assert_array_equal(
+        matrix("0.linear_attn.qkv_proj", HIDDEN), np.vstack([both[:192], grouped(both[192:])])
+    )
+    np.testing.assert_array_equal(
+        matrix("0.linear_attn.ssm_out_proj", 192), grouped(tensors["blk.0.ssm_out.weight"].T).T
+    )
     queries = tensors["blk.1.attn_q.weight"].reshape(4, 2, -1).swapaxes(0, 1).reshape(-1, HIDDEN)
     np.testing.assert_array_equal(matrix("1.self_attn.q_proj", HIDDEN), queries)
     _, shape, data = stored["model.layer.0.linear_attn.ssm_alpha_proj.weight"]
@@ -120,7 +124,9 @@ def test_other_types_become_tiles_of_q4_1(onebit, tmp_path, repack, read_back, k
     random = np.random.default_rng(0)
     for name in [name for name in tensors if name.split(".")[-2] in ("ffn_up", "ffn_gate", "ffn_down")]:
         shape = (HIDDEN, 256) if "down" in name else (256, HIDDEN)
-        tensors[name] = np.float32(random.integers(-1, 2, shape) / 32 if kind == "ternary" else random.normal(0, 0.1, shape))
+        tensors[name] = np.float32(
+            random.integers(-1, 2, shape) / 32 if kind == "ternary" else random.normal(0, 0.1, shape)
+        )
     source = write_gguf(tmp_path / "floats.gguf", metadata, tensors)
     if kind.startswith("Q"):
         onebit("convert", source, "-o", source := tmp_path / "source.gguf", "--type", kind)
@@ -142,7 +148,9 @@ def test_other_kinds_of_tile_are_read(tmp_path, repack, read_back, size):
         tiles[:, 4608:] = (to_bfloat(scales[:, :64]).view("<u4") >> 16).astype("<u2").view(np.uint8)
     else:
         tiles[:, :2048] = scales.view(np.uint8)
-    write_stored(folder / "model.q4nx", read_stored(folder / "model.q4nx") | {UP: ("I8", [3, 2, size], tiles.tobytes())})
+    write_stored(
+        folder / "model.q4nx", read_stored(folder / "model.q4nx") | {UP: ("I8", [3, 2, size], tiles.tobytes())}
+    )
     expected = decode_tiles(tiles.tobytes(), size, 2)[:, :HIDDEN]
     np.testing.assert_array_equal(read_back(folder)["blk.0.ffn_up.weight"], expected)
 
