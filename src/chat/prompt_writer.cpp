@@ -121,7 +121,10 @@ PromptWriter::PromptWriter(const ChatTemplate& renderer, std::string_view source
       token_prefix_(random_word()),
       generic_(call_formats()[0], &tokenizer),
       calls_(generic_) {
-  if (!default_kwargs_.empty()) render(probe_turns({Role::kUser}), {}, style_, {});  // so that bad ones fail at once
+  // Bad kwargs fail at once. A template may also need enable_thinking, which comes with each request.
+  if (!default_kwargs_.empty() && probe(probe_turns({Role::kUser}), {}, style_, {.thinking = true}).empty()) {
+    render(probe_turns({Role::kUser}), {}, style_, {});
+  }
   using enum Role;
   style_.keeps_first_system = shows(probe_turns({kSystem, kUser}), {}, {});
   style_.keeps_late_system = shows(probe_turns({kSystem, kUser, kAssistant, kSystem, kUser}), {}, {});

@@ -380,7 +380,7 @@ def test_late_system_messages_stay_in_place(build, smol_gguf, shared_data, name)
 
 def test_template_variables(build, smol_gguf, tmp_path):
     template = tmp_path / "template.jinja"
-    template.write_text("{{ [enable_thinking | default(0), reasoning_effort | default(0), colour] | tojson }}")
+    template.write_text("{{ [enable_thinking, reasoning_effort | default(0), colour] | tojson }}")
     flags = ["--chat-template-file", template, "--chat-template-kwargs", '{"colour":"red"}', "--reasoning", "on"]
     with serving(build, smol_gguf, "-c", 512, *flags) as server:
 
