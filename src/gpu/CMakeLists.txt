@@ -4,7 +4,7 @@ include(${PROJECT_SOURCE_DIR}/cmake/hip.cmake)
 # Only the kernels and each vendor's driver need that vendor's compiler.
 file(GLOB sources CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} *.cpp)
 file(GLOB kernels CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} kernels/*.cu)
-onebit_library(gpu SOURCES ${sources} vendor/vendors.cpp USES onebit_graph)
+onebit_library(gpu SOURCES ${sources} vendor/vendors.cpp USES onebit_graph PRIVATE onebit_stream)
 onebit_test(gpu USES onebit_gpu onebit_cpu)
 onebit_test_tool(time_steps USES onebit_engine)
 

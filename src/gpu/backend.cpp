@@ -7,6 +7,7 @@
 #include "base/memory.h"
 #include "gpu/pages.h"
 #include "gpu/runtime.h"
+#include "gpu/streamed_experts.h"
 #include "gpu/support.h"
 #include "quant/decode.h"
 
@@ -38,6 +39,7 @@ class GpuExecutor final : public Executor {
     loaded_.likeliest = likeliest_.data<int32_t>();
     loaded_.candidates = candidates_.data<TokenLogit>();
     upload_weights();
+    if (limits.expert_bytes > 0) streamed_.emplace(loaded_, stream_);
     stream_.zero(loaded_.scratch, loaded_.placement.needs.scratch);
     stream_.wait();
   }
@@ -51,7 +53,9 @@ class GpuExecutor final : public Executor {
     const int candidates = chooses ? batch.candidates : 0;
     const PackedStep packed = pack_step(batch, candidates, step_.data());
     stream_.upload(loaded_.scratch + loaded_.placement.step, step_.data(), packed.bytes);
-    if (replay_) {
+    if (streamed_) {
+      run_streaming(batch, packed.bucket);
+    } else if (replay_) {
       stream_.replay(graph_for(packed.bucket));
     } else {
       stream_.run(plan_launches(loaded_, packed.bucket));
@@ -66,6 +70,8 @@ class GpuExecutor final : public Executor {
             {logits_.data<float>(), logit_rows * vocabulary},
             {candidates_.data<Candidate>(), outputs * candidates}};
   }
+
+  StreamCounts stream_counts() const override { return streamed_ ? streamed_->counts() : StreamCounts{}; }
 
   void read_page(CacheId id, int32_t page, uint16_t* halves) override {
     const PagedCache& cache = loaded_.program->caches[id];
@@ -92,6 +98,19 @@ class GpuExecutor final : public Executor {
   }
 
  private:
+  void run_streaming(const Batch& batch, const Bucket& bucket) {
+    std::vector<Cut> cuts;
+    const std::vector<Launch> launches = plan_launches(loaded_, bucket, &cuts);
+    size_t done = 0;
+    for (const auto& [launch, op] : cuts) {
+      stream_.run(std::span(launches).subspan(done, launch - done));
+      done = launch;
+      const bool all_rows = loaded_.program->values[op.routes].rows == Rows::kTokens;
+      streamed_->fetch(op, static_cast<int>(all_rows ? batch.tokens.size() : batch.output_rows.size()));
+    }
+    stream_.run(std::span(launches).subspan(done));
+  }
+
   uint8_t* page_at(CacheId id, int32_t page) const {
     return loaded_.caches + loaded_.placement.caches[id] +
            page * page_bytes(loaded_.program->caches[id], loaded_.limits.cache_type);
@@ -134,10 +153,8 @@ class GpuExecutor final : public Executor {
     for (int64_t first = 0; first < count; first += piece) {
       const int64_t rows = std::min(piece, count - first);
       stream_.upload(loaded_.scratch, matrix.row(begin + first), rows * bytes);
-      const int grid_tiles = ceil_div(static_cast<int>(rows), kTileRows);
-      stream_.launch({Geometry{Kernel::kRepack, {ceil_div(columns, kChunkColumns), grid_tiles, 1}, kLanes},
-                      RepackArgs{file_rows(matrix, rows, loaded_.scratch),
-                                 tiles + first / kTileRows * format_of(layout_of(matrix.type)).tile_bytes(columns)}});
+      stream_.launch(repack_launch(matrix, rows, loaded_.scratch,
+                                   tiles + first / kTileRows * format_of(layout_of(matrix.type)).tile_bytes(columns)));
       tensor.release_rows(begin + first, rows);
     }
   }
@@ -160,7 +177,9 @@ class GpuExecutor final : public Executor {
       loaded_.tensor_scales.push_back(tensor_scale(tensor.matrix));
       if (placement.vectors[i] != kAbsent) send(loaded_.weights + placement.vectors[i], decode_matrix(tensor.matrix));
     }
-    for (const auto& [key, placed] : placement.matrices) upload_matrix(*program.weights[key.first], key.second, placed);
+    for (const auto& [key, placed] : placement.matrices) {
+      if (placed.tiles != placement.expert_cache) upload_matrix(*program.weights[key.first], key.second, placed);
+    }
     for (size_t i = 0; i < program.ropes.size(); ++i)
       send(loaded_.weights + placement.ropes[i], program.ropes[i].frequencies);
   }
@@ -177,6 +196,7 @@ class GpuExecutor final : public Executor {
   Memory logits_;
   Stream stream_;
   std::map<Bucket, Handle> graphs_;
+  std::optional<StreamedExperts> streamed_;
 };
 
 class GpuBackend final : public Backend {
@@ -193,6 +213,8 @@ class GpuBackend final : public Backend {
 
   Support supports(const Program& program, const Op& op) const override { return support_for(program, op); }
   bool supports_cache(CacheType /*type*/) const override { return true; }
+
+  size_t least_expert_bytes(const Program& program) const override { return StreamedExperts::least_bytes(program); }
 
   MemoryNeeds needs(const Program& program, const Limits& limits) const override {
     return plan_program(program, limits, device_.card(), options_.fuse).placement.needs;

@@ -148,11 +148,14 @@ Loaded plan_program(const Program& program, const Limits& limits, const Card& ca
   return loaded;
 }
 
-std::vector<Launch> plan_launches(const Loaded& loaded, const Bucket& bucket) {
+std::vector<Launch> plan_launches(const Loaded& loaded, const Bucket& bucket, std::vector<Cut>* cuts) {
   Launcher to(loaded, bucket);
   const std::span all(loaded.stages);
   for (const Stage& stage : bucket.drafting ? all.subspan(loaded.plain_stages) : all.first(loaded.plain_stages)) {
-    if (to.rows(stage_values(stage)[0]) > 0) std::visit([&](const auto& each) { launch(to, each); }, stage);
+    if (to.rows(stage_values(stage)[0]) == 0) continue;
+    if (const auto* mixture = std::get_if<Mixture>(&stage); mixture != nullptr && cuts != nullptr)
+      cuts->push_back({to.launches.size(), mixture->experts});
+    std::visit([&](const auto& each) { launch(to, each); }, stage);
   }
   if (bucket.outputs > 0) pick_tokens(to);
   return std::move(to.launches);

@@ -41,6 +41,12 @@ struct Loaded {
 // All but the addresses and the tensors' scales.
 Loaded plan_program(const Program& program, const Limits& limits, const Card& card, bool fuse);
 
-std::vector<Launch> plan_launches(const Loaded& loaded, const Bucket& bucket);
+// Where the launches of some experts begin. Their routes are known by then.
+struct Cut {
+  size_t launch;
+  Experts op;
+};
+
+std::vector<Launch> plan_launches(const Loaded& loaded, const Bucket& bucket, std::vector<Cut>* cuts = nullptr);
 
 }  // namespace onebit::gpu

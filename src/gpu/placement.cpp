@@ -18,14 +18,16 @@ size_t part_bytes(const Matrix& matrix, int parts) {
          format_of(layout_of(matrix.type)).tile_bytes(static_cast<int>(matrix.columns));
 }
 
-void place_weights(const Program& program, const std::vector<Stage>& stages, Placement& placement) {
+void place_weights(const Program& program, const std::vector<Stage>& stages, const Limits& limits,
+                   Placement& placement) {
   size_t& used = placement.needs.weights;
+  if (limits.expert_bytes > 0) placement.expert_cache = take(used, limits.expert_bytes);
   placement.vectors.assign(program.weights.size(), kAbsent);
-  const auto add_matrix = [&](WeightId id, int parts) {
+  const auto add_matrix = [&](WeightId id, int parts, bool streamed = false) {
     const Matrix& matrix = program.weights[id]->matrix;
     if (placement.matrices.contains({id, parts})) return;
-    placement.matrices[{id, parts}] = {take(used, packed_bytes(matrix, parts)), part_bytes(matrix, parts),
-                                       take(used, parts * sizeof(void*))};
+    placement.matrices[{id, parts}] = {streamed ? placement.expert_cache : take(used, packed_bytes(matrix, parts)),
+                                       part_bytes(matrix, parts), take(used, parts * sizeof(void*))};
   };
   const auto add_vector = [&](WeightId id) {
     const Matrix& matrix = program.weights[id]->matrix;
@@ -42,8 +44,9 @@ void place_weights(const Program& program, const std::vector<Stage>& stages, Pla
   for (const Node& node : program.nodes) {
     if (const auto* embed = std::get_if<Embed>(&node.op)) add_matrix(embed->table, 1);
     for (const WeightId id : op_vectors(node.op)) add_vector(id);
+    const bool streamed = limits.expert_bytes > 0 && std::holds_alternative<Experts>(node.op);
     for (const auto [id, parts] : op_matrices(node.op))
-      thin[op_output(node.op)] ? add_vector(id) : add_matrix(id, parts);
+      thin[op_output(node.op)] ? add_vector(id) : add_matrix(id, parts, streamed);
   }
   for (const RopeTable& rope : program.ropes)
     placement.ropes.push_back(take(used, rope.frequencies.size() * sizeof(float)));
@@ -190,7 +193,7 @@ FileRows file_rows(const Matrix& matrix, int64_t rows, const uint8_t* data) {
 
 Placement place(const Program& program, const std::vector<Stage>& stages, const Limits& limits, const Card& card) {
   Placement placement;
-  place_weights(program, stages, placement);
+  place_weights(program, stages, limits, placement);
   place_caches(program, limits, placement);
   place_values(program, stages, limits, placement);
   place_shared_buffers(program, limits, card, placement);

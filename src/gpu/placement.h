@@ -29,6 +29,7 @@ struct Placement {
   std::map<std::pair<WeightId, int>, PlacedMatrix> matrices;  // by weight and count of parts
   std::vector<size_t> vectors;                                // by weight; kAbsent unless some op wants it as floats
   std::vector<size_t> ropes;
+  size_t expert_cache = kAbsent;  // if experts are streamed; their matrices then have only tables of their own
 
   // In the caches.
   std::vector<size_t> caches;
