@@ -45,6 +45,24 @@ size_t control_group_headroom() {
   return least;
 }
 
+// The same for version 1, whose statistics hold the least limit of the groups above.
+size_t old_control_group_headroom() {
+  constexpr std::string_view kController = ":memory:";
+  std::ifstream in("/proc/self/cgroup");
+  for (std::string line; std::getline(in, line);) {
+    const size_t at = line.find(kController);
+    if (at == std::string::npos) continue;
+    for (const std::string& group :
+         {line.substr(at + kController.size()), std::string()}) {  // a container sees only its own
+      const std::string statistics = "/sys/fs/cgroup/memory" + group + "/memory.stat";
+      if (const auto limit = read_number(statistics, "hierarchical_memory_limit")) {
+        return headroom(*limit, read_number(statistics, "total_rss").value_or(0));
+      }
+    }
+  }
+  return std::numeric_limits<size_t>::max();
+}
+
 }  // namespace
 
 HostBuffer::HostBuffer(size_t bytes) : size_(bytes) {
@@ -62,7 +80,7 @@ HostBuffer::~HostBuffer() {
 size_t available_host_bytes() {
   const size_t physical = static_cast<size_t>(sysconf(_SC_PHYS_PAGES)) * static_cast<size_t>(sysconf(_SC_PAGESIZE));
   size_t bytes = read_number("/proc/meminfo", "MemAvailable:").value_or(physical / 1024) * 1024;
-  bytes = std::min(bytes, control_group_headroom());
+  bytes = std::min({bytes, control_group_headroom(), old_control_group_headroom()});
   if (rlimit limit{}; getrlimit(RLIMIT_AS, &limit) == 0 && limit.rlim_cur != RLIM_INFINITY) {
     bytes = std::min(bytes, headroom(limit.rlim_cur, read_number("/proc/self/status", "VmSize:").value_or(0) * 1024));
   }
@@ -77,9 +95,9 @@ void release_freed_memory() {
 
 std::string format_bytes(uint64_t bytes) {
   constexpr std::array kUnits{"B", "KiB", "MiB", "GiB", "TiB", "PiB", "EiB"};
-  auto value = static_cast<double>(bytes);
   size_t unit = 0;
-  for (; value >= 1024; value /= 1024) ++unit;
+  for (uint64_t rest = bytes; rest >= 1024; rest /= 1024) ++unit;
+  const double value = static_cast<double>(bytes) / static_cast<double>(uint64_t{1} << (10 * unit));
   return fmt::format("{:.{}f} {}", value, unit > 0 && value < 100 ? 1 : 0, kUnits[unit]);
 }
 

@@ -199,8 +199,9 @@ Json measure(Contender& subject, const Test& test, int runs, const std::function
     ours.push_back(trial.measure(test.generation));
     if (other && run % 2 == 1) theirs.push_back(other());
     if (run == 0 || test.generation > 0) {
-      reads.push_back(
-          backend.measure_read_bandwidth(std::min({step_bytes, kMostReadBytes, backend.available_bytes() / 2})));
+      const bool streams = subject.engine->limits().expert_bytes > 0;  // and so has filled its budget
+      const size_t most = streams ? kMostReadBytes / 16 : kMostReadBytes;
+      reads.push_back(backend.measure_read_bandwidth(std::min({step_bytes, most, backend.available_bytes() / 2})));
     }
   }
   const double steps_per_second = test.generation > 0 ? mean(ours) / test.parallel : 0;

@@ -72,9 +72,8 @@ void delta(const DeltaStep& step) {
 }
 
 // All keys, and then any values.
-size_t head_page_bytes(int head_size, bool has_values) {
-  return sizeof(float) * (has_values ? 2 : 1) * head_size * kPageTokens;
-}
+int page_floats(int head_size, bool has_values) { return (has_values ? 2 : 1) * head_size * kPageTokens; }
+size_t head_page_bytes(int head_size, bool has_values) { return sizeof(float) * page_floats(head_size, has_values); }
 
 void write_head(const float* key, const float* value, int head_size, int slot, uint8_t* head_page) {
   float* to = reinterpret_cast<float*>(head_page) + head_size * slot;
@@ -109,12 +108,12 @@ void attend(const AttentionTile& tile) {
 
 void read_page(const uint8_t* head_page, int head_size, bool has_values, uint16_t* halves, float* /*work*/) {
   const auto* floats = reinterpret_cast<const float*>(head_page);
-  std::transform(floats, floats + head_page_bytes(head_size, has_values) / sizeof(float), halves, float_to_half);
+  std::transform(floats, floats + page_floats(head_size, has_values), halves, float_to_half);
 }
 
 void write_page(const uint16_t* halves, int head_size, bool has_values, uint8_t* head_page, float* /*work*/) {
-  std::transform(halves, halves + head_page_bytes(head_size, has_values) / sizeof(float),
-                 reinterpret_cast<float*>(head_page), half_to_float);
+  std::transform(halves, halves + page_floats(head_size, has_values), reinterpret_cast<float*>(head_page),
+                 half_to_float);
 }
 
 // Floats stand in for halves, but not for bytes: whoever asks for those wants the memory saved.

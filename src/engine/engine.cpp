@@ -109,7 +109,11 @@ Engine::RequestId Engine::submit(Request request) {
     return id;
   }
   auto job = std::make_unique<Job>(id, std::move(request), model_.tokenizer, limits_.context);
-  if (store_ && job->reuses) store_->fetch(std::span(job->tokens).first(job->next_output));
+  if (store_ && job->reuses) {
+    const auto start = std::chrono::steady_clock::now();
+    store_->fetch(std::span(job->tokens).first(job->next_output));
+    job->outcome.prompt_seconds = std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
+  }
   if (!hand_over(*job)) scheduler_.add(*job);
   jobs_.emplace(id, std::move(job));
   return id;

@@ -59,7 +59,8 @@ class ProgramProvider final : public Provider {
     const std::shared_ptr<std::FILE> input = temporary_file();
     const std::string text = fmt::format("[{}]\n", fmt::join(tokens, ","));
     write_all(input.get(), {reinterpret_cast<const uint8_t*>(text.data()), text.size()});
-    std::rewind(input.get());
+    if (std::fseek(input.get(), 0, SEEK_SET) != 0)
+      fail(ErrorCode::kIo, "cannot reread a temporary file: {}", std::strerror(errno));
     run_program(arguments_, {.input = input.get(), .output = file, .most_bytes = bytes, .most_seconds = seconds_},
                 stop);
   }

@@ -118,7 +118,7 @@ void Job::deliver(const Verdict& verdict, std::vector<float>& work) {
   if (request.pooling) pool(*request.pooling, position, verdict.logits, outcome);
   if (position + 1 < outcome.prompt_tokens) return;
   if (outcome.tokens.empty()) {
-    outcome.prompt_seconds = seconds_since(*started_);
+    outcome.prompt_seconds += seconds_since(*started_);
     first_token_ = Clock::now();
   } else {
     outcome.generation_seconds = seconds_since(first_token_);
