@@ -29,7 +29,7 @@ def shaped(folder, shape, kind, *flags):
 
 @pytest.mark.parametrize("temperature", [0, 0.7])
 def test_lookup_is_the_default_and_changes_no_token(onebit, smol_gguf, temperature):
-    flags = ["-n", 48, "--temp", temperature]
+    flags = ["--raw", "-n", 48, "--temp", temperature]
     plain = answer(onebit, smol_gguf, COPY, *flags, "--spec-type", "none")
     guessed = answer(onebit, smol_gguf, COPY, *flags)
     assert guessed["tokens"] == plain["tokens"]
@@ -57,6 +57,15 @@ def test_a_draft_model_changes_no_token(onebit, smol_gguf, tiny_gguf, tmp_path):
     assert "--model-draft" in onebit("run", smol_gguf, "-p", "Hi", "--spec-type", "draft", status=2).stderr
 
 
+def test_a_hybrid_that_drafts_for_itself_is_always_right(onebit, tmp_path):
+    model = shaped(tmp_path, "bonsai-27b", "Q1_0", "--layers", 1)
+    flags = ["--raw", "-n", 14, "--temp", 0, "--ignore-eos", "--logprobs", 2]
+    guessed = answer(onebit, model, "Hello", *flags, "-md", model, "--draft-max", 3, "--no-draft-adapt")
+    assert guessed["logprobs"] == answer(onebit, model, "Hello", *flags, "--spec-type", "none")["logprobs"]
+    assert guessed["timings"]["draft_n"] == guessed["timings"]["draft_n_accepted"] >= 9
+    model.unlink()
+
+
 def test_streamed_experts_give_the_same_tokens_within_the_budget(onebit, build, tiny_gguf, tmp_path):
     model = shaped(tmp_path, "coder-30b-a3b", "Q1_0", "--layers", 5)
     flags = ["--raw", "-n", 6, "--temp", 0, "--ignore-eos", "--logprobs", 3, "-c", 64, "--spec-type", "none"]
@@ -81,6 +90,17 @@ def test_streamed_experts_give_the_same_tokens_within_the_budget(onebit, build, 
 
     onebit("run", model, "-p", "Hi", "--device", "cpu", "--memory-budget", "400M", "--no-ssd-streaming", status=3)
     assert "mixture of experts" in onebit("run", tiny_gguf, "-p", "Hi", "--ssd-streaming", status=1).stderr
+    model.unlink()
+
+
+def test_streamed_experts_give_the_same_bits_on_a_gpu(onebit, tiny_gguf, tmp_path):
+    if onebit("run", tiny_gguf, "-p", "Hi", "-n", 1, "--device", "gpu", status=None).returncode != 0:
+        pytest.skip("there is no GPU")
+    model = shaped(tmp_path, "coder-30b-a3b", "Q1_0", "--layers", 5)
+    flags = ["--raw", "-n", 32, "--ignore-eos", "--logprobs", 3, "-c", 64, "--spec-type", "none", "--device", "gpu"]
+    streamed = answer(onebit, model, "Hello, world", *flags, "--memory-budget", "400M")
+    assert "from the disk" in streamed["log"]
+    assert streamed["logprobs"] == answer(onebit, model, "Hello, world", *flags)["logprobs"]
     model.unlink()
 
 
