@@ -16,8 +16,7 @@ include(cmake/targets.cmake)
 include(cmake/dependencies.cmake)
 
 # Each folder may use only those before it.
-foreach(folder base quant formats graph models stream cpu gpu jinja text grammar chat cache engine gate convert hub npu eval rag server cli)
-  if(EXISTS ${PROJECT_SOURCE_DIR}/src/${folder}/CMakeLists.txt)
-    add_subdirectory(src/${folder})
-  endif()
+foreach(folder base quant formats graph models stream cpu gpu jinja text grammar chat cache engine gate convert hub npu
+               eval rag server cli)
+  add_subdirectory(src/${folder})
 endforeach()

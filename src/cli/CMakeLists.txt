@@ -2,11 +2,10 @@ file(GLOB sources CONFIGURE_DEPENDS *.cpp)
 add_executable(onebit ${sources})
 onebit_configure(onebit)
 target_compile_definitions(onebit PRIVATE ONEBIT_VERSION="${PROJECT_VERSION}")
-target_link_libraries(onebit PRIVATE onebit_chat onebit_cpu onebit_engine onebit_gate onebit_gpu onebit_hub onebit_server CLI11::CLI11
-  nlohmann_json::nlohmann_json PkgConfig::EDIT)
+target_link_libraries(onebit PRIVATE onebit_chat onebit_cpu onebit_engine onebit_eval onebit_gate onebit_gpu onebit_hub
+  onebit_npu onebit_rag onebit_server CLI11::CLI11 nlohmann_json::nlohmann_json PkgConfig::EDIT)
 # Under this name it is `onebit serve`.
 add_custom_command(TARGET onebit POST_BUILD
   COMMAND ${CMAKE_COMMAND} -E create_symlink onebit $<TARGET_FILE_DIR:onebit>/onebit-server)
 # Nothing in this folder is hot, and its libraries' templates take three times as long to optimise as to compile.
 target_compile_options(onebit PRIVATE -O0)
-target_link_libraries(onebit PRIVATE $<TARGET_NAME_IF_EXISTS:onebit_eval> $<TARGET_NAME_IF_EXISTS:onebit_rag> $<TARGET_NAME_IF_EXISTS:onebit_npu>)

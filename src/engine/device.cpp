@@ -59,7 +59,9 @@ std::unique_ptr<Backend> open_device(const DeviceOptions& options) {
     return gpu::make_backend({.index = gpu_index(*numbered)});
   }
   if (name == "npu" && options.open_npu) return options.open_npu();
-  if (name == "npu" || name == "hybrid") fail(ErrorCode::kUnsupported, "--device {} is not implemented", name);
+  if (name == "npu" || name == "hybrid") {
+    fail(ErrorCode::kUnsupported, "device '{}' cannot be used here; run, chat and serve take it as --device", name);
+  }
   fail(ErrorCode::kUsage,
        "unknown device '{}'; the choices are auto, cpu, gpu, npu, and a numbered GPU such as CUDA1 or ROCm0",
        printable(name));

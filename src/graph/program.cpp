@@ -105,12 +105,6 @@ int widest_window(const Program& program) {
   return window;
 }
 
-size_t slot_floats(const Program& program) {
-  size_t floats = 0;
-  for (const SlotState& state : program.states) floats += state.floats;
-  return floats;
-}
-
 size_t weight_bytes_per_token(const Program& program) {
   size_t total = 0;
   for (const Node& node : part_of(program, false).nodes) {

@@ -327,7 +327,6 @@ std::vector<int> count_readers(const Program& program);
 Program part_of(const Program& program, bool drafting);
 
 int widest_window(const Program& program);  // 0 if no cache has one
-size_t slot_floats(const Program& program);
 bool is_causal(const Program& program);
 
 // The weights that decoding one token reads, at their size in the file. A table that is only looked up does not count.

@@ -92,10 +92,6 @@ std::vector<Architecture> architectures() {
   return all;
 }
 
-bool is_implemented(std::string_view architecture) {
-  return std::ranges::any_of(kFamilies, [&](const Family& family) { return family.about.name == architecture; });
-}
-
 ModelProgram build_program(const ModelFile& file, ProgramOptions options) {
   refuse_other_kinds(file.metadata);
   const Family& family = find_family(file.metadata);

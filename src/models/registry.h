@@ -29,7 +29,6 @@ struct Architecture {
 };
 
 std::vector<Architecture> architectures();
-bool is_implemented(std::string_view architecture);
 
 // Builds the program of the file's architecture. It refuses, by name, an unknown architecture and any tensor or
 // architecture key that the program would ignore. It reads no matrices but the attn_kv_b of older deepseek2 files.

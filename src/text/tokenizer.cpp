@@ -332,8 +332,6 @@ std::optional<Token> Tokenizer::eos() const { return state_->eos; }
 
 bool Tokenizer::adds_bos() const { return state_->add_bos; }
 
-bool Tokenizer::adds_eos() const { return state_->add_eos; }
-
 int Tokenizer::pair_separators() const { return state_->pair_separators; }
 
 }  // namespace onebit

@@ -69,7 +69,6 @@ class Tokenizer {
   std::optional<Token> bos() const;
   std::optional<Token> eos() const;
   bool adds_bos() const;
-  bool adds_eos() const;
   // How many times EOS stands between the two texts that a cross-encoder reads: 1 as in BERT, or 2 as in RoBERTa.
   int pair_separators() const;
 
