@@ -1,0 +1,1 @@
+# What is specific to an operating system.
