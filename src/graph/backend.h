@@ -26,12 +26,12 @@ struct Limits {
   size_t expert_bytes = 0;  // if not 0, routed experts stay on the disk, behind a cache of this size
 };
 
-// Bytes of the device's memory.
+// Bytes of the device's memory. A plan that does not fit may ask for more than a size_t holds.
 struct MemoryNeeds {
-  size_t weights = 0;
-  size_t cache = 0;
-  size_t scratch = 0;
-  size_t total() const { return weights + cache + scratch; }
+  uint64_t weights = 0;
+  uint64_t cache = 0;
+  uint64_t scratch = 0;
+  uint64_t total() const { return weights + cache + scratch; }
 };
 
 // Of streamed experts, since the load.
