@@ -3,9 +3,16 @@
 find_program(CCACHE ccache)
 if(CCACHE)
   set(CMAKE_CXX_COMPILER_LAUNCHER ${CCACHE})
+  set(CMAKE_C_COMPILER_LAUNCHER ${CCACHE})
   set(CMAKE_CUDA_COMPILER_LAUNCHER ${CCACHE})
 endif()
 string(REPLACE "-O3" "-O2" CMAKE_CXX_FLAGS_RELEASE "${CMAKE_CXX_FLAGS_RELEASE}")
+# The program and the shared library are made of the same objects.
+if(NOT EMSCRIPTEN)
+  set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+endif()
+set(CMAKE_CXX_VISIBILITY_PRESET hidden)
+set(CMAKE_VISIBILITY_INLINES_HIDDEN ON)
 
 if(ONEBIT_TESTS)
   enable_testing()
@@ -64,7 +71,9 @@ function(onebit_test_tool name)
 endfunction()
 
 # onebit_fuzzer(NAME USES libraries...) builds tests/fuzz/NAME_fuzz.cpp for libFuzzer, as part of the target `fuzzers`.
-add_custom_target(fuzzers)
+if(ONEBIT_FUZZ)
+  add_custom_target(fuzzers)
+endif()
 function(onebit_fuzzer name)
   cmake_parse_arguments(ARG "" "" "USES" ${ARGN})
   if(NOT ONEBIT_FUZZ)

@@ -2,21 +2,27 @@
 
 #include <fmt/core.h>
 
+#include <atomic>
 #include <cstdio>
 
 namespace onebit {
 namespace {
 
-void write_line(std::string_view prefix, std::string_view line) {
+std::atomic<LogSink> chosen_sink = nullptr;
+
+void write_line(LogLevel level, std::string_view prefix, std::string_view line) {
+  if (const LogSink sink = chosen_sink) return sink(level, std::string(line));
   const std::string whole = fmt::format("{}{}\n", prefix, line);
   std::fwrite(whole.data(), 1, whole.size(), stderr);
 }
 
 }  // namespace
 
-void log_info(std::string_view line) { write_line("", line); }
-void log_warning(std::string_view line) { write_line("warning: ", line); }
-void log_error(std::string_view line) { write_line("error: ", line); }
+void log_info(std::string_view line) { write_line(LogLevel::kInfo, "", line); }
+void log_warning(std::string_view line) { write_line(LogLevel::kWarning, "warning: ", line); }
+void log_error(std::string_view line) { write_line(LogLevel::kError, "error: ", line); }
+
+void set_log_sink(LogSink sink) { chosen_sink = sink; }
 
 std::string printable(std::string_view text, size_t limit) {
   std::string result;

@@ -8,8 +8,8 @@
 #include "cli/flags.h"
 #include "cli/session.h"
 #include "cli/task_progress.h"
+#include "engine/encoder.h"
 #include "hub/settings.h"
-#include "rag/encoder.h"
 #include "server/rag_json.h"
 #include "text/text_stream.h"
 

@@ -14,7 +14,7 @@ void check_once(Backend& device, const std::filesystem::path& cache, const std::
   std::ranges::replace_if(name, [](unsigned char c) { return std::isalnum(c) == 0 && c != '.'; }, '-');
   const std::filesystem::path record = cache / "gate-v1" / name;
   std::error_code ignored;  // without a record, the check merely runs again
-  if (std::filesystem::exists(record, ignored)) return;
+  if (!cache.empty() && std::filesystem::exists(record, ignored)) return;
 
   log_info("onebit has not been tried on this kind of device, so its arithmetic is checked once");
   check_ops(device, Form::kShort, [&](const Result& result) {
@@ -23,6 +23,7 @@ void check_once(Backend& device, const std::filesystem::path& cache, const std::
          "{} gives wrong results ({}: {}); use --device cpu, and report what `onebit doctor --gate` prints",
          device.description(), result.name, result.detail);
   });
+  if (cache.empty()) return;
   std::filesystem::create_directories(record.parent_path(), ignored);
   const std::ofstream file(record);
 }

@@ -26,6 +26,7 @@ void check_ops(Backend& device, Form form, const Report& report);
 void check_model(Backend& device, const Model& model, const Report& report);
 
 // Runs the short form, unless `cache` records that this device has passed it with this version. Throws if it fails.
+// With an empty path there is no record.
 void check_once(Backend& device, const std::filesystem::path& cache, const std::string& version);
 
 }  // namespace onebit::gate

@@ -35,7 +35,7 @@ if(ONEBIT_HAS_HIP)
     add_library(hip_stand_in MODULE ${PROJECT_SOURCE_DIR}/tests/tools/hip_stand_in.cpp)
     onebit_configure(hip_stand_in)
     target_compile_options(hip_stand_in PRIVATE -O0)
-    set_target_properties(hip_stand_in PROPERTIES OUTPUT_NAME amdhip64 SUFFIX .so.7
+    set_target_properties(hip_stand_in PROPERTIES OUTPUT_NAME amdhip64 SUFFIX .so.7 CXX_VISIBILITY_PRESET default
       LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests/hip_stand_in)
   endif()
 endif()

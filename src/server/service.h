@@ -3,9 +3,9 @@
 #include <ctime>
 
 #include "chat/chat_format.h"
+#include "engine/encoder.h"
 #include "engine/model.h"
 #include "graph/backend.h"
-#include "rag/encoder.h"
 #include "server/options.h"
 
 namespace onebit::server {

@@ -1,4 +1,4 @@
-#include "rag/encoder.h"
+#include "engine/encoder.h"
 
 #include <algorithm>
 #include <cmath>

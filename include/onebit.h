@@ -1,0 +1,190 @@
+// libonebit: runs a local language model. docs/library.md has examples and how to link.
+//
+// All text is UTF-8, and ends in a zero unless it comes with a size. A model serves one call at a time, from any
+// thread; a call that meets another gets ONEBIT_BUSY. Separate models are independent.
+//
+// Each struct that may grow starts with its own size, so a program keeps working with later releases of the library.
+
+#ifndef ONEBIT_H
+#define ONEBIT_H
+
+#include <stddef.h>
+#include <stdint.h>
+
+#if defined(_WIN32) && defined(ONEBIT_BUILDING_DLL)
+#define ONEBIT_API __declspec(dllexport)
+#elif defined(_WIN32)
+#define ONEBIT_API
+#else
+#define ONEBIT_API __attribute__((visibility("default")))
+#endif
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+// ---- Errors and the log
+
+typedef enum onebit_status {
+  ONEBIT_OK = 0,
+  ONEBIT_BAD_INPUT = 1,    // a damaged file or an invalid argument
+  ONEBIT_UNSUPPORTED = 2,  // valid, but not for this model, device or release
+  ONEBIT_NOT_FOUND = 3,
+  ONEBIT_OUT_OF_MEMORY = 4,
+  ONEBIT_IO = 5,
+  ONEBIT_DEVICE = 6,     // the device is absent or has faulted
+  ONEBIT_TOO_SMALL = 7,  // the caller's buffer is
+  ONEBIT_BUSY = 8,
+  ONEBIT_CANCELLED = 9,  // from onebit_embed; a cancelled reply is no error
+  ONEBIT_INTERNAL = 10
+} onebit_status;
+
+// Such as "0.1.0".
+ONEBIT_API const char* onebit_version(void);
+
+// Why this thread's last failed call failed. It lasts until the next failure on this thread.
+ONEBIT_API const char* onebit_last_error(void);
+
+typedef enum onebit_log_level { ONEBIT_LOG_INFO = 0, ONEBIT_LOG_WARNING = 1, ONEBIT_LOG_ERROR = 2 } onebit_log_level;
+typedef void (*onebit_log_callback)(void* user, onebit_log_level level, const char* line);
+
+// Notices and warnings go to standard error, or to this callback, one at a time, which must not call the library.
+// NULL restores standard error.
+ONEBIT_API void onebit_set_log(onebit_log_callback callback, void* user);
+
+// ---- Models
+
+typedef struct onebit_model onebit_model;
+
+// Zero is each field's default: onebit_load_options options = {sizeof options};
+typedef struct onebit_load_options {
+  size_t size;
+  const char* device;         // "auto", "cpu", "gpu", or a numbered one such as "CUDA1"
+  const char* isa;            // the CPU's instruction set; by default its best
+  const char* chat_template;  // Jinja source, in place of the model's own
+  size_t memory_budget;       // in bytes; by default all that is free
+  int32_t threads;            // by default the physical cores that the process may use
+  int32_t context;            // in tokens; by default the model's own, or as much of it as fits
+  int32_t embeddings;         // not 0: a language model gives embeddings instead of text. An encoder always does
+} onebit_load_options;
+
+// Loads a GGUF, 1BP or Q4NX file, which must not change until it is closed. `options` may be NULL.
+ONEBIT_API onebit_status onebit_load(const char* path, const onebit_load_options* options, onebit_model** model);
+
+// No other call may be using the model. NULL is ignored.
+ONEBIT_API void onebit_close(onebit_model* model);
+
+typedef struct onebit_model_info {
+  size_t size;
+  const char* architecture;
+  const char* device;  // such as "cpu, avx2 kernels, 8 threads"
+  size_t memory;       // the bytes that it takes there with its context full
+  int32_t vocabulary;
+  int32_t context;
+  int32_t embedding_size;  // 0 if it gives no embeddings
+} onebit_model_info;
+
+// Set `info->size` first. The texts last as long as the model. Never busy.
+ONEBIT_API onebit_status onebit_describe(const onebit_model* model, onebit_model_info* info);
+
+// ---- Tokens
+
+enum {
+  ONEBIT_ADD_BOS = 1,       // add what the model's tokenizer puts around a text
+  ONEBIT_PARSE_SPECIAL = 2  // read the spelling of a control token as that token
+};
+
+// Both are never busy. They set `*count` or `*text_size` to what the whole result takes, and write nothing else if that
+// is ONEBIT_TOO_SMALL for `capacity`. The text is not ended with a zero.
+ONEBIT_API onebit_status onebit_tokenize(const onebit_model* model, const char* text, size_t text_size, uint32_t flags,
+                                         int32_t* tokens, size_t capacity, size_t* count);
+ONEBIT_API onebit_status onebit_detokenize(const onebit_model* model, const int32_t* tokens, size_t count, char* text,
+                                           size_t capacity, size_t* text_size);
+
+// ---- Replies
+
+typedef enum onebit_part { ONEBIT_CONTENT = 0, ONEBIT_REASONING = 1 } onebit_part;
+
+// Gets the reply piece by piece, on the calling thread, each piece whole characters. Anything but 0 cancels.
+typedef int (*onebit_text_callback)(void* user, onebit_part part, const char* text, size_t text_size);
+
+// Start from onebit_default_options.
+typedef struct onebit_options {
+  size_t size;
+  onebit_text_callback on_text;  // may be NULL
+  void* user;
+  const char* const* stop;  // texts that end the reply and are left out of it
+  size_t stop_count;
+  const char* json_schema;   // the content follows this,
+  const char* grammar;       // or this GBNF
+  int64_t seed;              // -1: a fresh one
+  int32_t max_tokens;        // -1: until the model or the context ends
+  int32_t reasoning_budget;  // tokens, in a chat. -1: no limit; 0: no reasoning
+  float temperature;         // 0.8; 0 is greedy
+  int32_t top_k;             // 40; 0 is off
+  float top_p;               // 0.95; 1 is off
+  float min_p;               // 0.05; 0 is off
+  float repeat_penalty;      // 1, which is off
+  int32_t stepwise;          // not 0: the call only begins the reply, and onebit_step makes it
+} onebit_options;
+
+// `size` is sizeof(onebit_options).
+ONEBIT_API onebit_status onebit_default_options(onebit_options* options, size_t size);
+
+typedef enum onebit_finish {
+  ONEBIT_FINISH_NOT_YET = 0,
+  ONEBIT_FINISH_STOP = 1,     // the model ended it, or a stop text did
+  ONEBIT_FINISH_LENGTH = 2,   // max_tokens
+  ONEBIT_FINISH_CONTEXT = 3,  // the context is full
+  ONEBIT_FINISH_CANCELLED = 4
+} onebit_finish;
+
+// Set `size` first. The texts last until the model's next reply or step. The numbers are set once it has finished.
+typedef struct onebit_result {
+  size_t size;
+  const char* content;
+  size_t content_size;
+  const char* reasoning;
+  size_t reasoning_size;
+  double prompt_seconds;
+  double generation_seconds;  // from the first token to the last
+  onebit_finish finish;
+  int32_t prompt_tokens;
+  int32_t cached_tokens;  // of those, left from earlier calls
+  int32_t generated_tokens;
+} onebit_result;
+
+typedef struct onebit_message {
+  const char* role;     // "system", "user" or "assistant"
+  const char* content;  // always plain text: it cannot spell a control token
+} onebit_message;
+
+// The assistant's next turn. Pass the whole conversation each time: what was read before is not read again.
+// `options` and `result` may be NULL.
+ONEBIT_API onebit_status onebit_chat(onebit_model* model, const onebit_message* messages, size_t count,
+                                     const onebit_options* options, onebit_result* result);
+
+// Continues a text, with no template. Spellings of control tokens in it are those tokens.
+ONEBIT_API onebit_status onebit_generate(onebit_model* model, const char* prompt, const onebit_options* options,
+                                         onebit_result* result);
+
+// For an event loop: reads a piece of a stepwise reply's prompt, or makes a token. Call it until it fails or
+// `result->finish` is set; until then the model is busy.
+ONEBIT_API onebit_status onebit_step(onebit_model* model, onebit_result* result);
+
+// Ends the reply or embedding in progress, if there is one, at its next step. It may be called from any thread, a
+// callback or a signal handler.
+ONEBIT_API void onebit_cancel(onebit_model* model);
+
+// ---- Embeddings
+
+// Writes a vector of unit length and `embedding_size` floats for each text. `capacity` counts floats. A text longer
+// than the context is refused.
+ONEBIT_API onebit_status onebit_embed(onebit_model* model, const char* const* texts, size_t count, float* vectors,
+                                      size_t capacity);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif
