@@ -1,7 +1,34 @@
-# What the program needs beyond the library.
+# What the program needs beyond the library, and the parts that can be left out. Whoever asks for a part that was left
+# out is told so.
+
+include(CMakeDependentOption)
+option(ONEBIT_DOWNLOADS "Download models, and ask remote experts (needs libcurl)" ON)
+option(ONEBIT_RAG "Index and search documents (needs SQLite and uchardet)" ON)
+cmake_dependent_option(ONEBIT_HTML "Index HTML documents (needs Gumbo)" ON "ONEBIT_RAG;NOT ONEBIT_SOURCES" OFF)
+cmake_dependent_option(ONEBIT_LINE_EDITING "Edit chat's lines with libedit" ON "NOT WIN32" OFF)
+cmake_dependent_option(ONEBIT_NPU "Run models on AMD's NPU" ON "LINUX;ONEBIT_DOWNLOADS" OFF)
+
+if(ONEBIT_SOURCES)
+  include(${CMAKE_CURRENT_LIST_DIR}/program_from_source.cmake)
+  return()
+endif()
 
 find_package(CLI11 2.1 REQUIRED)
 find_package(Boost 1.81 CONFIG REQUIRED)
-find_package(CURL REQUIRED)
-find_package(OpenSSL REQUIRED COMPONENTS Crypto)
-pkg_check_modules(EDIT REQUIRED IMPORTED_TARGET libedit)
+if(NOT WIN32)
+  find_package(OpenSSL REQUIRED COMPONENTS Crypto)
+  find_package(Iconv REQUIRED)
+endif()
+if(ONEBIT_DOWNLOADS)
+  find_package(CURL REQUIRED)
+endif()
+if(ONEBIT_RAG)
+  pkg_check_modules(SQLITE REQUIRED IMPORTED_TARGET sqlite3)
+  pkg_check_modules(UCHARDET REQUIRED IMPORTED_TARGET uchardet)
+endif()
+if(ONEBIT_HTML)
+  pkg_check_modules(GUMBO REQUIRED IMPORTED_TARGET gumbo)
+endif()
+if(ONEBIT_LINE_EDITING)
+  pkg_check_modules(EDIT REQUIRED IMPORTED_TARGET libedit)
+endif()

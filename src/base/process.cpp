@@ -1,46 +1,17 @@
 #include "base/process.h"
 
-#include <spawn.h>
-#include <sys/stat.h>
-#include <sys/wait.h>
-#include <unistd.h>
-
 #include <chrono>
-#include <csignal>
 #include <cstring>
 #include <thread>
 #include <utility>
 
+#include <cerrno>
 #include "base/fail.h"
 #include "base/log.h"
+#include "os/file.h"
+#include "os/process.h"
 
 namespace onebit {
-namespace {
-
-// In a process group of its own, with none of our files but these and standard error.
-pid_t start(std::vector<std::string> arguments, const ProgramFiles& files) {
-  std::vector<char*> words(arguments.size() + 1);
-  for (size_t i = 0; i < arguments.size(); ++i) words[i] = arguments[i].data();
-  posix_spawn_file_actions_t actions;
-  posix_spawn_file_actions_init(&actions);
-  posix_spawn_file_actions_adddup2(&actions, fileno(files.input), STDIN_FILENO);
-  posix_spawn_file_actions_adddup2(&actions, fileno(files.output), STDOUT_FILENO);
-  posix_spawn_file_actions_addclosefrom_np(&actions, STDERR_FILENO + 1);
-  sigset_t none;
-  sigemptyset(&none);
-  posix_spawnattr_t attributes;
-  posix_spawnattr_init(&attributes);
-  posix_spawnattr_setsigmask(&attributes, &none);
-  posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETPGROUP | POSIX_SPAWN_SETSIGMASK);
-  pid_t child = 0;
-  const int error = posix_spawnp(&child, words[0], &actions, &attributes, words.data(), environ);
-  posix_spawnattr_destroy(&attributes);
-  posix_spawn_file_actions_destroy(&actions);
-  if (error != 0) fail(ErrorCode::kIo, "cannot start {}: {}", printable(arguments[0]), std::strerror(error));
-  return child;
-}
-
-}  // namespace
 
 std::vector<std::string> split_command(std::string_view command) {
   std::vector<std::string> words;
@@ -65,28 +36,38 @@ std::vector<std::string> split_command(std::string_view command) {
   return words;
 }
 
-void run_program(const std::vector<std::string>& arguments, const ProgramFiles& files, const std::stop_token& stop) {
-  const auto deadline = std::chrono::steady_clock::now() + std::chrono::duration<double>(files.most_seconds);
-  const pid_t child = start(arguments, files);
-  const std::string name = printable(arguments[0]);
-  int status = 0;
-  while (waitpid(child, &status, WNOHANG) == 0) {
-    std::string cause;
-    if (struct stat output{};
-        fstat(fileno(files.output), &output) == 0 && static_cast<size_t>(output.st_size) > files.most_bytes) {
-      cause = fmt::format("wrote more than {} bytes", files.most_bytes);
-    }
-    if (std::chrono::steady_clock::now() > deadline) cause = fmt::format("took more than {} s", files.most_seconds);
-    if (stop.stop_requested()) cause = "is no longer needed";
-    if (!cause.empty()) {
-      kill(-child, SIGKILL);
-      waitpid(child, &status, 0);
-      fail(ErrorCode::kIo, "{} {}", name, cause);
-    }
-    std::this_thread::sleep_for(std::chrono::milliseconds(5));
+ProgramEnd try_program(const std::vector<std::string>& arguments, const ProgramFiles& files,
+                       const std::stop_token& stop) {
+  using enum ProgramEnd::Kind;
+  const auto start = std::chrono::steady_clock::now();
+  os::Process child;
+  if (!child.start({arguments, files.input, files.output, files.errors, files.apart})) return {kNotStarted, errno};
+  for (;;) {
+    if (const std::optional<os::Exit> exit = child.poll())
+      return {exit->by_signal ? kSignalled : kExited, exit->number};
+    if (stop.stop_requested()) return {kStopped};
+    const std::chrono::duration<double> taken = std::chrono::steady_clock::now() - start;
+    if (taken.count() > files.most_seconds) return {kTooSlow};
+    if (const auto output = os::status(files.output); output && output->bytes > files.most_bytes)
+      return {kTooMuchOutput};
+    // Seldom, once it has run a while, because it may be a benchmark that wants every core.
+    std::this_thread::sleep_for(std::chrono::milliseconds(taken.count() < 1 || files.apart ? 5 : 100));
   }
-  if (WIFSIGNALED(status)) fail(ErrorCode::kIo, "{} was ended by signal {}", name, WTERMSIG(status));
-  if (status != 0) fail(ErrorCode::kIo, "{} ended with status {}", name, WEXITSTATUS(status));
+}
+
+void run_program(const std::vector<std::string>& arguments, const ProgramFiles& files, const std::stop_token& stop) {
+  using enum ProgramEnd::Kind;
+  const ProgramEnd end = try_program(arguments, files, stop);
+  if (end.is_good()) return;
+  const std::string name = printable(arguments[0]);
+  switch (end.kind) {
+    case kExited: fail(ErrorCode::kIo, "{} ended with status {}", name, end.number);
+    case kSignalled: fail(ErrorCode::kIo, "{} was ended by signal {}", name, end.number);
+    case kNotStarted: fail(ErrorCode::kIo, "cannot start {}: {}", name, std::strerror(end.number));
+    case kTooMuchOutput: fail(ErrorCode::kIo, "{} wrote more than {} bytes", name, files.most_bytes);
+    case kTooSlow: fail(ErrorCode::kIo, "{} took more than {} s", name, files.most_seconds);
+    case kStopped: fail(ErrorCode::kIo, "{} is no longer needed", name);
+  }
 }
 
 }  // namespace onebit

@@ -2,7 +2,9 @@
 
 // Other programs, run without a shell.
 
+#include <cstdint>
 #include <cstdio>
+#include <limits>
 #include <stop_token>
 #include <string>
 #include <vector>
@@ -13,14 +15,28 @@ namespace onebit {
 std::vector<std::string> split_command(std::string_view command);
 
 struct ProgramFiles {
-  std::FILE* input;
-  std::FILE* output;  // a regular file
-  size_t most_bytes;  // of output
-  double most_seconds;
+  std::FILE* input = nullptr;        // null: nothing to read
+  std::FILE* output = nullptr;       // a regular file
+  std::FILE* errors = nullptr;       // null: our standard error
+  uint64_t most_bytes = UINT64_MAX;  // of output
+  double most_seconds = std::numeric_limits<double>::infinity();
+  bool apart = true;  // otherwise Ctrl-C reaches it too, and what it starts is left to it
 };
 
-// Returns once the program has ended well. If it fails, passes a limit or is stopped, this ends it with all that it
-// started, and throws.
+struct ProgramEnd {
+  enum class Kind { kExited, kSignalled, kNotStarted, kTooMuchOutput, kTooSlow, kStopped };
+
+  Kind kind;
+  int number = 0;  // its status, the signal, or the errno of why it did not start
+
+  bool is_good() const { return kind == Kind::kExited && number == 0; }
+};
+
+// Returns once the program has ended. If it passes a limit or is stopped, this ends it with all that it started.
+ProgramEnd try_program(const std::vector<std::string>& arguments, const ProgramFiles& files,
+                       const std::stop_token& stop = {});
+
+// The same, but it throws unless the program has ended well.
 void run_program(const std::vector<std::string>& arguments, const ProgramFiles& files, const std::stop_token& stop);
 
 }  // namespace onebit

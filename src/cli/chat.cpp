@@ -1,9 +1,9 @@
-#include <unistd.h>
 
 #include "base/fail.h"
 #include "base/log.h"
 #include "cli/answer.h"
 #include "cli/line_editor.h"
+#include "os/terminal.h"
 
 namespace onebit::cli {
 namespace {
@@ -27,7 +27,7 @@ void chat(const ModelOptions& model_options, const GenerationOptions& generation
   const Conversation opening = start_conversation(generation);
   if (opening.output.kind != OutputFormat::Kind::kText) OutputBinder(model.tokenizer).bind(opening.output);  // a check
   const auto engine = start_engine(model, *backend, plan);
-  const bool terminal = isatty(STDIN_FILENO) != 0;
+  const bool terminal = os::is_terminal(stdin);
   if (terminal) {
     log_info("Ctrl-C stops an answer, /clear starts afresh, Ctrl-D or /exit leaves. End a line with \\ to go on.");
     catch_interrupts();

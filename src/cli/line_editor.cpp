@@ -1,21 +1,21 @@
 #include "cli/line_editor.h"
 
+#ifdef ONEBIT_LINE_EDITING
 #include <histedit.h>
-#include <poll.h>
-#include <termios.h>
-#include <unistd.h>
+#endif
 
 #include <atomic>
 #include <clocale>
-#include <csignal>
 #include <cstdlib>
 #include <iostream>
+#include "os/terminal.h"
 
 namespace onebit::cli {
 namespace {
 
 std::atomic<bool> interrupted = false;
 
+#ifdef ONEBIT_LINE_EDITING
 // libedit, drawing on standard error.
 class Terminal {
  public:
@@ -52,24 +52,22 @@ class Terminal {
     return line;
   }
 
-  // Whether more has arrived already, as it has when several lines are pasted.
-  static bool has_input() {
-    termios saved{};
-    if (tcgetattr(STDIN_FILENO, &saved) != 0) return false;
-    termios by_character = saved;
-    by_character.c_lflag &= ~ICANON;
-    tcsetattr(STDIN_FILENO, TCSANOW, &by_character);
-    pollfd input{STDIN_FILENO, POLLIN, 0};
-    const bool ready = poll(&input, 1, 10) > 0;
-    tcsetattr(STDIN_FILENO, TCSANOW, &saved);
-    return ready;
-  }
-
  private:
   EditLine* editor_ = nullptr;
   History* history_;
   HistEvent event_{};
 };
+#else
+// With only the terminal's own editing.
+struct Terminal {
+  static std::optional<std::string> read_line(bool continues) {
+    std::cerr << (continues ? ". " : "> ");
+    std::optional<std::string> line = os::read_terminal_line();
+    if (!line) std::cerr << '\n';
+    return line;
+  }
+};
+#endif
 
 std::optional<std::string> read_line(bool terminal, bool continues) {
   if (terminal) {
@@ -85,14 +83,14 @@ std::optional<std::string> read_line(bool terminal, bool continues) {
 }  // namespace
 
 std::optional<std::string> read_message() {
-  const bool terminal = isatty(STDIN_FILENO) != 0;
+  const bool terminal = os::is_terminal(stdin);
   std::string message;
   for (bool continues = false;; continues = true) {
     const std::optional<std::string> line = read_line(terminal, continues);
     if (take_interrupt() && terminal) return std::string();
     if (!line) return continues ? std::optional(message) : std::nullopt;
     message += *line;
-    if (terminal && Terminal::has_input()) {
+    if (terminal && os::terminal_has_input()) {
       message += '\n';
     } else if (line->ends_with('\\')) {
       message.back() = '\n';
@@ -103,10 +101,7 @@ std::optional<std::string> read_message() {
 }
 
 void catch_interrupts() {
-  struct sigaction action{};
-  action.sa_handler = [](int) { interrupted = true; };
-  action.sa_flags = SA_RESTART;  // or a write to a slow terminal would fail
-  sigaction(SIGINT, &action, nullptr);
+  os::on_interrupt([] { interrupted = true; });
 }
 
 bool take_interrupt() { return interrupted.exchange(false); }

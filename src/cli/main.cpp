@@ -11,6 +11,7 @@
 #include "cli/flags.h"
 #include "cli/llama_flags.h"
 #include "cli/options.h"
+#include "os/terminal.h"
 
 namespace onebit::cli {
 namespace {
@@ -105,10 +106,14 @@ std::vector<std::string> respelled_arguments(const std::vector<std::string>& giv
   return arguments;
 }
 
-int dispatch(int argc, char** argv) {
-  std::vector<std::string> arguments(argv + std::min(argc, 1), argv + argc);
+int dispatch(std::vector<std::string> arguments) {
+  std::string program;
+  if (!arguments.empty()) {
+    program = arguments.front();
+    arguments.erase(arguments.begin());
+  }
+  if (program.ends_with(".exe")) program.erase(program.rfind('.'));
   // Lemonade can also find a back end by llama-server's own name.
-  const std::string_view program = argc > 0 ? argv[0] : "";
   if (program.ends_with("onebit-server") || program.ends_with("llama-server")) {
     if (std::ranges::count(arguments, "--version") > 0) {
       std::cout << "version: " ONEBIT_VERSION " (onebit)\n";
@@ -150,7 +155,7 @@ int dispatch(int argc, char** argv) {
 int main(int argc, char** argv) {
   using namespace onebit;
   try {
-    return cli::dispatch(argc, argv);
+    return cli::dispatch(os::start_program(argc, argv));
   } catch (const Error& error) {
     log_error(error.what());
     return error.code() == ErrorCode::kUsage ? 2 : error.code() == ErrorCode::kOutOfMemory ? 3 : 1;

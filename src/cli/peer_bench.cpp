@@ -1,42 +1,28 @@
 #include "cli/peer_bench.h"
 
-#include <fcntl.h>
-#include <spawn.h>
-#include <sys/wait.h>
-#include <unistd.h>
-
-#include <cstdio>
 #include <cstdlib>
 #include <cstring>
-#include <memory>
 
+#include <cerrno>
 #include "base/fail.h"
 #include "base/file.h"
 #include "base/log.h"
+#include "base/process.h"
+#include "os/file.h"
 
 namespace onebit::cli {
 namespace {
 
 // Both of its output streams, once it has ended well.
-std::string output_of(std::vector<std::string>& arguments) {
-  const std::unique_ptr<FILE, int (*)(FILE*)> capture(std::tmpfile(), std::fclose);
+std::string output_of(const std::vector<std::string>& arguments) {
+  const os::Stream capture = os::temporary_file();
   if (!capture) fail(ErrorCode::kIo, "cannot create a temporary file: {}", std::strerror(errno));
-  std::vector<char*> argv(arguments.size() + 1);
-  for (size_t i = 0; i < arguments.size(); ++i) argv[i] = arguments[i].data();
-
-  posix_spawn_file_actions_t actions;
-  posix_spawn_file_actions_init(&actions);
-  posix_spawn_file_actions_adddup2(&actions, fileno(capture.get()), STDOUT_FILENO);
-  posix_spawn_file_actions_adddup2(&actions, fileno(capture.get()), STDERR_FILENO);
-  pid_t child = 0;
-  const int error = posix_spawnp(&child, argv[0], &actions, nullptr, argv.data(), environ);
-  posix_spawn_file_actions_destroy(&actions);
-  if (error != 0) fail(ErrorCode::kIo, "cannot start {}: {}", arguments[0], std::strerror(error));
-
-  int status = 0;
-  waitpid(child, &status, 0);
-  const std::string output = read_file(fmt::format("/dev/fd/{}", fileno(capture.get())));
-  if (status == 0) return output;
+  const ProgramEnd end = try_program(arguments, {.output = capture.get(), .errors = capture.get(), .apart = false});
+  if (end.kind == ProgramEnd::Kind::kNotStarted)
+    fail(ErrorCode::kIo, "cannot start {}: {}", arguments[0], std::strerror(end.number));
+  const MappedFile file(os::path_of(capture.get()));
+  std::string output(file.bytes().begin(), file.bytes().end());
+  if (end.is_good()) return output;
   const std::string ending = output.substr(output.size() - std::min<size_t>(output.size(), 300));
   fail(ErrorCode::kIo, "{} failed; its output ended: {}", arguments[0], printable(ending, 400));
 }
@@ -44,7 +30,7 @@ std::string output_of(std::vector<std::string>& arguments) {
 }  // namespace
 
 // Some builds mix their log into the JSON, so the one figure is looked for rather than the whole parsed.
-double run_peer_bench(std::vector<std::string> arguments) {
+double run_peer_bench(const std::vector<std::string>& arguments) {
   constexpr std::string_view kKey = "\"avg_ts\":";
   const std::string output = output_of(arguments);
   const size_t at = output.find(kKey);

@@ -1,13 +1,12 @@
 // `onebit prefill`: token ids in, their state out. It is a provider for --prefill-provider.
 
-#include <unistd.h>
-
 #include <charconv>
 
 #include "base/fail.h"
 #include "base/log.h"
 #include "cli/session.h"
 #include "engine/state_file.h"
+#include "os/terminal.h"
 
 namespace onebit::cli {
 namespace {
@@ -29,7 +28,7 @@ std::vector<Token> parse_ids(std::string_view text) {
 }  // namespace
 
 void prefill(const ModelOptions& model_options, const PrefillOptions& options) {
-  if (options.output.empty() && isatty(STDOUT_FILENO) != 0)
+  if (options.output.empty() && os::is_terminal(stdout))
     fail(ErrorCode::kUsage, "the state is binary: use -o FILE or a pipe");
   std::vector<Token> tokens = parse_ids(read_prompt(options.ids));
   if (std::ssize(tokens) < kPageTokens)

@@ -1,8 +1,6 @@
 #include "cli/progress.h"
 
 #include <fmt/core.h>
-#include <sys/ioctl.h>
-#include <unistd.h>
 
 #include <algorithm>
 #include <chrono>
@@ -12,6 +10,7 @@
 
 #include "base/log.h"
 #include "base/memory.h"
+#include "os/terminal.h"
 
 namespace onebit::cli {
 namespace {
@@ -19,8 +18,8 @@ namespace {
 using Clock = std::chrono::steady_clock;
 
 size_t terminal_columns() {
-  winsize size{};
-  return ioctl(STDERR_FILENO, TIOCGWINSZ, &size) == 0 && size.ws_col > 0 ? size.ws_col : 80;
+  const int columns = os::terminal_columns();
+  return columns > 0 ? columns : 80;
 }
 
 class Bar {
@@ -80,7 +79,7 @@ class Bar {
 }  // namespace
 
 ProgressFn progress_bar() {
-  if (isatty(STDERR_FILENO) == 0) return {};
+  if (!os::is_terminal(stderr)) return {};
   return [bar = std::make_shared<Bar>()](const Progress& progress) { bar->show(progress); };
 }
 

@@ -2,13 +2,14 @@
 
 #include <algorithm>
 #include <atomic>
-#include <csignal>
 #include <sstream>
 
 #include "base/fail.h"
 #include "base/file.h"
 #include "base/log.h"
 #include "cli/serve_models.h"
+#include "os/memory.h"
+#include "os/terminal.h"
 #include "server/server.h"
 
 namespace onebit::cli {
@@ -23,14 +24,9 @@ class StopOnSignal {
  public:
   explicit StopOnSignal(server::Server& server) {
     signalled_server = &server;
-    struct sigaction action{};
-    action.sa_handler = [](int) {
+    os::on_stop_request([] {
       if (server::Server* target = signalled_server) target->request_stop();
-    };
-    action.sa_flags = SA_RESTART;
-    sigaction(SIGTERM, &action, nullptr);
-    action.sa_flags |= SA_RESETHAND;
-    sigaction(SIGINT, &action, nullptr);
+    });
   }
   StopOnSignal(const StopOnSignal&) = delete;
   StopOnSignal& operator=(const StopOnSignal&) = delete;
@@ -64,7 +60,8 @@ server::ServerOptions server_options(const ServeOptions& options, const server::
 }  // namespace
 
 void serve(const ServeOptions& options) {
-  std::signal(SIGPIPE, SIG_IGN);  // the log's reader may go away
+  os::use_one_heap();
+  os::ignore_broken_pipes();  // the log's reader may go away
   const server::Config config = options.config.empty() ? server::Config() : server::read_config(options.config);
   const std::vector<ServedOptions> listed = list_models(options, config);
   const server::ServerOptions settings = server_options(options, config);

@@ -1,7 +1,5 @@
 #include "cli/session.h"
 
-#include <unistd.h>
-
 #include <cerrno>
 #include <cstdio>
 #include <cstring>
@@ -15,6 +13,7 @@
 #include "gate/gate.h"
 #include "hub/settings.h"
 #include "npu/device.h"
+#include "os/terminal.h"
 
 namespace onebit::cli {
 namespace {
@@ -122,7 +121,7 @@ Request make_request(std::vector<Token> prompt, const GenerationOptions& options
 
 std::string read_prompt(const PromptOptions& options) {
   if (options.text) return *options.text;
-  if (options.file.empty() && isatty(STDIN_FILENO) != 0) {
+  if (options.file.empty() && os::is_terminal(stdin)) {
     fail(ErrorCode::kUsage, "no text given: use -p TEXT, -f FILE or standard input");
   }
   return read_text_file(options.file.empty() ? "-" : options.file, kMostPromptBytes);

@@ -8,6 +8,7 @@
 #include "engine/handoff.h"
 #include "engine/job.h"
 #include "engine/prompt_store.h"
+#include "os/file.h"
 
 namespace onebit {
 namespace {
@@ -139,7 +140,7 @@ void Engine::take_back() {
     if (found == jobs_.end()) continue;
     try {
       if (!errand.file) throw Error(ErrorCode::kIo, errand.fault);
-      const MappedFile file(fmt::format("/dev/fd/{}", fileno(errand.file.get())));
+      const MappedFile file(os::path_of(errand.file.get()));
       if (read_state_header(file.bytes()).tokens != errand.tokens)
         fail(ErrorCode::kBadInput, "the state file is of other tokens");
       state().restore(file.bytes());

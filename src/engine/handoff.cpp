@@ -10,14 +10,15 @@
 #include "base/log.h"
 #include "base/process.h"
 #include "engine/engine.h"
+#include "os/file.h"
 
 namespace onebit {
 namespace {
 
 std::shared_ptr<std::FILE> temporary_file() {
-  std::FILE* file = std::tmpfile();
-  if (file == nullptr) fail(ErrorCode::kIo, "cannot create a temporary file: {}", std::strerror(errno));
-  return {file, [](std::FILE* open) { std::fclose(open); }};
+  os::Stream file = os::temporary_file();
+  if (!file) fail(ErrorCode::kIo, "cannot create a temporary file: {}", std::strerror(errno));
+  return file;
 }
 
 void write_all(std::FILE* file, std::span<const uint8_t> bytes) {

@@ -162,7 +162,8 @@ void append(std::string& out, const T& value) {
 std::optional<uint32_t> onebp_version(const std::string& path) {
   if (std::error_code ignored; !std::filesystem::is_regular_file(path, ignored)) return std::nullopt;
   std::array<uint32_t, 2> start{};
-  std::ifstream(path, std::ios::binary).read(reinterpret_cast<char*>(start.data()), sizeof start);
+  std::ifstream(std::filesystem::path(path), std::ios::binary)
+      .read(reinterpret_cast<char*>(start.data()), sizeof start);
   return start[0] == kMagic ? std::optional(start[1]) : std::nullopt;
 }
 

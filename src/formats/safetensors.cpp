@@ -9,6 +9,7 @@
 #include "base/log.h"
 #include "base/memory.h"
 #include "formats/sniff.h"
+#include "os/file.h"
 
 namespace onebit {
 namespace {
@@ -115,7 +116,7 @@ Safetensors open_sharded(const std::string& folder, const std::string& index_pat
   std::set<std::string> opened;
   for (const auto& [tensor, value] : map->get_ref<const Json::object_t&>()) {
     const std::string shard = value.is_string() ? value.get<std::string>() : "";
-    if (shard.empty() || shard.find('/') != std::string::npos) {
+    if (!os::is_plain_name(shard)) {
       fail(ErrorCode::kBadInput, "{}: tensor {} is not mapped to a file of this folder", index_path, printable(tensor));
     }
     if (opened.insert(shard).second) {

@@ -1,13 +1,14 @@
 #include "formats/tiles.h"
 
-#include <sys/mman.h>
-
 #include <cmath>
 #include <cstdio>
 
+#include <cerrno>
+#include <cstring>
 #include "base/fail.h"
 #include "base/half.h"
 #include "base/log.h"
+#include "os/file.h"
 #include "quant/encode.h"
 
 namespace onebit {
@@ -26,12 +27,12 @@ HostBuffer allocate(const ModelFile& model, const Tensor& tensor) {
 
 // A model owns its bytes as mapped files, so these go to one that exists only in memory.
 void keep(ModelFile& model, Tensor& tensor, const HostBuffer& buffer) {
-  const std::unique_ptr<FILE, int (*)(FILE*)> file(fdopen(memfd_create("tensor", MFD_CLOEXEC), "w"), std::fclose);
+  const os::Stream file = os::memory_file();
   if (!file || std::fwrite(buffer.data(), tensor.matrix.bytes(), 1, file.get()) != 1 || std::fflush(file.get()) != 0) {
     fail(ErrorCode::kOutOfMemory, "{}: cannot hold tensor {}: {}", model.path, printable(tensor.name),
          std::strerror(errno));
   }
-  model.files.push_back(std::make_unique<MappedFile>(fmt::format("/proc/self/fd/{}", fileno(file.get()))));
+  model.files.push_back(std::make_unique<MappedFile>(os::path_of(file.get())));
   tensor.file = model.files.back().get();
   tensor.matrix.data = tensor.file->bytes().data();
 }

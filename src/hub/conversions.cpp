@@ -1,7 +1,5 @@
 #include "hub/conversions.h"
 
-#include <sys/stat.h>
-
 #include "base/fail.h"
 #include "base/file.h"
 #include "base/log.h"
@@ -10,6 +8,7 @@
 #include "hub/digest.h"
 #include "hub/repo_cache.h"
 #include "hub/words.h"
+#include "os/file.h"
 
 namespace onebit::hub {
 namespace {
@@ -31,15 +30,14 @@ std::string fingerprint(const fs::path& folder) {
   paths.push_back(folder / "1_Pooling" / "config.json");  // an encoder's
   for (const fs::path& path : paths) {
     const fs::path extension = path.extension();
-    struct stat status{};
     if (extension != ".safetensors" && extension != ".json" && extension != ".jinja") continue;
-    if (stat(path.c_str(), &status) != 0) continue;
-    facts += fmt::format("{} {} {}.{} ", path.filename().string(), status.st_size, status.st_mtim.tv_sec,
-                         status.st_mtim.tv_nsec);
-    std::error_code error;
-    const std::string blob = fs::read_symlink(path, error).filename();
+    const std::optional<os::FileStatus> status = os::status(path.string());
+    if (!status) continue;
+    facts += fmt::format("{} {} {}.{} ", path.filename().string(), status->bytes, status->modified.seconds,
+                         status->modified.nanoseconds);
+    const std::string blob = linked_blob(path);
     const bool hashed = is_hex(blob, 64) || is_hex(blob, 40);
-    facts += hashed ? blob : fmt::format("{}.{}", status.st_ctim.tv_sec, status.st_ctim.tv_nsec);
+    facts += hashed ? blob : fmt::format("{}.{}", status->changed.seconds, status->changed.nanoseconds);
   }
   return short_hash(facts);
 }
@@ -47,7 +45,7 @@ std::string fingerprint(const fs::path& folder) {
 // One spelling for each folder, even one that is gone.
 std::string canonical_folder(const std::string& path) {
   const fs::path result = fs::weakly_canonical(fs::absolute(path));
-  return result.has_filename() ? result : result.parent_path();
+  return (result.has_filename() ? result : result.parent_path()).string();
 }
 
 }  // namespace
@@ -64,8 +62,8 @@ std::vector<ModelName> Conversions::sources(const Settings& settings) {
   std::vector<ModelName> found;
   for (const fs::path& folder : children(settings.onebit_cache / kRoot)) {
     if (!is_file(folder / kSourceNote)) continue;
-    const std::string location = read_file(folder / kSourceNote, 1 << 16);
-    if (location.starts_with('/')) found.push_back({ModelName::Kind::kFolder, location});
+    const std::string location = read_file((folder / kSourceNote).string(), 1 << 16);
+    if (fs::path(location).is_absolute()) found.push_back({ModelName::Kind::kFolder, location});
     if (is_repo_name(location)) found.push_back({ModelName::Kind::kRepo, location});
   }
   return found;
@@ -86,7 +84,8 @@ fs::path Conversions::get(const fs::path& folder, Type type, const ProgressFn& p
   write_small_file(folder_ / kSourceNote, source_.location);
   log_info(fmt::format("Converting {} to {}, once{}", printable(source_.location, 400), type_name,
                        source_.quant.empty() ? " (add :F16 or :Q4_K to the name for another type)" : ""));
-  convert_with_progress(folder, output, type, local ? "" : fs::path(source_.location).filename(), progress);
+  convert_with_progress(folder.string(), output.string(), type,
+                        local ? "" : fs::path(source_.location).filename().string(), progress);
   if (fingerprint(folder) != print) {
     remove_file(output);
     fail(ErrorCode::kIo, "{} changed while it was being converted; try again", folder.string());
@@ -97,7 +96,7 @@ fs::path Conversions::get(const fs::path& folder, Type type, const ProgressFn& p
 std::vector<Conversions::File> Conversions::files() const {
   std::vector<File> found;
   for (const fs::path& path : children(folder_)) {
-    const std::string name = path.filename();
+    const std::string name = path.filename().string();
     if (path.extension() == ".gguf") found.push_back({name.substr(0, name.rfind('-')), path});
   }
   return found;

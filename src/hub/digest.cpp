@@ -1,35 +1,28 @@
 #include "hub/digest.h"
 
-#include <openssl/evp.h>
-
-#include <array>
-
+#include <stdexcept>
 #include "base/fail.h"
 
 namespace onebit::hub {
 
-Digest::Digest(const char* algorithm) : context_(EVP_MD_CTX_new(), EVP_MD_CTX_free) {
-  if (!context_ || EVP_DigestInit_ex(context_.get(), EVP_get_digestbyname(algorithm), nullptr) != 1) {
-    fail(ErrorCode::kUnsupported, "this system's OpenSSL does not offer {}", algorithm);
-  }
+Digest::Digest(os::Digest::Kind kind) try : digest_(kind) {
+} catch (const std::runtime_error& error) {
+  throw Error(ErrorCode::kUnsupported, error.what());
 }
 
-Digest Digest::sha256() { return Digest("SHA256"); }
+Digest Digest::sha256() { return Digest(os::Digest::Kind::kSha256); }
 
 Digest Digest::git_blob(uint64_t size) {
-  Digest digest("SHA1");
+  Digest digest(os::Digest::Kind::kSha1);
   digest.add(fmt::format("blob {}{}", size, '\0'));
   return digest;
 }
 
-void Digest::add(std::string_view bytes) { EVP_DigestUpdate(context_.get(), bytes.data(), bytes.size()); }
+void Digest::add(std::string_view bytes) { digest_.add(bytes); }
 
 std::string Digest::finish() {
-  std::array<unsigned char, EVP_MAX_MD_SIZE> bytes{};
-  unsigned count = 0;
-  EVP_DigestFinal_ex(context_.get(), bytes.data(), &count);
   std::string text;
-  for (unsigned i = 0; i < count; ++i) text += fmt::format("{:02x}", bytes[i]);
+  for (const char byte : digest_.finish()) text += fmt::format("{:02x}", static_cast<uint8_t>(byte));
   return text;
 }
 

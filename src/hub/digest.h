@@ -1,11 +1,10 @@
 #pragma once
 
 #include <cstdint>
-#include <memory>
 #include <string>
 #include <string_view>
 
-struct evp_md_ctx_st;
+#include "os/digest.h"
 
 namespace onebit::hub {
 
@@ -18,9 +17,9 @@ class Digest {
   std::string finish();  // lower-case hexadecimal
 
  private:
-  explicit Digest(const char* algorithm);
+  explicit Digest(os::Digest::Kind kind);
 
-  std::unique_ptr<evp_md_ctx_st, void (*)(evp_md_ctx_st*)> context_;
+  os::Digest digest_;
 };
 
 }  // namespace onebit::hub

@@ -1,10 +1,5 @@
 #include "hub/disk.h"
 
-#include <fcntl.h>
-#include <sys/file.h>
-#include <sys/stat.h>
-#include <unistd.h>
-
 #include <algorithm>
 #include <cerrno>
 #include <cstring>
@@ -13,6 +8,7 @@
 #include "base/file.h"
 #include "base/log.h"
 #include "base/memory.h"
+#include "os/file.h"
 
 namespace onebit::hub {
 
@@ -27,19 +23,25 @@ std::vector<fs::path> children(const fs::path& folder) {
 }
 
 bool is_file(const fs::path& path) {
-  std::error_code error;
-  return fs::is_regular_file(path, error);
+  const std::optional<os::FileStatus> status = os::status(path.string());
+  return status && status->kind == os::FileStatus::Kind::kRegular;
 }
 
 bool is_folder(const fs::path& path) {
-  std::error_code error;
-  return fs::is_directory(path, error);
+  const std::optional<os::FileStatus> status = os::status(path.string());
+  return status && status->kind == os::FileStatus::Kind::kFolder;
 }
 
 uint64_t size_or_zero(const fs::path& path) {
-  std::error_code error;
-  const uint64_t size = fs::file_size(path, error);
-  return error ? 0 : size;
+  const std::optional<os::FileStatus> status = os::status(path.string());
+  return status && status->kind == os::FileStatus::Kind::kRegular ? status->bytes : 0;
+}
+
+std::string linked_blob(const fs::path& entry) {
+  fs::path folder = entry.parent_path();
+  while (folder.has_relative_path() && folder.filename() != "snapshots") folder = folder.parent_path();
+  return os::link_target_name(entry.string(),
+                              folder.has_relative_path() ? folder.replace_filename("blobs").string() : "");
 }
 
 void make_folders(const fs::path& folder) {
@@ -50,7 +52,7 @@ void make_folders(const fs::path& folder) {
 
 void write_small_file(const fs::path& path, std::string_view text) {
   make_folders(path.parent_path());
-  AtomicFile file(path);
+  AtomicFile file(path.string());
   file.write(text);
   file.commit();
 }
@@ -66,39 +68,39 @@ void require_space(const fs::path& folder, uint64_t bytes, std::string_view purp
 }
 
 uint64_t remove_file(const fs::path& path) {
-  struct stat status{};
-  if (lstat(path.c_str(), &status) != 0) return 0;
-  if (unlink(path.c_str()) != 0 && errno != ENOENT) {
+  const std::optional<os::FileStatus> status = os::link_status(path.string());
+  if (!status) return 0;
+  if (!os::remove_file(path.string()) && errno != ENOENT) {
     fail(ErrorCode::kIo, "cannot remove {}: {}", path.string(), std::strerror(errno));
   }
-  return S_ISREG(status.st_mode) ? status.st_size : 0;
+  return status->kind == os::FileStatus::Kind::kRegular && !status->is_alias ? status->bytes : 0;
 }
 
 void remove_empty_folders(const fs::path& folder) {
-  std::error_code error;
-  if (!fs::is_directory(fs::symlink_status(folder, error))) return;
+  const std::optional<os::FileStatus> status = os::link_status(folder.string());
+  if (!status || status->kind != os::FileStatus::Kind::kFolder) return;
   for (const fs::path& child : children(folder)) remove_empty_folders(child);
-  rmdir(folder.c_str());
+  os::remove_empty_folder(folder.string());
 }
 
 FileLock::FileLock(const fs::path& path, Mode mode, std::string_view subject) {
   make_folders(path.parent_path());
-  descriptor_ = open(path.c_str(), O_RDWR | O_CREAT | O_CLOEXEC, 0664);
+  descriptor_ = os::open_to_lock(path.string());
   if (descriptor_ < 0) fail(ErrorCode::kIo, "cannot open {}: {}", path.string(), std::strerror(errno));
-  const int operation = mode == Mode::kShared ? LOCK_SH : LOCK_EX;
-  held_ = flock(descriptor_, operation | LOCK_NB) == 0;
-  if (!held_ && errno == EWOULDBLOCK) {
+  const os::Lock kind = mode == Mode::kShared ? os::Lock::kShared : os::Lock::kExclusive;
+  held_ = os::try_lock(descriptor_, kind);
+  if (!held_ && errno == EAGAIN) {
     if (mode == Mode::kTryExclusive) return;
     log_info(fmt::format("Waiting for another process that is busy with {}", subject));
-    while (!held_ && (errno == EWOULDBLOCK || errno == EINTR)) held_ = flock(descriptor_, operation) == 0;
+    held_ = os::wait_for_lock(descriptor_, kind);
   }
   if (!held_) {
     const int cause = errno;
-    close(descriptor_);
+    os::close_file(descriptor_);
     fail(ErrorCode::kIo, "cannot lock {}: {}", path.string(), std::strerror(cause));
   }
 }
 
-FileLock::~FileLock() { close(descriptor_); }
+FileLock::~FileLock() { os::close_file(descriptor_); }
 
 }  // namespace onebit::hub

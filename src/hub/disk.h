@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <filesystem>
+#include <string>
 #include <string_view>
 #include <vector>
 
@@ -16,6 +17,9 @@ std::vector<fs::path> children(const fs::path& folder);
 bool is_file(const fs::path& path);
 bool is_folder(const fs::path& path);
 uint64_t size_or_zero(const fs::path& path);
+
+// The name of the blob that a snapshot's entry links to; empty if it is no link.
+std::string linked_blob(const fs::path& entry);
 
 void make_folders(const fs::path& folder);
 void write_small_file(const fs::path& path, std::string_view text);  // atomically, making its folder

@@ -1,8 +1,5 @@
 #include "hub/download.h"
 
-#include <fcntl.h>
-#include <unistd.h>
-
 #include <cerrno>
 #include <cstring>
 #include <fstream>
@@ -12,6 +9,7 @@
 #include "base/log.h"
 #include "base/memory.h"
 #include "hub/digest.h"
+#include "os/file.h"
 
 namespace onebit::hub {
 namespace {
@@ -41,28 +39,27 @@ class PartialFile {
   PartialFile(fs::path path, const RemoteFile& file, const ProgressFn& progress)
       : path_(std::move(path)), file_(file), digest_(new_digest(file)) {
     size_ = add_file(digest_, path_, file, progress);
-    descriptor_ = open(path_.c_str(), O_WRONLY | O_CREAT | O_CLOEXEC | O_NOFOLLOW, 0666);
+    descriptor_ = os::open_to_write(path_.string());
     check(descriptor_ >= 0);
   }
   PartialFile(const PartialFile&) = delete;
   PartialFile& operator=(const PartialFile&) = delete;
   ~PartialFile() {
-    close(descriptor_);
-    if (size_ == 0) unlink(path_.c_str());
+    os::close_file(descriptor_);
+    if (size_ == 0) os::remove_file(path_.string());
   }
 
   uint64_t size() const { return size_; }
 
   void clear() {
-    check(ftruncate(descriptor_, 0) == 0);
+    check(os::make_empty(descriptor_));
     digest_ = new_digest(file_);
     size_ = 0;
   }
 
   void append(std::string_view bytes) {
     while (!bytes.empty()) {
-      const ssize_t count = pwrite(descriptor_, bytes.data(), bytes.size(), static_cast<off_t>(size_));
-      if (count < 0 && errno == EINTR) continue;
+      const int64_t count = os::write_at(descriptor_, bytes.data(), bytes.size(), size_);
       check(count > 0);
       digest_.add(bytes.substr(0, count));
       bytes.remove_prefix(count);
@@ -73,7 +70,7 @@ class PartialFile {
   std::string finish_hash() { return digest_.finish(); }
 
   void commit(const fs::path& target) {
-    check(fsync(descriptor_) == 0 && std::rename(path_.c_str(), target.c_str()) == 0);
+    check(os::flush_to_disk(descriptor_) && os::replace_file(path_.string(), target.string()));
   }
 
  private:
@@ -85,7 +82,7 @@ class PartialFile {
   const RemoteFile& file_;
   Digest digest_;
   uint64_t size_ = 0;
-  int descriptor_ = -1;
+  os::Descriptor descriptor_ = -1;
 };
 
 // One request for the rest of the file.

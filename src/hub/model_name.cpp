@@ -41,8 +41,8 @@ std::string suggestion(const std::string& text, const std::vector<std::string>& 
 
 bool looks_like_path(std::string_view text) {
   const std::string name = upper(text);
-  return name.starts_with('.') || name.starts_with('/') || name.starts_with('~') || name.ends_with('/') ||
-         name.ends_with(".GGUF") || name.ends_with(".SAFETENSORS");
+  return name.starts_with('.') || fs::path(text).has_root_path() || name.starts_with('~') ||
+         fs::path(text).has_parent_path() || name.ends_with(".GGUF") || name.ends_with(".SAFETENSORS");
 }
 
 std::vector<std::string> models_beside(const fs::path& path) {
@@ -50,14 +50,14 @@ std::vector<std::string> models_beside(const fs::path& path) {
   std::vector<std::string> models;
   for (const fs::path& sibling : children(folder.empty() ? "." : folder)) {
     if (sibling.extension() == ".gguf" || is_file(sibling / "config.json")) {
-      models.push_back(folder / sibling.filename());
+      models.push_back((folder / sibling.filename()).string());
     }
   }
   return models;
 }
 
 [[noreturn]] void fail_unknown(const std::string& text) {
-  if (looks_like_path(text) || text.find('/') != std::string::npos) {
+  if (looks_like_path(text)) {
     fail(ErrorCode::kNotFound, "{}", describe_missing_path(text));
   }
   std::vector<std::string> candidates = models_beside(text);
@@ -107,7 +107,8 @@ ModelName parse_model_name(const std::string& text) {
          printable(text));
   }
   std::string quant;
-  if (const size_t colon = name.rfind(':'); colon != std::string::npos) {
+  if (const size_t colon = name.rfind(':');
+      colon != std::string::npos && colon >= fs::path(name).root_name().string().size()) {
     quant = name.substr(colon + 1);
     name.erase(colon);
   }

@@ -6,6 +6,7 @@
 #include "base/log.h"
 #include "base/memory.h"
 #include "hub/words.h"
+#include "os/file.h"
 
 namespace onebit::hub {
 namespace {
@@ -47,9 +48,11 @@ std::string next_query(const std::string& links) {
 bool is_safe_path(std::string_view path) {
   const auto forbidden = [](unsigned char c) { return c < 0x20 || c == 0x7F || c == '\\'; };
   if (path.size() > 1024 || std::ranges::any_of(path, forbidden)) return false;
-  const std::string wrapped = fmt::format("/{}/", path);
-  return std::ranges::none_of(std::array{"//", "/./", "/../"},
-                              [&](const char* part) { return wrapped.find(part) != std::string::npos; });
+  for (size_t at = 0, end = 0; at <= path.size(); at = end + 1) {
+    end = std::min(path.find('/', at), path.size());
+    if (!os::is_plain_name(path.substr(at, end - at))) return false;
+  }
+  return true;
 }
 
 void for_each_page(const Settings& settings, const Listing& listing,

@@ -1,9 +1,9 @@
 #include "hub/repo_cache.h"
 
-#include <unistd.h>
-
 #include <set>
 
+#include <cerrno>
+#include <cstring>
 #include "base/fail.h"
 #include "base/file.h"
 #include "base/log.h"
@@ -11,18 +11,14 @@
 #include "hub/download.h"
 #include "hub/model_name.h"
 #include "hub/words.h"
+#include "os/file.h"
+#include "os/process.h"
 
 namespace onebit::hub {
 namespace {
 
 constexpr std::string_view kPrefix = "models--";
 constexpr std::string_view kRepoLock = "onebit.lock";  // downloads share it; removal takes it alone
-
-// The name of the blob that a snapshot's entry links to; empty if it is no link.
-std::string linked_blob(const fs::path& entry) {
-  std::error_code error;
-  return fs::read_symlink(entry, error).filename();
-}
 
 }  // namespace
 
@@ -34,9 +30,9 @@ std::string repo_folder_name(const std::string& repo) {
 Paths files_under(const fs::path& folder) {
   Paths paths;
   for (const fs::path& child : children(folder)) {
-    if (is_file(child)) paths.push_back(child.filename());
+    if (is_file(child)) paths.push_back(child.filename().string());
     if (!is_folder(child) || !linked_blob(child).empty()) continue;
-    for (const std::string& path : files_under(child)) paths.push_back(child.filename() / path);
+    for (const std::string& path : files_under(child)) paths.push_back(child.filename().string() + "/" + path);
   }
   return paths;
 }
@@ -50,7 +46,7 @@ RepoCache::RepoCache(const Settings& settings, std::string repo)
 std::vector<std::string> RepoCache::stored_repos(const Settings& settings) {
   std::vector<std::string> repos;
   for (const fs::path& folder : children(settings.hub_cache)) {
-    std::string name = folder.filename();
+    std::string name = folder.filename().string();
     if (!name.starts_with(kPrefix)) continue;
     name.erase(0, kPrefix.size());
     if (const size_t dashes = name.find("--"); dashes != std::string::npos) name.replace(dashes, 2, "/");
@@ -61,7 +57,7 @@ std::vector<std::string> RepoCache::stored_repos(const Settings& settings) {
 
 fs::path RepoCache::snapshot() const {
   const fs::path ref = folder_ / "refs" / "main";
-  const std::string commit(is_file(ref) ? trim(read_file(ref, 1 << 16)) : "");
+  const std::string commit(is_file(ref) ? trim(read_file(ref.string(), 1 << 16)) : "");
   return is_hex(commit, 40) ? folder_ / "snapshots" / commit : fs::path();
 }
 
@@ -86,7 +82,7 @@ uint64_t RepoCache::partial_bytes() const {
   }
   uint64_t bytes = 0;
   for (const fs::path& path : children(folder_ / "blobs")) {
-    if (!linked.contains(path.filename())) bytes += size_or_zero(path);
+    if (!linked.contains(path.filename().string())) bytes += size_or_zero(path);
   }
   return bytes;
 }
@@ -107,12 +103,12 @@ void RepoCache::link(const std::string& commit, const RemoteFile& file) const {
   const fs::path entry = folder_ / "snapshots" / commit / file.path;
   if (linked_blob(entry) == file.hash && is_file(entry)) return;
   make_folders(entry.parent_path());
-  const fs::path temporary = fmt::format("{}.{}.tmp", blob(file).string(), getpid());
-  std::error_code error;
-  fs::remove(temporary, error);
-  fs::create_symlink(blob(file).lexically_relative(entry.parent_path()), temporary, error);
-  if (!error) fs::rename(temporary, entry, error);
-  if (error) fail(ErrorCode::kIo, "cannot make the symbolic link {}: {}", entry.string(), error.message());
+  const std::string temporary = fmt::format("{}.{}.tmp", blob(file).string(), os::process_id());
+  os::remove_file(temporary);
+  if (!os::make_link(blob(file).string(), blob(file).lexically_relative(entry.parent_path()).string(), temporary) ||
+      !os::replace_file(temporary, entry.string())) {
+    fail(ErrorCode::kIo, "cannot make the link {}: {}", entry.string(), std::strerror(errno));
+  }
 }
 
 void RepoCache::fetch_blob(const Update& update, const RemoteFile& file, const ProgressFn& progress) const {
@@ -158,7 +154,7 @@ uint64_t RepoCache::remove(const Paths& paths, bool partials) const {
   }
   for (const fs::path& path : children(folder_ / "blobs")) {
     const std::string hash = path.filename().string().substr(0, path.filename().string().find('.'));
-    if (kept.contains(path.filename()) || !(partials || released.contains(hash))) continue;
+    if (kept.contains(path.filename().string()) || !(partials || released.contains(hash))) continue;
     if (!is_hex(hash, 64) && !is_hex(hash, 40)) continue;
     // huggingface_hub may be fetching it.
     const FileLock lock(locks_ / (hash + ".lock"), FileLock::Mode::kTryExclusive, hash);

@@ -1,14 +1,13 @@
 #include "hub/settings.h"
 
-#include <pwd.h>
-#include <unistd.h>
-
 #include <cstdlib>
 
 #include "base/fail.h"
 #include "base/file.h"
 #include "base/log.h"
 #include "hub/words.h"
+#include "os/file.h"
+#include "os/system.h"
 
 namespace onebit::hub {
 namespace {
@@ -18,14 +17,13 @@ namespace fs = std::filesystem;
 // The first of these variables that is set and not empty.
 std::string variable(std::initializer_list<const char*> names) {
   for (const char* name : names) {
-    if (const char* value = std::getenv(name); value != nullptr && *value != '\0') return value;
+    if (std::string value = os::variable(name); !value.empty()) return value;
   }
   return {};
 }
 
 fs::path home() {
-  if (std::string folder = variable({"HOME"}); !folder.empty()) return folder;
-  if (const passwd* user = getpwuid(getuid())) return user->pw_dir;
+  if (std::string folder = os::home_folder(); !folder.empty()) return folder;
   fail(ErrorCode::kNotFound, "there is no home folder to keep models in; set HOME or XDG_CACHE_HOME");
 }
 
@@ -40,7 +38,7 @@ std::string find_token(const fs::path& hf_home) {
   std::string token = variable({"HF_TOKEN", "HUGGING_FACE_HUB_TOKEN"});
   fs::path file = path_variable({"HF_TOKEN_PATH"});
   if (file.empty()) file = hf_home / "token";
-  if (token.empty() && access(file.c_str(), R_OK) == 0) token = read_text_file(file, 1 << 16);
+  if (token.empty() && os::may(os::Use::kRead, file.string())) token = read_text_file(file.string(), 1 << 16);
   return std::string(trim(token));
 }
 

@@ -7,6 +7,7 @@
 
 #include "base/log.h"
 #include "jinja/print.h"
+#include "os/system.h"
 
 namespace onebit::jinja {
 namespace {
@@ -117,8 +118,6 @@ Value make_joiner(const Value&, const Arguments& a) {
 // `self` is the time.
 Value strftime_now(const Value& self, const Arguments& a) {
   const auto now = static_cast<std::time_t>(self.as_integer());
-  std::tm local{};
-  localtime_r(&now, &local);
   const TextView pattern = a[0].text();
   Text out;
   size_t at = 0;
@@ -131,9 +130,7 @@ Value strftime_now(const Value& self, const Arguments& a) {
       unsupported(fmt::format("'{}' in strftime_now", printable(field)));
     }
     spend(20);
-    std::array<char, 128> text{};
-    const size_t size = std::strftime(text.data(), text.size(), field.c_str(), &local);
-    out.append({text.data(), size}, pattern.marks[percent]);
+    out.append(os::format_local_time(now, field), pattern.marks[percent]);
   }
   out.append(pattern.part(at, pattern.size()));
   return Value::string(std::move(out));

@@ -1,7 +1,5 @@
 #include "npu/diagnosis.h"
 
-#include <unistd.h>
-
 #include <algorithm>
 #include <fstream>
 #include <sstream>
@@ -10,6 +8,9 @@
 #include "base/log.h"
 #include "base/memory.h"
 #include "hub/disk.h"
+#include "os/drivers.h"
+#include "os/file.h"
+#include "os/system.h"
 
 namespace onebit::npu {
 namespace {
@@ -35,7 +36,7 @@ bool is_at_least(const std::string& version, int major, int minor) {
 
 Finding find_device(const fs::path& root, fs::path& device) {
   bool older = false;
-  for (const fs::path& each : hub::children(root / "sys/bus/pci/devices")) {
+  for (const fs::path& each : hub::children(root / os::kPciDevices)) {
     if (first_line(each / "vendor") != "0x1022") continue;
     const std::string id = first_line(each / "device");
     older |= id == "0x1502";
@@ -52,22 +53,22 @@ Finding find_device(const fs::path& root, fs::path& device) {
 Finding check_driver(const fs::path& root, const fs::path& device, fs::path& node) {
   const std::vector<fs::path> nodes = device.empty() ? std::vector<fs::path>() : hub::children(device / "accel");
   if (nodes.empty()) {
-    if (hub::is_folder(root / "sys/module/amdxdna")) {
+    if (hub::is_folder(root / os::kXdnaModule)) {
       if (device.empty()) return {"driver", "amdxdna is loaded"};
       return {"driver", "amdxdna is loaded but has not taken the device",
               "mend the firmware and the IOMMU first; `sudo dmesg | grep amdxdna` gives its reason"};
     }
-    const std::string kernel = first_line(root / "proc/sys/kernel/osrelease");
+    const std::string kernel = first_line(root / os::kKernelRelease);
     return {"driver", "amdxdna is not loaded, on Linux " + kernel,
             is_at_least(kernel, 6, 14)
                 ? "run `sudo modprobe amdxdna`"
                 : "the driver is in Linux 6.14 and later, and FastFlowLM asks for 6.17; upgrade the kernel"};
   }
-  node = root / "dev/accel" / nodes.front().filename();
+  node = root / os::kAcceleratorNodes / nodes.front().filename();
   if (std::error_code ignored; !fs::exists(node, ignored)) {
     return {"driver", "amdxdna, but there is no " + node.string(), "in a container, pass it in with --device"};
   }
-  if (access(node.c_str(), R_OK | W_OK) != 0) {
+  if (!os::may(os::Use::kReadAndWrite, node)) {
     return {"driver", "amdxdna, but this user may not open " + node.string(),
             "run `sudo usermod -aG render $USER` and log in again"};
   }
@@ -92,8 +93,7 @@ Finding check_firmware(const fs::path& root, const fs::path& device) {
 }
 
 Finding check_iommu(const fs::path& root, const fs::path& device) {
-  const bool on =
-      device.empty() ? !hub::children(root / "sys/class/iommu").empty() : hub::is_folder(device / "iommu_group");
+  const bool on = device.empty() ? !hub::children(root / os::kIommus).empty() : hub::is_folder(device / "iommu_group");
   if (on) return {"IOMMU", "on"};
   return {"IOMMU", "off", "turn it on in the BIOS, and take amd_iommu=off or iommu=off off the kernel's command line"};
 }
@@ -101,17 +101,17 @@ Finding check_iommu(const fs::path& root, const fs::path& device) {
 Finding check_memlock(const fs::path& root, uint64_t& bytes) {
   std::string soft;
   std::string hard;  // a process can raise the other one to this
-  std::istringstream(first_line(root / "proc/self/limits", "Max locked memory")) >> soft >> hard;
+  std::istringstream(first_line(root / os::kOwnLimits, "Max locked memory")) >> soft >> hard;
   bytes = hard == "unlimited" ? UINT64_MAX : std::strtoull(hard.c_str(), nullptr, 10);
   return {"memlock limit", hard == "unlimited" ? hard : format_bytes(bytes),
           bytes < kLeastMemlock ? kMemlockRemedy : ""};
 }
 
 fs::path find_program(const std::string& wanted) {
-  const auto runs = [](const fs::path& path) { return hub::is_file(path) && access(path.c_str(), X_OK) == 0; };
+  const auto runs = [](const fs::path& path) { return hub::is_file(path) && os::may(os::Use::kRun, path); };
   if (wanted.find('/') != std::string::npos) return runs(wanted) ? fs::absolute(wanted) : "";
   for (const std::string& name : wanted.empty() ? std::vector<std::string>{"flm", "oflm"} : std::vector{wanted}) {
-    std::istringstream folders(environment("PATH"));
+    std::istringstream folders(os::variable("PATH"));
     for (std::string folder; std::getline(folders, folder, ':');) {
       if (folder.starts_with('/') && runs(fs::path(folder) / name)) return fs::path(folder) / name;
     }
@@ -130,7 +130,7 @@ Finding find_runtime(const std::string& wanted, Runtime& runtime) {
   const fs::path beside = fs::canonical(runtime.program).parent_path();
   const fs::path shared = fs::path("share") / (runtime.open ? "oflm" : "flm") / "model_list.json";
   const std::string state = fmt::format("{} at {}", runtime.name(), runtime.program.string());
-  for (const fs::path& list : {fs::path(environment(runtime.variable("CONFIG_PATH"))), beside / "model_list.json",
+  for (const fs::path& list : {fs::path(os::variable(runtime.variable("CONFIG_PATH"))), beside / "model_list.json",
                                beside.parent_path() / shared, "/opt/fastflowlm" / shared}) {
     runtime.model_list = list;
     if (hub::is_file(list)) return {"runtime", state};
@@ -140,15 +140,6 @@ Finding find_runtime(const std::string& wanted, Runtime& runtime) {
 }
 
 }  // namespace
-
-std::string environment(const std::string& name) {
-  const char* value = std::getenv(name.c_str());
-  return value != nullptr ? value : "";
-}
-
-bool Diagnosis::usable() const {
-  return std::ranges::all_of(findings, [](const Finding& finding) { return finding.remedy.empty(); });
-}
 
 Diagnosis diagnose(const Options& options) {
   Diagnosis result;

@@ -2,6 +2,7 @@
 
 // What the NPU needs of this machine, read from sysfs and /proc without opening the device.
 
+#include <algorithm>
 #include <filesystem>
 #include <string>
 #include <vector>
@@ -37,15 +38,14 @@ struct Diagnosis {
   uint64_t memlock = 0;           // the hard limit, in bytes
   Runtime runtime;
 
-  bool usable() const;
+  bool usable() const {
+    return std::ranges::all_of(findings, [](const Finding& finding) { return finding.remedy.empty(); });
+  }
 };
 
 Diagnosis diagnose(const Options& options);
 
 inline constexpr const char* kMemlockRemedy =
     "add `* - memlock unlimited` to /etc/security/limits.conf and log in again, or LimitMEMLOCK=infinity to a service";
-
-// Empty if it is not set.
-std::string environment(const std::string& name);
 
 }  // namespace onebit::npu

@@ -1,7 +1,5 @@
 #include "npu/export.h"
 
-#include <unistd.h>
-
 #include "base/fail.h"
 #include "base/log.h"
 #include "base/memory.h"
@@ -9,6 +7,8 @@
 #include "hub/disk.h"
 #include "npu/repack.h"
 #include "npu/stage.h"
+#include "os/file.h"
+#include "os/process.h"
 #include "text/container.h"
 #include "text/corrections.h"
 
@@ -20,10 +20,10 @@ namespace fs = std::filesystem;
 class Scratch {
  public:
   Scratch(const std::string& output, int step)
-      : path(fmt::format("{}.{}-{}.tmp", (fs::path(output) / "").parent_path().string(), getpid(), step)) {}
+      : path(fmt::format("{}.{}-{}.tmp", (fs::path(output) / "").parent_path().string(), os::process_id(), step)) {}
   Scratch(const Scratch&) = delete;
   Scratch& operator=(const Scratch&) = delete;
-  ~Scratch() { unlink(path.c_str()); }
+  ~Scratch() { os::remove_file(path); }
 
   const std::string path;
 };

@@ -1,7 +1,5 @@
 // A cached repack is used only if its stamp is the text that would be written for it now. The stamp is written last.
 
-#include <sys/stat.h>
-
 #include "base/fail.h"
 #include "base/log.h"
 #include "formats/gguf_writer.h"
@@ -11,6 +9,7 @@
 #include "hub/disk.h"
 #include "hub/settings.h"
 #include "npu/repack.h"
+#include "os/file.h"
 
 namespace onebit::npu {
 namespace {
@@ -30,15 +29,15 @@ std::string sha256(std::string_view text) {
 }
 
 fs::path spelled_once(const std::string& path) { return fs::absolute(path).lexically_normal(); }
-fs::path folder_for(const fs::path& source) { return cache_root() / sha256(source.native()).substr(0, 16); }
+fs::path folder_for(const fs::path& source) { return cache_root() / sha256(source.string()).substr(0, 16); }
 
 // The change time catches a copy that kept the old modification time.
 std::string describe_file(std::string_view role, const fs::path& path) {
-  struct stat status{};
-  if (stat(path.c_str(), &status) != 0) return {};
+  const std::optional<os::FileStatus> status = os::status(path.string());
+  if (!status) return {};
   return fmt::format("{} {}: {} bytes, modified {}.{:09}, changed {}.{:09}\n", role,
-                     printable(path.filename().native(), 400), status.st_size, status.st_mtim.tv_sec,
-                     status.st_mtim.tv_nsec, status.st_ctim.tv_sec, status.st_ctim.tv_nsec);
+                     printable(path.filename().string(), 400), status->bytes, status->modified.seconds,
+                     status->modified.nanoseconds, status->changed.seconds, status->changed.nanoseconds);
 }
 
 std::string describe_source(const ModelFile& model) {
@@ -47,9 +46,9 @@ std::string describe_source(const ModelFile& model) {
   std::string text = fmt::format("converter {}\narchitecture {}\ntiles {}\nkeys {}\n", q4nx::kConverterVersion,
                                  printable(architecture), architecture == "qwen35moe" ? "Q4_1 and Q8" : "Q4_1",
                                  sha256(encode_gguf_metadata(model.metadata)));
-  const size_t suffix = source.native().rfind("-00001-of-");
+  const size_t suffix = source.string().rfind("-00001-of-");
   if (model.files.size() == 1 || suffix == std::string::npos) return text + describe_file("source", source);
-  const std::string stem = source.native().substr(0, suffix);
+  const std::string stem = source.string().substr(0, suffix);
   for (size_t shard = 1; shard <= model.files.size(); ++shard) {
     text += describe_file("source", fmt::format("{}-{:05}-of-{:05}.gguf", stem, shard, model.files.size()));
   }
@@ -76,15 +75,15 @@ fs::path q4nx_folder_of(const ModelFile& model, const ProgressFn& progress) {
   fs::path source = spelled_once(model.path);
   if (is_q4nx_folder(source)) return source;
   fs::path folder = folder_for(source);
-  const hub::FileLock lock(lock_of(folder), hub::FileLock::Mode::kExclusive, source.native());
+  const hub::FileLock lock(lock_of(folder), hub::FileLock::Mode::kExclusive, source.string());
   const std::string origin = describe_source(model);
   if (hub::is_file(folder / kStamp) && read_file(folder / kStamp) == origin + describe_results(folder)) return folder;
 
-  log_info(fmt::format("Repacking {} to Q4NX, {}", printable(source.native(), 400),
+  log_info(fmt::format("Repacking {} to Q4NX, {}", printable(source.string(), 400),
                        hub::children(folder).empty() ? "once" : "since the stored repack is stale or partial"));
   empty_folder(folder);
   write_q4nx(model, folder, progress);
-  hub::write_small_file(folder / kSourceNote, source.native());
+  hub::write_small_file(folder / kSourceNote, source.string());
   if (describe_source(model) != origin)
     fail(ErrorCode::kIo, "{} changed while it was being repacked; try again", model.path);
   hub::write_small_file(folder / kStamp, origin + describe_results(folder));

@@ -11,6 +11,7 @@
 #include "hub/disk.h"
 #include "hub/http.h"
 #include "hub/model_name.h"
+#include "os/system.h"
 #include "quant/decode.h"
 
 namespace onebit::npu {
@@ -110,8 +111,8 @@ std::string published_config(const Runtime& runtime, const Twin& twin, const Jso
     hub::write_small_file(kept / "config.json", text);
     return text;
   }
-  const fs::path home = environment("HOME");
-  const fs::path store = environment(runtime.variable("MODEL_PATH"));
+  const fs::path home = os::variable("HOME");
+  const fs::path store = os::variable(runtime.variable("MODEL_PATH"));
   std::vector<fs::path> folders{kept};
   if (const fs::path own = fs::path(model.path) / ""; own.parent_path().filename() == twin.name) folders.push_back(own);
   for (const fs::path& root : {store, home / ".config/flm", home / ".config/oflm", home / ".flm"}) {
@@ -222,7 +223,7 @@ std::map<std::string, std::string> Stage::variables(const Runtime& runtime) cons
                                             {runtime.variable("DISABLE_UPDATE_CHECK"), "1"}};
   // OpenFlowLM looks for kernels beside the list that it is given.
   const fs::path beside = runtime.model_list.parent_path();
-  if (environment(runtime.variable("XCLBIN_PATH")).empty() && hub::is_folder(beside / "xclbins")) {
+  if (os::variable(runtime.variable("XCLBIN_PATH")).empty() && hub::is_folder(beside / "xclbins")) {
     result[runtime.variable("XCLBIN_PATH")] = fs::absolute(beside);
   }
   return result;

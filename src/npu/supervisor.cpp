@@ -8,11 +8,11 @@
 #include "base/log.h"
 #include "base/memory.h"
 #include "hub/settings.h"
-#include "npu/child.h"
 #include "npu/exchange.h"
 #include "npu/protocol.h"
 #include "npu/repack.h"
 #include "npu/spelling.h"
+#include "os/linux/child.h"
 #include "text/text_stream.h"
 
 namespace onebit::npu {
@@ -61,7 +61,7 @@ class Supervisor final : public Delegate {
         lock_(machine.node),
         stage_(stage_folder(machine.node), twin, tag_, q4nx_folder_of(model.file, progress),
                runtime_tokenizer_files(model.file.metadata, [&](Token token) { return speller_.respell(token); })),
-        port_(free_port()),
+        port_(os::free_port()),
         // The runtime never takes a connection that was cut off its count of open ones, hence --socket.
         child_({machine.runtime.program, "serve", tag_, "--host", "127.0.0.1", "--port", std::to_string(port_),
                 "--ctx-len", std::to_string(round_up(context, kContextStep)), "--cors", "0", "--socket", "1000000000"},
@@ -256,10 +256,10 @@ class Supervisor final : public Delegate {
   const double timeout_;
   const std::string tag_ = "onebit:" + random_word();
   const Speller speller_;
-  const DeviceLock lock_;
+  const os::DeviceLock lock_;
   const Stage stage_;
   const int port_;
-  Child child_;
+  os::Child child_;
   std::list<Job> jobs_;
   std::optional<Exchange> exchange_;  // the first job's
   Clock::time_point heard_;
@@ -269,7 +269,11 @@ class Supervisor final : public Delegate {
 
 std::unique_ptr<Delegate> supervise(const Model& model, const Diagnosis& machine, const Twin& twin, int context,
                                     double timeout_seconds, const ProgressFn& progress) {
-  return std::make_unique<Supervisor>(model, machine, twin, context, timeout_seconds, progress);
+  try {
+    return std::make_unique<Supervisor>(model, machine, twin, context, timeout_seconds, progress);
+  } catch (const os::ChildError& error) {
+    throw Error(ErrorCode::kDevice, error.what());
+  }
 }
 
 }  // namespace onebit::npu

@@ -1,1 +1,42 @@
-# What is specific to an operating system.
+# Each header here has an implementation for each system. onebit_os is what the library needs, and onebit_os_program
+# what only the program does.
+set(library_parts file mapping memory process system drivers)
+set(program_parts bell digest encoding network terminal)
+if(WIN32)
+  set(family windows)
+  set(own windows/names.cpp windows/time.cpp windows/win32.cpp)
+elseif(APPLE)
+  set(family posix)
+  set(own macos/host.cpp)
+else()
+  set(family posix)
+  set(own linux/host.cpp linux/limits.cpp)
+endif()
+list(TRANSFORM library_parts REPLACE ".+" "${family}/\\0.cpp")
+list(TRANSFORM program_parts REPLACE ".+" "${family}/\\0.cpp")
+
+set(sources ${library_parts} ${own})
+if(EMSCRIPTEN)
+  include(browser.cmake)  # which sets `sources`
+endif()
+onebit_library(os SOURCES ${sources} unicode.cpp PRIVATE Threads::Threads ${CMAKE_DL_LIBS})
+if(NOT ONEBIT_PROGRAM)
+  return()
+endif()
+
+onebit_library(os_program SOURCES ${program_parts} USES onebit_os)
+if(WIN32)
+  target_link_libraries(onebit_os_program PUBLIC bcrypt mswsock ws2_32)
+else()
+  target_link_libraries(onebit_os_program PRIVATE OpenSSL::Crypto Iconv::Iconv)
+endif()
+if(ONEBIT_NPU)
+  target_sources(onebit_os_program PRIVATE linux/child.cpp)
+endif()
+onebit_test(os USES onebit_os_program onebit_base)
+onebit_test_tool(child_program USES onebit_os_program onebit_base)
+if(ONEBIT_TESTS)
+  add_dependencies(os_test child_program)
+  set_property(SOURCE ${PROJECT_SOURCE_DIR}/tests/unit/os/process_test.cpp PROPERTY
+    COMPILE_DEFINITIONS ONEBIT_CHILD="$<TARGET_FILE:child_program>")
+endif()

@@ -1,8 +1,13 @@
-pkg_check_modules(SQLITE REQUIRED IMPORTED_TARGET sqlite3)
-pkg_check_modules(GUMBO REQUIRED IMPORTED_TARGET gumbo)
-pkg_check_modules(UCHARDET REQUIRED IMPORTED_TARGET uchardet)
+if(NOT ONEBIT_RAG)
+  return()
+endif()
 onebit_library(rag
-  SOURCES chunker.cpp database.cpp document.cpp html.cpp indexer.cpp pdf.cpp plain_text.cpp search.cpp
-          store.cpp
+  SOURCES chunker.cpp database.cpp document.cpp indexer.cpp pdf.cpp plain_text.cpp search.cpp store.cpp
   USES onebit_engine
-  PRIVATE onebit_hub PkgConfig::SQLITE PkgConfig::GUMBO PkgConfig::UCHARDET)
+  PRIVATE onebit_hub PkgConfig::SQLITE PkgConfig::UCHARDET)
+if(ONEBIT_HTML)
+  target_sources(onebit_rag PRIVATE html.cpp)
+  target_link_libraries(onebit_rag PRIVATE PkgConfig::GUMBO)
+else()
+  target_sources(onebit_rag PRIVATE absent/html.cpp)
+endif()

@@ -2,13 +2,15 @@
 
 #include <sqlite3.h>
 
+#include <filesystem>
+
 #include "base/fail.h"
 
 namespace onebit::rag {
 
 Database::Database(std::string path, bool create) : path_(std::move(path)), handle_(nullptr, sqlite3_close_v2) {
   constexpr int kWaitMilliseconds = 30'000;                                // for another process's transaction
-  const std::string file = path_.starts_with('/') ? path_ : "./" + path_;  // never a URI or ":memory:"
+  const std::string file = (std::filesystem::path(".") / path_).string();  // never a URI or ":memory:"
   sqlite3* handle = nullptr;
   const int flags = SQLITE_OPEN_READWRITE | SQLITE_OPEN_NOMUTEX | (create ? SQLITE_OPEN_CREATE : 0);
   const int status = sqlite3_open_v2(file.c_str(), &handle, flags, nullptr);

@@ -2,21 +2,21 @@
 
 #include "rag/document.h"
 
-#include <iconv.h>
 #include <uchardet.h>
 
 #include <algorithm>
 #include <array>
 #include <cerrno>
-#include <cstdio>
 #include <cstring>
 #include <filesystem>
 #include <memory>
 
+#include <fstream>
 #include "base/fail.h"
 #include "base/file.h"
 #include "base/log.h"
 #include "base/memory.h"
+#include "os/encoding.h"
 #include "text/text_stream.h"
 #include "text/utf8.h"
 
@@ -76,24 +76,14 @@ std::string detected_encoding(std::string_view bytes) {
 }
 
 std::string to_utf8(std::string bytes, const std::string& encoding) {
-  iconv_t converter = iconv_open("UTF-8", encoding.c_str());
-  if (reinterpret_cast<intptr_t>(converter) == -1) {
+  std::optional<os::Decoded> decoded = os::to_utf8(std::move(bytes), encoding);
+  if (!decoded)
     fail(ErrorCode::kUnsupported, "its encoding, {}, is unknown here; save it as UTF-8", printable(encoding));
-  }
-  std::string text(bytes.size() * 4, '\0');
-  char* from = bytes.data();
-  char* to = text.data();
-  size_t unread = bytes.size();
-  size_t room = text.size();
-  iconv(converter, &from, &unread, &to, &room);
-  iconv(converter, nullptr, nullptr, &to, &room);
-  iconv_close(converter);
-  if (unread != 0) {
-    fail(ErrorCode::kBadInput, "it is neither UTF-8 nor, at byte {}, {}; save it as UTF-8", bytes.size() - unread,
+  if (decoded->fault_at) {
+    fail(ErrorCode::kBadInput, "it is neither UTF-8 nor, at byte {}, {}; save it as UTF-8", *decoded->fault_at,
          printable(encoding));
   }
-  text.resize(text.size() - room);
-  return text;
+  return std::move(decoded->text);
 }
 
 // `note` says what was guessed.
@@ -170,10 +160,10 @@ void Document::update_title() {
 }
 
 std::string load_document(const std::string& path) {
-  const std::unique_ptr<FILE, int (*)(FILE*)> file(std::fopen(path.c_str(), "rbe"), std::fclose);
+  std::ifstream file(std::filesystem::path(path), std::ios::binary);
   if (!file) fail(ErrorCode::kIo, "cannot open it: {}", std::strerror(errno));
   std::array<char, 4096> buffer{};
-  const std::string_view start(buffer.data(), std::fread(buffer.data(), 1, buffer.size(), file.get()));
+  const std::string_view start(buffer.data(), file.read(buffer.data(), buffer.size()).gcount());
   if (start.starts_with("PK\x03\x04") || start.starts_with("\xD0\xCF\x11\xE0") || start.starts_with("{\\rtf")) {
     fail(ErrorCode::kUnsupported, "it is an archive or an office document; export it as text, HTML or PDF");
   }

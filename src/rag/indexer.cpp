@@ -1,20 +1,19 @@
 #include "rag/indexer.h"
 
-#include <fnmatch.h>
-#include <sys/stat.h>
-
 #include <algorithm>
 #include <cstring>
 #include <filesystem>
 
 #include "base/fail.h"
 #include "hub/digest.h"
+#include "os/file.h"
 #include "text/text_stream.h"
 
 namespace onebit::rag {
 namespace {
 
 namespace fs = std::filesystem;
+using Kind = os::FileStatus::Kind;
 
 constexpr size_t kChunksPerCall = 64;
 constexpr size_t kChunksPerCommit = 128;
@@ -26,9 +25,9 @@ struct Found {
 };
 
 // The time of the last change of status cannot be set back, as that of the last write can.
-std::string stamp_of(const struct stat& status) {
-  return fmt::format("{} {}.{} {}.{}", status.st_size, status.st_mtim.tv_sec, status.st_mtim.tv_nsec,
-                     status.st_ctim.tv_sec, status.st_ctim.tv_nsec);
+std::string stamp_of(const os::FileStatus& status) {
+  return fmt::format("{} {}.{} {}.{}", status.bytes, status.modified.seconds, status.modified.nanoseconds,
+                     status.changed.seconds, status.changed.nanoseconds);
 }
 
 class Indexer {
@@ -41,7 +40,7 @@ class Indexer {
         known_(store.files_under(root_)),
         gone_(known_) {
     std::error_code ignored;
-    own_path_ = fs::canonical(store.database().path(), ignored).string();
+    own_path_ = fs::canonical(store.database().path(), ignored).generic_string();
   }
 
   IndexReport run() {
@@ -65,19 +64,18 @@ class Indexer {
 
  private:
   std::string path_of(const std::string& name) const {
-    return name.empty() ? root_ : (fs::path(root_) / name).string();
+    return name.empty() ? root_ : (fs::path(root_) / name).generic_string();
   }
 
   // Empty if it is to be read.
-  std::string_view reason_to_pass(const std::string& name, const std::string& leaf, mode_t mode) const {
+  std::string_view reason_to_pass(const std::string& name, const std::string& leaf, Kind kind) const {
     for (const std::string& pattern : options_.excluded) {
-      if (fnmatch(pattern.c_str(), name.c_str(), 0) == 0 || fnmatch(pattern.c_str(), leaf.c_str(), 0) == 0)
-        return "it is excluded";
+      if (os::matches_pattern(pattern, name) || os::matches_pattern(pattern, leaf)) return "it is excluded";
     }
     if (leaf.starts_with('.')) return "it is hidden";
     if (leaf == "node_modules" || leaf == "__pycache__") return "it holds dependencies or generated files";
-    if (S_ISLNK(mode)) return "it is a symbolic link";
-    return S_ISDIR(mode) || S_ISREG(mode) ? "" : "it is not a regular file";
+    if (kind == Kind::kLink) return "it is a symbolic link";
+    return kind != Kind::kOther ? "" : "it is not a regular file";
   }
 
   // What cannot be looked at is not known to be gone, so its files stay in the index.
@@ -99,18 +97,17 @@ class Indexer {
     if (error) return keep_unseen(folder, error.message());
     std::ranges::sort(leaves);
     for (const std::string& leaf : leaves) {
-      const std::string name = (fs::path(folder) / leaf).string();
+      const std::string name = (fs::path(folder) / leaf).generic_string();
       const std::string path = path_of(name);
-      struct stat status{};
       if (path == own_path_ || path == own_path_ + "-journal") continue;
-      if (lstat(path.c_str(), &status) != 0) {
+      if (const std::optional<os::FileStatus> status = os::link_status(path); !status) {
         keep_unseen(name, std::strerror(errno));
-      } else if (const std::string_view reason = reason_to_pass(name, leaf, status.st_mode); !reason.empty()) {
+      } else if (const std::string_view reason = reason_to_pass(name, leaf, status->kind); !reason.empty()) {
         report_.skipped.push_back({name, std::string(reason)});
-      } else if (S_ISDIR(status.st_mode)) {
+      } else if (status->kind == Kind::kFolder) {
         scan(name);
       } else {
-        consider({{path, name, stamp_of(status)}, static_cast<uint64_t>(status.st_size) + 1});
+        consider({{path, name, stamp_of(*status)}, status->bytes + 1});
       }
     }
   }
@@ -205,7 +202,7 @@ std::string real_folder(const std::string& folder) {
   const fs::path path = fs::canonical(folder, error);
   if (error) fail(ErrorCode::kNotFound, "cannot index {}: {}", folder, error.message());
   if (!fs::is_directory(path, error)) fail(ErrorCode::kBadInput, "cannot index {}: it is not a folder", folder);
-  return path.string();
+  return path.generic_string();
 }
 
 std::string lasting_name(const std::string& model) {

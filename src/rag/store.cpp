@@ -134,7 +134,7 @@ void Store::adopt_encoder(const Encoder& encoder, const Vector& probe) {
 }
 
 std::map<std::string, FileRecord> Store::files_under(const std::string& folder) const {
-  const std::string stem = folder == "/" ? "" : folder;
+  const std::string stem = folder.substr(0, folder.size() - (folder.ends_with('/') ? 1 : 0));
   Statement query(database_, "SELECT path, name, stamp, digest, skipped FROM files WHERE path > ? AND path < ?");
   query.with(stem + "/", stem + "0");  // the character after the slash
   std::map<std::string, FileRecord> files;

@@ -1,7 +1,14 @@
 file(GLOB sources CONFIGURE_DEPENDS *.cpp)
+if(NOT ONEBIT_DOWNLOADS)
+  list(TRANSFORM sources REPLACE "/remote.cpp$" /absent/remote.cpp)
+endif()
+if(NOT ONEBIT_RAG)
+  list(TRANSFORM sources REPLACE "/rag_routes.cpp$" /absent/rag_routes.cpp)
+endif()
 onebit_library(server
   SOURCES ${sources}
-  USES onebit_chat onebit_engine onebit_rag PRIVATE Boost::headers CURL::libcurl OpenSSL::Crypto Threads::Threads)
+  USES onebit_chat onebit_engine $<$<BOOL:${ONEBIT_RAG}>:onebit_rag>
+  PRIVATE onebit_os_program Boost::headers $<$<BOOL:${ONEBIT_DOWNLOADS}>:CURL::libcurl> Threads::Threads)
 include(page/page.cmake)
 target_compile_definitions(onebit_server PRIVATE ONEBIT_VERSION="${PROJECT_VERSION}")
 set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS router_examples.txt)

@@ -1,12 +1,11 @@
 #include "server/access.h"
 
-#include <arpa/inet.h>
-
 #include <algorithm>
 #include <cctype>
 
 #include "base/fail.h"
 #include "base/log.h"
+#include "os/network.h"
 
 namespace onebit::server {
 namespace {
@@ -26,8 +25,7 @@ std::string without_port(std::string_view host) {
 
 // A web page can point a name of its own at 127.0.0.1, but its requests then carry that name.
 bool is_loopback_name(const std::string& name) {
-  in_addr address{};
-  if (inet_pton(AF_INET, name.c_str(), &address) == 1) return ntohl(address.s_addr) >> 24 == IN_LOOPBACKNET;
+  if (const std::optional<uint32_t> address = os::parse_ipv4(name)) return *address >> 24 == 127;
   return same_name(name, "localhost") || name == "[::1]";
 }
 

@@ -1,7 +1,5 @@
 // OpenAI's /v1/embeddings, and llama-server's /embedding and /v1/rerank.
 
-#include <openssl/evp.h>
-
 #include <algorithm>
 #include <bit>
 #include <mutex>
@@ -9,6 +7,7 @@
 
 #include "base/fail.h"
 #include "base/log.h"
+#include "server/base64.h"
 #include "server/replies.h"
 #include "server/requests.h"
 
@@ -17,10 +16,7 @@ namespace {
 
 std::string base64(std::span<const float> values) {
   static_assert(std::endian::native == std::endian::little);
-  std::string text((values.size_bytes() + 2) / 3 * 4 + 1, 0);
-  text.resize(EVP_EncodeBlock(reinterpret_cast<uint8_t*>(text.data()), reinterpret_cast<const uint8_t*>(values.data()),
-                              static_cast<int>(values.size_bytes())));
-  return text;
+  return server::base64({reinterpret_cast<const char*>(values.data()), values.size_bytes()});
 }
 
 Json envelope(const Service& service, std::span<const Choice> choices) {

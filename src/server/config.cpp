@@ -9,6 +9,7 @@
 #include "base/file.h"
 #include "base/log.h"
 #include "server/json.h"
+#include "server/remote.h"
 #include "server/router.h"
 
 namespace onebit::server {
@@ -103,6 +104,7 @@ Expert read_expert(const Field& given, const std::filesystem::path& folder) {
   Expert expert{read_name(given["name"]), given["description"].text()};
   expert.model = given["model"] ? read_name(given["model"]) : expert.name;
   if (const Field url = given["url"]) {
+    require_remote_experts();
     expert.url = read_name(url);
     if (!expert.url.starts_with("http://") && !expert.url.starts_with("https://"))
       url.must_be("an http:// or https:// address");
@@ -111,7 +113,7 @@ Expert read_expert(const Field& given, const std::filesystem::path& folder) {
   }
   if (const Field file = given["api_key_file"]) {
     if (expert.url.empty()) file.must_be("absent for an expert that has no 'url'");
-    std::string& key = expert.api_key = read_text_file(folder / file.text(), kMostBytes);
+    std::string& key = expert.api_key = read_text_file((folder / file.text()).string(), kMostBytes);
     key.erase(key.find_last_not_of(" \t\r\n") + 1);
     if (key.empty() || key.find_first_of("\r\n") != std::string::npos) file.must_be("a file that holds one key");
   }

@@ -2,8 +2,6 @@
 
 #include "server/http.h"
 
-#include <sys/resource.h>
-
 #include <algorithm>
 #include <array>
 #include <atomic>
@@ -20,6 +18,7 @@
 #include "base/fail.h"
 #include "base/log.h"
 #include "base/memory.h"
+#include "os/network.h"
 
 namespace onebit::server {
 namespace {
@@ -344,14 +343,6 @@ void Exchange::end(std::string text) {
   post([text = std::move(text)](Connection& connection) { connection.end(text); });
 }
 
-// The usual soft limit, 1,024, would be reached before ours.
-void raise_descriptor_limit() {
-  rlimit limit{};
-  if (getrlimit(RLIMIT_NOFILE, &limit) != 0) return;
-  limit.rlim_cur = limit.rlim_max;
-  setrlimit(RLIMIT_NOFILE, &limit);
-}
-
 // Of a name's addresses, an IPv4 one comes first: that is the one that clients of "localhost" can all reach.
 Tcp::endpoint resolve(Site& site) {
   const auto found = Tcp::resolver(site.io).resolve(site.options.host, std::to_string(site.options.port),
@@ -432,9 +423,13 @@ struct HttpServer::State : Site {
 
 HttpServer::HttpServer(const HttpOptions& options) : state_(std::make_unique<State>()) {
   state_->options = options;
-  raise_descriptor_limit();
+  os::allow_many_connections();
   try {
-    state_->acceptor = Tcp::acceptor(state_->io, resolve(*state_));
+    const Tcp::endpoint wanted = resolve(*state_);
+    state_->acceptor.open(wanted.protocol());
+    os::prepare_listener(static_cast<intptr_t>(state_->acceptor.native_handle()));
+    state_->acceptor.bind(wanted);
+    state_->acceptor.listen();
     state_->endpoint = state_->acceptor.local_endpoint();
   } catch (const boost::system::system_error& error) {
     fail(ErrorCode::kIo, "cannot listen on {} port {}: {}", printable(options.host), options.port,

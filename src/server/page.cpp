@@ -1,12 +1,10 @@
 #include "server/page.h"
 
 #include <fmt/core.h>
-#include <openssl/evp.h>
-#include <openssl/sha.h>
 
-#include <array>
-#include <cstdint>
 #include <string>
+#include "os/digest.h"
+#include "server/base64.h"
 
 namespace onebit::server {
 namespace {
@@ -16,11 +14,9 @@ std::string hash_of_element(std::string_view name) {
   std::string_view text = chat_page();
   text.remove_prefix(text.find('>', text.find(fmt::format("<{}", name))) + 1);
   text = text.substr(0, text.find(fmt::format("</{}>", name)));
-  std::array<uint8_t, SHA256_DIGEST_LENGTH> digest{};
-  SHA256(reinterpret_cast<const uint8_t*>(text.data()), text.size(), digest.data());
-  std::array<uint8_t, size_t{2} * SHA256_DIGEST_LENGTH> base64{};
-  const int length = EVP_EncodeBlock(base64.data(), digest.data(), SHA256_DIGEST_LENGTH);
-  return fmt::format("'sha256-{}'", std::string(base64.begin(), base64.begin() + length));
+  os::Digest digest(os::Digest::Kind::kSha256);
+  digest.add(text);
+  return fmt::format("'sha256-{}'", base64(digest.finish()));
 }
 
 }  // namespace

@@ -65,6 +65,8 @@ std::string cause_of(const HttpResponse& response) {
 
 }  // namespace
 
+void require_remote_experts() {}
+
 std::string ask_remote(const Expert& expert, const std::string& question, int timeout_seconds,
                        const Responder& client) {
   const Json messages = Json::array({Json::object({{"role", "user"}, {"content", question}})});

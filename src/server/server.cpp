@@ -1,12 +1,11 @@
 #include "server/server.h"
 
-#include <semaphore.h>
-
 #include <cstdlib>
 #include <exception>
 
 #include "base/fail.h"
 #include "base/log.h"
+#include "os/bell.h"
 #include "server/routes.h"
 
 namespace onebit::server {
@@ -29,18 +28,15 @@ bool wait_until(Clock::time_point deadline, const std::function<bool()>& done) {
 }  // namespace
 
 struct Server::State {
-  explicit State(const ServerOptions& options) : http(options.http), routes(options, http.on_loopback(), workers) {
-    sem_init(&stop_requests, 0, 0);
-  }
+  explicit State(const ServerOptions& options) : http(options.http), routes(options, http.on_loopback(), workers) {}
   ~State() {
     http.stop();
     workers.stop();
-    sem_destroy(&stop_requests);
   }
 
   // On a thread of its own, because an engine's may be in a step that never ends.
   void supervise(Models& models) {
-    while (sem_wait(&stop_requests) != 0) continue;  // interrupted by a signal
+    stop_requests.wait();
     const Clock::time_point start = Clock::now();
     const auto all_answered = [&] { return http.unanswered() == 0; };
     routes.close();
@@ -57,7 +53,7 @@ struct Server::State {
   HttpServer http;
   Workers workers{kWorkers};
   Routes routes;
-  sem_t stop_requests{};
+  os::Bell stop_requests;
   std::atomic<bool> idle = false;  // no engine, worker or errand is running
   std::atomic<bool> faulted = false;
 };
@@ -73,7 +69,7 @@ Server::~Server() = default;
 
 int Server::port() const { return state_->http.port(); }
 
-void Server::request_stop() { sem_post(&state_->stop_requests); }
+void Server::request_stop() { state_->stop_requests.ring(); }
 
 void Server::run(Models& models) {
   state_->routes.open(models);

@@ -8,6 +8,7 @@
 #include "base/file.h"
 #include "base/log.h"
 #include "engine/state_file.h"
+#include "os/file.h"
 
 namespace onebit::server {
 namespace {
@@ -24,7 +25,7 @@ int read_id(std::string_view text, int slots) {
 const std::string& read_file_name(const Field& field) {
   const std::string& name = field.text();
   const auto is_odd = [](unsigned char byte) { return byte < ' ' || byte == '/' || byte == '\\'; };
-  if (name.empty() || name.size() > kMostNameBytes || name[0] == '.' || std::ranges::any_of(name, is_odd)) {
+  if (!os::is_plain_name(name) || name.size() > kMostNameBytes || name[0] == '.' || std::ranges::any_of(name, is_odd)) {
     field.must_be(
         fmt::format("a plain name of up to {} bytes, with no folder and no dot at its start", kMostNameBytes));
   }

@@ -1,39 +1,33 @@
 #include "stream/direct_file.h"
 
-#include <fcntl.h>
-#include <unistd.h>
-
 #include <cerrno>
 #include <cstring>
 
 #include "base/fail.h"
 #include "base/memory.h"
+#include "os/file.h"
 
 namespace onebit {
 
 DirectFile::DirectFile(std::string path)
-    : path_(std::move(path)),
-      descriptor_(open(path_.c_str(), O_RDONLY | O_CLOEXEC | O_DIRECT)),
-      direct_(descriptor_ >= 0) {
-  if (!direct_) descriptor_ = open(path_.c_str(), O_RDONLY | O_CLOEXEC);
+    : path_(std::move(path)), descriptor_(os::open_uncached(path_)), direct_(descriptor_ >= 0) {
+  if (!direct_) descriptor_ = os::open_to_read(path_);
   if (descriptor_ < 0) fail(ErrorCode::kIo, "cannot open {}: {}", path_, std::strerror(errno));
 }
 
-DirectFile::~DirectFile() { close(descriptor_); }
+DirectFile::~DirectFile() { os::close_file(descriptor_); }
 
 const uint8_t* DirectFile::read(size_t offset, size_t bytes, uint8_t* buffer) const {
   const size_t start = offset / kAlignment * kAlignment;
   const size_t needed = offset + bytes - start;
   for (size_t done = 0; done < needed;) {
-    const ssize_t got =
-        pread(descriptor_, buffer + done, round_up(needed, kAlignment) - done, static_cast<off_t>(start + done));
-    if (got < 0 && errno == EINTR) continue;
+    const int64_t got = os::read_at(descriptor_, buffer + done, round_up(needed, kAlignment) - done, start + done);
     if (got <= 0)
       fail(ErrorCode::kIo, "cannot read an expert from {}: {}", path_,
            got == 0 ? "the file has been cut short" : std::strerror(errno));
     done += got;
   }
-  if (!direct_) posix_fadvise(descriptor_, static_cast<off_t>(start), static_cast<off_t>(needed), POSIX_FADV_DONTNEED);
+  if (!direct_) os::drop_cached(descriptor_, start, needed);
   return buffer + (offset - start);
 }
 

@@ -1,8 +1,6 @@
 #pragma once
 
-// The lock on the device, and the runtime's process.
-
-#include <sys/types.h>
+// A lock on a device, and a program that holds it and cannot outlive this one.
 
 #include <chrono>
 #include <condition_variable>
@@ -10,11 +8,17 @@
 #include <map>
 #include <mutex>
 #include <optional>
+#include <stdexcept>
 #include <string>
 #include <thread>
 #include <vector>
 
-namespace onebit::npu {
+namespace onebit::os {
+
+// What all of these throw.
+struct ChildError : std::runtime_error {
+  using std::runtime_error::runtime_error;
+};
 
 // It is taken on the device's node itself: all users share that, and only root can put anything in its place.
 // The system drops it when the last process that holds it ends.
@@ -50,7 +54,7 @@ class Child {
  private:
   void watch(int output);
 
-  pid_t id_ = -1;
+  int id_ = -1;
   int lifeline_ = -1;  // when it closes, the system kills the child's process group
   std::mutex mutex_;
   std::condition_variable changed_;
@@ -62,4 +66,4 @@ class Child {
 // One that was free on 127.0.0.1 a moment ago.
 int free_port();
 
-}  // namespace onebit::npu
+}  // namespace onebit::os

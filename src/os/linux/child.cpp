@@ -1,4 +1,4 @@
-#include "npu/child.h"
+#include "os/linux/child.h"
 
 #include <fcntl.h>
 #include <netinet/in.h>
@@ -14,14 +14,16 @@
 #include <csignal>
 #include <cstring>
 
-#include "base/fail.h"
-
-namespace onebit::npu {
+namespace onebit::os {
 namespace {
 
 using namespace std::chrono_literals;
 
 constexpr size_t kKeptOutput = 2000;
+
+[[noreturn]] void fail(const std::string& action, const char* cause) {
+  throw ChildError("cannot " + action + ": " + cause);
+}
 
 std::vector<char*> pointers(std::vector<std::string>& texts) {
   std::vector<char*> result;
@@ -36,7 +38,7 @@ std::vector<std::string> environment_with(const std::map<std::string, std::strin
   for (char** entry = environ; *entry != nullptr; ++entry) {
     if (!variables.contains(std::string(*entry, std::strcspn(*entry, "=")))) result.emplace_back(*entry);
   }
-  for (const auto& [name, value] : variables) result.push_back(fmt::format("{}={}", name, value));
+  for (const auto& [name, value] : variables) result.push_back(std::string(name).append("=").append(value));
   return result;
 }
 
@@ -75,10 +77,9 @@ DeviceLock::DeviceLock(const std::filesystem::path& node)
   if (descriptor_ >= 0 && flock(descriptor_, LOCK_EX | LOCK_NB) == 0) return;
   const int error = errno;
   if (descriptor_ >= 0) close(descriptor_);
-  fail(ErrorCode::kDevice, "cannot lock {}: {}", node.string(),
-       error == EWOULDBLOCK ? "it runs one model at a time, and is in use"
-       : error == ELOOP     ? "it is a symbolic link"
-                            : std::strerror(error));
+  fail("lock " + node.string(), error == EWOULDBLOCK ? "it runs one model at a time, and is in use"
+                                : error == ELOOP     ? "it is a symbolic link"
+                                                     : std::strerror(error));
 }
 
 DeviceLock::~DeviceLock() { close(descriptor_); }
@@ -115,7 +116,7 @@ Child::Child(std::vector<std::string> arguments, const std::map<std::string, std
   if (error == 0) return;
   if (watcher_.joinable()) watcher_.join();
   for (const int descriptor : {output[0], life[1]}) close(descriptor);
-  fail(ErrorCode::kDevice, "cannot start {}: {}", arguments[0], std::strerror(error));
+  fail("start " + arguments[0], std::strerror(error));
 }
 
 Child::~Child() {
@@ -140,8 +141,8 @@ void Child::watch(int output) {
   }
   close(output);
   const std::lock_guard guard(mutex_);
-  ending_ = status.si_code == CLD_EXITED ? fmt::format("exited with status {}", status.si_status)
-                                         : fmt::format("was ended by signal {}", status.si_status);
+  ending_ = (status.si_code == CLD_EXITED ? "exited with status " : "was ended by signal ") +
+            std::to_string(status.si_status);
   changed_.notify_all();
 }
 
@@ -171,8 +172,8 @@ int free_port() {
   const bool bound = probe >= 0 && bind(probe, generic, length) == 0 && getsockname(probe, generic, &length) == 0;
   const int error = errno;
   if (probe >= 0) close(probe);
-  if (!bound) fail(ErrorCode::kIo, "cannot find a free port on 127.0.0.1: {}", std::strerror(error));
+  if (!bound) fail("find a free port on 127.0.0.1", std::strerror(error));
   return ntohs(address.sin_port);
 }
 
-}  // namespace onebit::npu
+}  // namespace onebit::os

@@ -1,0 +1,72 @@
+#include "os/terminal.h"
+
+#include <sys/ioctl.h>
+#include <sys/select.h>
+#include <termios.h>
+#include <unistd.h>
+
+#include <atomic>
+#include <csignal>
+
+namespace onebit::os {
+namespace {
+
+std::atomic<Handler> current_handler = nullptr;
+
+void handle(int number, Handler handler, int flags = 0) {
+  current_handler = handler;
+  struct sigaction action{};
+  action.sa_handler = [](int) { current_handler.load()(); };
+  action.sa_flags = SA_RESTART | flags;  // or a write to a slow terminal would fail
+  sigaction(number, &action, nullptr);
+}
+
+// A signal ends the wait, as it would not end a read. macOS cannot poll() a terminal.
+bool wait_for_input(timeval* limit) {
+  fd_set input;
+  FD_ZERO(&input);
+  FD_SET(STDIN_FILENO, &input);
+  return select(STDIN_FILENO + 1, &input, nullptr, nullptr, limit) > 0;
+}
+
+}  // namespace
+
+std::vector<std::string> start_program(int argc, char** argv) { return {argv, argv + argc}; }
+
+bool is_terminal(std::FILE* stream) { return isatty(fileno(stream)) != 0; }
+
+int terminal_columns() {
+  winsize size{};
+  return ioctl(STDERR_FILENO, TIOCGWINSZ, &size) == 0 ? size.ws_col : 0;
+}
+
+std::optional<std::string> read_terminal_line() {
+  std::string line;
+  for (char letter = 0; wait_for_input(nullptr) && read(STDIN_FILENO, &letter, 1) == 1; line += letter) {
+    if (letter == '\n') return line;
+  }
+  return std::nullopt;
+}
+
+bool terminal_has_input() {
+  termios saved{};
+  if (tcgetattr(STDIN_FILENO, &saved) != 0) return false;
+  termios by_character = saved;
+  by_character.c_lflag &= ~ICANON;
+  tcsetattr(STDIN_FILENO, TCSANOW, &by_character);
+  timeval limit{.tv_sec = 0, .tv_usec = 10'000};
+  const bool ready = wait_for_input(&limit);
+  tcsetattr(STDIN_FILENO, TCSANOW, &saved);
+  return ready;
+}
+
+void on_interrupt(Handler handler) { handle(SIGINT, handler); }
+
+void on_stop_request(Handler handler) {
+  handle(SIGTERM, handler);
+  handle(SIGINT, handler, static_cast<int>(SA_RESETHAND));
+}
+
+void ignore_broken_pipes() { std::signal(SIGPIPE, SIG_IGN); }
+
+}  // namespace onebit::os

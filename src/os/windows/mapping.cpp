@@ -1,0 +1,45 @@
+#include <map>
+#include <mutex>
+
+#include "os/file.h"
+#include "os/windows/win32.h"
+
+namespace onebit::os {
+namespace {
+
+// A view does not keep its file open, and a removed file loses its bytes when it is last closed.
+struct OpenFiles {
+  std::mutex mutex;
+  std::map<const void*, Handle> by_view;
+};
+
+OpenFiles& open_files() {
+  static OpenFiles& files = *new OpenFiles;  // it must outlast every static mapping
+  return files;
+}
+
+}  // namespace
+
+const uint8_t* map_file(Descriptor file, size_t bytes) {
+  HANDLE self = GetCurrentProcess();
+  HANDLE copy = nullptr;
+  if (!succeeded(DuplicateHandle(self, handle_of(file), self, &copy, 0, FALSE, DUPLICATE_SAME_ACCESS))) return nullptr;
+  Handle kept(copy);
+  const Handle mapping(CreateFileMappingW(copy, nullptr, PAGE_READONLY, 0, 0, nullptr));
+  const void* view = mapping ? MapViewOfFile(mapping.get(), FILE_MAP_READ, 0, 0, bytes) : nullptr;
+  if (!succeeded(view != nullptr)) return nullptr;
+  const std::scoped_lock lock(open_files().mutex);
+  open_files().by_view[view] = std::move(kept);
+  return static_cast<const uint8_t*>(view);
+}
+
+void unmap_file(const uint8_t* data, size_t /*bytes*/) {
+  const std::scoped_lock lock(open_files().mutex);
+  UnmapViewOfFile(data);
+  open_files().by_view.erase(data);
+}
+
+// Unlocking pages that are not locked takes them out of the working set.
+void release_mapped(const uint8_t* data, size_t bytes) { VirtualUnlock(const_cast<uint8_t*>(data), bytes); }
+
+}  // namespace onebit::os

@@ -1,0 +1,24 @@
+#include "os/memory.h"
+
+#include <algorithm>
+
+#include "os/windows/win32.h"
+
+namespace onebit::os {
+
+void* allocate_pages(size_t bytes) { return VirtualAlloc(nullptr, bytes, MEM_RESERVE | MEM_COMMIT, PAGE_READWRITE); }
+
+void free_pages(void* data, size_t /*bytes*/) { VirtualFree(data, 0, MEM_RELEASE); }
+
+// The second figure is what this process may still commit, which untouched pages count against.
+size_t available_memory() {
+  MEMORYSTATUSEX memory{.dwLength = sizeof memory};
+  GlobalMemoryStatusEx(&memory);
+  return std::min(memory.ullAvailPhys, memory.ullAvailPageFile);
+}
+
+void trim_heap() {}
+
+void use_one_heap() {}
+
+}  // namespace onebit::os
