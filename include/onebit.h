@@ -33,7 +33,7 @@ typedef enum onebit_status {
   ONEBIT_OUT_OF_MEMORY = 4,
   ONEBIT_IO = 5,
   ONEBIT_DEVICE = 6,     // the device is absent or has faulted
-  ONEBIT_TOO_SMALL = 7,  // the caller's buffer is
+  ONEBIT_TOO_SMALL = 7,  // the caller's buffer cannot hold the result
   ONEBIT_BUSY = 8,
   ONEBIT_CANCELLED = 9,  // from onebit_embed; a cancelled reply is no error
   ONEBIT_INTERNAL = 10
@@ -65,6 +65,9 @@ typedef struct onebit_load_options {
   size_t memory_budget;       // in bytes; by default all that is free
   int32_t threads;            // by default the physical cores that the process may use
   int32_t context;            // in tokens; by default the model's own, or as much of it as fits
+  int32_t most_context;       // a ceiling on that default
+  int32_t batch_tokens;       // of a prompt, read in one step; by default the device's choice
+  int32_t byte_cache;         // not 0: the context is kept in 8 bits instead of 16
   int32_t embeddings;         // not 0: a language model gives embeddings instead of text. An encoder always does
 } onebit_load_options;
 
@@ -76,11 +79,13 @@ ONEBIT_API void onebit_close(onebit_model* model);
 
 typedef struct onebit_model_info {
   size_t size;
+  const char* name;  // empty if the file gives none
   const char* architecture;
   const char* device;  // such as "cpu, avx2 kernels, 8 threads"
   size_t memory;       // the bytes that it takes there with its context full
   int32_t vocabulary;
   int32_t context;
+  int32_t trained_context;
   int32_t embedding_size;  // 0 if it gives no embeddings
 } onebit_model_info;
 
@@ -125,6 +130,8 @@ typedef struct onebit_options {
   float top_p;               // 0.95; 1 is off
   float min_p;               // 0.05; 0 is off
   float repeat_penalty;      // 1, which is off
+  float presence_penalty;    // 0, which is off
+  int32_t ignore_end;        // not 0: go on past the end of the model's turn
   int32_t stepwise;          // not 0: the call only begins the reply, and onebit_step makes it
 } onebit_options;
 

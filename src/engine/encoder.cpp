@@ -106,7 +106,8 @@ PlanOptions encoder_plan(const EncoderInputs& inputs, PlanOptions options) {
   return options;
 }
 
-std::vector<std::vector<float>> encode_all(Engine& engine, std::vector<Request> requests) {
+std::vector<std::vector<float>> encode_all(Engine& engine, std::vector<Request> requests,
+                                           const std::function<bool()>& interrupted) {
   std::vector<std::vector<float>> results(requests.size());
   std::vector<Engine::RequestId> ids;
   std::string error;
@@ -118,7 +119,8 @@ std::vector<std::vector<float>> encode_all(Engine& engine, std::vector<Request> 
       };
       ids.push_back(engine.submit(std::move(requests[i])));
     }
-    while (engine.busy()) engine.step();
+    while (engine.busy() && !(interrupted && interrupted())) engine.step();
+    for (const Engine::RequestId id : ids) engine.cancel(id);
   } catch (...) {
     for (const Engine::RequestId id : ids) engine.cancel(id);
     throw;

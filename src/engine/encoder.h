@@ -53,7 +53,8 @@ void normalise(std::span<float> vector);
 // The options under which an engine reads many inputs in each step.
 PlanOptions encoder_plan(const EncoderInputs& inputs, PlanOptions options = {});
 
-// Each request's Outcome::embedding, in order. Throws if one fails.
-std::vector<std::vector<float>> encode_all(Engine& engine, std::vector<Request> requests);
+// Each request's Outcome::embedding, in order. Throws if one fails. Those left when it is `interrupted` are empty.
+std::vector<std::vector<float>> encode_all(Engine& engine, std::vector<Request> requests,
+                                           const std::function<bool()>& interrupted = {});
 
 }  // namespace onebit

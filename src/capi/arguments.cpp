@@ -1,0 +1,120 @@
+#include "capi/arguments.h"
+
+#include <algorithm>
+
+#include "base/log.h"
+
+namespace onebit::capi {
+namespace {
+
+constexpr size_t kLargestStruct = 4096;
+constexpr int kMostThreads = 1024;
+constexpr int kMostTokens = 1 << 24;
+
+template <class Struct>
+const Struct& read_struct(const Struct& given, const char* name) {
+  check_size(given.size, sizeof given, name);
+  const std::span bytes(reinterpret_cast<const char*>(&given), given.size);
+  if (std::ranges::any_of(bytes.subspan(sizeof given), [](char byte) { return byte != 0; })) {
+    fail(ErrorCode::kUnsupported, "{} sets a field that libonebit {} does not have", name, ONEBIT_VERSION);
+  }
+  return given;
+}
+
+int within(int value, int least, int most, const char* name) {
+  if (value < least || value > most) fail(ErrorCode::kBadInput, "`{}` is {}, not {} to {}", name, value, least, most);
+  return value;
+}
+
+std::optional<int> limit(int value, const char* name) {
+  if (value < -1) fail(ErrorCode::kBadInput, "`{}` is {}; -1 means no limit", name, value);
+  return value == -1 ? std::nullopt : std::optional(value);
+}
+
+Role parse_role(std::string_view name) {
+  if (name == "system") return Role::kSystem;
+  if (name == "user") return Role::kUser;
+  if (name == "assistant") return Role::kAssistant;
+  fail(ErrorCode::kBadInput, "a message's role is '{}', not system, user or assistant", printable(name));
+}
+
+}  // namespace
+
+void check_size(size_t given, size_t own, const char* name) {
+  if (given < own || given > kLargestStruct) {
+    fail(ErrorCode::kBadInput, "the size of {} is given as {}; set it with sizeof, which is {} here", name, given, own);
+  }
+}
+
+onebit_options default_options() {
+  const SamplingOptions sampling;
+  return {.size = sizeof(onebit_options),
+          .seed = -1,
+          .max_tokens = -1,
+          .reasoning_budget = -1,
+          .temperature = sampling.temperature,
+          .top_k = sampling.top_k,
+          .top_p = sampling.top_p,
+          .min_p = sampling.min_p,
+          .repeat_penalty = sampling.repeat_penalty,
+          .presence_penalty = sampling.presence_penalty};
+}
+
+onebit_options read_options(const onebit_options* given) {
+  return given != nullptr ? read_struct(*given, "onebit_options") : default_options();
+}
+
+SessionOptions session_options(const onebit_load_options* given) {
+  SessionOptions made;
+  if (given == nullptr) return made;
+  const onebit_load_options& options = read_struct(*given, "onebit_load_options");
+  if (options.device != nullptr) made.device.device = options.device;
+  if (options.isa != nullptr) made.device.isa = options.isa;
+  if (options.chat_template != nullptr) made.chat_template = options.chat_template;
+  made.device.threads = within(options.threads, 0, kMostThreads, "threads");
+  made.plan.memory_budget = options.memory_budget;
+  made.plan.context = within(options.context, 0, kMostTokens, "context");
+  made.plan.batch_rows = within(options.batch_tokens, 0, kMostTokens, "batch_tokens");
+  if (options.byte_cache != 0) made.plan.cache_type = CacheType::kQ8;
+  made.most_context = within(options.most_context, 0, kMostTokens, "most_context");
+  made.embeddings = options.embeddings != 0;
+  return made;
+}
+
+Request make_request(const onebit_options& options) {
+  Request request{.max_tokens = limit(options.max_tokens, "max_tokens"),
+                  .sampling = {.temperature = options.temperature,
+                               .top_k = options.top_k,
+                               .top_p = options.top_p,
+                               .min_p = options.min_p,
+                               .repeat_penalty = options.repeat_penalty,
+                               .presence_penalty = options.presence_penalty},
+                  .ignore_end = options.ignore_end != 0};
+  if (options.seed != -1) request.sampling.seed = static_cast<uint64_t>(options.seed);
+  for (const char* text : array(options.stop, options.stop_count, "stop")) {
+    if (required(text, "stop[i]") == '\0') fail(ErrorCode::kBadInput, "a stop text is empty");
+    request.stop.emplace_back(text);
+  }
+  return request;
+}
+
+OutputFormat output_format(const onebit_options& options) {
+  if (options.json_schema != nullptr && options.grammar != nullptr) {
+    fail(ErrorCode::kBadInput, "`json_schema` and `grammar` are both set");
+  }
+  if (options.json_schema != nullptr) return {OutputFormat::Kind::kJsonSchema, options.json_schema};
+  if (options.grammar != nullptr) return {OutputFormat::Kind::kGrammar, options.grammar};
+  return {};
+}
+
+Conversation make_conversation(std::span<const onebit_message> messages, const onebit_options& options) {
+  if (messages.empty()) fail(ErrorCode::kBadInput, "there are no messages");
+  Conversation conversation{.output = output_format(options)};
+  conversation.thinking.budget = limit(options.reasoning_budget, "reasoning_budget");
+  for (const onebit_message& message : messages) {
+    conversation.turns.push_back({parse_role(&required(message.role, "role")), &required(message.content, "content")});
+  }
+  return conversation;
+}
+
+}  // namespace onebit::capi
