@@ -7,25 +7,16 @@
 #include "base/fail.h"
 #include "base/log.h"
 #include "base/memory.h"
+#include "cpu/choice.h"
 #include "cpu/executor.h"
-#include "cpu/x86/products.h"
 
 namespace onebit::cpu {
 namespace {
 
-std::vector<const Kernels*> usable_kernels() {
-  std::vector<const Kernels*> usable;
-#ifdef ONEBIT_AVX2
-  usable = usable_x86_kernels();
-#endif
-  usable.push_back(&kReferenceKernels);
-  return usable;
-}
-
 const Kernels& choose_kernels(const std::string& isa) {
   const std::vector<const Kernels*> usable = usable_kernels();
   if (isa.empty() && usable.size() == 1)
-    log_warning("this processor lacks AVX2, so the slow reference kernels will run");
+    log_warning("there are no tuned kernels for this processor, so the slow reference kernels will run");
   std::string names;
   for (const Kernels* kernels : usable) {
     if (isa.empty() || isa == kernels->name) return *kernels;

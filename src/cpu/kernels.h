@@ -112,6 +112,5 @@ struct Kernels {
 
 extern const InputFormat kFloatInput;
 extern const Kernels kReferenceKernels;
-extern const Kernels kAvx2Kernels;
 
 }  // namespace onebit::cpu

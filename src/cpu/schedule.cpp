@@ -40,7 +40,9 @@ class Scheduler {
     const auto id = static_cast<BufferId>(schedule_.buffers.size());
     const size_t stride = id == program_.logits ? row_bytes : padded_stride(row_bytes);  // logits go out as one array
     schedule_.buffers.push_back({rows, stride});
-    lifetimes_.push_back({stride * copies * (rows == Rows::kTokens ? limits_.rows : limits_.outputs), kNone, kNone});
+    const uint64_t bytes = uint64_t{stride} * copies * (rows == Rows::kTokens ? limits_.rows : limits_.outputs);
+    // Past a 32-bit address space it stays too large, and is refused when it is placed.
+    lifetimes_.push_back({static_cast<size_t>(std::min<uint64_t>(bytes, SIZE_MAX - 4096)), kNone, kNone});
     return id;
   }
 

@@ -5,8 +5,8 @@
 // of its part. A part is 32 tables: what shares one scale of the weights.
 
 #include "cpu/kernels.h"
-#include "cpu/x86/lanes.h"
-#include "cpu/x86/table_indices.h"
+#include "cpu/simd/lanes.h"
+#include "cpu/simd/table_indices.h"
 
 namespace onebit::cpu::ONEBIT_ISA {
 

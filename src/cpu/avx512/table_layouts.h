@@ -30,7 +30,7 @@ struct NibbleRun {
 // Five digits in base 9 as a 16-bit fraction: multiplying by 9 pushes the next one out of the top. Four fractions, for
 // the four bytes of a lane, make five vectors. The sixteenth vector is the four digits of one more.
 struct BaseNineRun {
-  using Index = x86::BaseNineIndex;
+  using Index = BaseNineIndex;
   static constexpr int kParts = 2;
   Words fractions[3][kSlabs][2];  // for bytes 0 and 2, and for bytes 1 and 3
   uint16_t last[kSlabs][kLanes];
@@ -86,7 +86,7 @@ struct BaseNineRun {
 constexpr int kNoScale = -1;
 
 struct Q1Type {
-  using Run = NibbleRun<x86::SignIndex>;
+  using Run = NibbleRun<SignIndex>;
   static constexpr int kColumns = 128, kFileBytes = 18, kScaleAt = 0, kCodesAt = 2, kCodeWords = 4;
   ONEBIT_INLINE static Words word(const Words* file, int w) { return file[w]; }
 };
@@ -94,7 +94,7 @@ struct Q1Type {
 // Both Q2_0s and PQ2_0.
 template <int kWeights>
 struct Q2Type : Q1Type {
-  using Run = NibbleRun<x86::TwoBitIndex<1>>;
+  using Run = NibbleRun<TwoBitIndex<1>>;
   static constexpr int kColumns = kWeights, kFileBytes = 2 + kWeights / 4, kCodeWords = kWeights / 16;
 };
 
@@ -110,7 +110,7 @@ ONEBIT_INLINE Words word_of_codes(int w, const Four& four) {
 // Runs of 32 bytes that hold 128 columns, a quarter of them at each shift.
 template <int kWeights, bool kHighBitsFirst>
 struct QuarteredType {
-  using Run = NibbleRun<x86::TwoBitIndex<1>>;
+  using Run = NibbleRun<TwoBitIndex<1>>;
   static constexpr int kColumns = kWeights, kCodesAt = 0, kCodeWords = kWeights / 16;
   ONEBIT_INLINE static Words word(const Words* file, int w) {
     const int quarter = kHighBitsFirst ? 3 - w % 8 / 2 : w % 8 / 2;

@@ -5,7 +5,7 @@
 #include <type_traits>
 
 #include "cpu/avx512/table_layouts.h"
-#include "cpu/x86/products.h"
+#include "cpu/simd/parts.h"
 
 namespace onebit::cpu::ONEBIT_ISA {
 namespace {
@@ -102,7 +102,7 @@ struct TableProduct {
   using Input = TableInput<Index>;
   static constexpr int kParts = FileType::kColumns / Input::kPartColumns;  // in a block
   static constexpr int kRunVectors = Run::kParts * kPartVectors;
-  static constexpr bool kTwoBit = std::is_same_v<Index, x86::TwoBitIndex<1>>;
+  static constexpr bool kTwoBit = std::is_same_v<Index, TwoBitIndex<1>>;
   using Block = TableBlock<Run, kParts / Run::kParts, FileType::kScaleAt != kNoScale>;
   static_assert(sizeof(Block) == kStripRows * FileType::kFileBytes);
 
@@ -230,7 +230,7 @@ struct TableProduct {
                                          strip_bytes,
                                          pack,
                                          unpack_row,
-                                         kTwoBit ? &TableInput<x86::TwoBitIndex<2>>::kFormat : nullptr};
+                                         kTwoBit ? &TableInput<TwoBitIndex<2>>::kFormat : nullptr};
 };
 
 }  // namespace

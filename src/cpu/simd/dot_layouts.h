@@ -11,15 +11,26 @@
 //   codes(k)                  the span's k-th vector of codes: each lane holds the next four columns of its row
 //   scale(g), offset(g)       of the span's group g
 
-#include "cpu/x86/lanes.h"
+#include "cpu/simd/lanes.h"
 #include "quant/codebooks.h"
 #include "quant/fields.h"
 
 namespace onebit::cpu::ONEBIT_ISA {
 
+#ifdef ONEBIT_HAS_VNNI
+constexpr bool kVnni = true;
+#else
+constexpr bool kVnni = false;
+#endif
+#ifdef ONEBIT_NEON_DOT
+constexpr bool kArmDot = true;
+#else
+constexpr bool kArmDot = false;
+#endif
+
 constexpr int kSpanColumns = 32;
 constexpr int kAffine = -1;     // as kZero
-constexpr int kWordCodes = -1;  // as kMostCode: they are signed and take 16 bits, so a lane holds two
+constexpr int kWordCodes = -1;  // as kMostCode: they are signed bytes, and want activations of 16 bits
 
 // A field has the same offset `at` as in one row's block.
 template <int kFileBytes>
@@ -78,21 +89,9 @@ ONEBIT_INLINE uint32_t spread_bits(uint32_t row, int count = 8) {
   return moved;
 }
 
-// The middle bytes of each word change places, so that its low bytes are two neighbouring columns, and so are its high
-// ones.
 struct Q8Layout : Span<32, 34, 2> {
   static constexpr int kMostCode = kWordCodes, kZero = 0;
-  static void pack(const uint8_t* from, Block& to, int lane) {
-    to.copy<uint16_t>(from, lane, 0, 2);
-    for (int at = 2; at < 34; at += 4) {
-      const auto word = load<uint32_t>(from + at);
-      to.set(at, lane, (word & 0xFF0000FFU) | (word >> 8 & 0xFF00) | (word & 0xFF00) << 8);
-    }
-  }
-  ONEBIT_INLINE Words codes(int k) const {
-    const auto word = as<Ints>(block.word(2 + k / 2 * 4));
-    return as<Words>(ONEBIT_MM(srai_epi16)(k % 2 == 0 ? ONEBIT_MM(slli_epi16)(word, 8) : word, 8));
-  }
+  ONEBIT_INLINE Words codes(int k) const { return block.word(2 + 4 * k); }
   ONEBIT_INLINE Floats scale(int /*g*/) const { return block.half(0); }
 };
 
@@ -175,10 +174,11 @@ struct Q6KLayout : Span<256, 210, 0, 208> {
 };
 
 // Codes that a table gives, for values of magnitude kReach at most. Their zero is the one that the sums want: 128 with
-// VNNI; and without it, the least that keeps them unsigned, unless that would overflow 16 bits.
+// VNNI; 0 on Arm; and otherwise the least that keeps them unsigned, unless x86's pairs would then overflow 16 bits.
 template <int kReach>
 struct TabulatedCodes {
-  static constexpr int kMostCode = 2 * kReach, kZero = kVnni ? 128 : kReach <= 64 ? kReach : 0;
+  static constexpr bool kSigned = kArm || (kReach > 64 && kMostPairedByte == 255);
+  static constexpr int kMostCode = 2 * kReach, kZero = kVnni ? 128 : kSigned ? 0 : kReach;
 };
 
 template <class Values, int kReach>
@@ -208,7 +208,9 @@ struct MXFP4Layout : Span<32, 17, 0>, NibbleValues<FP4Values, 12> {
   }
   ONEBIT_INLINE Words codes(int k) const { return values(halved(1, k)); }
   ONEBIT_INLINE Floats scale(int /*g*/) const {  // as mxfp4_scale_bits
-    return as<Floats>(ONEBIT_BINARY(max_epi32, (block.byte(0) - 1) << 23, (block.byte(0) + 1) << 21));
+    const auto normal = as<SignedWords>((block.byte(0) - 1) << 23);
+    const auto subnormal = as<SignedWords>((block.byte(0) + 1) << 21);
+    return as<Floats>(normal > subnormal ? normal : subnormal);
   }
 };
 

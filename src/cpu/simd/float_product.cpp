@@ -1,8 +1,8 @@
 // Products with F32, F16 and BF16 weights. A strip is slabs of [columns][four vectors of rows], so each lane sums one
 // row in column order.
 
-#include "cpu/x86/lanes.h"
-#include "cpu/x86/products.h"
+#include "cpu/simd/lanes.h"
+#include "cpu/simd/parts.h"
 
 namespace onebit::cpu::ONEBIT_ISA {
 namespace {
@@ -75,7 +75,7 @@ struct FloatProduct {
   }
 
   static void multiply(const ProductTile& tile) {
-    constexpr int kTokens = kLanes == 16 ? 6 : 3;
+    constexpr int kTokens = kRegisters == 32 ? 6 : 3;
     const size_t stride = tile.input_stride / sizeof(float);
     for (int row = 0; row < tile.rows; row += kSlabRows) {
       const Stored* slab = reinterpret_cast<const Stored*>(tile.strips) + static_cast<size_t>(row) * tile.columns;

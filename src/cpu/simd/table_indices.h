@@ -2,7 +2,7 @@
 
 // What a table's 4-bit index means: it covers kColumns columns, with weights of at most kReach.
 
-namespace onebit::cpu::x86 {
+namespace onebit::cpu {
 
 struct SignIndex {
   static constexpr int kColumns = 4, kReach = 1;
@@ -18,4 +18,4 @@ struct BaseNineIndex {
   static constexpr int weight(int index, int column) { return (column == 0 ? index / 3 : index % 3) - 1; }
 };
 
-}  // namespace onebit::cpu::x86
+}  // namespace onebit::cpu

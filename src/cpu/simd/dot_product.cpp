@@ -1,15 +1,14 @@
 // Products of small integer weights and rounded activations: one skeleton for the layouts of dot_layouts.h and
 // codebook_layouts.h.
 
-#include "cpu/avx2/parts.h"
-#include "cpu/x86/codebook_layouts.h"
-#include "cpu/x86/dot_sums.h"
-#include "cpu/x86/products.h"
+#include "cpu/simd/parts.h"
+#include "cpu/simd/codebook_layouts.h"
+#include "cpu/simd/dot_sums.h"
 
 namespace onebit::cpu::ONEBIT_ISA {
 namespace {
 
-using x86::groups_bytes;
+using ONEBIT_BASE::groups_bytes;
 
 // A strip is bands of four slabs. A band has the first block of each slab, then the second, and so on, so that it is
 // read as one stream.
@@ -41,7 +40,7 @@ ONEBIT_INLINE void add_block(const typename Layout::Block& block, const typename
       sum.start(*in);
       ONEBIT_UNROLL
       for (int k = 0; k < Shape::kVectors; ++k) {
-        sum.add(k, Operands<Layout>::codes(span, g, k), splat_word(in->values + Shape::kLaneColumns * k), *in);
+        sum.add(k, Operands<Layout>::codes(span, g, k), activations<Shape>(*in, k), *in);
       }
       total = sum.add_group(total, span.scale(g), Operands<Layout>::offset(span, g), *in);
       settle(total);
@@ -68,7 +67,7 @@ void multiply_packed(const typename Layout::Block* block, int blocks, const uint
 // For several tokens, some columns of a band are unpacked once into a panel that stays in the first-level cache. As
 // many of its slabs are multiplied together as there are registers for.
 constexpr int kPanelVectors = 1024 / kLanes;  // of each slab
-constexpr int kTogether = kLanes / 4;
+constexpr int kTogether = kRegisters / 8;
 
 template <class Shape>
 struct UnpackedGroup {
@@ -124,7 +123,7 @@ ONEBIT_INLINE void multiply_group(const UnpackedGroup<Shape>& group, const uint8
     for (int s = 0; s < kTogether; ++s) codes[s] = group.codes[k][s];
     ONEBIT_UNROLL
     for (int t = 0; t < kTokens; ++t) {
-      const Words x = splat_word(input(t).values + Shape::kLaneColumns * k);
+      const Words x = activations<Shape>(input(t), k);
       ONEBIT_UNROLL
       for (int s = 0; s < kTogether; ++s) sums[t * kTogether + s].add(k, codes[s], x, input(t));
     }
@@ -140,7 +139,7 @@ ONEBIT_INLINE void multiply_group(const UnpackedGroup<Shape>& group, const uint8
   }
 }
 
-// With 32 registers the totals stay in them, and with 16 in memory.
+// With AVX-512 the totals stay in registers, and otherwise in memory.
 template <class Shape, int kTokens>
 [[gnu::noinline]] void multiply_panel(const UnpackedGroup<Shape>* panel, int groups, const uint8_t* inputs,
                                       size_t stride, size_t next_inputs, Upcoming& weights, float* sums) {
@@ -168,10 +167,12 @@ struct PanelProduct {
   using Unpack = void (*)(const uint8_t* band, int columns, int slab, UnpackedGroup<Shape>* to, Upcoming& weights);
   static constexpr int kColumns = kPanelVectors * Shape::kLaneColumns;
   static constexpr int kParts = kBandSlabs / kTogether;
-  static constexpr int kTokens = kLanes == 16                                         ? 3
-                                 : kVnni                                              ? 5
-                                 : Shape::kRun == 1 || Shape::kRun == Shape::kVectors ? 4
-                                                                                      : 3;
+  static constexpr int kTokens = [] {  // as many as there are registers for
+    if (kLanes == 16) return 3;
+    if (kArm) return Shape::kInWords ? 3 : kArmDot ? 4 : 2;
+    if (kVnni) return 5;
+    return Shape::kRun == 1 || Shape::kRun == Shape::kVectors ? 4 : 3;
+  }();
 
   UnpackedGroup<Shape> panel[kParts][kPanelVectors / Shape::kVectors];
 
@@ -241,10 +242,7 @@ struct DotProduct {
       unpack<Layout>(strip + first * sizeof(Block), Layout::kColumns, 0, groups, nothing);
       for (const UnpackedGroup<Shape>& group : groups) {
         for (int i = 0; i < Shape::kColumns; ++i) {
-          const auto* codes = reinterpret_cast<const uint8_t*>(group.codes[i / Shape::kLaneColumns]) + 4 * lane;
-          const int code = Shape::kMethod == Method::kWords    ? load<int16_t>(codes + i % 2 * 2)
-                           : Shape::kMethod == Method::kSigned ? load<int8_t>(codes + i % 4)
-                                                               : codes[i % 4];
+          const int code = Operands<Layout>::code([&](int k) { return group.codes[k][0][lane]; }, i);
           const float scale = group.scales[0][0][lane];
           *out++ = kZero == kAffine ? scale * code + group.scales[Shape::kHasOffset][0][lane] : scale * (code - kZero);
         }
@@ -263,7 +261,7 @@ struct DotProduct {
       multiply_packed<Layout>(reinterpret_cast<const Block*>(tile.strips) + row / kLanes * blocks, blocks, tile.inputs,
                               tile.sums + row);
     }
-    if constexpr (Shape::kInUnits) avx2::apply_units(tile, groups_bytes<typename Shape::Group>(tile.columns));
+    if constexpr (Shape::kInUnits) apply_units(tile, groups_bytes<typename Shape::Group>(tile.columns));
   }
 };
 
@@ -271,10 +269,9 @@ template <class Layout>
 const ProductKernel* kernel() {
   using Product = DotProduct<Layout>;
   using Shape = typename Product::Shape;
-  static constexpr ProductKernel kKernel{Shape::kMethod == Method::kWords ? "codes x int16 per 32"
-                                         : Shape::kColumns == 32          ? "codes x int8 per 32"
-                                                                          : "codes x int8 per 16",
-                                         &x86::kGroupInput<typename Shape::Group>,
+  static constexpr ProductKernel kKernel{Shape::kColumns == 32 ? (Shape::kInWords ? "codes x int16 per 32" : "codes x int8 per 32")
+    : (Shape::kInWords ? "codes x int16 per 16" : "codes x int8 per 16"),
+&ONEBIT_BASE::kGroupInput<typename Shape::Group>,
                                          Product::multiply,
                                          Product::strip_bytes,
                                          Product::pack,

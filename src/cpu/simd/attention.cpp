@@ -3,23 +3,22 @@
 
 #include <cstring>
 
-#include "cpu/avx2/cache_layouts.h"
-#include "cpu/avx2/mixing.h"
-#include "cpu/avx2/parts.h"
+#include "cpu/simd/cache_layouts.h"
+#include "cpu/simd/parts.h"
 
-namespace onebit::cpu::avx2 {
+namespace onebit::cpu::ONEBIT_ISA {
 namespace {
 
-// sums[q][v] += factors[q][i] * halves[i * step + v * vector_step] for i below `count`: the inner loop of both
-// products.
+// sums[q][c] += factors[q][i] * halves[i * step + c / 8 * octet_step + c % 8], for i below `count` and the lanes c of
+// kVectors: the inner loop of both products.
 template <int kQueries, int kVectors>
 ONEBIT_INLINE void accumulate(const float* const* factors, int first_factor, const uint16_t* halves, int step,
-                              int vector_step, int count, const uint8_t* upcoming, Floats (&sums)[kQueries][kVectors]) {
+                              int octet_step, int count, const uint8_t* upcoming, Floats (&sums)[kQueries][kVectors]) {
   for (int i = 0; i < count; ++i, halves += step) {
-    prefetch<1>(upcoming, i * 16 * kVectors);
+    prefetch<1>(upcoming, i * 2 * kLanes * kVectors);
     Floats loaded[kVectors];
     ONEBIT_UNROLL
-    for (int v = 0; v < kVectors; ++v) loaded[v] = load_halves(halves + v * vector_step);
+    for (int v = 0; v < kVectors; ++v) loaded[v] = load_usual_halves(halves + v * kLanes / 8 * octet_step + v * kLanes % 8);
     ONEBIT_UNROLL
     for (int q = 0; q < kQueries; ++q) {
       const Floats factor = splat(factors[q][first_factor + i]);
@@ -32,27 +31,26 @@ ONEBIT_INLINE void accumulate(const float* const* factors, int first_factor, con
 // Turns the scores from `start` to before `end` into weights in place, with zeros around them up to `stride`, and gives
 // their sum.
 float softmax_weights(float* scores, int start, int end, int stride, float scale, float soft_cap) {
-  const int first = start / 8 * 8;
-  const int whole = (end + 7) / 8 * 8;
+  const int first = start / kLanes * kLanes;
+  const int whole = (end + kLanes - 1) / kLanes * kLanes;
   for (int i = first; i < start; ++i) scores[i] = scores[start];
   for (int i = end; i < whole; ++i) scores[i] = scores[start];
   if (soft_cap != 0) {
-    for (int i = first; i < whole; i += 8) {
-      _mm256_store_ps(scores + i, hyperbolic_tangent(_mm256_load_ps(scores + i) * splat(scale / soft_cap)));
+    for (int i = first; i < whole; i += kLanes) {
+      store(scores + i, hyperbolic_tangent(load<Floats>(scores + i) * splat(scale / soft_cap)));
     }
     scale = soft_cap;
   }
   Floats top = splat(scores[start]);
-  for (int i = first; i < whole; i += 8) top = _mm256_max_ps(top, _mm256_load_ps(scores + i));
-  top = across_lanes(top, [](Floats a, Floats b) { return _mm256_max_ps(a, b); });
+  for (int i = first; i < whole; i += kLanes) top = greater(top, load<Floats>(scores + i));
+  top = across_lanes(top, [](Floats a, Floats b) { return greater(a, b); });
   Floats total{};
-  for (int i = first; i < whole; i += 8) {
-    Floats weight = exponential((_mm256_load_ps(scores + i) - top) * splat(scale));
-    if (i < start || i + 8 > end) {
-      weight =
-          _mm256_and_ps(weight, _mm256_castsi256_ps(_mm256_andnot_si256(first_lanes(start - i), first_lanes(end - i))));
+  for (int i = first; i < whole; i += kLanes) {
+    Floats weight = exponential((load<Floats>(scores + i) - top) * splat(scale));
+    if (i < start || i + kLanes > end) {
+      weight = as<Floats>(as<SignedWords>(weight) & ~first_lanes(start - i) & first_lanes(end - i));
     }
-    _mm256_store_ps(scores + i, weight);
+    store(scores + i, weight);
     total += weight;
   }
   std::memset(scores, 0, sizeof(float) * first);
@@ -88,19 +86,19 @@ class Attender {
     for (int page = 0; page < pages_; ++page) {
       const uint16_t* values = values_of(page);
       int column = 0;
-      for (; column + 8 * kVectors <= padded(size_); column += 8 * kVectors) add_values<kVectors>(values, page, column);
-      if (column < padded(size_)) add_values<2>(values, page, column);
+      for (; column + kLanes * kVectors <= padded(size_); column += kLanes * kVectors) add_values<kVectors>(values, page, column);
+      if (kLanes * kVectors > 16 && column < padded(size_)) add_values<2>(values, page, column);
     }
     for (int q = 0; q < kQueries; ++q) {
       const Floats share = splat(1 / totals[q]);
-      for (int i = 0; i < size_; i += 8) {
-        _mm256_maskstore_ps(tile_.outputs[q] + i, first_lanes(size_ - i), _mm256_load_ps(outputs_[q] + i) * share);
+      for (int i = 0; i < size_; i += kLanes) {
+        store_first(tile_.outputs[q] + i, size_ - i, load<Floats>(outputs_[q] + i) * share);
       }
     }
   }
 
  private:
-  static constexpr int kVectors = kQueries <= 2 ? 4 : 2;
+  static constexpr int kVectors = kQueries <= 2 || kRegisters == 32 ? 4 : 2;
 
   const uint8_t* keys_at(int page) const {
     return tile_.head + tile_.pages[skipped_ / kPageTokens + page] * tile_.page_stride;
@@ -120,13 +118,13 @@ class Attender {
   void score_page(int page) {
     const uint16_t* keys = Layout::keys(keys_at(page), key_size_, spare());
     const uint8_t* upcoming = page + 1 < pages_ ? keys_at(page + 1) : values_at(0);
-    for (int slot = 0; slot < kPageTokens && page * kPageTokens + slot < length_; slot += 8 * kVectors) {
+    for (int slot = 0; slot < kPageTokens && page * kPageTokens + slot < length_; slot += kLanes * kVectors) {
       Floats sums[kQueries][kVectors] = {};
       accumulate(tile_.queries, 0, keys + slot * key_size_, 8, 8 * key_size_, key_size_,
                  upcoming + 2 * slot * key_size_, sums);
       ONEBIT_UNROLL
       for (int i = 0; i < kQueries * kVectors; ++i) {
-        _mm256_store_ps(scores_[i / kVectors] + page * kPageTokens + slot + i % kVectors * 8,
+        store(scores_[i / kVectors] + page * kPageTokens + slot + i % kVectors * kLanes,
                         sums[i / kVectors][i % kVectors]);
       }
     }
@@ -139,12 +137,12 @@ class Attender {
     Floats sums[kQueries][kWide];
     ONEBIT_UNROLL
     for (int i = 0; i < kQueries * kWide; ++i)
-      sums[i / kWide][i % kWide] = _mm256_load_ps(outputs_[i / kWide] + column + i % kWide * 8);
+      sums[i / kWide][i % kWide] = load<Floats>(outputs_[i / kWide] + column + i % kWide * kLanes);
     accumulate(scores_, first, values + column, padded(size_), 8,
                length_ - first < kPageTokens ? length_ - first : kPageTokens, upcoming, sums);
     ONEBIT_UNROLL
     for (int i = 0; i < kQueries * kWide; ++i)
-      _mm256_store_ps(outputs_[i / kWide] + column + i % kWide * 8, sums[i / kWide][i % kWide]);
+      store(outputs_[i / kWide] + column + i % kWide * kLanes, sums[i / kWide][i % kWide]);
   }
 
   const AttentionTile& tile_;
@@ -182,8 +180,8 @@ void write_page(const uint16_t* halves, int size, bool has_values, uint8_t* head
     for (int part = 0; part < (has_values ? 2 : 1); ++part) {
       const uint16_t* from = halves + (part * kPageTokens + slot) * size;
       int i = 0;
-      for (; i + 8 <= size; i += 8) _mm256_storeu_ps(work + part * size + i, load_halves(from + i));
-      for (; i < size; ++i) work[part * size + i] = _cvtsh_ss(from[i]);
+      for (; i + kLanes <= size; i += kLanes) store(work + part * size + i, load_halves(from + i));
+      for (; i < size; ++i) work[part * size + i] = splat_half(from[i])[0];
     }
     Layout::write(work, has_values ? work + size : nullptr, size, slot, head_page);
   }
@@ -196,4 +194,4 @@ const CacheKernels kHalfCache{HalfPage::bytes, HalfPage::write, attend<HalfPage>
 const CacheKernels kByteCache{BytePage::bytes, BytePage::write, attend<BytePage>, read_page<BytePage>,
                               write_page<BytePage>};
 
-}  // namespace onebit::cpu::avx2
+}  // namespace onebit::cpu::ONEBIT_ISA

@@ -3,7 +3,7 @@
 // The layouts of the codebook types, IQ1 to IQ3, in the manner of dot_layouts.h. A span's indices have their low bytes
 // in words, four entries to a word. Its signs are one word, in which bit k of byte b is that of column 4k + b.
 
-#include "cpu/x86/dot_layouts.h"
+#include "cpu/simd/dot_layouts.h"
 
 namespace onebit::cpu::ONEBIT_ISA {
 
@@ -65,7 +65,11 @@ class Entries {
     ONEBIT_UNROLL
     for (int e = 0; e < 4; ++e) {
       const Words index = (low >> 8 * e & 255) | (high >> 8 * e & (Book::kSize / 256 - 1)) << 8;
+#ifdef __AVX2__
       found_[e] = as<Words>(_mm256_i32gather_epi32(kSpread.words, as<Ints>(index), 4));
+#else
+      found_[e] = vector_of<Words>([&](int lane) { return kSpread.words[index[lane]]; });
+#endif
     }
   }
 
@@ -200,10 +204,10 @@ struct CodebookLayout : Span<256, kFileBytes, 0>, TabulatedCodes<kReach> {
 
   ONEBIT_INLINE Floats d() const {
     if constexpr (kType != Type::kIQ1_M) return block.half(kDAt);
-    using Shorts = uint16_t __attribute__((vector_size(2 * kLanes)));
-    Shorts whole{};
+    using Halves = uint16_t __attribute__((vector_size(2 * kLanes)));
+    Halves whole{};
     ONEBIT_UNROLL
-    for (int i = 0; i < 4; ++i) whole |= load<Shorts>(block.field(kScalesAt + 2 * i)) >> 12 << 4 * i;
+    for (int i = 0; i < 4; ++i) whole |= load<Halves>(block.field(kScalesAt + 2 * i)) >> 12 << 4 * i;
     return load_halves(&whole);
   }
 

@@ -6,7 +6,7 @@
 
 #include "cpu/kernels.h"
 
-namespace onebit::cpu::x86 {
+namespace onebit::cpu::ONEBIT_BASE {
 
 template <class Group>
 constexpr size_t groups_bytes(int columns) {
@@ -17,8 +17,8 @@ template <class Group>
 inline constexpr InputFormat kGroupInput{[](int columns) { return groups_bytes<Group>(columns) + sizeof(float); },
                                          Group::prepare};
 
-// Eight bits a value, for AVX2. Each group has a step of its own, a multiple of the unit, which the multiply-add that
-// widens their sum applies at no further cost. The greatest sum times kMostStep must fit 31 bits.
+// Eight bits a value, for products of pairs. Each group has a step of its own, a multiple of the unit, which the
+// multiply-add that widens their sum applies at no further cost. The greatest sum times kMostStep must fit 31 bits.
 template <int kColumns, int kMostStep>
 struct ByteGroup {
   static void prepare(const float* x, int columns, uint8_t* out);
@@ -28,9 +28,9 @@ struct ByteGroup {
   float sum;        // of the rounded activations, in units
 };
 
-// Eight bits a value, for VNNI. The unit is not used.
+// Eight bits a value, for VNNI and Arm. The unit is not used.
 template <int kColumns>
-struct VnniGroup {
+struct QuadGroup {
   static void prepare(const float* x, int columns, uint8_t* out);
 
   int8_t values[kColumns];
@@ -39,12 +39,16 @@ struct VnniGroup {
   float sum;  // of the rounded activations
 };
 
-// Sixteen bits a value, for 8-bit weights, whose error 8-bit activations would triple. The unit is not used.
+// Sixteen bits a value, for 8-bit weights, whose error 8-bit activations would triple, and where bytes cannot be
+// multiplied. Each four columns are in the order 0, 2, 1, 3, as a lane's even bytes and then its odd ones. The unit is
+// not used.
+template <int kColumns, bool kSummed>
 struct WordGroup {
   static void prepare(const float* x, int columns, uint8_t* out);
 
-  int16_t values[32];
+  int16_t values[kColumns];
   float step;
+  float sum;  // of the rounded activations, if kSummed
 };
 
-}  // namespace onebit::cpu::x86
+}  // namespace onebit::cpu::ONEBIT_BASE
