@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "cpu/frame.h"
+#include "os/file.h"
 
 namespace onebit::cpu {
 namespace {
@@ -146,6 +147,7 @@ MemoryNeeds executor_needs(const Program& program, const Limits& limits, const M
 }
 
 size_t least_expert_bytes(const Program& program, const Machine& machine) {
+  if (os::kMapsAreCopies) return 0;                                   // a browser has no disk to stream from
   const size_t entry = expert_entry_bytes(program, machine.kernels);  // 0 also for kernels that pack nothing
   return entry == 0 ? 0 : ExpertCache::least_bytes(program, entry);
 }
