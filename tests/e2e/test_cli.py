@@ -7,6 +7,8 @@ import select
 import signal
 import subprocess
 import sys
+import termios
+import time
 from pathlib import Path
 
 import pytest
@@ -148,18 +150,26 @@ def test_ctrl_c_stops_the_answer_and_not_the_chat(build, tiny_gguf):
         os.execve(build / "bin" / "onebit", arguments, {**os.environ, "TERM": "xterm"})
 
     def read_until(words):
-        seen = b""
+        seen, deadline = b"", time.monotonic() + 60  # an answer that is not stopped never ends
         while not words(seen):
-            assert select.select([terminal], [], [], 60)[0], seen
+            assert time.monotonic() < deadline and select.select([terminal], [], [], 60)[0], (seen[:300], seen[-300:])
             seen += os.read(terminal, 4096)
 
+    def read_prompt(after):
+        read_until(lambda seen: after in seen and seen.endswith(b"> "))
+        # libedit draws its prompt before it takes the keys, and a Ctrl-D between the two is lost.
+        deadline = time.monotonic() + 60
+        while termios.tcgetattr(terminal)[3] & termios.ICANON:
+            assert time.monotonic() < deadline
+            time.sleep(0.001)
+
     try:
+        read_prompt(after=b"Ctrl-D")
         for keys in "héllo\n".encode(), b"\x1b[A\n":  # the second is the first again, from the history
-            read_until(lambda seen: seen.endswith(b"> "))
             os.write(terminal, keys)
             read_until(lambda seen: "héllo".encode() in seen and len(seen) > 300)
             os.write(terminal, b"\x03")
-        read_until(lambda seen: b"tokens/s" in seen and seen.endswith(b"> "))
+            read_prompt(after=b"tokens/s")
         os.write(terminal, b"\x04")
         assert os.waitpid(child, 0)[1] == 0
     except BaseException:
