@@ -1,56 +1,68 @@
 #include "cpu/thread_pool.h"
 
-#include <sched.h>
-
-#include <algorithm>
-#include <fstream>
-#include <set>
-#include <string>
+#include <chrono>
+#include <optional>
 #include <system_error>
 
 #include "base/fail.h"
-#include "base/memory.h"
+#include "os/system.h"
 
 namespace onebit::cpu {
 namespace {
 
-constexpr int kOpen = 1 << 30;
-constexpr int kSpins = 2000;       // some tens of microseconds, after which a waiting thread offers its core
-constexpr int kIdleYields = 2000;  // about a millisecond more, after which a worker sleeps until the next run
+using namespace std::chrono_literals;
+using Clock = std::chrono::steady_clock;
 
-void relax(int attempt) {
-  if (attempt >= kSpins) return std::this_thread::yield();
+constexpr int kOpen = 1 << 30;
+
+// A waiting thread spins, then also offers its core to this process's other threads, then sleeps. A long wait usually
+// means that the thread with the last task has lost its core, and only sleeping hands this one over for certain: a
+// yield stays within the caller's scheduling group.
+constexpr auto kBeforeYielding = 20us;
+constexpr auto kStageSpin = 500us;
+constexpr auto kIdleSpin = 1ms;  // covers the sampling between two steps
+
+void relax() {
 #if defined(__x86_64__)
   __builtin_ia32_pause();
+#elif defined(__aarch64__)
+  asm volatile("isb");
 #endif
 }
 
 template <class Done>
-void wait_until(Done done) {
-  for (int attempt = 0; !done(); attempt = std::min(attempt + 1, kSpins)) relax(attempt);
+bool spin(std::chrono::microseconds most, Done done) {
+  constexpr int kTriesPerReading = 64;  // of the clock
+  for (std::optional<Clock::time_point> start;;) {
+    for (int tries = 0; tries < kTriesPerReading; ++tries, relax()) {
+      if (done()) return true;
+    }
+    const Clock::time_point now = Clock::now();
+    if (!start) start = now;
+    if (now - *start > most) return false;
+    if (now - *start > kBeforeYielding) std::this_thread::yield();
+  }
 }
 
 }  // namespace
 
-int default_thread_count() {
-  cpu_set_t allowed;
-  if (sched_getaffinity(0, sizeof allowed, &allowed) != 0) {
-    return static_cast<int>(std::max(1U, std::thread::hardware_concurrency()));
-  }
-  std::set<std::string> cores;
-  for (int cpu = 0; cpu < CPU_SETSIZE; ++cpu) {
-    if (CPU_ISSET(cpu, &allowed) == 0) continue;
-    std::string siblings = std::to_string(cpu);
-    std::ifstream(fmt::format("/sys/devices/system/cpu/cpu{}/topology/thread_siblings_list", cpu)) >> siblings;
-    cores.insert(siblings);
-  }
-  auto count = static_cast<int64_t>(cores.size());
-  int64_t quota = 0;
-  int64_t period = 0;
-  if (std::ifstream("/sys/fs/cgroup/cpu.max") >> quota >> period && quota > 0 && period > 0) {
-    count = std::min(count, ceil_div(quota, period));
-  }
-  return static_cast<int>(count);
+int default_thread_count() { return os::usable_cores(); }
+
+template <class Done>
+void ThreadPool::Bell::wait(std::chrono::microseconds spinning, Done done) {
+  if (spin(spinning, done)) return;
+  std::unique_lock lock(mutex_);
+  ++sleepers_;
+  changed_.wait(lock, done);
+  --sleepers_;
+}
+
+void ThreadPool::Bell::ring() {
+  if (sleepers_ == 0) return;
+  {
+    const std::lock_guard lock(mutex_);
+  }  // a sleeper has now either seen the change or begun to wait
+  changed_.notify_all();
 }
 
 ThreadPool::ThreadPool(int threads) : size_(threads) {
@@ -67,7 +79,7 @@ ThreadPool::~ThreadPool() { stop(); }
 void ThreadPool::stop() {
   stopping_ = true;
   ++generation_;
-  generation_.notify_all();
+  begun_.ring();
   for (std::thread& worker : workers_) worker.join();
 }
 
@@ -78,16 +90,15 @@ void ThreadPool::run(std::span<const int> tasks, const Work& work, const Idle& i
   counters_.assign(tasks.size() * (size_ + 1), Counter{});
   door_ = kOpen;
   ++generation_;
-  generation_.notify_all();
+  begun_.ring();
   take_part(0);
   door_ -= kOpen;
-  wait_until([&] { return door_ == 0; });
+  ended_.wait(kStageSpin, [&] { return door_ == 0; });
 }
 
 void ThreadPool::serve(int thread) {
   for (uint32_t seen = 0;;) {
-    for (int attempt = 0; attempt < kSpins + kIdleYields && generation_ == seen; ++attempt) relax(attempt);
-    generation_.wait(seen);
+    begun_.wait(kIdleSpin, [&] { return generation_ != seen; });
     seen = generation_;
     if (stopping_) return;
     int door = door_;
@@ -95,7 +106,7 @@ void ThreadPool::serve(int thread) {
     }
     if (door < kOpen) continue;
     take_part(thread);
-    --door_;
+    if (--door_ == 0) ended_.ring();
   }
 }
 
@@ -117,11 +128,11 @@ void ThreadPool::take_part(int thread) {
         ++mine;
       }
     }
-    if (mine > 0) done.fetch_add(mine, std::memory_order_acq_rel);
-    const auto ended = [&] { return done.load(std::memory_order_acquire) == total; };
+    if (mine > 0 && done.fetch_add(mine) + mine == total) ended_.ring();
+    const auto ended = [&] { return done.load() == total; };
     while (*idle_ && !ended() && (*idle_)(static_cast<int>(stage), thread)) {
     }
-    wait_until(ended);
+    ended_.wait(kStageSpin, ended);
   }
 }
 

@@ -1,8 +1,11 @@
 #pragma once
 
 #include <atomic>
+#include <chrono>
+#include <condition_variable>
 #include <cstdint>
 #include <functional>
+#include <mutex>
 #include <span>
 #include <thread>
 #include <vector>
@@ -34,6 +37,19 @@ class ThreadPool {
     int value = 0;
   };
 
+  // Waits for a condition on sequentially consistent atomics, first spinning and then asleep.
+  class Bell {
+   public:
+    template <class Done>
+    void wait(std::chrono::microseconds spinning, Done done);
+    void ring();  // after making it true
+
+   private:
+    alignas(64) std::atomic<int> sleepers_ = 0;
+    std::mutex mutex_;
+    std::condition_variable changed_;
+  };
+
   void serve(int thread);
   void take_part(int thread);
   void stop();
@@ -47,6 +63,8 @@ class ThreadPool {
   alignas(64) std::atomic<uint32_t> generation_ = 0;
   alignas(64) std::atomic<int> door_ = 0;  // kOpen while workers may join a run, plus the number inside
   std::atomic<bool> stopping_ = false;
+  Bell begun_;  // a run
+  Bell ended_;  // a stage, or the last worker's part in a run
   std::vector<std::thread> workers_;
 };
 
