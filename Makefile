@@ -3,6 +3,8 @@
 WERROR ?= OFF
 FUZZ_SECONDS ?= 10
 CUDA ?= ON
+# The presets of other systems whose own files `make lint` is to check too.
+SYSTEMS ?=
 
 # Taken as typed, so that a dollar sign in a prompt stays one.
 override MODEL := $(value MODEL)
@@ -14,7 +16,7 @@ export MODEL PROMPT
 export CCACHE_BASEDIR := $(CURDIR)
 export CCACHE_NOHASHDIR := 1
 
-.PHONY: all run package test lint format fuzz clean configure-tests
+.PHONY: all run package test test-arm test-windows test-web lint format fuzz clean configure-tests
 .NOTPARALLEL:
 
 # Standard output is left to the answer of `make run`.
@@ -30,7 +32,7 @@ package:
 	@scripts/setup.sh build hip package
 	cmake --preset package -DONEBIT_WERROR=$(WERROR) -DONEBIT_CUDA=$(CUDA)
 	cmake --build --preset package
-	scripts/package.py build/package/bin/onebit build/packages
+	scripts/package.py build/package/bin/onebit build/packages --library build/package
 
 configure-tests:
 	@scripts/setup.sh build hip gtest
@@ -42,10 +44,25 @@ test: configure-tests
 	ctest --preset test --no-tests=error --parallel $$(nproc)
 	build/venv/bin/python -m pytest
 
+configure-arm64 configure-windows configure-web: configure-%:
+	@scripts/setup.sh build $*
+	cmake --preset $*
+
+# Each compares its system's answers with those of the native program.
+test-arm: configure-arm64
+test-windows: configure-windows
+test-windows: ALSO := wine
+test-web: configure-web
+test-arm test-windows test-web: test-%: all
+	@scripts/setup.sh pytest $(ALSO)
+	cmake --build --preset $(subst arm,arm64,$*)
+	build/venv/bin/python -m pytest -m $*
+
 lint: CHECK := --check
-lint format: configure-tests
-	@scripts/setup.sh lint
-	build/venv/bin/python scripts/lint.py $(CHECK) -j $$(nproc)
+lint format: configure-tests $(SYSTEMS:%=configure-%)
+	@scripts/setup.sh lint actionlint
+	build/venv/bin/python scripts/lint.py $(CHECK) -j $$(nproc) -p build $(SYSTEMS:%=-p build/%)
+	build/actionlint/bin/actionlint
 
 fuzz:
 	@scripts/setup.sh build fuzz

@@ -30,11 +30,11 @@ def write(path: Path, content: str | bytes, mode: int = 0o644) -> None:
     path.chmod(mode)
 
 
-def oldest_glibc(binary: Path) -> str:
+def oldest_glibc(*binaries: Path) -> str:
     """Refuses a program that needs any other library, which the packages would not bring."""
-    headers = output("objdump", "-p", binary)
+    headers = output("objdump", "-p", *binaries)
     if others := [name for name in re.findall(r"NEEDED\s+(\S+)", headers) if not C_LIBRARY.fullmatch(name)]:
-        raise SystemExit(f"error: {binary} needs {', '.join(others)}; build it with the preset `package`")
+        raise SystemExit(f"error: the build needs {', '.join(others)}; make it with the preset `package`")
     versions = [(int(major), int(minor)) for major, minor in re.findall(r"GLIBC_(\d+)\.(\d+)", headers)]
     return ".".join(map(str, max(versions)))
 
@@ -64,6 +64,12 @@ def stage(binary: Path, version: str, prefix: Path) -> None:
             write(doc / "licenses" / notice.parent.name.removesuffix("-dev"), notice.read_bytes())
 
 
+def stage_library(build: Path, prefix: Path) -> None:
+    output("cmake", "--install", build, "--component", "library", "--strip", "--prefix", prefix)
+    for example in ROOT.glob("examples/*.*"):
+        write(prefix / "share/doc/onebit/examples" / example.name, example.read_bytes())
+
+
 def make_deb(prefix: Path, root: Path, version: str, glibc: str, folder: Path) -> Path:
     shutil.copytree(prefix, root / "usr", symlinks=True)
     extras = root / "usr/share/onebit"
@@ -80,6 +86,7 @@ def make_deb(prefix: Path, root: Path, version: str, glibc: str, folder: Path) -
     control = (ROOT / "packaging/control").read_text()
     write(root / "DEBIAN/control", control.format(version=version, architecture=architecture, glibc=glibc, size=size))
     write(root / "DEBIAN/conffiles", "/etc/default/onebit\n")
+    write(root / "DEBIAN/triggers", "activate-noawait ldconfig\n")
     for script in ("postinst", "prerm"):
         write(root / "DEBIAN" / script, (ROOT / "packaging" / script).read_bytes(), 0o755)
     for path in [root, *filter(Path.is_dir, root.rglob("*"))]:
@@ -93,14 +100,17 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("binary", type=Path)
     parser.add_argument("folder", type=Path, help="where the packages go")
+    parser.add_argument("--library", type=Path, metavar="BUILD", help="add the libonebit of this build folder")
     options = parser.parse_args()
     binary, folder = options.binary.resolve(), options.folder.resolve()
-    glibc = oldest_glibc(binary)
+    glibc = oldest_glibc(binary, *([options.library / "lib/libonebit.so"] if options.library else []))
     version = output(binary, "--version").split()[-1]
     folder.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory() as temporary:
         prefix = Path(temporary) / f"onebit-{version}-linux-{platform.machine()}"
         stage(binary, version, prefix)
+        if options.library:
+            stage_library(options.library, prefix)
         packages = [folder / f"{prefix.name}.tar.gz"]
         output(
             "tar",

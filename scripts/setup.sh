@@ -1,12 +1,12 @@
 #!/usr/bin/env bash
-# Installs what is missing of the named groups: build, hip, package, gtest, pytest, lint, fuzz, llama.cpp.
-# Python packages, HAProxy and llama.cpp are kept outside the checkout, for all checkouts, and linked into build/.
+# Installs what is missing of the named groups: build, hip, package, gtest, pytest, lint, fuzz, llama.cpp, actionlint,
+# and for other systems arm64, windows, wine and web. What apt does not install is kept outside the checkout, for all
+# checkouts, and linked into build/.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 exec >&2
 
 cache=${XDG_CACHE_HOME:-$HOME/.cache}/onebit-dev
-llama_cpp_spec='llama.cpp=9222=cpu*'
 
 die() {
   echo "error: $*"
@@ -97,18 +97,18 @@ haproxy_program() {
   link_into_build haproxy
 }
 
-llama_cpp() {
-  local prefix=$cache/llama.cpp
+# conda_package NAME SPEC
+conda_package() {
+  local prefix=$cache/$1
   lock_cache
-  if [[ $(cat "$prefix/installed" 2>/dev/null) != "$llama_cpp_spec" ]]; then
-    command -v micromamba >/dev/null || die "installing conda-forge's llama.cpp needs micromamba on the PATH"
-    echo "Installing $llama_cpp_spec into $prefix"
+  if [[ $(cat "$prefix/installed" 2>/dev/null) != "$2" ]]; then
+    command -v micromamba >/dev/null || die "installing conda-forge's $1 needs micromamba on the PATH"
+    echo "Installing $2 into $prefix"
     rm -rf "$prefix"
-    micromamba create --yes --quiet --prefix "$prefix" --override-channels --channel conda-forge "$llama_cpp_spec"
-    echo "$llama_cpp_spec" >"$prefix/installed"
+    micromamba create --yes --quiet --prefix "$prefix" --override-channels --channel conda-forge "$2"
+    echo "$2" >"$prefix/installed"
   fi
-  "$prefix/bin/llama-tokenize" --help >/dev/null 2>&1 || die "llama.cpp does not start; remove $prefix and try again"
-  link_into_build llama.cpp
+  link_into_build "$1"
 }
 
 for group in "$@"; do
@@ -123,19 +123,37 @@ for group in "$@"; do
     package) apt_packages binutils libbsd-dev libmd-dev libncurses-dev python3 xz-utils ;;
     gtest) apt_packages libgtest-dev libgmock-dev ;; # GoogleTest's CMake package names gmock's libraries too
     pytest)
-      apt_packages llvm-19 poppler-utils
+      apt_packages llvm-19 poppler-utils qemu-user
       python_packages tests/requirements.txt
       chromium_browser
       haproxy_program
       ;;
     lint)
-      apt_packages clang-format-19
+      apt_packages clang-format-19 node-typescript
       if apt-cache show clang-tidy-22 >/dev/null 2>&1; then apt_packages clang-tidy-22; else apt_packages clang-tidy-19; fi
       python_packages scripts/requirements.txt
       python_packages tests/requirements.txt # mypy reads the types of what the scripts import
       ;;
     fuzz) apt_packages clang-19 libclang-rt-19-dev ;;
-    llama.cpp) llama_cpp ;;
+    llama.cpp)
+      conda_package llama.cpp 'llama.cpp=9222=cpu*'
+      build/llama.cpp/bin/llama-tokenize --help >/dev/null 2>&1 || die "llama.cpp does not start; remove $cache/llama.cpp"
+      ;;
+    actionlint) conda_package actionlint actionlint ;;
+    arm64)
+      apt_packages g++-aarch64-linux-gnu qemu-user
+      scripts/sysroot.sh
+      ;;
+    windows)
+      apt_packages dpkg-dev g++-mingw-w64-x86-64-posix make tcl
+      scripts/sources.sh curl fmtlib googletest pcre2 sqlite3 uchardet utf8proc
+      ;;
+    wine) apt_packages wine wine64 ;;
+    web)
+      apt_packages dpkg-dev node-typescript
+      scripts/sources.sh fmtlib pcre2 utf8proc
+      conda_package emscripten emscripten=4.0.9
+      ;;
     *) die "unknown group '$group'" ;;
   esac
 done

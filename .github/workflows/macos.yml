@@ -1,0 +1,33 @@
+name: macos
+
+on:
+  push:
+    branches: [main]
+  pull_request:
+
+permissions:
+  contents: read
+
+concurrency:
+  group: ${{ github.workflow }}-${{ github.ref }}
+  cancel-in-progress: true
+
+jobs:
+  native:
+    runs-on: macos-14
+    timeout-minutes: 90
+    steps:
+      - uses: actions/checkout@v4
+        with:
+          persist-credentials: false
+      - run: brew install boost cli11 fmt googletest gumbo-parser libedit llvm ninja nlohmann-json openssl pcre2 pkgconf sqlite uchardet utf8proc xxhash
+      - name: Configure with LLVM's libc++, which has std::jthread
+        run: |
+          llvm=$(brew --prefix llvm)
+          LDFLAGS="-L$llvm/lib/c++ -L$llvm/lib/unwind -lunwind" CXX="$llvm/bin/clang++" \
+            PKG_CONFIG_PATH="$(brew --prefix libedit)/lib/pkgconfig:$(brew --prefix sqlite)/lib/pkgconfig" \
+            cmake --preset test -DONEBIT_HIP=OFF -DONEBIT_WERROR=OFF
+      - run: cmake --build --preset test
+      - run: ctest --preset test --no-tests=error
+      - name: Answer with a real model
+        run: build/bin/onebit run HuggingFaceTB/SmolLM2-135M-Instruct --temp 0 -p "What is the capital of France?" | grep Paris
