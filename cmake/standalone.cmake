@@ -1,4 +1,4 @@
-# For the packages: links every library but the C library into the program. libcurl is opened when it is needed.
+# For the packages: links every library but the C library into the program and libonebit. libcurl is opened when it is needed.
 # Only linking changes, so the objects are those of any other build.
 
 find_package(CURL REQUIRED)  # the shared one, which is needed only if lazy_curl.cpp lacks a function
@@ -8,8 +8,12 @@ add_link_options(-static-libstdc++ -static-libgcc -Wl,--as-needed,--gc-sections,
 string(APPEND CMAKE_CXX_STANDARD_LIBRARIES " -l:libtinfo.a -l:libbsd.a -l:libmd.a")  # for libedit
 
 # These define what libcurl and fmt would, so the linker finds no need for either.
-add_library(onebit_standalone OBJECT packaging/lazy_curl.cpp packaging/static_fmt.cpp)
+add_library(onebit_standalone OBJECT packaging/lazy_curl.cpp)
 onebit_configure(onebit_standalone)
 target_link_libraries(onebit_standalone PRIVATE CURL::libcurl fmt::fmt)
-set_source_files_properties(packaging/static_fmt.cpp PROPERTIES COMPILE_OPTIONS -fkeep-inline-functions)
-cmake_language(DEFER CALL target_link_libraries onebit PRIVATE onebit_standalone)
+add_library(onebit_static_fmt OBJECT packaging/static_fmt.cpp)
+onebit_configure(onebit_static_fmt)
+target_link_libraries(onebit_static_fmt PRIVATE fmt::fmt)
+target_compile_options(onebit_static_fmt PRIVATE -fkeep-inline-functions)
+cmake_language(DEFER CALL target_link_libraries onebit PRIVATE onebit_standalone onebit_static_fmt)
+cmake_language(DEFER CALL target_link_libraries onebit_shared PRIVATE onebit_static_fmt)

@@ -146,7 +146,7 @@ class Model:
                     raise
 
     def chat(self, messages: Sequence[tuple[str, str]], **options: Any) -> str:
-        array = (Message * len(messages))(*[(c_text(role), c_text(content)) for role, content in messages])
+        array = (Message * len(messages))(*[Message(c_text(role), c_text(text)) for role, text in messages])
         return self._reply(self.library.onebit_chat, [array, len(array)], **options)
 
     def generate(self, prompt: str, **options: Any) -> str:

@@ -12,7 +12,7 @@ constexpr int kMostThreads = 1024;
 constexpr int kMostTokens = 1 << 24;
 
 template <class Struct>
-const Struct& read_struct(const Struct& given, const char* name) {
+Struct read_struct(const Struct& given, const char* name) {
   check_size(given.size, sizeof given, name);
   const std::span bytes(reinterpret_cast<const char*>(&given), given.size);
   if (std::ranges::any_of(bytes.subspan(sizeof given), [](char byte) { return byte != 0; })) {
@@ -67,7 +67,7 @@ onebit_options read_options(const onebit_options* given) {
 SessionOptions session_options(const onebit_load_options* given) {
   SessionOptions made;
   if (given == nullptr) return made;
-  const onebit_load_options& options = read_struct(*given, "onebit_load_options");
+  const onebit_load_options options = read_struct(*given, "onebit_load_options");
   if (options.device != nullptr) made.device.device = options.device;
   if (options.isa != nullptr) made.device.isa = options.isa;
   if (options.chat_template != nullptr) made.chat_template = options.chat_template;

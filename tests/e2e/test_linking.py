@@ -13,7 +13,7 @@ from conftest import ROOT
 sys.path.insert(0, str(ROOT / "examples"))
 import libonebit  # noqa: E402
 
-# Programs already built depend on these, so a field may only be added at the end of a struct, and a function to the list.
+# Programs already built depend on these, so fields and functions may only be added, fields at the end.
 FUNCTIONS = """cancel chat close default_options describe detokenize embed generate last_error load set_log step
     tokenize version""".split()
 SIZES = {"load_options": 64, "model_info": 56, "options": 104, "result": 72, "message": 16}
