@@ -13,7 +13,7 @@ class Pages {
  public:
   Pages(const Program& program, const Limits& limits, const Kernels& kernels);
 
-  static size_t bytes(const Program& program, const Limits& limits, const Kernels& kernels);
+  static uint64_t bytes(const Program& program, const Limits& limits, const Kernels& kernels);
 
   const CacheKernels& kernels() const { return kernels_; }
   size_t page_stride(CacheId cache) const { return layout_.caches[cache].page_stride; }
@@ -33,7 +33,7 @@ class Pages {
     std::vector<Cache> caches;
     std::vector<size_t> states;
     size_t slot_stride = 0;
-    size_t bytes = 0;
+    uint64_t bytes = 0;  // if this fits a size_t, so does all of the above
   };
 
   static Layout lay_out(const Program& program, const Limits& limits, const CacheKernels& kernels);

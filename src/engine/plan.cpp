@@ -12,7 +12,7 @@ namespace {
 
 constexpr int kLeastChosenContext = 512;
 constexpr int kLeastOutputs = 32;  // so that a prompt whose every logit is wanted still goes in chunks
-constexpr size_t kCheckpointBytes = size_t{2} << 30;
+constexpr uint64_t kCheckpointBytes = uint64_t{2} << 30;
 constexpr size_t kUnplannedBytes = size_t{256} << 20;  // of a budget: the program, the tokenizer, requests, a driver
 constexpr int kCheckpointsPerSequence = 4;
 
@@ -93,7 +93,7 @@ class Sizer {
         usable_(options.memory_budget > 0 ? available_ : available_ / 10 * 9) {}
 
   void settle(Plan& plan) {
-    const size_t resident = needs(options_.context > 0 ? options_.context : kLeastChosenContext, 0).total();
+    const uint64_t resident = needs(options_.context > 0 ? options_.context : kLeastChosenContext, 0).total();
     const size_t least = backend_.least_expert_bytes(model_.program);
     if (options_.streams_experts.value_or(false) && least == 0) {
       fail(ErrorCode::kUnsupported,
@@ -104,7 +104,8 @@ class Sizer {
     const int context = options_.context > 0 ? options_.context : choose_context();
     check_positions(model_.program, context);
     plan.checkpoints = choose_checkpoints(context);
-    if (expert_bytes_ > 0) expert_bytes_ += std::min(spare(context, plan.checkpoints), 2 * resident);
+    if (expert_bytes_ > 0)
+      expert_bytes_ += static_cast<size_t>(std::min(spare(context, plan.checkpoints), 2 * resident));
     plan.limits = limits(context, plan.checkpoints);
     if (draft_ != nullptr) plan.draft_limits = draft_limits(context);
     plan.memory = needs(context, plan.checkpoints);
@@ -124,7 +125,7 @@ class Sizer {
     const MemoryNeeds more = backend_.needs(draft_->graph.program, draft_limits(context));
     return {own.weights + more.weights, own.cache + more.cache, own.scratch + more.scratch};
   }
-  size_t spare(int context, int checkpoints) const {
+  uint64_t spare(int context, int checkpoints) const {
     return usable_ - std::min(usable_, needs(context, checkpoints).total());
   }
 
@@ -132,19 +133,18 @@ class Sizer {
   int choose_checkpoints(int context) const {
     if (options_.checkpoints) return *options_.checkpoints;
     if (model_.program.states.empty() && widest_window(model_.program) == 0) return 0;
-    const size_t bare = needs(context, 0).total();
-    const size_t budget =
+    const uint64_t bare = needs(context, 0).total();
+    const uint64_t budget =
         std::min(kCheckpointBytes, (available_ - std::min(available_, bare)) / (expert_bytes_ > 0 ? 8 : 2));
-    const size_t each = std::max<size_t>(1, needs(context, 1).total() - bare);
-    return static_cast<int>(
-        std::min<size_t>(budget / each, kCheckpointsPerSequence * (options_.sequences + size_t{1})));
+    const uint64_t each = std::max<uint64_t>(1, needs(context, 1).total() - bare);
+    return static_cast<int>(std::min(budget / each, kCheckpointsPerSequence * (options_.sequences + uint64_t{1})));
   }
 
   // The model's whole context if that fits, else the most that does in steps of 512 tokens. Streamed experts keep three
   // quarters of the spare memory.
   int choose_context() const {
     const int checkpoints = options_.checkpoints.value_or(kCheckpointsPerSequence);
-    const size_t room = usable_ - (expert_bytes_ > 0 ? spare(kLeastChosenContext, checkpoints) / 4 * 3 : 0);
+    const uint64_t room = usable_ - (expert_bytes_ > 0 ? spare(kLeastChosenContext, checkpoints) / 4 * 3 : 0);
     const auto fits = [&](int context) { return needs(context, checkpoints).total() <= room; };
     if (model_.trained_context <= kLeastChosenContext || fits(model_.trained_context)) return model_.trained_context;
     int least = 1;
@@ -163,8 +163,8 @@ class Sizer {
   const Backend& backend_;
   const PlanOptions& options_;
   const Model* draft_;
-  const size_t available_;
-  const size_t usable_;
+  const uint64_t available_;
+  const uint64_t usable_;
   size_t expert_bytes_ = 0;
 };
 

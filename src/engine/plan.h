@@ -23,7 +23,7 @@ struct Speculation {
 
 struct StateOptions {
   std::string cache_folder;  // of the prompt cache on disk; empty for none
-  size_t cache_bytes = size_t{8} << 30;
+  uint64_t cache_bytes = uint64_t{8} << 30;
 
   // Either of these reads long prompts in place of the engine's own device.
   std::optional<DeviceOptions> prefill_device;

@@ -53,7 +53,7 @@ class Cursor {
     const auto length = read<uint64_t>();
     expect(length, 1, 1);
     position_ += length;
-    return {reinterpret_cast<const char*>(bytes_.data()) + position_ - length, length};
+    return {reinterpret_cast<const char*>(bytes_.data()) + position_ - length, static_cast<size_t>(length)};
   }
 
   // Comes before any allocation that the file sizes: `count` items, each of at least `stored` bytes in the file and

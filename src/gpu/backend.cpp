@@ -148,7 +148,7 @@ class GpuExecutor final : public Executor {
     const Matrix& matrix = tensor.matrix;
     const auto columns = static_cast<int>(matrix.columns);
     const size_t bytes = row_bytes(matrix.type, columns);
-    const size_t room = std::min(kUploadBytes, loaded_.placement.needs.scratch);
+    const size_t room = std::min<uint64_t>(kUploadBytes, loaded_.placement.needs.scratch);
     const int64_t piece = std::clamp<int64_t>(room / (bytes * kTileRows), 1, kMostTiles) * kTileRows;
     for (int64_t first = 0; first < count; first += piece) {
       const int64_t rows = std::min(piece, count - first);

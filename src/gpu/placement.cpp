@@ -11,7 +11,7 @@
 namespace onebit::gpu {
 namespace {
 
-size_t take(size_t& used, size_t bytes) { return std::exchange(used, used + round_up<size_t>(bytes, 256)); }
+size_t take(uint64_t& used, size_t bytes) { return std::exchange(used, used + round_up<size_t>(bytes, 256)); }
 
 size_t part_bytes(const Matrix& matrix, int parts) {
   return ceil_div<size_t>(matrix.rows / parts, kTileRows) *
@@ -20,7 +20,7 @@ size_t part_bytes(const Matrix& matrix, int parts) {
 
 void place_weights(const Program& program, const std::vector<Stage>& stages, const Limits& limits,
                    Placement& placement) {
-  size_t& used = placement.needs.weights;
+  uint64_t& used = placement.needs.weights;
   if (limits.expert_bytes > 0) placement.expert_cache = take(used, limits.expert_bytes);
   placement.vectors.assign(program.weights.size(), kAbsent);
   const auto add_matrix = [&](WeightId id, int parts, bool streamed = false) {
@@ -54,7 +54,7 @@ void place_weights(const Program& program, const std::vector<Stage>& stages, con
 
 void place_caches(const Program& program, const Limits& limits, Placement& placement) {
   const bool in_bytes = limits.cache_type == CacheType::kQ8;
-  size_t& used = placement.needs.cache;
+  uint64_t& used = placement.needs.cache;
   size_t largest = 0;
   for (const PagedCache& cache : program.caches) {
     const size_t pages = cache.window > 0 ? limits.window_pages : limits.pages;
@@ -144,7 +144,7 @@ void place_shared_buffers(const Program& program, const Limits& limits, const Ca
   const size_t outputs = room.largest.outputs;
   const size_t candidate_blocks = ceil_div(widest_logits(program), kCandidateKeys);
   const size_t split_warps = static_cast<size_t>(most_split_blocks(card)) * kGemmWarps;
-  size_t& used = placement.needs.scratch;
+  uint64_t& used = placement.needs.scratch;
   placement.step = take(used, step_capacity(limits));
   placement.halves = take(used, sizeof(uint16_t) * room.halves);
   placement.factors = take(used, sizeof(float) * room.rows);
@@ -200,7 +200,8 @@ Placement place(const Program& program, const std::vector<Stage>& stages, const 
   // Loading passes at least one tile at a time through the scratch.
   for (const auto& [key, placed] : placement.matrices) {
     const Matrix& matrix = program.weights[key.first]->matrix;
-    placement.needs.scratch = std::max(placement.needs.scratch, kTileRows * row_bytes(matrix.type, matrix.columns));
+    placement.needs.scratch =
+        std::max<uint64_t>(placement.needs.scratch, kTileRows * row_bytes(matrix.type, matrix.columns));
   }
   return placement;
 }

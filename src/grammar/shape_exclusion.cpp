@@ -1,6 +1,7 @@
 // What `not`, `oneOf` and `if` need: to narrow a shape until none of its values satisfies some schema.
 
 #include <algorithm>
+#include <utility>
 
 #include "grammar/shapes.h"
 
@@ -59,7 +60,7 @@ bool ShapeSolver::fits_array(const Json& value, const Shape& shape) {
     if (const Json* wanted = part->find("contains")) {
       const uint32_t least = count(*part, "minContains");
       const auto is_wanted = [&](const Json& each) { return matches(each, {{wanted}}); };
-      if (std::count_if(value.items.begin(), value.items.end(), is_wanted) < (least == kUnbounded ? 1 : least)) {
+      if (std::cmp_less(std::ranges::count_if(value.items, is_wanted), least == kUnbounded ? 1 : least)) {
         return false;
       }
     }

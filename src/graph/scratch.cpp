@@ -1,9 +1,11 @@
 #include "graph/scratch.h"
 
 #include <algorithm>
+#include <cstdint>
 #include <map>
 #include <numeric>
 
+#include "base/fail.h"
 #include "base/memory.h"
 
 namespace onebit {
@@ -24,6 +26,10 @@ ScratchPlan plan_scratch(std::span<const Lifetime> lifetimes) {
     for (const auto& [start, other] : live) {
       if (offset + buffer.bytes <= start) break;
       offset = start + other.bytes;
+    }
+    if (buffer.bytes > SIZE_MAX - offset) {
+      fail(ErrorCode::kOutOfMemory,
+           "a step needs more scratch than a 32-bit program can address; try a smaller context");
     }
     live.emplace(offset, buffer);
     plan.offsets[i] = offset;

@@ -2,6 +2,10 @@
 
 #include <algorithm>
 #include <cctype>
+#include <cstdint>
+
+#include "base/fail.h"
+#include "base/memory.h"
 
 namespace onebit {
 namespace {
@@ -68,7 +72,16 @@ size_t row_bytes(Type type, int64_t columns) {
 }
 
 size_t tensor_bytes(Type type, int64_t rows, int64_t columns) {
-  return rows * row_bytes(type, columns) + type_info(type).trailer_bytes;
+  const TypeInfo& info = type_info(type);
+  const uint64_t bytes =
+      static_cast<uint64_t>(rows) * (columns / info.block_weights) * info.block_bytes + info.trailer_bytes;
+  // A size that wrapped would pass every check against the file's.
+  if (static_cast<size_t>(bytes) != bytes) {
+    fail(ErrorCode::kBadInput,
+         "a tensor of {} is more than a 32-bit program can address; the file is damaged or too large",
+         format_bytes(bytes));
+  }
+  return static_cast<size_t>(bytes);
 }
 
 }  // namespace onebit
