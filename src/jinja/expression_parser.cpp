@@ -5,6 +5,7 @@
 #include <set>
 
 #include "base/log.h"
+#include "jinja/read_real.h"
 
 namespace onebit::jinja {
 namespace {
@@ -207,7 +208,7 @@ Node ExpressionParser::number() {
   double real = 0;
   uint64_t whole = 0;
   const auto read =
-      is_float ? std::from_chars(begin, end, real) : std::from_chars(begin + (base == 10 ? 0 : 2), end, whole, base);
+      is_float ? read_real(begin, end, real) : std::from_chars(begin + (base == 10 ? 0 : 2), end, whole, base);
   if (read.ec != std::errc() || read.ptr != end) {
     fail_at(token.line, fmt::format("the number {} is malformed or out of range", printable(token.text, 40)));
   }

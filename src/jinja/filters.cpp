@@ -8,6 +8,7 @@
 #include "jinja/builtins.h"
 #include "jinja/operators.h"
 #include "jinja/print.h"
+#include "jinja/read_real.h"
 
 namespace onebit::jinja {
 namespace {
@@ -125,7 +126,13 @@ std::string plain_number(const Value& string) {
 template <class T, class... Base>
 std::optional<T> read_number(std::string_view text, Base... base) {
   T number{};
-  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), number, base...);
+  const auto [end, error] = [&] {
+    if constexpr (std::is_floating_point_v<T>) {
+      return read_real(text.data(), text.data() + text.size(), number);
+    } else {
+      return std::from_chars(text.data(), text.data() + text.size(), number, base...);
+    }
+  }();
   if (error == std::errc::invalid_argument || end != text.data() + text.size() || text.ends_with(')')) return {};
   if (error != std::errc()) unsupported("reading a number this large or this small");
   return number;
