@@ -28,6 +28,7 @@ struct Weight {
   int part_rows = 0;
   const uint8_t* strips = nullptr;  // if that kernel packs it
   size_t strip_bytes = 0;
+  bool in_place = false;      // its strips overwrite the file's own bytes
   bool streamed = false;      // its strips are made when they are needed
   float scale = 1;            // what the strips leave out
   std::vector<float> values;  // if an op wants it as floats
@@ -43,12 +44,14 @@ struct Weight {
 std::vector<Weight> describe_weights(const Program& program, const Kernels& kernels, bool streams_experts);
 
 // A program's weights, each resident once. Matrices are repacked and their pages in the file released as it goes; a
-// table that is only looked up stays in the file.
+// table that is only looked up stays in the file. Where a mapped file is a copy in memory, matrices are repacked within
+// it, so such a file can be loaded only once.
 class Weights {
  public:
   Weights(const Program& program, const Kernels& kernels, ThreadPool& pool, bool streams_experts);
 
-  static size_t bytes(const Program& program, const Kernels& kernels, bool streams_experts);
+  // What loading adds to this process.
+  static uint64_t bytes(const Program& program, const Kernels& kernels, bool streams_experts);
 
   const Weight& operator[](WeightId id) const { return weights_[id]; }
   bool has_twos() const { return has_twos_; }  // see ProductKernel::pack
