@@ -1,0 +1,76 @@
+// What a browser does in its own way. Its files are in memory, which has 32-bit addresses and never shrinks.
+
+#include <emscripten/heap.h>
+#include <emscripten/threading.h>
+#include <malloc.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <cerrno>
+#include <cstdlib>
+#include <cstring>
+
+#include "os/file.h"
+#include "os/memory.h"
+#include "os/posix/host.h"
+#include "os/system.h"
+
+namespace onebit::os {
+namespace {
+
+constexpr size_t kPageBytes = 4096;
+
+uintptr_t heap_end() { return reinterpret_cast<uintptr_t>(sbrk(0)); }
+
+}  // namespace
+
+// What lies past the heap's old end is zero already. Left untouched, it takes none of the machine's memory, so a cache
+// costs only as much as has been filled. No other thread frees memory while a model loads.
+void* allocate_pages(size_t bytes) {
+  const uintptr_t fresh = heap_end();
+  void* data = memalign(kPageBytes, bytes);
+  const auto start = reinterpret_cast<uintptr_t>(data);
+  if (data != nullptr && start < fresh) std::memset(data, 0, std::min<size_t>(bytes, fresh - start));
+  return data;
+}
+
+void free_pages(void* data, size_t /*bytes*/) { std::free(data); }
+
+size_t available_memory() { return emscripten_get_heap_max() - heap_end(); }
+
+void trim_heap() {}
+void use_one_heap() {}
+
+int usable_cores() { return emscripten_has_threading_support() != 0 ? std::max(1, emscripten_num_logical_cores()) : 1; }
+
+bool has_arm_dot_product() { return false; }
+
+Descriptor open_uncached(const std::string& path) { return open_to_read(path); }
+
+void drop_cached(Descriptor /*file*/, uint64_t /*offset*/, uint64_t /*bytes*/) {}
+
+Descriptor create_unnamed(const std::string& /*neighbour*/, Readers /*readers*/) {
+  errno = ENOTSUP;
+  return -1;
+}
+
+bool give_name(Descriptor /*file*/, const std::string& /*path*/) {
+  errno = ENOTSUP;
+  return false;
+}
+
+Stream memory_file() { return temporary_file(); }
+
+std::string path_of(std::FILE* file) { return "/proc/self/fd/" + std::to_string(fileno(file)); }
+
+int withhold_other_files(posix_spawn_file_actions_t& /*actions*/) { return 0; }
+
+char** environment() { return environ; }
+
+}  // namespace onebit::os
+
+// emscripten declares this, and leaves it out.
+int posix_spawnp(pid_t* /*child*/, const char* /*program*/, const posix_spawn_file_actions_t* /*actions*/,
+                 const posix_spawnattr_t* /*attributes*/, char* const* /*arguments*/, char* const* /*environment*/) {
+  return ENOSYS;
+}

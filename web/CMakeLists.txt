@@ -1,0 +1,50 @@
+# Builds site/, the demo page, whose folder onebit/ is the module.
+
+set(site ${PROJECT_BINARY_DIR}/site)
+file(MAKE_DIRECTORY ${site})
+
+add_library(web_bindings OBJECT bindings.cpp)
+onebit_configure(web_bindings)
+target_link_libraries(web_bindings PUBLIC onebit_capi embind)
+target_link_options(web_bindings INTERFACE
+  -O1 -Wno-version-check  # -O2 would run wasm-opt, and conda-forge's is too old for its emscripten
+  --no-entry -sMODULARIZE -sEXPORT_ES6 -sENVIRONMENT=worker -sEXPORTED_RUNTIME_METHODS=FS -sFORCE_FILESYSTEM
+  -sINCOMING_MODULE_JS_API=wasmMemory,printErr
+  -sDYNAMIC_EXECUTION=0  # so that a Content-Security-Policy needs no 'unsafe-eval'
+  -sALLOW_MEMORY_GROWTH -sINITIAL_MEMORY=16MB -sMAXIMUM_MEMORY=4GB -Wno-pthreads-mem-growth
+  # Placed first, a stack that overflows traps instead of overwriting data.
+  -sSTACK_SIZE=8MB -sDEFAULT_PTHREAD_STACK_SIZE=1MB -Wl,--stack-first
+  -sPTHREAD_POOL_SIZE=Module.helpers -sPTHREAD_POOL_SIZE_STRICT=2)
+
+# A browser refuses a whole module for one instruction that it lacks, so the same objects are linked with and without
+# the kernels for relaxed SIMD.
+foreach(name engine engine_relaxed)
+  add_executable(${name})
+  target_link_libraries(${name} PRIVATE web_bindings)
+  set_target_properties(${name} PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${site}/onebit)
+endforeach()
+target_link_libraries(engine_relaxed PRIVATE onebit_wasmrelaxed)
+
+# This libc++ counts std::jthread and std::stop_token as experimental.
+foreach(folder base stream cpu gpu engine)
+  target_compile_options(onebit_${folder} PRIVATE -fexperimental-library)
+endforeach()
+
+find_program(TSC tsc REQUIRED)
+file(GLOB scripts CONFIGURE_DEPENDS *.ts onebit/*.ts)
+add_custom_command(OUTPUT ${site}/demo.js DEPENDS tsconfig.json ${scripts}
+  COMMAND ${TSC} -p ${CMAKE_CURRENT_SOURCE_DIR} --outDir ${site} COMMENT "Checking and compiling TypeScript")
+add_custom_target(web ALL DEPENDS ${site}/demo.js)
+add_dependencies(web engine engine_relaxed)
+
+set(chat_page ${PROJECT_SOURCE_DIR}/src/server/page)
+foreach(file index.html demo.css ${chat_page}/style.css)
+  configure_file(${file} ${site}/ COPYONLY)
+endforeach()
+foreach(name dom.js markdown.js transcript.js)
+  set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${chat_page}/${name})
+  file(READ ${chat_page}/${name} text)
+  string(APPEND joined "${text}")
+endforeach()
+file(CONFIGURE OUTPUT ${site}/transcript.js @ONLY CONTENT
+  "@joined@\nexport { answerNode, clearNotice, fillAnswer, followingEnd, questionNode, showNotice };\n")

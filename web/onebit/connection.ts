@@ -1,0 +1,81 @@
+// The page's end of a worker.
+
+import { OnebitError, describe } from "./error.js";
+import type { Calls, FromWorker } from "./protocol.js";
+
+interface Waiting {
+  resolve(value: unknown): void;
+  reject(error: OnebitError): void;
+  onNews?(value: unknown): void;
+}
+
+export interface Pending<Value> {
+  done: Promise<Value>;
+  cancel(): void;
+}
+
+function startWorker(): Worker {
+  try {
+    return new Worker(new URL("./worker.js", import.meta.url), { type: "module" });
+  } catch (error) {
+    throw new OnebitError("unsupported", `onebit's files must be served from the page's origin: ${describe(error)}`);
+  }
+}
+
+export class Connection {
+  readonly #worker = startWorker();
+  readonly #waiting = new Map<number, Waiting>();
+  #lastId = 0;
+  #ended: OnebitError | null = null;
+
+  constructor() {
+    this.#worker.onmessage = (event: MessageEvent<FromWorker>) => this.#receive(event.data);
+    this.#worker.onerror = (event) => {
+      event.preventDefault();
+      this.end(
+        event.message
+          ? new OnebitError("internal", `the engine has stopped: ${event.message}`)
+          : new OnebitError("io", `cannot start ${new URL("./worker.js", import.meta.url)}, or a script that it imports`),
+      );
+    };
+  }
+
+  call<Kind extends keyof Calls>(
+    kind: Kind,
+    input: Calls[Kind]["takes"],
+    signal?: AbortSignal,
+    onNews?: (news: Calls[Kind]["tells"]) => void,
+  ): Pending<Calls[Kind]["gives"]> {
+    const id = ++this.#lastId;
+    const cancel = () => this.#worker.postMessage({ id, kind: "cancel" });
+    const done = new Promise<Calls[Kind]["gives"]>((resolve, reject) => {
+      if (this.#ended) throw this.#ended;
+      this.#worker.postMessage({ id, kind, input });
+      this.#waiting.set(id, { resolve, reject, onNews });
+    });
+    if (signal?.aborted) cancel();
+    signal?.addEventListener("abort", cancel);
+    return { done: done.finally(() => signal?.removeEventListener("abort", cancel)), cancel };
+  }
+
+  cancelAll(): void {
+    for (const id of this.#waiting.keys()) this.#worker.postMessage({ id, kind: "cancel" });
+  }
+
+  // Ending the worker is the only way to give its memory back. Every call, open or later, fails with this error.
+  end(error: OnebitError): void {
+    this.#ended ??= error;
+    this.#worker.terminate();
+    for (const waiting of this.#waiting.values()) waiting.reject(error);
+    this.#waiting.clear();
+  }
+
+  #receive(message: FromWorker): void {
+    if (message.kind === "crashed") return this.end(new OnebitError(message.failure.code, message.failure.message));
+    const waiting = this.#waiting.get(message.id);
+    if (message.kind === "news") return waiting?.onNews?.(message.value);
+    this.#waiting.delete(message.id);
+    if (message.kind === "failed") return waiting?.reject(new OnebitError(message.failure.code, message.failure.message));
+    waiting?.resolve(message.value);
+  }
+}

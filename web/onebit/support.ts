@@ -1,0 +1,44 @@
+// What this browser and this page allow.
+
+export interface Support {
+  /** Why no model can run here, or null. */
+  problem: string | null;
+  /** Whether the page is cross-origin isolated, which threads need. */
+  isolated: boolean;
+  /** How many a model gets by default. */
+  threads: number;
+  /** Whether it has relaxed SIMD, and with it the faster kernels. */
+  relaxed: boolean;
+}
+
+// Whether a module with one function of these instructions is valid.
+function accepts(...instructions: number[]): boolean {
+  const start = [0, 0x61, 0x73, 0x6d, 1, 0, 0, 0, /* type */ 1, 4, 1, 0x60, 0, 0, /* function */ 3, 2, 1, 0];
+  const body = [/* locals */ 0, ...instructions, /* end */ 0x0b];
+  return WebAssembly.validate(new Uint8Array([...start, /* code */ 10, body.length + 2, 1, body.length, ...body]));
+}
+
+const VECTOR = [/* i32.const */ 0x41, 0, /* i8x16.splat */ 0xfd, 0x0f];
+const DROP = 0x1a;
+
+function missingFeature(): string | null {
+  if (typeof WebAssembly !== "object") return "WebAssembly";
+  if (!accepts(...VECTOR, DROP)) return "WebAssembly SIMD";
+  if (!accepts(/* try */ 0x06, 0x40, /* catch_all */ 0x19, /* end */ 0x0b)) return "WebAssembly exceptions";
+  if (!accepts(/* atomic.fence */ 0xfe, 0x03, 0)) return "WebAssembly atomics";
+  return typeof Worker === "function" ? null : "workers";
+}
+
+export function support(): Support {
+  const missing = missingFeature();
+  const isolated = globalThis.crossOriginIsolated === true;
+  // A browser counts hardware threads and slow cores alike, and a step waits for its slowest thread.
+  const processors = navigator.hardwareConcurrency || 1;
+  const threads = Math.max(Math.min(processors, 4), Math.min(Math.floor(processors / 2), 8));
+  return {
+    problem: missing && `this browser lacks ${missing}, which onebit needs; update it, or allow the feature`,
+    isolated,
+    threads: isolated ? threads : 1,
+    relaxed: !missing && accepts(...VECTOR, ...VECTOR, /* i8x16.relaxed_swizzle */ 0xfd, 0x80, 0x02, DROP),
+  };
+}

@@ -1,0 +1,145 @@
+// The worker that holds one model. It returns to its event loop between steps, which is how a cancel reaches it
+// without shared memory.
+
+import type { CreateEngine, Engine, Outcome } from "./engine.js";
+import { OnebitError, describe } from "./error.js";
+import { ADDRESSABLE, HeapFile, createMemory, type Memory } from "./heap.js";
+import type { Call, Calls, EngineOptions, FromWorker, ToWorker } from "./protocol.js";
+import { readInto } from "./reading.js";
+import type { ModelInfo, Piece, Progress, Result } from "./types.js";
+
+const NOT_BEGUN: Result = {
+  content: "",
+  reasoning: "",
+  finish: "cancelled",
+  promptTokens: 0,
+  cachedTokens: 0,
+  generatedTokens: 0,
+  promptSeconds: 0,
+  generationSeconds: 0,
+};
+
+let engine: Engine; // set by the first call, which is a load
+let turn: Promise<unknown> = Promise.resolve();
+const wanted = new Set<number>(); // calls that are open and not cancelled
+const warnings: string[] = [];
+const channel = new MessageChannel();
+
+function send(message: FromWorker): void {
+  postMessage(message);
+}
+
+// A timer would wait for milliseconds, or for a second in a hidden tab.
+function hearMessages(): Promise<unknown> {
+  return new Promise((resolve) => {
+    channel.port1.onmessage = resolve;
+    channel.port2.postMessage(null);
+  });
+}
+
+function inTurn<Value>(work: () => Promise<Value>): Promise<Value> {
+  const done = turn.then(hearMessages).then(work);
+  turn = done.catch(() => {});
+  return done;
+}
+
+function unwrap<Value>(outcome: Outcome<Value>): Value {
+  if ("failure" in outcome) throw new OnebitError(outcome.failure.code, outcome.failure.message);
+  return outcome.value;
+}
+
+async function start(heap: Memory, { threads, relaxed }: EngineOptions): Promise<void> {
+  const printErr = (line: string) => {
+    console.warn(`onebit: ${line}`);
+    if (line.startsWith("warning: ")) warnings.push(line.slice("warning: ".length));
+  };
+  const script = new URL(relaxed ? "./engine_relaxed.js" : "./engine.js", import.meta.url).href;
+  try {
+    const { default: createEngine }: { default: CreateEngine } = await import(script);
+    engine = await createEngine({ wasmMemory: heap.memory, helpers: threads - 1, printErr });
+  } catch (error) {
+    throw new OnebitError("io", `cannot start ${script} and its .wasm: ${describe(error)}`);
+  }
+  engine.FS.mkdir("/models");
+  engine.FS.chdir("/models");
+}
+
+async function load({ sources, options }: Calls["load"]["takes"], report: (progress: Progress) => void): Promise<ModelInfo> {
+  let name = sources[0]?.name ?? "";
+  report({ stage: "starting", name, loaded: 0, total: null });
+  const heap = createMemory();
+  await start(heap, options);
+
+  let loaded = 0;
+  for (const source of sources) {
+    const file = new HeapFile(engine, heap, source.name);
+    const isModel = await readInto(file, source.data, report);
+    file.finish();
+    loaded += file.size;
+    if (isModel) continue;
+    name = source.name; // for the engine to say what it is
+    break;
+  }
+
+  report({ stage: "preparing", name, loaded, total: loaded });
+  const memoryBudget = heap.limit < ADDRESSABLE ? heap.limit - engine.extendHeap(0) : undefined;
+  const info = unwrap(engine.load(name, { ...options, memoryBudget }));
+  return { ...info, name, threads: options.threads, memory: engine.extendHeap(0), warnings };
+}
+
+async function reply(id: number, { input, sampling }: Calls["reply"]["takes"], tell: (piece: Piece) => void): Promise<Result> {
+  if (!wanted.has(id)) return NOT_BEGUN;
+  unwrap(engine.begin(input, sampling, (part, text) => tell({ part, text })));
+  for (;;) {
+    const result = unwrap(engine.step());
+    if (result) return result;
+    await hearMessages();
+    if (!wanted.has(id)) engine.cancel();
+  }
+}
+
+async function embed(id: number, texts: readonly string[]): Promise<Float32Array[]> {
+  const vectors = [];
+  for (const text of texts) {
+    if (!wanted.has(id)) throw new OnebitError("cancelled", "the embedding was cancelled");
+    vectors.push(unwrap(engine.embed(text)));
+    await hearMessages();
+  }
+  return vectors;
+}
+
+function serve({ id, kind, input }: Call): unknown {
+  const tell = (value: Progress | Piece) => send({ id, kind: "news", value });
+  switch (kind) {
+    case "load":
+      return load(input, tell);
+    case "tokenize":
+      return unwrap(engine.tokenize(input.text, input.addBos ?? false, input.parseSpecial ?? false));
+    case "detokenize":
+      return unwrap(engine.detokenize(input));
+    case "reply":
+      return inTurn(() => reply(id, input, tell));
+    case "embed":
+      return inTurn(() => embed(id, input));
+  }
+}
+
+onmessage = async ({ data }: MessageEvent<ToWorker>) => {
+  const { id } = data;
+  if (data.kind === "cancel") {
+    wanted.delete(id);
+    return;
+  }
+  wanted.add(id);
+  try {
+    send({ id, kind: "done", value: await serve(data) });
+  } catch (error) {
+    // After a trap nothing in the engine's memory can be trusted.
+    send(
+      error instanceof OnebitError
+        ? { id, kind: "failed", failure: { code: error.code, message: error.message } }
+        : { kind: "crashed", failure: { code: "internal", message: `the engine has stopped: ${describe(error)}` } },
+    );
+  }
+  wanted.delete(id);
+};

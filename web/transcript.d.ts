@@ -1,0 +1,15 @@
+// The chat page's dom.js, markdown.js and transcript.js, which CMakeLists.txt joins into a module.
+
+export interface Shown {
+  content: string;
+  reasoning?: string;
+  error?: string;
+  figures?: string;
+}
+
+export function questionNode(message: Shown): HTMLElement;
+export function answerNode(message: Shown, busy: boolean, again: (() => void) | null): HTMLElement;
+export function fillAnswer(node: HTMLElement, message: Shown): void;
+export function followingEnd(change: () => void, always?: boolean): void;
+export function showNotice(topic: string, text: string, options?: { role?: "alert" | "status" }): void;
+export function clearNotice(topic: string): void;
