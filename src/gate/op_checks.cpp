@@ -242,12 +242,21 @@ constexpr Check kChecks[] = {
 
 }  // namespace
 
+std::vector<std::string> op_check_names() {
+  std::vector<std::string> names;
+  for (const Check& check : kChecks) names.emplace_back(check.name);
+  return names;
+}
+
+Result check_op(Backend& device, size_t index) {
+  Trial trial(device);
+  kChecks[index].run(trial);
+  return trial.result(kChecks[index].name);
+}
+
 void check_ops(Backend& device, Form form, const Report& report) {
-  for (const Check& check : kChecks) {
-    if (form == Form::kShort && check.form != Form::kShort) continue;
-    Trial trial(device);
-    check.run(trial);
-    report(trial.result(check.name));
+  for (size_t index = 0; index < std::size(kChecks); ++index) {
+    if (form == Form::kFull || kChecks[index].form == Form::kShort) report(check_op(device, index));
   }
 }
 

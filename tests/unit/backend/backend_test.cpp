@@ -13,38 +13,6 @@
 namespace onebit::gate {
 namespace {
 
-class Device : public ::testing::TestWithParam<std::string> {
- protected:
-  void SetUp() override {
-    if (on_gpu() && gpu::survey().names.empty()) GTEST_SKIP() << "no GPU: " << gpu::survey().why_none;
-    backend_ = on_gpu() ? gpu::make_backend({.portable = GetParam() == "gpu_portable"})
-                        : cpu::make_backend({.isa = GetParam(), .threads = 2});
-  }
-  static bool on_gpu() { return GetParam().starts_with("gpu"); }
-
-  std::unique_ptr<Backend> backend_;
-  RandomWeights weights_;
-};
-
-TEST_P(Device, PassesEveryCheckOfTheGate) {
-  int checks = 0;
-  check_ops(*backend_, Form::kFull, [&](const Result& result) {
-    EXPECT_TRUE(result.passed) << result.name << ": " << result.detail;
-    ++checks;
-  });
-  EXPECT_GT(checks, 0);
-}
-
-TEST_P(Device, KeepsWeightsWithinFivePercentOfTheFile) {
-  for (const TypeInfo& info : all_types()) {
-    const Tensor table = weights_.matrix("table", info.type, 1024, 1024);
-    Builder graph;
-    const Program program = graph.finish(graph.linear(graph.select_rows(graph.embed(table)), table));
-    const size_t resident = backend_->needs(program, {1, 1, 1, 32, 1}).weights;
-    EXPECT_LE(resident, table.matrix.bytes() * 105 / 100) << info.name;
-  }
-}
-
 std::vector<std::string> devices() {
   std::vector<std::string> names = cpu::usable_isas();
   names.pop_back();  // the reference
@@ -52,50 +20,109 @@ std::vector<std::string> devices() {
   return names;
 }
 
+class OnDevice : public ::testing::Test {
+ protected:
+  void open(const std::string& device) {
+    const bool on_gpu = device.starts_with("gpu");
+    if (on_gpu && gpu::survey().names.empty()) GTEST_SKIP() << "no GPU: " << gpu::survey().why_none;
+    backend_ = on_gpu ? gpu::make_backend({.portable = device == "gpu_portable"})
+                      : cpu::make_backend({.isa = device, .threads = 2});
+  }
+
+  std::unique_ptr<Backend> backend_;
+};
+
+// A test for each check, so that a filter can leave out those that take an emulator too long.
+class Gate : public OnDevice, public ::testing::WithParamInterface<std::tuple<std::string, size_t>> {
+  void SetUp() override { open(std::get<0>(GetParam())); }
+};
+
+TEST_P(Gate, Passes) {
+  const Result result = check_op(*backend_, std::get<1>(GetParam()));
+  EXPECT_TRUE(result.passed) << result.detail;
+}
+
+INSTANTIATE_TEST_SUITE_P(, Gate,
+                         ::testing::Combine(::testing::ValuesIn(devices()),
+                                            ::testing::Range<size_t>(0, op_check_names().size())),
+                         [](const auto& each) {
+                           std::string name = std::get<0>(each.param) + " " + op_check_names()[std::get<1>(each.param)];
+                           std::ranges::replace_if(name, [](unsigned char c) { return std::isalnum(c) == 0; }, '_');
+                           return name;
+                         });
+
+class Device : public OnDevice, public ::testing::WithParamInterface<std::string> {
+  void SetUp() override { open(GetParam()); }
+};
+
+TEST_P(Device, KeepsWeightsWithinFivePercentOfTheFile) {
+  RandomWeights weights;
+  for (const TypeInfo& info : all_types()) {
+    const Tensor table = weights.matrix("table", info.type, 1024, 1024);
+    Builder graph;
+    const Program program = graph.finish(graph.linear(graph.select_rows(graph.embed(table)), table));
+    const size_t resident = backend_->needs(program, {1, 1, 1, 32, 1}).weights;
+    EXPECT_LE(resident, table.matrix.bytes() * 105 / 100) << info.name;
+  }
+}
+
 INSTANTIATE_TEST_SUITE_P(, Device, ::testing::ValuesIn(devices()), [](const auto& each) { return each.param; });
 
-TEST(Cpu, GivesTheSameBitsForAnyThreadsBatchChunkingAndFusion) {
-  RandomWeights weights;
-  for (const std::string& isa : cpu::usable_isas()) {
-    for (const TypeInfo& info : all_types()) {
-      if (isa == "reference" && info.type != Type::kF32) continue;
-      SCOPED_TRACE(isa + " " + std::string(info.name));
-      const ModelFile file =
-          random_model(weights, {.type = info.type, .feed_forward = 768, .heads = 12, .kv_heads = 4});
-      const Program program = build_program(file).program;
-      const auto texts = random_texts(weights.random(), {101, 2, 37}, 259);
-      const auto run = [&](int threads, bool fuse, Pattern pattern) {
-        return run_program(*cpu::make_backend({isa, threads, fuse}), program, texts, pattern);
-      };
-      const Logits alone = run(1, true, {.chunk = 1, .sequences = 1});
-      EXPECT_TRUE(run(2, true, {}) == alone);
-      EXPECT_TRUE(run(5, true, {.chunk = 1}) == alone);
-      EXPECT_TRUE(run(3, false, {.chunk = 13}) == alone);
-      if (isa == "reference" || info.type != Type::kQ1_0) continue;
-      EXPECT_TRUE(run(1, true, {.chunk = 1, .cache_type = CacheType::kQ8}) ==
-                  run(2, true, {.cache_type = CacheType::kQ8}));
-    }
+class Cpu : public ::testing::TestWithParam<std::string> {
+ protected:
+  static Logits run(const Program& program, const std::vector<Tokens>& texts, int threads, bool fuse, Pattern pattern) {
+    return run_program(*cpu::make_backend({GetParam(), threads, fuse}), program, texts, pattern);
+  }
+
+  RandomWeights weights_;
+};
+
+// What the next test shows of whole models, at a size that suits an emulator. The counts of tokens reach every
+// remainder of every kernel's tile.
+TEST_P(Cpu, GivesAProductTheSameBitsForAnyNumberOfTokens) {
+  for (const TypeInfo& info : all_types()) {
+    SCOPED_TRACE(info.name);
+    const Tensor input = weights_.matrix("input", Type::kF32, 13, 1280);
+    const Tensor matrix = weights_.matrix("matrix", info.type, 70, 1280);
+    Builder graph;
+    const Program program = graph.finish(graph.linear(graph.select_rows(graph.embed(input)), matrix));
+    const Logits alone = run(program, {counting(13)}, 1, true, {.chunk = 1});
+    for (const int chunk : {5, 7, 9}) EXPECT_TRUE(run(program, {counting(13)}, 1, true, {.chunk = chunk}) == alone);
   }
 }
 
-TEST(Cpu, GivesAHybridTheSameBitsAlsoAfterRejectedGuesses) {
-  RandomWeights weights;
-  for (const std::string& isa : cpu::usable_isas()) {
-    for (const Type type : {Type::kQ1_0, Type::kQ4_K}) {
-      SCOPED_TRACE(isa + " " + std::string(type_info(type).name));
-      std::deque<Tensor> tensors;
-      const Program program = hybrid_program(weights, tensors, type);
-      const auto texts = random_texts(weights.random(), {isa == "reference" ? 20 : 150, 2, 37}, 259);
-      const auto run = [&](int threads, bool fuse, Pattern pattern) {
-        return run_program(*cpu::make_backend({isa, threads, fuse}), program, texts, pattern);
-      };
-      const Logits alone = run(1, true, {.chunk = 1, .sequences = 1});
-      EXPECT_TRUE(run(2, true, {}) == alone);
-      EXPECT_TRUE(run(5, true, {.chunk = 1, .guesses = 2}) == alone);
-      EXPECT_TRUE(run(3, false, {.chunk = 13}) == alone);
-    }
+TEST_P(Cpu, GivesTheSameBitsForAnyThreadsBatchChunkingAndFusion) {
+  for (const TypeInfo& info : all_types()) {
+    if (GetParam() == "reference" && info.type != Type::kF32) continue;
+    if (GetParam() == "sse2" && info.type != Type::kQ1_0) continue;  // it is slow, and only its products are its own
+    SCOPED_TRACE(info.name);
+    const ModelFile file = random_model(weights_, {.type = info.type, .feed_forward = 768, .heads = 12, .kv_heads = 4});
+    const Program program = build_program(file).program;
+    const auto texts = random_texts(weights_.random(), {101, 2, 37}, 259);
+    const Logits alone = run(program, texts, 1, true, {.chunk = 1, .sequences = 1});
+    EXPECT_TRUE(run(program, texts, 2, true, {}) == alone);
+    EXPECT_TRUE(run(program, texts, 5, true, {.chunk = 1}) == alone);
+    EXPECT_TRUE(run(program, texts, 3, false, {.chunk = 13}) == alone);
+    if (GetParam() == "reference" || info.type != Type::kQ1_0) continue;
+    EXPECT_TRUE(run(program, texts, 1, true, {.chunk = 1, .cache_type = CacheType::kQ8}) ==
+                run(program, texts, 2, true, {.cache_type = CacheType::kQ8}));
   }
 }
+
+TEST_P(Cpu, GivesAHybridTheSameBitsAlsoAfterRejectedGuesses) {
+  for (const Type type : {Type::kQ1_0, Type::kQ4_K}) {
+    SCOPED_TRACE(type_info(type).name);
+    std::deque<Tensor> tensors;
+    const Program program = hybrid_program(weights_, tensors, type);
+    const auto texts = random_texts(weights_.random(), {GetParam() == "reference" ? 20 : 150, 2, 37}, 259);
+    const Logits alone = run(program, texts, 1, true, {.chunk = 1, .sequences = 1});
+    EXPECT_TRUE(run(program, texts, 2, true, {}) == alone);
+    EXPECT_TRUE(run(program, texts, 5, true, {.chunk = 1, .guesses = 2}) == alone);
+    EXPECT_TRUE(run(program, texts, 3, false, {.chunk = 13}) == alone);
+  }
+}
+
+INSTANTIATE_TEST_SUITE_P(, Cpu, ::testing::ValuesIn(cpu::usable_isas()), [](const auto& each) { return each.param; });
 
 }  // namespace
 }  // namespace onebit::gate
