@@ -89,6 +89,24 @@ void WordGroup<kColumns, kSummed>::prepare(const float* x, int columns, uint8_t*
   }
 }
 
+void SplitGroup::prepare(const float* x, int columns, uint8_t* out) {
+  constexpr float kMost = 127 * 257;
+  auto* group = reinterpret_cast<SplitGroup*>(out);
+  for (const float* end = x + columns; x < end; x += 32, ++group) {
+    const Floats top = top_of<32>(x);
+    const Floats per_step = splat(kMost) / top;
+    for (int i = 0; i < 32; i += 4 * kLanes) {
+      const auto whole = [&](int v) { return rounded(load<Floats>(x + i + v * kLanes) * per_step); };
+      const Shorts first = in_order(pack(whole(0), whole(1)));
+      const Shorts second = in_order(pack(whole(2), whole(3)));
+      const auto high_bytes = [](Shorts v) { return as<Shorts>(as<SignedShorts>(v) >> 8); };
+      store(group->values + i, in_order(pack(high_bytes(first + 128), high_bytes(second + 128))));
+      store(group->remainders + i, in_order(pack(high_bytes(first << 8), high_bytes(second << 8))));
+    }
+    group->step = top[0] * (1 / kMost);
+  }
+}
+
 template struct ByteGroup<16, 16383>;
 template struct ByteGroup<32, 16383>;
 template struct ByteGroup<16, 4095>;

@@ -51,4 +51,13 @@ struct WordGroup {
   float sum;  // of the rounded activations, if kSummed
 };
 
+// The same for Arm's dot product, which takes only bytes: each is 256 * value + remainder.
+struct SplitGroup {
+  static void prepare(const float* x, int columns, uint8_t* out);
+
+  int8_t values[32];
+  int8_t remainders[32];
+  float step;
+};
+
 }  // namespace onebit::cpu::ONEBIT_BASE

@@ -1,9 +1,9 @@
 // Products of small integer weights and rounded activations: one skeleton for the layouts of dot_layouts.h and
 // codebook_layouts.h.
 
-#include "cpu/simd/parts.h"
 #include "cpu/simd/codebook_layouts.h"
 #include "cpu/simd/dot_sums.h"
+#include "cpu/simd/parts.h"
 
 namespace onebit::cpu::ONEBIT_ISA {
 namespace {
@@ -169,7 +169,8 @@ struct PanelProduct {
   static constexpr int kParts = kBandSlabs / kTogether;
   static constexpr int kTokens = [] {  // as many as there are registers for
     if (kLanes == 16) return 3;
-    if (kArm) return Shape::kInWords ? 3 : kArmDot ? 4 : 2;
+    if (kArmDot) return Shape::kPrecise ? 2 : 4;
+    if (kArm) return Shape::kPrecise ? 3 : 2;
     if (kVnni) return 5;
     return Shape::kRun == 1 || Shape::kRun == Shape::kVectors ? 4 : 3;
   }();
@@ -269,9 +270,10 @@ template <class Layout>
 const ProductKernel* kernel() {
   using Product = DotProduct<Layout>;
   using Shape = typename Product::Shape;
-  static constexpr ProductKernel kKernel{Shape::kColumns == 32 ? (Shape::kInWords ? "codes x int16 per 32" : "codes x int8 per 32")
-    : (Shape::kInWords ? "codes x int16 per 16" : "codes x int8 per 16"),
-&ONEBIT_BASE::kGroupInput<typename Shape::Group>,
+  static constexpr ProductKernel kKernel{Shape::kColumns == 32
+                                             ? (Shape::kPrecise ? "codes x int16 per 32" : "codes x int8 per 32")
+                                             : (Shape::kPrecise ? "codes x int16 per 16" : "codes x int8 per 16"),
+                                         &ONEBIT_BASE::kGroupInput<typename Shape::Group>,
                                          Product::multiply,
                                          Product::strip_bytes,
                                          Product::pack,

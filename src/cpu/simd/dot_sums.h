@@ -12,7 +12,8 @@ namespace onebit::cpu::ONEBIT_ISA {
 
 enum class Method {
   kWords,     // signed codes and activations of 16 bits
-  kWidened,   // the same with an offset, for SSE2 and plain WebAssembly, which cannot multiply bytes
+  kSplit,     // the same, with each activation as two bytes, for Arm's dot product
+  kWidened,   // as kWords with an offset, for SSE2 and plain WebAssembly, which cannot multiply bytes
   kCentred,   // VNNI, with code 128 for zero; or Arm, with signed codes
   kOffset,    // VNNI or Arm, with an offset
   kUnsigned,  // products of pairs, with an offset. Runs of vectors are summed in 16 bits
@@ -25,6 +26,7 @@ struct DotShape {
   static constexpr Method kMethod = kItsMethod;
   static constexpr int kColumns = std::extent_v<decltype(Group::values)>;
   static constexpr bool kInWords = kMethod == Method::kWords || kMethod == Method::kWidened;
+  static constexpr bool kPrecise = kInWords || kMethod == Method::kSplit;  // activations have 16 bits
   static constexpr int kLaneColumns = kInWords ? 2 : 4, kVectors = kColumns / kLaneColumns;
   static constexpr int kRun = kRunVectors < kVectors ? kRunVectors : kVectors;
   static constexpr bool kHasOffset =
@@ -33,12 +35,16 @@ struct DotShape {
 };
 
 // How many pairs of products of an activation and a code of this magnitude fit 16 bits.
-constexpr int run_of(int most_code) { return static_cast<int>(std::bit_floor<unsigned>(32767 / (2 * 127 * most_code))); }
+constexpr int run_of(int most_code) {
+  return static_cast<int>(std::bit_floor<unsigned>(32767 / (2 * 127 * most_code)));
+}
 
 template <int kGroup, int kMostCode, int kZero>
 constexpr auto shape_of() {
   using ONEBIT_BASE::ByteGroup, ONEBIT_BASE::QuadGroup, ONEBIT_BASE::WordGroup;
-  if constexpr (kMostCode == kWordCodes) {
+  if constexpr (kMostCode == kWordCodes && kArmDot) {
+    return DotShape<Method::kSplit, ONEBIT_BASE::SplitGroup>{};
+  } else if constexpr (kMostCode == kWordCodes) {
     return DotShape<Method::kWords, WordGroup<kGroup, false>>{};
   } else if constexpr (kVnni) {
     return DotShape<kZero == kAffine ? Method::kOffset : Method::kCentred, QuadGroup<kGroup>>{};
@@ -50,7 +56,8 @@ constexpr auto shape_of() {
   } else if constexpr (kMostCode > kMostPairedByte) {
     return DotShape<Method::kWidened, WordGroup<kGroup, true>>{};
   } else {
-    return DotShape<Method::kUnsigned, ByteGroup<kGroup, kGroup * kMostCode <= 1024 ? 16383 : 4095>, run_of(kMostCode)>{};
+    return DotShape<Method::kUnsigned, ByteGroup<kGroup, kGroup * kMostCode <= 1024 ? 16383 : 4095>,
+                    run_of(kMostCode)>{};
   }
 }
 
@@ -73,7 +80,8 @@ struct Operands {
   // The code of a column of the group, in one row's lane of the vectors that codes() gave.
   template <class Lane>
   ONEBIT_INLINE static int code(const Lane& lane_of_vector, int column) {
-    if (Shape::kInWords) return static_cast<int16_t>(lane_of_vector(column / 4 * 2 + column % 2) >> column % 4 / 2 * 16);
+    if (Shape::kInWords)
+      return static_cast<int16_t>(lane_of_vector(column / 4 * 2 + column % 2) >> column % 4 / 2 * 16);
     const uint32_t byte = lane_of_vector(column / 4) >> column % 4 * 8 & 255;
     return kZero == 0 ? static_cast<int8_t>(byte) : static_cast<int>(byte);
   }
@@ -90,7 +98,7 @@ struct Operands {
 // The activations that the group's k-th vector of codes is multiplied by.
 template <class Shape>
 ONEBIT_INLINE Words activations(const typename Shape::Group& in, int k) {
-  if (kArmDot && !Shape::kInWords) return load<Words>(in.values + k / 4 * 16);  // the instruction picks a lane
+  if (kArmDot) return load<Words>(in.values + k / 4 * 16);  // the instruction picks a lane
   return splat_word(in.values + Shape::kLaneColumns * k);
 }
 
@@ -112,6 +120,19 @@ struct Sum {
   ONEBIT_INLINE void add(int /*k*/, Words codes, Words x, const Group& /*in*/) {
     Shape::kInWords ? add_short_products(wide, codes, x) : add_byte_products(wide, codes, x);
   }
+#elif defined(ONEBIT_NEON_DOT)
+  SignedWords fine;  // of the remainders
+
+  ONEBIT_INLINE void add(int k, Words codes, Words x, const Group& in) {
+    const auto a = as<SignedBytes>(codes);
+    wide = as<Words>(add_lane_products(as<SignedWords>(wide), a, as<SignedBytes>(x), k % 4));
+    settle(wide);
+    if constexpr (Shape::kMethod == Method::kSplit) {
+      fine = add_lane_products(k == 0 ? SignedWords{} : fine, a, load<SignedBytes>(in.remainders + k / 4 * 16), k % 4);
+      settle(fine);
+      if (k + 1 == Shape::kVectors) wide = wide * 256 + as<Words>(fine);
+    }
+  }
 #elif defined(__aarch64__)
   // Widening products keep two rows in each of these.
   using Operand = std::conditional_t<Shape::kInWords, SignedShorts, SignedBytes>;
@@ -120,12 +141,6 @@ struct Sum {
   ONEBIT_INLINE void add(int k, Words codes, Words x, const Group& /*in*/) {
     const auto a = as<Operand>(codes);
     const auto b = as<Operand>(x);
-#ifdef ONEBIT_NEON_DOT
-    if constexpr (!Shape::kInWords) {
-      wide = as<Words>(add_lane_products(as<SignedWords>(wide), a, b, k % 4));
-      return settle(wide);
-    }
-#endif
     constexpr int kRun = Shape::kInWords ? Shape::kVectors : Shape::kRun;
     low = k % kRun == 0 ? products<0>(a, b) : add_products<0>(low, a, b);
     high = k % kRun == 0 ? products<1>(a, b) : add_products<1>(high, a, b);

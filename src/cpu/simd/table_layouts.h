@@ -12,20 +12,23 @@ ONEBIT_INLINE Bytes byte_bits(Bytes v, int shift, uint8_t mask) { return as<Byte
 // Arm can shift bytes, which spares the mask.
 ONEBIT_INLINE Bytes nibbles(Bytes v, int which) { return kArm && which == 1 ? v >> 4 : byte_bits(v, 4 * which, 15); }
 
-// A run stores the indices of kParts parts. `fill` takes them from index(lookup).
+// A run stores a band's indices for kParts parts, in the order in which they are read. `fill` takes one slab's from
+// index(lookup).
 
 template <class IndexKind>
 struct NibbleRun {
   using Index = IndexKind;
   static constexpr int kParts = 1;
-  uint8_t bytes[kPartLookups / 2][kSlabRows];
+  uint8_t bytes[kPartLookups / 2][kPair][kSlabRows];
 
-  ONEBIT_INLINE Bytes indices(int lookup) const { return nibbles(load<Bytes>(bytes[lookup / 2]), lookup % 2); }
+  ONEBIT_INLINE Bytes indices(int slab, int lookup) const {
+    return nibbles(load<Bytes>(bytes[lookup / 2][slab]), lookup % 2);
+  }
 
   template <class Source>
-  ONEBIT_INLINE void fill(const Source& index) {
+  ONEBIT_INLINE void fill(int slab, const Source& index) {
     for (int i = 0; i < kPartLookups / 2; ++i) {
-      store(bytes[i], index(2 * i) | as<Bytes>(as<Words>(index(2 * i + 1)) << 4));
+      store(bytes[i][slab], index(2 * i) | as<Bytes>(as<Words>(index(2 * i + 1)) << 4));
     }
   }
 };
@@ -34,14 +37,14 @@ struct NibbleRun {
 struct BaseNineRun {
   using Index = BaseNineIndex;
   static constexpr int kParts = 2, kWords = 13;
-  uint16_t words[kWords][2][kSlabRows / 2];
+  uint16_t words[kWords][kPair][2][kSlabRows / 2];
 
-  ONEBIT_INLINE Bytes indices(int lookup) const {
+  ONEBIT_INLINE Bytes indices(int slab, int lookup) const {
     constexpr uint16_t kPowers[] = {1, 9, 81, 729, 6561};
     Shorts digits[2];
     ONEBIT_UNROLL
     for (int half = 0; half < 2; ++half) {
-      const auto fraction = load<Shorts>(words[lookup / 5][half]);
+      const auto fraction = load<Shorts>(words[lookup / 5][slab][half]);
       digits[half] = first_digit(lookup % 5 == 0 ? fraction : fraction * opaque(Shorts{} + kPowers[lookup % 5]));
     }
     return pack(digits[0], digits[1]);
@@ -54,12 +57,13 @@ struct BaseNineRun {
 #elif defined(__aarch64__)
     return vhaddq_u16(fraction, fraction >> 3) >> 12;
 #else
-    return ((fraction >> 3) + ((fraction - (fraction >> 3)) >> 1)) >> 12;
+    const auto eighth = ONEBIT_BINARY(u16x8_sub_sat, fraction >> 3, Shorts{} + 1);  // as the average rounds up
+    return as<Shorts>(ONEBIT_BINARY(u16x8_avgr, fraction, eighth)) >> 12;
 #endif
   }
 
   template <class Source>
-  ONEBIT_INLINE void fill(const Source& index) {
+  ONEBIT_INLINE void fill(int slab, const Source& index) {
     for (int word = 0; word < kWords; ++word) {
       Shorts numbers[2] = {};
       for (int lookup = 5 * word; lookup < 5 * word + 5; ++lookup) {
@@ -70,13 +74,15 @@ struct BaseNineRun {
       for (int half = 0; half < 2; ++half) {
         const Words first = fraction_of(as<Words>(zip<0>(numbers[half], Shorts{})));
         const Words second = fraction_of(as<Words>(zip<1>(numbers[half], Shorts{})));
-        store(words[word][half], pack(first - 0x8000, second - 0x8000) ^ 0x8000);  // packing is signed
+        store(words[word][slab][half], pack(first - 0x8000, second - 0x8000) ^ 0x8000);  // packing is signed
       }
     }
   }
 
   // The integer nearest the middle of [n, n + 1) * 65536 / 9^5, which is 1.11 wide and so holds it.
-  ONEBIT_INLINE static Words fraction_of(Words number) { return rounded((to_floats(number) + 0.5F) * (65536.0F / 59049)); }
+  ONEBIT_INLINE static Words fraction_of(Words number) {
+    return rounded((to_floats(number) + 0.5F) * (65536.0F / 59049));
+  }
 };
 
 // A file type says where a block keeps its scale (kNoScale if it has none) and its codes, and reads one index from
@@ -87,9 +93,7 @@ constexpr int kNoScale = -1;
 struct Q1Type {
   using Run = NibbleRun<SignIndex>;
   static constexpr int kColumns = 128, kFileBytes = 18, kScaleAt = 0, kCodesAt = 2, kCodeBytes = 16;
-  ONEBIT_INLINE static Bytes index(const Bytes* bytes, int lookup) {
-    return nibbles(bytes[lookup / 2], lookup % 2);
-  }
+  ONEBIT_INLINE static Bytes index(const Bytes* bytes, int lookup) { return nibbles(bytes[lookup / 2], lookup % 2); }
 };
 
 // Both Q2_0s and PQ2_0.
@@ -149,13 +153,13 @@ struct Base3Type {
 template <class Run, int kRuns, bool kScaled>
 struct TableBlock {
   uint16_t scales[kBandRows];
-  Run runs[kRuns][kPair];
+  Run runs[kRuns];
   ONEBIT_INLINE Floats scale(int v) const { return load_usual_halves(scales + kLanes * v); }
 };
 
 template <class Run, int kRuns>
 struct TableBlock<Run, kRuns, false> {
-  Run runs[kRuns][kPair];
+  Run runs[kRuns];
   ONEBIT_INLINE static Floats scale(int /*v*/) { return splat(1); }
 };
 

@@ -1,5 +1,6 @@
 // Products with 1-bit and ternary weights, by looking sums up instead of multiplying: one byte shuffle does four or two
-// multiply-adds for each byte. Every ternary type sums alike, so the same weights give the same bits however they were packed.
+// multiply-adds for each byte. Every ternary type sums alike, so the same weights give the same bits however they were
+// packed.
 
 #include <cstring>
 #include <type_traits>
@@ -26,7 +27,7 @@ void multiply_panel(const Panel& panel, int bands, int first_part, int parts, co
     for (int band = 0; band < bands; ++band) {
       for (int p = 0; p < parts; ++p) {
         constexpr size_t kShare = sizeof(PartTables) * kBandRows / kTileRows;
-prefetch<kShare, kFirstLevel>(tables + p, tile.input_stride + band * kShare);
+        prefetch<kShare, kFirstLevel>(tables + p, tile.input_stride + band * kShare);
         add_part<kGroupLookups>(
             tables[p], [&](int s, int lookup) { return panel[band][p].indices[lookup][s]; },
             [&](int v) { return panel[band][p].scales[v]; }, tile.sums + token * kTileRows + band * kBandRows);
@@ -46,7 +47,9 @@ struct TableProduct {
   using Block = TableBlock<Run, kParts / Run::kParts, FileType::kScaleAt != kNoScale>;
   static_assert(sizeof(Block) == kBandRows * FileType::kFileBytes);
 
-  static size_t strip_bytes(int columns) { return columns / FileType::kColumns * sizeof(Block) * (kStripRows / kBandRows); }
+  static size_t strip_bytes(int columns) {
+    return columns / FileType::kColumns * sizeof(Block) * (kStripRows / kBandRows);
+  }
 
   // Vector i of `bytes` gets byte i of every row's codes.
   ONEBIT_INLINE static void gather_codes(const uint8_t* from, size_t row_stride, int rows, Bytes* bytes) {
@@ -71,7 +74,7 @@ struct TableProduct {
     Bytes bytes[FileType::kCodeBytes];
     gather_codes(from + FileType::kCodesAt, row_stride, rows, bytes);
     for (int r = 0; r < kParts / Run::kParts; ++r) {
-      block.runs[r][slab].fill([&](int lookup) { return FileType::index(bytes, r * kRunLookups + lookup); });
+      block.runs[r].fill(slab, [&](int lookup) { return FileType::index(bytes, r * kRunLookups + lookup); });
     }
     if constexpr (FileType::kScaleAt != kNoScale) {
       for (int row = 0; row < rows; ++row) {
@@ -93,19 +96,19 @@ struct TableProduct {
       for (int64_t b = 0; b < blocks; ++b) {
         twos |= pack_slab(matrix.data + (first_row + row) * row_stride + b * FileType::kFileBytes, row_stride,
                           rows - row < kSlabRows ? rows - row : kSlabRows, row / kSlabRows % kPair,
-reinterpret_cast<Block*>(strip)[row / kBandRows * blocks + b]);
+                          reinterpret_cast<Block*>(strip)[row / kBandRows * blocks + b]);
       }
     }
     uint32_t any = 0;
-for (int lane = 0; lane < kLanes; ++lane) any |= as<Words>(twos)[lane];
-return any != 0;
+    for (int lane = 0; lane < kLanes; ++lane) any |= as<Words>(twos)[lane];
+    return any != 0;
   }
 
   [[gnu::noinline]] static void unpack(const Block& block, UnpackedPart* parts) {
-    for (const auto& pair : block.runs) {
+    for (const Run& run : block.runs) {
       for (int s = 0; s < kPair; ++s) {
         ONEBIT_UNROLL
-        for (int i = 0; i < kRunLookups; ++i) parts[i / kPartLookups].indices[i % kPartLookups][s] = pair[s].indices(i);
+        for (int i = 0; i < kRunLookups; ++i) parts[i / kPartLookups].indices[i % kPartLookups][s] = run.indices(s, i);
       }
       for (int p = 0; p < Run::kParts; ++p, ++parts) {
         ONEBIT_UNROLL
@@ -138,14 +141,14 @@ return any != 0;
   static void multiply_packed(const Block* band, int blocks, const PartTables* tables, float* sums) {
     for (const Block* block = band; block < band + blocks; ++block) {
       prefetch<sizeof(Block) - sizeof(block->runs)>(block, kPrefetchBytes);
-      for (const auto& pair : block->runs) {
+      for (const Run& run : block->runs) {
         ONEBIT_UNROLL
         for (int p = 0; p < Run::kParts; ++p) {
           const auto indices = [&](int s, int lookup) __attribute__((always_inline)) {
             const int i = p * kPartLookups + lookup;
-            const size_t offset = sizeof pair * i / kRunLookups;
-            if (s == 0 && offset % 64 < sizeof pair / kRunLookups) prefetch<1>(pair, kPrefetchBytes + offset);
-            return pair[s].indices(i);
+            const size_t offset = sizeof run * i / kRunLookups;
+            if (s == 0 && offset % 64 < sizeof run / kRunLookups) prefetch<1>(&run, kPrefetchBytes + offset);
+            return run.indices(s, i);
           };
           add_part<Input::kGroupLookups>(*tables++, indices, [&](int v) { return block->scale(v); }, sums);
         }
