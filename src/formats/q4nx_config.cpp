@@ -106,9 +106,11 @@ class ConfigReader {
   }
 
   Config read() {
-    if (text(json_, "hidden_act", "silu") != "silu" || member(json_, "use_sliding_window") == true) {
-      fail(ErrorCode::kUnsupported, "only SiLU is supported as 'hidden_act', and 'use_sliding_window' is not");
+    if (const std::string activation = text(json_, "hidden_act", "silu"); activation != "silu") {
+      fail(ErrorCode::kUnsupported, "'hidden_act' is '{}', and only 'silu' is supported", printable(activation));
     }
+    if (member(json_, "use_sliding_window") == true)
+      fail(ErrorCode::kUnsupported, "'use_sliding_window' is not supported");
     config_.metadata.set("general.architecture", MetaValue::string(architecture_));
     const double hidden = number(json_, "hidden_size");
     const double layers = number(json_, "num_hidden_layers");
@@ -347,7 +349,12 @@ class ConfigWriter {
 }  // namespace
 
 Config read_config(std::string_view text) {
-  const Json root = Json::parse(text, nullptr, false);
+  Json root;
+  try {
+    root = Json::parse(text);
+  } catch (const Json::exception& error) {
+    fail(ErrorCode::kBadInput, "it is not valid JSON: {}", printable(error.what(), 240));
+  }
   if (!root.is_object()) fail(ErrorCode::kBadInput, "it does not hold a JSON object");
   return ConfigReader(root).read();
 }
