@@ -16,7 +16,7 @@ export MODEL PROMPT
 export CCACHE_BASEDIR := $(CURDIR)
 export CCACHE_NOHASHDIR := 1
 
-.PHONY: all run package test test-arm test-windows test-web lint format fuzz clean configure-tests
+.PHONY: all run package web test test-arm test-windows test-web lint format fuzz clean configure-tests
 .NOTPARALLEL:
 
 # Standard output is left to the answer of `make run`.
@@ -47,6 +47,9 @@ test: configure-tests
 configure-arm64 configure-windows configure-web: configure-%:
 	@scripts/setup.sh build $*
 	cmake --preset $*
+
+web: configure-web
+	cmake --build --preset web
 
 # Each compares its system's answers with those of the native program.
 test-arm: configure-arm64
