@@ -21,8 +21,10 @@ function(add_instruction_set name)
 endfunction()
 
 if(EMSCRIPTEN)
-  add_instruction_set(wasm FLAGS -msimd128)
-  add_instruction_set(wasmrelaxed APART FLAGS -msimd128 -mrelaxed-simd)
+  # After loop strength reduction, a constant offset is no longer part of its load but an instruction of its own.
+  set(wasm -msimd128 "SHELL:-mllvm -disable-lsr")
+  add_instruction_set(wasm FLAGS ${wasm})
+  add_instruction_set(wasmrelaxed APART FLAGS ${wasm} -mrelaxed-simd)
 elseif(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
   set(avx2 -mavx2 -mfma -mf16c)
   add_instruction_set(sse2 FLAGS -mno-sse3)

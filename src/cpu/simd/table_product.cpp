@@ -44,6 +44,8 @@ struct TableProduct {
   static constexpr int kParts = FileType::kColumns / Input::kPartColumns;  // in a block
   static constexpr int kRunLookups = Run::kParts * kPartLookups;
   static constexpr bool kTwoBit = std::is_same_v<Index, TwoBitIndex<1>>;
+  // WebAssembly cannot prefetch, so unpacking waits for memory with no arithmetic to overlap.
+  static constexpr int kMostPackedTokens = kWasm && Run::kParts == 1 ? 4 : 1;
   using Block = TableBlock<Run, kParts / Run::kParts, FileType::kScaleAt != kNoScale>;
   static_assert(sizeof(Block) == kBandRows * FileType::kFileBytes);
 
@@ -137,7 +139,7 @@ struct TableProduct {
     }
   }
 
-  // For one token: straight from the packed weights, with the prefetches spread evenly among the lookups.
+  // For a token at a time: straight from the packed weights, with the prefetches spread evenly among the lookups.
   static void multiply_packed(const Block* band, int blocks, const PartTables* tables, float* sums) {
     for (const Block* block = band; block < band + blocks; ++block) {
       prefetch<sizeof(Block) - sizeof(block->runs)>(block, kPrefetchBytes);
@@ -178,10 +180,13 @@ struct TableProduct {
     const int blocks = tile.columns / FileType::kColumns;
     const int bands = (tile.rows + kBandRows - 1) / kBandRows;
     std::memset(tile.sums, 0, sizeof(float) * kTileRows * tile.tokens);
-    if (tile.tokens > 1) multiply_unpacked(weights, bands, blocks, tile);
-    for (int band = 0; band < bands && tile.tokens == 1; ++band) {
-      multiply_packed(weights + band * blocks, blocks, reinterpret_cast<const PartTables*>(tile.inputs),
-                      tile.sums + band * kBandRows);
+    if (tile.tokens > kMostPackedTokens) multiply_unpacked(weights, bands, blocks, tile);
+    for (int band = 0; band < bands && tile.tokens <= kMostPackedTokens; ++band) {
+      for (int token = 0; token < tile.tokens; ++token) {
+        multiply_packed(weights + band * blocks, blocks,
+                        reinterpret_cast<const PartTables*>(tile.inputs + token * tile.input_stride),
+                        tile.sums + token * kTileRows + band * kBandRows);
+      }
     }
     apply_units(tile, Input::tables_bytes(tile.columns));
   }

@@ -28,6 +28,11 @@ constexpr bool kArm = true;
 #else
 constexpr bool kArm = false;
 #endif
+#ifdef __wasm__
+constexpr bool kWasm = true;
+#else
+constexpr bool kWasm = false;
+#endif
 
 using Floats = float __attribute__((vector_size(4 * kLanes)));
 using Words = uint32_t __attribute__((vector_size(4 * kLanes)));
