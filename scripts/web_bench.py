@@ -2,7 +2,8 @@
 """Compares decoding in Chromium with the native program's, on the same model and threads.
 
 The two take turns. Each round prints both rates, and the last line for each thread count has the median of the ratios.
-Both sides decode greedily from the same prompt, sampling and streaming included.
+Sampling and streaming count on both sides. The temperature is so high that the text does not repeat itself, which would
+let the engine guess tokens ahead.
 """
 
 import argparse
@@ -16,6 +17,7 @@ from playwright.sync_api import Page, sync_playwright
 from web_server import ROOT, serving
 
 PROMPT = "Once upon a time"
+TEMPERATURE = 100
 # No flag of Chromium's turns relaxed SIMD off, so this fails the module's test for it: the opcode FD 80 02.
 WITHOUT_RELAXED = """{
   const validate = WebAssembly.validate;
@@ -27,26 +29,28 @@ LOAD = """async (threads) => {
   globalThis.model = await load(document.getElementById("file-to-time").files[0], { threads, context: 512 });
   return model.info;
 }"""
-GENERATE = """async ([prompt, maxTokens]) => {
-  const result = await model.generate(prompt, { maxTokens, temperature: 0, ignoreEnd: true }).result;
+GENERATE = """async ([prompt, maxTokens, temperature]) => {
+  const result = await model.generate(prompt, { maxTokens, temperature, ignoreEnd: true }).result;
   return (result.generatedTokens - 1) / result.generationSeconds;
 }"""
 
 
 def native_rate(options: argparse.Namespace, threads: int) -> float:
-    flags = ["-p", PROMPT, "--raw", "--json", "--temp", 0, "--device", "cpu", "-c", 512, "-t", threads, "-n", options.n]
-    flags += ["--ignore-eos", *(["--isa", options.isa] if options.isa else [])]
+    flags = ["-p", PROMPT, "--raw", "--json", "--device", "cpu", "-c", 512, "-t", threads, "-n", options.n]
+    flags += ["--temp", TEMPERATURE, "--ignore-eos", *(["--isa", options.isa] if options.isa else [])]
     command = [options.onebit, "run", options.model, *map(str, flags)]
     answer = json.loads(subprocess.run(command, capture_output=True, text=True, check=True).stdout)
+    if guessed := answer["timings"]["draft_n"]:
+        print(f"  the native side guessed {guessed} tokens")
     return float(answer["timings"]["predicted_per_second"])
 
 
 def compare(page: Page, options: argparse.Namespace, threads: int) -> None:
     print(page.evaluate(LOAD, threads)["device"])
-    page.evaluate(GENERATE, [PROMPT, options.n])  # Chromium optimises the functions that it finds hot
+    page.evaluate(GENERATE, [PROMPT, options.n, TEMPERATURE])  # Chromium optimises the functions that it finds hot
     ratios = []
     for _ in range(options.rounds):
-        native, browser = native_rate(options, threads), page.evaluate(GENERATE, [PROMPT, options.n])
+        native, browser = native_rate(options, threads), page.evaluate(GENERATE, [PROMPT, options.n, TEMPERATURE])
         ratios.append(browser / native)
         print(f"  native {native:.1f} tokens/s, browser {browser:.1f}: {ratios[-1]:.1%}", flush=True)
     print(f"  median {statistics.median(ratios):.1%}")
@@ -63,7 +67,7 @@ def main() -> None:
     parser.add_argument("--onebit", type=Path, default=ROOT / "build/bin/onebit")
     parser.add_argument("--site", type=Path, default=ROOT / "build/web/site")
     options = parser.parse_args()
-    chromium = shutil.which("chromium") or parser.error("chromium is missing; `scripts/setup.sh web` installs it")
+    chromium = shutil.which("chromium") or parser.error("chromium is missing; `scripts/setup.sh pytest` installs it")
     with serving(options.site, []) as url, sync_playwright() as playwright:
         page = playwright.chromium.launch(executable_path=chromium).new_page()
         if options.no_relaxed:

@@ -9,7 +9,7 @@ target_link_libraries(web_bindings PUBLIC onebit_capi embind)
 target_link_options(web_bindings INTERFACE
   -O1 -Wno-version-check  # -O2 would run wasm-opt, and conda-forge's is too old for its emscripten
   --no-entry -sMODULARIZE -sEXPORT_ES6 -sENVIRONMENT=worker -sEXPORTED_RUNTIME_METHODS=FS -sFORCE_FILESYSTEM
-  -sINCOMING_MODULE_JS_API=wasmMemory,printErr
+  -sINCOMING_MODULE_JS_API=wasmMemory,instantiateWasm,printErr
   -sDYNAMIC_EXECUTION=0  # so that a Content-Security-Policy needs no 'unsafe-eval'
   -sALLOW_MEMORY_GROWTH -sINITIAL_MEMORY=16MB -sMAXIMUM_MEMORY=4GB -Wno-pthreads-mem-growth
   # Placed first, a stack that overflows traps instead of overwriting data.

@@ -3,9 +3,11 @@
 #include <emscripten/heap.h>
 #include <emscripten/threading.h>
 #include <malloc.h>
+#include <sys/mman.h>
 #include <unistd.h>
 
 #include <algorithm>
+#include <bit>
 #include <cerrno>
 #include <cstdlib>
 #include <cstring>
@@ -14,6 +16,10 @@
 #include "os/memory.h"
 #include "os/posix/host.h"
 #include "os/system.h"
+
+// What mmap() calls, after refusing 2 GiB or more. A failure is a negative errno.
+// NOLINTNEXTLINE(bugprone-reserved-identifier,readability-identifier-naming)
+extern "C" intptr_t __syscall_mmap2(intptr_t address, size_t bytes, int protection, int flags, int file, off_t offset);
 
 namespace onebit::os {
 namespace {
@@ -35,6 +41,20 @@ void* allocate_pages(size_t bytes) {
 }
 
 void free_pages(void* data, size_t /*bytes*/) { std::free(data); }
+
+const uint8_t* map_file(Descriptor file, size_t bytes) {
+  constexpr intptr_t kMostErrno = 4095;
+  const intptr_t result = __syscall_mmap2(0, bytes, PROT_READ, MAP_SHARED, file, 0);
+  if (result < 0 && result >= -kMostErrno) {
+    errno = static_cast<int>(-result);
+    return nullptr;
+  }
+  return std::bit_cast<const uint8_t*>(result);
+}
+
+void unmap_file(const uint8_t* data, size_t bytes) { munmap(const_cast<uint8_t*>(data), bytes); }
+
+void release_mapped(const uint8_t* /*data*/, size_t /*bytes*/) {}
 
 size_t available_memory() { return emscripten_get_heap_max() - heap_end(); }
 

@@ -14,12 +14,16 @@ sys.path.insert(0, str(Path(__file__).resolve().parents[2] / "scripts"))
 import web_server  # noqa: E402
 from web_bench import WITHOUT_RELAXED  # noqa: E402, F401
 
-PATIENCE = 120_000  # milliseconds
+PATIENCE = 60_000  # milliseconds
 CAPITAL = "What is the capital of France?"
 
 
 class Moody(web_server.Handler):
-    """Sends /MOOD/NAME as that mood has it, to any origin."""
+    """Sends /MOOD/NAME as that mood has it, to any origin, and everything under a strict policy."""
+
+    def end_headers(self):
+        self.send_header("Content-Security-Policy", "script-src 'self' 'wasm-unsafe-eval'")
+        super().end_headers()
 
     def do_GET(self):
         _, mood, *name = self.path.split("/")
@@ -49,7 +53,7 @@ def site(build):
 @pytest.fixture(scope="module")
 def browser():
     chromium = shutil.which("chromium")
-    assert chromium, "chromium is absent; `scripts/setup.sh web` installs it"
+    assert chromium, "chromium is absent; `scripts/setup.sh pytest` installs it"
     expect.set_options(timeout=PATIENCE)
     with sync_playwright() as playwright:
         yield playwright.chromium.launch(executable_path=chromium)
@@ -88,7 +92,7 @@ def visit(browser, serve):
     yield open_page
     for context in contexts:
         context.close()
-    assert not faults
+    assert not faults, faults
     assert not [url for url in requests if not url.startswith(tuple(serve.urls))]
 
 

@@ -3,6 +3,7 @@
 # ruff: noqa: F811 (imported fixtures)
 
 import json
+import os
 import re
 import shutil
 import struct
@@ -37,9 +38,26 @@ def load_failure(page, url, **options):
     return run(page, "return failure(() => load(...given))", [url, options])
 
 
-def shaped(folder, shape, kind, *flags):
+def shaped(folder, shape, kind):
     path = folder / f"{shape}-{kind}.gguf"
-    subprocess.run([sys.executable, web_server.ROOT / "scripts/shaped_model.py", shape, kind, path, *flags], check=True)
+    subprocess.run([sys.executable, web_server.ROOT / "scripts/shaped_model.py", shape, kind, path], check=True)
+    return path
+
+
+def rewrite(source, path, pooled=False, **writer_options):
+    reader = gguf.GGUFReader(source)
+    writer = gguf.GGUFWriter(path, reader.fields["general.architecture"].contents(), **writer_options)
+    for key, field in reader.fields.items():
+        if not key.startswith("GGUF.") and key != "general.architecture":
+            writer.add_key_value(key, field.contents(), *field.types[:2])
+    if pooled:
+        writer.add_pooling_type(gguf.PoolingType.LAST)
+    for tensor in reader.tensors:
+        writer.add_tensor(tensor.name, tensor.data, raw_dtype=tensor.tensor_type)
+    writer.write_header_to_file()
+    writer.write_kv_data_to_file()
+    writer.write_tensors_to_file()
+    writer.close()
     return path
 
 
@@ -56,7 +74,7 @@ def test_tokens_streams_and_constraints(serve, visit, onebit, smol_gguf, smol_fo
       const messages = [{ role: "user", content: given.question }];
       const jsonSchema = { type: "object", properties: { city: { enum: ["Paris"] } }, required: ["city"], additionalProperties: false };
       const [shaped, stopped, ...seeded] = await Promise.all(
-        [{ ...GREEDY, jsonSchema }, { ...GREEDY, stop: ["Paris"] }, ...[1, 1, 2].map((seed) => ({ seed, temperature: 3, maxTokens: 8 }))]
+        [{ temperature: 0, jsonSchema }, { ...GREEDY, stop: ["Paris"] }, ...[1, 1, 2].map((seed) => ({ seed, temperature: 3, maxTokens: 8 }))]
           .map((options) => model.chat(messages, options).result));
       return { info: model.info, progress, tokens: [...tokens], plain: plain.length, pieces, shaped, stopped, seeded,
                back: await model.detokenize(await model.tokenize("Grüße, 世界 🙂")), result: await reply.result };
@@ -108,11 +126,11 @@ def test_weights_are_in_memory_once(serve, visit, smol_gguf):
 
 
 @pytest.mark.parametrize(
-    ("shape", "kind"), [("tiny", "Q1_0"), ("tiny", "TQ2_0"), ("tiny-moe", "Q2_0"), ("tiny-hybrid", "Q4_K")]
+    ("shape", "kind"), [("tiny", "Q1_0"), ("tiny", "Q8_0"), ("tiny-moe", "TQ2_0"), ("tiny-hybrid", "Q4_K")]
 )
 def test_repacking_in_place_keeps_the_weights(serve, visit, build, tmp_path, shape, kind):
     """By a language model's embedding, which unlike a random model's text does not hang on near ties."""
-    model = shaped(tmp_path, shape, kind)
+    model = rewrite(shaped(tmp_path, shape, kind), tmp_path / "pooled.gguf", pooled=True)
     texts = ["Once upon a time there was a small model that ran in a browser.", "Another text."]
     body = """
       const model = await load(given.url, { embeddings: true, threads: 2 });
@@ -195,31 +213,21 @@ def test_wrong_calls(serve, visit, tiny_gguf):
 
 def test_every_way_of_sending_gives_the_same_model(serve, visit, onebit, tiny_gguf, tmp_path):
     onebit("convert", tiny_gguf, "-o", tmp_path / "tiny.1bp")
-    reader = gguf.GGUFReader(tiny_gguf)
-    writer = gguf.GGUFWriter(tmp_path / "tiny.gguf", "qwen3", split_max_tensors=len(reader.tensors) // 2 + 1)
-    for key, field in reader.fields.items():
-        if not key.startswith("GGUF.") and key != "general.architecture":
-            writer.add_key_value(key, field.contents(), *field.types[:2])
-    for tensor in reader.tensors:
-        writer.add_tensor(tensor.name, tensor.data, raw_dtype=tensor.tensor_type)
-    writer.write_header_to_file()
-    writer.write_kv_data_to_file()
-    writer.write_tensors_to_file()
-    writer.close()
+    rewrite(tiny_gguf, tmp_path / "tiny.gguf", split_max_tensors=len(gguf.GGUFReader(tiny_gguf).tensors) // 2 + 1)
     shards = sorted(tmp_path.glob("*.gguf"), reverse=True)
 
     page = visit(serve(tiny_gguf, tmp_path / "tiny.1bp", *shards))
     sources = ["unsized/tiny.gguf", "compressed/tiny.gguf", serve(tiny_gguf) + "compressed/tiny.gguf", "models/tiny.1bp"]
     body = """
       const texts = [];
-      for (const source of [await (await fetch("models/tiny.gguf")).blob(), ...given]) {
+      for (const source of [new Blob([Uint8Array.fromHex(given.bytes)]), ...given.urls]) {
         const model = await load(source, { threads: 1 });
         texts.push((await model.generate("Once", GREEDY).result).content);
         model.close();
       }
       return texts;
     """
-    texts = run(page, body, [*sources, [f"models/{shard.name}" for shard in shards]])
+    texts = run(page, body, {"bytes": tiny_gguf.read_bytes().hex(), "urls": [*sources, [f"models/{shard.name}" for shard in shards]]})
     assert texts[0] and texts == texts[:1] * 6
     assert load_failure(page, f"models/{shards[0].name}").startswith("not_found: shard 1 of 2 is missing")
 
@@ -266,6 +274,42 @@ def test_too_large_for_32_bits(serve, visit, tiny_gguf):
     assert re.match("out_of_memory: .*cache 4.0 GiB", load_failure(page, "models/tiny.gguf", context=2**22 + 32))
 
 
+def test_a_browser_that_reserves_less(serve, visit, site, tiny_gguf, smol_gguf, tmp_path):
+    """As a phone may. Here it gives 256 MiB, of which the model takes more than half."""
+    folder = shutil.copytree(site, tmp_path / "site")
+    with (folder / "onebit/worker.js").open("a") as worker:
+        worker.write("""WebAssembly.Memory = new Proxy(WebAssembly.Memory, { construct(Memory, [limits]) {
+          if (limits.maximum > 4096) throw new RangeError();
+          return new Memory(limits);
+        } });""")
+    body = """
+      const model = await load("models/smol.gguf");
+      return [model.info.context, (await model.generate("The capital of France is", GREEDY).result).content];
+    """
+    page = visit(serve(tiny_gguf, smol_gguf, folder=folder))
+    context, text = run(page, body)
+    assert 512 <= context < 4096 and text.startswith(" Paris")
+    assert "this browser gives the engine 256 MiB" in load_failure(page, "huge/tiny.gguf")
+
+
+def test_deep_nesting_meets_the_engines_limits_before_the_browsers_stack(serve, visit, tiny_gguf):
+    body = """
+      const chatTemplate = `{% macro f(n) %}{% if n %}{% for i in [1] %}{{ f(n) }}{% endfor %}{% endif %}{% endmacro %}
+                            {% for m in messages %}{{ m.content }}{{ f(m.content == 'Now') }}{% endfor %}`;
+      const model = await load("models/tiny.gguf", { chatTemplate });
+      let jsonSchema = {};
+      for (let depth = 0; depth < 2000; depth++) jsonSchema = { items: jsonSchema };
+      const grammar = `root ::= ${"(".repeat(50000)}"a"${")".repeat(50000)}`;
+      return [await failure(() => model.chat([{ role: "user", content: "Now" }]).result),
+              await failure(() => model.generate("a", { jsonSchema }).result),
+              await failure(() => model.generate("a", { grammar }).result),
+              await failure(() => model.generate("a", GREEDY).result)];
+    """
+    *refusals, after = run(visit(serve(tiny_gguf)), body)
+    assert all(re.match("(bad_input|unsupported): ", text) for text in refusals), refusals
+    assert after == "no failure"
+
+
 def test_addresses_past_2_gib(serve, visit, tiny_gguf):
     """The cache takes the first 3 GiB, so the scratch and every later string lie beyond it."""
     body = """
@@ -280,6 +324,25 @@ def test_addresses_past_2_gib(serve, visit, tiny_gguf):
     """
     low, high = run(visit(serve(tiny_gguf)), body)
     assert low[:2] == high[:2] and low[2] < 2**26 and high[2] > 3 * 2**30
+
+
+def test_a_file_of_over_2_gib(serve, visit, tiny_gguf, tmp_path):
+    """The model's file with zeros after its last tensor."""
+    padded = shutil.copy(tiny_gguf, tmp_path / "padded.gguf")
+    os.truncate(padded, 2**31 + 2**20)
+    body = """return (await (await load(given)).generate("Once", GREEDY).result).content"""
+    page = visit(serve(tiny_gguf, padded))
+    assert run(page, body, "models/padded.gguf") == run(page, body, "models/tiny.gguf") != ""
+
+
+def test_the_kernel_suite_passes_under_node(site):
+    """With emscripten's own node, which unlike Debian's has relaxed SIMD."""
+    root = re.search("EMSCRIPTEN_ROOT:.*=(.*)", (site.parent / "CMakeCache.txt").read_text())[1]
+    node = subprocess.check_output([f"{root}/em-config", "NODE_JS"], text=True).strip().strip("[']")
+    command = [node, site.parent / "tests/backend_test.js", "--gtest_filter=*/wasm*"]
+    suite = subprocess.run(command, capture_output=True, text=True, timeout=1800, check=False)
+    assert suite.returncode == 0, suite.stdout[-5000:] + suite.stderr
+    assert re.search(r"OK \] \S+/wasm ", suite.stdout) and re.search(r"OK \] \S+/wasmrelaxed ", suite.stdout)
 
 
 def test_the_types_serve_a_user(site, tmp_path):

@@ -32,11 +32,9 @@ export class Connection {
     this.#worker.onmessage = (event: MessageEvent<FromWorker>) => this.#receive(event.data);
     this.#worker.onerror = (event) => {
       event.preventDefault();
-      this.end(
-        event.message
-          ? new OnebitError("internal", `the engine has stopped: ${event.message}`)
-          : new OnebitError("io", `cannot start ${new URL("./worker.js", import.meta.url)}, or a script that it imports`),
-      );
+      if (event.message) return this.end(new OnebitError("internal", `the engine has stopped: ${event.message}`));
+      const why = "it or one of its imports is missing, or lacks the page's Cross-Origin-Embedder-Policy";
+      this.end(new OnebitError("io", `cannot start ${new URL("./worker.js", import.meta.url)}: ${why}`));
     };
   }
 

@@ -35,5 +35,9 @@ export type CreateEngine = (settings: {
   wasmMemory: WebAssembly.Memory;
   /** The workers to start, since none can start while the engine waits for it. */
   helpers: number;
+  instantiateWasm(
+    imports: WebAssembly.Imports,
+    receive: (instance: WebAssembly.Instance, code: WebAssembly.Module) => void,
+  ): void;
   printErr(line: string): void;
 }) => Promise<Engine>;

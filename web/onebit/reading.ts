@@ -36,7 +36,9 @@ function isModel(file: HeapFile): boolean {
 export async function readInto(file: HeapFile, data: Blob | string, report: (progress: Progress) => void): Promise<boolean> {
   const opened = typeof data === "string" ? await download(data) : { stream: data.stream(), total: data.size };
   const reader = opened.stream.getReader();
+  let told = 0;
   const tell = () => {
+    told = file.size;
     // Another origin's server may compress a file without this page being told.
     const total = opened.total !== null && opened.total >= file.size ? opened.total : null;
     report({ stage: "reading", name: file.name, loaded: file.size, total });
@@ -48,17 +50,18 @@ export async function readInto(file: HeapFile, data: Blob | string, report: (pro
   };
 
   tell();
-  for (let told = performance.now(); ; ) {
-    const { value: chunk } = await reader.read().catch(broken);
-    if (chunk === undefined) break;
-    file.append(chunk);
-    if (file.size >= HEAD_BYTES) {
+  const timer = setInterval(() => file.size > told && tell(), PROGRESS_MILLISECONDS);
+  try {
+    for (;;) {
+      const { value: chunk } = await reader.read().catch(broken);
+      if (chunk === undefined) break;
+      file.append(chunk);
+      if (file.size < HEAD_BYTES) continue;
       if (!isModel(file)) return false;
       file.expect(opened.total ?? 0);
     }
-    if (performance.now() - told < PROGRESS_MILLISECONDS) continue;
-    told = performance.now();
-    tell();
+  } finally {
+    clearInterval(timer);
   }
   tell();
   return isModel(file);

@@ -48,17 +48,31 @@ function unwrap<Value>(outcome: Outcome<Value>): Value {
   return outcome.value;
 }
 
+// Compiling a stream lets the browser keep the machine code, but needs the server to know the type.
+async function compile(url: string): Promise<WebAssembly.Module> {
+  const response = await fetch(url);
+  if (!response.ok) throw new Error(`the server says ${response.status} for ${url}`);
+  const typed = response.headers.get("Content-Type") === "application/wasm";
+  return typed ? WebAssembly.compileStreaming(response) : WebAssembly.compile(await response.arrayBuffer());
+}
+
 async function start(heap: Memory, { threads, relaxed }: EngineOptions): Promise<void> {
   const printErr = (line: string) => {
     console.warn(`onebit: ${line}`);
     if (line.startsWith("warning: ")) warnings.push(line.slice("warning: ".length));
   };
-  const script = new URL(relaxed ? "./engine_relaxed.js" : "./engine.js", import.meta.url).href;
+  const stem = new URL(relaxed ? "./engine_relaxed" : "./engine", import.meta.url).href;
   try {
-    const { default: createEngine }: { default: CreateEngine } = await import(script);
-    engine = await createEngine({ wasmMemory: heap.memory, helpers: threads - 1, printErr });
+    const script: Promise<{ default: CreateEngine }> = import(`${stem}.js`);
+    const [{ default: createEngine }, code] = await Promise.all([script, compile(`${stem}.wasm`)]);
+    engine = await createEngine({
+      wasmMemory: heap.memory,
+      helpers: threads - 1,
+      instantiateWasm: (imports, receive) => receive(new WebAssembly.Instance(code, imports), code),
+      printErr,
+    });
   } catch (error) {
-    throw new OnebitError("io", `cannot start ${script} and its .wasm: ${describe(error)}`);
+    throw new OnebitError("io", `cannot start the engine: ${describe(error)}`);
   }
   engine.FS.mkdir("/models");
   engine.FS.chdir("/models");
