@@ -49,7 +49,7 @@ configure-arm64 configure-windows configure-web: configure-%:
 	cmake --preset $*
 
 web: configure-web
-	cmake --build --preset web
+	cmake --build --preset web --target web
 
 # Each compares its system's answers with those of the native program.
 test-arm: configure-arm64

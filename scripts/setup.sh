@@ -151,7 +151,7 @@ for group in "$@"; do
     wine) apt_packages wine wine64 ;;
     web)
       apt_packages dpkg-dev node-typescript
-      scripts/sources.sh fmtlib pcre2 utf8proc
+      scripts/sources.sh fmtlib googletest pcre2 utf8proc
       conda_package emscripten emscripten=4.0.9
       ;;
     *) die "unknown group '$group'" ;;
