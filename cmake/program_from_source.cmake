@@ -19,18 +19,23 @@ if(ONEBIT_DOWNLOADS)
 endif()
 
 if(ONEBIT_RAG)
-  block()
-    set(BUILD_BINARY OFF)
-    set(BUILD_STATIC OFF)  # a second copy, beside the one that BUILD_SHARED_LIBS makes static
-    onebit_add_source(uchardet)
-  endblock()
-  add_library(PkgConfig::UCHARDET INTERFACE IMPORTED)
-  target_link_libraries(PkgConfig::UCHARDET INTERFACE libuchardet)
-  target_include_directories(PkgConfig::UCHARDET INTERFACE ${ONEBIT_SOURCES}/uchardet/src)
+  # Its own build would add its tests to ours.
+  file(GLOB sources ${ONEBIT_SOURCES}/uchardet/src/*.cpp ${ONEBIT_SOURCES}/uchardet/src/LangModels/*.cpp)
+  if(NOT sources)
+    message(FATAL_ERROR "${ONEBIT_SOURCES}/uchardet is missing; scripts/sources.sh uchardet unpacks it")
+  endif()
+  add_library(uchardet STATIC EXCLUDE_FROM_ALL ${sources})
+  set_target_properties(uchardet PROPERTIES EXPORT_COMPILE_COMMANDS OFF)
+  target_compile_options(uchardet PRIVATE -w)
+  target_include_directories(uchardet SYSTEM PUBLIC ${ONEBIT_SOURCES}/uchardet/src)
+  add_library(PkgConfig::UCHARDET ALIAS uchardet)
 
   # SQLite joins its sources into one file with the host's compiler and Tcl.
   set(from ${ONEBIT_SOURCES}/sqlite3)
   set(to ${PROJECT_BINARY_DIR}/libraries/sqlite3)
+  if(NOT EXISTS ${from}/main.mk)
+    message(FATAL_ERROR "${from} is missing; scripts/sources.sh sqlite3 unpacks it")
+  endif()
   find_program(ONEBIT_TCL tclsh REQUIRED)
   file(MAKE_DIRECTORY ${to})
   add_custom_command(OUTPUT ${to}/sqlite3.c ${to}/sqlite3.h

@@ -42,11 +42,11 @@ ServedOptions from_entry(const server::ModelEntry& entry, ServedOptions options,
   if (std::ranges::any_of(entry.flags, names_device)) state.prefill_device.reset();
   apply_model_flags(entry.flags, options);
   for (std::string* file : files) {
-    if (!file->empty()) *file = folder / *file;
+    if (!file->empty()) *file = (folder / *file).string();
   }
   options.model.model = entry.model;
   for (std::string* model : {&options.model.model, &options.model.draft_model}) {
-    if (std::error_code ignored; !model->empty() && fs::exists(folder / *model, ignored)) *model = folder / *model;
+    if (std::error_code ignored; !model->empty() && fs::exists(folder / *model, ignored)) *model = (folder / *model).string();
   }
   options.service.name = entry.name;
   options.service.aliases = entry.aliases;

@@ -8,6 +8,9 @@
 #include "hub/catalogue.h"
 #include "hub/disk.h"
 #include "hub/words.h"
+#include "os/file.h"
+#include <cerrno>
+#include <cstring>
 
 namespace onebit::hub {
 namespace {
@@ -93,9 +96,9 @@ ModelName parse_model_name(const std::string& text) {
   using Kind = ModelName::Kind;
   if (text.empty()) fail(ErrorCode::kUsage, "the model's name is empty");
   if (is_folder(text)) return {Kind::kFolder, text};
-  std::error_code error;
-  if (fs::exists(text, error)) return {Kind::kFile, text};
-  if (error) fail(ErrorCode::kIo, "cannot open {}: {}", printable(text, 400), error.message());
+  if (os::status(text)) return {Kind::kFile, text};
+  if (const int cause = errno; cause != ENOENT && cause != ENOTDIR)
+    fail(ErrorCode::kIo, "cannot open {}: {}", printable(text, 400), std::strerror(cause));
 
   std::string name = text;
   for (const std::string_view prefix : {"https://huggingface.co/", "https://hf.co/", "huggingface.co/", "hf.co/"}) {

@@ -133,12 +133,12 @@ Plan plan_fetch(const Settings& settings, const ModelName& name) {
 
 // config.json arrives first, and tells whether the weights are worth fetching.
 void refuse_unconvertible(const std::string& repo, const RemoteFile& file, const fs::path& blob) {
-  if (file.path != "config.json" || is_encoder_config(blob)) return;
+  if (file.path != "config.json" || is_encoder_config(blob.string())) return;
   try {
-    read_config(blob);
+    read_config(blob.string());
   } catch (const Error& error) {
     std::string_view reason = error.what();
-    if (reason.starts_with(blob.native())) reason.remove_prefix(blob.native().size());
+    if (reason.starts_with(blob.string())) reason.remove_prefix(blob.string().size());
     fail(error.code(), "{}/config.json{}", repo, reason);
   }
 }
@@ -161,14 +161,15 @@ Source find_source(const Settings& settings, const ModelName& name, bool refresh
 
 // Q8_0 is close to the original at half its size. A ternary model loses nothing in a quarter of that.
 Type default_type(const fs::path& folder) {
-  if (is_encoder_config(folder / "config.json")) return Type::kQ8_0;
-  return read_config(folder / "config.json").ternary == Ternary::kNone ? Type::kQ8_0 : Type::kTQ2_0;
+  const std::string config = (folder / "config.json").string();
+  if (is_encoder_config(config)) return Type::kQ8_0;
+  return read_config(config).ternary == Ternary::kNone ? Type::kQ8_0 : Type::kTQ2_0;
 }
 
 std::string as_gguf(const Settings& settings, const ModelName& name, const Source& source, const ProgressFn& progress) {
-  if (!source.safetensors) return source.path;
+  if (!source.safetensors) return source.path.string();
   const Type type = name.quant.empty() ? default_type(source.path) : parse_convertible_type(name.quant);
-  return Conversions(settings, name).get(source.path, type, progress);
+  return Conversions(settings, name).get(source.path, type, progress).string();
 }
 
 ModelName parse_remote_name(const std::string& model) {
@@ -185,7 +186,7 @@ using namespace hub;
 
 std::string resolve_model(const std::string& model, const ResolveOptions& options) {
   const ModelName name = parse_model_name(model);
-  if (name.kind == Kind::kFile) return local_source(name).path;
+  if (name.kind == Kind::kFile) return local_source(name).path.string();
   const Settings settings = settings_from_environment();
   return as_gguf(settings, name, find_source(settings, name, false, options.progress), options.progress);
 }
@@ -214,7 +215,7 @@ void convert_model(const std::string& model, const std::string& output, std::opt
   const hub::Source source = find_source(settings_from_environment(), name, false, options.progress);
   if (!type && source.safetensors && !name.quant.empty()) type = parse_convertible_type(name.quant);
   const bool nameless = source.safetensors && name.kind == Kind::kRepo;  // its folder is named by a commit
-  convert_with_progress(source.path, output, type, nameless ? fs::path(name.location).filename() : "",
+  convert_with_progress(source.path.string(), output, type, nameless ? fs::path(name.location).filename().string() : "",
                         options.progress);
 }
 

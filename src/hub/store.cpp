@@ -36,10 +36,10 @@ void add_repo(const Settings& settings, const std::string& repo, std::vector<Sto
   const std::vector<GgufModel> models = gguf_models(paths);
   for (const GgufModel& model : models) {
     stored.push_back({gguf_name(repo, models, model), model.whole ? "gguf" : "partial",
-                      total_size(snapshot, model.files), model.whole ? snapshot / model.files.front() : ""});
+                      total_size(snapshot, model.files), model.whole ? (snapshot / model.files.front()).string() : ""});
   }
   if (const SafetensorsModel model = safetensors_model(paths); model.missing.empty()) {
-    stored.push_back({short_name(repo), "safetensors", total_size(snapshot, model.files), snapshot});
+    stored.push_back({short_name(repo), "safetensors", total_size(snapshot, model.files), snapshot.string()});
   }
   if (const uint64_t bytes = cache.partial_bytes(); bytes > 0) stored.push_back({short_name(repo), "partial", bytes});
 }
@@ -104,7 +104,7 @@ std::vector<StoredModel> stored_models() {
   for (const ModelName& source : Conversions::sources(settings)) {
     const std::string name = source.kind == Kind::kRepo ? short_name(source.location) : source.location;
     for (const Conversions::File& file : Conversions(settings, source).files()) {
-      stored.push_back({name + ":" + file.type, "converted", size_or_zero(file.path), file.path});
+      stored.push_back({name + ":" + file.type, "converted", size_or_zero(file.path), file.path.string()});
     }
   }
   std::ranges::stable_sort(stored, {}, &StoredModel::name);

@@ -119,9 +119,9 @@ void require_ours(const fs::path& folder, const ModelFile& model, const TextFile
     fail(ErrorCode::kUsage, "the output, {}, is the source itself; give it another name", folder.string());
   }
   const fs::path config = folder / "config.json";
-  if (hub::is_file(config) && read_file(config).find("\"onebit_q4nx_version\"") != std::string::npos) return;
+  if (hub::is_file(config) && read_file(config.string()).find("\"onebit_q4nx_version\"") != std::string::npos) return;
   for (const fs::path& path : hub::children(folder)) {
-    if (path.filename() != kQ4nxWeights && !files.contains(path.filename())) continue;
+    if (path.filename() != kQ4nxWeights && !files.contains(path.filename().string())) continue;
     fail(ErrorCode::kUsage, "{} belongs to another model and would be replaced; name a new folder", path.string());
   }
 }
@@ -147,7 +147,7 @@ uint64_t write_q4nx(const ModelFile& model, const fs::path& folder, const Progre
   hub::make_folders(folder);
   try {
     hub::require_space(folder, total, "the Q4NX folder");
-    AtomicFile weights(folder / kQ4nxWeights);
+    AtomicFile weights((folder / kQ4nxWeights).string());
     const std::string header = make_header(packings, model.metadata.string("general.architecture") != "qwen35moe");
     weights.write(header);
     uint64_t done = 0;

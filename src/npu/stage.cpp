@@ -120,7 +120,7 @@ std::string published_config(const Runtime& runtime, const Twin& twin, const Jso
   }
   for (const fs::path& folder : folders) {
     std::string text =
-        hub::is_file(folder / "config.json") ? read_text_file(folder / "config.json", kMostJsonBytes) : "";
+        hub::is_file(folder / "config.json") ? read_text_file((folder / "config.json").string(), kMostJsonBytes) : "";
     if (is_current(text, entry)) return text;
   }
   return {};
@@ -218,13 +218,13 @@ Stage::~Stage() {
 }
 
 std::map<std::string, std::string> Stage::variables(const Runtime& runtime) const {
-  std::map<std::string, std::string> result{{runtime.variable("CONFIG_PATH"), folder_ / "model_list.json"},
-                                            {runtime.variable("MODEL_PATH"), folder_},
+  std::map<std::string, std::string> result{{runtime.variable("CONFIG_PATH"), (folder_ / "model_list.json").string()},
+                                            {runtime.variable("MODEL_PATH"), folder_.string()},
                                             {runtime.variable("DISABLE_UPDATE_CHECK"), "1"}};
   // OpenFlowLM looks for kernels beside the list that it is given.
   const fs::path beside = runtime.model_list.parent_path();
   if (os::variable(runtime.variable("XCLBIN_PATH")).empty() && hub::is_folder(beside / "xclbins")) {
-    result[runtime.variable("XCLBIN_PATH")] = fs::absolute(beside);
+    result[runtime.variable("XCLBIN_PATH")] = fs::absolute(beside).string();
   }
   return result;
 }

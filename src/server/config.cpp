@@ -146,7 +146,7 @@ Config read_config(const std::string& path) {
       root["version"].must_be(fmt::format("{}, the only one that this release reads", kVersion));
     }
     allow_keys(root, {"version", "memory", "models", "router", "manager"});
-    Config config{.folder = std::filesystem::absolute(path).parent_path()};
+    Config config{.folder = std::filesystem::absolute(path).parent_path().string()};
     if (root["memory"]) config.memory = read_size(root["memory"]);
     for (const Field entry : root["models"]) config.models.push_back(read_model(entry));
     if (root["router"]) config.router = read_router(root["router"], config.models);

@@ -1,9 +1,9 @@
 #include <gtest/gtest.h>
-#include <unistd.h>
 
 #include "base/error.h"
 #include "cpu/backend.h"
 #include "gate/gate.h"
+#include "os/process.h"
 
 namespace onebit::gate {
 namespace {
@@ -39,7 +39,7 @@ class NewDevice final : public Backend {
 };
 
 TEST(FirstUse, RefusesAFaultyDeviceAndRemembersOnlyAPass) {
-  const auto cache = std::filesystem::temp_directory_path() / ("onebit-gate-" + std::to_string(getpid()));
+  const auto cache = std::filesystem::temp_directory_path() / ("onebit-gate-" + std::to_string(os::process_id()));
   NewDevice device;
   device.faulty = true;
   EXPECT_THROW(check_once(device, cache, "1.0"), Error);
