@@ -76,6 +76,8 @@ void apply(CURL* curl, const Settings& settings) {
   curl_easy_setopt(curl, CURLOPT_CONNECTTIMEOUT, std::min(settings.stall_seconds, 30L));
   curl_easy_setopt(curl, CURLOPT_LOW_SPEED_LIMIT, 1L);
   curl_easy_setopt(curl, CURLOPT_LOW_SPEED_TIME, settings.stall_seconds);
+  // Only Windows asks whether a certificate was revoked, and many networks do not let it.
+  curl_easy_setopt(curl, CURLOPT_SSL_OPTIONS, long{CURLSSLOPT_REVOKE_BEST_EFFORT});
   if (!settings.ca_file.empty()) curl_easy_setopt(curl, CURLOPT_CAINFO, settings.ca_file.c_str());
   if (!settings.ca_folder.empty()) curl_easy_setopt(curl, CURLOPT_CAPATH, settings.ca_folder.c_str());
   if (settings.token.empty()) return;
