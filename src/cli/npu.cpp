@@ -89,7 +89,7 @@ void run_npu_gate(const ModelOptions& options) {
     if (options.model.empty()) fail(ErrorCode::kUsage, "the NPU runs only whole models, so it needs a MODEL");
     source = make_model(fetch_and_open(options));
     on_npu = device.start(*source, {.context = kGateContext}, progress_bar());
-    repack = make_model(open_model_file(npu::q4nx_folder_of(source->file, progress_bar()), options.tokenizer));
+    repack = make_model(open_model_file(npu::q4nx_folder_of(source->file, progress_bar()).string(), options.tokenizer));
     host = open_device({.device = "cpu", .isa = options.device.isa, .threads = options.device.threads});
     on_cpu = start_engine(*repack, *host, {.context = kGateContext});
     print(fmt::format("onebit {} on the {}: {}\n", ONEBIT_VERSION, device.device(), device.description()));

@@ -46,7 +46,8 @@ ServedOptions from_entry(const server::ModelEntry& entry, ServedOptions options,
   }
   options.model.model = entry.model;
   for (std::string* model : {&options.model.model, &options.model.draft_model}) {
-    if (std::error_code ignored; !model->empty() && fs::exists(folder / *model, ignored)) *model = (folder / *model).string();
+    if (std::error_code ignored; !model->empty() && fs::exists(folder / *model, ignored))
+      *model = (folder / *model).string();
   }
   options.service.name = entry.name;
   options.service.aliases = entry.aliases;

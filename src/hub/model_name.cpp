@@ -3,14 +3,14 @@
 #include <numeric>
 #include <utility>
 
+#include <cerrno>
+#include <cstring>
 #include "base/fail.h"
 #include "base/log.h"
 #include "hub/catalogue.h"
 #include "hub/disk.h"
 #include "hub/words.h"
 #include "os/file.h"
-#include <cerrno>
-#include <cstring>
 
 namespace onebit::hub {
 namespace {

@@ -77,7 +77,8 @@ fs::path q4nx_folder_of(const ModelFile& model, const ProgressFn& progress) {
   fs::path folder = folder_for(source);
   const hub::FileLock lock(lock_of(folder), hub::FileLock::Mode::kExclusive, source.string());
   const std::string origin = describe_source(model);
-  if (hub::is_file(folder / kStamp) && read_file((folder / kStamp).string()) == origin + describe_results(folder)) return folder;
+  if (hub::is_file(folder / kStamp) && read_file((folder / kStamp).string()) == origin + describe_results(folder))
+    return folder;
 
   log_info(fmt::format("Repacking {} to Q4NX, {}", printable(source.string(), 400),
                        hub::children(folder).empty() ? "once" : "since the stored repack is stale or partial"));
@@ -94,7 +95,8 @@ std::vector<hub::StoredModel> cached_repacks() {
   std::vector<hub::StoredModel> found;
   for (const fs::path& folder : hub::children(cache_root())) {
     if (!hub::is_file(folder / kSourceNote)) continue;
-    found.push_back({read_file((folder / kSourceNote).string()), "repacked", hub::size_or_zero(folder / kQ4nxWeights), folder.string()});
+    found.push_back({read_file((folder / kSourceNote).string()), "repacked", hub::size_or_zero(folder / kQ4nxWeights),
+                     folder.string()});
   }
   return found;
 }

@@ -128,7 +128,7 @@ std::string published_config(const Runtime& runtime, const Twin& twin, const Jso
 
 std::vector<Twin> list_entries(const Runtime& runtime, const Family& family) {
   std::vector<Twin> twins;
-  const Json list = Json::parse(read_text_file(runtime.model_list, kMostJsonBytes));
+  const Json list = Json::parse(read_text_file(runtime.model_list.string(), kMostJsonBytes));
   for (const auto& [kind, sizes] : list.at("models").items()) {
     for (const auto& [size, entry] : sizes.items()) {
       const std::string listed = entry.value("details", Json::object()).value("family", "?");

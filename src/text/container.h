@@ -30,7 +30,8 @@ inline ModelFile open_container(const std::string& path, const std::string& toke
   }
   ModelFile model = open_onebp(path);
   if (const std::filesystem::path file = tokenizer; bare && file.filename() == "tokenizer.json") {
-    import_tokenizer(absolute(file).parent_path().string(), model.find("token_embd.weight")->matrix.rows, model.metadata);
+    import_tokenizer(absolute(file).parent_path().string(), model.find("token_embd.weight")->matrix.rows,
+                     model.metadata);
   }
   return model;
 }
