@@ -205,15 +205,17 @@ def test_a_download_resumes_and_huggingface_hub_finds_it(wine, hub, folder):
     assert list(folder.glob("models--*")) == []
 
 
-def test_certificates_are_checked(wine, hub, folder):
-    key, certificate, both = (folder / name for name in ("key", "certificate", "both"))
+def test_certificates_are_checked_against_a_file(wine, hub, folder):
+    """Wine's Schannel checks none itself, so the system's store cannot be tested here."""
+    key, certificate, other, both = (folder / name for name in ("key", "certificate", "other", "both"))
     request = "openssl req -x509 -newkey rsa:2048 -nodes -subj /CN=localhost -addext subjectAltName=DNS:localhost"
-    subprocess.run([*request.split(), "-keyout", key, "-out", certificate], check=True, capture_output=True)
+    for path in other, certificate:
+        subprocess.run([*request.split(), "-keyout", key, "-out", path], check=True, capture_output=True)
     both.write_text(key.read_text() + certificate.read_text())
     with MockHub(both) as secure:
         secure.repos = hub.repos
         env = {"HF_ENDPOINT": f"https://localhost:{secure.server_port}", "HF_HUB_CACHE": wine.path(folder)}
-        assert "schannel" in wine("pull", REPO, status=1, **env).stderr
+        assert "schannel" in wine("pull", REPO, status=1, SSL_CERT_FILE=wine.path(other), **env).stderr
         assert secure.seen == []
         path = wine("pull", REPO, SSL_CERT_FILE=wine.path(certificate), **env).stdout.strip()
         assert wine.local(path).read_bytes() == hub.repos[REPO][FILE]

@@ -51,6 +51,7 @@ BOOL WINAPI handle_event(DWORD event) {
 
 std::vector<std::string> start_program(int /*argc*/, char** /*argv*/) {
   for (std::FILE* stream : {stdin, stdout, stderr}) _setmode(_fileno(stream), _O_BINARY);
+  std::setvbuf(stderr, nullptr, _IONBF, 0);  // msvcrt would hold a log back
   if (is_terminal(stdout) || is_terminal(stderr)) {
     former_code_page = GetConsoleOutputCP();
     SetConsoleOutputCP(CP_UTF8);
