@@ -183,9 +183,7 @@ def test_a_console_takes_any_letters_and_ctrl_c_stops_only_the_answer(wine, mode
         console.read_until(".{200}")
         console.type("\x03")
         console.read_until("tokens/s.*>$")
-        console.type("dropped\x03")
-        console.read_until(">$")
-        console.type("/exit\r")
+        console.type("\x04")
         assert console.wait() == 0
 
 

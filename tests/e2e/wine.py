@@ -7,10 +7,11 @@ import re
 import select
 import shutil
 import subprocess
+import termios
 import time
 from pathlib import Path
 
-from servers import PATIENCE
+from servers import PATIENCE, wait_for
 
 
 class Wine:
@@ -98,6 +99,7 @@ class Console:
         self.child, self.terminal, self.status = child, terminal, None
 
     def type(self, keys):
+        wait_for(lambda: not termios.tcgetattr(self.terminal)[3] & termios.ICANON)  # as Wine makes it at the first read
         os.write(self.terminal, keys.encode())
 
     def read_until(self, pattern):
