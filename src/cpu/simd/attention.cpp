@@ -18,7 +18,8 @@ ONEBIT_INLINE void accumulate(const float* const* factors, int first_factor, con
     prefetch<1>(upcoming, i * 2 * kLanes * kVectors);
     Floats loaded[kVectors];
     ONEBIT_UNROLL
-    for (int v = 0; v < kVectors; ++v) loaded[v] = load_usual_halves(halves + v * kLanes / 8 * octet_step + v * kLanes % 8);
+    for (int v = 0; v < kVectors; ++v)
+      loaded[v] = load_usual_halves(halves + v * kLanes / 8 * octet_step + v * kLanes % 8);
     ONEBIT_UNROLL
     for (int q = 0; q < kQueries; ++q) {
       const Floats factor = splat(factors[q][first_factor + i]);
@@ -86,7 +87,8 @@ class Attender {
     for (int page = 0; page < pages_; ++page) {
       const uint16_t* values = values_of(page);
       int column = 0;
-      for (; column + kLanes * kVectors <= padded(size_); column += kLanes * kVectors) add_values<kVectors>(values, page, column);
+      for (; column + kLanes * kVectors <= padded(size_); column += kLanes * kVectors)
+        add_values<kVectors>(values, page, column);
       if (kLanes * kVectors > 16 && column < padded(size_)) add_values<2>(values, page, column);
     }
     for (int q = 0; q < kQueries; ++q) {
@@ -99,6 +101,9 @@ class Attender {
 
  private:
   static constexpr int kVectors = kQueries <= 2 || kRegisters == 32 ? 4 : 2;
+
+  // With load() and store(), GCC would copy arrays of sums through the stack.
+  static Floats* vectors(float* aligned) { return reinterpret_cast<Floats*>(aligned); }
 
   const uint8_t* keys_at(int page) const {
     return tile_.head + tile_.pages[skipped_ / kPageTokens + page] * tile_.page_stride;
@@ -124,8 +129,7 @@ class Attender {
                  upcoming + 2 * slot * key_size_, sums);
       ONEBIT_UNROLL
       for (int i = 0; i < kQueries * kVectors; ++i) {
-        store(scores_[i / kVectors] + page * kPageTokens + slot + i % kVectors * kLanes,
-                        sums[i / kVectors][i % kVectors]);
+        vectors(scores_[i / kVectors] + page * kPageTokens + slot)[i % kVectors] = sums[i / kVectors][i % kVectors];
       }
     }
   }
@@ -137,12 +141,12 @@ class Attender {
     Floats sums[kQueries][kWide];
     ONEBIT_UNROLL
     for (int i = 0; i < kQueries * kWide; ++i)
-      sums[i / kWide][i % kWide] = load<Floats>(outputs_[i / kWide] + column + i % kWide * kLanes);
+      sums[i / kWide][i % kWide] = vectors(outputs_[i / kWide] + column)[i % kWide];
     accumulate(scores_, first, values + column, padded(size_), 8,
                length_ - first < kPageTokens ? length_ - first : kPageTokens, upcoming, sums);
     ONEBIT_UNROLL
     for (int i = 0; i < kQueries * kWide; ++i)
-      store(outputs_[i / kWide] + column + i % kWide * kLanes, sums[i / kWide][i % kWide]);
+      vectors(outputs_[i / kWide] + column)[i % kWide] = sums[i / kWide][i % kWide];
   }
 
   const AttentionTile& tile_;
