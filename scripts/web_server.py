@@ -48,7 +48,9 @@ def serving(
     site: Path, models: list[Path], isolated: bool = True, port: int = 0, handler: type[Handler] = Handler
 ) -> Iterator[str]:
     """Gives the page's address."""
-    with ThreadingHTTPServer(("127.0.0.1", port), partial(handler, site=site, models=models, isolated=isolated)) as server:
+    with ThreadingHTTPServer(
+        ("127.0.0.1", port), partial(handler, site=site, models=models, isolated=isolated)
+    ) as server:
         threading.Thread(target=server.serve_forever, daemon=True).start()
         try:
             yield f"http://127.0.0.1:{server.server_port}/"
@@ -69,7 +71,9 @@ def main() -> None:
         parser.error(f"not a file: {', '.join(missing)}")
     try:
         with serving(options.site, options.models, not options.no_isolation, options.port) as url:
-            print("\n".join(f"{url}?model=models/{quote(quote(path.name))}" for path in options.models) or url, flush=True)
+            print(
+                "\n".join(f"{url}?model=models/{quote(quote(path.name))}" for path in options.models) or url, flush=True
+            )
             threading.Event().wait()
     except OSError as error:
         parser.error(f"cannot serve on port {options.port}: {error.strerror}")

@@ -54,7 +54,8 @@ async function open(source: Source[], verb: string): Promise<void> {
   showView("loading");
   onProgress({ stage: "starting", name: "", loaded: 0, total: null });
   try {
-    const model = await load(source, { threads: numberIn("threads"), context: numberIn("context"), onProgress, signal });
+    const sizes = { threads: numberIn("threads"), context: numberIn("context") };
+    const model = await load(source, { ...sizes, onProgress, signal });
     if (model.info.embeddingSize === 0) return showModel(model);
     model.close();
     throw new Error(`${model.info.name} is an encoder: it gives embeddings, and cannot chat`);

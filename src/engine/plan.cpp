@@ -211,7 +211,8 @@ void require_fit(const Plan& plan, const Backend& backend) {
   fail(ErrorCode::kOutOfMemory,
        "the model does not fit on the {} with a context of {} tokens: {}, but {} is free; try {}{}", backend.device(),
        plan.limits.context, itemise(plan.memory), format_bytes(plan.available),
-       weights_fit ? "a smaller context (-c)" : "a smaller model", backend.device() == "cpu" ? "" : ", or --device cpu");
+       weights_fit ? "a smaller context (-c)" : "a smaller model",
+       backend.device() == "cpu" ? "" : ", or --device cpu");
 }
 
 }  // namespace onebit

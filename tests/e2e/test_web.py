@@ -72,9 +72,11 @@ def test_tokens_streams_and_constraints(serve, visit, onebit, smol_gguf, smol_fo
       const pieces = [];
       for await (const piece of reply) pieces.push(piece.text);
       const messages = [{ role: "user", content: given.question }];
-      const jsonSchema = { type: "object", properties: { city: { enum: ["Paris"] } }, required: ["city"], additionalProperties: false };
+      const jsonSchema = { type: "object", properties: { city: { enum: ["Paris"] } },
+                           required: ["city"], additionalProperties: false };
+      const hot = [1, 1, 2].map((seed) => ({ seed, temperature: 3, maxTokens: 8 }));
       const [shaped, stopped, ...seeded] = await Promise.all(
-        [{ temperature: 0, jsonSchema }, { ...GREEDY, stop: ["Paris"] }, ...[1, 1, 2].map((seed) => ({ seed, temperature: 3, maxTokens: 8 }))]
+        [{ temperature: 0, jsonSchema }, { ...GREEDY, stop: ["Paris"] }, ...hot]
           .map((options) => model.chat(messages, options).result));
       return { info: model.info, progress, tokens: [...tokens], plain: plain.length, pieces, shaped, stopped, seeded,
                back: await model.detokenize(await model.tokenize("Grüße, 世界 🙂")), result: await reply.result };
@@ -95,7 +97,9 @@ def test_tokens_streams_and_constraints(serve, visit, onebit, smol_gguf, smol_fo
     assert got["info"]["architecture"] == "llama" and got["info"]["warnings"] == []
 
 
-@pytest.mark.parametrize(("script", "kernels"), [("", "wasmrelaxed"), (WITHOUT_RELAXED, "wasm")], ids=["relaxed", "plain"])
+@pytest.mark.parametrize(
+    ("script", "kernels"), [("", "wasmrelaxed"), (WITHOUT_RELAXED, "wasm")], ids=["relaxed", "plain"]
+)
 def test_both_builds_answer_as_the_native_program_does(serve, visit, onebit, smol_gguf, script, kernels):
     body = """
       const model = await load("models/smol.gguf", { threads: 2 });
@@ -155,7 +159,10 @@ def test_an_encoder(serve, visit, build, tmp_path):
     assert cancelled.startswith("cancelled: ") and no_text.startswith("unsupported: ")
     assert re.match("bad_input: .*64", too_long)
     with servers.serving(build, model, "--embeddings", "-t", 1) as server:
-        assert np.abs(np.array(vector) - server.call("/v1/embeddings", {"input": CAPITAL})["data"][0]["embedding"]).max() < 1e-3
+        assert (
+            np.abs(np.array(vector) - server.call("/v1/embeddings", {"input": CAPITAL})["data"][0]["embedding"]).max()
+            < 1e-3
+        )
 
 
 @pytest.mark.parametrize("isolated", [False, True])
@@ -177,7 +184,8 @@ def test_cancelling(serve, visit, smol_gguf, isolated):
 
       const open = model.generate(long);
       model.close();
-      return [results, await failure(async () => { for await (const piece of open); }), await failure(() => model.tokenize("x"))];
+      return [results, await failure(async () => { for await (const piece of open); }),
+              await failure(() => model.tokenize("x"))];
     """
     (reading, waiting, endless, after), *closed = run(visit(serve(smol_gguf, isolated=isolated)), body)
     assert (reading["finish"], reading["generatedTokens"]) == ("cancelled", 0) and reading["promptTokens"] > 3000
@@ -207,8 +215,12 @@ def test_wrong_calls(serve, visit, tiny_gguf):
         "model.generate('a lone \\ud83d half', GREEDY).result": "no failure",
     }
     body = "const url = 'models/tiny.gguf'; const model = await load(url); return [{}];"
-    got = run(visit(serve(tiny_gguf, isolated=False)), body.format(", ".join(f"await failure(() => {c})" for c in calls)))
-    assert not {call: text for (call, wanted), text in zip(calls.items(), got, strict=True) if not re.match(wanted, text)}
+    got = run(
+        visit(serve(tiny_gguf, isolated=False)), body.format(", ".join(f"await failure(() => {c})" for c in calls))
+    )
+    assert not {
+        call: text for (call, wanted), text in zip(calls.items(), got, strict=True) if not re.match(wanted, text)
+    }
 
 
 def test_every_way_of_sending_gives_the_same_model(serve, visit, onebit, tiny_gguf, tmp_path):
@@ -217,7 +229,12 @@ def test_every_way_of_sending_gives_the_same_model(serve, visit, onebit, tiny_gg
     shards = sorted(tmp_path.glob("*.gguf"), reverse=True)
 
     page = visit(serve(tiny_gguf, tmp_path / "tiny.1bp", *shards))
-    sources = ["unsized/tiny.gguf", "compressed/tiny.gguf", serve(tiny_gguf) + "compressed/tiny.gguf", "models/tiny.1bp"]
+    sources = [
+        "unsized/tiny.gguf",
+        "compressed/tiny.gguf",
+        serve(tiny_gguf) + "compressed/tiny.gguf",
+        "models/tiny.1bp",
+    ]
     body = """
       const texts = [];
       for (const source of [new Blob([Uint8Array.fromHex(given.bytes)]), ...given.urls]) {
@@ -227,7 +244,11 @@ def test_every_way_of_sending_gives_the_same_model(serve, visit, onebit, tiny_gg
       }
       return texts;
     """
-    texts = run(page, body, {"bytes": tiny_gguf.read_bytes().hex(), "urls": [*sources, [f"models/{shard.name}" for shard in shards]]})
+    texts = run(
+        page,
+        body,
+        {"bytes": tiny_gguf.read_bytes().hex(), "urls": [*sources, [f"models/{shard.name}" for shard in shards]]},
+    )
     assert texts[0] and texts == texts[:1] * 6
     assert load_failure(page, f"models/{shards[0].name}").startswith("not_found: shard 1 of 2 is missing")
 
@@ -271,7 +292,9 @@ def test_too_large_for_32_bits(serve, visit, tiny_gguf):
     too_large = "out_of_memory: tiny.gguf is too large for a browser: it takes 5.0 GiB"
     assert load_failure(page, "huge/tiny.gguf").startswith(too_large)
     # At 1 KiB a token, this cache is 32 KiB more than 2^32 bytes.
-    assert re.match("out_of_memory: .*cache 4.0 GiB", load_failure(page, "models/tiny.gguf", context=2**22 + 32))
+    assert re.match(
+        "out_of_memory: tiny.gguf takes .*cache 4.0 GiB", load_failure(page, "models/tiny.gguf", context=2**22 + 32)
+    )
 
 
 def test_a_browser_that_reserves_less(serve, visit, site, tiny_gguf, smol_gguf, tmp_path):
@@ -317,7 +340,8 @@ def test_addresses_past_2_gib(serve, visit, tiny_gguf):
       for (const context of [512, 3 * 2 ** 20]) {
         const model = await load("models/tiny.gguf", { context, threads: 2 });
         const tokens = await model.tokenize("Once upon a time ".repeat(100000));
-        answers.push([(await model.generate("Once", GREEDY).result).content, await model.detokenize(tokens.slice(-50)), model.info.memory]);
+        answers.push([(await model.generate("Once", GREEDY).result).content,
+                      await model.detokenize(tokens.slice(-50)), model.info.memory]);
         model.close();
       }
       return answers;

@@ -68,8 +68,8 @@ def test_a_real_model_answers_as_the_native_program_does(serve, visit, smol_gguf
 
 def test_a_chat_by_keyboard(serve, visit, smol_gguf):
     page = visit(serve(isolated=False))
-    expect(page.locator("#choose")).to_be_focused()
     with page.expect_file_chooser() as chooser:
+        expect(page.locator("#choose")).to_be_focused()  # also gives Chromium time to start catching the dialog
         page.keyboard.press("Enter")
     chooser.value.set_files(smol_gguf)
     expect(page.locator("#prompt")).to_be_focused()

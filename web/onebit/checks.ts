@@ -6,7 +6,8 @@ type Check = readonly [wanted: string, holds: (value: unknown) => boolean];
 
 const isText = (value: unknown) => typeof value === "string";
 const isObject = (value: unknown): value is Record<string, unknown> => typeof value === "object" && value !== null;
-const isList = (value: unknown, each: (item: unknown) => boolean) => Array.isArray(value) && Array.from(value).every(each);
+const isList = (value: unknown, each: (item: unknown) => boolean) =>
+  Array.isArray(value) && Array.from(value).every(each);
 
 export function whole(least: number, most = 2 ** 31 - 1): Check {
   const holds = (value: unknown) => Number.isInteger(value) && Number(value) >= least && Number(value) <= most;
@@ -20,7 +21,10 @@ export const FLAG: Check = ["true or false", (value) => typeof value === "boolea
 export const OBJECT: Check = ["an object", isObject];
 export const FUNCTION: Check = ["a function", (value) => typeof value === "function"];
 export const SIGNAL: Check = ["an AbortSignal", (value) => value instanceof AbortSignal];
-export const TOKENS: Check = ["an array of token ids", (value) => value instanceof Int32Array || isList(value, whole(0)[1])];
+export const TOKENS: Check = [
+  "an array of token ids",
+  (value) => value instanceof Int32Array || isList(value, whole(0)[1]),
+];
 export const MESSAGES: Check = [
   "an array of {role, content}, both strings",
   (value) => isList(value, (item) => isObject(item) && isText(item.role) && isText(item.content)),

@@ -1,7 +1,7 @@
 // The page's end of a worker.
 
 import { OnebitError, describe } from "./error.js";
-import type { Calls, FromWorker } from "./protocol.js";
+import type { Calls, Failure, FromWorker } from "./protocol.js";
 
 interface Waiting {
   resolve(value: unknown): void;
@@ -13,6 +13,8 @@ export interface Pending<Value> {
   done: Promise<Value>;
   cancel(): void;
 }
+
+const errorOf = ({ code, message }: Failure) => new OnebitError(code, message);
 
 function startWorker(): Worker {
   try {
@@ -69,11 +71,11 @@ export class Connection {
   }
 
   #receive(message: FromWorker): void {
-    if (message.kind === "crashed") return this.end(new OnebitError(message.failure.code, message.failure.message));
+    if (message.kind === "crashed") return this.end(errorOf(message.failure));
     const waiting = this.#waiting.get(message.id);
     if (message.kind === "news") return waiting?.onNews?.(message.value);
     this.#waiting.delete(message.id);
-    if (message.kind === "failed") return waiting?.reject(new OnebitError(message.failure.code, message.failure.message));
+    if (message.kind === "failed") return waiting?.reject(errorOf(message.failure));
     waiting?.resolve(message.value);
   }
 }

@@ -24,7 +24,11 @@ export interface Engine {
   ): Outcome<Omit<ModelInfo, "name" | "threads" | "memory" | "warnings">>;
   tokenize(text: string, addBos: boolean, parseSpecial: boolean): Outcome<Int32Array>;
   detokenize(tokens: Int32Array): Outcome<string>;
-  begin(input: string | Message[], sampling: Sampling, onPiece: (part: Piece["part"], text: string) => void): Outcome<null>;
+  begin(
+    input: string | Message[],
+    sampling: Sampling,
+    onPiece: (part: Piece["part"], text: string) => void,
+  ): Outcome<null>;
   /** Null until the reply has ended. */
   step(): Outcome<Result | null>;
   cancel(): void;

@@ -11,7 +11,18 @@ import type { LoadOptions, Message, ModelInfo, Reply, ReplyOptions, Source, Toke
 
 export { OnebitError, type ErrorCode } from "./error.js";
 export { support, type Support } from "./support.js";
-export type { LoadOptions, Message, ModelInfo, Piece, Progress, Reply, ReplyOptions, Result, Source, TokenizeOptions } from "./types.js";
+export type {
+  LoadOptions,
+  Message,
+  ModelInfo,
+  Piece,
+  Progress,
+  Reply,
+  ReplyOptions,
+  Result,
+  Source,
+  TokenizeOptions,
+} from "./types.js";
 
 const MOST_THREADS = 64;
 const MOST_CONTEXT = 2 ** 24;

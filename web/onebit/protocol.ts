@@ -1,7 +1,16 @@
 // The messages between a page and its worker.
 
 import type { ErrorCode } from "./error.js";
-import type { LoadOptions, Message, ModelInfo, Piece, Progress, ReplyOptions, Result, TokenizeOptions } from "./types.js";
+import type {
+  LoadOptions,
+  Message,
+  ModelInfo,
+  Piece,
+  Progress,
+  ReplyOptions,
+  Result,
+  TokenizeOptions,
+} from "./types.js";
 
 export interface NamedSource {
   name: string;

@@ -15,14 +15,13 @@ interface Opened {
 
 async function download(url: string): Promise<Opened> {
   const response = await fetch(url).catch((error: unknown) => {
-    throw new OnebitError(
-      "io",
-      `cannot download ${url}: the server cannot be reached, or does not let this page read it (CORS): ${describe(error)}`,
-    );
+    const why = "the server cannot be reached, or does not let this page read it (CORS)";
+    throw new OnebitError("io", `cannot download ${url}: ${why}: ${describe(error)}`);
   });
   if (!response.ok) {
     const status = `${response.status} ${response.statusText}`.trim();
-    throw new OnebitError(response.status === 404 ? "not_found" : "io", `cannot download ${url}: the server says ${status}`);
+    const code = response.status === 404 ? "not_found" : "io";
+    throw new OnebitError(code, `cannot download ${url}: the server says ${status}`);
   }
   const length = response.headers.has("Content-Encoding") ? 0 : Number(response.headers.get("Content-Length"));
   return { stream: response.body ?? new Blob().stream(), total: length > 0 ? length : null };
@@ -33,7 +32,11 @@ function isModel(file: HeapFile): boolean {
 }
 
 // Gives false, having read only its start, for a file that is no model.
-export async function readInto(file: HeapFile, data: Blob | string, report: (progress: Progress) => void): Promise<boolean> {
+export async function readInto(
+  file: HeapFile,
+  data: Blob | string,
+  report: (progress: Progress) => void,
+): Promise<boolean> {
   const opened = typeof data === "string" ? await download(data) : { stream: data.stream(), total: data.size };
   const reader = opened.stream.getReader();
   let told = 0;

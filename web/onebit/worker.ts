@@ -2,7 +2,7 @@
 // without shared memory.
 
 import type { CreateEngine, Engine, Outcome } from "./engine.js";
-import { OnebitError, describe } from "./error.js";
+import { OnebitError, describe, formatBytes } from "./error.js";
 import { ADDRESSABLE, HeapFile, createMemory, type Memory } from "./heap.js";
 import type { Call, Calls, EngineOptions, FromWorker, ToWorker } from "./protocol.js";
 import { readInto } from "./reading.js";
@@ -78,7 +78,10 @@ async function start(heap: Memory, { threads, relaxed }: EngineOptions): Promise
   engine.FS.chdir("/models");
 }
 
-async function load({ sources, options }: Calls["load"]["takes"], report: (progress: Progress) => void): Promise<ModelInfo> {
+async function load(
+  { sources, options }: Calls["load"]["takes"],
+  report: (progress: Progress) => void,
+): Promise<ModelInfo> {
   let name = sources[0]?.name ?? "";
   report({ stage: "starting", name, loaded: 0, total: null });
   const heap = createMemory();
@@ -97,11 +100,19 @@ async function load({ sources, options }: Calls["load"]["takes"], report: (progr
 
   report({ stage: "preparing", name, loaded, total: loaded });
   const memoryBudget = heap.limit < ADDRESSABLE ? heap.limit - engine.extendHeap(0) : undefined;
-  const info = unwrap(engine.load(name, { ...options, memoryBudget }));
-  return { ...info, name, threads: options.threads, memory: engine.extendHeap(0), warnings };
+  const outcome = engine.load(name, { ...options, memoryBudget });
+  if ("failure" in outcome && outcome.failure.code === "out_of_memory") {
+    const file = `${name} takes ${formatBytes(loaded)} of the engine's ${formatBytes(heap.limit)}`;
+    throw new OnebitError("out_of_memory", `${file}, and the rest of ${outcome.failure.message.replace(" (-c)", "")}`);
+  }
+  return { ...unwrap(outcome), name, threads: options.threads, memory: engine.extendHeap(0), warnings };
 }
 
-async function reply(id: number, { input, sampling }: Calls["reply"]["takes"], tell: (piece: Piece) => void): Promise<Result> {
+async function reply(
+  id: number,
+  { input, sampling }: Calls["reply"]["takes"],
+  tell: (piece: Piece) => void,
+): Promise<Result> {
   if (!wanted.has(id)) return NOT_BEGUN;
   unwrap(engine.begin(input, sampling, (part, text) => tell({ part, text })));
   for (;;) {
