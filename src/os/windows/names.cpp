@@ -68,7 +68,7 @@ std::optional<std::string> move_aside(const std::string& path) {
   static std::atomic<int> moved = 0;
   const int cause = errno;
   const std::optional<FileStatus> found = link_status(path);
-  const std::string aside = path + "." + std::to_string(GetCurrentProcessId()) + "-" + std::to_string(moved++) + ".tmp";
+  std::string aside = path + "." + std::to_string(GetCurrentProcessId()) + "-" + std::to_string(moved++) + ".tmp";
   if ((cause == EACCES || cause == EBUSY) && found && found->kind == FileStatus::Kind::kRegular && move(path, aside))
     return aside;
   errno = cause;

@@ -67,11 +67,12 @@ bool create(const std::wstring& program, std::wstring line, std::array<HANDLE, 3
                        .hStdError = streams[2]};
   start.lpAttributeList = reinterpret_cast<LPPROC_THREAD_ATTRIBUTE_LIST>(room.data());
   if (!succeeded(InitializeProcThreadAttributeList(start.lpAttributeList, 1, 0, &size))) return false;
-  const bool started = succeeded(UpdateProcThreadAttribute(start.lpAttributeList, 0, PROC_THREAD_ATTRIBUTE_HANDLE_LIST,
-                                                           streams.data(), sizeof streams, nullptr, nullptr)) &&
-                       succeeded(CreateProcessW(program.c_str(), line.data(), nullptr, nullptr, TRUE,
-                                                flags | EXTENDED_STARTUPINFO_PRESENT | CREATE_SUSPENDED, nullptr,
-                                                nullptr, &start.StartupInfo, &child));
+  const bool started =
+      succeeded(UpdateProcThreadAttribute(start.lpAttributeList, 0, PROC_THREAD_ATTRIBUTE_HANDLE_LIST,
+                                          static_cast<void*>(streams.data()), sizeof streams, nullptr, nullptr)) &&
+      succeeded(CreateProcessW(program.c_str(), line.data(), nullptr, nullptr, TRUE,
+                               flags | EXTENDED_STARTUPINFO_PRESENT | CREATE_SUSPENDED, nullptr, nullptr,
+                               &start.StartupInfo, &child));
   DeleteProcThreadAttributeList(start.lpAttributeList);
   return started;
 }

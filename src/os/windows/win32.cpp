@@ -47,6 +47,7 @@ int errno_of(DWORD error) {
 std::wstring widen(std::string_view text) {
   std::wstring wide(text.size(), L'\0');
   const auto size = static_cast<int>(text.size());
+  // NOLINTNEXTLINE(bugprone-suspicious-stringview-data-usage): it is given the size
   wide.resize(MultiByteToWideChar(CP_UTF8, 0, text.data(), size, wide.data(), size));
   return wide;
 }
@@ -54,6 +55,7 @@ std::wstring widen(std::string_view text) {
 std::string narrow(std::wstring_view text) {
   std::string bytes(text.size() * 3, '\0');
   const auto size = static_cast<int>(text.size());
+  // NOLINTNEXTLINE(bugprone-suspicious-stringview-data-usage): it is given the size
   bytes.resize(WideCharToMultiByte(CP_UTF8, 0, text.data(), size, bytes.data(), size * 3, nullptr, nullptr));
   return bytes;
 }
