@@ -46,7 +46,9 @@ class Processor:
 
     def logits(self, model, tokens, batch):
         out = model.with_suffix(".logits")
-        self.run("tests/dump_logits", model, out, "--ids", " ".join(map(str, tokens)), "--batch", batch, *self.options())
+        self.run(
+            "tests/dump_logits", model, out, "--ids", " ".join(map(str, tokens)), "--batch", batch, *self.options()
+        )
         return np.fromfile(out, np.float32).reshape(len(tokens), -1)
 
     def kernel_tests(self, pattern):

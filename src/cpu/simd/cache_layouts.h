@@ -12,7 +12,9 @@ constexpr int padded(int head_size) { return (head_size + 15) / 16 * 16; }
 constexpr int key_index(int head_size, int slot, int i) { return (slot / 8 * head_size + i) * 8 + slot % 8; }
 
 // A vector of a head's elements from i on, with zeros past its end.
-ONEBIT_INLINE Floats load_within(const float* head, int head_size, int i) { return load_first(head + i, head_size - i); }
+ONEBIT_INLINE Floats load_within(const float* head, int head_size, int i) {
+  return load_first(head + i, head_size - i);
+}
 
 ONEBIT_INLINE Floats splat_half(uint16_t half) {
   const Shorts halves = Shorts{} + half;
@@ -34,7 +36,8 @@ ONEBIT_INLINE void keys_as_values(const uint16_t* keys, int head_size, int size,
       const uint16_t* from = keys + key_index(head_size, slot, i);
       Shorts rows[8];
       ONEBIT_UNROLL
-      for (int j = 0; j < 8; ++j) rows[j] = as<Shorts>(load_sections([&](int section) { return from + 64 * section + 8 * j; }));
+      for (int j = 0; j < 8; ++j)
+        rows[j] = as<Shorts>(load_sections([&](int section) { return from + 64 * section + 8 * j; }));
       transpose(rows);
       ONEBIT_UNROLL
       for (int j = 0; j < 8; ++j) store(values + (slot + j) * padded(size) + i, rows[j]);
@@ -111,12 +114,12 @@ struct BytePage {
     for (int slot = 0; slot < kPageTokens; slot += 8) {
       for (int run = 0; run < size; run += 32) {
         const uint16_t* halves = scales + run / 32 * kPageTokens + slot;
-const Floats scales_of_slots[] = {load_halves(halves), load_halves(halves + 8 - kLanes)};
+        const Floats scales_of_slots[] = {load_halves(halves), load_halves(halves + 8 - kLanes)};
         const int end = key_index(size, slot, run + 32 < size ? run + 32 : size);
         for (int i = key_index(size, slot, run); i < end; i += 8) {
-ONEBIT_UNROLL
-for (int j = 0; j < 8; j += kLanes) expand(at + i + j, scales_of_slots[j / kLanes], spare + i + j);
-}
+          ONEBIT_UNROLL
+          for (int j = 0; j < 8; j += kLanes) expand(at + i + j, scales_of_slots[j / kLanes], spare + i + j);
+        }
       }
     }
     return spare;
@@ -129,7 +132,7 @@ for (int j = 0; j < 8; j += kLanes) expand(at + i + j, scales_of_slots[j / kLane
       for (int run = 0; run < size; run += 16) {
         const Floats scale = splat_half(scales[run / 32 * kPageTokens + slot]);
         ONEBIT_UNROLL
-for (int i = 0; i < 16; i += kLanes) expand(at + slot * size + run + i, scale, spare + slot * size + run + i);
+        for (int i = 0; i < 16; i += kLanes) expand(at + slot * size + run + i, scale, spare + slot * size + run + i);
       }
     }
     return spare;

@@ -3,18 +3,15 @@
 // The vector operations that kernels are written in. Beyond vectors.h, each architecture's header has:
 //
 //   kRegisters                  how many vectors a kernel can hold
-//   settle(v)                   makes the compiler compute v here, or it reorders integer sums and runs out of registers
-//   opaque(v)                   hides a constant, or the compiler turns one multiplication into shifts and additions
-//   fma(a, b, c)                a * b + c, rounded once where the processor can
-//   lesser, greater(a, b)       b, if either is a NaN
-//   rounded(v)                  the nearest integers, for magnitudes below 2^22
-//   load_shorts, load_bytes, load_signed_bytes      one for each lane
-//   load_halves, store_halves   unless it defines ONEBIT_SOFT_HALVES
-//   pack(a, b)                  in each section, a's signed elements and then b's, at half the width, which they must fit
-//   average(a, b)               rounded up
-//   look_up(table, indices)     in each section; the indices are below 16
-//   short_pair_products(a, b)   the sums of neighbouring signed products; not on Arm, which has widening products
-//   byte_pair_products(a, b)    the same, with `a` from 0 to kMostPairedByte, if that is not zero
+//   settle(v)                   makes the compiler compute v here, or it reorders integer sums and runs out of
+//   registers opaque(v)                   hides a constant, or the compiler turns one multiplication into shifts and
+//   additions fma(a, b, c)                a * b + c, rounded once where the processor can lesser, greater(a, b) b, if
+//   either is a NaN rounded(v)                  the nearest integers, for magnitudes below 2^22 load_shorts,
+//   load_bytes, load_signed_bytes      one for each lane load_halves, store_halves   unless it defines
+//   ONEBIT_SOFT_HALVES pack(a, b)                  in each section, a's signed elements and then b's, at half the
+//   width, which they must fit average(a, b)               rounded up look_up(table, indices)     in each section; the
+//   indices are below 16 short_pair_products(a, b)   the sums of neighbouring signed products; not on Arm, which has
+//   widening products byte_pair_products(a, b)    the same, with `a` from 0 to kMostPairedByte, if that is not zero
 
 #if defined(__aarch64__)
 #include "cpu/simd/neon.h"
@@ -35,8 +32,8 @@ ONEBIT_INLINE Floats load_halves(const void* from) {
   return as<Floats>(as<Words>(lesser(normal + normal - 0x1p-14F, normal)) | sign);  // the first is for subnormals
 }
 
-// The same in fewer instructions, but a NaN becomes an infinity, and Intel's processors stall on a subnormal. The second
-// product overflows for those halves that are not finite.
+// The same in fewer instructions, but a NaN becomes an infinity, and Intel's processors stall on a subnormal. The
+// second product overflows for those halves that are not finite.
 ONEBIT_INLINE Floats load_usual_halves(const void* from) {
   const auto high = as<SignedWords>(zip<0>(Shorts{}, load_four_shorts(from)));
   return as<Floats>(as<Words>(high >> 3) & 0x8FFFE000U) * 0x1p112F * 0x1p112F * 0x1p-112F;

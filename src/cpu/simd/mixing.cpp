@@ -75,8 +75,7 @@ void gated(Activation activation, const float* gate, const float* up, int count,
   const auto with = [&](const auto& function) { map(gate, up, count, out, function); };
   switch (activation) {
     case Activation::kSilu: return with([](Floats x) { return times_sigmoid(x, x); });
-    case Activation::kReluSquared:
-      return with([](Floats x) { return greater(splat(0), x) * greater(splat(0), x); });
+    case Activation::kReluSquared: return with([](Floats x) { return greater(splat(0), x) * greater(splat(0), x); });
     case Activation::kGelu: return with([](Floats x) { return gelu(x); });
     case Activation::kGeluTanh:
       return with([](Floats x) { return times_sigmoid(x, x * fma(x * x, splat(0.0713548163F), splat(1.59576912F))); });

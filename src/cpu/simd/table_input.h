@@ -4,8 +4,8 @@
 // their activations times those weights, rounded to 8 bits. Each group of 32 columns has its own step, a 15-bit
 // multiple of one unit for the whole token.
 
-#include "cpu/simd/floats.h"
 #include "cpu/kernels.h"
+#include "cpu/simd/floats.h"
 #include "cpu/simd/table_indices.h"
 
 namespace onebit::cpu::ONEBIT_ISA {
@@ -131,12 +131,11 @@ class TableInput {
     const float unit = top[0] / (127 * kMostStep);
     store<float>(out + tables_bytes(columns), unit);
     for (int group = 0; group < columns / kGroupColumns; ++group) {
-      const float step =
-          whole_steps(splat(load<float>(tables_of(group)) * (kMostStep / top[0])), kMostStep)[0];
+      const float step = whole_steps(splat(load<float>(tables_of(group)) * (kMostStep / top[0])), kMostStep)[0];
       parts[group / kPartGroups].negated_steps[group % kPartGroups] = static_cast<int16_t>(-step);
       if constexpr (kTernary) {
         ONEBIT_UNROLL
-for (int t = 0; t < kGroupLookups; t += kLanes)
+        for (int t = 0; t < kGroupLookups; t += kLanes)
           make_ternary_tables(x + group * kGroupColumns + 2 * t, splat(1 / (step * unit)), tables_of(group) + t);
       } else {
         make_group(x + group * kGroupColumns, step * unit, tables_of(group));

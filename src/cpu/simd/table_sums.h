@@ -35,7 +35,8 @@ using GroupSums = Shorts[kPair][2];
 // Sums kCount lookups from `first` on, twice over: wrapping, which gives the exact low bits, and as a tree of averages,
 // which gives the rest to within 32. That is two operations a lookup, where widening each to 16 bits takes three.
 template <int kLookups, int kCount, class Indices>
-ONEBIT_INLINE void average_tree(const PartTables& tables, const Indices& indices, int first, Shorts* wrapped, Bytes* mean) {
+ONEBIT_INLINE void average_tree(const PartTables& tables, const Indices& indices, int first, Shorts* wrapped,
+                                Bytes* mean) {
   if constexpr (kCount == 1) {
     const Bytes table = table_of(tables, first);
     ONEBIT_UNROLL

@@ -58,7 +58,9 @@ ONEBIT_INLINE Floats fma(Floats a, Floats b, Floats c) {
 #else
 constexpr int kMostPairedByte = 0;
 Shorts byte_pair_products(Bytes small, Bytes any);  // never called
-ONEBIT_INLINE Bytes look_up(Bytes table, Bytes indices) { return as<Bytes>(ONEBIT_BINARY(i8x16_swizzle, table, indices)); }
+ONEBIT_INLINE Bytes look_up(Bytes table, Bytes indices) {
+  return as<Bytes>(ONEBIT_BINARY(i8x16_swizzle, table, indices));
+}
 ONEBIT_INLINE Floats fma(Floats a, Floats b, Floats c) { return a * b + c; }
 #endif
 

@@ -62,7 +62,9 @@ ONEBIT_INLINE __m128i a_byte_for_each_lane(const void* from) {
   const auto* bytes = static_cast<const __m128i*>(from);
   return kLanes == 16 ? _mm_loadu_si128(bytes) : _mm_loadl_epi64(bytes);
 }
-ONEBIT_INLINE Words load_bytes(const void* from) { return as<Words>(ONEBIT_MM(cvtepu8_epi32)(a_byte_for_each_lane(from))); }
+ONEBIT_INLINE Words load_bytes(const void* from) {
+  return as<Words>(ONEBIT_MM(cvtepu8_epi32)(a_byte_for_each_lane(from)));
+}
 ONEBIT_INLINE Words load_signed_bytes(const void* from) {
   return as<Words>(ONEBIT_MM(cvtepi8_epi32)(a_byte_for_each_lane(from)));
 }
@@ -80,13 +82,19 @@ ONEBIT_INLINE Words bytes_four_times(const void* from) {
   return as<Words>(zip<0>(twice, twice));
 }
 ONEBIT_INLINE Words load_bytes(const void* from) { return bytes_four_times(from) >> 24; }
-ONEBIT_INLINE Words load_signed_bytes(const void* from) { return as<Words>(as<SignedWords>(bytes_four_times(from)) >> 24); }
+ONEBIT_INLINE Words load_signed_bytes(const void* from) {
+  return as<Words>(as<SignedWords>(bytes_four_times(from)) >> 24);
+}
 #endif
 
 #ifdef __SSSE3__
 constexpr int kMostPairedByte = 255;
-ONEBIT_INLINE Shorts byte_pair_products(Bytes small, Bytes any) { return as<Shorts>(ONEBIT_BINARY(maddubs_epi16, small, any)); }
-ONEBIT_INLINE Bytes look_up(Bytes table, Bytes indices) { return as<Bytes>(ONEBIT_BINARY(shuffle_epi8, table, indices)); }
+ONEBIT_INLINE Shorts byte_pair_products(Bytes small, Bytes any) {
+  return as<Shorts>(ONEBIT_BINARY(maddubs_epi16, small, any));
+}
+ONEBIT_INLINE Bytes look_up(Bytes table, Bytes indices) {
+  return as<Bytes>(ONEBIT_BINARY(shuffle_epi8, table, indices));
+}
 #else
 constexpr int kMostPairedByte = 0;
 Shorts byte_pair_products(Bytes small, Bytes any);  // never called
