@@ -3,7 +3,7 @@
 WERROR ?= OFF
 FUZZ_SECONDS ?= 10
 CUDA ?= ON
-# The presets of other systems whose own files `make lint` is to check too.
+# The presets of other systems whose own files `make lint` is to compile and check too.
 SYSTEMS ?=
 
 # Taken as typed, so that a dollar sign in a prompt stays one.
@@ -61,8 +61,15 @@ test-arm test-windows test-web: test-%: all
 	cmake --build --preset $(subst arm,arm64,$*)
 	build/venv/bin/python -m pytest -m $*
 
+# Compiles just the code that the native build never sees.
+own-arm64: OWN := onebit_neon onebit_neondot
+own-windows: OWN := onebit_os_program
+own-web: OWN := onebit_os onebit_wasm onebit_wasmrelaxed web/CMakeFiles/web_bindings.dir/bindings.cpp.o
+own-arm64 own-windows own-web: own-%: configure-%
+	cmake --build build/$* --target $(OWN)
+
 lint: CHECK := --check
-lint format: configure-tests $(SYSTEMS:%=configure-%)
+lint format: configure-tests $(SYSTEMS:%=own-%)
 	@scripts/setup.sh lint actionlint
 	build/venv/bin/python scripts/lint.py $(CHECK) -j $$(nproc) -p build $(SYSTEMS:%=-p build/%)
 	build/actionlint/bin/actionlint

@@ -5,8 +5,9 @@ cd "$(dirname "$0")/.."
 seconds=$1
 build=${2:-build/fuzz}
 
-for source in tests/fuzz/*_fuzz.cpp; do
-  name=$(basename "$source" _fuzz.cpp)
+fuzz() {
+  local name log inputs
+  name=$(basename "$1" _fuzz.cpp)
   log=$build/$name.log
   inputs=("$build/corpus/$name") # libFuzzer writes to the first folder alone
   mkdir -p "${inputs[0]}"
@@ -16,7 +17,11 @@ for source in tests/fuzz/*_fuzz.cpp; do
     -artifact_prefix="$build/$name-" "${inputs[@]}" >"$log" 2>&1; then
     tail -n 80 "$log"
     echo "${name}_fuzz failed; its log is $log" >&2
-    exit 1
+    return 1
   fi
   echo "${name}_fuzz: $(grep -a '^Done ' "$log")"
-done
+}
+
+export -f fuzz
+export seconds build
+printf '%s\n' tests/fuzz/*_fuzz.cpp | xargs -P "$(nproc)" -I {} bash -c 'fuzz {}'

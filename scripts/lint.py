@@ -70,7 +70,10 @@ def read_commands(build: Path) -> Commands:
     if not database.is_file():
         sys.exit(f"{database} is missing; run `cmake --preset test`, or name the build folder with -p")
     commands: Commands = {}
-    for entry in json.loads(database.read_text()):
+    text = database.read_text().replace(" -fno-keep-inline-dllexport", "")  # which clang refuses
+    (build / "lint").mkdir(exist_ok=True)
+    (build / "lint" / database.name).write_text(text)
+    for entry in json.loads(text):
         commands.setdefault(Path(entry["file"]).resolve(), []).append(shlex.split(entry["command"]))
     return commands
 
@@ -83,7 +86,9 @@ def cross_flags(compiler: str, sysroot: tuple[str, ...]) -> list[str]:
     probe = [compiler, *sysroot, "-E", "-v", "-x", "c++", os.devnull]
     said = subprocess.run(probe, capture_output=True, text=True, check=True).stderr
     folders = [Path(line) for line in said.split("<...> search starts here:")[1].split("End of search")[0].split()]
-    kept = [folder for folder in folders if not (folder / "stdarg.h").exists() or (folder / "stdio.h").exists()]
+    kept = [
+        folder for folder in folders if not any((folder / name).exists() for name in ("stdfix.h", "__stddef_null.h"))
+    ]
     target = re.findall(r"^Target: (\S+)", said, re.MULTILINE)[0]
     return [f"--target={target}", "-nostdlibinc", *(f"-isystem{folder.resolve()}" for folder in kept)]
 
@@ -121,7 +126,7 @@ class Check:
             return ["--", "-std=c11" if self.source.suffix == ".c" else "-std=c++20", *PLAIN_FLAGS]
         compiler, *flags = self.commands[0]
         extra = cross_flags(compiler, tuple(flag for flag in flags if flag.startswith("--sysroot")))
-        return ["-p", str(self.build), *(f"--extra-arg={flag}" for flag in extra)]
+        return ["-p", str(self.build / "lint"), *(f"--extra-arg={flag}" for flag in extra)]
 
 
 def plan_checks(sources: list[Path], builds: list[Path]) -> list[Check]:

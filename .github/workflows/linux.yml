@@ -15,8 +15,10 @@ concurrency:
 jobs:
   ci:
     runs-on: ubuntu-24.04
+    container: debian:12 # the libraries of the other systems come from its archive
     timeout-minutes: 90
     steps:
+      - run: apt-get update && apt-get install -y --no-install-recommends bzip2 ca-certificates git make sudo zstd
       - uses: actions/checkout@v4
         with:
           persist-credentials: false
