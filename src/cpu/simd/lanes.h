@@ -2,16 +2,19 @@
 
 // The vector operations that kernels are written in. Beyond vectors.h, each architecture's header has:
 //
-//   kRegisters                  how many vectors a kernel can hold
-//   settle(v)                   makes the compiler compute v here, or it reorders integer sums and runs out of
-//   registers opaque(v)                   hides a constant, or the compiler turns one multiplication into shifts and
-//   additions fma(a, b, c)                a * b + c, rounded once where the processor can lesser, greater(a, b) b, if
-//   either is a NaN rounded(v)                  the nearest integers, for magnitudes below 2^22 load_shorts,
-//   load_bytes, load_signed_bytes      one for each lane load_halves, store_halves   unless it defines
-//   ONEBIT_SOFT_HALVES pack(a, b)                  in each section, a's signed elements and then b's, at half the
-//   width, which they must fit average(a, b)               rounded up look_up(table, indices)     in each section; the
-//   indices are below 16 short_pair_products(a, b)   the sums of neighbouring signed products; not on Arm, which has
-//   widening products byte_pair_products(a, b)    the same, with `a` from 0 to kMostPairedByte, if that is not zero
+//   kRegisters                 how many vectors a kernel can hold
+//   settle(v)                  makes the compiler compute v here, or it reorders sums and runs out of registers
+//   opaque(v)                  hides a constant, or the compiler turns one multiplication into shifts and additions
+//   fma(a, b, c)               a * b + c, rounded once where the processor can
+//   lesser, greater(a, b)      b, if either is a NaN
+//   rounded(v)                 the nearest integers, for magnitudes below 2^22
+//   load_shorts, load_bytes, load_signed_bytes     one for each lane
+//   load_halves, store_halves  unless it defines ONEBIT_SOFT_HALVES
+//   pack(a, b)                 in each section, a's signed elements and then b's, at half the width; they must fit
+//   average(a, b)              rounded up
+//   look_up(table, indices)    in each section; the indices are below 16
+//   short_pair_products(a, b)  the sums of neighbouring signed products; not on Arm, which has widening products
+//   byte_pair_products(a, b)   the same, with `a` from 0 to kMostPairedByte, if that is not zero
 
 #if defined(__aarch64__)
 #include "cpu/simd/neon.h"
