@@ -54,6 +54,7 @@ TYPES = {
     "F32": (0, 1, 4),
     "Q8_0": (8, 32, 34),
     "Q4_K": (12, 256, 144),
+    "TQ1_0": (34, 256, 54),
     "TQ2_0": (35, 256, 66),
     "Q1_0": (41, 128, 18),
     "Q2_0": (42, 64, 18),
@@ -153,7 +154,7 @@ def random_blocks(rng: np.random.Generator, kind: str, unit: float, n: int) -> n
         blocks = TERNARY_BYTES[rng.integers(0, len(TERNARY_BYTES), (n, size), np.uint8)]
     else:
         blocks = rng.integers(0, 2**64, (n * size + 7) // 8, np.uint64).view(np.uint8)[: n * size].reshape(n, size)
-    if kind == "TQ2_0":
+    if kind in ("TQ1_0", "TQ2_0"):
         blocks[:, -2:] = scales(d)
     elif kind == "Q8_0":
         blocks[:, :2] = scales(d / 74)

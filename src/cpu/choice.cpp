@@ -5,9 +5,9 @@
 
 #if defined(__x86_64__)
 #include <cpuid.h>
-#elif defined(__aarch64__)
-#include "os/system.h"
 #endif
+
+#include "os/system.h"
 
 namespace onebit::cpu {
 
@@ -64,15 +64,31 @@ bool has_avx_vnni() {
   return __get_cpuid_count(7, 1, &eax, &unused, &unused, &unused) != 0 && (eax & bit_AVXVNNI) != 0;
 }
 
+bool has_amx() {
+  constexpr unsigned kTilesOfBytes = 3U << 24;
+  unsigned edx = 0;
+  unsigned unused = 0;
+  return __get_cpuid_count(7, 0, &unused, &unused, &unused, &edx) != 0 && (edx & kTilesOfBytes) == kTilesOfBytes &&
+         os::request_amx();
+}
+
+const ProductKernel* amx_product(Type type) {
+  const ProductKernel* found = for_avx512::dot_product(type);
+  return found != nullptr ? found->with_amx : nullptr;
+}
+
 }  // namespace
 
 std::vector<const Kernels*> usable_kernels() {
+  using for_avx512::table_product, for_avx512::dot_product, for_avx512::float_product;
   static const Kernels kAvx512 =
-      extended<for_avx2::kKernels, for_avx512::table_product, for_avx512::dot_product, for_avx512::float_product>(
-          "avx512", for_avx512::read);
+      extended<for_avx2::kKernels, table_product, dot_product, float_product>("avx512", for_avx512::read);
+  static const Kernels kAmx =
+      extended<for_avx2::kKernels, amx_product, table_product, dot_product, float_product>("amx", for_avx512::read);
   static const Kernels kAvxVnni = extended<for_avx2::kKernels, for_avxvnni::dot_product>("avxvnni");
   std::vector<const Kernels*> usable;
   if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma")) {  // every processor with these has F16C
+    if (has_avx512() && has_amx()) usable.push_back(&kAmx);
     if (has_avx512()) usable.push_back(&kAvx512);
     if (has_avx_vnni()) usable.push_back(&kAvxVnni);
     usable.push_back(&for_avx2::kKernels);

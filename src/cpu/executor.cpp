@@ -49,6 +49,13 @@ Parts make_parts(const Program& program, const Limits& limits, const Machine& ma
   return parts;
 }
 
+// Whether a task of the stage may read so much that the weights asked for before it are lost.
+bool fills_the_cache(const Frame& frame, const Stage& stage) {
+  constexpr int kShortContext = 256;
+  if (std::holds_alternative<Attention>(stage)) return frame.places[0].position > kShortContext;
+  return !std::holds_alternative<ProductStage>(stage) && !std::holds_alternative<RowStage>(stage);
+}
+
 class CpuExecutor final : public Executor {
  public:
   CpuExecutor(const Program& program, const Limits& limits, const Machine& machine)
@@ -68,10 +75,11 @@ class CpuExecutor final : public Executor {
       Frame& frame = frames_.emplace_back(Frame{part.program, machine.kernels, weights_, part.schedule, pages_,
                                                 arena_.data(), pool_.size(), streamed_.get()});
       frame.places.resize(limits.rows);
-      frame.likeliest.resize(limits.outputs);
+      frame.likeliest.resize(std::max(limits.outputs, pool_.size()));
       frame.routes.ranks.resize(static_cast<size_t>(limits.rows) * kMostExpertsUsed);
       frame.routes.groups.reserve(kMostExperts + frame.routes.ranks.size() / kTileTokens);
       frame.routes.starts.reserve(kMostExperts);
+      for (int thread = 0; thread < pool_.size(); ++thread) frame.lookaheads.push_back(plan_lookahead(frame, thread));
     }
   }
 
@@ -86,15 +94,23 @@ class CpuExecutor final : public Executor {
     for (const Stage& each : frame.schedule.stages) {
       tasks_.push_back(std::visit([&](const auto& stage) { return count_tasks(frame, stage); }, each));
     }
-    for (Workspace& workspace : workspaces_) workspace.prepared_for = workspace.fetching_for = kNone;
+    for (int thread = 0; thread < pool_.size(); ++thread) {
+      workspaces_[thread].prepared_for = kNone;
+      workspaces_[thread].lookahead = &frame.lookaheads[thread];
+      frame.lookaheads[thread].forget();
+    }
     pool_.run(
         tasks_,
         [this, &frame](int index, int task, int thread) {
-          std::visit([&](const auto& stage) { run_task(frame, stage, {index, task, workspaces_[thread]}); },
-                     frame.schedule.stages[index]);
+          const Stage& each = frame.schedule.stages[index];
+          if (fills_the_cache(frame, each)) frame.lookaheads[thread].forget();
+          std::visit([&](const auto& stage) { run_task(frame, stage, {index, task, workspaces_[thread]}); }, each);
         },
-        [this, &frame](int index, int thread) { return fetch_ahead(frame, index, thread, workspaces_[thread]); });
+        [&frame](int index, int thread) {
+          return frame.count(Rows::kTokens) <= kMostTokensForStrips && frame.lookaheads[thread].ask_after(index);
+        });
     if (streamed_) streamed_->check();
+    finish_choosing(frame);
     const size_t outputs = batch.output_rows.size();
     const ValueId logits = frame.program.logits;
     return {{frame.likeliest.data(), outputs}, {frame.floats(logits, 0), outputs * frame.width(logits)}};

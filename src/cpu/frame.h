@@ -4,6 +4,7 @@
 
 #include <vector>
 
+#include "cpu/lookahead.h"
 #include "cpu/pages.h"
 #include "cpu/schedule.h"
 #include "cpu/streamed_experts.h"
@@ -11,14 +12,14 @@
 namespace onebit::cpu {
 
 constexpr int kTileSums = kTileRows * kTileTokens;
+constexpr int kMostTokensForStrips = 4;  // up to which a task of a product is one strip
 
 // One thread's own memory.
 struct alignas(64) Workspace {
   float* floats;             // two tiles of sums and then a row, or what attention or a recurrence needs
   uint8_t* prepared;         // inputs of products that a task prepares for itself
   int prepared_for = kNone;  // the stage whose single row they hold
-  int fetching_for = kNone;  // the stage whose weights fetch_ahead has begun on
-  size_t fetched = 0;
+  Lookahead* lookahead = nullptr;
 };
 
 // The routes of the layer in hand, sorted by expert. A route's rank in this order is its row in the experts' buffers.
@@ -53,9 +54,10 @@ struct Frame {
   ExpertCache* streamed;  // null if experts are resident
 
   const Batch* batch = nullptr;
-  std::vector<Place> places;  // for each row
-  std::vector<int32_t> likeliest;
+  std::vector<Place> places;       // for each row
+  std::vector<int32_t> likeliest;  // for each task of Choose, and then for each output
   SortedRoutes routes;
+  std::vector<Lookahead> lookaheads;  // for each thread
 
   int width(ValueId value) const { return program.values[value].width; }
   int count(Rows rows) const {
@@ -74,10 +76,13 @@ struct Task {
 };
 
 // row_tasks.cpp
-void normalise(const Frame& frame, const Norm& op, int row, float* out);
+void normalise(const Frame& frame, const Norm& op, const float* in, int count, float* out);
 void activate(const Kernels& kernels, const Activate& op, const float* in, int count, float* out);
 int count_tasks(const Frame& frame, const RowStage& stage);
+int count_tasks(const Frame& frame, Choose stage);
 void run_task(Frame& frame, const RowStage& stage, Task task);
+void run_task(Frame& frame, Choose stage, Task task);
+void finish_choosing(Frame& frame);  // after the last stage
 
 // product_tasks.cpp
 int count_tasks(const Frame& frame, const PrepareStage& stage);
@@ -86,10 +91,7 @@ int count_tasks(const Frame& frame, const HeadLinear& op);
 void run_task(Frame& frame, const PrepareStage& stage, Task task);
 void run_task(Frame& frame, const ProductStage& stage, Task task);
 void run_task(Frame& frame, const HeadLinear& op, Task task);
-
-// For a thread that waits for `stage` to end: asks for a little of the weights that it will multiply next, so that the
-// memory is not idle. False once there is no more worth asking for.
-bool fetch_ahead(const Frame& frame, int stage, int thread, Workspace& workspace);
+Lookahead plan_lookahead(const Frame& frame, int thread);
 
 // expert_tasks.cpp
 int count_tasks(const Frame& frame, const ExpertStage& stage);

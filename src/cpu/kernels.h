@@ -20,6 +20,17 @@ struct InputFormat {
   void (*prepare)(const float* values, int columns, uint8_t* out);  // `out` is aligned to 64 bytes
 };
 
+// The weights that a product with one token asks for as it goes: `bytes` from `first` on, and then from `second` on.
+struct Ahead {
+  static constexpr int kDistance = 16384;  // with memory busy, 4 KiB was a fifth slower and 32 KiB a tenth
+  static constexpr int kFullPace = 256;    // a byte for each byte multiplied
+
+  const uint8_t* first = nullptr;
+  size_t bytes = SIZE_MAX;
+  const uint8_t* second = nullptr;
+  int pace = kFullPace;
+};
+
 struct ProductTile {
   const Matrix* source;
   const uint8_t* strips;  // the packed strip of `first_row` and those after it
@@ -31,6 +42,7 @@ struct ProductTile {
   int tokens;
   float* sums;  // out: [tokens][kTileRows], aligned; a packed product leaves out the tensor's scale
   float* work;  // `columns` floats
+  Ahead ahead;
 };
 
 // With no `pack`, the product reads the file's own bytes.
@@ -43,6 +55,7 @@ struct ProductKernel {
   bool (*pack)(const Matrix& matrix, int first_row, int rows, uint8_t* zeroed_strip);
   void (*unpack_row)(const uint8_t* strip, int columns, int row, float* out);
   const InputFormat* input_for_twos = nullptr;  // needed if so: as large as `input`, with half its precision
+  const ProductKernel* with_amx = nullptr;      // the same bits from the same strips and inputs
 
   const InputFormat* input_format(bool twos) const {
     return twos && input_for_twos != nullptr ? input_for_twos : input;

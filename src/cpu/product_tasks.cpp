@@ -10,7 +10,7 @@ namespace {
 
 template <class Place>
 void prepare(const Frame& frame, const PrepareStage& stage, int row, float* work, const Place& place_of_form) {
-  if (stage.norm) normalise(frame, *stage.norm, row, work);
+  if (stage.norm) normalise(frame, *stage.norm, frame.floats(stage.in, row), frame.width(stage.in), work);
   for (int form = 0; form < std::ssize(stage.forms); ++form) {
     stage.forms[form].format->prepare(stage.norm ? work : frame.floats(stage.in, row), frame.width(stage.in),
                                       place_of_form(form));
@@ -19,17 +19,25 @@ void prepare(const Frame& frame, const PrepareStage& stage, int row, float* work
 
 // Small tiles end a stage evenly; large ones reuse the inputs more.
 int tile_rows(const Frame& frame, const ProductStage& stage) {
-  return frame.count(stage.rows) > 4 ? kTileRows : kStripRows;
+  return frame.count(stage.rows) > kMostTokensForStrips ? kTileRows : kStripRows;
 }
 
-int row_tiles(const Frame& frame, const ProductStage& stage, const Product& product) {
-  return ceil_div(frame.width(product.out), tile_rows(frame, stage));
-}
-
-int row_tiles(const Frame& frame, const ProductStage& stage) {
+int row_tiles(const Frame& frame, const ProductStage& stage, int height) {
   int tiles = 0;
-  for (const Product& product : stage.products) tiles += row_tiles(frame, stage, product);
+  for (const Product& product : stage.products) tiles += ceil_div(frame.width(product.out), height);
   return tiles;
+}
+
+struct TilePlace {
+  const Product* product;
+  int first_row;
+};
+
+TilePlace find_tile(const Frame& frame, const ProductStage& stage, int tile, int height) {
+  for (const Product* product = stage.products.data();; ++product) {
+    if (tile * height < frame.width(product->out)) return {product, tile * height};
+    tile -= ceil_div(frame.width(product->out), height);
+  }
 }
 
 void store_sums(const Frame& frame, const Product& product, const float* sums, int token, int first_row, int rows) {
@@ -60,27 +68,27 @@ void run_task(Frame& frame, const PrepareStage& stage, Task task) {
 
 // A task is a tile. The matrices' rows run fastest, so that a thread keeps its tokens in its cache.
 int count_tasks(const Frame& frame, const ProductStage& stage) {
-  return row_tiles(frame, stage) * ceil_div(frame.count(stage.rows), kTileTokens);
+  return row_tiles(frame, stage, tile_rows(frame, stage)) * ceil_div(frame.count(stage.rows), kTileTokens);
 }
 
 void run_task(Frame& frame, const ProductStage& stage, Task task) {
   Workspace& workspace = task.workspace;
-  const int tiles = row_tiles(frame, stage);
+  const int height = tile_rows(frame, stage);
+  const int tiles = row_tiles(frame, stage, height);
   const int first_token = task.index / tiles * kTileTokens;
-  const Product* product = stage.products.data();
-  int tile = task.index % tiles;
-  while (tile >= row_tiles(frame, stage, *product)) tile -= row_tiles(frame, stage, *product++);
-  const int first_row = tile * tile_rows(frame, stage);
-  const int rows = std::min(tile_rows(frame, stage), frame.width(product->out) - first_row);
+  const TilePlace place = find_tile(frame, stage, task.index % tiles, height);
+  const Product* product = place.product;
+  const int first_row = place.first_row;
+  const int rows = std::min(height, frame.width(product->out) - first_row);
   const int tokens = std::min(kTileTokens, frame.count(stage.rows) - first_token);
 
   const auto& inputs = std::get<PrepareStage>(frame.schedule.stages[task.stage - 1]);
   const auto stride_of = [&](int form) { return frame.stride(inputs.forms[form].buffer); };
   const auto input_of = [&](int form) {
     if (frame.count(stage.rows) > 1) return frame.bytes(inputs.forms[form].buffer, first_token);
-    uint8_t* place = workspace.prepared;
-    for (int earlier = 0; earlier < form; ++earlier) place += stride_of(earlier);
-    return place;
+    uint8_t* own = workspace.prepared;
+    for (int earlier = 0; earlier < form; ++earlier) own += stride_of(earlier);
+    return own;
   };
   if (frame.count(stage.rows) == 1 && std::exchange(workspace.prepared_for, task.stage) != task.stage) {
     prepare(frame, inputs, 0, workspace.floats, input_of);
@@ -88,8 +96,12 @@ void run_task(Frame& frame, const ProductStage& stage, Task task) {
 
   const auto multiply = [&](const Factor& factor, float* sums) {
     const Linear& op = factor.linear;
-    frame.weights[op.weight].multiply({0, first_row, rows}, {input_of(factor.form), stride_of(factor.form), tokens},
-                                      op.scale, frame.vector(op.bias), sums, workspace.floats + 2 * kTileSums);
+    const Weight& weight = frame.weights[op.weight];
+    Weight::RowRange range{0, first_row, rows};
+    if (frame.count(stage.rows) == 1)
+      range.ahead = workspace.lookahead->during(task.stage, task.index, weight.strip(first_row).data());
+    weight.multiply(range, {input_of(factor.form), stride_of(factor.form), tokens}, op.scale, frame.vector(op.bias),
+                    sums, workspace.floats + 2 * kTileSums);
   };
   multiply(product->main, workspace.floats);
   if (product->up) multiply(*product->up, workspace.floats + kTileSums);
@@ -98,33 +110,24 @@ void run_task(Frame& frame, const ProductStage& stage, Task task) {
   }
 }
 
-bool fetch_ahead(const Frame& frame, int stage, int thread, Workspace& workspace) {
-  constexpr size_t kPieceBytes = 512;
-  constexpr size_t kMostBytes = 256 << 10;  // a part of the second-level cache
-  const ProductStage* next = nullptr;
-  while (next == nullptr && ++stage < std::ssize(frame.schedule.stages)) {
-    next = std::get_if<ProductStage>(&frame.schedule.stages[stage]);
+Lookahead plan_lookahead(const Frame& frame, int thread) {
+  Lookahead lookahead;
+  for (const Stage& each : frame.schedule.stages) {
+    lookahead.add_stage();
+    const auto* stage = std::get_if<ProductStage>(&each);
+    if (stage == nullptr) continue;
+    const auto [first, count] = ThreadPool::share(row_tiles(frame, *stage, kStripRows), thread, frame.threads);
+    for (int task = first; task < first + count; ++task) {
+      const TilePlace place = find_tile(frame, *stage, task, kStripRows);
+      const auto add = [&](const Factor& factor) {
+        const std::span<const uint8_t> strip = frame.weights[factor.linear.weight].strip(place.first_row);
+        lookahead.add_strip(task, strip.data(), strip.size());
+      };
+      add(place.product->main);
+      if (place.product->up) add(*place.product->up);
+    }
   }
-  if (next == nullptr || tile_rows(frame, *next) != kStripRows) return false;
-  if (std::exchange(workspace.fetching_for, stage) != stage) workspace.fetched = 0;
-
-  const int tasks = count_tasks(frame, *next);
-  int tile = tasks * thread / frame.threads;  // the first of the thread's share
-  const int share = tasks * (thread + 1) / frame.threads - tile;
-  if (share == 0) return false;
-  const Product* product = next->products.data();
-  while (tile >= row_tiles(frame, *next, *product)) tile -= row_tiles(frame, *next, *product++);
-  const auto fetch = [&](const Factor& factor) {
-    const Weight& weight = frame.weights[factor.linear.weight];
-    const size_t bytes = std::min(share, row_tiles(frame, *next, *product) - tile) * weight.strip_bytes;
-    if (workspace.fetched >= std::min(bytes, kMostBytes)) return false;
-    const uint8_t* from = weight.strips + tile * weight.strip_bytes + workspace.fetched;
-    for (size_t line = 0; line < kPieceBytes; line += 64) __builtin_prefetch(from + line, 0, 2);
-    return true;
-  };
-  const bool more = fetch(product->main) && (!product->up || fetch(*product->up));
-  workspace.fetched += kPieceBytes;
-  return more;
+  return lookahead;
 }
 
 // A task is one head of a few tokens, and prepares its own inputs.

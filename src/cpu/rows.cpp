@@ -3,21 +3,29 @@
 #include <algorithm>
 #include <bit>
 #include <cmath>
+#include <cstring>
 #include <limits>
 
 namespace onebit::cpu {
 
 float dot(const float* a, const float* b, int count) {
-  constexpr int kLanes = 16;  // separate sums, which the compiler may keep in vectors without changing their order
-  float sums[kLanes] = {};
+  using Four = float __attribute__((vector_size(16)));
+  constexpr int kVectors = 4;
+  Four sums[kVectors] = {};
   int i = 0;
-  for (; i + kLanes <= count; i += kLanes) {
-#pragma GCC unroll 1
-    for (int lane = 0; lane < kLanes; ++lane) sums[lane] += a[i + lane] * b[i + lane];
+  for (; i + 4 * kVectors <= count; i += 4 * kVectors) {
+#pragma GCC unroll 4
+    for (int v = 0; v < kVectors; ++v) {
+      Four first;
+      Four second;
+      std::memcpy(&first, a + i + 4 * v, sizeof first);
+      std::memcpy(&second, b + i + 4 * v, sizeof second);
+      sums[v] += first * second;
+    }
   }
   float total = 0;
   for (; i < count; ++i) total += a[i] * b[i];
-  for (const float sum : sums) total += sum;
+  for (int lane = 0; lane < 4 * kVectors; ++lane) total += sums[lane / 4][lane % 4];
   return total;
 }
 

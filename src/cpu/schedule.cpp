@@ -1,6 +1,7 @@
 #include "cpu/schedule.h"
 
 #include <algorithm>
+#include <numeric>
 
 #include "base/memory.h"
 #include "graph/scratch.h"
@@ -23,7 +24,7 @@ class Scheduler {
       use(turns);
     }
     for (size_t index = 0; index < program_.nodes.size();) index += add_nodes(index);
-    add_row_op(Rows::kOutputs, Choose{});
+    schedule_.stages.emplace_back(Choose{});
     use(program_.logits);
 
     for (Lifetime& lifetime : lifetimes_) {
@@ -63,10 +64,32 @@ class Scheduler {
     if (op_output(op) != kNone) use(op_output(op));
   }
 
+  int slices_of(const RowOp& op) const {
+    constexpr int kLeastColumns = 128;
+    const auto in_units = [&](ValueId value, int unit) {
+      const int width = program_.values[value].width;
+      return width % unit == 0 ? width / unit : 1;
+    };
+    return std::visit(Overloaded{
+                          [&](const Norm& norm) { return in_units(norm.in, norm.group); },
+                          [&](const Rope& rope) { return in_units(rope.in, rope.head_size); },
+                          [&](const Rotate& rotate) { return in_units(rotate.in, rotate.block); },
+                          [&](const CacheWrite& write) { return program_.caches[write.cache].kv_heads; },
+                          [&](const GatedActivation& gated) { return in_units(gated.out, kLeastColumns); },
+                          [&](const Activate& activate) { return in_units(activate.out, kLeastColumns); },
+                          [](const auto&) { return 1; },
+                      },
+                      op);
+  }
+
   void add_row_op(Rows rows, const RowOp& op) {
     auto* stage = schedule_.stages.empty() ? nullptr : std::get_if<RowStage>(&schedule_.stages.back());
-    if (options_.fuse && stage != nullptr && stage->rows == rows) return stage->ops.push_back(op);
-    schedule_.stages.emplace_back(RowStage{rows, {op}});
+    if (options_.fuse && stage != nullptr && stage->rows == rows) {
+      stage->ops.push_back(op);
+      stage->slices = std::gcd(stage->slices, slices_of(op));
+    } else {
+      schedule_.stages.emplace_back(RowStage{rows, {op}, slices_of(op)});
+    }
   }
 
   // Schedules the node and those that it fuses with, and says how many that makes.

@@ -29,7 +29,7 @@ struct Turns {  // the cosines and sines of a row's position, which all layers s
   RopeId table;
   BufferId out;
 };
-struct Choose {};  // the likeliest token
+struct Choose {};  // the likeliest token. It is the last stage
 
 // A Gather, as runs of columns that fill the output in order.
 struct Copy {
@@ -52,12 +52,13 @@ struct MixExperts {
 };
 
 using RowOp = std::variant<Embed, Norm, LayerNorm, GatedActivation, Activate, Affine, Add, Copy, Rotate, Rope,
-                           CacheWrite, Route, MixExperts, SelectRows, Turns, Choose>;
+                           CacheWrite, Route, MixExperts, SelectRows, Turns>;
 
-// A run of ops that need only their own row. One task takes a row through all of them.
+// A run of ops that need only their own row. One task takes a row, or some of its slices, through all of them.
 struct RowStage {
   Rows rows;
   std::vector<RowOp> ops;
+  int slices;  // every op's columns make this many equal parts, such as heads, that do not depend on one another
 };
 
 struct Form {
@@ -105,8 +106,8 @@ struct ExpertStage {
   BufferId results;
 };
 
-using Stage =
-    std::variant<RowStage, PrepareStage, ProductStage, HeadLinear, ExpertStage, Attention, Convolve, GatedDelta, Scan>;
+using Stage = std::variant<RowStage, PrepareStage, ProductStage, HeadLinear, ExpertStage, Attention, Convolve,
+                           GatedDelta, Scan, Choose>;
 
 struct Schedule {
   std::vector<Stage> stages;

@@ -118,8 +118,7 @@ void ThreadPool::take_part(int thread) {
     int mine = 0;
     for (int turn = 0; turn < size_ && mine < total; ++turn) {
       const int owner = (thread + turn) % size_;
-      const auto first = static_cast<int>(total * owner / size_);
-      const auto count = static_cast<int>(total * (owner + 1) / size_) - first;
+      const auto [first, count] = share(total, owner, size_);
       const std::atomic_ref taken(counters[1 + owner].value);
       while (count > 0 && taken.load(std::memory_order_relaxed) < count) {
         const int next = taken.fetch_add(1, std::memory_order_relaxed);

@@ -27,6 +27,15 @@ class ThreadPool {
 
   int size() const { return size_; }
 
+  struct Share {
+    int first;
+    int count;
+  };
+  static Share share(int64_t tasks, int thread, int threads) {
+    const auto first = static_cast<int>(tasks * thread / threads);
+    return {first, static_cast<int>(tasks * (thread + 1) / threads) - first};
+  }
+
   // Stage s has tasks[s] tasks and starts once stage s - 1 has ended. Each thread begins with a contiguous share,
   // which keeps its reads sequential, and then helps with the others' shares. While it waits for
   // the stage to end it calls `idle`, if there is one.

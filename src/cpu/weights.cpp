@@ -76,6 +76,11 @@ std::vector<Weight> describe_weights(const Program& program, const Kernels& kern
   return weights;
 }
 
+std::span<const uint8_t> Weight::strip(int first_row) const {
+  if (strips == nullptr) return {source->row(first_row), source->row(std::min(first_row + kStripRows, part_rows))};
+  return {strips + first_row / kStripRows * strip_bytes, strip_bytes};
+}
+
 void Weight::read_row(int row, float* out) const {
   if (strips == nullptr) return decode_row(*source, row, out);
   const auto columns = static_cast<int>(source->columns);
@@ -84,10 +89,11 @@ void Weight::read_row(int row, float* out) const {
 }
 
 void Weight::multiply(RowRange rows, Inputs inputs, float factor, const float* bias, float* sums, float* work) const {
-  kernel->multiply(
-      {source, (streamed ? rows.strips : strips) + rows.part * part_bytes() + rows.first / kStripRows * strip_bytes,
-       rows.part * part_rows + rows.first, rows.count, static_cast<int>(source->columns), inputs.prepared,
-       inputs.stride, inputs.tokens, sums, work});
+  const uint8_t* first =
+      (streamed ? rows.strips : strips) + rows.part * part_bytes() + rows.first / kStripRows * strip_bytes;
+  if (rows.ahead.first == nullptr && first != nullptr) rows.ahead = {first + Ahead::kDistance};
+  kernel->multiply({source, first, rows.part * part_rows + rows.first, rows.count, static_cast<int>(source->columns),
+                    inputs.prepared, inputs.stride, inputs.tokens, sums, work, rows.ahead});
   if (bias == nullptr && factor * scale == 1) return;
   for (int token = 0; token < inputs.tokens; ++token) {
     scale_and_shift(sums + token * kTileRows, factor * scale, bias != nullptr ? bias + rows.first : nullptr,

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <span>
 #include <vector>
 
 #include "base/memory.h"
@@ -15,6 +16,7 @@ struct Weight {
     int first;                        // a multiple of kStripRows
     int count;                        // at most kTileRows
     const uint8_t* strips = nullptr;  // those of part 0, if it is streamed
+    Ahead ahead;                      // by default, what follows in memory
   };
   struct Inputs {
     const uint8_t* prepared;
@@ -34,6 +36,7 @@ struct Weight {
   std::vector<float> values;  // if an op wants it as floats
 
   size_t part_bytes() const { return ceil_div(part_rows, kStripRows) * strip_bytes; }
+  std::span<const uint8_t> strip(int first_row) const;  // of part 0, as its kernel reads it
   void read_row(int row, float* out) const;
 
   // sums = factor * product + bias, which may be null. `sums` and `work` are as in ProductTile.

@@ -65,6 +65,8 @@ int usable_cores() { return emscripten_has_threading_support() != 0 ? std::max(1
 
 bool has_arm_dot_product() { return false; }
 
+bool request_amx() { return false; }
+
 Descriptor open_uncached(const std::string& path) { return open_to_read(path); }
 
 void drop_cached(Descriptor /*file*/, uint64_t /*offset*/, uint64_t /*bytes*/) {}

@@ -13,6 +13,10 @@ int usable_cores();
 // Whether this is an Arm processor with the instructions SDOT and UDOT.
 bool has_arm_dot_product();
 
+// Asks that this process may use the tiles of AMX, which its processor has, and says whether it may. Only Linux is
+// asked.
+bool request_amx();
+
 // An environment variable. Empty if it is not set.
 std::string variable(const std::string& name);
 

@@ -173,17 +173,19 @@ struct TableProduct {
   }
 
   // For one token: straight from the packed weights, with the prefetches spread evenly among the lookups.
-  static void multiply_packed(const Block* strip, int blocks, PartInput input, float* sums) {
+  static void multiply_packed(const Block* strip, int blocks, PartInput input, Stream& streaming, float* sums) {
     Floats totals[1][kSlabs] = {};
-    Stream stream;
+    Stream stream = streaming;
     for (const Block* block = strip; block < strip + blocks; ++block) {
-      stream.fetch<sizeof(Block) - sizeof(block->runs)>(block);
+      stream.begin_block(sizeof(Block) - sizeof(block->runs));
+      stream.fetch<sizeof(Block) - sizeof(block->runs)>(0);
       for (const Run& run : block->runs) {
+        stream.begin_block(sizeof run);
         ONEBIT_UNROLL
         for (int p = 0; p < Run::kParts; ++p, input.advance()) {
           const auto indices = [&](int s, int v) __attribute__((always_inline)) {
             const size_t offset = sizeof run * ((p * kPartVectors + v) * kSlabs + s) / (kRunVectors * kSlabs);
-            if (offset % 64 < sizeof run / (kRunVectors * kSlabs)) stream.fetch<64>(&run, offset);
+            if (offset % 64 < sizeof run / (kRunVectors * kSlabs)) stream.fetch<64>(offset);
             return run.indices(s, p * kPartVectors + v);
           };
           add_part(input, indices, [&](int s) { return block->scale(s); }, totals);
@@ -192,6 +194,7 @@ struct TableProduct {
     }
     ONEBIT_UNROLL
     for (int s = 0; s < kSlabs; ++s) store(sums + s * kLanes, totals[0][s]);
+    streaming = stream;
   }
 
   static void multiply_unpacked(const Block* weights, int strips, int blocks, const ProductTile& tile) {
@@ -217,8 +220,10 @@ struct TableProduct {
     const int blocks = tile.columns / FileType::kColumns;
     const int strips = (tile.rows + kStripRows - 1) / kStripRows;
     if (tile.tokens > 1) return multiply_unpacked(weights, strips, blocks, tile);
+    Stream stream(tile.ahead);
     for (int strip = 0; strip < strips; ++strip) {
-      multiply_packed(weights + strip * blocks, blocks, {tile, blocks * kParts, 0, 0}, tile.sums + strip * kStripRows);
+      multiply_packed(weights + strip * blocks, blocks, {tile, blocks * kParts, 0, 0}, stream,
+                      tile.sums + strip * kStripRows);
     }
   }
 

@@ -4,6 +4,11 @@
 #include "cpu/simd/codebook_layouts.h"
 #include "cpu/simd/dot_sums.h"
 #include "cpu/simd/parts.h"
+#include "cpu/simd/upcoming.h"
+
+#ifdef __AVX512F__
+#include "cpu/amx/dot_panel.h"
+#endif
 
 namespace onebit::cpu::ONEBIT_ISA {
 namespace {
@@ -30,10 +35,10 @@ ONEBIT_INLINE void each_span(const typename Layout::Block& block, const Run& run
 // Adds one block of one slab to its total.
 template <class Layout, class Shape = typename Operands<Layout>::Shape>
 ONEBIT_INLINE void add_block(const typename Layout::Block& block, const typename Shape::Group* in, Stream& stream,
-                             Floats& total) {
+                             int slab, Floats& total) {
   constexpr size_t kSpanBytes = (sizeof block * kSpanColumns + Layout::kColumns - 1) / Layout::kColumns;
   each_span<Layout>(block, [&](const Layout& span, unsigned number) __attribute__((always_inline)) {
-    stream.fetch<kSpanBytes>(&block, number * kSpanBytes);
+    stream.fetch<kSpanBytes>(slab * sizeof block + number * kSpanBytes);
     ONEBIT_UNROLL
     for (int g = 0; g < kSpanColumns / Shape::kColumns; ++g, ++in) {
       Sum<Shape> sum;
@@ -50,41 +55,25 @@ ONEBIT_INLINE void add_block(const typename Layout::Block& block, const typename
 
 // For one token: straight from the packed weights, at the speed of memory.
 template <class Layout>
-void multiply_packed(const typename Layout::Block* block, int blocks, const uint8_t* input, float* sums) {
+void multiply_packed(const typename Layout::Block* block, int blocks, const uint8_t* input, Stream& streaming,
+                     float* sums) {
   using Shape = typename Operands<Layout>::Shape;
   const auto* in = reinterpret_cast<const typename Shape::Group*>(input);
-  Stream stream;
+  Stream stream = streaming;
   for (int b = 0; b < blocks; ++b, in += Layout::kColumns / Shape::kColumns) {
+    stream.begin_block(kBandSlabs * sizeof *block);
     _Pragma("GCC unroll 1") for (int slab = 0; slab < kBandSlabs; ++slab, ++block) {
       if (Layout::kColumns > kSpanColumns) asm volatile("" ::: "memory");  // or the inputs are hoisted, and spilled
       Floats total = load<Floats>(sums + slab * kLanes);
-      add_block<Layout>(*block, in, stream, total);
+      add_block<Layout>(*block, in, stream, slab, total);
       store(sums + slab * kLanes, total);
     }
   }
+  streaming = stream;
 }
 
-// For several tokens, some columns of a band are unpacked once into a panel that stays in the first-level cache. As
-// many of its slabs are multiplied together as there are registers for.
+// For several tokens, some columns of a band are unpacked once into a panel that stays in the first-level cache.
 constexpr int kPanelVectors = 1024 / kLanes;  // of each slab
-constexpr int kTogether = kRegisters / 8;
-
-template <class Shape>
-struct UnpackedGroup {
-  Words codes[Shape::kVectors][kTogether];
-  Floats scales[Shape::kHasOffset ? 2 : 1][kTogether];  // and then the offsets
-};
-
-// Packed weights further on, which are asked for a few lines at a time while a panel is unpacked and multiplied.
-struct Upcoming {
-  const uint8_t* next;
-  const uint8_t* end;
-  int lines;  // at a time
-
-  ONEBIT_INLINE void fetch() {
-    for (int i = 0; next < end && i < lines; ++i, next += 64) prefetch<1>(next, 0);
-  }
-};
 
 template <class Layout, class Shape = typename Operands<Layout>::Shape>
 [[gnu::noinline]] void unpack(const uint8_t* band, int columns, int slab, UnpackedGroup<Shape>* to, Upcoming& weights) {
@@ -178,25 +167,38 @@ struct PanelProduct {
   UnpackedGroup<Shape> panel[kParts][kPanelVectors / Shape::kVectors];
 
   // Adds columns [first, first + columns) of the slabs at `row` to every token's sums.
-  ONEBIT_INLINE void multiply_by_all(const ProductTile& tile, int row, int first, int columns,
-                                     Upcoming upcoming) const {
+  ONEBIT_INLINE void multiply_by_all(const ProductTile& tile, int row, int first, int columns, Upcoming upcoming,
+                                     [[maybe_unused]] bool with_amx) {
     const size_t stride = tile.input_stride;
     const uint8_t* inputs = tile.inputs + groups_bytes<typename Shape::Group>(first);
-    const int turns = (tile.tokens + kTokens - 1) / kTokens * kParts * (columns / Shape::kColumns);
-    upcoming.lines = static_cast<int>(upcoming.end - upcoming.next) / 64 / turns + 1;
-    for (int token = 0; token < tile.tokens; token += kTokens, inputs += kTokens * stride) {
+    int tokens = tile.tokens;
+    float* sums = tile.sums + row;
+#ifdef __AVX512F__
+    // AMX takes the last tokens, since it spoils the panel.
+    const int tiles = with_amx && columns % AmxPanel<Shape>::kColumns == 0 ? tokens / kAmxTokens : 0;
+    tokens -= tiles * kAmxTokens;
+#endif
+    upcoming.spread_over((tile.tokens + kTokens - 1) / kTokens * kParts * (columns / Shape::kColumns));
+    for (int token = 0; token < tokens; token += kTokens) {
       for (int part = 0; part < kParts; ++part) {
-        with_constant<kTokens>(tile.tokens - token < kTokens ? tile.tokens - token : kTokens, [&]<int kCount>() {
-          multiply_panel<Shape, kCount>(panel[part], columns / Shape::kColumns, inputs, stride,
+        with_constant<kTokens>(tokens - token < kTokens ? tokens - token : kTokens, [&]<int kCount>() {
+          multiply_panel<Shape, kCount>(panel[part], columns / Shape::kColumns, inputs + token * stride, stride,
                                         (kTokens + part * (kTokens / 2)) * stride, upcoming,
-                                        tile.sums + token * kTileRows + row + part * kTogether * kLanes);
+                                        sums + token * kTileRows + part * kTogether * kLanes);
         });
       }
     }
+#ifdef __AVX512F__
+    if constexpr (AmxPanel<Shape>::kWins) {
+      if (tiles > 0)
+        AmxPanel<Shape>::multiply(panel[0], columns, inputs + tokens * stride, stride, tiles, upcoming,
+                                  sums + tokens * kTileRows);
+    }
+#endif
   }
 
   // `row_bytes` are those of 256 columns of one row.
-  [[gnu::noinline]] void multiply(const ProductTile& tile, Unpack unpack_slab, size_t row_bytes) {
+  [[gnu::noinline]] void multiply(const ProductTile& tile, Unpack unpack_slab, size_t row_bytes, bool with_amx) {
     // Unpacking takes about as long as three tokens, and asks for its share of the weights.
     const int lines_a_span = static_cast<int>(row_bytes * kLanes * 3 / (8 * 64)) / (3 + tile.tokens);
     const uint8_t* band = tile.strips;
@@ -206,7 +208,7 @@ struct PanelProduct {
         const size_t bytes = kBandRows * row_bytes * columns / 256;
         Upcoming upcoming{band + kPrefetchBytes, band + kPrefetchBytes + bytes, lines_a_span};
         for (int s = 0; s < kBandSlabs; ++s) unpack_slab(band, columns, s, panel[s / kTogether], upcoming);
-        multiply_by_all(tile, row, first, columns, upcoming);
+        multiply_by_all(tile, row, first, columns, upcoming, with_amx);
         band += bytes;
       }
     }
@@ -251,20 +253,38 @@ struct DotProduct {
     }
   }
 
-  static void multiply(const ProductTile& tile) {
+  [[gnu::noinline]] static void multiply_tile(const ProductTile& tile, bool with_amx) {
     const int blocks = tile.columns / Layout::kColumns;
     std::memset(tile.sums, 0, sizeof(float) * kTileRows * tile.tokens);
     if (tile.tokens > 1) {
       PanelProduct<Shape> product;
-      product.multiply(tile, unpack<Layout>, kFileBytes * 256 / Layout::kColumns);
+      product.multiply(tile, unpack<Layout>, kFileBytes * 256 / Layout::kColumns, with_amx);
     }
+    Stream stream(tile.ahead);
     for (int row = 0; row < tile.rows && tile.tokens == 1; row += kBandRows) {
       multiply_packed<Layout>(reinterpret_cast<const Block*>(tile.strips) + row / kLanes * blocks, blocks, tile.inputs,
-                              tile.sums + row);
+                              stream, tile.sums + row);
     }
     if constexpr (Shape::kInUnits) apply_units(tile, groups_bytes<typename Shape::Group>(tile.columns));
   }
+
+  static void multiply(const ProductTile& tile) { multiply_tile(tile, false); }
+
+#ifdef __AVX512F__
+  static void multiply_with_amx(const ProductTile& tile) {
+    if (tile.tokens < AmxPanel<Shape>::kLeastTokens) return multiply(tile);
+    const TileShapes shapes(AmxPanel<Shape>::kDepth);
+    multiply_tile(tile, true);
+  }
+#endif
 };
+
+template <class Field>
+constexpr ProductKernel replaced(ProductKernel kernel, Field ProductKernel::* field,
+                                 std::type_identity_t<Field> value) {
+  kernel.*field = value;
+  return kernel;
+}
 
 template <class Layout>
 const ProductKernel* kernel() {
@@ -278,7 +298,13 @@ const ProductKernel* kernel() {
                                          Product::strip_bytes,
                                          Product::pack,
                                          Product::unpack_row};
+#ifdef __AVX512F__
+  static constexpr ProductKernel kWithAmx = replaced(kKernel, &ProductKernel::multiply, Product::multiply_with_amx);
+  static constexpr ProductKernel kBoth = replaced(kKernel, &ProductKernel::with_amx, &kWithAmx);
+  return AmxPanel<Shape>::kWins ? &kBoth : &kKernel;
+#else
   return &kKernel;
+#endif
 }
 
 }  // namespace

@@ -95,6 +95,15 @@ struct Operands {
   }
 };
 
+// A group's codes and scales, unpacked, for as many slabs as there are registers to multiply together.
+constexpr int kTogether = kRegisters / 8;
+
+template <class Shape>
+struct UnpackedGroup {
+  Words codes[Shape::kVectors][kTogether];
+  Floats scales[Shape::kHasOffset ? 2 : 1][kTogether];  // and then the offsets
+};
+
 // The activations that the group's k-th vector of codes is multiplied by.
 template <class Shape>
 ONEBIT_INLINE Words activations(const typename Shape::Group& in, int k) {

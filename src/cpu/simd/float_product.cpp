@@ -54,12 +54,14 @@ struct FloatProduct {
   }
 
   template <int kTokens>
-  static void multiply_slab(const Stored* weights, int columns, const float* inputs, size_t stride, float* out) {
+  static void multiply_slab(const Stored* weights, int columns, const float* inputs, size_t stride, Stream& streaming,
+                            float* out) {
     Floats sums[kTokens][4] = {};
-    Stream stream;
+    Stream stream = streaming;
     for (int i = 0; i < columns; ++i, weights += kSlabRows) {
       if constexpr (kTokens == 1) {
-        stream.fetch<sizeof(Stored) * kSlabRows>(weights);
+        stream.begin_block(sizeof(Stored) * kSlabRows);
+        stream.fetch<sizeof(Stored) * kSlabRows>(0);
       } else {
         prefetch<sizeof(Stored) * kSlabRows>(weights, kPrefetchBytes);
       }
@@ -72,17 +74,19 @@ struct FloatProduct {
     }
     ONEBIT_UNROLL
     for (int k = 0; k < kTokens * 4; ++k) store(out + k / 4 * kTileRows + k % 4 * kLanes, sums[k / 4][k % 4]);
+    streaming = stream;
   }
 
   static void multiply(const ProductTile& tile) {
     constexpr int kTokens = kRegisters == 32 ? 6 : 3;
     const size_t stride = tile.input_stride / sizeof(float);
+    Stream stream(tile.ahead);
     for (int row = 0; row < tile.rows; row += kSlabRows) {
       const Stored* slab = reinterpret_cast<const Stored*>(tile.strips) + static_cast<size_t>(row) * tile.columns;
       for (int token = 0; token < tile.tokens; token += kTokens) {
         with_constant<kTokens>(tile.tokens - token < kTokens ? tile.tokens - token : kTokens, [&]<int kCount>() {
           multiply_slab<kCount>(slab, tile.columns, reinterpret_cast<const float*>(tile.inputs) + token * stride,
-                                stride, tile.sums + token * kTileRows + row);
+                                stride, stream, tile.sums + token * kTileRows + row);
         });
       }
     }

@@ -24,6 +24,8 @@
 #include "cpu/simd/x86.h"
 #endif
 
+#include "cpu/kernels.h"
+
 namespace onebit::cpu::ONEBIT_ISA {
 
 #ifdef ONEBIT_SOFT_HALVES
@@ -70,8 +72,7 @@ ONEBIT_INLINE Words look_up_nibbles(Words indices) {
   return as<Words>(look_up(as<Bytes>(constant_bytes<[](int i) { return kEntry(i % 16); }>()), as<Bytes>(indices)));
 }
 
-// How far ahead of a streaming read to ask for weights. With memory busy, 4 KiB was a fifth slower and 32 KiB a tenth.
-constexpr int kPrefetchBytes = 16384;
+constexpr int kPrefetchBytes = Ahead::kDistance;
 
 // Streams go to the second-level cache. Filling the first, which is small and tracks few misses, costs them a third of
 // their speed.
@@ -85,17 +86,26 @@ ONEBIT_INLINE void prefetch(const void* from, size_t ahead) {
     __builtin_prefetch(static_cast<const char*>(from) + ahead + line, 0, kLevel);
 }
 
-// Asks for weights kPrefetchBytes ahead of their use. The AVX-512 kernels would ask in bursts, which outrun the
-// processor's own prefetcher and cost a Zen 4 core a sixth of its speed. So there each request waits for a chain of
-// arithmetic on zero, which lets through 8 bytes a cycle.
+// Asks for the weights of an Ahead, in step with those being multiplied. The AVX-512 kernels would ask in bursts, which
+// outrun the processor's own prefetcher and cost a Zen 4 core a sixth of its speed. So there each request waits for a
+// chain of arithmetic on zero, which lets through 8 bytes a cycle.
 class Stream {
  public:
+  ONEBIT_INLINE explicit Stream(const Ahead& ahead) : ahead_(&ahead) {}
+
+  // Before each block of weights, which fetch() then covers from offset 0 on.
+  ONEBIT_INLINE void begin_block(size_t bytes) {
+    const size_t done = progress_ / Ahead::kFullPace;
+    block_ = done < ahead_->bytes ? ahead_->first + done : ahead_->second + (done - ahead_->bytes);
+    progress_ += bytes * ahead_->pace;
+  }
+
   template <size_t kBytes>
-  ONEBIT_INLINE void fetch(const void* from, size_t offset = 0) {
+  ONEBIT_INLINE void fetch(size_t offset) {
     constexpr int kLines = (kBytes + 63) / 64;
     ONEBIT_UNROLL
     for (int line = 0; line < kLines; ++line) {
-      prefetch<1>(from, kPrefetchBytes + offset + 64 * line + zero_);
+      prefetch<1>(block_, offset + 64 * line + zero_);
 #ifdef __AVX512F__
       constexpr int kCycles = kLines > 0 ? kBytes / 8 / kLines : 0;
       ONEBIT_UNROLL
@@ -107,6 +117,9 @@ class Stream {
   }
 
  private:
+  const Ahead* ahead_;
+  const uint8_t* block_ = nullptr;
+  size_t progress_ = 0;
   size_t zero_ = 0;
 };
 

@@ -140,22 +140,26 @@ struct TableProduct {
   }
 
   // For a token at a time: straight from the packed weights, with the prefetches spread evenly among the lookups.
-  static void multiply_packed(const Block* band, int blocks, const PartTables* tables, float* sums) {
+  static void multiply_packed(const Block* band, int blocks, const PartTables* tables, Stream& streaming, float* sums) {
+    Stream stream = streaming;
     for (const Block* block = band; block < band + blocks; ++block) {
-      prefetch<sizeof(Block) - sizeof(block->runs)>(block, kPrefetchBytes);
+      stream.begin_block(sizeof(Block) - sizeof(block->runs));
+      stream.fetch<sizeof(Block) - sizeof(block->runs)>(0);
       for (const Run& run : block->runs) {
+        stream.begin_block(sizeof run);
         ONEBIT_UNROLL
         for (int p = 0; p < Run::kParts; ++p) {
           const auto indices = [&](int s, int lookup) __attribute__((always_inline)) {
             const int i = p * kPartLookups + lookup;
             const size_t offset = sizeof run * i / kRunLookups;
-            if (s == 0 && offset % 64 < sizeof run / kRunLookups) prefetch<1>(&run, kPrefetchBytes + offset);
+            if (s == 0 && offset % 64 < sizeof run / kRunLookups) stream.fetch<1>(offset);
             return run.indices(s, i);
           };
           add_part<Input::kGroupLookups>(*tables++, indices, [&](int v) { return block->scale(v); }, sums);
         }
       }
     }
+    streaming = stream;
   }
 
   static void multiply_unpacked(const Block* weights, int bands, int blocks, const ProductTile& tile) {
@@ -181,10 +185,11 @@ struct TableProduct {
     const int bands = (tile.rows + kBandRows - 1) / kBandRows;
     std::memset(tile.sums, 0, sizeof(float) * kTileRows * tile.tokens);
     if (tile.tokens > kMostPackedTokens) multiply_unpacked(weights, bands, blocks, tile);
+    Stream stream(tile.ahead);
     for (int band = 0; band < bands && tile.tokens <= kMostPackedTokens; ++band) {
       for (int token = 0; token < tile.tokens; ++token) {
         multiply_packed(weights + band * blocks, blocks,
-                        reinterpret_cast<const PartTables*>(tile.inputs + token * tile.input_stride),
+                        reinterpret_cast<const PartTables*>(tile.inputs + token * tile.input_stride), stream,
                         tile.sums + token * kTileRows + band * kBandRows);
       }
     }

@@ -87,6 +87,8 @@ bool has_arm_dot_product() {
 #endif
 }
 
+bool request_amx() { return false; }
+
 int withhold_other_files(posix_spawn_file_actions_t& actions) {
   posix_spawn_file_actions_addinherit_np(&actions, STDERR_FILENO);
   return POSIX_SPAWN_CLOEXEC_DEFAULT;

@@ -27,6 +27,8 @@ bool has_arm_dot_product() {
   return IsProcessorFeaturePresent(kDotProduct) != FALSE;
 }
 
+bool request_amx() { return false; }
+
 std::string variable(const std::string& name) {
   return narrow(
       text_from([&](wchar_t* text, DWORD room) { return GetEnvironmentVariableW(widen(name).c_str(), text, room); }));

@@ -1,0 +1,87 @@
+// AMX's products, on any Linux machine with AVX-512. Where the processor has AMX, backend_test.cpp covers it as well.
+
+#if defined(__linux__) && defined(__x86_64__)
+
+#include <gtest/gtest.h>
+
+#include "backend/amx_emulator.h"
+#include "base/memory.h"
+#include "cpu/choice.h"
+#include "cpu/schedule.h"
+#include "gate/random_model.h"
+#include "quant/decode.h"
+
+namespace onebit::cpu {
+namespace {
+
+constexpr int kRows = 70;
+
+const Kernels* find_kernels(std::string_view name) {
+  for (const Kernels* kernels : usable_kernels()) {
+    if (kernels->name == name) return kernels;
+  }
+  return nullptr;
+}
+
+// The bits of [token][row], from calls of `together` tokens each.
+std::vector<uint32_t> multiply(const ProductKernel& kernel, const Matrix& matrix, const std::vector<float>& inputs,
+                               int together) {
+  const auto columns = static_cast<int>(matrix.columns);
+  const auto tokens = static_cast<int>(inputs.size() / columns);
+  const HostBuffer strips(2 * kernel.strip_bytes(columns));
+  kernel.pack(matrix, 0, kStripRows, strips.data());
+  kernel.pack(matrix, kStripRows, kRows - kStripRows, strips.data() + kernel.strip_bytes(columns));
+  const size_t stride = padded_stride(kernel.input->bytes(columns));
+  const HostBuffer prepared(stride * tokens);
+  for (int t = 0; t < tokens; ++t) kernel.input->prepare(&inputs[t * columns], columns, prepared.data() + t * stride);
+
+  const HostBuffer sums(sizeof(float) * kTileRows * kTileTokens);
+  auto* out = reinterpret_cast<float*>(sums.data());
+  std::vector<uint32_t> bits;
+  for (int first = 0; first < tokens; first += together) {
+    kernel.multiply({&matrix,
+                     strips.data(),
+                     0,
+                     kRows,
+                     columns,
+                     prepared.data() + first * stride,
+                     stride,
+                     together,
+                     out,
+                     nullptr,
+                     {strips.data()}});
+    for (int i = 0; i < together * kRows; ++i)
+      bits.push_back(std::bit_cast<uint32_t>(out[i / kRows * kTileRows + i % kRows]));
+  }
+  return bits;
+}
+
+// The counts of blocks and of tokens leave panels and tiles unfilled.
+TEST(Amx, GivesABatchTheBitsThatAvx512GivesSingleTokens) {
+  const Kernels* avx512 = find_kernels("avx512");
+  if (avx512 == nullptr) GTEST_SKIP() << "no AVX-512";
+  const AmxEmulator emulator;
+  gate::RandomWeights weights;
+  std::string covered;
+  for (const TypeInfo& info : all_types()) {
+    const ProductKernel& kernel = *avx512->product(info.type);
+    if (kernel.with_amx == nullptr) continue;
+    covered += std::string(info.name) + " ";
+    for (const auto& [blocks, tokens] : {std::pair{1, 64}, {2, 77}}) {
+      SCOPED_TRACE(testing::Message() << info.name << ", " << tokens << " tokens");
+      const int columns = info.block_weights == 256 ? 256 * blocks : 256 + info.block_weights * blocks;
+      const Matrix matrix = weights.matrix("matrix", info.type, kRows, columns).matrix;
+      const std::vector<float> inputs = decode_matrix(weights.matrix("inputs", Type::kF32, tokens, columns).matrix);
+      const long before = AmxEmulator::products;
+      EXPECT_EQ(multiply(*kernel.with_amx, matrix, inputs, tokens), multiply(kernel, matrix, inputs, 1));
+      EXPECT_TRUE(AmxEmulator::products > before || find_kernels("amx") != nullptr) << "no tile was multiplied";
+    }
+  }
+  for (const char* name : {"Q4_0 ", "Q4_K ", "Q8_0 ", "IQ4_XS "})
+    EXPECT_NE(covered.find(name), std::string::npos) << name;
+}
+
+}  // namespace
+}  // namespace onebit::cpu
+
+#endif
