@@ -27,55 +27,74 @@ struct NibbleRun {
   }
 };
 
-// Five digits in base 9 as a 16-bit fraction: multiplying by 9 pushes the next one out of the top. Four fractions, for
-// the four bytes of a lane, make five vectors. The sixteenth vector is the four digits of one more.
-struct BaseNineRun {
-  using Index = BaseNineIndex;
+// Five trits a byte, so that two vectors of bytes make five of indices, by lookups rather than by multiplications. A
+// byte is 28 * pair + rest. Its top six bits look up the pair's index, and taking that away leaves, in the low six, a
+// number whose remainder by 27 is the other three trits. The sixteenth vector is stored as nibbles.
+struct TritRun {
+  using Index = TwoBitIndex<1>;
   static constexpr int kParts = 2;
-  Words fractions[3][kSlabs][2];  // for bytes 0 and 2, and for bytes 1 and 3
-  uint16_t last[kSlabs][kLanes];
+  Words bytes[3][2][kSlabs];
+  uint32_t last[kSlabs][kLanes / 2];  // the first eight rows in the low nibbles
 
-  ONEBIT_INLINE static Words times(Words pairs, uint32_t low, uint32_t high) {
-    Words factors = Words{} + (low | high << 16);
-    asm("" : "+v"(factors));  // or the compiler turns one multiplication into shifts and additions
-    return low == 1 && high == 1 ? pairs : ONEBIT_BINARY(mullo_epi16, pairs, factors);
+  static constexpr int index_of(int pair) { return pair / 3 * 4 + pair % 3; }
+  static constexpr int pair_of(int index) { return (index / 4 * 3 + index % 4) % 9; }
+  static constexpr int least_left(int pair) { return (28 * pair - index_of(pair)) & 15; }
+
+  template <auto kEntry>
+  ONEBIT_INLINE static Words look_up_64(Words at) {
+    return ONEBIT_BINARY(permutexvar_epi8, at, constant_bytes<kEntry>());
   }
 
-  ONEBIT_INLINE Words indices(int slab, int v) const {
-    constexpr uint32_t kPowers[] = {1, 9, 81, 729, 6561};
-    Words digits[2];
-    ONEBIT_UNROLL
-    for (int odd = 0; odd < 2; ++odd) {
-      const Words pairs =
-          v < 15 ? times(fractions[v / 5][slab][odd], kPowers[v % 5], kPowers[v % 5])
-                 : times(load_shorts(last[slab]) | load_shorts(last[slab]) << 16, kPowers[odd], kPowers[2 + odd]);
-      digits[odd] = ONEBIT_BINARY(mulhi_epu16, pairs, Words{} + 0x00090009);
+  // Its low nibble is the byte's first index.
+  ONEBIT_INLINE static Words taken(Words packed) {
+    return look_up_64<[](int top) { return 28 * (top / 7 % 9) - least_left(top / 7 % 9); }>(packed >> 2);
+  }
+
+  // The second index, with the fifth trit at bit kShift.
+  template <int kShift>
+  ONEBIT_INLINE static Words others(Words packed) {
+    return look_up_64<[](int left) { return index_of(left % 27 / 3) | left % 3 << kShift; }>(
+        ONEBIT_BINARY(sub_epi8, packed, taken(packed)));
+  }
+
+  ONEBIT_INLINE Words nibbles(int slab, int v) const {
+    if (v == 15) {
+      const auto both = as<Words>(_mm512_broadcast_i64x4(load<HalfInts>(last[slab])));
+      return both >> vector_of<Words>([](int lane) { return lane / 8 * 4; });
     }
-    return digits[0] | digits[1] << 8 | kTablePlaces;
+    const Words first = bytes[v / 5][0][slab];
+    const Words second = bytes[v / 5][1][slab];
+    switch (v % 5) {
+      case 0: return taken(first);
+      case 1: return others<4>(first);
+      case 2: return taken(second);
+      case 3: return others<6>(second);
+      default: return (others<4>(first) | others<6>(second)) >> 4;
+    }
+  }
+
+  ONEBIT_INLINE Words indices(int slab, int v) const { return bits(nibbles(slab, v), 0, 15) | kTablePlaces; }
+
+  ONEBIT_INLINE static Words pack(Words first, Words second, Words trit) {
+    const Words start = look_up_64<[](int index) { return 28 * pair_of(index); }>(first);
+    const Words least = look_up_64<[](int index) { return least_left(pair_of(index)); }>(first);
+    const Words wanted = look_up_64<[](int index) { return 27 + 3 * pair_of(index); }>(second) + trit;
+    return start + look_up_64<[](int rest) { return rest % 27; }>(wanted - least);
   }
 
   template <class Source>
   ONEBIT_INLINE void fill(int slab, const Source& word) {
-    Words digits[kParts * kPartVectors];
+    Words all[kParts * kPartVectors];
     for (int w = 0; w < kPartVectors; ++w) {
       const Words codes = word(w);
-      const Words nibbles = bits(codes, 0, 0x33) * 3 + bits(codes, 2, 0x33);
-      digits[2 * w] = bits(nibbles, 0, 15);
-      digits[2 * w + 1] = bits(nibbles, 4, 15);
+      all[2 * w] = bits(codes, 0, 15);
+      all[2 * w + 1] = bits(codes, 4, 15);
     }
     for (int i = 0; i < 6; ++i) {
-      Words numbers{};
-      for (int v = i / 2 * 5; v < i / 2 * 5 + 5; ++v) numbers = numbers * 9 + (digits[v] >> i % 2 * 8 & 0x00FF00FF);
-      fractions[i / 2][slab][i % 2] = fraction_of(numbers & 0xFFFF) | fraction_of(numbers >> 16) << 16;
+      const Words* five = all + i / 2 * 5;
+      bytes[i / 2][i % 2][slab] = pack(five[i % 2 * 2], five[i % 2 * 2 + 1], bits(five[4], i % 2 * 2, 3));
     }
-    Words number{};
-    for (int byte = 0; byte < 4; ++byte) number = (number + (digits[15] >> 8 * byte & 255)) * 9;
-    store(last[slab], _mm512_cvtepi32_epi16(as<Ints>(fraction_of(number))));
-  }
-
-  // The integer nearest the middle of [n, n + 1) * 65536 / 9^5, which is 1.11 wide and so holds it.
-  ONEBIT_INLINE static Words fraction_of(Words number) {
-    return as<Words>(_mm512_cvtps_epi32((to_floats(number) + 0.5F) * (65536.0F / 59049)));
+    for (int row = 0; row < kLanes / 2; ++row) last[slab][row] = all[15][row] | all[15][row + kLanes / 2] << 4;
   }
 };
 
@@ -129,7 +148,7 @@ struct I2SType : QuarteredType<128, true> {
 // TQ1_0 and PTQ1_0: three ranges of bytes, each giving every byte's first digit, then every byte's second, and so on.
 template <int kFirstRange>
 struct Base3Type {
-  using Run = BaseNineRun;
+  using Run = TritRun;
   static constexpr int kColumns = 8 * kFirstRange, kScaleAt = kFirstRange * 13 / 8, kFileBytes = kScaleAt + 2;
   static constexpr int kCodesAt = 0, kCodeWords = kFileBytes / 4;
 

@@ -102,7 +102,7 @@ struct TableProduct {
   using Input = TableInput<Index>;
   static constexpr int kParts = FileType::kColumns / Input::kPartColumns;  // in a block
   static constexpr int kRunVectors = Run::kParts * kPartVectors;
-  static constexpr bool kTwoBit = std::is_same_v<Index, TwoBitIndex<1>>;
+  static constexpr bool kTwoBit = std::is_same_v<Run, NibbleRun<TwoBitIndex<1>>>;
   using Block = TableBlock<Run, kParts / Run::kParts, FileType::kScaleAt != kNoScale>;
   static_assert(sizeof(Block) == kStripRows * FileType::kFileBytes);
 
@@ -172,8 +172,10 @@ struct TableProduct {
     }
   }
 
-  // For one token: straight from the packed weights, with the prefetches spread evenly among the lookups.
+  // For one token: straight from the packed weights, with the prefetches spread evenly among the lookups. Weights that
+  // have reached the second-level cache, and the next part's tables, are also brought into the first.
   static void multiply_packed(const Block* strip, int blocks, PartInput input, Stream& streaming, float* sums) {
+    constexpr size_t kNearBytes = 1024;
     Floats totals[1][kSlabs] = {};
     Stream stream = streaming;
     for (const Block* block = strip; block < strip + blocks; ++block) {
@@ -185,7 +187,11 @@ struct TableProduct {
         for (int p = 0; p < Run::kParts; ++p, input.advance()) {
           const auto indices = [&](int s, int v) __attribute__((always_inline)) {
             const size_t offset = sizeof run * ((p * kPartVectors + v) * kSlabs + s) / (kRunVectors * kSlabs);
-            if (offset % 64 < sizeof run / (kRunVectors * kSlabs)) stream.fetch<64>(offset);
+            if (offset % 64 < sizeof run / (kRunVectors * kSlabs)) {
+              stream.fetch<64>(offset);
+              prefetch<1, kFirstLevel>(&run, offset + kNearBytes);
+            }
+            if (s == 0) prefetch<1, kFirstLevel>(input.tables, sizeof(PartTables) + v * sizeof(Words));
             return run.indices(s, p * kPartVectors + v);
           };
           add_part(input, indices, [&](int s) { return block->scale(s); }, totals);
@@ -229,7 +235,7 @@ struct TableProduct {
 
   static constexpr ProductKernel kKernel{Index::kColumns == 4 ? "1-bit x 8-bit tables"
                                          : kTwoBit            ? "2-bit x 8-bit tables"
-                                                              : "base-9 x 8-bit tables",
+                                                              : "base-3 x 8-bit tables",
                                          &Input::kFormat,
                                          multiply,
                                          strip_bytes,
