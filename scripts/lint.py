@@ -145,7 +145,9 @@ def plan_checks(sources: list[Path], builds: list[Path]) -> list[Check]:
 
 
 def tidy(sources: list[Path], builds: list[Path], jobs: int) -> bool:
-    checks = [(check, check.marker()) for check in plan_checks(sources, builds)]
+    # Two builds with the same instruction sets give a source one marker, and the first of them checks it.
+    distinct = {check.marker(): check for check in reversed(plan_checks(sources, builds))}
+    checks = [(check, marker) for marker, check in distinct.items()]
     changed = sorted((pair for pair in checks if not pair[1].exists()), key=lambda pair: -pair[0].source.stat().st_size)
     print(f"clang-tidy: {len(changed)} to check, {len(checks) - len(changed)} unchanged", flush=True)
 
