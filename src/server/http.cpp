@@ -12,6 +12,7 @@
 #include <boost/beast/http/parser.hpp>
 #include <boost/beast/http/string_body.hpp>
 #include <functional>
+#include <mutex>
 #include <set>
 #include <thread>
 
@@ -36,17 +37,39 @@ constexpr size_t kReadBytes = 16 << 10;
 
 double seconds_since(Clock::time_point start) { return std::chrono::duration<double>(Clock::now() - start).count(); }
 
+void log_failure(const std::function<void()>& work) {
+  try {
+    work();
+  } catch (const std::exception& error) {
+    log_error(fmt::format("a connection failed: {}", error.what()));
+  }
+}
+
 class Connection;
 
-// What all connections share. Only `io` and `unanswered` may be touched from other threads.
+// What all connections share. Only `io`, `unanswered` and post() may be used from other threads.
 struct Site {
   HttpOptions options;
   HttpHandler* handler = nullptr;
   std::atomic<int> unanswered = 0;
   asio::io_context io{1};
+  std::mutex mail_mutex;
+  std::vector<std::function<void()>> mail;
   std::set<std::shared_ptr<Connection>> connections;
 
-  void post(std::function<void()> work) { asio::post(io, std::move(work)); }
+  // Work that arrives together, such as a step's tokens, wakes the network thread once: each waking is a system call.
+  void post(std::function<void()> work) {
+    const std::lock_guard lock(mail_mutex);
+    mail.push_back(std::move(work));
+    if (mail.size() == 1) asio::post(io, [this] { open_mail(); });
+  }
+
+  void open_mail() {
+    std::unique_lock lock(mail_mutex);
+    const std::vector<std::function<void()>> taken = std::exchange(mail, {});
+    lock.unlock();
+    for (const auto& work : taken) log_failure(work);
+  }
 };
 
 class Exchange final : public Responder, public std::enable_shared_from_this<Exchange> {
@@ -408,13 +431,7 @@ struct HttpServer::State : Site {
   }
 
   void run() {
-    while (!io.stopped()) {
-      try {
-        io.run();
-      } catch (const std::exception& error) {
-        log_error(fmt::format("a connection failed: {}", error.what()));
-      }
-    }
+    while (!io.stopped()) log_failure([this] { io.run(); });
     for (const auto& connection : all()) connection->close();
     Fault ignored;
     std::ignore = acceptor.close(ignored);

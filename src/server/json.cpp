@@ -49,6 +49,15 @@ void check_limits(const std::string& text, const std::string& what) {
 
 std::string dump_node(const Node& node) { return node.dump(-1, ' ', false, Node::error_handler_t::replace); }
 
+void append_quoted(std::string_view text, std::string& to) {
+  const auto is_plain = [](char byte) { return byte >= ' ' && byte <= '~' && byte != '"' && byte != '\\'; };
+  if (std::ranges::all_of(text, is_plain)) {
+    to.append(1, '"').append(text).push_back('"');
+  } else {
+    to += dump_node(text);
+  }
+}
+
 std::optional<std::string> path_to(const Node& from, const Node* target) {
   if (&from == target) return "";
   if (!from.is_structured()) return std::nullopt;
@@ -171,10 +180,7 @@ Json::Json(double value) : text_(std::isfinite(value) ? fmt::format("{}", value)
   if (text_.find_first_of(".en") == std::string::npos) text_ += ".0";
 }
 
-Json::Json(std::string_view text) {
-  const auto is_plain = [](char byte) { return byte >= ' ' && byte <= '~' && byte != '"' && byte != '\\'; };
-  text_ = std::ranges::all_of(text, is_plain) ? '"' + std::string(text) + '"' : dump_node(text);
-}
+Json::Json(std::string_view text) { append_quoted(text, text_); }
 
 Json Json::raw(std::string text) {
   Json json;
@@ -183,7 +189,10 @@ Json Json::raw(std::string text) {
 }
 
 Json Json::object(std::initializer_list<std::pair<std::string_view, Json>> members) {
+  size_t bytes = 2;
+  for (const auto& [key, value] : members) bytes += key.size() + value.text_.size() + 4;
   Json json = raw("{}");
+  json.text_.reserve(bytes);
   for (const auto& [key, value] : members) json.add(key, value);
   return json;
 }
@@ -194,7 +203,13 @@ Json Json::array(std::initializer_list<Json> items) {
   return json;
 }
 
-Json& Json::add(std::string_view key, const Json& value) { return append(Json(key).text_ + ':' + value.text_); }
+Json& Json::add(std::string_view key, const Json& value) {
+  text_.pop_back();
+  if (text_.size() > 1) text_ += ',';
+  append_quoted(key, text_);
+  text_.append(1, ':').append(value.text_).push_back('}');
+  return *this;
+}
 
 Json& Json::add_all(const Json& object) {
   return append(std::string_view(object.text_).substr(1, object.text_.size() - 2));
