@@ -15,6 +15,8 @@ export MODEL PROMPT
 # With relative paths in its keys, ccache serves every checkout.
 export CCACHE_BASEDIR := $(CURDIR)
 export CCACHE_NOHASHDIR := 1
+# On a miss it takes the headers from the compiler, instead of preprocessing first.
+export CCACHE_DEPEND := 1
 
 .PHONY: all run package web test test-arm test-windows test-web lint format fuzz clean configure-tests
 .NOTPARALLEL:

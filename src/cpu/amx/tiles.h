@@ -47,11 +47,9 @@ ONEBIT_INLINE void store_tile(Words (&to)[kAmxTokens]) {
 template <int kSums, bool kSignedInputs>
 ONEBIT_INLINE void multiply_tiles() {
   asm volatile("tilezero %%tmm%c0" ::"i"(kSums));
-  if constexpr (kSignedInputs) {
-    asm volatile("tdpbssd %%tmm%c2, %%tmm%c1, %%tmm%c0" ::"i"(kSums), "i"(input_tile(kSums)), "i"(weight_tile(kSums)));
-  } else {
-    asm volatile("tdpbusd %%tmm%c2, %%tmm%c1, %%tmm%c0" ::"i"(kSums), "i"(input_tile(kSums)), "i"(weight_tile(kSums)));
-  }
+  asm volatile(
+      ".if %c3; tdpbssd %%tmm%c2, %%tmm%c1, %%tmm%c0; .else; tdpbusd %%tmm%c2, %%tmm%c1, %%tmm%c0; .endif" ::"i"(kSums),
+      "i"(input_tile(kSums)), "i"(weight_tile(kSums)), "i"(int{kSignedInputs}));
 }
 
 }  // namespace onebit::cpu::ONEBIT_ISA
