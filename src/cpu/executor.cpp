@@ -97,7 +97,7 @@ class CpuExecutor final : public Executor {
     for (int thread = 0; thread < pool_.size(); ++thread) {
       workspaces_[thread].prepared_for = kNone;
       workspaces_[thread].lookahead = &frame.lookaheads[thread];
-      frame.lookaheads[thread].forget();
+      frame.lookaheads[thread].begin_step();
     }
     pool_.run(
         tasks_,

@@ -15,8 +15,9 @@ class alignas(64) Lookahead {
   void add_stage() { stage_ends_.push_back(strips_.size()); }
   void add_strip(int task, const uint8_t* data, size_t bytes);
 
-  // For a new step, or after work that may have filled the cache with something else.
-  void forget() { asked_ = 0, asked_strip_ = 0; }
+  void begin_step() { multiplied_ = 0, forget(); }
+  // After work that may have filled the cache with something else.
+  void forget() { asked_ = 0, asked_strip_ = multiplied_; }
 
   // What to ask for while multiplying the strip at `data`.
   Ahead during(int stage, int task, const uint8_t* data);
@@ -36,6 +37,7 @@ class alignas(64) Lookahead {
 
   std::vector<Strip> strips_;
   std::vector<size_t> stage_ends_;  // in strips_
+  size_t multiplied_ = 0;           // no strip before it is still to come
   uint64_t asked_ = 0;
   size_t asked_strip_ = 0;  // none before it ends after asked_
 };

@@ -122,6 +122,24 @@ TEST_P(Cpu, GivesAHybridTheSameBitsAlsoAfterRejectedGuesses) {
   }
 }
 
+// Threads share out the search of a row, so the ties and the faults are put at both ends and in the middle.
+TEST(Choosing, TakesTheFirstOfEqualsAndSeesAFaultAnywhere) {
+  constexpr int kWidth = 1003;
+  std::vector<float> rows(5 * kWidth, -1.0F);
+  rows[kWidth - 1] = 2;
+  rows[kWidth + 300] = rows[kWidth + 900] = 2;
+  rows[3 * kWidth] = rows[5 * kWidth - 1] = NAN;
+  RandomWeights weights;
+  const Tensor logits = weights.floats("logits", 5, kWidth, rows);
+  Builder graph;
+  const Program program = graph.finish(graph.select_rows(graph.embed(logits)));
+  for (const int chunk : {1, 2, 5}) {
+    EXPECT_EQ(run_program(*cpu::make_backend({.threads = 5}), program, {counting(5)}, {.chunk = chunk}).likeliest,
+              (Tokens{kWidth - 1, 300, 0, -1, -1}))
+        << chunk;
+  }
+}
+
 INSTANTIATE_TEST_SUITE_P(, Cpu, ::testing::ValuesIn(cpu::usable_isas()), [](const auto& each) { return each.param; });
 
 }  // namespace
