@@ -179,10 +179,10 @@ struct TableProduct {
     Floats totals[1][kSlabs] = {};
     Stream stream = streaming;
     for (const Block* block = strip; block < strip + blocks; ++block) {
-      stream.begin_block(sizeof(Block) - sizeof(block->runs));
-      stream.fetch<sizeof(Block) - sizeof(block->runs)>(0);
       for (const Run& run : block->runs) {
-        stream.begin_block(sizeof run);
+        constexpr size_t kRunBytes = sizeof(Block) * Run::kParts / kParts;  // with its share of the scales
+        stream.begin_block(kRunBytes);
+        stream.fetch<kRunBytes - sizeof run>(sizeof run);
         ONEBIT_UNROLL
         for (int p = 0; p < Run::kParts; ++p, input.advance()) {
           const auto indices = [&](int s, int v) __attribute__((always_inline)) {
