@@ -25,8 +25,11 @@ def test_i2_s_gives_the_answer_of_transformers(build, ternary, isa):
     ternary.check(Processor(build, isa))
 
 
-@pytest.mark.parametrize("isa", ["avx2", "ssse3", "sse2"])
-def test_a_real_model_answers(build, smol_gguf, isa):
+@pytest.mark.parametrize("isa", ["amx", "avx512", "avxvnni", "avx2", "ssse3", "sse2"])
+def test_a_real_model_answers(onebit, build, smol_gguf, isa):
+    tried = onebit("run", smol_gguf, "-p", "a", "-n", 1, "--device", "cpu", "--isa", isa, status=None)
+    if f"instruction set '{isa}' is not available here" in tried.stderr:
+        pytest.skip(f"this processor lacks {isa}")
     check_real_answer(Processor(build, isa), smol_gguf)
 
 
