@@ -60,8 +60,8 @@ struct Site {
   // Work that arrives together, such as a step's tokens, wakes the network thread once: each waking is a system call.
   void post(std::function<void()> work) {
     const std::lock_guard lock(mail_mutex);
+    if (mail.empty()) asio::post(io, [this] { open_mail(); });
     mail.push_back(std::move(work));
-    if (mail.size() == 1) asio::post(io, [this] { open_mail(); });
   }
 
   void open_mail() {
