@@ -20,8 +20,8 @@ constexpr float kGateMargin = 0.5F;
 
 constexpr const char* kGatePrompts[] = {
     "The capital of France is", "def fibonacci(n):\n", "Count from one to twenty: one, two, three,",
-    "A kettle boils faster on a mountain because the air is thinner there, so water turns to steam at a lower "
-    "temperature. For the same reason, an egg that is boiled on a mountain"};
+    ("A kettle boils faster on a mountain because the air is thinner there, so water turns to steam at a lower "
+     "temperature. For the same reason, an egg that is boiled on a mountain")};
 
 // It follows the NPU's own tokens, so one near tie does not spoil the rest. Returns the widest gap.
 float widest_gap(Engine& cpu, const Tokenizer& tokenizer, const std::vector<Token>& prompt,
