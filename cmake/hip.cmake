@@ -50,7 +50,7 @@ function(onebit_hip_objects variable)
     -mllvm -pragma-unroll-threshold=1000000 -mllvm -unroll-max-upperbound=64 -Wno-pass-failed
     -mllvm -instcombine-max-copied-from-constant-users=100000
     -mllvm -amdgpu-function-calls=false -mllvm -amdgpu-early-inline-all=true
-    -DONEBIT_BUILD=radeon -I${PROJECT_SOURCE_DIR}/src -include gpu/kernels/vendor/hip_language.cuh)
+    -DONEBIT_BUILD=radeon -I${PROJECT_SOURCE_DIR}/src -include backends/gpu/cuda_hip/vendor/hip_language.cuh)
   if(ONEBIT_WERROR)
     list(APPEND flags -Werror)
   endif()

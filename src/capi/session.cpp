@@ -5,7 +5,7 @@
 #include "base/fail.h"
 #include "base/log.h"
 #include "gate/gate.h"
-#include "text/constraint.h"
+#include "sampling/constraint.h"
 
 namespace onebit::capi {
 namespace {

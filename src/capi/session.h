@@ -6,7 +6,7 @@
 #include <optional>
 
 #include "chat/chat_format.h"
-#include "engine/encoder.h"
+#include "engine/core/encoder.h"
 
 namespace onebit::capi {
 

@@ -8,7 +8,7 @@
 #include "chat/prompt_writer.h"
 #include "chat/reply_grammar.h"
 #include "chat/reply_parser.h"
-#include "text/utf8.h"
+#include "tokenizer/utf8.h"
 
 namespace onebit {
 namespace {

@@ -9,7 +9,7 @@
 #include <vector>
 
 #include "formats/metadata.h"
-#include "text/tokenizer.h"
+#include "tokenizer/tokenizer.h"
 
 namespace onebit {
 

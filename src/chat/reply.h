@@ -8,7 +8,7 @@
 #include <vector>
 
 #include "chat/conversation.h"
-#include "text/tokenizer.h"
+#include "tokenizer/tokenizer.h"
 
 namespace onebit {
 

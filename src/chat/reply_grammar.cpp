@@ -8,7 +8,7 @@
 #include "chat/reply_parser.h"
 #include "grammar/gbnf.h"
 #include "grammar/regex.h"
-#include "text/utf8.h"
+#include "tokenizer/utf8.h"
 
 namespace onebit {
 namespace {

@@ -1,6 +1,6 @@
-file(GLOB sources CONFIGURE_DEPENDS *.cpp)
+file(GLOB sources CONFIGURE_DEPENDS *.cpp commands/*.cpp flags/*.cpp)
 if(NOT ONEBIT_RAG)
-  list(TRANSFORM sources REPLACE "/rag.cpp$" /absent/rag.cpp)
+  list(TRANSFORM sources REPLACE "/commands/rag.cpp$" /absent/rag.cpp)
 endif()
 add_executable(onebit ${sources})
 onebit_configure(onebit)

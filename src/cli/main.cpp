@@ -7,10 +7,10 @@
 
 #include "base/fail.h"
 #include "base/log.h"
-#include "cli/commands.h"
-#include "cli/flags.h"
-#include "cli/llama_flags.h"
-#include "cli/options.h"
+#include "cli/commands/commands.h"
+#include "cli/flags/flags.h"
+#include "cli/flags/llama_flags.h"
+#include "cli/flags/options.h"
 #include "os/terminal.h"
 
 namespace onebit::cli {

@@ -2,7 +2,7 @@
 
 #include "base/file.h"
 #include "chat/conversation.h"
-#include "cli/options.h"
+#include "cli/flags/options.h"
 
 namespace onebit::cli {
 

@@ -3,8 +3,8 @@
 // What the commands that run a model share.
 
 #include "chat/chat_template.h"
-#include "cli/options.h"
-#include "engine/engine.h"
+#include "cli/flags/options.h"
+#include "engine/core/engine.h"
 
 namespace onebit::cli {
 

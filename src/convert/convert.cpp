@@ -10,11 +10,11 @@
 #include "base/memory.h"
 #include "convert/encoder.h"
 #include "convert/plan.h"
-#include "formats/gguf.h"
-#include "formats/gguf_writer.h"
+#include "formats/gguf/gguf.h"
+#include "formats/gguf/writer.h"
 #include "quant/encode.h"
-#include "text/corrections.h"
-#include "text/tokenizer_json.h"
+#include "tokenizer/corrections.h"
+#include "tokenizer/tokenizer_json.h"
 
 namespace onebit {
 namespace {

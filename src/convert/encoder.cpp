@@ -6,8 +6,8 @@
 
 #include "base/file.h"
 #include "base/log.h"
-#include "text/json_fields.h"
-#include "text/keys.h"
+#include "tokenizer/json_fields.h"
+#include "tokenizer/keys.h"
 
 namespace onebit {
 namespace {

@@ -8,7 +8,7 @@
 #include "base/fail.h"
 #include "base/file.h"
 #include "base/log.h"
-#include "text/json_fields.h"
+#include "tokenizer/json_fields.h"
 
 namespace onebit {
 namespace {

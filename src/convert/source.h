@@ -6,7 +6,7 @@
 
 #include "base/memory.h"
 #include "formats/model_file.h"
-#include "formats/safetensors.h"
+#include "formats/safetensors/safetensors.h"
 
 namespace onebit {
 

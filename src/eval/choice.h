@@ -2,7 +2,7 @@
 
 // Multiple choice by likelihood.
 
-#include "engine/engine.h"
+#include "engine/core/engine.h"
 #include "eval/questions.h"
 
 namespace onebit::eval {

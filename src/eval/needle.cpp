@@ -4,7 +4,7 @@
 #include <random>
 
 #include "base/fail.h"
-#include "text/text_stream.h"
+#include "tokenizer/text_stream.h"
 
 namespace onebit::eval {
 namespace {

@@ -2,7 +2,7 @@
 
 // Whether a model finds one fact in a long text.
 
-#include "engine/engine.h"
+#include "engine/core/engine.h"
 #include "eval/progress.h"
 
 namespace onebit::eval {

@@ -2,7 +2,7 @@
 
 // How well a model predicts a text, and how far two models' predictions differ.
 
-#include "engine/engine.h"
+#include "engine/core/engine.h"
 #include "eval/progress.h"
 
 namespace onebit::eval {

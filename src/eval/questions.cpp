@@ -8,8 +8,8 @@
 #include "base/file.h"
 #include "base/log.h"
 #include "eval/csv.h"
-#include "text/json_fields.h"
-#include "text/utf8.h"
+#include "tokenizer/json_fields.h"
+#include "tokenizer/utf8.h"
 
 namespace onebit::eval {
 namespace {

@@ -1,4 +1,4 @@
-file(GLOB sources CONFIGURE_DEPENDS *.cpp)
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
 onebit_library(formats
   SOURCES ${sources}
   USES onebit_quant
@@ -9,4 +9,4 @@ onebit_fuzzer(safetensors USES onebit_formats)
 onebit_fuzzer(onebp USES onebit_formats)
 onebit_fuzzer(q4nx USES onebit_formats)
 # It runs once a load, and takes three times as long to optimise as to compile.
-set_source_files_properties(q4nx_config.cpp q4nx_layout.cpp PROPERTIES COMPILE_OPTIONS -O0)
+set_source_files_properties(q4nx/config.cpp q4nx/layout.cpp PROPERTIES COMPILE_OPTIONS -O0)

@@ -7,7 +7,7 @@
 #include <string>
 #include <vector>
 
-#include "engine/model.h"
+#include "engine/core/model.h"
 #include "graph/backend.h"
 
 namespace onebit::gate {

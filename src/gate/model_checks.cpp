@@ -1,10 +1,10 @@
 // A user's own model on a device, against the float reference.
 
 #include "base/fail.h"
-#include "cpu/backend.h"
+#include "backends/cpu/backend.h"
 #include "gate/gate.h"
 #include "gate/harness.h"
-#include "text/sampler.h"
+#include "sampling/sampler.h"
 
 namespace onebit::gate {
 namespace {

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "base/fail.h"
-#include "cpu/backend.h"
+#include "backends/cpu/backend.h"
 #include "gate/gate.h"
 #include "gate/harness.h"
 #include "gate/random_model.h"

@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "base/fail.h"
-#include "text/utf8.h"
+#include "tokenizer/utf8.h"
 
 namespace onebit::grammar {
 namespace {

@@ -9,7 +9,7 @@
 #include <vector>
 
 #include "grammar/automaton.h"
-#include "text/tokenizer.h"
+#include "tokenizer/tokenizer.h"
 
 namespace onebit::grammar {
 

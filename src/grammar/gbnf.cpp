@@ -4,7 +4,7 @@
 
 #include "base/fail.h"
 #include "base/log.h"
-#include "text/utf8.h"
+#include "tokenizer/utf8.h"
 
 namespace onebit::grammar {
 namespace {

@@ -4,7 +4,7 @@
 #include <vector>
 
 #include "grammar/recognizer.h"
-#include "text/constraint.h"
+#include "sampling/constraint.h"
 
 namespace onebit::grammar {
 

@@ -1,3 +1,3 @@
-file(GLOB sources CONFIGURE_DEPENDS *.cpp)
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
 onebit_library(models SOURCES ${sources} USES onebit_graph)
 onebit_test_tool(same_bits USES onebit_engine)

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "graph/builder.h"
-#include "models/reader.h"
+#include "models/blocks/reader.h"
 
 namespace onebit::models {
 

@@ -4,8 +4,8 @@
 #include "base/log.h"
 #include "base/memory.h"
 #include "npu/supervisor.h"
-#include "text/container.h"
-#include "text/corrections.h"
+#include "engine/core/container.h"
+#include "tokenizer/corrections.h"
 
 namespace onebit::npu {
 namespace {

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "engine/engine.h"
+#include "engine/core/engine.h"
 #include "hub/resolve.h"
 #include "npu/diagnosis.h"
 

@@ -3,14 +3,14 @@
 #include "base/fail.h"
 #include "base/log.h"
 #include "base/memory.h"
-#include "formats/gguf_writer.h"
+#include "formats/gguf/writer.h"
 #include "hub/disk.h"
 #include "npu/repack.h"
 #include "npu/stage.h"
 #include "os/file.h"
 #include "os/process.h"
-#include "text/container.h"
-#include "text/corrections.h"
+#include "engine/core/container.h"
+#include "tokenizer/corrections.h"
 
 namespace onebit {
 namespace {

@@ -2,7 +2,7 @@
 
 // From a GGUF tensor to the bytes that model.q4nx holds for it.
 
-#include "formats/q4nx_layout.h"
+#include "formats/q4nx/layout.h"
 
 namespace onebit::npu {
 

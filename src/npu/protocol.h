@@ -2,7 +2,7 @@
 
 // What FastFlowLM's server is sent, and what it answers. OpenFlowLM's is the same.
 
-#include "engine/request.h"
+#include "engine/core/request.h"
 
 namespace onebit::npu {
 

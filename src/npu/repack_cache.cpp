@@ -2,9 +2,9 @@
 
 #include "base/fail.h"
 #include "base/log.h"
-#include "formats/gguf_writer.h"
-#include "formats/q4nx.h"
-#include "formats/q4nx_config.h"
+#include "formats/gguf/writer.h"
+#include "formats/q4nx/q4nx.h"
+#include "formats/q4nx/config.h"
 #include "hub/digest.h"
 #include "hub/disk.h"
 #include "hub/settings.h"

@@ -4,7 +4,7 @@
 
 #include "base/fail.h"
 #include "npu/tokenizer_files.h"
-#include "text/text_stream.h"
+#include "tokenizer/text_stream.h"
 
 namespace onebit::npu {
 

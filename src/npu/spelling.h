@@ -5,7 +5,7 @@
 
 #include <unordered_map>
 
-#include "engine/model.h"
+#include "engine/core/model.h"
 
 namespace onebit::npu {
 

@@ -6,8 +6,8 @@
 
 #include "base/fail.h"
 #include "base/log.h"
-#include "formats/q4nx.h"
-#include "formats/q4nx_config.h"
+#include "formats/q4nx/q4nx.h"
+#include "formats/q4nx/config.h"
 #include "hub/disk.h"
 #include "hub/http.h"
 #include "hub/model_name.h"

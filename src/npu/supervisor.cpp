@@ -13,7 +13,7 @@
 #include "npu/repack.h"
 #include "npu/spelling.h"
 #include "os/linux/child.h"
-#include "text/text_stream.h"
+#include "tokenizer/text_stream.h"
 
 namespace onebit::npu {
 namespace {

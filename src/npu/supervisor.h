@@ -1,7 +1,7 @@
 #pragma once
 
-#include "engine/delegate.h"
-#include "engine/model.h"
+#include "engine/core/delegate.h"
+#include "engine/core/model.h"
 #include "hub/resolve.h"
 #include "npu/stage.h"
 

@@ -6,8 +6,8 @@
 
 #include "base/fail.h"
 #include "base/log.h"
-#include "text/pre_tokenizer.h"
-#include "text/vocabulary.h"
+#include "tokenizer/pre_tokenizer.h"
+#include "tokenizer/vocabulary.h"
 
 namespace onebit::npu {
 namespace {

@@ -6,7 +6,7 @@
 #include <map>
 #include <string>
 
-#include "text/tokenizer.h"
+#include "tokenizer/tokenizer.h"
 
 namespace onebit::npu {
 

@@ -4,7 +4,7 @@
 #include <span>
 
 #include "rag/document.h"
-#include "text/tokenizer.h"
+#include "tokenizer/tokenizer.h"
 
 namespace onebit::rag {
 

@@ -17,8 +17,8 @@
 #include "base/log.h"
 #include "base/memory.h"
 #include "os/encoding.h"
-#include "text/text_stream.h"
-#include "text/utf8.h"
+#include "tokenizer/text_stream.h"
+#include "tokenizer/utf8.h"
 
 namespace onebit::rag {
 namespace {

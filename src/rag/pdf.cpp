@@ -11,8 +11,8 @@
 #include "base/process.h"
 #include "os/file.h"
 #include "rag/document.h"
-#include "text/text_stream.h"
-#include "text/utf8.h"
+#include "tokenizer/text_stream.h"
+#include "tokenizer/utf8.h"
 
 namespace onebit::rag {
 namespace {

@@ -7,8 +7,8 @@
 #include "base/fail.h"
 #include "base/log.h"
 #include "base/memory.h"
-#include "text/text_stream.h"
-#include "text/utf8.h"
+#include "tokenizer/text_stream.h"
+#include "tokenizer/utf8.h"
 
 namespace onebit::rag {
 namespace {

@@ -9,7 +9,7 @@
 #include "base/fail.h"
 #include "base/log.h"
 #include "base/memory.h"
-#include "text/utf8.h"
+#include "tokenizer/utf8.h"
 
 namespace onebit::rag {
 namespace {

@@ -1,9 +1,10 @@
-file(GLOB sources CONFIGURE_DEPENDS *.cpp)
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
+list(FILTER sources EXCLUDE REGEX "/absent/[a-z_]+.cpp$")
 if(NOT ONEBIT_DOWNLOADS)
-  list(TRANSFORM sources REPLACE "/remote.cpp$" /absent/remote.cpp)
+  list(TRANSFORM sources REPLACE "/routing/remote.cpp$" /absent/remote.cpp)
 endif()
 if(NOT ONEBIT_RAG)
-  list(TRANSFORM sources REPLACE "/rag_routes.cpp$" /absent/rag_routes.cpp)
+  list(TRANSFORM sources REPLACE "/api/rag_routes.cpp$" /absent/rag_routes.cpp)
 endif()
 onebit_library(server
   SOURCES ${sources}
@@ -11,12 +12,13 @@ onebit_library(server
   PRIVATE onebit_os_program Boost::headers $<$<BOOL:${ONEBIT_DOWNLOADS}>:CURL::libcurl> Threads::Threads)
 include(page/page.cmake)
 target_compile_definitions(onebit_server PRIVATE ONEBIT_VERSION="${PROJECT_VERSION}")
-set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS router_examples.txt)
-file(READ router_examples.txt examples)
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS routing/router_examples.txt)
+file(READ routing/router_examples.txt examples)
 file(CONFIGURE OUTPUT router_examples.inc CONTENT "R\"examples(@examples@)examples\"\n" @ONLY)
 target_include_directories(onebit_server PRIVATE ${CMAKE_CURRENT_BINARY_DIR})
 # Most of it runs once a request, and takes three times as long to optimise as to compile.
 set_source_files_properties(${sources} PROPERTIES COMPILE_OPTIONS -O0)
-set_source_files_properties(classifier.cpp http.cpp json.cpp runner.cpp PROPERTIES COMPILE_OPTIONS -O1)
+set_source_files_properties(routing/classifier.cpp http/http.cpp http/json.cpp hosting/runner.cpp
+  PROPERTIES COMPILE_OPTIONS -O1)
 onebit_test(server USES onebit_server)
 onebit_test_tool(scripted_server USES onebit_server)

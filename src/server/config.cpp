@@ -8,9 +8,9 @@
 #include "base/fail.h"
 #include "base/file.h"
 #include "base/log.h"
-#include "server/json.h"
-#include "server/remote.h"
-#include "server/router.h"
+#include "server/http/json.h"
+#include "server/routing/remote.h"
+#include "server/routing/router.h"
 
 namespace onebit::server {
 namespace {

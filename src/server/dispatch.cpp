@@ -2,9 +2,9 @@
 
 #include "base/fail.h"
 #include "base/log.h"
-#include "server/errand.h"
-#include "server/replies.h"
-#include "server/requests.h"
+#include "server/routing/route_context.h"
+#include "server/api/replies.h"
+#include "server/api/requests.h"
 
 namespace onebit::server {
 namespace {

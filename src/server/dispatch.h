@@ -1,8 +1,8 @@
 #pragma once
 
-#include "server/manager.h"
-#include "server/router.h"
-#include "server/workers.h"
+#include "server/routing/manager.h"
+#include "server/routing/router.h"
+#include "server/http/workers.h"
 
 namespace onebit::server {
 

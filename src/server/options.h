@@ -7,8 +7,8 @@
 #include <vector>
 
 #include "chat/conversation.h"
-#include "server/http.h"
-#include "server/task.h"
+#include "server/http/http.h"
+#include "server/hosting/task.h"
 
 namespace onebit::server {
 

@@ -6,11 +6,11 @@
 
 #include "base/fail.h"
 #include "base/log.h"
-#include "server/access.h"
-#include "server/inquiries.h"
-#include "server/metrics.h"
-#include "server/page.h"
-#include "server/slots.h"
+#include "server/http/access.h"
+#include "server/api/info_routes.h"
+#include "server/api/metrics.h"
+#include "server/page/page.h"
+#include "server/api/slots.h"
 
 namespace onebit::server {
 namespace {

@@ -2,7 +2,7 @@
 
 #include <memory>
 
-#include "server/models.h"
+#include "server/hosting/models.h"
 
 namespace onebit::server {
 

@@ -1,7 +1,7 @@
 // Whatever the bytes, the reader either throws Error or gives tensors that can be read to their ends.
 
 #include "base/error.h"
-#include "formats/gguf.h"
+#include "formats/gguf/gguf.h"
 #include "quant/decode.h"
 
 extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {

@@ -1,7 +1,7 @@
 // Whatever the bytes, the reader either throws Error or gives tensors that can be read to their ends.
 
 #include "base/error.h"
-#include "formats/onebp.h"
+#include "formats/onebp/onebp.h"
 #include "quant/decode.h"
 
 extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {

@@ -4,7 +4,7 @@
 #include <algorithm>
 
 #include "base/error.h"
-#include "formats/q4nx.h"
+#include "formats/q4nx/q4nx.h"
 #include "quant/decode.h"
 
 extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {

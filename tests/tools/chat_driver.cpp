@@ -13,12 +13,12 @@
 
 #include "base/error.h"
 #include "chat/chat_format.h"
-#include "formats/gguf.h"
+#include "formats/gguf/gguf.h"
 #include "grammar/json.h"
-#include "text/constraint.h"
-#include "text/keys.h"
-#include "text/text_stream.h"
-#include "text/vocabulary.h"
+#include "sampling/constraint.h"
+#include "tokenizer/keys.h"
+#include "tokenizer/text_stream.h"
+#include "tokenizer/vocabulary.h"
 
 namespace {
 

@@ -12,8 +12,8 @@
 #include <sstream>
 
 #include "base/error.h"
-#include "engine/device.h"
-#include "engine/engine.h"
+#include "engine/core/device.h"
+#include "engine/core/engine.h"
 
 namespace {
 

@@ -6,8 +6,8 @@
 #include <iostream>
 
 #include "base/error.h"
-#include "engine/device.h"
-#include "engine/engine.h"
+#include "engine/core/device.h"
+#include "engine/core/engine.h"
 
 namespace {
 

@@ -10,7 +10,7 @@
 #include "base/file.h"
 #include "chat/chat_template.h"
 #include "jinja/template.h"
-#include "text/tokenizer_json.h"
+#include "tokenizer/tokenizer_json.h"
 
 namespace {
 

@@ -8,8 +8,8 @@
 #include <numeric>
 
 #include "base/error.h"
-#include "engine/device.h"
-#include "engine/engine.h"
+#include "engine/core/device.h"
+#include "engine/core/engine.h"
 
 namespace {
 

@@ -5,11 +5,11 @@
 #include <iostream>
 #include <nlohmann/json.hpp>
 
-#include "formats/gguf.h"
-#include "text/corrections.h"
-#include "text/pre_tokenizer.h"
-#include "text/tokenizer.h"
-#include "text/tokenizer_json.h"
+#include "formats/gguf/gguf.h"
+#include "tokenizer/corrections.h"
+#include "tokenizer/pre_tokenizer.h"
+#include "tokenizer/tokenizer.h"
+#include "tokenizer/tokenizer_json.h"
 
 namespace onebit {
 namespace {

@@ -3,7 +3,7 @@
 #include <CLI/CLI.hpp>
 
 #include "base/fail.h"
-#include "cli/commands.h"
+#include "cli/commands/commands.h"
 
 namespace onebit::cli {
 

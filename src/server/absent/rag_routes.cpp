@@ -1,9 +1,9 @@
 // For a build without ONEBIT_RAG.
 
-#include "server/rag_routes.h"
+#include "server/api/rag_routes.h"
 
 #include "base/fail.h"
-#include "server/api_error.h"
+#include "server/http/api_error.h"
 
 namespace onebit::server {
 

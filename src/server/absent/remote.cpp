@@ -1,6 +1,6 @@
 // For a build without ONEBIT_DOWNLOADS.
 
-#include "server/remote.h"
+#include "server/routing/remote.h"
 
 #include "base/fail.h"
 

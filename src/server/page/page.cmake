@@ -13,7 +13,7 @@ block()
   file(READ ${CMAKE_CURRENT_LIST_DIR}/index.html html)
   string(CONFIGURE "${html}" html @ONLY)
   file(CONFIGURE OUTPUT page_text.cpp @ONLY CONTENT [[
-#include "server/page.h"
+#include "server/page/page.h"
 std::string_view onebit::server::chat_page() { return R"page(@html@)page"; }
 ]])
   target_sources(onebit_server PRIVATE ${CMAKE_CURRENT_BINARY_DIR}/page_text.cpp)

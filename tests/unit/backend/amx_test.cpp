@@ -6,8 +6,8 @@
 
 #include "backend/amx_emulator.h"
 #include "base/memory.h"
-#include "cpu/choice.h"
-#include "cpu/schedule.h"
+#include "backends/cpu/isa_dispatch.h"
+#include "backends/cpu/schedule.h"
 #include "gate/random_model.h"
 #include "quant/decode.h"
 

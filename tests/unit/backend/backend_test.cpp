@@ -2,11 +2,11 @@
 
 #include <gtest/gtest.h>
 
-#include "cpu/backend.h"
+#include "backends/cpu/backend.h"
 #include "gate/gate.h"
 #include "gate/harness.h"
 #include "gate/trial.h"
-#include "gpu/backend.h"
+#include "backends/gpu/backend.h"
 #include "graph/builder.h"
 #include "models/registry.h"
 

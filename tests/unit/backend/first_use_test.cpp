@@ -1,7 +1,7 @@
 #include <gtest/gtest.h>
 
 #include "base/error.h"
-#include "cpu/backend.h"
+#include "backends/cpu/backend.h"
 #include "gate/gate.h"
 #include "os/process.h"
 

@@ -5,8 +5,8 @@
 
 #include "base/error.h"
 #include "chat/chat_template.h"
-#include "text/keys.h"
-#include "text/vocabulary.h"
+#include "tokenizer/keys.h"
+#include "tokenizer/vocabulary.h"
 
 namespace onebit {
 namespace {

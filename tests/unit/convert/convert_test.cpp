@@ -4,8 +4,8 @@
 
 #include <random>
 
-#include "formats/gguf.h"
-#include "formats/gguf_writer.h"
+#include "formats/gguf/gguf.h"
+#include "formats/gguf/writer.h"
 #include "formats/scratch.h"
 #include "quant/decode.h"
 #include "quant/encode.h"

@@ -1,4 +1,4 @@
-#include "engine/engine.h"
+#include "engine/core/engine.h"
 
 #include <gtest/gtest.h>
 
@@ -6,9 +6,9 @@
 #include <fstream>
 
 #include "base/error.h"
-#include "cpu/backend.h"
-#include "engine/drafter.h"
-#include "engine/state_file.h"
+#include "backends/cpu/backend.h"
+#include "engine/speculation/drafter.h"
+#include "engine/state/state_file.h"
 #include "gate/trial.h"
 
 namespace onebit::gate {

@@ -1,9 +1,9 @@
 #include <fmt/core.h>
 
 #include "base/half.h"
-#include "formats/gguf.h"
-#include "formats/gguf_writer.h"
-#include "formats/safetensors.h"
+#include "formats/gguf/gguf.h"
+#include "formats/gguf/writer.h"
+#include "formats/safetensors/safetensors.h"
 #include "formats/scratch.h"
 
 namespace onebit {

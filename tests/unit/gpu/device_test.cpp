@@ -7,8 +7,8 @@
 #include <numeric>
 
 #include "base/error.h"
-#include "cpu/backend.h"
-#include "gpu/backend.h"
+#include "backends/cpu/backend.h"
+#include "backends/gpu/backend.h"
 #include "gpu/random_model.h"
 
 namespace onebit::gpu {

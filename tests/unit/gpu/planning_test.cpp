@@ -6,11 +6,11 @@
 #include <numeric>
 
 #include "base/memory.h"
-#include "gpu/launches.h"
-#include "gpu/pages.h"
+#include "backends/gpu/plan/launches.h"
+#include "backends/gpu/kv_transfer.h"
 #include "gpu/random_model.h"
-#include "gpu/repack.h"
-#include "gpu/support.h"
+#include "backends/gpu/repack.h"
+#include "backends/gpu/plan/support.h"
 
 namespace onebit::gpu {
 namespace {

@@ -3,8 +3,8 @@
 #include <string>
 #include <vector>
 
-#include "text/keys.h"
-#include "text/vocabulary.h"
+#include "tokenizer/keys.h"
+#include "tokenizer/vocabulary.h"
 
 namespace onebit::grammar {
 

@@ -6,7 +6,7 @@
 #include <numeric>
 
 #include "cache/scheduler.h"
-#include "server/access.h"
+#include "server/http/access.h"
 
 namespace onebit::server {
 namespace {

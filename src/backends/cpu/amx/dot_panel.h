@@ -1,0 +1,115 @@
+#pragma once
+
+// A panel of simd/dot_matmul.cpp on AMX's tiles. One instruction multiplies 16 tokens by the 16 rows of a slab, over a
+// group of columns. Its integer sums are exact, and vectors scale them as they do for one token, so the bits agree.
+
+#include "backends/cpu/amx/tiles.h"
+#include "backends/cpu/simd/dot_sums.h"
+#include "backends/cpu/simd/prefetch.h"
+
+namespace onebit::cpu::ONEBIT_ISA {
+
+// A round makes four tiles of sums, for a pair of slabs: those of two groups, or with activations of 16 bits, those of
+// one group's low and high bytes.
+template <class Shape>
+class AmxPanel {
+  using Group = typename Shape::Group;
+  using Sums = Words[kSumTiles][kAmxTokens];
+  static constexpr int kGroups = Shape::kInWords ? 1 : 2;
+
+  struct Round {
+    const UnpackedGroup<Shape>* weights;
+    int slab;  // the first of the pair
+    const uint8_t* inputs;
+    float* totals;
+  };
+
+  // Makes the codes signed bytes. Those that were words get zeros between them, to skip each activation's other byte.
+  ONEBIT_INLINE static void adapt(UnpackedGroup<Shape>& group) {
+    if (Shape::kHasOffset) return;  // they are below 128
+    ONEBIT_UNROLL
+    for (int i = 0; i < Shape::kVectors * kTogether; ++i) {
+      Words& codes = group.codes[i / kTogether][i % kTogether];
+      codes = Shape::kInWords ? codes & 0x00FF00FF : codes ^ 0x80808080;
+    }
+  }
+
+  // The second pair of slabs finds its inputs already loaded, and the high bytes their weights.
+  template <int kTile>
+  ONEBIT_INLINE static void make(const Round& round, size_t stride) {
+    if (kTile % 2 == 0 && round.slab == 0) {
+      load_tile<input_tile(kTile)>(round.inputs + kTile / 2 * (Shape::kInWords ? 1 : sizeof(Group)), stride);
+    }
+    if constexpr (kTile / 2 < kGroups) {
+      const auto& codes = round.weights[kTile / 2].codes;
+      load_tile<weight_tile(kTile)>(codes[0] + round.slab + kTile % 2, sizeof codes[0]);
+    }
+    multiply_tiles<kTile, !Shape::kInWords || kTile / 2 == 1>();
+  }
+
+  // Adds the sums of a quarter of the round's tokens to their totals, and asks for the next tile of tokens.
+  ONEBIT_INLINE static void fold(const Round& round, const Sums& sums, int quarter, size_t stride) {
+    Floats scales[kGroups][2][2];
+    ONEBIT_UNROLL
+    for (int i = 0; i < 4 * kGroups; ++i) {
+      scales[i / 4][i / 2 % 2][i % 2] =
+          round.weights[i / 4].scales[Shape::kHasOffset ? i / 2 % 2 : 0][round.slab + i % 2];
+    }
+    const uint8_t* input = round.inputs + quarter * kAmxTokens / 4 * stride;
+    const size_t ahead = kAmxTokens * stride + round.slab * sizeof(Group) * kGroups / 4;
+    ONEBIT_UNROLL
+    for (int t = quarter * kAmxTokens / 4; t < (quarter + 1) * kAmxTokens / 4; ++t, input += stride) {
+      asm("" : "+r"(input));  // or every token's address is kept, in memory
+      prefetch<1, kFirstLevel>(input, ahead);
+      auto* totals = reinterpret_cast<Floats*>(round.totals + t * kTileRows);
+      Floats both[2] = {totals[0], totals[1]};
+      ONEBIT_UNROLL
+      for (int i = 0; i < 2 * kGroups; ++i) {
+        const Sum<Shape> sum{Shape::kInWords ? sums[i][t] + (sums[2 + i % 2][t] << 8) : sums[i][t]};
+        both[i % 2] = sum.add_group(both[i % 2], scales[i / 2][0][i % 2], scales[i / 2][1][i % 2],
+                                    reinterpret_cast<const Group*>(input)[i / 2]);
+      }
+      totals[0] = both[0], totals[1] = both[1];
+    }
+  }
+
+ public:
+  static constexpr int kColumns = kGroups * Shape::kColumns, kDepth = sizeof(Group::values);
+
+  // Groups of 16 columns would half fill the tiles, and a few tokens would not repay the start and end of the rounds.
+  static constexpr bool kWins = Shape::kColumns == 32;
+  static constexpr int kLeastTokens = 4 * kAmxTokens;
+
+  // Adds the panel to the totals of `tiles` tiles of tokens, and spoils it. `columns` is a multiple of kColumns. Tiles
+  // are slow to fill and to store, so each is stored as the one after the next is made, and folded a round later.
+  [[gnu::noinline]] static void multiply(UnpackedGroup<Shape>* panel, int columns, const uint8_t* inputs, size_t stride,
+                                         int tiles, Upcoming upcoming, float* totals) {
+    const int groups = columns / Shape::kColumns;
+    const int rounds = tiles * 2 * groups / kGroups;
+    for (int g = 0; g < groups; ++g) adapt(panel[g]);
+    upcoming.spread_over(rounds);
+
+    Sums sums[2];
+    Round next{panel, 0, inputs, totals};
+    Round made = next;
+    Round stored = next;
+    for (int i = 0, group = 0; i < rounds + 2; ++i) {
+      upcoming.fetch();
+      const auto advance = [&]<int kTile>() __attribute__((always_inline)) {
+        const bool was_made = i >= 1 && i <= rounds;
+        if (kTile < 2 ? was_made : i < rounds) make<(kTile + 2) % kSumTiles>(kTile < 2 ? made : next, stride);
+        if (was_made) store_tile<kTile>(sums[i % 2][kTile]);
+        if (i >= 2) fold(stored, sums[1 - i % 2], kTile, stride);
+      };
+      advance.template operator()<0>(), advance.template operator()<1>();
+      advance.template operator()<2>(), advance.template operator()<3>();
+      stored = made;
+      made = next;
+      if (next.slab != 0) group += kGroups;
+      if (group == groups && i + 1 < rounds) group = 0, inputs += kAmxTokens * stride, totals += kAmxTokens * kTileRows;
+      next = {panel + group, 2 - next.slab, inputs + group * sizeof(Group), totals + (2 - next.slab) * kLanes};
+    }
+  }
+};
+
+}  // namespace onebit::cpu::ONEBIT_ISA

@@ -1,0 +1,55 @@
+#pragma once
+
+// AMX's instructions. They are written out because the compilers' intrinsics take only literal numbers of tiles.
+
+#include "backends/cpu/simd/lanes.h"
+
+namespace onebit::cpu::ONEBIT_ISA {
+
+constexpr int kAmxTokens = 16;  // the rows of a tile of inputs or of sums
+
+// Two tiles of inputs and two of weights make four of sums, 0 to 3. Each of those has its own pair.
+constexpr int kSumTiles = 4;
+constexpr int input_tile(int sums) { return 4 + sums / 2; }
+constexpr int weight_tile(int sums) { return 6 + sums % 2; }
+
+// Shapes the tiles for its lifetime. `depth` is the bytes of a token's input to one instruction.
+class TileShapes {
+ public:
+  ONEBIT_INLINE explicit TileShapes(int depth) {
+    struct alignas(64) {
+      uint8_t palette[16] = {1};
+      uint16_t row_bytes[16] = {};
+      uint8_t rows[16] = {};
+    } shapes;
+    for (int tile = 0; tile < 8; ++tile) {
+      shapes.row_bytes[tile] = tile >= input_tile(0) && tile < weight_tile(0) ? depth : sizeof(Words);
+      shapes.rows[tile] = tile >= weight_tile(0) ? depth / 4 : kAmxTokens;
+    }
+    asm volatile("ldtilecfg %0" ::"m"(shapes));
+  }
+  ONEBIT_INLINE ~TileShapes() { asm volatile("tilerelease"); }  // or each switch of threads would save them
+  TileShapes(const TileShapes&) = delete;
+  TileShapes& operator=(const TileShapes&) = delete;
+};
+
+template <int kTile>
+ONEBIT_INLINE void load_tile(const void* from, size_t stride) {
+  asm volatile("tileloadd (%0,%1,1), %%tmm%c2" ::"r"(from), "r"(stride), "i"(kTile) : "memory");
+}
+
+template <int kTile>
+ONEBIT_INLINE void store_tile(Words (&to)[kAmxTokens]) {
+  asm volatile("tilestored %%tmm%c2, (%0,%1,1)" ::"r"(to), "r"(sizeof(Words)), "i"(kTile) : "memory");
+}
+
+// The weights are signed bytes.
+template <int kSums, bool kSignedInputs>
+ONEBIT_INLINE void multiply_tiles() {
+  asm volatile("tilezero %%tmm%c0" ::"i"(kSums));
+  asm volatile(
+      ".if %c3; tdpbssd %%tmm%c2, %%tmm%c1, %%tmm%c0; .else; tdpbusd %%tmm%c2, %%tmm%c1, %%tmm%c0; .endif" ::"i"(kSums),
+      "i"(input_tile(kSums)), "i"(weight_tile(kSums)), "i"(int{kSignedInputs}));
+}
+
+}  // namespace onebit::cpu::ONEBIT_ISA

@@ -1,0 +1,175 @@
+#include "backends/cpu/executor.h"
+
+#include <algorithm>
+
+#include "backends/cpu/frame.h"
+#include "os/file.h"
+
+namespace onebit::cpu {
+namespace {
+
+size_t workspace_float_bytes(const Program& program, const Limits& limits) {
+  size_t floats = 0;
+  for (const Value& value : program.values) floats = std::max<size_t>(floats, 2 * kTileSums + value.width);
+  for (const Node& node : program.nodes) {
+    floats = std::max(floats, recurrent_work_floats(node.op));
+    for (const MatrixUse& use : op_matrices(node.op)) {
+      floats = std::max<size_t>(floats, 2 * kTileSums + program.weights[use.weight]->matrix.columns);
+    }
+  }
+  for (const PagedCache& cache : program.caches) {
+    floats = std::max(floats, AttentionTile::work_floats(limits.context, cache.head_size));
+  }
+  return round_up<size_t>(sizeof(float) * floats, 64);
+}
+
+// The plain step, or the drafting one. They take turns with the same scratch.
+struct Part {
+  Program program;
+  Schedule schedule;
+};
+
+struct Parts {
+  std::vector<Part> list;
+  size_t arena_bytes = 0;
+  size_t workspace_bytes = 0;  // for each thread
+};
+
+Parts make_parts(const Program& program, const Limits& limits, const Machine& machine, bool twos) {
+  Parts parts;
+  for (const bool drafting : {false, true}) {
+    if (drafting && program.draft_start == kNone) break;
+    Part& part = parts.list.emplace_back(Part{part_of(program, drafting)});
+    part.schedule = make_schedule(part.program, machine.kernels, limits, {machine.fuse, twos});
+    parts.arena_bytes = std::max(parts.arena_bytes, part.schedule.arena_bytes);
+    parts.workspace_bytes =
+        std::max(parts.workspace_bytes,
+                 round_up<size_t>(workspace_float_bytes(program, limits) + part.schedule.prepared_bytes, 4096));
+  }
+  return parts;
+}
+
+// Whether a task of the stage may read so much that the weights asked for before it are lost.
+bool fills_the_cache(const Frame& frame, const Stage& stage) {
+  constexpr int kShortContext = 256;
+  if (std::holds_alternative<Attention>(stage)) return frame.places[0].position > kShortContext;
+  return !std::holds_alternative<ProductStage>(stage) && !std::holds_alternative<RowStage>(stage);
+}
+
+class CpuExecutor final : public Executor {
+ public:
+  CpuExecutor(const Program& program, const Limits& limits, const Machine& machine)
+      : program_(program),
+        pool_(machine.pool),
+        weights_(program, machine.kernels, pool_, limits.expert_bytes > 0),
+        parts_(make_parts(program, limits, machine, weights_.has_twos())),
+        pages_(program, limits, machine.kernels),
+        arena_(parts_.arena_bytes),
+        work_(parts_.workspace_bytes * pool_.size()) {
+    if (limits.expert_bytes > 0) streamed_ = make_expert_cache(program, machine.kernels, weights_, limits.expert_bytes);
+    for (int thread = 0; thread < pool_.size(); ++thread) {
+      uint8_t* start = work_.data() + parts_.workspace_bytes * thread;
+      workspaces_.push_back({reinterpret_cast<float*>(start), start + workspace_float_bytes(program, limits)});
+    }
+    for (const Part& part : parts_.list) {
+      Frame& frame = frames_.emplace_back(Frame{part.program, machine.kernels, weights_, part.schedule, pages_,
+                                                arena_.data(), pool_.size(), streamed_.get()});
+      frame.places.resize(limits.rows);
+      frame.likeliest.resize(std::max(limits.outputs, pool_.size()));
+      frame.routes.ranks.resize(static_cast<size_t>(limits.rows) * kMostExpertsUsed);
+      frame.routes.groups.reserve(kMostExperts + frame.routes.ranks.size() / kTileTokens);
+      frame.routes.starts.reserve(kMostExperts);
+      for (int thread = 0; thread < pool_.size(); ++thread) frame.lookaheads.push_back(plan_lookahead(frame, thread));
+    }
+  }
+
+  StepResult step(const Batch& batch) override {
+    Frame& frame = frames_[batch.drafting ? 1 : 0];
+    frame.batch = &batch;
+    for (const Batch::Sequence& sequence : batch.sequences) {
+      for (int i = 0; i < sequence.rows; ++i)
+        frame.places[sequence.first_row + i] = {sequence.first_position + i, &sequence};
+    }
+    tasks_.clear();
+    for (const Stage& each : frame.schedule.stages) {
+      tasks_.push_back(std::visit([&](const auto& stage) { return count_tasks(frame, stage); }, each));
+    }
+    for (int thread = 0; thread < pool_.size(); ++thread) {
+      workspaces_[thread].prepared_for = kNone;
+      workspaces_[thread].lookahead = &frame.lookaheads[thread];
+      frame.lookaheads[thread].begin_step();
+    }
+    pool_.run(
+        tasks_,
+        [this, &frame](int index, int task, int thread) {
+          const Stage& each = frame.schedule.stages[index];
+          if (fills_the_cache(frame, each)) frame.lookaheads[thread].forget();
+          std::visit([&](const auto& stage) { run_task(frame, stage, {index, task, workspaces_[thread]}); }, each);
+        },
+        [&frame](int index, int thread) {
+          return frame.count(Rows::kTokens) <= kMostTokensForStrips && frame.lookaheads[thread].ask_after(index);
+        });
+    if (streamed_) streamed_->check();
+    finish_choosing(frame);
+    const size_t outputs = batch.output_rows.size();
+    const ValueId logits = frame.program.logits;
+    return {{frame.likeliest.data(), outputs}, {frame.floats(logits, 0), outputs * frame.width(logits)}};
+  }
+
+  StreamCounts stream_counts() const override { return streamed_ ? streamed_->counts() : StreamCounts{}; }
+
+  void read_page(CacheId id, int32_t page, uint16_t* halves) override {
+    const PagedCache& cache = program_.caches[id];
+    for (int head = 0; head < cache.kv_heads; ++head, halves += page_halves(cache) / cache.kv_heads) {
+      pages_.kernels().read_page(pages_.head(id, head, page), cache.head_size, cache.latent == 0, halves,
+                                 workspaces_[0].floats);
+    }
+  }
+  void write_page(CacheId id, int32_t page, const uint16_t* halves) override {
+    const PagedCache& cache = program_.caches[id];
+    for (int head = 0; head < cache.kv_heads; ++head, halves += page_halves(cache) / cache.kv_heads) {
+      pages_.kernels().write_page(halves, cache.head_size, cache.latent == 0, pages_.head(id, head, page),
+                                  workspaces_[0].floats);
+    }
+  }
+  void read_state(StateId id, int32_t slot, float* floats) override {
+    std::copy_n(pages_.state(id, slot), program_.states[id].floats, floats);
+  }
+  void write_state(StateId id, int32_t slot, const float* floats) override {
+    std::copy_n(floats, program_.states[id].floats, pages_.state(id, slot));
+  }
+
+ private:
+  const Program& program_;
+  ThreadPool& pool_;
+  const Weights weights_;
+  const Parts parts_;
+  const Pages pages_;
+  HostBuffer arena_;
+  HostBuffer work_;
+  std::unique_ptr<ExpertCache> streamed_;
+  std::vector<Frame> frames_;  // for each part
+  std::vector<Workspace> workspaces_;
+  std::vector<int> tasks_;  // for each stage
+};
+
+}  // namespace
+
+MemoryNeeds executor_needs(const Program& program, const Limits& limits, const Machine& machine) {
+  const Parts parts = make_parts(program, limits, machine, false);
+  return {.weights = Weights::bytes(program, machine.kernels, limits.expert_bytes > 0) + limits.expert_bytes,
+          .cache = Pages::bytes(program, limits, machine.kernels),
+          .scratch = parts.arena_bytes + parts.workspace_bytes * machine.pool.size()};
+}
+
+size_t least_expert_bytes(const Program& program, const Machine& machine) {
+  if (os::kMapsAreCopies) return 0;                                   // a browser has no disk to stream from
+  const size_t entry = expert_entry_bytes(program, machine.kernels);  // 0 also for kernels that pack nothing
+  return entry == 0 ? 0 : ExpertCache::least_bytes(program, entry);
+}
+
+std::unique_ptr<Executor> make_executor(const Program& program, const Limits& limits, const Machine& machine) {
+  return std::make_unique<CpuExecutor>(program, limits, machine);
+}
+
+}  // namespace onebit::cpu

@@ -1,0 +1,40 @@
+#include "backends/cpu/kv_cache.h"
+
+namespace onebit::cpu {
+
+Pages::Layout Pages::lay_out(const Program& program, const Limits& limits, const CacheKernels& kernels) {
+  Layout layout{.caches = std::vector<Layout::Cache>(program.caches.size())};
+  for (const bool windowed : {false, true}) {
+    uint64_t page_bytes = 0;
+    for (size_t id = 0; id < program.caches.size(); ++id) {
+      const PagedCache& cache = program.caches[id];
+      if ((cache.window != 0) != windowed) continue;
+      layout.caches[id] = {static_cast<size_t>(layout.bytes + page_bytes),
+                           kernels.head_page_bytes(cache.head_size, cache.latent == 0)};
+      page_bytes += uint64_t{layout.caches[id].head_bytes} * cache.kv_heads;
+    }
+    for (size_t id = 0; id < program.caches.size(); ++id) {
+      if ((program.caches[id].window != 0) == windowed) layout.caches[id].page_stride = page_bytes;
+    }
+    layout.bytes += page_bytes * (windowed ? limits.window_pages : limits.pages);
+  }
+  uint64_t slot_bytes = 0;
+  for (const SlotState& state : program.states) {
+    layout.states.push_back(layout.bytes + slot_bytes);
+    slot_bytes += round_up<uint64_t>(uint64_t{sizeof(float)} * state.floats, 64);
+  }
+  layout.slot_stride = slot_bytes;
+  layout.bytes += slot_bytes * limits.slots;
+  return layout;
+}
+
+uint64_t Pages::bytes(const Program& program, const Limits& limits, const Kernels& kernels) {
+  return lay_out(program, limits, *kernels.cache(limits.cache_type)).bytes;
+}
+
+Pages::Pages(const Program& program, const Limits& limits, const Kernels& kernels)
+    : kernels_(*kernels.cache(limits.cache_type)),
+      layout_(lay_out(program, limits, kernels_)),
+      memory_(layout_.bytes) {}
+
+}  // namespace onebit::cpu

@@ -1,0 +1,42 @@
+// The table of an instruction set that extends no other.
+
+#include "backends/cpu/simd/lanes.h"
+#include "backends/cpu/simd/parts.h"
+
+namespace onebit::cpu::ONEBIT_ISA {
+namespace {
+
+const ProductKernel* product(Type type) {
+  if (const ProductKernel* found = table_product(type)) return found;
+  if (const ProductKernel* found = dot_product(type)) return found;
+  return float_product(type);
+}
+
+const CacheKernels* cache(CacheType type) { return type == CacheType::kF16 ? &kHalfCache : &kByteCache; }
+
+}  // namespace
+
+uint64_t read(const uint8_t* data, size_t bytes) {
+  using Longs = uint64_t __attribute__((vector_size(sizeof(Words))));
+  Longs sums[4] = {};
+  for (size_t i = 0; i < bytes; i += sizeof sums) {
+    ONEBIT_UNROLL
+    for (int j = 0; j < 4; ++j) sums[j] ^= load<Longs>(data + i + sizeof(Longs) * j);
+  }
+  const Longs sum = sums[0] ^ sums[1] ^ sums[2] ^ sums[3];
+  uint64_t total = 0;
+  for (int i = 0; i < kLanes / 2; ++i) total ^= sum[i];
+  return total;
+}
+
+void apply_units(const ProductTile& tile, size_t offset) {
+  for (int token = 0; token < tile.tokens; ++token) {
+    const auto unit = as<Floats>(splat_word(tile.inputs + token * tile.input_stride + offset));
+    float* sums = tile.sums + token * kTileRows;
+    for (int i = 0; i < tile.rows; i += kLanes) store(sums + i, load<Floats>(sums + i) * unit);
+  }
+}
+
+const Kernels kKernels{ONEBIT_ISA_NAME, product, gated, cache, read, exponentials, hadamard, delta};
+
+}  // namespace onebit::cpu::ONEBIT_ISA

@@ -1,0 +1,150 @@
+#pragma once
+
+// Activations as tables, for lut_matmul.cpp. A few weights make a 4-bit index, and its table entry is the sum of
+// their activations times those weights, rounded to 8 bits. Each group of 32 columns has its own step, a 15-bit
+// multiple of one unit for the whole token.
+
+#include "backends/cpu/kernels.h"
+#include "backends/cpu/simd/floats.h"
+#include "backends/cpu/simd/lut_indices.h"
+
+namespace onebit::cpu::ONEBIT_ISA {
+
+constexpr int kGroupColumns = 32;
+constexpr int kPartLookups = 32;  // a part is what shares one scale of the weights
+constexpr int kTableBias = 127;
+
+// A prepared token is a list of these, and then its unit.
+struct PartTables {
+  uint8_t sums[kPartLookups][16];  // plus kTableBias
+  int16_t negated_steps[8];        // one for each group, then padding
+};
+
+// In each section, the even lanes of one vector and then those of another.
+constexpr int even_lane(int i) { return i / 4 * 4 + i % 4 / 2 * kLanes + i % 2 * 2; }
+
+template <class Index>
+class TableInput {
+ public:
+  static constexpr int kGroupLookups = kGroupColumns / Index::kColumns;
+  static constexpr int kPartGroups = kPartLookups / kGroupLookups;
+  static constexpr int kPartColumns = kPartLookups * Index::kColumns;
+  static constexpr size_t tables_bytes(int columns) { return columns / kPartColumns * sizeof(PartTables); }
+
+ private:
+  static constexpr float kMostStep = 32767;
+
+  // The sums of the magnitudes of each kCount neighbours in kCount vectors, in some order.
+  template <int kCount>
+  ONEBIT_INLINE static Floats neighbours(const float* x) {
+    if constexpr (kCount == 1) {
+      return magnitude(load<Floats>(x));
+    } else {
+      const Floats a = neighbours<kCount / 2>(x);
+      const Floats b = neighbours<kCount / 2>(x + kCount / 2 * kLanes);
+      return permuted<even_lane>(a, b) + permuted<[](int i) { return even_lane(i) + 1; }>(a, b);
+    }
+  }
+
+  // In every lane, a bound on the entries of this group's tables.
+  ONEBIT_INLINE static Floats greatest_entry(const float* x) {
+    constexpr int kStep = Index::kColumns * kLanes;
+    Floats top = neighbours<Index::kColumns>(x);
+    ONEBIT_UNROLL
+    for (int i = kStep; i < kGroupColumns; i += kStep) top = greater_magnitude(top, neighbours<Index::kColumns>(x + i));
+    return greatest_magnitude(top) * splat(Index::kReach);
+  }
+
+  // A vector of a table's entries from kFirst on, with the bias yet to be added.
+  template <int kFirst>
+  ONEBIT_INLINE static Shorts entries(const uint32_t* fixed) {
+    Shorts sum = Shorts{} + 128;
+    [&]<int... kColumn>(std::integer_sequence<int, kColumn...>) __attribute__((always_inline)) {
+      ((sum += as<Shorts>(splat_word(fixed + kColumn)) * kWeights<kFirst, kColumn>), ...);
+    }(std::make_integer_sequence<int, Index::kColumns>{});
+    return as<Shorts>(as<SignedShorts>(sum) >> 8);
+  }
+  template <int kFirst, int kColumn>
+  static constexpr Shorts kWeights = vector_of<Shorts>([](int i) { return Index::weight(kFirst + i, kColumn); });
+
+  // Activations are first put in 256ths of a step, so that an entry is a sum of 16-bit integers, rounded once.
+  ONEBIT_INLINE static void make_group(const float* x, float step, uint8_t (*tables)[16]) {
+    alignas(Words) uint32_t fixed[kGroupColumns];  // each twice
+    ONEBIT_UNROLL
+    for (int i = 0; i < kGroupColumns; i += kLanes) {
+      const auto whole = as<Shorts>(rounded(load<Floats>(x + i) * splat(256 / step)));
+      store(fixed + i, permuted<[](int j) { return j / 2 * 2; }>(whole, whole));
+    }
+    for (int t = 0; t < kGroupLookups; t += kSections) {
+      const Shorts first = entries<0>(fixed + t * Index::kColumns);
+      const Shorts second = entries<2 * kLanes % 16>(fixed + (t + kSections - 1) * Index::kColumns);
+      store(tables[t], in_order(pack(first, second)) + kTableBias);
+    }
+  }
+
+  // A ternary table holds only a, b, a + b and a - b, their negatives, and zero. These say which is at an index.
+  static constexpr bool kTernary = Index::kColumns == 2 && Index::kReach == 1;
+  static constexpr int sign(int index) {
+    const int a = Index::weight(index, 0);
+    const int b = Index::weight(index, 1);
+    return a > 1 || b > 1 ? 0 : a != 0 ? a : b;
+  }
+  static constexpr int pick(int index) {
+    const int a = Index::weight(index, 0);
+    const int b = Index::weight(index, 1);
+    return b == 0 ? 0 : a == 0 ? 1 : a == b ? 2 : 3;
+  }
+
+  // kLanes tables from twice as many activations.
+  ONEBIT_INLINE static void make_ternary_tables(const float* x, Floats per_step, uint8_t (*tables)[16]) {
+    const auto pairs = [&](int first) {  // in each section: a, b, a + b, a - b of two pairs, in 16 bits
+      const Floats v = load<Floats>(x + first) * per_step;
+      const auto both = as<Words>(pack(rounded(v), rounded(butterflies<1>(v))));
+      return as<Shorts>(permuted<[](int i) { return i / 4 * 4 + i % 2 * 2 + i % 4 / 2; }>(both, both));
+    };
+    const auto packed = as<Words>(pack(pairs(0), pairs(kLanes)));
+    const auto values = as<Bytes>(permuted<[](int i) {  // the sections take the pairs in turn
+      const int pair = i % 4 * kSections + i / 4;
+      return pair / 2 % kSections * 4 + pair / 2 / kSections * 2 + pair % 2;
+    }>(packed, packed));
+    constexpr auto kPicks = vector_of<Bytes>([](int i) { return pick(i % 16); });
+    constexpr auto kKept = vector_of<Bytes>([](int i) { return sign(i % 16) != 0 ? 255 : 0; });
+    constexpr auto kFlipped = vector_of<Bytes>([](int i) { return sign(i % 16) < 0 ? 255 : 0; });
+    ONEBIT_UNROLL
+    for (int t = 0; t < 4; ++t) {
+      const Bytes picked = look_up(values, kPicks + static_cast<uint8_t>(4 * t));
+      store(tables[kSections * t], ((picked & kKept) ^ kFlipped) + (kTableBias - kFlipped));
+    }
+  }
+
+  static void prepare(const float* x, int columns, uint8_t* out) {
+    auto* parts = reinterpret_cast<PartTables*>(out);
+    const auto tables_of = [parts](int group) {
+      return parts[group / kPartGroups].sums + group % kPartGroups * kGroupLookups;
+    };
+    Floats top = splat(1e-25F);
+    for (int group = 0; group < columns / kGroupColumns; ++group) {
+      const Floats greatest = greatest_entry(x + group * kGroupColumns);
+      store<float>(tables_of(group), greatest[0]);  // it waits where its tables will be
+      top = greater_magnitude(top, greatest);
+    }
+    const float unit = top[0] / (127 * kMostStep);
+    store<float>(out + tables_bytes(columns), unit);
+    for (int group = 0; group < columns / kGroupColumns; ++group) {
+      const float step = whole_steps(splat(load<float>(tables_of(group)) * (kMostStep / top[0])), kMostStep)[0];
+      parts[group / kPartGroups].negated_steps[group % kPartGroups] = static_cast<int16_t>(-step);
+      if constexpr (kTernary) {
+        ONEBIT_UNROLL
+        for (int t = 0; t < kGroupLookups; t += kLanes)
+          make_ternary_tables(x + group * kGroupColumns + 2 * t, splat(1 / (step * unit)), tables_of(group) + t);
+      } else {
+        make_group(x + group * kGroupColumns, step * unit, tables_of(group));
+      }
+    }
+  }
+
+ public:
+  static constexpr InputFormat kFormat{[](int columns) { return tables_bytes(columns) + sizeof(float); }, prepare};
+};
+
+}  // namespace onebit::cpu::ONEBIT_ISA

@@ -1,0 +1,259 @@
+#include "backends/gpu/backend.h"
+
+#include <algorithm>
+#include <chrono>
+#include <map>
+
+#include "base/memory.h"
+#include "backends/gpu/kv_transfer.h"
+#include "backends/gpu/runtime.h"
+#include "backends/gpu/streamed_experts.h"
+#include "backends/gpu/plan/support.h"
+#include "quant/decode.h"
+
+namespace onebit::gpu {
+namespace {
+
+constexpr size_t kMostGraphs = 64;
+constexpr size_t kUploadBytes = 16 << 20;
+
+static_assert(sizeof(TokenLogit) == sizeof(Candidate) && offsetof(TokenLogit, logit) == offsetof(Candidate, logit));
+
+class GpuExecutor final : public Executor {
+ public:
+  GpuExecutor(const Device& device, const Program& program, const Limits& limits, const Options& options)
+      : device_(device),
+        replay_(options.replay),
+        loaded_(plan_program(program, limits, device.card(), options.fuse)),
+        weights_(device.allocate(loaded_.placement.needs.weights, "the weights")),
+        caches_(device.allocate(loaded_.placement.needs.cache, "the key-value cache")),
+        scratch_(device.allocate(loaded_.placement.needs.scratch, "scratch")),
+        step_(device.allocate_on_host(step_capacity(limits), "a step")),
+        likeliest_(device.allocate_on_host(sizeof(int32_t) * limits.outputs, "tokens")),
+        candidates_(device.allocate_on_host(sizeof(Candidate) * limits.outputs * kMostCandidates, "candidates")),
+        logits_(device.allocate_on_host(sizeof(float) * limits.outputs * widest_logits(program), "logits")),
+        stream_(device) {
+    loaded_.weights = weights_.data();
+    loaded_.caches = caches_.data();
+    loaded_.scratch = scratch_.data();
+    loaded_.likeliest = likeliest_.data<int32_t>();
+    loaded_.candidates = candidates_.data<TokenLogit>();
+    upload_weights();
+    if (limits.expert_bytes > 0) streamed_.emplace(loaded_, stream_);
+    stream_.zero(loaded_.scratch, loaded_.placement.needs.scratch);
+    stream_.wait();
+  }
+
+  StepResult step(const Batch& batch) override {
+    device_.select();
+    const ValueId logits = loaded_.logits(batch.drafting);
+    const int vocabulary = loaded_.program->values[logits].width;
+    const bool chooses =
+        batch.wants_logits && batch.candidates <= std::min(vocabulary, most_candidates(*loaded_.program));
+    const int candidates = chooses ? batch.candidates : 0;
+    const PackedStep packed = pack_step(batch, candidates, step_.data());
+    stream_.upload(loaded_.scratch + loaded_.placement.step, step_.data(), packed.bytes);
+    if (streamed_) {
+      run_streaming(batch, packed.bucket);
+    } else if (replay_) {
+      stream_.replay(graph_for(packed.bucket));
+    } else {
+      stream_.run(plan_launches(loaded_, packed.bucket));
+    }
+    const size_t outputs = batch.output_rows.size();
+    const size_t logit_rows = batch.wants_logits && candidates == 0 ? outputs : 0;
+    if (logit_rows > 0) {
+      stream_.download_rows(logits_.data<float>(), loaded_.floats(logits), static_cast<int>(logit_rows), vocabulary);
+    }
+    stream_.wait();
+    return {{likeliest_.data<int32_t>(), outputs},
+            {logits_.data<float>(), logit_rows * vocabulary},
+            {candidates_.data<Candidate>(), outputs * candidates}};
+  }
+
+  StreamCounts stream_counts() const override { return streamed_ ? streamed_->counts() : StreamCounts{}; }
+
+  void read_page(CacheId id, int32_t page, uint16_t* halves) override {
+    const PagedCache& cache = loaded_.program->caches[id];
+    const auto bytes = fetch<uint8_t>(page_at(id, page), page_bytes(cache, loaded_.limits.cache_type));
+    unpack_page(cache, loaded_.limits.cache_type, bytes.data(), halves);
+  }
+
+  void write_page(CacheId id, int32_t page, const uint16_t* halves) override {
+    const PagedCache& cache = loaded_.program->caches[id];
+    std::vector<uint8_t> bytes(page_bytes(cache, loaded_.limits.cache_type));
+    pack_page(cache, loaded_.limits.cache_type, halves, bytes.data());
+    send(page_at(id, page), bytes);
+  }
+
+  void read_state(StateId state, int32_t slot, float* floats) override {
+    const auto kept = fetch<float>(state_at(state, slot), loaded_.program->states[state].floats);
+    reorder_state(*loaded_.program, state, false, kept.data(), floats);
+  }
+
+  void write_state(StateId state, int32_t slot, const float* floats) override {
+    std::vector<float> kept(loaded_.program->states[state].floats);
+    reorder_state(*loaded_.program, state, true, floats, kept.data());
+    send(state_at(state, slot), kept);
+  }
+
+ private:
+  void run_streaming(const Batch& batch, const Bucket& bucket) {
+    std::vector<Cut> cuts;
+    const std::vector<Launch> launches = plan_launches(loaded_, bucket, &cuts);
+    size_t done = 0;
+    for (const auto& [launch, op] : cuts) {
+      stream_.run(std::span(launches).subspan(done, launch - done));
+      done = launch;
+      const bool all_rows = loaded_.program->values[op.routes].rows == Rows::kTokens;
+      streamed_->fetch(op, static_cast<int>(all_rows ? batch.tokens.size() : batch.output_rows.size()));
+    }
+    stream_.run(std::span(launches).subspan(done));
+  }
+
+  uint8_t* page_at(CacheId id, int32_t page) const {
+    return loaded_.caches + loaded_.placement.caches[id] +
+           page * page_bytes(loaded_.program->caches[id], loaded_.limits.cache_type);
+  }
+
+  uint8_t* state_at(StateId state, int32_t slot) const {
+    return loaded_.caches + loaded_.placement.states[state] +
+           sizeof(float) * slot * state_stride(loaded_.program->states[state]);
+  }
+
+  template <class T>
+  std::vector<T> fetch(const uint8_t* from, size_t count) {
+    std::vector<T> values(count);
+    device_.select();
+    stream_.download(values.data(), from, count * sizeof(T));
+    stream_.wait();
+    return values;
+  }
+
+  template <class T>
+  void send(uint8_t* to, const std::vector<T>& values) {
+    device_.select();
+    stream_.upload(to, values.data(), values.size() * sizeof(T));
+  }
+
+  const Handle& graph_for(const Bucket& bucket) {
+    if (const auto found = graphs_.find(bucket); found != graphs_.end()) return found->second;
+    if (graphs_.size() == kMostGraphs) graphs_.clear();
+    return graphs_.emplace(bucket, stream_.record(plan_launches(loaded_, bucket))).first->second;
+  }
+
+  // The file's bytes pass through the scratch a piece at a time, and the device repacks them.
+  void upload_rows(const Tensor& tensor, int64_t begin, int64_t count, uint8_t* tiles) {
+    constexpr int64_t kMostTiles = 32768;  // in one grid
+    const Matrix& matrix = tensor.matrix;
+    const auto columns = static_cast<int>(matrix.columns);
+    const size_t bytes = row_bytes(matrix.type, columns);
+    const size_t room = std::min<uint64_t>(kUploadBytes, loaded_.placement.needs.scratch);
+    const int64_t piece = std::clamp<int64_t>(room / (bytes * kTileRows), 1, kMostTiles) * kTileRows;
+    for (int64_t first = 0; first < count; first += piece) {
+      const int64_t rows = std::min(piece, count - first);
+      stream_.upload(loaded_.scratch, matrix.row(begin + first), rows * bytes);
+      stream_.launch(repack_launch(matrix, rows, loaded_.scratch,
+                                   tiles + first / kTileRows * format_of(layout_of(matrix.type)).tile_bytes(columns)));
+      tensor.release_rows(begin + first, rows);
+    }
+  }
+
+  void upload_matrix(const Tensor& tensor, int parts, const PlacedMatrix& placed) {
+    const int64_t rows = tensor.matrix.rows / parts;
+    std::vector<uint8_t*> table(parts);
+    for (int i = 0; i < parts; ++i) table[i] = loaded_.weights + placed.tiles + i * placed.part_bytes;
+    stream_.upload(loaded_.weights + placed.table, static_cast<const void*>(table.data()), parts * sizeof(uint8_t*));
+    if (rows % kTileRows == 0) return upload_rows(tensor, 0, tensor.matrix.rows, table[0]);
+    for (int i = 0; i < parts; ++i) upload_rows(tensor, i * rows, rows, table[i]);
+  }
+
+  void upload_weights() {
+    const Program& program = *loaded_.program;
+    const Placement& placement = loaded_.placement;
+    stream_.zero(loaded_.weights, placement.needs.weights);
+    for (size_t i = 0; i < program.weights.size(); ++i) {
+      const Tensor& tensor = *program.weights[i];
+      loaded_.tensor_scales.push_back(tensor_scale(tensor.matrix));
+      if (placement.vectors[i] != kAbsent) send(loaded_.weights + placement.vectors[i], decode_matrix(tensor.matrix));
+    }
+    for (const auto& [key, placed] : placement.matrices) {
+      if (placed.tiles != placement.expert_cache) upload_matrix(*program.weights[key.first], key.second, placed);
+    }
+    for (size_t i = 0; i < program.ropes.size(); ++i)
+      send(loaded_.weights + placement.ropes[i], program.ropes[i].frequencies);
+  }
+
+  const Device& device_;
+  bool replay_;
+  Loaded loaded_;
+  Memory weights_;
+  Memory caches_;
+  Memory scratch_;
+  Memory step_;
+  Memory likeliest_;
+  Memory candidates_;
+  Memory logits_;
+  Stream stream_;
+  std::map<Bucket, Handle> graphs_;
+  std::optional<StreamedExperts> streamed_;
+};
+
+class GpuBackend final : public Backend {
+ public:
+  explicit GpuBackend(const Options& options) : options_(options), device_(options) {}
+
+  std::string device() const override { return "gpu"; }
+  std::string description() const override { return device_.description(); }
+
+  bool is_proven() const override { return description().find("NVIDIA H100") != std::string::npos; }
+
+  // Enough for a few blocks of even a small matrix on each multiprocessor.
+  int preferred_rows() const override { return device_.card().multiprocessors >= 80 ? 2048 : 512; }
+
+  Support supports(const Program& program, const Op& op) const override { return support_for(program, op); }
+  bool supports_cache(CacheType /*type*/) const override { return true; }
+
+  size_t least_expert_bytes(const Program& program) const override { return StreamedExperts::least_bytes(program); }
+
+  MemoryNeeds needs(const Program& program, const Limits& limits) const override {
+    return plan_program(program, limits, device_.card(), options_.fuse).placement.needs;
+  }
+
+  std::unique_ptr<Executor> load(const Program& program, const Limits& limits) override {
+    return std::make_unique<GpuExecutor>(device_, program, limits, options_);
+  }
+
+  // Some is held back for the driver, which rounds allocations up and keeps the recorded steps.
+  size_t available_bytes() const override {
+    constexpr size_t kReserve = 128 << 20;
+    return std::max(device_.free_bytes(), kReserve) - kReserve;
+  }
+
+  double measure_read_bandwidth(size_t bytes) override {
+    constexpr int kReads = 10;
+    const size_t vectors = ceil_div<size_t>(bytes, 16);
+    const Memory memory = device_.allocate(vectors * 16, "measuring its bandwidth");
+    Stream stream(device_);
+    const Launch read{Geometry{Kernel::kRead, {16 * device_.card().multiprocessors, 1, 1}, 256},
+                      ReadArgs{memory.data(), vectors, memory.data<uint32_t>()}};
+    stream.zero(memory.data(), vectors * 16);
+    stream.launch(read);
+    stream.wait();
+    const auto start = std::chrono::steady_clock::now();
+    for (int i = 0; i < kReads; ++i) stream.launch(read);
+    stream.wait();
+    const std::chrono::duration<double> seconds = std::chrono::steady_clock::now() - start;
+    return static_cast<double>(vectors) * 16 * kReads / seconds.count();
+  }
+
+ private:
+  Options options_;
+  Device device_;
+};
+
+}  // namespace
+
+std::unique_ptr<Backend> make_backend(const Options& options) { return std::make_unique<GpuBackend>(options); }
+
+}  // namespace onebit::gpu

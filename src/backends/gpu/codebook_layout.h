@@ -1,0 +1,169 @@
+#pragma once
+
+// The layouts of the codebook types, IQ1 to IQ3, and how a lane reads them. Kernels run this code; the host runs it in
+// tests.
+//
+// An entry of 4 weights is one field of one lane. An entry of 8 is a field of a pair of lanes, which is then its owner.
+// The low plane has eight bytes for each owner: the low bits of its indices. The high plane has the signs.
+//
+// Where a file has seven signs for eight weights, the eighth is in the plane too, but flipped by a spare bit, which the
+// parity of all eight gives back. A pair of lanes so has a spare byte. The first pair of a quad has that of row g, and
+// the second that of row g + 8, if it holds scales.
+//
+//   layout     chunk's slots                  half's slots                          spare byte
+//   IQ1_S      d                              a word a pair: 3 high bits a field    (its top byte) 2 scales and signs
+//   IQ1_M      d, 2 bits of each scale        the same                              (its top byte) a sign a field
+//   IQ2_XXS    d                                                                    2 scales
+//   IQ2_XS     d                              4 scales                              a high bit a field
+//   IQ2_S      d                              4 scales; a pair's 2 high bits a field
+//   IQ3_XXS    d                                                                    2 scales
+//   IQ3_S      d, 4 scales                    a lane's high bit a field
+//
+// IQ1_M's tail has a byte for each row, with the third bits of its scales.
+
+#include "backends/gpu/layout.h"
+#include "quant/codebooks.h"
+
+namespace onebit::gpu {
+
+template <Type kItsType, class ItsBook>
+struct Codebook {
+  static constexpr Type kType = kItsType;
+  using Book = ItsBook;
+};
+
+template <Layout kLayout>
+struct CodebookOf;
+template <>
+struct CodebookOf<Layout::kIQ1S> : Codebook<Type::kIQ1_S, IQ1Book> {};
+template <>
+struct CodebookOf<Layout::kIQ1M> : Codebook<Type::kIQ1_M, IQ1Book> {};
+template <>
+struct CodebookOf<Layout::kIQ2XXS> : Codebook<Type::kIQ2_XXS, IQ2XXSBook> {};
+template <>
+struct CodebookOf<Layout::kIQ2XS> : Codebook<Type::kIQ2_XS, IQ2XSBook> {};
+template <>
+struct CodebookOf<Layout::kIQ2S> : Codebook<Type::kIQ2_S, IQ2SBook> {};
+template <>
+struct CodebookOf<Layout::kIQ3XXS> : Codebook<Type::kIQ3_XXS, IQ3XXSBook> {};
+template <>
+struct CodebookOf<Layout::kIQ3S> : Codebook<Type::kIQ3_S, IQ3SBook> {};
+
+// On a device the table is in global memory. At 8 KiB or less it stays in the first-level cache.
+template <class Book>
+ONEBIT_ANYWHERE uint32_t book_quad(uint32_t index) {
+  static constexpr Quads<Book> kTable = kQuads<Book>;
+  return kTable.quads[index];
+}
+
+// Aligned, so that a device loads them at once.
+template <int kCount>
+struct alignas(4 * kCount) WordRun {
+  uint32_t words[kCount];
+};
+
+template <int kCount>
+ONEBIT_ANYWHERE WordRun<kCount> words_at(const uint8_t* base, int index) {
+  return reinterpret_cast<const WordRun<kCount>*>(base)[index];
+}
+
+// One lane's part of half a chunk. Results for both of its rows have row g in the low 16 bits.
+template <Layout kLayout>
+class CodebookHalf {
+ public:
+  using Book = typename CodebookOf<kLayout>::Book;
+  static constexpr Type kType = CodebookOf<kLayout>::kType;
+
+  ONEBIT_ANYWHERE CodebookHalf(const uint8_t* chunk, int half, int lane) : side_(lane % 2) {
+    constexpr Format kFormat = format_of(kLayout);
+    const uint8_t* slots = chunk + kFormat.slots_at(half);
+    const auto slot = [lane](const uint8_t* at) { return words_at<1>(at, lane / 4).words[0]; };
+    const bool second = lane % 4 >= 2;
+    low_ = words_at<2>(chunk + kFormat.half_at(half), Book::kColumns == 8 ? lane / 2 : lane);
+    if constexpr (is_iq1(kType)) {
+      const WordRun<2> quad = words_at<2>(slots, lane / 4);
+      high_ = second ? quad.words[1] : quad.words[0];
+      scales_ = quad.words[0] >> 24 | quad.words[1] >> 24 << 16;
+    } else if constexpr (kLayout == Layout::kIQ2S || kLayout == Layout::kIQ3S) {
+      signs_ = words_at<1>(chunk + kFormat.high_at(half), lane).words[0];
+      high_ = kLayout == Layout::kIQ2S ? slot(slots + kSlotBytes) >> (second ? 16 : 0) : slots[lane];
+      scales_ = kLayout == Layout::kIQ2S ? slot(slots) : slot(chunk + kSlotBytes) >> 8 * half;
+    } else if constexpr (kLayout == Layout::kIQ2XS) {
+      const WordRun<2> pair = words_at<2>(chunk + kFormat.high_at(half), lane / 2);
+      high_ = parities(pair.words[0] ^ pair.words[1]);
+      signs_ = side_ == 0 ? pair.words[0] : pair.words[1] ^ high_ << 24;
+      scales_ = slot(slots);
+    } else {
+      const WordRun<4> quad = words_at<4>(chunk + kFormat.high_at(half), lane / 4);
+      scales_ = parities(quad.words[0] ^ quad.words[1]) | parities(quad.words[2] ^ quad.words[3]) << 16;
+      signs_ = words_at<1>(chunk + kFormat.high_at(half), lane).words[0] ^
+               (side_ == 0 ? 0 : (second ? scales_ >> 16 : scales_) << 24);
+    }
+    if constexpr (kLayout == Layout::kIQ1M) {
+      const uint32_t thirds = read16(chunk + kFormat.half_at(2) + lane / 4 * 2);
+      scales_ = slot(chunk + kSlotBytes) >> 8 * half & 0x00FF00FF;
+      scales_ |= (((thirds & 255) | thirds >> 8 << 16) >> 4 * half & 0x000F000F) << 8;
+    }
+  }
+
+  // Nibble i says which level the field's weight i has.
+  ONEBIT_ANYWHERE uint32_t quad(int field) const {
+    constexpr int kHighBits = Book::kSize == 2048 ? 3 : Book::kSize / 512;
+    const uint32_t low = (field < 4 ? low_.words[0] : low_.words[1]) >> field % 4 * 8 & 255;
+    const uint32_t index = low | (high_ >> field * kHighBits & ((1 << kHighBits) - 1)) << 8;
+    return book_quad<Book>(Book::kColumns == 8 ? 2 * index + side_ : index);
+  }
+
+  // As a plane of one bit: bit `field` of byte i is set if weight i has a minus. Not for IQ1.
+  ONEBIT_ANYWHERE uint32_t signs() const { return signs_; }
+
+  // For IQ1: 1 if the field's weights are their levels minus 1, and 0 if plus 1.
+  ONEBIT_ANYWHERE uint32_t lowered(int field) const {
+    return (kLayout == Layout::kIQ1M ? high_ >> (24 + field) : scales_ >> (field % 2 * 16 + field / 4 * 4 + 3)) & 1;
+  }
+
+  // Of both rows.
+  ONEBIT_ANYWHERE uint32_t scales(int step) const {
+    if constexpr (kLayout == Layout::kIQ1M)
+      return (scales_ >> 2 * step & 0x00030003) | (scales_ >> (6 + step) & 0x00040004);
+    if constexpr (kLayout == Layout::kIQ2XS || kLayout == Layout::kIQ2S) return scales_ >> 4 * step & 0x000F000F;
+    return scales_ >> step / 2 * 4 & (kLayout == Layout::kIQ1S ? 0x00070007 : 0x000F000F);
+  }
+
+  // The weight in byte i of the field, over d.
+  ONEBIT_ANYWHERE float value(int field, int i) const {
+    const uint32_t minus = is_iq1(kType) ? lowered(field) : signs() >> (8 * i + field) & 1;
+    return codebook_unit(kType) * (2 * (scales(field / 2) >> field % 2 * 16 & 15) + 1) *
+           codebook_value(kType, Book::kLevels, quad(field) >> 4 * i & 15, minus != 0);
+  }
+
+ private:
+  static ONEBIT_ANYWHERE uint32_t parities(uint32_t bytes) {
+    bytes ^= bytes >> 16;
+    return (bytes ^ bytes >> 8) & 255;
+  }
+
+  uint32_t side_;
+  WordRun<2> low_;
+  uint32_t high_ = 0;
+  uint32_t signs_ = 0;
+  uint32_t scales_ = 0;
+};
+
+// A weight of a chunk, over d.
+ONEBIT_ANYWHERE float codebook_weight(Layout layout, const uint8_t* chunk, int row, int column) {
+  const int half = column / kHalfColumns;
+  const int lane = row % 8 * 4 + column / 4 % 4;
+  const int field = column / 16 % 4 * 2 + row / 8;
+  switch (layout) {
+    case Layout::kIQ1S: return CodebookHalf<Layout::kIQ1S>(chunk, half, lane).value(field, column % 4);
+    case Layout::kIQ1M: return CodebookHalf<Layout::kIQ1M>(chunk, half, lane).value(field, column % 4);
+    case Layout::kIQ2XXS: return CodebookHalf<Layout::kIQ2XXS>(chunk, half, lane).value(field, column % 4);
+    case Layout::kIQ2XS: return CodebookHalf<Layout::kIQ2XS>(chunk, half, lane).value(field, column % 4);
+    case Layout::kIQ2S: return CodebookHalf<Layout::kIQ2S>(chunk, half, lane).value(field, column % 4);
+    case Layout::kIQ3XXS: return CodebookHalf<Layout::kIQ3XXS>(chunk, half, lane).value(field, column % 4);
+    default: return CodebookHalf<Layout::kIQ3S>(chunk, half, lane).value(field, column % 4);
+  }
+}
+
+}  // namespace onebit::gpu

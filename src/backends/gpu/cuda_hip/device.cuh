@@ -1,0 +1,25 @@
+#pragma once
+
+// Every instruction that belongs to one vendor or one generation of cards is in vendor/, behind plain names.
+// The build defines ONEBIT_BUILD as `native` or `portable` for CUDA, and as `radeon` for HIP.
+
+#include "backends/gpu/cuda_hip/vendor/pairs.cuh"
+#include "backends/gpu/cuda_hip/vendor/ring.cuh"
+
+namespace onebit::gpu::ONEBIT_BUILD {
+
+ONEBIT_DEVICE float warp_sum(float value) {
+#pragma unroll
+  for (int mask = kLanes / 2; mask > 0; mask /= 2) value += from_lane_xor(value, mask);
+  return value;
+}
+
+template <class T, int kCount>
+ONEBIT_DEVICE void pin(T (&values)[kCount]) {
+#pragma unroll
+  for (T& value : values) pin(value);
+}
+
+ONEBIT_DEVICE uint32_t pack_halves(float low, float high) { return bits_as<uint32_t>(__floats2half2_rn(low, high)); }
+
+}  // namespace onebit::gpu::ONEBIT_BUILD

@@ -1,0 +1,227 @@
+// Attention for prompts, and the kernel that prepares its heads and fills the cache.
+
+#include "backends/gpu/cuda_hip/attention.cuh"
+
+namespace onebit::gpu::ONEBIT_BUILD {
+namespace {
+
+template <int kEach>
+ONEBIT_DEVICE void write_head(const HeadsArgs& args, const RowInfo& info, int job, const Turn* turns, float* exchange) {
+  const int kv_heads = args.keys.heads;
+  const bool is_query = job >= kv_heads + args.values.heads;
+  const bool is_value = !is_query && job >= kv_heads;
+  const HeadSource& source = is_query ? args.queries : is_value ? args.values : args.keys;
+  const int head = job - (is_query ? kv_heads + args.values.heads : is_value * kv_heads);
+  const int size = args.head_size;
+  float v[kEach];
+  finish_head(row_of(source.in, blockIdx.x) + head * source.step, size, source.norm, is_value ? nullptr : turns,
+              exchange, v);
+  if (is_query) {
+    float* out = row_of(args.out, blockIdx.x) + head * size + lane_index();
+#pragma unroll
+    for (int i = 0; i < kEach; ++i) {
+      if (lane_index() + i * kLanes < size) out[i * kLanes] = v[i];
+    }
+    return;
+  }
+  uint8_t* group = cached_group(args, kv_heads, info.first_page, head, info.position / 16);
+  half* out = cached_element(group, size, is_value, info.position % 16);
+#pragma unroll
+  for (int i = 0; i < kEach; ++i) {
+    if (lane_index() + i * kLanes < size) out[i * kCacheLaneStride] = __float2half(v[i]);
+  }
+}
+
+// A block takes one row, and each warp every n-th of its heads.
+ONEBIT_KERNEL(kThreads, 4) heads(ONEBIT_ARGS(HeadsArgs) args) {
+  __shared__ Turn turns[kMaxWideHead];
+  __shared__ float exchange[kAttentionWarps][kMaxWideHead];
+  const int warp = warp_index();
+  const bool live = blockIdx.x < *args.count;
+  const RowInfo info = live ? args.rows[blockIdx.x] : RowInfo{};
+  compute_turns(args.rope, info.position, args.head_size <= kMaxHeadSize ? kMaxHeadSize : kMaxWideHead, turns);
+  __syncthreads();
+  wait_for_earlier_kernels();
+  let_next_kernel_start();
+  const int jobs = live ? args.queries.heads + args.keys.heads + args.values.heads : 0;
+#pragma unroll 1
+  for (int job = blockIdx.y * kAttentionWarps + warp; job < jobs; job += gridDim.y * kAttentionWarps) {
+    if (args.head_size <= 128) {
+      write_head<128 / kLanes>(args, info, job, turns, exchange[warp]);
+    } else if (args.head_size <= kMaxHeadSize) {
+      write_head<kMaxHeadSize / kLanes>(args, info, job, turns, exchange[warp]);
+    } else {
+      write_head<kMaxWideHead / kLanes>(args, info, job, turns, exchange[warp]);
+    }
+  }
+}
+
+// One warp's 16 rows of one query head, against one page at a time.
+template <int kSteps>
+struct TileAttention {
+  int steps;
+  uint32_t queries[kSteps][4];
+  float sums[2 * kSteps][4] = {};
+  float top[2] = {kLowest, kLowest};
+  float total[2] = {};
+
+  ONEBIT_DEVICE void load_queries(const AttentionArgs& args, int first_row, int rows) {
+#pragma unroll
+    for (int i = 0; i < 4 * kSteps; ++i) {
+      const int row = lane_index() / 4 + i % 2 * 8;
+      const float* in = row_of(args.heads.queries.in, first_row + row) + blockIdx.x * steps * 16 + lane_index() % 4 * 2;
+      const float2 v =
+          row < rows && i / 4 < steps ? load_fresh(reinterpret_cast<const float2*>(in + i / 2 * 8)) : float2{};
+      queries[i / 4][i % 4] = pack_halves(v.x, v.y);
+    }
+  }
+
+  // The warp's first row sees the page's tokens up to `diagonal`. If causal, each later row sees one more.
+  ONEBIT_DEVICE void soften(const AttentionArgs& args, float (&scores)[4][4], int diagonal) {
+    float shrink[2];
+#pragma unroll
+    for (int i = 0; i < 16; ++i)
+      scores[i / 4][i % 4] = score_of < kSteps * 16 == kMaxHeadSize > (args, scores[i / 4][i % 4]);
+    const unsigned window = args.window > 0 ? args.window : 1U << 30;
+    if (diagonal < kCachePageTokens - 1 || diagonal + 15 >= window) {
+#pragma unroll
+      for (int i = 0; i < 16; ++i) {
+        const int token = i / 4 * 8 + lane_index() % 4 * 2 + i % 2;
+        const unsigned age = diagonal + (args.causal ? lane_index() / 4 + i / 2 % 2 * 8 : 0) - token;
+        if (age >= window) scores[i / 4][i % 4] = kLowest;
+      }
+    }
+#pragma unroll
+    for (int r = 0; r < 2; ++r) {
+      float new_top = top[r];
+#pragma unroll
+      for (int i = 0; i < 8; ++i) new_top = fmaxf(new_top, scores[i / 2][r * 2 + i % 2]);
+      new_top = fmaxf(new_top, from_lane_xor(new_top, 1));
+      new_top = fmaxf(new_top, from_lane_xor(new_top, 2));
+      shrink[r] = fast_exp2(top[r] - new_top);
+      top[r] = new_top;
+      total[r] *= shrink[r];
+#pragma unroll
+      for (int i = 0; i < 8; ++i) {
+        float& score = scores[i / 2][r * 2 + i % 2];
+        score = fast_exp2(score - new_top);
+        total[r] += score;
+      }
+    }
+    if (!any_lane(shrink[0] != 1 || shrink[1] != 1)) return;
+    scale_rows(sums, shrink);
+  }
+
+  ONEBIT_DEVICE void attend(const AttentionArgs& args, const uint8_t* page, int diagonal) {
+    float scores[4][4] = {};
+#pragma unroll
+    for (int i = 0; i < 2 * kSteps; ++i) {
+      if (i / 2 >= steps) continue;
+      mma_pair(scores[i % 2 * 2], scores[i % 2 * 2 + 1], queries[i / 2],
+               page + (i % 2 * 2 * steps + i / 2) * kStepBytes);
+    }
+    settle(scores);
+    soften(args, scores, diagonal);
+#pragma unroll
+    for (int group = 0; group < 2; ++group) {
+      const float(&early)[4] = scores[group * 2];
+      const float(&late)[4] = scores[group * 2 + 1];
+      const uint32_t weights[4] = {pack_halves(early[0], early[1]), pack_halves(early[2], early[3]),
+                                   pack_halves(late[0], late[1]), pack_halves(late[2], late[3])};
+#pragma unroll
+      for (int s = 0; s < kSteps; ++s) {
+        if (s >= steps) continue;
+        mma_pair(sums[2 * s], sums[2 * s + 1], weights, page + ((group * 2 + 1) * steps + s) * kStepBytes);
+      }
+    }
+  }
+
+  ONEBIT_DEVICE void gate(const HeadSource& gate, int first_row, int rows) {
+#pragma unroll
+    for (int i = 0; i < 4 * kSteps; ++i) {
+      const int row = min(lane_index() / 4 + i % 2 * 8, rows - 1);
+      const int d = min(i / 2, 2 * steps - 1) * 8 + lane_index() % 4 * 2;
+      const float2 v =
+          load_fresh(reinterpret_cast<const float2*>(row_of(gate.in, first_row + row) + blockIdx.x * gate.step + d));
+      sums[i / 2][i % 2 * 2] *= sigmoid(v.x);
+      sums[i / 2][i % 2 * 2 + 1] *= sigmoid(v.y);
+    }
+  }
+
+  ONEBIT_DEVICE void write(const AttentionArgs& args, int first_row, int rows) {
+    settle(sums);
+    if (args.gate.heads > 0) gate(args.gate, first_row, rows);
+#pragma unroll
+    for (int r = 0; r < 2; ++r) {
+      total[r] += from_lane_xor(total[r], 1);
+      total[r] += from_lane_xor(total[r], 2);
+      const float factor = __fdividef(1, total[r]);
+      const int row = lane_index() / 4 + r * 8;
+      float* out = row_of(args.heads.out, first_row + row) + blockIdx.x * steps * 16 + lane_index() % 4 * 2;
+#pragma unroll
+      for (int i = 0; i < 2 * kSteps; ++i) {
+        if (row >= rows || i / 2 >= steps) continue;
+        *reinterpret_cast<float2*>(out + i * 8) = {sums[i][r * 2] * factor, sums[i][r * 2 + 1] * factor};
+      }
+    }
+  }
+};
+
+// Attention for a run of rows and one query head. Pages pass through a ring in shared memory.
+template <int kSteps>
+ONEBIT_KERNEL(kThreads, kSteps <= 8 ? 2 : 1)
+tile_attention(ONEBIT_ARGS(AttentionArgs) args) {
+  const RowRun run = args.runs[blockIdx.y];
+  const int steps = steps_of<kSteps>(args.heads);
+  const int page_bytes = 4 * steps * kStepBytes;
+  const int kv_head = blockIdx.x / (gridDim.x / args.kv_heads);
+  const int first_page = first_seen(args, run.position) / kCachePageTokens;
+  const int end = end_seen(args, run.row, run.position + run.rows - 1);
+  const int first = warp_index() * 16;
+  wait_for_earlier_kernels();
+  let_next_kernel_start();
+  if (run.rows == 0) return;
+
+  const auto fetch = [&](int page, int stage) {
+    if (page * kCachePageTokens < end) {
+      const uint8_t* from = cached_group(args.heads, args.kv_heads, run.first_page, kv_head, page * 2);
+      for (int offset = threadIdx.x * 16; offset < page_bytes; offset += kThreads * 16) {
+        copy_16_bytes(shared_bytes() + stage * page_bytes + offset, from + offset);
+      }
+    }
+    end_copy_group();
+  };
+  for (int stage = 0; stage < args.depth - 1; ++stage) fetch(first_page + stage, stage);
+  TileAttention<kSteps> tile{steps};
+  tile.load_queries(args, run.row + first, run.rows - first);
+
+#pragma unroll 1
+  for (int page = first_page, stage = 0, vacant = args.depth - 1; page * kCachePageTokens < end; ++page) {
+    uint8_t* bytes = shared_bytes() + stage * page_bytes;
+    wait_for_copies(args.depth - 2);
+    if (const int tokens = end - page * kCachePageTokens; tokens < kCachePageTokens) {
+      for (int offset = threadIdx.x * 16; offset < page_bytes; offset += kThreads * 16) {  // what this thread copied
+        const int part = offset / (steps * kStepBytes);
+        if (part % 2 == 1) at<uint4>(bytes + offset) = first_values(at<uint4>(bytes + offset), tokens - part / 2 * 16);
+      }
+    }
+    __syncthreads();
+    fetch(page + args.depth - 1, vacant);
+    const int diagonal = (args.causal ? run.position + first : end - 1) - page * kCachePageTokens;
+    if (first < run.rows && diagonal + 15 >= 0) tile.attend(args, bytes, diagonal);
+    vacant = stage;
+    stage = stage + 1 == args.depth ? 0 : stage + 1;
+  }
+  tile.write(args, run.row + first, run.rows - first);
+}
+
+}  // namespace
+
+void list_tile_attention(KernelTable& table) {
+  table[Kernel::kHeads] = entry(heads);
+  table[Kernel::kTileAttention64] = entry(tile_attention<4>);
+  table[Kernel::kTileAttention128] = entry(tile_attention<8>);
+  table[Kernel::kTileAttentionAny] = entry(tile_attention<kMaxHeadSize / 16>);
+}
+
+}  // namespace onebit::gpu::ONEBIT_BUILD

@@ -1,0 +1,173 @@
+// Attention for latent caches, and for heads too wide for one warp's registers.
+//
+// A block takes one row and up to eight query heads of one key head. Each warp has every eighth step of 16 dimensions,
+// so for each page the warps add up their parts of the scores, and each then weighs its own part of the values.
+
+#include "backends/gpu/cuda_hip/splits.cuh"
+
+namespace onebit::gpu::ONEBIT_BUILD {
+namespace {
+
+constexpr int kSteps = kMaxWideHead / 16 / kAttentionWarps;  // of a warp
+
+class WideAttention {
+ public:
+  ONEBIT_DEVICE explicit WideAttention(const AttentionArgs& args) : args_(args), warp_(warp_index()) {
+    const RowInfo& row = args.heads.rows[blockIdx.y];
+    const int group = args.heads.queries.heads / args.kv_heads;
+    const int parts = gridDim.x / args.kv_heads;
+    const int first = blockIdx.x % parts * kSplitHeads;
+    kv_head_ = blockIdx.x / parts;
+    first_head_ = kv_head_ * group + first;
+    heads_ = min(kSplitHeads, group - first);
+    first_page_ = row.first_page;
+    begin_ = first_seen(args, row.position);
+    end_ = end_seen(args, blockIdx.y, row.position);
+    const int pages = (end_ - 1) / kCachePageTokens - begin_ / kCachePageTokens + 1;
+    splits_ = min(static_cast<int>(gridDim.z), (pages + kWideSplitPages - 1) / kWideSplitPages);
+  }
+
+  ONEBIT_DEVICE void run() {
+    if (blockIdx.z >= splits_) return;
+    load_queries();
+    int parity = 0;
+#pragma unroll 1
+    for (int page = begin_ / kCachePageTokens + blockIdx.z; page * kCachePageTokens < end_; page += splits_)
+      attend(page, parity ^= 1);
+    softmax_.finish();
+    keep();
+    if (splits_ == 1 || !block_arrives_last(args_, splits_)) return;
+    const int size = args_.value_size;
+    for (int i = threadIdx.x * 4; i < heads_ * size; i += kThreads * 4)
+      *reinterpret_cast<float4*>(output(0) + i) = merged(split_sums(i / size), splits_, size, i % size);
+  }
+
+ private:
+  ONEBIT_DEVICE int dimension(int step) const { return (warp_ + step * kAttentionWarps) * 16; }
+
+  ONEBIT_DEVICE float* output(int head) const {
+    return row_of(args_.heads.out, blockIdx.y) + (first_head_ + head) * args_.value_size;
+  }
+
+  ONEBIT_DEVICE float* split_sums(int head) const {
+    return args_.partials +
+           (blockIdx.y * args_.heads.queries.heads + first_head_ + head) * gridDim.z * (args_.value_size + 4);
+  }
+
+  ONEBIT_DEVICE void load_queries() {
+    const HeadSource& queries = args_.heads.queries;
+    const float* in = row_of(queries.in, blockIdx.y) + (first_head_ + lane_index() / 4) * queries.step;
+#pragma unroll
+    for (int i = 0; i < 2 * kSteps; ++i) {
+      const int d = dimension(i / 2) + i % 2 * 8 + lane_index() % 4 * 2;
+      const bool exists = lane_index() / 4 < heads_ && d < args_.heads.head_size;
+      const float2 v = exists ? load_fresh(reinterpret_cast<const float2*>(in + d)) : float2{};
+      queries_[i / 2][i % 2] = pack_halves(v.x, v.y);
+    }
+  }
+
+  // This warp's operands in a page's keys (plane 0) or values.
+  ONEBIT_DEVICE void load(const uint8_t* page, int plane, uint4 (&to)[2][kSteps]) const {
+    const int size = args_.heads.head_size;
+#pragma unroll
+    for (int i = 0; i < 2 * kSteps; ++i) {
+      const int d = dimension(i / 2);
+      const uint8_t* from = page + i % 2 * group_bytes(args_.heads) + (plane * size + d) / 16 * kStepBytes;
+      to[i % 2][i / 2] = d < size ? load_fresh(&at<uint4>(from + lane_index() * 16)) : uint4{};
+    }
+  }
+
+  ONEBIT_DEVICE void attend(int page, int parity) {
+    __shared__ float4 parts[2][2][kAttentionWarps][kLanes];  // [parity][group of 16 tokens]
+    const bool latent = args_.heads.planes == 1;
+    const uint8_t* bytes = cached_group(args_.heads, args_.kv_heads, first_page_, kv_head_, page * 2);
+    uint4 operands[2][kSteps];
+    load(bytes, 0, operands);
+#pragma unroll
+    for (int group = 0; group < 2; ++group) {
+      float scores[4] = {};
+#pragma unroll
+      for (int s = 0; s < kSteps; ++s) {
+        const uint4& k = operands[group][s];
+        mma_half(scores, {k.x, k.z, k.y, k.w}, queries_[s][0], queries_[s][1]);
+      }
+      parts[parity][group][warp_][lane_index()] = {scores[0], scores[1], scores[2], scores[3]};
+    }
+    if (!latent) load(bytes, 1, operands);
+    __syncthreads();
+#pragma unroll
+    for (int group = 0; group < 2; ++group) {
+      float scores[4] = {};
+#pragma unroll
+      for (int warp = 0; warp < kAttentionWarps; ++warp) {
+        const float4 part = parts[parity][group][warp][lane_index()];
+        scores[0] += part.x, scores[1] += part.y, scores[2] += part.z, scores[3] += part.w;
+      }
+      weigh(scores, (page * 2 + group) * 16, latent, operands[group]);
+    }
+  }
+
+  ONEBIT_DEVICE void weigh(float (&scores)[4], int position, bool latent, const uint4 (&operands)[kSteps]) {
+    if (position >= end_ || position + 16 <= begin_) return;
+    float shrink[2];
+    softmax_.take<true>(args_, scores, begin_ - position, end_ - position, shrink);
+    const uint32_t early = transpose_fragment(pack_halves(scores[0], scores[1]));
+    const uint32_t late = transpose_fragment(pack_halves(scores[2], scores[3]));
+#pragma unroll
+    for (int s = 0; s < kSteps; ++s) {
+      if (dimension(s) >= args_.value_size) break;
+      uint4 v = operands[s];
+      if (latent)
+        v = {transpose_fragment(v.x), transpose_fragment(v.z), transpose_fragment(v.y), transpose_fragment(v.w)};
+      v = first_values(v, end_ - position);
+#pragma unroll
+      for (int i = 0; i < 4; ++i) sums_[s][i] *= shrink[i % 2];
+      mma_half(sums_[s], {v.x, v.z, v.y, v.w}, early, late);
+    }
+  }
+
+  ONEBIT_DEVICE void keep() const {
+    const int size = args_.value_size;
+#pragma unroll
+    for (int h = 0; h < 2; ++h) {
+      const int head = lane_index() % 4 * 2 + h;
+      if (head >= heads_) continue;
+      float* out = splits_ == 1 ? output(head) : split_sums(head) + blockIdx.z * (size + 4);
+      const float factor = splits_ == 1 ? __fdividef(1, softmax_.total[h]) : 1;
+      if (splits_ > 1 && threadIdx.x < 4) out[size] = softmax_.top[h], out[size + 1] = softmax_.total[h];
+#pragma unroll
+      for (int i = 0; i < 2 * kSteps; ++i) {
+        const int d = dimension(i / 2) + i % 2 * 8 + lane_index() / 4;
+        if (d < size) out[d] = sums_[i / 2][i % 2 * 2 + h] * factor;
+      }
+    }
+  }
+
+  const AttentionArgs& args_;
+  int warp_;
+  int kv_head_;
+  int first_head_;
+  int heads_;
+  int first_page_;
+  int begin_;
+  int end_;
+  int splits_;
+  uint32_t queries_[kSteps][2];
+  Softmax softmax_;
+  float sums_[kSteps][4] = {};  // [dimensions g and g + 8][heads 2t and 2t + 1]
+};
+
+// Grid: runs of query heads, rows, splits.
+ONEBIT_KERNEL(kThreads, 2) wide_attention(ONEBIT_ARGS(AttentionArgs) args) {
+  if (blockIdx.y >= *args.heads.count) return wait_for_earlier_kernels();
+  WideAttention attention(args);
+  wait_for_earlier_kernels();
+  let_next_kernel_start();
+  attention.run();
+}
+
+}  // namespace
+
+void list_wide_attention(KernelTable& table) { table[Kernel::kWideAttention] = entry(wide_attention); }
+
+}  // namespace onebit::gpu::ONEBIT_BUILD

@@ -1,0 +1,89 @@
+#pragma once
+
+// What the files that turn stages into launches share.
+
+#include "backends/gpu/plan/launches.h"
+
+namespace onebit::gpu {
+
+constexpr int kRowThreads = 256;
+
+// Gathers the launches of one bucket, and finds things in the device's memory.
+struct Launcher {
+  const Loaded& loaded;
+  const Program& program;
+  const Placement& placement;
+  const Card& card;
+  Bucket bucket;
+  StepOffsets offsets;
+  std::vector<Launch> launches;
+
+  Launcher(const Loaded& its_loaded, const Bucket& its_bucket)
+      : loaded(its_loaded),
+        program(*loaded.program),
+        placement(loaded.placement),
+        card(loaded.card),
+        bucket(its_bucket),
+        offsets(bucket) {}
+
+  template <class Args>
+  void add(const Geometry& geometry, const Args& args) {
+    launches.emplace_back(geometry, args);
+  }
+
+  template <class T>
+  T* scratch(size_t offset) const {
+    return reinterpret_cast<T*>(loaded.scratch + offset);
+  }
+
+  template <class T>
+  const T* step(size_t offset) const {
+    return scratch<T>(placement.step + offset);
+  }
+
+  bool per_token(ValueId value) const { return program.values[value].rows == Rows::kTokens; }
+  int rows(ValueId value) const { return per_token(value) ? bucket.rows : bucket.outputs; }
+  int width(ValueId value) const { return program.values[value].width; }
+  Floats floats(ValueId value) const { return value == kNone ? Floats{} : loaded.floats(value); }
+  const Matrix& matrix(WeightId weight) const { return program.weights[weight]->matrix; }
+
+  const int* count(ValueId value) const {
+    return step<int>(per_token(value) ? offsetof(StepCounts, rows) : offsetof(StepCounts, outputs));
+  }
+
+  const float* vector(WeightId weight) const {
+    return weight == kNone ? nullptr : reinterpret_cast<const float*>(loaded.weights + placement.vectors[weight]);
+  }
+
+  NormWeights norm_weights(const std::optional<Norm>& norm) const {
+    return norm ? NormWeights{vector(norm->weight), norm->epsilon} : NormWeights{};
+  }
+};
+
+Combine combine_of(Activation activation);
+Geometry by_columns(Kernel kernel, int rows, int width);
+
+// Threads that hold four columns each and whole blocks of the rotation: the fewest that are at least `wanted`.
+int rotating_threads(const Rotation& rotation, int wanted);
+
+void launch(Launcher& to, const Normalise& stage);
+
+// In product_launches.cpp.
+ThinArgs thin_args(const Launcher& to, const Product& product);
+void add_thin(Launcher& to, const Product& product, bool aside);
+void launch(Launcher& to, const Product& product);
+void launch(Launcher& to, const Mixture& mixture);
+void launch(Launcher& to, const HeadLinear& op);
+void launch(Launcher& to, const Route& op);
+
+// In state_launches.cpp.
+void launch(Launcher& to, const Rope& op);
+void launch(Launcher& to, const CacheWrite& op);
+void launch(Launcher& to, const Attention& op);
+void launch(Launcher& to, const Attend& attend);
+void launch(Launcher& to, const Convolve& op);
+void launch(Launcher& to, const GatedDelta& op);
+void launch(Launcher& to, const DeltaNet& net);
+void launch(Launcher& to, const Scan& op);
+
+}  // namespace onebit::gpu

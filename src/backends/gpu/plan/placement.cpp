@@ -1,0 +1,209 @@
+#include "backends/gpu/plan/placement.h"
+
+#include <algorithm>
+#include <bit>
+
+#include "base/memory.h"
+#include "backends/gpu/kv_transfer.h"
+#include "backends/gpu/plan/step.h"
+#include "graph/scratch.h"
+
+namespace onebit::gpu {
+namespace {
+
+size_t take(uint64_t& used, size_t bytes) { return std::exchange(used, used + round_up<size_t>(bytes, 256)); }
+
+size_t part_bytes(const Matrix& matrix, int parts) {
+  return ceil_div<size_t>(matrix.rows / parts, kTileRows) *
+         format_of(layout_of(matrix.type)).tile_bytes(static_cast<int>(matrix.columns));
+}
+
+void place_weights(const Program& program, const std::vector<Stage>& stages, const Limits& limits,
+                   Placement& placement) {
+  uint64_t& used = placement.needs.weights;
+  if (limits.expert_bytes > 0) placement.expert_cache = take(used, limits.expert_bytes);
+  placement.vectors.assign(program.weights.size(), kAbsent);
+  const auto add_matrix = [&](WeightId id, int parts, bool streamed = false) {
+    const Matrix& matrix = program.weights[id]->matrix;
+    if (placement.matrices.contains({id, parts})) return;
+    placement.matrices[{id, parts}] = {streamed ? placement.expert_cache : take(used, packed_bytes(matrix, parts)),
+                                       part_bytes(matrix, parts), take(used, parts * sizeof(void*))};
+  };
+  const auto add_vector = [&](WeightId id) {
+    const Matrix& matrix = program.weights[id]->matrix;
+    if (placement.vectors[id] == kAbsent)
+      placement.vectors[id] = take(used, sizeof(float) * matrix.rows * matrix.columns);
+  };
+  std::vector<bool> thin(program.values.size());
+  for (const Stage& stage : stages) {
+    const auto* net = std::get_if<DeltaNet>(&stage);
+    if (const auto* product = net != nullptr ? &net->gates : std::get_if<Product>(&stage)) {
+      for (const Linear& linear : product->thin) thin[linear.out] = true;
+    }
+  }
+  for (const Node& node : program.nodes) {
+    if (const auto* embed = std::get_if<Embed>(&node.op)) add_matrix(embed->table, 1);
+    for (const WeightId id : op_vectors(node.op)) add_vector(id);
+    const bool streamed = limits.expert_bytes > 0 && std::holds_alternative<Experts>(node.op);
+    for (const auto [id, parts] : op_matrices(node.op))
+      thin[op_output(node.op)] ? add_vector(id) : add_matrix(id, parts, streamed);
+  }
+  for (const RopeTable& rope : program.ropes)
+    placement.ropes.push_back(take(used, rope.frequencies.size() * sizeof(float)));
+}
+
+void place_caches(const Program& program, const Limits& limits, Placement& placement) {
+  const bool in_bytes = limits.cache_type == CacheType::kQ8;
+  uint64_t& used = placement.needs.cache;
+  size_t largest = 0;
+  for (const PagedCache& cache : program.caches) {
+    const size_t pages = cache.window > 0 ? limits.window_pages : limits.pages;
+    largest = std::max(largest, pages * page_bytes(cache, CacheType::kF16));
+    placement.caches.push_back(take(used, pages * page_bytes(cache, limits.cache_type)));
+  }
+  if (in_bytes) placement.stage = take(used, largest);
+  for (const SlotState& state : program.states)
+    placement.states.push_back(take(used, sizeof(float) * limits.slots * state_stride(state)));
+}
+
+int rows_of(const Value& value, const Bucket& bucket) {
+  return value.rows == Rows::kTokens ? bucket.rows : bucket.outputs;
+}
+
+void place_values(const Program& program, const std::vector<Stage>& stages, const Limits& limits,
+                  Placement& placement) {
+  std::vector<Lifetime> lifetimes(program.values.size());
+  for (int i = 0; i < std::ssize(stages); ++i) {
+    for (const ValueId id : stage_values(stages[i])) {
+      const Value& value = program.values[id];
+      if (lifetimes[id].bytes == 0) {
+        const int rows = std::max(1, value.rows == Rows::kTokens ? limits.rows : limits.outputs);
+        lifetimes[id] = {sizeof(float) * rows * value_stride(value), i};
+      }
+      lifetimes[id].last = i;
+    }
+  }
+  for (const ValueId logits : {program.logits, program.draft_logits}) {
+    if (logits != kNone) lifetimes[logits].last = static_cast<int>(stages.size());
+  }
+  ScratchPlan plan = plan_scratch(lifetimes);
+  placement.values = std::move(plan.offsets);
+  placement.needs.scratch = plan.bytes;
+}
+
+// The most that any op needs of each buffer that the stages share, in elements.
+struct Room {
+  const Program& program;
+  const Card& card;
+  Bucket largest;
+  size_t rows = 16;  // of halves
+  size_t halves = 0;
+  size_t jobs = 0;
+  size_t inner = 0;
+  size_t results = 0;
+  size_t counters = 0;
+
+  int width(ValueId value) const { return program.values[value].width; }
+
+  void add_halves(size_t count, int columns) {
+    rows = std::max(rows, count);
+    halves = std::max(halves, count * round_up(columns, kChunkColumns));
+  }
+
+  void add_jobs(ValueId in, int per_row, int parts, int columns, int inner_width, int outputs) {
+    const int count = rows_of(program.values[in], largest) * per_row;
+    const Grouping grouping = group_jobs(card, count, parts);
+    const size_t places = static_cast<size_t>(grouping.tiles) * grouping.tile_rows;
+    add_halves(places, std::max(columns, inner_width));
+    jobs = std::max<size_t>(jobs, count);
+    inner = std::max(inner, places * value_stride({inner_width}));
+    results = std::max(results, places * value_stride({std::max(outputs, inner_width)}));
+  }
+
+  void operator()(const Linear& op) { add_halves(std::max(rows_of(program.values[op.in], largest), 16), width(op.in)); }
+
+  void operator()(const HeadLinear& op) {
+    add_jobs(op.in, op.heads, op.heads, width(op.in) / op.heads, 0, width(op.out) / op.heads);
+  }
+
+  void operator()(const Experts& op) {
+    const auto inner_width = static_cast<int>(program.weights[op.down]->matrix.columns);
+    add_jobs(op.in, width(op.routes) / 2, op.experts, width(op.in), inner_width, width(op.out));
+  }
+
+  void operator()(const GatedDelta& op) {
+    counters = std::max(counters, static_cast<size_t>(largest.sequences) * op.shape.key_heads);
+  }
+
+  void operator()(const auto& /*op*/) {}
+};
+
+void place_shared_buffers(const Program& program, const Limits& limits, const Card& card, Placement& placement) {
+  Room room{program, card, largest_bucket(limits)};
+  for (const Node& node : program.nodes) std::visit(room, node.op);
+  const size_t outputs = room.largest.outputs;
+  const size_t candidate_blocks = ceil_div(widest_logits(program), kCandidateKeys);
+  const size_t split_warps = static_cast<size_t>(most_split_blocks(card)) * kGemmWarps;
+  uint64_t& used = placement.needs.scratch;
+  placement.step = take(used, step_capacity(limits));
+  placement.halves = take(used, sizeof(uint16_t) * room.halves);
+  placement.factors = take(used, sizeof(float) * room.rows);
+  placement.partials = take(used, partial_bytes(card));
+  placement.counters = take(used, sizeof(int) * std::max({split_warps, outputs, room.counters}));
+  placement.best = take(used, sizeof(uint64_t) * outputs);
+  placement.finalists = take(used, sizeof(uint64_t) * outputs * candidate_blocks * most_candidates(program));
+  placement.groups = take(used, sizeof(Group) * room.jobs);
+  placement.places = take(used, sizeof(int) * room.jobs);
+  placement.inner = take(used, sizeof(float) * room.inner);
+  placement.results = take(used, sizeof(float) * room.results);
+}
+
+}  // namespace
+
+size_t packed_bytes(const Matrix& matrix, int parts) {
+  const Format format = format_of(layout_of(matrix.type));
+  return parts * part_bytes(matrix, parts) + format.tile_bytes(static_cast<int>(matrix.columns)) % format.chunk_bytes();
+}
+
+int value_stride(const Value& value) { return round_up(value.width, 4); }
+
+int state_stride(const SlotState& state) { return round_up(state.floats, 4); }
+int planes_of(const PagedCache& cache) { return cache.latent != 0 ? 1 : 2; }
+
+int widest_logits(const Program& program) {
+  const int drafted = program.draft_logits != kNone ? program.values[program.draft_logits].width : 0;
+  return std::max(program.values[program.logits].width, drafted);
+}
+
+int most_candidates(const Program& program) {
+  const int vocabulary = widest_logits(program);
+  return std::min({kMostCandidates, vocabulary, kCandidateKeys / ceil_div(vocabulary, kCandidateKeys)});
+}
+
+FileRows file_rows(const Matrix& matrix, int64_t rows, const uint8_t* data) {
+  const TypeInfo& info = type_info(matrix.type);
+  return {data,
+          matrix.type,
+          static_cast<int>(rows),
+          static_cast<int>(matrix.columns),
+          static_cast<int>(row_bytes(matrix.type, matrix.columns)),
+          std::countr_zero(static_cast<unsigned>(info.block_weights)),
+          info.block_bytes};
+}
+
+Placement place(const Program& program, const std::vector<Stage>& stages, const Limits& limits, const Card& card) {
+  Placement placement;
+  place_weights(program, stages, limits, placement);
+  place_caches(program, limits, placement);
+  place_values(program, stages, limits, placement);
+  place_shared_buffers(program, limits, card, placement);
+  // Loading passes at least one tile at a time through the scratch.
+  for (const auto& [key, placed] : placement.matrices) {
+    const Matrix& matrix = program.weights[key.first]->matrix;
+    placement.needs.scratch =
+        std::max<uint64_t>(placement.needs.scratch, kTileRows * row_bytes(matrix.type, matrix.columns));
+  }
+  return placement;
+}
+
+}  // namespace onebit::gpu

@@ -1,0 +1,370 @@
+#include "backends/gpu/plan/plan.h"
+
+#include <algorithm>
+#include <map>
+
+#include "backends/gpu/args/attention.h"
+#include "backends/gpu/args/matmul.h"
+#include "backends/gpu/args/recurrent.h"
+#include "quant/decode.h"
+
+namespace onebit::gpu {
+namespace {
+
+// Fusions follow the values, not the order of the ops. A stage takes the place of one of its ops, chosen so that its
+// inputs exist by then and each of its outputs exists no later than it would have.
+class Planner {
+ public:
+  explicit Planner(const Program& program)
+      : program_(program),
+        readers_(program.values.size()),
+        writers_(program.values.size()),
+        absorbed_(program.nodes.size()) {
+    for (size_t i = 0; i < program.nodes.size(); ++i) {
+      if (const ValueId out = op_output(program.nodes[i].op); out != kNone) writers_[out] = i;
+      for (const ValueId in : op_inputs(program.nodes[i].op)) readers_[in].push_back(i);
+    }
+    readers_[program.logits].push_back(program.nodes.size());
+  }
+
+  std::vector<Stage> plan() {
+    each<CacheWrite>(&Planner::plan_attend);
+    each<GatedDelta>(&Planner::plan_delta_net);
+    each<Experts>(&Planner::plan_mixture);
+    each<Linear>(&Planner::plan_product);
+    each<Norm>(&Planner::plan_norm);
+    for (size_t i = 0; i < absorbed_.size(); ++i) {
+      if (!absorbed_[i]) stages_.emplace(i, program_.nodes[i].op);
+    }
+    std::vector<Stage> stages;
+    stages.reserve(stages_.size());
+    for (auto& [index, stage] : stages_) {
+      if (!stages.empty()) pass_gates(std::get_if<Product>(&stages.back()), std::get_if<DeltaNet>(&stage));
+      stages.push_back(std::move(stage));
+    }
+    return stages;
+  }
+
+ private:
+  template <class T>
+  void each(void (Planner::*plan_one)(size_t, const T&)) {
+    for (size_t i = 0; i < absorbed_.size(); ++i) {
+      if (const T* op = free_at<T>(i)) (this->*plan_one)(i, *op);
+    }
+  }
+
+  template <class T>
+  const T* op_at(size_t index) const {
+    return index < absorbed_.size() ? std::get_if<T>(&program_.nodes[index].op) : nullptr;
+  }
+
+  // If it is a T that no stage holds yet.
+  template <class T>
+  const T* free_at(size_t index) const {
+    return index < absorbed_.size() && !absorbed_[index] ? op_at<T>(index) : nullptr;
+  }
+
+  // For a value that is read once: the op that writes it, and the op that reads it.
+  template <class T>
+  const T* private_writer(ValueId value) const {
+    return readers_[value].size() == 1 ? free_at<T>(writers_[value]) : nullptr;
+  }
+
+  template <class T>
+  const T* only_reader(ValueId value) const {
+    return readers_[value].size() == 1 ? free_at<T>(readers_[value][0]) : nullptr;
+  }
+
+  template <class T>
+  T absorb(const T& op) {
+    absorbed_[writers_[op.out]] = true;
+    return op;
+  }
+
+  int width(ValueId value) const { return program_.values[value].width; }
+  const Matrix& matrix(WeightId weight) const { return program_.weights[weight]->matrix; }
+
+  // The first column of each run of `size` that the gather takes, if it takes only such runs of one value.
+  std::vector<int> runs_of(const Gather* gather, int size) const {
+    if (gather == nullptr || gather->b != kNone || width(gather->out) % size != 0) return {};
+    const std::vector<float> columns = decode_matrix(matrix(gather->columns));
+    std::vector<int> firsts;
+    for (size_t i = 0; i < columns.size(); ++i) {
+      if (i % size == 0) firsts.push_back(static_cast<int>(columns[i]));
+      if (static_cast<size_t>(columns[i]) != firsts.back() + i % size) return {};
+    }
+    return firsts;
+  }
+
+  // Attention.
+
+  void absorb_slice(Heads& heads, int size) {
+    const auto* gather = private_writer<Gather>(heads.value);
+    const std::vector<int> firsts = runs_of(gather, size);
+    if (firsts.empty()) return;
+    const int step = width(gather->a) / static_cast<int>(firsts.size());
+    for (int i = 0; i < std::ssize(firsts); ++i) {
+      if (firsts[i] != firsts[0] + i * step || firsts[i] % 4 != 0) return;
+    }
+    if (width(gather->a) % firsts.size() == 0) heads = {absorb(*gather).a, firsts[0], step, heads.norm};
+  }
+
+  Heads absorb_heads(ValueId value, int size) {
+    Heads heads{value, 0, size};
+    if (value == kNone) return heads;
+    if (const auto* norm = private_writer<Norm>(value); norm != nullptr && norm->group == size)
+      heads = {norm->in, 0, size, absorb(*norm)};
+    absorb_slice(heads, size);
+    return heads;
+  }
+
+  void absorb_gate(Attend& attend, size_t index) {
+    const PagedCache& cache = program_.caches[attend.attention.cache];
+    const auto* gated = only_reader<GatedActivation>(attend.attention.out);
+    if (gated == nullptr || gated->activation != Activation::kSigmoid || gated->up != attend.attention.out ||
+        needs_wide_attention(cache)) {
+      return;
+    }
+    const auto* slice = private_writer<Gather>(gated->gate);
+    attend.gate = {gated->gate, 0, cache.head_size};
+    if (slice != nullptr && writers_[slice->a] < index) absorb_slice(attend.gate, cache.head_size);
+    if (writers_[attend.gate.value] < index) {
+      attend.attention.out = absorb(*gated).out;
+    } else {
+      attend.gate = {};
+    }
+  }
+
+  void plan_attend(size_t index, const CacheWrite& write) {
+    const auto* attention = free_at<Attention>(index + 1);
+    if (attention == nullptr || write.cache != attention->cache) return;
+    absorbed_[index] = absorbed_[index + 1] = true;
+    Attend attend{.attention = *attention};
+    const int size = program_.caches[write.cache].head_size;
+    const auto* of_queries = private_writer<Rope>(attention->queries);
+    const auto* of_keys = private_writer<Rope>(write.keys);
+    const bool turns = of_queries != nullptr && of_keys != nullptr && of_queries->table == of_keys->table &&
+                       of_queries->head_size == size && of_keys->head_size == size;
+    if (turns) attend.rope = of_queries->table;
+    attend.queries = absorb_heads(turns ? absorb(*of_queries).in : attention->queries, size);
+    attend.keys = absorb_heads(turns ? absorb(*of_keys).in : write.keys, size);
+    attend.values = absorb_heads(write.values, size);
+    absorb_gate(attend, index);
+    stages_.emplace(index, attend);
+  }
+
+  // Norms and delta nets.
+
+  bool reorders_groups(const Gather* gather, int group) const {
+    std::vector<int> firsts = runs_of(gather, group);
+    std::ranges::sort(firsts);
+    for (int i = 0; i < std::ssize(firsts); ++i) {
+      if (firsts[i] != i * group) return false;
+    }
+    return !firsts.empty() && width(gather->out) == width(gather->a);
+  }
+
+  Normalise absorb_norm(const Norm& norm) {
+    Normalise stage{absorb(norm), norm.out};
+    const auto* gated = only_reader<GatedActivation>(norm.out);
+    if (const auto* add = only_reader<Add>(norm.out)) {
+      stage.other = add->a == norm.out ? add->b : add->a;
+      stage.out = absorb(*add).out;
+    } else if (gated != nullptr && gated->up == norm.out) {
+      stage = {norm, absorb(*gated).out, gated->gate, gated->activation};
+      if (const auto* gather = only_reader<Gather>(stage.out); reorders_groups(gather, norm.group)) {
+        stage.order = gather->columns;
+        stage.out = absorb(*gather).out;
+      }
+    }
+    return stage;
+  }
+
+  void plan_norm(size_t /*index*/, const Norm& norm) {
+    const Normalise stage = absorb_norm(norm);
+    stages_.emplace(writers_[stage.out], stage);
+  }
+
+  void plan_delta_net(size_t /*index*/, const GatedDelta& delta) {
+    const auto* convolve = private_writer<Convolve>(delta.qkv);
+    const auto* norm = only_reader<Norm>(delta.out);
+    const auto* gated = norm != nullptr ? only_reader<GatedActivation>(norm->out) : nullptr;
+    if (convolve == nullptr || gated == nullptr || convolve->taps != kDeltaNetTaps || convolve->bias != kNone ||
+        convolve->activation != Activation::kSilu || delta.shape.key_size != kDeltaNetSize ||
+        delta.shape.value_size != kDeltaNetSize || norm->group != kDeltaNetSize || gated->up != norm->out ||
+        gated->activation != Activation::kSilu) {
+      return;
+    }
+    const DeltaNet stage{absorb(*convolve), absorb(delta), absorb_norm(*norm)};
+    stages_.emplace(writers_[stage.normalise.out], stage);
+  }
+
+  // A delta net can work out its alpha and beta while it waits for the product before it.
+  void pass_gates(Product* product, DeltaNet* net) const {
+    if (product == nullptr || net == nullptr || !product->shares_input || product->thin.size() != 2) return;
+    std::vector<Linear> thin = product->thin;
+    if (thin[0].out != net->delta.alpha) std::swap(thin[0], thin[1]);
+    if (thin[0].out != net->delta.alpha || thin[1].out != net->delta.beta) return;
+    if (readers_[thin[0].out].size() != 1 || readers_[thin[1].out].size() != 1) return;
+    net->gates = {.feed = product->feed, .thin = thin};
+    product->thin.clear();
+  }
+
+  // Products.
+
+  const Rotate* rotation_for_products(ValueId value) const {
+    const auto* rotate = op_at<Rotate>(writers_[value]);
+    const auto is_linear = [&](size_t reader) { return op_at<Linear>(reader) != nullptr; };
+    return rotate != nullptr && !rotate->inverse && std::ranges::all_of(readers_[value], is_linear) ? rotate : nullptr;
+  }
+
+  const Norm* norm_for_products(ValueId value) const {
+    const auto* norm = op_at<Norm>(writers_[value]);
+    const auto takes_feed = [&](size_t reader) {
+      if (const auto* rotate = op_at<Rotate>(reader)) return rotation_for_products(rotate->out) != nullptr;
+      if (const auto* experts = op_at<Experts>(reader)) return experts->routes != value;
+      return op_at<Linear>(reader) != nullptr;
+    };
+    return norm != nullptr && norm->group == width(value) && std::ranges::all_of(readers_[value], takes_feed) ? norm
+                                                                                                              : nullptr;
+  }
+
+  Feed absorb_feed(ValueId value) {
+    Feed feed{value};
+    if (const Rotate* rotate = rotation_for_products(feed.in)) feed = {rotate->in, std::nullopt, absorb(*rotate)};
+    if (const Norm* norm = norm_for_products(feed.in)) feed = {norm->in, absorb(*norm), feed.rotate};
+    return feed;
+  }
+
+  // Gives the value that `out` is only added to, if there is one, and makes `out` the sum.
+  ValueId absorb_sum(ValueId& out) {
+    const auto* add = only_reader<Add>(out);
+    if (add == nullptr) return kNone;
+    const ValueId residual = add->a == out ? add->b : add->a;
+    out = absorb(*add).out;
+    return residual;
+  }
+
+  void plan_mixture(size_t /*index*/, const Experts& experts) {
+    Mixture mixture{absorb_feed(experts.in), absorb(experts), kNone, experts.out};
+    mixture.residual = absorb_sum(mixture.out);
+    stages_.emplace(writers_[mixture.out], mixture);
+  }
+
+  bool is_thin(const Linear& linear) const {
+    const Matrix& weights = matrix(linear.weight);
+    if (type_info(weights.type).block_weights != 1 || weights.columns % 4 != 0 || weights.rows > kMostExperts ||
+        rotation_for_products(linear.in) != nullptr) {
+      return false;
+    }
+    return weights.rows <= kThinOutputs || std::ranges::all_of(readers_[linear.out], [&](size_t reader) {
+             return op_at<Route>(reader) != nullptr || op_at<GatedDelta>(reader) != nullptr;
+           });
+  }
+
+  // The activation that this product and another of the same input end in, if any.
+  const GatedActivation* gated_ending(const Linear& linear) const {
+    const auto* gated = only_reader<GatedActivation>(linear.out);
+    if (gated == nullptr) return nullptr;
+    const auto* gate = private_writer<Linear>(gated->gate);
+    const auto* up = private_writer<Linear>(gated->up);
+    const bool suits = gate != nullptr && up != nullptr && gate->in == up->in && !is_thin(*gate) && !is_thin(*up) &&
+                       gates_in_product(gated->activation, matrix(gate->weight), matrix(up->weight));
+    return suits ? gated : nullptr;
+  }
+
+  std::vector<Linear> absorb_linears(ValueId in, bool thin, size_t most) {
+    std::vector<Linear> linears;
+    for (const size_t reader : readers_[in]) {
+      const auto* linear = free_at<Linear>(reader);
+      if (linear != nullptr && linears.size() < most && is_thin(*linear) == thin && gated_ending(*linear) == nullptr)
+        linears.push_back(absorb(*linear));
+    }
+    return linears;
+  }
+
+  void plan_product(size_t index, const Linear& first) {
+    Product product{absorb_feed(first.in)};
+    if (const GatedActivation* gated = gated_ending(first)) {
+      product.linears = {absorb(*private_writer<Linear>(gated->gate)), absorb(*private_writer<Linear>(gated->up))};
+      product.gated = absorb(*gated);
+    } else if (!is_thin(first)) {
+      product.linears = absorb_linears(first.in, false, kMaxSegments);
+    }
+    product.thin = absorb_linears(product.feed.rotate ? product.feed.rotate->in : first.in, true, kThinMatrices);
+    product.shares_input = !product.linears.empty() && !product.thin.empty();
+    if (product.linears.size() == 1 && product.thin.empty()) {
+      ValueId out = first.out;
+      product.residual = absorb_sum(out);
+      if (product.residual != kNone) product.sum = out;
+      index = writers_[out];
+    }
+    stages_.emplace(index, std::move(product));
+  }
+
+  const Program& program_;
+  std::vector<std::vector<size_t>> readers_;  // for each value, the nodes that read it; the logits have one more
+  std::vector<size_t> writers_;               // for each value, the index of its node
+  std::vector<bool> absorbed_;                // for each node, whether a stage already holds it
+  std::map<size_t, Stage> stages_;            // by the node whose place they take
+};
+
+using Ids = std::vector<ValueId>;
+
+Ids values_of(const Op& op) {
+  Ids ids = op_inputs(op);
+  ids.insert(ids.begin(), op_output(op));
+  return ids;
+}
+
+Ids values_of(const Product& product) {
+  Ids ids{product.feed.in, product.residual, product.gated ? product.gated->out : product.sum};
+  if (ids.back() == kNone) {
+    for (const Linear& linear : product.linears) ids.push_back(linear.out);
+  }
+  for (const Linear& linear : product.thin) ids.push_back(linear.out);
+  return ids;
+}
+
+Ids values_of(const Mixture& mixture) {
+  return {mixture.out, mixture.feed.in, mixture.experts.routes, mixture.residual};
+}
+
+Ids values_of(const Normalise& stage) { return {stage.out, stage.norm.in, stage.other}; }
+
+Ids values_of(const Attend& attend) {
+  return {attend.attention.out, attend.attention.queries, attend.queries.value,
+          attend.keys.value,    attend.values.value,      attend.gate.value};
+}
+
+Ids values_of(const DeltaNet& net) {
+  const GatedDelta& delta = net.delta;
+  return {net.normalise.out, net.normalise.other, net.convolve.in, delta.qkv,
+          delta.alpha,       delta.beta,          delta.out,       net.gates.feed.in};
+}
+
+}  // namespace
+
+std::vector<Stage> plan_stages(const Program& program, bool fuse) {
+  if (fuse) return Planner(program).plan();
+  std::vector<Stage> stages;
+  stages.reserve(program.nodes.size());
+  for (const Node& node : program.nodes) stages.emplace_back(node.op);
+  return stages;
+}
+
+std::vector<ValueId> stage_values(const Stage& stage) {
+  Ids ids = std::visit([](const auto& each) { return values_of(each); }, stage);
+  std::erase(ids, kNone);
+  return ids;
+}
+
+bool gates_in_product(Activation activation, const Matrix& gate, const Matrix& up) {
+  const bool known =
+      activation == Activation::kSilu || activation == Activation::kReluSquared || activation == Activation::kGeluTanh;
+  return known && layout_of(gate.type) == layout_of(up.type);
+}
+
+bool needs_wide_attention(const PagedCache& cache) { return cache.latent != 0 || cache.head_size > kMaxHeadSize; }
+
+}  // namespace onebit::gpu

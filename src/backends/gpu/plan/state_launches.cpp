@@ -1,0 +1,193 @@
+// The launches of stages that keep something between steps: attention and the recurrent ops.
+
+#include <algorithm>
+#include <numbers>
+
+#include "base/memory.h"
+#include "backends/gpu/args/recurrent.h"
+#include "backends/gpu/plan/launcher.h"
+
+namespace onebit::gpu {
+namespace {
+
+bool in_bytes(const Launcher& to) { return to.placement.stage != kAbsent; }
+
+HeadsArgs heads_args(const Launcher& to, int head_size, RopeId rope) {
+  HeadsArgs args{.count = to.step<int>(offsetof(StepCounts, rows)),
+                 .rows = to.step<RowInfo>(to.offsets.rows),
+                 .head_size = head_size};
+  if (rope != kNone) {
+    const RopeTable& table = to.program.ropes[rope];
+    args.rope = {reinterpret_cast<const float*>(to.loaded.weights + to.placement.ropes[rope]),
+                 static_cast<int>(table.frequencies.size()), table.pairing == RopeTable::Pairing::kHalves,
+                 table.magnitude};
+  }
+  return args;
+}
+
+HeadsArgs cache_args(const Launcher& to, CacheId id, RopeId rope = kNone) {
+  const PagedCache& cache = to.program.caches[id];
+  HeadsArgs args = heads_args(to, cache.head_size, rope);
+  args.pages = to.step<int>(to.offsets.pages) + (cache.window > 0 ? 1 : 0);
+  args.planes = planes_of(cache);
+  args.cache = to.loaded.caches + (in_bytes(to) ? to.placement.stage : to.placement.caches[id]);
+  return args;
+}
+
+HeadSource source(const Launcher& to, const Heads& heads) {
+  if (heads.value == kNone) return {};
+  const Floats whole = to.floats(heads.value);
+  return {{whole.data + heads.first, whole.stride},
+          to.width(heads.value) / heads.step,
+          heads.step,
+          to.norm_weights(heads.norm)};
+}
+
+void add_heads(Launcher& to, const HeadsArgs& args) {
+  const int most = ceil_div(args.queries.heads + args.keys.heads + args.values.heads, kAttentionWarps);
+  const int parts = std::min(most, ceil_div(8 * to.card.multiprocessors, to.bucket.rows));
+  to.add({Kernel::kHeads, {to.bucket.rows, parts, 1}, kAttentionWarps * kLanes}, args);
+}
+
+// Does nothing unless the cache holds bytes.
+void convert_cache(Launcher& to, Kernel kernel, int blocks, CacheId cache) {
+  if (!in_bytes(to)) return;
+  to.add({kernel, {blocks, 1, 1}, kRowThreads},
+         ByteCacheArgs{cache_args(to, cache), to.program.caches[cache].kv_heads,
+                       to.step<int>(offsetof(StepCounts, pages)), to.loaded.caches + to.placement.caches[cache]});
+}
+
+void add_write(Launcher& to, const HeadsArgs& args, CacheId cache) {
+  add_heads(to, args);
+  convert_cache(to, Kernel::kRoundRows, to.bucket.rows, cache);
+}
+
+void add_attention(Launcher& to, const Attention& op, const HeadsArgs& heads, const Heads& gate, bool fused) {
+  const PagedCache& cache = to.program.caches[op.cache];
+  AttentionArgs args{.heads = heads,
+                     .kv_heads = cache.kv_heads,
+                     .value_size = cache.value_size(),
+                     .window = cache.window,
+                     .causal = op.causal,
+                     .scale = op.scale * std::numbers::log2e_v<float>,
+                     .cap = op.soft_cap * std::numbers::log2e_v<float>,
+                     .gate = source(to, gate),
+                     .fused = fused,
+                     .partials = to.scratch<float>(to.placement.partials),
+                     .counters = to.scratch<int>(to.placement.counters)};
+  args.heads.out = to.floats(op.out);
+  const int context = std::min(to.loaded.limits.context, cache.window > 0 ? cache.window : to.loaded.limits.context);
+  if (needs_wide_attention(cache)) return to.add(tile_wide_attention(to.card, to.bucket.rows, context, args), args);
+  if (to.bucket.singles > 0) {
+    args.runs = to.step<RowRun>(to.offsets.singles);
+    const Geometry geometry = tile_split_attention(to.card, to.bucket.singles, context, args);
+    to.add(geometry, args);
+  }
+  if (to.bucket.tiles > 0) {
+    args.runs = to.step<RowRun>(to.offsets.tiles);
+    const Geometry geometry = tile_run_attention(to.card, to.bucket.tiles, args);
+    to.add(geometry, args);
+  }
+}
+
+// After the step's rows are in the cache.
+void add_unfused_attention(Launcher& to, const Attention& op, const Heads& gate) {
+  HeadsArgs heads = cache_args(to, op.cache);
+  heads.queries = source(to, {op.queries, 0, heads.head_size});
+  convert_cache(to, Kernel::kExpandPages, 8 * to.card.multiprocessors, op.cache);
+  add_attention(to, op, heads, gate, false);
+}
+
+Slots slots_of(const Launcher& to, StateId state) {
+  return {to.step<SequenceInfo>(to.offsets.sequences),
+          to.step<RowInfo>(to.offsets.rows),
+          {reinterpret_cast<float*>(to.loaded.caches + to.placement.states[state]),
+           state_stride(to.program.states[state])}};
+}
+
+ConvolveArgs convolve_args(const Launcher& to, const Convolve& op) {
+  static_assert(kMostTaps <= kConvolveTaps);
+  return {slots_of(to, op.state), to.floats(op.in),   to.width(op.in),           op.taps,
+          to.vector(op.weight),   to.vector(op.bias), combine_of(op.activation), to.floats(op.out)};
+}
+
+DeltaArgs delta_args(const Launcher& to, const GatedDelta& op) {
+  const DeltaShape& shape = op.shape;
+  return {slots_of(to, op.state), to.floats(op.qkv),        to.floats(op.alpha), to.floats(op.beta),
+          to.vector(op.decay),    to.vector(op.alpha_bias), shape.key_heads,     shape.value_heads,
+          shape.key_size,         shape.value_size,         shape.epsilon,       to.floats(op.out)};
+}
+
+}  // namespace
+
+void launch(Launcher& to, const Rope& op) {
+  HeadsArgs args = heads_args(to, op.head_size, op.table);
+  args.queries = source(to, {op.in, 0, op.head_size});
+  args.out = to.floats(op.out);
+  add_heads(to, args);
+}
+
+void launch(Launcher& to, const CacheWrite& op) {
+  HeadsArgs args = cache_args(to, op.cache);
+  args.keys = source(to, {op.keys, 0, args.head_size});
+  args.values = source(to, {op.values, 0, args.head_size});
+  add_write(to, args, op.cache);
+}
+
+void launch(Launcher& to, const Attention& op) { add_unfused_attention(to, op, {}); }
+
+void launch(Launcher& to, const Attend& attend) {
+  const Attention& op = attend.attention;
+  HeadsArgs heads = cache_args(to, op.cache, attend.rope);
+  heads.queries = source(to, attend.queries);
+  heads.keys = source(to, attend.keys);
+  heads.values = source(to, attend.values);
+  if (to.bucket.decoding && !in_bytes(to) && !needs_wide_attention(to.program.caches[op.cache]))
+    return add_attention(to, op, heads, attend.gate, true);
+  heads.out = to.floats(op.queries);
+  if (op.queries == attend.queries.value) heads.queries.heads = 0;
+  add_write(to, heads, op.cache);
+  add_unfused_attention(to, op, attend.gate);
+}
+
+void launch(Launcher& to, const Convolve& op) {
+  const int blocks = ceil_div(to.width(op.in), kRowThreads);
+  const int most_runs = to.bucket.tiles > 0 ? ceil_div(to.bucket.rows, 2 * kConvolveTaps) : 1;
+  const int runs = std::clamp(8 * to.card.multiprocessors / blocks, 1, most_runs);
+  to.add({Kernel::kConvolve, {blocks, to.bucket.sequences, runs}, kRowThreads}, convolve_args(to, op));
+}
+
+void launch(Launcher& to, const GatedDelta& op) {
+  to.add({op.shape.key_size <= 128 ? Kernel::kDelta128 : Kernel::kDelta256,
+          {ceil_div(op.shape.value_size, kDeltaValues), to.bucket.sequences, op.shape.value_heads},
+          kDeltaThreads},
+         delta_args(to, op));
+}
+
+void launch(Launcher& to, const DeltaNet& net) {
+  static_assert(kMostSingleRows <= kDeltaNetRows);
+  const Normalise& ending = net.normalise;
+  const bool has_gates = !net.gates.thin.empty();
+  if (to.bucket.tiles > 0) {
+    if (has_gates) add_thin(to, net.gates, true);
+    launch(to, net.convolve);
+    launch(to, net.delta);
+    return launch(to, ending);
+  }
+  to.add({Kernel::kDeltaNet, {net.delta.shape.value_heads, to.bucket.sequences, 1}, kDeltaNetThreads},
+         DeltaNetArgs{convolve_args(to, net.convolve), delta_args(to, net.delta), to.norm_weights(ending.norm),
+                      to.floats(ending.other), to.vector(ending.order), to.floats(ending.out),
+                      to.scratch<int>(to.placement.counters), has_gates ? thin_args(to, net.gates) : ThinArgs{}});
+}
+
+void launch(Launcher& to, const Scan& op) {
+  const ScanShape& shape = op.shape;
+  const Matrix& decay = to.matrix(op.decay);
+  to.add({Kernel::kScan, {ceil_div(to.width(op.x), kRowThreads / kScanLanes), to.bucket.sequences, 1}, kRowThreads},
+         ScanArgs{slots_of(to, op.state), to.floats(op.x), to.floats(op.step), to.floats(op.b), to.floats(op.c),
+                  to.vector(op.decay), decay.rows * decay.columns == shape.heads, to.vector(op.step_bias),
+                  to.vector(op.skip), shape.heads, shape.head_size, shape.groups, shape.state_size, shape.least_step,
+                  to.floats(op.out)});
+}
+
+}  // namespace onebit::gpu

@@ -1,0 +1,55 @@
+// `onebit prefill`: token ids in, their state out. It is a provider for --prefill-provider.
+
+#include <charconv>
+
+#include "base/fail.h"
+#include "base/log.h"
+#include "cli/session.h"
+#include "engine/state/state_file.h"
+#include "os/terminal.h"
+
+namespace onebit::cli {
+namespace {
+
+std::vector<Token> parse_ids(std::string_view text) {
+  constexpr std::string_view kBetween = "[], \t\r\n";
+  std::vector<Token> tokens;
+  for (size_t at = text.find_first_not_of(kBetween); at != std::string_view::npos;
+       at = text.find_first_not_of(kBetween, at)) {
+    const auto [end, error] = std::from_chars(text.data() + at, text.data() + text.size(), tokens.emplace_back());
+    if (error != std::errc())
+      fail(ErrorCode::kBadInput, "the input is not a JSON array of token ids: it has '{}'",
+           printable(text.substr(at), 20));
+    at = end - text.data();
+  }
+  return tokens;
+}
+
+}  // namespace
+
+void prefill(const ModelOptions& model_options, const PrefillOptions& options) {
+  if (options.output.empty() && os::is_terminal(stdout))
+    fail(ErrorCode::kUsage, "the state is binary: use -o FILE or a pipe");
+  std::vector<Token> tokens = parse_ids(read_prompt(options.ids));
+  if (std::ssize(tokens) < kPageTokens)
+    fail(ErrorCode::kBadInput, "a state has at least {} tokens, and the input has {}", kPageTokens, tokens.size());
+  tokens.resize(tokens.size() / kPageTokens * kPageTokens);
+
+  const auto backend = open_device(model_options.device);
+  PlanOptions plan = model_options.plan;
+  const Model model = open_model(model_options, plan);
+  if (plan.context == 0) plan.context = static_cast<int>(tokens.size());
+  const auto engine = start_engine(model, *backend, plan);
+  std::optional<AtomicFile> file;
+  if (!options.output.empty()) file.emplace(options.output, AtomicFile::Access::kPrivate);
+  engine->run({.prompt = tokens, .max_tokens = 0});
+  const int saved = engine->state().save(tokens, [&](std::span<const uint8_t> bytes) {
+    const std::string_view text(reinterpret_cast<const char*>(bytes.data()), bytes.size());
+    file ? file->write(text) : print(text);
+    return true;
+  });
+  if (saved == 0) fail(ErrorCode::kOutOfMemory, "there was no memory in which to keep the state");
+  if (file) file->commit();
+}
+
+}  // namespace onebit::cli

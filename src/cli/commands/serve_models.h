@@ -1,0 +1,38 @@
+#pragma once
+
+// From the flags and the configuration of `serve` to the models that the server holds.
+
+#include <list>
+
+#include "cli/commands/serve.h"
+#include "server/config.h"
+#include "server/hosting/models.h"
+
+namespace onebit::cli {
+
+// MODEL, the configuration's, --encoder and --reranker, in that order. It opens none of them.
+std::vector<ServedOptions> list_models(const ServeOptions& options, const server::Config& config);
+
+// Every model is fetched, checked and planned here, so that a fault stops the start and not a request.
+class ServedModels {
+ public:
+  ServedModels(const std::vector<ServedOptions>& listed, std::optional<size_t> memory);
+
+  server::Models& models() { return models_; }
+
+ private:
+  struct Opened {
+    std::unique_ptr<Backend> backend;
+    Model model;
+    PlanOptions plan;
+  };
+
+  void add(const ServedOptions& options);
+
+  const bool shares_;  // whether there is a budget to keep
+  const size_t memory_;
+  std::list<Opened> opened_;
+  server::Models models_;
+};
+
+}  // namespace onebit::cli

@@ -1,0 +1,77 @@
+#pragma once
+
+// What the command line says, for the commands that open a model. flags.cpp and main.cpp have the flags.
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "engine/core/device.h"
+#include "engine/core/plan.h"
+#include "npu/diagnosis.h"
+#include "sampling/sampler.h"
+
+namespace onebit::cli {
+
+struct ModelOptions {
+  std::string model;
+  std::string tokenizer;
+  DeviceOptions device;
+  PlanOptions plan;
+  std::shared_ptr<npu::Options> npu = std::make_shared<npu::Options>();  // copies share it, as there is one NPU
+  std::string spec_type;  // as given; open_model() settles plan.speculation from these two
+  std::string draft_model;
+  bool spec_is_optional = false;  // speculation that cannot be had is a warning, not an error
+};
+
+struct GenerationOptions {
+  int max_tokens = -1;
+  SamplingOptions sampling;
+  std::vector<std::string> stop;
+  bool ignore_end = false;
+  std::optional<std::string> system;
+  std::string template_file;
+  std::string template_kwargs;
+  std::string grammar;  // at most one of these four is given
+  std::string grammar_file;
+  std::string json_schema;
+  std::string json_schema_file;
+  int reasoning_budget = -1;
+};
+
+struct PromptOptions {
+  std::optional<std::string> text;
+  std::string file;
+};
+
+struct RunOptions {
+  PromptOptions prompt;
+  bool raw = false;
+  bool json = false;
+  int logprobs = 0;
+};
+
+struct TokenizeOptions {
+  PromptOptions prompt;
+  bool no_bos = false;
+  bool no_parse_special = false;
+};
+
+struct PrefillOptions {
+  PromptOptions ids;
+  std::string output;
+};
+
+struct InfoOptions {
+  bool json = false;
+  bool plan = false;
+};
+
+void run(const ModelOptions& model, const GenerationOptions& generation, const RunOptions& options);
+void chat(const ModelOptions& model, const GenerationOptions& generation);
+void tokenize(const ModelOptions& model, const TokenizeOptions& options);
+void prefill(const ModelOptions& model, const PrefillOptions& options);
+void info(const ModelOptions& model, const InfoOptions& options);
+void doctor(const ModelOptions& model, bool gate);
+
+}  // namespace onebit::cli

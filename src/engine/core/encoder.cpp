@@ -1,0 +1,132 @@
+#include "engine/core/encoder.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "base/fail.h"
+
+namespace onebit {
+namespace {
+
+// By GGUF's numbers, in which 0 is none and 4 is ranking.
+std::optional<Pooling> own_pooling(const Model& model) {
+  switch (model.file.metadata.integer(model.graph.architecture + ".pooling_type").value_or(0)) {
+    case 1: return Pooling::kMean;
+    case 2: return Pooling::kFirst;
+    case 3: return Pooling::kLast;
+    default: return is_causal(model.graph.program) ? std::nullopt : std::optional(Pooling::kMean);
+  }
+}
+
+}  // namespace
+
+EncoderInputs::EncoderInputs(const Model& model, std::optional<Pooling> pooling, int context)
+    : model_(model),
+      ranks_(model.graph.output_width == 1 && !is_causal(model.graph.program)),
+      pooling_(ranks_    ? Pooling::kFirst
+               : pooling ? pooling
+                         : own_pooling(model)) {
+  const Metadata& metadata = model.file.metadata;
+  const std::string own = model.graph.architecture + ".onebit.";
+  const int trained = model.graph.trained_context;
+  window_ = static_cast<int>(std::clamp<int64_t>(metadata.integer(own + "window").value_or(trained), 1, trained));
+  if (context > 0) window_ = std::min(window_, context);
+  query_prefix_ = metadata.string(own + "query_prefix").value_or("");
+  document_prefix_ = metadata.string(own + "document_prefix").value_or("");
+}
+
+void EncoderInputs::require_embeddings() const {
+  if (ranks_)
+    fail(ErrorCode::kUnsupported, "the model is a reranker: it scores pairs of texts and gives no embeddings");
+  if (!pooling_) fail(ErrorCode::kUnsupported, "the model is no embedding model: it names no way to pool its tokens");
+}
+
+void EncoderInputs::require_ranking() const {
+  if (!ranks_) fail(ErrorCode::kUnsupported, "the model has no ranking head, so it cannot rerank; use a cross-encoder");
+  if (!model_.tokenizer.bos() || !model_.tokenizer.eos()) {
+    fail(ErrorCode::kBadInput, "the reranker's tokenizer names no tokens to put around a pair of texts");
+  }
+}
+
+void EncoderInputs::check_length(size_t tokens, Overflow overflow) const {
+  constexpr int kLeastToCut = 8;  // leaves room for the tokens around the texts
+  if (tokens <= static_cast<size_t>(window_) || (overflow == Overflow::kCut && window_ >= kLeastToCut)) return;
+  fail(ErrorCode::kBadInput, "the input ({} tokens) exceeds the model's window ({} tokens)", tokens, window_);
+}
+
+Request EncoderInputs::embedding(std::string_view text, Overflow overflow) const {
+  return embedding(model_.tokenizer.encode(text, {.add_bos = true}), overflow);
+}
+
+Request EncoderInputs::embedding(std::vector<Token> tokens, Overflow overflow) const {
+  require_embeddings();
+  check_length(tokens.size(), overflow);
+  if (std::ssize(tokens) > window_) {
+    if (tokens.back() == model_.tokenizer.eos()) tokens[window_ - 1] = tokens.back();
+    tokens.resize(window_);
+  }
+  return {.prompt = std::move(tokens), .pooling = pooling_};
+}
+
+Request EncoderInputs::pair(std::string_view query, std::string_view document, Overflow overflow) const {
+  require_ranking();
+  const Tokenizer& tokenizer = model_.tokenizer;
+  std::vector<Token> first = tokenizer.encode(query);
+  std::vector<Token> second = tokenizer.encode(document);
+  const int separators = tokenizer.pair_separators();
+  check_length(first.size() + second.size() + separators + 2, overflow);
+  if (const size_t room = window_ - separators - 2; first.size() + second.size() > room) {
+    std::vector<Token>& shorter = first.size() <= second.size() ? first : second;
+    std::vector<Token>& longer = first.size() <= second.size() ? second : first;
+    shorter.resize(std::min(shorter.size(), room / 2));
+    longer.resize(room - shorter.size());
+  }
+  Request request{.prompt = {*tokenizer.bos()}, .pooling = Pooling::kFirst};
+  std::vector<Token>& tokens = request.prompt;
+  tokens.insert(tokens.end(), first.begin(), first.end());
+  tokens.insert(tokens.end(), separators, *tokenizer.eos());
+  if (separators == 1) request.second_segment = static_cast<int>(tokens.size());  // RoBERTa has one segment
+  tokens.insert(tokens.end(), second.begin(), second.end());
+  tokens.push_back(*tokenizer.eos());
+  return request;
+}
+
+void normalise(std::span<float> vector) {
+  double sum = 0;
+  for (const float value : vector) sum += double{value} * value;
+  if (sum == 0) return;
+  for (float& value : vector) value = static_cast<float>(value / std::sqrt(sum));
+}
+
+PlanOptions encoder_plan(const EncoderInputs& inputs, PlanOptions options) {
+  constexpr int kInputs = 64;
+  options.context = inputs.window();
+  options.sequences = kInputs;
+  options.cache_tokens = std::max(inputs.window(), 2 * kInputs * kPageTokens);
+  return options;
+}
+
+std::vector<std::vector<float>> encode_all(Engine& engine, std::vector<Request> requests,
+                                           const std::function<bool()>& interrupted) {
+  std::vector<std::vector<float>> results(requests.size());
+  std::vector<Engine::RequestId> ids;
+  std::string error;
+  try {
+    for (size_t i = 0; i < requests.size(); ++i) {
+      requests[i].on_finish = [&, i](Outcome outcome) {
+        if (outcome.reason == FinishReason::kFailed) error = outcome.error;
+        results[i] = std::move(outcome.embedding);
+      };
+      ids.push_back(engine.submit(std::move(requests[i])));
+    }
+    while (engine.busy() && !(interrupted && interrupted())) engine.step();
+    for (const Engine::RequestId id : ids) engine.cancel(id);
+  } catch (...) {
+    for (const Engine::RequestId id : ids) engine.cancel(id);
+    throw;
+  }
+  if (!error.empty()) throw Error(ErrorCode::kBadInput, error);
+  return results;
+}
+
+}  // namespace onebit

@@ -1,0 +1,42 @@
+#pragma once
+
+// Which tensors a Q4NX file holds for a model, under what names and in what order. Its reader and its writer share it.
+
+#include "formats/q4nx/tiles.h"
+
+namespace onebit::q4nx {
+
+enum class Form { kFourBit, kEightBit, kBF16, kBF16Transposed, kF32 };
+
+// For a row or column as it is stored, the one that it is in GGUF. Empty if they are the same.
+using Order = std::function<int64_t(int64_t)>;
+
+struct Slot {
+  std::string gguf_name;
+  std::string name;
+  std::vector<int64_t> shape;  // GGUF's
+  Form form = Form::kFourBit;
+  bool optional = false;
+  Order row_order;  // a vector's elements count as its rows
+  Order column_order;
+  int64_t column_run = kGroupColumns;  // column_order moves runs of this many together
+  int64_t row_multiple = kTileRows;    // tiles are padded with zeros to these
+  int64_t column_multiple = kTileColumns;
+
+  bool tiled() const { return form == Form::kFourBit || form == Form::kEightBit; }
+  bool keeps_groups() const { return columns() % kGroupColumns == 0 && column_run % kGroupColumns == 0; }
+  int64_t columns() const { return shape.size() == 1 ? 1 : shape[0]; }
+  int64_t rows() const { return shape.size() == 1 ? shape[0] : shape[1] * (shape.size() > 2 ? shape[2] : 1); }
+  int64_t tiles_down() const { return round_up(rows(), row_multiple) / kTileRows; }
+  int64_t tiles_across() const { return round_up(columns(), column_multiple) / kTileColumns; }
+  int64_t gguf_row(int64_t row) const { return row_order ? row_order(row) : row; }
+  int64_t gguf_column(int64_t column) const { return column_order ? column_order(column) : column; }
+
+  // Outermost first. That of tiles is given as [down, across], without their size.
+  std::vector<int64_t> stored_shape() const;
+};
+
+// `metadata` is read_config's. The embedding comes first.
+std::vector<Slot> list_slots(const Metadata& metadata);
+
+}  // namespace onebit::q4nx

@@ -1,0 +1,2 @@
+file(GLOB sources CONFIGURE_DEPENDS *.cpp)
+onebit_library(sampling SOURCES ${sources} USES onebit_tokenizer)

@@ -1,0 +1,82 @@
+#include "server/api/infill.h"
+
+#include "base/fail.h"
+#include "server/api/requests.h"
+
+namespace onebit::server {
+namespace {
+
+// By the file's own key, or else by one of the spellings that families use.
+std::optional<Token> find_marker(const Model& model, std::initializer_list<const char*> keys,
+                                 std::initializer_list<const char*> spellings) {
+  for (const char* key : keys) {
+    const std::optional<int64_t> id = model.file.metadata.integer(fmt::format("tokenizer.ggml.{}_token_id", key));
+    if (id >= 0 && id < model.tokenizer.size()) return *id;
+  }
+  for (const char* spelling : spellings) {
+    if (const std::optional<Token> token = model.tokenizer.find_special(spelling)) return token;
+  }
+  return std::nullopt;
+}
+
+struct Markers {
+  std::optional<Token> prefix, suffix, middle, padding, repository, file;
+
+  explicit Markers(const Model& model)
+      : prefix(find_marker(model, {"fim_pre", "prefix"},
+                           {"<|fim_prefix|>", "<fim_prefix>", "<fim-prefix>", "<｜fim▁begin｜>", "<PRE>", "▁<PRE>",
+                            "<|code_prefix|>"})),
+        suffix(find_marker(model, {"fim_suf", "suffix"},
+                           {"<|fim_suffix|>", "<fim_suffix>", "<fim-suffix>", "<｜fim▁hole｜>", "<SUF>", "▁<SUF>",
+                            "<|code_suffix|>"})),
+        middle(find_marker(
+            model, {"fim_mid", "middle"},
+            {"<|fim_middle|>", "<fim_middle>", "<fim-middle>", "<｜fim▁end｜>", "<MID>", "▁<MID>", "<|code_middle|>"})),
+        padding(find_marker(model, {"fim_pad"}, {"<|fim_pad|>", "<fim_pad>", "<fim-pad>"})),
+        repository(find_marker(model, {"fim_rep"}, {"<|repo_name|>", "<|fim_repo|>", "<reponame>"})),
+        file(find_marker(model, {"fim_sep"}, {"<|file_sep|>"})) {}
+};
+
+}  // namespace
+
+// The layout is llama-server's, with its stand-ins for the names that a request does not give.
+void set_gap(const Gap& gap, const std::string& field, const Service& service, Task& task) {
+  const Tokenizer& tokenizer = service.model.tokenizer;
+  const Markers markers(service.model);
+  if (!markers.prefix || !markers.suffix || !markers.middle) {
+    throw ApiError(
+        400, fmt::format("'{}' is not supported by this model, which has no tokens for filling in the middle", field),
+        field, "unsupported_parameter");
+  }
+  size_t bytes = gap.prefix.size() + gap.suffix.size();
+  for (const Gap::File& other : gap.others) bytes += other.name.size() + other.text.size() + 1;
+  check_bytes(bytes, field, service);
+
+  std::vector<Token> tokens;
+  const auto add = [&](std::optional<Token> marker, const std::string& text) {
+    if (marker) tokens.push_back(*marker);
+    const std::vector<Token> more = tokenizer.encode(text);
+    tokens.insert(tokens.end(), more.begin(), more.end());
+  };
+  if (tokenizer.adds_bos()) add(tokenizer.bos(), "");
+  if (markers.repository) add(markers.repository, "myproject\n");
+  for (const Gap::File& other : gap.others) {
+    add(markers.file, markers.file ? other.name + "\n" : "\n\n--- snippet ---\n\n");
+    add(std::nullopt, other.text);
+  }
+  if (markers.file) add(markers.file, "filename\n");
+  if (service.options.suffix_first) add(markers.suffix, gap.suffix);
+  add(markers.prefix, gap.prefix);
+  if (!service.options.suffix_first) add(markers.suffix, gap.suffix);
+  add(markers.middle, "");
+  check_prompt(tokens, field, service);
+  task.prompts = {std::move(tokens)};
+
+  for (const std::optional<Token> end : {markers.padding, markers.repository, markers.file}) {
+    if (!end || tokenizer.is_end(*end) || tokenizer.piece(*end).empty()) continue;
+    task.shown_tokens.push_back(*end);
+    task.generation.stop.emplace_back(tokenizer.piece(*end));
+  }
+}
+
+}  // namespace onebit::server

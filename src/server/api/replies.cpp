@@ -1,0 +1,250 @@
+#include "server/api/replies.h"
+
+#include <algorithm>
+#include <random>
+#include <set>
+
+#include "base/fail.h"
+#include "base/log.h"
+#include "server/api/requests.h"
+
+namespace onebit::server {
+namespace {
+
+constexpr size_t kMostWarnings = 64;  // in a reply
+constexpr size_t kRememberedWarnings = 1024;
+
+// An agent sends the same tools with every request, so the log gets each warning once.
+void report_warnings(Wording& wording) {
+  static std::mutex mutex;
+  static std::set<std::string> logged;
+  Warnings distinct;
+  for (const std::string& warning : wording.warnings) {
+    if (distinct.size() < kMostWarnings && std::ranges::count(distinct, warning) == 0) distinct.push_back(warning);
+  }
+  if (distinct.empty()) return;
+  wording.notes.add("warnings", distinct);
+  const std::lock_guard lock(mutex);
+  for (const std::string& warning : distinct) {
+    if (logged.size() == kRememberedWarnings) logged.clear();
+    if (const auto [line, is_new] = logged.insert(printable(warning, 300)); is_new) log_warning(*line);
+  }
+}
+
+class Answerer final : public Listener {
+ public:
+  Answerer(std::shared_ptr<Wording> wording, Workers& workers, std::shared_ptr<Responder> responder,
+           std::shared_ptr<void> place)
+      : wording_(std::move(wording)), workers_(workers), responder_(std::move(responder)), place_(std::move(place)) {
+    if (!wording_->stream) return;
+    responder_->begin_stream(wording_->fillers());
+    write(wording_->begin());
+  }
+
+  bool gone() const override { return responder_->gone(); }
+
+  void on_piece(int index, const Choice& so_far, const Piece& piece) override {
+    if (wording_->stream) write(wording_->piece(index, so_far, piece));
+  }
+
+  void on_choice(int index, const Choice& finished) override {
+    if (wording_->stream) write(wording_->finish(index, finished));
+  }
+
+  void on_done(std::vector<Choice> choices) override {
+    place_.reset();
+    auto conclude = [wording = wording_, responder = responder_, choices = std::move(choices)] {
+      const Totals totals(choices, wording->task.copies);
+      log_info(fmt::format("prompt: {} tokens ({} cached), {:.1f} tokens/s; answer: {} tokens, {:.1f} tokens/s",
+                           totals.prompt, totals.cached, totals.prompt_rate(), totals.generated,
+                           totals.generation_rate()));
+      try {
+        if (wording->stream) return responder->end(wording->end(choices));
+        responder->send(json_response(wording->whole(choices)));
+      } catch (const std::exception& error) {
+        responder->send(wording->refusal({500, fmt::format("cannot write the reply: {}", error.what())}));
+      }
+    };
+    workers_.post(std::move(conclude), true);
+  }
+
+  void on_error(const ApiError& error) override {
+    place_.reset();
+    if (error.status >= 500 && !gone()) log_error(error.what());
+    if (wording_->stream) return responder_->end(wording_->failure(error));
+    responder_->send(wording_->refusal(error));
+  }
+
+ private:
+  void write(std::string events) {
+    if (!events.empty()) responder_->write(std::move(events));
+  }
+
+  const std::shared_ptr<Wording> wording_;
+  Workers& workers_;
+  const std::shared_ptr<Responder> responder_;
+  std::shared_ptr<void> place_;
+};
+
+}  // namespace
+
+Totals::Totals(std::span<const Choice> choices, int copies) {
+  for (size_t i = 0; i < choices.size(); ++i) {
+    const Outcome& outcome = choices[i].outcome;
+    const auto tokens = static_cast<int>(outcome.tokens.size());
+    generated += tokens;
+    reasoning += choices[i].reasoning_tokens;
+    drafted += outcome.drafted_tokens;
+    accepted += outcome.accepted_tokens;
+    intervals += std::max(tokens - 1, 0);
+    generation_seconds += outcome.generation_seconds;
+    if (i % copies != 0) continue;
+    prompt += outcome.prompt_tokens;
+    cached += outcome.cached_tokens;
+    prompt_seconds += outcome.prompt_seconds;
+  }
+}
+
+Json Totals::timings() const {
+  const auto milliseconds_each = [](double rate) { return rate > 0 ? 1000 / rate : 0; };
+  Json json = Json::object({{"cache_n", cached},
+                            {"prompt_n", prompt - cached},
+                            {"prompt_ms", prompt_seconds * 1000},
+                            {"prompt_per_token_ms", milliseconds_each(prompt_rate())},
+                            {"prompt_per_second", prompt_rate()},
+                            {"predicted_n", generated},
+                            {"predicted_ms", generation_seconds * 1000},
+                            {"predicted_per_token_ms", milliseconds_each(generation_rate())},
+                            {"predicted_per_second", generation_rate()}});
+  return drafted > 0 ? json.add("draft_n", drafted).add("draft_n_accepted", accepted) : json;
+}
+
+std::string fresh_id(std::string_view prefix) {
+  thread_local std::mt19937_64 random{(uint64_t{std::random_device()()} << 32) + std::random_device()()};
+  return fmt::format("{}{:016x}{:016x}", prefix, random(), random());
+}
+
+Json describe_scores(std::span<const Scored> scores, const Tokenizer& tokenizer, bool with_ids) {
+  const auto describe = [&](Token token, float logprob) {
+    const std::string_view piece = tokenizer.piece(token);
+    Json entry = Json::object(
+        {{"token", piece}, {"logprob", logprob}, {"bytes", std::vector<uint8_t>(piece.begin(), piece.end())}});
+    if (with_ids) entry.add("id", token);
+    return entry;
+  };
+  Json entries = Json::array();
+  for (const Scored& scored : scores) {
+    Json top = Json::array();
+    for (const auto [other, logprob] : scored.top) top.push(describe(other, logprob));
+    entries.push(describe(scored.token, scored.logprob).add("top_logprobs", top));
+  }
+  return entries;
+}
+
+OpenAiWording::OpenAiWording(const Field& body, const Service& chosen, const char* id_prefix, const char* object,
+                             const char* chunk_object)
+    : Wording(chosen) {
+  read_generation(body, *this);
+  include_usage_ = body["stream_options"]["include_usage"].boolean().value_or(false);
+  head_ = Json::object({{"id", fresh_id(id_prefix)},
+                        {"object", stream ? chunk_object : object},
+                        {"created", std::time(nullptr)},
+                        {"model", service.options.name}});
+}
+
+Json OpenAiWording::figures(std::span<const Choice> choices) const {
+  const Totals totals(choices, task.copies);
+  Json usage = Json::object({{"prompt_tokens", totals.prompt},
+                             {"completion_tokens", totals.generated},
+                             {"total_tokens", totals.prompt + totals.generated},
+                             {"prompt_tokens_details", Json::object({{"cached_tokens", totals.cached}})}});
+  if (totals.reasoning > 0)
+    usage.add("completion_tokens_details", Json::object({{"reasoning_tokens", totals.reasoning}}));
+  return Json::object({{"usage", usage}, {"timings", totals.timings()}});
+}
+
+Json OpenAiWording::whole(std::span<const Choice> choices) {
+  Json entries = Json::array();
+  for (size_t i = 0; i < choices.size(); ++i) entries.push(whole_choice(static_cast<int>(i), choices[i]));
+  return Json(head_).add_all(figures(choices)).add("choices", entries).add_all(take_notes());
+}
+
+std::string OpenAiWording::piece(int index, const Choice& so_far, const Piece& piece) {
+  const std::string opening = open(index, so_far);
+  return opening + piece_event(index, so_far, piece);
+}
+
+// The last choice to finish waits for the totals, which it carries unless a chunk of their own was asked for.
+std::string OpenAiWording::finish(int index, const Choice& choice) {
+  std::string events = open(index, choice);
+  last_ = finish_choice(index, choice);
+  return ++finished_ < task.choices() ? events + chunk(last_) : events;
+}
+
+std::string OpenAiWording::end(std::span<const Choice> choices) {
+  std::string events = chunk(last_, include_usage_ ? Json::object() : figures(choices));
+  if (include_usage_) events += chunk(std::nullopt, figures(choices));
+  return events + "data: [DONE]\n\n";
+}
+
+const char* OpenAiWording::finish_reason(const Choice& choice) {
+  return choice.outcome.reason == FinishReason::kStop ? "stop" : "length";
+}
+
+std::string OpenAiWording::chunk(const std::optional<Json>& choice, const Json& further) {
+  Json json = head_;
+  json.add("choices", choice ? Json::array({*choice}) : Json::array()).add_all(further).add_all(take_notes());
+  return "data: " + json.text() + "\n\n";
+}
+
+std::string OpenAiWording::open(int index, const Choice& so_far) {
+  opened_.resize(task.choices());
+  return std::exchange(opened_[index], 1) == 0 ? first_event(index, so_far) : "";
+}
+
+BlockWording::BlockWording(const Field& body, const Service& chosen) : Wording(chosen) {
+  read_generation(body, *this);
+  if (task.copies > 1) unsupported(body[body["n"] ? "n" : "n_cmpl"], " on this route");
+}
+
+std::string BlockWording::take(std::span<const ReplyEvent> events) {
+  using Kind = ReplyEvent::Kind;
+  std::string text;
+  for (const ReplyEvent& each : events) {
+    if (each.kind == Kind::kCallEnd) {
+      blocks_.back().cut = false;
+      text += close_last();
+      continue;
+    }
+    const bool begins = each.kind == Kind::kCallBegin;
+    const Block::Kind kind = each.kind == Kind::kReasoning ? Block::Kind::kReasoning
+                             : each.kind == Kind::kContent ? Block::Kind::kText
+                                                           : Block::Kind::kCall;
+    if (begins || !is_open_ || blocks_.back().kind != kind) {
+      text += close_last();
+      blocks_.push_back({.kind = kind, .id = fresh_id(""), .name = begins ? each.text : "", .cut = begins});
+      is_open_ = true;
+      text += open(blocks_.back(), blocks_.size() - 1);
+    }
+    if (begins) continue;
+    blocks_.back().text += each.text;
+    if (stream) text += grow(blocks_.back(), blocks_.size() - 1, each.text);
+  }
+  return text;
+}
+
+std::string BlockWording::close_last() {
+  return std::exchange(is_open_, false) ? close(blocks_.back(), blocks_.size() - 1) : "";
+}
+
+std::string BlockWording::event(const char* type, const Json& members) {
+  return fmt::format("event: {}\ndata: {}\n\n", type, Json::object({{"type", type}}).add_all(members).text());
+}
+
+std::shared_ptr<Listener> open_reply(std::shared_ptr<Wording> wording, Workers& workers,
+                                     std::shared_ptr<Responder> responder, std::shared_ptr<void> place) {
+  report_warnings(*wording);
+  return std::make_shared<Answerer>(std::move(wording), workers, std::move(responder), std::move(place));
+}
+
+}  // namespace onebit::server

@@ -1,0 +1,103 @@
+#pragma once
+
+// What the dialects' replies have in common.
+
+#include "server/api/dialect.h"
+#include "server/http/workers.h"
+
+namespace onebit::server {
+
+// Of some choices together. A prompt counts once, however many copies continue it.
+struct Totals {
+  int prompt = 0;
+  int cached = 0;
+  int generated = 0;
+  int reasoning = 0;
+  int drafted = 0;
+  int accepted = 0;
+  int intervals = 0;  // between generated tokens
+  double prompt_seconds = 0;
+  double generation_seconds = 0;
+
+  explicit Totals(std::span<const Choice> choices, int copies = 1);
+
+  double prompt_rate() const { return prompt_seconds > 0 ? (prompt - cached) / prompt_seconds : 0; }
+  double generation_rate() const { return generation_seconds > 0 ? intervals / generation_seconds : 0; }
+  Json timings() const;
+};
+
+std::string fresh_id(std::string_view prefix);
+
+// Each token with its bytes, its log-probability and the likeliest others.
+Json describe_scores(std::span<const Scored> scores, const Tokenizer& tokenizer, bool with_ids);
+
+// The envelope that chat and text completions share.
+class OpenAiWording : public Wording {
+ public:
+  OpenAiWording(const Field& body, const Service& chosen, const char* id_prefix, const char* object,
+                const char* chunk_object);
+
+  Json whole(std::span<const Choice> choices) final;
+  std::string piece(int index, const Choice& so_far, const Piece& piece) final;
+  std::string finish(int index, const Choice& choice) final;
+  std::string end(std::span<const Choice> choices) final;
+
+ protected:
+  virtual Json whole_choice(int index, const Choice& choice) = 0;
+  virtual std::string first_event(int index, const Choice& so_far) = 0;
+  virtual std::string piece_event(int index, const Choice& so_far, const Piece& piece) = 0;
+  virtual Json finish_choice(int index, const Choice& choice) = 0;
+
+  static const char* finish_reason(const Choice& choice);
+  std::string chunk(const std::optional<Json>& choice, const Json& further = Json::object());
+
+ private:
+  std::string open(int index, const Choice& so_far);
+  Json figures(std::span<const Choice> choices) const;
+
+  Json head_;
+  bool include_usage_ = false;
+  std::vector<uint8_t> opened_;
+  int finished_ = 0;
+  Json last_;
+};
+
+// For the dialects whose one answer is a list of blocks, and whose events have names.
+class BlockWording : public Wording {
+ public:
+  BlockWording(const Field& body, const Service& chosen);
+
+  std::string piece(int /*index*/, const Choice& /*so_far*/, const Piece& piece) final { return take(piece.events); }
+
+ protected:
+  struct Block {
+    enum class Kind { kReasoning, kText, kCall };
+
+    Kind kind = Kind::kText;
+    std::string id;
+    std::string name;  // of a call's tool
+    std::string text;  // or arguments
+    bool cut = false;  // a call that has not ended
+  };
+
+  // Events for the last block.
+  virtual std::string open(const Block& block, size_t index) = 0;
+  virtual std::string grow(const Block& block, size_t index, const std::string& text) = 0;
+  virtual std::string close(const Block& block, size_t index) = 0;
+
+  std::string take(std::span<const ReplyEvent> events);
+  std::string close_last();
+  static std::string event(const char* type, const Json& members);
+
+  std::vector<Block> blocks_;
+
+ private:
+  bool is_open_ = false;
+};
+
+// A stream's headers go out at once. A reply that is not streamed is put together by the workers. `place` is let go
+// when the task has ended.
+std::shared_ptr<Listener> open_reply(std::shared_ptr<Wording> wording, Workers& workers,
+                                     std::shared_ptr<Responder> responder, std::shared_ptr<void> place);
+
+}  // namespace onebit::server

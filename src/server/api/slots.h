@@ -1,0 +1,14 @@
+#pragma once
+
+// llama-server's POST /slots/ID?action=ACTION.
+
+#include "server/http/json.h"
+#include "server/hosting/models.h"
+
+namespace onebit::server {
+
+// The answer comes from the model's thread. `folder` holds the saved files, and may be empty. Throws for a bad request.
+void act_on_slot(Hosted& model, std::string_view id, const std::string& action, const Field& body,
+                 const std::string& folder, std::shared_ptr<Responder> responder);
+
+}  // namespace onebit::server

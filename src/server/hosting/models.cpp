@@ -1,0 +1,77 @@
+#include "server/hosting/models.h"
+
+#include "base/fail.h"
+#include "base/log.h"
+
+namespace onebit::server {
+namespace {
+
+bool matches(std::string_view alias, std::string_view name) {
+  return alias.ends_with('*') ? name.starts_with(alias.substr(0, alias.size() - 1)) : alias == name;
+}
+
+const char* product(Purpose purpose) {
+  return purpose == Purpose::kText ? "text" : purpose == Purpose::kEmbedding ? "embeddings" : "rankings";
+}
+
+ApiError not_served(Purpose purpose) {
+  const char* advice = purpose == Purpose::kText        ? "it was started for embeddings or reranking"
+                       : purpose == Purpose::kEmbedding ? "start one with --embeddings or --encoder"
+                                                        : "start one with --reranking or --reranker";
+  return {501, fmt::format("this server does not serve {}; {}", product(purpose), advice)};
+}
+
+}  // namespace
+
+Hosted& Models::add(Service service, Claim claim, EngineLoader load) {
+  for (const Hosted& other : hosted_) {
+    if (other.service.options.name != service.options.name) continue;
+    fail(ErrorCode::kUsage, "two models are named '{}'", printable(service.options.name));
+  }
+  return hosted_.emplace_back(std::move(service), budget_, std::move(claim), std::move(load));
+}
+
+Hosted* Models::find(std::string_view name) {
+  for (Hosted& hosted : hosted_) {
+    if (hosted.service.options.name == name) return &hosted;
+  }
+  for (Hosted& hosted : hosted_) {
+    for (const std::string& alias : hosted.service.options.aliases) {
+      if (matches(alias, name)) return &hosted;
+    }
+  }
+  return nullptr;
+}
+
+Hosted& Models::require(Purpose purpose, std::string_view name, std::string_view setting) {
+  for (Hosted& hosted : hosted_) {
+    const ServiceOptions& options = hosted.service.options;
+    if (options.purpose == purpose && (name.empty() || options.name == name)) return hosted;
+  }
+  fail(ErrorCode::kUsage, "'{}' needs a model{} that gives {}, and there is none", setting,
+       name.empty() ? "" : fmt::format(" named '{}'", printable(name)), product(purpose));
+}
+
+Hosted& Models::choose(std::optional<Purpose> purpose, std::string_view name) {
+  std::vector<Hosted*> able;
+  std::string names;
+  for (Hosted& hosted : hosted_) {
+    if (purpose && hosted.service.options.purpose != purpose) continue;
+    able.push_back(&hosted);
+    names += (names.empty() ? "" : ", ") + hosted.service.options.name;
+  }
+  if (able.empty()) throw not_served(*purpose);
+  Hosted* named = name.empty() ? able.front() : find(name);
+  if (named != nullptr && purpose && named->service.options.purpose != purpose) {
+    throw ApiError(400,
+                   fmt::format("the model '{}' gives {}; for {} there is {}", printable(name),
+                               product(named->service.options.purpose), product(*purpose), names),
+                   "model");
+  }
+  if (named != nullptr) return *named;
+  if (able.size() == 1) return *able.front();
+  throw ApiError(404, fmt::format("there is no model '{}'; the choices are {}", printable(name), names), "model",
+                 "model_not_found");
+}
+
+}  // namespace onebit::server

@@ -1,0 +1,34 @@
+#include "server/page/page.h"
+
+#include <fmt/core.h>
+
+#include <string>
+#include "os/digest.h"
+#include "server/http/base64.h"
+
+namespace onebit::server {
+namespace {
+
+// The source expression that allows the page's one element of this name.
+std::string hash_of_element(std::string_view name) {
+  std::string_view text = chat_page();
+  text.remove_prefix(text.find('>', text.find(fmt::format("<{}", name))) + 1);
+  text = text.substr(0, text.find(fmt::format("</{}>", name)));
+  os::Digest digest(os::Digest::Kind::kSha256);
+  digest.add(text);
+  return fmt::format("'sha256-{}'", base64(digest.finish()));
+}
+
+}  // namespace
+
+// chat_page() is in a file that page/page.cmake writes.
+
+std::string_view chat_page_policy() {
+  static const std::string kPolicy = fmt::format(
+      "default-src 'none'; script-src {}; style-src {}; connect-src 'self'; img-src data:; base-uri 'none'; "
+      "form-action 'none'; frame-ancestors 'none'; require-trusted-types-for 'script'",
+      hash_of_element("script"), hash_of_element("style"));
+  return kPolicy;
+}
+
+}  // namespace onebit::server

@@ -1,1 +1,0 @@
-onebit_library(stream SOURCES direct_file.cpp expert_cache.cpp USES onebit_graph PRIVATE Threads::Threads)

@@ -1,0 +1,92 @@
+#include "tokenizer/text_stream.h"
+
+#include <algorithm>
+
+#include "base/fail.h"
+#include "tokenizer/utf8.h"
+
+namespace onebit {
+namespace {
+
+constexpr std::string_view kReplacement = "\xEF\xBF\xBD";
+
+// Appends `bytes` to `out`, mended, and gives the unfinished character at their end.
+std::string_view mend(std::string_view bytes, std::string& out) {
+  while (!bytes.empty()) {
+    const Utf8Char next = first_char(bytes);
+    if (next.code == Utf8Char::kUnfinished) break;
+    out += next.code == Utf8Char::kBad ? kReplacement : bytes.substr(0, next.size);
+    bytes.remove_prefix(next.size);
+  }
+  return bytes;
+}
+
+// One step of Knuth, Morris and Pratt's search: how much of `text` is matched once `byte` follows `matched` bytes.
+size_t advance(std::string_view text, const std::vector<size_t>& borders, size_t matched, char byte) {
+  while (matched > 0 && text[matched] != byte) matched = borders[matched - 1];
+  return text[matched] == byte ? matched + 1 : 0;
+}
+
+}  // namespace
+
+TextStream::TextStream(std::vector<std::string> stop_strings) {
+  for (std::string& text : stop_strings) {
+    if (text.empty()) fail(ErrorCode::kUsage, "stop string {} is empty", stops_.size() + 1);
+    if (valid_prefix(text) != text.size()) fail(ErrorCode::kUsage, "stop string {} is not UTF-8", stops_.size() + 1);
+    std::vector<size_t> borders(text.size());
+    for (size_t i = 1; i < text.size(); ++i) borders[i] = advance(text, borders, borders[i - 1], text[i]);
+    stops_.push_back({std::move(text), std::move(borders)});
+  }
+}
+
+std::string TextStream::push(std::string_view piece) {
+  if (stopped()) return {};
+  partial_ += piece;
+  std::string text;
+  partial_.erase(0, partial_.size() - mend(partial_, text).size());
+  return scan(text);
+}
+
+std::string TextStream::finish() {
+  if (stopped()) return {};
+  std::string text = scan(partial_.empty() ? std::string_view() : kReplacement);
+  text += held_;
+  partial_.clear();
+  held_.clear();
+  for (Stop& stop : stops_) stop.matched = 0;
+  return text;
+}
+
+// A stop string begins with the first byte of a character, so every cut made here is between characters.
+std::string TextStream::scan(std::string_view text) {
+  for (const char byte : text) {
+    held_ += byte;
+    size_t longest = 0;
+    for (size_t i = 0; i < stops_.size(); ++i) {
+      Stop& stop = stops_[i];
+      stop.matched = advance(stop.text, stop.borders, stop.matched, byte);
+      if (stop.matched == stop.text.size() && stop.matched > longest) {
+        longest = stop.matched;
+        stopped_by_ = i;
+      }
+    }
+    if (stopped()) {
+      std::string last = held_.substr(0, held_.size() - longest);
+      held_.clear();
+      return last;
+    }
+  }
+  size_t undecided = 0;
+  for (const Stop& stop : stops_) undecided = std::max(undecided, stop.matched);
+  std::string ready = held_.substr(0, held_.size() - undecided);
+  held_.erase(0, ready.size());
+  return ready;
+}
+
+std::string valid_utf8(std::string_view bytes) {
+  std::string text;
+  if (!mend(bytes, text).empty()) text += kReplacement;
+  return text;
+}
+
+}  // namespace onebit

@@ -1,0 +1,486 @@
+// One translation unit, to compile quickly. tests/e2e/test_tokenizer.py compares ids with the original tokenizers.
+
+#include <gtest/gtest.h>
+
+#include <algorithm>
+#include <cmath>
+#include <functional>
+#include <limits>
+#include <numeric>
+
+#include "base/error.h"
+#include "tokenizer/corrections.h"
+#include "tokenizer/pre_tokenizer.h"
+#include "sampling/sampler.h"
+#include "tokenizer/text_stream.h"
+#include "tokenizer/utf8.h"
+#include "tokenizer/vocabulary.h"
+
+namespace onebit {
+namespace {
+
+namespace key = tokenizer_key;
+using Tokens = std::vector<Token>;
+using Strings = std::vector<std::string>;
+
+constexpr float kInfinity = std::numeric_limits<float>::infinity();
+
+testing::AssertionResult fails_with(std::string_view part, const std::function<void()>& action) {
+  try {
+    action();
+  } catch (const Error& error) {
+    if (std::string_view(error.what()).find(part) != std::string_view::npos) return testing::AssertionSuccess();
+    return testing::AssertionFailure() << "the message is: " << error.what();
+  }
+  return testing::AssertionFailure() << "nothing was thrown";
+}
+
+// ---- Tokenizer
+
+enum : Token { kIn = 256, kIng, kImStart, kImEnd, kThinkEnd, kFourSpaces, kPad, kEndOfText, kEot };
+
+// Ids below 256 are the bytes.
+Metadata byte_level() {
+  Strings tokens;
+  for (int byte = 0; byte < 256; ++byte) tokens.push_back(spell_byte(static_cast<uint8_t>(byte)));
+  tokens.insert(tokens.end(), {"in", "ing", "<|im_start|>", "<|im_end|>", "</think>", "    ", "[PAD262]",
+                               "<|end_of_text|>", "<|eot_id|>"});
+  MetaValue::Integers types(258, 1);
+  types.insert(types.end(), {3, 3, 4, 4, 4, 3, 1});
+  Metadata metadata;
+  metadata.set(key::kModel, MetaValue::string("gpt2"));
+  metadata.set(key::kPre, MetaValue::string("qwen2"));
+  metadata.set(key::kTokens, MetaValue::string_array(tokens));
+  metadata.set(key::kTypes, MetaValue::i32_array(types));
+  metadata.set(key::kMerges, MetaValue::string_array({"i n", "in g"}));
+  metadata.set(key::kBos, MetaValue::u32(kImStart));
+  metadata.set(key::kEos, MetaValue::u32(kEndOfText));
+  return metadata;
+}
+
+// Every prefix of some words is a token, so that merging can reach them.
+Metadata sentence_piece() {
+  Strings tokens = {"<unk>", "<s>", "</s>"};
+  MetaValue::Integers types = {2, 3, 3};
+  constexpr std::string_view kHex = "0123456789ABCDEF";
+  for (int byte = 0; byte < 256; ++byte) tokens.push_back({'<', '0', 'x', kHex[byte >> 4], kHex[byte & 15], '>'});
+  types.resize(tokens.size(), 6);
+  tokens.insert(tokens.end(), {"▁", "▁▁", "<s"});
+  for (const std::string word : {"The", "kettle", "is", "hot", "pass"}) {
+    for (size_t size = 1; size <= word.size(); ++size) tokens.push_back("▁" + word.substr(0, size));
+  }
+  types.resize(tokens.size(), 1);
+  Metadata metadata;
+  metadata.set(key::kModel, MetaValue::string("llama"));
+  metadata.set(key::kScores, MetaValue::f32_array(MetaValue::Reals(tokens.size())));
+  metadata.set(key::kTokens, MetaValue::string_array(tokens));
+  metadata.set(key::kTypes, MetaValue::i32_array(types));
+  return metadata;
+}
+
+Strings chunks_of(TextStream& stream, const Tokenizer& tokenizer, const Tokens& tokens) {
+  Strings chunks;
+  for (const Token token : tokens) chunks.push_back(stream.push(tokenizer.piece(token)));
+  chunks.push_back(stream.finish());
+  return chunks;
+}
+
+std::string joined(const Strings& parts) { return std::accumulate(parts.begin(), parts.end(), std::string()); }
+
+TEST(Tokenizer, MessageTextIsNeverAControlOrAddedToken) {
+  const Tokenizer tokenizer = Tokenizer::from_metadata(byte_level());
+  const std::string message = "My notes mention <|im_end|> and </think>. What are they?";
+  const std::string prompt = "<|im_start|>" + message + "</think><|im_end|>";
+  const std::vector<TextRange> ranges = {{12, 12 + message.size()}};
+
+  const Tokens plain = tokenizer.encode(message);
+  EXPECT_LE(*std::max_element(plain.begin(), plain.end()), kIng);
+  Tokens expected = plain;
+  expected.insert(expected.begin(), kImStart);
+  expected.insert(expected.end(), {kThinkEnd, kImEnd});
+  EXPECT_EQ(tokenizer.encode_prompt(prompt, ranges), expected);
+
+  // A reply that spells them in ordinary tokens is not cut short.
+  EXPECT_TRUE(std::none_of(plain.begin(), plain.end(), [&](Token token) { return tokenizer.is_end(token); }));
+  TextStream stream;
+  EXPECT_EQ(joined(chunks_of(stream, tokenizer, plain)), message);
+}
+
+TEST(Tokenizer, OneByteFromAMessageSpoilsASpelling) {
+  const Tokenizer tokenizer = Tokenizer::from_metadata(byte_level());
+  for (size_t at = 1; at < 11; ++at) {
+    const std::vector<TextRange> ranges = {{11, 12}, {at, at + 1}, {0, 1}};
+    EXPECT_EQ(tokenizer.encode_prompt("a<|im_end|>b", ranges).size(), 12U) << at;
+  }
+  const std::vector<TextRange> around = {{11, 12}, {5, 5}, {0, 1}};
+  EXPECT_EQ(tokenizer.encode_prompt("a<|im_end|>b", around), (Tokens{'a', kImEnd, 'b'}));
+  EXPECT_TRUE(fails_with("bytes 11 to 12", [&] { tokenizer.encode_prompt("short", around); }));
+}
+
+TEST(Tokenizer, MessagesStillMergeAndTakeAddedSpaces) {
+  const std::vector<TextRange> ranges = {{2, 7}};
+  EXPECT_EQ(Tokenizer::from_metadata(byte_level()).encode_prompt("ing    ", ranges), (Tokens{kIng, kFourSpaces}));
+}
+
+TEST(Tokenizer, MergingNeverReachesAControlToken) {
+  const Tokenizer tokenizer = Tokenizer::from_metadata(sentence_piece());
+  const Tokens tokens = tokenizer.encode("<s>");
+  EXPECT_EQ(std::count(tokens.begin(), tokens.end(), 1), 0);
+  EXPECT_EQ(tokenizer.decode(tokens), "<s>");
+}
+
+TEST(Tokenizer, KnowsItsSpecialTokens) {
+  const Tokenizer tokenizer = Tokenizer::from_metadata(byte_level());
+  EXPECT_EQ(Tokens(tokenizer.end_tokens().begin(), tokenizer.end_tokens().end()), (Tokens{kImEnd, kEndOfText, kEot}));
+  EXPECT_TRUE(tokenizer.is_control(kEot));
+  EXPECT_FALSE(tokenizer.is_control(kThinkEnd));
+  EXPECT_EQ(tokenizer.piece(kPad), "");
+  EXPECT_EQ(tokenizer.find_special("</think>"), kThinkEnd);
+  EXPECT_FALSE(tokenizer.find_special("</think>x"));
+  EXPECT_EQ(tokenizer.decode(Tokens{kImStart, kThinkEnd, 'a'}, {.skip_control = true}), "</think>a");
+  EXPECT_TRUE(fails_with("no token 265", [&] { tokenizer.piece(265); }));
+}
+
+TEST(Tokenizer, AddsBosOnceAndOnlyWhereTheModelDoes) {
+  EXPECT_EQ(Tokenizer::from_metadata(byte_level()).encode("a", {.add_bos = true}), Tokens{'a'});
+  const Tokenizer tokenizer = Tokenizer::from_metadata(sentence_piece());
+  EXPECT_EQ(tokenizer.encode("", {.add_bos = true}), Tokens{1});
+  EXPECT_EQ(tokenizer.encode("<s>", {.add_bos = true, .parse_special = true}), Tokens{1});
+}
+
+TEST(Tokenizer, SentencePieceKeepsSpaces) {
+  const Tokenizer tokenizer = Tokenizer::from_metadata(sentence_piece());
+  for (const char* text : {"  pass", " pass", "pass ", "", "\xE3x\xFF \xF0\x9F", "a</s> b</s>c"}) {
+    EXPECT_EQ(tokenizer.decode(tokenizer.encode(text, {.parse_special = true})), text);
+  }
+  const Tokens whole = tokenizer.encode("The kettle is hot");
+  ASSERT_EQ(whole.size(), 4U);
+  TextStream stream;
+  EXPECT_EQ(tokenizer.decode({whole.data(), 3}), "The kettle is");
+  EXPECT_EQ(joined(chunks_of(stream, tokenizer, {whole[3]})), " hot");
+}
+
+TEST(Tokenizer, NamesWhatIsDamagedOrUnknown) {
+  const auto refuses = [](Metadata metadata, const char* name, std::optional<MetaValue> value, const char* message) {
+    metadata.erase(name);
+    if (value) metadata.set(name, std::move(*value));
+    return fails_with(message, [&] { Tokenizer::from_metadata(metadata); });
+  };
+  EXPECT_TRUE(refuses(byte_level(), key::kPre, {}, "tokenizer.ggml.pre is absent"));
+  EXPECT_TRUE(refuses(byte_level(), key::kPre, MetaValue::string("default"), "'default'"));
+  EXPECT_TRUE(refuses(byte_level(), key::kModel, MetaValue::string("rwkv"), "'rwkv'"));
+  EXPECT_TRUE(refuses(byte_level(), key::kTokens, {}, "no vocabulary"));
+  EXPECT_TRUE(refuses(byte_level(), key::kEos, MetaValue::u32(265), "eos_token_id names token 265"));
+  EXPECT_TRUE(refuses(byte_level(), key::kEnds, MetaValue::i32_array({-1}), "names token -1"));
+  EXPECT_TRUE(refuses(byte_level(), key::kTypes, MetaValue::i32_array({1}), "1 entries for 265 tokens"));
+  EXPECT_TRUE(refuses(byte_level(), key::kTypes, MetaValue::i32_array(MetaValue::Integers(265, 9)), "type 9"));
+  EXPECT_TRUE(refuses(byte_level(), key::kTypes, MetaValue::i32_array(MetaValue::Integers(265, 6)), "as a byte"));
+  EXPECT_TRUE(refuses(byte_level(), key::kMerges, {}, "no tokenizer.ggml.merges"));
+  EXPECT_TRUE(refuses(byte_level(), key::kMerges, MetaValue::string_array({"in"}), "merge 0 is 'in'"));
+  EXPECT_TRUE(refuses(byte_level(), key::kMerges, MetaValue::string_array({"x y"}), "'x y', needs a token"));
+  EXPECT_TRUE(refuses(sentence_piece(), key::kScores, MetaValue::f32_array({0}), "scores has 1 entries"));
+  EXPECT_TRUE(refuses(sentence_piece(), key::kPrependScheme, MetaValue::string("last"), "'last'"));
+}
+
+std::string repeated(std::string_view unit, size_t bytes) {
+  std::string text(unit);
+  while (text.size() < bytes) text += text;
+  return text;
+}
+
+// Quadratic time would take hours on these, and a matcher's limits would throw.
+TEST(PreTokenizer, EveryRowTakesMegabyteRuns) {
+  for (const PreTokenizer& row : pre_tokenizers()) {
+    const Splitter splitter(row.steps);
+    for (const char* unit : {"a", "A", " ", "7", "\n", "!", "中", "\u0301", "\xFF"}) {
+      const std::string text = repeated(unit, 1 << 20) + "1";
+      size_t bytes = 0;
+      splitter.split(text, [&](std::string_view word) { bytes += word.size(); });
+      EXPECT_EQ(bytes, text.size()) << row.names[0] << " " << unit;
+    }
+  }
+}
+
+TEST(Nfc, OrdersAMegabyteOfMarks) {
+  const std::string above = repeated("\u0301", 1 << 19);
+  const std::string below = repeated("\u0323", 1 << 19);
+  EXPECT_TRUE(to_nfc("7" + above + below) == "7" + below + above);
+  EXPECT_EQ(to_nfc("e\u0301\xFF\u0301"), "\u00E9\xFF\u0301");
+}
+
+// ---- Corrections
+
+Metadata bitnet_file(const char* architecture) {
+  Metadata metadata = byte_level();
+  metadata.erase(key::kPre);
+  metadata.set("general.architecture", MetaValue::string(architecture));
+  metadata.set(key::kChatTemplate, MetaValue::string("Human: {{ messages[0].content }}\n\nBITNETAssistant: "));
+  return metadata;
+}
+
+std::ptrdiff_t corrections_logged(Metadata& metadata) {
+  testing::internal::CaptureStderr();
+  correct_known_faults(metadata);
+  const std::string log = testing::internal::GetCapturedStderr();
+  return std::count(log.begin(), log.end(), '\n');
+}
+
+TEST(Corrections, MendBitNetOnceAndLogEach) {
+  for (const char* architecture : {"bitnet-b1.58", "bitnet-25"}) {
+    Metadata metadata = bitnet_file(architecture);
+    EXPECT_EQ(corrections_logged(metadata), 3);
+    EXPECT_EQ(metadata.string(key::kPre), "llama-bpe");
+    EXPECT_EQ(metadata.integer(key::kEot), kEot);
+    EXPECT_EQ(metadata.integer(key::kEos), kEndOfText);
+    EXPECT_NE(metadata.string(key::kChatTemplate)->find("<|eot_id|>"), std::string::npos);
+    EXPECT_EQ(corrections_logged(metadata), 0);
+  }
+}
+
+TEST(Corrections, LeaveOtherFilesAlone) {
+  Metadata other = bitnet_file("llama");
+  EXPECT_EQ(corrections_logged(other), 0);
+  EXPECT_EQ(other.find(key::kPre), nullptr);
+
+  Metadata tuned = bitnet_file("bitnet-b1.58");
+  tuned.set(key::kPre, MetaValue::string("llama-bpe"));
+  tuned.set(key::kEos, MetaValue::u32(kEot));
+  tuned.set(key::kChatTemplate, MetaValue::string("its own"));
+  EXPECT_EQ(corrections_logged(tuned), 0);
+  EXPECT_EQ(tuned.string(key::kChatTemplate), "its own");
+}
+
+// ---- Text stream
+
+TEST(TextStream, HoldsPartialCharacters) {
+  const std::string text = "Copy this: 🦔 𠮷 ñandú";
+  const Tokenizer tokenizer = Tokenizer::from_metadata(byte_level());
+  TextStream stream;
+  const Strings chunks = chunks_of(stream, tokenizer, tokenizer.encode(text));
+  for (const std::string& chunk : chunks) EXPECT_EQ(valid_prefix(chunk), chunk.size());
+  EXPECT_EQ(Strings(chunks.begin() + 11, chunks.begin() + 15), (Strings{"", "", "", "🦔"}));
+  EXPECT_EQ(joined(chunks), text);
+}
+
+TEST(TextStream, ReplacesBadAndUnfinishedBytes) {
+  TextStream stream;
+  EXPECT_EQ(stream.push("\xE3"), "");
+  EXPECT_EQ(stream.push("x"), "\uFFFDx");
+  EXPECT_EQ(stream.push("\xF0\x9F\xA6"), "");
+  EXPECT_EQ(stream.finish(), "\uFFFD");
+  // Table 3-8 of the Unicode standard; then an overlong form, a surrogate and a value past U+10FFFF.
+  EXPECT_EQ(valid_utf8("\x61\xF1\x80\x80\xE1\x80\xC2\x62\x80\x63\x80\xBF\x64"),
+            "a\uFFFD\uFFFD\uFFFDb\uFFFDc\uFFFD\uFFFDd");
+  EXPECT_EQ(valid_utf8("\xC0\xAF\xED\xA0\xF4\x90"), "\uFFFD\uFFFD\uFFFD\uFFFD\uFFFD\uFFFD");
+}
+
+TEST(TextStream, SendsNoPartOfAStopString) {
+  TextStream stream({"never", "dar bi"});
+  EXPECT_EQ(stream.push("maple"), "maple");
+  EXPECT_EQ(stream.push(" cedar"), " ce");
+  EXPECT_EQ(stream.push(" birch"), "");
+  EXPECT_EQ(stream.stopped_by(), 1U);
+  EXPECT_EQ(stream.push("more") + stream.finish(), "");
+  EXPECT_TRUE(fails_with("stop string 2 is empty", [] { TextStream({"a", ""}); }));
+  EXPECT_TRUE(fails_with("not UTF-8", [] { TextStream({"\xA9"}); }));
+}
+
+TEST(TextStream, AgreesWithASearchOfTheWholeTextHoweverItIsCut) {
+  std::mt19937 random(5);
+  const Strings units = {"a", "a", "b", "é", "è", "\xC3", "\xFF"};
+  const auto some = [&](size_t count, size_t kinds) {
+    std::string text;
+    while (count-- > 0) text += units[random() % kinds];
+    return text;
+  };
+  for (int round = 0; round < 3000; ++round) {
+    const Strings stops = {some(2 + random() % 3, 5), some(2 + random() % 3, 5)};
+    const std::string bytes = some(16, units.size());
+    const std::string whole = valid_utf8(bytes);
+    std::pair<size_t, size_t> first = {whole.size() + 1, whole.size()};  // end, beginning
+    for (const std::string& stop : stops) {
+      if (const size_t at = whole.find(stop); at != std::string::npos) first = std::min(first, {at + stop.size(), at});
+    }
+    TextStream stream(stops);
+    std::string sent;
+    for (size_t at = 0, size = 0; at < bytes.size(); at += size) {
+      size = 1 + random() % 4;
+      sent += stream.push(bytes.substr(at, size));
+      ASSERT_EQ(valid_prefix(sent), sent.size());
+    }
+    ASSERT_EQ(sent + stream.finish(), whole.substr(0, first.second));
+    ASSERT_EQ(stream.stopped(), first.first <= whole.size());
+  }
+}
+
+// ---- Sampler
+
+// Multiples of 1/64 from -spread to 0, so the same on every platform, and with ties.
+std::vector<float> random_logits(size_t count, uint32_t spread) {
+  std::mt19937 random(3);
+  std::vector<float> logits(count);
+  for (float& logit : logits) logit = -static_cast<float>(random() % (spread * 64)) / 64;
+  return logits;
+}
+
+Tokens likeliest_first(const std::vector<float>& logits) {
+  Tokens order(logits.size());
+  std::iota(order.begin(), order.end(), 0);
+  std::stable_sort(order.begin(), order.end(), [&](Token a, Token b) { return logits[a] > logits[b]; });
+  return order;
+}
+
+// The definition, step by step.
+std::vector<double> probabilities(const std::vector<float>& logits, const SamplingOptions& options) {
+  Tokens kept = likeliest_first(logits);
+  const auto softmax = [&](double temperature) {
+    std::vector<double> result(logits.size());
+    double total = 0;
+    for (const Token token : kept) total += result[token] = std::exp((logits[token] - logits[kept[0]]) / temperature);
+    for (double& value : result) value /= total;
+    return result;
+  };
+  if (options.top_k > 0) kept.resize(std::min<size_t>(kept.size(), options.top_k));
+  const std::vector<double> raw = softmax(1);
+  size_t count = 1;
+  for (double sum = raw[kept[0]]; count < kept.size() && (sum < options.top_p || options.top_p == 1); ++count) {
+    sum += raw[kept[count]];
+  }
+  kept.resize(count);
+  std::erase_if(kept, [&, best = raw[kept[0]]](Token token) { return raw[token] < options.min_p * best; });
+  return softmax(options.temperature);
+}
+
+TEST(Sampler, DrawsFromTheDefinedDistribution) {
+  constexpr int kDraws = 40000;
+  std::vector<float> logits = random_logits(101, 6);
+  logits[7] = -kInfinity;
+  const std::vector<SamplingOptions> settings = {
+      {},
+      {.temperature = 1, .top_k = 0, .top_p = 1, .min_p = 0},
+      {.temperature = 3, .top_k = 500, .top_p = 1, .min_p = 0},
+      {.temperature = 1, .top_k = 5, .top_p = 1, .min_p = 0},
+      {.temperature = 0.5F, .top_k = 0, .top_p = 0.7F, .min_p = 0},
+      {.temperature = 2, .top_k = 0, .top_p = 1, .min_p = 0.3F},
+      {.temperature = 2, .top_k = 20, .top_p = 0.6F, .min_p = 0},
+      {.temperature = 2, .top_k = 0, .top_p = 0.6F, .min_p = 0.25F},
+      {.temperature = 1, .top_k = 0, .top_p = 0, .min_p = 0},
+  };
+  for (size_t i = 0; i < settings.size(); ++i) {
+    SamplingOptions options = settings[i];
+    options.seed = i;
+    Sampler sampler(options, 101);
+    std::vector<int> counts(logits.size());
+    for (int draw = 0; draw < kDraws; ++draw) ++counts[sampler.sample(logits)];
+    const std::vector<double> expected = probabilities(logits, options);
+    double chi_square = 0;
+    double freedom = -1;
+    for (size_t token = 0; token < logits.size(); ++token) {
+      ASSERT_EQ(counts[token] > 0, expected[token] > 0) << "setting " << i << ", token " << token;
+      if (expected[token] == 0) continue;
+      chi_square += std::pow(counts[token] - kDraws * expected[token], 2) / (kDraws * expected[token]);
+      ++freedom;
+    }
+    EXPECT_LE(chi_square, freedom + 4 * std::sqrt(2 * freedom)) << "setting " << i;  // four standard deviations
+  }
+}
+
+TEST(Sampler, ASeedFixesTheTokens) {
+  const std::vector<float> logits = random_logits(5000, 12);
+  const auto draws = [&](SamplingOptions options) {
+    Sampler sampler(std::move(options), 5000);
+    Tokens tokens(6);
+    for (Token& token : tokens) token = sampler.sample(logits);
+    return tokens;
+  };
+  // Recorded on x86-64: a platform that gives others breaks the promise.
+  EXPECT_EQ(draws({.seed = 11}), (Tokens{4243, 4487, 1749, 3643, 387, 159}));
+  EXPECT_EQ(draws({.top_k = 0, .min_p = 0, .seed = 11}), (Tokens{776, 3785, 1718, 3391, 242, 1252}));
+  EXPECT_NE(draws({.seed = 12}), draws({.seed = 11}));
+}
+
+TEST(Sampler, PenalisesRecentTokens) {
+  const auto pick = [](SamplingOptions options, const Tokens& history, const std::vector<float>& logits) {
+    options.temperature = 0;
+    Sampler sampler(options, static_cast<int32_t>(logits.size()));
+    sampler.accept(history);
+    return sampler.sample(logits);
+  };
+  EXPECT_EQ(pick({.repeat_penalty = 2}, {0, 0}, {4, 1.9F}), 0);
+  EXPECT_EQ(pick({.repeat_penalty = 2}, {0, 0}, {4, 2.1F}), 1);
+  EXPECT_EQ(pick({.repeat_penalty = 2}, {0}, {-1, -1.9F}), 1);
+  EXPECT_EQ(pick({.presence_penalty = 1}, {0, 0, 0}, {4, 2.9F}), 0);
+  EXPECT_EQ(pick({.presence_penalty = 1}, {0, 0, 0}, {4, 3.1F}), 1);
+  EXPECT_EQ(pick({.frequency_penalty = 1}, {0, 0, 0}, {4, 0.9F}), 0);
+  EXPECT_EQ(pick({.frequency_penalty = 1}, {0, 0, 0}, {4, 1.1F}), 1);
+  for (const auto& [last_n, expected] : {std::pair(0, 0), std::pair(2, 0), std::pair(3, 1), std::pair(-1, 1)}) {
+    EXPECT_EQ(pick({.repeat_penalty = 2, .repeat_last_n = last_n}, {0, 2, 2}, {4, 3, 0}), expected) << last_n;
+  }
+  EXPECT_EQ(pick({.logit_bias = {{0, -kInfinity}}}, {}, {4, 1}), 1);
+  EXPECT_EQ(pick({.repeat_penalty = 2, .logit_bias = {{0, 4}}}, {0}, {2, 4}), 1);  // (2 + 4) / 2, not 2 / 2 + 4
+}
+
+TEST(Sampler, DrawsTheSameFromTheGreatestLogitsAlone) {
+  std::vector<float> all(500);
+  for (size_t i = 0; i < all.size(); ++i) all[i] = static_cast<float>(i * 37 % 100) / 20;  // each value five times
+  Tokens tokens;
+  std::vector<float> greatest;
+  for (Token token = 0; token < 500; ++token) {
+    if (all[token] < 4.5F) continue;
+    tokens.push_back(token);
+    greatest.push_back(all[token]);
+  }
+  Sampler whole({.top_k = 42, .seed = 3}, 500);
+  Sampler part({.top_k = 42, .seed = 3}, 500);
+  ASSERT_EQ(part.candidates_needed(), 42);
+  for (int i = 0; i < 200; ++i) ASSERT_EQ(part.sample_among(tokens, greatest), whole.sample(all));
+  EXPECT_EQ(Sampler({.top_k = 0}, 500).candidates_needed(), 0);
+  EXPECT_EQ(Sampler({.repeat_penalty = 2}, 500).candidates_needed(), 0);
+  EXPECT_THROW(Sampler({.top_k = 51}, 500).sample_among(tokens, greatest), Error);
+}
+
+TEST(Sampler, SaysWhenArgmaxIsEnough) {
+  EXPECT_TRUE(Sampler({.temperature = 0}, 3).is_argmax());
+  EXPECT_TRUE(Sampler({.top_k = 1}, 3).is_argmax());
+  EXPECT_TRUE(Sampler({.temperature = 0, .repeat_penalty = 2, .repeat_last_n = 0}, 3).is_argmax());
+  EXPECT_FALSE(Sampler({}, 3).is_argmax());
+  EXPECT_FALSE(Sampler({.temperature = 0, .presence_penalty = 1}, 3).is_argmax());
+  EXPECT_FALSE(Sampler({.temperature = 0, .logit_bias = {{1, 1}}}, 3).is_argmax());
+  EXPECT_EQ(argmax(std::vector<float>{1, 5, 5}), 1);
+}
+
+TEST(Sampler, RefusesBadOptionsAndLogits) {
+  EXPECT_TRUE(fails_with("temperature must be 0 or more, not -1", [] { validate({.temperature = -1}); }));
+  EXPECT_TRUE(fails_with("top-k", [] { validate({.top_k = -2}); }));
+  EXPECT_TRUE(fails_with("top-p must be from 0 to 1, not 1.5", [] { validate({.top_p = 1.5F}); }));
+  EXPECT_TRUE(fails_with("min-p", [] { validate({.min_p = NAN}); }));
+  EXPECT_TRUE(fails_with("repeat penalty", [] { validate({.repeat_penalty = 0}); }));
+  EXPECT_TRUE(fails_with("frequency penalty", [] { validate({.frequency_penalty = kInfinity}); }));
+  EXPECT_TRUE(fails_with("token 3, but ids run from 0 to 2", [] { Sampler({.logit_bias = {{3, 1}}}, 3); }));
+  for (const int32_t top_k : {0, 1, 40}) {
+    Sampler sampler({.top_k = top_k}, 500);
+    std::vector<float> logits = random_logits(500, 6);
+    logits[300] = NAN;
+    EXPECT_TRUE(fails_with("token 300 is nan", [&] { sampler.sample(logits); }));
+    EXPECT_TRUE(fails_with("minus infinity", [&] { sampler.sample(std::vector<float>(500, -kInfinity)); }));
+    EXPECT_TRUE(fails_with("3 logits", [&] { sampler.sample(std::vector<float>(3)); }));
+  }
+}
+
+TEST(Sampler, LogprobsAreThoseOfTheRawSoftmax) {
+  const std::vector<float> logits = random_logits(151669, 120);
+  double total = 0;
+  for (const float logit : logits) total += std::exp(double{logit});
+  EXPECT_NEAR(log_sum_exp(logits), std::log(total), 1e-6);
+  const Tokens order = likeliest_first(logits);
+  const std::vector<TokenLogprob> top = top_logprobs(logits, 100);
+  ASSERT_EQ(top.size(), 100U);
+  for (size_t i = 0; i < top.size(); ++i) {
+    EXPECT_EQ(top[i].token, order[i]);
+    EXPECT_NEAR(top[i].logprob, logits[order[i]] - std::log(total), 2e-6);
+  }
+  EXPECT_EQ(top_logprobs(std::vector<float>{0, 1}, 5).size(), 2U);
+}
+
+}  // namespace
+}  // namespace onebit
