@@ -8,7 +8,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { kMostMessages = 1000, kLongestLine = 1 << 16 };
+enum { kMaxMessages = 1000, kLongestLine = 1 << 16 };
 
 static void check(onebit_status status) {
   if (status == ONEBIT_OK) return;
@@ -43,10 +43,10 @@ int main(int argc, char** argv) {
   options.on_text = print;
   options.user = stdout;
 
-  static onebit_message messages[kMostMessages];
+  static onebit_message messages[kMaxMessages];
   static char line[kLongestLine];
   size_t count = 0;
-  while (count < kMostMessages && fgets(line, sizeof line, stdin) != NULL) {
+  while (count < kMaxMessages && fgets(line, sizeof line, stdin) != NULL) {
     messages[count++] = (onebit_message){"user", copy(line, strcspn(line, "\r\n"))};
     onebit_result result = {.size = sizeof result};
     check(onebit_chat(model, messages, count, &options, &result));

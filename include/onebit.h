@@ -1,9 +1,11 @@
 // libonebit: runs a local language model. docs/library.md has examples and how to link.
 //
-// All text is UTF-8, and ends in a zero unless it comes with a size. A model serves one call at a time, from any
-// thread; a call that meets another gets ONEBIT_BUSY. Separate models are independent.
+// All text is UTF-8, and ends in a zero unless it comes with a size. A model serves one call at a
+// time, from any thread; a call that meets another gets ONEBIT_BUSY. Separate models are
+// independent.
 //
-// Each struct that may grow starts with its own size, so a program keeps working with later releases of the library.
+// Each struct that may grow starts with its own size, so a program keeps working with later
+// releases of the library.
 
 #ifndef ONEBIT_H
 #define ONEBIT_H
@@ -45,11 +47,15 @@ ONEBIT_API const char* onebit_version(void);
 // Why this thread's last failed call failed. It lasts until the next failure on this thread.
 ONEBIT_API const char* onebit_last_error(void);
 
-typedef enum onebit_log_level { ONEBIT_LOG_INFO = 0, ONEBIT_LOG_WARNING = 1, ONEBIT_LOG_ERROR = 2 } onebit_log_level;
+typedef enum onebit_log_level {
+  ONEBIT_LOG_INFO = 0,
+  ONEBIT_LOG_WARNING = 1,
+  ONEBIT_LOG_ERROR = 2
+} onebit_log_level;
 typedef void (*onebit_log_callback)(void* user, onebit_log_level level, const char* line);
 
-// Notices and warnings go to standard error, or to this callback, one at a time, which must not call the library.
-// NULL restores standard error.
+// Notices and warnings go to standard error, or to this callback, one at a time, which must not
+// call the library. NULL restores standard error.
 ONEBIT_API void onebit_set_log(onebit_log_callback callback, void* user);
 
 // ---- Models
@@ -68,11 +74,13 @@ typedef struct onebit_load_options {
   int32_t most_context;       // a ceiling on that default
   int32_t batch_tokens;       // of a prompt, read in one step; by default the device's choice
   int32_t byte_cache;         // not 0: the context is kept in 8 bits instead of 16
-  int32_t embeddings;         // not 0: a language model gives embeddings instead of text. An encoder always does
+  int32_t embeddings;  // not 0: a language model gives embeddings instead of text. An encoder
+                       // always does
 } onebit_load_options;
 
 // Loads a GGUF, 1BP or Q4NX file, which must not change until it is closed. `options` may be NULL.
-ONEBIT_API onebit_status onebit_load(const char* path, const onebit_load_options* options, onebit_model** model);
+ONEBIT_API onebit_status onebit_load(const char* path, const onebit_load_options* options,
+                                     onebit_model** model);
 
 // No other call may be using the model. NULL is ignored.
 ONEBIT_API void onebit_close(onebit_model* model);
@@ -99,19 +107,23 @@ enum {
   ONEBIT_PARSE_SPECIAL = 2  // read the spelling of a control token as that token
 };
 
-// Both are never busy. They set `*count` or `*text_size` to what the whole result takes, and write nothing else if that
-// is ONEBIT_TOO_SMALL for `capacity`. The text is not ended with a zero.
-ONEBIT_API onebit_status onebit_tokenize(const onebit_model* model, const char* text, size_t text_size, uint32_t flags,
-                                         int32_t* tokens, size_t capacity, size_t* count);
-ONEBIT_API onebit_status onebit_detokenize(const onebit_model* model, const int32_t* tokens, size_t count, char* text,
-                                           size_t capacity, size_t* text_size);
+// Both are never busy. They set `*count` or `*text_size` to what the whole result takes, and write
+// nothing else if that is ONEBIT_TOO_SMALL for `capacity`. The text is not ended with a zero.
+ONEBIT_API onebit_status onebit_tokenize(const onebit_model* model, const char* text,
+                                         size_t text_size, uint32_t flags, int32_t* tokens,
+                                         size_t capacity, size_t* count);
+ONEBIT_API onebit_status onebit_detokenize(const onebit_model* model, const int32_t* tokens,
+                                           size_t count, char* text, size_t capacity,
+                                           size_t* text_size);
 
 // ---- Replies
 
 typedef enum onebit_part { ONEBIT_CONTENT = 0, ONEBIT_REASONING = 1 } onebit_part;
 
-// Gets the reply piece by piece, on the calling thread, each piece whole characters. Anything but 0 cancels.
-typedef int (*onebit_text_callback)(void* user, onebit_part part, const char* text, size_t text_size);
+// Gets the reply piece by piece, on the calling thread, each piece whole characters. Anything but 0
+// cancels.
+typedef int (*onebit_text_callback)(void* user, onebit_part part, const char* text,
+                                    size_t text_size);
 
 // Start from onebit_default_options.
 typedef struct onebit_options {
@@ -146,7 +158,8 @@ typedef enum onebit_finish {
   ONEBIT_FINISH_CANCELLED = 4
 } onebit_finish;
 
-// Set `size` first. The texts last until the model's next reply or step. The numbers are set once it has finished.
+// Set `size` first. The texts last until the model's next reply or step. The numbers are set once
+// it has finished.
 typedef struct onebit_result {
   size_t size;
   const char* content;
@@ -166,29 +179,30 @@ typedef struct onebit_message {
   const char* content;  // always plain text: it cannot spell a control token
 } onebit_message;
 
-// The assistant's next turn. Pass the whole conversation each time: what was read before is not read again.
-// `options` and `result` may be NULL.
-ONEBIT_API onebit_status onebit_chat(onebit_model* model, const onebit_message* messages, size_t count,
-                                     const onebit_options* options, onebit_result* result);
+// The assistant's next turn. Pass the whole conversation each time: what was read before is not
+// read again. `options` and `result` may be NULL.
+ONEBIT_API onebit_status onebit_chat(onebit_model* model, const onebit_message* messages,
+                                     size_t count, const onebit_options* options,
+                                     onebit_result* result);
 
 // Continues a text, with no template. Spellings of control tokens in it are those tokens.
-ONEBIT_API onebit_status onebit_generate(onebit_model* model, const char* prompt, const onebit_options* options,
-                                         onebit_result* result);
+ONEBIT_API onebit_status onebit_generate(onebit_model* model, const char* prompt,
+                                         const onebit_options* options, onebit_result* result);
 
-// For an event loop: reads a piece of a stepwise reply's prompt, or makes a token. Call it until it fails or
-// `result->finish` is set; until then the model is busy.
+// For an event loop: reads a piece of a stepwise reply's prompt, or makes a token. Call it until it
+// fails or `result->finish` is set; until then the model is busy.
 ONEBIT_API onebit_status onebit_step(onebit_model* model, onebit_result* result);
 
-// Ends the reply or embedding in progress, if there is one, at its next step. It may be called from any thread, a
-// callback or a signal handler.
+// Ends the reply or embedding in progress, if there is one, at its next step. It may be called from
+// any thread, a callback or a signal handler.
 ONEBIT_API void onebit_cancel(onebit_model* model);
 
 // ---- Embeddings
 
-// Writes a vector of unit length and `embedding_size` floats for each text. `capacity` counts floats. A text longer
-// than the context is refused.
-ONEBIT_API onebit_status onebit_embed(onebit_model* model, const char* const* texts, size_t count, float* vectors,
-                                      size_t capacity);
+// Writes a vector of unit length and `embedding_size` floats for each text. `capacity` counts
+// floats. A text longer than the context is refused.
+ONEBIT_API onebit_status onebit_embed(onebit_model* model, const char* const* texts, size_t count,
+                                      float* vectors, size_t capacity);
 
 #ifdef __cplusplus
 }

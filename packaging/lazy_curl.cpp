@@ -1,5 +1,6 @@
-// The functions of libcurl that onebit uses, passed on to the system's library. That is opened at the first download,
-// so the packaged program runs local models without it, and downloads with the system's own certificates and fixes.
+// The functions of libcurl that onebit uses, passed on to the system's library. That is opened at
+// the first download, so the packaged program runs local models without it, and downloads with the
+// system's own certificates and fixes.
 
 #include <curl/curl.h>
 #include <dlfcn.h>
@@ -44,9 +45,15 @@ CURL* curl_easy_init() { return ONEBIT_CURL(curl_easy_init)(); }
 void curl_easy_cleanup(CURL* curl) { ONEBIT_CURL(curl_easy_cleanup)(curl); }
 CURLcode curl_easy_perform(CURL* curl) { return ONEBIT_CURL(curl_easy_perform)(curl); }
 const char* curl_easy_strerror(CURLcode code) { return ONEBIT_CURL(curl_easy_strerror)(code); }
-CURLcode curl_easy_setopt(CURL* curl, CURLoption option, ...) { ONEBIT_PASS_ON(curl_easy_setopt, curl, option); }
-CURLcode curl_easy_getinfo(CURL* curl, CURLINFO info, ...) { ONEBIT_PASS_ON(curl_easy_getinfo, curl, info); }
-curl_slist* curl_slist_append(curl_slist* list, const char* text) { return ONEBIT_CURL(curl_slist_append)(list, text); }
+CURLcode curl_easy_setopt(CURL* curl, CURLoption option, ...) {
+  ONEBIT_PASS_ON(curl_easy_setopt, curl, option);
+}
+CURLcode curl_easy_getinfo(CURL* curl, CURLINFO info, ...) {
+  ONEBIT_PASS_ON(curl_easy_getinfo, curl, info);
+}
+curl_slist* curl_slist_append(curl_slist* list, const char* text) {
+  return ONEBIT_CURL(curl_slist_append)(list, text);
+}
 
 void curl_slist_free_all(curl_slist* list) {
   if (list != nullptr) ONEBIT_CURL(curl_slist_free_all)(list);
@@ -54,13 +61,20 @@ void curl_slist_free_all(curl_slist* list) {
 
 CURLM* curl_multi_init() { return ONEBIT_CURL(curl_multi_init)(); }
 CURLMcode curl_multi_cleanup(CURLM* multi) { return ONEBIT_CURL(curl_multi_cleanup)(multi); }
-CURLMcode curl_multi_add_handle(CURLM* multi, CURL* curl) { return ONEBIT_CURL(curl_multi_add_handle)(multi, curl); }
+CURLMcode curl_multi_add_handle(CURLM* multi, CURL* curl) {
+  return ONEBIT_CURL(curl_multi_add_handle)(multi, curl);
+}
 CURLMcode curl_multi_remove_handle(CURLM* multi, CURL* curl) {
   return ONEBIT_CURL(curl_multi_remove_handle)(multi, curl);
 }
-CURLMcode curl_multi_perform(CURLM* multi, int* running) { return ONEBIT_CURL(curl_multi_perform)(multi, running); }
-CURLMsg* curl_multi_info_read(CURLM* multi, int* left) { return ONEBIT_CURL(curl_multi_info_read)(multi, left); }
+CURLMcode curl_multi_perform(CURLM* multi, int* running) {
+  return ONEBIT_CURL(curl_multi_perform)(multi, running);
+}
+CURLMsg* curl_multi_info_read(CURLM* multi, int* left) {
+  return ONEBIT_CURL(curl_multi_info_read)(multi, left);
+}
 
-CURLMcode curl_multi_poll(CURLM* multi, curl_waitfd* others, unsigned count, int milliseconds, int* ready) {
+CURLMcode curl_multi_poll(CURLM* multi, curl_waitfd* others, unsigned count, int milliseconds,
+                          int* ready) {
   return ONEBIT_CURL(curl_multi_poll)(multi, others, count, milliseconds, ready);
 }

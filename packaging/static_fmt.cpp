@@ -1,5 +1,5 @@
-// fmt's compiled part, which Debian has only as a shared library. With -fkeep-inline-functions, its header-only form
-// defines the same symbols.
+// fmt's compiled part, which Debian has only as a shared library. With -fkeep-inline-functions, its
+// header-only form defines the same symbols.
 
 #define FMT_HEADER_ONLY
 #include <fmt/format.h>

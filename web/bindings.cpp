@@ -1,4 +1,5 @@
-// The C library as the worker sees it, for the worker's one model. onebit/engine.d.ts has the types.
+// The C library as the worker sees it, for the worker's one model. onebit/engine.d.ts has the
+// types.
 
 #include <emscripten/bind.h>
 #include <emscripten/val.h>
@@ -16,7 +17,7 @@ namespace {
 using emscripten::val;
 
 // Without overcommit or swap to count on, a context's cache must be modest unless it is asked for.
-constexpr int kMostChosenContext = 4096;
+constexpr int kMaxChosenContext = 4096;
 // A cancel waits for one step. Kernels gain little from longer ones.
 constexpr int kStepRows = 32;
 
@@ -67,7 +68,8 @@ val copy_of(const std::vector<T>& items) {
 template <class Work>
 val outcome(const Work& work) {
   const auto failed = [](onebit_status status, const std::string& message) {
-    return object({{"failure", object({{"code", text_of(code_name(status))}, {"message", val(message)}})}});
+    return object(
+        {{"failure", object({{"code", text_of(code_name(status))}, {"message", val(message)}})}});
   };
   try {
     return object({{"value", work()}});
@@ -84,7 +86,8 @@ class Texts {
   const char* keep(const val& text) {
     if (text.isUndefined()) return nullptr;
     const std::string& kept = kept_.emplace_back(text.as<std::string>());
-    if (kept.find('\0') != std::string::npos) throw Failure{ONEBIT_BAD_INPUT, "a text holds the character U+0000"};
+    if (kept.find('\0') != std::string::npos)
+      throw Failure{ONEBIT_BAD_INPUT, "a text holds the character U+0000"};
     return kept.c_str();
   }
 
@@ -110,7 +113,7 @@ val load(const val& path, const val& given) {
     options.chat_template = texts.keep(given["chatTemplate"]);
     options.embeddings = given["embeddings"].isTrue() ? 1 : 0;
     options.byte_cache = given["byteCache"].isTrue() ? 1 : 0;
-    options.most_context = kMostChosenContext;
+    options.most_context = kMaxChosenContext;
     options.batch_tokens = kStepRows;
     read_number(given["threads"], options.threads);
     read_number(given["context"], options.context);
@@ -141,11 +144,13 @@ Items filled(size_t guess, const Fill& fill) {
 }
 
 val tokenize(const std::string& text, bool add_bos, bool parse_special) {
-  const uint32_t flags = (add_bos ? ONEBIT_ADD_BOS : 0) | (parse_special ? ONEBIT_PARSE_SPECIAL : 0);
+  const uint32_t flags =
+      (add_bos ? ONEBIT_ADD_BOS : 0) | (parse_special ? ONEBIT_PARSE_SPECIAL : 0);
   return outcome([&] {
-    return copy_of(filled<std::vector<int32_t>>(text.size() / 2, [&](int32_t* out, size_t room, size_t* size) {
-      return onebit_tokenize(model, text.data(), text.size(), flags, out, room, size);
-    }));
+    return copy_of(
+        filled<std::vector<int32_t>>(text.size() / 2, [&](int32_t* out, size_t room, size_t* size) {
+          return onebit_tokenize(model, text.data(), text.size(), flags, out, room, size);
+        }));
   });
 }
 
@@ -153,9 +158,10 @@ val tokenize(const std::string& text, bool add_bos, bool parse_special) {
 val detokenize(const val& given) {
   return outcome([&] {
     const auto tokens = emscripten::convertJSArrayToNumberVector<int32_t>(given);
-    const val bytes = copy_of(filled<std::vector<char>>(tokens.size() * 8, [&](char* out, size_t room, size_t* size) {
-      return onebit_detokenize(model, tokens.data(), tokens.size(), out, room, size);
-    }));
+    const val bytes = copy_of(
+        filled<std::vector<char>>(tokens.size() * 8, [&](char* out, size_t room, size_t* size) {
+          return onebit_detokenize(model, tokens.data(), tokens.size(), out, room, size);
+        }));
     return val::global("TextDecoder")
         .new_(text_of("utf-8"), object({{"ignoreBOM", val(true)}}))
         .call<val>("decode", bytes);
@@ -163,7 +169,8 @@ val detokenize(const val& given) {
 }
 
 int pass_piece(void* /*user*/, onebit_part part, const char* text, size_t size) {
-  piece_listener()(text_of(part == ONEBIT_REASONING ? "reasoning" : "content"), text_of(text, size));
+  piece_listener()(text_of(part == ONEBIT_REASONING ? "reasoning" : "content"),
+                   text_of(text, size));
   return 0;
 }
 

@@ -34,7 +34,8 @@ struct ReadDescriptor {
 
 std::string utf16_to_utf8(std::string_view text, const std::string& path) {
   os::Decoded decoded = os::utf16_to_utf8(text);
-  if (decoded.fault_at) fail(ErrorCode::kBadInput, "{} is not valid UTF-16 at byte {}", path, *decoded.fault_at);
+  if (decoded.fault_at)
+    fail(ErrorCode::kBadInput, "{} is not valid UTF-16 at byte {}", path, *decoded.fault_at);
   return std::move(decoded.text);
 }
 
@@ -49,13 +50,15 @@ std::string read_file(const std::string& path, size_t limit) {
     if (count == 0) return text;
     if (count < 0) fail_on("read", path);
     text.append(piece.data(), count);
-    if (text.size() > limit) fail(ErrorCode::kBadInput, "{} is longer than the limit of {}", path, format_bytes(limit));
+    if (text.size() > limit)
+      fail(ErrorCode::kBadInput, "{} is longer than the limit of {}", path, format_bytes(limit));
   }
 }
 
 std::string read_text_file(const std::string& path, size_t limit) {
   std::string text = read_file(path, limit);
-  if (text.starts_with("\xFF\xFE") || text.starts_with("\xFE\xFF")) return utf16_to_utf8(text, path);
+  if (text.starts_with("\xFF\xFE") || text.starts_with("\xFE\xFF"))
+    return utf16_to_utf8(text, path);
   if (text.starts_with("\xEF\xBB\xBF")) text.erase(0, 3);
   return text;
 }
@@ -64,7 +67,8 @@ MappedFile::MappedFile(const std::string& path) : path_(path) {
   const ReadDescriptor file(path, os::open_to_map);
   const std::optional<os::FileStatus> status = os::status(file.number);
   if (!status) fail_on("inspect", path);
-  if (status->kind != os::FileStatus::Kind::kRegular) fail(ErrorCode::kBadInput, "{} is not a regular file", path);
+  if (status->kind != os::FileStatus::Kind::kRegular)
+    fail(ErrorCode::kBadInput, "{} is not a regular file", path);
   if (status->bytes == 0) return;
   const auto size = static_cast<size_t>(status->bytes);
   if (size != status->bytes) {
@@ -80,11 +84,14 @@ MappedFile::~MappedFile() {
   if (!bytes_.empty()) os::unmap_file(bytes_.data(), bytes_.size());
 }
 
-void MappedFile::release(std::span<const uint8_t> part) const { os::release_mapped(part.data(), part.size()); }
+void MappedFile::release(std::span<const uint8_t> part) const {
+  os::release_mapped(part.data(), part.size());
+}
 
 AtomicFile::AtomicFile(std::string path, Access who)
     : path_(std::move(path)), temporary_(fmt::format("{}.{}.tmp", path_, os::process_id())) {
-  if (const auto status = os::status(path_); status && status->kind != os::FileStatus::Kind::kRegular) {
+  if (const auto status = os::status(path_);
+      status && status->kind != os::FileStatus::Kind::kRegular) {
     fail(ErrorCode::kBadInput, "cannot write {}: it exists and is not a regular file", path_);
   }
   const os::Readers readers = who == Access::kPrivate ? os::Readers::kOwner : os::Readers::kUsual;

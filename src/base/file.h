@@ -7,11 +7,12 @@
 
 namespace onebit {
 
-// A whole file or pipe; "-" is standard input. Throws if it is unreadable or longer than `limit` bytes.
+// A whole file or pipe; "-" is standard input. Throws if it is unreadable or longer than `limit`
+// bytes.
 std::string read_file(const std::string& path, size_t limit = size_t{1} << 30);
 
-// The same for a file that a person may have saved: a UTF-8 byte-order mark is dropped, and UTF-16 with a mark is
-// converted to UTF-8.
+// The same for a file that a person may have saved: a UTF-8 byte-order mark is dropped, and UTF-16
+// with a mark is converted to UTF-8.
 std::string read_text_file(const std::string& path, size_t limit = size_t{1} << 30);
 
 // A read-only mapping of a whole file.
@@ -33,8 +34,8 @@ class MappedFile {
   std::span<const uint8_t> bytes_;
 };
 
-// A file that appears under its name only once it is whole and on the disk. Until then it has no name, or, where the
-// file system cannot do that, one that ends in ".tmp".
+// A file that appears under its name only once it is whole and on the disk. Until then it has no
+// name, or, where the file system cannot do that, one that ends in ".tmp".
 class AtomicFile {
  public:
   enum class Access { kUsual, kPrivate /* to the user */ };

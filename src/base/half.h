@@ -13,7 +13,8 @@ inline float half_to_float(uint16_t half) {
   const uint32_t magnitude = half & 0x7FFFU;
   if (magnitude >= 0x7C00) return std::bit_cast<float>(sign | 0x7F800000U | magnitude << 13);
   if (magnitude >= 0x0400) return std::bit_cast<float>(sign | ((magnitude << 13) + (112U << 23)));
-  return std::bit_cast<float>(sign | std::bit_cast<uint32_t>(static_cast<float>(magnitude) * 0x1p-24F));
+  return std::bit_cast<float>(sign |
+                              std::bit_cast<uint32_t>(static_cast<float>(magnitude) * 0x1p-24F));
 }
 
 // Rounds to nearest, ties to even.
@@ -24,12 +25,16 @@ inline uint16_t float_to_half(float value) {
   if (magnitude > 0x7F800000U) return static_cast<uint16_t>(sign | 0x7E00);
   if (magnitude >= 0x47800000U) return static_cast<uint16_t>(sign | 0x7C00);
   if (magnitude < 0x38800000U) {  // subnormal: adding 0.5 rounds at 2^-24
-    return static_cast<uint16_t>(sign | (std::bit_cast<uint32_t>(std::bit_cast<float>(magnitude) + 0.5F) & 0x7FF));
+    return static_cast<uint16_t>(
+        sign | (std::bit_cast<uint32_t>(std::bit_cast<float>(magnitude) + 0.5F) & 0x7FF));
   }
-  return static_cast<uint16_t>(sign | (magnitude - (112U << 23) + 0xFFF + (magnitude >> 13 & 1)) >> 13);
+  return static_cast<uint16_t>(sign |
+                               (magnitude - (112U << 23) + 0xFFF + (magnitude >> 13 & 1)) >> 13);
 }
 
-inline float bfloat_to_float(uint16_t bfloat) { return std::bit_cast<float>(static_cast<uint32_t>(bfloat) << 16); }
+inline float bfloat_to_float(uint16_t bfloat) {
+  return std::bit_cast<float>(static_cast<uint32_t>(bfloat) << 16);
+}
 
 inline uint16_t float_to_bfloat(float value) {
   const auto bits = std::bit_cast<uint32_t>(value);

@@ -16,7 +16,8 @@ using LogSink = void (*)(LogLevel level, const std::string& line);
 // Where lines go in place of standard error, or null.
 void set_log_sink(LogSink sink);
 
-// Text from a file or a request, fit for a one-line message: control characters escaped and the length bounded.
+// Text from a file or a request, fit for a one-line message: control characters escaped and the
+// length bounded.
 std::string printable(std::string_view text, size_t limit = 120);
 
 }  // namespace onebit

@@ -10,7 +10,8 @@ namespace onebit {
 HostBuffer::HostBuffer(size_t bytes) : size_(bytes) {
   if (bytes == 0) return;
   data_ = os::allocate_pages(bytes);
-  if (data_ == nullptr) fail(ErrorCode::kOutOfMemory, "cannot allocate {} of memory", format_bytes(bytes));
+  if (data_ == nullptr)
+    fail(ErrorCode::kOutOfMemory, "cannot allocate {} of memory", format_bytes(bytes));
 }
 
 HostBuffer::~HostBuffer() {

@@ -17,7 +17,8 @@ constexpr T round_up(T value, T multiple) {
   return ceil_div(value, multiple) * multiple;
 }
 
-// Zeroed, page-aligned memory from the operating system, which becomes resident only as it is touched.
+// Zeroed, page-aligned memory from the operating system, which becomes resident only as it is
+// touched.
 class HostBuffer {
  public:
   HostBuffer() = default;

@@ -41,21 +41,24 @@ ProgramEnd try_program(const std::vector<std::string>& arguments, const ProgramF
   using enum ProgramEnd::Kind;
   const auto start = std::chrono::steady_clock::now();
   os::Process child;
-  if (!child.start({arguments, files.input, files.output, files.errors, files.apart})) return {kNotStarted, errno};
+  if (!child.start({arguments, files.input, files.output, files.errors, files.apart}))
+    return {kNotStarted, errno};
   for (;;) {
     if (const std::optional<os::Exit> exit = child.poll())
       return {exit->by_signal ? kSignalled : kExited, exit->number};
     if (stop.stop_requested()) return {kStopped};
     const std::chrono::duration<double> taken = std::chrono::steady_clock::now() - start;
-    if (taken.count() > files.most_seconds) return {kTooSlow};
-    if (const auto output = os::status(files.output); output && output->bytes > files.most_bytes)
+    if (taken.count() > files.max_seconds) return {kTooSlow};
+    if (const auto output = os::status(files.output); output && output->bytes > files.max_bytes)
       return {kTooMuchOutput};
     // Seldom, once it has run a while, because it may be a benchmark that wants every core.
-    std::this_thread::sleep_for(std::chrono::milliseconds(taken.count() < 1 || files.apart ? 5 : 100));
+    std::this_thread::sleep_for(
+        std::chrono::milliseconds(taken.count() < 1 || files.apart ? 5 : 100));
   }
 }
 
-void run_program(const std::vector<std::string>& arguments, const ProgramFiles& files, const std::stop_token& stop) {
+void run_program(const std::vector<std::string>& arguments, const ProgramFiles& files,
+                 const std::stop_token& stop) {
   using enum ProgramEnd::Kind;
   const ProgramEnd end = try_program(arguments, files, stop);
   if (end.is_good()) return;
@@ -64,8 +67,8 @@ void run_program(const std::vector<std::string>& arguments, const ProgramFiles& 
     case kExited: fail(ErrorCode::kIo, "{} ended with status {}", name, end.number);
     case kSignalled: fail(ErrorCode::kIo, "{} was ended by signal {}", name, end.number);
     case kNotStarted: fail(ErrorCode::kIo, "cannot start {}: {}", name, std::strerror(end.number));
-    case kTooMuchOutput: fail(ErrorCode::kIo, "{} wrote more than {} bytes", name, files.most_bytes);
-    case kTooSlow: fail(ErrorCode::kIo, "{} took more than {} s", name, files.most_seconds);
+    case kTooMuchOutput: fail(ErrorCode::kIo, "{} wrote more than {} bytes", name, files.max_bytes);
+    case kTooSlow: fail(ErrorCode::kIo, "{} took more than {} s", name, files.max_seconds);
     case kStopped: fail(ErrorCode::kIo, "{} is no longer needed", name);
   }
 }

@@ -11,15 +11,16 @@
 
 namespace onebit {
 
-// Splits at spaces. Single or double quotes keep a word together, and nothing is expanded. Throws if there is no word.
+// Splits at spaces. Single or double quotes keep a word together, and nothing is expanded. Throws
+// if there is no word.
 std::vector<std::string> split_command(std::string_view command);
 
 struct ProgramFiles {
-  std::FILE* input = nullptr;        // null: nothing to read
-  std::FILE* output = nullptr;       // a regular file
-  std::FILE* errors = nullptr;       // null: our standard error
-  uint64_t most_bytes = UINT64_MAX;  // of output
-  double most_seconds = std::numeric_limits<double>::infinity();
+  std::FILE* input = nullptr;       // null: nothing to read
+  std::FILE* output = nullptr;      // a regular file
+  std::FILE* errors = nullptr;      // null: our standard error
+  uint64_t max_bytes = UINT64_MAX;  // of output
+  double max_seconds = std::numeric_limits<double>::infinity();
   bool apart = true;  // otherwise Ctrl-C reaches it too, and what it starts is left to it
 };
 
@@ -32,11 +33,13 @@ struct ProgramEnd {
   bool is_good() const { return kind == Kind::kExited && number == 0; }
 };
 
-// Returns once the program has ended. If it passes a limit or is stopped, this ends it with all that it started.
+// Returns once the program has ended. If it passes a limit or is stopped, this ends it with all
+// that it started.
 ProgramEnd try_program(const std::vector<std::string>& arguments, const ProgramFiles& files,
                        const std::stop_token& stop = {});
 
 // The same, but it throws unless the program has ended well.
-void run_program(const std::vector<std::string>& arguments, const ProgramFiles& files, const std::stop_token& stop);
+void run_program(const std::vector<std::string>& arguments, const ProgramFiles& files,
+                 const std::stop_token& stop);
 
 }  // namespace onebit

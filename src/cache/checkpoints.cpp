@@ -3,7 +3,7 @@
 namespace onebit {
 namespace {
 
-constexpr size_t kMostCheckpoints = 4096;
+constexpr size_t kMaxCheckpoints = 4096;
 
 }  // namespace
 
@@ -55,13 +55,15 @@ RecentState Checkpoints::restore(PagePool::Prefix prefix) {
   return state;
 }
 
-bool Checkpoints::save(PagePool::Prefix prefix, int32_t slot, const RecentState& state, int first_page, int end_page,
-                       Worth worth) {
+bool Checkpoints::save(PagePool::Prefix prefix, int32_t slot, const RecentState& state,
+                       int first_page, int end_page, Worth worth) {
   if (has(prefix)) return false;
-  if (kept_.size() == kMostCheckpoints) forget_oldest();
+  if (kept_.size() == kMaxCheckpoints) forget_oldest();
   Checkpoint checkpoint{prefix, slot < 0 ? -1 : slots_.share(slot), first_page};
-  for (int i = first_page; i < end_page; ++i) checkpoint.pages.push_back(window_pages_.share(state.window_pages[i]));
-  index_.emplace(prefix, kept_.insert(worth == Worth::kSpare ? kept_.begin() : kept_.end(), std::move(checkpoint)));
+  for (int i = first_page; i < end_page; ++i)
+    checkpoint.pages.push_back(window_pages_.share(state.window_pages[i]));
+  index_.emplace(prefix, kept_.insert(worth == Worth::kSpare ? kept_.begin() : kept_.end(),
+                                      std::move(checkpoint)));
   return true;
 }
 

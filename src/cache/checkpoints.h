@@ -1,8 +1,9 @@
 #pragma once
 
-// Full pages alone cannot restart a model with recurrent state, which does not rewind, or with a sliding window, whose
-// old pages are freed. A checkpoint holds the rest, as it was at the end of some page. Nothing is copied: it shares the
-// sequence's slot and window pages, and the sequence moves on to others.
+// Full pages alone cannot restart a model with recurrent state, which does not rewind, or with a
+// sliding window, whose old pages are freed. A checkpoint holds the rest, as it was at the end of
+// some page. Nothing is copied: it shares the sequence's slot and window pages, and the sequence
+// moves on to others.
 
 #include <list>
 #include <map>
@@ -25,12 +26,13 @@ class Checkpoints {
 
   Checkpoints(int slots, int window_pages) : slots_(slots), window_pages_(window_pages) {}
 
-  // Each gives up checkpoints, the least recently used first, to find one; -1 if that is not enough.
+  // Each gives up checkpoints, the least recently used first, to find one; -1 if that is not
+  // enough.
   int32_t take_slot();
   int32_t take_window_page();
 
-  // The slot to which a sequence that holds `slot` (or -1) may write: that one, unless it must be kept for another
-  // holder. The caller holds the result once more. -1 if there is none.
+  // The slot to which a sequence that holds `slot` (or -1) may write: that one, unless it must be
+  // kept for another holder. The caller holds the result once more. -1 if there is none.
   int32_t slot_to_write(int32_t slot);
 
   void release_slot(int32_t slot) { slots_.release(slot); }
@@ -40,8 +42,10 @@ class Checkpoints {
   bool has(PagePool::Prefix prefix) const { return index_.contains(prefix); }
   RecentState restore(PagePool::Prefix prefix);  // needs has(); the caller holds the result
 
-  // Keeps `slot` and the window pages of `state` from `first_page` to before `end_page`. False if it has one already.
-  bool save(PagePool::Prefix prefix, int32_t slot, const RecentState& state, int first_page, int end_page, Worth worth);
+  // Keeps `slot` and the window pages of `state` from `first_page` to before `end_page`. False if
+  // it has one already.
+  bool save(PagePool::Prefix prefix, int32_t slot, const RecentState& state, int first_page,
+            int end_page, Worth worth);
   void forget(PagePool::Prefix prefix, bool even_if_restored = true);
   void forget_all();
 

@@ -9,7 +9,9 @@ namespace onebit {
 // Numbered things, each free or held by a counted number of holders.
 class CountedPool {
  public:
-  explicit CountedPool(int size) : holders_(size), free_(size) { std::iota(free_.rbegin(), free_.rend(), 0); }
+  explicit CountedPool(int size) : holders_(size), free_(size) {
+    std::iota(free_.rbegin(), free_.rend(), 0);
+  }
 
   int available() const { return static_cast<int>(free_.size()); }
   bool is_shared(int32_t id) const { return holders_[id] > 1; }

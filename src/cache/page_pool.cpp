@@ -5,7 +5,9 @@
 
 namespace onebit {
 
-PagePool::PagePool(int pages) : pages_(pages), blank_(pages) { std::iota(blank_.rbegin(), blank_.rend(), 0); }
+PagePool::PagePool(int pages) : pages_(pages), blank_(pages) {
+  std::iota(blank_.rbegin(), blank_.rend(), 0);
+}
 
 PagePool::Key PagePool::make_key(Prefix prefix, PageTokens tokens) {
   Key key{prefix, {}};
@@ -46,7 +48,8 @@ std::optional<PagePool::Found> PagePool::share(Prefix prefix, PageTokens tokens)
 }
 
 PagePool::Prefix PagePool::publish(int32_t page, Prefix prefix, PageTokens tokens) {
-  const auto [entry, is_new] = index_.try_emplace(make_key(prefix, tokens), Found{page, ++last_prefix_});
+  const auto [entry, is_new] =
+      index_.try_emplace(make_key(prefix, tokens), Found{page, ++last_prefix_});
   if (is_new) pages_[page].entry = entry;
   return entry->second.prefix;
 }

@@ -8,21 +8,23 @@ namespace onebit::capi {
 namespace {
 
 constexpr size_t kLargestStruct = 4096;
-constexpr int kMostThreads = 1024;
-constexpr int kMostTokens = 1 << 24;
+constexpr int kMaxThreads = 1024;
+constexpr int kMaxTokens = 1 << 24;
 
 template <class Struct>
 Struct read_struct(const Struct& given, const char* name) {
   check_size(given.size, sizeof given, name);
   const std::span bytes(reinterpret_cast<const char*>(&given), given.size);
   if (std::ranges::any_of(bytes.subspan(sizeof given), [](char byte) { return byte != 0; })) {
-    fail(ErrorCode::kUnsupported, "{} sets a field that libonebit {} does not have", name, ONEBIT_VERSION);
+    fail(ErrorCode::kUnsupported, "{} sets a field that libonebit {} does not have", name,
+         ONEBIT_VERSION);
   }
   return given;
 }
 
 int within(int value, int least, int most, const char* name) {
-  if (value < least || value > most) fail(ErrorCode::kBadInput, "`{}` is {}, not {} to {}", name, value, least, most);
+  if (value < least || value > most)
+    fail(ErrorCode::kBadInput, "`{}` is {}, not {} to {}", name, value, least, most);
   return value;
 }
 
@@ -35,14 +37,16 @@ Role parse_role(std::string_view name) {
   if (name == "system") return Role::kSystem;
   if (name == "user") return Role::kUser;
   if (name == "assistant") return Role::kAssistant;
-  fail(ErrorCode::kBadInput, "a message's role is '{}', not system, user or assistant", printable(name));
+  fail(ErrorCode::kBadInput, "a message's role is '{}', not system, user or assistant",
+       printable(name));
 }
 
 }  // namespace
 
 void check_size(size_t given, size_t own, const char* name) {
   if (given < own || given > kLargestStruct) {
-    fail(ErrorCode::kBadInput, "the size of {} is given as {}; set it with sizeof, which is {} here", name, given, own);
+    fail(ErrorCode::kBadInput,
+         "the size of {} is given as {}; set it with sizeof, which is {} here", name, given, own);
   }
 }
 
@@ -71,12 +75,12 @@ SessionOptions session_options(const onebit_load_options* given) {
   if (options.device != nullptr) made.device.device = options.device;
   if (options.isa != nullptr) made.device.isa = options.isa;
   if (options.chat_template != nullptr) made.chat_template = options.chat_template;
-  made.device.threads = within(options.threads, 0, kMostThreads, "threads");
+  made.device.threads = within(options.threads, 0, kMaxThreads, "threads");
   made.plan.memory_budget = options.memory_budget;
-  made.plan.context = within(options.context, 0, kMostTokens, "context");
-  made.plan.batch_rows = within(options.batch_tokens, 0, kMostTokens, "batch_tokens");
-  if (options.byte_cache != 0) made.plan.cache_type = CacheType::kQ8;
-  made.most_context = within(options.most_context, 0, kMostTokens, "most_context");
+  made.plan.context = within(options.context, 0, kMaxTokens, "context");
+  made.plan.batch_rows = within(options.batch_tokens, 0, kMaxTokens, "batch_tokens");
+  if (options.byte_cache != 0) made.plan.cache_type = KvCacheType::kQ8;
+  made.most_context = within(options.most_context, 0, kMaxTokens, "most_context");
   made.embeddings = options.embeddings != 0;
   return made;
 }
@@ -107,12 +111,14 @@ OutputFormat output_format(const onebit_options& options) {
   return {};
 }
 
-Conversation make_conversation(std::span<const onebit_message> messages, const onebit_options& options) {
+Conversation make_conversation(std::span<const onebit_message> messages,
+                               const onebit_options& options) {
   if (messages.empty()) fail(ErrorCode::kBadInput, "there are no messages");
   Conversation conversation{.output = output_format(options)};
   conversation.thinking.budget = limit(options.reasoning_budget, "reasoning_budget");
   for (const onebit_message& message : messages) {
-    conversation.turns.push_back({parse_role(&required(message.role, "role")), &required(message.content, "content")});
+    conversation.turns.push_back(
+        {parse_role(&required(message.role, "role")), &required(message.content, "content")});
   }
   return conversation;
 }

@@ -22,7 +22,8 @@ std::span<T> array(T* items, size_t count, const char* name) {
   return count == 0 ? std::span<T>() : std::span<T>(&required(items, name), count);
 }
 
-// No struct has grown yet. Once one does, its earlier sizes must pass too, with defaults for the fields they lack.
+// No struct has grown yet. Once one does, its earlier sizes must pass too, with defaults for the
+// fields they lack.
 void check_size(size_t given, size_t own, const char* name);
 
 // Fields that only a later release knows become zero.
@@ -39,6 +40,7 @@ SessionOptions session_options(const onebit_load_options* given);
 
 Request make_request(const onebit_options& options);
 OutputFormat output_format(const onebit_options& options);
-Conversation make_conversation(std::span<const onebit_message> messages, const onebit_options& options);
+Conversation make_conversation(std::span<const onebit_message> messages,
+                               const onebit_options& options);
 
 }  // namespace onebit::capi

@@ -19,7 +19,8 @@ namespace {
 
 // For the statuses that the engine has no code for.
 struct Refusal : std::runtime_error {
-  Refusal(onebit_status which, const std::string& message) : std::runtime_error(message), status(which) {}
+  Refusal(onebit_status which, const std::string& message)
+      : std::runtime_error(message), status(which) {}
   onebit_status status;
 };
 
@@ -68,14 +69,16 @@ onebit_status guarded(Work work) noexcept {
 class Lease {
  public:
   explicit Lease(onebit_model* model) : model_(required(model, "model")) {
-    if (model_.in_call.exchange(true)) throw Refusal(ONEBIT_BUSY, "another call is using the model");
+    if (model_.in_call.exchange(true))
+      throw Refusal(ONEBIT_BUSY, "another call is using the model");
   }
   Lease(const Lease&) = delete;
   Lease& operator=(const Lease&) = delete;
   ~Lease() { model_.in_call = false; }
 
   Session& for_new_work() const {
-    if (model_.replying()) throw Refusal(ONEBIT_BUSY, "a stepwise reply is unfinished; step it to its end");
+    if (model_.replying())
+      throw Refusal(ONEBIT_BUSY, "a stepwise reply is unfinished; step it to its end");
     model_.cancelled = false;
     return model_;
   }
@@ -88,7 +91,8 @@ template <class Items, class Item>
 void hand_over(const Items& items, Item* to, size_t capacity, size_t* count, const char* name) {
   required(count, "count") = items.size();
   if (items.size() > capacity) {
-    throw Refusal(ONEBIT_TOO_SMALL, fmt::format("`{}` has room for {}, and needs {}", name, capacity, items.size()));
+    throw Refusal(ONEBIT_TOO_SMALL,
+                  fmt::format("`{}` has room for {}, and needs {}", name, capacity, items.size()));
   }
   std::ranges::copy(items, array(to, items.size(), name).begin());
 }
@@ -118,7 +122,8 @@ void write_result(const Session& session, onebit_result* result) {
 }
 
 template <class Prepare>
-onebit_status reply(onebit_model* model, const onebit_options* given, onebit_result* result, Prepare prepare) {
+onebit_status reply(onebit_model* model, const onebit_options* given, onebit_result* result,
+                    Prepare prepare) {
   return guarded([&] {
     const Lease lease(model);
     Session& session = lease.for_new_work();
@@ -126,9 +131,11 @@ onebit_status reply(onebit_model* model, const onebit_options* given, onebit_res
     const onebit_options options = read_options(given);
     session.begin(prepare(session, options), make_request(options),
                   [on_text = options.on_text, user = options.user](const ReplyEvent& event) {
-                    const onebit_part part =
-                        event.kind == ReplyEvent::Kind::kReasoning ? ONEBIT_REASONING : ONEBIT_CONTENT;
-                    return on_text == nullptr || on_text(user, part, event.text.c_str(), event.text.size()) == 0;
+                    const onebit_part part = event.kind == ReplyEvent::Kind::kReasoning
+                                                 ? ONEBIT_REASONING
+                                                 : ONEBIT_CONTENT;
+                    return on_text == nullptr ||
+                           on_text(user, part, event.text.c_str(), event.text.size()) == 0;
                   });
     while (options.stepwise == 0 && session.replying()) session.step();
     write_result(session, result);
@@ -166,7 +173,8 @@ void onebit_set_log(onebit_log_callback callback, void* user) {
   set_log_sink(callback != nullptr ? write_log : nullptr);
 }
 
-onebit_status onebit_load(const char* path, const onebit_load_options* options, onebit_model** model) {
+onebit_status onebit_load(const char* path, const onebit_load_options* options,
+                          onebit_model** model) {
   return guarded([&] {
     required(model, "model") = nullptr;
     *model = new onebit_model(&required(path, "path"), session_options(options));
@@ -192,22 +200,24 @@ onebit_status onebit_describe(const onebit_model* model, onebit_model_info* info
   });
 }
 
-onebit_status onebit_tokenize(const onebit_model* model, const char* text, size_t text_size, uint32_t flags,
-                              int32_t* tokens, size_t capacity, size_t* count) {
+onebit_status onebit_tokenize(const onebit_model* model, const char* text, size_t text_size,
+                              uint32_t flags, int32_t* tokens, size_t capacity, size_t* count) {
   return guarded([&] {
-    if (flags > (ONEBIT_ADD_BOS | ONEBIT_PARSE_SPECIAL)) fail(ErrorCode::kUnsupported, "unknown `flags` {:#x}", flags);
+    if (flags > (ONEBIT_ADD_BOS | ONEBIT_PARSE_SPECIAL))
+      fail(ErrorCode::kUnsupported, "unknown `flags` {:#x}", flags);
     const EncodeOptions how{(flags & ONEBIT_ADD_BOS) != 0, (flags & ONEBIT_PARSE_SPECIAL) != 0};
     const std::string_view whole(text_size > 0 ? &required(text, "text") : "", text_size);
-    hand_over(required(model, "model").model().tokenizer.encode(whole, how), tokens, capacity, count, "tokens");
+    hand_over(required(model, "model").model().tokenizer.encode(whole, how), tokens, capacity,
+              count, "tokens");
   });
 }
 
-onebit_status onebit_detokenize(const onebit_model* model, const int32_t* tokens, size_t count, char* text,
-                                size_t capacity, size_t* text_size) {
+onebit_status onebit_detokenize(const onebit_model* model, const int32_t* tokens, size_t count,
+                                char* text, size_t capacity, size_t* text_size) {
   return guarded([&] {
     const Tokenizer& tokenizer = required(model, "model").model().tokenizer;
-    hand_over(tokenizer.decode(array(tokens, count, "tokens")), text, capacity, &required(text_size, "text_size"),
-              "text");
+    hand_over(tokenizer.decode(array(tokens, count, "tokens")), text, capacity,
+              &required(text_size, "text_size"), "text");
   });
 }
 
@@ -225,8 +235,8 @@ onebit_status onebit_chat(onebit_model* model, const onebit_message* messages, s
   });
 }
 
-onebit_status onebit_generate(onebit_model* model, const char* prompt, const onebit_options* options,
-                              onebit_result* result) {
+onebit_status onebit_generate(onebit_model* model, const char* prompt,
+                              const onebit_options* options, onebit_result* result) {
   return reply(model, options, result, [&](Session& session, const onebit_options& read) {
     if (read.reasoning_budget != -1) fail(ErrorCode::kBadInput, "`reasoning_budget` needs a chat");
     return session.prepare(&required(prompt, "prompt"), output_format(read));
@@ -247,19 +257,22 @@ void onebit_cancel(onebit_model* model) {
   if (model != nullptr) model->cancelled = true;
 }
 
-onebit_status onebit_embed(onebit_model* model, const char* const* texts, size_t count, float* vectors,
-                           size_t capacity) {
+onebit_status onebit_embed(onebit_model* model, const char* const* texts, size_t count,
+                           float* vectors, size_t capacity) {
   return guarded([&] {
     const Lease lease(model);
     Session& session = lease.for_new_work();
     const size_t size = session.embedding_size();
-    if (size == 0) fail(ErrorCode::kUnsupported, "this model was loaded for text; see `embeddings` in its options");
+    if (size == 0)
+      fail(ErrorCode::kUnsupported,
+           "this model was loaded for text; see `embeddings` in its options");
     if (capacity / size < count) {
-      throw Refusal(ONEBIT_TOO_SMALL,
-                    fmt::format("`vectors` has room for {} floats, not {} x {}", capacity, count, size));
+      throw Refusal(ONEBIT_TOO_SMALL, fmt::format("`vectors` has room for {} floats, not {} x {}",
+                                                  capacity, count, size));
     }
     const std::span all = array(texts, count, "texts");
     for (const char* text : all) required(text, "texts[i]");
-    if (!session.embed(all, array(vectors, count * size, "vectors"))) throw Refusal(ONEBIT_CANCELLED, "cancelled");
+    if (!session.embed(all, array(vectors, count * size, "vectors")))
+      throw Refusal(ONEBIT_CANCELLED, "cancelled");
   });
 }

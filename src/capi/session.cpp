@@ -25,33 +25,40 @@ Session::Session(const std::string& path, SessionOptions options)
       backend_(open_device(options.device)),
       model_(open_model(path, options)),
       name_(model_.file.metadata.string("general.name").value_or("")),
-      device_(fmt::format("{}, {}", backend_->device(), backend_->description())) {
+      device_(fmt::format("{}, {}", backend_->info().name, backend_->info().description)) {
   PlanOptions& wanted = options.plan;
   if (options.embeddings || !is_causal(model_.graph.program)) {
-    inputs_.emplace(model_, std::nullopt, wanted.context > 0 ? wanted.context : options.most_context);
+    inputs_.emplace(model_, std::nullopt,
+                    wanted.context > 0 ? wanted.context : options.most_context);
     inputs_->require_embeddings();
     wanted = encoder_plan(*inputs_, wanted);
   } else {
     wanted.speculation.kind = Speculation::Kind::kLookup;
-    if (!chat_template_.empty()) format_.emplace(model_.file.metadata, model_.tokenizer, chat_template_);
+    if (!chat_template_.empty())
+      format_.emplace(model_.file.metadata, model_.tokenizer, chat_template_);
   }
   Plan plan = make_plan(model_.graph, *backend_, wanted);
-  if (wanted.context == 0 && options.most_context > 0 && plan.limits.context > options.most_context) {
+  if (wanted.context == 0 && options.most_context > 0 &&
+      plan.limits.context > options.most_context) {
     wanted.context = options.most_context;
     plan = make_plan(model_.graph, *backend_, wanted);
   }
   require_fit(plan, *backend_);
   if (const int trained = model_.graph.trained_context; plan.limits.context > trained) {
-    log_warning(fmt::format("the model was trained on {} tokens, and its answers degrade past them", trained));
+    log_warning(fmt::format("the model was trained on {} tokens, and its answers degrade past them",
+                            trained));
   }
-  if (plan.limits.expert_bytes > 0) log_info("the experts do not fit in memory, so they are read from the disk");
-  if (!backend_->is_proven()) gate::check_once(*backend_, {}, {});
+  if (plan.limits.expert_bytes > 0)
+    log_info("the experts do not fit in memory, so they are read from the disk");
+  if (!backend_->info().proven) gate::check_once(*backend_, {}, {});
   memory_ = plan.memory.total();
   engine_ = std::make_unique<Engine>(model_, *backend_, plan);
 }
 
 void Session::require_text() const {
-  if (inputs_) fail(ErrorCode::kUnsupported, "this model ({}) gives embeddings, not text", model_.graph.architecture);
+  if (inputs_)
+    fail(ErrorCode::kUnsupported, "this model ({}) gives embeddings, not text",
+         model_.graph.architecture);
 }
 
 PreparedChat Session::prepare(const Conversation& conversation) {
@@ -74,7 +81,8 @@ void Session::begin(const PreparedChat& prepared, Request request, OnText on_tex
   request.constraint = prepared.make_constraint();
   request.shown_tokens = prepared.shown_tokens;
   request.on_token = [this](const TokenEvent& event) {
-    take(parser_ ? parser_->push(event.token, event.text) : std::vector<ReplyEvent>{{.text = event.text}});
+    take(parser_ ? parser_->push(event.token, event.text)
+                 : std::vector<ReplyEvent>{{.text = event.text}});
   };
   request.on_finish = [this](Outcome outcome) {
     if (parser_) take(parser_->finish(outcome.reason == FinishReason::kStop));
@@ -90,12 +98,14 @@ void Session::begin(const PreparedChat& prepared, Request request, OnText on_tex
 
 void Session::take(std::vector<ReplyEvent> events) {
   for (ReplyEvent& event : events) {
-    const bool is_text = event.kind == ReplyEvent::Kind::kContent || event.kind == ReplyEvent::Kind::kReasoning;
+    const bool is_text =
+        event.kind == ReplyEvent::Kind::kContent || event.kind == ReplyEvent::Kind::kReasoning;
     if (is_text && !event.text.empty()) undelivered_.push_back(std::move(event));
   }
 }
 
-// The caller's code runs between steps, where it cannot harm the engine. The reply is just what it has been given.
+// The caller's code runs between steps, where it cannot harm the engine. The reply is just what it
+// has been given.
 bool Session::deliver() {
   return std::ranges::all_of(std::exchange(undelivered_, {}), [&](const ReplyEvent& event) {
     if (cancelled) return false;
@@ -110,7 +120,8 @@ void Session::advance() {
     engine_->cancel(*request_);
     outcome_->reason = FinishReason::kCancelled;
   }
-  if (outcome_ && outcome_->reason == FinishReason::kFailed) throw Error(ErrorCode::kBadInput, outcome_->error);
+  if (outcome_ && outcome_->reason == FinishReason::kFailed)
+    throw Error(ErrorCode::kBadInput, outcome_->error);
 }
 
 void Session::step() {

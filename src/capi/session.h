@@ -60,7 +60,8 @@ class Session {
   std::string device_;
   size_t memory_ = 0;
   std::optional<EncoderInputs> inputs_;
-  std::optional<ChatFormat> format_;  // made at the first chat: a model without a template can still continue a text
+  std::optional<ChatFormat>
+      format_;  // made at the first chat: a model without a template can still continue a text
   std::optional<OutputBinder> binder_;
 
   std::optional<Engine::RequestId> request_;

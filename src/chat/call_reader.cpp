@@ -15,7 +15,9 @@ constexpr size_t kNotFound = std::string_view::npos;
 constexpr unsigned kStringBit = grammar::type_bit(Json::kString);
 constexpr char kRawQuote = 1;
 
-std::string quoted(std::string_view marked) { return '"' + grammar::escape_json(unmarked(marked)) + '"'; }
+std::string quoted(std::string_view marked) {
+  return '"' + grammar::escape_json(unmarked(marked)) + '"';
+}
 
 // A value between tags is a string unless it reads as another type that the schema allows.
 std::string typed_value(std::string_view text, unsigned types) {
@@ -52,7 +54,8 @@ void add_event(std::vector<ReplyEvent>& events, Kind kind, std::string_view mark
 }
 
 Match Cursor::take(std::string_view literal) {
-  if (!rest.starts_with(literal)) return !is_final && literal.starts_with(rest) ? Match::kUndecided : Match::kNo;
+  if (!rest.starts_with(literal))
+    return !is_final && literal.starts_with(rest) ? Match::kUndecided : Match::kNo;
   rest.remove_prefix(literal.size());
   return Match::kYes;
 }
@@ -71,8 +74,9 @@ Match Cursor::take(std::span<const PhrasePart> parts) {
       if (match == Match::kYes) match = at.take(part.text);
     } else {
       const auto belongs = [&](uint8_t byte) {
-        return part.kind == PhrasePart::kWord ? std::isalnum(byte) != 0
-                                              : kWhiteSpace.find(static_cast<char>(byte)) != kNotFound;
+        return part.kind == PhrasePart::kWord
+                   ? std::isalnum(byte) != 0
+                   : kWhiteSpace.find(static_cast<char>(byte)) != kNotFound;
       };
       while (!at.rest.empty() && belongs(at.rest[0])) at.rest.remove_prefix(1);
       if (at.rest.empty() && !is_final) match = Match::kUndecided;
@@ -101,7 +105,8 @@ std::string_view Cursor::take_before(std::string_view literal) {
   return taken;
 }
 
-LiteralReader::LiteralReader(const Notation& notation) : raw_quote_(spell(notation.quote, kTokenMark)) {}
+LiteralReader::LiteralReader(const Notation& notation)
+    : raw_quote_(spell(notation.quote, kTokenMark)) {}
 
 // These two say whether they could go on.
 bool LiteralReader::read_string(Cursor& cursor, std::string& out) {
@@ -115,7 +120,8 @@ bool LiteralReader::read_string(Cursor& cursor, std::string& out) {
     cursor.rest.remove_prefix(2);
     return true;
   } else if (cursor.take({&quote_, 1}) != Match::kYes) {
-    const std::string_view plain = cursor.rest.substr(0, cursor.rest.find_first_of(std::string{quote_, '\\'}));
+    const std::string_view plain =
+        cursor.rest.substr(0, cursor.rest.find_first_of(std::string{quote_, '\\'}));
     out += grammar::escape_json(plain);
     cursor.rest.remove_prefix(plain.size());
     return true;
@@ -149,7 +155,8 @@ bool LiteralReader::read(Cursor& cursor, std::string& out) {
       out += '"';
     } else if (quote_ != 0) {
       if (!read_string(cursor, out)) return false;
-    } else if (const size_t at = std::string_view("([{)]}\"',:= \t\r\n").find(next); at != kNotFound) {
+    } else if (const size_t at = std::string_view("([{)]}\"',:= \t\r\n").find(next);
+               at != kNotFound) {
       cursor.rest.remove_prefix(1);
       out += "{[{}]}\"\",:: \t\r\n"[at];
       if (at < 3) open_ += next;
@@ -193,7 +200,8 @@ Match CallReader::begin_call(Cursor& cursor, const grammar::Phrase& lead) {
   const auto tool = plan_.tools.find(name);
   if (match == Match::kYes) match = tool == plan_.tools.end() ? Match::kNo : at.take(markup.middle);
   const bool tagged = markup.notation.kind == Notation::kTagged;
-  if (match == Match::kYes && !tagged) match = Cursor(at).take(markup.notation.kind == Notation::kPython ? "(" : "{");
+  if (match == Match::kYes && !tagged)
+    match = Cursor(at).take(markup.notation.kind == Notation::kPython ? "(" : "{");
   if (match != Match::kYes) return match;
   if (calls_ > 0 && !plan_.parallel_calls) return Match::kNo;
 
@@ -210,9 +218,12 @@ Match CallReader::begin_call(Cursor& cursor, const grammar::Phrase& lead) {
 
 bool CallReader::read_content(Cursor& cursor) {
   const CallMarkup& markup = plan_.calls;
-  const std::string starts = spell(markup.opener, kTokenMark).substr(0, 1) + (markup.format->bare ? "{" : "");
+  const std::string starts =
+      spell(markup.opener, kTokenMark).substr(0, 1) + (markup.format->bare ? "{" : "");
   for (size_t from = 0; !cursor.rest.empty(); from = 1) {
-    const auto is_closed = [&] { return plan_.tools.empty() || (plan_.bound_answer && has_content_); };
+    const auto is_closed = [&] {
+      return plan_.tools.empty() || (plan_.bound_answer && has_content_);
+    };
     const std::string_view plain =
         cursor.rest.substr(0, is_closed() ? kNotFound : cursor.rest.find_first_of(starts, from));
     add_content(plain);
@@ -329,7 +340,8 @@ void CallReader::read(std::string_view marked, std::vector<ReplyEvent>& events) 
 
 void CallReader::finish(bool complete, std::vector<ReplyEvent>& events) {
   const bool in_markup =
-      phase_ != kContent || Cursor{buffer_, true}.take(grammar::Phrase{plan_.calls.opener[0]}) == Match::kYes;
+      phase_ != kContent ||
+      Cursor{buffer_, true}.take(grammar::Phrase{plan_.calls.opener[0]}) == Match::kYes;
   if (!complete && in_markup) return;  // the piece of a call that was cut short is no content
   run(true, events);
   if (!after_call_) add_event(events, Kind::kContent, spaces_);

@@ -1,7 +1,8 @@
 #pragma once
 
-// The part of a reply after its reasoning: content and tool calls. The text that it reads is marked: kTokenMark stands
-// before the spelling of each special token of the markup, which tells it from the same characters in ordinary tokens.
+// The part of a reply after its reasoning: content and tool calls. The text that it reads is
+// marked: kTokenMark stands before the spelling of each special token of the markup, which tells it
+// from the same characters in ordinary tokens.
 
 #include <vector>
 
@@ -34,14 +35,16 @@ struct Cursor {
 };
 
 // Joins neighbouring events of one kind, and leaves out empty ones.
-void add_event(std::vector<ReplyEvent>& events, ReplyEvent::Kind kind, std::string_view marked, int call = 0);
+void add_event(std::vector<ReplyEvent>& events, ReplyEvent::Kind kind, std::string_view marked,
+               int call = 0);
 
 // Rewrites one value as JSON while it arrives, from JSON, from Python's notation or from Gemma's.
 class LiteralReader {
  public:
   explicit LiteralReader(const grammar::Notation& notation);
 
-  // Appends to `out`, and says whether the value has ended. It checks no more than it needs to find that end.
+  // Appends to `out`, and says whether the value has ended. It checks no more than it needs to find
+  // that end.
   bool read(Cursor& cursor, std::string& out);
 
  private:

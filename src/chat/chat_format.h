@@ -16,12 +16,16 @@ namespace onebit {
 
 class Constraint;
 
-// Copyable. Its factories may be called from any thread, once for each choice, and outlive the ChatFormat.
+// Copyable. Its factories may be called from any thread, once for each choice, and outlive the
+// ChatFormat.
 struct PreparedChat {
   Prompt prompt;
-  std::vector<Token> shown_tokens;    // for Request::shown_tokens: control tokens that the parser must see
-  std::vector<std::string> warnings;  // each names something that is not enforced; the user must be told
-  std::function<std::unique_ptr<Constraint>()> make_constraint;  // always set; gives null if the reply is free
+  std::vector<Token>
+      shown_tokens;  // for Request::shown_tokens: control tokens that the parser must see
+  std::vector<std::string>
+      warnings;  // each names something that is not enforced; the user must be told
+  std::function<std::unique_ptr<Constraint>()>
+      make_constraint;  // always set; gives null if the reply is free
   std::function<std::unique_ptr<ReplyParser>()> make_parser;
 };
 
@@ -35,13 +39,13 @@ struct ChatDefaults {
 // Const, cheap to copy and thread-safe.
 class ChatFormat {
  public:
-  // An empty `template_source` takes the model's own. Throws if there is none, if it does not parse, or if it refuses
-  // the default kwargs.
-  ChatFormat(const Metadata& metadata, const Tokenizer& tokenizer, std::string_view template_source = {},
-             const ChatDefaults& defaults = {});
+  // An empty `template_source` takes the model's own. Throws if there is none, if it does not
+  // parse, or if it refuses the default kwargs.
+  ChatFormat(const Metadata& metadata, const Tokenizer& tokenizer,
+             std::string_view template_source = {}, const ChatDefaults& defaults = {});
 
-  // Merges opening system turns, keeps late ones in place, pairs results with calls, and renders. Throws kBadInput or
-  // kUnsupported, naming the cause, for what the request is to blame for.
+  // Merges opening system turns, keeps late ones in place, pairs results with calls, and renders.
+  // Throws kBadInput or kUnsupported, naming the cause, for what the request is to blame for.
   PreparedChat prepare(const Conversation& conversation) const;
 
   const std::string& source() const;
@@ -53,13 +57,14 @@ class ChatFormat {
   std::shared_ptr<const State> state_;
 };
 
-// Output formats for prompts that are no conversations, so it needs no template. Const, cheap to copy and thread-safe.
-// Keep one for each model: it indexes the vocabulary on first use.
+// Output formats for prompts that are no conversations, so it needs no template. Const, cheap to
+// copy and thread-safe. Keep one for each model: it indexes the vocabulary on first use.
 class OutputBinder {
  public:
   explicit OutputBinder(const Tokenizer& tokenizer);
 
-  // Sets only `warnings` and `make_constraint`, which binds the output from its first token. Throws as prepare does.
+  // Sets only `warnings` and `make_constraint`, which binds the output from its first token. Throws
+  // as prepare does.
   PreparedChat bind(const OutputFormat& format) const;
 
  private:

@@ -12,12 +12,13 @@ namespace {
 
 using Json = nlohmann::ordered_json;
 
-// Templates build control tokens such as '<|' + role + '|>', so these count as the template's own text. Any other role
-// stays text like the rest of a message: "end" must not make <|end|>.
-constexpr std::array<std::string_view, 9> kRoles = {"system",   "developer", "user",  "assistant",  "tool",
-                                                    "function", "ipython",   "model", "observation"};
-constexpr std::array<std::string_view, 5> kReserved = {"messages", "tools", "add_generation_prompt", "bos_token",
-                                                       "eos_token"};
+// Templates build control tokens such as '<|' + role + '|>', so these count as the template's own
+// text. Any other role stays text like the rest of a message: "end" must not make <|end|>.
+constexpr std::array<std::string_view, 9> kRoles = {"system",    "developer", "user",
+                                                    "assistant", "tool",      "function",
+                                                    "ipython",   "model",     "observation"};
+constexpr std::array<std::string_view, 5> kReserved = {"messages", "tools", "add_generation_prompt",
+                                                       "bos_token", "eos_token"};
 
 bool is_known_role(std::string_view key, std::string_view text) {
   return key == "role" && std::ranges::find(kRoles, text) != kRoles.end();
@@ -26,20 +27,23 @@ bool is_known_role(std::string_view key, std::string_view text) {
 // Copying JSON recurses, so this comes first.
 void check_depth(const Json& json, std::string_view name, int depth = 0) {
   if (depth > jinja::kMaxValueDepth) {
-    fail(ErrorCode::kBadInput, "'{}' nests deeper than the limit of {}", name, jinja::kMaxValueDepth);
+    fail(ErrorCode::kBadInput, "'{}' nests deeper than the limit of {}", name,
+         jinja::kMaxValueDepth);
   }
   if (!json.is_structured()) return;
   for (const Json& item : json) check_depth(item, name, depth + 1);
 }
 
-// As transformers does: a null field is left out, and reasoning goes under both names that templates read.
+// As transformers does: a null field is left out, and reasoning goes under both names that
+// templates read.
 Json normalize_message(const Json& message, size_t index) {
   if (!message.is_object() || !message.contains("role") || !message["role"].is_string()) {
     fail(ErrorCode::kBadInput, "messages[{}] must be an object with a string 'role'", index);
   }
   const Json* reasoning = nullptr;
   for (const char* key : {"reasoning", "thinking", "reasoning_content"}) {
-    if (const auto found = message.find(key); found != message.end() && !found->is_null()) reasoning = &*found;
+    if (const auto found = message.find(key); found != message.end() && !found->is_null())
+      reasoning = &*found;
   }
   Json result = Json::object();
   if (reasoning != nullptr) result["thinking"] = *reasoning;
@@ -51,7 +55,8 @@ Json normalize_message(const Json& message, size_t index) {
 }
 
 Json normalize_messages(const Json& messages) {
-  if (!messages.is_array() || messages.empty()) fail(ErrorCode::kBadInput, "'messages' must be a non-empty array");
+  if (!messages.is_array() || messages.empty())
+    fail(ErrorCode::kBadInput, "'messages' must be a non-empty array");
   check_depth(messages, "messages");
   Json result = Json::array();
   for (const Json& message : messages) result.push_back(normalize_message(message, result.size()));
@@ -61,8 +66,9 @@ Json normalize_messages(const Json& messages) {
 void add_kwargs(const Json& kwargs, std::vector<jinja::Variable>& variables) {
   if (kwargs.is_null()) return;
   if (!kwargs.is_object()) {
-    fail(ErrorCode::kBadInput,
-         R"(the chat template's kwargs must be a JSON object, such as {{"enable_thinking": false}})");
+    fail(
+        ErrorCode::kBadInput,
+        R"(the chat template's kwargs must be a JSON object, such as {{"enable_thinking": false}})");
   }
   for (const auto& [name, value] : kwargs.get_ref<const Json::object_t&>()) {
     if (std::ranges::find(kReserved, name) != kReserved.end()) {
@@ -86,18 +92,21 @@ void ensure_one_bos(std::vector<Token>& tokens, const Tokenizer& tokenizer) {
 }  // namespace
 
 struct ChatTemplate::State {
-  State(std::string_view source, const Tokenizer& model_tokenizer) : tokenizer(model_tokenizer), main(source) {
+  State(std::string_view source, const Tokenizer& model_tokenizer)
+      : tokenizer(model_tokenizer), main(source) {
     add_token("bos_token", tokenizer.bos());
     add_token("eos_token", tokenizer.eos());
   }
 
   void add_token(const char* name, std::optional<int64_t> id) {
-    if (id && *id >= 0 && *id < tokenizer.size()) special_tokens[name] = tokenizer.piece(static_cast<Token>(*id));
+    if (id && *id >= 0 && *id < tokenizer.size())
+      special_tokens[name] = tokenizer.piece(static_cast<Token>(*id));
   }
 
   Tokenizer tokenizer;
   jinja::Template main;
-  std::optional<std::string> tool_use;  // parsed when it is used, so that a fault in it does not stop plain chat
+  std::optional<std::string>
+      tool_use;  // parsed when it is used, so that a fault in it does not stop plain chat
   Json special_tokens = Json::object();
 };
 
@@ -105,7 +114,8 @@ ChatTemplate ChatTemplate::from_metadata(const Metadata& metadata, const Tokeniz
   const std::optional<std::string> source = metadata.string("tokenizer.chat_template");
   if (!source || source->empty()) {
     fail(ErrorCode::kUnsupported,
-         "this model has no chat template; use --raw to give it the prompt as it is, or --chat-template-file");
+         "this model has no chat template; use --raw to give it the prompt as it is, or "
+         "--chat-template-file");
   }
   auto state = std::make_shared<State>(*source, tokenizer);
   state->tool_use = metadata.string("tokenizer.chat_template.tool_use");
@@ -120,7 +130,8 @@ ChatTemplate ChatTemplate::from_source(std::string_view source, const Tokenizer&
 
 Prompt ChatTemplate::apply(std::span<const Message> messages, const ChatOptions& options) const {
   Json array = Json::array();
-  for (const Message& message : messages) array.push_back({{"role", message.role}, {"content", message.content}});
+  for (const Message& message : messages)
+    array.push_back({{"role", message.role}, {"content", message.content}});
   return apply(array, nullptr, nullptr, options);
 }
 
@@ -138,7 +149,8 @@ MarkedText ChatTemplate::render(const Json& messages, const Json& tools, const J
   const Json none;
   const Json add_generation_prompt = options.add_generation_prompt;
   const Json enable_thinking = options.enable_thinking.value_or(false);
-  const Json default_kwargs = options.kwargs.empty() ? none : Json::parse(options.kwargs, nullptr, false);
+  const Json default_kwargs =
+      options.kwargs.empty() ? none : Json::parse(options.kwargs, nullptr, false);
   // Many templates ask only whether `tools` is none, and would announce an empty list.
   const bool has_tools = !tools.empty();
 
@@ -153,7 +165,8 @@ MarkedText ChatTemplate::render(const Json& messages, const Json& tools, const J
   if (options.enable_thinking) variables.push_back({"enable_thinking", &enable_thinking});
   add_kwargs(kwargs, variables);
 
-  const jinja::Template chosen = has_tools && state_->tool_use ? jinja::Template(*state_->tool_use) : state_->main;
+  const jinja::Template chosen =
+      has_tools && state_->tool_use ? jinja::Template(*state_->tool_use) : state_->main;
   jinja::Rendered rendered = chosen.render(variables, {.is_trusted = is_known_role});
   if (rendered.text.empty()) fail(ErrorCode::kBadInput, "the chat template gave an empty prompt");
 

@@ -33,11 +33,12 @@ struct Prompt {
 // A prompt before it is tokenized.
 struct MarkedText {
   std::string text;
-  std::vector<TextRange> untrusted;  // in order: what came from the conversation, and so is never a control token
+  std::vector<TextRange>
+      untrusted;  // in order: what came from the conversation, and so is never a control token
 };
 
-// Turns a conversation into a prompt. Text from the conversation is never run as a template, nor read as control
-// tokens. Const, cheap to copy and thread-safe.
+// Turns a conversation into a prompt. Text from the conversation is never run as a template, nor
+// read as control tokens. Const, cheap to copy and thread-safe.
 class ChatTemplate {
  public:
   // The model's own template. Throws if it has none, or if the template does not parse.
@@ -47,8 +48,8 @@ class ChatTemplate {
   // Both throw kBadInput for a conversation that is malformed or that the template refuses.
   Prompt apply(std::span<const Message> messages, const ChatOptions& options = {}) const;
 
-  // `messages` and `tools` are arrays in transformers' form, and `kwargs` is an object of further variables, which
-  // override those of `options`. `tools` and `kwargs` may be null.
+  // `messages` and `tools` are arrays in transformers' form, and `kwargs` is an object of further
+  // variables, which override those of `options`. `tools` and `kwargs` may be null.
   Prompt apply(const nlohmann::ordered_json& messages, const nlohmann::ordered_json& tools,
                const nlohmann::ordered_json& kwargs, const ChatOptions& options = {}) const;
 

@@ -13,7 +13,8 @@ enum class Role { kSystem, kUser, kAssistant, kTool };
 struct ToolCall {
   std::string id;  // any text, or empty
   std::string name;
-  std::string arguments;  // a JSON object. Anything else, such as one that was cut short, is shown as text
+  std::string
+      arguments;  // a JSON object. Anything else, such as one that was cut short, is shown as text
 };
 
 struct Turn {
@@ -21,8 +22,8 @@ struct Turn {
   std::string content;
   std::string reasoning;        // the assistant's
   std::vector<ToolCall> calls;  // the assistant's
-  std::string call_id;          // a tool result's; if empty, it answers the first call that has no result
-  std::string name;             // the speaker's; a tool result gets its call's if this is empty
+  std::string call_id;  // a tool result's; if empty, it answers the first call that has no result
+  std::string name;     // the speaker's; a tool result gets its call's if this is empty
 };
 
 struct Tool {
@@ -36,8 +37,10 @@ enum class ToolChoice { kAuto, kNever, kRequired, kNamed };
 
 struct Thinking {
   std::optional<bool> enabled;  // unset: on if there is an effort, and otherwise the default
-  std::string effort;           // none, minimal, low, medium, high, xhigh or max; the template gets its nearest level
-  std::optional<int> budget;  // tokens of reasoning, after which it is closed and the answer begins; 0 switches it off
+  std::string effort;  // none, minimal, low, medium, high, xhigh or max; the template gets its
+                       // nearest level
+  std::optional<int> budget;  // tokens of reasoning, after which it is closed and the answer
+                              // begins; 0 switches it off
 };
 
 // What the answer must look like. Reasoning and tool calls are not bound by it.
@@ -57,7 +60,8 @@ struct Conversation {
   bool parallel_calls = true;
   Thinking thinking;
   OutputFormat output;
-  // The last turn is the assistant's, and the reply goes on from its content, which the events do not repeat.
+  // The last turn is the assistant's, and the reply goes on from its content, which the events do
+  // not repeat.
   bool prefill = false;
   bool add_generation_prompt = true;
   std::optional<bool> split_reasoning;  // unset: as in ChatDefaults

@@ -54,8 +54,10 @@ constexpr std::array kCallFormats = {
                .key_open = "<arg_key>",
                .key_close = "</arg_key>~<arg_value>",
                .value_close = "</arg_value>"},
-    CallFormat{
-        .name = "mistral", .opener = "[TOOL_CALLS]", .middle = "([CALL_ID]#)[ARGS]~", .between = "~[TOOL_CALLS]"},
+    CallFormat{.name = "mistral",
+               .opener = "[TOOL_CALLS]",
+               .middle = "([CALL_ID]#)[ARGS]~",
+               .between = "~[TOOL_CALLS]"},
     CallFormat{.name = "mistral-list",
                .opener = "[TOOL_CALLS]~[~",
                .head = kJsonHead,
@@ -130,8 +132,11 @@ std::string in_python(const Json& value, bool top) {
 
 std::span<const CallFormat> call_formats() { return kCallFormats; }
 
-CallMarkup::CallMarkup(const CallFormat& call_format, const Tokenizer* tokenizer) : format(&call_format) {
-  const auto phrase = [&](std::string_view pattern) { return grammar::parse_phrase(pattern, tokenizer); };
+CallMarkup::CallMarkup(const CallFormat& call_format, const Tokenizer* tokenizer)
+    : format(&call_format) {
+  const auto phrase = [&](std::string_view pattern) {
+    return grammar::parse_phrase(pattern, tokenizer);
+  };
   opener = phrase(format->opener);
   head = phrase(format->head);
   middle = phrase(format->middle);
@@ -143,12 +148,14 @@ CallMarkup::CallMarkup(const CallFormat& call_format, const Tokenizer* tokenizer
               .key_close = phrase(format->key_close),
               .json_key_close = phrase(format->json_key_close),
               .padded = format->padded};
-  (format->notation == Notation::kBare ? notation.quote : notation.value_close) = phrase(format->value_close);
+  (format->notation == Notation::kBare ? notation.quote : notation.value_close) =
+      phrase(format->value_close);
 }
 
 ReasoningMarkup::ReasoningMarkup(std::string_view template_source, const Tokenizer* tokenizer) {
   for (const auto& [open, close] : kReasoningMarks) {
-    if (template_source.find(open) == std::string_view::npos && template_source.find(close) == std::string_view::npos) {
+    if (template_source.find(open) == std::string_view::npos &&
+        template_source.find(close) == std::string_view::npos) {
       continue;
     }
     opener = grammar::parse_phrase(open, tokenizer);
@@ -159,11 +166,14 @@ ReasoningMarkup::ReasoningMarkup(std::string_view template_source, const Tokeniz
 
 MarkupTokens tokens_of(const CallMarkup& markup) {
   const Notation& notation = markup.notation;
-  return tokens_in({&markup.opener, &markup.head, &markup.middle, &markup.tail, &markup.between, &markup.end,
-                    &notation.quote, &notation.key_open, &notation.key_close, &notation.value_close});
+  return tokens_in({&markup.opener, &markup.head, &markup.middle, &markup.tail, &markup.between,
+                    &markup.end, &notation.quote, &notation.key_open, &notation.key_close,
+                    &notation.value_close});
 }
 
-MarkupTokens tokens_of(const ReasoningMarkup& markup) { return tokens_in({&markup.opener, &markup.closer}); }
+MarkupTokens tokens_of(const ReasoningMarkup& markup) {
+  return tokens_in({&markup.opener, &markup.closer});
+}
 
 std::string spell(const Phrase& phrase, std::string_view token_prefix) {
   std::string text;
@@ -174,13 +184,16 @@ std::string spell(const Phrase& phrase, std::string_view token_prefix) {
   return text;
 }
 
-std::string spell_calls(const CallMarkup& markup, std::span<const ToolCall> calls, std::string_view token_prefix) {
+std::string spell_calls(const CallMarkup& markup, std::span<const ToolCall> calls,
+                        std::string_view token_prefix) {
   std::string text;
   for (const ToolCall& call : calls) {
-    const Json arguments = grammar::parse_json(call.arguments).value_or(Json{.type = Json::kObject});
+    const Json arguments =
+        grammar::parse_json(call.arguments).value_or(Json{.type = Json::kObject});
     text += spell(text.empty() ? markup.opener : markup.between, token_prefix);
     text += spell(markup.head, token_prefix) + call.name + spell(markup.middle, token_prefix);
-    text += markup.notation.kind == Notation::kPython ? in_python(arguments, true) : grammar::dump(arguments);
+    text += markup.notation.kind == Notation::kPython ? in_python(arguments, true)
+                                                      : grammar::dump(arguments);
     text += spell(markup.tail, token_prefix);
   }
   return text + spell(markup.end, token_prefix);

@@ -1,7 +1,7 @@
 #pragma once
 
-// How each family of models marks its tool calls and its reasoning. One description serves the parser, the grammar and
-// the prompt.
+// How each family of models marks its tool calls and its reasoning. One description serves the
+// parser, the grammar and the prompt.
 
 #include <map>
 #include <span>
@@ -29,8 +29,9 @@ struct CallFormat {
   std::string_view json_key_close;
   std::string_view value_close;  // or the quote
   bool padded = false;
-  bool bare = false;      // the opener may be left out
-  std::string_view sign;  // what a template holds that announces tools for this format but cannot show a call
+  bool bare = false;  // the opener may be left out
+  std::string_view
+      sign;  // what a template holds that announces tools for this format but cannot show a call
 };
 
 // The first is the one that the generic prompt asks for.
@@ -61,7 +62,8 @@ MarkupTokens tokens_of(const ReasoningMarkup& markup);
 std::string spell(const grammar::Phrase& phrase, std::string_view token_prefix = {});
 
 // For a format in JSON or in Python's notation. The arguments are JSON objects.
-std::string spell_calls(const CallMarkup& markup, std::span<const ToolCall> calls, std::string_view token_prefix);
+std::string spell_calls(const CallMarkup& markup, std::span<const ToolCall> calls,
+                        std::string_view token_prefix);
 
 // What one request's parser and grammar agree on.
 struct ReplyPlan {
@@ -73,8 +75,10 @@ struct ReplyPlan {
   bool split_reasoning = true;
   std::map<std::string, grammar::ArgumentTypes, std::less<>> tools;  // that may be called
   bool parallel_calls = true;
-  bool bound_answer = false;  // the answer is calls or else follows a format, in which markup means nothing
-  bool exact_answer = false;  // it is GBNF's, white space and all, and kAnswerGap parts it from the reasoning
+  bool bound_answer =
+      false;  // the answer is calls or else follows a format, in which markup means nothing
+  bool exact_answer =
+      false;  // it is GBNF's, white space and all, and kAnswerGap parts it from the reasoning
 };
 
 constexpr std::string_view kAnswerGap = "\n\n";

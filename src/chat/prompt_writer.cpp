@@ -44,7 +44,8 @@ Json messages_of(const std::vector<Turn>& turns, const TurnStyle& style) {
   for (const Turn& turn : turns) {
     if (style.attached_results && turn.role == Role::kTool && !messages.empty() &&
         messages.back().contains("tool_calls")) {
-      messages.back()["tool_responses"].push_back({{"name", turn.name}, {"response", turn.content}});
+      messages.back()["tool_responses"].push_back(
+          {{"name", turn.name}, {"response", turn.content}});
       continue;
     }
     Json message = {{"role", kRoles[static_cast<size_t>(turn.role)]}, {"content", turn.content}};
@@ -53,7 +54,8 @@ Json messages_of(const std::vector<Turn>& turns, const TurnStyle& style) {
     if (turn.role == Role::kTool) message["tool_call_id"] = turn.call_id;
     for (const ToolCall& call : turn.calls) {
       const Json function = {{"name", call.name}, {"arguments", parsed(call.arguments)}};
-      message["tool_calls"].push_back({{"id", call.id}, {"type", "function"}, {"function", function}});
+      message["tool_calls"].push_back(
+          {{"id", call.id}, {"type", "function"}, {"function", function}});
     }
     messages.push_back(std::move(message));
   }
@@ -63,8 +65,9 @@ Json messages_of(const std::vector<Turn>& turns, const TurnStyle& style) {
 Json definitions_of(std::span<const Tool> tools) {
   Json list = Json::array();
   for (const Tool& tool : tools) {
-    const Json function = {
-        {"name", tool.name}, {"description", tool.description}, {"parameters", parsed(tool.parameters)}};
+    const Json function = {{"name", tool.name},
+                           {"description", tool.description},
+                           {"parameters", parsed(tool.parameters)}};
     list.push_back({{"type", "function"}, {"function", function}});
   }
   return list;
@@ -78,9 +81,10 @@ std::string random_word() {
 // --- What the trials are made of
 
 const Tool& probe_tool() {
-  static const Tool tool{"probe_tool", "probe-description",
-                         R"({"type": "object", "properties": {"city": {"type": "string", "description": "A city"}},)"
-                         R"( "required": ["city"]})"};
+  static const Tool tool{
+      "probe_tool", "probe-description",
+      R"({"type": "object", "properties": {"city": {"type": "string", "description": "A city"}},)"
+      R"( "required": ["city"]})"};
   return tool;
 }
 
@@ -94,48 +98,53 @@ std::vector<Turn> probe_turns(std::initializer_list<Role> roles) {
 std::vector<Turn> probe_exchange(int calls, std::string_view id = "probecal") {
   std::vector<Turn> turns = {{.content = "probe-question"}, {.role = Role::kAssistant}};
   for (int i = 0; i < calls; ++i) {
-    turns[1].calls.push_back(
-        {fmt::format("{}{}", id, i), probe_tool().name, fmt::format(R"({{"city": "probe-city-{}"}})", i)});
+    turns[1].calls.push_back({fmt::format("{}{}", id, i), probe_tool().name,
+                              fmt::format(R"({{"city": "probe-city-{}"}})", i)});
     turns.push_back({.role = Role::kTool, .content = fmt::format("probe-result-{}", i)});
   }
   return turns;
 }
 
 bool holds_probe_call(std::string_view text, const CallFormat& format) {
-  const ReplyPlan plan{.calls = {format, nullptr}, .reasoning = {"", nullptr}, .tools = {{probe_tool().name, {}}}};
+  const ReplyPlan plan{
+      .calls = {format, nullptr}, .reasoning = {"", nullptr}, .tools = {{probe_tool().name, {}}}};
   std::vector<ReplyEvent> events;
   CallReader reader(plan);
   reader.read(text, events);
   reader.finish(true, events);
   Reply reply;
   for (const ReplyEvent& event : events) reply.add(event);
-  return reply.calls.size() == 1 && parsed(reply.calls[0].arguments) == Json{{"city", "probe-city-0"}};
+  return reply.calls.size() == 1 &&
+         parsed(reply.calls[0].arguments) == Json{{"city", "probe-city-0"}};
 }
 
 }  // namespace
 
-PromptWriter::PromptWriter(const ChatTemplate& renderer, std::string_view source, const Tokenizer& tokenizer,
-                           std::string default_kwargs)
+PromptWriter::PromptWriter(const ChatTemplate& renderer, std::string_view source,
+                           const Tokenizer& tokenizer, std::string default_kwargs)
     : renderer_(renderer),
       default_kwargs_(std::move(default_kwargs)),
       token_prefix_(random_word()),
       generic_(call_formats()[0], &tokenizer),
       calls_(generic_) {
-  // Bad kwargs fail at once. A template may also need enable_thinking, which comes with each request.
-  if (!default_kwargs_.empty() && probe(probe_turns({Role::kUser}), {}, style_, {.thinking = true}).empty()) {
+  // Bad kwargs fail at once. A template may also need enable_thinking, which comes with each
+  // request.
+  if (!default_kwargs_.empty() &&
+      probe(probe_turns({Role::kUser}), {}, style_, {.thinking = true}).empty()) {
     render(probe_turns({Role::kUser}), {}, style_, {});
   }
   using enum Role;
   style_.keeps_first_system = shows(probe_turns({kSystem, kUser}), {}, {});
-  style_.keeps_late_system = shows(probe_turns({kSystem, kUser, kAssistant, kSystem, kUser}), {}, {});
+  style_.keeps_late_system =
+      shows(probe_turns({kSystem, kUser, kAssistant, kSystem, kUser}), {}, {});
   probe_thinking(source);
   probe_efforts(source);
   probe_tools(source, tokenizer);
 }
 
 // Empty if the template refuses.
-std::string PromptWriter::probe(const std::vector<Turn>& turns, std::span<const Tool> tools, const TurnStyle& style,
-                                const Settings& settings) const {
+std::string PromptWriter::probe(const std::vector<Turn>& turns, std::span<const Tool> tools,
+                                const TurnStyle& style, const Settings& settings) const {
   try {
     return render(turns, tools, style, settings).text;
   } catch (const Error&) {
@@ -144,7 +153,8 @@ std::string PromptWriter::probe(const std::vector<Turn>& turns, std::span<const 
 }
 
 // Whether each turn's content and calls are in the prompt, the contents in their order.
-bool PromptWriter::shows(const std::vector<Turn>& turns, std::span<const Tool> tools, const TurnStyle& style) const {
+bool PromptWriter::shows(const std::vector<Turn>& turns, std::span<const Tool> tools,
+                         const TurnStyle& style) const {
   const std::string text = probe(turns, tools, style, {});
   size_t at = 0;
   for (const Turn& turn : turns) {
@@ -161,19 +171,23 @@ void PromptWriter::probe_thinking(std::string_view source) {
   for (const std::string_view name : {"enable_thinking", "thinking"}) {
     if (source.find(name) == kNotFound) continue;
     switch_ = name;
-    if (probe(turns, {}, style_, {.thinking = true}) != probe(turns, {}, style_, {.thinking = false})) return;
+    if (probe(turns, {}, style_, {.thinking = true}) !=
+        probe(turns, {}, style_, {.thinking = false}))
+      return;
   }
   switch_ = {};
 }
 
-// A template knows the levels that it names and accepts, and any common one that it renders unlike all of those.
+// A template knows the levels that it names and accepts, and any common one that it renders unlike
+// all of those.
 void PromptWriter::probe_efforts(std::string_view source) {
   std::iota(efforts_.begin(), efforts_.end(), 0);
   if (source.find("reasoning_effort") == kNotFound) return;
   std::array<std::string, kEfforts.size()> prompts;
   std::vector<size_t> known;
   for (size_t level = 0; level < kEfforts.size(); ++level) {
-    prompts[level] = probe(probe_turns({Role::kUser}), {}, style_, {.thinking = true, .effort = level});
+    prompts[level] =
+        probe(probe_turns({Role::kUser}), {}, style_, {.thinking = true, .effort = level});
     const bool is_named = source.find(fmt::format("'{}'", kEfforts[level])) != kNotFound ||
                           source.find(fmt::format("\"{}\"", kEfforts[level])) != kNotFound;
     if (is_named && !prompts[level].empty()) known.push_back(level);
@@ -181,12 +195,15 @@ void PromptWriter::probe_efforts(std::string_view source) {
   const std::vector<size_t> named = known;
   for (size_t level = 1; level <= kHighestCommonEffort; ++level) {
     const auto is_alike = [&](size_t other) { return prompts[other] == prompts[level]; };
-    if (!prompts[level].empty() && std::none_of(named.begin(), named.end(), is_alike)) known.push_back(level);
+    if (!prompts[level].empty() && std::none_of(named.begin(), named.end(), is_alike))
+      known.push_back(level);
   }
   for (size_t level = 0; level < kEfforts.size() && !known.empty(); ++level) {
-    const auto distance = [&](size_t other) { return other >= level ? 2 * (other - level) : 2 * (level - other) + 1; };
-    efforts_[level] =
-        *std::min_element(known.begin(), known.end(), [&](size_t a, size_t b) { return distance(a) < distance(b); });
+    const auto distance = [&](size_t other) {
+      return other >= level ? 2 * (other - level) : 2 * (level - other) + 1;
+    };
+    efforts_[level] = *std::min_element(
+        known.begin(), known.end(), [&](size_t a, size_t b) { return distance(a) < distance(b); });
   }
 }
 
@@ -195,12 +212,13 @@ void PromptWriter::probe_tools(std::string_view source, const Tokenizer& tokeniz
   const std::string text = probe(probe_exchange(1), {&probe_tool(), 1}, style_, {});
   const size_t question = text.find("probe-question");
   style_.tools = TurnStyle::kGeneric;
-  if (question == kNotFound || text.find("probe-description") == kNotFound || text.find("probe-result") == kNotFound)
+  if (question == kNotFound || text.find("probe-description") == kNotFound ||
+      text.find("probe-result") == kNotFound)
     return;
   for (const CallFormat& format : call_formats()) {
     const bool is_native = holds_probe_call(std::string_view(text).substr(question), format);
-    const bool is_announced =
-        !format.sign.empty() && source.find(format.sign) != kNotFound && text.find("probe-city") == kNotFound;
+    const bool is_announced = !format.sign.empty() && source.find(format.sign) != kNotFound &&
+                              text.find("probe-city") == kNotFound;
     if (!is_native && !is_announced) continue;
     calls_ = CallMarkup(format, &tokenizer);
     style_.tools = is_native ? TurnStyle::kNative : TurnStyle::kWrittenCalls;
@@ -212,8 +230,9 @@ void PromptWriter::probe_tools(std::string_view source, const Tokenizer& tokeniz
 
 void PromptWriter::probe_calls(std::string_view source) {
   const std::span<const Tool> tools(&probe_tool(), 1);
-  style_.attached_results = source.find("'tool_responses'") != kNotFound &&
-                            probe(probe_exchange(1), tools, style_, {}).find("response:probe_tool") == kNotFound;
+  style_.attached_results =
+      source.find("'tool_responses'") != kNotFound &&
+      probe(probe_exchange(1), tools, style_, {}).find("response:probe_tool") == kNotFound;
   style_.short_ids = !shows(probe_exchange(1, "call_of_any_length_"), tools, style_);
   style_.one_call_a_turn = !shows(probe_exchange(2), tools, style_);
   shows_calls_without_tools_ = shows(probe_exchange(1), {}, style_);
@@ -228,7 +247,8 @@ void PromptWriter::probe_calls(std::string_view source) {
   if (shows(turns, tools, style_)) return;
   style_.prose = TurnStyle::kApart;
   // Gemma's template would close the model's turn after the prose, and open none for the calls.
-  if (calls_.format->name == "gemma4" || !shows(turns, tools, style_)) style_.prose = TurnStyle::kAsReasoning;
+  if (calls_.format->name == "gemma4" || !shows(turns, tools, style_))
+    style_.prose = TurnStyle::kAsReasoning;
 }
 
 Json PromptWriter::variables(const Settings& settings) const {
@@ -253,7 +273,8 @@ void PromptWriter::trust_own_tokens(MarkedText& marked, const CallMarkup& markup
     if (text.substr(at).starts_with(token_prefix_)) {
       at += token_prefix_.size();
       for (const auto& [token, spelling] : tokens) {
-        if (text.substr(at).starts_with(spelling)) std::fill_n(untrusted.begin() + at, spelling.size(), false);
+        if (text.substr(at).starts_with(spelling))
+          std::fill_n(untrusted.begin() + at, spelling.size(), false);
       }
       continue;
     }
@@ -267,30 +288,35 @@ void PromptWriter::trust_own_tokens(MarkedText& marked, const CallMarkup& markup
   marked = std::move(result);
 }
 
-MarkedText PromptWriter::render(const std::vector<Turn>& turns, std::span<const Tool> tools, const TurnStyle& style,
-                                const Settings& settings) const {
+MarkedText PromptWriter::render(const std::vector<Turn>& turns, std::span<const Tool> tools,
+                                const TurnStyle& style, const Settings& settings) const {
   const bool is_generic = style.tools == TurnStyle::kGeneric;
   const CallMarkup& markup = is_generic ? generic_ : calls_;
-  MarkedText marked = renderer_.render(messages_of(arrange_turns(turns, tools, style, markup, token_prefix_), style),
-                                       is_generic ? Json() : definitions_of(tools), variables(settings),
-                                       {settings.add_generation_prompt, settings.thinking, default_kwargs_});
+  MarkedText marked = renderer_.render(
+      messages_of(arrange_turns(turns, tools, style, markup, token_prefix_), style),
+      is_generic ? Json() : definitions_of(tools), variables(settings),
+      {settings.add_generation_prompt, settings.thinking, default_kwargs_});
   trust_own_tokens(marked, markup);
   return marked;
 }
 
-// What the template refuses is tried again with alternating roles, and then with the generic prompt.
-PromptWriter::Written PromptWriter::write(const std::vector<Turn>& turns, std::span<const Tool> tools,
+// What the template refuses is tried again with alternating roles, and then with the generic
+// prompt.
+PromptWriter::Written PromptWriter::write(const std::vector<Turn>& turns,
+                                          std::span<const Tool> tools,
                                           const Settings& settings) const {
   TurnStyle style = style_;
   if (tools.empty() && !shows_calls_without_tools_) style.tools = TurnStyle::kGeneric;
-  const bool uses_tools = !tools.empty() || std::any_of(turns.begin(), turns.end(), [](const Turn& turn) {
-    return turn.role == Role::kTool || !turn.calls.empty();
-  });
+  const bool uses_tools =
+      !tools.empty() || std::any_of(turns.begin(), turns.end(), [](const Turn& turn) {
+        return turn.role == Role::kTool || !turn.calls.empty();
+      });
   if (uses_tools && !keeps_system_with_tools_) style.keeps_first_system = false;
   std::optional<Error> refusal;
   const auto attempt = [&]() -> std::optional<Written> {
     try {
-      return Written{render(turns, tools, style, settings), style.tools == TurnStyle::kGeneric ? &generic_ : &calls_};
+      return Written{render(turns, tools, style, settings),
+                     style.tools == TurnStyle::kGeneric ? &generic_ : &calls_};
     } catch (const Error& error) {
       if (!refusal) refusal = error;
       return std::nullopt;
@@ -300,10 +326,11 @@ PromptWriter::Written PromptWriter::write(const std::vector<Turn>& turns, std::s
   style.alternating = true;
   if (!written) written = attempt();
   if (written) return std::move(*written);
-  if (uses_tools && std::exchange(style.tools, TurnStyle::kGeneric) != TurnStyle::kGeneric) written = attempt();
+  if (uses_tools && std::exchange(style.tools, TurnStyle::kGeneric) != TurnStyle::kGeneric)
+    written = attempt();
   if (!written) throw Error(*refusal);
-  written->warning =
-      fmt::format("the generic tool prompt stands in, since the chat template failed: {}", refusal->what());
+  written->warning = fmt::format(
+      "the generic tool prompt stands in, since the chat template failed: {}", refusal->what());
   return std::move(*written);
 }
 

@@ -10,7 +10,8 @@
 
 namespace onebit {
 
-constexpr std::array<std::string_view, 6> kEfforts = {"minimal", "low", "medium", "high", "xhigh", "max"};
+constexpr std::array<std::string_view, 6> kEfforts = {"minimal", "low",   "medium",
+                                                      "high",    "xhigh", "max"};
 
 class PromptWriter {
  public:
@@ -32,19 +33,23 @@ class PromptWriter {
                std::string default_kwargs);
 
   // Each tool's parameters are a JSON object.
-  Written write(const std::vector<Turn>& turns, std::span<const Tool> tools, const Settings& settings) const;
+  Written write(const std::vector<Turn>& turns, std::span<const Tool> tools,
+                const Settings& settings) const;
 
-  std::string_view call_format() const { return style_.tools == TurnStyle::kGeneric ? "generic" : calls_.format->name; }
+  std::string_view call_format() const {
+    return style_.tools == TurnStyle::kGeneric ? "generic" : calls_.format->name;
+  }
 
  private:
-  MarkedText render(const std::vector<Turn>& turns, std::span<const Tool> tools, const TurnStyle& style,
-                    const Settings& settings) const;
+  MarkedText render(const std::vector<Turn>& turns, std::span<const Tool> tools,
+                    const TurnStyle& style, const Settings& settings) const;
   nlohmann::ordered_json variables(const Settings& settings) const;
   void trust_own_tokens(MarkedText& marked, const CallMarkup& markup) const;
 
-  std::string probe(const std::vector<Turn>& turns, std::span<const Tool> tools, const TurnStyle& style,
-                    const Settings& settings) const;
-  bool shows(const std::vector<Turn>& turns, std::span<const Tool> tools, const TurnStyle& style) const;
+  std::string probe(const std::vector<Turn>& turns, std::span<const Tool> tools,
+                    const TurnStyle& style, const Settings& settings) const;
+  bool shows(const std::vector<Turn>& turns, std::span<const Tool> tools,
+             const TurnStyle& style) const;
   void probe_thinking(std::string_view source);
   void probe_efforts(std::string_view source);
   void probe_tools(std::string_view source, const Tokenizer& tokenizer);
@@ -58,7 +63,7 @@ class PromptWriter {
   TurnStyle style_;
   bool shows_calls_without_tools_ = false;
   bool keeps_system_with_tools_ = true;
-  std::string_view switch_;                        // the variable that switches reasoning, if there is one
+  std::string_view switch_;  // the variable that switches reasoning, if there is one
   std::array<size_t, kEfforts.size()> efforts_{};  // the template's nearest to each
 };
 

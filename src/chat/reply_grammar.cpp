@@ -24,12 +24,14 @@ using grammar::PhrasePart;
 constexpr std::string_view kAnyObject = R"({"type": "object"})";
 
 bool has_token(const Phrase& phrase) {
-  return std::any_of(phrase.begin(), phrase.end(), [](const PhrasePart& p) { return p.kind == PhrasePart::kToken; });
+  return std::any_of(phrase.begin(), phrase.end(),
+                     [](const PhrasePart& p) { return p.kind == PhrasePart::kToken; });
 }
 
 grammar::RangeSet ids_of(const MarkupTokens& tokens) {
   grammar::RangeSet ids;
-  for (const auto& pair : tokens) ids.push_back({static_cast<uint32_t>(pair.first), static_cast<uint32_t>(pair.first)});
+  for (const auto& pair : tokens)
+    ids.push_back({static_cast<uint32_t>(pair.first), static_cast<uint32_t>(pair.first)});
   return grammar::merged(std::move(ids));
 }
 
@@ -37,7 +39,8 @@ grammar::RangeSet ids_of(const MarkupTokens& tokens) {
 Automaton beginning_with(std::string_view literal) {
   Automaton result = grammar::one_of({&literal, 1});
   const auto last = static_cast<uint32_t>(result.states.size() - 1);
-  for (const grammar::Range& range : grammar::all_characters()) result.states[last].add(range, last);
+  for (const grammar::Range& range : grammar::all_characters())
+    result.states[last].add(range, last);
   const Automaton::Edge first = result.states[0].edges[0];
   result.states[0].edges.clear();
   for (const grammar::Range& range : grammar::set_of(kWhiteSpace)) result.states[0].add(range, 0);
@@ -66,7 +69,9 @@ class ReplyCompiler {
       answer = builder_.choice({formatted(), builder_.spaces(calls)});
     }
     const NodeId after_text = builder_.choice({kEnd, calls});
-    const auto free_answer = [&](const Automaton& text) { return builder_.text_in(text, after_text); };
+    const auto free_answer = [&](const Automaton& text) {
+      return builder_.text_in(text, after_text);
+    };
     const bool is_free = answer == kNever;
     const Automaton text = is_free ? content() : Automaton();
     if (is_free) answer = free_answer(text);
@@ -77,17 +82,20 @@ class ReplyCompiler {
     NodeId after_closer = plan_.exact_answer ? builder_.text(kAnswerGap, answer) : answer;
     if (is_free && demands_.budget) {  // a model that was cut off must still say something
       const Automaton blank = grammar::run_of(grammar::set_of(kWhiteSpace));
-      after_closer =
-          builder_.choice({free_answer(grammar::difference(text, blank, builder_.work())), builder_.spaces(calls)});
+      after_closer = builder_.choice(
+          {free_answer(grammar::difference(text, blank, builder_.work())), builder_.spaces(calls)});
     }
     const NodeId from_closer = builder_.phrase(marks.closer, after_closer);
     NodeId whole = reasoning(from_closer);
     if (plan_.opening == ReplyPlan::kMayReason) {
       if (is_free && !has_token(marks.opener)) {
-        answer = free_answer(grammar::difference(text, beginning_with(spell(marks.opener)), builder_.work()));
+        answer = free_answer(
+            grammar::difference(text, beginning_with(spell(marks.opener)), builder_.work()));
       }
-      whole = builder_.choice(
-          {answer, demands_.bans_reasoning ? kNever : builder_.spaces(builder_.phrase(marks.opener, whole))});
+      whole =
+          builder_.choice({answer, demands_.bans_reasoning
+                                       ? kNever
+                                       : builder_.spaces(builder_.phrase(marks.opener, whole))});
     }
     return {builder_.finish(), whole, from_closer};
   }
@@ -116,23 +124,27 @@ class ReplyCompiler {
       }
     }
     std::string pattern = R"x(\{~("type"~:~"function"~,~)?"name"~:~"(@)"~,~"parameters"~:)x";
-    for (size_t at = 0; (at = pattern.find('~', at)) != std::string::npos;) pattern.replace(at, 1, R"([ \t\r\n]*)");
+    for (size_t at = 0; (at = pattern.find('~', at)) != std::string::npos;)
+      pattern.replace(at, 1, R"([ \t\r\n]*)");
     pattern.replace(pattern.find('@'), 1, names);
-    const Automaton calls = grammar::compile_regex(pattern, grammar::Reading::kNarrow, builder_.work());
+    const Automaton calls =
+        grammar::compile_regex(pattern, grammar::Reading::kNarrow, builder_.work());
     return grammar::difference(text_without(starts), calls, builder_.work());
   }
 
-  // The reasoning may speak of calls in their own tokens. Only where the parser could take an unchecked call from it
-  // may the turn end there.
+  // The reasoning may speak of calls in their own tokens. Only where the parser could take an
+  // unchecked call from it may the turn end there.
   NodeId reasoning(NodeId from_closer) {
     const Phrase& closer = plan_.reasoning.closer;
     const NodeId exits = builder_.choice({from_closer, kNever});
-    const NodeId text =
-        builder_.text_in(has_token(closer) ? grammar::any_text() : text_without({spell(closer)}), exits);
-    if (!demands_.tools.empty()) builder_.add_branch(exits, builder_.tokens(ids_of(tokens_of(plan_.calls)), text));
-    const bool is_lax =
-        std::none_of(demands_.tools.begin(), demands_.tools.end(), [](const Tool& t) { return t.strict; });
-    if (!plan_.tools.empty() && is_lax && !demands_.must_call && !plan_.bound_answer) builder_.add_branch(exits, kEnd);
+    const NodeId text = builder_.text_in(
+        has_token(closer) ? grammar::any_text() : text_without({spell(closer)}), exits);
+    if (!demands_.tools.empty())
+      builder_.add_branch(exits, builder_.tokens(ids_of(tokens_of(plan_.calls)), text));
+    const bool is_lax = std::none_of(demands_.tools.begin(), demands_.tools.end(),
+                                     [](const Tool& t) { return t.strict; });
+    if (!plan_.tools.empty() && is_lax && !demands_.must_call && !plan_.bound_answer)
+      builder_.add_branch(exits, kEnd);
     return text;
   }
 
@@ -143,14 +155,17 @@ class ReplyCompiler {
       if (is_grammar) {
         const NodeId root = grammar::add_gbnf(builder_, format.source, &tokenizer_);
         builder_.analyse();
-        if (!builder_.grammar().nodes[root].can_end) fail(ErrorCode::kBadInput, "no text satisfies its rule 'root'");
+        if (!builder_.grammar().nodes[root].can_end)
+          fail(ErrorCode::kBadInput, "no text satisfies its rule 'root'");
         return root;
       }
-      const grammar::CompiledSchema schema =
-          grammar::add_schema(builder_, format.kind == OutputFormat::Kind::kJsonObject ? kAnyObject : format.source,
-                              {.strict = format.strict});
-      for (const std::string& warning : schema.warnings) warnings_.push_back("the JSON schema: " + warning);
-      return builder_.spaces(builder_.call(schema.rule, builder_.choice({kEnd, builder_.text("\n", kEnd)})));
+      const grammar::CompiledSchema schema = grammar::add_schema(
+          builder_, format.kind == OutputFormat::Kind::kJsonObject ? kAnyObject : format.source,
+          {.strict = format.strict});
+      for (const std::string& warning : schema.warnings)
+        warnings_.push_back("the JSON schema: " + warning);
+      return builder_.spaces(
+          builder_.call(schema.rule, builder_.choice({kEnd, builder_.text("\n", kEnd)})));
     } catch (const Error& error) {
       fail(error.code(), "the {}: {}", is_grammar ? "grammar" : "JSON schema", error.what());
     }
@@ -160,27 +175,34 @@ class ReplyCompiler {
     const Notation& notation = plan_.calls.notation;
     if (any_arguments_ != kNever) return any_arguments_;
     if (notation.kind != Notation::kTagged) {
-      return any_arguments_ = grammar::add_schema(builder_, kAnyObject, {.arguments = &notation}).rule;
+      return any_arguments_ =
+                 grammar::add_schema(builder_, kAnyObject, {.arguments = &notation}).rule;
     }
     any_arguments_ = builder_.choice({kEnd, kNever});
-    const Automaton text =
-        has_token(notation.value_close) ? grammar::any_text() : text_without({spell(notation.value_close)});
-    const NodeId value = builder_.text_in(text, builder_.phrase(notation.value_close, builder_.spaces(any_arguments_)));
-    const NodeId closed =
-        builder_.choice({builder_.phrase(notation.key_close, value),
-                         notation.json_key_close.empty() ? kNever : builder_.phrase(notation.json_key_close, value)});
+    const Automaton text = has_token(notation.value_close)
+                               ? grammar::any_text()
+                               : text_without({spell(notation.value_close)});
+    const NodeId value = builder_.text_in(
+        text, builder_.phrase(notation.value_close, builder_.spaces(any_arguments_)));
+    const NodeId closed = builder_.choice({builder_.phrase(notation.key_close, value),
+                                           notation.json_key_close.empty()
+                                               ? kNever
+                                               : builder_.phrase(notation.json_key_close, value)});
     const grammar::RangeSet in_keys = grammar::inverse(grammar::set_of("<>\"\n"));
     builder_.add_branch(any_arguments_,
-                        builder_.phrase(notation.key_open, builder_.text_in(grammar::run_of(in_keys, false), closed)));
+                        builder_.phrase(notation.key_open,
+                                        builder_.text_in(grammar::run_of(in_keys, false), closed)));
     return any_arguments_;
   }
 
-  // A forced call follows its schema as far as that can be enforced, since the model may not have meant to make it.
+  // A forced call follows its schema as far as that can be enforced, since the model may not have
+  // meant to make it.
   NodeId arguments(const Tool& tool) {
     if (!tool.strict && !demands_.must_call) return any_arguments();
     const std::string subject = fmt::format("the tool '{}': ", printable(tool.name));
     try {
-      if (out_of_work_ && !tool.strict) fail(ErrorCode::kUnsupported, "the tools before it took all the steps allowed");
+      if (out_of_work_ && !tool.strict)
+        fail(ErrorCode::kUnsupported, "the tools before it took all the steps allowed");
       const grammar::CompiledSchema schema =
           grammar::add_schema(builder_, tool.parameters, {tool.strict, &plan_.calls.notation});
       for (const std::string& warning : schema.warnings) warnings_.push_back(subject + warning);
@@ -196,16 +218,19 @@ class ReplyCompiler {
   // Calls end the turn.
   NodeId call_list() {
     const CallMarkup& markup = plan_.calls;
-    const NodeId after = builder_.choice({builder_.phrase(markup.end, builder_.spaces(kEnd)), kNever});
+    const NodeId after =
+        builder_.choice({builder_.phrase(markup.end, builder_.spaces(kEnd)), kNever});
     const NodeId tail = builder_.phrase(markup.tail, after);
     std::vector<NodeId> named;
     for (const Tool& tool : demands_.tools) {
       if (!plan_.tools.contains(tool.name)) continue;
-      named.push_back(builder_.text(tool.name, builder_.phrase(markup.middle, builder_.call(arguments(tool), tail))));
+      named.push_back(builder_.text(
+          tool.name, builder_.phrase(markup.middle, builder_.call(arguments(tool), tail))));
     }
     const NodeId call = builder_.phrase(markup.head, builder_.choice(std::move(named)));
     if (plan_.parallel_calls) builder_.add_branch(after, builder_.phrase(markup.between, call));
-    return builder_.choice({builder_.phrase(markup.opener, call), markup.format->bare ? call : kNever});
+    return builder_.choice(
+        {builder_.phrase(markup.opener, call), markup.format->bare ? call : kNever});
   }
 
   const ReplyPlan& plan_;
@@ -230,7 +255,9 @@ class ReasoningConstraint final : public Constraint {
         budget_(budget),
         frees_answer_(frees_answer) {}
 
-  std::span<const uint64_t> allowed() override { return is_free() ? std::span<const uint64_t>() : matcher_->allowed(); }
+  std::span<const uint64_t> allowed() override {
+    return is_free() ? std::span<const uint64_t>() : matcher_->allowed();
+  }
 
   void accept(Token token) override {
     if (is_free()) return;
@@ -267,23 +294,26 @@ std::shared_ptr<const grammar::TokenIndex> LazyTokenIndex::get() const {
   return index_;
 }
 
-ConstraintFactory constrain_reply(const std::shared_ptr<const ReplyPlan>& plan, const ReplyDemands& demands,
-                                  const LazyTokenIndex& index, std::vector<std::string>& warnings) {
+ConstraintFactory constrain_reply(const std::shared_ptr<const ReplyPlan>& plan,
+                                  const ReplyDemands& demands, const LazyTokenIndex& index,
+                                  std::vector<std::string>& warnings) {
   const bool frees_answer = demands.tools.empty() && !plan->bound_answer;
-  const bool steers_reasoning = plan->opening != ReplyPlan::kNoReasoning && (demands.budget || demands.bans_reasoning);
+  const bool steers_reasoning =
+      plan->opening != ReplyPlan::kNoReasoning && (demands.budget || demands.bans_reasoning);
   if (frees_answer && !steers_reasoning) return [] { return nullptr; };
   const ReplyRules rules = ReplyCompiler(*plan, demands, index.tokenizer(), warnings).run();
   const std::string prefill(plan->bound_answer && !demands.must_call ? demands.prefill : "");
   grammar::Recognizer check(rules.grammar);
   if (check.next(check.start(rules.whole), prefill) == grammar::Recognizer::kDead) {
-    fail(ErrorCode::kBadInput, "the assistant's last message cannot be continued in the output format");
+    fail(ErrorCode::kBadInput,
+         "the assistant's last message cannot be continued in the output format");
   }
   return [=, tokens = index.get(), tokenizer = index.tokenizer(),
           budget = demands.budget]() -> std::unique_ptr<Constraint> {
     auto matcher = std::make_unique<grammar::Matcher>(rules.grammar, tokens, rules.whole, prefill);
     if (!steers_reasoning) return matcher;
-    return std::make_unique<ReasoningConstraint>(std::move(matcher), rules.from_closer, plan, tokenizer, budget,
-                                                 frees_answer);
+    return std::make_unique<ReasoningConstraint>(std::move(matcher), rules.from_closer, plan,
+                                                 tokenizer, budget, frees_answer);
   };
 }
 

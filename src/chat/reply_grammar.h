@@ -1,6 +1,7 @@
 #pragma once
 
-// What holds a reply to its request: forced and well-formed calls, an output format, and a reasoning budget.
+// What holds a reply to its request: forced and well-formed calls, an output format, and a
+// reasoning budget.
 
 #include <functional>
 #include <memory>
@@ -26,7 +27,8 @@ class LazyTokenIndex {
 };
 
 struct ReplyDemands {
-  std::span<const Tool> tools;  // those of the plan are called; with none in the plan, no call may begin
+  std::span<const Tool>
+      tools;  // those of the plan are called; with none in the plan, no call may begin
   bool must_call = false;
   OutputFormat output;
   std::optional<int> budget;
@@ -36,7 +38,8 @@ struct ReplyDemands {
 
 using ConstraintFactory = std::function<std::unique_ptr<Constraint>()>;
 
-ConstraintFactory constrain_reply(const std::shared_ptr<const ReplyPlan>& plan, const ReplyDemands& demands,
-                                  const LazyTokenIndex& index, std::vector<std::string>& warnings);
+ConstraintFactory constrain_reply(const std::shared_ptr<const ReplyPlan>& plan,
+                                  const ReplyDemands& demands, const LazyTokenIndex& index,
+                                  std::vector<std::string>& warnings);
 
 }  // namespace onebit

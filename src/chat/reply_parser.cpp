@@ -24,10 +24,12 @@ MarkupParser::MarkupParser(std::shared_ptr<const ReplyPlan> plan)
 
 void MarkupParser::add_reasoning(std::string_view text) {
   if (!plan_->split_reasoning) return add_event(events_, Kind::kContent, text);
-  if (!has_reasoning_) text.remove_prefix(std::min(text.find_first_not_of(kWhiteSpace), text.size()));
+  if (!has_reasoning_)
+    text.remove_prefix(std::min(text.find_first_not_of(kWhiteSpace), text.size()));
   const size_t end = text.find_last_not_of(kWhiteSpace) + 1;
   if (end > 0) {
-    add_event(events_, Kind::kReasoning, std::exchange(spaces_, {}) + std::string(text.substr(0, end)));
+    add_event(events_, Kind::kReasoning,
+              std::exchange(spaces_, {}) + std::string(text.substr(0, end)));
     has_reasoning_ = true;
   }
   spaces_ += text.substr(end);
@@ -56,7 +58,8 @@ void MarkupParser::think(std::string text, bool ends_turn) {
     if (ends_turn) trial_->reader.finish(true, events);
     if (count_of(events, Kind::kContent, seen) == 0) {
       if (!ends_turn) return;
-      if (!events.empty() && count_of(events, Kind::kCallBegin) == count_of(events, Kind::kCallEnd)) {
+      if (!events.empty() &&
+          count_of(events, Kind::kCallBegin) == count_of(events, Kind::kCallEnd)) {
         events_.insert(events_.end(), events.begin(), events.end());
         return trial_.reset();
       }
@@ -72,7 +75,8 @@ void MarkupParser::read_start(Cursor& cursor) {
   const Match match = at.take(plan_->reasoning.opener);
   if (match == Match::kUndecided) return;
   if (match == Match::kYes) {
-    if (!plan_->split_reasoning) add_reasoning(cursor.rest.substr(0, cursor.rest.size() - at.rest.size()));
+    if (!plan_->split_reasoning)
+      add_reasoning(cursor.rest.substr(0, cursor.rest.size() - at.rest.size()));
     cursor = at;
   }
   phase_ = match == Match::kYes || plan_->opening == ReplyPlan::kReasoning ? kReasoning : kAnswer;
@@ -91,7 +95,8 @@ void MarkupParser::read_gap(Cursor& cursor) {
   if (plan_->exact_answer) {
     if (cursor.take(kAnswerGap) == Match::kUndecided) return;
   } else {
-    cursor.rest.remove_prefix(std::min(cursor.rest.find_first_not_of(kWhiteSpace), cursor.rest.size()));
+    cursor.rest.remove_prefix(
+        std::min(cursor.rest.find_first_not_of(kWhiteSpace), cursor.rest.size()));
     if (cursor.rest.empty()) return;
   }
   phase_ = kAnswer;
@@ -117,8 +122,8 @@ std::vector<ReplyEvent> MarkupParser::push(Token token, std::string_view text) {
     const size_t at = unmatched_.find(spelling);
     if (at == std::string::npos) return std::exchange(events_, {});
     read(std::string_view(unmatched_).substr(0, at));
-    const bool is_stray =
-        reasoning_tokens_.contains(id) && phase_ >= kGap && plan_->split_reasoning && !plan_->bound_answer;
+    const bool is_stray = reasoning_tokens_.contains(id) && phase_ >= kGap &&
+                          plan_->split_reasoning && !plan_->bound_answer;
     if (!is_stray) read(std::string(kTokenMark) + spelling);
     unmatched_.erase(0, at + spelling.size());
   }

@@ -24,7 +24,8 @@ class MarkupParser final : public ReplyParser {
  private:
   enum Phase { kStart, kReasoning, kGap, kAnswer };
 
-  // Calls inside the reasoning count if they end the turn. Until that is known, their text is held back.
+  // Calls inside the reasoning count if they end the turn. Until that is known, their text is held
+  // back.
   struct Trial {
     CallReader reader;
     std::string text;
@@ -42,7 +43,8 @@ class MarkupParser final : public ReplyParser {
   std::shared_ptr<const ReplyPlan> plan_;
   MarkupTokens call_tokens_;
   MarkupTokens reasoning_tokens_;
-  // A stop string can delay a token's text, so each of the markup's tokens waits here for its spelling.
+  // A stop string can delay a token's text, so each of the markup's tokens waits here for its
+  // spelling.
   std::deque<MarkupTokens::value_type> awaited_;
   std::string unmatched_;
 

@@ -29,9 +29,10 @@ struct TurnStyle {
   bool alternating = false;       // the user speaks first, and then each in turn
 };
 
-// `markup` is for the calls that are written out, and `token_prefix` goes before each of its special tokens. Afterwards
-// every call has an id and a JSON object for arguments.
-std::vector<Turn> arrange_turns(std::vector<Turn> turns, std::span<const Tool> tools, const TurnStyle& style,
-                                const CallMarkup& markup, std::string_view token_prefix);
+// `markup` is for the calls that are written out, and `token_prefix` goes before each of its
+// special tokens. Afterwards every call has an id and a JSON object for arguments.
+std::vector<Turn> arrange_turns(std::vector<Turn> turns, std::span<const Tool> tools,
+                                const TurnStyle& style, const CallMarkup& markup,
+                                std::string_view token_prefix);
 
 }  // namespace onebit

@@ -13,9 +13,11 @@ ChatFormat open_chat_format(const Model& model, const GenerationOptions& options
   std::string source;
   if (!options.template_file.empty()) {
     source = read_text_file(options.template_file, jinja::kMaxSourceBytes);
-    if (source.empty()) fail(ErrorCode::kBadInput, "the chat template {} is empty", options.template_file);
+    if (source.empty())
+      fail(ErrorCode::kBadInput, "the chat template {} is empty", options.template_file);
   }
-  return {model.file.metadata, model.tokenizer, source, {.template_kwargs = options.template_kwargs}};
+  return {
+      model.file.metadata, model.tokenizer, source, {.template_kwargs = options.template_kwargs}};
 }
 
 Conversation start_conversation(const GenerationOptions& options) {
@@ -37,7 +39,8 @@ Request make_request(const PreparedChat& prepared, const GenerationOptions& opti
 Answer generate(Engine& engine, Request request, const PreparedChat& prepared, bool streams,
                 const std::function<bool()>& interrupted) {
   Answer answer;
-  const std::unique_ptr<ReplyParser> parser = prepared.make_parser ? prepared.make_parser() : nullptr;
+  const std::unique_ptr<ReplyParser> parser =
+      prepared.make_parser ? prepared.make_parser() : nullptr;
   bool reasoning_is_open = false;
   const auto show = [&](const std::vector<ReplyEvent>& events) {
     for (const ReplyEvent& event : events) {
@@ -54,7 +57,8 @@ Answer generate(Engine& engine, Request request, const PreparedChat& prepared, b
   };
   request.on_token = [&, own = request.on_token](const TokenEvent& event) {
     if (own) own(event);
-    show(parser ? parser->push(event.token, event.text) : std::vector<ReplyEvent>{{.text = event.text}});
+    show(parser ? parser->push(event.token, event.text)
+                : std::vector<ReplyEvent>{{.text = event.text}});
   };
   answer.outcome = engine.run(std::move(request), interrupted);
   if (parser) show(parser->finish(answer.outcome.reason == FinishReason::kStop));

@@ -21,7 +21,8 @@ class Terminal {
  public:
   Terminal() : history_(history_init()) {
     // libedit drops every character that the locale cannot hold, and prompts are UTF-8.
-    if (std::setlocale(LC_CTYPE, "") == nullptr || MB_CUR_MAX == 1) std::setlocale(LC_CTYPE, "C.UTF-8");
+    if (std::setlocale(LC_CTYPE, "") == nullptr || MB_CUR_MAX == 1)
+      std::setlocale(LC_CTYPE, "C.UTF-8");
     editor_ = el_init("onebit", stdin, stderr, stderr);
     history(history_, &event_, H_SETSIZE, 1000);
     el_set(editor_, EL_HIST, history, history_);

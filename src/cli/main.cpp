@@ -37,8 +37,10 @@ void add_run(CLI::App& app, Options& options) {
   command.add_flag("--raw", options.run.raw, "Continue the text, without the chat template")
       ->excludes("--system", "--chat-template-file", "--chat-template-kwargs");
   CLI::Option* json = command.add_flag("--json", options.run.json, "Print one JSON object");
-  command.add_option("--logprobs", options.run.logprobs, "Report this many of the likeliest ids for each token")
-      ->check(CLI::Range(0, kMostTokens))
+  command
+      .add_option("--logprobs", options.run.logprobs,
+                  "Report this many of the likeliest ids for each token")
+      ->check(CLI::Range(0, kMaxTokens))
       ->needs(json);
   add_device_flags(command, options.model);
   add_reuse_flags(command, options.model);
@@ -55,17 +57,20 @@ void add_chat(CLI::App& app, Options& options) {
 }
 
 void add_prefill(CLI::App& app, Options& options) {
-  CLI::App& command = add_command(app, "prefill", "Read a JSON array of token ids, and write their state", options.bare,
-                                  [&] { prefill(options.bare, options.prefill); });
+  CLI::App& command =
+      add_command(app, "prefill", "Read a JSON array of token ids, and write their state",
+                  options.bare, [&] { prefill(options.bare, options.prefill); });
   command.add_option("-f,--file", options.prefill.ids.file, "The ids (default: standard input)");
   command.add_option("-o,--output", options.prefill.output, "The state (default: standard output)");
-  command.add_option("--spec-type", options.bare.spec_type, "draft-mtp, if the state is for a decoder that has it");
+  command.add_option("--spec-type", options.bare.spec_type,
+                     "draft-mtp, if the state is for a decoder that has it");
   add_device_flags(command, options.bare);
 }
 
 void add_info(CLI::App& app, Options& options) {
-  CLI::App& command = add_command(app, "info", "Show a model's metadata, check it, and size its memory", options.bare,
-                                  [&] { info(options.bare, options.info); });
+  CLI::App& command =
+      add_command(app, "info", "Show a model's metadata, check it, and size its memory",
+                  options.bare, [&] { info(options.bare, options.info); });
   command.add_flag("--json", options.info.json, "Print one JSON object");
   command.add_flag("--plan", options.info.plan, "List each op's device and kernel");
   add_device_flags(command, options.bare);
@@ -76,26 +81,29 @@ void add_tokenize(CLI::App& app, Options& options) {
                                   [&] { tokenize(options.bare, options.tokenize); });
   add_prompt_flags(command, options.tokenize.prompt);
   command.add_flag("--no-bos", options.tokenize.no_bos, "Leave the BOS token out");
-  command.add_flag("--no-parse-special", options.tokenize.no_parse_special, "Treat control tokens as plain text");
+  command.add_flag("--no-parse-special", options.tokenize.no_parse_special,
+                   "Treat control tokens as plain text");
 }
 
 void add_doctor(CLI::App& app, Options& options) {
-  CLI::App& command = add_command(app, "doctor", "Show the devices, or check one's arithmetic", options.bare,
-                                  [&] { doctor(options.bare, options.gate); });
+  CLI::App& command = add_command(app, "doctor", "Show the devices, or check one's arithmetic",
+                                  options.bare, [&] { doctor(options.bare, options.gate); });
   CLI::Option* gate =
-      command.add_flag("--gate", options.gate, "Check the device against the float reference, and MODEL too if given");
+      command.add_flag("--gate", options.gate,
+                       "Check the device against the float reference, and MODEL too if given");
   command.get_option("--model")->required(false)->needs(gate);
   add_device_flags(command, options.bare);
 }
 
-// llama.cpp has flags of several letters behind one dash, which CLI11 cannot declare. The result is in reverse order,
-// as CLI11 wants it.
+// llama.cpp has flags of several letters behind one dash, which CLI11 cannot declare. The result is
+// in reverse order, as CLI11 wants it.
 std::vector<std::string> respelled_arguments(const std::vector<std::string>& given) {
   const std::map<std::string, std::string> long_forms{
-      {"-hf", "--hf-repo"}, {"-md", "--model-draft"}, {"-np", "--parallel"},     {"-ub", "--ubatch-size"},
-      {"-sys", "--system"}, {"-dev", "--device"},     {"-ngl", "--n-gpu-layers"}};
-  const std::set<std::string> take_text{"-p",       "--prompt",       "-r", "--stop", "--reverse-prompt",
-                                        "--system", "--system-prompt"};
+      {"-hf", "--hf-repo"},      {"-md", "--model-draft"}, {"-np", "--parallel"},
+      {"-ub", "--ubatch-size"},  {"-sys", "--system"},     {"-dev", "--device"},
+      {"-ngl", "--n-gpu-layers"}};
+  const std::set<std::string> take_text{
+      "-p", "--prompt", "-r", "--stop", "--reverse-prompt", "--system", "--system-prompt"};
   std::vector<std::string> arguments;
   for (const std::string& argument : given) {
     const auto found = long_forms.find(argument);
@@ -127,7 +135,8 @@ int dispatch(std::vector<std::string> arguments) {
   app.set_version_flag("--version", "onebit " ONEBIT_VERSION);
   app.require_subcommand(0, 1);
   Options options;
-  for (const auto add : {add_run, add_chat, add_prefill, add_info, add_tokenize, add_doctor}) add(app, options);
+  for (const auto add : {add_run, add_chat, add_prefill, add_info, add_tokenize, add_doctor})
+    add(app, options);
   add_serve_command(app);
   add_bench_command(app);
   // Launchers and aliases put their users' flags after their own, to override them.
@@ -136,7 +145,9 @@ int dispatch(std::vector<std::string> arguments) {
       if (option->get_expected_max() == 1 && !option->get_positional()) option->take_last();
     }
   }
-  for (const auto add : {add_store_commands, add_archs_command, add_rag_commands, add_eval_commands}) add(app);
+  for (const auto add :
+       {add_store_commands, add_archs_command, add_rag_commands, add_eval_commands})
+    add(app);
   try {
     app.parse(respelled_arguments(arguments));
   } catch (const CLI::Success& request) {

@@ -55,8 +55,10 @@ class Bar {
     const double seconds = std::chrono::duration<double>(now - start_).count();
     if (seconds >= 0.5 && progress.done > start_done_) {
       const double rate = static_cast<double>(progress.done - start_done_) / seconds;
-      const auto left = static_cast<uint64_t>(static_cast<double>(progress.total - progress.done) / rate);
-      if (progress.in_bytes) figures += fmt::format(", {}/s", format_bytes(static_cast<uint64_t>(rate)));
+      const auto left =
+          static_cast<uint64_t>(static_cast<double>(progress.total - progress.done) / rate);
+      if (progress.in_bytes)
+        figures += fmt::format(", {}/s", format_bytes(static_cast<uint64_t>(rate)));
       figures += fmt::format(", {}:{:02} left", left / 60, left % 60);
     }
     // A line that wraps cannot be redrawn.
@@ -66,7 +68,8 @@ class Bar {
     const size_t columns = terminal_columns();
     if (columns < kFixed + 10) return figures.substr(0, columns - 1);
     return fmt::format("{} [{:<{}}] {}", printable(task_, columns - kFixed),
-                       std::string(static_cast<size_t>(share * kCells), '#'), kCells, figures.substr(0, kFigures));
+                       std::string(static_cast<size_t>(share * kCells), '#'), kCells,
+                       figures.substr(0, kFigures));
   }
 
   std::string task_;
@@ -83,6 +86,8 @@ ProgressFn progress_bar() {
   return [bar = std::make_shared<Bar>()](const Progress& progress) { bar->show(progress); };
 }
 
-std::string local_model_path(const std::string& model) { return resolve_model(model, {progress_bar()}); }
+std::string local_model_path(const std::string& model) {
+  return resolve_model(model, {progress_bar()});
+}
 
 }  // namespace onebit::cli

@@ -18,7 +18,7 @@
 namespace onebit::cli {
 namespace {
 
-constexpr size_t kMostPromptBytes = 256 << 20;
+constexpr size_t kMaxPromptBytes = 256 << 20;
 
 std::string product_kernels(const Program& program, const Plan& plan) {
   std::set<std::string> names;
@@ -40,11 +40,13 @@ Speculation::Kind parse_spec_type(const ModelOptions& options) {
     if (name == "draft" || name == "draft-simple") return kModel;
     if (name == "draft-mtp") return kHead;
   }
-  fail(ErrorCode::kUsage, "--spec-type '{}' is not implemented; the choices are none, lookup, draft and draft-mtp",
+  fail(ErrorCode::kUsage,
+       "--spec-type '{}' is not implemented; the choices are none, lookup, draft and draft-mtp",
        printable(options.spec_type));
 }
 
-void settle_speculation(const ModelOptions& options, const Metadata& metadata, Speculation& speculation) {
+void settle_speculation(const ModelOptions& options, const Metadata& metadata,
+                        Speculation& speculation) {
   if (!options.draft_model.empty()) speculation.kind = Speculation::Kind::kModel;
   if (!options.spec_type.empty()) speculation.kind = parse_spec_type(options);
   const std::string architecture = metadata.string("general.architecture").value_or("");
@@ -52,12 +54,14 @@ void settle_speculation(const ModelOptions& options, const Metadata& metadata, S
       (!architecture.starts_with("qwen35") ||
        metadata.integer(architecture + ".nextn_predict_layers").value_or(0) == 0)) {
     fail(ErrorCode::kUnsupported,
-         "--spec-type draft-mtp needs a qwen35 or qwen35moe model with a head for multi-token prediction");
+         "--spec-type draft-mtp needs a qwen35 or qwen35moe model with a head for multi-token "
+         "prediction");
   }
   if (speculation.kind != Speculation::Kind::kModel) return;
   if (options.draft_model.empty()) fail(ErrorCode::kUsage, "--spec-type draft needs --model-draft");
   speculation.model_path = local_model_path(options.draft_model);
-  build_program(open_model_file(speculation.model_path));  // so that one which cannot run is found out here
+  build_program(
+      open_model_file(speculation.model_path));  // so that one which cannot run is found out here
 }
 
 }  // namespace
@@ -68,7 +72,8 @@ Model open_model(const ModelOptions& options, PlanOptions& plan, bool hidden_sta
     settle_speculation(options, file.metadata, plan.speculation);
   } catch (const Error& error) {
     if (!options.spec_is_optional) throw;
-    log_warning(fmt::format("there will be no speculation, which changes only the speed: {}", error.what()));
+    log_warning(fmt::format("there will be no speculation, which changes only the speed: {}",
+                            error.what()));
     plan.speculation = {};
   }
   if (hidden_states) plan.speculation = {};
@@ -82,17 +87,20 @@ ModelFile fetch_and_open(const ModelOptions& options) {
   return open(local_model_path(options.model), options.tokenizer);
 }
 
-std::unique_ptr<Engine> start_engine(const Model& model, Backend& backend, const PlanOptions& options) {
-  if (const auto* npu = dynamic_cast<npu::Device*>(&backend)) return npu->start(model, options, progress_bar());
+std::unique_ptr<Engine> start_engine(const Model& model, Backend& backend,
+                                     const PlanOptions& options) {
+  if (const auto* npu = dynamic_cast<npu::Device*>(&backend))
+    return npu->start(model, options, progress_bar());
   const Plan plan = make_plan(model.graph, backend, options);
   require_fit(plan, backend);
   const int context = plan.limits.context;
   const int trained = model.graph.trained_context;
   std::string reason;
   if (options.context == 0) {
-    reason = context == trained ? ", the model's own" : fmt::format(", what fits of the model's {}", trained);
+    reason = context == trained ? ", the model's own"
+                                : fmt::format(", what fits of the model's {}", trained);
   }
-  log_info(fmt::format("device: {}, {} ({})", backend.device(), backend.description(),
+  log_info(fmt::format("device: {}, {} ({})", backend.info().name, backend.info().description,
                        product_kernels(model.graph.program, plan)));
   log_info(fmt::format("context: {} tokens{} ({})", context, reason, itemise(plan.memory)));
   if (plan.limits.expert_bytes > 0) {
@@ -101,10 +109,12 @@ std::unique_ptr<Engine> start_engine(const Model& model, Backend& backend, const
                          format_bytes(plan.limits.expert_bytes)));
   }
   if (context > trained) {
-    log_warning(fmt::format("the model was trained on {} tokens, and its answers degrade past them", trained));
+    log_warning(fmt::format("the model was trained on {} tokens, and its answers degrade past them",
+                            trained));
   }
   const auto prove = [](Backend& device) {
-    if (!device.is_proven()) gate::check_once(device, hub::settings_from_environment().onebit_cache, ONEBIT_VERSION);
+    if (!device.info().proven)
+      gate::check_once(device, hub::settings_from_environment().onebit_cache, ONEBIT_VERSION);
   };
   prove(backend);
   if (options.state.prefill_device) prove(*open_device(*options.state.prefill_device));
@@ -124,20 +134,24 @@ std::string read_prompt(const PromptOptions& options) {
   if (options.file.empty() && os::is_terminal(stdin)) {
     fail(ErrorCode::kUsage, "no text given: use -p TEXT, -f FILE or standard input");
   }
-  return read_text_file(options.file.empty() ? "-" : options.file, kMostPromptBytes);
+  return read_text_file(options.file.empty() ? "-" : options.file, kMaxPromptBytes);
 }
 
 void print(std::string_view text) {
-  if (std::fwrite(text.data(), 1, text.size(), stdout) == text.size() && std::fflush(stdout) == 0) return;
+  if (std::fwrite(text.data(), 1, text.size(), stdout) == text.size() && std::fflush(stdout) == 0)
+    return;
   fail(ErrorCode::kIo, "cannot write to standard output: {}", std::strerror(errno));
 }
 
 void log_outcome(const Outcome& outcome) {
-  if (outcome.reason == FinishReason::kContext) log_warning("the context is full, so the answer is cut short; see -c");
-  const std::string cached = outcome.cached_tokens > 0 ? fmt::format(" ({} cached)", outcome.cached_tokens) : "";
-  const std::string guessed = outcome.drafted_tokens > 0 ? fmt::format(" ({} of {} guesses right)",
-                                                                       outcome.accepted_tokens, outcome.drafted_tokens)
-                                                         : "";
+  if (outcome.reason == FinishReason::kContext)
+    log_warning("the context is full, so the answer is cut short; see -c");
+  const std::string cached =
+      outcome.cached_tokens > 0 ? fmt::format(" ({} cached)", outcome.cached_tokens) : "";
+  const std::string guessed = outcome.drafted_tokens > 0
+                                  ? fmt::format(" ({} of {} guesses right)",
+                                                outcome.accepted_tokens, outcome.drafted_tokens)
+                                  : "";
   log_info(fmt::format("prompt: {} tokens{}, {:.1f} tokens/s; answer: {} tokens, {:.1f} tokens/s{}",
                        outcome.prompt_tokens, cached, outcome.prompt_rate(), outcome.tokens.size(),
                        outcome.generation_rate(), guessed));

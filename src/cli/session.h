@@ -14,7 +14,8 @@ ModelFile fetch_and_open(const ModelOptions& options);
 Model open_model(const ModelOptions& options, PlanOptions& plan, bool hidden_states = false);
 
 // Plans, says on standard error what will run where, and loads.
-std::unique_ptr<Engine> start_engine(const Model& model, Backend& backend, const PlanOptions& options);
+std::unique_ptr<Engine> start_engine(const Model& model, Backend& backend,
+                                     const PlanOptions& options);
 
 Request make_request(std::vector<Token> prompt, const GenerationOptions& options);
 

@@ -13,28 +13,36 @@ constexpr std::string_view kQwen3 = R"({"max_position_embeddings": 32768, "head_
 constexpr std::string_view kQwen35 = R"({"max_position_embeddings": 32768, "head_dim": 256,
     "partial_rotary_factor": 0.25, "linear_conv_kernel_dim": 4, "linear_key_head_dim": 128,
     "linear_value_head_dim": 128, "linear_num_key_heads": 16, "linear_num_value_heads": 32})";
-constexpr std::string_view kMistral = R"({"max_position_embeddings": 131072, "num_key_value_heads": 8,
+constexpr std::string_view kMistral =
+    R"({"max_position_embeddings": 131072, "num_key_value_heads": 8,
     "sliding_window": 4096})";
-constexpr std::string_view kMixtral = R"({"max_position_embeddings": 131072, "num_key_value_heads": 8,
+constexpr std::string_view kMixtral =
+    R"({"max_position_embeddings": 131072, "num_key_value_heads": 8,
     "rms_norm_eps": 1e-5, "rope_theta": 1e6, "num_local_experts": 8, "num_experts_per_tok": 2})";
-constexpr std::string_view kMinistral = R"({"max_position_embeddings": 262144, "num_key_value_heads": 8,
+constexpr std::string_view kMinistral =
+    R"({"max_position_embeddings": 262144, "num_key_value_heads": 8,
     "rms_norm_eps": 1e-5, "head_dim": 128})";
-constexpr std::string_view kGemma2 = R"({"max_position_embeddings": 8192, "head_dim": 256, "sliding_window": 4096,
+constexpr std::string_view kGemma2 =
+    R"({"max_position_embeddings": 8192, "head_dim": 256, "sliding_window": 4096,
     "sliding_window_pattern": 2, "query_pre_attn_scalar": 256, "attn_logit_softcapping": 50,
     "final_logit_softcapping": 30})";
 // Gemma 3's multimodal configs leave out every setting that has its default.
-constexpr std::string_view kGemma3 = R"({"max_position_embeddings": 131072, "vocab_size": 262208, "hidden_size": 2304,
+constexpr std::string_view kGemma3 =
+    R"({"max_position_embeddings": 131072, "vocab_size": 262208, "hidden_size": 2304,
     "intermediate_size": 9216, "num_hidden_layers": 26, "num_attention_heads": 8, "num_key_value_heads": 4,
     "head_dim": 256, "sliding_window": 4096, "sliding_window_pattern": 6, "query_pre_attn_scalar": 256,
     "rope_theta": 1e6})";
-constexpr std::string_view kGemma4 = R"({"max_position_embeddings": 131072, "head_dim": 256, "sliding_window": 512,
+constexpr std::string_view kGemma4 =
+    R"({"max_position_embeddings": 131072, "head_dim": 256, "sliding_window": 512,
     "hidden_size_per_layer_input": 256, "rope_theta": 1e6})";
 constexpr std::string_view kGemma4Unified = R"({"max_position_embeddings": 262144, "head_dim": 256,
     "sliding_window": 1024, "rope_theta": 1e6})";
-constexpr std::string_view kDeepSeek3 = R"({"scoring_func": "sigmoid", "topk_method": "noaux_tc", "n_group": 8,
+constexpr std::string_view kDeepSeek3 =
+    R"({"scoring_func": "sigmoid", "topk_method": "noaux_tc", "n_group": 8,
     "topk_group": 4, "norm_topk_prob": true, "routed_scaling_factor": 2.5, "first_k_dense_replace": 3,
     "n_shared_experts": 1, "q_lora_rank": 1536})";
-constexpr std::string_view kGlmLite = R"({"scoring_func": "sigmoid", "topk_method": "noaux_tc", "norm_topk_prob": true,
+constexpr std::string_view kGlmLite =
+    R"({"scoring_func": "sigmoid", "topk_method": "noaux_tc", "norm_topk_prob": true,
     "routed_scaling_factor": 1.8, "first_k_dense_replace": 1, "n_shared_experts": 1, "q_lora_rank": 768,
     "rms_norm_eps": 1e-5})";
 
@@ -51,14 +59,17 @@ constexpr ModelClass kClasses[] = {
     {"Qwen3_5ForConditionalGeneration", "qwen3_5", "qwen35", qwen35, kQwen35},
     {"Qwen3_5MoeForCausalLM", "qwen3_5_moe_text", "qwen35moe", qwen35moe, kQwen35},
     {"Qwen3_5MoeForConditionalGeneration", "qwen3_5_moe", "qwen35moe", qwen35moe, kQwen35},
-    {"DeepseekV2ForCausalLM", "deepseek_v2", "deepseek2", deepseek2, R"({"n_shared_experts": 2, "q_lora_rank": 1536})"},
+    {"DeepseekV2ForCausalLM", "deepseek_v2", "deepseek2", deepseek2,
+     R"({"n_shared_experts": 2, "q_lora_rank": 1536})"},
     {"DeepseekV3ForCausalLM", "deepseek_v3", "deepseek2", deepseek2, kDeepSeek3},
     {"Glm4MoeLiteForCausalLM", "glm4_moe_lite", "deepseek2", deepseek2, kGlmLite},
-    {"BitNetForCausalLM", "bitnet", "bitnet-b1.58", bitnet_b158, R"({"rope_theta": 5e5, "rms_norm_eps": 1e-5})"},
+    {"BitNetForCausalLM", "bitnet", "bitnet-b1.58", bitnet_b158,
+     R"({"rope_theta": 5e5, "rms_norm_eps": 1e-5})"},
     {"BitnetForCausalLM", "llama", "bitnet", bitnet},  // 1bitLLM's
     {"MiniCPMForCausalLM", "minicpm", "minicpm", minicpm},
     {"GraniteForCausalLM", "granite", "granite", granite},
-    {"GraniteMoeHybridForCausalLM", "granitemoehybrid", "granite", granite4, R"({"num_local_experts": 8})"},
+    {"GraniteMoeHybridForCausalLM", "granitemoehybrid", "granite", granite4,
+     R"({"num_local_experts": 8})"},
     {"Gemma2ForCausalLM", "gemma2", "gemma2", gemma2, kGemma2},
     {"Gemma3ForCausalLM", "gemma3_text", "gemma3", gemma3, kGemma3},
     {"Gemma3ForConditionalGeneration", "gemma3", "gemma3", gemma3, kGemma3},
@@ -66,19 +77,22 @@ constexpr ModelClass kClasses[] = {
     {"Gemma4ForConditionalGeneration", "gemma4", "gemma4", gemma4, kGemma4},
     {"Gemma4UnifiedForCausalLM", "gemma4_unified_text", "gemma4", gemma4, kGemma4Unified},
     {"Gemma4UnifiedForConditionalGeneration", "gemma4_unified", "gemma4", gemma4, kGemma4Unified},
-    {"Phi3ForCausalLM", "phi3", "phi3", phi3, R"({"max_position_embeddings": 4096, "rms_norm_eps": 1e-5})"},
-    {"Lfm2ForCausalLM", "lfm2", "lfm2", lfm2, R"({"max_position_embeddings": 128000, "rope_theta": 1e6})"},
+    {"Phi3ForCausalLM", "phi3", "phi3", phi3,
+     R"({"max_position_embeddings": 4096, "rms_norm_eps": 1e-5})"},
+    {"Lfm2ForCausalLM", "lfm2", "lfm2", lfm2,
+     R"({"max_position_embeddings": 128000, "rope_theta": 1e6})"},
     {"GPT2LMHeadModel", "gpt2", "gpt2", gpt2},
     {"MambaForCausalLM", "mamba", "mamba", mamba},
     {"FalconMambaForCausalLM", "falcon_mamba", "mamba", mamba},
     {"Mamba2ForCausalLM", "mamba2", "mamba2", mamba2},
-    {"Zamba2ForCausalLM", "zamba2", "zamba2", zamba2, R"({"max_position_embeddings": 4096, "rms_norm_eps": 1e-5})"},
+    {"Zamba2ForCausalLM", "zamba2", "zamba2", zamba2,
+     R"({"max_position_embeddings": 4096, "rms_norm_eps": 1e-5})"},
     {"ZayaForCausalLM", "zaya", "zaya1", zaya1,
      R"({"max_position_embeddings": 131072, "rms_norm_eps": 1e-5, "head_dim": 128, "rope_theta": 5e6})"},
 };
 
-// Keys that some classes, or classes that are published under their names, use to change the arithmetic; and the
-// value at which each changes nothing.
+// Keys that some classes, or classes that are published under their names, use to change the
+// arithmetic; and the value at which each changes nothing.
 constexpr std::pair<const char*, std::string_view> kNeutralValues[] = {
     {"partial_rotary_factor", "1"},
     {"embedding_multiplier", "1"},
@@ -108,12 +122,14 @@ constexpr std::pair<const char*, std::string_view> kNeutralValues[] = {
 const ModelClass& class_of(const Section& top) {
   const std::vector<std::string> names = top.texts("architectures");
   for (const ModelClass& each : kClasses) {
-    if (names.empty() ? top.text("model_type", "") == each.model_type : names.size() == 1 && names[0] == each.name) {
+    if (names.empty() ? top.text("model_type", "") == each.model_type
+                      : names.size() == 1 && names[0] == each.name) {
       return each;
     }
   }
   if (names.empty() && !top.has("model_type")) top.invalid("architectures", "the model's class");
-  top.refuse(names.empty() ? "model_type" : "architectures", "; `onebit archs` lists those that are");
+  top.refuse(names.empty() ? "model_type" : "architectures",
+             "; `onebit archs` lists those that are");
 }
 
 Ternary ternary_of(const Section& top) {
@@ -142,12 +158,15 @@ void Config::set(std::string_view key, MetaValue value) {
 }
 
 int64_t Config::set_count(std::string_view key, int64_t value) {
-  if (value > 1 << 30) fail(ErrorCode::kBadInput, "config.json makes {} {}, which is over 2^30", key, value);
+  if (value > 1 << 30)
+    fail(ErrorCode::kBadInput, "config.json makes {} {}, which is over 2^30", key, value);
   set(key, MetaValue::u32(value));
   return value;
 }
 
-void Config::set_real(std::string_view key, double value) { set(key, MetaValue::f32(static_cast<float>(value))); }
+void Config::set_real(std::string_view key, double value) {
+  set(key, MetaValue::f32(static_cast<float>(value)));
+}
 
 void Config::set_list(std::string_view key, MetaValue::Integers values, MetaType type) {
   set(key, {type, true, std::move(values)});
@@ -157,9 +176,10 @@ Config read_config(const std::string& path) {
   const Section top = Section::open(path);
   Config config{class_of(top)};
   const ModelClass& model_class = config.model_class;
-  const Section text =
-      (model_class.is_multimodal() ? top.section("text_config") : top).with_defaults(model_class.defaults);
-  config.metadata.set("general.architecture", MetaValue::string(std::string(model_class.architecture)));
+  const Section text = (model_class.is_multimodal() ? top.section("text_config") : top)
+                           .with_defaults(model_class.defaults);
+  config.metadata.set("general.architecture",
+                      MetaValue::string(std::string(model_class.architecture)));
   config.ternary = ternary_of(top.has("quantization_config") ? top : text);
   for (const Section& each : {text, top}) {
     if (each.has("tie_word_embeddings")) config.tied = each.flag("tie_word_embeddings");

@@ -48,8 +48,9 @@ struct Config {
   int64_t context = 0;
   std::optional<bool> tied;
   Ternary ternary = Ternary::kNone;
-  std::vector<std::pair<std::string, std::vector<float>>> vectors;  // tensors that the settings give: RoPE's divisors
-  Metadata metadata;                                                // general.architecture and the architecture's keys
+  std::vector<std::pair<std::string, std::vector<float>>>
+      vectors;        // tensors that the settings give: RoPE's divisors
+  Metadata metadata;  // general.architecture and the architecture's keys
   TensorImport import_tensors;
 
   // Keys are named without the architecture's prefix.

@@ -27,9 +27,10 @@ constexpr size_t kBytesPerCopy = size_t{8} << 20;
 
 // llama.cpp's values of general.file_type.
 constexpr std::pair<Type, uint32_t> kFileTypes[] = {
-    {Type::kF32, 0},   {Type::kF16, 1},    {Type::kQ4_0, 2},   {Type::kQ4_1, 3},  {Type::kQ5_1, 9},  {Type::kQ4_1, 3},
-    {Type::kQ5_1, 9},  {Type::kQ8_0, 7},   {Type::kQ5_0, 8},   {Type::kQ4_K, 14}, {Type::kQ5_K, 16}, {Type::kQ6_K, 18},
-    {Type::kBF16, 32}, {Type::kTQ1_0, 36}, {Type::kTQ2_0, 37}, {Type::kQ1_0, 40}, {Type::kQ2_0, 41}};
+    {Type::kF32, 0},   {Type::kF16, 1},   {Type::kQ4_0, 2},  {Type::kQ4_1, 3},   {Type::kQ5_1, 9},
+    {Type::kQ4_1, 3},  {Type::kQ5_1, 9},  {Type::kQ8_0, 7},  {Type::kQ5_0, 8},   {Type::kQ4_K, 14},
+    {Type::kQ5_K, 16}, {Type::kQ6_K, 18}, {Type::kBF16, 32}, {Type::kTQ1_0, 36}, {Type::kTQ2_0, 37},
+    {Type::kQ1_0, 40}, {Type::kQ2_0, 41}};
 
 void refuse_to_replace(const std::string& input, const std::string& output) {
   if (std::error_code ignored; fs::equivalent(input, output, ignored)) {
@@ -38,15 +39,17 @@ void refuse_to_replace(const std::string& input, const std::string& output) {
 }
 
 Source open_folder(const std::string& folder, const std::string& output) {
-  Source source =
-      is_encoder_config(folder + "/config.json") ? open_encoder_folder(folder) : open_transformers_folder(folder);
+  Source source = is_encoder_config(folder + "/config.json") ? open_encoder_folder(folder)
+                                                             : open_transformers_folder(folder);
   std::error_code ignored;
   for (const fs::directory_entry& entry : fs::directory_iterator(folder, ignored)) {
     const fs::path extension = entry.path().extension();
-    if (extension == ".safetensors" || extension == ".json") refuse_to_replace(entry.path().string(), output);
+    if (extension == ".safetensors" || extension == ".json")
+      refuse_to_replace(entry.path().string(), output);
   }
   import_tokenizer(folder, source.tensors.front().tensor.matrix.rows, source.metadata);
-  source.metadata.set("general.name", MetaValue::string(fs::canonical(folder, ignored).filename().string()));
+  source.metadata.set("general.name",
+                      MetaValue::string(fs::canonical(folder, ignored).filename().string()));
   return source;
 }
 
@@ -57,16 +60,18 @@ Source open_file(const std::string& path, const std::string& output) {
   Source source{std::move(model.metadata), {}, std::move(model.files)};
   for (Tensor& tensor : model.tensors) source.tensors.push_back({std::move(tensor)});
   // These describe the source's container, not the model.
-  for (const char* key :
-       {"split.no", "split.count", "split.tensors.count", "general.alignment", "oxibonsai.quant_format"}) {
+  for (const char* key : {"split.no", "split.count", "split.tensors.count", "general.alignment",
+                          "oxibonsai.quant_format"}) {
     source.metadata.erase(key);
   }
   return source;
 }
 
-Source open_source(const std::string& path, const std::string& output, const ConvertOptions& options) {
+Source open_source(const std::string& path, const std::string& output,
+                   const ConvertOptions& options) {
   std::error_code ignored;
-  Source source = fs::is_directory(path, ignored) ? open_folder(path, output) : open_file(path, output);
+  Source source =
+      fs::is_directory(path, ignored) ? open_folder(path, output) : open_file(path, output);
   if (!options.tokenizer.empty()) {
     correct_known_faults(source.metadata);
     replace_tokenizer(options.tokenizer, source.metadata);
@@ -76,11 +81,14 @@ Source open_source(const std::string& path, const std::string& output, const Con
 }
 
 // The file's type is the one that was asked for, or else that of most of its matrices.
-void set_file_type(const std::vector<Tensor>& tensors, std::optional<Type> wanted, Metadata& metadata) {
+void set_file_type(const std::vector<Tensor>& tensors, std::optional<Type> wanted,
+                   Metadata& metadata) {
   std::map<Type, int> counts;
-  for (const Tensor& tensor : tensors) counts[tensor.matrix.type] += tensor.shape.size() > 1 ? 1 : 0;
+  for (const Tensor& tensor : tensors)
+    counts[tensor.matrix.type] += tensor.shape.size() > 1 ? 1 : 0;
   if (!wanted && !counts.empty()) {
-    wanted = std::ranges::max_element(counts, {}, [](const auto& entry) { return entry.second; })->first;
+    wanted =
+        std::ranges::max_element(counts, {}, [](const auto& entry) { return entry.second; })->first;
   }
   metadata.erase("general.file_type");
   for (const auto& [type, id] : kFileTypes) {
@@ -121,7 +129,8 @@ class TensorStream {
   bool encode(const SourceTensor& source, Type type) {
     const Matrix& matrix = source.tensor.matrix;
     const size_t stride = row_bytes(type, matrix.columns);
-    const int64_t share = std::min(ceil_div(kWeightsPerTask, matrix.columns), ceil_div(matrix.rows, threads_));
+    const int64_t share =
+        std::min(ceil_div(kWeightsPerTask, matrix.columns), ceil_div(matrix.rows, threads_));
     bool kept = true;
     for (int64_t first = 0; first < matrix.rows; first += share * threads_) {
       const int64_t end = std::min(first + share * threads_, matrix.rows);
@@ -163,7 +172,8 @@ std::vector<Type> convertible_types() {
   return types;
 }
 
-ConvertResult convert(const std::string& source, const std::string& output, const ConvertOptions& options) {
+ConvertResult convert(const std::string& source, const std::string& output,
+                      const ConvertOptions& options) {
   if (options.type && !can_encode(*options.type)) {
     fail(ErrorCode::kUsage, "type {} can be read but not written; Q2_0 holds the same weights",
          type_info(*options.type).name);
@@ -185,7 +195,8 @@ ConvertResult convert(const std::string& source, const std::string& output, cons
   std::ranges::for_each(plan.warnings, log_warning);
 
   TensorStream stream(writer, options, result.weights);
-  std::vector<std::string> changed;  // tensors that the plan, which sees only a sample, took to be kept
+  std::vector<std::string>
+      changed;  // tensors that the plan, which sees only a sample, took to be kept
   for (size_t i = 0; i < tensors.size(); ++i) {
     const TypeChoice& choice = plan.choices[i];
     if (choice.copy) {
@@ -198,7 +209,8 @@ ConvertResult convert(const std::string& source, const std::string& output, cons
   result.bytes = writer.finish();
   if (!changed.empty()) {
     log_warning(
-        fmt::format("some rows were not 1-bit or ternary and were rounded, which can ruin a model: in {} of the "
+        fmt::format("some rows were not 1-bit or ternary and were rounded, which can ruin a model: "
+                    "in {} of the "
                     "tensors, the first being {}",
                     changed.size(), printable(changed.front())));
   }

@@ -36,10 +36,11 @@ void import_latent(Importer& in, const Latent& latent) {
   // The order of the rows, in runs that have `first` rows before their turned ones.
   const auto order = [&](int64_t first) -> IndexMap {
     if (latent.adjacent) return {};
-    return [first, run = first + latent.turned, pairs = adjacent_pairs(latent.turned)](int64_t row) {
-      const int64_t turned = row % run - first;
-      return turned < 0 ? row : row - turned + pairs(turned);
-    };
+    return
+        [first, run = first + latent.turned, pairs = adjacent_pairs(latent.turned)](int64_t row) {
+          const int64_t turned = row % run - first;
+          return turned < 0 ? row : row - turned + pairs(turned);
+        };
   };
   const int64_t queries = latent.heads * (latent.plain + latent.turned);
   if (latent.query_rank == 0) {
@@ -47,17 +48,20 @@ void import_latent(Importer& in, const Latent& latent) {
   } else {
     in.linear("self_attn.q_a_proj", "attn_q_a", {latent.query_rank, in.hidden}, latent.bias);
     in.norm("self_attn.q_a_layernorm", "attn_q_a_norm", latent.query_rank);
-    in.linear("self_attn.q_b_proj", "attn_q_b", {queries, latent.query_rank}, false, order(latent.plain));
+    in.linear("self_attn.q_b_proj", "attn_q_b", {queries, latent.query_rank}, false,
+              order(latent.plain));
   }
-  in.linear("self_attn.kv_a_proj_with_mqa", "attn_kv_a_mqa", {latent.rank + latent.turned, in.hidden}, latent.bias,
-            order(latent.rank));
+  in.linear("self_attn.kv_a_proj_with_mqa", "attn_kv_a_mqa",
+            {latent.rank + latent.turned, in.hidden}, latent.bias, order(latent.rank));
   in.norm("self_attn.kv_a_layernorm", "attn_kv_a_norm", latent.rank);
 
-  // Each head has its keys' rows and then its values'. The keys' are transposed, to act on the queries.
+  // Each head has its keys' rows and then its values'. The keys' are transposed, to act on the
+  // queries.
   const int64_t rank = latent.rank;
   const int64_t plain = latent.plain;
   const int64_t values = latent.value_width;
-  const SourceTensor both = in.take("self_attn.kv_b_proj.weight", {latent.heads * (plain + values), rank});
+  const SourceTensor both =
+      in.take("self_attn.kv_b_proj.weight", {latent.heads * (plain + values), rank});
   in.put("attn_k_b.weight", pick_elements(both, {latent.heads, rank, plain}, [=](int64_t i) {
            return (i / plain / rank * (plain + values) + i % plain) * rank + i / plain % rank;
          }));
@@ -88,8 +92,10 @@ bool read_routing(const Section& top, Config& config) {
 int64_t count_dense_layers(const Section& top, const Config& config) {
   top.only("moe_layer_freq", "1");
   if (!top.has("mlp_layer_types")) return top.size_or_zero("first_k_dense_replace");
-  const MetaValue::Integers dense = read_layer_types(top, config, "dense", "sparse", 1, "mlp_layer_types");
-  if (!std::ranges::is_sorted(dense, std::greater())) top.refuse("mlp_layer_types", ": dense layers must come first");
+  const MetaValue::Integers dense =
+      read_layer_types(top, config, "dense", "sparse", 1, "mlp_layer_types");
+  if (!std::ranges::is_sorted(dense, std::greater()))
+    top.refuse("mlp_layer_types", ": dense layers must come first");
   return std::ranges::count(dense, 1);
 }
 
@@ -101,13 +107,16 @@ TensorImport deepseek2(const Section& top, Config& config) {
   top.only("mlp_bias", "false");
   const Latent latent = read_latent(top, config);
   const int64_t ffn = config.set_count("feed_forward_length", top.size("intermediate_size"));
-  const int64_t dense_layers = config.set_count("leading_dense_block_count", count_dense_layers(top, config));
+  const int64_t dense_layers =
+      config.set_count("leading_dense_block_count", count_dense_layers(top, config));
   const Experts experts = read_experts(top, config, "n_routed_experts", "moe_intermediate_size");
-  const int64_t shared = config.set_count("expert_shared_count", top.size("n_shared_experts")) * experts.width;
+  const int64_t shared =
+      config.set_count("expert_shared_count", top.size("n_shared_experts")) * experts.width;
   const bool biased = read_routing(top, config);
   const int64_t predictors = std::min<int64_t>(top.size_or_zero("num_nextn_predict_layers"), 64);
   return [=, layers = config.layers](Importer& in) {
-    for (int64_t i = 0; i < predictors; ++i) in.drop("model.layers." + std::to_string(layers + i) + ".");
+    for (int64_t i = 0; i < predictors; ++i)
+      in.drop("model.layers." + std::to_string(layers + i) + ".");
     in.decoder([&](int64_t layer) {
       in.norm("input_layernorm", "attn_norm");
       import_latent(in, latent);

@@ -10,7 +10,8 @@ struct Decoder {
   bool ffn_bias = false;
 };
 
-Decoder read_decoder(const Section& top, Config& config, const char* ffn_key = "intermediate_size") {
+Decoder read_decoder(const Section& top, Config& config,
+                     const char* ffn_key = "intermediate_size") {
   read_shape(top, config);
   Decoder decoder{read_attention(top, config)};
   decoder.ffn = config.set_count("feed_forward_length", top.size(ffn_key));
@@ -38,8 +39,9 @@ TensorImport pre_norm(const Attention& attention, const TensorImport& feed_forwa
 }
 
 TensorImport pre_norm(const Decoder& decoder) {
-  return pre_norm(decoder.attention,
-                  [=](Importer& in) { import_feed_forward(in, "mlp", decoder.ffn, decoder.ffn_bias); });
+  return pre_norm(decoder.attention, [=](Importer& in) {
+    import_feed_forward(in, "mlp", decoder.ffn, decoder.ffn_bias);
+  });
 }
 
 TensorImport like_llama(const Section& top, Decoder decoder) {
@@ -48,9 +50,11 @@ TensorImport like_llama(const Section& top, Decoder decoder) {
   return pre_norm(decoder);
 }
 
-TensorImport with_sub_norms(const Decoder& decoder, const char* attention_norm, const char* ffn_norm) {
+TensorImport with_sub_norms(const Decoder& decoder, const char* attention_norm,
+                            const char* ffn_norm) {
   return pre_norm(decoder.attention, [=](Importer& in) {
-    in.norm(attention_norm, "attn_sub_norm", decoder.attention.heads * decoder.attention.head_width);
+    in.norm(attention_norm, "attn_sub_norm",
+            decoder.attention.heads * decoder.attention.head_width);
     import_feed_forward(in, "mlp", decoder.ffn);
     in.norm(ffn_norm, "ffn_sub_norm", decoder.ffn);
   });
@@ -65,10 +69,13 @@ void read_granite_scales(const Section& top, Config& config) {
 
 }  // namespace
 
-TensorImport llama(const Section& top, Config& config) { return like_llama(top, read_plain(top, config)); }
+TensorImport llama(const Section& top, Config& config) {
+  return like_llama(top, read_plain(top, config));
+}
 
 TensorImport mistral(const Section& top, Config& config) {
-  if (const std::string type = top.text("model_type", "mistral"); type != "mistral" && type != "ministral3") {
+  if (const std::string type = top.text("model_type", "mistral");
+      type != "mistral" && type != "ministral3") {
     top.refuse("model_type");
   }
   const Decoder decoder = read_decoder(top, config);
@@ -81,7 +88,8 @@ TensorImport mistral(const Section& top, Config& config) {
     }
     if (rope.has("llama_4_scaling_beta") && !rope.holds("llama_4_scaling_beta", "0")) {
       config.set_real("attention.temperature_scale", rope.positive("llama_4_scaling_beta"));
-      config.set_count("rope.scaling.original_context_length", rope.count("original_max_position_embeddings"));
+      config.set_count("rope.scaling.original_context_length",
+                       rope.count("original_max_position_embeddings"));
     }
   }
   read_rope(top, rope, config, decoder.attention.head_width);
@@ -143,7 +151,8 @@ TensorImport minicpm(const Section& top, Config& config) {
   read_long_rope(top, config, decoder.attention.head_width);
   config.set_real("embedding_scale", top.positive("scale_emb"));
   config.set_real("residual_scale", top.positive("scale_depth") / std::sqrt(config.layers));
-  config.set_real("logit_scale", static_cast<double>(config.hidden) / top.positive("dim_model_base"));
+  config.set_real("logit_scale",
+                  static_cast<double>(config.hidden) / top.positive("dim_model_base"));
   return like_llama(top, decoder);
 }
 
@@ -157,7 +166,8 @@ TensorImport granite4(const Section& top, Config& config) {
   top.only("num_local_experts", "0");
   if (!top.has("layer_types")) top.invalid("layer_types", "attention for each layer");
   for (const std::string& type : top.texts("layer_types")) {
-    if (type != "attention" && type != "full_attention") top.refuse("layer_types", ": every layer must be attention");
+    if (type != "attention" && type != "full_attention")
+      top.refuse("layer_types", ": every layer must be attention");
   }
   if (top.text("position_embedding_type", "") != "rope") top.refuse("position_embedding_type");
   read_granite_scales(top, config);
@@ -180,7 +190,8 @@ TensorImport phi3(const Section& top, Config& config) {
   return [=](Importer& in) {
     in.decoder([&](int64_t) {
       in.norm("input_layernorm", "attn_norm");
-      in.linear("self_attn.qkv_proj", "attn_qkv", {(heads.heads + 2 * heads.kv_heads) * heads.head_width, in.hidden});
+      in.linear("self_attn.qkv_proj", "attn_qkv",
+                {(heads.heads + 2 * heads.kv_heads) * heads.head_width, in.hidden});
       in.linear("self_attn.o_proj", "attn_output", {in.hidden, heads.heads * heads.head_width});
       in.norm("post_attention_layernorm", "ffn_norm");
       in.linear("mlp.gate_up_proj", "ffn_up", {2 * decoder.ffn, in.hidden});
@@ -195,15 +206,18 @@ TensorImport gpt2(const Section& top, Config& config) {
   if (config.hidden % config.set_count("attention.head_count", top.size("n_head")) != 0) {
     top.invalid("n_head", "a divisor of n_embd");
   }
-  const int64_t ffn = config.set_count("feed_forward_length", top.size("n_inner", 4 * config.hidden));
-  if (!top.holds("activation_function", R"("gelu_pytorch_tanh")")) top.only("activation_function", R"("gelu_new")");
+  const int64_t ffn =
+      config.set_count("feed_forward_length", top.size("n_inner", 4 * config.hidden));
+  if (!top.holds("activation_function", R"("gelu_pytorch_tanh")"))
+    top.only("activation_function", R"("gelu_new")");
   top.only("scale_attn_weights", "true");
   top.only("scale_attn_by_inverse_layer_idx", "false");
   return [ffn, positions = config.context](Importer& in) {
-    const auto linear = [&](const std::string& module, const std::string& name, int64_t rows, int64_t columns) {
+    const auto linear = [&](const std::string& module, const std::string& name, int64_t rows,
+                            int64_t columns) {
       const auto transposed = [=](int64_t i) { return i % columns * rows + i / columns; };
-      in.put(name + ".weight",
-             pick_elements(in.take(module + ".weight", {columns, rows}), {rows, columns}, transposed));
+      in.put(name + ".weight", pick_elements(in.take(module + ".weight", {columns, rows}),
+                                             {rows, columns}, transposed));
       in.copy(module + ".bias", name + ".bias", {rows});
     };
     const auto layer = [&](int64_t) {

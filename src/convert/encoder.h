@@ -6,7 +6,8 @@
 
 namespace onebit {
 
-// The transformers classes that are read. Their variants with a head of pre-training or of ranking are too.
+// The transformers classes that are read. Their variants with a head of pre-training or of ranking
+// are too.
 std::vector<std::string_view> encoder_classes();
 
 // Whether the config.json at `path` names such a model. False too if it cannot be read.

@@ -13,7 +13,8 @@ MetaValue::Integers read_gemma(const Section& top, Config& config) {
   cap("final_logit_softcapping");
   if (config.model_class.architecture == "gemma2") cap("attn_logit_softcapping");
   config.set_count("attention.sliding_window", top.count("sliding_window"));
-  return read_layer_types(top, config, "sliding_attention", "full_attention", top.size("sliding_window_pattern", 6));
+  return read_layer_types(top, config, "sliding_attention", "full_attention",
+                          top.size("sliding_window_pattern", 6));
 }
 
 void import_norms(Importer& in) {
@@ -34,7 +35,8 @@ TensorImport gemma2_or_3(const Section& top, Config& config, bool third) {
   // More readers know a period than a list.
   const int64_t period = std::ranges::find(slides, 0) - slides.begin() + 1;
   bool periodic = true;
-  for (int64_t i = 0; i < config.layers; ++i) periodic &= (slides[i] == 0) == ((i + 1) % period == 0);
+  for (int64_t i = 0; i < config.layers; ++i)
+    periodic &= (slides[i] == 0) == ((i + 1) % period == 0);
   if (periodic) {
     config.set_count("attention.sliding_window_pattern", period);
   } else {
@@ -66,7 +68,8 @@ Attention read_full_heads(const Section& top, const Gemma4& model) {
   Attention full = model.sliding;
   if (!top.has("per_layer_config")) {
     full.head_width = top.size("global_head_dim", 512);
-    if (model.keys_are_values) full.kv_heads = top.size("num_global_key_value_heads", full.kv_heads);
+    if (model.keys_are_values)
+      full.kv_heads = top.size("num_global_key_value_heads", full.kv_heads);
     return full;
   }
   // A layer that differs from these has tensors of another shape, and is refused then.
@@ -103,7 +106,8 @@ void import_gemma4_layer(Importer& in, const Gemma4& model, int64_t layer) {
   const Attention& heads = slides ? model.sliding : model.full;
   const Shape keys{heads.kv_heads * heads.head_width, in.hidden};
   import_norms(in);
-  in.linear("self_attn.q_proj", "attn_q", {heads.heads * heads.head_width, in.hidden}, heads.qkv_bias);
+  in.linear("self_attn.q_proj", "attn_q", {heads.heads * heads.head_width, in.hidden},
+            heads.qkv_bias);
   in.norm("self_attn.q_norm", "attn_q_norm", heads.head_width);
   if (layer >= model.first_sharing) {
     in.drop("self_attn.k_");
@@ -111,9 +115,11 @@ void import_gemma4_layer(Importer& in, const Gemma4& model, int64_t layer) {
   } else {
     in.linear("self_attn.k_proj", "attn_k", keys, heads.qkv_bias);
     in.norm("self_attn.k_norm", "attn_k_norm", heads.head_width);
-    if (slides || !model.keys_are_values) in.linear("self_attn.v_proj", "attn_v", keys, heads.qkv_bias);
+    if (slides || !model.keys_are_values)
+      in.linear("self_attn.v_proj", "attn_v", keys, heads.qkv_bias);
   }
-  in.linear("self_attn.o_proj", "attn_output", {in.hidden, heads.heads * heads.head_width}, heads.output_bias);
+  in.linear("self_attn.o_proj", "attn_output", {in.hidden, heads.heads * heads.head_width},
+            heads.output_bias);
   import_feed_forward(in, "mlp", model.widths[layer]);
   in.copy("layer_scalar", "layer_output_scale.weight", {1});
   if (model.experts.count != 0) {
@@ -143,18 +149,20 @@ TensorImport gemma3(const Section& top, Config& config) {
 }
 
 TensorImport gemma4(const Section& top, Config& config) {
-  if (!top.holds("use_bidirectional_attention", R"("vision")")) top.only("use_bidirectional_attention", "null");
+  if (!top.holds("use_bidirectional_attention", R"("vision")"))
+    top.only("use_bidirectional_attention", "null");
   Gemma4 model{read_gemma(top, config)};
   model.slides.back() = 0;  // as transformers has it
   model.sliding = read_attention(top, config);
   model.keys_are_values = top.flag("attention_k_eq_v");
   model.full = read_full_heads(top, model);
-  model.first_sharing =
-      config.layers - config.set_count("attention.shared_kv_layers", top.size_or_zero("num_kv_shared_layers"));
-  model.input_width =
-      config.set_count("embedding_length_per_layer_input", top.size_or_zero("hidden_size_per_layer_input"));
+  model.first_sharing = config.layers - config.set_count("attention.shared_kv_layers",
+                                                         top.size_or_zero("num_kv_shared_layers"));
+  model.input_width = config.set_count("embedding_length_per_layer_input",
+                                       top.size_or_zero("hidden_size_per_layer_input"));
   if (top.flag("enable_moe_block")) {
-    const char* width = top.has("expert_intermediate_size") ? "expert_intermediate_size" : "moe_intermediate_size";
+    const char* width =
+        top.has("expert_intermediate_size") ? "expert_intermediate_size" : "moe_intermediate_size";
     model.experts = read_experts(top, config, "num_experts", width, "top_k_experts");
   }
   MetaValue::Integers kv_heads;
@@ -171,10 +179,12 @@ TensorImport gemma4(const Section& top, Config& config) {
     config.set_count(key + "_swa", model.sliding.head_width);
   }
   read_gemma4_rope(top, config, model);
-  return [model, width = model.input_width * config.layers, vocabulary = config.vocabulary](Importer& in) {
+  return [model, width = model.input_width * config.layers,
+          vocabulary = config.vocabulary](Importer& in) {
     in.decoder([&](int64_t layer) { import_gemma4_layer(in, model, layer); });
     if (width == 0) return;
-    in.copy("model.embed_tokens_per_layer.weight", "per_layer_token_embd.weight", {vocabulary, width});
+    in.copy("model.embed_tokens_per_layer.weight", "per_layer_token_embd.weight",
+            {vocabulary, width});
     in.linear("model.per_layer_model_projection", "per_layer_model_proj", {width, in.hidden});
     in.norm("model.per_layer_projection_norm", "per_layer_proj_norm", model.input_width);
   };

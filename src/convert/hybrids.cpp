@@ -7,13 +7,14 @@ namespace {
 struct DeltaNet {
   int64_t key_heads, value_heads, key_width, value_width, taps;
 
-  // GGUF has value head r * key_heads + k where the checkpoint has k * repeats + r. The heads are `width` wide, and
-  // come after `first` other rows.
+  // GGUF has value head r * key_heads + k where the checkpoint has k * repeats + r. The heads are
+  // `width` wide, and come after `first` other rows.
   IndexMap order(int64_t width, int64_t first = 0) const {
     return [*this, width, first](int64_t index) {
       if (index < first) return index;
       const int64_t head = (index - first) / width;
-      return index + (head % key_heads * (value_heads / key_heads) + head / key_heads - head) * width;
+      return index +
+             (head % key_heads * (value_heads / key_heads) + head / key_heads - head) * width;
     };
   }
 };
@@ -22,12 +23,15 @@ void import_delta_net(Importer& in, const DeltaNet& net) {
   const int64_t heads = net.value_heads;
   const int64_t keys = 2 * net.key_heads * net.key_width;
   const int64_t values = heads * net.value_width;
-  in.linear("linear_attn.in_proj_qkv", "attn_qkv", {keys + values, in.hidden}, false, net.order(net.value_width, keys));
-  in.linear("linear_attn.in_proj_z", "attn_gate", {values, in.hidden}, false, net.order(net.value_width));
+  in.linear("linear_attn.in_proj_qkv", "attn_qkv", {keys + values, in.hidden}, false,
+            net.order(net.value_width, keys));
+  in.linear("linear_attn.in_proj_z", "attn_gate", {values, in.hidden}, false,
+            net.order(net.value_width));
   in.linear("linear_attn.in_proj_b", "ssm_beta", {heads, in.hidden}, false, net.order(1));
   in.linear("linear_attn.in_proj_a", "ssm_alpha", {heads, in.hidden}, false, net.order(1));
   const SourceTensor taps = take_taps(in, "linear_attn.conv1d", keys + values, net.taps);
-  in.put("ssm_conv1d.weight", pick_rows(taps, {keys + values, net.taps}, net.order(net.value_width, keys)));
+  in.put("ssm_conv1d.weight",
+         pick_rows(taps, {keys + values, net.taps}, net.order(net.value_width, keys)));
   in.put("ssm_a", pick_rows(take_decay(in, "linear_attn", {heads}), {heads}, net.order(1)));
   in.put("ssm_dt.bias", pick_rows(in.take("linear_attn.dt_bias", {heads}), {heads}, net.order(1)));
   in.copy("linear_attn.norm.weight", "ssm_norm.weight", {net.value_width});
@@ -37,7 +41,8 @@ void import_delta_net(Importer& in, const DeltaNet& net) {
 }
 
 // The first block for multi-token prediction becomes one more layer, of attention.
-void import_predictor(Importer& in, MetaValue::Integers recurrent, const std::function<void(bool)>& import_layer) {
+void import_predictor(Importer& in, MetaValue::Integers recurrent,
+                      const std::function<void(bool)>& import_layer) {
   Config& config = in.config();
   const std::string block = "blk." + std::to_string(config.layers) + ".";
   in.enter("mtp.layers.0.", block);
@@ -67,7 +72,8 @@ TensorImport qwen35_with(const Section& top, Config& config, const TensorImport&
   const int64_t turned = turned_dimensions(top, rope, attention.head_width);
   rope.numbers("mrope_section");
   rope.flag("mrope_interleaved");
-  config.set_list("rope.dimension_sections", {(turned / 2 + 2) / 3, (turned / 2 + 1) / 3, turned / 2 / 3, 0});
+  config.set_list("rope.dimension_sections",
+                  {(turned / 2 + 2) / 3, (turned / 2 + 1) / 3, turned / 2 / 3, 0});
   read_rope(top, rope, config, turned);
 
   const DeltaNet net{config.set_count("ssm.group_count", top.size("linear_num_key_heads")),
@@ -75,11 +81,13 @@ TensorImport qwen35_with(const Section& top, Config& config, const TensorImport&
                      config.set_count("ssm.state_size", top.size("linear_key_head_dim")),
                      top.size("linear_value_head_dim"),
                      config.set_count("ssm.conv_kernel", top.size("linear_conv_kernel_dim"))};
-  if (net.value_heads % net.key_heads != 0) top.invalid("linear_num_key_heads", "a divisor of linear_num_value_heads");
+  if (net.value_heads % net.key_heads != 0)
+    top.invalid("linear_num_key_heads", "a divisor of linear_num_value_heads");
   config.set_count("ssm.inner_size", net.value_heads * net.value_width);
-  const MetaValue::Integers recurrent =
-      read_layer_types(top, config, "linear_attention", "full_attention", top.size("full_attention_interval", 4));
-  config.set_count("full_attention_interval", std::ranges::find(recurrent, 0) - recurrent.begin() + 1);
+  const MetaValue::Integers recurrent = read_layer_types(
+      top, config, "linear_attention", "full_attention", top.size("full_attention_interval", 4));
+  config.set_count("full_attention_interval",
+                   std::ranges::find(recurrent, 0) - recurrent.begin() + 1);
   config.set_list("attention.recurrent_layers", recurrent, MetaType::kBool);
   return [=](Importer& in) {
     in.norm_offset = 1;
@@ -102,7 +110,8 @@ int64_t lfm2_width(const Section& top) {
   if (!defaulted.has("block_ffn_dim_multiplier")) return width;
   const double factor = std::min(defaulted.positive("block_ffn_dim_multiplier"), 1e6);
   const int64_t multiple = top.size("block_multiple_of", 256);
-  return (static_cast<int64_t>(factor * static_cast<double>(width)) + multiple - 1) / multiple * multiple;
+  return (static_cast<int64_t>(factor * static_cast<double>(width)) + multiple - 1) / multiple *
+         multiple;
 }
 
 // GGUF has one bias for the sum of the two scaled terms.
@@ -114,7 +123,8 @@ void import_residual_scales(Importer& in, const std::string& module, const std::
   const std::vector<float> stream_factors = stream_scale.values();
   const std::vector<float> update_bias = in.take(module + ".hidden_states_bias", shape).values();
   std::vector<float> bias = in.take(module + ".residual_bias", shape).values();
-  for (size_t i = 0; i < bias.size(); ++i) bias[i] = update_bias[i] * update_factors[i] + bias[i] * stream_factors[i];
+  for (size_t i = 0; i < bias.size(); ++i)
+    bias[i] = update_bias[i] * update_factors[i] + bias[i] * stream_factors[i];
   in.put(block + "_res_scale_hs.weight", update_scale);
   in.put(block + "_resid_scale.weight", stream_scale);
   in.put(block + "_resid_scale.bias", float_tensor(std::move(bias), shape));
@@ -127,9 +137,10 @@ void import_convolved_attention(Importer& in, const Attention& attention) {
   const int64_t channels = attention.heads * size + keys;
   in.linear(module + "q_proj", "attn_q", {attention.heads * size, in.hidden});
   in.linear(module + "k_proj", "attn_k", {keys, in.hidden});
-  in.put("attn_v.weight", stack_rows({in.take_matrix(module + "v_proj_current", {keys / 2, in.hidden}),
-                                      in.take_matrix(module + "v_proj_delayed", {keys / 2, in.hidden})},
-                                     {keys, in.hidden}));
+  in.put("attn_v.weight",
+         stack_rows({in.take_matrix(module + "v_proj_current", {keys / 2, in.hidden}),
+                     in.take_matrix(module + "v_proj_delayed", {keys / 2, in.hidden})},
+                    {keys, in.hidden}));
   in.put("ssm_conv1d.weight", take_taps(in, module + "conv_qk_depthwise", channels, 2));
   in.copy(module + "conv_qk_depthwise.bias", "ssm_conv1d.bias", {channels});
   const Shape by_tap{2, channels / size, size, size};
@@ -160,12 +171,13 @@ TensorImport qwen35(const Section& top, Config& config) {
 
 TensorImport qwen35moe(const Section& top, Config& config) {
   const Experts experts = read_experts(top, config, "num_experts", "moe_intermediate_size");
-  const int64_t shared =
-      config.set_count("expert_shared_feed_forward_length", top.size("shared_expert_intermediate_size"));
+  const int64_t shared = config.set_count("expert_shared_feed_forward_length",
+                                          top.size("shared_expert_intermediate_size"));
   return qwen35_with(top, config, [=](Importer& in) {
     import_router(in, "mlp.gate", experts.count);
     import_experts(in, "mlp.experts", experts);
-    in.put("ffn_gate_inp_shexp.weight", as_f32(in.take("mlp.shared_expert_gate.weight", {1, in.hidden}), {in.hidden}));
+    in.put("ffn_gate_inp_shexp.weight",
+           as_f32(in.take("mlp.shared_expert_gate.weight", {1, in.hidden}), {in.hidden}));
     import_feed_forward(in, "mlp.shared_expert", shared, false, "_shexp");
   });
 }
@@ -182,7 +194,8 @@ TensorImport lfm2(const Section& top, Config& config) {
   MetaValue::Integers kv_heads = read_layer_types(top, config, "conv", "full_attention", 1);
   const bool by_index = !top.has("layer_types") && top.has("full_attn_idxs");
   for (int64_t i = 0; i < config.layers; ++i) {
-    const bool attends = by_index ? std::ranges::count(top.numbers("full_attn_idxs"), i) != 0 : kv_heads[i] == 0;
+    const bool attends =
+        by_index ? std::ranges::count(top.numbers("full_attn_idxs"), i) != 0 : kv_heads[i] == 0;
     kv_heads[i] = attends ? attention.kv_heads : 0;
   }
   config.set_list("attention.head_count_kv", kv_heads);
@@ -216,7 +229,8 @@ TensorImport zaya1(const Section& top, Config& config) {
   config.set_count("ssm.conv_kernel", 2);
   const Attention attention = read_attention(top, config);
   const Experts experts = read_experts(top, config, "num_experts", "moe_intermediate_size");
-  const int64_t router = config.set_count("router_hidden_size", top.size("router_hidden_size", 256));
+  const int64_t router =
+      config.set_count("router_hidden_size", top.size("router_hidden_size", 256));
 
   const Section parameters = top.section("rope_parameters");
   if (!parameters.has("hybrid")) parameters.invalid("hybrid", "the settings of RoPE");
@@ -227,7 +241,8 @@ TensorImport zaya1(const Section& top, Config& config) {
     const Section sliding = parameters.section("hybrid_sliding");
     config.set_count("attention.sliding_window", top.count("sliding_window"));
     config.set_list("attention.sliding_window_pattern", slides, MetaType::kBool);
-    config.set_count("rope.dimension_count_swa", turned_dimensions(top, sliding, attention.head_width));
+    config.set_count("rope.dimension_count_swa",
+                     turned_dimensions(top, sliding, attention.head_width));
     read_window_rope(sliding, config, 1e4);
   }
   return [=](Importer& in) {

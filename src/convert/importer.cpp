@@ -29,12 +29,13 @@ float mean_magnitude(const Matrix& matrix) {
 
 // A tensor's name within the text model. It is empty for one of another tower.
 std::string text_model_name(const std::string& name, const ModelClass& model_class) {
-  constexpr std::pair<std::string_view, std::string_view> kPrefixes[] = {{"model.language_model.", "model."},
-                                                                         {"language_model.model.", "model."},
-                                                                         {"language_model.lm_head.", "lm_head."},
-                                                                         {"lm_head.", "lm_head."},
-                                                                         {"mtp.", "mtp."},
-                                                                         {"model.mtp.", "mtp."}};
+  constexpr std::pair<std::string_view, std::string_view> kPrefixes[] = {
+      {"model.language_model.", "model."},
+      {"language_model.model.", "model."},
+      {"language_model.lm_head.", "lm_head."},
+      {"lm_head.", "lm_head."},
+      {"mtp.", "mtp."},
+      {"model.mtp.", "mtp."}};
   for (const auto& [stored, plain] : kPrefixes) {
     if (name.starts_with(stored)) return std::string(plain) + name.substr(stored.size());
   }
@@ -48,7 +49,8 @@ Importer::Importer(std::string folder, Config& config, std::map<std::string, Saf
   for (auto& [stored, tensor] : tensors) {
     const std::string name = text_model_name(stored, config.model_class);
     if (!name.empty() && !unused_.emplace(name, std::move(tensor)).second) {
-      fail(ErrorCode::kBadInput, "{}: tensor {} is there under two names", folder_, printable(name));
+      fail(ErrorCode::kBadInput, "{}: tensor {} is there under two names", folder_,
+           printable(name));
     }
   }
   read_rotation();
@@ -84,15 +86,17 @@ bool Importer::has_own_head(const std::string& embedding) const {
 }
 
 void Importer::drop(const std::string& prefix) {
-  std::erase_if(unused_, [start = from_ + prefix](const auto& entry) { return entry.first.starts_with(start); });
+  std::erase_if(unused_, [start = from_ + prefix](const auto& entry) {
+    return entry.first.starts_with(start);
+  });
 }
 
 std::pair<std::string, Safetensor> Importer::extract(const std::string& name, const Shape& shape) {
   auto node = unused_.extract(from_ + name);
   if (node.empty()) fail(ErrorCode::kBadInput, "{}: tensor {}{} is missing", folder_, from_, name);
   if (node.mapped().shape != shape) {
-    fail(ErrorCode::kBadInput, "{}: tensor {} has shape {}, but config.json implies {}", folder_, node.key(),
-         describe(node.mapped().shape), describe(shape));
+    fail(ErrorCode::kBadInput, "{}: tensor {} has shape {}, but config.json implies {}", folder_,
+         node.key(), describe(node.mapped().shape), describe(shape));
   }
   return {node.key(), std::move(node.mapped())};
 }
@@ -102,8 +106,9 @@ SourceTensor Importer::take(const std::string& name, const Shape& shape) {
   const Safetensor& stored = origin.second;
   const std::optional<Type> type = type_from_name(stored.dtype);
   if (!type) {
-    fail(ErrorCode::kUnsupported, "{}: tensor {} has dtype {}; only F32, F16 and BF16 are supported", folder_,
-         origin.first, printable(stored.dtype));
+    fail(ErrorCode::kUnsupported,
+         "{}: tensor {} has dtype {}; only F32, F16 and BF16 are supported", folder_, origin.first,
+         printable(stored.dtype));
   }
   Matrix matrix{*type, 1, shape.back(), stored.bytes.data()};
   for (size_t i = 0; i + 1 < shape.size(); ++i) matrix.rows *= shape[i];
@@ -112,7 +117,8 @@ SourceTensor Importer::take(const std::string& name, const Shape& shape) {
 
 float Importer::take_scale(const std::string& module) {
   const std::string name = module + ".weight_scale";
-  if (const auto found = unused_.find(from_ + name); found != unused_.end() && found->second.shape.empty()) {
+  if (const auto found = unused_.find(from_ + name);
+      found != unused_.end() && found->second.shape.empty()) {
     found->second.shape = {1};
   }
   const float scale = take(name, {1}).values()[0];
@@ -121,13 +127,17 @@ float Importer::take_scale(const std::string& module) {
 
 SourceTensor Importer::take_matrix(const std::string& module, const Shape& shape) {
   const std::string name = module + ".weight";
-  const bool scaled = config_.ternary == Ternary::kDivided || config_.ternary == Ternary::kMultiplied;
-  const bool packed = scaled && has(name) && unused_.at(from_ + name).dtype == "U8" && shape[0] % 4 == 0;
+  const bool scaled =
+      config_.ternary == Ternary::kDivided || config_.ternary == Ternary::kMultiplied;
+  const bool packed =
+      scaled && has(name) && unused_.at(from_ + name).dtype == "U8" && shape[0] % 4 == 0;
   SourceTensor weight;
   if (packed) {
     const auto origin = extract(name, {shape[0] / 4, shape[1]});
     const Matrix matrix{Type::kF32, shape[0], shape[1], origin.second.bytes.data()};
-    weight = {.tensor = {"", {shape[1], shape[0]}, matrix}, .coding = Coding::kPacked, .origins = {origin}};
+    weight = {.tensor = {"", {shape[1], shape[0]}, matrix},
+              .coding = Coding::kPacked,
+              .origins = {origin}};
   } else {
     weight = take(name, shape);
   }
@@ -138,7 +148,8 @@ SourceTensor Importer::take_matrix(const std::string& module, const Shape& shape
     weight.release();
   }
   if (!std::isfinite(weight.scale)) {
-    fail(ErrorCode::kBadInput, "{}: the scale of {}{} is not a finite number", folder_, from_, name);
+    fail(ErrorCode::kBadInput, "{}: the scale of {}{} is not a finite number", folder_, from_,
+         name);
   }
   return weight;
 }
@@ -156,8 +167,8 @@ void Importer::norm(const std::string& module, const std::string& name, int64_t 
   if (has(module + ".bias")) copy(module + ".bias", name + ".bias", shape);
 }
 
-void Importer::linear(const std::string& module, const std::string& name, const Shape& shape, bool bias,
-                      const IndexMap& rows) {
+void Importer::linear(const std::string& module, const std::string& name, const Shape& shape,
+                      bool bias, const IndexMap& rows) {
   const SourceTensor weight = take_matrix(module, shape);
   put(name + ".weight", rows ? pick_rows(weight, shape, rows) : weight);
   if (!bias) return;
@@ -194,8 +205,10 @@ void Importer::read_rotation() {
     MetaValue::Integers values;
     for (const std::string& width : signs.keys()) {
       const std::vector<double> numbers = signs.numbers(width);
-      const bool valid = std::ranges::all_of(numbers, [](double sign) { return std::abs(sign) == 1; });
-      if (!valid || std::to_string(numbers.size()) != width) signs.invalid(width, "that many of 1 and -1");
+      const bool valid =
+          std::ranges::all_of(numbers, [](double sign) { return std::abs(sign) == 1; });
+      if (!valid || std::to_string(numbers.size()) != width)
+        signs.invalid(width, "that many of 1 and -1");
       widths.push_back(std::ssize(numbers));
       values.insert(values.end(), numbers.begin(), numbers.end());
     }
@@ -218,28 +231,32 @@ void Importer::list_rotated_tensors() {
   MetaValue::Strings matrices;
   MetaValue::Strings tables;
   for (const SourceTensor& each : imported_) {
-    const auto listed =
-        std::ranges::count_if(each.origins, [&](const auto& from) { return rotated_.contains(from.first); });
+    const auto listed = std::ranges::count_if(
+        each.origins, [&](const auto& from) { return rotated_.contains(from.first); });
     if (listed == 0) continue;
     if (listed != std::ssize(each.origins)) {
-      fail(ErrorCode::kUnsupported, "{}: only some parts of {} are rotated", folder_, each.tensor.name);
+      fail(ErrorCode::kUnsupported, "{}: only some parts of {} are rotated", folder_,
+           each.tensor.name);
     }
     (rotated_.at(each.origins.front().first) ? tables : matrices).push_back(each.tensor.name);
   }
   Metadata& metadata = config_.metadata;
   metadata.set("prism.hadamard.weight_names", MetaValue::string_array(std::move(matrices)));
-  if (!tables.empty()) metadata.set("prism.hadamard.inverse_weight_names", MetaValue::string_array(std::move(tables)));
-  metadata.set("prism.hadamard.gdn_v_grouped", MetaValue::boolean(true));  // a rotated ssm_out keeps its columns' order
+  if (!tables.empty())
+    metadata.set("prism.hadamard.inverse_weight_names", MetaValue::string_array(std::move(tables)));
+  metadata.set("prism.hadamard.gdn_v_grouped",
+               MetaValue::boolean(true));  // a rotated ssm_out keeps its columns' order
 }
 
 std::vector<SourceTensor> Importer::finish() {
   for (const auto& [name, tensor] : unused_) {
     if (name.ends_with("rotary_emb.inv_freq") || name.starts_with("mtp.")) continue;
-    fail(ErrorCode::kUnsupported, "{}: tensor {} is no part of the {} that config.json describes", folder_,
-         printable(name), config_.model_class.name);
+    fail(ErrorCode::kUnsupported, "{}: tensor {} is no part of the {} that config.json describes",
+         folder_, printable(name), config_.model_class.name);
   }
   enter("", "");
-  for (const auto& [name, values] : config_.vectors) put(name, float_tensor(values, {std::ssize(values)}));
+  for (const auto& [name, values] : config_.vectors)
+    put(name, float_tensor(values, {std::ssize(values)}));
   if (!rotated_.empty()) list_rotated_tensors();
   return std::move(imported_);
 }

@@ -7,8 +7,9 @@
 
 namespace onebit {
 
-// Takes tensors out of a checkpoint one by one, so that whatever is left at the end is known to be unused. Names on
-// both sides are relative to the current layer, and a multimodal checkpoint's are those of its text model alone.
+// Takes tensors out of a checkpoint one by one, so that whatever is left at the end is known to be
+// unused. Names on both sides are relative to the current layer, and a multimodal checkpoint's are
+// those of its text model alone.
 class Importer {
  public:
   Importer(std::string folder, Config& config, std::map<std::string, Safetensor> tensors);
@@ -26,7 +27,9 @@ class Importer {
     std::string last_norm_name = "output_norm";
   };
   // The embedding, each layer, the last norm and the head.
-  void decoder(const std::function<void(int64_t layer)>& import_layer) { decoder(import_layer, Names()); }
+  void decoder(const std::function<void(int64_t layer)>& import_layer) {
+    decoder(import_layer, Names());
+  }
   void decoder(const std::function<void(int64_t layer)>& import_layer, const Names& names);
   void enter(std::string from, std::string to);  // other prefixes, until the next layer
 
@@ -35,14 +38,17 @@ class Importer {
   void drop(const std::string& prefix);
 
   SourceTensor take(const std::string& name, const Shape& shape);
-  SourceTensor take_matrix(const std::string& module, const Shape& shape);  // a BitNet's may be packed or scaled
+  SourceTensor take_matrix(const std::string& module,
+                           const Shape& shape);  // a BitNet's may be packed or scaled
   void put(const std::string& name, SourceTensor tensor);
-  void copy(const std::string& from, const std::string& to, const Shape& shape) { put(to, take(from, shape)); }
+  void copy(const std::string& from, const std::string& to, const Shape& shape) {
+    put(to, take(from, shape));
+  }
 
   // These name modules, without ".weight". A norm's bias comes along if it has one.
   void norm(const std::string& module, const std::string& name, int64_t width = 0);
-  void linear(const std::string& module, const std::string& name, const Shape& shape, bool bias = false,
-              const IndexMap& rows = {});
+  void linear(const std::string& module, const std::string& name, const Shape& shape,
+              bool bias = false, const IndexMap& rows = {});
 
   std::vector<SourceTensor> finish();
 
@@ -56,7 +62,8 @@ class Importer {
   const std::string folder_;
   Config& config_;
   std::map<std::string, Safetensor> unused_;
-  std::map<std::string, bool> rotated_;  // by hadamard_packing.json; true for a table whose rows are looked up
+  std::map<std::string, bool>
+      rotated_;  // by hadamard_packing.json; true for a table whose rows are looked up
   std::vector<SourceTensor> imported_;
   std::string from_;
   std::string to_;

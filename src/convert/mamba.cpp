@@ -22,16 +22,19 @@ Mixer set_mixer(Config& config, const Mixer& mixer) {
 
 // Nothing in these models limits their context.
 Mixer read_mamba(const Section& top, Config& config, int64_t default_state) {
-  read_shape(top, config, {.epsilon = "layer_norm_epsilon", .default_context = 1 << 20, .default_epsilon = 1e-5});
+  read_shape(
+      top, config,
+      {.epsilon = "layer_norm_epsilon", .default_context = 1 << 20, .default_epsilon = 1e-5});
   require_silu(top);
   config.set_count("feed_forward_length", 0);
   config.set_count("attention.head_count", 0);
   return set_mixer(config, {top.size("intermediate_size", top.size("expand", 2) * config.hidden),
-                            top.size("state_size", default_state), top.size("conv_kernel", 4), top.flag("use_bias"),
-                            top.flag("use_conv_bias", true)});
+                            top.size("state_size", default_state), top.size("conv_kernel", 4),
+                            top.flag("use_bias"), top.flag("use_conv_bias", true)});
 }
 
-void read_heads(const Section& top, Config& config, Mixer& mixer, const char* heads_key, int64_t groups) {
+void read_heads(const Section& top, Config& config, Mixer& mixer, const char* heads_key,
+                int64_t groups) {
   mixer.heads = config.set_count("ssm.time_step_rank", top.size(heads_key));
   mixer.groups = config.set_count("ssm.group_count", groups);
   if (mixer.inner % mixer.heads != 0 || mixer.heads % groups != 0) {
@@ -39,23 +42,25 @@ void read_heads(const Section& top, Config& config, Mixer& mixer, const char* he
   }
 }
 
-void import_convolution(Importer& in, const std::string& module, const Mixer& mixer, int64_t channels) {
+void import_convolution(Importer& in, const std::string& module, const Mixer& mixer,
+                        int64_t channels) {
   in.put("ssm_conv1d.weight", take_taps(in, module + ".conv1d", channels, mixer.taps));
   const Shape shape{channels};
-  in.put("ssm_conv1d.bias",
-         mixer.conv_bias ? in.take(module + ".conv1d.bias", shape) : float_tensor(std::vector<float>(channels), shape));
+  in.put("ssm_conv1d.bias", mixer.conv_bias ? in.take(module + ".conv1d.bias", shape)
+                                            : float_tensor(std::vector<float>(channels), shape));
 }
 
 void import_mamba2_mixer(Importer& in, const std::string& module, const Mixer& mixer) {
   const int64_t channels = mixer.inner + 2 * mixer.groups * mixer.state;
   const Shape heads{mixer.heads};
-  in.linear(module + ".in_proj", "ssm_in", {mixer.inner + channels + mixer.heads, in.hidden}, mixer.bias);
+  in.linear(module + ".in_proj", "ssm_in", {mixer.inner + channels + mixer.heads, in.hidden},
+            mixer.bias);
   import_convolution(in, module, mixer, channels);
   in.copy(module + ".dt_bias", "ssm_dt.bias", heads);
   in.put("ssm_a", as_f32(take_decay(in, module, heads), {mixer.heads, 1}));
   in.put("ssm_d", as_f32(in.take(module + ".D", heads), {mixer.heads, 1}));
-  in.put("ssm_norm.weight",
-         as_f32(in.take(module + ".norm.weight", {mixer.inner}), {mixer.groups, mixer.inner / mixer.groups}));
+  in.put("ssm_norm.weight", as_f32(in.take(module + ".norm.weight", {mixer.inner}),
+                                   {mixer.groups, mixer.inner / mixer.groups}));
   in.linear(module + ".out_proj", "ssm_out", {in.hidden, mixer.inner}, mixer.bias);
 }
 
@@ -87,7 +92,8 @@ void import_shared_block(Importer& in, const SharedBlocks& blocks) {
   in.linear("self_attn.v_proj", "attn_v", {keys, wide});
   in.linear("self_attn.o_proj", "attn_output", {in.hidden, queries});
   in.norm("pre_ff_layernorm", "ffn_norm");
-  const SourceTensor both = in.take_matrix("feed_forward.gate_up_proj", {2 * blocks.ffn, in.hidden});
+  const SourceTensor both =
+      in.take_matrix("feed_forward.gate_up_proj", {2 * blocks.ffn, in.hidden});
   in.put("ffn_gate.weight", row_range(both, 0, blocks.ffn));
   in.put("ffn_up.weight", row_range(both, blocks.ffn, blocks.ffn));
   if (blocks.bias) {
@@ -113,9 +119,10 @@ void import_adapters(Importer& in, const SharedBlocks& blocks, int64_t use) {
   in.put("ffn_up_adapter_b.weight", row_range(both, blocks.ffn, blocks.ffn));
 }
 
-// A checkpoint holds each block, with the adapters of all its uses, in the first layer that uses it. It may hold
-// copies in the later ones.
-void import_zamba2(Importer& in, const Mixer& mixer, const SharedBlocks& blocks, const MetaValue::Integers& kv_heads) {
+// A checkpoint holds each block, with the adapters of all its uses, in the first layer that uses
+// it. It may hold copies in the later ones.
+void import_zamba2(Importer& in, const Mixer& mixer, const SharedBlocks& blocks,
+                   const MetaValue::Integers& kv_heads) {
   std::vector<std::string> homes;
   int64_t uses = 0;
   const auto layer = [&](int64_t index) {
@@ -143,7 +150,9 @@ void import_zamba2(Importer& in, const Mixer& mixer, const SharedBlocks& blocks,
 TensorImport mamba(const Section& top, Config& config) {
   const Mixer mixer = read_mamba(top, config, 16);
   const int64_t usual_rank = (config.hidden + 15) / 16;
-  const int64_t rank = top.holds("time_step_rank", R"("auto")") ? usual_rank : top.size("time_step_rank", usual_rank);
+  const int64_t rank = top.holds("time_step_rank", R"("auto")")
+                           ? usual_rank
+                           : top.size("time_step_rank", usual_rank);
   config.set_count("ssm.time_step_rank", rank);
   config.set("ssm.dt_b_c_rms", MetaValue::boolean(config.model_class.model_type == "falcon_mamba"));
   return backbone([=](Importer& in) {
@@ -161,7 +170,8 @@ TensorImport mamba2(const Section& top, Config& config) {
   Mixer mixer = read_mamba(top, config, 128);
   read_heads(top, config, mixer, "num_heads", top.size("n_groups", 8));
   if (const std::vector<double> limits = top.numbers("time_step_limit"); !limits.empty()) {
-    if (limits.size() != 2 || limits[0] < 0 || limits[0] > 1e30 || limits[1] < 1e30) top.refuse("time_step_limit");
+    if (limits.size() != 2 || limits[0] < 0 || limits[0] > 1e30 || limits[1] < 1e30)
+      top.refuse("time_step_limit");
     if (limits[0] != 0) config.set_real("ssm.time_step_min", limits[0]);
   }
   return backbone([=](Importer& in) { import_mamba2_mixer(in, "mixer", mixer); });
@@ -172,18 +182,21 @@ TensorImport zamba2(const Section& top, Config& config) {
   top.only("hidden_act", R"("gelu")");
   top.only("use_long_context", "false");
   const bool bias = top.flag("add_bias_linear");
-  Mixer mixer = set_mixer(config, {top.size("mamba_expand", 2) * config.hidden, top.size("mamba_d_state", 64),
-                                   top.size("mamba_d_conv", 4), bias, true});
+  Mixer mixer =
+      set_mixer(config, {top.size("mamba_expand", 2) * config.hidden, top.size("mamba_d_state", 64),
+                         top.size("mamba_d_conv", 4), bias, true});
   read_heads(top, config, mixer, "n_mamba_heads", top.size("mamba_ngroups", 1));
   config.set_real("ssm.time_step_min", top.positive("time_step_min", 0.001));
 
-  // Attention reads the stream and the embedding side by side, so its heads are twice the usual size.
-  SharedBlocks blocks{read_attention(top, config),
-                      config.set_count("shared_block_count", top.size("num_mem_blocks", 1)),
-                      config.set_count("feed_forward_length", top.size("intermediate_size", 4 * config.hidden)),
-                      config.set_count("adapter_rank", top.size("adapter_rank", 128)),
-                      top.flag("use_shared_attention_adapter"),
-                      bias};
+  // Attention reads the stream and the embedding side by side, so its heads are twice the usual
+  // size.
+  SharedBlocks blocks{
+      read_attention(top, config),
+      config.set_count("shared_block_count", top.size("num_mem_blocks", 1)),
+      config.set_count("feed_forward_length", top.size("intermediate_size", 4 * config.hidden)),
+      config.set_count("adapter_rank", top.size("adapter_rank", 128)),
+      top.flag("use_shared_attention_adapter"),
+      bias};
   const int64_t width = blocks.attention.head_width = 2 * config.hidden / blocks.attention.heads;
   config.set_count("attention.key_length", width);
   config.set_count("attention.value_length", width);

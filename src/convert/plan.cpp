@@ -20,15 +20,25 @@ bool fits(const SourceTensor& source, Type type) {
   return source.tensor.matrix.columns % type_info(type).block_weights == 0;
 }
 
-// The matrices that every reader takes in any type. Others, such as routers and convolutions, keep their own.
+// The matrices that every reader takes in any type. Others, such as routers and convolutions, keep
+// their own.
 bool is_retypable(const Tensor& tensor) {
-  constexpr std::string_view kNames[] = {
-      "token_embd",    "per_layer_token_embd", "output",           "attn_q",        "attn_k",         "attn_v",
-      "attn_qkv",      "attn_qkv_gate",        "attn_q_a",         "attn_q_b",      "attn_kv_a_mqa",  "attn_k_b",
-      "attn_v_b",      "attn_output",          "attn_gate",        "ssm_in",        "ssm_out",        "in_proj",
-      "out_proj",      "shared_out",           "eh_proj",          "ffn_gate",      "ffn_up",         "ffn_down",
-      "ffn_gate_exps", "ffn_up_exps",          "ffn_gate_up_exps", "ffn_down_exps", "ffn_gate_shexp", "ffn_up_shexp",
-      "ffn_down_shexp"};
+  constexpr std::string_view kNames[] = {"token_embd",       "per_layer_token_embd",
+                                         "output",           "attn_q",
+                                         "attn_k",           "attn_v",
+                                         "attn_qkv",         "attn_qkv_gate",
+                                         "attn_q_a",         "attn_q_b",
+                                         "attn_kv_a_mqa",    "attn_k_b",
+                                         "attn_v_b",         "attn_output",
+                                         "attn_gate",        "ssm_in",
+                                         "ssm_out",          "in_proj",
+                                         "out_proj",         "shared_out",
+                                         "eh_proj",          "ffn_gate",
+                                         "ffn_up",           "ffn_down",
+                                         "ffn_gate_exps",    "ffn_up_exps",
+                                         "ffn_gate_up_exps", "ffn_down_exps",
+                                         "ffn_gate_shexp",   "ffn_up_shexp",
+                                         "ffn_down_shexp"};
   std::string_view name = tensor.name;
   if (tensor.shape.size() < 2 || !name.ends_with(".weight")) return false;
   name.remove_suffix(7);
@@ -42,7 +52,9 @@ bool keeps(const SourceTensor& source, Type type) {
   std::vector<float> values(matrix.columns);
   std::vector<uint8_t> bytes(row_bytes(type, matrix.columns));
   for (int64_t i = 0; i < kSampleRows; ++i) {
-    if (!encode_source_row(source, matrix.rows * i / kSampleRows, type, values.data(), bytes.data())) return false;
+    if (!encode_source_row(source, matrix.rows * i / kSampleRows, type, values.data(),
+                           bytes.data()))
+      return false;
   }
   return true;
 }
@@ -70,16 +82,20 @@ Decision decide(const SourceTensor& source, Type wanted, bool is_head) {
   if (is_float(wanted) && fits(source, wanted)) return {wanted};
   if (keeps(source, wanted)) return {wanted};
 
-  const std::string misfit = fmt::format("rows of {} do not divide into {}'s blocks of {}", matrix.columns,
-                                         name_of(wanted), type_info(wanted).block_weights);
-  if (is_low_bit(wanted) && (wanted != Type::kQ1_0 || !fits(source, wanted)) && keeps(source, Type::kQ2_0)) {
-    return {Type::kQ2_0, fits(source, wanted)
-                             ? fmt::format("{} cannot hold these low-bit weights exactly", name_of(wanted))
-                             : misfit};
+  const std::string misfit =
+      fmt::format("rows of {} do not divide into {}'s blocks of {}", matrix.columns,
+                  name_of(wanted), type_info(wanted).block_weights);
+  if (is_low_bit(wanted) && (wanted != Type::kQ1_0 || !fits(source, wanted)) &&
+      keeps(source, Type::kQ2_0)) {
+    return {Type::kQ2_0,
+            fits(source, wanted)
+                ? fmt::format("{} cannot hold these low-bit weights exactly", name_of(wanted))
+                : misfit};
   }
   const bool coarse = type_info(wanted).block_bytes * 8 < type_info(wanted).block_weights * 6;
   if (coarse && (is_head || (is_low_bit(wanted) && source.tensor.name == "token_embd.weight"))) {
-    return {first_that_fits(source, Type::kQ6_K), "the embedding and the output head suffer most from rounding"};
+    return {first_that_fits(source, Type::kQ6_K),
+            "the embedding and the output head suffer most from rounding"};
   }
   return {first_that_fits(source, wanted), fits(source, wanted) ? "" : misfit};
 }
@@ -101,12 +117,15 @@ struct Tally {
   void add(const Tensor& tensor) {
     if (count++ == 0) first = printable(tensor.name);
   }
-  std::string text() const { return count == 1 ? first : fmt::format("{} tensors, such as {}", count, first); }
+  std::string text() const {
+    return count == 1 ? first : fmt::format("{} tensors, such as {}", count, first);
+  }
 };
 
 }  // namespace
 
-bool encode_source_row(const SourceTensor& source, int64_t row, Type type, float* scratch, uint8_t* out) {
+bool encode_source_row(const SourceTensor& source, int64_t row, Type type, float* scratch,
+                       uint8_t* out) {
   source.read_row(row, scratch);
   try {
     return encode_row(type, scratch, source.tensor.matrix.columns, out);
@@ -116,8 +135,11 @@ bool encode_source_row(const SourceTensor& source, int64_t row, Type type, float
 }
 
 TypePlan plan_types(const Source& source, std::optional<Type> wanted) {
-  const auto is_output = [](const SourceTensor& each) { return each.tensor.name == "output.weight"; };
-  const std::string_view head = std::ranges::any_of(source.tensors, is_output) ? "output.weight" : "token_embd.weight";
+  const auto is_output = [](const SourceTensor& each) {
+    return each.tensor.name == "output.weight";
+  };
+  const std::string_view head =
+      std::ranges::any_of(source.tensors, is_output) ? "output.weight" : "token_embd.weight";
 
   TypePlan plan;
   std::map<std::pair<Type, std::string>, Tally> exceptions;
@@ -126,9 +148,11 @@ TypePlan plan_types(const Source& source, std::optional<Type> wanted) {
   for (const SourceTensor& each : source.tensors) {
     const Tensor& tensor = each.tensor;
     const Type stored = tensor.matrix.type;
-    const auto [type, reason] =
-        wanted && is_retypable(tensor) ? decide(each, *wanted, tensor.name == head) : Decision{own_type(each)};
-    const bool copy = !is_float(type) && (type == stored || (type == Type::kPQ2_0 && stored == Type::kQ2_0_128));
+    const auto [type, reason] = wanted && is_retypable(tensor)
+                                    ? decide(each, *wanted, tensor.name == head)
+                                    : Decision{own_type(each)};
+    const bool copy =
+        !is_float(type) && (type == stored || (type == Type::kPQ2_0 && stored == Type::kQ2_0_128));
     const bool rounded = !copy && !is_float(type) && !keeps(each, type);
     plan.choices.push_back({type, copy, is_low_bit(type) && !rounded});
     if (!reason.empty()) exceptions[{type, reason}].add(tensor);
@@ -137,18 +161,20 @@ TypePlan plan_types(const Source& source, std::optional<Type> wanted) {
   }
 
   for (const auto& [cause, tally] : exceptions) {
-    plan.notes.push_back(fmt::format("fallback to {} for {}: {}", name_of(cause.first), tally.text(), cause.second));
+    plan.notes.push_back(
+        fmt::format("fallback to {} for {}: {}", name_of(cause.first), tally.text(), cause.second));
   }
   if (ruined.count != 0) {
     plan.warnings.push_back(fmt::format(
-        "rounding an ordinary model to 1 or 2 bits ruins it: {} is for models trained that way, and changes "
+        "rounding an ordinary model to 1 or 2 bits ruins it: {} is for models trained that way, "
+        "and changes "
         "the weights of {}. Q4_K and Q4_0 are the smallest types that keep a model usable",
         name_of(wanted.value_or(Type::kTQ2_0)), ruined.text()));
   }
   if (rounded_twice.count != 0) {
-    plan.warnings.push_back(
-        fmt::format("the source is quantised already ({}); converting from its F16 or BF16 original loses less",
-                    rounded_twice.text()));
+    plan.warnings.push_back(fmt::format(
+        "the source is quantised already ({}); converting from its F16 or BF16 original loses less",
+        rounded_twice.text()));
   }
   return plan;
 }

@@ -8,8 +8,9 @@ namespace onebit {
 
 struct TypeChoice {
   Type type = Type::kF32;
-  bool copy = false;      // the source's bytes are the result
-  bool lossless = false;  // the type has at most two bits a weight, and it keeps a sample of the rows
+  bool copy = false;  // the source's bytes are the result
+  bool lossless =
+      false;  // the type has at most two bits a weight, and it keeps a sample of the rows
 };
 
 struct TypePlan {
@@ -20,7 +21,9 @@ struct TypePlan {
 
 TypePlan plan_types(const Source& source, std::optional<Type> wanted);
 
-// SourceTensor::read_row, then encode_row, with an error that names the tensor. `scratch` holds a row of floats.
-bool encode_source_row(const SourceTensor& source, int64_t row, Type type, float* scratch, uint8_t* out);
+// SourceTensor::read_row, then encode_row, with an error that names the tensor. `scratch` holds a
+// row of floats.
+bool encode_source_row(const SourceTensor& source, int64_t row, Type type, float* scratch,
+                       uint8_t* out);
 
 }  // namespace onebit

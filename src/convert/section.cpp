@@ -18,7 +18,9 @@ using Json = nlohmann::json;
 constexpr int kMaxDepth = 32;
 
 // transformers 5 wraps infinity in an object.
-bool is_infinity(const Json& value) { return value.is_object() && value.value("__float__", Json()) == "Infinity"; }
+bool is_infinity(const Json& value) {
+  return value.is_object() && value.value("__float__", Json()) == "Infinity";
+}
 
 }  // namespace
 
@@ -28,20 +30,23 @@ struct Section::File {
   std::set<std::string> read;
 };
 
-Section Section::open(const std::string& path, size_t most_bytes) {
+Section Section::open(const std::string& path, size_t max_bytes) {
   const auto limit_depth = [&](int depth, Json::parse_event_t, Json&) {
-    if (depth > kMaxDepth) fail(ErrorCode::kBadInput, "{} is nested more than {} deep", path, kMaxDepth);
+    if (depth > kMaxDepth)
+      fail(ErrorCode::kBadInput, "{} is nested more than {} deep", path, kMaxDepth);
     return true;
   };
   const auto file = std::make_shared<File>(File{path});
   try {
     file->objects.push_back(
-        Json::parse(json_field::with_finite_numbers(read_text_file(path, most_bytes)), limit_depth));
+        Json::parse(json_field::with_finite_numbers(read_text_file(path, max_bytes)), limit_depth));
   } catch (const Json::exception& error) {
     const std::string_view what = error.what();
-    fail(ErrorCode::kBadInput, "{} is not valid JSON: {}", path, printable(what.substr(what.find(' ') + 1), 200));
+    fail(ErrorCode::kBadInput, "{} is not valid JSON: {}", path,
+         printable(what.substr(what.find(' ') + 1), 200));
   }
-  if (!file->objects.front().is_object()) fail(ErrorCode::kBadInput, "{} is not a JSON object", path);
+  if (!file->objects.front().is_object())
+    fail(ErrorCode::kBadInput, "{} is not a JSON object", path);
   return {file, file->objects.front(), ""};
 }
 
@@ -89,7 +94,8 @@ double Section::positive(const std::string& key, std::optional<double> fallback)
 
 int64_t Section::count(const std::string& key, std::optional<double> fallback) const {
   const double number = positive(key, fallback);
-  if (number != std::floor(number) || number < 1 || number > 1 << 30) invalid(key, "a whole number up to 2^30");
+  if (number != std::floor(number) || number < 1 || number > 1 << 30)
+    invalid(key, "a whole number up to 2^30");
   return static_cast<int64_t>(number);
 }
 
@@ -99,7 +105,9 @@ int64_t Section::size(const std::string& key, std::optional<double> fallback) co
   return number;
 }
 
-int64_t Section::size_or_zero(const std::string& key) const { return !has(key) || holds(key, "0") ? 0 : size(key); }
+int64_t Section::size_or_zero(const std::string& key) const {
+  return !has(key) || holds(key, "0") ? 0 : size(key);
+}
 
 bool Section::flag(const std::string& key, bool fallback) const {
   const Json* value = find(key);
@@ -113,7 +121,8 @@ std::string Section::text(const std::string& key, std::string_view fallback) con
   return value != nullptr ? value->get<std::string>() : std::string(fallback);
 }
 
-const Json& Section::array(const std::string& key, bool (*suits)(const Json&), std::string_view wanted) const {
+const Json& Section::array(const std::string& key, bool (*suits)(const Json&),
+                           std::string_view wanted) const {
   static const Json kEmpty = Json::array();
   const Json* value = find(key);
   if (value == nullptr) return kEmpty;
@@ -149,14 +158,17 @@ void Section::only(const std::string& key, std::string_view neutral) const {
 }
 
 void Section::refuse(const std::string& key, std::string_view advice) const {
-  fail(ErrorCode::kUnsupported, "{}: {}{} is {}, which is not implemented{}", file_->path, prefix_, printable(key),
-       shown(key), advice);
+  fail(ErrorCode::kUnsupported, "{}: {}{} is {}, which is not implemented{}", file_->path, prefix_,
+       printable(key), shown(key), advice);
 }
 
 void Section::invalid(const std::string& key, std::string_view wanted) const {
-  fail(ErrorCode::kBadInput, "{}: {}{} is {}; it must be {}", file_->path, prefix_, printable(key), shown(key), wanted);
+  fail(ErrorCode::kBadInput, "{}: {}{} is {}; it must be {}", file_->path, prefix_, printable(key),
+       shown(key), wanted);
 }
 
-std::string Section::shown(const std::string& key) const { return has(key) ? printable(find(key)->dump()) : "missing"; }
+std::string Section::shown(const std::string& key) const {
+  return has(key) ? printable(find(key)->dump()) : "missing";
+}
 
 }  // namespace onebit

@@ -9,15 +9,17 @@
 
 namespace onebit {
 
-// One JSON object of a checkpoint's settings. A key whose value is null counts as absent. The getters need the key to
-// be present if they have no fallback, and it remembers which keys they were asked for.
+// One JSON object of a checkpoint's settings. A key whose value is null counts as absent. The
+// getters need the key to be present if they have no fallback, and it remembers which keys they
+// were asked for.
 class Section {
  public:
-  static Section open(const std::string& path, size_t most_bytes = size_t{1} << 20);
+  static Section open(const std::string& path, size_t max_bytes = size_t{1} << 20);
 
   Section section(const std::string& key) const;  // empty if absent
   std::vector<Section> sections(const std::string& key) const;
-  Section with_defaults(std::string_view json) const;  // for the keys that are absent, not those that are null
+  Section with_defaults(
+      std::string_view json) const;  // for the keys that are absent, not those that are null
 
   std::vector<std::string> keys() const;
   bool has(const std::string& key) const { return find(key) != nullptr; }
@@ -25,8 +27,10 @@ class Section {
   bool was_read(const std::string& key) const;
 
   double positive(const std::string& key, std::optional<double> fallback = {}) const;
-  int64_t count(const std::string& key, std::optional<double> fallback = {}) const;  // from 1 to 2^30
-  int64_t size(const std::string& key, std::optional<double> fallback = {}) const;   // from 1 to 2^20
+  int64_t count(const std::string& key,
+                std::optional<double> fallback = {}) const;  // from 1 to 2^30
+  int64_t size(const std::string& key,
+               std::optional<double> fallback = {}) const;  // from 1 to 2^20
   int64_t size_or_zero(const std::string& key) const;
   bool flag(const std::string& key, bool fallback = false) const;
   std::string text(const std::string& key, std::string_view fallback) const;

@@ -12,7 +12,8 @@ void unpack_row(const Matrix& matrix, int64_t row, float* out) {
   const int64_t byte_rows = matrix.rows / 4;
   const uint8_t* bytes = matrix.data + row % byte_rows * matrix.columns;
   const auto shift = static_cast<int>(row / byte_rows * 2);
-  for (int64_t j = 0; j < matrix.columns; ++j) out[j] = static_cast<float>((bytes[j] >> shift & 3) - 1);
+  for (int64_t j = 0; j < matrix.columns; ++j)
+    out[j] = static_cast<float>((bytes[j] >> shift & 3) - 1);
 }
 
 float float_at(const Matrix& matrix, int64_t index) {
@@ -21,13 +22,17 @@ float float_at(const Matrix& matrix, int64_t index) {
   return matrix.type == Type::kF16 ? half_to_float(bits) : bfloat_to_float(bits);
 }
 
-Shape shape_of(const SourceTensor& source) { return {source.tensor.shape.rbegin(), source.tensor.shape.rend()}; }
+Shape shape_of(const SourceTensor& source) {
+  return {source.tensor.shape.rbegin(), source.tensor.shape.rend()};
+}
 
 // It keeps the type, coding and scale of `like`, by which its own type is chosen.
-SourceTensor derived(SourceTensor like, const Shape& shape, std::function<void(int64_t, float*)> derive) {
+SourceTensor derived(SourceTensor like, const Shape& shape,
+                     std::function<void(int64_t, float*)> derive) {
   int64_t rows = 1;
   for (size_t i = 0; i + 1 < shape.size(); ++i) rows *= shape[i];
-  like.tensor = {"", {shape.rbegin(), shape.rend()}, {like.tensor.matrix.type, rows, shape.back(), nullptr}};
+  like.tensor = {
+      "", {shape.rbegin(), shape.rend()}, {like.tensor.matrix.type, rows, shape.back(), nullptr}};
   like.derive = std::move(derive);
   return like;
 }
@@ -44,7 +49,8 @@ void SourceTensor::read_row(int64_t row, float* out) const {
   coding == Coding::kPacked ? unpack_row(matrix, row, out) : decode_row(matrix, row, out);
   if (coding == Coding::kMaster) {
     const float inverse = 1 / scale;
-    for (float& value : weights) value = static_cast<float>((value * inverse > 0.5F) - (value * inverse < -0.5F));
+    for (float& value : weights)
+      value = static_cast<float>((value * inverse > 0.5F) - (value * inverse < -0.5F));
   }
   if (scale != 1) {
     for (float& value : weights) value *= scale;
@@ -60,12 +66,14 @@ std::vector<float> SourceTensor::values() const {
 
 void SourceTensor::release() const {
   for (const auto& [name, origin] : origins) origin.file->release(origin.bytes);
-  if (origins.empty() && tensor.file != nullptr) tensor.file->release({tensor.matrix.data, tensor.matrix.bytes()});
+  if (origins.empty() && tensor.file != nullptr)
+    tensor.file->release({tensor.matrix.data, tensor.matrix.bytes()});
 }
 
 SourceTensor pick_rows(const SourceTensor& source, const Shape& shape, const IndexMap& from) {
   if (shape.size() > 1) {
-    return derived(source, shape, [source, from](int64_t row, float* out) { source.read_row(from(row), out); });
+    return derived(source, shape,
+                   [source, from](int64_t row, float* out) { source.read_row(from(row), out); });
   }
   return derived(source, shape, [source, from, count = shape[0]](int64_t, float* out) {
     const std::vector<float> values = source.values();
@@ -88,9 +96,11 @@ SourceTensor pick_columns(const SourceTensor& source, const IndexMap& from) {
 }
 
 SourceTensor pick_elements(const SourceTensor& floats, const Shape& shape, const IndexMap& from) {
-  return derived(floats, shape, [matrix = floats.tensor.matrix, from, count = shape.back()](int64_t row, float* out) {
-    for (int64_t i = 0; i < count; ++i) out[i] = float_at(matrix, from(row * count + i));
-  });
+  return derived(
+      floats, shape,
+      [matrix = floats.tensor.matrix, from, count = shape.back()](int64_t row, float* out) {
+        for (int64_t i = 0; i < count; ++i) out[i] = float_at(matrix, from(row * count + i));
+      });
 }
 
 SourceTensor map_values(const SourceTensor& source, const std::function<float(float)>& change) {
@@ -102,8 +112,9 @@ SourceTensor map_values(const SourceTensor& source, const std::function<float(fl
 
 SourceTensor stack_rows(const std::vector<SourceTensor>& parts, const Shape& shape) {
   const int64_t rows = parts.front().tensor.matrix.rows;
-  SourceTensor whole = derived(parts.front(), shape,
-                               [parts, rows](int64_t row, float* out) { parts[row / rows].read_row(row % rows, out); });
+  SourceTensor whole = derived(parts.front(), shape, [parts, rows](int64_t row, float* out) {
+    parts[row / rows].read_row(row % rows, out);
+  });
   for (size_t i = 1; i < parts.size(); ++i) {
     whole.origins.insert(whole.origins.end(), parts[i].origins.begin(), parts[i].origins.end());
   }
@@ -111,9 +122,10 @@ SourceTensor stack_rows(const std::vector<SourceTensor>& parts, const Shape& sha
 }
 
 SourceTensor float_tensor(std::vector<float> values, const Shape& shape) {
-  return derived({}, shape, [values = std::move(values), count = shape.back()](int64_t row, float* out) {
-    std::copy_n(&values[row * count], count, out);
-  });
+  return derived({}, shape,
+                 [values = std::move(values), count = shape.back()](int64_t row, float* out) {
+                   std::copy_n(&values[row * count], count, out);
+                 });
 }
 
 SourceTensor as_f32(const SourceTensor& source, const Shape& shape) {

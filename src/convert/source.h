@@ -1,6 +1,7 @@
 #pragma once
 
-// A model on its way to a GGUF: it has its GGUF metadata and names, and its weights are still as the source holds them.
+// A model on its way to a GGUF: it has its GGUF metadata and names, and its weights are still as
+// the source holds them.
 
 #include <functional>
 
@@ -14,7 +15,8 @@ using Shape = std::vector<int64_t>;  // outermost first, as in a checkpoint
 
 enum class Coding {
   kPlain,   // as matrix.type says
-  kPacked,  // BitNet: two-bit codes; byte row r holds rows r, r + n, r + 2n and r + 3n, for n = rows / 4
+  kPacked,  // BitNet: two-bit codes; byte row r holds rows r, r + n, r + 2n and r + 3n, for n =
+            // rows / 4
   kMaster,  // BitNet: floats that the model rounds to -1, 0 or 1 times their mean magnitude
 };
 
@@ -23,9 +25,11 @@ struct SourceTensor {
   Coding coding = Coding::kPlain;
   float scale = 1;  // multiplies every weight; with kMaster, the mean magnitude
 
-  // If set, it gives the rows, with the coding and the scale already applied, and matrix.data is null.
+  // If set, it gives the rows, with the coding and the scale already applied, and matrix.data is
+  // null.
   std::function<void(int64_t row, float* out)> derive;
-  std::vector<std::pair<std::string, Safetensor>> origins;  // the checkpoint's tensors that it is made of
+  std::vector<std::pair<std::string, Safetensor>>
+      origins;  // the checkpoint's tensors that it is made of
 
   // The final values of a row, to out[columns].
   void read_row(int64_t row, float* out) const;
@@ -35,17 +39,18 @@ struct SourceTensor {
   void release() const;
 };
 
-// Each makes a tensor whose values are worked out from others' as it is read. An IndexMap gives, for an index of the
-// result, the index that it comes from. A vector's elements count as its rows.
+// Each makes a tensor whose values are worked out from others' as it is read. An IndexMap gives,
+// for an index of the result, the index that it comes from. A vector's elements count as its rows.
 using IndexMap = std::function<int64_t(int64_t)>;
 SourceTensor pick_rows(const SourceTensor& source, const Shape& shape, const IndexMap& from);
 SourceTensor row_range(const SourceTensor& source, int64_t first, int64_t count);
 SourceTensor pick_columns(const SourceTensor& source, const IndexMap& from);
 SourceTensor pick_elements(const SourceTensor& floats, const Shape& shape, const IndexMap& from);
 SourceTensor map_values(const SourceTensor& source, const std::function<float(float)>& change);
-SourceTensor stack_rows(const std::vector<SourceTensor>& parts, const Shape& shape);  // parts of one shape
-SourceTensor float_tensor(std::vector<float> values, const Shape& shape);             // F32
-SourceTensor as_f32(const SourceTensor& source, const Shape& shape);                  // a small one, in a new shape
+SourceTensor stack_rows(const std::vector<SourceTensor>& parts,
+                        const Shape& shape);                               // parts of one shape
+SourceTensor float_tensor(std::vector<float> values, const Shape& shape);  // F32
+SourceTensor as_f32(const SourceTensor& source, const Shape& shape);  // a small one, in a new shape
 
 struct Source {
   Metadata metadata;

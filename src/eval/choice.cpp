@@ -14,17 +14,21 @@ int EncodedQuestion::length() const {
 }
 
 // White space that ends the context belongs to the choice.
-EncodedQuestion encode_question(const Tokenizer& tokenizer, const Question& question, bool add_bos) {
+EncodedQuestion encode_question(const Tokenizer& tokenizer, const Question& question,
+                                bool add_bos) {
   const std::string& context = question.context;
-  EncodedQuestion tokens{tokenizer.encode(context.substr(0, context.find_last_not_of(" \t\n") + 1))};
+  EncodedQuestion tokens{
+      tokenizer.encode(context.substr(0, context.find_last_not_of(" \t\n") + 1))};
   for (const std::string& choice : question.choices) {
     const std::vector<Token> whole = tokenizer.encode(fmt::format("{} {}", context, choice));
     if (tokens.context.empty() || whole.size() <= tokens.context.size()) {
-      fail(ErrorCode::kBadInput, "line {}: the question, or a choice, has no tokens of its own", question.line);
+      fail(ErrorCode::kBadInput, "line {}: the question, or a choice, has no tokens of its own",
+           question.line);
     }
     tokens.choices.emplace_back(whole.begin() + std::ssize(tokens.context), whole.end());
   }
-  if (add_bos && tokenizer.adds_bos()) tokens.context.insert(tokens.context.begin(), *tokenizer.bos());
+  if (add_bos && tokenizer.adds_bos())
+    tokens.context.insert(tokens.context.begin(), *tokenizer.bos());
   return tokens;
 }
 
@@ -47,11 +51,13 @@ Answer answer(Engine& engine, const Question& question, const EncodedQuestion& t
   }
   std::vector<double> normalised = result.log_likelihoods;
   for (size_t i = 0; i < normalised.size(); ++i) {
-    normalised[i] /=
-        static_cast<double>(std::ranges::count_if(question.choices[i], [](char c) { return (c & 0xC0) != 0x80; }));
+    normalised[i] /= static_cast<double>(
+        std::ranges::count_if(question.choices[i], [](char c) { return (c & 0xC0) != 0x80; }));
   }
-  result.chosen = static_cast<int>(std::ranges::max_element(result.log_likelihoods) - result.log_likelihoods.begin());
-  result.chosen_normalised = static_cast<int>(std::ranges::max_element(normalised) - normalised.begin());
+  result.chosen = static_cast<int>(std::ranges::max_element(result.log_likelihoods) -
+                                   result.log_likelihoods.begin());
+  result.chosen_normalised =
+      static_cast<int>(std::ranges::max_element(normalised) - normalised.begin());
   return result;
 }
 
@@ -61,7 +67,8 @@ Accuracy accuracy(int64_t right, int64_t total) {
   const double share = static_cast<double>(right) / count;
   const double shrink = 1 + kZ * kZ / count;
   const double centre = (share + kZ * kZ / (2 * count)) / shrink;
-  const double reach = kZ * std::sqrt(share * (1 - share) / count + kZ * kZ / (4 * count * count)) / shrink;
+  const double reach =
+      kZ * std::sqrt(share * (1 - share) / count + kZ * kZ / (4 * count * count)) / shrink;
   return {share, std::max(centre - reach, 0.0), std::min(centre + reach, 1.0)};
 }
 

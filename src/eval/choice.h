@@ -7,7 +7,8 @@
 
 namespace onebit::eval {
 
-// A question as tokens: the model reads `context`, and each choice is what the two together have beyond it.
+// A question as tokens: the model reads `context`, and each choice is what the two together have
+// beyond it.
 struct EncodedQuestion {
   std::vector<Token> context;
   std::vector<std::vector<Token>> choices;

@@ -37,7 +37,9 @@ Table split(std::string_view text, char separator) {
     } else if (c != '\n') {
       cell += c;
     } else {
-      const auto is_blank = [](const std::string& each) { return each.find_first_not_of(" \t") == std::string::npos; };
+      const auto is_blank = [](const std::string& each) {
+        return each.find_first_not_of(" \t") == std::string::npos;
+      };
       if (!std::ranges::all_of(row.cells, is_blank)) table.rows.push_back(std::move(row));
       row = {line, {""}};
     }
@@ -50,7 +52,8 @@ std::pair<int, size_t> regularity(const Table& table) {
   std::map<size_t, int> counts;
   std::pair<int, size_t> best;
   for (const CsvRow& row : table.rows) {
-    if (row.cells.size() >= 3) best = std::max(best, {++counts[row.cells.size()], row.cells.size()});
+    if (row.cells.size() >= 3)
+      best = std::max(best, {++counts[row.cells.size()], row.cells.size()});
   }
   return best;
 }
@@ -60,9 +63,11 @@ std::pair<int, size_t> regularity(const Table& table) {
 std::vector<CsvRow> parse_csv(std::string_view text) {
   Table best = split(text, ',');
   for (const char separator : {';', '\t', '|'}) {
-    if (Table table = split(text, separator); regularity(table) > regularity(best)) best = std::move(table);
+    if (Table table = split(text, separator); regularity(table) > regularity(best))
+      best = std::move(table);
   }
-  if (best.open_quote != 0) fail(ErrorCode::kBadInput, "line {}: a quote is never closed", best.open_quote);
+  if (best.open_quote != 0)
+    fail(ErrorCode::kBadInput, "line {}: a quote is never closed", best.open_quote);
   if (text.starts_with("sep=")) best.rows.erase(best.rows.begin());  // Excel's hint
   return std::move(best.rows);
 }

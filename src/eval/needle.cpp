@@ -10,14 +10,18 @@ namespace onebit::eval {
 namespace {
 
 std::string made_up_sentences(std::mt19937_64& random) {
-  constexpr std::string_view kWho[] = {"The baker",       "A ferryman",       "Her neighbour",    "The young teacher",
-                                       "An old gardener", "The night porter", "A tired traveller"};
-  constexpr std::string_view kDid[] = {"mended", "painted", "carried", "looked for", "forgot", "borrowed", "sold"};
+  constexpr std::string_view kWho[] = {"The baker",         "A ferryman",      "Her neighbour",
+                                       "The young teacher", "An old gardener", "The night porter",
+                                       "A tired traveller"};
+  constexpr std::string_view kDid[] = {"mended", "painted",  "carried", "looked for",
+                                       "forgot", "borrowed", "sold"};
   constexpr std::string_view kWhat[] = {"a wooden chair", "the blue kettle",   "some heavy baskets",
                                         "a long ladder",  "the kitchen clock", "a winter coat"};
-  constexpr std::string_view kWhen[] = {"before sunrise", "near the market", "on a rainy evening", "behind the mill",
-                                        "after the harvest"};
-  const auto pick = [&](std::span<const std::string_view> words) { return words[random() % words.size()]; };
+  constexpr std::string_view kWhen[] = {"before sunrise", "near the market", "on a rainy evening",
+                                        "behind the mill", "after the harvest"};
+  const auto pick = [&](std::span<const std::string_view> words) {
+    return words[random() % words.size()];
+  };
   std::string text;
   for (int sentence = 0; sentence < 2000; ++sentence) {
     for (const std::string_view part : {pick(kWho), pick(kDid), pick(kWhat), pick(kWhen)})
@@ -40,8 +44,8 @@ std::string message_with(std::string text, int depth, const std::string& secret)
   return text + "\n\nWhat is the secret number of the lighthouse? Answer with the number.";
 }
 
-std::vector<Token> prompt_for(const NeedleTrial& trial, const Tokenizer& tokenizer, const std::vector<Token>& filler,
-                              const NeedleOptions& options) {
+std::vector<Token> prompt_for(const NeedleTrial& trial, const Tokenizer& tokenizer,
+                              const std::vector<Token>& filler, const NeedleOptions& options) {
   const auto prompt_with = [&](int count) {
     std::string text;
     for (int i = 0; i < count; ++i) text += tokenizer.piece(filler[i % filler.size()]);
@@ -49,8 +53,8 @@ std::vector<Token> prompt_for(const NeedleTrial& trial, const Tokenizer& tokeniz
   };
   std::vector<Token> prompt = prompt_with(0);
   if (std::ssize(prompt) >= trial.length) {
-    fail(ErrorCode::kUsage, "a length of {} is too short: the fact and the question take {} tokens", trial.length,
-         prompt.size());
+    fail(ErrorCode::kUsage, "a length of {} is too short: the fact and the question take {} tokens",
+         trial.length, prompt.size());
   }
   int count = trial.length - static_cast<int>(prompt.size());
   while (std::ssize(prompt = prompt_with(count)) > trial.length)
@@ -60,8 +64,8 @@ std::vector<Token> prompt_for(const NeedleTrial& trial, const Tokenizer& tokeniz
 
 }  // namespace
 
-std::vector<NeedleTrial> find_needles(Engine& engine, const Tokenizer& tokenizer, const NeedleOptions& options,
-                                      const OnProgress& progress) {
+std::vector<NeedleTrial> find_needles(Engine& engine, const Tokenizer& tokenizer,
+                                      const NeedleOptions& options, const OnProgress& progress) {
   std::mt19937_64 random(options.seed);
   const std::vector<Token> filler =
       tokenizer.encode(options.haystack.empty() ? made_up_sentences(random) : options.haystack);

@@ -28,7 +28,7 @@ struct NeedleTrial {
 };
 
 // By length, then depth, then trial. Decoding is greedy.
-std::vector<NeedleTrial> find_needles(Engine& engine, const Tokenizer& tokenizer, const NeedleOptions& options,
-                                      const OnProgress& progress);
+std::vector<NeedleTrial> find_needles(Engine& engine, const Tokenizer& tokenizer,
+                                      const NeedleOptions& options, const OnProgress& progress);
 
 }  // namespace onebit::eval

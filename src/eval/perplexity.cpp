@@ -27,7 +27,8 @@ Estimate perplexity_of(const std::vector<double>& losses) {
 double quantile(const std::vector<double>& sorted, double share) {
   const double rank = share * static_cast<double>(sorted.size() - 1);
   const auto below = static_cast<size_t>(rank);
-  return std::lerp(sorted[below], sorted[std::min(below + 1, sorted.size() - 1)], rank - static_cast<double>(below));
+  return std::lerp(sorted[below], sorted[std::min(below + 1, sorted.size() - 1)],
+                   rank - static_cast<double>(below));
 }
 
 // The last token is only predicted, so it is not read.
@@ -43,7 +44,9 @@ class LogitStream {
  public:
   LogitStream(Engine& engine, const std::vector<Token>& window) : engine_(engine) {
     Request request = request_for(window);
-    request.on_prompt_logits = [this](int, std::span<const float> row) { rows_.emplace_back(row.begin(), row.end()); };
+    request.on_prompt_logits = [this](int, std::span<const float> row) {
+      rows_.emplace_back(row.begin(), row.end());
+    };
     request.on_finish = [this](const Outcome& outcome) { error_ = outcome.error; };
     id_ = engine.submit(std::move(request));
   }
@@ -69,17 +72,19 @@ class LogitStream {
 }  // namespace
 
 Windows cut_windows(const Tokenizer& tokenizer, std::string_view text, int length, int most) {
-  if (length < 4) fail(ErrorCode::kUsage, "a window of {} tokens is too short; the least is 4", length);
+  if (length < 4)
+    fail(ErrorCode::kUsage, "a window of {} tokens is too short; the least is 4", length);
   if (text.ends_with('\n')) text.remove_suffix(1);
   const std::vector<Token> tokens = tokenizer.encode(text, {.add_bos = true});
   Windows windows;
-  for (auto at = tokens.begin(); tokens.end() - at >= length && (most <= 0 || std::ssize(windows) < most);
-       at += length) {
+  for (auto at = tokens.begin();
+       tokens.end() - at >= length && (most <= 0 || std::ssize(windows) < most); at += length) {
     windows.emplace_back(at, at + length);
     if (tokenizer.adds_bos()) windows.back().front() = *tokenizer.bos();
   }
   if (windows.empty()) {
-    fail(ErrorCode::kBadInput, "the text has {} tokens, and one window takes {}; give more text, or a smaller -c",
+    fail(ErrorCode::kBadInput,
+         "the text has {} tokens, and one window takes {}; give more text, or a smaller -c",
          tokens.size(), length);
   }
   return windows;
@@ -99,7 +104,8 @@ Perplexity perplexity(Engine& engine, const Windows& windows, const OnProgress& 
   return {perplexity_of(losses), std::ssize(losses)};
 }
 
-Divergence divergence(Engine& model, Engine& reference, const Windows& windows, const OnProgress& progress) {
+Divergence divergence(Engine& model, Engine& reference, const Windows& windows,
+                      const OnProgress& progress) {
   std::vector<double> divergences;
   std::vector<double> agreements;
   std::vector<double> losses;
@@ -127,8 +133,14 @@ Divergence divergence(Engine& model, Engine& reference, const Windows& windows, 
     progress(i + 1, windows.size());
   }
   std::ranges::sort(divergences);
-  return {mean_of(divergences), quantile(divergences, 0.5), quantile(divergences, 0.99),     divergences.back(),
-          mean_of(agreements),  perplexity_of(losses),      perplexity_of(reference_losses), std::ssize(losses)};
+  return {mean_of(divergences),
+          quantile(divergences, 0.5),
+          quantile(divergences, 0.99),
+          divergences.back(),
+          mean_of(agreements),
+          perplexity_of(losses),
+          perplexity_of(reference_losses),
+          std::ssize(losses)};
 }
 
 }  // namespace onebit::eval

@@ -10,8 +10,8 @@ namespace onebit::eval {
 // Each is read from an empty context, and its second half is scored.
 using Windows = std::vector<std::vector<Token>>;
 
-// As llama-perplexity cuts them: whole windows only, each with BOS in place of its first token if the model wants one.
-// At most `most`, unless that is 0 or less. Throws if there is none.
+// As llama-perplexity cuts them: whole windows only, each with BOS in place of its first token if
+// the model wants one. At most `most`, unless that is 0 or less. Throws if there is none.
 Windows cut_windows(const Tokenizer& tokenizer, std::string_view text, int length, int most);
 
 struct Estimate {
@@ -38,6 +38,7 @@ struct Divergence {
 };
 
 // The two models have one vocabulary. They run in step, so only a batch's logits are held.
-Divergence divergence(Engine& model, Engine& reference, const Windows& windows, const OnProgress& progress);
+Divergence divergence(Engine& model, Engine& reference, const Windows& windows,
+                      const OnProgress& progress);
 
 }  // namespace onebit::eval

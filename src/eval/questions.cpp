@@ -18,13 +18,14 @@ using json_field::get;
 using json_field::Json;
 using Strings = std::vector<std::string>;
 
-constexpr size_t kMostBytes = size_t{256} << 20;
-constexpr size_t kMostChoices = 26;
+constexpr size_t kMaxBytes = size_t{256} << 20;
+constexpr size_t kMaxChoices = 26;
 
 std::string stripped(std::string_view text) {
   const size_t begin = text.find_first_not_of(" \t\n");
-  return std::string(begin == std::string_view::npos ? ""
-                                                     : text.substr(begin, text.find_last_not_of(" \t\n") + 1 - begin));
+  return std::string(begin == std::string_view::npos
+                         ? ""
+                         : text.substr(begin, text.find_last_not_of(" \t\n") + 1 - begin));
 }
 
 std::string lower_ascii(std::string text) {
@@ -34,7 +35,8 @@ std::string lower_ascii(std::string text) {
 
 std::string replaced(std::string_view text, std::string_view from, std::string_view to) {
   std::string out;
-  for (size_t at = 0; (at = text.find(from)) != std::string_view::npos; text.remove_prefix(at + from.size())) {
+  for (size_t at = 0; (at = text.find(from)) != std::string_view::npos;
+       text.remove_prefix(at + from.size())) {
     out.append(text.substr(0, at)).append(to);
   }
   return out.append(text);
@@ -52,7 +54,8 @@ Json parse_json(std::string_view text) {
 
 std::string text_of(const Json& value, std::string_view name) {
   if (value.is_number()) return value.dump();
-  if (!value.is_string()) fail(ErrorCode::kBadInput, "'{}' is {}", name, value.is_null() ? "missing" : "not text");
+  if (!value.is_string())
+    fail(ErrorCode::kBadInput, "'{}' is {}", name, value.is_null() ? "missing" : "not text");
   return value.get<std::string>();
 }
 
@@ -74,10 +77,11 @@ Strings texts_of(const Json& list, std::string_view name) {
 }
 
 // The list `name`, or else a column for each choice. Those of the last columns may be empty.
-Strings listed(const Json& record, const char* name, const std::function<std::string(size_t)>& column) {
+Strings listed(const Json& record, const char* name,
+               const std::function<std::string(size_t)>& column) {
   if (record.contains(name)) return texts_of(structured(record, name), name);
   Strings texts;
-  while (texts.size() < kMostChoices && record.contains(column(texts.size())))
+  while (texts.size() < kMaxChoices && record.contains(column(texts.size())))
     texts.push_back(field(record, column(texts.size()).c_str()));
   while (!texts.empty() && stripped(texts.back()).empty()) texts.pop_back();
   return texts;
@@ -91,18 +95,21 @@ int answer_index(const Json& record, const char* name, size_t choices) {
   const char* end = std::from_chars(answer.data(), answer.data() + answer.size(), index).ptr;
   const std::string_view rest(end, answer.data() + answer.size());
   if (index >= choices || (end != answer.data() && !rest.empty() && rest != ".0")) {
-    fail(ErrorCode::kBadInput, "'{}' is '{}', which is none of the {} choices: give a letter, or a number from 0", name,
+    fail(ErrorCode::kBadInput,
+         "'{}' is '{}', which is none of the {} choices: give a letter, or a number from 0", name,
          printable(answer), choices);
   }
   return static_cast<int>(index);
 }
 
 Question mmlu(const Json& record) {
-  const Strings options = listed(record, "choices", [](size_t i) { return lower_ascii(letter(i)); });
+  const Strings options =
+      listed(record, "choices", [](size_t i) { return lower_ascii(letter(i)); });
   Question question{.layout = "mmlu", .answer = answer_index(record, "answer", options.size())};
   if (const std::string subject = stripped(json_field::text(record, "subject")); !subject.empty()) {
-    question.context = fmt::format("The following are multiple choice questions (with answers) about {}.\n\n",
-                                   replaced(subject, "_", " "));
+    question.context =
+        fmt::format("The following are multiple choice questions (with answers) about {}.\n\n",
+                    replaced(subject, "_", " "));
   }
   question.context += stripped(field(record, "question"));
   for (size_t i = 0; i < options.size(); ++i) {
@@ -116,9 +123,11 @@ Question mmlu(const Json& record) {
 // AI2's CSV has them in the question: "Which is hotter? (A) ice (B) steam", or with (1) and (2).
 void take_inline_choices(std::string& stem, Strings& labels, Strings& choices) {
   const char first = stem.find("(A) ") != std::string::npos ? 'A' : '1';
-  const auto mark = [&](size_t index) { return fmt::format("({}) ", static_cast<char>(first + index)); };
+  const auto mark = [&](size_t index) {
+    return fmt::format("({}) ", static_cast<char>(first + index));
+  };
   const size_t begin = stem.find(mark(0));
-  for (size_t at = begin; at != std::string::npos && labels.size() <= kMostChoices;) {
+  for (size_t at = begin; at != std::string::npos && labels.size() <= kMaxChoices;) {
     labels.push_back(stem.substr(at + 1, 1));
     const size_t next = stem.find(mark(labels.size()), at);
     choices.push_back(stripped(stem.substr(at + 4, next - at - 4)));
@@ -141,14 +150,16 @@ Question arc(const Json& record) {
   } else {
     for (const Json& choice : choices) {
       labels.push_back(choice.is_object() ? field(choice, "label") : letter(labels.size()));
-      question.choices.push_back(choice.is_object() ? field(choice, "text") : text_of(choice, "choices"));
+      question.choices.push_back(choice.is_object() ? field(choice, "text")
+                                                    : text_of(choice, "choices"));
     }
   }
   const std::string key = stripped(field(record, "answerkey"));
-  question.answer = static_cast<int>(std::ranges::find(labels, lower_ascii(key), lower_ascii) - labels.begin());
+  question.answer =
+      static_cast<int>(std::ranges::find(labels, lower_ascii(key), lower_ascii) - labels.begin());
   if (question.answer >= std::ssize(labels) || labels.size() != question.choices.size()) {
-    fail(ErrorCode::kBadInput, "'answerKey' is '{}', which labels none of the {} choices", printable(key),
-         question.choices.size());
+    fail(ErrorCode::kBadInput, "'answerKey' is '{}', which labels none of the {} choices",
+         printable(key), question.choices.size());
   }
   question.context = fmt::format("Question: {}\nAnswer:", stem);
   return question;
@@ -190,13 +201,17 @@ Question question_of(const Json& record, int line) {
   const bool story = record.contains("ctx") || record.contains("ctx_a");
   if (!story && !record.contains("question"))
     fail(ErrorCode::kBadInput, "it has neither 'question' (MMLU, ARC) nor 'ctx' (HellaSwag)");
-  Question question = story ? hellaswag(record) : record.contains("answerkey") ? arc(record) : mmlu(record);
-  if (question.choices.size() < 2 || question.choices.size() > kMostChoices) {
-    fail(ErrorCode::kBadInput, "it has {} choices, not 2 to {}", question.choices.size(), kMostChoices);
+  Question question = story                          ? hellaswag(record)
+                      : record.contains("answerkey") ? arc(record)
+                                                     : mmlu(record);
+  if (question.choices.size() < 2 || question.choices.size() > kMaxChoices) {
+    fail(ErrorCode::kBadInput, "it has {} choices, not 2 to {}", question.choices.size(),
+         kMaxChoices);
   }
-  const bool blank =
-      record.contains("question") && record["question"].is_string() && stripped(field(record, "question")).empty();
-  if (blank || stripped(question.context).empty() || std::ranges::count(question.choices, "", stripped) > 0) {
+  const bool blank = record.contains("question") && record["question"].is_string() &&
+                     stripped(field(record, "question")).empty();
+  if (blank || stripped(question.context).empty() ||
+      std::ranges::count(question.choices, "", stripped) > 0) {
     fail(ErrorCode::kBadInput, "the question or one of its choices is empty");
   }
   question.line = line;
@@ -225,7 +240,8 @@ std::vector<Question> from_json_lines(std::string_view text) {
       if (!given.is_object())
         fail(ErrorCode::kBadInput, "it is not one JSON object, as each line of JSON Lines must be");
       Json record = Json::object();
-      for (auto entry = given.begin(); entry != given.end(); ++entry) record[lower_ascii(entry.key())] = *entry;
+      for (auto entry = given.begin(); entry != given.end(); ++entry)
+        record[lower_ascii(entry.key())] = *entry;
       questions.push_back(question_of(record, line));
     });
   }
@@ -254,10 +270,12 @@ std::vector<Question> from_csv(std::string_view text, const std::string& path) {
     std::ranges::transform(header->cells, std::back_inserter(names), name_of);
     for (const std::string& name : names) {
       if (!name.empty() && std::ranges::count(names, name) > 1)
-        fail(ErrorCode::kBadInput, "line {}: two columns are named '{}'", header->line, printable(name));
+        fail(ErrorCode::kBadInput, "line {}: two columns are named '{}'", header->line,
+             printable(name));
     }
     if (header != rows.begin())
-      log_info(fmt::format("{}: the header is on line {}; what is above it is left out", path, header->line));
+      log_info(fmt::format("{}: the header is on line {}; what is above it is left out", path,
+                           header->line));
   } else if (const std::string stem = std::filesystem::path(path).stem().string();
              stem.ends_with("_test") || stem.ends_with("_val") || stem.ends_with("_dev")) {
     common["subject"] = stem.substr(0, stem.rfind('_'));
@@ -267,7 +285,8 @@ std::vector<Question> from_csv(std::string_view text, const std::string& path) {
     on_line(row->line, [&] {
       Strings cells = row->cells;
       while (cells.size() > names.size() && stripped(cells.back()).empty()) cells.pop_back();
-      if (cells.size() > names.size() || (cells.size() < names.size() && !names[cells.size()].empty())) {
+      if (cells.size() > names.size() ||
+          (cells.size() < names.size() && !names[cells.size()].empty())) {
         fail(ErrorCode::kBadInput, "it has {} cells, but {} has {}", cells.size(),
              header != rows.end() ? "the header" : "MMLU's layout without a header", names.size());
       }
@@ -282,7 +301,8 @@ std::vector<Question> from_csv(std::string_view text, const std::string& path) {
 }  // namespace
 
 std::vector<Question> read_questions(const std::string& path) {
-  const std::string text = replaced(replaced(read_text_file(path, kMostBytes), "\r\n", "\n"), "\r", "\n");
+  const std::string text =
+      replaced(replaced(read_text_file(path, kMaxBytes), "\r\n", "\n"), "\r", "\n");
   try {
     if (const size_t valid = std::min(valid_prefix(text), text.find('\0')); valid < text.size()) {
       fail(ErrorCode::kBadInput, "line {}: it is not UTF-8; save the file as UTF-8",

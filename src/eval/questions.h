@@ -15,7 +15,8 @@ struct Question {
   int answer = 0;
 };
 
-// From JSON Lines or CSV. Throws, naming the line, for the first record that is not a question with its answer.
+// From JSON Lines or CSV. Throws, naming the line, for the first record that is not a question with
+// its answer.
 std::vector<Question> read_questions(const std::string& path);
 
 }  // namespace onebit::eval

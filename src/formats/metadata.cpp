@@ -6,10 +6,12 @@ namespace onebit {
 namespace {
 
 template <class Items>
-const Items* items_of(const MetaValue* value, bool array, std::string_view key, std::string_view kind) {
+const Items* items_of(const MetaValue* value, bool array, std::string_view key,
+                      std::string_view kind) {
   if (value == nullptr) return nullptr;
   const Items* items = std::get_if<Items>(&value->items);
-  if (items == nullptr || value->is_array != array) fail(ErrorCode::kBadInput, "metadata {} must be {}", key, kind);
+  if (items == nullptr || value->is_array != array)
+    fail(ErrorCode::kBadInput, "metadata {} must be {}", key, kind);
   return items;
 }
 
@@ -27,7 +29,9 @@ const MetaValue* Metadata::find(std::string_view key) const {
   return found == entries_.end() ? nullptr : &found->second;
 }
 
-void Metadata::set(std::string key, MetaValue value) { entries_.insert_or_assign(std::move(key), std::move(value)); }
+void Metadata::set(std::string key, MetaValue value) {
+  entries_.insert_or_assign(std::move(key), std::move(value));
+}
 
 void Metadata::erase(std::string_view key) { entries_.erase(std::string(key)); }
 

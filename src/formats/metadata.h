@@ -11,9 +11,24 @@
 namespace onebit {
 
 // GGUF's numbering.
-enum class MetaType : uint32_t { kU8, kI8, kU16, kI16, kU32, kI32, kF32, kBool, kString, kArray, kU64, kI64, kF64 };
+enum class MetaType : uint32_t {
+  kU8,
+  kI8,
+  kU16,
+  kI16,
+  kU32,
+  kI32,
+  kF32,
+  kBool,
+  kString,
+  kArray,
+  kU64,
+  kI64,
+  kF64
+};
 
-// A scalar is held as a list of one. `type` is that of the items, so a value can be written back as it was read.
+// A scalar is held as a list of one. `type` is that of the items, so a value can be written back as
+// it was read.
 struct MetaValue {
   using Integers = std::vector<int64_t>;  // booleans too
   using Reals = std::vector<double>;
@@ -26,13 +41,18 @@ struct MetaValue {
   static MetaValue u32(uint32_t value) { return {MetaType::kU32, false, Integers{value}}; }
   static MetaValue f32(float value) { return {MetaType::kF32, false, Reals{value}}; }
   static MetaValue boolean(bool value) { return {MetaType::kBool, false, Integers{value ? 1 : 0}}; }
-  static MetaValue string(std::string value) { return {MetaType::kString, false, Strings{std::move(value)}}; }
+  static MetaValue string(std::string value) {
+    return {MetaType::kString, false, Strings{std::move(value)}};
+  }
   static MetaValue i32_array(Integers values) { return {MetaType::kI32, true, std::move(values)}; }
   static MetaValue f32_array(Reals values) { return {MetaType::kF32, true, std::move(values)}; }
-  static MetaValue string_array(Strings values) { return {MetaType::kString, true, std::move(values)}; }
+  static MetaValue string_array(Strings values) {
+    return {MetaType::kString, true, std::move(values)};
+  }
 };
 
-// A model's keys and values. A getter gives nothing for an absent key, and throws for a value of another kind.
+// A model's keys and values. A getter gives nothing for an absent key, and throws for a value of
+// another kind.
 class Metadata {
  public:
   using Entries = std::map<std::string, MetaValue, std::less<>>;

@@ -23,7 +23,8 @@ struct Tensor {
   }
 };
 
-// A model as its container holds it, whichever container that is. Every tensor lies within its file.
+// A model as its container holds it, whichever container that is. Every tensor lies within its
+// file.
 struct ModelFile {
   std::string path;  // of the first shard
   Metadata metadata;

@@ -19,8 +19,8 @@ constexpr size_t kUncheckedBytes = size_t{1} << 20;
 HostBuffer allocate(const ModelFile& model, const Tensor& tensor) {
   const size_t bytes = tensor.matrix.bytes();
   if (bytes > kUncheckedBytes && 2 * bytes > available_host_bytes()) {
-    fail(ErrorCode::kOutOfMemory, "{}: there is no memory to unpack tensor {} ({})", model.path, printable(tensor.name),
-         format_bytes(bytes));
+    fail(ErrorCode::kOutOfMemory, "{}: there is no memory to unpack tensor {} ({})", model.path,
+         printable(tensor.name), format_bytes(bytes));
   }
   return HostBuffer(bytes);
 }
@@ -28,9 +28,10 @@ HostBuffer allocate(const ModelFile& model, const Tensor& tensor) {
 // A model owns its bytes as mapped files, so these go to one that exists only in memory.
 void keep(ModelFile& model, Tensor& tensor, const HostBuffer& buffer) {
   const os::Stream file = os::memory_file();
-  if (!file || std::fwrite(buffer.data(), tensor.matrix.bytes(), 1, file.get()) != 1 || std::fflush(file.get()) != 0) {
-    fail(ErrorCode::kOutOfMemory, "{}: cannot hold tensor {}: {}", model.path, printable(tensor.name),
-         std::strerror(errno));
+  if (!file || std::fwrite(buffer.data(), tensor.matrix.bytes(), 1, file.get()) != 1 ||
+      std::fflush(file.get()) != 0) {
+    fail(ErrorCode::kOutOfMemory, "{}: cannot hold tensor {}: {}", model.path,
+         printable(tensor.name), std::strerror(errno));
   }
   model.files.push_back(std::make_unique<MappedFile>(os::path_of(file.get())));
   tensor.file = model.files.back().get();
@@ -45,14 +46,15 @@ Tensor& add_tensor(ModelFile& model, std::string name, std::vector<int64_t> shap
   return model.tensors.emplace_back(Tensor{std::move(name), std::move(shape), matrix});
 }
 
-void fill_from_groups(ModelFile& model, Tensor& tensor, const std::function<CodedGroup(int64_t, int64_t)>& get) {
+void fill_from_groups(ModelFile& model, Tensor& tensor,
+                      const std::function<CodedGroup(int64_t, int64_t)>& get) {
   const HostBuffer buffer = allocate(model, tensor);
   uint8_t* out = buffer.data();
   const auto put_half = [&](float value) {
     const uint16_t half = float_to_half(value);
     if (!std::isfinite(half_to_float(half))) {
-      fail(ErrorCode::kBadInput, "{} is damaged: tensor {} has a scale of {}", model.path, printable(tensor.name),
-           value);
+      fail(ErrorCode::kBadInput, "{} is damaged: tensor {} has a scale of {}", model.path,
+           printable(tensor.name), value);
     }
     store_unaligned(out, half);
     out += sizeof half;
@@ -66,14 +68,16 @@ void fill_from_groups(ModelFile& model, Tensor& tensor, const std::function<Code
         for (const int8_t code : group.codes) *out++ = static_cast<uint8_t>(code);
       } else {
         put_half(group.zero);
-        for (int i = 0; i < kHalf; ++i) *out++ = static_cast<uint8_t>(group.codes[i] | group.codes[i + kHalf] << 4);
+        for (int i = 0; i < kHalf; ++i)
+          *out++ = static_cast<uint8_t>(group.codes[i] | group.codes[i + kHalf] << 4);
       }
     }
   }
   keep(model, tensor, buffer);
 }
 
-void fill_from_floats(ModelFile& model, Tensor& tensor, const std::function<void(int64_t, float*)>& get) {
+void fill_from_floats(ModelFile& model, Tensor& tensor,
+                      const std::function<void(int64_t, float*)>& get) {
   const Matrix& matrix = tensor.matrix;
   const HostBuffer buffer = allocate(model, tensor);
   uint8_t* out = buffer.data();
@@ -83,7 +87,8 @@ void fill_from_floats(ModelFile& model, Tensor& tensor, const std::function<void
     try {
       encode_row(matrix.type, values.data(), matrix.columns, out);
     } catch (const Error& error) {
-      fail(ErrorCode::kBadInput, "{} is damaged: tensor {}: {}", model.path, printable(tensor.name), error.what());
+      fail(ErrorCode::kBadInput, "{} is damaged: tensor {}: {}", model.path, printable(tensor.name),
+           error.what());
     }
   }
   keep(model, tensor, buffer);

@@ -1,6 +1,7 @@
 #pragma once
 
-// What Q4NX and the older versions of 1BP share: matrices as grids of tiles, with a scale for each 32 weights of a row.
+// What Q4NX and the older versions of 1BP share: matrices as grids of tiles, with a scale for each
+// 32 weights of a row.
 
 #include <array>
 #include <functional>
@@ -27,10 +28,12 @@ struct CodedGroup {
 // Adds a tensor with no data yet. Its shape must be checked, and suit the type.
 Tensor& add_tensor(ModelFile& model, std::string name, std::vector<int64_t> shape, Type type);
 
-// Each gives the tensor bytes that the model owns. They throw, naming the tensor, for a number that its type cannot
-// hold. Groups fill Q4_1 (codes from 0 to 15) or Q8_0 (no zero), and count from the start of the row.
+// Each gives the tensor bytes that the model owns. They throw, naming the tensor, for a number that
+// its type cannot hold. Groups fill Q4_1 (codes from 0 to 15) or Q8_0 (no zero), and count from the
+// start of the row.
 void fill_from_groups(ModelFile& model, Tensor& tensor,
                       const std::function<CodedGroup(int64_t row, int64_t group)>& get);
-void fill_from_floats(ModelFile& model, Tensor& tensor, const std::function<void(int64_t row, float* out)>& get);
+void fill_from_floats(ModelFile& model, Tensor& tensor,
+                      const std::function<void(int64_t row, float* out)>& get);
 
 }  // namespace onebit

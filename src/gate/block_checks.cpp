@@ -13,7 +13,9 @@ class Sketch : public Builder {
  public:
   explicit Sketch(Trial& trial) : trial_(trial) {}
 
-  ValueId input(int width, float typical = 1) { return embed(keep(trial_.activations(kTokens, width, 0, typical))); }
+  ValueId input(int width, float typical = 1) {
+    return embed(keep(trial_.activations(kTokens, width, 0, typical)));
+  }
   const Tensor& matrix(Type type, int rows, int columns) {
     return keep(trial_.weights.matrix("matrix", type, rows, columns));
   }
@@ -21,13 +23,13 @@ class Sketch : public Builder {
     return keep(trial_.weights.vector("vector", size, least, most));
   }
 
-  void compare(ValueId out, const std::vector<int>& lengths, const std::vector<int>& chunks, double tolerance,
-               const std::vector<Pattern>& patterns = {{}}) {
+  void compare(ValueId out, const std::vector<int>& lengths, const std::vector<int>& chunks,
+               double tolerance, const std::vector<Pattern>& patterns = {{}}) {
     const Program program = finish(select_rows(out));
     const auto texts = random_texts(trial_.weights.random(), lengths, kTokens);
     for (const Pattern& pattern : patterns) {
-      trial_.compare(program, texts, chunks, pattern.cache_type == CacheType::kQ8 ? kByteCacheError : tolerance,
-                     pattern);
+      trial_.compare(program, texts, chunks,
+                     pattern.cache_type == KvCacheType::kQ8 ? kByteCacheError : tolerance, pattern);
     }
   }
 
@@ -58,20 +60,25 @@ void small_ops(Trial& trial) {
     Sketch fused(trial);
     const ValueId x = fused.input(256);
     const ValueId gate = fused.linear(x, fused.matrix(Type::kF16, 96, 256));
-    const ValueId inner = fused.gated(gate, fused.linear(x, fused.matrix(Type::kF16, 96, 256)), activation);
-    fused.compare(fused.activate(fused.linear(inner, fused.matrix(Type::kF16, 70, 96)), activation), {20, 3}, {1, 20},
-                  kProductError);
+    const ValueId inner =
+        fused.gated(gate, fused.linear(x, fused.matrix(Type::kF16, 96, 256)), activation);
+    fused.compare(fused.activate(fused.linear(inner, fused.matrix(Type::kF16, 70, 96)), activation),
+                  {20, 3}, {1, 20}, kProductError);
   }
   trial.subject = "layer norm, affine and gather";
   Sketch graph(trial);
-  const ValueId placed = graph.add(graph.embed(graph.matrix(Type::kF32, 50, 390), Embed::Index::kPosition),
-                                   graph.embed(graph.matrix(Type::kF16, 2, 390), Embed::Index::kSegment));
-  const ValueId shifted = graph.affine(graph.add(graph.input(390, 0.1F), placed), nullptr, &graph.vector(390));
-  const ValueId normed = graph.layer_norm(shifted, graph.vector(390), &graph.vector(390, -1, 1), 1e-5F);
-  const ValueId scaled =
-      graph.affine(graph.layer_norm(normed, graph.vector(390), nullptr, 1e-5F), &graph.vector(390), nullptr);
-  graph.compare(graph.join(graph.slice(scaled, 7, 101, 3), graph.spread(graph.slice(normed, 5, 6), 5), 3), {50, 3},
-                {1, 50}, kFloatError);
+  const ValueId placed =
+      graph.add(graph.embed(graph.matrix(Type::kF32, 50, 390), Embed::Index::kPosition),
+                graph.embed(graph.matrix(Type::kF16, 2, 390), Embed::Index::kSegment));
+  const ValueId shifted =
+      graph.affine(graph.add(graph.input(390, 0.1F), placed), nullptr, &graph.vector(390));
+  const ValueId normed =
+      graph.layer_norm(shifted, graph.vector(390), &graph.vector(390, -1, 1), 1e-5F);
+  const ValueId scaled = graph.affine(graph.layer_norm(normed, graph.vector(390), nullptr, 1e-5F),
+                                      &graph.vector(390), nullptr);
+  graph.compare(
+      graph.join(graph.slice(scaled, 7, 101, 3), graph.spread(graph.slice(normed, 5, 6), 5), 3),
+      {50, 3}, {1, 50}, kFloatError);
 }
 
 void rotations(Trial& trial) {
@@ -80,28 +87,33 @@ void rotations(Trial& trial) {
       trial.subject = fmt::format("blocks of {}{}", block, inverse ? ", inverse" : "");
       Sketch graph(trial);
       const int width = block * (block < 4096 ? 3 : 1);
-      const Tensor* signs = block == 32 ? nullptr : &graph.constant(random_signs(trial.weights.random(), width));
-      graph.compare(graph.rotate(graph.input(width), signs, block, inverse), {9, 2}, {1, 9}, kFloatError);
+      const Tensor* signs =
+          block == 32 ? nullptr : &graph.constant(random_signs(trial.weights.random(), width));
+      graph.compare(graph.rotate(graph.input(width), signs, block, inverse), {9, 2}, {1, 9},
+                    kFloatError);
     }
     if (block < 512) continue;
     trial.subject = fmt::format("a product after blocks of {}", block);
     Sketch graph(trial);
     const int width = std::max(3072, block);
     const ValueId normed = graph.norm(graph.input(width), graph.vector(width), 1e-6F);
-    const ValueId turned = graph.rotate(normed, &graph.constant(random_signs(trial.weights.random(), width)), block);
-    graph.compare(graph.linear(turned, graph.matrix(Type::kQ2_0, 80, width)), {9, 2}, {1, 9}, kProductError,
-                  {{}, {.sequences = 1}});
+    const ValueId turned =
+        graph.rotate(normed, &graph.constant(random_signs(trial.weights.random(), width)), block);
+    graph.compare(graph.linear(turned, graph.matrix(Type::kQ2_0, 80, width)), {9, 2}, {1, 9},
+                  kProductError, {{}, {.sequences = 1}});
   }
 }
 
 void head_products(Trial& trial) {
-  for (const Type type : {Type::kF32, Type::kF16, Type::kQ8_0, Type::kQ5_0, Type::kQ4_K, Type::kQ1_0}) {
+  for (const Type type :
+       {Type::kF32, Type::kF16, Type::kQ8_0, Type::kQ5_0, Type::kQ4_K, Type::kQ1_0}) {
     for (const auto& [rows, least_columns] : {std::pair{24, 32}, {200, 192}}) {
       const int columns = round_up(least_columns, type_info(type).block_weights);
       trial.subject = fmt::format("{} {} x {}", type_info(type).name, rows, columns);
       Sketch graph(trial);
-      graph.compare(graph.head_linear(graph.input(3 * columns), graph.matrix(type, 3 * rows, columns), 3), {40, 2},
-                    {1, 40}, kProductError);
+      graph.compare(
+          graph.head_linear(graph.input(3 * columns), graph.matrix(type, 3 * rows, columns), 3),
+          {40, 2}, {1, 40}, kProductError);
     }
   }
 }
@@ -118,12 +130,12 @@ void routing(Trial& trial) {
     trial.subject = fmt::format("{} of {}", rule.used, count);
     Sketch graph(trial);
     const Tensor* bias = variant % 2 == 1 ? &graph.vector(count, 0, 0.1F) : nullptr;
-    const ValueId routes =
-        graph.route(graph.input(count), rule, bias, variant++ % 3 == 2 ? &graph.vector(count) : nullptr);
+    const ValueId routes = graph.route(graph.input(count), rule, bias,
+                                       variant++ % 3 == 2 ? &graph.vector(count) : nullptr);
     // The ids would drown the weights.
-    graph.compare(
-        graph.join(graph.scale(graph.slice(routes, 0, rule.used), 0.01F), graph.slice(routes, rule.used, rule.used)),
-        {40, 2}, {1, 40}, kFloatError);
+    graph.compare(graph.join(graph.scale(graph.slice(routes, 0, rule.used), 0.01F),
+                             graph.slice(routes, rule.used, rule.used)),
+                  {40, 2}, {1, 40}, kFloatError);
   }
 }
 
@@ -134,21 +146,22 @@ void experts(Trial& trial) {
     const bool skips = variant % 4 == 2;  // one more class than experts
     const Activation activation = variant++ % 2 == 0 ? Activation::kSilu : Activation::kGeluTanh;
     const int inner = round_up(96, info.block_weights);
-    trial.subject = fmt::format("{}{}{}", info.name, joined ? ", joined" : "", skips ? ", with skips" : "");
+    trial.subject =
+        fmt::format("{}{}{}", info.name, joined ? ", joined" : "", skips ? ", with skips" : "");
     Sketch graph(trial);
     const ValueId routes = graph.route(graph.input(skips ? 6 : 5), {3});
-    const ValueId out =
-        graph.experts(graph.input(256), routes, graph.matrix(info.type, 5 * inner * (joined ? 2 : 1), 256),
-                      joined ? nullptr : &graph.matrix(info.type, 5 * inner, 256),
-                      graph.matrix(info.type, 5 * 256, inner), 5, activation);
+    const ValueId out = graph.experts(graph.input(256), routes,
+                                      graph.matrix(info.type, 5 * inner * (joined ? 2 : 1), 256),
+                                      joined ? nullptr : &graph.matrix(info.type, 5 * inner, 256),
+                                      graph.matrix(info.type, 5 * 256, inner), 5, activation);
     graph.compare(out, {info.type == Type::kQ4_K ? 300 : 12, 2}, {1, 300}, kModelError);
   }
   trial.subject = "mixed types";
   Sketch graph(trial);
   const ValueId routes = graph.route(graph.input(40), {8});
   graph.compare(graph.experts(graph.input(256), routes, graph.matrix(Type::kQ4_K, 40 * 64, 256),
-                              &graph.matrix(Type::kQ6_K, 40 * 64, 256), graph.matrix(Type::kQ8_0, 40 * 256, 64), 40,
-                              Activation::kSilu),
+                              &graph.matrix(Type::kQ6_K, 40 * 64, 256),
+                              graph.matrix(Type::kQ8_0, 40 * 256, 64), 40, Activation::kSilu),
                 {40, 2}, {1, 3, 40}, kModelError, {{}, {.sequences = 1}});
 }
 
@@ -163,14 +176,17 @@ void recurrences(Trial& trial) {
                                        taps == 3 ? Activation::kIdentity : Activation::kSilu);
     graph.compare(out, lengths, {1, 2, 90}, kFloatError, patterns);
   }
-  for (const DeltaShape& shape : {DeltaShape{1, 3, 128, 128, 1e-6F}, {2, 4, 16, 24, 1e-6F}, {2, 2, 64, 32, 1e-6F}}) {
+  for (const DeltaShape& shape :
+       {DeltaShape{1, 3, 128, 128, 1e-6F}, {2, 4, 16, 24, 1e-6F}, {2, 2, 64, 32, 1e-6F}}) {
     trial.subject = fmt::format("a delta net of {} x {}", shape.key_size, shape.value_size);
     Sketch graph(trial);
     const int heads = shape.value_heads;
-    const ValueId qkv = graph.input(2 * shape.key_heads * shape.key_size + heads * shape.value_size);
+    const ValueId qkv =
+        graph.input(2 * shape.key_heads * shape.key_size + heads * shape.value_size);
     const ValueId alpha = graph.input(heads);
-    const ValueId out = graph.gated_delta(qkv, alpha, graph.input(heads), graph.vector(heads, -0.5F, -0.01F),
-                                          graph.vector(heads, -1, 1), shape);
+    const ValueId out =
+        graph.gated_delta(qkv, alpha, graph.input(heads), graph.vector(heads, -0.5F, -0.01F),
+                          graph.vector(heads, -1, 1), shape);
     graph.compare(out, lengths, {1, 5, 90}, kHalfPrecisionError, patterns);
   }
   for (const ScanShape& shape : {ScanShape{150, 1, 1, 16}, {4, 64, 2, 128, 0.3F}, {6, 20, 1, 24}}) {
@@ -180,10 +196,10 @@ void recurrences(Trial& trial) {
     const ValueId x = graph.input(shape.heads * shape.head_size);
     const ValueId step = graph.input(shape.heads);
     const ValueId b = graph.input(shape.groups * shape.state_size);
-    const ValueId out =
-        graph.scan(x, step, b, graph.input(shape.groups * shape.state_size),
-                   graph.vector(shape.heads * (first_kind ? shape.state_size : 1), -1, -0.01F),
-                   first_kind ? nullptr : &graph.vector(shape.heads, -1, 1), graph.vector(shape.heads), shape);
+    const ValueId out = graph.scan(
+        x, step, b, graph.input(shape.groups * shape.state_size),
+        graph.vector(shape.heads * (first_kind ? shape.state_size : 1), -1, -0.01F),
+        first_kind ? nullptr : &graph.vector(shape.heads, -1, 1), graph.vector(shape.heads), shape);
     graph.compare(out, lengths, {1, 5, 90}, kFloatError, patterns);
   }
 }
@@ -205,22 +221,25 @@ void attention_kinds(Trial& trial) {
                            {3, 1, 48, 0, 32, 0},
                            {6, 6, 32, 0, 0, 0, false},
                            {2, 2, 64, 0, 0, 0, false}}) {
-    trial.subject = fmt::format("{}/{} heads of {}, window {}, latent {}, cap {}{}", kind.heads, kind.kv_heads,
-                                kind.size, kind.window, kind.latent, kind.soft_cap, kind.causal ? "" : ", both ways");
+    trial.subject = fmt::format("{}/{} heads of {}, window {}, latent {}, cap {}{}", kind.heads,
+                                kind.kv_heads, kind.size, kind.window, kind.latent, kind.soft_cap,
+                                kind.causal ? "" : ", both ways");
     Sketch graph(trial);
     const ValueId queries = graph.input(kind.heads * kind.size);
     const ValueId later_queries = graph.input(kind.heads * kind.size);
     const ValueId keys = graph.input(kind.kv_heads * kind.size);
-    const CacheId cache = kind.latent != 0
-                              ? graph.latent_cache(keys, kind.latent)
-                              : graph.cache(keys, graph.input(kind.kv_heads * kind.size), kind.size, kind.window);
+    const CacheId cache =
+        kind.latent != 0
+            ? graph.latent_cache(keys, kind.latent)
+            : graph.cache(keys, graph.input(kind.kv_heads * kind.size), kind.size, kind.window);
     const float scale = 1.5F / std::sqrt(static_cast<float>(kind.size));
     ValueId out = graph.attend(queries, cache, scale, kind.soft_cap, kind.causal);
     if (kind.soft_cap != 0)
-      out = graph.add(out, graph.attend(later_queries, cache, scale));  // a layer that shares the cache
+      out = graph.add(out,
+                      graph.attend(later_queries, cache, scale));  // a layer that shares the cache
     graph.compare(out, {kind.window == 300 ? 900 : 150, 1, 3, 33},
                   kind.causal ? std::vector{1, 70, 2000} : std::vector{2000}, kHalfPrecisionError,
-                  {{}, {.cache_type = CacheType::kQ8}});
+                  {{}, {.cache_type = KvCacheType::kQ8}});
   }
 }
 
@@ -233,22 +252,27 @@ Program hybrid_program(RandomWeights& weights, std::deque<Tensor>& tensors, Type
   const auto vector = [&](int size, float least = 0.5F, float most = 1.5F) -> const Tensor& {
     return tensors.emplace_back(weights.vector("vector", size, least, most));
   };
-  const auto linear = [&](ValueId in, int rows) { return graph.linear(in, matrix(rows, graph.width(in), type)); };
+  const auto linear = [&](ValueId in, int rows) {
+    return graph.linear(in, matrix(rows, graph.width(in), type));
+  };
   const auto norm = [&](ValueId in, int size = 256) { return graph.norm(in, vector(size), 1e-6F); };
   const Tensor& signs = graph.constant(random_signs(weights.random(), kHidden));
   const auto rotate = [&](ValueId in) { return graph.rotate(in, &signs, 128); };
 
   const ValueId embedded = graph.rotate(
-      graph.embed(tensors.emplace_back(weights.matrix("table", type, 259, kHidden, 16))), &signs, 128, true);
+      graph.embed(tensors.emplace_back(weights.matrix("table", type, 259, kHidden, 16))), &signs,
+      128, true);
   const ValueId normed = norm(embedded);
   const ValueId turned = rotate(normed);
   const ValueId qkv = linear(turned, 512);
   const ValueId gate = linear(turned, kHidden);
   const ValueId alpha = graph.linear(normed, matrix(2, kHidden, Type::kBF16));
   const ValueId beta = graph.linear(normed, matrix(2, kHidden, Type::kBF16));
-  const ValueId mixed = graph.gated_delta(graph.convolve(qkv, matrix(512, 4, Type::kF32), nullptr, Activation::kSilu),
-                                          alpha, beta, vector(2, -0.5F, -0.1F), vector(2), {1, 2, 128, 128, 1e-6F});
-  ValueId x = graph.add(embedded, linear(rotate(graph.gated(gate, norm(mixed, 128), Activation::kSilu)), kHidden));
+  const ValueId mixed =
+      graph.gated_delta(graph.convolve(qkv, matrix(512, 4, Type::kF32), nullptr, Activation::kSilu),
+                        alpha, beta, vector(2, -0.5F, -0.1F), vector(2), {1, 2, 128, 128, 1e-6F});
+  ValueId x = graph.add(
+      embedded, linear(rotate(graph.gated(gate, norm(mixed, 128), Activation::kSilu)), kHidden));
 
   for (const int window : {40, 0}) {
     const ValueId in = norm(x);
@@ -259,10 +283,12 @@ Program hybrid_program(RandomWeights& weights, std::deque<Tensor>& tensors, Type
   }
 
   // Routing by a table keeps a near tie from choosing different experts on different devices.
-  const ValueId routes = graph.route(graph.select_rows(graph.embed(matrix(259, 6, Type::kF32))), {2});
+  const ValueId routes =
+      graph.route(graph.select_rows(graph.embed(matrix(259, 6, Type::kF32))), {2});
   x = graph.select_rows(x);
-  x = graph.add(x, graph.experts(norm(x), routes, matrix(6 * 256, kHidden, type), &matrix(6 * 256, kHidden, type),
-                                 matrix(6 * kHidden, 256, type), 6, Activation::kSilu));
+  x = graph.add(x, graph.experts(norm(x), routes, matrix(6 * 256, kHidden, type),
+                                 &matrix(6 * 256, kHidden, type), matrix(6 * kHidden, 256, type), 6,
+                                 Activation::kSilu));
   return graph.finish(graph.soft_cap(linear(rotate(norm(x)), 259), 30));
 }
 

@@ -30,8 +30,8 @@ void check_model(Backend& device, const Model& model, const Report& report);
 std::vector<std::string> op_check_names();
 Result check_op(Backend& device, size_t index);
 
-// Runs the short form, unless `cache` records that this device has passed it with this version. Throws if it fails.
-// With an empty path there is no record.
+// Runs the short form, unless `cache` records that this device has passed it with this version.
+// Throws if it fails. With an empty path there is no record.
 void check_once(Backend& device, const std::filesystem::path& cache, const std::string& version);
 
 }  // namespace onebit::gate

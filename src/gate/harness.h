@@ -24,11 +24,12 @@ struct Pattern {
   int chunk = 1 << 20;      // the most rows of one sequence in a step
   int sequences = 1 << 20;  // the most sequences in a step
   int output_period = 1;    // logits are wanted at every such position, counted from the end
-  CacheType cache_type = CacheType::kF16;
+  KvCacheType cache_type = KvCacheType::kF16;
   int guesses = 0;  // wrong tokens that follow each chunk, and are then rejected
 };
 
-// Deals out pages in a shuffled order. A window's pages form a ring, and every other step moves a state to a new slot.
+// Deals out pages in a shuffled order. A window's pages form a ring, and every other step moves a
+// state to a new slot.
 class Lodging {
  public:
   Lodging(const Program& program, const std::vector<Tokens>& texts, const Pattern& pattern)
@@ -43,7 +44,8 @@ class Lodging {
       const int ring = window == 0 ? 0 : std::min(pages, ceil_div(window + rows, kPageTokens) + 1);
       Tenant& tenant = tenants_.emplace_back();
       for (int i = 0; i < pages; ++i) tenant.pages.push_back(limits.pages++);
-      for (int i = 0; i < pages && ring > 0; ++i) tenant.window_pages.push_back(limits.window_pages + i % ring);
+      for (int i = 0; i < pages && ring > 0; ++i)
+        tenant.window_pages.push_back(limits.window_pages + i % ring);
       limits.window_pages += ring;
       limits.rows += rows;
       limits.context = std::max(limits.context, length);
@@ -63,7 +65,8 @@ class Lodging {
     Tenant& tenant = tenants_[text];
     const size_t pages = ceil_div(position + rows, kPageTokens);
     Batch::Sequence sequence{first_row, rows, position, std::span(tenant.pages).first(pages)};
-    if (limits.window_pages > 0) sequence.window_pages = std::span(tenant.window_pages).first(pages);
+    if (limits.window_pages > 0)
+      sequence.window_pages = std::span(tenant.window_pages).first(pages);
     if (limits.slots == 0) return sequence;
     if (position > 0) sequence.slot_in = tenant.slots[0];
     tenant.slots.clear();
@@ -85,8 +88,8 @@ class Lodging {
   std::vector<Tenant> tenants_;
 };
 
-inline Logits run_program(Backend& backend, const Program& program, const std::vector<Tokens>& texts,
-                          Pattern pattern = {}) {
+inline Logits run_program(Backend& backend, const Program& program,
+                          const std::vector<Tokens>& texts, Pattern pattern = {}) {
   Lodging lodging(program, texts, pattern);
   const auto executor = backend.load(program, lodging.limits);
   const size_t width = program.values[program.logits].width;
@@ -98,8 +101,8 @@ inline Logits run_program(Backend& backend, const Program& program, const std::v
       const auto length = static_cast<int>(texts[s].size());
       const int rows = std::min(length - done[s], pattern.chunk);
       if (rows == 0) continue;
-      batch.sequences.push_back(
-          lodging.place(s, static_cast<int>(batch.tokens.size()), rows + pattern.guesses, done[s], pattern.guesses));
+      batch.sequences.push_back(lodging.place(s, static_cast<int>(batch.tokens.size()),
+                                              rows + pattern.guesses, done[s], pattern.guesses));
       batch.sequences.back().second_segment = length / 2;
       for (int i = 0; i < rows; ++i, ++done[s]) {
         if ((length - 1 - done[s]) % pattern.output_period == 0) {
@@ -111,21 +114,23 @@ inline Logits run_program(Backend& backend, const Program& program, const std::v
       batch.tokens.insert(batch.tokens.end(), pattern.guesses, 0);
     }
     if (batch.tokens.empty()) break;
-    const StepResult result = executor->step(batch);
+    const StepResult result = executor->run(batch);
     for (size_t i = 0; i < owners.size(); ++i) {
-      results[owners[i]].rows.emplace_back(result.logits.data() + i * width, result.logits.data() + (i + 1) * width);
-      results[owners[i]].likeliest.push_back(result.likeliest[i]);
+      results[owners[i]].rows.emplace_back(result.logits.data() + i * width,
+                                           result.logits.data() + (i + 1) * width);
+      results[owners[i]].argmax.push_back(result.argmax[i]);
     }
   }
   Logits all;
   for (const Logits& result : results) {
     all.rows.insert(all.rows.end(), result.rows.begin(), result.rows.end());
-    all.likeliest.insert(all.likeliest.end(), result.likeliest.begin(), result.likeliest.end());
+    all.argmax.insert(all.argmax.end(), result.argmax.begin(), result.argmax.end());
   }
   return all;
 }
 
-// The greatest, over the rows, of |got - wanted| / |wanted|. It is infinite for a NaN or a missing row.
+// The greatest, over the rows, of |got - wanted| / |wanted|. It is infinite for a NaN or a missing
+// row.
 inline double worst_error(const Logits& got, const Logits& wanted) {
   double worst = got.rows.size() == wanted.rows.size() && !got.rows.empty() ? 0 : INFINITY;
   for (size_t row = 0; row < got.rows.size() && std::isfinite(worst); ++row) {
@@ -136,15 +141,18 @@ inline double worst_error(const Logits& got, const Logits& wanted) {
       error += (got.rows[row][i] - value) * (got.rows[row][i] - value);
       energy += value * value;
     }
-    worst = std::isnan(error) ? INFINITY : std::max(worst, error == 0 ? 0 : std::sqrt(error / energy));
+    worst =
+        std::isnan(error) ? INFINITY : std::max(worst, error == 0 ? 0 : std::sqrt(error / energy));
   }
   return worst;
 }
 
-inline std::vector<Tokens> random_texts(std::mt19937& random, const std::vector<int>& lengths, int vocabulary) {
+inline std::vector<Tokens> random_texts(std::mt19937& random, const std::vector<int>& lengths,
+                                        int vocabulary) {
   std::vector<Tokens> texts;
   for (const int length : lengths) {
-    for (int32_t& token : texts.emplace_back(length)) token = static_cast<int32_t>(random() % vocabulary);
+    for (int32_t& token : texts.emplace_back(length))
+      token = static_cast<int32_t>(random() % vocabulary);
   }
   return texts;
 }

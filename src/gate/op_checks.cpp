@@ -10,14 +10,15 @@ void products(Trial& trial) {
   for (const TypeInfo& info : all_types()) {
     for (const auto& [rows, least_columns] : {std::pair{37, 101}, {129, 576}, {299, 1280}}) {
       const int columns = round_up(least_columns, info.block_weights);
-      trial.subject = std::string(info.name) + " " + std::to_string(rows) + " x " + std::to_string(columns);
+      trial.subject =
+          std::string(info.name) + " " + std::to_string(rows) + " x " + std::to_string(columns);
       const int tokens = rows == 129 ? 141 : 19;
       const Tensor input = trial.activations(tokens, columns);
       const Tensor matrix = trial.weights.matrix("matrix", info.type, rows, columns);
       const Tensor bias = trial.weights.vector("bias", rows, -1, 1);
       Builder graph;
-      const ValueId out =
-          graph.linear(graph.select_rows(graph.embed(input)), matrix, rows == 37 ? &bias : nullptr, 0.75F);
+      const ValueId out = graph.linear(graph.select_rows(graph.embed(input)), matrix,
+                                       rows == 37 ? &bias : nullptr, 0.75F);
       trial.compare(graph.finish(out), {counting(tokens)}, {1, 2, 7, tokens},
                     info.block_weights == 1 && !trial.on_gpu() ? 1e-5 : kProductError);
     }
@@ -100,12 +101,15 @@ void row_ops(Trial& trial) {
     for (const Activation activation : {Activation::kSilu, Activation::kReluSquared}) {
       Builder graph;
       RopeTable table{pairing, {}, 1.2F};
-      for (int i = 0; i < 32; ++i) table.frequencies.push_back(std::pow(0.8F, static_cast<float>(i)));
+      for (int i = 0; i < 32; ++i)
+        table.frequencies.push_back(std::pow(0.8F, static_cast<float>(i)));
       const ValueId a = graph.embed(first);
-      const ValueId turned =
-          graph.rope(graph.norm(graph.embed(second), per_head, 1e-5F), graph.add_rope_table(table), 96);
-      const ValueId sum = graph.add(graph.norm(graph.gated(a, turned, activation), whole, 1e-5F), turned);
-      trial.compare(graph.finish(graph.select_rows(sum)), {counting(70), counting(3)}, {1, 70}, 1e-4);
+      const ValueId turned = graph.rope(graph.norm(graph.embed(second), per_head, 1e-5F),
+                                        graph.add_rope_table(table), 96);
+      const ValueId sum =
+          graph.add(graph.norm(graph.gated(a, turned, activation), whole, 1e-5F), turned);
+      trial.compare(graph.finish(graph.select_rows(sum)), {counting(70), counting(3)}, {1, 70},
+                    1e-4);
     }
   }
 }
@@ -114,21 +118,25 @@ void attention(Trial& trial) {
   struct Shape {
     int heads, kv_heads, size;
   };
-  std::vector<Shape> shapes{{4, 4, 64}, {9, 3, 64}, {4, 2, 128}, {8, 1, 32}, {7, 1, 128}, {2, 1, 256}, {2, 2, 80}};
+  std::vector<Shape> shapes{{4, 4, 64},  {9, 3, 64},  {4, 2, 128}, {8, 1, 32},
+                            {7, 1, 128}, {2, 1, 256}, {2, 2, 80}};
   if (!trial.on_gpu()) shapes.push_back({3, 3, 100});
   for (const auto [heads, kv_heads, size] : shapes) {
-    trial.subject = std::to_string(heads) + "/" + std::to_string(kv_heads) + " heads of " + std::to_string(size);
+    trial.subject = std::to_string(heads) + "/" + std::to_string(kv_heads) + " heads of " +
+                    std::to_string(size);
     const Tensor queries = trial.activations(97, heads * size);
     const Tensor keys = trial.activations(97, kv_heads * size);
     const Tensor values = trial.activations(97, kv_heads * size);
     Builder graph;
     const ValueId q = graph.embed(queries);
     const ValueId k = graph.embed(keys);
-    const ValueId out = graph.attention(q, k, graph.embed(values), size, 1.5F / std::sqrt(static_cast<float>(size)));
-    const auto texts = random_texts(trial.weights.random(), {size == 32 ? 1100 : 150, 1, 33, 64}, 97);
+    const ValueId out = graph.attention(q, k, graph.embed(values), size,
+                                        1.5F / std::sqrt(static_cast<float>(size)));
+    const auto texts =
+        random_texts(trial.weights.random(), {size == 32 ? 1100 : 150, 1, 33, 64}, 97);
     const Program program = graph.finish(graph.select_rows(out));
     trial.compare(program, texts, {1, 5, 70, 2000}, kHalfPrecisionError);
-    trial.compare(program, texts, {1, 2000}, kByteCacheError, {.cache_type = CacheType::kQ8});
+    trial.compare(program, texts, {1, 2000}, kByteCacheError, {.cache_type = KvCacheType::kQ8});
   }
 }
 
@@ -151,7 +159,7 @@ void families(Trial& trial) {
     const Program program = build_program(file).program;
     const auto texts = random_texts(trial.weights.random(), {70, 5, 34}, shape.vocabulary);
     trial.compare(program, texts, {1, 3, 100}, kModelError);
-    trial.compare(program, texts, {3}, kModelError, {.cache_type = CacheType::kQ8});
+    trial.compare(program, texts, {3}, kModelError, {.cache_type = KvCacheType::kQ8});
     trial.compare(program, texts, {16}, kModelError,
                   {.sequences = 1, .output_period = 40});  // some steps have no outputs
   }
@@ -166,10 +174,13 @@ void broken_values(Trial& trial) {
     const Tensor input = trial.weights.floats("input", 3, 256, values);
     const Tensor matrix = trial.weights.matrix("matrix", type, 64, 256);
     Builder graph;
-    const Program program = graph.finish(graph.linear(graph.select_rows(graph.embed(input)), matrix));
+    const Program program =
+        graph.finish(graph.linear(graph.select_rows(graph.embed(input)), matrix));
     for (const int chunk : {1, 3}) {
-      const std::vector<int32_t> got = run_program(trial.device, program, {counting(3)}, {.chunk = chunk}).likeliest;
-      trial.require(got[0] >= 0 && got[1] == -1 && got[2] == -1, "a NaN or an infinity went unreported");
+      const std::vector<int32_t> got =
+          run_program(trial.device, program, {counting(3)}, {.chunk = chunk}).argmax;
+      trial.require(got[0] >= 0 && got[1] == -1 && got[2] == -1,
+                    "a NaN or an infinity went unreported");
     }
   }
 }
@@ -178,7 +189,8 @@ void long_context(Trial& trial) {
   const ModelShape shape{.type = Type::kQ1_0, .layers = 1, .heads = 2, .kv_heads = 1};
   const ModelFile file = random_model(trial.weights, shape);
   trial.subject = "9,000 tokens";
-  trial.compare(build_program(file).program, random_texts(trial.weights.random(), {9000}, shape.vocabulary), {1, 509},
+  trial.compare(build_program(file).program,
+                random_texts(trial.weights.random(), {9000}, shape.vocabulary), {1, 509},
                 kModelError, {.output_period = 1000});
 }
 
@@ -198,8 +210,8 @@ void placement(Trial& trial) {
   for (const char* architecture : {"llama", "qwen2", "qwen3", "bitnet", "bitnet-b1.58"}) {
     for (const TypeInfo& info : all_types()) {
       trial.subject = fmt::format("{} {}", architecture, info.name);
-      const ModelFile file =
-          random_model(trial.weights, {.architecture = architecture, .type = info.type, .layers = 1});
+      const ModelFile file = random_model(
+          trial.weights, {.architecture = architecture, .type = info.type, .layers = 1});
       const Program program = build_program(file).program;
       for (const Node& node : program.nodes) {
         const Support support = trial.device.supports(program, node.op);

@@ -17,11 +17,13 @@ namespace onebit::gate {
 // Owns tensors' bytes.
 class RandomWeights {
  public:
-  bool ternary = true;  // false lets two-bit types hold the code for +2, which is valid but occurs in no real model
+  bool ternary = true;  // false lets two-bit types hold the code for +2, which is valid but occurs
+                        // in no real model
 
   std::mt19937& random() { return random_; }
 
-  Tensor floats(const std::string& name, int64_t rows, int64_t columns, const std::vector<float>& values) {
+  Tensor floats(const std::string& name, int64_t rows, int64_t columns,
+                const std::vector<float>& values) {
     std::vector<uint8_t>& bytes = storage_.emplace_back(values.size() * sizeof(float));
     std::memcpy(bytes.data(), values.data(), bytes.size());
     return {name, {columns, rows}, {Type::kF32, rows, columns, bytes.data()}};
@@ -34,7 +36,8 @@ class RandomWeights {
   }
 
   // Every code occurs, and a row's length is about `length`.
-  Tensor matrix(const std::string& name, Type type, int64_t rows, int64_t columns, float length = 1) {
+  Tensor matrix(const std::string& name, Type type, int64_t rows, int64_t columns,
+                float length = 1) {
     std::vector<uint8_t>& bytes = storage_.emplace_back(tensor_bytes(type, rows, columns));
     const Matrix matrix{type, rows, columns, bytes.data()};
     const float typical = length / std::sqrt(static_cast<float>(columns));
@@ -62,7 +65,8 @@ class RandomWeights {
       if (matrix.type == Type::kF32) {
         store_unaligned(bytes + 4 * i, value);
       } else {
-        store_unaligned(bytes + 2 * i, matrix.type == Type::kF16 ? float_to_half(value) : float_to_bfloat(value));
+        store_unaligned(bytes + 2 * i,
+                        matrix.type == Type::kF16 ? float_to_half(value) : float_to_bfloat(value));
       }
     }
   }
@@ -99,7 +103,9 @@ inline void add_layer(ModelFile& file, RandomWeights& weights, const ModelShape&
   const auto matrix = [&](const char* part, int rows, int columns) {
     file.tensors.push_back(weights.matrix(name(part), shape.type, rows, columns));
   };
-  const auto vector = [&](const char* part, int size) { file.tensors.push_back(weights.vector(name(part), size)); };
+  const auto vector = [&](const char* part, int size) {
+    file.tensors.push_back(weights.vector(name(part), size));
+  };
   const int queries = shape.heads * shape.head_size;
   const int keys = shape.kv_heads * shape.head_size;
   vector("attn_norm.weight", shape.hidden);
@@ -133,7 +139,8 @@ inline ModelFile random_model(RandomWeights& weights, const ModelShape& shape) {
     file.metadata.set(shape.architecture + "." + key, MetaValue::u32(value));
   };
   file.metadata.set("general.architecture", MetaValue::string(shape.architecture));
-  file.metadata.set(shape.architecture + ".attention.layer_norm_rms_epsilon", MetaValue::f32(1e-6F));
+  file.metadata.set(shape.architecture + ".attention.layer_norm_rms_epsilon",
+                    MetaValue::f32(1e-6F));
   set("block_count", shape.layers);
   set("context_length", 4096);
   set("embedding_length", shape.hidden);
@@ -141,9 +148,11 @@ inline ModelFile random_model(RandomWeights& weights, const ModelShape& shape) {
   set("attention.head_count", shape.heads);
   set("attention.head_count_kv", shape.kv_heads);
   set("attention.key_length", shape.head_size);
-  file.tensors.push_back(weights.matrix("token_embd.weight", shape.type, shape.vocabulary, shape.hidden, 2));
+  file.tensors.push_back(
+      weights.matrix("token_embd.weight", shape.type, shape.vocabulary, shape.hidden, 2));
   if (!shape.tied)
-    file.tensors.push_back(weights.matrix("output.weight", shape.type, shape.vocabulary, shape.hidden, 2));
+    file.tensors.push_back(
+        weights.matrix("output.weight", shape.type, shape.vocabulary, shape.hidden, 2));
   file.tensors.push_back(weights.vector("output_norm.weight", shape.hidden));
   for (int layer = 0; layer < shape.layers; ++layer) add_layer(file, weights, shape, layer);
   return file;

@@ -10,7 +10,7 @@ class Solo {
  public:
   static constexpr int kPages = 4;
 
-  Solo(Backend& backend, const Program& program, CacheType type)
+  Solo(Backend& backend, const Program& program, KvCacheType type)
       : program_(program),
         executor_(backend.load(program, {.rows = kPages * kPageTokens,
                                          .outputs = 1,
@@ -27,16 +27,17 @@ class Solo {
     const int32_t slot_out[] = {drafting ? 1 : 0};
     const auto rows = static_cast<int>(tokens.size());
     const auto table = std::span(pages).first(ceil_div(position + rows, kPageTokens));
-    const StepResult result = executor_->step({.tokens = {tokens.begin(), tokens.end()},
-                                               .sequences = {{0, rows, position, table, table, slot_in, slot_out}},
-                                               .output_rows = {rows - 1},
-                                               .drafting = drafting});
+    const StepResult result =
+        executor_->run({.tokens = {tokens.begin(), tokens.end()},
+                        .sequences = {{0, rows, position, table, table, slot_in, slot_out}},
+                        .output_rows = {rows - 1},
+                        .drafting = drafting});
     logits.rows.emplace_back(result.logits.begin(), result.logits.end());
   }
 
   void take_over(Solo& other, int pages) {
     for (CacheId id = 0; id < std::ssize(program_.caches); ++id) {
-      std::vector<uint16_t> halves(page_halves(program_.caches[id]));
+      std::vector<uint16_t> halves(page_fp16_count(program_.caches[id]));
       for (int page = 0; page < pages; ++page) {
         other.executor_->read_page(id, page, halves.data());
         executor_->write_page(id, page, halves.data());
@@ -59,19 +60,23 @@ class Solo {
 // Every kind of state, each with a part of the result to itself.
 Program stateful_program(Trial& trial, std::deque<Tensor>& tensors) {
   Builder graph;
-  const auto input = [&](int width) { return graph.embed(tensors.emplace_back(trial.activations(97, width))); };
+  const auto input = [&](int width) {
+    return graph.embed(tensors.emplace_back(trial.activations(97, width)));
+  };
   const auto vector = [&](float least, float most) -> const Tensor& {
     return tensors.emplace_back(trial.weights.vector("vector", 2, least, most));
   };
   ValueId out = graph.attend(input(160), graph.latent_cache(input(80), 48), 0.1F);
   for (const int window : {0, 40})
-    out = graph.join(out, graph.attend(input(128), graph.cache(input(128), input(128), 64, window), 0.2F));
+    out = graph.join(
+        out, graph.attend(input(128), graph.cache(input(128), input(128), 64, window), 0.2F));
   const ValueId mixed = graph.convolve(
-      input(160), tensors.emplace_back(trial.weights.matrix("taps", Type::kF32, 160, 4)), nullptr, Activation::kSilu);
-  out = graph.join(
-      out, graph.gated_delta(mixed, input(2), input(2), vector(-0.1F, -0.01F), vector(-1, 0), {1, 2, 32, 48, 1e-6F}));
-  const ValueId scanned = graph.scan(input(48), input(2), input(16), input(16), vector(-0.5F, -0.1F), nullptr,
-                                     vector(0, 1), {2, 24, 1, 16});
+      input(160), tensors.emplace_back(trial.weights.matrix("taps", Type::kF32, 160, 4)), nullptr,
+      Activation::kSilu);
+  out = graph.join(out, graph.gated_delta(mixed, input(2), input(2), vector(-0.1F, -0.01F),
+                                          vector(-1, 0), {1, 2, 32, 48, 1e-6F}));
+  const ValueId scanned = graph.scan(input(48), input(2), input(16), input(16),
+                                     vector(-0.5F, -0.1F), nullptr, vector(0, 1), {2, 24, 1, 16});
   return graph.finish(graph.select_rows(graph.join(out, graph.scale(scanned, 0.02F))));
 }
 
@@ -111,19 +116,19 @@ void handovers(Trial& trial) {
   const Program program = stateful_program(trial, tensors);
   const Tokens text = random_texts(trial.weights.random(), {65}, 97)[0];
   const std::span<const int32_t> start(text.data(), 64);
-  for (const CacheType type : {CacheType::kF16, CacheType::kQ8}) {
+  for (const KvCacheType type : {KvCacheType::kF16, KvCacheType::kQ8}) {
     if (!trial.device.supports_cache(type)) continue;
-    trial.subject = type == CacheType::kF16 ? "a cache of halves" : "a cache of bytes";
-    Solo reader(trial.reference(), program, CacheType::kF16);
+    trial.subject = type == KvCacheType::kF16 ? "a cache of halves" : "a cache of bytes";
+    Solo reader(trial.reference(), program, KvCacheType::kF16);
     Solo device_reader(trial.device, program, type);
-    Solo decoder(trial.reference(), program, CacheType::kF16);
+    Solo decoder(trial.reference(), program, KvCacheType::kF16);
     Solo device_decoder(trial.device, program, type);
     for (Solo* each : {&reader, &device_reader}) each->step(start, 0, -1);
     decoder.take_over(device_reader, 2);
     device_decoder.take_over(reader, 2);
     reader.logits = {};
     for (Solo* each : {&reader, &decoder, &device_decoder}) each->step({&text[64], 1}, 64, 0);
-    const double tolerance = type == CacheType::kF16 ? kHalfPrecisionError : kByteCacheError;
+    const double tolerance = type == KvCacheType::kF16 ? kHalfPrecisionError : kByteCacheError;
     trial.judge("from the device", decoder.logits, reader.logits, tolerance);
     trial.judge("to the device", device_decoder.logits, reader.logits, tolerance);
   }
@@ -134,10 +139,11 @@ void drafting_heads(Trial& trial) {
   const Program program = drafting_program(trial, tensors);
   const Tokens text = random_texts(trial.weights.random(), {40}, 97)[0];
   const auto run = [&](Backend& backend) {
-    Solo solo(backend, program, CacheType::kF16);
+    Solo solo(backend, program, KvCacheType::kF16);
     solo.step({text.data(), 30}, 0, -1);
     for (int position = 30; position < 36; position += 2) {
-      for (int i = 0; i < 3; ++i) solo.step({&text[position + i], 1}, position + i, i == 0 ? 0 : 1, true);
+      for (int i = 0; i < 3; ++i)
+        solo.step({&text[position + i], 1}, position + i, i == 0 ? 0 : 1, true);
       solo.step({&text[position], 2}, position, 0);
     }
     return solo.logits;

@@ -1,7 +1,7 @@
 #pragma once
 
-#include "base/fail.h"
 #include "backends/cpu/backend.h"
+#include "base/fail.h"
 #include "gate/gate.h"
 #include "gate/harness.h"
 #include "gate/random_model.h"
@@ -9,8 +9,8 @@
 
 namespace onebit::gate {
 
-// Rounding activations to 8 bits costs about 0.6% of a product, and up to twice that beside outliers. One wrong
-// column in 512 costs 6%.
+// Rounding activations to 8 bits costs about 0.6% of a product, and up to twice that beside
+// outliers. One wrong column in 512 costs 6%.
 constexpr double kProductError = 0.02;
 constexpr double kHalfPrecisionError = 0.003;
 constexpr double kByteCacheError = 8 * kHalfPrecisionError;  // three bits fewer
@@ -27,15 +27,17 @@ class Trial {
  public:
   explicit Trial(Backend& tested) : device(tested) {}
 
-  bool on_gpu() const { return device.device() == "gpu"; }
+  bool on_gpu() const { return device.info().kind == DeviceKind::kGpu; }
 
-  // A table of activations in which one value in `outlier_period` is a hundred times the typical size.
+  // A table of activations in which one value in `outlier_period` is a hundred times the typical
+  // size.
   Tensor activations(int rows, int columns, unsigned outlier_period = 0, float typical = 1) {
     std::vector<float> values(static_cast<size_t>(rows) * columns);
     std::normal_distribution<float> normal(0, typical);
     for (float& value : values) {
       const bool outlier = outlier_period > 0 && weights.random()() % outlier_period == 0;
-      value = outlier ? std::copysign(100 * typical, normal(weights.random())) : normal(weights.random());
+      value = outlier ? std::copysign(100 * typical, normal(weights.random()))
+                      : normal(weights.random());
     }
     return weights.floats("activations", rows, columns, values);
   }
@@ -46,25 +48,27 @@ class Trial {
 
   void judge(const std::string& how, const Logits& got, const Logits& wanted, double tolerance) {
     const double error = worst_error(got, wanted);
-    require(error < tolerance, fmt::format("{} the error is {:.3g}, above {}", how, error, tolerance));
+    require(error < tolerance,
+            fmt::format("{} the error is {:.3g}, above {}", how, error, tolerance));
     closest_ = std::max(closest_, error / tolerance);
   }
 
   Backend& reference() const { return *reference_; }
 
-  void compare(const Program& program, const std::vector<Tokens>& texts, const std::vector<int>& chunks,
-               double tolerance, Pattern pattern = {}) {
+  void compare(const Program& program, const std::vector<Tokens>& texts,
+               const std::vector<int>& chunks, double tolerance, Pattern pattern = {}) {
     for (const Node& node : program.nodes) {
       if (const Support support = device.supports(program, node.op); !support.supported)
         return require(false, support.text);
     }
     if (!device.supports_cache(pattern.cache_type)) return;
-    const Logits wanted = run_program(*reference_, program, texts, {.output_period = pattern.output_period});
+    const Logits wanted =
+        run_program(*reference_, program, texts, {.output_period = pattern.output_period});
     for (const int chunk : chunks) {
       pattern.chunk = chunk;
       const Logits got = run_program(device, program, texts, pattern);
       judge(fmt::format("in chunks of {}", chunk), got, wanted, tolerance);
-      require(std::ranges::equal(got.likeliest, got.rows,
+      require(std::ranges::equal(got.argmax, got.rows,
                                  [](int32_t id, const std::vector<float>& row) {
                                    return id == std::ranges::max_element(row) - row.begin();
                                  }),
@@ -74,9 +78,11 @@ class Trial {
 
   Result result(std::string_view name) const {
     if (!faults_.empty())
-      return {std::string(name), false, fmt::format("{} faults; the first: {}", faults_.size(), faults_[0])};
-    return {std::string(name), true,
-            closest_ > 0 ? fmt::format("at most {:.0f}% of the error allowed", 100 * closest_) : ""};
+      return {std::string(name), false,
+              fmt::format("{} faults; the first: {}", faults_.size(), faults_[0])};
+    return {
+        std::string(name), true,
+        closest_ > 0 ? fmt::format("at most {:.0f}% of the error allowed", 100 * closest_) : ""};
   }
 
   Backend& device;
@@ -103,7 +109,8 @@ void hybrids(Trial& trial);
 void handovers(Trial& trial);
 void drafting_heads(Trial& trial);
 
-// A model of two layers with the ops of rotated delta-net hybrids, windows and experts. Its vocabulary is 259.
+// A model of two layers with the ops of rotated delta-net hybrids, windows and experts. Its
+// vocabulary is 259.
 Program hybrid_program(RandomWeights& weights, std::deque<Tensor>& tensors, Type type);
 
 }  // namespace onebit::gate

@@ -13,7 +13,8 @@ constexpr uint32_t kNowhere = UINT32_MAX;
 std::vector<std::vector<uint32_t>> predecessors(const Automaton& automaton) {
   std::vector<std::vector<uint32_t>> before(automaton.states.size());
   for (uint32_t from = 0; from < automaton.states.size(); ++from) {
-    for (const Automaton::Edge& edge : automaton.states[from].edges) before[edge.to].push_back(from);
+    for (const Automaton::Edge& edge : automaton.states[from].edges)
+      before[edge.to].push_back(from);
   }
   return before;
 }
@@ -40,8 +41,9 @@ std::vector<uint32_t> distances_to_end(const Automaton& automaton) {
 
 // Where `code` leads, and the last code from it on that leads there too.
 std::pair<uint32_t, uint32_t> follow(const Automaton::State& state, uint32_t code) {
-  const auto edge = std::partition_point(state.edges.begin(), state.edges.end(),
-                                         [&](const Automaton::Edge& each) { return each.codes.last < code; });
+  const auto edge =
+      std::partition_point(state.edges.begin(), state.edges.end(),
+                           [&](const Automaton::Edge& each) { return each.codes.last < code; });
   if (edge == state.edges.end()) return {kNowhere, kLastCode};
   if (edge->codes.first > code) return {kNowhere, edge->codes.first - 1};
   return {edge->to, edge->codes.last};
@@ -57,13 +59,15 @@ Automaton product(const Automaton& a, const Automaton& b, bool in_b, Work& work)
   for (size_t i = 0; i < pairs.size(); ++i) {
     check_state_count(i);
     const Automaton::State& left = a.states[pairs[i].first];
-    const Automaton::State& right = pairs[i].second == kNowhere ? nowhere : b.states[pairs[i].second];
+    const Automaton::State& right =
+        pairs[i].second == kNowhere ? nowhere : b.states[pairs[i].second];
     Automaton::State state{.accepts = left.accepts && right.accepts == in_b};
     for (const Automaton::Edge& edge : left.edges) {
       for (uint32_t code = edge.codes.first; code <= edge.codes.last;) {
         work.spend(3);
         const auto [to, last] = follow(right, code);
-        if (to != kNowhere || !in_b) state.add({code, std::min(last, edge.codes.last)}, pairs.of({edge.to, to}));
+        if (to != kNowhere || !in_b)
+          state.add({code, std::min(last, edge.codes.last)}, pairs.of({edge.to, to}));
         code = last + 1;
       }
     }
@@ -77,7 +81,8 @@ Automaton product(const Automaton& a, const Automaton& b, bool in_b, Work& work)
 
 void Work::spend(size_t steps) {
   spent_ += static_cast<int64_t>(steps);
-  if (is_spent()) fail(ErrorCode::kUnsupported, "compiling it takes more than the limit of {} steps", kLimit);
+  if (is_spent())
+    fail(ErrorCode::kUnsupported, "compiling it takes more than the limit of {} steps", kLimit);
 }
 
 RangeSet merged(RangeSet ranges) {
@@ -111,7 +116,8 @@ RangeSet common(const RangeSet& a, const RangeSet& b) {
 }
 
 bool contains(const RangeSet& set, uint32_t code) {
-  const auto at = std::partition_point(set.begin(), set.end(), [&](const Range& range) { return range.last < code; });
+  const auto at = std::partition_point(set.begin(), set.end(),
+                                       [&](const Range& range) { return range.last < code; });
   return at != set.end() && at->first <= code;
 }
 
@@ -177,7 +183,8 @@ void Automaton::trim() {
 
 void check_state_count(size_t states) {
   if (states <= kMaxAutomatonStates) return;
-  fail(ErrorCode::kUnsupported, "it needs an automaton of more than {} states, the limit", kMaxAutomatonStates);
+  fail(ErrorCode::kUnsupported, "it needs an automaton of more than {} states, the limit",
+       kMaxAutomatonStates);
 }
 
 Automaton any_text() { return run_of(all_characters()); }
@@ -209,7 +216,8 @@ Automaton one_of(std::span<const std::string_view> texts) {
   return trie;
 }
 
-// Aho and Corasick's construction: a state takes over the edges of the longest proper suffix that is in the trie.
+// Aho and Corasick's construction: a state takes over the edges of the longest proper suffix that
+// is in the trie.
 Automaton containing(std::span<const std::string_view> texts) {
   const Automaton trie = one_of(texts);
   Automaton result = trie;
@@ -217,11 +225,13 @@ Automaton containing(std::span<const std::string_view> texts) {
   if (!trie.states.empty()) queue.emplace_back(0, kNowhere);
   for (size_t i = 0; i < queue.size(); ++i) {
     const auto [at, suffix] = queue[i];
-    Automaton::State state{.accepts = trie.states[at].accepts || (at > 0 && result.states[suffix].accepts)};
+    Automaton::State state{.accepts = trie.states[at].accepts ||
+                                      (at > 0 && result.states[suffix].accepts)};
     for (const Range& range : all_characters()) {
       for (uint32_t code = range.first; code <= range.last;) {
         const auto [own, own_last] = follow(trie.states[at], code);
-        const auto [other, other_last] = at > 0 ? follow(result.states[suffix], code) : std::pair(0U, kLastCode);
+        const auto [other, other_last] =
+            at > 0 ? follow(result.states[suffix], code) : std::pair(0U, kLastCode);
         if (own != kNowhere) queue.emplace_back(own, other);
         const uint32_t last = std::min({own_last, other_last, range.last});
         state.add({code, last}, state.accepts ? at : own != kNowhere ? own : other);
@@ -238,7 +248,8 @@ Automaton of_length(uint32_t least, uint32_t most) {
   check_state_count(last);
   Automaton result;
   for (uint32_t length = 0; length <= last; ++length) {
-    Automaton::State& state = result.states.emplace_back(Automaton::State{.accepts = length >= least});
+    Automaton::State& state =
+        result.states.emplace_back(Automaton::State{.accepts = length >= least});
     if (length == most) break;
     for (const Range& range : all_characters()) state.add(range, std::min(length + 1, last));
   }
@@ -246,9 +257,13 @@ Automaton of_length(uint32_t least, uint32_t most) {
   return result;
 }
 
-Automaton intersection(const Automaton& a, const Automaton& b, Work& work) { return product(a, b, true, work); }
+Automaton intersection(const Automaton& a, const Automaton& b, Work& work) {
+  return product(a, b, true, work);
+}
 
-Automaton difference(const Automaton& a, const Automaton& b, Work& work) { return product(a, b, false, work); }
+Automaton difference(const Automaton& a, const Automaton& b, Work& work) {
+  return product(a, b, false, work);
+}
 
 std::vector<Range> remaining_lengths(const Automaton& automaton) {
   const std::vector<uint32_t> fewest = distances_to_end(automaton);

@@ -32,7 +32,9 @@ struct Range {
   uint32_t last = 0;
 
   bool operator==(const Range&) const = default;
-  bool operator<(const Range& other) const { return first != other.first ? first < other.first : last < other.last; }
+  bool operator<(const Range& other) const {
+    return first != other.first ? first < other.first : last < other.last;
+  }
 };
 
 // Sorted, with no two ranges touching.
@@ -49,8 +51,8 @@ const RangeSet& all_characters();  // surrogates are none
 std::u32string decode_utf8(std::string_view text);
 std::string encode_utf8(uint32_t code);
 
-// Deterministic. State 0 is the start; once trimmed, every state leads to an accepting one, so an empty language has no
-// states.
+// Deterministic. State 0 is the start; once trimmed, every state leads to an accepting one, so an
+// empty language has no states.
 struct Automaton {
   struct Edge {
     Range codes;
@@ -91,7 +93,8 @@ void check_state_count(size_t states);
 Automaton any_text();
 Automaton run_of(const RangeSet& set, bool may_be_empty = true);
 Automaton one_of(std::span<const std::string_view> texts);
-Automaton containing(std::span<const std::string_view> texts);  // any text in which one of them occurs
+Automaton containing(
+    std::span<const std::string_view> texts);  // any text in which one of them occurs
 Automaton of_length(uint32_t least, uint32_t most);
 Automaton intersection(const Automaton& a, const Automaton& b, Work& work);
 Automaton difference(const Automaton& a, const Automaton& b, Work& work);

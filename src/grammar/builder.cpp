@@ -7,13 +7,14 @@
 namespace onebit::grammar {
 namespace {
 
-constexpr uint32_t kMostSpaces = 8;
+constexpr uint32_t kMaxSpaces = 8;
 constexpr uint32_t kLongestWord = 40;
 
 void append_literal(Phrase& phrase, std::string_view literal, const Tokenizer* tokenizer) {
   size_t plain = 0;
   for (size_t at = 0; tokenizer != nullptr && at < literal.size(); ++at) {
-    for (size_t size = literal.size() - at; size >= 3; --size) {  // shorter ones are words, not markup
+    for (size_t size = literal.size() - at; size >= 3;
+         --size) {  // shorter ones are words, not markup
       const std::optional<Token> token = tokenizer->find_special(literal.substr(at, size));
       if (!token) continue;
       if (at > plain) phrase.push_back({.text = std::string(literal.substr(plain, at - plain))});
@@ -76,7 +77,9 @@ void Builder::add_branch(NodeId choice, NodeId branch) {
   grammar_.choices[grammar_.nodes[choice].operand].push_back(branch);
 }
 
-NodeId Builder::bytes(Range range, NodeId next) { return add({.kind = Node::kBytes, .next = next, .range = range}); }
+NodeId Builder::bytes(Range range, NodeId next) {
+  return add({.kind = Node::kBytes, .next = next, .range = range});
+}
 
 NodeId Builder::text(std::string_view literal, NodeId next) {
   for (size_t i = literal.size(); i-- > 0;) {
@@ -106,7 +109,8 @@ void Builder::encode_range(Range codes, std::vector<NodeId>& branches, NodeId ne
   NodeId at = next;
   for (size_t i = first.size(); i-- > 0;) {
     const Range range{static_cast<uint8_t>(first[i]), static_cast<uint8_t>(last[i])};
-    const auto [found, is_new] = shared.try_emplace(uint64_t{at} << 16 | range.first << 8 | range.last);
+    const auto [found, is_new] =
+        shared.try_emplace(uint64_t{at} << 16 | range.first << 8 | range.last);
     if (is_new) found->second = bytes(range, at);
     at = found->second;
   }
@@ -136,7 +140,9 @@ NodeId Builder::character(const RangeSet& set, NodeId next) {
 NodeId Builder::tokens(RangeSet set, NodeId next) {
   if (set.empty()) return kNever;
   grammar_.token_sets.push_back(std::move(set));
-  return add({.kind = Node::kTokens, .next = next, .operand = static_cast<uint32_t>(grammar_.token_sets.size() - 1)});
+  return add({.kind = Node::kTokens,
+              .next = next,
+              .operand = static_cast<uint32_t>(grammar_.token_sets.size() - 1)});
 }
 
 void Builder::name_tokens(const RangeSet& set) {
@@ -153,7 +159,8 @@ NodeId Builder::phrase(const Phrase& phrase, NodeId next) {
       case PhrasePart::kSpace: from[i] = spaces(from[i + 1]); break;
       case PhrasePart::kOptional: from[i] = choice({from[i + 1], from[i + 1 + part.parts]}); break;
       case PhrasePart::kWord:
-        from[i] = text_in(run_of({{'0', '9'}, {'A', 'Z'}, {'a', 'z'}}), from[i + 1], {1, kLongestWord});
+        from[i] =
+            text_in(run_of({{'0', '9'}, {'A', 'Z'}, {'a', 'z'}}), from[i + 1], {1, kLongestWord});
         break;
       case PhrasePart::kToken:
         name_tokens(token);
@@ -164,7 +171,9 @@ NodeId Builder::phrase(const Phrase& phrase, NodeId next) {
   return from[0];
 }
 
-NodeId Builder::call(NodeId rule, NodeId next) { return add({.kind = Node::kCall, .next = next, .operand = rule}); }
+NodeId Builder::call(NodeId rule, NodeId next) {
+  return add({.kind = Node::kCall, .next = next, .operand = rule});
+}
 
 NodeId Builder::repeat(NodeId rule, Range times, NodeId next) {
   if (times.first > times.last) return kNever;
@@ -184,19 +193,22 @@ NodeId Builder::reset(uint32_t least, NodeId next) {
 }
 
 NodeId Builder::spaces(NodeId next) {
-  if (spaces_ == kNever) spaces_ = text_in(run_of(set_of(" \t\n")), kEnd, {0, kMostSpaces});
+  if (spaces_ == kNever) spaces_ = text_in(run_of(set_of(" \t\n")), kEnd, {0, kMaxSpaces});
   return call(spaces_, next);
 }
 
-NodeId Builder::text_in(const Automaton& language, NodeId next, Range length, const Writer& writer) {
+NodeId Builder::text_in(const Automaton& language, NodeId next, Range length,
+                        const Writer& writer) {
   if (language.states.empty() || length.first > length.last) return kNever;
   const std::vector<Range> remaining = remaining_lengths(language);
   if (remaining[0].first > length.last || remaining[0].last < length.first) return kNever;
   const bool counted = remaining[0].first < length.first || remaining[0].last > length.last;
-  // The lengths that a state can reach lie at most as far apart as there are states. A narrower window could fall
-  // between two of them, and lead a count into a dead end.
-  if (counted && length.first > remaining[0].first && length.last - length.first < language.states.size() - 1) {
-    return text_in(intersection(language, of_length(length.first, length.last), work_), next, {0, kUnbounded}, writer);
+  // The lengths that a state can reach lie at most as far apart as there are states. A narrower
+  // window could fall between two of them, and lead a count into a dead end.
+  if (counted && length.first > remaining[0].first &&
+      length.last - length.first < language.states.size() - 1) {
+    return text_in(intersection(language, of_length(length.first, length.last), work_), next,
+                   {0, kUnbounded}, writer);
   }
   std::vector<NodeId> states(language.states.size());
   for (NodeId& state : states) state = choice();
@@ -204,14 +216,16 @@ NodeId Builder::text_in(const Automaton& language, NodeId next, Range length, co
     const NodeId step = writer ? writer(set, states[to]) : character(set, states[to]);
     if (!counted) return step;
     const bool open = length.last == kUnbounded;
-    const Range allowed{length.first - std::min(length.first, remaining[to].last),
-                        open ? kUnbounded : length.last - std::min(length.last, remaining[to].first)};
+    const Range allowed{
+        length.first - std::min(length.first, remaining[to].last),
+        open ? kUnbounded : length.last - std::min(length.last, remaining[to].first)};
     return count(allowed, open ? length.first : length.last, step);
   };
   const NodeId exit = counted ? reset(length.first, next) : next;
   for (size_t i = 0; i < states.size(); ++i) {
     std::map<uint32_t, RangeSet> by_target;
-    for (const Automaton::Edge& edge : language.states[i].edges) by_target[edge.to].push_back(edge.codes);
+    for (const Automaton::Edge& edge : language.states[i].edges)
+      by_target[edge.to].push_back(edge.codes);
     for (const auto& [to, set] : by_target) add_branch(states[i], step_to(to, set));
     if (language.states[i].accepts) add_branch(states[i], exit);
   }
@@ -225,7 +239,8 @@ void Builder::mark(bool Node::* flag, bool may_read) {
   std::vector<uint8_t> missing(nodes.size(), 1);
   for (NodeId id = kNever; id < nodes.size(); ++id) {
     const Node& node = nodes[id];
-    const bool reads = node.kind == Node::kBytes || node.kind == Node::kTokens || node.kind == Node::kCount ||
+    const bool reads = node.kind == Node::kBytes || node.kind == Node::kTokens ||
+                       node.kind == Node::kCount ||
                        (node.kind == Node::kReset && node.range.first > 0);
     if (node.kind == Node::kChoice) {
       for (const NodeId branch : grammar_.choices[node.operand]) users.emplace_back(branch, id);
@@ -237,7 +252,8 @@ void Builder::mark(bool Node::* flag, bool may_read) {
       missing[id] = 2;
     }
   }
-  std::vector<uint32_t> first(nodes.size() + 1);  // once filled, a node's users are sorted[first[n]..first[n + 1])
+  std::vector<uint32_t> first(nodes.size() +
+                              1);  // once filled, a node's users are sorted[first[n]..first[n + 1])
   for (const auto& pair : users) ++first[pair.first];
   for (size_t i = 1; i < first.size(); ++i) first[i] += first[i - 1];
   std::vector<NodeId> sorted(users.size());

@@ -1,7 +1,8 @@
 #pragma once
 
-// A grammar is a graph over bytes and whole tokens in which a node may call another as a rule. It is built from the end
-// backwards: each function takes what comes next and gives the node that leads there.
+// A grammar is a graph over bytes and whole tokens in which a node may call another as a rule. It
+// is built from the end backwards: each function takes what comes next and gives the node that
+// leads there.
 
 #include <functional>
 #include <memory>
@@ -20,8 +21,8 @@ using NodeId = uint32_t;
 constexpr NodeId kEnd = 0;    // ends the rule under way
 constexpr NodeId kNever = 1;  // matches nothing
 
-// A path through one rule carries a count, which is 0 outside a kRepeat and from kReset to the first kCount. What is
-// counted comes after its kCount, so that nothing is begun in vain.
+// A path through one rule carries a count, which is 0 outside a kRepeat and from kReset to the
+// first kCount. What is counted comes after its kCount, so that nothing is begun in vain.
 struct Node {
   enum Kind : uint8_t {
     kRuleEnd,
@@ -61,8 +62,9 @@ struct PhrasePart {
 };
 using Phrase = std::vector<PhrasePart>;
 
-// In `pattern`, white space and '~' stand for any white space or none, '#' for letters and digits, and (...) for what
-// may be left out. What the vocabulary has a special token for is that token and never its spelling.
+// In `pattern`, white space and '~' stand for any white space or none, '#' for letters and digits,
+// and (...) for what may be left out. What the vocabulary has a special token for is that token and
+// never its spelling.
 Phrase parse_phrase(std::string_view pattern, const Tokenizer* tokenizer);
 
 class Builder {
@@ -89,8 +91,10 @@ class Builder {
   NodeId check(Range allowed, NodeId next);
   NodeId reset(uint32_t least, NodeId next);
   NodeId spaces(NodeId next);  // up to eight characters of white space
-  // A text of `language` whose length in characters lies in `length`. Without a writer it is plain UTF-8.
-  NodeId text_in(const Automaton& language, NodeId next, Range length = {0, kUnbounded}, const Writer& writer = {});
+  // A text of `language` whose length in characters lies in `length`. Without a writer it is plain
+  // UTF-8.
+  NodeId text_in(const Automaton& language, NodeId next, Range length = {0, kUnbounded},
+                 const Writer& writer = {});
 
   // Sets can_end for the nodes so far.
   void analyse();
@@ -98,7 +102,8 @@ class Builder {
 
  private:
   NodeId add(Node node);
-  void encode_range(Range codes, std::vector<NodeId>& branches, NodeId next, std::map<uint64_t, NodeId>& shared);
+  void encode_range(Range codes, std::vector<NodeId>& branches, NodeId next,
+                    std::map<uint64_t, NodeId>& shared);
   void mark(bool Node::* flag, bool may_read);
 
   Grammar grammar_;

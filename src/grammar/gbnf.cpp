@@ -48,11 +48,13 @@ class Reader {
   };
 
   [[noreturn]] void reject(std::string_view what) const {
-    fail(ErrorCode::kBadInput, "line {}: {}", 1 + std::count(source_.begin(), source_.begin() + at_, '\n'), what);
+    fail(ErrorCode::kBadInput, "line {}: {}",
+         1 + std::count(source_.begin(), source_.begin() + at_, '\n'), what);
   }
   [[noreturn]] void expected(std::string_view what) const {
     const std::string_view rest = source_.substr(at_, source_.find('\n', at_) - at_);
-    reject(fmt::format("expected {} {}", what, rest.empty() ? "at its end" : "before '" + printable(rest, 20) + "'"));
+    reject(fmt::format("expected {} {}", what,
+                       rest.empty() ? "at its end" : "before '" + printable(rest, 20) + "'"));
   }
 
   char peek() const { return at_ < source_.size() ? source_[at_] : '\0'; }
@@ -63,7 +65,8 @@ class Reader {
   }
 
   void skip(bool newlines) {
-    while (peek() == ' ' || peek() == '\t' || peek() == '\r' || peek() == '#' || (newlines && peek() == '\n')) {
+    while (peek() == ' ' || peek() == '\t' || peek() == '\r' || peek() == '#' ||
+           (newlines && peek() == '\n')) {
       at_ = peek() == '#' ? std::min(source_.find('\n', at_), source_.size()) : at_ + 1;
     }
   }
@@ -85,7 +88,8 @@ class Reader {
     uint64_t value = 0;
     for (; peek() >= '0' && peek() <= '9'; ++at_) {
       value = value * 10 + (peek() - '0');
-      if (value > kLargestNumber) reject(fmt::format("a number is past the limit of {}", kLargestNumber));
+      if (value > kLargestNumber)
+        reject(fmt::format("a number is past the limit of {}", kLargestNumber));
     }
     return value;
   }
@@ -122,7 +126,8 @@ class Reader {
       name();
       skip(false);
       at_ = take("::=") ? begin : first;
-      for (skip(depth > 0); std::string_view("|)\n\0", 4).find(peek()) == std::string_view::npos; skip(depth > 0)) {
+      for (skip(depth > 0); std::string_view("|)\n\0", 4).find(peek()) == std::string_view::npos;
+           skip(depth > 0)) {
         sequence.parts.push_back(repeated(depth));
       }
     } while (take_bar());
@@ -134,7 +139,8 @@ class Reader {
     for (int wraps = 0;; ++wraps) {
       if (wraps > 3) reject("too many repetitions follow one another");
       skip(depth > 0);
-      Term repeat{.kind = Term::kRepeat, .times = {peek() == '+' ? 1U : 0U, peek() == '?' ? 1 : kUnbounded}};
+      Term repeat{.kind = Term::kRepeat,
+                  .times = {peek() == '+' ? 1U : 0U, peek() == '?' ? 1 : kUnbounded}};
       if (take("{")) {
         repeat.times = bounds();
       } else if (!take("*") && !take("+") && !take("?")) {
@@ -175,7 +181,8 @@ class Reader {
       return term;
     }
     if (take("(")) {
-      if (depth == kMaxDepth) reject(fmt::format("parentheses nest deeper than the limit of {}", kMaxDepth));
+      if (depth == kMaxDepth)
+        reject(fmt::format("parentheses nest deeper than the limit of {}", kMaxDepth));
       Term term = choice(depth + 1);
       if (!take(")")) expected("')'");
       return term;
@@ -194,7 +201,8 @@ class Reader {
     }
     const size_t simple = std::string_view("trn\\\"[]-^'/").find(peek());
     const size_t width = std::string_view("xuU").find(peek());
-    if (simple == std::string_view::npos && width == std::string_view::npos) expected("an escape such as \\n or \\x41");
+    if (simple == std::string_view::npos && width == std::string_view::npos)
+      expected("an escape such as \\n or \\x41");
     ++at_;
     if (simple != std::string_view::npos) return static_cast<uint8_t>("\t\r\n\\\"[]-^'/"[simple]);
     uint32_t code = 0;
@@ -230,16 +238,19 @@ class Reader {
         Range range;
         range.first = range.last = number();
         if (take("-")) range.last = number();
-        if (range.first > range.last || range.last > last) reject(fmt::format("token ids run from 0 to {}", last));
+        if (range.first > range.last || range.last > last)
+          reject(fmt::format("token ids run from 0 to {}", last));
         set.push_back(range);
       } while (take(","));
       if (!take("]>")) expected("']>'");
     } else {
       const size_t end = source_.find('>', at_);
-      if (peek() != '<' || end == std::string_view::npos) expected("a token such as <think> or <[1000]>");
+      if (peek() != '<' || end == std::string_view::npos)
+        expected("a token such as <think> or <[1000]>");
       const std::string_view spelled = source_.substr(at_, end + 1 - at_);
       const std::vector<Token> ids = tokenizer_->encode(spelled, {.parse_special = true});
-      if (ids.size() != 1) reject(fmt::format("{} is not one token of this model", printable(spelled)));
+      if (ids.size() != 1)
+        reject(fmt::format("{} is not one token of this model", printable(spelled)));
       at_ = end + 1;
       set = {{static_cast<uint32_t>(ids[0]), static_cast<uint32_t>(ids[0])}};
     }

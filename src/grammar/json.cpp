@@ -14,9 +14,15 @@ class TreeMaker {
  public:
   bool null() { return add({}); }
   bool boolean(bool truth) { return add({.type = Json::kBool, .truth = truth}); }
-  bool number_integer(int64_t value) { return add({.type = Json::kNumber, .text = std::to_string(value)}); }
-  bool number_unsigned(uint64_t value) { return add({.type = Json::kNumber, .text = std::to_string(value)}); }
-  bool number_float(double /*value*/, const std::string& text) { return add({.type = Json::kNumber, .text = text}); }
+  bool number_integer(int64_t value) {
+    return add({.type = Json::kNumber, .text = std::to_string(value)});
+  }
+  bool number_unsigned(uint64_t value) {
+    return add({.type = Json::kNumber, .text = std::to_string(value)});
+  }
+  bool number_float(double /*value*/, const std::string& text) {
+    return add({.type = Json::kNumber, .text = text});
+  }
   bool string(std::string& text) { return add({.type = Json::kString, .text = std::move(text)}); }
   static bool binary(nlohmann::json::binary_t& /*bytes*/) { return false; }
   bool start_array(size_t /*size*/) { return open(Json::kArray); }
@@ -44,7 +50,8 @@ class TreeMaker {
 
   bool open(Json::Type type) {
     open_.push_back({.type = type});
-    if (open_.size() > kMaxJsonDepth) why = fmt::format("it nests deeper than the limit of {}", kMaxJsonDepth);
+    if (open_.size() > kMaxJsonDepth)
+      why = fmt::format("it nests deeper than the limit of {}", kMaxJsonDepth);
     return why.empty();
   }
 
@@ -53,8 +60,9 @@ class TreeMaker {
     open_.pop_back();
     value.by_key.resize(value.keys.size());
     std::iota(value.by_key.begin(), value.by_key.end(), 0);
-    std::sort(value.by_key.begin(), value.by_key.end(),
-              [&](uint32_t a, uint32_t b) { return std::tie(value.keys[a], b) < std::tie(value.keys[b], a); });
+    std::sort(value.by_key.begin(), value.by_key.end(), [&](uint32_t a, uint32_t b) {
+      return std::tie(value.keys[a], b) < std::tie(value.keys[b], a);
+    });
     return add(std::move(value));
   }
 
@@ -65,13 +73,15 @@ class TreeMaker {
 }  // namespace
 
 const Json* Json::find(std::string_view key) const {
-  const auto at = std::partition_point(by_key.begin(), by_key.end(), [&](uint32_t i) { return keys[i] < key; });
+  const auto at =
+      std::partition_point(by_key.begin(), by_key.end(), [&](uint32_t i) { return keys[i] < key; });
   return at != by_key.end() && keys[*at] == key ? &items[*at] : nullptr;
 }
 
 std::optional<Json> parse_json(std::string_view text, std::string* why) {
   TreeMaker maker;
-  if (const size_t zero = text.find('\0'); zero != std::string_view::npos) {  // nlohmann takes it for the end
+  if (const size_t zero = text.find('\0');
+      zero != std::string_view::npos) {  // nlohmann takes it for the end
     maker.why = fmt::format("it is not valid JSON at byte {}", zero + 1);
   } else if (nlohmann::json::sax_parse(text, &maker)) {
     return std::move(maker.root);

@@ -1,6 +1,7 @@
 #pragma once
 
-// JSON as schemas need it: members in order, numbers as they were written, and look-ups in logarithmic time.
+// JSON as schemas need it: members in order, numbers as they were written, and look-ups in
+// logarithmic time.
 
 #include <cstdint>
 #include <optional>

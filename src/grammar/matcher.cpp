@@ -15,18 +15,19 @@ constexpr int kMixed = 1 << 16;
 // The UTF-8 of every plain character: all but controls, the quote, the backslash and '<'.
 const std::vector<std::vector<Range>>& plain_sequences() {
   constexpr Range kAny{0x80, 0xBF};
-  static const std::vector<std::vector<Range>> sequences = {{{0x20, 0x21}},
-                                                            {{0x23, 0x3B}},
-                                                            {{0x3D, 0x5B}},
-                                                            {{0x5D, 0x7F}},
-                                                            {{0xC2, 0xDF}, kAny},
-                                                            {{0xE0, 0xE0}, {0xA0, 0xBF}, kAny},
-                                                            {{0xE1, 0xEC}, kAny, kAny},
-                                                            {{0xED, 0xED}, {0x80, 0x9F}, kAny},
-                                                            {{0xEE, 0xEF}, kAny, kAny},
-                                                            {{0xF0, 0xF0}, {0x90, 0xBF}, kAny, kAny},
-                                                            {{0xF1, 0xF3}, kAny, kAny, kAny},
-                                                            {{0xF4, 0xF4}, {0x80, 0x8F}, kAny, kAny}};
+  static const std::vector<std::vector<Range>> sequences = {
+      {{0x20, 0x21}},
+      {{0x23, 0x3B}},
+      {{0x3D, 0x5B}},
+      {{0x5D, 0x7F}},
+      {{0xC2, 0xDF}, kAny},
+      {{0xE0, 0xE0}, {0xA0, 0xBF}, kAny},
+      {{0xE1, 0xEC}, kAny, kAny},
+      {{0xED, 0xED}, {0x80, 0x9F}, kAny},
+      {{0xEE, 0xEF}, kAny, kAny},
+      {{0xF0, 0xF0}, {0x90, 0xBF}, kAny, kAny},
+      {{0xF1, 0xF3}, kAny, kAny, kAny},
+      {{0xF4, 0xF4}, {0x80, 0x8F}, kAny, kAny}};
   return sequences;
 }
 
@@ -35,7 +36,8 @@ size_t plain_length(std::string_view piece) {
   size_t length = 0;
   for (; !piece.empty(); ++length) {
     const Utf8Char next = first_char(piece);
-    if (next.code < ' ' || next.code == '"' || next.code == '\\' || next.code == '<') return kLongestPlain + 1;
+    if (next.code < ' ' || next.code == '"' || next.code == '\\' || next.code == '<')
+      return kLongestPlain + 1;
     piece.remove_prefix(next.size);
   }
   return length;
@@ -50,7 +52,9 @@ void set_bits(std::vector<uint64_t>& mask, Range tokens, bool value) {
   }
 }
 
-void set_bit(std::vector<uint64_t>& mask, uint32_t token, bool value) { set_bits(mask, {token, token}, value); }
+void set_bit(std::vector<uint64_t>& mask, uint32_t token, bool value) {
+  set_bits(mask, {token, token}, value);
+}
 
 }  // namespace
 
@@ -79,10 +83,12 @@ TokenIndex::TokenIndex(const Tokenizer& tokenizer)
 }
 
 bool TokenIndex::is_text(Token token) const {
-  return !tokenizer_.is_control(token) && !tokenizer_.is_end(token) && !tokenizer_.piece(token).empty();
+  return !tokenizer_.is_control(token) && !tokenizer_.is_end(token) &&
+         !tokenizer_.piece(token).empty();
 }
 
-TokenIndex::Trie TokenIndex::make_trie(const std::vector<std::pair<std::string_view, Token>>& sorted) const {
+TokenIndex::Trie TokenIndex::make_trie(
+    const std::vector<std::pair<std::string_view, Token>>& sorted) const {
   Trie trie;
   std::vector<uint32_t> path;
   const auto close_to = [&](size_t depth) {
@@ -97,7 +103,8 @@ TokenIndex::Trie TokenIndex::make_trie(const std::vector<std::pair<std::string_v
     close_to(shared);
     for (size_t depth = shared; depth < piece.size(); ++depth) {
       path.push_back(trie.size());
-      trie.push_back({static_cast<uint8_t>(piece[depth]), static_cast<uint16_t>(depth), 0, tokenizer_.size()});
+      trie.push_back(
+          {static_cast<uint8_t>(piece[depth]), static_cast<uint16_t>(depth), 0, tokenizer_.size()});
     }
     trie.back().token = token;
   }
@@ -105,8 +112,8 @@ TokenIndex::Trie TokenIndex::make_trie(const std::vector<std::pair<std::string_v
   return trie;
 }
 
-Matcher::Matcher(std::shared_ptr<const Grammar> grammar, std::shared_ptr<const TokenIndex> index, NodeId rule,
-                 std::string_view written)
+Matcher::Matcher(std::shared_ptr<const Grammar> grammar, std::shared_ptr<const TokenIndex> index,
+                 NodeId rule, std::string_view written)
     : grammar_(std::move(grammar)),
       index_(std::move(index)),
       recognizer_(grammar_),
@@ -151,8 +158,9 @@ bool Matcher::leads_to(State state, std::span<const Range> bytes, State target) 
 int Matcher::after_plain(State state) {
   if (known(state).after_plain < 0) {
     const State target = recognizer_.next(state, uint8_t{' '});
-    const bool alike = std::all_of(plain_sequences().begin(), plain_sequences().end(),
-                                   [&](const std::vector<Range>& bytes) { return leads_to(state, bytes, target); });
+    const bool alike = std::all_of(
+        plain_sequences().begin(), plain_sequences().end(),
+        [&](const std::vector<Range>& bytes) { return leads_to(state, bytes, target); });
     known(state).after_plain = alike ? target : kMixed;
   }
   return known(state).after_plain;
@@ -173,8 +181,9 @@ Matcher::Mask Matcher::make_mask() {
   for (const Token end : index_->tokenizer_.end_tokens()) {
     // One that the grammar asks for by name may come if the sentence then ends.
     const bool may_end =
-        recognizer_.accepts(state_) || (contains(grammar_->named_tokens, end) &&
-                                        recognizer_.accepts(recognizer_.next_token(state_, end, Recognizer::kDead)));
+        recognizer_.accepts(state_) ||
+        (contains(grammar_->named_tokens, end) &&
+         recognizer_.accepts(recognizer_.next_token(state_, end, Recognizer::kDead)));
     set_bit(mask, end, may_end);
   }
   if (std::all_of(mask.begin(), mask.end(), [](uint64_t word) { return word == 0; })) {
@@ -197,11 +206,14 @@ std::span<const uint64_t> Matcher::allowed() {
 }
 
 void Matcher::accept(Token token) {
-  if (index_->tokenizer_.is_end(token)) return;  // under ignore_end the text goes on from where it was
+  if (index_->tokenizer_.is_end(token))
+    return;  // under ignore_end the text goes on from where it was
   const bool by_bytes = index_->is_text(token) && !contains(grammar_->named_tokens, token);
-  const State spelled = by_bytes ? recognizer_.next(state_, index_->tokenizer_.piece(token)) : Recognizer::kDead;
+  const State spelled =
+      by_bytes ? recognizer_.next(state_, index_->tokenizer_.piece(token)) : Recognizer::kDead;
   const State next = recognizer_.next_token(state_, token, spelled);
-  if (next == Recognizer::kDead) fail(ErrorCode::kBadInput, "the grammar does not allow token {} here", token);
+  if (next == Recognizer::kDead)
+    fail(ErrorCode::kBadInput, "the grammar does not allow token {} here", token);
   state_ = next;
 }
 

@@ -32,20 +32,22 @@ class TokenIndex {
   Tokenizer tokenizer_;
   size_t longest_ = 0;  // in bytes
   Trie all_;
-  // Most tokens are plain: a few whole characters that mean nothing to JSON or to markup. Inside a string they pass
-  // or fail by their length alone, so only the others need to be tried.
+  // Most tokens are plain: a few whole characters that mean nothing to JSON or to markup. Inside a
+  // string they pass or fail by their length alone, so only the others need to be tried.
   std::vector<Mask> plain_up_to_;  // by length in characters
   Trie not_plain_;
 };
 
-// Holds a sequence to a grammar, token by token. A token may end inside a character, or span several rules.
+// Holds a sequence to a grammar, token by token. A token may end inside a character, or span
+// several rules.
 class Matcher final : public Constraint {
  public:
   // `written` is the start of the sentence, if that is already there.
-  Matcher(std::shared_ptr<const Grammar> grammar, std::shared_ptr<const TokenIndex> index, NodeId rule,
-          std::string_view written = {});
+  Matcher(std::shared_ptr<const Grammar> grammar, std::shared_ptr<const TokenIndex> index,
+          NodeId rule, std::string_view written = {});
 
-  // Throws kUnsupported if the vocabulary cannot spell what must come next, or past the recognizer's limits.
+  // Throws kUnsupported if the vocabulary cannot spell what must come next, or past the
+  // recognizer's limits.
   std::span<const uint64_t> allowed() override;
   void accept(Token token) override;
 
@@ -56,7 +58,8 @@ class Matcher final : public Constraint {
   using Mask = TokenIndex::Mask;
   struct Known {
     Mask mask;
-    int after_plain = -1;  // the state after any one plain character, kMixed, or -1 if not worked out
+    int after_plain =
+        -1;  // the state after any one plain character, kMixed, or -1 if not worked out
   };
 
   Mask make_mask();

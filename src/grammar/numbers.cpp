@@ -25,11 +25,12 @@ struct Progress {
 
   Phase phase = kStart;
   bool negative = false;
-  int digits = 0;              // in this phase
-  int counted = 0;             // from the first that is not 0
-  std::array<int, 2> order{};  // of the digits so far against those of the low and of the high bound
-  uint32_t remainder = 0;      // of the digits so far, by the step
-  bool has_fraction = false;   // a digit after the point is not 0
+  int digits = 0;   // in this phase
+  int counted = 0;  // from the first that is not 0
+  std::array<int, 2>
+      order{};                // of the digits so far against those of the low and of the high bound
+  uint32_t remainder = 0;     // of the digits so far, by the step
+  bool has_fraction = false;  // a digit after the point is not 0
 
   auto operator<=>(const Progress&) const = default;
 };
@@ -40,17 +41,19 @@ class Speller {
     if (set.low && !set.low->value.negative) reach(set.low->value);
     if (set.high && set.high->value.negative) reach(set.high->value);
     for (const std::optional<Bound>* bound : bounds_) {
-      if (*bound) most_fraction_ = std::max<int>(most_fraction_, std::ssize((*bound)->value.fraction) + 1);
+      if (*bound)
+        max_fraction_ = std::max<int>(max_fraction_, std::ssize((*bound)->value.fraction) + 1);
     }
-    if (set.step > 0) most_fraction_ = static_cast<int>(set.scale);
-    if (set.form == NumberSet::kInteger) most_fraction_ = 0;
+    if (set.step > 0) max_fraction_ = static_cast<int>(set.scale);
+    if (set.form == NumberSet::kInteger) max_fraction_ = 0;
   }
 
   std::optional<Progress> after(Progress at, char next) const {
     const bool at_start = at.phase == Progress::kStart;
-    if (next == '-') return at_start && !at.negative ? std::optional(Progress{.negative = true}) : std::nullopt;
+    if (next == '-')
+      return at_start && !at.negative ? std::optional(Progress{.negative = true}) : std::nullopt;
     if (next == '.') {
-      if (at_start || at.phase == Progress::kFraction || most_fraction_ == 0) return std::nullopt;
+      if (at_start || at.phase == Progress::kFraction || max_fraction_ == 0) return std::nullopt;
       return past_whole(at);
     }
     if (at.phase == Progress::kZero) return std::nullopt;
@@ -58,27 +61,33 @@ class Speller {
     if (at_start) at.phase = Progress::kWhole;
     const bool whole = at.phase == Progress::kWhole;
     if (at.counted > 0 || next != '0') ++at.counted;
-    if (whole ? at.digits == most_whole_ : at.digits == most_fraction_ || at.counted > kExactDigits)
+    if (whole ? at.digits == max_whole_ : at.digits == max_fraction_ || at.counted > kExactDigits)
       return std::nullopt;
     for (size_t i = 0; i < bounds_.size(); ++i) {
       if (!*bounds_[i] || at.order[i] != 0) continue;
-      const std::string& digits = whole ? (*bounds_[i])->value.whole : (*bounds_[i])->value.fraction;
+      const std::string& digits =
+          whole ? (*bounds_[i])->value.whole : (*bounds_[i])->value.fraction;
       at.order[i] = sign(next - (at.digits < std::ssize(digits) ? digits[at.digits] : '0'));
     }
     ++at.digits;
     if (set_.step > 0) at.remainder = (at.remainder * 10 + (next - '0')) % set_.step;
-    at.has_fraction = at.has_fraction || (set_.form == NumberSet::kNotInteger && !whole && next != '0');
+    at.has_fraction =
+        at.has_fraction || (set_.form == NumberSet::kNotInteger && !whole && next != '0');
     return at;
   }
 
   bool accepts(Progress at) const {
-    if (at.phase == Progress::kStart || (at.phase == Progress::kFraction && at.digits == 0)) return false;
-    if ((at.negative && at.counted == 0) || (set_.form == NumberSet::kNotInteger && !at.has_fraction)) return false;
+    if (at.phase == Progress::kStart || (at.phase == Progress::kFraction && at.digits == 0))
+      return false;
+    if ((at.negative && at.counted == 0) ||
+        (set_.form == NumberSet::kNotInteger && !at.has_fraction))
+      return false;
     if (at.phase != Progress::kFraction) at = past_whole(at);
     for (size_t i = 0; i < bounds_.size(); ++i) {
       if (!*bounds_[i]) continue;
       const Bound& bound = **bounds_[i];
-      const int size = at.order[i] == 0 && at.digits < std::ssize(bound.value.fraction) ? -1 : at.order[i];
+      const int size =
+          at.order[i] == 0 && at.digits < std::ssize(bound.value.fraction) ? -1 : at.order[i];
       const int order = (at.negative != bound.value.negative ? 1 : size) * (at.negative ? -1 : 1);
       if (order == (i == 0 ? -1 : 1) || (order == 0 && bound.exclusive)) return false;
     }
@@ -88,12 +97,15 @@ class Speller {
   }
 
  private:
-  void reach(const Decimal& value) { most_whole_ = std::max<int>(most_whole_, std::ssize(value.whole) + 1); }
+  void reach(const Decimal& value) {
+    max_whole_ = std::max<int>(max_whole_, std::ssize(value.whole) + 1);
+  }
 
   // The longer whole part is the larger.
   Progress past_whole(Progress at) const {
     for (size_t i = 0; i < bounds_.size(); ++i) {
-      const int longer = *bounds_[i] ? at.digits - static_cast<int>((*bounds_[i])->value.whole.size()) : 0;
+      const int longer =
+          *bounds_[i] ? at.digits - static_cast<int>((*bounds_[i])->value.whole.size()) : 0;
       if (longer != 0) at.order[i] = sign(longer);
     }
     at.phase = Progress::kFraction;
@@ -103,8 +115,8 @@ class Speller {
 
   const NumberSet& set_;
   std::array<const std::optional<Bound>*, 2> bounds_;
-  int most_whole_ = set_.step > 0 ? 12 : kIntegerDigits;
-  int most_fraction_ = kExactDigits;
+  int max_whole_ = set_.step > 0 ? 12 : kIntegerDigits;
+  int max_fraction_ = kExactDigits;
 };
 
 }  // namespace
@@ -113,7 +125,8 @@ Decimal Decimal::parse(std::string_view text) {
   const size_t end = std::min(text.find_first_of("eE"), text.size());
   int exponent = 0;
   const char* from = text.data() + end + (end < text.size() ? (text[end + 1] == '+' ? 2 : 1) : 0);
-  if ((end < text.size() && std::from_chars(from, text.data() + text.size(), exponent).ec != std::errc()) ||
+  if ((end < text.size() &&
+       std::from_chars(from, text.data() + text.size(), exponent).ec != std::errc()) ||
       exponent > kLargestExponent || exponent < -kLargestExponent || end > kLargestExponent) {
     fail(ErrorCode::kBadInput, "the number {} is out of range", printable(text, 30));
   }
@@ -132,7 +145,8 @@ Decimal Decimal::parse(std::string_view text) {
 }
 
 std::string Decimal::text() const {
-  return (negative ? "-" : "") + (whole.empty() ? "0" : whole) + (fraction.empty() ? "" : "." + fraction);
+  return (negative ? "-" : "") + (whole.empty() ? "0" : whole) +
+         (fraction.empty() ? "" : "." + fraction);
 }
 
 int compare(const Decimal& a, const Decimal& b) {
@@ -186,7 +200,8 @@ bool NumberSet::contains(const Decimal& value) const {
   if (step == 0) return true;
   if (value.fraction.size() > scale) return false;
   uint32_t remainder = 0;
-  for (const char digit : value.whole + value.fraction + std::string(scale - value.fraction.size(), '0')) {
+  for (const char digit :
+       value.whole + value.fraction + std::string(scale - value.fraction.size(), '0')) {
     remainder = (remainder * 10 + (digit - '0')) % step;
   }
   return remainder == 0;
@@ -194,7 +209,8 @@ bool NumberSet::contains(const Decimal& value) const {
 
 Automaton NumberSet::spellings(Work& work) const {
   if (!low && !high && step == 0 && form == kAny) {
-    return compile_regex(R"(^-?(0|[1-9]\d{0,18})(\.\d{1,20})?([eE][-+]?\d\d?)?$)", Reading::kNarrow, work);
+    return compile_regex(R"(^-?(0|[1-9]\d{0,18})(\.\d{1,20})?([eE][-+]?\d\d?)?$)", Reading::kNarrow,
+                         work);
   }
   const Speller speller(*this);
   Automaton result;

@@ -45,12 +45,13 @@ struct NumberSet {
   void at_least(const Bound& bound);
   void at_most(const Bound& bound);
   void restrict_to(Form wanted);
-  bool multiple_of(const Decimal& divisor);  // false, and no change, if the step would pass kLargestStep
+  bool multiple_of(
+      const Decimal& divisor);  // false, and no change, if the step would pass kLargestStep
   bool is_surely_empty() const;
   bool contains(const Decimal& value) const;
 
-  // Spellings of its members. A number with a fraction has at most 15 digits that count, so that it falls on the same
-  // side of each bound when it is read as a double.
+  // Spellings of its members. A number with a fraction has at most 15 digits that count, so that it
+  // falls on the same side of each bound when it is read as a double.
   Automaton spellings(Work& work) const;
 };
 

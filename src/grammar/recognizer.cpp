@@ -14,14 +14,15 @@ constexpr size_t kKeptItems = 1 << 19;
 constexpr size_t kMaxItems = 1 << 22;
 
 [[noreturn]] void too_ambiguous(size_t limit, std::string_view unit) {
-  fail(ErrorCode::kUnsupported, "the grammar is too ambiguous: one token takes more than the limit of {} {}", limit,
-       unit);
+  fail(ErrorCode::kUnsupported,
+       "the grammar is too ambiguous: one token takes more than the limit of {} {}", limit, unit);
 }
 
 }  // namespace
 
 size_t Recognizer::SetTable::Hash::operator()(const Items& items) const {
-  return std::hash<std::string_view>()({reinterpret_cast<const char*>(items.data()), items.size() * sizeof(Item)});
+  return std::hash<std::string_view>()(
+      {reinterpret_cast<const char*>(items.data()), items.size() * sizeof(Item)});
 }
 
 uint32_t Recognizer::SetTable::number(Items& items) {
@@ -96,14 +97,18 @@ void Recognizer::expand(Item item) {
       for (const NodeId branch : grammar_->choices[node.operand]) go(branch, item.count);
       return;
     case Node::kCall:
-      if (node.next == kEnd) return go(node.operand, 0);  // so that right recursion does not pile up contexts
+      if (node.next == kEnd)
+        return go(node.operand, 0);  // so that right recursion does not pile up contexts
       if (grammar_->nodes[node.operand].can_be_empty) go(node.next, item.count);
       return call(node.operand, {0, node.next, item.count, item.rule, item.context});
     case Node::kRepeat: {
-      if (item.count >= node.range.first || grammar_->nodes[node.operand].can_be_empty) go(node.next, 0);
-      const uint32_t count =
-          node.range.last == kUnbounded ? std::min(item.count + 1, node.range.first) : item.count + 1;
-      if (item.count < node.range.last) call(node.operand, {0, item.node, count, item.rule, item.context});
+      if (item.count >= node.range.first || grammar_->nodes[node.operand].can_be_empty)
+        go(node.next, 0);
+      const uint32_t count = node.range.last == kUnbounded
+                                 ? std::min(item.count + 1, node.range.first)
+                                 : item.count + 1;
+      if (item.count < node.range.last)
+        call(node.operand, {0, item.node, count, item.rule, item.context});
       return;
     }
     case Node::kCount:
@@ -112,7 +117,8 @@ void Recognizer::expand(Item item) {
       }
       return;
     case Node::kCheck:
-      if (item.count >= node.range.first && item.count <= node.range.last) go(node.next, item.count);
+      if (item.count >= node.range.first && item.count <= node.range.last)
+        go(node.next, item.count);
       return;
     case Node::kReset:
       if (item.count >= node.range.first) go(node.next, 0);
@@ -122,8 +128,8 @@ void Recognizer::expand(Item item) {
   if (item.rule == kTop) return reading_.push_back(item);
   if (item.context == kHere) return;
   const Items& waiting = contexts_[item.context];
-  auto each =
-      std::partition_point(waiting.begin(), waiting.end(), [&](const Item& w) { return w.awaited < item.rule; });
+  auto each = std::partition_point(waiting.begin(), waiting.end(),
+                                   [&](const Item& w) { return w.awaited < item.rule; });
   for (; each != waiting.end() && each->awaited == item.rule; ++each) {
     add(each->node, each->count, each->rule, each->context == kHere ? item.context : each->context);
   }
@@ -131,7 +137,8 @@ void Recognizer::expand(Item item) {
 
 Recognizer::State Recognizer::close() {
   if (agenda_.empty()) return kDead;
-  for (size_t i = 0; i < agenda_.size(); ++i) expand(agenda_[i]);  // NOLINT(modernize-loop-convert): it grows
+  for (size_t i = 0; i < agenda_.size(); ++i)
+    expand(agenda_[i]);  // NOLINT(modernize-loop-convert): it grows
   spend(4 * agenda_.size());
   if (!waiting_.empty()) {
     const uint32_t context = contexts_.number(waiting_);
@@ -188,7 +195,9 @@ Recognizer::State Recognizer::next_token(State state, Token token, State by_byte
   return close();
 }
 
-bool Recognizer::accepts(State state) const { return state != kDead && states_[state][0].node == kEnd; }
+bool Recognizer::accepts(State state) const {
+  return state != kDead && states_[state][0].node == kEnd;
+}
 
 std::vector<const RangeSet*> Recognizer::token_sets(State state) const {
   std::vector<const RangeSet*> sets;
@@ -201,7 +210,9 @@ std::vector<const RangeSet*> Recognizer::token_sets(State state) const {
 
 bool Recognizer::begin_token(State& state) {
   steps_ = 0;
-  if (states_.size() < kKeptStates && states_.items() + contexts_.items() < kKeptItems + kept_items_) return false;
+  if (states_.size() < kKeptStates &&
+      states_.items() + contexts_.items() < kKeptItems + kept_items_)
+    return false;
   const SetTable old_contexts = std::exchange(contexts_, {});
   Items items = states_[state];
   states_ = {};

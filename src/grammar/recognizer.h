@@ -1,8 +1,9 @@
 #pragma once
 
-// Earley's recognizer, made a deterministic automaton as it goes. An item refers to the set of items that wait for its
-// rule, not to a position, so equal situations at different positions are one state and share their transitions. Any
-// context-free grammar works, ambiguous or left-recursive.
+// Earley's recognizer, made a deterministic automaton as it goes. An item refers to the set of
+// items that wait for its rule, not to a position, so equal situations at different positions are
+// one state and share their transitions. Any context-free grammar works, ambiguous or
+// left-recursive.
 
 #include <array>
 #include <memory>
@@ -18,7 +19,8 @@ class Recognizer {
  public:
   using State = uint16_t;
   static constexpr State kDead = 0;  // any other state can be continued to a sentence
-  // What the work between two calls of begin_token may reach. Past either, the call throws kUnsupported.
+  // What the work between two calls of begin_token may reach. Past either, the call throws
+  // kUnsupported.
   static constexpr size_t kMaxStates = 60'000;
   static constexpr int64_t kMaxSteps = 20'000'000;
 
@@ -36,8 +38,8 @@ class Recognizer {
   bool accepts(State state) const;
   std::vector<const RangeSet*> token_sets(State state) const;  // those that may come next
 
-  // Renews the allowance of steps. If many states have gathered, it forgets all but `state`, renumbers that, and
-  // returns true.
+  // Renews the allowance of steps. If many states have gathered, it forgets all but `state`,
+  // renumbers that, and returns true.
   bool begin_token(State& state);
 
  private:
@@ -96,8 +98,9 @@ class Recognizer {
 
   // The set under construction.
   Items agenda_;
-  std::vector<uint32_t> same_node_;  // for each of agenda_, the one before it that has its node, or its own index
-  std::vector<Visit> visits_;        // by node
+  std::vector<uint32_t>
+      same_node_;  // for each of agenda_, the one before it that has its node, or its own index
+  std::vector<Visit> visits_;  // by node
   uint32_t round_ = 0;
   Items reading_;
   Items waiting_;

@@ -47,8 +47,9 @@ RangeSet named_class(char32_t letter, bool wide) {
     const RangeSet ascii = {{'0', '9'}, {'A', 'Z'}, {'_', '_'}, {'a', 'z'}};
     return wide ? joined(joined(category("L"), category("N")), ascii) : ascii;
   }
-  const RangeSet spaces = {{'\t', '\r'},     {' ', ' '},       {0xA0, 0xA0},     {0x1680, 0x1680}, {0x2000, 0x200A},
-                           {0x2028, 0x2029}, {0x202F, 0x202F}, {0x205F, 0x205F}, {0x3000, 0x3000}};
+  const RangeSet spaces = {{'\t', '\r'},     {' ', ' '},       {0xA0, 0xA0},
+                           {0x1680, 0x1680}, {0x2000, 0x200A}, {0x2028, 0x2029},
+                           {0x202F, 0x202F}, {0x205F, 0x205F}, {0x3000, 0x3000}};
   return wide ? joined(spaces, {{0x1C, 0x1F}, {0x85, 0x85}, {0xFEFF, 0xFEFF}}) : spaces;
 }
 
@@ -63,7 +64,8 @@ struct Term {
 
 class Parser {
  public:
-  Parser(std::string_view pattern, bool wide, Work& work) : text_(decode_utf8(pattern)), wide_(wide), work_(work) {}
+  Parser(std::string_view pattern, bool wide, Work& work)
+      : text_(decode_utf8(pattern)), wide_(wide), work_(work) {}
 
   Term parse() {
     Term term = choice(0);
@@ -72,10 +74,16 @@ class Parser {
   }
 
  private:
-  [[noreturn]] static void malformed(std::string_view what) { fail(ErrorCode::kBadInput, "{}", what); }
-  [[noreturn]] static void unsupported(std::string_view what) { fail(ErrorCode::kUnsupported, "it uses {}", what); }
+  [[noreturn]] static void malformed(std::string_view what) {
+    fail(ErrorCode::kBadInput, "{}", what);
+  }
+  [[noreturn]] static void unsupported(std::string_view what) {
+    fail(ErrorCode::kUnsupported, "it uses {}", what);
+  }
 
-  char32_t peek(size_t ahead = 0) const { return at_ + ahead < text_.size() ? text_[at_ + ahead] : kLastCode + 1; }
+  char32_t peek(size_t ahead = 0) const {
+    return at_ + ahead < text_.size() ? text_[at_ + ahead] : kLastCode + 1;
+  }
   bool take(std::u32string_view word) {
     if (!std::u32string_view(text_).substr(at_).starts_with(word)) return false;
     at_ += word.size();
@@ -83,11 +91,13 @@ class Parser {
   }
 
   Term choice(int depth) {
-    if (depth > kMaxGroupDepth) unsupported(fmt::format("groups nested deeper than {}", kMaxGroupDepth));
+    if (depth > kMaxGroupDepth)
+      unsupported(fmt::format("groups nested deeper than {}", kMaxGroupDepth));
     Term term{.kind = Term::kChoice};
     do {
       Term sequence;
-      while (at_ < text_.size() && peek() != '|' && peek() != ')') sequence.parts.push_back(repeated(atom(depth)));
+      while (at_ < text_.size() && peek() != '|' && peek() != ')')
+        sequence.parts.push_back(repeated(atom(depth)));
       term.parts.push_back(std::move(sequence));
     } while (take(U"|"));
     return term;
@@ -95,7 +105,8 @@ class Parser {
 
   bool number(uint32_t& value) {
     const size_t begin = at_;
-    for (value = 0; peek() >= '0' && peek() <= '9'; ++at_) value = std::min(value * 10 + (peek() - '0'), 100'000'000U);
+    for (value = 0; peek() >= '0' && peek() <= '9'; ++at_)
+      value = std::min(value * 10 + (peek() - '0'), 100'000'000U);
     return at_ > begin;
   }
 
@@ -159,11 +170,14 @@ class Parser {
 
   RangeSet bracket() {
     const bool negated = take(U"^");
-    if (peek() == ']') unsupported("a class that begins with ']', which validators read differently");
+    if (peek() == ']')
+      unsupported("a class that begins with ']', which validators read differently");
     if (take(U"\\s\\S]") || take(U"\\S\\s]") || take(U"\\w\\W]") || take(U"\\d\\D]")) {
       return negated ? RangeSet() : all_characters();
     }
-    const auto is_single = [](const RangeSet& set) { return set.size() == 1 && set[0].first == set[0].last; };
+    const auto is_single = [](const RangeSet& set) {
+      return set.size() == 1 && set[0].first == set[0].last;
+    };
     RangeSet ranges;
     while (!take(U"]")) {
       if (at_ == text_.size()) malformed("'[' is not closed");
@@ -171,8 +185,10 @@ class Parser {
       if (is_single(set) && peek() == '-' && peek(1) != ']' && at_ + 1 < text_.size()) {
         ++at_;
         const RangeSet end = member(wide_ != negated, true);
-        if (is_single(end) && end[0].first < set[0].first) malformed("a range's ends are out of order");
-        set = is_single(end) ? RangeSet{{set[0].first, end[0].first}} : joined(joined(set, end), set_of("-"));
+        if (is_single(end) && end[0].first < set[0].first)
+          malformed("a range's ends are out of order");
+        set = is_single(end) ? RangeSet{{set[0].first, end[0].first}}
+                             : joined(joined(set, end), set_of("-"));
       }
       ranges.insert(ranges.end(), set.begin(), set.end());
     }
@@ -206,11 +222,13 @@ class Parser {
     code = text_[at_++];
     if (std::u32string_view(U"dwsDWSpP").find(code) != std::u32string_view::npos) {
       const bool negated = code < 'a';
-      const RangeSet set = (code | 32) == 'p' ? property() : named_class(code | 32, wide != negated);
+      const RangeSet set =
+          (code | 32) == 'p' ? property() : named_class(code | 32, wide != negated);
       work_.spend(4 * set.size());
       return negated ? inverse(set) : set;
     }
-    if (const size_t at = std::u32string_view(U"tnvfr").find(code); at != std::u32string_view::npos) {
+    if (const size_t at = std::u32string_view(U"tnvfr").find(code);
+        at != std::u32string_view::npos) {
       code = '\t' + at;
     } else if (code == 'x' || code == 'u') {
       if (peek() == '{') unsupported("an escape with braces");
@@ -259,12 +277,14 @@ class Determiniser {
     const RangeSet* set = nullptr;
     std::vector<uint32_t> next;
   };
-  // Marks in a set of places: the pattern has matched, has matched if the text ends here, or if one newline follows.
+  // Marks in a set of places: the pattern has matched, has matched if the text ends here, or if one
+  // newline follows.
   enum : uint32_t { kFound, kFoundAtEnd, kFoundBeforeNewline };
 
   uint32_t add(Place place) {
     work_.spend(5);
-    if (places_.size() > kMaxPlaces) fail(ErrorCode::kUnsupported, "it repeats past {} places, the limit", kMaxPlaces);
+    if (places_.size() > kMaxPlaces)
+      fail(ErrorCode::kUnsupported, "it repeats past {} places, the limit", kMaxPlaces);
     places_.push_back(std::move(place));
     return places_.size() - 1;
   }
@@ -282,7 +302,8 @@ class Determiniser {
         return add({.next = std::move(branches)});
       case Term::kRepeat: return lower_repeat(term, next);
       case Term::kAhead:
-      case Term::kNotAhead: fail(ErrorCode::kUnsupported, "it uses a look-ahead other than straight after '^'");
+      case Term::kNotAhead:
+        fail(ErrorCode::kUnsupported, "it uses a look-ahead other than straight after '^'");
       default: return add({term.kind, &term.set, {next}});
     }
   }
@@ -320,7 +341,8 @@ class Determiniser {
       } else if (at == kFoundAtEnd || place.kind == Term::kSet) {
         if (!ended) set.push_back(at);
       } else if (place.kind != Term::kStart || at_start) {
-        for (const uint32_t next : place.next) stack.emplace_back(next, ended || place.kind == Term::kEnd);
+        for (const uint32_t next : place.next)
+          stack.emplace_back(next, ended || place.kind == Term::kEnd);
       }
     }
     std::sort(set.begin(), set.end());
@@ -328,10 +350,12 @@ class Determiniser {
     return set;
   }
 
-  Automaton::State expand(const std::vector<uint32_t>& set, StateNumbers<std::vector<uint32_t>>& sets) {
+  Automaton::State expand(const std::vector<uint32_t>& set,
+                          StateNumbers<std::vector<uint32_t>>& sets) {
     std::vector<uint32_t> borders;
     for (const uint32_t at : set) {
-      for (const Range& range : *places_[at].set) borders.insert(borders.end(), {range.first, range.last + 1});
+      for (const Range& range : *places_[at].set)
+        borders.insert(borders.end(), {range.first, range.last + 1});
       work_.spend(places_[at].set->size());
     }
     std::sort(borders.begin(), borders.end());

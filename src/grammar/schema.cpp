@@ -10,11 +10,13 @@
 namespace onebit::grammar {
 namespace {
 
-constexpr size_t kMostUniqueValues = 10;
-constexpr uint32_t kMostContained = 64;
-constexpr size_t kMostWarnings = 20;
+constexpr size_t kMaxUniqueValues = 10;
+constexpr uint32_t kMaxContained = 64;
+constexpr size_t kMaxWarnings = 20;
 
-uint32_t minus(uint32_t count, uint32_t taken) { return count == kUnbounded ? count : count - std::min(count, taken); }
+uint32_t minus(uint32_t count, uint32_t taken) {
+  return count == kUnbounded ? count : count - std::min(count, taken);
+}
 
 unsigned types_of(const Shapes& shapes) {
   unsigned types = 0;
@@ -42,7 +44,8 @@ class Compiler {
 
   CompiledSchema run() {
     NodeId entry = compile();
-    // Counting towards minProperties takes knowing which keys can have a value, which may show only now.
+    // Counting towards minProperties takes knowing which keys can have a value, which may show only
+    // now.
     while (counts_members_ && note_hopeless()) {
       rules_.clear();
       entry = compile();
@@ -94,17 +97,22 @@ class Compiler {
       if (culprit->find(keyword) != nullptr)
         keywords += fmt::format("{}'{}'", keywords.empty() ? " (see " : ", ", keyword);
     }
-    document_.reject(*culprit, "",
-                     fmt::format("no {} was found that satisfies it{}",
-                                 options_.arguments != nullptr && culprit == &document_.root() ? "object" : "value",
-                                 keywords.empty() ? "" : keywords + ")"));
+    document_.reject(
+        *culprit, "",
+        fmt::format(
+            "no {} was found that satisfies it{}",
+            options_.arguments != nullptr && culprit == &document_.root() ? "object" : "value",
+            keywords.empty() ? "" : keywords + ")"));
   }
 
   void report(const Gap& gap, bool fatal) {
-    if (!reported_.insert({gap.schema, gap.keyword}).second || (!fatal && warnings_.size() > kMostWarnings)) return;
-    std::string message = fmt::format("{} cannot be enforced: {}", document_.place(*gap.schema, gap.keyword), gap.why);
+    if (!reported_.insert({gap.schema, gap.keyword}).second ||
+        (!fatal && warnings_.size() > kMaxWarnings))
+      return;
+    std::string message = fmt::format("{} cannot be enforced: {}",
+                                      document_.place(*gap.schema, gap.keyword), gap.why);
     if (fatal) fail(ErrorCode::kUnsupported, "{}", message);
-    if (warnings_.size() == kMostWarnings) message = "further keywords cannot be enforced";
+    if (warnings_.size() == kMaxWarnings) message = "further keywords cannot be enforced";
     warnings_.push_back(std::move(message));
   }
   void report(const Gap& gap) { report(gap, options_.strict); }
@@ -125,7 +133,8 @@ class Compiler {
       if (shape.type != Json::kObject) continue;
       for (const Gap& gap : shape.gaps) report(gap);
       if (shape.values && notation_.kind != Notation::kJson) {
-        fail(ErrorCode::kUnsupported, "'enum' and 'const' cannot be enforced on the arguments as a whole");
+        fail(ErrorCode::kUnsupported,
+             "'enum' and 'const' cannot be enforced on the arguments as a whole");
       }
       branches.push_back(shape.values ? value(shape) : object(shape, true));
     }
@@ -136,7 +145,8 @@ class Compiler {
     for (const Gap& gap : shape.gaps) report(gap);
     if (shape.values) {
       std::vector<NodeId> branches;
-      for (const Json* constant : *shape.values) branches.push_back(spelling_.constant(*constant, kEnd));
+      for (const Json* constant : *shape.values)
+        branches.push_back(spelling_.constant(*constant, kEnd));
       return builder_.choice(std::move(branches));
     }
     if (shape.type == Json::kArray) return array(shape);
@@ -151,12 +161,14 @@ class Compiler {
 
   std::string describe(const Shape& shape) {
     const NumberSet& numbers = shape.numbers;
-    std::string text = fmt::format("{} {} {} {} {} {}", int{shape.type}, shape.size.first, shape.size.last,
-                                   static_cast<int>(numbers.form), numbers.step, numbers.scale);
+    std::string text =
+        fmt::format("{} {} {} {} {} {}", int{shape.type}, shape.size.first, shape.size.last,
+                    static_cast<int>(numbers.form), numbers.step, numbers.scale);
     for (const std::optional<Bound>* bound : {&numbers.low, &numbers.high}) {
       text += *bound ? ((*bound)->exclusive ? "(" : "[") + (*bound)->value.text() : "_";
     }
-    for (const auto& [schema, negated] : shape.patterns) text += (negated ? "!" : "p") + dump(*schema->find("pattern"));
+    for (const auto& [schema, negated] : shape.patterns)
+      text += (negated ? "!" : "p") + dump(*schema->find("pattern"));
     for (const Json* schema : shape.formats) text += "f" + dump(*schema->find("format"));
     for (const std::string_view other : shape.not_texts) text += "n\"" + escape_json(other) + '"';
     builder_.work().spend(text.size() / 4);
@@ -176,14 +188,16 @@ class Compiler {
       const auto& pattern = document_.pattern(*schema, "pattern", schema->find("pattern")->text,
                                               negated ? Reading::kWide : Reading::kNarrow);
       if (!pattern.unsupported.empty()) report({schema, "pattern", pattern.unsupported});
-      result = negated ? difference(result, pattern.language, work) : intersection(result, pattern.language, work);
+      result = negated ? difference(result, pattern.language, work)
+                       : intersection(result, pattern.language, work);
     }
     for (const Json* schema : shape.formats) {
       const std::string& name = schema->find("format")->text;
       if (const Automaton* format = SchemaDocument::format(name)) {
         result = intersection(result, *format, work);
       } else {  // which the standard allows, and validators let pass
-        report({schema, "format", fmt::format("the format '{}' is not known", printable(name))}, false);
+        report({schema, "format", fmt::format("the format '{}' is not known", printable(name))},
+               false);
       }
     }
     return result;
@@ -196,11 +210,11 @@ class Compiler {
     if (ShapeSolver::distinct_items(shape) > 0) return std::nullopt;
     std::map<std::string, const Json*> distinct;
     for (const Shape& item : solver_.solve(solver_.item(shape, 0))) {
-      if (!item.values || item.values->size() > kMostUniqueValues) return std::nullopt;
+      if (!item.values || item.values->size() > kMaxUniqueValues) return std::nullopt;
       for (const Gap& gap : item.gaps) report(gap);
       for (const Json* constant : *item.values) distinct[canonical(*constant)] = constant;
     }
-    if (distinct.size() > kMostUniqueValues) return std::nullopt;
+    if (distinct.size() > kMaxUniqueValues) return std::nullopt;
     std::vector<NodeId> items;
     items.reserve(distinct.size());
     for (const auto& pair : distinct) items.push_back(spelling_.constant(*pair.second, kEnd));
@@ -210,10 +224,11 @@ class Compiler {
       const auto size = static_cast<uint32_t>(std::popcount(taken));
       const NodeId more = builder_.choice();
       for (size_t i = 0; i < items.size() && size < shape.size.last; ++i) {
-        if ((taken >> i & 1) == 0) builder_.add_branch(more, builder_.call(items[i], after[taken | size_t{1} << i]));
+        if ((taken >> i & 1) == 0)
+          builder_.add_branch(more, builder_.call(items[i], after[taken | size_t{1} << i]));
       }
-      after[taken] = builder_.choice(
-          {taken == 0 ? more : spelling_.separator(false, more), size >= shape.size.first ? close : kNever});
+      after[taken] = builder_.choice({taken == 0 ? more : spelling_.separator(false, more),
+                                      size >= shape.size.first ? close : kNever});
     }
     return spelling_.open(Json::kArray, false, after[0]);
   }
@@ -225,12 +240,13 @@ class Compiler {
       if (wanted == nullptr) continue;
       const uint32_t given = solver_.count(*part, "minContains");
       const uint32_t times = given == kUnbounded ? 1 : given;
-      if (times > kMostContained) {
-        report({part, "minContains", fmt::format("it is past the limit of {}", kMostContained)});
+      if (times > kMaxContained) {
+        report({part, "minContains", fmt::format("it is past the limit of {}", kMaxContained)});
         continue;
       }
       const uint32_t first = ShapeSolver::distinct_items(shape);
-      const bool has_room = first + times <= shape.size.last && !solver_.solve(solver_.item(shape, first)).empty();
+      const bool has_room =
+          first + times <= shape.size.last && !solver_.solve(solver_.item(shape, first)).empty();
       for (uint32_t i = 0; i < times; ++i)
         shape.item_conditions.emplace_back((has_room ? first : 0) + i, Condition{wanted});
       shape.size.first = std::max(shape.size.first, (has_room && times > 0 ? first : 0) + times);
@@ -243,15 +259,19 @@ class Compiler {
       const Json* unique = part->find("uniqueItems");
       if (unique == nullptr || !unique->truth || shape.size.last <= 1) continue;
       if (const std::optional<NodeId> node = unique_array(shape)) return *node;
-      report({part, "uniqueItems", fmt::format("it needs items from an 'enum' of at most {}", kMostUniqueValues)});
+      report({part, "uniqueItems",
+              fmt::format("it needs items from an 'enum' of at most {}", kMaxUniqueValues)});
     }
     if (shape.size.first > shape.size.last) return kNever;
-    const uint32_t listed = std::min(std::max(ShapeSolver::distinct_items(shape), 1U), shape.size.last);
+    const uint32_t listed =
+        std::min(std::max(ShapeSolver::distinct_items(shape), 1U), shape.size.last);
     const NodeId close = spelling_.close(Json::kArray, false, kEnd);
     NodeId next = close;
     if (shape.size.last > listed) {
-      const NodeId further = spelling_.separator(false, builder_.call(rule(solver_.item(shape, listed)), kEnd));
-      next = builder_.repeat(further, {minus(shape.size.first, listed), minus(shape.size.last, listed)}, close);
+      const NodeId further =
+          spelling_.separator(false, builder_.call(rule(solver_.item(shape, listed)), kEnd));
+      next = builder_.repeat(
+          further, {minus(shape.size.first, listed), minus(shape.size.last, listed)}, close);
     }
     for (uint32_t index = listed; index-- > 0;) {
       next = builder_.call(rule(solver_.item(shape, index)), next);
@@ -271,22 +291,27 @@ class Compiler {
                                      {Json::kNumber, "-?[0-9][-+.0-9eE]*"},
                                      {Json::kArray, R"(\[[\s\S]*)"},
                                      {Json::kObject, R"(\{[\s\S]*)"}}) {
-      if ((types & type_bit(type)) != 0) pattern += (pattern.empty() ? "" : "|") + std::string(text);
+      if ((types & type_bit(type)) != 0)
+        pattern += (pattern.empty() ? "" : "|") + std::string(text);
     }
     if (pattern.empty() || !notation_.json_key_close.empty()) return {};
-    return compile_regex(R"(^[ \t\r\n]*()" + pattern + R"()[ \t\r\n]*$)", Reading::kNarrow, builder_.work());
+    return compile_regex(R"(^[ \t\r\n]*()" + pattern + R"()[ \t\r\n]*$)", Reading::kNarrow,
+                         builder_.work());
   }
 
   template <class Key>
-  NodeId member(const Key& key, unsigned types, const Conditions& conditions, bool top, NodeId next) {
-    if (!spelling_.has_tags(top)) return spelling_.key(key, top, builder_.call(rule(conditions), next));
+  NodeId member(const Key& key, unsigned types, const Conditions& conditions, bool top,
+                NodeId next) {
+    if (!spelling_.has_tags(top))
+      return spelling_.key(key, top, builder_.call(rule(conditions), next));
     const NodeId close = spelling_.close_tag(next);
     const NodeId text = builder_.choice();
     for (const Shape& shape : solver_.solve(conditions)) {
       if (shape.type != Json::kString) continue;
       for (const Gap& gap : shape.gaps) report(gap);
       const Automaton allowed = difference(language(shape), other_types(types), builder_.work());
-      builder_.add_branch(text, builder_.call(spelling_.raw_string(allowed, shape.size, kEnd), close));
+      builder_.add_branch(text,
+                          builder_.call(spelling_.raw_string(allowed, shape.size, kEnd), close));
     }
     return spelling_.key(key, top, builder_.call(rule(conditions, false), close), text);
   }
@@ -302,24 +327,28 @@ class Compiler {
       for (const Shape& name : solver_.solve({{schema}})) {
         if (name.type != Json::kString) continue;
         for (const Gap& gap : name.gaps) report(gap);
-        const Range size{name.size.first,
-                         name.size.last == kUnbounded ? kUnbounded : std::min(name.size.last, name.size.first + 255)};
-        refused = difference(refused, intersection(language(name), of_length(size.first, size.last), work), work);
+        const Range size{name.size.first, name.size.last == kUnbounded
+                                              ? kUnbounded
+                                              : std::min(name.size.last, name.size.first + 255)};
+        refused = difference(
+            refused, intersection(language(name), of_length(size.first, size.last), work), work);
       }
       names = difference(names, refused, work);
     }
     return names;
   }
 
-  // A key that matches no pattern is left out where the schema lists keys and is silent on others. So is a key that
-  // matches two.
-  std::vector<KeyClass> key_classes(const Shape& shape, const std::vector<std::string_view>& listed) {
+  // A key that matches no pattern is left out where the schema lists keys and is silent on others.
+  // So is a key that matches two.
+  std::vector<KeyClass> key_classes(const Shape& shape,
+                                    const std::vector<std::string_view>& listed) {
     std::map<std::string_view, const Json*> patterns;
     bool lists = false;
     bool invites = shape.size.first > listed.size();
     for (const Json* part : shape.parts) {
       const Json* table = part->find("patternProperties");
-      for (size_t i = 0; table != nullptr && i < table->keys.size(); ++i) patterns[table->keys[i]] = part;
+      for (size_t i = 0; table != nullptr && i < table->keys.size(); ++i)
+        patterns[table->keys[i]] = part;
       lists = lists || table != nullptr || part->find("properties") != nullptr;
       invites = invites || part->find("additionalProperties") != nullptr;
     }
@@ -338,9 +367,12 @@ class Compiler {
       Automaton keys = *names;
       for (const auto& [text, part] : patterns) {
         const bool is_own = &text == own;
-        const Automaton& matching =
-            document_.pattern(*part, "patternProperties", text, is_own ? Reading::kNarrow : Reading::kWide).language;
-        keys = is_own ? intersection(keys, matching, builder_.work()) : difference(keys, matching, builder_.work());
+        const Automaton& matching = document_
+                                        .pattern(*part, "patternProperties", text,
+                                                 is_own ? Reading::kNarrow : Reading::kWide)
+                                        .language;
+        keys = is_own ? intersection(keys, matching, builder_.work())
+                      : difference(keys, matching, builder_.work());
       }
       if (!keys.states.empty()) classes.push_back({std::move(keys), std::move(conditions)});
     };
@@ -349,7 +381,8 @@ class Compiler {
     return classes;
   }
 
-  // The keys that can have a value, in the order in which they are written. False if a required one cannot.
+  // The keys that can have a value, in the order in which they are written. False if a required one
+  // cannot.
   bool usable_keys(const Shape& shape, std::vector<std::string_view>& keys) {
     std::erase_if(keys, [&](std::string_view key) {
       return !solver_.allows_key(shape, key) ||
@@ -357,12 +390,14 @@ class Compiler {
     });
     if (notation_.kind == Notation::kBare) {
       std::sort(keys.begin(), keys.end(), [](std::string_view a, std::string_view b) {
-        return std::lexicographical_compare(a.begin(), a.end(), b.begin(), b.end(),
-                                            [](uint8_t x, uint8_t y) { return std::tolower(x) < std::tolower(y); });
+        return std::lexicographical_compare(
+            a.begin(), a.end(), b.begin(), b.end(),
+            [](uint8_t x, uint8_t y) { return std::tolower(x) < std::tolower(y); });
       });
     }
-    return std::count_if(keys.begin(), keys.end(), [&](auto key) { return shape.required.contains(key); }) ==
-           std::ssize(shape.required);
+    return std::count_if(keys.begin(), keys.end(), [&](auto key) {
+             return shape.required.contains(key);
+           }) == std::ssize(shape.required);
   }
 
   NodeId object(const Shape& shape, bool top) {
@@ -370,17 +405,20 @@ class Compiler {
     std::vector<KeyClass> classes = key_classes(shape, keys);
     if (!usable_keys(shape, keys)) return kNever;
     const uint32_t least = shape.size.first > shape.required.size() ? shape.size.first : 0;
-    if (least > shape.required.size() + 1 && !classes.empty()) {  // unlisted keys could repeat, and then count once
+    if (least > shape.required.size() + 1 &&
+        !classes.empty()) {  // unlisted keys could repeat, and then count once
       if (keys.size() >= least) {
         classes.clear();
       } else {
         const auto asks = [](const Json* part) { return part->find("minProperties") != nullptr; };
         const auto part = std::find_if(shape.parts.begin(), shape.parts.end(), asks);
-        report({part == shape.parts.end() ? &document_.root() : *part, "minProperties", "too few keys are listed"});
+        report({part == shape.parts.end() ? &document_.root() : *part, "minProperties",
+                "too few keys are listed"});
       }
     }
     if (classes.empty() && keys.size() < least) return kNever;
-    const uint32_t most = classes.empty() && keys.size() <= shape.size.last ? kUnbounded : shape.size.last;
+    const uint32_t most =
+        classes.empty() && keys.size() <= shape.size.last ? kUnbounded : shape.size.last;
     counts_members_ = counts_members_ || least > 0;
     const bool counted = least > 0 || most != kUnbounded;
     uint32_t required = 0;  // among the keys after the one at hand
@@ -406,13 +444,15 @@ class Compiler {
     for (size_t i = keys.size(); i-- > 0;) {
       const Conditions conditions = solver_.member(shape, keys[i]);
       const NodeId next = after_member();
-      const NodeId body = member(keys[i], types_.of(keys[i]), conditions, top, counted ? kEnd : next);
+      const NodeId body =
+          member(keys[i], types_.of(keys[i]), conditions, top, counted ? kEnd : next);
       const NodeId own = counted ? tally(keys.size() - 1 - i, builder_.call(body, next)) : body;
       const bool is_required = shape.required.contains(keys[i]);
       members = is_required ? own : builder_.choice({own, members});
       required += is_required ? 1 : 0;
     }
-    return spelling_.open(Json::kObject, top, builder_.choice({members, required == 0 ? close : kNever}));
+    return spelling_.open(Json::kObject, top,
+                          builder_.choice({members, required == 0 ? close : kNever}));
   }
 
   Builder& builder_;

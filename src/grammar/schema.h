@@ -23,9 +23,10 @@ struct CompiledSchema {
   std::vector<std::string> warnings;  // each names a keyword and its place
 };
 
-// Throws kBadInput for a schema that is malformed or that no value satisfies, and kUnsupported past a limit. Messages
-// name the keyword and its place.
-CompiledSchema add_schema(Builder& builder, std::string_view source, const SchemaOptions& options = {});
+// Throws kBadInput for a schema that is malformed or that no value satisfies, and kUnsupported past
+// a limit. Messages name the keyword and its place.
+CompiledSchema add_schema(Builder& builder, std::string_view source,
+                          const SchemaOptions& options = {});
 
 constexpr unsigned type_bit(Json::Type type) { return 1U << type; }
 

@@ -15,28 +15,32 @@ std::map<std::string_view, std::string> format_patterns() {
   const std::string date =
       R"(([1-9]\d{3}-((0[13578]|1[02])-(0[1-9]|[12]\d|3[01])|(0[469]|11)-(0[1-9]|[12]\d|30)|02-(0[1-9]|1\d|2[0-8])))"
       R"(|([1-9]\d(0[48]|[2468][048]|[13579][26])|([2468][048]|[13579][26])00)-02-29))";
-  const std::string time = R"(([01]\d|2[0-3]):[0-5]\d:[0-5]\d(\.\d{1,9})?(Z|[-+]([01]\d|2[0-3]):[0-5]\d))";
+  const std::string time =
+      R"(([01]\d|2[0-3]):[0-5]\d:[0-5]\d(\.\d{1,9})?(Z|[-+]([01]\d|2[0-3]):[0-5]\d))";
   const std::string clock = R"(T(\d{1,9}H(\d{1,9}M(\d{1,9}S)?)?|\d{1,9}M(\d{1,9}S)?|\d{1,9}S))";
   const std::string label = "[a-zA-Z0-9]([a-zA-Z0-9-]{0,38}[a-zA-Z0-9])?";
   const std::string host = "(" + label + R"(\.){0,5})";
   const std::string word = R"([\w!#$%&'*+/=?^`{|}~-]{1,32})";
-  const std::string email = word + R"((\.)" + word + "){0,3}@" + label + R"(\.)" + host + "[a-zA-Z]{2,24}";
+  const std::string email =
+      word + R"((\.)" + word + "){0,3}@" + label + R"(\.)" + host + "[a-zA-Z]{2,24}";
   const std::string octet = R"((25[0-5]|2[0-4]\d|1\d\d|[1-9]?\d))";
   const std::string safe = R"(([\w.~!$&'()*+,;=-]|%[\da-fA-F]{2}))";
   const std::string path = "(" + safe + "|[:@/])*";
   const std::string query = R"((\?()" + safe + "|[:@/?])*)?(#(" + safe + "|[:@/?])*)?";
-  const std::string uri =
-      R"([a-zA-Z][a-zA-Z\d+.-]{0,31}:(//[\w.-]*(:\d{1,5})?(/)" + path + ")?|" + safe + path + ")" + query;
+  const std::string uri = R"([a-zA-Z][a-zA-Z\d+.-]{0,31}:(//[\w.-]*(:\d{1,5})?(/)" + path + ")?|" +
+                          safe + path + ")" + query;
   const std::string reference = "(" + uri + "|/?(" + safe + "+(/" + path + ")?)?" + query + ")";
   std::string ipv6 = "(X:){7}X|(X:){1,7}:|:(:X){1,7}|::";
-  for (int before = 1; before < 7; ++before) ipv6 += fmt::format("|(X:){{{}}}(:X){{1,{}}}", before, 7 - before);
-  for (size_t at = 0; (at = ipv6.find('X', at)) != std::string::npos;) ipv6.replace(at, 1, R"([\da-fA-F]{1,4})");
+  for (int before = 1; before < 7; ++before)
+    ipv6 += fmt::format("|(X:){{{}}}(:X){{1,{}}}", before, 7 - before);
+  for (size_t at = 0; (at = ipv6.find('X', at)) != std::string::npos;)
+    ipv6.replace(at, 1, R"([\da-fA-F]{1,4})");
   return {
       {"date", date},
       {"time", time},
       {"date-time", date + "T" + time},
-      {"duration",
-       R"(P((\d{1,9}Y(\d{1,9}M(\d{1,9}D)?)?|\d{1,9}M(\d{1,9}D)?|\d{1,9}D)()" + clock + ")?|" + clock + R"(|\d{1,9}W))"},
+      {"duration", R"(P((\d{1,9}Y(\d{1,9}M(\d{1,9}D)?)?|\d{1,9}M(\d{1,9}D)?|\d{1,9}D)()" + clock +
+                       ")?|" + clock + R"(|\d{1,9}W))"},
       {"email", email},
       {"idn-email", email},
       {"hostname", "(" + label + R"(\.){0,5})" + label},
@@ -59,8 +63,10 @@ std::string join_uri(const std::string& base, std::string_view reference) {
   if (reference.empty()) return base;
   if (reference.find(':') < reference.find('/')) return std::string(reference);
   const size_t host = base.find("//");
-  if (!reference.starts_with('/')) return base.substr(0, base.rfind('/') + 1) + std::string(reference);
-  return (host == std::string::npos ? "" : base.substr(0, base.find('/', host + 2))) + std::string(reference);
+  if (!reference.starts_with('/'))
+    return base.substr(0, base.rfind('/') + 1) + std::string(reference);
+  return (host == std::string::npos ? "" : base.substr(0, base.find('/', host + 2))) +
+         std::string(reference);
 }
 
 std::string percent_decoded(std::string_view text) {
@@ -68,8 +74,8 @@ std::string percent_decoded(std::string_view text) {
   for (size_t i = 0; i < text.size(); ++i) {
     uint8_t byte = 0;
     const char* digits = text.data() + i + 1;
-    const bool escaped =
-        text[i] == '%' && i + 2 < text.size() && std::from_chars(digits, digits + 2, byte, 16).ptr == digits + 2;
+    const bool escaped = text[i] == '%' && i + 2 < text.size() &&
+                         std::from_chars(digits, digits + 2, byte, 16).ptr == digits + 2;
     out += escaped ? static_cast<char>(byte) : text[i];
     if (escaped) i += 2;
   }
@@ -80,7 +86,8 @@ const Json* follow_pointer(const Json* at, std::string_view pointer) {
   while (at != nullptr && !pointer.empty()) {
     const size_t end = std::min(pointer.find('/', 1), pointer.size());
     std::string key;
-    for (size_t i = 1; i < end; ++i) key += pointer[i] != '~' || i + 1 == end ? pointer[i] : "~/"[pointer[++i] & 1];
+    for (size_t i = 1; i < end; ++i)
+      key += pointer[i] != '~' || i + 1 == end ? pointer[i] : "~/"[pointer[++i] & 1];
     pointer.remove_prefix(end);
     if (at->type == Json::kArray) {
       size_t index = SIZE_MAX;
@@ -121,7 +128,8 @@ void SchemaDocument::index(const Json& json, const std::string& outer_base) {
   if (id != nullptr && (reference == nullptr || !old_draft_ || &json == &root_)) {
     const size_t hash = std::min(id->text.find('#'), id->text.size());
     own_base = join_uri(outer_base, std::string_view(id->text).substr(0, hash));
-    named_.try_emplace(hash + 1 < id->text.size() ? own_base + id->text.substr(hash) : own_base, &json);
+    named_.try_emplace(hash + 1 < id->text.size() ? own_base + id->text.substr(hash) : own_base,
+                       &json);
     if (&json == &root_) named_.try_emplace(own_base, &json);
   }
   const std::string& base = own_base.empty() ? outer_base : own_base;
@@ -144,18 +152,21 @@ const Json* SchemaDocument::resolve(const Json& schema, const Json& reference) c
   const Json* target = nullptr;
   if (fragment.empty() || fragment[0] == '/') {
     target = follow_pointer(resource->second, fragment);
-    if (target == nullptr && hash == 0) target = follow_pointer(&root_, fragment);  // ids are often given carelessly
+    if (target == nullptr && hash == 0)
+      target = follow_pointer(&root_, fragment);  // ids are often given carelessly
   } else if (const auto anchor = named_.find(uri + "#" + fragment); anchor != named_.end()) {
     target = anchor->second;
   }
-  if (target == nullptr) reject(schema, "$ref", fmt::format("there is nothing at '{}'", printable(text)));
+  if (target == nullptr)
+    reject(schema, "$ref", fmt::format("there is nothing at '{}'", printable(text)));
   return target;
 }
 
 const SchemaDocument::Pattern& SchemaDocument::pattern(const Json& schema, std::string_view keyword,
                                                        std::string_view text, Reading reading) {
   work_.spend(1 + text.size() / 16);
-  if (const auto found = patterns_.find({text, reading}); found != patterns_.end()) return found->second;
+  if (const auto found = patterns_.find({text, reading}); found != patterns_.end())
+    return found->second;
   Pattern result;
   try {
     result.language = compile_regex(text, reading, work_);
@@ -183,7 +194,8 @@ const Automaton* SchemaDocument::format(std::string_view name) {
   return &compiled[found->first];
 }
 
-// Values are numbered as they end, so the way to one leads through the first item whose number is not below its own.
+// Values are numbered as they end, so the way to one leads through the first item whose number is
+// not below its own.
 std::string SchemaDocument::place(const Json& schema, std::string_view keyword) const {
   std::string path = "#";
   for (const Json* at = &root_; at != &schema && !at->items.empty();) {
@@ -192,10 +204,12 @@ std::string SchemaDocument::place(const Json& schema, std::string_view keyword) 
     path += "/" + (at->type == Json::kObject ? printable(at->keys[i], 60) : std::to_string(i));
     at = &at->items[i];
   }
-  return keyword.empty() ? "the schema at " + path : fmt::format("'{}' at {}", printable(keyword), path);
+  return keyword.empty() ? "the schema at " + path
+                         : fmt::format("'{}' at {}", printable(keyword), path);
 }
 
-void SchemaDocument::reject(const Json& schema, std::string_view keyword, std::string_view what) const {
+void SchemaDocument::reject(const Json& schema, std::string_view keyword,
+                            std::string_view what) const {
   fail(ErrorCode::kBadInput, "{}: {}", place(schema, keyword), what);
 }
 

@@ -27,17 +27,21 @@ class SchemaDocument {
   // Up to draft 7, the keywords beside a $ref do not count.
   bool ref_stands_alone() const { return old_draft_; }
 
-  // What `reference`, the value of a $ref, points at. Null if that is another document; throws if it is missing.
+  // What `reference`, the value of a $ref, points at. Null if that is another document; throws if
+  // it is missing.
   const Json* resolve(const Json& schema, const Json& reference) const;
 
   // Throws if it is malformed.
-  const Pattern& pattern(const Json& schema, std::string_view keyword, std::string_view text, Reading reading);
+  const Pattern& pattern(const Json& schema, std::string_view keyword, std::string_view text,
+                         Reading reading);
 
   // Texts that are valid in a format. Null for a format that is not known.
   static const Automaton* format(std::string_view name);
 
-  std::string place(const Json& schema, std::string_view keyword) const;  // such as 'pattern' at #/properties/code
-  [[noreturn]] void reject(const Json& schema, std::string_view keyword, std::string_view what) const;
+  std::string place(const Json& schema,
+                    std::string_view keyword) const;  // such as 'pattern' at #/properties/code
+  [[noreturn]] void reject(const Json& schema, std::string_view keyword,
+                           std::string_view what) const;
 
  private:
   void index(const Json& json, const std::string& outer_base);

@@ -1,4 +1,5 @@
-// What `not`, `oneOf` and `if` need: to narrow a shape until none of its values satisfies some schema.
+// What `not`, `oneOf` and `if` need: to narrow a shape until none of its values satisfies some
+// schema.
 
 #include <algorithm>
 #include <utility>
@@ -10,7 +11,7 @@ namespace {
 
 constexpr size_t kKeptWays = 24;
 constexpr int kProofLevels = 3;
-constexpr int kMostLookahead = 3;
+constexpr int kMaxLookahead = 3;
 
 bool within(size_t size, Range range) { return size >= range.first && size <= range.last; }
 
@@ -32,7 +33,8 @@ bool ShapeSolver::matches(const Json& value, const Conditions& conditions) {
   };
   return std::any_of(shapes.begin(), shapes.end(), [&](const Shape& shape) {
     return shape.type == value.type &&
-           (!shape.values || std::any_of(shape.values->begin(), shape.values->end(), is_it)) && fits(value, shape);
+           (!shape.values || std::any_of(shape.values->begin(), shape.values->end(), is_it)) &&
+           fits(value, shape);
   });
 }
 
@@ -40,7 +42,8 @@ bool ShapeSolver::fits_string(std::string_view text, const Shape& shape) {
   document_.work().spend(text.size() * (1 + shape.patterns.size()) / 4 + shape.not_texts.size());
   for (const auto& [schema, negated] : shape.patterns) {
     const std::string& pattern = schema->find("pattern")->text;
-    if (document_.pattern(*schema, "pattern", pattern, Reading::kNarrow).language.matches(text) == negated)
+    if (document_.pattern(*schema, "pattern", pattern, Reading::kNarrow).language.matches(text) ==
+        negated)
       return false;
   }
   return within(decode_utf8(text).size(), shape.size) && !has(shape.not_texts, text);
@@ -60,7 +63,8 @@ bool ShapeSolver::fits_array(const Json& value, const Shape& shape) {
     if (const Json* wanted = part->find("contains")) {
       const uint32_t least = count(*part, "minContains");
       const auto is_wanted = [&](const Json& each) { return matches(each, {{wanted}}); };
-      if (std::cmp_less(std::ranges::count_if(value.items, is_wanted), least == kUnbounded ? 1 : least)) {
+      if (std::cmp_less(std::ranges::count_if(value.items, is_wanted),
+                        least == kUnbounded ? 1 : least)) {
         return false;
       }
     }
@@ -70,21 +74,26 @@ bool ShapeSolver::fits_array(const Json& value, const Shape& shape) {
 
 bool ShapeSolver::allows_key(const Shape& shape, std::string_view key) {
   document_.work().spend(shape.parts.size());
-  return !shape.forbidden.contains(key) && std::all_of(shape.parts.begin(), shape.parts.end(), [&](const Json* part) {
-    const Json* names = part->find("propertyNames");
-    return names == nullptr || matches({.type = Json::kString, .text = std::string(key)}, {{names}});
-  });
+  return !shape.forbidden.contains(key) &&
+         std::all_of(shape.parts.begin(), shape.parts.end(), [&](const Json* part) {
+           const Json* names = part->find("propertyNames");
+           return names == nullptr ||
+                  matches({.type = Json::kString, .text = std::string(key)}, {{names}});
+         });
 }
 
 // All but the shape's type and values.
 bool ShapeSolver::fits(const Json& value, const Shape& shape) {
   document_.work().spend(4 + shape.required.size());
-  if (value.type == Json::kNumber && !shape.numbers.contains(Decimal::parse(value.text))) return false;
+  if (value.type == Json::kNumber && !shape.numbers.contains(Decimal::parse(value.text)))
+    return false;
   if (value.type == Json::kString && !fits_string(value.text, shape)) return false;
   if (value.type == Json::kArray && !fits_array(value, shape)) return false;
   if (value.type == Json::kObject) {
     for (size_t i = 0; i < value.keys.size(); ++i) {
-      if (!allows_key(shape, value.keys[i]) || !matches(value.items[i], member(shape, value.keys[i]))) return false;
+      if (!allows_key(shape, value.keys[i]) ||
+          !matches(value.items[i], member(shape, value.keys[i])))
+        return false;
     }
     for (const std::string_view key : shape.required) {
       if (value.find(key) == nullptr) return false;
@@ -105,7 +114,8 @@ bool ShapeSolver::is_impossible(const Shape& shape, int levels) {
   }
   if (levels == 0) return false;
   if (shape.values) {
-    return std::none_of(shape.values->begin(), shape.values->end(), [&](const Json* v) { return fits(*v, shape); });
+    return std::none_of(shape.values->begin(), shape.values->end(),
+                        [&](const Json* v) { return fits(*v, shape); });
   }
   const auto is_empty = [&](const Conditions& conditions) {
     const Shapes& shapes = expand(conditions);
@@ -117,16 +127,18 @@ bool ShapeSolver::is_impossible(const Shape& shape, int levels) {
                      [&](std::string_view key) { return is_empty(member(shape, key)); });
 }
 
-// Whether some value seems to satisfy them. It only keeps hopeless ways from crowding out the others.
+// Whether some value seems to satisfy them. It only keeps hopeless ways from crowding out the
+// others.
 bool ShapeSolver::is_hopeful(const Conditions& conditions) {
-  if (lookahead_ == kMostLookahead) return true;
+  if (lookahead_ == kMaxLookahead) return true;
   ++lookahead_;
   const bool hopeful = !solve(conditions).empty();
   --lookahead_;
   return hopeful;
 }
 
-void ShapeSolver::avoid_values(const Shape& shape, const std::vector<const Json*>& values, Shapes& ways) {
+void ShapeSolver::avoid_values(const Shape& shape, const std::vector<const Json*>& values,
+                               Shapes& ways) {
   if (shape.type == Json::kString) {
     Shape& way = ways.emplace_back(copy(shape));
     for (const Json* value : values) way.not_texts.emplace_back(value->text);
@@ -135,7 +147,8 @@ void ShapeSolver::avoid_values(const Shape& shape, const std::vector<const Json*
   std::vector<Decimal> points;
   points.reserve(values.size());
   for (const Json* value : values) points.push_back(Decimal::parse(value->text));
-  std::sort(points.begin(), points.end(), [](const Decimal& a, const Decimal& b) { return compare(a, b) < 0; });
+  std::sort(points.begin(), points.end(),
+            [](const Decimal& a, const Decimal& b) { return compare(a, b) < 0; });
   for (size_t i = points.size() + 1; i-- > 0;) {
     const size_t gap = (i + 1) % (points.size() + 1);  // the two open ends first
     Shape& way = ways.emplace_back(copy(shape));
@@ -174,7 +187,8 @@ void ShapeSolver::avoid_members(const Shape& shape, const Shape& other, Shapes& 
   const auto spoil = [&](std::string_view key) {
     const Conditions own = member(shape, key);
     for (const Condition& condition : member(other, key)) {
-      if (has(own, condition) || shape.forbidden.contains(key) || ways.size() >= kKeptWays) continue;
+      if (has(own, condition) || shape.forbidden.contains(key) || ways.size() >= kKeptWays)
+        continue;
       Shape way = copy(shape);
       way.required.insert(key);
       way.member_conditions.emplace_back(key, Condition{condition.schema, !condition.negated});
@@ -183,7 +197,8 @@ void ShapeSolver::avoid_members(const Shape& shape, const Shape& other, Shapes& 
   };
   for (const std::string_view key : keys) spoil(key);
   if (!ways.empty()) return;
-  for (const std::string_view key : declared_keys(other)) {  // a key that the shape does not know is the last resort
+  for (const std::string_view key :
+       declared_keys(other)) {  // a key that the shape does not know is the last resort
     if (!declared.contains(key)) spoil(key);
   }
 }
@@ -193,8 +208,10 @@ Shapes ShapeSolver::avoid(const Shape& shape, const Shape& other) {
   Shapes ways;
   const auto way = [&]() -> Shape& { return ways.emplace_back(copy(shape)); };
   if (other.values) avoid_values(shape, *other.values, ways);
-  if (other.size.first > shape.size.first) way().size.last = std::min(shape.size.last, other.size.first - 1);
-  if (other.size.last < shape.size.last) way().size.first = std::max(shape.size.first, other.size.last + 1);
+  if (other.size.first > shape.size.first)
+    way().size.last = std::min(shape.size.last, other.size.first - 1);
+  if (other.size.last < shape.size.last)
+    way().size.first = std::max(shape.size.first, other.size.last + 1);
   const NumberSet& numbers = other.numbers;
   if (numbers.low && numbers.low != shape.numbers.low) {
     way().numbers.at_most({numbers.low->value, !numbers.low->exclusive});

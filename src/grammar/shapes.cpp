@@ -9,36 +9,42 @@
 namespace onebit::grammar {
 namespace {
 
-constexpr std::array<std::string_view, 6> kTypeNames = {"null", "boolean", "number", "string", "array", "object"};
+constexpr std::array<std::string_view, 6> kTypeNames = {"null",   "boolean", "number",
+                                                        "string", "array",   "object"};
 constexpr uint32_t kLargestCount = 1'000'000'000;
 
 Shapes everything() {
   static const std::array<Json, 3> constants = {Json{}, Json{.type = Json::kBool, .truth = true},
                                                 Json{.type = Json::kBool}};
   Shapes shapes(kTypeNames.size());
-  for (size_t type = 0; type < shapes.size(); ++type) shapes[type].type = static_cast<Json::Type>(type);
+  for (size_t type = 0; type < shapes.size(); ++type)
+    shapes[type].type = static_cast<Json::Type>(type);
   shapes[Json::kNull].values = {constants.data()};
   shapes[Json::kBool].values = {&constants[1], &constants[2]};
   return shapes;
 }
 
 bool has_any(const Json& schema, std::initializer_list<std::string_view> keywords) {
-  return std::any_of(keywords.begin(), keywords.end(), [&](auto keyword) { return schema.find(keyword) != nullptr; });
+  return std::any_of(keywords.begin(), keywords.end(),
+                     [&](auto keyword) { return schema.find(keyword) != nullptr; });
 }
 
 bool allows_all(const Json& schema) {
-  return schema.type == Json::kBool ? schema.truth : schema.type == Json::kObject && schema.items.empty();
+  return schema.type == Json::kBool ? schema.truth
+                                    : schema.type == Json::kObject && schema.items.empty();
 }
 
 void add_gaps(const Json& schema, std::initializer_list<std::string_view> keywords, Shape& shape) {
   for (const std::string_view keyword : keywords) {
     const Json* value = schema.find(keyword);
-    if (value != nullptr && !allows_all(*value)) shape.gaps.push_back({&schema, keyword, "it is not supported"});
+    if (value != nullptr && !allows_all(*value))
+      shape.gaps.push_back({&schema, keyword, "it is not supported"});
   }
 }
 
 Conditions sorted(Conditions conditions) {
-  std::erase_if(conditions, [](const Condition& each) { return !each.negated && allows_all(*each.schema); });
+  std::erase_if(conditions,
+                [](const Condition& each) { return !each.negated && allows_all(*each.schema); });
   std::sort(conditions.begin(), conditions.end());
   conditions.erase(std::unique(conditions.begin(), conditions.end()), conditions.end());
   return conditions;
@@ -67,17 +73,19 @@ std::string canonical(const Json& value) {
 ShapeSolver::Depth::Depth(ShapeSolver& solver) : solver_(solver) {
   solver.document_.work().spend(10);
   if (solver.depth_ == kMaxSchemaDepth) {
-    fail(ErrorCode::kBadInput, "its '$ref's go round in a circle, or it nests deeper than the limit of {}",
+    fail(ErrorCode::kBadInput,
+         "its '$ref's go round in a circle, or it nests deeper than the limit of {}",
          kMaxSchemaDepth);
   }
   ++solver.depth_;
 }
 
 Shape ShapeSolver::copy(const Shape& shape) {
-  document_.work().spend(40 + 4 * (shape.required.size() + shape.forbidden.size() + shape.gaps.size()) +
-                         shape.parts.size() + shape.excluded.size() + shape.member_conditions.size() +
-                         shape.item_conditions.size() + shape.patterns.size() + shape.formats.size() +
-                         shape.not_texts.size() + (shape.values ? shape.values->size() : 0));
+  document_.work().spend(
+      40 + 4 * (shape.required.size() + shape.forbidden.size() + shape.gaps.size()) +
+      shape.parts.size() + shape.excluded.size() + shape.member_conditions.size() +
+      shape.item_conditions.size() + shape.patterns.size() + shape.formats.size() +
+      shape.not_texts.size() + (shape.values ? shape.values->size() : 0));
   return shape;
 }
 
@@ -91,7 +99,8 @@ Shapes ShapeSolver::copy(const Shapes& shapes) {
 void ShapeSolver::append(Shapes& shapes, Shapes more) {
   std::move(more.begin(), more.end(), std::back_inserter(shapes));
   if (shapes.size() <= kMaxShapes) return;
-  fail(ErrorCode::kUnsupported, "its 'anyOf', 'oneOf', 'if' and dependencies make more than the limit of {} cases",
+  fail(ErrorCode::kUnsupported,
+       "its 'anyOf', 'oneOf', 'if' and dependencies make more than the limit of {} cases",
        kMaxShapes);
 }
 
@@ -115,7 +124,8 @@ void ShapeSolver::apply_size(const Json& schema, std::string_view noun, Shape& s
   const uint32_t least = count(schema, "min" + std::string(noun));
   const uint32_t most = count(schema, "max" + std::string(noun));
   if (least != kUnbounded) shape.size.first = std::max(shape.size.first, least);
-  if (most < kLargestCount) shape.size.last = std::min(shape.size.last, most);  // no context holds more
+  if (most < kLargestCount)
+    shape.size.last = std::min(shape.size.last, most);  // no context holds more
 }
 
 void ShapeSolver::apply_type(const Json& schema, const Json& type, Shapes& shapes) {
@@ -123,7 +133,8 @@ void ShapeSolver::apply_type(const Json& schema, const Json& type, Shapes& shape
   bool integer = false;
   document_.work().spend(type.items.size());
   for (const Json& name : type.type == Json::kArray ? std::span(type.items) : std::span(&type, 1)) {
-    const size_t index = std::find(kTypeNames.begin(), kTypeNames.end(), name.text) - kTypeNames.begin();
+    const size_t index =
+        std::find(kTypeNames.begin(), kTypeNames.end(), name.text) - kTypeNames.begin();
     if (index < allowed.size()) {
       allowed[index] = true;
     } else if (name.text == "integer") {
@@ -132,7 +143,9 @@ void ShapeSolver::apply_type(const Json& schema, const Json& type, Shapes& shape
       document_.reject(schema, "type", fmt::format("{} is no type", printable(dump(name))));
     }
   }
-  std::erase_if(shapes, [&](const Shape& s) { return !allowed[s.type] && !(integer && s.type == Json::kNumber); });
+  std::erase_if(shapes, [&](const Shape& s) {
+    return !allowed[s.type] && !(integer && s.type == Json::kNumber);
+  });
   for (Shape& shape : shapes) {
     if (!allowed[shape.type]) shape.numbers.restrict_to(NumberSet::kInteger);
   }
@@ -152,7 +165,8 @@ void ShapeSolver::apply_values(const std::vector<const Json*>& values, Shapes& s
       if (value->type == shape.type && keys.insert(key_of(value)).second) own.push_back(value);
     }
     if (shape.values) {
-      std::erase_if(*shape.values, [&](const Json* value) { return !keys.contains(key_of(value)); });
+      std::erase_if(*shape.values,
+                    [&](const Json* value) { return !keys.contains(key_of(value)); });
     } else {
       shape.values = std::move(own);
     }
@@ -167,12 +181,14 @@ void ShapeSolver::apply_to_number(const Json& schema, Shape& shape) {
       low ? shape.numbers.at_least(bound) : shape.numbers.at_most(bound);
     };
     const std::string_view exclusive_keyword = low ? "exclusiveMinimum" : "exclusiveMaximum";
-    const Json* exclusive = schema.find(exclusive_keyword);  // in draft 4, a boolean about the other keyword
+    const Json* exclusive =
+        schema.find(exclusive_keyword);  // in draft 4, a boolean about the other keyword
     const bool is_flag = exclusive != nullptr && exclusive->type == Json::kBool;
     if (const Json* bound = field(schema, low ? "minimum" : "maximum", Json::kNumber)) {
       add(*bound, is_flag && exclusive->truth);
     }
-    if (exclusive != nullptr && !is_flag) add(*field(schema, exclusive_keyword, Json::kNumber), true);
+    if (exclusive != nullptr && !is_flag)
+      add(*field(schema, exclusive_keyword, Json::kNumber), true);
   }
   add_gaps(schema, {"divisibleBy"}, shape);
   const Json* multiple = field(schema, "multipleOf", Json::kNumber);
@@ -180,15 +196,16 @@ void ShapeSolver::apply_to_number(const Json& schema, Shape& shape) {
   const Decimal divisor = Decimal::parse(multiple->text);
   if (compare(divisor, {}) <= 0) document_.reject(schema, "multipleOf", "it must be above 0");
   if (!shape.numbers.multiple_of(divisor)) {
-    shape.gaps.push_back({&schema, "multipleOf", fmt::format("its digits are past {}", NumberSet::kLargestStep)});
+    shape.gaps.push_back(
+        {&schema, "multipleOf", fmt::format("its digits are past {}", NumberSet::kLargestStep)});
     return;
   }
   if (divisor.fraction.empty()) return;
   uint64_t fives = 1;
   for (size_t i = 0; i < divisor.fraction.size(); ++i) fives *= 5;
   if (std::stoull(divisor.fraction) % fives != 0) {
-    shape.gaps.push_back(
-        {&schema, "multipleOf", "it holds in decimal, but validators divide in binary and may differ"});
+    shape.gaps.push_back({&schema, "multipleOf",
+                          "it holds in decimal, but validators divide in binary and may differ"});
   }
 }
 
@@ -197,20 +214,24 @@ void ShapeSolver::apply_to_string(const Json& schema, Shape& shape) {
   if (field(schema, "format", Json::kString) != nullptr) shape.formats.push_back(&schema);
   const Json* pattern = field(schema, "pattern", Json::kString);
   if (pattern == nullptr) return;
-  const std::string& why = document_.pattern(schema, "pattern", pattern->text, Reading::kNarrow).unsupported;
-  why.empty() ? shape.patterns.push_back({&schema}) : shape.gaps.push_back({&schema, "pattern", why});
+  const std::string& why =
+      document_.pattern(schema, "pattern", pattern->text, Reading::kNarrow).unsupported;
+  why.empty() ? shape.patterns.push_back({&schema})
+              : shape.gaps.push_back({&schema, "pattern", why});
 }
 
 void ShapeSolver::apply_to_array(const Json& schema, Shape& shape) {
   apply_size(schema, "Items", shape);
   field(schema, "prefixItems", Json::kArray);
   field(schema, "uniqueItems", Json::kBool);
-  if (has_any(schema, {"items", "prefixItems", "uniqueItems", "contains"})) shape.parts.push_back(&schema);
+  if (has_any(schema, {"items", "prefixItems", "uniqueItems", "contains"}))
+    shape.parts.push_back(&schema);
   add_gaps(schema, {"unevaluatedItems"}, shape);
   if (schema.find("contains") != nullptr) add_gaps(schema, {"maxContains"}, shape);
 }
 
-void ShapeSolver::require(const Json& schema, std::string_view keyword, const Json& keys, Shape& shape) {
+void ShapeSolver::require(const Json& schema, std::string_view keyword, const Json& keys,
+                          Shape& shape) {
   document_.work().spend(4 * keys.items.size());
   for (const Json& key : keys.items) {
     if (key.type != Json::kString) document_.reject(schema, keyword, "it must list strings");
@@ -221,7 +242,8 @@ void ShapeSolver::require(const Json& schema, std::string_view keyword, const Js
 void ShapeSolver::apply_to_object(const Json& schema, Shape& shape) {
   apply_size(schema, "Properties", shape);
   field(schema, "properties", Json::kObject);
-  if (has_any(schema, {"properties", "patternProperties", "additionalProperties", "propertyNames", "minProperties"})) {
+  if (has_any(schema, {"properties", "patternProperties", "additionalProperties", "propertyNames",
+                       "minProperties"})) {
     shape.parts.push_back(&schema);
   }
   const Json* required = schema.find("required");
@@ -230,21 +252,24 @@ void ShapeSolver::apply_to_object(const Json& schema, Shape& shape) {
   }
   if (const Json* patterns = field(schema, "patternProperties", Json::kObject)) {
     for (const std::string& pattern : patterns->keys) {
-      const std::string& why = document_.pattern(schema, "patternProperties", pattern, Reading::kWide).unsupported;
+      const std::string& why =
+          document_.pattern(schema, "patternProperties", pattern, Reading::kWide).unsupported;
       if (!why.empty()) shape.gaps.push_back({&schema, "patternProperties", why});
     }
   }
   add_gaps(schema, {"unevaluatedProperties"}, shape);
 }
 
-Shapes ShapeSolver::apply_dependency(const Json& schema, std::string_view key, const Json& dependency, Shapes shapes) {
+Shapes ShapeSolver::apply_dependency(const Json& schema, std::string_view key,
+                                     const Json& dependency, Shapes shapes) {
   Shapes result;
   for (Shape& shape : shapes) {
     if (shape.type == Json::kObject && !shape.forbidden.contains(key)) {
       Shapes present = {copy(shape)};
       present[0].required.insert(key);
       if (dependency.type == Json::kArray) require(schema, "dependencies", dependency, present[0]);
-      append(result, dependency.type == Json::kArray ? std::move(present) : apply(dependency, std::move(present)));
+      append(result, dependency.type == Json::kArray ? std::move(present)
+                                                     : apply(dependency, std::move(present)));
       if (shape.required.contains(key)) continue;
       shape.forbidden.insert(key);
     }
@@ -275,7 +300,8 @@ Shapes ShapeSolver::apply_combinations(const Json& schema, Shapes shapes) {
     shapes = std::move(result);
   }
   if (const Json* other = schema.find("not")) exclude(shapes, *other);
-  if (const Json* condition = schema.find("if"); condition != nullptr && has_any(schema, {"then", "else"})) {
+  if (const Json* condition = schema.find("if");
+      condition != nullptr && has_any(schema, {"then", "else"})) {
     Shapes met = apply(*condition, copy(shapes));
     if (const Json* then = schema.find("then")) met = apply(*then, std::move(met));
     if (const Json* otherwise = schema.find("else")) shapes = apply(*otherwise, std::move(shapes));
@@ -294,14 +320,17 @@ Shapes ShapeSolver::apply_combinations(const Json& schema, Shapes shapes) {
 
 Shapes ShapeSolver::apply(const Json& schema, Shapes shapes) {
   const Depth depth(*this);
-  if (schema.type == Json::kBool || shapes.empty()) return schema.truth ? std::move(shapes) : Shapes();
-  if (schema.type != Json::kObject) document_.reject(schema, "", "it must be an object or a boolean");
+  if (schema.type == Json::kBool || shapes.empty())
+    return schema.truth ? std::move(shapes) : Shapes();
+  if (schema.type != Json::kObject)
+    document_.reject(schema, "", "it must be an object or a boolean");
   document_.work().spend(20 * shapes.size());
   if (const Json* reference = schema.find("$ref")) {
     if (const Json* target = document_.resolve(schema, *reference)) {
       shapes = apply(*target, std::move(shapes));
     } else {
-      for (Shape& shape : shapes) shape.gaps.push_back({&schema, "$ref", "other documents are not fetched"});
+      for (Shape& shape : shapes)
+        shape.gaps.push_back({&schema, "$ref", "other documents are not fetched"});
     }
     if (document_.ref_stands_alone()) return shapes;
   }
@@ -320,7 +349,8 @@ Shapes ShapeSolver::apply(const Json& schema, Shapes shapes) {
     if (shape.type == Json::kArray) apply_to_array(schema, shape);
     if (shape.type == Json::kObject) apply_to_object(schema, shape);
     add_gaps(schema, {"$dynamicRef", "$recursiveRef", "disallow"}, shape);
-    if (required != nullptr && required->truth) shape.gaps.push_back({&schema, "required", "it must list properties"});
+    if (required != nullptr && required->truth)
+      shape.gaps.push_back({&schema, "required", "it must list properties"});
   }
   std::erase_if(shapes, [&](const Shape& shape) { return is_impossible(shape, 0); });
   return apply_combinations(schema, std::move(shapes));
@@ -332,13 +362,16 @@ const Shapes& ShapeSolver::expand(const Conditions& conditions) {
   Shapes shapes = everything();
   for (const Condition& condition : conditions) {
     if (!condition.negated) shapes = apply(*condition.schema, std::move(shapes));
-    for (size_t i = 0; condition.negated && i < shapes.size(); ++i) shapes[i].excluded.push_back(condition.schema);
+    for (size_t i = 0; condition.negated && i < shapes.size(); ++i)
+      shapes[i].excluded.push_back(condition.schema);
   }
   return keep(expanded_, conditions, std::move(shapes));
 }
 
-const Shapes& ShapeSolver::keep(std::map<Conditions, Shapes>& table, const Conditions& conditions, Shapes shapes) {
-  document_.work().spend(shapes.size() * sizeof(Shape) / 4);  // so that the steps bound the memory too
+const Shapes& ShapeSolver::keep(std::map<Conditions, Shapes>& table, const Conditions& conditions,
+                                Shapes shapes) {
+  document_.work().spend(shapes.size() * sizeof(Shape) /
+                         4);  // so that the steps bound the memory too
   shapes.shrink_to_fit();
   return table.try_emplace(conditions, std::move(shapes)).first->second;
 }
@@ -374,11 +407,13 @@ Conditions ShapeSolver::member(const Shape& shape, std::string_view key) {
   for (const Json* part : shape.parts) {
     const size_t before = conditions.size();
     const Json* properties = part->find("properties");
-    if (const Json* own = properties != nullptr ? properties->find(key) : nullptr) conditions.push_back({own});
+    if (const Json* own = properties != nullptr ? properties->find(key) : nullptr)
+      conditions.push_back({own});
     const Json* patterns = part->find("patternProperties");
     for (size_t i = 0; patterns != nullptr && i < patterns->keys.size(); ++i) {
       document_.work().spend(key.size());
-      if (document_.pattern(*part, "patternProperties", patterns->keys[i], Reading::kWide).language.matches(key)) {
+      if (document_.pattern(*part, "patternProperties", patterns->keys[i], Reading::kWide)
+              .language.matches(key)) {
         conditions.push_back({&patterns->items[i]});
       }
     }
@@ -400,7 +435,8 @@ std::vector<std::string_view> ShapeSolver::declared_keys(const Shape& shape) {
   };
   for (const Json* part : shape.parts) {
     const Json* properties = part->find("properties");
-    for (size_t i = 0; properties != nullptr && i < properties->keys.size(); ++i) add(properties->keys[i]);
+    for (size_t i = 0; properties != nullptr && i < properties->keys.size(); ++i)
+      add(properties->keys[i]);
   }
   for (const std::string_view key : shape.required) add(key);
   return keys;

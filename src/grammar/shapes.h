@@ -1,7 +1,8 @@
 #pragma once
 
-// A schema as a union of shapes, each of one type, with no anyOf, allOf, oneOf, not, if or $ref left at its top. The
-// schemas of items and members are worked out only when asked for, so recursion ends.
+// A schema as a union of shapes, each of one type, with no anyOf, allOf, oneOf, not, if or $ref
+// left at its top. The schemas of items and members are worked out only when asked for, so
+// recursion ends.
 
 #include <map>
 #include <optional>
@@ -36,8 +37,9 @@ struct Gap {
 
 struct Shape {
   Json::Type type = Json::kNull;
-  std::optional<std::vector<const Json*>> values;  // if set, only these; always set for null and booleans
-  Range size{0, kUnbounded};                       // characters, items or members
+  std::optional<std::vector<const Json*>>
+      values;                 // if set, only these; always set for null and booleans
+  Range size{0, kUnbounded};  // characters, items or members
   NumberSet numbers;
 
   Conditions patterns;               // schemas whose `pattern` matches, or does not
@@ -62,13 +64,15 @@ class ShapeSolver {
  public:
   explicit ShapeSolver(SchemaDocument& document) : document_(document) {}
 
-  // Shapes with nothing `excluded` and only valid `values`. Every value of them satisfies the conditions, but for the
-  // gaps. Where a condition is negated, some values that satisfy it may be missing.
+  // Shapes with nothing `excluded` and only valid `values`. Every value of them satisfies the
+  // conditions, but for the gaps. Where a condition is negated, some values that satisfy it may be
+  // missing.
   const Shapes& solve(const Conditions& conditions);
 
   Conditions item(const Shape& shape, uint32_t index);
   Conditions member(const Shape& shape, std::string_view key);
-  static uint32_t distinct_items(const Shape& shape);  // from this index on, all items have the same conditions
+  static uint32_t distinct_items(
+      const Shape& shape);  // from this index on, all items have the same conditions
   std::vector<std::string_view> declared_keys(const Shape& shape);  // in the order of the schema
   bool allows_key(const Shape& shape, std::string_view key);
   uint32_t count(const Json& schema, std::string_view keyword);
@@ -80,7 +84,8 @@ class ShapeSolver {
   const Shapes& expand(const Conditions& conditions);
   Shapes apply(const Json& schema, Shapes shapes);
   Shapes apply_combinations(const Json& schema, Shapes shapes);
-  Shapes apply_dependency(const Json& schema, std::string_view key, const Json& dependency, Shapes shapes);
+  Shapes apply_dependency(const Json& schema, std::string_view key, const Json& dependency,
+                          Shapes shapes);
   void apply_type(const Json& schema, const Json& type, Shapes& shapes);
   void apply_values(const std::vector<const Json*>& values, Shapes& shapes);
   void apply_to_number(const Json& schema, Shape& shape);
@@ -90,7 +95,8 @@ class ShapeSolver {
   void apply_size(const Json& schema, std::string_view noun, Shape& shape);
   void require(const Json& schema, std::string_view keyword, const Json& keys, Shape& shape);
   const Json* field(const Json& schema, std::string_view keyword, Json::Type type);
-  const Shapes& keep(std::map<Conditions, Shapes>& table, const Conditions& conditions, Shapes shapes);
+  const Shapes& keep(std::map<Conditions, Shapes>& table, const Conditions& conditions,
+                     Shapes shapes);
   Shapes copy(const Shapes& shapes);
   Shape copy(const Shape& shape);
   static void append(Shapes& shapes, Shapes more);

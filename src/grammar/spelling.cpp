@@ -16,20 +16,24 @@ constexpr size_t kLongestPlainNumber = 30;
 }  // namespace
 
 const RangeSet& word_characters() {
-  static const RangeSet set = {{'$', '$'}, {'+', '+'}, {'-', '.'},     {'0', '9'},         {'@', 'Z'},
-                               {'_', '_'}, {'a', 'z'}, {0x80, 0xD7FF}, {0xE000, kLastCode}};
+  static const RangeSet set = {{'$', '$'}, {'+', '+'},     {'-', '.'},
+                               {'0', '9'}, {'@', 'Z'},     {'_', '_'},
+                               {'a', 'z'}, {0x80, 0xD7FF}, {0xE000, kLastCode}};
   return set;
 }
 
-Spelling::Spelling(Builder& builder, const Notation& notation) : builder_(builder), notation_(notation) {
+Spelling::Spelling(Builder& builder, const Notation& notation)
+    : builder_(builder), notation_(notation) {
   const Phrase& end = notation.kind == Notation::kBare ? notation.quote : notation.value_close;
-  if (end.size() == 1 && end[0].kind == PhrasePart::kText) {  // a token cannot be spelled by accident
+  if (end.size() == 1 &&
+      end[0].kind == PhrasePart::kText) {  // a token cannot be spelled by accident
     const std::string_view text = end[0].text;
     terminated_ = containing({&text, 1});
   }
 }
 
-// White space between the parts of a value. It is bounded, so that no model can go on with it for ever.
+// White space between the parts of a value. It is bounded, so that no model can go on with it for
+// ever.
 NodeId Spelling::gap(NodeId next) {
   if (notation_.kind == Notation::kBare) return next;
   if (gap_ == kNever) {
@@ -51,13 +55,16 @@ NodeId Spelling::close(Json::Type container, bool top, NodeId next) {
   return gap(builder_.text(call ? ")" : container == Json::kArray ? "]" : "}", next));
 }
 
-NodeId Spelling::separator(bool top, NodeId next) { return has_tags(top) ? next : builder_.text(",", gap(next)); }
+NodeId Spelling::separator(bool top, NodeId next) {
+  return has_tags(top) ? next : builder_.text(",", gap(next));
+}
 
-// A rule for the escapes of those characters of `set` that need one. Only where any character may come is each of
-// them also allowed as \uXXXX.
+// A rule for the escapes of those characters of `set` that need one. Only where any character may
+// come is each of them also allowed as \uXXXX.
 NodeId Spelling::escapes(const RangeSet& set, char quote) {
   const bool any = set == all_characters();
-  const RangeSet special = any ? set : common(set, merged({{0, 0x1F}, {'"', '"'}, {'\'', '\''}, {'\\', '\\'}}));
+  const RangeSet special =
+      any ? set : common(set, merged({{0, 0x1F}, {'"', '"'}, {'\'', '\''}, {'\\', '\\'}}));
   const auto [found, is_new] = escapes_.try_emplace({special, quote}, kNever);
   if (!is_new) return found->second;
   std::string letters = any ? "/" : "";
@@ -68,9 +75,11 @@ NodeId Spelling::escapes(const RangeSet& set, char quote) {
   std::vector<NodeId> branches;
   if (!letters.empty()) branches.push_back(builder_.character(set_of(letters), kEnd));
   if (any) {
-    constexpr std::string_view kUnit = R"(^u([\da-cA-CefEF][\da-fA-F]{3}|[dD][0-7][\da-fA-F]{2})"
-                                       R"(|[dD][89abAB][\da-fA-F]{2}\\u[dD][c-fC-F][\da-fA-F]{2})$)";
-    branches.push_back(builder_.text_in(compile_regex(kUnit, Reading::kNarrow, builder_.work()), kEnd));
+    constexpr std::string_view kUnit =
+        R"(^u([\da-cA-CefEF][\da-fA-F]{3}|[dD][0-7][\da-fA-F]{2})"
+        R"(|[dD][89abAB][\da-fA-F]{2}\\u[dD][c-fC-F][\da-fA-F]{2})$)";
+    branches.push_back(
+        builder_.text_in(compile_regex(kUnit, Reading::kNarrow, builder_.work()), kEnd));
   }
   for (uint32_t high = 0; !any && high < 2; ++high) {
     std::string digits;
@@ -78,7 +87,8 @@ NodeId Spelling::escapes(const RangeSet& set, char quote) {
       if (contains(special, high * 16 + low)) digits += "0123456789abcdef"[low];
     }
     if (digits.empty()) continue;
-    branches.push_back(builder_.text(fmt::format("u00{}", high), builder_.character(set_of(digits), kEnd)));
+    branches.push_back(
+        builder_.text(fmt::format("u00{}", high), builder_.character(set_of(digits), kEnd)));
   }
   if (!branches.empty()) found->second = builder_.text("\\", builder_.choice(std::move(branches)));
   return found->second;
@@ -86,7 +96,8 @@ NodeId Spelling::escapes(const RangeSet& set, char quote) {
 
 NodeId Spelling::escaped_character(const RangeSet& set, char quote, NodeId next) {
   const uint32_t code = static_cast<uint8_t>(quote);
-  const NodeId plain = builder_.character(common(set, inverse({{0, 0x1F}, {code, code}, {'\\', '\\'}})), next);
+  const NodeId plain =
+      builder_.character(common(set, inverse({{0, 0x1F}, {code, code}, {'\\', '\\'}})), next);
   const NodeId rule = escapes(set, quote);
   return rule == kNever ? plain : builder_.choice({plain, builder_.call(rule, next)});
 }
@@ -97,12 +108,15 @@ NodeId Spelling::raw_string(const Automaton& language, Range length, NodeId next
 
 NodeId Spelling::string(const Automaton& language, Range length, NodeId next) {
   if (notation_.kind == Notation::kBare) {
-    return builder_.phrase(notation_.quote, raw_string(language, length, builder_.phrase(notation_.quote, next)));
+    return builder_.phrase(notation_.quote,
+                           raw_string(language, length, builder_.phrase(notation_.quote, next)));
   }
   const Automaton allowed = difference(language, terminated_, builder_.work());
   std::vector<NodeId> branches;
   for (const char quote : std::string_view(notation_.kind == Notation::kPython ? "\"'" : "\"")) {
-    const auto writer = [&](const RangeSet& set, NodeId to) { return escaped_character(set, quote, to); };
+    const auto writer = [&](const RangeSet& set, NodeId to) {
+      return escaped_character(set, quote, to);
+    };
     const NodeId body = builder_.text_in(allowed, builder_.text({&quote, 1}, next), length, writer);
     branches.push_back(builder_.text({&quote, 1}, body));
   }
@@ -143,34 +157,40 @@ bool Spelling::has_bare_keys(bool top) const {
 }
 
 NodeId Spelling::after_key(bool top, NodeId json, NodeId text) {
-  if (!has_tags(top)) return builder_.text(top && notation_.kind == Notation::kPython ? "=" : ":", gap(json));
+  if (!has_tags(top))
+    return builder_.text(top && notation_.kind == Notation::kPython ? "=" : ":", gap(json));
   const std::string_view pad = notation_.padded ? "\n" : "";
   if (notation_.json_key_close.empty()) {
     return builder_.phrase(notation_.key_close, builder_.text(pad, builder_.choice({json, text})));
   }
-  return builder_.choice({builder_.phrase(notation_.json_key_close, json), builder_.phrase(notation_.key_close, text)});
+  return builder_.choice({builder_.phrase(notation_.json_key_close, json),
+                          builder_.phrase(notation_.key_close, text)});
 }
 
 NodeId Spelling::close_tag(NodeId next) {
-  return builder_.text(notation_.padded ? "\n" : "", builder_.phrase(notation_.value_close, builder_.spaces(next)));
+  return builder_.text(notation_.padded ? "\n" : "",
+                       builder_.phrase(notation_.value_close, builder_.spaces(next)));
 }
 
 NodeId Spelling::key(std::string_view name, bool top, NodeId json, NodeId text) {
   const NodeId next = after_key(top, json, text);
   if (has_tags(top)) {
     if (name.empty() || name.find_first_of("<>\"\n") != std::string_view::npos) {
-      fail(ErrorCode::kUnsupported, "this model's tool calls cannot spell the property '{}'", printable(name));
+      fail(ErrorCode::kUnsupported, "this model's tool calls cannot spell the property '{}'",
+           printable(name));
     }
     return builder_.phrase(notation_.key_open, builder_.text(name, next));
   }
-  if (has_bare_keys(top) && run_of(word_characters(), false).matches(name)) return builder_.text(name, next);
+  if (has_bare_keys(top) && run_of(word_characters(), false).matches(name))
+    return builder_.text(name, next);
   return quoted(name, next);
 }
 
 NodeId Spelling::key(const Automaton& names, bool top, NodeId json, NodeId text) {
   const NodeId next = after_key(top, json, text);
   if (!has_tags(top) && !has_bare_keys(top)) return string(names, {0, kUnbounded}, next);
-  const NodeId bare = builder_.text_in(intersection(names, run_of(word_characters(), false), builder_.work()), next);
+  const NodeId bare = builder_.text_in(
+      intersection(names, run_of(word_characters(), false), builder_.work()), next);
   if (has_tags(top)) return builder_.phrase(notation_.key_open, bare);
   return builder_.choice({bare, string(names, {0, kUnbounded}, next)});
 }

@@ -1,6 +1,7 @@
 #pragma once
 
-// How values are written: in JSON, or in the notation in which a family of models gives a call's arguments.
+// How values are written: in JSON, or in the notation in which a family of models gives a call's
+// arguments.
 
 #include <map>
 
@@ -30,7 +31,8 @@ struct Notation {
 // The characters of a key that needs no quotes.
 const RangeSet& word_characters();
 
-// The part of a grammar that depends on the notation. As in Builder, each function takes what comes next.
+// The part of a grammar that depends on the notation. As in Builder, each function takes what comes
+// next.
 class Spelling {
  public:
   // `top` is whether an object is the one that holds a call's arguments.
@@ -42,13 +44,14 @@ class Spelling {
   NodeId string(const Automaton& language, Range length, NodeId next);
   NodeId constant(const Json& value, NodeId next);
 
-  // A key and what parts it from its value. In tags, `text` and `json` are the two kinds of value; elsewhere `text` is
-  // not used.
+  // A key and what parts it from its value. In tags, `text` and `json` are the two kinds of value;
+  // elsewhere `text` is not used.
   NodeId key(std::string_view name, bool top, NodeId json, NodeId text = kNever);
   NodeId key(const Automaton& names, bool top, NodeId json, NodeId text = kNever);
 
   bool has_tags(bool top) const { return top && notation_.kind == Notation::kTagged; }
-  NodeId raw_string(const Automaton& language, Range length, NodeId next);  // no quotes and no escapes
+  NodeId raw_string(const Automaton& language, Range length,
+                    NodeId next);  // no quotes and no escapes
   NodeId close_tag(NodeId next);
 
  private:

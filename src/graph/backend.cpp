@@ -11,9 +11,17 @@ namespace {
 
 }  // namespace
 
-void Executor::read_page(CacheId /*cache*/, int32_t /*page*/, uint16_t* /*halves*/) { refuse_state(); }
-void Executor::write_page(CacheId /*cache*/, int32_t /*page*/, const uint16_t* /*halves*/) { refuse_state(); }
-void Executor::read_state(StateId /*state*/, int32_t /*slot*/, float* /*floats*/) { refuse_state(); }
-void Executor::write_state(StateId /*state*/, int32_t /*slot*/, const float* /*floats*/) { refuse_state(); }
+void Executor::read_page(CacheId /*cache*/, int32_t /*page*/, uint16_t* /*halves*/) {
+  refuse_state();
+}
+void Executor::write_page(CacheId /*cache*/, int32_t /*page*/, const uint16_t* /*halves*/) {
+  refuse_state();
+}
+void Executor::read_state(StateId /*state*/, int32_t /*slot*/, float* /*floats*/) {
+  refuse_state();
+}
+void Executor::write_state(StateId /*state*/, int32_t /*slot*/, const float* /*floats*/) {
+  refuse_state();
+}
 
 }  // namespace onebit

@@ -11,7 +11,7 @@
 namespace onebit {
 
 // How keys and values are stored: as halves, or as bytes with one scale for every 32.
-enum class CacheType { kF16, kQ8 };
+enum class KvCacheType { kF16, kQ8 };
 
 // The most that any step will ask for.
 struct Limits {
@@ -20,10 +20,11 @@ struct Limits {
   int sequences = 0;
   int context = 0;  // tokens in one sequence
   int pages = 0;    // in the pool that all sequences share
-  CacheType cache_type = CacheType::kF16;
-  int window_pages = 0;     // in the pool of the caches that have a window
-  int slots = 0;            // each holds every recurrent op's state for one sequence
-  size_t expert_bytes = 0;  // if not 0, routed experts stay on the disk, behind a cache of this size
+  KvCacheType cache_type = KvCacheType::kF16;
+  int window_pages = 0;  // in the pool of the caches that have a window
+  int slots = 0;         // each holds every recurrent op's state for one sequence
+  size_t expert_bytes =
+      0;  // if not 0, routed experts stay on the disk, behind a cache of this size
 };
 
 // Bytes of the device's memory. A plan that does not fit may ask for more than a size_t holds.
@@ -46,8 +47,9 @@ struct Support {
   std::string text;  // the kernel's name, or the reason that there is none
 };
 
-inline size_t page_halves(const PagedCache& cache) {
-  return static_cast<size_t>(cache.kv_heads) * (cache.latent != 0 ? 1 : 2) * kPageTokens * cache.head_size;
+inline size_t page_fp16_count(const KvCache& cache) {
+  return static_cast<size_t>(cache.kv_heads) * (cache.latent != 0 ? 1 : 2) * kPageTokens *
+         cache.head_size;
 }
 
 // A program loaded on a device. One thread at a time may use it.
@@ -55,42 +57,56 @@ class Executor {
  public:
   virtual ~Executor() = default;
 
-  // The batch has at least one row, is within the limits, and holds only valid ids.
-  virtual StepResult step(const Batch& batch) = 0;
+  // Starts a step. The batch has at least one row, is within the limits, holds only valid ids, and
+  // stays unchanged until collect(). A GPU returns once the step is queued; the CPU runs it here.
+  // One step is in flight at a time, and nothing else may be called until it is collected.
+  virtual void submit(const Batch& batch) = 0;
+  // Waits for the submitted step. Throws if the device has failed.
+  virtual StepResult collect() = 0;
+
+  StepResult run(const Batch& batch) {
+    submit(batch);
+    return collect();
+  }
 
   virtual StreamCounts stream_counts() const { return {}; }
 
-  // State in a form that belongs to no device. A page of one cache is page_halves() halves:
-  // [kv_heads][keys, then values unless it is latent][kPageTokens][head_size]. A state is as its op says.
-  // Unless a back end has them, these throw.
+  // State in a form that belongs to no device. A page of one cache is page_fp16_count() halves:
+  // [kv_heads][keys, then values unless it is latent][kPageTokens][head_size]. A state is as its op
+  // says. Unless a back end has them, these throw.
   virtual void read_page(CacheId cache, int32_t page, uint16_t* halves);
   virtual void write_page(CacheId cache, int32_t page, const uint16_t* halves);
   virtual void read_state(StateId state, int32_t slot, float* floats);
   virtual void write_state(StateId state, int32_t slot, const float* floats);
 };
 
+enum class DeviceKind { kCpu, kGpu, kNpu };
+
+// What callers may know about a device. Code branches on `kind` and the flags, never on the name.
+struct DeviceInfo {
+  DeviceKind kind = DeviceKind::kCpu;
+  std::string name;         // for reports: "cpu", "gpu" or "npu"
+  std::string description;  // for reports: "avx2 kernels, 8 threads"
+  int preferred_rows = 1;   // the batch size at which prefill is fastest
+  bool proven = true;  // the kernels passed `doctor --gate` on this kind of device before release
+  bool batch_invariant = false;  // a row's result has the same bits in any batch
+};
+
+// A device, and the kernels that run programs on it.
 class Backend {
  public:
   virtual ~Backend() = default;
 
-  virtual std::string device() const = 0;       // "cpu" or "gpu"
-  virtual std::string description() const = 0;  // "AVX2, 8 threads"
-  virtual int preferred_rows() const = 0;       // the batch size at which a prompt is read fastest
-
-  // Whether these kernels have passed the hardware gate on this kind of device before their release.
-  virtual bool is_proven() const { return true; }
-
-  // Whether a row's result has the same bits in any batch.
-  virtual bool is_batch_invariant() const { return device() == "cpu"; }
+  virtual DeviceInfo info() const = 0;
 
   virtual Support supports(const Program& program, const Op& op) const = 0;
-  virtual bool supports_cache(CacheType type) const { return type == CacheType::kF16; }
+  virtual bool supports_cache(KvCacheType type) const { return type == KvCacheType::kF16; }
 
   // The least Limits::expert_bytes, or 0 if it cannot stream this program's experts.
-  virtual size_t least_expert_bytes(const Program& /*program*/) const { return 0; }
+  virtual size_t min_expert_bytes(const Program& /*program*/) const { return 0; }
 
-  // These two take a program whose every op is supported. `needs` reads no weights, and `load` allocates no more
-  // than it says. The program and the back end outlive the executor.
+  // These two take a program whose every op is supported. `needs` reads no weights, and `load`
+  // allocates no more than it says. The program and the back end outlive the executor.
   virtual MemoryNeeds needs(const Program& program, const Limits& limits) const = 0;
   virtual std::unique_ptr<Executor> load(const Program& program, const Limits& limits) = 0;
 

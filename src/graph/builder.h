@@ -6,8 +6,8 @@
 
 namespace onebit {
 
-// Appends ops to a program. Weights are checked against the widths of the values that they meet, so a damaged file
-// stops here and kernels need no checks.
+// Appends ops to a program. Weights are checked against the widths of the values that they meet, so
+// a damaged file stops here and kernels need no checks.
 class Builder {
  public:
   void set_layer(int layer) { layer_ = layer; }
@@ -15,7 +15,8 @@ class Builder {
 
   RopeId add_rope_table(RopeTable table);
 
-  // Tensors that the program owns: floats, [rows, values.size() / rows]; and some rows of another, which is not copied.
+  // Tensors that the program owns: floats, [rows, values.size() / rows]; and some rows of another,
+  // which is not copied.
   const Tensor& constant(std::vector<float> values, int rows = 1);
   const Tensor& rows_of(const Tensor& tensor, int64_t first, int64_t count);
 
@@ -36,7 +37,8 @@ class Builder {
   ValueId affine(ValueId in, const Tensor* weight, const Tensor* bias);
   ValueId rotate(ValueId in, const Tensor* signs, int block, bool inverse = false);
 
-  // Each of these is one Gather. With `heads`, they act within each of that many equal parts of a row.
+  // Each of these is one Gather. With `heads`, they act within each of that many equal parts of a
+  // row.
   ValueId gather(ValueId a, ValueId b, const std::vector<int>& columns);
   ValueId slice(ValueId in, int first, int count, int heads = 1);
   ValueId join(ValueId a, ValueId b, int heads = 1);
@@ -44,32 +46,34 @@ class Builder {
 
   ValueId route(ValueId logits, const Routing& routing, const Tensor* bias = nullptr,
                 const Tensor* expert_scales = nullptr);
-  ValueId experts(ValueId in, ValueId routes, const Tensor& gate, const Tensor* up, const Tensor& down, int count,
-                  Activation activation);
+  ValueId experts(ValueId in, ValueId routes, const Tensor& gate, const Tensor* up,
+                  const Tensor& down, int count, Activation activation);
 
-  // Each declares its state, and needs a row for every token. A convolution's weight has a row of taps for each
-  // channel.
+  // Each declares its state, and needs a row for every token. A convolution's weight has a row of
+  // taps for each channel.
   ValueId convolve(ValueId in, const Tensor& weight, const Tensor* bias, Activation activation);
-  ValueId gated_delta(ValueId qkv, ValueId alpha, ValueId beta, const Tensor& decay, const Tensor& alpha_bias,
-                      const DeltaShape& shape);
-  ValueId scan(ValueId x, ValueId step, ValueId b, ValueId c, const Tensor& decay, const Tensor* step_bias,
-               const Tensor& skip, const ScanShape& shape);
+  ValueId gated_delta(ValueId qkv, ValueId alpha, ValueId beta, const Tensor& decay,
+                      const Tensor& alpha_bias, const DeltaShape& shape);
+  ValueId scan(ValueId x, ValueId step, ValueId b, ValueId c, const Tensor& decay,
+               const Tensor* step_bias, const Tensor& skip, const ScanShape& shape);
 
   // Each declares a cache and writes to it. A latent cache has one head.
   CacheId cache(ValueId keys, ValueId values, int head_size, int window = 0);
   CacheId latent_cache(ValueId keys, int value_size);
   void rewrite_cache(CacheId cache, ValueId keys, ValueId values);  // for the drafting head
-  ValueId attend(ValueId queries, CacheId cache, float scale, float soft_cap = 0, bool causal = true);
+  ValueId attend(ValueId queries, CacheId cache, float scale, float soft_cap = 0,
+                 bool causal = true);
 
   ValueId attention(ValueId queries, ValueId keys, ValueId values, int head_size, float scale) {
     return attend(queries, cache(keys, values, head_size), scale);
   }
 
-  // The row before, or zeros, through a state that it declares; or through the state of an earlier call, which it then
-  // also overwrites with `in`.
+  // The row before, or zeros, through a state that it declares; or through the state of an earlier
+  // call, which it then also overwrites with `in`.
   ValueId previous(ValueId in, StateId& state);
 
-  // Ends the plain part of the program. What follows is the drafting head, whose logits finish() gets.
+  // Ends the plain part of the program. What follows is the drafting head, whose logits finish()
+  // gets.
   void begin_draft(ValueId logits);
 
   Program finish(ValueId logits);

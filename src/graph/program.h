@@ -1,6 +1,7 @@
 #pragma once
 
-// A model is a fixed list of coarse ops, built once at load. Only the numbers of rows and sequences vary by step.
+// A model is a fixed list of coarse ops, built once at load. Only the numbers of rows and sequences
+// vary by step.
 
 #include <memory>
 #include <string>
@@ -20,11 +21,12 @@ using CacheId = int;
 using StateId = int;
 constexpr int kNone = -1;
 
-constexpr int kMostExperts = 1024;
-constexpr int kMostExpertsUsed = 32;
-constexpr int kMostTaps = 8;
+constexpr int kMaxExperts = 1024;
+constexpr int kMaxExpertsUsed = 32;
+constexpr int kMaxTaps = 8;
 
-// A value has one row for each token of the batch, or one for each token whose logits are wanted (perhaps none).
+// A value has one row for each token of the batch, or one for each token whose logits are wanted
+// (perhaps none).
 enum class Rows { kTokens, kOutputs };
 
 // Floats, [rows, width]. Exactly one op writes each value.
@@ -33,8 +35,8 @@ struct Value {
   Rows rows = Rows::kTokens;
 };
 
-// Pair i of each head turns by the angle float(position) * frequencies[i], and is then multiplied by `magnitude`.
-// The rest of the head, past 2 * frequencies.size() elements, is copied.
+// Pair i of each head turns by the angle float(position) * frequencies[i], and is then multiplied
+// by `magnitude`. The rest of the head, past 2 * frequencies.size() elements, is copied.
 struct RopeTable {
   enum class Pairing { kAdjacent /* 2i, 2i + 1 */, kHalves /* i, i + frequencies.size() */ };
   Pairing pairing = Pairing::kAdjacent;
@@ -42,22 +44,27 @@ struct RopeTable {
   float magnitude = 1;
 };
 
-// One layer's keys and values, kept per token in pages. The back end chooses the layout within a page.
-struct PagedCache {
+// One layer's keys and values, kept per token in pages. The back end chooses the layout within a
+// page.
+struct KvCache {
   int kv_heads = 0;
   int head_size = 0;
-  int window = 0;  // if not 0, a row sees only this many positions, its own the last, and the cache is in window pages
-  int latent = 0;  // if not 0, only keys are kept, and a key's first `latent` elements are its value
+  int window = 0;  // if not 0, a row sees only this many positions, its own the last, and the cache
+                   // is in window pages
+  int latent =
+      0;  // if not 0, only keys are kept, and a key's first `latent` elements are its value
 
   int value_size() const { return latent != 0 ? latent : head_size; }
 };
 
-// What a recurrent op keeps for each sequence: this many floats, in the order that the op states, zero at the start.
+// What a recurrent op keeps for each sequence: this many floats, in the order that the op states,
+// zero at the start.
 struct SlotState {
   int floats = 0;
 };
 
-// out[r] = table[the token, position or segment of row r]. A position past the table's end reads its last row.
+// out[r] = table[the token, position or segment of row r]. A position past the table's end reads
+// its last row.
 struct Embed {
   enum class Index { kToken, kPosition, kSegment };
   WeightId table;
@@ -92,7 +99,8 @@ struct Linear {
   ValueId out;
 };
 
-// The h-th part of the output is the h-th part of the input times the h-th part of the weight's rows.
+// The h-th part of the output is the h-th part of the input times the h-th part of the weight's
+// rows.
 struct HeadLinear {
   ValueId in;
   WeightId weight;
@@ -100,7 +108,16 @@ struct HeadLinear {
   ValueId out;
 };
 
-enum class Activation { kSilu, kReluSquared, kGelu /* by erf */, kGeluTanh, kSigmoid, kTanh, kRelu, kIdentity };
+enum class Activation {
+  kSilu,
+  kReluSquared,
+  kGelu /* by erf */,
+  kGeluTanh,
+  kSigmoid,
+  kTanh,
+  kRelu,
+  kIdentity
+};
 
 // out = activation(gate) * up, of equal widths
 struct GatedActivation {
@@ -133,8 +150,8 @@ struct Add {
   ValueId out;
 };
 
-// out[c] = (a, then b)[columns[c]]: slices, joins, repeats and reorderings. `b` may be kNone. `columns` is a constant
-// of whole numbers.
+// out[c] = (a, then b)[columns[c]]: slices, joins, repeats and reorderings. `b` may be kNone.
+// `columns` is a constant of whole numbers.
 struct Gather {
   ValueId a;
   ValueId b;
@@ -142,8 +159,8 @@ struct Gather {
   ValueId out;
 };
 
-// out = H(signs * in), or signs * H(in) if `inverse`. H is the normalised Sylvester-Hadamard transform of each run of
-// `block` columns, a power of two. `signs` may be kNone.
+// out = H(signs * in), or signs * H(in) if `inverse`. H is the normalised Sylvester-Hadamard
+// transform of each run of `block` columns, a power of two. `signs` may be kNone.
 struct Rotate {
   ValueId in;
   WeightId signs;
@@ -159,7 +176,8 @@ struct Rope {
   ValueId out;
 };
 
-// Stores each row's keys and values at its position in its sequence. `values` is kNone for a latent cache.
+// Stores each row's keys and values at its position in its sequence. `values` is kNone for a latent
+// cache.
 struct CacheWrite {
   ValueId keys;
   ValueId values;
@@ -175,27 +193,29 @@ struct Attention {
   float scale;
   ValueId out;         // heads * the cache's value_size()
   float soft_cap = 0;  // if not 0, each scaled score s becomes soft_cap * tanh(s / soft_cap)
-  bool causal = true;  // if not, a row sees its sequence's later rows in the batch too; never with a window
+  bool causal =
+      true;  // if not, a row sees its sequence's later rows in the batch too; never with a window
 };
 
-// How a row chooses its experts. Scores are the softmax or the sigmoids of the logits. The `used` experts with the
-// greatest score + bias are chosen, the lowest id of equals first, and weighted by their score alone.
+// How a row chooses its experts. Scores are the softmax or the sigmoids of the logits. The `used`
+// experts with the greatest score + bias are chosen, the lowest id of equals first, and weighted by
+// their score alone.
 struct Routing {
   enum class Scoring { kSoftmax, kSigmoid };
   int used = 1;
   Scoring scoring = Scoring::kSoftmax;
   bool normalise = true;  // the weights are divided by their sum, or by 2^-14 if that is more
   float scale = 1;        // and then multiplied by this
-  // With several groups of experts, only those of the best `groups_used` can be chosen. A group's merit is the sum of
-  // its `group_merit` greatest score + bias.
+  // With several groups of experts, only those of the best `groups_used` can be chosen. A group's
+  // merit is the sum of its `group_merit` greatest score + bias.
   int groups = 1;
   int groups_used = 1;
   int group_merit = 2;
 };
 
-// out[r] = the ids of the chosen experts, best first, then their weights. Ids are valid whatever the logits; logits
-// that are not finite give weights that are not. `bias` and `expert_scales`, which multiplies the weights, may be
-// kNone.
+// out[r] = the ids of the chosen experts, best first, then their weights. Ids are valid whatever
+// the logits; logits that are not finite give weights that are not. `bias` and `expert_scales`,
+// which multiplies the weights, may be kNone.
 struct Route {
   ValueId logits;
   WeightId bias;
@@ -204,9 +224,10 @@ struct Route {
   ValueId out;
 };
 
-// out = the sum over the row's routes, in order, of weight * down[e](activation(gate[e] x in) * (up[e] x in)).
-// Each matrix holds the experts' rows one expert after another. If `up` is kNone, each expert's rows of `gate` are
-// those of its gate and then those of its up. A route to an id of `experts` or more adds nothing.
+// out = the sum over the row's routes, in order, of weight * down[e](activation(gate[e] x in) *
+// (up[e] x in)). Each matrix holds the experts' rows one expert after another. If `up` is kNone,
+// each expert's rows of `gate` are those of its gate and then those of its up. A route to an id of
+// `experts` or more adds nothing.
 struct Experts {
   ValueId in;
   ValueId routes;
@@ -218,8 +239,8 @@ struct Experts {
   ValueId out;
 };
 
-// out[t][c] = activation(bias[c] + sum over i of weight[c][i] * in[t - (taps - 1) + i][c]). `bias` may be kNone.
-// State: the last inputs, [taps - 1][channels], oldest first.
+// out[t][c] = activation(bias[c] + sum over i of weight[c][i] * in[t - (taps - 1) + i][c]). `bias`
+// may be kNone. State: the last inputs, [taps - 1][channels], oldest first.
 struct Convolve {
   ValueId in;
   WeightId weight;
@@ -238,9 +259,9 @@ struct DeltaShape {
   float epsilon = 0;  // q and k are divided by sqrt(their sum of squares + epsilon)
 };
 
-// `qkv` holds all queries, all keys and all values. For each value head, with g = decay * softplus(alpha + alpha_bias):
-// S = exp(g) S; S += k (sigmoid(beta) (v - S^T k))^T; out = S^T q / sqrt(key_size).
-// State: S as [value_heads][key_size][value_size].
+// `qkv` holds all queries, all keys and all values. For each value head, with g = decay *
+// softplus(alpha + alpha_bias): S = exp(g) S; S += k (sigmoid(beta) (v - S^T k))^T; out = S^T q /
+// sqrt(key_size). State: S as [value_heads][key_size][value_size].
 struct GatedDelta {
   ValueId qkv;
   ValueId alpha;
@@ -252,18 +273,19 @@ struct GatedDelta {
   ValueId out;
 };
 
-// Mamba has a head for each channel and a decay for each element of its state; Mamba 2 has one decay for each head.
+// Mamba has a head for each channel and a decay for each element of its state; Mamba 2 has one
+// decay for each head.
 struct ScanShape {
   int heads = 0;
   int head_size = 0;
   int groups = 1;  // head h uses the b and c of group h / (heads / groups)
   int state_size = 0;
-  float least_step = 0;
+  float min_step = 0;
 };
 
-// For each head, with d = max(softplus(step + step_bias), least_step): S[n][i] = exp(d decay[n]) S[n][i] + d b[n] x[i];
-// out[i] = sum over n of c[n] S[n][i] + skip x[i]. `decay` is [heads][1 or state_size], and `step_bias` may be kNone.
-// State: S as [heads][state_size][head_size].
+// For each head, with d = max(softplus(step + step_bias), least_step): S[n][i] = exp(d decay[n])
+// S[n][i] + d b[n] x[i]; out[i] = sum over n of c[n] S[n][i] + skip x[i]. `decay` is [heads][1 or
+// state_size], and `step_bias` may be kNone. State: S as [heads][state_size][head_size].
 struct Scan {
   ValueId x;
   ValueId step;
@@ -283,8 +305,9 @@ struct SelectRows {
   ValueId out;
 };
 
-using Op = std::variant<Embed, Norm, Linear, GatedActivation, Add, Rope, CacheWrite, Attention, SelectRows, LayerNorm,
-                        HeadLinear, Activate, Affine, Gather, Rotate, Route, Experts, Convolve, GatedDelta, Scan>;
+using Op = std::variant<Embed, Norm, Linear, GatedActivation, Add, Rope, CacheWrite, Attention,
+                        SelectRows, LayerNorm, HeadLinear, Activate, Affine, Gather, Rotate, Route,
+                        Experts, Convolve, GatedDelta, Scan>;
 
 struct Node {
   Op op;
@@ -294,23 +317,26 @@ struct Node {
 struct Program {
   std::vector<Node> nodes;  // in the order of execution
   std::vector<Value> values;
-  std::vector<const Tensor*> weights;  // each once; from `owned`, or a ModelFile that outlives all users of the program
+  std::vector<const Tensor*>
+      weights;  // each once; from `owned`, or a ModelFile that outlives all users of the program
   std::vector<RopeTable> ropes;
-  std::vector<PagedCache> caches;
+  std::vector<KvCache> caches;
   std::vector<SlotState> states;
   std::vector<std::shared_ptr<const Tensor>> owned;  // constants, and views of the file's tensors
-  ValueId logits = kNone;  // the result: [outputs, vocabulary], or hidden states if the model was built for those
+  ValueId logits = kNone;  // the result: [outputs, vocabulary], or hidden states if the model was
+                           // built for those
 
-  // A model's own drafting head is the nodes from this one on. They run in place of the others when Batch::drafting,
-  // and share weights, caches and states with them, but no values.
+  // A model's own drafting head is the nodes from this one on. They run in place of the others when
+  // Batch::drafting, and share weights, caches and states with them, but no values.
   int draft_start = kNone;
   ValueId draft_logits = kNone;
 };
 
 std::string_view op_name(const Op& op);
 std::vector<ValueId> op_inputs(const Op& op);
-ValueId op_output(const Op& op);        // kNone for CacheWrite
-WeightId op_main_weight(const Op& op);  // the table, the norm's weight or the first matrix; otherwise kNone
+ValueId op_output(const Op& op);  // kNone for CacheWrite
+WeightId op_main_weight(
+    const Op& op);  // the table, the norm's weight or the first matrix; otherwise kNone
 
 // The weights that an op multiplies by, each in `parts` equal runs of rows that are used apart.
 struct MatrixUse {
@@ -329,7 +355,8 @@ Program part_of(const Program& program, bool drafting);
 int widest_window(const Program& program);  // 0 if no cache has one
 bool is_causal(const Program& program);
 
-// The weights that decoding one token reads, at their size in the file. A table that is only looked up does not count.
+// The weights that decoding one token reads, at their size in the file. A table that is only looked
+// up does not count.
 size_t weight_bytes_per_token(const Program& program);
 
 // For std::visit with one lambda per op.

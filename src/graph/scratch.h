@@ -18,7 +18,8 @@ struct ScratchPlan {
   size_t bytes = 0;
 };
 
-// Places the buffers in one arena so that two overlap only if they are never in use at the same stage.
+// Places the buffers in one arena so that two overlap only if they are never in use at the same
+// stage.
 ScratchPlan plan_scratch(std::span<const Lifetime> lifetimes);
 
 }  // namespace onebit

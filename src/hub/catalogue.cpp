@@ -38,7 +38,11 @@ const std::vector<CatalogueEntry>& catalogue() {
   return entries;
 }
 
-const CatalogueEntry* find_by_name(std::string_view name) { return find(&CatalogueEntry::name, name); }
-const CatalogueEntry* find_by_repo(std::string_view repo) { return find(&CatalogueEntry::repo, repo); }
+const CatalogueEntry* find_by_name(std::string_view name) {
+  return find(&CatalogueEntry::name, name);
+}
+const CatalogueEntry* find_by_repo(std::string_view repo) {
+  return find(&CatalogueEntry::repo, repo);
+}
 
 }  // namespace onebit::hub

@@ -13,27 +13,31 @@ namespace {
 using Json = nlohmann::json;
 
 constexpr uint64_t kPageModels = 500;  // each may carry its chat template
-constexpr uint64_t kMostDownloads = uint64_t{1} << 36;
+constexpr uint64_t kMaxDownloads = uint64_t{1} << 36;
 constexpr long kWindowSeconds = 300;  // of the Hub's rate limit
 
-// Null where the path leads nowhere. Anybody may upload a config, so nothing in one has a sure type.
+// Null where the path leads nowhere. Anybody may upload a config, so nothing in one has a sure
+// type.
 const Json& member(const Json& object, const char* key) {
   static const Json kNull;
   return object.is_object() && object.contains(key) ? object.at(key) : kNull;
 }
 
-// A repository that has both runs from its GGUF, so it is mapped if either is. Empty if it states neither.
+// A repository that has both runs from its GGUF, so it is mapped if either is. Empty if it states
+// neither.
 std::string architecture_of(const Json& model, const std::set<std::string>& known) {
   const Json& classes = member(member(model, "config"), "architectures");
   const Json& stored = member(member(model, "gguf"), "architecture");
   std::string gguf = stored.is_string() ? "gguf:" + printable(stored.get<std::string>()) : "";
-  if (known.contains(gguf) || !classes.is_array() || classes.empty() || !classes[0].is_string()) return gguf;
+  if (known.contains(gguf) || !classes.is_array() || classes.empty() || !classes[0].is_string())
+    return gguf;
   return printable(classes[0].get<std::string>());
 }
 
 void count(const Json& model, const std::set<std::string>& known, Census& census) {
   const Json& stated = member(model, "downloads");
-  const uint64_t downloads = stated.is_number_unsigned() ? std::min(stated.get<uint64_t>(), kMostDownloads) : 0;
+  const uint64_t downloads =
+      stated.is_number_unsigned() ? std::min(stated.get<uint64_t>(), kMaxDownloads) : 0;
   const auto add = [&](Tally& tally) { tally = {tally.models + 1, tally.downloads + downloads}; };
   const std::string name = architecture_of(model, known);
   if (name.empty() || known.contains(name)) {
@@ -48,17 +52,20 @@ void count(const Json& model, const std::set<std::string>& known, Census& census
 
 Census take_census(const Settings& settings, const std::set<std::string>& known, uint64_t limit) {
   if (settings.offline) fail(ErrorCode::kIo, "HF_HUB_OFFLINE is set, and a census needs the Hub");
-  const std::string query =
-      fmt::format("?pipeline_tag=text-generation&sort=downloads&limit={}&expand=config&expand=gguf&expand=downloads",
-                  limit == 0 ? kPageModels : std::min(limit, kPageModels));
-  const Listing listing{"/api/models",      query, "the list of models", "models", 20000, size_t{64} << 20,
+  const std::string query = fmt::format(
+      "?pipeline_tag=text-generation&sort=downloads&limit={}&expand=config&expand=gguf&expand="
+      "downloads",
+      limit == 0 ? kPageModels : std::min(limit, kPageModels));
+  const Listing listing{"/api/models",      query, "the list of models",
+                        "models",           20000, size_t{64} << 20,
                         kWindowSeconds + 10};
   Census census;
   std::set<std::string> seen;  // the order can change between pages
   for_each_page(settings, listing, [&](const std::string& text) {
     const Json page = Json::parse(text, nullptr, false);
     if (!page.is_array())
-      fail(ErrorCode::kIo, "the Hub's reply is not a list of models; it begins '{}'", printable(text, 60));
+      fail(ErrorCode::kIo, "the Hub's reply is not a list of models; it begins '{}'",
+           printable(text, 60));
     const size_t before = seen.size();
     for (const Json& model : page) {
       const Json& id = member(model, "id");
@@ -66,7 +73,8 @@ Census take_census(const Settings& settings, const std::set<std::string>& known,
       if (seen.insert(id.get<std::string>()).second) count(model, known, census);
       if (seen.size() == limit) return false;
     }
-    if (seen.size() == before && !page.empty()) fail(ErrorCode::kIo, "the Hub's list of models repeats a page");
+    if (seen.size() == before && !page.empty())
+      fail(ErrorCode::kIo, "the Hub's list of models repeats a page");
     return !page.empty();
   });
   return census;

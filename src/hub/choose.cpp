@@ -9,11 +9,13 @@
 namespace onebit::hub {
 namespace {
 
-// Four bits come first because an ordinary model's repository may also offer ruinous one- and two-bit files. The
-// repository of a model trained at low bits has none at four, so there the packed file beats its wide copies.
-constexpr std::array kPreference{"Q4_K_M", "Q4_K_S", "Q4_K", "Q4_0",     "Q5_K_M", "Q5_K_S", "Q5_K",   "Q5_0",
-                                 "Q6_K",   "PQ2_0",  "Q2_0", "Q2_0_g64", "TQ2_0",  "I2_S",   "PTQ1_0", "TQ1_0",
-                                 "Q1_0",   "Q8_0",   "F16",  "FP16",     "BF16",   "F32"};
+// Four bits come first because an ordinary model's repository may also offer ruinous one- and
+// two-bit files. The repository of a model trained at low bits has none at four, so there the
+// packed file beats its wide copies.
+constexpr std::array kPreference{"Q4_K_M", "Q4_K_S", "Q4_K",   "Q4_0",  "Q5_K_M", "Q5_K_S",
+                                 "Q5_K",   "Q5_0",   "Q6_K",   "PQ2_0", "Q2_0",   "Q2_0_g64",
+                                 "TQ2_0",  "I2_S",   "PTQ1_0", "TQ1_0", "Q1_0",   "Q8_0",
+                                 "F16",    "FP16",   "BF16",   "F32"};
 
 struct Shard {
   std::string stem;
@@ -45,7 +47,8 @@ bool has_tag(std::string_view stem, std::string_view tag) {
   return false;
 }
 
-// Of the matching models: a whole one, then the shortest name (variants add words), then the fewest files.
+// Of the matching models: a whole one, then the shortest name (variants add words), then the fewest
+// files.
 template <class Predicate>
 const GgufModel* best(const std::vector<GgufModel>& models, Predicate matches) {
   const auto rank = [](const GgufModel& model) {
@@ -67,7 +70,9 @@ std::vector<GgufModel> gguf_models(const Paths& paths) {
     if (!path.ends_with(kExtension) || upper(path).find("MMPROJ") != std::string::npos) continue;
     const Shard shard = parse_shard(path.substr(0, path.size() - kExtension.size()));
     const auto tagged = [&](const char* tag) { return has_tag(shard.stem, tag); };
-    if (upper(path).find("IMATRIX") != std::string::npos && std::ranges::none_of(kPreference, tagged)) continue;
+    if (upper(path).find("IMATRIX") != std::string::npos &&
+        std::ranges::none_of(kPreference, tagged))
+      continue;
     sets[{shard.stem, shard.count}].push_back(path);
   }
   std::vector<GgufModel> models;
@@ -89,17 +94,21 @@ const GgufModel* choose_gguf(const std::vector<GgufModel>& models, std::string_v
     return models.size() == 1 ? models.data() : nullptr;
   }
   if (quant.ends_with(".gguf")) {
-    const auto named = [&](const std::string& path) { return ("/" + path).ends_with("/" + std::string(quant)); };
-    return best(models, [&](const GgufModel& model) { return std::ranges::any_of(model.files, named); });
+    const auto named = [&](const std::string& path) {
+      return ("/" + path).ends_with("/" + std::string(quant));
+    };
+    return best(models,
+                [&](const GgufModel& model) { return std::ranges::any_of(model.files, named); });
   }
   const GgufModel* model = by_tag(quant);
-  return model != nullptr ? model : by_tag(std::string(quant) + "_M");  // llama.cpp's Q4_K is Q4_K_M
+  return model != nullptr ? model
+                          : by_tag(std::string(quant) + "_M");  // llama.cpp's Q4_K is Q4_K_M
 }
 
 std::string quant_of(const std::vector<GgufModel>& models, const GgufModel& model) {
   std::string last_word = model.stem.substr(model.stem.find_last_of("-./") + 1);
-  const bool is_type =
-      last_word.find('_') != std::string::npos || std::ranges::count(kPreference, upper(last_word)) > 0;
+  const bool is_type = last_word.find('_') != std::string::npos ||
+                       std::ranges::count(kPreference, upper(last_word)) > 0;
   return is_type && choose_gguf(models, last_word) == &model ? last_word : model.files.front();
 }
 
@@ -109,18 +118,21 @@ SafetensorsModel safetensors_model(const Paths& paths) {
   SafetensorsModel model;
   for (const char* name :
        {"config.json", "generation_config.json", "tokenizer_config.json", "special_tokens_map.json",
-        "chat_template.jinja", "chat_template.json", "tokenizer.json", "hadamard_packing.json", "modules.json",
-        "sentence_bert_config.json", "config_sentence_transformers.json", "1_Pooling/config.json"}) {
+        "chat_template.jinja", "chat_template.json", "tokenizer.json", "hadamard_packing.json",
+        "modules.json", "sentence_bert_config.json", "config_sentence_transformers.json",
+        "1_Pooling/config.json"}) {
     if (has(name)) model.files.emplace_back(name);
   }
   if (has("model.safetensors")) {
     model.files.emplace_back("model.safetensors");
     model.has_weights = true;
   } else {
-    if (has("model.safetensors.index.json")) model.files.emplace_back("model.safetensors.index.json");
+    if (has("model.safetensors.index.json"))
+      model.files.emplace_back("model.safetensors.index.json");
     std::map<size_t, size_t> found;  // by the size of the set
     for (const std::string& path : paths) {
-      if (!path.ends_with(kExtension) || path.find('/') != std::string::npos || path.starts_with("consolidated"))
+      if (!path.ends_with(kExtension) || path.find('/') != std::string::npos ||
+          path.starts_with("consolidated"))
         continue;
       const size_t count = parse_shard(path.substr(0, path.size() - kExtension.size())).count;
       if (count == 0) continue;

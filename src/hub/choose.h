@@ -1,6 +1,7 @@
 #pragma once
 
-// Which of a repository's files make up a model. The same rules serve the Hub's listing and the cache's.
+// Which of a repository's files make up a model. The same rules serve the Hub's listing and the
+// cache's.
 
 #include <string>
 #include <string_view>
@@ -20,8 +21,8 @@ struct GgufModel {
 // Without vision projectors and importance matrices.
 std::vector<GgufModel> gguf_models(const Paths& paths);
 
-// The model that `quant` names, by a tag in its name or by its file name; with no `quant`, the preferred one.
-// Null if there is none. It may lack shards.
+// The model that `quant` names, by a tag in its name or by its file name; with no `quant`, the
+// preferred one. Null if there is none. It may lack shards.
 const GgufModel* choose_gguf(const std::vector<GgufModel>& models, std::string_view quant);
 
 // The shortest `quant` that chooses `model`.

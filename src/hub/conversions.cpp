@@ -14,7 +14,8 @@ namespace onebit::hub {
 namespace {
 
 constexpr std::string_view kRoot = "converted-v1";
-constexpr std::string_view kSourceNote = "source";  // holds owner/repo, or the absolute path of a folder
+constexpr std::string_view kSourceNote =
+    "source";  // holds owner/repo, or the absolute path of a folder
 
 std::string short_hash(std::string_view text) {
   Digest digest = Digest::sha256();
@@ -22,8 +23,8 @@ std::string short_hash(std::string_view text) {
   return digest.finish().substr(0, 16);
 }
 
-// Each file's name, size and modification time, and then its hash if it is in the Hub's cache. For any other, the
-// change time catches a copy that kept the old modification time.
+// Each file's name, size and modification time, and then its hash if it is in the Hub's cache. For
+// any other, the change time catches a copy that kept the old modification time.
 std::string fingerprint(const fs::path& folder) {
   std::string facts = fmt::format("converter {}\n", kConverterVersion);
   std::vector<fs::path> paths = children(folder);
@@ -33,11 +34,12 @@ std::string fingerprint(const fs::path& folder) {
     if (extension != ".safetensors" && extension != ".json" && extension != ".jinja") continue;
     const std::optional<os::FileStatus> status = os::status(path.string());
     if (!status) continue;
-    facts += fmt::format("{} {} {}.{} ", path.filename().string(), status->bytes, status->modified.seconds,
-                         status->modified.nanoseconds);
+    facts += fmt::format("{} {} {}.{} ", path.filename().string(), status->bytes,
+                         status->modified.seconds, status->modified.nanoseconds);
     const std::string blob = linked_blob(path);
     const bool hashed = is_hex(blob, 64) || is_hex(blob, 40);
-    facts += hashed ? blob : fmt::format("{}.{}", status->changed.seconds, status->changed.nanoseconds);
+    facts +=
+        hashed ? blob : fmt::format("{}.{}", status->changed.seconds, status->changed.nanoseconds);
   }
   return short_hash(facts);
 }
@@ -53,7 +55,8 @@ std::string canonical_folder(const std::string& path) {
 Conversions::Conversions(const Settings& settings, const ModelName& source) : source_(source) {
   const bool local = source.kind == ModelName::Kind::kFolder;
   if (local) source_.location = canonical_folder(source.location);
-  const std::string name = local ? "folder--" + short_hash(source_.location) : repo_folder_name(source_.location);
+  const std::string name =
+      local ? "folder--" + short_hash(source_.location) : repo_folder_name(source_.location);
   folder_ = settings.onebit_cache / kRoot / name;
   lock_ = settings.onebit_cache / kRoot / ".locks" / name;
 }
@@ -82,8 +85,9 @@ fs::path Conversions::get(const fs::path& folder, Type type, const ProgressFn& p
   }
   const bool local = source_.kind == ModelName::Kind::kFolder;
   write_small_file(folder_ / kSourceNote, source_.location);
-  log_info(fmt::format("Converting {} to {}, once{}", printable(source_.location, 400), type_name,
-                       source_.quant.empty() ? " (add :F16 or :Q4_K to the name for another type)" : ""));
+  log_info(fmt::format(
+      "Converting {} to {}, once{}", printable(source_.location, 400), type_name,
+      source_.quant.empty() ? " (add :F16 or :Q4_K to the name for another type)" : ""));
   convert_with_progress(folder.string(), output.string(), type,
                         local ? "" : fs::path(source_.location).filename().string(), progress);
   if (fingerprint(folder) != print) {
@@ -116,16 +120,22 @@ uint64_t Conversions::remove(std::optional<Type> type) const {
   return freed;
 }
 
-void convert_with_progress(const std::string& source, const std::string& output, std::optional<Type> type,
-                           const std::string& name, const ProgressFn& progress) {
+void convert_with_progress(const std::string& source, const std::string& output,
+                           std::optional<Type> type, const std::string& name,
+                           const ProgressFn& progress) {
   ConvertOptions options{.type = type, .name = name};
-  if (progress) options.progress = [&](uint64_t done, uint64_t total) { progress({"Converting", done, total, false}); };
+  if (progress)
+    options.progress = [&](uint64_t done, uint64_t total) {
+      progress({"Converting", done, total, false});
+    };
   const ConvertResult result = convert(source, output, options);
   std::vector<std::string> counts;
   counts.reserve(result.tensors.size());
-  for (const auto& [each, count] : result.tensors) counts.push_back(fmt::format("{} {}", count, type_info(each).name));
-  log_info(fmt::format("Wrote {}: {}, {:.0f} million weights; tensors: {}", format_bytes(result.bytes),
-                       printable(result.architecture), static_cast<double>(result.weights) / 1e6, join(counts)));
+  for (const auto& [each, count] : result.tensors)
+    counts.push_back(fmt::format("{} {}", count, type_info(each).name));
+  log_info(fmt::format("Wrote {}: {}, {:.0f} million weights; tensors: {}",
+                       format_bytes(result.bytes), printable(result.architecture),
+                       static_cast<double>(result.weights) / 1e6, join(counts)));
 }
 
 }  // namespace onebit::hub

@@ -11,8 +11,9 @@
 
 namespace onebit::hub {
 
-// The GGUF files made from one source of safetensors, a repository or a folder. Each is named by its type and by a
-// fingerprint of the source's files and the converter's version, so one that is out of date is never found.
+// The GGUF files made from one source of safetensors, a repository or a folder. Each is named by
+// its type and by a fingerprint of the source's files and the converter's version, so one that is
+// out of date is never found.
 class Conversions {
  public:
   struct File {
@@ -25,7 +26,8 @@ class Conversions {
   // The repositories and folders that have conversions, whether or not they still exist.
   static std::vector<ModelName> sources(const Settings& settings);
 
-  // Converts the safetensors in `folder`, unless that is already done, and drops conversions that are out of date.
+  // Converts the safetensors in `folder`, unless that is already done, and drops conversions that
+  // are out of date.
   fs::path get(const fs::path& folder, Type type, const ProgressFn& progress) const;
 
   std::vector<File> files() const;
@@ -40,7 +42,8 @@ class Conversions {
 };
 
 // Runs the converter, reporting through `progress`.
-void convert_with_progress(const std::string& source, const std::string& output, std::optional<Type> type,
-                           const std::string& name, const ProgressFn& progress);
+void convert_with_progress(const std::string& source, const std::string& output,
+                           std::optional<Type> type, const std::string& name,
+                           const ProgressFn& progress);
 
 }  // namespace onebit::hub

@@ -22,7 +22,8 @@ void Digest::add(std::string_view bytes) { digest_.add(bytes); }
 
 std::string Digest::finish() {
   std::string text;
-  for (const char byte : digest_.finish()) text += fmt::format("{:02x}", static_cast<uint8_t>(byte));
+  for (const char byte : digest_.finish())
+    text += fmt::format("{:02x}", static_cast<uint8_t>(byte));
   return text;
 }
 

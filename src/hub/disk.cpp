@@ -15,7 +15,8 @@ namespace onebit::hub {
 std::vector<fs::path> children(const fs::path& folder) {
   std::vector<fs::path> paths;
   std::error_code error;
-  for (fs::directory_iterator entry(folder, error), end; !error && entry != end; entry.increment(error)) {
+  for (fs::directory_iterator entry(folder, error), end; !error && entry != end;
+       entry.increment(error)) {
     paths.push_back(entry->path());
   }
   std::sort(paths.begin(), paths.end());
@@ -39,15 +40,17 @@ uint64_t size_or_zero(const fs::path& path) {
 
 std::string linked_blob(const fs::path& entry) {
   fs::path folder = entry.parent_path();
-  while (folder.has_relative_path() && folder.filename() != "snapshots") folder = folder.parent_path();
-  return os::link_target_name(entry.string(),
-                              folder.has_relative_path() ? folder.replace_filename("blobs").string() : "");
+  while (folder.has_relative_path() && folder.filename() != "snapshots")
+    folder = folder.parent_path();
+  return os::link_target_name(
+      entry.string(), folder.has_relative_path() ? folder.replace_filename("blobs").string() : "");
 }
 
 void make_folders(const fs::path& folder) {
   std::error_code error;
   fs::create_directories(folder, error);
-  if (error) fail(ErrorCode::kIo, "cannot create the folder {}: {}", folder.string(), error.message());
+  if (error)
+    fail(ErrorCode::kIo, "cannot create the folder {}: {}", folder.string(), error.message());
 }
 
 void write_small_file(const fs::path& path, std::string_view text) {
@@ -62,8 +65,8 @@ void require_space(const fs::path& folder, uint64_t bytes, std::string_view purp
   const fs::space_info space = fs::space(folder, error);
   if (error || space.capacity == 0) return;  // some network file systems do not say
   if (bytes > space.available) {
-    fail(ErrorCode::kIo, "not enough disk space: {} needs {}, and {} has {} free", purpose, format_bytes(bytes),
-         folder.string(), format_bytes(space.available));
+    fail(ErrorCode::kIo, "not enough disk space: {} needs {}, and {} has {} free", purpose,
+         format_bytes(bytes), folder.string(), format_bytes(space.available));
   }
 }
 
@@ -86,7 +89,8 @@ void remove_empty_folders(const fs::path& folder) {
 FileLock::FileLock(const fs::path& path, Mode mode, std::string_view subject) {
   make_folders(path.parent_path());
   descriptor_ = os::open_to_lock(path.string());
-  if (descriptor_ < 0) fail(ErrorCode::kIo, "cannot open {}: {}", path.string(), std::strerror(errno));
+  if (descriptor_ < 0)
+    fail(ErrorCode::kIo, "cannot open {}: {}", path.string(), std::strerror(errno));
   const os::Lock kind = mode == Mode::kShared ? os::Lock::kShared : os::Lock::kExclusive;
   held_ = os::try_lock(descriptor_, kind);
   if (!held_ && errno == EAGAIN) {

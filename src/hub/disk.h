@@ -22,14 +22,16 @@ uint64_t size_or_zero(const fs::path& path);
 std::string linked_blob(const fs::path& entry);
 
 void make_folders(const fs::path& folder);
-void write_small_file(const fs::path& path, std::string_view text);  // atomically, making its folder
+void write_small_file(const fs::path& path,
+                      std::string_view text);  // atomically, making its folder
 void require_space(const fs::path& folder, uint64_t bytes, std::string_view purpose);
 
 // Removes a file or a link, never what a link names. Returns the bytes freed.
 uint64_t remove_file(const fs::path& path);
 void remove_empty_folders(const fs::path& folder);
 
-// A lock between processes, of the kind that huggingface_hub takes. The system drops it if the process dies.
+// A lock between processes, of the kind that huggingface_hub takes. The system drops it if the
+// process dies.
 class FileLock {
  public:
   enum class Mode { kShared, kExclusive, kTryExclusive };

@@ -19,7 +19,8 @@ Digest new_digest(const RemoteFile& file) {
 }
 
 // Returns the number of bytes read.
-uint64_t add_file(Digest& digest, const fs::path& path, const RemoteFile& file, const ProgressFn& progress) {
+uint64_t add_file(Digest& digest, const fs::path& path, const RemoteFile& file,
+                  const ProgressFn& progress) {
   const std::string task = "Checking " + file.path;
   const uint64_t total = size_or_zero(path);
   std::ifstream in(path, std::ios::binary);
@@ -86,8 +87,8 @@ class PartialFile {
 };
 
 // One request for the rest of the file.
-Response fetch_rest(const Settings& settings, const std::string& url, const RemoteFile& file, PartialFile& partial,
-                    const ProgressFn& progress) {
+Response fetch_rest(const Settings& settings, const std::string& url, const RemoteFile& file,
+                    PartialFile& partial, const ProgressFn& progress) {
   const std::string task = "Downloading " + file.path;
   bool first = true;
   const auto receive = [&](const Response& head, std::string_view piece) {
@@ -98,14 +99,16 @@ Response fetch_rest(const Settings& settings, const std::string& url, const Remo
       } else if (!range.starts_with(fmt::format("bytes {}-", partial.size()))) {
         const uint64_t asked = partial.size();
         partial.clear();
-        fail(ErrorCode::kIo, "asked for {} from byte {}, the server sent '{}'; the download was discarded", file.path,
-             asked, printable(range));
+        fail(ErrorCode::kIo,
+             "asked for {} from byte {}, the server sent '{}'; the download was discarded",
+             file.path, asked, printable(range));
       }
     }
     if (piece.size() > file.size - partial.size()) {
       partial.clear();
-      fail(ErrorCode::kIo, "{} is longer than the {} bytes that the Hub lists; the download was discarded", file.path,
-           file.size);
+      fail(ErrorCode::kIo,
+           "{} is longer than the {} bytes that the Hub lists; the download was discarded",
+           file.path, file.size);
     }
     partial.append(piece);
     if (progress) progress({task, partial.size(), file.size});
@@ -120,8 +123,8 @@ Response fetch_rest(const Settings& settings, const std::string& url, const Remo
   return response;
 }
 
-void fill(const Settings& settings, const std::string& url, const RemoteFile& file, PartialFile& partial,
-          const ProgressFn& progress) {
+void fill(const Settings& settings, const std::string& url, const RemoteFile& file,
+          PartialFile& partial, const ProgressFn& progress) {
   Retries retries;
   for (uint64_t furthest = partial.size(); partial.size() < file.size;) {
     Response response = fetch_rest(settings, url, file, partial, progress);
@@ -129,7 +132,8 @@ void fill(const Settings& settings, const std::string& url, const RemoteFile& fi
     if (partial.size() > furthest) retries.reset();
     furthest = std::max(furthest, partial.size());
     if (retries.wait(response)) continue;
-    if (!response.failure.empty() && partial.size() > 0) response.failure += "; run the command again to resume";
+    if (!response.failure.empty() && partial.size() > 0)
+      response.failure += "; run the command again to resume";
     fail_request(settings, response, file.path);
   }
 }
@@ -143,21 +147,24 @@ bool verify(const fs::path& blob, const RemoteFile& file, const ProgressFn& prog
   return add_file(digest, blob, file, progress) == file.size && digest.finish() == file.hash;
 }
 
-void download(const Settings& settings, const std::string& url, const RemoteFile& file, const fs::path& blob,
-              const ProgressFn& progress) {
+void download(const Settings& settings, const std::string& url, const RemoteFile& file,
+              const fs::path& blob, const ProgressFn& progress) {
   PartialFile partial(partial_path(blob), file, progress);
   if (partial.size() > file.size) partial.clear();
-  if (partial.size() > 0) log_info(fmt::format("Resuming {} after {}", file.path, format_bytes(partial.size())));
+  if (partial.size() > 0)
+    log_info(fmt::format("Resuming {} after {}", file.path, format_bytes(partial.size())));
   for (bool resumed = partial.size() > 0;; resumed = false) {
     fill(settings, url, file, partial, progress);
     const std::string hash = partial.finish_hash();
     if (hash == file.hash) break;
     partial.clear();
     if (!resumed) {
-      fail(ErrorCode::kIo, "{} arrived damaged and was discarded: its {} is {}, but the Hub lists {}", file.path,
+      fail(ErrorCode::kIo,
+           "{} arrived damaged and was discarded: its {} is {}, but the Hub lists {}", file.path,
            hash.size() == 64 ? "SHA-256" : "git SHA-1", hash, file.hash);
     }
-    log_warning(fmt::format("the part of {} fetched earlier was damaged; starting again", file.path));
+    log_warning(
+        fmt::format("the part of {} fetched earlier was damaged; starting again", file.path));
   }
   partial.commit(blob);
 }

@@ -13,7 +13,7 @@ fs::path partial_path(const fs::path& blob);
 bool verify(const fs::path& blob, const RemoteFile& file, const ProgressFn& progress);
 
 // Fetches `url` to `blob`, going on from an earlier attempt. The caller holds the blob's lock.
-void download(const Settings& settings, const std::string& url, const RemoteFile& file, const fs::path& blob,
-              const ProgressFn& progress);
+void download(const Settings& settings, const std::string& url, const RemoteFile& file,
+              const fs::path& blob, const ProgressFn& progress);
 
 }  // namespace onebit::hub

@@ -24,7 +24,8 @@ struct Response {
 struct Request {
   std::string url;
   uint64_t from = 0;  // the first byte wanted; a server may ignore it
-  // Gets the body of a successful reply, piece by piece, and may throw. Without it the request is a HEAD.
+  // Gets the body of a successful reply, piece by piece, and may throw. Without it the request is a
+  // HEAD.
   std::function<void(const Response& head, std::string_view piece)> receive;
 };
 
@@ -34,9 +35,11 @@ Response send(const Settings& settings, const Request& request);
 // Percent-encodes all but the slashes and the unreserved characters.
 std::string escape_path(std::string_view path);
 
-constexpr long kUsualWaitSeconds = 60;  // the longest that somebody who wants a model is kept waiting
+constexpr long kUsualWaitSeconds =
+    60;  // the longest that somebody who wants a model is kept waiting
 
-// If the reply says that the rate limit's window has no requests left, sleeps until the next, if that is soon enough.
+// If the reply says that the rate limit's window has no requests left, sleeps until the next, if
+// that is soon enough.
 void wait_for_quota(const Response& response, long longest_wait);
 
 // Spaces out the attempts at one transfer.

@@ -20,21 +20,25 @@ void parse_page(const std::string& text, const std::string& repo, std::vector<Re
       if (entry.at("type").get_ref<const std::string&>() != "file") continue;
       const bool large = entry.contains("lfs") && !entry.at("lfs").is_null();
       const auto& source = large ? entry.at("lfs") : entry;
-      RemoteFile file{entry.at("path").get<std::string>(), source.at("size").get<uint64_t>(), source.value("oid", "")};
-      if (!is_hex(file.hash, large ? 64 : 40)) file.hash.clear();  // a gated repository hides its hashes
+      RemoteFile file{entry.at("path").get<std::string>(), source.at("size").get<uint64_t>(),
+                      source.value("oid", "")};
+      if (!is_hex(file.hash, large ? 64 : 40))
+        file.hash.clear();  // a gated repository hides its hashes
       if (is_safe_path(file.path) && file.size <= kMaxFileBytes) {
         files.push_back(std::move(file));
       } else {
-        log_warning(fmt::format("ignoring '{}' in {}: no file has such a name or size", printable(file.path), repo));
+        log_warning(fmt::format("ignoring '{}' in {}: no file has such a name or size",
+                                printable(file.path), repo));
       }
     }
   } catch (const nlohmann::json::exception&) {
-    fail(ErrorCode::kIo, "the Hub's reply for {} is not a list of files; it begins '{}'", repo, printable(text, 60));
+    fail(ErrorCode::kIo, "the Hub's reply for {} is not a list of files; it begins '{}'", repo,
+         printable(text, 60));
   }
 }
 
-// The query of the next page's link. The rest is dropped, so that no reply can send the token elsewhere; mirrors also
-// pass on links that name the Hub itself.
+// The query of the next page's link. The rest is dropped, so that no reply can send the token
+// elsewhere; mirrors also pass on links that name the Hub itself.
 std::string next_query(const std::string& links) {
   const size_t relation = links.find("rel=\"next\"");
   if (relation == std::string::npos) return {};
@@ -59,19 +63,22 @@ void for_each_page(const Settings& settings, const Listing& listing,
                    const std::function<bool(const std::string&)>& read) {
   std::string query = listing.query;
   for (size_t page = 0; !query.empty(); ++page) {
-    if (page == listing.most_pages) {
-      fail(ErrorCode::kUnsupported, "the list of {} has over {} pages", listing.contents, listing.most_pages);
+    if (page == listing.max_pages) {
+      fail(ErrorCode::kUnsupported, "the list of {} has over {} pages", listing.contents,
+           listing.max_pages);
     }
     std::string text;
     const auto receive = [&](const Response&, std::string_view piece) {
       text += piece;
-      if (text.size() > listing.most_page_bytes) {
-        fail(ErrorCode::kIo, "a page of {} is longer than {}", listing.contents, format_bytes(listing.most_page_bytes));
+      if (text.size() > listing.max_page_bytes) {
+        fail(ErrorCode::kIo, "a page of {} is longer than {}", listing.contents,
+             format_bytes(listing.max_page_bytes));
       }
     };
     const Request request{settings.endpoint + listing.path + query, 0, receive};
     Response response;
-    for (Retries retries(listing.longest_wait); !(response = send(settings, request)).ok(); text.clear()) {
+    for (Retries retries(listing.longest_wait); !(response = send(settings, request)).ok();
+         text.clear()) {
       if (!retries.wait(response)) fail_request(settings, response, listing.subject);
     }
     if (!read(text)) return;
@@ -82,7 +89,8 @@ void for_each_page(const Settings& settings, const Listing& listing,
 
 std::vector<RemoteFile> list_files(const Settings& settings, const std::string& repo) {
   std::vector<RemoteFile> files;
-  const Listing listing{fmt::format("/api/models/{}/tree/main", repo), "?recursive=true", repo, repo + "'s files"};
+  const Listing listing{fmt::format("/api/models/{}/tree/main", repo), "?recursive=true", repo,
+                        repo + "'s files"};
   for_each_page(settings, listing, [&](const std::string& text) {
     parse_page(text, repo, files);
     return true;
@@ -90,13 +98,16 @@ std::vector<RemoteFile> list_files(const Settings& settings, const std::string& 
   return files;
 }
 
-std::string main_commit(const Settings& settings, const std::string& repo, const std::string& path) {
+std::string main_commit(const Settings& settings, const std::string& repo,
+                        const std::string& path) {
   Response response;
-  for (Retries retries; !(response = send(settings, {file_url(settings, repo, "main", path)})).ok();) {
+  for (Retries retries;
+       !(response = send(settings, {file_url(settings, repo, "main", path)})).ok();) {
     if (!retries.wait(response)) fail_request(settings, response, fmt::format("{}/{}", repo, path));
   }
   std::string commit = response.header("X-REPO-COMMIT");
-  if (!is_hex(commit, 40)) fail(ErrorCode::kIo, "the Hub named no valid commit for {}: '{}'", repo, printable(commit));
+  if (!is_hex(commit, 40))
+    fail(ErrorCode::kIo, "the Hub named no valid commit for {}: '{}'", repo, printable(commit));
   return commit;
 }
 
@@ -106,16 +117,22 @@ std::string file_url(const Settings& settings, const std::string& repo, const st
 }
 
 void fail_request(const Settings& settings, const Response& response, const std::string& subject) {
-  if (!response.failure.empty()) fail(ErrorCode::kIo, "cannot fetch {}: {}", subject, response.failure);
+  if (!response.failure.empty())
+    fail(ErrorCode::kIo, "cannot fetch {}: {}", subject, response.failure);
   const std::string said = response.header("X-ERROR-MESSAGE");
   const std::string status =
       fmt::format("HTTP {}{}{}", response.status, said.empty() ? "" : ": ", printable(said, 200));
   switch (response.status) {
     case 401:  // also the Hub's answer to a stranger who asks for what does not exist
       fail(ErrorCode::kNotFound, "the Hub refused {} ({}): check the name; {}", subject, status,
-           settings.token.empty() ? "a private or gated model needs HF_TOKEN" : "HF_TOKEN may be wrong or expired");
-    case 403: fail(ErrorCode::kIo, "the Hub refused {} ({}): it is gated, or blocked on this network", subject, status);
-    case 404: fail(ErrorCode::kNotFound, "the Hub has no {} ({}), and nor is it a path here", subject, status);
+           settings.token.empty() ? "a private or gated model needs HF_TOKEN"
+                                  : "HF_TOKEN may be wrong or expired");
+    case 403:
+      fail(ErrorCode::kIo, "the Hub refused {} ({}): it is gated, or blocked on this network",
+           subject, status);
+    case 404:
+      fail(ErrorCode::kNotFound, "the Hub has no {} ({}), and nor is it a path here", subject,
+           status);
     default: fail(ErrorCode::kIo, "the Hub failed to serve {} ({})", subject, status);
   }
 }

@@ -16,17 +16,18 @@ struct RemoteFile {
   std::string hash;  // SHA-256, or git's SHA-1 for a small file; empty if the Hub gave no valid one
 };
 
-// False for a name that would leave the folder that it is appended to, or that a terminal would act on.
+// False for a name that would leave the folder that it is appended to, or that a terminal would act
+// on.
 bool is_safe_path(std::string_view path);
 
 // A list that the Hub serves in pages, each with a link to the next.
 struct Listing {
   std::string path;
-  std::string query;        // of the first page
-  std::string subject;      // these two are for messages: what is asked for,
-  std::string contents;     // and what the pages hold
-  size_t most_pages = 200;  // the Hub puts up to 1000 entries on a page
-  size_t most_page_bytes = size_t{16} << 20;
+  std::string query;       // of the first page
+  std::string subject;     // these two are for messages: what is asked for,
+  std::string contents;    // and what the pages hold
+  size_t max_pages = 200;  // the Hub puts up to 1000 entries on a page
+  size_t max_page_bytes = size_t{16} << 20;
   long longest_wait = kUsualWaitSeconds;
 };
 
@@ -37,13 +38,15 @@ void for_each_page(const Settings& settings, const Listing& listing,
 // The files of the main branch.
 std::vector<RemoteFile> list_files(const Settings& settings, const std::string& repo);
 
-// The commit that main is at, as the reply for one of its files names it. Fails if that file may not be downloaded.
+// The commit that main is at, as the reply for one of its files names it. Fails if that file may
+// not be downloaded.
 std::string main_commit(const Settings& settings, const std::string& repo, const std::string& path);
 
 std::string file_url(const Settings& settings, const std::string& repo, const std::string& revision,
                      const std::string& path);
 
 // Explains a failed request for `subject`, a repository or a file in one.
-[[noreturn]] void fail_request(const Settings& settings, const Response& response, const std::string& subject);
+[[noreturn]] void fail_request(const Settings& settings, const Response& response,
+                               const std::string& subject);
 
 }  // namespace onebit::hub

@@ -32,7 +32,8 @@ Paths files_under(const fs::path& folder) {
   for (const fs::path& child : children(folder)) {
     if (is_file(child)) paths.push_back(child.filename().string());
     if (!is_folder(child) || !linked_blob(child).empty()) continue;
-    for (const std::string& path : files_under(child)) paths.push_back(child.filename().string() + "/" + path);
+    for (const std::string& path : files_under(child))
+      paths.push_back(child.filename().string() + "/" + path);
   }
   return paths;
 }
@@ -49,7 +50,8 @@ std::vector<std::string> RepoCache::stored_repos(const Settings& settings) {
     std::string name = folder.filename().string();
     if (!name.starts_with(kPrefix)) continue;
     name.erase(0, kPrefix.size());
-    if (const size_t dashes = name.find("--"); dashes != std::string::npos) name.replace(dashes, 2, "/");
+    if (const size_t dashes = name.find("--"); dashes != std::string::npos)
+      name.replace(dashes, 2, "/");
     if (is_repo_name(name)) repos.push_back(name);
   }
   return repos;
@@ -94,7 +96,8 @@ bool RepoCache::has_blob(const RemoteFile& file) const {
 uint64_t RepoCache::bytes_missing(const std::vector<RemoteFile>& wanted) const {
   uint64_t bytes = 0;
   for (const RemoteFile& file : wanted) {
-    if (!has_blob(file)) bytes += file.size - std::min(file.size, size_or_zero(partial_path(blob(file))));
+    if (!has_blob(file))
+      bytes += file.size - std::min(file.size, size_or_zero(partial_path(blob(file))));
   }
   return bytes;
 }
@@ -105,18 +108,22 @@ void RepoCache::link(const std::string& commit, const RemoteFile& file) const {
   make_folders(entry.parent_path());
   const std::string temporary = fmt::format("{}.{}.tmp", blob(file).string(), os::process_id());
   os::remove_file(temporary);
-  if (!os::make_link(blob(file).string(), blob(file).lexically_relative(entry.parent_path()).string(), temporary) ||
+  if (!os::make_link(blob(file).string(),
+                     blob(file).lexically_relative(entry.parent_path()).string(), temporary) ||
       !os::replace_file(temporary, entry.string())) {
     fail(ErrorCode::kIo, "cannot make the link {}: {}", entry.string(), std::strerror(errno));
   }
 }
 
-void RepoCache::fetch_blob(const Update& update, const RemoteFile& file, const ProgressFn& progress) const {
+void RepoCache::fetch_blob(const Update& update, const RemoteFile& file,
+                           const ProgressFn& progress) const {
   const FileLock lock(locks_ / (file.hash + ".lock"), FileLock::Mode::kExclusive, file.path);
   if (has_blob(file) && (!update.verify_stored || verify(blob(file), file, progress))) return;
-  if (is_file(blob(file))) log_warning(fmt::format("the stored {} is damaged; fetching it again", file.path));
+  if (is_file(blob(file)))
+    log_warning(fmt::format("the stored {} is damaged; fetching it again", file.path));
   remove_file(blob(file));
-  download(settings_, file_url(settings_, repo_, update.commit, file.path), file, blob(file), progress);
+  download(settings_, file_url(settings_, repo_, update.commit, file.path), file, blob(file),
+           progress);
 }
 
 void RepoCache::fetch(const Update& update, const ProgressFn& progress) const {
@@ -135,7 +142,8 @@ void RepoCache::fetch(const Update& update, const ProgressFn& progress) const {
   for (const RemoteFile& file : update.carried) {
     if (has_blob(file)) link(update.commit, file);
   }
-  for (const std::string& path : update.absent) write_small_file(folder_ / ".no_exist" / update.commit / path, "");
+  for (const std::string& path : update.absent)
+    write_small_file(folder_ / ".no_exist" / update.commit / path, "");
   write_small_file(folder_ / "refs" / "main", update.commit);
 }
 

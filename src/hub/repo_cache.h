@@ -7,9 +7,9 @@
 
 namespace onebit::hub {
 
-// One repository in huggingface_hub's cache: blobs/HASH holds the bytes, snapshots/COMMIT/PATH links to a blob, and
-// refs/main names the current commit. A blob appears only once it is checked, a link only once all of the model's
-// blobs are there, and the ref moves last.
+// One repository in huggingface_hub's cache: blobs/HASH holds the bytes, snapshots/COMMIT/PATH
+// links to a blob, and refs/main names the current commit. A blob appears only once it is checked,
+// a link only once all of the model's blobs are there, and the ref moves last.
 class RepoCache {
  public:
   RepoCache(const Settings& settings, std::string repo);
@@ -21,25 +21,27 @@ class RepoCache {
   Paths files() const;        // in main's snapshot
   Paths files_of_any_commit() const;
   bool known_absent(const std::string& path) const;  // main is known to have no such file
-  uint64_t partial_bytes() const;                    // of blobs, whole or not, that no snapshot links to
+  uint64_t partial_bytes() const;  // of blobs, whole or not, that no snapshot links to
 
   uint64_t bytes_missing(const std::vector<RemoteFile>& wanted) const;
 
   struct Update {
     std::string commit;
     std::vector<RemoteFile> wanted;
-    std::vector<RemoteFile> carried;  // linked into the snapshot too, if their blobs are already here
-    Paths absent;                     // recorded for known_absent
-    bool verify_stored = false;       // hash the blobs that are already here
-    // If set, it sees each wanted file once that is here, and may throw to spare the download of the rest.
+    std::vector<RemoteFile>
+        carried;                 // linked into the snapshot too, if their blobs are already here
+    Paths absent;                // recorded for known_absent
+    bool verify_stored = false;  // hash the blobs that are already here
+    // If set, it sees each wanted file once that is here, and may throw to spare the download of
+    // the rest.
     std::function<void(const RemoteFile&, const fs::path& blob)> inspect;
   };
 
   // Downloads what is missing and makes the commit main.
   void fetch(const Update& update, const ProgressFn& progress) const;
 
-  // Takes these paths out of every snapshot, with the blobs that nothing else links to. With `partials`, interrupted
-  // downloads go too. Returns the bytes freed.
+  // Takes these paths out of every snapshot, with the blobs that nothing else links to. With
+  // `partials`, interrupted downloads go too. Returns the bytes freed.
   uint64_t remove(const Paths& paths, bool partials) const;
 
  private:

@@ -17,7 +17,8 @@ namespace {
 
 using Kind = ModelName::Kind;
 
-// A model loads without it, but loses its chat template, so a snapshot that another program filled may not lack it.
+// A model loads without it, but loses its chat template, so a snapshot that another program filled
+// may not lack it.
 constexpr const char* kTokenizerConfig = "tokenizer_config.json";
 
 // A model's own files on this machine.
@@ -41,14 +42,15 @@ Source local_source(const ModelName& name) {
   const fs::path path = name.location;
   if (name.kind == Kind::kFile) {
     if (path.extension() != ".safetensors") return {path};
-    fail(ErrorCode::kBadInput, "{} is one part of a model; name its folder, which also holds config.json",
-         name.location);
+    fail(ErrorCode::kBadInput,
+         "{} is one part of a model; name its folder, which also holds config.json", name.location);
   }
   if (is_file(path / "model.q4nx")) return {path};
   std::vector<std::string> ggufs;
   for (const fs::path& child : children(path)) {
     if (child.extension() == ".safetensors") return {path, true};
-    if (child.extension() == ".gguf" && ggufs.size() < 8) ggufs.push_back(printable(child.string(), 400));
+    if (child.extension() == ".gguf" && ggufs.size() < 8)
+      ggufs.push_back(printable(child.string(), 400));
   }
   fail(ErrorCode::kBadInput, "the folder {} holds no safetensors{}", name.location,
        ggufs.empty() ? "" : "; for a GGUF, name the file: " + join(ggufs));
@@ -65,19 +67,23 @@ std::optional<Source> stored_source(const RepoCache& cache, const ModelName& nam
     if (!model->whole) return std::nullopt;
     return Source{cache.snapshot() / model->files.front()};
   }
-  const bool configured = std::ranges::count(paths, kTokenizerConfig) > 0 || cache.known_absent(kTokenizerConfig);
-  if (configured && safetensors_model(paths).missing.empty() && (name.quant.empty() || convertible_type(name.quant))) {
+  const bool configured =
+      std::ranges::count(paths, kTokenizerConfig) > 0 || cache.known_absent(kTokenizerConfig);
+  if (configured && safetensors_model(paths).missing.empty() &&
+      (name.quant.empty() || convertible_type(name.quant))) {
     return Source{cache.snapshot(), true};
   }
   return std::nullopt;
 }
 
 [[noreturn]] void fail_no_model(const ModelName& name, const std::vector<GgufModel>& models) {
-  if (models.empty()) fail(ErrorCode::kUnsupported, "{} holds neither a GGUF model nor safetensors", name.location);
-  constexpr size_t kMostShown = 40;
+  if (models.empty())
+    fail(ErrorCode::kUnsupported, "{} holds neither a GGUF model nor safetensors", name.location);
+  constexpr size_t kMaxShown = 40;
   std::vector<std::string> choices;
-  for (size_t i = 0; i < std::min(models.size(), kMostShown); ++i) choices.push_back(quant_of(models, models[i]));
-  if (models.size() > kMostShown) choices.emplace_back("...");
+  for (size_t i = 0; i < std::min(models.size(), kMaxShown); ++i)
+    choices.push_back(quant_of(models, models[i]));
+  if (models.size() > kMaxShown) choices.emplace_back("...");
   fail(ErrorCode::kNotFound, "{} has no {}; after a colon, name one of: {}", name.location,
        name.quant.empty() ? "file of a preferred type" : printable(name.quant), join(choices));
 }
@@ -85,12 +91,14 @@ std::optional<Source> stored_source(const RepoCache& cache, const ModelName& nam
 std::vector<RemoteFile> listing_of(const Settings& settings, const ModelName& name) {
   try {
     if (!settings.offline) return list_files(settings, name.location);
-    fail(ErrorCode::kNotFound, "{}{}{} is not stored on this machine, and HF_HUB_OFFLINE forbids downloading it",
+    fail(ErrorCode::kNotFound,
+         "{}{}{} is not stored on this machine, and HF_HUB_OFFLINE forbids downloading it",
          name.location, name.quant.empty() ? "" : ":", printable(name.quant));
   } catch (const Error& error) {
     // Where the owner is also a folder here, a mistyped path is the likelier cause.
     if (!is_folder(fs::path(name.location).parent_path())) throw;
-    fail(error.code(), "{} As a repository: {}", describe_missing_path(name.location), error.what());
+    fail(error.code(), "{} As a repository: {}", describe_missing_path(name.location),
+         error.what());
   }
 }
 
@@ -100,20 +108,24 @@ Plan plan_fetch(const Settings& settings, const ModelName& name) {
   Plan plan;
   for (const RemoteFile& file : listing) {
     paths.push_back(file.path);
-    if (file.path.ends_with(".gguf")) plan.update.carried.push_back(file);  // other types stay usable at a new commit
+    if (file.path.ends_with(".gguf"))
+      plan.update.carried.push_back(file);  // other types stay usable at a new commit
   }
 
   Paths chosen;
   const std::vector<GgufModel> models = gguf_models(paths);
   const SafetensorsModel safetensors = safetensors_model(paths);
   if (const GgufModel* model = choose_gguf(models, name.quant)) {
-    if (!model->whole) fail(ErrorCode::kBadInput, "{} lacks some shards of {}", name.location, model->stem);
+    if (!model->whole)
+      fail(ErrorCode::kBadInput, "{} lacks some shards of {}", name.location, model->stem);
     announce_choice(name, model->files.front());
     chosen = model->files;
-  } else if (safetensors.has_weights && (models.empty() || name.quant.empty() || convertible_type(name.quant))) {
+  } else if (safetensors.has_weights &&
+             (models.empty() || name.quant.empty() || convertible_type(name.quant))) {
     if (!name.quant.empty()) parse_convertible_type(name.quant);
     if (!safetensors.missing.empty()) {
-      fail(ErrorCode::kUnsupported, "{} cannot be converted: it lacks {}", name.location, safetensors.missing);
+      fail(ErrorCode::kUnsupported, "{} cannot be converted: it lacks {}", name.location,
+           safetensors.missing);
     }
     if (std::ranges::count(paths, kTokenizerConfig) == 0) plan.update.absent = {kTokenizerConfig};
     chosen = safetensors.files;
@@ -143,11 +155,14 @@ void refuse_unconvertible(const std::string& repo, const RemoteFile& file, const
   }
 }
 
-Source find_source(const Settings& settings, const ModelName& name, bool refresh, const ProgressFn& progress) {
+Source find_source(const Settings& settings, const ModelName& name, bool refresh,
+                   const ProgressFn& progress) {
   if (name.kind != Kind::kRepo) return local_source(name);
   const RepoCache cache(settings, name.location);
-  if (const std::optional<Source> stored = stored_source(cache, name); stored && (!refresh || settings.offline)) {
-    if (refresh) log_info("HF_HUB_OFFLINE is set, so the stored model was not compared with the Hub's");
+  if (const std::optional<Source> stored = stored_source(cache, name);
+      stored && (!refresh || settings.offline)) {
+    if (refresh)
+      log_info("HF_HUB_OFFLINE is set, so the stored model was not compared with the Hub's");
     if (!stored->safetensors) announce_choice(name, stored->path);
     return *stored;
   }
@@ -159,16 +174,19 @@ Source find_source(const Settings& settings, const ModelName& name, bool refresh
   return {cache.snapshot() / plan.update.wanted.front().path};
 }
 
-// Q8_0 is close to the original at half its size. A ternary model loses nothing in a quarter of that.
+// Q8_0 is close to the original at half its size. A ternary model loses nothing in a quarter of
+// that.
 Type default_type(const fs::path& folder) {
   const std::string config = (folder / "config.json").string();
   if (is_encoder_config(config)) return Type::kQ8_0;
   return read_config(config).ternary == Ternary::kNone ? Type::kQ8_0 : Type::kTQ2_0;
 }
 
-std::string as_gguf(const Settings& settings, const ModelName& name, const Source& source, const ProgressFn& progress) {
+std::string as_gguf(const Settings& settings, const ModelName& name, const Source& source,
+                    const ProgressFn& progress) {
   if (!source.safetensors) return source.path.string();
-  const Type type = name.quant.empty() ? default_type(source.path) : parse_convertible_type(name.quant);
+  const Type type =
+      name.quant.empty() ? default_type(source.path) : parse_convertible_type(name.quant);
   return Conversions(settings, name).get(source.path, type, progress).string();
 }
 
@@ -188,14 +206,16 @@ std::string resolve_model(const std::string& model, const ResolveOptions& option
   const ModelName name = parse_model_name(model);
   if (name.kind == Kind::kFile) return local_source(name).path.string();
   const Settings settings = settings_from_environment();
-  return as_gguf(settings, name, find_source(settings, name, false, options.progress), options.progress);
+  return as_gguf(settings, name, find_source(settings, name, false, options.progress),
+                 options.progress);
 }
 
 std::string pull_model(const std::string& model, const ResolveOptions& options) {
   const ModelName name = parse_remote_name(model);
   const Settings settings = settings_from_environment();
   const hub::Source source = find_source(settings, name, true, options.progress);
-  return name.quant.empty() ? source.path.string() : as_gguf(settings, name, source, options.progress);
+  return name.quant.empty() ? source.path.string()
+                            : as_gguf(settings, name, source, options.progress);
 }
 
 uint64_t bytes_to_pull(const std::string& model) {
@@ -209,13 +229,17 @@ uint64_t bytes_to_pull(const std::string& model) {
 void convert_model(const std::string& model, const std::string& output, std::optional<Type> type,
                    const ResolveOptions& options) {
   const ModelName name = parse_model_name(model);
-  if (const fs::path folder = fs::path(output).parent_path(); !folder.empty() && !is_folder(folder)) {
+  if (const fs::path folder = fs::path(output).parent_path();
+      !folder.empty() && !is_folder(folder)) {
     fail(ErrorCode::kNotFound, "cannot write {}: there is no folder {}", output, folder.string());
   }
-  const hub::Source source = find_source(settings_from_environment(), name, false, options.progress);
+  const hub::Source source =
+      find_source(settings_from_environment(), name, false, options.progress);
   if (!type && source.safetensors && !name.quant.empty()) type = parse_convertible_type(name.quant);
-  const bool nameless = source.safetensors && name.kind == Kind::kRepo;  // its folder is named by a commit
-  convert_with_progress(source.path.string(), output, type, nameless ? fs::path(name.location).filename().string() : "",
+  const bool nameless =
+      source.safetensors && name.kind == Kind::kRepo;  // its folder is named by a commit
+  convert_with_progress(source.path.string(), output, type,
+                        nameless ? fs::path(name.location).filename().string() : "",
                         options.progress);
 }
 

@@ -24,7 +24,8 @@ struct Exchange {
 size_t on_header(char* data, size_t, size_t size, void* context) {
   const std::string_view line(data, size);
   if (const size_t colon = line.find(':'); colon != std::string_view::npos) {
-    static_cast<Exchange*>(context)->response.headers[upper(line.substr(0, colon))] = trim(line.substr(colon + 1));
+    static_cast<Exchange*>(context)->response.headers[upper(line.substr(0, colon))] =
+        trim(line.substr(colon + 1));
   }
   return size;
 }
@@ -79,10 +80,12 @@ void apply(CURL* curl, const Settings& settings) {
   // Only Windows asks whether a certificate was revoked, and many networks do not let it.
   curl_easy_setopt(curl, CURLOPT_SSL_OPTIONS, long{CURLSSLOPT_REVOKE_BEST_EFFORT});
   if (!settings.ca_file.empty()) curl_easy_setopt(curl, CURLOPT_CAINFO, settings.ca_file.c_str());
-  if (!settings.ca_folder.empty()) curl_easy_setopt(curl, CURLOPT_CAPATH, settings.ca_folder.c_str());
+  if (!settings.ca_folder.empty())
+    curl_easy_setopt(curl, CURLOPT_CAPATH, settings.ca_folder.c_str());
   if (settings.token.empty()) return;
   if (std::ranges::any_of(settings.token, [](char c) { return c <= ' ' || c > '~'; })) {
-    fail(ErrorCode::kBadInput, "the Hugging Face token holds a space or another character that no token has");
+    fail(ErrorCode::kBadInput,
+         "the Hugging Face token holds a space or another character that no token has");
   }
   // libcurl withholds this from a redirect to another scheme, host or port.
   curl_easy_setopt(curl, CURLOPT_HTTPAUTH, CURLAUTH_BEARER);
@@ -101,7 +104,8 @@ Response send(const Settings& settings, const Request& request) {
   apply(curl, settings);
   curl_easy_setopt(curl, CURLOPT_URL, request.url.c_str());
   curl_easy_setopt(curl, CURLOPT_NOBODY, request.receive ? 0L : 1L);
-  if (request.from > 0) curl_easy_setopt(curl, CURLOPT_RANGE, fmt::format("{}-", request.from).c_str());
+  if (request.from > 0)
+    curl_easy_setopt(curl, CURLOPT_RANGE, fmt::format("{}-", request.from).c_str());
   curl_easy_setopt(curl, CURLOPT_ERRORBUFFER, message.data());
   curl_easy_setopt(curl, CURLOPT_HEADERFUNCTION, on_header);
   curl_easy_setopt(curl, CURLOPT_HEADERDATA, &exchange);
@@ -113,7 +117,8 @@ Response send(const Settings& settings, const Request& request) {
   Response& response = exchange.response;
   curl_easy_getinfo(curl, CURLINFO_RESPONSE_CODE, &response.status);
   if (code != CURLE_OK)
-    response.failure = printable(message[0] != '\0' ? message.data() : curl_easy_strerror(code), 200);
+    response.failure =
+        printable(message[0] != '\0' ? message.data() : curl_easy_strerror(code), 200);
   response.transient = is_transient(code, response.status);
   return response;
 }

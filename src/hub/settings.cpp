@@ -24,7 +24,8 @@ std::string variable(std::initializer_list<const char*> names) {
 
 fs::path home() {
   if (std::string folder = os::home_folder(); !folder.empty()) return folder;
-  fail(ErrorCode::kNotFound, "there is no home folder to keep models in; set HOME or XDG_CACHE_HOME");
+  fail(ErrorCode::kNotFound,
+       "there is no home folder to keep models in; set HOME or XDG_CACHE_HOME");
 }
 
 // Empty if none is set. "~/" is expanded, as huggingface_hub does.
@@ -38,7 +39,8 @@ std::string find_token(const fs::path& hf_home) {
   std::string token = variable({"HF_TOKEN", "HUGGING_FACE_HUB_TOKEN"});
   fs::path file = path_variable({"HF_TOKEN_PATH"});
   if (file.empty()) file = hf_home / "token";
-  if (token.empty() && os::may(os::Use::kRead, file.string())) token = read_text_file(file.string(), 1 << 16);
+  if (token.empty() && os::may(os::Use::kRead, file.string()))
+    token = read_text_file(file.string(), 1 << 16);
   return std::string(trim(token));
 }
 
@@ -67,7 +69,8 @@ Settings settings_from_environment() {
     char* end = nullptr;
     const long value = std::strtol(seconds.c_str(), &end, 10);
     if (*end != '\0' || value < 0) {
-      fail(ErrorCode::kBadInput, "HF_HUB_DOWNLOAD_TIMEOUT is '{}', not a whole number of seconds", printable(seconds));
+      fail(ErrorCode::kBadInput, "HF_HUB_DOWNLOAD_TIMEOUT is '{}', not a whole number of seconds",
+           printable(seconds));
     }
     if (value > 0) settings.stall_seconds = std::min(value, 86400L);
   }

@@ -23,7 +23,8 @@ std::string short_name(const std::string& repo) {
   return entry != nullptr && entry->repo == repo ? entry->name : repo;
 }
 
-std::string gguf_name(const std::string& repo, const std::vector<GgufModel>& models, const GgufModel& model) {
+std::string gguf_name(const std::string& repo, const std::vector<GgufModel>& models,
+                      const GgufModel& model) {
   const CatalogueEntry* entry = find_by_repo(repo);
   if (entry != nullptr && entry->file == model.files.front()) return short_name(repo);
   return short_name(repo) + ":" + quant_of(models, model);
@@ -36,12 +37,15 @@ void add_repo(const Settings& settings, const std::string& repo, std::vector<Sto
   const std::vector<GgufModel> models = gguf_models(paths);
   for (const GgufModel& model : models) {
     stored.push_back({gguf_name(repo, models, model), model.whole ? "gguf" : "partial",
-                      total_size(snapshot, model.files), model.whole ? (snapshot / model.files.front()).string() : ""});
+                      total_size(snapshot, model.files),
+                      model.whole ? (snapshot / model.files.front()).string() : ""});
   }
   if (const SafetensorsModel model = safetensors_model(paths); model.missing.empty()) {
-    stored.push_back({short_name(repo), "safetensors", total_size(snapshot, model.files), snapshot.string()});
+    stored.push_back(
+        {short_name(repo), "safetensors", total_size(snapshot, model.files), snapshot.string()});
   }
-  if (const uint64_t bytes = cache.partial_bytes(); bytes > 0) stored.push_back({short_name(repo), "partial", bytes});
+  if (const uint64_t bytes = cache.partial_bytes(); bytes > 0)
+    stored.push_back({short_name(repo), "partial", bytes});
 }
 
 // This and the next return the bytes freed, and set `found` if there was anything to remove.
@@ -67,12 +71,14 @@ uint64_t remove_downloads(const Settings& settings, const ModelName& name, bool 
   if (name.quant.empty()) {
     if (stored > 1 && !all) {
       std::vector<std::string> names(safetensors.has_weights ? 1 : 0, "its safetensors");
-      for (const GgufModel& model : models) names.push_back(gguf_name(name.location, models, model));
-      fail(ErrorCode::kUsage, "{} has {} models stored ({}); name one, or add --all", name.location, stored,
-           join(names));
+      for (const GgufModel& model : models)
+        names.push_back(gguf_name(name.location, models, model));
+      fail(ErrorCode::kUsage, "{} has {} models stored ({}); name one, or add --all", name.location,
+           stored, join(names));
     }
     if (safetensors.has_weights) doomed = safetensors.files;
-    for (const GgufModel& model : models) doomed.insert(doomed.end(), model.files.begin(), model.files.end());
+    for (const GgufModel& model : models)
+      doomed.insert(doomed.end(), model.files.begin(), model.files.end());
   } else {
     if (const GgufModel* model = choose_gguf(models, name.quant)) doomed = model->files;
     others_stay = stored > (doomed.empty() ? 0 : 1);
@@ -100,11 +106,14 @@ ModelName parse_stored_name(const Settings& settings, const std::string& model) 
 std::vector<StoredModel> stored_models() {
   const Settings settings = settings_from_environment();
   std::vector<StoredModel> stored;
-  for (const std::string& repo : RepoCache::stored_repos(settings)) add_repo(settings, repo, stored);
+  for (const std::string& repo : RepoCache::stored_repos(settings))
+    add_repo(settings, repo, stored);
   for (const ModelName& source : Conversions::sources(settings)) {
-    const std::string name = source.kind == Kind::kRepo ? short_name(source.location) : source.location;
+    const std::string name =
+        source.kind == Kind::kRepo ? short_name(source.location) : source.location;
     for (const Conversions::File& file : Conversions(settings, source).files()) {
-      stored.push_back({name + ":" + file.type, "converted", size_or_zero(file.path), file.path.string()});
+      stored.push_back(
+          {name + ":" + file.type, "converted", size_or_zero(file.path), file.path.string()});
     }
   }
   std::ranges::stable_sort(stored, {}, &StoredModel::name);
@@ -120,8 +129,10 @@ uint64_t remove_model(const std::string& model, bool all) {
   if (name.kind == Kind::kRepo) freed += remove_downloads(settings, name, all, found);
   if (name.kind != Kind::kFile) freed += remove_conversions(settings, name, found);
   if (found) return freed;
-  if (name.kind == Kind::kRepo) fail(ErrorCode::kNotFound, "{} is not stored; see `onebit list`", printable(model));
-  fail(ErrorCode::kBadInput, "{} is a path, and onebit removes only the models that `onebit list` names",
+  if (name.kind == Kind::kRepo)
+    fail(ErrorCode::kNotFound, "{} is not stored; see `onebit list`", printable(model));
+  fail(ErrorCode::kBadInput,
+       "{} is a path, and onebit removes only the models that `onebit list` names",
        printable(model, 400));
 }
 

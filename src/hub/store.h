@@ -13,12 +13,13 @@ struct StoredModel {
   std::string path;  // empty for a partial one
 };
 
-// What the Hugging Face cache holds of models in a format that onebit reads, whoever fetched them, and onebit's
-// conversions.
+// What the Hugging Face cache holds of models in a format that onebit reads, whoever fetched them,
+// and onebit's conversions.
 std::vector<StoredModel> stored_models();
 
-// Removes a model's downloaded files and conversions, and never a path of the user's own. A repository's bare name is
-// refused if several of its models are stored, unless `all` is set. Returns the bytes freed.
+// Removes a model's downloaded files and conversions, and never a path of the user's own. A
+// repository's bare name is refused if several of its models are stored, unless `all` is set.
+// Returns the bytes freed.
 uint64_t remove_model(const std::string& model, bool all);
 
 }  // namespace onebit::hub

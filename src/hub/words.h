@@ -20,7 +20,8 @@ inline std::string_view trim(std::string_view text) {
 }
 
 inline bool is_hex(std::string_view text, size_t length) {
-  return text.size() == length && text.find_first_not_of("0123456789abcdef") == std::string_view::npos;
+  return text.size() == length &&
+         text.find_first_not_of("0123456789abcdef") == std::string_view::npos;
 }
 
 inline std::string join(const std::vector<std::string>& items) {

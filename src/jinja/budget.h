@@ -25,7 +25,8 @@ template <class... Args>
 // For what Jinja2 can do and this interpreter cannot.
 [[noreturn]] void unsupported(std::string_view what);
 
-// While one exists, all work and all values of its thread are counted against it. Parsing runs without one.
+// While one exists, all work and all values of its thread are counted against it. Parsing runs
+// without one.
 class Budget {
  public:
   Budget(int64_t steps, size_t bytes);
@@ -69,7 +70,8 @@ inline void spend_bytes(size_t bytes) { spend(1 + bytes / 32); }
 class Charge {
  public:
   explicit Charge(size_t bytes = 0) { add(bytes); }
-  Charge(Charge&& other) noexcept : budget_(other.budget_), bytes_(std::exchange(other.bytes_, 0)) {}
+  Charge(Charge&& other) noexcept
+      : budget_(other.budget_), bytes_(std::exchange(other.bytes_, 0)) {}
   Charge& operator=(Charge&&) = delete;
   ~Charge() {
     if (budget_ != nullptr) budget_->bytes_ -= bytes_;
@@ -78,7 +80,9 @@ class Charge {
   void add(size_t bytes);
 
   // False for a template's constants, which threads share.
-  bool belongs_to_this_rendering() const { return budget_ != nullptr && budget_ == Budget::current(); }
+  bool belongs_to_this_rendering() const {
+    return budget_ != nullptr && budget_ == Budget::current();
+  }
 
  private:
   Budget* budget_ = Budget::current();

@@ -24,7 +24,9 @@ size_t word_index(std::string_view words, std::string_view word) {
   return kNowhere;
 }
 
-bool is_among(std::string_view words, std::string_view word) { return word_index(words, word) != kNowhere; }
+bool is_among(std::string_view words, std::string_view word) {
+  return word_index(words, word) != kNowhere;
+}
 
 Value dict_get(const Value& self, const Arguments& a) {
   if (!is_hashable(a[0])) wrong_type("a value that can be a key", a[0]);
@@ -33,12 +35,14 @@ Value dict_get(const Value& self, const Arguments& a) {
 }
 
 Value list_count(const Value& self, const Arguments& a) {
-  return Value::integer(std::ranges::count_if(self.items(), [&](const Value& item) { return equal(item, a[0]); }));
+  return Value::integer(
+      std::ranges::count_if(self.items(), [&](const Value& item) { return equal(item, a[0]); }));
 }
 
 Value list_index(const Value& self, const Arguments& a) {
   if (a.positional.size() > 1) unsupported("a list's index() with a start");
-  const auto found = std::ranges::find_if(self.items(), [&](const Value& item) { return equal(item, a[0]); });
+  const auto found =
+      std::ranges::find_if(self.items(), [&](const Value& item) { return equal(item, a[0]); });
   if (found == self.items().end()) reject("index() did not find the item");
   return Value::integer(found - self.items().begin());
 }
@@ -47,14 +51,17 @@ Value identity(const Value& self, const Arguments&) { return self; }
 
 constexpr Builtin kDictMethods[] = {
     {"get", "_ _", 1, dict_get},
-    {"items", "", 0, [](const Value& self, const Arguments&) { return view_of(self, Kind::kItems); }},
+    {"items", "", 0,
+     [](const Value& self, const Arguments&) { return view_of(self, Kind::kItems); }},
     {"keys", "", 0, [](const Value& self, const Arguments&) { return view_of(self, Kind::kKeys); }},
-    {"values", "", 0, [](const Value& self, const Arguments&) { return view_of(self, Kind::kValues); }},
+    {"values", "", 0,
+     [](const Value& self, const Arguments&) { return view_of(self, Kind::kValues); }},
     {"copy", "", 0, identity},
     {"fromkeys"},
 };
 
-constexpr Builtin kListMethods[] = {{"count", "_", 1, list_count}, {"index", "_ _ _", 1, list_index}};
+constexpr Builtin kListMethods[] = {{"count", "_", 1, list_count},
+                                    {"index", "_ _ _", 1, list_index}};
 constexpr Builtin kListCopy = {"copy", "", 0, identity};
 
 Value bind(const Builtin* method, const Value& self) {
@@ -62,14 +69,17 @@ Value bind(const Builtin* method, const Value& self) {
   const auto call = [method, self](Arguments& arguments) {
     if (!self.is_markup()) return call_builtin(*method, self, arguments);
     Value result = call_builtin(*method, self, arguments);
-    if (result.is_number() || is_among("strip lstrip rstrip lower upper capitalize title", method->name)) return result;
+    if (result.is_number() ||
+        is_among("strip lstrip rstrip lower upper capitalize title", method->name))
+      return result;
     unsupported(fmt::format("{}() of a string marked safe", method->name));
   };
   return Value::function(call, self.depth());
 }
 
 Entries gather_entries(const Arguments& a) {
-  if (a.positional.size() > 1) reject("dict() and namespace() take at most one argument without a name");
+  if (a.positional.size() > 1)
+    reject("dict() and namespace() take at most one argument without a name");
   Entries entries;
   a[0].require_defined();
   if (a[0].is(Kind::kDict)) {
@@ -78,7 +88,8 @@ Entries gather_entries(const Arguments& a) {
     const Value pairs = iterate(a[0]);
     for (const Value& item : pairs.items()) {
       const Value pair = iterate(item);
-      if (pair.items().size() != 2) reject("dict() and namespace() need pairs of a key and a value");
+      if (pair.items().size() != 2)
+        reject("dict() and namespace() need pairs of a key and a value");
       set_entry(entries, pair.items()[0], pair.items()[1]);
     }
   }
@@ -104,12 +115,15 @@ Value make_range(const Value&, const Arguments& a) {
   return Value::sequence(std::move(items), Kind::kRange);
 }
 
-Value raise_exception(const Value&, const Arguments& a) { reject("{}", printable(to_string(a[0]).bytes(), 500)); }
+Value raise_exception(const Value&, const Arguments& a) {
+  reject("{}", printable(to_string(a[0]).bytes(), 500));
+}
 
 Value make_joiner(const Value&, const Arguments& a) {
   const Value separator = a[0].is(Kind::kMissing) ? Value::string(", ") : a[0];
   const auto call = [separator, used = false](Arguments& arguments) mutable {
-    if (!arguments.positional.empty() || !arguments.named.empty()) reject("a joiner takes no arguments");
+    if (!arguments.positional.empty() || !arguments.named.empty())
+      reject("a joiner takes no arguments");
     return std::exchange(used, true) ? separator : Value::string("");
   };
   return Value::function(call, separator.depth());
@@ -126,7 +140,8 @@ Value strftime_now(const Value& self, const Arguments& a) {
     at = std::min(percent + (pattern.bytes.substr(percent, 2) == "%-" ? 3 : 2), pattern.size());
     const std::string field(pattern.bytes.substr(percent, at - percent));
     if (field == "%z" || field == "%Z") continue;  // Python's datetime.now() has no zone
-    if (field.size() < 2 || std::string_view("aAbBcCdDeFgGhHIjklmMnpPRStTuUVwWxXyY%").find(field.back()) == kNowhere) {
+    if (field.size() < 2 ||
+        std::string_view("aAbBcCdDeFgGhHIjklmMnpPRStTuUVwWxXyY%").find(field.back()) == kNowhere) {
       unsupported(fmt::format("'{}' in strftime_now", printable(field)));
     }
     spend(20);
@@ -138,7 +153,8 @@ Value strftime_now(const Value& self, const Arguments& a) {
 
 constexpr Builtin kFunctions[] = {
     {"range", "_ _ _", 1, make_range},
-    {"dict", "*", 0, [](const Value&, const Arguments& a) { return Value::dict(gather_entries(a)); }},
+    {"dict", "*", 0,
+     [](const Value&, const Arguments& a) { return Value::dict(gather_entries(a)); }},
     {"raise_exception", "message", 1, raise_exception},
     {"strftime_now", "format", 1, strftime_now},
     {"joiner", "sep", 0, make_joiner},
@@ -158,24 +174,32 @@ Value call_builtin(const Builtin& builtin, const Value& self, Arguments& argumen
   if (builtin.run == nullptr) unsupported(fmt::format("'{}'", builtin.name));
   Items& values = arguments.positional;
   if (builtin.parameters != "*") {
-    const size_t most = builtin.parameters.empty() ? 0 : 1 + std::ranges::count(builtin.parameters, ' ');
-    if (values.size() > most) reject("'{}' takes at most {} arguments, but got {}", builtin.name, most, values.size());
+    const size_t most =
+        builtin.parameters.empty() ? 0 : 1 + std::ranges::count(builtin.parameters, ' ');
+    if (values.size() > most)
+      reject("'{}' takes at most {} arguments, but got {}", builtin.name, most, values.size());
     for (auto& [name, value] : arguments.named) {
-      const size_t index = name.bytes() == "_" ? kNowhere : word_index(builtin.parameters, name.bytes());
-      if (index == kNowhere) reject("'{}' has no argument named '{}'", builtin.name, printable(name.bytes()));
+      const size_t index =
+          name.bytes() == "_" ? kNowhere : word_index(builtin.parameters, name.bytes());
+      if (index == kNowhere)
+        reject("'{}' has no argument named '{}'", builtin.name, printable(name.bytes()));
       if (index >= values.size()) values.resize(index + 1);
-      if (!values[index].is(Kind::kMissing)) reject("'{}' got '{}' twice", builtin.name, name.bytes());
+      if (!values[index].is(Kind::kMissing))
+        reject("'{}' got '{}' twice", builtin.name, name.bytes());
       values[index] = std::move(value);
     }
     arguments.named.clear();
   }
   for (size_t i = 0; i < builtin.required; ++i) {
-    if (arguments[i].is(Kind::kMissing)) reject("'{}' needs {} argument(s)", builtin.name, builtin.required);
+    if (arguments[i].is(Kind::kMissing))
+      reject("'{}' needs {} argument(s)", builtin.name, builtin.required);
   }
   return builtin.run(self, arguments);
 }
 
-void no_such(std::string_view what, std::string_view name) { reject("there is no {} '{}'", what, printable(name)); }
+void no_such(std::string_view what, std::string_view name) {
+  reject("there is no {} '{}'", what, printable(name));
+}
 
 Value view_of(const Value& dict, Kind kind) {
   Items items;
@@ -190,18 +214,21 @@ Value view_of(const Value& dict, Kind kind) {
   return Value::sequence(std::move(items), kind);
 }
 
-// The sandbox makes the methods that change a list or a dict undefined, even where the dict has such a key.
+// The sandbox makes the methods that change a list or a dict undefined, even where the dict has
+// such a key.
 Value find_attribute(const Value& object, const Value& name) {
   const std::string_view word = name.bytes();
   std::string_view unimplemented;
   switch (object.kind()) {
     case Kind::kString: return bind(find_string_method(word), object);
     case Kind::kDict:
-      if (word == "pop" || word == "update" || word == "clear" || word == "popitem" || word == "setdefault") {
+      if (word == "pop" || word == "update" || word == "clear" || word == "popitem" ||
+          word == "setdefault") {
         return Value::undefined(name);
       }
       return bind(find_builtin(kDictMethods, word), object);
-    case Kind::kList: return bind(word == "copy" ? &kListCopy : find_builtin(kListMethods, word), object);
+    case Kind::kList:
+      return bind(word == "copy" ? &kListCopy : find_builtin(kListMethods, word), object);
     case Kind::kTuple: return bind(find_builtin(kListMethods, word), object);
     case Kind::kNamespace: {
       const Value* found = find_entry(object.entries(), name);
@@ -215,14 +242,18 @@ Value find_attribute(const Value& object, const Value& name) {
     case Kind::kHugeInt:
     case Kind::kFloat:
       unimplemented =
-          "real imag numerator denominator conjugate bit_length bit_count to_bytes from_bytes as_integer_ratio "
+          "real imag numerator denominator conjugate bit_length bit_count to_bytes from_bytes "
+          "as_integer_ratio "
           "is_integer hex fromhex";
       break;
     case Kind::kRange: unimplemented = "start stop step count index"; break;
-    case Kind::kFunction: unimplemented = "name arguments catch_kwargs catch_varargs caller fromkeys sep used"; break;
+    case Kind::kFunction:
+      unimplemented = "name arguments catch_kwargs catch_varargs caller fromkeys sep used";
+      break;
     default: unimplemented = object.is_sequence() ? "isdisjoint mapping send throw close" : "";
   }
-  if (is_among(unimplemented, word)) unsupported(fmt::format("'{}' of a {}", word, type_name(object)));
+  if (is_among(unimplemented, word))
+    unsupported(fmt::format("'{}' of a {}", word, type_name(object)));
   return {};
 }
 
@@ -243,7 +274,8 @@ Value Globals::find(std::string_view name) {
 void set_field(const Value& space, const Value& name, Value value) {
   if (!space.is(Kind::kNamespace)) wrong_type("a namespace to set a field of", space);
   if (name.is_string() && name.bytes().starts_with('_')) {
-    reject("a namespace's field cannot start with an underscore, as '{}' does", printable(name.bytes()));
+    reject("a namespace's field cannot start with an underscore, as '{}' does",
+           printable(name.bytes()));
   }
   auto& mapping = space.object<Mapping>();
   const size_t before = mapping.entries.size();

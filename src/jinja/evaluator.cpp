@@ -10,11 +10,15 @@
 namespace onebit::jinja {
 namespace {
 
-// The variables of one kScope. Frames live on the stack, so a macro holds a handle that is cleared when its frame ends.
+// The variables of one kScope. Frames live on the stack, so a macro holds a handle that is cleared
+// when its frame ends.
 class Frame {
  public:
   Frame(const Node& scope, Frame* outer, const Items& globals)
-      : scope_(scope), outer_(outer), globals_(globals), charge_(scope.slots.size() * sizeof(Value)) {
+      : scope_(scope),
+        outer_(outer),
+        globals_(globals),
+        charge_(scope.slots.size() * sizeof(Value)) {
     values_.resize(scope.slots.size());
     restart();
   }
@@ -60,13 +64,15 @@ enum class Flow { kOn, kBreak, kContinue };
 
 void add_named(Arguments& arguments, const Value& name, Value value) {
   if (!name.is_string()) wrong_type("a string as an argument's name", name);
-  if (find_entry(arguments.named, name) != nullptr) reject("the argument '{}' is repeated", printable(name.bytes()));
+  if (find_entry(arguments.named, name) != nullptr)
+    reject("the argument '{}' is repeated", printable(name.bytes()));
   arguments.named.emplace_back(name, std::move(value));
 }
 
 // kMissing if there is none.
 Value take_named(Arguments& arguments, const Value& name) {
-  const auto found = std::ranges::find_if(arguments.named, [&](const auto& entry) { return equal(entry.first, name); });
+  const auto found = std::ranges::find_if(
+      arguments.named, [&](const auto& entry) { return equal(entry.first, name); });
   if (found == arguments.named.end()) return {};
   Value value = std::move(found->second);
   arguments.named.erase(found);
@@ -81,10 +87,12 @@ void bind_arguments(const Node& macro, Arguments& arguments, Frame& frame) {
   const Node& kwargs = parts[4];
   Items& positional = arguments.positional;
   for (size_t i = 0; i < parameters.size(); ++i) {
-    frame.at(parameters[i].place) =
-        i < positional.size() ? std::move(positional[i]) : take_named(arguments, parameters[i].value);
+    frame.at(parameters[i].place) = i < positional.size()
+                                        ? std::move(positional[i])
+                                        : take_named(arguments, parameters[i].value);
   }
-  positional.erase(positional.begin(), positional.begin() + std::min(std::ssize(parameters), std::ssize(positional)));
+  positional.erase(positional.begin(),
+                   positional.begin() + std::min(std::ssize(parameters), std::ssize(positional)));
   if (caller.present()) frame.at(caller.place) = take_named(arguments, caller.value);
   if (kwargs.present()) {
     frame.at(kwargs.place) = Value::dict(std::move(arguments.named));
@@ -95,12 +103,13 @@ void bind_arguments(const Node& macro, Arguments& arguments, Frame& frame) {
   if (varargs.present()) {
     frame.at(varargs.place) = Value::sequence(std::move(positional), Kind::kTuple);
   } else if (!positional.empty()) {
-    reject("the macro '{}' takes at most {} arguments", printable(macro.value.bytes()), parameters.size());
+    reject("the macro '{}' takes at most {} arguments", printable(macro.value.bytes()),
+           parameters.size());
   }
 }
 
-// The functions marked noinline keep their locals out of the two that recurse most, so that kMaxRunDepth levels fit a
-// small stack.
+// The functions marked noinline keep their locals out of the two that recurse most, so that
+// kMaxRunDepth levels fit a small stack.
 class Evaluator {
  public:
   explicit Evaluator(const Items& globals) : globals_(globals) {}
@@ -113,7 +122,9 @@ class Evaluator {
     const std::vector<Node>& children = node.children;
     switch (node.kind) {
       case NodeKind::kPrint: append_str(out, value_of(children[0], frame)); return Flow::kOn;
-      case NodeKind::kSet: assign(children[1], value_of(children[0], frame), frame); return Flow::kOn;
+      case NodeKind::kSet:
+        assign(children[1], value_of(children[0], frame), frame);
+        return Flow::kOn;
       case NodeKind::kIf:
         for (size_t i = 0; i < children.size(); i += 2) {
           if (i + 1 == children.size()) return run(children[i], frame, out);
@@ -143,7 +154,8 @@ class Evaluator {
       assign(condition.children[0], item, inner);
       return is_true(value_of(condition.children[1], inner));
     };
-    LoopState loop(value_of(node.children[0], frame), condition.present() ? LoopState::Filter(passes) : nullptr);
+    LoopState loop(value_of(node.children[0], frame),
+                   condition.present() ? LoopState::Filter(passes) : nullptr);
     Frame inner(scope, &frame, globals_);
     bool finished_a_pass = false;  // as in Jinja2, `else` also runs if every pass was cut short
     while (loop.advance()) {
@@ -189,7 +201,8 @@ class Evaluator {
       const Nesting nesting;
       const Value parts = iterate(value);
       const size_t count = target.children.size();
-      if (parts.items().size() != count) reject("cannot unpack {} values into {}", parts.items().size(), count);
+      if (parts.items().size() != count)
+        reject("cannot unpack {} values into {}", parts.items().size(), count);
       spend(count);
       for (size_t i = 0; i < count; ++i) assign(target.children[i], parts.items()[i], frame);
     } else {
@@ -239,7 +252,8 @@ class Evaluator {
       case NodeKind::kItem: return get_item(a, b);
       case NodeKind::kNot: return Value::boolean(!is_true(a));
       case NodeKind::kNegative: return negate(a);
-      case NodeKind::kPositive: return a.is_integer() ? Value::integer(a.as_integer()) : Value::real(a.as_real());
+      case NodeKind::kPositive:
+        return a.is_integer() ? Value::integer(a.as_integer()) : Value::real(a.as_real());
       default: return compute(node.op, a, b);
     }
   }
@@ -251,10 +265,12 @@ class Evaluator {
     for (const Node& child : node.children) items.push_back(value_of(child, frame));
     line_ = node.line;
     if (node.kind != NodeKind::kDict) {
-      return Value::sequence(std::move(items), node.kind == NodeKind::kList ? Kind::kList : Kind::kTuple);
+      return Value::sequence(std::move(items),
+                             node.kind == NodeKind::kList ? Kind::kList : Kind::kTuple);
     }
     Entries entries;
-    for (size_t i = 0; i < items.size(); i += 2) set_entry(entries, items[i], std::move(items[i + 1]));
+    for (size_t i = 0; i < items.size(); i += 2)
+      set_entry(entries, items[i], std::move(items[i + 1]));
     return Value::dict(std::move(entries));
   }
 
@@ -280,8 +296,8 @@ class Evaluator {
   }
 
   [[gnu::noinline]] void add_argument(const Node& node, Frame& frame, Arguments& arguments) {
-    const bool is_plain =
-        node.kind != NodeKind::kNamed && node.kind != NodeKind::kSpread && node.kind != NodeKind::kSpreadNamed;
+    const bool is_plain = node.kind != NodeKind::kNamed && node.kind != NodeKind::kSpread &&
+                          node.kind != NodeKind::kSpreadNamed;
     Value value = value_of(is_plain ? node : node.children[0], frame);
     if (is_plain) {
       arguments.positional.push_back(std::move(value));
@@ -290,7 +306,8 @@ class Evaluator {
     } else if (node.kind == NodeKind::kSpread) {
       const Value all = iterate(value);
       spend(all.items().size());
-      arguments.positional.insert(arguments.positional.end(), all.items().begin(), all.items().end());
+      arguments.positional.insert(arguments.positional.end(), all.items().begin(),
+                                  all.items().end());
     } else {
       if (!value.is(Kind::kDict)) wrong_type("a dict after **", value);
       for (const auto& [name, item] : value.entries()) add_named(arguments, name, item);
@@ -303,10 +320,12 @@ class Evaluator {
   [[gnu::noinline]] Value call(const Node& node, Frame& frame) {
     const Value subject = value_of(node.children[0], frame);
     Arguments arguments;
-    for (size_t i = 1; i < node.children.size(); ++i) add_argument(node.children[i], frame, arguments);
+    for (size_t i = 1; i < node.children.size(); ++i)
+      add_argument(node.children[i], frame, arguments);
     line_ = node.line;
     if (node.kind != NodeKind::kCall) {
-      if (node.builtin == nullptr) no_such(node.kind == NodeKind::kFilter ? "filter" : "test", node.value.bytes());
+      if (node.builtin == nullptr)
+        no_such(node.kind == NodeKind::kFilter ? "filter" : "test", node.value.bytes());
       return call_builtin(*node.builtin, subject, arguments);
     }
     if (!subject.is(Kind::kFunction)) wrong_type("a function", subject);
@@ -317,7 +336,8 @@ class Evaluator {
 
   [[gnu::noinline]] Value macro(const Node& node, Frame& frame) {
     return Value::function([this, &node, home = frame.handle()](Arguments& arguments) {
-      if (*home == nullptr) unsupported("calling a macro after the block that defines it has ended");
+      if (*home == nullptr)
+        unsupported("calling a macro after the block that defines it has ended");
       const Node& scope = node.children[0];
       Frame inner(scope, *home, globals_);
       bind_arguments(node, arguments, inner);

@@ -42,13 +42,16 @@ const Spelling* find_operator(const Token& token) {
   return found == std::end(kOperators) ? nullptr : found;
 }
 
-Node constant(int line, Value value) { return {.kind = NodeKind::kConstant, .line = line, .value = std::move(value)}; }
+Node constant(int line, Value value) {
+  return {.kind = NodeKind::kConstant, .line = line, .value = std::move(value)};
+}
 
 }  // namespace
 
 void adopt(Node& parent, Node child) {
   if (child.height >= kMaxTreeHeight) {
-    fail_at(parent.line, fmt::format("operators and blocks chain deeper than the limit of {}", kMaxTreeHeight));
+    fail_at(parent.line,
+            fmt::format("operators and blocks chain deeper than the limit of {}", kMaxTreeHeight));
   }
   parent.height = std::max(parent.height, child.height + 1);
   parent.children.push_back(std::move(child));
@@ -60,18 +63,22 @@ Node named_node(NodeKind kind, int line, std::string_view name) {
 
 ExpressionParser::Level::Level(ExpressionParser& parser) : nesting_(parser.nesting_) {
   if (nesting_ == kMaxSourceNesting) {
-    fail_at(parser.line(), fmt::format("brackets and blocks nest deeper than the limit of {}", kMaxSourceNesting));
+    fail_at(parser.line(),
+            fmt::format("brackets and blocks nest deeper than the limit of {}", kMaxSourceNesting));
   }
   ++nesting_;
 }
 
-const Token& ExpressionParser::peek(size_t ahead) const { return tokens_[std::min(next_ + ahead, tokens_.size() - 1)]; }
+const Token& ExpressionParser::peek(size_t ahead) const {
+  return tokens_[std::min(next_ + ahead, tokens_.size() - 1)];
+}
 
 const Token& ExpressionParser::take() { return tokens_[std::min(next_++, tokens_.size() - 1)]; }
 
 bool ExpressionParser::sees(std::string_view word, size_t ahead) const {
   const Token& token = peek(ahead);
-  return (token.kind == TokenKind::kName || token.kind == TokenKind::kOperator) && token.text == word;
+  return (token.kind == TokenKind::kName || token.kind == TokenKind::kOperator) &&
+         token.text == word;
 }
 
 bool ExpressionParser::skip(std::string_view word) {
@@ -100,7 +107,8 @@ Node ExpressionParser::expression(bool conditional) {
     Node condition = logical(NodeKind::kOr);
     Node otherwise = skip("else") ? expression() : Node{};
     const int start = node.line;
-    node = make_node(NodeKind::kConditional, start, std::move(condition), std::move(node), std::move(otherwise));
+    node = make_node(NodeKind::kConditional, start, std::move(condition), std::move(node),
+                     std::move(otherwise));
   }
   return node;
 }
@@ -109,7 +117,8 @@ Node ExpressionParser::tuple(bool conditional) {
   Node first = expression(conditional);
   if (!sees(",")) return first;
   Node node = make_node(NodeKind::kTuple, line(), std::move(first));
-  while (skip(",") && !sees(")") && peek().kind != TokenKind::kCloseTag && peek().kind != TokenKind::kClosePrint) {
+  while (skip(",") && !sees(")") && peek().kind != TokenKind::kCloseTag &&
+         peek().kind != TokenKind::kClosePrint) {
     adopt(node, expression(conditional));
   }
   return node;
@@ -147,7 +156,8 @@ Node ExpressionParser::comparison() {
 // All of these, ** too, group from the left.
 Node ExpressionParser::binary(int precedence) {
   Node node = unary(true);
-  for (const Spelling* sign = nullptr; (sign = find_operator(peek())) != nullptr && sign->precedence >= precedence;) {
+  for (const Spelling* sign = nullptr;
+       (sign = find_operator(peek())) != nullptr && sign->precedence >= precedence;) {
     const int at = take().line;
     node = make_node(NodeKind::kBinary, at, std::move(node), binary(sign->precedence + 1));
     node.op = sign->op;
@@ -160,7 +170,8 @@ Node ExpressionParser::unary(bool with_filters) {
   if (sees("-") || sees("+")) {
     const Level level(*this);
     const Token& sign = take();
-    node = make_node(sign.text == "-" ? NodeKind::kNegative : NodeKind::kPositive, sign.line, unary(false));
+    node = make_node(sign.text == "-" ? NodeKind::kNegative : NodeKind::kPositive, sign.line,
+                     unary(false));
   } else {
     node = postfix(primary());
   }
@@ -207,10 +218,11 @@ Node ExpressionParser::number() {
   const int base = prefix == 'x' ? 16 : (prefix == 'o' ? 8 : (prefix == 'b' ? 2 : 10));
   double real = 0;
   uint64_t whole = 0;
-  const auto read =
-      is_float ? read_real(begin, end, real) : std::from_chars(begin + (base == 10 ? 0 : 2), end, whole, base);
+  const auto read = is_float ? read_real(begin, end, real)
+                             : std::from_chars(begin + (base == 10 ? 0 : 2), end, whole, base);
   if (read.ec != std::errc() || read.ptr != end) {
-    fail_at(token.line, fmt::format("the number {} is malformed or out of range", printable(token.text, 40)));
+    fail_at(token.line,
+            fmt::format("the number {} is malformed or out of range", printable(token.text, 40)));
   }
   return constant(token.line, is_float ? Value::real(real) : Value::unsigned_integer(whole));
 }
@@ -279,7 +291,8 @@ Node ExpressionParser::test(Node input) {
   const bool sees_operand = peek().kind >= TokenKind::kName && peek().kind <= TokenKind::kFloat;
   if (sees("(")) {
     node = with_arguments(std::move(node));
-  } else if ((sees_operand || sees("[") || sees("{")) && !sees("else") && !sees("or") && !sees("and")) {
+  } else if ((sees_operand || sees("[") || sees("{")) && !sees("else") && !sees("or") &&
+             !sees("and")) {
     if (sees("is")) fail_at(line(), "tests cannot be chained with 'is'");
     adopt(node, postfix(primary()));
   }

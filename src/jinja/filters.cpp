@@ -16,11 +16,14 @@ namespace {
 using Self = const Value&;
 using Args = const Arguments&;
 
-Value or_else(const Value& value, const Value& absent) { return value.is(Kind::kMissing) ? absent : value; }
+Value or_else(const Value& value, const Value& absent) {
+  return value.is(Kind::kMissing) ? absent : value;
+}
 
 Value spaces(const Value& width) {
-  return width.is_string() ? width
-                           : compute(Operator::kMultiply, Value::string(" "), Value::integer(width.as_integer()));
+  return width.is_string()
+             ? width
+             : compute(Operator::kMultiply, Value::string(" "), Value::integer(width.as_integer()));
 }
 
 Value default_filter(Self self, Args a) {
@@ -63,7 +66,8 @@ Value title(Self self, Args) {
   const Value string = to_string(self);
   const TextView text = string.text();
   const auto is_break = [&](size_t at) {
-    return is_space(decode_char(text.bytes, at)) || std::string_view("-({[<").find(text.bytes[at]) != kNowhere;
+    return is_space(decode_char(text.bytes, at)) ||
+           std::string_view("-({[<").find(text.bytes[at]) != kNowhere;
   };
   Text out;
   for (size_t at = 0, end = 0; at < text.size(); at = end) {
@@ -80,10 +84,12 @@ Value truncate_filter(Self self, Args a) {
   const Value end = or_else(a[2], Value::string("..."));
   const int64_t leeway = a[3].is_given() ? a[3].as_integer() : 5;
   const auto end_size = static_cast<int64_t>(count_chars(end.bytes()));
-  if (most < end_size || leeway < 0) reject("truncate needs room for its ending, and a leeway that is not negative");
+  if (most < end_size || leeway < 0)
+    reject("truncate needs room for its ending, and a leeway that is not negative");
   if (static_cast<int64_t>(length_of(self)) - most <= leeway) return self;
   Value kept = get_slice(self, {}, Value::integer(most - end_size), {});
-  if (!is_true(a[1])) kept = kept.substring(0, std::min(find_last_text(kept.bytes(), " "), kept.bytes().size()));
+  if (!is_true(a[1]))
+    kept = kept.substring(0, std::min(find_last_text(kept.bytes(), " "), kept.bytes().size()));
   return compute(Operator::kAdd, kept, end);
 }
 
@@ -93,30 +99,38 @@ Value word_count(Self self, Args) {
   bool inside = false;
   for (size_t at = 0; at < string.bytes().size(); at = next_char(string.bytes(), at)) {
     const int32_t code = decode_char(string.bytes(), at);
-    const bool in_word = code == '_' || is_letter(code) || is_decimal(code) || is_other_number(code);
+    const bool in_word =
+        code == '_' || is_letter(code) || is_decimal(code) || is_other_number(code);
     if (!std::exchange(inside, in_word) && in_word) ++words;
   }
   return Value::integer(words);
 }
 
 Value format(Self self, Args a) {
-  if (!a.positional.empty() && !a.named.empty()) reject("format takes arguments by position or by name, not both");
-  return format_percent(to_string(self),
-                        a.named.empty() ? Value::sequence(a.positional, Kind::kTuple) : Value::dict(a.named));
+  if (!a.positional.empty() && !a.named.empty())
+    reject("format takes arguments by position or by name, not both");
+  return format_percent(to_string(self), a.named.empty()
+                                             ? Value::sequence(a.positional, Kind::kTuple)
+                                             : Value::dict(a.named));
 }
 
 Value replace_filter(Self self, Args a) {
-  return replace(to_string(self), to_string(a[0]), to_string(a[1]), a[2].is_given() ? a[2] : Value());
+  return replace(to_string(self), to_string(a[0]), to_string(a[1]),
+                 a[2].is_given() ? a[2] : Value());
 }
 
-// A number's text as from_chars reads it: without space around it, a plus sign, or underscores between digits.
+// A number's text as from_chars reads it: without space around it, a plus sign, or underscores
+// between digits.
 std::string plain_number(const Value& string) {
   const Value stripped = strip(string, {});
   const std::string_view text = stripped.bytes();
-  const auto is_digit_at = [&](size_t at) { return at < text.size() && text[at] >= '0' && text[at] <= '9'; };
+  const auto is_digit_at = [&](size_t at) {
+    return at < text.size() && text[at] >= '0' && text[at] <= '9';
+  };
   std::string plain;
   for (size_t at = 0; at < text.size(); at = next_char(text, at)) {
-    if (!is_digit_at(at) && is_decimal(decode_char(text, at))) unsupported("reading digits that are not ASCII");
+    if (!is_digit_at(at) && is_decimal(decode_char(text, at)))
+      unsupported("reading digits that are not ASCII");
     if (text[at] == '_' && is_digit_at(at - 1) && is_digit_at(at + 1)) continue;
     if (at > 0 || text[at] != '+' || text.starts_with("+-")) plain += text[at];
   }
@@ -133,7 +147,9 @@ std::optional<T> read_number(std::string_view text, Base... base) {
       return std::from_chars(text.data(), text.data() + text.size(), number, base...);
     }
   }();
-  if (error == std::errc::invalid_argument || end != text.data() + text.size() || text.ends_with(')')) return {};
+  if (error == std::errc::invalid_argument || end != text.data() + text.size() ||
+      text.ends_with(')'))
+    return {};
   if (error != std::errc()) unsupported("reading a number this large or this small");
   return number;
 }
@@ -159,11 +175,13 @@ Value to_int(Self self, Args a) {
       if (text.find('_') != kNowhere) unsupported("an underscore in a number that is not decimal");
       const size_t at = text.starts_with('-') ? 1 : 0;
       const char letter = base == 16 ? 'x' : (base == 8 ? 'o' : 'b');
-      if (text.size() > at + 2 && text[at] == '0' && (text[at + 1] | 0x20) == letter && text[at + 2] != '-') {
+      if (text.size() > at + 2 && text[at] == '0' && (text[at + 1] | 0x20) == letter &&
+          text[at + 2] != '-') {
         text.erase(at, 2);
       }
     }
-    if (const auto whole = read_number<int64_t>(text, static_cast<int>(base))) return Value::integer(*whole);
+    if (const auto whole = read_number<int64_t>(text, static_cast<int>(base)))
+      return Value::integer(*whole);
     const auto real = read_number<double>(plain_number(self));
     if (real && std::isfinite(*real)) return whole_part(*real);
   }
@@ -182,11 +200,13 @@ Value round_filter(Self self, Args a) {
   if (method != "ceil" && method != "floor") reject("round's method must be common, ceil or floor");
   const Value scale = compute(Operator::kPower, Value::integer(10), Value::integer(digits));
   const double scaled = self.as_real() * scale.as_real();
-  return compute(Operator::kDivide, whole_part(method == "ceil" ? std::ceil(scaled) : std::floor(scaled)), scale);
+  return compute(Operator::kDivide,
+                 whole_part(method == "ceil" ? std::ceil(scaled) : std::floor(scaled)), scale);
 }
 
 Value absolute(Self self, Args) {
-  if (self.is_integer()) return self.as_integer() < 0 ? negate(self) : Value::integer(self.as_integer());
+  if (self.is_integer())
+    return self.as_integer() < 0 ? negate(self) : Value::integer(self.as_integer());
   return Value::real(std::abs(self.as_real()));
 }
 

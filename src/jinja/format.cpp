@@ -46,8 +46,11 @@ class Cursor {
   size_t at_;
 };
 
-void append_padded(Text& out, std::string_view sign, TextView body, const Spec& spec, char own_align) {
-  const int64_t gap = spec.width == 0 ? 0 : spec.width - static_cast<int64_t>(sign.size() + count_chars(body.bytes));
+void append_padded(Text& out, std::string_view sign, TextView body, const Spec& spec,
+                   char own_align) {
+  const int64_t gap =
+      spec.width == 0 ? 0
+                      : spec.width - static_cast<int64_t>(sign.size() + count_chars(body.bytes));
   const char align = spec.align != 0 ? spec.align : own_align;
   const int64_t before = align == '<' ? 0 : (align == '^' ? gap / 2 : gap);
   if (align == '=') out.append(sign);
@@ -58,7 +61,8 @@ void append_padded(Text& out, std::string_view sign, TextView body, const Spec& 
 }
 
 void append_string(Text& out, TextView text, const Spec& spec) {
-  if (spec.precision >= 0) text = text.part(0, std::min(locate_char(text.bytes, spec.precision), text.size()));
+  if (spec.precision >= 0)
+    text = text.part(0, std::min(locate_char(text.bytes, spec.precision), text.size()));
   append_padded(out, "", text, spec, '<');
 }
 
@@ -69,12 +73,13 @@ void append_number(Text& out, const Value& value, const Spec& spec) {
   if (std::string_view("dxXob").find(spec.type) != kNowhere) {
     if (spec.precision >= 0) unsupported("a precision in the format of an integer");
     const auto bits = static_cast<uint64_t>(value.as_integer());
-    digits = fmt::format(fmt::runtime(std::string("{:") + spec.type + "}"), negative ? 0 - bits : bits);
+    digits =
+        fmt::format(fmt::runtime(std::string("{:") + spec.type + "}"), negative ? 0 - bits : bits);
   } else if (std::string_view("feEgG").find(spec.type) != kNowhere) {
     if (spec.precision > 100) unsupported("a precision above 100");
     spend(100);
-    digits = fmt::format(fmt::runtime(std::string("{:.{}") + spec.type + "}"), std::abs(value.as_real()),
-                         spec.precision < 0 ? 6 : spec.precision);
+    digits = fmt::format(fmt::runtime(std::string("{:.{}") + spec.type + "}"),
+                         std::abs(value.as_real()), spec.precision < 0 ? 6 : spec.precision);
   } else if (spec.type == 0 && spec.precision < 0) {
     digits = to_string(Value::real(std::abs(value.as_real()))).bytes();
   } else {
@@ -126,8 +131,10 @@ void append_with_brace_spec(Text& out, const Value& value, std::string_view text
   spec.width = cursor.take_number();
   if (cursor.take(".") != 0) spec.precision = cursor.take_number();
   spec.type = cursor.take("sdxXobfeEgG");
-  if (!cursor.done() || text.back() == '.') unsupported(fmt::format("the format '{}'", printable(text)));
-  if (value.is_string() && (spec.type == 0 || spec.type == 's') && spec.sign == 0 && spec.align != '=') {
+  if (!cursor.done() || text.back() == '.')
+    unsupported(fmt::format("the format '{}'", printable(text)));
+  if (value.is_string() && (spec.type == 0 || spec.type == 's') && spec.sign == 0 &&
+      spec.align != '=') {
     return append_string(out, value.text(), spec);
   }
   if (spec.type == 0 && value.is_integer()) spec.type = 'd';
@@ -141,7 +148,8 @@ class FieldSource {
 
   const Value& get(const Value& field) {
     const std::string_view name = field.bytes();
-    if (name.find_first_of(".[") != kNowhere) unsupported("an attribute or index in a format's field");
+    if (name.find_first_of(".[") != kNowhere)
+      unsupported("an attribute or index in a format's field");
     Cursor cursor(name);
     const int number = cursor.take_number();
     const Value* value = nullptr;
@@ -152,7 +160,8 @@ class FieldSource {
     } else {
       value = find_entry(arguments_.named, field);
     }
-    if (value == nullptr || value->is(Kind::kMissing)) reject("format has no argument for {{{}}}", printable(name));
+    if (value == nullptr || value->is(Kind::kMissing))
+      reject("format has no argument for {{{}}}", printable(name));
     return *value;
   }
 
@@ -211,12 +220,15 @@ Value format_percent(const Value& pattern, const Value& values) {
     if (spec.type == 's' || spec.type == 'r') {
       append_string(out, (spec.type == 's' ? to_string(*value) : repr_of(*value)).text(), spec);
     } else {
-      append_number(out, spec.type == 'd' && value->is(Kind::kFloat) ? whole_part(value->as_real()) : *value, spec);
+      append_number(
+          out, spec.type == 'd' && value->is(Kind::kFloat) ? whole_part(value->as_real()) : *value,
+          spec);
     }
     at = cursor.at();
   }
   // Python lets anything with [] but a tuple or a string go unused.
-  const bool may_be_unused = values.is(Kind::kDict) || values.is(Kind::kList) || values.is(Kind::kUndefined);
+  const bool may_be_unused =
+      values.is(Kind::kDict) || values.is(Kind::kList) || values.is(Kind::kUndefined);
   if (used < list.items().size() && !may_be_unused) reject("too many arguments for the % format");
   out.append(text.part(at, text.size()));
   return Value::string(std::move(out));

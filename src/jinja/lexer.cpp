@@ -52,9 +52,13 @@ class Lexer {
   bool is_one_of(size_t at, std::string_view set) const {
     return at < source_.size() && set.find(source_[at]) != kNowhere;
   }
-  bool has(size_t at, std::string_view text) const { return source_.substr(at, text.size()) == text; }
+  bool has(size_t at, std::string_view text) const {
+    return source_.substr(at, text.size()) == text;
+  }
   size_t after_opening(size_t open) const { return open + (is_one_of(open + 2, "-+") ? 3 : 2); }
-  void add(TokenKind kind, std::string_view text) { tokens_.push_back({kind, line_, std::string(text)}); }
+  void add(TokenKind kind, std::string_view text) {
+    tokens_.push_back({kind, line_, std::string(text)});
+  }
 
   void advance_to(size_t at) {
     line_ += static_cast<int>(std::ranges::count(source_.substr(at_, at - at_), '\n'));
@@ -69,7 +73,8 @@ class Lexer {
     } else if (open != kNowhere && !is_one_of(open + 2, "+") && source_[open + 1] != '{') {
       const size_t line_start = text.rfind('\n') + 1;
       const bool starts_line = line_start > 0 || at_ == 0 || source_[at_ - 1] == '\n';
-      if (starts_line && skip_space(text, line_start) == text.size()) text = text.substr(0, line_start);
+      if (starts_line && skip_space(text, line_start) == text.size())
+        text = text.substr(0, line_start);
     }
     if (!text.empty()) add(TokenKind::kText, text);
     advance_to(std::min(open, source_.size()));
@@ -116,7 +121,8 @@ class Lexer {
     add(prints ? TokenKind::kOpenPrint : TokenKind::kOpenTag, prints ? "{{" : "{%");
     for (int brackets = 0;;) {
       advance_to(skip_space(source_, at_));
-      if (at_ == source_.size()) fail_at(first_line, fmt::format("a tag or a bracket is not closed by '{}'", closing));
+      if (at_ == source_.size())
+        fail_at(first_line, fmt::format("a tag or a bracket is not closed by '{}'", closing));
       if (const size_t end = match_closing(at_, closing); end != kNowhere && brackets <= 0) {
         add(prints ? TokenKind::kClosePrint : TokenKind::kCloseTag, closing);
         return advance_to(end);
@@ -144,7 +150,8 @@ class Lexer {
     if (source_[at_ - 1] != '.') {  // as in a.0.1
       if (is_one_of(end, ".") && is_one_of(end + 1, kDigits)) end = skip_digits(end + 1, kDigits);
       const size_t exponent = end + (is_one_of(end + 1, "+-") ? 2 : 1);
-      if (is_one_of(end, "eE") && is_one_of(exponent, kDigits)) end = skip_digits(exponent, kDigits);
+      if (is_one_of(end, "eE") && is_one_of(exponent, kDigits))
+        end = skip_digits(exponent, kDigits);
     }
     const bool is_float = end != whole;
     if (!is_float && source_[at_] == '0') {
@@ -179,7 +186,8 @@ class Lexer {
       return at + 1;
     }
     if (letter == 'N' || decode_char(source_, at) >= 0x80) {
-      fail_at(line_, "a backslash before N, or before a character that is not ASCII, is not supported",
+      fail_at(line_,
+              "a backslash before N, or before a character that is not ASCII, is not supported",
               ErrorCode::kUnsupported);
     }
     const bool octal = is_one_of(at, "01234567");
@@ -191,7 +199,8 @@ class Lexer {
     const std::string_view digits = source_.substr(octal ? at : at + 1, count);
     uint32_t code = 0;
     const size_t used =
-        std::from_chars(digits.data(), digits.data() + digits.size(), code, octal ? 8 : 16).ptr - digits.data();
+        std::from_chars(digits.data(), digits.data() + digits.size(), code, octal ? 8 : 16).ptr -
+        digits.data();
     if ((!octal && used != count) || code > 0x10FFFF || (code >= 0xD800 && code <= 0xDFFF)) {
       fail_at(line_, "an escape in a string names no character");
     }
@@ -201,17 +210,19 @@ class Lexer {
 
   void read_name_or_operator() {
     size_t end = at_;
-    while (end < source_.size() &&
-           (source_[end] == '_' || is_one_of(end, kDigits) || is_letter(decode_char(source_, end)))) {
+    while (end < source_.size() && (source_[end] == '_' || is_one_of(end, kDigits) ||
+                                    is_letter(decode_char(source_, end)))) {
       end = next_char(source_, end);
     }
     const bool is_name = end != at_;
     if (!is_name) {
       end = next_char(source_, at_);
       if (!is_one_of(at_, "+-*/%~[](){}=<>.:|,") && !has(at_, "!=")) {
-        fail_at(line_, fmt::format("unexpected character '{}'", printable(source_.substr(at_, end - at_))));
+        fail_at(line_, fmt::format("unexpected character '{}'",
+                                   printable(source_.substr(at_, end - at_))));
       }
-      if (has(at_, "**") || has(at_, "//") || (is_one_of(at_, "=!<>") && is_one_of(at_ + 1, "="))) ++end;
+      if (has(at_, "**") || has(at_, "//") || (is_one_of(at_, "=!<>") && is_one_of(at_ + 1, "=")))
+        ++end;
     }
     add(is_name ? TokenKind::kName : TokenKind::kOperator, source_.substr(at_, end - at_));
     at_ = end;
@@ -225,8 +236,12 @@ class Lexer {
 
 }  // namespace
 
-std::vector<Token> tokenize(std::string_view source) { return Lexer(normalize_lines(source)).run(); }
+std::vector<Token> tokenize(std::string_view source) {
+  return Lexer(normalize_lines(source)).run();
+}
 
-void fail_at(int line, std::string_view message, ErrorCode code) { fail(code, "template line {}: {}", line, message); }
+void fail_at(int line, std::string_view message, ErrorCode code) {
+  fail(code, "template line {}: {}", line, message);
+}
 
 }  // namespace onebit::jinja

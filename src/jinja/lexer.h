@@ -32,6 +32,7 @@ struct Token {
 // Drops comments and applies all rules on white space. The last token is kEnd.
 std::vector<Token> tokenize(std::string_view source);
 
-[[noreturn]] void fail_at(int line, std::string_view message, ErrorCode code = ErrorCode::kBadInput);
+[[noreturn]] void fail_at(int line, std::string_view message,
+                          ErrorCode code = ErrorCode::kBadInput);
 
 }  // namespace onebit::jinja

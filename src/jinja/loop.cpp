@@ -18,7 +18,8 @@ bool LoopState::reaches(int64_t index) {
   while (static_cast<int64_t>(passed_.size()) <= index && position_ < source_.items().size()) {
     spend();
     const size_t position = position_++;
-    if (!filter_ || filter_(source_.items()[position])) passed_.push_back(static_cast<uint32_t>(position));
+    if (!filter_ || filter_(source_.items()[position]))
+      passed_.push_back(static_cast<uint32_t>(position));
   }
   return index < static_cast<int64_t>(passed_.size());
 }
@@ -42,10 +43,12 @@ Value LoopState::attribute(const Value& name) {
   if (word == "depth") return Value::integer(1);
   if (word == "depth0") return Value::integer(0);
   if (word != "cycle" && word != "changed") return {};
-  return Value::function([this, variable = variable_, cycles = word == "cycle"](Arguments& arguments) {
-    if (!variable.object<Loop>().attribute) unsupported("using 'loop' after its loop has ended");
-    return call(cycles, arguments);
-  });
+  return Value::function(
+      [this, variable = variable_, cycles = word == "cycle"](Arguments& arguments) {
+        if (!variable.object<Loop>().attribute)
+          unsupported("using 'loop' after its loop has ended");
+        return call(cycles, arguments);
+      });
 }
 
 Value LoopState::call(bool cycles, Arguments& arguments) {

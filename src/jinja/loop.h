@@ -6,7 +6,8 @@
 
 namespace onebit::jinja {
 
-// A `for` loop under way. Its filter sees an item only when the loop, or a look ahead such as loop.last, reaches it.
+// A `for` loop under way. Its filter sees an item only when the loop, or a look ahead such as
+// loop.last, reaches it.
 class LoopState {
  public:
   using Filter = std::function<bool(const Value&)>;  // may be empty

@@ -24,7 +24,8 @@ Value compute_reals(Operator op, double a, double b) {
   if (op == Operator::kMultiply) return Value::real(a * b);
   if (op == Operator::kPower) {
     const double power = std::pow(a, b);
-    if (std::isfinite(a) && std::isfinite(b) && !std::isfinite(power)) reject("the power is no finite real number");
+    if (std::isfinite(a) && std::isfinite(b) && !std::isfinite(power))
+      reject("the power is no finite real number");
     return Value::real(power);
   }
   if (b == 0) reject("division by zero");
@@ -55,7 +56,8 @@ Value compute_integers(Operator op, int64_t a, int64_t b) {
   } else if (b == 0) {
     reject("division by zero");
   } else if (b == -1) {
-    return op == Operator::kModulo ? Value::integer(0) : compute_integers(Operator::kSubtract, 0, a);
+    return op == Operator::kModulo ? Value::integer(0)
+                                   : compute_integers(Operator::kSubtract, 0, a);
   } else {
     const int64_t borrow = a % b != 0 && (a < 0) != (b < 0) ? 1 : 0;
     result = op == Operator::kModulo ? a % b + borrow * b : a / b - borrow;
@@ -64,7 +66,9 @@ Value compute_integers(Operator op, int64_t a, int64_t b) {
   return Value::integer(result);
 }
 
-bool is_list_or_tuple(const Value& value) { return value.is(Kind::kList) || value.is(Kind::kTuple); }
+bool is_list_or_tuple(const Value& value) {
+  return value.is(Kind::kList) || value.is(Kind::kTuple);
+}
 
 Value repeat(const Value& value, int64_t count) {
   const size_t size = value.is_string() ? value.bytes().size() : value.items().size();
@@ -81,19 +85,22 @@ Value repeat(const Value& value, int64_t count) {
   }
   Items items;
   items.reserve(size * count);
-  for (int64_t i = 0; i < count; ++i) items.insert(items.end(), value.items().begin(), value.items().end());
+  for (int64_t i = 0; i < count; ++i)
+    items.insert(items.end(), value.items().begin(), value.items().end());
   return Value::sequence(std::move(items), value.kind());
 }
 
 Value add(const Value& a, const Value& b) {
   if (a.is_string() && b.is_string()) {
-    if (a.is_markup() || b.is_markup()) return escape_html(a).joined_with(escape_html(b).text()).with_markup(true);
+    if (a.is_markup() || b.is_markup())
+      return escape_html(a).joined_with(escape_html(b).text()).with_markup(true);
     return a.joined_with(b.text());
   }
   if (!is_list_or_tuple(a) || a.kind() != b.kind()) mismatch(Operator::kAdd, a, b);
   Items items;
   items.reserve(a.items().size() + b.items().size());
-  for (const Value* part : {&a, &b}) items.insert(items.end(), part->items().begin(), part->items().end());
+  for (const Value* part : {&a, &b})
+    items.insert(items.end(), part->items().begin(), part->items().end());
   return Value::sequence(std::move(items), a.kind());
 }
 
@@ -110,7 +117,8 @@ bool contains(const Value& container, const Value& item) {
   if (!container.is_sequence()) mismatch(Operator::kIn, item, container);
   auto& sequence = container.object<Sequence>();
   size_t from_start = 0;
-  for (size_t& next = container.is(Kind::kGenerator) ? sequence.consumed : from_start; next < sequence.items.size();) {
+  for (size_t& next = container.is(Kind::kGenerator) ? sequence.consumed : from_start;
+       next < sequence.items.size();) {
     if (equal(sequence.items[next++], item)) return true;
   }
   return false;
@@ -137,7 +145,8 @@ Value find_item(const Value& object, const Value& key) {
   }
   if (!object.is_indexed()) return {};
   const auto size = static_cast<int64_t>(object.items().size());
-  return index < -size || index >= size ? Value() : object.items()[index < 0 ? index + size : index];
+  return index < -size || index >= size ? Value()
+                                        : object.items()[index < 0 ? index + size : index];
 }
 
 size_t string_bound(std::string_view text, const Value& index, size_t absent) {
@@ -151,7 +160,8 @@ size_t string_bound(std::string_view text, const Value& index, size_t absent) {
 
 Value compute(Operator op, const Value& a, const Value& b) {
   if (op == Operator::kConcatenate) return to_string(a).joined_with(to_string(b).text());
-  if (a.is_integer() && b.is_integer() && op != Operator::kDivide && (op != Operator::kPower || b.as_integer() >= 0)) {
+  if (a.is_integer() && b.is_integer() && op != Operator::kDivide &&
+      (op != Operator::kPower || b.as_integer() >= 0)) {
     return compute_integers(op, a.as_integer(), b.as_integer());
   }
   if (a.is_number() && b.is_number()) return compute_reals(op, a.as_real(), b.as_real());
@@ -165,12 +175,14 @@ Value compute(Operator op, const Value& a, const Value& b) {
 }
 
 bool compare(Operator op, const Value& a, const Value& b) {
-  if (op == Operator::kEqual || op == Operator::kNotEqual) return equal(a, b) == (op == Operator::kEqual);
+  if (op == Operator::kEqual || op == Operator::kNotEqual)
+    return equal(a, b) == (op == Operator::kEqual);
   if (op == Operator::kIn || op == Operator::kNotIn) return contains(b, a) == (op == Operator::kIn);
   spend();
   if (a.is_integer() && b.is_integer()) return in_order(op, a.as_integer(), b.as_integer());
   if (a.is_number() && b.is_number()) {
-    if (a.as_real() == b.as_real() && !equal(a, b)) unsupported("comparing a float with an integer above 2^53");
+    if (a.as_real() == b.as_real() && !equal(a, b))
+      unsupported("comparing a float with an integer above 2^53");
     return in_order(op, a.as_real(), b.as_real());
   }
   if (a.is_string() && b.is_string()) {
@@ -209,12 +221,15 @@ Value get_item(const Value& object, const Value& key) {
 }
 
 Value get_slice(const Value& object, const Value& start, const Value& stop, const Value& step) {
-  if (!object.is_string() && !object.is_indexed()) wrong_type("a string or a list to slice", object);
-  const int64_t stride = std::clamp<int64_t>(step.is_given() ? step.as_integer() : 1, -INT32_MAX, INT32_MAX);
+  if (!object.is_string() && !object.is_indexed())
+    wrong_type("a string or a list to slice", object);
+  const int64_t stride =
+      std::clamp<int64_t>(step.is_given() ? step.as_integer() : 1, -INT32_MAX, INT32_MAX);
   if (stride == 0) reject("the step of a slice cannot be zero");
   if (object.is_string() && stride == 1) {
     const size_t begin = string_bound(object.bytes(), start, 0);
-    return object.substring(begin, std::max(begin, string_bound(object.bytes(), stop, object.bytes().size())));
+    return object.substring(
+        begin, std::max(begin, string_bound(object.bytes(), stop, object.bytes().size())));
   }
   const Value all = iterate(object);
   const auto size = static_cast<int64_t>(all.items().size());
@@ -226,7 +241,8 @@ Value get_slice(const Value& object, const Value& start, const Value& stop, cons
   };
   const int64_t end = bound(stop, stride > 0 ? high : low);
   Items items;
-  for (int64_t i = bound(start, stride > 0 ? low : high); stride > 0 ? i < end : i > end; i += stride) {
+  for (int64_t i = bound(start, stride > 0 ? low : high); stride > 0 ? i < end : i > end;
+       i += stride) {
     items.push_back(all.items()[i]);
   }
   if (!object.is_string()) return Value::sequence(std::move(items), object.kind());

@@ -29,7 +29,8 @@ bool compare(Operator op, const Value& a, const Value& b);
 bool sorts_before(const Value& a, const Value& b);
 Value negate(const Value& value);
 
-// a.name tries a method before an item, and a[key] an item before a method. Both give undefined where there is none.
+// a.name tries a method before an item, and a[key] an item before a method. Both give undefined
+// where there is none.
 Value get_attribute(const Value& object, const Value& name);
 Value get_item(const Value& object, const Value& key);
 Value get_slice(const Value& object, const Value& start, const Value& stop, const Value& step);

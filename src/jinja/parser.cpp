@@ -13,8 +13,8 @@ namespace {
 constexpr std::string_view kCaptured = " captured";
 
 const Node* first_mention(const Node& node, std::string_view name) {
-  const bool is_variable =
-      node.kind == NodeKind::kLoad || node.kind == NodeKind::kStore || node.kind == NodeKind::kParameter;
+  const bool is_variable = node.kind == NodeKind::kLoad || node.kind == NodeKind::kStore ||
+                           node.kind == NodeKind::kParameter;
   if (is_variable && node.line > 0 && node.value.bytes() == name) return &node;
   for (const Node& child : node.children) {
     if (const Node* found = first_mention(child, name)) return found;
@@ -42,7 +42,8 @@ class Parser : ExpressionParser {
     while (peek().kind != TokenKind::kEnd) {
       const Token& token = take();
       if (token.kind == TokenKind::kText) {
-        adopt(body, make_node(NodeKind::kPrint, token.line, named_node(NodeKind::kConstant, token.line, token.text)));
+        adopt(body, make_node(NodeKind::kPrint, token.line,
+                              named_node(NodeKind::kConstant, token.line, token.text)));
       } else if (token.kind == TokenKind::kOpenPrint) {
         adopt(body, make_node(NodeKind::kPrint, token.line, tuple()));
         expect(TokenKind::kClosePrint, "'}}'");
@@ -53,7 +54,8 @@ class Parser : ExpressionParser {
         close_tag();
       }
     }
-    if (ends.size() != 0) fail_at(body.line, fmt::format("the block has no '{}'", *std::rbegin(ends)));
+    if (ends.size() != 0)
+      fail_at(body.line, fmt::format("the block has no '{}'", *std::rbegin(ends)));
     return body;
   }
 
@@ -98,8 +100,11 @@ class Parser : ExpressionParser {
       if (open_loops_ == 0) fail_at(tag.line, fmt::format("'{}' is outside a loop", name));
       return make_node(name == "break" ? NodeKind::kBreak : NodeKind::kContinue, tag.line);
     }
-    for (const std::string_view other : {"include", "import", "from", "extends", "block", "autoescape"}) {
-      if (name == other) fail_at(tag.line, fmt::format("the tag '{}' is not supported", name), ErrorCode::kUnsupported);
+    for (const std::string_view other :
+         {"include", "import", "from", "extends", "block", "autoescape"}) {
+      if (name == other)
+        fail_at(tag.line, fmt::format("the tag '{}' is not supported", name),
+                ErrorCode::kUnsupported);
     }
     fail_at(tag.line, fmt::format("unexpected tag '{}'", printable(name, 40)));
   }
@@ -122,11 +127,13 @@ class Parser : ExpressionParser {
     if (kind == NodeKind::kStore && sees(".", 1)) {
       Node space = variable(NodeKind::kLoad);
       take();
-      Node field = named_node(NodeKind::kField, space.line, expect(TokenKind::kName, "a name after the dot").text);
+      Node field = named_node(NodeKind::kField, space.line,
+                              expect(TokenKind::kName, "a name after the dot").text);
       adopt(field, std::move(space));
       return field;
     }
-    if (sees("loop") && loop_variables_ > 0) fail_at(line(), "'loop' cannot be assigned to in a loop");
+    if (sees("loop") && loop_variables_ > 0)
+      fail_at(line(), "'loop' cannot be assigned to in a loop");
     return variable(kind);
   }
 
@@ -154,13 +161,16 @@ class Parser : ExpressionParser {
     expect("in");
     Node items = tuple(false);
     Node condition = skip("if") ? make_node(NodeKind::kScope, at, target, expression()) : Node{};
-    if (sees("recursive")) fail_at(line(), "a recursive loop is not supported", ErrorCode::kUnsupported);
+    if (sees("recursive"))
+      fail_at(line(), "a recursive loop is not supported", ErrorCode::kUnsupported);
     ++open_loops_;
     Node body = block({"else", "endfor"});
     --open_loops_;
-    Node otherwise = take().text == "else" ? make_node(NodeKind::kScope, at, block_to("endfor")) : Node{};
+    Node otherwise =
+        take().text == "else" ? make_node(NodeKind::kScope, at, block_to("endfor")) : Node{};
     --loop_variables_;
-    Node scope = make_node(NodeKind::kScope, at, std::move(target), implicit_parameter("loop"), std::move(body));
+    Node scope = make_node(NodeKind::kScope, at, std::move(target), implicit_parameter("loop"),
+                           std::move(body));
     return make_node(NodeKind::kFor, at, std::move(items), std::move(scope), std::move(condition),
                      std::move(otherwise));
   }
@@ -173,8 +183,10 @@ class Parser : ExpressionParser {
 
   Node capture(int at, bool starts_with_filter, std::string_view end, Node target) {
     Node result = named_node(NodeKind::kLoad, at, kCaptured);
-    while (std::exchange(starts_with_filter, false) || skip("|")) result = filter(std::move(result));
-    Node scope = make_node(NodeKind::kScope, at, implicit_parameter(kCaptured), block_to(end), std::move(result));
+    while (std::exchange(starts_with_filter, false) || skip("|"))
+      result = filter(std::move(result));
+    Node scope = make_node(NodeKind::kScope, at, implicit_parameter(kCaptured), block_to(end),
+                           std::move(result));
     return make_node(NodeKind::kCapture, at, std::move(scope), std::move(target));
   }
 
@@ -203,10 +215,13 @@ class Parser : ExpressionParser {
     if (skip("(")) {
       while (!skip(")")) {
         if (!names.children.empty()) expect(",");
-        if (names.children.size() == kMaxArguments) fail_at(line(), "a macro has too many parameters");
-        if (first_mention(names, peek().text) != nullptr) fail_at(line(), "a macro's parameter is repeated");
+        if (names.children.size() == kMaxArguments)
+          fail_at(line(), "a macro has too many parameters");
+        if (first_mention(names, peek().text) != nullptr)
+          fail_at(line(), "a macro's parameter is repeated");
         adopt(names, variable(NodeKind::kParameter));
-        if (!defaults.children.empty() && defaults.children.back().present() && !sees("=")) unexpected("a default");
+        if (!defaults.children.empty() && defaults.children.back().present() && !sees("="))
+          unexpected("a default");
         adopt(defaults, skip("=") ? expression() : Node{});
       }
     }
@@ -219,7 +234,9 @@ class Parser : ExpressionParser {
     for (const std::string_view special : {"caller", "varargs", "kwargs"}) {
       const Node* use = first_mention(body, special);
       const bool used = use != nullptr && use->kind == NodeKind::kLoad;
-      adopt(scope, used && first_mention(scope.children[0], special) == nullptr ? implicit_parameter(special) : Node{});
+      adopt(scope, used && first_mention(scope.children[0], special) == nullptr
+                       ? implicit_parameter(special)
+                       : Node{});
     }
     adopt(scope, std::move(body));
     Node node = named_node(NodeKind::kMacro, scope.line, name);

@@ -8,7 +8,8 @@
 namespace onebit::jinja {
 namespace {
 
-// fmt, like Python, writes the shortest digits that read back, and takes an exponent below 1e-4 and from 1e16.
+// fmt, like Python, writes the shortest digits that read back, and takes an exponent below 1e-4 and
+// from 1e16.
 std::string float_repr(double value) {
   if (std::isnan(value)) return "nan";
   spend(8);
@@ -17,13 +18,15 @@ std::string float_repr(double value) {
   return text;
 }
 
-// Copies `text`, but for the characters of which `escape` gives a spelling. It is not asked about ASCII letters.
+// Copies `text`, but for the characters of which `escape` gives a spelling. It is not asked about
+// ASCII letters.
 template <class Escape>
 void append_escaped(Text& out, TextView text, const Escape& escape) {
   spend(text.size() / 8);
   size_t copied = 0;
   for (size_t at = 0; at < text.size();) {
-    if (const char c = text.bytes[at]; (c >= 'a' && c <= 'z') || (c >= 'A' && c <= 'Z') || c == ' ') {
+    if (const char c = text.bytes[at];
+        (c >= 'a' && c <= 'z') || (c >= 'A' && c <= 'Z') || c == ' ') {
       ++at;
       continue;
     }
@@ -56,7 +59,8 @@ void append_string_repr(Text& out, TextView text) {
   out.append(quote);
 }
 
-void append_items_repr(Text& out, const Items& items, std::string_view open, std::string_view close) {
+void append_items_repr(Text& out, const Items& items, std::string_view open,
+                       std::string_view close) {
   out.append(open);
   for (const Value& item : items) {
     if (&item != items.data()) out.append(", ");
@@ -118,11 +122,14 @@ class JsonWriter {
   void write_string(TextView text) {
     out_.append("\"");
     append_escaped(out_, text, [&](int32_t code) -> std::string {
-      if (code >= 0x20 && code != '"' && code != '\\' && (code < 0x7F || !style_.ensure_ascii)) return {};
-      const size_t known = code < 0x80 ? std::string_view("\"\\\n\r\t\b\f").find(static_cast<char>(code)) : kNowhere;
+      if (code >= 0x20 && code != '"' && code != '\\' && (code < 0x7F || !style_.ensure_ascii))
+        return {};
+      const size_t known =
+          code < 0x80 ? std::string_view("\"\\\n\r\t\b\f").find(static_cast<char>(code)) : kNowhere;
       if (known != kNowhere) return {'\\', "\"\\nrtbf"[known]};
       if (code < 0x10000) return fmt::format("\\u{:04x}", code);
-      return fmt::format("\\u{:04x}\\u{:04x}", 0xD800 + ((code - 0x10000) >> 10), 0xDC00 + (code & 0x3FF));
+      return fmt::format("\\u{:04x}\\u{:04x}", 0xD800 + ((code - 0x10000) >> 10),
+                         0xDC00 + (code & 0x3FF));
     });
     out_.append("\"");
   }
@@ -131,7 +138,8 @@ class JsonWriter {
     std::vector<const Entries::value_type*> order;
     for (const auto& entry : entries) order.push_back(&entry);
     if (style_.sort_keys) {
-      std::ranges::stable_sort(order, [](auto* a, auto* b) { return sorts_before(a->first, b->first); });
+      std::ranges::stable_sort(order,
+                               [](auto* a, auto* b) { return sorts_before(a->first, b->first); });
     }
     out_.append("{");
     for (const auto* entry : order) {
@@ -190,10 +198,13 @@ void append_repr(Text& out, const Value& value) {
       if (value.is_markup()) out.append(")");
       return;
     case Kind::kList: return append_items_repr(out, value.items(), "[", "]");
-    case Kind::kTuple: return append_items_repr(out, value.items(), "(", value.items().size() == 1 ? ",)" : ")");
+    case Kind::kTuple:
+      return append_items_repr(out, value.items(), "(", value.items().size() == 1 ? ",)" : ")");
     case Kind::kKeys:
     case Kind::kValues:
-    case Kind::kItems: out.append(type_name(value)); return append_items_repr(out, value.items(), "([", "])");
+    case Kind::kItems:
+      out.append(type_name(value));
+      return append_items_repr(out, value.items(), "([", "])");
     case Kind::kDict: return append_dict_repr(out, value.entries());
     default: unsupported(fmt::format("printing a {}", type_name(value)));
   }

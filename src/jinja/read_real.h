@@ -18,13 +18,15 @@ inline std::from_chars_result read_real(const char* begin, const char* end, doub
   // Unlike from_chars, strtod takes space, a plus sign, hexadecimal and the locale's decimal point.
   std::string text(begin, end);
   text.resize(std::min(text.size(), text.find_first_of(" \t\n\v\f\r,xX")));
-  if (const size_t point = text.find('.'); point != std::string::npos) text[point] = *std::localeconv()->decimal_point;
+  if (const size_t point = text.find('.'); point != std::string::npos)
+    text[point] = *std::localeconv()->decimal_point;
   char* stop = nullptr;
   errno = 0;
   const double read = std::strtod(text.c_str(), &stop);
   if (stop == text.c_str() || text.starts_with('+')) return {begin, std::errc::invalid_argument};
   const char* after = begin + (stop - text.c_str());
-  if (errno == ERANGE && (read == 0 || std::isinf(read))) return {after, std::errc::result_out_of_range};
+  if (errno == ERANGE && (read == 0 || std::isinf(read)))
+    return {after, std::errc::result_out_of_range};
   real = read;
   return {after, std::errc()};
 #endif

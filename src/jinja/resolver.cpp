@@ -1,5 +1,6 @@
-// Jinja2 settles where each variable lives before it runs. A frame owns every name that it assigns, even under an `if`,
-// and every name that it reads and no outer frame owns. An inner frame sees all of them, wherever they are assigned.
+// Jinja2 settles where each variable lives before it runs. A frame owns every name that it assigns,
+// even under an `if`, and every name that it reads and no outer frame owns. An inner frame sees all
+// of them, wherever they are assigned.
 
 #include <map>
 #include <optional>
@@ -14,7 +15,9 @@ namespace {
 
 using Indices = std::map<std::string_view, int>;  // the keys point into the tree
 
-bool branches(const Node& node) { return node.kind == NodeKind::kIf || node.kind == NodeKind::kConditional; }
+bool branches(const Node& node) {
+  return node.kind == NodeKind::kIf || node.kind == NodeKind::kConditional;
+}
 
 class Resolver {
  public:
@@ -31,13 +34,15 @@ class Resolver {
   std::optional<Place> find(std::string_view name) const {
     for (int up = 0; up < static_cast<int>(frames_.size()); ++up) {
       const Indices& frame = frames_[frames_.size() - 1 - up];
-      if (const auto found = frame.find(name); found != frame.end()) return Place{up, found->second};
+      if (const auto found = frame.find(name); found != frame.end())
+        return Place{up, found->second};
     }
     return {};
   }
 
   Slot global(std::string_view name) {
-    const auto [entry, is_new] = global_indices_.try_emplace(name, static_cast<int>(globals_.size()));
+    const auto [entry, is_new] =
+        global_indices_.try_emplace(name, static_cast<int>(globals_.size()));
     if (is_new) globals_.emplace_back(name);
     return {Slot::Start::kGlobal, {0, entry->second}};
   }
@@ -45,7 +50,9 @@ class Resolver {
   void declare(const Node& node, std::vector<Slot>& slots, bool in_branch) {
     if (node.kind == NodeKind::kScope) return;
     for (const Node& child : node.children) declare(child, slots, in_branch || branches(node));
-    if (node.kind != NodeKind::kLoad && node.kind != NodeKind::kStore && node.kind != NodeKind::kParameter) return;
+    if (node.kind != NodeKind::kLoad && node.kind != NodeKind::kStore &&
+        node.kind != NodeKind::kParameter)
+      return;
     const std::string_view name = node.value.bytes();
     const std::optional<Place> known = find(name);
     if (known && (known->up == 0 || node.kind == NodeKind::kLoad)) return;
@@ -62,15 +69,16 @@ class Resolver {
   void bind(Node& node, bool in_branch) {
     if (node.kind == NodeKind::kScope) return resolve_scope(node);
     for (Node& child : node.children) bind(child, in_branch || branches(node));
-    if (node.kind == NodeKind::kLoad || node.kind == NodeKind::kStore || node.kind == NodeKind::kParameter) {
+    if (node.kind == NodeKind::kLoad || node.kind == NodeKind::kStore ||
+        node.kind == NodeKind::kParameter) {
       node.place = *find(node.value.bytes());
     } else if (node.kind == NodeKind::kFilter || node.kind == NodeKind::kTest) {
       const bool is_filter = node.kind == NodeKind::kFilter;
       node.builtin = is_filter ? find_filter(node.value.bytes()) : find_test(node.value.bytes());
       // In a branch, an unknown name is an error only if the branch is taken.
       if (node.builtin == nullptr && !in_branch) {
-        fail_at(node.line,
-                fmt::format("there is no {} '{}'", is_filter ? "filter" : "test", printable(node.value.bytes())));
+        fail_at(node.line, fmt::format("there is no {} '{}'", is_filter ? "filter" : "test",
+                                       printable(node.value.bytes())));
       }
     }
   }

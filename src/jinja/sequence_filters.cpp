@@ -1,4 +1,5 @@
-// The filters of lists and dicts. Those that give a generator in Jinja2 give one here, but work out its items at once.
+// The filters of lists and dicts. Those that give a generator in Jinja2 give one here, but work out
+// its items at once.
 
 #include <algorithm>
 
@@ -27,7 +28,8 @@ Value follow(Value item, const Value& path, const Value& fallback = {}) {
   for (size_t begin = 0, end = 0; begin <= text.size(); begin = end + 1) {
     end = std::min(find_text(text, ".", begin), text.size());
     const std::string_view part = text.substr(begin, end - begin);
-    const bool is_index = !part.empty() && part.size() < 18 && part.find_first_not_of("0123456789") == kNowhere;
+    const bool is_index =
+        !part.empty() && part.size() < 18 && part.find_first_not_of("0123456789") == kNowhere;
     step(is_index ? Value::integer(std::stoll(std::string(part))) : path.substring(begin, end));
   }
   return item;
@@ -75,7 +77,8 @@ Value dictsort(Self self, Args a) {
   if (by != "key" && by != "value") reject("dictsort sorts by 'key' or by 'value'");
   Entries keyed;
   for (const auto& [key, value] : self.entries()) {
-    keyed.emplace_back(folded(by == "key" ? key : value, a[0]), Value::sequence({key, value}, Kind::kTuple));
+    keyed.emplace_back(folded(by == "key" ? key : value, a[0]),
+                       Value::sequence({key, value}, Kind::kTuple));
   }
   return sorted(std::move(keyed), is_true(a[2]));
 }
@@ -131,7 +134,8 @@ Value first(Self self, Args) {
   if (self.is_string()) return get_item(self.with_markup(false), Value::integer(0));
   if (self.is(Kind::kGenerator)) {
     auto& generator = self.object<Sequence>();
-    return generator.consumed < generator.items.size() ? generator.items[generator.consumed++] : Value::undefined();
+    return generator.consumed < generator.items.size() ? generator.items[generator.consumed++]
+                                                       : Value::undefined();
   }
   const Value all = iterate(self);
   return all.items().empty() ? Value::undefined() : all.items().front();
@@ -177,15 +181,18 @@ Value call_named(const Value& item, Args a, size_t at, bool is_test) {
   const Builtin* builtin = is_test ? find_test(a[at].bytes()) : find_filter(a[at].bytes());
   if (builtin == nullptr) no_such(is_test ? "test" : "filter", a[at].bytes());
   spend(4 + a.positional.size() + a.named.size());
-  Arguments rest{{a.positional.begin() + static_cast<ptrdiff_t>(at) + 1, a.positional.end()}, a.named};
+  Arguments rest{{a.positional.begin() + static_cast<ptrdiff_t>(at) + 1, a.positional.end()},
+                 a.named};
   return call_builtin(*builtin, item, rest);
 }
 
 Value map(Self self, Args a) {
   if (!is_true(self)) return Value::sequence({}, Kind::kGenerator);
-  const Value* path = a.positional.empty() ? find_entry(a.named, Value::string("attribute")) : nullptr;
+  const Value* path =
+      a.positional.empty() ? find_entry(a.named, Value::string("attribute")) : nullptr;
   const Value* fallback = find_entry(a.named, Value::string("default"));
-  if (a.positional.empty() && (path == nullptr || a.named.size() > (fallback != nullptr ? 2U : 1U))) {
+  if (a.positional.empty() &&
+      (path == nullptr || a.named.size() > (fallback != nullptr ? 2U : 1U))) {
     reject("map takes a filter's name, or 'attribute' and 'default'");
   }
   const Value all = iterate(self);
@@ -202,14 +209,16 @@ Value map(Self self, Args a) {
 template <bool kWanted, bool kByAttribute>
 Value select(Self self, Args a) {
   if (!is_true(self)) return Value::sequence({}, Kind::kGenerator);
-  if (kByAttribute && a.positional.empty()) reject("selectattr and rejectattr need an attribute's name");
+  if (kByAttribute && a.positional.empty())
+    reject("selectattr and rejectattr need an attribute's name");
   const size_t at = kByAttribute ? 1 : 0;
   const Value all = iterate(self);
   spend(all.items().size());
   Items items;
   for (const Value& item : all.items()) {
     const Value tested = kByAttribute ? follow(item, a[0]) : item;
-    if (is_true(a.positional.size() > at ? call_named(tested, a, at, true) : tested) == kWanted) items.push_back(item);
+    if (is_true(a.positional.size() > at ? call_named(tested, a, at, true) : tested) == kWanted)
+      items.push_back(item);
   }
   return Value::sequence(std::move(items), Kind::kGenerator);
 }
@@ -225,7 +234,8 @@ constexpr Builtin kFilters[] = {
     {"join", "d attribute", 0, join},
     {"last", "", 0, last},
     {"length", "", 0, length},
-    {"list", "", 0, [](Self s, Args) { return s.is(Kind::kList) ? s : Value::sequence(iterate(s).items()); }},
+    {"list", "", 0,
+     [](Self s, Args) { return s.is(Kind::kList) ? s : Value::sequence(iterate(s).items()); }},
     {"map", "*", 0, map},
     {"max", "case_sensitive attribute", 0, extreme<Operator::kGreater>},
     {"min", "case_sensitive attribute", 0, extreme<Operator::kLess>},

@@ -11,7 +11,7 @@ using Self = const Value&;
 using Args = const Arguments&;
 
 // How many times to split or replace.
-uint64_t most_times(const Value& count) {
+uint64_t max_times(const Value& count) {
   return count.is(Kind::kMissing) || count.as_integer() < 0 ? UINT64_MAX : count.as_integer();
 }
 
@@ -33,7 +33,8 @@ Items split_at_spaces(Self self, uint64_t most, bool from_right) {
     }
     size_t at = from_right ? end : begin;
     if (from_right) {
-      while (at > 0 && !is_space(decode_char(text, previous_char(text, at)))) at = previous_char(text, at);
+      while (at > 0 && !is_space(decode_char(text, previous_char(text, at))))
+        at = previous_char(text, at);
       push(parts, self.substring(at, std::exchange(end, at)));
     } else {
       while (at < end && !is_space(decode_char(text, at))) at = next_char(text, at);
@@ -61,8 +62,8 @@ Items split_at(Self self, std::string_view separator, uint64_t most, bool from_r
 
 template <bool kFromRight>
 Value split(Self self, Args a) {
-  Items parts = a[0].is_given() ? split_at(self, a[0].bytes(), most_times(a[1]), kFromRight)
-                                : split_at_spaces(self, most_times(a[1]), kFromRight);
+  Items parts = a[0].is_given() ? split_at(self, a[0].bytes(), max_times(a[1]), kFromRight)
+                                : split_at_spaces(self, max_times(a[1]), kFromRight);
   if (kFromRight) std::ranges::reverse(parts);
   return Value::sequence(std::move(parts));
 }
@@ -72,11 +73,13 @@ Value partition(Self self, Args a) {
   const Items parts = split_at(self, a[0].bytes(), 1, kFromRight);
   const Value empty = self.substring(0, 0);
   if (parts.size() == 1) {
-    return Value::sequence({kFromRight ? empty : self, empty, kFromRight ? self : empty}, Kind::kTuple);
+    return Value::sequence({kFromRight ? empty : self, empty, kFromRight ? self : empty},
+                           Kind::kTuple);
   }
   const Value& before = parts[kFromRight ? 1 : 0];
   const size_t at = before.bytes().size();
-  const Value separator = self.substring(at, at + a[0].bytes().size()).with_markup(a[0].is_markup());
+  const Value separator =
+      self.substring(at, at + a[0].bytes().size()).with_markup(a[0].is_markup());
   return Value::sequence({before, separator, parts[kFromRight ? 0 : 1]}, Kind::kTuple);
 }
 
@@ -85,7 +88,9 @@ Value window(Self self, Args a) {
   if (!a[1].is_given() && !a[2].is_given()) return self;
   if (a[1].is_given()) {
     const auto size = static_cast<int64_t>(length_of(self));
-    const auto from_start = [&](int64_t index) { return index < 0 ? std::max<int64_t>(index + size, 0) : index; };
+    const auto from_start = [&](int64_t index) {
+      return index < 0 ? std::max<int64_t>(index + size, 0) : index;
+    };
     const int64_t end = a[2].is_given() ? std::min(from_start(a[2].as_integer()), size) : size;
     if (from_start(a[1].as_integer()) > end) return {};
   }
@@ -100,7 +105,8 @@ Value has_affix(Self self, Args a) {
     if (!part.is_string()) return false;
     return kAtEnd ? part.bytes().ends_with(affix.bytes()) : part.bytes().starts_with(affix.bytes());
   };
-  return Value::boolean(a[0].is(Kind::kTuple) ? std::ranges::any_of(a[0].items(), matches) : matches(a[0]));
+  return Value::boolean(a[0].is(Kind::kTuple) ? std::ranges::any_of(a[0].items(), matches)
+                                              : matches(a[0]));
 }
 
 template <bool kAtEnd>
@@ -115,7 +121,8 @@ Value find(Self self, Args a) {
   const std::string_view needle = a[0].bytes();
   const Value part = window(self, a);
   size_t at = kNowhere;
-  if (part.is_string()) at = kLast ? find_last_text(part.bytes(), needle) : find_text(part.bytes(), needle);
+  if (part.is_string())
+    at = kLast ? find_last_text(part.bytes(), needle) : find_text(part.bytes(), needle);
   if (at == kNowhere && kRequired) reject("index() did not find the substring");
   if (at == kNowhere) return Value::integer(-1);
   const size_t skipped = part.bytes().data() - self.bytes().data();
@@ -128,7 +135,8 @@ Value count(Self self, Args a) {
   if (!part.is_string()) return Value::integer(0);
   if (needle.empty()) return Value::unsigned_integer(length_of(part) + 1);
   int64_t total = 0;
-  for (size_t at = 0; (at = find_text(part.bytes(), needle, at)) != kNowhere; at += needle.size()) ++total;
+  for (size_t at = 0; (at = find_text(part.bytes(), needle, at)) != kNowhere; at += needle.size())
+    ++total;
   return Value::integer(total);
 }
 
@@ -179,7 +187,9 @@ bool is_digit(int32_t code) {
   return is_decimal(code);
 }
 
-bool is_alphanumeric(int32_t code) { return is_letter(code) || is_decimal(code) || is_other_number(code); }
+bool is_alphanumeric(int32_t code) {
+  return is_letter(code) || is_decimal(code) || is_other_number(code);
+}
 bool is_ascii(int32_t code) { return code < 0x80; }
 
 template <Case kWanted>
@@ -195,7 +205,8 @@ constexpr Builtin kMethods[] = {
     {"rstrip", "_", 0, [](Self s, Args a) { return strip(s, a[0], false, true); }},
     {"split", "sep maxsplit", 0, split<false>},
     {"rsplit", "sep maxsplit", 0, split<true>},
-    {"splitlines", "keepends", 0, [](Self s, Args a) { return Value::sequence(split_lines(s, is_true(a[0]))); }},
+    {"splitlines", "keepends", 0,
+     [](Self s, Args a) { return Value::sequence(split_lines(s, is_true(a[0]))); }},
     {"partition", "_", 1, partition<false>},
     {"rpartition", "_", 1, partition<true>},
     {"replace", "_ _ _", 2, [](Self s, Args a) { return replace(s, a[0], a[1], a[2]); }},
@@ -213,17 +224,22 @@ constexpr Builtin kMethods[] = {
     {"capitalize", "", 0, change_case<Case::kCapitalize>},
     {"title", "", 0, change_case<Case::kTitle>},
     {"center", "_ _", 1, [](Self s, Args a) { return center(s, a[0].as_integer(), a[1]); }},
-    {"ljust", "_ _", 1, [](Self s, Args a) { return pad(s, 0, gap_to(s, a[0].as_integer()), a[1]); }},
-    {"rjust", "_ _", 1, [](Self s, Args a) { return pad(s, gap_to(s, a[0].as_integer()), 0, a[1]); }},
+    {"ljust", "_ _", 1,
+     [](Self s, Args a) { return pad(s, 0, gap_to(s, a[0].as_integer()), a[1]); }},
+    {"rjust", "_ _", 1,
+     [](Self s, Args a) { return pad(s, gap_to(s, a[0].as_integer()), 0, a[1]); }},
     {"zfill", "_", 1, zero_fill},
     {"isspace", "", 0, all_are<is_space>},
     {"isalpha", "", 0, all_are<is_letter>},
     {"isalnum", "", 0, all_are<is_alphanumeric>},
     {"isdecimal", "", 0, all_are<is_decimal>},
     {"isdigit", "", 0, all_are<is_digit>},
-    {"isascii", "", 0, [](Self s, Args a) { return is_true(s) ? all_are<is_ascii>(s, a) : Value::boolean(true); }},
-    {"islower", "", 0, [](Self s, Args) { return Value::boolean(is_all_in_case(s.bytes(), Case::kLower)); }},
-    {"isupper", "", 0, [](Self s, Args) { return Value::boolean(is_all_in_case(s.bytes(), Case::kUpper)); }},
+    {"isascii", "", 0,
+     [](Self s, Args a) { return is_true(s) ? all_are<is_ascii>(s, a) : Value::boolean(true); }},
+    {"islower", "", 0,
+     [](Self s, Args) { return Value::boolean(is_all_in_case(s.bytes(), Case::kLower)); }},
+    {"isupper", "", 0,
+     [](Self s, Args) { return Value::boolean(is_all_in_case(s.bytes(), Case::kUpper)); }},
     {"casefold"},
     {"encode"},
     {"expandtabs"},
@@ -268,18 +284,20 @@ Value strip(const Value& string, const Value& characters, bool left, bool right)
   size_t begin = 0;
   size_t end = text.size();
   while (left && begin < end && goes(begin, next_char(text, begin))) begin = next_char(text, begin);
-  while (right && begin < end && goes(previous_char(text, end), end)) end = previous_char(text, end);
+  while (right && begin < end && goes(previous_char(text, end), end))
+    end = previous_char(text, end);
   return string.substring(begin, end);
 }
 
-Value replace(const Value& string, const Value& old_text, const Value& new_text, const Value& count) {
+Value replace(const Value& string, const Value& old_text, const Value& new_text,
+              const Value& count) {
   const TextView text = string.text();
   const std::string_view needle = old_text.bytes();
   const TextView replacement = new_text.text();
   Text out;
   size_t copied = 0;
   size_t from = 0;
-  for (uint64_t left = most_times(count); left > 0; --left) {
+  for (uint64_t left = max_times(count); left > 0; --left) {
     const size_t at = find_text(text.bytes, needle, from);
     if (at == kNowhere) break;
     out.append(text.part(copied, at));
@@ -305,8 +323,8 @@ Items split_lines(const Value& string, bool keep_ends) {
   for (size_t at = 0, end = 0; at < text.size(); at = end) {
     end = text.substr(at, 2) == "\r\n" ? at + 2 : next_char(text, at);
     const int32_t code = decode_char(text, at);
-    if ((code >= '\n' && code <= '\r') || (code >= 0x1C && code <= 0x1E) || code == 0x85 || code == 0x2028 ||
-        code == 0x2029) {
+    if ((code >= '\n' && code <= '\r') || (code >= 0x1C && code <= 0x1E) || code == 0x85 ||
+        code == 0x2028 || code == 0x2029) {
       push(lines, string.substring(begin, keep_ends ? end : at));
       begin = end;
     }

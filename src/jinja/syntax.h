@@ -38,7 +38,8 @@ enum class NodeKind : uint8_t {
   kCompare,      // first, kOperand...
   kOperand,      // right, with `op`
   kConditional,  // test, then, otherwise?
-  kMacro,        // = the name; kScope{kTuple of parameters, kTuple of defaults?, caller?, varargs?, kwargs?, body}
+  kMacro,        // = the name; kScope{kTuple of parameters, kTuple of defaults?, caller?, varargs?,
+                 // kwargs?, body}
 
   kNamed,        // an argument: = the name; value
   kSpread,       // *argument
@@ -53,7 +54,8 @@ enum class NodeKind : uint8_t {
   kIf,       // test, body, ..., else's body?
   kFor,      // items, kScope{target, loop, body}, kScope{target, test}?, kScope{else's body}?
   kSet,      // expression, target
-  kCapture,  // kScope{parameter for the body's text, body, expression}, target?; prints if there is no target
+  kCapture,  // kScope{parameter for the body's text, body, expression}, target?; prints if there is
+             // no target
   kWith,     // kTuple of expressions, kScope{kTuple of targets, body}
   kBreak,
   kContinue,

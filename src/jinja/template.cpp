@@ -11,8 +11,8 @@ namespace {
 
 using Json = nlohmann::ordered_json;
 
-// What the input adds to the budget. A value gets so many steps because some templates go over all messages for each
-// message.
+// What the input adds to the budget. A value gets so many steps because some templates go over all
+// messages for each message.
 constexpr int64_t kStepsPerValue = 20'000;
 constexpr int64_t kStepsPerByte = 20;
 constexpr size_t kBytesPerValue = 2048;
@@ -24,7 +24,8 @@ class Importer {
       : budget_(budget), variable_(variable), options_(options) {}
 
   Value import(const Json& json, std::string_view key, int depth) {
-    if (depth > kMaxValueDepth) reject("'{}' nests deeper than the limit of {}", variable_.name, kMaxValueDepth);
+    if (depth > kMaxValueDepth)
+      reject("'{}' nests deeper than the limit of {}", variable_.name, kMaxValueDepth);
     budget_.allow(kStepsPerValue, kBytesPerValue);
     if (json.is_boolean()) return Value::boolean(json.get<bool>());
     if (json.is_number_unsigned()) return Value::unsigned_integer(json.get<uint64_t>());
@@ -50,7 +51,8 @@ class Importer {
 
  private:
   Value string(std::string_view text, bool trusted) {
-    budget_.allow(kStepsPerByte * std::ssize(text), kBytesPerByte * std::min(text.size(), kMaxStringBytes));
+    budget_.allow(kStepsPerByte * std::ssize(text),
+                  kBytesPerByte * std::min(text.size(), kMaxStringBytes));
     return Value::string(text, trusted || variable_.trusted ? 0 : 1);
   }
 
@@ -87,10 +89,11 @@ Rendered Template::render(std::span<const Variable> variables, const RenderOptio
   Globals functions(options.now ? *options.now : std::time(nullptr));
   Items globals;
   for (const std::string& name : parsed_->program.globals) {
-    const auto given =
-        std::find_if(variables.rbegin(), variables.rend(), [&](const auto& v) { return v.name == name; });
-    globals.push_back(given == variables.rend() ? functions.find(name)
-                                                : Importer(budget, *given, options).import(*given->value, "", 0));
+    const auto given = std::find_if(variables.rbegin(), variables.rend(),
+                                    [&](const auto& v) { return v.name == name; });
+    globals.push_back(given == variables.rend()
+                          ? functions.find(name)
+                          : Importer(budget, *given, options).import(*given->value, "", 0));
   }
   const Text text = evaluate(parsed_->program, globals);
   return {std::string(text.view().bytes), marked_ranges(text.view())};

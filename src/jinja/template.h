@@ -1,7 +1,8 @@
 #pragma once
 
-// All that the rest of the program sees of Jinja. A template renders as Python's Jinja2 does in the environment that
-// transformers sets up; what is not implemented is an error. docs/templates.md lists the language and the limits.
+// All that the rest of the program sees of Jinja. A template renders as Python's Jinja2 does in the
+// environment that transformers sets up; what is not implemented is an error. docs/templates.md
+// lists the language and the limits.
 
 #include <cstddef>
 #include <cstdint>
@@ -26,7 +27,8 @@ struct Variable {
 };
 
 struct RenderOptions {
-  // Picks out strings of untrusted variables that count as the template's text, given the key that they are under.
+  // Picks out strings of untrusted variables that count as the template's text, given the key that
+  // they are under.
   bool (*is_trusted)(std::string_view key, std::string_view text) = nullptr;
   std::optional<std::time_t> now;  // for strftime_now; unset: the clock
   // What any rendering may use. Both grow with the size of the variables.
@@ -41,7 +43,8 @@ struct Range {
 
 struct Rendered {
   std::string text;
-  std::vector<Range> untrusted;  // the bytes that came from untrusted variables: in order, none empty or touching
+  std::vector<Range>
+      untrusted;  // the bytes that came from untrusted variables: in order, none empty or touching
 };
 
 // Const, cheap to copy and thread-safe. Errors give the template's line.

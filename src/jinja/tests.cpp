@@ -26,12 +26,13 @@ Value is_in_case(Self self, Args) {
 }
 
 Value leaves(Self self, const Value& divisor, int64_t remainder) {
-  return Value::boolean(equal(compute(Operator::kModulo, self, divisor), Value::integer(remainder)));
+  return Value::boolean(
+      equal(compute(Operator::kModulo, self, divisor), Value::integer(remainder)));
 }
 
 Value is_iterable(Self self, Args) {
-  return Value::boolean(self.is_string() || self.is_sequence() || self.is(Kind::kDict) || self.is(Kind::kUndefined) ||
-                        self.is(Kind::kLoop));
+  return Value::boolean(self.is_string() || self.is_sequence() || self.is(Kind::kDict) ||
+                        self.is(Kind::kUndefined) || self.is(Kind::kLoop));
 }
 
 Value is_same_as(Self self, Args a) {
@@ -56,7 +57,9 @@ constexpr Builtin kTests[] = {
     {"number", "", 0, is_kind<Kind::kBool, Kind::kInt, Kind::kHugeInt, Kind::kFloat>},
     {"string", "", 0, is_kind<Kind::kString>},
     {"mapping", "", 0, is_kind<Kind::kDict>},
-    {"sequence", "", 0, is_kind<Kind::kString, Kind::kList, Kind::kTuple, Kind::kRange, Kind::kDict, Kind::kUndefined>},
+    {"sequence", "", 0,
+     is_kind<Kind::kString, Kind::kList, Kind::kTuple, Kind::kRange, Kind::kDict,
+             Kind::kUndefined>},
     {"iterable", "", 0, is_iterable},
     {"callable", "", 0, is_kind<Kind::kFunction, Kind::kLoop, Kind::kUndefined>},
     {"escaped", "", 0, [](Self s, Args) { return Value::boolean(s.is_markup()); }},
@@ -65,8 +68,12 @@ constexpr Builtin kTests[] = {
     {"odd", "", 0, [](Self s, Args) { return leaves(s, Value::integer(2), 1); }},
     {"even", "", 0, [](Self s, Args) { return leaves(s, Value::integer(2), 0); }},
     {"divisibleby", "num", 1, [](Self s, Args a) { return leaves(s, a[0], 0); }},
-    {"filter", "", 0, [](Self s, Args) { return Value::boolean(s.is_string() && find_filter(s.bytes()) != nullptr); }},
-    {"test", "", 0, [](Self s, Args) { return Value::boolean(s.is_string() && find_test(s.bytes()) != nullptr); }},
+    {"filter", "", 0,
+     [](Self s, Args) {
+       return Value::boolean(s.is_string() && find_filter(s.bytes()) != nullptr);
+     }},
+    {"test", "", 0,
+     [](Self s, Args) { return Value::boolean(s.is_string() && find_test(s.bytes()) != nullptr); }},
     {"sameas", "other", 1, is_same_as},
     {"in", "seq", 1, compares<Operator::kIn>},
     {"==", "_", 1, compares<Operator::kEqual>},

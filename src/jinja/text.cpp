@@ -19,9 +19,13 @@ bool in_categories(int32_t code, utf8proc_category_t first, utf8proc_category_t 
 // Unicode's Case_Ignorable.
 bool ignores_case(int32_t code) {
   const utf8proc_category_t category = utf8proc_category(code);
-  return category == UTF8PROC_CATEGORY_MN || category == UTF8PROC_CATEGORY_ME || category == UTF8PROC_CATEGORY_CF ||
-         category == UTF8PROC_CATEGORY_LM || category == UTF8PROC_CATEGORY_SK ||
-         std::u32string_view(U"'.:\u00B7\u0387\u055F\u05F4\u2018\u2019\u2024\u2027\uFE13\uFE52\uFE55\uFF07\uFF0E\uFF1A")
+  return category == UTF8PROC_CATEGORY_MN || category == UTF8PROC_CATEGORY_ME ||
+         category == UTF8PROC_CATEGORY_CF || category == UTF8PROC_CATEGORY_LM ||
+         category == UTF8PROC_CATEGORY_SK ||
+         std::u32string_view(
+             U"'.:"
+             U"\u00B7\u0387\u055F\u05F4\u2018\u2019\u2024\u2027\uFE13\uFE52\uFE55\uFF07\uFF0E"
+             U"\uFF1A")
                  .find(static_cast<char32_t>(code)) != kNowhere;
 }
 
@@ -50,8 +54,10 @@ std::string lower_char(std::string_view text, size_t at) {
 // A letter such as U+00DF or a ligature has several capitals: those of its case folding.
 std::string upper_char(int32_t code, bool title) {
   std::array<int32_t, 8> folded{};
-  const auto count = utf8proc_decompose_char(code, folded.data(), folded.size(), UTF8PROC_CASEFOLD, nullptr);
-  if (count <= 1 || is_upper(code)) return encode_char(title ? utf8proc_totitle(code) : utf8proc_toupper(code));
+  const auto count =
+      utf8proc_decompose_char(code, folded.data(), folded.size(), UTF8PROC_CASEFOLD, nullptr);
+  if (count <= 1 || is_upper(code))
+    return encode_char(title ? utf8proc_totitle(code) : utf8proc_toupper(code));
   if (title && code >= 0x1F80 && code <= 0x1FFF) unsupported("title case of polytonic Greek");
   std::string result;
   bool raise = true;
@@ -74,7 +80,8 @@ void Text::reserve(size_t capacity) {
 }
 
 void Text::grow(size_t bytes) {
-  if (bytes > kMaxStringBytes - size()) reject("a string is longer than the limit of {} MiB", kMaxStringBytes >> 20);
+  if (bytes > kMaxStringBytes - size())
+    reject("a string is longer than the limit of {} MiB", kMaxStringBytes >> 20);
   spend_bytes(bytes);
   if (size() + bytes > capacity_) reserve(std::max(size() + bytes, 2 * capacity_));
 }
@@ -113,7 +120,8 @@ size_t previous_char(std::string_view text, size_t at) {
 size_t count_chars(std::string_view text) {
   if (text.empty()) return 0;
   spend(text.size() / 16);
-  return 1 + std::count_if(text.begin() + 1, text.end(), [](char byte) { return !continues(byte); });
+  return 1 +
+         std::count_if(text.begin() + 1, text.end(), [](char byte) { return !continues(byte); });
 }
 
 size_t locate_char(std::string_view text, int64_t index) {
@@ -134,7 +142,9 @@ int32_t decode_char(std::string_view text, size_t at) {
   if (static_cast<uint8_t>(text[at]) < 0x80) return text[at];
   int32_t code = 0;
   const auto* bytes = reinterpret_cast<const uint8_t*>(text.data() + at);
-  return utf8proc_iterate(bytes, static_cast<utf8proc_ssize_t>(text.size() - at), &code) > 0 ? code : 0xFFFD;
+  return utf8proc_iterate(bytes, static_cast<utf8proc_ssize_t>(text.size() - at), &code) > 0
+             ? code
+             : 0xFFFD;
 }
 
 std::string encode_char(int32_t code) {
@@ -170,9 +180,13 @@ bool is_space(int32_t code) {
   return code == 0x85 || in_categories(code, UTF8PROC_CATEGORY_ZS, UTF8PROC_CATEGORY_ZP);
 }
 
-bool is_letter(int32_t code) { return in_categories(code, UTF8PROC_CATEGORY_LU, UTF8PROC_CATEGORY_LO); }
+bool is_letter(int32_t code) {
+  return in_categories(code, UTF8PROC_CATEGORY_LU, UTF8PROC_CATEGORY_LO);
+}
 bool is_decimal(int32_t code) { return utf8proc_category(code) == UTF8PROC_CATEGORY_ND; }
-bool is_other_number(int32_t code) { return in_categories(code, UTF8PROC_CATEGORY_NL, UTF8PROC_CATEGORY_NO); }
+bool is_other_number(int32_t code) {
+  return in_categories(code, UTF8PROC_CATEGORY_NL, UTF8PROC_CATEGORY_NO);
+}
 
 bool is_printable(int32_t code) {
   return code == ' ' || in_categories(code, UTF8PROC_CATEGORY_LU, UTF8PROC_CATEGORY_SO);
@@ -187,12 +201,15 @@ bool is_lower(int32_t code) {
       {0x2C7C, 0x2C7D}, {0xA69C, 0xA69D}, {0xA770, 0xA770}, {0xA7F8, 0xA7F9}, {0xAB5C, 0xAB5F}};
   if (code < 0x80) return code >= 'a' && code <= 'z';
   return utf8proc_category(code) == UTF8PROC_CATEGORY_LL ||
-         std::ranges::any_of(kOthers, [&](const auto& range) { return code >= range.first && code <= range.second; });
+         std::ranges::any_of(kOthers, [&](const auto& range) {
+           return code >= range.first && code <= range.second;
+         });
 }
 
 bool is_upper(int32_t code) {
   return utf8proc_category(code) == UTF8PROC_CATEGORY_LU || (code >= 0x2160 && code <= 0x216F) ||
-         (code >= 0x24B6 && code <= 0x24CF) || (code >= 0x1F130 && code <= 0x1F189 && (code - 0x1F130) % 32 < 26);
+         (code >= 0x24B6 && code <= 0x24CF) ||
+         (code >= 0x1F130 && code <= 0x1F189 && (code - 0x1F130) % 32 < 26);
 }
 
 bool is_cased(int32_t code) {
@@ -218,7 +235,8 @@ void append_in_case(Text& out, TextView text, Case wanted) {
   for (size_t at = 0, end = 0; at < text.size(); at = end) {
     end = next_char(text.bytes, at);
     const int32_t code = decode_char(text.bytes, at);
-    const bool title = (wanted == Case::kCapitalize && at == 0) || (wanted == Case::kTitle && !in_word);
+    const bool title =
+        (wanted == Case::kCapitalize && at == 0) || (wanted == Case::kTitle && !in_word);
     in_word = is_cased(code);
     if (!in_word) {
       out.append(text.part(at, end));

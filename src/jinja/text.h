@@ -17,7 +17,9 @@ struct TextView {
   const char* marks = nullptr;  // one for each byte
 
   size_t size() const { return bytes.size(); }
-  TextView part(size_t begin, size_t end) const { return {bytes.substr(begin, end - begin), marks + begin}; }
+  TextView part(size_t begin, size_t end) const {
+    return {bytes.substr(begin, end - begin), marks + begin};
+  }
 };
 
 class Text {
@@ -30,8 +32,11 @@ class Text {
   void repeat(std::string_view bytes, int64_t count);
   void reserve(size_t capacity);
 
-  // Whether `bytes` more can be appended without moving those that are there, and unseen by other threads.
-  bool has_room(size_t bytes) const { return size() + bytes <= capacity_ && charge_.belongs_to_this_rendering(); }
+  // Whether `bytes` more can be appended without moving those that are there, and unseen by other
+  // threads.
+  bool has_room(size_t bytes) const {
+    return size() + bytes <= capacity_ && charge_.belongs_to_this_rendering();
+  }
 
  private:
   void grow(size_t bytes);
@@ -42,8 +47,8 @@ class Text {
   Charge charge_;
 };
 
-// Positions are in bytes. A character runs up to the next byte that is no continuation byte, so that damaged UTF-8
-// passes through unchanged.
+// Positions are in bytes. A character runs up to the next byte that is no continuation byte, so
+// that damaged UTF-8 passes through unchanged.
 size_t next_char(std::string_view text, size_t at);
 size_t previous_char(std::string_view text, size_t at);
 size_t count_chars(std::string_view text);

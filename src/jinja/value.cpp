@@ -134,7 +134,8 @@ Value Value::joined_with(TextView tail) const {
 void Value::require_defined() const {
   if (kind_ != Kind::kUndefined) return;
   if (!object_) reject("a value is undefined");
-  reject("'{}' is undefined", printable(object<Buffer>().text.view().bytes.substr(offset(), length())));
+  reject("'{}' is undefined",
+         printable(object<Buffer>().text.view().bytes.substr(offset(), length())));
 }
 
 const Value& Arguments::operator[](size_t index) const {
@@ -144,8 +145,9 @@ const Value& Arguments::operator[](size_t index) const {
 
 std::string_view type_name(const Value& value) {
   static constexpr std::string_view kNames[] = {
-      "nothing", "undefined", "none",        "bool",       "int",       "int",  "float",     "str",  "list",    "tuple",
-      "range",   "dict_keys", "dict_values", "dict_items", "generator", "dict", "namespace", "loop", "function"};
+      "nothing",   "undefined", "none",      "bool",  "int",       "int",         "float",
+      "str",       "list",      "tuple",     "range", "dict_keys", "dict_values", "dict_items",
+      "generator", "dict",      "namespace", "loop",  "function"};
   return kNames[static_cast<size_t>(value.kind())];
 }
 
@@ -171,7 +173,8 @@ bool equal(const Value& a, const Value& b) {
     const Value& whole = a.is_integer() ? a : b;
     const double real = a.as_real();
     return real == b.as_real() &&
-           (!whole.is_integer() || (real < 0x1p63 && static_cast<int64_t>(real) == whole.as_integer()));
+           (!whole.is_integer() ||
+            (real < 0x1p63 && static_cast<int64_t>(real) == whole.as_integer()));
   }
   if (a.kind() != b.kind()) return false;
   switch (a.kind()) {
@@ -185,7 +188,8 @@ bool equal(const Value& a, const Value& b) {
     }
     case Kind::kList:
     case Kind::kTuple:
-    case Kind::kRange: return a.is_same_object(b) || std::ranges::equal(a.items(), b.items(), equal);
+    case Kind::kRange:
+      return a.is_same_object(b) || std::ranges::equal(a.items(), b.items(), equal);
     case Kind::kKeys:
     case Kind::kItems: unsupported("comparing the keys() or items() of two dicts");
     case Kind::kDict: return a.is_same_object(b) || equal_dicts(a.entries(), b.entries());
@@ -196,14 +200,16 @@ bool equal(const Value& a, const Value& b) {
 bool is_hashable(const Value& value) {
   spend();
   if (value.is(Kind::kTuple)) return std::ranges::all_of(value.items(), is_hashable);
-  return !value.is(Kind::kList) && !value.is(Kind::kDict) && !value.is(Kind::kKeys) && !value.is(Kind::kItems);
+  return !value.is(Kind::kList) && !value.is(Kind::kDict) && !value.is(Kind::kKeys) &&
+         !value.is(Kind::kItems);
 }
 
 size_t length_of(const Value& value) {
   if (value.is(Kind::kUndefined)) return 0;
   if (value.is_string()) return count_chars(value.bytes());
   if (value.is(Kind::kDict)) return value.entries().size();
-  if (!value.is_sequence() || value.is(Kind::kGenerator)) wrong_type("a value with a length", value);
+  if (!value.is_sequence() || value.is(Kind::kGenerator))
+    wrong_type("a value with a length", value);
   return value.items().size();
 }
 
@@ -211,7 +217,8 @@ Value iterate(const Value& value) {
   Items items;
   if (value.is(Kind::kGenerator)) {
     auto& generator = value.object<Sequence>();
-    items.assign(generator.items.begin() + static_cast<ptrdiff_t>(generator.consumed), generator.items.end());
+    items.assign(generator.items.begin() + static_cast<ptrdiff_t>(generator.consumed),
+                 generator.items.end());
     generator.consumed = generator.items.size();
   } else if (value.is_sequence()) {
     return value;

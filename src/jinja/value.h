@@ -1,7 +1,7 @@
 #pragma once
 
-// Python's values, as far as a sandboxed template can reach them. All but namespaces, generators and a few functions
-// are immutable, and share their storage when copied.
+// Python's values, as far as a sandboxed template can reach them. All but namespaces, generators
+// and a few functions are immutable, and share their storage when copied.
 
 #include <cstdint>
 #include <functional>
@@ -16,7 +16,8 @@
 namespace onebit::jinja {
 
 enum class Kind : uint8_t {
-  kMissing,  // an argument that was not given, or a variable that is not set yet; no template sees one
+  kMissing,  // an argument that was not given, or a variable that is not set yet; no template sees
+             // one
   kUndefined,
   kNone,
   kBool,
@@ -43,7 +44,8 @@ struct Object {
   Object& operator=(const Object&) = delete;
   virtual ~Object() = default;
 
-  int depth = 0;  // the longest chain of objects that this one owns, which bounds every recursion over values
+  int depth = 0;  // the longest chain of objects that this one owns, which bounds every recursion
+                  // over values
   Charge charge{128};
 };
 
@@ -100,8 +102,11 @@ class Value {
 
   Value substring(size_t begin, size_t end) const;  // in bytes; shares the storage
   Value with_markup(bool markup) const;
-  Value joined_with(TextView tail) const;  // takes time in proportion to `tail` when a string is built up piecewise
-  bool is_same_object(const Value& other) const { return object_ == other.object_ && bits_ == other.bits_; }
+  Value joined_with(TextView tail)
+      const;  // takes time in proportion to `tail` when a string is built up piecewise
+  bool is_same_object(const Value& other) const {
+    return object_ == other.object_ && bits_ == other.bits_;
+  }
 
   // Throws if this is undefined, naming what was looked for.
   void require_defined() const;
@@ -114,7 +119,9 @@ class Value {
   }
   size_t offset() const { return static_cast<size_t>(bits_ >> 32); }
   size_t length() const { return static_cast<size_t>(bits_ & 0xFFFFFFFF); }
-  void set_window(size_t offset, size_t length) { bits_ = static_cast<int64_t>(uint64_t{offset} << 32 | length); }
+  void set_window(size_t offset, size_t length) {
+    bits_ = static_cast<int64_t>(uint64_t{offset} << 32 | length);
+  }
 
   Kind kind_ = Kind::kMissing;
   bool markup_ = false;

@@ -8,8 +8,10 @@ namespace onebit {
 
 struct ProgramOptions {
   bool hidden_states = false;  // end at the final norm instead of the logits
-  int context = 0;  // the most positions that it will run, which chooses LongRoPE's factors; 0: the model's own
-  bool drafting_head = false;  // add the block for multi-token prediction; a file without one is refused
+  int context = 0;  // the most positions that it will run, which chooses LongRoPE's factors; 0: the
+                    // model's own
+  bool drafting_head =
+      false;  // add the block for multi-token prediction; a file without one is refused
 };
 
 struct ModelProgram {
@@ -30,8 +32,9 @@ struct Architecture {
 
 std::vector<Architecture> architectures();
 
-// Builds the program of the file's architecture. It refuses, by name, an unknown architecture and any tensor or
-// architecture key that the program would ignore. It reads no matrices but the attn_kv_b of older deepseek2 files.
+// Builds the program of the file's architecture. It refuses, by name, an unknown architecture and
+// any tensor or architecture key that the program would ignore. It reads no matrices but the
+// attn_kv_b of older deepseek2 files.
 ModelProgram build_program(const ModelFile& file, ProgramOptions options = {});
 
 }  // namespace onebit

@@ -12,7 +12,7 @@ namespace onebit::npu {
 struct Options {
   std::string runtime;               // flm or oflm; empty: look for them
   std::filesystem::path root = "/";  // of /dev, /sys, /proc and /lib; any other is a stand-in
-  double timeout = 300;              // seconds that the runtime may take to start, or stay silent in a request
+  double timeout = 300;  // seconds that the runtime may take to start, or stay silent in a request
 
   bool stands_in() const { return root != "/"; }
 };
@@ -23,7 +23,9 @@ struct Runtime {
   bool open = false;  // OpenFlowLM
 
   std::string name() const { return open ? "OpenFlowLM" : "FastFlowLM"; }
-  std::string variable(const char* suffix) const { return (open ? "OFLM_" : "FLM_") + std::string(suffix); }
+  std::string variable(const char* suffix) const {
+    return (open ? "OFLM_" : "FLM_") + std::string(suffix);
+  }
 };
 
 struct Finding {
@@ -39,13 +41,15 @@ struct Diagnosis {
   Runtime runtime;
 
   bool usable() const {
-    return std::ranges::all_of(findings, [](const Finding& finding) { return finding.remedy.empty(); });
+    return std::ranges::all_of(findings,
+                               [](const Finding& finding) { return finding.remedy.empty(); });
   }
 };
 
 Diagnosis diagnose(const Options& options);
 
 inline constexpr const char* kMemlockRemedy =
-    "add `* - memlock unlimited` to /etc/security/limits.conf and log in again, or LimitMEMLOCK=infinity to a service";
+    "add `* - memlock unlimited` to /etc/security/limits.conf and log in again, or "
+    "LimitMEMLOCK=infinity to a service";
 
 }  // namespace onebit::npu

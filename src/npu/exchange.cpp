@@ -7,12 +7,12 @@
 namespace onebit::npu {
 namespace {
 
-constexpr size_t kMostUnread = 16 << 20;
+constexpr size_t kMaxUnread = 16 << 20;
 constexpr int kWaitMilliseconds = 20;
 
 size_t receive(char* data, size_t /*one*/, size_t count, void* to) {
   auto& received = *static_cast<std::string*>(to);
-  if (received.size() + count > kMostUnread) return 0;
+  if (received.size() + count > kMaxUnread) return 0;
   received.append(data, count);
   return count;
 }
@@ -22,7 +22,8 @@ size_t receive(char* data, size_t /*one*/, size_t count, void* to) {
 struct Exchange::Handles {
   CURLM* multi = curl_multi_init();
   CURL* easy = curl_easy_init();
-  curl_slist* headers = curl_slist_append(curl_slist_append(nullptr, "Content-Type: application/json"), "Expect:");
+  curl_slist* headers =
+      curl_slist_append(curl_slist_append(nullptr, "Content-Type: application/json"), "Expect:");
 
   ~Handles() {
     curl_multi_remove_handle(multi, easy);
@@ -32,7 +33,8 @@ struct Exchange::Handles {
   }
 };
 
-Exchange::Exchange(int port, const std::string& path, const std::string& json) : handles_(std::make_unique<Handles>()) {
+Exchange::Exchange(int port, const std::string& path, const std::string& json)
+    : handles_(std::make_unique<Handles>()) {
   CURL* easy = handles_->easy;
   if (easy == nullptr || handles_->multi == nullptr) fail(ErrorCode::kIo, "cannot set up libcurl");
   curl_easy_setopt(easy, CURLOPT_URL, fmt::format("http://127.0.0.1:{}{}", port, path).c_str());

@@ -6,14 +6,16 @@
 
 namespace onebit::npu {
 
-// One HTTP request to 127.0.0.1, never through a proxy, whose reply is read as it comes. To destroy it closes the
-// connection.
+// One HTTP request to 127.0.0.1, never through a proxy, whose reply is read as it comes. To destroy
+// it closes the connection.
 class Exchange {
  public:
-  Exchange(int port, const std::string& path, const std::string& json = {});  // with no JSON it is a GET
+  Exchange(int port, const std::string& path,
+           const std::string& json = {});  // with no JSON it is a GET
   ~Exchange();
 
-  // Waits a few hundredths of a second at most, and adds to `received`. Returns whether anything came.
+  // Waits a few hundredths of a second at most, and adds to `received`. Returns whether anything
+  // came.
   bool pump();
 
   std::string received;

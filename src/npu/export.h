@@ -16,7 +16,8 @@ struct ExportOptions {
   ProgressFn progress;
 };
 
-// Writes any MODEL. Where that takes two steps, a temporary GGUF lies beside the output between them.
+// Writes any MODEL. Where that takes two steps, a temporary GGUF lies beside the output between
+// them.
 void export_model(const std::string& model, const ExportOptions& options);
 
 }  // namespace onebit

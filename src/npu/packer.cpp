@@ -28,8 +28,9 @@ float as_bfloat(float value) {
 
 // Whether a tile can take the type's codes as they are.
 bool keeps_codes(Type type, Form form) {
-  return form == Form::kEightBit ? type == Type::kQ8_0
-                                 : type == Type::kQ4_1 || type == Type::kQ4_0 || type == Type::kQ4_K;
+  return form == Form::kEightBit
+             ? type == Type::kQ8_0
+             : type == Type::kQ4_1 || type == Type::kQ4_0 || type == Type::kQ4_K;
 }
 
 // Of a row of one of those types.
@@ -42,15 +43,17 @@ CodedGroup stored_group(Type type, const uint8_t* row, int64_t index) {
   } else if (type == Type::kQ4_K) {
     const int64_t g = index % 8;
     const uint8_t* packed = block + 4 + g % 4;  // six bits of scale and of minimum for each group
-    group.scale *= static_cast<float>(g < 4 ? packed[0] & 63 : (packed[8] & 15) | packed[0] >> 6 << 4);
-    group.zero =
-        -half_at(block + 2) * static_cast<float>(g < 4 ? packed[4] & 63 : packed[8] >> 4 | packed[4] >> 6 << 4);
+    group.scale *=
+        static_cast<float>(g < 4 ? packed[0] & 63 : (packed[8] & 15) | packed[0] >> 6 << 4);
+    group.zero = -half_at(block + 2) *
+                 static_cast<float>(g < 4 ? packed[4] & 63 : packed[8] >> 4 | packed[4] >> 6 << 4);
     for (int i = 0; i < kGroupColumns; ++i)
       group.codes[i] = static_cast<int8_t>(block[16 + g / 2 * 32 + i] >> g % 2 * 4 & 15);
   } else {
     group.zero = type == Type::kQ4_1 ? half_at(block + 2) : -8 * group.scale;
     const uint8_t* nibbles = block + info.block_bytes - 16;
-    for (int i = 0; i < kGroupColumns; ++i) group.codes[i] = static_cast<int8_t>(nibbles[i % 16] >> i / 16 * 4 & 15);
+    for (int i = 0; i < kGroupColumns; ++i)
+      group.codes[i] = static_cast<int8_t>(nibbles[i % 16] >> i / 16 * 4 & 15);
   }
   return group;
 }
@@ -58,25 +61,31 @@ CodedGroup stored_group(Type type, const uint8_t* row, int64_t index) {
 // The encoder chose the codes for a scale and a zero of 16-bit floats, and a tile's are coarser.
 void choose_codes(CodedGroup& group, const float* values, Form form) {
   if (group.scale == 0) return;
-  const auto [low, high] = form == Form::kEightBit ? std::pair(-127.0F, 127.0F) : std::pair(0.0F, 15.0F);
+  const auto [low, high] =
+      form == Form::kEightBit ? std::pair(-127.0F, 127.0F) : std::pair(0.0F, 15.0F);
   for (int i = 0; i < kGroupColumns; ++i) {
-    group.codes[i] = static_cast<int8_t>(std::lrint(std::clamp((values[i] - group.zero) / group.scale, low, high)));
+    group.codes[i] = static_cast<int8_t>(
+        std::lrint(std::clamp((values[i] - group.zero) / group.scale, low, high)));
   }
 }
 
 class Packer {
  public:
-  explicit Packer(const Packing& packing) : packing_(packing), slot_(packing.slot), matrix_(packing.source->matrix) {}
+  explicit Packer(const Packing& packing)
+      : packing_(packing), slot_(packing.slot), matrix_(packing.source->matrix) {}
 
   // Rows of tiles, or of plain floats. A vector or a transposed matrix is one row.
-  int64_t lines() const { return slot_.tiled() ? slot_.tiles_down() : is_whole() ? 1 : slot_.rows(); }
+  int64_t lines() const {
+    return slot_.tiled() ? slot_.tiles_down() : is_whole() ? 1 : slot_.rows();
+  }
 
   std::vector<uint8_t> pack(int64_t first, int64_t end) const {
     const uint64_t stride = packing_.bytes() / lines();
     std::vector<uint8_t> out((end - first) * stride);
     for (int64_t line = first; line < end; ++line) {
       uint8_t* to = &out[(line - first) * stride];
-      slot_.tiled() ? pack_strip(line, to) : pack_floats(is_whole() ? whole() : row_values(line), to);
+      slot_.tiled() ? pack_strip(line, to)
+                    : pack_floats(is_whole() ? whole() : row_values(line), to);
     }
     return out;
   }
@@ -90,7 +99,8 @@ class Packer {
 
   // In the stored order, and padded to whole groups for a tile.
   std::vector<float> row_values(int64_t row) const {
-    std::vector<float> values(slot_.tiled() ? round_up<int64_t>(matrix_.columns, kGroupColumns) : matrix_.columns);
+    std::vector<float> values(slot_.tiled() ? round_up<int64_t>(matrix_.columns, kGroupColumns)
+                                            : matrix_.columns);
     decode_row(matrix_, source_row(row), values.data());
     if (!slot_.column_order) return values;
     std::vector<float> ordered(values.size());
@@ -109,25 +119,30 @@ class Packer {
   }
 
   void pack_floats(const std::vector<float>& values, uint8_t* out) const {
-    encode_row(slot_.form == Form::kF32 ? Type::kF32 : Type::kBF16, values.data(), std::ssize(values), out);
+    encode_row(slot_.form == Form::kF32 ? Type::kF32 : Type::kBF16, values.data(),
+               std::ssize(values), out);
   }
 
   void pack_strip(int64_t strip, uint8_t* tiles) const {
     const bool kept = keeps_codes(matrix_.type, slot_.form) && slot_.keeps_groups();
-    const Type type = kept ? matrix_.type : slot_.form == Form::kEightBit ? Type::kQ8_0 : Type::kQ4_1;
+    const Type type = kept                            ? matrix_.type
+                      : slot_.form == Form::kEightBit ? Type::kQ8_0
+                                                      : Type::kQ4_1;
     const auto groups = ceil_div<int64_t>(slot_.columns(), kGroupColumns);
     std::vector<uint8_t> encoded(row_bytes(type, groups * kGroupColumns));
-    for (int64_t row = strip * kTileRows; row < std::min((strip + 1) * kTileRows, slot_.rows()); ++row) {
+    for (int64_t row = strip * kTileRows; row < std::min((strip + 1) * kTileRows, slot_.rows());
+         ++row) {
       const std::vector<float> values = kept ? std::vector<float>() : row_values(row);
       if (!kept) encode_row(type, values.data(), std::ssize(values), encoded.data());
       const uint8_t* from = kept ? matrix_.row(source_row(row)) : encoded.data();
       for (int64_t index = 0; index < groups; ++index) {
-        CodedGroup group =
-            stored_group(type, from, kept ? slot_.gguf_column(index * kGroupColumns) / kGroupColumns : index);
+        CodedGroup group = stored_group(
+            type, from, kept ? slot_.gguf_column(index * kGroupColumns) / kGroupColumns : index);
         group.scale = as_bfloat(group.scale);
         group.zero = as_bfloat(group.zero);
         if (!kept) choose_codes(group, &values[index * kGroupColumns], slot_.form);
-        write_group(packing_.tile(), group, tiles + index / kTileGroups * static_cast<int64_t>(packing_.tile()),
+        write_group(packing_.tile(), group,
+                    tiles + index / kTileGroups * static_cast<int64_t>(packing_.tile()),
                     static_cast<int>(row % kTileRows), static_cast<int>(index % kTileGroups));
       }
     }
@@ -148,18 +163,21 @@ uint64_t Packing::bytes() const {
 void pack(const Packing& packing, const std::function<void(std::span<const uint8_t>)>& sink) {
   const Packer packer(packing);
   const int64_t lines = packer.lines();
-  const int64_t share = std::max<int64_t>(1, lines * kWeightsPerTask / (packing.slot.rows() * packing.slot.columns()));
+  const int64_t share = std::max<int64_t>(
+      1, lines * kWeightsPerTask / (packing.slot.rows() * packing.slot.columns()));
   const size_t threads = std::max(1U, std::thread::hardware_concurrency());
   std::deque<std::future<std::vector<uint8_t>>> tasks;
   for (int64_t next = 0; next < lines || !tasks.empty(); tasks.pop_front()) {
     for (; next < lines && tasks.size() < threads; next += share) {
-      tasks.push_back(std::async(std::launch::async, &Packer::pack, &packer, next, std::min(next + share, lines)));
+      tasks.push_back(std::async(std::launch::async, &Packer::pack, &packer, next,
+                                 std::min(next + share, lines)));
     }
     std::vector<uint8_t> bytes;
     try {
       bytes = tasks.front().get();
     } catch (const Error& error) {
-      fail(error.code(), "tensor {} cannot be repacked: {}", printable(packing.source->name), error.what());
+      fail(error.code(), "tensor {} cannot be repacked: {}", printable(packing.source->name),
+           error.what());
     }
     sink(bytes);
   }

@@ -10,9 +10,12 @@ namespace onebit::npu {
 struct Packing {
   q4nx::Slot slot;
   const Tensor* source = nullptr;
-  q4nx::Order source_row;  // for a row of the slot's GGUF tensor, if the source is several of those fused
+  q4nx::Order
+      source_row;  // for a row of the slot's GGUF tensor, if the source is several of those fused
 
-  q4nx::Tile tile() const { return slot.form == q4nx::Form::kEightBit ? q4nx::Tile::kQ8 : q4nx::Tile::kQ4_1; }
+  q4nx::Tile tile() const {
+    return slot.form == q4nx::Form::kEightBit ? q4nx::Tile::kQ8 : q4nx::Tile::kQ4_1;
+  }
   uint64_t bytes() const;
 };
 

@@ -22,7 +22,8 @@ std::string text_at(const Json& root, const char* path) {
   return at(root, path).is_string() ? at(root, path).get<std::string>() : "";
 }
 
-// An output format bans most tokens at once. The grammar of optional tool calls bans few, and is checked as it goes.
+// An output format bans most tokens at once. The grammar of optional tool calls bans few, and is
+// checked as it goes.
 bool forces_output(Constraint& constraint, int vocabulary) {
   const std::span<const uint64_t> mask = constraint.allowed();
   int allowed = 0;
@@ -37,8 +38,8 @@ void require_servable(const Request& request, int vocabulary) {
   const SamplingOptions usual;
   validate(sampling, vocabulary);
   const bool random = sampling.temperature > 0 && sampling.top_k != 1;
-  const bool penalised =
-      sampling.repeat_penalty != 1 || sampling.presence_penalty != 0 || sampling.frequency_penalty != 0;
+  const bool penalised = sampling.repeat_penalty != 1 || sampling.presence_penalty != 0 ||
+                         sampling.frequency_penalty != 0;
   const std::pair<bool, const char*> wants[] = {
       {request.pooling.has_value(), "embeddings"},
       {request.wants_logits || request.on_prompt_logits, "logprobs"},
@@ -49,10 +50,13 @@ void require_servable(const Request& request, int vocabulary) {
       {random && sampling.seed, "a seed"},
       {random && sampling.min_p != 0 && sampling.min_p != usual.min_p, "min_p"},
       {penalised && sampling.repeat_last_n != usual.repeat_last_n, "repeat_last_n"},
-      {sampling.repeat_penalty < 1 || sampling.presence_penalty < 0 || sampling.frequency_penalty < 0,
+      {sampling.repeat_penalty < 1 || sampling.presence_penalty < 0 ||
+           sampling.frequency_penalty < 0,
        "a penalty that favours repeats"}};
   for (const auto& [wanted, what] : wants) {
-    if (wanted) fail(ErrorCode::kUnsupported, "the NPU's runtime does not support {}; the CPU and the GPU do", what);
+    if (wanted)
+      fail(ErrorCode::kUnsupported, "the NPU's runtime does not support {}; the CPU and the GPU do",
+           what);
   }
 }
 
@@ -78,8 +82,10 @@ std::string request_body(const Ask& ask, const SamplingOptions& sampling, int vo
 
 Answer read_answer(std::string_view json) {
   const Json root = Json::parse(json, nullptr, false);
-  if (!root.is_object()) fail(ErrorCode::kDevice, "the NPU's runtime sent something other than JSON");
-  Answer answer{.text = text_at(root, "/choices/0/delta/reasoning_content") + text_at(root, "/choices/0/delta/content"),
+  if (!root.is_object())
+    fail(ErrorCode::kDevice, "the NPU's runtime sent something other than JSON");
+  Answer answer{.text = text_at(root, "/choices/0/delta/reasoning_content") +
+                        text_at(root, "/choices/0/delta/content"),
                 .finish = text_at(root, "/choices/0/finish_reason"),
                 .error = printable(text_at(root, "/error") + text_at(root, "/error/message"), 400),
                 .request_at_fault = at(root, "/error/code") == 400};
@@ -88,6 +94,8 @@ Answer read_answer(std::string_view json) {
   return answer;
 }
 
-std::string loaded_model(std::string_view json) { return text_at(Json::parse(json, nullptr, false), "/models/0/name"); }
+std::string loaded_model(std::string_view json) {
+  return text_at(Json::parse(json, nullptr, false), "/models/0/name");
+}
 
 }  // namespace onebit::npu

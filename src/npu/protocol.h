@@ -16,8 +16,8 @@ struct Ask {
   bool think = false;
 };
 
-// For /v1/chat/completions, the one route that stops when its client goes. The runtime keeps a sampling setting from
-// one request to the next, so each names them all.
+// For /v1/chat/completions, the one route that stops when its client goes. The runtime keeps a
+// sampling setting from one request to the next, so each names them all.
 std::string request_body(const Ask& ask, const SamplingOptions& sampling, int vocabulary);
 
 // One event of a stream, or a body that is not a stream.

@@ -5,8 +5,8 @@
 
 #include "base/fail.h"
 #include "base/log.h"
-#include "formats/q4nx/q4nx.h"
 #include "formats/q4nx/config.h"
+#include "formats/q4nx/q4nx.h"
 #include "hub/disk.h"
 #include "models/registry.h"
 #include "npu/packer.h"
@@ -50,8 +50,12 @@ Packing find_fused(const ModelFile& model, const std::vector<Slot>& slots, const
       total += matrix_rows(*part);
     }
     const int64_t own = matrix_rows(slot);
-    if (!first || whole->matrix.rows * whole->matrix.columns != slot.rows() / own * total * slot.columns()) continue;
-    return {slot, whole, [own, total, offset = *first](int64_t row) { return row / own * total + offset + row % own; }};
+    if (!first ||
+        whole->matrix.rows * whole->matrix.columns != slot.rows() / own * total * slot.columns())
+      continue;
+    return {slot, whole, [own, total, offset = *first](int64_t row) {
+              return row / own * total + offset + row % own;
+            }};
   }
   return {slot};
 }
@@ -69,11 +73,12 @@ std::vector<Packing> match_tensors(const ModelFile& model, const q4nx::Config& c
     Packing packing{slot, model.find(slot.gguf_name)};
     if (packing.source == nullptr && slot.gguf_name == "output.weight")
       packing.source = model.find("token_embd.weight");
-    if (packing.source == nullptr || !has_shape(*packing.source, slot)) packing = find_fused(model, slots, slot);
+    if (packing.source == nullptr || !has_shape(*packing.source, slot))
+      packing = find_fused(model, slots, slot);
     if (packing.source == nullptr && slot.optional) continue;
     if (packing.source == nullptr) {
-      fail(ErrorCode::kUnsupported, "Q4NX needs a tensor {} that this model does not have in that shape",
-           slot.gguf_name);
+      fail(ErrorCode::kUnsupported,
+           "Q4NX needs a tensor {} that this model does not have in that shape", slot.gguf_name);
     }
     taken.insert(packing.source);
     packings.push_back(std::move(packing));
@@ -81,7 +86,8 @@ std::vector<Packing> match_tensors(const ModelFile& model, const q4nx::Config& c
   const std::string architecture = *config.metadata.string("general.architecture");
   const int64_t layers = *config.metadata.integer(architecture + ".block_count");
   for (const Tensor& tensor : model.tensors) {
-    const bool drafts = tensor.name.starts_with("blk.") && std::strtol(&tensor.name[4], nullptr, 10) >= layers;
+    const bool drafts =
+        tensor.name.starts_with("blk.") && std::strtol(&tensor.name[4], nullptr, 10) >= layers;
     if (taken.contains(&tensor) || config.vectors.contains(tensor.name) || drafts) continue;
     fail(ErrorCode::kUnsupported, "Q4NX cannot express this {} model's tensor {}", architecture,
          printable(tensor.name));
@@ -89,7 +95,8 @@ std::vector<Packing> match_tensors(const ModelFile& model, const q4nx::Config& c
   return packings;
 }
 
-// That of safetensors. The dense families give a grid of tiles as one dimension, and the others as two.
+// That of safetensors. The dense families give a grid of tiles as one dimension, and the others as
+// two.
 std::string make_header(const std::vector<Packing>& packings, bool dense) {
   std::string json;
   uint64_t offset = 0;
@@ -99,9 +106,10 @@ std::string make_header(const std::vector<Packing>& packings, bool dense) {
     if (slot.tiled() && dense) shape = {shape[0] * shape[1]};
     if (slot.tiled()) shape.push_back(static_cast<int64_t>(packing.tile()));
     std::string extents;
-    for (const int64_t extent : shape) extents += (extents.empty() ? "" : ",") + std::to_string(extent);
-    json += fmt::format(R"({}"{}":{{"dtype":"{}","shape":[{}],"data_offsets":[{},{}]}})", json.empty() ? "{" : ",",
-                        slot.name,
+    for (const int64_t extent : shape)
+      extents += (extents.empty() ? "" : ",") + std::to_string(extent);
+    json += fmt::format(R"({}"{}":{{"dtype":"{}","shape":[{}],"data_offsets":[{},{}]}})",
+                        json.empty() ? "{" : ",", slot.name,
                         slot.tiled()                    ? "I8"
                         : slot.form == q4nx::Form::kF32 ? "F32"
                                                         : "BF16",
@@ -116,13 +124,17 @@ std::string make_header(const std::vector<Packing>& packings, bool dense) {
 
 void require_ours(const fs::path& folder, const ModelFile& model, const TextFiles& files) {
   if (std::error_code ignored; fs::equivalent(folder, model.path, ignored)) {
-    fail(ErrorCode::kUsage, "the output, {}, is the source itself; give it another name", folder.string());
+    fail(ErrorCode::kUsage, "the output, {}, is the source itself; give it another name",
+         folder.string());
   }
   const fs::path config = folder / "config.json";
-  if (hub::is_file(config) && read_file(config.string()).find("\"onebit_q4nx_version\"") != std::string::npos) return;
+  if (hub::is_file(config) &&
+      read_file(config.string()).find("\"onebit_q4nx_version\"") != std::string::npos)
+    return;
   for (const fs::path& path : hub::children(folder)) {
     if (path.filename() != kQ4nxWeights && !files.contains(path.filename().string())) continue;
-    fail(ErrorCode::kUsage, "{} belongs to another model and would be replaced; name a new folder", path.string());
+    fail(ErrorCode::kUsage, "{} belongs to another model and would be replaced; name a new folder",
+         path.string());
   }
 }
 
@@ -148,7 +160,8 @@ uint64_t write_q4nx(const ModelFile& model, const fs::path& folder, const Progre
   try {
     hub::require_space(folder, total, "the Q4NX folder");
     AtomicFile weights((folder / kQ4nxWeights).string());
-    const std::string header = make_header(packings, model.metadata.string("general.architecture") != "qwen35moe");
+    const std::string header =
+        make_header(packings, model.metadata.string("general.architecture") != "qwen35moe");
     weights.write(header);
     uint64_t done = 0;
     for (const Packing& packing : packings) {
@@ -158,7 +171,8 @@ uint64_t write_q4nx(const ModelFile& model, const fs::path& folder, const Progre
         if (progress) progress({"Repacking", done, total});
       });
     }
-    hub::remove_file(folder / kQ4nxWeights);  // or older weights could be left with the new settings
+    hub::remove_file(folder /
+                     kQ4nxWeights);  // or older weights could be left with the new settings
     for (const auto& [name, text] : files) hub::write_small_file(folder / name, text);
     weights.commit();
     return header.size() + total;

@@ -10,11 +10,14 @@
 
 namespace onebit::npu {
 
-// The folder may exist, but is refused if it holds a model that onebit did not repack. model.q4nx appears last, and
-// only once it is whole. Returns its size. Throws for a tensor or a setting that Q4NX cannot express.
-uint64_t write_q4nx(const ModelFile& model, const std::filesystem::path& folder, const ProgressFn& progress);
+// The folder may exist, but is refused if it holds a model that onebit did not repack. model.q4nx
+// appears last, and only once it is whole. Returns its size. Throws for a tensor or a setting that
+// Q4NX cannot express.
+uint64_t write_q4nx(const ModelFile& model, const std::filesystem::path& folder,
+                    const ProgressFn& progress);
 
-// The model's own folder if it is Q4NX. Otherwise its repack in the cache, made anew unless its stamp is current.
+// The model's own folder if it is Q4NX. Otherwise its repack in the cache, made anew unless its
+// stamp is current.
 std::filesystem::path q4nx_folder_of(const ModelFile& model, const ProgressFn& progress);
 
 // Each is named by the path of its source.

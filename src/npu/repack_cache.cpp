@@ -1,10 +1,11 @@
-// A cached repack is used only if its stamp is the text that would be written for it now. The stamp is written last.
+// A cached repack is used only if its stamp is the text that would be written for it now. The stamp
+// is written last.
 
 #include "base/fail.h"
 #include "base/log.h"
 #include "formats/gguf/writer.h"
-#include "formats/q4nx/q4nx.h"
 #include "formats/q4nx/config.h"
+#include "formats/q4nx/q4nx.h"
 #include "hub/digest.h"
 #include "hub/disk.h"
 #include "hub/settings.h"
@@ -29,28 +30,34 @@ std::string sha256(std::string_view text) {
 }
 
 fs::path spelled_once(const std::string& path) { return fs::absolute(path).lexically_normal(); }
-fs::path folder_for(const fs::path& source) { return cache_root() / sha256(source.string()).substr(0, 16); }
+fs::path folder_for(const fs::path& source) {
+  return cache_root() / sha256(source.string()).substr(0, 16);
+}
 
 // The change time catches a copy that kept the old modification time.
 std::string describe_file(std::string_view role, const fs::path& path) {
   const std::optional<os::FileStatus> status = os::status(path.string());
   if (!status) return {};
   return fmt::format("{} {}: {} bytes, modified {}.{:09}, changed {}.{:09}\n", role,
-                     printable(path.filename().string(), 400), status->bytes, status->modified.seconds,
-                     status->modified.nanoseconds, status->changed.seconds, status->changed.nanoseconds);
+                     printable(path.filename().string(), 400), status->bytes,
+                     status->modified.seconds, status->modified.nanoseconds,
+                     status->changed.seconds, status->changed.nanoseconds);
 }
 
 std::string describe_source(const ModelFile& model) {
   const fs::path source = spelled_once(model.path);
   const std::string architecture = model.metadata.string("general.architecture").value_or("");
-  std::string text = fmt::format("converter {}\narchitecture {}\ntiles {}\nkeys {}\n", q4nx::kConverterVersion,
-                                 printable(architecture), architecture == "qwen35moe" ? "Q4_1 and Q8" : "Q4_1",
-                                 sha256(encode_gguf_metadata(model.metadata)));
+  std::string text =
+      fmt::format("converter {}\narchitecture {}\ntiles {}\nkeys {}\n", q4nx::kConverterVersion,
+                  printable(architecture), architecture == "qwen35moe" ? "Q4_1 and Q8" : "Q4_1",
+                  sha256(encode_gguf_metadata(model.metadata)));
   const size_t suffix = source.string().rfind("-00001-of-");
-  if (model.files.size() == 1 || suffix == std::string::npos) return text + describe_file("source", source);
+  if (model.files.size() == 1 || suffix == std::string::npos)
+    return text + describe_file("source", source);
   const std::string stem = source.string().substr(0, suffix);
   for (size_t shard = 1; shard <= model.files.size(); ++shard) {
-    text += describe_file("source", fmt::format("{}-{:05}-of-{:05}.gguf", stem, shard, model.files.size()));
+    text += describe_file("source",
+                          fmt::format("{}-{:05}-of-{:05}.gguf", stem, shard, model.files.size()));
   }
   return text;
 }
@@ -77,11 +84,13 @@ fs::path q4nx_folder_of(const ModelFile& model, const ProgressFn& progress) {
   fs::path folder = folder_for(source);
   const hub::FileLock lock(lock_of(folder), hub::FileLock::Mode::kExclusive, source.string());
   const std::string origin = describe_source(model);
-  if (hub::is_file(folder / kStamp) && read_file((folder / kStamp).string()) == origin + describe_results(folder))
+  if (hub::is_file(folder / kStamp) &&
+      read_file((folder / kStamp).string()) == origin + describe_results(folder))
     return folder;
 
-  log_info(fmt::format("Repacking {} to Q4NX, {}", printable(source.string(), 400),
-                       hub::children(folder).empty() ? "once" : "since the stored repack is stale or partial"));
+  log_info(fmt::format(
+      "Repacking {} to Q4NX, {}", printable(source.string(), 400),
+      hub::children(folder).empty() ? "once" : "since the stored repack is stale or partial"));
   empty_folder(folder);
   write_q4nx(model, folder, progress);
   hub::write_small_file(folder / kSourceNote, source.string());
@@ -95,8 +104,8 @@ std::vector<hub::StoredModel> cached_repacks() {
   std::vector<hub::StoredModel> found;
   for (const fs::path& folder : hub::children(cache_root())) {
     if (!hub::is_file(folder / kSourceNote)) continue;
-    found.push_back({read_file((folder / kSourceNote).string()), "repacked", hub::size_or_zero(folder / kQ4nxWeights),
-                     folder.string()});
+    found.push_back({read_file((folder / kSourceNote).string()), "repacked",
+                     hub::size_or_zero(folder / kQ4nxWeights), folder.string()});
   }
   return found;
 }

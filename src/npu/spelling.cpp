@@ -9,7 +9,9 @@
 namespace onebit::npu {
 
 Speller::Speller(const Model& model, const std::string& secret)
-    : tokenizer_(model.tokenizer), opening_("[" + secret + "-"), special_(special_tokens(model.file.metadata)) {
+    : tokenizer_(model.tokenizer),
+      opening_("[" + secret + "-"),
+      special_(special_tokens(model.file.metadata)) {
   for (Token id = 0; id < tokenizer_.size(); ++id) {
     if (!special_[id]) by_piece_.try_emplace(tokenizer_.piece(id), id);
   }
@@ -24,7 +26,8 @@ std::string Speller::write(std::span<const Token> prompt) const {
     const std::span<const Token> run = prompt.subspan(first, end - first);
     const std::string plain = tokenizer_.decode(run);
     if (valid_utf8(plain) != plain || !std::ranges::equal(tokenizer_.encode(plain), run)) {
-      fail(ErrorCode::kUnsupported, "the NPU's runtime takes text, and these token ids are not those of any text");
+      fail(ErrorCode::kUnsupported,
+           "the NPU's runtime takes text, and these token ids are not those of any text");
     }
     text += end < prompt.size() ? plain + respell(prompt[end]) : plain;
   }
@@ -37,7 +40,8 @@ std::vector<Token> Speller::read(std::string_view text) const {
     const std::string_view plain = text.substr(0, text.find(opening_));
     if (!plain.empty()) {
       const auto whole = by_piece_.find(plain);
-      const std::vector<Token> found = whole != by_piece_.end() ? std::vector{whole->second} : tokenizer_.encode(plain);
+      const std::vector<Token> found =
+          whole != by_piece_.end() ? std::vector{whole->second} : tokenizer_.encode(plain);
       tokens.insert(tokens.end(), found.begin(), found.end());
       text.remove_prefix(plain.size());
       continue;

@@ -1,7 +1,8 @@
 #pragma once
 
-// The runtime takes text and gives text. In the tokenizer that it is given, each special token is spelled by a secret
-// word and its id, so a user's text cannot spell one, and the runtime finds no tag in a reply to act on.
+// The runtime takes text and gives text. In the tokenizer that it is given, each special token is
+// spelled by a secret word and its id, so a user's text cannot spell one, and the runtime finds no
+// tag in a reply to act on.
 
 #include <unordered_map>
 

@@ -6,8 +6,8 @@
 
 #include "base/fail.h"
 #include "base/log.h"
-#include "formats/q4nx/q4nx.h"
 #include "formats/q4nx/config.h"
+#include "formats/q4nx/q4nx.h"
 #include "hub/disk.h"
 #include "hub/http.h"
 #include "hub/model_name.h"
@@ -20,19 +20,21 @@ namespace {
 namespace fs = std::filesystem;
 using Json = nlohmann::json;
 
-constexpr size_t kMostJsonBytes = 4 << 20;
+constexpr size_t kMaxJsonBytes = 4 << 20;
 
-// Where it can, an architecture gets a handler that leaves a prompt's tokens alone, whatever the list says.
+// Where it can, an architecture gets a handler that leaves a prompt's tokens alone, whatever the
+// list says.
 struct Family {
   std::string_view architecture;
   std::string_view handler;
   std::array<std::string_view, 4> listed;
 };
 
-constexpr Family kFamilies[] = {{"llama", "llama3", {"llama3", "deepseek-r1"}},
-                                {"qwen2", "qwen2", {"qwen2"}},
-                                {"qwen3", "qwen3-it", {"qwen3", "qwen3-it", "qwen3-tk", "deepseek-r1-0528"}},
-                                {"qwen35moe", "qwen3.6-moe", {"qwen3.6-moe"}}};
+constexpr Family kFamilies[] = {
+    {"llama", "llama3", {"llama3", "deepseek-r1"}},
+    {"qwen2", "qwen2", {"qwen2"}},
+    {"qwen3", "qwen3-it", {"qwen3", "qwen3-it", "qwen3-tk", "deepseek-r1-0528"}},
+    {"qwen35moe", "qwen3.6-moe", {"qwen3.6-moe"}}};
 
 // The kernels are built for these.
 constexpr const char* kFixedKeys[] = {"embedding_length",
@@ -53,23 +55,32 @@ constexpr const char* kFixedKeys[] = {"embedding_length",
                                       "attention.sliding_window",
                                       "attention.layer_norm_rms_epsilon"};
 
-std::string difference(const ModelFile& model, const q4nx::Config& ours, const q4nx::Config& theirs) {
+std::string difference(const ModelFile& model, const q4nx::Config& ours,
+                       const q4nx::Config& theirs) {
   const std::string architecture = *ours.metadata.string("general.architecture");
   for (const std::string_view key : kFixedKeys) {
     const auto read = [&](const q4nx::Config& config) {
-      const double value = config.metadata.real(fmt::format("{}.{}", architecture, key)).value_or(0);
+      const double value =
+          config.metadata.real(fmt::format("{}.{}", architecture, key)).value_or(0);
       if (key != "feed_forward_length") return value;
-      return architecture == "qwen35moe" ? 0 : architecture == "qwen2" ? std::ceil(value / 512) * 512 : value;
+      return architecture == "qwen35moe" ? 0
+             : architecture == "qwen2"   ? std::ceil(value / 512) * 512
+                                         : value;
     };
-    if (read(ours) != read(theirs)) return fmt::format("its {} is {:.9g}, not {:.9g}", key, read(theirs), read(ours));
+    if (read(ours) != read(theirs))
+      return fmt::format("its {} is {:.9g}, not {:.9g}", key, read(theirs), read(ours));
   }
   const Tensor* tensor = model.find("rope_freqs.weight");
-  const std::vector<float> divisors = tensor != nullptr ? decode_matrix(tensor->matrix) : std::vector<float>();
+  const std::vector<float> divisors =
+      tensor != nullptr ? decode_matrix(tensor->matrix) : std::vector<float>();
   const auto listed = theirs.vectors.find("rope_freqs.weight");
   const auto near = [](float a, float b) { return std::abs(a - b) <= 0.01F * a; };
-  const bool same =
-      listed == theirs.vectors.end() ? divisors.empty() : std::ranges::equal(divisors, listed->second, near);
-  return same && !ours.vectors.contains("rope_factors_long.weight") ? "" : "its RoPE is scaled differently";
+  const bool same = listed == theirs.vectors.end()
+                        ? divisors.empty()
+                        : std::ranges::equal(divisors, listed->second, near);
+  return same && !ours.vectors.contains("rope_factors_long.weight")
+             ? ""
+             : "its RoPE is scaled differently";
 }
 
 std::array<int, 3> version_of(const Json& object, const char* name) {
@@ -82,7 +93,8 @@ std::array<int, 3> version_of(const Json& object, const char* name) {
 // An older one has the addresses of older kernels.
 bool is_current(const std::string& config, const Json& entry) {
   const Json json = Json::parse(config, nullptr, false);
-  return json.is_object() && version_of(json, "flm_version") >= version_of(entry, "flm_min_version");
+  return json.is_object() &&
+         version_of(json, "flm_version") >= version_of(entry, "flm_min_version");
 }
 
 // The list gives https://HOST/OWNER/REPO, perhaps with /resolve/REVISION.
@@ -94,15 +106,17 @@ std::string download_config(const Json& entry, const hub::Settings& settings) {
   std::string text;
   const auto receive = [&](const hub::Response&, std::string_view piece) {
     text += piece;
-    if (text.size() > kMostJsonBytes) fail(ErrorCode::kBadInput, "the Hub's config.json is too long");
+    if (text.size() > kMaxJsonBytes)
+      fail(ErrorCode::kBadInput, "the Hub's config.json is too long");
   };
-  const std::string address = fmt::format("{}/{}/config.json", settings.endpoint, hub::escape_path(path));
+  const std::string address =
+      fmt::format("{}/{}/config.json", settings.endpoint, hub::escape_path(path));
   return hub::send(settings, {.url = address, .receive = receive}).ok() ? text : "";
 }
 
 // Empty if it cannot be had.
-std::string published_config(const Runtime& runtime, const Twin& twin, const Json& entry, const ModelFile& model,
-                             bool download) {
+std::string published_config(const Runtime& runtime, const Twin& twin, const Json& entry,
+                             const ModelFile& model, bool download) {
   const hub::Settings settings = hub::settings_from_environment();
   const fs::path kept = settings.onebit_cache / "npu-v1" / "configs" / twin.name;
   if (download) {
@@ -114,13 +128,15 @@ std::string published_config(const Runtime& runtime, const Twin& twin, const Jso
   const fs::path home = os::variable("HOME");
   const fs::path store = os::variable(runtime.variable("MODEL_PATH"));
   std::vector<fs::path> folders{kept};
-  if (const fs::path own = fs::path(model.path) / ""; own.parent_path().filename() == twin.name) folders.push_back(own);
+  if (const fs::path own = fs::path(model.path) / ""; own.parent_path().filename() == twin.name)
+    folders.push_back(own);
   for (const fs::path& root : {store, home / ".config/flm", home / ".config/oflm", home / ".flm"}) {
     if (root.is_absolute()) folders.insert(folders.begin(), root / "models" / twin.name);
   }
   for (const fs::path& folder : folders) {
-    std::string text =
-        hub::is_file(folder / "config.json") ? read_text_file((folder / "config.json").string(), kMostJsonBytes) : "";
+    std::string text = hub::is_file(folder / "config.json")
+                           ? read_text_file((folder / "config.json").string(), kMaxJsonBytes)
+                           : "";
     if (is_current(text, entry)) return text;
   }
   return {};
@@ -128,12 +144,13 @@ std::string published_config(const Runtime& runtime, const Twin& twin, const Jso
 
 std::vector<Twin> list_entries(const Runtime& runtime, const Family& family) {
   std::vector<Twin> twins;
-  const Json list = Json::parse(read_text_file(runtime.model_list.string(), kMostJsonBytes));
+  const Json list = Json::parse(read_text_file(runtime.model_list.string(), kMaxJsonBytes));
   for (const auto& [kind, sizes] : list.at("models").items()) {
     for (const auto& [size, entry] : sizes.items()) {
       const std::string listed = entry.value("details", Json::object()).value("family", "?");
       const std::string name = entry.value("name", "");
-      if (std::ranges::count(family.listed, listed) == 0 || !hub::is_repo_name("folder/" + name)) continue;
+      if (std::ranges::count(family.listed, listed) == 0 || !hub::is_repo_name("folder/" + name))
+        continue;
       twins.push_back({fmt::format("{}:{}", kind, size),
                        name,
                        std::string(family.handler),
@@ -154,8 +171,8 @@ Twin search(const Runtime& runtime, const ModelFile& model, const Family& family
       if (!twin.config.empty()) continue;
       twin.config = published_config(runtime, twin, Json::parse(twin.entry), model, download);
       if (twin.config.empty() && !download) continue;
-      std::string reason =
-          fmt::format("its config.json could not be fetched; `{} pull` it", runtime.program.filename().string());
+      std::string reason = fmt::format("its config.json could not be fetched; `{} pull` it",
+                                       runtime.program.filename().string());
       try {
         if (!twin.config.empty()) reason = difference(model, ours, q4nx::read_config(twin.config));
       } catch (const Error& error) {
@@ -166,8 +183,8 @@ Twin search(const Runtime& runtime, const ModelFile& model, const Family& family
     }
   }
   fail(ErrorCode::kUnsupported,
-       "{} has kernels only for the shapes of the models that it lists, and none has this one's{}", runtime.name(),
-       reasons);
+       "{} has kernels only for the shapes of the models that it lists, and none has this one's{}",
+       runtime.name(), reasons);
 }
 
 }  // namespace
@@ -175,7 +192,8 @@ Twin search(const Runtime& runtime, const ModelFile& model, const Family& family
 std::string why_not_run(const std::string& architecture) {
   if (std::ranges::count(kFamilies, architecture, &Family::architecture) > 0) return {};
   return fmt::format(
-      "the architecture {} does not run on the NPU: FastFlowLM runs llama, qwen2, qwen3 and qwen35moe of "
+      "the architecture {} does not run on the NPU: FastFlowLM runs llama, qwen2, qwen3 and "
+      "qwen35moe of "
       "those that onebit repacks",
       printable(architecture));
 }
@@ -183,7 +201,8 @@ std::string why_not_run(const std::string& architecture) {
 Twin find_twin(const Runtime& runtime, const ModelFile& model) {
   const std::string architecture = model.metadata.string("general.architecture").value_or("");
   const Family* family = std::ranges::find(kFamilies, architecture, &Family::architecture);
-  if (family == std::end(kFamilies)) throw Error(ErrorCode::kUnsupported, why_not_run(architecture));
+  if (family == std::end(kFamilies))
+    throw Error(ErrorCode::kUnsupported, why_not_run(architecture));
   try {
     return search(runtime, model, *family);
   } catch (const Json::exception& error) {
@@ -192,7 +211,8 @@ Twin find_twin(const Runtime& runtime, const ModelFile& model) {
   }
 }
 
-Stage::Stage(fs::path folder, const Twin& twin, const std::string& tag, const fs::path& weights, const TextFiles& files)
+Stage::Stage(fs::path folder, const Twin& twin, const std::string& tag, const fs::path& weights,
+             const TextFiles& files)
     : folder_(std::move(folder)) {
   fs::remove_all(folder_);  // what a killed process left
   const fs::path model = folder_ / "models" / twin.name;
@@ -202,7 +222,8 @@ Stage::Stage(fs::path folder, const Twin& twin, const std::string& tag, const fs
   for (const auto& [name, text] : files) hub::write_small_file(model / name, text);
   fs::create_symlink(weights / kQ4nxWeights, model / kQ4nxWeights);
 
-  // With no address and no least version, the runtime has no cause to download or to delete anything.
+  // With no address and no least version, the runtime has no cause to download or to delete
+  // anything.
   Json entry = Json::parse(twin.entry);
   entry.update({{"url", ""}, {"file_url", ""}, {"flm_min_version", "0.0.0"}, {"vlm", false}});
   entry["files"] = {"config.json", kQ4nxWeights, "tokenizer.json", "tokenizer_config.json"};
@@ -218,9 +239,10 @@ Stage::~Stage() {
 }
 
 std::map<std::string, std::string> Stage::variables(const Runtime& runtime) const {
-  std::map<std::string, std::string> result{{runtime.variable("CONFIG_PATH"), (folder_ / "model_list.json").string()},
-                                            {runtime.variable("MODEL_PATH"), folder_.string()},
-                                            {runtime.variable("DISABLE_UPDATE_CHECK"), "1"}};
+  std::map<std::string, std::string> result{
+      {runtime.variable("CONFIG_PATH"), (folder_ / "model_list.json").string()},
+      {runtime.variable("MODEL_PATH"), folder_.string()},
+      {runtime.variable("DISABLE_UPDATE_CHECK"), "1"}};
   // OpenFlowLM looks for kernels beside the list that it is given.
   const fs::path beside = runtime.model_list.parent_path();
   if (os::variable(runtime.variable("XCLBIN_PATH")).empty() && hub::is_folder(beside / "xclbins")) {

@@ -23,7 +23,9 @@ using Clock = std::chrono::steady_clock;
 
 constexpr int kContextStep = 512;  // the runtime's least
 
-double seconds_since(Clock::time_point start) { return std::chrono::duration<double>(Clock::now() - start).count(); }
+double seconds_since(Clock::time_point start) {
+  return std::chrono::duration<double>(Clock::now() - start).count();
+}
 
 std::string random_word() {
   std::random_device random;
@@ -50,8 +52,8 @@ struct Job {
 
 class Supervisor final : public Delegate {
  public:
-  Supervisor(const Model& model, const Diagnosis& machine, const Twin& twin, int context, double timeout,
-             const ProgressFn& progress)
+  Supervisor(const Model& model, const Diagnosis& machine, const Twin& twin, int context,
+             double timeout, const ProgressFn& progress)
       : tokenizer_(model.tokenizer),
         name_(machine.runtime.name()),
         opens_thinking_(model.graph.architecture == "qwen35moe"),
@@ -60,11 +62,14 @@ class Supervisor final : public Delegate {
         speller_(model, random_word()),
         lock_(machine.node),
         stage_(stage_folder(machine.node), twin, tag_, q4nx_folder_of(model.file, progress),
-               runtime_tokenizer_files(model.file.metadata, [&](Token token) { return speller_.respell(token); })),
+               runtime_tokenizer_files(model.file.metadata,
+                                       [&](Token token) { return speller_.respell(token); })),
         port_(os::free_port()),
-        // The runtime never takes a connection that was cut off its count of open ones, hence --socket.
-        child_({machine.runtime.program, "serve", tag_, "--host", "127.0.0.1", "--port", std::to_string(port_),
-                "--ctx-len", std::to_string(round_up(context, kContextStep)), "--cors", "0", "--socket", "1000000000"},
+        // The runtime never takes a connection that was cut off its count of open ones, hence
+        // --socket.
+        child_({machine.runtime.program, "serve", tag_, "--host", "127.0.0.1", "--port",
+                std::to_string(port_), "--ctx-len", std::to_string(round_up(context, kContextStep)),
+                "--cors", "0", "--socket", "1000000000"},
                stage_.variables(machine.runtime), lock_) {
     await_ready();
   }
@@ -73,11 +78,13 @@ class Supervisor final : public Delegate {
     require_servable(request, tokenizer_.size());
     const int room = context_ - static_cast<int>(request.prompt.size());
     if (room <= 0) {
-      fail(ErrorCode::kBadInput, "the prompt ({} tokens) exceeds the available context size ({} tokens, less one)",
+      fail(ErrorCode::kBadInput,
+           "the prompt ({} tokens) exceeds the available context size ({} tokens, less one)",
            request.prompt.size(), context_);
     }
     Job job{.id = id, .stream = TextStream(request.stop)};
-    Ask ask{tag_, speller_.write(request.prompt), std::min(request.max_tokens.value_or(room), room)};
+    Ask ask{tag_, speller_.write(request.prompt),
+            std::min(request.max_tokens.value_or(room), room)};
     if (opens_thinking_) settle_thinking(request.prompt, ask, job);
     job.body = request_body(ask, request.sampling, tokenizer_.size());
     job.outcome.prompt_tokens = static_cast<int>(request.prompt.size());
@@ -105,15 +112,18 @@ class Supervisor final : public Delegate {
     if (job.ending) return finish(jobs_.begin(), *job.ending);
     if (exchange_->end) give_up("broke off its reply");
     check_device();
-    if (seconds_since(heard_) > timeout_) give_up(fmt::format("sent nothing for {} s (see --npu-timeout)", timeout_));
+    if (seconds_since(heard_) > timeout_)
+      give_up(fmt::format("sent nothing for {} s (see --npu-timeout)", timeout_));
   }
 
   void check_device() override {
-    if (const std::optional<std::string> ending = child_.ending()) fail(ErrorCode::kDevice, "{} {}", name_, *ending);
+    if (const std::optional<std::string> ending = child_.ending())
+      fail(ErrorCode::kDevice, "{} {}", name_, *ending);
   }
 
  private:
-  // The runtime listens before it loads, and stays up if the load fails. The tag also tells it from any other server.
+  // The runtime listens before it loads, and stays up if the load fails. The tag also tells it from
+  // any other server.
   void await_ready() {
     const Clock::time_point start = Clock::now();
     std::string fault;
@@ -130,22 +140,25 @@ class Supervisor final : public Delegate {
       if (seconds_since(start) > timeout_)
         fault = fmt::format("was not ready after {} s (see --npu-timeout)", timeout_);
     }
-    fail(ErrorCode::kDevice, "{} {}; the end of its output: {}", name_, fault, printable(child_.output(), 4000));
+    fail(ErrorCode::kDevice, "{} {}; the end of its output: {}", name_, fault,
+         printable(child_.output(), 4000));
   }
 
-  // This family's handler drops the end of the prompt, and puts in its place an open block of thinking, which it also
-  // sends, or an empty one.
+  // This family's handler drops the end of the prompt, and puts in its place an open block of
+  // thinking, which it also sends, or an empty one.
   void settle_thinking(std::span<const Token> prompt, Ask& ask, Job& job) const {
     const auto ends_with = [&](std::string_view text) {
       const std::vector<Token> tokens = tokenizer_.encode(text, {.parse_special = true});
-      return tokens.size() < prompt.size() && std::ranges::equal(tokens, prompt.last(tokens.size())) ? tokens.size()
-                                                                                                     : 0;
+      return tokens.size() < prompt.size() && std::ranges::equal(tokens, prompt.last(tokens.size()))
+                 ? tokens.size()
+                 : 0;
     };
     job.echoed = ends_with("<think>\n");
     ask.think = job.echoed > 0;
     if (ask.think || ends_with("<think>\n\n</think>\n\n") > 0) return;
     fail(ErrorCode::kUnsupported,
-         "for this family the NPU's runtime can only begin an assistant's turn, not continue a text");
+         "for this family the NPU's runtime can only begin an assistant's turn, not continue a "
+         "text");
   }
 
   [[noreturn]] void give_up(const std::string& how) {
@@ -163,9 +176,11 @@ class Supervisor final : public Delegate {
       if (exchange_->end == "") take(job, read_answer(received));
       return;
     }
-    for (size_t end = 0; !job.ending && (end = received.find('\n')) != std::string::npos; received.erase(0, end + 1)) {
+    for (size_t end = 0; !job.ending && (end = received.find('\n')) != std::string::npos;
+         received.erase(0, end + 1)) {
       const std::string_view line(received.data(), end);
-      if (line.starts_with(kData) && line != "data: [DONE]") take(job, read_answer(line.substr(kData.size())));
+      if (line.starts_with(kData) && line != "data: [DONE]")
+        take(job, read_answer(line.substr(kData.size())));
     }
   }
 
@@ -181,13 +196,14 @@ class Supervisor final : public Delegate {
     if (answer.finish == "stop") return emit(job, end_token(job));
     if (answer.finish == "length") {
       const int room = context_ - job.outcome.prompt_tokens;
-      job.ending = job.request.max_tokens.value_or(room + 1) <= room ? FinishReason::kLength : FinishReason::kContext;
+      job.ending = job.request.max_tokens.value_or(room + 1) <= room ? FinishReason::kLength
+                                                                     : FinishReason::kContext;
       return deliver(job, {job.outcome.tokens.empty() ? 0 : job.outcome.tokens.back()});
     }
     job.ending = FinishReason::kFailed;
     job.outcome.request_at_fault = answer.request_at_fault;
-    job.outcome.error =
-        fmt::format("{} failed: {}", name_, answer.error.empty() ? printable(answer.finish) : answer.error);
+    job.outcome.error = fmt::format("{} failed: {}", name_,
+                                    answer.error.empty() ? printable(answer.finish) : answer.error);
   }
 
   static bool allows(const Job& job, Token token) {
@@ -200,7 +216,8 @@ class Supervisor final : public Delegate {
   // The runtime does not say which one it was.
   Token end_token(const Job& job) const {
     const std::span<const Token> ends = tokenizer_.end_tokens();
-    const auto allowed = std::ranges::find_if(ends, [&](Token token) { return allows(job, token); });
+    const auto allowed =
+        std::ranges::find_if(ends, [&](Token token) { return allows(job, token); });
     return allowed == ends.end() || allows(job, *tokenizer_.eos()) ? *tokenizer_.eos() : *allowed;
   }
 
@@ -209,7 +226,8 @@ class Supervisor final : public Delegate {
     if (!allows(job, token)) {
       job.ending = FinishReason::kFailed;
       outcome.request_at_fault = true;
-      outcome.error = "the reply left the required format or budget, which the NPU's runtime cannot enforce";
+      outcome.error =
+          "the reply left the required format or budget, which the NPU's runtime cannot enforce";
       return;
     }
     if (job.request.constraint) job.request.constraint->accept(token);
@@ -221,7 +239,8 @@ class Supervisor final : public Delegate {
     }
     outcome.tokens.push_back(token);
     TokenEvent event{token};
-    const bool shown = !tokenizer_.is_control(token) || std::ranges::count(job.request.shown_tokens, token) > 0;
+    const bool shown =
+        !tokenizer_.is_control(token) || std::ranges::count(job.request.shown_tokens, token) > 0;
     if (!tokenizer_.is_end(token) && shown) event.text = job.stream.push(tokenizer_.piece(token));
     if (tokenizer_.is_end(token) || job.stream.stopped()) {
       job.ending = FinishReason::kStop;
@@ -267,8 +286,9 @@ class Supervisor final : public Delegate {
 
 }  // namespace
 
-std::unique_ptr<Delegate> supervise(const Model& model, const Diagnosis& machine, const Twin& twin, int context,
-                                    double timeout_seconds, const ProgressFn& progress) {
+std::unique_ptr<Delegate> supervise(const Model& model, const Diagnosis& machine, const Twin& twin,
+                                    int context, double timeout_seconds,
+                                    const ProgressFn& progress) {
   try {
     return std::make_unique<Supervisor>(model, machine, twin, context, timeout_seconds, progress);
   } catch (const os::ChildError& error) {

@@ -29,19 +29,23 @@ class Exporter {
         spellings_(*metadata.strings(key::kTokens)),
         for_runtime_(respell) {
     if (kind_ != "gpt2" && kind_ != "llama") {
-      fail(ErrorCode::kUnsupported, "a tokenizer of the kind '{}' cannot be written to a Q4NX folder",
-           printable(kind_));
+      fail(ErrorCode::kUnsupported,
+           "a tokenizer of the kind '{}' cannot be written to a Q4NX folder", printable(kind_));
     }
     for (Token id = 0; id < tokenizer_.size(); ++id) {
       if (respell && special_[id]) spellings_[id] = respell(id);
-      if (!tokenizer_.piece(id).empty()) ids_.try_emplace(spellings_[id], id);  // padding is left out
+      if (!tokenizer_.piece(id).empty())
+        ids_.try_emplace(spellings_[id], id);  // padding is left out
     }
   }
 
   TextFiles files() const {
-    Json config{{"eos_token_id", Json::array()}, {"add_bos_token", tokenizer_.adds_bos()}, {"bos_token", nullptr}};
+    Json config{{"eos_token_id", Json::array()},
+                {"add_bos_token", tokenizer_.adds_bos()},
+                {"bos_token", nullptr}};
     for (const Token token : tokenizer_.end_tokens()) config["eos_token_id"].push_back(token);
-    if (!tokenizer_.eos()) fail(ErrorCode::kUnsupported, "FastFlowLM needs an end token, and this tokenizer has none");
+    if (!tokenizer_.eos())
+      fail(ErrorCode::kUnsupported, "FastFlowLM needs an end token, and this tokenizer has none");
     const Json generation{{"eos_token_id", config["eos_token_id"]}};
     config["eos_token"] = spellings_[*tokenizer_.eos()];
     config["tokenizer_class"] = "PreTrainedTokenizerFast";
@@ -49,14 +53,16 @@ class Exporter {
       config["bos_token"] = spellings_[*tokenizer_.bos()];
       config["bos_token_id"] = *tokenizer_.bos();
     }
-    const std::optional<std::string> chat = for_runtime_ ? kPassThrough : keys_.string(key::kChatTemplate);
+    const std::optional<std::string> chat =
+        for_runtime_ ? kPassThrough : keys_.string(key::kChatTemplate);
     if (chat) config["chat_template"] = *chat;
     try {
       return {{"tokenizer.json", pipeline().dump()},
               {"tokenizer_config.json", config.dump(2) + "\n"},
               {"generation_config.json", generation.dump(2) + "\n"}};
     } catch (const Json::type_error&) {
-      fail(ErrorCode::kUnsupported, "the tokenizer holds text that is not UTF-8, which tokenizer.json cannot express");
+      fail(ErrorCode::kUnsupported,
+           "the tokenizer holds text that is not UTF-8, which tokenizer.json cannot express");
     }
   }
 
@@ -72,7 +78,8 @@ class Exporter {
       return Json{{kind, {{"id", id}, {"type_id", 0}}}};
     };
     const Json single = Json::array({item("SpecialToken", bos), item("Sequence", "A")});
-    Json& post = root["post_processor"] = {{"type", "TemplateProcessing"}, {"single", single}, {"pair", single}};
+    Json& post = root["post_processor"] = {
+        {"type", "TemplateProcessing"}, {"single", single}, {"pair", single}};
     post["pair"].push_back(item("Sequence", "B"));
     post["special_tokens"][bos] = {
         {"id", bos}, {"ids", Json::array({*tokenizer_.bos()})}, {"tokens", Json::array({bos})}};
@@ -101,20 +108,26 @@ class Exporter {
 
   void byte_level(Json& root) const {
     const PreTokenizer& rules = *find_pre_tokenizer(*keys_.string(key::kPre));
-    const Json bytes{{"type", "ByteLevel"}, {"add_prefix_space", false}, {"trim_offsets", false}, {"use_regex", false}};
+    const Json bytes{{"type", "ByteLevel"},
+                     {"add_prefix_space", false},
+                     {"trim_offsets", false},
+                     {"use_regex", false}};
     Json steps = Json::array();
     for (const bool on_bytes : {false, true}) {
       if (on_bytes) steps.push_back(bytes);
       for (const SplitStep& step : rules.steps) {
         if (step.on_bytes != on_bytes) continue;
-        steps.push_back(
-            {{"type", "Split"}, {"pattern", {{"Regex", step.pattern}}}, {"behavior", "Isolated"}, {"invert", false}});
+        steps.push_back({{"type", "Split"},
+                         {"pattern", {{"Regex", step.pattern}}},
+                         {"behavior", "Isolated"},
+                         {"invert", false}});
       }
     }
     root["pre_tokenizer"] = {{"type", "Sequence"}, {"pretokenizers", steps}};
     root["decoder"] = bytes;
     if (keys_.boolean(key::kNfc).value_or(rules.nfc)) root["normalizer"] = {{"type", "NFC"}};
-    root["model"]["ignore_merges"] = keys_.boolean(key::kIgnoreMerges).value_or(rules.ignore_merges);
+    root["model"]["ignore_merges"] =
+        keys_.boolean(key::kIgnoreMerges).value_or(rules.ignore_merges);
     root["model"]["merges"] = merges();
   }
 
@@ -133,12 +146,14 @@ class Exporter {
       if (prefixed) steps.insert(steps.begin(), Json{{"type", "Prepend"}, {"prepend", kSpaceMark}});
       root["normalizer"] = {{"type", "Sequence"}, {"normalizers", steps}};
     }
-    Json steps = Json::array({replace(kSpaceMark, " "), Json{{"type", "ByteFallback"}}, Json{{"type", "Fuse"}}});
+    Json steps = Json::array(
+        {replace(kSpaceMark, " "), Json{{"type", "ByteFallback"}}, Json{{"type", "Fuse"}}});
     if (prefixed) steps.push_back({{"type", "Strip"}, {"content", " "}, {"start", 1}, {"stop", 0}});
     root["decoder"] = {{"type", "Sequence"}, {"decoders", steps}};
     root["model"]["byte_fallback"] = true;
     root["model"]["merges"] = merges();
-    if (const auto unknown = keys_.integer(key::kUnknown)) root["model"]["unk_token"] = spellings_.at(*unknown);
+    if (const auto unknown = keys_.integer(key::kUnknown))
+      root["model"]["unk_token"] = spellings_.at(*unknown);
   }
 
   // SentencePiece has none: it joins whichever two pieces make the one of highest score.
@@ -158,7 +173,8 @@ class Exporter {
     std::vector<Token> order;
     for (Token id = 0; scores != nullptr && id < tokenizer_.size(); ++id) {
       const std::string& piece = spellings_[id];
-      if (!special_[id] && !fallback_byte(piece) && piece.find(' ') == std::string::npos) order.push_back(id);
+      if (!special_[id] && !fallback_byte(piece) && piece.find(' ') == std::string::npos)
+        order.push_back(id);
     }
     std::ranges::stable_sort(order, std::greater(), [&](Token id) { return (*scores)[id]; });
     for (const Token id : order) {
@@ -180,8 +196,9 @@ class Exporter {
 }  // namespace
 
 std::vector<bool> special_tokens(const Metadata& metadata) {
-  const Vocabulary vocabulary(metadata,
-                              metadata.string(key::kModel) == "gpt2" ? Spelling::kByteLevel : Spelling::kSentencePiece);
+  const Vocabulary vocabulary(metadata, metadata.string(key::kModel) == "gpt2"
+                                            ? Spelling::kByteLevel
+                                            : Spelling::kSentencePiece);
   std::vector<bool> special(vocabulary.size());
   for (Token id = 0; id < vocabulary.size(); ++id) special[id] = vocabulary.is_special(id);
   return special;
@@ -189,7 +206,8 @@ std::vector<bool> special_tokens(const Metadata& metadata) {
 
 TextFiles tokenizer_files(const Metadata& metadata) { return Exporter(metadata, nullptr).files(); }
 
-TextFiles runtime_tokenizer_files(const Metadata& metadata, const std::function<std::string(Token)>& respell) {
+TextFiles runtime_tokenizer_files(const Metadata& metadata,
+                                  const std::function<std::string(Token)>& respell) {
   return Exporter(metadata, respell).files();
 }
 

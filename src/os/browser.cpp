@@ -1,4 +1,5 @@
-// What a browser does in its own way. Its files are in memory, which has 32-bit addresses and never shrinks.
+// What a browser does in its own way. Its files are in memory, which has 32-bit addresses and never
+// shrinks.
 
 #include <emscripten/heap.h>
 #include <emscripten/threading.h>
@@ -19,7 +20,8 @@
 
 // What mmap() calls, after refusing 2 GiB or more. A failure is a negative errno.
 // NOLINTNEXTLINE(bugprone-reserved-identifier,readability-identifier-naming)
-extern "C" intptr_t __syscall_mmap2(intptr_t address, size_t bytes, int protection, int flags, int file, off_t offset);
+extern "C" intptr_t __syscall_mmap2(intptr_t address, size_t bytes, int protection, int flags,
+                                    int file, off_t offset);
 
 namespace onebit::os {
 namespace {
@@ -30,22 +32,24 @@ uintptr_t heap_end() { return reinterpret_cast<uintptr_t>(sbrk(0)); }
 
 }  // namespace
 
-// What lies past the heap's old end is zero already. Left untouched, it takes none of the machine's memory, so a cache
-// costs only as much as has been filled. No other thread frees memory while a model loads.
+// What lies past the heap's old end is zero already. Left untouched, it takes none of the machine's
+// memory, so a cache costs only as much as has been filled. No other thread frees memory while a
+// model loads.
 void* allocate_pages(size_t bytes) {
   const uintptr_t fresh = heap_end();
   void* data = memalign(kPageBytes, bytes);
   const auto start = reinterpret_cast<uintptr_t>(data);
-  if (data != nullptr && start < fresh) std::memset(data, 0, std::min<size_t>(bytes, fresh - start));
+  if (data != nullptr && start < fresh)
+    std::memset(data, 0, std::min<size_t>(bytes, fresh - start));
   return data;
 }
 
 void free_pages(void* data, size_t /*bytes*/) { std::free(data); }
 
 const uint8_t* map_file(Descriptor file, size_t bytes) {
-  constexpr intptr_t kMostErrno = 4095;
+  constexpr intptr_t kMaxErrno = 4095;
   const intptr_t result = __syscall_mmap2(0, bytes, PROT_READ, MAP_SHARED, file, 0);
-  if (result < 0 && result >= -kMostErrno) {
+  if (result < 0 && result >= -kMaxErrno) {
     errno = static_cast<int>(-result);
     return nullptr;
   }
@@ -61,7 +65,9 @@ size_t available_memory() { return emscripten_get_heap_max() - heap_end(); }
 void trim_heap() {}
 void use_one_heap() {}
 
-int usable_cores() { return emscripten_has_threading_support() != 0 ? std::max(1, emscripten_num_logical_cores()) : 1; }
+int usable_cores() {
+  return emscripten_has_threading_support() != 0 ? std::max(1, emscripten_num_logical_cores()) : 1;
+}
 
 bool has_arm_dot_product() { return false; }
 
@@ -92,7 +98,9 @@ char** environment() { return environ; }
 }  // namespace onebit::os
 
 // emscripten declares this, and leaves it out.
-int posix_spawnp(pid_t* /*child*/, const char* /*program*/, const posix_spawn_file_actions_t* /*actions*/,
-                 const posix_spawnattr_t* /*attributes*/, char* const* /*arguments*/, char* const* /*environment*/) {
+int posix_spawnp(pid_t* /*child*/, const char* /*program*/,
+                 const posix_spawn_file_actions_t* /*actions*/,
+                 const posix_spawnattr_t* /*attributes*/, char* const* /*arguments*/,
+                 char* const* /*environment*/) {
   return ENOSYS;
 }

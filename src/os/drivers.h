@@ -22,7 +22,8 @@ inline constexpr const char* kAcceleratorNodes = "dev/accel";
 inline constexpr const char* kKernelRelease = "proc/sys/kernel/osrelease";
 inline constexpr const char* kOwnLimits = "proc/self/limits";
 
-// It stays loaded. Null for a failure; `problem` is then set, unless there is simply no such library.
+// It stays loaded. Null for a failure; `problem` is then set, unless there is simply no such
+// library.
 void* open_library(const std::string& name, std::string& problem);
 void* find_symbol(void* library, const char* name);
 

@@ -11,8 +11,8 @@ struct Decoded {
   std::optional<size_t> fault_at;  // the first byte that is no part of a character
 };
 
-// `encoding` is a name of IANA's, such as "windows-1252" or "Shift_JIS". "UTF-16" and "UTF-32" begin with a byte-order
-// mark. Nothing if the system does not know the encoding.
+// `encoding` is a name of IANA's, such as "windows-1252" or "Shift_JIS". "UTF-16" and "UTF-32"
+// begin with a byte-order mark. Nothing if the system does not know the encoding.
 std::optional<Decoded> to_utf8(std::string bytes, const std::string& encoding);
 
 // The same for those two, which need nothing of the system.

@@ -14,8 +14,8 @@ size_t available_memory();
 // Gives the system back the freed memory that the allocator is keeping.
 void trim_heap();
 
-// Call it before any thread starts. glibc never trims the top of a thread's own heap, so trim_heap() could not give
-// that back.
+// Call it before any thread starts. glibc never trims the top of a thread's own heap, so
+// trim_heap() could not give that back.
 void use_one_heap();
 
 }  // namespace onebit::os

@@ -7,14 +7,15 @@
 
 namespace onebit::os {
 
-// The physical cores that this process may use, or its quota of processor time in cores if that is less. At least 1.
+// The physical cores that this process may use, or its quota of processor time in cores if that is
+// less. At least 1.
 int usable_cores();
 
 // Whether this is an Arm processor with the instructions SDOT and UDOT.
 bool has_arm_dot_product();
 
-// Asks that this process may use the tiles of AMX, which its processor has, and says whether it may. Only Linux is
-// asked.
+// Asks that this process may use the tiles of AMX, which its processor has, and says whether it
+// may. Only Linux is asked.
 bool request_amx();
 
 // An environment variable. Empty if it is not set.

@@ -1,6 +1,7 @@
 #pragma once
 
-// The standard streams, the terminal, and requests to stop. For the program: a library leaves these to its host.
+// The standard streams, the terminal, and requests to stop. For the program: a library leaves these
+// to its host.
 
 #include <cstdio>
 #include <optional>
@@ -9,8 +10,8 @@
 
 namespace onebit::os {
 
-// Call it first. From then on the standard streams pass bytes unchanged, and a terminal takes UTF-8 and escape
-// sequences. Gives the arguments, the program's name first.
+// Call it first. From then on the standard streams pass bytes unchanged, and a terminal takes UTF-8
+// and escape sequences. Gives the arguments, the program's name first.
 std::vector<std::string> start_program(int argc, char** argv);
 
 // Of stdin, stdout or stderr.
@@ -19,7 +20,8 @@ bool is_terminal(std::FILE* stream);
 // Of standard error's terminal; 0 if unknown.
 int terminal_columns();
 
-// With the terminal's own editing, and without its line break. Nothing at the end of input, or after Ctrl-C.
+// With the terminal's own editing, and without its line break. Nothing at the end of input, or
+// after Ctrl-C.
 std::optional<std::string> read_terminal_line();
 
 // Whether more has been typed already, as it has when several lines are pasted.

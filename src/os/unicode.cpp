@@ -25,7 +25,8 @@ Decoded decode(std::string_view bytes, size_t width) {
   for (size_t at = width; at < bytes.size(); at += width) {
     if (at + width > bytes.size()) return {{}, at};
     uint32_t code = unit(at);
-    if (width == 2 && code >> 10 == 0xD800 >> 10 && at + 4 <= bytes.size() && unit(at + 2) >> 10 == 0xDC00 >> 10) {
+    if (width == 2 && code >> 10 == 0xD800 >> 10 && at + 4 <= bytes.size() &&
+        unit(at + 2) >> 10 == 0xDC00 >> 10) {
       at += 2;
       code = 0x10000 + ((code & 0x3FF) << 10 | (unit(at) & 0x3FF));
     }

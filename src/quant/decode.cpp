@@ -13,7 +13,9 @@ float half_at(const uint8_t* at) { return half_to_float(load_unaligned<uint16_t>
 
 void f32(const uint8_t* block, float* out) { *out = load_unaligned<float>(block); }
 void f16(const uint8_t* block, float* out) { *out = half_at(block); }
-void bf16(const uint8_t* block, float* out) { *out = bfloat_to_float(load_unaligned<uint16_t>(block)); }
+void bf16(const uint8_t* block, float* out) {
+  *out = bfloat_to_float(load_unaligned<uint16_t>(block));
+}
 
 void q8_0(const uint8_t* block, float* out) {
   const float d = half_at(block);
@@ -55,10 +57,12 @@ void q2_k(const uint8_t* block, float* out) {
 // 32 bytes of third bits, 64 of bit pairs, 12 of 6-bit scales, d.
 void q3_k(const uint8_t* block, float* out) {
   const float d = half_at(block + 108);
-  for (int j = 0; j < 256; ++j) out[j] = d * (q3_k_scale(block, j / 16) - 32) * (q3_k_code(block, j) - 4);
+  for (int j = 0; j < 256; ++j)
+    out[j] = d * (q3_k_scale(block, j / 16) - 32) * (q3_k_code(block, j) - 4);
 }
 
-// Q4_K and Q5_K: d, dmin, 12 bytes of 6-bit scales and minimums, Q5_K's 32 bytes of fifth bits, 128 bytes of nibbles.
+// Q4_K and Q5_K: d, dmin, 12 bytes of 6-bit scales and minimums, Q5_K's 32 bytes of fifth bits, 128
+// bytes of nibbles.
 template <bool kFiveBits>
 void k_quant(const uint8_t* block, float* out) {
   const uint8_t* packed = block + 4;
@@ -95,7 +99,8 @@ void iq4_nl(const uint8_t* block, float* out) {
 void iq4_xs(const uint8_t* block, float* out) {
   const float d = half_at(block);
   for (int j = 0; j < 256; ++j) {
-    out[j] = d * (iq4_xs_scale(block, j / 32) - 32) * nibble_value<IQ4Values>(halved_code(block + 8, j));
+    out[j] =
+        d * (iq4_xs_scale(block, j / 32) - 32) * nibble_value<IQ4Values>(halved_code(block + 8, j));
   }
 }
 
@@ -111,7 +116,8 @@ void codebook(const uint8_t* block, float* out) {
     const float step = d * (2 * codebook_scale(kType, block, octet / 2) + 1);
     uint32_t signs = codebook_signs(kType, block, octet);
     for (int j = 8 * octet; j < 8 * octet + 8; ++j, signs >>= 1) {
-      const int level = kQuads<Book>.level(codebook_index(kType, block, j / Book::kColumns), j % Book::kColumns);
+      const int level =
+          kQuads<Book>.level(codebook_index(kType, block, j / Book::kColumns), j % Book::kColumns);
       out[j] = step * codebook_value(kType, Book::kLevels, level, (signs & 1) != 0);
     }
   }
@@ -134,11 +140,12 @@ void tq2_0(const uint8_t* block, float* out) {
 }
 
 void i2_s(const uint8_t* block, float* out) {
-  for (int j = 0; j < 128; ++j) out[j] = static_cast<float>((block[j % 32] >> (6 - j / 32 * 2) & 3) - 1);
+  for (int j = 0; j < 128; ++j)
+    out[j] = static_cast<float>((block[j % 32] >> (6 - j / 32 * 2) & 3) - 1);
 }
 
-// Base 3: three ranges of bytes. The first two hold five digits a byte and the last four. A range gives the first
-// digit of each of its bytes, then the second, and so on.
+// Base 3: three ranges of bytes. The first two hold five digits a byte and the last four. A range
+// gives the first digit of each of its bytes, then the second, and so on.
 template <int kFirstRange>
 void base3(const uint8_t* block, float* out) {
   constexpr int kRanges[] = {kFirstRange, kFirstRange / 2, kFirstRange / 8};
@@ -207,7 +214,8 @@ void decode_row(const Matrix& matrix, int64_t row, float* out) {
 
 std::vector<float> decode_matrix(const Matrix& matrix) {
   std::vector<float> values(matrix.rows * matrix.columns);
-  for (int64_t row = 0; row < matrix.rows; ++row) decode_row(matrix, row, values.data() + row * matrix.columns);
+  for (int64_t row = 0; row < matrix.rows; ++row)
+    decode_row(matrix, row, values.data() + row * matrix.columns);
   return values;
 }
 

@@ -8,15 +8,16 @@
 #include "quant/fit.h"
 #include "quant/scales.h"
 
-// decode.cpp describes each layout. Each encoder below writes one zeroed block, and returns what encode_row does.
+// decode.cpp describes each layout. Each encoder below writes one zeroed block, and returns what
+// encode_row does.
 
 namespace onebit {
 namespace {
 
 using Values = std::span<const float>;
 
-// Stores a scale as F16 and returns what a reader will see. Among the subnormals, where rounding down would clip the
-// block's largest weights, it rounds away from zero.
+// Stores a scale as F16 and returns what a reader will see. Among the subnormals, where rounding
+// down would clip the block's largest weights, it rounds away from zero.
 float store_scale(uint8_t* at, float scale) {
   uint16_t half = float_to_half(scale);
   if ((half & 0x7C00) == 0 && std::abs(half_to_float(half)) < std::abs(scale)) ++half;
@@ -81,7 +82,8 @@ bool q4_0(const float* in, uint8_t* block) {
   return exact.has_value();
 }
 
-// The grid need not reach zero, as Group's does, so weights of one sign are moved to it for the search.
+// The grid need not reach zero, as Group's does, so weights of one sign are moved to it for the
+// search.
 Grid fit_any_offset(Values values, int high) {
   const auto [least, most] = std::ranges::minmax(values);
   const float shift = std::clamp(0.0F, least, most);
@@ -99,7 +101,9 @@ bool q4_1(const float* in, uint8_t* block) {
   const std::optional<float> exact = ternary_step(values);
   const Grid ideal = exact ? Grid{*exact, *exact} : fit_any_offset(values, kHigh);
   int codes[32];
-  round_to_grid(values, {store_scale(block, ideal.step), -store_scale(block + 2, -ideal.offset), 0, kHigh}, 0, codes);
+  round_to_grid(values,
+                {store_scale(block, ideal.step), -store_scale(block + 2, -ideal.offset), 0, kHigh},
+                0, codes);
   for (int j = 0; j < 32; ++j) {
     block[(kFiveBits ? 8 : 4) + j % 16] |= (codes[j] & 15) << j / 16 * 4;
     if (kFiveBits) block[4 + j / 8] |= codes[j] >> 4 << j % 8;
@@ -117,7 +121,8 @@ struct Multiples {
   int minimum = 1;
 };
 
-// Of the 6-bit multiples of `unit`'s step and offset around those of `ideal`, the pair with the least error.
+// Of the 6-bit multiples of `unit`'s step and offset around those of `ideal`, the pair with the
+// least error.
 Multiples nearest_multiples(const Group& group, const Grid& ideal, const Grid& unit) {
   const int scale = multiple_of(unit.step, ideal.step, 0, 63);
   const int minimum = multiple_of(unit.offset, ideal.offset, 0, 63);
@@ -125,7 +130,8 @@ Multiples nearest_multiples(const Group& group, const Grid& ideal, const Grid& u
   float least = std::numeric_limits<float>::infinity();
   for (int s = std::max(scale - 1, 0); s <= std::min(scale + 1, 63); ++s) {
     for (int m = std::max(minimum - 1, 0); m <= std::min(minimum + 1, 63); ++m) {
-      if (const float error = group.error({unit.step * s, unit.offset * m, 0, unit.high}); error < least) {
+      if (const float error = group.error({unit.step * s, unit.offset * m, 0, unit.high});
+          error < least) {
         least = error;
         best = {s, m};
       }
@@ -153,7 +159,8 @@ bool k_quant(const float* in, uint8_t* block) {
   uint8_t* packed = block + 4;
   uint8_t* nibbles = block + (kFiveBits ? 48 : 16);
   for (int g = 0; g < 8; ++g) {
-    const auto [scale, minimum] = exact ? Multiples{} : nearest_multiples(groups[g], ideal[g], unit);
+    const auto [scale, minimum] =
+        exact ? Multiples{} : nearest_multiples(groups[g], ideal[g], unit);
     if (g < 4) {
       packed[g] = scale;
       packed[g + 4] = minimum;
@@ -163,7 +170,8 @@ bool k_quant(const float* in, uint8_t* block) {
       packed[g] |= minimum >> 4 << 6;
     }
     int codes[32];
-    round_to_grid({in + g * 32, 32}, {unit.step * scale, unit.offset * minimum, 0, kHigh}, 0, codes);
+    round_to_grid({in + g * 32, 32}, {unit.step * scale, unit.offset * minimum, 0, kHigh}, 0,
+                  codes);
     for (int j = 0; j < 32; ++j) {
       nibbles[g / 2 * 32 + j] |= (codes[j] & 15) << g % 2 * 4;
       if (kFiveBits) block[16 + j] |= codes[j] >> 4 << g;
@@ -223,7 +231,8 @@ bool q1_0(const float* in, uint8_t* block) {
   return exact;
 }
 
-// The d that brings -d, 0 and d closest to the values: in turn, round to d and take the mean of what is not zero.
+// The d that brings -d, 0 and d closest to the values: in turn, round to d and take the mean of
+// what is not zero.
 float fit_ternary(Values values) {
   float step = 0;
   for (int round = 0; round < 6; ++round) {
@@ -243,12 +252,15 @@ float fit_ternary(Values values) {
 std::optional<float> four_level_step(Values values) {
   const float half = largest_magnitude(values) / 2;
   for (const float d : {half, -half}) {
-    if (std::ranges::all_of(values, [d](float x) { return x == -d || x == 0 || x == d || x == 2 * d; })) return d;
+    if (std::ranges::all_of(values,
+                            [d](float x) { return x == -d || x == 0 || x == d || x == 2 * d; }))
+      return d;
   }
   return std::nullopt;
 }
 
-// Stores the scale and writes codes from 0. Code 3 is used only where the values are on that grid already.
+// Stores the scale and writes codes from 0. Code 3 is used only where the values are on that grid
+// already.
 bool low_bit_codes(Values values, bool has_code_3, uint8_t* scale, int* codes) {
   std::optional<float> exact = ternary_step(values);
   if (!exact && has_code_3) exact = four_level_step(values);
@@ -276,7 +288,8 @@ template <int kFirstRange>
 bool base3(const float* in, uint8_t* block) {
   constexpr int kRanges[] = {kFirstRange, kFirstRange / 2, kFirstRange / 8};
   int codes[kFirstRange * 8];
-  const bool exact = low_bit_codes({in, kFirstRange * 8}, false, block + kRanges[0] + kRanges[1] + kRanges[2], codes);
+  const bool exact = low_bit_codes({in, kFirstRange * 8}, false,
+                                   block + kRanges[0] + kRanges[1] + kRanges[2], codes);
   const int* first = codes;
   for (int range = 0; range < 3; ++range) {
     const int digits = range < 2 ? 5 : 4;
@@ -334,8 +347,10 @@ void check_range(Type type, Values values) {
                                             : 65520.0F;
   for (const float value : values) {
     if (std::abs(value) < limit) continue;
-    if (!std::isfinite(value)) fail(ErrorCode::kBadInput, "a weight is {}, which is not a finite number", value);
-    fail(ErrorCode::kBadInput, "a weight is {}, which is too large for {}", value, type_info(type).name);
+    if (!std::isfinite(value))
+      fail(ErrorCode::kBadInput, "a weight is {}, which is not a finite number", value);
+    fail(ErrorCode::kBadInput, "a weight is {}, which is too large for {}", value,
+         type_info(type).name);
   }
 }
 
@@ -344,13 +359,15 @@ void check_range(Type type, Values values) {
 bool can_encode(Type type) { return encoder_of(type) != nullptr; }
 
 bool is_low_bit(Type type) {
-  return type == Type::kQ1_0 || type == Type::kPTQ1_0 || type == Type::kTQ1_0 || has_code_for_two(type);
+  return type == Type::kQ1_0 || type == Type::kPTQ1_0 || type == Type::kTQ1_0 ||
+         has_code_for_two(type);
 }
 
 bool encode_row(Type type, const float* values, int64_t columns, uint8_t* out) {
   const Values row(values, columns);
   check_range(type, row);
-  if (!can_encode(type)) fail(ErrorCode::kUnsupported, "type {} can be read but not written", type_info(type).name);
+  if (!can_encode(type))
+    fail(ErrorCode::kUnsupported, "type {} can be read but not written", type_info(type).name);
   std::fill_n(out, row_bytes(type, columns), 0);
   return encoder_of(type)(type, row, out);
 }

@@ -1,6 +1,7 @@
 #pragma once
 
-// The scattered fields of some types' blocks, for the decoders and for the back ends' repacking, on any device.
+// The scattered fields of some types' blocks, for the decoders and for the back ends' repacking, on
+// any device.
 
 #include <cstdint>
 
@@ -47,10 +48,12 @@ ONEBIT_ANYWHERE uint32_t mxfp4_scale_bits(uint32_t exponent) {
   return exponent < 2 ? 0x00200000U << exponent : (exponent - 1) << 23;
 }
 
-// In the codebook types (IQ1 to IQ3) a weight is d * unit * (2 * scale + 1) * value, where the value is its level with
-// a sign or, in IQ1, plus or minus 1.
+// In the codebook types (IQ1 to IQ3) a weight is d * unit * (2 * scale + 1) * value, where the
+// value is its level with a sign or, in IQ1, plus or minus 1.
 
-ONEBIT_ANYWHERE constexpr bool is_iq1(Type type) { return type == Type::kIQ1_S || type == Type::kIQ1_M; }
+ONEBIT_ANYWHERE constexpr bool is_iq1(Type type) {
+  return type == Type::kIQ1_S || type == Type::kIQ1_M;
+}
 
 ONEBIT_ANYWHERE constexpr float codebook_unit(Type type) {
   return type == Type::kIQ3_S ? 1 : type == Type::kIQ3_XXS ? 0.25F : 0.125F;
@@ -99,10 +102,12 @@ ONEBIT_ANYWHERE uint32_t codebook_signs(Type type, const uint8_t* block, int oct
   switch (type) {
     case Type::kIQ1_S: return (block[35 + octet / 4 * 2] >> 7) * 255;
     case Type::kIQ1_M: return (block[32 + octet / 2] >> (octet % 2 * 4 + 3) & 1) * 255;
-    case Type::kIQ2_XXS: return with_eighth_sign(read32(block + 6 + octet / 4 * 8) >> octet % 4 * 7);
+    case Type::kIQ2_XXS:
+      return with_eighth_sign(read32(block + 6 + octet / 4 * 8) >> octet % 4 * 7);
     case Type::kIQ2_XS: return with_eighth_sign(block[3 + 2 * octet] >> 1);
     case Type::kIQ2_S: return block[34 + octet];
-    case Type::kIQ3_XXS: return with_eighth_sign(read32(block + 66 + octet / 4 * 4) >> octet % 4 * 7);
+    case Type::kIQ3_XXS:
+      return with_eighth_sign(read32(block + 66 + octet / 4 * 4) >> octet % 4 * 7);
     default: return block[74 + octet];
   }
 }
@@ -117,7 +122,8 @@ ONEBIT_ANYWHERE constexpr int codebook_value(Type type, uint64_t levels, int i, 
 // `Values` is IQ4Values or FP4Values.
 template <class Values>
 ONEBIT_ANYWHERE constexpr int nibble_value(int code) {
-  return static_cast<int>(((code < 8 ? Values::kLow : Values::kHigh) >> code % 8 * 8 & 255) ^ 128) - 128;
+  return static_cast<int>(((code < 8 ? Values::kLow : Values::kHigh) >> code % 8 * 8 & 255) ^ 128) -
+         128;
 }
 
 }  // namespace onebit

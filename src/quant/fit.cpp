@@ -10,7 +10,8 @@ namespace {
 
 using Lanes = float __attribute__((vector_size(16)));
 
-constexpr float kNegligible = 1e-10F;  // far below the least F16, and its cube is still a normal float
+constexpr float kNegligible =
+    1e-10F;  // far below the least F16, and its cube is still a normal float
 
 float sum(Lanes lanes) { return (lanes[0] + lanes[1]) + (lanes[2] + lanes[3]); }
 
@@ -28,7 +29,8 @@ Lanes nearest_codes(Lanes shifted, float inverse_step, const Grid& grid) {
 void round_to_grid(std::span<const float> values, const Grid& grid, int bias, int* codes) {
   const float inverse = grid.inverse_step();
   for (size_t j = 0; j < values.size(); j += 4) {
-    const Lanes nearest = nearest_codes(load_unaligned<Lanes>(&values[j]) + grid.offset, inverse, grid);
+    const Lanes nearest =
+        nearest_codes(load_unaligned<Lanes>(&values[j]) + grid.offset, inverse, grid);
     for (int lane = 0; lane < 4; ++lane) codes[j + lane] = static_cast<int>(nearest[lane]) + bias;
   }
 }
@@ -64,7 +66,8 @@ Group::Sums Group::residuals(const Grid& grid) const {
   return {sum(q), sum(qq), sum(qr), sum(r), sum(rr)};
 }
 
-// Each refit keeps the codes that `grid` gives, moves the grid to their least-squares fit, and returns its error.
+// Each refit keeps the codes that `grid` gives, moves the grid to their least-squares fit, and
+// returns its error.
 
 float Group::refit_step(Grid& grid) const {
   const Sums sums = residuals(grid);
@@ -96,7 +99,8 @@ Grid Group::fit_symmetric(int half) const {
   float least_error = std::numeric_limits<float>::infinity();
   const float spacing = half > 8 ? 0.25F : 0.125F;
   for (int i = -10; i <= 5; ++i) {
-    Grid grid{-extreme / (static_cast<float>(half) + spacing * static_cast<float>(i)), 0, -half, half - 1};
+    Grid grid{-extreme / (static_cast<float>(half) + spacing * static_cast<float>(i)), 0, -half,
+              half - 1};
     if (const float found = refit_step(grid); found < least_error) {
       least_error = found;
       best = grid;

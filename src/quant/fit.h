@@ -1,6 +1,7 @@
 #pragma once
 
-// The searches behind the encoders: which grid of evenly spaced values lies closest to a group of weights.
+// The searches behind the encoders: which grid of evenly spaced values lies closest to a group of
+// weights.
 
 #include <algorithm>
 #include <array>
@@ -24,8 +25,8 @@ inline constexpr float kRounder = 0x1.8p23F;
 // Writes the nearest code of each value, plus `bias`.
 void round_to_grid(std::span<const float> values, const Grid& grid, int bias, int* codes);
 
-// 16 or 32 weights that share a grid. Errors are squared, and count for more on larger weights, which a model's
-// output depends on most.
+// 16 or 32 weights that share a grid. Errors are squared, and count for more on larger weights,
+// which a model's output depends on most.
 class Group {
  public:
   Group() = default;

@@ -8,7 +8,9 @@
 namespace onebit {
 
 void set_block_scale(Type type, float size, uint8_t* block) {
-  const auto set = [&](int at, float divisor) { store_unaligned(block + at, float_to_half(size / divisor)); };
+  const auto set = [&](int at, float divisor) {
+    store_unaligned(block + at, float_to_half(size / divisor));
+  };
   switch (type) {
     case Type::kF32: return store_unaligned(block, size);
     case Type::kBF16: return store_unaligned(block, float_to_bfloat(size));
@@ -45,8 +47,8 @@ void set_block_scale(Type type, float size, uint8_t* block) {
 }
 
 bool has_code_for_two(Type type) {
-  return type == Type::kQ2_0 || type == Type::kQ2_0_128 || type == Type::kPQ2_0 || type == Type::kTQ2_0 ||
-         type == Type::kI2_S;
+  return type == Type::kQ2_0 || type == Type::kQ2_0_128 || type == Type::kPQ2_0 ||
+         type == Type::kTQ2_0 || type == Type::kI2_S;
 }
 
 }  // namespace onebit

@@ -52,7 +52,9 @@ std::span<const TypeInfo> all_types() { return kTypes; }
 const TypeInfo& type_info(Type type) { return kTypes[static_cast<size_t>(type)]; }
 
 std::optional<Type> type_from_name(std::string_view name) {
-  const auto same = [](unsigned char a, unsigned char b) { return std::toupper(a) == std::toupper(b); };
+  const auto same = [](unsigned char a, unsigned char b) {
+    return std::toupper(a) == std::toupper(b);
+  };
   for (const TypeInfo& info : kTypes) {
     if (std::ranges::equal(info.name, name, same)) return info.type;
   }
@@ -74,11 +76,13 @@ size_t row_bytes(Type type, int64_t columns) {
 size_t tensor_bytes(Type type, int64_t rows, int64_t columns) {
   const TypeInfo& info = type_info(type);
   const uint64_t bytes =
-      static_cast<uint64_t>(rows) * (columns / info.block_weights) * info.block_bytes + info.trailer_bytes;
+      static_cast<uint64_t>(rows) * (columns / info.block_weights) * info.block_bytes +
+      info.trailer_bytes;
   // A size that wrapped would pass every check against the file's.
   if (static_cast<size_t>(bytes) != bytes) {
     fail(ErrorCode::kBadInput,
-         "a tensor of {} is more than a 32-bit program can address; the file is damaged or too large",
+         "a tensor of {} is more than a 32-bit program can address; the file is damaged or too "
+         "large",
          format_bytes(bytes));
   }
   return static_cast<size_t>(bytes);

@@ -21,7 +21,8 @@ enum class Type {
   kQ6_K,
   kQ1_0,
   kQ2_0,      // 64 weights a block
-  kQ2_0_128,  // PrismML's older layout, under the same GGUF id as kQ2_0; its bytes are those of kPQ2_0
+  kQ2_0_128,  // PrismML's older layout, under the same GGUF id as kQ2_0; its bytes are those of
+              // kPQ2_0
   kPQ2_0,
   kPTQ1_0,
   kTQ1_0,

@@ -8,23 +8,28 @@
 namespace onebit::rag {
 namespace {
 
-constexpr int kLeastWindow = 32;
-constexpr int kMostChunkTokens = 256;  // in a wider window too: one vector says less about each part of a longer text
-constexpr size_t kMostBytesPerToken = 16;  // white space and unknown words cost few tokens, however long
+constexpr int kMinWindow = 32;
+constexpr int kMaxChunkTokens =
+    256;  // in a wider window too: one vector says less about each part of a longer text
+constexpr size_t kMaxBytesPerToken =
+    16;  // white space and unknown words cost few tokens, however long
 
 int count_tokens(const Tokenizer& tokenizer, std::string_view text, bool whole_input = false) {
   return static_cast<int>(tokenizer.encode(text, {.add_bos = whole_input}).size());
 }
 
-// The bytes of a start of `text` that has at most `most` tokens: whole characters, and at least one.
-size_t fitting_bytes(const Tokenizer& tokenizer, std::string_view text, int most, bool whole_input = false) {
+// The bytes of a start of `text` that has at most `most` tokens: whole characters, and at least
+// one.
+size_t fitting_bytes(const Tokenizer& tokenizer, std::string_view text, int most,
+                     bool whole_input = false) {
   const auto whole = [&](size_t size) {
     while (size > 0 && size < text.size() && (text[size] & 0xC0) == 0x80) --size;
     return size;
   };
-  size_t size = whole(std::min(text.size(), std::max(most, 1) * kMostBytesPerToken));
+  size_t size = whole(std::min(text.size(), std::max(most, 1) * kMaxBytesPerToken));
   const size_t least = text.empty() ? 0 : first_char(text).size;
-  for (int count = 0; size > least && (count = count_tokens(tokenizer, text.substr(0, size), whole_input)) > most;) {
+  for (int count = 0; size > least && (count = count_tokens(tokenizer, text.substr(0, size),
+                                                            whole_input)) > most;) {
     size = whole(size * std::max(most, 0) / count);
   }
   return std::max(size, least);
@@ -46,7 +51,10 @@ std::pair<size_t, Break> find_cut(std::string_view text, size_t limit) {
 class Chunker {
  public:
   Chunker(const Document& document, std::string_view name, const Encoder& encoder)
-      : document_(document), name_(name), encoder_(encoder), size_(std::min(encoder.window, kMostChunkTokens)) {
+      : document_(document),
+        name_(name),
+        encoder_(encoder),
+        size_(std::min(encoder.window, kMaxChunkTokens)) {
     for (const Line& line : document.lines) add_pieces(line);
   }
 
@@ -57,13 +65,14 @@ class Chunker {
       const std::string head = encoder_.document_prefix + shortened(title) + "\n";
       end = find_end(begin, size_ - count_tokens(encoder_.tokenizer, head, true));
       // Counts do not quite add up under every tokenizer.
-      while (end > begin + 1 && count_tokens(encoder_.tokenizer, head + join(begin, end), true) > encoder_.window)
+      while (end > begin + 1 &&
+             count_tokens(encoder_.tokenizer, head + join(begin, end), true) > encoder_.window)
         --end;
       const std::string text = join(begin, end);
       if (trimmed(text).empty()) continue;
       const int first = pieces_[begin].line->first;
-      chunks.push_back(
-          {title, text, first, std::max(first, pieces_[end - 1].line->last), encoder_.fitted(head + text)});
+      chunks.push_back({title, text, first, std::max(first, pieces_[end - 1].line->last),
+                        encoder_.fitted(head + text)});
     }
     return chunks;
   }
@@ -80,10 +89,11 @@ class Chunker {
     Break before = line.before;
     for (std::string_view rest = line.text; !rest.empty();) {
       const size_t fitting = fitting_bytes(encoder_.tokenizer, rest, size_ / 3);
-      const auto [size, after] = fitting == rest.size() ? std::pair(fitting, Break::kLine) : find_cut(rest, fitting);
+      const auto [size, after] =
+          fitting == rest.size() ? std::pair(fitting, Break::kLine) : find_cut(rest, fitting);
       const int tokens = count_tokens(encoder_.tokenizer, rest.substr(0, size));
-      pieces_.push_back(
-          {&line, rest.substr(0, size), before, std::max(tokens, static_cast<int>(size / kMostBytesPerToken))});
+      pieces_.push_back({&line, rest.substr(0, size), before,
+                         std::max(tokens, static_cast<int>(size / kMaxBytesPerToken))});
       rest.remove_prefix(size);
       before = after;
     }
@@ -91,9 +101,11 @@ class Chunker {
 
   // Of headings that follow one another, the last says most.
   std::string title_at(size_t index) const {
-    constexpr size_t kMostHeadings = 8;
-    const size_t end = std::min(pieces_.size(), index + kMostHeadings);
-    while (index + 1 < end && pieces_[index].line->is_heading && pieces_[index + 1].line->is_heading) ++index;
+    constexpr size_t kMaxHeadings = 8;
+    const size_t end = std::min(pieces_.size(), index + kMaxHeadings);
+    while (index + 1 < end && pieces_[index].line->is_heading &&
+           pieces_[index + 1].line->is_heading)
+      ++index;
     const std::string& title = document_.titles[pieces_[index].line->title];
     return title.empty() ? std::string(name_) : title;
   }
@@ -113,7 +125,9 @@ class Chunker {
     for (size_t end = begin + 1; end < pieces_.size(); ++end) {
       const Piece& next = pieces_[end];
       const bool may_end = tokens >= room / 3 && !pieces_[end - 1].line->is_heading;
-      if ((next.before == Break::kHeading && has_body) || (next.before == Break::kDefinition && may_end)) return end;
+      if ((next.before == Break::kHeading && has_body) ||
+          (next.before == Break::kDefinition && may_end))
+        return end;
       if (may_end && (best == begin || next.before >= pieces_[best].before)) best = end;
       tokens += std::max(next.tokens, 1);
       if (tokens > room) return best > begin ? best : end;
@@ -125,7 +139,8 @@ class Chunker {
   std::string join(size_t begin, size_t end) const {
     std::string text(pieces_[begin].text);
     for (size_t i = begin + 1; i < end; ++i) {
-      if (pieces_[i].line != pieces_[i - 1].line) text += pieces_[i].before >= Break::kParagraph ? "\n\n" : "\n";
+      if (pieces_[i].line != pieces_[i - 1].line)
+        text += pieces_[i].before >= Break::kParagraph ? "\n\n" : "\n";
       text += pieces_[i].text;
     }
     return text;
@@ -141,14 +156,16 @@ class Chunker {
 }  // namespace
 
 std::string Encoder::fitted(std::string_view text) const {
-  const bool modest = text.size() <= 4 * kMostBytesPerToken * window;
+  const bool modest = text.size() <= 4 * kMaxBytesPerToken * window;
   if (modest && count_tokens(tokenizer, text, true) <= window) return std::string(text);
   return std::string(text.substr(0, fitting_bytes(tokenizer, text, window, true)));
 }
 
-std::vector<Chunk> make_chunks(const Document& document, std::string_view name, const Encoder& encoder) {
-  if (encoder.window < kLeastWindow) {
-    fail(ErrorCode::kUsage, "the encoder's window is {} tokens; indexing needs {}", encoder.window, kLeastWindow);
+std::vector<Chunk> make_chunks(const Document& document, std::string_view name,
+                               const Encoder& encoder) {
+  if (encoder.window < kMinWindow) {
+    fail(ErrorCode::kUsage, "the encoder's window is {} tokens; indexing needs {}", encoder.window,
+         kMinWindow);
   }
   return Chunker(document, name, encoder).chunks();
 }

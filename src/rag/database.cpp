@@ -8,9 +8,11 @@
 
 namespace onebit::rag {
 
-Database::Database(std::string path, bool create) : path_(std::move(path)), handle_(nullptr, sqlite3_close_v2) {
-  constexpr int kWaitMilliseconds = 30'000;                                // for another process's transaction
-  const std::string file = (std::filesystem::path(".") / path_).string();  // never a URI or ":memory:"
+Database::Database(std::string path, bool create)
+    : path_(std::move(path)), handle_(nullptr, sqlite3_close_v2) {
+  constexpr int kWaitMilliseconds = 30'000;  // for another process's transaction
+  const std::string file =
+      (std::filesystem::path(".") / path_).string();  // never a URI or ":memory:"
   sqlite3* handle = nullptr;
   const int flags = SQLITE_OPEN_READWRITE | SQLITE_OPEN_NOMUTEX | (create ? SQLITE_OPEN_CREATE : 0);
   const int status = sqlite3_open_v2(file.c_str(), &handle, flags, nullptr);
@@ -21,11 +23,14 @@ Database::Database(std::string path, bool create) : path_(std::move(path)), hand
 
 void Database::check(int status) const {
   if (status == SQLITE_OK || status == SQLITE_ROW || status == SQLITE_DONE) return;
-  if (status == SQLITE_NOTADB) fail(ErrorCode::kBadInput, "{} is not an index: it is no SQLite file", path_);
+  if (status == SQLITE_NOTADB)
+    fail(ErrorCode::kBadInput, "{} is not an index: it is no SQLite file", path_);
   fail(ErrorCode::kIo, "the index {}: {}", path_, sqlite3_errmsg(handle_.get()));
 }
 
-void Database::execute(const char* sql) const { check(sqlite3_exec(handle_.get(), sql, nullptr, nullptr, nullptr)); }
+void Database::execute(const char* sql) const {
+  check(sqlite3_exec(handle_.get(), sql, nullptr, nullptr, nullptr));
+}
 
 int64_t Database::last_row() const { return sqlite3_last_insert_rowid(handle_.get()); }
 
@@ -38,17 +43,21 @@ Statement::Statement(const Database& database, const char* sql)
 
 void Statement::restart() { sqlite3_reset(handle_.get()); }
 
-void Statement::bind(int index, int64_t value) { database_.check(sqlite3_bind_int64(handle_.get(), index, value)); }
+void Statement::bind(int index, int64_t value) {
+  database_.check(sqlite3_bind_int64(handle_.get(), index, value));
+}
 
 void Statement::bind(int index, std::string_view text) {
   const char* data = text.empty() ? "" : text.data();  // a null pointer would bind NULL
   // NOLINTNEXTLINE(performance-no-int-to-ptr): SQLite's constant
-  database_.check(sqlite3_bind_text64(handle_.get(), index, data, text.size(), SQLITE_TRANSIENT, SQLITE_UTF8));
+  database_.check(
+      sqlite3_bind_text64(handle_.get(), index, data, text.size(), SQLITE_TRANSIENT, SQLITE_UTF8));
 }
 
 void Statement::bind(int index, Blob blob) {
   // NOLINTNEXTLINE(performance-no-int-to-ptr)
-  database_.check(sqlite3_bind_blob64(handle_.get(), index, blob.bytes.data(), blob.bytes.size(), SQLITE_TRANSIENT));
+  database_.check(sqlite3_bind_blob64(handle_.get(), index, blob.bytes.data(), blob.bytes.size(),
+                                      SQLITE_TRANSIENT));
 }
 
 bool Statement::next() {
@@ -70,7 +79,8 @@ Transaction::Transaction(const Database& database, bool writes) : database_(data
 
 Transaction::~Transaction() {
   sqlite3* handle = database_.handle_.get();
-  if (sqlite3_get_autocommit(handle) == 0) sqlite3_exec(handle, "ROLLBACK", nullptr, nullptr, nullptr);
+  if (sqlite3_get_autocommit(handle) == 0)
+    sqlite3_exec(handle, "ROLLBACK", nullptr, nullptr, nullptr);
 }
 
 }  // namespace onebit::rag

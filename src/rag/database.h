@@ -60,7 +60,8 @@ class Statement {
   std::unique_ptr<sqlite3_stmt, int (*)(sqlite3_stmt*)> handle_;
 };
 
-// Rolls back unless it was committed. One that only reads sees one state of the database throughout.
+// Rolls back unless it was committed. One that only reads sees one state of the database
+// throughout.
 class Transaction {
  public:
   Transaction(const Database& database, bool writes);

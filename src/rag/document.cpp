@@ -23,13 +23,15 @@
 namespace onebit::rag {
 namespace {
 
-constexpr size_t kMostTextBytes = size_t{16} << 20;
-constexpr size_t kMostPdfBytes = size_t{256} << 20;
-constexpr size_t kMostHeadingBytes = 100;
+constexpr size_t kMaxTextBytes = size_t{16} << 20;
+constexpr size_t kMaxPdfBytes = size_t{256} << 20;
+constexpr size_t kMaxHeadingBytes = 100;
 
 constexpr std::string_view kCodeEndings =
-    " .bash .c .cc .cjs .clj .cmake .cpp .cs .css .cu .cuh .cxx .dart .el .erl .ex .f90 .go .h .hh .hpp .hs .java .jl "
-    ".js .json .jsx .kt .lua .m .mjs .ml .php .pl .proto .ps1 .py .pyi .r .rb .rs .scala .sh .sql .swift .toml .ts "
+    " .bash .c .cc .cjs .clj .cmake .cpp .cs .css .cu .cuh .cxx .dart .el .erl .ex .f90 .go .h .hh "
+    ".hpp .hs .java .jl "
+    ".js .json .jsx .kt .lua .m .mjs .ml .php .pl .proto .ps1 .py .pyi .r .rb .rs .scala .sh .sql "
+    ".swift .toml .ts "
     ".tsx "
     ".vue .yaml .yml .zig ";
 
@@ -42,7 +44,8 @@ std::string lower_ascii(std::string_view text) {
 bool is_pdf(std::string_view bytes) { return bytes.starts_with("%PDF-"); }
 
 bool has_wide_mark(std::string_view bytes) {
-  return bytes.starts_with("\xFF\xFE") || bytes.starts_with("\xFE\xFF") || bytes.starts_with({"\0\0\xFE\xFF", 4});
+  return bytes.starts_with("\xFF\xFE") || bytes.starts_with("\xFE\xFF") ||
+         bytes.starts_with({"\0\0\xFE\xFF", 4});
 }
 
 // UTF-8 that has been cut or patched somewhere is still UTF-8.
@@ -64,7 +67,9 @@ std::string declared_encoding(std::string_view html) {
   const size_t begin = key == std::string::npos ? key : head.find_first_not_of("\"' ", key + 8);
   if (begin == std::string::npos) return "";
   const std::string name = head.substr(begin, head.find_first_of("\"' ;/>", begin) - begin);
-  return name.starts_with("utf") ? "" : name == "iso-8859-1" ? "windows-1252" : name;  // as browsers read it
+  return name.starts_with("utf") ? ""
+         : name == "iso-8859-1"  ? "windows-1252"
+                                 : name;  // as browsers read it
 }
 
 std::string detected_encoding(std::string_view bytes) {
@@ -78,10 +83,11 @@ std::string detected_encoding(std::string_view bytes) {
 std::string to_utf8(std::string bytes, const std::string& encoding) {
   std::optional<os::Decoded> decoded = os::to_utf8(std::move(bytes), encoding);
   if (!decoded)
-    fail(ErrorCode::kUnsupported, "its encoding, {}, is unknown here; save it as UTF-8", printable(encoding));
-  if (decoded->fault_at) {
-    fail(ErrorCode::kBadInput, "it is neither UTF-8 nor, at byte {}, {}; save it as UTF-8", *decoded->fault_at,
+    fail(ErrorCode::kUnsupported, "its encoding, {}, is unknown here; save it as UTF-8",
          printable(encoding));
+  if (decoded->fault_at) {
+    fail(ErrorCode::kBadInput, "it is neither UTF-8 nor, at byte {}, {}; save it as UTF-8",
+         *decoded->fault_at, printable(encoding));
   }
   return std::move(decoded->text);
 }
@@ -119,8 +125,9 @@ std::string decode(std::string bytes, bool html, std::string& note) {
 std::string_view trimmed(std::string_view text) {
   constexpr std::string_view kSpaces = " \t\n\v\f\r\x1A";
   const size_t begin = text.find_first_not_of(kSpaces);
-  return begin == std::string_view::npos ? text.substr(0, 0)
-                                         : text.substr(begin, text.find_last_not_of(kSpaces) + 1 - begin);
+  return begin == std::string_view::npos
+             ? text.substr(0, 0)
+             : text.substr(begin, text.find_last_not_of(kSpaces) + 1 - begin);
 }
 
 void Document::separate(Break strength) { pending_ = std::max(pending_, strength); }
@@ -131,14 +138,14 @@ void Document::add(std::string_view text, int first, int last) {
   const bool ends_sentence =
       !lines.empty() && std::string_view(".!?").find(lines.back().text.back()) != std::string::npos;
   if (ends_sentence) separate(Break::kSentence);
-  lines.push_back({std::string(text.begin(), inner.end()), std::exchange(pending_, Break::kLine), first, last,
-                   static_cast<int>(titles.size()) - 1});
+  lines.push_back({std::string(text.begin(), inner.end()), std::exchange(pending_, Break::kLine),
+                   first, last, static_cast<int>(titles.size()) - 1});
 }
 
 void Document::add_heading(std::string_view text, int level, int first, int last, Break strength) {
   std::string_view name = trimmed(text);
   if (name.empty()) return;
-  name = name.substr(0, valid_prefix(name.substr(0, kMostHeadingBytes)));
+  name = name.substr(0, valid_prefix(name.substr(0, kMaxHeadingBytes)));
   std::erase_if(open_, [&](const auto& heading) { return heading.first >= level; });
   open_.emplace_back(level, name);
   update_title();
@@ -148,13 +155,14 @@ void Document::add_heading(std::string_view text, int level, int first, int last
 }
 
 void Document::close_headings(int level) {
-  if (std::erase_if(open_, [&](const auto& heading) { return heading.first >= level; }) > 0) update_title();
+  if (std::erase_if(open_, [&](const auto& heading) { return heading.first >= level; }) > 0)
+    update_title();
 }
 
 void Document::update_title() {
-  constexpr size_t kMostLevels = 6;
+  constexpr size_t kMaxLevels = 6;
   std::string& title = titles.emplace_back();
-  for (size_t i = open_.size() - std::min(open_.size(), kMostLevels); i < open_.size(); ++i) {
+  for (size_t i = open_.size() - std::min(open_.size(), kMaxLevels); i < open_.size(); ++i) {
     title += (title.empty() ? "" : " > ") + open_[i].second;
   }
 }
@@ -164,13 +172,15 @@ std::string load_document(const std::string& path) {
   if (!file) fail(ErrorCode::kIo, "cannot open it: {}", std::strerror(errno));
   std::array<char, 4096> buffer{};
   const std::string_view start(buffer.data(), file.read(buffer.data(), buffer.size()).gcount());
-  if (start.starts_with("PK\x03\x04") || start.starts_with("\xD0\xCF\x11\xE0") || start.starts_with("{\\rtf")) {
-    fail(ErrorCode::kUnsupported, "it is an archive or an office document; export it as text, HTML or PDF");
+  if (start.starts_with("PK\x03\x04") || start.starts_with("\xD0\xCF\x11\xE0") ||
+      start.starts_with("{\\rtf")) {
+    fail(ErrorCode::kUnsupported,
+         "it is an archive or an office document; export it as text, HTML or PDF");
   }
   if (!is_pdf(start) && !has_wide_mark(start) && start.find('\0') != std::string_view::npos) {
     fail(ErrorCode::kUnsupported, "it is binary, or UTF-16 without a byte-order mark");
   }
-  const size_t limit = is_pdf(start) ? kMostPdfBytes : kMostTextBytes;
+  const size_t limit = is_pdf(start) ? kMaxPdfBytes : kMaxTextBytes;
   if (std::error_code unknown; std::filesystem::file_size(path, unknown) > limit && !unknown) {
     fail(ErrorCode::kUnsupported, "it is larger than the limit of {}", format_bytes(limit));
   }
@@ -181,13 +191,16 @@ Document parse_document(const std::string& path, std::string bytes) {
   const std::string ending = lower_ascii(std::filesystem::path(path).extension().string());
   if (is_pdf(bytes) || ending == ".pdf") return parse_pdf(path);
   const std::string start = lower_ascii(trimmed(std::string_view(bytes).substr(0, 100)));
-  const bool html = ending == ".html" || ending == ".htm" || ending == ".xhtml" || start.starts_with("<!doctype html");
-  const bool code = kCodeEndings.find(" " + ending + " ") != std::string_view::npos || start.starts_with("#!");
+  const bool html = ending == ".html" || ending == ".htm" || ending == ".xhtml" ||
+                    start.starts_with("<!doctype html");
+  const bool code =
+      kCodeEndings.find(" " + ending + " ") != std::string_view::npos || start.starts_with("#!");
   std::string note;
   const std::string text = decode(std::move(bytes), html, note);
-  Document document = html   ? parse_html(text)
-                      : code ? parse_code(text)
-                             : parse_prose(text, ending == ".md" || ending == ".markdown" || ending == ".mdx");
+  Document document =
+      html   ? parse_html(text)
+      : code ? parse_code(text)
+             : parse_prose(text, ending == ".md" || ending == ".markdown" || ending == ".mdx");
   if (document.lines.empty()) fail(ErrorCode::kUnsupported, "it holds no text");
   document.note = std::move(note);
   return document;

@@ -1,6 +1,7 @@
 #pragma once
 
-// A file as the chunker sees it: lines of text, each with its place in the file and under the headings.
+// A file as the chunker sees it: lines of text, each with its place in the file and under the
+// headings.
 
 #include <string>
 #include <string_view>
@@ -33,7 +34,8 @@ class Document {
   // A blank `text` only separates paragraphs.
   void add(std::string_view text, int first, int last);
   // It replaces the headings of its level and deeper.
-  void add_heading(std::string_view text, int level, int first, int last, Break strength = Break::kHeading);
+  void add_heading(std::string_view text, int level, int first, int last,
+                   Break strength = Break::kHeading);
   void close_headings(int level);
 
  private:
@@ -43,8 +45,9 @@ class Document {
   Break pending_ = Break::kLine;
 };
 
-// The bytes of a file that could be read. Both throw, with the reason alone as the message: kUnsupported or kBadInput
-// if it holds while the file stays as it is, and another code if a later try may succeed.
+// The bytes of a file that could be read. Both throw, with the reason alone as the message:
+// kUnsupported or kBadInput if it holds while the file stays as it is, and another code if a later
+// try may succeed.
 std::string load_document(const std::string& path);
 Document parse_document(const std::string& path, std::string bytes);
 

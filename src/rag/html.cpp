@@ -13,7 +13,7 @@
 namespace onebit::rag {
 namespace {
 
-constexpr int kMostOpenElements = 2000;
+constexpr int kMaxOpenElements = 2000;
 constexpr int kTermLevel = 7;  // the terms of definition lists are headings below <h6>
 
 bool is_one_of(GumboTag tag, std::string_view names) {
@@ -21,8 +21,8 @@ bool is_one_of(GumboTag tag, std::string_view names) {
          names.find(fmt::format(" {} ", gumbo_normalized_tagname(tag))) != std::string_view::npos;
 }
 
-// The parser takes time quadratic in the depth, and frees its tree by recursion. This counts the elements that stay
-// open, leaving out those that close by themselves.
+// The parser takes time quadratic in the depth, and frees its tree by recursion. This counts the
+// elements that stay open, leaving out those that close by themselves.
 void refuse_deep_nesting(std::string_view html) {
   std::array<int, GUMBO_TAG_LAST + 1> open{};
   int total = 0;
@@ -32,15 +32,17 @@ void refuse_deep_nesting(std::string_view html) {
     name = name.substr(0, name.find_first_of(" \t\n/>"));
     if (name.empty() || std::isalpha(static_cast<unsigned char>(name[0])) == 0) continue;
     const GumboTag tag = gumbo_tagn_enum(name.data(), name.size());
-    if (is_one_of(tag, " area base br col dd dt embed hr img input li link meta option p source td th tr track wbr "))
+    if (is_one_of(tag,
+                  " area base br col dd dt embed hr img input li link meta option p source td th "
+                  "tr track wbr "))
       continue;
     const std::string_view rest = html.substr(at + 1, html.find_first_of("<>", at + 1) - at - 1);
     if (tag == GUMBO_TAG_UNKNOWN && rest.ends_with('/')) continue;  // as in SVG
     const int change = closes ? -std::min(open[tag], 1) : 1;
     open[tag] += change;
     total += change;
-    if (total > kMostOpenElements)
-      fail(ErrorCode::kUnsupported, "its elements nest more than {} deep", kMostOpenElements);
+    if (total > kMaxOpenElements)
+      fail(ErrorCode::kUnsupported, "its elements nest more than {} deep", kMaxOpenElements);
   }
 }
 
@@ -57,24 +59,31 @@ class Walker {
   }
 
   void walk(const GumboNode& node, int depth) {
-    if (node.type == GUMBO_NODE_TEXT || node.type == GUMBO_NODE_WHITESPACE || node.type == GUMBO_NODE_CDATA) {
+    if (node.type == GUMBO_NODE_TEXT || node.type == GUMBO_NODE_WHITESPACE ||
+        node.type == GUMBO_NODE_CDATA) {
       return append(node.v.text.text, static_cast<int>(node.v.text.start_pos.line));
     }
     if (node.type != GUMBO_NODE_ELEMENT) return;
-    if (depth > kMostOpenElements)
-      fail(ErrorCode::kUnsupported, "its elements nest more than {} deep", kMostOpenElements);
+    if (depth > kMaxOpenElements)
+      fail(ErrorCode::kUnsupported, "its elements nest more than {} deep", kMaxOpenElements);
     const GumboElement& element = node.v.element;
-    if (is_one_of(element.tag, " script style nav noscript svg ") || attribute(element, "role") == "navigation") return;
+    if (is_one_of(element.tag, " script style nav noscript svg ") ||
+        attribute(element, "role") == "navigation")
+      return;
     const int level = heading_level(element.tag);
-    const bool block = level > 0 || is_one_of(element.tag,
-                                              " address article aside blockquote details div dl figure footer form "
-                                              "header hr main ol p pre section table ul ");
+    const bool block =
+        level > 0 ||
+        is_one_of(element.tag,
+                  " address article aside blockquote details div dl figure footer form "
+                  "header hr main ol p pre section table ul ");
     const bool line = block || is_one_of(element.tag, " br caption dd figcaption li summary tr ");
     if (line) end_line(block, 0);
     if ((element.tag == GUMBO_TAG_TD || element.tag == GUMBO_TAG_TH) && !trimmed(text_).empty())
       text_ += text_.ends_with(' ') ? "| " : " | ";
-    const bool cell = element.tag == GUMBO_TAG_TD && element.children.length <= 3;  // a short one stays in its row
-    const bool joined = std::exchange(joined_, level > 0 || (cell && holds_one_paragraph(element)) || joined_);
+    const bool cell = element.tag == GUMBO_TAG_TD &&
+                      element.children.length <= 3;  // a short one stays in its row
+    const bool joined =
+        std::exchange(joined_, level > 0 || (cell && holds_one_paragraph(element)) || joined_);
     const bool verbatim = std::exchange(verbatim_, verbatim_ || element.tag == GUMBO_TAG_PRE);
     lists_ += element.tag == GUMBO_TAG_DL ? 1 : 0;
     for (void* child : std::span(element.children.data, element.children.length))
@@ -87,10 +96,11 @@ class Walker {
 
  private:
   static bool holds_one_paragraph(const GumboElement& element) {
-    return std::ranges::all_of(std::span(element.children.data, element.children.length), [](void* child) {
-      const auto* node = static_cast<const GumboNode*>(child);
-      return node->type != GUMBO_NODE_ELEMENT || node->v.element.tag == GUMBO_TAG_P;
-    });
+    return std::ranges::all_of(
+        std::span(element.children.data, element.children.length), [](void* child) {
+          const auto* node = static_cast<const GumboNode*>(child);
+          return node->type != GUMBO_NODE_ELEMENT || node->v.element.tag == GUMBO_TAG_P;
+        });
   }
 
   int heading_level(GumboTag tag) const {
@@ -123,7 +133,8 @@ class Walker {
   bool flush(int level = 0) {
     const bool any = first_ != 0;
     if (any && level > 0)
-      document_.add_heading(text_, level, first_, last_, level < kTermLevel ? Break::kHeading : Break::kDefinition);
+      document_.add_heading(text_, level, first_, last_,
+                            level < kTermLevel ? Break::kHeading : Break::kDefinition);
     if (any && level == 0) document_.add(text_, first_, last_);
     text_.clear();
     first_ = 0;

@@ -26,13 +26,15 @@ struct Found {
 
 // The time of the last change of status cannot be set back, as that of the last write can.
 std::string stamp_of(const os::FileStatus& status) {
-  return fmt::format("{} {}.{} {}.{}", status.bytes, status.modified.seconds, status.modified.nanoseconds,
-                     status.changed.seconds, status.changed.nanoseconds);
+  return fmt::format("{} {}.{} {}.{}", status.bytes, status.modified.seconds,
+                     status.modified.nanoseconds, status.changed.seconds,
+                     status.changed.nanoseconds);
 }
 
 class Indexer {
  public:
-  Indexer(Store& store, const std::string& folder, const Encoder& encoder, const IndexOptions& options)
+  Indexer(Store& store, const std::string& folder, const Encoder& encoder,
+          const IndexOptions& options)
       : store_(store),
         root_(real_folder(folder)),
         encoder_(encoder),
@@ -68,12 +70,15 @@ class Indexer {
   }
 
   // Empty if it is to be read.
-  std::string_view reason_to_pass(const std::string& name, const std::string& leaf, Kind kind) const {
+  std::string_view reason_to_pass(const std::string& name, const std::string& leaf,
+                                  Kind kind) const {
     for (const std::string& pattern : options_.excluded) {
-      if (os::matches_pattern(pattern, name) || os::matches_pattern(pattern, leaf)) return "it is excluded";
+      if (os::matches_pattern(pattern, name) || os::matches_pattern(pattern, leaf))
+        return "it is excluded";
     }
     if (leaf.starts_with('.')) return "it is hidden";
-    if (leaf == "node_modules" || leaf == "__pycache__") return "it holds dependencies or generated files";
+    if (leaf == "node_modules" || leaf == "__pycache__")
+      return "it holds dependencies or generated files";
     if (kind == Kind::kLink) return "it is a symbolic link";
     return kind != Kind::kOther ? "" : "it is not a regular file";
   }
@@ -90,8 +95,8 @@ class Indexer {
     advance(0);
     std::error_code error;
     std::vector<std::string> leaves;
-    for (fs::directory_iterator entry(path_of(folder), error); !error && entry != fs::directory_iterator();
-         entry.increment(error)) {
+    for (fs::directory_iterator entry(path_of(folder), error);
+         !error && entry != fs::directory_iterator(); entry.increment(error)) {
       leaves.push_back(entry->path().filename().string());
     }
     if (error) return keep_unseen(folder, error.message());
@@ -102,7 +107,8 @@ class Indexer {
       if (path == own_path_ || path == own_path_ + "-journal") continue;
       if (const std::optional<os::FileStatus> status = os::link_status(path); !status) {
         keep_unseen(name, std::strerror(errno));
-      } else if (const std::string_view reason = reason_to_pass(name, leaf, status->kind); !reason.empty()) {
+      } else if (const std::string_view reason = reason_to_pass(name, leaf, status->kind);
+                 !reason.empty()) {
         report_.skipped.push_back({name, std::string(reason)});
       } else if (status->kind == Kind::kFolder) {
         scan(name);
@@ -115,7 +121,8 @@ class Indexer {
   void consider(Found file) {
     gone_.erase(file.record.path);
     const auto known = known_.find(file.record.path);
-    if (known == known_.end() || known->second.stamp != file.record.stamp) return work_.push_back(std::move(file));
+    if (known == known_.end() || known->second.stamp != file.record.stamp)
+      return work_.push_back(std::move(file));
     if (known->second.skipped.empty()) {
       ++report_.unchanged;
     } else {
@@ -138,7 +145,8 @@ class Indexer {
       if (!file.keeps_chunks) document = parse_document(record.path, std::move(bytes));
     } catch (const Error& error) {
       record.skipped = error.what();
-      if (error.code() != ErrorCode::kUnsupported && error.code() != ErrorCode::kBadInput) record.stamp.clear();
+      if (error.code() != ErrorCode::kUnsupported && error.code() != ErrorCode::kBadInput)
+        record.stamp.clear();
       report_.skipped.push_back({record.name, record.skipped});
       report_.removed += had_chunks ? 1 : 0;
       return advance(found.bytes);
@@ -156,8 +164,8 @@ class Indexer {
   void commit() {
     std::vector<Vector> vectors;
     for (size_t at = 0; at < inputs_.size(); at += kChunksPerCall) {
-      for (Vector& vector :
-           encoder_.embed(std::span(inputs_).subspan(at, std::min(kChunksPerCall, inputs_.size() - at)))) {
+      for (Vector& vector : encoder_.embed(
+               std::span(inputs_).subspan(at, std::min(kChunksPerCall, inputs_.size() - at)))) {
         done_ += shares_[vectors.size()];
         vectors.push_back(std::move(vector));
       }
@@ -201,7 +209,8 @@ std::string real_folder(const std::string& folder) {
   std::error_code error;
   const fs::path path = fs::canonical(folder, error);
   if (error) fail(ErrorCode::kNotFound, "cannot index {}: {}", folder, error.message());
-  if (!fs::is_directory(path, error)) fail(ErrorCode::kBadInput, "cannot index {}: it is not a folder", folder);
+  if (!fs::is_directory(path, error))
+    fail(ErrorCode::kBadInput, "cannot index {}: it is not a folder", folder);
   return path.generic_string();
 }
 
@@ -210,7 +219,8 @@ std::string lasting_name(const std::string& model) {
   return fs::exists(model, error) ? fs::absolute(model, error).lexically_normal().string() : model;
 }
 
-IndexReport index_folder(Store& store, const std::string& folder, const Encoder& encoder, const IndexOptions& options) {
+IndexReport index_folder(Store& store, const std::string& folder, const Encoder& encoder,
+                         const IndexOptions& options) {
   Indexer indexer(store, folder, encoder, options);
   const std::string probe = encoder.fitted(Store::probe_text());
   store.adopt_encoder(encoder, encoder.embed({&probe, 1}).front());

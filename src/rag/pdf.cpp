@@ -1,4 +1,5 @@
-// Poppler's pdftotext reads PDF in a process of its own, so a damaged file can neither crash nor hang onebit.
+// Poppler's pdftotext reads PDF in a process of its own, so a damaged file can neither crash nor
+// hang onebit.
 
 #include <algorithm>
 #include <cstring>
@@ -17,26 +18,29 @@
 namespace onebit::rag {
 namespace {
 
-constexpr double kMostSeconds = 60;
-constexpr size_t kMostBytes = size_t{16} << 20;
+constexpr double kMaxSeconds = 60;
+constexpr size_t kMaxBytes = size_t{16} << 20;
 
 std::string extract_text(const std::string& path) {
   using enum ProgramEnd::Kind;
   const os::Stream output = os::memory_file();
   if (!output) fail(ErrorCode::kIo, "cannot create a temporary file: {}", std::strerror(errno));
-  const std::string file = (std::filesystem::path(".") / path).string();  // never an option or a URL
-  const ProgramEnd end =
-      try_program({"pdftotext", "-q", "-enc", "UTF-8", "-eol", "unix", file, "-"},
-                  {.output = output.get(), .most_bytes = kMostBytes, .most_seconds = kMostSeconds, .apart = false});
+  const std::string file =
+      (std::filesystem::path(".") / path).string();  // never an option or a URL
+  const ProgramEnd end = try_program(
+      {"pdftotext", "-q", "-enc", "UTF-8", "-eol", "unix", file, "-"},
+      {.output = output.get(), .max_bytes = kMaxBytes, .max_seconds = kMaxSeconds, .apart = false});
   if (end.kind == kNotStarted)
     fail(ErrorCode::kIo, "PDF needs pdftotext, from Poppler (the package poppler-utils): {}",
          std::strerror(end.number));
-  if (end.kind == kTooSlow) fail(ErrorCode::kIo, "pdftotext took more than {} s", kMostSeconds);
+  if (end.kind == kTooSlow) fail(ErrorCode::kIo, "pdftotext took more than {} s", kMaxSeconds);
   const MappedFile text(os::path_of(output.get()));
-  if (text.bytes().size() > kMostBytes)
-    fail(ErrorCode::kUnsupported, "it has more than {} of text", format_bytes(kMostBytes));
+  if (text.bytes().size() > kMaxBytes)
+    fail(ErrorCode::kUnsupported, "it has more than {} of text", format_bytes(kMaxBytes));
   if (end.kind == kSignalled) fail(ErrorCode::kIo, "pdftotext was ended by signal {}", end.number);
-  if (!end.is_good()) fail(ErrorCode::kBadInput, "pdftotext cannot read it: it is damaged, or locked with a password");
+  if (!end.is_good())
+    fail(ErrorCode::kBadInput,
+         "pdftotext cannot read it: it is damaged, or locked with a password");
   return {text.bytes().begin(), text.bytes().end()};
 }
 
@@ -56,8 +60,10 @@ Document parse_pdf(const std::string& path) {
     document.separate(Break::kHeading);  // so a chunk has one page to cite
     ++page;
   }
-  if (document.lines.empty()) fail(ErrorCode::kUnsupported, "it holds no text; a scanned PDF needs OCR first");
-  if (blank_pages > 0) document.note = fmt::format("{} of its {} pages hold no text", blank_pages, page - 1);
+  if (document.lines.empty())
+    fail(ErrorCode::kUnsupported, "it holds no text; a scanned PDF needs OCR first");
+  if (blank_pages > 0)
+    document.note = fmt::format("{} of its {} pages hold no text", blank_pages, page - 1);
   return document;
 }
 

@@ -9,12 +9,13 @@ enum class Mode { kFused, kKeyword, kVector };
 Mode parse_mode(std::string_view name);  // "fused", "keyword" or "vector"
 
 struct SearchOptions {
-  static constexpr int kMostHits = 100;
+  static constexpr int kMaxHits = 100;
 
   int hits = 5;
   Mode mode = Mode::kFused;
   // If set, it scores the best candidates afresh, and the greatest score comes first.
-  std::function<std::vector<float>(const std::string& query, std::span<const std::string> passages)> rerank;
+  std::function<std::vector<float>(const std::string& query, std::span<const std::string> passages)>
+      rerank;
 };
 
 struct Hit {
@@ -30,13 +31,15 @@ struct Hit {
   std::string place() const;  // "lines 3-9", "line 3" or "page 2"
 };
 
-// Best first. Any bytes are a query, and all of them are words. `encoder` may be null for Mode::kKeyword.
+// Best first. Any bytes are a query, and all of them are words. `encoder` may be null for
+// Mode::kKeyword.
 std::vector<Hit> search(const Store& store, const std::string& query, const Encoder* encoder,
                         const SearchOptions& options);
 
-// The message that asks a chat model to answer from the passages, which it numbers from 1. Those that would take it
-// past three quarters of `context` are removed from `hits`; throws if that leaves none.
-std::string grounded_question(const std::string& question, std::vector<Hit>& hits, const Tokenizer& tokenizer,
-                              int context);
+// The message that asks a chat model to answer from the passages, which it numbers from 1. Those
+// that would take it past three quarters of `context` are removed from `hits`; throws if that
+// leaves none.
+std::string grounded_question(const std::string& question, std::vector<Hit>& hits,
+                              const Tokenizer& tokenizer, int context);
 
 }  // namespace onebit::rag

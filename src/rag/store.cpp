@@ -15,7 +15,7 @@ namespace onebit::rag {
 namespace {
 
 constexpr int64_t kApplicationId = 0x31626974;  // "1bit"
-constexpr double kLeastProbeCosine = 0.995;
+constexpr double kMinProbeCosine = 0.995;
 
 constexpr const char* kSchema = R"(
 CREATE TABLE settings(name TEXT PRIMARY KEY, value NOT NULL);
@@ -35,16 +35,19 @@ int64_t number(const Database& database, const char* sql) {
 
 std::string prepared_path(const std::string& path, bool create) {
   std::error_code ignored;
-  if (create) std::filesystem::create_directories(std::filesystem::path(path).parent_path(), ignored);
+  if (create)
+    std::filesystem::create_directories(std::filesystem::path(path).parent_path(), ignored);
   if (std::filesystem::is_directory(path, ignored))
     fail(ErrorCode::kBadInput, "{} is a folder, and an index is a file", path);
   if (!create && !std::filesystem::exists(path, ignored)) {
-    fail(ErrorCode::kNotFound, "there is no index at {}; make one with `onebit rag index DIR`", path);
+    fail(ErrorCode::kNotFound, "there is no index at {}; make one with `onebit rag index DIR`",
+         path);
   }
   return path;
 }
 
-// What the keyword index is given. Removing a chunk must give it the same again, so this is part of the format.
+// What the keyword index is given. Removing a chunk must give it the same again, so this is part of
+// the format.
 std::string spaced(std::string_view text) {
   std::string out;
   for (Utf8Char next; !text.empty(); text.remove_prefix(next.size)) {
@@ -58,7 +61,8 @@ std::string spaced(std::string_view text) {
 }  // namespace
 
 bool is_unspaced(int32_t code) {
-  return (code >= 0x3040 && code <= 0x30FF) || (code >= 0x3400 && code <= 0x9FFF) || (code >= 0xE01 && code <= 0xEFF) ||
+  return (code >= 0x3040 && code <= 0x30FF) || (code >= 0x3400 && code <= 0x9FFF) ||
+         (code >= 0xE01 && code <= 0xEFF) ||
          (code >= 0x20000 && code <= 0x323AF);  // kana, Chinese, Thai and Lao
 }
 
@@ -73,22 +77,27 @@ std::string pack_vector(const Vector& vector) {
   return bytes;
 }
 
-Store::Store(const std::string& path, bool create) : database_(prepared_path(path, create), create) {
+Store::Store(const std::string& path, bool create)
+    : database_(prepared_path(path, create), create) {
   // What is removed from the index is overwritten, as far as SQLite can.
-  database_.execute("PRAGMA mmap_size = 2147418112; PRAGMA secure_delete = ON; PRAGMA trusted_schema = OFF");
+  database_.execute(
+      "PRAGMA mmap_size = 2147418112; PRAGMA secure_delete = ON; PRAGMA trusted_schema = OFF");
   Transaction transaction(database_, create);
   const bool blank = number(database_, "SELECT count(*) FROM sqlite_schema") == 0;
-  if (blank && !create) fail(ErrorCode::kNotFound, "the index {} is empty; fill it with `onebit rag index DIR`", path);
+  if (blank && !create)
+    fail(ErrorCode::kNotFound, "the index {} is empty; fill it with `onebit rag index DIR`", path);
   if (blank) {
     database_.execute(kSchema);
-    database_.execute(
-        fmt::format("PRAGMA application_id = {}; PRAGMA user_version = {}", kApplicationId, kVersion).c_str());
+    database_.execute(fmt::format("PRAGMA application_id = {}; PRAGMA user_version = {}",
+                                  kApplicationId, kVersion)
+                          .c_str());
   }
   if (number(database_, "PRAGMA application_id") != kApplicationId) {
     fail(ErrorCode::kBadInput, "{} is not an index: it is another program's database", path);
   }
   if (const int64_t version = number(database_, "PRAGMA user_version"); version != kVersion) {
-    fail(ErrorCode::kUnsupported, "the index {} has schema version {}, and this onebit reads version {}", path, version,
+    fail(ErrorCode::kUnsupported,
+         "the index {} has schema version {}, and this onebit reads version {}", path, version,
          kVersion);
   }
   transaction.commit();
@@ -116,10 +125,11 @@ void Store::check_encoder(const Encoder& encoder, const Vector& probe) const {
   if (stored.empty()) return;
   if (Vector own(probe.size()); stored.size() == own.size() * sizeof(float)) {
     std::memcpy(own.data(), stored.data(), stored.size());
-    if (std::inner_product(own.begin(), own.end(), probe.begin(), 0.0) >= kLeastProbeCosine) return;
+    if (std::inner_product(own.begin(), own.end(), probe.begin(), 0.0) >= kMinProbeCosine) return;
   }
   fail(ErrorCode::kBadInput,
-       "the index {} was made with the encoder {}, and {} gives other vectors; use that encoder, or another store",
+       "the index {} was made with the encoder {}, and {} gives other vectors; use that encoder, "
+       "or another store",
        database_.path(), printable(encoder_name(), 300), encoder.name);
 }
 
@@ -135,7 +145,9 @@ void Store::adopt_encoder(const Encoder& encoder, const Vector& probe) {
 
 std::map<std::string, FileRecord> Store::files_under(const std::string& folder) const {
   const std::string stem = folder.substr(0, folder.size() - (folder.ends_with('/') ? 1 : 0));
-  Statement query(database_, "SELECT path, name, stamp, digest, skipped FROM files WHERE path > ? AND path < ?");
+  Statement query(
+      database_,
+      "SELECT path, name, stamp, digest, skipped FROM files WHERE path > ? AND path < ?");
   query.with(stem + "/", stem + "0");  // the character after the slash
   std::map<std::string, FileRecord> files;
   while (query.next()) {
@@ -150,7 +162,8 @@ void Store::erase(const std::string& path) {
   if (!find.with(path).next()) return;
   const int64_t file = find.integer(0);
   Statement chunks(database_, "SELECT id, title, text FROM chunks WHERE file = ?");
-  Statement words(database_, "INSERT INTO words(words, rowid, title, text) VALUES('delete', ?, ?, ?)");
+  Statement words(database_,
+                  "INSERT INTO words(words, rowid, title, text) VALUES('delete', ?, ?, ?)");
   for (chunks.with(file); chunks.next();)
     words.with(chunks.integer(0), spaced(chunks.bytes(1)), spaced(chunks.bytes(2))).next();
   for (const char* sql : {"DELETE FROM vectors WHERE id IN (SELECT id FROM chunks WHERE file = ?)",
@@ -173,7 +186,8 @@ void Store::put(std::span<const IndexedFile> files) {
       continue;
     }
     erase(record.path);
-    add_file.with(record.path, record.name, record.stamp, record.digest, record.skipped, file.paged).next();
+    add_file.with(record.path, record.name, record.stamp, record.digest, record.skipped, file.paged)
+        .next();
     const int64_t file_id = database_.last_row();
     for (size_t i = 0; i < file.chunks.size(); ++i) {
       const Chunk& chunk = file.chunks[i];

@@ -47,11 +47,13 @@ class Store {
   Stats stats() const;
   std::string encoder_name() const { return setting("encoder"); }  // empty in a new index
 
-  // An encoder's identity is the vector that it gives this text, so any file or device that gives the same vectors will
-  // do.
+  // An encoder's identity is the vector that it gives this text, so any file or device that gives
+  // the same vectors will do.
   static std::string probe_text();
-  void check_encoder(const Encoder& encoder, const Vector& probe) const;  // throws for another than the index's
-  void adopt_encoder(const Encoder& encoder, const Vector& probe);        // checks it, or makes it a new index's
+  void check_encoder(const Encoder& encoder,
+                     const Vector& probe) const;  // throws for another than the index's
+  void adopt_encoder(const Encoder& encoder,
+                     const Vector& probe);  // checks it, or makes it a new index's
 
   std::map<std::string, FileRecord> files_under(const std::string& folder) const;  // by path
 
@@ -66,11 +68,13 @@ class Store {
   Database database_;
 };
 
-// A float that scales, then a signed byte for each element, padded with zeros to a multiple of kVectorBlock.
+// A float that scales, then a signed byte for each element, padded with zeros to a multiple of
+// kVectorBlock.
 constexpr size_t kVectorBlock = 64;
 std::string pack_vector(const Vector& vector);
 
-// Whether a character is of a script that is written without spaces. The keyword index has each as a word.
+// Whether a character is of a script that is written without spaces. The keyword index has each as
+// a word.
 bool is_unspaced(int32_t code);
 
 }  // namespace onebit::rag

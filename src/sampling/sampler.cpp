@@ -14,14 +14,16 @@ namespace {
 constexpr float kInfinity = std::numeric_limits<float>::infinity();
 constexpr size_t kLanes = 32;  // loops of this fixed length become vector code
 
-// e^x for x <= 0, within 2e-7, and 0 below -87. Unlike the C library's, it gives the same bits everywhere.
+// e^x for x <= 0, within 2e-7, and 0 below -87. Unlike the C library's, it gives the same bits
+// everywhere.
 inline float portable_exp(float x) {
   constexpr auto kLimit = std::bit_cast<int32_t>(87.0F);
   constexpr float kRounder = 0x1.8p23F;
   const int32_t magnitude = std::bit_cast<int32_t>(x) & 0x7FFFFFFF;
   const int32_t in_range = -static_cast<int32_t>(magnitude <= kLimit);
   x = -std::bit_cast<float>(magnitude & in_range);
-  const float shifted = x * 1.44269504F + kRounder;  // its low bits are n, the nearest integer to x / ln 2
+  const float shifted =
+      x * 1.44269504F + kRounder;  // its low bits are n, the nearest integer to x / ln 2
   const float n = shifted - kRounder;
   const float r = x - n * 0.693359375F + n * 2.12194440e-4F;
   const float tail = 1.0F / 24 + r * (1.0F / 120 + r * (1.0F / 720 + r * (1.0F / 5040)));
@@ -68,7 +70,8 @@ std::vector<Scored> largest(std::span<const float> logits, size_t count) {
   std::vector<Scored> kept;
   float threshold = -kInfinity;
   const auto shrink = [&] {
-    std::nth_element(kept.begin(), kept.begin() + static_cast<ptrdiff_t>(count) - 1, kept.end(), kLikelier);
+    std::nth_element(kept.begin(), kept.begin() + static_cast<ptrdiff_t>(count) - 1, kept.end(),
+                     kLikelier);
     kept.resize(count);
     threshold = kept.back().logit;
   };
@@ -77,19 +80,22 @@ std::vector<Scored> largest(std::span<const float> logits, size_t count) {
     if (end - at == kLanes && all_at_most(&logits[at], threshold)) continue;
     for (size_t i = at; i < end; ++i) {
       if (logits[i] <= threshold) continue;
-      if (!(logits[i] < kInfinity)) fail(ErrorCode::kBadInput, "the logit of token {} is {}", i, logits[i]);
+      if (!(logits[i] < kInfinity))
+        fail(ErrorCode::kBadInput, "the logit of token {} is {}", i, logits[i]);
       kept.push_back({logits[i], static_cast<Token>(i)});
     }
     if (kept.size() >= 2 * count) shrink();
   }
-  if (kept.empty()) fail(ErrorCode::kBadInput, "no token can be chosen: every logit is minus infinity");
+  if (kept.empty())
+    fail(ErrorCode::kBadInput, "no token can be chosen: every logit is minus infinity");
   if (kept.size() > count) shrink();
   std::sort(kept.begin(), kept.end(), kLikelier);
   return kept;
 }
 
 void require(bool holds, std::string_view option, std::string_view range, float value) {
-  if (!holds || !std::isfinite(value)) fail(ErrorCode::kUsage, "{} must be {}, not {}", option, range, value);
+  if (!holds || !std::isfinite(value))
+    fail(ErrorCode::kUsage, "{} must be {}, not {}", option, range, value);
 }
 
 uint64_t fresh_seed() { return std::random_device()(); }
@@ -107,12 +113,15 @@ void validate(const SamplingOptions& options, std::optional<int32_t> vocabulary_
   require(true, "the presence penalty", "a finite number", options.presence_penalty);
   require(true, "the frequency penalty", "a finite number", options.frequency_penalty);
   for (const auto& [token, bias] : options.logit_bias) {
-    if (token < 0) fail(ErrorCode::kUsage, "the logit bias names token {}, but ids are not negative", token);
+    if (token < 0)
+      fail(ErrorCode::kUsage, "the logit bias names token {}, but ids are not negative", token);
     if (vocabulary_size && token >= *vocabulary_size) {
-      fail(ErrorCode::kUsage, "the logit bias names token {}, but ids run from 0 to {}", token, *vocabulary_size - 1);
+      fail(ErrorCode::kUsage, "the logit bias names token {}, but ids run from 0 to {}", token,
+           *vocabulary_size - 1);
     }
     if (!(bias < kInfinity)) {
-      fail(ErrorCode::kUsage, "the logit bias of token {} must be finite or minus infinity, not {}", token, bias);
+      fail(ErrorCode::kUsage, "the logit bias of token {} must be finite or minus infinity, not {}",
+           token, bias);
     }
   }
 }
@@ -127,16 +136,19 @@ Sampler::Sampler(SamplingOptions options, int32_t vocabulary_size)
 
 bool Sampler::penalises() const {
   return options_.repeat_last_n != 0 &&
-         (options_.repeat_penalty != 1 || options_.presence_penalty != 0 || options_.frequency_penalty != 0);
+         (options_.repeat_penalty != 1 || options_.presence_penalty != 0 ||
+          options_.frequency_penalty != 0);
 }
 
 bool Sampler::is_argmax() const {
-  return (options_.temperature == 0 || options_.top_k == 1) && !penalises() && options_.logit_bias.empty();
+  return (options_.temperature == 0 || options_.top_k == 1) && !penalises() &&
+         options_.logit_bias.empty();
 }
 
 void Sampler::accept(Token token) {
   if (token < 0 || token >= vocabulary_size_) {
-    fail(ErrorCode::kBadInput, "there is no token {}: ids run from 0 to {}", token, vocabulary_size_ - 1);
+    fail(ErrorCode::kBadInput, "there is no token {}: ids run from 0 to {}", token,
+         vocabulary_size_ - 1);
   }
   if (!penalises()) return;
   ++counts_[token];
@@ -153,7 +165,8 @@ void Sampler::accept(std::span<const Token> tokens) {
 
 Token Sampler::sample(std::span<const float> logits) {
   if (logits.size() != static_cast<size_t>(vocabulary_size_)) {
-    fail(ErrorCode::kBadInput, "there are {} logits for a vocabulary of {} tokens", logits.size(), vocabulary_size_);
+    fail(ErrorCode::kBadInput, "there are {} logits for a vocabulary of {} tokens", logits.size(),
+         vocabulary_size_);
   }
   return choose(adjust(logits));
 }
@@ -165,8 +178,10 @@ int32_t Sampler::candidates_needed() const {
 }
 
 Token Sampler::sample_among(std::span<const Token> tokens, std::span<const float> logits) {
-  if (candidates_needed() == 0 || tokens.size() != logits.size() || std::ssize(tokens) < candidates_needed()) {
-    fail(ErrorCode::kBadInput, "{} candidates are not enough to sample from with these options", tokens.size());
+  if (candidates_needed() == 0 || tokens.size() != logits.size() ||
+      std::ssize(tokens) < candidates_needed()) {
+    fail(ErrorCode::kBadInput, "{} candidates are not enough to sample from with these options",
+         tokens.size());
   }
   return tokens[choose(logits)];
 }
@@ -177,8 +192,10 @@ Token Sampler::choose(std::span<const float> logits) {
   float best = 0;
   const bool limited = options_.top_k > 0 && options_.top_k < vocabulary_size_;
   const double total = limited ? gather_top_k(logits, best) : gather_all(logits, best);
-  // Top-p and min-p each keep the likeliest few, so min-p can go first as long as `total` is from before it.
-  std::erase_if(candidates_, [&](const Candidate& candidate) { return candidate.weight < options_.min_p; });
+  // Top-p and min-p each keep the likeliest few, so min-p can go first as long as `total` is from
+  // before it.
+  std::erase_if(candidates_,
+                [&](const Candidate& candidate) { return candidate.weight < options_.min_p; });
   if (options_.top_p < 1) keep_top_p(total);
   return draw(best);
 }
@@ -213,7 +230,8 @@ double Sampler::gather_all(std::span<const float> logits, float& best) {
   weights_.resize(logits.size());
   const double total = sum_weights(logits, best, weights_.data());
   // The tokens below this weight are together too light for top-p to reach them.
-  const auto unreachable = static_cast<float>(0.999 * (1.0 - options_.top_p) * total / vocabulary_size_);
+  const auto unreachable =
+      static_cast<float>(0.999 * (1.0 - options_.top_p) * total / vocabulary_size_);
   const float floor = std::max(options_.min_p, unreachable);
   candidates_.clear();
   for (Token token = 0; token < vocabulary_size_; ++token) {
@@ -222,8 +240,8 @@ double Sampler::gather_all(std::span<const float> logits, float& best) {
   return total;
 }
 
-// Finds the last token of the nucleus by halving, not sorting. Weights are summed as integers, since their order
-// within a half is the standard library's choice.
+// Finds the last token of the nucleus by halving, not sorting. Weights are summed as integers,
+// since their order within a half is the standard library's choice.
 void Sampler::keep_top_p(double total) {
   constexpr double kUnit = 0x1p38;
   auto wanted = static_cast<int64_t>(options_.top_p * total * kUnit);
@@ -233,7 +251,8 @@ void Sampler::keep_top_p(double total) {
     const auto middle = first + (end - first) / 2;
     std::nth_element(first, middle, end, kLikelier);
     int64_t likelier_half = 0;
-    for (auto it = first; it != middle; ++it) likelier_half += static_cast<int64_t>(it->weight * kUnit);
+    for (auto it = first; it != middle; ++it)
+      likelier_half += static_cast<int64_t>(it->weight * kUnit);
     if (likelier_half >= wanted) {
       end = middle;
     } else {
@@ -241,14 +260,17 @@ void Sampler::keep_top_p(double total) {
       first = middle;
     }
   }
-  std::erase_if(candidates_, [last = *first](const Candidate& candidate) { return kLikelier(last, candidate); });
+  std::erase_if(candidates_,
+                [last = *first](const Candidate& candidate) { return kLikelier(last, candidate); });
 }
 
 Token Sampler::draw(float best) {
   adjusted_.resize(candidates_.size());  // the logits that it held are now in candidates_
   weights_.resize(candidates_.size());
-  for (size_t i = 0; i < candidates_.size(); ++i) adjusted_[i] = (candidates_[i].logit - best) / options_.temperature;
-  double remaining = static_cast<double>(random_() >> 11) * 0x1p-53 * sum_weights(adjusted_, 0, weights_.data());
+  for (size_t i = 0; i < candidates_.size(); ++i)
+    adjusted_[i] = (candidates_[i].logit - best) / options_.temperature;
+  double remaining =
+      static_cast<double>(random_() >> 11) * 0x1p-53 * sum_weights(adjusted_, 0, weights_.data());
   size_t chosen = 0;
   for (size_t i = 0; i < candidates_.size() && remaining >= 0; ++i) {
     if (weights_[i] == 0) continue;
@@ -261,14 +283,16 @@ Token Sampler::draw(float best) {
 Token argmax(std::span<const float> logits) { return largest(logits, 1).front().token; }
 
 std::vector<TokenLogprob> top_logprobs(std::span<const float> logits, int32_t count) {
-  if (count < 0) fail(ErrorCode::kUsage, "the number of log-probabilities must be 0 or more, not {}", count);
+  if (count < 0)
+    fail(ErrorCode::kUsage, "the number of log-probabilities must be 0 or more, not {}", count);
   std::vector<TokenLogprob> result;
   if (count == 0) return result;
   const std::vector<Scored> top = largest(logits, static_cast<size_t>(count));
   const double best = top.front().logit;
   const double log_total = std::log(sum_weights(logits, top.front().logit, nullptr));
   result.reserve(top.size());
-  for (const auto& [logit, token] : top) result.push_back({token, static_cast<float>(logit - best - log_total)});
+  for (const auto& [logit, token] : top)
+    result.push_back({token, static_cast<float>(logit - best - log_total)});
   return result;
 }
 

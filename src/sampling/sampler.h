@@ -31,7 +31,8 @@ struct SamplingOptions {
   std::optional<uint64_t> seed;  // none: a fresh one
 };
 
-// Throws kUsage, naming the option and its range. Without `vocabulary_size`, biased ids are not checked against it.
+// Throws kUsage, naming the option and its range. Without `vocabulary_size`, biased ids are not
+// checked against it.
 void validate(const SamplingOptions& options, std::optional<int32_t> vocabulary_size = {});
 
 // One sequence's sampling state. The same seed and logits give the same tokens on every platform.
@@ -42,14 +43,14 @@ class Sampler {
   // True if sample() always equals argmax(), so that the logits need not leave the device.
   bool is_argmax() const;
 
-  // Picks from `logits` [vocabulary_size]. It does not call accept(). Throws if a logit is NaN or plus infinity, or
-  // if all are banned.
+  // Picks from `logits` [vocabulary_size]. It does not call accept(). Throws if a logit is NaN or
+  // plus infinity, or if all are banned.
   Token sample(std::span<const float> logits);
 
   // How many of the greatest raw logits decide what sample() gives; 0 if any of them may.
   int32_t candidates_needed() const;
-  // The token that sample() would give, from at least that many of the greatest logits, the lowest ids of equals
-  // among them. `tokens` is ascending.
+  // The token that sample() would give, from at least that many of the greatest logits, the lowest
+  // ids of equals among them. `tokens` is ascending.
   Token sample_among(std::span<const Token> tokens, std::span<const float> logits);
 
   // Records tokens for the penalties: the prompt, then each token that is kept.

@@ -16,15 +16,17 @@ namespace onebit::server {
 namespace {
 
 constexpr int kVersion = 1;
-constexpr size_t kMostBytes = 1 << 20;
+constexpr size_t kMaxBytes = 1 << 20;
 
 // A misspelt setting would otherwise be quietly without effect.
 void allow_keys(const Field& object, const std::vector<std::string_view>& known) {
   for (const std::string& key : object.keys()) {
     if (std::ranges::count(known, key) > 0) continue;
     std::string names;
-    for (const std::string_view name : known) names += fmt::format("{}{}", names.empty() ? "" : ", ", name);
-    throw ApiError(400, fmt::format("'{}' is no setting; those in its place are {}", object[key].path(), names));
+    for (const std::string_view name : known)
+      names += fmt::format("{}{}", names.empty() ? "" : ", ", name);
+    throw ApiError(400, fmt::format("'{}' is no setting; those in its place are {}",
+                                    object[key].path(), names));
   }
 }
 
@@ -32,7 +34,8 @@ void allow_keys(const Field& object, const std::vector<std::string_view>& known)
 std::string read_name(const Field& field) {
   const std::string& name = field.text();
   const auto is_odd = [](unsigned char byte) { return byte < ' ' || byte == 0x7F; };
-  if (name.empty() || name.front() == ' ' || name.back() == ' ' || std::ranges::any_of(name, is_odd)) {
+  if (name.empty() || name.front() == ' ' || name.back() == ' ' ||
+      std::ranges::any_of(name, is_odd)) {
     field.must_be("a text of one line, not empty and with no space at either end");
   }
   return name;
@@ -46,7 +49,8 @@ size_t read_size(const Field& field) {
   for (const char* at = end; at < text.data() + text.size(); ++at) {
     if (*at != ' ') unit += static_cast<char>(std::toupper(static_cast<unsigned char>(*at)));
   }
-  const size_t power = unit.empty() ? std::string_view::npos : std::string_view("MGT").find(unit[0]);
+  const size_t power =
+      unit.empty() ? std::string_view::npos : std::string_view("MGT").find(unit[0]);
   const std::string rest = unit.empty() ? "" : unit.substr(1);
   if (!(number > 0 && number < 1e6) || power == std::string_view::npos ||
       (!rest.empty() && rest != "B" && rest != "IB")) {
@@ -60,8 +64,10 @@ ModelEntry read_model(const Field& given) {
   ModelEntry entry{.name = read_name(given["name"]),
                    .model = read_name(given["model"]),
                    .preload = given["preload"].boolean().value_or(false)};
-  if (entry.name == kAutomatic) given["name"].must_be("other than 'auto', which asks for the router");
-  for (const Field flag : given["flags"]) entry.flags.push_back(flag.is_string() ? flag.text() : flag.dump());
+  if (entry.name == kAutomatic)
+    given["name"].must_be("other than 'auto', which asks for the router");
+  for (const Field flag : given["flags"])
+    entry.flags.push_back(flag.is_string() ? flag.text() : flag.dump());
   for (const Field alias : given["aliases"]) entry.aliases.push_back(read_name(alias));
   return entry;
 }
@@ -109,13 +115,15 @@ Expert read_expert(const Field& given, const std::filesystem::path& folder) {
     if (!expert.url.starts_with("http://") && !expert.url.starts_with("https://"))
       url.must_be("an http:// or https:// address");
     while (expert.url.ends_with('/')) expert.url.pop_back();
-    if (expert.url.ends_with("/chat/completions")) expert.url.erase(expert.url.rfind("/chat/completions"));
+    if (expert.url.ends_with("/chat/completions"))
+      expert.url.erase(expert.url.rfind("/chat/completions"));
   }
   if (const Field file = given["api_key_file"]) {
     if (expert.url.empty()) file.must_be("absent for an expert that has no 'url'");
-    std::string& key = expert.api_key = read_text_file((folder / file.text()).string(), kMostBytes);
+    std::string& key = expert.api_key = read_text_file((folder / file.text()).string(), kMaxBytes);
     key.erase(key.find_last_not_of(" \t\r\n") + 1);
-    if (key.empty() || key.find_first_of("\r\n") != std::string::npos) file.must_be("a file that holds one key");
+    if (key.empty() || key.find_first_of("\r\n") != std::string::npos)
+      file.must_be("a file that holds one key");
   }
   return expert;
 }
@@ -139,7 +147,7 @@ ManagerOptions read_manager(const Field& given, const std::filesystem::path& fol
 }  // namespace
 
 Config read_config(const std::string& path) {
-  const std::string text = read_text_file(path, kMostBytes);
+  const std::string text = read_text_file(path, kMaxBytes);
   try {
     const Field root = Field::parse(text, "it", true);
     if (!root["version"].is_number() || root["version"].number() != kVersion) {

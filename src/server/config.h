@@ -1,6 +1,7 @@
 #pragma once
 
-// The file that names a server's models, its router and its project manager. docs/routing.md describes it.
+// The file that names a server's models, its router and its project manager. docs/routing.md
+// describes it.
 
 #include "server/options.h"
 
@@ -22,8 +23,8 @@ struct Config {
   std::optional<ManagerOptions> manager;
 };
 
-// Throws kUsage, naming the file and the setting. A model that the router's policy puts on another device is listed
-// again, as NAME@DEVICE.
+// Throws kUsage, naming the file and the setting. A model that the router's policy puts on another
+// device is listed again, as NAME@DEVICE.
 Config read_config(const std::string& path);
 
 }  // namespace onebit::server

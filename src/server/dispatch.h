@@ -1,8 +1,8 @@
 #pragma once
 
+#include "server/http/workers.h"
 #include "server/routing/manager.h"
 #include "server/routing/router.h"
-#include "server/http/workers.h"
 
 namespace onebit::server {
 
@@ -18,8 +18,8 @@ struct Posted {
 HttpResponse failure_response(const HttpRequest& request);
 HttpResponse in_own_shape(const HttpRequest& request, HttpResponse response);
 
-// From a request in any dialect to a task of the right model, through the router and the project manager. The workers
-// call it, and it throws for a request that cannot be served.
+// From a request in any dialect to a task of the right model, through the router and the project
+// manager. The workers call it, and it throws for a request that cannot be served.
 class Dispatcher {
  public:
   // All three must outlive it. Throws for options that do not suit the models.
@@ -28,17 +28,18 @@ class Dispatcher {
   void start(const Dialect& dialect, Posted posted);
   void start_errand(const Extension& extension, Posted posted);
 
-  // The prompt that start() would give the model, however long. For the router's name it is the default model's.
+  // The prompt that start() would give the model, however long. For the router's name it is the
+  // default model's.
   Prompt render(const Dialect& dialect, const Field& body);
 
-  Hosted& choose(std::optional<Purpose> purpose, std::string_view name);
+  HostedModel& choose(std::optional<Purpose> purpose, std::string_view name);
 
  private:
-  void route(const Dialect& dialect, Conversation conversation, const Warnings& warnings, const Json& notes,
-             Posted posted);
-  void answer(const Dialect& dialect, Hosted& model, Conversation conversation, const Warnings& warnings,
-              const Json& notes, Posted posted);
-  bool equip(const Hosted& model, Conversation& conversation) const;
+  void route(const Dialect& dialect, Conversation conversation, const Warnings& warnings,
+             const Json& notes, Posted posted);
+  void answer(const Dialect& dialect, HostedModel& model, Conversation conversation,
+              const Warnings& warnings, const Json& notes, Posted posted);
+  bool equip(const HostedModel& model, Conversation& conversation) const;
   void spawn(Posted posted, std::function<void(Posted)> work);
 
   Models& models_;

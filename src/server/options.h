@@ -7,15 +7,15 @@
 #include <vector>
 
 #include "chat/conversation.h"
-#include "server/http/http.h"
 #include "server/hosting/task.h"
+#include "server/http/http.h"
 
 namespace onebit::server {
 
 // Who may ask.
 struct AccessOptions {
-  std::vector<std::string> api_keys;      // none: anyone
-  std::vector<std::string> hosts;         // names that a server on loopback answers to, besides its own
+  std::vector<std::string> api_keys;  // none: anyone
+  std::vector<std::string> hosts;     // names that a server on loopback answers to, besides its own
   std::vector<std::string> cors_origins;  // "*" for all
 };
 
@@ -57,7 +57,8 @@ struct Expert {
   std::string name;
   std::string description;
   std::string model;
-  std::string url;  // of an OpenAI-compatible API, such as http://host/v1; empty for one of this server's models
+  std::string url;  // of an OpenAI-compatible API, such as http://host/v1; empty for one of this
+                    // server's models
   std::string api_key;
 };
 
@@ -69,19 +70,19 @@ struct ManagerOptions {
   int timeout_seconds = 300;  // for one delegation to a URL
 };
 
-struct Errand;
+struct RouteContext;
 
 // A further route.
 struct Extension {
   std::string method;
   std::string path;
-  std::function<void(Errand&)> work;  // any number may run at once
+  std::function<void(RouteContext&)> work;  // any number may run at once
 };
 
 struct ServerOptions {
   HttpOptions http;
   AccessOptions access;
-  int queue = 256;            // requests that may be open beyond the number of sequences that run at once
+  int queue = 256;  // requests that may be open beyond the number of sequences that run at once
   double stall_seconds = 60;  // a step that takes longer counts as stalled
   bool slots = true;
   std::string slot_folder;  // for saved slots; empty for none

@@ -15,7 +15,8 @@ class Routes final : public HttpHandler {
   void open(Models& models);  // throws for options that do not suit the models
   void close() { phase_ = Phase::kStopping; }
 
-  std::optional<HttpResponse> screen(const HttpRequest& request, Headers& response_headers) override;
+  std::optional<HttpResponse> screen(const HttpRequest& request,
+                                     Headers& response_headers) override;
   void handle(HttpRequest request, std::shared_ptr<Responder> responder) override;
   HttpResponse refusal(int status, const std::string& message) override;
 
@@ -29,10 +30,11 @@ class Routes final : public HttpHandler {
 
   void route(HttpRequest& request, const std::shared_ptr<Responder>& responder);
   std::optional<HttpResponse> look_up(const HttpRequest& request);
-  Hosted& queried_model(const HttpRequest& request);
+  HostedModel& queried_model(const HttpRequest& request);
   std::optional<Work> find_work(const HttpRequest& request);
   std::function<Json(const Field&)> find_inquiry(const std::string& path);
-  void defer(HttpRequest request, std::shared_ptr<Responder> responder, std::function<void(Posted)> work);
+  void defer(HttpRequest request, std::shared_ptr<Responder> responder,
+             std::function<void(Posted)> work);
   void require_serving() const;
   HttpResponse health() const;
 
@@ -42,7 +44,7 @@ class Routes final : public HttpHandler {
   std::atomic<Phase> phase_ = Phase::kLoading;
   Models* models_ = nullptr;  // these three are set while loading
   std::optional<Dispatcher> dispatcher_;
-  int most_open_ = 0;
+  int max_open_ = 0;
   std::atomic<int> open_requests_ = 0;
   int64_t rejected_ = 0;
 };

@@ -28,7 +28,8 @@ bool wait_until(Clock::time_point deadline, const std::function<bool()>& done) {
 }  // namespace
 
 struct Server::State {
-  explicit State(const ServerOptions& options) : http(options.http), routes(options, http.on_loopback(), workers) {}
+  explicit State(const ServerOptions& options)
+      : http(options.http), routes(options, http.on_loopback(), workers) {}
   ~State() {
     http.stop();
     workers.stop();
@@ -44,7 +45,7 @@ struct Server::State {
       log_warning(fmt::format("stopping, with {} requests unfinished", http.unanswered()));
       http.abandon_all(error_response(stopping_error()));
     }
-    for (Hosted& hosted : models.all()) hosted.runner.stop();
+    for (HostedModel& hosted : models.all()) hosted.runner.stop();
     wait_until(start + kToFlush, all_answered);
     http.stop();
     if (!wait_until(start + kToExit, [&] { return idle.load(); })) std::_Exit(faulted ? 1 : 0);
@@ -77,7 +78,7 @@ void Server::run(Models& models) {
   std::thread supervisor([&] { state_->supervise(models); });
   std::exception_ptr fault;
   std::vector<std::jthread> engines;
-  for (Hosted& hosted : models.all()) {
+  for (HostedModel& hosted : models.all()) {
     engines.emplace_back([&] {
       try {
         hosted.runner.run();

@@ -14,9 +14,9 @@ class Server {
 
   int port() const;
 
-  // Gives each model a thread, and serves until request_stop(). Open requests then get some seconds to
-  // finish, and an error if they do not. If an engine fails, so do they, and this throws. Should a step still be
-  // running when the time to stop is up, the process exits.
+  // Gives each model a thread, and serves until request_stop(). Open requests then get some seconds
+  // to finish, and an error if they do not. If an engine fails, so do they, and this throws. Should
+  // a step still be running when the time to stop is up, the process exits.
   void run(Models& models);
 
   // Safe in a signal handler.

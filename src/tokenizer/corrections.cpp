@@ -18,13 +18,16 @@ constexpr const char* kBitNetTemplate =
     "{{ message['role'] | capitalize }}: {{ message['content'] | trim }}<|eot_id|>"
     "{% endfor %}{% if add_generation_prompt %}{{ 'Assistant: ' }}{% endif %}";
 
-// Microsoft's converter names no pre-tokenizer, knows only the end of a text, and embeds a template of its own.
+// Microsoft's converter names no pre-tokenizer, knows only the end of a text, and embeds a template
+// of its own.
 void correct_bitnet_2b(Metadata& metadata) {
   if (metadata.string(key::kModel) != "gpt2") return;
   const bool from_that_converter = metadata.find(key::kPre) == nullptr;
   if (from_that_converter) {
     metadata.set(key::kPre, MetaValue::string("llama-bpe"));
-    log_info("correction: this BitNet file names no pre-tokenizer; using Llama 3's, as the original does");
+    log_info(
+        "correction: this BitNet file names no pre-tokenizer; using Llama 3's, as the original "
+        "does");
   }
 
   const MetaValue::Strings* tokens = metadata.strings(key::kTokens);
@@ -33,14 +36,18 @@ void correct_bitnet_2b(Metadata& metadata) {
   if (eot == std::ssize(*tokens)) return;
   if (metadata.integer(key::kEos) != eot && metadata.find(key::kEot) == nullptr) {
     metadata.set(key::kEot, MetaValue::u32(static_cast<uint32_t>(eot)));
-    log_info(fmt::format("correction: this BitNet file names no end of turn; also stopping at <|eot_id|> ({})", eot));
+    log_info(fmt::format(
+        "correction: this BitNet file names no end of turn; also stopping at <|eot_id|> ({})",
+        eot));
   }
 
   const std::string embedded = metadata.string(key::kChatTemplate).value_or("");
   const bool wrong = from_that_converter || embedded.find("BITNETAssistant") != std::string::npos;
   if (wrong && embedded != kBitNetTemplate) {
     metadata.set(key::kChatTemplate, MetaValue::string(kBitNetTemplate));
-    log_info("correction: this BitNet file lacks the original's chat template; using 'User: ...<|eot_id|>Assistant: '");
+    log_info(
+        "correction: this BitNet file lacks the original's chat template; using 'User: "
+        "...<|eot_id|>Assistant: '");
   }
 }
 

@@ -13,17 +13,20 @@ using json_field::Json;
 using json_field::text;
 
 [[noreturn]] void refuse_step(const char* stage, const Json& step, const char* model) {
-  refuse_json(fmt::format("the {} '{}', as it is used here with {},", stage, printable(text(step, "type")), model));
+  refuse_json(fmt::format("the {} '{}', as it is used here with {},", stage,
+                          printable(text(step, "type")), model));
 }
 
 MetaValue::Integers from_base64(std::string_view encoded) {
-  constexpr std::string_view kDigits = "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789+/";
+  constexpr std::string_view kDigits =
+      "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789+/";
   MetaValue::Integers bytes;
   uint32_t bits = 0;
   int count = 0;
   for (const char c : encoded.substr(0, encoded.find('='))) {
     const size_t digit = kDigits.find(c);
-    if (digit == std::string_view::npos) fail(ErrorCode::kBadInput, "'precompiled_charsmap' is not Base64");
+    if (digit == std::string_view::npos)
+      fail(ErrorCode::kBadInput, "'precompiled_charsmap' is not Base64");
     bits = bits << 6 | static_cast<uint32_t>(digit);
     count += 6;
     if (count < 8) continue;
@@ -35,7 +38,8 @@ MetaValue::Integers from_base64(std::string_view encoded) {
 
 }  // namespace
 
-void read_word_piece(const Json& model, const JsonSteps& normalisers, const JsonSteps& steps, Metadata& metadata) {
+void read_word_piece(const Json& model, const JsonSteps& normalisers, const JsonSteps& steps,
+                     Metadata& metadata) {
   if (normalisers.size() != 1 || text(*normalisers[0], "type") != "BertNormalizer") {
     refuse_json("WordPiece with another normalizer than BertNormalizer");
   }
@@ -44,17 +48,22 @@ void read_word_piece(const Json& model, const JsonSteps& normalisers, const Json
   }
   const Json& normaliser = *normalisers[0];
   for (const char* option : {"clean_text", "handle_chinese_chars"}) {
-    if (flag(normaliser, option) == false) refuse_json(fmt::format("BertNormalizer without {}", option));
+    if (flag(normaliser, option) == false)
+      refuse_json(fmt::format("BertNormalizer without {}", option));
   }
-  if (text(model, "continuing_subword_prefix") != "##") refuse_json("a continuing_subword_prefix other than '##'");
-  if (get(model, "max_input_chars_per_word") != 100) refuse_json("a max_input_chars_per_word other than 100");
+  if (text(model, "continuing_subword_prefix") != "##")
+    refuse_json("a continuing_subword_prefix other than '##'");
+  if (get(model, "max_input_chars_per_word") != 100)
+    refuse_json("a max_input_chars_per_word other than 100");
   const bool lowercase = flag(normaliser, "lowercase").value_or(true);
   metadata.set(key::kModel, MetaValue::string("bert"));
   metadata.set(key::kLowercase, MetaValue::boolean(lowercase));
-  metadata.set(key::kStripAccents, MetaValue::boolean(flag(normaliser, "strip_accents").value_or(lowercase)));
+  metadata.set(key::kStripAccents,
+               MetaValue::boolean(flag(normaliser, "strip_accents").value_or(lowercase)));
 }
 
-void read_unigram(const Json& model, const JsonSteps& normalisers, const JsonSteps& steps, Metadata& metadata) {
+void read_unigram(const Json& model, const JsonSteps& normalisers, const JsonSteps& steps,
+                  Metadata& metadata) {
   if (flag(model, "byte_fallback").value_or(false)) refuse_json("Unigram with byte_fallback");
   bool collapses = false;  // runs of spaces
   bool strips = false;     // the space that ends a text
@@ -75,9 +84,11 @@ void read_unigram(const Json& model, const JsonSteps& normalisers, const JsonSte
   }
   const bool splits_first = steps.size() == 2 && text(*steps[0], "type") == "WhitespaceSplit";
   if (steps.size() != (splits_first ? 2 : 1) || text(*steps.back(), "type") != "Metaspace") {
-    refuse_json("Unigram with another pre-tokenizer than Metaspace, alone or after WhitespaceSplit,");
+    refuse_json(
+        "Unigram with another pre-tokenizer than Metaspace, alone or after WhitespaceSplit,");
   }
-  if (strips && !collapses && !splits_first) refuse_json("the normalizer 'Strip' without 'Replace'");
+  if (strips && !collapses && !splits_first)
+    refuse_json("the normalizer 'Strip' without 'Replace'");
   const bool prepends = read_metaspace(*steps.back(), false, metadata);
   if ((collapses || splits_first) && metadata.string(key::kPrependScheme) != "always") {
     refuse_json("removing spaces under a prepend_scheme other than 'always'");
@@ -85,7 +96,8 @@ void read_unigram(const Json& model, const JsonSteps& normalisers, const JsonSte
   metadata.set(key::kModel, MetaValue::string("t5"));
   metadata.set(key::kAddSpacePrefix, MetaValue::boolean(prepends));
   metadata.set(key::kRemoveExtraSpaces, MetaValue::boolean(collapses || splits_first));
-  if (collapses && !strips && !splits_first) metadata.set(key::kKeepLastSpace, MetaValue::boolean(true));
+  if (collapses && !strips && !splits_first)
+    metadata.set(key::kKeepLastSpace, MetaValue::boolean(true));
 }
 
 }  // namespace onebit

@@ -20,7 +20,8 @@ inline std::string with_finite_numbers(std::string text) {
   for (size_t i = 0; i < text.size(); ++i) {
     if (text[i] == '"') quoted = !quoted;
     if (quoted && text[i] == '\\') ++i;
-    if (!quoted && text.compare(i, kWord.size(), kWord) == 0) text.replace(i, kWord.size(), "1.00e308");
+    if (!quoted && text.compare(i, kWord.size(), kWord) == 0)
+      text.replace(i, kWord.size(), "1.00e308");
   }
   return text;
 }
@@ -37,7 +38,8 @@ inline const Json& get(const Json& object, const char* name) {
 
 inline const Json& get(const Json& object, const char* name, Json::value_t type, const char* kind) {
   const Json& value = get(object, name);
-  if (!value.is_null() && value.type() != type) fail(ErrorCode::kBadInput, "'{}' must be {}", name, kind);
+  if (!value.is_null() && value.type() != type)
+    fail(ErrorCode::kBadInput, "'{}' must be {}", name, kind);
   return value;
 }
 

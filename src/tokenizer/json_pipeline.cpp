@@ -31,14 +31,18 @@ JsonSteps steps_of(const Json& root, const char* stage, const char* list_name) {
 
 // Older files name no type.
 JsonPipeline::Model kind_of(const Json& model) {
-  if (model.is_null()) fail(ErrorCode::kBadInput, "it has no 'model', so it is not a tokenizer.json");
+  if (model.is_null())
+    fail(ErrorCode::kBadInput, "it has no 'model', so it is not a tokenizer.json");
   const std::string type = text(model, "type");
-  if (type == "Unigram" || (type.empty() && get(model, "vocab").is_array())) return JsonPipeline::Model::kUnigram;
+  if (type == "Unigram" || (type.empty() && get(model, "vocab").is_array()))
+    return JsonPipeline::Model::kUnigram;
   if (type == "WordPiece" || (type.empty() && !get(model, "max_input_chars_per_word").is_null())) {
     return JsonPipeline::Model::kWordPiece;
   }
-  if (type.empty() && get(model, "merges").is_null()) refuse_json("a model with no type and no merges");
-  if (!type.empty() && type != "BPE") refuse_json(fmt::format("the model type '{}'", printable(type)));
+  if (type.empty() && get(model, "merges").is_null())
+    refuse_json("a model with no type and no merges");
+  if (!type.empty() && type != "BPE")
+    refuse_json(fmt::format("the model type '{}'", printable(type)));
   if (!get(model, "dropout").is_null() && get(model, "dropout") != 0) refuse_json("BPE dropout");
   for (const char* option : {"continuing_subword_prefix", "end_of_word_suffix"}) {
     if (!text(model, option).empty()) refuse_json(option);
@@ -46,10 +50,12 @@ JsonPipeline::Model kind_of(const Json& model) {
   return JsonPipeline::Model::kBpe;
 }
 
-// FastFlowLM's converter writes a SentencePiece vocabulary as BPE, without merges or a word about its spaces.
+// FastFlowLM's converter writes a SentencePiece vocabulary as BPE, without merges or a word about
+// its spaces.
 bool is_bare_sentence_piece(const Json& model) {
   const Json& vocabulary = get(model, "vocab");
-  return list(model, "merges").empty() && vocabulary.is_object() && vocabulary.contains(std::string(kSpaceMark));
+  return list(model, "merges").empty() && vocabulary.is_object() &&
+         vocabulary.contains(std::string(kSpaceMark));
 }
 
 // True if the normalizer turns spaces into U+2581.
@@ -59,7 +65,8 @@ bool read_normaliser(const Json& root, JsonPipeline& pipeline) {
     const std::string type = text(*step, "type");
     if (type == "NFC") {
       pipeline.nfc = true;
-    } else if (type == "Prepend" && text(*step, "prepend") == kSpaceMark && !pipeline.normaliser_prepends) {
+    } else if (type == "Prepend" && text(*step, "prepend") == kSpaceMark &&
+               !pipeline.normaliser_prepends) {
       pipeline.normaliser_prepends = true;
     } else if (type == "Replace" && text(get(*step, "pattern"), "String") == " " &&
                text(*step, "content") == kSpaceMark) {
@@ -68,7 +75,8 @@ bool read_normaliser(const Json& root, JsonPipeline& pipeline) {
       refuse_json(fmt::format("the normalizer '{}'", printable(type)));
     }
   }
-  if (pipeline.normaliser_prepends && !marks_spaces) refuse_json("the normalizer 'Prepend' without 'Replace'");
+  if (pipeline.normaliser_prepends && !marks_spaces)
+    refuse_json("the normalizer 'Prepend' without 'Replace'");
   return marks_spaces;
 }
 
@@ -76,7 +84,8 @@ std::string split_pattern_of(const Json& step, bool only_split) {
   const std::string type = text(step, "type");
   const std::string behavior = text(step, "behavior");
   if (type == "Digits") {
-    return flag(step, "individual_digits").value_or(false) ? split_pattern::kDigit : split_pattern::kDigits;
+    return flag(step, "individual_digits").value_or(false) ? split_pattern::kDigit
+                                                           : split_pattern::kDigits;
   }
   if (type == "Punctuation" && behavior == "Contiguous") return split_pattern::kPunctuation;
   if (type == "Split") {
@@ -84,10 +93,12 @@ std::string split_pattern_of(const Json& step, bool only_split) {
     if (pattern.empty()) refuse_json("a Split whose pattern is not a Regex");
     // Keeping only the matches loses nothing where the pattern covers every character.
     const bool covers = only_split && pattern.ends_with(R"(|\s+)");
-    if (behavior == "Isolated" || (behavior == "Removed" && flag(step, "invert") == true && covers)) return pattern;
+    if (behavior == "Isolated" || (behavior == "Removed" && flag(step, "invert") == true && covers))
+      return pattern;
   }
-  refuse_json(fmt::format("the pre-tokenizer '{}'{}", printable(type),
-                          behavior.empty() ? "" : fmt::format(" with behavior '{}'", printable(behavior))));
+  refuse_json(
+      fmt::format("the pre-tokenizer '{}'{}", printable(type),
+                  behavior.empty() ? "" : fmt::format(" with behavior '{}'", printable(behavior))));
 }
 
 void read_byte_level(const Json& model, const JsonSteps& steps, Metadata& metadata) {
@@ -108,25 +119,31 @@ void read_byte_level(const Json& model, const JsonSteps& steps, Metadata& metada
   const PreTokenizer* row = find_pre_tokenizer(splits, ignore_merges);
   if (row == nullptr) {
     std::string patterns;
-    for (const SplitStep& split : splits) patterns += (patterns.empty() ? "" : "  then  ") + split.pattern;
+    for (const SplitStep& split : splits)
+      patterns += (patterns.empty() ? "" : "  then  ") + split.pattern;
     refuse_json(fmt::format("the pre-tokenizer that splits by '{}'", printable(patterns, 600)));
   }
   metadata.set(key::kModel, MetaValue::string("gpt2"));
   metadata.set(key::kPre, MetaValue::string(std::string(row->names.front())));
-  if (row->ignore_merges != ignore_merges) metadata.set(key::kIgnoreMerges, MetaValue::boolean(ignore_merges));
+  if (row->ignore_merges != ignore_merges)
+    metadata.set(key::kIgnoreMerges, MetaValue::boolean(ignore_merges));
 }
 
-void read_sentence_piece(const Json& model, const JsonSteps& steps, bool prepends, Metadata& metadata) {
+void read_sentence_piece(const Json& model, const JsonSteps& steps, bool prepends,
+                         Metadata& metadata) {
   if (!flag(model, "byte_fallback").value_or(false) && !is_bare_sentence_piece(model)) {
     refuse_json("SentencePiece-style BPE without byte_fallback");
   }
-  if (flag(model, "ignore_merges").value_or(false)) refuse_json("SentencePiece-style BPE with ignore_merges");
+  if (flag(model, "ignore_merges").value_or(false))
+    refuse_json("SentencePiece-style BPE with ignore_merges");
   for (const Json* step : steps) {
     const std::string type = text(*step, "type");
     // Gemma's file splits at spaces, of which its normalizer has left none.
-    if (type == "Split" && steps.size() == 1 && text(get(*step, "pattern"), "String") == " ") continue;
+    if (type == "Split" && steps.size() == 1 && text(get(*step, "pattern"), "String") == " ")
+      continue;
     if (type != "Metaspace")
-      refuse_json(fmt::format("the pre-tokenizer '{}' in SentencePiece-style BPE", printable(type)));
+      refuse_json(
+          fmt::format("the pre-tokenizer '{}' in SentencePiece-style BPE", printable(type)));
     prepends = read_metaspace(*step, prepends, metadata);
   }
   metadata.set(key::kModel, MetaValue::string("llama"));
@@ -137,7 +154,8 @@ void read_sentence_piece(const Json& model, const JsonSteps& steps, bool prepend
 // BERT's and RoBERTa's post-processors name a token as [spelling, id].
 std::string named_token(const Json& step, const char* name) {
   const Json& token = list(step, name);
-  if (token.empty() || !token[0].is_string()) fail(ErrorCode::kBadInput, "the post-processor has no '{}' token", name);
+  if (token.empty() || !token[0].is_string())
+    fail(ErrorCode::kBadInput, "the post-processor has no '{}' token", name);
   return token[0].get<std::string>();
 }
 
@@ -152,7 +170,8 @@ void read_post_processor(const Json& root, JsonPipeline& pipeline, Metadata& met
       metadata.set(key::kAddSeparator, MetaValue::boolean(type == "RobertaProcessing"));
       continue;
     }
-    if (type != "TemplateProcessing") refuse_json(fmt::format("the post-processor '{}'", printable(type)));
+    if (type != "TemplateProcessing")
+      refuse_json(fmt::format("the post-processor '{}'", printable(type)));
     std::string* slot = &pipeline.first_token;
     for (const Json& item : list(*step, "single")) {
       const std::string name = text(get(item, "SpecialToken"), "id");
@@ -161,7 +180,8 @@ void read_post_processor(const Json& root, JsonPipeline& pipeline, Metadata& met
         continue;
       }
       const Json& tokens = list(get(get(*step, "special_tokens"), name.c_str()), "tokens");
-      if (!slot->empty() || tokens.size() > 1) refuse_json("a post-processor that adds several tokens on one side");
+      if (!slot->empty() || tokens.size() > 1)
+        refuse_json("a post-processor that adds several tokens on one side");
       *slot = !tokens.empty() && tokens[0].is_string() ? tokens[0].get<std::string>() : name;
     }
     if (!pipeline.first_token.empty() && !pipeline.last_token.empty() &&
@@ -174,11 +194,15 @@ void read_post_processor(const Json& root, JsonPipeline& pipeline, Metadata& met
 
 }  // namespace
 
-void refuse_json(std::string_view what) { fail(ErrorCode::kUnsupported, "{} is not supported", what); }
+void refuse_json(std::string_view what) {
+  fail(ErrorCode::kUnsupported, "{} is not supported", what);
+}
 
 bool read_metaspace(const Json& step, bool prepends, Metadata& metadata) {
-  if (text(step, "replacement") != kSpaceMark) refuse_json("Metaspace with another replacement than U+2581");
-  if (flag(step, "split").value_or(true)) metadata.set(key::kSplitAtSpaces, MetaValue::boolean(true));
+  if (text(step, "replacement") != kSpaceMark)
+    refuse_json("Metaspace with another replacement than U+2581");
+  if (flag(step, "split").value_or(true))
+    metadata.set(key::kSplitAtSpaces, MetaValue::boolean(true));
   if (prepends) return true;  // it adds no second space
   std::string scheme = text(step, "prepend_scheme");
   if (scheme.empty()) scheme = flag(step, "add_prefix_space").value_or(true) ? "always" : "never";
@@ -194,12 +218,16 @@ JsonPipeline read_pipeline(const Json& root, Metadata& metadata) {
   JsonPipeline pipeline{kind_of(model), Spelling::kSentencePiece};
   const JsonSteps steps = steps_of(root, "pre_tokenizer", "pretokenizers");
   if (pipeline.model != JsonPipeline::Model::kBpe) {
-    const auto read = pipeline.model == JsonPipeline::Model::kUnigram ? read_unigram : read_word_piece;
+    const auto read =
+        pipeline.model == JsonPipeline::Model::kUnigram ? read_unigram : read_word_piece;
     read(model, steps_of(root, "normalizer", "normalizers"), steps, metadata);
-  } else if (read_normaliser(root, pipeline) || (!steps.empty() && text(*steps.front(), "type") == "Metaspace")) {
+  } else if (read_normaliser(root, pipeline) ||
+             (!steps.empty() && text(*steps.front(), "type") == "Metaspace")) {
     read_sentence_piece(model, steps, pipeline.normaliser_prepends, metadata);
   } else if (is_bare_sentence_piece(model)) {
-    log_info("correction: this tokenizer.json has SentencePiece's pieces and no merges; reading it as SentencePiece");
+    log_info(
+        "correction: this tokenizer.json has SentencePiece's pieces and no merges; reading it as "
+        "SentencePiece");
     read_sentence_piece(model, {}, true, metadata);
   } else {
     pipeline.spelling = Spelling::kByteLevel;

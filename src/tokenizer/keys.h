@@ -10,7 +10,8 @@ constexpr const char* kModel = "tokenizer.ggml.model";
 constexpr const char* kPre = "tokenizer.ggml.pre";
 constexpr const char* kTokens = "tokenizer.ggml.tokens";
 constexpr const char* kTypes = "tokenizer.ggml.token_type";
-constexpr const char* kSegmentCount = "tokenizer.ggml.token_type_count";  // the model's, despite its name
+constexpr const char* kSegmentCount =
+    "tokenizer.ggml.token_type_count";  // the model's, despite its name
 constexpr const char* kScores = "tokenizer.ggml.scores";
 constexpr const char* kMerges = "tokenizer.ggml.merges";
 constexpr const char* kBos = "tokenizer.ggml.bos_token_id";
@@ -21,7 +22,8 @@ constexpr const char* kUnknown = "tokenizer.ggml.unknown_token_id";
 constexpr const char* kPadding = "tokenizer.ggml.padding_token_id";
 constexpr const char* kClass = "tokenizer.ggml.cls_token_id";
 constexpr const char* kSeparator = "tokenizer.ggml.seperator_token_id";  // GGUF's spelling
-constexpr const char* kAddSeparator = "tokenizer.ggml.add_sep_token";    // after the EOS of a pair's first text
+constexpr const char* kAddSeparator =
+    "tokenizer.ggml.add_sep_token";  // after the EOS of a pair's first text
 constexpr const char* kAddBos = "tokenizer.ggml.add_bos_token";
 constexpr const char* kAddEos = "tokenizer.ggml.add_eos_token";
 constexpr const char* kAddSpacePrefix = "tokenizer.ggml.add_space_prefix";

@@ -14,7 +14,8 @@ namespace onebit {
 Merger::Merger(const Metadata& metadata, const Vocabulary& vocabulary) : vocabulary_(vocabulary) {
   const MetaValue::Strings* merges = metadata.strings(tokenizer_key::kMerges);
   if (vocabulary.spelling() == Spelling::kByteLevel) {
-    if (merges == nullptr) fail(ErrorCode::kBadInput, "the BPE vocabulary has no {}", tokenizer_key::kMerges);
+    if (merges == nullptr)
+      fail(ErrorCode::kBadInput, "the BPE vocabulary has no {}", tokenizer_key::kMerges);
     read_merges(*merges);
     return;
   }
@@ -38,7 +39,8 @@ void Merger::read_merges(const MetaValue::Strings& merges) {
     const std::string_view line = merges[rank];
     const size_t space = line.find(' ');
     if (space == 0 || space == std::string_view::npos || space + 1 == line.size()) {
-      fail(ErrorCode::kBadInput, "merge {} is '{}', not two tokens and a space", rank, printable(line));
+      fail(ErrorCode::kBadInput, "merge {} is '{}', not two tokens and a space", rank,
+           printable(line));
     }
     const std::string_view left = line.substr(0, space);
     const std::string_view right = line.substr(space + 1);
@@ -47,16 +49,18 @@ void Merger::read_merges(const MetaValue::Strings& merges) {
     const size_t cut = bytes.size();
     if (left_spelled && append_unspelled(vocabulary_.spelling(), right, bytes)) {
       const std::string_view both = bytes;
-      const Merge merge{vocabulary_.find(both.substr(0, cut)), vocabulary_.find(both.substr(cut)), rank,
-                        vocabulary_.find(both)};
+      const Merge merge{vocabulary_.find(both.substr(0, cut)), vocabulary_.find(both.substr(cut)),
+                        rank, vocabulary_.find(both)};
       if (merge.left != kNoToken && merge.right != kNoToken && merge.joined != kNoToken) {
         merges_[slot_of(merge.left, merge.right)] = merge;
         continue;
       }
     }
     // A merge is left out if it would let plain text reach a control token.
-    if (!specials.contains(left) && !specials.contains(right) && !specials.contains(std::string(left).append(right))) {
-      fail(ErrorCode::kBadInput, "merge {}, '{}', needs a token that the vocabulary lacks", rank, printable(line));
+    if (!specials.contains(left) && !specials.contains(right) &&
+        !specials.contains(std::string(left).append(right))) {
+      fail(ErrorCode::kBadInput, "merge {}, '{}', needs a token that the vocabulary lacks", rank,
+           printable(line));
     }
   }
 }
@@ -74,7 +78,8 @@ size_t Merger::slot_of(Token left, Token right) const {
   const size_t mask = merges_.size() - 1;
   const uint64_t pair = static_cast<uint64_t>(left) << 32 | static_cast<uint32_t>(right);
   size_t slot = static_cast<size_t>((pair ^ pair >> 29) * 0x9E3779B97F4A7C15U >> 32) & mask;
-  while (merges_[slot].rank != kNone && (merges_[slot].left != left || merges_[slot].right != right)) {
+  while (merges_[slot].rank != kNone &&
+         (merges_[slot].left != left || merges_[slot].right != right)) {
     slot = (slot + 1) & mask;
   }
   return slot;
@@ -85,7 +90,8 @@ void Merger::start(std::string_view word, Work& work) const {
   work.symbols.clear();
   const auto add = [&](Token token, size_t begin) {
     const auto index = static_cast<uint32_t>(work.symbols.size());
-    work.symbols.push_back({token, static_cast<uint32_t>(begin), index - 1, index + 1, kNone, kNoToken});
+    work.symbols.push_back(
+        {token, static_cast<uint32_t>(begin), index - 1, index + 1, kNone, kNoToken});
   };
   for (size_t at = 0, size = 1; at < word.size(); at += size) {
     if (vocabulary_.spelling() == Spelling::kSentencePiece) {
@@ -110,7 +116,8 @@ void Merger::rank_pair(std::string_view word, uint32_t index, Work& work) const 
     left.rank = merge.rank;
     left.joined = merge.joined;
   } else {
-    left.joined = vocabulary_.find(word.substr(left.begin, work.symbols[right.next].begin - left.begin));
+    left.joined =
+        vocabulary_.find(word.substr(left.begin, work.symbols[right.next].begin - left.begin));
     if (left.joined != kNoToken) left.rank = ranks_[left.joined];
   }
   if (left.rank == kNone) return;
@@ -149,7 +156,8 @@ void Merger::encode(std::string_view word, Work& work) const {
 }
 
 void Merger::emit_unknown(std::string_view character, Work& work) const {
-  if (std::none_of(character.begin(), character.end(), [&](char c) { return vocabulary_.byte_token(c) == kNoToken; })) {
+  if (std::none_of(character.begin(), character.end(),
+                   [&](char c) { return vocabulary_.byte_token(c) == kNoToken; })) {
     for (const char byte : character) work.tokens.push_back(vocabulary_.byte_token(byte));
   } else if (!unknown_) {
     work.dropped += character.size();

@@ -7,8 +7,9 @@
 
 namespace onebit {
 
-// Byte-pair encoding: joins the best pair of neighbours, the leftmost of equals, until none can be joined. A pair is
-// ranked by the list of merges or, in a SentencePiece vocabulary without one, by the score of the joined token.
+// Byte-pair encoding: joins the best pair of neighbours, the leftmost of equals, until none can be
+// joined. A pair is ranked by the list of merges or, in a SentencePiece vocabulary without one, by
+// the score of the joined token.
 class Merger {
  public:
   struct Symbol {

@@ -32,8 +32,10 @@ std::string error_text(int error) {
 
 // Spells out \s and \S, since PCRE2 counts U+180E as a space and the original tokenizers do not.
 std::string for_pcre2(std::string_view pattern) {
-  if (pattern == R"(\s+$)") pattern = R"((?<!\s)\s++$)";  // the same matches, without trying a run from each space
-  const std::string spaces = R"(\t-\r \x{85}\x{A0}\x{1680}\x{2000}-\x{200A}\x{2028}\x{2029}\x{202F}\x{205F}\x{3000})";
+  if (pattern == R"(\s+$)")
+    pattern = R"((?<!\s)\s++$)";  // the same matches, without trying a run from each space
+  const std::string spaces =
+      R"(\t-\r \x{85}\x{A0}\x{1680}\x{2000}-\x{200A}\x{2028}\x{2029}\x{202F}\x{205F}\x{3000})";
   std::string out;
   bool in_class = false;
   while (!pattern.empty()) {
@@ -57,8 +59,10 @@ Code compile(const SplitStep& step) {
   PCRE2_SIZE offset = 0;
   Code code(pcre2_compile(reinterpret_cast<PCRE2_SPTR>(pattern.data()), pattern.size(),
                           PCRE2_UCP | (step.on_bytes ? 0 : PCRE2_UTF), &error, &offset, nullptr));
-  if (!code) fail(ErrorCode::kUnsupported, "PCRE2 cannot compile {}: {}", step.pattern, error_text(error));
-  pcre2_jit_compile(code.get(), PCRE2_JIT_COMPLETE);  // without it, the interpreter finds the same matches
+  if (!code)
+    fail(ErrorCode::kUnsupported, "PCRE2 cannot compile {}: {}", step.pattern, error_text(error));
+  pcre2_jit_compile(code.get(),
+                    PCRE2_JIT_COMPLETE);  // without it, the interpreter finds the same matches
   return code;
 }
 
@@ -73,10 +77,11 @@ struct Splitter::Compiled {
     if (step == steps.size() || text.size() == 1) return sink(text);
     size_t at = 0;
     while (at < text.size()) {
-      const int status = pcre2_match(steps[step].get(), reinterpret_cast<PCRE2_SPTR>(text.data()), text.size(), at,
-                                     PCRE2_NO_UTF_CHECK, data, context.get());
+      const int status = pcre2_match(steps[step].get(), reinterpret_cast<PCRE2_SPTR>(text.data()),
+                                     text.size(), at, PCRE2_NO_UTF_CHECK, data, context.get());
       if (status == PCRE2_ERROR_NOMATCH) break;
-      if (status < 0) fail(ErrorCode::kUnsupported, "cannot split the text into words: {}", error_text(status));
+      if (status < 0)
+        fail(ErrorCode::kUnsupported, "cannot split the text into words: {}", error_text(status));
       const size_t begin = pcre2_get_ovector_pointer(data)[0];
       const size_t end = pcre2_get_ovector_pointer(data)[1];  // no pattern matches an empty string
       split(step + 1, text.substr(at, begin - at), data, sink);

@@ -19,14 +19,16 @@ struct SplitStep {
 
 // The patterns behind tokenizer.json's ByteLevel, Digits and Punctuation steps.
 namespace split_pattern {
-constexpr const char* kGpt2 = R"('s|'t|'re|'ve|'m|'ll|'d| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)|\s+)";
+constexpr const char* kGpt2 =
+    R"('s|'t|'re|'ve|'m|'ll|'d| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)|\s+)";
 constexpr const char* kDigit = R"(\p{N})";
 constexpr const char* kDigits = R"(\p{N}+)";
 constexpr const char* kPunctuation = R"([\p{P}$+<=>^`|~]+)";
 }  // namespace split_pattern
 
 struct PreTokenizer {
-  std::vector<std::string_view> names;  // values of tokenizer.ggml.pre; the first is the one written
+  std::vector<std::string_view>
+      names;  // values of tokenizer.ggml.pre; the first is the one written
   std::vector<SplitStep> steps;
   // What the family's original tokenizer does. Metadata overrides each.
   bool ignore_merges = false;  // a word that is a token is not merged from its bytes
@@ -36,7 +38,8 @@ struct PreTokenizer {
 
 std::span<const PreTokenizer> pre_tokenizers();
 
-// Each gives null if the table has no such row. Among rows with the same steps, one with this `ignore_merges` wins.
+// Each gives null if the table has no such row. Among rows with the same steps, one with this
+// `ignore_merges` wins.
 const PreTokenizer* find_pre_tokenizer(std::string_view name);
 const PreTokenizer* find_pre_tokenizer(std::span<const SplitStep> steps, bool ignore_merges);
 

@@ -34,11 +34,13 @@ std::vector<TextRange> in_order(std::span<const TextRange> ranges, size_t text_s
   std::vector<TextRange> sorted;
   for (const TextRange& range : ranges) {
     if (range.begin > range.end || range.end > text_size) {
-      fail(ErrorCode::kBadInput, "bytes {} to {} are not part of a text of {}", range.begin, range.end, text_size);
+      fail(ErrorCode::kBadInput, "bytes {} to {} are not part of a text of {}", range.begin,
+           range.end, text_size);
     }
     if (range.begin < range.end) sorted.push_back(range);
   }
-  std::sort(sorted.begin(), sorted.end(), [](const TextRange& a, const TextRange& b) { return a.begin < b.begin; });
+  std::sort(sorted.begin(), sorted.end(),
+            [](const TextRange& a, const TextRange& b) { return a.begin < b.begin; });
   return sorted;
 }
 
@@ -47,15 +49,19 @@ std::vector<TextRange> in_order(std::span<const TextRange> ranges, size_t text_s
 SpecialTokens::SpecialTokens(const Metadata& metadata, const Vocabulary& vocabulary) {
   std::vector<bool> left(vocabulary.size());
   std::vector<bool> right(vocabulary.size());
-  for (const Token token : vocabulary.read_ids(metadata, tokenizer_key::kStripLeft)) left[token] = true;
-  for (const Token token : vocabulary.read_ids(metadata, tokenizer_key::kStripRight)) right[token] = true;
-  for (Token token = vocabulary.size() - 1; token >= 0; --token) {  // of two with one spelling, the later counts
+  for (const Token token : vocabulary.read_ids(metadata, tokenizer_key::kStripLeft))
+    left[token] = true;
+  for (const Token token : vocabulary.read_ids(metadata, tokenizer_key::kStripRight))
+    right[token] = true;
+  for (Token token = vocabulary.size() - 1; token >= 0;
+       --token) {  // of two with one spelling, the later counts
     if (!vocabulary.is_special(token)) continue;
     const std::string_view text = vocabulary.piece(token);
     entries_.push_back({text, token, vocabulary.is_markup(token), left[token], right[token]});
     begins_one_[static_cast<uint8_t>(text[0])] = true;
   }
-  std::stable_sort(entries_.begin(), entries_.end(), [](const Entry& a, const Entry& b) { return a.text < b.text; });
+  std::stable_sort(entries_.begin(), entries_.end(),
+                   [](const Entry& a, const Entry& b) { return a.text < b.text; });
   const auto same = [](const Entry& a, const Entry& b) { return a.text == b.text; };
   entries_.erase(std::unique(entries_.begin(), entries_.end(), same), entries_.end());
 }
@@ -66,15 +72,17 @@ std::optional<Token> SpecialTokens::find(std::string_view spelling) const {
 }
 
 // The longest entry with which `text` begins, leaving out markup of more than `markup_limit` bytes.
-const SpecialTokens::Entry* SpecialTokens::longest_at(std::string_view text, size_t markup_limit) const {
+const SpecialTokens::Entry* SpecialTokens::longest_at(std::string_view text,
+                                                      size_t markup_limit) const {
   const Entry* longest = nullptr;
   auto first = entries_.begin();  // [first, end) share `depth` bytes with the text, and have more
   auto end = entries_.end();
   for (size_t depth = 0; depth < text.size() && first != end; ++depth) {
     const auto byte = static_cast<uint8_t>(text[depth]);
-    first =
-        std::partition_point(first, end, [&](const Entry& e) { return static_cast<uint8_t>(e.text[depth]) < byte; });
-    end = std::partition_point(first, end, [&](const Entry& e) { return static_cast<uint8_t>(e.text[depth]) == byte; });
+    first = std::partition_point(
+        first, end, [&](const Entry& e) { return static_cast<uint8_t>(e.text[depth]) < byte; });
+    end = std::partition_point(
+        first, end, [&](const Entry& e) { return static_cast<uint8_t>(e.text[depth]) == byte; });
     if (first == end || first->text.size() > depth + 1) continue;
     if (!first->markup || depth < markup_limit) longest = &*first;
     ++first;

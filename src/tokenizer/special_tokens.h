@@ -18,8 +18,8 @@ class SpecialTokens {
 
   std::optional<Token> find(std::string_view spelling) const;
 
-  // Reports, in order, the special tokens of `text` and the non-empty stretches between them. Markup that has a byte in
-  // one of the `plain` ranges is part of a stretch.
+  // Reports, in order, the special tokens of `text` and the non-empty stretches between them.
+  // Markup that has a byte in one of the `plain` ranges is part of a stretch.
   void partition(std::string_view text, std::span<const TextRange> plain,
                  const std::function<void(std::string_view)>& on_text,
                  const std::function<void(Token)>& on_token) const;

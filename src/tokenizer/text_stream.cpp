@@ -21,8 +21,10 @@ std::string_view mend(std::string_view bytes, std::string& out) {
   return bytes;
 }
 
-// One step of Knuth, Morris and Pratt's search: how much of `text` is matched once `byte` follows `matched` bytes.
-size_t advance(std::string_view text, const std::vector<size_t>& borders, size_t matched, char byte) {
+// One step of Knuth, Morris and Pratt's search: how much of `text` is matched once `byte` follows
+// `matched` bytes.
+size_t advance(std::string_view text, const std::vector<size_t>& borders, size_t matched,
+               char byte) {
   while (matched > 0 && text[matched] != byte) matched = borders[matched - 1];
   return text[matched] == byte ? matched + 1 : 0;
 }
@@ -32,9 +34,11 @@ size_t advance(std::string_view text, const std::vector<size_t>& borders, size_t
 TextStream::TextStream(std::vector<std::string> stop_strings) {
   for (std::string& text : stop_strings) {
     if (text.empty()) fail(ErrorCode::kUsage, "stop string {} is empty", stops_.size() + 1);
-    if (valid_prefix(text) != text.size()) fail(ErrorCode::kUsage, "stop string {} is not UTF-8", stops_.size() + 1);
+    if (valid_prefix(text) != text.size())
+      fail(ErrorCode::kUsage, "stop string {} is not UTF-8", stops_.size() + 1);
     std::vector<size_t> borders(text.size());
-    for (size_t i = 1; i < text.size(); ++i) borders[i] = advance(text, borders, borders[i - 1], text[i]);
+    for (size_t i = 1; i < text.size(); ++i)
+      borders[i] = advance(text, borders, borders[i - 1], text[i]);
     stops_.push_back({std::move(text), std::move(borders)});
   }
 }
@@ -57,7 +61,8 @@ std::string TextStream::finish() {
   return text;
 }
 
-// A stop string begins with the first byte of a character, so every cut made here is between characters.
+// A stop string begins with the first byte of a character, so every cut made here is between
+// characters.
 std::string TextStream::scan(std::string_view text) {
   for (const char byte : text) {
     held_ += byte;

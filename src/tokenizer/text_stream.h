@@ -7,15 +7,16 @@
 
 namespace onebit {
 
-// Turns token pieces into text that can be sent. Every chunk is valid UTF-8, with U+FFFD for bad bytes, and the joined
-// chunks do not depend on how the bytes were cut into pieces.
+// Turns token pieces into text that can be sent. Every chunk is valid UTF-8, with U+FFFD for bad
+// bytes, and the joined chunks do not depend on how the bytes were cut into pieces.
 class TextStream {
  public:
-  // The text ends before the first stop string to be completed. Throws kUsage for one that is empty or not UTF-8.
+  // The text ends before the first stop string to be completed. Throws kUsage for one that is empty
+  // or not UTF-8.
   explicit TextStream(std::vector<std::string> stop_strings = {});
 
-  // What can be sent now: it holds back a partial character, and text that may yet become a stop string.
-  // Nothing once stopped.
+  // What can be sent now: it holds back a partial character, and text that may yet become a stop
+  // string. Nothing once stopped.
   std::string push(std::string_view piece);
 
   // What was held back. Call it when generation ends, for whatever reason.
@@ -28,8 +29,9 @@ class TextStream {
  private:
   struct Stop {
     std::string text;
-    std::vector<size_t> borders;  // [i]: the longest proper prefix of text[0..i] that is also its suffix
-    size_t matched = 0;           // bytes of text with which the stream now ends
+    std::vector<size_t>
+        borders;         // [i]: the longest proper prefix of text[0..i] that is also its suffix
+    size_t matched = 0;  // bytes of text with which the stream now ends
   };
 
   std::string scan(std::string_view text);

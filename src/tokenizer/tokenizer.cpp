@@ -36,18 +36,22 @@ Kind read_kind(const Metadata& metadata) {
                                                           {"bert", Kind::kWordPiece}};
   const std::optional<std::string> model = metadata.string(key::kModel);
   if (!model) {
-    fail(ErrorCode::kBadInput, "the model has no tokenizer ({} is absent); give one with --tokenizer", key::kModel);
+    fail(ErrorCode::kBadInput,
+         "the model has no tokenizer ({} is absent); give one with --tokenizer", key::kModel);
   }
-  const auto* row = std::ranges::find_if(kKinds, [&](const auto& each) { return each.first == *model; });
+  const auto* row =
+      std::ranges::find_if(kKinds, [&](const auto& each) { return each.first == *model; });
   if (row == std::end(kKinds)) {
-    fail(ErrorCode::kUnsupported, "the tokenizer model '{}' is not supported; gpt2, llama, gemma4, t5 and bert are",
+    fail(ErrorCode::kUnsupported,
+         "the tokenizer model '{}' is not supported; gpt2, llama, gemma4, t5 and bert are",
          printable(*model));
   }
-  for (const auto& [option, only] :
-       {std::pair(key::kRemoveExtraSpaces, Kind::kUnigram), std::pair(key::kLowercase, Kind::kWordPiece),
-        std::pair(key::kStripAccents, Kind::kWordPiece)}) {
+  for (const auto& [option, only] : {std::pair(key::kRemoveExtraSpaces, Kind::kUnigram),
+                                     std::pair(key::kLowercase, Kind::kWordPiece),
+                                     std::pair(key::kStripAccents, Kind::kWordPiece)}) {
     if (row->second != only && metadata.boolean(option).value_or(false)) {
-      fail(ErrorCode::kUnsupported, "{} is not supported with the tokenizer model '{}'", option, *model);
+      fail(ErrorCode::kUnsupported, "{} is not supported with the tokenizer model '{}'", option,
+           *model);
     }
   }
   return row->second;
@@ -56,27 +60,34 @@ Kind read_kind(const Metadata& metadata) {
 const PreTokenizer& read_pre_tokenizer(const Metadata& metadata) {
   constexpr std::string_view kAdvice = "give the model's original tokenizer.json with --tokenizer";
   const std::optional<std::string> name = metadata.string(key::kPre);
-  if (!name) fail(ErrorCode::kUnsupported, "the model names no pre-tokenizer ({} is absent); {}", key::kPre, kAdvice);
+  if (!name)
+    fail(ErrorCode::kUnsupported, "the model names no pre-tokenizer ({} is absent); {}", key::kPre,
+         kAdvice);
   const PreTokenizer* row = find_pre_tokenizer(*name);
   if (row == nullptr) {
-    fail(ErrorCode::kUnsupported, "the pre-tokenizer '{}' ({}) is unknown; {}", printable(*name), key::kPre, kAdvice);
+    fail(ErrorCode::kUnsupported, "the pre-tokenizer '{}' ({}) is unknown; {}", printable(*name),
+         key::kPre, kAdvice);
   }
   return *row;
 }
 
 SpacePrefix read_space_prefix(const Metadata& metadata, bool habit) {
   const std::optional<std::string> scheme = metadata.string(key::kPrependScheme);
-  if (!metadata.boolean(key::kAddSpacePrefix).value_or(habit) || scheme == "never") return SpacePrefix::kNever;
+  if (!metadata.boolean(key::kAddSpacePrefix).value_or(habit) || scheme == "never")
+    return SpacePrefix::kNever;
   if (!scheme) return SpacePrefix::kAlways;
   if (scheme == "always") return SpacePrefix::kWhereMissing;
   if (scheme == "first") return SpacePrefix::kFirstIfMissing;
-  fail(ErrorCode::kUnsupported, "{} is '{}', not always, first or never", key::kPrependScheme, printable(*scheme));
+  fail(ErrorCode::kUnsupported, "{} is '{}', not always, first or never", key::kPrependScheme,
+       printable(*scheme));
 }
 
 // Whether the key, or else the family's habit, asks for `token` to be added to each text.
-bool read_adds(const Metadata& metadata, std::string_view key, std::optional<Token> token, bool habit) {
+bool read_adds(const Metadata& metadata, std::string_view key, std::optional<Token> token,
+               bool habit) {
   const std::optional<bool> asked = metadata.boolean(key);
-  if (asked.value_or(false) && !token) fail(ErrorCode::kBadInput, "{} is true, but the model names no such token", key);
+  if (asked.value_or(false) && !token)
+    fail(ErrorCode::kBadInput, "{} is true, but the model names no such token", key);
   return token && asked.value_or(habit);
 }
 
@@ -89,7 +100,8 @@ bool has_tokens_across_words(const Vocabulary& vocabulary) {
   return false;
 }
 
-// The words of `text`, with one space between them. With `keep_last`, only U+0020 separates, and one may end the text.
+// The words of `text`, with one space between them. With `keep_last`, only U+0020 separates, and
+// one may end the text.
 std::string without_extra_spaces(std::string_view text, bool keep_last) {
   std::string out;
   bool pending = false;
@@ -139,7 +151,8 @@ struct Tokenizer::State {
 };
 
 Tokenizer::State::State(const Metadata& metadata, Kind kind, const PreTokenizer* pre)
-    : vocabulary(metadata, kind == Kind::kByteLevel ? Spelling::kByteLevel : Spelling::kSentencePiece),
+    : vocabulary(metadata,
+                 kind == Kind::kByteLevel ? Spelling::kByteLevel : Spelling::kSentencePiece),
       specials(metadata, vocabulary),
       bos(vocabulary.read_id(metadata, key::kBos)),
       eos(vocabulary.read_id(metadata, key::kEos)),
@@ -160,7 +173,8 @@ Tokenizer::State::State(const Metadata& metadata, Kind kind, const PreTokenizer*
   }
   nfc = metadata.boolean(key::kNfc).value_or(pre != nullptr && pre->nfc);
 
-  for (const auto token : {eos, vocabulary.read_id(metadata, key::kEot), vocabulary.read_id(metadata, key::kEom)}) {
+  for (const auto token :
+       {eos, vocabulary.read_id(metadata, key::kEot), vocabulary.read_id(metadata, key::kEom)}) {
     if (token) ends.push_back(*token);
   }
   for (const Token token : vocabulary.read_ids(metadata, key::kEnds)) ends.push_back(token);
@@ -169,11 +183,12 @@ Tokenizer::State::State(const Metadata& metadata, Kind kind, const PreTokenizer*
 }
 
 Token Tokenizer::State::read_unknown(const Metadata& metadata) const {
-  for (const auto token :
-       {vocabulary.read_id(metadata, key::kUnknown), specials.find("[UNK]"), specials.find("<unk>")}) {
+  for (const auto token : {vocabulary.read_id(metadata, key::kUnknown), specials.find("[UNK]"),
+                           specials.find("<unk>")}) {
     if (token) return *token;
   }
-  fail(ErrorCode::kBadInput, "the vocabulary has no token for unknown words: {} is absent", key::kUnknown);
+  fail(ErrorCode::kBadInput, "the vocabulary has no token for unknown words: {} is absent",
+       key::kUnknown);
 }
 
 // Files name [CLS] and [SEP] under either of two keys, or not at all. Both are always added.
@@ -206,7 +221,8 @@ void Tokenizer::State::set_up_sentence_piece(const Metadata& metadata, Kind kind
 }
 
 // Text that holds no special token.
-void Tokenizer::State::encode_stretch(std::string_view text, bool at_start, Merger::Work& work) const {
+void Tokenizer::State::encode_stretch(std::string_view text, bool at_start,
+                                      Merger::Work& work) const {
   std::string normalised;
   if (nfc) text = normalised = to_nfc(text);
   if (word_piece) return word_piece->encode(text, work.tokens);
@@ -232,7 +248,8 @@ bool Tokenizer::State::gets_space(std::string_view text, bool at_start) const {
   return missing && (at_start || space_prefix == SpacePrefix::kWhereMissing);
 }
 
-void Tokenizer::State::encode_sentence_piece(std::string_view text, bool at_start, Merger::Work& work) const {
+void Tokenizer::State::encode_sentence_piece(std::string_view text, bool at_start,
+                                             Merger::Work& work) const {
   std::string word = gets_space(text, at_start) ? " " : "";
   const auto flush = [&] {
     unigram ? unigram->encode(word, work.tokens) : merger->encode(word, work);
@@ -243,7 +260,8 @@ void Tokenizer::State::encode_sentence_piece(std::string_view text, bool at_star
     const char byte = mark ? ' ' : text[0];
     text.remove_prefix(mark ? kSpaceMark.size() : 1);
     // Where no token could cross, cutting changes nothing and keeps words short.
-    if (byte == ' ' && !word.empty() && (splits_at_spaces || (!joins_words && word.back() != ' '))) flush();
+    if (byte == ' ' && !word.empty() && (splits_at_spaces || (!joins_words && word.back() != ' ')))
+      flush();
     word += byte;
   }
   flush();
@@ -262,18 +280,23 @@ std::vector<Token> Tokenizer::encode(std::string_view text, EncodeOptions option
   return tokens;
 }
 
-std::vector<Token> Tokenizer::encode_prompt(std::string_view text, std::span<const TextRange> message_ranges,
+std::vector<Token> Tokenizer::encode_prompt(std::string_view text,
+                                            std::span<const TextRange> message_ranges,
                                             bool add_bos) const {
   if (text.size() > kMaxTextBytes) {
-    fail(ErrorCode::kBadInput, "the text has {} bytes; the limit is {}", text.size(), kMaxTextBytes);
+    fail(ErrorCode::kBadInput, "the text has {} bytes; the limit is {}", text.size(),
+         kMaxTextBytes);
   }
   Merger::Work work;
   state_->specials.partition(
       text, message_ranges,
-      [&](std::string_view stretch) { state_->encode_stretch(stretch, stretch.data() == text.data(), work); },
+      [&](std::string_view stretch) {
+        state_->encode_stretch(stretch, stretch.data() == text.data(), work);
+      },
       [&](Token token) { work.tokens.push_back(token); });
   if (work.dropped > 0) {
-    log_warning(fmt::format("the vocabulary has no token for {} of the text's bytes; they are left out", work.dropped));
+    log_warning(fmt::format(
+        "the vocabulary has no token for {} of the text's bytes; they are left out", work.dropped));
   }
   if (add_bos && state_->add_bos && (work.tokens.empty() || work.tokens.front() != *state_->bos)) {
     work.tokens.insert(work.tokens.begin(), *state_->bos);
@@ -293,7 +316,8 @@ std::string Tokenizer::decode(std::span<const Token> tokens, DecodeOptions optio
   std::string stretch;
   bool at_start = true;
   const auto flush = [&] {
-    const bool added = stretch.starts_with(' ') && state_->gets_space(std::string_view(stretch).substr(1), at_start);
+    const bool added = stretch.starts_with(' ') &&
+                       state_->gets_space(std::string_view(stretch).substr(1), at_start);
     text.append(stretch, added ? 1 : 0);
     stretch.clear();
   };
@@ -313,7 +337,9 @@ std::string Tokenizer::decode(std::span<const Token> tokens, DecodeOptions optio
 
 int32_t Tokenizer::size() const { return state_->vocabulary.size(); }
 
-std::optional<Token> Tokenizer::find_special(std::string_view text) const { return state_->specials.find(text); }
+std::optional<Token> Tokenizer::find_special(std::string_view text) const {
+  return state_->specials.find(text);
+}
 
 bool Tokenizer::is_end(Token token) const {
   return std::binary_search(state_->ends.begin(), state_->ends.end(), token);

@@ -21,10 +21,12 @@ struct TextRange {
 };
 
 struct EncodeOptions {
-  // Adds what the model's tokenizer adds by itself: BOS if adds_bos(), unless the text spells it first, and EOS for the
-  // few vocabularies that ask for it. A rendered chat template takes false: it holds all that it wants.
+  // Adds what the model's tokenizer adds by itself: BOS if adds_bos(), unless the text spells it
+  // first, and EOS for the few vocabularies that ask for it. A rendered chat template takes false:
+  // it holds all that it wants.
   bool add_bos = false;
-  // Whether the spelling of a control or added token (<|im_end|>, </think>) becomes that token or stays plain text.
+  // Whether the spelling of a control or added token (<|im_end|>, </think>) becomes that token or
+  // stays plain text.
   bool parse_special = false;
 };
 
@@ -32,11 +34,12 @@ struct DecodeOptions {
   bool skip_control = false;
 };
 
-// Byte-level BPE, SentencePiece BPE, Unigram or WordPiece. Immutable, cheap to copy, and safe to share between threads.
-// It keeps no reference to the metadata that it was made from.
+// Byte-level BPE, SentencePiece BPE, Unigram or WordPiece. Immutable, cheap to copy, and safe to
+// share between threads. It keeps no reference to the metadata that it was made from.
 class Tokenizer {
  public:
-  // Reads the tokenizer.* keys. Throws for damaged ones, and for a model or pre-tokenizer that is absent or unknown.
+  // Reads the tokenizer.* keys. Throws for damaged ones, and for a model or pre-tokenizer that is
+  // absent or unknown.
   static Tokenizer from_metadata(const Metadata& metadata);
 
   int32_t size() const;
@@ -44,17 +47,18 @@ class Tokenizer {
   // Takes any bytes, valid UTF-8 or not.
   std::vector<Token> encode(std::string_view text, EncodeOptions options = {}) const;
 
-  // A rendered chat prompt. Control and added tokens are parsed, except where any of their bytes lies in one of
-  // `message_ranges` (in any order). The borders of the ranges have no other effect.
+  // A rendered chat prompt. Control and added tokens are parsed, except where any of their bytes
+  // lies in one of `message_ranges` (in any order). The borders of the ranges have no other effect.
   std::vector<Token> encode_prompt(std::string_view text, std::span<const TextRange> message_ranges,
                                    bool add_bos = false) const;
 
-  // The bytes that a token adds to a text: perhaps part of a character, with any word-initial space. A control token
-  // gives its spelling, and a padding token nothing. Throws for an id outside the vocabulary.
+  // The bytes that a token adds to a text: perhaps part of a character, with any word-initial
+  // space. A control token gives its spelling, and a padding token nothing. Throws for an id
+  // outside the vocabulary.
   std::string_view piece(Token token) const;
 
-  // The inverse of encode: it drops the space that SentencePiece puts before a text. For a continuation, which must
-  // keep that space, pass piece() through a TextStream.
+  // The inverse of encode: it drops the space that SentencePiece puts before a text. For a
+  // continuation, which must keep that space, pass piece() through a TextStream.
   std::string decode(std::span<const Token> tokens, DecodeOptions options = {}) const;
 
   // The control or added token that is spelled `text`.
@@ -63,13 +67,15 @@ class Tokenizer {
   // Whether generation ends at this token: the end of the text, of a turn or of a message.
   bool is_end(Token token) const;
   std::span<const Token> end_tokens() const;
-  // Whether the token is left out of a reply's text. Added tokens such as </think> are not control tokens.
+  // Whether the token is left out of a reply's text. Added tokens such as </think> are not control
+  // tokens.
   bool is_control(Token token) const;
 
   std::optional<Token> bos() const;
   std::optional<Token> eos() const;
   bool adds_bos() const;
-  // How many times EOS stands between the two texts that a cross-encoder reads: 1 as in BERT, or 2 as in RoBERTa.
+  // How many times EOS stands between the two texts that a cross-encoder reads: 1 as in BERT, or 2
+  // as in RoBERTa.
   int pair_separators() const;
 
  private:

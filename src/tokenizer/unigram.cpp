@@ -16,7 +16,8 @@ Unigram::Unigram(const Metadata& metadata, const Vocabulary& vocabulary, Token u
   for (const double score : vocabulary.read_scores(metadata)) {
     const auto token = static_cast<Token>(scores_.size());
     if (std::isinf(score)) fail(ErrorCode::kBadInput, "the score of token {} is infinite", token);
-    if (vocabulary.type(token) == TokenType::kNormal) unknown_score_ = std::min(unknown_score_, score);
+    if (vocabulary.type(token) == TokenType::kNormal)
+      unknown_score_ = std::min(unknown_score_, score);
     scores_.push_back(static_cast<float>(score));
   }
   unknown_score_ -= kUnknownPenalty;
@@ -31,10 +32,12 @@ void Unigram::encode(std::string_view word, std::vector<Token>& tokens) const {
   std::vector<Path> paths(word.size() + 1);
   for (size_t begin = 0, first = 0; begin < word.size(); begin += first) {
     first = first_char(word.substr(begin)).size;
-    for (size_t end = begin + first; end == begin + first || end - begin <= vocabulary_.longest_piece();) {
+    for (size_t end = begin + first;
+         end == begin + first || end - begin <= vocabulary_.longest_piece();) {
       const Token token = vocabulary_.find(word.substr(begin, end - begin));
       if (token != kNoToken || end == begin + first) {
-        const double score = paths[begin].score + (token != kNoToken ? scores_[token] : unknown_score_);
+        const double score =
+            paths[begin].score + (token != kNoToken ? scores_[token] : unknown_score_);
         if (paths[end].token == kNoToken || score > paths[end].score) {
           paths[end] = {score, static_cast<uint32_t>(begin), token != kNoToken ? token : unknown_};
         }
@@ -45,7 +48,8 @@ void Unigram::encode(std::string_view word, std::vector<Token>& tokens) const {
   }
   const auto before = std::ssize(tokens);
   for (size_t end = word.size(); end > 0; end = paths[end].from) {
-    const bool in_run = paths[end].token == unknown_ && std::ssize(tokens) > before && tokens.back() == unknown_;
+    const bool in_run =
+        paths[end].token == unknown_ && std::ssize(tokens) > before && tokens.back() == unknown_;
     if (!in_run) tokens.push_back(paths[end].token);
   }
   std::reverse(tokens.begin() + before, tokens.end());
@@ -60,11 +64,12 @@ CharacterMap::CharacterMap(const MetaValue::Integers& bytes) {
   };
   const size_t trie_bytes = bytes.size() < 8 ? 0 : number_at(0);
   if (trie_bytes == 0 || trie_bytes % 4 != 0 || trie_bytes > bytes.size() - 4) {
-    fail(ErrorCode::kBadInput, "{} is damaged: its trie does not fit its {} bytes", tokenizer_key::kCharacterMap,
-         bytes.size());
+    fail(ErrorCode::kBadInput, "{} is damaged: its trie does not fit its {} bytes",
+         tokenizer_key::kCharacterMap, bytes.size());
   }
   for (size_t at = 4; at < 4 + trie_bytes; at += 4) units_.push_back(number_at(at));
-  for (size_t at = 4 + trie_bytes; at < bytes.size(); ++at) replacements_ += static_cast<char>(bytes[at]);
+  for (size_t at = 4 + trie_bytes; at < bytes.size(); ++at)
+    replacements_ += static_cast<char>(bytes[at]);
 }
 
 const char* CharacterMap::find(std::string_view text) const {
@@ -104,7 +109,8 @@ std::string CharacterMap::apply(std::string_view text) const {
   int32_t state = 0;
   for (size_t at = 0; at < text.size();) {
     const Utf8Char next = first_char(text.substr(at));
-    const int32_t code = next.code < 0 ? 0 : next.code;  // a bad byte stands alone, as a control character does
+    const int32_t code =
+        next.code < 0 ? 0 : next.code;  // a bad byte stands alone, as a control character does
     if (at > 0 && utf8proc_grapheme_break_stateful(previous, code, &state)) {
       apply_to_grapheme(text.substr(begin, at - begin), out);
       begin = at;

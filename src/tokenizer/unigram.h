@@ -8,7 +8,8 @@
 
 namespace onebit {
 
-// SentencePiece's Unigram model: of all the ways to spell a word, the one whose scores have the greatest sum.
+// SentencePiece's Unigram model: of all the ways to spell a word, the one whose scores have the
+// greatest sum.
 class Unigram {
  public:
   // `vocabulary` must outlive it.
@@ -23,16 +24,19 @@ class Unigram {
   double unknown_score_ = 0;
 };
 
-// SentencePiece's compiled normalisation rules: a double-array trie from byte strings to their replacements.
+// SentencePiece's compiled normalisation rules: a double-array trie from byte strings to their
+// replacements.
 class CharacterMap {
  public:
   explicit CharacterMap(const MetaValue::Integers& bytes);
 
-  // As the `tokenizers` library applies them: to each short grapheme if a rule begins it, and else to each character.
+  // As the `tokenizers` library applies them: to each short grapheme if a rule begins it, and else
+  // to each character.
   std::string apply(std::string_view text) const;
 
  private:
-  const char* find(std::string_view text) const;  // the replacement of its shortest prefix that has one, or null
+  const char* find(
+      std::string_view text) const;  // the replacement of its shortest prefix that has one, or null
   void apply_to_grapheme(std::string_view grapheme, std::string& out) const;
 
   std::vector<uint32_t> units_;

@@ -11,14 +11,16 @@ namespace {
 
 int combining_class(int32_t code) { return utf8proc_get_property(code)->combining_class; }
 
-// Orders the marks of the decomposed `codes`, composes them, and moves them to `out`. The ordering is done here
-// because utf8proc's takes quadratic time on a long run of marks.
+// Orders the marks of the decomposed `codes`, composes them, and moves them to `out`. The ordering
+// is done here because utf8proc's takes quadratic time on a long run of marks.
 void flush_composed(std::vector<int32_t>& codes, std::string& out) {
   if (codes.empty()) return;
   const auto is_starter = [](int32_t code) { return combining_class(code) == 0; };
-  for (auto marks = codes.begin(); (marks = std::find_if_not(marks, codes.end(), is_starter)) != codes.end();) {
+  for (auto marks = codes.begin();
+       (marks = std::find_if_not(marks, codes.end(), is_starter)) != codes.end();) {
     const auto end = std::find_if(marks, codes.end(), is_starter);
-    std::stable_sort(marks, end, [](int32_t a, int32_t b) { return combining_class(a) < combining_class(b); });
+    std::stable_sort(marks, end,
+                     [](int32_t a, int32_t b) { return combining_class(a) < combining_class(b); });
     marks = end;
   }
   const auto count = static_cast<utf8proc_ssize_t>(codes.size());
@@ -53,7 +55,8 @@ Utf8Char first_char(std::string_view text) {
 
 void append_utf8(int32_t code, std::string& text) {
   std::array<uint8_t, 4> bytes{};
-  text.append(reinterpret_cast<const char*>(bytes.data()), utf8proc_encode_char(code, bytes.data()));
+  text.append(reinterpret_cast<const char*>(bytes.data()),
+              utf8proc_encode_char(code, bytes.data()));
 }
 
 size_t valid_prefix(std::string_view text) {
@@ -80,7 +83,8 @@ bool is_word_char(int32_t code) {
 }
 
 std::string to_nfc(std::string_view text) {
-  constexpr int32_t kJamoOAe = 0x11A7;  // utf8proc 2.8 swallows it after a syllable, with which it does not combine
+  constexpr int32_t kJamoOAe =
+      0x11A7;  // utf8proc 2.8 swallows it after a syllable, with which it does not combine
   std::string out;
   out.reserve(text.size());
   std::vector<int32_t> codes;
@@ -93,7 +97,8 @@ std::string to_nfc(std::string_view text) {
     } else {
       std::array<int32_t, 8> parts{};  // a canonical decomposition has at most four
       int boundary = 0;
-      const auto count = utf8proc_decompose_char(next.code, parts.data(), parts.size(), UTF8PROC_DECOMPOSE, &boundary);
+      const auto count = utf8proc_decompose_char(next.code, parts.data(), parts.size(),
+                                                 UTF8PROC_DECOMPOSE, &boundary);
       codes.insert(codes.end(), parts.begin(), parts.begin() + count);
     }
     text.remove_prefix(next.size);

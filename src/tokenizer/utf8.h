@@ -11,7 +11,8 @@ struct Utf8Char {
   static constexpr int32_t kUnfinished = -2;  // the text ends inside it
 
   int32_t code = kBad;
-  size_t size = 1;  // bytes; for the two cases above, the longest start of a valid sequence, and at least 1
+  size_t size =
+      1;  // bytes; for the two cases above, the longest start of a valid sequence, and at least 1
 };
 
 // `text` is not empty.

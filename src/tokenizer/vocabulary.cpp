@@ -27,7 +27,8 @@ constexpr std::array<int16_t, 256 + 68> kByteOfCode = [] {
   return table;
 }();
 
-// Files often give these the wrong type. "</s>" is not among them, since in some vocabularies it is HTML.
+// Files often give these the wrong type. "</s>" is not among them, since in some vocabularies it is
+// HTML.
 bool is_well_known_end(std::string_view spelled) {
   constexpr std::string_view kEnds[] = {"<|endoftext|>",
                                         "<|end_of_text|>",
@@ -53,7 +54,8 @@ bool looks_like_markup(std::string_view text) {
   if (text.empty() || first_char(text).size == text.size()) return false;
   for (Utf8Char next; !text.empty(); text.remove_prefix(next.size)) {
     next = first_char(text);
-    if (!is_word_char(next.code) && !is_white_space(next.code) && !text.starts_with(kSpaceMark)) return true;
+    if (!is_word_char(next.code) && !is_white_space(next.code) && !text.starts_with(kSpaceMark))
+      return true;
   }
   return false;
 }
@@ -90,7 +92,8 @@ std::string spell_byte(uint8_t byte) {
 }
 
 std::optional<uint8_t> fallback_byte(std::string_view spelled) {
-  if (spelled.size() != 6 || !spelled.starts_with("<0x") || !spelled.ends_with('>')) return std::nullopt;
+  if (spelled.size() != 6 || !spelled.starts_with("<0x") || !spelled.ends_with('>'))
+    return std::nullopt;
   uint8_t byte = 0;
   if (std::from_chars(&spelled[3], &spelled[5], byte, 16).ptr != &spelled[5]) return std::nullopt;
   return byte;
@@ -99,7 +102,8 @@ std::optional<uint8_t> fallback_byte(std::string_view spelled) {
 Vocabulary::Vocabulary(const Metadata& metadata, Spelling spelling) : spelling_(spelling) {
   const MetaValue::Strings* spelled = metadata.strings(tokenizer_key::kTokens);
   if (spelled == nullptr || spelled->empty()) {
-    fail(ErrorCode::kBadInput, "the model has no vocabulary: {} is absent or empty", tokenizer_key::kTokens);
+    fail(ErrorCode::kBadInput, "the model has no vocabulary: {} is absent or empty",
+         tokenizer_key::kTokens);
   }
   read_types(metadata, *spelled);
   byte_tokens_.fill(kNoToken);
@@ -111,7 +115,9 @@ Vocabulary::Vocabulary(const Metadata& metadata, Spelling spelling) : spelling_(
     bool findable = false;
     if (type(token) == TokenType::kByte) {
       const std::optional<uint8_t> byte = fallback_byte(text);
-      if (!byte) fail(ErrorCode::kBadInput, "token {} is typed as a byte but spelled '{}'", token, printable(text));
+      if (!byte)
+        fail(ErrorCode::kBadInput, "token {} is typed as a byte but spelled '{}'", token,
+             printable(text));
       bytes_ += static_cast<char>(*byte);
       byte_tokens_[*byte] = token;
     } else if (type(token) == TokenType::kNormal && append_unspelled(spelling, text, bytes_)) {
@@ -141,11 +147,13 @@ Vocabulary::Vocabulary(const Metadata& metadata, Spelling spelling) : spelling_(
 
 void Vocabulary::read_types(const Metadata& metadata, const MetaValue::Strings& spelled) {
   if (std::ssize(spelled) > kMaxTokens) {
-    fail(ErrorCode::kUnsupported, "the vocabulary has {} tokens; the limit is {}", spelled.size(), kMaxTokens);
+    fail(ErrorCode::kUnsupported, "the vocabulary has {} tokens; the limit is {}", spelled.size(),
+         kMaxTokens);
   }
   const MetaValue::Integers* types = metadata.integers(tokenizer_key::kTypes);
   if (types != nullptr && types->size() != spelled.size()) {
-    fail(ErrorCode::kBadInput, "{} has {} entries for {} tokens", tokenizer_key::kTypes, types->size(), spelled.size());
+    fail(ErrorCode::kBadInput, "{} has {} entries for {} tokens", tokenizer_key::kTypes,
+         types->size(), spelled.size());
   }
   types_.assign(spelled.size(), TokenType::kNormal);
   size_t total = 0;
@@ -153,12 +161,14 @@ void Vocabulary::read_types(const Metadata& metadata, const MetaValue::Strings& 
     const std::string& text = spelled[id];
     total += text.size();
     if (text.size() > kMaxTokenBytes || total > kMaxVocabularyBytes) {
-      fail(ErrorCode::kUnsupported, "token {} has {} bytes; the limits are {} for one and {} for all", id, text.size(),
+      fail(ErrorCode::kUnsupported,
+           "token {} has {} bytes; the limits are {} for one and {} for all", id, text.size(),
            kMaxTokenBytes, kMaxVocabularyBytes);
     }
     if (types != nullptr) {
       const int64_t number = (*types)[id];  // 0 is "undefined"
-      if (number < 0 || number > 6) fail(ErrorCode::kBadInput, "token {} has the unknown type {}", id, number);
+      if (number < 0 || number > 6)
+        fail(ErrorCode::kBadInput, "token {} has the unknown type {}", id, number);
       types_[id] = number == 0 ? TokenType::kNormal : static_cast<TokenType>(number);
     } else if (spelling_ == Spelling::kSentencePiece && fallback_byte(text)) {
       types_[id] = TokenType::kByte;
@@ -168,7 +178,8 @@ void Vocabulary::read_types(const Metadata& metadata, const MetaValue::Strings& 
       types_[id] = TokenType::kUnused;
     }
   }
-  for (const char* key : {tokenizer_key::kBos, tokenizer_key::kEos, tokenizer_key::kEot, tokenizer_key::kEom}) {
+  for (const char* key :
+       {tokenizer_key::kBos, tokenizer_key::kEos, tokenizer_key::kEot, tokenizer_key::kEom}) {
     const std::optional<Token> token = read_id(metadata, key);
     if (token && type(*token) < TokenType::kUnused && looks_like_markup(spelled[*token])) {
       types_[*token] = TokenType::kControl;
@@ -210,12 +221,15 @@ std::vector<Token> Vocabulary::read_ids(const Metadata& metadata, std::string_vi
 
 const MetaValue::Reals& Vocabulary::read_scores(const Metadata& metadata) const {
   const MetaValue::Reals* scores = metadata.reals(tokenizer_key::kScores);
-  if (scores == nullptr) fail(ErrorCode::kBadInput, "the SentencePiece vocabulary has no {}", tokenizer_key::kScores);
+  if (scores == nullptr)
+    fail(ErrorCode::kBadInput, "the SentencePiece vocabulary has no {}", tokenizer_key::kScores);
   if (std::ssize(*scores) != size()) {
-    fail(ErrorCode::kBadInput, "{} has {} entries for {} tokens", tokenizer_key::kScores, scores->size(), size());
+    fail(ErrorCode::kBadInput, "{} has {} entries for {} tokens", tokenizer_key::kScores,
+         scores->size(), size());
   }
   const auto bad = std::ranges::find_if(*scores, [](double score) { return std::isnan(score); });
-  if (bad != scores->end()) fail(ErrorCode::kBadInput, "the score of token {} is not a number", bad - scores->begin());
+  if (bad != scores->end())
+    fail(ErrorCode::kBadInput, "the score of token {} is not a number", bad - scores->begin());
   return *scores;
 }
 

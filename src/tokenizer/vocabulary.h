@@ -13,7 +13,8 @@ namespace onebit {
 constexpr Token kNoToken = -1;
 constexpr std::string_view kSpaceMark = "\xE2\x96\x81";  // U+2581, SentencePiece's space
 
-// How a vocabulary spells bytes: by GPT-2's alphabet of 256 characters, or as text with U+2581 for a space.
+// How a vocabulary spells bytes: by GPT-2's alphabet of 256 characters, or as text with U+2581 for
+// a space.
 enum class Spelling { kByteLevel, kSentencePiece };
 
 // Appends the bytes that `spelled` stands for. False if no text could be spelled so.
@@ -37,10 +38,13 @@ class Vocabulary {
     return {bytes_.data() + offsets_[token], offsets_[token + 1] - offsets_[token]};
   }
 
-  // Control and added tokens, which are matched by their spelling before the rest of a text is split.
-  bool is_special(Token token) const { return type(token) >= TokenType::kUnknown && type(token) <= TokenType::kAdded; }
-  // A special token that gives a conversation its structure, and so must never come from a message. The others are
-  // added words, single characters and runs of spaces.
+  // Control and added tokens, which are matched by their spelling before the rest of a text is
+  // split.
+  bool is_special(Token token) const {
+    return type(token) >= TokenType::kUnknown && type(token) <= TokenType::kAdded;
+  }
+  // A special token that gives a conversation its structure, and so must never come from a message.
+  // The others are added words, single characters and runs of spaces.
   bool is_markup(Token token) const;
 
   // The token that ordinary text with these bytes may become, or kNoToken.

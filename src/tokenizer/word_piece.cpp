@@ -16,14 +16,16 @@ bool is_dropped(int32_t code) {
   if (code < 0 || code == 0xFFFD) return true;
   if (code == '\t' || code == '\n' || code == '\r') return false;
   const utf8proc_category_t category = utf8proc_category(code);
-  return category == UTF8PROC_CATEGORY_CC || category == UTF8PROC_CATEGORY_CF || category == UTF8PROC_CATEGORY_CO;
+  return category == UTF8PROC_CATEGORY_CC || category == UTF8PROC_CATEGORY_CF ||
+         category == UTF8PROC_CATEGORY_CO;
 }
 
 bool is_chinese(int32_t code) {
-  constexpr std::pair<int32_t, int32_t> kRanges[] = {{0x3400, 0x4DBF},   {0x4E00, 0x9FFF},   {0xF900, 0xFAFF},
-                                                     {0x20000, 0x2A6DF}, {0x2A700, 0x2B81F}, {0x2B920, 0x2CEAF},
-                                                     {0x2F800, 0x2FA1F}};
-  return std::ranges::any_of(kRanges, [&](const auto& range) { return code >= range.first && code <= range.second; });
+  constexpr std::pair<int32_t, int32_t> kRanges[] = {
+      {0x3400, 0x4DBF},   {0x4E00, 0x9FFF},   {0xF900, 0xFAFF},  {0x20000, 0x2A6DF},
+      {0x2A700, 0x2B81F}, {0x2B920, 0x2CEAF}, {0x2F800, 0x2FA1F}};
+  return std::ranges::any_of(
+      kRanges, [&](const auto& range) { return code >= range.first && code <= range.second; });
 }
 
 // Every visible ASCII character counts, but for letters and digits.
@@ -52,7 +54,8 @@ void WordPiece::encode(std::string_view text, std::vector<Token>& tokens) const 
     }
     std::array<int32_t, 8> parts{};
     int boundary = 0;
-    const auto count = utf8proc_decompose_char(next.code, parts.data(), parts.size(), UTF8PROC_DECOMPOSE, &boundary);
+    const auto count = utf8proc_decompose_char(next.code, parts.data(), parts.size(),
+                                               UTF8PROC_DECOMPOSE, &boundary);
     for (const int32_t part : std::span(parts.data(), count)) {
       if (utf8proc_category(part) != UTF8PROC_CATEGORY_MN) add(part, word, tokens);
     }
@@ -64,8 +67,10 @@ void WordPiece::add(int32_t code, Word& word, std::vector<Token>& tokens) const 
   if (is_white_space(code)) return flush(word, tokens);
   const bool alone = is_punctuation(code) || is_chinese(code);
   if (alone) flush(word, tokens);
-  if (++word.characters <= kMaxWordCharacters) append_utf8(lowercase_ ? utf8proc_tolower(code) : code, word.bytes);
-  if (lowercase_ && code == 0x130) add(0x307, word, tokens);  // the one capital whose small form is two characters
+  if (++word.characters <= kMaxWordCharacters)
+    append_utf8(lowercase_ ? utf8proc_tolower(code) : code, word.bytes);
+  if (lowercase_ && code == 0x130)
+    add(0x307, word, tokens);  // the one capital whose small form is two characters
   if (alone) flush(word, tokens);
 }
 

@@ -7,9 +7,9 @@
 
 namespace onebit {
 
-// BERT's tokenizer: it cleans the text, cuts it at white space and around punctuation and Chinese characters, and
-// spells each word with the longest pieces, from the left. A piece that begins a word begins with a space in
-// `vocabulary`.
+// BERT's tokenizer: it cleans the text, cuts it at white space and around punctuation and Chinese
+// characters, and spells each word with the longest pieces, from the left. A piece that begins a
+// word begins with a space in `vocabulary`.
 class WordPiece {
  public:
   // `vocabulary` must outlive it.

@@ -1,4 +1,5 @@
-// Whatever the bytes, the reader either throws Error or gives tensors that can be read to their ends.
+// Whatever the bytes, the reader either throws Error or gives tensors that can be read to their
+// ends.
 
 #include "base/error.h"
 #include "formats/gguf/gguf.h"

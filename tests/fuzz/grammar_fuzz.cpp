@@ -11,7 +11,8 @@ extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
   using namespace onebit::grammar;
   try {
     Builder builder;
-    const NodeId root = add_gbnf(builder, {reinterpret_cast<const char*>(data), size}, &awkward_vocabulary());
+    const NodeId root =
+        add_gbnf(builder, {reinterpret_cast<const char*>(data), size}, &awkward_vocabulary());
     const auto grammar = builder.finish();
     if (!grammar->nodes[root].can_end || !grammar->token_sets.empty()) return 0;
     if (!walk(grammar, root, size, 8).masks_agree) std::abort();

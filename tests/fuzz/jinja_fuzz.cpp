@@ -15,10 +15,12 @@ extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
   try {
     const jinja::Template parsed({reinterpret_cast<const char*>(data), size});
     // Each value of the input adds to the steps, so a smaller base would hardly shorten a run.
-    const jinja::Rendered rendered = parsed.render(variables, {.now = 0, .base_steps = 20'000, .base_bytes = 1 << 20});
+    const jinja::Rendered rendered =
+        parsed.render(variables, {.now = 0, .base_steps = 20'000, .base_bytes = 1 << 20});
     size_t from = 0;
     for (const jinja::Range& range : rendered.untrusted) {
-      if (range.begin < from || range.end <= range.begin || range.end > rendered.text.size()) std::abort();
+      if (range.begin < from || range.end <= range.begin || range.end > rendered.text.size())
+        std::abort();
       from = range.end + 1;
     }
   } catch (const Error& error) {

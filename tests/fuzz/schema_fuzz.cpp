@@ -1,4 +1,5 @@
-// Any bytes as a JSON schema: an Error, or a grammar whose masks are right and whose sentences are JSON.
+// Any bytes as a JSON schema: an Error, or a grammar whose masks are right and whose sentences are
+// JSON.
 
 #include <cstdlib>
 
@@ -12,7 +13,8 @@ extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
   try {
     Builder builder;
     builder.work().spend(Work::kLimit - 300'000);  // so that a hard input ends soon
-    const NodeId rule = add_schema(builder, {reinterpret_cast<const char*>(data), size}, {.strict = false}).rule;
+    const NodeId rule =
+        add_schema(builder, {reinterpret_cast<const char*>(data), size}, {.strict = false}).rule;
     const Walk result = walk(builder.finish(), rule, size, 24);
     if (!result.masks_agree || (result.ended && !parse_json(result.text))) std::abort();
   } catch (const Error& error) {

@@ -1,8 +1,10 @@
-// chat_driver [VOCABULARY.gguf] answers each line of JSON on standard input with one on standard output, or with
-// {error}. Without a file, the vocabulary is the bytes, some longer pieces, and the request's `specials`.
+// chat_driver [VOCABULARY.gguf] answers each line of JSON on standard input with one on standard
+// output, or with {error}. Without a file, the vocabulary is the bytes, some longer pieces, and the
+// request's `specials`.
 //   template, turns, tools, ...  a Conversation; without `template`, only `output` counts
-//   replies                      texts for the model to say: each gives {allowed, reasoning, content, calls, ...}
-//   samples, seed                how many replies to draw at random from what the constraint allows
+//   replies                      texts for the model to say: each gives {allowed, reasoning,
+//   content, calls, ...} samples, seed                how many replies to draw at random from what
+//   the constraint allows
 
 #include <fmt/core.h>
 
@@ -35,16 +37,21 @@ const Json& field(const Json& json, std::string_view key) {
 }
 
 std::optional<bool> flag(const Json& json, std::string_view key) {
-  return field(json, key).type == Json::kBool ? std::optional(field(json, key).truth) : std::nullopt;
+  return field(json, key).type == Json::kBool ? std::optional(field(json, key).truth)
+                                              : std::nullopt;
 }
 
 int number(const Json& json, std::string_view key, int otherwise = 0) {
   return field(json, key).type == Json::kNumber ? std::stoi(field(json, key).text) : otherwise;
 }
 
-std::string quote(std::string_view text) { return '"' + grammar::escape_json(valid_utf8(text)) + '"'; }
+std::string quote(std::string_view text) {
+  return '"' + grammar::escape_json(valid_utf8(text)) + '"';
+}
 
-void append(std::string& list, const std::string& item) { list += (list.empty() ? "" : ",") + item; }
+void append(std::string& list, const std::string& item) {
+  list += (list.empty() ? "" : ",") + item;
+}
 
 Tokenizer small_vocabulary(const Json& specials) {
   MetaValue::Strings tokens;
@@ -84,7 +91,8 @@ Conversation read_conversation(const Json& request) {
                                                 {},
                                                 field(each, "call_id").text});
     for (const Json& call : field(each, "calls").items) {
-      turn.calls.push_back({field(call, "id").text, field(call, "name").text, field(call, "arguments").text});
+      turn.calls.push_back(
+          {field(call, "id").text, field(call, "name").text, field(call, "arguments").text});
     }
   }
   for (const Json& tool : field(request, "tools").items) {
@@ -92,9 +100,11 @@ Conversation read_conversation(const Json& request) {
                             grammar::dump(field(tool, "parameters")), field(tool, "strict").truth});
   }
   if (const Json* schema = request.find("schema")) {
-    result.output = {OutputFormat::Kind::kJsonSchema, schema->text, flag(request, "strict").value_or(true)};
+    result.output = {OutputFormat::Kind::kJsonSchema, schema->text,
+                     flag(request, "strict").value_or(true)};
   }
-  if (const Json* gbnf = request.find("grammar")) result.output = {OutputFormat::Kind::kGrammar, gbnf->text};
+  if (const Json* gbnf = request.find("grammar"))
+    result.output = {OutputFormat::Kind::kGrammar, gbnf->text};
   return result;
 }
 
@@ -106,7 +116,9 @@ class Run {
     ask();
   }
 
-  bool allows(Token token) const { return mask_.empty() || (mask_[token / 64] >> token % 64 & 1) != 0; }
+  bool allows(Token token) const {
+    return mask_.empty() || (mask_[token / 64] >> token % 64 & 1) != 0;
+  }
 
   // Past a token that is not allowed, only the parser goes on.
   void say(Token token) {
@@ -134,7 +146,8 @@ class Run {
     for (const uint64_t word : mask_) count += word != 0 ? std::popcount(word) : 0;
     size_t skip = random() % count;
     size_t at = 0;
-    for (; skip >= static_cast<size_t>(std::popcount(mask_[at])); ++at) skip -= std::popcount(mask_[at]);
+    for (; skip >= static_cast<size_t>(std::popcount(mask_[at])); ++at)
+      skip -= std::popcount(mask_[at]);
     uint64_t word = mask_[at];
     for (; skip > 0; --skip) word &= word - 1;
     say(static_cast<Token>(64 * at + std::countr_zero(word)));
@@ -142,15 +155,16 @@ class Run {
 
   bool goes_on() const { return !ended_ && tokens_.size() < kLongestSample; }
 
-  // `stable` is whether the parser gives the same when the text comes late and in other pieces, as stop strings make
-  // it.
+  // `stable` is whether the parser gives the same when the text comes late and in other pieces, as
+  // stop strings make it.
   std::string report() const {
     const std::string parsed = parse(nullptr);
     bool stable = true;
     std::mt19937 random(1);
-    for (int i = 0; i < 6 && prepared_.make_parser; ++i) stable = stable && parse(&random) == parsed;
-    return fmt::format(R"({{"allowed":{},"ended":{},"stable":{},"tokens":{},"mask_ns":[{}],{}}})", allowed_, ended_,
-                       stable, tokens_.size(), times_, parsed);
+    for (int i = 0; i < 6 && prepared_.make_parser; ++i)
+      stable = stable && parse(&random) == parsed;
+    return fmt::format(R"({{"allowed":{},"ended":{},"stable":{},"tokens":{},"mask_ns":[{}],{}}})",
+                       allowed_, ended_, stable, tokens_.size(), times_, parsed);
   }
 
  private:
@@ -162,12 +176,14 @@ class Run {
   }
 
   std::string parse(std::mt19937* random) const {
-    const std::unique_ptr<ReplyParser> parser = prepared_.make_parser ? prepared_.make_parser() : nullptr;
+    const std::unique_ptr<ReplyParser> parser =
+        prepared_.make_parser ? prepared_.make_parser() : nullptr;
     Reply reply;
     std::string raw;
     const auto push = [&](Token token, const std::string& text) {
       raw += text;
-      for (const ReplyEvent& event : parser ? parser->push(token, text) : std::vector<ReplyEvent>()) reply.add(event);
+      for (const ReplyEvent& event : parser ? parser->push(token, text) : std::vector<ReplyEvent>())
+        reply.add(event);
     };
     TextStream stream;
     std::string held;
@@ -177,18 +193,22 @@ class Run {
       const bool is_markup = std::find(shown.begin(), shown.end(), token) != shown.end();
       if (is_markup) push(0, std::exchange(held, {}));
       if (!tokenizer_.is_control(token) || is_markup) held += stream.push(tokenizer_.piece(token));
-      size_t cut = random == nullptr ? held.size() : (*random)() % lateness == 0 ? (*random)() % (held.size() + 1) : 0;
+      size_t cut = random == nullptr             ? held.size()
+                   : (*random)() % lateness == 0 ? (*random)() % (held.size() + 1)
+                                                 : 0;
       while (cut < held.size() && (held[cut] & 0xC0) == 0x80) ++cut;
       push(token, held.substr(0, cut));
       held.erase(0, cut);
     }
     push(0, held + stream.finish());
-    for (const ReplyEvent& event : parser ? parser->finish(ended_) : std::vector<ReplyEvent>()) reply.add(event);
+    for (const ReplyEvent& event : parser ? parser->finish(ended_) : std::vector<ReplyEvent>())
+      reply.add(event);
     std::string calls;
     for (const ToolCall& call : reply.calls)
       append(calls, fmt::format("[{},{}]", quote(call.name), quote(call.arguments)));
-    return fmt::format(R"("text":{},"reasoning":{},"content":{},"calls":[{}],"open_call":{})", quote(raw),
-                       quote(reply.reasoning), quote(reply.content), calls, quote(reply.open_call.name));
+    return fmt::format(R"("text":{},"reasoning":{},"content":{},"calls":[{}],"open_call":{})",
+                       quote(raw), quote(reply.reasoning), quote(reply.content), calls,
+                       quote(reply.open_call.name));
   }
 
   const PreparedChat& prepared_;
@@ -202,13 +222,16 @@ class Run {
 };
 
 // A reply that is a list has plain text at its odd places, in which no special token is read.
-std::string run_replies(const Json& request, const PreparedChat& prepared, const Tokenizer& tokenizer) {
+std::string run_replies(const Json& request, const PreparedChat& prepared,
+                        const Tokenizer& tokenizer) {
   std::string replies;
   for (const Json& reply : field(request, "replies").items) {
     Run run(prepared, tokenizer);
     bool parse_special = prepared.make_parser != nullptr;
-    for (const Json& part : reply.type == Json::kArray ? std::span(reply.items) : std::span(&reply, 1)) {
-      for (const Token token : tokenizer.encode(part.text, {.parse_special = parse_special})) run.say(token);
+    for (const Json& part :
+         reply.type == Json::kArray ? std::span(reply.items) : std::span(&reply, 1)) {
+      for (const Token token : tokenizer.encode(part.text, {.parse_special = parse_special}))
+        run.say(token);
       parse_special = !parse_special;
     }
     if (!field(request, "cut_short").truth) run.say(tokenizer.end_tokens()[0]);
@@ -236,7 +259,8 @@ std::string answer(const Json& request, const Tokenizer& tokenizer, const Output
     format.emplace(metadata, tokenizer);
   }
   const auto start = Clock::now();
-  const PreparedChat prepared = format ? format->prepare(conversation) : binder.bind(conversation.output);
+  const PreparedChat prepared =
+      format ? format->prepare(conversation) : binder.bind(conversation.output);
   const double seconds = std::chrono::duration<double>(Clock::now() - start).count();
   std::string warnings;
   for (const std::string& warning : prepared.warnings) append(warnings, quote(warning));
@@ -244,13 +268,15 @@ std::string answer(const Json& request, const Tokenizer& tokenizer, const Output
   for (const Token token : prepared.prompt.tokens) {
     if (tokenizer.is_control(token)) append(specials, quote(tokenizer.piece(token)));
   }
-  return fmt::format(R"({{"format":"{}","prompt":{},"specials":[{}],"warnings":[{}],"seconds":{},{}}})",
-                     format ? format->call_format() : "", quote(prepared.prompt.text), specials, warnings, seconds,
-                     run_replies(request, prepared, tokenizer));
+  return fmt::format(
+      R"({{"format":"{}","prompt":{},"specials":[{}],"warnings":[{}],"seconds":{},{}}})",
+      format ? format->call_format() : "", quote(prepared.prompt.text), specials, warnings, seconds,
+      run_replies(request, prepared, tokenizer));
 }
 
 void serve(const char* path) {
-  Tokenizer tokenizer = path != nullptr ? Tokenizer::from_metadata(open_gguf(path).metadata) : small_vocabulary({});
+  Tokenizer tokenizer =
+      path != nullptr ? Tokenizer::from_metadata(open_gguf(path).metadata) : small_vocabulary({});
   OutputBinder binder(tokenizer);
   for (std::string line; std::getline(std::cin, line);) {
     const Json request = grammar::parse_json(line).value();

@@ -10,7 +10,9 @@
 int main(int argc, char** argv) {
   using namespace onebit;
   const std::vector<std::string> arguments = os::start_program(argc, argv);
-  const auto print = [](const std::string& text) { std::fwrite(text.data(), 1, text.size(), stdout); };
+  const auto print = [](const std::string& text) {
+    std::fwrite(text.data(), 1, text.size(), stdout);
+  };
   const std::string& task = arguments.at(1);
   if (task == "copy") print(read_file("-"));
   if (task == "sleep") std::this_thread::sleep_for(std::chrono::minutes(1));

@@ -1,10 +1,13 @@
-// Writes the logits after every token of a text, as raw floats [tokens, vocabulary], and prints the ids as JSON.
+// Writes the logits after every token of a text, as raw floats [tokens, vocabulary], and prints the
+// ids as JSON.
 //
-//   dump_logits MODEL.gguf OUT (--text FILE | --ids "1 2 3") [--limit TOKENS] [--device D] [--isa NAME] [--batch ROWS]
+//   dump_logits MODEL.gguf OUT (--text FILE | --ids "1 2 3") [--limit TOKENS] [--device D] [--isa
+//   NAME] [--batch ROWS]
 //               [--mtp 0|1]
 //
-// With --batch 1 every token takes the decoding path. With --mtp 1 the logits are those of the drafting head, from the
-// second token on; with --mtp 0 the program has that head, but they are the model's.
+// With --batch 1 every token takes the decoding path. With --mtp 1 the logits are those of the
+// drafting head, from the second token on; with --mtp 0 the program has that head, but they are the
+// model's.
 
 #include <iostream>
 #include <map>
@@ -19,29 +22,35 @@ namespace {
 
 using namespace onebit;
 
-// Each token goes through the head, which stores its state in slot 1, and then through the model, in slot 0.
-void dump_drafts(const Program& program, Backend& backend, const std::vector<Token>& tokens, AtomicFile& out) {
+// Each token goes through the head, which stores its state in slot 1, and then through the model,
+// in slot 0.
+void dump_drafts(const Program& program, Backend& backend, const std::vector<Token>& tokens,
+                 AtomicFile& out) {
   const auto count = static_cast<int>(tokens.size());
   std::vector<int32_t> pages(count / kPageTokens + 1);
   std::iota(pages.begin(), pages.end(), 0);
-  const auto executor = backend.load(
-      program,
-      {.rows = 1, .outputs = 1, .sequences = 1, .context = count, .pages = static_cast<int>(pages.size()), .slots = 2});
+  const auto executor = backend.load(program, {.rows = 1,
+                                               .outputs = 1,
+                                               .sequences = 1,
+                                               .context = count,
+                                               .pages = static_cast<int>(pages.size()),
+                                               .slots = 2});
   for (int position = 0; position < count; ++position) {
     for (const int32_t slot : {1, 0}) {
       if (slot == 1 && position == 0) continue;
       const auto table = std::span(pages).first(position / kPageTokens + 1);
-      const StepResult result =
-          executor->step({.tokens = {tokens[position]},
-                          .sequences = {{0, 1, position, table, {}, position == 0 ? -1 : 0, {&slot, 1}}},
-                          .output_rows = {0},
-                          .drafting = slot == 1});
+      const StepResult result = executor->run(
+          {.tokens = {tokens[position]},
+           .sequences = {{0, 1, position, table, {}, position == 0 ? -1 : 0, {&slot, 1}}},
+           .output_rows = {0},
+           .drafting = slot == 1});
       if (slot == 1) out.write(result.logits.data(), result.logits.size_bytes());
     }
   }
 }
 
-void dump(const std::string& path, const std::string& out_path, std::map<std::string, std::string> flags) {
+void dump(const std::string& path, const std::string& out_path,
+          std::map<std::string, std::string> flags) {
   Model model = make_model(open_model_file(path));
   Request request{.max_tokens = 0};
   if (flags.contains("--text")) {
@@ -50,30 +59,35 @@ void dump(const std::string& path, const std::string& out_path, std::map<std::st
   std::istringstream ids(flags["--ids"]);
   for (Token id = 0; ids >> id;) request.prompt.push_back(id);
   request.prompt.resize(std::min<size_t>(request.prompt.size(), std::stoul(flags["--limit"])));
-  model.graph = build_program(
-      model.file, {.context = static_cast<int>(request.prompt.size()), .drafting_head = flags.contains("--mtp")});
+  model.graph = build_program(model.file, {.context = static_cast<int>(request.prompt.size()),
+                                           .drafting_head = flags.contains("--mtp")});
 
   const auto backend = open_device({.device = flags["--device"], .isa = flags["--isa"]});
   const PlanOptions options{.context = static_cast<int>(request.prompt.size()),
                             .batch_rows = std::stoi(flags["--batch"])};
   const Plan plan = make_plan(model.graph, *backend, options);
   AtomicFile out(out_path);
-  request.on_prompt_logits = [&](int, std::span<const float> logits) { out.write(logits.data(), logits.size_bytes()); };
+  request.on_prompt_logits = [&](int, std::span<const float> logits) {
+    out.write(logits.data(), logits.size_bytes());
+  };
   if (flags["--mtp"] == "1") {
     dump_drafts(model.graph.program, *backend, request.prompt, out);
   } else {
     Engine(model, *backend, plan).run(request);
   }
   out.commit();
-  for (size_t i = 0; i < request.prompt.size(); ++i) std::cout << (i == 0 ? "[" : ", ") << request.prompt[i];
+  for (size_t i = 0; i < request.prompt.size(); ++i)
+    std::cout << (i == 0 ? "[" : ", ") << request.prompt[i];
   std::cout << "]\n";
 }
 
 }  // namespace
 
 int main(int argc, char** argv) try {
-  if (argc < 5 || argc % 2 == 0) throw Error(ErrorCode::kUsage, "see the top of dump_logits.cpp for its arguments");
-  std::map<std::string, std::string> flags{{"--limit", "1000000"}, {"--device", "cpu"}, {"--batch", "0"}};
+  if (argc < 5 || argc % 2 == 0)
+    throw Error(ErrorCode::kUsage, "see the top of dump_logits.cpp for its arguments");
+  std::map<std::string, std::string> flags{
+      {"--limit", "1000000"}, {"--device", "cpu"}, {"--batch", "0"}};
   for (int i = 3; i < argc; i += 2) flags[argv[i]] = argv[i + 1];
   dump(argv[1], argv[2], flags);
   return 0;

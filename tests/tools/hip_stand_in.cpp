@@ -1,5 +1,5 @@
-// Stands in for libamdhip64. It keeps memory, modules, streams and graphs, and refuses what the real one would.
-// Kernels do nothing unless an emulator is linked in.
+// Stands in for libamdhip64. It keeps memory, modules, streams and graphs, and refuses what the
+// real one would. Kernels do nothing unless an emulator is linked in.
 //
 //   STAND_IN_GPUS     architectures, separated by commas; gfx1151 is integrated
 //   STAND_IN_MIB      each GPU's memory
@@ -30,7 +30,15 @@ struct KernelCall {
 
 namespace {
 
-enum Status { kOk = 0, kInvalid = 1, kNoMemory = 2, kNoDevice = 100, kNoCode = 209, kNotFound = 500, kFault = 719 };
+enum Status {
+  kOk = 0,
+  kInvalid = 1,
+  kNoMemory = 2,
+  kNoDevice = 100,
+  kNoCode = 209,
+  kNotFound = 500,
+  kFault = 719
+};
 
 constexpr unsigned kSharedBytes = 64 << 10;
 
@@ -91,10 +99,16 @@ void run(const KernelCall& call, Stream* stream) {
 // NOLINTBEGIN(readability-identifier-naming)
 extern "C" {
 
-const char* hipGetErrorName(Status status) { return status == kFault ? "hipErrorLaunchFailure" : "hipErrorUnknown"; }
+const char* hipGetErrorName(Status status) {
+  return status == kFault ? "hipErrorLaunchFailure" : "hipErrorUnknown";
+}
 Status hipGetLastError() { return kOk; }
-Status hipRuntimeGetVersion(int* version) { return *version = std::stoi(setting("STAND_IN_VERSION", "60443482")), kOk; }
-Status hipGetDeviceCount(int* count) { return (*count = static_cast<int>(gpus().size())) > 0 ? kOk : kNoDevice; }
+Status hipRuntimeGetVersion(int* version) {
+  return *version = std::stoi(setting("STAND_IN_VERSION", "60443482")), kOk;
+}
+Status hipGetDeviceCount(int* count) {
+  return (*count = static_cast<int>(gpus().size())) > 0 ? kOk : kNoDevice;
+}
 Status hipSetDevice(int index) { return selected = index, kOk; }
 Status hipMemGetInfo(size_t* free, size_t* total) { return *free = *total = free_bytes(), kOk; }
 
@@ -122,17 +136,23 @@ Status hipMalloc(char** data, size_t bytes) {
   return kOk;
 }
 
-Status hipFree(char* data) { return allocations.erase(data) == 1 ? (std::free(data), kOk) : kInvalid; }
-Status hipHostMalloc(void** data, size_t bytes, unsigned /*flags*/) { return *data = poisoned(bytes), kOk; }
+Status hipFree(char* data) {
+  return allocations.erase(data) == 1 ? (std::free(data), kOk) : kInvalid;
+}
+Status hipHostMalloc(void** data, size_t bytes, unsigned /*flags*/) {
+  return *data = poisoned(bytes), kOk;
+}
 Status hipHostFree(void* data) { return std::free(data), kOk; }
 
-// A bundle is its magic, a count, and for each code object an offset, a size, and a name after its length.
+// A bundle is its magic, a count, and for each code object an offset, a size, and a name after its
+// length.
 Status hipModuleLoadData(const char** module, const char* bundle) {
   if (!std::string_view(bundle, 24).starts_with("__CLANG_OFFLOAD_BUNDLE__")) return kInvalid;
   const char* entry = bundle + 32;
   for (auto left = read<uint64_t>(bundle + 24); left > 0; --left) {
     const std::string_view target(entry + 24, read<uint64_t>(entry + 16));
-    if (target.ends_with("--" + gpus().at(selected))) return *module = bundle + read<uint64_t>(entry), kOk;
+    if (target.ends_with("--" + gpus().at(selected)))
+      return *module = bundle + read<uint64_t>(entry), kOk;
     entry += 24 + target.size();
   }
   return kNoCode;
@@ -143,12 +163,16 @@ Status hipModuleUnload(const char* /*module*/) { return kOk; }
 Status hipModuleGetFunction(KernelCall** function, const char* module, const char* name) {
   static std::map<const char*, KernelCall> functions;
   const auto header = read<Elf64_Ehdr>(module);
-  const auto section = [&](size_t i) { return read<Elf64_Shdr>(module + header.e_shoff + i * sizeof(Elf64_Shdr)); };
+  const auto section = [&](size_t i) {
+    return read<Elf64_Shdr>(module + header.e_shoff + i * sizeof(Elf64_Shdr));
+  };
   for (size_t i = 0; i < header.e_shnum; ++i) {
     const Elf64_Shdr table = section(i);
-    for (size_t at = 0; table.sh_type == SHT_DYNSYM && at < table.sh_size; at += sizeof(Elf64_Sym)) {
+    for (size_t at = 0; table.sh_type == SHT_DYNSYM && at < table.sh_size;
+         at += sizeof(Elf64_Sym)) {
       const auto symbol = read<Elf64_Sym>(module + table.sh_offset + at);
-      if (std::string(name) + ".kd" != module + section(table.sh_link).sh_offset + symbol.st_name) continue;
+      if (std::string(name) + ".kd" != module + section(table.sh_link).sh_offset + symbol.st_name)
+        continue;
       const Elf64_Shdr home = section(symbol.st_shndx);
       const char* descriptor = module + home.sh_offset + (symbol.st_value - home.sh_addr);
       return *function = &(functions[descriptor] = {module, descriptor, name}), kOk;
@@ -158,18 +182,22 @@ Status hipModuleGetFunction(KernelCall** function, const char* module, const cha
 }
 
 // A kernel's descriptor begins with the size of its static shared memory.
-Status hipModuleLaunchKernel(const KernelCall* function, unsigned x, unsigned y, unsigned z, unsigned threads,
-                             unsigned threads_y, unsigned threads_z, unsigned shared_bytes, Stream* stream, char** args,
-                             void** /*extra*/) {
-  if (x == 0 || y == 0 || z == 0 || threads == 0 || threads > 1024 || threads_y * threads_z != 1) return kInvalid;
+Status hipModuleLaunchKernel(const KernelCall* function, unsigned x, unsigned y, unsigned z,
+                             unsigned threads, unsigned threads_y, unsigned threads_z,
+                             unsigned shared_bytes, Stream* stream, char** args, void** /*extra*/) {
+  if (x == 0 || y == 0 || z == 0 || threads == 0 || threads > 1024 || threads_y * threads_z != 1)
+    return kInvalid;
   if (read<uint32_t>(function->descriptor) + shared_bytes > kSharedBytes) return kInvalid;
-  KernelCall call{function->code_object, function->descriptor, function->name, {x, y, z}, threads, shared_bytes};
+  KernelCall call{function->code_object, function->descriptor, function->name, {x, y, z}, threads,
+                  shared_bytes};
   if (emulate != nullptr) call.args.assign(args[0], args[0] + argument_bytes(call));
   stream->recording != nullptr ? stream->recording->push_back(call) : run(call, stream);
   return kOk;
 }
 
-Status hipStreamCreateWithFlags(Stream** stream, unsigned /*flags*/) { return *stream = new Stream, kOk; }
+Status hipStreamCreateWithFlags(Stream** stream, unsigned /*flags*/) {
+  return *stream = new Stream, kOk;
+}
 Status hipStreamDestroy(Stream* stream) { return delete stream, kOk; }
 
 Status hipStreamSynchronize(Stream* stream) {
@@ -183,19 +211,23 @@ Status hipMemsetAsync(void* to, int value, size_t bytes, Stream* /*stream*/) {
 
 Status hipMemcpyAsync(void* to, const void* from, size_t bytes, int direction, Stream* /*stream*/) {
   if (bytes == 0) return kOk;
-  if (direction != (on_device(to, bytes) ? 1 : 0) + (on_device(from, bytes) ? 2 : 0)) return kInvalid;
+  if (direction != (on_device(to, bytes) ? 1 : 0) + (on_device(from, bytes) ? 2 : 0))
+    return kInvalid;
   return std::memmove(to, from, bytes), kOk;
 }
 
-Status hipMemcpy2DAsync(char* to, size_t to_stride, const char* from, size_t from_stride, size_t bytes, size_t rows,
-                        int direction, Stream* stream) {
+Status hipMemcpy2DAsync(char* to, size_t to_stride, const char* from, size_t from_stride,
+                        size_t bytes, size_t rows, int direction, Stream* stream) {
   for (size_t i = 0; i < rows; ++i) {
-    if (hipMemcpyAsync(to + i * to_stride, from + i * from_stride, bytes, direction, stream) != kOk) return kInvalid;
+    if (hipMemcpyAsync(to + i * to_stride, from + i * from_stride, bytes, direction, stream) != kOk)
+      return kInvalid;
   }
   return kOk;
 }
 
-Status hipStreamBeginCapture(Stream* stream, int /*mode*/) { return stream->recording = new Calls, kOk; }
+Status hipStreamBeginCapture(Stream* stream, int /*mode*/) {
+  return stream->recording = new Calls, kOk;
+}
 Status hipStreamEndCapture(Stream* stream, Calls** graph) {
   return *graph = stream->recording, stream->recording = nullptr, kOk;
 }

@@ -1,4 +1,5 @@
-// Runs one prompt on the CPU in several ways, and fails, naming the way, unless each gives the same logits bit for bit.
+// Runs one prompt on the CPU in several ways, and fails, naming the way, unless each gives the same
+// logits bit for bit.
 //
 //   same_bits MODEL.gguf...
 
@@ -26,18 +27,24 @@ class Runner {
  public:
   Runner(const Model& model, int threads, int batch_rows)
       : backend_(open_device({.device = "cpu", .threads = threads})),
-        engine_(model, *backend_,
-                make_plan(model.graph, *backend_,
-                          {.context = 256, .sequences = 3, .cache_tokens = 2048, .batch_rows = batch_rows})) {}
+        engine_(
+            model, *backend_,
+            make_plan(
+                model.graph, *backend_,
+                {.context = 256, .sequences = 3, .cache_tokens = 2048, .batch_rows = batch_rows})) {
+  }
 
   void submit(std::vector<Token> tokens, Logits* logits = nullptr, Outcome* outcome = nullptr) {
-    Request request{.prompt = std::move(tokens), .max_tokens = 6, .ignore_end = true, .wants_logits = true};
+    Request request{
+        .prompt = std::move(tokens), .max_tokens = 6, .ignore_end = true, .wants_logits = true};
     request.sampling.temperature = 0;
     request.on_token = [logits](const TokenEvent& event) {
-      if (logits != nullptr) logits->insert(logits->end(), event.logits.begin(), event.logits.end());
+      if (logits != nullptr)
+        logits->insert(logits->end(), event.logits.begin(), event.logits.end());
     };
     request.on_finish = [outcome](Outcome finished) {
-      if (finished.reason == FinishReason::kFailed) throw Error(ErrorCode::kBadInput, finished.error);
+      if (finished.reason == FinishReason::kFailed)
+        throw Error(ErrorCode::kBadInput, finished.error);
       if (outcome != nullptr) *outcome = std::move(finished);
     };
     engine_.submit(std::move(request));
@@ -82,7 +89,8 @@ void check(const std::string& path) {
   chat.run(prompt(model, 70, 4));
   Outcome outcome;
   compare(chat.run(tokens, &outcome), "after a cached prefix");
-  require(outcome.cached_tokens >= 64, "only " + std::to_string(outcome.cached_tokens) + " tokens came from the cache");
+  require(outcome.cached_tokens >= 64,
+          "only " + std::to_string(outcome.cached_tokens) + " tokens came from the cache");
 }
 
 }  // namespace

@@ -1,11 +1,12 @@
-// scripted_server MODEL [--template FILE] [--config FILE]: the real server, engine and tokenizer on a device whose
-// output and faults a prompt can script.
+// scripted_server MODEL [--template FILE] [--config FILE]: the real server, engine and tokenizer on
+// a device whose output and faults a prompt can script.
 //
-// After position p it predicts the token at p - 7, so it repeats a prompt of eight tokens for ever. But where the text
-// holds "say:HEX;", it answers with the bytes of the last of those and ends its turn.
+// After position p it predicts the token at p - 7, so it repeats a prompt of eight tokens for ever.
+// But where the text holds "say:HEX;", it answers with the bytes of the last of those and ends its
+// turn.
 //
-// Each model of a configuration is MODEL again, and takes as many MiB of the budget as its `model` says. One whose
-// `model` is 0 fails to load.
+// Each model of a configuration is MODEL again, and takes as many MiB of the budget as its `model`
+// says. One whose `model` is 0 fails to load.
 
 #include <algorithm>
 #include <csignal>
@@ -24,7 +25,7 @@ using namespace onebit;
 using namespace std::chrono_literals;
 
 constexpr int kPeriod = 8;
-constexpr int kMostInChat = 200;  // a script that a constraint has broken would start again for ever
+constexpr int kMaxInChat = 200;  // a script that a constraint has broken would start again for ever
 // What a step does when it meets one of these tokens.
 constexpr Token kFault = 40000;
 constexpr Token kHang = 40001;
@@ -48,7 +49,8 @@ std::optional<Token> follow_script(const std::string& text, const Tokenizer& tok
     script += static_cast<char>(std::stoi(text.substr(at, 2), nullptr, 16));
   size_t said = script.size();
   while (!text.ends_with(std::string_view(script).substr(0, said))) --said;
-  return said == script.size() ? *tokenizer.eos() : tokenizer.encode(script.substr(said), {.parse_special = true})[0];
+  return said == script.size() ? *tokenizer.eos()
+                               : tokenizer.encode(script.substr(said), {.parse_special = true})[0];
 }
 
 class ScriptedExecutor final : public Executor {
@@ -56,20 +58,26 @@ class ScriptedExecutor final : public Executor {
   ScriptedExecutor(const Limits& limits, const Tokenizer& tokenizer)
       : cache_(limits.pages * kPageTokens), tokenizer_(tokenizer), width_(tokenizer.size()) {}
 
-  StepResult step(const Batch& batch) override {
+  void submit(const Batch& batch) override { batch_ = &batch; }
+
+  StepResult collect() override {
+    const Batch& batch = *batch_;
     for (const Token token : batch.tokens) act_on(token);
     std::this_thread::sleep_for(2ms);
     std::vector<Token> predictions;
     for (const Batch::Sequence& sequence : batch.sequences) {
       const auto slot = [&](int position) -> Token& {
-        return cache_[sequence.pages[position / kPageTokens] * kPageTokens + position % kPageTokens];
+        return cache_[sequence.pages[position / kPageTokens] * kPageTokens +
+                      position % kPageTokens];
       };
       for (int row = 0; row < sequence.rows; ++row) {
         const int position = sequence.first_position + row;
         slot(position) = batch.tokens[sequence.first_row + row];
-        predictions.push_back(slot(position) == kNotFinite ? -1 : slot(std::max(position + 1 - kPeriod, 0)));
+        predictions.push_back(
+            slot(position) == kNotFinite ? -1 : slot(std::max(position + 1 - kPeriod, 0)));
       }
-      if (predictions.back() < 0 || std::ranges::count(batch.output_rows, sequence.first_row + sequence.rows - 1) == 0)
+      if (predictions.back() < 0 ||
+          std::ranges::count(batch.output_rows, sequence.first_row + sequence.rows - 1) == 0)
         continue;
       std::string text;
       for (int position = 0; position < sequence.first_position + sequence.rows; ++position)
@@ -79,7 +87,8 @@ class ScriptedExecutor final : public Executor {
     likeliest_.clear();
     logits_.assign(batch.wants_logits ? batch.output_rows.size() * width_ : 0, 0);
     for (const int32_t row : batch.output_rows) {
-      if (batch.wants_logits && predictions[row] >= 0) logits_[likeliest_.size() * width_ + predictions[row]] = 100;
+      if (batch.wants_logits && predictions[row] >= 0)
+        logits_[likeliest_.size() * width_ + predictions[row]] = 100;
       likeliest_.push_back(predictions[row]);
     }
     return {likeliest_, logits_};
@@ -98,17 +107,20 @@ class ScriptedExecutor final : public Executor {
   int pauses_ = 0;
   std::vector<Token> likeliest_;
   std::vector<float> logits_;
+  const Batch* batch_ = nullptr;
 };
 
 class ScriptedBackend final : public Backend {
  public:
   explicit ScriptedBackend(const Tokenizer& tokenizer) : tokenizer_(tokenizer) {}
 
-  std::string device() const override { return "scripted"; }
-  std::string description() const override { return {}; }
-  int preferred_rows() const override { return 64; }
-  Support supports(const Program& /*program*/, const Op& /*op*/) const override { return {true, {}}; }
-  MemoryNeeds needs(const Program& /*program*/, const Limits& /*limits*/) const override { return {}; }
+  DeviceInfo info() const override { return {.name = "scripted", .preferred_rows = 64}; }
+  Support supports(const Program& /*program*/, const Op& /*op*/) const override {
+    return {true, {}};
+  }
+  MemoryNeeds needs(const Program& /*program*/, const Limits& /*limits*/) const override {
+    return {};
+  }
   std::unique_ptr<Executor> load(const Program& /*program*/, const Limits& limits) override {
     return std::make_unique<ScriptedExecutor>(limits, tokenizer_);
   }
@@ -120,16 +132,21 @@ class ScriptedBackend final : public Backend {
 };
 
 void serve(const std::string& path, std::map<std::string, std::string> flags) {
-  server::Config config = flags.contains("--config") ? server::read_config(flags["--config"]) : server::Config();
-  if (config.models.empty()) config.models.push_back({.name = "scripted", .model = "1", .preload = true});
-  const server::ServerOptions options{
-      .http = {.port = 0, .heartbeat = 0.2}, .queue = 2, .stall_seconds = 1, .manager = config.manager};
+  server::Config config =
+      flags.contains("--config") ? server::read_config(flags["--config"]) : server::Config();
+  if (config.models.empty())
+    config.models.push_back({.name = "scripted", .model = "1", .preload = true});
+  const server::ServerOptions options{.http = {.port = 0, .heartbeat = 0.2},
+                                      .queue = 2,
+                                      .stall_seconds = 1,
+                                      .manager = config.manager};
   server::Server server(options);
   const Model model = make_model(open_model_file(path));
   ScriptedBackend backend(model.tokenizer);
   const Plan plan = make_plan(model.graph, backend, {.context = 1 << 16, .sequences = 2});
   server::Service service = server::make_service(
-      {.defaults = {.max_tokens = flags.contains("--template") ? std::optional(kMostInChat) : std::nullopt,
+      {.defaults = {.max_tokens =
+                        flags.contains("--template") ? std::optional(kMaxInChat) : std::nullopt,
                     .sampling = {.temperature = 0}},
        .template_source = flags.contains("--template") ? read_text_file(flags["--template"]) : ""},
       model);
@@ -139,7 +156,7 @@ void serve(const std::string& path, std::map<std::string, std::string> flags) {
     service.options.name = entry.name;
     service.options.aliases = entry.aliases;
     const size_t bytes = std::stoul(entry.model) << 20;
-    server::Hosted& hosted = models.add(service, {entry.name, bytes}, [&, bytes] {
+    server::HostedModel& hosted = models.add(service, {entry.name, bytes}, [&, bytes] {
       if (bytes == 0) fail(ErrorCode::kDevice, "the scripted device has no room");
       auto engine = std::make_unique<Engine>(model, backend, plan);
       engine->limit_mixed_steps(16);
@@ -149,7 +166,9 @@ void serve(const std::string& path, std::map<std::string, std::string> flags) {
   }
   running_server = &server;
   std::signal(SIGUSR1, [](int) { ++resumptions; });
-  std::signal(SIGTERM, [](int) { running_server.load()->request_stop(); });  // NOLINT(bugprone-signal-handler)
+  std::signal(SIGTERM, [](int) {
+    running_server.load()->request_stop();
+  });  // NOLINT(bugprone-signal-handler)
   server.run(models);
 }
 

@@ -1,6 +1,8 @@
-// Answers each line of JSON on standard input with one on standard output: {text, ...} or {error, unsupported}.
-//   template_driver         {source or file, variables, now} renders a template, and adds `untrusted`
-//   template_driver FOLDER  {messages, tools?, kwargs?, source?, add_generation_prompt} makes a prompt with the
+// Answers each line of JSON on standard input with one on standard output: {text, ...} or {error,
+// unsupported}.
+//   template_driver         {source or file, variables, now} renders a template, and adds
+//   `untrusted` template_driver FOLDER  {messages, tools?, kwargs?, source?, add_generation_prompt}
+//   makes a prompt with the
 //                           tokenizer in a Hugging Face folder, and adds `tokens`
 
 #include <iostream>
@@ -24,19 +26,21 @@ Json render(const Json& request) {
   for (const auto& [name, value] : request["variables"].get_ref<const Json::object_t&>()) {
     variables.push_back({name, &value, name.ends_with("_token")});
   }
-  const jinja::Rendered rendered = parsed.render(variables, {.now = request["now"].get<std::time_t>()});
+  const jinja::Rendered rendered =
+      parsed.render(variables, {.now = request["now"].get<std::time_t>()});
   Json ranges = Json::array();
   for (const jinja::Range& range : rendered.untrusted) ranges.push_back({range.begin, range.end});
   return {{"text", rendered.text}, {"untrusted", ranges}};
 }
 
 Json prompt(const Json& request, const Metadata& metadata, const Tokenizer& tokenizer) {
-  const ChatTemplate chat = request.contains("source")
-                                ? ChatTemplate::from_source(request["source"].get<std::string>(), tokenizer)
-                                : ChatTemplate::from_metadata(metadata, tokenizer);
+  const ChatTemplate chat =
+      request.contains("source")
+          ? ChatTemplate::from_source(request["source"].get<std::string>(), tokenizer)
+          : ChatTemplate::from_metadata(metadata, tokenizer);
   const ChatOptions options{.add_generation_prompt = request["add_generation_prompt"]};
-  const Prompt result =
-      chat.apply(request["messages"], request.value("tools", Json()), request.value("kwargs", Json()), options);
+  const Prompt result = chat.apply(request["messages"], request.value("tools", Json()),
+                                   request.value("kwargs", Json()), options);
   return {{"text", result.text}, {"tokens", result.tokens}};
 }
 

@@ -1,4 +1,5 @@
-// Times the steps that check a draft against plain ones. Each row has its logits and its own recurrent state kept.
+// Times the steps that check a draft against plain ones. Each row has its logits and its own
+// recurrent state kept.
 //
 //   time_steps MODEL.gguf DEVICE ROWS...
 
@@ -15,21 +16,28 @@ namespace {
 
 using namespace onebit;
 
-constexpr int kMostRows = 32;
+constexpr int kMaxRows = 32;
 constexpr int kSteps = 64;
 
 // The median, over steps at the positions from 0 to twice their count.
 double microseconds(Executor& executor, int rows, bool recurrent) {
-  std::vector<int32_t> ids(kMostRows);
+  std::vector<int32_t> ids(kMaxRows);
   std::iota(ids.begin(), ids.end(), 0);
   const std::vector<int32_t> first(ids.begin(), ids.begin() + rows);
   std::vector<double> times;
   for (int step = 0; step < kSteps; ++step) {
-    const Batch::Sequence sequence{
-        0, rows, 2 * step, ids, ids, step == 0 ? -1 : 0, std::span(ids).first(recurrent ? rows : 0)};
+    const Batch::Sequence sequence{0,
+                                   rows,
+                                   2 * step,
+                                   ids,
+                                   ids,
+                                   step == 0 ? -1 : 0,
+                                   std::span(ids).first(recurrent ? rows : 0)};
     const auto start = std::chrono::steady_clock::now();
-    executor.step({first, {sequence}, first, false});
-    times.push_back(std::chrono::duration<double, std::micro>(std::chrono::steady_clock::now() - start).count());
+    executor.run({first, {sequence}, first, false});
+    times.push_back(
+        std::chrono::duration<double, std::micro>(std::chrono::steady_clock::now() - start)
+            .count());
   }
   std::ranges::sort(times);
   return times[kSteps / 2];
@@ -42,12 +50,12 @@ int main(int argc, char** argv) try {
   const Model model = make_model(open_model_file(argv[1]));
   const Program& program = model.graph.program;
   const auto backend = open_device({.device = argv[2]});
-  const auto executor = backend->load(
-      program, {kMostRows, kMostRows, 1, kMostRows * kPageTokens, kMostRows, CacheType::kF16, kMostRows, kMostRows});
+  const auto executor = backend->load(program, {kMaxRows, kMaxRows, 1, kMaxRows * kPageTokens,
+                                                kMaxRows, KvCacheType::kF16, kMaxRows, kMaxRows});
   const double plain = microseconds(*executor, 1, !program.states.empty());
   std::cout << "1 row: " << plain << " us\n";
   for (int i = 3; i < argc; ++i) {
-    const int rows = std::clamp(std::stoi(argv[i]), 1, kMostRows);
+    const int rows = std::clamp(std::stoi(argv[i]), 1, kMaxRows);
     const double time = microseconds(*executor, rows, !program.states.empty());
     std::cout << rows << " rows: " << time << " us, " << time / plain << " plain steps\n";
   }

@@ -1,5 +1,6 @@
-// tokenizer_driver MODEL [TOKENIZER_JSON]: answers each line of JSON on standard input with one on standard output.
-// MODEL is a GGUF, a Hugging Face folder, or "-" for none. Text travels as hexadecimal, so that any bytes can.
+// tokenizer_driver MODEL [TOKENIZER_JSON]: answers each line of JSON on standard input with one on
+// standard output. MODEL is a GGUF, a Hugging Face folder, or "-" for none. Text travels as
+// hexadecimal, so that any bytes can.
 
 #include <filesystem>
 #include <iostream>
@@ -25,7 +26,8 @@ std::string to_hex(std::string_view bytes) {
 
 std::string from_hex(const std::string& hex) {
   std::string bytes;
-  for (size_t i = 0; i < hex.size(); i += 2) bytes += static_cast<char>(kHex.find(hex[i]) << 4 | kHex.find(hex[i + 1]));
+  for (size_t i = 0; i < hex.size(); i += 2)
+    bytes += static_cast<char>(kHex.find(hex[i]) << 4 | kHex.find(hex[i + 1]));
   return bytes;
 }
 
@@ -41,7 +43,8 @@ Json describe(const Metadata& metadata) {
 Json split(const Json& request) {
   const Splitter splitter(find_pre_tokenizer(request["pre"].get<std::string>())->steps);
   std::vector<size_t> sizes;
-  splitter.split(from_hex(request["split"]), [&](std::string_view word) { sizes.push_back(word.size()); });
+  splitter.split(from_hex(request["split"]),
+                 [&](std::string_view word) { sizes.push_back(word.size()); });
   return sizes;
 }
 
@@ -49,10 +52,12 @@ Json encode(const Tokenizer& tokenizer, const Json& request) {
   const std::string text = from_hex(request["encode"]);
   const bool add_bos = request.value("add_bos", false);
   std::vector<TextRange> ranges;
-  for (const Json& range : request.value("ranges", Json::array())) ranges.push_back({range[0], range[1]});
-  const std::vector<Token> tokens = request.contains("ranges")
-                                        ? tokenizer.encode_prompt(text, ranges, add_bos)
-                                        : tokenizer.encode(text, {add_bos, request.value("parse_special", true)});
+  for (const Json& range : request.value("ranges", Json::array()))
+    ranges.push_back({range[0], range[1]});
+  const std::vector<Token> tokens =
+      request.contains("ranges")
+          ? tokenizer.encode_prompt(text, ranges, add_bos)
+          : tokenizer.encode(text, {add_bos, request.value("parse_special", true)});
   return {{"ids", tokens}, {"decoded", to_hex(tokenizer.decode(tokens))}};
 }
 

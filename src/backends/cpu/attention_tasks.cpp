@@ -7,11 +7,14 @@
 namespace onebit::cpu {
 namespace {
 
-int group_size(const Frame& frame, const Attention& op) { return op.heads / frame.program.caches[op.cache].kv_heads; }
+int group_size(const Frame& frame, const Attention& op) {
+  return op.heads / frame.program.caches[op.cache].kv_heads;
+}
 
 // Fewer than a tile could hold when that is the only way to give every thread some work.
 int tile_queries(const Frame& frame, const Attention& op) {
-  return std::clamp(frame.count(Rows::kTokens) * op.heads / frame.threads, 1, AttentionTile::kMaxQueries);
+  return std::clamp(frame.count(Rows::kTokens) * op.heads / frame.threads, 1,
+                    AttentionTile::kMaxQueries);
 }
 
 int query_tiles(const Frame& frame, const Attention& op, const Batch::Sequence& sequence) {
@@ -22,16 +25,18 @@ int query_tiles(const Frame& frame, const Attention& op, const Batch::Sequence& 
 
 int count_tasks(const Frame& frame, const Attention& op) {
   int tiles = 0;
-  for (const Batch::Sequence& sequence : frame.batch->sequences) tiles += query_tiles(frame, op, sequence);
+  for (const Batch::Sequence& sequence : frame.batch->sequences)
+    tiles += query_tiles(frame, op, sequence);
   return tiles * frame.program.caches[op.cache].kv_heads;
 }
 
 void run_task(Frame& frame, const Attention& op, Task task) {
-  const PagedCache& cache = frame.program.caches[op.cache];
+  const KvCache& cache = frame.program.caches[op.cache];
   const Batch::Sequence* sequence = frame.batch->sequences.data();
   int index = task.index;
   int tiles = query_tiles(frame, op, *sequence);
-  for (; index >= tiles * cache.kv_heads; tiles = query_tiles(frame, op, *++sequence)) index -= tiles * cache.kv_heads;
+  for (; index >= tiles * cache.kv_heads; tiles = query_tiles(frame, op, *++sequence))
+    index -= tiles * cache.kv_heads;
   const int kv_head = index / tiles;
   const int first = index % tiles * tile_queries(frame, op);
   const int group = group_size(frame, op);
@@ -50,7 +55,8 @@ void run_task(Frame& frame, const Attention& op, Task task) {
     const int head = kv_head * group + (first + i) % group;
     tile.queries[i] = frame.floats(op.queries, row) + head * cache.head_size;
     tile.outputs[i] = frame.floats(op.out, row) + head * cache.value_size();
-    tile.ends[i] = op.causal ? frame.places[row].position + 1 : sequence->first_position + sequence->rows;
+    tile.ends[i] =
+        op.causal ? frame.places[row].position + 1 : sequence->first_position + sequence->rows;
     tile.starts[i] = cache.window != 0 ? std::max(0, tile.ends[i] - cache.window) : 0;
   }
   frame.pages.kernels().attend(tile);

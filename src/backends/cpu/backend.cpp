@@ -4,11 +4,11 @@
 #include <chrono>
 #include <cstring>
 
+#include "backends/cpu/executor.h"
+#include "backends/cpu/isa_dispatch.h"
 #include "base/fail.h"
 #include "base/log.h"
 #include "base/memory.h"
-#include "backends/cpu/isa_dispatch.h"
-#include "backends/cpu/executor.h"
 
 namespace onebit::cpu {
 namespace {
@@ -16,14 +16,15 @@ namespace {
 const Kernels& choose_kernels(const std::string& isa) {
   const std::vector<const Kernels*> usable = usable_kernels();
   if (isa.empty() && usable.size() == 1)
-    log_warning("there are no tuned kernels for this processor, so the slow reference kernels will run");
+    log_warning(
+        "there are no tuned kernels for this processor, so the slow reference kernels will run");
   std::string names;
   for (const Kernels* kernels : usable) {
     if (isa.empty() || isa == kernels->name) return *kernels;
     names += fmt::format("{}{}", names.empty() ? "" : ", ", kernels->name);
   }
-  fail(ErrorCode::kUnsupported, "instruction set '{}' is not available here; the choices are {}", printable(isa),
-       names);
+  fail(ErrorCode::kUnsupported, "instruction set '{}' is not available here; the choices are {}",
+       printable(isa), names);
 }
 
 class CpuBackend final : public Backend {
@@ -32,26 +33,34 @@ class CpuBackend final : public Backend {
       : pool_(options.threads > 0 ? options.threads : default_thread_count()),
         machine_{choose_kernels(options.isa), pool_, options.fuse} {}
 
-  std::string device() const override { return "cpu"; }
-  std::string description() const override {
-    return fmt::format("{} kernels, {} thread{}", machine_.kernels.name, pool_.size(), pool_.size() == 1 ? "" : "s");
+  DeviceInfo info() const override {
+    const int threads = pool_.size();
+    return {.kind = DeviceKind::kCpu,
+            .name = "cpu",
+            .description = fmt::format("{} kernels, {} thread{}", machine_.kernels.name, threads,
+                                       threads == 1 ? "" : "s"),
+            .preferred_rows = kTileTokens * (threads <= 8 ? 2 : 4),
+            .batch_invariant = true};
   }
-  int preferred_rows() const override { return kTileTokens * (pool_.size() <= 8 ? 2 : 4); }
 
   Support supports(const Program& program, const Op& op) const override {
     const Kernels& kernels = machine_.kernels;
     if (const auto* linear = std::get_if<Linear>(&op)) {
       return {true,
-              fmt::format("{}: {}", kernels.name, kernels.product(program.weights[linear->weight]->matrix.type)->name)};
+              fmt::format("{}: {}", kernels.name,
+                          kernels.product(program.weights[linear->weight]->matrix.type)->name)};
     }
-    const bool tuned = std::holds_alternative<Attention>(op) || std::holds_alternative<CacheWrite>(op) ||
+    const bool tuned = std::holds_alternative<Attention>(op) ||
+                       std::holds_alternative<CacheWrite>(op) ||
                        std::holds_alternative<GatedActivation>(op);
     return {true, tuned ? kernels.name : "portable"};
   }
-  bool supports_cache(CacheType type) const override { return machine_.kernels.cache(type) != nullptr; }
+  bool supports_cache(KvCacheType type) const override {
+    return machine_.kernels.cache(type) != nullptr;
+  }
 
-  size_t least_expert_bytes(const Program& program) const override {
-    return cpu::least_expert_bytes(program, machine_);
+  size_t min_expert_bytes(const Program& program) const override {
+    return cpu::min_expert_bytes(program, machine_);
   }
 
   MemoryNeeds needs(const Program& program, const Limits& limits) const override {
@@ -66,7 +75,9 @@ class CpuBackend final : public Backend {
     constexpr size_t kPiece = 1 << 20;
     const int tasks[] = {static_cast<int>(ceil_div(bytes, kPiece))};
     const HostBuffer buffer(tasks[0] * kPiece);
-    pool_.run(tasks, [&](int, int task, int) { std::memset(buffer.data() + task * kPiece, task | 1, kPiece); });
+    pool_.run(tasks, [&](int, int task, int) {
+      std::memset(buffer.data() + task * kPiece, task | 1, kPiece);
+    });
     std::vector<uint64_t> checksums(tasks[0]);
     std::vector<double> seconds(9);
     for (double& taken : seconds) {
@@ -93,6 +104,8 @@ std::vector<std::string> usable_isas() {
   return names;
 }
 
-std::unique_ptr<Backend> make_backend(const Options& options) { return std::make_unique<CpuBackend>(options); }
+std::unique_ptr<Backend> make_backend(const Options& options) {
+  return std::make_unique<CpuBackend>(options);
+}
 
 }  // namespace onebit::cpu

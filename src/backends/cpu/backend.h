@@ -12,8 +12,8 @@ struct Options {
   bool fuse = true;
 };
 
-// The instruction sets that this build and this processor share, best first. The last is "reference", which decodes
-// weights exactly, rounds no activations and keeps its cache in floats.
+// The instruction sets that this build and this processor share, best first. The last is
+// "reference", which decodes weights exactly, rounds no activations and keeps its cache in floats.
 std::vector<std::string> usable_isas();
 
 std::unique_ptr<Backend> make_backend(const Options& options);

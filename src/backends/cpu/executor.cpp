@@ -10,14 +10,16 @@ namespace {
 
 size_t workspace_float_bytes(const Program& program, const Limits& limits) {
   size_t floats = 0;
-  for (const Value& value : program.values) floats = std::max<size_t>(floats, 2 * kTileSums + value.width);
+  for (const Value& value : program.values)
+    floats = std::max<size_t>(floats, 2 * kTileSums + value.width);
   for (const Node& node : program.nodes) {
     floats = std::max(floats, recurrent_work_floats(node.op));
     for (const MatrixUse& use : op_matrices(node.op)) {
-      floats = std::max<size_t>(floats, 2 * kTileSums + program.weights[use.weight]->matrix.columns);
+      floats =
+          std::max<size_t>(floats, 2 * kTileSums + program.weights[use.weight]->matrix.columns);
     }
   }
-  for (const PagedCache& cache : program.caches) {
+  for (const KvCache& cache : program.caches) {
     floats = std::max(floats, AttentionTile::work_floats(limits.context, cache.head_size));
   }
   return round_up<size_t>(sizeof(float) * floats, 64);
@@ -44,7 +46,8 @@ Parts make_parts(const Program& program, const Limits& limits, const Machine& ma
     parts.arena_bytes = std::max(parts.arena_bytes, part.schedule.arena_bytes);
     parts.workspace_bytes =
         std::max(parts.workspace_bytes,
-                 round_up<size_t>(workspace_float_bytes(program, limits) + part.schedule.prepared_bytes, 4096));
+                 round_up<size_t>(
+                     workspace_float_bytes(program, limits) + part.schedule.prepared_bytes, 4096));
   }
   return parts;
 }
@@ -66,24 +69,28 @@ class CpuExecutor final : public Executor {
         pages_(program, limits, machine.kernels),
         arena_(parts_.arena_bytes),
         work_(parts_.workspace_bytes * pool_.size()) {
-    if (limits.expert_bytes > 0) streamed_ = make_expert_cache(program, machine.kernels, weights_, limits.expert_bytes);
+    if (limits.expert_bytes > 0)
+      streamed_ = make_expert_cache(program, machine.kernels, weights_, limits.expert_bytes);
     for (int thread = 0; thread < pool_.size(); ++thread) {
       uint8_t* start = work_.data() + parts_.workspace_bytes * thread;
-      workspaces_.push_back({reinterpret_cast<float*>(start), start + workspace_float_bytes(program, limits)});
+      workspaces_.push_back(
+          {reinterpret_cast<float*>(start), start + workspace_float_bytes(program, limits)});
     }
     for (const Part& part : parts_.list) {
-      Frame& frame = frames_.emplace_back(Frame{part.program, machine.kernels, weights_, part.schedule, pages_,
-                                                arena_.data(), pool_.size(), streamed_.get()});
+      Frame& frame =
+          frames_.emplace_back(Frame{part.program, machine.kernels, weights_, part.schedule, pages_,
+                                     arena_.data(), pool_.size(), streamed_.get()});
       frame.places.resize(limits.rows);
       frame.likeliest.resize(std::max(limits.outputs, pool_.size()));
-      frame.routes.ranks.resize(static_cast<size_t>(limits.rows) * kMostExpertsUsed);
-      frame.routes.groups.reserve(kMostExperts + frame.routes.ranks.size() / kTileTokens);
-      frame.routes.starts.reserve(kMostExperts);
-      for (int thread = 0; thread < pool_.size(); ++thread) frame.lookaheads.push_back(plan_lookahead(frame, thread));
+      frame.routes.ranks.resize(static_cast<size_t>(limits.rows) * kMaxExpertsUsed);
+      frame.routes.groups.reserve(kMaxExperts + frame.routes.ranks.size() / kTileTokens);
+      frame.routes.starts.reserve(kMaxExperts);
+      for (int thread = 0; thread < pool_.size(); ++thread)
+        frame.lookaheads.push_back(plan_lookahead(frame, thread));
     }
   }
 
-  StepResult step(const Batch& batch) override {
+  void submit(const Batch& batch) override {
     Frame& frame = frames_[batch.drafting ? 1 : 0];
     frame.batch = &batch;
     for (const Batch::Sequence& sequence : batch.sequences) {
@@ -92,7 +99,8 @@ class CpuExecutor final : public Executor {
     }
     tasks_.clear();
     for (const Stage& each : frame.schedule.stages) {
-      tasks_.push_back(std::visit([&](const auto& stage) { return count_tasks(frame, stage); }, each));
+      tasks_.push_back(
+          std::visit([&](const auto& stage) { return count_tasks(frame, stage); }, each));
     }
     for (int thread = 0; thread < pool_.size(); ++thread) {
       workspaces_[thread].prepared_for = kNone;
@@ -104,32 +112,44 @@ class CpuExecutor final : public Executor {
         [this, &frame](int index, int task, int thread) {
           const Stage& each = frame.schedule.stages[index];
           if (fills_the_cache(frame, each)) frame.lookaheads[thread].forget();
-          std::visit([&](const auto& stage) { run_task(frame, stage, {index, task, workspaces_[thread]}); }, each);
+          std::visit(
+              [&](const auto& stage) {
+                run_task(frame, stage, {index, task, workspaces_[thread]});
+              },
+              each);
         },
         [&frame](int index, int thread) {
-          return frame.count(Rows::kTokens) <= kMostTokensForStrips && frame.lookaheads[thread].ask_after(index);
+          return frame.count(Rows::kTokens) <= kMaxTokensForStrips &&
+                 frame.lookaheads[thread].ask_after(index);
         });
     if (streamed_) streamed_->check();
     finish_choosing(frame);
     const size_t outputs = batch.output_rows.size();
     const ValueId logits = frame.program.logits;
-    return {{frame.likeliest.data(), outputs}, {frame.floats(logits, 0), outputs * frame.width(logits)}};
+    result_ = {{frame.likeliest.data(), outputs},
+               {frame.floats(logits, 0), outputs * frame.width(logits)}};
   }
 
-  StreamCounts stream_counts() const override { return streamed_ ? streamed_->counts() : StreamCounts{}; }
+  StepResult collect() override { return result_; }
+
+  StreamCounts stream_counts() const override {
+    return streamed_ ? streamed_->counts() : StreamCounts{};
+  }
 
   void read_page(CacheId id, int32_t page, uint16_t* halves) override {
-    const PagedCache& cache = program_.caches[id];
-    for (int head = 0; head < cache.kv_heads; ++head, halves += page_halves(cache) / cache.kv_heads) {
-      pages_.kernels().read_page(pages_.head(id, head, page), cache.head_size, cache.latent == 0, halves,
-                                 workspaces_[0].floats);
+    const KvCache& cache = program_.caches[id];
+    for (int head = 0; head < cache.kv_heads;
+         ++head, halves += page_fp16_count(cache) / cache.kv_heads) {
+      pages_.kernels().read_page(pages_.head(id, head, page), cache.head_size, cache.latent == 0,
+                                 halves, workspaces_[0].floats);
     }
   }
   void write_page(CacheId id, int32_t page, const uint16_t* halves) override {
-    const PagedCache& cache = program_.caches[id];
-    for (int head = 0; head < cache.kv_heads; ++head, halves += page_halves(cache) / cache.kv_heads) {
-      pages_.kernels().write_page(halves, cache.head_size, cache.latent == 0, pages_.head(id, head, page),
-                                  workspaces_[0].floats);
+    const KvCache& cache = program_.caches[id];
+    for (int head = 0; head < cache.kv_heads;
+         ++head, halves += page_fp16_count(cache) / cache.kv_heads) {
+      pages_.kernels().write_page(halves, cache.head_size, cache.latent == 0,
+                                  pages_.head(id, head, page), workspaces_[0].floats);
     }
   }
   void read_state(StateId id, int32_t slot, float* floats) override {
@@ -151,24 +171,28 @@ class CpuExecutor final : public Executor {
   std::vector<Frame> frames_;  // for each part
   std::vector<Workspace> workspaces_;
   std::vector<int> tasks_;  // for each stage
+  StepResult result_;
 };
 
 }  // namespace
 
 MemoryNeeds executor_needs(const Program& program, const Limits& limits, const Machine& machine) {
   const Parts parts = make_parts(program, limits, machine, false);
-  return {.weights = Weights::bytes(program, machine.kernels, limits.expert_bytes > 0) + limits.expert_bytes,
+  return {.weights = Weights::bytes(program, machine.kernels, limits.expert_bytes > 0) +
+                     limits.expert_bytes,
           .cache = Pages::bytes(program, limits, machine.kernels),
           .scratch = parts.arena_bytes + parts.workspace_bytes * machine.pool.size()};
 }
 
-size_t least_expert_bytes(const Program& program, const Machine& machine) {
-  if (os::kMapsAreCopies) return 0;                                   // a browser has no disk to stream from
-  const size_t entry = expert_entry_bytes(program, machine.kernels);  // 0 also for kernels that pack nothing
-  return entry == 0 ? 0 : ExpertCache::least_bytes(program, entry);
+size_t min_expert_bytes(const Program& program, const Machine& machine) {
+  if (os::kMapsAreCopies) return 0;  // a browser has no disk to stream from
+  const size_t entry =
+      expert_entry_bytes(program, machine.kernels);  // 0 also for kernels that pack nothing
+  return entry == 0 ? 0 : ExpertCache::min_bytes(program, entry);
 }
 
-std::unique_ptr<Executor> make_executor(const Program& program, const Limits& limits, const Machine& machine) {
+std::unique_ptr<Executor> make_executor(const Program& program, const Limits& limits,
+                                        const Machine& machine) {
   return std::make_unique<CpuExecutor>(program, limits, machine);
 }
 

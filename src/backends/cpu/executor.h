@@ -13,7 +13,8 @@ struct Machine {
 };
 
 MemoryNeeds executor_needs(const Program& program, const Limits& limits, const Machine& machine);
-size_t least_expert_bytes(const Program& program, const Machine& machine);
-std::unique_ptr<Executor> make_executor(const Program& program, const Limits& limits, const Machine& machine);
+size_t min_expert_bytes(const Program& program, const Machine& machine);
+std::unique_ptr<Executor> make_executor(const Program& program, const Limits& limits,
+                                        const Machine& machine);
 
 }  // namespace onebit::cpu

@@ -14,8 +14,9 @@ int rows_in(const Frame& frame, const ExpertStage& stage) {
   return frame.count(frame.program.values[stage.op.in].rows);
 }
 
-// Tasks are counted before the routes are known, so those of groups that do not come about do nothing.
-int most_groups(const Frame& frame, const ExpertStage& stage) {
+// Tasks are counted before the routes are known, so those of groups that do not come about do
+// nothing.
+int max_groups(const Frame& frame, const ExpertStage& stage) {
   const int routes = rows_in(frame, stage) * used(frame, stage);
   return std::min(routes, stage.op.experts + routes / kTileTokens);
 }
@@ -48,29 +49,33 @@ void sort_routes(Frame& frame, const ExpertStage& stage) {
     sorted.count += count;
   }
   for (int route = 0; route < routes; ++route) {
-    sorted.ranks[route] = expert_of(route) < stage.op.experts ? sorted.starts[expert_of(route)]++ : kNone;
+    sorted.ranks[route] =
+        expert_of(route) < stage.op.experts ? sorted.starts[expert_of(route)]++ : kNone;
   }
 }
 
-// Each thread starts at its own share of the groups. So that all have work while the disk is read, the groups are dealt
-// out to the shares in turn, those that are in memory first.
+// Each thread starts at its own share of the groups. So that all have work while the disk is read,
+// the groups are dealt out to the shares in turn, those that are in memory first.
 void fetch_experts(Frame& frame, const ExpertStage& stage) {
   SortedRoutes& sorted = frame.routes;
   sorted.experts.clear();
   for (const SortedRoutes::Group& group : sorted.groups) {
-    if (sorted.experts.empty() || sorted.experts.back() != group.expert) sorted.experts.push_back(group.expert);
+    if (sorted.experts.empty() || sorted.experts.back() != group.expert)
+      sorted.experts.push_back(group.expert);
   }
   frame.streamed->fetch(stage.op, sorted.experts, sorted.entries);
   std::vector<SortedRoutes::Group> by_arrival;
   std::vector<SortedRoutes::Group> missing;
   for (SortedRoutes::Group group : sorted.groups) {
-    group.entry = sorted.entries[std::ranges::lower_bound(sorted.experts, group.expert) - sorted.experts.begin()];
+    group.entry = sorted.entries[std::ranges::lower_bound(sorted.experts, group.expert) -
+                                 sorted.experts.begin()];
     (group.entry->ready ? by_arrival : missing).push_back(group);
   }
   by_arrival.insert(by_arrival.end(), missing.begin(), missing.end());
   sorted.groups.clear();
   for (int share = 0; share < frame.threads; ++share) {
-    for (size_t i = share; i < by_arrival.size(); i += frame.threads) sorted.groups.push_back(by_arrival[i]);
+    for (size_t i = share; i < by_arrival.size(); i += frame.threads)
+      sorted.groups.push_back(by_arrival[i]);
   }
 }
 
@@ -102,22 +107,26 @@ void multiply(const Frame& frame, const ExpertStage& stage, Task task) {
   float* work = sums + 2 * kTileSums;
   const int expert = group.entry != nullptr ? 0 : group.expert;  // an entry holds just the one
   const auto product = [&](WeightId id, int part, const Form& form, float* out) {
-    const uint8_t* strips =
-        group.entry != nullptr ? group.entry->wait() + offset_in_entry(frame.weights, stage.op, id) : nullptr;
-    frame.weights[id].multiply({part, first_row, rows, strips},
-                               {frame.bytes(form.buffer, group.first), frame.stride(form.buffer), group.count}, 1,
-                               nullptr, out, work);
+    const uint8_t* strips = group.entry != nullptr
+                                ? group.entry->wait() + offset_in_entry(frame.weights, stage.op, id)
+                                : nullptr;
+    frame.weights[id].multiply(
+        {part, first_row, rows, strips},
+        {frame.bytes(form.buffer, group.first), frame.stride(form.buffer), group.count}, 1, nullptr,
+        out, work);
   };
   const Experts& op = stage.op;
   if (stage.phase == Phase::kDown) {
     product(op.down, expert, stage.inner_input, sums);
     for (int i = 0; i < group.count; ++i)
-      std::copy_n(sums + i * kTileRows, rows, frame.floats(stage.results, group.first + i) + first_row);
+      std::copy_n(sums + i * kTileRows, rows,
+                  frame.floats(stage.results, group.first + i) + first_row);
     return;
   }
   const bool joined = op.up == kNone;
   product(op.gate, joined ? 2 * expert : expert, stage.inputs.front(), sums);
-  product(joined ? op.gate : op.up, joined ? 2 * expert + 1 : expert, stage.inputs.back(), sums + kTileSums);
+  product(joined ? op.gate : op.up, joined ? 2 * expert + 1 : expert, stage.inputs.back(),
+          sums + kTileSums);
   for (int i = 0; i < group.count; ++i) {
     const float* gate = sums + i * kTileRows;
     frame.kernels.gated(op.activation, gate, gate + kTileSums, rows,
@@ -136,7 +145,7 @@ int count_tasks(const Frame& frame, const ExpertStage& stage) {
     case Phase::kUp:
     case Phase::kDown: break;
   }
-  return most_groups(frame, stage) * row_tiles(frame, stage);
+  return max_groups(frame, stage) * row_tiles(frame, stage);
 }
 
 void run_task(Frame& frame, const ExpertStage& stage, Task task) {

@@ -1,28 +1,30 @@
 #pragma once
 
-// What the tasks of a step share, and the tasks of each kind of stage. Tasks of one stage write disjoint memory.
+// What the tasks of a step share, and the tasks of each kind of stage. Tasks of one stage write
+// disjoint memory.
 
 #include <vector>
 
-#include "backends/cpu/prefetcher.h"
 #include "backends/cpu/kv_cache.h"
+#include "backends/cpu/prefetcher.h"
 #include "backends/cpu/schedule.h"
 #include "backends/cpu/streamed_experts.h"
 
 namespace onebit::cpu {
 
 constexpr int kTileSums = kTileRows * kTileTokens;
-constexpr int kMostTokensForStrips = 4;  // up to which a task of a product is one strip
+constexpr int kMaxTokensForStrips = 4;  // up to which a task of a product is one strip
 
 // One thread's own memory.
 struct alignas(64) Workspace {
-  float* floats;             // two tiles of sums and then a row, or what attention or a recurrence needs
-  uint8_t* prepared;         // inputs of products that a task prepares for itself
+  float* floats;      // two tiles of sums and then a row, or what attention or a recurrence needs
+  uint8_t* prepared;  // inputs of products that a task prepares for itself
   int prepared_for = kNone;  // the stage whose single row they hold
   Lookahead* lookahead = nullptr;
 };
 
-// The routes of the layer in hand, sorted by expert. A route's rank in this order is its row in the experts' buffers.
+// The routes of the layer in hand, sorted by expert. A route's rank in this order is its row in the
+// experts' buffers.
 struct SortedRoutes {
   struct Group {  // at most kTileTokens routes to one expert
     int expert;
@@ -61,12 +63,17 @@ struct Frame {
 
   int width(ValueId value) const { return program.values[value].width; }
   int count(Rows rows) const {
-    return static_cast<int>(rows == Rows::kTokens ? batch->tokens.size() : batch->output_rows.size());
+    return static_cast<int>(rows == Rows::kTokens ? batch->tokens.size()
+                                                  : batch->output_rows.size());
   }
   size_t stride(BufferId id) const { return schedule.buffers[id].stride; }
-  uint8_t* bytes(BufferId id, int row) const { return arena + schedule.buffers[id].offset + row * stride(id); }
+  uint8_t* bytes(BufferId id, int row) const {
+    return arena + schedule.buffers[id].offset + row * stride(id);
+  }
   float* floats(BufferId id, int row) const { return reinterpret_cast<float*>(bytes(id, row)); }
-  const float* vector(WeightId id) const { return id == kNone ? nullptr : weights[id].values.data(); }
+  const float* vector(WeightId id) const {
+    return id == kNone ? nullptr : weights[id].values.data();
+  }
 };
 
 struct Task {

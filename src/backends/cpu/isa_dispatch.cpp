@@ -1,5 +1,5 @@
-// Which kernels each instruction set has. This file is built for any processor of its architecture. What it declares
-// is that of simd/parts.h.
+// Which kernels each instruction set has. This file is built for any processor of its architecture.
+// What it declares is that of simd/parts.h.
 
 #include "backends/cpu/isa_dispatch.h"
 
@@ -68,8 +68,8 @@ bool has_amx() {
   constexpr unsigned kTilesOfBytes = 3U << 24;
   unsigned edx = 0;
   unsigned unused = 0;
-  return __get_cpuid_count(7, 0, &unused, &unused, &unused, &edx) != 0 && (edx & kTilesOfBytes) == kTilesOfBytes &&
-         os::request_amx();
+  return __get_cpuid_count(7, 0, &unused, &unused, &unused, &edx) != 0 &&
+         (edx & kTilesOfBytes) == kTilesOfBytes && os::request_amx();
 }
 
 const ProductKernel* amx_product(Type type) {
@@ -82,12 +82,15 @@ const ProductKernel* amx_product(Type type) {
 std::vector<const Kernels*> usable_kernels() {
   using for_avx512::table_product, for_avx512::dot_product, for_avx512::float_product;
   static const Kernels kAvx512 =
-      extended<for_avx2::kKernels, table_product, dot_product, float_product>("avx512", for_avx512::read);
+      extended<for_avx2::kKernels, table_product, dot_product, float_product>("avx512",
+                                                                              for_avx512::read);
   static const Kernels kAmx =
-      extended<for_avx2::kKernels, amx_product, table_product, dot_product, float_product>("amx", for_avx512::read);
+      extended<for_avx2::kKernels, amx_product, table_product, dot_product, float_product>(
+          "amx", for_avx512::read);
   static const Kernels kAvxVnni = extended<for_avx2::kKernels, for_avxvnni::dot_product>("avxvnni");
   std::vector<const Kernels*> usable;
-  if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma")) {  // every processor with these has F16C
+  if (__builtin_cpu_supports("avx2") &&
+      __builtin_cpu_supports("fma")) {  // every processor with these has F16C
     if (has_avx512() && has_amx()) usable.push_back(&kAmx);
     if (has_avx512()) usable.push_back(&kAvx512);
     if (has_avx_vnni()) usable.push_back(&kAvxVnni);
@@ -118,13 +121,15 @@ std::vector<const Kernels*> usable_kernels() {
 namespace for_wasm {
 extern const Kernels kKernels;
 }
-// A module with an instruction that the browser lacks does not load, so only one that links these has them.
+// A module with an instruction that the browser lacks does not load, so only one that links these
+// has them.
 namespace for_wasmrelaxed {
 [[gnu::weak]] extern const Kernels kKernels;
 }
 
 std::vector<const Kernels*> usable_kernels() {
-  std::vector<const Kernels*> usable{&for_wasmrelaxed::kKernels, &for_wasm::kKernels, &kReferenceKernels};
+  std::vector<const Kernels*> usable{&for_wasmrelaxed::kKernels, &for_wasm::kKernels,
+                                     &kReferenceKernels};
   std::erase(usable, nullptr);
   return usable;
 }

@@ -6,7 +6,8 @@
 
 namespace onebit::cpu {
 
-// The kernels that this build has and this processor can run, best first. The last are the reference.
+// The kernels that this build has and this processor can run, best first. The last are the
+// reference.
 std::vector<const Kernels*> usable_kernels();
 
 }  // namespace onebit::cpu

@@ -1,7 +1,8 @@
 #pragma once
 
-// What an instruction set provides. Every kernel computes a token's result by one fixed sequence of roundings, however
-// many tokens come with it, so results depend on neither the batch nor the threads.
+// What an instruction set provides. Every kernel computes a token's result by one fixed sequence of
+// roundings, however many tokens come with it, so results depend on neither the batch nor the
+// threads.
 
 #include <cstddef>
 #include <cstdint>
@@ -10,20 +11,24 @@
 
 namespace onebit::cpu {
 
-constexpr int kStripRows = 64;    // matrices are packed in strips of this many rows, the last padded with zeros
+constexpr int kStripRows =
+    64;  // matrices are packed in strips of this many rows, the last padded with zeros
 constexpr int kTileRows = 128;    // one call of a product covers at most this many rows
 constexpr int kTileTokens = 128;  // and this many tokens
 
-// The form in which a product wants each token's activations. A NaN or an infinity among them spoils the result.
+// The form in which a product wants each token's activations. A NaN or an infinity among them
+// spoils the result.
 struct InputFormat {
   size_t (*bytes)(int columns);
   void (*prepare)(const float* values, int columns, uint8_t* out);  // `out` is aligned to 64 bytes
 };
 
-// The weights that a product with one token asks for as it goes: `bytes` from `first` on, and then from `second` on.
+// The weights that a product with one token asks for as it goes: `bytes` from `first` on, and then
+// from `second` on.
 struct Ahead {
-  static constexpr int kDistance = 16384;  // with memory busy, 4 KiB was a fifth slower and 32 KiB a tenth
-  static constexpr int kFullPace = 256;    // a byte for each byte multiplied
+  static constexpr int kDistance =
+      16384;  // with memory busy, 4 KiB was a fifth slower and 32 KiB a tenth
+  static constexpr int kFullPace = 256;  // a byte for each byte multiplied
 
   const uint8_t* first = nullptr;
   size_t bytes = SIZE_MAX;
@@ -54,8 +59,9 @@ struct ProductKernel {
   // Says whether it met the two-bit code for +2, which ternary models never hold.
   bool (*pack)(const Matrix& matrix, int first_row, int rows, uint8_t* zeroed_strip);
   void (*unpack_row)(const uint8_t* strip, int columns, int row, float* out);
-  const InputFormat* input_for_twos = nullptr;  // needed if so: as large as `input`, with half its precision
-  const ProductKernel* with_amx = nullptr;      // the same bits from the same strips and inputs
+  const InputFormat* input_for_twos =
+      nullptr;  // needed if so: as large as `input`, with half its precision
+  const ProductKernel* with_amx = nullptr;  // the same bits from the same strips and inputs
 
   const InputFormat* input_format(bool twos) const {
     return twos && input_for_twos != nullptr ? input_for_twos : input;
@@ -87,12 +93,15 @@ struct AttentionTile {
 struct CacheKernels {
   size_t (*head_page_bytes)(int head_size, bool has_values);  // one head's part of one page
   // `value` is null for a latent cache.
-  void (*write_head)(const float* key, const float* value, int head_size, int slot, uint8_t* head_page);
+  void (*write_head)(const float* key, const float* value, int head_size, int slot,
+                     uint8_t* head_page);
   void (*attend)(const AttentionTile& tile);
 
   // A whole head of a page, as in Executor::read_page. `work` is as for attend().
-  void (*read_page)(const uint8_t* head_page, int head_size, bool has_values, uint16_t* halves, float* work);
-  void (*write_page)(const uint16_t* halves, int head_size, bool has_values, uint8_t* head_page, float* work);
+  void (*read_page)(const uint8_t* head_page, int head_size, bool has_values, uint16_t* halves,
+                    float* work);
+  void (*write_page)(const uint16_t* halves, int head_size, bool has_values, uint8_t* head_page,
+                     float* work);
 };
 
 // One head and one token of GatedDelta, with the query and key already scaled. `from` may be `to`.
@@ -112,8 +121,9 @@ struct DeltaStep {
 struct Kernels {
   const char* name;
   const ProductKernel* (*product)(Type type);
-  void (*gated)(Activation activation, const float* gate, const float* up, int count, float* out);  // `up` may be null
-  const CacheKernels* (*cache)(CacheType type);  // null if there is none
+  void (*gated)(Activation activation, const float* gate, const float* up, int count,
+                float* out);                       // `up` may be null
+  const CacheKernels* (*cache)(KvCacheType type);  // null if there is none
 
   // Reads every byte, as fast as this instruction set can. `bytes` is a multiple of 256.
   uint64_t (*read)(const uint8_t* data, size_t bytes);

@@ -2,12 +2,13 @@
 
 namespace onebit::cpu {
 
-Pages::Layout Pages::lay_out(const Program& program, const Limits& limits, const CacheKernels& kernels) {
+Pages::Layout Pages::lay_out(const Program& program, const Limits& limits,
+                             const CacheKernels& kernels) {
   Layout layout{.caches = std::vector<Layout::Cache>(program.caches.size())};
   for (const bool windowed : {false, true}) {
     uint64_t page_bytes = 0;
     for (size_t id = 0; id < program.caches.size(); ++id) {
-      const PagedCache& cache = program.caches[id];
+      const KvCache& cache = program.caches[id];
       if ((cache.window != 0) != windowed) continue;
       layout.caches[id] = {static_cast<size_t>(layout.bytes + page_bytes),
                            kernels.head_page_bytes(cache.head_size, cache.latent == 0)};

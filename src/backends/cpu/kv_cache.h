@@ -2,13 +2,14 @@
 
 #include <vector>
 
-#include "base/memory.h"
 #include "backends/cpu/kernels.h"
+#include "base/memory.h"
 
 namespace onebit::cpu {
 
-// All that sequences keep between steps. A page holds every head of every cache of its pool, and a slot every state, so
-// the memory in use grows with the tokens and the sequences and with nothing else.
+// All that sequences keep between steps. A page holds every head of every cache of its pool, and a
+// slot every state, so the memory in use grows with the tokens and the sequences and with nothing
+// else.
 class Pages {
  public:
   Pages(const Program& program, const Limits& limits, const Kernels& kernels);
@@ -22,7 +23,8 @@ class Pages {
     return memory_.data() + place.offset + head * place.head_bytes + page * place.page_stride;
   }
   float* state(StateId state, int32_t slot) const {
-    return reinterpret_cast<float*>(memory_.data() + layout_.states[state] + slot * layout_.slot_stride);
+    return reinterpret_cast<float*>(memory_.data() + layout_.states[state] +
+                                    slot * layout_.slot_stride);
   }
 
  private:
@@ -43,7 +45,7 @@ class Pages {
   HostBuffer memory_;
 };
 
-inline std::span<const int32_t> page_table(const PagedCache& cache, const Batch::Sequence& sequence) {
+inline std::span<const int32_t> page_table(const KvCache& cache, const Batch::Sequence& sequence) {
   return cache.window != 0 ? sequence.window_pages : sequence.pages;
 }
 

@@ -9,17 +9,19 @@ namespace onebit::cpu {
 namespace {
 
 template <class Place>
-void prepare(const Frame& frame, const PrepareStage& stage, int row, float* work, const Place& place_of_form) {
-  if (stage.norm) normalise(frame, *stage.norm, frame.floats(stage.in, row), frame.width(stage.in), work);
+void prepare(const Frame& frame, const PrepareStage& stage, int row, float* work,
+             const Place& place_of_form) {
+  if (stage.norm)
+    normalise(frame, *stage.norm, frame.floats(stage.in, row), frame.width(stage.in), work);
   for (int form = 0; form < std::ssize(stage.forms); ++form) {
-    stage.forms[form].format->prepare(stage.norm ? work : frame.floats(stage.in, row), frame.width(stage.in),
-                                      place_of_form(form));
+    stage.forms[form].format->prepare(stage.norm ? work : frame.floats(stage.in, row),
+                                      frame.width(stage.in), place_of_form(form));
   }
 }
 
 // Small tiles end a stage evenly; large ones reuse the inputs more.
 int tile_rows(const Frame& frame, const ProductStage& stage) {
-  return frame.count(stage.rows) > kMostTokensForStrips ? kTileRows : kStripRows;
+  return frame.count(stage.rows) > kMaxTokensForStrips ? kTileRows : kStripRows;
 }
 
 int row_tiles(const Frame& frame, const ProductStage& stage, int height) {
@@ -40,7 +42,8 @@ TilePlace find_tile(const Frame& frame, const ProductStage& stage, int tile, int
   }
 }
 
-void store_sums(const Frame& frame, const Product& product, const float* sums, int token, int first_row, int rows) {
+void store_sums(const Frame& frame, const Product& product, const float* sums, int token,
+                int first_row, int rows) {
   float* out = frame.floats(product.out, token) + first_row;
   if (product.up) {
     frame.kernels.gated(product.activation, sums, sums + kTileSums, rows, out);
@@ -55,8 +58,8 @@ void store_sums(const Frame& frame, const Product& product, const float* sums, i
 
 }  // namespace
 
-// A task is a row. A single row is prepared by each thread for itself instead, which is quicker than waiting for one to
-// do it and then fetching the result from that core's cache.
+// A task is a row. A single row is prepared by each thread for itself instead, which is quicker
+// than waiting for one to do it and then fetching the result from that core's cache.
 int count_tasks(const Frame& frame, const PrepareStage& stage) {
   return frame.count(stage.rows) > 1 ? frame.count(stage.rows) : 0;
 }
@@ -68,7 +71,8 @@ void run_task(Frame& frame, const PrepareStage& stage, Task task) {
 
 // A task is a tile. The matrices' rows run fastest, so that a thread keeps its tokens in its cache.
 int count_tasks(const Frame& frame, const ProductStage& stage) {
-  return row_tiles(frame, stage, tile_rows(frame, stage)) * ceil_div(frame.count(stage.rows), kTileTokens);
+  return row_tiles(frame, stage, tile_rows(frame, stage)) *
+         ceil_div(frame.count(stage.rows), kTileTokens);
 }
 
 void run_task(Frame& frame, const ProductStage& stage, Task task) {
@@ -90,7 +94,8 @@ void run_task(Frame& frame, const ProductStage& stage, Task task) {
     for (int earlier = 0; earlier < form; ++earlier) own += stride_of(earlier);
     return own;
   };
-  if (frame.count(stage.rows) == 1 && std::exchange(workspace.prepared_for, task.stage) != task.stage) {
+  if (frame.count(stage.rows) == 1 &&
+      std::exchange(workspace.prepared_for, task.stage) != task.stage) {
     prepare(frame, inputs, 0, workspace.floats, input_of);
   }
 
@@ -99,14 +104,16 @@ void run_task(Frame& frame, const ProductStage& stage, Task task) {
     const Weight& weight = frame.weights[op.weight];
     Weight::RowRange range{0, first_row, rows};
     if (frame.count(stage.rows) == 1)
-      range.ahead = workspace.lookahead->during(task.stage, task.index, weight.strip(first_row).data());
-    weight.multiply(range, {input_of(factor.form), stride_of(factor.form), tokens}, op.scale, frame.vector(op.bias),
-                    sums, workspace.floats + 2 * kTileSums);
+      range.ahead =
+          workspace.lookahead->during(task.stage, task.index, weight.strip(first_row).data());
+    weight.multiply(range, {input_of(factor.form), stride_of(factor.form), tokens}, op.scale,
+                    frame.vector(op.bias), sums, workspace.floats + 2 * kTileSums);
   };
   multiply(product->main, workspace.floats);
   if (product->up) multiply(*product->up, workspace.floats + kTileSums);
   for (int token = 0; token < tokens; ++token) {
-    store_sums(frame, *product, workspace.floats + token * kTileRows, first_token + token, first_row, rows);
+    store_sums(frame, *product, workspace.floats + token * kTileRows, first_token + token,
+               first_row, rows);
   }
 }
 
@@ -116,11 +123,13 @@ Lookahead plan_lookahead(const Frame& frame, int thread) {
     lookahead.add_stage();
     const auto* stage = std::get_if<ProductStage>(&each);
     if (stage == nullptr) continue;
-    const auto [first, count] = ThreadPool::share(row_tiles(frame, *stage, kStripRows), thread, frame.threads);
+    const auto [first, count] =
+        ThreadPool::share(row_tiles(frame, *stage, kStripRows), thread, frame.threads);
     for (int task = first; task < first + count; ++task) {
       const TilePlace place = find_tile(frame, *stage, task, kStripRows);
       const auto add = [&](const Factor& factor) {
-        const std::span<const uint8_t> strip = frame.weights[factor.linear.weight].strip(place.first_row);
+        const std::span<const uint8_t> strip =
+            frame.weights[factor.linear.weight].strip(place.first_row);
         lookahead.add_strip(task, strip.data(), strip.size());
       };
       add(place.product->main);
@@ -140,7 +149,8 @@ void run_task(Frame& frame, const HeadLinear& op, Task task) {
   const InputFormat& format = *weight.kernel->input_format(frame.weights.has_twos());
   const int head = task.index % op.heads;
   const int first_token = task.index / op.heads * kHeadTokens;
-  const int tokens = std::min(kHeadTokens, frame.count(frame.program.values[op.in].rows) - first_token);
+  const int tokens =
+      std::min(kHeadTokens, frame.count(frame.program.values[op.in].rows) - first_token);
   const int columns = frame.width(op.in) / op.heads;
   const size_t stride = padded_stride(format.bytes(columns));
   for (int token = 0; token < tokens; ++token) {

@@ -5,7 +5,7 @@
 namespace onebit::cpu {
 namespace {
 
-constexpr size_t kMostLead = 256 << 10;  // a part of the second-level cache
+constexpr size_t kMaxLead = 256 << 10;  // a part of the second-level cache
 
 }  // namespace
 
@@ -34,7 +34,8 @@ Ahead Lookahead::during(int stage, int task, const uint8_t* data) {
   if (at == stage_ends_[stage] || strips_[at].task != task) return {data + Ahead::kDistance / 4};
   const Strip* strip = &strips_[strips_[at].data == data ? at : at + 1];  // a task has one or two
 
-  // A lead that was won by waiting is spent by asking at half the pace, so that the kernel can outrun the memory.
+  // A lead that was won by waiting is spent by asking at half the pace, so that the kernel can
+  // outrun the memory.
   const uint64_t bytes = strip->end - strip->start;
   asked_ = std::max(asked_, strip->start + Ahead::kDistance);
   const uint64_t spent = std::min(asked_ - strip->start - Ahead::kDistance, bytes / 2);
@@ -47,7 +48,7 @@ bool Lookahead::ask_after(int stage) {
   const uint64_t next = strips_[stage_ends_[stage]].start;
   asked_ = std::max(asked_, next);
   asked_strip_ = std::max(asked_strip_, stage_ends_[stage]);
-  if (asked_ + kPieceBytes > std::min(next + kMostLead, strips_.back().end)) return false;
+  if (asked_ + kPieceBytes > std::min(next + kMaxLead, strips_.back().end)) return false;
   const uint8_t* from = ask(kPieceBytes, 0).first;
   for (size_t line = 0; line < kPieceBytes; line += 64) __builtin_prefetch(from + line, 0, 2);
   return true;

@@ -1,7 +1,8 @@
 #pragma once
 
-// Keeps the memory busy for one thread while it decodes. It lists the strips of that thread's share of every stage, and
-// knows how far along them the weights have been asked for: by the kernels as they multiply, or while the thread waits.
+// Keeps the memory busy for one thread while it decodes. It lists the strips of that thread's share
+// of every stage, and knows how far along them the weights have been asked for: by the kernels as
+// they multiply, or while the thread waits.
 
 #include <vector>
 

@@ -1,4 +1,5 @@
-// Ops that carry a state from token to token. A task takes some channels or heads through all rows of one sequence.
+// Ops that carry a state from token to token. A task takes some channels or heads through all rows
+// of one sequence.
 
 #include <algorithm>
 #include <cmath>
@@ -25,19 +26,22 @@ Share share_of(const Frame& frame, Task task, int parts) {
 
 int sequences(const Frame& frame) { return static_cast<int>(frame.batch->sequences.size()); }
 
-// Which of the sequence's output slots gets the state after its i-th row; negative if none is meant to keep it.
+// Which of the sequence's output slots gets the state after its i-th row; negative if none is meant
+// to keep it.
 int kept_as(const Batch::Sequence& sequence, int i) {
   return i - sequence.rows + static_cast<int>(sequence.slots_out.size());
 }
 
-// Calls step(row, from, to) for each row, with the `count` floats at `offset` of the state before and after it, which
-// may be the same memory.
+// Calls step(row, from, to) for each row, with the `count` floats at `offset` of the state before
+// and after it, which may be the same memory.
 template <class Step>
-void walk_rows(const Frame& frame, const Batch::Sequence& sequence, StateId state, int offset, int count,
-               const Step& step) {
-  const float* from = sequence.slot_in < 0 ? nullptr : frame.pages.state(state, sequence.slot_in) + offset;
+void walk_rows(const Frame& frame, const Batch::Sequence& sequence, StateId state, int offset,
+               int count, const Step& step) {
+  const float* from =
+      sequence.slot_in < 0 ? nullptr : frame.pages.state(state, sequence.slot_in) + offset;
   for (int i = 0; i < sequence.rows; ++i) {
-    float* to = frame.pages.state(state, sequence.slots_out[std::max(0, kept_as(sequence, i))]) + offset;
+    float* to =
+        frame.pages.state(state, sequence.slots_out[std::max(0, kept_as(sequence, i))]) + offset;
     if (from == nullptr) std::fill_n(to, count, 0.0F);
     step(sequence.first_row + i, from != nullptr ? from : to, to);
     from = to;
@@ -47,17 +51,20 @@ void walk_rows(const Frame& frame, const Batch::Sequence& sequence, StateId stat
 void unit_length(const float* in, int count, float epsilon, float factor, float* out) {
   const float energy = dot(in, in, count);
   std::copy_n(in, count, out);
-  scale_and_shift(out, std::isinf(energy) ? energy : factor / std::sqrt(energy + epsilon), nullptr, count);
+  scale_and_shift(out, std::isinf(energy) ? energy : factor / std::sqrt(energy + epsilon), nullptr,
+                  count);
 }
 
 int task_heads(const ScanShape& shape) { return std::max(1, kScanChannels / shape.head_size); }
 
 // One head and one token. `factors` has the decay of each row of the state, `factor_step` apart.
-void scan_head(const ScanShape& shape, const float* factors, int factor_step, float step, const float* x,
-               const float* b, const float* c, const float* from, float* to, float* __restrict out) {
+void scan_head(const ScanShape& shape, const float* factors, int factor_step, float step,
+               const float* x, const float* b, const float* c, const float* from, float* to,
+               float* __restrict out) {
   const int size = shape.head_size;
   if (size == 1) {
-    for (int n = 0; n < shape.state_size; ++n) to[n] = factors[n * factor_step] * from[n] + step * b[n] * x[0];
+    for (int n = 0; n < shape.state_size; ++n)
+      to[n] = factors[n * factor_step] * from[n] + step * b[n] * x[0];
     out[0] += dot(to, c, shape.state_size);
     return;
   }
@@ -76,7 +83,7 @@ void scan_head(const ScanShape& shape, const float* factors, int factor_step, fl
 }  // namespace
 
 size_t recurrent_work_floats(const Op& op) {
-  if (std::holds_alternative<Convolve>(op)) return 2 * kMostTaps * kTaskChannels;
+  if (std::holds_alternative<Convolve>(op)) return 2 * kMaxTaps * kTaskChannels;
   if (const auto* delta = std::get_if<GatedDelta>(&op)) return 2 * delta->shape.key_size;
   if (const auto* scan = std::get_if<Scan>(&op))
     return static_cast<size_t>(kScanChannels) * (scan->shape.state_size + 1);
@@ -93,8 +100,9 @@ void run_task(Frame& frame, const Convolve& op, Task task) {
   const Batch::Sequence& sequence = share.sequence;
   const int first = share.part * kTaskChannels;
   const int count = std::min(kTaskChannels, width - first);
-  float* taps = task.workspace.floats;           // [taps][kTaskChannels]
-  float* past = taps + op.taps * kTaskChannels;  // the state is copied, since its slot may be written
+  float* taps = task.workspace.floats;  // [taps][kTaskChannels]
+  float* past =
+      taps + op.taps * kTaskChannels;  // the state is copied, since its slot may be written
   const float* weights = frame.vector(op.weight) + first * op.taps;
   for (int tap = 0; tap < op.taps; ++tap) {
     for (int c = 0; c < count; ++c) taps[tap * kTaskChannels + c] = weights[c * op.taps + tap];
@@ -108,22 +116,27 @@ void run_task(Frame& frame, const Convolve& op, Task task) {
     }
   }
   const auto input = [&](int i) {
-    return i < 0 ? past + (i + op.taps - 1) * kTaskChannels : frame.floats(op.in, sequence.first_row + i) + first;
+    return i < 0 ? past + (i + op.taps - 1) * kTaskChannels
+                 : frame.floats(op.in, sequence.first_row + i) + first;
   };
   for (int i = 0; i < sequence.rows; ++i) {
     float* out = frame.floats(op.out, sequence.first_row + i) + first;
-    affine(input(i), taps + (op.taps - 1) * kTaskChannels, op.bias == kNone ? nullptr : frame.vector(op.bias) + first,
-           count, out);
+    affine(input(i), taps + (op.taps - 1) * kTaskChannels,
+           op.bias == kNone ? nullptr : frame.vector(op.bias) + first, count, out);
     for (int tap = 0; tap < op.taps - 1; ++tap)
       affine(input(i - op.taps + 1 + tap), taps + tap * kTaskChannels, out, count, out);
-    if (op.activation != Activation::kIdentity) frame.kernels.gated(op.activation, out, nullptr, count, out);
+    if (op.activation != Activation::kIdentity)
+      frame.kernels.gated(op.activation, out, nullptr, count, out);
     if (kept_as(sequence, i) < 0) continue;
     float* state = frame.pages.state(op.state, sequence.slots_out[kept_as(sequence, i)]) + first;
-    for (int j = 0; j < op.taps - 1; ++j) std::copy_n(input(i - op.taps + 2 + j), count, state + j * width);
+    for (int j = 0; j < op.taps - 1; ++j)
+      std::copy_n(input(i - op.taps + 2 + j), count, state + j * width);
   }
 }
 
-int count_tasks(const Frame& frame, const GatedDelta& op) { return sequences(frame) * op.shape.value_heads; }
+int count_tasks(const Frame& frame, const GatedDelta& op) {
+  return sequences(frame) * op.shape.value_heads;
+}
 
 void run_task(Frame& frame, const GatedDelta& op, Task task) {
   const DeltaShape& shape = op.shape;
@@ -133,23 +146,26 @@ void run_task(Frame& frame, const GatedDelta& op, Task task) {
   const int state_size = shape.key_size * shape.value_size;
   float* query = task.workspace.floats;
   float* key = query + shape.key_size;
-  walk_rows(frame, share.sequence, op.state, head * state_size, state_size, [&](int row, const float* from, float* to) {
-    const float* qkv = frame.floats(op.qkv, row);
-    const float* raw_query = qkv + head % shape.key_heads * shape.key_size;
-    unit_length(raw_query, shape.key_size, shape.epsilon, 1 / std::sqrt(static_cast<float>(shape.key_size)), query);
-    unit_length(raw_query + keys, shape.key_size, shape.epsilon, 1, key);
-    const float rate = softplus(frame.floats(op.alpha, row)[head] + frame.vector(op.alpha_bias)[head]);
-    frame.kernels.delta({.key_size = shape.key_size,
-                         .value_size = shape.value_size,
-                         .decay = std::exp(frame.vector(op.decay)[head] * rate),
-                         .beta = 1 / (1 + std::exp(-frame.floats(op.beta, row)[head])),
-                         .query = query,
-                         .key = key,
-                         .value = qkv + 2 * keys + head * shape.value_size,
-                         .from = from,
-                         .to = to,
-                         .out = frame.floats(op.out, row) + head * shape.value_size});
-  });
+  walk_rows(frame, share.sequence, op.state, head * state_size, state_size,
+            [&](int row, const float* from, float* to) {
+              const float* qkv = frame.floats(op.qkv, row);
+              const float* raw_query = qkv + head % shape.key_heads * shape.key_size;
+              unit_length(raw_query, shape.key_size, shape.epsilon,
+                          1 / std::sqrt(static_cast<float>(shape.key_size)), query);
+              unit_length(raw_query + keys, shape.key_size, shape.epsilon, 1, key);
+              const float rate =
+                  softplus(frame.floats(op.alpha, row)[head] + frame.vector(op.alpha_bias)[head]);
+              frame.kernels.delta({.key_size = shape.key_size,
+                                   .value_size = shape.value_size,
+                                   .decay = std::exp(frame.vector(op.decay)[head] * rate),
+                                   .beta = 1 / (1 + std::exp(-frame.floats(op.beta, row)[head])),
+                                   .query = query,
+                                   .key = key,
+                                   .value = qkv + 2 * keys + head * shape.value_size,
+                                   .from = from,
+                                   .to = to,
+                                   .out = frame.floats(op.out, row) + head * shape.value_size});
+            });
 }
 
 int count_tasks(const Frame& frame, const Scan& op) {
@@ -169,10 +185,12 @@ void run_task(Frame& frame, const Scan& op, Task task) {
   walk_rows(frame, share.sequence, op.state, first * head_floats, heads * head_floats,
             [&](int row, const float* from, float* to) {
               for (int i = 0; i < heads; ++i) {
-                const float raw = frame.floats(op.step, row)[first + i] + (bias != nullptr ? bias[first + i] : 0);
-                steps[i] = std::max(softplus(raw), shape.least_step);
+                const float raw =
+                    frame.floats(op.step, row)[first + i] + (bias != nullptr ? bias[first + i] : 0);
+                steps[i] = std::max(softplus(raw), shape.min_step);
                 for (int n = 0; n < decays; ++n)
-                  factors[i * decays + n] = steps[i] * frame.vector(op.decay)[(first + i) * decays + n];
+                  factors[i * decays + n] =
+                      steps[i] * frame.vector(op.decay)[(first + i) * decays + n];
               }
               frame.kernels.exponentials(factors, heads * decays);
               for (int i = 0; i < heads; ++i) {
@@ -180,10 +198,11 @@ void run_task(Frame& frame, const Scan& op, Task task) {
                 const int group = head / (shape.heads / shape.groups) * shape.state_size;
                 const float* x = frame.floats(op.x, row) + head * shape.head_size;
                 float* out = frame.floats(op.out, row) + head * shape.head_size;
-                for (int j = 0; j < shape.head_size; ++j) out[j] = frame.vector(op.skip)[head] * x[j];
+                for (int j = 0; j < shape.head_size; ++j)
+                  out[j] = frame.vector(op.skip)[head] * x[j];
                 scan_head(shape, factors + i * decays, decays == 1 ? 0 : 1, steps[i], x,
-                          frame.floats(op.b, row) + group, frame.floats(op.c, row) + group, from + i * head_floats,
-                          to + i * head_floats, out);
+                          frame.floats(op.b, row) + group, frame.floats(op.c, row) + group,
+                          from + i * head_floats, to + i * head_floats, out);
               }
             });
 }

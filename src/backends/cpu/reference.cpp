@@ -1,13 +1,14 @@
-// Portable kernels that decode weights exactly and round nothing. Every other kernel is judged against these.
+// Portable kernels that decode weights exactly and round nothing. Every other kernel is judged
+// against these.
 
 #include <algorithm>
 #include <cmath>
 #include <cstring>
 #include <numbers>
 
-#include "base/half.h"
 #include "backends/cpu/kernels.h"
 #include "backends/cpu/rows.h"
+#include "base/half.h"
 #include "quant/decode.h"
 
 namespace onebit::cpu {
@@ -31,7 +32,9 @@ float activated(Activation activation, float x) {
     case Activation::kReluSquared: return std::max(x, 0.0F) * std::max(x, 0.0F);
     case Activation::kGelu: return 0.5F * x * std::erfc(-x / std::numbers::sqrt2_v<float>);
     case Activation::kGeluTanh:
-      return 0.5F * x * (1 + std::tanh(std::sqrt(2 / std::numbers::pi_v<float>) * (x + 0.044715F * x * x * x)));
+      return 0.5F * x *
+             (1 +
+              std::tanh(std::sqrt(2 / std::numbers::pi_v<float>) * (x + 0.044715F * x * x * x)));
     case Activation::kSigmoid: return 1 / (1 + std::exp(-x));
     case Activation::kTanh: return std::tanh(x) + 0 * x;  // a soft cap must hide no overflow
     case Activation::kRelu: return std::max(x, 0.0F);
@@ -41,7 +44,8 @@ float activated(Activation activation, float x) {
 }
 
 void gated(Activation activation, const float* gate, const float* up, int count, float* out) {
-  for (int i = 0; i < count; ++i) out[i] = activated(activation, gate[i]) * (up != nullptr ? up[i] : 1);
+  for (int i = 0; i < count; ++i)
+    out[i] = activated(activation, gate[i]) * (up != nullptr ? up[i] : 1);
 }
 
 void exponentials(float* values, int count) {
@@ -65,15 +69,22 @@ void delta(const DeltaStep& step) {
   float* change = step.out;
   for (int i = 0; i < step.key_size * size; ++i) step.to[i] = step.from[i] * step.decay;
   std::copy_n(step.value, size, change);
-  for (int k = 0; k < step.key_size; ++k) add_scaled(step.to + k * size, -step.key[k], size, change);
-  for (int k = 0; k < step.key_size; ++k) add_scaled(change, step.beta * step.key[k], size, step.to + k * size);
+  for (int k = 0; k < step.key_size; ++k)
+    add_scaled(step.to + k * size, -step.key[k], size, change);
+  for (int k = 0; k < step.key_size; ++k)
+    add_scaled(change, step.beta * step.key[k], size, step.to + k * size);
   std::fill_n(step.out, size, 0.0F);
-  for (int k = 0; k < step.key_size; ++k) add_scaled(step.to + k * size, step.query[k], size, step.out);
+  for (int k = 0; k < step.key_size; ++k)
+    add_scaled(step.to + k * size, step.query[k], size, step.out);
 }
 
 // All keys, and then any values.
-int page_floats(int head_size, bool has_values) { return (has_values ? 2 : 1) * head_size * kPageTokens; }
-size_t head_page_bytes(int head_size, bool has_values) { return sizeof(float) * page_floats(head_size, has_values); }
+int page_floats(int head_size, bool has_values) {
+  return (has_values ? 2 : 1) * head_size * kPageTokens;
+}
+size_t head_page_bytes(int head_size, bool has_values) {
+  return sizeof(float) * page_floats(head_size, has_values);
+}
 
 void write_head(const float* key, const float* value, int head_size, int slot, uint8_t* head_page) {
   float* to = reinterpret_cast<float*>(head_page) + head_size * slot;
@@ -95,31 +106,35 @@ void attend(const AttentionTile& tile) {
     const int end = tile.ends[q];
     for (int p = start; p < end; ++p) {
       scores[p] = dot(tile.queries[q], key_at(p), size) * tile.scale;
-      if (tile.soft_cap != 0) scores[p] = tile.soft_cap * activated(Activation::kTanh, scores[p] / tile.soft_cap);
+      if (tile.soft_cap != 0)
+        scores[p] = tile.soft_cap * activated(Activation::kTanh, scores[p] / tile.soft_cap);
     }
     const float top = *std::max_element(scores + start, scores + end);
     double total = 0;
     for (int p = start; p < end; ++p) total += scores[p] = std::exp(scores[p] - top);
     std::fill_n(tile.outputs[q], value_size, 0.0F);
     for (int p = start; p < end; ++p)
-      add_scaled(key_at(p) + to_value, static_cast<float>(scores[p] / total), value_size, tile.outputs[q]);
+      add_scaled(key_at(p) + to_value, static_cast<float>(scores[p] / total), value_size,
+                 tile.outputs[q]);
   }
 }
 
-void read_page(const uint8_t* head_page, int head_size, bool has_values, uint16_t* halves, float* /*work*/) {
+void read_page(const uint8_t* head_page, int head_size, bool has_values, uint16_t* halves,
+               float* /*work*/) {
   const auto* floats = reinterpret_cast<const float*>(head_page);
   std::transform(floats, floats + page_floats(head_size, has_values), halves, float_to_half);
 }
 
-void write_page(const uint16_t* halves, int head_size, bool has_values, uint8_t* head_page, float* /*work*/) {
-  std::transform(halves, halves + page_floats(head_size, has_values), reinterpret_cast<float*>(head_page),
-                 half_to_float);
+void write_page(const uint16_t* halves, int head_size, bool has_values, uint8_t* head_page,
+                float* /*work*/) {
+  std::transform(halves, halves + page_floats(head_size, has_values),
+                 reinterpret_cast<float*>(head_page), half_to_float);
 }
 
 // Floats stand in for halves, but not for bytes: whoever asks for those wants the memory saved.
-const CacheKernels* cache(CacheType type) {
+const CacheKernels* cache(KvCacheType type) {
   static constexpr CacheKernels kFloats{head_page_bytes, write_head, attend, read_page, write_page};
-  return type == CacheType::kF16 ? &kFloats : nullptr;
+  return type == KvCacheType::kF16 ? &kFloats : nullptr;
 }
 
 uint64_t read(const uint8_t* data, size_t bytes) {
@@ -130,11 +145,12 @@ uint64_t read(const uint8_t* data, size_t bytes) {
 
 }  // namespace
 
-const InputFormat kFloatInput{
-    [](int columns) { return sizeof(float) * columns; },
-    [](const float* values, int columns, uint8_t* out) { std::memcpy(out, values, sizeof(float) * columns); }};
+const InputFormat kFloatInput{[](int columns) { return sizeof(float) * columns; },
+                              [](const float* values, int columns, uint8_t* out) {
+                                std::memcpy(out, values, sizeof(float) * columns);
+                              }};
 
-const Kernels kReferenceKernels{"reference", [](Type) { return &kProduct; }, gated, cache, read, exponentials, hadamard,
-                                delta};
+const Kernels kReferenceKernels{
+    "reference", [](Type) { return &kProduct; }, gated, cache, read, exponentials, hadamard, delta};
 
 }  // namespace onebit::cpu

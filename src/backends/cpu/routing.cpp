@@ -19,11 +19,12 @@ int take_best(float* merits, int count) {
 
 void rule_out_groups(const Routing& routing, float* merits, int count) {
   const int size = count / routing.groups;
-  float totals[kMostExperts];
-  float members[kMostExperts];
+  float totals[kMaxExperts];
+  float members[kMaxExperts];
   for (int group = 0; group < routing.groups; ++group) {
     const float* first = merits + group * size;
-    std::partial_sort_copy(first, first + size, members, members + routing.group_merit, std::greater());
+    std::partial_sort_copy(first, first + size, members, members + routing.group_merit,
+                           std::greater());
     totals[group] = std::accumulate(members, members + routing.group_merit, 0.0F);
   }
   for (int i = 0; i < routing.groups_used; ++i) take_best(totals, routing.groups);
@@ -34,16 +35,17 @@ void rule_out_groups(const Routing& routing, float* merits, int count) {
 
 }  // namespace
 
-void route(const Routing& routing, const float* logits, int count, const float* bias, const float* expert_scales,
-           float* out) {
+void route(const Routing& routing, const float* logits, int count, const float* bias,
+           const float* expert_scales, float* out) {
   float* weights = out + routing.used;
   const auto finite = [](float value) { return std::isfinite(value); };
-  if (!std::all_of(logits, logits + count, finite) || (bias != nullptr && !std::all_of(bias, bias + count, finite))) {
+  if (!std::all_of(logits, logits + count, finite) ||
+      (bias != nullptr && !std::all_of(bias, bias + count, finite))) {
     std::iota(out, weights, 0.0F);
     std::fill_n(weights, routing.used, std::numeric_limits<float>::quiet_NaN());
     return;
   }
-  float scores[kMostExperts];
+  float scores[kMaxExperts];
   if (routing.scoring == Routing::Scoring::kSigmoid) {
     for (int i = 0; i < count; ++i) scores[i] = 1 / (1 + std::exp(-logits[i]));
   } else {
@@ -53,7 +55,7 @@ void route(const Routing& routing, const float* logits, int count, const float* 
     for (int i = 0; i < count; ++i) scores[i] /= total;
   }
 
-  float merits[kMostExperts];
+  float merits[kMaxExperts];
   for (int i = 0; i < count; ++i) merits[i] = bias != nullptr ? scores[i] + bias[i] : scores[i];
   if (routing.groups > 1) rule_out_groups(routing, merits, count);
   float total = 0;
@@ -64,7 +66,8 @@ void route(const Routing& routing, const float* logits, int count, const float* 
   }
   const float factor = routing.scale / (routing.normalise ? std::max(total, 0x1p-14F) : 1);
   for (int i = 0; i < routing.used; ++i) {
-    weights[i] *= expert_scales != nullptr ? factor * expert_scales[static_cast<int>(out[i])] : factor;
+    weights[i] *=
+        expert_scales != nullptr ? factor * expert_scales[static_cast<int>(out[i])] : factor;
   }
 }
 

@@ -1,4 +1,5 @@
-// Ops that need only their own row. A task is a row, or an equal share of it when there are threads to spare.
+// Ops that need only their own row. A task is a row, or an equal share of it when there are threads
+// to spare.
 
 #include <algorithm>
 
@@ -29,21 +30,27 @@ struct RowRunner {
     table.read_row(std::min(index, static_cast<int>(table.source->rows) - 1), at(op.out));
   }
 
-  void operator()(const Norm& op) const { normalise(frame, op, own(op.in), columns(op.in), own(op.out)); }
+  void operator()(const Norm& op) const {
+    normalise(frame, op, own(op.in), columns(op.in), own(op.out));
+  }
 
   void operator()(const LayerNorm& op) const {
     standardise(at(op.in), frame.width(op.in), op.epsilon, at(op.out));
-    affine(at(op.out), frame.vector(op.weight), frame.vector(op.bias), frame.width(op.in), at(op.out));
+    affine(at(op.out), frame.vector(op.weight), frame.vector(op.bias), frame.width(op.in),
+           at(op.out));
   }
 
   void operator()(const GatedActivation& op) const {
     frame.kernels.gated(op.activation, own(op.gate), own(op.up), columns(op.out), own(op.out));
   }
 
-  void operator()(const Activate& op) const { activate(frame.kernels, op, own(op.in), columns(op.in), own(op.out)); }
+  void operator()(const Activate& op) const {
+    activate(frame.kernels, op, own(op.in), columns(op.in), own(op.out));
+  }
 
   void operator()(const Affine& op) const {
-    affine(at(op.in), frame.vector(op.weight), frame.vector(op.bias), frame.width(op.in), at(op.out));
+    affine(at(op.in), frame.vector(op.weight), frame.vector(op.bias), frame.width(op.in),
+           at(op.out));
   }
 
   void operator()(const Add& op) const { add(at(op.a), at(op.b), frame.width(op.out), at(op.out)); }
@@ -51,7 +58,8 @@ struct RowRunner {
   void operator()(const Copy& op) const {
     const float* sources[] = {at(op.a), op.b == kNone ? nullptr : at(op.b)};
     float* out = at(op.out);
-    for (const Copy::Run& run : op.runs) out = std::copy_n(sources[run.source] + run.first, run.count, out);
+    for (const Copy::Run& run : op.runs)
+      out = std::copy_n(sources[run.source] + run.first, run.count, out);
   }
 
   void operator()(const Rotate& op) const {
@@ -69,24 +77,27 @@ struct RowRunner {
   void operator()(const Rope& op) const {
     const float* turns = at(frame.schedule.turns[op.table]);
     for (int i = 0; i < columns(op.in); i += op.head_size) {
-      rope_head(frame.program.ropes[op.table], turns, own(op.in) + i, op.head_size, own(op.out) + i);
+      rope_head(frame.program.ropes[op.table], turns, own(op.in) + i, op.head_size,
+                own(op.out) + i);
     }
   }
 
   void operator()(const CacheWrite& op) const {
-    const PagedCache& cache = frame.program.caches[op.cache];
+    const KvCache& cache = frame.program.caches[op.cache];
     const auto [position, sequence] = frame.places[row];
     const int32_t page = page_table(cache, *sequence)[position / kPageTokens];
-    for (int head = cache.kv_heads * share / shares; head < cache.kv_heads * (share + 1) / shares; ++head) {
+    for (int head = cache.kv_heads * share / shares; head < cache.kv_heads * (share + 1) / shares;
+         ++head) {
       const int first = head * cache.head_size;
-      frame.pages.kernels().write_head(at(op.keys) + first, op.values == kNone ? nullptr : at(op.values) + first,
-                                       cache.head_size, position % kPageTokens, frame.pages.head(op.cache, head, page));
+      frame.pages.kernels().write_head(
+          at(op.keys) + first, op.values == kNone ? nullptr : at(op.values) + first,
+          cache.head_size, position % kPageTokens, frame.pages.head(op.cache, head, page));
     }
   }
 
   void operator()(const Route& op) const {
-    route(op.routing, at(op.logits), frame.width(op.logits), frame.vector(op.bias), frame.vector(op.expert_scales),
-          at(op.out));
+    route(op.routing, at(op.logits), frame.width(op.logits), frame.vector(op.bias),
+          frame.vector(op.expert_scales), at(op.out));
   }
 
   void operator()(const MixExperts& op) const {
@@ -95,7 +106,8 @@ struct RowRunner {
     std::fill_n(at(op.out), width, 0.0F);
     for (int i = 0; i < used; ++i) {
       const int rank = frame.routes.ranks[row * used + i];
-      if (rank != kNone) add_scaled(frame.floats(op.results, rank), at(op.routes)[used + i], width, at(op.out));
+      if (rank != kNone)
+        add_scaled(frame.floats(op.results, rank), at(op.routes)[used + i], width, at(op.out));
     }
   }
 
@@ -112,9 +124,9 @@ int count_shares(const Frame& frame, const RowStage& stage) {
 
 // Of each row of logits.
 int count_shares(const Frame& frame) {
-  constexpr int kLeastLogits = 128;
+  constexpr int kMinLogits = 128;
   return std::max(1, std::min(frame.threads / std::max(1, frame.count(Rows::kOutputs)),
-                              frame.width(frame.program.logits) / kLeastLogits));
+                              frame.width(frame.program.logits) / kMinLogits));
 }
 
 }  // namespace
@@ -122,12 +134,14 @@ int count_shares(const Frame& frame) {
 void activate(const Kernels& kernels, const Activate& op, const float* in, int count, float* out) {
   if (in != out) std::copy_n(in, count, out);
   if (op.in_scale != 1) scale_and_shift(out, op.in_scale, nullptr, count);
-  if (op.activation != Activation::kIdentity) kernels.gated(op.activation, out, nullptr, count, out);
+  if (op.activation != Activation::kIdentity)
+    kernels.gated(op.activation, out, nullptr, count, out);
   if (op.out_scale != 1) scale_and_shift(out, op.out_scale, nullptr, count);
 }
 
 void normalise(const Frame& frame, const Norm& op, const float* in, int count, float* out) {
-  for (int i = 0; i < count; i += op.group) rms_norm(in + i, frame.vector(op.weight), op.group, op.epsilon, out + i);
+  for (int i = 0; i < count; i += op.group)
+    rms_norm(in + i, frame.vector(op.weight), op.group, op.epsilon, out + i);
 }
 
 int count_tasks(const Frame& frame, const RowStage& stage) {
@@ -136,18 +150,22 @@ int count_tasks(const Frame& frame, const RowStage& stage) {
 
 void run_task(Frame& frame, const RowStage& stage, Task task) {
   const int shares = count_shares(frame, stage);
-  for (const RowOp& op : stage.ops) std::visit(RowRunner{frame, task.index / shares, task.index % shares, shares}, op);
+  for (const RowOp& op : stage.ops)
+    std::visit(RowRunner{frame, task.index / shares, task.index % shares, shares}, op);
 }
 
 // Each thread searches the logits that it is likely to have made, and so to hold.
-int count_tasks(const Frame& frame, Choose /*stage*/) { return frame.count(Rows::kOutputs) * count_shares(frame); }
+int count_tasks(const Frame& frame, Choose /*stage*/) {
+  return frame.count(Rows::kOutputs) * count_shares(frame);
+}
 
 void run_task(Frame& frame, Choose /*stage*/, Task task) {
   const int shares = count_shares(frame);
   const int64_t width = frame.width(frame.program.logits);
   const auto first = static_cast<int>(width * (task.index % shares) / shares);
   const auto end = static_cast<int>(width * (task.index % shares + 1) / shares);
-  const int32_t found = likeliest(frame.floats(frame.program.logits, task.index / shares) + first, end - first);
+  const int32_t found =
+      likeliest(frame.floats(frame.program.logits, task.index / shares) + first, end - first);
   frame.likeliest[task.index] = found < 0 ? found : first + found;
 }
 
@@ -155,9 +173,11 @@ void finish_choosing(Frame& frame) {
   const int shares = count_shares(frame);
   for (int row = 0; row < frame.count(Rows::kOutputs); ++row) {
     const float* logits = frame.floats(frame.program.logits, row);
-    const auto found = std::span(frame.likeliest).subspan(static_cast<size_t>(row) * shares, shares);
+    const auto found =
+        std::span(frame.likeliest).subspan(static_cast<size_t>(row) * shares, shares);
     const bool broken = std::ranges::min(found) < 0;
-    frame.likeliest[row] = broken ? -1 : std::ranges::max(found, {}, [&](int32_t id) { return logits[id]; });
+    frame.likeliest[row] =
+        broken ? -1 : std::ranges::max(found, {}, [&](int32_t id) { return logits[id]; });
   }
 }
 

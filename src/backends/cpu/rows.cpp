@@ -49,7 +49,8 @@ void standardise(const float* in, int count, float epsilon, float* out) {
   const float mean = dot(in, out, count) / count;
   for (int i = 0; i < count; ++i) out[i] = in[i] - mean;
   const float energy = dot(out, out, count);
-  scale_and_shift(out, std::isinf(energy) ? energy : 1 / std::sqrt(energy / count + epsilon), nullptr, count);
+  scale_and_shift(out, std::isinf(energy) ? energy : 1 / std::sqrt(energy / count + epsilon),
+                  nullptr, count);
 }
 
 void affine(const float* in, const float* weight, const float* bias, int count, float* out) {
@@ -60,7 +61,8 @@ void affine(const float* in, const float* weight, const float* bias, int count, 
 }
 
 void scale_and_shift(float* values, float scale, const float* bias, int count) {
-  for (int i = 0; i < count; ++i) values[i] = bias != nullptr ? values[i] * scale + bias[i] : values[i] * scale;
+  for (int i = 0; i < count; ++i)
+    values[i] = bias != nullptr ? values[i] * scale + bias[i] : values[i] * scale;
 }
 
 void rope_turns(const RopeTable& table, int position, float* turns) {
@@ -72,8 +74,8 @@ void rope_turns(const RopeTable& table, int position, float* turns) {
   }
 }
 
-void rope_head(const RopeTable& table, const float* turns, const float* __restrict in, int head_size,
-               float* __restrict out) {
+void rope_head(const RopeTable& table, const float* turns, const float* __restrict in,
+               int head_size, float* __restrict out) {
   const auto pairs = static_cast<int>(table.frequencies.size());
   const auto turn = [&](int pair, int a, int b) {
     out[a] = in[a] * turns[pair] - in[b] * turns[pairs + pair];
@@ -88,7 +90,8 @@ void rope_head(const RopeTable& table, const float* turns, const float* __restri
 }
 
 int32_t likeliest(const float* logits, int count) {
-  constexpr int kRun = 256;  // a run is searched only if a vectorised pass finds that it holds a new best
+  constexpr int kRun =
+      256;  // a run is searched only if a vectorised pass finds that it holds a new best
   float best = -std::numeric_limits<float>::infinity();
   int32_t id = -1;
   for (int first = 0; first < count; first += kRun) {

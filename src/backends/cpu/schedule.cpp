@@ -12,13 +12,19 @@ namespace {
 
 class Scheduler {
  public:
-  Scheduler(const Program& program, const Kernels& kernels, const Limits& limits, ScheduleOptions options)
-      : program_(program), kernels_(kernels), limits_(limits), options_(options), readers_(count_readers(program)) {}
+  Scheduler(const Program& program, const Kernels& kernels, const Limits& limits,
+            ScheduleOptions options)
+      : program_(program),
+        kernels_(kernels),
+        limits_(limits),
+        options_(options),
+        readers_(count_readers(program)) {}
 
   Schedule run() {
     for (const Value& value : program_.values) add_buffer(value.rows, sizeof(float) * value.width);
     for (RopeId id = 0; id < static_cast<RopeId>(program_.ropes.size()); ++id) {
-      const BufferId turns = add_buffer(Rows::kTokens, 2 * sizeof(float) * program_.ropes[id].frequencies.size());
+      const BufferId turns =
+          add_buffer(Rows::kTokens, 2 * sizeof(float) * program_.ropes[id].frequencies.size());
       schedule_.turns.push_back(turns);
       add_row_op(Rows::kTokens, Turns{id, turns});
       use(turns);
@@ -31,7 +37,8 @@ class Scheduler {
       if (lifetime.first == kNone) lifetime.bytes = 0;  // fused away
     }
     const ScratchPlan plan = plan_scratch(lifetimes_);
-    for (size_t id = 0; id < lifetimes_.size(); ++id) schedule_.buffers[id].offset = plan.offsets[id];
+    for (size_t id = 0; id < lifetimes_.size(); ++id)
+      schedule_.buffers[id].offset = plan.offsets[id];
     schedule_.arena_bytes = plan.bytes;
     return std::move(schedule_);
   }
@@ -39,11 +46,14 @@ class Scheduler {
  private:
   BufferId add_buffer(Rows rows, size_t row_bytes, int copies = 1) {
     const auto id = static_cast<BufferId>(schedule_.buffers.size());
-    const size_t stride = id == program_.logits ? row_bytes : padded_stride(row_bytes);  // logits go out as one array
+    const size_t stride =
+        id == program_.logits ? row_bytes : padded_stride(row_bytes);  // logits go out as one array
     schedule_.buffers.push_back({rows, stride});
-    const uint64_t bytes = uint64_t{stride} * copies * (rows == Rows::kTokens ? limits_.rows : limits_.outputs);
+    const uint64_t bytes =
+        uint64_t{stride} * copies * (rows == Rows::kTokens ? limits_.rows : limits_.outputs);
     // Past a 32-bit address space it stays too large, and is refused when it is placed.
-    lifetimes_.push_back({static_cast<size_t>(std::min<uint64_t>(bytes, SIZE_MAX - 4096)), kNone, kNone});
+    lifetimes_.push_back(
+        {static_cast<size_t>(std::min<uint64_t>(bytes, SIZE_MAX - 4096)), kNone, kNone});
     return id;
   }
 
@@ -65,25 +75,27 @@ class Scheduler {
   }
 
   int slices_of(const RowOp& op) const {
-    constexpr int kLeastColumns = 128;
+    constexpr int kMinColumns = 128;
     const auto in_units = [&](ValueId value, int unit) {
       const int width = program_.values[value].width;
       return width % unit == 0 ? width / unit : 1;
     };
-    return std::visit(Overloaded{
-                          [&](const Norm& norm) { return in_units(norm.in, norm.group); },
-                          [&](const Rope& rope) { return in_units(rope.in, rope.head_size); },
-                          [&](const Rotate& rotate) { return in_units(rotate.in, rotate.block); },
-                          [&](const CacheWrite& write) { return program_.caches[write.cache].kv_heads; },
-                          [&](const GatedActivation& gated) { return in_units(gated.out, kLeastColumns); },
-                          [&](const Activate& activate) { return in_units(activate.out, kLeastColumns); },
-                          [](const auto&) { return 1; },
-                      },
-                      op);
+    return std::visit(
+        Overloaded{
+            [&](const Norm& norm) { return in_units(norm.in, norm.group); },
+            [&](const Rope& rope) { return in_units(rope.in, rope.head_size); },
+            [&](const Rotate& rotate) { return in_units(rotate.in, rotate.block); },
+            [&](const CacheWrite& write) { return program_.caches[write.cache].kv_heads; },
+            [&](const GatedActivation& gated) { return in_units(gated.out, kMinColumns); },
+            [&](const Activate& activate) { return in_units(activate.out, kMinColumns); },
+            [](const auto&) { return 1; },
+        },
+        op);
   }
 
   void add_row_op(Rows rows, const RowOp& op) {
-    auto* stage = schedule_.stages.empty() ? nullptr : std::get_if<RowStage>(&schedule_.stages.back());
+    auto* stage =
+        schedule_.stages.empty() ? nullptr : std::get_if<RowStage>(&schedule_.stages.back());
     if (options_.fuse && stage != nullptr && stage->rows == rows) {
       stage->ops.push_back(op);
       stage->slices = std::gcd(stage->slices, slices_of(op));
@@ -97,7 +109,8 @@ class Scheduler {
     const Op& op = program_.nodes[index].op;
     if (std::holds_alternative<Linear>(op)) return add_products(index, nullptr);
     if (const auto* norm = fusable<Norm>(index);
-        norm != nullptr && readers_[norm->out] > 0 && count_linears(index + 1, norm->out) == readers_[norm->out]) {
+        norm != nullptr && readers_[norm->out] > 0 &&
+        count_linears(index + 1, norm->out) == readers_[norm->out]) {
       return 1 + add_products(index + 1, norm);
     }
     const Rows rows = op_output(op) == kNone ? Rows::kTokens : program_.values[op_output(op)].rows;
@@ -137,7 +150,8 @@ class Scheduler {
   }
 
   void add_head_linear(const HeadLinear& op) {
-    const size_t stride = padded_stride(format_of(op.weight)->bytes(static_cast<int>(matrix(op.weight).columns)));
+    const size_t stride =
+        padded_stride(format_of(op.weight)->bytes(static_cast<int>(matrix(op.weight).columns)));
     schedule_.prepared_bytes = std::max(schedule_.prepared_bytes, kHeadTokens * stride);
     schedule_.stages.emplace_back(op);
   }
@@ -146,19 +160,24 @@ class Scheduler {
     using Phase = ExpertStage::Phase;
     const int used = program_.values[op.routes].width / 2;
     const auto form_for = [&](WeightId id) {
-      return Form{format_of(id), add_buffer(rows, format_of(id)->bytes(static_cast<int>(matrix(id).columns)), used)};
+      return Form{
+          format_of(id),
+          add_buffer(rows, format_of(id)->bytes(static_cast<int>(matrix(id).columns)), used)};
     };
-    ExpertStage stage{.op = op,
-                      .inputs = {form_for(op.gate)},
-                      .inner = add_buffer(rows, sizeof(float) * matrix(op.down).columns, used),
-                      .inner_input = form_for(op.down),
-                      .results = add_buffer(rows, sizeof(float) * program_.values[op.out].width, used)};
-    if (op.up != kNone && format_of(op.up) != format_of(op.gate)) stage.inputs.push_back(form_for(op.up));
-    for (const Phase phase : {Phase::kSort, Phase::kSpread, Phase::kUp, Phase::kPrepareInner, Phase::kDown}) {
+    ExpertStage stage{
+        .op = op,
+        .inputs = {form_for(op.gate)},
+        .inner = add_buffer(rows, sizeof(float) * matrix(op.down).columns, used),
+        .inner_input = form_for(op.down),
+        .results = add_buffer(rows, sizeof(float) * program_.values[op.out].width, used)};
+    if (op.up != kNone && format_of(op.up) != format_of(op.gate))
+      stage.inputs.push_back(form_for(op.up));
+    for (const Phase phase :
+         {Phase::kSort, Phase::kSpread, Phase::kUp, Phase::kPrepareInner, Phase::kDown}) {
       stage.phase = phase;
       schedule_.stages.emplace_back(stage);
-      for (const BufferId id : {stage.inputs.front().buffer, stage.inputs.back().buffer, stage.inner,
-                                stage.inner_input.buffer, stage.results})
+      for (const BufferId id : {stage.inputs.front().buffer, stage.inputs.back().buffer,
+                                stage.inner, stage.inner_input.buffer, stage.results})
         use(id);
     }
     add_row_op(rows, MixExperts{op.routes, stage.results, op.out});
@@ -167,13 +186,16 @@ class Scheduler {
 
   template <class Kind>
   const Kind* fusable(size_t index) const {
-    return options_.fuse && index < program_.nodes.size() ? std::get_if<Kind>(&program_.nodes[index].op) : nullptr;
+    return options_.fuse && index < program_.nodes.size()
+               ? std::get_if<Kind>(&program_.nodes[index].op)
+               : nullptr;
   }
 
   // The length of the run of products of `in` that starts at this node.
   int count_linears(size_t index, ValueId in) const {
     int count = 0;
-    while (fusable<Linear>(index + count) != nullptr && fusable<Linear>(index + count)->in == in) ++count;
+    while (fusable<Linear>(index + count) != nullptr && fusable<Linear>(index + count)->in == in)
+      ++count;
     return count;
   }
 
@@ -181,17 +203,20 @@ class Scheduler {
     const InputFormat* format = format_of(linear.weight);
     const auto form = std::ranges::find(stage.forms, format, &Form::format) - stage.forms.begin();
     if (form == std::ssize(stage.forms)) {
-      stage.forms.push_back({format, add_buffer(stage.rows, format->bytes(program_.values[stage.in].width))});
+      stage.forms.push_back(
+          {format, add_buffer(stage.rows, format->bytes(program_.values[stage.in].width))});
     }
     return {linear, static_cast<int>(form)};
   }
 
   // Folds the node after the products into them, if it alone reads their results.
   bool fuse_ending(size_t index, std::vector<Product>& products) const {
-    if (!std::ranges::all_of(products, [&](const Product& product) { return readers_[product.out] == 1; }))
+    if (!std::ranges::all_of(products,
+                             [&](const Product& product) { return readers_[product.out] == 1; }))
       return false;
     Product& first = products.front();
-    if (const auto* add = fusable<Add>(index); add != nullptr && products.size() == 1 && add->b == first.out) {
+    if (const auto* add = fusable<Add>(index);
+        add != nullptr && products.size() == 1 && add->b == first.out) {
       first.residual = add->a;
       first.out = add->out;
       return true;
@@ -203,7 +228,8 @@ class Scheduler {
       return true;
     }
     const auto* gated = fusable<GatedActivation>(index);
-    if (gated == nullptr || products.size() != 2 || gated->gate != first.out || gated->up != products[1].out)
+    if (gated == nullptr || products.size() != 2 || gated->gate != first.out ||
+        gated->up != products[1].out)
       return false;
     first.up = products[1].main;
     first.activation = gated->activation;
@@ -250,7 +276,8 @@ class Scheduler {
 
 }  // namespace
 
-Schedule make_schedule(const Program& program, const Kernels& kernels, const Limits& limits, ScheduleOptions options) {
+Schedule make_schedule(const Program& program, const Kernels& kernels, const Limits& limits,
+                       ScheduleOptions options) {
   return Scheduler(program, kernels, limits, options).run();
 }
 

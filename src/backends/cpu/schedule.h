@@ -1,6 +1,7 @@
 #pragma once
 
-// Groups a program's ops into stages, between which the threads meet, and gives every buffer its place.
+// Groups a program's ops into stages, between which the threads meet, and gives every buffer its
+// place.
 
 #include <optional>
 #include <vector>
@@ -51,14 +52,16 @@ struct MixExperts {
   ValueId out;
 };
 
-using RowOp = std::variant<Embed, Norm, LayerNorm, GatedActivation, Activate, Affine, Add, Copy, Rotate, Rope,
-                           CacheWrite, Route, MixExperts, SelectRows, Turns>;
+using RowOp = std::variant<Embed, Norm, LayerNorm, GatedActivation, Activate, Affine, Add, Copy,
+                           Rotate, Rope, CacheWrite, Route, MixExperts, SelectRows, Turns>;
 
-// A run of ops that need only their own row. One task takes a row, or some of its slices, through all of them.
+// A run of ops that need only their own row. One task takes a row, or some of its slices, through
+// all of them.
 struct RowStage {
   Rows rows;
   std::vector<RowOp> ops;
-  int slices;  // every op's columns make this many equal parts, such as heads, that do not depend on one another
+  int slices;  // every op's columns make this many equal parts, such as heads, that do not depend
+               // on one another
 };
 
 struct Form {
@@ -106,8 +109,8 @@ struct ExpertStage {
   BufferId results;
 };
 
-using Stage = std::variant<RowStage, PrepareStage, ProductStage, HeadLinear, ExpertStage, Attention, Convolve,
-                           GatedDelta, Scan, Choose>;
+using Stage = std::variant<RowStage, PrepareStage, ProductStage, HeadLinear, ExpertStage, Attention,
+                           Convolve, GatedDelta, Scan, Choose>;
 
 struct Schedule {
   std::vector<Stage> stages;
@@ -122,6 +125,7 @@ struct ScheduleOptions {
   bool twos = false;  // see ProductKernel::pack
 };
 
-Schedule make_schedule(const Program& program, const Kernels& kernels, const Limits& limits, ScheduleOptions options);
+Schedule make_schedule(const Program& program, const Kernels& kernels, const Limits& limits,
+                       ScheduleOptions options);
 
 }  // namespace onebit::cpu

@@ -20,7 +20,8 @@ size_t expert_entry_bytes(const Program& program, const Kernels& kernels) {
     const auto* op = std::get_if<Experts>(&node.op);
     if (op == nullptr) continue;
     size_t bytes = 0;
-    for (const MatrixUse& use : op_matrices(node.op)) bytes += share_bytes(weights[use.weight], *op);
+    for (const MatrixUse& use : op_matrices(node.op))
+      bytes += share_bytes(weights[use.weight], *op);
     most = std::max(most, bytes);
   }
   return most;
@@ -28,20 +29,23 @@ size_t expert_entry_bytes(const Program& program, const Kernels& kernels) {
 
 size_t offset_in_entry(const Weights& weights, const Experts& op, WeightId weight) {
   if (weight == op.gate) return 0;
-  return share_bytes(weights[op.gate], op) + (weight == op.up || op.up == kNone ? 0 : share_bytes(weights[op.up], op));
+  return share_bytes(weights[op.gate], op) +
+         (weight == op.up || op.up == kNone ? 0 : share_bytes(weights[op.up], op));
 }
 
-std::unique_ptr<ExpertCache> make_expert_cache(const Program& program, const Kernels& kernels, const Weights& weights,
-                                               size_t bytes) {
+std::unique_ptr<ExpertCache> make_expert_cache(const Program& program, const Kernels& kernels,
+                                               const Weights& weights, size_t bytes) {
   const auto fill = [&weights](const Experts& op, WeightId id, const Matrix& rows, uint8_t* entry) {
     const Weight& weight = weights[id];
     uint8_t* strip = entry + offset_in_entry(weights, op, id);
     for (int first = 0; first < rows.rows; first += weight.part_rows) {
       for (int row = 0; row < weight.part_rows; row += kStripRows, strip += weight.strip_bytes) {
         std::fill_n(strip, weight.strip_bytes, 0);
-        if (weight.kernel->pack(rows, first + row, std::min(kStripRows, weight.part_rows - row), strip) &&
+        if (weight.kernel->pack(rows, first + row, std::min(kStripRows, weight.part_rows - row),
+                                strip) &&
             !weights.has_twos()) {
-          fail(ErrorCode::kUnsupported, "an expert holds the two-bit code for +2, so this model cannot be streamed");
+          fail(ErrorCode::kUnsupported,
+               "an expert holds the two-bit code for +2, so this model cannot be streamed");
         }
       }
     }

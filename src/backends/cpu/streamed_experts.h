@@ -9,7 +9,7 @@ namespace onebit::cpu {
 size_t expert_entry_bytes(const Program& program, const Kernels& kernels);
 size_t offset_in_entry(const Weights& weights, const Experts& op, WeightId weight);
 
-std::unique_ptr<ExpertCache> make_expert_cache(const Program& program, const Kernels& kernels, const Weights& weights,
-                                               size_t bytes);
+std::unique_ptr<ExpertCache> make_expert_cache(const Program& program, const Kernels& kernels,
+                                               const Weights& weights, size_t bytes);
 
 }  // namespace onebit::cpu

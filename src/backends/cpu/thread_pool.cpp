@@ -15,9 +15,9 @@ using Clock = std::chrono::steady_clock;
 
 constexpr int kOpen = 1 << 30;
 
-// A waiting thread spins, then also offers its core to this process's other threads, then sleeps. A long wait usually
-// means that the thread with the last task has lost its core, and only sleeping hands this one over for certain: a
-// yield stays within the caller's scheduling group.
+// A waiting thread spins, then also offers its core to this process's other threads, then sleeps. A
+// long wait usually means that the thread with the last task has lost its core, and only sleeping
+// hands this one over for certain: a yield stays within the caller's scheduling group.
 constexpr auto kBeforeYielding = 20us;
 constexpr auto kStageSpin = 500us;
 constexpr auto kIdleSpin = 1ms;  // covers the sampling between two steps
@@ -67,7 +67,8 @@ void ThreadPool::Bell::ring() {
 
 ThreadPool::ThreadPool(int threads) : size_(threads) {
   try {
-    for (int thread = 1; thread < threads; ++thread) workers_.emplace_back([this, thread] { serve(thread); });
+    for (int thread = 1; thread < threads; ++thread)
+      workers_.emplace_back([this, thread] { serve(thread); });
   } catch (const std::system_error& error) {
     stop();
     fail(ErrorCode::kDevice, "cannot start {} threads: {}", threads, error.what());

@@ -11,17 +11,20 @@ namespace {
 
 constexpr size_t kPieceBytes = 4 << 20;  // packed and then released together
 
-constexpr size_t kStripAlignment = 16;  // what the kernels of a system whose maps are copies ask for
+constexpr size_t kStripAlignment =
+    16;  // what the kernels of a system whose maps are copies ask for
 
 uint64_t packed_bytes(const Weight& weight) {
   if (weight.streamed || weight.in_place) return 0;
-  return round_up<uint64_t>(uint64_t{weight.strip_bytes} * ceil_div(weight.part_rows, kStripRows) * weight.parts, 64);
+  return round_up<uint64_t>(
+      uint64_t{weight.strip_bytes} * ceil_div(weight.part_rows, kStripRows) * weight.parts, 64);
 }
 
 // Whether each strip can take the place of its own rows, which nothing else reads.
 bool fits_in_place(const Program& program, size_t id, const Weight& weight) {
   const Matrix& matrix = *weight.source;
-  if (program.weights[id]->file == nullptr || weight.streamed || weight.part_rows % kStripRows != 0 ||
+  if (program.weights[id]->file == nullptr || weight.streamed ||
+      weight.part_rows % kStripRows != 0 ||
       weight.strip_bytes != kStripRows * row_bytes(matrix.type, matrix.columns) ||
       reinterpret_cast<uintptr_t>(matrix.data) % kStripAlignment != 0) {
     return false;
@@ -46,7 +49,8 @@ bool pack(const Weight& weight, const Piece& piece, uint8_t* spare_strip) {
   for (int row = 0; row < piece.rows; row += kStripRows) {
     uint8_t* strip = piece.strips + row / kStripRows * weight.strip_bytes;
     if (weight.in_place) std::fill_n(spare_strip, weight.strip_bytes, 0);
-    twos |= weight.kernel->pack(*weight.source, piece.first_row + row, std::min(kStripRows, piece.rows - row),
+    twos |= weight.kernel->pack(*weight.source, piece.first_row + row,
+                                std::min(kStripRows, piece.rows - row),
                                 weight.in_place ? spare_strip : strip);
     if (weight.in_place) std::copy_n(spare_strip, weight.strip_bytes, strip);
   }
@@ -55,7 +59,8 @@ bool pack(const Weight& weight, const Piece& piece, uint8_t* spare_strip) {
 
 }  // namespace
 
-std::vector<Weight> describe_weights(const Program& program, const Kernels& kernels, bool streams_experts) {
+std::vector<Weight> describe_weights(const Program& program, const Kernels& kernels,
+                                     bool streams_experts) {
   std::vector<Weight> weights(program.weights.size());
   for (size_t id = 0; id < weights.size(); ++id) weights[id].source = &program.weights[id]->matrix;
   for (const Node& node : program.nodes) {
@@ -77,7 +82,8 @@ std::vector<Weight> describe_weights(const Program& program, const Kernels& kern
 }
 
 std::span<const uint8_t> Weight::strip(int first_row) const {
-  if (strips == nullptr) return {source->row(first_row), source->row(std::min(first_row + kStripRows, part_rows))};
+  if (strips == nullptr)
+    return {source->row(first_row), source->row(std::min(first_row + kStripRows, part_rows))};
   return {strips + first_row / kStripRows * strip_bytes, strip_bytes};
 }
 
@@ -88,31 +94,37 @@ void Weight::read_row(int row, float* out) const {
   for (int i = 0; i < columns; ++i) out[i] *= scale;
 }
 
-void Weight::multiply(RowRange rows, Inputs inputs, float factor, const float* bias, float* sums, float* work) const {
-  const uint8_t* first =
-      (streamed ? rows.strips : strips) + rows.part * part_bytes() + rows.first / kStripRows * strip_bytes;
+void Weight::multiply(RowRange rows, Inputs inputs, float factor, const float* bias, float* sums,
+                      float* work) const {
+  const uint8_t* first = (streamed ? rows.strips : strips) + rows.part * part_bytes() +
+                         rows.first / kStripRows * strip_bytes;
   if (rows.ahead.first == nullptr && first != nullptr) rows.ahead = {first + Ahead::kDistance};
-  kernel->multiply({source, first, rows.part * part_rows + rows.first, rows.count, static_cast<int>(source->columns),
-                    inputs.prepared, inputs.stride, inputs.tokens, sums, work, rows.ahead});
+  kernel->multiply({source, first, rows.part * part_rows + rows.first, rows.count,
+                    static_cast<int>(source->columns), inputs.prepared, inputs.stride,
+                    inputs.tokens, sums, work, rows.ahead});
   if (bias == nullptr && factor * scale == 1) return;
   for (int token = 0; token < inputs.tokens; ++token) {
-    scale_and_shift(sums + token * kTileRows, factor * scale, bias != nullptr ? bias + rows.first : nullptr,
-                    rows.count);
+    scale_and_shift(sums + token * kTileRows, factor * scale,
+                    bias != nullptr ? bias + rows.first : nullptr, rows.count);
   }
 }
 
 uint64_t Weights::bytes(const Program& program, const Kernels& kernels, bool streams_experts) {
   uint64_t total = 0;
   for (const Weight& weight : describe_weights(program, kernels, streams_experts)) {
-    total += weight.strip_bytes > 0 ? packed_bytes(weight) : os::kMapsAreCopies ? 0 : weight.source->bytes();
+    total += weight.strip_bytes > 0 ? packed_bytes(weight)
+             : os::kMapsAreCopies   ? 0
+                                    : weight.source->bytes();
   }
   return total;
 }
 
-Weights::Weights(const Program& program, const Kernels& kernels, ThreadPool& pool, bool streams_experts)
+Weights::Weights(const Program& program, const Kernels& kernels, ThreadPool& pool,
+                 bool streams_experts)
     : weights_(describe_weights(program, kernels, streams_experts)) {
   for (const Node& node : program.nodes) {
-    for (const WeightId id : op_vectors(node.op)) weights_[id].values = decode_matrix(*weights_[id].source);
+    for (const WeightId id : op_vectors(node.op))
+      weights_[id].values = decode_matrix(*weights_[id].source);
   }
 
   size_t total = 0;
@@ -136,9 +148,10 @@ Weights::Weights(const Program& program, const Kernels& kernels, ThreadPool& poo
     const int step = static_cast<int>(ceil_div(kPieceBytes, weight.strip_bytes)) * kStripRows;
     for (int part = 0; part < weight.parts; ++part) {
       for (int row = 0; row < weight.part_rows; row += step) {
-        pieces.push_back({static_cast<WeightId>(id), part * weight.part_rows + row,
-                          std::min(step, weight.part_rows - row),
-                          strips + part * weight.part_bytes() + row / kStripRows * weight.strip_bytes});
+        pieces.push_back(
+            {static_cast<WeightId>(id), part * weight.part_rows + row,
+             std::min(step, weight.part_rows - row),
+             strips + part * weight.part_bytes() + row / kStripRows * weight.strip_bytes});
       }
     }
     next += packed_bytes(weight);
@@ -150,7 +163,8 @@ Weights::Weights(const Program& program, const Kernels& kernels, ThreadPool& poo
     if (pack(weights_[piece.id], piece, spare.data() + thread * spare_bytes)) has_twos_ = true;
     program.weights[piece.id]->release_rows(piece.first_row, piece.rows);
   });
-  // The system maps the neighbours of each page that is read, so some released pages have come back.
+  // The system maps the neighbours of each page that is read, so some released pages have come
+  // back.
   for (const Tensor* tensor : program.weights) tensor->release_rows(0, tensor->matrix.rows);
 }
 

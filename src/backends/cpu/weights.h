@@ -3,13 +3,14 @@
 #include <span>
 #include <vector>
 
-#include "base/memory.h"
 #include "backends/cpu/kernels.h"
 #include "backends/cpu/thread_pool.h"
+#include "base/memory.h"
 
 namespace onebit::cpu {
 
-// A matrix may be in parts, such as experts, that are multiplied apart. Each part is packed in strips of its own.
+// A matrix may be in parts, such as experts, that are multiplied apart. Each part is packed in
+// strips of its own.
 struct Weight {
   struct RowRange {
     int part;
@@ -40,15 +41,17 @@ struct Weight {
   void read_row(int row, float* out) const;
 
   // sums = factor * product + bias, which may be null. `sums` and `work` are as in ProductTile.
-  void multiply(RowRange rows, Inputs inputs, float factor, const float* bias, float* sums, float* work) const;
+  void multiply(RowRange rows, Inputs inputs, float factor, const float* bias, float* sums,
+                float* work) const;
 };
 
 // Everything but the data.
-std::vector<Weight> describe_weights(const Program& program, const Kernels& kernels, bool streams_experts);
+std::vector<Weight> describe_weights(const Program& program, const Kernels& kernels,
+                                     bool streams_experts);
 
-// A program's weights, each resident once. Matrices are repacked and their pages in the file released as it goes; a
-// table that is only looked up stays in the file. Where a mapped file is a copy in memory, matrices are repacked within
-// it, so such a file can be loaded only once.
+// A program's weights, each resident once. Matrices are repacked and their pages in the file
+// released as it goes; a table that is only looked up stays in the file. Where a mapped file is a
+// copy in memory, matrices are repacked within it, so such a file can be loaded only once.
 class Weights {
  public:
   Weights(const Program& program, const Kernels& kernels, ThreadPool& pool, bool streams_experts);

@@ -4,24 +4,26 @@
 #include <chrono>
 #include <map>
 
-#include "base/memory.h"
 #include "backends/gpu/kv_transfer.h"
+#include "backends/gpu/plan/support.h"
 #include "backends/gpu/runtime.h"
 #include "backends/gpu/streamed_experts.h"
-#include "backends/gpu/plan/support.h"
+#include "base/memory.h"
 #include "quant/decode.h"
 
 namespace onebit::gpu {
 namespace {
 
-constexpr size_t kMostGraphs = 64;
+constexpr size_t kMaxGraphs = 64;
 constexpr size_t kUploadBytes = 16 << 20;
 
-static_assert(sizeof(TokenLogit) == sizeof(Candidate) && offsetof(TokenLogit, logit) == offsetof(Candidate, logit));
+static_assert(sizeof(TokenLogit) == sizeof(Candidate) &&
+              offsetof(TokenLogit, logit) == offsetof(Candidate, logit));
 
 class GpuExecutor final : public Executor {
  public:
-  GpuExecutor(const Device& device, const Program& program, const Limits& limits, const Options& options)
+  GpuExecutor(const Device& device, const Program& program, const Limits& limits,
+              const Options& options)
       : device_(device),
         replay_(options.replay),
         loaded_(plan_program(program, limits, device.card(), options.fuse)),
@@ -29,14 +31,16 @@ class GpuExecutor final : public Executor {
         caches_(device.allocate(loaded_.placement.needs.cache, "the key-value cache")),
         scratch_(device.allocate(loaded_.placement.needs.scratch, "scratch")),
         step_(device.allocate_on_host(step_capacity(limits), "a step")),
-        likeliest_(device.allocate_on_host(sizeof(int32_t) * limits.outputs, "tokens")),
-        candidates_(device.allocate_on_host(sizeof(Candidate) * limits.outputs * kMostCandidates, "candidates")),
-        logits_(device.allocate_on_host(sizeof(float) * limits.outputs * widest_logits(program), "logits")),
+        argmax_(device.allocate_on_host(sizeof(int32_t) * limits.outputs, "tokens")),
+        candidates_(device.allocate_on_host(sizeof(Candidate) * limits.outputs * kMaxCandidates,
+                                            "candidates")),
+        logits_(device.allocate_on_host(sizeof(float) * limits.outputs * widest_logits(program),
+                                        "logits")),
         stream_(device) {
     loaded_.weights = weights_.data();
     loaded_.caches = caches_.data();
     loaded_.scratch = scratch_.data();
-    loaded_.likeliest = likeliest_.data<int32_t>();
+    loaded_.argmax = argmax_.data<int32_t>();
     loaded_.candidates = candidates_.data<TokenLogit>();
     upload_weights();
     if (limits.expert_bytes > 0) streamed_.emplace(loaded_, stream_);
@@ -44,12 +48,12 @@ class GpuExecutor final : public Executor {
     stream_.wait();
   }
 
-  StepResult step(const Batch& batch) override {
+  void submit(const Batch& batch) override {
     device_.select();
     const ValueId logits = loaded_.logits(batch.drafting);
     const int vocabulary = loaded_.program->values[logits].width;
-    const bool chooses =
-        batch.wants_logits && batch.candidates <= std::min(vocabulary, most_candidates(*loaded_.program));
+    const bool chooses = batch.wants_logits &&
+                         batch.candidates <= std::min(vocabulary, max_candidates(*loaded_.program));
     const int candidates = chooses ? batch.candidates : 0;
     const PackedStep packed = pack_step(batch, candidates, step_.data());
     stream_.upload(loaded_.scratch + loaded_.placement.step, step_.data(), packed.bytes);
@@ -63,24 +67,32 @@ class GpuExecutor final : public Executor {
     const size_t outputs = batch.output_rows.size();
     const size_t logit_rows = batch.wants_logits && candidates == 0 ? outputs : 0;
     if (logit_rows > 0) {
-      stream_.download_rows(logits_.data<float>(), loaded_.floats(logits), static_cast<int>(logit_rows), vocabulary);
+      stream_.download_rows(logits_.data<float>(), loaded_.floats(logits),
+                            static_cast<int>(logit_rows), vocabulary);
     }
-    stream_.wait();
-    return {{likeliest_.data<int32_t>(), outputs},
-            {logits_.data<float>(), logit_rows * vocabulary},
-            {candidates_.data<Candidate>(), outputs * candidates}};
+    pending_ = {{argmax_.data<int32_t>(), outputs},
+                {logits_.data<float>(), logit_rows * vocabulary},
+                {candidates_.data<Candidate>(), outputs * candidates}};
   }
 
-  StreamCounts stream_counts() const override { return streamed_ ? streamed_->counts() : StreamCounts{}; }
+  StepResult collect() override {
+    stream_.wait();
+    return pending_;
+  }
+
+  StreamCounts stream_counts() const override {
+    return streamed_ ? streamed_->counts() : StreamCounts{};
+  }
 
   void read_page(CacheId id, int32_t page, uint16_t* halves) override {
-    const PagedCache& cache = loaded_.program->caches[id];
-    const auto bytes = fetch<uint8_t>(page_at(id, page), page_bytes(cache, loaded_.limits.cache_type));
+    const KvCache& cache = loaded_.program->caches[id];
+    const auto bytes =
+        fetch<uint8_t>(page_at(id, page), page_bytes(cache, loaded_.limits.cache_type));
     unpack_page(cache, loaded_.limits.cache_type, bytes.data(), halves);
   }
 
   void write_page(CacheId id, int32_t page, const uint16_t* halves) override {
-    const PagedCache& cache = loaded_.program->caches[id];
+    const KvCache& cache = loaded_.program->caches[id];
     std::vector<uint8_t> bytes(page_bytes(cache, loaded_.limits.cache_type));
     pack_page(cache, loaded_.limits.cache_type, halves, bytes.data());
     send(page_at(id, page), bytes);
@@ -106,7 +118,8 @@ class GpuExecutor final : public Executor {
       stream_.run(std::span(launches).subspan(done, launch - done));
       done = launch;
       const bool all_rows = loaded_.program->values[op.routes].rows == Rows::kTokens;
-      streamed_->fetch(op, static_cast<int>(all_rows ? batch.tokens.size() : batch.output_rows.size()));
+      streamed_->fetch(op,
+                       static_cast<int>(all_rows ? batch.tokens.size() : batch.output_rows.size()));
     }
     stream_.run(std::span(launches).subspan(done));
   }
@@ -138,23 +151,24 @@ class GpuExecutor final : public Executor {
 
   const Handle& graph_for(const Bucket& bucket) {
     if (const auto found = graphs_.find(bucket); found != graphs_.end()) return found->second;
-    if (graphs_.size() == kMostGraphs) graphs_.clear();
+    if (graphs_.size() == kMaxGraphs) graphs_.clear();
     return graphs_.emplace(bucket, stream_.record(plan_launches(loaded_, bucket))).first->second;
   }
 
   // The file's bytes pass through the scratch a piece at a time, and the device repacks them.
   void upload_rows(const Tensor& tensor, int64_t begin, int64_t count, uint8_t* tiles) {
-    constexpr int64_t kMostTiles = 32768;  // in one grid
+    constexpr int64_t kMaxTiles = 32768;  // in one grid
     const Matrix& matrix = tensor.matrix;
     const auto columns = static_cast<int>(matrix.columns);
     const size_t bytes = row_bytes(matrix.type, columns);
     const size_t room = std::min<uint64_t>(kUploadBytes, loaded_.placement.needs.scratch);
-    const int64_t piece = std::clamp<int64_t>(room / (bytes * kTileRows), 1, kMostTiles) * kTileRows;
+    const int64_t piece = std::clamp<int64_t>(room / (bytes * kTileRows), 1, kMaxTiles) * kTileRows;
     for (int64_t first = 0; first < count; first += piece) {
       const int64_t rows = std::min(piece, count - first);
       stream_.upload(loaded_.scratch, matrix.row(begin + first), rows * bytes);
-      stream_.launch(repack_launch(matrix, rows, loaded_.scratch,
-                                   tiles + first / kTileRows * format_of(layout_of(matrix.type)).tile_bytes(columns)));
+      stream_.launch(repack_launch(
+          matrix, rows, loaded_.scratch,
+          tiles + first / kTileRows * format_of(layout_of(matrix.type)).tile_bytes(columns)));
       tensor.release_rows(begin + first, rows);
     }
   }
@@ -162,8 +176,10 @@ class GpuExecutor final : public Executor {
   void upload_matrix(const Tensor& tensor, int parts, const PlacedMatrix& placed) {
     const int64_t rows = tensor.matrix.rows / parts;
     std::vector<uint8_t*> table(parts);
-    for (int i = 0; i < parts; ++i) table[i] = loaded_.weights + placed.tiles + i * placed.part_bytes;
-    stream_.upload(loaded_.weights + placed.table, static_cast<const void*>(table.data()), parts * sizeof(uint8_t*));
+    for (int i = 0; i < parts; ++i)
+      table[i] = loaded_.weights + placed.tiles + i * placed.part_bytes;
+    stream_.upload(loaded_.weights + placed.table, static_cast<const void*>(table.data()),
+                   parts * sizeof(uint8_t*));
     if (rows % kTileRows == 0) return upload_rows(tensor, 0, tensor.matrix.rows, table[0]);
     for (int i = 0; i < parts; ++i) upload_rows(tensor, i * rows, rows, table[i]);
   }
@@ -175,10 +191,12 @@ class GpuExecutor final : public Executor {
     for (size_t i = 0; i < program.weights.size(); ++i) {
       const Tensor& tensor = *program.weights[i];
       loaded_.tensor_scales.push_back(tensor_scale(tensor.matrix));
-      if (placement.vectors[i] != kAbsent) send(loaded_.weights + placement.vectors[i], decode_matrix(tensor.matrix));
+      if (placement.vectors[i] != kAbsent)
+        send(loaded_.weights + placement.vectors[i], decode_matrix(tensor.matrix));
     }
     for (const auto& [key, placed] : placement.matrices) {
-      if (placed.tiles != placement.expert_cache) upload_matrix(*program.weights[key.first], key.second, placed);
+      if (placed.tiles != placement.expert_cache)
+        upload_matrix(*program.weights[key.first], key.second, placed);
     }
     for (size_t i = 0; i < program.ropes.size(); ++i)
       send(loaded_.weights + placement.ropes[i], program.ropes[i].frequencies);
@@ -191,30 +209,36 @@ class GpuExecutor final : public Executor {
   Memory caches_;
   Memory scratch_;
   Memory step_;
-  Memory likeliest_;
+  Memory argmax_;
   Memory candidates_;
   Memory logits_;
   Stream stream_;
   std::map<Bucket, Handle> graphs_;
   std::optional<StreamedExperts> streamed_;
+  StepResult pending_;  // where the submitted step will leave its results
 };
 
 class GpuBackend final : public Backend {
  public:
   explicit GpuBackend(const Options& options) : options_(options), device_(options) {}
 
-  std::string device() const override { return "gpu"; }
-  std::string description() const override { return device_.description(); }
+  DeviceInfo info() const override {
+    return {.kind = DeviceKind::kGpu,
+            .name = "gpu",
+            .description = device_.description(),
+            // Enough rows to give each multiprocessor a few blocks of even a small matrix.
+            .preferred_rows = device_.card().multiprocessors >= 80 ? 2048 : 512,
+            .proven = device_.description().find("NVIDIA H100") != std::string::npos};
+  }
 
-  bool is_proven() const override { return description().find("NVIDIA H100") != std::string::npos; }
+  Support supports(const Program& program, const Op& op) const override {
+    return support_for(program, op);
+  }
+  bool supports_cache(KvCacheType /*type*/) const override { return true; }
 
-  // Enough for a few blocks of even a small matrix on each multiprocessor.
-  int preferred_rows() const override { return device_.card().multiprocessors >= 80 ? 2048 : 512; }
-
-  Support supports(const Program& program, const Op& op) const override { return support_for(program, op); }
-  bool supports_cache(CacheType /*type*/) const override { return true; }
-
-  size_t least_expert_bytes(const Program& program) const override { return StreamedExperts::least_bytes(program); }
+  size_t min_expert_bytes(const Program& program) const override {
+    return StreamedExperts::min_bytes(program);
+  }
 
   MemoryNeeds needs(const Program& program, const Limits& limits) const override {
     return plan_program(program, limits, device_.card(), options_.fuse).placement.needs;
@@ -254,6 +278,8 @@ class GpuBackend final : public Backend {
 
 }  // namespace
 
-std::unique_ptr<Backend> make_backend(const Options& options) { return std::make_unique<GpuBackend>(options); }
+std::unique_ptr<Backend> make_backend(const Options& options) {
+  return std::make_unique<GpuBackend>(options);
+}
 
 }  // namespace onebit::gpu

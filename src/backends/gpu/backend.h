@@ -15,7 +15,8 @@ struct Options {
 
 struct Survey {
   std::vector<std::string> names;  // of the GPUs found, by index
-  std::string why_none;            // when there are none: not built in, no driver, a driver too old, no device
+  std::string
+      why_none;  // when there are none: not built in, no driver, a driver too old, no device
 };
 
 Survey survey();

@@ -1,23 +1,24 @@
 #pragma once
 
-// The layouts of the codebook types, IQ1 to IQ3, and how a lane reads them. Kernels run this code; the host runs it in
-// tests.
+// The layouts of the codebook types, IQ1 to IQ3, and how a lane reads them. Kernels run this code;
+// the host runs it in tests.
 //
-// An entry of 4 weights is one field of one lane. An entry of 8 is a field of a pair of lanes, which is then its owner.
-// The low plane has eight bytes for each owner: the low bits of its indices. The high plane has the signs.
+// An entry of 4 weights is one field of one lane. An entry of 8 is a field of a pair of lanes,
+// which is then its owner. The low plane has eight bytes for each owner: the low bits of its
+// indices. The high plane has the signs.
 //
-// Where a file has seven signs for eight weights, the eighth is in the plane too, but flipped by a spare bit, which the
-// parity of all eight gives back. A pair of lanes so has a spare byte. The first pair of a quad has that of row g, and
-// the second that of row g + 8, if it holds scales.
+// Where a file has seven signs for eight weights, the eighth is in the plane too, but flipped by a
+// spare bit, which the parity of all eight gives back. A pair of lanes so has a spare byte. The
+// first pair of a quad has that of row g, and the second that of row g + 8, if it holds scales.
 //
 //   layout     chunk's slots                  half's slots                          spare byte
-//   IQ1_S      d                              a word a pair: 3 high bits a field    (its top byte) 2 scales and signs
-//   IQ1_M      d, 2 bits of each scale        the same                              (its top byte) a sign a field
-//   IQ2_XXS    d                                                                    2 scales
-//   IQ2_XS     d                              4 scales                              a high bit a field
-//   IQ2_S      d                              4 scales; a pair's 2 high bits a field
-//   IQ3_XXS    d                                                                    2 scales
-//   IQ3_S      d, 4 scales                    a lane's high bit a field
+//   IQ1_S      d                              a word a pair: 3 high bits a field    (its top byte)
+//   2 scales and signs IQ1_M      d, 2 bits of each scale        the same (its top byte) a sign a
+//   field IQ2_XXS    d                                                                    2 scales
+//   IQ2_XS     d                              4 scales                              a high bit a
+//   field IQ2_S      d                              4 scales; a pair's 2 high bits a field IQ3_XXS
+//   d                                                                    2 scales IQ3_S      d, 4
+//   scales                    a lane's high bit a field
 //
 // IQ1_M's tail has a byte for each row, with the third bits of its scales.
 
@@ -86,7 +87,8 @@ class CodebookHalf {
       scales_ = quad.words[0] >> 24 | quad.words[1] >> 24 << 16;
     } else if constexpr (kLayout == Layout::kIQ2S || kLayout == Layout::kIQ3S) {
       signs_ = words_at<1>(chunk + kFormat.high_at(half), lane).words[0];
-      high_ = kLayout == Layout::kIQ2S ? slot(slots + kSlotBytes) >> (second ? 16 : 0) : slots[lane];
+      high_ =
+          kLayout == Layout::kIQ2S ? slot(slots + kSlotBytes) >> (second ? 16 : 0) : slots[lane];
       scales_ = kLayout == Layout::kIQ2S ? slot(slots) : slot(chunk + kSlotBytes) >> 8 * half;
     } else if constexpr (kLayout == Layout::kIQ2XS) {
       const WordRun<2> pair = words_at<2>(chunk + kFormat.high_at(half), lane / 2);
@@ -95,7 +97,8 @@ class CodebookHalf {
       scales_ = slot(slots);
     } else {
       const WordRun<4> quad = words_at<4>(chunk + kFormat.high_at(half), lane / 4);
-      scales_ = parities(quad.words[0] ^ quad.words[1]) | parities(quad.words[2] ^ quad.words[3]) << 16;
+      scales_ = parities(quad.words[0] ^ quad.words[1]) | parities(quad.words[2] ^ quad.words[3])
+                                                              << 16;
       signs_ = words_at<1>(chunk + kFormat.high_at(half), lane).words[0] ^
                (side_ == 0 ? 0 : (second ? scales_ >> 16 : scales_) << 24);
     }
@@ -119,14 +122,17 @@ class CodebookHalf {
 
   // For IQ1: 1 if the field's weights are their levels minus 1, and 0 if plus 1.
   ONEBIT_ANYWHERE uint32_t lowered(int field) const {
-    return (kLayout == Layout::kIQ1M ? high_ >> (24 + field) : scales_ >> (field % 2 * 16 + field / 4 * 4 + 3)) & 1;
+    return (kLayout == Layout::kIQ1M ? high_ >> (24 + field)
+                                     : scales_ >> (field % 2 * 16 + field / 4 * 4 + 3)) &
+           1;
   }
 
   // Of both rows.
   ONEBIT_ANYWHERE uint32_t scales(int step) const {
     if constexpr (kLayout == Layout::kIQ1M)
       return (scales_ >> 2 * step & 0x00030003) | (scales_ >> (6 + step) & 0x00040004);
-    if constexpr (kLayout == Layout::kIQ2XS || kLayout == Layout::kIQ2S) return scales_ >> 4 * step & 0x000F000F;
+    if constexpr (kLayout == Layout::kIQ2XS || kLayout == Layout::kIQ2S)
+      return scales_ >> 4 * step & 0x000F000F;
     return scales_ >> step / 2 * 4 & (kLayout == Layout::kIQ1S ? 0x00070007 : 0x000F000F);
   }
 
@@ -156,12 +162,18 @@ ONEBIT_ANYWHERE float codebook_weight(Layout layout, const uint8_t* chunk, int r
   const int lane = row % 8 * 4 + column / 4 % 4;
   const int field = column / 16 % 4 * 2 + row / 8;
   switch (layout) {
-    case Layout::kIQ1S: return CodebookHalf<Layout::kIQ1S>(chunk, half, lane).value(field, column % 4);
-    case Layout::kIQ1M: return CodebookHalf<Layout::kIQ1M>(chunk, half, lane).value(field, column % 4);
-    case Layout::kIQ2XXS: return CodebookHalf<Layout::kIQ2XXS>(chunk, half, lane).value(field, column % 4);
-    case Layout::kIQ2XS: return CodebookHalf<Layout::kIQ2XS>(chunk, half, lane).value(field, column % 4);
-    case Layout::kIQ2S: return CodebookHalf<Layout::kIQ2S>(chunk, half, lane).value(field, column % 4);
-    case Layout::kIQ3XXS: return CodebookHalf<Layout::kIQ3XXS>(chunk, half, lane).value(field, column % 4);
+    case Layout::kIQ1S:
+      return CodebookHalf<Layout::kIQ1S>(chunk, half, lane).value(field, column % 4);
+    case Layout::kIQ1M:
+      return CodebookHalf<Layout::kIQ1M>(chunk, half, lane).value(field, column % 4);
+    case Layout::kIQ2XXS:
+      return CodebookHalf<Layout::kIQ2XXS>(chunk, half, lane).value(field, column % 4);
+    case Layout::kIQ2XS:
+      return CodebookHalf<Layout::kIQ2XS>(chunk, half, lane).value(field, column % 4);
+    case Layout::kIQ2S:
+      return CodebookHalf<Layout::kIQ2S>(chunk, half, lane).value(field, column % 4);
+    case Layout::kIQ3XXS:
+      return CodebookHalf<Layout::kIQ3XXS>(chunk, half, lane).value(field, column % 4);
     default: return CodebookHalf<Layout::kIQ3S>(chunk, half, lane).value(field, column % 4);
   }
 }

@@ -1,7 +1,8 @@
 #pragma once
 
-// What the host and the kernels agree on: the kernels' names and the step's data. The one struct that each kernel
-// takes is in args/. Pointers are the device's. Strides count floats and are multiples of 4.
+// What the host and the kernels agree on: the kernels' names and the step's data. The one struct
+// that each kernel takes is in args/. Pointers are the device's. Strides count floats and are
+// multiples of 4.
 
 #include "backends/gpu/layout.h"
 
@@ -65,7 +66,8 @@ struct KernelTable {
   const void* operator[](Kernel kernel) const { return entries[static_cast<int>(kernel)]; }
 };
 
-// The kernels are built twice: for the chosen architectures, and as code for the oldest one that any card can run.
+// The kernels are built twice: for the chosen architectures, and as code for the oldest one that
+// any card can run.
 namespace native {
 KernelTable kernel_table();
 }
@@ -74,7 +76,7 @@ KernelTable kernel_table();
 }
 
 constexpr int kRingBarrierBytes = 16;  // for each stage
-constexpr int kMostRotation = 4096;    // columns in a block of the Hadamard transform
+constexpr int kMaxRotation = 4096;     // columns in a block of the Hadamard transform
 
 // The step's data.
 
@@ -111,7 +113,8 @@ struct SequenceInfo {
   int first_kept;  // the first of its rows, counted from 0, that has a slot
 };
 
-// The list of pages has, for each 32 positions, the page in the pool of full caches and that in the pool of windows.
+// The list of pages has, for each 32 positions, the page in the pool of full caches and that in the
+// pool of windows.
 constexpr int kPools = 2;
 
 // What many kernels' arguments hold.
@@ -132,7 +135,18 @@ struct Rotation {
 };
 
 // Nothing, a + b, or an activation of a times b. Products can end with those up to kGeluTanh.
-enum class Combine { kNone, kAdd, kSilu, kReluSquared, kGeluTanh, kGelu, kSigmoid, kTanh, kRelu, kIdentity };
+enum class Combine {
+  kNone,
+  kAdd,
+  kSilu,
+  kReluSquared,
+  kGeluTanh,
+  kGelu,
+  kSigmoid,
+  kTanh,
+  kRelu,
+  kIdentity
+};
 
 ONEBIT_ANYWHERE constexpr bool is_gated(Combine combine) { return combine > Combine::kAdd; }
 

@@ -3,9 +3,9 @@
 #include <algorithm>
 #include <cmath>
 
+#include "backends/gpu/plan/placement.h"
 #include "base/half.h"
 #include "base/memory.h"
-#include "backends/gpu/plan/placement.h"
 
 namespace onebit::gpu {
 namespace {
@@ -21,11 +21,11 @@ struct Run {
 };
 
 template <class Action>
-void for_each_run(const PagedCache& cache, CacheType type, Action action) {
+void for_each_run(const KvCache& cache, KvCacheType type, Action action) {
   const int size = cache.head_size;
   const int planes = planes_of(cache);
   const size_t group_bytes = page_bytes(cache, type) / cache.kv_heads / 2;
-  const size_t element_bytes = type == CacheType::kQ8 ? 1 : 2;
+  const size_t element_bytes = type == KvCacheType::kQ8 ? 1 : 2;
   for (int row = 0; row < cache.kv_heads * planes * kPageTokens; ++row) {
     const int token = row % 16;
     const int plane = row / kPageTokens % planes;
@@ -33,7 +33,8 @@ void for_each_run(const PagedCache& cache, CacheType type, Action action) {
     for (int first = 0; first < size; first += kRun) {
       Run run{static_cast<size_t>(row) * size + first, std::min(kRun, size - first)};
       for (int i = 0; i < run.count; ++i)
-        run.elements[i] = group + element_at(size, plane == 1, token, first + i) / 2 * element_bytes;
+        run.elements[i] =
+            group + element_at(size, plane == 1, token, first + i) / 2 * element_bytes;
       const int scale = (plane * ceil_div(size, kRun) + first / kRun) * 16 + token;
       run.scale = group + static_cast<size_t>(planes * 16 * size + scale * 2);
       action(run);
@@ -49,27 +50,30 @@ uint16_t half_above(float value) {
 
 }  // namespace
 
-size_t page_bytes(const PagedCache& cache, CacheType type) {
-  if (type == CacheType::kF16) return page_halves(cache) * sizeof(uint16_t);
-  return static_cast<size_t>(cache.kv_heads) * 2 * byte_group_bytes(cache.head_size, planes_of(cache));
+size_t page_bytes(const KvCache& cache, KvCacheType type) {
+  if (type == KvCacheType::kF16) return page_fp16_count(cache) * sizeof(uint16_t);
+  return static_cast<size_t>(cache.kv_heads) * 2 *
+         byte_group_bytes(cache.head_size, planes_of(cache));
 }
 
-void unpack_page(const PagedCache& cache, CacheType type, const uint8_t* page, uint16_t* halves) {
+void unpack_page(const KvCache& cache, KvCacheType type, const uint8_t* page, uint16_t* halves) {
   for_each_run(cache, type, [&](const Run& run) {
-    const float scale = type == CacheType::kQ8 ? half_to_float(load_unaligned<uint16_t>(page + run.scale)) : 0;
+    const float scale =
+        type == KvCacheType::kQ8 ? half_to_float(load_unaligned<uint16_t>(page + run.scale)) : 0;
     for (int i = 0; i < run.count; ++i) {
       const uint8_t* element = page + run.elements[i];
-      halves[run.plain + i] = type == CacheType::kF16
-                                  ? load_unaligned<uint16_t>(element)
-                                  : float_to_half(static_cast<float>(load_unaligned<int8_t>(element)) * scale);
+      halves[run.plain + i] =
+          type == KvCacheType::kF16
+              ? load_unaligned<uint16_t>(element)
+              : float_to_half(static_cast<float>(load_unaligned<int8_t>(element)) * scale);
     }
   });
 }
 
-void pack_page(const PagedCache& cache, CacheType type, const uint16_t* halves, uint8_t* page) {
+void pack_page(const KvCache& cache, KvCacheType type, const uint16_t* halves, uint8_t* page) {
   for_each_run(cache, type, [&](const Run& run) {
     const uint16_t* from = halves + run.plain;
-    if (type == CacheType::kF16) {
+    if (type == KvCacheType::kF16) {
       for (int i = 0; i < run.count; ++i) store_unaligned(page + run.elements[i], from[i]);
       return;
     }
@@ -79,11 +83,13 @@ void pack_page(const PagedCache& cache, CacheType type, const uint16_t* halves, 
     const float scale = half_to_float(bits);
     store_unaligned(page + run.scale, bits);
     for (int i = 0; i < run.count; ++i)
-      page[run.elements[i]] = scale > 0 && std::isfinite(scale) ? std::lrint(half_to_float(from[i]) / scale) & 255 : 0;
+      page[run.elements[i]] =
+          scale > 0 && std::isfinite(scale) ? std::lrint(half_to_float(from[i]) / scale) & 255 : 0;
   });
 }
 
-void reorder_state(const Program& program, StateId state, bool for_device, const float* from, float* to) {
+void reorder_state(const Program& program, StateId state, bool for_device, const float* from,
+                   float* to) {
   const int floats = program.states[state].floats;
   int rows = 1;  // of each head's matrix in `from`
   int columns = 1;

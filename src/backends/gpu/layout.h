@@ -6,9 +6,10 @@
 //
 //   chunk = [slots] [half] [half] [tail]       half (64 columns) = [low plane] [high plane] [slots]
 //
-// A slot holds 16 bits of scales for each row. The planes hold codes in the order in which the 32 lanes of a warp feed
-// tensor cores: in each step of 16 columns, lane 4g + t has columns 4t to 4t + 3 of rows g and g + 8. Those four codes
-// of one row are a field, and take the same bits of the four bytes of one word.
+// A slot holds 16 bits of scales for each row. The planes hold codes in the order in which the 32
+// lanes of a warp feed tensor cores: in each step of 16 columns, lane 4g + t has columns 4t to 4t +
+// 3 of rows g and g + 8. Those four codes of one row are a field, and take the same bits of the
+// four bytes of one word.
 
 #include <cstddef>
 #include <cstdint>
@@ -28,11 +29,13 @@ enum class Layout {
   kBit2By64,   // half: d
   kBit2By128,  // chunk: d
   kBit2Plain,  // no scales
-  kBase3,      // chunk: d; a byte a lane with its last field; three words a lane of five fields each. No halves.
-  kQ4,         // half: d for each 32 columns
+  kBase3,  // chunk: d; a byte a lane with its last field; three words a lane of five fields each.
+           // No halves.
+  kQ4,     // half: d for each 32 columns
   kQ5,
   kQ8,
-  kQ4K,  // chunk: d, dmin, a byte for each half. With the half's slot, that byte holds 2 scales and 2 minimums.
+  kQ4K,  // chunk: d, dmin, a byte for each half. With the half's slot, that byte holds 2 scales and
+         // 2 minimums.
   kQ5K,
   kQ6K,  // chunk: d; half: a byte for each 16 columns, the scale plus 128
   kF16,
@@ -69,15 +72,20 @@ struct Format {
   int zero = 0;  // the code that stands for 0
   int tail_bytes = 0;
 
-  ONEBIT_ANYWHERE constexpr int half_bytes() const { return 128 * (low_bits + high_bits) + kSlotBytes * half_slots; }
+  ONEBIT_ANYWHERE constexpr int half_bytes() const {
+    return 128 * (low_bits + high_bits) + kSlotBytes * half_slots;
+  }
   ONEBIT_ANYWHERE constexpr int chunk_bytes() const { return half_at(2) + tail_bytes; }
 
   // Offsets within a chunk.
-  ONEBIT_ANYWHERE constexpr int half_at(int half) const { return kSlotBytes * chunk_slots + half * half_bytes(); }
+  ONEBIT_ANYWHERE constexpr int half_at(int half) const {
+    return kSlotBytes * chunk_slots + half * half_bytes();
+  }
   ONEBIT_ANYWHERE constexpr int high_at(int half) const { return half_at(half) + 128 * low_bits; }
   ONEBIT_ANYWHERE constexpr int slots_at(int half) const { return high_at(half) + 128 * high_bits; }
 
-  // A tile may end with half a chunk. Kernels read on into the next tile, and multiply that by zeros.
+  // A tile may end with half a chunk. Kernels read on into the next tile, and multiply that by
+  // zeros.
   ONEBIT_ANYWHERE constexpr int tile_bytes(int columns) const {
     return (columns + kHalfColumns - 1) / kHalfColumns * (chunk_bytes() / 2);
   }
@@ -181,9 +189,12 @@ ONEBIT_ANYWHERE constexpr int slot_entry_at(int row) { return row % 8 * 4 + row 
 
 // The offsets in a base-3 chunk of a lane's odd byte and of its words.
 ONEBIT_ANYWHERE constexpr int base3_byte_at(int lane) { return kSlotBytes + lane; }
-ONEBIT_ANYWHERE constexpr int base3_word_at(int lane, int word) { return 2 * kSlotBytes + word * 128 + lane * 4; }
+ONEBIT_ANYWHERE constexpr int base3_word_at(int lane, int word) {
+  return 2 * kSlotBytes + word * 128 + lane * 4;
+}
 
-// The offset of a float weight in its half. Tensor cores take a field's columns in the order 0, 2, 1, 3.
+// The offset of a float weight in its half. Tensor cores take a field's columns in the order 0, 2,
+// 1, 3.
 ONEBIT_ANYWHERE constexpr int float_at(int bits, int row, int column) {
   const int pair = column / 16 * 4 + column % 2 * 2 + row / 8;
   const int byte = (pair * 2 + column / 2 % 2) * bits / 8;

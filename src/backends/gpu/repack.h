@@ -1,6 +1,7 @@
 #pragma once
 
-// From a file's blocks to a layout, and back to floats. Kernels run this code; the host runs it in tests.
+// From a file's blocks to a layout, and back to floats. Kernels run this code; the host runs it in
+// tests.
 
 #include <cstring>
 
@@ -29,8 +30,8 @@ ONEBIT_ANYWHERE float float_from_bits(uint32_t bits) {
 ONEBIT_ANYWHERE float read_half(const uint8_t* at) {
   const uint32_t bits = read16(at);
   const uint32_t magnitude = (bits & 0x7FFF) << 13;
-  const float value =
-      magnitude >= 0x0F800000 ? float_from_bits(magnitude | 0x7F800000) : float_from_bits(magnitude) * 0x1p112F;
+  const float value = magnitude >= 0x0F800000 ? float_from_bits(magnitude | 0x7F800000)
+                                              : float_from_bits(magnitude) * 0x1p112F;
   return (bits & 0x8000) != 0 ? -value : value;
 }
 
@@ -40,7 +41,9 @@ ONEBIT_ANYWHERE uint32_t base3_digit(uint32_t byte, int digit) {
   return byte * 3 >> 8;
 }
 
-ONEBIT_ANYWHERE uint32_t base3_byte(uint32_t five_digits) { return (five_digits * 256 + 242) / 243; }
+ONEBIT_ANYWHERE uint32_t base3_byte(uint32_t five_digits) {
+  return (five_digits * 256 + 242) / 243;
+}
 
 ONEBIT_ANYWHERE uint32_t base3_code(const uint8_t* block, int j, int first_range) {
   int range = first_range;
@@ -66,12 +69,14 @@ ONEBIT_ANYWHERE uint32_t file_code(const FileRows& file, int row, int column) {
     case Type::kIQ4_XS: return halved_code(b + 8, j);
     case Type::kQ5_0:
     case Type::kQ5_1:
-      return halved_code(b + file.block_bytes - 16, j) | (b[file.block_bytes - 20 + j / 8] >> j % 8 & 1) << 4;
+      return halved_code(b + file.block_bytes - 16, j) |
+             (b[file.block_bytes - 20 + j / 8] >> j % 8 & 1) << 4;
     case Type::kQ2_K: return quartered_code(b + 16, j);
     case Type::kQ3_K: return q3_k_code(b, j);
     case Type::kQ4_K: return b[16 + j / 64 * 32 + j % 32] >> j / 32 % 2 * 4 & 15;
     case Type::kQ5_K:
-      return (b[48 + j / 64 * 32 + j % 32] >> j / 32 % 2 * 4 & 15) | (b[16 + j % 32] >> j / 32 & 1) << 4;
+      return (b[48 + j / 64 * 32 + j % 32] >> j / 32 % 2 * 4 & 15) | (b[16 + j % 32] >> j / 32 & 1)
+                                                                         << 4;
     case Type::kQ6_K:
       return (b[j / 128 * 64 + j % 64] >> j % 128 / 64 * 4 & 15) |
              (b[128 + j / 128 * 32 + j % 32] >> j % 128 / 32 * 2 & 3) << 4;
@@ -90,8 +95,8 @@ ONEBIT_ANYWHERE uint32_t file_scale(const FileRows& file, int row, int column) {
   const Type type = file.type;
   if (is_codebook(layout_of(type))) return codebook_d(type, file.block(row, column));
   if (type == Type::kQ2_K) return read16(file.block(row, column) + 80);
-  const bool last = type == Type::kQ3_K || type == Type::kQ6_K || type == Type::kPTQ1_0 || type == Type::kTQ1_0 ||
-                    type == Type::kTQ2_0;
+  const bool last = type == Type::kQ3_K || type == Type::kQ6_K || type == Type::kPTQ1_0 ||
+                    type == Type::kTQ1_0 || type == Type::kTQ2_0;
   return read16(file.block(row, column) + (last ? file.block_bytes - 2 : 0));
 }
 
@@ -111,12 +116,14 @@ struct Chunk {
 };
 
 // Fields 0 to 7 are in the first half and 8 to 15 in the second.
-ONEBIT_ANYWHERE uint32_t field_code(const FileRows& file, const Chunk& chunk, int lane, int field, int byte) {
-  return file_code(file, chunk.row + lane / 4 + field % 2 * 8, chunk.column + field / 2 * 16 + lane % 4 * 4 + byte);
+ONEBIT_ANYWHERE uint32_t field_code(const FileRows& file, const Chunk& chunk, int lane, int field,
+                                    int byte) {
+  return file_code(file, chunk.row + lane / 4 + field % 2 * 8,
+                   chunk.column + field / 2 * 16 + lane % 4 * 4 + byte);
 }
 
-ONEBIT_ANYWHERE void pack_plane(const FileRows& file, const Chunk& chunk, int lane, int half, int bits, int shift,
-                                uint8_t* plane) {
+ONEBIT_ANYWHERE void pack_plane(const FileRows& file, const Chunk& chunk, int lane, int half,
+                                int bits, int shift, uint8_t* plane) {
   for (int word = 0; word < bits; ++word) {
     for (int byte = 0; byte < 4; ++byte) {
       uint32_t value = 0;
@@ -133,7 +140,8 @@ ONEBIT_ANYWHERE void pack_base3(const FileRows& file, const Chunk& chunk, int la
   for (int byte = 0; byte < 4; ++byte) {
     for (int word = 0; word < 3; ++word) {
       uint32_t digits = 0;
-      for (int i = 0; i < 5; ++i) digits = digits * 3 + field_code(file, chunk, lane, word * 5 + i, byte);
+      for (int i = 0; i < 5; ++i)
+        digits = digits * 3 + field_code(file, chunk, lane, word * 5 + i, byte);
       chunk.out[base3_word_at(lane, word) + byte] = base3_byte(digits);
     }
     last = last * 3 + field_code(file, chunk, lane, 15, byte);
@@ -141,7 +149,8 @@ ONEBIT_ANYWHERE void pack_base3(const FileRows& file, const Chunk& chunk, int la
   chunk.out[base3_byte_at(lane)] = base3_byte(last * 3);
 }
 
-ONEBIT_ANYWHERE void pack_floats(const FileRows& file, const Chunk& chunk, int lane, int half, uint8_t* out) {
+ONEBIT_ANYWHERE void pack_floats(const FileRows& file, const Chunk& chunk, int lane, int half,
+                                 uint8_t* out) {
   for (int i = 0; i < 32; ++i) {
     const int row = lane / 4 + i / 16 * 8;
     const int column = i / 4 % 4 * 16 + lane % 4 * 4 + i % 4;
@@ -182,22 +191,26 @@ ONEBIT_ANYWHERE void pack_entries(const FileRows& file, const Chunk& chunk, int 
     const uint8_t* block = file.block(row, chunk.column);
     const uint32_t scale = codebook_scale(type, block, first / 16 + 2 * g);
     if (type == Type::kIQ2_XXS || type == Type::kIQ3_XXS) spare |= scale << 4 * g;
-    if (type == Type::kIQ1_S) spare |= (scale | (codebook_signs(type, block, first / 8 + 4 * g) & 8)) << 4 * g;
+    if (type == Type::kIQ1_S)
+      spare |= (scale | (codebook_signs(type, block, first / 8 + 4 * g) & 8)) << 4 * g;
   }
   uint8_t* slots = chunk.out + format.slots_at(half);
-  if (!is_iq1(type)) write32(chunk.out + format.high_at(half) + 4 * lane, signs ^ lane % 2 * spare << 24);
+  if (!is_iq1(type))
+    write32(chunk.out + format.high_at(half) + 4 * lane, signs ^ lane % 2 * spare << 24);
   if (type == Type::kIQ3_S) slots[lane] = high;
   if (lane % 2 == 0 && is_iq1(type)) write32(slots + 2 * lane, high | spare << 24);
   if (lane % 2 == 0 && type == Type::kIQ2_S) write16(slots + kSlotBytes + lane, high);
 }
 
-// Of `count` scales from the one of weight j on, `bits` bits of each from bit `shift` up. A scale covers `columns`.
-ONEBIT_ANYWHERE uint32_t small_scales(Type type, const uint8_t* block, int j, int count, int columns, int bits,
-                                      int shift = 0) {
+// Of `count` scales from the one of weight j on, `bits` bits of each from bit `shift` up. A scale
+// covers `columns`.
+ONEBIT_ANYWHERE uint32_t small_scales(Type type, const uint8_t* block, int j, int count,
+                                      int columns, int bits, int shift = 0) {
   uint32_t packed = 0;
   for (int i = 0; i < count; ++i) {
     const int g = (j + i * columns) / 16;
-    const uint32_t scale = type == Type::kQ3_K ? q3_k_scale(block, g) : codebook_scale(type, block, g);
+    const uint32_t scale =
+        type == Type::kQ3_K ? q3_k_scale(block, g) : codebook_scale(type, block, g);
     packed |= (scale >> shift & ((1 << bits) - 1)) << i * bits;
   }
   return packed;
@@ -230,19 +243,24 @@ ONEBIT_ANYWHERE void pack_scales(const FileRows& file, const Chunk& chunk, int t
     case Layout::kQ6K:
       write16(of_half, read16(block + 192 + j / 16) ^ 0x8080);
       return write16(of_half + kSlotBytes, read16(block + 194 + j / 16) ^ 0x8080);
-    case Layout::kQ3K: byte_of_half = small_scales(file.type, block, j, 4, 16, 2, 4); [[fallthrough]];
+    case Layout::kQ3K:
+      byte_of_half = small_scales(file.type, block, j, 4, 16, 2, 4);
+      [[fallthrough]];
     case Layout::kIQ2XS:
     case Layout::kIQ2S: return write16(of_half, small_scales(file.type, block, j, 4, 16, 4));
     case Layout::kIQ3S: byte_of_half = small_scales(file.type, block, j, 2, 32, 4); return;
     case Layout::kIQ1M:
       byte_of_half = small_scales(file.type, block, j, 4, 16, 2);
       if (half == 0)
-        chunk.out[format.half_at(2) + slot_entry_at(tile_row) / 2] = small_scales(file.type, block, j, 8, 16, 1, 2);
+        chunk.out[format.half_at(2) + slot_entry_at(tile_row) / 2] =
+            small_scales(file.type, block, j, 8, 16, 1, 2);
       return;
     case Layout::kIQ1S: return;
     case Layout::kIQ4XS:
-      return write16(of_half, (iq4_xs_scale(block, j / 32) | iq4_xs_scale(block, j / 32 + 1) << 8) + 0x6060);
-    case Layout::kMXFP4: return write16(of_half, block[0] | (file.has(row, column + 32) ? block[17] << 8 : 0));
+      return write16(of_half,
+                     (iq4_xs_scale(block, j / 32) | iq4_xs_scale(block, j / 32 + 1) << 8) + 0x6060);
+    case Layout::kMXFP4:
+      return write16(of_half, block[0] | (file.has(row, column + 32) ? block[17] << 8 : 0));
     default:
       for (int slot = 0; slot < format.half_slots; ++slot) {  // d, and after those the least weight
         const int its_column = column + slot % 2 * 32;
@@ -263,7 +281,9 @@ ONEBIT_ANYWHERE int packed_code(Layout layout, const uint8_t* chunk, int row, in
   }
   const auto from_plane = [&](int at, int bits) {
     const int bit = field % 8 * bits;
-    return bits == 0 ? 0 : chunk[at + word_at(bits, lane, bit / 8) + byte] >> bit % 8 & ((1 << bits) - 1);
+    return bits == 0
+               ? 0
+               : chunk[at + word_at(bits, lane, bit / 8) + byte] >> bit % 8 & ((1 << bits) - 1);
   };
   return from_plane(format.half_at(field / 8), format.low_bits) |
          from_plane(format.high_at(field / 8), format.high_bits) << format.low_bits;
@@ -271,14 +291,16 @@ ONEBIT_ANYWHERE int packed_code(Layout layout, const uint8_t* chunk, int row, in
 
 }  // namespace repack
 
-// Writes one lane's share of one chunk. `tiles`, zeroed beforehand, is where the first of the file's rows goes.
-ONEBIT_ANYWHERE void pack_lane(const FileRows& file, int tile, int chunk_index, int lane, uint8_t* tiles) {
+// Writes one lane's share of one chunk. `tiles`, zeroed beforehand, is where the first of the
+// file's rows goes.
+ONEBIT_ANYWHERE void pack_lane(const FileRows& file, int tile, int chunk_index, int lane,
+                               uint8_t* tiles) {
   const Layout layout = layout_of(file.type);
   const Format format = format_of(layout);
   const int column = chunk_index * kChunkColumns;
-  const repack::Chunk chunk{
-      tile * kTileRows, column, column + kHalfColumns < file.columns ? 2 : 1,
-      tiles + static_cast<size_t>(tile) * format.tile_bytes(file.columns) + chunk_index * format.chunk_bytes()};
+  const repack::Chunk chunk{tile * kTileRows, column, column + kHalfColumns < file.columns ? 2 : 1,
+                            tiles + static_cast<size_t>(tile) * format.tile_bytes(file.columns) +
+                                chunk_index * format.chunk_bytes()};
   if (layout == Layout::kBase3) repack::pack_base3(file, chunk, lane);
   for (int half = 0; half < chunk.halves; ++half) {
     if (format.low_bits > 8) {
@@ -289,14 +311,17 @@ ONEBIT_ANYWHERE void pack_lane(const FileRows& file, int tile, int chunk_index, 
       repack::pack_entries(file, chunk, lane, half);
       continue;
     }
-    repack::pack_plane(file, chunk, lane, half, format.low_bits, 0, chunk.out + format.half_at(half));
-    repack::pack_plane(file, chunk, lane, half, format.high_bits, format.low_bits, chunk.out + format.high_at(half));
+    repack::pack_plane(file, chunk, lane, half, format.low_bits, 0,
+                       chunk.out + format.half_at(half));
+    repack::pack_plane(file, chunk, lane, half, format.high_bits, format.low_bits,
+                       chunk.out + format.high_at(half));
   }
   repack::pack_scales(file, chunk, lane % kTileRows, lane / kTileRows);
 }
 
 // The exact value of a weight, without the tensor's scale.
-ONEBIT_ANYWHERE float packed_weight(Layout layout, const uint8_t* tiles, int columns, int row, int column) {
+ONEBIT_ANYWHERE float packed_weight(Layout layout, const uint8_t* tiles, int columns, int row,
+                                    int column) {
   using repack::read_half;
   const Format format = format_of(layout);
   const uint8_t* chunk = tiles + static_cast<size_t>(row / kTileRows) * format.tile_bytes(columns) +
@@ -305,9 +330,11 @@ ONEBIT_ANYWHERE float packed_weight(Layout layout, const uint8_t* tiles, int col
   column %= kChunkColumns;
   const int half = column / kHalfColumns;
   if (format.low_bits > 8) {
-    const uint8_t* at = chunk + format.half_at(half) + float_at(format.low_bits, row, column % kHalfColumns);
+    const uint8_t* at =
+        chunk + format.half_at(half) + float_at(format.low_bits, row, column % kHalfColumns);
     if (layout == Layout::kF16) return read_half(at);
-    return repack::float_from_bits(layout == Layout::kBF16 ? read16(at) << 16 : read16(at) | read16(at + 2) << 16);
+    return repack::float_from_bits(layout == Layout::kBF16 ? read16(at) << 16
+                                                           : read16(at) | read16(at + 2) << 16);
   }
   const uint8_t* of_chunk = chunk + slot_entry_at(row);
   if (is_codebook(layout)) return read_half(of_chunk) * codebook_weight(layout, chunk, row, column);
@@ -323,24 +350,29 @@ ONEBIT_ANYWHERE float packed_weight(Layout layout, const uint8_t* tiles, int col
     case Layout::kBit2By64: return read_half(of_half) * code;
     case Layout::kBit2By128:
     case Layout::kBase3: return read_half(of_chunk) * code;
-    case Layout::kQ6K: return read_half(of_chunk) * (of_half[group * kSlotBytes + column / 16 % 2] - 128) * code;
+    case Layout::kQ6K:
+      return read_half(of_chunk) * (of_half[group * kSlotBytes + column / 16 % 2] - 128) * code;
     case Layout::kQ4K:
     case Layout::kQ5K: {
       const uint32_t both = (read16(of_half) | of_chunk[2 * kSlotBytes + half] << 16) >> group * 12;
-      return read_half(of_chunk) * (both & 63) * code - read_half(of_chunk + kSlotBytes) * (both >> 6 & 63);
+      return read_half(of_chunk) * (both & 63) * code -
+             read_half(of_chunk + kSlotBytes) * (both >> 6 & 63);
     }
     case Layout::kQ2K: {
       const int both = of_half[group * kSlotBytes + column / 16 % 2];
-      return read_half(of_chunk) * (both & 15) * code - read_half(of_chunk + kSlotBytes) * (both >> 4);
+      return read_half(of_chunk) * (both & 15) * code -
+             read_half(of_chunk + kSlotBytes) * (both >> 4);
     }
     case Layout::kQ3K: {
       const int step = column / 16 % 4;
-      const int scale = (read16(of_half) >> 4 * step & 15) | (of_chunk[kSlotBytes + half] >> 2 * step & 3) << 4;
+      const int scale =
+          (read16(of_half) >> 4 * step & 15) | (of_chunk[kSlotBytes + half] >> 2 * step & 3) << 4;
       return read_half(of_chunk) * (scale - 32) * code;
     }
     case Layout::kQ4Least:
     case Layout::kQ5Least:
-      return read_half(of_half + group * kSlotBytes) * code + read_half(of_half + (2 + group) * kSlotBytes);
+      return read_half(of_half + group * kSlotBytes) * code +
+             read_half(of_half + (2 + group) * kSlotBytes);
     case Layout::kIQ4XS: return read_half(of_chunk) * (of_half[group] - 128) * code;
     case Layout::kMXFP4: return repack::float_from_bits(mxfp4_scale_bits(of_half[group])) * code;
     default: return read_half(of_half + group * kSlotBytes) * code;

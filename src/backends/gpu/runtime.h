@@ -33,7 +33,8 @@ class Device {
 
   // `purpose` completes "for ..." in the message if there is no room.
   Memory allocate(size_t bytes, std::string_view purpose) const;
-  Memory allocate_on_host(size_t bytes, std::string_view purpose) const;  // the device can reach it at the same address
+  Memory allocate_on_host(
+      size_t bytes, std::string_view purpose) const;  // the device can reach it at the same address
 
  private:
   friend class Stream;
@@ -53,7 +54,8 @@ class Stream {
   void download_rows(float* to, const Floats& from, int rows, int width);
 
   void launch(const Launch& launch, bool overlap = false);
-  void run(std::span<const Launch> launches);  // each overlapping the one before, where the card can
+  void run(
+      std::span<const Launch> launches);  // each overlapping the one before, where the card can
   Handle record(std::span<const Launch> launches);
   void replay(const Handle& graph);
 

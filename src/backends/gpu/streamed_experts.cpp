@@ -43,8 +43,10 @@ Sizes sizes_of(const Program& program) {
     const auto* op = std::get_if<Experts>(&node.op);
     if (op == nullptr) continue;
     const Share last = shares_of(program, *op).back();
-    sizes.file_bytes = std::max(sizes.file_bytes, round_up<size_t>(last.file_at + last.file_bytes, 256));
-    sizes.tiles_bytes = std::max(sizes.tiles_bytes, round_up<size_t>(last.tiles_at + last.tiles_bytes, 256));
+    sizes.file_bytes =
+        std::max(sizes.file_bytes, round_up<size_t>(last.file_at + last.file_bytes, 256));
+    sizes.tiles_bytes =
+        std::max(sizes.tiles_bytes, round_up<size_t>(last.tiles_at + last.tiles_bytes, 256));
     sizes.experts = std::max<size_t>(sizes.experts, op->experts);
     sizes.all_experts += op->experts;
   }
@@ -54,12 +56,14 @@ Sizes sizes_of(const Program& program) {
 // It takes up to half of the host's free memory, as it fills.
 ExpertCache make_host_cache(const Program& program) {
   const Sizes sizes = sizes_of(program);
-  const size_t least = ExpertCache::least_bytes(program, sizes.file_bytes);
-  const size_t bytes = std::clamp(available_host_bytes() / 2, least, least + sizes.all_experts * sizes.file_bytes);
+  const size_t least = ExpertCache::min_bytes(program, sizes.file_bytes);
+  const size_t bytes =
+      std::clamp(available_host_bytes() / 2, least, least + sizes.all_experts * sizes.file_bytes);
   return {program, sizes.file_bytes, bytes,
           [&program](const Experts& op, WeightId weight, const Matrix& rows, uint8_t* entry) {
             for (const Share& share : shares_of(program, op)) {
-              if (share.use.weight == weight) std::copy_n(rows.data, share.file_bytes, entry + share.file_at);
+              if (share.use.weight == weight)
+                std::copy_n(rows.data, share.file_bytes, entry + share.file_at);
             }
           }};
 }
@@ -68,11 +72,12 @@ ExpertCache make_host_cache(const Program& program) {
 
 Launch repack_launch(const Matrix& matrix, int64_t rows, const uint8_t* staged, uint8_t* tiles) {
   const int chunks = ceil_div(static_cast<int>(matrix.columns), kChunkColumns);
-  return {Geometry{Kernel::kRepack, {chunks, ceil_div(static_cast<int>(rows), kTileRows), 1}, kLanes},
-          RepackArgs{file_rows(matrix, rows, staged), tiles}};
+  return {
+      Geometry{Kernel::kRepack, {chunks, ceil_div(static_cast<int>(rows), kTileRows), 1}, kLanes},
+      RepackArgs{file_rows(matrix, rows, staged), tiles}};
 }
 
-size_t StreamedExperts::least_bytes(const Program& program) {
+size_t StreamedExperts::min_bytes(const Program& program) {
   const Sizes sizes = sizes_of(program);
   return sizes.file_bytes + sizes.experts * sizes.tiles_bytes;
 }
@@ -83,8 +88,8 @@ StreamedExperts::StreamedExperts(const Loaded& loaded, Stream& stream)
       staging_(loaded.weights + loaded.placement.expert_cache),
       entry_bytes_(sizes_of(*loaded.program).tiles_bytes),
       host_(make_host_cache(*loaded.program)) {
-  for (size_t at = sizes_of(*loaded.program).file_bytes; at + entry_bytes_ <= loaded.limits.expert_bytes;
-       at += entry_bytes_) {
+  for (size_t at = sizes_of(*loaded.program).file_bytes;
+       at + entry_bytes_ <= loaded.limits.expert_bytes; at += entry_bytes_) {
     entries_.push_back({staging_ + at});
   }
 }
@@ -110,7 +115,8 @@ void StreamedExperts::fill(const Experts& op, const uint8_t* file_bytes, uint8_t
   stream_.upload(staging_, file_bytes, shares.back().file_at + shares.back().file_bytes);
   stream_.zero(tiles, entry_bytes_);
   for (const Share& share : shares) {
-    const size_t part_bytes = loaded_.placement.matrix(share.use.weight, share.use.parts).part_bytes;
+    const size_t part_bytes =
+        loaded_.placement.matrix(share.use.weight, share.use.parts).part_bytes;
     for (int part = 0; part < share.parts; ++part) {
       stream_.launch(repack_launch(share.rows, share.rows.rows / share.parts,
                                    staging_ + share.file_at + share.file_bytes / share.parts * part,
@@ -119,7 +125,8 @@ void StreamedExperts::fill(const Experts& op, const uint8_t* file_bytes, uint8_t
   }
 }
 
-// Rows past the step's own may hold any route, so the other experts point at memory that can be read.
+// Rows past the step's own may hold any route, so the other experts point at memory that can be
+// read.
 void StreamedExperts::point_tables(const Experts& op, const std::vector<int>& experts) {
   for (const Share& share : shares_of(*loaded_.program, op)) {
     const PlacedMatrix& placed = loaded_.placement.matrix(share.use.weight, share.use.parts);

@@ -1,7 +1,8 @@
 #pragma once
 
-// Routed experts that do not fit on the device. Its cache of them sits in front of the host's, which sits in front of
-// the disk. A step stops after each routing, so that the host can bring in what is missing.
+// Routed experts that do not fit on the device. Its cache of them sits in front of the host's,
+// which sits in front of the disk. A step stops after each routing, so that the host can bring in
+// what is missing.
 
 #include <list>
 #include <map>
@@ -16,7 +17,7 @@ class StreamedExperts {
   // Its memory is Placement::expert_cache.
   StreamedExperts(const Loaded& loaded, Stream& stream);
 
-  static size_t least_bytes(const Program& program);  // 0 if it has no experts
+  static size_t min_bytes(const Program& program);  // 0 if it has no experts
 
   // Waits for the op's routes, of that many rows, and queues all that its products then need.
   void fetch(const Experts& op, int rows);

@@ -21,7 +21,8 @@ const uint8_t* DirectFile::read(size_t offset, size_t bytes, uint8_t* buffer) co
   const size_t start = offset / kAlignment * kAlignment;
   const size_t needed = offset + bytes - start;
   for (size_t done = 0; done < needed;) {
-    const int64_t got = os::read_at(descriptor_, buffer + done, round_up(needed, kAlignment) - done, start + done);
+    const int64_t got =
+        os::read_at(descriptor_, buffer + done, round_up(needed, kAlignment) - done, start + done);
     if (got <= 0)
       fail(ErrorCode::kIo, "cannot read an expert from {}: {}", path_,
            got == 0 ? "the file has been cut short" : std::strerror(errno));

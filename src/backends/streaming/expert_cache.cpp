@@ -22,16 +22,18 @@ size_t share_bytes(const Experts& op, const Matrix& matrix) {
 
 size_t buffer_bytes(const Program& program) {
   size_t most = 0;
-  for_each_matrix(
-      program, [&](const Experts& op, const Tensor& tensor) { most = std::max(most, share_bytes(op, tensor.matrix)); });
+  for_each_matrix(program, [&](const Experts& op, const Tensor& tensor) {
+    most = std::max(most, share_bytes(op, tensor.matrix));
+  });
   return DirectFile::room_for(most);
 }
 
 }  // namespace
 
-size_t ExpertCache::least_bytes(const Program& program, size_t entry_bytes) {
+size_t ExpertCache::min_bytes(const Program& program, size_t entry_bytes) {
   int most = 0;
-  for_each_matrix(program, [&](const Experts& op, const Tensor&) { most = std::max(most, op.experts); });
+  for_each_matrix(program,
+                  [&](const Experts& op, const Tensor&) { most = std::max(most, op.experts); });
   return kReaders * buffer_bytes(program) + most * entry_bytes;
 }
 
@@ -39,7 +41,8 @@ ExpertCache::ExpertCache(const Program& program, size_t entry_bytes, size_t byte
     : program_(program), fill_(std::move(fill)), memory_(bytes) {
   for_each_matrix(program, [&](const Experts& op, const Tensor& tensor) {
     if (tensor.file == nullptr)
-      fail(ErrorCode::kUnsupported, "tensor {} is not in a file as it is used, so it cannot be streamed", tensor.name);
+      fail(ErrorCode::kUnsupported,
+           "tensor {} is not in a file as it is used, so it cannot be streamed", tensor.name);
     files_.try_emplace(tensor.file, tensor.file->path());
     ops_[op.gate] = &op;
   });
@@ -47,13 +50,15 @@ ExpertCache::ExpertCache(const Program& program, size_t entry_bytes, size_t byte
   for (size_t at = kReaders * each; at + entry_bytes <= bytes; at += entry_bytes)
     entries_.emplace_back().bytes = memory_.data() + at;
   for (int i = 0; i < kReaders; ++i) {
-    readers_.emplace_back(
-        [this, buffer = memory_.data() + i * each](const std::stop_token& ending) { serve(buffer, ending); });
+    readers_.emplace_back([this, buffer = memory_.data() + i * each](
+                              const std::stop_token& ending) { serve(buffer, ending); });
   }
 }
 
-void ExpertCache::fetch(const Experts& op, std::span<const int> experts, std::vector<const Entry*>& entries) {
-  // Those that are here move to the back first, so that none makes way for another of the same call.
+void ExpertCache::fetch(const Experts& op, std::span<const int> experts,
+                        std::vector<const Entry*>& entries) {
+  // Those that are here move to the back first, so that none makes way for another of the same
+  // call.
   for (const int expert : experts) {
     if (const auto found = index_.find({op.gate, expert}); found != index_.end())
       entries_.splice(entries_.end(), entries_, found->second);
@@ -86,7 +91,8 @@ void ExpertCache::read(Entry& entry, uint8_t* buffer) const {
     Matrix rows = tensor.matrix;
     const size_t bytes = share_bytes(op, rows);
     rows.data =
-        files_.at(tensor.file).read(rows.data - tensor.file->bytes().data() + entry.expert * bytes, bytes, buffer);
+        files_.at(tensor.file)
+            .read(rows.data - tensor.file->bytes().data() + entry.expert * bytes, bytes, buffer);
     rows.rows /= op.experts;
     fill_(op, id, rows, entry.bytes);
   }

@@ -1,7 +1,7 @@
 #pragma once
 
-// The routed experts of a model that does not fit in memory. Those used least recently make way, and a few threads
-// read the ones that are missing while the others are being multiplied.
+// The routed experts of a model that does not fit in memory. Those used least recently make way,
+// and a few threads read the ones that are missing while the others are being multiplied.
 
 #include <condition_variable>
 #include <deque>
@@ -11,16 +11,18 @@
 #include <mutex>
 #include <thread>
 
+#include "backends/streaming/direct_file.h"
 #include "base/memory.h"
 #include "graph/backend.h"
-#include "backends/streaming/direct_file.h"
 
 namespace onebit {
 
 class ExpertCache {
  public:
-  // Turns one expert's rows of one of an op's matrices into their place in its entry. It runs on the reading threads.
-  using Fill = std::function<void(const Experts& op, WeightId weight, const Matrix& rows, uint8_t* entry)>;
+  // Turns one expert's rows of one of an op's matrices into their place in its entry. It runs on
+  // the reading threads.
+  using Fill =
+      std::function<void(const Experts& op, WeightId weight, const Matrix& rows, uint8_t* entry)>;
 
   struct Entry {
     uint8_t* bytes = nullptr;
@@ -42,9 +44,10 @@ class ExpertCache {
   ExpertCache(const Program& program, size_t entry_bytes, size_t bytes, Fill fill);
 
   // Room for all experts of one layer, since a prompt may need them at once, and for the readers.
-  static size_t least_bytes(const Program& program, size_t entry_bytes);
+  static size_t min_bytes(const Program& program, size_t entry_bytes);
 
-  // One thread at a time. The entries of these experts stay until the next call; the missing are read in this order.
+  // One thread at a time. The entries of these experts stay until the next call; the missing are
+  // read in this order.
   void fetch(const Experts& op, std::span<const int> experts, std::vector<const Entry*>& entries);
 
   void check();  // throws if a read has failed

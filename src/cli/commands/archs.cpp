@@ -31,36 +31,44 @@ Names classes_of(const Architecture& architecture) {
   return names;
 }
 
-Names back_ends(const Architecture& architecture) { return architecture.on_gpu ? Names{"cpu", "gpu"} : Names{"cpu"}; }
+Names back_ends(const Architecture& architecture) {
+  return architecture.on_gpu ? Names{"cpu", "gpu"} : Names{"cpu"};
+}
 
 std::string join(const Names& names, std::string_view quote = "") {
   std::string text;
-  for (const std::string_view name : names) text += fmt::format("{0}{1}{2}{1}", text.empty() ? "" : ", ", quote, name);
+  for (const std::string_view name : names)
+    text += fmt::format("{0}{1}{2}{1}", text.empty() ? "" : ", ", quote, name);
   return text;
 }
 
-void print_json(const Json& json) { fmt::print("{}\n", json.dump(2, ' ', false, Json::error_handler_t::replace)); }
+void print_json(const Json& json) {
+  fmt::print("{}\n", json.dump(2, ' ', false, Json::error_handler_t::replace));
+}
 
 void list_as_json() {
   Json all = Json::array();
   for (const Architecture& each : architectures()) {
     const Json real = each.real_model.empty() ? Json() : Json(each.real_model);
-    all.push_back({{"name", each.name},
-                   {"summary", each.summary},
-                   {"classes", classes_of(each)},
-                   {"back_ends", back_ends(each)},
-                   {"checked", {{"random_weights_against", each.references}, {"real_weights", real}}}});
+    all.push_back(
+        {{"name", each.name},
+         {"summary", each.summary},
+         {"classes", classes_of(each)},
+         {"back_ends", back_ends(each)},
+         {"checked", {{"random_weights_against", each.references}, {"real_weights", real}}}});
   }
   print_json(all);
 }
 
 void list_as_markdown() {
   fmt::print(
-      "| Architecture | Models and particulars | Classes | Back ends | Random weights, against | Real weights |\n");
+      "| Architecture | Models and particulars | Classes | Back ends | Random weights, against | "
+      "Real weights |\n");
   fmt::print("|---|---|---|---|---|---|\n");
   for (const Architecture& each : architectures()) {
-    fmt::print("| `{}` | {} | {} | {} | {} | {} |\n", each.name, each.summary, join(classes_of(each), "`"),
-               join(back_ends(each)), each.references, each.real_model);
+    fmt::print("| `{}` | {} | {} | {} | {} | {} |\n", each.name, each.summary,
+               join(classes_of(each), "`"), join(back_ends(each)), each.references,
+               each.real_model);
   }
 }
 
@@ -71,7 +79,8 @@ void list_as_text() {
     fmt::print("  classes     {}\n", classes.empty() ? "none: GGUF only" : join(classes));
     fmt::print("  back ends   {}\n", join(back_ends(each)));
     fmt::print("  checked     on random weights against {}; {}{}\n", each.references,
-               each.real_model.empty() ? "not on real weights" : "on the real weights of ", each.real_model);
+               each.real_model.empty() ? "not on real weights" : "on the real weights of ",
+               each.real_model);
   }
 }
 
@@ -85,9 +94,12 @@ void report_census(const Arguments& arguments) {
     known.insert(fmt::format("gguf:{}", each.name));
     for (const std::string_view name : classes_of(each)) known.emplace(name);
   }
-  const hub::Census census = hub::take_census(hub::settings_from_environment(), known, arguments.limit);
-  std::vector<std::pair<std::string, hub::Tally>> lacking(census.lacking.begin(), census.lacking.end());
-  std::ranges::stable_sort(lacking, std::greater(), [](const auto& entry) { return entry.second.models; });
+  const hub::Census census =
+      hub::take_census(hub::settings_from_environment(), known, arguments.limit);
+  std::vector<std::pair<std::string, hub::Tally>> lacking(census.lacking.begin(),
+                                                          census.lacking.end());
+  std::ranges::stable_sort(lacking, std::greater(),
+                           [](const auto& entry) { return entry.second.models; });
   lacking.resize(std::min(lacking.size(), arguments.top));
   const uint64_t stated = census.mapped.models + census.unmapped.models;
   const double of_models = share(census.mapped.models, census.unmapped.models);
@@ -105,26 +117,32 @@ void report_census(const Arguments& arguments) {
                        {"share_of_downloads", of_downloads},
                        {"lacking", classes}});
   }
-  fmt::print("{} text-generation models, of which {} state an architecture\n", stated + census.unstated.models, stated);
-  fmt::print("onebit maps {} of those: {:.1f}%, with {:.1f}% of their downloads\n", census.mapped.models,
-             100 * of_models, 100 * of_downloads);
+  fmt::print("{} text-generation models, of which {} state an architecture\n",
+             stated + census.unstated.models, stated);
+  fmt::print("onebit maps {} of those: {:.1f}%, with {:.1f}% of their downloads\n",
+             census.mapped.models, 100 * of_models, 100 * of_downloads);
   if (!lacking.empty()) fmt::print("\n{:>8}  {:>12}  LACKING\n", "MODELS", "DOWNLOADS");
-  for (const auto& [name, tally] : lacking) fmt::print("{:>8}  {:>12}  {}\n", tally.models, tally.downloads, name);
+  for (const auto& [name, tally] : lacking)
+    fmt::print("{:>8}  {:>12}  {}\n", tally.models, tally.downloads, name);
 }
 
 }  // namespace
 
 void add_archs_command(CLI::App& app) {
   const auto arguments = std::make_shared<Arguments>();
-  CLI::App* command = app.add_subcommand("archs", "List the architectures that run, and how each was checked");
+  CLI::App* command =
+      app.add_subcommand("archs", "List the architectures that run, and how each was checked");
   CLI::Option* json = command->add_flag("--json", arguments->json, "Print JSON");
-  CLI::Option* census =
-      command->add_flag("--census", arguments->census, "Count the Hub's text-generation models that onebit maps");
-  command->add_flag("--markdown", arguments->markdown, "Print the table of docs/models.md")->excludes(json, census);
+  CLI::Option* census = command->add_flag(
+      "--census", arguments->census, "Count the Hub's text-generation models that onebit maps");
+  command->add_flag("--markdown", arguments->markdown, "Print the table of docs/models.md")
+      ->excludes(json, census);
   command->add_option("--limit", arguments->limit, "Count only so many, the most downloaded")
       ->check(CLI::Range(1, 1 << 30))
       ->needs(census);
-  command->add_option("--top", arguments->top, "How many of the lacking classes to name; 20 by default")
+  command
+      ->add_option("--top", arguments->top,
+                   "How many of the lacking classes to name; 20 by default")
       ->check(CLI::Range(0, 1 << 30))
       ->needs(census);
   command->callback([arguments] {

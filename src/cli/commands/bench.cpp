@@ -6,12 +6,12 @@
 #include <random>
 #include <sstream>
 
+#include "backends/cpu/thread_pool.h"
 #include "base/fail.h"
 #include "base/memory.h"
 #include "cli/commands/bench.h"
 #include "cli/commands/peer_bench.h"
 #include "cli/session.h"
-#include "backends/cpu/thread_pool.h"
 
 namespace onebit::cli {
 namespace {
@@ -19,7 +19,7 @@ namespace {
 using Json = nlohmann::ordered_json;
 using Clock = std::chrono::steady_clock;
 
-constexpr size_t kMostReadBytes = size_t{2} << 30;
+constexpr size_t kMaxReadBytes = size_t{2} << 30;
 
 // Either `prompt` or `generation` is 0.
 struct Test {
@@ -28,8 +28,11 @@ struct Test {
   int depth;
   int parallel;
 
-  // Sequences that start together run ahead of the last to start by up to a token for each page that is read again.
-  int64_t context() const { return int64_t{depth} + prompt + generation + (generation > 0 ? kPageTokens + 1 : 0); }
+  // Sequences that start together run ahead of the last to start by up to a token for each page
+  // that is read again.
+  int64_t context() const {
+    return int64_t{depth} + prompt + generation + (generation > 0 ? kPageTokens + 1 : 0);
+  }
 };
 
 std::vector<Test> list_tests(const BenchOptions& options) {
@@ -37,7 +40,8 @@ std::vector<Test> list_tests(const BenchOptions& options) {
   for (const int parallel : options.parallels) {
     for (const int depth : options.depths) {
       for (const int prompt : options.prompts) tests.push_back({prompt, 0, depth, parallel});
-      for (const int generation : options.generations) tests.push_back({0, generation, depth, parallel});
+      for (const int generation : options.generations)
+        tests.push_back({0, generation, depth, parallel});
     }
   }
   std::erase_if(tests, [](const Test& test) { return test.prompt + test.generation == 0; });
@@ -48,7 +52,8 @@ std::vector<Test> list_tests(const BenchOptions& options) {
 PlanOptions room_for(const std::vector<Test>& tests, PlanOptions options) {
   for (const Test& test : tests) {
     const int64_t tokens = round_up<int64_t>(test.context(), kPageTokens) * test.parallel;
-    if (tokens > 1 << 30) fail(ErrorCode::kOutOfMemory, "a test needs a cache of {} tokens", tokens);
+    if (tokens > 1 << 30)
+      fail(ErrorCode::kOutOfMemory, "a test needs a cache of {} tokens", tokens);
     options.context = std::max(options.context, static_cast<int>(test.context()));
     options.sequences = std::max(options.sequences, test.parallel);
     options.cache_tokens = std::max(options.cache_tokens, static_cast<int>(tokens));
@@ -60,7 +65,11 @@ PlanOptions room_for(const std::vector<Test>& tests, PlanOptions options) {
 class Trial {
  public:
   Trial(Engine& engine, int vocabulary, const Test& test, std::mt19937& random)
-      : engine_(engine), vocabulary_(vocabulary), test_(test), random_(random), histories_(test.parallel) {
+      : engine_(engine),
+        vocabulary_(vocabulary),
+        test_(test),
+        random_(random),
+        histories_(test.parallel) {
     for (std::vector<Token>& history : histories_) {
       if (test.depth == 0) break;
       extend(history, test.depth);
@@ -74,7 +83,8 @@ class Trial {
 
  private:
   void extend(std::vector<Token>& tokens, int count) {
-    std::generate_n(std::back_inserter(tokens), count, [&] { return static_cast<Token>(random_() % vocabulary_); });
+    std::generate_n(std::back_inserter(tokens), count,
+                    [&] { return static_cast<Token>(random_() % vocabulary_); });
   }
 
   Request request_after(std::vector<Token> history, int fresh_tokens) {
@@ -86,7 +96,8 @@ class Trial {
   }
 
   static double rate(int64_t tokens, Clock::time_point start) {
-    return static_cast<double>(tokens) / std::chrono::duration<double>(Clock::now() - start).count();
+    return static_cast<double>(tokens) /
+           std::chrono::duration<double>(Clock::now() - start).count();
   }
 
   double read_prompts() {
@@ -95,7 +106,8 @@ class Trial {
       Request request = request_after(history, test_.prompt);
       request.max_tokens = 1;
       request.on_finish = [&](const Outcome& outcome) {
-        if (outcome.reason == FinishReason::kFailed) throw Error(ErrorCode::kBadInput, outcome.error);
+        if (outcome.reason == FinishReason::kFailed)
+          throw Error(ErrorCode::kBadInput, outcome.error);
         tokens += outcome.prompt_tokens - outcome.cached_tokens;
       };
       engine_.submit(std::move(request));
@@ -112,7 +124,8 @@ class Trial {
       Request request = request_after(histories_[i], 1);
       request.on_token = [&made, i](const TokenEvent&) { ++made[i]; };
       request.on_finish = [](const Outcome& outcome) {
-        if (outcome.reason == FinishReason::kFailed) throw Error(ErrorCode::kBadInput, outcome.error);
+        if (outcome.reason == FinishReason::kFailed)
+          throw Error(ErrorCode::kBadInput, outcome.error);
       };
       ids.push_back(engine_.submit(std::move(request)));
     }
@@ -132,11 +145,12 @@ class Trial {
   std::vector<std::vector<Token>> histories_;
 };
 
-std::vector<std::string> peer_command(const BenchOptions& options, const std::string& path, int threads,
-                                      const Test& test) {
-  std::istringstream words(fmt::format("-p {} -n {} -t {} -r 1 -o json {} {}", test.prompt, test.generation,
-                                       threads > 0 ? threads : cpu::default_thread_count(),
-                                       test.depth > 0 ? fmt::format("-d {}", test.depth) : "", options.peer_arguments));
+std::vector<std::string> peer_command(const BenchOptions& options, const std::string& path,
+                                      int threads, const Test& test) {
+  std::istringstream words(
+      fmt::format("-p {} -n {} -t {} -r 1 -o json {} {}", test.prompt, test.generation,
+                  threads > 0 ? threads : cpu::default_thread_count(),
+                  test.depth > 0 ? fmt::format("-d {}", test.depth) : "", options.peer_arguments));
   std::vector<std::string> command{options.peer};
   for (std::string word; words >> word;) command.push_back(word);
   if (std::ranges::count(command, "-m") == 0) command.insert(command.end(), {"-m", path});
@@ -154,13 +168,15 @@ double deviation(const std::vector<double>& values) {
 }
 
 std::string table_row(const Test& test, const Json& result) {
-  std::string name = test.prompt > 0 ? fmt::format("pp{}", test.prompt) : fmt::format("tg{}", test.generation);
+  std::string name =
+      test.prompt > 0 ? fmt::format("pp{}", test.prompt) : fmt::format("tg{}", test.generation);
   if (test.depth > 0) name += fmt::format(" @ d{}", test.depth);
   if (test.parallel > 1) name += fmt::format(" x {}", test.parallel);
   const auto number = [&](const char* key) { return result[key].get<double>(); };
-  std::string row =
-      fmt::format("| {:<20} | {:>10.2f} ± {:<8.2f} | {:>8} | {:>9.1f} |", name, number("avg_ts"), number("stddev_ts"),
-                  test.prompt > 0 ? "" : fmt::format("{:.1f}", number("gb_per_s")), number("read_gb_per_s"));
+  std::string row = fmt::format("| {:<20} | {:>10.2f} ± {:<8.2f} | {:>8} | {:>9.1f} |", name,
+                                number("avg_ts"), number("stddev_ts"),
+                                test.prompt > 0 ? "" : fmt::format("{:.1f}", number("gb_per_s")),
+                                number("read_gb_per_s"));
   if (result.contains("peer_avg_ts"))
     row += fmt::format(" {:>13.2f} | {:>5.2f} |", number("peer_avg_ts"), number("ratio"));
   return row + "\n";
@@ -168,16 +184,19 @@ std::string table_row(const Test& test, const Json& result) {
 
 // `other` is "peer", "vs" or empty.
 std::string table_head(std::string_view other) {
-  return fmt::format("| {:<20} | {:^21} | {:>8} | read GB/s |{}\n| {:-<20} | {:-<21} | {:-<8} | {:-<9} |{}\n", "test",
-                     "tokens/s", "GB/s", other.empty() ? "" : fmt::format(" {:>4} tokens/s | ratio |", other), "", "",
-                     "", "", other.empty() ? "" : " ------------- | ----- |");
+  return fmt::format(
+      "| {:<20} | {:^21} | {:>8} | read GB/s |{}\n| {:-<20} | {:-<21} | {:-<8} | {:-<9} |{}\n",
+      "test", "tokens/s", "GB/s",
+      other.empty() ? "" : fmt::format(" {:>4} tokens/s | ratio |", other), "", "", "", "",
+      other.empty() ? "" : " ------------- | ----- |");
 }
 
 // One configuration of onebit, loaded.
 struct Contender {
   Contender(const ModelOptions& options, const std::vector<Test>& tests)
       : backend(open_device(options.device)),
-        model(make_model(fetch_and_open(options), {.context = room_for(tests, options.plan).context})),
+        model(make_model(fetch_and_open(options),
+                         {.context = room_for(tests, options.plan).context})),
         engine(start_engine(model, *backend, room_for(tests, options.plan))) {}
 
   std::unique_ptr<Backend> backend;
@@ -199,9 +218,11 @@ Json measure(Contender& subject, const Test& test, int runs, const std::function
     ours.push_back(trial.measure(test.generation));
     if (other && run % 2 == 1) theirs.push_back(other());
     if (run == 0 || test.generation > 0) {
-      const bool streams = subject.engine->limits().expert_bytes > 0;  // and so has filled its budget
-      const size_t most = streams ? kMostReadBytes / 16 : kMostReadBytes;
-      reads.push_back(backend.measure_read_bandwidth(std::min({step_bytes, most, backend.available_bytes() / 2})));
+      const bool streams =
+          subject.engine->limits().expert_bytes > 0;  // and so has filled its budget
+      const size_t most = streams ? kMaxReadBytes / 16 : kMaxReadBytes;
+      reads.push_back(backend.measure_read_bandwidth(
+          std::min({step_bytes, most, backend.available_bytes() / 2})));
     }
   }
   const double steps_per_second = test.generation > 0 ? mean(ours) / test.parallel : 0;
@@ -211,12 +232,13 @@ Json measure(Contender& subject, const Test& test, int runs, const std::function
               {"n_parallel", test.parallel},
               {"avg_ts", mean(ours)},
               {"stddev_ts", deviation(ours)},
-              {"device", backend.device()},
+              {"device", backend.info().name},
               {"gb_per_s", steps_per_second * static_cast<double>(step_bytes) / 1e9},
               {"read_gb_per_s", mean(reads) / 1e9}};
   if (!other) return result;
-  result.update(
-      {{"peer_avg_ts", mean(theirs)}, {"peer_stddev_ts", deviation(theirs)}, {"ratio", mean(ours) / mean(theirs)}});
+  result.update({{"peer_avg_ts", mean(theirs)},
+                 {"peer_stddev_ts", deviation(theirs)},
+                 {"ratio", mean(ours) / mean(theirs)}});
   for (int run = 0; run < runs; ++run) result["ratios"].push_back(ours[run] / theirs[run]);
   return result;
 }
@@ -243,7 +265,8 @@ void bench(const ModelOptions& model_options, const BenchOptions& options) {
       other = [&] { return rival_trial->measure(test.generation); };
     } else if (with_peer) {
       other = [&] {
-        return run_peer_bench(peer_command(options, subject.model.file.path, model_options.device.threads, test));
+        return run_peer_bench(
+            peer_command(options, subject.model.file.path, model_options.device.threads, test));
       };
     }
     results.push_back(measure(subject, test, options.runs, other));

@@ -12,7 +12,8 @@ namespace {
 Turn reply(Engine& engine, const ChatFormat& format, const Conversation& conversation,
            const GenerationOptions& generation) {
   const PreparedChat prepared = format.prepare(conversation);
-  const Answer answer = generate(engine, make_request(prepared, generation), prepared, true, take_interrupt);
+  const Answer answer =
+      generate(engine, make_request(prepared, generation), prepared, true, take_interrupt);
   log_outcome(answer.outcome);
   return {Role::kAssistant, answer.reply.content, answer.reply.reasoning};
 }
@@ -25,11 +26,14 @@ void chat(const ModelOptions& model_options, const GenerationOptions& generation
   const Model model = open_model(model_options, plan);
   const ChatFormat format = open_chat_format(model, generation);
   const Conversation opening = start_conversation(generation);
-  if (opening.output.kind != OutputFormat::Kind::kText) OutputBinder(model.tokenizer).bind(opening.output);  // a check
+  if (opening.output.kind != OutputFormat::Kind::kText)
+    OutputBinder(model.tokenizer).bind(opening.output);  // a check
   const auto engine = start_engine(model, *backend, plan);
   const bool terminal = os::is_terminal(stdin);
   if (terminal) {
-    log_info("Ctrl-C stops an answer, /clear starts afresh, Ctrl-D or /exit leaves. End a line with \\ to go on.");
+    log_info(
+        "Ctrl-C stops an answer, /clear starts afresh, Ctrl-D or /exit leaves. End a line with \\ "
+        "to go on.");
     catch_interrupts();
   }
 
@@ -44,7 +48,9 @@ void chat(const ModelOptions& model_options, const GenerationOptions& generation
     } catch (const Error& error) {
       if (!terminal || error.code() != ErrorCode::kBadInput) throw;
       conversation.turns.pop_back();
-      log_error(fmt::format("{}. The conversation is kept without that message; /clear starts afresh.", error.what()));
+      log_error(
+          fmt::format("{}. The conversation is kept without that message; /clear starts afresh.",
+                      error.what()));
     }
   }
 }

@@ -1,9 +1,9 @@
+#include "backends/gpu/vendor/vendors.h"
 #include "base/fail.h"
 #include "base/memory.h"
 #include "cli/commands/npu.h"
 #include "cli/session.h"
 #include "gate/gate.h"
-#include "backends/gpu/vendor/vendors.h"
 
 namespace onebit::cli {
 namespace {
@@ -12,8 +12,9 @@ void show_device(const std::string& name, DeviceOptions options) {
   options.device = name;
   try {
     const auto backend = open_device(options);
-    print(fmt::format("{}: {}; {} free{}\n", name, backend->description(), format_bytes(backend->available_bytes()),
-                      backend->is_proven() ? "" : "; an untried kind, which --gate checks"));
+    print(fmt::format("{}: {}; {} free{}\n", name, backend->info().description,
+                      format_bytes(backend->available_bytes()),
+                      backend->info().proven ? "" : "; an untried kind, which --gate checks"));
   } catch (const Error& error) {
     print(fmt::format("{}: unusable: {}\n", name, error.what()));
   }
@@ -46,7 +47,8 @@ void run_gate(const ModelOptions& options) {
   } catch (const Error& error) {
     cannot_run(error);
   }
-  print(fmt::format("onebit {} on the {}: {}\n", ONEBIT_VERSION, backend->device(), backend->description()));
+  print(fmt::format("onebit {} on the {}: {}\n", ONEBIT_VERSION, backend->info().name,
+                    backend->info().description));
   int failures = 0;
   const auto report = [&](const gate::Result& result) {
     failures += result.passed ? 0 : 1;

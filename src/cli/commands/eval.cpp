@@ -64,9 +64,9 @@ void perplexity(const EvalOptions& options) {
           {"tokens", tokens},
           {"windows", windows.size()},
           {"n_ctx", length},
-          {"device", backend->device()}},
-         fmt::format("perplexity: {:.4f} ± {:.4f} ({} tokens scored, in {} windows of {})\n", result.value,
-                     result.error, tokens, windows.size(), length));
+          {"device", backend->info().name}},
+         fmt::format("perplexity: {:.4f} ± {:.4f} ({} tokens scored, in {} windows of {})\n",
+                     result.value, result.error, tokens, windows.size(), length));
 }
 
 // What the --reference flags leave out is as for the model.
@@ -74,12 +74,13 @@ ModelOptions reference_of(const EvalOptions& options) {
   const ModelOptions& given = options.reference;
   const bool other_device = !given.device.device.empty() || !given.device.isa.empty();
   if (given.model.empty() && !other_device)
-    fail(ErrorCode::kUsage, "nothing to compare with: give --reference, --reference-device or --reference-isa");
+    fail(ErrorCode::kUsage,
+         "nothing to compare with: give --reference, --reference-device or --reference-isa");
   ModelOptions reference = options.model;
   if (!given.model.empty()) reference.model = given.model;
   if (other_device)
-    reference.device = {given.device.device.empty() ? "auto" : given.device.device, given.device.isa,
-                        reference.device.threads};
+    reference.device = {given.device.device.empty() ? "auto" : given.device.device,
+                        given.device.isa, reference.device.threads};
   return reference;
 }
 
@@ -95,41 +96,44 @@ void divergence(const EvalOptions& options) {
   if (model.graph.vocabulary != reference.graph.vocabulary ||
       windows != eval::cut_windows(reference.tokenizer, text, length, options.limit)) {
     fail(ErrorCode::kBadInput,
-         "the two models have different vocabularies ({} and {} tokens) or give the text different tokens, so their "
+         "the two models have different vocabularies ({} and {} tokens) or give the text different "
+         "tokens, so their "
          "predictions cannot be compared",
          model.graph.vocabulary, reference.graph.vocabulary);
   }
   const PlanOptions plan = with_context(options.model.plan, length);
   const auto engine = start_engine(model, *backend, plan);
   const auto reference_engine = start_engine(reference, *reference_backend, plan);
-  const eval::Divergence result = eval::divergence(*engine, *reference_engine, windows, task_progress("Comparing"));
-  report(
-      options,
-      {{"mean", result.mean.value},
-       {"standard_error", result.mean.error},
-       {"median", result.median},
-       {"p99", result.percentile_99},
-       {"max", result.maximum},
-       {"top_token_agreement", result.top_agreement.value},
-       {"perplexity", result.perplexity.value},
-       {"reference_perplexity", result.reference_perplexity.value},
-       {"tokens", result.tokens},
-       {"windows", windows.size()},
-       {"n_ctx", length},
-       {"device", backend->device()},
-       {"reference_device", reference_backend->device()}},
-      fmt::format(
-          "KL divergence: mean {:.6f} ± {:.6f}, median {:.6f}, 99th percentile {:.6f}, maximum {:.6f}\n"
-          "top-token agreement: {:.2f}% ± {:.2f}% of {} tokens\nperplexity: {:.4f}, against the reference's {:.4f}\n",
-          result.mean.value, result.mean.error, result.median, result.percentile_99, result.maximum,
-          100 * result.top_agreement.value, 100 * result.top_agreement.error, result.tokens, result.perplexity.value,
-          result.reference_perplexity.value));
+  const eval::Divergence result =
+      eval::divergence(*engine, *reference_engine, windows, task_progress("Comparing"));
+  report(options,
+         {{"mean", result.mean.value},
+          {"standard_error", result.mean.error},
+          {"median", result.median},
+          {"p99", result.percentile_99},
+          {"max", result.maximum},
+          {"top_token_agreement", result.top_agreement.value},
+          {"perplexity", result.perplexity.value},
+          {"reference_perplexity", result.reference_perplexity.value},
+          {"tokens", result.tokens},
+          {"windows", windows.size()},
+          {"n_ctx", length},
+          {"device", backend->info().name},
+          {"reference_device", reference_backend->info().name}},
+         fmt::format("KL divergence: mean {:.6f} ± {:.6f}, median {:.6f}, 99th percentile {:.6f}, "
+                     "maximum {:.6f}\n"
+                     "top-token agreement: {:.2f}% ± {:.2f}% of {} tokens\nperplexity: {:.4f}, "
+                     "against the reference's {:.4f}\n",
+                     result.mean.value, result.mean.error, result.median, result.percentile_99,
+                     result.maximum, 100 * result.top_agreement.value,
+                     100 * result.top_agreement.error, result.tokens, result.perplexity.value,
+                     result.reference_perplexity.value));
 }
 
 std::string describe_accuracy(const char* name, int64_t right, int64_t total) {
   const eval::Accuracy share = eval::accuracy(right, total);
-  return fmt::format("{}: {:.1f}% ({} of {}; 95% interval {:.1f}% to {:.1f}%)\n", name, 100 * share.value, right, total,
-                     100 * share.low, 100 * share.high);
+  return fmt::format("{}: {:.1f}% ({} of {}; 95% interval {:.1f}% to {:.1f}%)\n", name,
+                     100 * share.value, right, total, 100 * share.low, 100 * share.high);
 }
 
 void put_accuracy(Json& result, const std::string& key, int64_t right, int64_t total) {
@@ -143,15 +147,18 @@ void choice(const EvalOptions& options) {
   if (options.limit > 0) questions.resize(std::min<size_t>(questions.size(), options.limit));
   const auto backend = open_device(options.model.device);
   const Model model = language_model(options.model, options.model.plan.context);
-  const int context = options.model.plan.context > 0 ? options.model.plan.context : model.graph.trained_context;
+  const int context =
+      options.model.plan.context > 0 ? options.model.plan.context : model.graph.trained_context;
   std::vector<eval::EncodedQuestion> encoded;
   int longest = 0;
   for (const eval::Question& question : questions) {
     longest = std::max(
-        longest, encoded.emplace_back(eval::encode_question(model.tokenizer, question, !options.no_bos)).length());
+        longest,
+        encoded.emplace_back(eval::encode_question(model.tokenizer, question, !options.no_bos))
+            .length());
     if (longest > context)
-      fail(ErrorCode::kBadInput, "{}: line {}: the question takes {} tokens, and the context is {}", options.text.file,
-           question.line, longest, context);
+      fail(ErrorCode::kBadInput, "{}: line {}: the question takes {} tokens, and the context is {}",
+           options.text.file, question.line, longest, context);
   }
   const auto engine = start_engine(model, *backend, with_context(options.model.plan, longest));
   const auto progress = task_progress("Answering");
@@ -173,7 +180,7 @@ void choice(const EvalOptions& options) {
     progress(answers.size(), questions.size());
   }
   const int64_t total = std::ssize(questions);
-  Json result{{"questions", total}, {"chance", chance}, {"device", backend->device()}};
+  Json result{{"questions", total}, {"chance", chance}, {"device", backend->info().name}};
   put_accuracy(result, "accuracy", right, total);
   put_accuracy(result, "accuracy_normalised", right_normalised, total);
   result["answers"] = std::move(answers);
@@ -183,14 +190,16 @@ void choice(const EvalOptions& options) {
              fmt::format("chance: {:.1f}%\n", 100 * chance));
 }
 
-std::string needle_table(const eval::NeedleOptions& options, const std::vector<eval::NeedleTrial>& trials) {
+std::string needle_table(const eval::NeedleOptions& options,
+                         const std::vector<eval::NeedleTrial>& trials) {
   std::string table = "tokens \\ depth";
   for (const int depth : options.depths) table += fmt::format("{:>7}%", depth);
   auto trial = trials.begin();
   for (const int length : options.lengths) {
     table += fmt::format("\n{:>14}", length);
     for (size_t i = 0; i < options.depths.size(); ++i, trial += options.trials) {
-      const auto found = std::ranges::count(trial, trial + options.trials, true, &eval::NeedleTrial::found);
+      const auto found =
+          std::ranges::count(trial, trial + options.trials, true, &eval::NeedleTrial::found);
       table += fmt::format("{:>8}", fmt::format("{}/{}", found, options.trials));
     }
   }
@@ -205,29 +214,33 @@ void needle(const EvalOptions& options) {
   const auto backend = open_device(options.model.device);
   const Model model = language_model(options.model, options.model.plan.context);
   const int given = options.model.plan.context;
-  const int room = (given > 0 ? given : model.graph.trained_context) - eval::NeedleOptions::kAnswerTokens;
+  const int room =
+      (given > 0 ? given : model.graph.trained_context) - eval::NeedleOptions::kAnswerTokens;
   if (settings.lengths.empty()) {
     const int longest = std::max(given > 0 ? room : std::min(room, 4096), 4);
     settings.lengths = {longest / 4, longest / 2, longest};
   }
   const int longest = std::ranges::max(settings.lengths);
   if (longest > room)
-    fail(ErrorCode::kUsage, "a length of {} leaves no room to answer in a context of {}; see -c", longest,
-         room + eval::NeedleOptions::kAnswerTokens);
+    fail(ErrorCode::kUsage, "a length of {} leaves no room to answer in a context of {}; see -c",
+         longest, room + eval::NeedleOptions::kAnswerTokens);
   settings.make_prompt = [&](const std::string& message) {
     return model.tokenizer.encode(message + "\nThe secret number is", {.add_bos = true});
   };
   if (model.file.metadata.find(tokenizer_key::kChatTemplate) != nullptr) {
-    settings.make_prompt = [format = ChatFormat(model.file.metadata, model.tokenizer)](const std::string& message) {
-      return format.prepare({.turns = {{Role::kUser, message}}, .thinking = {.enabled = false}}).prompt.tokens;
-    };
+    settings.make_prompt =
+        [format = ChatFormat(model.file.metadata, model.tokenizer)](const std::string& message) {
+          return format.prepare({.turns = {{Role::kUser, message}}, .thinking = {.enabled = false}})
+              .prompt.tokens;
+        };
   }
   const auto engine =
-      start_engine(model, *backend, with_context(options.model.plan, longest + eval::NeedleOptions::kAnswerTokens));
+      start_engine(model, *backend,
+                   with_context(options.model.plan, longest + eval::NeedleOptions::kAnswerTokens));
   const std::vector<eval::NeedleTrial> trials =
       eval::find_needles(*engine, model.tokenizer, settings, task_progress("Searching"));
   const int64_t found = std::ranges::count(trials, true, &eval::NeedleTrial::found);
-  Json result{{"found", found}, {"device", backend->device()}};
+  Json result{{"found", found}, {"device", backend->info().name}};
   put_accuracy(result, "accuracy", found, std::ssize(trials));
   for (const eval::NeedleTrial& trial : trials) {
     result["trials"].push_back({{"length", trial.length},
@@ -237,15 +250,18 @@ void needle(const EvalOptions& options) {
                                 {"reply", trial.reply},
                                 {"found", trial.found}});
   }
-  report(options, result, needle_table(settings, trials) + describe_accuracy("found", found, std::ssize(trials)));
+  report(options, result,
+         needle_table(settings, trials) + describe_accuracy("found", found, std::ssize(trials)));
 }
 
 void add_needle_flags(CLI::App& command, EvalOptions& options) {
   eval::NeedleOptions& settings = options.needle;
-  command.add_option("-f,--file", options.text.file, "The text to hide it in (default: made-up sentences)");
+  command.add_option("-f,--file", options.text.file,
+                     "The text to hide it in (default: made-up sentences)");
   command
       .add_option("--lengths", settings.lengths,
-                  "Prompt lengths, separated by commas (default: a quarter, half and all of -c, or of 4096)")
+                  "Prompt lengths, separated by commas (default: a quarter, half and all of -c, or "
+                  "of 4096)")
       ->delimiter(',')
       ->allow_extra_args(false)
       ->check(CLI::Range(1, 1 << 24));
@@ -257,7 +273,8 @@ void add_needle_flags(CLI::App& command, EvalOptions& options) {
   command.add_option("--trials", settings.trials, "For each length and depth")
       ->check(CLI::Range(1, 1000))
       ->capture_default_str();
-  command.add_option("-s,--seed", settings.seed, "Of the sentences and the numbers")->capture_default_str();
+  command.add_option("-s,--seed", settings.seed, "Of the sentences and the numbers")
+      ->capture_default_str();
 }
 
 }  // namespace
@@ -265,28 +282,35 @@ void add_needle_flags(CLI::App& command, EvalOptions& options) {
 void add_eval_commands(CLI::App& app) {
   static EvalOptions options;
   CLI::App& group = *app.add_subcommand("eval", "Measure a model's quality")->require_subcommand(1);
-  const auto add = [&](const char* name, const char* summary, void (*work)(const EvalOptions&)) -> CLI::App& {
+  const auto add = [&](const char* name, const char* summary,
+                       void (*work)(const EvalOptions&)) -> CLI::App& {
     CLI::App& command = add_command(group, name, summary, options.model, [work] { work(options); });
     command.add_flag("--json", options.json, "Print one JSON object");
     add_device_flags(command, options.model);
     return command;
   };
   CLI::App& single = add("perplexity", "How well it predicts a text", perplexity);
-  CLI::App& pair = add("kld", "How far its predictions are from another model's, or another device's", divergence);
+  CLI::App& pair = add(
+      "kld", "How far its predictions are from another model's, or another device's", divergence);
   for (CLI::App* command : {&single, &pair}) {
     add_prompt_flags(*command, options.text);
     command->get_option("--ctx-size")->description("Tokens in a window (default: 512)");
     command->add_option("--chunks", options.limit, "The most windows (default: all)")
-        ->check(CLI::Range(-1, kMostTokens));
+        ->check(CLI::Range(-1, kMaxTokens));
   }
-  pair.add_option("--reference", options.reference.model, "The MODEL to compare with (default: the same)");
+  pair.add_option("--reference", options.reference.model,
+                  "The MODEL to compare with (default: the same)");
   pair.add_option("--reference-device", options.reference.device.device, "Its device");
-  pair.add_option("--reference-isa", options.reference.device.isa, "Its CPU kernels, such as reference");
+  pair.add_option("--reference-isa", options.reference.device.isa,
+                  "Its CPU kernels, such as reference");
 
   CLI::App& questions = add("choice", "Its accuracy on multiple-choice questions", choice);
-  questions.add_option("-f,--file", options.text.file, "JSON Lines or CSV, laid out as MMLU, ARC or HellaSwag")
+  questions
+      .add_option("-f,--file", options.text.file,
+                  "JSON Lines or CSV, laid out as MMLU, ARC or HellaSwag")
       ->required();
-  questions.add_option("--limit", options.limit, "Take only the first so many")->check(CLI::Range(1, kMostTokens));
+  questions.add_option("--limit", options.limit, "Take only the first so many")
+      ->check(CLI::Range(1, kMaxTokens));
   questions.add_flag("--no-bos", options.no_bos, "Leave the BOS token out");
   add_needle_flags(add("needle", "Whether it finds a fact in a long text", needle), options);
 }

@@ -10,12 +10,12 @@ namespace {
 
 using Json = nlohmann::ordered_json;
 
-constexpr size_t kMostItemsShown = 16;
+constexpr size_t kMaxItemsShown = 16;
 
 Json describe_value(const MetaValue& value) {
   return std::visit(
       [&](const auto& items) -> Json {
-        if (items.size() > kMostItemsShown) return {{"items", items.size()}};
+        if (items.size() > kMaxItemsShown) return {{"items", items.size()}};
         if (value.is_array) return items;
         return value.type == MetaType::kBool ? Json(Json(items.front()) != 0) : Json(items.front());
       },
@@ -27,7 +27,9 @@ Json describe_file(const ModelFile& file) {
   size_t bytes = 0;
   size_t parameters = 0;
   for (const Tensor& tensor : file.tensors) {
-    Json& entry = types.emplace(std::string(type_info(tensor.matrix.type).name), Json{{"tensors", 0}, {"bytes", 0}})
+    Json& entry = types
+                      .emplace(std::string(type_info(tensor.matrix.type).name),
+                               Json{{"tensors", 0}, {"bytes", 0}})
                       .first.value();
     entry["tensors"] = entry["tensors"].get<int>() + 1;
     entry["bytes"] = entry["bytes"].get<size_t>() + tensor.matrix.bytes();
@@ -36,9 +38,12 @@ Json describe_file(const ModelFile& file) {
   }
   Json metadata = Json::object();
   for (const auto& [key, value] : file.metadata.entries()) metadata[key] = describe_value(value);
-  return {{"path", file.path},        {"architecture", file.metadata.string("general.architecture").value_or("")},
-          {"parameters", parameters}, {"tensor_bytes", bytes},
-          {"types", types},           {"metadata", metadata}};
+  return {{"path", file.path},
+          {"architecture", file.metadata.string("general.architecture").value_or("")},
+          {"parameters", parameters},
+          {"tensor_bytes", bytes},
+          {"types", types},
+          {"metadata", metadata}};
 }
 
 Json describe_ops(const Program& program, const Plan& plan, const std::string& device) {
@@ -63,8 +68,8 @@ void check(ModelFile file, const ModelOptions& options, bool with_ops, Json& rep
   const Model model = make_model(std::move(file), program_options(options.plan));
   const auto backend = open_device(options.device);
   const Plan plan = make_plan(model.graph, *backend, options.plan);
-  report["device"] = backend->device();
-  report["device_description"] = backend->description();
+  report["device"] = backend->info().name;
+  report["device_description"] = backend->info().description;
   report["context"] = plan.limits.context;
   report["trained_context"] = model.graph.trained_context;
   report["memory"] = {{"weights", plan.memory.weights},
@@ -72,7 +77,7 @@ void check(ModelFile file, const ModelOptions& options, bool with_ops, Json& rep
                       {"scratch", plan.memory.scratch},
                       {"total", plan.memory.total()},
                       {"available", plan.available}};
-  if (with_ops) report["plan"] = describe_ops(model.graph.program, plan, backend->device());
+  if (with_ops) report["plan"] = describe_ops(model.graph.program, plan, backend->info().name);
   require_fit(plan, *backend);
 }
 
@@ -82,9 +87,12 @@ std::string compact(const Json& value, int indent = -1) {
 
 std::string as_text(const Json& report) {
   std::string text;
-  const auto string = [](const Json& object, const char* key) { return object.value(key, std::string()); };
+  const auto string = [](const Json& object, const char* key) {
+    return object.value(key, std::string());
+  };
   for (const auto& [key, value] : report["metadata"].items()) {
-    const std::string shown = value.is_object() ? fmt::format("[{} items]", compact(value["items"])) : compact(value);
+    const std::string shown =
+        value.is_object() ? fmt::format("[{} items]", compact(value["items"])) : compact(value);
     text += fmt::format("{:<44} {}\n", printable(key), printable(shown, 72));
   }
   text += fmt::format("\nfile:     {}\nweights:  {:.1f} million\n", string(report, "path"),
@@ -96,17 +104,20 @@ std::string as_text(const Json& report) {
   if (report.contains("memory")) {
     const Json& memory = report["memory"];
     text += fmt::format(
-        "device:   {}, {}\ncontext:  {} tokens (trained on {})\nmemory:   {}; {} is free\n", string(report, "device"),
-        string(report, "device_description"), report["context"].get<int>(), report["trained_context"].get<int>(),
-        itemise({memory["weights"], memory["cache"], memory["scratch"]}), format_bytes(memory["available"]));
+        "device:   {}, {}\ncontext:  {} tokens (trained on {})\nmemory:   {}; {} is free\n",
+        string(report, "device"), string(report, "device_description"),
+        report["context"].get<int>(), report["trained_context"].get<int>(),
+        itemise({memory["weights"], memory["cache"], memory["scratch"]}),
+        format_bytes(memory["available"]));
   }
   text += fmt::format("check:    {}\n", string(report, "check"));
   if (!report.contains("plan")) return text;
-  text +=
-      fmt::format("\n{:>5}  {:<16}  {:<28}  {:<9}  {:<6}  {}\n", "layer", "op", "tensor", "type", "device", "kernel");
+  text += fmt::format("\n{:>5}  {:<16}  {:<28}  {:<9}  {:<6}  {}\n", "layer", "op", "tensor",
+                      "type", "device", "kernel");
   for (const Json& op : report["plan"]) {
-    text += fmt::format("{:>5}  {:<16}  {:<28}  {:<9}  {:<6}  {}\n", op["layer"].is_null() ? "" : compact(op["layer"]),
-                        string(op, "op"), string(op, "tensor"), string(op, "type"), string(op, "device"),
+    text += fmt::format("{:>5}  {:<16}  {:<28}  {:<9}  {:<6}  {}\n",
+                        op["layer"].is_null() ? "" : compact(op["layer"]), string(op, "op"),
+                        string(op, "tensor"), string(op, "type"), string(op, "device"),
                         string(op, "kernel"));
   }
   return text;

@@ -15,18 +15,21 @@ namespace {
 
 constexpr int kGateContext = 512;
 constexpr int kGateTokens = 32;
-// How far below the CPU's likeliest logit the NPU's choice may lie. The NPU's logits are BF16, in steps of 1/8 at 16.
+// How far below the CPU's likeliest logit the NPU's choice may lie. The NPU's logits are BF16, in
+// steps of 1/8 at 16.
 constexpr float kGateMargin = 0.5F;
 
 constexpr const char* kGatePrompts[] = {
     "The capital of France is", "def fibonacci(n):\n", "Count from one to twenty: one, two, three,",
-    ("A kettle boils faster on a mountain because the air is thinner there, so water turns to steam at a lower "
+    ("A kettle boils faster on a mountain because the air is thinner there, so water turns to "
+     "steam at a lower "
      "temperature. For the same reason, an egg that is boiled on a mountain")};
 
 // It follows the NPU's own tokens, so one near tie does not spoil the rest. Returns the widest gap.
 float widest_gap(Engine& cpu, const Tokenizer& tokenizer, const std::vector<Token>& prompt,
                  const std::vector<Token>& answer, int& same) {
-  Request request{.prompt = prompt, .max_tokens = 0, .first_logits = static_cast<int>(prompt.size()) - 1};
+  Request request{
+      .prompt = prompt, .max_tokens = 0, .first_logits = static_cast<int>(prompt.size()) - 1};
   request.prompt.insert(request.prompt.end(), answer.begin(), answer.end() - 1);
   float widest = 0;
   request.on_prompt_logits = [&](int position, std::span<const float> logits) {
@@ -47,15 +50,20 @@ int count_failures(Engine& npu, Engine& cpu, const Model& model) {
   int failures = 0;
   for (std::string text : kGatePrompts) {
     if (model.graph.architecture == "qwen35moe") text += "<think>\n\n</think>\n\n";
-    const std::vector<Token> prompt = model.tokenizer.encode(text, {.add_bos = true, .parse_special = true});
-    const Outcome answer = npu.run({.prompt = prompt, .max_tokens = kGateTokens, .sampling = {.temperature = 0}});
+    const std::vector<Token> prompt =
+        model.tokenizer.encode(text, {.add_bos = true, .parse_special = true});
+    const Outcome answer =
+        npu.run({.prompt = prompt, .max_tokens = kGateTokens, .sampling = {.temperature = 0}});
     int same = 0;
-    const float gap = answer.tokens.empty() ? 0 : widest_gap(cpu, model.tokenizer, prompt, answer.tokens, same);
+    const float gap =
+        answer.tokens.empty() ? 0 : widest_gap(cpu, model.tokenizer, prompt, answer.tokens, same);
     const bool passed = !answer.tokens.empty() && gap <= kGateMargin;
     failures += passed ? 0 : 1;
-    print(fmt::format(
-        "{}  '{}': {} of {} tokens are the CPU's choice; the widest gap in logits is {:.2f}, of {} allowed\n",
-        passed ? "passed" : "FAILED", printable(text, 30), same, answer.tokens.size(), gap, kGateMargin));
+    print(
+        fmt::format("{}  '{}': {} of {} tokens are the CPU's choice; the widest gap in logits is "
+                    "{:.2f}, of {} allowed\n",
+                    passed ? "passed" : "FAILED", printable(text, 30), same, answer.tokens.size(),
+                    gap, kGateMargin));
   }
   return failures;
 }
@@ -68,13 +76,13 @@ void show_npu(const ModelOptions& options) {
   if (!device.remedy.empty() && options.device.device != "npu") {
     return print(fmt::format("npu: none: {}; --device npu says more\n", device.state));
   }
-  print(fmt::format("npu: {}\n", machine.usable()
-                                     ? npu::Device(*options.npu).description() + "; untried, which --gate checks"
-                                     : "unusable"));
+  print(fmt::format("npu: {}\n", machine.usable() ? npu::Device(*options.npu).info().description +
+                                                        "; untried, which --gate checks"
+                                                  : "unusable"));
   for (const npu::Finding& finding : machine.findings) {
     const bool found = finding.remedy.empty();
-    print(fmt::format("  {}  {}: {}{}{}\n", found ? "found  " : "MISSING", finding.part, finding.state,
-                      found ? "" : "; ", finding.remedy));
+    print(fmt::format("  {}  {}: {}{}{}\n", found ? "found  " : "MISSING", finding.part,
+                      finding.state, found ? "" : "; ", finding.remedy));
   }
 }
 
@@ -86,15 +94,20 @@ void run_npu_gate(const ModelOptions& options) {
   std::unique_ptr<Engine> on_cpu;
   try {
     const npu::Device device(*options.npu);
-    if (options.model.empty()) fail(ErrorCode::kUsage, "the NPU runs only whole models, so it needs a MODEL");
+    if (options.model.empty())
+      fail(ErrorCode::kUsage, "the NPU runs only whole models, so it needs a MODEL");
     source = make_model(fetch_and_open(options));
     on_npu = device.start(*source, {.context = kGateContext}, progress_bar());
-    repack = make_model(open_model_file(npu::q4nx_folder_of(source->file, progress_bar()).string(), options.tokenizer));
-    host = open_device({.device = "cpu", .isa = options.device.isa, .threads = options.device.threads});
+    repack = make_model(open_model_file(npu::q4nx_folder_of(source->file, progress_bar()).string(),
+                                        options.tokenizer));
+    host = open_device(
+        {.device = "cpu", .isa = options.device.isa, .threads = options.device.threads});
     on_cpu = start_engine(*repack, *host, {.context = kGateContext});
-    print(fmt::format("onebit {} on the {}: {}\n", ONEBIT_VERSION, device.device(), device.description()));
+    print(fmt::format("onebit {} on the {}: {}\n", ONEBIT_VERSION, device.info().name,
+                      device.info().description));
   } catch (const Error& error) {
-    fail(ErrorCode::kUsage, "the gate could not run: {}", error.what());  // status 2, where a failure is 1
+    fail(ErrorCode::kUsage, "the gate could not run: {}",
+         error.what());  // status 2, where a failure is 1
   }
   const int failures = count_failures(*on_npu, *on_cpu, *repack);
   if (failures > 0) fail(ErrorCode::kDevice, "{} of the gate's checks failed", failures);

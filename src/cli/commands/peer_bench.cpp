@@ -17,7 +17,8 @@ namespace {
 std::string output_of(const std::vector<std::string>& arguments) {
   const os::Stream capture = os::temporary_file();
   if (!capture) fail(ErrorCode::kIo, "cannot create a temporary file: {}", std::strerror(errno));
-  const ProgramEnd end = try_program(arguments, {.output = capture.get(), .errors = capture.get(), .apart = false});
+  const ProgramEnd end =
+      try_program(arguments, {.output = capture.get(), .errors = capture.get(), .apart = false});
   if (end.kind == ProgramEnd::Kind::kNotStarted)
     fail(ErrorCode::kIo, "cannot start {}: {}", arguments[0], std::strerror(end.number));
   const MappedFile file(os::path_of(capture.get()));
@@ -29,13 +30,16 @@ std::string output_of(const std::vector<std::string>& arguments) {
 
 }  // namespace
 
-// Some builds mix their log into the JSON, so the one figure is looked for rather than the whole parsed.
+// Some builds mix their log into the JSON, so the one figure is looked for rather than the whole
+// parsed.
 double run_peer_bench(const std::vector<std::string>& arguments) {
   constexpr std::string_view kKey = "\"avg_ts\":";
   const std::string output = output_of(arguments);
   const size_t at = output.find(kKey);
-  const double rate = at == std::string::npos ? 0 : std::strtod(output.c_str() + at + kKey.size(), nullptr);
-  if (rate <= 0) fail(ErrorCode::kBadInput, "{} reported no avg_ts; is it a llama-bench?", arguments[0]);
+  const double rate =
+      at == std::string::npos ? 0 : std::strtod(output.c_str() + at + kKey.size(), nullptr);
+  if (rate <= 0)
+    fail(ErrorCode::kBadInput, "{} reported no avg_ts; is it a llama-bench?", arguments[0]);
   return rate;
 }
 

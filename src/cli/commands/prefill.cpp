@@ -16,7 +16,8 @@ std::vector<Token> parse_ids(std::string_view text) {
   std::vector<Token> tokens;
   for (size_t at = text.find_first_not_of(kBetween); at != std::string_view::npos;
        at = text.find_first_not_of(kBetween, at)) {
-    const auto [end, error] = std::from_chars(text.data() + at, text.data() + text.size(), tokens.emplace_back());
+    const auto [end, error] =
+        std::from_chars(text.data() + at, text.data() + text.size(), tokens.emplace_back());
     if (error != std::errc())
       fail(ErrorCode::kBadInput, "the input is not a JSON array of token ids: it has '{}'",
            printable(text.substr(at), 20));
@@ -32,7 +33,8 @@ void prefill(const ModelOptions& model_options, const PrefillOptions& options) {
     fail(ErrorCode::kUsage, "the state is binary: use -o FILE or a pipe");
   std::vector<Token> tokens = parse_ids(read_prompt(options.ids));
   if (std::ssize(tokens) < kPageTokens)
-    fail(ErrorCode::kBadInput, "a state has at least {} tokens, and the input has {}", kPageTokens, tokens.size());
+    fail(ErrorCode::kBadInput, "a state has at least {} tokens, and the input has {}", kPageTokens,
+         tokens.size());
   tokens.resize(tokens.size() / kPageTokens * kPageTokens);
 
   const auto backend = open_device(model_options.device);

@@ -67,9 +67,11 @@ class LocalEncoder {
 
   std::vector<float> scores(const std::string& query, std::span<const std::string> passages) {
     std::vector<Request> requests;
-    for (const std::string& passage : passages) requests.push_back(inputs_.pair(query, passage, Overflow::kCut));
+    for (const std::string& passage : passages)
+      requests.push_back(inputs_.pair(query, passage, Overflow::kCut));
     std::vector<float> result;
-    for (const rag::Vector& score : encode_all(*engine_, std::move(requests))) result.push_back(score.front());
+    for (const rag::Vector& score : encode_all(*engine_, std::move(requests)))
+      result.push_back(score.front());
     return result;
   }
 
@@ -82,8 +84,9 @@ class LocalEncoder {
 };
 
 std::string store_path(const RagOptions& options) {
-  return options.store.empty() ? (hub::settings_from_environment().onebit_cache / "index.sqlite").string()
-                               : options.store;
+  return options.store.empty()
+             ? (hub::settings_from_environment().onebit_cache / "index.sqlite").string()
+             : options.store;
 }
 
 std::string encoder_for(const rag::Store& store, const RagOptions& options) {
@@ -92,24 +95,28 @@ std::string encoder_for(const rag::Store& store, const RagOptions& options) {
                                          : kUsualEncoder;
 }
 
-double seconds_since(Clock::time_point start) { return std::chrono::duration<double>(Clock::now() - start).count(); }
+double seconds_since(Clock::time_point start) {
+  return std::chrono::duration<double>(Clock::now() - start).count();
+}
 
 void index(const RagOptions& options) {
   const std::string folder = rag::real_folder(options.subject);
   rag::Store store(store_path(options), true);
   LocalEncoder model(encoder_for(store, options), false, options.model);
   const Clock::time_point start = Clock::now();
-  const rag::IndexReport report =
-      rag::index_folder(store, folder, model.encoder(), {options.excluded, task_progress("Indexing")});
+  const rag::IndexReport report = rag::index_folder(store, folder, model.encoder(),
+                                                    {options.excluded, task_progress("Indexing")});
   for (const auto& [file, reason] : report.skipped)
     log_info(fmt::format("skipped {}: {}", printable(file, 300), reason));
-  for (const auto& [file, note] : report.notes) log_warning(fmt::format("{}: {}", printable(file, 300), note));
+  for (const auto& [file, note] : report.notes)
+    log_warning(fmt::format("{}: {}", printable(file, 300), note));
   const double seconds = seconds_since(start);
   if (options.json) return print(server::report_json(report).add("seconds", seconds).text() + "\n");
-  print(fmt::format(
-      "files: {} added, {} changed, {} removed, {} unchanged, {} skipped; {} chunks embedded in {:.1f} s; index: {}\n",
-      report.added, report.changed, report.removed, report.unchanged, report.skipped.size(), report.chunks, seconds,
-      store_path(options)));
+  print(
+      fmt::format("files: {} added, {} changed, {} removed, {} unchanged, {} skipped; {} chunks "
+                  "embedded in {:.1f} s; index: {}\n",
+                  report.added, report.changed, report.removed, report.unchanged,
+                  report.skipped.size(), report.chunks, seconds, store_path(options)));
 }
 
 std::vector<rag::Hit> find(const RagOptions& options) {
@@ -127,8 +134,10 @@ std::vector<rag::Hit> find(const RagOptions& options) {
   if (settings.mode != rag::Mode::kKeyword)
     encoder = model.emplace(encoder_for(store, options), false, options.model).encoder();
   const Clock::time_point start = Clock::now();
-  std::vector<rag::Hit> hits = rag::search(store, options.subject, encoder ? &*encoder : nullptr, settings);
-  log_info(fmt::format("search: {} passages in {:.1f} ms", hits.size(), 1000 * seconds_since(start)));
+  std::vector<rag::Hit> hits =
+      rag::search(store, options.subject, encoder ? &*encoder : nullptr, settings);
+  log_info(
+      fmt::format("search: {} passages in {:.1f} ms", hits.size(), 1000 * seconds_since(start)));
   return hits;
 }
 
@@ -150,8 +159,10 @@ void search(const RagOptions& options) {
   const std::vector<rag::Hit> hits = find(options);
   if (options.json) return print(server::hits_json(hits).text() + "\n");
   for (size_t i = 0; i < hits.size(); ++i) {
-    const std::string title = hits[i].title == hits[i].name ? "" : ": " + printable(hits[i].title, 300);
-    print(fmt::format("{}{}{}\n{}\n", i > 0 ? "\n" : "", citation(i, hits[i]), title, indented(hits[i].text)));
+    const std::string title =
+        hits[i].title == hits[i].name ? "" : ": " + printable(hits[i].title, 300);
+    print(fmt::format("{}{}{}\n{}\n", i > 0 ? "\n" : "", citation(i, hits[i]), title,
+                      indented(hits[i].text)));
   }
 }
 
@@ -163,12 +174,14 @@ void ask(const RagOptions& options) {
   RunOptions request;
   {
     const Model model = make_model(fetch_and_open(answerer));
-    if (answerer.plan.context == 0) answerer.plan.context = std::min(model.graph.trained_context, kUsualContext);
-    request.prompt.text =
-        rag::grounded_question(valid_utf8(options.subject), hits, model.tokenizer, answerer.plan.context);
+    if (answerer.plan.context == 0)
+      answerer.plan.context = std::min(model.graph.trained_context, kUsualContext);
+    request.prompt.text = rag::grounded_question(valid_utf8(options.subject), hits, model.tokenizer,
+                                                 answerer.plan.context);
   }
   if (hits.size() < found)
-    log_warning(fmt::format("only {} of the {} passages fit the context; see -c", hits.size(), found));
+    log_warning(
+        fmt::format("only {} of the {} passages fit the context; see -c", hits.size(), found));
   run(answerer, options.generation, request);
   print("\nSources:\n");
   for (size_t i = 0; i < hits.size(); ++i) print(citation(i, hits[i]) + "\n");
@@ -177,46 +190,57 @@ void ask(const RagOptions& options) {
 void stats(const RagOptions& options) {
   const rag::Stats found = rag::Store(store_path(options), false).stats();
   if (options.json) return print(server::stats_json(found).text() + "\n");
-  print(fmt::format("index: {} ({})\nfiles: {} ({} more skipped)\nchunks: {}\nencoder: {} ({} dimensions)\n",
-                    store_path(options), format_bytes(found.bytes), found.files, found.skipped, found.chunks,
-                    printable(found.encoder, 300), found.dimensions));
+  print(fmt::format(
+      "index: {} ({})\nfiles: {} ({} more skipped)\nchunks: {}\nencoder: {} ({} dimensions)\n",
+      store_path(options), format_bytes(found.bytes), found.files, found.skipped, found.chunks,
+      printable(found.encoder, 300), found.dimensions));
 }
 
 }  // namespace
 
 void add_rag_commands(CLI::App& app) {
   static RagOptions options;
-  CLI::App& group = *app.add_subcommand("rag", "Search a folder of documents, and ask about it")->require_subcommand(1);
+  CLI::App& group = *app.add_subcommand("rag", "Search a folder of documents, and ask about it")
+                         ->require_subcommand(1);
   const auto add = [&](const char* name, const char* summary, void (*work)(const RagOptions&)) {
     CLI::App* command = group.add_subcommand(name, summary)->callback([work] { work(options); });
-    command->add_option("--store", options.store, "The index (default: index.sqlite in onebit's cache folder)");
+    command->add_option("--store", options.store,
+                        "The index (default: index.sqlite in onebit's cache folder)");
     return command;
   };
-  CLI::App* indexing = add("index", "Read a folder's new and changed files, and forget its deleted ones", index);
+  CLI::App* indexing =
+      add("index", "Read a folder's new and changed files, and forget its deleted ones", index);
   CLI::App* searching = add("search", "Show the best passages", search);
   CLI::App* asking = add("ask", "Answer from the best passages, and cite them", ask);
   CLI::App* counting = add("stats", "Show what the index holds", stats);
   indexing->add_option("DIR", options.subject, "The folder")->required();
   indexing
-      ->add_option("--exclude", options.excluded, "A shell pattern for names or paths to leave out; may be repeated")
+      ->add_option("--exclude", options.excluded,
+                   "A shell pattern for names or paths to leave out; may be repeated")
       ->allow_extra_args(false);
-  searching->add_option("QUERY", options.subject, "Any text; after -- if it begins with a dash")->required();
-  asking->add_option("QUESTION", options.subject, "Any text; after -- if it begins with a dash")->required();
-  asking->add_option("-m,--model,--hf-repo", options.model.model, "The MODEL that answers")->capture_default_str();
+  searching->add_option("QUERY", options.subject, "Any text; after -- if it begins with a dash")
+      ->required();
+  asking->add_option("QUESTION", options.subject, "Any text; after -- if it begins with a dash")
+      ->required();
+  asking->add_option("-m,--model,--hf-repo", options.model.model, "The MODEL that answers")
+      ->capture_default_str();
   add_generation_flags(*asking, options.generation);
   for (CLI::App* command : {searching, asking}) {
     command->add_option("-k,--passages", options.hits, "How many passages")
-        ->check(CLI::Range(1, rag::SearchOptions::kMostHits))
+        ->check(CLI::Range(1, rag::SearchOptions::kMaxHits))
         ->capture_default_str();
     command->add_option("--mode", options.mode, "fused, keyword or vector")->capture_default_str();
-    command->add_option("--reranker", options.reranker, "A cross-encoder MODEL that orders the best passages");
+    command->add_option("--reranker", options.reranker,
+                        "A cross-encoder MODEL that orders the best passages");
   }
   for (CLI::App* command : {indexing, searching, asking}) {
-    command->add_option("--encoder", options.encoder,
-                        fmt::format("The embedding MODEL (default: the index's, or {})", kUsualEncoder));
+    command->add_option(
+        "--encoder", options.encoder,
+        fmt::format("The embedding MODEL (default: the index's, or {})", kUsualEncoder));
     add_device_flags(*command, options.model);
   }
-  for (CLI::App* command : {indexing, searching, counting}) command->add_flag("--json", options.json, "Print JSON");
+  for (CLI::App* command : {indexing, searching, counting})
+    command->add_flag("--json", options.json, "Print JSON");
 }
 
 }  // namespace onebit::cli

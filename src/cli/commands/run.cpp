@@ -11,13 +11,15 @@ namespace {
 
 using Json = nlohmann::ordered_json;
 
-PreparedChat prepare(const Model& model, const std::string& text, const GenerationOptions& generation, bool raw) {
+PreparedChat prepare(const Model& model, const std::string& text,
+                     const GenerationOptions& generation, bool raw) {
   Conversation conversation = start_conversation(generation);
   if (!raw) {
     conversation.turns.push_back({Role::kUser, text});
     return open_chat_format(model, generation).prepare(conversation);
   }
-  if (conversation.thinking.budget) fail(ErrorCode::kUsage, "--reasoning-budget needs the chat template, so not --raw");
+  if (conversation.thinking.budget)
+    fail(ErrorCode::kUsage, "--reasoning-budget needs the chat template, so not --raw");
   PreparedChat prepared = OutputBinder(model.tokenizer).bind(conversation.output);
   prepared.prompt.tokens = model.tokenizer.encode(text, {.add_bos = true, .parse_special = true});
   return prepared;
@@ -59,7 +61,8 @@ Outcome answer_as_json(Engine& engine, Request request, const PreparedChat& prep
 
 }  // namespace
 
-void run(const ModelOptions& model_options, const GenerationOptions& generation, const RunOptions& options) {
+void run(const ModelOptions& model_options, const GenerationOptions& generation,
+         const RunOptions& options) {
   const std::string text = read_prompt(options.prompt);
   if (text.empty() && !options.raw) fail(ErrorCode::kUsage, "the prompt is empty");
   const auto backend = open_device(model_options.device);
@@ -68,9 +71,11 @@ void run(const ModelOptions& model_options, const GenerationOptions& generation,
   const PreparedChat prepared = prepare(model, text, generation, options.raw);
   const Request request = make_request(prepared, generation);
   const auto engine = start_engine(model, *backend, plan);
-  const Outcome outcome = options.json ? answer_as_json(*engine, request, prepared, options.logprobs, backend->device())
+  const Outcome outcome = options.json ? answer_as_json(*engine, request, prepared,
+                                                        options.logprobs, backend->info().name)
                                        : generate(*engine, request, prepared, true).outcome;
-  if (request.constraint && outcome.reason == FinishReason::kLength) log_warning("the answer is unfinished; see -n");
+  if (request.constraint && outcome.reason == FinishReason::kLength)
+    log_warning("the answer is unfinished; see -n");
   log_outcome(outcome);
 }
 
@@ -78,8 +83,8 @@ void tokenize(const ModelOptions& model_options, const TokenizeOptions& options)
   const std::string text = read_prompt(options.prompt);
   const Tokenizer tokenizer = Tokenizer::from_metadata(fetch_and_open(model_options).metadata);
   std::string ids;
-  for (const Token token :
-       tokenizer.encode(text, {.add_bos = !options.no_bos, .parse_special = !options.no_parse_special})) {
+  for (const Token token : tokenizer.encode(
+           text, {.add_bos = !options.no_bos, .parse_special = !options.no_parse_special})) {
     ids += (ids.empty() ? "" : ", ") + std::to_string(token);
   }
   print("[" + ids + "]\n");

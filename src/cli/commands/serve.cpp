@@ -15,11 +15,12 @@
 namespace onebit::cli {
 namespace {
 
-constexpr size_t kMostFileBytes = 1 << 20;
+constexpr size_t kMaxFileBytes = 1 << 20;
 
 std::atomic<server::Server*> signalled_server = nullptr;
 
-// While it lives, SIGTERM and SIGINT stop the server in good order. A second SIGINT ends the process.
+// While it lives, SIGTERM and SIGINT stop the server in good order. A second SIGINT ends the
+// process.
 class StopOnSignal {
  public:
   explicit StopOnSignal(server::Server& server) {
@@ -38,11 +39,12 @@ std::vector<std::string> api_keys(const ServeOptions& options) {
   if (std::ranges::count(keys, "") > 0) fail(ErrorCode::kUsage, "--api-key is empty");
   if (options.api_key_file.empty()) return keys;
   const size_t given = keys.size();
-  std::istringstream lines(read_text_file(options.api_key_file, kMostFileBytes));
+  std::istringstream lines(read_text_file(options.api_key_file, kMaxFileBytes));
   for (std::string line; std::getline(lines >> std::ws, line);) {
     if (!line.starts_with('#')) keys.push_back(line.substr(0, line.find_last_not_of(" \t\r") + 1));
   }
-  if (keys.size() == given) fail(ErrorCode::kUsage, "{} holds no API key", printable(options.api_key_file));
+  if (keys.size() == given)
+    fail(ErrorCode::kUsage, "{} holds no API key", printable(options.api_key_file));
   return keys;
 }
 
@@ -51,7 +53,8 @@ server::ServerOptions server_options(const ServeOptions& options, const server::
   result.access.api_keys = api_keys(options);
   result.extensions = server::rag_routes({options.rag.store, options.rag.roots, options.encoder});
   result.router = config.router;
-  if (options.manager && !config.manager) fail(ErrorCode::kUsage, "--pm needs a --config that has a 'manager'");
+  if (options.manager && !config.manager)
+    fail(ErrorCode::kUsage, "--pm needs a --config that has a 'manager'");
   if (options.manager) result.manager = config.manager;
   if (config.manager && !options.manager) log_info("the project manager is off; --pm turns it on");
   return result;
@@ -62,7 +65,8 @@ server::ServerOptions server_options(const ServeOptions& options, const server::
 void serve(const ServeOptions& options) {
   os::use_one_heap();
   os::ignore_broken_pipes();  // the log's reader may go away
-  const server::Config config = options.config.empty() ? server::Config() : server::read_config(options.config);
+  const server::Config config =
+      options.config.empty() ? server::Config() : server::read_config(options.config);
   const std::vector<ServedOptions> listed = list_models(options, config);
   const server::ServerOptions settings = server_options(options, config);
   server::Server server(settings);  // first, so that a port in use is found before a long load

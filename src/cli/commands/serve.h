@@ -11,7 +11,7 @@ struct ServedOptions {
   GenerationOptions generation;
   server::ServiceOptions service;  // as far as flags fill it directly
   int sequences = 0;               // 0 or less: the device's choice
-  int most_rows = 0;               // llama-server's -b, a ceiling on its -ub
+  int max_rows = 0;                // llama-server's -b, a ceiling on its -ub
   int mixed_rows = 0;              // 0: the device's choice
   std::string key_type = "f16";
   std::string value_type = "f16";
@@ -24,7 +24,7 @@ struct ServedOptions {
 
 struct ServeOptions {
   server::ServerOptions server;  // as far as flags fill it directly
-  ServedOptions first;           // MODEL, if it is given, and what the configuration's models start from
+  ServedOptions first;  // MODEL, if it is given, and what the configuration's models start from
   server::RagOptions rag;
   std::string api_key_file;
   std::string config;

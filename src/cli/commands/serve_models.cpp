@@ -16,21 +16,25 @@ namespace {
 namespace fs = std::filesystem;
 using server::Purpose;
 
-constexpr size_t kMostFileBytes = 1 << 20;
-constexpr int kLeastChosenContext = 512;
-constexpr int kLeastCheckpoints = 2;
+constexpr size_t kMaxFileBytes = 1 << 20;
+constexpr int kMinChosenContext = 512;
+constexpr int kMinCheckpoints = 2;
 
 std::string name_for(const std::string& model) {
   std::error_code ignored;
   const fs::path path = fs::absolute(model, ignored).lexically_normal();
-  return fs::exists(path, ignored) ? (path.has_filename() ? path : path.parent_path()).filename().string() : model;
+  return fs::exists(path, ignored)
+             ? (path.has_filename() ? path : path.parent_path()).filename().string()
+             : model;
 }
 
-// The command line's flags hold for every model, but for those that describe MODEL's own file or output.
-ServedOptions from_entry(const server::ModelEntry& entry, ServedOptions options, const fs::path& folder) {
+// The command line's flags hold for every model, but for those that describe MODEL's own file or
+// output.
+ServedOptions from_entry(const server::ModelEntry& entry, ServedOptions options,
+                         const fs::path& folder) {
   GenerationOptions& generation = options.generation;
-  const std::array files{&options.model.tokenizer, &generation.template_file, &generation.grammar_file,
-                         &generation.json_schema_file};
+  const std::array files{&options.model.tokenizer, &generation.template_file,
+                         &generation.grammar_file, &generation.json_schema_file};
   for (std::string* file : files) file->clear();
   generation.grammar = generation.json_schema = options.pooling = "";
   generation.sampling.logit_bias.clear();
@@ -38,7 +42,9 @@ ServedOptions from_entry(const server::ModelEntry& entry, ServedOptions options,
   StateOptions& state = options.model.plan.state;
   options.model.draft_model = state.provider = "";
   if (options.model.spec_type != "none") options.model.spec_type.clear();
-  const auto names_device = [](const std::string& flag) { return flag.starts_with("--device") || flag == "-dev"; };
+  const auto names_device = [](const std::string& flag) {
+    return flag.starts_with("--device") || flag == "-dev";
+  };
   if (std::ranges::any_of(entry.flags, names_device)) state.prefill_device.reset();
   apply_model_flags(entry.flags, options);
   for (std::string* file : files) {
@@ -65,12 +71,14 @@ void concerning(const std::string& name, const std::function<void()>& work) {
 }
 
 std::optional<Pooling> choose_pooling(const Model& model, const std::string& name) {
-  if (!name.empty()) return name == "mean" ? Pooling::kMean : name == "cls" ? Pooling::kFirst : Pooling::kLast;
+  if (!name.empty())
+    return name == "mean" ? Pooling::kMean : name == "cls" ? Pooling::kFirst : Pooling::kLast;
   const EncoderInputs inputs(model);
   if (inputs.pooling()) return std::nullopt;
   if (const auto type = model.file.metadata.integer(model.graph.architecture + ".pooling_type");
       type.value_or(0) != 0) {
-    fail(ErrorCode::kUnsupported, "the model's pooling_type, {}, is not for embeddings; see --pooling", *type);
+    fail(ErrorCode::kUnsupported,
+         "the model's pooling_type, {}, is not for embeddings; see --pooling", *type);
   }
   log_info("pooling: last, as the model names none; see --pooling");
   return Pooling::kLast;
@@ -88,14 +96,16 @@ server::ServiceOptions service_options(const ServedOptions& options, const Model
   const GenerationOptions& generation = options.generation;
   server::ServiceOptions result = options.service;
   result.purpose = choose_purpose(options, model);
-  if (result.purpose == Purpose::kEmbedding) result.pooling = choose_pooling(model, options.pooling);
+  if (result.purpose == Purpose::kEmbedding)
+    result.pooling = choose_pooling(model, options.pooling);
   if (generation.max_tokens >= 0) result.defaults.max_tokens = generation.max_tokens;
   result.defaults.sampling = generation.sampling;
   result.defaults.stop = generation.stop;
   result.defaults.ignore_end = generation.ignore_end;
   if (!generation.template_file.empty()) {
-    result.template_source = read_text_file(generation.template_file, kMostFileBytes);
-    if (result.template_source.empty()) fail(ErrorCode::kUsage, "{} is empty", printable(generation.template_file));
+    result.template_source = read_text_file(generation.template_file, kMaxFileBytes);
+    if (result.template_source.empty())
+      fail(ErrorCode::kUsage, "{} is empty", printable(generation.template_file));
   }
   result.template_kwargs = generation.template_kwargs;
   if (options.reasoning != "auto") result.thinking.enabled = options.reasoning == "on";
@@ -104,11 +114,12 @@ server::ServiceOptions service_options(const ServedOptions& options, const Model
   return result;
 }
 
-PlanOptions plan_options(const ServedOptions& options, const Model& model, const Backend& backend, PlanOptions plan) {
-  plan.sequences = backend.device() == "cpu" ? 16 : 32;
+PlanOptions plan_options(const ServedOptions& options, const Model& model, const Backend& backend,
+                         PlanOptions plan) {
+  plan.sequences = backend.info().kind == DeviceKind::kCpu ? 16 : 32;
   if (is_causal(model.graph.program)) {
-    if (plan.batch_rows == 0) plan.batch_rows = backend.preferred_rows();
-    if (options.most_rows > 0) plan.batch_rows = std::min(plan.batch_rows, options.most_rows);
+    if (plan.batch_rows == 0) plan.batch_rows = backend.info().preferred_rows;
+    if (options.max_rows > 0) plan.batch_rows = std::min(plan.batch_rows, options.max_rows);
   } else {
     plan.speculation = {};
     plan.state = {};
@@ -116,15 +127,17 @@ PlanOptions plan_options(const ServedOptions& options, const Model& model, const
   }
   if (options.sequences > 0) plan.sequences = options.sequences;
   if (options.key_type != options.value_type) {
-    log_warning("keys and values share one type, so both stay f16; for 8 bits give both -ctk q8_0 and -ctv q8_0");
+    log_warning(
+        "keys and values share one type, so both stay f16; for 8 bits give both -ctk q8_0 and -ctv "
+        "q8_0");
   } else if (options.key_type == "q8_0") {
-    plan.cache_type = CacheType::kQ8;
+    plan.cache_type = KvCacheType::kQ8;
   }
   return plan;
 }
 
-// It settles the context, since /v1/models states it before the model is loaded. Checkpoints, and a context that was
-// not asked for, are halved until the model fits the budget.
+// It settles the context, since /v1/models states it before the model is loaded. Checkpoints, and a
+// context that was not asked for, are halved until the model fits the budget.
 Plan settle_plan(const Model& model, const Backend& backend, size_t memory, PlanOptions& options) {
   const bool may_shrink = options.context == 0;
   Plan plan = make_plan(model.graph, backend, options);
@@ -132,9 +145,9 @@ Plan settle_plan(const Model& model, const Backend& backend, size_t memory, Plan
     options.context = plan.limits.context;
     options.checkpoints = plan.checkpoints;
     if (plan.memory.total() <= memory) break;
-    if (plan.checkpoints >= 2 * kLeastCheckpoints) {
+    if (plan.checkpoints >= 2 * kMinCheckpoints) {
       *options.checkpoints /= 2;
-    } else if (may_shrink && options.context >= 2 * kLeastChosenContext) {
+    } else if (may_shrink && options.context >= 2 * kMinChosenContext) {
       options.context /= 2;
     } else {
       break;
@@ -146,7 +159,9 @@ Plan settle_plan(const Model& model, const Backend& backend, size_t memory, Plan
 
 std::string memory_name(const Backend& backend, const std::string& device) {
   const std::string number = device.substr(device.find_last_not_of("0123456789") + 1);
-  return backend.device() == "cpu" ? "cpu" : backend.device() + (number.empty() ? "0" : number);
+  return backend.info().kind == DeviceKind::kCpu
+             ? "cpu"
+             : backend.info().name + (number.empty() ? "0" : number);
 }
 
 }  // namespace
@@ -155,7 +170,8 @@ std::vector<ServedOptions> list_models(const ServeOptions& options, const server
   std::vector<ServedOptions> listed;
   if (!options.first.model.model.empty()) listed.push_back(options.first);
   for (const server::ModelEntry& entry : config.models) {
-    concerning(entry.name, [&] { listed.push_back(from_entry(entry, options.first, config.folder)); });
+    concerning(entry.name,
+               [&] { listed.push_back(from_entry(entry, options.first, config.folder)); });
   }
   DeviceOptions device = options.first.model.device;
   if (device.device == "npu") device.device = "auto";  // it runs no encoders
@@ -163,7 +179,8 @@ std::vector<ServedOptions> list_models(const ServeOptions& options, const server
     listed.push_back({.model = {.model = options.encoder, .device = device}, .embeddings = true});
   if (!options.reranker.empty())
     listed.push_back({.model = {.model = options.reranker, .device = device}, .reranking = true});
-  if (listed.empty()) fail(ErrorCode::kUsage, "MODEL is required, unless a --config names models (see --help)");
+  if (listed.empty())
+    fail(ErrorCode::kUsage, "MODEL is required, unless a --config names models (see --help)");
   for (ServedOptions& each : listed) {
     if (each.service.name.empty()) each.service.name = name_for(each.model.model);
   }
@@ -172,17 +189,20 @@ std::vector<ServedOptions> list_models(const ServeOptions& options, const server
 
 // All are planned before any is loaded, while each device's memory is still free.
 ServedModels::ServedModels(const std::vector<ServedOptions>& listed, std::optional<size_t> memory)
-    : shares_(listed.size() > 1 || memory || !listed[0].preload), memory_(memory.value_or(SIZE_MAX)), models_(memory_) {
+    : shares_(listed.size() > 1 || memory || !listed[0].preload),
+      memory_(memory.value_or(SIZE_MAX)),
+      models_(memory_) {
   for (const ServedOptions& options : listed) {
     shares_ ? concerning(options.service.name, [&] { add(options); }) : add(options);
   }
   auto options = listed.begin();
-  for (server::Hosted& hosted : models_.all()) {
+  for (server::HostedModel& hosted : models_.all()) {
     if (!(options++)->preload) continue;
     if (const std::optional<Limits> limits = hosted.runner.preload()) {
       set_limits(hosted.service, *limits);
     } else {
-      log_info(fmt::format("{} is not loaded yet: it does not fit beside the others", hosted.service.options.name));
+      log_info(fmt::format("{} is not loaded yet: it does not fit beside the others",
+                           hosted.service.options.name));
     }
   }
 }
@@ -190,23 +210,27 @@ ServedModels::ServedModels(const std::vector<ServedOptions>& listed, std::option
 void ServedModels::add(const ServedOptions& options) {
   std::unique_ptr<Backend> device = open_device(options.model.device);
   PlanOptions asked = options.model.plan;
-  Opened& opened =
-      opened_.emplace_back(Opened{std::move(device), open_model(options.model, asked, options.embeddings)});
+  Opened& opened = opened_.emplace_back(
+      Opened{std::move(device), open_model(options.model, asked, options.embeddings)});
   Backend& backend = *opened.backend;
-  server::Service service = server::make_service(service_options(options, opened.model), opened.model);
-  service.device = backend.device();
+  server::Service service =
+      server::make_service(service_options(options, opened.model), opened.model);
+  service.device = backend.info().name;
   opened.plan = plan_options(options, opened.model, backend, asked);
-  server::Claim claim{.name = service.options.name, .device = memory_name(backend, options.model.device.device)};
+  server::Claim claim{.name = service.options.name,
+                      .device = memory_name(backend, options.model.device.device)};
   if (shares_) {
     const Plan plan = settle_plan(opened.model, backend, memory_, opened.plan);
     set_limits(service, plan.limits);
     claim.bytes = plan.memory.total();
     claim.device_bytes = std::max(plan.available / 10 * 9, claim.bytes);
-    log_info(fmt::format("model {}: {} on the {}, with a context of {} tokens", claim.name, format_bytes(claim.bytes),
-                         service.device, plan.limits.context));
+    log_info(fmt::format("model {}: {} on the {}, with a context of {} tokens", claim.name,
+                         format_bytes(claim.bytes), service.device, plan.limits.context));
   }
   if (service.chat) log_info(fmt::format("format of tool calls: {}", service.chat->call_format()));
-  const int mixed_rows = options.mixed_rows > 0 ? options.mixed_rows : service.device == "cpu" ? 32 : 512;
+  const int mixed_rows = options.mixed_rows > 0    ? options.mixed_rows
+                         : service.device == "cpu" ? 32
+                                                   : 512;
   models_.add(std::move(service), std::move(claim), [&opened, mixed_rows] {
     std::unique_ptr<Engine> engine = start_engine(opened.model, *opened.backend, opened.plan);
     engine->limit_mixed_steps(mixed_rows);

@@ -13,7 +13,8 @@ namespace onebit::cli {
 // MODEL, the configuration's, --encoder and --reranker, in that order. It opens none of them.
 std::vector<ServedOptions> list_models(const ServeOptions& options, const server::Config& config);
 
-// Every model is fetched, checked and planned here, so that a fault stops the start and not a request.
+// Every model is fetched, checked and planned here, so that a fault stops the start and not a
+// request.
 class ServedModels {
  public:
   ServedModels(const std::vector<ServedOptions>& listed, std::optional<size_t> memory);

@@ -35,7 +35,8 @@ void print_table(const std::vector<Row>& rows) {
     for (size_t i = 0; i < row.size(); ++i) widths[i] = std::max(widths[i], row[i].size());
   }
   for (const Row& row : rows) {
-    fmt::print("{:<{}}  {:>{}}  {:<{}}  {}\n", row[0], widths[0], row[1], widths[1], row[2], widths[2], row[3]);
+    fmt::print("{:<{}}  {:>{}}  {:<{}}  {}\n", row[0], widths[0], row[1], widths[1], row[2],
+               widths[2], row[3]);
   }
 }
 
@@ -61,7 +62,8 @@ void list_stored() {
 }
 
 void pull(const Arguments& arguments) {
-  if (arguments.dry_run) return fmt::print("{} to download\n", format_bytes(bytes_to_pull(arguments.model)));
+  if (arguments.dry_run)
+    return fmt::print("{} to download\n", format_bytes(bytes_to_pull(arguments.model)));
   fmt::print("{}\n", pull_model(arguments.model, {progress_bar()}));
 }
 
@@ -70,18 +72,21 @@ void remove(const Arguments& arguments) {
     uint64_t freed = npu::remove_repack(model);
     if (freed == 0) freed = hub::remove_model(model, arguments.all);
     freed += npu::remove_orphaned_repacks();
-    log_info(fmt::format("Removed what was stored for {}, freeing {}", printable(model, 400), format_bytes(freed)));
+    log_info(fmt::format("Removed what was stored for {}, freeing {}", printable(model, 400),
+                         format_bytes(freed)));
   }
 }
 
 void convert(const Arguments& arguments) {
   const std::optional<Type> type =
       arguments.type.empty() ? std::nullopt : std::optional(parse_convertible_type(arguments.type));
-  const bool onebp = arguments.format == "1bp" || (arguments.format.empty() && arguments.output.ends_with(".1bp"));
+  const bool onebp =
+      arguments.format == "1bp" || (arguments.format.empty() && arguments.output.ends_with(".1bp"));
   const Container container = onebp                        ? Container::kOnebp
                               : arguments.format == "q4nx" ? Container::kQ4nx
                                                            : Container::kGguf;
-  export_model(arguments.model, {arguments.output, container, type, arguments.tokenizer, progress_bar()});
+  export_model(arguments.model,
+               {arguments.output, container, type, arguments.tokenizer, progress_bar()});
 }
 
 }  // namespace
@@ -90,14 +95,19 @@ void add_store_commands(CLI::App& app) {
   const auto arguments = std::make_shared<Arguments>();
   const std::string model_flags = "MODEL,-m,--model,--hf-repo";
 
-  CLI::App* command = app.add_subcommand("pull", "Download a model, or bring it up to date; prints its path");
-  command->add_option(model_flags, arguments->model, "owner/repo[:QUANT] on Hugging Face, or a catalogue name")
+  CLI::App* command =
+      app.add_subcommand("pull", "Download a model, or bring it up to date; prints its path");
+  command
+      ->add_option(model_flags, arguments->model,
+                   "owner/repo[:QUANT] on Hugging Face, or a catalogue name")
       ->required();
-  command->add_flag("--dry-run", arguments->dry_run, "Only ask the Hub how much there is to download");
+  command->add_flag("--dry-run", arguments->dry_run,
+                    "Only ask the Hub how much there is to download");
   command->callback([arguments] { pull(*arguments); });
 
   command = app.add_subcommand("list", "Show the stored models");
-  command->add_flag("--catalogue,--catalog", arguments->catalogue, "Show the short names that can be pulled instead");
+  command->add_flag("--catalogue,--catalog", arguments->catalogue,
+                    "Show the short names that can be pulled instead");
   command->callback([arguments] { arguments->catalogue ? list_catalogue() : list_stored(); });
 
   command = app.add_subcommand("rm", "Remove downloaded models and their conversions");
@@ -106,13 +116,20 @@ void add_store_commands(CLI::App& app) {
   command->callback([arguments] { remove(*arguments); });
 
   command = app.add_subcommand("convert", "Write a model as GGUF, 1BP or Q4NX");
-  command->add_option(model_flags, arguments->model, "A model's file or folder, owner/repo or a catalogue name")
+  command
+      ->add_option(model_flags, arguments->model,
+                   "A model's file or folder, owner/repo or a catalogue name")
       ->required();
-  command->add_option("-o,--output,--outfile", arguments->output, "The file to write, or the folder for Q4NX")
+  command
+      ->add_option("-o,--output,--outfile", arguments->output,
+                   "The file to write, or the folder for Q4NX")
       ->required();
-  command->add_option("--format", arguments->format, "Default: 1bp for a name that ends in .1bp, and otherwise gguf")
+  command
+      ->add_option("--format", arguments->format,
+                   "Default: 1bp for a name that ends in .1bp, and otherwise gguf")
       ->check(CLI::IsMember({"gguf", "1bp", "q4nx"}));
-  command->add_option("--tokenizer", arguments->tokenizer, "A tokenizer.json in place of the model's own");
+  command->add_option("--tokenizer", arguments->tokenizer,
+                      "A tokenizer.json in place of the model's own");
   command->add_option("--type,--outtype", arguments->type,
                       "F16, Q8_0, Q4_K, ...; without it, weights keep their values");
   command->callback([arguments] { convert(*arguments); });

@@ -33,14 +33,16 @@ void add_bench_command(CLI::App& app) {
     if (options.rival_flags) options.bench.rival = changed_by(*options.rival_flags, options.model);
     bench(options.model, options.bench);
   });
-  const auto add_list = [&](const char* name, std::vector<int>& values, const char* help, int least, int most) {
+  const auto add_list = [&](const char* name, std::vector<int>& values, const char* help, int least,
+                            int most) {
     command.add_option(name, values, help)
         ->delimiter(',')
         ->allow_extra_args(false)
         ->check(CLI::Range(least, most))
         ->capture_default_str();
   };
-  add_list("-p,--n-prompt", settings.prompts, "Prompt lengths, separated by commas; 0 for none", 0, 1 << 24);
+  add_list("-p,--n-prompt", settings.prompts, "Prompt lengths, separated by commas; 0 for none", 0,
+           1 << 24);
   add_list("-n,--n-gen", settings.generations, "Tokens to generate; 0 for none", 0, 1 << 24);
   add_list("-d,--n-depth", settings.depths, "Tokens already in the context", 0, 1 << 24);
   add_list("--parallel", settings.parallels, "Sequences at once (also -np)", 1, 1024);
@@ -50,14 +52,17 @@ void add_bench_command(CLI::App& app) {
   command.add_option("-o,--output", settings.output, "Output format")
       ->check(CLI::IsMember({"md", "json"}))
       ->capture_default_str();
-  CLI::Option* peer = command.add_option("--against", settings.peer, "A llama-bench to run in turn with each run");
+  CLI::Option* peer =
+      command.add_option("--against", settings.peer, "A llama-bench to run in turn with each run");
   command
-      .add_option("--against-args", settings.peer_arguments, "Further arguments for it, as in --against-args='-fa 1'")
+      .add_option("--against-args", settings.peer_arguments,
+                  "Further arguments for it, as in --against-args='-fa 1'")
       ->needs(peer);
   command
       .add_option_function<std::string>(
           "--vs", [](const std::string& flags) { options.rival_flags = flags; },
-          "Run onebit with these flags changed in turn with each run, as in --vs '-t 1' or --vs '-m other.gguf'")
+          "Run onebit with these flags changed in turn with each run, as in --vs '-t 1' or --vs "
+          "'-m other.gguf'")
       ->excludes(peer);
   add_device_flags(command, options.model);
 }

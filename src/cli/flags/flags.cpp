@@ -13,7 +13,8 @@ LogitBias parse_bias(const std::string& text) {
   LogitBias bias;
   if (sign == std::string::npos || !CLI::detail::lexical_cast(text.substr(0, sign), bias.token) ||
       !CLI::detail::lexical_cast(text.substr(sign), bias.bias)) {
-    fail(ErrorCode::kUsage, "--logit-bias '{}' is not a token id and a signed bias, such as 15043-1.5",
+    fail(ErrorCode::kUsage,
+         "--logit-bias '{}' is not a token id and a signed bias, such as 15043-1.5",
          printable(text));
   }
   return bias;
@@ -28,11 +29,16 @@ void add_sampling_flags(CLI::App& command, SamplingOptions& options) {
   add("--top-p", options.top_p, "Keep the tokens that make up this probability");
   add("--min-p", options.min_p, "Drop tokens this much less likely than the best");
   add("--repeat-penalty", options.repeat_penalty, "Divides the logits of recent tokens");
-  add("--presence-penalty", options.presence_penalty, "Subtracted once from the logits of recent tokens");
-  add("--frequency-penalty", options.frequency_penalty, "Subtracted for each recent use of a token");
+  add("--presence-penalty", options.presence_penalty,
+      "Subtracted once from the logits of recent tokens");
+  add("--frequency-penalty", options.frequency_penalty,
+      "Subtracted for each recent use of a token");
   add("--repeat-last-n", options.repeat_last_n, "How many tokens are recent; -1 for all");
-  const auto set_seed = [&](int64_t seed) { options.seed = seed < 0 ? std::nullopt : std::optional<uint64_t>(seed); };
-  command.add_option_function<int64_t>("-s,--seed", set_seed, "Default, or -1: a fresh one")->group("Sampling");
+  const auto set_seed = [&](int64_t seed) {
+    options.seed = seed < 0 ? std::nullopt : std::optional<uint64_t>(seed);
+  };
+  command.add_option_function<int64_t>("-s,--seed", set_seed, "Default, or -1: a fresh one")
+      ->group("Sampling");
   const auto set_biases = [&](const std::vector<std::string>& biases) {
     for (const std::string& bias : biases) options.logit_bias.push_back(parse_bias(bias));
   };
@@ -45,53 +51,69 @@ void add_sampling_flags(CLI::App& command, SamplingOptions& options) {
 
 void add_npu_flags(CLI::App& command, ModelOptions& options) {
   command
-      .add_option("--npu-runtime", options.npu->runtime, "FastFlowLM's or OpenFlowLM's program (default: flm or oflm)")
+      .add_option("--npu-runtime", options.npu->runtime,
+                  "FastFlowLM's or OpenFlowLM's program (default: flm or oflm)")
       ->group("NPU");
-  command.add_option("--npu-timeout", options.npu->timeout, "Seconds that it may take to start, or stay silent")
+  command
+      .add_option("--npu-timeout", options.npu->timeout,
+                  "Seconds that it may take to start, or stay silent")
       ->check(CLI::PositiveNumber)
       ->capture_default_str()
       ->group("NPU");
   const auto set_root = [npu = options.npu](const std::string& root) { npu->root = root; };
   command
-      .add_option_function<std::string>("--npu-root", set_root, "For tests: a stand-in for / in the search for the NPU")
+      .add_option_function<std::string>("--npu-root", set_root,
+                                        "For tests: a stand-in for / in the search for the NPU")
       ->group("NPU");
   options.device.open_npu = [npu = options.npu] { return std::make_unique<npu::Device>(*npu); };
 }
 
 }  // namespace
 
-CLI::App& add_command(CLI::App& app, const std::string& name, const std::string& summary, ModelOptions& options,
-                      const std::function<void()>& work) {
+CLI::App& add_command(CLI::App& app, const std::string& name, const std::string& summary,
+                      ModelOptions& options, const std::function<void()>& work) {
   CLI::App& command = *app.add_subcommand(name, summary);
   command
       .add_option("MODEL,-m,--model,--hf-repo", options.model,
-                  "A GGUF, a folder of safetensors, owner/repo[:QUANT] (also after -hf) or a catalogue name")
+                  "A GGUF, a folder of safetensors, owner/repo[:QUANT] (also after -hf) or a "
+                  "catalogue name")
       ->required();
-  command.add_option("--tokenizer", options.tokenizer, "A tokenizer.json in place of the model's own");
+  command.add_option("--tokenizer", options.tokenizer,
+                     "A tokenizer.json in place of the model's own");
   command.callback(work);
   return command;
 }
 
 void add_device_flags(CLI::App& command, ModelOptions& options) {
   add_npu_flags(command, options);
-  command.add_option("--device", options.device.device, "auto, cpu, gpu, npu, hybrid, or a numbered GPU such as CUDA1")
+  command
+      .add_option("--device", options.device.device,
+                  "auto, cpu, gpu, npu, hybrid, or a numbered GPU such as CUDA1")
       ->capture_default_str();
-  command.add_option("--n-gpu-layers,--gpu-layers", options.device.gpu_layers, "0 means the CPU (also -ngl)");
-  command.add_option("--isa", options.device.isa,
-                     "The CPU's kernels: reference, or a lower instruction set than the best found");
-  command.add_option("-t,--threads", options.device.threads, "CPU threads (default: the physical cores)")
+  command.add_option("--n-gpu-layers,--gpu-layers", options.device.gpu_layers,
+                     "0 means the CPU (also -ngl)");
+  command.add_option(
+      "--isa", options.device.isa,
+      "The CPU's kernels: reference, or a lower instruction set than the best found");
+  command
+      .add_option("-t,--threads", options.device.threads,
+                  "CPU threads (default: the physical cores)")
       ->check(CLI::Range(-1, 1024));
-  command.add_option("-c,--ctx-size", options.plan.context, "Context in tokens (default: the model's, or what fits)")
-      ->check(CLI::Range(0, kMostTokens));
+  command
+      .add_option("-c,--ctx-size", options.plan.context,
+                  "Context in tokens (default: the model's, or what fits)")
+      ->check(CLI::Range(0, kMaxTokens));
   command
       .add_option("-b,--batch-size,--ubatch-size", options.plan.batch_rows,
                   "Prompt tokens a step (default: the device's choice)")
       ->check(CLI::Range(1, 16384));
   command
-      .add_option("--memory-budget", options.plan.memory_budget, "The most of the device's memory to use, such as 6G")
+      .add_option("--memory-budget", options.plan.memory_budget,
+                  "The most of the device's memory to use, such as 6G")
       ->transform(CLI::AsSizeValue(false));
   command.add_flag_function(
-      "--ssd-streaming,!--no-ssd-streaming", [&](int64_t count) { options.plan.streams_experts = count > 0; },
+      "--ssd-streaming,!--no-ssd-streaming",
+      [&](int64_t count) { options.plan.streams_experts = count > 0; },
       "Read routed experts from the disk as they are needed (default: if they do not fit)");
 }
 
@@ -101,8 +123,10 @@ void add_reuse_flags(CLI::App& command, ModelOptions& options) {
   };
   options.plan.speculation.kind = Speculation::Kind::kLookup;
   add("--spec-type", options.spec_type, "none, lookup (the default), draft or draft-mtp");
-  add("--model-draft,--spec-draft-model", options.draft_model, "A small model with the same vocabulary (also -md)");
-  add("--draft-max,--draft,--draft-n,--spec-draft-n-max", options.plan.speculation.most, "The most guesses in a step")
+  add("--model-draft,--spec-draft-model", options.draft_model,
+      "A small model with the same vocabulary (also -md)");
+  add("--draft-max,--draft,--draft-n,--spec-draft-n-max", options.plan.speculation.most,
+      "The most guesses in a step")
       ->transform(CLI::Bound(0, 64))
       ->capture_default_str();
   command
@@ -114,7 +138,8 @@ void add_reuse_flags(CLI::App& command, ModelOptions& options) {
   add("--cache-dir", state.cache_folder, "Keep prompts' state in this folder, for later runs");
   add("--cache-dir-size", state.cache_bytes, "The most that it may hold (default: 8G)")
       ->transform(CLI::AsSizeValue(false));
-  add("--prefill-provider", state.provider, "A command that reads long prompts, such as 'onebit prefill MODEL'");
+  add("--prefill-provider", state.provider,
+      "A command that reads long prompts, such as 'onebit prefill MODEL'");
   add("--prefill-timeout", state.provider_seconds, "Seconds that it may take")
       ->check(CLI::Range(0.001, 1e7))
       ->capture_default_str();
@@ -122,7 +147,8 @@ void add_reuse_flags(CLI::App& command, ModelOptions& options) {
   const CLI::Option* first =
       add("--prefill-device", devices->first, "With --device hybrid, where long prompts are read")
           ->capture_default_str();
-  const CLI::Option* second = add("--decode-device", devices->second, "And where all else runs")->capture_default_str();
+  const CLI::Option* second =
+      add("--decode-device", devices->second, "And where all else runs")->capture_default_str();
   command.parse_complete_callback([&options, devices, first, second] {
     if (options.device.device != "hybrid") {
       if (first->count() + second->count() > 0)
@@ -131,13 +157,15 @@ void add_reuse_flags(CLI::App& command, ModelOptions& options) {
     }
     options.device.device = devices->second;
     if (options.plan.state.provider.empty())
-      options.plan.state.prefill_device = DeviceOptions{.device = devices->first, .threads = options.device.threads};
+      options.plan.state.prefill_device =
+          DeviceOptions{.device = devices->first, .threads = options.device.threads};
   });
 }
 
 void add_prompt_flags(CLI::App& command, PromptOptions& options) {
   CLI::Option* text = command.add_option_function<std::string>(
-      "-p,--prompt", [&](const std::string& value) { options.text = value; }, "The text (default: standard input)");
+      "-p,--prompt", [&](const std::string& value) { options.text = value; },
+      "The text (default: standard input)");
   command.add_option("-f,--file", options.file, "A file that holds the text")->excludes(text);
 }
 
@@ -145,20 +173,25 @@ void add_generation_flags(CLI::App& command, GenerationOptions& options) {
   command
       .add_option("-n,--n-predict,--predict,--max-tokens", options.max_tokens,
                   "The most tokens in an answer (default: no limit)")
-      ->check(CLI::Range(-1, kMostTokens));
-  command.add_option("-r,--reverse-prompt,--stop", options.stop, "End the answer before this text; may be repeated")
+      ->check(CLI::Range(-1, kMaxTokens));
+  command
+      .add_option("-r,--reverse-prompt,--stop", options.stop,
+                  "End the answer before this text; may be repeated")
       ->allow_extra_args(false);
   command.add_flag("--ignore-eos", options.ignore_end, "Go on past the model's end tokens");
   command.add_option_function<std::string>(
       "--system-prompt,--system", [&](const std::string& value) { options.system = value; },
       "The system message (also -sys)");
-  command.add_option("--chat-template-file", options.template_file, "A Jinja template in place of the model's own");
+  command.add_option("--chat-template-file", options.template_file,
+                     "A Jinja template in place of the model's own");
   command.add_option("--chat-template-kwargs", options.template_kwargs,
                      R"(Variables for the template, such as '{"enable_thinking":false}')");
   const std::vector<CLI::Option*> constraints{
-      command.add_option("--grammar", options.grammar, "A GBNF grammar that the answer must follow"),
+      command.add_option("--grammar", options.grammar,
+                         "A GBNF grammar that the answer must follow"),
       command.add_option("--grammar-file", options.grammar_file, "A file that holds one"),
-      command.add_option("-j,--json-schema", options.json_schema, "A JSON schema that the answer must follow"),
+      command.add_option("-j,--json-schema", options.json_schema,
+                         "A JSON schema that the answer must follow"),
       command.add_option("--json-schema-file", options.json_schema_file, "A file that holds one")};
   for (size_t i = 0; i < constraints.size(); ++i) {
     for (size_t j = 0; j < i; ++j) constraints[i]->excludes(constraints[j]);
@@ -166,7 +199,7 @@ void add_generation_flags(CLI::App& command, GenerationOptions& options) {
   command
       .add_option("--reasoning-budget", options.reasoning_budget,
                   "The most tokens of reasoning; 0 for none, -1 for no limit")
-      ->check(CLI::Range(-1, kMostTokens));
+      ->check(CLI::Range(-1, kMaxTokens));
   add_sampling_flags(command, options.sampling);
 }
 

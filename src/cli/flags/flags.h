@@ -8,15 +8,15 @@
 
 namespace onebit::cli {
 
-constexpr int kMostTokens = 1 << 30;
+constexpr int kMaxTokens = 1 << 30;
 
 // A subcommand that takes a MODEL.
-CLI::App& add_command(CLI::App& app, const std::string& name, const std::string& summary, ModelOptions& options,
-                      const std::function<void()>& work);
+CLI::App& add_command(CLI::App& app, const std::string& name, const std::string& summary,
+                      ModelOptions& options, const std::function<void()>& work);
 
 void add_device_flags(CLI::App& command, ModelOptions& options);
-// Speculation, the prompt cache on disk, and reading prompts elsewhere. It comes after add_device_flags, and what it
-// says takes effect through open_model().
+// Speculation, the prompt cache on disk, and reading prompts elsewhere. It comes after
+// add_device_flags, and what it says takes effect through open_model().
 void add_reuse_flags(CLI::App& command, ModelOptions& options);
 void add_prompt_flags(CLI::App& command, PromptOptions& options);
 void add_generation_flags(CLI::App& command, GenerationOptions& options);

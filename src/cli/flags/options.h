@@ -1,6 +1,7 @@
 #pragma once
 
-// What the command line says, for the commands that open a model. flags.cpp and main.cpp have the flags.
+// What the command line says, for the commands that open a model. flags.cpp and main.cpp have the
+// flags.
 
 #include <optional>
 #include <string>
@@ -18,7 +19,8 @@ struct ModelOptions {
   std::string tokenizer;
   DeviceOptions device;
   PlanOptions plan;
-  std::shared_ptr<npu::Options> npu = std::make_shared<npu::Options>();  // copies share it, as there is one NPU
+  std::shared_ptr<npu::Options> npu =
+      std::make_shared<npu::Options>();  // copies share it, as there is one NPU
   std::string spec_type;  // as given; open_model() settles plan.speculation from these two
   std::string draft_model;
   bool spec_is_optional = false;  // speculation that cannot be had is a warning, not an error

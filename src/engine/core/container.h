@@ -12,8 +12,9 @@
 
 namespace onebit {
 
-// `path` is a GGUF, a 1BP file or a Q4NX folder. `tokenizer` is the tokenizer.json that the caller will put in place
-// of the model's own, if any. The older versions of 1BP need one, and take their chat template from beside it.
+// `path` is a GGUF, a 1BP file or a Q4NX folder. `tokenizer` is the tokenizer.json that the caller
+// will put in place of the model's own, if any. The older versions of 1BP need one, and take their
+// chat template from beside it.
 inline ModelFile open_container(const std::string& path, const std::string& tokenizer = {},
                                 Unpack unpack = Unpack::kAll) {
   if (is_q4nx_folder(path)) {
@@ -25,13 +26,14 @@ inline ModelFile open_container(const std::string& path, const std::string& toke
   if (!version) return open_gguf(path);
   const bool bare = *version >= 1 && *version < kOnebpVersion;
   if (bare && tokenizer.empty()) {
-    fail(ErrorCode::kUsage, "{} is 1BP version {}, which holds no tokenizer; give its model's with --tokenizer FILE",
+    fail(ErrorCode::kUsage,
+         "{} is 1BP version {}, which holds no tokenizer; give its model's with --tokenizer FILE",
          path, *version);
   }
   ModelFile model = open_onebp(path);
   if (const std::filesystem::path file = tokenizer; bare && file.filename() == "tokenizer.json") {
-    import_tokenizer(absolute(file).parent_path().string(), model.find("token_embd.weight")->matrix.rows,
-                     model.metadata);
+    import_tokenizer(absolute(file).parent_path().string(),
+                     model.find("token_embd.weight")->matrix.rows, model.metadata);
   }
   return model;
 }

@@ -4,7 +4,8 @@
 
 namespace onebit {
 
-// Runs requests in place of an executor, for a device whose runtime takes whole models. Its functions are as Engine's.
+// Runs requests in place of an executor, for a device whose runtime takes whole models. Its
+// functions are as Engine's.
 class Delegate {
  public:
   virtual ~Delegate() = default;

@@ -3,11 +3,11 @@
 #include <charconv>
 #include <optional>
 
-#include "base/fail.h"
-#include "base/log.h"
 #include "backends/cpu/backend.h"
 #include "backends/gpu/backend.h"
 #include "backends/gpu/vendor/vendors.h"
+#include "base/fail.h"
+#include "base/log.h"
 
 namespace onebit {
 namespace {
@@ -23,13 +23,16 @@ std::optional<Numbered> parse_gpu(std::string_view name) {
   for (const std::string_view kind : {"gpu", "CUDA", "ROCm", "Vulkan", "HRX"}) {
     if (!name.starts_with(kind)) continue;
     int number = 0;
-    const auto [end, error] = std::from_chars(name.data() + kind.size(), name.data() + name.size(), number);
-    if (error == std::errc() && end == name.data() + name.size() && number >= 0) return Numbered{kind, number};
+    const auto [end, error] =
+        std::from_chars(name.data() + kind.size(), name.data() + name.size(), number);
+    if (error == std::errc() && end == name.data() + name.size() && number >= 0)
+      return Numbered{kind, number};
   }
   return std::nullopt;
 }
 
-// A vendor's name counts that vendor's GPUs, where there are any. Other names count all that are usable.
+// A vendor's name counts that vendor's GPUs, where there are any. Other names count all that are
+// usable.
 int gpu_index(const Numbered& gpu) {
   if (gpu.kind == "gpu" || gpu.kind == "Vulkan") return gpu.number;
   return gpu::index_among(gpu.kind == "HRX" ? "ROCm" : gpu.kind, gpu.number).value_or(gpu.number);
@@ -38,7 +41,8 @@ int gpu_index(const Numbered& gpu) {
 bool has_usable_gpu() {
   if (gpu::has_usable_gpu()) return true;
   for (const gpu::Sighting& gpu : gpu::all_gpus()) {
-    log_warning(fmt::format("this machine's GPU cannot be used, so the CPU will be: {}", gpu.problem));
+    log_warning(
+        fmt::format("this machine's GPU cannot be used, so the CPU will be: {}", gpu.problem));
   }
   return false;
 }
@@ -55,15 +59,18 @@ std::unique_ptr<Backend> open_device(const DeviceOptions& options) {
   if (name == "auto") name = options.isa.empty() && has_usable_gpu() ? "gpu" : "cpu";
   if (name == "cpu") return cpu::make_backend({.isa = options.isa, .threads = options.threads});
   if (const std::optional<Numbered> numbered = parse_gpu(name)) {
-    if (!options.isa.empty()) fail(ErrorCode::kUsage, "--isa applies to the CPU, not to --device {}", name);
+    if (!options.isa.empty())
+      fail(ErrorCode::kUsage, "--isa applies to the CPU, not to --device {}", name);
     return gpu::make_backend({.index = gpu_index(*numbered)});
   }
   if (name == "npu" && options.open_npu) return options.open_npu();
   if (name == "npu" || name == "hybrid") {
-    fail(ErrorCode::kUnsupported, "device '{}' cannot be used here; run, chat and serve take it as --device", name);
+    fail(ErrorCode::kUnsupported,
+         "device '{}' cannot be used here; run, chat and serve take it as --device", name);
   }
   fail(ErrorCode::kUsage,
-       "unknown device '{}'; the choices are auto, cpu, gpu, npu, and a numbered GPU such as CUDA1 or ROCm0",
+       "unknown device '{}'; the choices are auto, cpu, gpu, npu, and a numbered GPU such as CUDA1 "
+       "or ROCm0",
        printable(name));
 }
 

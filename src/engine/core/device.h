@@ -16,7 +16,8 @@ struct DeviceOptions {
   std::function<std::unique_ptr<Backend>()> open_npu;  // set by whoever links the NPU route
 };
 
-// "auto" is the first usable GPU if there is one. A device that is asked for and absent is an error.
+// "auto" is the first usable GPU if there is one. A device that is asked for and absent is an
+// error.
 std::unique_ptr<Backend> open_device(const DeviceOptions& options);
 
 }  // namespace onebit

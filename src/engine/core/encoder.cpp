@@ -29,7 +29,8 @@ EncoderInputs::EncoderInputs(const Model& model, std::optional<Pooling> pooling,
   const Metadata& metadata = model.file.metadata;
   const std::string own = model.graph.architecture + ".onebit.";
   const int trained = model.graph.trained_context;
-  window_ = static_cast<int>(std::clamp<int64_t>(metadata.integer(own + "window").value_or(trained), 1, trained));
+  window_ = static_cast<int>(
+      std::clamp<int64_t>(metadata.integer(own + "window").value_or(trained), 1, trained));
   if (context > 0) window_ = std::min(window_, context);
   query_prefix_ = metadata.string(own + "query_prefix").value_or("");
   document_prefix_ = metadata.string(own + "document_prefix").value_or("");
@@ -37,21 +38,30 @@ EncoderInputs::EncoderInputs(const Model& model, std::optional<Pooling> pooling,
 
 void EncoderInputs::require_embeddings() const {
   if (ranks_)
-    fail(ErrorCode::kUnsupported, "the model is a reranker: it scores pairs of texts and gives no embeddings");
-  if (!pooling_) fail(ErrorCode::kUnsupported, "the model is no embedding model: it names no way to pool its tokens");
+    fail(ErrorCode::kUnsupported,
+         "the model is a reranker: it scores pairs of texts and gives no embeddings");
+  if (!pooling_)
+    fail(ErrorCode::kUnsupported,
+         "the model is no embedding model: it names no way to pool its tokens");
 }
 
 void EncoderInputs::require_ranking() const {
-  if (!ranks_) fail(ErrorCode::kUnsupported, "the model has no ranking head, so it cannot rerank; use a cross-encoder");
+  if (!ranks_)
+    fail(ErrorCode::kUnsupported,
+         "the model has no ranking head, so it cannot rerank; use a cross-encoder");
   if (!model_.tokenizer.bos() || !model_.tokenizer.eos()) {
-    fail(ErrorCode::kBadInput, "the reranker's tokenizer names no tokens to put around a pair of texts");
+    fail(ErrorCode::kBadInput,
+         "the reranker's tokenizer names no tokens to put around a pair of texts");
   }
 }
 
 void EncoderInputs::check_length(size_t tokens, Overflow overflow) const {
-  constexpr int kLeastToCut = 8;  // leaves room for the tokens around the texts
-  if (tokens <= static_cast<size_t>(window_) || (overflow == Overflow::kCut && window_ >= kLeastToCut)) return;
-  fail(ErrorCode::kBadInput, "the input ({} tokens) exceeds the model's window ({} tokens)", tokens, window_);
+  constexpr int kMinToCut = 8;  // leaves room for the tokens around the texts
+  if (tokens <= static_cast<size_t>(window_) ||
+      (overflow == Overflow::kCut && window_ >= kMinToCut))
+    return;
+  fail(ErrorCode::kBadInput, "the input ({} tokens) exceeds the model's window ({} tokens)", tokens,
+       window_);
 }
 
 Request EncoderInputs::embedding(std::string_view text, Overflow overflow) const {
@@ -68,7 +78,8 @@ Request EncoderInputs::embedding(std::vector<Token> tokens, Overflow overflow) c
   return {.prompt = std::move(tokens), .pooling = pooling_};
 }
 
-Request EncoderInputs::pair(std::string_view query, std::string_view document, Overflow overflow) const {
+Request EncoderInputs::pair(std::string_view query, std::string_view document,
+                            Overflow overflow) const {
   require_ranking();
   const Tokenizer& tokenizer = model_.tokenizer;
   std::vector<Token> first = tokenizer.encode(query);
@@ -85,7 +96,8 @@ Request EncoderInputs::pair(std::string_view query, std::string_view document, O
   std::vector<Token>& tokens = request.prompt;
   tokens.insert(tokens.end(), first.begin(), first.end());
   tokens.insert(tokens.end(), separators, *tokenizer.eos());
-  if (separators == 1) request.second_segment = static_cast<int>(tokens.size());  // RoBERTa has one segment
+  if (separators == 1)
+    request.second_segment = static_cast<int>(tokens.size());  // RoBERTa has one segment
   tokens.insert(tokens.end(), second.begin(), second.end());
   tokens.push_back(*tokenizer.eos());
   return request;

@@ -4,16 +4,16 @@
 
 #include "base/fail.h"
 #include "base/log.h"
+#include "engine/core/job.h"
 #include "engine/speculation/drafter.h"
 #include "engine/state/handoff.h"
-#include "engine/core/job.h"
 #include "engine/state/prompt_store.h"
 #include "os/file.h"
 
 namespace onebit {
 namespace {
 
-constexpr int kLeastHandedOver = 2 * kPageTokens;
+constexpr int kMinHandedOver = 2 * kPageTokens;
 
 Job& job_of(Sequence* sequence) { return static_cast<Job&>(*sequence); }
 
@@ -26,7 +26,8 @@ void ask_for_logits(Scheduler::Step& step) {
     const Job& job = job_of(output.sequence);
     const int needed = job.candidates_needed();
     batch.wants_logits = batch.wants_logits || job.needs_logits();
-    batch.candidates = needed == 0 || batch.candidates == 0 ? 0 : std::max(batch.candidates, needed);
+    batch.candidates =
+        needed == 0 || batch.candidates == 0 ? 0 : std::max(batch.candidates, needed);
   }
   if (!batch.wants_logits) batch.candidates = 0;
 }
@@ -49,22 +50,30 @@ Engine::Engine(const Model& model, Backend& backend, const Plan& plan)
     case Speculation::Kind::kOff: break;
     case Speculation::Kind::kLookup: drafter_ = make_lookup_drafter(); break;
     case Speculation::Kind::kModel: drafter_ = make_model_drafter(model, backend, plan); break;
-    case Speculation::Kind::kHead: drafter_ = make_head_drafter(model.graph.program, *executor_, scheduler_); break;
+    case Speculation::Kind::kHead:
+      drafter_ = make_head_drafter(model.graph.program, *executor_, scheduler_);
+      break;
   }
-  most_drafted_ = plan.speculation.most;
+  max_drafted_ = plan.speculation.most;
   if (drafter_ && plan.speculation.adapts)
-    row_cost_ = std::make_unique<RowCost>(model.graph.program, backend.is_batch_invariant());
+    row_cost_ = std::make_unique<RowCost>(model.graph.program, backend.info().batch_invariant);
   if (!plan.state.cache_folder.empty())
-    store_ = std::make_unique<PromptStore>(state(), plan.state.cache_folder, plan.state.cache_bytes);
-  if (plan.state.prefill_device || !plan.state.provider.empty()) handoff_ = std::make_unique<Handoff>(model, plan);
+    store_ =
+        std::make_unique<PromptStore>(state(), plan.state.cache_folder, plan.state.cache_bytes);
+  if (plan.state.prefill_device || !plan.state.provider.empty())
+    handoff_ = std::make_unique<Handoff>(model, plan);
 }
 
 Engine::Engine(const Model& model, const Limits& limits, std::unique_ptr<Delegate> delegate)
-    : model_(model), limits_(limits), causal_(true), delegate_(std::move(delegate)), scheduler_(limits) {}
+    : model_(model),
+      limits_(limits),
+      causal_(true),
+      delegate_(std::move(delegate)),
+      scheduler_(limits) {}
 
 Engine::~Engine() {
   try {
-    do_chores();
+    flush_prompt_cache();
   } catch (const std::exception& error) {
     log_warning(error.what());
   }
@@ -74,14 +83,15 @@ void Engine::check_device() {
   if (delegate_) delegate_->check_device();
 }
 
-bool Engine::has_chores() const { return store_ && store_->has_work(); }
+bool Engine::has_unsaved_prompts() const { return store_ && store_->has_work(); }
 
-void Engine::do_chores(const std::function<bool()>& interrupted) {
+void Engine::flush_prompt_cache(const std::function<bool()>& interrupted) {
   if (store_) store_->work(interrupted);
 }
 
 StatePort& Engine::state() {
-  if (!executor_ || !causal_) fail(ErrorCode::kUnsupported, "this model and device have no state that could be saved");
+  if (!executor_ || !causal_)
+    fail(ErrorCode::kUnsupported, "this model and device have no state that could be saved");
   if (!state_) state_ = std::make_unique<StatePort>(model_, *executor_, scheduler_, limits_);
   return *state_;
 }
@@ -89,17 +99,21 @@ StatePort& Engine::state() {
 void Engine::check(const Request& request) const {
   if (request.prompt.empty()) fail(ErrorCode::kBadInput, "the prompt is empty");
   if (std::ssize(request.prompt) > limits_.context) {
-    fail(ErrorCode::kBadInput, "the prompt ({} tokens) exceeds the available context size ({} tokens)",
+    fail(ErrorCode::kBadInput,
+         "the prompt ({} tokens) exceeds the available context size ({} tokens)",
          request.prompt.size(), limits_.context);
   }
   for (const Token token : request.prompt) {
     if (token >= 0 && token < model_.graph.vocabulary) continue;
-    fail(ErrorCode::kBadInput, "token {} is outside the vocabulary of {}", token, model_.graph.vocabulary);
+    fail(ErrorCode::kBadInput, "token {} is outside the vocabulary of {}", token,
+         model_.graph.vocabulary);
   }
   if (!causal_ && !request.pooling && request.max_tokens != 0) {
-    fail(ErrorCode::kBadInput, "this model ({}) is an encoder, and generates no text", model_.graph.architecture);
+    fail(ErrorCode::kBadInput, "this model ({}) is an encoder, and generates no text",
+         model_.graph.architecture);
   }
-  if (request.max_tokens.value_or(0) < 0) fail(ErrorCode::kBadInput, "max_tokens is {}", *request.max_tokens);
+  if (request.max_tokens.value_or(0) < 0)
+    fail(ErrorCode::kBadInput, "max_tokens is {}", *request.max_tokens);
 }
 
 Engine::RequestId Engine::submit(Request request) {
@@ -113,7 +127,8 @@ Engine::RequestId Engine::submit(Request request) {
   if (store_ && job->reuses) {
     const auto start = std::chrono::steady_clock::now();
     store_->fetch(std::span(job->tokens).first(job->next_output));
-    job->outcome.prompt_seconds = std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
+    job->outcome.prompt_seconds =
+        std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
   }
   if (!hand_over(*job)) scheduler_.add(*job);
   jobs_.emplace(id, std::move(job));
@@ -123,11 +138,11 @@ Engine::RequestId Engine::submit(Request request) {
 // Until its state comes back, the scheduler does not know the job.
 bool Engine::hand_over(Job& job) {
   if (!handoff_ || !job.reuses) return false;
-  const int end =
-      std::min(job.next_output / kPageTokens * kPageTokens, scheduler_.lasting_tokens(job.outcome.prompt_tokens));
+  const int end = std::min(job.next_output / kPageTokens * kPageTokens,
+                           scheduler_.lasting_tokens(job.outcome.prompt_tokens));
   const std::vector<Token> tokens(job.tokens.begin(), job.tokens.begin() + end);
   const int missing = end - state().cached(tokens);
-  if (missing < kLeastHandedOver) return false;
+  if (missing < kMinHandedOver) return false;
   job.start();
   job.handed_over = missing;
   handoff_->send(job.id, tokens, state().file_bytes(end));
@@ -135,7 +150,8 @@ bool Engine::hand_over(Job& job) {
 }
 
 void Engine::take_back() {
-  for (Handoff::Errand& errand : handoff_->collect(scheduler_.running() + scheduler_.waiting() == 0)) {
+  for (Handoff::Errand& errand :
+       handoff_->collect(scheduler_.running() + scheduler_.waiting() == 0)) {
     const auto found = jobs_.find(errand.id);
     if (found == jobs_.end()) continue;
     try {
@@ -146,7 +162,8 @@ void Engine::take_back() {
       state().restore(file.bytes());
     } catch (const Error& error) {
       if (error.code() == ErrorCode::kDevice) throw;
-      log_warning(fmt::format("the prompt's provider failed, so it is read here: {}", error.what()));
+      log_warning(
+          fmt::format("the prompt's provider failed, so it is read here: {}", error.what()));
       found->second->handed_over = 0;
     }
     scheduler_.add(*found->second);
@@ -156,7 +173,8 @@ void Engine::take_back() {
 void Engine::cancel(RequestId id) {
   if (delegate_) return delegate_->cancel(id);
   if (handoff_) handoff_->cancel(id);
-  if (const auto found = jobs_.find(id); found != jobs_.end()) finish(*found->second, FinishReason::kCancelled);
+  if (const auto found = jobs_.find(id); found != jobs_.end())
+    finish(*found->second, FinishReason::kCancelled);
 }
 
 int Engine::erase_cache() {
@@ -170,16 +188,17 @@ void Engine::draft() {
   for (const auto& [id, job] : jobs_) {
     job->draft.clear();
     if (job->is_decoding() && job->tokens_to_come() > 1)
-      wishes.push_back({job.get(), std::min(most_drafted_, job->tokens_to_come() - 1)});
+      wishes.push_back({job.get(), std::min(max_drafted_, job->tokens_to_come() - 1)});
   }
   if (!wishes.empty())
-    drafter_->draft(wishes, row_cost_ ? std::optional(row_cost_->among(scheduler_.running())) : std::nullopt);
+    drafter_->draft(
+        wishes, row_cost_ ? std::optional(row_cost_->among(scheduler_.running())) : std::nullopt);
 }
 
 void Engine::step() {
   if (delegate_) return delegate_->step();
   if (handoff_) take_back();
-  if (store_ && store_->is_overdue()) do_chores();
+  if (store_ && store_->is_overdue()) flush_prompt_cache();
   if (drafter_) draft();
   Scheduler::Step& step = scheduler_.plan();
   if (step.sequences.empty()) return;
@@ -192,15 +211,17 @@ void Engine::step() {
   ask_for_logits(step);
 
   const auto start = std::chrono::steady_clock::now();
-  const StepResult result = executor_->step(step.batch);
+  const StepResult result = executor_->run(step.batch);
   if (row_cost_ && step.sequences.size() == 1 && job_of(step.sequences[0]).is_decoding()) {
-    row_cost_->record(step.batch.sequences[0].rows,
-                      std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count());
+    row_cost_->record(
+        step.batch.sequences[0].rows,
+        std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count());
   }
 
   for (size_t i = 0; i < step.outputs.size(); ++i) {
     job_of(step.outputs[i].sequence)
-        .deliver({step.outputs[i].position, result.likeliest[i], row_of(result.logits, i, model_.graph.output_width),
+        .deliver({step.outputs[i].position, result.argmax[i],
+                  row_of(result.logits, i, model_.graph.output_width),
                   row_of(result.candidates, i, step.batch.candidates)},
                  work_);
   }

@@ -23,12 +23,14 @@ class Engine {
  public:
   using RequestId = uint64_t;
 
-  // Loads the weights, or throws if the plan does not fit. The model and the back end must outlive the engine.
+  // Loads the weights, or throws if the plan does not fit. The model and the back end must outlive
+  // the engine.
   Engine(const Model& model, Backend& backend, const Plan& plan);
   Engine(const Model& model, const Limits& limits, std::unique_ptr<Delegate> delegate);
   ~Engine();  // does its chores first
 
-  // Throws for a request that could never run. Otherwise its on_finish is called once, unless a step throws.
+  // Throws for a request that could never run. Otherwise its on_finish is called once, unless a
+  // step throws.
   RequestId submit(Request request);
   void cancel(RequestId id);  // does nothing if it has finished
 
@@ -37,14 +39,16 @@ class Engine {
 
   void check_device();  // throws if the device has failed while idle
 
-  // Work for when it is not busy: saving prompts to disk. What is interrupted is taken up again later.
-  bool has_chores() const;
-  void do_chores(const std::function<bool()>& interrupted = {});
+  // Work for when it is not busy: saving prompts to disk. What is interrupted is taken up again
+  // later.
+  bool has_unsaved_prompts() const;
+  void flush_prompt_cache(const std::function<bool()>& interrupted = {});
 
   // For saving and restoring state, between steps. Throws if the device has none to give.
   StatePort& state();
 
-  // Runs one request to its end, or until `interrupted`, which is asked between steps. Throws if it fails.
+  // Runs one request to its end, or until `interrupted`, which is asked between steps. Throws if it
+  // fails.
   Outcome run(Request request, const std::function<bool()>& interrupted = {});
 
   // See Scheduler::limit_mixed_steps.
@@ -52,7 +56,9 @@ class Engine {
   // Forgets the prefixes that no request is using, and gives their number of tokens.
   int erase_cache();
 
-  StreamCounts stream_counts() const { return executor_ ? executor_->stream_counts() : StreamCounts{}; }
+  StreamCounts stream_counts() const {
+    return executor_ ? executor_->stream_counts() : StreamCounts{};
+  }
   const Limits& limits() const { return limits_; }
   const Scheduler& scheduler() const { return scheduler_; }
 
@@ -73,7 +79,7 @@ class Engine {
   RequestId last_id_ = 0;
   std::vector<float> work_;
 
-  int most_drafted_ = 0;
+  int max_drafted_ = 0;
   std::unique_ptr<Drafter> drafter_;
   std::unique_ptr<RowCost> row_cost_;
 

@@ -15,12 +15,15 @@ double seconds_since(std::chrono::steady_clock::time_point start) {
 
 void pool(Pooling pooling, int position, std::span<const float> row, Outcome& outcome) {
   outcome.embedding.resize(row.size());
-  if (pooling != Pooling::kMean && position != (pooling == Pooling::kFirst ? 0 : outcome.prompt_tokens - 1)) return;
+  if (pooling != Pooling::kMean &&
+      position != (pooling == Pooling::kFirst ? 0 : outcome.prompt_tokens - 1))
+    return;
   const float share = pooling == Pooling::kMean ? 1.0F / outcome.prompt_tokens : 1;
   for (size_t i = 0; i < row.size(); ++i) outcome.embedding[i] += share * row[i];
 }
 
-void mask_logits(std::span<const float> logits, std::span<const uint64_t> allowed, std::vector<float>& out) {
+void mask_logits(std::span<const float> logits, std::span<const uint64_t> allowed,
+                 std::vector<float>& out) {
   out.assign(logits.size(), -std::numeric_limits<float>::infinity());
   for (size_t first = 0; first < std::min(logits.size(), 64 * allowed.size()); first += 64) {
     const size_t count = std::min<size_t>(64, logits.size() - first);
@@ -29,15 +32,16 @@ void mask_logits(std::span<const float> logits, std::span<const uint64_t> allowe
       std::copy_n(&logits[first], count, &out[first]);
       continue;
     }
-    for (; word != 0; word &= word - 1) out[first + std::countr_zero(word)] = logits[first + std::countr_zero(word)];
+    for (; word != 0; word &= word - 1)
+      out[first + std::countr_zero(word)] = logits[first + std::countr_zero(word)];
   }
 }
 
 Token sample_among(Sampler& sampler, std::span<const Candidate> given) {
-  Candidate sorted[kMostCandidates];
+  Candidate sorted[kMaxCandidates];
   std::ranges::partial_sort_copy(given, sorted, {}, &Candidate::token, &Candidate::token);
-  Token tokens[kMostCandidates];
-  float logits[kMostCandidates];
+  Token tokens[kMaxCandidates];
+  float logits[kMaxCandidates];
   for (size_t i = 0; i < given.size(); ++i) {
     tokens[i] = sorted[i].token;
     logits[i] = sorted[i].logit;
@@ -73,7 +77,7 @@ int Job::candidates_needed() const {
   const bool constrained = !allowed_.empty() || (request.constraint && !draft.empty());
   if (request.wants_logits || request.on_prompt_logits || request.pooling || constrained) return 0;
   const int needed = sampler_.is_argmax() ? 1 : sampler_.candidates_needed();
-  return needed <= std::min(kMostCandidates, tokenizer_.size()) ? needed : 0;
+  return needed <= std::min(kMaxCandidates, tokenizer_.size()) ? needed : 0;
 }
 
 int Job::tokens_to_come() const {
@@ -86,12 +90,13 @@ void Job::start() {
 }
 
 Token Job::choose(const Verdict& verdict, std::vector<float>& work) {
-  Token token = verdict.likeliest;
+  Token token = verdict.argmax;
   if (!allowed_.empty()) {
     mask_logits(verdict.logits, allowed_, work);
     token = sampler_.sample(work);
   } else if (!sampler_.is_argmax()) {
-    token = verdict.candidates.empty() ? sampler_.sample(verdict.logits) : sample_among(sampler_, verdict.candidates);
+    token = verdict.candidates.empty() ? sampler_.sample(verdict.logits)
+                                       : sample_among(sampler_, verdict.candidates);
   }
   if (request.constraint) {
     request.constraint->accept(token);
@@ -108,13 +113,15 @@ void Job::deliver(const Verdict& verdict, std::vector<float>& work) {
     if (guessed_wrong_) return;
     ++outcome.accepted_tokens;
   }
-  if (verdict.likeliest < 0) {
+  if (verdict.argmax < 0) {
     ending = FinishReason::kFailed;
     outcome.error = fmt::format(
-        "the logits at position {} are not finite: the weights are damaged, or a value overflowed", position);
+        "the logits at position {} are not finite: the weights are damaged, or a value overflowed",
+        position);
     return;
   }
-  if (position < outcome.prompt_tokens && request.on_prompt_logits) request.on_prompt_logits(position, verdict.logits);
+  if (position < outcome.prompt_tokens && request.on_prompt_logits)
+    request.on_prompt_logits(position, verdict.logits);
   if (request.pooling) pool(*request.pooling, position, verdict.logits, outcome);
   if (position + 1 < outcome.prompt_tokens) return;
   if (outcome.tokens.empty()) {
@@ -130,7 +137,8 @@ void Job::deliver(const Verdict& verdict, std::vector<float>& work) {
   Token token = 0;
   try {
     token = choose(verdict, work);
-  } catch (const Error& error) {  // such as a bias that bans every token, which is no reason to fail the others
+  } catch (const Error& error) {  // such as a bias that bans every token, which is no reason to
+                                  // fail the others
     ending = FinishReason::kFailed;
     outcome.error = error.what();
     outcome.request_at_fault = true;
@@ -146,7 +154,8 @@ void Job::emit(Token token, std::span<const float> logits) {
 
   TokenEvent event{token, {}, logits};
   const bool ends = !request.ignore_end && tokenizer_.is_end(token);
-  const bool shown = !tokenizer_.is_control(token) || std::ranges::count(request.shown_tokens, token) > 0;
+  const bool shown =
+      !tokenizer_.is_control(token) || std::ranges::count(request.shown_tokens, token) > 0;
   if (!ends && shown) event.text = stream_.push(tokenizer_.piece(token));
   if (ends || stream_.stopped()) {
     ending = FinishReason::kStop;

@@ -18,8 +18,8 @@ Model make_model(ModelFile file, ProgramOptions options) {
   ModelProgram graph = build_program(file, options);
   Tokenizer tokenizer = Tokenizer::from_metadata(file.metadata);
   if (tokenizer.size() != graph.vocabulary) {
-    fail(ErrorCode::kBadInput, "the tokenizer has {} tokens, but token_embd.weight has {} rows", tokenizer.size(),
-         graph.vocabulary);
+    fail(ErrorCode::kBadInput, "the tokenizer has {} tokens, but token_embd.weight has {} rows",
+         tokenizer.size(), graph.vocabulary);
   }
   return {std::move(file), std::move(graph), std::move(tokenizer)};
 }

@@ -14,8 +14,8 @@ struct Model {
   Tokenizer tokenizer;
 };
 
-// The file, with known faults of its metadata corrected and, if `tokenizer_path` is not empty, with that
-// tokenizer.json in place of its own.
+// The file, with known faults of its metadata corrected and, if `tokenizer_path` is not empty, with
+// that tokenizer.json in place of its own.
 ModelFile open_model_file(const std::string& path, const std::string& tokenizer_path = {});
 
 Model make_model(ModelFile file, ProgramOptions options = {});

@@ -36,8 +36,9 @@ struct PlanOptions {
   int sequences = 1;     // that run at once
   int cache_tokens = 0;  // that all sequences share; at least the context
   int batch_rows = 0;    // 0 for the device's choice
-  CacheType cache_type = CacheType::kF16;
-  std::optional<int> checkpoints;       // of recurrent state or sliding windows; by default, as many as memory allows
+  KvCacheType cache_type = KvCacheType::kF16;
+  std::optional<int>
+      checkpoints;  // of recurrent state or sliding windows; by default, as many as memory allows
   size_t memory_budget = 0;             // of the device; 0 for all that is free
   std::optional<bool> streams_experts;  // by default, only if the model does not fit otherwise
   Speculation speculation;
@@ -62,8 +63,8 @@ struct Plan {
 // How to build a model that will be planned with these options.
 ProgramOptions program_options(const PlanOptions& options);
 
-// Places the whole program on the device and sizes its memory, without reading a weight. Throws, naming the op, if the
-// device cannot run one. The plan may not fit.
+// Places the whole program on the device and sizes its memory, without reading a weight. Throws,
+// naming the op, if the device cannot run one. The plan may not fit.
 Plan make_plan(const ModelProgram& model, const Backend& backend, const PlanOptions& options);
 
 // "weights 1.1 GiB + cache 4.5 GiB + scratch 40.0 MiB = 5.6 GiB"

@@ -43,7 +43,9 @@ struct Outcome {
   double prompt_seconds = 0;      // from its first step to its first token
   double generation_seconds = 0;  // from its first token to its last
 
-  double prompt_rate() const { return prompt_seconds > 0 ? (prompt_tokens - cached_tokens) / prompt_seconds : 0; }
+  double prompt_rate() const {
+    return prompt_seconds > 0 ? (prompt_tokens - cached_tokens) / prompt_seconds : 0;
+  }
   double generation_rate() const {
     return generation_seconds > 0 ? static_cast<double>(tokens.size() - 1) / generation_seconds : 0;
   }
@@ -58,17 +60,19 @@ struct Request {
   bool ignore_end = false;  // go on past end tokens
   bool wants_logits = false;
   bool reuse_prefix = true;
-  bool checkpoints =
-      true;  // for models with recurrent state or windows: keep what a later prompt needs to reuse this one
+  bool checkpoints = true;  // for models with recurrent state or windows: keep what a later prompt
+                            // needs to reuse this one
   std::shared_ptr<Constraint> constraint;  // this request's own
-  std::vector<Token> shown_tokens;         // control tokens whose text is shown, such as the marks around a tool call
+  std::vector<Token>
+      shown_tokens;  // control tokens whose text is shown, such as the marks around a tool call
 
-  // If set, nothing is generated, and the program's rows for the prompt are pooled into Outcome::embedding.
+  // If set, nothing is generated, and the program's rows for the prompt are pooled into
+  // Outcome::embedding.
   std::optional<Pooling> pooling;
   int second_segment = 0;  // see Batch::Sequence
 
-  // If set, it gets the logits that follow each token of the prompt from position `first_logits` on, and nothing past
-  // that is reused.
+  // If set, it gets the logits that follow each token of the prompt from position `first_logits`
+  // on, and nothing past that is reused.
   std::function<void(int position, std::span<const float> logits)> on_prompt_logits;
   int first_logits = 0;
   std::function<void(const TokenEvent&)> on_token;

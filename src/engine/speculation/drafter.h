@@ -1,8 +1,9 @@
 #pragma once
 
-// Speculative decoding. A drafter guesses the next few tokens of each sequence that is decoding, and the next step
-// checks them all at once. Every token is still sampled from the model's own logits, and a guess is kept only if it is
-// that token, so neither the distribution nor a seed's text changes.
+// Speculative decoding. A drafter guesses the next few tokens of each sequence that is decoding,
+// and the next step checks them all at once. Every token is still sampled from the model's own
+// logits, and a guess is kept only if it is that token, so neither the distribution nor a seed's
+// text changes.
 
 #include <memory>
 #include <optional>
@@ -23,8 +24,8 @@ struct DraftCosts {
 // How many guesses pay best, if chances[i] is that of guess i being right when those before it are.
 int best_draft_length(std::span<const double> chances, DraftCosts costs);
 
-// Learns what a further row costs. Where a row's bits depend on its batch it keeps to a fixed figure, so that the same
-// requests always make the same batches.
+// Learns what a further row costs. Where a row's bits depend on its batch it keeps to a fixed
+// figure, so that the same requests always make the same batches.
 class RowCost {
  public:
   RowCost(const Program& program, bool measures);
@@ -56,7 +57,8 @@ class Drafter {
 std::unique_ptr<Drafter> make_lookup_drafter();
 
 // The model's own drafting head, on the executor and the scheduler that run the model.
-std::unique_ptr<Drafter> make_head_drafter(const Program& program, Executor& executor, Scheduler& scheduler);
+std::unique_ptr<Drafter> make_head_drafter(const Program& program, Executor& executor,
+                                           Scheduler& scheduler);
 
 // Plan::draft, which it loads. Throws if its vocabulary is not the model's.
 std::unique_ptr<Drafter> make_model_drafter(const Model& model, Backend& backend, const Plan& plan);

@@ -12,11 +12,12 @@ namespace onebit {
 namespace {
 
 constexpr int kLongestMatch = 16;  // longer ones are trusted alike
-constexpr int kMostCandidates = 16;
+constexpr int kMaxCandidates = 16;
 constexpr double kPriorWeight = 3;
 constexpr double kMemory = 0.95;
 
-// How often a match of each length has gone on for one more token. It learns from every token, drafted or not.
+// How often a match of each length has gone on for one more token. It learns from every token,
+// drafted or not.
 class Record {
  public:
   double chance(int length) const {
@@ -52,8 +53,8 @@ class History {
     const bool is_prompt = earlier_.empty();
     while (std::ssize(earlier_) < size) {
       const auto last = static_cast<int>(earlier_.size());
-      const uint64_t pair =
-          uint64_t{static_cast<uint32_t>(tokens[std::max(0, last - 1)])} << 32 | static_cast<uint32_t>(tokens[last]);
+      const uint64_t pair = uint64_t{static_cast<uint32_t>(tokens[std::max(0, last - 1)])} << 32 |
+                            static_cast<uint32_t>(tokens[last]);
       earlier_.push_back(std::exchange(latest_[pair], last));
       if (is_prompt && last + 1 < size) continue;
       if (length > 0) {
@@ -68,9 +69,12 @@ class History {
  private:
   void search(const std::vector<int32_t>& tokens, int last) {
     int candidate = earlier_[last];
-    for (int tried = 0; candidate > 0 && tried < kMostCandidates; ++tried, candidate = earlier_[candidate]) {
+    for (int tried = 0; candidate > 0 && tried < kMaxCandidates;
+         ++tried, candidate = earlier_[candidate]) {
       int same = 0;
-      while (same < kLongestMatch && same <= candidate && tokens[candidate - same] == tokens[last - same]) ++same;
+      while (same < kLongestMatch && same <= candidate &&
+             tokens[candidate - same] == tokens[last - same])
+        ++same;
       if (same <= length) continue;
       length = same;
       next = candidate + 1;
@@ -78,7 +82,7 @@ class History {
   }
 
   std::unordered_map<uint64_t, int> latest_;  // where each pair last ended
-  std::vector<int> earlier_;                  // for each position, where the same pair ended before; 0 for nowhere
+  std::vector<int> earlier_;  // for each position, where the same pair ended before; 0 for nowhere
 };
 
 class LookupDrafter final : public Drafter {
@@ -93,7 +97,8 @@ class LookupDrafter final : public Drafter {
       const int count = best_draft_length(chances_, {row_cost});
       const auto size = static_cast<int>(sequence->tokens.size());
       for (int from = history.next; from < history.next + count; ++from) {  // a short cycle repeats
-        sequence->draft.push_back(from < size ? sequence->tokens[from] : sequence->draft[from - size]);
+        sequence->draft.push_back(from < size ? sequence->tokens[from]
+                                              : sequence->draft[from - size]);
       }
     }
   }

@@ -1,5 +1,5 @@
-// The drafters that run a network: a small model of its own, or the model's drafting head. Both guess greedily, on rows
-// that the scheduler never records.
+// The drafters that run a network: a small model of its own, or the model's drafting head. Both
+// guess greedily, on rows that the scheduler never records.
 
 #include <algorithm>
 #include <map>
@@ -13,7 +13,8 @@ namespace {
 
 constexpr double kPriorChance = 0.7;
 constexpr double kPriorWeight = 4;
-constexpr double kMemory = 0.96;    // for each step, so that a drafter that has stopped paying is tried again
+constexpr double kMemory =
+    0.96;  // for each step, so that a drafter that has stopped paying is tried again
 constexpr double kStepCost = 0.03;  // of any step, however small its network
 
 // How often one sequence's guesses have been right.
@@ -28,8 +29,8 @@ class Record {
       ++right_;
     }
     guessed_.clear();
-    return best_draft_length(std::vector(most, (right_ + kPriorWeight * kPriorChance) / (tried_ + kPriorWeight)),
-                             costs);
+    return best_draft_length(
+        std::vector(most, (right_ + kPriorWeight * kPriorChance) / (tried_ + kPriorWeight)), costs);
   }
 
   void note(const Sequence& sequence) {
@@ -45,17 +46,18 @@ class Record {
 };
 
 double guess_cost(const Program& drafter, const Program& model) {
-  return kStepCost +
-         static_cast<double>(weight_bytes_per_token(drafter)) / static_cast<double>(weight_bytes_per_token(model));
+  return kStepCost + static_cast<double>(weight_bytes_per_token(drafter)) /
+                         static_cast<double>(weight_bytes_per_token(model));
 }
 
-// Extends each sequence's draft to its wish, a row at a time from its first position that is not computed.
-void guess_ahead(Executor& executor, Scheduler& scheduler, std::span<const Drafter::Wish> wishes, bool drafting,
-                 int vocabulary) {
+// Extends each sequence's draft to its wish, a row at a time from its first position that is not
+// computed.
+void guess_ahead(Executor& executor, Scheduler& scheduler, std::span<const Drafter::Wish> wishes,
+                 bool drafting, int vocabulary) {
   std::vector<int> rows;
   for (const auto& [sequence, most] : wishes) {
     const int missing = most - static_cast<int>(sequence->draft.size());
-    rows.push_back(missing > 0 ? scheduler.begin_guessing(*sequence, missing) : 0);
+    rows.push_back(missing > 0 ? scheduler.begin_drafting(*sequence, missing) : 0);
   }
   for (int step = 0;; ++step) {
     Batch batch{.wants_logits = false, .drafting = drafting};
@@ -64,24 +66,26 @@ void guess_ahead(Executor& executor, Scheduler& scheduler, std::span<const Draft
       if (step >= rows[i]) continue;
       const Sequence& sequence = *wishes[i].sequence;
       const auto row = static_cast<int>(owners.size());
-      const int32_t slot = step == 0 || sequence.slots_out.empty() ? sequence.recent.slot : sequence.slots_out[0];
-      batch.tokens.push_back(sequence.draft.empty() ? sequence.tokens.back() : sequence.draft.back());
-      batch.sequences.push_back(
-          {row, 1, sequence.computed + step, sequence.pages, sequence.recent.window_pages, slot, sequence.slots_out});
+      const int32_t slot =
+          step == 0 || sequence.slots_out.empty() ? sequence.recent.slot : sequence.slots_out[0];
+      batch.tokens.push_back(sequence.draft.empty() ? sequence.tokens.back()
+                                                    : sequence.draft.back());
+      batch.sequences.push_back({row, 1, sequence.computed + step, sequence.pages,
+                                 sequence.recent.window_pages, slot, sequence.slots_out});
       batch.output_rows.push_back(row);
       owners.push_back(i);
     }
     if (owners.empty()) break;
-    const StepResult result = executor.step(batch);
+    const StepResult result = executor.run(batch);
     for (size_t row = 0; row < owners.size(); ++row) {
-      if (const int32_t token = result.likeliest[row]; token >= 0 && token < vocabulary) {
+      if (const int32_t token = result.argmax[row]; token >= 0 && token < vocabulary) {
         wishes[owners[row]].sequence->draft.push_back(token);
       } else {
         rows[owners[row]] = 0;
       }
     }
   }
-  for (const Drafter::Wish& wish : wishes) scheduler.end_guessing(*wish.sequence);
+  for (const Drafter::Wish& wish : wishes) scheduler.end_drafting(*wish.sequence);
 }
 
 class HeadDrafter final : public Drafter {
@@ -95,7 +99,8 @@ class HeadDrafter final : public Drafter {
   void draft(std::span<const Wish> wishes, std::optional<double> row_cost) override {
     std::vector<Wish> chosen;
     for (const auto& [sequence, most] : wishes)
-      chosen.push_back({sequence, records_[sequence].choose_length(*sequence, most, {row_cost, cost_})});
+      chosen.push_back(
+          {sequence, records_[sequence].choose_length(*sequence, most, {row_cost, cost_})});
     guess_ahead(executor_, scheduler_, chosen, true, vocabulary_);
     for (const Wish& wish : wishes) records_[wish.sequence].note(*wish.sequence);
   }
@@ -112,16 +117,20 @@ class HeadDrafter final : public Drafter {
 
 // Models of one family often differ in their padding and in the names of unused control tokens.
 int shared_vocabulary(const Tokenizer& model, const Tokenizer& draft) {
-  constexpr int kMostPadding = 512;
+  constexpr int kMaxPadding = 512;
   const int size = std::min(model.size(), draft.size());
-  if (std::max(model.size(), draft.size()) - size > kMostPadding) {
-    fail(ErrorCode::kBadInput, "the draft model has a vocabulary of {} tokens, and the model one of {}", draft.size(),
+  if (std::max(model.size(), draft.size()) - size > kMaxPadding) {
+    fail(ErrorCode::kBadInput,
+         "the draft model has a vocabulary of {} tokens, and the model one of {}", draft.size(),
          model.size());
   }
   for (Token token = 0; token < size; ++token) {
-    if (model.piece(token) == draft.piece(token) || model.is_control(token) || draft.is_control(token)) continue;
-    if (token >= size - kMostPadding && size > 4 * kMostPadding) continue;
-    fail(ErrorCode::kBadInput, "the draft model has another vocabulary: token {} is '{}' there, and '{}' in the model",
+    if (model.piece(token) == draft.piece(token) || model.is_control(token) ||
+        draft.is_control(token))
+      continue;
+    if (token >= size - kMaxPadding && size > 4 * kMaxPadding) continue;
+    fail(ErrorCode::kBadInput,
+         "the draft model has another vocabulary: token {} is '{}' there, and '{}' in the model",
          token, printable(draft.piece(token)), printable(model.piece(token)));
   }
   return size;
@@ -179,13 +188,13 @@ class ModelDrafter final : public Drafter {
     Scheduler::Step& step = scheduler_.plan();
     if (step.sequences.empty()) return {};
     step.batch.wants_logits = false;
-    const StepResult result = executor_->step(step.batch);
+    const StepResult result = executor_->run(step.batch);
     scheduler_.commit();
     std::vector<Wish> started;
     for (size_t i = 0; i < step.outputs.size(); ++i) {
       auto& mirror = static_cast<Mirror&>(*step.outputs[i].sequence);
-      if (mirror.wish == 0 || result.likeliest[i] < 0 || result.likeliest[i] >= vocabulary_) continue;
-      mirror.draft.push_back(result.likeliest[i]);
+      if (mirror.wish == 0 || result.argmax[i] < 0 || result.argmax[i] >= vocabulary_) continue;
+      mirror.draft.push_back(result.argmax[i]);
       started.push_back({&mirror, mirror.wish});
     }
     return started;
@@ -201,11 +210,13 @@ class ModelDrafter final : public Drafter {
 
 }  // namespace
 
-std::unique_ptr<Drafter> make_head_drafter(const Program& program, Executor& executor, Scheduler& scheduler) {
+std::unique_ptr<Drafter> make_head_drafter(const Program& program, Executor& executor,
+                                           Scheduler& scheduler) {
   return std::make_unique<HeadDrafter>(program, executor, scheduler);
 }
 
-std::unique_ptr<Drafter> make_model_drafter(const Model& model, Backend& backend, const Plan& plan) {
+std::unique_ptr<Drafter> make_model_drafter(const Model& model, Backend& backend,
+                                            const Plan& plan) {
   return std::make_unique<ModelDrafter>(model, backend, plan);
 }
 

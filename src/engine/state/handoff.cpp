@@ -22,7 +22,8 @@ std::shared_ptr<std::FILE> temporary_file() {
 }
 
 void write_all(std::FILE* file, std::span<const uint8_t> bytes) {
-  if (std::fwrite(bytes.data(), 1, bytes.size(), file) == bytes.size() && std::fflush(file) == 0) return;
+  if (std::fwrite(bytes.data(), 1, bytes.size(), file) == bytes.size() && std::fflush(file) == 0)
+    return;
   fail(ErrorCode::kIo, "cannot write a temporary file: {}", std::strerror(errno));
 }
 
@@ -30,10 +31,10 @@ class DeviceProvider final : public Provider {
  public:
   DeviceProvider(const Model& model, const Plan& plan)
       : backend_(open_device(*plan.state.prefill_device)),
-        engine_(
-            model, *backend_,
-            make_plan(model.graph, *backend_, {.context = plan.limits.context, .cache_type = plan.limits.cache_type})) {
-    log_info(fmt::format("prompts: {}, {}", backend_->device(), backend_->description()));
+        engine_(model, *backend_,
+                make_plan(model.graph, *backend_,
+                          {.context = plan.limits.context, .cache_type = plan.limits.cache_type})) {
+    log_info(fmt::format("prompts: {}, {}", backend_->info().name, backend_->info().description));
   }
 
   void provide(const std::vector<Token>& tokens, std::FILE* file, size_t /*bytes*/,
@@ -56,13 +57,15 @@ class ProgramProvider final : public Provider {
   explicit ProgramProvider(const StateOptions& options)
       : arguments_(split_command(options.provider)), seconds_(options.provider_seconds) {}
 
-  void provide(const std::vector<Token>& tokens, std::FILE* file, size_t bytes, const std::stop_token& stop) override {
+  void provide(const std::vector<Token>& tokens, std::FILE* file, size_t bytes,
+               const std::stop_token& stop) override {
     const std::shared_ptr<std::FILE> input = temporary_file();
     const std::string text = fmt::format("[{}]\n", fmt::join(tokens, ","));
     write_all(input.get(), {reinterpret_cast<const uint8_t*>(text.data()), text.size()});
     if (std::fseek(input.get(), 0, SEEK_SET) != 0)
       fail(ErrorCode::kIo, "cannot reread a temporary file: {}", std::strerror(errno));
-    run_program(arguments_, {.input = input.get(), .output = file, .most_bytes = bytes, .most_seconds = seconds_},
+    run_program(arguments_,
+                {.input = input.get(), .output = file, .max_bytes = bytes, .max_seconds = seconds_},
                 stop);
   }
 
@@ -81,16 +84,17 @@ std::unique_ptr<Provider> make_provider(const Model& model, const Plan& plan) {
 Handoff::Handoff(const Model& model, const Plan& plan) {
   std::promise<void> made;
   std::future<void> ready = made.get_future();
-  thread_ = std::jthread([this, &model, &plan, made = std::move(made)](const std::stop_token& ending) mutable {
-    std::unique_ptr<Provider> provider;  // a device belongs to the thread that opened it
-    try {
-      provider = make_provider(model, plan);
-    } catch (...) {
-      return made.set_exception(std::current_exception());
-    }
-    made.set_value();
-    serve(*provider, ending);
-  });
+  thread_ = std::jthread(
+      [this, &model, &plan, made = std::move(made)](const std::stop_token& ending) mutable {
+        std::unique_ptr<Provider> provider;  // a device belongs to the thread that opened it
+        try {
+          provider = make_provider(model, plan);
+        } catch (...) {
+          return made.set_exception(std::current_exception());
+        }
+        made.set_value();
+        serve(*provider, ending);
+      });
   ready.get();
 }
 
@@ -133,7 +137,8 @@ void Handoff::cancel(uint64_t id) {
 
 std::list<Handoff::Errand> Handoff::collect(bool waits_briefly) {
   std::unique_lock lock(mutex_);
-  if (waits_briefly) changed_.wait_for(lock, std::chrono::milliseconds(10), [&] { return !done_.empty(); });
+  if (waits_briefly)
+    changed_.wait_for(lock, std::chrono::milliseconds(10), [&] { return !done_.empty(); });
   return std::exchange(done_, {});
 }
 

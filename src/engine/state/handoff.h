@@ -1,6 +1,7 @@
 #pragma once
 
-// Has prompts read elsewhere: on another device, or by another program. Either way they come back as a state file.
+// Has prompts read elsewhere: on another device, or by another program. Either way they come back
+// as a state file.
 
 #include <condition_variable>
 #include <cstdio>
@@ -17,12 +18,14 @@ class Provider {
  public:
   virtual ~Provider() = default;
 
-  // Writes the state of these tokens, `bytes` of it, to `file`. Throws if it cannot, or once it is stopped.
+  // Writes the state of these tokens, `bytes` of it, to `file`. Throws if it cannot, or once it is
+  // stopped.
   virtual void provide(const std::vector<Token>& tokens, std::FILE* file, size_t bytes,
                        const std::stop_token& stop) = 0;
 };
 
-// StateOptions::provider if it is given, and otherwise StateOptions::prefill_device, on which it loads the model.
+// StateOptions::provider if it is given, and otherwise StateOptions::prefill_device, on which it
+// loads the model.
 std::unique_ptr<Provider> make_provider(const Model& model, const Plan& plan);
 
 // Runs a provider on a thread of its own, one prompt at a time.

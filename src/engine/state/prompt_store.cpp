@@ -13,8 +13,8 @@ namespace {
 namespace fs = std::filesystem;
 
 constexpr std::string_view kExtension = ".onebit-state";
-constexpr int kLeastGain = 4 * kPageTokens;  // fewer tokens are not worth a file
-constexpr size_t kMostWaiting = 64;
+constexpr int kMinGain = 4 * kPageTokens;  // fewer tokens are not worth a file
+constexpr size_t kMaxWaiting = 64;
 constexpr auto kLongestWait = std::chrono::minutes(2);
 
 int common_start(std::span<const Token> a, std::span<const Token> b) {
@@ -23,14 +23,16 @@ int common_start(std::span<const Token> a, std::span<const Token> b) {
 
 }  // namespace
 
-PromptStore::PromptStore(StatePort& port, fs::path folder, size_t most_bytes)
+PromptStore::PromptStore(StatePort& port, fs::path folder, size_t max_bytes)
     : port_(port),
       folder_(std::move(folder)),
-      most_bytes_(most_bytes),
+      max_bytes_(max_bytes),
       name_start_(fmt::format("{:016x}-", port.identity()[0])) {
   std::error_code error;
   if (fs::create_directories(folder_, error)) fs::permissions(folder_, fs::perms::owner_all, error);
-  if (error) fail(ErrorCode::kIo, "cannot use {} for the prompt cache: {}", folder_.string(), error.message());
+  if (error)
+    fail(ErrorCode::kIo, "cannot use {} for the prompt cache: {}", folder_.string(),
+         error.message());
   const AtomicFile probe((folder_ / "probe").string(), AtomicFile::Access::kPrivate);
 }
 
@@ -44,7 +46,8 @@ void PromptStore::list_files() {
   std::map<fs::path, std::vector<Token>> known = std::exchange(files_, {});
   std::error_code error;
   for (const fs::path& path : fs::directory_iterator(folder_, error)) {
-    if (path.extension() != kExtension || !path.filename().string().starts_with(name_start_)) continue;
+    if (path.extension() != kExtension || !path.filename().string().starts_with(name_start_))
+      continue;
     if (known.contains(path)) {
       files_.insert(known.extract(path));
       continue;
@@ -63,16 +66,18 @@ PromptStore::Match PromptStore::best_match(std::span<const Token> tokens) {
   Match best;
   for (const auto& [path, held] : files_) {
     const int same = common_start(held, tokens) / kPageTokens * kPageTokens;
-    if (same > best.tokens && (port_.restores_parts() || same == std::ssize(held))) best = {path, same};
+    if (same > best.tokens && (port_.restores_parts() || same == std::ssize(held)))
+      best = {path, same};
   }
   return best;
 }
 
 void PromptStore::fetch(std::span<const Token> tokens) {
   const int cached = port_.cached(tokens);
-  if (cached + kLeastGain > std::ssize(tokens)) return;
+  if (cached + kMinGain > std::ssize(tokens)) return;
   list_files();
-  for (Match match = best_match(tokens); match.tokens >= cached + kLeastGain; match = best_match(tokens)) {
+  for (Match match = best_match(tokens); match.tokens >= cached + kMinGain;
+       match = best_match(tokens)) {
     try {
       port_.restore(MappedFile(match.path.string()).bytes(), match.tokens);
       std::error_code ignored;
@@ -80,7 +85,8 @@ void PromptStore::fetch(std::span<const Token> tokens) {
       return;
     } catch (const Error& fault) {
       if (fault.code() == ErrorCode::kDevice) throw;
-      log_warning(fmt::format("{} is not used, and the prompt is read again: {}", match.path.string(), fault.what()));
+      log_warning(fmt::format("{} is not used, and the prompt is read again: {}",
+                              match.path.string(), fault.what()));
       if (fault.code() != ErrorCode::kBadInput) return;
       discard(match.path);
     }
@@ -88,19 +94,21 @@ void PromptStore::fetch(std::span<const Token> tokens) {
 }
 
 void PromptStore::save_later(std::vector<Token> tokens) {
-  if (std::ssize(tokens) < kLeastGain) return;
+  if (std::ssize(tokens) < kMinGain) return;
   Clock::time_point since = Clock::now();
   std::erase_if(waiting_, [&](const Waiting& earlier) {
-    const bool outgrown = common_start(earlier.tokens, tokens) + kPageTokens > std::ssize(earlier.tokens);
+    const bool outgrown =
+        common_start(earlier.tokens, tokens) + kPageTokens > std::ssize(earlier.tokens);
     if (outgrown) since = std::min(since, earlier.since);
     return outgrown;
   });
-  if (waiting_.size() == kMostWaiting) waiting_.pop_front();
+  if (waiting_.size() == kMaxWaiting) waiting_.pop_front();
   waiting_.push_back({std::move(tokens), since});
 }
 
 bool PromptStore::is_overdue() const {
-  return std::ranges::any_of(waiting_, [](const Waiting& each) { return Clock::now() - each.since > kLongestWait; });
+  return std::ranges::any_of(
+      waiting_, [](const Waiting& each) { return Clock::now() - each.since > kLongestWait; });
 }
 
 void PromptStore::work(const std::function<bool()>& interrupted) {
@@ -119,13 +127,13 @@ bool PromptStore::save(std::span<const Token> tokens, const std::function<bool()
   tokens = tokens.first(port_.cached(tokens));
   const auto count = static_cast<int>(tokens.size());
   list_files();
-  if (count < best_match(tokens).tokens + kLeastGain) return true;
-  if (port_.file_bytes(count) > most_bytes_) {
+  if (count < best_match(tokens).tokens + kMinGain) return true;
+  if (port_.file_bytes(count) > max_bytes_) {
     fail(ErrorCode::kIo, "its {} tokens take {}, and --cache-dir-size allows {}", count,
-         format_bytes(port_.file_bytes(count)), format_bytes(most_bytes_));
+         format_bytes(port_.file_bytes(count)), format_bytes(max_bytes_));
   }
-  const size_t name =
-      std::hash<std::string_view>()({reinterpret_cast<const char*>(tokens.data()), tokens.size_bytes()});
+  const size_t name = std::hash<std::string_view>()(
+      {reinterpret_cast<const char*>(tokens.data()), tokens.size_bytes()});
   AtomicFile file((folder_ / fmt::format("{}{:016x}{}", name_start_, name, kExtension)).string(),
                   AtomicFile::Access::kPrivate);
   const auto write = [&](std::span<const uint8_t> bytes) {
@@ -158,7 +166,7 @@ void PromptStore::trim() {
   size_t total = 0;
   for (const auto& [used, bytes, path] : all) {
     total += bytes;
-    if (total > most_bytes_) discard(path);
+    if (total > max_bytes_) discard(path);
   }
 }
 

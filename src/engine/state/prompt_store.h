@@ -1,7 +1,7 @@
 #pragma once
 
-// A prompt cache on disk, of bounded size, that outlives the process. Several processes and models may share a folder.
-// Its failures are logged and cost only time.
+// A prompt cache on disk, of bounded size, that outlives the process. Several processes and models
+// may share a folder. Its failures are logged and cost only time.
 
 #include <chrono>
 #include <deque>
@@ -15,7 +15,7 @@ namespace onebit {
 class PromptStore {
  public:
   // Makes the folder, private to the user. Throws if it cannot.
-  PromptStore(StatePort& port, std::filesystem::path folder, size_t most_bytes);
+  PromptStore(StatePort& port, std::filesystem::path folder, size_t max_bytes);
 
   // Brings into the cache what the disk has of these tokens, if that is more than the cache has.
   void fetch(std::span<const Token> tokens);
@@ -45,7 +45,7 @@ class PromptStore {
 
   StatePort& port_;
   const std::filesystem::path folder_;
-  const size_t most_bytes_;
+  const size_t max_bytes_;
   const std::string name_start_;  // of this model's files
   std::map<std::filesystem::path, std::vector<Token>> files_;
   std::deque<Waiting> waiting_;

@@ -28,7 +28,9 @@ class Digest {
     value = {whole.low64, whole.high64};
   }
   void add(std::string_view text) { add_bytes(text.data(), text.size()); }
-  void add(std::initializer_list<int64_t> numbers) { add_bytes(numbers.begin(), sizeof(int64_t) * numbers.size()); }
+  void add(std::initializer_list<int64_t> numbers) {
+    add_bytes(numbers.begin(), sizeof(int64_t) * numbers.size());
+  }
   template <class Number>
   void add(const std::vector<Number>& numbers) {
     add_bytes(numbers.data(), sizeof(Number) * numbers.size());
@@ -42,7 +44,9 @@ class Digest {
 
 // Holds a sequence's pages while it lives.
 struct Held : Sequence {
-  Held(Scheduler& owner, std::span<const Token> text) : scheduler(owner) { tokens.assign(text.begin(), text.end()); }
+  Held(Scheduler& owner, std::span<const Token> text) : scheduler(owner) {
+    tokens.assign(text.begin(), text.end());
+  }
   Held(const Held&) = delete;
   Held& operator=(const Held&) = delete;
   ~Held() { scheduler.remove(*this); }
@@ -59,7 +63,8 @@ struct StatePort::Block {
   size_t bytes = 0;
 
   int32_t page_in(const Program& program, const Sequence& sequence) const {
-    return (program.caches[cache].window != 0 ? sequence.recent.window_pages : sequence.pages)[page];
+    return (program.caches[cache].window != 0 ? sequence.recent.window_pages
+                                              : sequence.pages)[page];
   }
 };
 
@@ -81,11 +86,12 @@ ModelIdentity identify(const Model& model) {
       continue;
     }
     for (size_t i = 0; i < kSamples; ++i)
-      digest.add_bytes(matrix.data + (matrix.bytes() - kSampleBytes) / (kSamples - 1) * i, kSampleBytes);
+      digest.add_bytes(matrix.data + (matrix.bytes() - kSampleBytes) / (kSamples - 1) * i,
+                       kSampleBytes);
     tensor.release_rows(0, matrix.rows);
   }
   const Program& program = model.graph.program;
-  for (const PagedCache& cache : program.caches)
+  for (const KvCache& cache : program.caches)
     digest.add({cache.kv_heads, cache.head_size, cache.window, cache.latent});
   for (const SlotState& state : program.states) digest.add({state.floats});
   // The context can choose between tables. Their last bits may differ between systems.
@@ -101,16 +107,16 @@ StateHeader read_state_header(std::span<const uint8_t> file) {
   if (std::memcmp(file.data(), kMagic.data(), kMagic.size()) != 0)
     fail(ErrorCode::kBadInput, "this is not a state file of onebit");
   if (const auto version = load_unaligned<uint32_t>(&file[8]); version != kVersion) {
-    fail(ErrorCode::kUnsupported, "the state file has version {}, and this release reads version {}", version,
-         kVersion);
+    fail(ErrorCode::kUnsupported,
+         "the state file has version {}, and this release reads version {}", version, kVersion);
   }
   const size_t tokens = load_unaligned<uint32_t>(&file[12]);
   StateHeader header{.bytes = header_bytes(tokens)};
   if (file.size() < header.bytes)
     fail(ErrorCode::kBadInput, "the state file is cut short or damaged in its list of tokens");
   header.checksum = XXH3_64bits(file.data(), header.bytes - kChecksumBytes);
-  if (header.checksum != load_unaligned<uint64_t>(&file[header.bytes - kChecksumBytes]) || tokens == 0 ||
-      tokens % kPageTokens != 0) {
+  if (header.checksum != load_unaligned<uint64_t>(&file[header.bytes - kChecksumBytes]) ||
+      tokens == 0 || tokens % kPageTokens != 0) {
     fail(ErrorCode::kBadInput, "the state file's header is damaged");
   }
   std::memcpy(header.model.data(), &file[16], sizeof header.model);
@@ -119,7 +125,8 @@ StateHeader read_state_header(std::span<const uint8_t> file) {
   return header;
 }
 
-StatePort::StatePort(const Model& model, Executor& executor, Scheduler& scheduler, const Limits& limits)
+StatePort::StatePort(const Model& model, Executor& executor, Scheduler& scheduler,
+                     const Limits& limits)
     : program_(model.graph.program),
       identity_(identify(model)),
       executor_(executor),
@@ -131,7 +138,9 @@ std::vector<StatePort::Block> StatePort::blocks(int tokens) const {
   for (int page = 0; page < tokens / kPageTokens; ++page) {
     for (CacheId id = 0; id < std::ssize(program_.caches); ++id) {
       if (program_.caches[id].window != 0 && page < scheduler_.first_window_page(tokens)) continue;
-      list.push_back({.cache = id, .page = page, .bytes = sizeof(uint16_t) * page_halves(program_.caches[id])});
+      list.push_back({.cache = id,
+                      .page = page,
+                      .bytes = sizeof(uint16_t) * page_fp16_count(program_.caches[id])});
     }
   }
   for (StateId id = 0; id < std::ssize(program_.states); ++id)
@@ -166,9 +175,11 @@ int StatePort::save(std::span<const Token> tokens, const Sink& sink) {
   for (const Block& block : blocks(count)) {
     bytes.resize(block.bytes + kChecksumBytes);
     if (block.state != kNone) {
-      executor_.read_state(block.state, sequence.recent.slot, reinterpret_cast<float*>(bytes.data()));
+      executor_.read_state(block.state, sequence.recent.slot,
+                           reinterpret_cast<float*>(bytes.data()));
     } else {
-      executor_.read_page(block.cache, block.page_in(program_, sequence), reinterpret_cast<uint16_t*>(bytes.data()));
+      executor_.read_page(block.cache, block.page_in(program_, sequence),
+                          reinterpret_cast<uint16_t*>(bytes.data()));
     }
     store_unaligned(&bytes[block.bytes], XXH3_64bits_withSeed(bytes.data(), block.bytes, ++seed));
     if (!sink(bytes)) return 0;
@@ -182,7 +193,8 @@ int StatePort::restore(std::span<const uint8_t> file, int most) {
   const int count = restores_parts() ? std::min(held, most / kPageTokens * kPageTokens) : held;
   if (header.model != identity_) fail(ErrorCode::kBadInput, "the state file is of another model");
   if (count > context_)
-    fail(ErrorCode::kBadInput, "the state file has {} tokens, and the context only {}", count, context_);
+    fail(ErrorCode::kBadInput, "the state file has {} tokens, and the context only {}", count,
+         context_);
   if (const size_t wanted = file_bytes(held); file.size() != wanted) {
     fail(ErrorCode::kBadInput, "the state file is {}: it has {} bytes, not {}",
          file.size() < wanted ? "cut short" : "damaged", file.size(), wanted);
@@ -194,14 +206,19 @@ int StatePort::restore(std::span<const uint8_t> file, int most) {
   uint64_t seed = header.checksum;
   for (const Block& block : blocks(count)) {
     const uint8_t* data = std::exchange(at, at + block.bytes + kChecksumBytes);
-    if (XXH3_64bits_withSeed(data, block.bytes, ++seed) != load_unaligned<uint64_t>(data + block.bytes)) {
-      fail(ErrorCode::kBadInput, "the state file is damaged: the checksum of the block at byte {} is wrong",
+    if (XXH3_64bits_withSeed(data, block.bytes, ++seed) !=
+        load_unaligned<uint64_t>(data + block.bytes)) {
+      fail(ErrorCode::kBadInput,
+           "the state file is damaged: the checksum of the block at byte {} is wrong",
            data - file.data());
     }
     if (block.state != kNone) {
-      executor_.write_state(block.state, sequence.recent.slot, reinterpret_cast<const float*>(data));
-    } else if (program_.caches[block.cache].window != 0 || block.page >= sequence.computed / kPageTokens) {
-      executor_.write_page(block.cache, block.page_in(program_, sequence), reinterpret_cast<const uint16_t*>(data));
+      executor_.write_state(block.state, sequence.recent.slot,
+                            reinterpret_cast<const float*>(data));
+    } else if (program_.caches[block.cache].window != 0 ||
+               block.page >= sequence.computed / kPageTokens) {
+      executor_.write_page(block.cache, block.page_in(program_, sequence),
+                           reinterpret_cast<const uint16_t*>(data));
     }
   }
   scheduler_.publish(sequence);

@@ -1,6 +1,7 @@
 #pragma once
 
-// What a model has computed of some tokens, as a file that any device can read. docs/state.md has the format.
+// What a model has computed of some tokens, as a file that any device can read. docs/state.md has
+// the format.
 
 #include <array>
 #include <functional>
@@ -36,7 +37,9 @@ class StatePort {
   StatePort(const Model& model, Executor& executor, Scheduler& scheduler, const Limits& limits);
 
   const ModelIdentity& identity() const { return identity_; }
-  bool restores_parts() const { return !scheduler_.needs_checkpoints(); }  // any first pages of a file are of use
+  bool restores_parts() const {
+    return !scheduler_.needs_checkpoints();
+  }  // any first pages of a file are of use
 
   // How many of these tokens the cache could go on from.
   int cached(std::span<const Token> tokens);
@@ -45,8 +48,9 @@ class StatePort {
   // Saves that many, and says how many. With 0, the file is not whole.
   int save(std::span<const Token> tokens, const Sink& sink);
 
-  // Puts a file's state in the cache, or if restores_parts() its first `most` tokens, and says how many. Throws, with
-  // the cache still sound, if the file is cut short, damaged, of another model, or too long to fit.
+  // Puts a file's state in the cache, or if restores_parts() its first `most` tokens, and says how
+  // many. Throws, with the cache still sound, if the file is cut short, damaged, of another model,
+  // or too long to fit.
   int restore(std::span<const uint8_t> file, int most = 1 << 30);
 
  private:

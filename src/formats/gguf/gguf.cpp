@@ -25,7 +25,8 @@ struct Shard {
 Shard read_shard(const std::string& path, std::span<const uint8_t> bytes) {
   Shard shard{path, nullptr, bytes, read_gguf_header(bytes, path)};
   for (size_t i = 0; i < shard.header.entries.size(); ++i) shard.by_offset.push_back(i);
-  std::ranges::stable_sort(shard.by_offset, {}, [&](size_t i) { return shard.header.entries[i].offset; });
+  std::ranges::stable_sort(shard.by_offset, {},
+                           [&](size_t i) { return shard.header.entries[i].offset; });
   return shard;
 }
 
@@ -36,8 +37,8 @@ Shard open_shard(const std::string& path) {
   return shard;
 }
 
-// Whether, with this layout, every tensor of id 42 ends where the next one starts. The end of a file counts as a next
-// tensor only with `use_file_end`.
+// Whether, with this layout, every tensor of id 42 ends where the next one starts. The end of a
+// file counts as a next tensor only with `use_file_end`.
 bool layout_fits(const std::vector<Shard>& shards, Type layout, bool use_file_end) {
   for (const Shard& shard : shards) {
     const GgufHeader& header = shard.header;
@@ -67,7 +68,8 @@ Type layout_of_id_42(const std::vector<Shard>& shards) {
   if (metadata.find("oxibonsai.quant_format") != nullptr ||
       (version != nullptr && version->type == MetaType::kString)) {
     fail(ErrorCode::kUnsupported,
-         "{} was written by oxibonsai, whose type 42 has its scale last and is not Q2_0; use the publisher's GGUF",
+         "{} was written by oxibonsai, whose type 42 has its scale last and is not Q2_0; use the "
+         "publisher's GGUF",
          path);
   }
   // The offsets decide if they can, so that a truncated file is reported as that.
@@ -77,13 +79,16 @@ Type layout_of_id_42(const std::vector<Shard>& shards) {
     if (narrow != wide) return narrow ? Type::kQ2_0 : Type::kQ2_0_128;
     if (!narrow) {
       fail(ErrorCode::kUnsupported,
-           "{}: the sizes of its tensors of type 42 fit neither layout of Q2_0 (64 or 128 weights a block); it is "
+           "{}: the sizes of its tensors of type 42 fit neither layout of Q2_0 (64 or 128 weights "
+           "a block); it is "
            "truncated or damaged, or holds bitnet.cpp's TL2, which is not supported",
            path);
     }
   }
   fail(ErrorCode::kUnsupported,
-       "{}: its tensors of type 42 are so small that both layouts of Q2_0 (64 and 128 weights a block) fit them", path);
+       "{}: its tensors of type 42 are so small that both layouts of Q2_0 (64 and 128 weights a "
+       "block) fit them",
+       path);
 }
 
 void settle_id_42(std::vector<Shard>& shards) {
@@ -105,19 +110,22 @@ void check_extents(const Shard& shard) {
   for (const size_t index : shard.by_offset) {
     const GgufEntry& entry = header.entries[index];
     if (entry.offset % header.alignment != 0) {
-      fail(ErrorCode::kBadInput, "{} is damaged: tensor {} is at offset {}, which is not a multiple of {}", shard.path,
+      fail(ErrorCode::kBadInput,
+           "{} is damaged: tensor {} is at offset {}, which is not a multiple of {}", shard.path,
            printable(entry.tensor.name), entry.offset, header.alignment);
     }
     if (previous != nullptr && entry.offset < end) {
-      fail(ErrorCode::kBadInput, "{} is damaged, or means another layout by {}'s id: tensor {} runs into {}",
-           shard.path, type_info(previous->tensor.matrix.type).name, printable(previous->tensor.name),
+      fail(ErrorCode::kBadInput,
+           "{} is damaged, or means another layout by {}'s id: tensor {} runs into {}", shard.path,
+           type_info(previous->tensor.matrix.type).name, printable(previous->tensor.name),
            printable(entry.tensor.name));
     }
     previous = &entry;
     end = entry.offset + entry.tensor.matrix.bytes();
   }
   if (previous != nullptr && header.data_start + end > shard.bytes.size()) {
-    fail(ErrorCode::kBadInput, "{} is truncated: expected {} bytes, but its actual size is {}; download it again",
+    fail(ErrorCode::kBadInput,
+         "{} is truncated: expected {} bytes, but its actual size is {}; download it again",
          shard.path, header.data_start + end, shard.bytes.size());
   }
 }
@@ -130,7 +138,8 @@ ModelFile assemble(std::vector<Shard> shards) {
     check_extents(shard);
     for (GgufEntry& entry : shard.header.entries) {
       if (!names.insert(entry.tensor.name).second) {
-        fail(ErrorCode::kBadInput, "{} is damaged: tensor {} appears twice", shard.path, printable(entry.tensor.name));
+        fail(ErrorCode::kBadInput, "{} is damaged: tensor {} appears twice", shard.path,
+             printable(entry.tensor.name));
       }
       entry.tensor.matrix.data = shard.bytes.data() + shard.header.data_start + entry.offset;
       entry.tensor.file = shard.file.get();
@@ -142,18 +151,23 @@ ModelFile assemble(std::vector<Shard> shards) {
   return model;
 }
 
-std::string shard_suffix(int64_t index, int64_t count) { return fmt::format("-{:05}-of-{:05}.gguf", index + 1, count); }
+std::string shard_suffix(int64_t index, int64_t count) {
+  return fmt::format("-{:05}-of-{:05}.gguf", index + 1, count);
+}
 
 // All shards, in order, of the set that `given` belongs to.
 std::vector<Shard> open_set(Shard given) {
-  const int64_t count = std::max<int64_t>(given.header.metadata.integer("split.count").value_or(1), 1);
+  const int64_t count =
+      std::max<int64_t>(given.header.metadata.integer("split.count").value_or(1), 1);
   const int64_t own = count == 1 ? 0 : given.header.metadata.integer("split.no").value_or(-1);
   if (count > kMaxShards || own < 0 || own >= count) {
-    fail(ErrorCode::kBadInput, "{} is damaged: split.no is {} and split.count is {}", given.path, own, count);
+    fail(ErrorCode::kBadInput, "{} is damaged: split.no is {} and split.count is {}", given.path,
+         own, count);
   }
   const std::string suffix = count == 1 ? "" : shard_suffix(own, count);
   if (!given.path.ends_with(suffix)) {
-    fail(ErrorCode::kBadInput, "{} is shard {} of {}; its name must end in {} for the others to be found", given.path,
+    fail(ErrorCode::kBadInput,
+         "{} is shard {} of {}; its name must end in {} for the others to be found", given.path,
          own + 1, count, suffix);
   }
   const std::string stem = given.path.substr(0, given.path.size() - suffix.size());
@@ -167,7 +181,8 @@ std::vector<Shard> open_set(Shard given) {
     }
     const Metadata& metadata = shards.emplace_back(open_shard(path)).header.metadata;
     if (metadata.integer("split.no") != index || metadata.integer("split.count") != count) {
-      fail(ErrorCode::kBadInput, "{} is not shard {} of {}, by its split.no and split.count", path, index + 1, count);
+      fail(ErrorCode::kBadInput, "{} is not shard {} of {}, by its split.no and split.count", path,
+           index + 1, count);
     }
   }
   shards.insert(shards.begin() + own, std::move(given));
@@ -180,7 +195,8 @@ ModelFile open_gguf(const std::string& path) {
   ModelFile model = assemble(open_set(open_shard(path)));
   const std::optional<int64_t> expected = model.metadata.integer("split.tensors.count");
   if (model.files.size() > 1 && expected && *expected != std::ssize(model.tensors)) {
-    fail(ErrorCode::kBadInput, "the shards of {} hold {} tensors, not the {} of split.tensors.count: are they one set?",
+    fail(ErrorCode::kBadInput,
+         "the shards of {} hold {} tensors, not the {} of split.tensors.count: are they one set?",
          model.path, model.tensors.size(), *expected);
   }
   return model;

@@ -12,12 +12,14 @@
 namespace onebit {
 namespace {
 
-constexpr uint64_t kMaxHeaderMemory = uint64_t{256} << 20;  // ten times what the largest vocabularies take
+constexpr uint64_t kMaxHeaderMemory = uint64_t{256}
+                                      << 20;  // ten times what the largest vocabularies take
 constexpr uint64_t kMaxWeights = uint64_t{1} << 44;
 constexpr uint64_t kMaxOffset = uint64_t{1} << 48;
 constexpr int64_t kMaxAlignment = int64_t{1} << 24;
 constexpr uint32_t kMaxDimensions = 4;
-constexpr size_t kRecordMemory = 256;  // a bound for a key or an entry, apart from its text and items
+constexpr size_t kRecordMemory =
+    256;  // a bound for a key or an entry, apart from its text and items
 
 // Types that other engines write and onebit does not read.
 constexpr std::pair<uint32_t, std::string_view> kOtherTypes[] = {
@@ -53,21 +55,22 @@ class Cursor {
     const auto length = read<uint64_t>();
     expect(length, 1, 1);
     position_ += length;
-    return {reinterpret_cast<const char*>(bytes_.data()) + position_ - length, static_cast<size_t>(length)};
+    return {reinterpret_cast<const char*>(bytes_.data()) + position_ - length,
+            static_cast<size_t>(length)};
   }
 
-  // Comes before any allocation that the file sizes: `count` items, each of at least `stored` bytes in the file and
-  // `held` in memory.
+  // Comes before any allocation that the file sizes: `count` items, each of at least `stored` bytes
+  // in the file and `held` in memory.
   void expect(uint64_t count, size_t stored, size_t held) {
     if (count > (bytes_.size() - position_) / stored) {
       fail(ErrorCode::kBadInput,
-           "{} is truncated or damaged: at byte {} its header runs past its actual size, {} bytes", name_, position_,
-           bytes_.size());
+           "{} is truncated or damaged: at byte {} its header runs past its actual size, {} bytes",
+           name_, position_, bytes_.size());
     }
     memory_ += count * held;
     if (memory_ > kMaxHeaderMemory) {
-      fail(ErrorCode::kBadInput, "{} is damaged: at byte {} its header passes the limit of {}", name_, position_,
-           format_bytes(kMaxHeaderMemory));
+      fail(ErrorCode::kBadInput, "{} is damaged: at byte {} its header passes the limit of {}",
+           name_, position_, format_bytes(kMaxHeaderMemory));
     }
   }
 
@@ -113,21 +116,22 @@ MetaValue read_value(Cursor& cursor, std::string_view key) {
     case MetaType::kF64: return {type, array, read_items<double, double>(cursor, count)};
     case MetaType::kString: return {type, array, read_items<uint64_t, std::string>(cursor, count)};
     case MetaType::kArray:
-      fail(ErrorCode::kUnsupported, "{}: metadata {} is an array of arrays, which is not supported", cursor.name(),
-           printable(key));
+      fail(ErrorCode::kUnsupported, "{}: metadata {} is an array of arrays, which is not supported",
+           cursor.name(), printable(key));
   }
-  fail(ErrorCode::kBadInput, "{} is damaged: metadata {} has the unknown value type {}", cursor.name(), printable(key),
-       static_cast<uint32_t>(type));
+  fail(ErrorCode::kBadInput, "{} is damaged: metadata {} has the unknown value type {}",
+       cursor.name(), printable(key), static_cast<uint32_t>(type));
 }
 
 Metadata read_keys(Cursor& cursor, uint64_t keys) {
-  constexpr size_t kLeastKeyBytes = 13;
+  constexpr size_t kMinKeyBytes = 13;
   Metadata metadata;
-  cursor.expect(keys, kLeastKeyBytes, kRecordMemory);
+  cursor.expect(keys, kMinKeyBytes, kRecordMemory);
   for (uint64_t i = 0; i < keys; ++i) {
     std::string key = cursor.string();
     if (metadata.find(key) != nullptr) {
-      fail(ErrorCode::kBadInput, "{} is damaged: metadata {} appears twice", cursor.name(), printable(key));
+      fail(ErrorCode::kBadInput, "{} is damaged: metadata {} appears twice", cursor.name(),
+           printable(key));
     }
     MetaValue value = read_value(cursor, key);
     metadata.set(std::move(key), std::move(value));
@@ -140,7 +144,8 @@ GgufEntry read_entry(Cursor& cursor) {
   Tensor& tensor = entry.tensor;
   tensor.name = cursor.string();
   const auto damaged = [&](const std::string& how) {
-    fail(ErrorCode::kBadInput, "{} is damaged: tensor {} {}", cursor.name(), printable(tensor.name), how);
+    fail(ErrorCode::kBadInput, "{} is damaged: tensor {} {}", cursor.name(), printable(tensor.name),
+         how);
   };
 
   const auto dimensions = cursor.read<uint32_t>();
@@ -148,7 +153,8 @@ GgufEntry read_entry(Cursor& cursor) {
   uint64_t weights = 1;
   for (uint32_t i = 0; i < dimensions; ++i) {
     const auto extent = cursor.read<uint64_t>();
-    if (extent == 0 || extent > kMaxWeights / weights) damaged(fmt::format("has a dimension of {}", extent));
+    if (extent == 0 || extent > kMaxWeights / weights)
+      damaged(fmt::format("has a dimension of {}", extent));
     weights *= extent;
     tensor.shape.push_back(static_cast<int64_t>(extent));
   }
@@ -157,14 +163,15 @@ GgufEntry read_entry(Cursor& cursor) {
   const auto id = cursor.read<uint32_t>();
   const std::optional<Type> type = type_from_gguf_id(id);
   if (!type) {
-    fail(ErrorCode::kUnsupported, "{}: tensor {} has {}, which is not supported", cursor.name(), printable(tensor.name),
-         other_type_name(id));
+    fail(ErrorCode::kUnsupported, "{}: tensor {} has {}, which is not supported", cursor.name(),
+         printable(tensor.name), other_type_name(id));
   }
   const int64_t columns = tensor.shape[0];
   const TypeInfo& info = type_info(*type);
   if (columns % info.block_weights != 0) {
-    fail(ErrorCode::kBadInput, "{}: tensor {} has rows of {}, which do not divide into {}'s blocks of {}",
-         cursor.name(), printable(tensor.name), columns, info.name, info.block_weights);
+    fail(ErrorCode::kBadInput,
+         "{}: tensor {} has rows of {}, which do not divide into {}'s blocks of {}", cursor.name(),
+         printable(tensor.name), columns, info.name, info.block_weights);
   }
   tensor.matrix = {*type, static_cast<int64_t>(weights) / columns, columns};
 
@@ -181,10 +188,12 @@ void read_magic_and_version(Cursor& cursor, std::span<const uint8_t> bytes) {
   }
   const auto version = cursor.read<uint32_t>();
   if (version != 0 && version % (1U << 24) == 0) {
-    fail(ErrorCode::kUnsupported, "{} is a big-endian GGUF; only little-endian files are supported", cursor.name());
+    fail(ErrorCode::kUnsupported, "{} is a big-endian GGUF; only little-endian files are supported",
+         cursor.name());
   }
   if (version != 2 && version != 3) {
-    fail(ErrorCode::kUnsupported, "{} is GGUF version {}; only versions 2 and 3 are supported", cursor.name(), version);
+    fail(ErrorCode::kUnsupported, "{} is GGUF version {}; only versions 2 and 3 are supported",
+         cursor.name(), version);
   }
 }
 
@@ -195,7 +204,8 @@ size_t meta_item_bytes(MetaType type) {
   return kBytes[static_cast<size_t>(type)];
 }
 
-Metadata read_gguf_metadata(std::span<const uint8_t> bytes, size_t& position, const std::string& name) {
+Metadata read_gguf_metadata(std::span<const uint8_t> bytes, size_t& position,
+                            const std::string& name) {
   Cursor cursor(bytes, name, position);
   Metadata metadata = read_keys(cursor, cursor.read<uint64_t>());
   position = cursor.position();
@@ -203,7 +213,7 @@ Metadata read_gguf_metadata(std::span<const uint8_t> bytes, size_t& position, co
 }
 
 GgufHeader read_gguf_header(std::span<const uint8_t> bytes, const std::string& name) {
-  constexpr size_t kLeastEntryBytes = 24;
+  constexpr size_t kMinEntryBytes = 24;
 
   Cursor cursor(bytes, name);
   read_magic_and_version(cursor, bytes);
@@ -212,12 +222,15 @@ GgufHeader read_gguf_header(std::span<const uint8_t> bytes, const std::string& n
 
   GgufHeader header;
   header.metadata = read_keys(cursor, keys);
-  cursor.expect(tensors, kLeastEntryBytes, kRecordMemory);
+  cursor.expect(tensors, kMinEntryBytes, kRecordMemory);
   for (uint64_t i = 0; i < tensors; ++i) header.entries.push_back(read_entry(cursor));
 
-  const int64_t alignment = header.metadata.integer("general.alignment").value_or(kGgufDefaultAlignment);
-  if (alignment > kMaxAlignment || alignment < 1 || !std::has_single_bit(static_cast<uint64_t>(alignment))) {
-    fail(ErrorCode::kBadInput, "{} is damaged: general.alignment is {}, not a small power of two", name, alignment);
+  const int64_t alignment =
+      header.metadata.integer("general.alignment").value_or(kGgufDefaultAlignment);
+  if (alignment > kMaxAlignment || alignment < 1 ||
+      !std::has_single_bit(static_cast<uint64_t>(alignment))) {
+    fail(ErrorCode::kBadInput, "{} is damaged: general.alignment is {}, not a small power of two",
+         name, alignment);
   }
   header.alignment = alignment;
   header.data_start = round_up<uint64_t>(cursor.position(), alignment);

@@ -21,7 +21,8 @@ void append_text(std::string& out, std::string_view text) {
 }
 
 void append_item(std::string& out, MetaType type, int64_t item) {
-  out.append(reinterpret_cast<const char*>(&item), meta_item_bytes(type));  // the low bytes come first
+  out.append(reinterpret_cast<const char*>(&item),
+             meta_item_bytes(type));  // the low bytes come first
 }
 
 void append_item(std::string& out, MetaType type, double item) {
@@ -57,8 +58,10 @@ std::string encode_gguf_metadata(const Metadata& metadata) {
   return out;
 }
 
-GgufWriter::GgufWriter(const std::string& path, const Metadata& metadata, std::span<const Tensor> tensors)
-    : file_(path), alignment_(metadata.integer("general.alignment").value_or(kGgufDefaultAlignment)) {
+GgufWriter::GgufWriter(const std::string& path, const Metadata& metadata,
+                       std::span<const Tensor> tensors)
+    : file_(path),
+      alignment_(metadata.integer("general.alignment").value_or(kGgufDefaultAlignment)) {
   std::string header = "GGUF";
   append<uint32_t>(header, 3);
   append<uint64_t>(header, tensors.size());
@@ -80,7 +83,8 @@ GgufWriter::GgufWriter(const std::string& path, const Metadata& metadata, std::s
 
 void GgufWriter::write(std::span<const uint8_t> data) {
   while (!data.empty()) {
-    if (unwritten_.empty()) throw std::logic_error("more tensor data than the GGUF header declares");
+    if (unwritten_.empty())
+      throw std::logic_error("more tensor data than the GGUF header declares");
     const size_t count = std::min<uint64_t>(data.size(), unwritten_.back());
     put(data.data(), count);
     data = data.subspan(count);

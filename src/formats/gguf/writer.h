@@ -7,7 +7,8 @@ namespace onebit {
 // The count of the keys, and then the keys.
 std::string encode_gguf_metadata(const Metadata& metadata);
 
-// Writes a GGUF of version 3 from front to back. The file appears at finish(), and not at all without it.
+// Writes a GGUF of version 3 from front to back. The file appears at finish(), and not at all
+// without it.
 class GgufWriter {
  public:
   // Writes the header. Of each tensor it takes the name, the shape and the matrix's type and size.

@@ -13,12 +13,22 @@
 namespace onebit::onebp {
 namespace {
 
-enum Quant : uint32_t { kFourBit, kInt8, kBase3, kTernary, kF16, kF32, kNoZero, kNoZeroSmall, kBlockScaled };
+enum Quant : uint32_t {
+  kFourBit,
+  kInt8,
+  kBase3,
+  kTernary,
+  kF16,
+  kF32,
+  kNoZero,
+  kNoZeroSmall,
+  kBlockScaled
+};
 
 constexpr int kBase3Groups = ceil_div(kTileColumns, 5);  // in a row of a tile
 // By Quant. The format's authors neither write nor read kInt8, so its layout is unknown.
-constexpr uint64_t kTileBytes[] = {5120, 0,   uint64_t{kTileRows} * kBase3Groups * 3, 2560, 16384, 32768, 2560,
-                                   2304, 2560};
+constexpr uint64_t kTileBytes[] = {
+    5120, 0, uint64_t{kTileRows} * kBase3Groups * 3, 2560, 16384, 32768, 2560, 2304, 2560};
 
 float bfloat_at(const uint8_t* values, int64_t index) {
   return bfloat_to_float(load_unaligned<uint16_t>(values + 2 * index));
@@ -27,7 +37,8 @@ float bfloat_at(const uint8_t* values, int64_t index) {
 // Four bits of exponent and three of mantissa.
 float small_float(int bits, int bias) {
   const int exponent = bits >> 3 & 15;
-  return std::ldexp(static_cast<float>((bits & 7) + (exponent == 0 ? 0 : 8)), std::max(exponent, 1) - bias - 3);
+  return std::ldexp(static_cast<float>((bits & 7) + (exponent == 0 ? 0 : 8)),
+                    std::max(exponent, 1) - bias - 3);
 }
 
 // Matrices one after another, each a grid of tiles by rows.
@@ -41,7 +52,8 @@ class Tiles {
 
   // Of the tiles above this row, which counts through all the matrices.
   uint64_t bytes_before(int64_t row) const {
-    const int64_t strip = row / rows_ * ceil_div<int64_t>(rows_, kTileRows) + row % rows_ / kTileRows;
+    const int64_t strip =
+        row / rows_ * ceil_div<int64_t>(rows_, kTileRows) + row % rows_ / kTileRows;
     return strip * across_ * kTileBytes[quant_];
   }
 
@@ -60,12 +72,14 @@ class Tiles {
       }
       return group;
     }
-    constexpr int8_t kCodes[2][4] = {{0, 3, 5, 8}, {3, 4, 5, 4}};  // each 4 above the multiple of the scale
+    constexpr int8_t kCodes[2][4] = {{0, 3, 5, 8},
+                                     {3, 4, 5, 4}};  // each 4 above the multiple of the scale
     const bool small = quant_ == kNoZeroSmall;
     group.scale = !small ? bfloat_at(tile, at) : tile[at] > 0x7E ? 0 : small_float(tile[at], 8);
     group.zero = -4 * group.scale;
     for (int i = 0; i < kGroupColumns; ++i) {
-      group.codes[i] = kCodes[quant_ == kTernary ? 1 : 0][tile[(small ? 256 : 512) + at * 8 + i / 4] >> i % 4 * 2 & 3];
+      group.codes[i] = kCodes[quant_ == kTernary ? 1 : 0]
+                             [tile[(small ? 256 : 512) + at * 8 + i / 4] >> i % 4 * 2 & 3];
     }
     return group;
   }
@@ -81,7 +95,9 @@ class Tiles {
   // Whether each 64 weights of a row are ternary with one scale. A group of zeros may have any.
   bool fits_two_bits(const Matrix& matrix) const {
     if (quant_ != kTernary || matrix.columns % 64 != 0) return false;
-    const auto blank = [](const CodedGroup& each) { return std::ranges::count(each.codes, 4) == kGroupColumns; };
+    const auto blank = [](const CodedGroup& each) {
+      return std::ranges::count(each.codes, 4) == kGroupColumns;
+    };
     for (int64_t row = 0; row < matrix.rows; ++row) {
       for (int64_t index = 0; index < matrix.columns / kGroupColumns; index += 2) {
         const CodedGroup first = group(row, index);
@@ -97,7 +113,8 @@ class Tiles {
     const uint8_t* tile = data_ + bytes_before(row) + column / kTileColumns * kTileBytes[quant_];
     const int64_t r = row % rows_ % kTileRows;
     const int64_t c = column % kTileColumns;
-    if (quant_ == kF16) return half_to_float(load_unaligned<uint16_t>(tile + 2 * (r * kTileColumns + c)));
+    if (quant_ == kF16)
+      return half_to_float(load_unaligned<uint16_t>(tile + 2 * (r * kTileColumns + c)));
     if (quant_ == kF32) return load_unaligned<float>(tile + 4 * (r * kTileColumns + c));
     if (quant_ == kBase3) {
       constexpr int kPowers[] = {1, 3, 9, 27, 81};
@@ -107,7 +124,8 @@ class Tiles {
     }
     constexpr float kSigns[] = {0, 1, -1, 0};
     const uint8_t* block = tile + 5 * (r * 16 + c / 16);  // 16 codes and a scale
-    return kSigns[block[c % 16 / 4] >> c % 4 * 2 & 3] * small_float(block[4], 7) * (block[4] < 128 ? 1.0F : -1.0F);
+    return kSigns[block[c % 16 / 4] >> c % 4 * 2 & 3] * small_float(block[4], 7) *
+           (block[4] < 128 ? 1.0F : -1.0F);
   }
 
   uint32_t quant_;
@@ -118,17 +136,22 @@ class Tiles {
 
 void require_bytes(const ModelFile& model, const Entry& entry, uint64_t expected) {
   if (entry.bytes == expected) return;
-  fail(ErrorCode::kBadInput, "{} is damaged: tensor {} has {} bytes, where its shape and kind of tile need {}",
+  fail(ErrorCode::kBadInput,
+       "{} is damaged: tensor {} has {} bytes, where its shape and kind of tile need {}",
        model.path, printable(entry.name), entry.bytes, expected);
 }
 
 std::string infer_architecture(const Header& header, const ModelFile& model) {
   constexpr uint32_t kDense = 0, kExperts = 1, kTernaryModel = 4;
-  if (header.architecture != kDense && header.architecture != kExperts && header.architecture != kTernaryModel) {
-    fail(ErrorCode::kUnsupported, "{}: 1BP's architecture {} needs settings that only version 5 records", model.path,
+  if (header.architecture != kDense && header.architecture != kExperts &&
+      header.architecture != kTernaryModel) {
+    fail(ErrorCode::kUnsupported,
+         "{}: 1BP's architecture {} needs settings that only version 5 records", model.path,
          header.architecture);
   }
-  const auto has = [&](const char* name) { return model.find(std::string("blk.0.") + name) != nullptr; };
+  const auto has = [&](const char* name) {
+    return model.find(std::string("blk.0.") + name) != nullptr;
+  };
   if (has("attn_sub_norm.weight")) return "bitnet-b1.58";
   if (has("attn_q_norm.weight")) return has("ffn_gate_inp.weight") ? "qwen3moe" : "qwen3";
   return has("attn_q.bias") ? "qwen2" : "llama";
@@ -144,8 +167,8 @@ void add_tiled_tensor(ModelFile& model, const Entry& entry, std::span<const uint
     return require_bytes(model, entry, matrix.bytes());
   }
   if (entry.quant >= std::size(kTileBytes) || entry.quant == kInt8) {
-    fail(ErrorCode::kUnsupported, "{}: tensor {} has 1BP's tile {}, which is not supported", model.path,
-         printable(entry.name), entry.quant);
+    fail(ErrorCode::kUnsupported, "{}: tensor {} has 1BP's tile {}, which is not supported",
+         model.path, printable(entry.name), entry.quant);
   }
   const Tiles tiles(entry, data.data());
   require_bytes(model, entry, tiles.bytes_before(matrix.rows));
@@ -153,24 +176,28 @@ void add_tiled_tensor(ModelFile& model, const Entry& entry, std::span<const uint
     matrix.type = Type::kQ2_0;
   } else if (tiles.has_groups() && matrix.columns % kGroupColumns == 0) {
     matrix.type = Type::kQ4_1;
-    return fill_from_groups(model, tensor, [&](int64_t row, int64_t index) { return tiles.group(row, index); });
+    return fill_from_groups(model, tensor,
+                            [&](int64_t row, int64_t index) { return tiles.group(row, index); });
   } else if (entry.quant == kF16 || entry.quant == kBase3 || entry.quant == kBlockScaled) {
     matrix.type = entry.quant == kF16 ? Type::kF16 : Type::kBF16;
   }
-  fill_from_floats(model, tensor, [&](int64_t row, float* out) { tiles.read_row(row, matrix.columns, out); });
+  fill_from_floats(model, tensor,
+                   [&](int64_t row, float* out) { tiles.read_row(row, matrix.columns, out); });
 }
 
 void infer_metadata(const Header& header, ModelFile& model) {
-  constexpr int64_t kMostTokens = 1 << 22;
+  constexpr int64_t kMaxTokens = 1 << 22;
   constexpr uint32_t kUsualContext = 4096;
   const std::string architecture = infer_architecture(header, model);
   const Tensor* embedding = model.find("token_embd.weight");
-  if (embedding == nullptr || embedding->matrix.rows > kMostTokens) {
-    fail(ErrorCode::kUnsupported, "{} has no usable token_embd.weight; its tensors must have GGUF's names", model.path);
+  if (embedding == nullptr || embedding->matrix.rows > kMaxTokens) {
+    fail(ErrorCode::kUnsupported,
+         "{} has no usable token_embd.weight; its tensors must have GGUF's names", model.path);
   }
-  const float base =
-      header.version >= 3 ? std::bit_cast<float>(header.rope_base) : static_cast<float>(header.rope_base / 1000.0);
-  if (!(base > 1)) fail(ErrorCode::kBadInput, "{} records no RoPE base; convert its source again", model.path);
+  const float base = header.version >= 3 ? std::bit_cast<float>(header.rope_base)
+                                         : static_cast<float>(header.rope_base / 1000.0);
+  if (!(base > 1))
+    fail(ErrorCode::kBadInput, "{} records no RoPE base; convert its source again", model.path);
 
   Metadata& keys = model.metadata;
   const auto set = [&](const char* key, uint32_t value) {
@@ -194,7 +221,8 @@ void infer_metadata(const Header& header, ModelFile& model) {
   keys.set(architecture + ".rope.freq_base", MetaValue::f32(base));
   keys.set(architecture + ".attention.layer_norm_rms_epsilon",
            MetaValue::f32(architecture.starts_with("qwen") ? 1e-6F : 1e-5F));
-  keys.set("tokenizer.ggml.tokens", MetaValue::string_array(MetaValue::Strings(embedding->matrix.rows)));
+  keys.set("tokenizer.ggml.tokens",
+           MetaValue::string_array(MetaValue::Strings(embedding->matrix.rows)));
   keys.set("tokenizer.ggml.bos_token_id", MetaValue::u32(header.bos));
   keys.set("tokenizer.ggml.eos_token_id", MetaValue::u32(header.eos));
 }

@@ -19,9 +19,9 @@ namespace {
 
 using namespace onebp;
 
-constexpr uint32_t kMostTensors = 1 << 20;
-constexpr uint32_t kMostDimensions = 4;
-constexpr int64_t kMostWeights = int64_t{1} << 44;
+constexpr uint32_t kMaxTensors = 1 << 20;
+constexpr uint32_t kMaxDimensions = 4;
+constexpr int64_t kMaxWeights = int64_t{1} << 44;
 
 struct Cursor {
   std::span<const uint8_t> bytes;
@@ -31,8 +31,8 @@ struct Cursor {
   const uint8_t* take(uint64_t count) {
     if (count > bytes.size() - position) {
       fail(ErrorCode::kBadInput,
-           "{} is truncated or damaged: at byte {} its header runs past its actual size, {} bytes", name, position,
-           bytes.size());
+           "{} is truncated or damaged: at byte {} its header runs past its actual size, {} bytes",
+           name, position, bytes.size());
     }
     position += count;
     return bytes.data() + position - count;
@@ -53,14 +53,15 @@ Entry read_entry(Cursor& cursor, const Header& header) {
   const auto length = cursor.read<uint32_t>();
   entry.name.assign(reinterpret_cast<const char*>(cursor.take(length)), length);
   // Some early writers left the NUL out. The count of dimensions, which follows, is never 0.
-  if (cursor.position < cursor.bytes.size() && cursor.bytes[cursor.position] == 0) ++cursor.position;
+  if (cursor.position < cursor.bytes.size() && cursor.bytes[cursor.position] == 0)
+    ++cursor.position;
   const auto dimensions = cursor.read<uint32_t>();
-  if (dimensions == 0 || dimensions > kMostDimensions) {
+  if (dimensions == 0 || dimensions > kMaxDimensions) {
     damaged(cursor.name, entry, fmt::format("has {} dimensions", dimensions));
   }
   for (int64_t weights = 1; entry.shape.size() < dimensions;) {
     const int64_t extent = cursor.read<uint32_t>();
-    if (extent == 0 || extent > kMostWeights / weights) {
+    if (extent == 0 || extent > kMaxWeights / weights) {
       damaged(cursor.name, entry, fmt::format("has a dimension of {}", extent));
     }
     weights *= extent;
@@ -75,19 +76,23 @@ Entry read_entry(Cursor& cursor, const Header& header) {
 void add_gguf_tensor(ModelFile& model, const Entry& entry, const uint8_t* data) {
   const uint32_t id = entry.quant - kFirstGgufQuant;
   if (!type_from_gguf_id(id)) {
-    fail(ErrorCode::kUnsupported, "{}: tensor {} has GGUF's type {}, which is not supported", model.path,
-         printable(entry.name), id);
+    fail(ErrorCode::kUnsupported, "{}: tensor {} has GGUF's type {}, which is not supported",
+         model.path, printable(entry.name), id);
   }
   Matrix& matrix = add_tensor(model, entry.name, entry.shape, Type::kF32).matrix;
   matrix.data = data;
   for (const TypeInfo& info : all_types()) {  // the size tells apart the two layouts of id 42
     matrix.type = info.type;
-    if (info.gguf_id == id && matrix.columns % info.block_weights == 0 && matrix.bytes() == entry.bytes) return;
+    if (info.gguf_id == id && matrix.columns % info.block_weights == 0 &&
+        matrix.bytes() == entry.bytes)
+      return;
   }
-  damaged(model.path, entry, fmt::format("has {} bytes, which do not suit its shape and type", entry.bytes));
+  damaged(model.path, entry,
+          fmt::format("has {} bytes, which do not suit its shape and type", entry.bytes));
 }
 
-void add_entry(ModelFile& model, const Header& header, const Entry& entry, std::span<const uint8_t> data) {
+void add_entry(ModelFile& model, const Header& header, const Entry& entry,
+               std::span<const uint8_t> data) {
   if (entry.bytes == 0) {
     if (entry.offset >= model.tensors.size() || model.tensors[entry.offset].shape != entry.shape) {
       damaged(model.path, entry, "is an alias, but not of an earlier tensor of its shape");
@@ -97,38 +102,47 @@ void add_entry(ModelFile& model, const Header& header, const Entry& entry, std::
     return model.tensors.push_back(std::move(alias));
   }
   if (entry.offset > data.size() || entry.bytes > data.size() - entry.offset) {
-    fail(ErrorCode::kBadInput, "{} is truncated or damaged: tensor {} runs past its end; download it again", model.path,
+    fail(ErrorCode::kBadInput,
+         "{} is truncated or damaged: tensor {} runs past its end; download it again", model.path,
          printable(entry.name));
   }
   data = data.subspan(entry.offset, entry.bytes);
   if (entry.quant >= kFirstGgufQuant) return add_gguf_tensor(model, entry, data.data());
-  if (header.tile_rows != kTileRows || header.tile_columns != kTileColumns || header.group_columns != kGroupColumns ||
-      header.scale_type != 0) {
-    fail(ErrorCode::kUnsupported, "{}: only tiles of 32 by 256, with a BF16 scale for each 32, are supported",
-         model.path);
+  if (header.tile_rows != kTileRows || header.tile_columns != kTileColumns ||
+      header.group_columns != kGroupColumns || header.scale_type != 0) {
+    fail(ErrorCode::kUnsupported,
+         "{}: only tiles of 32 by 256, with a BF16 scale for each 32, are supported", model.path);
   }
   add_tiled_tensor(model, entry, data);
 }
 
-// The header repeats some keys, for programs that read no others. Its readers want the sizes to be at least 1.
+// The header repeats some keys, for programs that read no others. Its readers want the sizes to be
+// at least 1.
 Header describe(const ModelFile& model) {
   const std::string architecture = model.metadata.string("general.architecture").value_or("");
   const auto number = [&](const std::string& key, uint32_t otherwise = 0) {
-    const MetaValue* value = model.metadata.find(key.starts_with("tokenizer.") ? key : architecture + "." + key);
-    const auto* items = value != nullptr ? std::get_if<MetaValue::Integers>(&value->items) : nullptr;
-    return items == nullptr || items->empty() || items->front() == 0 ? otherwise
-                                                                     : static_cast<uint32_t>(items->front());
+    const MetaValue* value =
+        model.metadata.find(key.starts_with("tokenizer.") ? key : architecture + "." + key);
+    const auto* items =
+        value != nullptr ? std::get_if<MetaValue::Integers>(&value->items) : nullptr;
+    return items == nullptr || items->empty() || items->front() == 0
+               ? otherwise
+               : static_cast<uint32_t>(items->front());
   };
   Header header{.magic = kMagic, .version = kOnebpVersion};
   std::map<uint32_t, uint64_t> bytes;
-  for (const Tensor& tensor : model.tensors) bytes[type_info(tensor.matrix.type).gguf_id] += tensor.matrix.bytes();
-  const auto commonest = std::ranges::max_element(bytes, {}, [](const auto& entry) { return entry.second; });
+  for (const Tensor& tensor : model.tensors)
+    bytes[type_info(tensor.matrix.type).gguf_id] += tensor.matrix.bytes();
+  const auto commonest =
+      std::ranges::max_element(bytes, {}, [](const auto& entry) { return entry.second; });
   header.quant = kFirstGgufQuant + (bytes.empty() ? 0 : commonest->first);
   header.hidden = number("embedding_length", 1);
   header.layers = number("block_count", 1);
   header.heads = number("attention.head_count");
   header.kv_heads = number("attention.head_count_kv");
-  header.head_size = header.heads == 0 ? 0 : number("attention.key_length", std::max(1U, header.hidden / header.heads));
+  header.head_size = header.heads == 0 ? 0
+                                       : number("attention.key_length",
+                                                std::max(1U, header.hidden / header.heads));
   header.expert_width = number("expert_feed_forward_length");
   header.feed_forward = number("feed_forward_length", std::max(1U, header.expert_width));
   const MetaValue::Strings* tokens = model.metadata.strings("tokenizer.ggml.tokens");
@@ -148,7 +162,9 @@ Header describe(const ModelFile& model) {
   header.shared_width = number("expert_shared_feed_forward_length");
   header.dense_layers = number("leading_dense_block_count");
   header.window = number("attention.sliding_window");
-  model.metadata.string("general.name").value_or(architecture).copy(header.tag.data(), header.tag.size() - 1);
+  model.metadata.string("general.name")
+      .value_or(architecture)
+      .copy(header.tag.data(), header.tag.size() - 1);
   return header;
 }
 
@@ -160,7 +176,8 @@ void append(std::string& out, const T& value) {
 }  // namespace
 
 std::optional<uint32_t> onebp_version(const std::string& path) {
-  if (std::error_code ignored; !std::filesystem::is_regular_file(path, ignored)) return std::nullopt;
+  if (std::error_code ignored; !std::filesystem::is_regular_file(path, ignored))
+    return std::nullopt;
   std::array<uint32_t, 2> start{};
   std::ifstream(std::filesystem::path(path), std::ios::binary)
       .read(reinterpret_cast<char*>(start.data()), sizeof start);
@@ -172,9 +189,10 @@ ModelFile parse_onebp(std::span<const uint8_t> bytes, const std::string& name) {
   const auto header = cursor.read<Header>();
   if (header.magic != kMagic) fail(ErrorCode::kBadInput, "{} is not a 1BP file", name);
   if (header.version < 1 || header.version > kOnebpVersion) {
-    fail(ErrorCode::kUnsupported, "{} is 1BP version {}; only versions 1 to 5 are supported", name, header.version);
+    fail(ErrorCode::kUnsupported, "{} is 1BP version {}; only versions 1 to 5 are supported", name,
+         header.version);
   }
-  if (header.tensors > kMostTensors)
+  if (header.tensors > kMaxTensors)
     fail(ErrorCode::kBadInput, "{} is damaged: it has {} tensors", name, header.tensors);
   std::vector<Entry> entries;
   while (entries.size() < header.tensors) entries.push_back(read_entry(cursor, header));
@@ -182,14 +200,19 @@ ModelFile parse_onebp(std::span<const uint8_t> bytes, const std::string& name) {
   ModelFile model{name};
   if (header.version == kOnebpVersion) {
     model.metadata = read_gguf_metadata(bytes, cursor.position, name);
-    const auto alignment = static_cast<uint64_t>(model.metadata.integer("general.alignment").value_or(1));
-    if (!std::has_single_bit(alignment) || alignment > 1 << 24) {  // a GGUF that is written from it would use it
-      fail(ErrorCode::kBadInput, "{} is damaged: general.alignment is not a small power of two", name);
+    const auto alignment =
+        static_cast<uint64_t>(model.metadata.integer("general.alignment").value_or(1));
+    if (!std::has_single_bit(alignment) ||
+        alignment > 1 << 24) {  // a GGUF that is written from it would use it
+      fail(ErrorCode::kBadInput, "{} is damaged: general.alignment is not a small power of two",
+           name);
     }
-    cursor.position = std::min<uint64_t>(round_up<uint64_t>(cursor.position, kAlignment), bytes.size());
+    cursor.position =
+        std::min<uint64_t>(round_up<uint64_t>(cursor.position, kAlignment), bytes.size());
   }
   std::unordered_set<std::string_view> names;
-  uint64_t claimed = 0;  // so that entries which overlap cannot multiply the memory that tiles are unpacked to
+  uint64_t claimed =
+      0;  // so that entries which overlap cannot multiply the memory that tiles are unpacked to
   for (const Entry& entry : entries) {
     if (!names.insert(entry.name).second) damaged(name, entry, "appears twice");
     add_entry(model, header, entry, bytes.subspan(cursor.position));
@@ -207,14 +230,16 @@ ModelFile open_onebp(const std::string& path) {
   for (Tensor& tensor : model.tensors) {
     const std::less<> before;
     const uint8_t* data = tensor.matrix.data;
-    if (!before(data, bytes.data()) && before(data, bytes.data() + bytes.size())) tensor.file = file.get();
+    if (!before(data, bytes.data()) && before(data, bytes.data() + bytes.size()))
+      tensor.file = file.get();
   }
   file->release(bytes);
   model.files.push_back(std::move(file));
   if (load_unaligned<Header>(bytes.data()).version < kOnebpVersion) {
     const std::string name = *model.metadata.string("general.architecture");
     log_warning(
-        fmt::format("this version of 1BP names no architecture, norm epsilon or RoPE scaling; by its tensors it "
+        fmt::format("this version of 1BP names no architecture, norm epsilon or RoPE scaling; by "
+                    "its tensors it "
                     "is taken as {}, with {:.0e} and none",
                     name, *model.metadata.real(name + ".attention.layer_norm_rms_epsilon")));
   }
@@ -231,7 +256,8 @@ uint64_t write_onebp(const ModelFile& model, const std::string& path) {
     append<uint32_t>(head, tensor.shape.size());
     for (size_t i = tensor.shape.size(); i-- > 0;) {
       if (tensor.shape[i] > UINT32_MAX) {
-        fail(ErrorCode::kUnsupported, "tensor {} has a dimension too large for 1BP", printable(tensor.name));
+        fail(ErrorCode::kUnsupported, "tensor {} has a dimension too large for 1BP",
+             printable(tensor.name));
       }
       append<uint32_t>(head, tensor.shape[i]);
     }

@@ -1,6 +1,7 @@
 #pragma once
 
-// 1BP. Version 5 holds a GGUF's keys and blocks unchanged. Versions 1 to 4 hold tiles, a few sizes and no tokenizer.
+// 1BP. Version 5 holds a GGUF's keys and blocks unchanged. Versions 1 to 4 hold tiles, a few sizes
+// and no tokenizer.
 
 #include "formats/model_file.h"
 
@@ -11,8 +12,8 @@ inline constexpr uint32_t kOnebpVersion = 5;
 // The version of a file that starts as a 1BP does. Nothing for any other path.
 std::optional<uint32_t> onebp_version(const std::string& path);
 
-// For an older version the architecture is inferred from the tensors, with a warning, and the tokenizer.* keys are
-// only a list of blank tokens and the ids of BOS and EOS.
+// For an older version the architecture is inferred from the tensors, with a warning, and the
+// tokenizer.* keys are only a list of blank tokens and the ids of BOS and EOS.
 ModelFile open_onebp(const std::string& path);
 
 // One file that is already in memory. The tensors may borrow `bytes`; `name` is for messages.

@@ -29,8 +29,8 @@ static_assert(sizeof(Header) == 256);
 struct Entry {
   std::string name;
   std::vector<int64_t> shape;  // row length first
-  uint64_t offset = 0;         // from the start of the data; for an alias, the index of an earlier entry
-  uint64_t bytes = 0;          // 0 for an alias
+  uint64_t offset = 0;  // from the start of the data; for an alias, the index of an earlier entry
+  uint64_t bytes = 0;   // 0 for an alias
   uint32_t quant = 0;
 };
 

@@ -11,15 +11,16 @@ inline constexpr int kConverterVersion = 1;
 
 struct Config {
   Metadata metadata;  // general.architecture and the architecture's keys, vocab_size among them
-  std::map<std::string, std::vector<float>> vectors;  // tensors that the settings give: RoPE's divisors
-  bool ours = false;                                  // onebit wrote it
+  std::map<std::string, std::vector<float>>
+      vectors;        // tensors that the settings give: RoPE's divisors
+  bool ours = false;  // onebit wrote it
 };
 
 // Throws for a family or a setting that is not implemented.
 Config read_config(std::string_view text);
 
-// For a model whose program builds. Throws, naming it, for a family or a key that the format cannot express.
-// Blocks that only predict further tokens are not counted.
+// For a model whose program builds. Throws, naming it, for a family or a key that the format cannot
+// express. Blocks that only predict further tokens are not counted.
 std::string write_config(const ModelFile& model);
 
 }  // namespace onebit::q4nx

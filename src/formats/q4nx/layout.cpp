@@ -5,15 +5,17 @@
 namespace onebit::q4nx {
 namespace {
 
-constexpr int64_t kMostWidth = 1 << 22;
-constexpr int64_t kMostCount = 1024;
+constexpr int64_t kMaxWidth = 1 << 22;
+constexpr int64_t kMaxCount = 1024;
 
-// GGUF's Llama has RoPE turn adjacent elements of a head. Q4NX, like the checkpoint, pairs the two halves.
+// GGUF's Llama has RoPE turn adjacent elements of a head. Q4NX, like the checkpoint, pairs the two
+// halves.
 Order split_halves(int64_t head) {
   return [head](int64_t i) { return i / head * head + i % (head / 2) * 2 + i % head / (head / 2); };
 }
 
-// From `first` on, there are runs of `size` in a table of `outer` by `inner`, which GGUF has the other way round.
+// From `first` on, there are runs of `size` in a table of `outer` by `inner`, which GGUF has the
+// other way round.
 Order transposed_runs(int64_t first, int64_t outer, int64_t inner, int64_t size) {
   return [=](int64_t i) {
     if (i < first) return i;
@@ -28,24 +30,25 @@ class Lister {
       : metadata_(metadata),
         architecture_(metadata.string("general.architecture").value_or("")),
         hybrid_(architecture_ == "qwen35moe"),
-        hidden_(count("embedding_length", kMostWidth)),
-        heads_(count("attention.head_count", kMostCount)),
+        hidden_(count("embedding_length", kMaxWidth)),
+        heads_(count("attention.head_count", kMaxCount)),
         matrices_(hybrid_ ? Form::kEightBit : Form::kFourBit) {}
 
   std::vector<Slot> list() {
-    const int64_t vocabulary = count("vocab_size", kMostWidth);
+    const int64_t vocabulary = count("vocab_size", kMaxWidth);
     add("token_embd", "model.embed_tokens", {hidden_, vocabulary}, Form::kBF16);
     add("output_norm", "model.norm", {hidden_});
     add("output", "lm_head", {hidden_, vocabulary});
-    if (architecture_ == "llama") add("rope_freqs", "rope_freqs", {head_size() / 2}).optional = true;
-    for (int64_t layer = 0; layer < count("block_count", kMostCount); ++layer) {
+    if (architecture_ == "llama")
+      add("rope_freqs", "rope_freqs", {head_size() / 2}).optional = true;
+    for (int64_t layer = 0; layer < count("block_count", kMaxCount); ++layer) {
       gguf_prefix_ = fmt::format("blk.{}.", layer);
       prefix_ = fmt::format("model.{}.{}.", hybrid_ ? "layer" : "layers", layer);
       add("attn_norm", "input_layernorm", {hidden_});
       add(hybrid_ ? "post_attention_norm" : "ffn_norm", "post_attention_layernorm", {hidden_});
       if (architecture_ == "deepseek2") {
         latent_attention();
-      } else if (hybrid_ && (layer + 1) % count("full_attention_interval", kMostCount) != 0) {
+      } else if (hybrid_ && (layer + 1) % count("full_attention_interval", kMaxCount) != 0) {
         delta_net();
       } else {
         attention();
@@ -57,16 +60,19 @@ class Lister {
   }
 
  private:
-  int64_t given(const char* key) const { return metadata_.integer(architecture_ + "." + key).value_or(0); }
+  int64_t given(const char* key) const {
+    return metadata_.integer(architecture_ + "." + key).value_or(0);
+  }
 
   int64_t count(const char* key, int64_t most) const {
     const int64_t value = given(key);
-    if (value < 1 || value > most) fail(ErrorCode::kBadInput, "the model's {} must be from 1 to {}", key, most);
+    if (value < 1 || value > most)
+      fail(ErrorCode::kBadInput, "the model's {} must be from 1 to {}", key, most);
     return value;
   }
 
   int64_t head_size() const {
-    const int64_t size = count("attention.key_length", kMostCount);
+    const int64_t size = count("attention.key_length", kMaxCount);
     if (size % 2 != 0) fail(ErrorCode::kBadInput, "the model's heads have an odd size");
     return size;
   }
@@ -74,7 +80,8 @@ class Lister {
   // Names without a suffix get ".weight".
   Slot& add(const std::string& gguf_name, const std::string& name, std::vector<int64_t> shape,
             std::optional<Form> form = {}) {
-    const std::string suffix = gguf_name.ends_with(".bias") || gguf_name == "ssm_a" ? "" : ".weight";
+    const std::string suffix =
+        gguf_name.ends_with(".bias") || gguf_name == "ssm_a" ? "" : ".weight";
     form = form.value_or(shape.size() == 1 ? Form::kBF16 : matrices_);
     return slots_.emplace_back(
         Slot{gguf_prefix_ + gguf_name + suffix, prefix_ + name + suffix, std::move(shape), *form});
@@ -83,8 +90,9 @@ class Lister {
   void attention() {
     const int64_t size = head_size();
     const int64_t queries = heads_ * size;
-    const int64_t keys = count("attention.head_count_kv", kMostCount) * size;
-    const Order turned = architecture_ == "llama" || architecture_ == "minicpm" ? split_halves(size) : nullptr;
+    const int64_t keys = count("attention.head_count_kv", kMaxCount) * size;
+    const Order turned =
+        architecture_ == "llama" || architecture_ == "minicpm" ? split_halves(size) : nullptr;
     // A hybrid's heads each have a query and a gate. All the queries are stored first.
     add("attn_q", "self_attn.q_proj", {hidden_, hybrid_ ? 2 * queries : queries}).row_order =
         hybrid_ ? transposed_runs(0, 2, heads_, size) : turned;
@@ -102,15 +110,16 @@ class Lister {
   }
 
   void latent_attention() {
-    const int64_t latent = count("attention.kv_lora_rank", kMostCount);
-    const int64_t turned = count("rope.dimension_count", kMostCount);
-    const int64_t query = count("attention.key_length_mla", kMostCount);
-    const int64_t value = count("attention.value_length_mla", kMostCount);
-    if (query <= turned) fail(ErrorCode::kBadInput, "the model's heads have no part that RoPE leaves alone");
+    const int64_t latent = count("attention.kv_lora_rank", kMaxCount);
+    const int64_t turned = count("rope.dimension_count", kMaxCount);
+    const int64_t query = count("attention.key_length_mla", kMaxCount);
+    const int64_t value = count("attention.value_length_mla", kMaxCount);
+    if (query <= turned)
+      fail(ErrorCode::kBadInput, "the model's heads have no part that RoPE leaves alone");
     if (given("attention.q_lora_rank") == 0) {
       add("attn_q", "self_attn.q_proj", {hidden_, heads_ * query});
     } else {
-      const int64_t rank = count("attention.q_lora_rank", kMostWidth);
+      const int64_t rank = count("attention.q_lora_rank", kMaxWidth);
       add("attn_q_a", "self_attn.q_a_proj", {hidden_, rank});
       add("attn_q_a_norm", "self_attn.q_a_layernorm", {rank});
       add("attn_q_b", "self_attn.q_b_proj", {rank, heads_ * query});
@@ -118,7 +127,8 @@ class Lister {
     add("attn_kv_a_mqa", "self_attn.kv_a_proj_with_mqa", {hidden_, latent + turned});
     add("attn_kv_a_norm", "self_attn.kv_a_layernorm", {latent});
     // A file has the first of these, or the other two.
-    add("attn_kv_b", "self_attn.kv_b_proj", {latent, heads_ * (query - turned + value)}).optional = true;
+    add("attn_kv_b", "self_attn.kv_b_proj", {latent, heads_ * (query - turned + value)}).optional =
+        true;
     add("attn_k_b", "self_attn.k_b_proj", {query - turned, latent, heads_}).optional = true;
     add("attn_v_b", "self_attn.v_b_proj", {latent, value, heads_}).optional = true;
     add("attn_output", "self_attn.o_proj", {heads_ * value, hidden_});
@@ -126,20 +136,24 @@ class Lister {
 
   // The value heads of one key head are stored together, as in the checkpoint.
   void delta_net() {
-    const int64_t key_heads = count("ssm.group_count", kMostCount);
-    const int64_t heads = count("ssm.time_step_rank", kMostCount);
-    const int64_t inner = count("ssm.inner_size", kMostWidth);
-    if (heads % key_heads != 0 || inner % heads != 0) fail(ErrorCode::kBadInput, "the model's value heads are uneven");
+    const int64_t key_heads = count("ssm.group_count", kMaxCount);
+    const int64_t heads = count("ssm.time_step_rank", kMaxCount);
+    const int64_t inner = count("ssm.inner_size", kMaxWidth);
+    if (heads % key_heads != 0 || inner % heads != 0)
+      fail(ErrorCode::kBadInput, "the model's value heads are uneven");
     const int64_t size = inner / heads;
-    const int64_t keys = 2 * key_heads * count("ssm.state_size", kMostCount);
+    const int64_t keys = 2 * key_heads * count("ssm.state_size", kMaxCount);
     const auto grouped = [&](int64_t first, int64_t run) {
       return transposed_runs(first, key_heads, heads / key_heads, run);
     };
-    add("attn_qkv", "linear_attn.qkv_proj", {hidden_, keys + inner}).row_order = grouped(keys, size);
+    add("attn_qkv", "linear_attn.qkv_proj", {hidden_, keys + inner}).row_order =
+        grouped(keys, size);
     add("attn_gate", "self_attn.gate_proj", {hidden_, inner}).row_order = grouped(0, size);
-    add("ssm_alpha", "linear_attn.ssm_alpha_proj", {hidden_, heads}, Form::kBF16Transposed).row_order = grouped(0, 1);
-    add("ssm_beta", "linear_attn.ssm_beta_proj", {hidden_, heads}, Form::kBF16Transposed).row_order = grouped(0, 1);
-    add("ssm_conv1d", "linear_attn.ssm_conv1d", {count("ssm.conv_kernel", kMostCount), keys + inner},
+    add("ssm_alpha", "linear_attn.ssm_alpha_proj", {hidden_, heads}, Form::kBF16Transposed)
+        .row_order = grouped(0, 1);
+    add("ssm_beta", "linear_attn.ssm_beta_proj", {hidden_, heads}, Form::kBF16Transposed)
+        .row_order = grouped(0, 1);
+    add("ssm_conv1d", "linear_attn.ssm_conv1d", {count("ssm.conv_kernel", kMaxCount), keys + inner},
         Form::kBF16Transposed)
         .row_order = grouped(keys, size);
     add("ssm_a", "linear_attn.ssm_a", {heads}, Form::kF32).row_order = grouped(0, 1);
@@ -151,24 +165,26 @@ class Lister {
   }
 
   void feed_forward() {
-    const int64_t width = count("feed_forward_length", kMostWidth);
+    const int64_t width = count("feed_forward_length", kMaxWidth);
     const bool padded = architecture_ == "qwen2";
     add("ffn_gate", "mlp.gate_proj", {hidden_, width}).row_multiple = padded ? 512 : kTileRows;
     add("ffn_up", "mlp.up_proj", {hidden_, width}).row_multiple = padded ? 512 : kTileRows;
-    add("ffn_down", "mlp.down_proj", {width, hidden_}).column_multiple = padded ? 512 : kTileColumns;
+    add("ffn_down", "mlp.down_proj", {width, hidden_}).column_multiple =
+        padded ? 512 : kTileColumns;
   }
 
   void experts() {
-    const int64_t number = count("expert_count", kMostCount);
-    const int64_t width = count("expert_feed_forward_length", kMostWidth);
+    const int64_t number = count("expert_count", kMaxCount);
+    const int64_t width = count("expert_feed_forward_length", kMaxWidth);
     add("ffn_gate_inp", "moe_router", {hidden_, number}, Form::kBF16Transposed);
     add("ffn_gate_exps", "mlp.gate_exps_proj", {hidden_, width, number}, Form::kFourBit);
     add("ffn_up_exps", "mlp.up_exps_proj", {hidden_, width, number}, Form::kFourBit);
     add("ffn_down_exps", "mlp.down_exps_proj", {width, hidden_, number}, Form::kFourBit);
-    if (architecture_ == "deepseek2") add("exp_probs_b.bias", "moe_router.bias", {number}, Form::kF32).optional = true;
+    if (architecture_ == "deepseek2")
+      add("exp_probs_b.bias", "moe_router.bias", {number}, Form::kF32).optional = true;
     if (!hybrid_ && given("expert_shared_count") == 0) return;
-    const int64_t shared =
-        hybrid_ ? count("expert_shared_feed_forward_length", kMostWidth) : width * count("expert_shared_count", 64);
+    const int64_t shared = hybrid_ ? count("expert_shared_feed_forward_length", kMaxWidth)
+                                   : width * count("expert_shared_count", 64);
     add("ffn_gate_shexp", "mlp.share_gate_exps_proj", {hidden_, shared});
     add("ffn_up_shexp", "mlp.share_up_exps_proj", {hidden_, shared});
     add("ffn_down_shexp", "mlp.share_down_exps_proj", {shared, hidden_});
@@ -191,7 +207,8 @@ class Lister {
 std::vector<int64_t> Slot::stored_shape() const {
   if (tiled()) return {tiles_down(), tiles_across()};
   if (shape.size() == 1) return shape;
-  return form == Form::kBF16Transposed ? std::vector{columns(), rows()} : std::vector{rows(), columns()};
+  return form == Form::kBF16Transposed ? std::vector{columns(), rows()}
+                                       : std::vector{rows(), columns()};
 }
 
 std::vector<Slot> list_slots(const Metadata& metadata) { return Lister(metadata).list(); }

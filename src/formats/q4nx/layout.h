@@ -1,6 +1,7 @@
 #pragma once
 
-// Which tensors a Q4NX file holds for a model, under what names and in what order. Its reader and its writer share it.
+// Which tensors a Q4NX file holds for a model, under what names and in what order. Its reader and
+// its writer share it.
 
 #include "formats/q4nx/tiles.h"
 
@@ -24,9 +25,13 @@ struct Slot {
   int64_t column_multiple = kTileColumns;
 
   bool tiled() const { return form == Form::kFourBit || form == Form::kEightBit; }
-  bool keeps_groups() const { return columns() % kGroupColumns == 0 && column_run % kGroupColumns == 0; }
+  bool keeps_groups() const {
+    return columns() % kGroupColumns == 0 && column_run % kGroupColumns == 0;
+  }
   int64_t columns() const { return shape.size() == 1 ? 1 : shape[0]; }
-  int64_t rows() const { return shape.size() == 1 ? shape[0] : shape[1] * (shape.size() > 2 ? shape[2] : 1); }
+  int64_t rows() const {
+    return shape.size() == 1 ? shape[0] : shape[1] * (shape.size() > 2 ? shape[2] : 1);
+  }
   int64_t tiles_down() const { return round_up(rows(), row_multiple) / kTileRows; }
   int64_t tiles_across() const { return round_up(columns(), column_multiple) / kTileColumns; }
   int64_t gguf_row(int64_t row) const { return row_order ? row_order(row) : row; }

@@ -14,7 +14,7 @@ namespace {
 
 using namespace q4nx;
 
-constexpr size_t kMostConfigBytes = 1 << 20;
+constexpr size_t kMaxConfigBytes = 1 << 20;
 
 std::string spell(const std::vector<int64_t>& shape) {
   std::string text;
@@ -35,17 +35,20 @@ class SlotReader {
       : model_(model), slot_(slot), stored_(stored) {}
 
   void read_floats() const {
-    if (stored_.shape != slot_.stored_shape() || (stored_.dtype != "BF16" && stored_.dtype != "F32")) {
+    if (stored_.shape != slot_.stored_shape() ||
+        (stored_.dtype != "BF16" && stored_.dtype != "F32")) {
       damaged(fmt::format("BF16 or F32 {}", spell(slot_.stored_shape())));
     }
-    const Matrix flat{stored_.dtype == "F32" ? Type::kF32 : Type::kBF16, 1, 1, stored_.bytes.data()};
+    const Matrix flat{stored_.dtype == "F32" ? Type::kF32 : Type::kBF16, 1, 1,
+                      stored_.bytes.data()};
     if (slot_.form == Form::kBF16 && slot_.shape.size() > 1) {
       add_tensor(model_, slot_.gguf_name, slot_.shape, flat.type).matrix.data = flat.data;
       return;
     }
     const auto value = [&](int64_t index) {
       const uint8_t* at = flat.row(index);
-      return flat.type == Type::kF32 ? load_unaligned<float>(at) : bfloat_to_float(load_unaligned<uint16_t>(at));
+      return flat.type == Type::kF32 ? load_unaligned<float>(at)
+                                     : bfloat_to_float(load_unaligned<uint16_t>(at));
     };
     const std::vector<int64_t> rows = invert(slot_.row_order, slot_.rows());
     const bool vector = slot_.shape.size() == 1;
@@ -59,9 +62,12 @@ class SlotReader {
   void read_tiles(Unpack unpack, bool ours) {
     const Tile kind = checked_kind();
     const bool grouped = slot_.keeps_groups() && kind != Tile::kTernary;
-    const bool two_bit =
-        kind == Tile::kTernary && slot_.columns() % 128 == 0 && (!slot_.column_order || slot_.column_run % 128 == 0);
-    const Type type = two_bit ? Type::kPQ2_0 : !grouped ? Type::kF32 : kind == Tile::kQ8 ? Type::kQ8_0 : Type::kQ4_1;
+    const bool two_bit = kind == Tile::kTernary && slot_.columns() % 128 == 0 &&
+                         (!slot_.column_order || slot_.column_run % 128 == 0);
+    const Type type = two_bit             ? Type::kPQ2_0
+                      : !grouped          ? Type::kF32
+                      : kind == Tile::kQ8 ? Type::kQ8_0
+                                          : Type::kQ4_1;
     Tensor& tensor = add_tensor(model_, slot_.gguf_name, slot_.shape, type);
     if (unpack == Unpack::kShapesOnly && !slot_.gguf_name.ends_with("attn_kv_b.weight")) return;
 
@@ -84,8 +90,8 @@ class SlotReader {
 
  private:
   [[noreturn]] void damaged(const std::string& expected) const {
-    fail(ErrorCode::kBadInput, "{}: tensor {} is {} {}, where config.json calls for {}", model_.path, slot_.name,
-         stored_.dtype, spell(stored_.shape), expected);
+    fail(ErrorCode::kBadInput, "{}: tensor {} is {} {}, where config.json calls for {}",
+         model_.path, slot_.name, stored_.dtype, spell(stored_.shape), expected);
   }
 
   // The grid is given as one dimension or two.
@@ -95,19 +101,22 @@ class SlotReader {
     const int64_t across = slot_.tiles_across();
     const bool counted = (shape.size() == 2 && shape[0] == down * across) ||
                          (shape.size() == 3 && shape[0] == down && shape[1] == across);
-    if (!counted || (stored_.dtype != "I8" && stored_.dtype != "U8")) damaged(fmt::format("{} tiles", down * across));
-    for (const Tile kind : {Tile::kTernary, Tile::kQ4_K, Tile::kQ4_1, Tile::kQ4_1Floats, Tile::kQ8}) {
+    if (!counted || (stored_.dtype != "I8" && stored_.dtype != "U8"))
+      damaged(fmt::format("{} tiles", down * across));
+    for (const Tile kind :
+         {Tile::kTernary, Tile::kQ4_K, Tile::kQ4_1, Tile::kQ4_1Floats, Tile::kQ8}) {
       if (shape.back() != static_cast<int64_t>(kind)) continue;
       if (kind != Tile::kQ8 || slot_.form == Form::kEightBit) return kind;
       fail(ErrorCode::kUnsupported,
-           "{}: tensor {} has 8-bit tiles, and nothing tells which of their two orders it uses", model_.path,
-           slot_.name);
+           "{}: tensor {} has 8-bit tiles, and nothing tells which of their two orders it uses",
+           model_.path, slot_.name);
     }
-    fail(ErrorCode::kUnsupported, "{}: tensor {} has tiles of {} bytes, an unknown kind", model_.path, slot_.name,
-         shape.back());
+    fail(ErrorCode::kUnsupported, "{}: tensor {} has tiles of {} bytes, an unknown kind",
+         model_.path, slot_.name, shape.back());
   }
 
-  // FastFlowLM's converter writes Q4_0 as tiles of Q4_1 whose codes are signed and whose zeros are all 0.
+  // FastFlowLM's converter writes Q4_0 as tiles of Q4_1 whose codes are signed and whose zeros are
+  // all 0.
   bool has_no_zeros() const {
     for (size_t tile = 0; tile < stored_.bytes.size(); tile += static_cast<size_t>(Tile::kQ4_1)) {
       if (std::ranges::count(stored_.bytes.subspan(tile + 512, 512), 0) != 512) return false;
@@ -117,10 +126,12 @@ class SlotReader {
 
   CodedGroup group(Tile kind, int64_t row, int64_t index) const {
     const int64_t tile = row / kTileRows * slot_.tiles_across() + index / kTileGroups;
-    CodedGroup result = read_group(kind, &stored_.bytes[tile * static_cast<int64_t>(kind)],
-                                   static_cast<int>(row % kTileRows), static_cast<int>(index % kTileGroups));
+    CodedGroup result =
+        read_group(kind, &stored_.bytes[tile * static_cast<int64_t>(kind)],
+                   static_cast<int>(row % kTileRows), static_cast<int>(index % kTileGroups));
     if (kind == Tile::kTernary && std::ranges::count(result.codes, 2) > 0) {
-      fail(ErrorCode::kBadInput, "{} is damaged: tensor {} has the reserved ternary code", model_.path, slot_.name);
+      fail(ErrorCode::kBadInput, "{} is damaged: tensor {} has the reserved ternary code",
+           model_.path, slot_.name);
     }
     if (signed_codes_) {
       for (int8_t& code : result.codes) code ^= 8;
@@ -142,8 +153,8 @@ bool is_q4nx_folder(const std::string& path) {
   return std::filesystem::is_regular_file(std::filesystem::path(path) / kQ4nxWeights, ignored);
 }
 
-ModelFile parse_q4nx(std::span<const uint8_t> weights, std::string_view config_text, const std::string& name,
-                     Unpack unpack) {
+ModelFile parse_q4nx(std::span<const uint8_t> weights, std::string_view config_text,
+                     const std::string& name, Unpack unpack) {
   Config config;
   std::vector<Slot> slots;
   try {
@@ -152,12 +163,15 @@ ModelFile parse_q4nx(std::span<const uint8_t> weights, std::string_view config_t
   } catch (const Error& error) {
     fail(error.code(), "{}/config.json: {}", name, error.what());
   }
-  std::map<std::string, Safetensor> stored = parse_safetensors(weights, fmt::format("{}/{}", name, kQ4nxWeights));
+  std::map<std::string, Safetensor> stored =
+      parse_safetensors(weights, fmt::format("{}/{}", name, kQ4nxWeights));
   ModelFile model{name, std::move(config.metadata)};
   for (const Slot& slot : slots) {
     const auto found = stored.extract(slot.name);
-    if (found.empty() && !slot.optional) fail(ErrorCode::kBadInput, "{} lacks tensor {}", name, slot.name);
-    if (found.empty() || config.vectors.contains(slot.gguf_name)) continue;  // the settings are the more exact
+    if (found.empty() && !slot.optional)
+      fail(ErrorCode::kBadInput, "{} lacks tensor {}", name, slot.name);
+    if (found.empty() || config.vectors.contains(slot.gguf_name))
+      continue;  // the settings are the more exact
     SlotReader reader(model, slot, found.mapped());
     slot.tiled() ? reader.read_tiles(unpack, config.ours) : reader.read_floats();
   }
@@ -175,10 +189,12 @@ ModelFile parse_q4nx(std::span<const uint8_t> weights, std::string_view config_t
 ModelFile open_q4nx(const std::string& folder, Unpack unpack) {
   const std::string config = folder + "/config.json";
   if (std::error_code ignored; !std::filesystem::exists(config, ignored)) {
-    fail(ErrorCode::kNotFound, "{} has no config.json; that of the model that it was made from will do", folder);
+    fail(ErrorCode::kNotFound,
+         "{} has no config.json; that of the model that it was made from will do", folder);
   }
   auto file = std::make_unique<MappedFile>(fmt::format("{}/{}", folder, kQ4nxWeights));
-  ModelFile model = parse_q4nx(file->bytes(), read_text_file(config, kMostConfigBytes), folder, unpack);
+  ModelFile model =
+      parse_q4nx(file->bytes(), read_text_file(config, kMaxConfigBytes), folder, unpack);
   model.tensors.front().file = file.get();
   file->release(file->bytes());
   model.files.push_back(std::move(file));

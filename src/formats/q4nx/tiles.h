@@ -8,20 +8,33 @@
 namespace onebit::q4nx {
 
 // Each is named by its size in bytes, as in the file.
-enum class Tile : uint16_t { kTernary = 2176, kQ4_K = 4736, kQ4_1 = 5120, kQ4_1Floats = 6144, kQ8 = 8704 };
+enum class Tile : uint16_t {
+  kTernary = 2176,
+  kQ4_K = 4736,
+  kQ4_1 = 5120,
+  kQ4_1Floats = 6144,
+  kQ8 = 8704
+};
 
 // Where a code lies among a tile's: in two halves of 16 rows, each by columns.
-constexpr int code_index(int row, int column) { return row / 16 * 16 * kTileColumns + column * 16 + row % 16; }
+constexpr int code_index(int row, int column) {
+  return row / 16 * 16 * kTileColumns + column * 16 + row % 16;
+}
 
 // `row` and `index` count within the tile.
 inline CodedGroup read_group(Tile kind, const uint8_t* tile, int row, int index) {
-  const auto bfloat = [&](int offset) { return bfloat_to_float(load_unaligned<uint16_t>(tile + offset)); };
+  const auto bfloat = [&](int offset) {
+    return bfloat_to_float(load_unaligned<uint16_t>(tile + offset));
+  };
   const int at = index * kTileRows + row;
   CodedGroup group;
   const auto fill = [&](auto code) {
-    for (int i = 0; i < kGroupColumns; ++i) group.codes[i] = static_cast<int8_t>(code(index * kGroupColumns + i));
+    for (int i = 0; i < kGroupColumns; ++i)
+      group.codes[i] = static_cast<int8_t>(code(index * kGroupColumns + i));
   };
-  const auto nibble = [&](int start, int position) { return tile[start + position / 2] >> position % 2 * 4 & 15; };
+  const auto nibble = [&](int start, int position) {
+    return tile[start + position / 2] >> position % 2 * 4 & 15;
+  };
   if (kind == Tile::kQ4_1) {
     group = {bfloat(2 * at), bfloat(512 + 2 * at)};
     fill([&](int column) { return nibble(1024, code_index(row, column)); });

@@ -56,7 +56,8 @@ Entry read_entry(const Json& json, const std::string& tensor, const std::string&
   const auto shape = counts(json, "shape");
   const auto offsets = counts(json, "data_offsets");
   if (dtype == json.end() || !dtype->is_string() || !shape || !offsets || offsets->size() != 2) {
-    fail(ErrorCode::kBadInput, "{} is damaged: tensor {} lacks a valid dtype, shape or data_offsets", file,
+    fail(ErrorCode::kBadInput,
+         "{} is damaged: tensor {} lacks a valid dtype, shape or data_offsets", file,
          printable(tensor));
   }
   Entry entry{{dtype->get<std::string>(), *shape},
@@ -64,13 +65,14 @@ Entry read_entry(const Json& json, const std::string& tensor, const std::string&
               static_cast<uint64_t>(offsets->back())};
   uint64_t bytes = dtype_bytes(entry.tensor.dtype);
   if (bytes == 0) {
-    fail(ErrorCode::kUnsupported, "{}: tensor {} has dtype {}, which is not supported", file, printable(tensor),
-         printable(entry.tensor.dtype));
+    fail(ErrorCode::kUnsupported, "{}: tensor {} has dtype {}, which is not supported", file,
+         printable(tensor), printable(entry.tensor.dtype));
   }
   for (const uint64_t extent : *shape)
     bytes = extent != 0 && bytes > kMaxCount / extent ? kMaxCount + 1 : bytes * extent;
   if (entry.end < entry.begin || entry.end - entry.begin != bytes) {
-    fail(ErrorCode::kBadInput, "{} is damaged: the data_offsets of tensor {} do not match its shape", file,
+    fail(ErrorCode::kBadInput,
+         "{} is damaged: the data_offsets of tensor {} do not match its shape", file,
          printable(tensor));
   }
   return entry;
@@ -89,7 +91,8 @@ std::span<const uint8_t> header_of(std::span<const uint8_t> bytes, const std::st
          format_bytes(kMaxJsonBytes));
   }
   if (length > bytes.size() - 8) {
-    fail(ErrorCode::kBadInput, "{} is truncated: its header alone takes {} bytes, but its actual size is {}", name,
+    fail(ErrorCode::kBadInput,
+         "{} is truncated: its header alone takes {} bytes, but its actual size is {}", name,
          length + 8, bytes.size());
   }
   return bytes.subspan(8, length);
@@ -117,16 +120,18 @@ Safetensors open_sharded(const std::string& folder, const std::string& index_pat
   for (const auto& [tensor, value] : map->get_ref<const Json::object_t&>()) {
     const std::string shard = value.is_string() ? value.get<std::string>() : "";
     if (!os::is_plain_name(shard)) {
-      fail(ErrorCode::kBadInput, "{}: tensor {} is not mapped to a file of this folder", index_path, printable(tensor));
+      fail(ErrorCode::kBadInput, "{}: tensor {} is not mapped to a file of this folder", index_path,
+           printable(tensor));
     }
     if (opened.insert(shard).second) {
       const std::string path = fmt::format("{}/{}", folder, shard);
-      if (!is_file(path)) fail(ErrorCode::kNotFound, "a shard is missing: {}", printable(path, 1000));
+      if (!is_file(path))
+        fail(ErrorCode::kNotFound, "a shard is missing: {}", printable(path, 1000));
       add_file(set, path);
     }
     if (!set.tensors.contains(tensor)) {
-      fail(ErrorCode::kBadInput, "{} lists tensor {}, which {} does not hold", index_path, printable(tensor),
-           printable(shard));
+      fail(ErrorCode::kBadInput, "{} lists tensor {}, which {} does not hold", index_path,
+           printable(tensor), printable(shard));
     }
   }
   return set;
@@ -134,11 +139,13 @@ Safetensors open_sharded(const std::string& folder, const std::string& index_pat
 
 }  // namespace
 
-std::map<std::string, Safetensor> parse_safetensors(std::span<const uint8_t> bytes, const std::string& name) {
+std::map<std::string, Safetensor> parse_safetensors(std::span<const uint8_t> bytes,
+                                                    const std::string& name) {
   const std::span<const uint8_t> text = header_of(bytes, name);
   const auto* first = reinterpret_cast<const char*>(text.data());
   const Json header = Json::parse(first, first + text.size(), nullptr, false);
-  if (!header.is_object()) fail(ErrorCode::kBadInput, "{} is damaged: its header is not valid JSON", name);
+  if (!header.is_object())
+    fail(ErrorCode::kBadInput, "{} is damaged: its header is not valid JSON", name);
 
   std::map<std::string, Entry> entries;
   std::multimap<uint64_t, uint64_t> extents;
@@ -150,17 +157,20 @@ std::map<std::string, Safetensor> parse_safetensors(std::span<const uint8_t> byt
   const std::span<const uint8_t> data = bytes.subspan(8 + text.size());
   uint64_t reached = 0;
   for (const auto& [begin, end] : extents) {
-    if (begin < reached) fail(ErrorCode::kBadInput, "{} is damaged: two tensors overlap at offset {}", name, begin);
+    if (begin < reached)
+      fail(ErrorCode::kBadInput, "{} is damaged: two tensors overlap at offset {}", name, begin);
     reached = end;
   }
   if (reached > data.size()) {
-    fail(ErrorCode::kBadInput, "{} is truncated: expected {} bytes, but its actual size is {}; download it again", name,
+    fail(ErrorCode::kBadInput,
+         "{} is truncated: expected {} bytes, but its actual size is {}; download it again", name,
          8 + text.size() + reached, bytes.size());
   }
 
   std::map<std::string, Safetensor> tensors;
   for (auto& [key, entry] : entries) {
-    if (entry.end > entry.begin) entry.tensor.bytes = data.subspan(entry.begin, entry.end - entry.begin);
+    if (entry.end > entry.begin)
+      entry.tensor.bytes = data.subspan(entry.begin, entry.end - entry.begin);
     tensors.emplace(key, std::move(entry.tensor));
   }
   return tensors;
@@ -173,10 +183,12 @@ Safetensors open_safetensors(const std::string& folder) {
     add_file(set, single);
     return set;
   }
-  if (const std::string index = single + ".index.json"; is_file(index)) return open_sharded(folder, index);
-  const bool pickled = is_file(folder + "/pytorch_model.bin") || is_file(folder + "/pytorch_model.bin.index.json");
-  fail(ErrorCode::kNotFound, "{} has neither model.safetensors nor model.safetensors.index.json{}", folder,
-       pickled ? "; PyTorch's pytorch_model.bin is not supported" : "");
+  if (const std::string index = single + ".index.json"; is_file(index))
+    return open_sharded(folder, index);
+  const bool pickled =
+      is_file(folder + "/pytorch_model.bin") || is_file(folder + "/pytorch_model.bin.index.json");
+  fail(ErrorCode::kNotFound, "{} has neither model.safetensors nor model.safetensors.index.json{}",
+       folder, pickled ? "; PyTorch's pytorch_model.bin is not supported" : "");
 }
 
 }  // namespace onebit

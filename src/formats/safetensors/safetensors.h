@@ -26,6 +26,7 @@ struct Safetensors {
 Safetensors open_safetensors(const std::string& folder);
 
 // One file that is already in memory. The tensors borrow `bytes`; `name` is for messages.
-std::map<std::string, Safetensor> parse_safetensors(std::span<const uint8_t> bytes, const std::string& name);
+std::map<std::string, Safetensor> parse_safetensors(std::span<const uint8_t> bytes,
+                                                    const std::string& name);
 
 }  // namespace onebit

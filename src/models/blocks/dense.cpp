@@ -32,7 +32,9 @@ void Dense::use_rope(RopeTable table) {
   full_.rope = sliding_.rope = graph.add_rope_table(std::move(table));
 }
 
-void Dense::use_rope(RopeTable::Pairing pairing) { use_rope(read_rope(model, full_.head_size, pairing)); }
+void Dense::use_rope(RopeTable::Pairing pairing) {
+  use_rope(read_rope(model, full_.head_size, pairing));
+}
 
 void Dense::use_windows(int period, int default_window) {
   constexpr std::string_view kWindow = "attention.sliding_window";
@@ -42,7 +44,8 @@ void Dense::use_windows(int period, int default_window) {
   if (!pattern) {
     if (model.has(kPattern)) period = model.count_or_zero(kPattern, 1024);
     pattern.emplace();
-    for (int i = 0; i < count; ++i) pattern->push_back(period == 0 || (i + 1) % period != 0 ? 1 : 0);
+    for (int i = 0; i < count; ++i)
+      pattern->push_back(period == 0 || (i + 1) % period != 0 ? 1 : 0);
   }
   if (window != 0) slides_ = std::move(*pattern);
   // A window that no position can pass needs no pages of its own.
@@ -67,10 +70,13 @@ Dense::Heads Dense::project(ValueId x, int per_query) {
 }
 
 Dense::Heads Dense::norm_heads(Heads qkv) {
-  return {norm(qkv.queries, "attn_q_norm", head_size()), norm(qkv.keys, "attn_k_norm", head_size()), qkv.values};
+  return {norm(qkv.queries, "attn_q_norm", head_size()), norm(qkv.keys, "attn_k_norm", head_size()),
+          qkv.values};
 }
 
-ValueId Dense::turn(ValueId x) { return kind().rope == kNone ? x : graph.rope(x, kind().rope, head_size()); }
+ValueId Dense::turn(ValueId x) {
+  return kind().rope == kNone ? x : graph.rope(x, kind().rope, head_size());
+}
 
 CacheId Dense::store(ValueId turned_keys, ValueId values) {
   return graph.cache(turned_keys, values, head_size(), slides() ? window_ : 0);

@@ -7,7 +7,8 @@ namespace onebit::models {
 // Layers with ordinary attention.
 class Dense : public Layers {
  public:
-  Dense(Reader& reader, Builder& builder, std::string_view epsilon_key = "attention.layer_norm_rms_epsilon");
+  Dense(Reader& reader, Builder& builder,
+        std::string_view epsilon_key = "attention.layer_norm_rms_epsilon");
 
   // Without a table, nothing is turned.
   void use_rope(RopeTable table);
@@ -15,7 +16,8 @@ class Dense : public Layers {
 
   // Unless the file has a pattern, all layers slide but the last of each `period`; with 0, all do.
   void use_windows(int period, int default_window = 0);
-  void use_window_rope();  // the sliding layers have their own base, and perhaps their own head size
+  void
+  use_window_rope();  // the sliding layers have their own base, and perhaps their own head size
 
   const int heads;
   float scale;  // of the scores

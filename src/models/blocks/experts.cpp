@@ -5,22 +5,23 @@ namespace {
 
 int read_width(Reader& model) {
   constexpr std::string_view kKey = "expert_feed_forward_length";
-  if (!model.has(kKey)) return model.count("feed_forward_length", kMostWidth);
+  if (!model.has(kKey)) return model.count("feed_forward_length", kMaxWidth);
   model.ignore("feed_forward_length");
-  return model.count(kKey, kMostWidth);
+  return model.count(kKey, kMaxWidth);
 }
 
 }  // namespace
 
 Mixture::Mixture(Layers& layers, Routing defaults)
-    : count(layers.model.count("expert_count", kMostExperts - 1)),
+    : count(layers.model.count("expert_count", kMaxExperts - 1)),
       width(read_width(layers.model)),
       routing(defaults),
       layers_(layers) {
   Reader& model = layers.model;
-  routing.used = model.count("expert_used_count", std::min(count, kMostExpertsUsed));
+  routing.used = model.count("expert_used_count", std::min(count, kMaxExpertsUsed));
   if (const int function = model.count_or_zero("expert_gating_func", 1024); function != 0) {
-    if (function > 2) model.refuse("expert_gating_func", "a function other than softmax and sigmoid");
+    if (function > 2)
+      model.refuse("expert_gating_func", "a function other than softmax and sigmoid");
     routing.scoring = function == 1 ? Routing::Scoring::kSoftmax : Routing::Scoring::kSigmoid;
   }
   routing.normalise = model.flag("expert_weights_norm", routing.normalise);
@@ -34,9 +35,12 @@ Mixture::Mixture(Layers& layers, Routing defaults)
 
 ValueId Mixture::run(ValueId x, ValueId routes, Activation activation) {
   const int hidden = layers_.hidden;
-  const Tensor* both = layers_.optional("ffn_gate_up_exps.weight", {hidden, int64_t{2} * width, count});
-  const Tensor& gate = both != nullptr ? *both : layers_.tensor("ffn_gate_exps.weight", {hidden, width, count});
-  const Tensor* up = both != nullptr ? nullptr : &layers_.tensor("ffn_up_exps.weight", {hidden, width, count});
+  const Tensor* both =
+      layers_.optional("ffn_gate_up_exps.weight", {hidden, int64_t{2} * width, count});
+  const Tensor& gate =
+      both != nullptr ? *both : layers_.tensor("ffn_gate_exps.weight", {hidden, width, count});
+  const Tensor* up =
+      both != nullptr ? nullptr : &layers_.tensor("ffn_up_exps.weight", {hidden, width, count});
   const Tensor& down = layers_.tensor("ffn_down_exps.weight", {width, hidden, count});
 
   // The two share an input. If only one is rotated, it is left over and refused.
@@ -53,12 +57,18 @@ ValueId Mixture::feed_forward(ValueId x, int shared_width) {
   const ValueId logits = score(x);
   ValueId shared = kNone;
   if (shared_width != 0) {
-    const ValueId share = layers_.has("ffn_gate_inp_shexp.weight") ? layers_.linear(x, "ffn_gate_inp_shexp", 1) : kNone;
+    const ValueId share = layers_.has("ffn_gate_inp_shexp.weight")
+                              ? layers_.linear(x, "ffn_gate_inp_shexp", 1)
+                              : kNone;
     shared = layers_.gate(x, Activation::kSilu, shared_width, "_shexp");
-    if (share != kNone) shared = graph.gated(graph.spread(share, shared_width), shared, Activation::kSigmoid);
+    if (share != kNone)
+      shared = graph.gated(graph.spread(share, shared_width), shared, Activation::kSigmoid);
   }
-  const ValueId routed = run(x, graph.route(logits, routing, layers_.optional("exp_probs_b.bias", {count})));
-  return shared == kNone ? routed : graph.add(routed, layers_.linear(shared, "ffn_down_shexp", layers_.hidden));
+  const ValueId routed =
+      run(x, graph.route(logits, routing, layers_.optional("exp_probs_b.bias", {count})));
+  return shared == kNone
+             ? routed
+             : graph.add(routed, layers_.linear(shared, "ffn_down_shexp", layers_.hidden));
 }
 
 }  // namespace onebit::models

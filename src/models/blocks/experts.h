@@ -16,7 +16,8 @@ class Mixture {
   ValueId score(ValueId x) { return layers_.linear(x, "ffn_gate_inp", count); }
   ValueId run(ValueId x, ValueId routes, Activation activation = Activation::kSilu);
 
-  // Routes and runs. With a `shared_width`, it adds an expert that every row uses, behind its gate if it has one.
+  // Routes and runs. With a `shared_width`, it adds an expert that every row uses, behind its gate
+  // if it has one.
   ValueId feed_forward(ValueId x, int shared_width = 0);
 
  private:

@@ -9,12 +9,15 @@ namespace {
 
 std::string block_prefix(int index) { return "blk." + std::to_string(index) + "."; }
 
-std::string part(std::string_view name, std::string_view ending) { return std::string(name) + std::string(ending); }
+std::string part(std::string_view name, std::string_view ending) {
+  return std::string(name) + std::string(ending);
+}
 
 int count_layers(Reader& model) {
   const int blocks = model.count("block_count", 1024);
   const int layers = blocks - model.count_or_zero("nextn_predict_layers", blocks - 1);
-  for (int i = layers + (model.drafts() ? 1 : 0); i < blocks; ++i) model.ignore_tensors(block_prefix(i));
+  for (int i = layers + (model.drafts() ? 1 : 0); i < blocks; ++i)
+    model.ignore_tensors(block_prefix(i));
   return layers;
 }
 
@@ -23,7 +26,7 @@ int count_layers(Reader& model) {
 Layers::Layers(Reader& reader, Builder& builder, std::string_view epsilon_key)
     : model(reader),
       graph(builder),
-      hidden(model.count("embedding_length", kMostWidth)),
+      hidden(model.count("embedding_length", kMaxWidth)),
       count(count_layers(model)),
       epsilon(static_cast<float>(model.positive(epsilon_key))) {}
 
@@ -67,7 +70,8 @@ ValueId Layers::embed(std::string_view name, int width) {
 }
 
 ValueId Layers::norm(ValueId x, std::string_view name, int group) {
-  return graph.norm(x, tensor(part(name, ".weight"), {group != 0 ? group : graph.width(x)}), epsilon);
+  return graph.norm(x, tensor(part(name, ".weight"), {group != 0 ? group : graph.width(x)}),
+                    epsilon);
 }
 
 ValueId Layers::plain_norm(ValueId x, int group, float factor) {
@@ -78,12 +82,14 @@ ValueId Layers::linear(ValueId x, std::string_view name, int rows, float factor)
   return split(x, name, {rows}, factor).front();
 }
 
-std::vector<ValueId> Layers::split(ValueId x, std::string_view name, const std::vector<int>& rows, float factor) {
+std::vector<ValueId> Layers::split(ValueId x, std::string_view name, const std::vector<int>& rows,
+                                   float factor) {
   const int64_t total = std::accumulate(rows.begin(), rows.end(), int64_t{0});
   const Tensor& weight = tensor(part(name, ".weight"), {graph.width(x), total});
   const Tensor* bias = optional(part(name, ".bias"), {total});
   const Tensor* stored_scale = optional(part(name, ".scale"), {1});
-  const float scale = factor * (stored_scale != nullptr ? decode_matrix(stored_scale->matrix)[0] : 1);
+  const float scale =
+      factor * (stored_scale != nullptr ? decode_matrix(stored_scale->matrix)[0] : 1);
   std::vector<float> biases = bias != nullptr ? decode_matrix(bias->matrix) : std::vector<float>();
   for (float& value : biases) value *= factor;
 
@@ -95,14 +101,15 @@ std::vector<ValueId> Layers::split(ValueId x, std::string_view name, const std::
     if (bias != nullptr && (size != total || factor != 1)) {
       offsets = &graph.constant({biases.begin() + first, biases.begin() + first + size});
     }
-    products.push_back(graph.linear(x, size == total ? weight : graph.rows_of(weight, first, size), offsets, scale));
+    products.push_back(graph.linear(x, size == total ? weight : graph.rows_of(weight, first, size),
+                                    offsets, scale));
     first += size;
   }
   return products;
 }
 
 int Layers::feed_forward_width() {
-  const int width = model.counts("feed_forward_length", count, kMostWidth)[index_];
+  const int width = model.counts("feed_forward_length", count, kMaxWidth)[index_];
   if (width == 0) model.refuse("feed_forward_length", "a layer with no feed-forward block");
   return width;
 }
@@ -121,7 +128,9 @@ ValueId Layers::feed_forward(ValueId x, Activation activation, float factor) {
   return linear(gate(x, activation), "ffn_down", hidden, factor);
 }
 
-ValueId Layers::prune(ValueId x) { return index_ == count - 1 && !model.drafts() ? graph.select_rows(x) : x; }
+ValueId Layers::prune(ValueId x) {
+  return index_ == count - 1 && !model.drafts() ? graph.select_rows(x) : x;
+}
 
 Body Layers::stack(const Stack& blocks) {
   ValueId x = graph.scale(embed(), blocks.embedding_scale);

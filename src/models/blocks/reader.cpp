@@ -29,14 +29,15 @@ constexpr std::pair<std::string_view, double> kNeutralValues[] = {
 
 // Keys that describe the model and have no part in its logits.
 constexpr std::string_view kDescriptiveKeys[] = {"attention.layer_norm_epsilon", "pooling_type",
-                                                 "rope.scaling.finetuned", "tensor_data_layout", "vocab_size"};
+                                                 "rope.scaling.finetuned", "tensor_data_layout",
+                                                 "vocab_size"};
 
 bool is_harmless(const Metadata& metadata, const std::string& key, std::string_view name) {
   if (std::ranges::find(kDescriptiveKeys, name) != std::end(kDescriptiveKeys)) return true;
   const MetaValue& value = *metadata.find(key);
   if (value.is_array || value.type == MetaType::kString) return false;
-  const double number =
-      value.type == MetaType::kBool ? metadata.boolean(key).value_or(false) : metadata.real(key).value_or(0);
+  const double number = value.type == MetaType::kBool ? metadata.boolean(key).value_or(false)
+                                                      : metadata.real(key).value_or(0);
   return std::ranges::find(kNeutralValues, std::pair(name, number)) != std::end(kNeutralValues);
 }
 
@@ -73,14 +74,19 @@ Reader::Reader(const ModelFile& file, std::string_view architecture, int context
 
 int Reader::context() { return context_ > 0 ? context_ : count("context_length", 1 << 30); }
 
-bool Reader::has(std::string_view key) const { return metadata_.find(prefix_ + std::string(key)) != nullptr; }
+bool Reader::has(std::string_view key) const {
+  return metadata_.find(prefix_ + std::string(key)) != nullptr;
+}
 
-const std::string& Reader::take(std::string_view key) { return *taken_keys_.insert(prefix_ + std::string(key)).first; }
+const std::string& Reader::take(std::string_view key) {
+  return *taken_keys_.insert(prefix_ + std::string(key)).first;
+}
 
 void Reader::ignore(std::string_view key) { take(key); }
 
 void Reader::refuse(std::string_view key, std::string_view what) const {
-  fail(ErrorCode::kUnsupported, "metadata {}{} asks for {}, which is not implemented", prefix_, key, printable(what));
+  fail(ErrorCode::kUnsupported, "metadata {}{} asks for {}, which is not implemented", prefix_, key,
+       printable(what));
 }
 
 int Reader::count(std::string_view key, int most, std::optional<int> fallback) {
@@ -88,7 +94,8 @@ int Reader::count(std::string_view key, int most, std::optional<int> fallback) {
   const std::optional<int64_t> value = metadata_.integer(name);
   if (!value && !fallback) fail(ErrorCode::kBadInput, "metadata {} is missing", name);
   const int64_t result = value ? *value : *fallback;
-  if (result < 1 || result > most) fail(ErrorCode::kBadInput, "metadata {} is {}, not 1 to {}", name, result, most);
+  if (result < 1 || result > most)
+    fail(ErrorCode::kBadInput, "metadata {} is {}, not 1 to {}", name, result, most);
   return static_cast<int>(result);
 }
 
@@ -102,7 +109,8 @@ std::optional<std::vector<int>> Reader::list(std::string_view key, int layers, i
   if (value == nullptr || !value->is_array) return {};
   const MetaValue::Integers& items = *metadata_.integers(name);
   if (std::ssize(items) < layers) {
-    fail(ErrorCode::kBadInput, "metadata {} has {} items, for {} layers", name, items.size(), layers);
+    fail(ErrorCode::kBadInput, "metadata {} has {} items, for {} layers", name, items.size(),
+         layers);
   }
   std::vector<int> result;
   for (int i = 0; i < layers; ++i) {
@@ -114,28 +122,35 @@ std::optional<std::vector<int>> Reader::list(std::string_view key, int layers, i
   return result;
 }
 
-std::vector<int> Reader::counts(std::string_view key, int layers, int most, std::optional<int> fallback) {
+std::vector<int> Reader::counts(std::string_view key, int layers, int most,
+                                std::optional<int> fallback) {
   std::optional<std::vector<int>> each = list(key, layers, most);
   return each ? std::move(*each) : std::vector<int>(layers, count(key, most, fallback));
 }
 
-bool Reader::flag(std::string_view key, bool fallback) { return metadata_.boolean(take(key)).value_or(fallback); }
+bool Reader::flag(std::string_view key, bool fallback) {
+  return metadata_.boolean(take(key)).value_or(fallback);
+}
 
 std::optional<double> Reader::real(std::string_view key) {
   const std::string& name = take(key);
   const std::optional<double> value = metadata_.real(name);
-  if (value && (!std::isfinite(*value) || *value < 0)) fail(ErrorCode::kBadInput, "metadata {} is {}", name, *value);
+  if (value && (!std::isfinite(*value) || *value < 0))
+    fail(ErrorCode::kBadInput, "metadata {} is {}", name, *value);
   return value;
 }
 
 double Reader::positive(std::string_view key, std::optional<double> fallback) {
   const std::optional<double> value = real(key);
   if (!value && !fallback) fail(ErrorCode::kBadInput, "metadata {}{} is missing", prefix_, key);
-  if (value == 0.0) fail(ErrorCode::kBadInput, "metadata {}{} is 0, but must be positive", prefix_, key);
+  if (value == 0.0)
+    fail(ErrorCode::kBadInput, "metadata {}{} is 0, but must be positive", prefix_, key);
   return value ? *value : *fallback;
 }
 
-std::optional<std::string> Reader::string(std::string_view key) { return metadata_.string(take(key)); }
+std::optional<std::string> Reader::string(std::string_view key) {
+  return metadata_.string(take(key));
+}
 
 const Tensor* Reader::optional_tensor(const std::string& name, const std::vector<int64_t>& shape) {
   const auto entry = tensors_.find(name);
@@ -143,8 +158,8 @@ const Tensor* Reader::optional_tensor(const std::string& name, const std::vector
   untaken_tensors_.erase(name);
   const Tensor* tensor = entry->second;
   if (!has_shape(*tensor, shape)) {
-    fail(ErrorCode::kBadInput, "tensor {} has shape {}, but the metadata calls for {}", name, shape_text(tensor->shape),
-         shape_text(shape));
+    fail(ErrorCode::kBadInput, "tensor {} has shape {}, but the metadata calls for {}", name,
+         shape_text(tensor->shape), shape_text(shape));
   }
   return tensor;
 }
@@ -152,8 +167,10 @@ const Tensor* Reader::optional_tensor(const std::string& name, const std::vector
 const Tensor& Reader::tensor(const std::string& name, const std::vector<int64_t>& shape) {
   const Tensor* found = optional_tensor(name, shape);
   if (found == nullptr) {
-    // A missing tensor is usually the mark of a variant, such as a mixture of experts, that a key will name better.
-    if (const std::string key = prefix_ + "expert_count"; !taken_keys_.contains(key) && metadata_.integer(key) > 0) {
+    // A missing tensor is usually the mark of a variant, such as a mixture of experts, that a key
+    // will name better.
+    if (const std::string key = prefix_ + "expert_count";
+        !taken_keys_.contains(key) && metadata_.integer(key) > 0) {
       refuse("expert_count", "a mixture of experts in this architecture");
     }
     fail(ErrorCode::kBadInput, "tensor {} is missing", name);
@@ -170,10 +187,12 @@ void Reader::refuse_leftovers() const {
   for (const auto& [key, value] : metadata_.entries()) {
     if (!key.starts_with(prefix_) || taken_keys_.contains(key)) continue;
     if (is_harmless(metadata_, key, std::string_view(key).substr(prefix_.size()))) continue;
-    fail(ErrorCode::kUnsupported, "metadata {} may change the arithmetic and is not implemented", printable(key));
+    fail(ErrorCode::kUnsupported, "metadata {} may change the arithmetic and is not implemented",
+         printable(key));
   }
   if (!untaken_tensors_.empty()) {
-    fail(ErrorCode::kUnsupported, "tensor {} has no place in this architecture as it is implemented",
+    fail(ErrorCode::kUnsupported,
+         "tensor {} has no place in this architecture as it is implemented",
          printable(*untaken_tensors_.begin()));
   }
   rotation_.refuse_leftovers();

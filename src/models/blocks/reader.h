@@ -11,8 +11,9 @@
 
 namespace onebit::models {
 
-// Hands a family its keys and tensors, and remembers which it took. A key or tensor that nobody took may change the
-// arithmetic, so it is refused rather than ignored. Keys are named without the architecture's prefix.
+// Hands a family its keys and tensors, and remembers which it took. A key or tensor that nobody
+// took may change the arithmetic, so it is refused rather than ignored. Keys are named without the
+// architecture's prefix.
 class Reader {
  public:
   Reader(const ModelFile& file, std::string_view architecture, int context, bool drafts);
@@ -26,8 +27,10 @@ class Reader {
   int count(std::string_view key, int most, std::optional<int> fallback = {});
   int count_or_zero(std::string_view key, int most);  // 0 if absent
   // One for each layer, from 0 to `most`. The file may give one number for all.
-  std::vector<int> counts(std::string_view key, int layers, int most, std::optional<int> fallback = {});
-  std::optional<std::vector<int>> list(std::string_view key, int layers, int most);  // nothing unless it is an array
+  std::vector<int> counts(std::string_view key, int layers, int most,
+                          std::optional<int> fallback = {});
+  std::optional<std::vector<int>> list(std::string_view key, int layers,
+                                       int most);  // nothing unless it is an array
   bool flag(std::string_view key, bool fallback);
   std::optional<double> real(std::string_view key);  // finite, and not negative
   double positive(std::string_view key, std::optional<double> fallback = {});

@@ -10,9 +10,10 @@
 namespace onebit::models {
 namespace {
 
-// YaRN slows the pairs that turn less than `beta_slow` times over the original context by the whole factor, leaves
-// those that turn more than `beta_fast` times alone, and blends between.
-void apply_yarn(Reader& model, double base, double factor, std::vector<double>& frequencies, RopeTable& table) {
+// YaRN slows the pairs that turn less than `beta_slow` times over the original context by the whole
+// factor, leaves those that turn more than `beta_fast` times alone, and blends between.
+void apply_yarn(Reader& model, double base, double factor, std::vector<double>& frequencies,
+                RopeTable& table) {
   const auto pairs = static_cast<double>(frequencies.size());
   const int context = original_context(model);
   const auto pair_turning = [&](double turns) {
@@ -24,7 +25,8 @@ void apply_yarn(Reader& model, double base, double factor, std::vector<double>& 
   const double first = std::max(0.0, whole ? std::floor(fast) : fast);
   const double last = std::min(2 * pairs - 1, whole ? std::ceil(slow) : slow);
   for (size_t i = 0; i < frequencies.size(); ++i) {
-    const double slowed = std::clamp((static_cast<double>(i) - first) / std::max(0.001, last - first), 0.0, 1.0);
+    const double slowed =
+        std::clamp((static_cast<double>(i) - first) / std::max(0.001, last - first), 0.0, 1.0);
     frequencies[i] *= 1 - slowed + slowed / factor;
   }
   if (model.positive("rope.scaling.yarn_ext_factor", 1) != 1) {
@@ -34,7 +36,8 @@ void apply_yarn(Reader& model, double base, double factor, std::vector<double>& 
   table.magnitude *= static_cast<float>(model.positive("rope.scaling.yarn_attn_factor", usual));
 }
 
-std::vector<double> plain_frequencies(Reader& model, std::string_view count_key, int head_size, double base) {
+std::vector<double> plain_frequencies(Reader& model, std::string_view count_key, int head_size,
+                                      double base) {
   const int dimensions = model.count(count_key, head_size, head_size);
   if (dimensions % 2 != 0) model.refuse(count_key, "an odd number of dimensions");
   std::vector<double> frequencies(dimensions / 2);
@@ -44,7 +47,8 @@ std::vector<double> plain_frequencies(Reader& model, std::string_view count_key,
 
 // LongRoPE has two sets. The context chooses one for all positions, so that cached keys stay valid.
 const Tensor* find_divisors(Reader& model, int64_t pairs) {
-  if (!model.has_tensor("rope_factors_long.weight")) return model.optional_tensor("rope_freqs.weight", {pairs});
+  if (!model.has_tensor("rope_factors_long.weight"))
+    return model.optional_tensor("rope_freqs.weight", {pairs});
   const Tensor& far = model.tensor("rope_factors_long.weight", {pairs});
   const Tensor& near = model.tensor("rope_factors_short.weight", {pairs});
   return model.context() > original_context(model) ? &far : &near;
@@ -53,7 +57,8 @@ const Tensor* find_divisors(Reader& model, int64_t pairs) {
 }  // namespace
 
 int original_context(Reader& model) {
-  return model.count("rope.scaling.original_context_length", 1 << 30, model.count("context_length", 1 << 30));
+  return model.count("rope.scaling.original_context_length", 1 << 30,
+                     model.count("context_length", 1 << 30));
 }
 
 double yarn_logarithm(Reader& model) {
@@ -63,14 +68,16 @@ double yarn_logarithm(Reader& model) {
 
 RopeTable read_window_rope(Reader& model, int head_size, int dimensions) {
   const double base = model.positive("rope.freq_base_swa", 10000);
-  const std::vector<double> frequencies = plain_frequencies(
-      model, "rope.dimension_count_swa", model.has("rope.dimension_count_swa") ? head_size : dimensions, base);
+  const std::vector<double> frequencies =
+      plain_frequencies(model, "rope.dimension_count_swa",
+                        model.has("rope.dimension_count_swa") ? head_size : dimensions, base);
   return {RopeTable::Pairing::kHalves, {frequencies.begin(), frequencies.end()}};
 }
 
 RopeTable read_rope(Reader& model, int head_size, RopeTable::Pairing pairing) {
   const double base = model.positive("rope.freq_base", 10000);
-  std::vector<double> frequencies = plain_frequencies(model, "rope.dimension_count", head_size, base);
+  std::vector<double> frequencies =
+      plain_frequencies(model, "rope.dimension_count", head_size, base);
   if (const Tensor* tensor = find_divisors(model, std::ssize(frequencies))) {
     const std::vector<float> divisors = decode_matrix(tensor->matrix);
     for (size_t i = 0; i < frequencies.size(); ++i) frequencies[i] /= divisors[i];
@@ -78,7 +85,8 @@ RopeTable read_rope(Reader& model, int head_size, RopeTable::Pairing pairing) {
 
   RopeTable table{pairing, {}, static_cast<float>(model.positive("rope.scaling.attn_factor", 1))};
   const std::string scaling = model.string("rope.scaling.type").value_or("linear");
-  double factor = model.real("rope.scaling.factor").value_or(model.real("rope.scale_linear").value_or(1));
+  double factor =
+      model.real("rope.scaling.factor").value_or(model.real("rope.scale_linear").value_or(1));
   if (factor == 0 || scaling == "none") factor = 1;
   if (scaling == "yarn") {
     apply_yarn(model, base, factor, frequencies, table);
@@ -87,11 +95,14 @@ RopeTable read_rope(Reader& model, int head_size, RopeTable::Pairing pairing) {
     for (double& frequency : frequencies) frequency /= factor;
   } else if (scaling != "longrope" || !model.has_tensor("rope_factors_long.weight")) {
     model.refuse("rope.scaling.type",
-                 fmt::format("'{}' scaling{}", scaling, scaling == "longrope" ? " without its factors" : ""));
+                 fmt::format("'{}' scaling{}", scaling,
+                             scaling == "longrope" ? " without its factors" : ""));
   }
   table.frequencies.assign(frequencies.begin(), frequencies.end());
-  if (!std::ranges::all_of(table.frequencies, [](float frequency) { return std::isfinite(frequency); })) {
-    fail(ErrorCode::kBadInput, "the RoPE base, factor and rope_freqs.weight give a frequency that is not finite");
+  if (!std::ranges::all_of(table.frequencies,
+                           [](float frequency) { return std::isfinite(frequency); })) {
+    fail(ErrorCode::kBadInput,
+         "the RoPE base, factor and rope_freqs.weight give a frequency that is not finite");
   }
   return table;
 }

@@ -9,7 +9,8 @@
 
 namespace onebit::models {
 
-// The Hadamard rotation that prism.hadamard.* says is folded into some matrices. Without those keys it does nothing.
+// The Hadamard rotation that prism.hadamard.* says is folded into some matrices. Without those keys
+// it does nothing.
 class Rotation {
  public:
   explicit Rotation(const ModelFile& file);
@@ -17,7 +18,8 @@ class Rotation {
   bool rotates(const Tensor& weight) const { return inputs_.contains(weight.name); }
   bool groups_value_heads() const { return groups_value_heads_; }
 
-  // What `weight` multiplies in place of `x`. Each value is rotated once, however many matrices read it.
+  // What `weight` multiplies in place of `x`. Each value is rotated once, however many matrices
+  // read it.
   ValueId input(Builder& graph, ValueId x, const Tensor& weight);
   ValueId looked_up(Builder& graph, ValueId rows, const Tensor& table);
 

@@ -36,15 +36,18 @@ std::vector<char*> pointers(std::vector<std::string>& texts) {
 std::vector<std::string> environment_with(const std::map<std::string, std::string>& variables) {
   std::vector<std::string> result;
   for (char** entry = environ; *entry != nullptr; ++entry) {
-    if (!variables.contains(std::string(*entry, std::strcspn(*entry, "=")))) result.emplace_back(*entry);
+    if (!variables.contains(std::string(*entry, std::strcspn(*entry, "="))))
+      result.emplace_back(*entry);
   }
-  for (const auto& [name, value] : variables) result.push_back(std::string(name).append("=").append(value));
+  for (const auto& [name, value] : variables)
+    result.push_back(std::string(name).append("=").append(value));
   return result;
 }
 
-// Between fork and exec, where only system calls are safe. The child gets `kept` as its first descriptors, and no
-// others.
-[[noreturn]] void become(char** arguments, char** variables, std::array<int, 5> kept, pid_t parent) {
+// Between fork and exec, where only system calls are safe. The child gets `kept` as its first
+// descriptors, and no others.
+[[noreturn]] void become(char** arguments, char** variables, std::array<int, 5> kept,
+                         pid_t parent) {
   constexpr int kLifeline = 4;
   const int count = static_cast<int>(kept.size());
   setsid();
@@ -52,7 +55,8 @@ std::vector<std::string> environment_with(const std::map<std::string, std::strin
   for (int& descriptor : kept) descriptor = fcntl(descriptor, F_DUPFD, count);
   for (int i = 0; i < count; ++i) dup2(kept[i], i);
   closefrom(count);
-  // The death signal reaches neither the children of a wrapper script nor a program with file capabilities. This does.
+  // The death signal reaches neither the children of a wrapper script nor a program with file
+  // capabilities. This does.
   fcntl(kLifeline, F_SETOWN, -getpid());
   fcntl(kLifeline, F_SETSIG, SIGKILL);
   fcntl(kLifeline, F_SETFL, O_ASYNC);
@@ -84,22 +88,26 @@ DeviceLock::DeviceLock(const std::filesystem::path& node)
 
 DeviceLock::~DeviceLock() { close(descriptor_); }
 
-Child::Child(std::vector<std::string> arguments, const std::map<std::string, std::string>& variables,
-             const DeviceLock& lock) {
+Child::Child(std::vector<std::string> arguments,
+             const std::map<std::string, std::string>& variables, const DeviceLock& lock) {
   std::vector<std::string> settings = environment_with(variables);
   std::vector<char*> argv = pointers(arguments);
   std::vector<char*> envp = pointers(settings);
   std::array<int, 2> output{-1, -1};
   std::array<int, 2> life{-1, -1};
   const int nothing = open("/dev/null", O_RDONLY | O_CLOEXEC);
-  int error = nothing < 0 || pipe2(output.data(), O_CLOEXEC) != 0 || pipe2(life.data(), O_CLOEXEC) != 0 ? errno : 0;
+  int error =
+      nothing < 0 || pipe2(output.data(), O_CLOEXEC) != 0 || pipe2(life.data(), O_CLOEXEC) != 0
+          ? errno
+          : 0;
   if (error == 0) {
     std::unique_lock guard(mutex_);
     watcher_ = std::thread([&, from = output[0]] {
       const pid_t parent = getpid();
       const pid_t id = fork();
       if (id == 0)
-        become(argv.data(), envp.data(), {nothing, output[1], output[1], lock.descriptor(), life[0]}, parent);
+        become(argv.data(), envp.data(),
+               {nothing, output[1], output[1], lock.descriptor(), life[0]}, parent);
       {
         const int failure = id < 0 ? errno : 0;
         const std::lock_guard started(mutex_);
@@ -169,7 +177,8 @@ int free_port() {
   auto* generic = reinterpret_cast<sockaddr*>(&address);
   socklen_t length = sizeof address;
   const int probe = socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0);
-  const bool bound = probe >= 0 && bind(probe, generic, length) == 0 && getsockname(probe, generic, &length) == 0;
+  const bool bound =
+      probe >= 0 && bind(probe, generic, length) == 0 && getsockname(probe, generic, &length) == 0;
   const int error = errno;
   if (probe >= 0) close(probe);
   if (!bound) fail("find a free port on 127.0.0.1", std::strerror(error));

@@ -20,11 +20,12 @@ struct ChildError : std::runtime_error {
   using std::runtime_error::runtime_error;
 };
 
-// It is taken on the device's node itself: all users share that, and only root can put anything in its place.
-// The system drops it when the last process that holds it ends.
+// It is taken on the device's node itself: all users share that, and only root can put anything in
+// its place. The system drops it when the last process that holds it ends.
 class DeviceLock {
  public:
-  explicit DeviceLock(const std::filesystem::path& node);  // throws if another holds it, or for a link
+  explicit DeviceLock(
+      const std::filesystem::path& node);  // throws if another holds it, or for a link
   DeviceLock(const DeviceLock&) = delete;
   DeviceLock& operator=(const DeviceLock&) = delete;
   ~DeviceLock();
@@ -35,8 +36,8 @@ class DeviceLock {
   int descriptor_;
 };
 
-// A program in a session of its own, started without a shell. It shares the lock, and it and its children are killed
-// when this object or this process ends, however that happens.
+// A program in a session of its own, started without a shell. It shares the lock, and it and its
+// children are killed when this object or this process ends, however that happens.
 class Child {
  public:
   Child(std::vector<std::string> arguments, const std::map<std::string, std::string>& variables,

@@ -28,12 +28,15 @@ std::string own_path(Descriptor file) { return "/proc/self/fd/" + std::to_string
 
 uint64_t allowed_cores() {
   cpu_set_t allowed;
-  if (sched_getaffinity(0, sizeof allowed, &allowed) != 0) return std::max(1U, std::thread::hardware_concurrency());
+  if (sched_getaffinity(0, sizeof allowed, &allowed) != 0)
+    return std::max(1U, std::thread::hardware_concurrency());
   std::set<std::string> cores;
   for (int cpu = 0; cpu < CPU_SETSIZE; ++cpu) {
     if (CPU_ISSET(cpu, &allowed) == 0) continue;
     std::string siblings = std::to_string(cpu);
-    std::ifstream("/sys/devices/system/cpu/cpu" + std::to_string(cpu) + "/topology/thread_siblings_list") >> siblings;
+    std::ifstream("/sys/devices/system/cpu/cpu" + std::to_string(cpu) +
+                  "/topology/thread_siblings_list") >>
+        siblings;
     cores.insert(siblings);
   }
   return cores.size();
@@ -41,7 +44,9 @@ uint64_t allowed_cores() {
 
 }  // namespace
 
-Descriptor open_uncached(const std::string& path) { return open(path.c_str(), O_RDONLY | O_CLOEXEC | O_DIRECT); }
+Descriptor open_uncached(const std::string& path) {
+  return open(path.c_str(), O_RDONLY | O_CLOEXEC | O_DIRECT);
+}
 
 void drop_cached(Descriptor file, uint64_t offset, uint64_t bytes) {
   posix_fadvise(file, static_cast<off_t>(offset), static_cast<off_t>(bytes), POSIX_FADV_DONTNEED);
@@ -51,7 +56,8 @@ Descriptor create_unnamed(const std::string& neighbour, Readers readers) {
   if (!may(Use::kSee, "/proc/self/fd")) return -1;  // it could never be named
   const size_t slash = neighbour.rfind('/');
   const std::string folder = slash == std::string::npos ? "." : neighbour.substr(0, slash + 1);
-  return open(folder.c_str(), O_WRONLY | O_TMPFILE | O_CLOEXEC, readers == Readers::kOwner ? 0600 : 0666);
+  return open(folder.c_str(), O_WRONLY | O_TMPFILE | O_CLOEXEC,
+              readers == Readers::kOwner ? 0600 : 0666);
 }
 
 bool give_name(Descriptor file, const std::string& path) {

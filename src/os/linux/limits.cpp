@@ -7,8 +7,8 @@
 namespace onebit::os {
 namespace {
 
-// This process's group and those above it, the top last. A container sees only its own group, as the top. Version 2
-// has one tree, which names no controller.
+// This process's group and those above it, the top last. A container sees only its own group, as
+// the top. Version 2 has one tree, which names no controller.
 std::vector<std::string> group_folders(const std::string& root, const std::string& controller) {
   const std::string top = root + "/sys/fs/cgroup" + (controller.empty() ? "" : "/" + controller);
   std::ifstream in(root + "/proc/self/cgroup");
@@ -28,7 +28,9 @@ std::vector<std::string> group_folders(const std::string& root, const std::strin
   return {top};
 }
 
-uint64_t headroom(uint64_t limit, std::optional<uint64_t> used) { return limit - std::min(limit, used.value_or(0)); }
+uint64_t headroom(uint64_t limit, std::optional<uint64_t> used) {
+  return limit - std::min(limit, used.value_or(0));
+}
 
 uint64_t cores_of(int64_t quota, int64_t period) {
   return quota > 0 && period > 0 ? static_cast<uint64_t>((quota - 1) / period + 1) : UINT64_MAX;

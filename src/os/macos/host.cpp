@@ -59,10 +59,12 @@ size_t available_memory() {
   const auto physical = setting<uint64_t>("hw.memsize");
   vm_statistics64_data_t pages{};
   mach_msg_type_number_t count = HOST_VM_INFO64_COUNT;
-  if (host_statistics64(host, HOST_VM_INFO64, reinterpret_cast<host_info64_t>(&pages), &count) != KERN_SUCCESS) {
+  if (host_statistics64(host, HOST_VM_INFO64, reinterpret_cast<host_info64_t>(&pages), &count) !=
+      KERN_SUCCESS) {
     return physical;
   }
-  const uint64_t held = uint64_t{pages.internal_page_count} + pages.wire_count + pages.compressor_page_count;
+  const uint64_t held =
+      uint64_t{pages.internal_page_count} + pages.wire_count + pages.compressor_page_count;
   const uint64_t used = (held - pages.purgeable_count) * vm_kernel_page_size;
   return used < physical ? physical - used : 0;
 }

@@ -12,7 +12,8 @@ namespace onebit::os {
 
 Bell::Bell() {
   std::array<int, 2> ends{};
-  if (pipe(ends.data()) != 0) throw std::system_error(errno, std::generic_category(), "cannot make a pipe");
+  if (pipe(ends.data()) != 0)
+    throw std::system_error(errno, std::generic_category(), "cannot make a pipe");
   for (const int end : ends) fcntl(end, F_SETFD, FD_CLOEXEC);
   fcntl(ends[1], F_SETFL, O_NONBLOCK);
   handles_ = {ends[0], ends[1]};
@@ -24,12 +25,14 @@ Bell::~Bell() {
 
 void Bell::ring() const {
   const int saved = errno;
-  [[maybe_unused]] const ssize_t written = write(static_cast<int>(handles_[1]), "", 1);  // a full pipe wakes too
+  [[maybe_unused]] const ssize_t written =
+      write(static_cast<int>(handles_[1]), "", 1);  // a full pipe wakes too
   errno = saved;
 }
 
 void Bell::wait() const {
-  for (char byte = 0; read(static_cast<int>(handles_[0]), &byte, 1) < 0 && errno == EINTR;) continue;
+  for (char byte = 0; read(static_cast<int>(handles_[0]), &byte, 1) < 0 && errno == EINTR;)
+    continue;
 }
 
 }  // namespace onebit::os

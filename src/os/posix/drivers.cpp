@@ -11,7 +11,8 @@ bool has_amd_driver() { return may(Use::kSee, "/sys/class/kfd/kfd"); }
 
 void* open_library(const std::string& name, std::string& problem) {
   if (void* library = dlopen(name.c_str(), RTLD_NOW | RTLD_LOCAL)) return library;
-  const std::string_view reason = dlerror();  // NOLINT(concurrency-mt-unsafe): glibc's is per thread
+  const std::string_view reason =
+      dlerror();  // NOLINT(concurrency-mt-unsafe): glibc's is per thread
   if (!reason.starts_with(name + ": cannot open")) problem = reason;
   return nullptr;
 }

@@ -44,17 +44,24 @@ int operation(Lock kind) { return kind == Lock::kShared ? LOCK_SH : LOCK_EX; }
 
 }  // namespace
 
-Descriptor open_to_read(const std::string& path) { return open(path.c_str(), O_RDONLY | O_CLOEXEC); }
-Descriptor open_to_map(const std::string& path) { return open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK); }
+Descriptor open_to_read(const std::string& path) {
+  return open(path.c_str(), O_RDONLY | O_CLOEXEC);
+}
+Descriptor open_to_map(const std::string& path) {
+  return open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK);
+}
 Descriptor open_standard_input() { return fcntl(STDIN_FILENO, F_DUPFD_CLOEXEC, 0); }
-Descriptor open_to_lock(const std::string& path) { return open(path.c_str(), O_RDWR | O_CREAT | O_CLOEXEC, 0664); }
+Descriptor open_to_lock(const std::string& path) {
+  return open(path.c_str(), O_RDWR | O_CREAT | O_CLOEXEC, 0664);
+}
 
 Descriptor open_to_write(const std::string& path) {
   return open(path.c_str(), O_WRONLY | O_CREAT | O_CLOEXEC | O_NOFOLLOW, 0666);
 }
 
 Descriptor create_new(const std::string& path, Readers readers) {
-  return open(path.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, readers == Readers::kOwner ? 0600 : 0666);
+  return open(path.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC,
+              readers == Readers::kOwner ? 0600 : 0666);
 }
 
 void close_file(Descriptor file) { close(file); }
@@ -106,15 +113,21 @@ std::optional<FileStatus> link_status(const std::string& path) {
 }
 
 bool may(Use use, const std::string& path) {
-  const int mode = use == Use::kSee ? F_OK : use == Use::kRead ? R_OK : use == Use::kRun ? X_OK : R_OK | W_OK;
+  const int mode = use == Use::kSee    ? F_OK
+                   : use == Use::kRead ? R_OK
+                   : use == Use::kRun  ? X_OK
+                                       : R_OK | W_OK;
   return access(path.c_str(), mode) == 0;
 }
 
-bool replace_file(const std::string& from, const std::string& to) { return std::rename(from.c_str(), to.c_str()) == 0; }
+bool replace_file(const std::string& from, const std::string& to) {
+  return std::rename(from.c_str(), to.c_str()) == 0;
+}
 bool remove_file(const std::string& path) { return unlink(path.c_str()) == 0; }
 bool remove_empty_folder(const std::string& path) { return rmdir(path.c_str()) == 0; }
 
-bool make_link(const std::string& /*target*/, const std::string& relative, const std::string& link) {
+bool make_link(const std::string& /*target*/, const std::string& relative,
+               const std::string& link) {
   return symlink(relative.c_str(), link.c_str()) == 0;
 }
 

@@ -13,7 +13,8 @@ const uint8_t* map_file(Descriptor file, size_t bytes) {
 void unmap_file(const uint8_t* data, size_t bytes) { munmap(const_cast<uint8_t*>(data), bytes); }
 
 void release_mapped(const uint8_t* data, size_t bytes) {
-  const size_t lead = reinterpret_cast<uintptr_t>(data) % static_cast<size_t>(sysconf(_SC_PAGESIZE));
+  const size_t lead =
+      reinterpret_cast<uintptr_t>(data) % static_cast<size_t>(sysconf(_SC_PAGESIZE));
   madvise(const_cast<uint8_t*>(data) - lead, bytes + lead, MADV_DONTNEED);
 }
 

@@ -20,10 +20,11 @@ void prepare_listener(intptr_t socket) {
 }
 
 void allow_many_connections() {
-  constexpr rlim_t kMostOnMacos = 10240;  // whose hard limit says that there is none
+  constexpr rlim_t kMaxOnMacos = 10240;  // whose hard limit says that there is none
   rlimit limit{};
   if (getrlimit(RLIMIT_NOFILE, &limit) != 0) return;
-  limit.rlim_cur = limit.rlim_max == RLIM_INFINITY ? std::max(limit.rlim_cur, kMostOnMacos) : limit.rlim_max;
+  limit.rlim_cur =
+      limit.rlim_max == RLIM_INFINITY ? std::max(limit.rlim_cur, kMaxOnMacos) : limit.rlim_max;
   setrlimit(RLIMIT_NOFILE, &limit);
 }
 

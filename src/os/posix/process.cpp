@@ -17,11 +17,15 @@ bool Process::start(const Launch& launch) {
   for (size_t i = 0; i < arguments.size(); ++i) words[i] = arguments[i].data();
   posix_spawn_file_actions_t actions;
   posix_spawn_file_actions_init(&actions);
-  if (launch.input != nullptr) posix_spawn_file_actions_adddup2(&actions, fileno(launch.input), STDIN_FILENO);
+  if (launch.input != nullptr)
+    posix_spawn_file_actions_adddup2(&actions, fileno(launch.input), STDIN_FILENO);
   posix_spawn_file_actions_adddup2(&actions, fileno(launch.output), STDOUT_FILENO);
-  if (launch.errors != nullptr) posix_spawn_file_actions_adddup2(&actions, fileno(launch.errors), STDERR_FILENO);
-  if (launch.input == nullptr) posix_spawn_file_actions_addopen(&actions, STDIN_FILENO, "/dev/null", O_RDONLY, 0);
-  const int flags = withhold_other_files(actions) | POSIX_SPAWN_SETSIGMASK | (launch.apart ? POSIX_SPAWN_SETPGROUP : 0);
+  if (launch.errors != nullptr)
+    posix_spawn_file_actions_adddup2(&actions, fileno(launch.errors), STDERR_FILENO);
+  if (launch.input == nullptr)
+    posix_spawn_file_actions_addopen(&actions, STDIN_FILENO, "/dev/null", O_RDONLY, 0);
+  const int flags = withhold_other_files(actions) | POSIX_SPAWN_SETSIGMASK |
+                    (launch.apart ? POSIX_SPAWN_SETPGROUP : 0);
   sigset_t none;
   sigemptyset(&none);
   posix_spawnattr_t attributes;
@@ -29,7 +33,8 @@ bool Process::start(const Launch& launch) {
   posix_spawnattr_setsigmask(&attributes, &none);
   posix_spawnattr_setflags(&attributes, static_cast<short>(flags));
   pid_t child = 0;
-  const int error = posix_spawnp(&child, words[0], &actions, &attributes, words.data(), environment());
+  const int error =
+      posix_spawnp(&child, words[0], &actions, &attributes, words.data(), environment());
   posix_spawnattr_destroy(&attributes);
   posix_spawn_file_actions_destroy(&actions);
   errno = error;

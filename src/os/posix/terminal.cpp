@@ -42,7 +42,8 @@ int terminal_columns() {
 
 std::optional<std::string> read_terminal_line() {
   std::string line;
-  for (char letter = 0; wait_for_input(nullptr) && read(STDIN_FILENO, &letter, 1) == 1; line += letter) {
+  for (char letter = 0; wait_for_input(nullptr) && read(STDIN_FILENO, &letter, 1) == 1;
+       line += letter) {
     if (letter == '\n') return line;
   }
   return std::nullopt;

@@ -8,13 +8,16 @@
 namespace onebit::os {
 
 Bell::Bell() : handles_{HandleToLong(CreateEventW(nullptr, FALSE, FALSE, nullptr))} {
-  if (!succeeded(handles_[0] != 0)) throw std::system_error(errno, std::generic_category(), "cannot make an event");
+  if (!succeeded(handles_[0] != 0))
+    throw std::system_error(errno, std::generic_category(), "cannot make an event");
 }
 
 Bell::~Bell() { CloseHandle(handle_of(static_cast<Descriptor>(handles_[0]))); }
 
 void Bell::ring() const { SetEvent(handle_of(static_cast<Descriptor>(handles_[0]))); }
 
-void Bell::wait() const { WaitForSingleObject(handle_of(static_cast<Descriptor>(handles_[0])), INFINITE); }
+void Bell::wait() const {
+  WaitForSingleObject(handle_of(static_cast<Descriptor>(handles_[0])), INFINITE);
+}
 
 }  // namespace onebit::os

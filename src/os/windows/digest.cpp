@@ -20,7 +20,8 @@ BCRYPT_HASH_HANDLE new_hash(Digest::Kind kind) {
   static BCRYPT_ALG_HANDLE sha1 = open_algorithm(BCRYPT_SHA1_ALGORITHM);
   static BCRYPT_ALG_HANDLE sha256 = open_algorithm(BCRYPT_SHA256_ALGORITHM);
   BCRYPT_HASH_HANDLE hash = nullptr;
-  if (BCryptCreateHash(kind == Digest::Kind::kSha1 ? sha1 : sha256, &hash, nullptr, 0, nullptr, 0, 0) != 0) {
+  if (BCryptCreateHash(kind == Digest::Kind::kSha1 ? sha1 : sha256, &hash, nullptr, 0, nullptr, 0,
+                       0) != 0) {
     throw std::runtime_error(kind == Digest::Kind::kSha1 ? "Windows does not offer SHA-1"
                                                          : "Windows does not offer SHA-256");
   }
@@ -30,19 +31,22 @@ BCRYPT_HASH_HANDLE new_hash(Digest::Kind kind) {
 }  // namespace
 
 Digest::Digest(Kind kind)
-    : context_(new_hash(kind), [](void* hash) { BCryptDestroyHash(hash); }), bytes_(kind == Kind::kSha1 ? 20 : 32) {}
+    : context_(new_hash(kind), [](void* hash) { BCryptDestroyHash(hash); }),
+      bytes_(kind == Kind::kSha1 ? 20 : 32) {}
 
 void Digest::add(std::string_view bytes) {
   while (!bytes.empty()) {
     const auto size = static_cast<ULONG>(std::min(bytes.size(), size_t{1} << 30));
-    BCryptHashData(context_.get(), reinterpret_cast<PUCHAR>(const_cast<char*>(bytes.data())), size, 0);
+    BCryptHashData(context_.get(), reinterpret_cast<PUCHAR>(const_cast<char*>(bytes.data())), size,
+                   0);
     bytes.remove_prefix(size);
   }
 }
 
 std::string Digest::finish() {
   std::string result(bytes_, '\0');
-  BCryptFinishHash(context_.get(), reinterpret_cast<PUCHAR>(result.data()), static_cast<ULONG>(bytes_), 0);
+  BCryptFinishHash(context_.get(), reinterpret_cast<PUCHAR>(result.data()),
+                   static_cast<ULONG>(bytes_), 0);
   return result;
 }
 

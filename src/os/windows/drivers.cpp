@@ -12,6 +12,8 @@ bool has_system_file(const std::string& name) {
 }  // namespace
 
 bool has_nvidia_driver() { return has_system_file("nvcuda.dll"); }
-bool has_amd_driver() { return has_system_file("amdhip64.dll") || has_system_file("amdhip64_6.dll"); }
+bool has_amd_driver() {
+  return has_system_file("amdhip64.dll") || has_system_file("amdhip64_6.dll");
+}
 
 }  // namespace onebit::os

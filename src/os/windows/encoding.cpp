@@ -28,16 +28,20 @@ UINT code_page(const std::string& name) {
                                                   {"UHC", 949},
                                                   {"US-ASCII", 20127}};
   if (const auto found = kPages.find(name); found != kPages.end()) return found->second;
-  for (const auto& [start, first] :
-       {std::pair<std::string_view, UINT>{"WINDOWS-", 0}, {"CP", 0}, {"IBM", 0}, {"ISO-8859-", 28590}}) {
-    if (name.starts_with(start)) return first + std::strtoul(name.c_str() + start.size(), nullptr, 10);
+  for (const auto& [start, first] : {std::pair<std::string_view, UINT>{"WINDOWS-", 0},
+                                     {"CP", 0},
+                                     {"IBM", 0},
+                                     {"ISO-8859-", 28590}}) {
+    if (name.starts_with(start))
+      return first + std::strtoul(name.c_str() + start.size(), nullptr, 10);
   }
   return 0;
 }
 
 // The number of UTF-16 units; 0 if the bytes are not whole characters.
 int decode(UINT page, std::string_view bytes, wchar_t* units = nullptr, int room = 0) {
-  return MultiByteToWideChar(page, MB_ERR_INVALID_CHARS, bytes.data(), static_cast<int>(bytes.size()), units, room);
+  return MultiByteToWideChar(page, MB_ERR_INVALID_CHARS, bytes.data(),
+                             static_cast<int>(bytes.size()), units, room);
 }
 
 size_t first_fault(UINT page, std::string_view bytes) {

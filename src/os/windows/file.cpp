@@ -29,7 +29,9 @@ OVERLAPPED place(uint64_t offset) {
 }
 
 int64_t bytes_read(BOOL result, DWORD count) {
-  if (result == FALSE && (GetLastError() == ERROR_HANDLE_EOF || GetLastError() == ERROR_BROKEN_PIPE)) return 0;
+  if (result == FALSE &&
+      (GetLastError() == ERROR_HANDLE_EOF || GetLastError() == ERROR_BROKEN_PIPE))
+    return 0;
   return succeeded(result) ? int64_t{count} : -1;
 }
 
@@ -48,7 +50,8 @@ Local private_security() {
   HANDLE token = nullptr;
   if (!succeeded(OpenProcessToken(GetCurrentProcess(), TOKEN_QUERY, &token))) return result;
   const Handle closer(token);
-  std::array<TOKEN_USER, 1 + SECURITY_MAX_SID_SIZE / sizeof(TOKEN_USER) + 1> user{};  // its SID follows it
+  std::array<TOKEN_USER, 1 + SECURITY_MAX_SID_SIZE / sizeof(TOKEN_USER) + 1>
+      user{};  // its SID follows it
   DWORD size = 0;
   wchar_t* name = nullptr;
   if (!succeeded(GetTokenInformation(token, TokenUser, user.data(), sizeof user, &size)) ||
@@ -58,15 +61,17 @@ Local private_security() {
   const Local freer(name, LocalFree);
   const std::wstring rules = L"D:P(A;;FA;;;SY)(A;;FA;;;" + std::wstring(name) + L")";
   PSECURITY_DESCRIPTOR security = nullptr;
-  if (succeeded(
-          ConvertStringSecurityDescriptorToSecurityDescriptorW(rules.c_str(), SDDL_REVISION_1, &security, nullptr)))
+  if (succeeded(ConvertStringSecurityDescriptorToSecurityDescriptorW(rules.c_str(), SDDL_REVISION_1,
+                                                                     &security, nullptr)))
     result.reset(security);
   return result;
 }
 
 }  // namespace
 
-Descriptor open_to_read(const std::string& path) { return keep(open_shared(path, GENERIC_READ, OPEN_EXISTING)); }
+Descriptor open_to_read(const std::string& path) {
+  return keep(open_shared(path, GENERIC_READ, OPEN_EXISTING));
+}
 
 Descriptor open_to_map(const std::string& path) {
   return keep(open_shared(path, GENERIC_READ, OPEN_EXISTING, FILE_FLAG_BACKUP_SEMANTICS));
@@ -75,12 +80,14 @@ Descriptor open_to_map(const std::string& path) {
 Descriptor open_standard_input() {
   HANDLE self = GetCurrentProcess();
   HANDLE copy = nullptr;
-  succeeded(DuplicateHandle(self, GetStdHandle(STD_INPUT_HANDLE), self, &copy, 0, FALSE, DUPLICATE_SAME_ACCESS));
+  succeeded(DuplicateHandle(self, GetStdHandle(STD_INPUT_HANDLE), self, &copy, 0, FALSE,
+                            DUPLICATE_SAME_ACCESS));
   return keep(Handle(copy));
 }
 
 Descriptor open_to_write(const std::string& path) {
-  if (const std::optional<FileStatus> found = link_status(path); found && found->kind == FileStatus::Kind::kLink) {
+  if (const std::optional<FileStatus> found = link_status(path);
+      found && found->kind == FileStatus::Kind::kLink) {
     errno = EEXIST;
     return -1;
   }
@@ -104,7 +111,8 @@ void close_file(Descriptor file) {
 
 // Overlapped, or the system would let one thread read at a time.
 Descriptor open_uncached(const std::string& path) {
-  return keep(open_shared(path, GENERIC_READ, OPEN_EXISTING, FILE_FLAG_NO_BUFFERING | FILE_FLAG_OVERLAPPED));
+  return keep(open_shared(path, GENERIC_READ, OPEN_EXISTING,
+                          FILE_FLAG_NO_BUFFERING | FILE_FLAG_OVERLAPPED));
 }
 
 void drop_cached(Descriptor /*file*/, uint64_t /*offset*/, uint64_t /*bytes*/) {}
@@ -139,13 +147,17 @@ int64_t read_at(Descriptor file, void* data, size_t size, uint64_t offset) {
 
 int64_t write_some(Descriptor file, const void* data, size_t size) {
   DWORD count = 0;
-  return succeeded(WriteFile(handle_of(file), data, bounded(size), &count, nullptr)) ? int64_t{count} : -1;
+  return succeeded(WriteFile(handle_of(file), data, bounded(size), &count, nullptr))
+             ? int64_t{count}
+             : -1;
 }
 
 int64_t write_at(Descriptor file, const void* data, size_t size, uint64_t offset) {
   OVERLAPPED request = place(offset);
   DWORD count = 0;
-  return succeeded(WriteFile(handle_of(file), data, bounded(size), &count, &request)) ? int64_t{count} : -1;
+  return succeeded(WriteFile(handle_of(file), data, bounded(size), &count, &request))
+             ? int64_t{count}
+             : -1;
 }
 
 bool make_empty(Descriptor file) {
@@ -161,15 +173,18 @@ bool wait_for_lock(Descriptor file, Lock kind) { return lock(file, kind, 0); }
 // The C library's tmpfile() wants to write to the root of the drive.
 Stream temporary_file() {
   static std::atomic<int> made = 0;
-  const std::string folder = narrow(text_from([](wchar_t* text, DWORD room) { return GetTempPathW(room, text); }));
+  const std::string folder =
+      narrow(text_from([](wchar_t* text, DWORD room) { return GetTempPathW(room, text); }));
   Handle file;
   do {
-    const std::string path = folder + "onebit-" + std::to_string(GetCurrentProcessId()) + "-" + std::to_string(made++);
+    const std::string path =
+        folder + "onebit-" + std::to_string(GetCurrentProcessId()) + "-" + std::to_string(made++);
     file = open_shared(path, GENERIC_READ | GENERIC_WRITE, CREATE_NEW,
                        FILE_ATTRIBUTE_TEMPORARY | FILE_FLAG_DELETE_ON_CLOSE);
   } while (!file && errno == EEXIST);
-  const int number =
-      file ? _open_osfhandle(reinterpret_cast<intptr_t>(file.get()), _O_RDWR | _O_BINARY | _O_NOINHERIT) : -1;
+  const int number = file ? _open_osfhandle(reinterpret_cast<intptr_t>(file.get()),
+                                            _O_RDWR | _O_BINARY | _O_NOINHERIT)
+                          : -1;
   if (number < 0) return nullptr;
   std::ignore = file.release();
   Stream stream(_fdopen(number, "w+b"));

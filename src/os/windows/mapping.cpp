@@ -23,7 +23,9 @@ OpenFiles& open_files() {
 const uint8_t* map_file(Descriptor file, size_t bytes) {
   HANDLE self = GetCurrentProcess();
   HANDLE copy = nullptr;
-  if (!succeeded(DuplicateHandle(self, handle_of(file), self, &copy, 0, FALSE, DUPLICATE_SAME_ACCESS))) return nullptr;
+  if (!succeeded(
+          DuplicateHandle(self, handle_of(file), self, &copy, 0, FALSE, DUPLICATE_SAME_ACCESS)))
+    return nullptr;
   Handle kept(copy);
   const Handle mapping(CreateFileMappingW(copy, nullptr, PAGE_READONLY, 0, 0, nullptr));
   const void* view = mapping ? MapViewOfFile(mapping.get(), FILE_MAP_READ, 0, 0, bytes) : nullptr;
@@ -40,6 +42,8 @@ void unmap_file(const uint8_t* data, size_t /*bytes*/) {
 }
 
 // Unlocking pages that are not locked takes them out of the working set.
-void release_mapped(const uint8_t* data, size_t bytes) { VirtualUnlock(const_cast<uint8_t*>(data), bytes); }
+void release_mapped(const uint8_t* data, size_t bytes) {
+  VirtualUnlock(const_cast<uint8_t*>(data), bytes);
+}
 
 }  // namespace onebit::os

@@ -6,7 +6,9 @@
 
 namespace onebit::os {
 
-void* allocate_pages(size_t bytes) { return VirtualAlloc(nullptr, bytes, MEM_RESERVE | MEM_COMMIT, PAGE_READWRITE); }
+void* allocate_pages(size_t bytes) {
+  return VirtualAlloc(nullptr, bytes, MEM_RESERVE | MEM_COMMIT, PAGE_READWRITE);
+}
 
 void free_pages(void* data, size_t /*bytes*/) { VirtualFree(data, 0, MEM_RELEASE); }
 

@@ -23,14 +23,16 @@ Handle inspect(const std::string& path, DWORD flags = 0) {
 FileTime time_of(LARGE_INTEGER ticks) {
   constexpr int64_t kTicksPerSecond = 10'000'000;
   constexpr int64_t kSecondsFrom1601 = 11'644'473'600;
-  return {ticks.QuadPart / kTicksPerSecond - kSecondsFrom1601, ticks.QuadPart % kTicksPerSecond * 100};
+  return {ticks.QuadPart / kTicksPerSecond - kSecondsFrom1601,
+          ticks.QuadPart % kTicksPerSecond * 100};
 }
 
 // A junction is one too. A cloud's placeholder is not.
 bool is_link(HANDLE file) {
   FILE_ATTRIBUTE_TAG_INFO tag{};
   return GetFileInformationByHandleEx(file, FileAttributeTagInfo, &tag, sizeof tag) != FALSE &&
-         (tag.FileAttributes & FILE_ATTRIBUTE_REPARSE_POINT) != 0 && IsReparseTagNameSurrogate(tag.ReparseTag) != 0;
+         (tag.FileAttributes & FILE_ATTRIBUTE_REPARSE_POINT) != 0 &&
+         IsReparseTagNameSurrogate(tag.ReparseTag) != 0;
 }
 
 std::optional<FileStatus> describe(HANDLE file) {
@@ -40,7 +42,8 @@ std::optional<FileStatus> describe(HANDLE file) {
   FILE_BASIC_INFO basic{};
   FILE_STANDARD_INFO standard{};
   if (!succeeded(GetFileInformationByHandleEx(file, FileBasicInfo, &basic, sizeof basic)) ||
-      !succeeded(GetFileInformationByHandleEx(file, FileStandardInfo, &standard, sizeof standard))) {
+      !succeeded(
+          GetFileInformationByHandleEx(file, FileStandardInfo, &standard, sizeof standard))) {
     return std::nullopt;
   }
   return FileStatus{.kind = standard.Directory != FALSE ? kFolder : kRegular,
@@ -54,22 +57,26 @@ bool is_same_file(const Handle& first, const Handle& second) {
   BY_HANDLE_FILE_INFORMATION a{};
   BY_HANDLE_FILE_INFORMATION b{};
   return GetFileInformationByHandle(first.get(), &a) != FALSE &&
-         GetFileInformationByHandle(second.get(), &b) != FALSE && a.dwVolumeSerialNumber == b.dwVolumeSerialNumber &&
-         a.nFileIndexHigh == b.nFileIndexHigh && a.nFileIndexLow == b.nFileIndexLow;
+         GetFileInformationByHandle(second.get(), &b) != FALSE &&
+         a.dwVolumeSerialNumber == b.dwVolumeSerialNumber && a.nFileIndexHigh == b.nFileIndexHigh &&
+         a.nFileIndexLow == b.nFileIndexLow;
 }
 
 bool move(const std::string& from, const std::string& to) {
-  return succeeded(MoveFileExW(wide_path(from).c_str(), wide_path(to).c_str(), MOVEFILE_REPLACE_EXISTING));
+  return succeeded(
+      MoveFileExW(wide_path(from).c_str(), wide_path(to).c_str(), MOVEFILE_REPLACE_EXISTING));
 }
 
-// A file that is open or mapped can be neither replaced nor removed, but it can be renamed. Call it after such a
-// failure. Gives the new name, or nothing, with errno as it was.
+// A file that is open or mapped can be neither replaced nor removed, but it can be renamed. Call it
+// after such a failure. Gives the new name, or nothing, with errno as it was.
 std::optional<std::string> move_aside(const std::string& path) {
   static std::atomic<int> moved = 0;
   const int cause = errno;
   const std::optional<FileStatus> found = link_status(path);
-  std::string aside = path + "." + std::to_string(GetCurrentProcessId()) + "-" + std::to_string(moved++) + ".tmp";
-  if ((cause == EACCES || cause == EBUSY) && found && found->kind == FileStatus::Kind::kRegular && move(path, aside))
+  std::string aside =
+      path + "." + std::to_string(GetCurrentProcessId()) + "-" + std::to_string(moved++) + ".tmp";
+  if ((cause == EACCES || cause == EBUSY) && found && found->kind == FileStatus::Kind::kRegular &&
+      move(path, aside))
     return aside;
   errno = cause;
   return std::nullopt;
@@ -141,9 +148,12 @@ bool remove_file(const std::string& path) {
   return false;
 }
 
-bool remove_empty_folder(const std::string& path) { return succeeded(RemoveDirectoryW(wide_path(path).c_str())); }
+bool remove_empty_folder(const std::string& path) {
+  return succeeded(RemoveDirectoryW(wide_path(path).c_str()));
+}
 
-bool make_link(const std::string& target, const std::string& /*relative*/, const std::string& link) {
+bool make_link(const std::string& target, const std::string& /*relative*/,
+               const std::string& link) {
   return succeeded(CreateHardLinkW(wide_path(link).c_str(), wide_path(target).c_str(), nullptr));
 }
 
@@ -159,9 +169,11 @@ std::string link_target_name(const std::string& link, const std::string& targets
   if (!found->is_alias) return {};
   std::string name;  // the shortest, since a link is made under a longer one beside its target
   std::error_code error;
-  for (fs::directory_iterator each(targets, error), end; !error && each != end; each.increment(error)) {
+  for (fs::directory_iterator each(targets, error), end; !error && each != end;
+       each.increment(error)) {
     const std::string other = each->path().filename().string();
-    if ((name.empty() || other.size() < name.size()) && is_same_file(file, inspect(each->path().string())))
+    if ((name.empty() || other.size() < name.size()) &&
+        is_same_file(file, inspect(each->path().string())))
       name = other;
   }
   return name;
@@ -169,17 +181,20 @@ std::string link_target_name(const std::string& link, const std::string& targets
 
 bool is_plain_name(std::string_view name) {
   const auto is_odd = [](unsigned char c) {
-    return c < ' ' || std::string_view(R"(/\:*?"<>|)").find(static_cast<char>(c)) != std::string_view::npos;
+    return c < ' ' ||
+           std::string_view(R"(/\:*?"<>|)").find(static_cast<char>(c)) != std::string_view::npos;
   };
-  if (name.empty() || name.back() == '.' || name.back() == ' ' || std::ranges::any_of(name, is_odd)) return false;
+  if (name.empty() || name.back() == '.' || name.back() == ' ' || std::ranges::any_of(name, is_odd))
+    return false;
   std::string stem(name.substr(0, name.find('.')));
   stem.erase(stem.find_last_not_of(' ') + 1);
   for (char& c : stem) c = static_cast<char>(std::toupper(static_cast<unsigned char>(c)));
-  const bool is_port =
-      (stem.starts_with("COM") || stem.starts_with("LPT")) && widen(stem).size() == 4 &&
-      std::wstring_view(L"0123456789\u00B9\u00B2\u00B3").find(widen(stem)[3]) != std::wstring_view::npos;
-  return !is_port && stem != "CON" && stem != "PRN" && stem != "AUX" && stem != "NUL" && stem != "CONIN$" &&
-         stem != "CONOUT$";
+  const bool is_port = (stem.starts_with("COM") || stem.starts_with("LPT")) &&
+                       widen(stem).size() == 4 &&
+                       std::wstring_view(L"0123456789\u00B9\u00B2\u00B3").find(widen(stem)[3]) !=
+                           std::wstring_view::npos;
+  return !is_port && stem != "CON" && stem != "PRN" && stem != "AUX" && stem != "NUL" &&
+         stem != "CONIN$" && stem != "CONOUT$";
 }
 
 // A backslash is a slash here, and not an escape.

@@ -14,8 +14,8 @@ std::optional<uint32_t> parse_ipv4(const std::string& text) {
 // Here SO_REUSEADDR would let a second server take a port that is in use.
 void prepare_listener(intptr_t socket) {
   const BOOL yes = TRUE;
-  setsockopt(static_cast<SOCKET>(socket), SOL_SOCKET, SO_EXCLUSIVEADDRUSE, reinterpret_cast<const char*>(&yes),
-             sizeof yes);
+  setsockopt(static_cast<SOCKET>(socket), SOL_SOCKET, SO_EXCLUSIVEADDRUSE,
+             reinterpret_cast<const char*>(&yes), sizeof yes);
 }
 
 void allow_many_connections() {}

@@ -12,8 +12,8 @@ namespace {
 
 HANDLE as_handle(intptr_t value) { return handle_of(static_cast<Descriptor>(value)); }
 
-// Windows itself would look in the current folder first, and would give a batch file's arguments to a shell. Empty if
-// there is no such program.
+// Windows itself would look in the current folder first, and would give a batch file's arguments to
+// a shell. Empty if there is no such program.
 std::wstring find_program(const std::string& name) {
   std::wstring file = widen(name);
   if (file.size() < 4 || lstrcmpiW(file.c_str() + file.size() - 4, L".exe") != 0) file += L".exe";
@@ -46,7 +46,8 @@ Handle inheritable(std::FILE* stream) {
   HANDLE self = GetCurrentProcess();
   HANDLE copy = nullptr;
   if (stream != nullptr && HandleToLong(handle_of(stream)) > 0 &&
-      DuplicateHandle(self, handle_of(stream), self, &copy, 0, TRUE, DUPLICATE_SAME_ACCESS) != FALSE) {
+      DuplicateHandle(self, handle_of(stream), self, &copy, 0, TRUE, DUPLICATE_SAME_ACCESS) !=
+          FALSE) {
     return Handle(copy);
   }
   SECURITY_ATTRIBUTES inherited{sizeof inherited, nullptr, TRUE};
@@ -54,8 +55,8 @@ Handle inheritable(std::FILE* stream) {
 }
 
 // It is left suspended, and inherits these handles alone.
-bool create(const std::wstring& program, std::wstring line, std::array<HANDLE, 3> streams, DWORD flags,
-            PROCESS_INFORMATION& child) {
+bool create(const std::wstring& program, std::wstring line, std::array<HANDLE, 3> streams,
+            DWORD flags, PROCESS_INFORMATION& child) {
   SIZE_T size = 0;
   InitializeProcThreadAttributeList(nullptr, 1, 0, &size);
   std::vector<uint64_t> room(size / sizeof(uint64_t) + 1);
@@ -66,13 +67,15 @@ bool create(const std::wstring& program, std::wstring line, std::array<HANDLE, 3
                        .hStdOutput = streams[1],
                        .hStdError = streams[2]};
   start.lpAttributeList = reinterpret_cast<LPPROC_THREAD_ATTRIBUTE_LIST>(room.data());
-  if (!succeeded(InitializeProcThreadAttributeList(start.lpAttributeList, 1, 0, &size))) return false;
+  if (!succeeded(InitializeProcThreadAttributeList(start.lpAttributeList, 1, 0, &size)))
+    return false;
   const bool started =
-      succeeded(UpdateProcThreadAttribute(start.lpAttributeList, 0, PROC_THREAD_ATTRIBUTE_HANDLE_LIST,
-                                          static_cast<void*>(streams.data()), sizeof streams, nullptr, nullptr)) &&
+      succeeded(UpdateProcThreadAttribute(
+          start.lpAttributeList, 0, PROC_THREAD_ATTRIBUTE_HANDLE_LIST,
+          static_cast<void*>(streams.data()), sizeof streams, nullptr, nullptr)) &&
       succeeded(CreateProcessW(program.c_str(), line.data(), nullptr, nullptr, TRUE,
-                               flags | EXTENDED_STARTUPINFO_PRESENT | CREATE_SUSPENDED, nullptr, nullptr,
-                               &start.StartupInfo, &child));
+                               flags | EXTENDED_STARTUPINFO_PRESENT | CREATE_SUSPENDED, nullptr,
+                               nullptr, &start.StartupInfo, &child));
   DeleteProcThreadAttributeList(start.lpAttributeList);
   return started;
 }

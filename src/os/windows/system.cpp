@@ -7,18 +7,22 @@
 
 namespace onebit::os {
 
-// Processors come in groups of at most 64. Before Windows 11 a process's threads stay in one, so this counts one.
+// Processors come in groups of at most 64. Before Windows 11 a process's threads stay in one, so
+// this counts one.
 int usable_cores() {
   DWORD_PTR allowed = 0;
   DWORD_PTR all = 0;
-  if (GetProcessAffinityMask(GetCurrentProcess(), &allowed, &all) == FALSE || allowed == 0) allowed = ~DWORD_PTR{0};
+  if (GetProcessAffinityMask(GetCurrentProcess(), &allowed, &all) == FALSE || allowed == 0)
+    allowed = ~DWORD_PTR{0};
   DWORD bytes = 0;
   GetLogicalProcessorInformation(nullptr, &bytes);
-  std::vector<SYSTEM_LOGICAL_PROCESSOR_INFORMATION> parts(bytes / sizeof(SYSTEM_LOGICAL_PROCESSOR_INFORMATION));
+  std::vector<SYSTEM_LOGICAL_PROCESSOR_INFORMATION> parts(
+      bytes / sizeof(SYSTEM_LOGICAL_PROCESSOR_INFORMATION));
   GetLogicalProcessorInformation(parts.data(), &bytes);
-  const auto cores = std::ranges::count_if(parts, [&](const SYSTEM_LOGICAL_PROCESSOR_INFORMATION& part) {
-    return part.Relationship == RelationProcessorCore && (part.ProcessorMask & allowed) != 0;
-  });
+  const auto cores =
+      std::ranges::count_if(parts, [&](const SYSTEM_LOGICAL_PROCESSOR_INFORMATION& part) {
+        return part.Relationship == RelationProcessorCore && (part.ProcessorMask & allowed) != 0;
+      });
   return std::max(1, static_cast<int>(cores));
 }
 
@@ -30,8 +34,9 @@ bool has_arm_dot_product() {
 bool request_amx() { return false; }
 
 std::string variable(const std::string& name) {
-  return narrow(
-      text_from([&](wchar_t* text, DWORD room) { return GetEnvironmentVariableW(widen(name).c_str(), text, room); }));
+  return narrow(text_from([&](wchar_t* text, DWORD room) {
+    return GetEnvironmentVariableW(widen(name).c_str(), text, room);
+  }));
 }
 
 std::string home_folder() {

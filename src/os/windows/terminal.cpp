@@ -36,14 +36,17 @@ void restore_console() {
 BOOL WINAPI handle_event(DWORD event) {
   const bool is_key = event == CTRL_C_EVENT || event == CTRL_BREAK_EVENT;
   const Handler handler = current_handler;
-  const bool handled = handler != nullptr && (handler_stops ? !is_key || interrupts == 0 : event == CTRL_C_EVENT);
+  const bool handled =
+      handler != nullptr && (handler_stops ? !is_key || interrupts == 0 : event == CTRL_C_EVENT);
   if (!handled) {
     restore_console();
     return FALSE;
   }
   handler();
   if (is_key) ++interrupts;
-  if (!is_key) Sleep(INFINITE);  // the window is closing, and the program would be ended as soon as this returned
+  if (!is_key)
+    Sleep(INFINITE);  // the window is closing, and the program would be ended as soon as this
+                      // returned
   return TRUE;
 }
 
@@ -58,7 +61,8 @@ std::vector<std::string> start_program(int /*argc*/, char** /*argv*/) {
   }
   if (DWORD mode = 0; GetConsoleMode(handle_of(stderr), &mode) != FALSE) {
     former_mode = mode;
-    SetConsoleMode(handle_of(stderr), mode | ENABLE_PROCESSED_OUTPUT | ENABLE_VIRTUAL_TERMINAL_PROCESSING);
+    SetConsoleMode(handle_of(stderr),
+                   mode | ENABLE_PROCESSED_OUTPUT | ENABLE_VIRTUAL_TERMINAL_PROCESSING);
   }
   std::atexit([] {
     std::fflush(stdout);
@@ -91,9 +95,11 @@ std::optional<std::string> read_terminal_line() {
   std::wstring line;
   while (!line.ends_with(L'\n')) {
     std::array<wchar_t, 8192> piece{};
-    CONSOLE_READCONSOLE_CONTROL ending{.nLength = sizeof ending, .dwCtrlWakeupMask = 1 << kControlD};
+    CONSOLE_READCONSOLE_CONTROL ending{.nLength = sizeof ending,
+                                       .dwCtrlWakeupMask = 1 << kControlD};
     DWORD count = 0;
-    if (ReadConsoleW(handle_of(stdin), piece.data(), piece.size(), &count, &ending) == FALSE || count == 0) {
+    if (ReadConsoleW(handle_of(stdin), piece.data(), piece.size(), &count, &ending) == FALSE ||
+        count == 0) {
       // Ctrl-C ends the read before its handler has run.
       for (int waited = 0; waited < 100 && interrupts == earlier; ++waited) Sleep(10);
       return std::nullopt;

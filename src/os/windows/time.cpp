@@ -11,10 +11,11 @@ namespace {
 // By ISO 8601 a week belongs to the year of its Thursday.
 std::pair<int, int> iso_year_and_week(const std::tm& time) {
   using namespace std::chrono;
-  const sys_days thursday =
-      sys_days(year(time.tm_year + 1900) / January / 1) + days(time.tm_yday + 3 - (time.tm_wday + 6) % 7);
+  const sys_days thursday = sys_days(year(time.tm_year + 1900) / January / 1) +
+                            days(time.tm_yday + 3 - (time.tm_wday + 6) % 7);
   const year owner = year_month_day(thursday).year();
-  return {static_cast<int>(owner), static_cast<int>((thursday - sys_days(owner / January / 1)).count() / 7 + 1)};
+  return {static_cast<int>(owner),
+          static_cast<int>((thursday - sys_days(owner / January / 1)).count() / 7 + 1)};
 }
 
 std::string convert(const std::tm& time, char letter, bool padded);
@@ -22,7 +23,8 @@ std::string convert(const std::tm& time, char letter, bool padded);
 // The letters are conversions, and all else is copied.
 std::string compose(const std::tm& time, std::string_view parts) {
   std::string text;
-  for (const char part : parts) text += part >= 'A' ? convert(time, part, true) : std::string(1, part);
+  for (const char part : parts)
+    text += part >= 'A' ? convert(time, part, true) : std::string(1, part);
   return text;
 }
 

@@ -1,5 +1,6 @@
-// libstdc++ 12.2 writes a path's string() as UTF-8, but makes a path from a string through the C locale, which cannot
-// be UTF-8 in msvcrt (GCC's bug 95048). The linker sends that conversion here instead: see ../CMakeLists.txt.
+// libstdc++ 12.2 writes a path's string() as UTF-8, but makes a path from a string through the C
+// locale, which cannot be UTF-8 in msvcrt (GCC's bug 95048). The linker sends that conversion here
+// instead: see ../CMakeLists.txt.
 
 #include <codecvt>
 #include <cwchar>
@@ -7,13 +8,16 @@
 namespace onebit::os {
 
 // In the place of std::codecvt<wchar_t, char, std::mbstate_t>::do_in.
-std::codecvt_base::result from_utf8(const void* self, std::mbstate_t& state, const char* from, const char* from_end,
-                                    const char*& from_next, wchar_t* to, wchar_t* to_end,
+std::codecvt_base::result from_utf8(const void* self, std::mbstate_t& state, const char* from,
+                                    const char* from_end, const char*& from_next, wchar_t* to,
+                                    wchar_t* to_end,
                                     wchar_t*& to_next) asm("__wrap_" ONEBIT_WRAPPED);
 
-std::codecvt_base::result from_utf8(const void* /*self*/, std::mbstate_t& state, const char* from, const char* from_end,
-                                    const char*& from_next, wchar_t* to, wchar_t* to_end, wchar_t*& to_next) {
-  return std::codecvt_utf8_utf16<wchar_t>().in(state, from, from_end, from_next, to, to_end, to_next);
+std::codecvt_base::result from_utf8(const void* /*self*/, std::mbstate_t& state, const char* from,
+                                    const char* from_end, const char*& from_next, wchar_t* to,
+                                    wchar_t* to_end, wchar_t*& to_next) {
+  return std::codecvt_utf8_utf16<wchar_t>().in(state, from, from_end, from_next, to, to_end,
+                                               to_next);
 }
 
 }  // namespace onebit::os

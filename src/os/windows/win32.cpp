@@ -56,16 +56,19 @@ std::string narrow(std::wstring_view text) {
   std::string bytes(text.size() * 3, '\0');
   const auto size = static_cast<int>(text.size());
   // NOLINTNEXTLINE(bugprone-suspicious-stringview-data-usage): it is given the size
-  bytes.resize(WideCharToMultiByte(CP_UTF8, 0, text.data(), size, bytes.data(), size * 3, nullptr, nullptr));
+  bytes.resize(
+      WideCharToMultiByte(CP_UTF8, 0, text.data(), size, bytes.data(), size * 3, nullptr, nullptr));
   return bytes;
 }
 
 std::wstring wide_path(const std::string& path) {
   constexpr size_t kLongestPlain = MAX_PATH - 13;  // of a folder
   std::wstring wide = widen(path);
-  const std::wstring full =
-      text_from([&](wchar_t* text, DWORD room) { return GetFullPathNameW(wide.c_str(), room, text, nullptr); });
-  if (full.size() <= kLongestPlain || full.starts_with(LR"(\\?\)") || full.starts_with(LR"(\\.\)")) return wide;
+  const std::wstring full = text_from([&](wchar_t* text, DWORD room) {
+    return GetFullPathNameW(wide.c_str(), room, text, nullptr);
+  });
+  if (full.size() <= kLongestPlain || full.starts_with(LR"(\\?\)") || full.starts_with(LR"(\\.\)"))
+    return wide;
   return full.starts_with(LR"(\\)") ? LR"(\\?\UNC)" + full.substr(1) : LR"(\\?\)" + full;
 }
 
@@ -74,21 +77,27 @@ bool succeeded(BOOL result) {
   return result != FALSE;
 }
 
-HANDLE handle_of(std::FILE* file) { return handle_of(static_cast<Descriptor>(_get_osfhandle(_fileno(file)))); }
+HANDLE handle_of(std::FILE* file) {
+  return handle_of(static_cast<Descriptor>(_get_osfhandle(_fileno(file))));
+}
 
 Handle open_shared(const std::string& path, DWORD access, DWORD disposition, DWORD flags,
                    SECURITY_ATTRIBUTES* security) {
   const std::wstring wide = wide_path(path);
-  HANDLE file = CreateFileW(wide.c_str(), access, FILE_SHARE_READ | FILE_SHARE_WRITE | FILE_SHARE_DELETE, security,
-                            disposition, flags, nullptr);
+  HANDLE file =
+      CreateFileW(wide.c_str(), access, FILE_SHARE_READ | FILE_SHARE_WRITE | FILE_SHARE_DELETE,
+                  security, disposition, flags, nullptr);
   if (succeeded(file != INVALID_HANDLE_VALUE)) return Handle(file);
-  const DWORD attributes = errno == EACCES ? GetFileAttributesW(wide.c_str()) : INVALID_FILE_ATTRIBUTES;
-  if (attributes != INVALID_FILE_ATTRIBUTES && (attributes & FILE_ATTRIBUTE_DIRECTORY) != 0) errno = EISDIR;
+  const DWORD attributes =
+      errno == EACCES ? GetFileAttributesW(wide.c_str()) : INVALID_FILE_ATTRIBUTES;
+  if (attributes != INVALID_FILE_ATTRIBUTES && (attributes & FILE_ATTRIBUTE_DIRECTORY) != 0)
+    errno = EISDIR;
   return nullptr;
 }
 
 std::string final_path(HANDLE file) {
-  return narrow(text_from([&](wchar_t* text, DWORD room) { return GetFinalPathNameByHandleW(file, text, room, 0); }));
+  return narrow(text_from(
+      [&](wchar_t* text, DWORD room) { return GetFinalPathNameByHandleW(file, text, room, 0); }));
 }
 
 }  // namespace onebit::os

@@ -1,7 +1,7 @@
 #pragma once
 
-// What this folder's files share. They call only the wide functions, so nothing depends on a code page, which a
-// library's host chooses.
+// What this folder's files share. They call only the wide functions, so nothing depends on a code
+// page, which a library's host chooses.
 
 #include <windows.h>
 
@@ -32,11 +32,13 @@ struct CloseHandleOf {
 };
 using Handle = std::unique_ptr<void, CloseHandleOf>;
 
-// Others may read, write, rename and remove the file meanwhile, as on POSIX systems. Null for a failure.
+// Others may read, write, rename and remove the file meanwhile, as on POSIX systems. Null for a
+// failure.
 Handle open_shared(const std::string& path, DWORD access, DWORD disposition, DWORD flags = 0,
                    SECURITY_ATTRIBUTES* security = nullptr);
 
-// For the calls that fill a buffer and give the text's length, or else the size that they need. Empty for a failure.
+// For the calls that fill a buffer and give the text's length, or else the size that they need.
+// Empty for a failure.
 template <class Call>
 std::wstring text_from(Call call) {
   std::wstring text(MAX_PATH, L'\0');

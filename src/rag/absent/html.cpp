@@ -6,7 +6,8 @@
 namespace onebit::rag {
 
 Document parse_html(const std::string& /*text*/) {
-  fail(ErrorCode::kUnsupported, "this onebit was built without a reader of HTML (ONEBIT_HTML); save it as text");
+  fail(ErrorCode::kUnsupported,
+       "this onebit was built without a reader of HTML (ONEBIT_HTML); save it as text");
 }
 
 }  // namespace onebit::rag

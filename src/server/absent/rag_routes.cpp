@@ -11,8 +11,10 @@ std::vector<Extension> rag_routes(const RagOptions& options) {
   static constexpr const char* kAbsent = "this onebit was built without retrieval (ONEBIT_RAG)";
   if (!options.store.empty() || !options.roots.empty())
     fail(ErrorCode::kUnsupported, "{}, so it takes no --rag-store or --rag-root", kAbsent);
-  const auto refuse = [](Errand& /*errand*/) { throw ApiError(501, kAbsent); };
-  return {{"POST", "/rag/index", refuse}, {"POST", "/rag/query", refuse}, {"GET", "/rag/stats", refuse}};
+  const auto refuse = [](RouteContext& /*route*/) { throw ApiError(501, kAbsent); };
+  return {{"POST", "/rag/index", refuse},
+          {"POST", "/rag/query", refuse},
+          {"GET", "/rag/stats", refuse}};
 }
 
 }  // namespace onebit::server

@@ -7,11 +7,12 @@
 namespace onebit::server {
 
 void require_remote_experts() {
-  fail(ErrorCode::kUnsupported, "an expert has a 'url', and this onebit was built without libcurl (ONEBIT_DOWNLOADS)");
+  fail(ErrorCode::kUnsupported,
+       "an expert has a 'url', and this onebit was built without libcurl (ONEBIT_DOWNLOADS)");
 }
 
-std::string ask_remote(const Expert& /*expert*/, const std::string& /*question*/, int /*timeout_seconds*/,
-                       const Responder& /*client*/) {
+std::string ask_remote(const Expert& /*expert*/, const std::string& /*question*/,
+                       int /*timeout_seconds*/, const Responder& /*client*/) {
   require_remote_experts();
   return {};
 }

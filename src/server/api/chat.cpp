@@ -34,22 +34,24 @@ Thinking read_thinking(const Field& body) {
   Thinking thinking;
   if (const Field given = body["reasoning"]; given.is_object()) {
     thinking = {given["enabled"].boolean(), given["effort"].string().value_or(""),
-                given["max_tokens"].integer(0, kMostInt)};
+                given["max_tokens"].integer(0, kMaxInt)};
   }
   thinking.effort = body["reasoning_effort"].string().value_or(thinking.effort);
   return thinking;
 }
 
-Conversation converse(const Field& body, Warnings& warnings) {
+Conversation parse_conversation(const Field& body, Warnings& warnings) {
   const Field messages = body["messages"];
   if (!messages.is_array() || messages.size() == 0) messages.must_be("an array that is not empty");
   Conversation conversation{.thinking = read_thinking(body), .output = read_output(body)};
   for (const Field message : messages) conversation.turns.push_back(read_turn(message, warnings));
   for (const Field tool : body["tools"]) {
-    if (tool["type"] && !tool["type"].is("function")) unsupported(tool["type"], ", except as \"function\"");
+    if (tool["type"] && !tool["type"].is("function"))
+      unsupported(tool["type"], ", except as \"function\"");
     conversation.tools.push_back(read_tool(tool["function"], "parameters"));
   }
-  read_tool_choice(body, [](const Field& tool) { return tool["function"]["name"].text(); }, conversation);
+  read_tool_choice(
+      body, [](const Field& tool) { return tool["function"]["name"].text(); }, conversation);
   read_extras(body, conversation);
   conversation.prefill = body["continue_final_message"].boolean().value_or(false);
   if (conversation.prefill) {
@@ -71,7 +73,7 @@ class ChatWording final : public OpenAiWording {
  public:
   ChatWording(const Field& body, const Service& chosen)
       : OpenAiWording(body, chosen, "chatcmpl-", "chat.completion", "chat.completion.chunk") {
-    const std::optional<int64_t> top = body["top_logprobs"].integer(0, kMostLogprobs);
+    const std::optional<int64_t> top = body["top_logprobs"].integer(0, kMaxLogprobs);
     if (body["logprobs"].boolean().value_or(false)) {
       task.logprobs = top.value_or(0);
     } else if (top > 0) {
@@ -81,7 +83,9 @@ class ChatWording final : public OpenAiWording {
 
  private:
   static const char* reason(const Choice& choice, const Reply& reply) {
-    return choice.outcome.reason == FinishReason::kStop && !reply.calls.empty() ? "tool_calls" : finish_reason(choice);
+    return choice.outcome.reason == FinishReason::kStop && !reply.calls.empty()
+               ? "tool_calls"
+               : finish_reason(choice);
   }
 
   // The token that ends the turn is no part of the content.
@@ -90,13 +94,15 @@ class ChatWording final : public OpenAiWording {
     if (!scores.empty() && !task.generation.ignore_end && tokenizer().is_end(scores.back().token)) {
       scores = scores.first(scores.size() - 1);
     }
-    return Json::object({{"content", describe_scores(scores, tokenizer(), false)}, {"refusal", Json()}});
+    return Json::object(
+        {{"content", describe_scores(scores, tokenizer(), false)}, {"refusal", Json()}});
   }
 
   Json whole_choice(int index, const Choice& choice) override {
     const Reply reply = choice.reply();
     const bool only_calls = reply.content.empty() && !reply.calls.empty();
-    Json message = Json::object({{"role", "assistant"}, {"content", only_calls ? Json() : Json(reply.content)}});
+    Json message = Json::object(
+        {{"role", "assistant"}, {"content", only_calls ? Json() : Json(reply.content)}});
     if (!reply.reasoning.empty()) message.add("reasoning_content", reply.reasoning);
     Json calls = Json::array();
     for (const ToolCall& call : reply.calls) calls.push(describe_call(call.name, call.arguments));
@@ -108,7 +114,8 @@ class ChatWording final : public OpenAiWording {
   }
 
   std::string delta_event(int index, const Json& delta, const Json& scores = {}) {
-    return chunk(Json::object({{"index", index}, {"delta", delta}, {"logprobs", scores}, {"finish_reason", Json()}}));
+    return chunk(Json::object(
+        {{"index", index}, {"delta", delta}, {"logprobs", scores}, {"finish_reason", Json()}}));
   }
 
   std::string first_event(int index, const Choice& /*so_far*/) override {
@@ -116,7 +123,8 @@ class ChatWording final : public OpenAiWording {
   }
 
   static Json delta(const ReplyEvent& event) {
-    if (event.kind == ReplyEvent::Kind::kReasoning) return Json::object({{"reasoning_content", event.text}});
+    if (event.kind == ReplyEvent::Kind::kReasoning)
+      return Json::object({{"reasoning_content", event.text}});
     if (event.kind == ReplyEvent::Kind::kContent) return Json::object({{"content", event.text}});
     Json call = Json::object({{"index", event.call}});
     if (event.kind == ReplyEvent::Kind::kCallBegin) {
@@ -135,7 +143,8 @@ class ChatWording final : public OpenAiWording {
       if (event.kind != ReplyEvent::Kind::kCallEnd)
         events += delta_event(index, delta(event), std::exchange(scores, {}));
     }
-    return events.empty() && is_scored ? delta_event(index, Json::object({{"content", ""}}), scores) : events;
+    return events.empty() && is_scored ? delta_event(index, Json::object({{"content", ""}}), scores)
+                                       : events;
   }
 
   Json finish_choice(int index, const Choice& choice) override {
@@ -148,6 +157,6 @@ class ChatWording final : public OpenAiWording {
 
 }  // namespace
 
-const Dialect kChat{.read = read_as<ChatWording>, .converse = converse};
+const Dialect kChat{.read = read_as<ChatWording>, .parse_conversation = parse_conversation};
 
 }  // namespace onebit::server

@@ -1,4 +1,5 @@
-// Prompts that are given as they are: OpenAI's /v1/completions, and llama-server's /completion and /infill.
+// Prompts that are given as they are: OpenAI's /v1/completions, and llama-server's /completion and
+// /infill.
 
 #include <algorithm>
 #include <set>
@@ -13,7 +14,8 @@ namespace onebit::server {
 namespace {
 
 int characters(std::string_view text) {
-  return static_cast<int>(std::ranges::count_if(text, [](char byte) { return (byte & 0xC0) != 0x80; }));
+  return static_cast<int>(
+      std::ranges::count_if(text, [](char byte) { return (byte & 0xC0) != 0x80; }));
 }
 
 class CompletionWording final : public OpenAiWording {
@@ -22,7 +24,7 @@ class CompletionWording final : public OpenAiWording {
       : OpenAiWording(body, chosen, "cmpl-", "text_completion", "text_completion") {
     const Field logprobs = body["logprobs"];
     if (!logprobs.is_boolean()) {
-      task.logprobs = logprobs.integer(0, kMostLogprobs);
+      task.logprobs = logprobs.integer(0, kMaxLogprobs);
     } else if (*logprobs.boolean()) {
       task.logprobs = 0;
     }
@@ -74,7 +76,8 @@ class CompletionWording final : public OpenAiWording {
 
   std::string echo(int index) const { return echoes_.empty() ? "" : echoes_[index / task.copies]; }
 
-  // Offsets are counted back from the end, since the tokens may begin with a BOS or a space that the text lacks.
+  // Offsets are counted back from the end, since the tokens may begin with a BOS or a space that
+  // the text lacks.
   void add_prompt(Table& table, int index, const Choice& choice) {
     if (!task.scores_prompt) return;
     const std::vector<Token>& prompt = task.prompts[index / task.copies];
@@ -82,17 +85,20 @@ class CompletionWording final : public OpenAiWording {
     int offset = offsets_[index];
     for (const Token token : prompt) offset -= characters(tokenizer().piece(token));
     for (size_t i = 0; i < prompt.size(); ++i) {
-      add_row(table, prompt[i], i == 0 ? nullptr : &choice.prompt_scores[i - 1], std::max(offset, 0));
+      add_row(table, prompt[i], i == 0 ? nullptr : &choice.prompt_scores[i - 1],
+              std::max(offset, 0));
       offset += characters(tokenizer().piece(prompt[i]));
     }
   }
 
   void add_generated(Table& table, int index, const Scored& scored) {
     add_row(table, scored.token, &scored, offsets_[index]);
-    if (!tokenizer().is_control(scored.token)) offsets_[index] += characters(tokenizer().piece(scored.token));
+    if (!tokenizer().is_control(scored.token))
+      offsets_[index] += characters(tokenizer().piece(scored.token));
   }
 
-  Json entry(int index, const std::string& text, const Table* table, const Json& reason = {}) const {
+  Json entry(int index, const std::string& text, const Table* table,
+             const Json& reason = {}) const {
     Json logprobs;
     if (table != nullptr && task.logprobs) {
       logprobs = Json::object({{"tokens", table->tokens},
@@ -100,7 +106,8 @@ class CompletionWording final : public OpenAiWording {
                                {"top_logprobs", table->top},
                                {"text_offset", table->offsets}});
     }
-    return Json::object({{"index", index}, {"text", text}, {"logprobs", logprobs}, {"finish_reason", reason}});
+    return Json::object(
+        {{"index", index}, {"text", text}, {"logprobs", logprobs}, {"finish_reason", reason}});
   }
 
   Json whole_choice(int index, const Choice& choice) override {
@@ -128,16 +135,17 @@ class CompletionWording final : public OpenAiWording {
     return entry(index, "", nullptr, finish_reason(choice));
   }
 
-  std::vector<std::string> echoes_;  // for each prompt, the text that its choices start with; empty for none
-  std::vector<int> offsets_;         // of each choice's next token
+  std::vector<std::string>
+      echoes_;  // for each prompt, the text that its choices start with; empty for none
+  std::vector<int> offsets_;  // of each choice's next token
 };
 
-class NativeWording final : public Wording {
+class NativeWording final : public ResponseWriter {
  public:
   // It has no prompt yet.
-  NativeWording(const Field& body, const Service& chosen) : Wording(chosen) {
+  NativeWording(const Field& body, const Service& chosen) : ResponseWriter(chosen) {
     read_generation(body, *this);
-    if (const auto top = body["n_probs"].integer(0, kMostLogprobs); top > 0) task.logprobs = top;
+    if (const auto top = body["n_probs"].integer(0, kMaxLogprobs); top > 0) task.logprobs = top;
     return_tokens_ = body["return_tokens"].boolean().value_or(false);
     bind_output(body, *this);
   }
@@ -146,18 +154,23 @@ class NativeWording final : public Wording {
     std::vector<Json> replies;
     for (const Choice& choice : choices) {
       const Outcome& outcome = choice.outcome;
-      Json& reply = replies.emplace_back(summary(static_cast<int>(replies.size()), choice, outcome.text,
-                                                 return_tokens_ ? Json(outcome.tokens) : Json::array()));
-      if (task.logprobs) reply.add("completion_probabilities", describe_scores(choice.scores, tokenizer(), true));
+      Json& reply =
+          replies.emplace_back(summary(static_cast<int>(replies.size()), choice, outcome.text,
+                                       return_tokens_ ? Json(outcome.tokens) : Json::array()));
+      if (task.logprobs)
+        reply.add("completion_probabilities", describe_scores(choice.scores, tokenizer(), true));
     }
     return replies.size() == 1 ? replies[0] : Json(replies);
   }
 
   std::string piece(int index, const Choice& so_far, const Piece& piece) override {
-    Json json = Json::object(
-        {{"index", index}, {"content", piece.text}, {"tokens", Json::array({piece.token})}, {"stop", false}});
+    Json json = Json::object({{"index", index},
+                              {"content", piece.text},
+                              {"tokens", Json::array({piece.token})},
+                              {"stop", false}});
     if (task.logprobs)
-      json.add("completion_probabilities", describe_scores({&so_far.scores.back(), 1}, tokenizer(), true));
+      json.add("completion_probabilities",
+               describe_scores({&so_far.scores.back(), 1}, tokenizer(), true));
     return "data: " + json.add_all(take_notes()).text() + "\n\n";
   }
 
@@ -175,7 +188,8 @@ class NativeWording final : public Wording {
                          {"stop", true},
                          {"model", service.options.name},
                          {"stop_type", outcome.stop_string ? "word" : other_stop},
-                         {"stopping_word", outcome.stop_string ? task.generation.stop[*outcome.stop_string] : ""},
+                         {"stopping_word",
+                          outcome.stop_string ? task.generation.stop[*outcome.stop_string] : ""},
                          {"truncated", outcome.reason == FinishReason::kContext},
                          {"tokens_evaluated", outcome.prompt_tokens},
                          {"tokens_cached", outcome.cached_tokens},
@@ -187,15 +201,16 @@ class NativeWording final : public Wording {
   bool return_tokens_ = false;
 };
 
-std::shared_ptr<Wording> read_native(const Field& body, const Service& service) {
-  std::shared_ptr<Wording> call = read_as<NativeWording>(body, service);
+std::shared_ptr<ResponseWriter> read_native(const Field& body, const Service& service) {
+  std::shared_ptr<ResponseWriter> call = read_as<NativeWording>(body, service);
   read_prompts(body["prompt"], *call);
   return call;
 }
 
-std::shared_ptr<Wording> read_infill(const Field& body, const Service& service) {
-  std::shared_ptr<Wording> call = read_as<NativeWording>(body, service);
-  Gap gap{body["input_prefix"].text() + body["prompt"].string().value_or(""), body["input_suffix"].text()};
+std::shared_ptr<ResponseWriter> read_infill(const Field& body, const Service& service) {
+  std::shared_ptr<ResponseWriter> call = read_as<NativeWording>(body, service);
+  Gap gap{body["input_prefix"].text() + body["prompt"].string().value_or(""),
+          body["input_suffix"].text()};
   for (const Field other : body["input_extra"]) {
     gap.others.push_back({other["filename"].string().value_or("tmp"), other["text"].text()});
   }

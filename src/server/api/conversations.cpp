@@ -22,7 +22,8 @@ std::string read_part(const Field& part) {
 ToolChoice read_mode(const Field& mode) {
   if (!mode || mode.is("auto")) return ToolChoice::kAuto;
   if (mode.is("none")) return ToolChoice::kNever;
-  if (!mode.is("required") && !mode.is("any")) mode.must_be("auto, none, required, or an object that names a tool");
+  if (!mode.is("required") && !mode.is("any"))
+    mode.must_be("auto, none, required, or an object that names a tool");
   return ToolChoice::kRequired;
 }
 
@@ -31,20 +32,24 @@ void keep_allowed(const Field& allowed, const std::function<std::string(const Fi
   std::set<std::string> unseen;
   for (const Field each : allowed) unseen.insert(name_of(each));
   std::erase_if(tools, [&](const Tool& tool) { return unseen.erase(tool.name) == 0; });
-  if (!unseen.empty()) allowed.must_be(fmt::format("among 'tools', which '{}' is not", printable(*unseen.begin())));
+  if (!unseen.empty())
+    allowed.must_be(fmt::format("among 'tools', which '{}' is not", printable(*unseen.begin())));
 }
 
 }  // namespace
 
 void refuse_part(const Field& part) {
   const std::string field = part.path();
-  throw ApiError(400,
-                 fmt::format("'{}' is {} of type '{}', but this server reads only text, even with --mmproj", field,
-                             is_image(part) ? "an image" : "a part", printable(part["type"].text())),
-                 field, "unsupported_content");
+  throw ApiError(
+      400,
+      fmt::format("'{}' is {} of type '{}', but this server reads only text, even with --mmproj",
+                  field, is_image(part) ? "an image" : "a part", printable(part["type"].text())),
+      field, "unsupported_content");
 }
 
-void add_line(std::string& text, const std::string& line) { text += (text.empty() ? "" : "\n") + line; }
+void add_line(std::string& text, const std::string& line) {
+  text += (text.empty() ? "" : "\n") + line;
+}
 
 std::string read_content(const Field& content) {
   if (content.is_string()) return content.text();
@@ -58,8 +63,9 @@ std::string read_result(const Field& content, Warnings& warnings) {
   if (!content.is_array()) return read_content(content);
   std::string text;
   for (const Field part : content) {
-    if (is_image(part)) warnings.emplace_back("an image in a tool's result is left out, and the model is told so");
-    add_line(text, is_image(part)                      ? "[An image is left out here: you can read only text.]"
+    if (is_image(part))
+      warnings.emplace_back("an image in a tool's result is left out, and the model is told so");
+    add_line(text, is_image(part) ? "[An image is left out here: you can read only text.]"
                    : part["type"].is("tool_reference") ? part["tool_name"].text()
                                                        : read_part(part));
   }
@@ -70,7 +76,8 @@ Role read_role(const Field& role) {
   if (role.is("system") || role.is("developer")) return Role::kSystem;
   if (role.is("user")) return Role::kUser;
   if (role.is("assistant")) return Role::kAssistant;
-  if (!role.is("tool") && !role.is("function")) role.must_be("system, developer, user, assistant or tool");
+  if (!role.is("tool") && !role.is("function"))
+    role.must_be("system, developer, user, assistant or tool");
   return Role::kTool;
 }
 
@@ -100,25 +107,29 @@ void read_tool_choice(const Field& body, const std::function<std::string(const F
 OutputFormat read_format(const Field& format) {
   const Field type = format["type"];
   if (!type || type.is("text")) return {};
-  if (!type.is("json_object") && !type.is("json_schema")) type.must_be("text, json_object or json_schema");
+  if (!type.is("json_object") && !type.is("json_schema"))
+    type.must_be("text, json_object or json_schema");
   const Field holder = format["json_schema"] ? format["json_schema"] : format;
   const Field schema = holder["schema"];
   if (!schema && type.is("json_object")) return {.kind = OutputFormat::Kind::kJsonObject};
   if (!schema.is_object() && !schema.is_boolean()) schema.must_be("a JSON schema");
-  return {OutputFormat::Kind::kJsonSchema, schema.dump(), holder["strict"].boolean().value_or(false)};
+  return {OutputFormat::Kind::kJsonSchema, schema.dump(),
+          holder["strict"].boolean().value_or(false)};
 }
 
 OutputFormat read_output(const Field& body) {
   OutputFormat format = read_format(body["response_format"]);
   const auto set = [&](const char* name, OutputFormat given) {
-    if (format.kind != OutputFormat::Kind::kText) body[name].must_be("the request's only format of output");
+    if (format.kind != OutputFormat::Kind::kText)
+      body[name].must_be("the request's only format of output");
     format = std::move(given);
   };
   if (const Field schema = body["json_schema"]) {
     set("json_schema", {OutputFormat::Kind::kJsonSchema, schema.object_text(), false});
   }
   if (const Field grammar = body["grammar"]; grammar && !grammar.text().empty()) {
-    if (body["grammar_lazy"].boolean() == true) unsupported(body["grammar_lazy"], ", except as false");
+    if (body["grammar_lazy"].boolean() == true)
+      unsupported(body["grammar_lazy"], ", except as false");
     set("grammar", {OutputFormat::Kind::kGrammar, grammar.text()});
   }
   return format;
@@ -128,15 +139,20 @@ void read_extras(const Field& body, Conversation& conversation) {
   Thinking& thinking = conversation.thinking;
   const Field kwargs = body["chat_template_kwargs"];
   conversation.template_kwargs = kwargs.object_text();
-  if (const std::optional<bool> enabled = kwargs["enable_thinking"].boolean()) thinking.enabled = enabled;
+  if (const std::optional<bool> enabled = kwargs["enable_thinking"].boolean())
+    thinking.enabled = enabled;
   for (const char* name : {"thinking_budget_tokens", "reasoning_budget_tokens"}) {
-    if (const std::optional<int64_t> budget = body[name].integer(-1, kMostInt); budget >= 0) thinking.budget = budget;
+    if (const std::optional<int64_t> budget = body[name].integer(-1, kMaxInt); budget >= 0)
+      thinking.budget = budget;
   }
   const Field format = body["reasoning_format"];
-  if (format && !format.is("none") && !format.is("auto") && !format.is("deepseek") && !format.is("deepseek-legacy")) {
+  if (format && !format.is("none") && !format.is("auto") && !format.is("deepseek") &&
+      !format.is("deepseek-legacy")) {
     format.must_be("none, auto, deepseek or deepseek-legacy");
   }
-  if (format) conversation.split_reasoning = splits_reasoning(format.text(), body["stream"].boolean().value_or(false));
+  if (format)
+    conversation.split_reasoning =
+        splits_reasoning(format.text(), body["stream"].boolean().value_or(false));
   conversation.add_generation_prompt = body["add_generation_prompt"].boolean().value_or(true);
 }
 

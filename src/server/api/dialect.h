@@ -1,36 +1,46 @@
 #pragma once
 
-// What each dialect of the API supplies: from its request to a task, and from the task's events to its reply.
+// What each dialect of the API supplies: from its request to a task, and from the task's events to
+// its reply.
 
-#include "server/http/json.h"
 #include "server/hosting/service.h"
+#include "server/http/json.h"
 
 namespace onebit::server {
 
-// Each names something in a request that was skipped or is not enforced. They go to the log and into the reply.
+// Each names something in a request that was skipped or is not enforced. They go to the log and
+// into the reply.
 using Warnings = std::vector<std::string>;
 
-// One request, and the words of its reply. Each function for a stream gives whole events, or nothing.
-class Wording {
+// One request, and the words of its reply. Each function for a stream gives whole events, or
+// nothing.
+class ResponseWriter {
  public:
-  explicit Wording(const Service& chosen) : service(chosen) {}
-  virtual ~Wording() = default;
+  explicit ResponseWriter(const Service& chosen) : service(chosen) {}
+  virtual ~ResponseWriter() = default;
 
   virtual Json whole(std::span<const Choice> choices) = 0;
   virtual HttpResponse refusal(const ApiError& error) const { return error_response(error); }
 
-  virtual StreamFillers fillers() const { return {.heartbeat = ":\n\n", .farewell = failure(stopping_error())}; }
+  virtual StreamFillers fillers() const {
+    return {.heartbeat = ":\n\n", .farewell = failure(stopping_error())};
+  }
   virtual std::string begin() { return {}; }
-  virtual std::string piece(int /*index*/, const Choice& /*so_far*/, const Piece& /*piece*/) { return {}; }
+  virtual std::string piece(int /*index*/, const Choice& /*so_far*/, const Piece& /*piece*/) {
+    return {};
+  }
   virtual std::string finish(int /*index*/, const Choice& /*choice*/) { return {}; }
   virtual std::string end(std::span<const Choice> /*choices*/) { return {}; }
-  virtual std::string failure(const ApiError& error) const { return "data: " + error_response(error).body + "\n\n"; }
+  virtual std::string failure(const ApiError& error) const {
+    return "data: " + error_response(error).body + "\n\n";
+  }
 
   const Service& service;
   Task task;
   bool stream = false;
   Warnings warnings;
-  Json notes = Json::object();  // further members for the reply, or for a stream's next event that has room for them
+  Json notes = Json::object();  // further members for the reply, or for a stream's next event that
+                                // has room for them
 
  protected:
   const Tokenizer& tokenizer() const { return service.model.tokenizer; }
@@ -41,13 +51,14 @@ class Wording {
 struct Dialect {
   Purpose purpose = Purpose::kText;
   // Reads all but the conversation.
-  std::shared_ptr<Wording> (*read)(const Field& body, const Service& service) = nullptr;
-  // Null for a dialect whose prompts are given as they are. It needs no model, since it may decide on one.
-  Conversation (*converse)(const Field& body, Warnings& warnings) = nullptr;
+  std::shared_ptr<ResponseWriter> (*read)(const Field& body, const Service& service) = nullptr;
+  // Null for a dialect whose prompts are given as they are. It needs no model, since it may decide
+  // on one.
+  Conversation (*parse_conversation)(const Field& body, Warnings& warnings) = nullptr;
 };
 
 template <class Words>
-std::shared_ptr<Wording> read_as(const Field& body, const Service& service) {
+std::shared_ptr<ResponseWriter> read_as(const Field& body, const Service& service) {
   return std::make_shared<Words>(body, service);
 }
 

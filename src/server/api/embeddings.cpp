@@ -7,9 +7,9 @@
 
 #include "base/fail.h"
 #include "base/log.h"
-#include "server/http/base64.h"
 #include "server/api/replies.h"
 #include "server/api/requests.h"
+#include "server/http/base64.h"
 
 namespace onebit::server {
 namespace {
@@ -21,26 +21,27 @@ std::string base64(std::span<const float> values) {
 
 Json envelope(const Service& service, std::span<const Choice> choices) {
   const int tokens = Totals(choices).prompt;
-  return Json::object({{"object", "list"},
-                       {"model", service.options.name},
-                       {"usage", Json::object({{"prompt_tokens", tokens}, {"total_tokens", tokens}})}});
+  return Json::object(
+      {{"object", "list"},
+       {"model", service.options.name},
+       {"usage", Json::object({{"prompt_tokens", tokens}, {"total_tokens", tokens}})}});
 }
 
 std::vector<Field> batch_of(const Field& given) {
-  if (!given.is_array() || given.size() == 0 || given.size() > kMostChoices) {
-    given.must_be(fmt::format("an array of 1 to {} texts", kMostChoices));
+  if (!given.is_array() || given.size() == 0 || given.size() > kMaxChoices) {
+    given.must_be(fmt::format("an array of 1 to {} texts", kMaxChoices));
   }
   std::vector<Field> items;
   for (const Field item : given) items.push_back(item);
   return items;
 }
 
-class EmbeddingWording : public Wording {
+class EmbeddingWording : public ResponseWriter {
  public:
-  EmbeddingWording(const Field& body, const Service& chosen) : Wording(chosen) {
+  EmbeddingWording(const Field& body, const Service& chosen) : ResponseWriter(chosen) {
     const Field format = body["encoding_format"];
     if (format && !format.is("float") && !format.is("base64")) format.must_be("float or base64");
-    if (body["embd_normalize"].integer(-1, kMostInt).value_or(2) != 2)
+    if (body["embd_normalize"].integer(-1, kMaxInt).value_or(2) != 2)
       unsupported(body["embd_normalize"], ", except as 2");
     base64_ = format.is("base64");
     const int width = service.model.graph.output_width;
@@ -59,7 +60,8 @@ class EmbeddingWording : public Wording {
     if (input.is_array() && !input.at(0).is_string()) {
       static std::once_flag warned;
       std::call_once(warned, log_warning,
-                     "embeddings were asked of token ids, which must be this model's own; LangChain's OpenAIEmbeddings "
+                     "embeddings were asked of token ids, which must be this model's own; "
+                     "LangChain's OpenAIEmbeddings "
                      "sends tiktoken's unless check_embedding_ctx_length=False");
     }
   }
@@ -67,7 +69,8 @@ class EmbeddingWording : public Wording {
   Json whole(std::span<const Choice> choices) override {
     Json data = Json::array();
     for (size_t i = 0; i < choices.size(); ++i) {
-      data.push(Json::object({{"object", "embedding"}, {"index", i}, {"embedding", vector_of(choices[i])}}));
+      data.push(Json::object(
+          {{"object", "embedding"}, {"index", i}, {"embedding", vector_of(choices[i])}}));
     }
     return envelope(service, choices).add("data", data);
   }
@@ -100,11 +103,13 @@ class NativeEmbeddingWording final : public EmbeddingWording {
 };
 
 // Jina's and Cohere's shape, or that of Text Embeddings Inference if the request has `texts`.
-class RerankWording final : public Wording {
+class RerankWording final : public ResponseWriter {
  public:
-  RerankWording(const Field& body, const Service& chosen) : Wording(chosen), bare_(static_cast<bool>(body["texts"])) {
+  RerankWording(const Field& body, const Service& chosen)
+      : ResponseWriter(chosen), bare_(static_cast<bool>(body["texts"])) {
     const std::string& query = body["query"].text();
-    const Overflow overflow = body["truncate"].boolean().value_or(false) ? Overflow::kCut : Overflow::kRefuse;
+    const Overflow overflow =
+        body["truncate"].boolean().value_or(false) ? Overflow::kCut : Overflow::kRefuse;
     const bool echoes = body[bare_ ? "return_text" : "return_documents"].boolean().value_or(false);
     check_bytes(query.size(), "query", service);  // it is tokenised again for each document
     for (const Field& document : batch_of(body[bare_ ? "texts" : "documents"])) {
@@ -112,13 +117,14 @@ class RerankWording final : public Wording {
       try {
         task.add_input(service.encoder->pair(query, text, overflow));
       } catch (const Error& error) {
-        throw ApiError(
-            400, fmt::format("'{}' with the query: {}; \"truncate\": true cuts it", document.path(), error.what()),
-            document.path(), "context_length_exceeded");
+        throw ApiError(400,
+                       fmt::format("'{}' with the query: {}; \"truncate\": true cuts it",
+                                   document.path(), error.what()),
+                       document.path(), "context_length_exceeded");
       }
       if (echoes) texts_.push_back(text);
     }
-    top_ = body["top_n"].integer(0, kMostInt).value_or(kMostInt);
+    top_ = body["top_n"].integer(0, kMaxInt).value_or(kMaxInt);
   }
 
   Json whole(std::span<const Choice> choices) override {
@@ -129,7 +135,8 @@ class RerankWording final : public Wording {
     order.resize(std::min(order.size(), top_));
     Json results = Json::array();
     for (const size_t index : order) {
-      Json result = Json::object({{"index", index}, {bare_ ? "score" : "relevance_score", score(index)}});
+      Json result =
+          Json::object({{"index", index}, {bare_ ? "score" : "relevance_score", score(index)}});
       if (!texts_.empty()) {
         const Json text = Json::object({{"text", texts_[index]}});
         result.add_all(bare_ ? text : Json::object({{"document", text}}));

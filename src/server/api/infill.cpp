@@ -10,7 +10,8 @@ namespace {
 std::optional<Token> find_marker(const Model& model, std::initializer_list<const char*> keys,
                                  std::initializer_list<const char*> spellings) {
   for (const char* key : keys) {
-    const std::optional<int64_t> id = model.file.metadata.integer(fmt::format("tokenizer.ggml.{}_token_id", key));
+    const std::optional<int64_t> id =
+        model.file.metadata.integer(fmt::format("tokenizer.ggml.{}_token_id", key));
     if (id >= 0 && id < model.tokenizer.size()) return *id;
   }
   for (const char* spelling : spellings) {
@@ -24,16 +25,17 @@ struct Markers {
 
   explicit Markers(const Model& model)
       : prefix(find_marker(model, {"fim_pre", "prefix"},
-                           {"<|fim_prefix|>", "<fim_prefix>", "<fim-prefix>", "<｜fim▁begin｜>", "<PRE>", "▁<PRE>",
-                            "<|code_prefix|>"})),
+                           {"<|fim_prefix|>", "<fim_prefix>", "<fim-prefix>", "<｜fim▁begin｜>",
+                            "<PRE>", "▁<PRE>", "<|code_prefix|>"})),
         suffix(find_marker(model, {"fim_suf", "suffix"},
-                           {"<|fim_suffix|>", "<fim_suffix>", "<fim-suffix>", "<｜fim▁hole｜>", "<SUF>", "▁<SUF>",
-                            "<|code_suffix|>"})),
-        middle(find_marker(
-            model, {"fim_mid", "middle"},
-            {"<|fim_middle|>", "<fim_middle>", "<fim-middle>", "<｜fim▁end｜>", "<MID>", "▁<MID>", "<|code_middle|>"})),
+                           {"<|fim_suffix|>", "<fim_suffix>", "<fim-suffix>", "<｜fim▁hole｜>",
+                            "<SUF>", "▁<SUF>", "<|code_suffix|>"})),
+        middle(find_marker(model, {"fim_mid", "middle"},
+                           {"<|fim_middle|>", "<fim_middle>", "<fim-middle>", "<｜fim▁end｜>",
+                            "<MID>", "▁<MID>", "<|code_middle|>"})),
         padding(find_marker(model, {"fim_pad"}, {"<|fim_pad|>", "<fim_pad>", "<fim-pad>"})),
-        repository(find_marker(model, {"fim_rep"}, {"<|repo_name|>", "<|fim_repo|>", "<reponame>"})),
+        repository(
+            find_marker(model, {"fim_rep"}, {"<|repo_name|>", "<|fim_repo|>", "<reponame>"})),
         file(find_marker(model, {"fim_sep"}, {"<|file_sep|>"})) {}
 };
 
@@ -45,7 +47,10 @@ void set_gap(const Gap& gap, const std::string& field, const Service& service, T
   const Markers markers(service.model);
   if (!markers.prefix || !markers.suffix || !markers.middle) {
     throw ApiError(
-        400, fmt::format("'{}' is not supported by this model, which has no tokens for filling in the middle", field),
+        400,
+        fmt::format(
+            "'{}' is not supported by this model, which has no tokens for filling in the middle",
+            field),
         field, "unsupported_parameter");
   }
   size_t bytes = gap.prefix.size() + gap.suffix.size();

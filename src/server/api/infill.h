@@ -16,7 +16,8 @@ struct Gap {
   std::vector<File> others;
 };
 
-// Makes the task that of filling the gap, or throws if the model has no tokens for that. `field` names it in errors.
+// Makes the task that of filling the gap, or throws if the model has no tokens for that. `field`
+// names it in errors.
 void set_gap(const Gap& gap, const std::string& field, const Service& service, Task& task);
 
 }  // namespace onebit::server

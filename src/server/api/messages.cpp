@@ -8,7 +8,8 @@
 namespace onebit::server {
 namespace {
 
-// Claude Code opens `system` with such a line, which differs in every request and would defeat the cache.
+// Claude Code opens `system` with such a line, which differs in every request and would defeat the
+// cache.
 constexpr std::string_view kBillingLine = "x-anthropic-billing-header:";
 
 std::string read_system(const Field& system) {
@@ -35,8 +36,8 @@ void read_message(const Field& message, std::vector<Turn>& turns, Warnings& warn
     } else if (type.is("thinking")) {
       add_line(turn.reasoning, block["thinking"].text());
     } else if (type.is("tool_use")) {
-      turn.calls.push_back(
-          {block["id"].text(), block["name"].text(), block["input"] ? block["input"].object_text() : "{}"});
+      turn.calls.push_back({block["id"].text(), block["name"].text(),
+                            block["input"] ? block["input"].object_text() : "{}"});
     } else if (type.is("tool_result")) {
       const char* mark = block["is_error"].boolean().value_or(false) ? "Error: " : "";
       turns.push_back({.role = Role::kTool,
@@ -52,8 +53,9 @@ void read_message(const Field& message, std::vector<Turn>& turns, Warnings& warn
 void read_tools(const Field& body, Conversation& conversation, Warnings& warnings) {
   for (const Field tool : body["tools"]) {
     if (const Field type = tool["type"]; type && !type.is("custom") && !tool["input_schema"]) {
-      warnings.push_back(fmt::format("the tool of type '{}' is skipped: only Anthropic's own servers know it",
-                                     printable(type.text())));
+      warnings.push_back(
+          fmt::format("the tool of type '{}' is skipped: only Anthropic's own servers know it",
+                      printable(type.text())));
     } else {
       conversation.tools.push_back(read_tool(tool, "input_schema"));
     }
@@ -79,11 +81,11 @@ Thinking read_thinking(const Field& body) {
   if (!type.is("enabled") && !type.is("adaptive") && !type.is("disabled"))
     type.must_be("enabled, adaptive or disabled");
   thinking.enabled = !type.is("disabled");
-  thinking.budget = given["budget_tokens"].integer(0, kMostInt);
+  thinking.budget = given["budget_tokens"].integer(0, kMaxInt);
   return thinking;
 }
 
-Conversation converse(const Field& body, Warnings& warnings) {
+Conversation parse_conversation(const Field& body, Warnings& warnings) {
   const Field messages = body["messages"];
   if (!messages.is_array() || messages.size() == 0) messages.must_be("an array that is not empty");
   const Field format = body["output_config"]["format"];
@@ -116,21 +118,29 @@ class MessagesWording final : public BlockWording {
     return head().add("content", content).add_all(ending(choices[0])).add_all(figures(choices));
   }
 
-  HttpResponse refusal(const ApiError& error) const override { return as_messages_error(error_response(error)); }
+  HttpResponse refusal(const ApiError& error) const override {
+    return as_messages_error(error_response(error));
+  }
 
-  StreamFillers fillers() const override { return {event("ping", Json::object()), failure(stopping_error())}; }
+  StreamFillers fillers() const override {
+    return {event("ping", Json::object()), failure(stopping_error())};
+  }
 
   // How much of the prompt is cached is known only at the end, whose figures replace these.
   std::string begin() override {
-    const Json usage = Json::object({{"input_tokens", task.prompts[0].size()}, {"output_tokens", 0}});
-    Json message = head().add_all(Json::object(
-        {{"content", Json::array()}, {"stop_reason", Json()}, {"stop_sequence", Json()}, {"usage", usage}}));
+    const Json usage =
+        Json::object({{"input_tokens", task.prompts[0].size()}, {"output_tokens", 0}});
+    Json message = head().add_all(Json::object({{"content", Json::array()},
+                                                {"stop_reason", Json()},
+                                                {"stop_sequence", Json()},
+                                                {"usage", usage}}));
     return event("message_start", Json::object({{"message", message.add_all(take_notes())}}));
   }
 
   std::string end(std::span<const Choice> choices) override {
     std::string events = close_last();
-    events += event("message_delta", Json::object({{"delta", ending(choices[0])}}).add_all(figures(choices)));
+    events += event("message_delta",
+                    Json::object({{"delta", ending(choices[0])}}).add_all(figures(choices)));
     return events + event("message_stop", Json::object());
   }
 
@@ -140,18 +150,21 @@ class MessagesWording final : public BlockWording {
 
  private:
   Json head() const {
-    return Json::object({{"id", id_}, {"type", "message"}, {"role", "assistant"}, {"model", service.options.name}});
+    return Json::object(
+        {{"id", id_}, {"type", "message"}, {"role", "assistant"}, {"model", service.options.name}});
   }
 
   Json ending(const Choice& choice) const {
     const Outcome& outcome = choice.outcome;
     const bool calls = !choice.reply().calls.empty();
-    const char* reason = outcome.reason == FinishReason::kLength    ? "max_tokens"
-                         : outcome.reason == FinishReason::kContext ? "model_context_window_exceeded"
-                         : calls                                    ? "tool_use"
-                         : outcome.stop_string                      ? "stop_sequence"
-                                                                    : "end_turn";
-    const Json stop = outcome.stop_string && !calls ? Json(task.generation.stop[*outcome.stop_string]) : Json();
+    const char* reason = outcome.reason == FinishReason::kLength ? "max_tokens"
+                         : outcome.reason == FinishReason::kContext
+                             ? "model_context_window_exceeded"
+                         : calls               ? "tool_use"
+                         : outcome.stop_string ? "stop_sequence"
+                                               : "end_turn";
+    const Json stop =
+        outcome.stop_string && !calls ? Json(task.generation.stop[*outcome.stop_string]) : Json();
     return Json::object({{"stop_reason", reason}, {"stop_sequence", stop}});
   }
 
@@ -165,7 +178,8 @@ class MessagesWording final : public BlockWording {
   }
 
   static Json describe(const Block& block) {
-    if (block.kind == Block::Kind::kText) return Json::object({{"type", "text"}, {"text", block.text}});
+    if (block.kind == Block::Kind::kText)
+      return Json::object({{"type", "text"}, {"text", block.text}});
     if (block.kind == Block::Kind::kReasoning) {
       return Json::object({{"type", "thinking"}, {"thinking", block.text}, {"signature", ""}});
     }
@@ -176,11 +190,13 @@ class MessagesWording final : public BlockWording {
   }
 
   std::string open(const Block& block, size_t index) override {
-    return event("content_block_start", Json::object({{"index", index}, {"content_block", describe(block)}}));
+    return event("content_block_start",
+                 Json::object({{"index", index}, {"content_block", describe(block)}}));
   }
 
   std::string grow(const Block& block, size_t index, const std::string& text) override {
-    const Json delta = block.kind == Block::Kind::kText ? Json::object({{"type", "text_delta"}, {"text", text}})
+    const Json delta = block.kind == Block::Kind::kText
+                           ? Json::object({{"type", "text_delta"}, {"text", text}})
                        : block.kind == Block::Kind::kReasoning
                            ? Json::object({{"type", "thinking_delta"}, {"thinking", text}})
                            : Json::object({{"type", "input_json_delta"}, {"partial_json", text}});
@@ -206,11 +222,12 @@ HttpResponse as_messages_error(HttpResponse response) {
                            : status == 413 ? "request_too_large"
                                            : error["type"].text();
   const char* opening = error["code"].is("context_length_exceeded") ? "prompt is too long: " : "";
-  const Json details = Json::object({{"type", type}, {"message", opening + error["message"].text()}});
+  const Json details =
+      Json::object({{"type", type}, {"message", opening + error["message"].text()}});
   response.body = Json::object({{"type", "error"}, {"error", details}}).text();
   return response;
 }
 
-const Dialect kMessages{.read = read_as<MessagesWording>, .converse = converse};
+const Dialect kMessages{.read = read_as<MessagesWording>, .parse_conversation = parse_conversation};
 
 }  // namespace onebit::server

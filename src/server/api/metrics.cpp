@@ -18,13 +18,17 @@ std::vector<Metric> measure(const Statistics& now, const Limits& limits) {
   const auto add = [&](std::string_view name, double value, const char* help) {
     metrics.push_back({name, value, help});
   };
-  const auto rate = [](double tokens, double seconds) { return seconds > 0 ? tokens / seconds : 0; };
+  const auto rate = [](double tokens, double seconds) {
+    return seconds > 0 ? tokens / seconds : 0;
+  };
   add("llamacpp:prompt_tokens_total", now.prompt_tokens, "Prompt tokens computed.");
-  add("llamacpp:prompt_seconds_total", now.prompt_seconds, "Time spent on prompts, summed over sequences.");
+  add("llamacpp:prompt_seconds_total", now.prompt_seconds,
+      "Time spent on prompts, summed over sequences.");
   add("llamacpp:tokens_predicted_total", now.generated_tokens, "Tokens generated.");
   add("llamacpp:tokens_predicted_seconds_total", now.generation_seconds,
       "Time spent generating, summed over sequences.");
-  add("llamacpp:prompt_tokens_seconds", rate(now.prompt_tokens, now.prompt_seconds), "Mean prompt tokens a second.");
+  add("llamacpp:prompt_tokens_seconds", rate(now.prompt_tokens, now.prompt_seconds),
+      "Mean prompt tokens a second.");
   add("llamacpp:predicted_tokens_seconds", rate(now.timed_tokens, now.generation_seconds),
       "Mean tokens a second of one sequence.");
   add("llamacpp:n_decode_total", now.steps, "Steps of the engine.");
@@ -34,15 +38,19 @@ std::vector<Metric> measure(const Statistics& now, const Limits& limits) {
   add("onebit:requests_finished_total", now.finished, "Requests that ran to their end.");
   add("onebit:requests_cancelled_total", now.cancelled, "Requests whose client left.");
   add("onebit:requests_failed_total", now.failed, "Requests that failed in the engine.");
-  add("onebit:preemptions_total", now.preemptions, "Times that a sequence gave its pages up to older ones.");
+  add("onebit:preemptions_total", now.preemptions,
+      "Times that a sequence gave its pages up to older ones.");
   add("onebit:pages", limits.pages, "Pages in the cache.");
   add("onebit:pages_in_use", now.pages_in_use, "Pages that sequences hold.");
   add("onebit:pages_cached", now.pages_cached, "Pages that nobody holds, kept for a later prompt.");
   const StreamCounts& experts = now.experts;
-  add("onebit:expert_cache_hits_total", experts.hits, "Streamed experts that were in memory when needed.");
+  add("onebit:expert_cache_hits_total", experts.hits,
+      "Streamed experts that were in memory when needed.");
   add("onebit:expert_cache_misses_total", experts.misses, "Streamed experts that had to be read.");
-  add("onebit:expert_cache_hit_rate", rate(experts.hits, experts.hits + experts.misses), "The share of hits.");
-  add("onebit:expert_bytes_read_total", experts.bytes_read, "Bytes of streamed experts read from the disk.");
+  add("onebit:expert_cache_hit_rate", rate(experts.hits, experts.hits + experts.misses),
+      "The share of hits.");
+  add("onebit:expert_bytes_read_total", experts.bytes_read,
+      "Bytes of streamed experts read from the disk.");
   add("onebit:model_loaded", now.loaded ? 1 : 0, "Whether the model is in memory.");
   add("onebit:model_loads_total", now.loads, "Times that the model was loaded.");
   return metrics;
@@ -57,9 +65,11 @@ std::string heading(const Metric& metric) {
 
 std::string metrics_text(Models& models, int open_requests, int64_t rejected) {
   std::vector<std::string> families;
-  for (const Hosted& hosted : models.all()) {
+  for (const HostedModel& hosted : models.all()) {
     const std::string label =
-        models.all().size() > 1 ? fmt::format("{{model={}}}", Json(hosted.service.options.name).text()) : "";
+        models.all().size() > 1
+            ? fmt::format("{{model={}}}", Json(hosted.service.options.name).text())
+            : "";
     const std::vector<Metric> metrics = measure(hosted.runner.statistics(), hosted.service.limits);
     for (size_t i = 0; i < metrics.size(); ++i) {
       if (i == families.size()) families.push_back(heading(metrics[i]));
@@ -69,7 +79,8 @@ std::string metrics_text(Models& models, int open_requests, int64_t rejected) {
   std::string text;
   for (const std::string& family : families) text += family;
   for (const Metric& metric :
-       {Metric{"onebit:requests_open", static_cast<double>(open_requests), "Requests admitted and not yet ended."},
+       {Metric{"onebit:requests_open", static_cast<double>(open_requests),
+               "Requests admitted and not yet ended."},
         Metric{"onebit:requests_rejected_total", static_cast<double>(rejected),
                "Requests turned away by a full queue."}}) {
     text += fmt::format("{}{} {}\n", heading(metric), metric.name, metric.value);

@@ -11,31 +11,36 @@
 namespace onebit::server {
 namespace {
 
-constexpr size_t kMostWarnings = 64;  // in a reply
+constexpr size_t kMaxWarnings = 64;  // in a reply
 constexpr size_t kRememberedWarnings = 1024;
 
 // An agent sends the same tools with every request, so the log gets each warning once.
-void report_warnings(Wording& wording) {
+void report_warnings(ResponseWriter& wording) {
   static std::mutex mutex;
   static std::set<std::string> logged;
   Warnings distinct;
   for (const std::string& warning : wording.warnings) {
-    if (distinct.size() < kMostWarnings && std::ranges::count(distinct, warning) == 0) distinct.push_back(warning);
+    if (distinct.size() < kMaxWarnings && std::ranges::count(distinct, warning) == 0)
+      distinct.push_back(warning);
   }
   if (distinct.empty()) return;
   wording.notes.add("warnings", distinct);
   const std::lock_guard lock(mutex);
   for (const std::string& warning : distinct) {
     if (logged.size() == kRememberedWarnings) logged.clear();
-    if (const auto [line, is_new] = logged.insert(printable(warning, 300)); is_new) log_warning(*line);
+    if (const auto [line, is_new] = logged.insert(printable(warning, 300)); is_new)
+      log_warning(*line);
   }
 }
 
 class Answerer final : public Listener {
  public:
-  Answerer(std::shared_ptr<Wording> wording, Workers& workers, std::shared_ptr<Responder> responder,
-           std::shared_ptr<void> place)
-      : wording_(std::move(wording)), workers_(workers), responder_(std::move(responder)), place_(std::move(place)) {
+  Answerer(std::shared_ptr<ResponseWriter> wording, Workers& workers,
+           std::shared_ptr<Responder> responder, std::shared_ptr<void> place)
+      : wording_(std::move(wording)),
+        workers_(workers),
+        responder_(std::move(responder)),
+        place_(std::move(place)) {
     if (!wording_->stream) return;
     responder_->begin_stream(wording_->fillers());
     write(wording_->begin());
@@ -55,14 +60,16 @@ class Answerer final : public Listener {
     place_.reset();
     auto conclude = [wording = wording_, responder = responder_, choices = std::move(choices)] {
       const Totals totals(choices, wording->task.copies);
-      log_info(fmt::format("prompt: {} tokens ({} cached), {:.1f} tokens/s; answer: {} tokens, {:.1f} tokens/s",
-                           totals.prompt, totals.cached, totals.prompt_rate(), totals.generated,
-                           totals.generation_rate()));
+      log_info(fmt::format(
+          "prompt: {} tokens ({} cached), {:.1f} tokens/s; answer: {} tokens, {:.1f} tokens/s",
+          totals.prompt, totals.cached, totals.prompt_rate(), totals.generated,
+          totals.generation_rate()));
       try {
         if (wording->stream) return responder->end(wording->end(choices));
         responder->send(json_response(wording->whole(choices)));
       } catch (const std::exception& error) {
-        responder->send(wording->refusal({500, fmt::format("cannot write the reply: {}", error.what())}));
+        responder->send(
+            wording->refusal({500, fmt::format("cannot write the reply: {}", error.what())}));
       }
     };
     workers_.post(std::move(conclude), true);
@@ -80,7 +87,7 @@ class Answerer final : public Listener {
     if (!events.empty()) responder_->write(std::move(events));
   }
 
-  const std::shared_ptr<Wording> wording_;
+  const std::shared_ptr<ResponseWriter> wording_;
   Workers& workers_;
   const std::shared_ptr<Responder> responder_;
   std::shared_ptr<void> place_;
@@ -120,15 +127,17 @@ Json Totals::timings() const {
 }
 
 std::string fresh_id(std::string_view prefix) {
-  thread_local std::mt19937_64 random{(uint64_t{std::random_device()()} << 32) + std::random_device()()};
+  thread_local std::mt19937_64 random{(uint64_t{std::random_device()()} << 32) +
+                                      std::random_device()()};
   return fmt::format("{}{:016x}{:016x}", prefix, random(), random());
 }
 
 Json describe_scores(std::span<const Scored> scores, const Tokenizer& tokenizer, bool with_ids) {
   const auto describe = [&](Token token, float logprob) {
     const std::string_view piece = tokenizer.piece(token);
-    Json entry = Json::object(
-        {{"token", piece}, {"logprob", logprob}, {"bytes", std::vector<uint8_t>(piece.begin(), piece.end())}});
+    Json entry = Json::object({{"token", piece},
+                               {"logprob", logprob},
+                               {"bytes", std::vector<uint8_t>(piece.begin(), piece.end())}});
     if (with_ids) entry.add("id", token);
     return entry;
   };
@@ -141,9 +150,9 @@ Json describe_scores(std::span<const Scored> scores, const Tokenizer& tokenizer,
   return entries;
 }
 
-OpenAiWording::OpenAiWording(const Field& body, const Service& chosen, const char* id_prefix, const char* object,
-                             const char* chunk_object)
-    : Wording(chosen) {
+OpenAiWording::OpenAiWording(const Field& body, const Service& chosen, const char* id_prefix,
+                             const char* object, const char* chunk_object)
+    : ResponseWriter(chosen) {
   read_generation(body, *this);
   include_usage_ = body["stream_options"]["include_usage"].boolean().value_or(false);
   head_ = Json::object({{"id", fresh_id(id_prefix)},
@@ -154,10 +163,11 @@ OpenAiWording::OpenAiWording(const Field& body, const Service& chosen, const cha
 
 Json OpenAiWording::figures(std::span<const Choice> choices) const {
   const Totals totals(choices, task.copies);
-  Json usage = Json::object({{"prompt_tokens", totals.prompt},
-                             {"completion_tokens", totals.generated},
-                             {"total_tokens", totals.prompt + totals.generated},
-                             {"prompt_tokens_details", Json::object({{"cached_tokens", totals.cached}})}});
+  Json usage =
+      Json::object({{"prompt_tokens", totals.prompt},
+                    {"completion_tokens", totals.generated},
+                    {"total_tokens", totals.prompt + totals.generated},
+                    {"prompt_tokens_details", Json::object({{"cached_tokens", totals.cached}})}});
   if (totals.reasoning > 0)
     usage.add("completion_tokens_details", Json::object({{"reasoning_tokens", totals.reasoning}}));
   return Json::object({{"usage", usage}, {"timings", totals.timings()}});
@@ -165,7 +175,8 @@ Json OpenAiWording::figures(std::span<const Choice> choices) const {
 
 Json OpenAiWording::whole(std::span<const Choice> choices) {
   Json entries = Json::array();
-  for (size_t i = 0; i < choices.size(); ++i) entries.push(whole_choice(static_cast<int>(i), choices[i]));
+  for (size_t i = 0; i < choices.size(); ++i)
+    entries.push(whole_choice(static_cast<int>(i), choices[i]));
   return Json(head_).add_all(figures(choices)).add("choices", entries).add_all(take_notes());
 }
 
@@ -174,7 +185,8 @@ std::string OpenAiWording::piece(int index, const Choice& so_far, const Piece& p
   return opening + piece_event(index, so_far, piece);
 }
 
-// The last choice to finish waits for the totals, which it carries unless a chunk of their own was asked for.
+// The last choice to finish waits for the totals, which it carries unless a chunk of their own was
+// asked for.
 std::string OpenAiWording::finish(int index, const Choice& choice) {
   std::string events = open(index, choice);
   last_ = finish_choice(index, choice);
@@ -193,7 +205,9 @@ const char* OpenAiWording::finish_reason(const Choice& choice) {
 
 std::string OpenAiWording::chunk(const std::optional<Json>& choice, const Json& further) {
   Json json = head_;
-  json.add("choices", choice ? Json::array({*choice}) : Json::array()).add_all(further).add_all(take_notes());
+  json.add("choices", choice ? Json::array({*choice}) : Json::array())
+      .add_all(further)
+      .add_all(take_notes());
   return "data: " + json.text() + "\n\n";
 }
 
@@ -202,7 +216,7 @@ std::string OpenAiWording::open(int index, const Choice& so_far) {
   return std::exchange(opened_[index], 1) == 0 ? first_event(index, so_far) : "";
 }
 
-BlockWording::BlockWording(const Field& body, const Service& chosen) : Wording(chosen) {
+BlockWording::BlockWording(const Field& body, const Service& chosen) : ResponseWriter(chosen) {
   read_generation(body, *this);
   if (task.copies > 1) unsupported(body[body["n"] ? "n" : "n_cmpl"], " on this route");
 }
@@ -222,7 +236,8 @@ std::string BlockWording::take(std::span<const ReplyEvent> events) {
                                                            : Block::Kind::kCall;
     if (begins || !is_open_ || blocks_.back().kind != kind) {
       text += close_last();
-      blocks_.push_back({.kind = kind, .id = fresh_id(""), .name = begins ? each.text : "", .cut = begins});
+      blocks_.push_back(
+          {.kind = kind, .id = fresh_id(""), .name = begins ? each.text : "", .cut = begins});
       is_open_ = true;
       text += open(blocks_.back(), blocks_.size() - 1);
     }
@@ -238,13 +253,16 @@ std::string BlockWording::close_last() {
 }
 
 std::string BlockWording::event(const char* type, const Json& members) {
-  return fmt::format("event: {}\ndata: {}\n\n", type, Json::object({{"type", type}}).add_all(members).text());
+  return fmt::format("event: {}\ndata: {}\n\n", type,
+                     Json::object({{"type", type}}).add_all(members).text());
 }
 
-std::shared_ptr<Listener> open_reply(std::shared_ptr<Wording> wording, Workers& workers,
-                                     std::shared_ptr<Responder> responder, std::shared_ptr<void> place) {
+std::shared_ptr<Listener> open_reply(std::shared_ptr<ResponseWriter> wording, Workers& workers,
+                                     std::shared_ptr<Responder> responder,
+                                     std::shared_ptr<void> place) {
   report_warnings(*wording);
-  return std::make_shared<Answerer>(std::move(wording), workers, std::move(responder), std::move(place));
+  return std::make_shared<Answerer>(std::move(wording), workers, std::move(responder),
+                                    std::move(place));
 }
 
 }  // namespace onebit::server

@@ -22,7 +22,9 @@ struct Totals {
   explicit Totals(std::span<const Choice> choices, int copies = 1);
 
   double prompt_rate() const { return prompt_seconds > 0 ? (prompt - cached) / prompt_seconds : 0; }
-  double generation_rate() const { return generation_seconds > 0 ? intervals / generation_seconds : 0; }
+  double generation_rate() const {
+    return generation_seconds > 0 ? intervals / generation_seconds : 0;
+  }
   Json timings() const;
 };
 
@@ -32,7 +34,7 @@ std::string fresh_id(std::string_view prefix);
 Json describe_scores(std::span<const Scored> scores, const Tokenizer& tokenizer, bool with_ids);
 
 // The envelope that chat and text completions share.
-class OpenAiWording : public Wording {
+class OpenAiWording : public ResponseWriter {
  public:
   OpenAiWording(const Field& body, const Service& chosen, const char* id_prefix, const char* object,
                 const char* chunk_object);
@@ -63,11 +65,13 @@ class OpenAiWording : public Wording {
 };
 
 // For the dialects whose one answer is a list of blocks, and whose events have names.
-class BlockWording : public Wording {
+class BlockWording : public ResponseWriter {
  public:
   BlockWording(const Field& body, const Service& chosen);
 
-  std::string piece(int /*index*/, const Choice& /*so_far*/, const Piece& piece) final { return take(piece.events); }
+  std::string piece(int /*index*/, const Choice& /*so_far*/, const Piece& piece) final {
+    return take(piece.events);
+  }
 
  protected:
   struct Block {
@@ -95,9 +99,10 @@ class BlockWording : public Wording {
   bool is_open_ = false;
 };
 
-// A stream's headers go out at once. A reply that is not streamed is put together by the workers. `place` is let go
-// when the task has ended.
-std::shared_ptr<Listener> open_reply(std::shared_ptr<Wording> wording, Workers& workers,
-                                     std::shared_ptr<Responder> responder, std::shared_ptr<void> place);
+// A stream's headers go out at once. A reply that is not streamed is put together by the workers.
+// `place` is let go when the task has ended.
+std::shared_ptr<Listener> open_reply(std::shared_ptr<ResponseWriter> wording, Workers& workers,
+                                     std::shared_ptr<Responder> responder,
+                                     std::shared_ptr<void> place);
 
 }  // namespace onebit::server

@@ -48,26 +48,30 @@ struct Toolbox {
   void add(const Field& given, const std::string& space) {
     const std::string& type = given["type"].text();
     if (type != "function" && type != "custom") {
-      return warnings.push_back(fmt::format("the hosted tool '{}' is skipped: this server runs none", printable(type)));
+      return warnings.push_back(
+          fmt::format("the hosted tool '{}' is skipped: this server runs none", printable(type)));
     }
     Tool& tool = tools.emplace_back(read_tool(given, "parameters"));
     const Origin origin{space, tool.name, type == "custom"};
     tool.name = flat_name(space, tool.name);
-    if (!origins.emplace(tool.name, origin).second) given["name"].must_be("unlike that of every other tool");
+    if (!origins.emplace(tool.name, origin).second)
+      given["name"].must_be("unlike that of every other tool");
     if (!origin.custom) return;
     tool.parameters = kCustomParameters;
     tool.strict = true;
     if (const Field grammar = given["format"]["definition"]) {
       add_line(tool.description, "The string `input` follows this grammar:\n" + grammar.text());
       warnings.push_back(
-          fmt::format("the grammar of the tool '{}' is shown to the model, and not enforced", printable(tool.name)));
+          fmt::format("the grammar of the tool '{}' is shown to the model, and not enforced",
+                      printable(tool.name)));
     }
   }
 };
 
 std::string read_reasoning(const Field& item) {
   std::string text;
-  for (const Field part : item[item["content"].size() > 0 ? "content" : "summary"]) add_line(text, part["text"].text());
+  for (const Field part : item[item["content"].size() > 0 ? "content" : "summary"])
+    add_line(text, part["text"].text());
   return text;
 }
 
@@ -81,12 +85,15 @@ void read_item(const Field& item, std::vector<Turn>& turns, Warnings& warnings) 
       turns.push_back({.role = Role::kAssistant, .reasoning = std::move(text)});
     }
   } else if (type.is("function_call") || type.is("custom_tool_call")) {
-    const std::string arguments =
-        type.is("function_call") ? item["arguments"].text() : Json::object({{"input", item["input"].text()}}).text();
-    turns.push_back({.role = Role::kAssistant, .calls = {{item["call_id"].text(), name_of(item), arguments}}});
-  } else if (type.is("function_call_output") || type.is("custom_tool_call_output")) {
+    const std::string arguments = type.is("function_call")
+                                      ? item["arguments"].text()
+                                      : Json::object({{"input", item["input"].text()}}).text();
     turns.push_back(
-        {.role = Role::kTool, .content = read_result(item["output"], warnings), .call_id = item["call_id"].text()});
+        {.role = Role::kAssistant, .calls = {{item["call_id"].text(), name_of(item), arguments}}});
+  } else if (type.is("function_call_output") || type.is("custom_tool_call_output")) {
+    turns.push_back({.role = Role::kTool,
+                     .content = read_result(item["output"], warnings),
+                     .call_id = item["call_id"].text()});
   } else if (type.is("web_search_call") || type.is("image_generation_call")) {
     warnings.push_back(fmt::format("an item of type '{}' is skipped", type.text()));
   } else {
@@ -94,22 +101,26 @@ void read_item(const Field& item, std::vector<Turn>& turns, Warnings& warnings) 
   }
 }
 
-Conversation converse(const Field& body, Warnings& warnings) {
+Conversation parse_conversation(const Field& body, Warnings& warnings) {
   for (const char* name : {"previous_response_id", "conversation", "prompt"}) {
-    if (body[name]) unsupported(body[name], ", which stores nothing: send the whole conversation as 'input'");
+    if (body[name])
+      unsupported(body[name], ", which stores nothing: send the whole conversation as 'input'");
   }
   Toolbox toolbox(body["tools"]);
   warnings.insert(warnings.end(), toolbox.warnings.begin(), toolbox.warnings.end());
-  Conversation conversation{.tools = std::move(toolbox.tools),
-                            .thinking = {.effort = body["reasoning"]["effort"].string().value_or("")},
-                            .output = body["text"]["format"] ? read_format(body["text"]["format"]) : read_output(body)};
-  if (std::string instructions = body["instructions"].string().value_or(""); !instructions.empty()) {
+  Conversation conversation{
+      .tools = std::move(toolbox.tools),
+      .thinking = {.effort = body["reasoning"]["effort"].string().value_or("")},
+      .output = body["text"]["format"] ? read_format(body["text"]["format"]) : read_output(body)};
+  if (std::string instructions = body["instructions"].string().value_or("");
+      !instructions.empty()) {
     conversation.turns.push_back({Role::kSystem, std::move(instructions)});
   }
   if (const Field input = body["input"]; input.is_string()) {
     conversation.turns.push_back({Role::kUser, input.text()});
   } else {
-    if (!input.is_array() || input.size() == 0) input.must_be("a string, or an array that is not empty");
+    if (!input.is_array() || input.size() == 0)
+      input.must_be("a string, or an array that is not empty");
     for (const Field item : input) read_item(item, conversation.turns, warnings);
   }
   read_tool_choice(body, name_of, conversation);
@@ -122,17 +133,19 @@ class ResponsesWording final : public BlockWording {
   ResponsesWording(const Field& body, const Service& chosen)
       : BlockWording(body, chosen), origins_(Toolbox(body["tools"]).origins) {
     if (body["background"].boolean() == true) unsupported(body["background"], ", except as false");
-    if (body["top_logprobs"].integer(0, kMostLogprobs) > 0) unsupported(body["top_logprobs"], " on this route");
-    head_ = Json::object({{"id", fresh_id("resp_")},
-                          {"object", "response"},
-                          {"created_at", std::time(nullptr)},
-                          {"model", service.options.name},
-                          {"store", false},
-                          {"parallel_tool_calls", body["parallel_tool_calls"].boolean().value_or(true)},
-                          {"tool_choice", body["tool_choice"] ? Json(body["tool_choice"]) : Json("auto")},
-                          {"tools", body["tools"] ? Json(body["tools"]) : Json::array()}});
-    for (const char* name :
-         {"instructions", "max_output_tokens", "temperature", "top_p", "reasoning", "text", "metadata"}) {
+    if (body["top_logprobs"].integer(0, kMaxLogprobs) > 0)
+      unsupported(body["top_logprobs"], " on this route");
+    head_ = Json::object(
+        {{"id", fresh_id("resp_")},
+         {"object", "response"},
+         {"created_at", std::time(nullptr)},
+         {"model", service.options.name},
+         {"store", false},
+         {"parallel_tool_calls", body["parallel_tool_calls"].boolean().value_or(true)},
+         {"tool_choice", body["tool_choice"] ? Json(body["tool_choice"]) : Json("auto")},
+         {"tools", body["tools"] ? Json(body["tools"]) : Json::array()}});
+    for (const char* name : {"instructions", "max_output_tokens", "temperature", "top_p",
+                             "reasoning", "text", "metadata"}) {
       head_.add(name, body[name]);
     }
   }
@@ -144,17 +157,20 @@ class ResponsesWording final : public BlockWording {
 
   // Codex counts no comment as a sign of life.
   StreamFillers fillers() const override {
-    return {numbered("response.in_progress", Json::object({{"response", unfinished("in_progress")}})),
-            failure(stopping_error()), true};
+    return {
+        numbered("response.in_progress", Json::object({{"response", unfinished("in_progress")}})),
+        failure(stopping_error()), true};
   }
 
   std::string begin() override {
     const Json response = unfinished("in_progress");
-    return numbered("response.created", Json::object({{"response", Json(response).add_all(notes)}})) +
+    return numbered("response.created",
+                    Json::object({{"response", Json(response).add_all(notes)}})) +
            numbered("response.in_progress", Json::object({{"response", response}}));
   }
 
-  // Clients wait for this event, so it also ends an answer that was cut short, whose status says so.
+  // Clients wait for this event, so it also ends an answer that was cut short, whose status says
+  // so.
   std::string end(std::span<const Choice> choices) override {
     cut_short_ = choices[0].outcome.reason != FinishReason::kStop;
     const std::string events = close_last();
@@ -163,13 +179,15 @@ class ResponsesWording final : public BlockWording {
 
   std::string failure(const ApiError& error) const override {
     const char* code = error.status >= 500 ? "server_error" : "invalid_prompt";
-    const Json details = Json::object({{"code", error.code.empty() ? code : error.code}, {"message", error.what()}});
+    const Json details =
+        Json::object({{"code", error.code.empty() ? code : error.code}, {"message", error.what()}});
     return numbered("response.failed", Json::object({{"response", unfinished("failed", details)}}));
   }
 
  private:
   static std::string numbered(const char* type, const Json& members) {
-    return event(type, Json::object({{"sequence_number", Json::raw({kNumberMark})}}).add_all(members));
+    return event(type,
+                 Json::object({{"sequence_number", Json::raw({kNumberMark})}}).add_all(members));
   }
 
   Json unfinished(const char* status, const Json& error = {}) const {
@@ -189,7 +207,8 @@ class ResponsesWording final : public BlockWording {
     const Totals totals(choices);
     const Json usage = Json::object(
         {{"input_tokens", totals.prompt},
-         {"input_tokens_details", Json::object({{"cached_tokens", totals.cached}, {"cache_write_tokens", 0}})},
+         {"input_tokens_details",
+          Json::object({{"cached_tokens", totals.cached}, {"cache_write_tokens", 0}})},
          {"output_tokens", totals.generated},
          {"output_tokens_details", Json::object({{"reasoning_tokens", totals.reasoning}})},
          {"total_tokens", totals.prompt + totals.generated}});
@@ -205,7 +224,8 @@ class ResponsesWording final : public BlockWording {
   }
 
   std::string_view final_status(size_t index) const {
-    const bool is_cut = cut_short_ && index + 1 == blocks_.size() && blocks_[index].kind != Block::Kind::kCall;
+    const bool is_cut =
+        cut_short_ && index + 1 == blocks_.size() && blocks_[index].kind != Block::Kind::kCall;
     return is_cut ? "incomplete" : "completed";
   }
 
@@ -215,7 +235,10 @@ class ResponsesWording final : public BlockWording {
   }
 
   static std::string item_id(const Block& block) {
-    return (block.kind == Block::Kind::kCall ? "fc_" : block.kind == Block::Kind::kText ? "msg_" : "rs_") + block.id;
+    return (block.kind == Block::Kind::kCall   ? "fc_"
+            : block.kind == Block::Kind::kText ? "msg_"
+                                               : "rs_") +
+           block.id;
   }
 
   static std::string custom_input(const Block& block) {
@@ -227,16 +250,20 @@ class ResponsesWording final : public BlockWording {
   }
 
   static Json part(const Block& block) {
-    if (block.kind == Block::Kind::kReasoning) return Json::object({{"type", "reasoning_text"}, {"text", block.text}});
-    return Json::object(
-        {{"type", "output_text"}, {"text", block.text}, {"annotations", Json::array()}, {"logprobs", Json::array()}});
+    if (block.kind == Block::Kind::kReasoning)
+      return Json::object({{"type", "reasoning_text"}, {"text", block.text}});
+    return Json::object({{"type", "output_text"},
+                         {"text", block.text},
+                         {"annotations", Json::array()},
+                         {"logprobs", Json::array()}});
   }
 
   Json item(const Block& block, std::string_view status) const {
     Json json = Json::object({{"id", item_id(block)}, {"status", status}});
     if (block.kind != Block::Kind::kCall) {
       json.add("content", status == "in_progress" ? Json::array() : Json::array({part(block)}));
-      if (block.kind == Block::Kind::kText) return json.add("type", "message").add("role", "assistant");
+      if (block.kind == Block::Kind::kText)
+        return json.add("type", "message").add("role", "assistant");
       return json.add("type", "reasoning").add("summary", Json::array());
     }
     const Origin tool = origin(block);
@@ -253,17 +280,20 @@ class ResponsesWording final : public BlockWording {
   }
 
   std::string open(const Block& block, size_t index) override {
-    std::string events = numbered("response.output_item.added",
-                                  Json::object({{"output_index", index}, {"item", item(block, "in_progress")}}));
+    std::string events =
+        numbered("response.output_item.added",
+                 Json::object({{"output_index", index}, {"item", item(block, "in_progress")}}));
     if (block.kind == Block::Kind::kCall) return events;
-    return events + numbered("response.content_part.added", place(block, index).add("part", part(block)));
+    return events +
+           numbered("response.content_part.added", place(block, index).add("part", part(block)));
   }
 
   std::string grow(const Block& block, size_t index, const std::string& text) override {
     Json json = place(block, index).add("delta", text);
     if (block.kind == Block::Kind::kText)
       return numbered("response.output_text.delta", json.add("logprobs", Json::array()));
-    if (block.kind == Block::Kind::kReasoning) return numbered("response.reasoning_text.delta", json);
+    if (block.kind == Block::Kind::kReasoning)
+      return numbered("response.reasoning_text.delta", json);
     return origin(block).custom ? "" : numbered("response.function_call_arguments.delta", json);
   }
 
@@ -273,20 +303,23 @@ class ResponsesWording final : public BlockWording {
     const Json at = place(block, index);
     std::string events;
     if (block.kind != Block::Kind::kCall) {
-      events =
-          block.kind == Block::Kind::kText
-              ? numbered("response.output_text.done", Json(at).add("text", block.text).add("logprobs", Json::array()))
-              : numbered("response.reasoning_text.done", Json(at).add("text", block.text));
+      events = block.kind == Block::Kind::kText
+                   ? numbered("response.output_text.done",
+                              Json(at).add("text", block.text).add("logprobs", Json::array()))
+                   : numbered("response.reasoning_text.done", Json(at).add("text", block.text));
       events += numbered("response.content_part.done", Json(at).add("part", part(block)));
     } else if (const Origin tool = origin(block); tool.custom) {
-      events = numbered("response.custom_tool_call_input.delta", Json(at).add("delta", custom_input(block))) +
-               numbered("response.custom_tool_call_input.done", Json(at).add("input", custom_input(block)));
+      events = numbered("response.custom_tool_call_input.delta",
+                        Json(at).add("delta", custom_input(block))) +
+               numbered("response.custom_tool_call_input.done",
+                        Json(at).add("input", custom_input(block)));
     } else {
       events = numbered("response.function_call_arguments.done",
                         Json(at).add("name", tool.name).add("arguments", block.text));
     }
     return events + numbered("response.output_item.done",
-                             Json::object({{"output_index", index}, {"item", item(block, final_status(index))}}));
+                             Json::object({{"output_index", index},
+                                           {"item", item(block, final_status(index))}}));
   }
 
   const std::map<std::string, Origin> origins_;
@@ -296,6 +329,7 @@ class ResponsesWording final : public BlockWording {
 
 }  // namespace
 
-const Dialect kResponses{.read = read_as<ResponsesWording>, .converse = converse};
+const Dialect kResponses{.read = read_as<ResponsesWording>,
+                         .parse_conversation = parse_conversation};
 
 }  // namespace onebit::server

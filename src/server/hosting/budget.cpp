@@ -24,7 +24,8 @@ void Turns::unlock() {
 
 Budget::Seat& Budget::add(Claim claim, std::function<void()> wake) {
   if (const size_t most = std::min(bytes_, claim.device_bytes); claim.bytes > most) {
-    fail(ErrorCode::kOutOfMemory, "it needs {}, but the memory for all models is {}; try a smaller -c",
+    fail(ErrorCode::kOutOfMemory,
+         "it needs {}, but the memory for all models is {}; try a smaller -c",
          format_bytes(claim.bytes), format_bytes(most));
   }
   const std::lock_guard lock(mutex_);
@@ -65,7 +66,8 @@ void Budget::release(Seat& seat) {
 void Budget::note_use(Seat& seat, bool busy) {
   const std::lock_guard lock(mutex_);
   seat.busy = busy;
-  if (!seat.must_leave) seat.last_use = ++uses_;  // or each task that it finished would pass the request on to another
+  if (!seat.must_leave)
+    seat.last_use = ++uses_;  // or each task that it finished would pass the request on to another
 }
 
 bool Budget::fits(const Seat& seat, const std::vector<Seat*>& leavers) const {
@@ -79,13 +81,15 @@ bool Budget::fits(const Seat& seat, const std::vector<Seat*>& leavers) const {
   return in_all <= bytes_ && on_device <= seat.claim.device_bytes;
 }
 
-// Starts from all, and spares each that can stay, the most wanted first. So none leaves whose room is not needed.
+// Starts from all, and spares each that can stay, the most wanted first. So none leaves whose room
+// is not needed.
 std::vector<Budget::Seat*> Budget::choose_leavers(const Seat& seat) {
   std::vector<Seat*> held;
   for (Seat& other : seats_) {
     if (other.held) held.push_back(&other);
   }
-  std::ranges::sort(held, std::greater(), [](const Seat* each) { return std::pair(each->busy, each->last_use); });
+  std::ranges::sort(held, std::greater(),
+                    [](const Seat* each) { return std::pair(each->busy, each->last_use); });
   std::vector<Seat*> leavers = held;
   for (Seat* other : held) {
     std::erase(leavers, other);

@@ -20,7 +20,8 @@ struct Claim {
   size_t device_bytes = SIZE_MAX;  // what the device has for all of them
 };
 
-// A lock that is served in order. Models on one device take it for each step, since each would use all its cores.
+// A lock that is served in order. Models on one device take it for each step, since each would use
+// all its cores.
 class Turns {
  public:
   void lock();
@@ -38,7 +39,8 @@ class Budget {
     Claim claim;
     std::function<void()> wake;  // called when `must_leave` is set
     Turns* turns = nullptr;
-    // Another model is waiting for this one's room: it should finish what it has begun, begin nothing, and release.
+    // Another model is waiting for this one's room: it should finish what it has begun, begin
+    // nothing, and release.
     std::atomic<bool> must_leave = false;
 
     bool held = false;  // these three are the budget's own
@@ -51,8 +53,8 @@ class Budget {
   // Throws kOutOfMemory for a claim that would not fit even alone.
   Seat& add(Claim claim, std::function<void()> wake);
 
-  // Waits in line for room, or gives false as soon as it is not `wanted`. Idle models are asked to leave before busy
-  // ones, and the least recently used first.
+  // Waits in line for room, or gives false as soon as it is not `wanted`. Idle models are asked to
+  // leave before busy ones, and the least recently used first.
   bool take(Seat& seat, const std::function<bool()>& wanted);
   void release(Seat& seat);
   void note_use(Seat& seat, bool busy);

@@ -11,31 +11,34 @@ bool matches(std::string_view alias, std::string_view name) {
 }
 
 const char* product(Purpose purpose) {
-  return purpose == Purpose::kText ? "text" : purpose == Purpose::kEmbedding ? "embeddings" : "rankings";
+  return purpose == Purpose::kText        ? "text"
+         : purpose == Purpose::kEmbedding ? "embeddings"
+                                          : "rankings";
 }
 
 ApiError not_served(Purpose purpose) {
-  const char* advice = purpose == Purpose::kText        ? "it was started for embeddings or reranking"
-                       : purpose == Purpose::kEmbedding ? "start one with --embeddings or --encoder"
-                                                        : "start one with --reranking or --reranker";
+  const char* advice = purpose == Purpose::kText ? "it was started for embeddings or reranking"
+                       : purpose == Purpose::kEmbedding
+                           ? "start one with --embeddings or --encoder"
+                           : "start one with --reranking or --reranker";
   return {501, fmt::format("this server does not serve {}; {}", product(purpose), advice)};
 }
 
 }  // namespace
 
-Hosted& Models::add(Service service, Claim claim, EngineLoader load) {
-  for (const Hosted& other : hosted_) {
+HostedModel& Models::add(Service service, Claim claim, EngineLoader load) {
+  for (const HostedModel& other : hosted_) {
     if (other.service.options.name != service.options.name) continue;
     fail(ErrorCode::kUsage, "two models are named '{}'", printable(service.options.name));
   }
   return hosted_.emplace_back(std::move(service), budget_, std::move(claim), std::move(load));
 }
 
-Hosted* Models::find(std::string_view name) {
-  for (Hosted& hosted : hosted_) {
+HostedModel* Models::find(std::string_view name) {
+  for (HostedModel& hosted : hosted_) {
     if (hosted.service.options.name == name) return &hosted;
   }
-  for (Hosted& hosted : hosted_) {
+  for (HostedModel& hosted : hosted_) {
     for (const std::string& alias : hosted.service.options.aliases) {
       if (matches(alias, name)) return &hosted;
     }
@@ -43,8 +46,8 @@ Hosted* Models::find(std::string_view name) {
   return nullptr;
 }
 
-Hosted& Models::require(Purpose purpose, std::string_view name, std::string_view setting) {
-  for (Hosted& hosted : hosted_) {
+HostedModel& Models::require(Purpose purpose, std::string_view name, std::string_view setting) {
+  for (HostedModel& hosted : hosted_) {
     const ServiceOptions& options = hosted.service.options;
     if (options.purpose == purpose && (name.empty() || options.name == name)) return hosted;
   }
@@ -52,16 +55,16 @@ Hosted& Models::require(Purpose purpose, std::string_view name, std::string_view
        name.empty() ? "" : fmt::format(" named '{}'", printable(name)), product(purpose));
 }
 
-Hosted& Models::choose(std::optional<Purpose> purpose, std::string_view name) {
-  std::vector<Hosted*> able;
+HostedModel& Models::choose(std::optional<Purpose> purpose, std::string_view name) {
+  std::vector<HostedModel*> able;
   std::string names;
-  for (Hosted& hosted : hosted_) {
+  for (HostedModel& hosted : hosted_) {
     if (purpose && hosted.service.options.purpose != purpose) continue;
     able.push_back(&hosted);
     names += (names.empty() ? "" : ", ") + hosted.service.options.name;
   }
   if (able.empty()) throw not_served(*purpose);
-  Hosted* named = name.empty() ? able.front() : find(name);
+  HostedModel* named = name.empty() ? able.front() : find(name);
   if (named != nullptr && purpose && named->service.options.purpose != purpose) {
     throw ApiError(400,
                    fmt::format("the model '{}' gives {}; for {} there is {}", printable(name),
@@ -70,8 +73,9 @@ Hosted& Models::choose(std::optional<Purpose> purpose, std::string_view name) {
   }
   if (named != nullptr) return *named;
   if (able.size() == 1) return *able.front();
-  throw ApiError(404, fmt::format("there is no model '{}'; the choices are {}", printable(name), names), "model",
-                 "model_not_found");
+  throw ApiError(404,
+                 fmt::format("there is no model '{}'; the choices are {}", printable(name), names),
+                 "model", "model_not_found");
 }
 
 }  // namespace onebit::server

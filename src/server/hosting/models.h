@@ -9,8 +9,8 @@
 namespace onebit::server {
 
 // A model that the server can run, whether or not it is loaded now.
-struct Hosted {
-  Hosted(Service given, Budget& budget, Claim claim, EngineLoader load)
+struct HostedModel {
+  HostedModel(Service given, Budget& budget, Claim claim, EngineLoader load)
       : service(std::move(given)), runner(budget, std::move(claim), std::move(load)) {}
 
   Service service;
@@ -23,20 +23,21 @@ class Models {
   explicit Models(size_t budget_bytes = SIZE_MAX) : budget_(budget_bytes) {}
 
   // The first of each purpose is the default for it.
-  Hosted& add(Service service, Claim claim, EngineLoader load);
+  HostedModel& add(Service service, Claim claim, EngineLoader load);
 
-  // No name means the default, and so does any name where only one model has the purpose. Throws a 501 if none has, a
-  // 400 for a model of another purpose, and a 404 for an unknown name.
-  Hosted& choose(std::optional<Purpose> purpose, std::string_view name = {});
-  // For a name in the configuration, which must be exact or empty. Throws kUsage, naming the `setting`.
-  Hosted& require(Purpose purpose, std::string_view name, std::string_view setting);
-  Hosted* find(std::string_view name);  // by name or alias
+  // No name means the default, and so does any name where only one model has the purpose. Throws a
+  // 501 if none has, a 400 for a model of another purpose, and a 404 for an unknown name.
+  HostedModel& choose(std::optional<Purpose> purpose, std::string_view name = {});
+  // For a name in the configuration, which must be exact or empty. Throws kUsage, naming the
+  // `setting`.
+  HostedModel& require(Purpose purpose, std::string_view name, std::string_view setting);
+  HostedModel* find(std::string_view name);  // by name or alias
 
-  std::list<Hosted>& all() { return hosted_; }
+  std::list<HostedModel>& all() { return hosted_; }
 
  private:
   Budget budget_;
-  std::list<Hosted> hosted_;
+  std::list<HostedModel> hosted_;
 };
 
 }  // namespace onebit::server

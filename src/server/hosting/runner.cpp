@@ -13,12 +13,14 @@ namespace {
 constexpr auto kIdleTick = std::chrono::milliseconds(250);
 constexpr int kTicksToRelease = 4;
 
-// From the likeliest token's figure, so that the two are exactly equal where they are the same token.
+// From the likeliest token's figure, so that the two are exactly equal where they are the same
+// token.
 Scored score(Token token, std::span<const float> logits, int count) {
   Scored scored{.token = token, .top = top_logprobs(logits, std::max(count, 1))};
   const auto listed = std::ranges::find(scored.top, token, &TokenLogprob::token);
   const TokenLogprob& best = scored.top.front();
-  scored.logprob = listed != scored.top.end() ? listed->logprob : best.logprob + (logits[token] - logits[best.token]);
+  scored.logprob = listed != scored.top.end() ? listed->logprob
+                                              : best.logprob + (logits[token] - logits[best.token]);
   if (count == 0) scored.top.clear();
   return scored;
 }
@@ -98,7 +100,8 @@ void Runner::run() {
   try {
     while (take_orders()) advance();
   } catch (const std::exception& error) {
-    fail_all({500, fmt::format("the engine has failed, and the server is stopping: {}", error.what())});
+    fail_all(
+        {500, fmt::format("the engine has failed, and the server is stopping: {}", error.what())});
     throw;
   }
   fail_all(stopping_error());
@@ -109,12 +112,13 @@ bool Runner::take_orders() {
   std::unique_lock lock(mutex_);
   const auto must_leave = [&] { return engine_ && seat_.must_leave; };
   const auto has_work = [&] {
-    return stopping_ || !open_.empty() || !arrivals_.empty() || !orders_.empty() || !taken_orders_.empty() ||
-           must_leave();
+    return stopping_ || !open_.empty() || !arrivals_.empty() || !orders_.empty() ||
+           !taken_orders_.empty() || must_leave();
   };
   idle(lock, has_work);
   if (stopping_) return false;
-  const bool leaves = must_leave();  // new tasks then wait, or a busy model would keep its room for ever
+  const bool leaves =
+      must_leave();  // new tasks then wait, or a busy model would keep its room for ever
   const bool admits = !leaves && !arrivals_.empty();
   if (admits) open_.splice(open_.end(), arrivals_);
   taken_orders_.splice(taken_orders_.end(), orders_);
@@ -130,13 +134,14 @@ void Runner::idle(std::unique_lock<std::mutex>& lock, const std::function<bool()
   for (int64_t ticks = 1; !ordered_.wait_for(lock, kIdleTick, has_work); ++ticks) {
     lock.unlock();
     if (engine_) engine_->check_device();
-    if (engine_ && engine_->has_chores()) {
-      engine_->do_chores([&] {
+    if (engine_ && engine_->has_unsaved_prompts()) {
+      engine_->flush_prompt_cache([&] {
         const std::lock_guard again(mutex_);
         return has_work();
       });
     }
-    if (ticks == kTicksToRelease) release_freed_memory();  // or each thread keeps as much as its largest request took
+    if (ticks == kTicksToRelease)
+      release_freed_memory();  // or each thread keeps as much as its largest request took
     lock.lock();
   }
 }
@@ -165,7 +170,8 @@ bool Runner::is_wanted() {
   open_.splice(open_.end(), arrivals_);
   return !stopping_ &&
          (std::ranges::any_of(open_, [](const Open& open) { return !open.listener->gone(); }) ||
-          std::ranges::any_of(taken_orders_, [](const Order& order) { return !order.responder->gone(); }));
+          std::ranges::any_of(taken_orders_,
+                              [](const Order& order) { return !order.responder->gone(); }));
 }
 
 // A load that fails is the end of the tasks that waited for it, and of nothing else.
@@ -180,7 +186,8 @@ void Runner::load() {
     budget_.release(seat_);
     const ApiError failure(500, fmt::format("cannot load {}: {}", seat_.claim.name, error.what()));
     for (Open& open : open_) open.error = failure;
-    for (const Order& order : std::exchange(taken_orders_, {})) order.responder->send(error_response(failure));
+    for (const Order& order : std::exchange(taken_orders_, {}))
+      order.responder->send(error_response(failure));
   }
 }
 
@@ -205,12 +212,14 @@ void Runner::advance() {
   publish(std::nullopt);
 }
 
-// A task has no more choices in the engine than can run at once, so that a large one takes turns with later ones.
+// A task has no more choices in the engine than can run at once, so that a large one takes turns
+// with later ones.
 void Runner::tend(Open& open) {
   const bool gone = open.listener->gone();
   if (!engine_ && !gone && !open.error) return;
   const int choices = open.task.choices();
-  while (!gone && !open.error && open.started < choices && std::ssize(open.in_engine) < engine_->limits().sequences) {
+  while (!gone && !open.error && open.started < choices &&
+         std::ssize(open.in_engine) < engine_->limits().sequences) {
     start_choice(open);
   }
   open.closed = gone || open.error || open.in_engine.empty();
@@ -261,7 +270,9 @@ void Runner::start_choice(Open& open) {
     }
     add_piece(open, index, piece);
   };
-  request.on_finish = [&, index](Outcome outcome) { finish_choice(open, index, std::move(outcome)); };
+  request.on_finish = [&, index](Outcome outcome) {
+    finish_choice(open, index, std::move(outcome));
+  };
   try {
     if (task.make_constraint) request.constraint = task.make_constraint();
     const Engine::RequestId id = engine_->submit(std::move(request));
@@ -298,7 +309,8 @@ void Runner::finish_choice(Open& open, int index, Outcome outcome) {
     tokens.insert(tokens.end(), outcome.tokens.begin(), outcome.tokens.end());
   }
   if (const auto parser = open.parsers.extract(index)) {
-    add_piece(open, index, {.events = parser.mapped()->finish(outcome.reason == FinishReason::kStop)});
+    add_piece(open, index,
+              {.events = parser.mapped()->finish(outcome.reason == FinishReason::kStop)});
   }
   open.choices[index].outcome = std::move(outcome);
   open.listener->on_choice(index, open.choices[index]);

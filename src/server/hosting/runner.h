@@ -40,11 +40,13 @@ struct Statistics {
 
 using EngineLoader = std::function<std::unique_ptr<Engine>()>;
 
-// One model's engine. It is loaded when a task needs it, and unloaded when the budget asks and no task is running. One
-// thread calls run(); any thread may call what follows that, and none of it waits for a step.
+// One model's engine. It is loaded when a task needs it, and unloaded when the budget asks and no
+// task is running. One thread calls run(); any thread may call what follows that, and none of it
+// waits for a step.
 class Runner {
  public:
-  using Slots = std::map<int, std::vector<Token>>;  // by Task::slot: the last tokens whose state could be saved
+  using Slots = std::map<int, std::vector<Token>>;  // by Task::slot: the last tokens whose state
+                                                    // could be saved
 
   // Work for the engine's thread, between steps. What it gives or throws is the answer.
   struct Order {

@@ -11,8 +11,10 @@ namespace onebit::server {
 Service make_service(const ServiceOptions& options, const Model& model) {
   validate(options.defaults.sampling, model.tokenizer.size());
   const TextStream checks_stop_strings(options.defaults.stop);
-  Service service{
-      .options = options, .model = model, .binder = OutputBinder(model.tokenizer), .created = std::time(nullptr)};
+  Service service{.options = options,
+                  .model = model,
+                  .binder = OutputBinder(model.tokenizer),
+                  .created = std::time(nullptr)};
   for (Token token = 0; token < model.tokenizer.size(); ++token) {
     service.longest_piece = std::max(service.longest_piece, model.tokenizer.piece(token).size());
   }
@@ -23,18 +25,23 @@ Service make_service(const ServiceOptions& options, const Model& model) {
     service.why_no_chat = "this model is served for embeddings or reranking";
     return service;
   }
-  if (options.output.kind != OutputFormat::Kind::kText) {  // so that a bad one stops the server, and not each request
-    for (const std::string& warning : service.binder.bind(options.output).warnings) log_warning(warning);
+  if (options.output.kind !=
+      OutputFormat::Kind::kText) {  // so that a bad one stops the server, and not each request
+    for (const std::string& warning : service.binder.bind(options.output).warnings)
+      log_warning(warning);
   }
   try {
-    if (options.template_source.empty() && model.file.metadata.string("tokenizer.chat_template").value_or("").empty()) {
+    if (options.template_source.empty() &&
+        model.file.metadata.string("tokenizer.chat_template").value_or("").empty()) {
       fail(ErrorCode::kUnsupported, "the model has no chat template");
     }
-    service.chat.emplace(model.file.metadata, model.tokenizer, options.template_source,
-                         ChatDefaults{.thinking = options.thinking, .template_kwargs = options.template_kwargs});
+    service.chat.emplace(
+        model.file.metadata, model.tokenizer, options.template_source,
+        ChatDefaults{.thinking = options.thinking, .template_kwargs = options.template_kwargs});
   } catch (const Error& error) {
     if (!options.template_source.empty() || !options.template_kwargs.empty()) throw;
-    service.why_no_chat = fmt::format("{}; use /v1/completions, or start with --chat-template-file", error.what());
+    service.why_no_chat =
+        fmt::format("{}; use /v1/completions, or start with --chat-template-file", error.what());
     log_warning("there will be no chat: " + service.why_no_chat);
   }
   return service;
@@ -42,7 +49,8 @@ Service make_service(const ServiceOptions& options, const Model& model) {
 
 void set_limits(Service& service, const Limits& limits) {
   service.limits = limits;
-  if (service.encoder) service.encoder.emplace(service.model, service.options.pooling, limits.context);
+  if (service.encoder)
+    service.encoder.emplace(service.model, service.options.pooling, limits.context);
 }
 
 }  // namespace onebit::server

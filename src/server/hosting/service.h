@@ -24,7 +24,8 @@ struct Service {
   std::string device;
 };
 
-// Throws for options that do not suit the model. A fault in the model's own template only leaves it without chat.
+// Throws for options that do not suit the model. A fault in the model's own template only leaves it
+// without chat.
 Service make_service(const ServiceOptions& options, const Model& model);
 
 void set_limits(Service& service, const Limits& limits);

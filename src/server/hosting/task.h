@@ -75,8 +75,8 @@ struct Piece {
   std::vector<ReplyEvent> events;
 };
 
-// Gets a task's events on the engine's thread, where time spent delays every stream. The last is on_done or on_error,
-// unless the client has gone.
+// Gets a task's events on the engine's thread, where time spent delays every stream. The last is
+// on_done or on_error, unless the client has gone.
 class Listener {
  public:
   virtual ~Listener() = default;

@@ -45,7 +45,8 @@ HttpResponse error_response(const ApiError& error) {
   HttpResponse response{error.status, Json::object({{"error", details}}).text()};
   if (error.status == 429 || error.status == 503) response.headers.emplace_back("Retry-After", "1");
   if (error.status == 401) response.headers.emplace_back("WWW-Authenticate", "Bearer");
-  if (error.status == 501) response.headers.emplace_back("X-Should-Retry", "false");  // OpenAI's clients retry a 5xx
+  if (error.status == 501)
+    response.headers.emplace_back("X-Should-Retry", "false");  // OpenAI's clients retry a 5xx
   return response;
 }
 

@@ -11,8 +11,12 @@ namespace onebit::server {
 // A failure as the client will see it.
 class ApiError : public std::runtime_error {
  public:
-  ApiError(int http_status, const std::string& message, std::string field = {}, std::string error_code = {})
-      : std::runtime_error(message), status(http_status), param(std::move(field)), code(std::move(error_code)) {}
+  ApiError(int http_status, const std::string& message, std::string field = {},
+           std::string error_code = {})
+      : std::runtime_error(message),
+        status(http_status),
+        param(std::move(field)),
+        code(std::move(error_code)) {}
 
   int status;
   std::string param;  // the request's field that is at fault, if one is
@@ -22,7 +26,8 @@ class ApiError : public std::runtime_error {
 // What open requests are told when the server stops.
 ApiError stopping_error();
 
-// The exception that is being handled. An Error is the request's fault, unless it is of memory or of the device.
+// The exception that is being handled. An Error is the request's fault, unless it is of memory or
+// of the device.
 ApiError current_error();
 
 // In OpenAI's shape.

@@ -31,11 +31,14 @@ using Fault = boost::system::error_code;
 using Tcp = asio::ip::tcp;
 
 constexpr auto kTick = std::chrono::milliseconds(100);
-// Closing a socket that holds unread bytes resets it, and the client may lose the response. So they are read first.
+// Closing a socket that holds unread bytes resets it, and the client may lose the response. So they
+// are read first.
 constexpr double kLingerSeconds = 5;
 constexpr size_t kReadBytes = 16 << 10;
 
-double seconds_since(Clock::time_point start) { return std::chrono::duration<double>(Clock::now() - start).count(); }
+double seconds_since(Clock::time_point start) {
+  return std::chrono::duration<double>(Clock::now() - start).count();
+}
 
 void log_failure(const std::function<void()>& work) {
   try {
@@ -57,7 +60,8 @@ struct Site {
   std::vector<std::function<void()>> mail;
   std::set<std::shared_ptr<Connection>> connections;
 
-  // Work that arrives together, such as a step's tokens, wakes the network thread once: each waking is a system call.
+  // Work that arrives together, such as a step's tokens, wakes the network thread once: each waking
+  // is a system call.
   void post(std::function<void()> work) {
     const std::lock_guard lock(mail_mutex);
     if (mail.empty()) asio::post(io, [this] { open_mail(); });
@@ -97,7 +101,8 @@ class Exchange final : public Responder, public std::enable_shared_from_this<Exc
   std::atomic<Connection*> connection_;  // followed on the network thread only
 };
 
-// A read is always pending, which is how a client that leaves is noticed while its request is being worked on.
+// A read is always pending, which is how a client that leaves is noticed while its request is being
+// worked on.
 class Connection : public std::enable_shared_from_this<Connection> {
  public:
   Connection(Site& site, Tcp::socket socket) : site_(site), socket_(std::move(socket)) {}
@@ -124,11 +129,15 @@ class Connection : public std::enable_shared_from_this<Connection> {
     send(site_.handler->refusal(status, message));
   }
 
-  void add_header(const std::string& name, const std::string& value) { response_headers_.emplace_back(name, value); }
+  void add_header(const std::string& name, const std::string& value) {
+    response_headers_.emplace_back(name, value);
+  }
 
   void send(const HttpResponse& response) {
     if (farewell_) return end({});
-    write_head(response, response.status == 204 ? "" : fmt::format("Content-Length: {}\r\n", response.body.size()));
+    write_head(response, response.status == 204
+                             ? ""
+                             : fmt::format("Content-Length: {}\r\n", response.body.size()));
     if (!head_only_) queued_ += response.body;
     enter(Phase::kFlushing);
     flush();
@@ -167,12 +176,13 @@ class Connection : public std::enable_shared_from_this<Connection> {
     const HttpOptions& options = site_.options;
     const double waited = seconds_since(since_);
     const bool unread = !sending_.empty() && seconds_since(last_write_) > options.timeout;
-    if (unread || (idle() && waited > (phase_ == Phase::kIdle ? options.timeout : kLingerSeconds))) {
+    if (unread ||
+        (idle() && waited > (phase_ == Phase::kIdle ? options.timeout : kLingerSeconds))) {
       close();
     } else if (phase_ == Phase::kReading && waited > options.timeout) {
       refuse(408, fmt::format("the request did not arrive whole within {} s", options.timeout));
-    } else if (phase_ == Phase::kAnswering && farewell_ && sending_.empty() && options.heartbeat > 0 &&
-               seconds_since(last_write_) >= options.heartbeat) {
+    } else if (phase_ == Phase::kAnswering && farewell_ && sending_.empty() &&
+               options.heartbeat > 0 && seconds_since(last_write_) >= options.heartbeat) {
       write(heartbeat_);
     }
   }
@@ -181,7 +191,9 @@ class Connection : public std::enable_shared_from_this<Connection> {
   enum class Phase { kIdle, kReading, kAnswering, kFlushing, kLingering, kClosed };
 
   void enter(Phase phase) {
-    const auto owes = [](Phase which) { return which == Phase::kAnswering || which == Phase::kFlushing ? 1 : 0; };
+    const auto owes = [](Phase which) {
+      return which == Phase::kAnswering || which == Phase::kFlushing ? 1 : 0;
+    };
     site_.unanswered += owes(phase) - owes(phase_);
     if (exchange_) std::exchange(exchange_, nullptr)->detach();
     phase_ = phase;
@@ -200,11 +212,12 @@ class Connection : public std::enable_shared_from_this<Connection> {
   }
 
   void read() {
-    socket_.async_read_some(asio::buffer(block_), [self = shared_from_this()](const Fault& fault, size_t size) {
-      if (fault || self->phase_ == Phase::kClosed) return self->close();
-      self->take({self->block_.data(), size});
-      if (self->phase_ != Phase::kClosed) self->read();
-    });
+    socket_.async_read_some(asio::buffer(block_),
+                            [self = shared_from_this()](const Fault& fault, size_t size) {
+                              if (fault || self->phase_ == Phase::kClosed) return self->close();
+                              self->take({self->block_.data(), size});
+                              if (self->phase_ != Phase::kClosed) self->read();
+                            });
   }
 
   void take(std::string_view bytes) {
@@ -214,7 +227,8 @@ class Connection : public std::enable_shared_from_this<Connection> {
     parse();
     if (received_.size() <= site_.options.header_bytes + kReadBytes) return;
     if (phase_ == Phase::kReading) return refuse(400, "a chunk's header is too long");
-    keep_alive_ = false;  // too much was sent ahead: it is dropped, and the client sees the connection close
+    keep_alive_ =
+        false;  // too much was sent ahead: it is dropped, and the client sees the connection close
     received_.clear();
   }
 
@@ -222,7 +236,8 @@ class Connection : public std::enable_shared_from_this<Connection> {
     if (phase_ == Phase::kIdle && !received_.empty()) enter(Phase::kReading);
     while (phase_ == Phase::kReading && !received_.empty()) {
       Fault fault;
-      received_.erase(0, parser_->put(asio::const_buffer(received_.data(), received_.size()), fault));
+      received_.erase(0,
+                      parser_->put(asio::const_buffer(received_.data(), received_.size()), fault));
       if (fault == http::error::need_more) return;
       if (fault) return refuse_for(fault);
       if (!request_ && parser_->is_header_done()) screen();
@@ -232,9 +247,11 @@ class Connection : public std::enable_shared_from_this<Connection> {
 
   void refuse_for(const Fault& fault) {
     if (fault == http::error::body_limit) {
-      refuse(413, fmt::format("the body is larger than the limit of {}", format_bytes(site_.options.body_bytes)));
+      refuse(413, fmt::format("the body is larger than the limit of {}",
+                              format_bytes(site_.options.body_bytes)));
     } else if (fault == http::error::header_limit) {
-      refuse(431, fmt::format("the headers are larger than the limit of {}", format_bytes(site_.options.header_bytes)));
+      refuse(431, fmt::format("the headers are larger than the limit of {}",
+                              format_bytes(site_.options.header_bytes)));
     } else {
       refuse(400, fmt::format("this is not valid HTTP: {}", fault.message()));
     }
@@ -248,14 +265,16 @@ class Connection : public std::enable_shared_from_this<Connection> {
                 target.substr(std::min(mark + 1, target.size()))};
     for (const auto& field : head) {
       std::string name(field.name_string());
-      for (char& letter : name) letter = static_cast<char>(std::tolower(static_cast<unsigned char>(letter)));
+      for (char& letter : name)
+        letter = static_cast<char>(std::tolower(static_cast<unsigned char>(letter)));
       request_->headers.emplace_back(std::move(name), std::string(field.value()));
     }
     head_only_ = request_->method == "HEAD";
     if (head_only_) request_->method = "GET";
     chunked_ = head.version() >= 11;
     keep_alive_ = head.keep_alive();
-    if (const std::optional<HttpResponse> answer = site_.handler->screen(*request_, response_headers_)) {
+    if (const std::optional<HttpResponse> answer =
+            site_.handler->screen(*request_, response_headers_)) {
       keep_alive_ = keep_alive_ && parser_->is_done();
       send(*answer);
     } else if (chunked_ && boost::beast::iequals(head[http::field::expect], "100-continue")) {
@@ -273,8 +292,9 @@ class Connection : public std::enable_shared_from_this<Connection> {
 
   void write_head(const HttpResponse& response, std::string_view framing) {
     const std::string reason(http::obsolete_reason(http::int_to_status(response.status)));
-    queued_ += fmt::format("HTTP/1.1 {} {}\r\nContent-Type: {}\r\nConnection: {}\r\n{}", response.status, reason,
-                           response.type, keep_alive_ ? "keep-alive" : "close", framing);
+    queued_ +=
+        fmt::format("HTTP/1.1 {} {}\r\nContent-Type: {}\r\nConnection: {}\r\n{}", response.status,
+                    reason, response.type, keep_alive_ ? "keep-alive" : "close", framing);
     for (const Headers* headers : {&response.headers, &std::as_const(response_headers_)}) {
       for (const auto& [name, value] : *headers) queued_ += fmt::format("{}: {}\r\n", name, value);
     }
@@ -285,7 +305,8 @@ class Connection : public std::enable_shared_from_this<Connection> {
     for (size_t at = 0; next_number_ && (at = text.find(kNumberMark, at)) != std::string::npos;) {
       text.replace(at, 1, std::to_string((*next_number_)++));
     }
-    if (!text.empty()) queued_ += chunked_ ? fmt::format("{:x}\r\n{}\r\n", text.size(), text) : text;
+    if (!text.empty())
+      queued_ += chunked_ ? fmt::format("{:x}\r\n{}\r\n", text.size(), text) : text;
   }
 
   // What is queued while a write is pending goes out together in the next.
@@ -355,7 +376,8 @@ void Exchange::send(HttpResponse response) {
 }
 
 void Exchange::begin_stream(StreamFillers fillers) {
-  post([fillers = std::move(fillers)](Connection& connection) { connection.begin_stream(fillers); });
+  post(
+      [fillers = std::move(fillers)](Connection& connection) { connection.begin_stream(fillers); });
 }
 
 void Exchange::write(std::string text) {
@@ -366,10 +388,12 @@ void Exchange::end(std::string text) {
   post([text = std::move(text)](Connection& connection) { connection.end(text); });
 }
 
-// Of a name's addresses, an IPv4 one comes first: that is the one that clients of "localhost" can all reach.
+// Of a name's addresses, an IPv4 one comes first: that is the one that clients of "localhost" can
+// all reach.
 Tcp::endpoint resolve(Site& site) {
-  const auto found = Tcp::resolver(site.io).resolve(site.options.host, std::to_string(site.options.port),
-                                                    Tcp::resolver::passive | Tcp::resolver::numeric_service);
+  const auto found =
+      Tcp::resolver(site.io).resolve(site.options.host, std::to_string(site.options.port),
+                                     Tcp::resolver::passive | Tcp::resolver::numeric_service);
   for (const auto& entry : found) {
     if (entry.endpoint().address().is_v4()) return entry.endpoint();
   }
@@ -404,20 +428,24 @@ struct HttpServer::State : Site {
     const auto connection = std::make_shared<Connection>(*this, std::move(socket));
     connections.insert(connection);
     connection->start();
-    if (!has_room) connection->refuse(503, fmt::format("all {} connections are in use", options.connections));
+    if (!has_room)
+      connection->refuse(503, fmt::format("all {} connections are in use", options.connections));
   }
 
   bool close_longest_idle() {
     std::shared_ptr<Connection> oldest;
     for (const auto& connection : connections) {
-      if (connection->idle() && (!oldest || connection->since() < oldest->since())) oldest = connection;
+      if (connection->idle() && (!oldest || connection->since() < oldest->since()))
+        oldest = connection;
     }
     if (oldest) oldest->close();
     return oldest != nullptr;
   }
 
   // A copy, because a connection that closes leaves the set.
-  std::vector<std::shared_ptr<Connection>> all() const { return {connections.begin(), connections.end()}; }
+  std::vector<std::shared_ptr<Connection>> all() const {
+    return {connections.begin(), connections.end()};
+  }
 
   void tick() {
     ticking = true;
@@ -458,7 +486,9 @@ HttpServer::~HttpServer() { stop(); }
 
 std::string HttpServer::url() const {
   const asio::ip::address address = state_->endpoint.address();
-  return fmt::format("http://{}:{}", address.is_v6() ? "[" + address.to_string() + "]" : address.to_string(), port());
+  return fmt::format("http://{}:{}",
+                     address.is_v6() ? "[" + address.to_string() + "]" : address.to_string(),
+                     port());
 }
 
 int HttpServer::port() const { return state_->endpoint.port(); }

@@ -42,11 +42,13 @@ constexpr char kNumberMark = '\x01';  // JSON never holds it
 struct StreamFillers {
   std::string heartbeat;  // when it has been quiet for a while
   std::string farewell;   // when the server abandons it
-  bool numbered = false;  // each kNumberMark in the stream, these two included, is sent as a count from 0
+  bool numbered =
+      false;  // each kNumberMark in the stream, these two included, is sent as a count from 0
 };
 
-// The way back for one request: either send(), or begin_stream(), any writes, and end(). Any thread may use it, nothing
-// blocks, and whatever comes after the response has ended is dropped. It must not be used once its server is destroyed.
+// The way back for one request: either send(), or begin_stream(), any writes, and end(). Any thread
+// may use it, nothing blocks, and whatever comes after the response has ended is dropped. It must
+// not be used once its server is destroyed.
 class Responder {
  public:
   virtual ~Responder() = default;
@@ -66,8 +68,10 @@ class HttpHandler {
  public:
   virtual ~HttpHandler() = default;
 
-  // Sees a request before its body is read. It may answer it, and may name headers that any answer must carry.
-  virtual std::optional<HttpResponse> screen(const HttpRequest& request, Headers& response_headers) = 0;
+  // Sees a request before its body is read. It may answer it, and may name headers that any answer
+  // must carry.
+  virtual std::optional<HttpResponse> screen(const HttpRequest& request,
+                                             Headers& response_headers) = 0;
   virtual void handle(HttpRequest request, std::shared_ptr<Responder> responder) = 0;
   // The response for a fault that the transport has found.
   virtual HttpResponse refusal(int status, const std::string& message) = 0;
@@ -76,7 +80,8 @@ class HttpHandler {
 struct HttpOptions {
   std::string host = "127.0.0.1";
   int port = 8080;  // 0 for any free one
-  // Seconds: for a connection to stay idle, for a request to arrive whole, and for a client to take what it is sent.
+  // Seconds: for a connection to stay idle, for a request to arrive whole, and for a client to take
+  // what it is sent.
   double timeout = 60;
   double heartbeat = 10;  // seconds; 0 for none
   int connections = 1024;

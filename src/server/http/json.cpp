@@ -13,15 +13,17 @@ namespace {
 
 using Node = nlohmann::ordered_json;
 
-constexpr size_t kMostDepth = 64;
-constexpr int kMostValues = 1 << 21;
+constexpr size_t kMaxDepth = 64;
+constexpr int kMaxValues = 1 << 21;
 // An ordered object finds a key by a scan, so reading one costs the square of its size.
 constexpr int kFreeKeys = 64;
-constexpr int kMostFurtherKeys = 4096;
+constexpr int kMaxFurtherKeys = 4096;
 
 // Counts brackets, commas and colons, so that nothing is built of a text that is past a limit.
 void check_limits(const std::string& text, const std::string& what) {
-  const auto refuse = [&](const std::string& limit) { throw ApiError(400, fmt::format("{} has {}", what, limit)); };
+  const auto refuse = [&](const std::string& limit) {
+    throw ApiError(400, fmt::format("{} has {}", what, limit));
+  };
   std::vector<int> keys{0};  // of each open array or object
   int values = 0;
   int further_keys = 0;
@@ -33,24 +35,30 @@ void check_limits(const std::string& text, const std::string& what) {
       if (*at == '\\') ++at;
     } else if (*at == '[' || *at == '{' || *at == ',') {
       if (*at != ',') keys.push_back(0);
-      if (keys.size() > kMostDepth + 1) refuse(fmt::format("JSON nested deeper than the limit of {}", kMostDepth));
-      if (++values > kMostValues) refuse(fmt::format("more JSON values than the limit of {}", kMostValues));
+      if (keys.size() > kMaxDepth + 1)
+        refuse(fmt::format("JSON nested deeper than the limit of {}", kMaxDepth));
+      if (++values > kMaxValues)
+        refuse(fmt::format("more JSON values than the limit of {}", kMaxValues));
     } else if (*at == ']' || *at == '}') {
       if (keys.size() > 1) keys.pop_back();
     } else if (*at == ':') {
       if (++keys.back() > kFreeKeys) ++further_keys;
-      if (further_keys > kMostFurtherKeys) {
-        refuse(fmt::format("more keys than the limit: {} in each object, and {} more in all", kFreeKeys,
-                           kMostFurtherKeys));
+      if (further_keys > kMaxFurtherKeys) {
+        refuse(fmt::format("more keys than the limit: {} in each object, and {} more in all",
+                           kFreeKeys, kMaxFurtherKeys));
       }
     }
   }
 }
 
-std::string dump_node(const Node& node) { return node.dump(-1, ' ', false, Node::error_handler_t::replace); }
+std::string dump_node(const Node& node) {
+  return node.dump(-1, ' ', false, Node::error_handler_t::replace);
+}
 
 void append_quoted(std::string_view text, std::string& to) {
-  const auto is_plain = [](char byte) { return byte >= ' ' && byte <= '~' && byte != '"' && byte != '\\'; };
+  const auto is_plain = [](char byte) {
+    return byte >= ' ' && byte <= '~' && byte != '"' && byte != '\\';
+  };
   if (std::ranges::all_of(text, is_plain)) {
     to.append(1, '"').append(text).push_back('"');
   } else {
@@ -64,7 +72,8 @@ std::optional<std::string> path_to(const Node& from, const Node* target) {
   size_t index = 0;
   for (auto item = from.begin(); item != from.end(); ++item, ++index) {
     const std::optional<std::string> rest = path_to(*item, target);
-    if (rest) return (from.is_array() ? fmt::format("[{}]", index) : "." + printable(item.key())) + *rest;
+    if (rest)
+      return (from.is_array() ? fmt::format("[{}]", index) : "." + printable(item.key())) + *rest;
   }
   return std::nullopt;
 }
@@ -76,15 +85,17 @@ Field Field::parse(const std::string& text, const std::string& what, bool with_c
   std::shared_ptr<const Node> root;
   try {
     const auto check_depth = [&](int depth, Node::parse_event_t /*event*/, Node& /*node*/) {
-      if (depth <= static_cast<int>(kMostDepth)) return true;
-      throw ApiError(400, fmt::format("{} has JSON nested deeper than the limit of {}", what, kMostDepth));
+      if (depth <= static_cast<int>(kMaxDepth)) return true;
+      throw ApiError(
+          400, fmt::format("{} has JSON nested deeper than the limit of {}", what, kMaxDepth));
     };
-    root = std::make_shared<Node>(
-        Node::parse(text, with_comments ? check_depth : Node::parser_callback_t(), true, with_comments));
+    root = std::make_shared<Node>(Node::parse(
+        text, with_comments ? check_depth : Node::parser_callback_t(), true, with_comments));
   } catch (const Node::exception& error) {
-    const std::string_view cause = error.what();  // "[json.exception.parse_error.101] parse error at line 1, ..."
-    throw ApiError(400,
-                   fmt::format("{} is not valid JSON: {}", what, printable(cause.substr(cause.find(' ') + 1), 200)));
+    const std::string_view cause =
+        error.what();  // "[json.exception.parse_error.101] parse error at line 1, ..."
+    throw ApiError(400, fmt::format("{} is not valid JSON: {}", what,
+                                    printable(cause.substr(cause.find(' ') + 1), 200)));
   }
   if (!root->is_object()) throw ApiError(400, fmt::format("{} must be a JSON object", what));
   return {root, root.get()};
@@ -132,7 +143,8 @@ std::optional<bool> Field::boolean() const {
 
 std::optional<float> Field::number() const {
   if (!*this) return std::nullopt;
-  if (!is_number() || std::abs(node_->get<double>()) > std::numeric_limits<float>::max()) must_be("a finite number");
+  if (!is_number() || std::abs(node_->get<double>()) > std::numeric_limits<float>::max())
+    must_be("a finite number");
   return node_->get<float>();
 }
 
@@ -140,7 +152,8 @@ std::optional<float> Field::number() const {
 std::optional<int64_t> Field::integer(int64_t least, int64_t most) const {
   if (!*this) return std::nullopt;
   const double real = is_number() ? node_->get<double>() : 0.5;
-  if (real != std::floor(real) || real < static_cast<double>(least) || real > static_cast<double>(most)) {
+  if (real != std::floor(real) || real < static_cast<double>(least) ||
+      real > static_cast<double>(most)) {
     must_be(fmt::format("an integer from {} to {}", least, most));
   }
   return static_cast<int64_t>(real);
@@ -152,7 +165,9 @@ std::optional<uint64_t> Field::bits() const {
   return node_->get<uint64_t>();
 }
 
-std::optional<std::string> Field::string() const { return *this ? std::optional(text()) : std::nullopt; }
+std::optional<std::string> Field::string() const {
+  return *this ? std::optional(text()) : std::nullopt;
+}
 
 const std::string& Field::text() const {
   if (!is_string()) must_be("a string");

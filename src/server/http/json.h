@@ -17,12 +17,14 @@
 
 namespace onebit::server {
 
-// A place in a document, which it keeps alive. Null counts as absent, and so does all that is below an absent field.
-// Asking for the wrong type throws a 400 that gives the path, such as 'messages[2].content'.
+// A place in a document, which it keeps alive. Null counts as absent, and so does all that is below
+// an absent field. Asking for the wrong type throws a 400 that gives the path, such as
+// 'messages[2].content'.
 class Field {
  public:
   // An object within the limits on depth and keys. `what` names the text in errors.
-  static Field parse(const std::string& text, const std::string& what = "the body", bool with_comments = false);
+  static Field parse(const std::string& text, const std::string& what = "the body",
+                     bool with_comments = false);
 
   explicit operator bool() const;
   bool is_boolean() const;
@@ -65,7 +67,8 @@ class Field {
  private:
   using Node = nlohmann::ordered_json;
 
-  Field(std::shared_ptr<const Node> root, const Node* node, const Node* parent = nullptr, std::string key = {})
+  Field(std::shared_ptr<const Node> root, const Node* node, const Node* parent = nullptr,
+        std::string key = {})
       : root_(std::move(root)), node_(node), parent_(parent), key_(std::move(key)) {}
 
   std::shared_ptr<const Node> root_;
@@ -74,7 +77,8 @@ class Field {
   std::string key_;
 };
 
-// A value, held as its text, and cheap enough to make for every token. Bytes that are not UTF-8 become U+FFFD.
+// A value, held as its text, and cheap enough to make for every token. Bytes that are not UTF-8
+// become U+FFFD.
 class Json {
  public:
   Json() : text_("null") {}

@@ -12,12 +12,14 @@
 
 namespace onebit::server {
 
-// Threads for what would hold up the network or the engine: JSON, templates and tokenising. Work must not throw.
+// Threads for what would hold up the network or the engine: JSON, templates and tokenising. Work
+// must not throw.
 class Workers {
  public:
   explicit Workers(int count) {
     threads_.reserve(count);
-    for (int i = 0; i < count; ++i) threads_.emplace_back([this](const std::stop_token& stop) { serve(stop); });
+    for (int i = 0; i < count; ++i)
+      threads_.emplace_back([this](const std::stop_token& stop) { serve(stop); });
   }
 
   void post(std::function<void()> work, bool urgent = false) {
@@ -30,10 +32,12 @@ class Workers {
   void spawn(std::function<void()> work) {
     const std::lock_guard lock(mutex_);
     if (stopped_) return;
-    spawned_.remove_if(
-        [](const auto& done) { return done.wait_for(std::chrono::seconds(0)) == std::future_status::ready; });
-    spawned_.push_back(
-        std::async(std::launch::async, [work = std::move(work)]() mutable { std::exchange(work, nullptr)(); }));
+    spawned_.remove_if([](const auto& done) {
+      return done.wait_for(std::chrono::seconds(0)) == std::future_status::ready;
+    });
+    spawned_.push_back(std::async(std::launch::async, [work = std::move(work)]() mutable {
+      std::exchange(work, nullptr)();
+    }));
   }
 
   // Waits for the work that has begun, and drops the rest.
@@ -52,7 +56,8 @@ class Workers {
   void serve(const std::stop_token& stop) {
     for (;;) {
       std::unique_lock lock(mutex_);
-      if (!posted_.wait(lock, stop, [&] { return !queue_.empty(); }) || stop.stop_requested()) return;
+      if (!posted_.wait(lock, stop, [&] { return !queue_.empty(); }) || stop.stop_requested())
+        return;
       const std::function<void()> work = std::move(queue_.front());
       queue_.pop_front();
       lock.unlock();

@@ -14,7 +14,8 @@ constexpr float kPenalty = 1e-3F;
 
 }  // namespace
 
-Classifier::Classifier(std::span<const std::vector<float>> features, std::span<const int> labels, int classes)
+Classifier::Classifier(std::span<const std::vector<float>> features, std::span<const int> labels,
+                       int classes)
     : mean_(features[0].size()), weights_(classes, std::vector<float>(features[0].size() + 1)) {
   const size_t width = mean_.size();
   const auto count = static_cast<float>(features.size());
@@ -23,7 +24,8 @@ Classifier::Classifier(std::span<const std::vector<float>> features, std::span<c
   }
   float variance = 0;
   for (const std::vector<float>& row : features) {
-    for (size_t i = 0; i < width; ++i) variance += (row[i] - mean_[i]) * (row[i] - mean_[i]) / count;
+    for (size_t i = 0; i < width; ++i)
+      variance += (row[i] - mean_[i]) * (row[i] - mean_[i]) / count;
   }
   if (variance > 0) scale_ = 1 / std::sqrt(variance);
   std::vector<int> sizes(classes);
@@ -38,8 +40,10 @@ Classifier::Classifier(std::span<const std::vector<float>> features, std::span<c
     for (size_t row = 0; row < features.size(); ++row) {
       const std::vector<float> guess = probabilities(features[row]);
       for (int label = 0; label < classes; ++label) {
-        const float error = (guess[label] - (label == labels[row] ? 1 : 0)) / (classes * sizes[labels[row]]);
-        for (size_t i = 0; i < width; ++i) velocity[label][i] += error * scale_ * (features[row][i] - mean_[i]);
+        const float error =
+            (guess[label] - (label == labels[row] ? 1 : 0)) / (classes * sizes[labels[row]]);
+        for (size_t i = 0; i < width; ++i)
+          velocity[label][i] += error * scale_ * (features[row][i] - mean_[i]);
         velocity[label][width] += error;
       }
     }

@@ -4,10 +4,10 @@
 
 #include "base/fail.h"
 #include "base/log.h"
-#include "server/routing/route_context.h"
-#include "server/routing/remote.h"
 #include "server/api/replies.h"
 #include "server/api/requests.h"
+#include "server/routing/remote.h"
+#include "server/routing/route_context.h"
 #include "tokenizer/text_stream.h"
 
 namespace onebit::server {
@@ -15,7 +15,7 @@ namespace {
 
 using Kind = ReplyEvent::Kind;
 
-constexpr size_t kMostCallsInRound = 8;
+constexpr size_t kMaxCallsInRound = 8;
 
 bool is_own(std::string_view tool) { return tool == "experts" || tool == "delegate"; }
 
@@ -43,7 +43,8 @@ class Relay {
       }
       const bool is_text = event.kind == Kind::kContent || event.kind == Kind::kReasoning;
       if (!is_text && hides_) continue;
-      if (event.kind == Kind::kContent && std::exchange(needs_break_, false)) event.text.insert(0, "\n\n");
+      if (event.kind == Kind::kContent && std::exchange(needs_break_, false))
+        event.text.insert(0, "\n\n");
       event.call = std::max(calls_ - 1, 0);
       joined_.events.push_back(event);
       shown.events.push_back(std::move(event));
@@ -80,7 +81,8 @@ class Relay {
 
 // A client's tools stay. Ours stay too if they are the only ones, so that the cached prompt does.
 void withdraw_tools(Conversation& conversation) {
-  conversation.turns.back().content += "\n\n[No further delegation is possible. Give your answer now.]";
+  conversation.turns.back().content +=
+      "\n\n[No further delegation is possible. Give your answer now.]";
   if (std::ranges::all_of(conversation.tools, is_own, &Tool::name)) {
     conversation.tool_choice = ToolChoice::kNever;
   } else {
@@ -91,7 +93,9 @@ void withdraw_tools(Conversation& conversation) {
 }  // namespace
 
 Manager::Manager(const ManagerOptions& options, Models& models)
-    : options_(options), models_(models), model_(models.require(Purpose::kText, options.model, "manager.model")) {
+    : options_(options),
+      models_(models),
+      model_(models.require(Purpose::kText, options.model, "manager.model")) {
   Json names = Json::array();
   Json roster = Json::array();
   for (const Expert& expert : options.experts) {
@@ -103,30 +107,37 @@ Manager::Manager(const ManagerOptions& options, Models& models)
   const auto text = [](const char* description) {
     return Json::object({{"type", "string"}, {"description", description}});
   };
-  const Json properties = Json::object({{"expert", text("Who is to do it.").add("enum", names)},
-                                        {"task", text("What to do, in full.")},
-                                        {"context", text("What the expert needs to know, such as code or text.")}});
+  const Json properties =
+      Json::object({{"expert", text("Who is to do it.").add("enum", names)},
+                    {"task", text("What to do, in full.")},
+                    {"context", text("What the expert needs to know, such as code or text.")}});
   const Json parameters = Json::object({{"type", "object"},
                                         {"properties", properties},
                                         {"required", Json::array({"expert", "task"})},
                                         {"additionalProperties", false}});
   tools_ = {{"experts", "List the experts to whom you can delegate, and what each is good at.",
              R"({"type":"object","properties":{},"additionalProperties":false})", true},
-            {"delegate", "Give a task to an expert, and get the answer. The expert sees nothing of this conversation.",
+            {"delegate",
+             "Give a task to an expert, and get the answer. The expert sees nothing of this "
+             "conversation.",
              parameters.text(), true}};
 }
 
 void Manager::equip(Conversation& conversation) const {
   if (std::ranges::any_of(conversation.tools, is_own, &Tool::name)) {
-    throw ApiError(400, "'tools' cannot have one named 'experts' or 'delegate': this server's project manager has",
-                   "tools");
+    throw ApiError(
+        400,
+        "'tools' cannot have one named 'experts' or 'delegate': this server's project manager has",
+        "tools");
   }
   conversation.tools.insert(conversation.tools.end(), tools_.begin(), tools_.end());
 }
 
-void Manager::run(Conversation conversation, Wording& wording, Listener& listener, const Responder& client) const {
+void Manager::run(Conversation conversation, ResponseWriter& wording, Listener& listener,
+                  const Responder& client) const {
   try {
-    std::vector<Choice> choices = converse(std::move(conversation), wording, listener, client);
+    std::vector<Choice> choices =
+        parse_conversation(std::move(conversation), wording, listener, client);
     listener.on_choice(0, choices[0]);
     listener.on_done(std::move(choices));
   } catch (const std::exception&) {
@@ -134,31 +145,35 @@ void Manager::run(Conversation conversation, Wording& wording, Listener& listene
   }
 }
 
-std::vector<Choice> Manager::converse(Conversation conversation, Wording& wording, Listener& listener,
-                                      const Responder& client) const {
+std::vector<Choice> Manager::parse_conversation(Conversation conversation, ResponseWriter& wording,
+                                                Listener& listener, const Responder& client) const {
   Relay relay(listener);
   Json rounds = Json::array();
   Task task = wording.task;
   for (int round = 1;; ++round) {
-    const Choice turn = run_task(model_.runner, task, client, [&](const Choice& so_far, const Piece& piece) {
-      relay.pass(so_far, piece);
-      return true;
-    })[0];
+    const Choice turn =
+        run_task(model_.runner, task, client, [&](const Choice& so_far, const Piece& piece) {
+          relay.pass(so_far, piece);
+          return true;
+        })[0];
     relay.end_round(turn);
     Reply reply = turn.reply();
     std::erase_if(reply.calls, [](const ToolCall& call) { return !is_own(call.name); });
     if (reply.calls.empty()) break;
-    const char* obstacle = relay.calls_client()                         ? "the same turn calls a tool of the client's"
+    const char* obstacle = relay.calls_client() ? "the same turn calls a tool of the client's"
                            : turn.outcome.reason != FinishReason::kStop ? "the turn was cut short"
                            : round > options_.rounds                    ? "no rounds are left"
                                                                         : nullptr;
-    if (!std::exchange(conversation.prefill, false)) conversation.turns.push_back({Role::kAssistant});
+    if (!std::exchange(conversation.prefill, false))
+      conversation.turns.push_back({Role::kAssistant});
     Turn& said = conversation.turns.back();
-    said = {Role::kAssistant, said.content + reply.content, said.reasoning + reply.reasoning, reply.calls};
+    said = {Role::kAssistant, said.content + reply.content, said.reasoning + reply.reasoning,
+            reply.calls};
     Json records = Json::array();
     for (size_t i = 0; i < reply.calls.size(); ++i) {
-      const bool is_surplus = obstacle == nullptr && i >= kMostCallsInRound;
-      Result result = perform(reply.calls[i], is_surplus ? "the round has too many calls" : obstacle, client);
+      const bool is_surplus = obstacle == nullptr && i >= kMaxCallsInRound;
+      Result result =
+          perform(reply.calls[i], is_surplus ? "the round has too many calls" : obstacle, client);
       conversation.turns.push_back({Role::kTool, std::move(result.text)});
       records.push(result.record);
     }
@@ -174,14 +189,17 @@ std::vector<Choice> Manager::converse(Conversation conversation, Wording& wordin
 }
 
 // A failure is a result like any other, since the model may know what to do about it.
-Manager::Result Manager::perform(const ToolCall& call, const char* obstacle, const Responder& client) const {
+Manager::Result Manager::perform(const ToolCall& call, const char* obstacle,
+                                 const Responder& client) const {
   const auto start = std::chrono::steady_clock::now();
   Json record = Json::object({{"tool", call.name}, {"arguments", call.arguments}});
   std::string text;
   const char* status = "ok";
   try {
     if (obstacle != nullptr) fail(ErrorCode::kBadInput, "it was not run, because {}", obstacle);
-    text = call.name == "experts" ? roster_ : valid_utf8(delegate(Field::parse(call.arguments, "the call"), client));
+    text = call.name == "experts"
+               ? roster_
+               : valid_utf8(delegate(Field::parse(call.arguments, "the call"), client));
     if (call.name != "experts" && cut(text, options_.result_bytes)) status = "cut";
   } catch (const std::exception& error) {
     if (client.gone()) throw;
@@ -194,27 +212,32 @@ Manager::Result Manager::perform(const ToolCall& call, const char* obstacle, con
 }
 
 std::string Manager::delegate(const Field& arguments, const Responder& client) const {
-  const auto expert = std::ranges::find(options_.experts, arguments["expert"].text(), &Expert::name);
-  if (expert == options_.experts.end()) arguments["expert"].must_be("the name of one of " + roster_);
+  const auto expert =
+      std::ranges::find(options_.experts, arguments["expert"].text(), &Expert::name);
+  if (expert == options_.experts.end())
+    arguments["expert"].must_be("the name of one of " + roster_);
   std::string question = arguments["context"].string().value_or("");
   question += (question.empty() ? "" : "\n\n") + arguments["task"].text();
-  std::string answer = expert->url.empty() ? ask_local(*expert, question, client)
-                                           : ask_remote(*expert, question, options_.timeout_seconds, client);
+  std::string answer = expert->url.empty()
+                           ? ask_local(*expert, question, client)
+                           : ask_remote(*expert, question, options_.timeout_seconds, client);
   if (answer.empty()) fail(ErrorCode::kBadInput, "the expert's answer is empty");
   return answer;
 }
 
 // It is stopped as soon as it has said more than can be passed on.
-std::string Manager::ask_local(const Expert& expert, const std::string& question, const Responder& client) const {
-  Hosted& model = models_.require(Purpose::kText, expert.model, "manager.experts");
+std::string Manager::ask_local(const Expert& expert, const std::string& question,
+                               const Responder& client) const {
+  HostedModel& model = models_.require(Purpose::kText, expert.model, "manager.experts");
   Task task{.generation = model.service.options.defaults};
   Warnings ignored;
   set_conversation({.turns = {{Role::kUser, question}}}, model.service, task, ignored);
   Reply reply;
-  run_task(model.runner, std::move(task), client, [&](const Choice& /*so_far*/, const Piece& piece) {
-    for (const ReplyEvent& event : piece.events) reply.add(event);
-    return std::ssize(reply.content) <= options_.result_bytes;
-  });
+  run_task(model.runner, std::move(task), client,
+           [&](const Choice& /*so_far*/, const Piece& piece) {
+             for (const ReplyEvent& event : piece.events) reply.add(event);
+             return std::ssize(reply.content) <= options_.result_bytes;
+           });
   return reply.content;
 }
 

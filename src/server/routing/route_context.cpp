@@ -13,7 +13,8 @@ class Waiter final : public Listener {
     std::optional<ApiError> error;
   };
 
-  Waiter(const Responder& client, std::function<bool(const Choice&, const Piece&)> on_piece, std::promise<Result> done)
+  Waiter(const Responder& client, std::function<bool(const Choice&, const Piece&)> on_piece,
+         std::promise<Result> done)
       : client_(client), on_piece_(std::move(on_piece)), done_(std::move(done)) {}
   ~Waiter() override { done_.set_value(std::move(result_)); }
 
@@ -39,17 +40,19 @@ std::vector<Choice> run_task(Runner& runner, Task task, const Responder& client,
                              std::function<bool(const Choice&, const Piece&)> on_piece) {
   std::promise<Waiter::Result> done;
   std::future<Waiter::Result> future = done.get_future();
-  runner.submit(std::move(task), std::make_shared<Waiter>(client, std::move(on_piece), std::move(done)));
+  runner.submit(std::move(task),
+                std::make_shared<Waiter>(client, std::move(on_piece), std::move(done)));
   Waiter::Result result = future.get();
   if (result.error) throw ApiError(*result.error);
   if (client.gone()) throw ApiError(499, "the client has gone");
   return std::move(result.choices);
 }
 
-std::vector<std::vector<float>> embed(Hosted& model, std::span<const std::string> texts, const Responder& client,
-                                      Overflow overflow) {
+std::vector<std::vector<float>> embed(HostedModel& model, std::span<const std::string> texts,
+                                      const Responder& client, Overflow overflow) {
   Task task;
-  for (const std::string& text : texts) task.add_input(model.service.encoder->embedding(text, overflow));
+  for (const std::string& text : texts)
+    task.add_input(model.service.encoder->embedding(text, overflow));
   std::vector<std::vector<float>> vectors;
   for (Choice& choice : run_task(model.runner, std::move(task), client)) {
     normalise(vectors.emplace_back(std::move(choice.outcome.embedding)));
@@ -57,8 +60,8 @@ std::vector<std::vector<float>> embed(Hosted& model, std::span<const std::string
   return vectors;
 }
 
-std::vector<float> rerank(Hosted& model, const std::string& query, std::span<const std::string> documents,
-                          const Responder& client) {
+std::vector<float> rerank(HostedModel& model, const std::string& query,
+                          std::span<const std::string> documents, const Responder& client) {
   Task task;
   for (const std::string& document : documents)
     task.add_input(model.service.encoder->pair(query, document, Overflow::kCut));

@@ -24,20 +24,24 @@ std::vector<Example> built_in_examples() {
   std::istringstream lines{std::string(kExamples)};
   for (std::string name, text; lines >> name && std::getline(lines >> std::ws, text);) {
     if (name == "#") continue;
-    for (size_t at = 0; (at = text.find("\\n", at)) != std::string::npos;) text.replace(at, 2, "\n");
-    examples.push_back({static_cast<int>(std::ranges::find(kClasses, name) - kClasses.begin()), text});
+    for (size_t at = 0; (at = text.find("\\n", at)) != std::string::npos;)
+      text.replace(at, 2, "\n");
+    examples.push_back(
+        {static_cast<int>(std::ranges::find(kClasses, name) - kClasses.begin()), text});
   }
   return examples;
 }
 
-// What an embedding says little about: a text's length, and its share of the signs that code is made of.
+// What an embedding says little about: a text's length, and its share of the signs that code is
+// made of.
 void add_form(const std::string& text, std::vector<float>& features) {
   const auto is_sign = [](char byte) {
     return std::string_view("{}[]<>=;_`$\\|#").find(byte) != std::string_view::npos;
   };
   const auto size = static_cast<float>(text.size() + 1);
   features.push_back(0.25F * std::log(std::clamp(size, 16.0F, 256.0F)));
-  features.push_back(std::min(10 * static_cast<float>(std::ranges::count_if(text, is_sign)) / size, 0.4F));
+  features.push_back(
+      std::min(10 * static_cast<float>(std::ranges::count_if(text, is_sign)) / size, 0.4F));
 }
 
 }  // namespace
@@ -60,11 +64,13 @@ Router::Route Router::choose(const Conversation& conversation, const Responder& 
     bytes += turn.content.size();
     request = turn.content;
   }
-  const Verdict verdict =
-      bytes >= static_cast<size_t>(options_.long_bytes) ? Verdict{kLongDocument} : classify(request, client);
-  Hosted& model = verdict.confidence < options_.threshold ? default_ : *policy_[verdict.label];
-  return {model, fmt::format("class={}; confidence={:.2f}; model={}; device={}", kClasses[verdict.label],
-                             verdict.confidence, printable(model.service.options.name), model.service.device)};
+  const Verdict verdict = bytes >= static_cast<size_t>(options_.long_bytes)
+                              ? Verdict{kLongDocument}
+                              : classify(request, client);
+  HostedModel& model = verdict.confidence < options_.threshold ? default_ : *policy_[verdict.label];
+  return {model, fmt::format("class={}; confidence={:.2f}; model={}; device={}",
+                             kClasses[verdict.label], verdict.confidence,
+                             printable(model.service.options.name), model.service.device)};
 }
 
 Router::Verdict Router::classify(const std::string& text, const Responder& client) {
@@ -79,7 +85,8 @@ Router::Verdict Router::classify(const std::string& text, const Responder& clien
   return verdicts_[text] = {static_cast<int>(best - odds.begin()), *best};
 }
 
-std::vector<std::vector<float>> Router::features(const std::vector<std::string>& texts, const Responder& client) {
+std::vector<std::vector<float>> Router::features(const std::vector<std::string>& texts,
+                                                 const Responder& client) {
   std::vector<std::string> inputs;
   inputs.reserve(texts.size());
   for (const std::string& text : texts)

@@ -3,8 +3,8 @@
 #include <map>
 #include <mutex>
 
-#include "server/routing/classifier.h"
 #include "server/hosting/models.h"
+#include "server/routing/classifier.h"
 
 namespace onebit::server {
 
@@ -14,7 +14,7 @@ constexpr std::string_view kAutomatic = "auto";  // the `model` that asks for th
 class Router {
  public:
   struct Route {
-    Hosted& model;
+    HostedModel& model;
     std::string summary;  // class, confidence, model and device, for a header
   };
 
@@ -31,13 +31,14 @@ class Router {
   };
 
   Verdict classify(const std::string& text, const Responder& client);
-  std::vector<std::vector<float>> features(const std::vector<std::string>& texts, const Responder& client);
+  std::vector<std::vector<float>> features(const std::vector<std::string>& texts,
+                                           const Responder& client);
   const Classifier& classifier(const Responder& client);
 
   const RouterOptions& options_;
-  Hosted& encoder_;
-  Hosted& default_;
-  std::vector<Hosted*> policy_;
+  HostedModel& encoder_;
+  HostedModel& default_;
+  std::vector<HostedModel*> policy_;
 
   std::mutex training_;
   std::optional<Classifier> classifier_;

@@ -1,7 +1,8 @@
 #pragma once
 
-// Carries out AMX's instructions on a processor that lacks them, from the signal that each raises, so that tests run
-// the very code that is shipped. It follows Intel's manual, and aborts where the processor would fault. For one thread.
+// Carries out AMX's instructions on a processor that lacks them, from the signal that each raises,
+// so that tests run the very code that is shipped. It follows Intel's manual, and aborts where the
+// processor would fault. For one thread.
 
 #include <ucontext.h>
 
@@ -51,10 +52,12 @@ class AmxEmulator {
     return tiles[number];
   }
 
-  // Reads from the ModRM byte on. `extensions` is the prefix's byte that has the registers' high bits, inverted.
+  // Reads from the ModRM byte on. `extensions` is the prefix's byte that has the registers' high
+  // bits, inverted.
   static Operand memory_operand(const uint8_t*& code, int extensions, const greg_t* registers) {
-    constexpr int kPlaces[] = {REG_RAX, REG_RCX, REG_RDX, REG_RBX, REG_RSP, REG_RBP, REG_RSI, REG_RDI,
-                               REG_R8,  REG_R9,  REG_R10, REG_R11, REG_R12, REG_R13, REG_R14, REG_R15};
+    constexpr int kPlaces[] = {REG_RAX, REG_RCX, REG_RDX, REG_RBX, REG_RSP, REG_RBP,
+                               REG_RSI, REG_RDI, REG_R8,  REG_R9,  REG_R10, REG_R11,
+                               REG_R12, REG_R13, REG_R14, REG_R15};
     const int mode = *code >> 6;
     int base = *code++ & 7;
     int64_t stride = 0;
@@ -67,7 +70,9 @@ class AmxEmulator {
     int32_t displacement = 0;
     if (mode == 1) displacement = *code++ * 0x1000000U, displacement >>= 24;
     if (mode == 2) std::memcpy(&displacement, code, 4), code += 4;
-    return {std::bit_cast<uint8_t*>(registers[kPlaces[base | (~extensions >> 2 & 8)]] + displacement), stride};
+    return {
+        std::bit_cast<uint8_t*>(registers[kPlaces[base | (~extensions >> 2 & 8)]] + displacement),
+        stride};
   }
 
   static void configure(const uint8_t* shapes) {
@@ -87,7 +92,8 @@ class AmxEmulator {
         int32_t sum = 0;
         std::memcpy(&sum, &sums.bytes[row][column], 4);
         for (int k = 0; k < a.row_bytes; ++k) {
-          sum += ((a.bytes[row][k] ^ a_flip) - a_flip) * ((b.bytes[k / 4][column + k % 4] ^ b_flip) - b_flip);
+          sum += ((a.bytes[row][k] ^ a_flip) - a_flip) *
+                 ((b.bytes[k / 4][column + k % 4] ^ b_flip) - b_flip);
         }
         std::memcpy(&sums.bytes[row][column], &sum, 4);
       }
@@ -103,7 +109,8 @@ class AmxEmulator {
     const uint8_t* code = start + 4;
     const int first = *code >> 3 & 7;
     if (opcode == 0x5E) {
-      multiply(tile(first), tile(*code++ & 7), tile(~start[2] >> 3 & 15), prefix >= 2, prefix % 2 == 1);
+      multiply(tile(first), tile(*code++ & 7), tile(~start[2] >> 3 & 15), prefix >= 2,
+               prefix % 2 == 1);
     } else if (opcode == 0x4B) {
       const Operand at = memory_operand(code, start[1], registers);
       Tile& moved = tile(first);
@@ -118,7 +125,8 @@ class AmxEmulator {
     } else {
       require(opcode == 0x49);
       ++code;
-      prefix == 3 ? std::memset(tile(first).bytes, 0, sizeof(Tile::bytes)) : std::memset(tiles, 0, sizeof tiles);
+      prefix == 3 ? std::memset(tile(first).bytes, 0, sizeof(Tile::bytes))
+                  : std::memset(tiles, 0, sizeof tiles);
     }
     registers[REG_RIP] += code - start;
   }

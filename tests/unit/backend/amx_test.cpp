@@ -1,13 +1,14 @@
-// AMX's products, on any Linux machine with AVX-512. Where the processor has AMX, backend_test.cpp covers it as well.
+// AMX's products, on any Linux machine with AVX-512. Where the processor has AMX, backend_test.cpp
+// covers it as well.
 
 #if defined(__linux__) && defined(__x86_64__)
 
 #include <gtest/gtest.h>
 
 #include "backend/amx_emulator.h"
-#include "base/memory.h"
 #include "backends/cpu/isa_dispatch.h"
 #include "backends/cpu/schedule.h"
+#include "base/memory.h"
 #include "gate/random_model.h"
 #include "quant/decode.h"
 
@@ -24,8 +25,8 @@ const Kernels* find_kernels(std::string_view name) {
 }
 
 // The bits of [token][row], from calls of `together` tokens each.
-std::vector<uint32_t> multiply(const ProductKernel& kernel, const Matrix& matrix, const std::vector<float>& inputs,
-                               int together) {
+std::vector<uint32_t> multiply(const ProductKernel& kernel, const Matrix& matrix,
+                               const std::vector<float>& inputs, int together) {
   const auto columns = static_cast<int>(matrix.columns);
   const auto tokens = static_cast<int>(inputs.size() / columns);
   const HostBuffer strips(2 * kernel.strip_bytes(columns));
@@ -33,7 +34,8 @@ std::vector<uint32_t> multiply(const ProductKernel& kernel, const Matrix& matrix
   kernel.pack(matrix, kStripRows, kRows - kStripRows, strips.data() + kernel.strip_bytes(columns));
   const size_t stride = padded_stride(kernel.input->bytes(columns));
   const HostBuffer prepared(stride * tokens);
-  for (int t = 0; t < tokens; ++t) kernel.input->prepare(&inputs[t * columns], columns, prepared.data() + t * stride);
+  for (int t = 0; t < tokens; ++t)
+    kernel.input->prepare(&inputs[t * columns], columns, prepared.data() + t * stride);
 
   const HostBuffer sums(sizeof(float) * kTileRows * kTileTokens);
   auto* out = reinterpret_cast<float*>(sums.data());
@@ -69,12 +71,16 @@ TEST(Amx, GivesABatchTheBitsThatAvx512GivesSingleTokens) {
     covered += std::string(info.name) + " ";
     for (const auto& [blocks, tokens] : {std::pair{1, 64}, {2, 77}}) {
       SCOPED_TRACE(testing::Message() << info.name << ", " << tokens << " tokens");
-      const int columns = info.block_weights == 256 ? 256 * blocks : 256 + info.block_weights * blocks;
+      const int columns =
+          info.block_weights == 256 ? 256 * blocks : 256 + info.block_weights * blocks;
       const Matrix matrix = weights.matrix("matrix", info.type, kRows, columns).matrix;
-      const std::vector<float> inputs = decode_matrix(weights.matrix("inputs", Type::kF32, tokens, columns).matrix);
+      const std::vector<float> inputs =
+          decode_matrix(weights.matrix("inputs", Type::kF32, tokens, columns).matrix);
       const long before = AmxEmulator::products;
-      EXPECT_EQ(multiply(*kernel.with_amx, matrix, inputs, tokens), multiply(kernel, matrix, inputs, 1));
-      EXPECT_TRUE(AmxEmulator::products > before || find_kernels("amx") != nullptr) << "no tile was multiplied";
+      EXPECT_EQ(multiply(*kernel.with_amx, matrix, inputs, tokens),
+                multiply(kernel, matrix, inputs, 1));
+      EXPECT_TRUE(AmxEmulator::products > before || find_kernels("amx") != nullptr)
+          << "no tile was multiplied";
     }
   }
   for (const char* name : {"Q4_0 ", "Q4_K ", "Q8_0 ", "IQ4_XS "})

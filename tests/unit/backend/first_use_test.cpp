@@ -1,7 +1,7 @@
 #include <gtest/gtest.h>
 
-#include "base/error.h"
 #include "backends/cpu/backend.h"
+#include "base/error.h"
 #include "gate/gate.h"
 #include "os/process.h"
 
@@ -14,21 +14,29 @@ class NewDevice final : public Backend {
   bool faulty = false;
   int loads = 0;
 
-  std::string device() const override { return "gpu"; }
-  std::string description() const override { return "../New Card, sm_1"; }
-  int preferred_rows() const override { return cpu_->preferred_rows(); }
-  Support supports(const Program& program, const Op& op) const override { return cpu_->supports(program, op); }
+  DeviceInfo info() const override {
+    return {.kind = DeviceKind::kGpu,
+            .name = "gpu",
+            .description = "../New Card, sm_1",
+            .preferred_rows = cpu_->info().preferred_rows};
+  }
+  Support supports(const Program& program, const Op& op) const override {
+    return cpu_->supports(program, op);
+  }
   MemoryNeeds needs(const Program& program, const Limits& limits) const override {
     return cpu_->needs(program, limits);
   }
   size_t available_bytes() const override { return cpu_->available_bytes(); }
-  double measure_read_bandwidth(size_t bytes) override { return cpu_->measure_read_bandwidth(bytes); }
+  double measure_read_bandwidth(size_t bytes) override {
+    return cpu_->measure_read_bandwidth(bytes);
+  }
 
   std::unique_ptr<Executor> load(const Program& program, const Limits& limits) override {
     ++loads;
     program_ = program;
     for (Node& node : program_.nodes) {
-      if (auto* linear = std::get_if<Linear>(&node.op); linear != nullptr && faulty) linear->scale *= 1.1F;
+      if (auto* linear = std::get_if<Linear>(&node.op); linear != nullptr && faulty)
+        linear->scale *= 1.1F;
     }
     return cpu_->load(program_, limits);
   }
@@ -39,7 +47,8 @@ class NewDevice final : public Backend {
 };
 
 TEST(FirstUse, RefusesAFaultyDeviceAndRemembersOnlyAPass) {
-  const auto cache = std::filesystem::temp_directory_path() / ("onebit-gate-" + std::to_string(os::process_id()));
+  const auto cache =
+      std::filesystem::temp_directory_path() / ("onebit-gate-" + std::to_string(os::process_id()));
   NewDevice device;
   device.faulty = true;
   EXPECT_THROW(check_once(device, cache, "1.0"), Error);

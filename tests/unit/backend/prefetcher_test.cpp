@@ -7,8 +7,8 @@ namespace {
 
 constexpr size_t kStrip = size_t{4} * Ahead::kDistance;
 
-// Tasks 2 and 3 of a stage of pairs, a stage with no product, and task 5 of a third. No strip follows the last in
-// memory.
+// Tasks 2 and 3 of a stage of pairs, a stage with no product, and task 5 of a third. No strip
+// follows the last in memory.
 class ThreeStages : public ::testing::Test {
  protected:
   ThreeStages() {
@@ -48,7 +48,8 @@ TEST_F(ThreeStages, GoesOnMoreSlowlyFromWhereWaitingLeftOffUntilItForgets) {
 
 TEST_F(ThreeStages, KeepsItsPlaceWhileItHelpsAnotherThread) {
   const uint8_t* others = strip(4) + kStrip;
-  for (const int task : {4, 1}) EXPECT_EQ(lookahead_.during(0, task, others).first, others + Ahead::kDistance / 4);
+  for (const int task : {4, 1})
+    EXPECT_EQ(lookahead_.during(0, task, others).first, others + Ahead::kDistance / 4);
   lookahead_.forget();
   EXPECT_EQ(lookahead_.during(2, 5, strip(4)).first, strip(4) + Ahead::kDistance);
   lookahead_.during(2, 6, others);

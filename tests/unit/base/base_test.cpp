@@ -99,8 +99,8 @@ TEST_F(Files, AnUnfinishedFileChangesNothing) {
 TEST(Half, EveryValueIsWhatTheStandardDefines) {
   for (int bits = 0; bits < 0x7C00; ++bits) {
     const int exponent = bits >> 10;
-    const float value =
-        std::ldexp(static_cast<float>((bits & 0x3FF) + (exponent > 0 ? 1024 : 0)), std::max(exponent, 1) - 25);
+    const float value = std::ldexp(static_cast<float>((bits & 0x3FF) + (exponent > 0 ? 1024 : 0)),
+                                   std::max(exponent, 1) - 25);
     ASSERT_EQ(half_to_float(bits), value);
     ASSERT_EQ(half_to_float(bits | 0x8000), -value);
     ASSERT_EQ(float_to_half(value), bits);
@@ -110,7 +110,8 @@ TEST(Half, EveryValueIsWhatTheStandardDefines) {
 
 TEST(Half, RoundsToNearestAndTiesToEven) {
   for (int bits = 0; bits < 0x7C00; ++bits) {
-    const float middle = (half_to_float(bits) + (bits == 0x7BFF ? 65536.0F : half_to_float(bits + 1))) / 2;
+    const float middle =
+        (half_to_float(bits) + (bits == 0x7BFF ? 65536.0F : half_to_float(bits + 1))) / 2;
     ASSERT_EQ(float_to_half(std::nextafter(middle, 0.0F)), bits);
     ASSERT_EQ(float_to_half(middle), bits + (bits & 1));
     ASSERT_EQ(float_to_half(std::nextafter(middle, 1e9F)), bits + 1);
@@ -123,7 +124,8 @@ TEST(Half, InfinityAndNanSurvive) {
   constexpr float kInfinity = std::numeric_limits<float>::infinity();
   EXPECT_EQ(half_to_float(float_to_half(-1e9F)), -kInfinity);
   EXPECT_EQ(bfloat_to_float(float_to_bfloat(kInfinity)), kInfinity);
-  const auto nan = std::bit_cast<float>(0x7F800001U);  // its payload is in bits that both formats drop
+  const auto nan =
+      std::bit_cast<float>(0x7F800001U);  // its payload is in bits that both formats drop
   EXPECT_TRUE(std::isnan(half_to_float(float_to_half(nan))));
   EXPECT_TRUE(std::isnan(bfloat_to_float(float_to_bfloat(nan))));
 }

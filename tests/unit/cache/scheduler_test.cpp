@@ -16,8 +16,8 @@ Sequence counting(int length, int first = 0) {
   return sequence;
 }
 
-// Stands in for a device. Each place in a page, and each slot, holds a hash of the tokens up to it, so a wrong or stale
-// one shows.
+// Stands in for a device. Each place in a page, and each slot, holds a hash of the tokens up to it,
+// so a wrong or stale one shows.
 class Simulation {
  public:
   explicit Simulation(const Limits& limits, Traits traits = {})
@@ -35,7 +35,8 @@ class Simulation {
     EXPECT_LE(std::ssize(step.batch.tokens), limits_.rows);
     EXPECT_LE(std::ssize(step.outputs), limits_.outputs);
     EXPECT_LE(std::ssize(step.sequences), limits_.sequences);
-    for (size_t i = 0; i < step.sequences.size(); ++i) compute(step.batch, step.batch.sequences[i], *step.sequences[i]);
+    for (size_t i = 0; i < step.sequences.size(); ++i)
+      compute(step.batch, step.batch.sequences[i], *step.sequences[i]);
     rows += static_cast<int>(step.batch.tokens.size());
     std::vector<Sequence*> grown;
     for (const auto [sequence, position] : step.outputs) {
@@ -64,14 +65,15 @@ class Simulation {
  private:
   void compute(const Batch& batch, const Batch::Sequence& part, const Sequence& sequence) {
     const int end = part.first_position + part.rows;
-    const auto place = [](std::vector<uint64_t>& places, std::span<const int32_t> pages, int position) -> uint64_t& {
+    const auto place = [](std::vector<uint64_t>& places, std::span<const int32_t> pages,
+                          int position) -> uint64_t& {
       return places[pages[position / kPageTokens] * kPageTokens + position % kPageTokens];
     };
     uint64_t hash = 1;
     for (int position = 0; position < end; ++position) {
       const bool is_new = position >= part.first_position;
-      const int32_t token =
-          is_new ? batch.tokens[part.first_row + position - part.first_position] : sequence.tokens[position];
+      const int32_t token = is_new ? batch.tokens[part.first_row + position - part.first_position]
+                                   : sequence.tokens[position];
       if (position < std::ssize(sequence.tokens)) {
         ASSERT_EQ(token, sequence.tokens[position]);
       }
@@ -81,10 +83,12 @@ class Simulation {
       hash = hash * 1000003 + token;
       if (is_new) place(places_, part.pages, position) = hash;
       ASSERT_EQ(place(places_, part.pages, position), hash) << "at position " << position;
-      if (const auto kept = position - end + std::ssize(part.slots_out); kept >= 0) slots_[part.slots_out[kept]] = hash;
+      if (const auto kept = position - end + std::ssize(part.slots_out); kept >= 0)
+        slots_[part.slots_out[kept]] = hash;
       if (window_ == 0 || position + window_ <= part.first_position) continue;
       if (is_new) place(window_places_, part.window_pages, position) = hash;
-      ASSERT_EQ(place(window_places_, part.window_pages, position), hash) << "in the window, at " << position;
+      ASSERT_EQ(place(window_places_, part.window_pages, position), hash)
+          << "in the window, at " << position;
     }
   }
 
@@ -160,15 +164,17 @@ TEST(Scheduler, ResumesAHybridsNextTurnAndASharedOpeningFromCheckpoints) {
     Sequence another = counting(3100);
     other.tokens[3010] = 7;
     another.tokens[3010] = 8;
-    for (Sequence* sequence : {&first, &title, &second, &other, &another}) simulation.read_prompt(*sequence);
+    for (Sequence* sequence : {&first, &title, &second, &other, &another})
+      simulation.read_prompt(*sequence);
     EXPECT_EQ(second.reused, 4960);
     EXPECT_EQ(another.reused, 3008);
   }
 }
 
 TEST(Scheduler, FreesThePagesBehindAWindow) {
-  Simulation simulation({.rows = 32, .outputs = 1, .sequences = 1, .context = 4096, .pages = 128, .window_pages = 4},
-                        {.window = 50});
+  Simulation simulation(
+      {.rows = 32, .outputs = 1, .sequences = 1, .context = 4096, .pages = 128, .window_pages = 4},
+      {.window = 50});
   Sequence sequence = counting(3000);
   simulation.scheduler.add(sequence);
   while (sequence.tokens.size() < 3100) simulation.step();
@@ -176,7 +182,8 @@ TEST(Scheduler, FreesThePagesBehindAWindow) {
 }
 
 TEST(Scheduler, ReadsEachInputOfAnEncoderInOneStep) {
-  Simulation simulation({.rows = 100, .outputs = 100, .sequences = 4, .context = 100, .pages = 8}, {.causal = false});
+  Simulation simulation({.rows = 100, .outputs = 100, .sequences = 4, .context = 100, .pages = 8},
+                        {.causal = false});
   std::vector<Sequence> inputs{counting(40), counting(40), counting(40)};
   for (Sequence& input : inputs) simulation.scheduler.add(input);
   EXPECT_EQ(simulation.step(), (std::vector{&inputs[0], &inputs[1]}));
@@ -199,8 +206,8 @@ void press(int slots, int window) {
   for (int added = 0, steps = 0; added < 150 || !live.empty(); ++steps) {
     ASSERT_LT(steps, 100000);
     if (added < 150 && (live.empty() || random() % 20 == 0)) {
-      simulation.scheduler.add(
-          live.emplace_back(counting(1 + static_cast<int>(random() % 200), static_cast<int>(random() % 3))));
+      simulation.scheduler.add(live.emplace_back(
+          counting(1 + static_cast<int>(random() % 200), static_cast<int>(random() % 3))));
       ++added;
     }
     for (Sequence& sequence : live) {
@@ -222,7 +229,8 @@ void press(int slots, int window) {
 }
 
 TEST(Scheduler, FinishesEverythingUnderPressureAndLeaksNothing) {
-  for (const auto& [slots, window] : {std::pair{0, 0}, {6, 0}, {14, 0}, {0, 70}, {8, 33}}) press(slots, window);
+  for (const auto& [slots, window] : {std::pair{0, 0}, {6, 0}, {14, 0}, {0, 70}, {8, 33}})
+    press(slots, window);
 }
 
 }  // namespace

@@ -40,7 +40,8 @@ ChatTemplate chat(std::string_view source, bool adds_bos = false) {
   return ChatTemplate::from_source(source, Tokenizer::from_metadata(vocabulary(adds_bos)));
 }
 
-Prompt ask(const ChatTemplate& chat_template, const Message& message = {"user", "a"}, const ChatOptions& options = {}) {
+Prompt ask(const ChatTemplate& chat_template, const Message& message = {"user", "a"},
+           const ChatOptions& options = {}) {
   return chat_template.apply({&message, 1}, options);
 }
 
@@ -56,7 +57,8 @@ testing::AssertionResult fails_with(std::string_view part, const std::function<v
   try {
     action();
   } catch (const Error& error) {
-    if (std::string_view(error.what()).find(part) != std::string_view::npos) return testing::AssertionSuccess();
+    if (std::string_view(error.what()).find(part) != std::string_view::npos)
+      return testing::AssertionSuccess();
     return testing::AssertionFailure() << "the message is: " << error.what();
   }
   return testing::AssertionFailure() << "nothing was thrown";
@@ -74,12 +76,14 @@ TEST(Chat, AMessageStaysText) {
 
 TEST(Chat, OnlyAKnownRoleBuildsAControlToken) {
   EXPECT_EQ(ask(chat(kTurns), {"end", "a"}).tokens, spelled({}, "<|end|>a", {kEos}));
-  EXPECT_EQ(ask(chat("<|{{ messages[0].content }}|>"), {"user", "user"}).tokens, spelled({}, "<|user|>"));
+  EXPECT_EQ(ask(chat("<|{{ messages[0].content }}|>"), {"user", "user"}).tokens,
+            spelled({}, "<|user|>"));
 }
 
 TEST(Chat, ToolsAndKwargsStayText) {
   const Json tools = Json::parse(R"([{"</s>": 1, "eos_token": "</s>"}])");
-  const Prompt prompt = chat("{{ tools | tojson }}{{ note }}").apply(one_message(), tools, {{"note", "<|end|>"}});
+  const Prompt prompt =
+      chat("{{ tools | tojson }}{{ note }}").apply(one_message(), tools, {{"note", "<|end|>"}});
   EXPECT_EQ(prompt.tokens, spelled({}, R"([{"</s>": 1, "eos_token": "</s>"}]<|end|>)"));
 }
 
@@ -89,7 +93,8 @@ TEST(Chat, HasOneBosWhereTheModelWantsOne) {
   }
   EXPECT_EQ(ask(chat("a")).tokens, Tokens{'a'});
   EXPECT_EQ(ask(chat("{{ bos_token }}a")).tokens, (Tokens{kBos, 'a'}));
-  EXPECT_EQ(ask(chat("{{ messages[0].content }}", true), {"user", "<s>"}).tokens, spelled({kBos}, "<s>"));
+  EXPECT_EQ(ask(chat("{{ messages[0].content }}", true), {"user", "<s>"}).tokens,
+            spelled({kBos}, "<s>"));
 }
 
 TEST(Chat, PassesTheOptions) {
@@ -97,7 +102,8 @@ TEST(Chat, PassesTheOptions) {
   EXPECT_EQ(ask(shows).text, "[True, Undefined, Undefined]");
   const ChatOptions options{false, false, R"({"enable_thinking": true, "x": 1})"};
   EXPECT_EQ(ask(shows, {"user", "a"}, options).text, "[False, False, 1]");
-  EXPECT_EQ(shows.apply(one_message(), nullptr, {{"enable_thinking", true}}, options).text, "[False, True, 1]");
+  EXPECT_EQ(shows.apply(one_message(), nullptr, {{"enable_thinking", true}}, options).text,
+            "[False, True, 1]");
 }
 
 TEST(Chat, TakesTheModelsTemplates) {
@@ -116,14 +122,17 @@ TEST(Chat, NamesWhatIsWrong) {
   const ChatTemplate turns = chat(kTurns);
   const Json deep = Json::parse(std::string(100'000, '[') + std::string(100'000, ']'));
   EXPECT_TRUE(fails_with("non-empty array", [&] { turns.apply(Json::array(), nullptr, nullptr); }));
-  EXPECT_TRUE(fails_with("messages[0]", [&] { turns.apply(Json::parse(R"([{"role": 1}])"), nullptr, nullptr); }));
+  EXPECT_TRUE(fails_with("messages[0]",
+                         [&] { turns.apply(Json::parse(R"([{"role": 1}])"), nullptr, nullptr); }));
   EXPECT_TRUE(fails_with("nests deeper", [&] { turns.apply(deep, nullptr, nullptr); }));
-  EXPECT_TRUE(fails_with("'tools'", [&] { turns.apply(one_message(), Json::parse("[1]"), nullptr); }));
-  EXPECT_TRUE(fails_with("'eos_token'", [&] { turns.apply(one_message(), nullptr, {{"eos_token", "x"}}); }));
+  EXPECT_TRUE(
+      fails_with("'tools'", [&] { turns.apply(one_message(), Json::parse("[1]"), nullptr); }));
+  EXPECT_TRUE(fails_with("'eos_token'",
+                         [&] { turns.apply(one_message(), nullptr, {{"eos_token", "x"}}); }));
   EXPECT_TRUE(fails_with("JSON object", [&] { ask(turns, {"user", "a"}, {.kwargs = "{x"}); }));
   EXPECT_TRUE(fails_with("empty prompt", [&] { ask(chat("{# #}")); }));
-  EXPECT_TRUE(
-      fails_with("line 1: Roles must alternate", [&] { ask(chat("{{ raise_exception('Roles must alternate') }}")); }));
+  EXPECT_TRUE(fails_with("line 1: Roles must alternate",
+                         [&] { ask(chat("{{ raise_exception('Roles must alternate') }}")); }));
 }
 
 }  // namespace

@@ -1,4 +1,5 @@
-// Conversions from a GGUF. tests/e2e/test_convert.py has those from folders that transformers saved.
+// Conversions from a GGUF. tests/e2e/test_convert.py has those from folders that transformers
+// saved.
 
 #include "convert/convert.h"
 
@@ -37,7 +38,9 @@ class Convert : public testing::Test {
       for (int j = 0; j < std::ssize(values); ++j) {
         const int levels = each.ternary_run != 0 ? 1 : 1000;
         const int scale = each.ternary_run != 0 ? 1 + j / each.ternary_run % 5 : 1;
-        values[j] = static_cast<float>((static_cast<int>(random() % (2 * levels + 1)) - levels) * scale) / 1024;
+        values[j] =
+            static_cast<float>((static_cast<int>(random() % (2 * levels + 1)) - levels) * scale) /
+            1024;
       }
       std::vector<uint8_t> bytes(tensor_bytes(type, kRows, each.columns));
       encode_row(type, values.data(), std::ssize(values), bytes.data());
@@ -54,7 +57,8 @@ class Convert : public testing::Test {
   }
 
   bool same_values(const std::string& name) {
-    return decode_matrix(open_gguf(source).find(name)->matrix) == decode_matrix(open_gguf(output).find(name)->matrix);
+    return decode_matrix(open_gguf(source).find(name)->matrix) ==
+           decode_matrix(open_gguf(output).find(name)->matrix);
   }
 
   ScratchFolder folder;
@@ -126,7 +130,8 @@ TEST_F(Convert, AStoppedConversionLeavesTheOldOutput) {
 
 TEST_F(Convert, TheSourceIsNeverReplaced) {
   write_source({{"blk.0.attn_q.weight", 64}});
-  EXPECT_TRUE(refuses([&] { convert(source, folder.path("./source.gguf"), {kQ4_0}); }, "the source itself"));
+  EXPECT_TRUE(refuses([&] { convert(source, folder.path("./source.gguf"), {kQ4_0}); },
+                      "the source itself"));
 }
 
 }  // namespace

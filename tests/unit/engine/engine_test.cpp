@@ -5,8 +5,8 @@
 #include <filesystem>
 #include <fstream>
 
-#include "base/error.h"
 #include "backends/cpu/backend.h"
+#include "base/error.h"
 #include "engine/speculation/drafter.h"
 #include "engine/state/state_file.h"
 #include "gate/trial.h"
@@ -21,7 +21,8 @@ void add_tokenizer(Metadata& metadata) {
   MetaValue::Strings tokens{"<unk>", "<s>", "</s>"};
   MetaValue::Integers types{2, 3, 3};
   for (int byte = 0; byte < 256; ++byte) {
-    tokens.push_back(std::string("<0x") + "0123456789ABCDEF"[byte / 16] + "0123456789ABCDEF"[byte % 16] + ">");
+    tokens.push_back(std::string("<0x") + "0123456789ABCDEF"[byte / 16] +
+                     "0123456789ABCDEF"[byte % 16] + ">");
     types.push_back(6);
   }
   metadata.set("tokenizer.ggml.model", MetaValue::string("llama"));
@@ -41,12 +42,14 @@ class LimitedDevice final : public Backend {
   bool has_attention = true;
   int loads = 0;
 
-  std::string device() const override { return "gpu"; }
-  std::string description() const override { return "limited"; }
-  int preferred_rows() const override { return 48; }
+  DeviceInfo info() const override {
+    return {
+        .kind = DeviceKind::kGpu, .name = "gpu", .description = "limited", .preferred_rows = 48};
+  }
   Support supports(const Program& program, const Op& op) const override {
-    return has_attention || !std::holds_alternative<Attention>(op) ? cpu_->supports(program, op)
-                                                                   : Support{false, "no such kernel"};
+    return has_attention || !std::holds_alternative<Attention>(op)
+               ? cpu_->supports(program, op)
+               : Support{false, "no such kernel"};
   }
   MemoryNeeds needs(const Program& program, const Limits& limits) const override {
     return cpu_->needs(program, limits);
@@ -56,7 +59,9 @@ class LimitedDevice final : public Backend {
     return cpu_->load(program, limits);
   }
   size_t available_bytes() const override { return memory; }
-  double measure_read_bandwidth(size_t bytes) override { return cpu_->measure_read_bandwidth(bytes); }
+  double measure_read_bandwidth(size_t bytes) override {
+    return cpu_->measure_read_bandwidth(bytes);
+  }
 
  private:
   std::unique_ptr<Backend> cpu_ = cpu::make_backend({.threads = 2});
@@ -80,11 +85,16 @@ class EngineTest : public ::testing::Test {
     add_tokenizer(made.metadata);
     return made;
   }
-  Engine start(const PlanOptions& options) { return {model_, device_, make_plan(model_.graph, device_, options)}; }
+  Engine start(const PlanOptions& options) {
+    return {model_, device_, make_plan(model_.graph, device_, options)};
+  }
 
   Request request(int length, int max_tokens, float temperature = 0) {
-    Request made{.max_tokens = max_tokens, .sampling = {.temperature = temperature, .seed = 11}, .ignore_end = true};
-    for (int i = 0; i < length; ++i) made.prompt.push_back(token_of(static_cast<int>(weights_.random()() % 256)));
+    Request made{.max_tokens = max_tokens,
+                 .sampling = {.temperature = temperature, .seed = 11},
+                 .ignore_end = true};
+    for (int i = 0; i < length; ++i)
+      made.prompt.push_back(token_of(static_cast<int>(weights_.random()() % 256)));
     return made;
   }
 
@@ -129,7 +139,8 @@ class BothKinds : public EngineTest, public ::testing::WithParamInterface<bool> 
   void TearDown() override { std::filesystem::remove_all(folder_); }
 
   std::deque<Tensor> tensors_;
-  const std::filesystem::path folder_ = ::testing::TempDir() + "onebit-state-" + std::to_string(getpid());
+  const std::filesystem::path folder_ =
+      ::testing::TempDir() + "onebit-state-" + std::to_string(getpid());
 };
 
 INSTANTIATE_TEST_SUITE_P(, BothKinds, ::testing::Bool(),
@@ -137,8 +148,10 @@ INSTANTIATE_TEST_SUITE_P(, BothKinds, ::testing::Bool(),
 
 TEST_P(BothKinds, LookupChangesNoTokenAloneOrBatched) {
   Engine plain = start({.context = 256});
-  Engine guessing =
-      start({.context = 256, .sequences = 2, .cache_tokens = 512, .speculation = {Speculation::Kind::kLookup}});
+  Engine guessing = start({.context = 256,
+                           .sequences = 2,
+                           .cache_tokens = 512,
+                           .speculation = {Speculation::Kind::kLookup}});
   int drafted = 0;
   int accepted = 0;
   for (int i = 0; i < 6; ++i) {
@@ -180,7 +193,8 @@ TEST_P(BothKinds, ResumesFromDiskAfterARestartAndReadsAgainIfTheFileIsDamaged) {
 
 TEST_P(BothKinds, KeepsTheDiskCacheWithinItsSize) {
   const size_t one = start({.context = 512}).state().file_bytes(192);
-  const PlanOptions options{.context = 512, .state = {.cache_folder = folder_, .cache_bytes = 2 * one + 10}};
+  const PlanOptions options{.context = 512,
+                            .state = {.cache_folder = folder_, .cache_bytes = 2 * one + 10}};
   const std::vector<Request> turns{request(210, 1), request(210, 1), request(210, 1)};
   for (const int i : {0, 1, 0, 2}) start(options).run(turns[i]);
   EXPECT_EQ(std::distance(std::filesystem::directory_iterator(folder_), {}), 2);
@@ -200,7 +214,8 @@ TEST_P(BothKinds, RefusesAStateThatIsCutDamagedOrAnotherModels) {
   ASSERT_EQ(engine.state().save(turn.prompt, keep), 96);
   engine.erase_cache();
   for (const size_t size : {size_t{0}, size_t{100}, saved.size() - 1}) {
-    expect_error(ErrorCode::kBadInput, "cut short", [&] { engine.state().restore(std::span(saved).first(size)); });
+    expect_error(ErrorCode::kBadInput, "cut short",
+                 [&] { engine.state().restore(std::span(saved).first(size)); });
   }
   for (const size_t at : {size_t{20}, size_t{50}, saved.size() / 2, saved.size() - 1}) {
     std::vector<uint8_t> damaged = saved;
@@ -220,14 +235,19 @@ TEST_P(BothKinds, RefusesAStateThatIsCutDamagedOrAnotherModels) {
 TEST_P(BothKinds, HasAPromptReadOnAnotherDeviceOrHereIfTheProviderFails) {
   const Request turn = request(200, 8);
   const Outcome wanted = start({.context = 256}).run(turn);
-  Engine engine = start(
-      {.context = 256, .batch_rows = 16, .state = {.prefill_device = DeviceOptions{.device = "cpu", .threads = 1}}});
+  Engine engine =
+      start({.context = 256,
+             .batch_rows = 16,
+             .state = {.prefill_device = DeviceOptions{.device = "cpu", .threads = 1}}});
   int steps_with_rows = 0;
-  const Outcome handed = engine.run(turn, [&] { return (steps_with_rows += engine.scheduler().running()) < 0; });
+  const Outcome handed =
+      engine.run(turn, [&] { return (steps_with_rows += engine.scheduler().running()) < 0; });
   EXPECT_EQ(handed.tokens, wanted.tokens);
   EXPECT_LT(steps_with_rows, 12);
   for (const char* command : {"false", "true", "sleep 60", "yes", "/no/such/program"}) {
-    EXPECT_EQ(start({.context = 256, .state = {.provider = command, .provider_seconds = 0.1}}).run(turn).tokens,
+    EXPECT_EQ(start({.context = 256, .state = {.provider = command, .provider_seconds = 0.1}})
+                  .run(turn)
+                  .tokens,
               wanted.tokens)
         << command;
   }
@@ -273,7 +293,8 @@ TEST_F(EngineTest, SaysWhyAnAnswerEnded) {
   EXPECT_EQ(engine.run(forced(token_of(0xE3), 2)).text, "\uFFFD\uFFFD");
 
   int steps = 0;
-  EXPECT_EQ(engine.run(forced(token_of('a'), 50), [&] { return ++steps > 3; }).reason, FinishReason::kCancelled);
+  EXPECT_EQ(engine.run(forced(token_of('a'), 50), [&] { return ++steps > 3; }).reason,
+            FinishReason::kCancelled);
   EXPECT_EQ(engine.scheduler().pages_in_use(), 0);
 }
 
@@ -293,7 +314,8 @@ TEST_F(EngineTest, FailsRatherThanSampleFromBrokenLogits) {
       tensor = weights_.floats(tensor.name, 1, 256, std::vector<float>(256, NAN));
   }
   model_ = make_model(std::move(damaged));
-  expect_error(ErrorCode::kBadInput, "not finite", [&] { start({.context = 64}).run(request(5, 5)); });
+  expect_error(ErrorCode::kBadInput, "not finite",
+               [&] { start({.context = 64}).run(request(5, 5)); });
 }
 
 TEST_F(EngineTest, ChoosesAContextThatFitsAndRefusesOneThatDoesNot) {
@@ -302,7 +324,8 @@ TEST_F(EngineTest, ChoosesAContextThatFitsAndRefusesOneThatDoesNot) {
   const Plan chosen = make_plan(model_.graph, device_, {});
   EXPECT_EQ(chosen.limits.context, 2048);
   EXPECT_TRUE(chosen.fits());
-  expect_error(ErrorCode::kOutOfMemory, "context of 4096 tokens: weights", [&] { start({.context = 4096}); });
+  expect_error(ErrorCode::kOutOfMemory, "context of 4096 tokens: weights",
+               [&] { start({.context = 4096}); });
   device_.memory = 1000;
   expect_error(ErrorCode::kOutOfMemory, "a smaller model, or --device cpu", [&] { start({}); });
   EXPECT_EQ(device_.loads, 0);
@@ -310,7 +333,8 @@ TEST_F(EngineTest, ChoosesAContextThatFitsAndRefusesOneThatDoesNot) {
 
 TEST_F(EngineTest, NamesTheOpThatTheDeviceLacks) {
   device_.has_attention = false;
-  expect_error(ErrorCode::kUnsupported, "the gpu cannot run attention in layer 0: no such kernel", [&] { start({}); });
+  expect_error(ErrorCode::kUnsupported, "the gpu cannot run attention in layer 0: no such kernel",
+               [&] { start({}); });
 }
 
 TEST_F(EngineTest, RefusesWhatTheFamilyWouldIgnore) {
@@ -321,13 +345,14 @@ TEST_F(EngineTest, RefusesWhatTheFamilyWouldIgnore) {
   };
   EXPECT_NO_THROW(with_key("qwen3.logit_scale", MetaValue::f32(1)));
   EXPECT_NO_THROW(with_key("general.author", MetaValue::string("anyone")));
-  for (const char* key :
-       {"qwen3.logit_scale", "qwen3.attention.sliding_window", "qwen3.unheard_of", "prism.hadamard.version"}) {
+  for (const char* key : {"qwen3.logit_scale", "qwen3.attention.sliding_window", "qwen3.unheard_of",
+                          "prism.hadamard.version"}) {
     expect_error(ErrorCode::kUnsupported, key, [&] { with_key(key, MetaValue::u32(2)); });
   }
   expect_error(ErrorCode::kUnsupported, "longrope",
                [&] { with_key("qwen3.rope.scaling.type", MetaValue::string("longrope")); });
-  expect_error(ErrorCode::kUnsupported, "blk.1.", [&] { with_key("qwen3.block_count", MetaValue::u32(1)); });
+  expect_error(ErrorCode::kUnsupported, "blk.1.",
+               [&] { with_key("qwen3.block_count", MetaValue::u32(1)); });
   expect_error(ErrorCode::kBadInput, "blk.2.attn_norm.weight is missing",
                [&] { with_key("qwen3.block_count", MetaValue::u32(3)); });
   expect_error(ErrorCode::kBadInput, "head_count is 0",

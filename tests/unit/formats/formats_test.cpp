@@ -20,9 +20,11 @@ Tensor matrix(std::string name, Type type, int64_t rows, int64_t columns) {
 class Gguf : public testing::Test {
  protected:
   // Every byte of a tensor is the first letter of its name.
-  std::string write(const std::string& name, const std::vector<Tensor>& tensors, const Metadata& metadata = {}) {
+  std::string write(const std::string& name, const std::vector<Tensor>& tensors,
+                    const Metadata& metadata = {}) {
     GgufWriter writer(folder.path(name), metadata, tensors);
-    for (const Tensor& tensor : tensors) writer.write(as_bytes(std::string(tensor.matrix.bytes(), tensor.name[0])));
+    for (const Tensor& tensor : tensors)
+      writer.write(as_bytes(std::string(tensor.matrix.bytes(), tensor.name[0])));
     writer.finish();
     return folder.path(name);
   }
@@ -68,7 +70,9 @@ TEST_F(Gguf, MetadataOfEveryKindComesBack) {
   ASSERT_EQ(model.metadata.entries().size(), metadata.entries().size());
   for (const auto& [key, value] : metadata.entries()) {
     const MetaValue& read = *model.metadata.find(key);
-    EXPECT_TRUE(read.type == value.type && read.is_array == value.is_array && read.items == value.items) << key;
+    EXPECT_TRUE(read.type == value.type && read.is_array == value.is_array &&
+                read.items == value.items)
+        << key;
   }
 }
 
@@ -77,11 +81,13 @@ TEST_F(Gguf, TensorsOfEveryTypeComeBackAtAnyAlignment) {
     for (const uint32_t alignment : {8, 32, 64}) {
       Metadata metadata;
       metadata.set("general.alignment", MetaValue::u32(alignment));
-      const ModelFile model =
-          open_gguf(write("model.gguf", {matrix("a", info.type, 19, 256), matrix("b", info.type, 3, 512)}, metadata));
+      const ModelFile model = open_gguf(
+          write("model.gguf", {matrix("a", info.type, 19, 256), matrix("b", info.type, 3, 512)},
+                metadata));
       for (const Tensor& tensor : model.tensors) {
         EXPECT_EQ(tensor.matrix.type, info.type) << info.name;
-        EXPECT_EQ(std::count(tensor.matrix.data, tensor.matrix.data + tensor.matrix.bytes(), tensor.name[0]),
+        EXPECT_EQ(std::count(tensor.matrix.data, tensor.matrix.data + tensor.matrix.bytes(),
+                             tensor.name[0]),
                   tensor.matrix.bytes());
       }
       EXPECT_EQ(model.find("b")->shape, (std::vector<int64_t>{512, 3}));
@@ -91,35 +97,41 @@ TEST_F(Gguf, TensorsOfEveryTypeComeBackAtAnyAlignment) {
 
 TEST_F(Gguf, TheEndOfTheFileDecidesType42ForALastTensor) {
   for (const Type type : {Type::kQ2_0, Type::kQ2_0_128}) {
-    EXPECT_EQ(open_gguf(write("model.gguf", {matrix("a", type, 32, 256)})).tensors[0].matrix.type, type);
+    EXPECT_EQ(open_gguf(write("model.gguf", {matrix("a", type, 32, 256)})).tensors[0].matrix.type,
+              type);
   }
 }
 
 TEST_F(Gguf, Type42IsRefusedUnlessExactlyOneLayoutFits) {
   const Tensor last = matrix("z", Type::kF32, 1, 4);
   EXPECT_TRUE(refused(bytes_of({matrix("a", Type::kQ2_0, 1, 128), last}), "both layouts"));
-  EXPECT_TRUE(
-      refused(bytes_of({matrix("a", Type::kQ2_0, 32, 256), matrix("b", Type::kQ2_0_128, 32, 256), last}), "TL2"));
+  EXPECT_TRUE(refused(
+      bytes_of({matrix("a", Type::kQ2_0, 32, 256), matrix("b", Type::kQ2_0_128, 32, 256), last}),
+      "TL2"));
   for (const char* key : {"oxibonsai.quant_format", "general.quantization_version"}) {
     Metadata metadata;
     metadata.set(key, MetaValue::string("TQ2_0_G128"));
-    EXPECT_TRUE(refused(bytes_of({matrix("a", Type::kQ2_0_128, 32, 256), last}, metadata), "oxibonsai"));
+    EXPECT_TRUE(
+        refused(bytes_of({matrix("a", Type::kQ2_0_128, 32, 256), last}, metadata), "oxibonsai"));
   }
 }
 
 TEST_F(Gguf, ACutFileIsReportedWhereverItIsCut) {
   Metadata metadata;
   metadata.set("words", MetaValue::string_array({"fern", "moss"}));
-  const std::string whole =
-      bytes_of({matrix("a", Type::kQ2_0_128, 16, 256), matrix("b", Type::kQ2_0_128, 8, 256)}, metadata);
-  for (size_t size = 4; size < whole.size(); ++size) ASSERT_TRUE(refused(whole.substr(0, size), "truncated")) << size;
-  EXPECT_TRUE(
-      refused(whole.substr(0, 900), fmt::format("expected {} bytes, but its actual size is 900", whole.size())));
+  const std::string whole = bytes_of(
+      {matrix("a", Type::kQ2_0_128, 16, 256), matrix("b", Type::kQ2_0_128, 8, 256)}, metadata);
+  for (size_t size = 4; size < whole.size(); ++size)
+    ASSERT_TRUE(refused(whole.substr(0, size), "truncated")) << size;
+  EXPECT_TRUE(refused(whole.substr(0, 900),
+                      fmt::format("expected {} bytes, but its actual size is 900", whole.size())));
 }
 
 TEST_F(Gguf, DamagedHeadersAreRefused) {
-  const std::string good = bytes_of({matrix("a", Type::kQ8_0, 2, 32), matrix("b", Type::kF32, 1, 8)});
-  constexpr size_t kEntry = 24;  // then 8 + 1 bytes of name, 4 of rank, 16 of shape, 4 of type and 8 of offset
+  const std::string good =
+      bytes_of({matrix("a", Type::kQ8_0, 2, 32), matrix("b", Type::kF32, 1, 8)});
+  constexpr size_t kEntry =
+      24;  // then 8 + 1 bytes of name, 4 of rank, 16 of shape, 4 of type and 8 of offset
   constexpr size_t kSecond = kEntry + 41;
   EXPECT_EQ(parse_gguf(as_bytes(patched<uint32_t>(good, 4, 2)), "version 2").tensors.size(), 2U);
   EXPECT_TRUE(refused(patched<uint32_t>(good, 4, 1), "version 1"));
@@ -142,7 +154,8 @@ TEST_F(Gguf, DamagedHeadersAreRefused) {
 TEST_F(Gguf, ADamagedCountInALargeFileAllocatesNothing) {
   Metadata metadata;
   metadata.set("k", {MetaType::kU8, true, MetaValue::Integers{1}});
-  const std::string path = folder.write("big.gguf", patched(bytes_of({}, metadata), 24 + 9 + 8, uint64_t{1} << 30));
+  const std::string path =
+      folder.write("big.gguf", patched(bytes_of({}, metadata), 24 + 9 + 8, uint64_t{1} << 30));
   std::filesystem::resize_file(path, uint64_t{2} << 30);  // sparse
   EXPECT_TRUE(refuses([&] { open_gguf(path); }, "passes the limit"));
 }
@@ -162,7 +175,8 @@ TEST_F(Gguf, ASetOpensFromAnyShard) {
   const auto open_first = [&] { open_gguf(paths[0]); };
   std::filesystem::rename(paths[2], folder.path("renamed.gguf"));
   EXPECT_TRUE(refuses(open_first, "missing: " + paths[2]));
-  EXPECT_TRUE(refuses([&] { open_gguf(folder.path("renamed.gguf")); }, "must end in -00003-of-00003.gguf"));
+  EXPECT_TRUE(
+      refuses([&] { open_gguf(folder.path("renamed.gguf")); }, "must end in -00003-of-00003.gguf"));
   std::filesystem::copy_file(paths[1], paths[2]);
   EXPECT_TRUE(refuses(open_first, "is not shard 3 of 3"));
   write_shard(2, matrix("c", Type::kF16, 2, 8));
@@ -187,9 +201,9 @@ std::string safetensors(const std::string& header, const std::string& data) {
 }
 
 std::string one_tensor(const std::string& name) {
-  return safetensors(
-      R"({"__metadata__":{"format":"pt"},")" + name + R"(":{"dtype":"F16","shape":[1,2],"data_offsets":[0,4]}} )",
-      name + "...");
+  return safetensors(R"({"__metadata__":{"format":"pt"},")" + name +
+                         R"(":{"dtype":"F16","shape":[1,2],"data_offsets":[0,4]}} )",
+                     name + "...");
 }
 
 TEST(Safetensors, DamagedFilesAreRefused) {
@@ -199,8 +213,10 @@ TEST(Safetensors, DamagedFilesAreRefused) {
       {R"({"a":{"dtype":"F32","shape":[-1],"data_offsets":[0,4]}})", "tensor a lacks"},
       {R"({"a":{"dtype":"F4","shape":[8],"data_offsets":[0,4]}})", "dtype F4"},
       {R"({"a":{"dtype":"F32","shape":[2],"data_offsets":[0,4]}})", "do not match"},
-      {R"({"a":{"dtype":"U8","shape":[4294967296,4294967296],"data_offsets":[0,0]}})", "do not match"},
-      {R"({"a":{"dtype":"F32","shape":[3],"data_offsets":[0,12]}})", "truncated: expected 75 bytes"},
+      {R"({"a":{"dtype":"U8","shape":[4294967296,4294967296],"data_offsets":[0,0]}})",
+       "do not match"},
+      {R"({"a":{"dtype":"F32","shape":[3],"data_offsets":[0,12]}})",
+       "truncated: expected 75 bytes"},
       {R"({"a":{"dtype":"F32","shape":[],"data_offsets":[0,4]},"b":{"dtype":"F32","shape":[],"data_offsets":[2,6]}})",
        "overlap"},
       {R"({"a":)" + std::string(100000, '[') + std::string(100000, ']') + "}", "tensor a lacks"},
@@ -209,8 +225,11 @@ TEST(Safetensors, DamagedFilesAreRefused) {
     const std::string bytes = safetensors(each.first, "12345678");
     EXPECT_TRUE(refuses([&] { parse_safetensors(as_bytes(bytes), "file"); }, each.second));
   }
-  EXPECT_TRUE(refuses([] { parse_safetensors(as_bytes("version https://git-lfs.example/v1"), "file"); }, "Git LFS"));
-  EXPECT_TRUE(refuses([] { parse_safetensors(as_bytes(one_tensor("a").substr(0, 30)), "file"); }, "truncated"));
+  EXPECT_TRUE(
+      refuses([] { parse_safetensors(as_bytes("version https://git-lfs.example/v1"), "file"); },
+              "Git LFS"));
+  EXPECT_TRUE(refuses([] { parse_safetensors(as_bytes(one_tensor("a").substr(0, 30)), "file"); },
+                      "truncated"));
 }
 
 TEST(Safetensors, ShardsAreFoundThroughTheIndex) {

@@ -16,7 +16,9 @@ namespace onebit {
 // A new folder that is removed with the object.
 class ScratchFolder {
  public:
-  ScratchFolder() : path_(testing::TempDir() + "onebit-XXXXXX") { EXPECT_NE(mkdtemp(path_.data()), nullptr); }
+  ScratchFolder() : path_(testing::TempDir() + "onebit-XXXXXX") {
+    EXPECT_NE(mkdtemp(path_.data()), nullptr);
+  }
   ScratchFolder(const ScratchFolder&) = delete;
   ScratchFolder& operator=(const ScratchFolder&) = delete;
   ~ScratchFolder() {
@@ -26,7 +28,9 @@ class ScratchFolder {
 
   const std::string& path() const { return path_; }
   std::string path(const std::string& name) const { return path_ + "/" + name; }
-  int64_t file_count() const { return std::distance(std::filesystem::directory_iterator(path_), {}); }
+  int64_t file_count() const {
+    return std::distance(std::filesystem::directory_iterator(path_), {});
+  }
 
   // Returns the file's path.
   std::string write(const std::string& name, std::string_view bytes) const {
@@ -46,7 +50,8 @@ testing::AssertionResult refuses(const Action& action, const std::string& words)
   try {
     action();
   } catch (const Error& error) {
-    if (std::string_view(error.what()).find(words) != std::string_view::npos) return testing::AssertionSuccess();
+    if (std::string_view(error.what()).find(words) != std::string_view::npos)
+      return testing::AssertionSuccess();
     return testing::AssertionFailure() << "no \"" << words << "\" in: " << error.what();
   }
   return testing::AssertionFailure() << "nothing was thrown; expected \"" << words << "\"";

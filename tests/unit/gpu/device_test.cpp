@@ -1,4 +1,5 @@
-// What only the GPU back end has: its switches, its kernels for each size of batch, and its failures.
+// What only the GPU back end has: its switches, its kernels for each size of batch, and its
+// failures.
 
 #include <gtest/gtest.h>
 
@@ -6,9 +7,9 @@
 #include <limits>
 #include <numeric>
 
-#include "base/error.h"
 #include "backends/cpu/backend.h"
 #include "backends/gpu/backend.h"
+#include "base/error.h"
 #include "gpu/random_model.h"
 
 namespace onebit::gpu {
@@ -29,7 +30,8 @@ using Script = std::vector<std::vector<int>>;  // for each step, the rows of eac
 using Logits = std::vector<std::vector<float>>;
 
 // Each kind of product and of attention, from an empty cache to one that is split between blocks.
-const Script kShortScript = {{1}, {1, 1}, {2, 1, 1}, {4}, {9}, {70, 0, 3}, {1}, std::vector(20, 1), std::vector(40, 1)};
+const Script kShortScript = {
+    {1}, {1, 1}, {2, 1, 1}, {4}, {9}, {70, 0, 3}, {1}, std::vector(20, 1), std::vector(40, 1)};
 const Script kLongScript = {{300, 1}, {1}, {290, 140, 1}, {1}, {1, 1, 1}, {3}};
 
 Logits play(Backend& backend, const Program& program, const Script& script) {
@@ -48,9 +50,11 @@ Logits play(Backend& backend, const Program& program, const Script& script) {
       if (step[s] == 0) continue;
       const auto first = static_cast<int>(batch.tokens.size());
       const auto table = std::span(pages).subspan(s * kSequencePages, kSequencePages);
-      // The state after the last row goes to the slot that the sequence started from, and the one before to a spare.
+      // The state after the last row goes to the slot that the sequence started from, and the one
+      // before to a spare.
       const size_t kept = program.states.empty() ? 0 : std::min(step[s], 2);
-      batch.sequences.push_back({first, step[s], lengths[s], table, table, lengths[s] > 0 ? slots[2 * s + 1] : -1,
+      batch.sequences.push_back({first, step[s], lengths[s], table, table,
+                                 lengths[s] > 0 ? slots[2 * s + 1] : -1,
                                  std::span(slots).subspan(2 * s + 2 - kept, kept)});
       for (int i = 0; i < step[s]; ++i) {
         batch.tokens.push_back(static_cast<int32_t>(random() % vocabulary));
@@ -58,10 +62,10 @@ Logits play(Backend& backend, const Program& program, const Script& script) {
       }
       lengths[s] += step[s];
     }
-    const StepResult result = executor->step(batch);
+    const StepResult result = executor->run(batch);
     for (size_t i = 0; i < batch.output_rows.size(); ++i) {
       const auto row = result.logits.subspan(i * vocabulary, vocabulary);
-      EXPECT_EQ(result.likeliest[i], std::ranges::max_element(row) - row.begin());
+      EXPECT_EQ(result.argmax[i], std::ranges::max_element(row) - row.begin());
       logits.emplace_back(row.begin(), row.end());
     }
   }
@@ -85,9 +89,11 @@ void expect_close(const Logits& got, const Logits& wanted, std::string_view path
 }
 
 void expect_every_path_agrees(const Shape& shape, const Script& script) {
-  SCOPED_TRACE(testing::Message() << type_info(shape.type).name << ", " << shape.width << " wide, " << shape.heads
-                                  << " heads of " << shape.head_size << ", rotation " << shape.rotation << ", mixer "
-                                  << static_cast<int>(shape.mixers[0]) << ", experts " << shape.experts);
+  SCOPED_TRACE(testing::Message() << type_info(shape.type).name << ", " << shape.width << " wide, "
+                                  << shape.heads << " heads of " << shape.head_size << ", rotation "
+                                  << shape.rotation << ", mixer "
+                                  << static_cast<int>(shape.mixers[0]) << ", experts "
+                                  << shape.experts);
   const RandomModel model(shape);
   const Program& program = model.program();
   const Logits reference = play(*cpu::make_backend({.isa = "reference"}), program, script);
@@ -102,13 +108,15 @@ void expect_every_path_agrees(const Shape& shape, const Script& script) {
 class Gpu : public testing::Test {
  protected:
   void SetUp() override {
-    if (const Survey found = survey(); found.names.empty()) GTEST_SKIP() << "needs a GPU: " << found.why_none;
+    if (const Survey found = survey(); found.names.empty())
+      GTEST_SKIP() << "needs a GPU: " << found.why_none;
   }
 };
 
 TEST_F(Gpu, EveryPathAgreesForEveryType) {
   for (const TypeInfo& info : all_types()) {
-    expect_every_path_agrees({.type = info.type, .extras = static_cast<int>(info.type) % 2 == 0}, kShortScript);
+    expect_every_path_agrees({.type = info.type, .extras = static_cast<int>(info.type) % 2 == 0},
+                             kShortScript);
   }
 }
 
@@ -121,7 +129,8 @@ TEST_F(Gpu, EveryPathAgreesForOddHeads) {
 
 TEST_F(Gpu, EveryPathAgreesWhenWeightsOutgrowSharedMemory) {
   for (const Type type : {Type::kQ1_0, Type::kQ2_0, Type::kQ4_K, Type::kF32}) {
-    expect_every_path_agrees({.type = type, .width = 2304, .inner = 17408, .layers = 1}, {{1}, {3}, {5}});
+    expect_every_path_agrees({.type = type, .width = 2304, .inner = 17408, .layers = 1},
+                             {{1}, {3}, {5}});
   }
 }
 
@@ -129,18 +138,23 @@ TEST_F(Gpu, EveryPathAgreesForEveryKindOfLayer) {
   using enum Mixer;
   for (const Type type : {Type::kQ1_0, Type::kQ2_0, Type::kPTQ1_0, Type::kQ4_K, Type::kQ8_0}) {
     for (const int rotation : {0, 256})
-      expect_every_path_agrees({.type = type, .rotation = rotation, .mixers = {kDelta, kGatedAttention}}, kShortScript);
+      expect_every_path_agrees(
+          {.type = type, .rotation = rotation, .mixers = {kDelta, kGatedAttention}}, kShortScript);
     expect_every_path_agrees({.type = type, .layers = 1, .experts = 3}, kShortScript);
   }
-  expect_every_path_agrees({.head_size = 256, .window = 270, .mixers = {kGatedAttention, kDelta}}, kLongScript);
+  expect_every_path_agrees({.head_size = 256, .window = 270, .mixers = {kGatedAttention, kDelta}},
+                           kLongScript);
   expect_every_path_agrees({.heads = 10, .mixers = {kLatent, kScan}}, kLongScript);
-  expect_every_path_agrees({.heads = 2, .kv_heads = 1, .head_size = 512, .layers = 1, .window = 100}, kLongScript);
+  expect_every_path_agrees(
+      {.heads = 2, .kv_heads = 1, .head_size = 512, .layers = 1, .window = 100}, kLongScript);
 }
 
 TEST_F(Gpu, EveryPathAgreesForWideRotations) {
-  for (const auto& [block, width, inner] : {std::tuple{1024, 5120, 17408}, {4096, 4096, 24576}, {32, 256, 512}}) {
-    expect_every_path_agrees({Type::kQ2_0, width, inner, std::max(4, block / 64), 1, 64, 301, 1, false, block},
-                             {{1}, {3}, {5}});
+  for (const auto& [block, width, inner] :
+       {std::tuple{1024, 5120, 17408}, {4096, 4096, 24576}, {32, 256, 512}}) {
+    expect_every_path_agrees(
+        {Type::kQ2_0, width, inner, std::max(4, block / 64), 1, 64, 301, 1, false, block},
+        {{1}, {3}, {5}});
   }
 }
 
@@ -151,17 +165,18 @@ TEST_F(Gpu, CandidatesAreTheGreatestLogits) {
     const auto executor = backend->load(model.program(), kLimits);
     const int32_t page[] = {0};
     Batch batch{{5, 6, 7, 8, 9}, {{0, 5, 0, page}}, {0, 1, 2, 3, 4}};
-    const auto all = executor->step(batch).logits;
+    const auto all = executor->run(batch).logits;
     const std::vector<float> logits(all.begin(), all.end());
-    for (const int count : {1, 40, kMostCandidates}) {
+    for (const int count : {1, 40, kMaxCandidates}) {
       batch.candidates = count;
-      const StepResult result = executor->step(batch);
+      const StepResult result = executor->run(batch);
       ASSERT_EQ(result.candidates.size(), 5 * count);
       for (int row = 0; row < 5; ++row) {
         std::vector<std::pair<float, int>> wanted;
         std::vector<std::pair<float, int>> got;
         wanted.reserve(vocabulary);
-        for (int id = 0; id < vocabulary; ++id) wanted.emplace_back(-logits[row * vocabulary + id], id);
+        for (int id = 0; id < vocabulary; ++id)
+          wanted.emplace_back(-logits[row * vocabulary + id], id);
         for (const Candidate& each : result.candidates.subspan(row * count, count))
           got.emplace_back(-each.logit, each.token);
         std::ranges::sort(wanted);
@@ -176,9 +191,12 @@ TEST_F(Gpu, CandidatesAreTheGreatestLogits) {
 // Small enough for compute-sanitizer, and it reaches every kernel that computes a step.
 TEST_F(Gpu, EveryPathAgreesOnSmallModels) {
   const Script script = {{260, 1}, {1}, {2, 1}, {7}};
-  expect_every_path_agrees({.type = Type::kQ1_0, .heads = 2, .kv_heads = 1, .head_size = 128, .layers = 1}, script);
-  expect_every_path_agrees({.type = Type::kQ2_0, .width = 576, .inner = 64, .layers = 1, .extras = true}, script);
-  expect_every_path_agrees({.type = Type::kF16, .width = 37, .inner = 75, .head_size = 48, .layers = 1}, script);
+  expect_every_path_agrees(
+      {.type = Type::kQ1_0, .heads = 2, .kv_heads = 1, .head_size = 128, .layers = 1}, script);
+  expect_every_path_agrees(
+      {.type = Type::kQ2_0, .width = 576, .inner = 64, .layers = 1, .extras = true}, script);
+  expect_every_path_agrees(
+      {.type = Type::kF16, .width = 37, .inner = 75, .head_size = 48, .layers = 1}, script);
   for (const Type type : {Type::kQ4_K, Type::kTQ1_0}) {  // so wide that the rings are refilled
     expect_every_path_agrees({.type = type, .inner = 40960, .layers = 1}, {{1}, {20}});
   }
@@ -187,23 +205,29 @@ TEST_F(Gpu, EveryPathAgreesOnSmallModels) {
 TEST_F(Gpu, EveryPathAgreesOnSmallModelsWithState) {
   using enum Mixer;
   const Script script = {{70, 1}, {1}, {2, 1}, {1, 1, 1, 1, 1}};
-  expect_every_path_agrees({.rotation = 256, .window = 40, .mixers = {kDelta, kGatedAttention}}, script);
-  expect_every_path_agrees({.type = Type::kQ4_K, .inner = 256, .experts = 3, .mixers = {kLatent, kScan}}, script);
+  expect_every_path_agrees({.rotation = 256, .window = 40, .mixers = {kDelta, kGatedAttention}},
+                           script);
+  expect_every_path_agrees(
+      {.type = Type::kQ4_K, .inner = 256, .experts = 3, .mixers = {kLatent, kScan}}, script);
 }
 
 TEST_F(Gpu, NanLeftInAPageHarmsNoLaterSequence) {
   constexpr int kWidth = 64;
   std::vector<float> table(2 * kWidth, 1);
   std::fill_n(table.begin(), kWidth, std::numeric_limits<float>::quiet_NaN());
-  const Tensor tensor{"table", {kWidth, 2}, {Type::kF32, 2, kWidth, reinterpret_cast<const uint8_t*>(table.data())}};
+  const Tensor tensor{"table",
+                      {kWidth, 2},
+                      {Type::kF32, 2, kWidth, reinterpret_cast<const uint8_t*>(table.data())}};
   Builder builder;
   const ValueId x = builder.embed(tensor);
-  const Program program = builder.finish(builder.select_rows(builder.attention(x, x, x, kWidth, 1)));
+  const Program program =
+      builder.finish(builder.select_rows(builder.attention(x, x, x, kWidth, 1)));
   const auto backend = make_backend({});
   const auto executor = backend->load(program, kLimits);
   const int32_t page[] = {0};
   const auto likeliest = [&](int token, int rows, int position) {
-    return executor->step({std::vector(rows, token), {{0, rows, position, page}}, {rows - 1}}).likeliest[0];
+    return executor->run({std::vector(rows, token), {{0, rows, position, page}}, {rows - 1}})
+        .argmax[0];
   };
   EXPECT_EQ(likeliest(0, kPageTokens, 0), -1);
   EXPECT_EQ(likeliest(1, 9, 0), 0);
@@ -232,7 +256,8 @@ TEST_F(Gpu, RunningOutOfMemoryIsAnErrorThatLeavesItUsable) {
   EXPECT_EQ(play(*backend, model.program(), {{1}}).size(), 1);
 }
 
-// A fault spoils the process's use of the device, so it happens in a child. A page far outside the pool causes it.
+// A fault spoils the process's use of the device, so it happens in a child. A page far outside the
+// pool causes it.
 TEST_F(Gpu, AKernelFaultIsAnError) {
   GTEST_FLAG_SET(death_test_style, "threadsafe");
   const auto fault = [] {
@@ -240,7 +265,7 @@ TEST_F(Gpu, AKernelFaultIsAnError) {
     const auto backend = make_backend({});
     const auto executor = backend->load(model.program(), kLimits);
     const int32_t page[] = {1 << 30};
-    const Error error = error_of([&] { executor->step({{0}, {{0, 1, 0, page}}, {0}}); });
+    const Error error = error_of([&] { executor->run({{0}, {{0, 1, 0, page}}, {0}}); });
     std::fputs(error.what(), stderr);
     return error.code() == ErrorCode::kDevice ? 0 : 1;
   };
@@ -249,11 +274,13 @@ TEST_F(Gpu, AKernelFaultIsAnError) {
 
 TEST(AbsentGpu, IsAnErrorThatSaysWhy) {
   const Survey found = survey();
-  const Error error = error_of([&] { make_backend({.index = static_cast<int>(found.names.size())}); });
+  const Error error =
+      error_of([&] { make_backend({.index = static_cast<int>(found.names.size())}); });
   EXPECT_EQ(error.code(), ErrorCode::kDevice);
   EXPECT_EQ(found.names.empty(), !found.why_none.empty());
-  EXPECT_NE(std::string(error.what()).find(found.names.empty() ? found.why_none : "there is no GPU"),
-            std::string::npos);
+  EXPECT_NE(
+      std::string(error.what()).find(found.names.empty() ? found.why_none : "there is no GPU"),
+      std::string::npos);
 }
 
 }  // namespace

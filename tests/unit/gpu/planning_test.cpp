@@ -5,12 +5,12 @@
 #include <algorithm>
 #include <numeric>
 
-#include "base/memory.h"
-#include "backends/gpu/plan/launches.h"
 #include "backends/gpu/kv_transfer.h"
-#include "gpu/random_model.h"
-#include "backends/gpu/repack.h"
+#include "backends/gpu/plan/launches.h"
 #include "backends/gpu/plan/support.h"
+#include "backends/gpu/repack.h"
+#include "base/memory.h"
+#include "gpu/random_model.h"
 
 namespace onebit::gpu {
 namespace {
@@ -27,12 +27,14 @@ TEST(Repack, KeepsEveryWeightOfEveryType) {
     const Matrix& matrix = tensors.make(info.type, kRows, columns, 0.02F).matrix;
     std::vector<uint8_t> tiles(packed_bytes(matrix));
     for (int i = 0; i < 2 * ceil_div(columns, kChunkColumns) * kLanes; ++i) {
-      pack_lane(file_rows(matrix, kRows, matrix.data), i / kLanes % 2, i / kLanes / 2, i % kLanes, tiles.data());
+      pack_lane(file_rows(matrix, kRows, matrix.data), i / kLanes % 2, i / kLanes / 2, i % kLanes,
+                tiles.data());
     }
     std::vector<float> values(kRows * columns);
     for (int i = 0; i < kRows * columns; ++i) {
       values[i] =
-          packed_weight(layout_of(info.type), tiles.data(), columns, i / columns, i % columns) * tensor_scale(matrix);
+          packed_weight(layout_of(info.type), tiles.data(), columns, i / columns, i % columns) *
+          tensor_scale(matrix);
     }
     EXPECT_TRUE(values == decode_matrix(matrix)) << info.name;
   }
@@ -56,21 +58,28 @@ TEST(Plan, DecodesInFiveLaunchesALayer) {
     const RandomModel model({.layers = 3, .extras = extras});
     const Loaded loaded = planned(model.program(), kHopper, {8, 1, 1, 64, 2});
     // Besides the layers: the embedding, two selections, the head and the argmax.
-    EXPECT_EQ(plan_launches(loaded, {.rows = 1, .outputs = 1, .singles = 1, .decoding = true}).size(), 3 * 5 + 5);
+    EXPECT_EQ(
+        plan_launches(loaded, {.rows = 1, .outputs = 1, .singles = 1, .decoding = true}).size(),
+        3 * 5 + 5);
     EXPECT_EQ(plan_stages(model.program(), false).size(), model.program().nodes.size());
   }
 }
 
 size_t decoding_launches(const Shape& shape) {
   const RandomModel model(shape);
-  const Loaded loaded = planned(model.program(), kHopper, {.rows = 8, .outputs = 1, .sequences = 1, .context = 64});
-  return plan_launches(loaded, {.rows = 1, .outputs = 1, .singles = 1, .decoding = true, .sequences = 1}).size() - 5;
+  const Loaded loaded =
+      planned(model.program(), kHopper, {.rows = 8, .outputs = 1, .sequences = 1, .context = 64});
+  return plan_launches(loaded,
+                       {.rows = 1, .outputs = 1, .singles = 1, .decoding = true, .sequences = 1})
+             .size() -
+         5;
 }
 
 TEST(Plan, FusesHybridsRotationsAndExperts) {
   const std::vector mixers{Mixer::kDelta, Mixer::kGatedAttention};
   EXPECT_EQ(decoding_launches({.mixers = mixers}), 2 * 5);
-  EXPECT_EQ(decoding_launches({.rotation = 256, .mixers = mixers}), 2 * 9 + 1);  // each rotation is one more
+  EXPECT_EQ(decoding_launches({.rotation = 256, .mixers = mixers}),
+            2 * 9 + 1);  // each rotation is one more
   EXPECT_EQ(decoding_launches({.experts = 4}), 2 * 8);
 }
 
@@ -78,8 +87,8 @@ TEST(Support, RefusesHeadsThatItHasNoKernelFor) {
   for (const int size : {40, 656}) {
     const RandomModel model({.type = Type::kF16, .head_size = size, .layers = 1});
     const auto& nodes = model.program().nodes;
-    const auto attention =
-        std::ranges::find_if(nodes, [](const Node& n) { return std::holds_alternative<Attention>(n.op); });
+    const auto attention = std::ranges::find_if(
+        nodes, [](const Node& n) { return std::holds_alternative<Attention>(n.op); });
     const Support support = support_for(model.program(), attention->op);
     EXPECT_FALSE(support.supported);
     EXPECT_NE(support.text.find(std::to_string(size)), std::string::npos) << support.text;
@@ -92,7 +101,8 @@ TEST(Plan, KeepsAValueThatAnotherOpReads) {
   const Tensor& matrix = tensors.make(Type::kF16, 64, 64, 1);
   const ValueId normed = builder.norm(builder.embed(matrix), tensors.make(Type::kF32, 1, 64, 1), 0);
   const ValueId product = builder.linear(normed, matrix);
-  const Program program = builder.finish(builder.select_rows(builder.add(builder.add(product, normed), product)));
+  const Program program =
+      builder.finish(builder.select_rows(builder.add(builder.add(product, normed), product)));
   EXPECT_EQ(plan_stages(program, true).size(), program.nodes.size());
 }
 
@@ -100,12 +110,14 @@ TEST(Plan, KeepsOneCopyOfATiedHead) {
   const RandomModel model({.type = Type::kQ8_0, .vocabulary = 8000, .layers = 1});
   size_t in_file = 0;
   for (const Tensor* weight : model.program().weights) in_file += weight->matrix.bytes();
-  EXPECT_LE(planned(model.program(), kHopper, {8, 1, 1, 64, 2}).placement.needs.weights, in_file * 1.01);
+  EXPECT_LE(planned(model.program(), kHopper, {8, 1, 1, 64, 2}).placement.needs.weights,
+            in_file * 1.01);
 }
 
 void expect_product_fits(const Card& card, Layout layout, int outputs, int columns, int rows) {
   ProductArgs product{.segment_count = 1, .chunks = ceil_div(columns, kChunkColumns)};
-  product.segments[0] = {.layout = layout, .rows = outputs, .chunk_bytes = format_of(layout).chunk_bytes()};
+  product.segments[0] = {
+      .layout = layout, .rows = outputs, .chunk_bytes = format_of(layout).chunk_bytes()};
   MatvecArgs matvec{.product = product, .rows = rows};
   if (const auto geometry = rows <= kMatvecRows ? tile_matvec(card, matvec) : std::nullopt) {
     EXPECT_LE(geometry->shared_bytes, card.block_shared_bytes);
@@ -119,17 +131,20 @@ void expect_product_fits(const Card& card, Layout layout, int outputs, int colum
   GemmArgs gemm{product};
   const Geometry geometry = tile_gemm(card, rows, gemm_tile_rows(card, rows), gemm);
   EXPECT_LE(geometry.shared_bytes, card.block_shared_bytes);
-  EXPECT_TRUE(!card.overlaps || geometry.kernel == Kernel::kGemm16 || geometry.threads % (4 * kLanes) == 0);
+  EXPECT_TRUE(!card.overlaps || geometry.kernel == Kernel::kGemm16 ||
+              geometry.threads % (4 * kLanes) == 0);
   if (geometry.grid[2] == 1) return;
   const int blocks = geometry.grid[0] * geometry.grid[1] * geometry.grid[2];
-  EXPECT_LE(blocks, most_split_blocks(card));
-  EXPECT_LE(sizeof(float) * blocks * geometry.threads * gemm_tile_rows(card, rows), partial_bytes(card));
+  EXPECT_LE(blocks, max_split_blocks(card));
+  EXPECT_LE(sizeof(float) * blocks * geometry.threads * gemm_tile_rows(card, rows),
+            partial_bytes(card));
 }
 
 TEST(Tiling, FitsEveryCard) {
   for (const Card& card : {kHopper, kAda, kTuring}) {
     for (const TypeInfo& info : all_types()) {
-      for (const auto& [outputs, columns] : {std::pair{3, 256}, {576, 1536}, {151669, 4096}, {8192, 28672}}) {
+      for (const auto& [outputs, columns] :
+           {std::pair{3, 256}, {576, 1536}, {151669, 4096}, {8192, 28672}}) {
         for (const int rows : {1, 4, 16, 64, 2048})
           expect_product_fits(card, layout_of(info.type), outputs, columns, rows);
       }
@@ -138,10 +153,12 @@ TEST(Tiling, FitsEveryCard) {
 }
 
 TEST(Pages, SurviveTheDevicesLayouts) {
-  for (const PagedCache& cache : {PagedCache{3, 48}, {1, 80, 0, 64}}) {
-    std::vector<uint16_t> halves(page_halves(cache));
-    for (size_t i = 0; i < halves.size(); ++i) halves[i] = float_to_half(std::sin(static_cast<float>(i * i % 9973)));
-    for (const auto& [type, tolerance] : {std::pair{CacheType::kF16, 0.0}, {CacheType::kQ8, 0.005}}) {
+  for (const KvCache& cache : {KvCache{3, 48}, {1, 80, 0, 64}}) {
+    std::vector<uint16_t> halves(page_fp16_count(cache));
+    for (size_t i = 0; i < halves.size(); ++i)
+      halves[i] = float_to_half(std::sin(static_cast<float>(i * i % 9973)));
+    for (const auto& [type, tolerance] :
+         {std::pair{KvCacheType::kF16, 0.0}, {KvCacheType::kQ8, 0.005}}) {
       std::vector<uint8_t> page(page_bytes(cache, type));
       std::vector<uint16_t> again(halves.size());
       pack_page(cache, type, halves.data(), page.data());
@@ -155,8 +172,9 @@ TEST(Pages, SurviveTheDevicesLayouts) {
 TEST(Step, ListsARaggedBatch) {
   std::vector<int32_t> pages(8);
   std::iota(pages.begin(), pages.end(), 10);
-  const Batch batch{
-      std::vector<int32_t>(133, 7), {{0, 1, 40, pages}, {1, 130, 3, pages}, {131, 2, 0, pages}}, {0, 132}};
+  const Batch batch{std::vector<int32_t>(133, 7),
+                    {{0, 1, 40, pages}, {1, 130, 3, pages}, {131, 2, 0, pages}},
+                    {0, 132}};
   std::vector<uint8_t> buffer(step_capacity({133, 2, 3, 256, 8}));
   const PackedStep packed = pack_step(batch, 0, buffer.data());
   EXPECT_TRUE((packed.bucket == Bucket{192, 2, 3, 2, false}));
@@ -164,9 +182,11 @@ TEST(Step, ListsARaggedBatch) {
   EXPECT_EQ(packed.bytes, offsets.pages + (2 + 5 + 1) * kPools * sizeof(int));
   EXPECT_LE(packed.bytes, buffer.size());
   const auto longest = load_unaligned<RowRun>(&buffer[offsets.tiles]);
-  EXPECT_EQ(std::tuple(longest.row, longest.rows, longest.position, longest.first_page), std::tuple(129, 2, 131, 2));
+  EXPECT_EQ(std::tuple(longest.row, longest.rows, longest.position, longest.first_page),
+            std::tuple(129, 2, 131, 2));
   const auto last = load_unaligned<RowRun>(&buffer[offsets.singles + 2 * sizeof(RowRun)]);
-  EXPECT_EQ(std::tuple(last.row, last.rows, last.position, last.first_page), std::tuple(132, 1, 1, 7));
+  EXPECT_EQ(std::tuple(last.row, last.rows, last.position, last.first_page),
+            std::tuple(132, 1, 1, 7));
 }
 
 }  // namespace

@@ -17,18 +17,22 @@ class RandomTensors {
  public:
   // Every bit pattern of codes occurs. Values are about `size` in magnitude.
   const Tensor& make(Type type, int rows, int columns, float size) {
-    std::vector<uint8_t>& bytes = bytes_.emplace_back(tensor_bytes(type, rows, columns) + sizeof(uint32_t));
-    for (size_t i = 0; i + 4 <= bytes.size(); i += 4) store_unaligned<uint32_t>(&bytes[i], random_());
+    std::vector<uint8_t>& bytes =
+        bytes_.emplace_back(tensor_bytes(type, rows, columns) + sizeof(uint32_t));
+    for (size_t i = 0; i + 4 <= bytes.size(); i += 4)
+      store_unaligned<uint32_t>(&bytes[i], random_());
     const TypeInfo& info = type_info(type);
     const size_t end = rows * row_bytes(type, columns);
     for (size_t i = 0; i < end; i += info.block_bytes) set_scale(info, &bytes[i], size);
     if (type == Type::kI2_S) store_unaligned(&bytes[end], size);
-    return tensors_.emplace_back(Tensor{"random", {columns, rows}, {type, rows, columns, bytes.data()}});
+    return tensors_.emplace_back(
+        Tensor{"random", {columns, rows}, {type, rows, columns, bytes.data()}});
   }
 
  private:
   void set_scale(const TypeInfo& info, uint8_t* block, float size) {
-    const float value = size * (0.5F + static_cast<float>(random_() % 1000) / 1000) * (random_() % 2 == 0 ? 1 : -1);
+    const float value =
+        size * (0.5F + static_cast<float>(random_() % 1000) / 1000) * (random_() % 2 == 0 ? 1 : -1);
     set_block_scale(info.type, value, block);
   }
 
@@ -48,8 +52,9 @@ struct Shape {
   int head_size = 64;
   int vocabulary = 301;
   int layers = 2;
-  bool extras = false;  // biases, sub-norms, relu^2 and values of another type, in place of the heads' norms
-  int rotation = 0;     // the block of a rotation before each matrix
+  bool extras =
+      false;  // biases, sub-norms, relu^2 and values of another type, in place of the heads' norms
+  int rotation = 0;  // the block of a rotation before each matrix
   int window = 0;
   int experts = 0;  // every row takes all of them, so that a near tie cannot change its result
   std::vector<Mixer> mixers = {Mixer::kAttention};  // in turn
@@ -64,15 +69,18 @@ class RandomModel {
     rope_ = builder_.add_rope_table(table);
     const Tensor& embedding = tensors_.make(shape.type, shape.vocabulary, shape.width, 1);
     ValueId x = builder_.embed(embedding);
-    for (int i = 0; i < shape.layers; ++i) x = layer(x, shape.mixers[i % shape.mixers.size()], i + 1 == shape.layers);
-    program_ =
-        builder_.finish(builder_.linear(rotate(norm(x, shape.width)), embedding, nullptr, 1 / std::sqrt(shape.width)));
+    for (int i = 0; i < shape.layers; ++i)
+      x = layer(x, shape.mixers[i % shape.mixers.size()], i + 1 == shape.layers);
+    program_ = builder_.finish(builder_.linear(rotate(norm(x, shape.width)), embedding, nullptr,
+                                               1 / std::sqrt(shape.width)));
   }
 
   const Program& program() const { return program_; }
 
  private:
-  ValueId norm(ValueId in, int group) { return builder_.norm(in, tensors_.make(Type::kF32, 1, group, 1), 1e-6F); }
+  ValueId norm(ValueId in, int group) {
+    return builder_.norm(in, tensors_.make(Type::kF32, 1, group, 1), 1e-6F);
+  }
   ValueId sub_norm(ValueId in) { return shape_.extras ? norm(in, builder_.width(in)) : in; }
 
   ValueId linear(ValueId in, int rows, Type type) {
@@ -83,7 +91,8 @@ class RandomModel {
 
   const Tensor& constant(int size, float least, float most) {
     std::vector<float> values(size);
-    for (int i = 0; i < size; ++i) values[i] = least + (most - least) * static_cast<float>(i * 37 % 101) / 100;
+    for (int i = 0; i < size; ++i)
+      values[i] = least + (most - least) * static_cast<float>(i * 37 % 101) / 100;
     return builder_.constant(values);
   }
 
@@ -108,13 +117,16 @@ class RandomModel {
     q = builder_.rope(q, rope_, size);
     const CacheId cache = builder_.cache(builder_.rope(k, rope_, size), v, size, shape_.window);
     const ValueId out = builder_.attend(q, cache, 1 / std::sqrt(size));
-    return gated ? builder_.gated(builder_.slice(both, size, size, shape_.heads), out, Activation::kSigmoid) : out;
+    return gated ? builder_.gated(builder_.slice(both, size, size, shape_.heads), out,
+                                  Activation::kSigmoid)
+                 : out;
   }
 
   ValueId latent_attention(ValueId in) {
     const auto per_head = [&](ValueId x, int rows) {
       const int columns = builder_.width(x) / shape_.heads;
-      const Tensor& weight = tensors_.make(Type::kQ8_0, shape_.heads * rows, columns, 1 / std::sqrt(columns));
+      const Tensor& weight =
+          tensors_.make(Type::kQ8_0, shape_.heads * rows, columns, 1 / std::sqrt(columns));
       return builder_.head_linear(x, weight, shape_.heads);
     };
     const ValueId q = per_head(linear(in, shape_.heads * 32, shape_.type), 576);
@@ -129,7 +141,8 @@ class RandomModel {
     const Type type = shape_.rotation > 0 ? Type::kBF16 : shape_.type;
     const ValueId alpha = linear(normed, 4, type);
     const ValueId beta = linear(normed, 4, type);
-    ValueId y = builder_.convolve(qkv, tensors_.make(Type::kF32, 8 * 128, 4, 0.5F), nullptr, Activation::kSilu);
+    ValueId y = builder_.convolve(qkv, tensors_.make(Type::kF32, 8 * 128, 4, 0.5F), nullptr,
+                                  Activation::kSilu);
     y = builder_.gated_delta(y, alpha, beta, constant(4, -0.3F, -0.01F), constant(4, -1, 1), delta);
     y = builder_.gated(gate, norm(y, 128), Activation::kSilu);
     std::vector<int> columns(4 * 128);
@@ -138,13 +151,15 @@ class RandomModel {
   }
 
   ValueId scan(ValueId in) {
-    const ValueId y = builder_.convolve(linear(in, 256 + 48, shape_.type), tensors_.make(Type::kF32, 256 + 48, 3, 0.5F),
+    const ValueId y = builder_.convolve(linear(in, 256 + 48, shape_.type),
+                                        tensors_.make(Type::kF32, 256 + 48, 3, 0.5F),
                                         &constant(256 + 48, -1, 1), Activation::kSilu);
     const ValueId step = linear(in, 4, shape_.type);
     const ValueId x = builder_.slice(y, 0, 256);
     const ValueId b = builder_.slice(y, 256, 24);
-    const ValueId out = builder_.scan(x, step, b, builder_.slice(y, 280, 24), constant(4, -1, -0.1F), nullptr,
-                                      constant(4, 0.5F, 1), {4, 64, 1, 24});
+    const ValueId out =
+        builder_.scan(x, step, b, builder_.slice(y, 280, 24), constant(4, -1, -0.1F), nullptr,
+                      constant(4, 0.5F, 1), {4, 64, 1, 24});
     return builder_.layer_norm(out, constant(256, 0.5F, 1), nullptr, 1e-5F);
   }
 
@@ -159,10 +174,12 @@ class RandomModel {
     const auto stack = [&](int rows, int columns) {
       return &tensors_.make(shape_.type, shape_.experts * rows, columns, 1 / std::sqrt(columns));
     };
-    const ValueId routes = builder_.route(linear(normed, shape_.experts, Type::kF32), {shape_.experts});
+    const ValueId routes =
+        builder_.route(linear(normed, shape_.experts, Type::kF32), {shape_.experts});
     const Tensor* gate = stack(shape_.inner, shape_.width);
     const Tensor* up = stack(shape_.inner, shape_.width);
-    return builder_.experts(normed, routes, *gate, up, *stack(shape_.width, shape_.inner), shape_.experts, activation);
+    return builder_.experts(normed, routes, *gate, up, *stack(shape_.width, shape_.inner),
+                            shape_.experts, activation);
   }
 
   ValueId layer(ValueId x, Mixer mixer, bool last) {

@@ -25,9 +25,10 @@ std::vector<Token> allowed(Matcher& matcher, const Tokenizer& tokenizer) {
 }
 
 TEST(Matcher, MasksAreThoseOfTryingEachToken) {
-  for (const char* schema : {"{}", R"({"type": "string", "maxLength": 34})", R"({"type": "string", "minLength": 40})",
-                             R"({"items": {"type": "string", "maxLength": 3}, "type": "array"})",
-                             R"({"type": "string", "pattern": "^[^b]{2,40}€$"})"}) {
+  for (const char* schema :
+       {"{}", R"({"type": "string", "maxLength": 34})", R"({"type": "string", "minLength": 40})",
+        R"({"items": {"type": "string", "maxLength": 3}, "type": "array"})",
+        R"({"type": "string", "pattern": "^[^b]{2,40}€$"})"}) {
     Builder builder;
     const NodeId rule = add_schema(builder, schema).rule;
     const auto grammar = builder.finish();
@@ -69,7 +70,8 @@ TEST(Matcher, ATokenThatIsNamedMatchesOnlyAsItself) {
 TEST(Matcher, KeepsItsPlaceWhenItForgetsOldStates) {
   const Tokenizer tokenizer = small_vocabulary({"ab"});
   Matcher matcher = matcher_for(R"(root ::= "[" root "]" | "x"{20000})", tokenizer);
-  for (const char byte : std::string(10000, '[') + std::string(20000, 'x') + std::string(10000, ']')) {
+  for (const char byte :
+       std::string(10000, '[') + std::string(20000, 'x') + std::string(10000, ']')) {
     ASSERT_TRUE(has_bit(matcher.allowed(), byte));
     ASSERT_FALSE(has_bit(matcher.allowed(), tokenizer.size() - 1));
     matcher.accept(byte);

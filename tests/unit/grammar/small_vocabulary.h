@@ -8,8 +8,8 @@
 
 namespace onebit::grammar {
 
-// Ids below 256 are the bytes. Then come `pieces`, the added token <think>, and two control tokens, the last of which
-// ends a text.
+// Ids below 256 are the bytes. Then come `pieces`, the added token <think>, and two control tokens,
+// the last of which ends a text.
 inline Tokenizer small_vocabulary(const std::vector<std::string>& pieces) {
   MetaValue::Strings tokens;
   for (int byte = 0; byte < 256; ++byte) tokens.push_back(spell_byte(static_cast<uint8_t>(byte)));
@@ -29,7 +29,8 @@ inline Tokenizer small_vocabulary(const std::vector<std::string>& pieces) {
   return Tokenizer::from_metadata(metadata);
 }
 
-// Words of many lengths, pieces that span JSON's parts, and pieces that begin or end inside a character.
+// Words of many lengths, pieces that span JSON's parts, and pieces that begin or end inside a
+// character.
 inline const Tokenizer& awkward_vocabulary() {
   static const Tokenizer tokenizer = small_vocabulary({"ab",
                                                        "ab",
@@ -60,6 +61,8 @@ inline const Tokenizer& awkward_vocabulary() {
   return tokenizer;
 }
 
-inline bool has_bit(std::span<const uint64_t> mask, Token token) { return (mask[token / 64] >> token % 64 & 1) != 0; }
+inline bool has_bit(std::span<const uint64_t> mask, Token token) {
+  return (mask[token / 64] >> token % 64 & 1) != 0;
+}
 
 }  // namespace onebit::grammar

@@ -20,7 +20,8 @@ std::string chosen(const Paths& paths, std::string_view quant) {
 }
 
 TEST(Choose, ATagMatchesWhole) {
-  const Paths paths{"a-PQ2_0-mtp.gguf", "a-PQ2_0.gguf", "a-Q2_0_g64.gguf", "a-BF16.gguf", "a.q4_k_m.gguf"};
+  const Paths paths{"a-PQ2_0-mtp.gguf", "a-PQ2_0.gguf", "a-Q2_0_g64.gguf", "a-BF16.gguf",
+                    "a.q4_k_m.gguf"};
   EXPECT_EQ(chosen(paths, "Q2_0"), "none");
   EXPECT_EQ(chosen(paths, "F16"), "none");
   EXPECT_EQ(chosen(paths, "pq2_0"), "a-PQ2_0.gguf");
@@ -41,26 +42,31 @@ TEST(Choose, LowBitsArePreferredOnlyWhereTheModelIsMadeForThem) {
 
 TEST(Choose, NeverAProjector) {
   const Paths paths{"mmproj-Q8_0.gguf", "a-mmproj-F16.gguf"};
-  for (const char* quant : {"", "Q8_0", "a-mmproj-F16.gguf"}) EXPECT_EQ(chosen(paths, quant), "none");
+  for (const char* quant : {"", "Q8_0", "a-mmproj-F16.gguf"})
+    EXPECT_EQ(chosen(paths, quant), "none");
 }
 
 TEST(Choose, SplitSets) {
-  const Paths paths{"a-Q8_0-00002-of-00002.gguf", "a-Q8_0-00001-of-00002.gguf", "a-Q4_0-00001-of-00002.gguf"};
+  const Paths paths{"a-Q8_0-00002-of-00002.gguf", "a-Q8_0-00001-of-00002.gguf",
+                    "a-Q4_0-00001-of-00002.gguf"};
   EXPECT_EQ(chosen(paths, ""), "a-Q8_0-00001-of-00002.gguf");
   EXPECT_EQ(chosen(paths, "a-Q8_0-00002-of-00002.gguf"), "a-Q8_0-00001-of-00002.gguf");
   EXPECT_FALSE(gguf_models(paths).front().whole);
-  EXPECT_EQ(chosen({"a-Q8_0-00001-of-00001.gguf", "best-of-3.gguf"}, "best-of-3"), "best-of-3.gguf");
+  EXPECT_EQ(chosen({"a-Q8_0-00001-of-00001.gguf", "best-of-3.gguf"}, "best-of-3"),
+            "best-of-3.gguf");
   EXPECT_EQ(chosen({paths[0], paths[1], "a-Q8_0.gguf"}, "Q8_0"), "a-Q8_0.gguf");
 }
 
 TEST(Choose, EveryModelHasANameThatChoosesIt) {
-  const std::vector<GgufModel> models = gguf_models({"a-Q8_0.gguf", "a-mtp-Q8_0.gguf", "b/a-Q8_0.gguf", "a.gguf"});
-  for (const GgufModel& model : models) EXPECT_EQ(choose_gguf(models, quant_of(models, model)), &model);
+  const std::vector<GgufModel> models =
+      gguf_models({"a-Q8_0.gguf", "a-mtp-Q8_0.gguf", "b/a-Q8_0.gguf", "a.gguf"});
+  for (const GgufModel& model : models)
+    EXPECT_EQ(choose_gguf(models, quant_of(models, model)), &model);
 }
 
 TEST(Choose, SafetensorsNeedEveryPart) {
-  const Paths whole{"config.json", "tokenizer.json", "model.safetensors.index.json", "model-00001-of-00002.safetensors",
-                    "model-00002-of-00002.safetensors"};
+  const Paths whole{"config.json", "tokenizer.json", "model.safetensors.index.json",
+                    "model-00001-of-00002.safetensors", "model-00002-of-00002.safetensors"};
   EXPECT_EQ(safetensors_model(whole).missing, "");
   EXPECT_EQ(safetensors_model(whole).files, whole);
   for (size_t i = 0; i < whole.size(); ++i) {
@@ -73,7 +79,8 @@ TEST(Choose, SafetensorsNeedEveryPart) {
 TEST(Names, RemotePaths) {
   for (const char* path : {"a.gguf", "a/b c/模型.gguf", "..a", ".gitattributes"})
     EXPECT_TRUE(is_safe_path(path)) << path;
-  for (const char* path : {"", "/a", "a/", "..", "../a", "a/../../b", "a//b", "./a", "a\\b", "a\x1b[2J"}) {
+  for (const char* path :
+       {"", "/a", "a/", "..", "../a", "a/../../b", "a//b", "./a", "a\\b", "a\x1b[2J"}) {
     EXPECT_FALSE(is_safe_path(path)) << path;
   }
   EXPECT_FALSE(is_safe_path(std::string_view("a\0b", 3)));
@@ -84,8 +91,8 @@ TEST(Names, Repositories) {
   for (const char* name : {"a", "a/b/c", "a/", "../a", "a/..", "a--b/c", "a/b?c", "a/b c"}) {
     EXPECT_FALSE(is_repo_name(name)) << name;
   }
-  for (const char* text :
-       {"some-one/Fern_1.5:Q8_0", "hf.co/some-one/Fern_1.5:Q8_0", "https://huggingface.co/some-one/Fern_1.5:Q8_0"}) {
+  for (const char* text : {"some-one/Fern_1.5:Q8_0", "hf.co/some-one/Fern_1.5:Q8_0",
+                           "https://huggingface.co/some-one/Fern_1.5:Q8_0"}) {
     const ModelName name = parse_model_name(text);
     EXPECT_EQ(name.kind, ModelName::Kind::kRepo);
     EXPECT_EQ(name.location, "some-one/Fern_1.5");

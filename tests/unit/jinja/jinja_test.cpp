@@ -24,11 +24,13 @@ std::string marked(const std::string& source, const Json& m = " a,B ") {
   return rendered.text;
 }
 
-testing::AssertionResult fails_with(std::string_view part, const std::string& source, const Json& m = "") {
+testing::AssertionResult fails_with(std::string_view part, const std::string& source,
+                                    const Json& m = "") {
   try {
     marked(source, m);
   } catch (const Error& error) {
-    if (std::string_view(error.what()).find(part) != std::string_view::npos) return testing::AssertionSuccess();
+    if (std::string_view(error.what()).find(part) != std::string_view::npos)
+      return testing::AssertionSuccess();
     return testing::AssertionFailure() << "the message is: " << error.what();
   }
   return testing::AssertionFailure() << "nothing was thrown";
@@ -62,12 +64,17 @@ TEST(Marks, FollowTheBytes) {
       {"'<' | safe + m | title", "<« A,b »"},
       {"strftime_now(m)", "« a,B »"},
   };
-  for (const auto& [expression, expected] : cases) EXPECT_EQ(marked("{{ " + expression + " }}"), expected);
+  for (const auto& [expression, expected] : cases)
+    EXPECT_EQ(marked("{{ " + expression + " }}"), expected);
   EXPECT_EQ(marked("{{ m | tojson }}", {{"k", "\"é\n"}}), R"({"«k»": "«\"é\n»"})");
-  EXPECT_EQ(marked("{% macro f(x) %}<{{ x }}>{% endmacro %}{% set s %}{{ f(m) }}{% endset %}{{ s }}"), "<« a,B »>");
+  EXPECT_EQ(
+      marked("{% macro f(x) %}<{{ x }}>{% endmacro %}{% set s %}{{ f(m) }}{% endset %}{{ s }}"),
+      "<« a,B »>");
 }
 
-TEST(Marks, DataIsNeverRunAsATemplate) { EXPECT_EQ(marked("{{ m }}", "{{ t }}{% if"), "«{{ t }}{% if»"); }
+TEST(Marks, DataIsNeverRunAsATemplate) {
+  EXPECT_EQ(marked("{{ m }}", "{{ t }}{% if"), "«{{ t }}{% if»");
+}
 
 TEST(Text, DamagedUtf8PassesThrough) {
   const std::string damaged = "\x80x\xE3y\xFF";
@@ -76,7 +83,8 @@ TEST(Text, DamagedUtf8PassesThrough) {
 
 TEST(Errors, GiveTheLine) {
   EXPECT_TRUE(fails_with("line 3: 'name' is undefined", "a\r\n{{ 1 +\n m.name.first }}"));
-  EXPECT_TRUE(fails_with("line 2: no 1", "{% macro f() %}\n{{ raise_exception('no 1') }}{% endmacro %}\n{{ f() }}"));
+  EXPECT_TRUE(fails_with(
+      "line 2: no 1", "{% macro f() %}\n{{ raise_exception('no 1') }}{% endmacro %}\n{{ f() }}"));
   EXPECT_TRUE(fails_with("line 2: the block has no 'endfor'", "{# #}\n{% for x in m %}\n\n"));
 }
 
@@ -93,8 +101,8 @@ TEST(Limits, Source) {
 }
 
 TEST(Limits, Steps) {
-  EXPECT_TRUE(
-      fails_with("steps", "{% set r = range(99999) %}" + times(3, "{% for i in r %}") + times(3, "{% endfor %}")));
+  EXPECT_TRUE(fails_with("steps", "{% set r = range(99999) %}" + times(3, "{% for i in r %}") +
+                                      times(3, "{% endfor %}")));
   EXPECT_TRUE(fails_with("steps", "{{ ('a' * 1000000 ~ 'b') in 'a' * 2000000 }}"));
   EXPECT_TRUE(fails_with("steps", iterated("()", "(ns.x, ns.x)", 90) + "{{ {ns.x: 1} }}"));
 }
@@ -103,7 +111,8 @@ TEST(Limits, Depth) {
   EXPECT_TRUE(fails_with("nest deeper", "{% macro f() %}{{ f() }}{% endmacro %}{{ f() }}"));
   EXPECT_TRUE(fails_with("nest deeper", iterated("1", "[ns.x]", 1000)));
   EXPECT_TRUE(fails_with("nest deeper", iterated("1", "{1: ns.x}.get", 1000)));
-  EXPECT_TRUE(fails_with("'m' nests deeper", "{{ m }}", Json::parse(times(1000, "[") + times(1000, "]"))));
+  EXPECT_TRUE(
+      fails_with("'m' nests deeper", "{{ m }}", Json::parse(times(1000, "[") + times(1000, "]"))));
   EXPECT_EQ(marked(iterated("1", "namespace(before=ns.x, root=ns)", 99'999) + "done"), "done");
 }
 
@@ -115,13 +124,15 @@ TEST(Limits, Size) {
   EXPECT_TRUE(fails_with("limit", "{{ dict(*range(1000)) }}"));
   EXPECT_TRUE(fails_with("limit", iterated("[1]", "ns.x + ns.x", 64)));
   EXPECT_TRUE(fails_with("memory", iterated("'a'", "ns.x ~ ns.x", 64)));
-  EXPECT_TRUE(fails_with("memory", "{% set s = 'a' * 99999 %}" + iterated("[]", "ns.x + [s ~ i]", 9999)));
+  EXPECT_TRUE(
+      fails_with("memory", "{% set s = 'a' * 99999 %}" + iterated("[]", "ns.x + [s ~ i]", 9999)));
   EXPECT_TRUE(fails_with("memory", "{% set s = 'a' * 99999 %}{% for c in s %}{{ s }}{% endfor %}"));
 }
 
 // Copying the string at each pass would take a hundred times the limit on steps.
 TEST(Limits, AStringBuiltPieceByPieceTakesLinearWork) {
-  EXPECT_EQ(marked(iterated("''", "ns.x + 'ten bytes.'", 99'999) + "{{ ns.x | length }}"), "999990");
+  EXPECT_EQ(marked(iterated("''", "ns.x + 'ten bytes.'", 99'999) + "{{ ns.x | length }}"),
+            "999990");
 }
 
 TEST(Threads, ShareATemplate) {

@@ -21,7 +21,8 @@ TEST_F(Files, BytesAndNamesComeBackUnchanged) {
   const std::string bytes = "a\r\nb\n\x1A\0c"s;
   EXPECT_EQ(read_file(write("é 型", bytes)), bytes);
   std::vector<std::u8string> names;
-  for (const fs::path& path : fs::directory_iterator(folder)) names.push_back(path.filename().u8string());
+  for (const fs::path& path : fs::directory_iterator(folder))
+    names.push_back(path.filename().u8string());
   EXPECT_TRUE(names == std::vector{u8"é 型"s});
 }
 
@@ -29,7 +30,8 @@ TEST_F(Files, StatusTellsKindSizeAndTime) {
   const FileStatus file = status(write("a", "12345")).value_or(FileStatus());
   EXPECT_EQ(file.kind, Kind::kRegular);
   EXPECT_EQ(file.bytes, 5U);
-  EXPECT_NEAR(static_cast<double>(file.modified.seconds), static_cast<double>(std::time(nullptr)), 3600);
+  EXPECT_NEAR(static_cast<double>(file.modified.seconds), static_cast<double>(std::time(nullptr)),
+              3600);
   EXPECT_EQ(status(folder + "/").value_or(FileStatus()).kind, Kind::kFolder);
   EXPECT_FALSE(status(folder + "/none/none"));
   EXPECT_EQ(errno, ENOENT);
@@ -149,8 +151,12 @@ TEST(Names, PatternsAreTheShells) {
                                       {"模*", "模型"}}) {
     EXPECT_TRUE(matches_pattern(pattern, name)) << pattern;
   }
-  for (const auto& [pattern, name] :
-       {Case{"*.md", "a.mdx"}, {"a?c", "ac"}, {"", "a"}, {"[a-c]", "d"}, {"[!a-c]", "b"}, {"A", "a"}})
+  for (const auto& [pattern, name] : {Case{"*.md", "a.mdx"},
+                                      {"a?c", "ac"},
+                                      {"", "a"},
+                                      {"[a-c]", "d"},
+                                      {"[!a-c]", "b"},
+                                      {"A", "a"}})
     EXPECT_FALSE(matches_pattern(pattern, name)) << pattern;
 }
 

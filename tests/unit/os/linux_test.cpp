@@ -26,7 +26,8 @@ TEST_F(ControlGroups, InVersionTwoTheTightestAboveCounts) {
 }
 
 TEST_F(ControlGroups, InVersionOneAContainerSeesItsOwnAsTheTop) {
-  write("proc/self/cgroup", "5:cpuset:/other\n4:memory:/docker/id\n3:cpu,cpuacct:/docker/id\n0::/\n");
+  write("proc/self/cgroup",
+        "5:cpuset:/other\n4:memory:/docker/id\n3:cpu,cpuacct:/docker/id\n0::/\n");
   write("sys/fs/cgroup/memory/memory.stat", "hierarchical_memory_limit 1000\ntotal_rss 100\n");
   write("sys/fs/cgroup/cpu/cpu.cfs_period_us", "100000\n");
   write("sys/fs/cgroup/cpu/cpu.cfs_quota_us", "-1\n");

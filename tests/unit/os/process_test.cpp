@@ -26,7 +26,8 @@ class Programs : public testing::Test {
 TEST_F(Programs, ArgumentsArriveAsTheyWereGiven) {
   std::vector<std::string> arguments{ONEBIT_CHILD, "echo"};
   std::string expected;
-  for (const char* word : {"", "a b", "\"", R"(c:\a b\)", R"(\\"x\)", "*", "%PATH% $HOME &", "modèles 模型 😀"}) {
+  for (const char* word :
+       {"", "a b", "\"", R"(c:\a b\)", R"(\\"x\)", "*", "%PATH% $HOME &", "modèles 模型 😀"}) {
     arguments.emplace_back(word);
     expected += "["s + word + "]";
   }
@@ -45,7 +46,8 @@ TEST_F(Programs, TheStandardStreamsAreBinary) {
 }
 
 TEST_F(Programs, FailuresAreToldApart) {
-  const ProgramEnd failed = try_program({ONEBIT_CHILD, "fail"}, {.output = output.get(), .errors = output.get()});
+  const ProgramEnd failed =
+      try_program({ONEBIT_CHILD, "fail"}, {.output = output.get(), .errors = output.get()});
   EXPECT_EQ(std::pair(failed.kind, failed.number), std::pair(kExited, 7));
   EXPECT_EQ(printed(), "it failed");
   const ProgramEnd absent = try_program({"onebit-no-such-program"}, {.output = output.get()});
@@ -54,12 +56,18 @@ TEST_F(Programs, FailuresAreToldApart) {
 
 TEST_F(Programs, LimitsEndThem) {
   for (const bool apart : {false, true})
-    EXPECT_EQ(try_program({ONEBIT_CHILD, "sleep"}, {.output = output.get(), .most_seconds = 0.05, .apart = apart}).kind,
+    EXPECT_EQ(try_program({ONEBIT_CHILD, "sleep"},
+                          {.output = output.get(), .max_seconds = 0.05, .apart = apart})
+                  .kind,
               kTooSlow);
-  EXPECT_EQ(try_program({ONEBIT_CHILD, "flood"}, {.output = output.get(), .most_bytes = 10'000}).kind, kTooMuchOutput);
-  std::stop_source stop;  // NOLINT(misc-const-correctness): not every library's request_stop() is const
+  EXPECT_EQ(
+      try_program({ONEBIT_CHILD, "flood"}, {.output = output.get(), .max_bytes = 10'000}).kind,
+      kTooMuchOutput);
+  std::stop_source
+      stop;  // NOLINT(misc-const-correctness): not every library's request_stop() is const
   stop.request_stop();
-  EXPECT_EQ(try_program({ONEBIT_CHILD, "sleep"}, {.output = output.get()}, stop.get_token()).kind, kStopped);
+  EXPECT_EQ(try_program({ONEBIT_CHILD, "sleep"}, {.output = output.get()}, stop.get_token()).kind,
+            kStopped);
 }
 
 }  // namespace

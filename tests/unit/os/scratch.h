@@ -26,7 +26,8 @@ class Scratch : public testing::Test {
   }
 
   const std::string folder =
-      (std::filesystem::temp_directory_path() / ("modèles 模型 😀 " + std::to_string(process_id()))).string();
+      (std::filesystem::temp_directory_path() / ("modèles 模型 😀 " + std::to_string(process_id())))
+          .string();
 };
 
 }  // namespace onebit::os

@@ -28,15 +28,24 @@ TEST(Machine, HasCoresMemoryAndAUser) {
 
 // The expected texts are those of GNU date.
 TEST(Time, ConversionsAreThoseOfTheGnuLibrary) {
-  std::tm sunday{.tm_sec = 9, .tm_min = 5, .tm_hour = 15, .tm_mday = 3, .tm_mon = 0, .tm_year = 127, .tm_isdst = -1};
+  std::tm sunday{.tm_sec = 9,
+                 .tm_min = 5,
+                 .tm_hour = 15,
+                 .tm_mday = 3,
+                 .tm_mon = 0,
+                 .tm_year = 127,
+                 .tm_isdst = -1};
   const std::time_t time = std::mktime(&sunday);
   std::string all;
   for (const char letter : std::string_view("aAbBcCdDeFgGhHIjklmMpPRSTuUVwWxXyY%"))
     all += format_local_time(time, {'%', letter}) + "|";
   EXPECT_EQ(all,
-            "Sun|Sunday|Jan|January|Sun Jan  3 15:05:09 2027|20|03|01/03/27| 3|2027-01-03|26|2026|Jan|15|03|003|15| "
+            "Sun|Sunday|Jan|January|Sun Jan  3 15:05:09 2027|20|03|01/03/27| "
+            "3|2027-01-03|26|2026|Jan|15|03|003|15| "
             "3|01|05|PM|pm|15:05|09|15:05:09|7|01|53|0|00|01/03/27|15:05:09|27|2027|%|");
-  EXPECT_EQ(format_local_time(time, "%-d") + format_local_time(time, "%-m") + format_local_time(time, "%-l"), "313");
+  EXPECT_EQ(format_local_time(time, "%-d") + format_local_time(time, "%-m") +
+                format_local_time(time, "%-l"),
+            "313");
 }
 
 TEST(Bell, RemembersARingAndWaitsForTheNext) {
@@ -61,7 +70,8 @@ TEST(Digest, GivesTheStandardsExamples) {
     return text;
   };
   EXPECT_EQ(hash(Digest::Kind::kSha1), "a9993e364706816aba3e25717850c26c9cd0d89d");
-  EXPECT_EQ(hash(Digest::Kind::kSha256), "ba7816bf8f01cfea414140de5dae2223b00361a396177a9cb410ff61f20015ad");
+  EXPECT_EQ(hash(Digest::Kind::kSha256),
+            "ba7816bf8f01cfea414140de5dae2223b00361a396177a9cb410ff61f20015ad");
 }
 
 TEST(Encodings, BecomeUtf8OrNameTheFault) {
@@ -84,7 +94,8 @@ TEST(Encodings, BecomeUtf8OrNameTheFault) {
 
 TEST(Network, OnlyFourNumbersAreAnAddress) {
   EXPECT_EQ(parse_ipv4("127.0.0.2"), 0x7F000002U);
-  for (const char* text : {"127.1", "127.0.0.1.example.com", "127.0.0.256", ""}) EXPECT_FALSE(parse_ipv4(text)) << text;
+  for (const char* text : {"127.1", "127.0.0.1.example.com", "127.0.0.256", ""})
+    EXPECT_FALSE(parse_ipv4(text)) << text;
 }
 
 }  // namespace

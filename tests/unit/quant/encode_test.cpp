@@ -1,4 +1,5 @@
-// Properties of the encoders. tests/e2e/test_types.py judges the layouts and the error against other implementations.
+// Properties of the encoders. tests/e2e/test_types.py judges the layouts and the error against
+// other implementations.
 
 #include "quant/encode.h"
 
@@ -30,7 +31,8 @@ RoundTrip round_trip(Type type, const std::vector<float>& values) {
 std::vector<float> drawn_from(const std::vector<float>& levels, int run) {
   std::mt19937 random(1);
   std::vector<float> values(kColumns);
-  for (int j = 0; j < kColumns; ++j) values[j] = levels[random() % levels.size()] * std::ldexp(1.5F, -j / run);
+  for (int j = 0; j < kColumns; ++j)
+    values[j] = levels[random() % levels.size()] * std::ldexp(1.5F, -j / run);
   return values;
 }
 
@@ -78,7 +80,8 @@ TEST(Encode, TwoBitTypesKeepTheirFourthCodeAndBase3SaysThatItCannot) {
     const std::vector<float> values = drawn_from(levels, 256);
     for (const Type type : {Type::kQ2_0, Type::kPQ2_0, Type::kTQ2_0})
       EXPECT_EQ(round_trip(type, values).values, values);
-    for (const Type type : {Type::kTQ1_0, Type::kPTQ1_0}) EXPECT_FALSE(round_trip(type, values).kept);
+    for (const Type type : {Type::kTQ1_0, Type::kPTQ1_0})
+      EXPECT_FALSE(round_trip(type, values).kept);
   }
 }
 
@@ -101,9 +104,11 @@ TEST(Encode, TheErrorDoesNotDependOnTheWeightsSize) {
   for (const TypeInfo& info : block_types()) {
     const double usual = relative_error(info.type, bell_shaped(1));
     for (const float deviation : {1e-4F, 1e4F}) {
-      EXPECT_LT(relative_error(info.type, bell_shaped(deviation)), 1.25 * usual) << info.name << " " << deviation;
+      EXPECT_LT(relative_error(info.type, bell_shaped(deviation)), 1.25 * usual)
+          << info.name << " " << deviation;
     }
-    for (const float value : round_trip(info.type, bell_shaped(1e-39F)).values) EXPECT_LT(std::abs(value), 1e-6);
+    for (const float value : round_trip(info.type, bell_shaped(1e-39F)).values)
+      EXPECT_LT(std::abs(value), 1e-6);
   }
 }
 
@@ -111,7 +116,8 @@ TEST(Encode, WeightsOfOneSignAreFitted) {
   for (const float shift : {-8.0F, 8.0F}) {
     std::vector<float> values = bell_shaped(1);
     for (float& value : values) value += shift;
-    for (const Type type : {Type::kQ4_0, Type::kQ4_1, Type::kQ5_1, Type::kQ4_K, Type::kQ5_K, Type::kQ6_K}) {
+    for (const Type type :
+         {Type::kQ4_0, Type::kQ4_1, Type::kQ5_1, Type::kQ4_K, Type::kQ5_K, Type::kQ6_K}) {
       EXPECT_LT(relative_error(type, values), 0.05) << type_info(type).name;
     }
   }

@@ -1,4 +1,5 @@
-// Who may ask, and the fairness that the server needs of the scheduler. tests/e2e/test_server*.py have the rest.
+// Who may ask, and the fairness that the server needs of the scheduler. tests/e2e/test_server*.py
+// have the rest.
 
 #include <gtest/gtest.h>
 
@@ -12,17 +13,21 @@ namespace onebit::server {
 namespace {
 
 // 0 if the request may go on.
-int verdict(const AccessOptions& options, bool on_loopback, Headers headers, const char* path = "/v1/models") {
+int verdict(const AccessOptions& options, bool on_loopback, Headers headers,
+            const char* path = "/v1/models") {
   Headers ignored;
-  const auto answer = check_access(options, on_loopback, {"GET", path, "", std::move(headers)}, ignored);
+  const auto answer =
+      check_access(options, on_loopback, {"GET", path, "", std::move(headers)}, ignored);
   return answer ? answer->status : 0;
 }
 
 TEST(Access, OnLoopbackTheHostMustBeALoopbackName) {
-  for (const char* host : {"localhost", "LocalHost:8080", "127.0.0.1:1", "127.9.9.9", "[::1]", "[::1]:8080"}) {
+  for (const char* host :
+       {"localhost", "LocalHost:8080", "127.0.0.1:1", "127.9.9.9", "[::1]", "[::1]:8080"}) {
     EXPECT_EQ(verdict({}, true, {{"host", host}}), 0) << host;
   }
-  for (const char* host : {"a.test", "localhost.a.test:8080", "127.0.0.1.a.test", "128.0.0.1", "[::2]:80", ""}) {
+  for (const char* host :
+       {"a.test", "localhost.a.test:8080", "127.0.0.1.a.test", "128.0.0.1", "[::2]:80", ""}) {
     EXPECT_EQ(verdict({}, true, {{"host", host}}), 403) << host;
     EXPECT_EQ(verdict({}, false, {{"host", host}}), 0) << host;
   }
@@ -35,7 +40,8 @@ TEST(Access, OnLoopbackTheOriginMustBeOwnOrListed) {
     return verdict(options, true, {{"host", "localhost:8080"}, {"origin", origin}});
   };
   EXPECT_EQ(from({}, "http://localhost:8080"), 0);
-  for (const char* origin : {"http://localhost:3000", "https://a.test", "null", "http://localhost:8080.a.test"}) {
+  for (const char* origin :
+       {"http://localhost:3000", "https://a.test", "null", "http://localhost:8080.a.test"}) {
     EXPECT_EQ(from({}, origin), 403) << origin;
     EXPECT_EQ(from({.cors_origins = {"https://b.test"}}, origin), 403) << origin;
     EXPECT_EQ(from({.cors_origins = {origin}}, origin), 0) << origin;
@@ -47,7 +53,8 @@ TEST(Access, AKeyMustMatchWhole) {
   const AccessOptions options{.api_keys = {"abc", "second"}};
   EXPECT_EQ(verdict(options, true, {{"authorization", "bearer abc"}}), 0);
   EXPECT_EQ(verdict(options, true, {{"x-api-key", "second"}}), 0);
-  for (const char* given : {"", "Bearer", "Bearer ", "Bearer ab", "Bearer abcabc", "Bearer ABC", "Basic abc"}) {
+  for (const char* given :
+       {"", "Bearer", "Bearer ", "Bearer ab", "Bearer abcabc", "Bearer ABC", "Basic abc"}) {
     EXPECT_EQ(verdict(options, true, {{"authorization", given}}), 401) << given;
   }
   EXPECT_EQ(verdict(options, true, {}, "/health"), 0);
@@ -107,7 +114,8 @@ TEST_F(Fairness, ACopyOfAPromptWaitsForItsPages) {
   add(1000, 1);
   const Sequence& copy = add(1000, 1);
   while (copy.reused < 0) step();
-  EXPECT_EQ(copy.reused, 768);  // all that was computed before the step in which the first had rows to spare
+  EXPECT_EQ(copy.reused,
+            768);  // all that was computed before the step in which the first had rows to spare
 }
 
 TEST_F(Fairness, ForgettingSparesPagesInUse) {

@@ -1,4 +1,5 @@
-// One translation unit, to compile quickly. tests/e2e/test_tokenizer.py compares ids with the original tokenizers.
+// One translation unit, to compile quickly. tests/e2e/test_tokenizer.py compares ids with the
+// original tokenizers.
 
 #include <gtest/gtest.h>
 
@@ -9,9 +10,9 @@
 #include <numeric>
 
 #include "base/error.h"
+#include "sampling/sampler.h"
 #include "tokenizer/corrections.h"
 #include "tokenizer/pre_tokenizer.h"
-#include "sampling/sampler.h"
 #include "tokenizer/text_stream.h"
 #include "tokenizer/utf8.h"
 #include "tokenizer/vocabulary.h"
@@ -29,7 +30,8 @@ testing::AssertionResult fails_with(std::string_view part, const std::function<v
   try {
     action();
   } catch (const Error& error) {
-    if (std::string_view(error.what()).find(part) != std::string_view::npos) return testing::AssertionSuccess();
+    if (std::string_view(error.what()).find(part) != std::string_view::npos)
+      return testing::AssertionSuccess();
     return testing::AssertionFailure() << "the message is: " << error.what();
   }
   return testing::AssertionFailure() << "nothing was thrown";
@@ -43,8 +45,8 @@ enum : Token { kIn = 256, kIng, kImStart, kImEnd, kThinkEnd, kFourSpaces, kPad, 
 Metadata byte_level() {
   Strings tokens;
   for (int byte = 0; byte < 256; ++byte) tokens.push_back(spell_byte(static_cast<uint8_t>(byte)));
-  tokens.insert(tokens.end(), {"in", "ing", "<|im_start|>", "<|im_end|>", "</think>", "    ", "[PAD262]",
-                               "<|end_of_text|>", "<|eot_id|>"});
+  tokens.insert(tokens.end(), {"in", "ing", "<|im_start|>", "<|im_end|>", "</think>", "    ",
+                               "[PAD262]", "<|end_of_text|>", "<|eot_id|>"});
   MetaValue::Integers types(258, 1);
   types.insert(types.end(), {3, 3, 4, 4, 4, 3, 1});
   Metadata metadata;
@@ -63,7 +65,8 @@ Metadata sentence_piece() {
   Strings tokens = {"<unk>", "<s>", "</s>"};
   MetaValue::Integers types = {2, 3, 3};
   constexpr std::string_view kHex = "0123456789ABCDEF";
-  for (int byte = 0; byte < 256; ++byte) tokens.push_back({'<', '0', 'x', kHex[byte >> 4], kHex[byte & 15], '>'});
+  for (int byte = 0; byte < 256; ++byte)
+    tokens.push_back({'<', '0', 'x', kHex[byte >> 4], kHex[byte & 15], '>'});
   types.resize(tokens.size(), 6);
   tokens.insert(tokens.end(), {"▁", "▁▁", "<s"});
   for (const std::string word : {"The", "kettle", "is", "hot", "pass"}) {
@@ -85,7 +88,9 @@ Strings chunks_of(TextStream& stream, const Tokenizer& tokenizer, const Tokens& 
   return chunks;
 }
 
-std::string joined(const Strings& parts) { return std::accumulate(parts.begin(), parts.end(), std::string()); }
+std::string joined(const Strings& parts) {
+  return std::accumulate(parts.begin(), parts.end(), std::string());
+}
 
 TEST(Tokenizer, MessageTextIsNeverAControlOrAddedToken) {
   const Tokenizer tokenizer = Tokenizer::from_metadata(byte_level());
@@ -101,7 +106,8 @@ TEST(Tokenizer, MessageTextIsNeverAControlOrAddedToken) {
   EXPECT_EQ(tokenizer.encode_prompt(prompt, ranges), expected);
 
   // A reply that spells them in ordinary tokens is not cut short.
-  EXPECT_TRUE(std::none_of(plain.begin(), plain.end(), [&](Token token) { return tokenizer.is_end(token); }));
+  EXPECT_TRUE(std::none_of(plain.begin(), plain.end(),
+                           [&](Token token) { return tokenizer.is_end(token); }));
   TextStream stream;
   EXPECT_EQ(joined(chunks_of(stream, tokenizer, plain)), message);
 }
@@ -119,7 +125,8 @@ TEST(Tokenizer, OneByteFromAMessageSpoilsASpelling) {
 
 TEST(Tokenizer, MessagesStillMergeAndTakeAddedSpaces) {
   const std::vector<TextRange> ranges = {{2, 7}};
-  EXPECT_EQ(Tokenizer::from_metadata(byte_level()).encode_prompt("ing    ", ranges), (Tokens{kIng, kFourSpaces}));
+  EXPECT_EQ(Tokenizer::from_metadata(byte_level()).encode_prompt("ing    ", ranges),
+            (Tokens{kIng, kFourSpaces}));
 }
 
 TEST(Tokenizer, MergingNeverReachesAControlToken) {
@@ -131,13 +138,15 @@ TEST(Tokenizer, MergingNeverReachesAControlToken) {
 
 TEST(Tokenizer, KnowsItsSpecialTokens) {
   const Tokenizer tokenizer = Tokenizer::from_metadata(byte_level());
-  EXPECT_EQ(Tokens(tokenizer.end_tokens().begin(), tokenizer.end_tokens().end()), (Tokens{kImEnd, kEndOfText, kEot}));
+  EXPECT_EQ(Tokens(tokenizer.end_tokens().begin(), tokenizer.end_tokens().end()),
+            (Tokens{kImEnd, kEndOfText, kEot}));
   EXPECT_TRUE(tokenizer.is_control(kEot));
   EXPECT_FALSE(tokenizer.is_control(kThinkEnd));
   EXPECT_EQ(tokenizer.piece(kPad), "");
   EXPECT_EQ(tokenizer.find_special("</think>"), kThinkEnd);
   EXPECT_FALSE(tokenizer.find_special("</think>x"));
-  EXPECT_EQ(tokenizer.decode(Tokens{kImStart, kThinkEnd, 'a'}, {.skip_control = true}), "</think>a");
+  EXPECT_EQ(tokenizer.decode(Tokens{kImStart, kThinkEnd, 'a'}, {.skip_control = true}),
+            "</think>a");
   EXPECT_TRUE(fails_with("no token 265", [&] { tokenizer.piece(265); }));
 }
 
@@ -161,7 +170,8 @@ TEST(Tokenizer, SentencePieceKeepsSpaces) {
 }
 
 TEST(Tokenizer, NamesWhatIsDamagedOrUnknown) {
-  const auto refuses = [](Metadata metadata, const char* name, std::optional<MetaValue> value, const char* message) {
+  const auto refuses = [](Metadata metadata, const char* name, std::optional<MetaValue> value,
+                          const char* message) {
     metadata.erase(name);
     if (value) metadata.set(name, std::move(*value));
     return fails_with(message, [&] { Tokenizer::from_metadata(metadata); });
@@ -170,15 +180,22 @@ TEST(Tokenizer, NamesWhatIsDamagedOrUnknown) {
   EXPECT_TRUE(refuses(byte_level(), key::kPre, MetaValue::string("default"), "'default'"));
   EXPECT_TRUE(refuses(byte_level(), key::kModel, MetaValue::string("rwkv"), "'rwkv'"));
   EXPECT_TRUE(refuses(byte_level(), key::kTokens, {}, "no vocabulary"));
-  EXPECT_TRUE(refuses(byte_level(), key::kEos, MetaValue::u32(265), "eos_token_id names token 265"));
+  EXPECT_TRUE(
+      refuses(byte_level(), key::kEos, MetaValue::u32(265), "eos_token_id names token 265"));
   EXPECT_TRUE(refuses(byte_level(), key::kEnds, MetaValue::i32_array({-1}), "names token -1"));
-  EXPECT_TRUE(refuses(byte_level(), key::kTypes, MetaValue::i32_array({1}), "1 entries for 265 tokens"));
-  EXPECT_TRUE(refuses(byte_level(), key::kTypes, MetaValue::i32_array(MetaValue::Integers(265, 9)), "type 9"));
-  EXPECT_TRUE(refuses(byte_level(), key::kTypes, MetaValue::i32_array(MetaValue::Integers(265, 6)), "as a byte"));
+  EXPECT_TRUE(
+      refuses(byte_level(), key::kTypes, MetaValue::i32_array({1}), "1 entries for 265 tokens"));
+  EXPECT_TRUE(refuses(byte_level(), key::kTypes, MetaValue::i32_array(MetaValue::Integers(265, 9)),
+                      "type 9"));
+  EXPECT_TRUE(refuses(byte_level(), key::kTypes, MetaValue::i32_array(MetaValue::Integers(265, 6)),
+                      "as a byte"));
   EXPECT_TRUE(refuses(byte_level(), key::kMerges, {}, "no tokenizer.ggml.merges"));
-  EXPECT_TRUE(refuses(byte_level(), key::kMerges, MetaValue::string_array({"in"}), "merge 0 is 'in'"));
-  EXPECT_TRUE(refuses(byte_level(), key::kMerges, MetaValue::string_array({"x y"}), "'x y', needs a token"));
-  EXPECT_TRUE(refuses(sentence_piece(), key::kScores, MetaValue::f32_array({0}), "scores has 1 entries"));
+  EXPECT_TRUE(
+      refuses(byte_level(), key::kMerges, MetaValue::string_array({"in"}), "merge 0 is 'in'"));
+  EXPECT_TRUE(refuses(byte_level(), key::kMerges, MetaValue::string_array({"x y"}),
+                      "'x y', needs a token"));
+  EXPECT_TRUE(
+      refuses(sentence_piece(), key::kScores, MetaValue::f32_array({0}), "scores has 1 entries"));
   EXPECT_TRUE(refuses(sentence_piece(), key::kPrependScheme, MetaValue::string("last"), "'last'"));
 }
 
@@ -214,7 +231,8 @@ Metadata bitnet_file(const char* architecture) {
   Metadata metadata = byte_level();
   metadata.erase(key::kPre);
   metadata.set("general.architecture", MetaValue::string(architecture));
-  metadata.set(key::kChatTemplate, MetaValue::string("Human: {{ messages[0].content }}\n\nBITNETAssistant: "));
+  metadata.set(key::kChatTemplate,
+               MetaValue::string("Human: {{ messages[0].content }}\n\nBITNETAssistant: "));
   return metadata;
 }
 
@@ -268,7 +286,8 @@ TEST(TextStream, ReplacesBadAndUnfinishedBytes) {
   EXPECT_EQ(stream.push("x"), "\uFFFDx");
   EXPECT_EQ(stream.push("\xF0\x9F\xA6"), "");
   EXPECT_EQ(stream.finish(), "\uFFFD");
-  // Table 3-8 of the Unicode standard; then an overlong form, a surrogate and a value past U+10FFFF.
+  // Table 3-8 of the Unicode standard; then an overlong form, a surrogate and a value past
+  // U+10FFFF.
   EXPECT_EQ(valid_utf8("\x61\xF1\x80\x80\xE1\x80\xC2\x62\x80\x63\x80\xBF\x64"),
             "a\uFFFD\uFFFD\uFFFDb\uFFFDc\uFFFD\uFFFDd");
   EXPECT_EQ(valid_utf8("\xC0\xAF\xED\xA0\xF4\x90"), "\uFFFD\uFFFD\uFFFD\uFFFD\uFFFD\uFFFD");
@@ -299,7 +318,8 @@ TEST(TextStream, AgreesWithASearchOfTheWholeTextHoweverItIsCut) {
     const std::string whole = valid_utf8(bytes);
     std::pair<size_t, size_t> first = {whole.size() + 1, whole.size()};  // end, beginning
     for (const std::string& stop : stops) {
-      if (const size_t at = whole.find(stop); at != std::string::npos) first = std::min(first, {at + stop.size(), at});
+      if (const size_t at = whole.find(stop); at != std::string::npos)
+        first = std::min(first, {at + stop.size(), at});
     }
     TextStream stream(stops);
     std::string sent;
@@ -326,28 +346,33 @@ std::vector<float> random_logits(size_t count, uint32_t spread) {
 Tokens likeliest_first(const std::vector<float>& logits) {
   Tokens order(logits.size());
   std::iota(order.begin(), order.end(), 0);
-  std::stable_sort(order.begin(), order.end(), [&](Token a, Token b) { return logits[a] > logits[b]; });
+  std::stable_sort(order.begin(), order.end(),
+                   [&](Token a, Token b) { return logits[a] > logits[b]; });
   return order;
 }
 
 // The definition, step by step.
-std::vector<double> probabilities(const std::vector<float>& logits, const SamplingOptions& options) {
+std::vector<double> probabilities(const std::vector<float>& logits,
+                                  const SamplingOptions& options) {
   Tokens kept = likeliest_first(logits);
   const auto softmax = [&](double temperature) {
     std::vector<double> result(logits.size());
     double total = 0;
-    for (const Token token : kept) total += result[token] = std::exp((logits[token] - logits[kept[0]]) / temperature);
+    for (const Token token : kept)
+      total += result[token] = std::exp((logits[token] - logits[kept[0]]) / temperature);
     for (double& value : result) value /= total;
     return result;
   };
   if (options.top_k > 0) kept.resize(std::min<size_t>(kept.size(), options.top_k));
   const std::vector<double> raw = softmax(1);
   size_t count = 1;
-  for (double sum = raw[kept[0]]; count < kept.size() && (sum < options.top_p || options.top_p == 1); ++count) {
+  for (double sum = raw[kept[0]];
+       count < kept.size() && (sum < options.top_p || options.top_p == 1); ++count) {
     sum += raw[kept[count]];
   }
   kept.resize(count);
-  std::erase_if(kept, [&, best = raw[kept[0]]](Token token) { return raw[token] < options.min_p * best; });
+  std::erase_if(
+      kept, [&, best = raw[kept[0]]](Token token) { return raw[token] < options.min_p * best; });
   return softmax(options.temperature);
 }
 
@@ -378,10 +403,12 @@ TEST(Sampler, DrawsFromTheDefinedDistribution) {
     for (size_t token = 0; token < logits.size(); ++token) {
       ASSERT_EQ(counts[token] > 0, expected[token] > 0) << "setting " << i << ", token " << token;
       if (expected[token] == 0) continue;
-      chi_square += std::pow(counts[token] - kDraws * expected[token], 2) / (kDraws * expected[token]);
+      chi_square +=
+          std::pow(counts[token] - kDraws * expected[token], 2) / (kDraws * expected[token]);
       ++freedom;
     }
-    EXPECT_LE(chi_square, freedom + 4 * std::sqrt(2 * freedom)) << "setting " << i;  // four standard deviations
+    EXPECT_LE(chi_square, freedom + 4 * std::sqrt(2 * freedom))
+        << "setting " << i;  // four standard deviations
   }
 }
 
@@ -395,12 +422,14 @@ TEST(Sampler, ASeedFixesTheTokens) {
   };
   // Recorded on x86-64: a platform that gives others breaks the promise.
   EXPECT_EQ(draws({.seed = 11}), (Tokens{4243, 4487, 1749, 3643, 387, 159}));
-  EXPECT_EQ(draws({.top_k = 0, .min_p = 0, .seed = 11}), (Tokens{776, 3785, 1718, 3391, 242, 1252}));
+  EXPECT_EQ(draws({.top_k = 0, .min_p = 0, .seed = 11}),
+            (Tokens{776, 3785, 1718, 3391, 242, 1252}));
   EXPECT_NE(draws({.seed = 12}), draws({.seed = 11}));
 }
 
 TEST(Sampler, PenalisesRecentTokens) {
-  const auto pick = [](SamplingOptions options, const Tokens& history, const std::vector<float>& logits) {
+  const auto pick = [](SamplingOptions options, const Tokens& history,
+                       const std::vector<float>& logits) {
     options.temperature = 0;
     Sampler sampler(options, static_cast<int32_t>(logits.size()));
     sampler.accept(history);
@@ -413,16 +442,20 @@ TEST(Sampler, PenalisesRecentTokens) {
   EXPECT_EQ(pick({.presence_penalty = 1}, {0, 0, 0}, {4, 3.1F}), 1);
   EXPECT_EQ(pick({.frequency_penalty = 1}, {0, 0, 0}, {4, 0.9F}), 0);
   EXPECT_EQ(pick({.frequency_penalty = 1}, {0, 0, 0}, {4, 1.1F}), 1);
-  for (const auto& [last_n, expected] : {std::pair(0, 0), std::pair(2, 0), std::pair(3, 1), std::pair(-1, 1)}) {
-    EXPECT_EQ(pick({.repeat_penalty = 2, .repeat_last_n = last_n}, {0, 2, 2}, {4, 3, 0}), expected) << last_n;
+  for (const auto& [last_n, expected] :
+       {std::pair(0, 0), std::pair(2, 0), std::pair(3, 1), std::pair(-1, 1)}) {
+    EXPECT_EQ(pick({.repeat_penalty = 2, .repeat_last_n = last_n}, {0, 2, 2}, {4, 3, 0}), expected)
+        << last_n;
   }
   EXPECT_EQ(pick({.logit_bias = {{0, -kInfinity}}}, {}, {4, 1}), 1);
-  EXPECT_EQ(pick({.repeat_penalty = 2, .logit_bias = {{0, 4}}}, {0}, {2, 4}), 1);  // (2 + 4) / 2, not 2 / 2 + 4
+  EXPECT_EQ(pick({.repeat_penalty = 2, .logit_bias = {{0, 4}}}, {0}, {2, 4}),
+            1);  // (2 + 4) / 2, not 2 / 2 + 4
 }
 
 TEST(Sampler, DrawsTheSameFromTheGreatestLogitsAlone) {
   std::vector<float> all(500);
-  for (size_t i = 0; i < all.size(); ++i) all[i] = static_cast<float>(i * 37 % 100) / 20;  // each value five times
+  for (size_t i = 0; i < all.size(); ++i)
+    all[i] = static_cast<float>(i * 37 % 100) / 20;  // each value five times
   Tokens tokens;
   std::vector<float> greatest;
   for (Token token = 0; token < 500; ++token) {
@@ -450,19 +483,22 @@ TEST(Sampler, SaysWhenArgmaxIsEnough) {
 }
 
 TEST(Sampler, RefusesBadOptionsAndLogits) {
-  EXPECT_TRUE(fails_with("temperature must be 0 or more, not -1", [] { validate({.temperature = -1}); }));
+  EXPECT_TRUE(
+      fails_with("temperature must be 0 or more, not -1", [] { validate({.temperature = -1}); }));
   EXPECT_TRUE(fails_with("top-k", [] { validate({.top_k = -2}); }));
   EXPECT_TRUE(fails_with("top-p must be from 0 to 1, not 1.5", [] { validate({.top_p = 1.5F}); }));
   EXPECT_TRUE(fails_with("min-p", [] { validate({.min_p = NAN}); }));
   EXPECT_TRUE(fails_with("repeat penalty", [] { validate({.repeat_penalty = 0}); }));
   EXPECT_TRUE(fails_with("frequency penalty", [] { validate({.frequency_penalty = kInfinity}); }));
-  EXPECT_TRUE(fails_with("token 3, but ids run from 0 to 2", [] { Sampler({.logit_bias = {{3, 1}}}, 3); }));
+  EXPECT_TRUE(
+      fails_with("token 3, but ids run from 0 to 2", [] { Sampler({.logit_bias = {{3, 1}}}, 3); }));
   for (const int32_t top_k : {0, 1, 40}) {
     Sampler sampler({.top_k = top_k}, 500);
     std::vector<float> logits = random_logits(500, 6);
     logits[300] = NAN;
     EXPECT_TRUE(fails_with("token 300 is nan", [&] { sampler.sample(logits); }));
-    EXPECT_TRUE(fails_with("minus infinity", [&] { sampler.sample(std::vector<float>(500, -kInfinity)); }));
+    EXPECT_TRUE(
+        fails_with("minus infinity", [&] { sampler.sample(std::vector<float>(500, -kInfinity)); }));
     EXPECT_TRUE(fails_with("3 logits", [&] { sampler.sample(std::vector<float>(3)); }));
   }
 }

@@ -1,7 +1,8 @@
 #pragma once
 
-// A panel of simd/dot_matmul.cpp on AMX's tiles. One instruction multiplies 16 tokens by the 16 rows of a slab, over a
-// group of columns. Its integer sums are exact, and vectors scale them as they do for one token, so the bits agree.
+// A panel of simd/dot_matmul.cpp on AMX's tiles. One instruction multiplies 16 tokens by the 16
+// rows of a slab, over a group of columns. Its integer sums are exact, and vectors scale them as
+// they do for one token, so the bits agree.
 
 #include "backends/cpu/amx/tiles.h"
 #include "backends/cpu/simd/dot_sums.h"
@@ -9,8 +10,8 @@
 
 namespace onebit::cpu::ONEBIT_ISA {
 
-// A round makes four tiles of sums, for a pair of slabs: those of two groups, or with activations of 16 bits, those of
-// one group's low and high bytes.
+// A round makes four tiles of sums, for a pair of slabs: those of two groups, or with activations
+// of 16 bits, those of one group's low and high bytes.
 template <class Shape>
 class AmxPanel {
   using Group = typename Shape::Group;
@@ -24,7 +25,8 @@ class AmxPanel {
     float* totals;
   };
 
-  // Makes the codes signed bytes. Those that were words get zeros between them, to skip each activation's other byte.
+  // Makes the codes signed bytes. Those that were words get zeros between them, to skip each
+  // activation's other byte.
   ONEBIT_INLINE static void adapt(UnpackedGroup<Shape>& group) {
     if (Shape::kHasOffset) return;  // they are below 128
     ONEBIT_UNROLL
@@ -38,7 +40,8 @@ class AmxPanel {
   template <int kTile>
   ONEBIT_INLINE static void make(const Round& round, size_t stride) {
     if (kTile % 2 == 0 && round.slab == 0) {
-      load_tile<input_tile(kTile)>(round.inputs + kTile / 2 * (Shape::kInWords ? 1 : sizeof(Group)), stride);
+      load_tile<input_tile(kTile)>(round.inputs + kTile / 2 * (Shape::kInWords ? 1 : sizeof(Group)),
+                                   stride);
     }
     if constexpr (kTile / 2 < kGroups) {
       const auto& codes = round.weights[kTile / 2].codes;
@@ -47,7 +50,8 @@ class AmxPanel {
     multiply_tiles<kTile, !Shape::kInWords || kTile / 2 == 1>();
   }
 
-  // Adds the sums of a quarter of the round's tokens to their totals, and asks for the next tile of tokens.
+  // Adds the sums of a quarter of the round's tokens to their totals, and asks for the next tile of
+  // tokens.
   ONEBIT_INLINE static void fold(const Round& round, const Sums& sums, int quarter, size_t stride) {
     Floats scales[kGroups][2][2];
     ONEBIT_UNROLL
@@ -58,7 +62,8 @@ class AmxPanel {
     const uint8_t* input = round.inputs + quarter * kAmxTokens / 4 * stride;
     const size_t ahead = kAmxTokens * stride + round.slab * sizeof(Group) * kGroups / 4;
     ONEBIT_UNROLL
-    for (int t = quarter * kAmxTokens / 4; t < (quarter + 1) * kAmxTokens / 4; ++t, input += stride) {
+    for (int t = quarter * kAmxTokens / 4; t < (quarter + 1) * kAmxTokens / 4;
+         ++t, input += stride) {
       asm("" : "+r"(input));  // or every token's address is kept, in memory
       prefetch<1, kFirstLevel>(input, ahead);
       auto* totals = reinterpret_cast<Floats*>(round.totals + t * kTileRows);
@@ -76,14 +81,17 @@ class AmxPanel {
  public:
   static constexpr int kColumns = kGroups * Shape::kColumns, kDepth = sizeof(Group::values);
 
-  // Groups of 16 columns would half fill the tiles, and a few tokens would not repay the start and end of the rounds.
+  // Groups of 16 columns would half fill the tiles, and a few tokens would not repay the start and
+  // end of the rounds.
   static constexpr bool kWins = Shape::kColumns == 32;
-  static constexpr int kLeastTokens = 4 * kAmxTokens;
+  static constexpr int kMinTokens = 4 * kAmxTokens;
 
-  // Adds the panel to the totals of `tiles` tiles of tokens, and spoils it. `columns` is a multiple of kColumns. Tiles
-  // are slow to fill and to store, so each is stored as the one after the next is made, and folded a round later.
-  [[gnu::noinline]] static void multiply(UnpackedGroup<Shape>* panel, int columns, const uint8_t* inputs, size_t stride,
-                                         int tiles, Upcoming upcoming, float* totals) {
+  // Adds the panel to the totals of `tiles` tiles of tokens, and spoils it. `columns` is a multiple
+  // of kColumns. Tiles are slow to fill and to store, so each is stored as the one after the next
+  // is made, and folded a round later.
+  [[gnu::noinline]] static void multiply(UnpackedGroup<Shape>* panel, int columns,
+                                         const uint8_t* inputs, size_t stride, int tiles,
+                                         Upcoming upcoming, float* totals) {
     const int groups = columns / Shape::kColumns;
     const int rounds = tiles * 2 * groups / kGroups;
     for (int g = 0; g < groups; ++g) adapt(panel[g]);
@@ -97,7 +105,8 @@ class AmxPanel {
       upcoming.fetch();
       const auto advance = [&]<int kTile>() __attribute__((always_inline)) {
         const bool was_made = i >= 1 && i <= rounds;
-        if (kTile < 2 ? was_made : i < rounds) make<(kTile + 2) % kSumTiles>(kTile < 2 ? made : next, stride);
+        if (kTile < 2 ? was_made : i < rounds)
+          make<(kTile + 2) % kSumTiles>(kTile < 2 ? made : next, stride);
         if (was_made) store_tile<kTile>(sums[i % 2][kTile]);
         if (i >= 2) fold(stored, sums[1 - i % 2], kTile, stride);
       };
@@ -106,8 +115,10 @@ class AmxPanel {
       stored = made;
       made = next;
       if (next.slab != 0) group += kGroups;
-      if (group == groups && i + 1 < rounds) group = 0, inputs += kAmxTokens * stride, totals += kAmxTokens * kTileRows;
-      next = {panel + group, 2 - next.slab, inputs + group * sizeof(Group), totals + (2 - next.slab) * kLanes};
+      if (group == groups && i + 1 < rounds)
+        group = 0, inputs += kAmxTokens * stride, totals += kAmxTokens * kTileRows;
+      next = {panel + group, 2 - next.slab, inputs + group * sizeof(Group),
+              totals + (2 - next.slab) * kLanes};
     }
   }
 };

@@ -1,6 +1,7 @@
 #pragma once
 
-// AMX's instructions. They are written out because the compilers' intrinsics take only literal numbers of tiles.
+// AMX's instructions. They are written out because the compilers' intrinsics take only literal
+// numbers of tiles.
 
 #include "backends/cpu/simd/lanes.h"
 
@@ -23,12 +24,15 @@ class TileShapes {
       uint8_t rows[16] = {};
     } shapes;
     for (int tile = 0; tile < 8; ++tile) {
-      shapes.row_bytes[tile] = tile >= input_tile(0) && tile < weight_tile(0) ? depth : sizeof(Words);
+      shapes.row_bytes[tile] =
+          tile >= input_tile(0) && tile < weight_tile(0) ? depth : sizeof(Words);
       shapes.rows[tile] = tile >= weight_tile(0) ? depth / 4 : kAmxTokens;
     }
     asm volatile("ldtilecfg %0" ::"m"(shapes));
   }
-  ONEBIT_INLINE ~TileShapes() { asm volatile("tilerelease"); }  // or each switch of threads would save them
+  ONEBIT_INLINE ~TileShapes() {
+    asm volatile("tilerelease");
+  }  // or each switch of threads would save them
   TileShapes(const TileShapes&) = delete;
   TileShapes& operator=(const TileShapes&) = delete;
 };
@@ -40,7 +44,8 @@ ONEBIT_INLINE void load_tile(const void* from, size_t stride) {
 
 template <int kTile>
 ONEBIT_INLINE void store_tile(Words (&to)[kAmxTokens]) {
-  asm volatile("tilestored %%tmm%c2, (%0,%1,1)" ::"r"(to), "r"(sizeof(Words)), "i"(kTile) : "memory");
+  asm volatile("tilestored %%tmm%c2, (%0,%1,1)" ::"r"(to), "r"(sizeof(Words)), "i"(kTile)
+               : "memory");
 }
 
 // The weights are signed bytes.
@@ -48,7 +53,8 @@ template <int kSums, bool kSignedInputs>
 ONEBIT_INLINE void multiply_tiles() {
   asm volatile("tilezero %%tmm%c0" ::"i"(kSums));
   asm volatile(
-      ".if %c3; tdpbssd %%tmm%c2, %%tmm%c1, %%tmm%c0; .else; tdpbusd %%tmm%c2, %%tmm%c1, %%tmm%c0; .endif" ::"i"(kSums),
+      ".if %c3; tdpbssd %%tmm%c2, %%tmm%c1, %%tmm%c0; .else; tdpbusd %%tmm%c2, %%tmm%c1, %%tmm%c0; "
+      ".endif" ::"i"(kSums),
       "i"(input_tile(kSums)), "i"(weight_tile(kSums)), "i"(int{kSignedInputs}));
 }
 

@@ -1,8 +1,9 @@
 #pragma once
 
-// Activations as tables, for lut_matmul.cpp. A few weights make a 4-bit index, and its table entry is the sum of
-// their activations times those weights, rounded to 8 bits. Each table has its own step, an 8-bit multiple of the unit
-// of its part. A part is 32 tables: what shares one scale of the weights.
+// Activations as tables, for lut_matmul.cpp. A few weights make a 4-bit index, and its table entry
+// is the sum of their activations times those weights, rounded to 8 bits. Each table has its own
+// step, an 8-bit multiple of the unit of its part. A part is 32 tables: what shares one scale of
+// the weights.
 
 #include "backends/cpu/kernels.h"
 #include "backends/cpu/simd/lanes.h"
@@ -13,8 +14,8 @@ namespace onebit::cpu::ONEBIT_ISA {
 constexpr int kPartLookups = 32;
 constexpr int kPartVectors = kPartLookups / 4;
 
-// A row's indices lie in words, in the order of the columns. The low nibbles of word w make vector 2w, and the high
-// ones vector 2w + 1. This is the lookup that a byte of a vector does.
+// A row's indices lie in words, in the order of the columns. The low nibbles of word w make vector
+// 2w, and the high ones vector 2w + 1. This is the lookup that a byte of a vector does.
 constexpr int lookup_of(int vector, int byte) { return vector / 2 * 8 + byte * 2 + vector % 2; }
 
 struct PartTables {
@@ -37,14 +38,17 @@ class TableInput {
   using Columns = Floats[Index::kColumns];
 
   ONEBIT_INLINE static void load_columns(const float* x, Columns& columns) {
-    constexpr auto kFirst = [](int i) { return i % 4 == 0 ? lookup_of(i / 4 % 4, i / 16) * Index::kColumns : 0; };
+    constexpr auto kFirst = [](int i) {
+      return i % 4 == 0 ? lookup_of(i / 4 % 4, i / 16) * Index::kColumns : 0;
+    };
     ONEBIT_UNROLL
     for (int c = 0; c < Index::kColumns; ++c) {
       const auto places = as<Ints>(constant_bytes<kFirst>() + c);
       const auto of_32 = [&](int at) {
         return _mm512_permutex2var_ps(load<Floats>(x + at), places, load<Floats>(x + at + 16));
       };
-      columns[c] = Index::kColumns == 2 ? of_32(0) : _mm512_mask_blend_ps(0xCCCC, of_32(0), of_32(32));
+      columns[c] =
+          Index::kColumns == 2 ? of_32(0) : _mm512_mask_blend_ps(0xCCCC, of_32(0), of_32(32));
     }
   }
 
@@ -55,7 +59,8 @@ class TableInput {
     return sum * static_cast<float>(Index::kReach);
   }
 
-  // An entry and its negative share their sum and its rounding. An index that cannot occur gives zero.
+  // An entry and its negative share their sum and its rounding. An index that cannot occur gives
+  // zero.
   ONEBIT_INLINE static Words entries(const Columns& columns, int index) {
     Floats sum{};
     int sign = 0;
@@ -78,23 +83,29 @@ class TableInput {
     Words quads[4];  // a lane has four entries of its table
     ONEBIT_UNROLL
     for (int q = 0; q < 4; ++q) {
-      const Words low = ONEBIT_BINARY(packs_epi32, entries(columns, 4 * q), entries(columns, 4 * q + 1));
-      const Words high = ONEBIT_BINARY(packs_epi32, entries(columns, 4 * q + 2), entries(columns, 4 * q + 3));
-      quads[q] = ONEBIT_BINARY(shuffle_epi8, ONEBIT_BINARY(packs_epi16, low, high), constant_bytes<kTransposed>());
+      const Words low =
+          ONEBIT_BINARY(packs_epi32, entries(columns, 4 * q), entries(columns, 4 * q + 1));
+      const Words high =
+          ONEBIT_BINARY(packs_epi32, entries(columns, 4 * q + 2), entries(columns, 4 * q + 3));
+      quads[q] = ONEBIT_BINARY(shuffle_epi8, ONEBIT_BINARY(packs_epi16, low, high),
+                               constant_bytes<kTransposed>());
     }
     const auto store_two = [&](int v, Words first, Words second) {
       store(tables[v], ONEBIT_BINARY(unpacklo_epi64, first, second));
       store(tables[v + 1], ONEBIT_BINARY(unpackhi_epi64, first, second));
     };
-    store_two(0, ONEBIT_BINARY(unpacklo_epi32, quads[0], quads[1]), ONEBIT_BINARY(unpacklo_epi32, quads[2], quads[3]));
-    store_two(2, ONEBIT_BINARY(unpackhi_epi32, quads[0], quads[1]), ONEBIT_BINARY(unpackhi_epi32, quads[2], quads[3]));
+    store_two(0, ONEBIT_BINARY(unpacklo_epi32, quads[0], quads[1]),
+              ONEBIT_BINARY(unpacklo_epi32, quads[2], quads[3]));
+    store_two(2, ONEBIT_BINARY(unpackhi_epi32, quads[0], quads[1]),
+              ONEBIT_BINARY(unpackhi_epi32, quads[2], quads[3]));
   }
 
   ONEBIT_INLINE static void prepare_part(const float* x, PartTables& tables, PartSteps& steps) {
     constexpr auto kStepBytes = [](int i) { return (i % 4 * 4 + i / 4 % 4) * 4; };
     Columns columns[2];
     Floats greatest[2];
-    Words top = as<Words>(splat(1e-25F));  // compared as integers, a NaN wins, and so reaches the result
+    Words top =
+        as<Words>(splat(1e-25F));  // compared as integers, a NaN wins, and so reaches the result
     ONEBIT_UNROLL
     for (int half = 0; half < 2; ++half) {
       load_columns(x + half * kPartColumns / 2, columns[half]);
@@ -106,9 +117,11 @@ class TableInput {
     steps.unit = largest * (1.0F / (255 * 127));
     ONEBIT_UNROLL
     for (int half = 0; half < 2; ++half) {
-      const Floats whole = _mm512_roundscale_ps(greatest[half] * to_steps, _MM_FROUND_TO_POS_INF | _MM_FROUND_NO_EXC);
+      const Floats whole = _mm512_roundscale_ps(greatest[half] * to_steps,
+                                                _MM_FROUND_TO_POS_INF | _MM_FROUND_NO_EXC);
       const Floats step = _mm512_max_ps(_mm512_min_ps(whole, splat(255)), splat(1));
-      const Words bytes = ONEBIT_BINARY(permutexvar_epi8, constant_bytes<kStepBytes>(), _mm512_cvtps_epi32(step));
+      const Words bytes =
+          ONEBIT_BINARY(permutexvar_epi8, constant_bytes<kStepBytes>(), _mm512_cvtps_epi32(step));
       store(steps.steps[4 * half], _mm512_castsi512_si128(as<Ints>(bytes)));
       const Floats per_step = 127 * to_steps / step;
       ONEBIT_UNROLL
@@ -126,7 +139,8 @@ class TableInput {
 
  public:
   static constexpr InputFormat kFormat{
-      [](int columns) { return columns / kPartColumns * (sizeof(PartTables) + sizeof(PartSteps)); }, prepare};
+      [](int columns) { return columns / kPartColumns * (sizeof(PartTables) + sizeof(PartSteps)); },
+      prepare};
 };
 
 }  // namespace onebit::cpu::ONEBIT_ISA

@@ -1,17 +1,19 @@
 #pragma once
 
-// The layouts that lut_matmul.cpp multiplies. A vector's lane is one of a slab's 16 rows, and each layout is exactly
-// as large as its file type.
+// The layouts that lut_matmul.cpp multiplies. A vector's lane is one of a slab's 16 rows, and each
+// layout is exactly as large as its file type.
 
 #include "backends/cpu/avx512/lut_input.h"
 
 namespace onebit::cpu::ONEBIT_ISA {
 
-constexpr int kSlabs = kStripRows / kLanes;    // of a strip, which share each load of a table
-constexpr uint32_t kTablePlaces = 0x30201000;  // each byte of a lane has its own table in the vector
+constexpr int kSlabs = kStripRows / kLanes;  // of a strip, which share each load of a table
+constexpr uint32_t kTablePlaces =
+    0x30201000;  // each byte of a lane has its own table in the vector
 
-// A run stores the indices of kParts parts of a strip. indices(slab, v) gives their v-th vector, ready for a byte
-// permute. `fill` takes them from word(w), which has eight of each row's as nibbles.
+// A run stores the indices of kParts parts of a strip. indices(slab, v) gives their v-th vector,
+// ready for a byte permute. `fill` takes them from word(w), which has eight of each row's as
+// nibbles.
 
 template <class IndexKind>
 struct NibbleRun {
@@ -19,7 +21,9 @@ struct NibbleRun {
   static constexpr int kParts = 1;
   Words words[kPartVectors / 2][kSlabs];
 
-  ONEBIT_INLINE Words indices(int slab, int v) const { return bits(words[v / 2][slab], v % 2 * 4, 15) | kTablePlaces; }
+  ONEBIT_INLINE Words indices(int slab, int v) const {
+    return bits(words[v / 2][slab], v % 2 * 4, 15) | kTablePlaces;
+  }
 
   template <class Source>
   ONEBIT_INLINE void fill(int slab, const Source& word) {
@@ -27,9 +31,10 @@ struct NibbleRun {
   }
 };
 
-// Five trits a byte, so that two vectors of bytes make five of indices, by lookups rather than by multiplications. A
-// byte is 28 * pair + rest. Its top six bits look up the pair's index, and taking that away leaves, in the low six, a
-// number whose remainder by 27 is the other three trits. The sixteenth vector is stored as nibbles.
+// Five trits a byte, so that two vectors of bytes make five of indices, by lookups rather than by
+// multiplications. A byte is 28 * pair + rest. Its top six bits look up the pair's index, and
+// taking that away leaves, in the low six, a number whose remainder by 27 is the other three trits.
+// The sixteenth vector is stored as nibbles.
 struct TritRun {
   using Index = TwoBitIndex<1>;
   static constexpr int kParts = 2;
@@ -47,7 +52,8 @@ struct TritRun {
 
   // Its low nibble is the byte's first index.
   ONEBIT_INLINE static Words taken(Words packed) {
-    return look_up_64<[](int top) { return 28 * (top / 7 % 9) - least_left(top / 7 % 9); }>(packed >> 2);
+    return look_up_64<[](int top) { return 28 * (top / 7 % 9) - least_left(top / 7 % 9); }>(
+        packed >> 2);
   }
 
   // The second index, with the fifth trit at bit kShift.
@@ -73,12 +79,15 @@ struct TritRun {
     }
   }
 
-  ONEBIT_INLINE Words indices(int slab, int v) const { return bits(nibbles(slab, v), 0, 15) | kTablePlaces; }
+  ONEBIT_INLINE Words indices(int slab, int v) const {
+    return bits(nibbles(slab, v), 0, 15) | kTablePlaces;
+  }
 
   ONEBIT_INLINE static Words pack(Words first, Words second, Words trit) {
     const Words start = look_up_64<[](int index) { return 28 * pair_of(index); }>(first);
     const Words least = look_up_64<[](int index) { return least_left(pair_of(index)); }>(first);
-    const Words wanted = look_up_64<[](int index) { return 27 + 3 * pair_of(index); }>(second) + trit;
+    const Words wanted =
+        look_up_64<[](int index) { return 27 + 3 * pair_of(index); }>(second) + trit;
     return start + look_up_64<[](int rest) { return rest % 27; }>(wanted - least);
   }
 
@@ -92,15 +101,17 @@ struct TritRun {
     }
     for (int i = 0; i < 6; ++i) {
       const Words* five = all + i / 2 * 5;
-      bytes[i / 2][i % 2][slab] = pack(five[i % 2 * 2], five[i % 2 * 2 + 1], bits(five[4], i % 2 * 2, 3));
+      bytes[i / 2][i % 2][slab] =
+          pack(five[i % 2 * 2], five[i % 2 * 2 + 1], bits(five[4], i % 2 * 2, 3));
     }
-    for (int row = 0; row < kLanes / 2; ++row) last[slab][row] = all[15][row] | all[15][row + kLanes / 2] << 4;
+    for (int row = 0; row < kLanes / 2; ++row)
+      last[slab][row] = all[15][row] | all[15][row + kLanes / 2] << 4;
   }
 };
 
-// A file type says where a block keeps its scale (kNoScale if it has none) and its codes. word(file, w) gives the
-// block's w-th word of indices, where `file` has the words of the codes as they are in the file. Indices of two columns
-// are their two-bit codes.
+// A file type says where a block keeps its scale (kNoScale if it has none) and its codes.
+// word(file, w) gives the block's w-th word of indices, where `file` has the words of the codes as
+// they are in the file. Indices of two columns are their two-bit codes.
 
 constexpr int kNoScale = -1;
 
@@ -114,7 +125,8 @@ struct Q1Type {
 template <int kWeights>
 struct Q2Type : Q1Type {
   using Run = NibbleRun<TwoBitIndex<1>>;
-  static constexpr int kColumns = kWeights, kFileBytes = 2 + kWeights / 4, kCodeWords = kWeights / 16;
+  static constexpr int kColumns = kWeights, kFileBytes = 2 + kWeights / 4,
+                       kCodeWords = kWeights / 16;
 };
 
 // The sixteen codes from column 16w on, where four(column) gives four of them, one a byte.
@@ -122,7 +134,8 @@ template <class Four>
 ONEBIT_INLINE Words word_of_codes(int w, const Four& four) {
   Words word{};
   ONEBIT_UNROLL
-  for (int byte = 0; byte < 4; ++byte) word |= four(16 * w + 4 * byte) * 0x01041040 >> 24 << 8 * byte;
+  for (int byte = 0; byte < 4; ++byte)
+    word |= four(16 * w + 4 * byte) * 0x01041040 >> 24 << 8 * byte;
   return word;
 }
 
@@ -133,7 +146,9 @@ struct QuarteredType {
   static constexpr int kColumns = kWeights, kCodesAt = 0, kCodeWords = kWeights / 16;
   ONEBIT_INLINE static Words word(const Words* file, int w) {
     const int quarter = kHighBitsFirst ? 3 - w % 8 / 2 : w % 8 / 2;
-    return word_of_codes(w, [&](int column) { return bits(file[column / 128 * 8 + column % 32 / 4], 2 * quarter, 3); });
+    return word_of_codes(w, [&](int column) {
+      return bits(file[column / 128 * 8 + column % 32 / 4], 2 * quarter, 3);
+    });
   }
 };
 
@@ -145,14 +160,18 @@ struct I2SType : QuarteredType<128, true> {
   static constexpr int kFileBytes = 32, kScaleAt = kNoScale;
 };
 
-// TQ1_0 and PTQ1_0: three ranges of bytes, each giving every byte's first digit, then every byte's second, and so on.
+// TQ1_0 and PTQ1_0: three ranges of bytes, each giving every byte's first digit, then every byte's
+// second, and so on.
 template <int kFirstRange>
 struct Base3Type {
   using Run = TritRun;
-  static constexpr int kColumns = 8 * kFirstRange, kScaleAt = kFirstRange * 13 / 8, kFileBytes = kScaleAt + 2;
+  static constexpr int kColumns = 8 * kFirstRange, kScaleAt = kFirstRange * 13 / 8,
+                       kFileBytes = kScaleAt + 2;
   static constexpr int kCodesAt = 0, kCodeWords = kFileBytes / 4;
 
-  ONEBIT_INLINE static Words tripled(Words v) { return ONEBIT_BINARY(add_epi8, ONEBIT_BINARY(add_epi8, v, v), v); }
+  ONEBIT_INLINE static Words tripled(Words v) {
+    return ONEBIT_BINARY(add_epi8, ONEBIT_BINARY(add_epi8, v, v), v);
+  }
 
   ONEBIT_INLINE static Words digits(Words v, int place) {
     for (int i = 0; i < place; ++i) v = tripled(v);

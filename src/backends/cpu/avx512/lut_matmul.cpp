@@ -1,6 +1,7 @@
-// Products with 1-bit and ternary weights, by looking sums up instead of multiplying. One byte permute looks in four
-// tables for each of 16 rows, and one VNNI instruction applies the tables' steps and adds them up: 256 or 128
-// multiply-adds in all. Every ternary type sums alike, so the same weights give the same bits however they were packed.
+// Products with 1-bit and ternary weights, by looking sums up instead of multiplying. One byte
+// permute looks in four tables for each of 16 rows, and one VNNI instruction applies the tables'
+// steps and adds them up: 256 or 128 multiply-adds in all. Every ternary type sums alike, so the
+// same weights give the same bits however they were packed.
 
 #include <type_traits>
 
@@ -24,7 +25,8 @@ struct PartInput {
   ONEBIT_INLINE void advance() { tables += sizeof(PartTables), steps += sizeof(PartSteps); }
 };
 
-// Adds one part of a strip to the totals. This is the only rounding in a product, shared by both paths below.
+// Adds one part of a strip to the totals. This is the only rounding in a product, shared by both
+// paths below.
 template <int kTokens, class Indices, class Scales>
 ONEBIT_INLINE void add_part(const PartInput& input, const Indices& indices, const Scales& scales,
                             Floats (&totals)[kTokens][kSlabs]) {
@@ -66,24 +68,31 @@ using Panel = UnpackedPart[kTileRows / kStripRows][kPanelParts];
 
 // Each of a tile's two strips asks for half of the next tokens' tables.
 template <int kTokens>
-[[gnu::noinline]] void multiply_strip(const UnpackedPart* parts, int count, PartInput input, int strip, float* sums) {
+[[gnu::noinline]] void multiply_strip(const UnpackedPart* parts, int count, PartInput input,
+                                      int strip, float* sums) {
   Floats totals[kTokens][kSlabs];
-  const auto place = [&](int i) { return reinterpret_cast<Floats*>(sums + i / kSlabs * kTileRows) + i % kSlabs; };
+  const auto place = [&](int i) {
+    return reinterpret_cast<Floats*>(sums + i / kSlabs * kTileRows) + i % kSlabs;
+  };
   ONEBIT_UNROLL
   for (int i = 0; i < kTokens * kSlabs; ++i) totals[i / kSlabs][i % kSlabs] = *place(i);
   for (const UnpackedPart* part = parts; part < parts + count; ++part, input.advance()) {
     ONEBIT_UNROLL
     for (int t = kTokens; t < 2 * kTokens; ++t) {
-      prefetch<sizeof(PartTables) / 2, kFirstLevel>(input.tables, t * input.stride + strip * sizeof(PartTables) / 2);
+      prefetch<sizeof(PartTables) / 2, kFirstLevel>(
+          input.tables, t * input.stride + strip * sizeof(PartTables) / 2);
       prefetch<1, kFirstLevel>(input.steps, t * input.stride + sizeof(PartSteps) * strip);
     }
-    add_part(input, [&](int s, int v) { return part->indices[v][s]; }, [&](int s) { return part->scales[s]; }, totals);
+    add_part(
+        input, [&](int s, int v) { return part->indices[v][s]; },
+        [&](int s) { return part->scales[s]; }, totals);
   }
   ONEBIT_UNROLL
   for (int i = 0; i < kTokens * kSlabs; ++i) *place(i) = totals[i / kSlabs][i % kSlabs];
 }
 
-void multiply_panel(const Panel& panel, int strips, int first_part, int count, int parts, const ProductTile& tile) {
+void multiply_panel(const Panel& panel, int strips, int first_part, int count, int parts,
+                    const ProductTile& tile) {
   for (int token = 0; token < tile.tokens; token += kPanelTokens) {
     const int left = tile.tokens - token;
     for (int strip = 0; strip < strips; ++strip) {
@@ -111,19 +120,23 @@ struct TableProduct {
   // Gives a vector that is not zero if it met the code for +2.
   static Words pack_slab(const uint8_t* from, int row_stride, int rows, int slab, Block& block) {
     const auto live = static_cast<__mmask16>((1 << rows) - 1);
-    const auto starts = as<Ints>(Words{0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15} * row_stride);
+    const auto starts =
+        as<Ints>(Words{0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15} * row_stride);
     Words file[FileType::kCodeWords];
     Words twos{};
     for (int w = 0; w < FileType::kCodeWords; ++w) {
-      file[w] = as<Words>(_mm512_mask_i32gather_epi32(Ints{}, live, starts, from + FileType::kCodesAt + 4 * w, 1));
+      file[w] = as<Words>(
+          _mm512_mask_i32gather_epi32(Ints{}, live, starts, from + FileType::kCodesAt + 4 * w, 1));
       if (kTwoBit) twos |= file[w] & bits(file[w], 1, 0x55);
     }
     for (int r = 0; r < kParts / Run::kParts; ++r) {
-      block.runs[r].fill(slab, [&](int w) { return FileType::word(file, r * kRunVectors / 2 + w); });
+      block.runs[r].fill(slab,
+                         [&](int w) { return FileType::word(file, r * kRunVectors / 2 + w); });
     }
     if constexpr (FileType::kScaleAt != kNoScale) {
       for (int row = 0; row < rows; ++row) {
-        block.scales[slab * kLanes + row] = load<uint16_t>(from + row * row_stride + FileType::kScaleAt);
+        block.scales[slab * kLanes + row] =
+            load<uint16_t>(from + row * row_stride + FileType::kScaleAt);
       }
     }
     return twos;
@@ -148,7 +161,8 @@ struct TableProduct {
     for (const Run& run : block.runs) {
       for (int s = 0; s < kSlabs; ++s) {
         ONEBIT_UNROLL
-        for (int v = 0; v < kRunVectors; ++v) parts[v / kPartVectors].indices[v % kPartVectors][s] = run.indices(s, v);
+        for (int v = 0; v < kRunVectors; ++v)
+          parts[v / kPartVectors].indices[v % kPartVectors][s] = run.indices(s, v);
         for (int p = 0; p < Run::kParts; ++p) parts[p].scales[s] = block.scale(s);
       }
       parts += Run::kParts;
@@ -172,26 +186,31 @@ struct TableProduct {
     }
   }
 
-  // For one token: straight from the packed weights, with the prefetches spread evenly among the lookups. Weights that
-  // have reached the second-level cache, and the next part's tables, are also brought into the first.
-  static void multiply_packed(const Block* strip, int blocks, PartInput input, Stream& streaming, float* sums) {
+  // For one token: straight from the packed weights, with the prefetches spread evenly among the
+  // lookups. Weights that have reached the second-level cache, and the next part's tables, are also
+  // brought into the first.
+  static void multiply_packed(const Block* strip, int blocks, PartInput input, Stream& streaming,
+                              float* sums) {
     constexpr size_t kNearBytes = 1024;
     Floats totals[1][kSlabs] = {};
     Stream stream = streaming;
     for (const Block* block = strip; block < strip + blocks; ++block) {
       for (const Run& run : block->runs) {
-        constexpr size_t kRunBytes = sizeof(Block) * Run::kParts / kParts;  // with its share of the scales
+        constexpr size_t kRunBytes =
+            sizeof(Block) * Run::kParts / kParts;  // with its share of the scales
         stream.begin_block(kRunBytes);
         stream.fetch<kRunBytes - sizeof run>(sizeof run);
         ONEBIT_UNROLL
         for (int p = 0; p < Run::kParts; ++p, input.advance()) {
           const auto indices = [&](int s, int v) __attribute__((always_inline)) {
-            const size_t offset = sizeof run * ((p * kPartVectors + v) * kSlabs + s) / (kRunVectors * kSlabs);
+            const size_t offset =
+                sizeof run * ((p * kPartVectors + v) * kSlabs + s) / (kRunVectors * kSlabs);
             if (offset % 64 < sizeof run / (kRunVectors * kSlabs)) {
               stream.fetch<64>(offset);
               prefetch<1, kFirstLevel>(&run, offset + kNearBytes);
             }
-            if (s == 0) prefetch<1, kFirstLevel>(input.tables, sizeof(PartTables) + v * sizeof(Words));
+            if (s == 0)
+              prefetch<1, kFirstLevel>(input.tables, sizeof(PartTables) + v * sizeof(Words));
             return run.indices(s, p * kPartVectors + v);
           };
           add_part(input, indices, [&](int s) { return block->scale(s); }, totals);
@@ -203,13 +222,15 @@ struct TableProduct {
     streaming = stream;
   }
 
-  static void multiply_unpacked(const Block* weights, int strips, int blocks, const ProductTile& tile) {
+  static void multiply_unpacked(const Block* weights, int strips, int blocks,
+                                const ProductTile& tile) {
     constexpr int kPanelBlocks = kPanelParts / kParts;
     Panel panel;
     std::memset(tile.sums, 0, sizeof(float) * kTileRows * tile.tokens);
     for (int first = 0; first < blocks; first += kPanelBlocks) {
       const int count = blocks - first < kPanelBlocks ? blocks - first : kPanelBlocks;
-      const int ahead = first + count < blocks ? count : strips * blocks - first;  // at the end, the next tile
+      const int ahead =
+          first + count < blocks ? count : strips * blocks - first;  // at the end, the next tile
       for (int strip = 0; strip < strips; ++strip) {
         const Block* from = weights + strip * blocks + first;
         for (int b = 0; b < count; ++b) {
@@ -263,8 +284,8 @@ const ProductKernel* table_product(Type type) {
 uint64_t read(const uint8_t* data, size_t bytes) {
   Words sum{};
   for (size_t i = 0; i < bytes; i += 256) {
-    sum ^=
-        load<Words>(data + i) ^ load<Words>(data + i + 64) ^ load<Words>(data + i + 128) ^ load<Words>(data + i + 192);
+    sum ^= load<Words>(data + i) ^ load<Words>(data + i + 64) ^ load<Words>(data + i + 128) ^
+           load<Words>(data + i + 192);
   }
   return _mm512_reduce_or_epi64(as<Ints>(sum));
 }

@@ -1,5 +1,6 @@
-// Attention over the pages of kv_layouts.h. A lane sums one position's score, or one element of the output. No sum
-// crosses queries, and a position that a query may not see adds an exact zero, so tiling cannot change a result.
+// Attention over the pages of kv_layouts.h. A lane sums one position's score, or one element of the
+// output. No sum crosses queries, and a position that a query may not see adds an exact zero, so
+// tiling cannot change a result.
 
 #include <cstring>
 
@@ -9,11 +10,12 @@
 namespace onebit::cpu::ONEBIT_ISA {
 namespace {
 
-// sums[q][c] += factors[q][i] * halves[i * step + c / 8 * octet_step + c % 8], for i below `count` and the lanes c of
-// kVectors: the inner loop of both products.
+// sums[q][c] += factors[q][i] * halves[i * step + c / 8 * octet_step + c % 8], for i below `count`
+// and the lanes c of kVectors: the inner loop of both products.
 template <int kQueries, int kVectors>
-ONEBIT_INLINE void accumulate(const float* const* factors, int first_factor, const uint16_t* halves, int step,
-                              int octet_step, int count, const uint8_t* upcoming, Floats (&sums)[kQueries][kVectors]) {
+ONEBIT_INLINE void accumulate(const float* const* factors, int first_factor, const uint16_t* halves,
+                              int step, int octet_step, int count, const uint8_t* upcoming,
+                              Floats (&sums)[kQueries][kVectors]) {
   for (int i = 0; i < count; ++i, halves += step) {
     prefetch<1>(upcoming, i * 2 * kLanes * kVectors);
     Floats loaded[kVectors];
@@ -29,8 +31,8 @@ ONEBIT_INLINE void accumulate(const float* const* factors, int first_factor, con
   }
 }
 
-// Turns the scores from `start` to before `end` into weights in place, with zeros around them up to `stride`, and gives
-// their sum.
+// Turns the scores from `start` to before `end` into weights in place, with zeros around them up to
+// `stride`, and gives their sum.
 float softmax_weights(float* scores, int start, int end, int stride, float scale, float soft_cap) {
   const int first = start / kLanes * kLanes;
   const int whole = (end + kLanes - 1) / kLanes * kLanes;
@@ -111,7 +113,9 @@ class Attender {
   const uint8_t* values_at(int page) const {
     return keys_at(page) + (tile_.latent != 0 ? 0 : Layout::key_bytes(size_));
   }
-  uint16_t* spare() const { return reinterpret_cast<uint16_t*>(outputs_[kQueries - 1] + padded(size_)); }
+  uint16_t* spare() const {
+    return reinterpret_cast<uint16_t*>(outputs_[kQueries - 1] + padded(size_));
+  }
 
   const uint16_t* values_of(int page) const {
     if (tile_.latent == 0) return Layout::values(values_at(page), size_, spare());
@@ -123,13 +127,15 @@ class Attender {
   void score_page(int page) {
     const uint16_t* keys = Layout::keys(keys_at(page), key_size_, spare());
     const uint8_t* upcoming = page + 1 < pages_ ? keys_at(page + 1) : values_at(0);
-    for (int slot = 0; slot < kPageTokens && page * kPageTokens + slot < length_; slot += kLanes * kVectors) {
+    for (int slot = 0; slot < kPageTokens && page * kPageTokens + slot < length_;
+         slot += kLanes * kVectors) {
       Floats sums[kQueries][kVectors] = {};
       accumulate(tile_.queries, 0, keys + slot * key_size_, 8, 8 * key_size_, key_size_,
                  upcoming + 2 * slot * key_size_, sums);
       ONEBIT_UNROLL
       for (int i = 0; i < kQueries * kVectors; ++i) {
-        vectors(scores_[i / kVectors] + page * kPageTokens + slot)[i % kVectors] = sums[i / kVectors][i % kVectors];
+        vectors(scores_[i / kVectors] + page * kPageTokens + slot)[i % kVectors] =
+            sums[i / kVectors][i % kVectors];
       }
     }
   }
@@ -137,7 +143,8 @@ class Attender {
   template <int kWide>
   void add_values(const uint16_t* values, int page, int column) {
     const int first = page * kPageTokens;
-    const uint8_t* upcoming = values_at(page + 1 < pages_ ? page + 1 : page) + 2 * column * kPageTokens;
+    const uint8_t* upcoming =
+        values_at(page + 1 < pages_ ? page + 1 : page) + 2 * column * kPageTokens;
     Floats sums[kQueries][kWide];
     ONEBIT_UNROLL
     for (int i = 0; i < kQueries * kWide; ++i)
@@ -161,8 +168,8 @@ class Attender {
 
 template <class Layout>
 void attend(const AttentionTile& tile) {
-  with_constant<AttentionTile::kMaxQueries>(tile.count,
-                                            [&]<int kQueries>() { Attender<Layout, kQueries>(tile).run(); });
+  with_constant<AttentionTile::kMaxQueries>(
+      tile.count, [&]<int kQueries>() { Attender<Layout, kQueries>(tile).run(); });
 }
 
 template <class Layout>
@@ -179,7 +186,8 @@ void read_page(const uint8_t* head_page, int size, bool has_values, uint16_t* ha
 }
 
 template <class Layout>
-void write_page(const uint16_t* halves, int size, bool has_values, uint8_t* head_page, float* work) {
+void write_page(const uint16_t* halves, int size, bool has_values, uint8_t* head_page,
+                float* work) {
   for (int slot = 0; slot < kPageTokens; ++slot) {
     for (int part = 0; part < (has_values ? 2 : 1); ++part) {
       const uint16_t* from = halves + (part * kPageTokens + slot) * size;
@@ -193,9 +201,9 @@ void write_page(const uint16_t* halves, int size, bool has_values, uint8_t* head
 
 }  // namespace
 
-const CacheKernels kHalfCache{HalfPage::bytes, HalfPage::write, attend<HalfPage>, read_page<HalfPage>,
-                              write_page<HalfPage>};
-const CacheKernels kByteCache{BytePage::bytes, BytePage::write, attend<BytePage>, read_page<BytePage>,
-                              write_page<BytePage>};
+const CacheKernels kHalfCache{HalfPage::bytes, HalfPage::write, attend<HalfPage>,
+                              read_page<HalfPage>, write_page<HalfPage>};
+const CacheKernels kByteCache{BytePage::bytes, BytePage::write, attend<BytePage>,
+                              read_page<BytePage>, write_page<BytePage>};
 
 }  // namespace onebit::cpu::ONEBIT_ISA

@@ -1,22 +1,23 @@
 #pragma once
 
-// The layouts of the codebook types, IQ1 to IQ3, in the manner of dot_layouts.h. A span's indices have their low bytes
-// in words, four entries to a word. Its signs are one word, in which bit k of byte b is that of column 4k + b.
+// The layouts of the codebook types, IQ1 to IQ3, in the manner of dot_layouts.h. A span's indices
+// have their low bytes in words, four entries to a word. Its signs are one word, in which bit k of
+// byte b is that of column 4k + b.
 
 #include "backends/cpu/simd/dot_layouts.h"
 
 namespace onebit::cpu::ONEBIT_ISA {
 
-// Four entries of a book for each row. Byte e of `low` and of `high` make the index of entry e. levels(k) gives the
-// k-th four columns, one a byte.
+// Four entries of a book for each row. Byte e of `low` and of `high` make the index of entry e.
+// levels(k) gives the k-th four columns, one a byte.
 template <class Book>
 class Entries {
  public:
   static constexpr int kEntryQuads = Book::kColumns / 4;
 
 #ifdef __AVX512F__
-  // An entry is 16 bits, which byte permutes look up in two planes, 64 entries at a time. Gathers take 2 to 20 times as
-  // long.
+  // An entry is 16 bits, which byte permutes look up in two planes, 64 entries at a time. Gathers
+  // take 2 to 20 times as long.
   ONEBIT_INLINE Entries(Words low, Words high) {
     const Words first = look_up<Book::kSize>(kPlanes.bytes[0], low, high);
     const Words second = look_up<Book::kSize>(kPlanes.bytes[1], low, high);
@@ -27,8 +28,10 @@ class Entries {
   ONEBIT_INLINE Words levels(int k) const {
     constexpr auto kFirstBits = [](int i) { return i % 8 / 4 * 32 + i % 4 * kBits; };
     const int entry = k / kEntryQuads;
-    const Words places = constant_bytes<kFirstBits>() + (entry / 2 * 16 + k % kEntryQuads * 8) * 0x01010101U;
-    return bits(ONEBIT_BINARY(multishift_epi64_epi8, places, pairs_[entry % 2]), 0, kBits == 2 ? 3 : 7);
+    const Words places =
+        constant_bytes<kFirstBits>() + (entry / 2 * 16 + k % kEntryQuads * 8) * 0x01010101U;
+    return bits(ONEBIT_BINARY(multishift_epi64_epi8, places, pairs_[entry % 2]), 0,
+                kBits == 2 ? 3 : 7);
   }
 
  private:
@@ -41,7 +44,8 @@ class Entries {
     Planes planes{};
     for (int entry = 0; entry < Book::kSize; ++entry) {
       for (int column = 0; column < Book::kColumns; ++column) {
-        planes.bytes[column * kBits / 8][entry] |= kQuads<Book>.level(entry, column) << column * kBits % 8;
+        planes.bytes[column * kBits / 8][entry] |= kQuads<Book>.level(entry, column)
+                                                   << column * kBits % 8;
       }
     }
     return planes;
@@ -50,12 +54,15 @@ class Entries {
   template <int kSize>
   ONEBIT_INLINE static Words look_up(const uint8_t* plane, Words low, Words high) {
     if constexpr (kSize == 128) {
-      return as<Words>(_mm512_permutex2var_epi8(load<Ints>(plane), as<Ints>(low), load<Ints>(plane + 64)));
+      return as<Words>(
+          _mm512_permutex2var_epi8(load<Ints>(plane), as<Ints>(low), load<Ints>(plane + 64)));
     } else {
-      const __mmask64 upper = kSize == 256 ? _mm512_movepi8_mask(as<Ints>(low))
-                                           : _mm512_test_epi8_mask(as<Ints>(high), _mm512_set1_epi8(kSize / 512));
-      return as<Words>(_mm512_mask_blend_epi8(upper, as<Ints>(look_up<kSize / 2>(plane, low, high)),
-                                              as<Ints>(look_up<kSize / 2>(plane + kSize / 2, low, high))));
+      const __mmask64 upper =
+          kSize == 256 ? _mm512_movepi8_mask(as<Ints>(low))
+                       : _mm512_test_epi8_mask(as<Ints>(high), _mm512_set1_epi8(kSize / 512));
+      return as<Words>(
+          _mm512_mask_blend_epi8(upper, as<Ints>(look_up<kSize / 2>(plane, low, high)),
+                                 as<Ints>(look_up<kSize / 2>(plane + kSize / 2, low, high))));
     }
   }
 
@@ -73,7 +80,9 @@ class Entries {
     }
   }
 
-  ONEBIT_INLINE Words levels(int k) const { return kEntryQuads == 1 ? found_[k] : bits(found_[k / 2], k % 2 * 4, 15); }
+  ONEBIT_INLINE Words levels(int k) const {
+    return kEntryQuads == 1 ? found_[k] : bits(found_[k / 2], k % 2 * 4, 15);
+  }
 
  private:
   // Column c of an entry is in byte c % 4, the later four in the high nibbles.
@@ -93,31 +102,32 @@ class Entries {
 #endif
 };
 
-// Spreads the four fields of `width` bits at the bottom of each lane over its bytes. Other bits of those are left
-// dirty.
+// Spreads the four fields of `width` bits at the bottom of each lane over its bytes. Other bits of
+// those are left dirty.
 ONEBIT_INLINE Words fields_to_bytes(Words fields, int width) {
   fields |= fields << (8 - width);
   return fields | fields << (16 - 2 * width);
 }
 
-// Where a file has seven signs for eight weights, the eighth is here, but flipped by a spare bit of the span. So the
-// parity of all eight gives that bit back, at bit 25 + 2e for entry e.
+// Where a file has seven signs for eight weights, the eighth is here, but flipped by a spare bit of
+// the span. So the parity of all eight gives that bit back, at bit 25 + 2e for entry e.
 ONEBIT_INLINE Words spare_bits(Words stored) {
   stored ^= stored << 16;
   stored ^= stored << 8;
   return (stored ^ stored << 1) & 0xAA000000;
 }
 
-// The parts of a block follow one another in this order. The type says how many bytes of each a span has:
+// The parts of a block follow one another in this order. The type says how many bytes of each a
+// span has:
 //
 //   low bytes of the indices   one or two words
 //   signs                      a word, but for IQ1
-//   high bits                  kHighBytes. In IQ1 two spans share a word, and have a nibble of each byte
-//   scales                     kScaleNibbles, as in the file
-//   d                          once, but for IQ1_M, which has it among its scales
+//   high bits                  kHighBytes. In IQ1 two spans share a word, and have a nibble of each
+//   byte scales                     kScaleNibbles, as in the file d                          once,
+//   but for IQ1_M, which has it among its scales
 //
-// IQ2_XXS, IQ3_XXS and IQ1_S have their scale in the spare bits, IQ2_XS the ninth bits of its indices, and IQ1_M its
-// signs. IQ1's spare bits are the top ones of its nibbles.
+// IQ2_XXS, IQ3_XXS and IQ1_S have their scale in the spare bits, IQ2_XS the ninth bits of its
+// indices, and IQ1_M its signs. IQ1's spare bits are the top ones of its nibbles.
 template <Type kType, class Book, int kFileBytes, int kReach, int kGroupColumns, int kHighBytes = 0>
 struct CodebookLayout : Span<256, kFileBytes, 0>, TabulatedCodes<kReach> {
   using Block = Interleaved<kFileBytes>;
@@ -125,7 +135,8 @@ struct CodebookLayout : Span<256, kFileBytes, 0>, TabulatedCodes<kReach> {
   using Span<256, kFileBytes, 0>::block, Span<256, kFileBytes, 0>::span;
   static constexpr int kGroup = kGroupColumns, kIndexWords = 8 / Book::kColumns;
   static constexpr bool kIQ1 = is_iq1(kType);
-  static constexpr bool kSevenSigns = kType == Type::kIQ2_XXS || kType == Type::kIQ2_XS || kType == Type::kIQ3_XXS;
+  static constexpr bool kSevenSigns =
+      kType == Type::kIQ2_XXS || kType == Type::kIQ2_XS || kType == Type::kIQ3_XXS;
   static constexpr int kSignsAt = 32 * kIndexWords, kHighAt = kSignsAt + (kIQ1 ? 0 : 32);
   static constexpr int kScalesAt = kHighAt + 8 * kHighBytes, kDAt = kFileBytes - 2;
 
@@ -143,8 +154,11 @@ struct CodebookLayout : Span<256, kFileBytes, 0>, TabulatedCodes<kReach> {
       if (e >= 4) continue;
       const uint32_t octet = codebook_signs(kType, from, 4 * s + e);
       signs |= spread_bits(octet, 2) << 2 * e;
-      spare |= (kType == Type::kIQ2_XS ? index >> 8 : scale >> (e % 2 * 2 + e / 2) & 1) << (25 + 2 * e);
-      if (kIQ1) high |= (kType == Type::kIQ1_M || e == 3 ? octet & 1 : scale >> e & 1) << (8 * e + s % 2 * 4 + 3);
+      spare |= (kType == Type::kIQ2_XS ? index >> 8 : scale >> (e % 2 * 2 + e / 2) & 1)
+               << (25 + 2 * e);
+      if (kIQ1)
+        high |= (kType == Type::kIQ1_M || e == 3 ? octet & 1 : scale >> e & 1)
+                << (8 * e + s % 2 * 4 + 3);
     }
     for (int w = 0; w < kIndexWords; ++w) to.set(4 * (kIndexWords * s + w), lane, low[w]);
     if (!kIQ1) to.set(kSignsAt + 4 * s, lane, kSevenSigns ? signs ^ spare : signs);
@@ -181,12 +195,14 @@ struct CodebookLayout : Span<256, kFileBytes, 0>, TabulatedCodes<kReach> {
     if constexpr (kIQ1) high = nibbles();
     if constexpr (kType == Type::kIQ2_XS) high = fields_to_bytes(spare >> 25, 2);
     if constexpr (kType == Type::kIQ2_S) high = fields_to_bytes(block.byte(kHighAt + span), 2);
-    if constexpr (kType == Type::kIQ3_S) high = fields_to_bytes(block.byte(kHighAt + span) >> 4 * w & 15, 1);
+    if constexpr (kType == Type::kIQ3_S)
+      high = fields_to_bytes(block.byte(kHighAt + span) >> 4 * w & 15, 1);
     return {block.word(4 * (kIndexWords * span + w)), high};
   }
 
   static constexpr int code_of(int nibble) {
-    return codebook_value(kType, Book::kLevels, nibble % 8, nibble >= 8) + TabulatedCodes<kReach>::kZero;
+    return codebook_value(kType, Book::kLevels, nibble % 8, nibble >= 8) +
+           TabulatedCodes<kReach>::kZero;
   }
 
   ONEBIT_INLINE Words codes(int k) const {
@@ -196,8 +212,10 @@ struct CodebookLayout : Span<256, kFileBytes, 0>, TabulatedCodes<kReach> {
 
   ONEBIT_INLINE Words small_scale(int g) const {
     if constexpr (kType == Type::kIQ1_S) return (spare | spare >> 7 | spare >> 14) & 7;
-    if constexpr (kType == Type::kIQ1_M) return block.two_bytes(kScalesAt + span / 2 * 2) >> (span % 2 * 6 + 3 * g) & 7;
-    if constexpr (kType == Type::kIQ3_S) return block.byte(kScalesAt + span / 2) >> span % 2 * 4 & 15;
+    if constexpr (kType == Type::kIQ1_M)
+      return block.two_bytes(kScalesAt + span / 2 * 2) >> (span % 2 * 6 + 3 * g) & 7;
+    if constexpr (kType == Type::kIQ3_S)
+      return block.byte(kScalesAt + span / 2) >> span % 2 * 4 & 15;
     if constexpr (kGroup == 16) return block.byte(kScalesAt + span) >> 4 * g & 15;
     return (spare >> 25 | spare >> 28) & 15;
   }
@@ -207,11 +225,14 @@ struct CodebookLayout : Span<256, kFileBytes, 0>, TabulatedCodes<kReach> {
     using Halves = uint16_t __attribute__((vector_size(2 * kLanes)));
     Halves whole{};
     ONEBIT_UNROLL
-    for (int i = 0; i < 4; ++i) whole |= load<Halves>(block.field(kScalesAt + 2 * i)) >> 12 << 4 * i;
+    for (int i = 0; i < 4; ++i)
+      whole |= load<Halves>(block.field(kScalesAt + 2 * i)) >> 12 << 4 * i;
     return load_halves(&whole);
   }
 
-  ONEBIT_INLINE Floats scale(int g) const { return d() * codebook_unit(kType) * to_floats(2 * small_scale(g) + 1); }
+  ONEBIT_INLINE Floats scale(int g) const {
+    return d() * codebook_unit(kType) * to_floats(2 * small_scale(g) + 1);
+  }
 
   ONEBIT_INLINE CodebookLayout(Span<256, kFileBytes, 0> place)
       : Span<256, kFileBytes, 0>(place),

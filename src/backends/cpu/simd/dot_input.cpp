@@ -7,19 +7,20 @@
 namespace onebit::cpu::ONEBIT_ISA {
 namespace {
 
-constexpr float kLeastTop = 1e-25F;  // its reciprocal is finite
+constexpr float kMinTop = 1e-25F;  // its reciprocal is finite
 
 template <int kColumns>
 ONEBIT_INLINE Floats greatest_of(const float* x) {
   Floats top = magnitude(load<Floats>(x));
   ONEBIT_UNROLL
-  for (int i = kLanes; i < kColumns; i += kLanes) top = greater_magnitude(top, magnitude(load<Floats>(x + i)));
+  for (int i = kLanes; i < kColumns; i += kLanes)
+    top = greater_magnitude(top, magnitude(load<Floats>(x + i)));
   return top;
 }
 
 template <int kColumns>
 ONEBIT_INLINE Floats top_of(const float* x) {
-  return greatest_magnitude(greater_magnitude(greatest_of<kColumns>(x), splat(kLeastTop)));
+  return greatest_magnitude(greater_magnitude(greatest_of<kColumns>(x), splat(kMinTop)));
 }
 
 // Rounds x * per_step to bytes, and gives their sum.
@@ -31,9 +32,11 @@ ONEBIT_INLINE float round_to_bytes(const float* x, Floats per_step, int8_t* out)
   for (int first = 0; first < kColumns; first += kAtOnce) {
     Words whole[4] = {};
     ONEBIT_UNROLL
-    for (int i = 0; i < kAtOnce / kLanes; ++i) whole[i] = rounded(load<Floats>(x + first + kLanes * i) * per_step);
+    for (int i = 0; i < kAtOnce / kLanes; ++i)
+      whole[i] = rounded(load<Floats>(x + first + kLanes * i) * per_step);
     const auto bytes = as<Words>(pack(pack(whole[0], whole[1]), pack(whole[2], whole[3])));
-    const Words ordered = permuted<[](int i) { return i % kSections * 4 + i / kSections; }>(bytes, bytes);
+    const Words ordered =
+        permuted<[](int i) { return i % kSections * 4 + i / kSections; }>(bytes, bytes);
     std::memcpy(out + first, &ordered, kAtOnce);
     sums += whole[0] + whole[1] + whole[2] + whole[3];
   }
@@ -42,19 +45,22 @@ ONEBIT_INLINE float round_to_bytes(const float* x, Floats per_step, int8_t* out)
 
 }  // namespace
 
-template <int kColumns, int kMostStep>
-void ByteGroup<kColumns, kMostStep>::prepare(const float* x, int columns, uint8_t* out) {
-  Floats top = splat(kLeastTop);
-  for (int i = 0; i < columns; i += kColumns) top = greater_magnitude(top, greatest_of<kColumns>(x + i));
+template <int kColumns, int kMaxStep>
+void ByteGroup<kColumns, kMaxStep>::prepare(const float* x, int columns, uint8_t* out) {
+  Floats top = splat(kMinTop);
+  for (int i = 0; i < columns; i += kColumns)
+    top = greater_magnitude(top, greatest_of<kColumns>(x + i));
   top = greatest_magnitude(top);
-  store<float>(out + groups_bytes<ByteGroup>(columns), top[0] / (127 * kMostStep));
+  store<float>(out + groups_bytes<ByteGroup>(columns), top[0] / (127 * kMaxStep));
 
-  const Floats to_steps = splat(kMostStep) / top;
+  const Floats to_steps = splat(kMaxStep) / top;
   auto* group = reinterpret_cast<ByteGroup*>(out);
   for (const float* end = x + columns; x < end; x += kColumns, ++group) {
-    const Floats steps = whole_steps(greatest_magnitude(greatest_of<kColumns>(x)) * to_steps, kMostStep);
+    const Floats steps =
+        whole_steps(greatest_magnitude(greatest_of<kColumns>(x)) * to_steps, kMaxStep);
     store(group->step, static_cast<int32_t>(steps[0]) * 0x10001);
-    group->sum = round_to_bytes<kColumns>(x, splat(127) * to_steps / steps, group->values) * steps[0];
+    group->sum =
+        round_to_bytes<kColumns>(x, splat(127) * to_steps / steps, group->values) * steps[0];
   }
 }
 
@@ -81,7 +87,8 @@ void WordGroup<kColumns, kSummed>::prepare(const float* x, int columns, uint8_t*
       const Words first = rounded(load<Floats>(x + i) * per_step);
       const Words second = rounded(load<Floats>(x + i + kLanes) * per_step);
       const Shorts words = in_order(pack(first, second));
-      store(group->values + i, permuted<[](int j) { return j / 4 * 4 + j % 2 * 2 + j % 4 / 2; }>(words, words));
+      store(group->values + i,
+            permuted<[](int j) { return j / 4 * 4 + j % 2 * 2 + j % 4 / 2; }>(words, words));
       sums += first + second;
     }
     group->step = top[0] * (1.0F / 32767);
@@ -96,7 +103,9 @@ void SplitGroup::prepare(const float* x, int columns, uint8_t* out) {
     const Floats top = top_of<32>(x);
     const Floats per_step = splat(kMost) / top;
     for (int i = 0; i < 32; i += 4 * kLanes) {
-      const auto whole = [&](int v) { return rounded(load<Floats>(x + i + v * kLanes) * per_step); };
+      const auto whole = [&](int v) {
+        return rounded(load<Floats>(x + i + v * kLanes) * per_step);
+      };
       const Shorts first = in_order(pack(whole(0), whole(1)));
       const Shorts second = in_order(pack(whole(2), whole(3)));
       const auto high_bytes = [](Shorts v) { return as<Shorts>(as<SignedShorts>(v) >> 8); };

@@ -1,6 +1,7 @@
 #pragma once
 
-// Activations as integers, for dot_matmul.cpp. A prepared token is a list of groups, and then a float, its unit.
+// Activations as integers, for dot_matmul.cpp. A prepared token is a list of groups, and then a
+// float, its unit.
 
 #include <type_traits>
 
@@ -14,12 +15,13 @@ constexpr size_t groups_bytes(int columns) {
 }
 
 template <class Group>
-inline constexpr InputFormat kGroupInput{[](int columns) { return groups_bytes<Group>(columns) + sizeof(float); },
-                                         Group::prepare};
+inline constexpr InputFormat kGroupInput{
+    [](int columns) { return groups_bytes<Group>(columns) + sizeof(float); }, Group::prepare};
 
-// Eight bits a value, for products of pairs. Each group has a step of its own, a multiple of the unit, which the
-// multiply-add that widens their sum applies at no further cost. The greatest sum times kMostStep must fit 31 bits.
-template <int kColumns, int kMostStep>
+// Eight bits a value, for products of pairs. Each group has a step of its own, a multiple of the
+// unit, which the multiply-add that widens their sum applies at no further cost. The greatest sum
+// times kMaxStep must fit 31 bits.
+template <int kColumns, int kMaxStep>
 struct ByteGroup {
   static void prepare(const float* x, int columns, uint8_t* out);
 
@@ -39,9 +41,9 @@ struct QuadGroup {
   float sum;  // of the rounded activations
 };
 
-// Sixteen bits a value, for 8-bit weights, whose error 8-bit activations would triple, and where bytes cannot be
-// multiplied. Each four columns are in the order 0, 2, 1, 3, as a lane's even bytes and then its odd ones. The unit is
-// not used.
+// Sixteen bits a value, for 8-bit weights, whose error 8-bit activations would triple, and where
+// bytes cannot be multiplied. Each four columns are in the order 0, 2, 1, 3, as a lane's even bytes
+// and then its odd ones. The unit is not used.
 template <int kColumns, bool kSummed>
 struct WordGroup {
   static void prepare(const float* x, int columns, uint8_t* out);

@@ -1,15 +1,15 @@
 #pragma once
 
-// The layouts that dot_matmul.cpp multiplies. Each interleaves the file blocks of a slab of kLanes rows field by
-// field, so that a vector's lane is a row, and is exactly as large as the file's type. A layout is made from a block
-// and the number of a span of 32 columns in it, and has:
+// The layouts that dot_matmul.cpp multiplies. Each interleaves the file blocks of a slab of kLanes
+// rows field by field, so that a vector's lane is a row, and is exactly as large as the file's
+// type. A layout is made from a block and the number of a span of 32 columns in it, and has:
 //
 //   kColumns, Block           the size of one file block
 //   kGroup                    the columns that share a scale: 16 or 32
-//   kMostCode, kZero          weight = scale * (code - kZero), or with kAffine, scale * code + offset
-//   pack(from, block, lane)   copies one row's file block in
-//   codes(k)                  the span's k-th vector of codes: each lane holds the next four columns of its row
-//   scale(g), offset(g)       of the span's group g
+//   kMaxCode, kZero          weight = scale * (code - kZero), or with kAffine, scale * code +
+//   offset pack(from, block, lane)   copies one row's file block in codes(k)                  the
+//   span's k-th vector of codes: each lane holds the next four columns of its row scale(g),
+//   offset(g)       of the span's group g
 
 #include "backends/cpu/simd/lanes.h"
 #include "quant/codebooks.h"
@@ -29,8 +29,9 @@ constexpr bool kArmDot = false;
 #endif
 
 constexpr int kSpanColumns = 32;
-constexpr int kAffine = -1;     // as kZero
-constexpr int kWordCodes = -1;  // as kMostCode: they are signed bytes, and want activations of 16 bits
+constexpr int kAffine = -1;  // as kZero
+constexpr int kWordCodes =
+    -1;  // as kMaxCode: they are signed bytes, and want activations of 16 bits
 
 // A field has the same offset `at` as in one row's block.
 template <int kFileBytes>
@@ -41,7 +42,9 @@ struct Interleaved {
   ONEBIT_INLINE Words two_bytes(int at) const { return load_shorts(field(at)); }
   ONEBIT_INLINE Words byte(int at) const { return load_bytes(field(at)); }
   ONEBIT_INLINE Floats half(int at) const { return load_halves(field(at)); }
-  ONEBIT_INLINE const uint8_t* field(int at) const { return reinterpret_cast<const uint8_t*>(this) + at * kLanes; }
+  ONEBIT_INLINE const uint8_t* field(int at) const {
+    return reinterpret_cast<const uint8_t*>(this) + at * kLanes;
+  }
 
   template <class Field>
   ONEBIT_INLINE void set(int at, int lane, Field value) {
@@ -55,13 +58,14 @@ struct Interleaved {
   }
 };
 
-// What layouts have in common. Unless one packs for itself, the bytes in [kFirstWord, kEndOfWords) are words and the
-// rest are halves.
+// What layouts have in common. Unless one packs for itself, the bytes in [kFirstWord, kEndOfWords)
+// are words and the rest are halves.
 template <int kBlockColumns, int kFileBytes, int kFirstWord, int kEndOfWords = kFileBytes>
 struct Span {
   using Block = Interleaved<kFileBytes>;
   static constexpr int kColumns = kBlockColumns, kGroup = 32;
-  static constexpr int kUnrolled = 1;  // spans whose code is written out. More saves a few shifts, and compiles slowly
+  static constexpr int kUnrolled =
+      1;  // spans whose code is written out. More saves a few shifts, and compiles slowly
 
   static void pack(const uint8_t* from, Block& to, int lane) {
     to.template copy<uint16_t>(from, lane, 0, kFirstWord);
@@ -90,29 +94,31 @@ ONEBIT_INLINE uint32_t spread_bits(uint32_t row, int count = 8) {
 }
 
 struct Q8Layout : Span<32, 34, 2> {
-  static constexpr int kMostCode = kWordCodes, kZero = 0;
+  static constexpr int kMaxCode = kWordCodes, kZero = 0;
   ONEBIT_INLINE Words codes(int k) const { return block.word(2 + 4 * k); }
   ONEBIT_INLINE Floats scale(int /*g*/) const { return block.half(0); }
 };
 
-// Q4_0, Q4_1, Q5_0 and Q5_1: d, perhaps the least weight, perhaps a word of fifth bits, which is spread, and nibbles.
+// Q4_0, Q4_1, Q5_0 and Q5_1: d, perhaps the least weight, perhaps a word of fifth bits, which is
+// spread, and nibbles.
 template <int kBits, bool kHasLeast, int kHead = kHasLeast ? 4 : 2>
 struct PlainLayout : Span<32, kHead + 4 * kBits, kHead> {
   using Base = Span<32, kHead + 4 * kBits, kHead>;
-  static constexpr int kMostCode = (1 << kBits) - 1, kZero = kHasLeast ? kAffine : 1 << (kBits - 1);
+  static constexpr int kMaxCode = (1 << kBits) - 1, kZero = kHasLeast ? kAffine : 1 << (kBits - 1);
   static void pack(const uint8_t* from, typename Base::Block& to, int lane) {
     Base::pack(from, to, lane);
     if (kBits == 5) to.set(kHead, lane, spread_bits(load<uint32_t>(from + kHead)));
   }
   ONEBIT_INLINE Words codes(int k) const {
-    return kBits == 4 ? this->halved(kHead, k) : this->halved(kHead + 4, k) | bits(this->block.word(kHead), k - 4, 16);
+    return kBits == 4 ? this->halved(kHead, k)
+                      : this->halved(kHead + 4, k) | bits(this->block.word(kHead), k - 4, 16);
   }
   ONEBIT_INLINE Floats scale(int /*g*/) const { return this->block.half(0); }
   ONEBIT_INLINE Floats offset(int /*g*/) const { return this->block.half(2); }
 };
 
 struct Q2KLayout : Span<256, 84, 0, 80> {
-  static constexpr int kGroup = 16, kMostCode = 3, kZero = kAffine, kUnrolled = 4;
+  static constexpr int kGroup = 16, kMaxCode = 3, kZero = kAffine, kUnrolled = 4;
   ONEBIT_INLINE Words codes(int k) const { return quartered(16, k); }
   ONEBIT_INLINE Floats nibble(int i) const {
     return to_floats(block.word(span / 2 * 4) >> (span % 2 * 16 + 4 * i) & 15);
@@ -121,9 +127,10 @@ struct Q2KLayout : Span<256, 84, 0, 80> {
   ONEBIT_INLINE Floats offset(int g) const { return -block.half(82) * nibble(2 * g + 1); }
 };
 
-// Each span has its third bits in one word, spread, where the file has them in one bit of eight words.
+// Each span has its third bits in one word, spread, where the file has them in one bit of eight
+// words.
 struct Q3KLayout : Span<256, 110, 0, 108> {
-  static constexpr int kGroup = 16, kMostCode = 7, kZero = 4, kUnrolled = 4;
+  static constexpr int kGroup = 16, kMaxCode = 7, kZero = 4, kUnrolled = 4;
   static void pack(const uint8_t* from, Block& to, int lane) {
     Span::pack(from, to, lane);
     for (int s = 0; s < 8; ++s) {
@@ -133,20 +140,23 @@ struct Q3KLayout : Span<256, 110, 0, 108> {
       to.set(4 * s, lane, third);
     }
   }
-  ONEBIT_INLINE Words codes(int k) const { return quartered(32, k) | bits(block.word(4 * span), k - 2, 4); }
+  ONEBIT_INLINE Words codes(int k) const {
+    return quartered(32, k) | bits(block.word(4 * span), k - 2, 4);
+  }
   ONEBIT_INLINE Floats scale(int g) const {
-    const Words four =
-        bits(block.word(96 + span / 2 % 2 * 4), span / 4 * 4, 15) | bits(block.word(104), span / 2 * 2, 3) << 4;
+    const Words four = bits(block.word(96 + span / 2 % 2 * 4), span / 4 * 4, 15) |
+                       bits(block.word(104), span / 2 * 2, 3) << 4;
     return block.half(108) * to_floats((four >> (span % 2 * 2 + g) * 8 & 63) - 32);
   }
 };
 
-// Q4_K and Q5_K: d, dmin, three words of scales and minimums, eight of fifth bits if any, 32 of nibbles.
+// Q4_K and Q5_K: d, dmin, three words of scales and minimums, eight of fifth bits if any, 32 of
+// nibbles.
 template <bool kFiveBits, int kNibblesAt = kFiveBits ? 48 : 16>
 struct KLayout : Span<256, kNibblesAt + 128, 4> {
   using Base = Span<256, kNibblesAt + 128, 4>;
   using Base::block, Base::span;
-  static constexpr int kMostCode = kFiveBits ? 31 : 15, kZero = kAffine, kUnrolled = 8;
+  static constexpr int kMaxCode = kFiveBits ? 31 : 15, kZero = kAffine, kUnrolled = 8;
   ONEBIT_INLINE Words codes(int k) const {
     const Words low = bits(block.word(kNibblesAt + span / 2 * 32 + 4 * k), span % 2 * 4, 15);
     return kFiveBits ? low | bits(block.word(16 + 4 * k), span - 4, 16) : low;
@@ -154,7 +164,9 @@ struct KLayout : Span<256, kNibblesAt + 128, 4> {
   // `which` is 0 for the scale and 1 for the minimum.
   ONEBIT_INLINE Floats six_bits(int which) const {
     const Words own = block.word(4 + 4 * which);
-    return to_floats((span < 4 ? own : bits(block.word(12), 4 * which, 15) | bits(own, 2, 0x30)) >> span % 4 * 8 & 63);
+    return to_floats((span < 4 ? own : bits(block.word(12), 4 * which, 15) | bits(own, 2, 0x30)) >>
+                         span % 4 * 8 &
+                     63);
   }
   ONEBIT_INLINE Floats scale(int /*g*/) const { return block.half(0) * six_bits(0); }
   ONEBIT_INLINE Floats offset(int /*g*/) const { return -block.half(2) * six_bits(1); }
@@ -162,7 +174,7 @@ struct KLayout : Span<256, kNibblesAt + 128, 4> {
 
 // 32 words of nibbles, 16 of upper bit pairs, four of signed scales, d.
 struct Q6KLayout : Span<256, 210, 0, 208> {
-  static constexpr int kGroup = 16, kMostCode = 63, kZero = 32, kUnrolled = 4;
+  static constexpr int kGroup = 16, kMaxCode = 63, kZero = 32, kUnrolled = 4;
   ONEBIT_INLINE Words codes(int k) const {
     return bits(block.word(span / 4 * 64 + span % 2 * 32 + 4 * k), span % 4 / 2 * 4, 15) |
            bits(block.word(128 + span / 4 * 32 + 4 * k), span % 4 * 2 - 4, 0x30);
@@ -173,17 +185,20 @@ struct Q6KLayout : Span<256, 210, 0, 208> {
   }
 };
 
-// Codes that a table gives, for values of magnitude kReach at most. Their zero is the one that the sums want: 128 with
-// VNNI; 0 on Arm; and otherwise the least that keeps them unsigned, unless x86's pairs would then overflow 16 bits.
+// Codes that a table gives, for values of magnitude kReach at most. Their zero is the one that the
+// sums want: 128 with VNNI; 0 on Arm; and otherwise the least that keeps them unsigned, unless
+// x86's pairs would then overflow 16 bits.
 template <int kReach>
 struct TabulatedCodes {
-  static constexpr bool kSigned = kArm || (kReach > 64 && kMostPairedByte == 255);
-  static constexpr int kMostCode = 2 * kReach, kZero = kVnni ? 128 : kSigned ? 0 : kReach;
+  static constexpr bool kSigned = kArm || (kReach > 64 && kMaxPairedByte == 255);
+  static constexpr int kMaxCode = 2 * kReach, kZero = kVnni ? 128 : kSigned ? 0 : kReach;
 };
 
 template <class Values, int kReach>
 struct NibbleValues : TabulatedCodes<kReach> {
-  static constexpr int code_of(int nibble) { return nibble_value<Values>(nibble) + TabulatedCodes<kReach>::kZero; }
+  static constexpr int code_of(int nibble) {
+    return nibble_value<Values>(nibble) + TabulatedCodes<kReach>::kZero;
+  }
   ONEBIT_INLINE static Words values(Words nibbles) { return look_up_nibbles<code_of>(nibbles); }
 };
 
@@ -197,7 +212,8 @@ struct IQ4XSLayout : Span<256, 136, 4>, NibbleValues<IQ4Values, 127> {
   ONEBIT_INLINE Words codes(int k) const { return values(halved(8, k)); }
   ONEBIT_INLINE Floats scale(int /*g*/) const {
     return block.half(0) *
-           to_floats(((block.word(4) >> 4 * span & 15) | (block.two_bytes(2) >> 2 * span & 3) << 4) - 32);
+           to_floats(
+               ((block.word(4) >> 4 * span & 15) | (block.two_bytes(2) >> 2 * span & 3) << 4) - 32);
   }
 };
 

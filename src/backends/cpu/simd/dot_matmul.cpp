@@ -1,5 +1,5 @@
-// Products of small integer weights and rounded activations: one skeleton for the layouts of dot_layouts.h and
-// codebook_layouts.h.
+// Products of small integer weights and rounded activations: one skeleton for the layouts of
+// dot_layouts.h and codebook_layouts.h.
 
 #include "backends/cpu/simd/codebook_layouts.h"
 #include "backends/cpu/simd/dot_sums.h"
@@ -15,8 +15,8 @@ namespace {
 
 using ONEBIT_BASE::groups_bytes;
 
-// A strip is bands of four slabs. A band has the first block of each slab, then the second, and so on, so that it is
-// read as one stream.
+// A strip is bands of four slabs. A band has the first block of each slab, then the second, and so
+// on, so that it is read as one stream.
 constexpr int kBandSlabs = 4;
 constexpr int kBandRows = kBandSlabs * kLanes;
 
@@ -34,9 +34,10 @@ ONEBIT_INLINE void each_span(const typename Layout::Block& block, const Run& run
 
 // Adds one block of one slab to its total.
 template <class Layout, class Shape = typename Operands<Layout>::Shape>
-ONEBIT_INLINE void add_block(const typename Layout::Block& block, const typename Shape::Group* in, Stream& stream,
-                             int slab, Floats& total) {
-  constexpr size_t kSpanBytes = (sizeof block * kSpanColumns + Layout::kColumns - 1) / Layout::kColumns;
+ONEBIT_INLINE void add_block(const typename Layout::Block& block, const typename Shape::Group* in,
+                             Stream& stream, int slab, Floats& total) {
+  constexpr size_t kSpanBytes =
+      (sizeof block * kSpanColumns + Layout::kColumns - 1) / Layout::kColumns;
   each_span<Layout>(block, [&](const Layout& span, unsigned number) __attribute__((always_inline)) {
     stream.fetch<kSpanBytes>(slab * sizeof block + number * kSpanBytes);
     ONEBIT_UNROLL
@@ -55,15 +56,16 @@ ONEBIT_INLINE void add_block(const typename Layout::Block& block, const typename
 
 // For one token: straight from the packed weights, at the speed of memory.
 template <class Layout>
-void multiply_packed(const typename Layout::Block* block, int blocks, const uint8_t* input, Stream& streaming,
-                     float* sums) {
+void multiply_packed(const typename Layout::Block* block, int blocks, const uint8_t* input,
+                     Stream& streaming, float* sums) {
   using Shape = typename Operands<Layout>::Shape;
   const auto* in = reinterpret_cast<const typename Shape::Group*>(input);
   Stream stream = streaming;
   for (int b = 0; b < blocks; ++b, in += Layout::kColumns / Shape::kColumns) {
     stream.begin_block(kBandSlabs * sizeof *block);
     _Pragma("GCC unroll 1") for (int slab = 0; slab < kBandSlabs; ++slab, ++block) {
-      if (Layout::kColumns > kSpanColumns) asm volatile("" ::: "memory");  // or the inputs are hoisted, and spilled
+      if (Layout::kColumns > kSpanColumns)
+        asm volatile("" ::: "memory");  // or the inputs are hoisted, and spilled
       Floats total = load<Floats>(sums + slab * kLanes);
       add_block<Layout>(*block, in, stream, slab, total);
       store(sums + slab * kLanes, total);
@@ -72,33 +74,39 @@ void multiply_packed(const typename Layout::Block* block, int blocks, const uint
   streaming = stream;
 }
 
-// For several tokens, some columns of a band are unpacked once into a panel that stays in the first-level cache.
+// For several tokens, some columns of a band are unpacked once into a panel that stays in the
+// first-level cache.
 constexpr int kPanelVectors = 1024 / kLanes;  // of each slab
 
 template <class Layout, class Shape = typename Operands<Layout>::Shape>
-[[gnu::noinline]] void unpack(const uint8_t* band, int columns, int slab, UnpackedGroup<Shape>* to, Upcoming& weights) {
+[[gnu::noinline]] void unpack(const uint8_t* band, int columns, int slab, UnpackedGroup<Shape>* to,
+                              Upcoming& weights) {
   const int side = slab % kTogether;
   may_write_anywhere();
   Upcoming upcoming = weights;
   for (int b = 0; b < columns / Layout::kColumns; ++b) {
-    const auto& block = reinterpret_cast<const typename Layout::Block*>(band)[b * kBandSlabs + slab];
-    each_span<Layout>(block, [&](const Layout& span, unsigned /*number*/) __attribute__((always_inline)) {
-      upcoming.fetch();
-      ONEBIT_UNROLL
-      for (int g = 0; g < kSpanColumns / Shape::kColumns; ++g, ++to) {
-        ONEBIT_UNROLL
-        for (int k = 0; k < Shape::kVectors; ++k) to->codes[k][side] = Operands<Layout>::codes(span, g, k);
-        to->scales[0][side] = span.scale(g);
-        if constexpr (Shape::kHasOffset) to->scales[1][side] = Operands<Layout>::offset(span, g);
-      }
-    });
+    const auto& block =
+        reinterpret_cast<const typename Layout::Block*>(band)[b * kBandSlabs + slab];
+    each_span<Layout>(block,
+                      [&](const Layout& span, unsigned /*number*/) __attribute__((always_inline)) {
+                        upcoming.fetch();
+                        ONEBIT_UNROLL
+                        for (int g = 0; g < kSpanColumns / Shape::kColumns; ++g, ++to) {
+                          ONEBIT_UNROLL
+                          for (int k = 0; k < Shape::kVectors; ++k)
+                            to->codes[k][side] = Operands<Layout>::codes(span, g, k);
+                          to->scales[0][side] = span.scale(g);
+                          if constexpr (Shape::kHasOffset)
+                            to->scales[1][side] = Operands<Layout>::offset(span, g);
+                        }
+                      });
   }
   weights.next = upcoming.next;
 }
 
 template <class Shape, int kTokens>
-ONEBIT_INLINE void multiply_group(const UnpackedGroup<Shape>& group, const uint8_t* inputs, size_t stride,
-                                  float* totals) {
+ONEBIT_INLINE void multiply_group(const UnpackedGroup<Shape>& group, const uint8_t* inputs,
+                                  size_t stride, float* totals) {
   const auto input = [&](int t) -> auto& {
     return *reinterpret_cast<const typename Shape::Group*>(inputs + t * stride);
   };
@@ -121,30 +129,36 @@ ONEBIT_INLINE void multiply_group(const UnpackedGroup<Shape>& group, const uint8
   for (int i = 0; i < kTokens * kTogether; ++i) {
     const int t = i / kTogether;
     const int s = i % kTogether;
-    Floats& total =
-        *reinterpret_cast<Floats*>(totals + t * (kLanes == 16 ? kTogether * kLanes : kTileRows) + s * kLanes);
-    total = sums[i].add_group(total, group.scales[0][s], group.scales[Shape::kHasOffset][s], input(t));
+    Floats& total = *reinterpret_cast<Floats*>(
+        totals + t * (kLanes == 16 ? kTogether * kLanes : kTileRows) + s * kLanes);
+    total =
+        sums[i].add_group(total, group.scales[0][s], group.scales[Shape::kHasOffset][s], input(t));
     if (kLanes == 16) settle(total);
   }
 }
 
 // With AVX-512 the totals stay in registers, and otherwise in memory.
 template <class Shape, int kTokens>
-[[gnu::noinline]] void multiply_panel(const UnpackedGroup<Shape>* panel, int groups, const uint8_t* inputs,
-                                      size_t stride, size_t next_inputs, Upcoming& weights, float* sums) {
+[[gnu::noinline]] void multiply_panel(const UnpackedGroup<Shape>* panel, int groups,
+                                      const uint8_t* inputs, size_t stride, size_t next_inputs,
+                                      Upcoming& weights, float* sums) {
   constexpr bool kHeld = kLanes == 16;
   Floats held[kTokens * kTogether];
-  const auto place = [&](int i) { return reinterpret_cast<Floats*>(sums + i / kTogether * kTileRows) + i % kTogether; };
+  const auto place = [&](int i) {
+    return reinterpret_cast<Floats*>(sums + i / kTogether * kTileRows) + i % kTogether;
+  };
   ONEBIT_UNROLL
   for (int i = 0; kHeld && i < kTokens * kTogether; ++i) held[i] = *place(i);
   Upcoming upcoming = weights;
-  for (const auto* group = panel; group < panel + groups; ++group, inputs += sizeof(typename Shape::Group)) {
+  for (const auto* group = panel; group < panel + groups;
+       ++group, inputs += sizeof(typename Shape::Group)) {
     if (!kHeld) asm volatile("" ::: "memory");
     upcoming.fetch();
     ONEBIT_UNROLL
     for (int t = 0; t < (kHeld ? kTokens : (kTokens + 1) / 2); ++t)
       __builtin_prefetch(inputs + next_inputs + t * stride);
-    multiply_group<Shape, kTokens>(*group, inputs, stride, kHeld ? reinterpret_cast<float*>(held) : sums);
+    multiply_group<Shape, kTokens>(*group, inputs, stride,
+                                   kHeld ? reinterpret_cast<float*>(held) : sums);
   }
   weights.next = upcoming.next;
   ONEBIT_UNROLL
@@ -153,7 +167,8 @@ template <class Shape, int kTokens>
 
 template <class Shape>
 struct PanelProduct {
-  using Unpack = void (*)(const uint8_t* band, int columns, int slab, UnpackedGroup<Shape>* to, Upcoming& weights);
+  using Unpack = void (*)(const uint8_t* band, int columns, int slab, UnpackedGroup<Shape>* to,
+                          Upcoming& weights);
   static constexpr int kColumns = kPanelVectors * Shape::kLaneColumns;
   static constexpr int kParts = kBandSlabs / kTogether;
   static constexpr int kTokens = [] {  // as many as there are registers for
@@ -167,47 +182,54 @@ struct PanelProduct {
   UnpackedGroup<Shape> panel[kParts][kPanelVectors / Shape::kVectors];
 
   // Adds columns [first, first + columns) of the slabs at `row` to every token's sums.
-  ONEBIT_INLINE void multiply_by_all(const ProductTile& tile, int row, int first, int columns, Upcoming upcoming,
-                                     [[maybe_unused]] bool with_amx) {
+  ONEBIT_INLINE void multiply_by_all(const ProductTile& tile, int row, int first, int columns,
+                                     Upcoming upcoming, [[maybe_unused]] bool with_amx) {
     const size_t stride = tile.input_stride;
     const uint8_t* inputs = tile.inputs + groups_bytes<typename Shape::Group>(first);
     int tokens = tile.tokens;
     float* sums = tile.sums + row;
 #ifdef __AVX512F__
     // AMX takes the last tokens, since it spoils the panel.
-    const int tiles = with_amx && columns % AmxPanel<Shape>::kColumns == 0 ? tokens / kAmxTokens : 0;
+    const int tiles =
+        with_amx && columns % AmxPanel<Shape>::kColumns == 0 ? tokens / kAmxTokens : 0;
     tokens -= tiles * kAmxTokens;
 #endif
-    upcoming.spread_over((tile.tokens + kTokens - 1) / kTokens * kParts * (columns / Shape::kColumns));
+    upcoming.spread_over((tile.tokens + kTokens - 1) / kTokens * kParts *
+                         (columns / Shape::kColumns));
     for (int token = 0; token < tokens; token += kTokens) {
       for (int part = 0; part < kParts; ++part) {
-        with_constant<kTokens>(tokens - token < kTokens ? tokens - token : kTokens, [&]<int kCount>() {
-          multiply_panel<Shape, kCount>(panel[part], columns / Shape::kColumns, inputs + token * stride, stride,
-                                        (kTokens + part * (kTokens / 2)) * stride, upcoming,
-                                        sums + token * kTileRows + part * kTogether * kLanes);
-        });
+        with_constant<kTokens>(
+            tokens - token < kTokens ? tokens - token : kTokens, [&]<int kCount>() {
+              multiply_panel<Shape, kCount>(panel[part], columns / Shape::kColumns,
+                                            inputs + token * stride, stride,
+                                            (kTokens + part * (kTokens / 2)) * stride, upcoming,
+                                            sums + token * kTileRows + part * kTogether * kLanes);
+            });
       }
     }
 #ifdef __AVX512F__
     if constexpr (AmxPanel<Shape>::kWins) {
       if (tiles > 0)
-        AmxPanel<Shape>::multiply(panel[0], columns, inputs + tokens * stride, stride, tiles, upcoming,
-                                  sums + tokens * kTileRows);
+        AmxPanel<Shape>::multiply(panel[0], columns, inputs + tokens * stride, stride, tiles,
+                                  upcoming, sums + tokens * kTileRows);
     }
 #endif
   }
 
   // `row_bytes` are those of 256 columns of one row.
-  [[gnu::noinline]] void multiply(const ProductTile& tile, Unpack unpack_slab, size_t row_bytes, bool with_amx) {
+  [[gnu::noinline]] void multiply(const ProductTile& tile, Unpack unpack_slab, size_t row_bytes,
+                                  bool with_amx) {
     // Unpacking takes about as long as three tokens, and asks for its share of the weights.
-    const int lines_a_span = static_cast<int>(row_bytes * kLanes * 3 / (8 * 64)) / (3 + tile.tokens);
+    const int lines_a_span =
+        static_cast<int>(row_bytes * kLanes * 3 / (8 * 64)) / (3 + tile.tokens);
     const uint8_t* band = tile.strips;
     for (int row = 0; row < tile.rows; row += kBandRows) {
       for (int first = 0; first < tile.columns; first += kColumns) {
         const int columns = tile.columns - first < kColumns ? tile.columns - first : kColumns;
         const size_t bytes = kBandRows * row_bytes * columns / 256;
         Upcoming upcoming{band + kPrefetchBytes, band + kPrefetchBytes + bytes, lines_a_span};
-        for (int s = 0; s < kBandSlabs; ++s) unpack_slab(band, columns, s, panel[s / kTogether], upcoming);
+        for (int s = 0; s < kBandSlabs; ++s)
+          unpack_slab(band, columns, s, panel[s / kTogether], upcoming);
         multiply_by_all(tile, row, first, columns, upcoming, with_amx);
         band += bytes;
       }
@@ -221,15 +243,18 @@ struct DotProduct {
   using Shape = typename Operands<Layout>::Shape;
   static constexpr int kFileBytes = sizeof(Block) / kLanes;
 
-  static size_t strip_bytes(int columns) { return size_t{kStripRows} * kFileBytes * (columns / Layout::kColumns); }
+  static size_t strip_bytes(int columns) {
+    return size_t{kStripRows} * kFileBytes * (columns / Layout::kColumns);
+  }
 
   static bool pack(const Matrix& matrix, int first_row, int rows, uint8_t* strip) {
     const int64_t blocks = matrix.columns / Layout::kColumns;
     const uint8_t* from = matrix.data + first_row * blocks * kFileBytes;
     for (int row = 0; row < rows; ++row) {
-      Block* first =
-          reinterpret_cast<Block*>(strip) + row / kBandRows * kBandSlabs * blocks + row / kLanes % kBandSlabs;
-      for (int64_t b = 0; b < blocks; ++b, from += kFileBytes) Layout::pack(from, first[b * kBandSlabs], row % kLanes);
+      Block* first = reinterpret_cast<Block*>(strip) + row / kBandRows * kBandSlabs * blocks +
+                     row / kLanes % kBandSlabs;
+      for (int64_t b = 0; b < blocks; ++b, from += kFileBytes)
+        Layout::pack(from, first[b * kBandSlabs], row % kLanes);
     }
     return false;
   }
@@ -245,9 +270,11 @@ struct DotProduct {
       unpack<Layout>(strip + first * sizeof(Block), Layout::kColumns, 0, groups, nothing);
       for (const UnpackedGroup<Shape>& group : groups) {
         for (int i = 0; i < Shape::kColumns; ++i) {
-          const int code = Operands<Layout>::code([&](int k) { return group.codes[k][0][lane]; }, i);
+          const int code =
+              Operands<Layout>::code([&](int k) { return group.codes[k][0][lane]; }, i);
           const float scale = group.scales[0][0][lane];
-          *out++ = kZero == kAffine ? scale * code + group.scales[Shape::kHasOffset][0][lane] : scale * (code - kZero);
+          *out++ = kZero == kAffine ? scale * code + group.scales[Shape::kHasOffset][0][lane]
+                                    : scale * (code - kZero);
         }
       }
     }
@@ -262,17 +289,18 @@ struct DotProduct {
     }
     Stream stream(tile.ahead);
     for (int row = 0; row < tile.rows && tile.tokens == 1; row += kBandRows) {
-      multiply_packed<Layout>(reinterpret_cast<const Block*>(tile.strips) + row / kLanes * blocks, blocks, tile.inputs,
-                              stream, tile.sums + row);
+      multiply_packed<Layout>(reinterpret_cast<const Block*>(tile.strips) + row / kLanes * blocks,
+                              blocks, tile.inputs, stream, tile.sums + row);
     }
-    if constexpr (Shape::kInUnits) apply_units(tile, groups_bytes<typename Shape::Group>(tile.columns));
+    if constexpr (Shape::kInUnits)
+      apply_units(tile, groups_bytes<typename Shape::Group>(tile.columns));
   }
 
   static void multiply(const ProductTile& tile) { multiply_tile(tile, false); }
 
 #ifdef __AVX512F__
   static void multiply_with_amx(const ProductTile& tile) {
-    if (tile.tokens < AmxPanel<Shape>::kLeastTokens) return multiply(tile);
+    if (tile.tokens < AmxPanel<Shape>::kMinTokens) return multiply(tile);
     const TileShapes shapes(AmxPanel<Shape>::kDepth);
     multiply_tile(tile, true);
   }
@@ -290,16 +318,17 @@ template <class Layout>
 const ProductKernel* kernel() {
   using Product = DotProduct<Layout>;
   using Shape = typename Product::Shape;
-  static constexpr ProductKernel kKernel{Shape::kColumns == 32
-                                             ? (Shape::kPrecise ? "codes x int16 per 32" : "codes x int8 per 32")
-                                             : (Shape::kPrecise ? "codes x int16 per 16" : "codes x int8 per 16"),
-                                         &ONEBIT_BASE::kGroupInput<typename Shape::Group>,
-                                         Product::multiply,
-                                         Product::strip_bytes,
-                                         Product::pack,
-                                         Product::unpack_row};
+  static constexpr ProductKernel kKernel{
+      Shape::kColumns == 32 ? (Shape::kPrecise ? "codes x int16 per 32" : "codes x int8 per 32")
+                            : (Shape::kPrecise ? "codes x int16 per 16" : "codes x int8 per 16"),
+      &ONEBIT_BASE::kGroupInput<typename Shape::Group>,
+      Product::multiply,
+      Product::strip_bytes,
+      Product::pack,
+      Product::unpack_row};
 #ifdef __AVX512F__
-  static constexpr ProductKernel kWithAmx = replaced(kKernel, &ProductKernel::multiply, Product::multiply_with_amx);
+  static constexpr ProductKernel kWithAmx =
+      replaced(kKernel, &ProductKernel::multiply, Product::multiply_with_amx);
   static constexpr ProductKernel kBoth = replaced(kKernel, &ProductKernel::with_amx, &kWithAmx);
   return AmxPanel<Shape>::kWins ? &kBoth : &kKernel;
 #else

@@ -1,7 +1,7 @@
 #pragma once
 
-// How one group of codes is multiplied by one group of activations. The integer sums are exact, and add_group does the
-// only rounding in a product, whatever the number of tokens.
+// How one group of codes is multiplied by one group of activations. The integer sums are exact, and
+// add_group does the only rounding in a product, whatever the number of tokens.
 
 #include <bit>
 
@@ -13,11 +13,13 @@ namespace onebit::cpu::ONEBIT_ISA {
 enum class Method {
   kWords,     // signed codes and activations of 16 bits
   kSplit,     // the same, with each activation as two bytes, for Arm's dot product
-  kWidened,   // as kWords with an offset, for SSE2 and plain WebAssembly, which cannot multiply bytes
+  kWidened,   // as kWords with an offset, for SSE2 and plain WebAssembly, which cannot multiply
+              // bytes
   kCentred,   // VNNI, with code 128 for zero; or Arm, with signed codes
   kOffset,    // VNNI or Arm, with an offset
   kUnsigned,  // products of pairs, with an offset. Runs of vectors are summed in 16 bits
-  kSigned,    // the same, for codes so large that two products overflow 16 bits: the activations take their signs
+  kSigned,  // the same, for codes so large that two products overflow 16 bits: the activations take
+            // their signs
 };
 
 template <Method kItsMethod, class Input, int kRunVectors = 1>
@@ -26,7 +28,8 @@ struct DotShape {
   static constexpr Method kMethod = kItsMethod;
   static constexpr int kColumns = std::extent_v<decltype(Group::values)>;
   static constexpr bool kInWords = kMethod == Method::kWords || kMethod == Method::kWidened;
-  static constexpr bool kPrecise = kInWords || kMethod == Method::kSplit;  // activations have 16 bits
+  static constexpr bool kPrecise =
+      kInWords || kMethod == Method::kSplit;  // activations have 16 bits
   static constexpr int kLaneColumns = kInWords ? 2 : 4, kVectors = kColumns / kLaneColumns;
   static constexpr int kRun = kRunVectors < kVectors ? kRunVectors : kVectors;
   static constexpr bool kHasOffset =
@@ -35,36 +38,36 @@ struct DotShape {
 };
 
 // How many pairs of products of an activation and a code of this magnitude fit 16 bits.
-constexpr int run_of(int most_code) {
-  return static_cast<int>(std::bit_floor<unsigned>(32767 / (2 * 127 * most_code)));
+constexpr int run_of(int max_code) {
+  return static_cast<int>(std::bit_floor<unsigned>(32767 / (2 * 127 * max_code)));
 }
 
-template <int kGroup, int kMostCode, int kZero>
+template <int kGroup, int kMaxCode, int kZero>
 constexpr auto shape_of() {
   using ONEBIT_BASE::ByteGroup, ONEBIT_BASE::QuadGroup, ONEBIT_BASE::WordGroup;
-  if constexpr (kMostCode == kWordCodes && kArmDot) {
+  if constexpr (kMaxCode == kWordCodes && kArmDot) {
     return DotShape<Method::kSplit, ONEBIT_BASE::SplitGroup>{};
-  } else if constexpr (kMostCode == kWordCodes) {
+  } else if constexpr (kMaxCode == kWordCodes) {
     return DotShape<Method::kWords, WordGroup<kGroup, false>>{};
   } else if constexpr (kVnni) {
     return DotShape<kZero == kAffine ? Method::kOffset : Method::kCentred, QuadGroup<kGroup>>{};
   } else if constexpr (kArm) {
     return DotShape<kZero == 0 ? Method::kCentred : Method::kOffset, QuadGroup<kGroup>,
-                    run_of(kZero == 0 ? kMostCode / 2 : kMostCode)>{};
+                    run_of(kZero == 0 ? kMaxCode / 2 : kMaxCode)>{};
   } else if constexpr (kZero == 0) {
     return DotShape<Method::kSigned, ByteGroup<kGroup, 4095>>{};
-  } else if constexpr (kMostCode > kMostPairedByte) {
+  } else if constexpr (kMaxCode > kMaxPairedByte) {
     return DotShape<Method::kWidened, WordGroup<kGroup, true>>{};
   } else {
-    return DotShape<Method::kUnsigned, ByteGroup<kGroup, kGroup * kMostCode <= 1024 ? 16383 : 4095>,
-                    run_of(kMostCode)>{};
+    return DotShape<Method::kUnsigned, ByteGroup<kGroup, kGroup * kMaxCode <= 1024 ? 16383 : 4095>,
+                    run_of(kMaxCode)>{};
   }
 }
 
 // A layout's codes and offsets as its shape wants them.
 template <class Layout>
 struct Operands {
-  using Shape = decltype(shape_of<Layout::kGroup, Layout::kMostCode, Layout::kZero>());
+  using Shape = decltype(shape_of<Layout::kGroup, Layout::kMaxCode, Layout::kZero>());
   static constexpr int kZero = kVnni && Shape::kMethod == Method::kCentred ? 128 : Layout::kZero;
 
   ONEBIT_INLINE static Words codes(const Layout& span, int g, int k) {
@@ -81,7 +84,8 @@ struct Operands {
   template <class Lane>
   ONEBIT_INLINE static int code(const Lane& lane_of_vector, int column) {
     if (Shape::kInWords)
-      return static_cast<int16_t>(lane_of_vector(column / 4 * 2 + column % 2) >> column % 4 / 2 * 16);
+      return static_cast<int16_t>(lane_of_vector(column / 4 * 2 + column % 2) >>
+                                  column % 4 / 2 * 16);
     const uint32_t byte = lane_of_vector(column / 4) >> column % 4 * 8 & 255;
     return kZero == 0 ? static_cast<int8_t>(byte) : static_cast<int>(byte);
   }
@@ -95,7 +99,8 @@ struct Operands {
   }
 };
 
-// A group's codes and scales, unpacked, for as many slabs as there are registers to multiply together.
+// A group's codes and scales, unpacked, for as many slabs as there are registers to multiply
+// together.
 constexpr int kTogether = kRegisters / 8;
 
 template <class Shape>
@@ -137,7 +142,8 @@ struct Sum {
     wide = as<Words>(add_lane_products(as<SignedWords>(wide), a, as<SignedBytes>(x), k % 4));
     settle(wide);
     if constexpr (Shape::kMethod == Method::kSplit) {
-      fine = add_lane_products(k == 0 ? SignedWords{} : fine, a, load<SignedBytes>(in.remainders + k / 4 * 16), k % 4);
+      fine = add_lane_products(k == 0 ? SignedWords{} : fine, a,
+                               load<SignedBytes>(in.remainders + k / 4 * 16), k % 4);
       settle(fine);
       if (k + 1 == Shape::kVectors) wide = wide * 256 + as<Words>(fine);
     }

@@ -1,5 +1,5 @@
-// Products with F32, F16 and BF16 weights. A strip is slabs of [columns][four vectors of rows], so each lane sums one
-// row in column order.
+// Products with F32, F16 and BF16 weights. A strip is slabs of [columns][four vectors of rows], so
+// each lane sums one row in column order.
 
 #include "backends/cpu/simd/lanes.h"
 #include "backends/cpu/simd/parts.h"
@@ -21,7 +21,9 @@ struct F16 {
 };
 struct BF16 {
   using Stored = uint16_t;
-  ONEBIT_INLINE static Floats read(const Stored* from) { return as<Floats>(load_shorts(from) << 16); }
+  ONEBIT_INLINE static Floats read(const Stored* from) {
+    return as<Floats>(load_shorts(from) << 16);
+  }
   static constexpr const char* kName = "bf16 x f32";
 };
 
@@ -48,14 +50,14 @@ struct FloatProduct {
   }
 
   static void unpack_row(const uint8_t* strip, int columns, int row, float* out) {
-    const Stored* from = reinterpret_cast<const Stored*>(strip) + row / kSlabRows * kSlabRows * columns +
-                         row % kSlabRows / kLanes * kLanes;
+    const Stored* from = reinterpret_cast<const Stored*>(strip) +
+                         row / kSlabRows * kSlabRows * columns + row % kSlabRows / kLanes * kLanes;
     for (int i = 0; i < columns; ++i) out[i] = Format::read(from + i * kSlabRows)[row % kLanes];
   }
 
   template <int kTokens>
-  static void multiply_slab(const Stored* weights, int columns, const float* inputs, size_t stride, Stream& streaming,
-                            float* out) {
+  static void multiply_slab(const Stored* weights, int columns, const float* inputs, size_t stride,
+                            Stream& streaming, float* out) {
     Floats sums[kTokens][4] = {};
     Stream stream = streaming;
     for (int i = 0; i < columns; ++i, weights += kSlabRows) {
@@ -69,11 +71,13 @@ struct FloatProduct {
       for (int v = 0; v < 4; ++v) {
         const Floats w = Format::read(weights + kLanes * v);
         ONEBIT_UNROLL
-        for (int t = 0; t < kTokens; ++t) sums[t][v] = fma(w, splat(inputs[t * stride + i]), sums[t][v]);
+        for (int t = 0; t < kTokens; ++t)
+          sums[t][v] = fma(w, splat(inputs[t * stride + i]), sums[t][v]);
       }
     }
     ONEBIT_UNROLL
-    for (int k = 0; k < kTokens * 4; ++k) store(out + k / 4 * kTileRows + k % 4 * kLanes, sums[k / 4][k % 4]);
+    for (int k = 0; k < kTokens * 4; ++k)
+      store(out + k / 4 * kTileRows + k % 4 * kLanes, sums[k / 4][k % 4]);
     streaming = stream;
   }
 
@@ -82,17 +86,21 @@ struct FloatProduct {
     const size_t stride = tile.input_stride / sizeof(float);
     Stream stream(tile.ahead);
     for (int row = 0; row < tile.rows; row += kSlabRows) {
-      const Stored* slab = reinterpret_cast<const Stored*>(tile.strips) + static_cast<size_t>(row) * tile.columns;
+      const Stored* slab =
+          reinterpret_cast<const Stored*>(tile.strips) + static_cast<size_t>(row) * tile.columns;
       for (int token = 0; token < tile.tokens; token += kTokens) {
-        with_constant<kTokens>(tile.tokens - token < kTokens ? tile.tokens - token : kTokens, [&]<int kCount>() {
-          multiply_slab<kCount>(slab, tile.columns, reinterpret_cast<const float*>(tile.inputs) + token * stride,
-                                stride, stream, tile.sums + token * kTileRows + row);
-        });
+        with_constant<kTokens>(
+            tile.tokens - token < kTokens ? tile.tokens - token : kTokens, [&]<int kCount>() {
+              multiply_slab<kCount>(slab, tile.columns,
+                                    reinterpret_cast<const float*>(tile.inputs) + token * stride,
+                                    stride, stream, tile.sums + token * kTileRows + row);
+            });
       }
     }
   }
 
-  static constexpr ProductKernel kKernel{Format::kName, &kFloatInput, multiply, strip_bytes, pack, unpack_row};
+  static constexpr ProductKernel kKernel{Format::kName, &kFloatInput, multiply,
+                                         strip_bytes,   pack,         unpack_row};
 };
 
 }  // namespace

@@ -21,7 +21,8 @@ ONEBIT_INLINE void store_first(float* to, int count, Floats v) {
 }
 #else
 ONEBIT_INLINE Floats load_first(const float* from, int count) {
-  return count >= kLanes ? load<Floats>(from) : vector_of<Floats>([&](int i) { return i < count ? from[i] : 0; });
+  return count >= kLanes ? load<Floats>(from)
+                         : vector_of<Floats>([&](int i) { return i < count ? from[i] : 0; });
 }
 ONEBIT_INLINE void store_first(float* to, int count, Floats v) {
   if (count >= kLanes) return store(to, v);
@@ -64,7 +65,8 @@ ONEBIT_INLINE Floats sum_of_lanes(Floats v) {
 // Each pair of lanes kDistance apart becomes their sum and their difference.
 template <int kDistance>
 ONEBIT_INLINE Floats butterflies(Floats v) {
-  constexpr auto kSigns = vector_of<Floats>([](int lane) { return (lane & kDistance) == 0 ? 1 : -1; });
+  constexpr auto kSigns =
+      vector_of<Floats>([](int lane) { return (lane & kDistance) == 0 ? 1 : -1; });
   return fma(v, kSigns, exchanged<kDistance>(v));
 }
 
@@ -84,7 +86,8 @@ ONEBIT_INLINE Floats exponential(Floats x) {
   x = greater(splat(-80), lesser(splat(80), x));
   const Words whole = rounded(x * splat(1.44269504F));
   const Floats n = to_floats(whole);
-  const Floats r = fma(n, splat(-1.42860677e-6F), fma(n, splat(-0.693145752F), x));  // x - n ln 2, in two parts
+  const Floats r =
+      fma(n, splat(-1.42860677e-6F), fma(n, splat(-0.693145752F), x));  // x - n ln 2, in two parts
   Floats series = fma(r, splat(1.0F / 720), splat(1.0F / 120));
   series = fma(r, fma(r, series, splat(1.0F / 24)), splat(1.0F / 6));
   series = fma(r, fma(r, fma(r, series, splat(0.5F)), splat(1)), splat(1));
@@ -96,7 +99,8 @@ ONEBIT_INLINE Floats hyperbolic_tangent(Floats x) {
   const Floats far = splat(1) - splat(2) / (splat(1) + exponential(x + x));
   const Floats square = x * x;
   const Floats near =
-      fma(x * square, fma(square, fma(square, splat(-17.0F / 315), splat(2.0F / 15)), splat(-1.0F / 3)), x);
+      fma(x * square,
+          fma(square, fma(square, splat(-17.0F / 315), splat(2.0F / 15)), splat(-1.0F / 3)), x);
   return fma(x, splat(0), square < 0.03F ? near : far);
 }
 

@@ -12,7 +12,9 @@ const ProductKernel* product(Type type) {
   return float_product(type);
 }
 
-const CacheKernels* cache(CacheType type) { return type == CacheType::kF16 ? &kHalfCache : &kByteCache; }
+const CacheKernels* cache(KvCacheType type) {
+  return type == KvCacheType::kF16 ? &kHalfCache : &kByteCache;
+}
 
 }  // namespace
 

@@ -1,7 +1,8 @@
 #pragma once
 
-// One head's part of a page: its keys as [4][head size][8 slots], then its values as [32 slots][padded head size].
-// keys() and values() give them as halves, in `spare` if they must be expanded. A latent cache has only the keys.
+// One head's part of a page: its keys as [4][head size][8 slots], then its values as [32
+// slots][padded head size]. keys() and values() give them as halves, in `spare` if they must be
+// expanded. A latent cache has only the keys.
 
 #include "backends/cpu/simd/floats.h"
 #include "graph/batch.h"
@@ -9,7 +10,9 @@
 namespace onebit::cpu::ONEBIT_ISA {
 
 constexpr int padded(int head_size) { return (head_size + 15) / 16 * 16; }
-constexpr int key_index(int head_size, int slot, int i) { return (slot / 8 * head_size + i) * 8 + slot % 8; }
+constexpr int key_index(int head_size, int slot, int i) {
+  return (slot / 8 * head_size + i) * 8 + slot % 8;
+}
 
 // A vector of a head's elements from i on, with zeros past its end.
 ONEBIT_INLINE Floats load_within(const float* head, int head_size, int i) {
@@ -37,13 +40,15 @@ ONEBIT_INLINE void keys_as_values(const uint16_t* keys, int head_size, int size,
       Shorts rows[8];
       ONEBIT_UNROLL
       for (int j = 0; j < 8; ++j)
-        rows[j] = as<Shorts>(load_sections([&](int section) { return from + 64 * section + 8 * j; }));
+        rows[j] =
+            as<Shorts>(load_sections([&](int section) { return from + 64 * section + 8 * j; }));
       transpose(rows);
       ONEBIT_UNROLL
       for (int j = 0; j < 8; ++j) store(values + (slot + j) * padded(size) + i, rows[j]);
     }
     for (; i < size; ++i) {
-      for (int j = slot; j < slot + 8; ++j) values[j * padded(size) + i] = keys[key_index(head_size, j, i)];
+      for (int j = slot; j < slot + 8; ++j)
+        values[j * padded(size) + i] = keys[key_index(head_size, j, i)];
     }
   }
 }
@@ -60,7 +65,8 @@ struct HalfPage {
     for (int i = 0; i < size; i += kLanes) {
       uint16_t halves[kLanes];
       store_halves(halves, load_within(key, size, i));
-      for (int j = 0; j < kLanes && i + j < size; ++j) keys[key_index(size, slot, i + j)] = halves[j];
+      for (int j = 0; j < kLanes && i + j < size; ++j)
+        keys[key_index(size, slot, i + j)] = halves[j];
       if (value != nullptr) store_halves(values + i, load_within(value, size, i));
     }
   }
@@ -68,28 +74,34 @@ struct HalfPage {
   static const uint16_t* keys(const uint8_t* at, int /*size*/, uint16_t* /*spare*/) {
     return reinterpret_cast<const uint16_t*>(at);
   }
-  static const uint16_t* values(const uint8_t* at, int size, uint16_t* spare) { return keys(at, size, spare); }
+  static const uint16_t* values(const uint8_t* at, int size, uint16_t* spare) {
+    return keys(at, size, spare);
+  }
 };
 
 // The same in bytes, each part followed by its scales as [runs of 32 elements][32 slots] halves.
 struct BytePage {
-  static constexpr size_t key_bytes(int size) { return kPageTokens * (size + sizeof(uint16_t) * ((size + 31) / 32)); }
+  static constexpr size_t key_bytes(int size) {
+    return kPageTokens * (size + sizeof(uint16_t) * ((size + 31) / 32));
+  }
   static size_t bytes(int size, bool has_values) {
     return key_bytes(size) + (has_values ? key_bytes(padded(size)) : 0);
   }
 
   // `place` gives the index of an element's byte.
   template <class Place>
-  ONEBIT_INLINE static void round_head(const float* head, int size, const Place& place, uint8_t* bytes,
-                                       uint16_t* scale) {
+  ONEBIT_INLINE static void round_head(const float* head, int size, const Place& place,
+                                       uint8_t* bytes, uint16_t* scale) {
     for (int run = 0; run < size; run += 32, scale += kPageTokens) {
       Floats top{};
-      for (int i = run; i < run + 32; i += kLanes) top = greater_magnitude(top, magnitude(load_within(head, size, i)));
+      for (int i = run; i < run + 32; i += kLanes)
+        top = greater_magnitude(top, magnitude(load_within(head, size, i)));
       *scale = half_above(greatest_magnitude(top)[0] / 127);
       const Floats per_step = splat(*scale == 0 ? 0 : 1 / splat_half(*scale)[0]);
       for (int i = run; i < run + 32; i += kLanes) {
         const Words whole = rounded(load_within(head, size, i) * per_step);
-        for (int j = 0; j < kLanes && i + j < size; ++j) bytes[place(i + j)] = static_cast<uint8_t>(whole[j]);
+        for (int j = 0; j < kLanes && i + j < size; ++j)
+          bytes[place(i + j)] = static_cast<uint8_t>(whole[j]);
       }
     }
   }
@@ -118,7 +130,8 @@ struct BytePage {
         const int end = key_index(size, slot, run + 32 < size ? run + 32 : size);
         for (int i = key_index(size, slot, run); i < end; i += 8) {
           ONEBIT_UNROLL
-          for (int j = 0; j < 8; j += kLanes) expand(at + i + j, scales_of_slots[j / kLanes], spare + i + j);
+          for (int j = 0; j < 8; j += kLanes)
+            expand(at + i + j, scales_of_slots[j / kLanes], spare + i + j);
         }
       }
     }
@@ -132,7 +145,8 @@ struct BytePage {
       for (int run = 0; run < size; run += 16) {
         const Floats scale = splat_half(scales[run / 32 * kPageTokens + slot]);
         ONEBIT_UNROLL
-        for (int i = 0; i < 16; i += kLanes) expand(at + slot * size + run + i, scale, spare + slot * size + run + i);
+        for (int i = 0; i < 16; i += kLanes)
+          expand(at + slot * size + run + i, scale, spare + slot * size + run + i);
       }
     }
     return spare;

@@ -15,7 +15,9 @@ struct TwoBitIndex {
 };
 struct BaseNineIndex {
   static constexpr int kColumns = 2, kReach = 1;
-  static constexpr int weight(int index, int column) { return (column == 0 ? index / 3 : index % 3) - 1; }
+  static constexpr int weight(int index, int column) {
+    return (column == 0 ? index / 3 : index % 3) - 1;
+  }
 };
 
 }  // namespace onebit::cpu

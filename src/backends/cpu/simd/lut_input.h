@@ -1,8 +1,8 @@
 #pragma once
 
-// Activations as tables, for lut_matmul.cpp. A few weights make a 4-bit index, and its table entry is the sum of
-// their activations times those weights, rounded to 8 bits. Each group of 32 columns has its own step, a 15-bit
-// multiple of one unit for the whole token.
+// Activations as tables, for lut_matmul.cpp. A few weights make a 4-bit index, and its table entry
+// is the sum of their activations times those weights, rounded to 8 bits. Each group of 32 columns
+// has its own step, a 15-bit multiple of one unit for the whole token.
 
 #include "backends/cpu/kernels.h"
 #include "backends/cpu/simd/floats.h"
@@ -29,10 +29,12 @@ class TableInput {
   static constexpr int kGroupLookups = kGroupColumns / Index::kColumns;
   static constexpr int kPartGroups = kPartLookups / kGroupLookups;
   static constexpr int kPartColumns = kPartLookups * Index::kColumns;
-  static constexpr size_t tables_bytes(int columns) { return columns / kPartColumns * sizeof(PartTables); }
+  static constexpr size_t tables_bytes(int columns) {
+    return columns / kPartColumns * sizeof(PartTables);
+  }
 
  private:
-  static constexpr float kMostStep = 32767;
+  static constexpr float kMaxStep = 32767;
 
   // The sums of the magnitudes of each kCount neighbours in kCount vectors, in some order.
   template <int kCount>
@@ -51,7 +53,8 @@ class TableInput {
     constexpr int kStep = Index::kColumns * kLanes;
     Floats top = neighbours<Index::kColumns>(x);
     ONEBIT_UNROLL
-    for (int i = kStep; i < kGroupColumns; i += kStep) top = greater_magnitude(top, neighbours<Index::kColumns>(x + i));
+    for (int i = kStep; i < kGroupColumns; i += kStep)
+      top = greater_magnitude(top, neighbours<Index::kColumns>(x + i));
     return greatest_magnitude(top) * splat(Index::kReach);
   }
 
@@ -65,9 +68,11 @@ class TableInput {
     return as<Shorts>(as<SignedShorts>(sum) >> 8);
   }
   template <int kFirst, int kColumn>
-  static constexpr Shorts kWeights = vector_of<Shorts>([](int i) { return Index::weight(kFirst + i, kColumn); });
+  static constexpr Shorts kWeights =
+      vector_of<Shorts>([](int i) { return Index::weight(kFirst + i, kColumn); });
 
-  // Activations are first put in 256ths of a step, so that an entry is a sum of 16-bit integers, rounded once.
+  // Activations are first put in 256ths of a step, so that an entry is a sum of 16-bit integers,
+  // rounded once.
   ONEBIT_INLINE static void make_group(const float* x, float step, uint8_t (*tables)[16]) {
     alignas(Words) uint32_t fixed[kGroupColumns];  // each twice
     ONEBIT_UNROLL
@@ -82,7 +87,8 @@ class TableInput {
     }
   }
 
-  // A ternary table holds only a, b, a + b and a - b, their negatives, and zero. These say which is at an index.
+  // A ternary table holds only a, b, a + b and a - b, their negatives, and zero. These say which is
+  // at an index.
   static constexpr bool kTernary = Index::kColumns == 2 && Index::kReach == 1;
   static constexpr int sign(int index) {
     const int a = Index::weight(index, 0);
@@ -96,12 +102,15 @@ class TableInput {
   }
 
   // kLanes tables from twice as many activations.
-  ONEBIT_INLINE static void make_ternary_tables(const float* x, Floats per_step, uint8_t (*tables)[16]) {
-    const auto pairs = [&](int first) {  // in each section: a, b, a + b, a - b of two pairs, in 16 bits
-      const Floats v = load<Floats>(x + first) * per_step;
-      const auto both = as<Words>(pack(rounded(v), rounded(butterflies<1>(v))));
-      return as<Shorts>(permuted<[](int i) { return i / 4 * 4 + i % 2 * 2 + i % 4 / 2; }>(both, both));
-    };
+  ONEBIT_INLINE static void make_ternary_tables(const float* x, Floats per_step,
+                                                uint8_t (*tables)[16]) {
+    const auto pairs =
+        [&](int first) {  // in each section: a, b, a + b, a - b of two pairs, in 16 bits
+          const Floats v = load<Floats>(x + first) * per_step;
+          const auto both = as<Words>(pack(rounded(v), rounded(butterflies<1>(v))));
+          return as<Shorts>(
+              permuted<[](int i) { return i / 4 * 4 + i % 2 * 2 + i % 4 / 2; }>(both, both));
+        };
     const auto packed = as<Words>(pack(pairs(0), pairs(kLanes)));
     const auto values = as<Bytes>(permuted<[](int i) {  // the sections take the pairs in turn
       const int pair = i % 4 * kSections + i / 4;
@@ -128,15 +137,17 @@ class TableInput {
       store<float>(tables_of(group), greatest[0]);  // it waits where its tables will be
       top = greater_magnitude(top, greatest);
     }
-    const float unit = top[0] / (127 * kMostStep);
+    const float unit = top[0] / (127 * kMaxStep);
     store<float>(out + tables_bytes(columns), unit);
     for (int group = 0; group < columns / kGroupColumns; ++group) {
-      const float step = whole_steps(splat(load<float>(tables_of(group)) * (kMostStep / top[0])), kMostStep)[0];
+      const float step =
+          whole_steps(splat(load<float>(tables_of(group)) * (kMaxStep / top[0])), kMaxStep)[0];
       parts[group / kPartGroups].negated_steps[group % kPartGroups] = static_cast<int16_t>(-step);
       if constexpr (kTernary) {
         ONEBIT_UNROLL
         for (int t = 0; t < kGroupLookups; t += kLanes)
-          make_ternary_tables(x + group * kGroupColumns + 2 * t, splat(1 / (step * unit)), tables_of(group) + t);
+          make_ternary_tables(x + group * kGroupColumns + 2 * t, splat(1 / (step * unit)),
+                              tables_of(group) + t);
       } else {
         make_group(x + group * kGroupColumns, step * unit, tables_of(group));
       }
@@ -144,7 +155,8 @@ class TableInput {
   }
 
  public:
-  static constexpr InputFormat kFormat{[](int columns) { return tables_bytes(columns) + sizeof(float); }, prepare};
+  static constexpr InputFormat kFormat{
+      [](int columns) { return tables_bytes(columns) + sizeof(float); }, prepare};
 };
 
 }  // namespace onebit::cpu::ONEBIT_ISA

@@ -1,19 +1,23 @@
 #pragma once
 
-// The layouts that lut_matmul.cpp multiplies. A vector's byte is one of a slab's rows, and each layout is exactly
-// as large as its file type.
+// The layouts that lut_matmul.cpp multiplies. A vector's byte is one of a slab's rows, and each
+// layout is exactly as large as its file type.
 
 #include "backends/cpu/simd/lut_sums.h"
 
 namespace onebit::cpu::ONEBIT_ISA {
 
-ONEBIT_INLINE Bytes byte_bits(Bytes v, int shift, uint8_t mask) { return as<Bytes>(bits(as<Words>(v), shift, mask)); }
+ONEBIT_INLINE Bytes byte_bits(Bytes v, int shift, uint8_t mask) {
+  return as<Bytes>(bits(as<Words>(v), shift, mask));
+}
 
 // Arm can shift bytes, which spares the mask.
-ONEBIT_INLINE Bytes nibbles(Bytes v, int which) { return kArm && which == 1 ? v >> 4 : byte_bits(v, 4 * which, 15); }
+ONEBIT_INLINE Bytes nibbles(Bytes v, int which) {
+  return kArm && which == 1 ? v >> 4 : byte_bits(v, 4 * which, 15);
+}
 
-// A run stores a band's indices for kParts parts, in the order in which they are read. `fill` takes one slab's from
-// index(lookup).
+// A run stores a band's indices for kParts parts, in the order in which they are read. `fill` takes
+// one slab's from index(lookup).
 
 template <class IndexKind>
 struct NibbleRun {
@@ -45,7 +49,8 @@ struct BaseNineRun {
     ONEBIT_UNROLL
     for (int half = 0; half < 2; ++half) {
       const auto fraction = load<Shorts>(words[lookup / 5][slab][half]);
-      digits[half] = first_digit(lookup % 5 == 0 ? fraction : fraction * opaque(Shorts{} + kPowers[lookup % 5]));
+      digits[half] = first_digit(
+          lookup % 5 == 0 ? fraction : fraction * opaque(Shorts{} + kPowers[lookup % 5]));
     }
     return pack(digits[0], digits[1]);
   }
@@ -57,7 +62,8 @@ struct BaseNineRun {
 #elif defined(__aarch64__)
     return vhaddq_u16(fraction, fraction >> 3) >> 12;
 #else
-    const auto eighth = ONEBIT_BINARY(u16x8_sub_sat, fraction >> 3, Shorts{} + 1);  // as the average rounds up
+    const auto eighth =
+        ONEBIT_BINARY(u16x8_sub_sat, fraction >> 3, Shorts{} + 1);  // as the average rounds up
     return as<Shorts>(ONEBIT_BINARY(u16x8_avgr, fraction, eighth)) >> 12;
 #endif
   }
@@ -74,7 +80,8 @@ struct BaseNineRun {
       for (int half = 0; half < 2; ++half) {
         const Words first = fraction_of(as<Words>(zip<0>(numbers[half], Shorts{})));
         const Words second = fraction_of(as<Words>(zip<1>(numbers[half], Shorts{})));
-        store(words[word][slab][half], pack(first - 0x8000, second - 0x8000) ^ 0x8000);  // packing is signed
+        store(words[word][slab][half],
+              pack(first - 0x8000, second - 0x8000) ^ 0x8000);  // packing is signed
       }
     }
   }
@@ -85,22 +92,25 @@ struct BaseNineRun {
   }
 };
 
-// A file type says where a block keeps its scale (kNoScale if it has none) and its codes, and reads one index from
-// `bytes`, in which vector i holds byte i of the codes of every row.
+// A file type says where a block keeps its scale (kNoScale if it has none) and its codes, and reads
+// one index from `bytes`, in which vector i holds byte i of the codes of every row.
 
 constexpr int kNoScale = -1;
 
 struct Q1Type {
   using Run = NibbleRun<SignIndex>;
   static constexpr int kColumns = 128, kFileBytes = 18, kScaleAt = 0, kCodesAt = 2, kCodeBytes = 16;
-  ONEBIT_INLINE static Bytes index(const Bytes* bytes, int lookup) { return nibbles(bytes[lookup / 2], lookup % 2); }
+  ONEBIT_INLINE static Bytes index(const Bytes* bytes, int lookup) {
+    return nibbles(bytes[lookup / 2], lookup % 2);
+  }
 };
 
 // Both Q2_0s and PQ2_0.
 template <int kWeights>
 struct Q2Type : Q1Type {
   using Run = NibbleRun<TwoBitIndex<1>>;
-  static constexpr int kColumns = kWeights, kFileBytes = 2 + kWeights / 4, kCodeBytes = kWeights / 4;
+  static constexpr int kColumns = kWeights, kFileBytes = 2 + kWeights / 4,
+                       kCodeBytes = kWeights / 4;
 };
 
 // Runs of 32 bytes that hold 128 columns, a quarter of them at each shift.
@@ -112,17 +122,24 @@ ONEBIT_INLINE Bytes quartered_index(const Bytes* bytes, int lookup, bool high_bi
 
 struct TQ2Type {
   using Run = NibbleRun<TwoBitIndex<1>>;
-  static constexpr int kColumns = 256, kFileBytes = 66, kScaleAt = 64, kCodesAt = 0, kCodeBytes = 64;
-  ONEBIT_INLINE static Bytes index(const Bytes* bytes, int lookup) { return quartered_index(bytes, lookup, false); }
+  static constexpr int kColumns = 256, kFileBytes = 66, kScaleAt = 64, kCodesAt = 0,
+                       kCodeBytes = 64;
+  ONEBIT_INLINE static Bytes index(const Bytes* bytes, int lookup) {
+    return quartered_index(bytes, lookup, false);
+  }
 };
 
 struct I2SType {
   using Run = NibbleRun<TwoBitIndex<1>>;
-  static constexpr int kColumns = 128, kFileBytes = 32, kScaleAt = kNoScale, kCodesAt = 0, kCodeBytes = 32;
-  ONEBIT_INLINE static Bytes index(const Bytes* bytes, int lookup) { return quartered_index(bytes, lookup, true); }
+  static constexpr int kColumns = 128, kFileBytes = 32, kScaleAt = kNoScale, kCodesAt = 0,
+                       kCodeBytes = 32;
+  ONEBIT_INLINE static Bytes index(const Bytes* bytes, int lookup) {
+    return quartered_index(bytes, lookup, true);
+  }
 };
 
-// TQ1_0 and PTQ1_0: three ranges of bytes, each giving every byte's first digit, then every byte's second, and so on.
+// TQ1_0 and PTQ1_0: three ranges of bytes, each giving every byte's first digit, then every byte's
+// second, and so on.
 template <int kFirstRange>
 struct Base3Type {
   using Run = BaseNineRun;

@@ -1,12 +1,12 @@
-// Products with 1-bit and ternary weights, by looking sums up instead of multiplying: one byte shuffle does four or two
-// multiply-adds for each byte. Every ternary type sums alike, so the same weights give the same bits however they were
-// packed.
+// Products with 1-bit and ternary weights, by looking sums up instead of multiplying: one byte
+// shuffle does four or two multiply-adds for each byte. Every ternary type sums alike, so the same
+// weights give the same bits however they were packed.
 
 #include <cstring>
 #include <type_traits>
 
-#include "backends/cpu/simd/parts.h"
 #include "backends/cpu/simd/lut_layouts.h"
+#include "backends/cpu/simd/parts.h"
 
 namespace onebit::cpu::ONEBIT_ISA {
 namespace {
@@ -21,16 +21,19 @@ struct UnpackedPart {
 using Panel = UnpackedPart[kTileRows / kBandRows][kPanelParts];
 
 template <int kGroupLookups>
-void multiply_panel(const Panel& panel, int bands, int first_part, int parts, const ProductTile& tile) {
+void multiply_panel(const Panel& panel, int bands, int first_part, int parts,
+                    const ProductTile& tile) {
   for (int token = 0; token < tile.tokens; ++token) {
-    const auto* tables = reinterpret_cast<const PartTables*>(tile.inputs + token * tile.input_stride) + first_part;
+    const auto* tables =
+        reinterpret_cast<const PartTables*>(tile.inputs + token * tile.input_stride) + first_part;
     for (int band = 0; band < bands; ++band) {
       for (int p = 0; p < parts; ++p) {
         constexpr size_t kShare = sizeof(PartTables) * kBandRows / kTileRows;
         prefetch<kShare, kFirstLevel>(tables + p, tile.input_stride + band * kShare);
         add_part<kGroupLookups>(
             tables[p], [&](int s, int lookup) { return panel[band][p].indices[lookup][s]; },
-            [&](int v) { return panel[band][p].scales[v]; }, tile.sums + token * kTileRows + band * kBandRows);
+            [&](int v) { return panel[band][p].scales[v]; },
+            tile.sums + token * kTileRows + band * kBandRows);
       }
     }
   }
@@ -45,7 +48,7 @@ struct TableProduct {
   static constexpr int kRunLookups = Run::kParts * kPartLookups;
   static constexpr bool kTwoBit = std::is_same_v<Index, TwoBitIndex<1>>;
   // WebAssembly cannot prefetch, so unpacking waits for memory with no arithmetic to overlap.
-  static constexpr int kMostPackedTokens = kWasm && Run::kParts == 1 ? 4 : 1;
+  static constexpr int kMaxPackedTokens = kWasm && Run::kParts == 1 ? 4 : 1;
   using Block = TableBlock<Run, kParts / Run::kParts, FileType::kScaleAt != kNoScale>;
   static_assert(sizeof(Block) == kBandRows * FileType::kFileBytes);
 
@@ -54,7 +57,8 @@ struct TableProduct {
   }
 
   // Vector i of `bytes` gets byte i of every row's codes.
-  ONEBIT_INLINE static void gather_codes(const uint8_t* from, size_t row_stride, int rows, Bytes* bytes) {
+  ONEBIT_INLINE static void gather_codes(const uint8_t* from, size_t row_stride, int rows,
+                                         Bytes* bytes) {
     for (int next = 0; next < FileType::kCodeBytes; next += 16) {
       const int first = next + 16 <= FileType::kCodeBytes ? next : FileType::kCodeBytes - 16;
       static constexpr uint8_t kZeros[16] = {};
@@ -76,11 +80,13 @@ struct TableProduct {
     Bytes bytes[FileType::kCodeBytes];
     gather_codes(from + FileType::kCodesAt, row_stride, rows, bytes);
     for (int r = 0; r < kParts / Run::kParts; ++r) {
-      block.runs[r].fill(slab, [&](int lookup) { return FileType::index(bytes, r * kRunLookups + lookup); });
+      block.runs[r].fill(
+          slab, [&](int lookup) { return FileType::index(bytes, r * kRunLookups + lookup); });
     }
     if constexpr (FileType::kScaleAt != kNoScale) {
       for (int row = 0; row < rows; ++row) {
-        block.scales[slab * kSlabRows + row] = load<uint16_t>(from + row * row_stride + FileType::kScaleAt);
+        block.scales[slab * kSlabRows + row] =
+            load<uint16_t>(from + row * row_stride + FileType::kScaleAt);
       }
     }
     Bytes twos{};
@@ -96,8 +102,9 @@ struct TableProduct {
     Bytes twos{};
     for (int row = 0; row < rows; row += kSlabRows) {
       for (int64_t b = 0; b < blocks; ++b) {
-        twos |= pack_slab(matrix.data + (first_row + row) * row_stride + b * FileType::kFileBytes, row_stride,
-                          rows - row < kSlabRows ? rows - row : kSlabRows, row / kSlabRows % kPair,
+        twos |= pack_slab(matrix.data + (first_row + row) * row_stride + b * FileType::kFileBytes,
+                          row_stride, rows - row < kSlabRows ? rows - row : kSlabRows,
+                          row / kSlabRows % kPair,
                           reinterpret_cast<Block*>(strip)[row / kBandRows * blocks + b]);
       }
     }
@@ -110,7 +117,8 @@ struct TableProduct {
     for (const Run& run : block.runs) {
       for (int s = 0; s < kPair; ++s) {
         ONEBIT_UNROLL
-        for (int i = 0; i < kRunLookups; ++i) parts[i / kPartLookups].indices[i % kPartLookups][s] = run.indices(s, i);
+        for (int i = 0; i < kRunLookups; ++i)
+          parts[i / kPartLookups].indices[i % kPartLookups][s] = run.indices(s, i);
       }
       for (int p = 0; p < Run::kParts; ++p, ++parts) {
         ONEBIT_UNROLL
@@ -133,18 +141,22 @@ struct TableProduct {
         for (const auto& indices : part.indices) {
           const int index = reinterpret_cast<const uint8_t*>(indices + row / kSlabRows)[byte];
           ONEBIT_UNROLL
-          for (int column = 0; column < Index::kColumns; ++column) *out++ = scale * Index::weight(index, column);
+          for (int column = 0; column < Index::kColumns; ++column)
+            *out++ = scale * Index::weight(index, column);
         }
       }
     }
   }
 
-  // For a token at a time: straight from the packed weights, with the prefetches spread evenly among the lookups.
-  static void multiply_packed(const Block* band, int blocks, const PartTables* tables, Stream& streaming, float* sums) {
+  // For a token at a time: straight from the packed weights, with the prefetches spread evenly
+  // among the lookups.
+  static void multiply_packed(const Block* band, int blocks, const PartTables* tables,
+                              Stream& streaming, float* sums) {
     Stream stream = streaming;
     for (const Block* block = band; block < band + blocks; ++block) {
       for (const Run& run : block->runs) {
-        constexpr size_t kRunBytes = sizeof(Block) * Run::kParts / kParts;  // with its share of the scales
+        constexpr size_t kRunBytes =
+            sizeof(Block) * Run::kParts / kParts;  // with its share of the scales
         stream.begin_block(kRunBytes);
         stream.fetch<kRunBytes - sizeof run>(sizeof run);
         ONEBIT_UNROLL
@@ -155,19 +167,22 @@ struct TableProduct {
             if (s == 0 && offset % 64 < sizeof run / kRunLookups) stream.fetch<1>(offset);
             return run.indices(s, i);
           };
-          add_part<Input::kGroupLookups>(*tables++, indices, [&](int v) { return block->scale(v); }, sums);
+          add_part<Input::kGroupLookups>(
+              *tables++, indices, [&](int v) { return block->scale(v); }, sums);
         }
       }
     }
     streaming = stream;
   }
 
-  static void multiply_unpacked(const Block* weights, int bands, int blocks, const ProductTile& tile) {
+  static void multiply_unpacked(const Block* weights, int bands, int blocks,
+                                const ProductTile& tile) {
     constexpr int kPanelBlocks = kPanelParts / kParts;
     Panel panel;
     for (int first = 0; first < blocks; first += kPanelBlocks) {
       const int count = blocks - first < kPanelBlocks ? blocks - first : kPanelBlocks;
-      const int ahead = first + count < blocks ? count : bands * blocks - first;  // at the end, the next tile
+      const int ahead =
+          first + count < blocks ? count : bands * blocks - first;  // at the end, the next tile
       for (int band = 0; band < bands; ++band) {
         const Block* from = weights + band * blocks + first;
         for (int b = 0; b < count; ++b) {
@@ -184,13 +199,14 @@ struct TableProduct {
     const int blocks = tile.columns / FileType::kColumns;
     const int bands = (tile.rows + kBandRows - 1) / kBandRows;
     std::memset(tile.sums, 0, sizeof(float) * kTileRows * tile.tokens);
-    if (tile.tokens > kMostPackedTokens) multiply_unpacked(weights, bands, blocks, tile);
+    if (tile.tokens > kMaxPackedTokens) multiply_unpacked(weights, bands, blocks, tile);
     Stream stream(tile.ahead);
-    for (int band = 0; band < bands && tile.tokens <= kMostPackedTokens; ++band) {
+    for (int band = 0; band < bands && tile.tokens <= kMaxPackedTokens; ++band) {
       for (int token = 0; token < tile.tokens; ++token) {
-        multiply_packed(weights + band * blocks, blocks,
-                        reinterpret_cast<const PartTables*>(tile.inputs + token * tile.input_stride), stream,
-                        tile.sums + token * kTileRows + band * kBandRows);
+        multiply_packed(
+            weights + band * blocks, blocks,
+            reinterpret_cast<const PartTables*>(tile.inputs + token * tile.input_stride), stream,
+            tile.sums + token * kTileRows + band * kBandRows);
       }
     }
     apply_units(tile, Input::tables_bytes(tile.columns));

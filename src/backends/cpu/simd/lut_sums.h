@@ -1,7 +1,8 @@
 #pragma once
 
-// How the entries that a band of rows looks up are summed. Every way is exact, and add_part does the only rounding in a
-// product, whatever the number of tokens. indices(slab, lookup) gives a byte from 0 to 15 for each row.
+// How the entries that a band of rows looks up are summed. Every way is exact, and add_part does
+// the only rounding in a product, whatever the number of tokens. indices(slab, lookup) gives a byte
+// from 0 to 15 for each row.
 
 #include "backends/cpu/simd/lut_input.h"
 
@@ -11,9 +12,9 @@ constexpr int kSlabRows = 4 * kLanes;  // a byte of a vector for each
 constexpr int kPair = 2;               // the slabs of a band, which share each load of a table
 constexpr int kBandRows = kPair * kSlabRows;
 
-// Sums are widened by averages where pairs of bytes can be multiplied, by Arm's own instructions, or else as the even
-// and the odd bytes.
-constexpr bool kByAverages = kMostPairedByte > 0;
+// Sums are widened by averages where pairs of bytes can be multiplied, by Arm's own instructions,
+// or else as the even and the odd bytes.
+constexpr bool kByAverages = kMaxPairedByte > 0;
 
 // Which of a slab's rows a byte must hold for the sums to come out in order.
 constexpr int row_of(int byte) {
@@ -29,14 +30,16 @@ ONEBIT_INLINE Bytes table_of(const PartTables& tables, int lookup) {
 #endif
 }
 
-// Minus the sums of one group of kLookups, in 16 bits: [slab][the first or the second half of its rows].
+// Minus the sums of one group of kLookups, in 16 bits: [slab][the first or the second half of its
+// rows].
 using GroupSums = Shorts[kPair][2];
 
-// Sums kCount lookups from `first` on, twice over: wrapping, which gives the exact low bits, and as a tree of averages,
-// which gives the rest to within 32. That is two operations a lookup, where widening each to 16 bits takes three.
+// Sums kCount lookups from `first` on, twice over: wrapping, which gives the exact low bits, and as
+// a tree of averages, which gives the rest to within 32. That is two operations a lookup, where
+// widening each to 16 bits takes three.
 template <int kLookups, int kCount, class Indices>
-ONEBIT_INLINE void average_tree(const PartTables& tables, const Indices& indices, int first, Shorts* wrapped,
-                                Bytes* mean) {
+ONEBIT_INLINE void average_tree(const PartTables& tables, const Indices& indices, int first,
+                                Shorts* wrapped, Bytes* mean) {
   if constexpr (kCount == 1) {
     const Bytes table = table_of(tables, first);
     ONEBIT_UNROLL
@@ -58,13 +61,15 @@ ONEBIT_INLINE void average_tree(const PartTables& tables, const Indices& indices
 }
 
 template <int kLookups, class Indices>
-ONEBIT_INLINE void sum_by_averages(const PartTables& tables, const Indices& indices, int first, GroupSums& negated) {
+ONEBIT_INLINE void sum_by_averages(const PartTables& tables, const Indices& indices, int first,
+                                   GroupSums& negated) {
   Shorts wrapped[kPair];
   Bytes mean[kPair];
   average_tree<kLookups, kLookups>(tables, indices, first, wrapped, mean);
   ONEBIT_UNROLL
   for (int s = 0; s < kPair; ++s) {
-    // Averages round up, so each byte of the excess is from 0 to 32 and borrows nothing from its neighbour.
+    // Averages round up, so each byte of the excess is from 0 to 32 and borrows nothing from its
+    // neighbour.
     const auto excess = as<Bytes>(as<Shorts>(mean[s]) * uint16_t{kLookups} - wrapped[s]);
     const Bytes below_bias = mean[s] ^ kTableBias;
     const auto count_and_one = as<Bytes>(Shorts{} + uint16_t{0x0100 + kLookups});
@@ -74,12 +79,14 @@ ONEBIT_INLINE void sum_by_averages(const PartTables& tables, const Indices& indi
 }
 
 template <int kLookups, class Indices>
-ONEBIT_INLINE void sum_by_widening(const PartTables& tables, const Indices& indices, int first, GroupSums& negated) {
+ONEBIT_INLINE void sum_by_widening(const PartTables& tables, const Indices& indices, int first,
+                                   GroupSums& negated) {
   constexpr uint16_t kBias = kLookups * kTableBias;
   ONEBIT_UNROLL
   for (int i = 0; i < kLookups * kPair; ++i) {
     auto& [low, high] = negated[i % kPair];
-    const Bytes found = look_up(table_of(tables, first + i / kPair), indices(i % kPair, first + i / kPair));
+    const Bytes found =
+        look_up(table_of(tables, first + i / kPair), indices(i % kPair, first + i / kPair));
 #ifdef __aarch64__
     low = vsubw_u8(i < kPair ? Shorts{} + kBias : low, vget_low_u8(found));
     high = vsubw_high_u8(i < kPair ? Shorts{} + kBias : high, found);
@@ -94,23 +101,28 @@ ONEBIT_INLINE void sum_by_widening(const PartTables& tables, const Indices& indi
 }
 
 // Of the vector of rows v: the sums of two groups, each times its step.
-ONEBIT_INLINE Words stepped(const GroupSums& first, const GroupSums& second, int v, const int16_t* steps) {
+ONEBIT_INLINE Words stepped(const GroupSums& first, const GroupSums& second, int v,
+                            const int16_t* steps) {
   const Shorts a = first[v / 4][v % 4 / 2];
   const Shorts b = second[v / 4][v % 4 / 2];
 #ifdef __aarch64__
   const auto step = [&](int i) { return SignedShorts{} + steps[i]; };
   const auto both = [&]<int kHalf>() {
-    return add_products<kHalf>(products<kHalf>(as<SignedShorts>(a), step(0)), as<SignedShorts>(b), step(1));
+    return add_products<kHalf>(products<kHalf>(as<SignedShorts>(a), step(0)), as<SignedShorts>(b),
+                               step(1));
   };
   return as<Words>(v % 2 == 0 ? both.operator()<0>() : both.operator()<1>());
 #else
-  return short_pair_products(v % 2 == 0 ? zip<0>(a, b) : zip<1>(a, b), as<Shorts>(splat_word(steps)));
+  return short_pair_products(v % 2 == 0 ? zip<0>(a, b) : zip<1>(a, b),
+                             as<Shorts>(splat_word(steps)));
 #endif
 }
 
-// Adds one part of a band to its sums, two groups at a time. scales(v) gives the scales of the v-th vector of rows.
+// Adds one part of a band to its sums, two groups at a time. scales(v) gives the scales of the v-th
+// vector of rows.
 template <int kLookups, class Indices, class Scales>
-ONEBIT_INLINE void add_part(const PartTables& tables, const Indices& indices, const Scales& scales, float* sums) {
+ONEBIT_INLINE void add_part(const PartTables& tables, const Indices& indices, const Scales& scales,
+                            float* sums) {
   Words totals[kPair * 4];
   ONEBIT_UNROLL
   for (int group = 0; group < kPartLookups / kLookups; group += 2) {
@@ -129,13 +141,16 @@ ONEBIT_INLINE void add_part(const PartTables& tables, const Indices& indices, co
     for (int v = 0; v < kPair * 4; ++v) {
       totals[v] = (group == 0 ? Words{} : totals[v]) + stepped(both[0], both[1], v, steps);
       if ((group + 2) * kLookups == kPartLookups) {
-        store(sums + kLanes * v, fma(to_floats(totals[v]), scales(v), load<Floats>(sums + kLanes * v)));
+        store(sums + kLanes * v,
+              fma(to_floats(totals[v]), scales(v), load<Floats>(sums + kLanes * v)));
       } else if (kRegisters == 16) {
         asm volatile("" : "+m"(totals[v]));
       }
     }
   }
-  asm volatile("" ::: "memory");  // totals and sums stay in memory: there are no registers to spare for them
+  asm volatile(
+      "" ::
+          : "memory");  // totals and sums stay in memory: there are no registers to spare for them
 }
 
 }  // namespace onebit::cpu::ONEBIT_ISA

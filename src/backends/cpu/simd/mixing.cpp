@@ -8,7 +8,8 @@ namespace {
 
 // out = function(in) * factors, if there are any.
 template <class Function>
-ONEBIT_INLINE void map(const float* in, const float* factors, int count, float* out, const Function& function) {
+ONEBIT_INLINE void map(const float* in, const float* factors, int count, float* out,
+                       const Function& function) {
   int i = 0;
   for (; i + kLanes <= count; i += kLanes) {
     const Floats result = function(load<Floats>(in + i));
@@ -16,7 +17,8 @@ ONEBIT_INLINE void map(const float* in, const float* factors, int count, float* 
   }
   if (i == count) return;
   const Floats result = function(load_first(in + i, count - i));
-  store_first(out + i, count - i, factors != nullptr ? result * load_first(factors + i, count - i) : result);
+  store_first(out + i, count - i,
+              factors != nullptr ? result * load_first(factors + i, count - i) : result);
 }
 
 // x * sigmoid(z)
@@ -35,7 +37,9 @@ ONEBIT_INLINE Floats gelu(Floats x) {
 template <int kVectors, bool kMasked>
 ONEBIT_INLINE void delta_columns(const DeltaStep& step, int column) {
   const int left = step.value_size - column;
-  const auto get = [&](const float* at) { return kMasked ? load_first(at, left) : load<Floats>(at); };
+  const auto get = [&](const float* at) {
+    return kMasked ? load_first(at, left) : load<Floats>(at);
+  };
   const auto put = [&](float* at, Floats v) { kMasked ? store_first(at, left, v) : store(at, v); };
   const int size = step.value_size;
   const Floats decay = splat(step.decay);
@@ -44,7 +48,8 @@ ONEBIT_INLINE void delta_columns(const DeltaStep& step, int column) {
   for (int k = 0; k < step.key_size; ++k) {
     const Floats key = splat(step.key[k]);
     ONEBIT_UNROLL
-    for (int v = 0; v < kVectors; ++v) change[v] = fma(key, get(from + k * size + kLanes * v), change[v]);
+    for (int v = 0; v < kVectors; ++v)
+      change[v] = fma(key, get(from + k * size + kLanes * v), change[v]);
   }
   ONEBIT_UNROLL
   for (int v = 0; v < kVectors; ++v)
@@ -75,10 +80,13 @@ void gated(Activation activation, const float* gate, const float* up, int count,
   const auto with = [&](const auto& function) { map(gate, up, count, out, function); };
   switch (activation) {
     case Activation::kSilu: return with([](Floats x) { return times_sigmoid(x, x); });
-    case Activation::kReluSquared: return with([](Floats x) { return greater(splat(0), x) * greater(splat(0), x); });
+    case Activation::kReluSquared:
+      return with([](Floats x) { return greater(splat(0), x) * greater(splat(0), x); });
     case Activation::kGelu: return with([](Floats x) { return gelu(x); });
     case Activation::kGeluTanh:
-      return with([](Floats x) { return times_sigmoid(x, x * fma(x * x, splat(0.0713548163F), splat(1.59576912F))); });
+      return with([](Floats x) {
+        return times_sigmoid(x, x * fma(x * x, splat(0.0713548163F), splat(1.59576912F)));
+      });
     case Activation::kSigmoid: return with([](Floats x) { return times_sigmoid(splat(1), x); });
     case Activation::kTanh: return with([](Floats x) { return hyperbolic_tangent(x); });
     case Activation::kRelu: return with([](Floats x) { return greater(splat(0), x); });
@@ -111,7 +119,8 @@ void hadamard(float* values, int count) {
 
 void delta(const DeltaStep& step) {
   int column = 0;
-  for (; column + 4 * kLanes <= step.value_size; column += 4 * kLanes) delta_columns<4, false>(step, column);
+  for (; column + 4 * kLanes <= step.value_size; column += 4 * kLanes)
+    delta_columns<4, false>(step, column);
   for (; column < step.value_size; column += kLanes) delta_columns<1, true>(step, column);
 }
 

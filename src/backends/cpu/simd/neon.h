@@ -9,7 +9,7 @@
 namespace onebit::cpu::ONEBIT_ISA {
 
 constexpr int kRegisters = 32;
-constexpr int kMostPairedByte = 0;
+constexpr int kMaxPairedByte = 0;
 Shorts byte_pair_products(Bytes small, Bytes any);  // never called
 
 template <class Vector>
@@ -39,10 +39,12 @@ ONEBIT_INLINE Words load_bytes(const void* from) {
   return vmovl_u16(vget_low_u16(vmovl_u8(vget_low_u8(as<Bytes>(splat_word(from))))));
 }
 ONEBIT_INLINE Words load_signed_bytes(const void* from) {
-  return as<Words>(vmovl_s16(vget_low_s16(vmovl_s8(vget_low_s8(as<SignedBytes>(splat_word(from)))))));
+  return as<Words>(
+      vmovl_s16(vget_low_s16(vmovl_s8(vget_low_s8(as<SignedBytes>(splat_word(from)))))));
 }
 
-// The signed products of the first or the second half of the elements, twice as wide, added to `sum`.
+// The signed products of the first or the second half of the elements, twice as wide, added to
+// `sum`.
 template <int kHalf>
 ONEBIT_INLINE SignedShorts add_products(SignedShorts sum, SignedBytes a, SignedBytes b) {
   return kHalf == 0 ? vmlal_s8(sum, vget_low_s8(a), vget_low_s8(b)) : vmlal_high_s8(sum, a, b);
@@ -61,8 +63,10 @@ ONEBIT_INLINE SignedWords products(SignedShorts a, SignedShorts b) {
 }
 
 #ifdef ONEBIT_NEON_DOT
-// Adds to each lane of `sum` the products of its four signed bytes of `a` and those in one lane of `b`.
-ONEBIT_INLINE SignedWords add_lane_products(SignedWords sum, SignedBytes a, SignedBytes b, int lane) {
+// Adds to each lane of `sum` the products of its four signed bytes of `a` and those in one lane of
+// `b`.
+ONEBIT_INLINE SignedWords add_lane_products(SignedWords sum, SignedBytes a, SignedBytes b,
+                                            int lane) {
   return lane == 0   ? vdotq_laneq_s32(sum, a, b, 0)
          : lane == 1 ? vdotq_laneq_s32(sum, a, b, 1)
          : lane == 2 ? vdotq_laneq_s32(sum, a, b, 2)

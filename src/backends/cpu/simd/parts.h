@@ -1,7 +1,8 @@
 #pragma once
 
-// What the files of this folder give one another. They are built once for each instruction set, with ONEBIT_ISA naming
-// its namespace. One that extends another builds only the files that it improves, and ONEBIT_BASE names the other's.
+// What the files of this folder give one another. They are built once for each instruction set,
+// with ONEBIT_ISA naming its namespace. One that extends another builds only the files that it
+// improves, and ONEBIT_BASE names the other's.
 
 #include "backends/cpu/kernels.h"
 

@@ -1,8 +1,9 @@
 #pragma once
 
-// Vectors as wide as the instruction set that this file is being built for, and what the compiler does well with them
-// on any. Helpers are always inlined, like the library functions that this folder uses, because the linker could
-// otherwise hand a copy built for one instruction set to code that must run without it.
+// Vectors as wide as the instruction set that this file is being built for, and what the compiler
+// does well with them on any. Helpers are always inlined, like the library functions that this
+// folder uses, because the linker could otherwise hand a copy built for one instruction set to code
+// that must run without it.
 
 #include <cstddef>
 #include <cstdint>
@@ -61,7 +62,9 @@ ONEBIT_INLINE void store(void* to, Vector value) {
 
 ONEBIT_INLINE Floats splat(float value) { return value - Floats{}; }
 ONEBIT_INLINE Words splat_word(const void* from) { return Words{} + load<uint32_t>(from); }
-ONEBIT_INLINE Floats to_floats(Words v) { return __builtin_convertvector(as<SignedWords>(v), Floats); }
+ONEBIT_INLINE Floats to_floats(Words v) {
+  return __builtin_convertvector(as<SignedWords>(v), Floats);
+}
 ONEBIT_INLINE Floats magnitude(Floats v) { return as<Floats>(as<Words>(v) & 0x7FFFFFFF); }
 
 // The bits of `mask` in each byte, after a shift to the right, or to the left if it is negative.
@@ -101,8 +104,8 @@ ONEBIT_INLINE Floats exchanged(Floats v) {
   return permuted<[](int i) { return i ^ kDistance; }>(v, v);
 }
 
-// A section is 16 bytes of a vector. x86 moves data quickly only within one, so zips, packs and lookups treat each
-// section by itself.
+// A section is 16 bytes of a vector. x86 moves data quickly only within one, so zips, packs and
+// lookups treat each section by itself.
 constexpr int kSections = kLanes / 4;
 
 // The elements of the first or the second half of each section, from `a` and `b` in turn.

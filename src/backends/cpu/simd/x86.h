@@ -2,7 +2,8 @@
 
 // The operations that lanes.h lists, from SSE2 to AVX-512.
 
-// GCC 12 takes the deliberately undefined operands in its own AVX-512 intrinsics for mistakes (its bug 105593).
+// GCC 12 takes the deliberately undefined operands in its own AVX-512 intrinsics for mistakes (its
+// bug 105593).
 #pragma GCC diagnostic push
 #pragma GCC diagnostic ignored "-Wuninitialized"
 #ifndef __clang__
@@ -50,13 +51,21 @@ ONEBIT_INLINE Words rounded(Floats v) { return as<Words>(ONEBIT_MM(cvtps_epi32)(
 ONEBIT_INLINE Shorts pack(Words a, Words b) { return as<Shorts>(ONEBIT_BINARY(packs_epi32, a, b)); }
 ONEBIT_INLINE Bytes pack(Shorts a, Shorts b) { return as<Bytes>(ONEBIT_BINARY(packs_epi16, a, b)); }
 ONEBIT_INLINE Bytes average(Bytes a, Bytes b) { return as<Bytes>(ONEBIT_BINARY(avg_epu8, a, b)); }
-ONEBIT_INLINE Words short_pair_products(Shorts a, Shorts b) { return ONEBIT_BINARY(madd_epi16, a, b); }
+ONEBIT_INLINE Words short_pair_products(Shorts a, Shorts b) {
+  return ONEBIT_BINARY(madd_epi16, a, b);
+}
 
 #ifdef __AVX2__
 ONEBIT_INLINE Floats fma(Floats a, Floats b, Floats c) { return ONEBIT_MM(fmadd_ps)(a, b, c); }
-ONEBIT_INLINE Floats load_halves(const void* from) { return ONEBIT_MM(cvtph_ps)(load<HalfInts>(from)); }
-ONEBIT_INLINE void store_halves(void* to, Floats v) { store(to, ONEBIT_MM(cvtps_ph)(v, _MM_FROUND_TO_NEAREST_INT)); }
-ONEBIT_INLINE Words load_shorts(const void* from) { return as<Words>(ONEBIT_MM(cvtepu16_epi32)(load<HalfInts>(from))); }
+ONEBIT_INLINE Floats load_halves(const void* from) {
+  return ONEBIT_MM(cvtph_ps)(load<HalfInts>(from));
+}
+ONEBIT_INLINE void store_halves(void* to, Floats v) {
+  store(to, ONEBIT_MM(cvtps_ph)(v, _MM_FROUND_TO_NEAREST_INT));
+}
+ONEBIT_INLINE Words load_shorts(const void* from) {
+  return as<Words>(ONEBIT_MM(cvtepu16_epi32)(load<HalfInts>(from)));
+}
 
 ONEBIT_INLINE __m128i a_byte_for_each_lane(const void* from) {
   const auto* bytes = static_cast<const __m128i*>(from);
@@ -74,7 +83,9 @@ ONEBIT_INLINE Floats fma(Floats a, Floats b, Floats c) { return a * b + c; }
 ONEBIT_INLINE Shorts load_four_shorts(const void* from) {
   return as<Shorts>(_mm_loadl_epi64(static_cast<const Ints*>(from)));
 }
-ONEBIT_INLINE Words load_shorts(const void* from) { return as<Words>(zip<0>(load_four_shorts(from), Shorts{})); }
+ONEBIT_INLINE Words load_shorts(const void* from) {
+  return as<Words>(zip<0>(load_four_shorts(from), Shorts{}));
+}
 
 ONEBIT_INLINE Words bytes_four_times(const void* from) {
   const auto bytes = as<Bytes>(Words{load<uint32_t>(from)});
@@ -88,7 +99,7 @@ ONEBIT_INLINE Words load_signed_bytes(const void* from) {
 #endif
 
 #ifdef __SSSE3__
-constexpr int kMostPairedByte = 255;
+constexpr int kMaxPairedByte = 255;
 ONEBIT_INLINE Shorts byte_pair_products(Bytes small, Bytes any) {
   return as<Shorts>(ONEBIT_BINARY(maddubs_epi16, small, any));
 }
@@ -96,7 +107,7 @@ ONEBIT_INLINE Bytes look_up(Bytes table, Bytes indices) {
   return as<Bytes>(ONEBIT_BINARY(shuffle_epi8, table, indices));
 }
 #else
-constexpr int kMostPairedByte = 0;
+constexpr int kMaxPairedByte = 0;
 Shorts byte_pair_products(Bytes small, Bytes any);  // never called
 
 // SSE2 has no byte shuffle.
@@ -107,7 +118,9 @@ Shorts byte_pair_products(Bytes small, Bytes any);  // never called
   store(at, indices);
   asm("" : "+m"(at));  // or each is taken out of the register, slowly
   return as<Bytes>(vector_of<Words>([&](int lane) {
-    const auto entry = [&](int i) { return static_cast<uint32_t>(entries[at[4 * lane + i]]) << 8 * i; };
+    const auto entry = [&](int i) {
+      return static_cast<uint32_t>(entries[at[4 * lane + i]]) << 8 * i;
+    };
     return entry(0) | entry(1) | entry(2) | entry(3);
   }));
 }
@@ -115,7 +128,8 @@ Shorts byte_pair_products(Bytes small, Bytes any);  // never called
 
 #if defined(__AVX512VNNI__) || defined(__AVXVNNI__)
 #define ONEBIT_HAS_VNNI
-// VNNI's sums of products. With the intrinsics, GCC 12 copies the sum to another register and back each time.
+// VNNI's sums of products. With the intrinsics, GCC 12 copies the sum to another register and back
+// each time.
 #ifdef __AVX512F__
 #define ONEBIT_VNNI(name) name " %2, %1, %0"
 #else

@@ -10,8 +10,9 @@ constexpr int kMaxHeadSize = 256;  // in split and tile attention
 constexpr int kMaxWideHead = 640;  // in wide attention
 constexpr int kAttentionWarps = 8;
 constexpr int kAttentionTileRows = kAttentionWarps * 16;
-constexpr int kSplitHeads = 8;     // the most query heads in one block of split or wide attention
-constexpr int kSplitTokens = 256;  // a context is split only into parts of about this length or more
+constexpr int kSplitHeads = 8;  // the most query heads in one block of split or wide attention
+constexpr int kSplitTokens =
+    256;  // a context is split only into parts of about this length or more
 constexpr int kWideSplitPages = 2;
 constexpr int kCachePageTokens = 32;
 
@@ -47,11 +48,13 @@ struct HeadsArgs {
 constexpr int kStepBytes = kLanes * 16;  // of 16 dimensions of 16 tokens in a cache of halves
 
 // The offset of a half among those of 16 tokens of one head. attention.cuh describes the layout.
-ONEBIT_ANYWHERE constexpr int element_at(int head_size, bool is_value, unsigned token, unsigned dimension) {
+ONEBIT_ANYWHERE constexpr int element_at(int head_size, bool is_value, unsigned token,
+                                         unsigned dimension) {
   const unsigned outer = is_value ? dimension % 16 : token;
   const unsigned inner = is_value ? token : dimension % 16;
   return static_cast<int>(((is_value ? head_size : 0) + dimension) / 16 * kStepBytes +
-                          (outer % 8 * 4 + inner % 8 / 2) * 16 + outer / 8 * 8 + inner / 8 * 4 + inner % 2 * 2);
+                          (outer % 8 * 4 + inner % 8 / 2) * 16 + outer / 8 * 8 + inner / 8 * 4 +
+                          inner % 2 * 2);
 }
 
 // The bytes of 16 tokens of one head in an 8-bit cache.
@@ -67,7 +70,8 @@ struct ByteCacheArgs {
 };
 
 struct AttentionArgs {
-  HeadsArgs heads;  // the queries, the cache and the output; if `fused`, also the work of the heads kernel
+  HeadsArgs heads;  // the queries, the cache and the output; if `fused`, also the work of the heads
+                    // kernel
   const RowRun* runs;
   int kv_heads;
   int value_size;

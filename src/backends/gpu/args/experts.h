@@ -6,7 +6,7 @@
 
 namespace onebit::gpu {
 
-constexpr int kMostParts = 1024;
+constexpr int kMaxParts = 1024;
 
 struct RouteArgs {
   const int* count;
@@ -32,7 +32,8 @@ struct GroupArgs {
   int* places;
 };
 
-// With routes, out = residual + the weighted sum of a row's results. Without, the results side by side.
+// With routes, out = residual + the weighted sum of a row's results. Without, the results side by
+// side.
 struct MixArgs {
   Jobs jobs;
   const int* places;  // if null, a result's row is its job's number

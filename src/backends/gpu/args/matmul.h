@@ -10,9 +10,11 @@ constexpr int kMatvecRows = 4;  // the most rows of activations that the matvec 
 constexpr int kMatvecWarps = 8;
 constexpr int kGemmWarps = 8;  // at most
 constexpr int kMaxSegments = 4;
-constexpr int kMatvecInputBytes = 2 * kChunkColumns;  // for each chunk of one row of activations, once rounded
-constexpr int kMatvecNoteBytes = 32;                  // likewise
-constexpr int kMatvecSumBytes = 48;  // for each output: a float for each warp, and a gap against bank conflicts
+constexpr int kMatvecInputBytes =
+    2 * kChunkColumns;                // for each chunk of one row of activations, once rounded
+constexpr int kMatvecNoteBytes = 32;  // likewise
+constexpr int kMatvecSumBytes =
+    48;  // for each output: a float for each warp, and a gap against bank conflicts
 constexpr int kRoundedPairBytes = kMatvecWarps * kLanes * 16;  // of sums, for each pair of tiles
 
 // The chunks of rounded activations that a warp keeps in registers.
@@ -26,11 +28,13 @@ struct Input {
   Rotation rotation;
 };
 
-// Where a matrix has parts, each row of activations makes several jobs, and each job multiplies by one part.
+// Where a matrix has parts, each row of activations makes several jobs, and each job multiplies by
+// one part.
 struct Jobs {
   int per_row;  // 0 if the matrix has no parts
   const int* row_count;
-  Floats routes;  // the parts of a row's jobs, then their weights; if null, job j of a row takes part j
+  Floats routes;  // the parts of a row's jobs, then their weights; if null, job j of a row takes
+                  // part j
   int parts;      // a job for any later part is left out
   int in_step;    // floats between the inputs of a row's jobs
   int out_step;
@@ -55,7 +59,8 @@ struct Segment {
   float scale;
 };
 
-// Matrices that share an input. With a gated activation there are two, of one layout, and the first has the output.
+// Matrices that share an input. With a gated activation there are two, of one layout, and the first
+// has the output.
 struct ProductArgs {
   Segment segments[kMaxSegments];
   int segment_count;
@@ -70,7 +75,8 @@ struct ProductArgs {
   Floats residual;  // for kAdd
 };
 
-// Rows of activations as an integer method takes them. Each list is [row][chunk], and follows the one before.
+// Rows of activations as an integer method takes them. Each list is [row][chunk], and follows the
+// one before.
 struct RoundedRows {
   uint8_t* inputs;
   uint8_t* notes;
@@ -98,7 +104,8 @@ struct MatvecArgs {
   int squares_at;
 };
 
-// Rounds activations to half precision, each row scaled to fit, as [rows / tile_rows][half chunk][row][64 columns].
+// Rounds activations to half precision, each row scaled to fit, as [rows / tile_rows][half
+// chunk][row][64 columns].
 struct NarrowArgs {
   const int* count;
   Input input;
@@ -140,7 +147,8 @@ struct ThinArgs {
   Input input;  // not rotated
   ThinMatrix matrices[kThinMatrices];
   int slices;  // warps that share the columns
-  bool aside;  // it needs nothing from the previous kernel, which let it start only when the one before had ended
+  bool aside;  // it needs nothing from the previous kernel, which let it start only when the one
+               // before had ended
 };
 
 }  // namespace onebit::gpu

@@ -1,6 +1,7 @@
 #pragma once
 
-// The arguments of the kernels that keep a state for each sequence. In all of them blockIdx.y is the sequence.
+// The arguments of the kernels that keep a state for each sequence. In all of them blockIdx.y is
+// the sequence.
 
 #include "backends/gpu/args/matmul.h"
 
@@ -9,9 +10,9 @@ namespace onebit::gpu {
 constexpr int kConvolveTaps = 8;  // at most
 constexpr int kDeltaThreads = 128;
 constexpr int kDeltaValues = 32;  // columns of a head's state in one block
-constexpr int kMostDeltaKeys = 256;
+constexpr int kMaxDeltaKeys = 256;
 constexpr int kScanLanes = 16;  // for each channel
-constexpr int kMostScanState = 256;
+constexpr int kMaxScanState = 256;
 
 // What the kernel for a whole delta net takes.
 constexpr int kDeltaNetThreads = 256;
@@ -60,7 +61,8 @@ struct DeltaNetArgs {
   const float* order;  // as in NormArgs
   Floats out;
   int* counters;   // zero between launches
-  ThinArgs gates;  // if it has an input, the products that give alpha and beta, which it may start at once
+  ThinArgs gates;  // if it has an input, the products that give alpha and beta, which it may start
+                   // at once
 };
 
 // Its state is [channel][state_size].
@@ -78,7 +80,7 @@ struct ScanArgs {
   int head_size;
   int groups;
   int state_size;
-  float least_step;
+  float min_step;
   Floats out;
 };
 

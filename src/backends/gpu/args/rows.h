@@ -44,7 +44,8 @@ struct NormArgs {
   const float* bias;  // may be null
   Combine combine;
   Floats other;
-  const float* order;  // if not null, the column of `in` and `other` for each of `out`; it moves whole groups
+  const float* order;  // if not null, the column of `in` and `other` for each of `out`; it moves
+                       // whole groups
 };
 
 // out[r] = combine(a[r], b[r]), or with kNone a[selected[r]].

@@ -22,7 +22,8 @@ ONEBIT_DEVICE float from_ordered_bits(uint32_t bits) {
   return bits_as<float>(bits >= 0x80000000 ? bits & 0x7FFFFFFF : ~bits);
 }
 
-// The activations that a product can end with. SiLU and tanh-GELU are both x * sigmoid(a polynomial).
+// The activations that a product can end with. SiLU and tanh-GELU are both x * sigmoid(a
+// polynomial).
 class Gate {
  public:
   ONEBIT_DEVICE explicit Gate(Combine combine)
@@ -31,7 +32,8 @@ class Gate {
         cubic_(combine == Combine::kSilu ? 0 : -kLog2E * 1.59576912F * 0.044715F) {}
 
   ONEBIT_DEVICE float operator()(float x) const {
-    return x * (squares_ ? (x < 0 ? 0 : x) : fast_reciprocal(1 + fast_exp2(x * (linear_ + cubic_ * x * x))));
+    return x * (squares_ ? (x < 0 ? 0 : x)
+                         : fast_reciprocal(1 + fast_exp2(x * (linear_ + cubic_ * x * x))));
   }
 
  private:

@@ -2,9 +2,9 @@
 
 // What the attention kernels share: the cache's layout, and the norm and rotation of a head.
 //
-// A cache is [page][key head][16 tokens][keys, values][16 dimensions][lane][16 bytes]: each lane's 16 bytes are its
-// part of a tensor-core operand, [tokens, dimensions] for keys and [dimensions, tokens] for values. A latent cache has
-// only the keys.
+// A cache is [page][key head][16 tokens][keys, values][16 dimensions][lane][16 bytes]: each lane's
+// 16 bytes are its part of a tensor-core operand, [tokens, dimensions] for keys and [dimensions,
+// tokens] for values. A latent cache has only the keys.
 
 #include "backends/gpu/args/attention.h"
 #include "backends/gpu/cuda_hip/activations.cuh"
@@ -15,10 +15,13 @@ constexpr int kThreads = kAttentionWarps * kLanes;
 constexpr float kLowest = -1e30F;  // stands for the score of a masked token
 
 // Of 16 tokens.
-ONEBIT_DEVICE int group_bytes(const HeadsArgs& args) { return args.head_size / 16 * args.planes * kStepBytes; }
+ONEBIT_DEVICE int group_bytes(const HeadsArgs& args) {
+  return args.head_size / 16 * args.planes * kStepBytes;
+}
 
 // The 16 tokens from 16 * group on, for one key head.
-ONEBIT_DEVICE uint8_t* cached_group(const HeadsArgs& args, int kv_heads, int first_page, int head, int group) {
+ONEBIT_DEVICE uint8_t* cached_group(const HeadsArgs& args, int kv_heads, int first_page, int head,
+                                    int group) {
   const size_t page = args.pages[(first_page + group / 2) * kPools];
   return args.cache + ((page * kv_heads + head) * 2 + group % 2) * group_bytes(args);
 }
@@ -32,7 +35,9 @@ constexpr int kCacheLaneStride = kLanes / 16 * kStepBytes / 2;
 
 // Slots past the end of a sequence may hold anything, and a weight of zero would not cancel NaN.
 ONEBIT_DEVICE uint4 first_values(uint4 v, int tokens) {
-  const auto mask = [&](int token) { return token + 1 < tokens ? ~0U : token < tokens ? 0xFFFFU : 0; };
+  const auto mask = [&](int token) {
+    return token + 1 < tokens ? ~0U : token < tokens ? 0xFFFFU : 0;
+  };
   const uint32_t early = mask(lane_index() % 4 * 2);
   const uint32_t late = mask(lane_index() % 4 * 2 + 8);
   return {v.x & early, v.y & late, v.z & early, v.w & late};
@@ -52,7 +57,8 @@ template <bool kMayCap>
 ONEBIT_DEVICE float score_of(const AttentionArgs& args, float product) {
   const float score = product * args.scale;
   if (!kMayCap || args.cap == 0) return score;
-  return args.cap - 2 * args.cap * sigmoid(-2 * score * fast_reciprocal(args.cap));  // cap * tanh(score / cap)
+  return args.cap -
+         2 * args.cap * sigmoid(-2 * score * fast_reciprocal(args.cap));  // cap * tanh(score / cap)
 }
 
 // A dimension becomes itself times `own` plus its partner times `other`.
@@ -79,8 +85,8 @@ ONEBIT_DEVICE void compute_turns(const RopeArgs& rope, int position, int count, 
 
 // A warp norms and turns one head. Lane l gets dimensions l, l + 32 and so on.
 template <int kEach>
-ONEBIT_DEVICE void finish_head(const float* in, int size, NormWeights norm, const Turn* turns, float* exchange,
-                               float (&v)[kEach]) {
+ONEBIT_DEVICE void finish_head(const float* in, int size, NormWeights norm, const Turn* turns,
+                               float* exchange, float (&v)[kEach]) {
   const int lane = lane_index();
   float squares = 0;
 #pragma unroll
@@ -91,7 +97,8 @@ ONEBIT_DEVICE void finish_head(const float* in, int size, NormWeights norm, cons
   if (norm.weights != nullptr) {
     const float factor = rsqrtf(__fdividef(warp_sum(squares), size) + norm.epsilon);
 #pragma unroll
-    for (int i = 0; i < kEach; ++i) v[i] *= lane + i * kLanes < size ? factor * norm.weights[lane + i * kLanes] : 0;
+    for (int i = 0; i < kEach; ++i)
+      v[i] *= lane + i * kLanes < size ? factor * norm.weights[lane + i * kLanes] : 0;
   }
   if (turns == nullptr) return;
 #pragma unroll
@@ -105,7 +112,8 @@ ONEBIT_DEVICE void finish_head(const float* in, int size, NormWeights norm, cons
   sync_warp();
 }
 
-// Kernels for heads of up to 16 * kSteps dimensions. The largest size serves every head that has no kernel of its own.
+// Kernels for heads of up to 16 * kSteps dimensions. The largest size serves every head that has no
+// kernel of its own.
 template <int kSteps>
 ONEBIT_DEVICE int steps_of(const HeadsArgs& args) {
   return kSteps * 16 == kMaxHeadSize ? args.head_size / 16 : kSteps;

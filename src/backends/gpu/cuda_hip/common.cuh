@@ -14,22 +14,28 @@ ONEBIT_DEVICE float4 load_columns(const float* row, int column, int columns) {
 }
 
 ONEBIT_DEVICE float4 without_padding(float4 v, int column, int columns) {
-  return {v.x, column + 1 < columns ? v.y : 0, column + 2 < columns ? v.z : 0, column + 3 < columns ? v.w : 0};
+  return {v.x, column + 1 < columns ? v.y : 0, column + 2 < columns ? v.z : 0,
+          column + 3 < columns ? v.w : 0};
 }
 
-ONEBIT_DEVICE float sum_of_squares(float4 v) { return v.x * v.x + v.y * v.y + v.z * v.z + v.w * v.w; }
-ONEBIT_DEVICE float4 times(float4 a, float4 b) { return {a.x * b.x, a.y * b.y, a.z * b.z, a.w * b.w}; }
+ONEBIT_DEVICE float sum_of_squares(float4 v) {
+  return v.x * v.x + v.y * v.y + v.z * v.z + v.w * v.w;
+}
+ONEBIT_DEVICE float4 times(float4 a, float4 b) {
+  return {a.x * b.x, a.y * b.y, a.z * b.z, a.w * b.w};
+}
 
 // The bits of the greatest magnitude. Compared as integers, NaN is the greatest and so is not lost.
 ONEBIT_DEVICE uint32_t top_bits(float4 v) {
-  return greater_magnitude(bits_as<float>(greater_magnitude(v.x, v.y)), bits_as<float>(greater_magnitude(v.z, v.w)));
+  return greater_magnitude(bits_as<float>(greater_magnitude(v.x, v.y)),
+                           bits_as<float>(greater_magnitude(v.z, v.w)));
 }
 
 // The same as a float, raised so that its reciprocal is finite.
 ONEBIT_DEVICE float top_from_bits(uint32_t bits) { return bits_as<float>(max(bits, 0x0D000000U)); }
 
-// Counts this thread's arrival. True for the last of `expected`, which may then read what the others wrote before a
-// barrier that preceded theirs. Leaves the counter at zero.
+// Counts this thread's arrival. True for the last of `expected`, which may then read what the
+// others wrote before a barrier that preceded theirs. Leaves the counter at zero.
 ONEBIT_DEVICE bool arrives_last(int* counter, int expected) {
   if (increment_in_order(counter) != expected - 1) return false;
   *counter = 0;

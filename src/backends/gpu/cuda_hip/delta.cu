@@ -1,5 +1,6 @@
-// The gated delta rule, with the state in registers. Both kernels multiply the old state by the key and by the query
-// at once: with d = beta (v - g S^T k), the new state is g S + k d^T, and so the output is g S^T q + (k . q) d.
+// The gated delta rule, with the state in registers. Both kernels multiply the old state by the key
+// and by the query at once: with d = beta (v - g S^T k), the new state is g S + k d^T, and so the
+// output is g S^T q + (k . q) d.
 
 #include "backends/gpu/args/recurrent.h"
 #include "backends/gpu/cuda_hip/activations.cuh"
@@ -8,24 +9,32 @@
 namespace onebit::gpu::ONEBIT_BUILD {
 namespace {
 
-ONEBIT_DEVICE float element(const float4& v, int i) { return i == 0 ? v.x : i == 1 ? v.y : i == 2 ? v.z : v.w; }
-ONEBIT_DEVICE float dot(float4 a, float4 b) { return a.x * b.x + a.y * b.y + a.z * b.z + a.w * b.w; }
+ONEBIT_DEVICE float element(const float4& v, int i) {
+  return i == 0 ? v.x : i == 1 ? v.y : i == 2 ? v.z : v.w;
+}
+ONEBIT_DEVICE float dot(float4 a, float4 b) {
+  return a.x * b.x + a.y * b.y + a.z * b.z + a.w * b.w;
+}
 
 // A head's constants, which turn its alpha and beta into g and beta.
 struct Gates {
   float decay;
   float bias;
 
-  ONEBIT_DEVICE Gates(const DeltaArgs& args, int head) : decay(args.decay[head]), bias(args.alpha_bias[head]) {}
-  ONEBIT_DEVICE float2 operator()(float2 raw) const { return {expf(decay * softplus(raw.x + bias)), sigmoid(raw.y)}; }
+  ONEBIT_DEVICE Gates(const DeltaArgs& args, int head)
+      : decay(args.decay[head]), bias(args.alpha_bias[head]) {}
+  ONEBIT_DEVICE float2 operator()(float2 raw) const {
+    return {expf(decay * softplus(raw.x + bias)), sigmoid(raw.y)};
+  }
 
   static ONEBIT_DEVICE float2 load(const DeltaArgs& args, int row, int head) {
     return {load_fresh(row_of(args.alpha, row) + head), load_fresh(row_of(args.beta, row) + head)};
   }
 };
 
-// For any number of rows. A block takes 32 columns of one head's state. Eight lanes share two of them, and each has
-// every eighth four of their keys. The rows pass through shared memory in batches, the next loading while one is used.
+// For any number of rows. A block takes 32 columns of one head's state. Eight lanes share two of
+// them, and each has every eighth four of their keys. The rows pass through shared memory in
+// batches, the next loading while one is used.
 template <int kKeys>
 class DeltaColumns {
  public:
@@ -50,7 +59,8 @@ class DeltaColumns {
         column_(blockIdx.x * kDeltaValues + threadIdx.x / 8 * 2) {}
 
   ONEBIT_DEVICE void run() {
-    for_each_kept(sequence_.slot_in, [&](float& own, const float* kept) { own = load_fresh(kept); });
+    for_each_kept(sequence_.slot_in,
+                  [&](float& own, const float* kept) { own = load_fresh(kept); });
     wait_for_earlier_kernels();
     let_next_kernel_start();
     load(0);
@@ -63,13 +73,15 @@ class DeltaColumns {
       const int count = min(kBatch, sequence_.rows - first);
       int t = 0;
 #pragma unroll 1
-      for (; kKeys <= 128 && t + 4 <= min(count, sequence_.first_kept - first); t += 4) advance_four(first, t);
+      for (; kKeys <= 128 && t + 4 <= min(count, sequence_.first_kept - first); t += 4)
+        advance_four(first, t);
 #pragma unroll 1
       for (; t < count; ++t) {
         const float output = advance(t);
         if (threadIdx.x % 8 < 2) write(first + t, output);
         if (first + t < sequence_.first_kept) continue;
-        for_each_kept(args_.slots.rows[sequence_.row + first + t].slot, [](float& own, float* kept) { *kept = own; });
+        for_each_kept(args_.slots.rows[sequence_.row + first + t].slot,
+                      [](float& own, float* kept) { *kept = own; });
       }
     }
   }
@@ -78,7 +90,8 @@ class DeltaColumns {
   template <class Action>
   ONEBIT_DEVICE void for_each_kept(int slot, Action action) {
     if (slot < 0) return;
-    float* head = row_of(args_.slots.states, slot) + blockIdx.z * args_.key_size * args_.value_size + column_;
+    float* head =
+        row_of(args_.slots.states, slot) + blockIdx.z * args_.key_size * args_.value_size + column_;
 #pragma unroll
     for (int i = 0; i < 8 * kFours; ++i) {
       const int key = i / 8 * kLanes + threadIdx.x % 8 * 4 + i / 2 % 4;
@@ -91,7 +104,9 @@ class DeltaColumns {
     const int lane = lane_index();
     const int keys_at = args_.key_heads * args_.key_size;
     const int column = blockIdx.x * kDeltaValues + lane;
-    const auto row_at = [&](int r) { return sequence_.row + min(first + warp_ * kWarpRows + r, sequence_.rows - 1); };
+    const auto row_at = [&](int r) {
+      return sequence_.row + min(first + warp_ * kWarpRows + r, sequence_.rows - 1);
+    };
 #pragma unroll
     for (int r = 0; r < kWarpRows; ++r) {
       const float* row = row_of(args_.qkv, row_at(r));
@@ -102,8 +117,9 @@ class DeltaColumns {
         queries_[r][i] = exists ? load_fresh(query + i * kLanes) : 0;
         keys_[r][i] = exists ? load_fresh(query + keys_at + i * kLanes) : 0;
       }
-      values_[r] =
-          column < args_.value_size ? load_fresh(row + 2 * keys_at + blockIdx.z * args_.value_size + column) : 0;
+      values_[r] = column < args_.value_size
+                       ? load_fresh(row + 2 * keys_at + blockIdx.z * args_.value_size + column)
+                       : 0;
     }
     raw_gates_ = Gates::load(args_, row_at(lane % kWarpRows), blockIdx.z);
   }
@@ -172,7 +188,8 @@ class DeltaColumns {
     // Even lanes sum the first column, and odd lanes the second.
     const bool odd = part % 2 == 1;
     float of_key = (odd ? by_key[1] : by_key[0]) + from_lane_xor(odd ? by_key[0] : by_key[1], 1);
-    float of_query = (odd ? by_query[1] : by_query[0]) + from_lane_xor(odd ? by_query[0] : by_query[1], 1);
+    float of_query =
+        (odd ? by_query[1] : by_query[0]) + from_lane_xor(odd ? by_query[0] : by_query[1], 1);
 #pragma unroll
     for (int mask = 2; mask < 8; mask *= 2)
       of_key += from_lane_xor(of_key, mask), of_query += from_lane_xor(of_query, mask);
@@ -212,9 +229,10 @@ delta(ONEBIT_ARGS(DeltaArgs) args) {
   DeltaColumns<kKeys>(args, shared, sequence).run();
 }
 
-// Everything between a delta net's products, for a few rows. A block takes one value head. Warp w has keys 16w to
-// 16w + 15 of its state and lane l values 4l to 4l + 3, which are loaded while the previous kernel runs. Besides,
-// warps 0 to 2 convolve the query, the key and the value, warp 3 finds the gates, and warp 4 + t finishes row t.
+// Everything between a delta net's products, for a few rows. A block takes one value head. Warp w
+// has keys 16w to 16w + 15 of its state and lane l values 4l to 4l + 3, which are loaded while the
+// previous kernel runs. Besides, warps 0 to 2 convolve the query, the key and the value, warp 3
+// finds the gates, and warp 4 + t finishes row t.
 class DeltaNet {
  public:
   static constexpr int kWarps = kDeltaNetThreads / kLanes;
@@ -226,14 +244,18 @@ class DeltaNet {
     float4 inputs[3][kTail + kDeltaNetRows][kLanes];  // of the convolution: its tail, then the rows
     float4 taps[3][4][kLanes];                        // of each of a lane's channels
     float4 heads[kDeltaNetRows][3][kLanes];           // the query, key and value
-    float4 sums[2][2][kWarps][kLanes];                // [parity of the row][by the key, by the query]
+    float4 sums[2][2][kWarps][kLanes];  // [parity of the row][by the key, by the query]
     float2 gates[kDeltaNetRows];
     float4 products[kDeltaNetRows][kWarps];  // parts of alpha, of beta and of their input's squares
     int slots[kDeltaNetRows];
   };
 
   ONEBIT_DEVICE DeltaNet(const DeltaNetArgs& args, Shared& shared, const SequenceInfo& sequence)
-      : args_(args), shared_(shared), sequence_(sequence), warp_(warp_index()), lane_(lane_index()) {}
+      : args_(args),
+        shared_(shared),
+        sequence_(sequence),
+        warp_(warp_index()),
+        lane_(lane_index()) {}
 
   ONEBIT_DEVICE void run() {
     const int t_own = warp_ - 4;
@@ -244,21 +266,25 @@ class DeltaNet {
       shared_.slots[threadIdx.x] = args_.delta.slots.rows[sequence_.row + threadIdx.x].slot;
     const Gates gates(args_.delta, blockIdx.x);
     const int place = finishes ? find_place() : 0;
-    float4 weights = finishes ? load_columns(args_.norm.weights, lane_ * 4, kDeltaNetSize) : float4{};
+    float4 weights =
+        finishes ? load_columns(args_.norm.weights, lane_ * 4, kDeltaNetSize) : float4{};
 #pragma unroll
     for (int i = 0; i < kKeys; ++i)
       state_[i] = sequence_.slot_in >= 0 ? load_fresh(kept(sequence_.slot_in, i)) : float4{};
     __syncthreads();
     wait_for_earlier_kernels();
 
-    // The value heads of one key head share its tail, so the last of them to have read it stores the next.
-    int* counter = args_.counters + blockIdx.y * args_.delta.key_heads + blockIdx.x % args_.delta.key_heads;
+    // The value heads of one key head share its tail, so the last of them to have read it stores
+    // the next.
+    int* counter =
+        args_.counters + blockIdx.y * args_.delta.key_heads + blockIdx.x % args_.delta.key_heads;
     const int arrival = threadIdx.x == 0 ? atomicAdd(counter, 1) : 0;
     if (warp_ < 3) {
       convolve();
     } else if (warp_ == 3 && lane_ < sequence_.rows) {
       shared_.gates[lane_] =
-          gates(multiplies() ? gather_gates(lane_) : Gates::load(args_.delta, sequence_.row + lane_, blockIdx.x));
+          gates(multiplies() ? gather_gates(lane_)
+                             : Gates::load(args_.delta, sequence_.row + lane_, blockIdx.x));
     } else if (finishes) {
       const float4 z = load_fresh(own_four(row_of(args_.gate, sequence_.row + t_own), blockIdx.x));
       weights = times(weights, {silu(z.x), silu(z.y), silu(z.z), silu(z.w)});
@@ -268,8 +294,10 @@ class DeltaNet {
 #pragma unroll 1
     for (int t = 0; t < sequence_.rows; ++t) advance(t, t == t_own, output);
     if (finishes) {
-      const float factor = rsqrtf(warp_sum(dot(output, output)) / kDeltaNetSize + args_.norm.epsilon);
-      *own_four(row_of(args_.out, sequence_.row + t_own), place) = times(scaled(output, factor), weights);
+      const float factor =
+          rsqrtf(warp_sum(dot(output, output)) / kDeltaNetSize + args_.norm.epsilon);
+      *own_four(row_of(args_.out, sequence_.row + t_own), place) =
+          times(scaled(output, factor), weights);
     }
     if (warp_ == 2) keep_tail(2);
     if (warp_ == 0 && any_lane(lane_ == 0 && arrival == gridDim.x / args_.delta.key_heads - 1)) {
@@ -284,16 +312,20 @@ class DeltaNet {
   }
 
   ONEBIT_DEVICE float4* kept(int slot, int key) const {
-    return own_four(row_of(args_.delta.slots.states, slot), blockIdx.x * kDeltaNetSize + warp_ * kKeys + key);
+    return own_four(row_of(args_.delta.slots.states, slot),
+                    blockIdx.x * kDeltaNetSize + warp_ * kKeys + key);
   }
 
-  // Among the heads of the convolution's channels: that of the query (part 0), the key or the value.
+  // Among the heads of the convolution's channels: that of the query (part 0), the key or the
+  // value.
   ONEBIT_DEVICE int head_of(int part) const {
-    return part * args_.delta.key_heads + (part < 2 ? blockIdx.x % args_.delta.key_heads : blockIdx.x);
+    return part * args_.delta.key_heads +
+           (part < 2 ? blockIdx.x % args_.delta.key_heads : blockIdx.x);
   }
 
   ONEBIT_DEVICE float4* kept_input(int slot, int part, int index) const {
-    return own_four(row_of(args_.convolve.slots.states, slot) + index * args_.convolve.channels, head_of(part));
+    return own_four(row_of(args_.convolve.slots.states, slot) + index * args_.convolve.channels,
+                    head_of(part));
   }
 
   // Of this head among those of the output.
@@ -313,14 +345,15 @@ class DeltaNet {
     const Input& input = args_.gates.input;
     float4 sums{};
 #pragma unroll 1
-    for (int first = threadIdx.x * 4; first < input.columns; first += kTogether * kDeltaNetThreads * 4) {
+    for (int first = threadIdx.x * 4; first < input.columns;
+         first += kTogether * kDeltaNetThreads * 4) {
       float4 loaded[kTogether][4];
 #pragma unroll
       for (int i = 0; i < kTogether; ++i) {
         const int column = first + i * kDeltaNetThreads * 4;
         for (int j = 0; j < 2; ++j)
-          loaded[i][j] =
-              load_columns(args_.gates.matrices[j].weights + blockIdx.x * input.columns, column, input.columns);
+          loaded[i][j] = load_columns(args_.gates.matrices[j].weights + blockIdx.x * input.columns,
+                                      column, input.columns);
         loaded[i][2] = load_columns(row_of(input.floats, sequence_.row + t), column, input.columns);
         loaded[i][3] = norm_weights(input, column);
       }
@@ -346,7 +379,8 @@ class DeltaNet {
   }
 
   ONEBIT_DEVICE void load_tail() const {
-    const auto* taps = reinterpret_cast<const float4*>(args_.convolve.weights) + head_of(warp_) * kDeltaNetSize;
+    const auto* taps =
+        reinterpret_cast<const float4*>(args_.convolve.weights) + head_of(warp_) * kDeltaNetSize;
 #pragma unroll
     for (int i = 0; i < 4; ++i) shared_.taps[warp_][i][lane_] = taps[lane_ * 4 + i];
 #pragma unroll
@@ -359,7 +393,8 @@ class DeltaNet {
   ONEBIT_DEVICE void keep_tail(int part) const {
     for (int t = sequence_.first_kept; t < sequence_.rows; ++t) {
 #pragma unroll
-      for (int i = 0; i < kTail; ++i) *kept_input(shared_.slots[t], part, i) = shared_.inputs[part][t + 1 + i][lane_];
+      for (int i = 0; i < kTail; ++i)
+        *kept_input(shared_.slots[t], part, i) = shared_.inputs[part][t + 1 + i][lane_];
     }
   }
 
@@ -375,12 +410,15 @@ class DeltaNet {
     for (int t = 0; t < kDeltaNetRows; ++t) inputs[kTail + t][lane_] = loaded[t];
 #pragma unroll 1
     for (int t = 0; t < sequence_.rows; ++t) {
-      const float4 a = inputs[t][lane_], b = inputs[t + 1][lane_], c = inputs[t + 2][lane_], d = inputs[t + 3][lane_];
+      const float4 a = inputs[t][lane_], b = inputs[t + 1][lane_], c = inputs[t + 2][lane_],
+                   d = inputs[t + 3][lane_];
       const auto channel = [&](int i) {
-        return silu(dot(shared_.taps[warp_][i][lane_], {element(a, i), element(b, i), element(c, i), element(d, i)}));
+        return silu(dot(shared_.taps[warp_][i][lane_],
+                        {element(a, i), element(b, i), element(c, i), element(d, i)}));
       };
       const float4 v{channel(0), channel(1), channel(2), channel(3)};
-      const float squares = (warp_sum(dot(v, v)) + args_.delta.epsilon) * (warp_ == 0 ? kDeltaNetSize : 1);
+      const float squares =
+          (warp_sum(dot(v, v)) + args_.delta.epsilon) * (warp_ == 0 ? kDeltaNetSize : 1);
       shared_.heads[t][warp_][lane_] = warp_ < 2 ? scaled(v, rsqrtf(squares)) : v;
     }
   }
@@ -395,7 +433,9 @@ class DeltaNet {
   ONEBIT_DEVICE void advance(int t, bool finishes, float4& output) {
     const auto& heads = shared_.heads[t];
     auto& sums = shared_.sums[t % 2];
-    const auto of_key = [&](int part, int i) { return element(heads[part][warp_ * kKeys / 4 + i / 4], i % 4); };
+    const auto of_key = [&](int part, int i) {
+      return element(heads[part][warp_ * kKeys / 4 + i / 4], i % 4);
+    };
     float4 by_key{};
     float4 by_query{};
 #pragma unroll
@@ -409,9 +449,11 @@ class DeltaNet {
     const float2 gates = shared_.gates[t];
     const float4 change = scaled(plus_times(heads[2][lane_], total(sums[0]), -gates.x), gates.y);
     if (finishes)
-      output = plus_times(scaled(total(sums[1]), gates.x), change, warp_sum(dot(heads[0][lane_], heads[1][lane_])));
+      output = plus_times(scaled(total(sums[1]), gates.x), change,
+                          warp_sum(dot(heads[0][lane_], heads[1][lane_])));
 #pragma unroll
-    for (int i = 0; i < kKeys; ++i) state_[i] = plus_times(scaled(state_[i], gates.x), change, of_key(1, i));
+    for (int i = 0; i < kKeys; ++i)
+      state_[i] = plus_times(scaled(state_[i], gates.x), change, of_key(1, i));
     if (const int slot = shared_.slots[t]; slot >= 0) {
       float4* to = kept(slot, 0);
 #pragma unroll
@@ -440,7 +482,7 @@ ONEBIT_KERNEL(kDeltaNetThreads, 2) delta_net(ONEBIT_ARGS(DeltaNetArgs) args) {
 
 void list_delta(KernelTable& table) {
   table[Kernel::kDelta128] = entry(delta<128>);
-  table[Kernel::kDelta256] = entry(delta<kMostDeltaKeys>);
+  table[Kernel::kDelta256] = entry(delta<kMaxDeltaKeys>);
   table[Kernel::kDeltaNet] = entry(delta_net);
 }
 

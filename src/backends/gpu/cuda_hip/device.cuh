@@ -1,7 +1,8 @@
 #pragma once
 
-// Every instruction that belongs to one vendor or one generation of cards is in vendor/, behind plain names.
-// The build defines ONEBIT_BUILD as `native` or `portable` for CUDA, and as `radeon` for HIP.
+// Every instruction that belongs to one vendor or one generation of cards is in vendor/, behind
+// plain names. The build defines ONEBIT_BUILD as `native` or `portable` for CUDA, and as `radeon`
+// for HIP.
 
 #include "backends/gpu/cuda_hip/vendor/pairs.cuh"
 #include "backends/gpu/cuda_hip/vendor/ring.cuh"
@@ -20,6 +21,8 @@ ONEBIT_DEVICE void pin(T (&values)[kCount]) {
   for (T& value : values) pin(value);
 }
 
-ONEBIT_DEVICE uint32_t pack_halves(float low, float high) { return bits_as<uint32_t>(__floats2half2_rn(low, high)); }
+ONEBIT_DEVICE uint32_t pack_halves(float low, float high) {
+  return bits_as<uint32_t>(__floats2half2_rn(low, high));
+}
 
 }  // namespace onebit::gpu::ONEBIT_BUILD

@@ -1,4 +1,5 @@
-// Choosing experts, sorting their jobs, and adding up their results. The products themselves are matvec's and gemm's.
+// Choosing experts, sorting their jobs, and adding up their results. The products themselves are
+// matvec's and gemm's.
 
 #include "backends/gpu/args/experts.h"
 #include "backends/gpu/cuda_hip/activations.cuh"
@@ -7,7 +8,8 @@
 namespace onebit::gpu::ONEBIT_BUILD {
 namespace {
 
-// Lane l looks after entries l, l + 32 and so on of a list of keys. A key of 0 is out of the running.
+// Lane l looks after entries l, l + 32 and so on of a list of keys. A key of 0 is out of the
+// running.
 struct Best {
   uint32_t key = 0;
   int index = 0;
@@ -54,7 +56,8 @@ ONEBIT_DEVICE float find_scores(const RouteArgs& args, float* scores, uint32_t* 
 }
 
 // Takes the experts of all but the best groups out of the running. `spare` has room for the keys.
-ONEBIT_DEVICE void choose_groups(const RouteArgs& args, uint32_t* keys, uint32_t* spare, uint32_t* merits) {
+ONEBIT_DEVICE void choose_groups(const RouteArgs& args, uint32_t* keys, uint32_t* spare,
+                                 uint32_t* merits) {
   const int size = args.experts / args.groups;
   for (int i = lane_index(); i < args.experts; i += kLanes) spare[i] = keys[i];
   for (int group = 0; group < args.groups; ++group) {
@@ -98,12 +101,14 @@ ONEBIT_KERNEL(kLanes, 1) route(ONEBIT_ARGS(RouteArgs) args) {
   if (lane_index() >= args.used) return;
   float* out = row_of(args.out, blockIdx.x) + lane_index();
   out[0] = chosen;
-  out[args.used] = weight * args.scale * (args.expert_scales != nullptr ? args.expert_scales[chosen] : 1);
+  out[args.used] =
+      weight * args.scale * (args.expert_scales != nullptr ? args.expert_scales[chosen] : 1);
 }
 
-// One block, with a thread for each part. The order of a part's jobs varies, but no result depends on its place.
-ONEBIT_KERNEL(kMostParts, 1) group(ONEBIT_ARGS(GroupArgs) args) {
-  __shared__ int counts[kMostParts];
+// One block, with a thread for each part. The order of a part's jobs varies, but no result depends
+// on its place.
+ONEBIT_KERNEL(kMaxParts, 1) group(ONEBIT_ARGS(GroupArgs) args) {
+  __shared__ int counts[kMaxParts];
   __shared__ int tiles_taken;
   const int jobs = *args.jobs.row_count * args.jobs.per_row;
   counts[threadIdx.x] = 0;
@@ -112,7 +117,7 @@ ONEBIT_KERNEL(kMostParts, 1) group(ONEBIT_ARGS(GroupArgs) args) {
   wait_for_earlier_kernels();
   __syncthreads();
 #pragma unroll 4
-  for (int i = threadIdx.x; i < jobs; i += kMostParts) {
+  for (int i = threadIdx.x; i < jobs; i += kMaxParts) {
     if (const Job job(args.jobs, i); job.part >= 0) atomicAdd(counts + job.part, 1);
   }
   __syncthreads();
@@ -120,12 +125,13 @@ ONEBIT_KERNEL(kMostParts, 1) group(ONEBIT_ARGS(GroupArgs) args) {
   const int tiles = (count + args.tile_rows - 1) / args.tile_rows;
   const int first = tiles > 0 ? atomicAdd(&tiles_taken, tiles) : 0;
   for (int i = 0; i < tiles; ++i)
-    args.groups[first + i] = {static_cast<int>(threadIdx.x), min(args.tile_rows, count - i * args.tile_rows)};
+    args.groups[first + i] = {static_cast<int>(threadIdx.x),
+                              min(args.tile_rows, count - i * args.tile_rows)};
   counts[threadIdx.x] = first * args.tile_rows;  // now the next free place
   __syncthreads();
-  for (int i = tiles_taken + threadIdx.x; i < args.tiles; i += kMostParts) args.groups[i] = {};
+  for (int i = tiles_taken + threadIdx.x; i < args.tiles; i += kMaxParts) args.groups[i] = {};
 #pragma unroll 4
-  for (int i = threadIdx.x; i < jobs; i += kMostParts) {
+  for (int i = threadIdx.x; i < jobs; i += kMaxParts) {
     const Job job(args.jobs, i);
     args.places[i] = job.part >= 0 ? atomicAdd(counts + job.part, 1) : -1;
   }
@@ -151,7 +157,8 @@ __global__ void mix(ONEBIT_ARGS(MixArgs) args) {
     return;
   }
   const float* routes = row_of(jobs.routes, blockIdx.x);
-  const float residual = args.residual.data != nullptr ? load_fresh(row_of(args.residual, blockIdx.x) + column) : 0;
+  const float residual =
+      args.residual.data != nullptr ? load_fresh(row_of(args.residual, blockIdx.x) + column) : 0;
   float sum = 0;
   for (int first = 0; first < jobs.per_row; first += kTogether) {
     float ids[kTogether], weights[kTogether], results[kTogether];

@@ -1,6 +1,7 @@
 #pragma once
 
-// Fills the stages of a matvec kernel's ring with spans of pairs of tiles, in the order in which they are multiplied.
+// Fills the stages of a matvec kernel's ring with spans of pairs of tiles, in the order in which
+// they are multiplied.
 
 #include "backends/gpu/cuda_hip/matmul.cuh"
 
@@ -23,8 +24,9 @@ class Filler {
     pair_stride_ = product.segments[share.segment].tile_bytes * (share.gated ? 1 : 2);
   }
 
-  // A burst of reads would hold up the few loads and stores that the running kernel waits for. So until this kernel's
-  // turn has come, which the stage past the last one signals, a stage is filled only when earlier ones have arrived.
+  // A burst of reads would hold up the few loads and stores that the running kernel waits for. So
+  // until this kernel's turn has come, which the stage past the last one signals, a stage is filled
+  // only when earlier ones have arrived.
   ONEBIT_DEVICE void start(int window) {
 #pragma unroll 1
     for (; started_ < product_.depth; ++started_) {
@@ -58,7 +60,8 @@ class Filler {
       if (chunk_ >= product_.chunks) chunk_ = 0, move(1);
     } else {
       move(1);
-      if (left_ <= 0 && chunk_ + product_.span < product_.chunks) chunk_ += product_.span, move((left_ - tiles_) / 2);
+      if (left_ <= 0 && chunk_ + product_.span < product_.chunks)
+        chunk_ += product_.span, move((left_ - tiles_) / 2);
     }
   }
 

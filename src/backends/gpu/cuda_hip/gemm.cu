@@ -1,8 +1,9 @@
 // Products with many rows of activations, on tensor cores in half precision.
 //
-// A warp takes a pair of tiles and a block 16, 32 or 64 rows of activations. Chunks of both pass through a ring in
-// shared memory. Where that makes too few blocks the columns are split too, and the last warp to arrive adds the parts
-// in their fixed order. Where matrices have parts, each tile of activations is a group of jobs for one part.
+// A warp takes a pair of tiles and a block 16, 32 or 64 rows of activations. Chunks of both pass
+// through a ring in shared memory. Where that makes too few blocks the columns are split too, and
+// the last warp to arrive adds the parts in their fixed order. Where matrices have parts, each tile
+// of activations is a group of jobs for one part.
 
 #include "backends/gpu/cuda_hip/matmul.cuh"
 
@@ -40,7 +41,8 @@ ONEBIT_DEVICE void multiply_half(Sums<kRows>& sums, Fragments (&a)[2], const uin
   for (int step = 0; step < 4; ++step) {
 #pragma unroll
     for (int n = 0; n < kRows / 8; n += 2) {
-      const uint4 b = load_fragments(inputs + n * 8 * kRowBytes + ((step * 2 + lane / 8 % 2) ^ lane % 8) * 16);
+      const uint4 b =
+          load_fragments(inputs + n * 8 * kRowBytes + ((step * 2 + lane / 8 % 2) ^ lane % 8) * 16);
 #pragma unroll
       for (int tile = 0; tile < 2; ++tile) {
         mma_half(sums[tile][n], a[tile][step], b.x, b.y);
@@ -50,12 +52,14 @@ ONEBIT_DEVICE void multiply_half(Sums<kRows>& sums, Fragments (&a)[2], const uin
   }
 }
 
-// True for the one warp that is left with the whole sums. Only the first `rows` rows of activations matter.
+// True for the one warp that is left with the whole sums. Only the first `rows` rows of activations
+// matter.
 template <int kRows>
 ONEBIT_DEVICE bool gather_splits(const GemmArgs& args, int warp, int rows, Sums<kRows>& sums) {
   constexpr int kVectors = kRows / 4;
   const int owner = (blockIdx.y * gridDim.x + blockIdx.x) * warp_count() + warp;
-  float4* parts = reinterpret_cast<float4*>(args.partials) + owner * gridDim.z * kVectors * kLanes + lane_index();
+  float4* parts = reinterpret_cast<float4*>(args.partials) + owner * gridDim.z * kVectors * kLanes +
+                  lane_index();
 #pragma unroll
   for (int i = 0; i < kVectors; ++i) {
     float(&c)[4] = sums[i % 2][i / 2];
@@ -65,7 +69,8 @@ ONEBIT_DEVICE bool gather_splits(const GemmArgs& args, int warp, int rows, Sums<
   sync_warp();
   if (!any_lane(lane_index() == 0 && arrives_last(args.counters + owner, gridDim.z))) return false;
   sync_warp();
-  // Sixteen loads are in flight at a time: with few rows there are many splits, and with many rows few.
+  // Sixteen loads are in flight at a time: with few rows there are many splits, and with many rows
+  // few.
   constexpr int kSplits = kRows == 16 ? 8 : 64 / kRows;
 #pragma unroll
   for (int first = 0; first < kVectors; first += 16 / kSplits) {
@@ -76,7 +81,8 @@ ONEBIT_DEVICE bool gather_splits(const GemmArgs& args, int warp, int rows, Sums<
       for (int j = 0; j < 16; ++j) {
         const int i = first + j / kSplits;
         const bool exists = i / 2 * 8 < rows && split + j % kSplits < gridDim.z;
-        loaded[j] = exists ? load_fresh(parts + ((split + j % kSplits) * kVectors + i) * kLanes) : float4{};
+        loaded[j] =
+            exists ? load_fresh(parts + ((split + j % kSplits) * kVectors + i) * kLanes) : float4{};
       }
 #pragma unroll
       for (int j = 0; j < 16; ++j) {
@@ -88,7 +94,8 @@ ONEBIT_DEVICE bool gather_splits(const GemmArgs& args, int warp, int rows, Sums<
   return true;
 }
 
-// A lane's outputs: rows 2t and 2t + 1 of every eight, and four columns eight apart (two, if gated).
+// A lane's outputs: rows 2t and 2t + 1 of every eight, and four columns eight apart (two, if
+// gated).
 template <int kRows>
 ONEBIT_DEVICE void write_outputs(const GemmArgs& args, const Share& share, int warp, int rows,
                                  const float (&factors)[2], Sums<kRows>& sums) {
@@ -116,18 +123,21 @@ ONEBIT_DEVICE void write_outputs(const GemmArgs& args, const Share& share, int w
     for (int n = 0; n < kRows / 4; ++n) sum(n, i) = sum(n, i) * scale + bias;
   }
   if (product.combine == Combine::kAdd) {
-    // Loads past the edges are turned back, not skipped, so that no branch keeps them from being in flight together.
+    // Loads past the edges are turned back, not skipped, so that no branch keeps them from being in
+    // flight together.
     const float* residual = row_of(product.residual, blockIdx.x * kRows);
 #pragma unroll
     for (int n = 0; n < kRows / 4; ++n) {
       const int offset = min(first_row + row_at(n), rows - 1) * product.residual.stride;
 #pragma unroll
-      for (int i = 0; i < 4; ++i) sum(n, i) += load_fresh(residual + (offset + min(column + i * 8, segment.rows - 1)));
+      for (int i = 0; i < 4; ++i)
+        sum(n, i) += load_fresh(residual + (offset + min(column + i * 8, segment.rows - 1)));
     }
   } else if (share.gated) {
     const Gate gate(product.combine);
 #pragma unroll
-    for (int j = 0; j < kRows / 2; ++j) sum(j / 2, j % 2) = gate(sum(j / 2, j % 2)) * sum(j / 2, j % 2 + 2);
+    for (int j = 0; j < kRows / 2; ++j)
+      sum(j / 2, j % 2) = gate(sum(j / 2, j % 2)) * sum(j / 2, j % 2 + 2);
   }
   float* out = row_of(segment.out, blockIdx.x * kRows + first_row) + column;
   const int stride = segment.out.stride;
@@ -140,8 +150,8 @@ ONEBIT_DEVICE void write_outputs(const GemmArgs& args, const Share& share, int w
   }
 }
 
-// A block's part of the columns, on its way through the ring. A stage holds a span of the activations, which the
-// block shares, and a span of each tile, which its warp copies.
+// A block's part of the columns, on its way through the ring. A stage holds a span of the
+// activations, which the block shares, and a span of each tile, which its warp copies.
 template <int kRows>
 class Operands {
  public:
@@ -155,25 +165,30 @@ class Operands {
         chunk_bytes_(product_.segments[share.segment].chunk_bytes) {
     const int begin = product_.chunks * blockIdx.z / gridDim.z;
     chunks_ = product_.chunks * (blockIdx.z + 1) / gridDim.z - begin;
-    for (int i = 0; i < 2; ++i) tiles_[i] = share.tile(product_, warp * 2 + i) + begin * chunk_bytes_;
-    halves_ = args.halves + (static_cast<size_t>(blockIdx.x) * product_.chunks + begin) * kInputBytes;
+    for (int i = 0; i < 2; ++i)
+      tiles_[i] = share.tile(product_, warp * 2 + i) + begin * chunk_bytes_;
+    halves_ =
+        args.halves + (static_cast<size_t>(blockIdx.x) * product_.chunks + begin) * kInputBytes;
   }
 
   ONEBIT_DEVICE void start_weights() const {
 #pragma unroll 1
-    for (int stage = 0; stage < product_.depth - 1; ++stage) copy_weights(stage * product_.span, stage);
+    for (int stage = 0; stage < product_.depth - 1; ++stage)
+      copy_weights(stage * product_.span, stage);
   }
 
   ONEBIT_DEVICE void start_inputs() const {
 #pragma unroll 1
-    for (int stage = 0; stage < product_.depth - 1; ++stage) copy_inputs(stage * product_.span, stage);
+    for (int stage = 0; stage < product_.depth - 1; ++stage)
+      copy_inputs(stage * product_.span, stage);
   }
 
   template <bool kRare>
   ONEBIT_DEVICE void multiply(Sums<kRows>& sums) const {
     int stage = 0;
     int lap = 0;
-    // Where the block does not meet, a late refill gives slower warps time to leave the stage. It takes a spare stage.
+    // Where the block does not meet, a late refill gives slower warps time to leave the stage. It
+    // takes a spare stage.
     const bool late = !Ring::kMeets && product_.depth > 2;
 #pragma unroll 1
     for (int first = 0; first < chunks_; first += product_.span) {
@@ -184,7 +199,8 @@ class Operands {
       const int next = first + (product_.depth - 1) * product_.span;
       if (!late) refill(next, stage, lap);
       with_common_layout(layout_, [&]<Layout kLayout> {
-        if constexpr (kRare || kLayout != kRareLayout) multiply_span<kLayout>(its_weights, its_inputs, count, sums);
+        if constexpr (kRare || kLayout != kRareLayout)
+          multiply_span<kLayout>(its_weights, its_inputs, count, sums);
       });
       ring_.release(stage);
       if (late) refill(next, stage, lap);
@@ -194,10 +210,14 @@ class Operands {
 
  private:
   template <Layout kLayout>
-  ONEBIT_DEVICE void multiply_span(const uint8_t* weights, const uint8_t* inputs, int count, Sums<kRows>& sums) const {
+  ONEBIT_DEVICE void multiply_span(const uint8_t* weights, const uint8_t* inputs, int count,
+                                   Sums<kRows>& sums) const {
     constexpr int kUnroll =
-        kLayout == Layout::kBit1 || kLayout == Layout::kBit2By64 || kLayout == Layout::kBit2By128 ? 2 : 1;
-    const int chunk_bytes = kLayout == kRareLayout ? chunk_bytes_ : format_of(kLayout).chunk_bytes();
+        kLayout == Layout::kBit1 || kLayout == Layout::kBit2By64 || kLayout == Layout::kBit2By128
+            ? 2
+            : 1;
+    const int chunk_bytes =
+        kLayout == kRareLayout ? chunk_bytes_ : format_of(kLayout).chunk_bytes();
 #pragma unroll 1
     for (; count > 0; --count, weights += chunk_bytes, inputs += kInputBytes) {
 #pragma unroll kUnroll
@@ -209,7 +229,9 @@ class Operands {
     }
   }
 
-  ONEBIT_DEVICE uint8_t* inputs(int stage) const { return shared_bytes() + stage * product_.span * kInputBytes; }
+  ONEBIT_DEVICE uint8_t* inputs(int stage) const {
+    return shared_bytes() + stage * product_.span * kInputBytes;
+  }
 
   ONEBIT_DEVICE uint8_t* weights(int stage) const {
     return inputs(product_.depth) + (warp_ * product_.depth + stage) * 2 * product_.span_bytes;
@@ -219,7 +241,8 @@ class Operands {
     if (first >= chunks_) return;
 #pragma unroll
     for (int i = 0; i < 2; ++i) {
-      ring_.copy_by_warp(stage, weights(stage) + i * product_.span_bytes, tiles_[i] + first * chunk_bytes_,
+      ring_.copy_by_warp(stage, weights(stage) + i * product_.span_bytes,
+                         tiles_[i] + first * chunk_bytes_,
                          min(product_.span, chunks_ - first) * chunk_bytes_);
     }
   }
@@ -251,7 +274,8 @@ class Operands {
   const uint8_t* halves_;
 };
 
-// The code of the rare layouts takes registers that the widest tile cannot spare, so that has a kernel without it too.
+// The code of the rare layouts takes registers that the widest tile cannot spare, so that has a
+// kernel without it too.
 template <int kRows, bool kRare = true>
 ONEBIT_KERNEL(kGemmWarps* kLanes, 2)
 gemm(ONEBIT_ARGS(GemmArgs) given) {
@@ -266,7 +290,8 @@ gemm(ONEBIT_ARGS(GemmArgs) given) {
   const Share share(args.product, blockIdx.y, group.part);
   const Operands<kRows> operands(args, share, warp);
   operands.start_weights();
-  if (args.groups == nullptr) group.rows = min(kRows, *args.count - static_cast<int>(blockIdx.x) * kRows);
+  if (args.groups == nullptr)
+    group.rows = min(kRows, *args.count - static_cast<int>(blockIdx.x) * kRows);
   wait_for_earlier_kernels();
   let_next_kernel_start();
   operands.start_inputs();

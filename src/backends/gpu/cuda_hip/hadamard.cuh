@@ -1,17 +1,20 @@
 #pragma once
 
-// The Hadamard transform of each run of `block` columns, without its factor. Neighbouring threads hold neighbouring
-// fours of columns.
+// The Hadamard transform of each run of `block` columns, without its factor. Neighbouring threads
+// hold neighbouring fours of columns.
 
 #include "backends/gpu/cuda_hip/common.cuh"
 
 namespace onebit::gpu::ONEBIT_BUILD {
 
 ONEBIT_DEVICE float4 plus_times(float4 a, float4 b, float factor) {
-  return {fmaf(b.x, factor, a.x), fmaf(b.y, factor, a.y), fmaf(b.z, factor, a.z), fmaf(b.w, factor, a.w)};
+  return {fmaf(b.x, factor, a.x), fmaf(b.y, factor, a.y), fmaf(b.z, factor, a.z),
+          fmaf(b.w, factor, a.w)};
 }
 
-ONEBIT_DEVICE float4 scaled(float4 v, float factor) { return times(v, {factor, factor, factor, factor}); }
+ONEBIT_DEVICE float4 scaled(float4 v, float factor) {
+  return times(v, {factor, factor, factor, factor});
+}
 
 // The stages that stay within a warp's 128 columns.
 ONEBIT_DEVICE float4 rotate_chunk(float4 v, int block) {

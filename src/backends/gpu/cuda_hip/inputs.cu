@@ -31,7 +31,8 @@ round_input(ONEBIT_ARGS(RoundArgs) args) {
   const typename Method::Rounded rounded = Method::round(v, step);
   if (column / kChunkColumns >= chunks) return;
   const int index = blockIdx.y * chunks + column / kChunkColumns;
-  Method::store(rounded, step, args.out.inputs + index * kMatvecInputBytes, args.out.notes + index * kMatvecNoteBytes);
+  Method::store(rounded, step, args.out.inputs + index * kMatvecInputBytes,
+                args.out.notes + index * kMatvecNoteBytes);
   if (lane_index() == 0) args.out.squares[index] = squares;
 }
 
@@ -41,7 +42,8 @@ ONEBIT_DEVICE float2 measure_row(float squares, uint32_t top) {
   __shared__ uint32_t warp_tops[kLanes];
   squares = warp_sum(squares);
   top = warp_max(top);
-  if (lane_index() == 0) warp_squares[threadIdx.x / kLanes] = squares, warp_tops[threadIdx.x / kLanes] = top;
+  if (lane_index() == 0)
+    warp_squares[threadIdx.x / kLanes] = squares, warp_tops[threadIdx.x / kLanes] = top;
   __syncthreads();
   return {warp_sum(lane_index() < warp_count() ? warp_squares[lane_index()] : 0),
           top_from_bits(warp_max(lane_index() < warp_count() ? warp_tops[lane_index()] : 0))};
@@ -57,7 +59,8 @@ ONEBIT_DEVICE int find_row(const NarrowArgs& args, int count, const float*& in) 
   if (blockIdx.x >= count * per_row) return -1;
   const int row = load_fresh(args.places + blockIdx.x);
   in = args.placed ? row_of(args.input.floats, row)
-                   : row_of(args.input.floats, blockIdx.x / per_row) + blockIdx.x % per_row * args.jobs.in_step;
+                   : row_of(args.input.floats, blockIdx.x / per_row) +
+                         blockIdx.x % per_row * args.jobs.in_step;
   return row;
 }
 
@@ -97,12 +100,14 @@ ONEBIT_DEVICE void narrow_row(const NarrowArgs& args) {
   for (int i = 0; i < kKept; ++i) kept[i] = weighted(own + i * stride, kept[i]);
   for (int first = kKept * stride; first < padded; first += stride) late(first + own);
   const float2 measured = measure_row(squares, top);
-  const float bound = measured.y * max(input.rotation.block, 1);  // on magnitudes after the rotation
-  if (threadIdx.x == 0 && blockIdx.y == 0) args.factors[row] = bound / kTop * norm_factor(input, measured.x);
+  const float bound =
+      measured.y * max(input.rotation.block, 1);  // on magnitudes after the rotation
+  if (threadIdx.x == 0 && blockIdx.y == 0)
+    args.factors[row] = bound / kTop * norm_factor(input, measured.x);
 
   const float scale = kTop / bound;
-  uint8_t* out =
-      args.halves + static_cast<size_t>(row - row % args.tile_rows) * padded * 2 + row % args.tile_rows * kRowBytes;
+  uint8_t* out = args.halves + static_cast<size_t>(row - row % args.tile_rows) * padded * 2 +
+                 row % args.tile_rows * kRowBytes;
   const auto store = [&](int index, float4 v) {
     if (index * stride >= padded || (kRotates && gridDim.y > 1 && index != blockIdx.y)) return;
     if constexpr (kRotates) v = rotated(input, v);
@@ -118,7 +123,8 @@ ONEBIT_DEVICE void narrow_row(const NarrowArgs& args) {
   for (int i = kKept; i * stride < padded; ++i) store(i, late(own + i * stride));
 }
 
-// Grid: rows or jobs, parts. It lasts about a microsecond, so the plain case has short code of its own.
+// Grid: rows or jobs, parts. It lasts about a microsecond, so the plain case has short code of its
+// own.
 ONEBIT_KERNEL(1024, 1) narrow(ONEBIT_ARGS(NarrowArgs) args) {
   args.input.rotation.block == 0 ? narrow_row<false>(args) : narrow_row<true>(args);
 }

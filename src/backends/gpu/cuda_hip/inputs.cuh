@@ -16,9 +16,11 @@ ONEBIT_DEVICE float4 norm_weights(const Input& input, int column) {
   return load_weights(input.norm.weights, column, input.columns);
 }
 
-// Those of the norm, times the rotation's signs and factor. No load waits for a branch or for another.
+// Those of the norm, times the rotation's signs and factor. No load waits for a branch or for
+// another.
 ONEBIT_DEVICE float4 input_weights(const Input& input, int column) {
-  const float4 weights = times(norm_weights(input, column), load_weights(input.rotation.signs, column, input.columns));
+  const float4 weights =
+      times(norm_weights(input, column), load_weights(input.rotation.signs, column, input.columns));
   return scaled(weights, input.rotation.block > 0 ? rsqrtf(input.rotation.block) : 1);
 }
 
@@ -39,7 +41,9 @@ ONEBIT_DEVICE float total_squares(const MatvecArgs& args, int row) {
 
 // What the norm multiplies a row with this sum of squares by, besides its weights.
 ONEBIT_DEVICE float norm_factor(const Input& input, float squares) {
-  return input.norm.weights != nullptr ? rsqrtf(squares * fast_reciprocal(input.columns) + input.norm.epsilon) : 1;
+  return input.norm.weights != nullptr
+             ? rsqrtf(squares * fast_reciprocal(input.columns) + input.norm.epsilon)
+             : 1;
 }
 
 struct Job {
@@ -49,9 +53,11 @@ struct Job {
 
   Job() = default;
 
-  ONEBIT_DEVICE Job(const Jobs& jobs, int number) : row(number / jobs.per_row), index(number % jobs.per_row) {
-    const int wanted =
-        jobs.routes.data != nullptr ? static_cast<int>(load_fresh(row_of(jobs.routes, row) + index)) : index;
+  ONEBIT_DEVICE Job(const Jobs& jobs, int number)
+      : row(number / jobs.per_row), index(number % jobs.per_row) {
+    const int wanted = jobs.routes.data != nullptr
+                           ? static_cast<int>(load_fresh(row_of(jobs.routes, row) + index))
+                           : index;
     if (row < *jobs.row_count && wanted < jobs.parts) part = wanted;
   }
 };

@@ -1,5 +1,6 @@
-// The 8-bit cache. Attention reads halves, so all layers share one cache of halves as a stage: a layer's new rows are
-// written there and rounded to bytes, and before attention every page of the step is expanded there again.
+// The 8-bit cache. Attention reads halves, so all layers share one cache of halves as a stage: a
+// layer's new rows are written there and rounded to bytes, and before attention every page of the
+// step is expanded there again.
 //
 // A group of 16 tokens holds its elements in the order of the halves, then its scales as
 // [keys, values][runs of 32 dimensions][16 tokens] halves.
@@ -18,8 +19,8 @@ struct Group {
 ONEBIT_DEVICE Group find_group(const ByteCacheArgs& args, int first_page, int head, int group) {
   const int size = group_bytes(args.heads);
   uint8_t* halves = cached_group(args.heads, args.kv_heads, first_page, head, group);
-  uint8_t* bytes =
-      args.bytes + (halves - args.heads.cache) / size * byte_group_bytes(args.heads.head_size, args.heads.planes);
+  uint8_t* bytes = args.bytes + (halves - args.heads.cache) / size *
+                                    byte_group_bytes(args.heads.head_size, args.heads.planes);
   return {halves, reinterpret_cast<int8_t*>(bytes), reinterpret_cast<half*>(bytes + size / 2)};
 }
 
@@ -40,9 +41,12 @@ __global__ void round_rows(ONEBIT_ARGS(ByteCacheArgs) args) {
     for (int run = 0; run * kLanes < size; ++run, element += kCacheLaneStride) {
       const bool within = run * kLanes + lane_index() < size;
       const float value = within ? __half2float(load_fresh(element)) : 0;
-      const half scale = __float2half_ru(bits_as<float>(warp_max(bits_as<uint32_t>(fabsf(value)))) / 127);
+      const half scale =
+          __float2half_ru(bits_as<float>(warp_max(bits_as<uint32_t>(fabsf(value)))) / 127);
       const int rounded = __half2float(scale) > 0 ? __float2int_rn(value / __half2float(scale)) : 0;
-      if (within) group.bytes[element - reinterpret_cast<const half*>(group.halves)] = static_cast<int8_t>(rounded);
+      if (within)
+        group.bytes[element - reinterpret_cast<const half*>(group.halves)] =
+            static_cast<int8_t>(rounded);
       if (lane_index() == 0) scales_of(group, size, is_value, run)[row.position % 16] = scale;
     }
   }
@@ -55,19 +59,22 @@ __global__ void expand_pages(ONEBIT_ARGS(ByteCacheArgs) args) {
   const int steps = size / 16;
   for (int index = blockIdx.x; index < *args.page_count * 2 * args.kv_heads; index += gridDim.x) {
     const Group group = find_group(args, 0, index % args.kv_heads, index / args.kv_heads);
-    for (int operand = threadIdx.x; operand < args.heads.planes * steps * kLanes; operand += blockDim.x) {
+    for (int operand = threadIdx.x; operand < args.heads.planes * steps * kLanes;
+         operand += blockDim.x) {
       const bool is_value = operand / kLanes >= steps;
       const half* scales = scales_of(group, size, is_value, operand / kLanes % steps / 2);
       const uint2 codes = load_fresh(reinterpret_cast<const uint2*>(group.bytes) + operand);
       float values[8];
 #pragma unroll
       for (int i = 0; i < 8; ++i) {
-        const int token = is_value ? lane_index() % 4 * 2 + i / 2 % 2 * 8 + i % 2 : lane_index() / 4 + i / 4 * 8;
+        const int token =
+            is_value ? lane_index() % 4 * 2 + i / 2 % 2 * 8 + i % 2 : lane_index() / 4 + i / 4 * 8;
         const auto code = static_cast<int8_t>((i < 4 ? codes.x : codes.y) >> i % 4 * 8);
         values[i] = code * __half2float(load_fresh(scales + token));
       }
-      at<uint4>(group.halves + 16 * operand) = {pack_halves(values[0], values[1]), pack_halves(values[2], values[3]),
-                                                pack_halves(values[4], values[5]), pack_halves(values[6], values[7])};
+      at<uint4>(group.halves + 16 * operand) = {
+          pack_halves(values[0], values[1]), pack_halves(values[2], values[3]),
+          pack_halves(values[4], values[5]), pack_halves(values[6], values[7])};
     }
   }
 }

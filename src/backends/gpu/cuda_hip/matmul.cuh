@@ -19,7 +19,9 @@ struct Share {
   ONEBIT_DEVICE Share(const ProductArgs& product, int block, int its_part = -1)
       : segment(0), gated(is_gated(product.combine)), part(its_part) {
     if (!gated) {
-      while (segment + 1 < product.segment_count && block >= product.segments[segment + 1].first_block) ++segment;
+      while (segment + 1 < product.segment_count &&
+             block >= product.segments[segment + 1].first_block)
+        ++segment;
     }
     const Segment& s = product.segments[segment];
     const int each = product.block_tiles >> gated;
@@ -36,6 +38,8 @@ struct Share {
   }
 };
 
-ONEBIT_DEVICE float bias_of(const Segment& segment, int row) { return segment.bias != nullptr ? segment.bias[row] : 0; }
+ONEBIT_DEVICE float bias_of(const Segment& segment, int row) {
+  return segment.bias != nullptr ? segment.bias[row] : 0;
+}
 
 }  // namespace onebit::gpu::ONEBIT_BUILD

@@ -1,9 +1,11 @@
-// Products with up to four rows of activations, with the norm before them and the sum or activation after them.
+// Products with up to four rows of activations, with the norm before them and the sum or activation
+// after them.
 //
-// A block takes some tiles, and each of its warps every eighth chunk of them. Pairs of tiles start to enter a ring in
-// shared memory before the previous kernel has ended. A warp rounds its own columns of the input, with one scale a
-// chunk. Lanes 4g + t compute row t of the activations. These kernels last microseconds, so whatever can be worked out
-// before the wait for the previous kernel is.
+// A block takes some tiles, and each of its warps every eighth chunk of them. Pairs of tiles start
+// to enter a ring in shared memory before the previous kernel has ended. A warp rounds its own
+// columns of the input, with one scale a chunk. Lanes 4g + t compute row t of the activations.
+// These kernels last microseconds, so whatever can be worked out before the wait for the previous
+// kernel is.
 
 #include "backends/gpu/cuda_hip/filler.cuh"
 #include "backends/gpu/cuda_hip/inputs.cuh"
@@ -30,18 +32,22 @@ ONEBIT_DEVICE void load_chunks(const float* row, int first, int columns, float4 
 
 // Rounds those chunks of one row. With a norm's weights, returns the sum of their squares.
 template <class Method, int kCount>
-ONEBIT_DEVICE float round_chunks(const MatvecArgs& args, const float* in, int row, int first, const float4* weights) {
+ONEBIT_DEVICE float round_chunks(const MatvecArgs& args, const float* in, int row, int first,
+                                 const float4* weights) {
   float4 values[kCount];
   load_chunks(in, first, args.input.columns, values);
-  uint8_t* inputs = shared_bytes() + args.inputs_at + (row * args.product.chunks + first) * kMatvecInputBytes;
-  uint8_t* notes = shared_bytes() + args.notes_at + (row * args.product.chunks + first) * kMatvecNoteBytes;
+  uint8_t* inputs =
+      shared_bytes() + args.inputs_at + (row * args.product.chunks + first) * kMatvecInputBytes;
+  uint8_t* notes =
+      shared_bytes() + args.notes_at + (row * args.product.chunks + first) * kMatvecNoteBytes;
   float squares = 0;
   float steps[kCount];
 #pragma unroll
   for (int i = 0; i < kCount; ++i) {
     float4& v = values[i];
     if constexpr (!Method::kInteger) {  // only a row of float weights can end within four columns
-      v = without_padding(v, (first + i * kMatvecWarps) * kChunkColumns + lane_index() * 4, args.input.columns);
+      v = without_padding(v, (first + i * kMatvecWarps) * kChunkColumns + lane_index() * 4,
+                          args.input.columns);
     }
     if (weights != nullptr) squares += sum_of_squares(v), v = times(v, weights[i]);
     steps[i] = step_for<Method>(v);
@@ -59,10 +65,11 @@ ONEBIT_DEVICE float round_chunks(const MatvecArgs& args, const float* in, int ro
   return squares;
 }
 
-// `weights` are the norm's, for the warp's first batch of chunks. Rounding chunks past the end takes as long as any,
-// so a narrow input has a shorter batch.
+// `weights` are the norm's, for the warp's first batch of chunks. Rounding chunks past the end
+// takes as long as any, so a narrow input has a shorter batch.
 template <class Method>
-ONEBIT_DEVICE void round_input(const MatvecArgs& args, const float* in, int warp, int row, float4 (&weights)[kBatch]) {
+ONEBIT_DEVICE void round_input(const MatvecArgs& args, const float* in, int warp, int row,
+                               float4 (&weights)[kBatch]) {
   constexpr int kStride = kBatch * kMatvecWarps;
   const int chunks = args.product.chunks;
   const bool narrow = chunks <= kShortBatch * kMatvecWarps;
@@ -70,10 +77,12 @@ ONEBIT_DEVICE void round_input(const MatvecArgs& args, const float* in, int warp
     float squares = narrow ? round_chunks<Method, kShortBatch>(args, in, row, warp, weights) : 0;
 #pragma unroll 1
     for (int first = warp; !narrow && first < chunks; first += kStride) {
-      if (chunks > kStride && (first > warp || row > 0)) load_chunks(norm, first, args.input.columns, weights);
+      if (chunks > kStride && (first > warp || row > 0))
+        load_chunks(norm, first, args.input.columns, weights);
       squares += round_chunks<Method, kBatch>(args, in, row, first, weights);
     }
-    if (lane_index() == 0) at<float>(shared_bytes() + args.squares_at + (row * kMatvecWarps + warp) * 4) = squares;
+    if (lane_index() == 0)
+      at<float>(shared_bytes() + args.squares_at + (row * kMatvecWarps + warp) * 4) = squares;
   } else if (narrow) {
     round_chunks<Method, kShortBatch>(args, in, row, warp, nullptr);
   } else if (chunks <= kLongBatch / 2 * kMatvecWarps) {
@@ -105,7 +114,9 @@ ONEBIT_DEVICE void copy_input(const MatvecArgs& args, int warp) {
 
 // The sums are [row of activations][tile][row of the tile][warp].
 ONEBIT_DEVICE int sums_offset(const MatvecArgs& args, int row, int tile, int tile_row) {
-  return args.sums_at + ((row * (args.product.block_tiles + 1 & ~1) + tile) * kTileRows + tile_row) * kMatvecSumBytes;
+  return args.sums_at +
+         ((row * (args.product.block_tiles + 1 & ~1) + tile) * kTileRows + tile_row) *
+             kMatvecSumBytes;
 }
 
 // A lane's offsets in shared memory.
@@ -118,7 +129,8 @@ struct Places {
     const int lane = lane_index();
     const int row = min(lane % 4, args.rows - 1);
     const int last = kRowsTogether ? args.rows - 1 : 0;
-    inputs = args.inputs_at + min(lane / 8, last) * args.product.chunks * kMatvecInputBytes + input_offset;
+    inputs = args.inputs_at + min(lane / 8, last) * args.product.chunks * kMatvecInputBytes +
+             input_offset;
     notes = args.notes_at + min(lane % 4, last) * args.product.chunks * kMatvecNoteBytes;
     sums = sums_offset(args, row, 0, lane / 4) + warp * 4;
     pin(inputs), pin(notes), pin(sums);
@@ -133,8 +145,8 @@ struct Places {
 
 // Multiplies the warp's chunks in a stage, which holds those from `first` on.
 template <class Method, Layout kLayout>
-ONEBIT_DEVICE void multiply_span(const ProductArgs& product, const Places& places, int warp, int stage, int first,
-                                 float (&sums)[2][2]) {
+ONEBIT_DEVICE void multiply_span(const ProductArgs& product, const Places& places, int warp,
+                                 int stage, int first, float (&sums)[2][2]) {
   constexpr int kChunkBytes = format_of(kLayout).chunk_bytes();
   constexpr int kTogether = Method::kTogether;
   const int end = min(first + product.span, product.chunks);
@@ -142,7 +154,8 @@ ONEBIT_DEVICE void multiply_span(const ProductArgs& product, const Places& place
   const auto multiply = [&](int chunk) {
     Method::template multiply<kLayout>(pair + chunk * kChunkBytes, product.span_bytes,
                                        shared_bytes() + places.inputs + chunk * kMatvecInputBytes,
-                                       shared_bytes() + places.notes + chunk * kMatvecNoteBytes, sums);
+                                       shared_bytes() + places.notes + chunk * kMatvecNoteBytes,
+                                       sums);
   };
   int chunk = first + ((warp - first) & (kMatvecWarps - 1));
   if constexpr (kTogether > 1) {
@@ -157,21 +170,23 @@ ONEBIT_DEVICE void multiply_span(const ProductArgs& product, const Places& place
 }
 
 template <class Method>
-ONEBIT_DEVICE void multiply_tiles(const MatvecArgs& args, const Share& share, const Ring& ring, int warp, Places places,
-                                  Filler<Order::kPairByPair>& filler) {
+ONEBIT_DEVICE void multiply_tiles(const MatvecArgs& args, const Share& share, const Ring& ring,
+                                  int warp, Places places, Filler<Order::kPairByPair>& filler) {
   const ProductArgs& product = args.product;
   const Layout layout = product.segments[share.segment].layout;
   int stage = 0;
   int lap = 0;
 #pragma unroll 1
-  for (int tile = 0; tile < share.tiles; tile += 2, places.sums += 2 * kTileRows * kMatvecSumBytes) {
+  for (int tile = 0; tile < share.tiles;
+       tile += 2, places.sums += 2 * kTileRows * kMatvecSumBytes) {
     float sums[2][2] = {};
 #pragma unroll 1
     for (int first = 0; first < product.chunks; first += product.span) {
       ring.wait_until_full(stage, lap, product.depth - 1 - (args.refills ? 0 : stage));
       for_each_row(args.rows, sums, [&](int row, float(&its_sums)[2][2]) {
         Method::choose(layout, [&]<Layout kLayout> {
-          multiply_span<Method, kLayout>(product, places.after(row * product.chunks), warp, stage, first, its_sums);
+          multiply_span<Method, kLayout>(product, places.after(row * product.chunks), warp, stage,
+                                         first, its_sums);
         });
       });
       if (args.refills) {
@@ -199,7 +214,8 @@ struct Output {
   float addends[2] = {};  // its own bias, and the partner's or the residual
 
   template <class Method>
-  static ONEBIT_DEVICE Output locate(const MatvecArgs& args, const Share& share, const Job& job, int number) {
+  static ONEBIT_DEVICE Output locate(const MatvecArgs& args, const Share& share, const Job& job,
+                                     int number) {
     const ProductArgs& product = args.product;
     const Segment& segment = product.segments[share.segment];
     const int first = share.first_tile * kTileRows;
@@ -209,12 +225,15 @@ struct Output {
     const int row = (number >= count) + (number >= 2 * count) + (number >= 3 * count);
     const unsigned index = number - row * count;
     const float factor = Method::row_factor(index % kTileRows >= 8);
-    return {row_of(segment.out, job.row + row) + job.index * args.jobs.out_step + first + index,
-            product.combine == Combine::kAdd ? row_of(product.residual, row) + first + index : nullptr,
-            static_cast<uint32_t>(sums_offset(args, row, index / kTileRows << share.gated, index % kTileRows)),
-            static_cast<uint32_t>(args.squares_at + row * kMatvecWarps * 4),
-            {segment.scale * factor, product.segments[1].scale * factor},
-            {bias_of(segment, first + index), share.gated ? bias_of(product.segments[1], first + index) : 0}};
+    return {
+        row_of(segment.out, job.row + row) + job.index * args.jobs.out_step + first + index,
+        product.combine == Combine::kAdd ? row_of(product.residual, row) + first + index : nullptr,
+        static_cast<uint32_t>(
+            sums_offset(args, row, index / kTileRows << share.gated, index % kTileRows)),
+        static_cast<uint32_t>(args.squares_at + row * kMatvecWarps * 4),
+        {segment.scale * factor, product.segments[1].scale * factor},
+        {bias_of(segment, first + index),
+         share.gated ? bias_of(product.segments[1], first + index) : 0}};
   }
 
   ONEBIT_DEVICE void load_residual() {
@@ -233,9 +252,12 @@ struct Output {
     const float sum = sum_over_warps(sums);
     const float partner = gated ? sum_over_warps(sums + kTileRows * kMatvecSumBytes) : 0;
     const float factor =
-        normed ? rsqrtf(sum_over_warps(squares) * fast_reciprocal(args.input.columns) + args.input.norm.epsilon) : 1;
+        normed ? rsqrtf(sum_over_warps(squares) * fast_reciprocal(args.input.columns) +
+                        args.input.norm.epsilon)
+               : 1;
     const float value = sum * factor * scales[0] + addends[0];
-    *to = gated ? Gate(args.product.combine)(value) * (partner * factor * scales[1] + addends[1]) : value + addends[1];
+    *to = gated ? Gate(args.product.combine)(value) * (partner * factor * scales[1] + addends[1])
+                : value + addends[1];
   }
 };
 

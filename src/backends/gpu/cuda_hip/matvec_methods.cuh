@@ -1,25 +1,30 @@
 #pragma once
 
-// A method says how a warp rounds a chunk of activations, of which lane 4s + t holds the columns of step s for lanes t,
-// and how it multiplies a pair of chunks by them. Beside the rounded values it keeps a note, which begins with the
-// step.
+// A method says how a warp rounds a chunk of activations, of which lane 4s + t holds the columns of
+// step s for lanes t, and how it multiplies a pair of chunks by them. Beside the rounded values it
+// keeps a note, which begins with the step.
 
 #include "backends/gpu/cuda_hip/matmul.cuh"
 
 namespace onebit::gpu::ONEBIT_BUILD {
 
-// Weights of 1, 2 or 4 bits go to integer tensor cores after a single AND, which leaves each multiplied by a power of
-// two. Activations are divided by that power and rounded to 16 bits; their two bytes take two columns of the product.
-// Codes count from the least weight, which the totals of the activations in the note make up for.
+// Weights of 1, 2 or 4 bits go to integer tensor cores after a single AND, which leaves each
+// multiplied by a power of two. Activations are divided by that power and rounded to 16 bits; their
+// two bytes take two columns of the product. Codes count from the least weight, which the totals of
+// the activations in the note make up for.
 template <int kBits>
 struct IntegerMethod {
   static constexpr bool kInteger = true;
-  static constexpr int kTogether = kBits == 1 ? 4 : kBits == 2 ? 2 : 1;  // chunks whose work is interleaved
+  static constexpr int kTogether = kBits == 1   ? 4
+                                   : kBits == 2 ? 2
+                                                : 1;  // chunks whose work is interleaved
   static constexpr int kParts = kBits == 2 ? 2 : 1;
   static constexpr float kTop = 32000;
 
   // Lower rows are left multiplied by 2^kBits, and a 1-bit code counts double.
-  static ONEBIT_DEVICE float row_factor(bool lower) { return (kBits == 1 ? 2.0F : 1.0F) / (lower ? 1 << kBits : 1); }
+  static ONEBIT_DEVICE float row_factor(bool lower) {
+    return (kBits == 1 ? 2.0F : 1.0F) / (lower ? 1 << kBits : 1);
+  }
   static ONEBIT_DEVICE int place(int step) { return step * 2 * kBits % 8; }
   static ONEBIT_DEVICE int input_offset() { return lane_index() % 8 * 16; }
 
@@ -38,7 +43,8 @@ struct IntegerMethod {
     const uint4 q{biased(v.x), biased(v.y), biased(v.z), biased(v.w)};
     const uint32_t first = __byte_perm(q.x, q.y, 0x5140);
     const uint32_t second = __byte_perm(q.z, q.w, 0x5140);
-    Rounded rounded{__byte_perm(first, second, 0x7632), __byte_perm(first, second, 0x5410) ^ 0x80808080};
+    Rounded rounded{__byte_perm(first, second, 0x7632),
+                    __byte_perm(first, second, 0x5410) ^ 0x80808080};
     int negated = (4 * bits_as<uint32_t>(kBias) - q.x - q.y - q.z - q.w) << shift;
     if constexpr (kBits == 4) {
 #pragma unroll
@@ -47,7 +53,8 @@ struct IntegerMethod {
     } else {
 #pragma unroll
       for (int part = 0; part < kParts; ++part) {
-        rounded.negated_totals[part] = warp_sum(kParts == 1 || lane_index() / 16 == part ? negated : 0);
+        rounded.negated_totals[part] =
+            warp_sum(kParts == 1 || lane_index() / 16 == part ? negated : 0);
       }
     }
     return rounded;
@@ -56,7 +63,9 @@ struct IntegerMethod {
   static ONEBIT_DEVICE void store(const Rounded& rounded, float step, uint8_t* to, uint8_t* note) {
     const unsigned lane = lane_index();
     const unsigned s = lane / 4;
-    const unsigned index = kBits == 1 ? s % 4 * 2 + s / 4 : kBits == 2 ? s / 4 * 4 + s % 2 * 2 + s / 2 % 2 : s;
+    const unsigned index = kBits == 1   ? s % 4 * 2 + s / 4
+                           : kBits == 2 ? s / 4 * 4 + s % 2 * 2 + s / 2 % 2
+                                        : s;
     to += index / 4 * 128 + lane % 4 * 16 + index % 4 * 4;
     at<uint32_t>(to) = rounded.high;
     at<uint32_t>(to + 64) = rounded.low;
@@ -64,18 +73,21 @@ struct IntegerMethod {
       if (lane % 8 == 0) at<float>(note + 16 + lane / 2) = rounded.negated_totals[0];
       if (lane == 0) at<float>(note) = step;
     } else {
-      // Each part's 16 bytes are the starting value of its product. The step in the first word cancels in `value`.
+      // Each part's 16 bytes are the starting value of its product. The step in the first word
+      // cancels in `value`.
       const auto bits = bits_as<uint32_t>(step);
 #pragma unroll
       for (int part = 0; part < kParts; ++part) {
         const int total = rounded.negated_totals[part];
-        const uint4 start{bits, (kBits == 1 ? total >> 1 : total) - bits * 256, 0, total * (kBits == 2 ? 4U : 1U)};
+        const uint4 start{bits, (kBits == 1 ? total >> 1 : total) - bits * 256, 0,
+                          total * (kBits == 2 ? 4U : 1U)};
         if (lane == 0) at<uint4>(note + part * 16) = start;
       }
     }
   }
 
-  static ONEBIT_DEVICE void dot(uint32_t first, uint32_t second, int step, uint32_t b0, uint32_t b1, int (&c)[4]) {
+  static ONEBIT_DEVICE void dot(uint32_t first, uint32_t second, int step, uint32_t b0, uint32_t b1,
+                                int (&c)[4]) {
     const uint32_t upper = ((1 << kBits) - 1) * 0x01010101U << place(step);
     const uint32_t lower = upper << kBits;
     matvec_bytes(c, {first & upper, first & lower, second & upper, second & lower}, b0, b1);
@@ -85,7 +97,8 @@ struct IntegerMethod {
     return static_cast<int>(c[2 * row] * 256U + c[2 * row + 1]);
   }
 
-  static ONEBIT_DEVICE float2 multiply_1_bit(const uint8_t* chunk, const uint4 (&b)[2], int4 start) {
+  static ONEBIT_DEVICE float2 multiply_1_bit(const uint8_t* chunk, const uint4 (&b)[2],
+                                             int4 start) {
     constexpr Format kFormat = format_of(Layout::kBit1);
     const uint32_t first = at<uint32_t>(chunk + word_at(1, lane_index(), 0) + kFormat.half_at(0));
     const uint32_t second = at<uint32_t>(chunk + word_at(1, lane_index(), 0) + kFormat.half_at(1));
@@ -99,8 +112,10 @@ struct IntegerMethod {
     return {d.x * value(c, 0), d.y * value(c, 1)};
   }
 
-  // The upper byte of a byte times 3^n is the number that its first n digits make, so each digit is a difference.
-  static ONEBIT_DEVICE float2 multiply_base3(const uint8_t* chunk, const uint4 (&b)[2], int4 start) {
+  // The upper byte of a byte times 3^n is the number that its first n digits make, so each digit is
+  // a difference.
+  static ONEBIT_DEVICE float2 multiply_base3(const uint8_t* chunk, const uint4 (&b)[2],
+                                             int4 start) {
     uint32_t fields[16];
 #pragma unroll
     for (int i = 0; i < 3; ++i) {
@@ -128,7 +143,8 @@ struct IntegerMethod {
   }
 
   template <Layout kLayout>
-  static ONEBIT_DEVICE float2 multiply_2_bits(const uint8_t* chunk, const uint4 (&b)[2], const uint8_t* note) {
+  static ONEBIT_DEVICE float2 multiply_2_bits(const uint8_t* chunk, const uint4 (&b)[2],
+                                              const uint8_t* note) {
     constexpr Format kFormat = format_of(kLayout);
     float2 sum{-0.0F, -0.0F};
 #pragma unroll
@@ -140,14 +156,17 @@ struct IntegerMethod {
       dot(words[0], words[1], 0, b[half].x, b[half].y, c);
       dot(words[0], words[1], 1, b[half].z, b[half].w, c);
       const uint8_t* slot = chunk + (kFormat.half_slots > 0 ? kFormat.slots_at(half) : 0);
-      const float2 d = kLayout == Layout::kBit2Plain ? float2{1, 1} : __half22float2(bits_as<half2>(slot_word(slot)));
+      const float2 d = kLayout == Layout::kBit2Plain
+                           ? float2{1, 1}
+                           : __half22float2(bits_as<half2>(slot_word(slot)));
       sum = {sum.x + d.x * value(c, 0), sum.y + d.y * value(c, 1)};
     }
     return sum;
   }
 
   template <Layout kLayout>
-  static ONEBIT_DEVICE float2 multiply_4_bits(const uint8_t* chunk, const uint4 (&b)[2], const uint8_t* note) {
+  static ONEBIT_DEVICE float2 multiply_4_bits(const uint8_t* chunk, const uint4 (&b)[2],
+                                              const uint8_t* note) {
     float2 sum{-0.0F, -0.0F};
     float2 least{-0.0F, -0.0F};
 #pragma unroll
@@ -161,7 +180,8 @@ struct IntegerMethod {
 #pragma unroll
       for (int step = 0; step < 4; step += 2) {
         int c[4] = {};
-        dot(words[step], words[step + 1], 0, step == 0 ? b[half].x : b[half].z, step == 0 ? b[half].y : b[half].w, c);
+        dot(words[step], words[step + 1], 0, step == 0 ? b[half].x : b[half].z,
+            step == 0 ? b[half].y : b[half].w, c);
         const float2 d = __half22float2(scales[step]);
         const float2 m = kLayout == Layout::kQ4 ? d : __half22float2(minimums[step]);
         const float total = step == 0 ? totals.x : totals.y;
@@ -174,8 +194,8 @@ struct IntegerMethod {
   }
 
   template <Layout kLayout>
-  static ONEBIT_DEVICE void multiply(const uint8_t* pair, int stride, const uint8_t* inputs, const uint8_t* note,
-                                     float (&sums)[2][2]) {
+  static ONEBIT_DEVICE void multiply(const uint8_t* pair, int stride, const uint8_t* inputs,
+                                     const uint8_t* note, float (&sums)[2][2]) {
     const uint4 b[2] = {at<uint4>(inputs), at<uint4>(inputs + 128)};
     const int4 start = at<int4>(note);
 #pragma unroll
@@ -195,7 +215,8 @@ struct IntegerMethod {
   static ONEBIT_DEVICE void choose(Layout layout, Action action) {
     if constexpr (kBits == kBase3Bits) with_layout_of<Layout::kBase3>(layout, action);
     if constexpr (kBits == 1) with_layout_of<Layout::kBit1>(layout, action);
-    if constexpr (kBits == 2) with_layout_of<Layout::kBit2By64, Layout::kBit2By128, Layout::kBit2Plain>(layout, action);
+    if constexpr (kBits == 2)
+      with_layout_of<Layout::kBit2By64, Layout::kBit2By128, Layout::kBit2Plain>(layout, action);
     if constexpr (kBits == 4) with_layout_of<Layout::kQ4K, Layout::kQ4>(layout, action);
   }
 };
@@ -223,8 +244,8 @@ struct HalfMethod {
   }
 
   template <Layout kLayout>
-  static ONEBIT_DEVICE void multiply(const uint8_t* pair, int stride, const uint8_t* inputs, const uint8_t* note,
-                                     float (&sums)[2][2]) {
+  static ONEBIT_DEVICE void multiply(const uint8_t* pair, int stride, const uint8_t* inputs,
+                                     const uint8_t* note, float (&sums)[2][2]) {
     float c[2][4] = {};
 #pragma unroll 1
     for (int half = 0; half < 2; ++half) {

@@ -1,5 +1,5 @@
-// The causal convolution and the state-space scan. In both, the thread that reads some state is the one that stores
-// it, so a sequence may store into the slot that it started from.
+// The causal convolution and the state-space scan. In both, the thread that reads some state is the
+// one that stores it, so a sequence may store into the slot that it started from.
 
 #include "backends/gpu/args/recurrent.h"
 #include "backends/gpu/cuda_hip/activations.cuh"
@@ -23,7 +23,9 @@ struct Channel {
   const SequenceInfo& sequence;
   int channel;
 
-  ONEBIT_DEVICE float input(int t) const { return load_fresh(row_of(args.in, sequence.row + t) + channel); }
+  ONEBIT_DEVICE float input(int t) const {
+    return load_fresh(row_of(args.in, sequence.row + t) + channel);
+  }
 
   ONEBIT_DEVICE float* kept(int slot, int age) const {
     return row_of(args.slots.states, slot) + (args.taps - 1 - age) * args.channels + channel;
@@ -35,12 +37,14 @@ struct Channel {
 #pragma unroll
     for (int age = 1; age <= Window::kSize; ++age) {
       if (age < args.taps && (t > 0 || sequence.slot_in >= 0))
-        window.inputs[Window::kSize - age] = t > 0 ? input(t - age) : load_fresh(kept(sequence.slot_in, age));
+        window.inputs[Window::kSize - age] =
+            t > 0 ? input(t - age) : load_fresh(kept(sequence.slot_in, age));
     }
     return window;
   }
 
-  ONEBIT_DEVICE void convolve(Window window, const float (&weights)[kConvolveTaps], int first, int end) const {
+  ONEBIT_DEVICE void convolve(Window window, const float (&weights)[kConvolveTaps], int first,
+                              int end) const {
     constexpr int kTogether = 8;
     const float bias = args.bias != nullptr ? args.bias[channel] : 0;
 #pragma unroll 1
@@ -53,7 +57,8 @@ struct Channel {
         if (first + t >= end) break;
         float sum = bias;
 #pragma unroll
-        for (int i = 0; i < kConvolveTaps; ++i) sum += weights[i] * (i < Window::kSize ? window.inputs[i] : inputs[t]);
+        for (int i = 0; i < kConvolveTaps; ++i)
+          sum += weights[i] * (i < Window::kSize ? window.inputs[i] : inputs[t]);
         row_of(args.out, sequence.row + first + t)[channel] =
             args.activation == Combine::kSilu ? silu(sum) : activated(args.activation, sum);
         window.push(inputs[t]);
@@ -80,7 +85,8 @@ struct Channel {
 __global__ void convolve(ONEBIT_ARGS(ConvolveArgs) args) {
   const SequenceInfo sequence = args.slots.sequences[blockIdx.y];
   const Channel own{args, sequence, static_cast<int>(blockIdx.x * blockDim.x + threadIdx.x)};
-  const int each = max(kConvolveTaps, static_cast<int>((sequence.rows + gridDim.z - 1) / gridDim.z));
+  const int each =
+      max(kConvolveTaps, static_cast<int>((sequence.rows + gridDim.z - 1) / gridDim.z));
   const int first = blockIdx.z * each;
   const bool live = own.channel < args.channels && first < sequence.rows;
   let_next_kernel_start();
@@ -111,7 +117,8 @@ template <int kEach>
 ONEBIT_DEVICE void scan_channel(const ScanArgs& args, const SequenceInfo& sequence) {
   const int channels = args.heads * args.head_size;
   const int own = (blockIdx.x * blockDim.x + threadIdx.x) / kScanLanes;
-  const int channel = min(own, channels - 1);  // spare lanes take part in the sums, but write nothing
+  const int channel =
+      min(own, channels - 1);  // spare lanes take part in the sums, but write nothing
   const int head = channel / args.head_size;
   const int part = threadIdx.x % kScanLanes;
   const int first = head / (args.heads / args.groups) * args.state_size + part;
@@ -120,7 +127,8 @@ ONEBIT_DEVICE void scan_channel(const ScanArgs& args, const SequenceInfo& sequen
     return row_of(args.slots.states, slot) + channel * args.state_size + part + i * kScanLanes;
   };
   const auto load = [&](int row) {
-    ScanInputs<kEach> in{load_fresh(row_of(args.x, row) + channel), load_fresh(row_of(args.step, row) + head)};
+    ScanInputs<kEach> in{load_fresh(row_of(args.x, row) + channel),
+                         load_fresh(row_of(args.step, row) + head)};
 #pragma unroll
     for (int i = 0; i < kEach; ++i) {
       in.b[i] = has(i) ? load_fresh(row_of(args.b, row) + first + i * kScanLanes) : 0;
@@ -133,7 +141,11 @@ ONEBIT_DEVICE void scan_channel(const ScanArgs& args, const SequenceInfo& sequen
 #pragma unroll
   for (int i = 0; i < kEach; ++i) {
     state[i] = has(i) && sequence.slot_in >= 0 ? load_fresh(kept(sequence.slot_in, i)) : 0;
-    decay[i] = has(i) ? args.decay[args.one_decay ? head : head * args.state_size + part + i * kScanLanes] * kLog2E : 0;
+    decay[i] =
+        has(i)
+            ? args.decay[args.one_decay ? head : head * args.state_size + part + i * kScanLanes] *
+                  kLog2E
+            : 0;
   }
   const float step_bias = args.step_bias != nullptr ? args.step_bias[head] : 0;
   const float skip = args.skip[head];
@@ -144,8 +156,9 @@ ONEBIT_DEVICE void scan_channel(const ScanArgs& args, const SequenceInfo& sequen
     const ScanInputs<kEach> in = next;
     next = load(sequence.row + min(t + 1, sequence.rows - 1));
     const float soft = softplus(in.step + step_bias);
-    const float step = soft < args.least_step ? args.least_step : soft;
-    const int slot = t >= sequence.first_kept && own < channels ? args.slots.rows[sequence.row + t].slot : -1;
+    const float step = soft < args.min_step ? args.min_step : soft;
+    const int slot =
+        t >= sequence.first_kept && own < channels ? args.slots.rows[sequence.row + t].slot : -1;
     float sum = 0;
 #pragma unroll
     for (int i = 0; i < kEach; ++i) {
@@ -155,7 +168,8 @@ ONEBIT_DEVICE void scan_channel(const ScanArgs& args, const SequenceInfo& sequen
     }
 #pragma unroll
     for (int mask = 1; mask < kScanLanes; mask *= 2) sum += from_lane_xor(sum, mask);
-    if (part == 0 && own < channels) row_of(args.out, sequence.row + t)[channel] = sum + skip * in.x;
+    if (part == 0 && own < channels)
+      row_of(args.out, sequence.row + t)[channel] = sum + skip * in.x;
   }
 }
 
@@ -166,7 +180,7 @@ ONEBIT_KERNEL(256, 1) scan(ONEBIT_ARGS(ScanArgs) args) {
   if (sequence.rows == 0) return wait_for_earlier_kernels();
   if (args.state_size <= kScanLanes) return scan_channel<1>(args, sequence);
   if (args.state_size <= 8 * kScanLanes) return scan_channel<8>(args, sequence);
-  scan_channel<kMostScanState / kScanLanes>(args, sequence);
+  scan_channel<kMaxScanState / kScanLanes>(args, sequence);
 }
 
 }  // namespace

@@ -1,8 +1,8 @@
-// Products with up to four rows of activations that an earlier kernel has rounded, and that would crowd the weights
-// out of shared memory.
+// Products with up to four rows of activations that an earlier kernel has rounded, and that would
+// crowd the weights out of shared memory.
 //
-// As in matvec.cu, a block takes some tiles and each warp every eighth chunk. But a warp keeps its chunks of a span of
-// the activations in registers while every pair of tiles passes.
+// As in matvec.cu, a block takes some tiles and each warp every eighth chunk. But a warp keeps its
+// chunks of a span of the activations in registers while every pair of tiles passes.
 
 #include "backends/gpu/cuda_hip/filler.cuh"
 #include "backends/gpu/cuda_hip/inputs.cuh"
@@ -13,7 +13,8 @@ namespace {
 
 constexpr int kThreads = kMatvecWarps * kLanes;
 
-// A lane's part of one chunk, at the offsets at which a method looks for it. Only what it reads takes registers.
+// A lane's part of one chunk, at the offsets at which a method looks for it. Only what it reads
+// takes registers.
 struct Held {
   uint4 inputs[9];
   uint4 note[2];
@@ -27,16 +28,19 @@ class HeldSpan {
   ONEBIT_DEVICE HeldSpan(const MatvecArgs& args, int warp) : product_(args.product), warp_(warp) {
     const int lane = lane_index();
     const int last = kRowsTogether ? args.rows - 1 : 0;
-    inputs_ = args.rounded.inputs + min(lane / 8, last) * product_.chunks * kMatvecInputBytes + Method::input_offset();
+    inputs_ = args.rounded.inputs + min(lane / 8, last) * product_.chunks * kMatvecInputBytes +
+              Method::input_offset();
     notes_ = args.rounded.notes + min(lane % 4, last) * product_.chunks * kMatvecNoteBytes;
   }
 
   // A row is named only where the rows are not multiplied together.
   ONEBIT_DEVICE void load(int first, int row = 0) {
-    count_ = (min(product_.span, product_.chunks - first) - warp_ + kMatvecWarps - 1) / kMatvecWarps;
+    count_ =
+        (min(product_.span, product_.chunks - first) - warp_ + kMatvecWarps - 1) / kMatvecWarps;
 #pragma unroll
     for (int i = 0; i < kHeld; ++i) {
-      const int chunk = row * product_.chunks + min(first + warp_ + i * kMatvecWarps, product_.chunks - 1);
+      const int chunk =
+          row * product_.chunks + min(first + warp_ + i * kMatvecWarps, product_.chunks - 1);
       const auto* inputs = &at<uint4>(inputs_ + chunk * kMatvecInputBytes);
       const auto* note = &at<uint4>(notes_ + chunk * kMatvecNoteBytes);
       held_[i].inputs[0] = load_fresh(inputs);
@@ -53,9 +57,10 @@ class HeldSpan {
       if (count_ < kCount) return multiply<kLayout, kCount - 1>(pair, sums);
 #pragma unroll
       for (int i = 0; i < kCount; ++i) {
-        Method::template multiply<kLayout>(pair + (warp_ + i * kMatvecWarps) * format_of(kLayout).chunk_bytes(),
-                                           product_.span_bytes, reinterpret_cast<const uint8_t*>(held_[i].inputs),
-                                           reinterpret_cast<const uint8_t*>(held_[i].note), sums);
+        Method::template multiply<kLayout>(
+            pair + (warp_ + i * kMatvecWarps) * format_of(kLayout).chunk_bytes(),
+            product_.span_bytes, reinterpret_cast<const uint8_t*>(held_[i].inputs),
+            reinterpret_cast<const uint8_t*>(held_[i].note), sums);
       }
     }
   }
@@ -71,9 +76,11 @@ class HeldSpan {
   Held held_[kHeld];
 };
 
-// The sums are [pair][warp][lane], and lane 4g + t has rows g and g + 8 of both tiles for row t of the activations.
+// The sums are [pair][warp][lane], and lane 4g + t has rows g and g + 8 of both tiles for row t of
+// the activations.
 ONEBIT_DEVICE float4& pair_sums(const MatvecArgs& args, int pair, int warp) {
-  return at<float4>(shared_bytes() + args.sums_at + pair * kRoundedPairBytes + (warp * kLanes + lane_index()) * 16);
+  return at<float4>(shared_bytes() + args.sums_at + pair * kRoundedPairBytes +
+                    (warp * kLanes + lane_index()) * 16);
 }
 
 ONEBIT_DEVICE float& kept_factor(const MatvecArgs& args, int row) {
@@ -87,14 +94,17 @@ class Outputs {
       : column_((share.first_tile + (pair * 2 >> share.gated)) * kTileRows + lane_index() / 4) {
     const Segment& segment = args.product.segments[share.segment];
     const int row = lane_index() % 4;
-    end_ = row < args.rows ? min(segment.rows, (share.first_tile + (share.tiles >> share.gated)) * kTileRows) : 0;
+    end_ = row < args.rows
+               ? min(segment.rows, (share.first_tile + (share.tiles >> share.gated)) * kTileRows)
+               : 0;
 #pragma unroll
     for (int i = 0; i < 4; ++i) {
       const int column = column_ + (share.gated ? i % 2 : i) * 8;
       addends_[i] = 0;
       if (column >= end_) continue;
       addends_[i] = bias_of(share.gated && i >= 2 ? args.product.segments[1] : segment, column);
-      if (args.product.combine == Combine::kAdd) addends_[i] += load_fresh(row_of(args.product.residual, row) + column);
+      if (args.product.combine == Combine::kAdd)
+        addends_[i] += load_fresh(row_of(args.product.residual, row) + column);
     }
   }
 
@@ -111,13 +121,16 @@ class Outputs {
 #pragma unroll
     for (int i = 0; i < 4; ++i) {
       const float scale = (share.gated && i >= 2 ? args.product.segments[1] : segment).scale;
-      values[i] = values[i] * kept_factor(args, lane_index() % 4) * (scale * Method::row_factor(i % 2)) + addends_[i];
+      values[i] =
+          values[i] * kept_factor(args, lane_index() % 4) * (scale * Method::row_factor(i % 2)) +
+          addends_[i];
     }
     float* out = row_of(segment.out, lane_index() % 4) + column_;
 #pragma unroll
     for (int i = 0; i < 4; ++i) {
       if (column_ + i * 8 >= end_ || (share.gated && i >= 2)) break;
-      out[i * 8] = share.gated ? Gate(args.product.combine)(values[i]) * values[i % 2 + 2] : values[i];
+      out[i * 8] =
+          share.gated ? Gate(args.product.combine)(values[i]) * values[i % 2 + 2] : values[i];
     }
   }
 
@@ -128,8 +141,9 @@ class Outputs {
 };
 
 template <int kBits>
-ONEBIT_DEVICE void multiply_spans(const MatvecArgs& args, const Share& share, const Ring& ring, int warp,
-                                  HeldSpan<kBits>& held, Filler<Order::kSpanBySpan>& filler) {
+ONEBIT_DEVICE void multiply_spans(const MatvecArgs& args, const Share& share, const Ring& ring,
+                                  int warp, HeldSpan<kBits>& held,
+                                  Filler<Order::kSpanBySpan>& filler) {
   const ProductArgs& product = args.product;
   const Layout layout = product.segments[share.segment].layout;
   int stage = 0;
@@ -145,8 +159,8 @@ ONEBIT_DEVICE void multiply_spans(const MatvecArgs& args, const Share& share, co
       const uint8_t* weights = shared_bytes() + stage * 2 * product.span_bytes;
       for_each_row(args.rows, sums, [&](int row, float(&its_sums)[2][2]) {
         if (!kRowsTogether && args.rows > 1) held.load(first, row);
-        IntegerMethod<kBits>::choose(layout,
-                                     [&]<Layout kLayout> { held.template multiply<kLayout>(weights, its_sums); });
+        IntegerMethod<kBits>::choose(
+            layout, [&]<Layout kLayout> { held.template multiply<kLayout>(weights, its_sums); });
       });
       pair_sums(args, pair, warp) = {sums[0][0], sums[0][1], sums[1][0], sums[1][1]};
       if (args.refills) {

@@ -17,14 +17,16 @@ __global__ void repack_chunk(ONEBIT_ARGS(RepackArgs) args) {
 __global__ void read_all(ONEBIT_ARGS(ReadArgs) args) {
   uint32_t seen = 0;
 #pragma unroll 4
-  for (size_t i = blockIdx.x * blockDim.x + threadIdx.x; i < args.vectors; i += gridDim.x * blockDim.x) {
+  for (size_t i = blockIdx.x * blockDim.x + threadIdx.x; i < args.vectors;
+       i += gridDim.x * blockDim.x) {
     const uint4 v = load_fresh(static_cast<const uint4*>(args.data) + i);
     seen |= v.x ^ v.y ^ v.z ^ v.w;
   }
   if (seen != 0) *args.sink = seen;
 }
 
-// True if the block's row is in the batch, or there is no count. Overlaps the launch with its neighbours.
+// True if the block's row is in the batch, or there is no count. Overlaps the launch with its
+// neighbours.
 ONEBIT_DEVICE bool begin_row(const int* count) {
   const bool live = count == nullptr || blockIdx.x < *count;
   let_next_kernel_start();
@@ -37,7 +39,8 @@ __global__ void embed(ONEBIT_ARGS(EmbedArgs) args) {
   const int column = blockIdx.y * blockDim.x + threadIdx.x;
   if (!begin_row(args.count) || column >= args.columns) return;
   const int row = min(args.indices[blockIdx.x * (sizeof(RowInfo) / sizeof(int))], args.last_row);
-  row_of(args.out, blockIdx.x)[column] = packed_weight(args.layout, args.tiles, args.columns, row, column) * args.scale;
+  row_of(args.out, blockIdx.x)[column] =
+      packed_weight(args.layout, args.tiles, args.columns, row, column) * args.scale;
 }
 
 __global__ void elementwise(ONEBIT_ARGS(ElementwiseArgs) args) {
@@ -56,7 +59,8 @@ __global__ void map(ONEBIT_ARGS(MapArgs) args) {
   const float weight = within && args.weights != nullptr ? args.weights[column] : 1;
   const float bias = within && args.bias != nullptr ? args.bias[column] : 0;
   if (!begin_row(args.count) || !within) return;
-  const float value = activated(args.activation, args.in_scale * load_fresh(row_of(args.in, blockIdx.x) + column));
+  const float value =
+      activated(args.activation, args.in_scale * load_fresh(row_of(args.in, blockIdx.x) + column));
   row_of(args.out, blockIdx.x)[column] = args.out_scale * value * weight + bias;
 }
 
@@ -64,8 +68,9 @@ __global__ void gather(ONEBIT_ARGS(GatherArgs) args) {
   const int column = blockIdx.y * blockDim.x + threadIdx.x;
   const int source = column < args.width ? static_cast<int>(args.columns[column]) : 0;
   if (!begin_row(args.count) || column >= args.width) return;
-  row_of(args.out, blockIdx.x)[column] = load_fresh(
-      source < args.a_width ? row_of(args.a, blockIdx.x) + source : row_of(args.b, blockIdx.x) + source - args.a_width);
+  row_of(args.out, blockIdx.x)[column] =
+      load_fresh(source < args.a_width ? row_of(args.a, blockIdx.x) + source
+                                       : row_of(args.b, blockIdx.x) + source - args.a_width);
 }
 
 // Grid: rows, runs of columns. Each thread has four columns, and 16 bytes of shared memory.
@@ -73,13 +78,17 @@ ONEBIT_KERNEL(1024, 1) rotate(ONEBIT_ARGS(RotateArgs) args) {
   const int column = (blockIdx.y * blockDim.x + threadIdx.x) * 4;
   const Rotation& rotation = args.rotation;
   const float4 signs =
-      scaled(rotation.signs != nullptr ? load_columns(rotation.signs, column, args.width) : float4{1, 1, 1, 1},
+      scaled(rotation.signs != nullptr ? load_columns(rotation.signs, column, args.width)
+                                       : float4{1, 1, 1, 1},
              rsqrtf(rotation.block));
   if (!begin_row(args.count)) return;
-  float4 v = without_padding(load_columns(row_of(args.in, blockIdx.x), column, args.width), column, args.width);
-  v = rotate_in_block(args.inverse ? v : times(v, signs), rotation.block, reinterpret_cast<float4*>(shared_bytes()));
+  float4 v = without_padding(load_columns(row_of(args.in, blockIdx.x), column, args.width), column,
+                             args.width);
+  v = rotate_in_block(args.inverse ? v : times(v, signs), rotation.block,
+                      reinterpret_cast<float4*>(shared_bytes()));
   if (column < args.width)
-    *reinterpret_cast<float4*>(row_of(args.out, blockIdx.x) + column) = args.inverse ? times(v, signs) : v;
+    *reinterpret_cast<float4*>(row_of(args.out, blockIdx.x) + column) =
+        args.inverse ? times(v, signs) : v;
 }
 
 // The threads that norm one group: a warp, or the whole block.
@@ -104,12 +113,15 @@ struct Team {
 ONEBIT_KERNEL(1024, 1) norm(ONEBIT_ARGS(NormArgs) args) {
   constexpr int kKept = 4;
   const Team team{args.group > kWidestWarpNorm};
-  const int first = (team.whole ? blockIdx.y : blockIdx.y * warp_count() + warp_index()) * args.group;
-  const int source = args.order != nullptr && first < args.width ? static_cast<int>(args.order[first]) : first;
+  const int first =
+      (team.whole ? blockIdx.y : blockIdx.y * warp_count() + warp_index()) * args.group;
+  const int source =
+      args.order != nullptr && first < args.width ? static_cast<int>(args.order[first]) : first;
   if (!begin_row(args.count) || first >= args.width) return;
   const float* in = row_of(args.in, blockIdx.x) + source;
   const auto other_at = [&](int i) {
-    return args.combine != Combine::kNone ? load_fresh(row_of(args.other, blockIdx.x) + source + i) : 0;
+    return args.combine != Combine::kNone ? load_fresh(row_of(args.other, blockIdx.x) + source + i)
+                                          : 0;
   };
   float kept[kKept];
   float others[kKept];
@@ -121,7 +133,8 @@ ONEBIT_KERNEL(1024, 1) norm(ONEBIT_ARGS(NormArgs) args) {
   const auto for_each = [&](auto action) {
 #pragma unroll
     for (int k = 0; k < kKept; ++k) {
-      if (const int i = team.member() + k * team.size(); i < args.group) action(i, kept[k], others[k]);
+      if (const int i = team.member() + k * team.size(); i < args.group)
+        action(i, kept[k], others[k]);
     }
     for (int i = team.member() + kKept * team.size(); i < args.group; i += team.size())
       action(i, load_fresh(in + i), other_at(i));
@@ -135,7 +148,8 @@ ONEBIT_KERNEL(1024, 1) norm(ONEBIT_ARGS(NormArgs) args) {
   for_each([&](int, float value, float) { squares += (value - mean) * (value - mean); });
   const float factor = 1 / sqrtf(team.sum(squares) / args.group + args.norm.epsilon);
   for_each([&](int i, float value, float other) {
-    value = (value - mean) * factor * args.norm.weights[i] + (args.bias != nullptr ? args.bias[i] : 0);
+    value =
+        (value - mean) * factor * args.norm.weights[i] + (args.bias != nullptr ? args.bias[i] : 0);
     row_of(args.out, blockIdx.x)[first + i] =
         args.combine == Combine::kNone ? value : combined(args.combine, other, value);
   });

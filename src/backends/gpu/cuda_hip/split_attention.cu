@@ -5,8 +5,9 @@
 namespace onebit::gpu::ONEBIT_BUILD {
 namespace {
 
-// Attention for one row. A block takes some query heads of one key head, which are the columns of its products, and
-// each warp of each split takes every n-th group of 16 tokens, straight from the cache into registers.
+// Attention for one row. A block takes some query heads of one key head, which are the columns of
+// its products, and each warp of each split takes every n-th group of 16 tokens, straight from the
+// cache into registers.
 template <int kSteps>
 class SplitAttention {
  public:
@@ -24,7 +25,11 @@ class SplitAttention {
   };
 
   ONEBIT_DEVICE SplitAttention(const AttentionArgs& args, Shared& shared, const RowRun& run)
-      : args_(args), shared_(shared), run_(run), warp_(warp_index()), steps_(steps_of<kSteps>(args.heads)) {
+      : args_(args),
+        shared_(shared),
+        run_(run),
+        warp_(warp_index()),
+        steps_(steps_of<kSteps>(args.heads)) {
     const int group = args.heads.queries.heads / args.kv_heads;
     const int parts = gridDim.x / args.kv_heads;
     const int first = blockIdx.x % parts * args.block_heads;
@@ -34,7 +39,8 @@ class SplitAttention {
     writes_ = first == 0;
     begin_ = first_seen(args, run.position);
     cached_ = end_seen(args, run.row, run.position) - args.fused;
-    splits_ = max(1, min(static_cast<int>(gridDim.z), (cached_ - begin_ + kSplitTokens - 1) / kSplitTokens));
+    splits_ = max(
+        1, min(static_cast<int>(gridDim.z), (cached_ - begin_ + kSplitTokens - 1) / kSplitTokens));
     has_newest_ = args.fused && blockIdx.z == 0;
   }
 
@@ -71,26 +77,32 @@ class SplitAttention {
   ONEBIT_DEVICE void load(const uint8_t* group, int part, uint4 (&to)[kSteps]) const {
 #pragma unroll
     for (int s = 0; s < kSteps; ++s) {
-      if (s < steps_) to[s] = load_fresh(&at<uint4>(group + (part * steps_ + s) * kStepBytes + lane_index() * 16));
+      if (s < steps_)
+        to[s] =
+            load_fresh(&at<uint4>(group + (part * steps_ + s) * kStepBytes + lane_index() * 16));
     }
   }
 
   // [warp][head][size + 4]
   ONEBIT_DEVICE float* warp_sums(int warp, int head) const {
-    return reinterpret_cast<float*>(shared_bytes()) + (warp * args_.block_heads + head) * (size() + 4);
+    return reinterpret_cast<float*>(shared_bytes()) +
+           (warp * args_.block_heads + head) * (size() + 4);
   }
 
   ONEBIT_DEVICE float* split_sums(int head) const {
-    return args_.partials + (blockIdx.y * args_.heads.queries.heads + first_head_ + head) * gridDim.z * (size() + 4);
+    return args_.partials +
+           (blockIdx.y * args_.heads.queries.heads + first_head_ + head) * gridDim.z * (size() + 4);
   }
 
   ONEBIT_DEVICE void prepare_constants() {
     const HeadsArgs& heads = args_.heads;
     for (int d = threadIdx.x; d < size(); d += kThreads) {
-      if (heads.queries.norm.weights != nullptr) shared_.norms[0][d] = heads.queries.norm.weights[d];
+      if (heads.queries.norm.weights != nullptr)
+        shared_.norms[0][d] = heads.queries.norm.weights[d];
       if (heads.keys.norm.weights != nullptr) shared_.norms[1][d] = heads.keys.norm.weights[d];
       if (heads.values.norm.weights != nullptr) shared_.norms[2][d] = heads.values.norm.weights[d];
-      for (int head = heads_; head < kSplitHeads; ++head) shared_.queries[head][d] = __float2half(0);
+      for (int head = heads_; head < kSplitHeads; ++head)
+        shared_.queries[head][d] = __float2half(0);
     }
     compute_turns(heads.rope, run_.position, kSize, shared_.turns);
   }
@@ -102,12 +114,14 @@ class SplitAttention {
       const bool is_query = job < heads_;
       const bool is_value = job == heads_ + 1;
       const HeadSource& source = is_query ? heads.queries : is_value ? heads.values : heads.keys;
-      const NormWeights norm{source.norm.weights != nullptr ? shared_.norms[!is_query + is_value] : nullptr,
-                             source.norm.epsilon};
+      const NormWeights norm{
+          source.norm.weights != nullptr ? shared_.norms[!is_query + is_value] : nullptr,
+          source.norm.epsilon};
       half* cached = cached_element(newest, size(), is_value, run_.position % 16);
       float v[kSize / kLanes];
-      finish_head(row_of(source.in, run_.row) + (is_query ? first_head_ + job : kv_head_) * source.step, size(), norm,
-                  is_value ? nullptr : shared_.turns, shared_.exchange[warp_], v);
+      finish_head(
+          row_of(source.in, run_.row) + (is_query ? first_head_ + job : kv_head_) * source.step,
+          size(), norm, is_value ? nullptr : shared_.turns, shared_.exchange[warp_], v);
 #pragma unroll
       for (int i = 0; i < kSize / kLanes; ++i) {
         const int d = lane_index() + i * kLanes;
@@ -134,10 +148,11 @@ class SplitAttention {
     float odd[4] = {};
 #pragma unroll
     for (int s = 0; s < kSteps; ++s) {
-      const auto* query =
-          reinterpret_cast<const uint32_t*>(&shared_.queries[lane_index() / 4][s * 16 + lane_index() % 4 * 2]);
+      const auto* query = reinterpret_cast<const uint32_t*>(
+          &shared_.queries[lane_index() / 4][s * 16 + lane_index() % 4 * 2]);
       if (s < steps_)
-        mma_half(s % 2 == 0 ? scores : odd, {keys[s].x, keys[s].z, keys[s].y, keys[s].w}, query[0], query[4]);
+        mma_half(s % 2 == 0 ? scores : odd, {keys[s].x, keys[s].z, keys[s].y, keys[s].w}, query[0],
+                 query[4]);
     }
 #pragma unroll
     for (int i = 0; i < 4; ++i) scores[i] += odd[i];
@@ -191,12 +206,15 @@ class SplitAttention {
 
   ONEBIT_DEVICE float4 load_gate(int head, int d) const {
     const HeadSource& gate = args_.gate;
-    return load_columns(row_of(gate.in, run_.row) + (first_head_ + head) * gate.step, d, gate.heads > 0 ? size() : 0);
+    return load_columns(row_of(gate.in, run_.row) + (first_head_ + head) * gate.step, d,
+                        gate.heads > 0 ? size() : 0);
   }
 
   ONEBIT_DEVICE void write(int head, int d, float4 v, float4 gate) const {
-    if (args_.gate.heads > 0) v = times(v, {sigmoid(gate.x), sigmoid(gate.y), sigmoid(gate.z), sigmoid(gate.w)});
-    *reinterpret_cast<float4*>(row_of(args_.heads.out, run_.row) + (first_head_ + head) * size() + d) = v;
+    if (args_.gate.heads > 0)
+      v = times(v, {sigmoid(gate.x), sigmoid(gate.y), sigmoid(gate.z), sigmoid(gate.w)});
+    *reinterpret_cast<float4*>(row_of(args_.heads.out, run_.row) + (first_head_ + head) * size() +
+                               d) = v;
   }
 
   ONEBIT_DEVICE void merge_warps() const {
@@ -206,7 +224,9 @@ class SplitAttention {
       const int d = i % size();
       const float4 gate = splits_ == 1 ? load_gate(head, d) : float4{};
       Partial partial;
-      if (has_newest_) partial = {shared_.newest_scores[head], 1, *reinterpret_cast<float4*>(&shared_.newest[1][d])};
+      if (has_newest_)
+        partial = {shared_.newest_scores[head], 1,
+                   *reinterpret_cast<float4*>(&shared_.newest[1][d])};
       float2 softmax[kAttentionWarps];
       float4 sums[kAttentionWarps];
 #pragma unroll
@@ -229,7 +249,8 @@ class SplitAttention {
     if (!block_arrives_last(args_, splits_)) return;
     for (int i = threadIdx.x * 4; i < heads_ * size(); i += kThreads * 4) {
       const float4 gate = load_gate(i / size(), i % size());
-      write(i / size(), i % size(), merged(split_sums(i / size()), splits_, size(), i % size()), gate);
+      write(i / size(), i % size(), merged(split_sums(i / size()), splits_, size(), i % size()),
+            gate);
     }
   }
 

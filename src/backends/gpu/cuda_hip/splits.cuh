@@ -1,7 +1,7 @@
 #pragma once
 
-// What the kernels that attend for one row share. Their products have tokens as rows and query heads as columns, and
-// they split the context between blocks.
+// What the kernels that attend for one row share. Their products have tokens as rows and query
+// heads as columns, and they split the context between blocks.
 
 #include "backends/gpu/cuda_hip/attention.cuh"
 
@@ -12,10 +12,11 @@ struct Softmax {
   float top[2] = {kLowest, kLowest};
   float total[2] = {};
 
-  // Turns products [tokens g and g + 8][heads] into weights, and gives the factors for what came before. Only the
-  // tokens from `begin` to before `end` count.
+  // Turns products [tokens g and g + 8][heads] into weights, and gives the factors for what came
+  // before. Only the tokens from `begin` to before `end` count.
   template <bool kMayCap>
-  ONEBIT_DEVICE void take(const AttentionArgs& args, float (&scores)[4], int begin, int end, float (&shrink)[2]) {
+  ONEBIT_DEVICE void take(const AttentionArgs& args, float (&scores)[4], int begin, int end,
+                          float (&shrink)[2]) {
     const auto score = [&](int token, float product) {
       return token >= begin && token < end ? score_of<kMayCap>(args, product) : kLowest;
     };
@@ -25,7 +26,8 @@ struct Softmax {
       const float late = score(lane_index() / 4 + 8, scores[h + 2]);
       float new_top = fmaxf(top[h], fmaxf(early, late));
 #pragma unroll
-      for (int mask = 4; mask < kLanes; mask *= 2) new_top = fmaxf(new_top, from_lane_xor(new_top, mask));
+      for (int mask = 4; mask < kLanes; mask *= 2)
+        new_top = fmaxf(new_top, from_lane_xor(new_top, mask));
       shrink[h] = fast_exp2(top[h] - new_top);
       top[h] = new_top;
       scores[h] = fast_exp2(early - new_top);
@@ -61,7 +63,8 @@ struct Partial {
     for (int i = 0; i < kCount; ++i) {
       const float w = fast_exp2(softmax[i].x - top);
       total += softmax[i].y * w;
-      sum = {sum.x + sums[i].x * w, sum.y + sums[i].y * w, sum.z + sums[i].z * w, sum.w + sums[i].w * w};
+      sum = {sum.x + sums[i].x * w, sum.y + sums[i].y * w, sum.z + sums[i].z * w,
+             sum.w + sums[i].w * w};
     }
   }
 
@@ -75,12 +78,14 @@ struct Partial {
 ONEBIT_DEVICE bool block_arrives_last(const AttentionArgs& args, int splits) {
   __shared__ bool last;
   __syncthreads();
-  if (threadIdx.x == 0) last = arrives_last(args.counters + blockIdx.y * gridDim.x + blockIdx.x, splits);
+  if (threadIdx.x == 0)
+    last = arrives_last(args.counters + blockIdx.y * gridDim.x + blockIdx.x, splits);
   __syncthreads();
   return last;
 }
 
-// Dimensions d to d + 3 of one head. Its `parts` are [split][size + 4], ending with the top score and the total.
+// Dimensions d to d + 3 of one head. Its `parts` are [split][size + 4], ending with the top score
+// and the total.
 ONEBIT_DEVICE float4 merged(const float* parts, int splits, int size, int d) {
   constexpr int kTogether = 16;
   Partial partial;

@@ -1,5 +1,5 @@
-// Products with matrices of few rows, such as a router's, in floats. They would keep too few tensor cores busy, and
-// rounding would change which experts are chosen.
+// Products with matrices of few rows, such as a router's, in floats. They would keep too few tensor
+// cores busy, and rounding would change which experts are chosen.
 
 #include "backends/gpu/cuda_hip/inputs.cuh"
 
@@ -35,7 +35,8 @@ struct Slice {
 
   ONEBIT_DEVICE float4 weights(int output, int column) const {
     const int row = min(first_output + output, matrix.rows - 1);
-    return *reinterpret_cast<const float4*>(matrix.weights + static_cast<size_t>(row) * columns + column);
+    return *reinterpret_cast<const float4*>(matrix.weights + static_cast<size_t>(row) * columns +
+                                            column);
   }
 
   // Brings the weights into the cache, with many loads in flight.
@@ -62,7 +63,8 @@ struct Slice {
       const float4 norm = norm_weights(input, column);
 #pragma unroll
       for (int r = 0; r < kThinRows; ++r)
-        values[r] = load_columns(row_of(input.floats, first_row + r), column, r < rows ? columns : 0);
+        values[r] =
+            load_columns(row_of(input.floats, first_row + r), column, r < rows ? columns : 0);
 #pragma unroll
       for (int i = 0; i < kThinOutputs; ++i) its_weights[i] = weights(i, column);
 #pragma unroll
@@ -95,12 +97,15 @@ ONEBIT_KERNEL(kThinWarps* kLanes, 2) thin(ONEBIT_ARGS(ThinArgs) args) {
   const int first_blocks = (args.matrices[0].rows + kThinOutputs - 1) / kThinOutputs;
   const bool second = blockIdx.x >= first_blocks;
   const ThinMatrix& matrix = args.matrices[second];
-  const Slice slice{matrix, static_cast<int>(blockIdx.x - (second ? first_blocks : 0)) * kThinOutputs,
-                    warp % args.slices * kChunkColumns + lane_index() * 4, args.slices * kChunkColumns, input.columns};
+  const Slice slice{matrix,
+                    static_cast<int>(blockIdx.x - (second ? first_blocks : 0)) * kThinOutputs,
+                    warp % args.slices * kChunkColumns + lane_index() * 4,
+                    args.slices * kChunkColumns, input.columns};
   const int first_row = (blockIdx.y * kThinWarps + warp) / args.slices * kThinRows;
   const int rows = *args.count - first_row;
   let_next_kernel_start();
-  if (args.slices == kThinWarps) parts[warp][lane_index()].x = slice.touch();  // stored so that the loads are kept
+  if (args.slices == kThinWarps)
+    parts[warp][lane_index()].x = slice.touch();  // stored so that the loads are kept
   if (!args.aside) wait_for_earlier_kernels();
   parts[warp][lane_index()] = rows > 0 ? slice.multiply(input, first_row, rows) : float2{};
   __syncthreads();
@@ -109,7 +114,8 @@ ONEBIT_KERNEL(kThinWarps* kLanes, 2) thin(ONEBIT_ARGS(ThinArgs) args) {
   if (warp % args.slices == 0 && row < rows && output < matrix.rows) {
     float2 total{};
     for (int i = 0; i < args.slices; ++i)
-      total = {total.x + parts[warp + i][lane_index()].x, total.y + parts[warp + i][lane_index()].y};
+      total = {total.x + parts[warp + i][lane_index()].x,
+               total.y + parts[warp + i][lane_index()].y};
     const float factor = norm_factor(input, total.y);
     row_of(matrix.out, first_row + row)[output] =
         total.x * factor * matrix.scale + (matrix.bias != nullptr ? matrix.bias[output] : 0);

@@ -6,7 +6,8 @@ namespace onebit::gpu::ONEBIT_BUILD {
 namespace {
 
 template <int kEach>
-ONEBIT_DEVICE void write_head(const HeadsArgs& args, const RowInfo& info, int job, const Turn* turns, float* exchange) {
+ONEBIT_DEVICE void write_head(const HeadsArgs& args, const RowInfo& info, int job,
+                              const Turn* turns, float* exchange) {
   const int kv_heads = args.keys.heads;
   const bool is_query = job >= kv_heads + args.values.heads;
   const bool is_value = !is_query && job >= kv_heads;
@@ -14,8 +15,8 @@ ONEBIT_DEVICE void write_head(const HeadsArgs& args, const RowInfo& info, int jo
   const int head = job - (is_query ? kv_heads + args.values.heads : is_value * kv_heads);
   const int size = args.head_size;
   float v[kEach];
-  finish_head(row_of(source.in, blockIdx.x) + head * source.step, size, source.norm, is_value ? nullptr : turns,
-              exchange, v);
+  finish_head(row_of(source.in, blockIdx.x) + head * source.step, size, source.norm,
+              is_value ? nullptr : turns, exchange, v);
   if (is_query) {
     float* out = row_of(args.out, blockIdx.x) + head * size + lane_index();
 #pragma unroll
@@ -39,13 +40,15 @@ ONEBIT_KERNEL(kThreads, 4) heads(ONEBIT_ARGS(HeadsArgs) args) {
   const int warp = warp_index();
   const bool live = blockIdx.x < *args.count;
   const RowInfo info = live ? args.rows[blockIdx.x] : RowInfo{};
-  compute_turns(args.rope, info.position, args.head_size <= kMaxHeadSize ? kMaxHeadSize : kMaxWideHead, turns);
+  compute_turns(args.rope, info.position,
+                args.head_size <= kMaxHeadSize ? kMaxHeadSize : kMaxWideHead, turns);
   __syncthreads();
   wait_for_earlier_kernels();
   let_next_kernel_start();
   const int jobs = live ? args.queries.heads + args.keys.heads + args.values.heads : 0;
 #pragma unroll 1
-  for (int job = blockIdx.y * kAttentionWarps + warp; job < jobs; job += gridDim.y * kAttentionWarps) {
+  for (int job = blockIdx.y * kAttentionWarps + warp; job < jobs;
+       job += gridDim.y * kAttentionWarps) {
     if (args.head_size <= 128) {
       write_head<128 / kLanes>(args, info, job, turns, exchange[warp]);
     } else if (args.head_size <= kMaxHeadSize) {
@@ -69,14 +72,17 @@ struct TileAttention {
 #pragma unroll
     for (int i = 0; i < 4 * kSteps; ++i) {
       const int row = lane_index() / 4 + i % 2 * 8;
-      const float* in = row_of(args.heads.queries.in, first_row + row) + blockIdx.x * steps * 16 + lane_index() % 4 * 2;
-      const float2 v =
-          row < rows && i / 4 < steps ? load_fresh(reinterpret_cast<const float2*>(in + i / 2 * 8)) : float2{};
+      const float* in = row_of(args.heads.queries.in, first_row + row) + blockIdx.x * steps * 16 +
+                        lane_index() % 4 * 2;
+      const float2 v = row < rows && i / 4 < steps
+                           ? load_fresh(reinterpret_cast<const float2*>(in + i / 2 * 8))
+                           : float2{};
       queries[i / 4][i % 4] = pack_halves(v.x, v.y);
     }
   }
 
-  // The warp's first row sees the page's tokens up to `diagonal`. If causal, each later row sees one more.
+  // The warp's first row sees the page's tokens up to `diagonal`. If causal, each later row sees
+  // one more.
   ONEBIT_DEVICE void soften(const AttentionArgs& args, float (&scores)[4][4], int diagonal) {
     float shrink[2];
 #pragma unroll
@@ -87,7 +93,8 @@ struct TileAttention {
 #pragma unroll
       for (int i = 0; i < 16; ++i) {
         const int token = i / 4 * 8 + lane_index() % 4 * 2 + i % 2;
-        const unsigned age = diagonal + (args.causal ? lane_index() / 4 + i / 2 % 2 * 8 : 0) - token;
+        const unsigned age =
+            diagonal + (args.causal ? lane_index() / 4 + i / 2 % 2 * 8 : 0) - token;
         if (age >= window) scores[i / 4][i % 4] = kLowest;
       }
     }
@@ -131,7 +138,8 @@ struct TileAttention {
 #pragma unroll
       for (int s = 0; s < kSteps; ++s) {
         if (s >= steps) continue;
-        mma_pair(sums[2 * s], sums[2 * s + 1], weights, page + ((group * 2 + 1) * steps + s) * kStepBytes);
+        mma_pair(sums[2 * s], sums[2 * s + 1], weights,
+                 page + ((group * 2 + 1) * steps + s) * kStepBytes);
       }
     }
   }
@@ -141,8 +149,8 @@ struct TileAttention {
     for (int i = 0; i < 4 * kSteps; ++i) {
       const int row = min(lane_index() / 4 + i % 2 * 8, rows - 1);
       const int d = min(i / 2, 2 * steps - 1) * 8 + lane_index() % 4 * 2;
-      const float2 v =
-          load_fresh(reinterpret_cast<const float2*>(row_of(gate.in, first_row + row) + blockIdx.x * gate.step + d));
+      const float2 v = load_fresh(reinterpret_cast<const float2*>(row_of(gate.in, first_row + row) +
+                                                                  blockIdx.x * gate.step + d));
       sums[i / 2][i % 2 * 2] *= sigmoid(v.x);
       sums[i / 2][i % 2 * 2 + 1] *= sigmoid(v.y);
     }
@@ -157,11 +165,13 @@ struct TileAttention {
       total[r] += from_lane_xor(total[r], 2);
       const float factor = __fdividef(1, total[r]);
       const int row = lane_index() / 4 + r * 8;
-      float* out = row_of(args.heads.out, first_row + row) + blockIdx.x * steps * 16 + lane_index() % 4 * 2;
+      float* out =
+          row_of(args.heads.out, first_row + row) + blockIdx.x * steps * 16 + lane_index() % 4 * 2;
 #pragma unroll
       for (int i = 0; i < 2 * kSteps; ++i) {
         if (row >= rows || i / 2 >= steps) continue;
-        *reinterpret_cast<float2*>(out + i * 8) = {sums[i][r * 2] * factor, sums[i][r * 2 + 1] * factor};
+        *reinterpret_cast<float2*>(out + i * 8) = {sums[i][r * 2] * factor,
+                                                   sums[i][r * 2 + 1] * factor};
       }
     }
   }
@@ -184,7 +194,8 @@ tile_attention(ONEBIT_ARGS(AttentionArgs) args) {
 
   const auto fetch = [&](int page, int stage) {
     if (page * kCachePageTokens < end) {
-      const uint8_t* from = cached_group(args.heads, args.kv_heads, run.first_page, kv_head, page * 2);
+      const uint8_t* from =
+          cached_group(args.heads, args.kv_heads, run.first_page, kv_head, page * 2);
       for (int offset = threadIdx.x * 16; offset < page_bytes; offset += kThreads * 16) {
         copy_16_bytes(shared_bytes() + stage * page_bytes + offset, from + offset);
       }
@@ -196,13 +207,17 @@ tile_attention(ONEBIT_ARGS(AttentionArgs) args) {
   tile.load_queries(args, run.row + first, run.rows - first);
 
 #pragma unroll 1
-  for (int page = first_page, stage = 0, vacant = args.depth - 1; page * kCachePageTokens < end; ++page) {
+  for (int page = first_page, stage = 0, vacant = args.depth - 1; page * kCachePageTokens < end;
+       ++page) {
     uint8_t* bytes = shared_bytes() + stage * page_bytes;
     wait_for_copies(args.depth - 2);
     if (const int tokens = end - page * kCachePageTokens; tokens < kCachePageTokens) {
-      for (int offset = threadIdx.x * 16; offset < page_bytes; offset += kThreads * 16) {  // what this thread copied
+      for (int offset = threadIdx.x * 16; offset < page_bytes;
+           offset += kThreads * 16) {  // what this thread copied
         const int part = offset / (steps * kStepBytes);
-        if (part % 2 == 1) at<uint4>(bytes + offset) = first_values(at<uint4>(bytes + offset), tokens - part / 2 * 16);
+        if (part % 2 == 1)
+          at<uint4>(bytes + offset) =
+              first_values(at<uint4>(bytes + offset), tokens - part / 2 * 16);
       }
     }
     __syncthreads();

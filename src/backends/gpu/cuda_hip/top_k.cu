@@ -6,8 +6,8 @@
 namespace onebit::gpu::ONEBIT_BUILD {
 namespace {
 
-// Grid: rows, parts. The greatest key wins: the logit's order, then the lower id. All ones mark a logit that is not
-// finite.
+// Grid: rows, parts. The greatest key wins: the logit's order, then the lower id. All ones mark a
+// logit that is not finite.
 __global__ void argmax(ONEBIT_ARGS(ArgmaxArgs) args) {
   __shared__ uint32_t warp_orders[kLanes];
   __shared__ uint32_t warp_ids[kLanes];
@@ -29,7 +29,8 @@ __global__ void argmax(ONEBIT_ARGS(ArgmaxArgs) args) {
     order = best;
   };
   reduce();
-  if (lane_index() == 0) warp_orders[threadIdx.x / kLanes] = order, warp_ids[threadIdx.x / kLanes] = id;
+  if (lane_index() == 0)
+    warp_orders[threadIdx.x / kLanes] = order, warp_ids[threadIdx.x / kLanes] = id;
   __syncthreads();
   if (lane_index() < warp_count()) order = warp_orders[lane_index()], id = warp_ids[lane_index()];
   reduce();
@@ -43,7 +44,8 @@ __global__ void argmax(ONEBIT_ARGS(ArgmaxArgs) args) {
 using Key = unsigned long long;  // as above; 0 stands for no token
 constexpr int kEach = kCandidateKeys / kCandidateThreads;
 
-// Calls `keep` with a place and a key for each of the block's `count` greatest keys. Returns how many there were.
+// Calls `keep` with a place and a key for each of the block's `count` greatest keys. Returns how
+// many there were.
 template <class Keep>
 ONEBIT_DEVICE int keep_greatest(const Key (&keys)[kEach], int count, Keep keep) {
   __shared__ int tallies[65];  // for each bit, and of the keys kept
@@ -71,7 +73,8 @@ ONEBIT_DEVICE int keep_greatest(const Key (&keys)[kEach], int count, Keep keep) 
   return tallies[64];
 }
 
-// Grid: rows, parts. Each block chooses from its part of the logits, and the last to finish from all that were chosen.
+// Grid: rows, parts. Each block chooses from its part of the logits, and the last to finish from
+// all that were chosen.
 ONEBIT_KERNEL(kCandidateThreads, 1) candidates(ONEBIT_ARGS(CandidateArgs) args) {
   __shared__ bool last;
   const int count = args.counts->candidates;
@@ -99,7 +102,8 @@ ONEBIT_KERNEL(kCandidateThreads, 1) candidates(ONEBIT_ARGS(CandidateArgs) args) 
     keys[i] = index < gridDim.y * count ? load_fresh(finalists + index) : 0;
   }
   keep_greatest(keys, count, [&](int place, Key key) {
-    args.out[blockIdx.x * count + place] = {static_cast<int32_t>(~key), from_ordered_bits(key >> 32)};
+    args.out[blockIdx.x * count + place] = {static_cast<int32_t>(~key),
+                                            from_ordered_bits(key >> 32)};
   });
 }
 

@@ -8,7 +8,9 @@
 namespace onebit::gpu::ONEBIT_BUILD {
 
 // The entries of this lane's two rows.
-ONEBIT_DEVICE uint32_t slot_word(const uint8_t* slot) { return at<uint32_t>(slot + lane_index() / 4 * 4); }
+ONEBIT_DEVICE uint32_t slot_word(const uint8_t* slot) {
+  return at<uint32_t>(slot + lane_index() / 4 * 4);
+}
 
 template <int kBits>
 ONEBIT_DEVICE void load_plane(const uint8_t* plane, uint32_t (&words)[kBits]) {
@@ -30,25 +32,28 @@ ONEBIT_DEVICE void load_plane(const uint8_t* plane, uint32_t (&words)[kBits]) {
 // Half a chunk of one tile: [step][register].
 using Fragments = uint32_t[4][4];
 
-// The `bits` bits at `place` in each half of the word, less `zero`, as two halves. The bits stay where they are, in
-// the mantissa of a number whose exponent makes their lowest worth 1.
+// The `bits` bits at `place` in each half of the word, less `zero`, as two halves. The bits stay
+// where they are, in the mantissa of a number whose exponent makes their lowest worth 1.
 ONEBIT_DEVICE half2 small_integers(uint32_t word, int place, int bits, int zero) {
   const uint32_t base = ((25 - place) << 10) * 0x10001;
   const uint32_t biased = mask_and_flip(word, (((1 << bits) - 1) << place) * 0x10001, base);
   return __hsub2(bits_as<half2>(biased), bits_as<half2>(base + (zero << place) * 0x10001));
 }
 
-ONEBIT_DEVICE half2 for_row(half2 both, int row) { return row == 0 ? __low2half2(both) : __high2half2(both); }
+ONEBIT_DEVICE half2 for_row(half2 both, int row) {
+  return row == 0 ? __low2half2(both) : __high2half2(both);
+}
 
 // Whether a weight is scale * code - minimum.
 ONEBIT_ANYWHERE constexpr bool has_minimums(Layout layout) {
-  return layout == Layout::kQ4K || layout == Layout::kQ5K || layout == Layout::kQ2K || layout == Layout::kQ4Least ||
-         layout == Layout::kQ5Least;
+  return layout == Layout::kQ4K || layout == Layout::kQ5K || layout == Layout::kQ2K ||
+         layout == Layout::kQ4Least || layout == Layout::kQ5Least;
 }
 
 // For each step, the scales and minimums of this lane's two rows.
 template <Layout kLayout>
-ONEBIT_DEVICE void load_scales(const uint8_t* chunk, int half, half2 (&scales)[4], half2 (&minimums)[4]) {
+ONEBIT_DEVICE void load_scales(const uint8_t* chunk, int half, half2 (&scales)[4],
+                               half2 (&minimums)[4]) {
   constexpr Format kFormat = format_of(kLayout);
   const uint8_t* slots = chunk + kFormat.slots_at(half);
 #pragma unroll
@@ -58,41 +63,48 @@ ONEBIT_DEVICE void load_scales(const uint8_t* chunk, int half, half2 (&scales)[4
       const uint32_t high = slot_word(chunk + 2 * kSlotBytes) >> half * 8;
       const uint32_t group = step == 0 ? low : (low >> 12 & 0x000F000F) | (high & 0x00FF00FF) << 4;
       scales[step] = __hmul2(bits_as<half2>(slot_word(chunk)), small_integers(group, 0, 6, 0));
-      minimums[step] = __hmul2(bits_as<half2>(slot_word(chunk + kSlotBytes)), small_integers(group >> 6, 0, 6, 0));
+      minimums[step] = __hmul2(bits_as<half2>(slot_word(chunk + kSlotBytes)),
+                               small_integers(group >> 6, 0, 6, 0));
       scales[step + 1] = scales[step];
       minimums[step + 1] = minimums[step];
     } else if constexpr (kLayout == Layout::kQ6K) {
       const uint32_t bytes = slot_word(slots + step / 2 * kSlotBytes);
       scales[step] = __hmul2(bits_as<half2>(slot_word(chunk)), small_integers(bytes, 0, 8, 128));
-      scales[step + 1] = __hmul2(bits_as<half2>(slot_word(chunk)), small_integers(bytes >> 8, 0, 8, 128));
+      scales[step + 1] =
+          __hmul2(bits_as<half2>(slot_word(chunk)), small_integers(bytes >> 8, 0, 8, 128));
     } else if constexpr (kLayout == Layout::kQ2K) {
 #pragma unroll
       for (int i = 0; i < 2; ++i) {
         const uint32_t both = slot_word(slots + step / 2 * kSlotBytes) >> 8 * i;
         scales[step + i] = __hmul2(bits_as<half2>(slot_word(chunk)), small_integers(both, 0, 4, 0));
-        minimums[step + i] = __hmul2(bits_as<half2>(slot_word(chunk + kSlotBytes)), small_integers(both, 4, 4, 0));
+        minimums[step + i] =
+            __hmul2(bits_as<half2>(slot_word(chunk + kSlotBytes)), small_integers(both, 4, 4, 0));
       }
     } else if constexpr (kLayout == Layout::kQ3K) {
 #pragma unroll
       for (int i = step; i < step + 2; ++i) {
-        const uint32_t upper = (slot_word(chunk + kSlotBytes) >> (half * 8 + 2 * i) & 0x00030003) << 4;
+        const uint32_t upper = (slot_word(chunk + kSlotBytes) >> (half * 8 + 2 * i) & 0x00030003)
+                               << 4;
         const uint32_t whole = mask_and_flip(slot_word(slots) >> 4 * i, 0x000F000F, upper);
         scales[i] = __hmul2(bits_as<half2>(slot_word(chunk)), small_integers(whole, 0, 6, 32));
       }
     } else if constexpr (kLayout == Layout::kIQ4XS) {
       scales[step] = scales[step + 1] =
-          __hmul2(bits_as<half2>(slot_word(chunk)), small_integers(slot_word(slots) >> 4 * step, 0, 8, 128));
-    } else if constexpr (kLayout ==
-                         Layout::kMXFP4) {  // the exponents that mxfp4_scale_bits treats apart vanish in half precision
+          __hmul2(bits_as<half2>(slot_word(chunk)),
+                  small_integers(slot_word(slots) >> 4 * step, 0, 8, 128));
+    } else if constexpr (kLayout == Layout::kMXFP4) {  // the exponents that mxfp4_scale_bits treats
+                                                       // apart vanish in half precision
       const uint32_t exponents = slot_word(slots) >> 4 * step;
-      scales[step] = scales[step + 1] = bits_as<half2>(
-          pack_halves(bits_as<float>((exponents & 255) << 23) / 2, bits_as<float>((exponents & 0x00FF0000) << 7) / 2));
+      scales[step] = scales[step + 1] =
+          bits_as<half2>(pack_halves(bits_as<float>((exponents & 255) << 23) / 2,
+                                     bits_as<float>((exponents & 0x00FF0000) << 7) / 2));
     } else {
       if constexpr (has_minimums(kLayout)) {
         minimums[step] = minimums[step + 1] =
             bits_as<half2>(slot_word(slots + (2 + step / 2) * kSlotBytes) ^ 0x80008000);
       }
-      const uint8_t* slot = kFormat.half_slots == 0 ? chunk : slots + step / 2 % kFormat.half_slots * kSlotBytes;
+      const uint8_t* slot =
+          kFormat.half_slots == 0 ? chunk : slots + step / 2 % kFormat.half_slots * kSlotBytes;
       scales[step] = scales[step + 1] = bits_as<half2>(slot_word(slot));
     }
   }
@@ -117,7 +129,8 @@ ONEBIT_DEVICE void unpack_codes(const uint8_t* chunk, int half, Fragments& a) {
     uint32_t word = low[field * kLow / 8];
     int place = field * kLow % 8;
     if constexpr (kHigh > 0) {
-      const uint32_t upper = high[field * kHigh / 8] >> field * kHigh % 8 & ((1 << kHigh) - 1) * 0x01010101;
+      const uint32_t upper =
+          high[field * kHigh / 8] >> field * kHigh % 8 & ((1 << kHigh) - 1) * 0x01010101;
       word = mask_and_flip(word >> place, ((1 << kLow) - 1) * 0x01010101, upper << kLow);
       place = 0;
     }
@@ -160,12 +173,12 @@ ONEBIT_DEVICE void unpack_tabulated(const uint8_t* chunk, int half, Fragments& a
     for (int odd = 0; odd < 2; ++odd) {
       const uint32_t places = (word & 0x77777777) >> 16 * odd;
       const uint32_t sides = mask_and_flip(word >> 1, 0x44444444, 0x32103210) >> 16 * odd;
-      const uint32_t bytes =
-          __byte_perm(pick_bytes(Values::kLow ^ kBias, places), pick_bytes(Values::kHigh ^ kBias, places), sides);
+      const uint32_t bytes = __byte_perm(pick_bytes(Values::kLow ^ kBias, places),
+                                         pick_bytes(Values::kHigh ^ kBias, places), sides);
 #pragma unroll
       for (int row = 0; row < 2; ++row) {
-        a[step][odd * 2 + row] =
-            bits_as<uint32_t>(__hmul2(__hsub2(biased_bytes(bytes, row, 2 + row), zero), for_row(scales[step], row)));
+        a[step][odd * 2 + row] = bits_as<uint32_t>(
+            __hmul2(__hsub2(biased_bytes(bytes, row, 2 + row), zero), for_row(scales[step], row)));
       }
     }
   }
@@ -182,19 +195,22 @@ ONEBIT_DEVICE void unpack_entries(const uint8_t* chunk, int half, Fragments& a) 
   for (int field = 0; field < 8; ++field) {
     const int step = field / 2;
     const int row = field % 2;
-    const half2 scales =
-        __hmul2(bits_as<half2>(slot_word(chunk)), small_integers(2 * entries.scales(step) + 0x10001, 0, 5, 0));
+    const half2 scales = __hmul2(bits_as<half2>(slot_word(chunk)),
+                                 small_integers(2 * entries.scales(step) + 0x10001, 0, 5, 0));
     uint64_t levels = Half::Book::kLevels;
     if constexpr (kIQ1)
-      levels = static_cast<uint32_t>(Half::Book::kLevels ^ 0x808080) + 0x010101 - entries.lowered(field) * 0x020202;
+      levels = static_cast<uint32_t>(Half::Book::kLevels ^ 0x808080) + 0x010101 -
+               entries.lowered(field) * 0x020202;
     const uint32_t bytes = pick_bytes(levels, entries.quad(field));
 #pragma unroll
     for (int odd = 0; odd < 2; ++odd) {
-      const half2 value = __hfma2(biased_bytes(bytes, odd, 2 + odd), bits_as<half2>(pack_halves(kUnit, kUnit)),
-                                  bits_as<half2>(pack_halves(kZero, kZero)));
+      const half2 value =
+          __hfma2(biased_bytes(bytes, odd, 2 + odd), bits_as<half2>(pack_halves(kUnit, kUnit)),
+                  bits_as<half2>(pack_halves(kZero, kZero)));
       const auto scaled = bits_as<uint32_t>(__hmul2(value, for_row(scales, row)));
       a[step][odd * 2 + row] =
-          kIQ1 ? scaled : mask_and_flip(entries.signs() << (15 - odd * 8 - field), 0x80008000, scaled);
+          kIQ1 ? scaled
+               : mask_and_flip(entries.signs() << (15 - odd * 8 - field), 0x80008000, scaled);
     }
   }
 }
@@ -225,7 +241,8 @@ ONEBIT_DEVICE void unpack_base3(const uint8_t* chunk, Fragments& a) {
       fractions = chunk[base3_byte_at(lane_index())] * (0x00090001 * kPowers[odd]);
     } else {
       fractions =
-          (at<uint32_t>(chunk + base3_word_at(lane_index(), field / 5)) >> odd * 8 & 0x00FF00FF) * kPowers[field % 5];
+          (at<uint32_t>(chunk + base3_word_at(lane_index(), field / 5)) >> odd * 8 & 0x00FF00FF) *
+          kPowers[field % 5];
     }
     const half2 value = small_integers((fractions & 0x00FF00FF) * 3, 8, 2, 1);
     a[i / 4][odd * 2 + field % 2] = bits_as<uint32_t>(__hmul2(value, for_row(scales, field % 2)));
@@ -242,7 +259,8 @@ ONEBIT_DEVICE void unpack_floats(const uint8_t* chunk, int half, Fragments& a) {
     if constexpr (kLayout == Layout::kF16) {
       a[i / 4][i % 4] = words[i];
     } else if constexpr (kLayout == Layout::kBF16) {
-      a[i / 4][i % 4] = pack_halves(bits_as<float>(words[i] << 16), bits_as<float>(words[i] & 0xFFFF0000));
+      a[i / 4][i % 4] =
+          pack_halves(bits_as<float>(words[i] << 16), bits_as<float>(words[i] & 0xFFFF0000));
     } else {
       a[i / 4][i % 4] = pack_halves(bits_as<float>(words[2 * i]), bits_as<float>(words[2 * i + 1]));
     }
@@ -279,10 +297,12 @@ ONEBIT_DEVICE void with_layout_of(Layout layout, Action action) {
 // Stands for any of the layouts that with_rare_layout chooses among.
 constexpr auto kRareLayout = static_cast<Layout>(-1);
 
-// Choosing the layout within a kernel keeps the kernels few, and lets matrices of different types share a launch.
+// Choosing the layout within a kernel keeps the kernels few, and lets matrices of different types
+// share a launch.
 template <class Action>
 ONEBIT_DEVICE void with_common_layout(Layout layout, Action action) {
-  if (layout == Layout::kBit1) return action.template operator()<Layout::kBit1>();  // spared the indirect jump
+  if (layout == Layout::kBit1)
+    return action.template operator()<Layout::kBit1>();  // spared the indirect jump
   switch (layout) {
     case Layout::kBit2By64: return action.template operator()<Layout::kBit2By64>();
     case Layout::kBit2By128: return action.template operator()<Layout::kBit2By128>();
@@ -333,10 +353,12 @@ ONEBIT_DEVICE void with_layout(Layout layout, Action action) {
   });
 }
 
-// Half a chunk of two tiles, `stride` bytes apart. Under with_common_layout, the rare layouts so share the loop around
-// this and have one copy of their own code, which halves a kernel's compile time.
+// Half a chunk of two tiles, `stride` bytes apart. Under with_common_layout, the rare layouts so
+// share the loop around this and have one copy of their own code, which halves a kernel's compile
+// time.
 template <Layout kLayout>
-ONEBIT_DEVICE void unpack_pair(Layout layout, const uint8_t* chunk, int stride, int half, Fragments (&a)[2]) {
+ONEBIT_DEVICE void unpack_pair(Layout layout, const uint8_t* chunk, int stride, int half,
+                               Fragments (&a)[2]) {
   if constexpr (kLayout != kRareLayout) {
     unpack<kLayout>(chunk, half, a[0]);
     unpack<kLayout>(chunk + stride, half, a[1]);
@@ -347,7 +369,8 @@ ONEBIT_DEVICE void unpack_pair(Layout layout, const uint8_t* chunk, int stride, 
     for (int tile = 0; tile < 2; ++tile) {
 #pragma unroll
       for (int i = 0; i < 16; ++i) a[0][i / 4][i % 4] = a[1][i / 4][i % 4];
-      with_rare_layout(layout, [&]<Layout kRare> { unpack<kRare>(chunk + tile * stride, half, a[1]); });
+      with_rare_layout(layout,
+                       [&]<Layout kRare> { unpack<kRare>(chunk + tile * stride, half, a[1]); });
     }
   }
 }

@@ -1,7 +1,8 @@
 // Attention for latent caches, and for heads too wide for one warp's registers.
 //
-// A block takes one row and up to eight query heads of one key head. Each warp has every eighth step of 16 dimensions,
-// so for each page the warps add up their parts of the scores, and each then weighs its own part of the values.
+// A block takes one row and up to eight query heads of one key head. Each warp has every eighth
+// step of 16 dimensions, so for each page the warps add up their parts of the scores, and each then
+// weighs its own part of the values.
 
 #include "backends/gpu/cuda_hip/splits.cuh"
 
@@ -12,7 +13,8 @@ constexpr int kSteps = kMaxWideHead / 16 / kAttentionWarps;  // of a warp
 
 class WideAttention {
  public:
-  ONEBIT_DEVICE explicit WideAttention(const AttentionArgs& args) : args_(args), warp_(warp_index()) {
+  ONEBIT_DEVICE explicit WideAttention(const AttentionArgs& args)
+      : args_(args), warp_(warp_index()) {
     const RowInfo& row = args.heads.rows[blockIdx.y];
     const int group = args.heads.queries.heads / args.kv_heads;
     const int parts = gridDim.x / args.kv_heads;
@@ -32,14 +34,16 @@ class WideAttention {
     load_queries();
     int parity = 0;
 #pragma unroll 1
-    for (int page = begin_ / kCachePageTokens + blockIdx.z; page * kCachePageTokens < end_; page += splits_)
+    for (int page = begin_ / kCachePageTokens + blockIdx.z; page * kCachePageTokens < end_;
+         page += splits_)
       attend(page, parity ^= 1);
     softmax_.finish();
     keep();
     if (splits_ == 1 || !block_arrives_last(args_, splits_)) return;
     const int size = args_.value_size;
     for (int i = threadIdx.x * 4; i < heads_ * size; i += kThreads * 4)
-      *reinterpret_cast<float4*>(output(0) + i) = merged(split_sums(i / size), splits_, size, i % size);
+      *reinterpret_cast<float4*>(output(0) + i) =
+          merged(split_sums(i / size), splits_, size, i % size);
   }
 
  private:
@@ -50,13 +54,14 @@ class WideAttention {
   }
 
   ONEBIT_DEVICE float* split_sums(int head) const {
-    return args_.partials +
-           (blockIdx.y * args_.heads.queries.heads + first_head_ + head) * gridDim.z * (args_.value_size + 4);
+    return args_.partials + (blockIdx.y * args_.heads.queries.heads + first_head_ + head) *
+                                gridDim.z * (args_.value_size + 4);
   }
 
   ONEBIT_DEVICE void load_queries() {
     const HeadSource& queries = args_.heads.queries;
-    const float* in = row_of(queries.in, blockIdx.y) + (first_head_ + lane_index() / 4) * queries.step;
+    const float* in =
+        row_of(queries.in, blockIdx.y) + (first_head_ + lane_index() / 4) * queries.step;
 #pragma unroll
     for (int i = 0; i < 2 * kSteps; ++i) {
       const int d = dimension(i / 2) + i % 2 * 8 + lane_index() % 4 * 2;
@@ -72,7 +77,8 @@ class WideAttention {
 #pragma unroll
     for (int i = 0; i < 2 * kSteps; ++i) {
       const int d = dimension(i / 2);
-      const uint8_t* from = page + i % 2 * group_bytes(args_.heads) + (plane * size + d) / 16 * kStepBytes;
+      const uint8_t* from =
+          page + i % 2 * group_bytes(args_.heads) + (plane * size + d) / 16 * kStepBytes;
       to[i % 2][i / 2] = d < size ? load_fresh(&at<uint4>(from + lane_index() * 16)) : uint4{};
     }
   }
@@ -80,7 +86,8 @@ class WideAttention {
   ONEBIT_DEVICE void attend(int page, int parity) {
     __shared__ float4 parts[2][2][kAttentionWarps][kLanes];  // [parity][group of 16 tokens]
     const bool latent = args_.heads.planes == 1;
-    const uint8_t* bytes = cached_group(args_.heads, args_.kv_heads, first_page_, kv_head_, page * 2);
+    const uint8_t* bytes =
+        cached_group(args_.heads, args_.kv_heads, first_page_, kv_head_, page * 2);
     uint4 operands[2][kSteps];
     load(bytes, 0, operands);
 #pragma unroll
@@ -107,7 +114,8 @@ class WideAttention {
     }
   }
 
-  ONEBIT_DEVICE void weigh(float (&scores)[4], int position, bool latent, const uint4 (&operands)[kSteps]) {
+  ONEBIT_DEVICE void weigh(float (&scores)[4], int position, bool latent,
+                           const uint4 (&operands)[kSteps]) {
     if (position >= end_ || position + 16 <= begin_) return;
     float shrink[2];
     softmax_.take<true>(args_, scores, begin_ - position, end_ - position, shrink);
@@ -118,7 +126,8 @@ class WideAttention {
       if (dimension(s) >= args_.value_size) break;
       uint4 v = operands[s];
       if (latent)
-        v = {transpose_fragment(v.x), transpose_fragment(v.z), transpose_fragment(v.y), transpose_fragment(v.w)};
+        v = {transpose_fragment(v.x), transpose_fragment(v.z), transpose_fragment(v.y),
+             transpose_fragment(v.w)};
       v = first_values(v, end_ - position);
 #pragma unroll
       for (int i = 0; i < 4; ++i) sums_[s][i] *= shrink[i % 2];
@@ -134,7 +143,8 @@ class WideAttention {
       if (head >= heads_) continue;
       float* out = splits_ == 1 ? output(head) : split_sums(head) + blockIdx.z * (size + 4);
       const float factor = splits_ == 1 ? __fdividef(1, softmax_.total[h]) : 1;
-      if (splits_ > 1 && threadIdx.x < 4) out[size] = softmax_.top[h], out[size + 1] = softmax_.total[h];
+      if (splits_ > 1 && threadIdx.x < 4)
+        out[size] = softmax_.top[h], out[size + 1] = softmax_.total[h];
 #pragma unroll
       for (int i = 0; i < 2 * kSteps; ++i) {
         const int d = dimension(i / 2) + i % 2 * 8 + lane_index() / 4;
@@ -168,6 +178,8 @@ ONEBIT_KERNEL(kThreads, 2) wide_attention(ONEBIT_ARGS(AttentionArgs) args) {
 
 }  // namespace
 
-void list_wide_attention(KernelTable& table) { table[Kernel::kWideAttention] = entry(wide_attention); }
+void list_wide_attention(KernelTable& table) {
+  table[Kernel::kWideAttention] = entry(wide_attention);
+}
 
 }  // namespace onebit::gpu::ONEBIT_BUILD

@@ -52,7 +52,9 @@ struct Launcher {
   }
 
   const float* vector(WeightId weight) const {
-    return weight == kNone ? nullptr : reinterpret_cast<const float*>(loaded.weights + placement.vectors[weight]);
+    return weight == kNone
+               ? nullptr
+               : reinterpret_cast<const float*>(loaded.weights + placement.vectors[weight]);
   }
 
   NormWeights norm_weights(const std::optional<Norm>& norm) const {
@@ -63,7 +65,8 @@ struct Launcher {
 Combine combine_of(Activation activation);
 Geometry by_columns(Kernel kernel, int rows, int width);
 
-// Threads that hold four columns each and whole blocks of the rotation: the fewest that are at least `wanted`.
+// Threads that hold four columns each and whole blocks of the rotation: the fewest that are at
+// least `wanted`.
 int rotating_threads(const Rotation& rotation, int wanted);
 
 void launch(Launcher& to, const Normalise& stage);

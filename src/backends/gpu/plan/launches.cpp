@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
-#include "base/memory.h"
 #include "backends/gpu/plan/launcher.h"
+#include "base/memory.h"
 
 namespace onebit::gpu {
 namespace {
@@ -13,19 +13,25 @@ Geometry by_columns(const Launcher& to, Kernel kernel, ValueId out) {
 }
 
 void launch(Launcher& to, const Embed& op) {
-  constexpr size_t kFields[] = {offsetof(RowInfo, token), offsetof(RowInfo, position), offsetof(RowInfo, segment)};
+  constexpr size_t kFields[] = {offsetof(RowInfo, token), offsetof(RowInfo, position),
+                                offsetof(RowInfo, segment)};
   const Matrix& table = to.matrix(op.table);
   to.add(by_columns(to, Kernel::kEmbed, op.out),
-         EmbedArgs{to.count(op.out), to.step<int>(to.offsets.rows + kFields[static_cast<int>(op.index)]),
-                   static_cast<int>(table.rows) - 1, to.loaded.weights + to.placement.matrix(op.table).tiles,
-                   layout_of(table.type), to.width(op.out), to.loaded.tensor_scales[op.table], to.floats(op.out)});
+         EmbedArgs{to.count(op.out),
+                   to.step<int>(to.offsets.rows + kFields[static_cast<int>(op.index)]),
+                   static_cast<int>(table.rows) - 1,
+                   to.loaded.weights + to.placement.matrix(op.table).tiles, layout_of(table.type),
+                   to.width(op.out), to.loaded.tensor_scales[op.table], to.floats(op.out)});
 }
 
 void add_norm(Launcher& to, int rows, const NormArgs& args) {
   const int groups = args.width / args.group;
   if (args.group <= kWidestWarpNorm)
-    return to.add({Kernel::kNorm, {rows, ceil_div(groups, kRowThreads / kLanes), 1}, kRowThreads}, args);
-  to.add({Kernel::kNorm, {rows, groups, 1}, std::min(1024, round_up(ceil_div(args.group, 4), kLanes))}, args);
+    return to.add({Kernel::kNorm, {rows, ceil_div(groups, kRowThreads / kLanes), 1}, kRowThreads},
+                  args);
+  to.add(
+      {Kernel::kNorm, {rows, groups, 1}, std::min(1024, round_up(ceil_div(args.group, 4), kLanes))},
+      args);
 }
 
 void launch(Launcher& to, const LayerNorm& op) {
@@ -43,8 +49,8 @@ void launch(Launcher& to, const LayerNorm& op) {
 
 void add_elementwise(Launcher& to, Combine combine, ValueId a, ValueId b, ValueId out) {
   to.add(by_columns(to, Kernel::kElementwise, out),
-         ElementwiseArgs{to.count(out), to.step<int>(to.offsets.outputs), combine, to.width(out), to.floats(a),
-                         to.floats(b), to.floats(out)});
+         ElementwiseArgs{to.count(out), to.step<int>(to.offsets.outputs), combine, to.width(out),
+                         to.floats(a), to.floats(b), to.floats(out)});
 }
 
 void launch(Launcher& to, const GatedActivation& op) {
@@ -52,31 +58,37 @@ void launch(Launcher& to, const GatedActivation& op) {
 }
 
 void launch(Launcher& to, const Add& op) { add_elementwise(to, Combine::kAdd, op.a, op.b, op.out); }
-void launch(Launcher& to, const SelectRows& op) { add_elementwise(to, Combine::kNone, op.in, op.in, op.out); }
+void launch(Launcher& to, const SelectRows& op) {
+  add_elementwise(to, Combine::kNone, op.in, op.in, op.out);
+}
 
 void launch(Launcher& to, const Activate& op) {
   to.add(by_columns(to, Kernel::kMap, op.out),
-         MapArgs{to.count(op.in), to.width(op.in), to.floats(op.in), to.floats(op.out), combine_of(op.activation),
-                 op.in_scale, op.out_scale});
+         MapArgs{to.count(op.in), to.width(op.in), to.floats(op.in), to.floats(op.out),
+                 combine_of(op.activation), op.in_scale, op.out_scale});
 }
 
 void launch(Launcher& to, const Affine& op) {
   to.add(by_columns(to, Kernel::kMap, op.out),
-         MapArgs{to.count(op.in), to.width(op.in), to.floats(op.in), to.floats(op.out), Combine::kIdentity, 1, 1,
-                 to.vector(op.weight), to.vector(op.bias)});
+         MapArgs{to.count(op.in), to.width(op.in), to.floats(op.in), to.floats(op.out),
+                 Combine::kIdentity, 1, 1, to.vector(op.weight), to.vector(op.bias)});
 }
 
 void launch(Launcher& to, const Gather& op) {
   to.add(by_columns(to, Kernel::kGather, op.out),
-         GatherArgs{to.count(op.out), to.width(op.out), to.vector(op.columns), to.floats(op.a), to.width(op.a),
-                    to.floats(op.b), to.floats(op.out)});
+         GatherArgs{to.count(op.out), to.width(op.out), to.vector(op.columns), to.floats(op.a),
+                    to.width(op.a), to.floats(op.b), to.floats(op.out)});
 }
 
 void launch(Launcher& to, const Rotate& op) {
   const Rotation rotation{to.vector(op.signs), op.block};
   const int threads = rotating_threads(rotation, kRowThreads);
-  to.add({Kernel::kRotate, {to.rows(op.in), ceil_div(to.width(op.in), 4 * threads), 1}, threads, 16 * threads},
-         RotateArgs{to.count(op.in), to.width(op.in), rotation, op.inverse, to.floats(op.in), to.floats(op.out)});
+  to.add({Kernel::kRotate,
+          {to.rows(op.in), ceil_div(to.width(op.in), 4 * threads), 1},
+          threads,
+          16 * threads},
+         RotateArgs{to.count(op.in), to.width(op.in), rotation, op.inverse, to.floats(op.in),
+                    to.floats(op.out)});
 }
 
 void launch(Launcher& to, const Norm& op) { launch(to, Normalise{op, op.out}); }
@@ -92,14 +104,16 @@ void pick_tokens(Launcher& to) {
   const int width = to.width(logits);
   const int outputs = to.bucket.outputs;
   auto* counters = to.scratch<int>(to.placement.counters);
-  const int parts = std::min(ceil_div(width, 4 * kRowThreads), ceil_div(4 * to.card.multiprocessors, outputs));
+  const int parts =
+      std::min(ceil_div(width, 4 * kRowThreads), ceil_div(4 * to.card.multiprocessors, outputs));
   to.add({Kernel::kArgmax, {outputs, parts, 1}, kRowThreads},
          ArgmaxArgs{to.step<int>(offsetof(StepCounts, outputs)), to.floats(logits), width,
-                    to.scratch<unsigned long long>(to.placement.best), counters, to.loaded.likeliest});
+                    to.scratch<unsigned long long>(to.placement.best), counters, to.loaded.argmax});
   if (!to.bucket.candidates) return;
   to.add({Kernel::kCandidates, {outputs, ceil_div(width, kCandidateKeys), 1}, kCandidateThreads},
          CandidateArgs{to.step<StepCounts>(0), to.floats(logits), width,
-                       to.scratch<unsigned long long>(to.placement.finalists), counters, to.loaded.candidates});
+                       to.scratch<unsigned long long>(to.placement.finalists), counters,
+                       to.loaded.candidates});
 }
 
 }  // namespace
@@ -130,13 +144,15 @@ void launch(Launcher& to, const Normalise& stage) {
   const Norm& norm = stage.norm;
   const Combine plain = stage.other != kNone ? Combine::kAdd : Combine::kNone;
   add_norm(to, to.rows(norm.in),
-           {to.count(norm.in), to.floats(norm.in), to.norm_weights(norm), to.width(norm.in), norm.group,
-            to.floats(stage.out), false, nullptr, stage.activation ? combine_of(*stage.activation) : plain,
-            to.floats(stage.other), to.vector(stage.order)});
+           {to.count(norm.in), to.floats(norm.in), to.norm_weights(norm), to.width(norm.in),
+            norm.group, to.floats(stage.out), false, nullptr,
+            stage.activation ? combine_of(*stage.activation) : plain, to.floats(stage.other),
+            to.vector(stage.order)});
 }
 
 Floats Loaded::floats(ValueId value) const {
-  return {reinterpret_cast<float*>(scratch + placement.values[value]), value_stride(program->values[value])};
+  return {reinterpret_cast<float*>(scratch + placement.values[value]),
+          value_stride(program->values[value])};
 }
 
 Loaded plan_program(const Program& program, const Limits& limits, const Card& card, bool fuse) {
@@ -148,10 +164,12 @@ Loaded plan_program(const Program& program, const Limits& limits, const Card& ca
   return loaded;
 }
 
-std::vector<Launch> plan_launches(const Loaded& loaded, const Bucket& bucket, std::vector<Cut>* cuts) {
+std::vector<Launch> plan_launches(const Loaded& loaded, const Bucket& bucket,
+                                  std::vector<Cut>* cuts) {
   Launcher to(loaded, bucket);
   const std::span all(loaded.stages);
-  for (const Stage& stage : bucket.drafting ? all.subspan(loaded.plain_stages) : all.first(loaded.plain_stages)) {
+  for (const Stage& stage :
+       bucket.drafting ? all.subspan(loaded.plain_stages) : all.first(loaded.plain_stages)) {
     if (to.rows(stage_values(stage)[0]) == 0) continue;
     if (const auto* mixture = std::get_if<Mixture>(&stage); mixture != nullptr && cuts != nullptr)
       cuts->push_back({to.launches.size(), mixture->experts});

@@ -14,7 +14,8 @@ struct Launch {
   std::vector<uint8_t> args;
 
   template <class Args>
-  Launch(const Geometry& its_geometry, const Args& its_args) : geometry(its_geometry), args(sizeof(Args)) {
+  Launch(const Geometry& its_geometry, const Args& its_args)
+      : geometry(its_geometry), args(sizeof(Args)) {
     std::memcpy(args.data(), &its_args, sizeof(Args));
   }
 };
@@ -31,7 +32,7 @@ struct Loaded {
   uint8_t* weights = nullptr;
   uint8_t* caches = nullptr;
   uint8_t* scratch = nullptr;
-  int32_t* likeliest = nullptr;      // in the host's memory, where the device can write
+  int32_t* argmax = nullptr;         // in the host's memory, where the device can write
   TokenLogit* candidates = nullptr;  // likewise
 
   Floats floats(ValueId value) const;
@@ -47,6 +48,7 @@ struct Cut {
   Experts op;
 };
 
-std::vector<Launch> plan_launches(const Loaded& loaded, const Bucket& bucket, std::vector<Cut>* cuts = nullptr);
+std::vector<Launch> plan_launches(const Loaded& loaded, const Bucket& bucket,
+                                  std::vector<Cut>* cuts = nullptr);
 
 }  // namespace onebit::gpu

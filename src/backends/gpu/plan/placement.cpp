@@ -3,15 +3,17 @@
 #include <algorithm>
 #include <bit>
 
-#include "base/memory.h"
 #include "backends/gpu/kv_transfer.h"
 #include "backends/gpu/plan/step.h"
+#include "base/memory.h"
 #include "graph/scratch.h"
 
 namespace onebit::gpu {
 namespace {
 
-size_t take(uint64_t& used, size_t bytes) { return std::exchange(used, used + round_up<size_t>(bytes, 256)); }
+size_t take(uint64_t& used, size_t bytes) {
+  return std::exchange(used, used + round_up<size_t>(bytes, 256));
+}
 
 size_t part_bytes(const Matrix& matrix, int parts) {
   return ceil_div<size_t>(matrix.rows / parts, kTileRows) *
@@ -26,8 +28,9 @@ void place_weights(const Program& program, const std::vector<Stage>& stages, con
   const auto add_matrix = [&](WeightId id, int parts, bool streamed = false) {
     const Matrix& matrix = program.weights[id]->matrix;
     if (placement.matrices.contains({id, parts})) return;
-    placement.matrices[{id, parts}] = {streamed ? placement.expert_cache : take(used, packed_bytes(matrix, parts)),
-                                       part_bytes(matrix, parts), take(used, parts * sizeof(void*))};
+    placement.matrices[{id, parts}] = {
+        streamed ? placement.expert_cache : take(used, packed_bytes(matrix, parts)),
+        part_bytes(matrix, parts), take(used, parts * sizeof(void*))};
   };
   const auto add_vector = [&](WeightId id) {
     const Matrix& matrix = program.weights[id]->matrix;
@@ -53,12 +56,12 @@ void place_weights(const Program& program, const std::vector<Stage>& stages, con
 }
 
 void place_caches(const Program& program, const Limits& limits, Placement& placement) {
-  const bool in_bytes = limits.cache_type == CacheType::kQ8;
+  const bool in_bytes = limits.cache_type == KvCacheType::kQ8;
   uint64_t& used = placement.needs.cache;
   size_t largest = 0;
-  for (const PagedCache& cache : program.caches) {
+  for (const KvCache& cache : program.caches) {
     const size_t pages = cache.window > 0 ? limits.window_pages : limits.pages;
-    largest = std::max(largest, pages * page_bytes(cache, CacheType::kF16));
+    largest = std::max(largest, pages * page_bytes(cache, KvCacheType::kF16));
     placement.caches.push_back(take(used, pages * page_bytes(cache, limits.cache_type)));
   }
   if (in_bytes) placement.stage = take(used, largest);
@@ -120,7 +123,9 @@ struct Room {
     results = std::max(results, places * value_stride({std::max(outputs, inner_width)}));
   }
 
-  void operator()(const Linear& op) { add_halves(std::max(rows_of(program.values[op.in], largest), 16), width(op.in)); }
+  void operator()(const Linear& op) {
+    add_halves(std::max(rows_of(program.values[op.in], largest), 16), width(op.in));
+  }
 
   void operator()(const HeadLinear& op) {
     add_jobs(op.in, op.heads, op.heads, width(op.in) / op.heads, 0, width(op.out) / op.heads);
@@ -138,12 +143,13 @@ struct Room {
   void operator()(const auto& /*op*/) {}
 };
 
-void place_shared_buffers(const Program& program, const Limits& limits, const Card& card, Placement& placement) {
+void place_shared_buffers(const Program& program, const Limits& limits, const Card& card,
+                          Placement& placement) {
   Room room{program, card, largest_bucket(limits)};
   for (const Node& node : program.nodes) std::visit(room, node.op);
   const size_t outputs = room.largest.outputs;
   const size_t candidate_blocks = ceil_div(widest_logits(program), kCandidateKeys);
-  const size_t split_warps = static_cast<size_t>(most_split_blocks(card)) * kGemmWarps;
+  const size_t split_warps = static_cast<size_t>(max_split_blocks(card)) * kGemmWarps;
   uint64_t& used = placement.needs.scratch;
   placement.step = take(used, step_capacity(limits));
   placement.halves = take(used, sizeof(uint16_t) * room.halves);
@@ -151,7 +157,8 @@ void place_shared_buffers(const Program& program, const Limits& limits, const Ca
   placement.partials = take(used, partial_bytes(card));
   placement.counters = take(used, sizeof(int) * std::max({split_warps, outputs, room.counters}));
   placement.best = take(used, sizeof(uint64_t) * outputs);
-  placement.finalists = take(used, sizeof(uint64_t) * outputs * candidate_blocks * most_candidates(program));
+  placement.finalists =
+      take(used, sizeof(uint64_t) * outputs * candidate_blocks * max_candidates(program));
   placement.groups = take(used, sizeof(Group) * room.jobs);
   placement.places = take(used, sizeof(int) * room.jobs);
   placement.inner = take(used, sizeof(float) * room.inner);
@@ -162,22 +169,25 @@ void place_shared_buffers(const Program& program, const Limits& limits, const Ca
 
 size_t packed_bytes(const Matrix& matrix, int parts) {
   const Format format = format_of(layout_of(matrix.type));
-  return parts * part_bytes(matrix, parts) + format.tile_bytes(static_cast<int>(matrix.columns)) % format.chunk_bytes();
+  return parts * part_bytes(matrix, parts) +
+         format.tile_bytes(static_cast<int>(matrix.columns)) % format.chunk_bytes();
 }
 
 int value_stride(const Value& value) { return round_up(value.width, 4); }
 
 int state_stride(const SlotState& state) { return round_up(state.floats, 4); }
-int planes_of(const PagedCache& cache) { return cache.latent != 0 ? 1 : 2; }
+int planes_of(const KvCache& cache) { return cache.latent != 0 ? 1 : 2; }
 
 int widest_logits(const Program& program) {
-  const int drafted = program.draft_logits != kNone ? program.values[program.draft_logits].width : 0;
+  const int drafted =
+      program.draft_logits != kNone ? program.values[program.draft_logits].width : 0;
   return std::max(program.values[program.logits].width, drafted);
 }
 
-int most_candidates(const Program& program) {
+int max_candidates(const Program& program) {
   const int vocabulary = widest_logits(program);
-  return std::min({kMostCandidates, vocabulary, kCandidateKeys / ceil_div(vocabulary, kCandidateKeys)});
+  return std::min(
+      {kMaxCandidates, vocabulary, kCandidateKeys / ceil_div(vocabulary, kCandidateKeys)});
 }
 
 FileRows file_rows(const Matrix& matrix, int64_t rows, const uint8_t* data) {
@@ -191,7 +201,8 @@ FileRows file_rows(const Matrix& matrix, int64_t rows, const uint8_t* data) {
           info.block_bytes};
 }
 
-Placement place(const Program& program, const std::vector<Stage>& stages, const Limits& limits, const Card& card) {
+Placement place(const Program& program, const std::vector<Stage>& stages, const Limits& limits,
+                const Card& card) {
   Placement placement;
   place_weights(program, stages, limits, placement);
   place_caches(program, limits, placement);
@@ -200,8 +211,8 @@ Placement place(const Program& program, const std::vector<Stage>& stages, const 
   // Loading passes at least one tile at a time through the scratch.
   for (const auto& [key, placed] : placement.matrices) {
     const Matrix& matrix = program.weights[key.first]->matrix;
-    placement.needs.scratch =
-        std::max<uint64_t>(placement.needs.scratch, kTileRows * row_bytes(matrix.type, matrix.columns));
+    placement.needs.scratch = std::max<uint64_t>(
+        placement.needs.scratch, kTileRows * row_bytes(matrix.type, matrix.columns));
   }
   return placement;
 }

@@ -27,9 +27,10 @@ struct Placement {
 
   // In the weights.
   std::map<std::pair<WeightId, int>, PlacedMatrix> matrices;  // by weight and count of parts
-  std::vector<size_t> vectors;                                // by weight; kAbsent unless some op wants it as floats
+  std::vector<size_t> vectors;  // by weight; kAbsent unless some op wants it as floats
   std::vector<size_t> ropes;
-  size_t expert_cache = kAbsent;  // if experts are streamed; their matrices then have only tables of their own
+  size_t expert_cache =
+      kAbsent;  // if experts are streamed; their matrices then have only tables of their own
 
   // In the caches.
   std::vector<size_t> caches;
@@ -50,20 +51,23 @@ struct Placement {
   size_t inner = 0;
   size_t results = 0;
 
-  const PlacedMatrix& matrix(WeightId weight, int parts = 1) const { return matrices.at({weight, parts}); }
+  const PlacedMatrix& matrix(WeightId weight, int parts = 1) const {
+    return matrices.at({weight, parts});
+  }
 };
 
-Placement place(const Program& program, const std::vector<Stage>& stages, const Limits& limits, const Card& card);
+Placement place(const Program& program, const std::vector<Stage>& stages, const Limits& limits,
+                const Card& card);
 
 size_t packed_bytes(const Matrix& matrix, int parts = 1);
 int value_stride(const Value& value);  // in floats
 int state_stride(const SlotState& state);
-int planes_of(const PagedCache& cache);
+int planes_of(const KvCache& cache);
 
 int widest_logits(const Program& program);
 
 // The most candidates that the device can choose for an output.
-int most_candidates(const Program& program);
+int max_candidates(const Program& program);
 
 // Rows of the matrix as the repacking kernel takes them, when their bytes are at `data`.
 FileRows file_rows(const Matrix& matrix, int64_t rows, const uint8_t* data);

@@ -11,8 +11,9 @@
 namespace onebit::gpu {
 namespace {
 
-// Fusions follow the values, not the order of the ops. A stage takes the place of one of its ops, chosen so that its
-// inputs exist by then and each of its outputs exists no later than it would have.
+// Fusions follow the values, not the order of the ops. A stage takes the place of one of its ops,
+// chosen so that its inputs exist by then and each of its outputs exists no later than it would
+// have.
 class Planner {
  public:
   explicit Planner(const Program& program)
@@ -39,7 +40,8 @@ class Planner {
     std::vector<Stage> stages;
     stages.reserve(stages_.size());
     for (auto& [index, stage] : stages_) {
-      if (!stages.empty()) pass_gates(std::get_if<Product>(&stages.back()), std::get_if<DeltaNet>(&stage));
+      if (!stages.empty())
+        pass_gates(std::get_if<Product>(&stages.back()), std::get_if<DeltaNet>(&stage));
       stages.push_back(std::move(stage));
     }
     return stages;
@@ -84,7 +86,8 @@ class Planner {
   int width(ValueId value) const { return program_.values[value].width; }
   const Matrix& matrix(WeightId weight) const { return program_.weights[weight]->matrix; }
 
-  // The first column of each run of `size` that the gather takes, if it takes only such runs of one value.
+  // The first column of each run of `size` that the gather takes, if it takes only such runs of one
+  // value.
   std::vector<int> runs_of(const Gather* gather, int size) const {
     if (gather == nullptr || gather->b != kNone || width(gather->out) % size != 0) return {};
     const std::vector<float> columns = decode_matrix(matrix(gather->columns));
@@ -106,7 +109,8 @@ class Planner {
     for (int i = 0; i < std::ssize(firsts); ++i) {
       if (firsts[i] != firsts[0] + i * step || firsts[i] % 4 != 0) return;
     }
-    if (width(gather->a) % firsts.size() == 0) heads = {absorb(*gather).a, firsts[0], step, heads.norm};
+    if (width(gather->a) % firsts.size() == 0)
+      heads = {absorb(*gather).a, firsts[0], step, heads.norm};
   }
 
   Heads absorb_heads(ValueId value, int size) {
@@ -119,10 +123,10 @@ class Planner {
   }
 
   void absorb_gate(Attend& attend, size_t index) {
-    const PagedCache& cache = program_.caches[attend.attention.cache];
+    const KvCache& cache = program_.caches[attend.attention.cache];
     const auto* gated = only_reader<GatedActivation>(attend.attention.out);
-    if (gated == nullptr || gated->activation != Activation::kSigmoid || gated->up != attend.attention.out ||
-        needs_wide_attention(cache)) {
+    if (gated == nullptr || gated->activation != Activation::kSigmoid ||
+        gated->up != attend.attention.out || needs_wide_attention(cache)) {
       return;
     }
     const auto* slice = private_writer<Gather>(gated->gate);
@@ -143,8 +147,9 @@ class Planner {
     const int size = program_.caches[write.cache].head_size;
     const auto* of_queries = private_writer<Rope>(attention->queries);
     const auto* of_keys = private_writer<Rope>(write.keys);
-    const bool turns = of_queries != nullptr && of_keys != nullptr && of_queries->table == of_keys->table &&
-                       of_queries->head_size == size && of_keys->head_size == size;
+    const bool turns = of_queries != nullptr && of_keys != nullptr &&
+                       of_queries->table == of_keys->table && of_queries->head_size == size &&
+                       of_keys->head_size == size;
     if (turns) attend.rope = of_queries->table;
     attend.queries = absorb_heads(turns ? absorb(*of_queries).in : attention->queries, size);
     attend.keys = absorb_heads(turns ? absorb(*of_keys).in : write.keys, size);
@@ -172,7 +177,8 @@ class Planner {
       stage.out = absorb(*add).out;
     } else if (gated != nullptr && gated->up == norm.out) {
       stage = {norm, absorb(*gated).out, gated->gate, gated->activation};
-      if (const auto* gather = only_reader<Gather>(stage.out); reorders_groups(gather, norm.group)) {
+      if (const auto* gather = only_reader<Gather>(stage.out);
+          reorders_groups(gather, norm.group)) {
         stage.order = gather->columns;
         stage.out = absorb(*gather).out;
       }
@@ -189,9 +195,10 @@ class Planner {
     const auto* convolve = private_writer<Convolve>(delta.qkv);
     const auto* norm = only_reader<Norm>(delta.out);
     const auto* gated = norm != nullptr ? only_reader<GatedActivation>(norm->out) : nullptr;
-    if (convolve == nullptr || gated == nullptr || convolve->taps != kDeltaNetTaps || convolve->bias != kNone ||
-        convolve->activation != Activation::kSilu || delta.shape.key_size != kDeltaNetSize ||
-        delta.shape.value_size != kDeltaNetSize || norm->group != kDeltaNetSize || gated->up != norm->out ||
+    if (convolve == nullptr || gated == nullptr || convolve->taps != kDeltaNetTaps ||
+        convolve->bias != kNone || convolve->activation != Activation::kSilu ||
+        delta.shape.key_size != kDeltaNetSize || delta.shape.value_size != kDeltaNetSize ||
+        norm->group != kDeltaNetSize || gated->up != norm->out ||
         gated->activation != Activation::kSilu) {
       return;
     }
@@ -201,7 +208,8 @@ class Planner {
 
   // A delta net can work out its alpha and beta while it waits for the product before it.
   void pass_gates(Product* product, DeltaNet* net) const {
-    if (product == nullptr || net == nullptr || !product->shares_input || product->thin.size() != 2) return;
+    if (product == nullptr || net == nullptr || !product->shares_input || product->thin.size() != 2)
+      return;
     std::vector<Linear> thin = product->thin;
     if (thin[0].out != net->delta.alpha) std::swap(thin[0], thin[1]);
     if (thin[0].out != net->delta.alpha || thin[1].out != net->delta.beta) return;
@@ -215,24 +223,31 @@ class Planner {
   const Rotate* rotation_for_products(ValueId value) const {
     const auto* rotate = op_at<Rotate>(writers_[value]);
     const auto is_linear = [&](size_t reader) { return op_at<Linear>(reader) != nullptr; };
-    return rotate != nullptr && !rotate->inverse && std::ranges::all_of(readers_[value], is_linear) ? rotate : nullptr;
+    return rotate != nullptr && !rotate->inverse && std::ranges::all_of(readers_[value], is_linear)
+               ? rotate
+               : nullptr;
   }
 
   const Norm* norm_for_products(ValueId value) const {
     const auto* norm = op_at<Norm>(writers_[value]);
     const auto takes_feed = [&](size_t reader) {
-      if (const auto* rotate = op_at<Rotate>(reader)) return rotation_for_products(rotate->out) != nullptr;
+      if (const auto* rotate = op_at<Rotate>(reader))
+        return rotation_for_products(rotate->out) != nullptr;
       if (const auto* experts = op_at<Experts>(reader)) return experts->routes != value;
       return op_at<Linear>(reader) != nullptr;
     };
-    return norm != nullptr && norm->group == width(value) && std::ranges::all_of(readers_[value], takes_feed) ? norm
-                                                                                                              : nullptr;
+    return norm != nullptr && norm->group == width(value) &&
+                   std::ranges::all_of(readers_[value], takes_feed)
+               ? norm
+               : nullptr;
   }
 
   Feed absorb_feed(ValueId value) {
     Feed feed{value};
-    if (const Rotate* rotate = rotation_for_products(feed.in)) feed = {rotate->in, std::nullopt, absorb(*rotate)};
-    if (const Norm* norm = norm_for_products(feed.in)) feed = {norm->in, absorb(*norm), feed.rotate};
+    if (const Rotate* rotate = rotation_for_products(feed.in))
+      feed = {rotate->in, std::nullopt, absorb(*rotate)};
+    if (const Norm* norm = norm_for_products(feed.in))
+      feed = {norm->in, absorb(*norm), feed.rotate};
     return feed;
   }
 
@@ -253,11 +268,12 @@ class Planner {
 
   bool is_thin(const Linear& linear) const {
     const Matrix& weights = matrix(linear.weight);
-    if (type_info(weights.type).block_weights != 1 || weights.columns % 4 != 0 || weights.rows > kMostExperts ||
-        rotation_for_products(linear.in) != nullptr) {
+    if (type_info(weights.type).block_weights != 1 || weights.columns % 4 != 0 ||
+        weights.rows > kMaxExperts || rotation_for_products(linear.in) != nullptr) {
       return false;
     }
-    return weights.rows <= kThinOutputs || std::ranges::all_of(readers_[linear.out], [&](size_t reader) {
+    return weights.rows <= kThinOutputs ||
+           std::ranges::all_of(readers_[linear.out], [&](size_t reader) {
              return op_at<Route>(reader) != nullptr || op_at<GatedDelta>(reader) != nullptr;
            });
   }
@@ -268,8 +284,10 @@ class Planner {
     if (gated == nullptr) return nullptr;
     const auto* gate = private_writer<Linear>(gated->gate);
     const auto* up = private_writer<Linear>(gated->up);
-    const bool suits = gate != nullptr && up != nullptr && gate->in == up->in && !is_thin(*gate) && !is_thin(*up) &&
-                       gates_in_product(gated->activation, matrix(gate->weight), matrix(up->weight));
+    const bool suits =
+        gate != nullptr && up != nullptr && gate->in == up->in && !is_thin(*gate) &&
+        !is_thin(*up) &&
+        gates_in_product(gated->activation, matrix(gate->weight), matrix(up->weight));
     return suits ? gated : nullptr;
   }
 
@@ -277,7 +295,8 @@ class Planner {
     std::vector<Linear> linears;
     for (const size_t reader : readers_[in]) {
       const auto* linear = free_at<Linear>(reader);
-      if (linear != nullptr && linears.size() < most && is_thin(*linear) == thin && gated_ending(*linear) == nullptr)
+      if (linear != nullptr && linears.size() < most && is_thin(*linear) == thin &&
+          gated_ending(*linear) == nullptr)
         linears.push_back(absorb(*linear));
     }
     return linears;
@@ -286,12 +305,14 @@ class Planner {
   void plan_product(size_t index, const Linear& first) {
     Product product{absorb_feed(first.in)};
     if (const GatedActivation* gated = gated_ending(first)) {
-      product.linears = {absorb(*private_writer<Linear>(gated->gate)), absorb(*private_writer<Linear>(gated->up))};
+      product.linears = {absorb(*private_writer<Linear>(gated->gate)),
+                         absorb(*private_writer<Linear>(gated->up))};
       product.gated = absorb(*gated);
     } else if (!is_thin(first)) {
       product.linears = absorb_linears(first.in, false, kMaxSegments);
     }
-    product.thin = absorb_linears(product.feed.rotate ? product.feed.rotate->in : first.in, true, kThinMatrices);
+    product.thin = absorb_linears(product.feed.rotate ? product.feed.rotate->in : first.in, true,
+                                  kThinMatrices);
     product.shares_input = !product.linears.empty() && !product.thin.empty();
     if (product.linears.size() == 1 && product.thin.empty()) {
       ValueId out = first.out;
@@ -303,10 +324,11 @@ class Planner {
   }
 
   const Program& program_;
-  std::vector<std::vector<size_t>> readers_;  // for each value, the nodes that read it; the logits have one more
-  std::vector<size_t> writers_;               // for each value, the index of its node
-  std::vector<bool> absorbed_;                // for each node, whether a stage already holds it
-  std::map<size_t, Stage> stages_;            // by the node whose place they take
+  std::vector<std::vector<size_t>>
+      readers_;                  // for each value, the nodes that read it; the logits have one more
+  std::vector<size_t> writers_;  // for each value, the index of its node
+  std::vector<bool> absorbed_;   // for each node, whether a stage already holds it
+  std::map<size_t, Stage> stages_;  // by the node whose place they take
 };
 
 using Ids = std::vector<ValueId>;
@@ -360,11 +382,13 @@ std::vector<ValueId> stage_values(const Stage& stage) {
 }
 
 bool gates_in_product(Activation activation, const Matrix& gate, const Matrix& up) {
-  const bool known =
-      activation == Activation::kSilu || activation == Activation::kReluSquared || activation == Activation::kGeluTanh;
+  const bool known = activation == Activation::kSilu || activation == Activation::kReluSquared ||
+                     activation == Activation::kGeluTanh;
   return known && layout_of(gate.type) == layout_of(up.type);
 }
 
-bool needs_wide_attention(const PagedCache& cache) { return cache.latent != 0 || cache.head_size > kMaxHeadSize; }
+bool needs_wide_attention(const KvCache& cache) {
+  return cache.latent != 0 || cache.head_size > kMaxHeadSize;
+}
 
 }  // namespace onebit::gpu

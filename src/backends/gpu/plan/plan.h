@@ -10,7 +10,8 @@
 
 namespace onebit::gpu {
 
-// The input of a product: a value [, its norm] [, its rotation]. Each stage that takes it works them out for itself.
+// The input of a product: a value [, its norm] [, its rotation]. Each stage that takes it works
+// them out for itself.
 struct Feed {
   ValueId in = kNone;
   std::optional<Norm> norm;
@@ -74,12 +75,14 @@ using Stage = std::variant<Op, Product, Mixture, Normalise, Attend, DeltaNet>;
 
 std::vector<Stage> plan_stages(const Program& program, bool fuse);
 
-// The values that the stage reads or writes in memory. The first has a row for each that it works on.
+// The values that the stage reads or writes in memory. The first has a row for each that it works
+// on.
 std::vector<ValueId> stage_values(const Stage& stage);
 
-// Whether a product's kernel can apply the activation to one matrix's result and multiply by the other's.
+// Whether a product's kernel can apply the activation to one matrix's result and multiply by the
+// other's.
 bool gates_in_product(Activation activation, const Matrix& gate, const Matrix& up);
 
-bool needs_wide_attention(const PagedCache& cache);
+bool needs_wide_attention(const KvCache& cache);
 
 }  // namespace onebit::gpu

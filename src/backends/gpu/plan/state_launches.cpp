@@ -3,9 +3,9 @@
 #include <algorithm>
 #include <numbers>
 
-#include "base/memory.h"
 #include "backends/gpu/args/recurrent.h"
 #include "backends/gpu/plan/launcher.h"
+#include "base/memory.h"
 
 namespace onebit::gpu {
 namespace {
@@ -19,14 +19,14 @@ HeadsArgs heads_args(const Launcher& to, int head_size, RopeId rope) {
   if (rope != kNone) {
     const RopeTable& table = to.program.ropes[rope];
     args.rope = {reinterpret_cast<const float*>(to.loaded.weights + to.placement.ropes[rope]),
-                 static_cast<int>(table.frequencies.size()), table.pairing == RopeTable::Pairing::kHalves,
-                 table.magnitude};
+                 static_cast<int>(table.frequencies.size()),
+                 table.pairing == RopeTable::Pairing::kHalves, table.magnitude};
   }
   return args;
 }
 
 HeadsArgs cache_args(const Launcher& to, CacheId id, RopeId rope = kNone) {
-  const PagedCache& cache = to.program.caches[id];
+  const KvCache& cache = to.program.caches[id];
   HeadsArgs args = heads_args(to, cache.head_size, rope);
   args.pages = to.step<int>(to.offsets.pages) + (cache.window > 0 ? 1 : 0);
   args.planes = planes_of(cache);
@@ -44,7 +44,8 @@ HeadSource source(const Launcher& to, const Heads& heads) {
 }
 
 void add_heads(Launcher& to, const HeadsArgs& args) {
-  const int most = ceil_div(args.queries.heads + args.keys.heads + args.values.heads, kAttentionWarps);
+  const int most =
+      ceil_div(args.queries.heads + args.keys.heads + args.values.heads, kAttentionWarps);
   const int parts = std::min(most, ceil_div(8 * to.card.multiprocessors, to.bucket.rows));
   to.add({Kernel::kHeads, {to.bucket.rows, parts, 1}, kAttentionWarps * kLanes}, args);
 }
@@ -54,7 +55,8 @@ void convert_cache(Launcher& to, Kernel kernel, int blocks, CacheId cache) {
   if (!in_bytes(to)) return;
   to.add({kernel, {blocks, 1, 1}, kRowThreads},
          ByteCacheArgs{cache_args(to, cache), to.program.caches[cache].kv_heads,
-                       to.step<int>(offsetof(StepCounts, pages)), to.loaded.caches + to.placement.caches[cache]});
+                       to.step<int>(offsetof(StepCounts, pages)),
+                       to.loaded.caches + to.placement.caches[cache]});
 }
 
 void add_write(Launcher& to, const HeadsArgs& args, CacheId cache) {
@@ -62,8 +64,9 @@ void add_write(Launcher& to, const HeadsArgs& args, CacheId cache) {
   convert_cache(to, Kernel::kRoundRows, to.bucket.rows, cache);
 }
 
-void add_attention(Launcher& to, const Attention& op, const HeadsArgs& heads, const Heads& gate, bool fused) {
-  const PagedCache& cache = to.program.caches[op.cache];
+void add_attention(Launcher& to, const Attention& op, const HeadsArgs& heads, const Heads& gate,
+                   bool fused) {
+  const KvCache& cache = to.program.caches[op.cache];
   AttentionArgs args{.heads = heads,
                      .kv_heads = cache.kv_heads,
                      .value_size = cache.value_size(),
@@ -76,8 +79,10 @@ void add_attention(Launcher& to, const Attention& op, const HeadsArgs& heads, co
                      .partials = to.scratch<float>(to.placement.partials),
                      .counters = to.scratch<int>(to.placement.counters)};
   args.heads.out = to.floats(op.out);
-  const int context = std::min(to.loaded.limits.context, cache.window > 0 ? cache.window : to.loaded.limits.context);
-  if (needs_wide_attention(cache)) return to.add(tile_wide_attention(to.card, to.bucket.rows, context, args), args);
+  const int context = std::min(to.loaded.limits.context,
+                               cache.window > 0 ? cache.window : to.loaded.limits.context);
+  if (needs_wide_attention(cache))
+    return to.add(tile_wide_attention(to.card, to.bucket.rows, context, args), args);
   if (to.bucket.singles > 0) {
     args.runs = to.step<RowRun>(to.offsets.singles);
     const Geometry geometry = tile_split_attention(to.card, to.bucket.singles, context, args);
@@ -106,7 +111,7 @@ Slots slots_of(const Launcher& to, StateId state) {
 }
 
 ConvolveArgs convolve_args(const Launcher& to, const Convolve& op) {
-  static_assert(kMostTaps <= kConvolveTaps);
+  static_assert(kMaxTaps <= kConvolveTaps);
   return {slots_of(to, op.state), to.floats(op.in),   to.width(op.in),           op.taps,
           to.vector(op.weight),   to.vector(op.bias), combine_of(op.activation), to.floats(op.out)};
 }
@@ -152,9 +157,10 @@ void launch(Launcher& to, const Attend& attend) {
 
 void launch(Launcher& to, const Convolve& op) {
   const int blocks = ceil_div(to.width(op.in), kRowThreads);
-  const int most_runs = to.bucket.tiles > 0 ? ceil_div(to.bucket.rows, 2 * kConvolveTaps) : 1;
-  const int runs = std::clamp(8 * to.card.multiprocessors / blocks, 1, most_runs);
-  to.add({Kernel::kConvolve, {blocks, to.bucket.sequences, runs}, kRowThreads}, convolve_args(to, op));
+  const int max_runs = to.bucket.tiles > 0 ? ceil_div(to.bucket.rows, 2 * kConvolveTaps) : 1;
+  const int runs = std::clamp(8 * to.card.multiprocessors / blocks, 1, max_runs);
+  to.add({Kernel::kConvolve, {blocks, to.bucket.sequences, runs}, kRowThreads},
+         convolve_args(to, op));
 }
 
 void launch(Launcher& to, const GatedDelta& op) {
@@ -165,7 +171,7 @@ void launch(Launcher& to, const GatedDelta& op) {
 }
 
 void launch(Launcher& to, const DeltaNet& net) {
-  static_assert(kMostSingleRows <= kDeltaNetRows);
+  static_assert(kMaxSingleRows <= kDeltaNetRows);
   const Normalise& ending = net.normalise;
   const bool has_gates = !net.gates.thin.empty();
   if (to.bucket.tiles > 0) {
@@ -174,20 +180,24 @@ void launch(Launcher& to, const DeltaNet& net) {
     launch(to, net.delta);
     return launch(to, ending);
   }
-  to.add({Kernel::kDeltaNet, {net.delta.shape.value_heads, to.bucket.sequences, 1}, kDeltaNetThreads},
-         DeltaNetArgs{convolve_args(to, net.convolve), delta_args(to, net.delta), to.norm_weights(ending.norm),
-                      to.floats(ending.other), to.vector(ending.order), to.floats(ending.out),
-                      to.scratch<int>(to.placement.counters), has_gates ? thin_args(to, net.gates) : ThinArgs{}});
+  to.add(
+      {Kernel::kDeltaNet, {net.delta.shape.value_heads, to.bucket.sequences, 1}, kDeltaNetThreads},
+      DeltaNetArgs{convolve_args(to, net.convolve), delta_args(to, net.delta),
+                   to.norm_weights(ending.norm), to.floats(ending.other), to.vector(ending.order),
+                   to.floats(ending.out), to.scratch<int>(to.placement.counters),
+                   has_gates ? thin_args(to, net.gates) : ThinArgs{}});
 }
 
 void launch(Launcher& to, const Scan& op) {
   const ScanShape& shape = op.shape;
   const Matrix& decay = to.matrix(op.decay);
-  to.add({Kernel::kScan, {ceil_div(to.width(op.x), kRowThreads / kScanLanes), to.bucket.sequences, 1}, kRowThreads},
-         ScanArgs{slots_of(to, op.state), to.floats(op.x), to.floats(op.step), to.floats(op.b), to.floats(op.c),
-                  to.vector(op.decay), decay.rows * decay.columns == shape.heads, to.vector(op.step_bias),
-                  to.vector(op.skip), shape.heads, shape.head_size, shape.groups, shape.state_size, shape.least_step,
-                  to.floats(op.out)});
+  to.add({Kernel::kScan,
+          {ceil_div(to.width(op.x), kRowThreads / kScanLanes), to.bucket.sequences, 1},
+          kRowThreads},
+         ScanArgs{slots_of(to, op.state), to.floats(op.x), to.floats(op.step), to.floats(op.b),
+                  to.floats(op.c), to.vector(op.decay), decay.rows * decay.columns == shape.heads,
+                  to.vector(op.step_bias), to.vector(op.skip), shape.heads, shape.head_size,
+                  shape.groups, shape.state_size, shape.min_step, to.floats(op.out)});
 }
 
 }  // namespace onebit::gpu

@@ -2,9 +2,9 @@
 
 #include <algorithm>
 
-#include "base/memory.h"
 #include "backends/gpu/args/attention.h"
 #include "backends/gpu/args/matmul.h"
+#include "base/memory.h"
 
 namespace onebit::gpu {
 namespace {
@@ -19,10 +19,11 @@ T* list_at(uint8_t* buffer, size_t offset) {
 }
 
 StepCounts count_work(const Batch& batch) {
-  StepCounts counts{static_cast<int>(batch.tokens.size()), static_cast<int>(batch.output_rows.size())};
+  StepCounts counts{static_cast<int>(batch.tokens.size()),
+                    static_cast<int>(batch.output_rows.size())};
   for (const Batch::Sequence& sequence : batch.sequences) {
     counts.pages += ceil_div(sequence.first_position + sequence.rows, kPageTokens);
-    if (sequence.rows <= kMostSingleRows) {
+    if (sequence.rows <= kMaxSingleRows) {
       counts.singles += sequence.rows;
     } else {
       counts.tiles += ceil_div(sequence.rows, kAttentionTileRows);
@@ -44,7 +45,9 @@ Bucket bucket_of(const Batch& batch, const StepCounts& counts) {
           batch.drafting};
 }
 
-int first_kept(const Batch::Sequence& sequence) { return sequence.rows - static_cast<int>(sequence.slots_out.size()); }
+int first_kept(const Batch::Sequence& sequence) {
+  return sequence.rows - static_cast<int>(sequence.slots_out.size());
+}
 
 RowInfo row_info(const Batch& batch, const Batch::Sequence& sequence, int i, int first_page) {
   const int position = sequence.first_position + i;
@@ -76,12 +79,14 @@ StepOffsets::StepOffsets(const Bucket& bucket)
       outputs(sequences + bucket.sequences * sizeof(SequenceInfo)),
       pages(outputs + bucket.outputs * sizeof(int)) {}
 
-int bucket_size(int count) { return count <= kMatvecRows ? count : round_up(count, count <= 32 ? 16 : 64); }
+int bucket_size(int count) {
+  return count <= kMatvecRows ? count : round_up(count, count <= 32 ? 16 : 64);
+}
 
 Bucket largest_bucket(const Limits& limits) {
   return {.rows = bucket_size(limits.rows),
           .outputs = bucket_size(limits.outputs),
-          .singles = run_bucket(std::min(limits.rows, limits.sequences * kMostSingleRows)),
+          .singles = run_bucket(std::min(limits.rows, limits.sequences * kMaxSingleRows)),
           .tiles = run_bucket(limits.rows / kAttentionTileRows + limits.sequences),
           .sequences = run_bucket(limits.sequences)};
 }
@@ -110,14 +115,15 @@ PackedStep pack_step(const Batch& batch, int candidates, uint8_t* buffer) {
       const int row = sequence.first_row + i;
       const int position = sequence.first_position + i;
       rows[row] = row_info(batch, sequence, i, first_page);
-      if (sequence.rows <= kMostSingleRows) {
+      if (sequence.rows <= kMaxSingleRows) {
         *singles++ = {row, 1, position, first_page};
       } else if (i % kAttentionTileRows == 0) {
         *tiles++ = {row, std::min(kAttentionTileRows, sequence.rows - i), position, first_page};
       }
     }
     if (bucket.sequences > 0)
-      *sequences++ = {sequence.first_row, sequence.rows, sequence.slot_in, std::max(0, first_kept(sequence))};
+      *sequences++ = {sequence.first_row, sequence.rows, sequence.slot_in,
+                      std::max(0, first_kept(sequence))};
     first_page += list_pages(sequence, list_at<int>(buffer, offsets.pages) + first_page * kPools);
   }
   // The longest work starts first.

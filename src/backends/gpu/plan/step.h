@@ -9,8 +9,9 @@
 
 namespace onebit::gpu {
 
-// With so few rows of a sequence, splitting the context for each beats one block that walks all of it.
-constexpr int kMostSingleRows = 4;
+// With so few rows of a sequence, splitting the context for each beats one block that walks all of
+// it.
+constexpr int kMaxSingleRows = 4;
 
 // The sizes of a step, rounded up. Steps in one bucket make the same launches.
 struct Bucket {

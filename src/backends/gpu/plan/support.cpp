@@ -13,7 +13,8 @@ struct Check {
   std::string refusal;
 
   void refuse(const std::string& need, int found) {
-    if (refusal.empty()) refusal = "the GPU kernels need " + need + ", not " + std::to_string(found);
+    if (refusal.empty())
+      refusal = "the GPU kernels need " + need + ", not " + std::to_string(found);
   }
 
   void at_most(const std::string& what, int value, int most) {
@@ -36,15 +37,15 @@ struct Check {
   }
 
   void operator()(const HeadLinear& op) {
-    at_most("a count of heads", op.heads, kMostParts);
+    at_most("a count of heads", op.heads, kMaxParts);
     multiple("a head size", program.values[op.in].width / op.heads, 4);
   }
 
   void operator()(const CacheWrite& op) { cache(op.cache); }
   void operator()(const Attention& op) { cache(op.cache); }
-  void operator()(const Rotate& op) { at_most("a block", op.block, kMostRotation); }
-  void operator()(const GatedDelta& op) { at_most("a key size", op.shape.key_size, kMostDeltaKeys); }
-  void operator()(const Scan& op) { at_most("a state size", op.shape.state_size, kMostScanState); }
+  void operator()(const Rotate& op) { at_most("a block", op.block, kMaxRotation); }
+  void operator()(const GatedDelta& op) { at_most("a key size", op.shape.key_size, kMaxDeltaKeys); }
+  void operator()(const Scan& op) { at_most("a state size", op.shape.state_size, kMaxScanState); }
   void operator()(const auto& /*op*/) {}
 };
 

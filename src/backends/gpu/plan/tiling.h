@@ -40,7 +40,8 @@ Grouping group_jobs(const Card& card, int jobs, int parts);
 // The rows of activations in one block.
 int gemm_tile_rows(const Card& card, int rows);
 
-// Each of these fills in the parts of its arguments that describe the tiling, and expects the rest to be set.
+// Each of these fills in the parts of its arguments that describe the tiling, and expects the rest
+// to be set.
 
 // Nothing if shared memory is too small.
 std::optional<Geometry> tile_matvec(const Card& card, MatvecArgs& args, int jobs = 1);
@@ -52,8 +53,9 @@ Geometry tile_split_attention(const Card& card, int rows, int context, Attention
 Geometry tile_run_attention(const Card& card, int runs, AttentionArgs& args);
 Geometry tile_wide_attention(const Card& card, int rows, int context, const AttentionArgs& args);
 
-// Work is split between blocks only while that makes no more blocks than this, which bounds the room for partial sums.
-int most_split_blocks(const Card& card);
+// Work is split between blocks only while that makes no more blocks than this, which bounds the
+// room for partial sums.
+int max_split_blocks(const Card& card);
 size_t partial_bytes(const Card& card);
 
 }  // namespace onebit::gpu

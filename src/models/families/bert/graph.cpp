@@ -22,7 +22,8 @@ class Bert {
     if (const Tensor* segments = model_.optional_tensor("token_types.weight", {hidden_, 0})) {
       x = graph_.add(x, graph_.embed(*segments, Embed::Index::kSegment));
     }
-    const Tensor& positions = model_.tensor("position_embd.weight", {hidden_, model_.count("context_length", 1 << 24)});
+    const Tensor& positions =
+        model_.tensor("position_embd.weight", {hidden_, model_.count("context_length", 1 << 24)});
     return norm(graph_.add(x, graph_.embed(positions, Embed::Index::kPosition)), "token_embd_norm");
   }
 
@@ -31,16 +32,19 @@ class Bert {
     const int head_size = hidden_ / heads_;
     const ValueId queries = linear(x, block + "attn_q", heads_ * head_size);
     const ValueId keys = linear(x, block + "attn_k", heads_ * head_size);
-    const CacheId cache = graph_.cache(keys, linear(x, block + "attn_v", heads_ * head_size), head_size);
-    ValueId mixed = graph_.attend(queries, cache, static_cast<float>(1 / std::sqrt(head_size)), 0, false);
+    const CacheId cache =
+        graph_.cache(keys, linear(x, block + "attn_v", heads_ * head_size), head_size);
+    ValueId mixed =
+        graph_.attend(queries, cache, static_cast<float>(1 / std::sqrt(head_size)), 0, false);
     if (is_last) {
       mixed = graph_.select_rows(mixed);
       x = graph_.select_rows(x);
     }
-    x = norm(graph_.add(x, linear(mixed, block + "attn_output", hidden_)), block + "attn_output_norm");
+    x = norm(graph_.add(x, linear(mixed, block + "attn_output", hidden_)),
+             block + "attn_output_norm");
     const ValueId up = linear(x, block + "ffn_up", model_.count("feed_forward_length", 1 << 20));
-    const ValueId down =
-        linear(graph_.activate(up, activation("hidden_activation", "gelu")), block + "ffn_down", hidden_);
+    const ValueId down = linear(graph_.activate(up, activation("hidden_activation", "gelu")),
+                                block + "ffn_down", hidden_);
     return norm(graph_.add(x, down), block + "layer_output_norm");
   }
 
@@ -49,12 +53,14 @@ class Bert {
     const Tensor* score = model_.optional_tensor("cls.output.weight", {hidden_, 0});
     if (score == nullptr) return x;
     if (score->matrix.rows != 1) {
-      fail(ErrorCode::kUnsupported, "the model classifies into {} labels; a reranker has one", score->matrix.rows);
+      fail(ErrorCode::kUnsupported, "the model classifies into {} labels; a reranker has one",
+           score->matrix.rows);
     }
     const Tensor* pooler = model_.optional_tensor("cls.weight", {hidden_, hidden_});
     if (pooler == nullptr) {
       fail(ErrorCode::kUnsupported,
-           "the ranking head lacks its first layer (cls.weight), which llama.cpp's converter drops from BERT "
+           "the ranking head lacks its first layer (cls.weight), which llama.cpp's converter drops "
+           "from BERT "
            "cross-encoders, so its scores would be wrong; use the model's safetensors");
     }
     x = graph_.linear(x, *pooler, model_.optional_tensor("cls.bias", {hidden_}));
@@ -69,8 +75,8 @@ class Bert {
   }
 
   ValueId norm(ValueId x, const std::string& name) {
-    return graph_.layer_norm(x, model_.tensor(name + ".weight", {hidden_}), &model_.tensor(name + ".bias", {hidden_}),
-                             epsilon_);
+    return graph_.layer_norm(x, model_.tensor(name + ".weight", {hidden_}),
+                             &model_.tensor(name + ".bias", {hidden_}), epsilon_);
   }
 
   Activation activation(std::string_view key, const char* usual) {
@@ -93,12 +99,13 @@ class Bert {
 
 Body bert(Reader& model, Builder& graph) {
   // The tensors' shapes settle the first three; rag/encoder.cpp reads the last three.
-  for (const char* key :
-       {"attention.head_count_kv", "attention.key_length", "attention.value_length", "classifier.output_labels",
-        "onebit.window", "onebit.query_prefix", "onebit.document_prefix"}) {
+  for (const char* key : {"attention.head_count_kv", "attention.key_length",
+                          "attention.value_length", "classifier.output_labels", "onebit.window",
+                          "onebit.query_prefix", "onebit.document_prefix"}) {
     model.ignore(key);
   }
-  if (model.flag("attention.causal", false)) model.refuse("attention.causal", "a BERT that reads from left to right");
+  if (model.flag("attention.causal", false))
+    model.refuse("attention.causal", "a BERT that reads from left to right");
   Bert blocks(model, graph);
   const int layers = model.count("block_count", 1024);
   ValueId x = blocks.embed();

@@ -6,18 +6,19 @@
 namespace onebit::models {
 namespace {
 
-// Multi-head latent attention. All heads share one cached key, a latent and a turned part. Each head's key matrix is
-// applied to its query instead, and its value matrix to the attended latent.
+// Multi-head latent attention. All heads share one cached key, a latent and a turned part. Each
+// head's key matrix is applied to its query instead, and its value matrix to the attended latent.
 class LatentAttention {
  public:
   explicit LatentAttention(Layers& layers) : layers_(layers) {
     Reader& model = layers.model;
-    for (const char* key : {"attention.head_count_kv", "attention.key_length", "attention.value_length"})
+    for (const char* key :
+         {"attention.head_count_kv", "attention.key_length", "attention.value_length"})
       model.ignore(key);
     const std::string suffix = model.has("attention.key_length_mla") ? "_mla" : "";
     const int query_size = model.count("attention.key_length" + suffix, 1024);
     heads_ = model.count("attention.head_count", 1024);
-    query_rank_ = model.count_or_zero("attention.q_lora_rank", kMostWidth);
+    query_rank_ = model.count_or_zero("attention.q_lora_rank", kMaxWidth);
     latent_ = model.count("attention.kv_lora_rank", 1024);
     turned_ = model.count("rope.dimension_count", query_size - 1);
     plain_ = query_size - turned_;
@@ -25,7 +26,8 @@ class LatentAttention {
 
     // YaRN's magnitude goes into the scale, so that it reaches the parts that are not turned too.
     RopeTable rope = read_rope(model, turned_, RopeTable::Pairing::kAdjacent);
-    const double magnitude = 1 + model.real("rope.scaling.yarn_log_multiplier").value_or(0) * yarn_logarithm(model);
+    const double magnitude =
+        1 + model.real("rope.scaling.yarn_log_multiplier").value_or(0) * yarn_logarithm(model);
     if (magnitude != 1) rope.magnitude = 1;
     rope_ = layers.graph.add_rope_table(std::move(rope));
     scale_ = static_cast<float>(magnitude * magnitude / std::sqrt(query_size));
@@ -34,16 +36,21 @@ class LatentAttention {
   ValueId operator()(ValueId x) const {
     Builder& graph = layers_.graph;
     const int width = heads_ * (plain_ + turned_);
-    ValueId queries =
-        query_rank_ != 0 ? layers_.linear(x, "attn_q_a", query_rank_) : layers_.linear(x, "attn_q", width);
+    ValueId queries = query_rank_ != 0 ? layers_.linear(x, "attn_q_a", query_rank_)
+                                       : layers_.linear(x, "attn_q", width);
     const std::vector<ValueId> key = layers_.split(x, "attn_kv_a_mqa", {latent_, turned_});
-    if (query_rank_ != 0) queries = layers_.linear(layers_.norm(queries, "attn_q_a_norm"), "attn_q_b", width);
+    if (query_rank_ != 0)
+      queries = layers_.linear(layers_.norm(queries, "attn_q_a_norm"), "attn_q_b", width);
 
     const auto [key_matrix, value_matrix] = head_matrices();
-    const ValueId absorbed = graph.head_linear(graph.slice(queries, 0, plain_, heads_), *key_matrix, heads_);
-    queries = graph.join(absorbed, graph.rope(graph.slice(queries, plain_, turned_, heads_), rope_, turned_), heads_);
+    const ValueId absorbed =
+        graph.head_linear(graph.slice(queries, 0, plain_, heads_), *key_matrix, heads_);
+    queries = graph.join(absorbed,
+                         graph.rope(graph.slice(queries, plain_, turned_, heads_), rope_, turned_),
+                         heads_);
     const ValueId latent = layers_.norm(key[0], "attn_kv_a_norm");
-    const CacheId cache = graph.latent_cache(graph.join(latent, graph.rope(key[1], rope_, turned_)), latent_);
+    const CacheId cache =
+        graph.latent_cache(graph.join(latent, graph.rope(key[1], rope_, turned_)), latent_);
     return graph.head_linear(graph.attend(queries, cache, scale_), *value_matrix, heads_);
   }
 
@@ -61,8 +68,10 @@ class LatentAttention {
     std::vector<float> values;
     for (int64_t head = 0; head < heads_; ++head) {
       const float* first = &stored[head * rows * latent_];
-      for (int i = 0; i < latent_ * plain_; ++i) keys.push_back(first[i % plain_ * latent_ + i / plain_]);
-      values.insert(values.end(), first + int64_t{plain_} * latent_, first + int64_t{rows} * latent_);
+      for (int i = 0; i < latent_ * plain_; ++i)
+        keys.push_back(first[i % plain_ * latent_ + i / plain_]);
+      values.insert(values.end(), first + int64_t{plain_} * latent_,
+                    first + int64_t{rows} * latent_);
     }
     return {&layers_.graph.constant(std::move(keys), heads_ * latent_),
             &layers_.graph.constant(std::move(values), heads_ * value_size_)};
@@ -83,10 +92,12 @@ Body deepseek2(Reader& model, Builder& graph) {
   // GLM-4.7-Flash's files name no gating function. Only sigmoid gating has a bias.
   const bool biased = model.has_tensor("blk." + std::to_string(dense_layers) + ".exp_probs_b.bias");
   Mixture mixture(layers,
-                  {.scoring = biased ? Routing::Scoring::kSigmoid : Routing::Scoring::kSoftmax, .normalise = false});
+                  {.scoring = biased ? Routing::Scoring::kSigmoid : Routing::Scoring::kSoftmax,
+                   .normalise = false});
   const int shared_width = mixture.width * model.count_or_zero("expert_shared_count", 64);
   const auto feed_forward = [&](ValueId x) {
-    return layers.index() < dense_layers ? layers.feed_forward(x) : mixture.feed_forward(x, shared_width);
+    return layers.index() < dense_layers ? layers.feed_forward(x)
+                                         : mixture.feed_forward(x, shared_width);
   };
   return layers.stack({attention, feed_forward});
 }

@@ -7,7 +7,8 @@ namespace {
 // Both blocks of a layer have a norm after them as well as before.
 Body sandwich(Dense& dense, int layers_of_27b, bool head_norms) {
   Builder& graph = dense.graph;
-  // The 27B models scale by a size that is not their heads', and files from other converters do not say so.
+  // The 27B models scale by a size that is not their heads', and files from other converters do not
+  // say so.
   if (dense.count == layers_of_27b && !dense.model.has("attention.scale")) {
     dense.scale = std::sqrt(static_cast<float>(dense.heads) / static_cast<float>(dense.hidden));
   }
@@ -16,8 +17,11 @@ Body sandwich(Dense& dense, int layers_of_27b, bool head_norms) {
     const Dense::Heads heads = dense.project(dense.norm(x, "attn_norm"));
     const ValueId mixed = dense.prune(dense.attend(head_norms ? dense.norm_heads(heads) : heads));
     x = dense.prune(x);
-    x = graph.add(x, dense.norm(dense.linear(mixed, "attn_output", dense.hidden), "post_attention_norm"));
-    x = graph.add(x, dense.norm(dense.feed_forward(dense.norm(x, "ffn_norm"), Activation::kGeluTanh), "post_ffw_norm"));
+    x = graph.add(
+        x, dense.norm(dense.linear(mixed, "attn_output", dense.hidden), "post_attention_norm"));
+    x = graph.add(x,
+                  dense.norm(dense.feed_forward(dense.norm(x, "ffn_norm"), Activation::kGeluTanh),
+                             "post_ffw_norm"));
   });
   return dense.with_head(dense.norm(x, "output_norm"));
 }

@@ -11,10 +11,12 @@ Body gpt2(Reader& model, Builder& graph) {
     return graph.layer_norm(x, weight, &dense.tensor(name + ".bias", {hidden}), dense.epsilon);
   };
   const int positions = model.count("context_length", 1 << 22);
-  if (model.context() > positions) model.refuse("context_length", "a context longer than the table of positions");
+  if (model.context() > positions)
+    model.refuse("context_length", "a context longer than the table of positions");
 
   ValueId x = dense.embed();
-  x = graph.add(x, graph.embed(dense.tensor("position_embd.weight", {hidden, positions}), Embed::Index::kPosition));
+  x = graph.add(x, graph.embed(dense.tensor("position_embd.weight", {hidden, positions}),
+                               Embed::Index::kPosition));
   dense.each([&] {
     const ValueId mixed = dense.prune(dense.attend(dense.project(norm(x, "attn_norm"))));
     x = dense.prune(x);

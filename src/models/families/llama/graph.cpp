@@ -10,14 +10,15 @@ namespace {
 Body llama_stack(Dense& dense, const std::function<ValueId(ValueId)>& scale_queries) {
   dense.use_windows(0);
   std::optional<Mixture> mixture;
-  if (dense.model.count_or_zero("expert_count", kMostExperts) != 0) mixture.emplace(dense);
+  if (dense.model.count_or_zero("expert_count", kMaxExperts) != 0) mixture.emplace(dense);
   const auto attention = [&](ValueId x) {
     Dense::Heads heads = dense.project(x);
     if (scale_queries) heads.queries = scale_queries(heads.queries);
     return dense.attend(heads);
   };
-  return dense.stack(
-      {attention, [&](ValueId x) { return mixture ? mixture->feed_forward(x) : dense.feed_forward(x); }});
+  return dense.stack({attention, [&](ValueId x) {
+                        return mixture ? mixture->feed_forward(x) : dense.feed_forward(x);
+                      }});
 }
 
 // One column: 1 + beta ln(1 + position / period), in whole periods.
@@ -51,8 +52,10 @@ Body mistral3(Reader& model, Builder& graph) {
   const double beta = model.real("attention.temperature_scale").value_or(0);
   const int period = original_context(model);
   if (beta == 0 || model.context() <= period) return llama_stack(dense, nullptr);
-  if (model.context() > 1 << 22) model.refuse("context_length", "a temperature over more than 2^22 positions");
-  const ValueId factors = graph.spread(temperature(graph, model.context(), period, beta), dense.heads * head_size);
+  if (model.context() > 1 << 22)
+    model.refuse("context_length", "a temperature over more than 2^22 positions");
+  const ValueId factors =
+      graph.spread(temperature(graph, model.context(), period, beta), dense.heads * head_size);
   return llama_stack(dense, [&](ValueId queries) { return graph.multiply(factors, queries); });
 }
 

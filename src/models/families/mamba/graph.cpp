@@ -6,8 +6,10 @@ namespace {
 
 ValueId convolve(Layers& layers, ValueId x) {
   const int channels = layers.graph.width(x);
-  const Tensor& taps = layers.tensor("ssm_conv1d.weight", {layers.model.count("ssm.conv_kernel", kMostTaps), channels});
-  return layers.graph.convolve(x, taps, layers.optional("ssm_conv1d.bias", {channels}), Activation::kSilu);
+  const Tensor& taps = layers.tensor("ssm_conv1d.weight",
+                                     {layers.model.count("ssm.conv_kernel", kMaxTaps), channels});
+  return layers.graph.convolve(x, taps, layers.optional("ssm_conv1d.bias", {channels}),
+                               Activation::kSilu);
 }
 
 // Files give some vectors a second dimension.
@@ -17,9 +19,9 @@ const Tensor& flat(Layers& layers, std::string_view name, const std::vector<int6
 
 ValueId mamba_mixer(Layers& layers, ValueId in) {
   Reader& model = layers.model;
-  const int inner = model.count("ssm.inner_size", kMostWidth);
+  const int inner = model.count("ssm.inner_size", kMaxWidth);
   const int state = model.count("ssm.state_size", 1024);
-  const int rank = model.count("ssm.time_step_rank", kMostWidth);
+  const int rank = model.count("ssm.time_step_rank", kMaxWidth);
   const std::vector<ValueId> x_gate = layers.split(in, "ssm_in", {inner, inner});
   const ValueId x = convolve(layers, x_gate[0]);
   std::vector<ValueId> step_b_c = layers.split(x, "ssm_x", {rank, state, state});
@@ -44,28 +46,32 @@ Body mixers_alone(Layers& layers, const std::function<ValueId(ValueId)>& mixer) 
 ValueId mamba2_mixer(Layers& layers, ValueId x, float epsilon) {
   Reader& model = layers.model;
   Builder& graph = layers.graph;
-  const int inner = model.count("ssm.inner_size", kMostWidth);
+  const int inner = model.count("ssm.inner_size", kMaxWidth);
   const int heads = model.count("ssm.time_step_rank", inner);
   const int groups = model.count("ssm.group_count", std::min(heads, 1024));
   const int state = model.count("ssm.state_size", 1024);
-  if (inner % heads != 0 || heads % groups != 0) model.refuse("ssm.time_step_rank", "uneven heads or groups");
-  const auto least_step = static_cast<float>(model.real("ssm.time_step_min").value_or(0));
+  if (inner % heads != 0 || heads % groups != 0)
+    model.refuse("ssm.time_step_rank", "uneven heads or groups");
+  const auto min_step = static_cast<float>(model.real("ssm.time_step_min").value_or(0));
   const int shared = groups * state;
 
-  const std::vector<ValueId> gate_xbc_step = layers.split(x, "ssm_in", {inner, inner + 2 * shared, heads});
+  const std::vector<ValueId> gate_xbc_step =
+      layers.split(x, "ssm_in", {inner, inner + 2 * shared, heads});
   const ValueId xbc = convolve(layers, gate_xbc_step[1]);
   x = graph.slice(xbc, 0, inner);
   const ValueId b = graph.slice(xbc, inner, shared);
   const ValueId c = graph.slice(xbc, inner + shared, shared);
   const Tensor& decay = layers.tensor("ssm_a", {1, heads});
   const Tensor& step_bias = layers.tensor("ssm_dt.bias", {heads});
-  ValueId y = graph.scan(x, gate_xbc_step[2], b, c, decay, &step_bias, flat(layers, "ssm_d", {1, heads}),
-                         {heads, inner / heads, groups, state, least_step});
+  ValueId y =
+      graph.scan(x, gate_xbc_step[2], b, c, decay, &step_bias, flat(layers, "ssm_d", {1, heads}),
+                 {heads, inner / heads, groups, state, min_step});
   y = graph.gated(gate_xbc_step[0], y, Activation::kSilu);
 
   const Tensor& weight = flat(layers, "ssm_norm.weight", {inner / groups, groups});
   if (groups == 1) return graph.norm(y, weight, epsilon);
-  return graph.affine(graph.norm(y, graph.constant(std::vector<float>(inner / groups, 1)), epsilon), &weight, nullptr);
+  return graph.affine(graph.norm(y, graph.constant(std::vector<float>(inner / groups, 1)), epsilon),
+                      &weight, nullptr);
 }
 
 Body mamba(Reader& model, Builder& graph) {

@@ -10,7 +10,8 @@ Body phi3(Reader& model, Builder& graph) {
   const auto feed_forward = [&](ValueId x) {
     const int width = dense.feed_forward_width();
     const std::vector<ValueId> parts = dense.split(x, "ffn_up", {width, width});
-    return dense.linear(graph.gated(parts[0], parts[1], Activation::kSilu), "ffn_down", dense.hidden);
+    return dense.linear(graph.gated(parts[0], parts[1], Activation::kSilu), "ffn_down",
+                        dense.hidden);
   };
   return dense.stack({[&](ValueId x) { return dense.attend(dense.project(x)); }, feed_forward});
 }

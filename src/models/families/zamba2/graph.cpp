@@ -4,13 +4,13 @@
 namespace onebit::models {
 namespace {
 
-// One of the few transformer blocks that the layers with key heads take in turn. Its own tensors are shared.N.*, and
-// each layer that uses it adds low-rank adapters of its own.
+// One of the few transformer blocks that the layers with key heads take in turn. Its own tensors
+// are shared.N.*, and each layer that uses it adds low-rank adapters of its own.
 ValueId shared_block(Dense& dense, ValueId x, int block) {
   Builder& graph = dense.graph;
   const std::string own = "blk." + std::to_string(dense.index()) + ".";
   const std::string shared = "shared." + std::to_string(block) + ".";
-  const int rank = dense.model.count("adapter_rank", kMostWidth);
+  const int rank = dense.model.count("adapter_rank", kMaxWidth);
   const auto adapt = [&](ValueId product, ValueId narrow, const std::string& name) {
     return graph.add(product, dense.linear(narrow, name + "_adapter_b", graph.width(product)));
   };
@@ -42,7 +42,8 @@ ValueId shared_block(Dense& dense, ValueId x, int block) {
 
 }  // namespace
 
-// Mamba 2 in every layer. A shared block sees the stream beside the embedding, and adds only to the mixer's input.
+// Mamba 2 in every layer. A shared block sees the stream beside the embedding, and adds only to the
+// mixer's input.
 Body zamba2(Reader& model, Builder& graph) {
   constexpr float kMixerEpsilon = 1e-5F;
   Dense dense(model, graph);
@@ -53,8 +54,10 @@ Body zamba2(Reader& model, Builder& graph) {
   int uses = 0;
   dense.each([&] {
     ValueId in = x;
-    if (dense.kv_heads() != 0) in = graph.add(x, shared_block(dense, graph.join(x, embedded), uses++ % blocks));
-    const ValueId mixed = dense.prune(mamba2_mixer(dense, dense.norm(in, "attn_norm"), kMixerEpsilon));
+    if (dense.kv_heads() != 0)
+      in = graph.add(x, shared_block(dense, graph.join(x, embedded), uses++ % blocks));
+    const ValueId mixed =
+        dense.prune(mamba2_mixer(dense, dense.norm(in, "attn_norm"), kMixerEpsilon));
     x = dense.prune(x);
     x = graph.add(x, dense.linear(mixed, "ssm_out", dense.hidden));
   });
