@@ -2,8 +2,8 @@
 
 #include "base/fail.h"
 #include "base/log.h"
+#include "server/api/conversations.h"
 #include "server/api/replies.h"
-#include "server/api/requests.h"
 #include "server/routing/route_context.h"
 
 namespace onebit::server {

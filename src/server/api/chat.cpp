@@ -1,5 +1,6 @@
 // OpenAI's /v1/chat/completions.
 
+#include "server/api/conversations.h"
 #include "server/api/replies.h"
 #include "server/api/requests.h"
 

@@ -1,4 +1,4 @@
-// The parts of requests.h that read conversations.
+#include "server/api/conversations.h"
 
 #include <algorithm>
 #include <set>
@@ -169,6 +169,24 @@ PreparedChat prepare(const Conversation& conversation, const Service& service) {
   Conversation bound = conversation;
   bound.output = service.options.output;
   return service.chat->prepare(bound);
+}
+
+void set_conversation(const Conversation& conversation, const Service& service, Task& task,
+                      Warnings& warnings) {
+  size_t bytes = 0;  // but for the assistant's, of which a template may drop the reasoning
+  for (const Turn& turn : conversation.turns)
+    bytes += turn.role == Role::kAssistant ? 0 : turn.content.size();
+  check_bytes(bytes, "messages", service);
+  if (std::ssize(conversation.turns) > service.limits.context) {
+    exceeds_context(conversation.turns.size(), "messages", "messages", service);
+  }
+  PreparedChat prepared = prepare(conversation, service);
+  check_prompt(prepared.prompt.tokens, "messages", service);
+  task.prompts = {std::move(prepared.prompt.tokens)};
+  task.shown_tokens = std::move(prepared.shown_tokens);
+  task.make_constraint = std::move(prepared.make_constraint);
+  task.make_parser = std::move(prepared.make_parser);
+  warnings.insert(warnings.end(), prepared.warnings.begin(), prepared.warnings.end());
 }
 
 }  // namespace onebit::server

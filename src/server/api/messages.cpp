@@ -2,6 +2,8 @@
 
 #include "base/fail.h"
 #include "base/log.h"
+#include "server/api/blocks.h"
+#include "server/api/conversations.h"
 #include "server/api/replies.h"
 #include "server/api/requests.h"
 

@@ -6,6 +6,7 @@
 
 #include "base/fail.h"
 #include "base/log.h"
+#include "server/api/conversations.h"
 
 namespace onebit::server {
 namespace {
@@ -67,14 +68,6 @@ void refuse_unsupported(const Field& body) {
     }
     if (!is_harmless) unsupported(value, advice);
   }
-}
-
-[[noreturn]] void exceeds_context(size_t size, const char* unit, const std::string& field,
-                                  const Service& service) {
-  throw ApiError(400,
-                 fmt::format("the prompt ({} {}) exceeds the available context size ({} tokens)",
-                             size, unit, service.limits.context),
-                 field, "context_length_exceeded");
 }
 
 Token read_token(const Field& value, const Tokenizer& tokenizer) {
@@ -186,6 +179,14 @@ void read_generation(const Field& body, ResponseWriter& call) {
   call.stream = body["stream"].boolean().value_or(false);
 }
 
+void exceeds_context(size_t size, const char* unit, const std::string& field,
+                     const Service& service) {
+  throw ApiError(400,
+                 fmt::format("the prompt ({} {}) exceeds the available context size ({} tokens)",
+                             size, unit, service.limits.context),
+                 field, "context_length_exceeded");
+}
+
 void check_bytes(size_t bytes, const std::string& field, const Service& service) {
   if (bytes > service.limits.context * service.longest_piece)
     exceeds_context(bytes, "bytes", field, service);
@@ -253,24 +254,6 @@ void bind_output(const Field& body, ResponseWriter& call) {
   PreparedChat bound = call.service.binder.bind(format);
   call.task.make_constraint = std::move(bound.make_constraint);
   call.warnings.insert(call.warnings.end(), bound.warnings.begin(), bound.warnings.end());
-}
-
-void set_conversation(const Conversation& conversation, const Service& service, Task& task,
-                      Warnings& warnings) {
-  size_t bytes = 0;  // but for the assistant's, of which a template may drop the reasoning
-  for (const Turn& turn : conversation.turns)
-    bytes += turn.role == Role::kAssistant ? 0 : turn.content.size();
-  check_bytes(bytes, "messages", service);
-  if (std::ssize(conversation.turns) > service.limits.context) {
-    exceeds_context(conversation.turns.size(), "messages", "messages", service);
-  }
-  PreparedChat prepared = prepare(conversation, service);
-  check_prompt(prepared.prompt.tokens, "messages", service);
-  task.prompts = {std::move(prepared.prompt.tokens)};
-  task.shown_tokens = std::move(prepared.shown_tokens);
-  task.make_constraint = std::move(prepared.make_constraint);
-  task.make_parser = std::move(prepared.make_parser);
-  warnings.insert(warnings.end(), prepared.warnings.begin(), prepared.warnings.end());
 }
 
 }  // namespace onebit::server

@@ -5,7 +5,7 @@
 #include "base/fail.h"
 #include "base/log.h"
 #include "base/memory.h"
-#include "server/api/requests.h"
+#include "server/api/conversations.h"
 
 namespace onebit::server {
 namespace {

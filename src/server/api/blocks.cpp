@@ -1,0 +1,50 @@
+#include "server/api/blocks.h"
+
+#include "base/fail.h"
+#include "server/api/replies.h"
+#include "server/api/requests.h"
+
+namespace onebit::server {
+
+BlockWording::BlockWording(const Field& body, const Service& chosen) : ResponseWriter(chosen) {
+  read_generation(body, *this);
+  if (task.copies > 1) unsupported(body[body["n"] ? "n" : "n_cmpl"], " on this route");
+}
+
+std::string BlockWording::take(std::span<const ReplyEvent> events) {
+  using Kind = ReplyEvent::Kind;
+  std::string text;
+  for (const ReplyEvent& each : events) {
+    if (each.kind == Kind::kCallEnd) {
+      blocks_.back().cut = false;
+      text += close_last();
+      continue;
+    }
+    const bool begins = each.kind == Kind::kCallBegin;
+    const Block::Kind kind = each.kind == Kind::kReasoning ? Block::Kind::kReasoning
+                             : each.kind == Kind::kContent ? Block::Kind::kText
+                                                           : Block::Kind::kCall;
+    if (begins || !is_open_ || blocks_.back().kind != kind) {
+      text += close_last();
+      blocks_.push_back(
+          {.kind = kind, .id = fresh_id(""), .name = begins ? each.text : "", .cut = begins});
+      is_open_ = true;
+      text += open(blocks_.back(), blocks_.size() - 1);
+    }
+    if (begins) continue;
+    blocks_.back().text += each.text;
+    if (stream) text += grow(blocks_.back(), blocks_.size() - 1, each.text);
+  }
+  return text;
+}
+
+std::string BlockWording::close_last() {
+  return std::exchange(is_open_, false) ? close(blocks_.back(), blocks_.size() - 1) : "";
+}
+
+std::string BlockWording::event(const char* type, const Json& members) {
+  return fmt::format("event: {}\ndata: {}\n\n", type,
+                     Json::object({{"type", type}}).add_all(members).text());
+}
+
+}  // namespace onebit::server
