@@ -91,7 +91,7 @@ std::optional<std::string> read_message() {
     if (take_interrupt() && terminal) return std::string();
     if (!line) return continues ? std::optional(message) : std::nullopt;
     message += *line;
-    if (terminal && os::terminal_has_input()) {
+    if (terminal && os::terminal_has_input(10)) {
       message += '\n';
     } else if (line->ends_with('\\')) {
       message.back() = '\n';

@@ -24,8 +24,9 @@ int terminal_columns();
 // after Ctrl-C.
 std::optional<std::string> read_terminal_line();
 
-// Whether more has been typed already, as it has when several lines are pasted.
-bool terminal_has_input();
+// Whether input arrives within `wait_ms`, as it does while text is being pasted. A signal may end
+// the wait early. True also if the terminal has gone, so that a read finds the end of the input.
+bool terminal_has_input(int wait_ms);
 
 // It may be called in a signal handler or on another thread.
 using Handler = void (*)();

@@ -1,5 +1,6 @@
 #include "os/terminal.h"
 
+#include <fcntl.h>
 #include <sys/ioctl.h>
 #include <sys/select.h>
 #include <termios.h>
@@ -31,7 +32,14 @@ bool wait_for_input(timeval* limit) {
 
 }  // namespace
 
-std::vector<std::string> start_program(int argc, char** argv) { return {argv, argv + argc}; }
+std::vector<std::string> start_program(int argc, char** argv) {
+  // The next file opened would take the number of a closed standard stream. /dev/null holds that
+  // number instead, opened the wrong way round so that using the stream still fails.
+  for (const int stream : {STDIN_FILENO, STDOUT_FILENO, STDERR_FILENO}) {
+    if (fcntl(stream, F_GETFD) < 0) open("/dev/null", stream == STDIN_FILENO ? O_WRONLY : O_RDONLY);
+  }
+  return {argv, argv + argc};
+}
 
 bool is_terminal(std::FILE* stream) { return isatty(fileno(stream)) != 0; }
 
@@ -49,13 +57,13 @@ std::optional<std::string> read_terminal_line() {
   return std::nullopt;
 }
 
-bool terminal_has_input() {
+bool terminal_has_input(int wait_ms) {
   termios saved{};
-  if (tcgetattr(STDIN_FILENO, &saved) != 0) return false;
+  if (tcgetattr(STDIN_FILENO, &saved) != 0) return true;
   termios by_character = saved;
   by_character.c_lflag &= ~ICANON;
   tcsetattr(STDIN_FILENO, TCSANOW, &by_character);
-  timeval limit{.tv_sec = 0, .tv_usec = 10'000};
+  timeval limit{.tv_sec = wait_ms / 1000, .tv_usec = wait_ms % 1000 * 1000};
   const bool ready = wait_for_input(&limit);
   tcsetattr(STDIN_FILENO, TCSANOW, &saved);
   return ready;

@@ -112,8 +112,8 @@ std::optional<std::string> read_terminal_line() {
   return narrow(line);
 }
 
-bool terminal_has_input() {
-  Sleep(10);
+bool terminal_has_input(int wait_ms) {
+  Sleep(wait_ms);
   std::array<INPUT_RECORD, 64> events{};
   DWORD count = 0;
   PeekConsoleInputW(handle_of(stdin), events.data(), events.size(), &count);
