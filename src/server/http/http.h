@@ -14,12 +14,20 @@ namespace onebit::server {
 
 using Headers = std::vector<std::pair<std::string, std::string>>;
 
+// The kind of address that a listener is bound to. 0.0.0.0 is kNetwork for every client.
+enum class Binding { kLoopback, kUnixSocket, kNetwork };
+
 struct HttpRequest {
   std::string method;
-  std::string path;
+  std::string path;  // percent-decoded and without --api-prefix, once HttpHandler::screen has run
   std::string query;
   Headers headers;  // with names in lower case
   std::string body;
+  std::shared_ptr<void> body_charge;  // keeps `body` counted in the budget for pending bodies
+  Binding binding = Binding::kLoopback;
+  // Stands for the request's API key: requests share cached prompts only if theirs are equal. It is
+  // a digest, the same after a restart, and empty on a server with no keys.
+  std::string cache_scope;
 
   std::optional<std::string_view> header(std::string_view name) const {
     for (const auto& [key, value] : headers) {
@@ -87,6 +95,7 @@ struct HttpOptions {
   int connections = 1024;
   size_t header_bytes = size_t{64} << 10;
   size_t body_bytes = size_t{16} << 20;
+  size_t pending_body_bytes = size_t{256} << 20;  // of all bodies that have not yet been parsed
 };
 
 class HttpServer {

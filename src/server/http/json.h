@@ -17,12 +17,13 @@
 
 namespace onebit::server {
 
-// A place in a document, which it keeps alive. Null counts as absent, and so does all that is below
-// an absent field. Asking for the wrong type throws a 400 that gives the path, such as
+// A value in a parsed document, which it keeps alive. Null counts as absent, and so does all that
+// is below an absent field. Asking for the wrong type throws a 400 that gives the path, such as
 // 'messages[2].content'.
 class Field {
  public:
-  // An object within the limits on depth and keys. `what` names the text in errors.
+  // Parses a JSON object within the limits on depth and size. Invalid UTF-8 and unpaired surrogate
+  // escapes become U+FFFD. Of duplicate keys the last counts. `what` names the text in errors.
   static Field parse(const std::string& text, const std::string& what = "the body",
                      bool with_comments = false);
 
@@ -37,6 +38,11 @@ class Field {
 
   Field operator[](std::string_view key) const;
   std::vector<std::string> keys() const;
+
+  // The paths of the non-null members that operator[] has never looked up, such as "foo", at most
+  // 32. With `nested`, also those inside each object that was looked into and not taken whole by
+  // dump(), such as "messages[].foo".
+  std::vector<std::string> unread(bool nested = false) const;
 
   // An array's items; an absent one has none.
   struct Iterator {
@@ -54,26 +60,31 @@ class Field {
 
   std::optional<bool> boolean() const;
   std::optional<float> number() const;
-  std::optional<int64_t> integer(int64_t least, int64_t most) const;
-  std::optional<uint64_t> bits() const;  // of any integer of 64 bits, signed or not
+  // These two take 7.0 as 7: some clients have only one kind of number.
+  std::optional<int64_t> integer(int64_t min, int64_t max) const;
+  std::optional<uint64_t> bits() const;  // of any 64-bit integer, signed or not
   std::optional<std::string> string() const;
   const std::string& text() const;  // a string that must be there
   std::string object_text() const;  // empty if absent
 
   std::string dump() const;
-  std::string path() const;  // searches the document
+  std::string path() const;       // searches the document
+  size_t document_bytes() const;  // an estimate of the memory that the whole document takes
   [[noreturn]] void must_be(const std::string& expected) const;
 
  private:
   using Node = nlohmann::ordered_json;
 
-  Field(std::shared_ptr<const Node> root, const Node* node, const Node* parent = nullptr,
-        std::string key = {})
-      : root_(std::move(root)), node_(node), parent_(parent), key_(std::move(key)) {}
+  struct Document;
 
-  std::shared_ptr<const Node> root_;
+  Field(std::shared_ptr<Document> document, const Node* node, const Node* parent = nullptr,
+        std::string key = {})
+      : document_(std::move(document)), node_(node), parent_(parent), key_(std::move(key)) {}
+
+  std::shared_ptr<Document> document_;
   const Node* node_;
-  const Node* parent_;  // these two place a field that the document lacks
+  // For an absent field: its nearest ancestor that exists, and the path from there.
+  const Node* parent_;
   std::string key_;
 };
 
