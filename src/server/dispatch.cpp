@@ -48,9 +48,9 @@ void Dispatcher::start(const Dialect& dialect, Posted posted) {
     return route(dialect, std::move(conversation), warnings, Json::object(), std::move(posted));
   }
   HostedModel& model = choose(dialect.purpose, model_name(posted.body));
-  const std::shared_ptr<ResponseWriter> wording = dialect.read(posted.body, model.service);
-  model.runner.submit(wording->task,
-                      open_reply(wording, workers_, posted.responder, std::move(posted.place)));
+  const std::shared_ptr<ResponseWriter> wording = dialect.read(posted.body, model.service());
+  model.runner.submit(wording->task, open_reply(wording, posted.body, workers_, posted.responder,
+                                                std::move(posted.place)));
 }
 
 void Dispatcher::start_errand(const Extension& extension, Posted posted) {
@@ -68,7 +68,7 @@ Prompt Dispatcher::render(const Dialect& dialect, const Field& body) {
   Conversation conversation = dialect.parse_conversation(body, ignored);
   const HostedModel& model = choose(Purpose::kText, model_name(body));
   equip(model, conversation);
-  return prepare(conversation, model.service).prompt;
+  return prepare(conversation, model.service()).prompt;
 }
 
 void Dispatcher::route(const Dialect& dialect, Conversation conversation, const Warnings& warnings,
@@ -88,19 +88,19 @@ void Dispatcher::route(const Dialect& dialect, Conversation conversation, const 
 
 void Dispatcher::answer(const Dialect& dialect, HostedModel& model, Conversation conversation,
                         const Warnings& warnings, const Json& notes, Posted posted) {
-  const std::shared_ptr<ResponseWriter> wording = dialect.read(posted.body, model.service);
+  const std::shared_ptr<ResponseWriter> wording = dialect.read(posted.body, model.service());
   wording->warnings.insert(wording->warnings.end(), warnings.begin(), warnings.end());
   wording->notes.add_all(notes);
   if (!conversation.split_reasoning) {
     conversation.split_reasoning =
-        splits_reasoning(model.service.options.reasoning_format, wording->stream);
+        splits_reasoning(model.service().options.reasoning_format, wording->stream);
   }
   const bool managed = equip(model, conversation);
   if (managed && wording->task.copies > 1)
     throw ApiError(400, "'n' must be 1 for the project manager's model", "n");
-  set_conversation(conversation, model.service, wording->task, wording->warnings);
+  set_conversation(conversation, model.service(), wording->task, wording->warnings);
   std::shared_ptr<Listener> reply =
-      open_reply(wording, workers_, posted.responder, std::move(posted.place));
+      open_reply(wording, posted.body, workers_, posted.responder, std::move(posted.place));
   if (!managed) return model.runner.submit(wording->task, std::move(reply));
   spawn(std::move(posted),
         [this, conversation = std::move(conversation), wording, reply](const Posted& own) {

@@ -25,8 +25,10 @@ enum class Purpose { kText, kEmbedding, kRanking };
 struct ServiceOptions {
   std::string name;
   std::vector<std::string> aliases;  // a last * stands for any ending
+  std::vector<std::string> tags;     // shown in /v1/models
   Purpose purpose = Purpose::kText;
   std::optional<Pooling> pooling;  // in place of the model's own
+  int embedding_norm = 2;  // --embd-normalize: -1 none, 0 largest magnitude, otherwise a p-norm
 
   Generation defaults;  // these are for whatever a request leaves out
   Thinking thinking;

@@ -69,7 +69,7 @@ void Routes::open(Models& models) {
   models_ = &models;
   dispatcher_.emplace(options_, models, workers_);
   max_open_ = options_.queue;
-  for (const HostedModel& hosted : models.all()) max_open_ += hosted.service.limits.sequences;
+  for (const HostedModel& hosted : models.all()) max_open_ += hosted.service().limits.sequences;
   phase_ = Phase::kServing;
 }
 
@@ -128,7 +128,7 @@ std::optional<HttpResponse> Routes::look_up(const HttpRequest& request) {
                              ? describe_router()
                              : describe_model(models_->choose(std::nullopt, name)));
   }
-  if (path == "/props") return json_response(describe_properties(queried_model(request).service));
+  if (path == "/props") return json_response(describe_properties(queried_model(request).service()));
   if (path == "/slots" && options_.slots)
     return json_response(describe_slots(queried_model(request)));
   if (path == "/metrics") {
@@ -196,8 +196,8 @@ std::optional<Routes::Work> Routes::find_work(const HttpRequest& request) {
 std::function<Json(const Field&)> Routes::find_inquiry(const std::string& path) {
   if (path == "/tokenize" || path == "/detokenize") {
     return [this, answer = path == "/tokenize" ? tokenize : detokenize](const Field& body) {
-      return answer(body,
-                    dispatcher_->choose(std::nullopt, body["model"].string().value_or("")).service);
+      return answer(
+          body, dispatcher_->choose(std::nullopt, body["model"].string().value_or("")).service());
     };
   }
   if (path == "/apply-template") {

@@ -199,10 +199,10 @@ ServedModels::ServedModels(const std::vector<ServedOptions>& listed, std::option
   for (server::HostedModel& hosted : models_.all()) {
     if (!(options++)->preload) continue;
     if (const std::optional<Limits> limits = hosted.runner.preload()) {
-      set_limits(hosted.service, *limits);
+      hosted.set_limits(*limits);
     } else {
       log_info(fmt::format("{} is not loaded yet: it does not fit beside the others",
-                           hosted.service.options.name));
+                           hosted.service().options.name));
     }
   }
 }

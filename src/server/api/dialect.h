@@ -26,6 +26,9 @@ class ResponseWriter {
     return {.heartbeat = ":\n\n", .farewell = failure(stopping_error())};
   }
   virtual std::string begin() { return {}; }
+  // Called during prefill if the request has `return_progress`. `members` is a JSON object with
+  // `prompt_progress`, to be merged into one event.
+  virtual std::string progress(int /*index*/, const Json& /*members*/) { return {}; }
   virtual std::string piece(int /*index*/, const Choice& /*so_far*/, const Piece& /*piece*/) {
     return {};
   }
@@ -38,6 +41,9 @@ class ResponseWriter {
   const Service& service;
   Task task;
   bool stream = false;
+  // {"timings": ...} as of the latest token if the request has `timings_per_token`, otherwise {}.
+  // piece() merges it into its events.
+  Json live_timings = Json::object();
   Warnings warnings;
   Json notes = Json::object();  // further members for the reply, or for a stream's next event that
                                 // has room for them

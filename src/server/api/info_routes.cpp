@@ -18,7 +18,7 @@ Json model_entry(std::string_view name, std::time_t created) {
 }  // namespace
 
 Json describe_model(const HostedModel& hosted) {
-  const Service& service = hosted.service;
+  const Service& service = hosted.service();
   const ModelProgram& graph = service.model.graph;
   const Purpose purpose = service.options.purpose;
   const Json meta = Json::object({{"architecture", graph.architecture},
@@ -85,7 +85,7 @@ Json describe_properties(const Service& service) {
 
 // Sequences share one pool of pages, so a slot is only a place in the batch.
 Json describe_slots(const HostedModel& hosted) {
-  const Limits& limits = hosted.service.limits;
+  const Limits& limits = hosted.service().limits;
   const int running = hosted.runner.statistics().running;
   Json slots = Json::array();
   for (int id = 0; id < limits.sequences; ++id) {

@@ -68,9 +68,10 @@ std::string metrics_text(Models& models, int open_requests, int64_t rejected) {
   for (const HostedModel& hosted : models.all()) {
     const std::string label =
         models.all().size() > 1
-            ? fmt::format("{{model={}}}", Json(hosted.service.options.name).text())
+            ? fmt::format("{{model={}}}", Json(hosted.service().options.name).text())
             : "";
-    const std::vector<Metric> metrics = measure(hosted.runner.statistics(), hosted.service.limits);
+    const std::vector<Metric> metrics =
+        measure(hosted.runner.statistics(), hosted.service().limits);
     for (size_t i = 0; i < metrics.size(); ++i) {
       if (i == families.size()) families.push_back(heading(metrics[i]));
       families[i] += fmt::format("{}{} {}\n", metrics[i].name, label, metrics[i].value);

@@ -24,10 +24,10 @@ rag::Store open_store(const RagOptions& options) {
 
 rag::Encoder encoder_of(RouteContext& route, const RagOptions& options) {
   HostedModel& hosted = route.models.choose(Purpose::kEmbedding);
-  const EncoderInputs& inputs = *hosted.service.encoder;
+  const EncoderInputs& inputs = *hosted.service().encoder;
   return {
-      options.encoder.empty() ? hosted.service.model.file.path : options.encoder,
-      hosted.service.model.tokenizer,
+      options.encoder.empty() ? hosted.service().model.file.path : options.encoder,
+      hosted.service().model.tokenizer,
       inputs.window(),
       inputs.query_prefix(),
       inputs.document_prefix(),
@@ -102,7 +102,7 @@ std::vector<rag::Hit> find(RouteContext& route, const RagOptions& options) {
       static_cast<int>(body["k"].integer(1, rag::SearchOptions::kMaxHits).value_or(5)),
       rag::parse_mode(body["mode"].string().value_or("fused"))};
   const bool has_reranker = std::ranges::any_of(route.models.all(), [](const HostedModel& each) {
-    return each.service.options.purpose == Purpose::kRanking;
+    return each.service().options.purpose == Purpose::kRanking;
   });
   if (body["rerank"].boolean().value_or(has_reranker)) {
     settings.rerank = [&route, &model = route.models.choose(Purpose::kRanking)](
@@ -126,7 +126,7 @@ void query(RouteContext& route, Shared& shared) {
     return route.responder.send(json_response(Json::object({{"results", hits_json(hits)}})));
 
   const Service& chat =
-      route.models.choose(Purpose::kText, route.body["model"].string().value_or("")).service;
+      route.models.choose(Purpose::kText, route.body["model"].string().value_or("")).service();
   const std::string message = rag::grounded_question(route.body["query"].text(), hits,
                                                      chat.model.tokenizer, chat.limits.context);
   if (answers)

@@ -216,8 +216,8 @@ std::string OpenAiWording::open(int index, const Choice& so_far) {
   return std::exchange(opened_[index], 1) == 0 ? first_event(index, so_far) : "";
 }
 
-std::shared_ptr<Listener> open_reply(std::shared_ptr<ResponseWriter> wording, Workers& workers,
-                                     std::shared_ptr<Responder> responder,
+std::shared_ptr<Listener> open_reply(std::shared_ptr<ResponseWriter> wording, const Field& /*body*/,
+                                     Workers& workers, std::shared_ptr<Responder> responder,
                                      std::shared_ptr<void> place) {
   report_warnings(*wording);
   return std::make_shared<Answerer>(std::move(wording), workers, std::move(responder),

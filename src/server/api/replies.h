@@ -66,8 +66,8 @@ class OpenAiWording : public ResponseWriter {
 
 // A stream's headers go out at once. A reply that is not streamed is put together by the workers.
 // `place` is let go when the task has ended.
-std::shared_ptr<Listener> open_reply(std::shared_ptr<ResponseWriter> wording, Workers& workers,
-                                     std::shared_ptr<Responder> responder,
+std::shared_ptr<Listener> open_reply(std::shared_ptr<ResponseWriter> wording, const Field& body,
+                                     Workers& workers, std::shared_ptr<Responder> responder,
                                      std::shared_ptr<void> place);
 
 }  // namespace onebit::server

@@ -66,7 +66,7 @@ std::pair<int, size_t> restore(Engine& engine, std::vector<Token>& tokens,
 void act_on_slot(HostedModel& model, std::string_view id, const std::string& action,
                  const Field& body, const std::string& folder,
                  std::shared_ptr<Responder> responder) {
-  const int slot = read_id(id, model.service.limits.sequences);
+  const int slot = read_id(id, model.service().limits.sequences);
   if (action == "erase") {
     const auto erase = [slot](Engine* engine, Runner::Slots& /*slots*/) {
       return json_response(Json::object(

@@ -28,7 +28,7 @@ ApiError not_served(Purpose purpose) {
 
 HostedModel& Models::add(Service service, Claim claim, EngineLoader load) {
   for (const HostedModel& other : hosted_) {
-    if (other.service.options.name != service.options.name) continue;
+    if (other.service().options.name != service.options.name) continue;
     fail(ErrorCode::kUsage, "two models are named '{}'", printable(service.options.name));
   }
   return hosted_.emplace_back(std::move(service), budget_, std::move(claim), std::move(load));
@@ -36,10 +36,10 @@ HostedModel& Models::add(Service service, Claim claim, EngineLoader load) {
 
 HostedModel* Models::find(std::string_view name) {
   for (HostedModel& hosted : hosted_) {
-    if (hosted.service.options.name == name) return &hosted;
+    if (hosted.service().options.name == name) return &hosted;
   }
   for (HostedModel& hosted : hosted_) {
-    for (const std::string& alias : hosted.service.options.aliases) {
+    for (const std::string& alias : hosted.service().options.aliases) {
       if (matches(alias, name)) return &hosted;
     }
   }
@@ -48,7 +48,7 @@ HostedModel* Models::find(std::string_view name) {
 
 HostedModel& Models::require(Purpose purpose, std::string_view name, std::string_view setting) {
   for (HostedModel& hosted : hosted_) {
-    const ServiceOptions& options = hosted.service.options;
+    const ServiceOptions& options = hosted.service().options;
     if (options.purpose == purpose && (name.empty() || options.name == name)) return hosted;
   }
   fail(ErrorCode::kUsage, "'{}' needs a model{} that gives {}, and there is none", setting,
@@ -59,16 +59,16 @@ HostedModel& Models::choose(std::optional<Purpose> purpose, std::string_view nam
   std::vector<HostedModel*> able;
   std::string names;
   for (HostedModel& hosted : hosted_) {
-    if (purpose && hosted.service.options.purpose != purpose) continue;
+    if (purpose && hosted.service().options.purpose != purpose) continue;
     able.push_back(&hosted);
-    names += (names.empty() ? "" : ", ") + hosted.service.options.name;
+    names += (names.empty() ? "" : ", ") + hosted.service().options.name;
   }
   if (able.empty()) throw not_served(*purpose);
   HostedModel* named = name.empty() ? able.front() : find(name);
-  if (named != nullptr && purpose && named->service.options.purpose != purpose) {
+  if (named != nullptr && purpose && named->service().options.purpose != purpose) {
     throw ApiError(400,
                    fmt::format("the model '{}' gives {}; for {} there is {}", printable(name),
-                               product(named->service.options.purpose), product(*purpose), names),
+                               product(named->service().options.purpose), product(*purpose), names),
                    "model");
   }
   if (named != nullptr) return *named;

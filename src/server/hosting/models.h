@@ -11,10 +11,15 @@ namespace onebit::server {
 // A model that the server can run, whether or not it is loaded now.
 struct HostedModel {
   HostedModel(Service given, Budget& budget, Claim claim, EngineLoader load)
-      : service(std::move(given)), runner(budget, std::move(claim), std::move(load)) {}
+      : runner(budget, std::move(claim), std::move(load)), service_(std::move(given)) {}
 
-  Service service;
+  const Service& service() const { return service_; }
+  void set_limits(const Limits& limits) { server::set_limits(service_, limits); }
+
   Runner runner;
+
+ private:
+  Service service_;
 };
 
 // All that one server holds. The list does not change once the server runs.

@@ -38,10 +38,15 @@ ApiError current_error() {
 }
 
 HttpResponse error_response(const ApiError& error) {
-  const Json details = Json::object({{"message", error.what()},
-                                     {"type", error_type(error.status)},
-                                     {"param", string_or_null(error.param)},
-                                     {"code", string_or_null(error.code)}});
+  const char* type = error.overflow ? "exceed_context_size_error" : error_type(error.status);
+  Json details = Json::object({{"message", error.what()},
+                               {"type", type},
+                               {"param", string_or_null(error.param)},
+                               {"code", string_or_null(error.code)}});
+  if (error.overflow) {
+    details.add("n_prompt_tokens", error.overflow->prompt_tokens);
+    details.add("n_ctx", error.overflow->context);
+  }
   HttpResponse response{error.status, Json::object({{"error", details}}).text()};
   if (error.status == 429 || error.status == 503) response.headers.emplace_back("Retry-After", "1");
   if (error.status == 401) response.headers.emplace_back("WWW-Authenticate", "Bearer");

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <optional>
 #include <stdexcept>
 #include <string>
 #include <utility>
@@ -21,6 +22,13 @@ class ApiError : public std::runtime_error {
   int status;
   std::string param;  // the request's field that is at fault, if one is
   std::string code;
+
+  // Set for a prompt that is too long. Clients trim their history by these token counts.
+  struct ContextOverflow {
+    size_t prompt_tokens = 0;  // a lower bound if tokenizing stopped early
+    int context = 0;
+  };
+  std::optional<ContextOverflow> overflow;
 };
 
 // What open requests are told when the server stops.

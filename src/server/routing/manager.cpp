@@ -182,7 +182,7 @@ std::vector<Choice> Manager::parse_conversation(Conversation conversation, Respo
     conversation.tool_choice = ToolChoice::kAuto;  // a forced call has been made
     if (round == options_.rounds) withdraw_tools(conversation);
     Warnings repeated;
-    set_conversation(conversation, model_.service, task, repeated);
+    set_conversation(conversation, model_.service(), task, repeated);
   }
   wording.notes.add("rounds", rounds);
   return {relay.joined()};
@@ -229,9 +229,9 @@ std::string Manager::delegate(const Field& arguments, const Responder& client) c
 std::string Manager::ask_local(const Expert& expert, const std::string& question,
                                const Responder& client) const {
   HostedModel& model = models_.require(Purpose::kText, expert.model, "manager.experts");
-  Task task{.generation = model.service.options.defaults};
+  Task task{.generation = model.service().options.defaults};
   Warnings ignored;
-  set_conversation({.turns = {{Role::kUser, question}}}, model.service, task, ignored);
+  set_conversation({.turns = {{Role::kUser, question}}}, model.service(), task, ignored);
   Reply reply;
   run_task(model.runner, std::move(task), client,
            [&](const Choice& /*so_far*/, const Piece& piece) {

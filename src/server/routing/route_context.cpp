@@ -52,7 +52,7 @@ std::vector<std::vector<float>> embed(HostedModel& model, std::span<const std::s
                                       const Responder& client, Overflow overflow) {
   Task task;
   for (const std::string& text : texts)
-    task.add_input(model.service.encoder->embedding(text, overflow));
+    task.add_input(model.service().encoder->embedding(text, overflow));
   std::vector<std::vector<float>> vectors;
   for (Choice& choice : run_task(model.runner, std::move(task), client)) {
     normalise(vectors.emplace_back(std::move(choice.outcome.embedding)));
@@ -64,7 +64,7 @@ std::vector<float> rerank(HostedModel& model, const std::string& query,
                           std::span<const std::string> documents, const Responder& client) {
   Task task;
   for (const std::string& document : documents)
-    task.add_input(model.service.encoder->pair(query, document, Overflow::kCut));
+    task.add_input(model.service().encoder->pair(query, document, Overflow::kCut));
   std::vector<float> scores;
   for (const Choice& choice : run_task(model.runner, std::move(task), client))
     scores.push_back(choice.outcome.embedding[0]);

@@ -70,7 +70,7 @@ Router::Route Router::choose(const Conversation& conversation, const Responder& 
   HostedModel& model = verdict.confidence < options_.threshold ? default_ : *policy_[verdict.label];
   return {model, fmt::format("class={}; confidence={:.2f}; model={}; device={}",
                              kClasses[verdict.label], verdict.confidence,
-                             printable(model.service.options.name), model.service.device)};
+                             printable(model.service().options.name), model.service().device)};
 }
 
 Router::Verdict Router::classify(const std::string& text, const Responder& client) {
@@ -90,7 +90,7 @@ std::vector<std::vector<float>> Router::features(const std::vector<std::string>&
   std::vector<std::string> inputs;
   inputs.reserve(texts.size());
   for (const std::string& text : texts)
-    inputs.push_back(encoder_.service.encoder->query_prefix() + (text.empty() ? " " : text));
+    inputs.push_back(encoder_.service().encoder->query_prefix() + (text.empty() ? " " : text));
   std::vector<std::vector<float>> rows = embed(encoder_, inputs, client, Overflow::kCut);
   for (size_t i = 0; i < rows.size(); ++i) add_form(texts[i], rows[i]);
   return rows;
