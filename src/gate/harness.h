@@ -16,7 +16,7 @@ using Tokens = std::vector<int32_t>;
 
 struct Logits {
   std::vector<std::vector<float>> rows;  // sequence after sequence, position after position
-  std::vector<int32_t> likeliest;
+  std::vector<int32_t> argmax;
   bool operator==(const Logits&) const = default;
 };
 
