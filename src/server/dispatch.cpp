@@ -55,11 +55,11 @@ void Dispatcher::start(const Dialect& dialect, Posted posted) {
 
 void Dispatcher::start_errand(const Extension& extension, Posted posted) {
   spawn(std::move(posted), [this, &extension](const Posted& own) {
-    RouteContext route{*own.request, own.body, models_, *own.responder,
-                       [&](const Conversation& conversation, const Json& notes) {
-                         route(kChat, conversation, {}, notes, own);
-                       }};
-    extension.work(route);
+    RouteContext context{*own.request, own.body, models_, *own.responder,
+                         [&](const Conversation& conversation, const Json& notes) {
+                           route(kChat, conversation, {}, notes, own);
+                         }};
+    extension.work(context);
   });
 }
 
