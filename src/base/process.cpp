@@ -12,6 +12,26 @@
 #include "os/process.h"
 
 namespace onebit {
+namespace {
+
+ProgramEnd wait_for(os::Process& child, const ProgramFiles& files, const std::stop_token& stop) {
+  using enum ProgramEnd::Kind;
+  const auto start = std::chrono::steady_clock::now();
+  for (;;) {
+    if (const std::optional<os::Exit> exit = child.poll())
+      return {exit->by_signal ? kSignalled : kExited, exit->number};
+    if (stop.stop_requested()) return {kStopped};
+    const std::chrono::duration<double> taken = std::chrono::steady_clock::now() - start;
+    if (taken.count() > files.max_seconds) return {kTooSlow};
+    if (const auto output = os::status(files.output); output && output->bytes > files.max_bytes)
+      return {kTooMuchOutput};
+    // Seldom, once it has run a while, because it may be a benchmark that wants every core.
+    std::this_thread::sleep_for(
+        std::chrono::milliseconds(taken.count() < 1 || files.apart ? 5 : 100));
+  }
+}
+
+}  // namespace
 
 std::vector<std::string> split_command(std::string_view command) {
   std::vector<std::string> words;
@@ -38,23 +58,17 @@ std::vector<std::string> split_command(std::string_view command) {
 
 ProgramEnd try_program(const std::vector<std::string>& arguments, const ProgramFiles& files,
                        const std::stop_token& stop) {
-  using enum ProgramEnd::Kind;
-  const auto start = std::chrono::steady_clock::now();
   os::Process child;
-  if (!child.start({arguments, files.input, files.output, files.errors, files.apart}))
-    return {kNotStarted, errno};
-  for (;;) {
-    if (const std::optional<os::Exit> exit = child.poll())
-      return {exit->by_signal ? kSignalled : kExited, exit->number};
-    if (stop.stop_requested()) return {kStopped};
-    const std::chrono::duration<double> taken = std::chrono::steady_clock::now() - start;
-    if (taken.count() > files.max_seconds) return {kTooSlow};
-    if (const auto output = os::status(files.output); output && output->bytes > files.max_bytes)
-      return {kTooMuchOutput};
-    // Seldom, once it has run a while, because it may be a benchmark that wants every core.
-    std::this_thread::sleep_for(
-        std::chrono::milliseconds(taken.count() < 1 || files.apart ? 5 : 100));
-  }
+  if (!child.start(
+          {arguments, files.input, files.output, files.errors, files.apart, files.max_memory}))
+    return {ProgramEnd::Kind::kNotStarted, errno};
+  return wait_for(child, files, stop);
+}
+
+ProgramEnd try_function(const std::function<int()>& work, const ProgramFiles& files) {
+  os::Process child;
+  if (!child.start_copy(work, files.output)) return {ProgramEnd::Kind::kNotStarted, errno};
+  return wait_for(child, files, {});
 }
 
 void run_program(const std::vector<std::string>& arguments, const ProgramFiles& files,

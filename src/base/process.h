@@ -4,6 +4,7 @@
 
 #include <cstdint>
 #include <cstdio>
+#include <functional>
 #include <limits>
 #include <stop_token>
 #include <string>
@@ -21,7 +22,8 @@ struct ProgramFiles {
   std::FILE* errors = nullptr;      // null: our standard error
   uint64_t max_bytes = UINT64_MAX;  // of output
   double max_seconds = std::numeric_limits<double>::infinity();
-  bool apart = true;  // otherwise Ctrl-C reaches it too, and what it starts is left to it
+  bool apart = true;        // otherwise Ctrl-C reaches it too, and what it starts is left to it
+  uint64_t max_memory = 0;  // as os::Launch::max_memory
 };
 
 struct ProgramEnd {
@@ -38,7 +40,11 @@ struct ProgramEnd {
 ProgramEnd try_program(const std::vector<std::string>& arguments, const ProgramFiles& files,
                        const std::stop_token& stop = {});
 
-// The same, but it throws unless the program has ended well.
+// Runs `work` in a child process, so that it cannot crash or hang this one. Of `files` it uses the
+// output and the limits on bytes and seconds. os::Process::start_copy() says what `work` may do.
+ProgramEnd try_function(const std::function<int()>& work, const ProgramFiles& files);
+
+// As try_program(), but it throws unless the program has ended well.
 void run_program(const std::vector<std::string>& arguments, const ProgramFiles& files,
                  const std::stop_token& stop);
 

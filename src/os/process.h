@@ -4,6 +4,7 @@
 
 #include <cstdint>
 #include <cstdio>
+#include <functional>
 #include <optional>
 #include <string>
 #include <vector>
@@ -16,6 +17,7 @@ struct Launch {
   std::FILE* output = nullptr;
   std::FILE* errors = nullptr;  // null: ours
   bool apart = false;           // Ctrl-C does not reach it, and ending it ends all that it started
+  uint64_t max_memory = 0;      // bytes that it may allocate, or 0 for no limit; macOS ignores it
 };
 
 struct Exit {
@@ -32,6 +34,11 @@ class Process {
   ~Process();
 
   bool start(const Launch& launch);
+
+  // Runs `work` in a copy of this process, which has the calling thread alone and no open file but
+  // `output`. Its result is the exit status. It must take no lock that another thread may hold,
+  // which rules out logging but not allocation. Windows cannot do this, and fails with ENOSYS.
+  bool start_copy(const std::function<int()>& work, std::FILE* output);
 
   // How it ended, once it has. It does not wait.
   std::optional<Exit> poll();

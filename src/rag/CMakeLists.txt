@@ -2,7 +2,8 @@ if(NOT ONEBIT_RAG)
   return()
 endif()
 onebit_library(rag
-  SOURCES chunker.cpp database.cpp document.cpp indexer.cpp pdf.cpp plain_text.cpp search.cpp store.cpp
+  SOURCES chunker.cpp database.cpp document.cpp extract.cpp indexer.cpp parsers.cpp pdf.cpp
+    plain_text.cpp search.cpp store.cpp
   USES onebit_engine
   PRIVATE onebit_hub PkgConfig::SQLITE PkgConfig::UCHARDET)
 if(ONEBIT_HTML)

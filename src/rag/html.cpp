@@ -1,28 +1,48 @@
-// The text that a browser shows of a page, without its navigation.
+// The HTML parser: it keeps the text that a browser shows of a page, without the navigation.
+//
+// Gumbo builds the tree. On some pages it takes quadratic time or memory (HTML reopens every
+// unclosed <font> in each later paragraph), and on others it fails an assertion. So it runs in a
+// child process with limits on both, which sends the Document back through a file.
 
 #include <gumbo.h>
 
 #include <algorithm>
 #include <array>
-#include <memory>
+#include <cctype>
+#include <cerrno>
+#include <cstddef>
+#include <cstdio>
+#include <cstdlib>
+#include <cstring>
 #include <span>
+#include <string>
+#include <utility>
 
 #include "base/fail.h"
-#include "rag/document.h"
+#include "base/file.h"
+#include "base/memory.h"
+#include "base/process.h"
+#include "os/file.h"
+#include "rag/parsers.h"
 
 namespace onebit::rag {
 namespace {
 
+constexpr double kMaxSeconds = 20;
+// The tree may take this much memory, and kTreeBytesPerByte for each byte of the page.
+constexpr size_t kBaseTreeBytes = size_t{32} << 20;
+constexpr size_t kTreeBytesPerByte = 62;
 constexpr int kMaxOpenElements = 2000;
 constexpr int kTermLevel = 7;  // the terms of definition lists are headings below <h6>
 
+// `names` has a space before and after each name.
 bool is_one_of(GumboTag tag, std::string_view names) {
   return tag != GUMBO_TAG_UNKNOWN &&
          names.find(fmt::format(" {} ", gumbo_normalized_tagname(tag))) != std::string_view::npos;
 }
 
-// The parser takes time quadratic in the depth, and frees its tree by recursion. This counts the
-// elements that stay open, leaving out those that close by themselves.
+// Refuses at once a page that would use up the time limit, since Gumbo's time is quadratic in the
+// depth. It counts the elements that stay open, leaving out those that close by themselves.
 void refuse_deep_nesting(std::string_view html) {
   std::array<int, GUMBO_TAG_LAST + 1> open{};
   int total = 0;
@@ -51,6 +71,7 @@ std::string_view attribute(const GumboElement& element, const char* name) {
   return found != nullptr ? found->value : "";
 }
 
+// Collects a tree's text into lines and headings.
 class Walker {
  public:
   Document finish() {
@@ -80,8 +101,8 @@ class Walker {
     if (line) end_line(block, 0);
     if ((element.tag == GUMBO_TAG_TD || element.tag == GUMBO_TAG_TH) && !trimmed(text_).empty())
       text_ += text_.ends_with(' ') ? "| " : " | ";
-    const bool cell = element.tag == GUMBO_TAG_TD &&
-                      element.children.length <= 3;  // a short one stays in its row
+    // A table cell that holds one paragraph stays on its row's line.
+    const bool cell = element.tag == GUMBO_TAG_TD && element.children.length <= 3;
     const bool joined =
         std::exchange(joined_, level > 0 || (cell && holds_one_paragraph(element)) || joined_);
     const bool verbatim = std::exchange(verbatim_, verbatim_ || element.tag == GUMBO_TAG_PRE);
@@ -129,7 +150,7 @@ class Walker {
     if (block) document_.separate(Break::kParagraph);
   }
 
-  // False if there was no text.
+  // Ends the line, as a heading if `level` is positive. Returns false if it had no text.
   bool flush(int level = 0) {
     const bool any = first_ != 0;
     if (any && level > 0)
@@ -142,26 +163,138 @@ class Walker {
   }
 
   Document document_;
-  std::string text_;
-  int first_ = 0;  // the source's lines that hold text_; 0 while it is blank
+  std::string text_;  // the line so far
+  int first_ = 0;     // the source's lines that hold text_; 0 while it is blank
   int last_ = 0;
-  int lists_ = 0;  // open <dl>
-  bool verbatim_ = false;
-  bool joined_ = false;  // blocks do not end the line
+  int lists_ = 0;          // the number of open <dl> elements
+  bool verbatim_ = false;  // within <pre>, where white space is kept
+  bool joined_ = false;    // within a heading or a short cell, where blocks do not end the line
 };
+
+// The child's exit statuses. With kRefused its output is the reason.
+enum ChildStatus { kParsed, kRefused, kOverBudget, kCannotWrite };
+
+size_t tree_budget(const std::string& text) {
+  return kBaseTreeBytes + kTreeBytesPerByte * text.size();
+}
+
+// Gumbo's allocator, whose context is the bytes left. Each block begins with its size. Gumbo cannot
+// recover from a failed allocation, so the child ends there.
+constexpr size_t kBlockHeaderBytes = alignof(std::max_align_t);
+
+void* allocate(void* context, size_t size) {
+  size_t& left = *static_cast<size_t*>(context);
+  size += kBlockHeaderBytes;
+  auto* block = static_cast<char*>(size <= left ? std::malloc(size) : nullptr);
+  if (block == nullptr) std::_Exit(kOverBudget);
+  left -= size;
+  std::memcpy(block, &size, sizeof size);
+  return block + kBlockHeaderBytes;
+}
+
+void deallocate(void* context, void* data) {
+  if (data == nullptr) return;
+  char* block = static_cast<char*>(data) - kBlockHeaderBytes;
+  size_t size = 0;
+  std::memcpy(&size, block, sizeof size);
+  *static_cast<size_t*>(context) += size;
+  std::free(block);
+}
+
+// The child's output is the titles, each ending in a NUL, which no text holds. The lines follow,
+// each as a LineFields and then such a text. The number of titles comes first, as a size_t.
+struct LineFields {
+  Break before;
+  int first;
+  int last;
+  int title;
+  int is_heading;
+};
+
+std::string serialise(const Document& document) {
+  std::string out;
+  const auto put = [&](const auto& value) {
+    out.append(reinterpret_cast<const char*>(&value), sizeof value);
+  };
+  put(document.titles.size());
+  for (const std::string& title : document.titles) out.append(title) += '\0';
+  for (const Line& line : document.lines) {
+    put(LineFields{line.before, line.first, line.last, line.title, line.is_heading ? 1 : 0});
+    out.append(line.text) += '\0';
+  }
+  return out;
+}
+
+Document deserialise(std::string_view bytes) {
+  const auto take = [&](auto value) {
+    std::memcpy(&value, bytes.data(), sizeof value);
+    bytes.remove_prefix(sizeof value);
+    return value;
+  };
+  const auto take_text = [&] {
+    std::string text(bytes.substr(0, bytes.find('\0')));
+    bytes.remove_prefix(text.size() + 1);
+    return text;
+  };
+  Document document;
+  document.titles.resize(take(size_t{}));
+  for (std::string& title : document.titles) title = take_text();
+  while (!bytes.empty()) {
+    const LineFields line = take(LineFields{});
+    document.lines.push_back(
+        {take_text(), line.before, line.first, line.last, line.title, line.is_heading != 0});
+  }
+  return document;
+}
+
+// The tree is never freed, since the process ends.
+ChildStatus parse_in_child(const std::string& text, std::FILE* output) {
+  size_t left = tree_budget(text);
+  GumboOptions options = kGumboDefaultOptions;
+  options.allocator = allocate;
+  options.deallocator = deallocate;
+  options.userdata = &left;
+  options.max_errors = 0;
+  ChildStatus status = kParsed;
+  std::string reply;
+  try {
+    Walker walker;
+    walker.walk(*gumbo_parse_with_options(&options, text.data(), text.size())->root, 0);
+    reply = serialise(walker.finish());
+  } catch (const Error& error) {
+    status = kRefused;
+    reply = error.what();
+  }
+  const bool written = std::fwrite(reply.data(), 1, reply.size(), output) == reply.size();
+  return written && std::fflush(output) == 0 ? status : kCannotWrite;
+}
 
 }  // namespace
 
 Document parse_html(const std::string& text) {
+  using enum ProgramEnd::Kind;
   refuse_deep_nesting(text);
-  GumboOptions options = kGumboDefaultOptions;
-  options.max_errors = 0;
-  const auto destroy = [&](GumboOutput* output) { gumbo_destroy_output(&options, output); };
-  const std::unique_ptr<GumboOutput, decltype(destroy)> page(
-      gumbo_parse_with_options(&options, text.data(), text.size()), destroy);
-  Walker walker;
-  walker.walk(*page->root, 0);
-  return walker.finish();
+  const os::Stream output = os::memory_file();
+  if (!output) fail(ErrorCode::kIo, "cannot create a temporary file: {}", std::strerror(errno));
+  const ProgramEnd end = try_function([&] { return parse_in_child(text, output.get()); },
+                                      {.output = output.get(), .max_seconds = kMaxSeconds});
+  if (end.kind == kNotStarted)
+    fail(ErrorCode::kIo, "cannot start the HTML parser: {}", std::strerror(end.number));
+  if (end.kind == kTooSlow) fail(ErrorCode::kIo, "parsing it took more than {} s", kMaxSeconds);
+  if (end.kind == kSignalled)
+    fail(ErrorCode::kIo, "the HTML parser was ended by signal {}", end.number);
+  if (end.number == kOverBudget) {
+    fail(ErrorCode::kUnsupported,
+         "parsing it takes more than {} of memory; it may have many unclosed tags",
+         format_bytes(tree_budget(text)));
+  }
+  if (end.number == kCannotWrite) fail(ErrorCode::kIo, "cannot write a temporary file");
+  const MappedFile file(os::path_of(output.get()));
+  const std::string_view reply(reinterpret_cast<const char*>(file.bytes().data()),
+                               file.bytes().size());
+  if (end.number == kRefused) fail(ErrorCode::kUnsupported, "{}", reply);
+  if (!end.is_good()) fail(ErrorCode::kIo, "the HTML parser ended with status {}", end.number);
+  return deserialise(reply);
 }
 
 }  // namespace onebit::rag

@@ -7,6 +7,7 @@
 #include "base/fail.h"
 #include "hub/digest.h"
 #include "os/file.h"
+#include "rag/parsers.h"
 #include "tokenizer/text_stream.h"
 
 namespace onebit::rag {

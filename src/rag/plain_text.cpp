@@ -1,22 +1,24 @@
-// The headings of prose and the definitions of source code.
+// The parsers of plain text: they find the headings of prose, the definitions of source code and
+// the page breaks of extracted text.
 
 #include <algorithm>
+#include <string>
+#include <string_view>
+#include <utility>
 
-#include "rag/document.h"
+#include "rag/parsers.h"
 
 namespace onebit::rag {
 namespace {
 
-std::vector<std::string_view> split_lines(std::string_view text) {
-  std::vector<std::string_view> lines;
-  for (size_t at = 0, end = 0; at < text.size(); at = end + 1) {
-    end = std::min(text.find('\n', at), text.size());
-    lines.push_back(text.substr(at, end - at));
-  }
-  return lines;
+// Removes the first line and its terminator from `text`, and returns the line.
+std::string_view take_line(std::string_view& text, char terminator = '\n') {
+  const std::string_view line = text.substr(0, text.find(terminator));
+  text.remove_prefix(std::min(line.size() + 1, text.size()));
+  return line;
 }
 
-// The character of a line such as "=====", or 0.
+// The character that a rule such as "=====" repeats, or 0 if the line is no rule.
 char rule_of(std::string_view line) {
   const std::string_view inner = trimmed(line);
   const bool rule = inner.size() >= 3 && line[0] == inner[0] &&
@@ -25,7 +27,7 @@ char rule_of(std::string_view line) {
   return rule ? inner[0] : '\0';
 }
 
-// The level of "## Heading", or 0.
+// The level of a Markdown heading such as "## Usage", or 0 if the line is none.
 int hash_level(std::string_view line) {
   const size_t level = line.find_first_not_of('#');
   return level >= 1 && level <= 6 && (line[level] == ' ' || line[level] == '\t')
@@ -46,17 +48,15 @@ bool begins_definition(std::string_view statement) {
 // Underlined headings take their levels from the order in which the characters first appear, as in
 // reStructuredText.
 Document parse_prose(std::string_view text, bool markdown) {
-  const std::vector<std::string_view> lines = split_lines(text);
   Document document;
   std::string underlines = markdown ? "=-" : "";
-  std::string_view fence;
-  for (size_t i = 0; i < lines.size(); ++i) {
-    const std::string_view line = lines[i];
+  std::string_view fence;  // the marks that opened the code block, while one is open
+  std::string_view line;
+  for (int number = 1; !text.empty(); ++number) {
+    const std::string_view above = std::exchange(line, take_line(text));
     const std::string_view inner = trimmed(line);
-    const int number = static_cast<int>(i) + 1;
-    const char below = i + 1 < lines.size() ? rule_of(lines[i + 1]) : '\0';
-    const bool stands_apart =
-        i == 0 || trimmed(lines[i - 1]).empty() || (!markdown && rule_of(lines[i - 1]) == below);
+    const char below = rule_of(text.substr(0, text.find('\n')));
+    const bool stands_apart = trimmed(above).empty() || (!markdown && rule_of(above) == below);
     if (!fence.empty()) {
       if (inner.starts_with(fence) && inner.find_first_not_of(fence[0]) == std::string_view::npos)
         fence = {};
@@ -81,21 +81,31 @@ Document parse_prose(std::string_view text, bool markdown) {
   return document;
 }
 
-// A definition follows a blank line, and is not indented or begins with a word that defines. So it
-// keeps the comment above it.
+// A definition starts after a blank line, at a line that is not indented or begins with a keyword
+// such as "def". A comment directly above a definition therefore stays with it.
 Document parse_code(std::string_view text) {
   Document document;
   bool after_blank = false;
-  int number = 0;
-  for (const std::string_view line : split_lines(text)) {
+  for (int number = 1; !text.empty(); ++number) {
+    const std::string_view line = take_line(text);
     const std::string_view inner = trimmed(line);
     if (after_blank && !inner.empty() &&
         (inner.data() == line.data() || begins_definition(inner))) {
       document.separate(Break::kDefinition);
     }
-    ++number;
     document.add(line, number, number);
     after_blank = inner.empty();
+  }
+  return document;
+}
+
+Document parse_pages(std::string_view text) {
+  Document document;
+  document.paged = true;
+  for (int number = 1; !text.empty(); ++number) {
+    for (std::string_view page = take_line(text, '\f'); !page.empty();)
+      document.add(take_line(page), number, number);
+    document.separate(Break::kHeading);  // so that each chunk cites one page
   }
   return document;
 }

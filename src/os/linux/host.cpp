@@ -121,6 +121,16 @@ int withhold_other_files(posix_spawn_file_actions_t& actions) {
   return 0;
 }
 
+void close_files_except(int kept) {
+  for (int file = 0; file < kept; ++file) close(file);
+  closefrom(kept + 1);
+}
+
+void limit_memory(pid_t program, uint64_t bytes) {
+  const rlimit limit{bytes, bytes};
+  prlimit(program, RLIMIT_DATA, &limit, nullptr);
+}
+
 char** environment() { return environ; }
 
 }  // namespace onebit::os

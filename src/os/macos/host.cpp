@@ -96,6 +96,14 @@ int withhold_other_files(posix_spawn_file_actions_t& actions) {
   return POSIX_SPAWN_CLOEXEC_DEFAULT;
 }
 
+void close_files_except(int kept) {
+  for (int file = getdtablesize() - 1; file >= 0; --file) {
+    if (file != kept) close(file);
+  }
+}
+
+void limit_memory(pid_t /*program*/, uint64_t /*bytes*/) {}
+
 char** environment() { return *_NSGetEnviron(); }
 
 }  // namespace onebit::os

@@ -1,11 +1,13 @@
 #include "os/process.h"
 
 #include <fcntl.h>
+#include <sys/resource.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
 #include <cerrno>
 #include <csignal>
+#include <cstdlib>
 
 #include "os/posix/host.h"
 
@@ -39,8 +41,29 @@ bool Process::start(const Launch& launch) {
   posix_spawn_file_actions_destroy(&actions);
   errno = error;
   if (error != 0) return false;
+  if (launch.max_memory != 0) limit_memory(child, launch.max_memory);
   id_ = child;
   group_ = launch.apart ? child : 0;
+  return true;
+}
+
+bool Process::start_copy(const std::function<int()>& work, std::FILE* output) {
+  const pid_t child = fork();
+  if (child < 0) return false;
+  if (child == 0) {
+    // The parent's handlers would act on the parent's behalf, and a core file would hold its
+    // memory.
+    for (const int number : {SIGINT, SIGTERM, SIGHUP}) std::signal(number, SIG_DFL);
+    const rlimit no_core{0, 0};
+    setrlimit(RLIMIT_CORE, &no_core);
+    close_files_except(fileno(output));
+    try {
+      _exit(work());
+    } catch (...) {
+      std::abort();  // unwinding would run the rest of the parent's code a second time
+    }
+  }
+  id_ = child;
   return true;
 }
 

@@ -97,11 +97,25 @@ bool Process::start(const Launch& launch) {
     return false;
   }
   id_ = HandleToLong(child.hProcess);
-  if (launch.apart) group_ = HandleToLong(CreateJobObjectW(nullptr, nullptr));
+  if (launch.apart || launch.max_memory != 0)
+    group_ = HandleToLong(CreateJobObjectW(nullptr, nullptr));
+  if (group_ != 0 && launch.max_memory != 0) {
+    JOBOBJECT_EXTENDED_LIMIT_INFORMATION limits{};
+    limits.BasicLimitInformation.LimitFlags = JOB_OBJECT_LIMIT_PROCESS_MEMORY;
+    limits.ProcessMemoryLimit = launch.max_memory;
+    SetInformationJobObject(as_handle(group_), JobObjectExtendedLimitInformation, &limits,
+                            sizeof limits);
+  }
   if (group_ != 0) AssignProcessToJobObject(as_handle(group_), child.hProcess);
   ResumeThread(child.hThread);
   CloseHandle(child.hThread);
   return true;
+}
+
+// NOLINTNEXTLINE(readability-convert-member-functions-to-static): it is a member on other systems
+bool Process::start_copy(const std::function<int()>& /*work*/, std::FILE* /*output*/) {
+  errno = ENOSYS;
+  return false;
 }
 
 std::optional<Exit> Process::poll() {

@@ -1,7 +1,7 @@
-// For a build without ONEBIT_HTML.
+// The HTML parser of a build without ONEBIT_HTML.
 
 #include "base/fail.h"
-#include "rag/document.h"
+#include "rag/parsers.h"
 
 namespace onebit::rag {
 
