@@ -13,7 +13,7 @@ namespace onebit {
 // What a step gave for one position.
 struct Verdict {
   int position;
-  Token likeliest;
+  Token argmax;
   std::span<const float> logits;
   std::span<const Candidate> candidates;  // in place of the logits
 };
