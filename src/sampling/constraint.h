@@ -1,5 +1,7 @@
 #pragma once
 
+// The interface through which a grammar restricts what is sampled.
+
 #include <cstdint>
 #include <span>
 
@@ -13,12 +15,12 @@ class Constraint {
  public:
   virtual ~Constraint() = default;
 
-  // Bit t % 64 of word t / 64 for token t, valid until the next call; tokens past the end are
-  // banned. Empty allows all. The text ends only with an end token, so those are allowed exactly
-  // where it may end.
+  // A bit mask, valid until the next call: bit t % 64 of word t / 64 allows token t, and tokens
+  // past its end are banned. An empty mask allows every token. End tokens are allowed exactly where
+  // the text may end.
   virtual std::span<const uint64_t> allowed() = 0;
 
-  // Gets each generated token, which allowed() has just allowed.
+  // Advances past a generated token, which allowed() has just allowed.
   virtual void accept(Token token) = 0;
 };
 

@@ -1,180 +1,202 @@
 #include "sampling/sampler.h"
 
 #include <algorithm>
-#include <array>
-#include <bit>
-#include <cmath>
 #include <limits>
+#include <optional>
+#include <random>
+#include <utility>
 
 #include "base/fail.h"
+#include "sampling/feedback.h"
+#include "sampling/filters.h"
+#include "sampling/penalties.h"
 
 namespace onebit {
 namespace {
 
-constexpr float kInfinity = std::numeric_limits<float>::infinity();
-constexpr size_t kLanes = 32;  // loops of this fixed length become vector code
+using enum SamplerKind;
 
-// e^x for x <= 0, within 2e-7, and 0 below -87. Unlike the C library's, it gives the same bits
-// everywhere.
-inline float portable_exp(float x) {
-  constexpr auto kLimit = std::bit_cast<int32_t>(87.0F);
-  constexpr float kRounder = 0x1.8p23F;
-  const int32_t magnitude = std::bit_cast<int32_t>(x) & 0x7FFFFFFF;
-  const int32_t in_range = -static_cast<int32_t>(magnitude <= kLimit);
-  x = -std::bit_cast<float>(magnitude & in_range);
-  const float shifted =
-      x * 1.44269504F + kRounder;  // its low bits are n, the nearest integer to x / ln 2
-  const float n = shifted - kRounder;
-  const float r = x - n * 0.693359375F + n * 2.12194440e-4F;
-  const float tail = 1.0F / 24 + r * (1.0F / 120 + r * (1.0F / 720 + r * (1.0F / 5040)));
-  const float series = 1 + r * (1 + r * (0.5F + r * (1.0F / 6 + r * tail)));
-  const uint32_t bits = std::bit_cast<uint32_t>(series) + (std::bit_cast<uint32_t>(shifted) << 23);
-  return std::bit_cast<float>(bits & static_cast<uint32_t>(in_range));
+constexpr float kBanned = -std::numeric_limits<float>::infinity();
+
+bool is_penalty(SamplerKind kind) { return kind == kPenalties || kind == kDry; }
+
+// Whether the likeliest token is always still the likeliest after this sampler.
+bool keeps_argmax(SamplerKind kind) {
+  return kind == kTopK || kind == kTopP || kind == kMinP || kind == kTopNSigma ||
+         kind == kTemperature;
 }
-
-// The sum of exp(logit - best), in one fixed order. The terms go to `weights` unless it is null.
-double sum_weights(std::span<const float> logits, float best, float* weights) {
-  std::array<double, kLanes> sums{};
-  std::array<float, kLanes> block{};
-  for (size_t at = 0; at < logits.size(); at += kLanes) {
-    const size_t count = std::min(kLanes, logits.size() - at);
-    if (count < kLanes) block.fill(-kInfinity);
-    std::copy_n(&logits[at], count, block.begin());
-    for (size_t i = 0; i < kLanes; ++i) block[i] = portable_exp(block[i] - best);
-    for (size_t i = 0; i < kLanes; ++i) sums[i] += block[i];
-    if (weights != nullptr) std::copy_n(block.begin(), count, weights + at);
-  }
-  double total = 0;
-  for (const double sum : sums) total += sum;
-  return total;
-}
-
-struct Scored {
-  float logit;
-  Token token;
-};
-
-// A total order, so that no result depends on the standard library's sorting.
-constexpr auto kLikelier = [](const auto& a, const auto& b) {
-  return a.logit > b.logit || (a.logit == b.logit && a.token < b.token);
-};
-
-bool all_at_most(const float* block, float limit) {
-  int32_t count = 0;
-  for (size_t i = 0; i < kLanes; ++i) count += block[i] <= limit ? 1 : 0;
-  return count == static_cast<int32_t>(kLanes);
-}
-
-// The `count` >= 1 largest logits above minus infinity, largest first, in one pass.
-std::vector<Scored> largest(std::span<const float> logits, size_t count) {
-  std::vector<Scored> kept;
-  float threshold = -kInfinity;
-  const auto shrink = [&] {
-    std::nth_element(kept.begin(), kept.begin() + static_cast<ptrdiff_t>(count) - 1, kept.end(),
-                     kLikelier);
-    kept.resize(count);
-    threshold = kept.back().logit;
-  };
-  for (size_t at = 0; at < logits.size(); at += kLanes) {
-    const size_t end = std::min(at + kLanes, logits.size());
-    if (end - at == kLanes && all_at_most(&logits[at], threshold)) continue;
-    for (size_t i = at; i < end; ++i) {
-      if (logits[i] <= threshold) continue;
-      if (!(logits[i] < kInfinity))
-        fail(ErrorCode::kBadInput, "the logit of token {} is {}", i, logits[i]);
-      kept.push_back({logits[i], static_cast<Token>(i)});
-    }
-    if (kept.size() >= 2 * count) shrink();
-  }
-  if (kept.empty())
-    fail(ErrorCode::kBadInput, "no token can be chosen: every logit is minus infinity");
-  if (kept.size() > count) shrink();
-  std::sort(kept.begin(), kept.end(), kLikelier);
-  return kept;
-}
-
-void require(bool holds, std::string_view option, std::string_view range, float value) {
-  if (!holds || !std::isfinite(value))
-    fail(ErrorCode::kUsage, "{} must be {}, not {}", option, range, value);
-}
-
-uint64_t fresh_seed() { return std::random_device()(); }
 
 }  // namespace
 
-void validate(const SamplingOptions& options, std::optional<int32_t> vocabulary_size) {
-  require(options.temperature >= 0, "the temperature", "0 or more", options.temperature);
-  require(options.top_k >= -1, "top-k", "a count, or 0 for all", static_cast<float>(options.top_k));
-  require(options.top_p >= 0 && options.top_p <= 1, "top-p", "from 0 to 1", options.top_p);
-  require(options.min_p >= 0 && options.min_p <= 1, "min-p", "from 0 to 1", options.min_p);
-  require(options.repeat_penalty > 0, "the repeat penalty", "above 0", options.repeat_penalty);
-  require(options.repeat_last_n >= -1, "repeat-last-n", "a count, or -1 for all",
-          static_cast<float>(options.repeat_last_n));
-  require(true, "the presence penalty", "a finite number", options.presence_penalty);
-  require(true, "the frequency penalty", "a finite number", options.frequency_penalty);
-  for (const auto& [token, bias] : options.logit_bias) {
-    if (token < 0)
-      fail(ErrorCode::kUsage, "the logit bias names token {}, but ids are not negative", token);
-    if (vocabulary_size && token >= *vocabulary_size) {
-      fail(ErrorCode::kUsage, "the logit bias names token {}, but ids run from 0 to {}", token,
-           *vocabulary_size - 1);
+// The chain runs in three parts. The logit bias and any leading penalties edit a copy of the whole
+// row. A top-k that comes next reads the row in one pass; this is the fast path, which a GPU can
+// serve with its own top-k. The remaining steps work on the candidates that are left.
+struct Sampler::Chain {
+  Chain(SamplingOptions given, const Tokenizer& vocabulary);
+
+  void plan();
+  bool edits_row() const { return !options.logit_bias.empty() || !row_steps.empty(); }
+  std::span<const float> edit_row(std::span<const float> logits);
+  void gather_top_k(std::span<const float> logits, std::span<const Token> tokens);
+  void run(SamplerKind kind);
+  Token finish();
+  double uniform() { return static_cast<double>(random() >> 11) * 0x1p-53; }
+
+  SamplingOptions options;
+  Tokenizer tokenizer;
+  std::span<const Token> suppressed;
+  uint64_t seed;
+  std::mt19937_64 random;
+
+  std::vector<SamplerKind> row_steps;
+  int32_t first_top_k = 0;  // 0 if the row steps are not followed by a top-k
+  std::vector<SamplerKind> candidate_steps;
+
+  std::optional<Penalties> penalties;
+  std::optional<DryPenalty> dry;
+  std::optional<Mirostat> mirostat;
+  std::optional<AdaptiveP> adaptive_p;
+
+  std::vector<float> row;
+  Candidates candidates;
+  std::optional<Token> allowed_end;  // EOS, unless it is banned at this position
+};
+
+Sampler::Chain::Chain(SamplingOptions given, const Tokenizer& vocabulary)
+    : options(std::move(given)),
+      tokenizer(vocabulary),
+      suppressed(tokenizer.suppressed_tokens()),
+      seed(options.seed ? *options.seed : std::random_device()()),
+      random(seed) {
+  validate(options, tokenizer.size());
+  if (options.mirostat != 0) options.dynatemp_range = 0;
+  plan();
+}
+
+void Sampler::Chain::plan() {
+  std::vector<SamplerKind> steps = active_samplers(options);
+  if (options.top_k >= tokenizer.size()) std::erase(steps, kTopK);
+
+  // A greedy step leaves one token, so it ends the chain, and the steps just before it that cannot
+  // change the argmax are skipped too.
+  const auto greedy = std::ranges::find_if(steps, [&](SamplerKind kind) {
+    if (kind == kTopK) return options.top_k == 1;
+    return kind == kTemperature && options.temperature == 0 && options.dynatemp_range <= 0;
+  });
+  if (greedy != steps.end()) {
+    const SamplerKind last = *greedy;
+    steps.erase(greedy, steps.end());
+    while (!steps.empty() && keeps_argmax(steps.back())) steps.pop_back();
+    if (std::ranges::all_of(steps, is_penalty)) {
+      first_top_k = 1;
+    } else {
+      steps.push_back(last);
     }
-    if (!(bias < kInfinity)) {
-      fail(ErrorCode::kUsage, "the logit bias of token {} must be finite or minus infinity, not {}",
-           token, bias);
-    }
+  } else if (options.mirostat != 0) {
+    mirostat.emplace(options, tokenizer.size());
+  }
+
+  if (std::ranges::count(steps, kPenalties) > 0) penalties.emplace(options);
+  if (std::ranges::count(steps, kDry) > 0) dry.emplace(options, tokenizer);
+  if (std::ranges::count(steps, kAdaptiveP) > 0) adaptive_p.emplace(options);
+
+  auto next = std::ranges::find_if_not(steps, is_penalty);
+  row_steps.assign(steps.begin(), next);
+  if (next != steps.end() && *next == kTopK) {
+    first_top_k = options.top_k;
+    ++next;
+  }
+  candidate_steps.assign(next, steps.end());
+}
+
+std::span<const float> Sampler::Chain::edit_row(std::span<const float> logits) {
+  row.assign(logits.begin(), logits.end());
+  for (const auto& [token, bias] : options.logit_bias) row[token] += bias;
+  for (const Token token : suppressed) row[token] = kBanned;
+  for (const SamplerKind kind : row_steps) {
+    kind == kPenalties ? penalties->apply(row) : dry->apply(row);
+  }
+  return row;
+}
+
+// `tokens` gives the id of each logit, or is empty if the logits are a whole row.
+void Sampler::Chain::gather_top_k(std::span<const float> logits, std::span<const Token> tokens) {
+  const auto count = static_cast<size_t>(first_top_k);
+  std::vector<TokenLogit> top = top_logits(logits, count + suppressed.size());
+  if (!tokens.empty()) {
+    for (TokenLogit& entry : top) entry.token = tokens[entry.token];
+  }
+  std::erase_if(top, [&](const TokenLogit& entry) {
+    return std::ranges::binary_search(suppressed, entry.token);
+  });
+  if (top.empty()) {
+    fail(ErrorCode::kBadInput, "no token can be chosen: the model suppresses all that are allowed");
+  }
+  top.resize(std::min(top.size(), count));
+  candidates.assign(top);
+}
+
+void Sampler::Chain::run(SamplerKind kind) {
+  const auto min_keep = static_cast<size_t>(options.min_keep);
+  switch (kind) {
+    case kPenalties: return penalties->apply(candidates);
+    case kDry: return dry->apply(candidates);
+    case kTopNSigma: return keep_top_n_sigma(candidates, options.top_n_sigma);
+    case kTopK: return candidates.keep_top_k(options.top_k);
+    case kTypicalP: return keep_typical(candidates, options.typical_p, min_keep);
+    case kTopP: return keep_top_p(candidates, options.top_p, min_keep);
+    case kMinP: return keep_min_p(candidates, options.min_p, min_keep);
+    case kXtc:
+      if (uniform() >= options.xtc_probability) return;
+      return exclude_top_choices(candidates, options.xtc_threshold, min_keep);
+    case kTemperature:
+      if (options.dynatemp_range <= 0) return apply_temperature(candidates, options.temperature);
+      return apply_temperature(
+          candidates, dynamic_temperature(candidates, options.temperature, options.dynatemp_range,
+                                          options.dynatemp_exponent));
+    case kInfill: return keep_infill(candidates, tokenizer, allowed_end);
+    case kAdaptiveP: return;  // it makes the draw, in finish()
   }
 }
 
-Sampler::Sampler(SamplingOptions options, int32_t vocabulary_size)
-    : options_(std::move(options)),
-      vocabulary_size_(vocabulary_size),
-      seed_(options_.seed ? *options_.seed : fresh_seed()),
-      random_(seed_) {
-  validate(options_, vocabulary_size);
+Token Sampler::Chain::finish() {
+  for (const SamplerKind kind : candidate_steps) run(kind);
+  if (mirostat) return candidates.tokens[mirostat->draw(candidates, uniform())];
+  if (adaptive_p) return candidates.tokens[adaptive_p->draw(candidates, uniform())];
+  return candidates.tokens[candidates.draw(uniform())];
 }
 
-bool Sampler::penalises() const {
-  return options_.repeat_last_n != 0 &&
-         (options_.repeat_penalty != 1 || options_.presence_penalty != 0 ||
-          options_.frequency_penalty != 0);
-}
+Sampler::Sampler(SamplingOptions options, const Tokenizer& tokenizer)
+    : chain_(std::make_unique<Chain>(std::move(options), tokenizer)) {}
 
-bool Sampler::is_argmax() const {
-  return (options_.temperature == 0 || options_.top_k == 1) && !penalises() &&
-         options_.logit_bias.empty();
-}
+Sampler::Sampler(Sampler&&) noexcept = default;
+Sampler& Sampler::operator=(Sampler&&) noexcept = default;
+Sampler::~Sampler() = default;
 
-void Sampler::accept(Token token) {
-  if (token < 0 || token >= vocabulary_size_) {
-    fail(ErrorCode::kBadInput, "there is no token {}: ids run from 0 to {}", token,
-         vocabulary_size_ - 1);
-  }
-  if (!penalises()) return;
-  ++counts_[token];
-  if (options_.repeat_last_n < 0) return;
-  recent_.push_back(token);
-  if (recent_.size() <= static_cast<size_t>(options_.repeat_last_n)) return;
-  if (--counts_[recent_.front()] == 0) counts_.erase(recent_.front());
-  recent_.pop_front();
-}
+bool Sampler::is_argmax() const { return candidates_needed() == 1; }
 
-void Sampler::accept(std::span<const Token> tokens) {
-  for (const Token token : tokens) accept(token);
+int32_t Sampler::candidates_needed() const {
+  if (chain_->edits_row() || chain_->first_top_k == 0) return 0;
+  return chain_->first_top_k + static_cast<int32_t>(chain_->suppressed.size());
 }
 
 Token Sampler::sample(std::span<const float> logits) {
-  if (logits.size() != static_cast<size_t>(vocabulary_size_)) {
+  Chain& chain = *chain_;
+  if (std::ssize(logits) != chain.tokenizer.size()) {
     fail(ErrorCode::kBadInput, "there are {} logits for a vocabulary of {} tokens", logits.size(),
-         vocabulary_size_);
+         chain.tokenizer.size());
   }
-  return choose(adjust(logits));
-}
-
-int32_t Sampler::candidates_needed() const {
-  if (penalises() || !options_.logit_bias.empty()) return 0;
-  if (options_.temperature == 0) return 1;
-  return options_.top_k > 0 && options_.top_k < vocabulary_size_ ? options_.top_k : 0;
+  if (chain.edits_row() || (chain.first_top_k == 0 && !chain.suppressed.empty())) {
+    logits = chain.edit_row(logits);
+  }
+  const std::optional<Token> eos = chain.tokenizer.eos();
+  chain.allowed_end = eos && logits[*eos] != kBanned ? eos : std::nullopt;
+  if (chain.first_top_k > 0) {
+    chain.gather_top_k(logits, {});
+  } else {
+    chain.candidates.assign_all(logits);
+  }
+  return chain.finish();
 }
 
 Token Sampler::sample_among(std::span<const Token> tokens, std::span<const float> logits) {
@@ -183,122 +205,36 @@ Token Sampler::sample_among(std::span<const Token> tokens, std::span<const float
     fail(ErrorCode::kBadInput, "{} candidates are not enough to sample from with these options",
          tokens.size());
   }
-  return tokens[choose(logits)];
+  chain_->allowed_end = chain_->tokenizer.eos();
+  chain_->gather_top_k(logits, tokens);
+  return chain_->finish();
 }
 
-Token Sampler::choose(std::span<const float> logits) {
-  if (options_.temperature == 0 || options_.top_k == 1) return argmax(logits);
-
-  float best = 0;
-  const bool limited = options_.top_k > 0 && options_.top_k < vocabulary_size_;
-  const double total = limited ? gather_top_k(logits, best) : gather_all(logits, best);
-  // Top-p and min-p each keep the likeliest few, so min-p can go first as long as `total` is from
-  // before it.
-  std::erase_if(candidates_,
-                [&](const Candidate& candidate) { return candidate.weight < options_.min_p; });
-  if (options_.top_p < 1) keep_top_p(total);
-  return draw(best);
-}
-
-std::span<const float> Sampler::adjust(std::span<const float> logits) {
-  if (counts_.empty() && options_.logit_bias.empty()) return logits;
-  adjusted_.assign(logits.begin(), logits.end());
-  for (const auto& [token, bias] : options_.logit_bias) adjusted_[token] += bias;
-  for (const auto& [token, count] : counts_) {
-    float& logit = adjusted_[token];
-    logit = logit <= 0 ? logit * options_.repeat_penalty : logit / options_.repeat_penalty;
-    logit -= static_cast<float>(count) * options_.frequency_penalty + options_.presence_penalty;
+std::vector<TokenProbability> Sampler::last_distribution() const {
+  const Candidates& candidates = chain_->candidates;
+  std::vector<TokenProbability> distribution;
+  if (candidates.size() == 0) return distribution;
+  for (const TokenLogit& entry : top_logits(candidates.logits, candidates.size())) {
+    const auto index = static_cast<size_t>(entry.token);
+    const auto probability = static_cast<float>(candidates.probability(index));
+    if (probability > 0) distribution.push_back({candidates.tokens[index], probability});
   }
-  return adjusted_;
+  return distribution;
 }
 
-// Each gather fills candidates_ and gives the weight of all the tokens that top-k lets through.
-double Sampler::gather_top_k(std::span<const float> logits, float& best) {
-  const std::vector<Scored> top = largest(logits, static_cast<size_t>(options_.top_k));
-  best = top.front().logit;
-  candidates_.clear();
-  double total = 0;
-  for (const auto& [logit, token] : top) {
-    candidates_.push_back({logit, token, portable_exp(logit - best)});
-    total += candidates_.back().weight;
+void Sampler::accept(Token token) {
+  if (token < 0 || token >= chain_->tokenizer.size()) {
+    fail(ErrorCode::kBadInput, "there is no token {}: ids run from 0 to {}", token,
+         chain_->tokenizer.size() - 1);
   }
-  return total;
+  if (chain_->penalties) chain_->penalties->accept(token);
+  if (chain_->dry) chain_->dry->accept(token);
 }
 
-double Sampler::gather_all(std::span<const float> logits, float& best) {
-  best = logits[argmax(logits)];
-  weights_.resize(logits.size());
-  const double total = sum_weights(logits, best, weights_.data());
-  // The tokens below this weight are together too light for top-p to reach them.
-  const auto unreachable =
-      static_cast<float>(0.999 * (1.0 - options_.top_p) * total / vocabulary_size_);
-  const float floor = std::max(options_.min_p, unreachable);
-  candidates_.clear();
-  for (Token token = 0; token < vocabulary_size_; ++token) {
-    if (weights_[token] >= floor) candidates_.push_back({logits[token], token, weights_[token]});
-  }
-  return total;
+void Sampler::accept(std::span<const Token> tokens) {
+  for (const Token token : tokens) accept(token);
 }
 
-// Finds the last token of the nucleus by halving, not sorting. Weights are summed as integers,
-// since their order within a half is the standard library's choice.
-void Sampler::keep_top_p(double total) {
-  constexpr double kUnit = 0x1p38;
-  auto wanted = static_cast<int64_t>(options_.top_p * total * kUnit);
-  ranked_ = candidates_;
-  auto first = ranked_.begin();
-  for (auto end = ranked_.end(); end - first > 1;) {
-    const auto middle = first + (end - first) / 2;
-    std::nth_element(first, middle, end, kLikelier);
-    int64_t likelier_half = 0;
-    for (auto it = first; it != middle; ++it)
-      likelier_half += static_cast<int64_t>(it->weight * kUnit);
-    if (likelier_half >= wanted) {
-      end = middle;
-    } else {
-      wanted -= likelier_half;
-      first = middle;
-    }
-  }
-  std::erase_if(candidates_,
-                [last = *first](const Candidate& candidate) { return kLikelier(last, candidate); });
-}
-
-Token Sampler::draw(float best) {
-  adjusted_.resize(candidates_.size());  // the logits that it held are now in candidates_
-  weights_.resize(candidates_.size());
-  for (size_t i = 0; i < candidates_.size(); ++i)
-    adjusted_[i] = (candidates_[i].logit - best) / options_.temperature;
-  double remaining =
-      static_cast<double>(random_() >> 11) * 0x1p-53 * sum_weights(adjusted_, 0, weights_.data());
-  size_t chosen = 0;
-  for (size_t i = 0; i < candidates_.size() && remaining >= 0; ++i) {
-    if (weights_[i] == 0) continue;
-    chosen = i;
-    remaining -= weights_[i];
-  }
-  return candidates_[chosen].token;
-}
-
-Token argmax(std::span<const float> logits) { return largest(logits, 1).front().token; }
-
-std::vector<TokenLogprob> top_logprobs(std::span<const float> logits, int32_t count) {
-  if (count < 0)
-    fail(ErrorCode::kUsage, "the number of log-probabilities must be 0 or more, not {}", count);
-  std::vector<TokenLogprob> result;
-  if (count == 0) return result;
-  const std::vector<Scored> top = largest(logits, static_cast<size_t>(count));
-  const double best = top.front().logit;
-  const double log_total = std::log(sum_weights(logits, top.front().logit, nullptr));
-  result.reserve(top.size());
-  for (const auto& [logit, token] : top)
-    result.push_back({token, static_cast<float>(logit - best - log_total)});
-  return result;
-}
-
-double log_sum_exp(std::span<const float> logits) {
-  const float best = logits[argmax(logits)];
-  return best + std::log(sum_weights(logits, best, nullptr));
-}
+uint64_t Sampler::seed() const { return chain_->seed; }
 
 }  // namespace onebit

@@ -3,5 +3,5 @@ onebit_library(tokenizer
   SOURCES ${sources}
   USES onebit_formats
   PRIVATE nlohmann_json::nlohmann_json PkgConfig::PCRE2 PkgConfig::UTF8PROC)
-onebit_test(tokenizer USES onebit_sampling)
+onebit_test(tokenizer USES onebit_tokenizer)
 onebit_test_tool(tokenizer_driver USES onebit_tokenizer nlohmann_json::nlohmann_json)

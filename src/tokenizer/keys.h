@@ -33,6 +33,7 @@ constexpr const char* kLowercase = "tokenizer.ggml.normalizer.lowercase";
 constexpr const char* kStripAccents = "tokenizer.ggml.normalizer.strip_accents";
 constexpr const char* kRemoveExtraSpaces = "tokenizer.ggml.remove_extra_whitespaces";
 constexpr const char* kCharacterMap = "tokenizer.ggml.precompiled_charsmap";
+constexpr const char* kSuppressed = "tokenizer.ggml.suppress_tokens";
 constexpr const char* kChatTemplate = "tokenizer.chat_template";
 
 // What a tokenizer.json says and GGUF has no key for. Other engines ignore these.

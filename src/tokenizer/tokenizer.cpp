@@ -147,7 +147,8 @@ struct Tokenizer::State {
   bool add_bos = false;
   bool add_eos = false;
   int pair_separators = 1;
-  std::vector<Token> ends;  // sorted
+  std::vector<Token> ends;        // sorted
+  std::vector<Token> suppressed;  // sorted
 };
 
 Tokenizer::State::State(const Metadata& metadata, Kind kind, const PreTokenizer* pre)
@@ -180,6 +181,12 @@ Tokenizer::State::State(const Metadata& metadata, Kind kind, const PreTokenizer*
   for (const Token token : vocabulary.read_ids(metadata, key::kEnds)) ends.push_back(token);
   std::sort(ends.begin(), ends.end());
   ends.erase(std::unique(ends.begin(), ends.end()), ends.end());
+  if (const MetaValue::Integers* ids = metadata.integers(key::kSuppressed)) {
+    for (const int64_t id : *ids) {
+      if (id >= 0 && id < vocabulary.size()) suppressed.push_back(static_cast<Token>(id));
+    }
+  }
+  std::sort(suppressed.begin(), suppressed.end());
 }
 
 Token Tokenizer::State::read_unknown(const Metadata& metadata) const {
@@ -275,14 +282,15 @@ Tokenizer Tokenizer::from_metadata(const Metadata& metadata) {
 
 std::vector<Token> Tokenizer::encode(std::string_view text, EncodeOptions options) const {
   const TextRange plain{0, options.parse_special ? 0 : text.size()};
-  std::vector<Token> tokens = encode_prompt(text, {&plain, 1}, options.add_bos);
-  if (options.add_bos && state_->add_eos) tokens.push_back(*state_->eos);
+  std::vector<Token> tokens = encode_prompt(text, {&plain, 1}, options.add_bos, options.max_tokens);
+  if (options.add_bos && state_->add_eos && tokens.size() <= options.max_tokens)
+    tokens.push_back(*state_->eos);
   return tokens;
 }
 
 std::vector<Token> Tokenizer::encode_prompt(std::string_view text,
-                                            std::span<const TextRange> message_ranges,
-                                            bool add_bos) const {
+                                            std::span<const TextRange> message_ranges, bool add_bos,
+                                            size_t max_tokens) const {
   if (text.size() > kMaxTextBytes) {
     fail(ErrorCode::kBadInput, "the text has {} bytes; the limit is {}", text.size(),
          kMaxTextBytes);
@@ -301,6 +309,7 @@ std::vector<Token> Tokenizer::encode_prompt(std::string_view text,
   if (add_bos && state_->add_bos && (work.tokens.empty() || work.tokens.front() != *state_->bos)) {
     work.tokens.insert(work.tokens.begin(), *state_->bos);
   }
+  if (work.tokens.size() > max_tokens) work.tokens.resize(max_tokens + 1);
   return std::move(work.tokens);
 }
 
@@ -351,6 +360,8 @@ bool Tokenizer::is_control(Token token) const {
   return token >= 0 && token < size() && state_->vocabulary.is_special(token) &&
          state_->vocabulary.type(token) != TokenType::kAdded;
 }
+
+std::span<const Token> Tokenizer::suppressed_tokens() const { return state_->suppressed; }
 
 std::optional<Token> Tokenizer::bos() const { return state_->bos; }
 

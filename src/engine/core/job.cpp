@@ -56,7 +56,7 @@ Job::Job(uint64_t job_id, Request given, const Tokenizer& tokenizer, int context
       request(std::move(given)),
       tokenizer_(tokenizer),
       context_(context),
-      sampler_(request.sampling, tokenizer.size()),
+      sampler_(request.sampling, tokenizer),
       stream_(request.stop) {
   tokens = std::move(request.prompt);
   outcome.prompt_tokens = static_cast<int>(tokens.size());
@@ -76,7 +76,7 @@ int Job::candidates_needed() const {
   // After a guess, a constraint may bind that does not yet.
   const bool constrained = !allowed_.empty() || (request.constraint && !draft.empty());
   if (request.wants_logits || request.on_prompt_logits || request.pooling || constrained) return 0;
-  const int needed = sampler_.is_argmax() ? 1 : sampler_.candidates_needed();
+  const int needed = sampler_.candidates_needed();
   return needed <= std::min(kMaxCandidates, tokenizer_.size()) ? needed : 0;
 }
 
@@ -97,6 +97,9 @@ Token Job::choose(const Verdict& verdict, std::vector<float>& work) {
   } else if (!sampler_.is_argmax()) {
     token = verdict.candidates.empty() ? sampler_.sample(verdict.logits)
                                        : sample_among(sampler_, verdict.candidates);
+  } else if (request.wants_distribution) {
+    const Candidate only{.token = token, .logit = 0};
+    sample_among(sampler_, {&only, 1});  // records the one-token distribution
   }
   if (request.constraint) {
     request.constraint->accept(token);
@@ -152,7 +155,8 @@ void Job::emit(Token token, std::span<const float> logits) {
   tokens.push_back(token);
   outcome.tokens.push_back(token);
 
-  TokenEvent event{token, {}, logits};
+  TokenEvent event{token, {}, logits, {}};
+  if (request.wants_distribution) event.distribution = sampler_.last_distribution();
   const bool ends = !request.ignore_end && tokenizer_.is_end(token);
   const bool shown =
       !tokenizer_.is_control(token) || std::ranges::count(request.shown_tokens, token) > 0;

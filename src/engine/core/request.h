@@ -18,6 +18,8 @@ struct TokenEvent {
   Token token = 0;
   std::string text;               // valid UTF-8 that can be shown now; often empty
   std::span<const float> logits;  // before sampling, if Request::wants_logits
+  // If Request::wants_distribution: what the token was drawn from, likeliest first.
+  std::vector<TokenProbability> distribution;
 };
 
 enum class FinishReason {
@@ -59,6 +61,7 @@ struct Request {
   std::vector<std::string> stop;
   bool ignore_end = false;  // go on past end tokens
   bool wants_logits = false;
+  bool wants_distribution = false;  // the probabilities after sampling
   bool reuse_prefix = true;
   bool checkpoints = true;  // for models with recurrent state or windows: keep what a later prompt
                             // needs to reuse this one
