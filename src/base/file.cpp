@@ -3,12 +3,15 @@
 #include <array>
 #include <cerrno>
 #include <cstring>
+#include <filesystem>
+#include <utility>
 
 #include "base/fail.h"
 #include "base/memory.h"
 #include "os/encoding.h"
 #include "os/file.h"
 #include "os/process.h"
+#include "os/system.h"
 
 namespace onebit {
 namespace {
@@ -63,29 +66,75 @@ std::string read_text_file(const std::string& path, size_t limit) {
   return text;
 }
 
+void create_private_folder(const std::string& path) {
+  namespace fs = std::filesystem;
+  std::error_code error;
+  fs::path folder;
+  for (const fs::path& part : fs::path(path)) {
+    folder /= part;
+    if (fs::is_directory(folder, error)) continue;
+    if (fs::create_directory(folder, error)) fs::permissions(folder, fs::perms::owner_all, error);
+    if (error) fail(ErrorCode::kIo, "cannot create {}: {}", folder.string(), error.message());
+  }
+}
+
+std::string user_cache_folder() {
+  std::string folder = os::variable("XDG_CACHE_HOME");
+  if (folder.empty()) folder = "~/.cache";
+  if (!folder.starts_with("~/")) return folder;
+  const std::string home = os::home_folder();
+  return home.empty() ? home : home + folder.substr(1);
+}
+
 MappedFile::MappedFile(const std::string& path) : path_(path) {
-  const ReadDescriptor file(path, os::open_to_map);
-  const std::optional<os::FileStatus> status = os::status(file.number);
-  if (!status) fail_on("inspect", path);
-  if (status->kind != os::FileStatus::Kind::kRegular)
+  ReadDescriptor file(path, os::open_to_map);
+  const std::optional<os::FileStatus> found = os::status(file.number);
+  if (!found) fail_on("inspect", path);
+  first_status_ = *found;
+  if (found->kind != os::FileStatus::Kind::kRegular)
     fail(ErrorCode::kBadInput, "{} is not a regular file", path);
-  if (status->bytes == 0) return;
-  const auto size = static_cast<size_t>(status->bytes);
-  if (size != status->bytes) {
+  if (found->bytes == 0) return;
+  const auto size = static_cast<size_t>(found->bytes);
+  if (size != found->bytes) {
     fail(ErrorCode::kOutOfMemory, "{} has {}, which is more than this build can address", path,
-         format_bytes(status->bytes));
+         format_bytes(found->bytes));
   }
   const uint8_t* data = os::map_file(file.number, size);
   if (data == nullptr) fail_on("map", path);
   bytes_ = {data, size};
+  // A 1BP model maps a temporary file for each tensor, which would exhaust the descriptors.
+  if (!found->is_temporary && !os::kMapsAreCopies) descriptor_ = std::exchange(file.number, -1);
 }
 
 MappedFile::~MappedFile() {
   if (!bytes_.empty()) os::unmap_file(bytes_.data(), bytes_.size());
+  os::close_file(descriptor_);
 }
 
 void MappedFile::release(std::span<const uint8_t> part) const {
   os::release_mapped(part.data(), part.size());
+}
+
+os::FileStatus MappedFile::status() const {
+  if (descriptor_ < 0) return first_status_;
+  const std::optional<os::FileStatus> found = os::status(descriptor_);
+  if (!found) fail_on("inspect", path_);
+  return *found;
+}
+
+bool MappedFile::has_faulted() const {
+  return descriptor_ >= 0 && os::mapping_has_faulted(bytes_.data());
+}
+
+void MappedFile::require_intact() const {
+  const os::FileStatus now = status();
+  if (now.bytes != first_status_.bytes || now.modified != first_status_.modified)
+    fail(ErrorCode::kIo, "{} was overwritten or truncated after it was opened", path_);
+  if (has_faulted()) fail(ErrorCode::kIo, "part of {} could not be read from the disk", path_);
+}
+
+bool MappedFile::changed() const {
+  return descriptor_ >= 0 && (os::status(path_) != first_status_ || has_faulted());
 }
 
 AtomicFile::AtomicFile(std::string path, Access who)

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <memory>
 #include <span>
 #include <string>
@@ -36,6 +37,14 @@ struct ModelFile {
       if (tensor.name == name) return &tensor;
     }
     return nullptr;
+  }
+
+  // Whether opening `path` again might give another model.
+  bool changed() const { return std::ranges::any_of(files, &MappedFile::changed); }
+
+  // Throws, naming the shard, if what was read from the mappings cannot be trusted.
+  void require_intact() const {
+    for (const auto& file : files) file->require_intact();
   }
 };
 

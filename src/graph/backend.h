@@ -4,6 +4,7 @@
 
 #include <memory>
 #include <string>
+#include <vector>
 
 #include "graph/batch.h"
 #include "graph/program.h"
@@ -70,6 +71,10 @@ class Executor {
   }
 
   virtual StreamCounts stream_counts() const { return {}; }
+
+  // The weights that steps read from the model's mapped file, because the load made no copy of
+  // them. Streamed experts are not listed.
+  virtual std::vector<WeightId> mapped_weights() const { return {}; }
 
   // State in a form that belongs to no device. A page of one cache is page_fp16_count() halves:
   // [kv_heads][keys, then values unless it is latent][kPageTokens][head_size]. A state is as its op

@@ -56,6 +56,8 @@ const uint8_t* map_file(Descriptor file, size_t bytes) {
   return std::bit_cast<const uint8_t*>(result);
 }
 
+bool mapping_has_faulted(const uint8_t* /*data*/) { return false; }
+
 void unmap_file(const uint8_t* data, size_t bytes) { munmap(const_cast<uint8_t*>(data), bytes); }
 
 void release_mapped(const uint8_t* /*data*/, size_t /*bytes*/) {}

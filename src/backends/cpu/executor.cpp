@@ -136,6 +136,8 @@ class CpuExecutor final : public Executor {
     return streamed_ ? streamed_->counts() : StreamCounts{};
   }
 
+  std::vector<WeightId> mapped_weights() const override { return weights_.mapped(); }
+
   void read_page(CacheId id, int32_t page, uint16_t* halves) override {
     const KvCache& cache = program_.caches[id];
     for (int head = 0; head < cache.kv_heads;

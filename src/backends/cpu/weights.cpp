@@ -168,4 +168,15 @@ Weights::Weights(const Program& program, const Kernels& kernels, ThreadPool& poo
   for (const Tensor* tensor : program.weights) tensor->release_rows(0, tensor->matrix.rows);
 }
 
+std::vector<WeightId> Weights::mapped() const {
+  std::vector<WeightId> ids;
+  for (WeightId id = 0; id < std::ssize(weights_); ++id) {
+    const Weight& weight = weights_[id];
+    const bool repacked = weight.strip_bytes > 0 || weight.streamed;
+    const bool decoded = weight.kernel == nullptr && !weight.values.empty();
+    if (!repacked && !decoded) ids.push_back(id);
+  }
+  return ids;
+}
+
 }  // namespace onebit::cpu

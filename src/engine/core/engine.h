@@ -88,4 +88,10 @@ class Engine {
   std::unique_ptr<Handoff> handoff_;
 };
 
+// Loads the weights onto the device, or throws if the plan does not fit. The model and the back end
+// must outlive the engine.
+inline std::unique_ptr<Engine> make_engine(const Model& model, Backend& backend, const Plan& plan) {
+  return std::make_unique<Engine>(model, backend, plan);
+}
+
 }  // namespace onebit

@@ -37,7 +37,10 @@ FileStatus describe(const struct stat& found) {
                                   : kOther,
           .bytes = static_cast<uint64_t>(found.st_size),
           .modified = {modified.tv_sec, modified.tv_nsec},
-          .changed = {changed.tv_sec, changed.tv_nsec}};
+          .changed = {changed.tv_sec, changed.tv_nsec},
+          .device = static_cast<uint64_t>(found.st_dev),
+          .inode = static_cast<uint64_t>(found.st_ino),
+          .is_temporary = found.st_nlink == 0};
 }
 
 int operation(Lock kind) { return kind == Lock::kShared ? LOCK_SH : LOCK_EX; }

@@ -35,6 +35,9 @@ const uint8_t* map_file(Descriptor file, size_t bytes) {
   return static_cast<const uint8_t*>(view);
 }
 
+// Windows refuses to truncate a file that is mapped.
+bool mapping_has_faulted(const uint8_t* /*data*/) { return false; }
+
 void unmap_file(const uint8_t* data, size_t /*bytes*/) {
   const std::scoped_lock lock(open_files().mutex);
   UnmapViewOfFile(data);

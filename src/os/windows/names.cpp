@@ -41,25 +41,27 @@ std::optional<FileStatus> describe(HANDLE file) {
   if (GetFileType(file) != FILE_TYPE_DISK) return FileStatus{};
   FILE_BASIC_INFO basic{};
   FILE_STANDARD_INFO standard{};
+  BY_HANDLE_FILE_INFORMATION identity{};
   if (!succeeded(GetFileInformationByHandleEx(file, FileBasicInfo, &basic, sizeof basic)) ||
       !succeeded(
-          GetFileInformationByHandleEx(file, FileStandardInfo, &standard, sizeof standard))) {
+          GetFileInformationByHandleEx(file, FileStandardInfo, &standard, sizeof standard)) ||
+      !succeeded(GetFileInformationByHandle(file, &identity))) {
     return std::nullopt;
   }
   return FileStatus{.kind = standard.Directory != FALSE ? kFolder : kRegular,
                     .bytes = static_cast<uint64_t>(standard.EndOfFile.QuadPart),
                     .modified = time_of(basic.LastWriteTime),
                     .changed = time_of(basic.ChangeTime),
-                    .is_alias = standard.NumberOfLinks > 1};
+                    .device = identity.dwVolumeSerialNumber,
+                    .inode = uint64_t{identity.nFileIndexHigh} << 32 | identity.nFileIndexLow,
+                    .is_alias = standard.NumberOfLinks > 1,
+                    .is_temporary = (basic.FileAttributes & FILE_ATTRIBUTE_TEMPORARY) != 0};
 }
 
 bool is_same_file(const Handle& first, const Handle& second) {
-  BY_HANDLE_FILE_INFORMATION a{};
-  BY_HANDLE_FILE_INFORMATION b{};
-  return GetFileInformationByHandle(first.get(), &a) != FALSE &&
-         GetFileInformationByHandle(second.get(), &b) != FALSE &&
-         a.dwVolumeSerialNumber == b.dwVolumeSerialNumber && a.nFileIndexHigh == b.nFileIndexHigh &&
-         a.nFileIndexLow == b.nFileIndexLow;
+  const std::optional<FileStatus> a = describe(first.get());
+  const std::optional<FileStatus> b = describe(second.get());
+  return a && b && a->device == b->device && a->inode == b->inode;
 }
 
 bool move(const std::string& from, const std::string& to) {
