@@ -95,6 +95,10 @@ std::string path_of(std::FILE* file) { return "/proc/self/fd/" + std::to_string(
 
 int withhold_other_files(posix_spawn_file_actions_t& /*actions*/) { return 0; }
 
+void close_files_except(int /*kept*/) {}
+
+void limit_memory(pid_t /*program*/, uint64_t /*bytes*/) {}
+
 char** environment() { return environ; }
 
 }  // namespace onebit::os

@@ -51,21 +51,41 @@ std::string TextStream::push(std::string_view piece) {
   return scan(text);
 }
 
+std::string TextStream::push_hidden(std::string_view spelling) {
+  const auto spells_it = [&](const Stop& stop) {
+    return stop.text.find(spelling) != std::string::npos;
+  };
+  if (stopped() || std::ranges::none_of(stops_, spells_it)) return {};
+  return scan(spelling, /*hidden=*/true);
+}
+
+// Removes the first `bytes` of the held text, and returns those of them that are not hidden.
+std::string TextStream::release(size_t bytes) {
+  std::string text;
+  for (size_t i = 0; i < bytes; ++i) {
+    if (!held_is_hidden_[i]) text += held_[i];
+  }
+  held_.erase(0, bytes);
+  held_is_hidden_.erase(held_is_hidden_.begin(),
+                        held_is_hidden_.begin() + static_cast<std::ptrdiff_t>(bytes));
+  return text;
+}
+
 std::string TextStream::finish() {
   if (stopped()) return {};
   std::string text = scan(partial_.empty() ? std::string_view() : kReplacement);
-  text += held_;
+  if (!stopped()) text += release(held_.size());
   partial_.clear();
-  held_.clear();
   for (Stop& stop : stops_) stop.matched = 0;
   return text;
 }
 
 // A stop string begins with the first byte of a character, so every cut made here is between
 // characters.
-std::string TextStream::scan(std::string_view text) {
+std::string TextStream::scan(std::string_view text, bool hidden) {
   for (const char byte : text) {
     held_ += byte;
+    held_is_hidden_.push_back(hidden);
     size_t longest = 0;
     for (size_t i = 0; i < stops_.size(); ++i) {
       Stop& stop = stops_[i];
@@ -75,17 +95,11 @@ std::string TextStream::scan(std::string_view text) {
         stopped_by_ = i;
       }
     }
-    if (stopped()) {
-      std::string last = held_.substr(0, held_.size() - longest);
-      held_.clear();
-      return last;
-    }
+    if (stopped()) return release(held_.size() - longest);
   }
   size_t undecided = 0;
   for (const Stop& stop : stops_) undecided = std::max(undecided, stop.matched);
-  std::string ready = held_.substr(0, held_.size() - undecided);
-  held_.erase(0, ready.size());
-  return ready;
+  return release(held_.size() - undecided);
 }
 
 std::string valid_utf8(std::string_view bytes) {

@@ -19,6 +19,10 @@ class TextStream {
   // string. Nothing once stopped.
   std::string push(std::string_view piece);
 
+  // As push(), for the spelling of a token that adds no text. If a stop string contains the
+  // spelling, it takes part in the search for stop strings. It is never sent.
+  std::string push_hidden(std::string_view spelling);
+
   // What was held back. Call it when generation ends, for whatever reason.
   std::string finish();
 
@@ -34,11 +38,13 @@ class TextStream {
     size_t matched = 0;  // bytes of text with which the stream now ends
   };
 
-  std::string scan(std::string_view text);
+  std::string scan(std::string_view text, bool hidden = false);
+  std::string release(size_t bytes);
 
   std::vector<Stop> stops_;
-  std::string partial_;  // an unfinished character
-  std::string held_;     // whole characters that begin a stop string
+  std::string partial_;               // an unfinished character
+  std::string held_;                  // whole characters that begin a stop string
+  std::vector<bool> held_is_hidden_;  // for each byte of held_
   std::optional<size_t> stopped_by_;
 };
 

@@ -60,7 +60,7 @@ class Weights {
   static uint64_t bytes(const Program& program, const Kernels& kernels, bool streams_experts);
 
   const Weight& operator[](WeightId id) const { return weights_[id]; }
-  std::vector<WeightId> mapped() const;  // see Executor::mapped_weights
+  std::vector<WeightId> mapped() const;        // see Executor::mapped_weights
   bool has_twos() const { return has_twos_; }  // see ProductKernel::pack
 
  private:

@@ -143,7 +143,7 @@ bool Engine::hand_over(Job& job) {
   const std::vector<Token> tokens(job.tokens.begin(), job.tokens.begin() + end);
   const int missing = end - state().cached(tokens);
   if (missing < kMinHandedOver) return false;
-  job.start();
+  job.start_clock();
   job.handed_over = missing;
   handoff_->send(job.id, tokens, state().file_bytes(end));
   return true;
@@ -187,8 +187,8 @@ void Engine::draft() {
   std::vector<Drafter::Wish> wishes;
   for (const auto& [id, job] : jobs_) {
     job->draft.clear();
-    if (job->is_decoding() && job->tokens_to_come() > 1)
-      wishes.push_back({job.get(), std::min(max_drafted_, job->tokens_to_come() - 1)});
+    if (job->is_decoding() && job->max_tokens_left() > 1)
+      wishes.push_back({job.get(), std::min(max_drafted_, job->max_tokens_left() - 1)});
   }
   if (!wishes.empty())
     drafter_->draft(
@@ -203,10 +203,7 @@ void Engine::step() {
   Scheduler::Step& step = scheduler_.plan();
   if (step.sequences.empty()) return;
   for (size_t i = 0; i < step.sequences.size(); ++i) {
-    Job& job = job_of(step.sequences[i]);
-    job.start();
-    job.draft.resize(step.drafted[i]);
-    job.outcome.drafted_tokens += step.drafted[i];
+    job_of(step.sequences[i]).begin_step(step.drafted[i]);
   }
   ask_for_logits(step);
 
@@ -220,14 +217,16 @@ void Engine::step() {
 
   for (size_t i = 0; i < step.outputs.size(); ++i) {
     job_of(step.outputs[i].sequence)
-        .deliver({step.outputs[i].position, result.argmax[i],
+        .consume({step.outputs[i].position, result.argmax[i],
                   row_of(result.logits, i, model_.graph.output_width),
                   row_of(result.candidates, i, step.batch.candidates)},
                  work_);
   }
   scheduler_.commit();
   for (Sequence* sequence : step.sequences) {
-    if (Job& job = job_of(sequence); job.ending) finish(job, *job.ending);
+    Job& job = job_of(sequence);
+    job.report_prefill(job.computed);
+    if (job.ending) finish(job, *job.ending);
   }
 }
 

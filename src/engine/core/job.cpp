@@ -9,19 +9,16 @@
 namespace onebit {
 namespace {
 
-double seconds_since(std::chrono::steady_clock::time_point start) {
-  return std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
-}
-
+// Adds the row at `position` to the outcome's embedding, if the pooling uses that row.
 void pool(Pooling pooling, int position, std::span<const float> row, Outcome& outcome) {
   outcome.embedding.resize(row.size());
-  if (pooling != Pooling::kMean &&
-      position != (pooling == Pooling::kFirst ? 0 : outcome.prompt_tokens - 1))
-    return;
-  const float share = pooling == Pooling::kMean ? 1.0F / outcome.prompt_tokens : 1;
-  for (size_t i = 0; i < row.size(); ++i) outcome.embedding[i] += share * row[i];
+  const int only_position = pooling == Pooling::kFirst ? 0 : outcome.prompt_tokens - 1;
+  if (pooling != Pooling::kMean && position != only_position) return;
+  const float weight = pooling == Pooling::kMean ? 1.0F / outcome.prompt_tokens : 1;
+  for (size_t i = 0; i < row.size(); ++i) outcome.embedding[i] += weight * row[i];
 }
 
+// Copies the logits to `out`, with minus infinity for the tokens that a constraint's mask bans.
 void mask_logits(std::span<const float> logits, std::span<const uint64_t> allowed,
                  std::vector<float>& out) {
   out.assign(logits.size(), -std::numeric_limits<float>::infinity());
@@ -32,34 +29,33 @@ void mask_logits(std::span<const float> logits, std::span<const uint64_t> allowe
       std::copy_n(&logits[first], count, &out[first]);
       continue;
     }
-    for (; word != 0; word &= word - 1)
-      out[first + std::countr_zero(word)] = logits[first + std::countr_zero(word)];
+    for (; word != 0; word &= word - 1) {
+      const size_t token = first + std::countr_zero(word);
+      out[token] = logits[token];
+    }
   }
 }
 
-Token sample_among(Sampler& sampler, std::span<const Candidate> given) {
+// The device returns candidates in any order, and the sampler wants them by ascending token.
+Token sample_among(Sampler& sampler, std::span<const Candidate> candidates) {
   Candidate sorted[kMaxCandidates];
-  std::ranges::partial_sort_copy(given, sorted, {}, &Candidate::token, &Candidate::token);
+  std::ranges::partial_sort_copy(candidates, sorted, {}, &Candidate::token, &Candidate::token);
   Token tokens[kMaxCandidates];
   float logits[kMaxCandidates];
-  for (size_t i = 0; i < given.size(); ++i) {
+  for (size_t i = 0; i < candidates.size(); ++i) {
     tokens[i] = sorted[i].token;
     logits[i] = sorted[i].logit;
   }
-  return sampler.sample_among({tokens, given.size()}, {logits, given.size()});
+  return sampler.sample_among({tokens, candidates.size()}, {logits, candidates.size()});
 }
 
 }  // namespace
 
-Job::Job(uint64_t job_id, Request given, const Tokenizer& tokenizer, int context)
-    : id(job_id),
-      request(std::move(given)),
-      tokenizer_(tokenizer),
+Job::Job(uint64_t request_id, Request given, const Tokenizer& tokenizer, int context)
+    : ActiveRequest(request_id, std::move(given), tokenizer),
       context_(context),
-      sampler_(request.sampling, tokenizer),
-      stream_(request.stop) {
+      sampler_(request.sampling, tokenizer) {
   tokens = std::move(request.prompt);
-  outcome.prompt_tokens = static_cast<int>(tokens.size());
   next_output = outcome.prompt_tokens - 1;
   if (request.on_prompt_logits) next_output = std::clamp(request.first_logits, 0, next_output);
   if (request.pooling && request.pooling != Pooling::kLast) next_output = 0;
@@ -73,30 +69,45 @@ Job::Job(uint64_t job_id, Request given, const Tokenizer& tokenizer, int context
 bool Job::needs_logits() const { return !sampler_.is_argmax() || candidates_needed() == 0; }
 
 int Job::candidates_needed() const {
-  // After a guess, a constraint may bind that does not yet.
+  // A constraint that allows everything now may start to bind after an accepted draft token.
   const bool constrained = !allowed_.empty() || (request.constraint && !draft.empty());
   if (request.wants_logits || request.on_prompt_logits || request.pooling || constrained) return 0;
   const int needed = sampler_.candidates_needed();
   return needed <= std::min(kMaxCandidates, tokenizer_.size()) ? needed : 0;
 }
 
-int Job::tokens_to_come() const {
+int Job::max_tokens_left() const {
   return request.max_tokens.value_or(context_) - static_cast<int>(outcome.tokens.size());
 }
 
-void Job::start() {
-  if (!started_) started_ = Clock::now();
-  guessed_wrong_ = false;
+void Job::begin_step(int drafted) {
+  start_clock();
+  outcome.cached_tokens = std::max(reused - handed_over, 0);
+  report_prefill(outcome.cached_tokens);
+  draft.resize(drafted);
+  outcome.drafted_tokens += drafted;
+  draft_rejected_ = false;
 }
 
-Token Job::choose(const Verdict& verdict, std::vector<float>& work) {
-  Token token = verdict.argmax;
+// Returns false if the row at `position` was computed from a draft token other than the token that
+// was just sampled for that position.
+bool Job::verify_draft(int position) {
+  // The step's first row, at `computed`, holds the last real token. Draft tokens follow it.
+  const int draft_index = position - computed - 1;
+  if (draft.empty() || draft_index < 0) return true;
+  draft_rejected_ = draft[draft_index] != tokens.back();
+  if (!draft_rejected_) ++outcome.accepted_tokens;
+  return !draft_rejected_;
+}
+
+Token Job::sample(const RowOutput& output, std::vector<float>& scratch) {
+  Token token = output.argmax;
   if (!allowed_.empty()) {
-    mask_logits(verdict.logits, allowed_, work);
-    token = sampler_.sample(work);
+    mask_logits(output.logits, allowed_, scratch);
+    token = sampler_.sample(scratch);
   } else if (!sampler_.is_argmax()) {
-    token = verdict.candidates.empty() ? sampler_.sample(verdict.logits)
-                                       : sample_among(sampler_, verdict.candidates);
+    token = output.candidates.empty() ? sampler_.sample(output.logits)
+                                      : sample_among(sampler_, output.candidates);
   } else if (request.wants_distribution) {
     const Candidate only{.token = token, .logit = 0};
     sample_among(sampler_, {&only, 1});  // records the one-token distribution
@@ -108,76 +119,34 @@ Token Job::choose(const Verdict& verdict, std::vector<float>& work) {
   return token;
 }
 
-void Job::deliver(const Verdict& verdict, std::vector<float>& work) {
-  const int position = verdict.position;
-  if (ending || guessed_wrong_) return;
-  if (!draft.empty() && position > computed) {
-    guessed_wrong_ = draft[position - computed - 1] != tokens.back();
-    if (guessed_wrong_) return;
-    ++outcome.accepted_tokens;
-  }
-  if (verdict.argmax < 0) {
-    ending = FinishReason::kFailed;
-    outcome.error = fmt::format(
+void Job::consume(const RowOutput& output, std::vector<float>& scratch) {
+  const int position = output.position;
+  if (ending || draft_rejected_ || !verify_draft(position)) return;
+  if (output.argmax < 0) {
+    return set_failed(fmt::format(
         "the logits at position {} are not finite: the weights are damaged, or a value overflowed",
-        position);
-    return;
+        position));
   }
   if (position < outcome.prompt_tokens && request.on_prompt_logits)
-    request.on_prompt_logits(position, verdict.logits);
-  if (request.pooling) pool(*request.pooling, position, verdict.logits, outcome);
+    request.on_prompt_logits(position, output.logits);
+  if (request.pooling) pool(*request.pooling, position, output.logits, outcome);
   if (position + 1 < outcome.prompt_tokens) return;
-  if (outcome.tokens.empty()) {
-    outcome.prompt_seconds += seconds_since(*started_);
-    first_token_ = Clock::now();
-  } else {
-    outcome.generation_seconds = seconds_since(first_token_);
-  }
-  if (request.max_tokens == 0 || request.pooling) {
-    ending = FinishReason::kLength;
-    return;
-  }
-  Token token = 0;
+
+  report_prefill(outcome.prompt_tokens);
+  record_time();
+  if (request.max_tokens == 0 || request.pooling) return end(FinishReason::kLength);
+  TokenEvent event;
   try {
-    token = choose(verdict, work);
-  } catch (const Error& error) {  // such as a bias that bans every token, which is no reason to
-                                  // fail the others
-    ending = FinishReason::kFailed;
-    outcome.error = error.what();
-    outcome.request_at_fault = true;
-    return;
+    event.token = sample(output, scratch);
+  } catch (const Error& error) {
+    // For example, a logit bias that bans every token. The batch's other requests go on.
+    return set_failed(error.what(), /*request_at_fault=*/true);
   }
-  emit(token, request.wants_logits ? verdict.logits : std::span<const float>());
-}
-
-void Job::emit(Token token, std::span<const float> logits) {
-  sampler_.accept(token);
-  tokens.push_back(token);
-  outcome.tokens.push_back(token);
-
-  TokenEvent event{token, {}, logits, {}};
+  if (request.wants_logits) event.logits = output.logits;
   if (request.wants_distribution) event.distribution = sampler_.last_distribution();
-  const bool ends = !request.ignore_end && tokenizer_.is_end(token);
-  const bool shown =
-      !tokenizer_.is_control(token) || std::ranges::count(request.shown_tokens, token) > 0;
-  if (!ends && shown) event.text = stream_.push(tokenizer_.piece(token));
-  if (ends || stream_.stopped()) {
-    ending = FinishReason::kStop;
-  } else if (std::ssize(outcome.tokens) == request.max_tokens) {
-    ending = FinishReason::kLength;
-  } else if (std::ssize(tokens) > context_) {
-    ending = FinishReason::kContext;
-  }
-  if (ending) event.text += stream_.finish();
-  outcome.text += event.text;
-  if (request.on_token) request.on_token(event);
-}
-
-void Job::finish(FinishReason reason) {
-  outcome.reason = reason;
-  outcome.stop_string = stream_.stopped_by();
-  outcome.cached_tokens = std::max(reused - handed_over, 0);
-  if (request.on_finish) request.on_finish(std::move(outcome));
+  sampler_.accept(event.token);
+  tokens.push_back(event.token);
+  emit(std::move(event), std::ssize(tokens) > context_);
 }
 
 }  // namespace onebit

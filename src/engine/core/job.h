@@ -1,62 +1,49 @@
 #pragma once
 
-// One request, from its logits to its outcome.
-
-#include <chrono>
+// A request in the native engine: the scheduler's sequence, and sampling from its logits.
 
 #include "cache/scheduler.h"
-#include "engine/core/request.h"
-#include "tokenizer/text_stream.h"
+#include "engine/core/active_request.h"
 
 namespace onebit {
 
-// What a step gave for one position.
-struct Verdict {
+// What a step computed for one position of a sequence.
+struct RowOutput {
   int position;
-  Token argmax;
-  std::span<const float> logits;
-  std::span<const Candidate> candidates;  // in place of the logits
+  Token argmax;                           // -1 if a logit is not finite
+  std::span<const float> logits;          // may be empty: see Job::needs_logits
+  std::span<const Candidate> candidates;  // the largest logits, if the device gave only those
 };
 
-class Job : public Sequence {
+class Job : public Sequence, public ActiveRequest {
  public:
-  Job(uint64_t job_id, Request given, const Tokenizer& tokenizer, int context);
+  // `context` is the most tokens that the sequence may have. Throws for bad sampling options.
+  Job(uint64_t request_id, Request given, const Tokenizer& tokenizer, int context);
 
-  // For the next step.
+  // Whether the next step must return more than the argmax of this job's rows.
   bool needs_logits() const;
-  int candidates_needed() const;  // 0 if it needs all logits
+  // How many of the largest logits are enough for that, or 0 if all are needed.
+  int candidates_needed() const;
 
   bool is_decoding() const { return !outcome.tokens.empty() && computed + 1 == std::ssize(tokens); }
-  int tokens_to_come() const;  // at most
+  int max_tokens_left() const;
 
-  void start();  // before each of its steps
+  // Call it before each step that computes rows of this job, `drafted` of them for draft tokens.
+  void begin_step(int drafted);
+  // Takes that step's outputs in order of position, verifying draft tokens and sampling. Outputs
+  // after a rejected draft token or the request's end are dropped. `scratch` is for masked logits.
+  void consume(const RowOutput& output, std::vector<float>& scratch);
 
-  // Takes the step's verdicts in order. Those that follow a wrong guess, or the end, are dropped.
-  void deliver(const Verdict& verdict, std::vector<float>& work);
-
-  // Completes the outcome, and hands it to the request.
-  void finish(FinishReason reason);
-
-  const uint64_t id;
-  Request request;
-  Outcome outcome;
-  std::optional<FinishReason> ending;
-  int handed_over = 0;  // tokens of the prompt that were read elsewhere
+  int handed_over = 0;  // prompt tokens that a prefill provider computed
 
  private:
-  using Clock = std::chrono::steady_clock;
+  bool verify_draft(int position);
+  Token sample(const RowOutput& output, std::vector<float>& scratch);
 
-  Token choose(const Verdict& verdict, std::vector<float>& work);
-  void emit(Token token, std::span<const float> logits);
-
-  const Tokenizer& tokenizer_;
   const int context_;
   Sampler sampler_;
-  TextStream stream_;
-  std::span<const uint64_t> allowed_;  // for the next token
-  std::optional<Clock::time_point> started_;
-  Clock::time_point first_token_;
-  bool guessed_wrong_ = false;  // in this step
+  std::span<const uint64_t> allowed_;  // the constraint's mask for the next token
+  bool draft_rejected_ = false;        // in this step
 };
 
 }  // namespace onebit

@@ -1,5 +1,7 @@
 #pragma once
 
+// What a caller asks of an engine, and what it gets back.
+
 #include <functional>
 #include <memory>
 #include <optional>
@@ -7,23 +9,17 @@
 #include <string>
 #include <vector>
 
+#include "cache/cache_scope.h"
 #include "sampling/constraint.h"
 #include "sampling/sampler.h"
 
 namespace onebit {
 
+// How the rows of a prompt become one embedding.
 enum class Pooling { kMean, kFirst, kLast };
 
-struct TokenEvent {
-  Token token = 0;
-  std::string text;               // valid UTF-8 that can be shown now; often empty
-  std::span<const float> logits;  // before sampling, if Request::wants_logits
-  // If Request::wants_distribution: what the token was drawn from, likeliest first.
-  std::vector<TokenProbability> distribution;
-};
-
 enum class FinishReason {
-  kStop,     // an end token or a stop string
+  kStop,     // an end token, a stop string or TokenEvent::stop
   kLength,   // max_tokens
   kContext,  // the context is full
   kCancelled,
@@ -34,17 +30,20 @@ struct Outcome {
   FinishReason reason = FinishReason::kStop;
   std::string error;                  // for kFailed
   bool request_at_fault = false;      // for kFailed: the request is to blame, not the model
-  std::optional<size_t> stop_string;  // the index of the one that ended the text
+  std::optional<size_t> stop_string;  // the index in Request::stop of the one that ended the text
   std::vector<Token> tokens;          // generated, with the end token if there was one
-  std::string text;                   // all that the events carried
+  std::string text;                   // the text of all token events, joined
   std::vector<float> embedding;       // if Request::pooling; not normalised
   int prompt_tokens = 0;
-  int cached_tokens = 0;          // of the prompt's
-  int drafted_tokens = 0;         // guesses that were checked
-  int accepted_tokens = 0;        // and found right
-  double prompt_seconds = 0;      // from its first step to its first token
+  int cached_tokens = 0;  // of the prompt, found in the prefix cache
+  // The length of the prefix of the prompt and the generated tokens whose state is worth saving.
+  int resumable_tokens = 0;
+  int drafted_tokens = 0;         // draft tokens that the model verified
+  int accepted_tokens = 0;        // draft tokens that it accepted
+  double prompt_seconds = 0;      // from the request's first step to its first token
   double generation_seconds = 0;  // from its first token to its last
 
+  // Tokens a second.
   double prompt_rate() const {
     return prompt_seconds > 0 ? (prompt_tokens - cached_tokens) / prompt_seconds : 0;
   }
@@ -53,32 +52,55 @@ struct Outcome {
   }
 };
 
+struct TokenEvent {
+  Token token = 0;
+  std::string text;               // valid UTF-8 that can be shown now; often empty
+  std::span<const float> logits;  // before sampling, if Request::wants_logits
+  // If Request::wants_distribution: what the token was drawn from, likeliest first.
+  std::vector<TokenProbability> distribution;
+  const Outcome* so_far = nullptr;  // the counts and timings up to and including this token
+  bool stop = false;  // the callback sets this to end the request here, with FinishReason::kStop
+};
+
+// Counts of prompt tokens.
+struct PrefillProgress {
+  int total = 0;
+  int cached = 0;
+  int processed = 0;   // including the cached ones
+  double seconds = 0;  // since the request's first step
+};
+
 // The callbacks run inside Engine::step, and must not call the engine.
 struct Request {
-  std::vector<Token> prompt;      // whole: the engine finds what it can reuse
-  std::optional<int> max_tokens;  // 0 only reads the prompt
+  std::vector<Token> prompt;      // the whole prompt: the engine finds what it can reuse
+  std::optional<int> max_tokens;  // 0 runs the prefill alone
   SamplingOptions sampling;
+  // Stop strings. One may spell control tokens, which then match although they add no text.
   std::vector<std::string> stop;
   bool ignore_end = false;  // go on past end tokens
   bool wants_logits = false;
   bool wants_distribution = false;  // the probabilities after sampling
   bool reuse_prefix = true;
-  bool checkpoints = true;  // for models with recurrent state or windows: keep what a later prompt
-                            // needs to reuse this one
-  std::shared_ptr<Constraint> constraint;  // this request's own
-  std::vector<Token>
-      shown_tokens;  // control tokens whose text is shown, such as the marks around a tool call
+  CacheScope cache_scope;
+  // Whether a model with recurrent state or a sliding window keeps what a later prompt needs to
+  // reuse this one.
+  bool checkpoints = true;
+  std::shared_ptr<Constraint> constraint;  // stateful, so not shared with another request
+  // Control tokens whose spelling goes into the text, such as the markers around a tool call.
+  std::vector<Token> shown_tokens;
 
-  // If set, nothing is generated, and the program's rows for the prompt are pooled into
-  // Outcome::embedding.
+  // If set, nothing is generated, and the prompt's rows are pooled into Outcome::embedding.
   std::optional<Pooling> pooling;
   int second_segment = 0;  // see Batch::Sequence
 
   // If set, it gets the logits that follow each token of the prompt from position `first_logits`
-  // on, and nothing past that is reused.
+  // on. The prefix cache is used only up to that position.
   std::function<void(int position, std::span<const float> logits)> on_prompt_logits;
   int first_logits = 0;
-  std::function<void(const TokenEvent&)> on_token;
+  // Called with processed == cached when the prefill starts, and then after each of its steps. The
+  // last call has processed == total and precedes the first token. The NPU reports no progress.
+  std::function<void(const PrefillProgress&)> on_prefill;
+  std::function<void(TokenEvent&)> on_token;
   std::function<void(Outcome)> on_finish;
 };
 

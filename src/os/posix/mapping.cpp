@@ -56,8 +56,8 @@ bool replace_with_zeros(const uint8_t* address) {
 struct sigaction previous_action;
 
 void on_bus_error(int number, siginfo_t* info, void* context) {
-  const bool is_fault = info->si_code == BUS_ADRERR || info->si_code == BUS_OBJERR ||
-                        info->si_code == BUS_ADRALN;
+  const bool is_fault =
+      info->si_code == BUS_ADRERR || info->si_code == BUS_OBJERR || info->si_code == BUS_ADRALN;
   if (is_fault && replace_with_zeros(static_cast<const uint8_t*>(info->si_addr))) return;
   if (previous_action.sa_handler == SIG_DFL || previous_action.sa_handler == SIG_IGN) {
     sigaction(number, &previous_action, nullptr);
