@@ -71,6 +71,7 @@ void concerning(const std::string& name, const std::function<void()>& work) {
 }
 
 std::optional<Pooling> choose_pooling(const Model& model, const std::string& name) {
+  if (name == "none") return Pooling::kNone;
   if (!name.empty())
     return name == "mean" ? Pooling::kMean : name == "cls" ? Pooling::kFirst : Pooling::kLast;
   const EncoderInputs inputs(model);

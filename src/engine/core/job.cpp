@@ -11,6 +11,11 @@ namespace {
 
 // Adds the row at `position` to the outcome's embedding, if the pooling uses that row.
 void pool(Pooling pooling, int position, std::span<const float> row, Outcome& outcome) {
+  if (pooling == Pooling::kNone) {
+    outcome.embedding.resize(outcome.prompt_tokens * row.size());
+    std::ranges::copy(row, &outcome.embedding[position * row.size()]);
+    return;
+  }
   outcome.embedding.resize(row.size());
   const int only_position = pooling == Pooling::kFirst ? 0 : outcome.prompt_tokens - 1;
   if (pooling != Pooling::kMean && position != only_position) return;
@@ -86,6 +91,7 @@ void Job::begin_step(int drafted) {
   report_prefill(outcome.cached_tokens);
   draft.resize(drafted);
   outcome.drafted_tokens += drafted;
+  if (drafted > 0) ++outcome.draft_steps;
   draft_rejected_ = false;
 }
 

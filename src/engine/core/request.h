@@ -15,8 +15,8 @@
 
 namespace onebit {
 
-// How the rows of a prompt become one embedding.
-enum class Pooling { kMean, kFirst, kLast };
+// How the rows of a prompt become one embedding. kNone keeps them all, as [tokens][width].
+enum class Pooling { kMean, kFirst, kLast, kNone };
 
 enum class FinishReason {
   kStop,     // an end token, a stop string or TokenEvent::stop
@@ -39,6 +39,7 @@ struct Outcome {
   // The length of the prefix of the prompt and the generated tokens whose state is worth saving.
   int resumable_tokens = 0;
   int drafted_tokens = 0;         // draft tokens that the model verified
+  int draft_steps = 0;            // steps that verified any
   int accepted_tokens = 0;        // draft tokens that it accepted
   double prompt_seconds = 0;      // from the request's first step to its first token
   double generation_seconds = 0;  // from its first token to its last
