@@ -27,7 +27,7 @@ set(folders os base quant formats graph models backends/streaming backends/cpu b
   jinja tokenizer sampling grammar chat cache engine gate convert capi)
 if(ONEBIT_PROGRAM)
   include(cmake/program_dependencies.cmake)
-  list(APPEND folders hub npu eval rag server cli)
+  list(APPEND folders net hub npu eval rag server cli)
 endif()
 foreach(folder IN LISTS folders)
   add_subdirectory(src/${folder})

@@ -43,7 +43,7 @@ Function* find(Function& /*declared*/, const char* name) {
 CURLcode curl_global_init(long flags) { return ONEBIT_CURL(curl_global_init)(flags); }
 CURL* curl_easy_init() { return ONEBIT_CURL(curl_easy_init)(); }
 void curl_easy_cleanup(CURL* curl) { ONEBIT_CURL(curl_easy_cleanup)(curl); }
-CURLcode curl_easy_perform(CURL* curl) { return ONEBIT_CURL(curl_easy_perform)(curl); }
+
 const char* curl_easy_strerror(CURLcode code) { return ONEBIT_CURL(curl_easy_strerror)(code); }
 CURLcode curl_easy_setopt(CURL* curl, CURLoption option, ...) {
   ONEBIT_PASS_ON(curl_easy_setopt, curl, option);

@@ -3,7 +3,7 @@
 #include <sstream>
 
 #include "base/fail.h"
-#include "hub/words.h"
+#include "hub/strings.h"
 
 namespace onebit::hub {
 namespace {

@@ -1,5 +1,7 @@
 #pragma once
 
+// The short model names of catalogue.txt, such as bonsai-8b.
+
 #include <cstdint>
 #include <string>
 #include <string_view>

@@ -14,17 +14,15 @@ using Json = nlohmann::json;
 
 constexpr uint64_t kPageModels = 500;  // each may carry its chat template
 constexpr uint64_t kMaxDownloads = uint64_t{1} << 36;
-constexpr long kWindowSeconds = 300;  // of the Hub's rate limit
 
-// Null where the path leads nowhere. Anybody may upload a config, so nothing in one has a sure
-// type.
+// Null if there is no such member. Anybody may upload a config, so no field has a sure type.
 const Json& member(const Json& object, const char* key) {
   static const Json kNull;
   return object.is_object() && object.contains(key) ? object.at(key) : kNull;
 }
 
-// A repository that has both runs from its GGUF, so it is mapped if either is. Empty if it states
-// neither.
+// The model's transformers class or "gguf:ARCHITECTURE"; empty if it states neither. A repository
+// that states both runs from its GGUF, so a known GGUF architecture wins.
 std::string architecture_of(const Json& model, const std::set<std::string>& known) {
   const Json& classes = member(member(model, "config"), "architectures");
   const Json& stored = member(member(model, "gguf"), "architecture");
@@ -51,14 +49,14 @@ void count(const Json& model, const std::set<std::string>& known, Census& census
 }  // namespace
 
 Census take_census(const Settings& settings, const std::set<std::string>& known, uint64_t limit) {
-  if (settings.offline) fail(ErrorCode::kIo, "HF_HUB_OFFLINE is set, and a census needs the Hub");
+  if (settings.offline)
+    fail(ErrorCode::kIo, "a census needs the Hub, which --offline or HF_HUB_OFFLINE forbids");
   const std::string query = fmt::format(
       "?pipeline_tag=text-generation&sort=downloads&limit={}&expand=config&expand=gguf&expand="
       "downloads",
       limit == 0 ? kPageModels : std::min(limit, kPageModels));
-  const Listing listing{"/api/models",      query, "the list of models",
-                        "models",           20000, size_t{64} << 20,
-                        kWindowSeconds + 10};
+  const Listing listing{"/api/models", query, "the list of models",
+                        "models",      20000, size_t{64} << 20};
   Census census;
   std::set<std::string> seen;  // the order can change between pages
   for_each_page(settings, listing, [&](const std::string& text) {

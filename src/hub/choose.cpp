@@ -4,7 +4,7 @@
 #include <charconv>
 #include <map>
 
-#include "hub/words.h"
+#include "hub/strings.h"
 
 namespace onebit::hub {
 namespace {
@@ -12,17 +12,34 @@ namespace {
 // Four bits come first because an ordinary model's repository may also offer ruinous one- and
 // two-bit files. The repository of a model trained at low bits has none at four, so there the
 // packed file beats its wide copies.
-constexpr std::array kPreference{"Q4_K_M", "Q4_K_S", "Q4_K",   "Q4_0",  "Q5_K_M", "Q5_K_S",
-                                 "Q5_K",   "Q5_0",   "Q6_K",   "PQ2_0", "Q2_0",   "Q2_0_g64",
-                                 "TQ2_0",  "I2_S",   "PTQ1_0", "TQ1_0", "Q1_0",   "Q8_0",
-                                 "F16",    "FP16",   "BF16",   "F32"};
+constexpr std::array kPreference{
+    "Q4_K_M", "Q4_K_XL",   "Q4_K_L", "Q4_K_S",  "Q4_K",    "Q4_0",     "IQ4_XS", "IQ4_NL", "Q4_1",
+    "MXFP4",  "MXFP4_MOE", "Q5_K_M", "Q5_K_XL", "Q5_K_L",  "Q5_K_S",   "Q5_K",   "Q5_0",   "Q5_1",
+    "Q6_K",   "Q6_K_XL",   "Q6_K_L", "PQ2_0",   "Q2_0",    "Q2_0_g64", "TQ2_0",  "I2_S",   "PTQ1_0",
+    "TQ1_0",  "Q1_0",      "Q8_0",   "Q8_K_XL", "Q3_K_XL", "Q3_K_L",   "Q3_K_M", "IQ3_M",  "Q3_K_S",
+    "Q3_K",   "IQ3_S",     "IQ3_XS", "IQ3_XXS", "F16",     "FP16",     "BF16",   "F32"};
+
+// A file with one of these words in its name is a drafter.
+constexpr std::array kDrafterWords{"DFLASH", "DFLASH2", "DSPARK", "EAGLE3"};
+
+// These words mark a companion only beside a file that lacks them, because whole models have them
+// too: every file of a repository may be named "x-MTP-Q4_K_M".
+constexpr std::array kCompanionWords{"MTP", "DRAFT", "ASSISTANT", "LORA", "ADAPTER", "PROJECTOR"};
+
+constexpr std::array<std::string_view, 11> kOptionalFiles{
+    "generation_config.json",    "tokenizer_config.json",
+    "special_tokens_map.json",   "added_tokens.json",
+    "chat_template.jinja",       "chat_template.json",
+    "hadamard_packing.json",     "modules.json",
+    "sentence_bert_config.json", "config_sentence_transformers.json",
+    "1_Pooling/config.json"};
 
 struct Shard {
   std::string stem;
   size_t count = 0;  // of the set; 0 for a file that stands alone
 };
 
-// `name` has no extension.
+// Splits "x-00001-of-00003", which has no extension, into "x" and 3.
 Shard parse_shard(const std::string& name) {
   const size_t of = name.rfind("-of-");
   if (of == std::string::npos || of == 0) return {name};
@@ -47,8 +64,60 @@ bool has_tag(std::string_view stem, std::string_view tag) {
   return false;
 }
 
-// Of the matching models: a whole one, then the shortest name (variants add words), then the fewest
-// files.
+// The path's runs of letters and digits, in upper case.
+std::vector<std::string> words_of(std::string_view path) {
+  std::vector<std::string> words(1);
+  for (const char c : upper(path)) {
+    if ((c >= 'A' && c <= 'Z') || (c >= '0' && c <= '9')) {
+      words.back() += c;
+    } else if (!words.back().empty()) {
+      words.emplace_back();
+    }
+  }
+  return words;
+}
+
+bool has_word(std::string_view path, std::string_view word) {
+  return std::ranges::count(words_of(path), word) > 0;
+}
+
+std::string_view file_name(std::string_view path) { return path.substr(path.rfind('/') + 1); }
+
+// "x-IQ4_XS-imatrix" is a model that was quantised with an importance matrix. "imatrix-x",
+// "x.imatrix" and "x-BF16-imatrix" are the matrix itself: it plays no part in types of 8 bits and
+// up.
+bool is_importance_matrix(std::string_view stem) {
+  const std::string name = upper(file_name(stem));
+  if (name.find("IMATRIX") == std::string::npos) return false;
+  if (name.starts_with("IMATRIX") || name.ends_with(".IMATRIX")) return true;
+  return std::ranges::none_of(words_of(name), [](std::string_view word) {
+    if (word.starts_with("IQ") || word.starts_with("TQ")) word.remove_prefix(1);
+    return word.size() >= 2 && word[0] == 'Q' && word[1] >= '1' && word[1] <= '6';
+  });
+}
+
+void mark_companions(std::vector<GgufModel>& models) {
+  for (GgufModel& model : models) {
+    for (const char* word : kDrafterWords) {
+      if (has_word(model.stem, word)) model.companion = word;
+    }
+    // A draft head alone is named "mtp-x", or lies in a folder "MTP".
+    if (words_of(file_name(model.stem)).front() == "MTP" || upper(model.stem).starts_with("MTP/"))
+      model.companion = "MTP";
+  }
+  for (const char* word : kCompanionWords) {
+    const auto is_plain = [&](const GgufModel& model) {
+      return model.companion.empty() && !has_word(model.stem, word);
+    };
+    if (std::ranges::none_of(models, is_plain)) continue;
+    for (GgufModel& model : models) {
+      if (model.companion.empty() && !is_plain(model)) model.companion = word;
+    }
+  }
+}
+
+// The best of the matching models: a whole one, then the shortest name (variants add words), then
+// the fewest files.
 template <class Predicate>
 const GgufModel* best(const std::vector<GgufModel>& models, Predicate matches) {
   const auto rank = [](const GgufModel& model) {
@@ -69,10 +138,7 @@ std::vector<GgufModel> gguf_models(const Paths& paths) {
   for (const std::string& path : paths) {
     if (!path.ends_with(kExtension) || upper(path).find("MMPROJ") != std::string::npos) continue;
     const Shard shard = parse_shard(path.substr(0, path.size() - kExtension.size()));
-    const auto tagged = [&](const char* tag) { return has_tag(shard.stem, tag); };
-    if (upper(path).find("IMATRIX") != std::string::npos &&
-        std::ranges::none_of(kPreference, tagged))
-      continue;
+    if (is_importance_matrix(shard.stem)) continue;
     sets[{shard.stem, shard.count}].push_back(path);
   }
   std::vector<GgufModel> models;
@@ -80,18 +146,23 @@ std::vector<GgufModel> gguf_models(const Paths& paths) {
     std::ranges::sort(files);
     models.push_back({key.first, files, files.size() >= key.second});
   }
+  mark_companions(models);
   return models;
 }
 
 const GgufModel* choose_gguf(const std::vector<GgufModel>& models, std::string_view quant) {
   const auto by_tag = [&](std::string_view tag) {
-    return best(models, [&](const GgufModel& model) { return has_tag(model.stem, tag); });
+    return best(models, [&](const GgufModel& model) {
+      return has_tag(model.stem, tag) &&
+             (model.companion.empty() || has_word(tag, model.companion));
+    });
   };
   if (quant.empty()) {
     for (const char* tag : kPreference) {
       if (const GgufModel* model = by_tag(tag); model != nullptr && model->whole) return model;
     }
-    return models.size() == 1 ? models.data() : nullptr;
+    const auto is_model = [](const GgufModel& model) { return model.companion.empty(); };
+    return std::ranges::count_if(models, is_model) == 1 ? best(models, is_model) : nullptr;
   }
   if (quant.ends_with(".gguf")) {
     const auto named = [&](const std::string& path) {
@@ -112,16 +183,21 @@ std::string quant_of(const std::vector<GgufModel>& models, const GgufModel& mode
   return is_type && choose_gguf(models, last_word) == &model ? last_word : model.files.front();
 }
 
+std::span<const std::string_view> optional_files() { return kOptionalFiles; }
+
 SafetensorsModel safetensors_model(const Paths& paths) {
   constexpr std::string_view kExtension = ".safetensors";
   const auto has = [&](const char* name) { return std::ranges::find(paths, name) != paths.end(); };
   SafetensorsModel model;
-  for (const char* name :
-       {"config.json", "generation_config.json", "tokenizer_config.json", "special_tokens_map.json",
-        "chat_template.jinja", "chat_template.json", "tokenizer.json", "hadamard_packing.json",
-        "modules.json", "sentence_bert_config.json", "config_sentence_transformers.json",
-        "1_Pooling/config.json"}) {
+  for (const char* name : {"config.json", "tokenizer.json"}) {
     if (has(name)) model.files.emplace_back(name);
+  }
+  for (const std::string& path : paths) {
+    const bool named_template =
+        path.starts_with("additional_chat_templates/") && path.ends_with(".jinja");
+    const bool pooling = path.ends_with("_Pooling/config.json");
+    if (named_template || pooling || std::ranges::count(kOptionalFiles, path) > 0)
+      model.files.push_back(path);
   }
   if (has("model.safetensors")) {
     model.files.emplace_back("model.safetensors");
@@ -129,7 +205,7 @@ SafetensorsModel safetensors_model(const Paths& paths) {
   } else {
     if (has("model.safetensors.index.json"))
       model.files.emplace_back("model.safetensors.index.json");
-    std::map<size_t, size_t> found;  // by the size of the set
+    std::map<size_t, size_t> found;  // shards in a set -> how many of them are here
     for (const std::string& path : paths) {
       if (!path.ends_with(kExtension) || path.find('/') != std::string::npos ||
           path.starts_with("consolidated"))

@@ -7,15 +7,15 @@
 #include "convert/convert.h"
 #include "hub/digest.h"
 #include "hub/repo_cache.h"
-#include "hub/words.h"
+#include "hub/strings.h"
 #include "os/file.h"
 
 namespace onebit::hub {
 namespace {
 
 constexpr std::string_view kRoot = "converted-v1";
-constexpr std::string_view kSourceNote =
-    "source";  // holds owner/repo, or the absolute path of a folder
+// This file names the source: owner/repo, or the absolute path of a folder.
+constexpr std::string_view kSourceNote = "source";
 
 std::string short_hash(std::string_view text) {
   Digest digest = Digest::sha256();
@@ -23,12 +23,17 @@ std::string short_hash(std::string_view text) {
   return digest.finish().substr(0, 16);
 }
 
-// Each file's name, size and modification time, and then its hash if it is in the Hub's cache. For
-// any other, the change time catches a copy that kept the old modification time.
+// Changes whenever a file that conversion reads does. A file in the Hub's cache is known by its
+// hash. For any other, the change time catches a copy that kept the old modification time.
 std::string fingerprint(const fs::path& folder) {
   std::string facts = fmt::format("converter {}\n", kConverterVersion);
-  std::vector<fs::path> paths = children(folder);
-  paths.push_back(folder / "1_Pooling" / "config.json");  // an encoder's
+  std::vector<fs::path> paths;
+  for (const fs::path& child : children(folder)) {
+    paths.push_back(child);
+    const std::string name = child.filename().string();
+    if (name.ends_with("_Pooling") || name == "additional_chat_templates")
+      std::ranges::copy(children(child), std::back_inserter(paths));
+  }
   for (const fs::path& path : paths) {
     const fs::path extension = path.extension();
     if (extension != ".safetensors" && extension != ".json" && extension != ".jinja") continue;
@@ -44,7 +49,7 @@ std::string fingerprint(const fs::path& folder) {
   return short_hash(facts);
 }
 
-// One spelling for each folder, even one that is gone.
+// The folder's canonical path, which is also found for a folder that has been deleted.
 std::string canonical_folder(const std::string& path) {
   const fs::path result = fs::weakly_canonical(fs::absolute(path));
   return (result.has_filename() ? result : result.parent_path()).string();

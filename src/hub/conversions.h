@@ -1,5 +1,7 @@
 #pragma once
 
+// The cache of GGUF files that were converted from safetensors on first use.
+
 #include <optional>
 #include <string>
 #include <vector>

@@ -1,5 +1,7 @@
 #pragma once
 
+// The hashes by which the Hub identifies files.
+
 #include <cstdint>
 #include <string>
 #include <string_view>

@@ -1,5 +1,7 @@
 #pragma once
 
+// File-system helpers and inter-process locks for the model caches.
+
 #include <cstdint>
 #include <filesystem>
 #include <string>
@@ -13,7 +15,7 @@ namespace fs = std::filesystem;
 // Sorted. Empty if the folder is absent or unreadable.
 std::vector<fs::path> children(const fs::path& folder);
 
-// Follows links. False for what cannot be inspected.
+// These follow links, and give false or 0 for what cannot be inspected.
 bool is_file(const fs::path& path);
 bool is_folder(const fs::path& path);
 uint64_t size_or_zero(const fs::path& path);
@@ -22,8 +24,9 @@ uint64_t size_or_zero(const fs::path& path);
 std::string linked_blob(const fs::path& entry);
 
 void make_folders(const fs::path& folder);
-void write_small_file(const fs::path& path,
-                      std::string_view text);  // atomically, making its folder
+// Replaces the file atomically, making its folder if need be.
+void write_small_file(const fs::path& path, std::string_view text);
+// Throws, naming `purpose`, unless the folder's disk has that many bytes free.
 void require_space(const fs::path& folder, uint64_t bytes, std::string_view purpose);
 
 // Removes a file or a link, never what a link names. Returns the bytes freed.

@@ -18,7 +18,7 @@ Digest new_digest(const RemoteFile& file) {
   return file.hash.size() == 64 ? Digest::sha256() : Digest::git_blob(file.size);
 }
 
-// Returns the number of bytes read.
+// Hashes the file at `path` into `digest`. Returns the number of bytes read.
 uint64_t add_file(Digest& digest, const fs::path& path, const RemoteFile& file,
                   const ProgressFn& progress) {
   const std::string task = "Checking " + file.path;
@@ -34,7 +34,7 @@ uint64_t add_file(Digest& digest, const fs::path& path, const RemoteFile& file,
   return done;
 }
 
-// The start of a file, and the running hash of it.
+// The bytes downloaded so far, with their running hash.
 class PartialFile {
  public:
   PartialFile(fs::path path, const RemoteFile& file, const ProgressFn& progress)
@@ -93,7 +93,7 @@ Response fetch_rest(const Settings& settings, const std::string& url, const Remo
   bool first = true;
   const auto receive = [&](const Response& head, std::string_view piece) {
     if (std::exchange(first, false)) {
-      const std::string range = head.header("CONTENT-RANGE");
+      const std::string range = head.header("content-range");
       if (head.status != 206) {
         partial.clear();  // the server ignored the range
       } else if (!range.starts_with(fmt::format("bytes {}-", partial.size()))) {
@@ -113,7 +113,8 @@ Response fetch_rest(const Settings& settings, const std::string& url, const Remo
     partial.append(piece);
     if (progress) progress({task, partial.size(), file.size});
   };
-  Response response = send(settings, {url, partial.size(), receive});
+  Response response =
+      send(settings, {.url = url, .first_byte = partial.size(), .receive = receive});
   if (response.status == 416) partial.clear();
   if (response.ok() && partial.size() < file.size) {
     response.failure = fmt::format("it ended after {} of {} bytes", partial.size(), file.size);
@@ -123,9 +124,11 @@ Response fetch_rest(const Settings& settings, const std::string& url, const Remo
   return response;
 }
 
+// Requests the missing bytes until the file is whole. An attempt that gets further than any before
+// it restores the allowance of retries.
 void fill(const Settings& settings, const std::string& url, const RemoteFile& file,
           PartialFile& partial, const ProgressFn& progress) {
-  Retries retries;
+  Retries retries(settings);
   for (uint64_t furthest = partial.size(); partial.size() < file.size;) {
     Response response = fetch_rest(settings, url, file, partial, progress);
     if (partial.size() == file.size) return;
@@ -134,7 +137,7 @@ void fill(const Settings& settings, const std::string& url, const RemoteFile& fi
     if (retries.wait(response)) continue;
     if (!response.failure.empty() && partial.size() > 0)
       response.failure += "; run the command again to resume";
-    fail_request(settings, response, file.path);
+    fail_request(settings, response, file.path, file.size);
   }
 }
 

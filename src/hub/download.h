@@ -1,5 +1,7 @@
 #pragma once
 
+// Resumable download of one file, checked against its size and hash.
+
 #include "hub/disk.h"
 #include "hub/remote.h"
 #include "hub/resolve.h"

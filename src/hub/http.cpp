@@ -1,20 +1,23 @@
 #include "hub/http.h"
 
+#include <algorithm>
 #include <array>
+#include <atomic>
 #include <chrono>
 #include <cstdlib>
 #include <thread>
 
 #include "base/fail.h"
 #include "base/log.h"
-#include "hub/words.h"
+#include "hub/strings.h"
 
 namespace onebit::hub {
 namespace {
 
-// RateLimit: "api";r=REQUESTS_LEFT;t=SECONDS_TO_THE_NEXT_WINDOW. Gives 0 if some are left.
+// The seconds until requests are allowed again, or 0 if they are now. The header reads
+// RateLimit: "api";r=REQUESTS_LEFT;t=SECONDS_TO_THE_NEXT_WINDOW.
 long seconds_to_quota(const Response& response) {
-  std::string limit = response.header("RATELIMIT");
+  std::string limit = response.header("ratelimit");
   std::erase(limit, ' ');
   const auto field = [&](std::string_view name) {
     const size_t at = limit.find(name);
@@ -26,9 +29,35 @@ long seconds_to_quota(const Response& response) {
 
 }  // namespace
 
-std::string Response::header(const std::string& name) const {
-  const auto found = headers.find(name);
-  return found == headers.end() ? std::string() : found->second;
+Response send(const Settings& settings, net::Request request) {
+  net::require_client("download; fetch the model in another way, and give its path");
+  if (!settings.endpoint.starts_with("https://") && !settings.endpoint.starts_with("http://")) {
+    fail(ErrorCode::kBadInput, "HF_ENDPOINT is '{}'; it must begin with https:// or http://",
+         printable(settings.endpoint));
+  }
+  if (std::ranges::any_of(settings.token, [](char c) { return c <= ' ' || c > '~'; })) {
+    fail(ErrorCode::kBadInput, "{} holds a space or another character that no token has",
+         settings.token_source);
+  }
+  request.follow_redirects = true;
+  request.bearer_token = settings.token;
+  request.ca_file = settings.ca_file;
+  request.ca_folder = settings.ca_folder;
+  request.stall_seconds = settings.stall_seconds;
+  if (request.receive) {
+    request.receive = [receive = request.receive](const Response& head, std::string_view piece) {
+      if (head.ok()) receive(head, piece);
+    };
+  }
+  Response response = net::send(request);
+  if (response.status != 401 || settings.token.empty()) return response;
+
+  request.bearer_token.clear();
+  Response anonymous = net::send(request);
+  if (!anonymous.ok() && !anonymous.transient) return response;
+  if (static std::atomic<bool> reported; !reported.exchange(true))
+    log_warning(fmt::format("the Hub rejects {}; going on without it", settings.token_source));
+  return anonymous;
 }
 
 std::string escape_path(std::string_view path) {
@@ -41,24 +70,28 @@ std::string escape_path(std::string_view path) {
   return result;
 }
 
-void wait_for_quota(const Response& response, long longest_wait) {
+long requested_wait(const Response& response) {
+  return std::max(response.retry_after, seconds_to_quota(response));
+}
+
+void wait_for_quota(const Response& response) {
   const long seconds = seconds_to_quota(response);
-  if (seconds <= 0 || seconds > longest_wait) return;
+  if (seconds <= 0 || seconds > kMaxWaitSeconds) return;
   log_info(fmt::format("The Hub's rate limit is reached; going on in {} s", seconds));
   std::this_thread::sleep_for(std::chrono::seconds(seconds));
 }
 
 bool Retries::wait(const Response& response) {
-  constexpr std::array kMilliseconds{100L, 1000L, 3000L};
-  const long asked = std::max(std::strtol(response.header("RETRY-AFTER").c_str(), nullptr, 10),
-                              seconds_to_quota(response));
-  if (!response.transient || failures_ == std::ssize(kMilliseconds) || asked > longest_wait_)
-    return false;
-  if (asked > 0)
+  constexpr std::array kBackoffMilliseconds{100L, 1000L, 3000L};
+  const long seconds = requested_wait(response);
+  const bool exhausted = !enabled_ || failures_ == std::ssize(kBackoffMilliseconds);
+  if (!response.transient || exhausted || seconds > kMaxWaitSeconds) return false;
+  if (seconds > 0) {
     log_info(
-        fmt::format("The Hub is busy (HTTP {}); trying again in {} s", response.status, asked));
-  std::this_thread::sleep_for(
-      std::chrono::milliseconds(asked > 0 ? asked * 1000 : kMilliseconds[failures_]));
+        fmt::format("The Hub is busy (HTTP {}); trying again in {} s", response.status, seconds));
+  }
+  const long milliseconds = seconds > 0 ? seconds * 1000 : kBackoffMilliseconds[failures_];
+  std::this_thread::sleep_for(std::chrono::milliseconds(milliseconds));
   ++failures_;
   return true;
 }

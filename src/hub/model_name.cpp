@@ -9,7 +9,7 @@
 #include "base/log.h"
 #include "hub/catalogue.h"
 #include "hub/disk.h"
-#include "hub/words.h"
+#include "hub/strings.h"
 #include "os/file.h"
 
 namespace onebit::hub {

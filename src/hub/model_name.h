@@ -1,5 +1,7 @@
 #pragma once
 
+// Parsing of the MODEL argument.
+
 #include <string>
 #include <string_view>
 

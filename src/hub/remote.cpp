@@ -5,13 +5,14 @@
 #include "base/fail.h"
 #include "base/log.h"
 #include "base/memory.h"
-#include "hub/words.h"
+#include "hub/strings.h"
 #include "os/file.h"
 
 namespace onebit::hub {
 namespace {
 
 constexpr uint64_t kMaxFileBytes = uint64_t{1} << 46;
+constexpr uint64_t kMaxHttpBytes = 50'000'000'000;  // the Hub's CDN may refuse a larger file
 
 void parse_page(const std::string& text, const std::string& repo, std::vector<RemoteFile>& files) {
   try {
@@ -47,6 +48,13 @@ std::string next_query(const std::string& links) {
   return start < end && end != std::string::npos ? links.substr(start, end - start) : std::string();
 }
 
+std::string token_advice(const Settings& settings) {
+  if (settings.token_disabled)
+    return "a private or gated model needs a token, which HF_HUB_DISABLE_IMPLICIT_TOKEN withholds";
+  if (settings.token.empty()) return "a private or gated model needs HF_TOKEN";
+  return settings.token_source + " may be wrong or expired";
+}
+
 }  // namespace
 
 bool is_safe_path(std::string_view path) {
@@ -75,22 +83,22 @@ void for_each_page(const Settings& settings, const Listing& listing,
              format_bytes(listing.max_page_bytes));
       }
     };
-    const Request request{settings.endpoint + listing.path + query, 0, receive};
+    const net::Request request{.url = settings.endpoint + listing.path + query, .receive = receive};
     Response response;
-    for (Retries retries(listing.longest_wait); !(response = send(settings, request)).ok();
-         text.clear()) {
+    for (Retries retries(settings); !(response = send(settings, request)).ok(); text.clear()) {
       if (!retries.wait(response)) fail_request(settings, response, listing.subject);
     }
     if (!read(text)) return;
-    query = next_query(response.header("LINK"));
-    if (!query.empty()) wait_for_quota(response, listing.longest_wait);
+    query = next_query(response.header("link"));
+    if (!query.empty()) wait_for_quota(response);
   }
 }
 
-std::vector<RemoteFile> list_files(const Settings& settings, const std::string& repo) {
+std::vector<RemoteFile> list_files(const Settings& settings, const std::string& repo,
+                                   const std::string& revision) {
   std::vector<RemoteFile> files;
-  const Listing listing{fmt::format("/api/models/{}/tree/main", repo), "?recursive=true", repo,
-                        repo + "'s files"};
+  const Listing listing{fmt::format("/api/models/{}/tree/{}", repo, revision), "?recursive=true",
+                        repo, repo + "'s files"};
   for_each_page(settings, listing, [&](const std::string& text) {
     parse_page(text, repo, files);
     return true;
@@ -98,14 +106,14 @@ std::vector<RemoteFile> list_files(const Settings& settings, const std::string& 
   return files;
 }
 
-std::string main_commit(const Settings& settings, const std::string& repo,
-                        const std::string& path) {
+std::string main_commit(const Settings& settings, const std::string& repo, const RemoteFile& file) {
+  const net::Request request{.url = file_url(settings, repo, "main", file.path)};
   Response response;
-  for (Retries retries;
-       !(response = send(settings, {file_url(settings, repo, "main", path)})).ok();) {
-    if (!retries.wait(response)) fail_request(settings, response, fmt::format("{}/{}", repo, path));
+  for (Retries retries(settings); !(response = send(settings, request)).ok();) {
+    if (!retries.wait(response))
+      fail_request(settings, response, fmt::format("{}/{}", repo, file.path), file.size);
   }
-  std::string commit = response.header("X-REPO-COMMIT");
+  std::string commit = response.header("x-repo-commit");
   if (!is_hex(commit, 40))
     fail(ErrorCode::kIo, "the Hub named no valid commit for {}: '{}'", repo, printable(commit));
   return commit;
@@ -116,17 +124,27 @@ std::string file_url(const Settings& settings, const std::string& repo, const st
   return fmt::format("{}/{}/resolve/{}/{}", settings.endpoint, repo, revision, escape_path(path));
 }
 
-void fail_request(const Settings& settings, const Response& response, const std::string& subject) {
+void fail_request(const Settings& settings, const Response& response, const std::string& subject,
+                  uint64_t size) {
   if (!response.failure.empty())
     fail(ErrorCode::kIo, "cannot fetch {}: {}", subject, response.failure);
-  const std::string said = response.header("X-ERROR-MESSAGE");
+  const std::string said = response.header("x-error-message");
   const std::string status =
       fmt::format("HTTP {}{}{}", response.status, said.empty() ? "" : ": ", printable(said, 200));
+  if (size > kMaxHttpBytes && response.status == 400) {
+    fail(ErrorCode::kUnsupported,
+         "{} is {}, and the Hub serves a file of over 50 GB only through Xet ({}); fetch it with "
+         "`hf download`, whose cache onebit shares",
+         subject, format_bytes(size), status);
+  }
+  if (const long seconds = requested_wait(response); response.transient && seconds > 0) {
+    fail(ErrorCode::kIo, "the Hub will not serve {} for another {} s ({}); try again then", subject,
+         seconds, status);
+  }
   switch (response.status) {
     case 401:  // also the Hub's answer to a stranger who asks for what does not exist
       fail(ErrorCode::kNotFound, "the Hub refused {} ({}): check the name; {}", subject, status,
-           settings.token.empty() ? "a private or gated model needs HF_TOKEN"
-                                  : "HF_TOKEN may be wrong or expired");
+           token_advice(settings));
     case 403:
       fail(ErrorCode::kIo, "the Hub refused {} ({}): it is gated, or blocked on this network",
            subject, status);

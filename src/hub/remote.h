@@ -1,6 +1,6 @@
 #pragma once
 
-// The Hub's HTTP interface.
+// The Hub's API: listing a repository's files, and naming its commit.
 
 #include <cstdint>
 #include <string>
@@ -24,29 +24,29 @@ bool is_safe_path(std::string_view path);
 struct Listing {
   std::string path;
   std::string query;       // of the first page
-  std::string subject;     // these two are for messages: what is asked for,
-  std::string contents;    // and what the pages hold
+  std::string subject;     // for messages: what is asked for, such as a repository
+  std::string contents;    // for messages: what the pages hold
   size_t max_pages = 200;  // the Hub puts up to 1000 entries on a page
   size_t max_page_bytes = size_t{16} << 20;
-  long longest_wait = kUsualWaitSeconds;
 };
 
 // Hands each page's text to `read`, until that returns false.
 void for_each_page(const Settings& settings, const Listing& listing,
                    const std::function<bool(const std::string&)>& read);
 
-// The files of the main branch.
-std::vector<RemoteFile> list_files(const Settings& settings, const std::string& repo);
+// The repository's files at `revision`, which is "main" or a commit.
+std::vector<RemoteFile> list_files(const Settings& settings, const std::string& repo,
+                                   const std::string& revision);
 
-// The commit that main is at, as the reply for one of its files names it. Fails if that file may
-// not be downloaded.
-std::string main_commit(const Settings& settings, const std::string& repo, const std::string& path);
+// The commit that main is at, taken from the reply for one of its files. Fails if that file may not
+// be downloaded.
+std::string main_commit(const Settings& settings, const std::string& repo, const RemoteFile& file);
 
 std::string file_url(const Settings& settings, const std::string& repo, const std::string& revision,
                      const std::string& path);
 
-// Explains a failed request for `subject`, a repository or a file in one.
+// Explains a failed request for `subject`: a repository, or a file of `size` bytes.
 [[noreturn]] void fail_request(const Settings& settings, const Response& response,
-                               const std::string& subject);
+                               const std::string& subject, uint64_t size = 0);
 
 }  // namespace onebit::hub

@@ -1,16 +1,17 @@
 #include "hub/repo_cache.h"
 
-#include <set>
-
 #include <cerrno>
 #include <cstring>
+#include <nlohmann/json.hpp>
+#include <set>
+
 #include "base/fail.h"
 #include "base/file.h"
 #include "base/log.h"
 #include "base/memory.h"
 #include "hub/download.h"
 #include "hub/model_name.h"
-#include "hub/words.h"
+#include "hub/strings.h"
 #include "os/file.h"
 #include "os/process.h"
 
@@ -73,9 +74,19 @@ Paths RepoCache::files_of_any_commit() const {
   return {paths.begin(), paths.end()};
 }
 
-bool RepoCache::known_absent(const std::string& path) const {
-  return is_file(folder_ / ".no_exist" / snapshot().filename() / path);
+std::optional<bool> RepoCache::has_remote_file(std::string_view path) const {
+  const std::string commit = snapshot().filename().string();
+  if (is_file(snapshot() / path)) return true;
+  if (is_file(folder_ / ".no_exist" / commit / path)) return false;
+  // huggingface_hub keeps the listing of a commit that snapshot_download has fetched from.
+  const fs::path listing = folder_ / "trees" / (commit + ".json");
+  if (!is_file(listing)) return std::nullopt;
+  const auto tree = nlohmann::json::parse(read_file(listing.string(), 64 << 20), nullptr, false);
+  if (!tree.contains("files")) return std::nullopt;
+  return tree["files"].contains(path);
 }
+
+bool RepoCache::fetched_by_onebit() const { return is_file(locks_ / kRepoLock); }
 
 uint64_t RepoCache::partial_bytes() const {
   std::set<std::string> linked;

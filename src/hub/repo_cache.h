@@ -1,5 +1,7 @@
 #pragma once
 
+// The Hugging Face cache, in the layout and with the locks of huggingface_hub.
+
 #include "hub/choose.h"
 #include "hub/disk.h"
 #include "hub/remote.h"
@@ -20,17 +22,20 @@ class RepoCache {
   fs::path snapshot() const;  // main's folder; empty if there is none
   Paths files() const;        // in main's snapshot
   Paths files_of_any_commit() const;
-  bool known_absent(const std::string& path) const;  // main is known to have no such file
+  // Whether main is known to have the file, or known to lack it. Null if nothing is recorded.
+  std::optional<bool> has_remote_file(std::string_view path) const;
+  bool fetched_by_onebit() const;  // rather than only by another program
   uint64_t partial_bytes() const;  // of blobs, whole or not, that no snapshot links to
 
   uint64_t bytes_missing(const std::vector<RemoteFile>& wanted) const;
 
+  // What fetch() is to store.
   struct Update {
     std::string commit;
     std::vector<RemoteFile> wanted;
-    std::vector<RemoteFile>
-        carried;                 // linked into the snapshot too, if their blobs are already here
-    Paths absent;                // recorded for known_absent
+    // Not downloaded, but linked into the snapshot too if their blobs are already here.
+    std::vector<RemoteFile> carried;
+    Paths absent;                // recorded for has_remote_file
     bool verify_stored = false;  // hash the blobs that are already here
     // If set, it sees each wanted file once that is here, and may throw to spare the download of
     // the rest.

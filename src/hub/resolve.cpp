@@ -8,8 +8,10 @@
 #include "convert/encoder.h"
 #include "hub/catalogue.h"
 #include "hub/conversions.h"
+#include "hub/partial_snapshot.h"
 #include "hub/repo_cache.h"
-#include "hub/words.h"
+#include "hub/strings.h"
+#include "os/file.h"
 
 namespace onebit {
 namespace hub {
@@ -17,9 +19,7 @@ namespace {
 
 using Kind = ModelName::Kind;
 
-// A model loads without it, but loses its chat template, so a snapshot that another program filled
-// may not lack it.
-constexpr const char* kTokenizerConfig = "tokenizer_config.json";
+constexpr std::string_view kOffline = "--offline or HF_HUB_OFFLINE forbids downloading";
 
 // A model's own files on this machine.
 struct Source {
@@ -67,9 +67,7 @@ std::optional<Source> stored_source(const RepoCache& cache, const ModelName& nam
     if (!model->whole) return std::nullopt;
     return Source{cache.snapshot() / model->files.front()};
   }
-  const bool configured =
-      std::ranges::count(paths, kTokenizerConfig) > 0 || cache.known_absent(kTokenizerConfig);
-  if (configured && safetensors_model(paths).missing.empty() &&
+  if (safetensors_model(paths).missing.empty() &&
       (name.quant.empty() || convertible_type(name.quant))) {
     return Source{cache.snapshot(), true};
   }
@@ -90,10 +88,9 @@ std::optional<Source> stored_source(const RepoCache& cache, const ModelName& nam
 
 std::vector<RemoteFile> listing_of(const Settings& settings, const ModelName& name) {
   try {
-    if (!settings.offline) return list_files(settings, name.location);
-    fail(ErrorCode::kNotFound,
-         "{}{}{} is not stored on this machine, and HF_HUB_OFFLINE forbids downloading it",
-         name.location, name.quant.empty() ? "" : ":", printable(name.quant));
+    if (!settings.offline) return list_files(settings, name.location, "main");
+    fail(ErrorCode::kNotFound, "{}{}{} is not stored on this machine, and {} it", name.location,
+         name.quant.empty() ? "" : ":", printable(name.quant), kOffline);
   } catch (const Error& error) {
     // Where the owner is also a folder here, a mistyped path is the likelier cause.
     if (!is_folder(fs::path(name.location).parent_path())) throw;
@@ -102,16 +99,38 @@ std::vector<RemoteFile> listing_of(const Settings& settings, const ModelName& na
   }
 }
 
+Paths paths_of(const std::vector<RemoteFile>& listing) {
+  Paths paths;
+  paths.reserve(listing.size());
+  for (const RemoteFile& file : listing) paths.push_back(file.path);
+  return paths;
+}
+
+// An update that stores the `chosen` files of the listing. Its commit is not set.
+RepoCache::Update update_for(const std::vector<RemoteFile>& listing, const Paths& chosen) {
+  RepoCache::Update update;
+  for (const std::string& path : chosen) {
+    const RemoteFile& file = *std::ranges::find(listing, path, &RemoteFile::path);
+    if (file.hash.empty()) fail(ErrorCode::kIo, "the Hub gives no valid hash to check {} by", path);
+    update.wanted.push_back(file);
+  }
+  // The repository's other stored models stay usable at a new commit.
+  const Paths safetensors = safetensors_model(paths_of(listing)).files;
+  for (const RemoteFile& file : listing) {
+    if (file.path.ends_with(".gguf") || std::ranges::count(safetensors, file.path) > 0)
+      update.carried.push_back(file);
+  }
+  for (const std::string_view path : optional_files()) {
+    if (!chosen.back().ends_with(".gguf") && std::ranges::count(chosen, path) == 0)
+      update.absent.emplace_back(path);
+  }
+  return update;
+}
+
 Plan plan_fetch(const Settings& settings, const ModelName& name) {
   const std::vector<RemoteFile> listing = listing_of(settings, name);
-  Paths paths;
+  const Paths paths = paths_of(listing);
   Plan plan;
-  for (const RemoteFile& file : listing) {
-    paths.push_back(file.path);
-    if (file.path.ends_with(".gguf"))
-      plan.update.carried.push_back(file);  // other types stay usable at a new commit
-  }
-
   Paths chosen;
   const std::vector<GgufModel> models = gguf_models(paths);
   const SafetensorsModel safetensors = safetensors_model(paths);
@@ -127,20 +146,46 @@ Plan plan_fetch(const Settings& settings, const ModelName& name) {
       fail(ErrorCode::kUnsupported, "{} cannot be converted: it lacks {}", name.location,
            safetensors.missing);
     }
-    if (std::ranges::count(paths, kTokenizerConfig) == 0) plan.update.absent = {kTokenizerConfig};
+
     chosen = safetensors.files;
     plan.safetensors = true;
   } else {
     fail_no_model(name, models);
   }
 
-  plan.update.commit = main_commit(settings, name.location, chosen.back());
-  for (const std::string& path : chosen) {
-    const RemoteFile& file = *std::ranges::find(listing, path, &RemoteFile::path);
-    if (file.hash.empty()) fail(ErrorCode::kIo, "the Hub gives no valid hash to check {} by", path);
-    plan.update.wanted.push_back(file);
-  }
+  plan.update = update_for(listing, chosen);
+  plan.update.commit = main_commit(settings, name.location, plan.update.wanted.back());
   return plan;
+}
+
+// Fetches the small files that another program left out of the stored commit. It asks the Hub once,
+// without retries, so that a machine with no network is not kept waiting.
+void complete_snapshot(const Settings& settings, const RepoCache& cache, const std::string& repo,
+                       const ProgressFn& progress) {
+  if (is_known_complete(cache)) return;
+  if (settings.offline) return check_unverified_snapshot(cache, repo, kOffline);
+  const std::string commit = cache.snapshot().filename().string();
+  std::vector<RemoteFile> listing;
+  try {
+    Settings impatient = settings;
+    impatient.retry = false;
+    impatient.stall_seconds = std::min(settings.stall_seconds, 10L);
+    // Some mirrors list only main.
+    const bool is_main = main_commit(impatient, repo, {"config.json"}) == commit;
+    listing = list_files(impatient, repo, is_main ? "main" : commit);
+  } catch (const Error& error) {
+    return check_unverified_snapshot(cache, repo, error.what());
+  }
+  const SafetensorsModel model = safetensors_model(paths_of(listing));
+  if (!model.missing.empty())
+    fail(ErrorCode::kIo, "the Hub lists no {} in {}", model.missing, repo);
+  RepoCache::Update update = update_for(listing, model.files);
+  update.commit = commit;
+  std::erase_if(update.wanted,
+                [&](const RemoteFile& file) { return is_file(cache.snapshot() / file.path); });
+  update.carried.clear();
+  if (update.wanted.empty() && !os::may(os::Use::kReadAndWrite, cache.snapshot().string())) return;
+  cache.fetch(update, progress);
 }
 
 // config.json arrives first, and tells whether the weights are worth fetching.
@@ -155,15 +200,20 @@ void refuse_unconvertible(const std::string& repo, const RemoteFile& file, const
   }
 }
 
+// Finds the model on this machine, downloading it if need be. With `refresh` it is compared with
+// the Hub even if it is stored.
 Source find_source(const Settings& settings, const ModelName& name, bool refresh,
                    const ProgressFn& progress) {
   if (name.kind != Kind::kRepo) return local_source(name);
   const RepoCache cache(settings, name.location);
   if (const std::optional<Source> stored = stored_source(cache, name);
       stored && (!refresh || settings.offline)) {
-    if (refresh)
-      log_info("HF_HUB_OFFLINE is set, so the stored model was not compared with the Hub's");
-    if (!stored->safetensors) announce_choice(name, stored->path);
+    if (refresh) log_info("Offline, so the stored model was not compared with the Hub's");
+    if (stored->safetensors) {
+      complete_snapshot(settings, cache, name.location, progress);
+    } else {
+      announce_choice(name, stored->path);
+    }
     return *stored;
   }
   Plan plan = plan_fetch(settings, name);
@@ -174,8 +224,7 @@ Source find_source(const Settings& settings, const ModelName& name, bool refresh
   return {cache.snapshot() / plan.update.wanted.front().path};
 }
 
-// Q8_0 is close to the original at half its size. A ternary model loses nothing in a quarter of
-// that.
+// Q8_0 is close to the original at half its size, and TQ2_0 holds a ternary model exactly.
 Type default_type(const fs::path& folder) {
   const std::string config = (folder / "config.json").string();
   if (is_encoder_config(config)) return Type::kQ8_0;
@@ -236,8 +285,8 @@ void convert_model(const std::string& model, const std::string& output, std::opt
   const hub::Source source =
       find_source(settings_from_environment(), name, false, options.progress);
   if (!type && source.safetensors && !name.quant.empty()) type = parse_convertible_type(name.quant);
-  const bool nameless =
-      source.safetensors && name.kind == Kind::kRepo;  // its folder is named by a commit
+  // A repository's snapshot folder is named by a commit, which would make a poor model name.
+  const bool nameless = source.safetensors && name.kind == Kind::kRepo;
   convert_with_progress(source.path.string(), output, type,
                         nameless ? fs::path(name.location).filename().string() : "",
                         options.progress);

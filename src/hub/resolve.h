@@ -1,5 +1,7 @@
 #pragma once
 
+// From a MODEL argument to a file on this machine, by download and conversion where needed.
+
 #include <cstdint>
 #include <functional>
 #include <optional>
@@ -26,7 +28,8 @@ struct ResolveOptions {
 
 // Turns a MODEL argument into the path of a GGUF file that this machine holds. MODEL is a GGUF
 // file, a folder of safetensors, "owner/repo[:QUANT]" on Hugging Face, or a catalogue name. It
-// downloads and converts what is missing, and uses no network for a model that is already stored.
+// downloads and converts what is missing, and uses no network for a model that is known to be
+// complete.
 std::string resolve_model(const std::string& model, const ResolveOptions& options = {});
 
 // Brings a model up to date with the Hub and checks what is already stored of it. Returns the GGUF

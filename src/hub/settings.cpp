@@ -1,18 +1,20 @@
 #include "hub/settings.h"
 
+#include <atomic>
 #include <cstdlib>
 
 #include "base/fail.h"
 #include "base/file.h"
 #include "base/log.h"
-#include "hub/words.h"
+#include "hub/disk.h"
+#include "hub/strings.h"
 #include "os/file.h"
 #include "os/system.h"
 
 namespace onebit::hub {
 namespace {
 
-namespace fs = std::filesystem;
+std::atomic<bool> forced_offline;
 
 // The first of these variables that is set and not empty.
 std::string variable(std::initializer_list<const char*> names) {
@@ -35,16 +37,30 @@ fs::path path_variable(std::initializer_list<const char*> names) {
   return fs::absolute(value.starts_with("~/") ? home() / value.substr(2) : fs::path(value));
 }
 
-std::string find_token(const fs::path& hf_home) {
-  std::string token = variable({"HF_TOKEN", "HUGGING_FACE_HUB_TOKEN"});
+// As huggingface_hub reads a Boolean variable.
+bool is_on(const char* name) {
+  const std::string value = upper(os::variable(name));
+  return value == "1" || value == "ON" || value == "YES" || value == "TRUE";
+}
+
+void find_token(const fs::path& hf_home, Settings& settings) {
+  settings.token_disabled = is_on("HF_HUB_DISABLE_IMPLICIT_TOKEN");
+  if (settings.token_disabled) return;
+  for (const char* name : {"HF_TOKEN", "HUGGING_FACE_HUB_TOKEN"}) {
+    settings.token = trim(os::variable(name));
+    settings.token_source = name;
+    if (!settings.token.empty()) return;
+  }
   fs::path file = path_variable({"HF_TOKEN_PATH"});
   if (file.empty()) file = hf_home / "token";
-  if (token.empty() && os::may(os::Use::kRead, file.string()))
-    token = read_text_file(file.string(), 1 << 16);
-  return std::string(trim(token));
+  if (!is_file(file) || !os::may(os::Use::kRead, file.string())) return;
+  settings.token = trim(read_text_file(file.string(), 1 << 16));
+  settings.token_source = "the token saved in " + file.string();
 }
 
 }  // namespace
+
+void set_offline() { forced_offline = true; }
 
 Settings settings_from_environment() {
   Settings settings;
@@ -59,12 +75,11 @@ Settings settings_from_environment() {
   settings.endpoint = variable({"HF_ENDPOINT"});
   while (settings.endpoint.ends_with('/')) settings.endpoint.pop_back();
   if (settings.endpoint.empty()) settings.endpoint = "https://huggingface.co";
-  settings.token = find_token(hf_home);
+  find_token(hf_home, settings);
   settings.ca_file = variable({"SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE"});
   settings.ca_folder = variable({"SSL_CERT_DIR"});
 
-  const std::string offline = upper(variable({"HF_HUB_OFFLINE"}));
-  settings.offline = offline == "1" || offline == "ON" || offline == "YES" || offline == "TRUE";
+  settings.offline = forced_offline || is_on("HF_HUB_OFFLINE") || is_on("TRANSFORMERS_OFFLINE");
   if (const std::string seconds = variable({"HF_HUB_DOWNLOAD_TIMEOUT"}); !seconds.empty()) {
     char* end = nullptr;
     const long value = std::strtol(seconds.c_str(), &end, 10);

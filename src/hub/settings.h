@@ -1,5 +1,7 @@
 #pragma once
 
+// Where models come from and where they are kept, as the environment says.
+
 #include <filesystem>
 #include <string>
 
@@ -7,16 +9,22 @@ namespace onebit::hub {
 
 // What the standard Hugging Face and XDG variables say. docs/downloads.md lists them.
 struct Settings {
-  std::string endpoint;  // no trailing slash
-  std::string token;     // empty if there is none
+  std::string endpoint;         // no trailing slash
+  std::string token;            // empty if there is none
+  std::string token_source;     // for messages: "HF_TOKEN", or where the token is saved
+  bool token_disabled = false;  // by HF_HUB_DISABLE_IMPLICIT_TOKEN
   std::string ca_file;
   std::string ca_folder;
   bool offline = false;
+  bool retry = true;  // false: a request that fails is not repeated
   long stall_seconds = 30;
   std::filesystem::path hub_cache;     // shared with huggingface_hub
-  std::filesystem::path onebit_cache;  // what onebit derives
+  std::filesystem::path onebit_cache;  // conversions, prompt caches and other derived files
 };
 
 Settings settings_from_environment();
+
+// Forbids requests to the Hub for the rest of the process, as HF_HUB_OFFLINE does.
+void set_offline();
 
 }  // namespace onebit::hub

@@ -5,7 +5,7 @@
 #include "hub/catalogue.h"
 #include "hub/conversions.h"
 #include "hub/repo_cache.h"
-#include "hub/words.h"
+#include "hub/strings.h"
 
 namespace onebit::hub {
 namespace {
@@ -48,7 +48,7 @@ void add_repo(const Settings& settings, const std::string& repo, std::vector<Sto
     stored.push_back({short_name(repo), "partial", bytes});
 }
 
-// This and the next return the bytes freed, and set `found` if there was anything to remove.
+// Returns the bytes freed, and sets `found` if there was anything to remove.
 uint64_t remove_conversions(const Settings& settings, const ModelName& name, bool& found) {
   const std::optional<Type> type = type_from_name(name.quant);
   if (!type && !name.quant.empty()) return 0;
@@ -59,6 +59,7 @@ uint64_t remove_conversions(const Settings& settings, const ModelName& name, boo
   return freed;
 }
 
+// Returns the bytes freed, and sets `found` if there was anything to remove.
 uint64_t remove_downloads(const Settings& settings, const ModelName& name, bool all, bool& found) {
   const RepoCache cache(settings, name.location);
   const Paths paths = cache.files_of_any_commit();

@@ -1,5 +1,7 @@
 #pragma once
 
+// Listing and removing stored models, for `onebit list` and `onebit rm`.
+
 #include <cstdint>
 #include <string>
 #include <vector>

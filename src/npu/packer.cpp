@@ -33,7 +33,7 @@ bool keeps_codes(Type type, Form form) {
              : type == Type::kQ4_1 || type == Type::kQ4_0 || type == Type::kQ4_K;
 }
 
-// Of a row of one of those types.
+// Group `index` of a row, with its codes as stored, for a type that keeps_codes() accepts.
 CodedGroup stored_group(Type type, const uint8_t* row, int64_t index) {
   const TypeInfo& info = type_info(type);
   const uint8_t* block = row + index * kGroupColumns / info.block_weights * info.block_bytes;
@@ -58,7 +58,8 @@ CodedGroup stored_group(Type type, const uint8_t* row, int64_t index) {
   return group;
 }
 
-// The encoder chose the codes for a scale and a zero of 16-bit floats, and a tile's are coarser.
+// Chooses the codes again for the tile's BF16 scale and zero, which are coarser than the FP16 ones
+// that the encoder assumed.
 void choose_codes(CodedGroup& group, const float* values, Form form) {
   if (group.scale == 0) return;
   const auto [low, high] =
@@ -97,7 +98,7 @@ class Packer {
     return packing_.source_row ? packing_.source_row(slot_.gguf_row(row)) : slot_.gguf_row(row);
   }
 
-  // In the stored order, and padded to whole groups for a tile.
+  // The row's values in the stored order, padded to whole groups for a tile.
   std::vector<float> row_values(int64_t row) const {
     std::vector<float> values(slot_.tiled() ? round_up<int64_t>(matrix_.columns, kGroupColumns)
                                             : matrix_.columns);

@@ -10,8 +10,8 @@ namespace onebit::npu {
 struct Packing {
   q4nx::Slot slot;
   const Tensor* source = nullptr;
-  q4nx::Order
-      source_row;  // for a row of the slot's GGUF tensor, if the source is several of those fused
+  // Maps a row of the slot to a row of `source`, where that fuses several tensors.
+  q4nx::Order source_row;
 
   q4nx::Tile tile() const {
     return slot.form == q4nx::Form::kEightBit ? q4nx::Tile::kQ8 : q4nx::Tile::kQ4_1;
@@ -19,7 +19,8 @@ struct Packing {
   uint64_t bytes() const;
 };
 
-// Sends the bytes in pieces. Throws, naming the tensor, for a number that is not finite as BF16.
+// Passes the slot's bytes to `sink` in pieces. Throws, naming the tensor, for a number that is not
+// finite as BF16.
 void pack(const Packing& packing, const std::function<void(std::span<const uint8_t>)>& sink);
 
 }  // namespace onebit::npu

@@ -11,7 +11,7 @@ namespace {
 
 using Json = nlohmann::json;
 
-// Null if there is none.
+// The value at a JSON pointer; null if there is none.
 const Json& at(const Json& root, const char* path) {
   static const Json kNull;
   const Json::json_pointer pointer(path);
@@ -22,8 +22,8 @@ std::string text_at(const Json& root, const char* path) {
   return at(root, path).is_string() ? at(root, path).get<std::string>() : "";
 }
 
-// An output format bans most tokens at once. The grammar of optional tool calls bans few, and is
-// checked as it goes.
+// Whether the constraint dictates the reply. An output format bans most tokens at once. The grammar
+// of optional tool calls bans few, and the reply is checked against it token by token.
 bool forces_output(Constraint& constraint, int vocabulary) {
   const std::span<const uint64_t> mask = constraint.allowed();
   int allowed = 0;
@@ -40,7 +40,15 @@ void require_servable(const Request& request, int vocabulary) {
   const bool random = sampling.temperature > 0 && sampling.top_k != 1;
   const bool penalised = sampling.repeat_penalty != 1 || sampling.presence_penalty != 0 ||
                          sampling.frequency_penalty != 0;
+  SamplingOptions plain = sampling;
+  plain.samplers = {SamplerKind::kPenalties, SamplerKind::kTopK, SamplerKind::kTopP,
+                    SamplerKind::kMinP, SamplerKind::kTemperature};
   const std::pair<bool, const char*> wants[] = {
+      {request.wants_distribution, "post_sampling_probs"},
+      {random && (sampling.mirostat != 0 || sampling.dynatemp_range > 0),
+       "Mirostat or a dynamic temperature"},
+      {active_samplers(sampling) != active_samplers(plain),
+       "samplers other than penalties, top-k, top-p and temperature, in that order"},
       {request.pooling.has_value(), "embeddings"},
       {request.wants_logits || request.on_prompt_logits, "logprobs"},
       {request.constraint && forces_output(*request.constraint, vocabulary),
@@ -62,6 +70,7 @@ void require_servable(const Request& request, int vocabulary) {
 
 std::string request_body(const Ask& ask, const SamplingOptions& sampling, int vocabulary) {
   const bool greedy = sampling.temperature == 0;
+  const int top_k = sampling.top_k > 0 ? std::min(sampling.top_k, vocabulary) : vocabulary;
   const Json message{{"role", "user"}, {"content", ask.prompt}};
   return Json{{"model", ask.model},
               {"messages", Json::array({message})},
@@ -69,11 +78,9 @@ std::string request_body(const Ask& ask, const SamplingOptions& sampling, int vo
               {"max_tokens", ask.max_tokens},
               {"think", ask.think},
               {"temperature", greedy ? 1 : sampling.temperature},
-              {"top_k", greedy               ? 1
-                        : sampling.top_k > 0 ? std::min(sampling.top_k, vocabulary)
-                                             : vocabulary},
+              {"top_k", greedy ? 1 : top_k},
               {"top_p", greedy ? 1 : sampling.top_p},
-              {"min_p", 0},  // it is read as an integer
+              {"min_p", 0},  // the runtime reads it as an integer
               {"repetition_penalty", sampling.repeat_penalty},
               {"presence_penalty", sampling.presence_penalty},
               {"frequency_penalty", sampling.frequency_penalty}}

@@ -9,6 +9,7 @@ namespace onebit::npu {
 // Throws, naming the parameter, for a request that the runtime cannot serve as it is asked.
 void require_servable(const Request& request, int vocabulary);
 
+// The fields of a request besides its sampling options.
 struct Ask {
   std::string model;
   std::string prompt;
@@ -31,7 +32,7 @@ struct Answer {
 // Throws for anything but a JSON object.
 Answer read_answer(std::string_view json);
 
-// From the body of /api/ps. Empty if it names none.
+// The loaded model that the body of /api/ps names. Empty if it names none.
 std::string loaded_model(std::string_view json);
 
 }  // namespace onebit::npu

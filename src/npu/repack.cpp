@@ -31,7 +31,7 @@ constexpr Fusion kFusions[] = {{"attn_qkv", {"attn_q", "attn_k", "attn_v"}},
 
 int64_t matrix_rows(const Slot& slot) { return slot.shape[slot.shape.size() == 1 ? 0 : 1]; }
 
-// Names are blk.N.STEM.SUFFIX.
+// Finds the fused tensor that holds a slot's rows. Names are blk.N.STEM.SUFFIX.
 Packing find_fused(const ModelFile& model, const std::vector<Slot>& slots, const Slot& slot) {
   const size_t end = slot.gguf_name.rfind('.');
   const size_t start = slot.gguf_name.rfind('.', end - 1) + 1;
@@ -95,8 +95,8 @@ std::vector<Packing> match_tensors(const ModelFile& model, const q4nx::Config& c
   return packings;
 }
 
-// That of safetensors. The dense families give a grid of tiles as one dimension, and the others as
-// two.
+// Writes the safetensors header. The dense families give a grid of tiles as one dimension, and the
+// others as two.
 std::string make_header(const std::vector<Packing>& packings, bool dense) {
   std::string json;
   uint64_t offset = 0;
@@ -145,7 +145,7 @@ uint64_t write_q4nx(const ModelFile& model, const fs::path& folder, const Progre
   const std::string config_text = q4nx::write_config(model);
   const q4nx::Config config = q4nx::read_config(config_text);
   std::vector<Packing> packings = match_tensors(model, config);
-  // As safetensors does it, so that each tensor is aligned for its type.
+  // Widest types first, as in safetensors, so that each tensor is aligned for its type.
   std::ranges::sort(packings, {}, [](const Packing& each) {
     return std::tuple(each.slot.tiled(), each.slot.form != q4nx::Form::kF32, each.slot.name);
   });
@@ -171,8 +171,8 @@ uint64_t write_q4nx(const ModelFile& model, const fs::path& folder, const Progre
         if (progress) progress({"Repacking", done, total});
       });
     }
-    hub::remove_file(folder /
-                     kQ4nxWeights);  // or older weights could be left with the new settings
+    // Otherwise an interruption could leave the old weights with the new settings.
+    hub::remove_file(folder / kQ4nxWeights);
     for (const auto& [name, text] : files) hub::write_small_file(folder / name, text);
     weights.commit();
     return header.size() + total;

@@ -20,7 +20,7 @@ uint64_t write_q4nx(const ModelFile& model, const std::filesystem::path& folder,
 // stamp is current.
 std::filesystem::path q4nx_folder_of(const ModelFile& model, const ProgressFn& progress);
 
-// Each is named by the path of its source.
+// The repacks in the cache, each named by the path of its source.
 std::vector<hub::StoredModel> cached_repacks();
 
 // Each returns the bytes freed. An orphan's source is gone.

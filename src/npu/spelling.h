@@ -14,12 +14,13 @@ class Speller {
  public:
   Speller(const Model& model, const std::string& secret);
 
+  // The secret spelling of a special token.
   std::string respell(Token token) const;
 
-  // Throws unless the runtime will make these very tokens of the text.
+  // The prompt as text. Throws unless the runtime will tokenize it to these very tokens.
   std::string write(std::span<const Token> prompt) const;
 
-  // For a piece of a reply, which is usually one token's.
+  // The tokens of one streamed piece of a reply; usually there is one.
   std::vector<Token> read(std::string_view text) const;
 
  private:

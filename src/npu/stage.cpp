@@ -6,11 +6,13 @@
 
 #include "base/fail.h"
 #include "base/log.h"
+#include "base/process.h"
 #include "formats/q4nx/config.h"
 #include "formats/q4nx/q4nx.h"
 #include "hub/disk.h"
 #include "hub/http.h"
 #include "hub/model_name.h"
+#include "os/file.h"
 #include "os/system.h"
 #include "quant/decode.h"
 
@@ -22,8 +24,8 @@ using Json = nlohmann::json;
 
 constexpr size_t kMaxJsonBytes = 4 << 20;
 
-// Where it can, an architecture gets a handler that leaves a prompt's tokens alone, whatever the
-// list says.
+// An architecture, the runtime's chat handler to use for it, and the runtime's families that have
+// it. The handler is one that leaves a prompt's tokens alone, where there is such a one.
 struct Family {
   std::string_view architecture;
   std::string_view handler;
@@ -36,7 +38,7 @@ constexpr Family kFamilies[] = {
     {"qwen3", "qwen3-it", {"qwen3", "qwen3-it", "qwen3-tk", "deepseek-r1-0528"}},
     {"qwen35moe", "qwen3.6-moe", {"qwen3.6-moe"}}};
 
-// The kernels are built for these.
+// The hyperparameters that the runtime's kernels are compiled for.
 constexpr const char* kFixedKeys[] = {"embedding_length",
                                       "block_count",
                                       "attention.head_count",
@@ -55,6 +57,7 @@ constexpr const char* kFixedKeys[] = {"embedding_length",
                                       "attention.sliding_window",
                                       "attention.layer_norm_rms_epsilon"};
 
+// Says how the listed model differs from ours; empty if its kernels suit.
 std::string difference(const ModelFile& model, const q4nx::Config& ours,
                        const q4nx::Config& theirs) {
   const std::string architecture = *ours.metadata.string("general.architecture");
@@ -83,14 +86,56 @@ std::string difference(const ModelFile& model, const q4nx::Config& ours,
              : "its RoPE is scaled differently";
 }
 
-std::array<int, 3> version_of(const Json& object, const char* name) {
-  std::array<int, 3> parts{};
+using Version = std::array<int, 3>;
+
+// The member's "1.2.3", or zeros if there is none.
+Version version_of(const Json& object, const char* name) {
+  Version parts{};
   char dot = 0;
   std::istringstream(object.value(name, "")) >> parts[0] >> dot >> parts[1] >> dot >> parts[2];
   return parts;
 }
 
-// An older one has the addresses of older kernels.
+// Zeros if the program does not say.
+Version ask_version(const Runtime& runtime) {
+  const os::Stream output = os::temporary_file();
+  std::string text(4096, '\0');
+  if (!output || !try_program({runtime.program.string(), "version", "--json"},
+                              {.output = output.get(), .max_bytes = text.size(), .max_seconds = 30})
+                      .is_good())
+    return {};
+  std::rewind(output.get());
+  text.resize(std::fread(text.data(), 1, text.size(), output.get()));
+  const Json json =
+      Json::parse(text.substr(std::min(text.rfind('{'), text.size())), nullptr, false);
+  return json.is_object() ? version_of(json, "version") : Version{};
+}
+
+// FastFlowLM 1.0.2 changed the tiles of Qwen3.5 and 3.6 (its pull requests 674 and 688). It does
+// not check a file's tiles, so the older ones that onebit writes would give noise. A list entry
+// that needs 1.0.2 or later has weights in a form that onebit does not know, whatever its family.
+void require_known_tiles(const Runtime& runtime, const Twin& twin, const Family& family) {
+  constexpr Version kNewTiles{1, 0, 2};
+  Version version = version_of(Json::parse(twin.entry), "flm_min_version");
+  if (family.architecture == "qwen35moe" && !runtime.open) {
+    const Version own = ask_version(runtime);
+    if (own == Version{}) {
+      fail(ErrorCode::kDevice,
+           "`{} version --json` gave no version, on which the tiles of {} depend",
+           runtime.program.string(), printable(twin.tag));
+    }
+    version = std::max(version, own);
+  }
+  if (version < kNewTiles) return;
+  fail(ErrorCode::kUnsupported,
+       "{} {}.{}.{} reads {} in tiles that onebit does not write; use FastFlowLM 1.0.1 or earlier, "
+       "or "
+       "another device",
+       runtime.name(), version[0], version[1], version[2], printable(twin.tag));
+}
+
+// Whether the config.json is recent enough for the list entry. An older one has the addresses of
+// older kernels.
 bool is_current(const std::string& config, const Json& entry) {
   const Json json = Json::parse(config, nullptr, false);
   return json.is_object() &&
@@ -104,7 +149,7 @@ std::string download_config(const Json& entry, const hub::Settings& settings) {
   if (settings.offline || !hub::is_repo_name(path.substr(0, path.find("/resolve/")))) return {};
   if (path.find("/resolve/") == std::string::npos) path += "/resolve/main";
   std::string text;
-  const auto receive = [&](const hub::Response&, std::string_view piece) {
+  const auto receive = [&](const net::Response&, std::string_view piece) {
     text += piece;
     if (text.size() > kMaxJsonBytes)
       fail(ErrorCode::kBadInput, "the Hub's config.json is too long");
@@ -114,7 +159,8 @@ std::string download_config(const Json& entry, const hub::Settings& settings) {
   return hub::send(settings, {.url = address, .receive = receive}).ok() ? text : "";
 }
 
-// Empty if it cannot be had.
+// The listed model's config.json, from the Hub or from a copy on this machine. Empty if there is
+// none.
 std::string published_config(const Runtime& runtime, const Twin& twin, const Json& entry,
                              const ModelFile& model, bool download) {
   const hub::Settings settings = hub::settings_from_environment();
@@ -204,7 +250,9 @@ Twin find_twin(const Runtime& runtime, const ModelFile& model) {
   if (family == std::end(kFamilies))
     throw Error(ErrorCode::kUnsupported, why_not_run(architecture));
   try {
-    return search(runtime, model, *family);
+    Twin twin = search(runtime, model, *family);
+    require_known_tiles(runtime, twin, *family);
+    return twin;
   } catch (const Json::exception& error) {
     fail(ErrorCode::kBadInput, "{} is not a list of models: {}", runtime.model_list.string(),
          printable(error.what(), 200));
@@ -222,7 +270,7 @@ Stage::Stage(fs::path folder, const Twin& twin, const std::string& tag, const fs
   for (const auto& [name, text] : files) hub::write_small_file(model / name, text);
   fs::create_symlink(weights / kQ4nxWeights, model / kQ4nxWeights);
 
-  // With no address and no least version, the runtime has no cause to download or to delete
+  // With no address and no minimum version, the runtime has no cause to download or to delete
   // anything.
   Json entry = Json::parse(twin.entry);
   entry.update({{"url", ""}, {"file_url", ""}, {"flm_min_version", "0.0.0"}, {"vlm", false}});

@@ -13,7 +13,7 @@ namespace onebit::npu {
 // Why neither runtime runs this architecture. Empty if they do.
 std::string why_not_run(const std::string& architecture);
 
-// An entry of the runtime's list.
+// The entry of the runtime's list that has our model's shapes, and whose kernels it borrows.
 struct Twin {
   std::string tag;     // "qwen3:0.6b"
   std::string name;    // of its folder and of its kernels' folder
@@ -27,7 +27,7 @@ struct Twin {
 // Throws, saying how each differs, if none suits.
 Twin find_twin(const Runtime& runtime, const ModelFile& model);
 
-// It owns the folder, and removes it.
+// The folder and model list of one run of the runtime. The destructor removes them.
 class Stage {
  public:
   // The list has one model, named `tag`, with the weights of the Q4NX folder `weights`.
@@ -37,7 +37,7 @@ class Stage {
   Stage& operator=(const Stage&) = delete;
   ~Stage();
 
-  // What points the runtime here.
+  // The environment variables that point the runtime at this folder.
   std::map<std::string, std::string> variables(const Runtime& runtime) const;
 
  private:

@@ -8,7 +8,7 @@
 #include "base/log.h"
 #include "base/memory.h"
 #include "hub/settings.h"
-#include "npu/exchange.h"
+#include "net/http_client.h"
 #include "npu/protocol.h"
 #include "npu/repack.h"
 #include "npu/spelling.h"
@@ -37,6 +37,37 @@ std::filesystem::path stage_folder(const std::filesystem::path& node) {
   return hub::settings_from_environment().onebit_cache / "npu-v1" /
          fmt::format("stage-{:x}", hash_value(absolute(node)));
 }
+
+// One request to the runtime, whose reply gathers in `received` as it arrives.
+class Exchange {
+ public:
+  Exchange(int port, std::string_view path, std::string json = {})
+      : transfer_(
+            {.url = fmt::format("http://127.0.0.1:{}{}", port, path),
+             .json = std::move(json),
+             .receive = [this](const net::Response&, std::string_view piece) { append(piece); },
+             .use_proxy = false}) {}
+
+  // Waits briefly for more of the reply. Returns whether any came.
+  bool poll() {
+    const size_t before = received.size();
+    if (transfer_.poll()) end = transfer_.response().failure;
+    return received.size() > before;
+  }
+
+  std::string received;
+  std::optional<std::string> end;  // set once it has ended: why it broke off, or empty
+
+ private:
+  void append(std::string_view piece) {
+    constexpr size_t kMaxUnreadBytes = 16 << 20;
+    if (received.append(piece).size() > kMaxUnreadBytes)
+      fail(ErrorCode::kDevice, "the NPU's runtime sent a line of over {}",
+           format_bytes(kMaxUnreadBytes));
+  }
+
+  net::Transfer transfer_;
+};
 
 struct Job {
   uint64_t id = 0;
@@ -107,7 +138,7 @@ class Supervisor final : public Delegate {
       exchange_.emplace(port_, "/v1/chat/completions", job.body);
       job.start = heard_ = Clock::now();
     }
-    if (exchange_->pump()) heard_ = Clock::now();
+    if (exchange_->poll()) heard_ = Clock::now();
     read_events(job);
     if (job.ending) return finish(jobs_.begin(), *job.ending);
     if (exchange_->end) give_up("broke off its reply");
@@ -129,7 +160,7 @@ class Supervisor final : public Delegate {
     std::string fault;
     for (std::optional<Exchange> probe; fault.empty();) {
       if (!probe) probe.emplace(port_, "/api/ps");
-      probe->pump();
+      probe->poll();
       if (probe->end && probe->end->empty()) {
         if (loaded_model(probe->received) == tag_) return;
         fault = "could not load the model";

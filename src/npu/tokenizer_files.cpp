@@ -156,7 +156,8 @@ class Exporter {
       root["model"]["unk_token"] = spellings_.at(*unknown);
   }
 
-  // SentencePiece has none: it joins whichever two pieces make the one of highest score.
+  // The BPE merges. SentencePiece stores none: it joins whichever two pieces make the one of
+  // highest score.
   Json merges() const {
     const MetaValue::Strings* listed = keys_.strings(key::kMerges);
     Json result = Json::array();

@@ -1,15 +1,12 @@
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
 list(FILTER sources EXCLUDE REGEX "/absent/[a-z_]+.cpp$")
-if(NOT ONEBIT_DOWNLOADS)
-  list(TRANSFORM sources REPLACE "/routing/remote.cpp$" /absent/remote.cpp)
-endif()
 if(NOT ONEBIT_RAG)
   list(TRANSFORM sources REPLACE "/api/rag_routes.cpp$" /absent/rag_routes.cpp)
 endif()
 onebit_library(server
   SOURCES ${sources}
   USES onebit_chat onebit_engine $<$<BOOL:${ONEBIT_RAG}>:onebit_rag>
-  PRIVATE onebit_os_program Boost::headers $<$<BOOL:${ONEBIT_DOWNLOADS}>:CURL::libcurl> Threads::Threads)
+  PRIVATE onebit_os_program Boost::headers onebit_net Threads::Threads)
 include(page/page.cmake)
 target_compile_definitions(onebit_server PRIVATE ONEBIT_VERSION="${PROJECT_VERSION}")
 set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS routing/router_examples.txt)

@@ -48,7 +48,11 @@ class Handler(BaseHTTPRequestHandler):
         parts = unquote(url.path).strip("/").split("/")
         listing = parts[0] == "api"
         repo = "/".join(parts[2:4] if listing else parts[:2])
-        if hub.refuse:
+        if self.headers["Authorization"] == f"Bearer {hub.stale_token}":
+            self.reply(401, b"no", {"X-Error-Message": "Invalid credentials in Authorization header"})
+        elif hub.refuse_files and not listing:
+            self.reply(hub.refuse_files, b"no")
+        elif hub.refuse:
             self.reply(hub.refuse, b"no")
         elif repo not in hub.repos:
             self.reply(404, b"no", {"X-Error-Message": "Repository not found"})
@@ -83,7 +87,7 @@ class Handler(BaseHTTPRequestHandler):
         faults = hub.faults.get(path) if self.command == "GET" else None
         fault = faults.pop(0) if faults else {}
         if "status" in fault:
-            return self.reply(fault["status"], b"trouble")
+            return self.reply(fault["status"], b"trouble", fault.get("headers"))
         data = fault.get("data", data)
         status = 200
         if self.headers["Range"] and not hub.ignore_range:
@@ -98,7 +102,7 @@ class Handler(BaseHTTPRequestHandler):
 
 class MockHub(ThreadingHTTPServer):
     """`faults[path]` is a list with one entry for each coming GET of that file, which may hold:
-    status (answer with it), data (send that instead), start (of the range), cut (hang up after so many bytes),
+    status and headers (answer with them), data (send that instead), start (of the range), cut (hang up after so many bytes),
     stall (after so many bytes, wait for `release`)."""
 
     def __init__(self, certificate=None):
@@ -113,6 +117,7 @@ class MockHub(ThreadingHTTPServer):
         self.faults = {}
         self.release = threading.Event()
         self.refuse = self.redirect_to = self.link_base = self.listing_body = self.commit = None
+        self.stale_token = self.refuse_files = None
         self.ignore_range = False
         self.is_origin = True
         self.page_size = 1000

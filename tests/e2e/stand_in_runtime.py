@@ -18,6 +18,10 @@ from pathlib import Path
 from jinja2 import Template
 from tokenizers import Tokenizer
 
+if sys.argv[2:] == ["version", "--json"]:
+    print(os.environ.get("STAND_IN_VERSION", '{ "version": "0.9.45" }'))
+    sys.exit()
+
 parser = argparse.ArgumentParser()
 parser.add_argument("prefix")
 parser.add_argument("command", choices=["serve"])

@@ -392,6 +392,54 @@ def test_the_saved_token_is_used(store, hub):
     assert {seen.authorization for seen in hub.seen} == {f"Bearer {TOKEN}"}
 
 
+@pytest.mark.parametrize("source", ["file", "variable"])
+def test_a_stale_token_does_not_block_a_public_model(store, hub, source):
+    hub.stale_token = TOKEN
+    store.cache.mkdir(parents=True)
+    if source == "file":
+        (store.cache.parent / "token").write_text(TOKEN)
+    else:
+        store.env["HF_TOKEN"] = TOKEN
+    named = "the token saved in" if source == "file" else "HF_TOKEN"
+    assert store.pull().read_bytes() == DATA
+    assert store.said.count(named) == 1 and TOKEN not in store.said
+    hub.refuse = 401
+    assert named in store("pull", REPO, status=1)
+
+
+def test_the_implicit_token_can_be_disabled(store, hub):
+    store.pull(HF_TOKEN=TOKEN, HF_HUB_DISABLE_IMPLICIT_TOKEN="1")
+    assert {seen.authorization for seen in hub.seen} == {None}
+
+
+@pytest.mark.parametrize("headers", [{"Retry-After": 120}, {"RateLimit": '"resolvers";r=0;t=120'}], ids=str)
+def test_a_long_rate_limit_is_waited_for(store, hub, headers):
+    hub.faults[FILE] = [{"status": 429, "headers": headers}]
+    process = store.start("pull", REPO)
+    try:
+        assert any("trying again in 120 s" in line for line in process.stderr)
+    finally:
+        process.kill()
+        process.communicate()
+
+
+def test_a_wait_past_the_window_is_named(store, hub):
+    hub.faults[FILE] = [{"status": 429, "headers": {"Retry-After": 3600}}]
+    assert "another 3600 s" in store("pull", REPO, status=1)
+
+
+def test_a_file_that_only_xet_serves_is_named(store, hub):
+    hub.edit_entry = lambda entry: entry | {"lfs": {"oid": "a" * 64, "size": 60 * 10**9}}
+    hub.refuse_files = 400
+    said = store("pull", REPO, status=1)
+    assert "Xet" in said and "hf download" in said
+
+
+def test_a_draft_head_is_not_pulled_as_the_model(store, hub):
+    hub.repos[REPO] = {"MTP/mtp-x-Q4_0.gguf": b"head", "x-BF16.gguf": b"wide", "x-UD-Q4_K_XL.gguf": DATA}
+    assert store.pull().read_bytes() == DATA
+
+
 def test_proxy_variables(store, hub):
     with MockHub() as proxy:
         proxy.repos = hub.repos
@@ -455,6 +503,63 @@ def test_a_repository_is_converted_once_and_then_needs_no_network(store, hub):
     hub.repos["maker/tiny"] = tiny_llama(seed=1)
     second = store.pull("maker/tiny:Q8_0")
     assert store.conversions() == [second] and not np.array_equal(matrix_of(second).data, before)
+
+
+def fetch_some(store, hub, repo, names):
+    """Leaves the cache as a program does that fetches only what it needs."""
+    for name in names:
+        huggingface_hub.hf_hub_download(repo, name, cache_dir=store.cache, endpoint=hub.url)
+    hub.seen.clear()
+
+
+@pytest.mark.parametrize("left_out", ["chat_template.jinja", "generation_config.json", "tokenizer_config.json"])
+def test_a_partial_snapshot_is_completed_or_named(store, hub, left_out):
+    repo = "maker/fern"
+    files = tiny_llama() | {"chat_template.jinja": b"{{ messages[0].content }}", "generation_config.json": b"{}"}
+    hub.repos[repo] = files
+    fetch_some(store, hub, repo, files.keys() - {left_out})
+    run = ["run", repo, "-p", "hi", "-n", 1, "-t", 1, "--device", "cpu"]
+    said = store(*run, status=1, HF_HUB_OFFLINE="1")
+    assert "partial" in said and left_out in said
+    hub.refuse = 503
+    assert "partial" in store(*run, status=1)
+    assert len(hub.seen) == 1
+
+    hub.refuse = None
+    store(*run)
+    assert [seen.target.rpartition("/")[2] for seen in hub.downloads()] == [left_out]
+    hub.seen.clear()
+    store(*run)
+    assert hub.seen == []
+
+
+def test_an_encoder_as_automodel_leaves_it_is_named_partial(store, hub):
+    repo = "maker/encoder"
+    hub.repos[repo] = tiny_llama() | {"config.json": b'{"architectures": ["BertModel"], "model_type": "bert"}'}
+    fetch_some(store, hub, repo, hub.repos[repo])
+    assert "partial: it lacks modules.json" in store("info", repo, status=1, HF_HUB_OFFLINE="1")
+
+
+def test_a_stored_listing_tells_what_a_snapshot_lacks(store, hub):
+    repo = "maker/fern"
+    hub.repos[repo] = tiny_llama() | {".gitattributes": b""}
+    fetch_some(store, hub, repo, hub.repos[repo])
+    trees = next(store.cache.glob("models--*")) / "trees"
+    files = {name: {} for name in [*hub.repos[repo], "chat_template.jinja"]}
+    write_folder(trees, {f"{hub.commit_of(repo)}.json": json.dumps({"format_version": 1, "files": files}).encode()})
+    assert "is partial: it lacks chat_template.jinja" in store("info", repo, status=1, HF_HUB_OFFLINE="1")
+
+
+@pytest.mark.parametrize("by", ["onebit", "a whole download"])
+def test_a_whole_snapshot_with_no_record_of_absent_files_works_offline(store, hub, by):
+    repo = "maker/fern"
+    hub.repos[repo] = tiny_llama() | {".gitattributes": b""}
+    if by == "onebit":
+        store.pull(repo)
+        shutil.rmtree(next(store.cache.glob("*/.no_exist")))
+    else:
+        fetch_some(store, hub, repo, hub.repos[repo])
+    store("info", repo, HF_HUB_OFFLINE="1")
 
 
 def test_a_ternary_model_stays_ternary_by_default(store):

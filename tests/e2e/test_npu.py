@@ -232,7 +232,7 @@ def test_the_router_sends_a_class_of_requests_there(machine):
     assert "device=npu-stand-in" in response.headers["X-Onebit-Route"]
 
 
-def test_the_hybrids_handler_opens_the_thinking_itself(machine):
+def test_the_hybrids_handler_opens_the_thinking_itself(machine, monkeypatch):
     machine.install("flm", "qwen3.6-moe")
     sizes = {"num_experts": 4, "num_experts_per_tok": 2, "moe_intermediate_size": 64, "linear_num_key_heads": 3}
     sizes |= {"linear_num_value_heads": 6, "linear_value_head_dim": 32, "vision_model_weight": "vision_weight.q4nx"}
@@ -244,6 +244,11 @@ def test_the_hybrids_handler_opens_the_thinking_itself(machine):
         assert "assistant's turn" in server.call("/v1/completions", {"prompt": prompt}, 400)["message"]
     assert machine.notes("body")[0]["think"]
     assert "vision_model_weight" not in machine.notes("config")[0]
+
+    for said, words in [('{ "version": "1.0.2" }', "1.0.2 reads qwen3:small in tiles"), ("FLM", "gave no version")]:
+        monkeypatch.setenv("STAND_IN_VERSION", said)
+        assert words in machine.run(status=1).stderr
+    assert len(machine.notes("pid")) == 1
 
 
 @pytest.mark.parametrize(

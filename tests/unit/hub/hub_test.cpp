@@ -46,6 +46,35 @@ TEST(Choose, NeverAProjector) {
     EXPECT_EQ(chosen(paths, quant), "none");
 }
 
+TEST(Choose, NeverADrafterUnlessItIsNamed) {
+  for (const char* drafter :
+       {"MTP/mtp-x-Q4_0.gguf", "MTP/x-Q4_0-MTP.gguf", "mtp-x-Q4_0.gguf", "x-MTP-Q4_0.gguf",
+        "x-dspark-Q4_0.gguf", "x-Q4_0-DFlash.gguf", "eagle3-x-Q4_0.gguf", "x-LoRA-Q4_0.gguf"}) {
+    const Paths paths{drafter, "x-Q8_0.gguf"};
+    EXPECT_EQ(chosen(paths, ""), "x-Q8_0.gguf") << drafter;
+    EXPECT_EQ(chosen(paths, "Q4_0"), "none") << drafter;
+    EXPECT_EQ(chosen(paths, drafter), drafter);
+    EXPECT_EQ(chosen({drafter, "x.gguf"}, ""), "x.gguf") << drafter;
+  }
+  EXPECT_EQ(chosen({"x-dspark-bf16.gguf", "BF16/x-BF16-00001-of-00001.gguf"}, "BF16"),
+            "BF16/x-BF16-00001-of-00001.gguf");
+  EXPECT_EQ(chosen({"MTP/mtp-x-Q4_0.gguf"}, ""), "none");
+  EXPECT_EQ(chosen({"x-MTP-Q8_0.gguf", "x-MTP-Q4_K_M.gguf"}, ""), "x-MTP-Q4_K_M.gguf");
+}
+
+TEST(Choose, NeverAnImportanceMatrix) {
+  for (const char* matrix :
+       {"imatrix_x.gguf", "x-BF16.imatrix.gguf", "x-bf16-imatrix.gguf", "imatrix-x-Q4_K_M.gguf"})
+    EXPECT_EQ(chosen({matrix, "x-F32.gguf"}, ""), "x-F32.gguf") << matrix;
+  EXPECT_EQ(chosen({"x-IQ2_M-imatrix.gguf", "x-F32.gguf"}, "IQ2_M"), "x-IQ2_M-imatrix.gguf");
+}
+
+TEST(Choose, AQuantisedFileBeatsFloats) {
+  for (const char* name : {"x-UD-Q4_K_XL.gguf", "x-IQ4_XS.gguf", "x-MXFP4_MOE.gguf",
+                           "x-UD-Q6_K_XL.gguf", "x-Q3_K_M.gguf"})
+    EXPECT_EQ(chosen({"x-BF16.gguf", name, "x-UD-IQ1_S.gguf"}, ""), name);
+}
+
 TEST(Choose, SplitSets) {
   const Paths paths{"a-Q8_0-00002-of-00002.gguf", "a-Q8_0-00001-of-00002.gguf",
                     "a-Q4_0-00001-of-00002.gguf"};

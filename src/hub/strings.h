@@ -1,5 +1,7 @@
 #pragma once
 
+// String helpers for names, headers and variables. Case is that of ASCII.
+
 #include <algorithm>
 #include <string>
 #include <string_view>

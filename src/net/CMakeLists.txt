@@ -1,0 +1,6 @@
+if(ONEBIT_DOWNLOADS)
+  onebit_library(net SOURCES http_client.cpp USES onebit_base PRIVATE CURL::libcurl)
+  target_compile_definitions(onebit_net PRIVATE ONEBIT_VERSION="${PROJECT_VERSION}")
+else()
+  onebit_library(net SOURCES absent/http_client.cpp USES onebit_base)
+endif()
