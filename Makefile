@@ -27,7 +27,11 @@ all:
 	@cmake --preset release -DONEBIT_WERROR=$(WERROR) >&2
 	@cmake --build --preset release >&2
 
-run: all
+# The first build has only what this machine can run. A full build that is already there stays one.
+run:
+	@scripts/setup.sh build
+	@test -f build/build.ninja || cmake --preset local -DONEBIT_WERROR=$(WERROR) >&2
+	@cmake --build --preset local >&2
 	@scripts/run.sh
 
 package:

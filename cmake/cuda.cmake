@@ -1,7 +1,15 @@
-# Finds nvcc as ONEBIT_CUDA asks, sets ONEBIT_HAS_CUDA, and chooses the architectures.
+# Finds nvcc as ONEBIT_CUDA asks, sets ONEBIT_HAS_CUDA, and chooses the architectures and ONEBIT_CUDA_BUILDS.
 
 set(ONEBIT_HAS_CUDA OFF)
 if(NOT ONEBIT_CUDA)
+  return()
+endif()
+
+execute_process(COMMAND nvidia-smi --query-gpu=compute_cap --format=csv,noheader OUTPUT_VARIABLE cards ERROR_QUIET)
+string(REGEX MATCHALL "[0-9]+\\.[0-9]" cards "${cards}")
+string(REPLACE "." "" cards "${cards}")
+if(ONEBIT_LOCAL AND ONEBIT_CUDA STREQUAL AUTO AND NOT cards)
+  message(STATUS "Building without support for NVIDIA's GPUs: nvidia-smi finds none in this machine")
   return()
 endif()
 
@@ -25,9 +33,6 @@ endif()
 
 # This machine's cards, or Hopper if it has none. Any other card runs the portable kernels.
 if(NOT CMAKE_CUDA_ARCHITECTURES AND NOT DEFINED ENV{CUDAARCHS})
-  execute_process(COMMAND nvidia-smi --query-gpu=compute_cap --format=csv,noheader OUTPUT_VARIABLE cards ERROR_QUIET)
-  string(REGEX MATCHALL "[0-9]+\\.[0-9]" cards "${cards}")
-  string(REPLACE "." "" cards "${cards}")
   set(architectures "")
   foreach(card IN LISTS cards)
     if(card GREATER_EQUAL 75 AND known MATCHES "sm_${card}\n")
@@ -40,6 +45,17 @@ if(NOT CMAKE_CUDA_ARCHITECTURES AND NOT DEFINED ENV{CUDAARCHS})
   list(REMOVE_DUPLICATES architectures)
   list(TRANSFORM architectures REPLACE "^90-real$" "90a-real")
   set(CMAKE_CUDA_ARCHITECTURES "${architectures}" CACHE STRING "The architectures of the tuned kernels")
+endif()
+
+# The portable kernels serve any card that has no tuned ones, so a local build may do without them.
+set(ONEBIT_CUDA_BUILDS native)
+foreach(card IN LISTS cards)
+  if(NOT CMAKE_CUDA_ARCHITECTURES MATCHES "(^|;)${card}a?(-real)?(;|$)")
+    set(ONEBIT_CUDA_BUILDS native portable)
+  endif()
+endforeach()
+if(NOT ONEBIT_LOCAL OR NOT cards)
+  set(ONEBIT_CUDA_BUILDS native portable)
 endif()
 
 enable_language(CUDA)

@@ -1,5 +1,7 @@
 # Compiler settings, and the functions that declare a folder's library, tests and fuzz targets.
 
+option(ONEBIT_LOCAL "Build quickly, with only the instruction sets and GPU kernels that this machine runs" OFF)
+
 find_program(CCACHE ccache)
 if(CCACHE AND NOT CMAKE_CXX_COMPILER_LAUNCHER)
   set(CMAKE_CXX_COMPILER_LAUNCHER ${CCACHE})
@@ -33,12 +35,36 @@ function(onebit_configure target)
     $<$<AND:$<COMPILE_LANGUAGE:CXX>,$<BOOL:${ONEBIT_WERROR}>>:-Werror>)
 endfunction()
 
+# With ONEBIT_LOCAL, the target shares one precompiled header with all others that call this.
+function(onebit_precompile target)
+  if(NOT ONEBIT_LOCAL)
+    return()
+  endif()
+  if(NOT TARGET onebit_precompiled)
+    file(CONFIGURE OUTPUT ${PROJECT_BINARY_DIR}/precompiled.cpp CONTENT "// Empty: it only carries the precompiled header.\n")
+    add_library(onebit_precompiled OBJECT ${PROJECT_BINARY_DIR}/precompiled.cpp)
+    onebit_configure(onebit_precompiled)
+    target_link_libraries(onebit_precompiled PRIVATE fmt::fmt)
+    target_precompile_headers(onebit_precompiled PRIVATE ${PROJECT_SOURCE_DIR}/cmake/precompiled.h)
+  endif()
+  target_precompile_headers(${target} REUSE_FROM onebit_precompiled)
+  target_compile_options(${target} PRIVATE -fPIC)  # a program's -fPIE would not match the header's
+endfunction()
+
+# For code that runs once a command or request. Its templates take much longer to compile at -O2.
+function(onebit_optimise_lightly target)
+  target_compile_options(${target} PRIVATE $<$<AND:$<COMPILE_LANGUAGE:CXX>,$<CONFIG:Release>>:-O1>)
+endfunction()
+
 # onebit_library(NAME SOURCES files... [USES public libraries...] [PRIVATE libraries...]) declares onebit_NAME.
 function(onebit_library name)
   cmake_parse_arguments(ARG "" "" "SOURCES;USES;PRIVATE" ${ARGN})
   add_library(onebit_${name} STATIC ${ARG_SOURCES})
   onebit_configure(onebit_${name})
   target_link_libraries(onebit_${name} PUBLIC ${ARG_USES} PRIVATE ${ARG_PRIVATE})
+  if(NOT name MATCHES "^os")  # src/os does not use fmt
+    onebit_precompile(onebit_${name})
+  endif()
 endfunction()
 
 # onebit_test(NAME USES libraries...) builds tests/unit/NAME/*.cpp as NAME_test.

@@ -37,6 +37,15 @@ jobs:
       - name: Build a project of its own through FetchContent
         run: build/venv/bin/python -m pytest -m slow tests/e2e/test_linking.py
 
+  first-run:
+    runs-on: ubuntu-24.04
+    timeout-minutes: 30
+    steps:
+      - uses: actions/checkout@v4
+        with:
+          persist-credentials: false
+      - run: make run MODEL=smollm2-135m PROMPT="What is the capital of France?" | grep Paris
+
   packages:
     runs-on: ubuntu-24.04
     timeout-minutes: 90

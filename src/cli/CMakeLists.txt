@@ -18,5 +18,5 @@ else()  # under this name it is `onebit serve`
   add_custom_command(TARGET onebit POST_BUILD
     COMMAND ${CMAKE_COMMAND} -E create_symlink onebit $<TARGET_FILE_DIR:onebit>/onebit-server)
 endif()
-# Nothing in this folder is hot, and its libraries' templates take three times as long to optimise as to compile.
-target_compile_options(onebit PRIVATE $<$<COMPILE_LANGUAGE:CXX>:-O0>)
+onebit_optimise_lightly(onebit)
+onebit_precompile(onebit)

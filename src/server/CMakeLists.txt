@@ -13,9 +13,6 @@ set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS routing/router_ex
 file(READ routing/router_examples.txt examples)
 file(CONFIGURE OUTPUT router_examples.inc CONTENT "R\"examples(@examples@)examples\"\n" @ONLY)
 target_include_directories(onebit_server PRIVATE ${CMAKE_CURRENT_BINARY_DIR})
-# Most of it runs once a request, and takes three times as long to optimise as to compile.
-set_source_files_properties(${sources} PROPERTIES COMPILE_OPTIONS -O0)
-set_source_files_properties(routing/classifier.cpp http/http.cpp http/json.cpp hosting/runner.cpp
-  PROPERTIES COMPILE_OPTIONS -O1)
+onebit_optimise_lightly(onebit_server)
 onebit_test(server USES onebit_server)
 onebit_test_tool(scripted_server USES onebit_server)

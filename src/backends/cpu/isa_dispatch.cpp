@@ -51,17 +51,11 @@ uint64_t read(const uint8_t* data, size_t bytes);
 
 namespace {
 
+#ifdef ONEBIT_HAS_AVX512
 bool has_avx512() {
   return __builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512dq") &&
          __builtin_cpu_supports("avx512vl") && __builtin_cpu_supports("avx512vnni") &&
          __builtin_cpu_supports("avx512vbmi");
-}
-
-// Not every compiler's __builtin_cpu_supports knows it.
-bool has_avx_vnni() {
-  unsigned eax = 0;
-  unsigned unused = 0;
-  return __get_cpuid_count(7, 1, &eax, &unused, &unused, &unused) != 0 && (eax & bit_AVXVNNI) != 0;
 }
 
 bool has_amx() {
@@ -76,10 +70,26 @@ const ProductKernel* amx_product(Type type) {
   const ProductKernel* found = for_avx512::dot_product(type);
   return found != nullptr ? found->with_amx : nullptr;
 }
+#endif
+
+#ifdef ONEBIT_HAS_AVXVNNI
+// By CPUID, because not every compiler's __builtin_cpu_supports knows AVX-VNNI.
+bool has_avx_vnni() {
+  unsigned eax = 0;
+  unsigned unused = 0;
+  return __get_cpuid_count(7, 1, &eax, &unused, &unused, &unused) != 0 && (eax & bit_AVXVNNI) != 0;
+}
+#endif
 
 }  // namespace
 
+// The build defines ONEBIT_HAS_* for each instruction set that it has: all, unless it is local.
 std::vector<const Kernels*> usable_kernels() {
+  std::vector<const Kernels*> usable;
+  // Every processor with AVX2 and FMA also has F16C.
+  [[maybe_unused]] const bool avx2 =
+      __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma");
+#ifdef ONEBIT_HAS_AVX512
   using for_avx512::table_product, for_avx512::dot_product, for_avx512::float_product;
   static const Kernels kAvx512 =
       extended<for_avx2::kKernels, table_product, dot_product, float_product>("avx512",
@@ -87,17 +97,21 @@ std::vector<const Kernels*> usable_kernels() {
   static const Kernels kAmx =
       extended<for_avx2::kKernels, amx_product, table_product, dot_product, float_product>(
           "amx", for_avx512::read);
+  if (avx2 && has_avx512() && has_amx()) usable.push_back(&kAmx);
+  if (avx2 && has_avx512()) usable.push_back(&kAvx512);
+#endif
+#ifdef ONEBIT_HAS_AVXVNNI
   static const Kernels kAvxVnni = extended<for_avx2::kKernels, for_avxvnni::dot_product>("avxvnni");
-  std::vector<const Kernels*> usable;
-  if (__builtin_cpu_supports("avx2") &&
-      __builtin_cpu_supports("fma")) {  // every processor with these has F16C
-    if (has_avx512() && has_amx()) usable.push_back(&kAmx);
-    if (has_avx512()) usable.push_back(&kAvx512);
-    if (has_avx_vnni()) usable.push_back(&kAvxVnni);
-    usable.push_back(&for_avx2::kKernels);
-  }
+  if (avx2 && has_avx_vnni()) usable.push_back(&kAvxVnni);
+#endif
+#ifdef ONEBIT_HAS_AVX2
+  if (avx2) usable.push_back(&for_avx2::kKernels);
+#endif
+#ifdef ONEBIT_HAS_SSE2
   if (__builtin_cpu_supports("ssse3")) usable.push_back(&for_ssse3::kKernels);
-  usable.insert(usable.end(), {&for_sse2::kKernels, &kReferenceKernels});
+  usable.push_back(&for_sse2::kKernels);
+#endif
+  usable.push_back(&kReferenceKernels);
   return usable;
 }
 
