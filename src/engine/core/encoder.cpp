@@ -55,17 +55,33 @@ void EncoderInputs::require_ranking() const {
   }
 }
 
+// Where tokenizing stops. A refusal states the exact length unless the input is far too long.
+size_t EncoderInputs::count_limit(Overflow overflow) const {
+  constexpr size_t kCountedPastWindow = 65'536;
+  return window_ + (overflow == Overflow::kCut ? 0 : kCountedPastWindow);
+}
+
 void EncoderInputs::check_length(size_t tokens, Overflow overflow) const {
   constexpr int kMinToCut = 8;  // leaves room for the tokens around the texts
   if (tokens <= static_cast<size_t>(window_) ||
       (overflow == Overflow::kCut && window_ >= kMinToCut))
     return;
-  fail(ErrorCode::kBadInput, "the input ({} tokens) exceeds the model's window ({} tokens)", tokens,
-       window_);
+  throw InputTooLong(
+      fmt::format("the input ({}{} tokens) exceeds the model's window ({} tokens)",
+                  tokens > count_limit(overflow) ? "at least " : "", tokens, window_),
+      tokens);
 }
 
 Request EncoderInputs::embedding(std::string_view text, Overflow overflow) const {
-  return embedding(model_.tokenizer.encode(text, {.add_bos = true}), overflow);
+  const Tokenizer& tokenizer = model_.tokenizer;
+  const size_t limit = count_limit(overflow);
+  std::vector<Token> tokens = tokenizer.encode(text, {.add_bos = true, .max_tokens = limit});
+  if (tokens.size() > limit) {
+    // Tokenizing stopped early, before the EOS that some tokenizers append.
+    const std::vector<Token> frame = tokenizer.encode("", {.add_bos = true});
+    if (frame.size() > (tokenizer.adds_bos() ? 1U : 0U)) tokens.back() = frame.back();
+  }
+  return embedding(std::move(tokens), overflow);
 }
 
 Request EncoderInputs::embedding(std::vector<Token> tokens, Overflow overflow) const {
@@ -82,13 +98,18 @@ Request EncoderInputs::pair(std::string_view query, std::string_view document,
                             Overflow overflow) const {
   require_ranking();
   const Tokenizer& tokenizer = model_.tokenizer;
-  std::vector<Token> first = tokenizer.encode(query);
-  std::vector<Token> second = tokenizer.encode(document);
+  const EncodeOptions bounded{.max_tokens = count_limit(overflow)};
+  std::vector<Token> first = tokenizer.encode(query, bounded);
+  std::vector<Token> second = tokenizer.encode(document, bounded);
   const int separators = tokenizer.pair_separators();
   check_length(first.size() + second.size() + separators + 2, overflow);
   if (const size_t room = window_ - separators - 2; first.size() + second.size() > room) {
-    std::vector<Token>& shorter = first.size() <= second.size() ? first : second;
-    std::vector<Token>& longer = first.size() <= second.size() ? second : first;
+    // Where neither text was tokenized whole, their bytes tell which is the longer.
+    const bool both_stopped = std::min(first.size(), second.size()) > bounded.max_tokens;
+    const bool query_is_shorter =
+        both_stopped ? query.size() <= document.size() : first.size() <= second.size();
+    std::vector<Token>& shorter = query_is_shorter ? first : second;
+    std::vector<Token>& longer = query_is_shorter ? second : first;
     shorter.resize(std::min(shorter.size(), room / 2));
     longer.resize(room - shorter.size());
   }

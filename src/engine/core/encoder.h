@@ -7,11 +7,22 @@
 #include <string_view>
 #include <vector>
 
+#include "base/error.h"
 #include "engine/core/engine.h"
 
 namespace onebit {
 
+// What to do with an input that is longer than the model's window.
 enum class Overflow { kRefuse, kCut };
+
+// Thrown under Overflow::kRefuse.
+class InputTooLong : public Error {
+ public:
+  InputTooLong(const std::string& message, size_t count)
+      : Error(ErrorCode::kBadInput, message), tokens(count) {}
+
+  size_t tokens;  // a lower bound for an input of many windows, which is not tokenized whole
+};
 
 // Const and thread-safe. A text is always plain: a control token's spelling in it is not that
 // token.
@@ -24,7 +35,7 @@ class EncoderInputs {
   bool ranks() const { return ranks_; }  // it has a ranking head, and gives no embeddings
   std::optional<Pooling> pooling() const {
     return pooling_;
-  }                                       // none for a language model that names none
+  }  // none for a language model that names none
   int window() const { return window_; }  // in tokens, with those that surround a text
 
   // What the model wants before a query, and before a document that is to be found by one. Often
@@ -45,6 +56,7 @@ class EncoderInputs {
   void require_ranking() const;
 
  private:
+  size_t count_limit(Overflow overflow) const;
   void check_length(size_t tokens, Overflow overflow) const;
 
   const Model& model_;

@@ -1,5 +1,4 @@
-// Prompts that are given as they are: OpenAI's /v1/completions, and llama-server's /completion and
-// /infill.
+// OpenAI's /v1/completions, with the legacy log-probabilities that lm-eval reads.
 
 #include <algorithm>
 #include <set>
@@ -23,15 +22,16 @@ class CompletionWording final : public OpenAiWording {
   CompletionWording(const Field& body, const Service& chosen)
       : OpenAiWording(body, chosen, "cmpl-", "text_completion", "text_completion") {
     const Field logprobs = body["logprobs"];
-    if (!logprobs.is_boolean()) {
+    if (logprobs && !logprobs.is_boolean()) {
       task.logprobs = logprobs.integer(0, kMaxLogprobs);
-    } else if (*logprobs.boolean()) {
-      task.logprobs = 0;
+    } else if (logprobs.boolean() == true) {
+      task.logprobs = task.logprobs.value_or(0);
     }
+    read_line_limits(body, task.generation);
     const bool echo = body["echo"].boolean().value_or(false);
     task.scores_prompt = echo && task.logprobs;
     if (const std::string suffix = body["suffix"].string().value_or(""); suffix.empty()) {
-      read_prompts(body["prompt"], *this, echo ? &echoes_ : nullptr);
+      read_prompts(body, *this, echo ? &echoes_ : nullptr);
     } else {
       if (echo) body["echo"].must_be("false where there is a 'suffix'");
       set_gap({body["prompt"].text(), suffix}, "suffix", service, task);
@@ -131,97 +131,18 @@ class CompletionWording final : public OpenAiWording {
     return chunk(entry(index, piece.text, &table));
   }
 
+  Json empty_choice(int index) const override { return entry(index, "", nullptr); }
+
   Json finish_choice(int index, const Choice& choice) override {
     return entry(index, "", nullptr, finish_reason(choice));
   }
 
-  std::vector<std::string>
-      echoes_;  // for each prompt, the text that its choices start with; empty for none
-  std::vector<int> offsets_;  // of each choice's next token
+  std::vector<std::string> echoes_;  // each prompt's text, if the request has `echo`
+  std::vector<int> offsets_;         // of each choice's next token, in characters
 };
-
-class NativeWording final : public ResponseWriter {
- public:
-  // It has no prompt yet.
-  NativeWording(const Field& body, const Service& chosen) : ResponseWriter(chosen) {
-    read_generation(body, *this);
-    if (const auto top = body["n_probs"].integer(0, kMaxLogprobs); top > 0) task.logprobs = top;
-    return_tokens_ = body["return_tokens"].boolean().value_or(false);
-    bind_output(body, *this);
-  }
-
-  Json whole(std::span<const Choice> choices) override {
-    std::vector<Json> replies;
-    for (const Choice& choice : choices) {
-      const Outcome& outcome = choice.outcome;
-      Json& reply =
-          replies.emplace_back(summary(static_cast<int>(replies.size()), choice, outcome.text,
-                                       return_tokens_ ? Json(outcome.tokens) : Json::array()));
-      if (task.logprobs)
-        reply.add("completion_probabilities", describe_scores(choice.scores, tokenizer(), true));
-    }
-    return replies.size() == 1 ? replies[0] : Json(replies);
-  }
-
-  std::string piece(int index, const Choice& so_far, const Piece& piece) override {
-    Json json = Json::object({{"index", index},
-                              {"content", piece.text},
-                              {"tokens", Json::array({piece.token})},
-                              {"stop", false}});
-    if (task.logprobs)
-      json.add("completion_probabilities",
-               describe_scores({&so_far.scores.back(), 1}, tokenizer(), true));
-    return "data: " + json.add_all(take_notes()).text() + "\n\n";
-  }
-
-  std::string finish(int index, const Choice& choice) override {
-    return "data: " + summary(index, choice, "", Json::array()).text() + "\n\n";
-  }
-
- private:
-  Json summary(int index, const Choice& choice, const std::string& content, const Json& tokens) {
-    const Outcome& outcome = choice.outcome;
-    const char* other_stop = outcome.reason == FinishReason::kStop ? "eos" : "limit";
-    return Json::object({{"index", index},
-                         {"content", content},
-                         {"tokens", tokens},
-                         {"stop", true},
-                         {"model", service.options.name},
-                         {"stop_type", outcome.stop_string ? "word" : other_stop},
-                         {"stopping_word",
-                          outcome.stop_string ? task.generation.stop[*outcome.stop_string] : ""},
-                         {"truncated", outcome.reason == FinishReason::kContext},
-                         {"tokens_evaluated", outcome.prompt_tokens},
-                         {"tokens_cached", outcome.cached_tokens},
-                         {"tokens_predicted", outcome.tokens.size()},
-                         {"timings", Totals({&choice, 1}).timings()}})
-        .add_all(take_notes());
-  }
-
-  bool return_tokens_ = false;
-};
-
-std::shared_ptr<ResponseWriter> read_native(const Field& body, const Service& service) {
-  std::shared_ptr<ResponseWriter> call = read_as<NativeWording>(body, service);
-  read_prompts(body["prompt"], *call);
-  return call;
-}
-
-std::shared_ptr<ResponseWriter> read_infill(const Field& body, const Service& service) {
-  std::shared_ptr<ResponseWriter> call = read_as<NativeWording>(body, service);
-  Gap gap{body["input_prefix"].text() + body["prompt"].string().value_or(""),
-          body["input_suffix"].text()};
-  for (const Field other : body["input_extra"]) {
-    gap.others.push_back({other["filename"].string().value_or("tmp"), other["text"].text()});
-  }
-  set_gap(gap, "input_suffix", service, call->task);
-  return call;
-}
 
 }  // namespace
 
 const Dialect kCompletion{.read = read_as<CompletionWording>};
-const Dialect kNative{.read = read_native};
-const Dialect kInfill{.read = read_infill};
 
 }  // namespace onebit::server

@@ -16,7 +16,7 @@ using Warnings = std::vector<std::string>;
 // nothing.
 class ResponseWriter {
  public:
-  explicit ResponseWriter(const Service& chosen) : service(chosen) {}
+  explicit ResponseWriter(const Service& chosen) : service(chosen) { task.model = &chosen.model; }
   virtual ~ResponseWriter() = default;
 
   virtual Json whole(std::span<const Choice> choices) = 0;
@@ -41,6 +41,7 @@ class ResponseWriter {
   const Service& service;
   Task task;
   bool stream = false;
+  bool timings_per_token = false;
   // {"timings": ...} as of the latest token if the request has `timings_per_token`, otherwise {}.
   // piece() merges it into its events.
   Json live_timings = Json::object();

@@ -2,11 +2,10 @@
 
 #include <algorithm>
 #include <bit>
-#include <mutex>
+#include <cmath>
 #include <numeric>
 
 #include "base/fail.h"
-#include "base/log.h"
 #include "server/api/replies.h"
 #include "server/api/requests.h"
 #include "server/http/base64.h"
@@ -14,9 +13,27 @@
 namespace onebit::server {
 namespace {
 
-std::string base64(std::span<const float> values) {
+// In one reply without pooling, which has a vector for every token.
+constexpr size_t kMaxUnpooledValues = size_t{1} << 23;
+
+std::string to_base64(std::span<const float> values) {
   static_assert(std::endian::native == std::endian::little);
-  return server::base64({reinterpret_cast<const char*>(values.data()), values.size_bytes()});
+  return base64({reinterpret_cast<const char*>(values.data()), values.size_bytes()});
+}
+
+// Scales a vector as llama-server's `embd_normalize` says: -1 leaves it, 0 makes its largest
+// magnitude fit 16 bits, and p > 0 makes its p-norm 1.
+void apply_norm(std::span<float> vector, int p) {
+  constexpr double kInt16Scale = 32760;
+  if (p == -1) return;
+  if (p == 2) return normalise(vector);
+  double largest = 0;
+  for (const float value : vector) largest = std::max<double>(largest, std::abs(value));
+  if (largest == 0) return;
+  double sum = 0;  // of terms that are at most 1, so that a large p cannot overflow
+  for (const float value : vector) sum += std::pow(std::abs(value) / largest, p);
+  const double norm = p == 0 ? largest / kInt16Scale : largest * std::pow(sum, 1.0 / p);
+  for (float& value : vector) value = static_cast<float>(value / norm);
 }
 
 Json envelope(const Service& service, std::span<const Choice> choices) {
@@ -27,42 +44,119 @@ Json envelope(const Service& service, std::span<const Choice> choices) {
        {"usage", Json::object({{"prompt_tokens", tokens}, {"total_tokens", tokens}})}});
 }
 
-std::vector<Field> batch_of(const Field& given) {
-  if (!given.is_array() || given.size() == 0 || given.size() > kMaxChoices) {
-    given.must_be(fmt::format("an array of 1 to {} texts", kMaxChoices));
-  }
-  std::vector<Field> items;
-  for (const Field item : given) items.push_back(item);
-  return items;
+Overflow read_overflow(const Field& body) {
+  return body["truncate"].boolean().value_or(false) ? Overflow::kCut : Overflow::kRefuse;
 }
 
-class EmbeddingWording : public ResponseWriter {
- public:
-  EmbeddingWording(const Field& body, const Service& chosen) : ResponseWriter(chosen) {
+[[noreturn]] void refuse_input(const Field& input, const InputTooLong& cause, int window) {
+  const std::string path = input.path();
+  ApiError error(
+      400, fmt::format("'{}' is too large: {}; \"truncate\": true cuts it", path, cause.what()),
+      path, "context_length_exceeded");
+  error.overflow = {cause.tokens, window};
+  throw std::move(error);
+}
+
+// A string, or llama-server's {"content": [text parts]} or {"prompt_string": ...}.
+std::string read_input_text(const Field& input) {
+  if (!input.is_object()) return input.text();
+  if (const Field media = input["multimodal_data"]) unsupported(media, ", which reads only text");
+  if (!input["content"]) return input["prompt_string"].text();
+  std::string text;
+  for (const Field part : input["content"]) {
+    if (!part["type"].is("text")) unsupported(part["type"], ", except as \"text\"");
+    text += part["text"].text();
+  }
+  return text;
+}
+
+// What the two embedding routes share: all of the request but whether it may hold token ids.
+class EmbeddingWriter : public ResponseWriter {
+ protected:
+  EmbeddingWriter(const Field& body, const Service& chosen, bool takes_token_ids)
+      : ResponseWriter(chosen), width_(chosen.model.graph.output_width) {
+    refuse_unsupported(body);
     const Field format = body["encoding_format"];
     if (format && !format.is("float") && !format.is("base64")) format.must_be("float or base64");
-    if (body["embd_normalize"].integer(-1, kMaxInt).value_or(2) != 2)
-      unsupported(body["embd_normalize"], ", except as 2");
     base64_ = format.is("base64");
-    const int width = service.model.graph.output_width;
-    dimensions_ = body["dimensions"].integer(1, width).value_or(width);
-    task.generation.reuse_prefix = service.options.defaults.reuse_prefix;
-    task.pooling = service.encoder->pooling();
-
-    const Field input = body[body["content"] && !body["input"] ? "content" : "input"];
-    if (body["truncate"].boolean().value_or(false)) {
-      for (const Field& text : input.is_string() ? std::vector{input} : batch_of(input)) {
-        task.add_input(service.encoder->embedding(text.text(), Overflow::kCut));
-      }
-      return;
+    if (body["add_special_tokens"].boolean() == false) {
+      unsupported(body["add_special_tokens"], " for embeddings, except as true");
     }
-    read_prompts(input, *this);
-    if (input.is_array() && !input.at(0).is_string()) {
-      static std::once_flag warned;
-      std::call_once(warned, log_warning,
-                     "embeddings were asked of token ids, which must be this model's own; "
-                     "LangChain's OpenAIEmbeddings "
-                     "sends tiktoken's unless check_embedding_ctx_length=False");
+    read_norm(body);
+    dimensions_ = body["dimensions"].integer(1, width_).value_or(width_);
+    task.generation.reuse_prefix = service.options.defaults.reuse_prefix;
+    read_cache_salt(body, task);
+
+    const Field inputs = body[body["content"] && !body["input"] ? "content" : "input"];
+    const Overflow overflow = read_overflow(body);
+    size_t tokens = 0;
+    for (const Field& input : split_batch(inputs, kMaxChoices)) {
+      if (input.is_array() && !takes_token_ids) refuse_token_ids(inputs);
+      add_input(input, overflow);
+      tokens += task.prompts.back().size();
+      if (task.pooling == Pooling::kNone && tokens * width_ > kMaxUnpooledValues) {
+        inputs.must_be(
+            fmt::format("at most {} tokens in all without pooling", kMaxUnpooledValues / width_));
+      }
+    }
+  }
+
+  // The vectors of one input: the pooled one, or one for each token.
+  std::vector<Json> vectors(const Choice& choice) const {
+    const std::vector<float>& rows = choice.outcome.embedding;
+    std::vector<Json> encoded;
+    for (size_t start = 0; start < rows.size(); start += width_) {
+      std::vector<float> row(&rows[start], &rows[start] + dimensions_);
+      if (task.pooling != Pooling::kNone) apply_norm(row, norm_);
+      encoded.push_back(base64_ ? Json(to_base64(row)) : Json(row));
+    }
+    return encoded;
+  }
+
+ private:
+  // LangChain sends tiktoken's ids by default, which would give a meaningless vector.
+  [[noreturn]] static void refuse_token_ids(const Field& inputs) {
+    inputs.must_be(
+        "text, not token ids. LangChain's OpenAIEmbeddings sends another tokenizer's ids unless it "
+        "is given check_embedding_ctx_length=False. If the ids are this model's own, send "
+        "\"model_token_ids\": true");
+  }
+
+  void read_norm(const Field& body) {
+    norm_ = service.options.embedding_norm;
+    for (const char* name : {"normalize", "use_activation"}) {  // vLLM's and TEI's switches
+      if (const std::optional<bool> enabled = body[name].boolean()) norm_ = *enabled ? 2 : -1;
+    }
+    norm_ = static_cast<int>(body["embd_normalize"].integer(-1, kMaxInt).value_or(norm_));
+  }
+
+  void add_input(const Field& input, Overflow overflow) {
+    const EncoderInputs& encoder = *service.encoder;
+    const EncodeOptions options{.add_bos = true, .max_tokens = token_count_limit(service)};
+    try {
+      task.add_input(input.is_array()
+                         ? encoder.embedding(read_tokens(input, tokenizer(), options), overflow)
+                         : encoder.embedding(read_input_text(input), overflow));
+    } catch (const InputTooLong& error) {
+      refuse_input(input, error, encoder.window());
+    }
+    if (task.prompts.back().empty()) input.must_be("a text that is not empty");
+  }
+
+  const int width_;
+  bool base64_ = false;
+  int norm_ = 2;
+  size_t dimensions_ = 0;
+};
+
+class OpenAiEmbeddingWriter final : public EmbeddingWriter {
+ public:
+  OpenAiEmbeddingWriter(const Field& body, const Service& chosen)
+      : EmbeddingWriter(body, chosen, body["model_token_ids"].boolean().value_or(false)) {
+    if (task.pooling == Pooling::kNone) {
+      throw ApiError(400,
+                     "with --pooling none there is a vector for each token, which OpenAI's format "
+                     "cannot hold; use /embedding");
     }
   }
 
@@ -70,92 +164,93 @@ class EmbeddingWording : public ResponseWriter {
     Json data = Json::array();
     for (size_t i = 0; i < choices.size(); ++i) {
       data.push(Json::object(
-          {{"object", "embedding"}, {"index", i}, {"embedding", vector_of(choices[i])}}));
+          {{"object", "embedding"}, {"index", i}, {"embedding", vectors(choices[i])[0]}}));
     }
-    return envelope(service, choices).add("data", data);
+    return envelope(service, choices).add("data", data).add_all(take_notes());
   }
-
- protected:
-  Json vector_of(const Choice& choice) const {
-    std::vector<float> unit = choice.outcome.embedding;
-    unit.resize(dimensions_);
-    normalise(unit);
-    return base64_ ? Json(base64(unit)) : Json(unit);
-  }
-
- private:
-  bool base64_ = false;
-  int dimensions_ = 0;
 };
 
-// Its shape has room for a vector of each token. A pooled one is the only row.
-class NativeEmbeddingWording final : public EmbeddingWording {
+class NativeEmbeddingWriter final : public EmbeddingWriter {
  public:
-  using EmbeddingWording::EmbeddingWording;
+  NativeEmbeddingWriter(const Field& body, const Service& chosen)
+      : EmbeddingWriter(body, chosen, /*takes_token_ids=*/true) {}
 
+  // The reply is a bare array, so its first entry carries the warnings.
   Json whole(std::span<const Choice> choices) override {
     Json data = Json::array();
     for (size_t i = 0; i < choices.size(); ++i) {
-      data.push(Json::object({{"index", i}, {"embedding", Json::array({vector_of(choices[i])})}}));
+      data.push(
+          Json::object({{"index", i}, {"embedding", vectors(choices[i])}}).add_all(take_notes()));
     }
     return data;
   }
 };
 
-// Jina's and Cohere's shape, or that of Text Embeddings Inference if the request has `texts`.
-class RerankWording final : public ResponseWriter {
+// Jina's and Cohere's format, or that of Text Embeddings Inference (TEI) if the request has
+// `texts`.
+class RerankWriter final : public ResponseWriter {
  public:
-  RerankWording(const Field& body, const Service& chosen)
-      : ResponseWriter(chosen), bare_(static_cast<bool>(body["texts"])) {
+  RerankWriter(const Field& body, const Service& chosen)
+      : ResponseWriter(chosen), is_tei_(static_cast<bool>(body["texts"])) {
+    refuse_unsupported(body);
+    sigmoid_ = body["raw_scores"].boolean() == false || body["use_activation"].boolean() == true;
     const std::string& query = body["query"].text();
-    const Overflow overflow =
-        body["truncate"].boolean().value_or(false) ? Overflow::kCut : Overflow::kRefuse;
-    const bool echoes = body[bare_ ? "return_text" : "return_documents"].boolean().value_or(false);
-    check_bytes(query.size(), "query", service);  // it is tokenised again for each document
-    for (const Field& document : batch_of(body[bare_ ? "texts" : "documents"])) {
+    const Overflow overflow = read_overflow(body);
+    const bool echoes =
+        body[is_tei_ ? "return_text" : "return_documents"].boolean().value_or(false);
+    const Field documents = body[is_tei_ ? "texts" : "documents"];
+    if (!documents.is_array() || documents.size() == 0 || documents.size() > kMaxChoices) {
+      documents.must_be(fmt::format("an array of 1 to {} texts", kMaxChoices));
+    }
+    // The query is tokenized again for each document.
+    if (query.size() > service.encoder->window() * service.longest_piece) {
+      body["query"].must_be("short enough for the model's window");
+    }
+    for (const Field document : documents) {
       const std::string& text = (document.is_object() ? document["text"] : document).text();
       try {
         task.add_input(service.encoder->pair(query, text, overflow));
-      } catch (const Error& error) {
-        throw ApiError(400,
-                       fmt::format("'{}' with the query: {}; \"truncate\": true cuts it",
-                                   document.path(), error.what()),
-                       document.path(), "context_length_exceeded");
+      } catch (const InputTooLong& error) {
+        refuse_input(document, error, service.encoder->window());
       }
       if (echoes) texts_.push_back(text);
     }
-    top_ = body["top_n"].integer(0, kMaxInt).value_or(kMaxInt);
+    top_n_ = body["top_n"].integer(0, kMaxInt).value_or(kMaxInt);
   }
 
   Json whole(std::span<const Choice> choices) override {
-    const auto score = [&](size_t index) { return choices[index].outcome.embedding[0]; };
+    const auto logit = [&](size_t index) { return choices[index].outcome.embedding[0]; };
     std::vector<size_t> order(choices.size());
     std::iota(order.begin(), order.end(), 0);
-    std::ranges::sort(order, {}, [&](size_t index) { return std::pair(-score(index), index); });
-    order.resize(std::min(order.size(), top_));
+    std::ranges::sort(order, {}, [&](size_t index) { return std::pair(-logit(index), index); });
+    order.resize(std::min(order.size(), top_n_));
     Json results = Json::array();
     for (const size_t index : order) {
+      const double score = sigmoid_ ? 1 / (1 + std::exp(-double{logit(index)})) : logit(index);
       Json result =
-          Json::object({{"index", index}, {bare_ ? "score" : "relevance_score", score(index)}});
+          Json::object({{"index", index}, {is_tei_ ? "score" : "relevance_score", score}});
       if (!texts_.empty()) {
         const Json text = Json::object({{"text", texts_[index]}});
-        result.add_all(bare_ ? text : Json::object({{"document", text}}));
+        result.add_all(is_tei_ ? text : Json::object({{"document", text}}));
       }
-      results.push(result);
+      // TEI's reply is a bare array, so its first entry carries the warnings.
+      results.push(is_tei_ ? result.add_all(take_notes()) : result);
     }
-    return bare_ ? results : envelope(service, choices).add("results", results);
+    if (is_tei_) return results;
+    return envelope(service, choices).add("results", results).add_all(take_notes());
   }
 
  private:
-  const bool bare_;
-  size_t top_ = 0;
-  std::vector<std::string> texts_;  // if they are to be given back
+  const bool is_tei_;
+  bool sigmoid_ = false;  // scores are probabilities, not logits
+  size_t top_n_ = 0;
+  std::vector<std::string> texts_;  // the documents, if the reply repeats them
 };
 
 }  // namespace
 
-const Dialect kEmbedding{Purpose::kEmbedding, read_as<EmbeddingWording>};
-const Dialect kNativeEmbedding{Purpose::kEmbedding, read_as<NativeEmbeddingWording>};
-const Dialect kRerank{Purpose::kRanking, read_as<RerankWording>};
+const Dialect kEmbedding{Purpose::kEmbedding, read_as<OpenAiEmbeddingWriter>};
+const Dialect kNativeEmbedding{Purpose::kEmbedding, read_as<NativeEmbeddingWriter>};
+const Dialect kRerank{Purpose::kRanking, read_as<RerankWriter>};
 
 }  // namespace onebit::server

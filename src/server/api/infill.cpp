@@ -53,14 +53,12 @@ void set_gap(const Gap& gap, const std::string& field, const Service& service, T
             field),
         field, "unsupported_parameter");
   }
-  size_t bytes = gap.prefix.size() + gap.suffix.size();
-  for (const Gap::File& other : gap.others) bytes += other.name.size() + other.text.size() + 1;
-  check_bytes(bytes, field, service);
-
+  const size_t max_tokens = token_count_limit(service);
   std::vector<Token> tokens;
   const auto add = [&](std::optional<Token> marker, const std::string& text) {
+    if (tokens.size() > max_tokens) return;
     if (marker) tokens.push_back(*marker);
-    const std::vector<Token> more = tokenizer.encode(text);
+    const std::vector<Token> more = tokenizer.encode(text, {.max_tokens = max_tokens});
     tokens.insert(tokens.end(), more.begin(), more.end());
   };
   if (tokenizer.adds_bos()) add(tokenizer.bos(), "");

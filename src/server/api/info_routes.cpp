@@ -1,7 +1,10 @@
 #include "server/api/info_routes.h"
 
+#include <algorithm>
+
 #include "base/fail.h"
 #include "server/api/requests.h"
+#include "server/api/sampling_fields.h"
 #include "server/routing/router.h"
 #include "tokenizer/text_stream.h"
 
@@ -13,6 +16,13 @@ constexpr size_t kMaxPieces = 300'000;
 Json model_entry(std::string_view name, std::time_t created) {
   return Json::object(
       {{"id", name}, {"object", "model"}, {"created", created}, {"owned_by", "onebit"}});
+}
+
+Json with_warnings(Json reply, const Field& body) {
+  Warnings warnings;
+  warn_of_unread(body, warnings);
+  if (!warnings.empty()) reply.add("warnings", warnings);
+  return reply;
 }
 
 }  // namespace
@@ -29,7 +39,11 @@ Json describe_model(const HostedModel& hosted) {
                                   {"purpose", purpose == Purpose::kText        ? "text"
                                               : purpose == Purpose::kEmbedding ? "embedding"
                                                                                : "ranking"}});
+  std::vector<std::string> names = service.options.aliases;
+  if (std::ranges::count(names, service.options.name) == 0) names.push_back(service.options.name);
   return model_entry(service.options.name, service.created)
+      .add("aliases", names)
+      .add("tags", service.options.tags)
       .add("max_model_len", service.limits.context)
       .add("status",
            Json::object({{"value", hosted.runner.statistics().loaded ? "loaded" : "unloaded"}}))
@@ -50,22 +64,7 @@ Json describe_models(Models& models, bool has_router) {
 }
 
 Json describe_properties(const Service& service) {
-  const Generation& defaults = service.options.defaults;
-  const SamplingOptions& sampling = defaults.sampling;
-  const auto as_typed = [](float value) {
-    return Json::raw(fmt::format("{}", value));
-  };  // 0.8, not 0.800000011
-  const Json params = Json::object({{"n_predict", defaults.max_tokens.value_or(-1)},
-                                    {"seed", sampling.seed ? Json(*sampling.seed) : Json(-1)},
-                                    {"temperature", as_typed(sampling.temperature)},
-                                    {"top_k", sampling.top_k},
-                                    {"top_p", as_typed(sampling.top_p)},
-                                    {"min_p", as_typed(sampling.min_p)},
-                                    {"repeat_last_n", sampling.repeat_last_n},
-                                    {"repeat_penalty", as_typed(sampling.repeat_penalty)},
-                                    {"presence_penalty", as_typed(sampling.presence_penalty)},
-                                    {"frequency_penalty", as_typed(sampling.frequency_penalty)},
-                                    {"stop", defaults.stop}});
+  const Json params = describe_generation(service.options.defaults);
   const Tokenizer& tokenizer = service.model.tokenizer;
   return Json::object({{"default_generation_settings",
                         Json::object({{"n_ctx", service.limits.context}, {"params", params}})},
@@ -80,6 +79,7 @@ Json describe_properties(const Service& service) {
                        {"modalities", Json::object({{"vision", false}, {"audio", false}})},
                        {"embeddings", service.options.purpose != Purpose::kText},
                        {"device", service.device},
+                       {"is_sleeping", false},
                        {"build_info", "onebit " ONEBIT_VERSION}});
 }
 
@@ -101,7 +101,8 @@ Json tokenize(const Field& body, const Service& service) {
       read_tokens(body["content"], tokenizer,
                   {.add_bos = body["add_special"].boolean().value_or(false),
                    .parse_special = body["parse_special"].boolean().value_or(true)});
-  if (!body["with_pieces"].boolean().value_or(false)) return Json::object({{"tokens", tokens}});
+  if (!body["with_pieces"].boolean().value_or(false))
+    return with_warnings(Json::object({{"tokens", tokens}}), body);
   if (tokens.size() > kMaxPieces)
     body["content"].must_be(fmt::format("at most {} tokens for 'with_pieces'", kMaxPieces));
   Json entries = Json::array();
@@ -113,14 +114,14 @@ Json tokenize(const Field& body, const Service& service) {
                                     ? Json(piece)
                                     : Json(std::vector<uint8_t>(piece.begin(), piece.end()))}}));
   }
-  return Json::object({{"tokens", entries}});
+  return with_warnings(Json::object({{"tokens", entries}}), body);
 }
 
 Json detokenize(const Field& body, const Service& service) {
   if (!body["tokens"].is_array()) body["tokens"].must_be("an array of token ids");
   const Tokenizer& tokenizer = service.model.tokenizer;
-  return Json::object(
-      {{"content", valid_utf8(tokenizer.decode(read_tokens(body["tokens"], tokenizer, {})))}});
+  const std::string text = tokenizer.decode(read_tokens(body["tokens"], tokenizer, {}));
+  return with_warnings(Json::object({{"content", text}}), body);
 }
 
 }  // namespace onebit::server

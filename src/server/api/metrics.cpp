@@ -34,6 +34,15 @@ std::vector<Metric> measure(const Statistics& now, const Limits& limits) {
   add("llamacpp:n_decode_total", now.steps, "Steps of the engine.");
   add("llamacpp:requests_processing", now.running, "Sequences in the batch.");
   add("llamacpp:requests_deferred", now.waiting, "Sequences waiting for a place or for pages.");
+  add("llamacpp:prompt_tokens_cached_total", now.cached_tokens,
+      "Prompt tokens found in the cache.");
+  add("llamacpp:n_tokens_max", now.longest_sequence, "Tokens in the longest finished sequence.");
+  add("llamacpp:n_busy_slots_per_decode", rate(now.sequence_steps, now.steps),
+      "Mean sequences in a step.");
+  add("llamacpp:spec_decode_num_drafts_total", now.draft_steps, "Drafts verified.");
+  add("llamacpp:spec_decode_num_draft_tokens_total", now.drafted_tokens, "Draft tokens verified.");
+  add("llamacpp:spec_decode_num_accepted_tokens_total", now.accepted_tokens,
+      "Draft tokens accepted.");
   add("onebit:prompt_tokens_cached_total", now.cached_tokens, "Prompt tokens found in the cache.");
   add("onebit:requests_finished_total", now.finished, "Requests that ran to their end.");
   add("onebit:requests_cancelled_total", now.cancelled, "Requests whose client left.");
@@ -57,8 +66,10 @@ std::vector<Metric> measure(const Statistics& now, const Limits& limits) {
 }
 
 std::string heading(const Metric& metric) {
+  // llama-server declares n_tokens_max a counter, since it never falls.
+  const bool is_counter = metric.name.ends_with("_total") || metric.name.ends_with("n_tokens_max");
   return fmt::format("# HELP {0} {1}\n# TYPE {0} {2}\n", metric.name, metric.help,
-                     metric.name.ends_with("_total") ? "counter" : "gauge");
+                     is_counter ? "counter" : "gauge");
 }
 
 }  // namespace

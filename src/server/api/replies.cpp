@@ -1,11 +1,14 @@
 #include "server/api/replies.h"
 
 #include <algorithm>
+#include <cmath>
+#include <mutex>
 #include <random>
 #include <set>
 
 #include "base/fail.h"
 #include "base/log.h"
+#include "server/api/native_completions.h"
 #include "server/api/requests.h"
 
 namespace onebit::server {
@@ -48,8 +51,29 @@ class Answerer final : public Listener {
 
   bool gone() const override { return responder_->gone(); }
 
+  void on_progress(int index, const PrefillProgress& progress) override {
+    const double seconds = progress.processed > progress.cached ? progress.seconds : 0;
+    Json members = Json::object(
+        {{"prompt_progress", Json::object({{"total", progress.total},
+                                           {"cache", progress.cached},
+                                           {"processed", progress.processed},
+                                           {"time_ms", std::llround(seconds * 1000)}})}});
+    if (wording_->timings_per_token) {
+      const Choice so_far{.outcome = {.prompt_tokens = progress.processed,
+                                      .cached_tokens = progress.cached,
+                                      .prompt_seconds = seconds}};
+      members.add("timings", Totals({&so_far, 1}).timings());
+    }
+    write(wording_->progress(index, members));
+  }
+
   void on_piece(int index, const Choice& so_far, const Piece& piece) override {
-    if (wording_->stream) write(wording_->piece(index, so_far, piece));
+    if (!wording_->stream) return;
+    if (wording_->timings_per_token) {
+      wording_->live_timings = Json::object({{"timings", Totals({&so_far, 1}).timings()}});
+    }
+    write(wording_->piece(index, so_far, piece));
+    wording_->live_timings = Json::object();
   }
 
   void on_choice(int index, const Choice& finished) override {
@@ -133,10 +157,11 @@ std::string fresh_id(std::string_view prefix) {
 }
 
 Json describe_scores(std::span<const Scored> scores, const Tokenizer& tokenizer, bool with_ids) {
-  const auto describe = [&](Token token, float logprob) {
+  const auto describe = [&](Token token, float logprob, bool as_probability) {
     const std::string_view piece = tokenizer.piece(token);
     Json entry = Json::object({{"token", piece},
-                               {"logprob", logprob},
+                               {as_probability ? "prob" : "logprob",
+                                as_probability ? std::exp(double{logprob}) : logprob},
                                {"bytes", std::vector<uint8_t>(piece.begin(), piece.end())}});
     if (with_ids) entry.add("id", token);
     return entry;
@@ -144,8 +169,10 @@ Json describe_scores(std::span<const Scored> scores, const Tokenizer& tokenizer,
   Json entries = Json::array();
   for (const Scored& scored : scores) {
     Json top = Json::array();
-    for (const auto [other, logprob] : scored.top) top.push(describe(other, logprob));
-    entries.push(describe(scored.token, scored.logprob).add("top_logprobs", top));
+    for (const auto [other, logprob] : scored.top)
+      top.push(describe(other, logprob, scored.after_sampling));
+    entries.push(describe(scored.token, scored.logprob, scored.after_sampling)
+                     .add(scored.after_sampling ? "top_probs" : "top_logprobs", top));
   }
   return entries;
 }
@@ -154,11 +181,14 @@ OpenAiWording::OpenAiWording(const Field& body, const Service& chosen, const cha
                              const char* object, const char* chunk_object)
     : ResponseWriter(chosen) {
   read_generation(body, *this);
+  read_n_probs(body["n_probs"], body, task);
+  verbose_ = body["verbose"].boolean().value_or(task.generation.verbose);
   include_usage_ = body["stream_options"]["include_usage"].boolean().value_or(false);
   head_ = Json::object({{"id", fresh_id(id_prefix)},
                         {"object", stream ? chunk_object : object},
                         {"created", std::time(nullptr)},
-                        {"model", service.options.name}});
+                        {"model", service.options.name},
+                        {"system_fingerprint", "onebit-" ONEBIT_VERSION}});
 }
 
 Json OpenAiWording::figures(std::span<const Choice> choices) const {
@@ -170,7 +200,9 @@ Json OpenAiWording::figures(std::span<const Choice> choices) const {
                     {"prompt_tokens_details", Json::object({{"cached_tokens", totals.cached}})}});
   if (totals.reasoning > 0)
     usage.add("completion_tokens_details", Json::object({{"reasoning_tokens", totals.reasoning}}));
-  return Json::object({{"usage", usage}, {"timings", totals.timings()}});
+  Json members = Json::object({{"usage", usage}, {"timings", totals.timings()}});
+  if (verbose_) members.add("__verbose", describe_native_choice(*this, 0, choices[0]));
+  return members;
 }
 
 Json OpenAiWording::whole(std::span<const Choice> choices) {
@@ -180,8 +212,19 @@ Json OpenAiWording::whole(std::span<const Choice> choices) {
   return Json(head_).add_all(figures(choices)).add("choices", entries).add_all(take_notes());
 }
 
+std::string OpenAiWording::progress(int index, const Json& members) {
+  return chunk(empty_choice(index), members);
+}
+
+Json OpenAiWording::empty_choice(int index) const {
+  return Json::object({{"index", index}, {"delta", Json::object()}, {"finish_reason", Json()}});
+}
+
 std::string OpenAiWording::piece(int index, const Choice& so_far, const Piece& piece) {
+  // As in llama-server, the event that opens a choice has no timings.
+  Json timings = std::exchange(live_timings, Json::object());
   const std::string opening = open(index, so_far);
+  live_timings = std::move(timings);
   return opening + piece_event(index, so_far, piece);
 }
 
@@ -207,8 +250,9 @@ std::string OpenAiWording::chunk(const std::optional<Json>& choice, const Json& 
   Json json = head_;
   json.add("choices", choice ? Json::array({*choice}) : Json::array())
       .add_all(further)
+      .add_all(live_timings)
       .add_all(take_notes());
-  return "data: " + json.text() + "\n\n";
+  return sse_data(json);
 }
 
 std::string OpenAiWording::open(int index, const Choice& so_far) {
@@ -216,9 +260,10 @@ std::string OpenAiWording::open(int index, const Choice& so_far) {
   return std::exchange(opened_[index], 1) == 0 ? first_event(index, so_far) : "";
 }
 
-std::shared_ptr<Listener> open_reply(std::shared_ptr<ResponseWriter> wording, const Field& /*body*/,
+std::shared_ptr<Listener> open_reply(std::shared_ptr<ResponseWriter> wording, const Field& body,
                                      Workers& workers, std::shared_ptr<Responder> responder,
                                      std::shared_ptr<void> place) {
+  warn_of_unread(body, wording->warnings);
   report_warnings(*wording);
   return std::make_shared<Answerer>(std::move(wording), workers, std::move(responder),
                                     std::move(place));

@@ -30,6 +30,9 @@ struct Totals {
 
 std::string fresh_id(std::string_view prefix);
 
+// One server-sent event with no name.
+inline std::string sse_data(const Json& json) { return "data: " + json.text() + "\n\n"; }
+
 // Each token with its bytes, its log-probability and the likeliest others.
 Json describe_scores(std::span<const Scored> scores, const Tokenizer& tokenizer, bool with_ids);
 
@@ -40,6 +43,7 @@ class OpenAiWording : public ResponseWriter {
                 const char* chunk_object);
 
   Json whole(std::span<const Choice> choices) final;
+  std::string progress(int index, const Json& members) final;
   std::string piece(int index, const Choice& so_far, const Piece& piece) final;
   std::string finish(int index, const Choice& choice) final;
   std::string end(std::span<const Choice> choices) final;
@@ -49,6 +53,8 @@ class OpenAiWording : public ResponseWriter {
   virtual std::string first_event(int index, const Choice& so_far) = 0;
   virtual std::string piece_event(int index, const Choice& so_far, const Piece& piece) = 0;
   virtual Json finish_choice(int index, const Choice& choice) = 0;
+  // A streamed choice that adds nothing, to carry prefill progress. The default is chat's.
+  virtual Json empty_choice(int index) const;
 
   static const char* finish_reason(const Choice& choice);
   std::string chunk(const std::optional<Json>& choice, const Json& further = Json::object());
@@ -59,6 +65,7 @@ class OpenAiWording : public ResponseWriter {
 
   Json head_;
   bool include_usage_ = false;
+  bool verbose_ = false;
   std::vector<uint8_t> opened_;
   int finished_ = 0;
   Json last_;

@@ -1,44 +1,79 @@
 #pragma once
 
-// What the dialects' requests have in common. All of it throws ApiError or Error for one that
-// cannot be served.
+// Request parsing shared by every route that generates text: limits, stop strings and prompts.
+// Every function throws ApiError or Error for a request that cannot be served.
 
 #include <limits>
+#include <string>
+#include <vector>
 
 #include "server/api/dialect.h"
 
 namespace onebit::server {
 
 constexpr int kMaxInt = std::numeric_limits<int>::max();
-constexpr int kMaxLogprobs = 20;
-constexpr size_t kMaxChoices = 2048;
+constexpr int kMaxLogprobs = 20;      // alternatives reported beside one token
+constexpr size_t kMaxChoices = 2048;  // in one request
 
+// Throws the 400 for a field that this server does not implement. `advice` ends the sentence.
 [[noreturn]] void unsupported(const Field& field, const std::string& advice = {});
 
-// Limits, sampling, stops, copies and `stream`. It refuses the known fields that are not
+// Refuses the fields of llama-server, vLLM and OpenAI that would change the answer and are not
 // implemented.
-void read_generation(const Field& body, ResponseWriter& call);
+void refuse_unsupported(const Field& body);
+
+// Adds a warning for each field that no parser has read. Call it after all of them.
+void warn_of_unread(const Field& body, Warnings& warnings);
+
+// Reads the token limit, sampling, stop strings, `n`, `stream` and the cache's fields into
+// `writer`.
+void read_generation(const Field& body, ResponseWriter& writer);
+
+// A string or an array of strings. Empty ones are dropped.
 std::vector<std::string> read_stops(const Field& given);
 
-// A text, or an array of token ids and texts.
+// Reads `cache_salt` into the task's cache scope. The dispatcher sets the scope's owner.
+void read_cache_salt(const Field& body, Task& task);
+
+// Reads llama-server's `n_probs`, which is `count`, and `post_sampling_probs`.
+void read_n_probs(const Field& count, const Field& body, Task& task);
+
+// Reads `n_indent` and `t_max_predict_ms`, which end a code completion at a line break.
+void read_line_limits(const Field& body, Generation& generation);
+
+// Constrains a raw prompt's output to the request's grammar or schema, or else to the server's.
+void bind_output(const Field& body, ResponseWriter& writer);
+
+Token read_token(const Field& value, const Tokenizer& tokenizer);
+
+// Tokenizes one prompt: a string, {"prompt_string": ...}, or an array of token ids and strings.
+// It stops once the count passes options.max_tokens.
 std::vector<Token> read_tokens(const Field& value, const Tokenizer& tokenizer,
                                EncodeOptions options);
 
-// A text, or an array that holds a token id, is one prompt. Any other array is a batch of them. It
-// adds them to the task, and their texts to `echoes` if that is given.
-void read_prompts(const Field& given, ResponseWriter& call,
+// The prompts in `given`. An array that holds a token id is one prompt, and any other array is a
+// batch of at most `max_prompts`.
+std::vector<Field> split_batch(const Field& given, size_t max_prompts);
+
+// Adds the prompts in body["prompt"] to the writer's task, and their texts to `echoes` if given.
+void read_prompts(const Field& body, ResponseWriter& writer,
                   std::vector<std::string>* echoes = nullptr);
 
-// Throws the 400 for a prompt of `size` `unit`s (such as "tokens") that does not fit the context.
+// The count at which to stop tokenizing a prompt. It lies well past the context, so that a prompt
+// that is only somewhat too long is refused with its exact length.
+size_t token_count_limit(const Service& service);
+
+// Throws the 400 for a prompt of `size` `unit`s that does not fit the context. Unless the unit is
+// "tokens", each must take at least one token.
 [[noreturn]] void exceeds_context(size_t size, const char* unit, const std::string& field,
                                   const Service& service);
-// Spares the tokenising of a text that could not fit even if every token were the longest.
+
+// Refuses, without tokenizing it, a text that would pass token_count_limit() even if every token
+// were the vocabulary's longest.
 void check_bytes(size_t bytes, const std::string& field, const Service& service);
+
+// Refuses a prompt that is empty or longer than the context.
 void check_prompt(const std::vector<Token>& tokens, const std::string& field,
                   const Service& service);
-
-// Binds a prompt that is no conversation to the request's format of output, or else to the
-// server's.
-void bind_output(const Field& body, ResponseWriter& call);
 
 }  // namespace onebit::server

@@ -22,12 +22,23 @@ void Turns::unlock() {
   serving_.notify_all();
 }
 
-Budget::Seat& Budget::add(Claim claim, std::function<void()> wake) {
+void Budget::require_fit_alone(const Claim& claim) const {
   if (const size_t most = std::min(bytes_, claim.device_bytes); claim.bytes > most) {
     fail(ErrorCode::kOutOfMemory,
          "it needs {}, but the memory for all models is {}; try a smaller -c",
          format_bytes(claim.bytes), format_bytes(most));
   }
+}
+
+void Budget::update(Seat& seat, const Claim& claim) {
+  require_fit_alone(claim);
+  const std::lock_guard lock(mutex_);
+  seat.claim.bytes = claim.bytes;
+  seat.claim.device_bytes = claim.device_bytes;
+}
+
+Budget::Seat& Budget::add(Claim claim, std::function<void()> wake) {
+  require_fit_alone(claim);
   const std::lock_guard lock(mutex_);
   Seat& seat = seats_.emplace_back();
   seat.turns = &turns_[claim.device];

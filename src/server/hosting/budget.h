@@ -52,6 +52,8 @@ class Budget {
 
   // Throws kOutOfMemory for a claim that would not fit even alone.
   Seat& add(Claim claim, std::function<void()> wake);
+  // Changes how much memory a model that is not loaded will take. Throws as add() does.
+  void update(Seat& seat, const Claim& claim);
 
   // Waits in line for room, or gives false as soon as it is not `wanted`. Idle models are asked to
   // leave before busy ones, and the least recently used first.
@@ -60,6 +62,7 @@ class Budget {
   void note_use(Seat& seat, bool busy);
 
  private:
+  void require_fit_alone(const Claim& claim) const;
   bool fits(const Seat& seat, const std::vector<Seat*>& leavers) const;
   std::vector<Seat*> choose_leavers(const Seat& seat);
   void ask_to_leave(const std::vector<Seat*>& leavers);

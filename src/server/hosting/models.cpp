@@ -26,12 +26,39 @@ ApiError not_served(Purpose purpose) {
 
 }  // namespace
 
-HostedModel& Models::add(Service service, Claim claim, EngineLoader load) {
+HostedModel::HostedModel(Budget& budget, OpenedModel opened, ModelReopener reopen)
+    : runner(budget, std::move(opened.claim), std::move(opened.load)), reopen_(std::move(reopen)) {
+  current_ = &services_.emplace_back(std::move(opened.service));
+}
+
+void HostedModel::refresh() {
+  if (!reopen_ || runner.statistics().loaded) return;
+  const std::lock_guard lock(reopening_);
+  const Service& old = service();
+  if (!old.model.file.changed()) return;
+  log_info(fmt::format("the file of {} has changed; opening it again", old.options.name));
+  try {
+    OpenedModel opened = reopen_();
+    if (opened.service.options.purpose != old.options.purpose) {
+      fail(ErrorCode::kBadInput, "it no longer gives {}", product(old.options.purpose));
+    }
+    const Service& fresh = services_.emplace_back(std::move(opened.service));
+    runner.replace_model(fresh.model, std::move(opened.claim), std::move(opened.load));
+    current_ = &fresh;
+  } catch (const Error& error) {
+    throw ApiError(500, fmt::format("cannot load {}, whose file has changed: {}", old.options.name,
+                                    error.what()));
+  }
+}
+
+HostedModel& Models::add(Service service, Claim claim, EngineLoader load, ModelReopener reopen) {
   for (const HostedModel& other : hosted_) {
     if (other.service().options.name != service.options.name) continue;
     fail(ErrorCode::kUsage, "two models are named '{}'", printable(service.options.name));
   }
-  return hosted_.emplace_back(std::move(service), budget_, std::move(claim), std::move(load));
+  return hosted_.emplace_back(budget_,
+                              OpenedModel{std::move(service), std::move(claim), std::move(load)},
+                              std::move(reopen));
 }
 
 HostedModel* Models::find(std::string_view name) {
@@ -71,8 +98,11 @@ HostedModel& Models::choose(std::optional<Purpose> purpose, std::string_view nam
                                product(named->service().options.purpose), product(*purpose), names),
                    "model");
   }
-  if (named != nullptr) return *named;
-  if (able.size() == 1) return *able.front();
+  if (named == nullptr && able.size() == 1) named = able.front();
+  if (named != nullptr) {
+    if (purpose) named->refresh();
+    return *named;
+  }
   throw ApiError(404,
                  fmt::format("there is no model '{}'; the choices are {}", printable(name), names),
                  "model", "model_not_found");

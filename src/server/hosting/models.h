@@ -1,6 +1,9 @@
 #pragma once
 
+#include <atomic>
+#include <functional>
 #include <list>
+#include <mutex>
 
 #include "server/hosting/budget.h"
 #include "server/hosting/runner.h"
@@ -8,18 +11,38 @@
 
 namespace onebit::server {
 
-// A model that the server can run, whether or not it is loaded now.
-struct HostedModel {
-  HostedModel(Service given, Budget& budget, Claim claim, EngineLoader load)
-      : runner(budget, std::move(claim), std::move(load)), service_(std::move(given)) {}
+// What the server needs in order to host a model whose file is open. The model that `service`
+// refers to must outlive the server.
+struct OpenedModel {
+  Service service;
+  Claim claim;
+  EngineLoader load;
+};
 
-  const Service& service() const { return service_; }
-  void set_limits(const Limits& limits) { server::set_limits(service_, limits); }
+// Opens and plans the model again, from the same path and options.
+using ModelReopener = std::function<OpenedModel()>;
+
+// A model that the server can run, whether or not it is loaded now.
+class HostedModel {
+ public:
+  HostedModel(Budget& budget, OpenedModel opened, ModelReopener reopen);
+
+  // The reference stays valid for the server's life, even after refresh() has made a newer one.
+  const Service& service() const { return *current_; }
+  // Only before the server runs.
+  void set_limits(const Limits& limits) { server::set_limits(services_.back(), limits); }
+
+  // Opens the model again if its file has changed and it is not loaded. Call it before tokenizing a
+  // request. Throws a 500 if the file now holds no model for the same purpose.
+  void refresh();
 
   Runner runner;
 
  private:
-  Service service_;
+  const ModelReopener reopen_;
+  std::mutex reopening_;
+  std::list<Service> services_;  // every version, since requests may still refer to older ones
+  std::atomic<const Service*> current_;
 };
 
 // All that one server holds. The list does not change once the server runs.
@@ -28,10 +51,11 @@ class Models {
   explicit Models(size_t budget_bytes = SIZE_MAX) : budget_(budget_bytes) {}
 
   // The first of each purpose is the default for it.
-  HostedModel& add(Service service, Claim claim, EngineLoader load);
+  HostedModel& add(Service service, Claim claim, EngineLoader load, ModelReopener reopen = {});
 
   // No name means the default, and so does any name where only one model has the purpose. Throws a
-  // 501 if none has, a 400 for a model of another purpose, and a 404 for an unknown name.
+  // 501 if none has, a 400 for a model of another purpose, and a 404 for an unknown name. Given a
+  // purpose, it refreshes the model.
   HostedModel& choose(std::optional<Purpose> purpose, std::string_view name = {});
   // For a name in the configuration, which must be exact or empty. Throws kUsage, naming the
   // `setting`.

@@ -1,6 +1,7 @@
 #include "server/hosting/runner.h"
 
 #include <algorithm>
+#include <cmath>
 #include <map>
 
 #include "base/fail.h"
@@ -25,6 +26,29 @@ Scored score(Token token, std::span<const float> logits, int count) {
   return scored;
 }
 
+// Scores a token under the distribution that it was sampled from, which is likeliest first.
+Scored score_after_sampling(Token token, std::span<const TokenProbability> distribution,
+                            int count) {
+  Scored scored{.token = token, .after_sampling = true};
+  for (const auto [other, probability] : distribution) {
+    if (other == token) scored.logprob = std::log(probability);
+    if (std::ssize(scored.top) < count) scored.top.push_back({other, std::log(probability)});
+  }
+  return scored;
+}
+
+// Brings the outcome of an unfinished choice up to date, in constant time.
+void update_outcome(Outcome& outcome, const Outcome& so_far, const Piece& piece) {
+  outcome.tokens.push_back(*piece.token);
+  outcome.text += piece.text;
+  outcome.prompt_tokens = so_far.prompt_tokens;
+  outcome.cached_tokens = so_far.cached_tokens;
+  outcome.drafted_tokens = so_far.drafted_tokens;
+  outcome.accepted_tokens = so_far.accepted_tokens;
+  outcome.prompt_seconds = so_far.prompt_seconds;
+  outcome.generation_seconds = so_far.generation_seconds;
+}
+
 }  // namespace
 
 struct Runner::Open {
@@ -34,6 +58,7 @@ struct Runner::Open {
   int started = 0;
   std::map<int, std::unique_ptr<ReplyParser>> parsers;  // by choice
   std::map<int, Engine::RequestId> in_engine;           // by choice
+  std::map<int, LineLimiter> line_limiters;  // by choice; removed once it has cut the text
   std::optional<ApiError> error;
   bool closed = false;
 };
@@ -75,6 +100,11 @@ void Runner::order(Order order) {
   ordered_.notify_one();
 }
 
+void Runner::replace_model(const Model& model, Claim claim, EngineLoader load) {
+  const std::lock_guard lock(mutex_);
+  replacement_ = {&model, std::move(claim), std::move(load)};
+}
+
 void Runner::stop() {
   const std::lock_guard lock(mutex_);
   stopping_ = true;
@@ -110,7 +140,7 @@ void Runner::run() {
 // Waits until there is something to do. False once stopped.
 bool Runner::take_orders() {
   std::unique_lock lock(mutex_);
-  const auto must_leave = [&] { return engine_ && seat_.must_leave; };
+  const auto must_leave = [&] { return engine_ && (seat_.must_leave || replacement_); };
   const auto has_work = [&] {
     return stopping_ || !open_.empty() || !arrivals_.empty() || !orders_.empty() ||
            !taken_orders_.empty() || must_leave();
@@ -174,11 +204,25 @@ bool Runner::is_wanted() {
                               [](const Order& order) { return !order.responder->gone(); }));
 }
 
+// Throws, and keeps the replacement for the next attempt, if it could never fit the budget.
+void Runner::adopt_replacement() {
+  std::unique_lock lock(mutex_);
+  const std::optional<Replacement> next = replacement_;
+  if (!next) return;
+  lock.unlock();  // the budget calls back into the runner with its own lock held
+  budget_.update(seat_, next->claim);
+  load_ = next->load;
+  replaced_model_ = next->model;
+  lock.lock();
+  if (replacement_->model == next->model) replacement_.reset();
+}
+
 // A load that fails is the end of the tasks that waited for it, and of nothing else.
 void Runner::load() {
-  if (!budget_.take(seat_, [this] { return is_wanted(); })) return;
-  log_info("loading " + seat_.claim.name);
   try {
+    adopt_replacement();
+    if (!budget_.take(seat_, [this] { return is_wanted(); })) return;
+    log_info("loading " + seat_.claim.name);
     engine_ = load_();
     ++counts_.loads;
     is_wanted();
@@ -208,6 +252,7 @@ void Runner::advance() {
     publish(Clock::now());
     engine_->step();
     ++counts_.steps;
+    counts_.sequence_steps += std::max(engine_->scheduler().running(), 1);
   }
   publish(std::nullopt);
 }
@@ -217,6 +262,12 @@ void Runner::advance() {
 void Runner::tend(Open& open) {
   const bool gone = open.listener->gone();
   if (!engine_ && !gone && !open.error) return;
+  if (replaced_model_ != nullptr && open.task.model != nullptr &&
+      open.task.model != replaced_model_) {
+    open.error.emplace(503,
+                       fmt::format("the file of {} changed while the request waited; send it again",
+                                   seat_.claim.name));
+  }
   const int choices = open.task.choices();
   while (!gone && !open.error && open.started < choices &&
          std::ssize(open.in_engine) < engine_->limits().sequences) {
@@ -246,8 +297,10 @@ void Runner::start_choice(Open& open) {
                   .sampling = generation.sampling,
                   .stop = generation.stop,
                   .ignore_end = generation.ignore_end,
-                  .wants_logits = task.logprobs.has_value(),
+                  .wants_logits = task.logprobs && !task.logprobs_after_sampling,
+                  .wants_distribution = task.logprobs && task.logprobs_after_sampling,
                   .reuse_prefix = generation.reuse_prefix,
+                  .cache_scope = task.cache_scope,
                   .shown_tokens = task.shown_tokens,
                   .pooling = task.pooling,
                   .second_segment = task.second_segments.empty() ? 0 : task.second_segments[index]};
@@ -259,27 +312,48 @@ void Runner::start_choice(Open& open) {
       choice.prompt_scores.push_back(score(prompt[position + 1], logits, *task.logprobs));
     };
   }
-  request.on_token = [&, index, generated = 0](const TokenEvent& event) mutable {
-    ++counts_.generated_tokens;
-    if (task.logprobs) choice.scores.push_back(score(event.token, event.logits, *task.logprobs));
-    Piece piece{event.token, event.text};
-    if (task.make_parser) piece.events = open.parsers[index]->push(event.token, event.text);
-    ++generated;
-    for (const ReplyEvent& each : piece.events) {
-      if (each.kind == ReplyEvent::Kind::kReasoning) choice.reasoning_tokens = generated;
-    }
-    add_piece(open, index, piece);
-  };
+  if (task.reports_progress) {
+    request.on_prefill = [&, index](const PrefillProgress& progress) {
+      open.listener->on_progress(index, progress);
+    };
+  }
+  open.line_limiters.emplace(index, generation.lines);
+  request.on_token = [&, index](TokenEvent& event) { add_token(open, index, event); };
   request.on_finish = [&, index](Outcome outcome) {
     finish_choice(open, index, std::move(outcome));
   };
   try {
-    if (task.make_constraint) request.constraint = task.make_constraint();
+    std::unique_ptr<Constraint> grammar = task.make_constraint ? task.make_constraint() : nullptr;
+    request.constraint = filter_tokens(generation.token_rules, std::move(grammar));
     const Engine::RequestId id = engine_->submit(std::move(request));
     open.in_engine[index] = id;
   } catch (const Error& error) {
     open.error.emplace(400, error.what());
   }
+}
+
+void Runner::add_token(Open& open, int index, TokenEvent& event) {
+  ++counts_.generated_tokens;
+  const Task& task = open.task;
+  Choice& choice = open.choices[index];
+  if (task.logprobs) {
+    choice.scores.push_back(
+        task.logprobs_after_sampling
+            ? score_after_sampling(event.token, event.distribution, *task.logprobs)
+            : score(event.token, event.logits, *task.logprobs));
+  }
+  Piece piece{event.token, event.text};
+  if (open.line_limiters.at(index).cuts(piece.text, event.so_far->generation_seconds)) {
+    open.line_limiters.erase(index);
+    event.stop = true;
+  }
+  update_outcome(choice.outcome, *event.so_far, piece);
+  if (task.make_parser) piece.events = open.parsers[index]->push(event.token, piece.text);
+  for (const ReplyEvent& each : piece.events) {
+    if (each.kind != ReplyEvent::Kind::kReasoning) continue;
+    choice.reasoning_tokens = static_cast<int>(choice.outcome.tokens.size());
+  }
+  add_piece(open, index, piece);
 }
 
 void Runner::add_piece(Open& open, int index, const Piece& piece) {
@@ -288,15 +362,24 @@ void Runner::add_piece(Open& open, int index, const Piece& piece) {
   open.listener->on_piece(index, choice, piece);
 }
 
+void Runner::count(const Outcome& outcome) {
+  if (outcome.prompt_seconds <= 0) return;  // it ended before its prefill did
+  const int64_t generated = std::ssize(outcome.tokens);
+  counts_.prompt_tokens += outcome.prompt_tokens - outcome.cached_tokens;
+  counts_.cached_tokens += outcome.cached_tokens;
+  counts_.prompt_seconds += outcome.prompt_seconds;
+  counts_.generation_seconds += outcome.generation_seconds;
+  counts_.timed_tokens += std::max<int64_t>(generated - 1, 0);
+  counts_.drafted_tokens += outcome.drafted_tokens;
+  counts_.accepted_tokens += outcome.accepted_tokens;
+  counts_.draft_steps += outcome.draft_steps;
+  counts_.longest_sequence = std::max(counts_.longest_sequence, outcome.prompt_tokens + generated);
+}
+
 void Runner::finish_choice(Open& open, int index, Outcome outcome) {
   open.in_engine.erase(index);
-  if (outcome.prompt_seconds > 0) {
-    counts_.prompt_tokens += outcome.prompt_tokens - outcome.cached_tokens;
-    counts_.cached_tokens += outcome.cached_tokens;
-    counts_.prompt_seconds += outcome.prompt_seconds;
-    counts_.generation_seconds += outcome.generation_seconds;
-    counts_.timed_tokens += std::max<int64_t>(std::ssize(outcome.tokens) - 1, 0);
-  }
+  const bool was_cut = open.line_limiters.erase(index) == 0;
+  count(outcome);
   if (outcome.reason == FinishReason::kCancelled) return;
   if (outcome.reason == FinishReason::kFailed) {
     open.error.emplace(outcome.request_at_fault ? 400 : 500, outcome.error);
@@ -311,6 +394,11 @@ void Runner::finish_choice(Open& open, int index, Outcome outcome) {
   if (const auto parser = open.parsers.extract(index)) {
     add_piece(open, index,
               {.events = parser.mapped()->finish(outcome.reason == FinishReason::kStop)});
+  }
+  if (was_cut) {
+    outcome.reason = FinishReason::kLength;
+    outcome.stop_string.reset();
+    outcome.text = open.choices[index].outcome.text;
   }
   open.choices[index].outcome = std::move(outcome);
   open.listener->on_choice(index, open.choices[index]);

@@ -32,8 +32,13 @@ struct Statistics {
   int64_t prompt_tokens = 0;  // computed
   int64_t cached_tokens = 0;
   int64_t generated_tokens = 0;
-  int64_t timed_tokens = 0;   // those that generation_seconds covers
-  double prompt_seconds = 0;  // summed over sequences
+  int64_t timed_tokens = 0;  // those that generation_seconds covers
+  int64_t drafted_tokens = 0;
+  int64_t accepted_tokens = 0;
+  int64_t draft_steps = 0;
+  int64_t sequence_steps = 0;    // running sequences, summed over steps
+  int64_t longest_sequence = 0;  // in tokens, of those that have finished
+  double prompt_seconds = 0;     // summed over sequences
   double generation_seconds = 0;
   StreamCounts experts;  // since the last load
 };
@@ -68,6 +73,9 @@ class Runner {
   void submit(Task task, std::shared_ptr<Listener> listener);
   void order(Order order);
 
+  // Serves `model` from the next load on. Tasks that were tokenized for another model then fail.
+  void replace_model(const Model& model, Claim claim, EngineLoader load);
+
   Statistics statistics() const;
   double seconds_in_step() const;  // 0 between steps
   bool faulted() const;
@@ -76,23 +84,33 @@ class Runner {
   using Clock = std::chrono::steady_clock;
   struct Open;
 
+  struct Replacement {
+    const Model* model = nullptr;
+    Claim claim;
+    EngineLoader load;
+  };
+
   bool take_orders();
   void idle(std::unique_lock<std::mutex>& lock, const std::function<bool()>& has_work);
   void obey_orders();
   bool is_wanted();
+  void adopt_replacement();
   void load();
   void unload();
   void advance();
   void tend(Open& open);
   void start_choice(Open& open);
+  void add_token(Open& open, int index, TokenEvent& event);
   void add_piece(Open& open, int index, const Piece& piece);
+  void count(const Outcome& outcome);
   void finish_choice(Open& open, int index, Outcome outcome);
   void publish(std::optional<Clock::time_point> step_start);
   void fail_all(const ApiError& error);
 
   Budget& budget_;
   Budget::Seat& seat_;
-  const EngineLoader load_;
+  EngineLoader load_;
+  const Model* replaced_model_ = nullptr;  // null until replace_model() takes effect
   std::unique_ptr<Engine> engine_;
   std::list<Open> open_;
   std::list<Order> taken_orders_;
@@ -104,6 +122,7 @@ class Runner {
   std::condition_variable ordered_;
   std::list<Open> arrivals_;
   std::list<Order> orders_;
+  std::optional<Replacement> replacement_;
   bool stopping_ = false;
   std::optional<ApiError> refusal_;  // once run() has ended
   Statistics published_;

@@ -9,7 +9,13 @@
 
 #include "chat/reply.h"
 #include "engine/core/request.h"
+#include "server/hosting/line_limits.h"
+#include "server/hosting/token_filter.h"
 #include "server/http/api_error.h"
+
+namespace onebit {
+struct Model;
+}
 
 namespace onebit::server {
 
@@ -19,6 +25,9 @@ struct Generation {
   std::vector<std::string> stop;
   bool ignore_end = false;
   bool reuse_prefix = true;
+  TokenRules token_rules;
+  LineLimits lines;
+  bool verbose = false;  // OpenAI's completion routes add llama-server's `__verbose` to the reply
 };
 
 // Choice i continues prompt i / copies.
@@ -26,7 +35,14 @@ struct Task {
   std::vector<std::vector<Token>> prompts;
   int copies = 1;
   int slot = 0;  // only a name, under which its state can be saved afterwards
+  CacheScope cache_scope;
+  // The model whose tokenizer made the prompts, if known. The task fails if the model's file is
+  // opened again before it runs.
+  const Model* model = nullptr;
   Generation generation;
+  bool reports_progress = false;  // the listener gets on_progress()
+  // Log-probabilities of generated tokens come from the sampled distribution, not the raw logits.
+  bool logprobs_after_sampling = false;
   std::optional<int> logprobs;       // how many of the likeliest tokens to report beside each token
   bool scores_prompt = false;        // the prompt's tokens get log-probabilities too
   std::optional<Pooling> pooling;    // an embedding in place of text
@@ -52,6 +68,7 @@ struct Scored {
   Token token = 0;
   float logprob = 0;
   std::vector<TokenLogprob> top;  // likeliest first
+  bool after_sampling = false;    // see Task::logprobs_after_sampling
 };
 
 struct Choice {
@@ -83,6 +100,7 @@ class Listener {
 
   virtual bool gone() const = 0;
 
+  virtual void on_progress(int /*index*/, const PrefillProgress& /*progress*/) {}
   // `so_far` has the prompt's scores and, last among its scores, this token's.
   virtual void on_piece(int index, const Choice& so_far, const Piece& piece) = 0;
   virtual void on_choice(int index, const Choice& finished) = 0;
