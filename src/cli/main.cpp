@@ -122,14 +122,14 @@ int dispatch(std::vector<std::string> arguments) {
   }
   if (program.ends_with(".exe")) program.erase(program.rfind('.'));
   // Lemonade can also find a back end by llama-server's own name.
-  if (program.ends_with("onebit-server") || program.ends_with("llama-server")) {
+  const bool stands_in = program.ends_with("onebit-server") || program.ends_with("llama-server");
+  if (stands_in) {
     if (std::ranges::count(arguments, "--version") > 0) {
       std::cout << "version: " ONEBIT_VERSION " (onebit)\n";
       return 0;
     }
     arguments.insert(arguments.begin(), "serve");
   }
-  if (!arguments.empty() && arguments[0] == "serve") arguments = adapt_llama_flags(arguments);
 
   CLI::App app("Runs local language models, 1-bit and ternary ones fastest.", "onebit");
   app.set_version_flag("--version", "onebit " ONEBIT_VERSION);
@@ -148,6 +148,12 @@ int dispatch(std::vector<std::string> arguments) {
   for (const auto add :
        {add_store_commands, add_archs_command, add_rag_commands, add_eval_commands})
     add(app);
+  if (!arguments.empty() && arguments[0] == "serve") {
+    arguments =
+        adapt_llama_flags({arguments.begin() + 1, arguments.end()}, *app.get_subcommand("serve"),
+                          stands_in ? LlamaSources::kConfigFiles : LlamaSources::kEnvironment);
+    arguments.insert(arguments.begin(), "serve");
+  }
   try {
     app.parse(respelled_arguments(arguments));
   } catch (const CLI::Success& request) {

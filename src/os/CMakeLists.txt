@@ -1,7 +1,7 @@
 # Each header here has an implementation for each system. onebit_os is what the library needs, and onebit_os_program
 # what only the program does.
 set(library_parts file mapping memory process system drivers)
-set(program_parts bell digest encoding network terminal)
+set(program_parts bell digest encoding environment network terminal)
 if(WIN32)
   set(family windows)
   set(own windows/names.cpp windows/time.cpp windows/win32.cpp)

@@ -14,6 +14,13 @@ std::string model_name(const Field& body) {
   return body["model"].is_string() ? body["model"].text() : "";
 }
 
+// Under --no-prefill-assistant, a last message of the assistant's is continued only on request.
+void apply_prefill_option(const HostedModel& model, const Field& body, Conversation& conversation) {
+  if (!model.service().options.prefill_assistant &&
+      body["continue_final_message"].boolean() != true)
+    conversation.prefill = false;
+}
+
 }  // namespace
 
 HttpResponse in_own_shape(const HttpRequest& request, HttpResponse response) {
@@ -41,20 +48,20 @@ HostedModel& Dispatcher::choose(std::optional<Purpose> purpose, std::string_view
   return models_.choose(purpose, router_ && name == kAutomatic ? "" : name);
 }
 
-void Dispatcher::start(const Dialect& dialect, Posted posted) {
+void Dispatcher::start(const Dialect& dialect, ParsedRequest parsed) {
   if (dialect.parse_conversation != nullptr) {
     Warnings warnings;
-    Conversation conversation = dialect.parse_conversation(posted.body, warnings);
-    return route(dialect, std::move(conversation), warnings, Json::object(), std::move(posted));
+    Conversation conversation = dialect.parse_conversation(parsed.body, warnings);
+    return route(dialect, std::move(conversation), warnings, Json::object(), std::move(parsed));
   }
-  HostedModel& model = choose(dialect.purpose, model_name(posted.body));
-  const std::shared_ptr<ResponseWriter> wording = dialect.read(posted.body, model.service());
-  model.runner.submit(wording->task, open_reply(wording, posted.body, workers_, posted.responder,
-                                                std::move(posted.place)));
+  HostedModel& model = choose(dialect.purpose, model_name(parsed.body));
+  const std::shared_ptr<ResponseWriter> writer = dialect.read(parsed.body, model.service());
+  model.runner.submit(writer->task, open_reply(writer, parsed.body, workers_, parsed.responder,
+                                               std::move(parsed.queue_ticket)));
 }
 
-void Dispatcher::start_errand(const Extension& extension, Posted posted) {
-  spawn(std::move(posted), [this, &extension](const Posted& own) {
+void Dispatcher::start_extension(const Extension& extension, ParsedRequest parsed) {
+  spawn(std::move(parsed), [this, &extension](const ParsedRequest& own) {
     RouteContext context{*own.request, own.body, models_, *own.responder,
                          [&](const Conversation& conversation, const Json& notes) {
                            route(kChat, conversation, {}, notes, own);
@@ -68,43 +75,45 @@ Prompt Dispatcher::render(const Dialect& dialect, const Field& body) {
   Conversation conversation = dialect.parse_conversation(body, ignored);
   const HostedModel& model = choose(Purpose::kText, model_name(body));
   equip(model, conversation);
+  apply_prefill_option(model, body, conversation);
   return prepare(conversation, model.service()).prompt;
 }
 
 void Dispatcher::route(const Dialect& dialect, Conversation conversation, const Warnings& warnings,
-                       const Json& notes, Posted posted) {
-  const std::string name = model_name(posted.body);
+                       const Json& notes, ParsedRequest parsed) {
+  const std::string name = model_name(parsed.body);
   if (!router_ || name != kAutomatic) {
     return answer(dialect, choose(Purpose::kText, name), std::move(conversation), warnings, notes,
-                  std::move(posted));
+                  std::move(parsed));
   }
-  spawn(std::move(posted),
-        [this, &dialect, conversation = std::move(conversation), warnings, notes](Posted own) {
-          const Router::Route chosen = router_->choose(conversation, *own.responder);
-          own.responder->add_header("X-Onebit-Route", chosen.summary);
-          answer(dialect, chosen.model, conversation, warnings, notes, std::move(own));
-        });
+  spawn(std::move(parsed), [this, &dialect, conversation = std::move(conversation), warnings,
+                            notes](ParsedRequest own) {
+    const Router::Route chosen = router_->choose(conversation, *own.responder);
+    own.responder->add_header("X-Onebit-Route", chosen.summary);
+    answer(dialect, chosen.model, conversation, warnings, notes, std::move(own));
+  });
 }
 
 void Dispatcher::answer(const Dialect& dialect, HostedModel& model, Conversation conversation,
-                        const Warnings& warnings, const Json& notes, Posted posted) {
-  const std::shared_ptr<ResponseWriter> wording = dialect.read(posted.body, model.service());
-  wording->warnings.insert(wording->warnings.end(), warnings.begin(), warnings.end());
-  wording->notes.add_all(notes);
+                        const Warnings& warnings, const Json& notes, ParsedRequest parsed) {
+  const std::shared_ptr<ResponseWriter> writer = dialect.read(parsed.body, model.service());
+  writer->warnings.insert(writer->warnings.end(), warnings.begin(), warnings.end());
+  writer->notes.add_all(notes);
   if (!conversation.split_reasoning) {
     conversation.split_reasoning =
-        splits_reasoning(model.service().options.reasoning_format, wording->stream);
+        splits_reasoning(model.service().options.reasoning_format, writer->stream);
   }
   const bool managed = equip(model, conversation);
-  if (managed && wording->task.copies > 1)
+  if (managed && writer->task.copies > 1)
     throw ApiError(400, "'n' must be 1 for the project manager's model", "n");
-  set_conversation(conversation, model.service(), wording->task, wording->warnings);
+  apply_prefill_option(model, parsed.body, conversation);
+  set_conversation(conversation, model.service(), writer->task, writer->warnings);
   std::shared_ptr<Listener> reply =
-      open_reply(wording, posted.body, workers_, posted.responder, std::move(posted.place));
-  if (!managed) return model.runner.submit(wording->task, std::move(reply));
-  spawn(std::move(posted),
-        [this, conversation = std::move(conversation), wording, reply](const Posted& own) {
-          manager_->run(conversation, *wording, *reply, *own.responder);
+      open_reply(writer, parsed.body, workers_, parsed.responder, std::move(parsed.queue_ticket));
+  if (!managed) return model.runner.submit(writer->task, std::move(reply));
+  spawn(std::move(parsed),
+        [this, conversation = std::move(conversation), writer, reply](const ParsedRequest& own) {
+          manager_->run(conversation, *writer, *reply, *own.responder);
         });
 }
 
@@ -115,12 +124,12 @@ bool Dispatcher::equip(const HostedModel& model, Conversation& conversation) con
   return true;
 }
 
-void Dispatcher::spawn(Posted posted, std::function<void(Posted)> work) {
-  workers_.spawn([posted = std::move(posted), work = std::move(work)]() mutable {
-    const std::shared_ptr<const HttpRequest> request = posted.request;
-    const std::shared_ptr<Responder> responder = posted.responder;
+void Dispatcher::spawn(ParsedRequest parsed, std::function<void(ParsedRequest)> work) {
+  workers_.spawn([parsed = std::move(parsed), work = std::move(work)]() mutable {
+    const std::shared_ptr<const HttpRequest> request = parsed.request;
+    const std::shared_ptr<Responder> responder = parsed.responder;
     try {
-      work(std::move(posted));
+      work(std::move(parsed));
     } catch (const std::exception&) {
       responder->send(failure_response(*request));
     }

@@ -7,11 +7,11 @@
 namespace onebit::server {
 
 // A request that has been admitted, and whose body has been read.
-struct Posted {
+struct ParsedRequest {
   std::shared_ptr<const HttpRequest> request;  // without the body
   Field body;
   std::shared_ptr<Responder> responder;
-  std::shared_ptr<void> place;  // in the queue, until the last copy goes
+  std::shared_ptr<void> queue_ticket;  // in the queue, until the last copy goes
 };
 
 // For the exception being handled, in the shape of the request's dialect.
@@ -25,8 +25,8 @@ class Dispatcher {
   // All three must outlive it. Throws for options that do not suit the models.
   Dispatcher(const ServerOptions& options, Models& models, Workers& workers);
 
-  void start(const Dialect& dialect, Posted posted);
-  void start_errand(const Extension& extension, Posted posted);
+  void start(const Dialect& dialect, ParsedRequest parsed);
+  void start_extension(const Extension& extension, ParsedRequest parsed);
 
   // The prompt that start() would give the model, however long. For the router's name it is the
   // default model's.
@@ -36,11 +36,11 @@ class Dispatcher {
 
  private:
   void route(const Dialect& dialect, Conversation conversation, const Warnings& warnings,
-             const Json& notes, Posted posted);
+             const Json& notes, ParsedRequest parsed);
   void answer(const Dialect& dialect, HostedModel& model, Conversation conversation,
-              const Warnings& warnings, const Json& notes, Posted posted);
+              const Warnings& warnings, const Json& notes, ParsedRequest parsed);
   bool equip(const HostedModel& model, Conversation& conversation) const;
-  void spawn(Posted posted, std::function<void(Posted)> work);
+  void spawn(ParsedRequest parsed, std::function<void(ParsedRequest)> work);
 
   Models& models_;
   Workers& workers_;

@@ -8,16 +8,10 @@
 
 #include "chat/conversation.h"
 #include "server/hosting/task.h"
+#include "server/http/access.h"
 #include "server/http/http.h"
 
 namespace onebit::server {
-
-// Who may ask.
-struct AccessOptions {
-  std::vector<std::string> api_keys;  // none: anyone
-  std::vector<std::string> hosts;     // names that a server on loopback answers to, besides its own
-  std::vector<std::string> cors_origins;  // "*" for all
-};
 
 enum class Purpose { kText, kEmbedding, kRanking };
 
@@ -37,6 +31,7 @@ struct ServiceOptions {
   std::string template_kwargs;            // a JSON object, or empty
   std::string template_source;            // empty: the model's own
   bool suffix_first = false;              // in a prompt for infill
+  bool prefill_assistant = true;          // a last message of the assistant's is continued
 };
 
 // The router's classes. Length alone decides the last.
@@ -86,8 +81,10 @@ struct ServerOptions {
   AccessOptions access;
   int queue = 256;  // requests that may be open beyond the number of sequences that run at once
   double stall_seconds = 60;  // a step that takes longer counts as stalled
-  bool slots = true;
-  std::string slot_folder;  // for saved slots; empty for none
+  std::string api_prefix;     // before every path, such as "/llama"
+  bool page = true;           // whether the chat page is served
+  bool slots = true;          // whether GET /slots is served
+  std::string slot_folder;    // for saved slots; empty for none
 
   std::optional<RouterOptions> router;
   std::optional<ManagerOptions> manager;

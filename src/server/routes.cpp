@@ -6,6 +6,7 @@
 
 #include "base/fail.h"
 #include "base/log.h"
+#include "base/memory.h"
 #include "server/api/info_routes.h"
 #include "server/api/metrics.h"
 #include "server/api/slots.h"
@@ -14,6 +15,11 @@
 
 namespace onebit::server {
 namespace {
+
+// For the JSON trees of all requests together. A body of a few megabytes can parse to 100 MB.
+constexpr size_t kMaxParsedBytes = size_t{256} << 20;
+constexpr size_t kSmallTreeBytes = size_t{1}
+                                   << 20;  // never refused: the queue's limit bounds these
 
 constexpr std::array<std::pair<std::string_view, const Dialect*>, 16> kTaskPaths{{
     {"/v1/chat/completions", &kChat},
@@ -33,6 +39,12 @@ constexpr std::array<std::pair<std::string_view, const Dialect*>, 16> kTaskPaths
     {"/rerank", &kRerank},
     {"/reranking", &kRerank},
 }};
+
+// A browser that has shown llama.cpp's page at this address keeps showing it, from a service
+// worker. It checks the worker's URL for updates, and this one then removes itself.
+constexpr std::string_view kRemoveServiceWorker =
+    "self.oninstall = () => self.skipWaiting();\n"
+    "self.onactivate = (event) => event.waitUntil(self.registration.unregister());\n";
 
 HttpResponse wrong_method(const HttpRequest& request, std::string_view allowed) {
   HttpResponse response =
@@ -60,10 +72,181 @@ std::string query_value(const HttpRequest& request, std::string_view name) {
   const size_t found = query.find(fmt::format("&{}=", name));
   if (found == std::string::npos) return {};
   const size_t start = found + name.size() + 2;
-  return unescape(query.substr(start, query.find('&', start) - start));
+  std::string value = query.substr(start, query.find('&', start) - start);
+  std::ranges::replace(value, '+', ' ');
+  return unescape(value);
+}
+
+bool matches(std::string_view pattern, std::string_view path) {
+  return pattern.ends_with('*') ? path.starts_with(pattern.substr(0, pattern.size() - 1))
+                                : path == pattern;
+}
+
+void require_plain_json(const HttpRequest& request) {
+  if (const auto encoding = request.header("content-encoding");
+      encoding && encoding != "identity") {
+    throw ApiError(
+        415, fmt::format("Content-Encoding '{}' is not implemented; send the body uncompressed",
+                         printable(*encoding)));
+  }
+  if (request.header("content-type").value_or("").starts_with("multipart/"))
+    throw ApiError(415, "the body must be JSON, not a multipart form");
+}
+
+// The work of a route that answers from the body alone.
+std::function<void(ParsedRequest)> reply_with(std::function<Json(const Field&)> answer) {
+  return [answer = std::move(answer)](ParsedRequest parsed) {
+    HttpResponse response = json_response(answer(parsed.body));
+    parsed.queue_ticket.reset();
+    parsed.responder->send(std::move(response));
+  };
 }
 
 }  // namespace
+
+Routes::Routes(const ServerOptions& options, Workers& workers)
+    : options_(options), workers_(workers) {
+  add_page_routes();
+  add_info_routes();
+  add_model_routes();
+  add_slot_routes();
+  add_unimplemented_routes();
+  for (const Extension& extension : options.extensions) {
+    routes_.push_back({extension.method, extension.path, Audience::kTrusted, nullptr,
+                       [this, &extension](ParsedRequest parsed) {
+                         dispatcher_->start_extension(extension, std::move(parsed));
+                       }});
+  }
+}
+
+void Routes::add_page_routes() {
+  for (const char* path : {"/sw.js", "/service-worker.js"}) {
+    routes_.push_back({"GET", path, Audience::kPublic, [](const HttpRequest& /*request*/) {
+                         return HttpResponse{.body = std::string(kRemoveServiceWorker),
+                                             .type = "text/javascript"};
+                       }});
+  }
+  if (!options_.page) return;
+  for (const char* path : {"/", "/index.html"}) {
+    routes_.push_back({"GET", path, Audience::kPublic, [](const HttpRequest& /*request*/) {
+                         return HttpResponse{.body = std::string(chat_page()),
+                                             .type = "text/html; charset=utf-8",
+                                             .headers = {{"Content-Security-Policy",
+                                                          std::string(chat_page_policy())}}};
+                       }});
+  }
+}
+
+void Routes::add_info_routes() {
+  for (const char* path : {"/health", "/v1/health"}) {
+    routes_.push_back({"GET", path, Audience::kPublic,
+                       [this](const HttpRequest& /*request*/) { return health(); }});
+  }
+  const auto get = [&](const char* path, std::function<HttpResponse(const HttpRequest&)> answer) {
+    routes_.push_back({"GET", path, Audience::kClients, std::move(answer)});
+  };
+  for (const char* path : {"/v1/models", "/models"}) {
+    get(path, [this](const HttpRequest& /*request*/) {
+      return json_response(describe_models(*models_, options_.router.has_value()));
+    });
+  }
+  get("/v1/models/*", [this](const HttpRequest& request) {
+    const std::string name = request.path.substr(std::string_view("/v1/models/").size());
+    return json_response(options_.router && name == kAutomatic
+                             ? describe_router()
+                             : describe_model(models_->choose(std::nullopt, name)));
+  });
+  get("/props", [this](const HttpRequest& request) {
+    return json_response(describe_properties(queried_model(request).service()));
+  });
+  get("/metrics", [this](const HttpRequest& /*request*/) {
+    return HttpResponse{.body = metrics_text(*models_, open_requests_, rejected_),
+                        .type = "text/plain; version=0.0.4",
+                        .headers = {{"Process-Start-Time-Unix", std::to_string(started_)}}};
+  });
+  get("/lora-adapters",
+      [](const HttpRequest& /*request*/) { return json_response(Json::array()); });
+}
+
+void Routes::add_model_routes() {
+  const auto post = [&](std::string_view path, std::function<void(ParsedRequest)> work) {
+    routes_.push_back({"POST", std::string(path), Audience::kClients, nullptr, std::move(work)});
+  };
+  for (const auto& entry : kTaskPaths) {
+    post(entry.first, [this, dialect = entry.second](ParsedRequest parsed) {
+      dispatcher_->start(*dialect, std::move(parsed));
+    });
+  }
+  const auto service = [this](const Field& body) -> const Service& {
+    return dispatcher_->choose(std::nullopt, body["model"].string().value_or("")).service();
+  };
+  post("/tokenize", reply_with([=](const Field& body) { return tokenize(body, service(body)); }));
+  post("/detokenize",
+       reply_with([=](const Field& body) { return detokenize(body, service(body)); }));
+  post("/apply-template", reply_with([this](const Field& body) {
+         return Json::object({{"prompt", dispatcher_->render(kChat, body).text}});
+       }));
+  const auto count_tokens = [this](const Dialect& dialect) {
+    return reply_with([this, &dialect](const Field& body) {
+      Json count =
+          Json::object({{"input_tokens", dispatcher_->render(dialect, body).tokens.size()}});
+      return &dialect == &kMessages ? count : count.add("object", "response.input_tokens");
+    });
+  };
+  post("/v1/messages/count_tokens", count_tokens(kMessages));
+  for (const std::string version : {"/v1", ""}) {
+    post(version + "/responses/input_tokens", count_tokens(kResponses));
+    post(version + "/chat/completions/input_tokens", count_tokens(kChat));
+  }
+}
+
+// As in llama-server, --no-slots only hides the list: --slot-save-path still enables the actions.
+void Routes::add_slot_routes() {
+  static constexpr const char* kOff = "this server was started with --no-slots";
+  routes_.push_back({"GET", "/slots", Audience::kClients, [this](const HttpRequest& request) {
+                       if (!options_.slots) throw ApiError(501, kOff);
+                       return json_response(describe_slots(queried_model(request)));
+                     }});
+  routes_.push_back(
+      {"POST", "/slots/*", Audience::kTrusted, nullptr, [this](const ParsedRequest& parsed) {
+         if (!options_.slots && options_.slot_folder.empty()) throw ApiError(501, kOff);
+         const HttpRequest& request = *parsed.request;
+         act_on_slot(
+             queried_model(request), request.path.substr(std::string_view("/slots/").size()),
+             query_value(request, "action"), parsed.body, options_.slot_folder, parsed.responder);
+       }});
+}
+
+// The rest of llama-server's routes, which get a 501 that says why in place of a 404.
+void Routes::add_unimplemented_routes() {
+  const auto refuse = [&](const char* method, std::initializer_list<const char*> paths,
+                          const char* reason) {
+    for (const char* path : paths) {
+      routes_.push_back(
+          {method, path, Audience::kClients,
+           [reason](const HttpRequest& /*request*/) { return error_response({501, reason}); }});
+    }
+  };
+  constexpr const char* kNoAudio = "audio is not implemented";
+  constexpr const char* kNoResume = "a stream cannot be resumed: it ends with its connection";
+  constexpr const char* kNoTools =
+      "this server runs no shell or MCP tools, and forwards no requests";
+  constexpr const char* kNoLoading =
+      "models are named at the start, and loaded when they are needed";
+  refuse("POST", {"/v1/audio/*", "/audio/*", "/tts"}, kNoAudio);
+  refuse("GET", {"/v1/realtime"}, kNoAudio);
+  refuse("POST", {"/lora-adapters"}, "LoRA adapters are not implemented");
+  refuse("POST", {"/props"}, "no property can be changed while the server runs");
+  refuse("POST", {"/v1/chat/completions/control"}, "a running request cannot be steered");
+  refuse("POST", {"/v1/systemone"}, "decision models are not implemented");
+  refuse("GET", {"/v1/stream"}, kNoResume);
+  refuse("DELETE", {"/v1/stream"}, kNoResume);
+  refuse("POST", {"/v1/streams/lookup"}, kNoResume);
+  refuse("GET", {"/tools", "/cors-proxy"}, kNoTools);
+  refuse("POST", {"/tools", "/cors-proxy"}, kNoTools);
+  refuse("GET", {"/models/sse"}, kNoLoading);
+  refuse("POST", {"/models/load", "/models/unload"}, kNoLoading);
+}
 
 void Routes::open(Models& models) {
   models_ = &models;
@@ -73,11 +256,36 @@ void Routes::open(Models& models) {
   phase_ = Phase::kServing;
 }
 
-std::optional<HttpResponse> Routes::screen(const HttpRequest& request, Headers& response_headers) {
+const Routes::Route* Routes::find_route(const HttpRequest& request) const {
+  const Route* found = nullptr;
+  for (const Route& each : routes_) {
+    if (!matches(each.path, request.path)) continue;
+    if (each.method == request.method) return &each;
+    if (found == nullptr) found = &each;
+  }
+  return found;
+}
+
+// The path is normalised first, so that access is checked for the very route that will run.
+std::optional<HttpResponse> Routes::screen(HttpRequest& request, Headers& response_headers) {
   response_headers.emplace_back("X-Content-Type-Options", "nosniff");
+  const std::string& prefix = options_.api_prefix;
+  std::string& path = request.path;
+  path = unescape(path);
+  if (!prefix.empty() && path == prefix) {  // the page's own requests are relative to "prefix/"
+    return HttpResponse{.status = 308, .headers = {{"Location", prefix + "/"}}};
+  }
+  if (!path.starts_with(prefix + "/")) {
+    return error_response({404, fmt::format("there is nothing at {}: paths begin with {}/",
+                                            printable(path), prefix)});
+  }
+  path.erase(0, prefix.size());
+  if (path.size() > 1 && path.ends_with('/')) path.pop_back();
+  const Route* found = find_route(request);
   std::optional<HttpResponse> answer =
-      check_access(options_.access, on_loopback_, request, response_headers);
-  return answer ? in_own_shape(request, std::move(*answer)) : answer;
+      check_access(options_.access, found != nullptr ? found->audience : Audience::kClients,
+                   request, response_headers);
+  return answer && answer->status >= 400 ? in_own_shape(request, std::move(*answer)) : answer;
 }
 
 HttpResponse Routes::refusal(int status, const std::string& message) {
@@ -94,48 +302,56 @@ void Routes::handle(HttpRequest request, std::shared_ptr<Responder> responder) {
 
 void Routes::route(HttpRequest& request, const std::shared_ptr<Responder>& responder) {
   require_serving();
-  if (std::optional<HttpResponse> found = look_up(request)) {
-    return responder->send(request.method == "GET" ? std::move(*found)
-                                                   : wrong_method(request, "GET"));
-  }
-  std::optional<Work> work = find_work(request);
-  if (!work) throw ApiError(404, fmt::format("there is nothing at {}", printable(request.path)));
-  if (request.method != work->method) return responder->send(wrong_method(request, work->method));
+  const Route* found = find_route(request);
+  if (found == nullptr)
+    throw ApiError(404, fmt::format("there is nothing at {}", printable(request.path)));
+  if (request.method != found->method) return responder->send(wrong_method(request, found->method));
+  if (found->answer) return responder->send(found->answer(request));
   if (open_requests_ >= max_open_) {
     ++rejected_;
     const std::string message =
         fmt::format("the queue is full, with {} requests open; try again shortly", max_open_);
     return responder->send(in_own_shape(request, error_response({429, message, {}, "queue_full"})));
   }
-  defer(std::move(request), responder, std::move(work->run));
+  defer(std::move(request), responder, *found);
 }
 
-// The routes that only read. They are answered at once, however busy the engines and the workers
-// are.
-std::optional<HttpResponse> Routes::look_up(const HttpRequest& request) {
-  const std::string& path = request.path;
-  if (path == "/") {
-    return HttpResponse{.body = std::string(chat_page()),
-                        .type = "text/html; charset=utf-8",
-                        .headers = {{"Content-Security-Policy", std::string(chat_page_policy())}}};
+void Routes::defer(HttpRequest request, std::shared_ptr<Responder> responder, const Route& route) {
+  ++open_requests_;
+  std::shared_ptr<void> ticket(&open_requests_, [](std::atomic<int>* count) { --*count; });
+  workers_.post([this, &route, request = std::move(request), responder = std::move(responder),
+                 ticket = std::move(ticket)]() mutable {
+    if (responder->gone()) return;
+    try {
+      ParsedRequest parsed = parse(request);
+      parsed.responder = responder;
+      parsed.queue_ticket = std::move(ticket);
+      route.work(std::move(parsed));
+    } catch (const std::exception&) {
+      ticket = nullptr;
+      responder->send(failure_response(request));
+    }
+  });
+}
+
+// Takes the body out of `request`. Its tree counts against kMaxParsedBytes for as long as the
+// result's `request` lives.
+ParsedRequest Routes::parse(HttpRequest& request) {
+  const std::string text = std::exchange(request.body, {});
+  const std::shared_ptr<void> charge = std::move(request.body_charge);
+  require_plain_json(request);
+  const bool is_bare =
+      request.method == "GET" || (text.empty() && request.path.starts_with("/slots/"));
+  Field body = is_bare ? Field::parse("{}") : Field::parse(text);
+  const size_t bytes = body.document_bytes() > kSmallTreeBytes ? body.document_bytes() : 0;
+  const auto kept = std::make_shared<HttpRequest>(request);
+  kept->body_charge = std::shared_ptr<void>(
+      &parsed_bytes_, [bytes](std::atomic<size_t>* total) { *total -= bytes; });
+  if ((parsed_bytes_ += bytes) > kMaxParsedBytes && bytes > 0) {
+    throw ApiError(503, fmt::format("the JSON of open requests fills the limit of {}",
+                                    format_bytes(kMaxParsedBytes)));
   }
-  if (path == "/health" || path == "/v1/health") return health();
-  if (path == "/v1/models" || path == "/models")
-    return json_response(describe_models(*models_, options_.router.has_value()));
-  if (constexpr std::string_view kStart = "/v1/models/"; path.starts_with(kStart)) {
-    const std::string name = unescape(path.substr(kStart.size()));
-    return json_response(options_.router && name == kAutomatic
-                             ? describe_router()
-                             : describe_model(models_->choose(std::nullopt, name)));
-  }
-  if (path == "/props") return json_response(describe_properties(queried_model(request).service()));
-  if (path == "/slots" && options_.slots)
-    return json_response(describe_slots(queried_model(request)));
-  if (path == "/metrics") {
-    return HttpResponse{.body = metrics_text(*models_, open_requests_, rejected_),
-                        .type = "text/plain; version=0.0.4"};
-  }
-  return std::nullopt;
+  return {kept, std::move(body)};
 }
 
 HostedModel& Routes::queried_model(const HttpRequest& request) {
@@ -159,79 +375,6 @@ HttpResponse Routes::health() const {
   if (seconds <= options_.stall_seconds) return json_response(Json::object({{"status", "ok"}}));
   return error_response(
       {503, fmt::format("compute has stalled: one step has taken {:.1f} s so far", seconds)});
-}
-
-std::optional<Routes::Work> Routes::find_work(const HttpRequest& request) {
-  for (const auto& entry : kTaskPaths) {
-    if (request.path != entry.first) continue;
-    return Work{"POST", [this, dialect = entry.second](Posted posted) {
-                  dispatcher_->start(*dialect, std::move(posted));
-                }};
-  }
-  if (constexpr std::string_view kStart = "/slots/";
-      options_.slots && request.path.starts_with(kStart)) {
-    return Work{"POST", [this, id = request.path.substr(kStart.size())](const Posted& posted) {
-                  act_on_slot(queried_model(*posted.request), id,
-                              query_value(*posted.request, "action"), posted.body,
-                              options_.slot_folder, posted.responder);
-                }};
-  }
-  std::optional<Work> work;
-  for (const Extension& extension : options_.extensions) {
-    if (request.path != extension.path || (work && request.method != extension.method)) continue;
-    work = {extension.method, [this, &extension](Posted posted) {
-              dispatcher_->start_errand(extension, std::move(posted));
-            }};
-  }
-  if (auto inquiry = find_inquiry(request.path)) {
-    work = {"POST", [inquiry = std::move(inquiry)](Posted posted) {
-              HttpResponse response = json_response(inquiry(posted.body));
-              posted.place.reset();
-              posted.responder->send(std::move(response));
-            }};
-  }
-  return work;
-}
-
-std::function<Json(const Field&)> Routes::find_inquiry(const std::string& path) {
-  if (path == "/tokenize" || path == "/detokenize") {
-    return [this, answer = path == "/tokenize" ? tokenize : detokenize](const Field& body) {
-      return answer(
-          body, dispatcher_->choose(std::nullopt, body["model"].string().value_or("")).service());
-    };
-  }
-  if (path == "/apply-template") {
-    return [this](const Field& body) {
-      return Json::object({{"prompt", dispatcher_->render(kChat, body).text}});
-    };
-  }
-  if (path != "/v1/messages/count_tokens" && path != "/v1/responses/input_tokens") return nullptr;
-  return [this, dialect = path == "/v1/responses/input_tokens" ? &kResponses
-                                                               : &kMessages](const Field& body) {
-    Json count =
-        Json::object({{"input_tokens", dispatcher_->render(*dialect, body).tokens.size()}});
-    return dialect == &kResponses ? count.add("object", "response.input_tokens") : count;
-  };
-}
-
-void Routes::defer(HttpRequest request, std::shared_ptr<Responder> responder,
-                   std::function<void(Posted)> work) {
-  ++open_requests_;
-  std::shared_ptr<void> place(&open_requests_, [](std::atomic<int>* count) { --*count; });
-  workers_.post([request = std::make_shared<HttpRequest>(std::move(request)),
-                 responder = std::move(responder), work = std::move(work),
-                 place = std::move(place)]() mutable {
-    if (responder->gone()) return;
-    try {
-      const bool is_bare = request->method == "GET" ||
-                           (request->body.empty() && request->path.starts_with("/slots/"));
-      Field body = Field::parse(is_bare ? "{}" : std::exchange(request->body, {}));
-      work({request, std::move(body), responder, std::move(place)});
-    } catch (const std::exception&) {
-      place = nullptr;
-      responder->send(failure_response(*request));
-    }
-  });
 }
 
 }  // namespace onebit::server

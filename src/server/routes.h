@@ -1,50 +1,72 @@
 #pragma once
 
+// The route table: what each path does, who may ask for it, and the limit on open requests.
+
 #include <atomic>
+#include <ctime>
+#include <functional>
+#include <optional>
+#include <string>
+#include <vector>
 
 #include "server/dispatch.h"
 
 namespace onebit::server {
 
-// What each path does. Until open() and after close(), it refuses whatever needs a model.
+// Until open() and after close(), it refuses whatever needs a model.
 class Routes final : public HttpHandler {
  public:
-  Routes(const ServerOptions& options, bool on_loopback, Workers& workers)
-      : options_(options), on_loopback_(on_loopback), workers_(workers) {}
+  // Both must outlive it.
+  Routes(const ServerOptions& options, Workers& workers);
 
   void open(Models& models);  // throws for options that do not suit the models
   void close() { phase_ = Phase::kStopping; }
 
-  std::optional<HttpResponse> screen(const HttpRequest& request,
-                                     Headers& response_headers) override;
+  std::optional<HttpResponse> screen(HttpRequest& request, Headers& response_headers) override;
   void handle(HttpRequest request, std::shared_ptr<Responder> responder) override;
   HttpResponse refusal(int status, const std::string& message) override;
 
  private:
   enum class Phase { kLoading, kServing, kStopping };
 
-  struct Work {
-    std::string_view method;
-    std::function<void(Posted)> run;
+  // A route has one of the two functions.
+  struct Route {
+    std::string method;
+    std::string path;  // a last * stands for any ending
+    Audience audience = Audience::kClients;
+    // Runs on the network thread, however busy the engines and the workers are. It only reads.
+    std::function<HttpResponse(const HttpRequest&)> answer;
+    // Runs on a worker, once the request has a place in the queue and its body is parsed.
+    std::function<void(ParsedRequest)> work;
   };
 
+  void add_page_routes();
+  void add_info_routes();
+  void add_model_routes();
+  void add_slot_routes();
+  void add_unimplemented_routes();
+
+  // Prefers the route that has the request's method. Null if none has its path.
+  const Route* find_route(const HttpRequest& request) const;
   void route(HttpRequest& request, const std::shared_ptr<Responder>& responder);
-  std::optional<HttpResponse> look_up(const HttpRequest& request);
+  void defer(HttpRequest request, std::shared_ptr<Responder> responder, const Route& route);
+  ParsedRequest parse(HttpRequest& request);
   HostedModel& queried_model(const HttpRequest& request);
-  std::optional<Work> find_work(const HttpRequest& request);
-  std::function<Json(const Field&)> find_inquiry(const std::string& path);
-  void defer(HttpRequest request, std::shared_ptr<Responder> responder,
-             std::function<void(Posted)> work);
   void require_serving() const;
   HttpResponse health() const;
 
   const ServerOptions& options_;
-  const bool on_loopback_;
   Workers& workers_;
+  std::vector<Route> routes_;
+  const std::time_t started_ = std::time(nullptr);
   std::atomic<Phase> phase_ = Phase::kLoading;
-  Models* models_ = nullptr;  // these three are set while loading
+
+  // Set by open().
+  Models* models_ = nullptr;
   std::optional<Dispatcher> dispatcher_;
   int max_open_ = 0;
+
+  std::atomic<size_t> parsed_bytes_ = 0;  // of the JSON trees that requests hold
   std::atomic<int> open_requests_ = 0;
   int64_t rejected_ = 0;
 };

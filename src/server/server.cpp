@@ -28,8 +28,7 @@ bool wait_until(Clock::time_point deadline, const std::function<bool()>& done) {
 }  // namespace
 
 struct Server::State {
-  explicit State(const ServerOptions& options)
-      : http(options.http), routes(options, http.on_loopback(), workers) {}
+  explicit State(const ServerOptions& options) : http(options.http), routes(options, workers) {}
   ~State() {
     http.stop();
     workers.stop();
@@ -55,26 +54,24 @@ struct Server::State {
   Workers workers{kWorkers};
   Routes routes;
   os::Bell stop_requests;
-  std::atomic<bool> idle = false;  // no engine, worker or errand is running
+  std::atomic<bool> idle = false;  // no engine, worker or multi-step request is running
   std::atomic<bool> faulted = false;
 };
 
 Server::Server(const ServerOptions& options) : state_(std::make_unique<State>(options)) {
   state_->http.start(state_->routes);
-  if (!state_->http.on_loopback() && options.access.api_keys.empty()) {
+  if (state_->http.on_network() && options.access.api_keys.empty()) {
     log_warning("anyone who can reach this address can use the server; see --api-key");
   }
 }
 
 Server::~Server() = default;
 
-int Server::port() const { return state_->http.port(); }
-
 void Server::request_stop() { state_->stop_requests.ring(); }
 
 void Server::run(Models& models) {
   state_->routes.open(models);
-  log_info("listening on " + state_->http.url());
+  for (const std::string& url : state_->http.urls()) log_info("listening on " + url);
   std::thread supervisor([&] { state_->supervise(models); });
   std::exception_ptr fault;
   std::vector<std::jthread> engines;

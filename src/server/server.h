@@ -12,8 +12,6 @@ class Server {
   explicit Server(const ServerOptions& options);  // the options must outlive it
   ~Server();
 
-  int port() const;
-
   // Gives each model a thread, and serves until request_stop(). Open requests then get some seconds
   // to finish, and an error if they do not. If an engine fails, so do they, and this throws. Should
   // a step still be running when the time to stop is up, the process exits.

@@ -4,6 +4,7 @@ import contextlib
 import functools
 import http.client
 import json
+import os
 import re
 import socket
 import subprocess
@@ -52,7 +53,7 @@ class Server:
 
         def port():
             assert process.poll() is None, self.log()
-            return re.search(r"listening on http://127\.0\.0\.1:(\d+)\n", self.log())
+            return re.search(r"listening on http://(?:127\.0\.0\.1|0\.0\.0\.0):(\d+)\n", self.log())
 
         self.port = int(wait_for(port)[1])
         self.client = self.client_with("none")
@@ -110,9 +111,9 @@ class Server:
 
 
 @contextlib.contextmanager
-def running(*command):
+def running(*command, env=None):
     with tempfile.NamedTemporaryFile() as log:
-        process = subprocess.Popen([*map(str, command)], stderr=log)
+        process = subprocess.Popen([*map(str, command)], stderr=log, env={**os.environ, **(env or {})})
         try:
             yield Server(process, Path(log.name))
         finally:
@@ -120,5 +121,5 @@ def running(*command):
             process.wait()
 
 
-def serving(build, model, *flags):
-    return running(build / "bin" / "onebit-server", "-m", model, "--port", 0, "--device", "cpu", *flags)
+def serving(build, model, *flags, env=None):
+    return running(build / "bin" / "onebit-server", "-m", model, "--port", 0, "--device", "cpu", *flags, env=env)

@@ -221,12 +221,11 @@ def test_no_value_of_any_field_gives_a_5xx(server):
 def test_limits_on_json(server):
     for body, cause in [
         (b"", "not valid JSON"),
-        (b'{"prompt": "\xff"}', "not valid JSON"),
-        (b'{"prompt": "\\ud800"}', "not valid JSON"),
         (b'{"n": 1e999}', "not valid JSON"),
         (b"[1]", "must be a JSON object"),
         (b'{"a":' + b"[" * 1_000_000, "nested deeper than the limit of 64"),
         (b'{"a":[' + b"0," * 3_000_000, "more JSON values"),
+        (b'{"a":[' + b'"",' * 600_000, "strings, arrays and objects"),
         ({str(key): 0 for key in range(100_000)}, "more keys"),
     ]:
         assert cause in server.call(COMPLETIONS, body, status=400)["message"]
@@ -298,7 +297,7 @@ def test_keys_hosts_and_origins(build, smol_gguf, tmp_path):
     [
         "--lora a.gguf",
         "--rope-freq-base=5",
-        "--mirostat 2",
+        "--ssl-cert-file a.pem",
         "--context-shift",
         "--no-such-flag",
         "--cache-type-k q4_0",
@@ -306,7 +305,7 @@ def test_keys_hosts_and_origins(build, smol_gguf, tmp_path):
     ],
 )
 def test_a_flag_that_would_change_results_is_refused_in_one_line(onebit, smol_gguf, flags):
-    (line,) = onebit("serve", smol_gguf, "--port", 0, "--mirostat", "0.0", *flags.split(), status=2).stderr.splitlines()
+    (line,) = onebit("serve", smol_gguf, "--port", 0, "--rope-freq-scale", "0.0", *flags.split(), status=2).stderr.splitlines()
     assert flags.replace("=", " ").split()[0] in line
 
 

@@ -4,10 +4,12 @@
 #include <atomic>
 #include <sstream>
 
+#include "backends/gpu/vendor/vendors.h"
 #include "base/fail.h"
 #include "base/file.h"
 #include "base/log.h"
 #include "cli/commands/serve_models.h"
+#include "cli/session.h"
 #include "os/memory.h"
 #include "os/terminal.h"
 #include "server/server.h"
@@ -34,23 +36,41 @@ class StopOnSignal {
   ~StopOnSignal() { signalled_server = nullptr; }
 };
 
-std::vector<std::string> api_keys(const ServeOptions& options) {
-  std::vector<std::string> keys = options.server.access.api_keys;
-  if (std::ranges::count(keys, "") > 0) fail(ErrorCode::kUsage, "--api-key is empty");
-  if (options.api_key_file.empty()) return keys;
-  const size_t given = keys.size();
-  std::istringstream lines(read_text_file(options.api_key_file, kMaxFileBytes));
+// One key on each line, less the white space around it. A line that starts with # is a comment.
+std::vector<std::string> read_key_file(const std::string& path) {
+  std::string text = read_text_file(path, kMaxFileBytes);
+  std::ranges::replace(text, '\r', '\n');
+  std::vector<std::string> keys;
+  std::istringstream lines(text);
   for (std::string line; std::getline(lines >> std::ws, line);) {
-    if (!line.starts_with('#')) keys.push_back(line.substr(0, line.find_last_not_of(" \t\r") + 1));
+    if (line.starts_with('#')) continue;
+    line.erase(line.find_last_not_of(" \t") + 1);
+    if (std::ranges::any_of(line, [](unsigned char byte) { return byte < ' '; }))
+      fail(ErrorCode::kUsage, "{} has a key with a control character", printable(path));
+    keys.push_back(line);
   }
-  if (keys.size() == given)
-    fail(ErrorCode::kUsage, "{} holds no API key", printable(options.api_key_file));
+  if (keys.empty()) fail(ErrorCode::kUsage, "{} holds no API key", printable(path));
   return keys;
+}
+
+// In the form of llama-server's list, which launchers parse. That leaves the CPU out.
+void list_devices() {
+  print("Available devices:\n");
+  for (const gpu::Sighting& gpu : gpu::all_gpus()) {
+    if (!gpu.problem.empty()) {
+      log_warning(fmt::format("{} cannot be used: {}", gpu.label, gpu.problem));
+      continue;
+    }
+    const std::unique_ptr<Backend> backend = open_device({.device = gpu.label});
+    print(fmt::format("  {}: {} ({} MiB free)\n", gpu.label, backend->info().description,
+                      backend->available_bytes() >> 20));
+  }
 }
 
 server::ServerOptions server_options(const ServeOptions& options, const server::Config& config) {
   server::ServerOptions result = options.server;
-  result.access.api_keys = api_keys(options);
+  for (const std::string& path : options.api_key_files)
+    std::ranges::copy(read_key_file(path), std::back_inserter(result.access.api_keys));
   result.extensions = server::rag_routes({options.rag.store, options.rag.roots, options.encoder});
   result.router = config.router;
   if (options.manager && !config.manager)
@@ -63,6 +83,7 @@ server::ServerOptions server_options(const ServeOptions& options, const server::
 }  // namespace
 
 void serve(const ServeOptions& options) {
+  if (options.list_devices) return list_devices();
   os::use_one_heap();
   os::ignore_broken_pipes();  // the log's reader may go away
   const server::Config config =

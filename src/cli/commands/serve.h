@@ -1,5 +1,7 @@
 #pragma once
 
+// The options of `serve`, as flags/serve_flags.cpp fills them, and the command itself.
+
 #include "cli/flags/options.h"
 #include "server/api/rag_routes.h"
 
@@ -26,11 +28,12 @@ struct ServeOptions {
   server::ServerOptions server;  // as far as flags fill it directly
   ServedOptions first;  // MODEL, if it is given, and what the configuration's models start from
   server::RagOptions rag;
-  std::string api_key_file;
+  std::vector<std::string> api_key_files;
   std::string config;
   std::string encoder;
   std::string reranker;
   bool manager = false;
+  bool list_devices = false;
 };
 
 // Reads the flags that concern one model over what `options` holds. Throws kUsage for any other.

@@ -1,175 +1,237 @@
 #include "cli/flags/llama_flags.h"
 
-#include <array>
+#include <algorithm>
 #include <charconv>
+#include <map>
 #include <optional>
+#include <set>
 #include <string_view>
 
 #include "base/fail.h"
 #include "base/log.h"
+#include "cli/flags/llama_settings.h"
+#include "os/system.h"
+#include "server/http/json.h"
 
 namespace onebit::cli {
 namespace {
 
-enum class Takes { kNothing, kValue, kSwitch };  // a switch is on, off or auto, and may be left out
+using Settings = std::vector<Setting>;
+using Source = Setting::Source;
 
-// `names` and `harmless` are words separated by spaces.
-struct Rule {
-  std::string_view names;
-  Takes takes;
-  std::string_view reason;
-  std::optional<std::string_view> harmless;  // if set, any other value is refused
-};
-
-constexpr std::string_view kAlwaysSo;
-constexpr std::string_view kNoMeaning = "it has no meaning here";
-constexpr std::string_view kNoDrafts = "drafts are sized as they go, and run on the model's device";
-constexpr std::string_view kNoSampler = "that sampler is not implemented";
-constexpr std::string_view kModelAsIs = "the model runs as its file describes it";
-
-constexpr std::array kRules{
-    Rule{"--jinja --metrics -cb --cont-batching -kvu --kv-unified --no-context-shift",
-         Takes::kNothing, kAlwaysSo},
-    Rule{"-fa --flash-attn", Takes::kSwitch, "each device has one attention kernel"},
-    Rule{"-mm --mmproj -mmu --mmproj-url", Takes::kValue,
-         "the model is loaded for text only, and images are refused"},
-    Rule{"-hfd -hfrd --hf-repo-draft", Takes::kValue, "name a draft model with --model-draft"},
-    Rule{"--draft-min --draft-n-min --draft-p-min --spec-draft-n-min --spec-draft-p-min -ngld "
-         "--gpu-layers-draft "
-         "--n-gpu-layers-draft -devd --device-draft -ctkd -ctvd -cd --ctx-size-draft",
-         Takes::kValue, kNoDrafts},
-    Rule{"--mmproj-offload --no-mmproj-offload --mmproj-auto --no-mmproj --no-mmproj-auto --mmap "
-         "--no-mmap --mlock -dio "
-         "--direct-io --warmup --no-warmup -nocb --no-cont-batching -no-kvu --no-kv-unified "
-         "--swa-full -kvo "
-         "--kv-offload -nkvo --no-kv-offload --repack -nr --no-repack --no-host --op-offload "
-         "--no-op-offload -cmoe "
-         "--cpu-moe --check-tensors --perf --no-perf --props --ui --webui --no-ui --no-webui -bs "
-         "--backend-sampling -v "
-         "--verbose --log-verbose --log-disable --log-prefix --no-log-prefix --log-timestamps "
-         "--no-log-timestamps "
-         "--no-prefill-assistant --cache-idle-slots --no-cache-idle-slots",
-         Takes::kNothing, kNoMeaning},
-    Rule{"-fit --fit --log-colors", Takes::kSwitch, kNoMeaning},
-    Rule{"-tb --threads-batch --threads-http -C --cpu-mask -Cr --cpu-range --cpu-strict --prio "
-         "--prio-batch --poll "
-         "--poll-batch --numa -lm --load-mode --keep -dt --defrag-thold --cache-reuse -cram "
-         "--cache-ram -ctxcp "
-         "--ctx-checkpoints --swa-checkpoints -sps --slot-prompt-similarity -sm --split-mode -ts "
-         "--tensor-split -ot --override-tensor -ncmoe --n-cpu-moe -fitt --fit-target -fitc "
-         "--fit-ctx -mmdev "
-         "--mmproj-device --image-min-tokens --image-max-tokens --sleep-idle-seconds --log-file "
-         "-lv --verbosity "
-         "--log-verbosity --tags --mirostat-lr --mirostat-ent --dry-base --dry-allowed-length "
-         "--dry-penalty-last-n "
-         "--dry-sequence-breaker --xtc-threshold --dynatemp-exp",
-         Takes::kValue, kNoMeaning},
-
-    Rule{"--mirostat --dry-multiplier --xtc-probability --dynatemp-range", Takes::kValue,
-         kNoSampler, "0"},
-    Rule{"--typical --typical-p", Takes::kValue, kNoSampler, "1"},
-    Rule{"--top-nsigma --top-n-sigma --adaptive-target", Takes::kValue, kNoSampler, "-1"},
-    Rule{"--samplers --sampler-seq --sampling-seq", Takes::kValue, "the samplers' order is fixed",
-         "penalties;top_k;top_p;min_p;temperature ekpmt"},
-    Rule{"--lora --lora-scaled --control-vector --control-vector-scaled --override-kv "
-         "--rope-scaling --rope-scale "
-         "--rope-freq-base --rope-freq-scale --yarn-orig-ctx --yarn-ext-factor --yarn-attn-factor "
-         "--yarn-beta-slow "
-         "--yarn-beta-fast",
-         Takes::kValue, kModelAsIs, ""},
-    Rule{"--attention", Takes::kValue, kModelAsIs, "causal"},
-    Rule{"--embd-normalize", Takes::kValue, "embeddings have unit length", "2"},
-    Rule{"--context-shift", Takes::kNothing,
-         "a prompt is never cut, and an answer ends with the context", ""},
-    Rule{"--no-jinja -sp --special --prefill-assistant", Takes::kNothing, "it is not implemented",
-         ""},
-    Rule{"--chat-template", Takes::kValue, "no templates are built in; use --chat-template-file",
-         ""},
-    Rule{"-mg --main-gpu", Takes::kValue, "name the GPU with --device, such as CUDA1", "0"},
-    Rule{"-hff --hf-file -mu --model-url -hft --hf-token", Takes::kValue,
-         "name a download as -hf owner/repo:QUANT, with any token in HF_TOKEN", ""},
-    Rule{"--offline", Takes::kNothing, "set HF_HUB_OFFLINE=1", ""},
-    Rule{"--ssl-key-file --ssl-cert-file --api-prefix --path", Takes::kValue,
-         "leave that to a proxy", ""},
-};
-
-constexpr std::array<std::pair<std::string_view, std::string_view>, 10> kLongForms{{
-    {"-md", "--model-draft"},
-    {"-dev", "--device"},
-    {"-jf", "--json-schema-file"},
-    {"-ngl", "--n-gpu-layers"},
-    {"-np", "--parallel"},
-    {"-ub", "--ubatch-size"},
-    {"-ctk", "--cache-type-k"},
-    {"-ctv", "--cache-type-v"},
-    {"-rea", "--reasoning"},
-    {"-to", "--timeout"},
-}};
-
-// Those of our own flags whose value may look like a flag.
-constexpr std::string_view kTakeText = "-r --reverse-prompt --stop --api-key -a --alias";
-
-bool has_word(std::string_view words, std::string_view word) {
-  return !word.empty() && word.find(' ') == std::string_view::npos &&
-         fmt::format(" {} ", words).find(fmt::format(" {} ", word)) != std::string::npos;
+// Removes the settings that have one of these names, and returns them in order.
+Settings take(Settings& settings, const std::set<std::string>& names) {
+  const auto taken = std::ranges::stable_partition(
+      settings, [&](const Setting& setting) { return !names.contains(setting.name); });
+  Settings result(taken.begin(), taken.end());
+  settings.erase(taken.begin(), taken.end());
+  return result;
 }
 
-// "1.0" is "1".
-std::string shortest(const std::string& value) {
+std::optional<Setting> take_last(Settings& settings, const std::set<std::string>& names) {
+  const Settings taken = take(settings, names);
+  return taken.empty() ? std::nullopt : std::optional(taken.back());
+}
+
+// An empty value is usually a shell variable that was not set. For a key or a file that is an
+// error, and in the environment any other counts as absent.
+void drop_empty_values(Settings& settings) {
+  const std::set<std::string> required{"--api-key", "--api-key-file", "--host", "--config"};
+  std::erase_if(settings, [&](const Setting& setting) {
+    if (setting.values.size() != 1 || !setting.values[0].empty()) return false;
+    const bool is_argument = setting.source == Source::kCommandLine;
+    if (required.contains(setting.name) || (is_argument && setting.name.ends_with("-file")))
+      fail(ErrorCode::kUsage, "{} is empty", setting.label);
+    return !is_argument;
+  });
+}
+
+bool asks_for_nothing(const Setting& setting) {
+  if (setting.name != setting.flag->names.front()) return true;  // the negative form
+  if (setting.values.empty()) return false;
+  const std::string& text = setting.values[0];
   double number = 0;
-  const auto [end, error] = std::from_chars(value.data(), value.data() + value.size(), number);
-  return error == std::errc() && end == value.data() + value.size() ? fmt::format("{}", number)
-                                                                    : value;
+  const char* end = text.data() + text.size();
+  const bool is_number = std::from_chars(text.data(), end, number).ptr == end;
+  const std::string shortest = is_number ? fmt::format("{}", number) : text;  // "1.0" is "1"
+  return text.empty() || std::ranges::count(setting.flag->neutral_values, shortest) > 0;
 }
 
-const Rule* find_rule(std::string_view name) {
-  for (const Rule& rule : kRules) {
-    if (has_word(rule.names, name)) return &rule;
+// Removes the settings that onebit does not implement, and returns the log's lines about them.
+std::vector<std::string> drop_unimplemented(Settings& settings) {
+  using enum LlamaFlag::Handling;
+  const auto is_dropped = [](const Setting& setting) {
+    return setting.flag != nullptr && setting.flag->handling != kImplemented;
+  };
+  std::vector<std::string> notes;
+  std::map<const LlamaFlag*, const Setting*> last_of_flag;
+  for (const Setting& setting : settings) last_of_flag[setting.flag] = &setting;
+  for (const Setting& setting : settings) {
+    if (!is_dropped(setting) || last_of_flag[setting.flag] != &setting) continue;
+    const LlamaFlag& flag = *setting.flag;
+    if (flag.handling == kRefused && !asks_for_nothing(setting))
+      fail(ErrorCode::kUsage, "{} is not supported: {}", setting.label, flag.reason);
+    if (flag.handling == kIgnored || (flag.handling == kAlwaysOn && asks_for_nothing(setting)))
+      notes.push_back(fmt::format("{} is ignored: {}", setting.label, flag.reason));
   }
-  return nullptr;
+  std::erase_if(settings, is_dropped);
+  return notes;
 }
 
-std::string long_form(const std::string& argument) {
-  for (const auto& [brief, full] : kLongForms) {
-    if (argument == brief) return std::string(full);
+// Joins MODEL, -m, -hf and --hf-file into one --model.
+void settle_model(Settings& settings) {
+  const Settings models = take(settings, {"MODEL", "--model", "--hf-repo"});
+  const std::optional<Setting> file = take_last(settings, {"--hf-file"});
+  const bool is_repo = !models.empty() && models.back().name == "--hf-repo";
+  if (file && !is_repo && (models.empty() || file->source >= models.back().source))
+    fail(ErrorCode::kUsage, "{} needs --hf-repo", file->label);
+  if (models.empty()) return;
+  Setting model = models.back();
+  for (size_t i = 0; i + 1 < models.size(); ++i) {
+    const bool is_repeated = models[i].name == model.name && model.name != "MODEL";
+    if (models[i].source != model.source || is_repeated) continue;
+    fail(ErrorCode::kUsage, "two models are named: '{}' by {}, and '{}' by {}",
+         printable(models[i].values[0]), models[i].label, printable(model.values[0]), model.label);
   }
-  return argument;
+  std::string& name = model.values[0];
+  if (is_repo && file) name = name.substr(0, name.find(':')) + ":" + file->values[0];
+  const std::string endpoint = os::variable("MODEL_ENDPOINT");
+  if (is_repo && !endpoint.empty() && os::variable("HF_ENDPOINT").empty())
+    fail(ErrorCode::kUsage, "MODEL_ENDPOINT is not supported: name the mirror in HF_ENDPOINT");
+  model.name = "--model";
+  settings.push_back(model);
+}
+
+// Of flags that each replace the others' setting, only the last is kept.
+void keep_last(Settings& settings, const std::set<std::string>& names) {
+  if (const std::optional<Setting> last = take_last(settings, names)) settings.push_back(*last);
+}
+
+// llama-server merges the objects of several --chat-template-kwargs. --reasoning-preserve is one
+// more template variable.
+void merge_template_kwargs(Settings& settings) {
+  const Settings given =
+      take(settings, {"--chat-template-kwargs", "--reasoning-preserve", "--no-reasoning-preserve"});
+  if (given.empty()) return;
+  std::map<std::string, server::Json> variables;
+  for (const Setting& setting : given) {
+    if (setting.values.empty()) {
+      variables["preserve_reasoning"] = setting.name == "--reasoning-preserve";
+    } else if (!setting.values[0].empty()) {
+      try {
+        const server::Field object = server::Field::parse(setting.values[0], "it");
+        for (const std::string& key : object.keys()) variables[key] = object[key];
+      } catch (const server::ApiError& error) {
+        fail(ErrorCode::kUsage, "{} takes a JSON object: {}", setting.label, error.what());
+      }
+    }
+  }
+  server::Json merged = server::Json::object();
+  for (const auto& [key, value] : variables) merged.add(key, value);
+  settings.push_back({"--chat-template-kwargs", {variables.empty() ? "" : merged.text()}});
+}
+
+// Decodes \n, \r, \t, \', \", \\ and \xHH. Any other backslash stays.
+std::string unescape(std::string_view text) {
+  constexpr std::string_view kLetters = "nrt'\"\\";
+  constexpr std::string_view kMeanings = "\n\r\t'\"\\";
+  std::string plain;
+  while (!text.empty()) {
+    const bool is_escape = text[0] == '\\' && text.size() > 1;
+    uint8_t byte = 0;
+    if (is_escape && kLetters.find(text[1]) != std::string_view::npos) {
+      plain += kMeanings[kLetters.find(text[1])];
+      text.remove_prefix(2);
+    } else if (is_escape && text[1] == 'x' && text.size() >= 4 &&
+               std::from_chars(text.data() + 2, text.data() + 4, byte, 16).ptr == text.data() + 4) {
+      plain += static_cast<char>(byte);
+      text.remove_prefix(4);
+    } else {
+      plain += text[0];
+      text.remove_prefix(1);
+    }
+  }
+  return plain;
+}
+
+void apply_escapes(Settings& settings) {
+  const std::optional<Setting> choice = take_last(settings, {"--escape", "--no-escape"});
+  if (choice && choice->name == "--no-escape") return;
+  for (Setting& setting : settings) {
+    if (setting.name == "--reverse-prompt" || setting.name == "--dry-sequence-breaker")
+      setting.values[0] = unescape(setting.values[0]);
+  }
+}
+
+// With --kv-unified-per-slot, that is a sequence's context, and -c is the size of the shared cache.
+void settle_context(Settings& settings) {
+  const std::optional<Setting> per_slot = take_last(settings, {"--kv-unified-per-slot"});
+  if (!per_slot) return;
+  if (const std::optional<Setting> total = take_last(settings, {"--ctx-size"}))
+    settings.push_back({"--cache-tokens", total->values});
+  settings.push_back({"--ctx-size", per_slot->values});
+}
+
+// Rewrites the values that llama-server spells in more ways than onebit.
+void respell_values(Settings& settings) {
+  const std::map<std::string, std::map<std::string, std::string>> respellings{
+      {"--reasoning",
+       {{"1", "on"},
+        {"true", "on"},
+        {"enabled", "on"},
+        {"0", "off"},
+        {"false", "off"},
+        {"disabled", "off"},
+        {"-1", "auto"}}},
+      {"--n-predict", {{"-2", "-1"}}},
+      {"--seed", {{"4294967295", "-1"}}}};
+  for (Setting& setting : settings) {
+    const auto values = respellings.find(setting.name);
+    if (values != respellings.end() && values->second.contains(setting.values[0]))
+      setting.values[0] = values->second.at(setting.values[0]);
+  }
 }
 
 }  // namespace
 
-std::vector<std::string> adapt_llama_flags(const std::vector<std::string>& arguments) {
-  std::vector<std::string> kept;
-  std::vector<std::string> notes;  // held back, so that a refusal is the only line
-  for (size_t i = 0; i < arguments.size(); ++i) {
-    const size_t equals = arguments[i].find('=');
-    const std::string name = arguments[i].substr(0, equals);
-    const bool has_next = i + 1 < arguments.size();
-    const Rule* rule = find_rule(name);
-    if (rule == nullptr) {
-      kept.push_back(long_form(arguments[i]));
-      if (has_next && has_word(kTakeText, arguments[i])) kept.push_back(arguments[++i]);
-      continue;
-    }
-    std::string value;
-    if (equals != std::string::npos) {
-      value = arguments[i].substr(equals + 1);
-    } else if (rule->takes == Takes::kValue && !has_next) {
-      fail(ErrorCode::kUsage, "{} needs a value", name);
-    } else if (rule->takes == Takes::kValue ||
-               (rule->takes == Takes::kSwitch && has_next &&
-                has_word("on off auto 1 0 true false", arguments[i + 1]))) {
-      value = arguments[++i];
-    }
-    if (!rule->harmless) {
-      if (rule->reason != kAlwaysSo)
-        notes.push_back(fmt::format("{} is ignored: {}", name, rule->reason));
-    } else if (!has_word(*rule->harmless, shortest(value))) {
-      fail(ErrorCode::kUsage, "{} is not supported: {}", name, rule->reason);
-    }
+std::vector<std::string> adapt_llama_flags(const std::vector<std::string>& arguments,
+                                           const CLI::App& command, LlamaSources sources) {
+  const Settings given = settings_from_arguments(arguments, command);
+  if (std::ranges::count(given, "--help", &Setting::name) > 0) return {"--help"};
+  Settings settings;
+  const auto add = [&](const Settings& more) {
+    settings.insert(settings.end(), more.begin(), more.end());
+  };
+  if (sources >= LlamaSources::kConfigFiles) add(settings_from_config_files());
+  if (sources >= LlamaSources::kEnvironment) add(settings_from_environment());
+  add(given);
+
+  drop_empty_values(settings);
+  std::vector<std::string> notes = drop_unimplemented(settings);
+  std::string inherited;
+  for (const Setting& setting : settings) {
+    if (setting.source != Source::kCommandLine)
+      inherited += (inherited.empty() ? "" : ", ") + setting.label;
   }
+  if (!inherited.empty()) notes.push_back("settings besides the command line: " + inherited);
+
+  settle_model(settings);
+  settle_context(settings);
+  keep_last(settings, {"--chat-template", "--chat-template-file"});
+  keep_last(settings, {"--grammar", "--grammar-file", "--json-schema", "--json-schema-file"});
+  keep_last(settings, {"--samplers", "--sampler-seq"});
+  merge_template_kwargs(settings);
+  apply_escapes(settings);
+  respell_values(settings);
+
+  // The notes come last, so that a refusal is the only line in the log.
   for (const std::string& note : notes) log_info(note);
-  return kept;
+  std::vector<std::string> adapted;
+  for (const Setting& setting : settings) {
+    adapted.push_back(setting.name);
+    adapted.insert(adapted.end(), setting.values.begin(), setting.values.end());
+  }
+  return adapted;
 }
 
 }  // namespace onebit::cli

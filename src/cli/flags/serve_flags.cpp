@@ -1,31 +1,123 @@
+// The flags of `serve`. llama_flags.h translates llama-server's spellings and variables into these.
+
+#include <algorithm>
+#include <set>
+
 #include "base/fail.h"
 #include "cli/commands/commands.h"
 #include "cli/commands/serve.h"
 #include "cli/flags/flags.h"
 #include "cli/flags/llama_flags.h"
+#include "os/environment.h"
 
 namespace onebit::cli {
-
 namespace {
 
-void add_network_flags(CLI::App& command, ServeOptions& options) {
-  server::HttpOptions& http = options.server.http;
+using Strings = std::vector<std::string>;
+
+// The items of a comma-separated list, trimmed, less the empty ones. As in CSV, an item in double
+// quotes may hold commas, and "" for a quote.
+Strings split_list(const std::string& text) {
+  Strings items(1);
+  bool quoted = false;
+  for (size_t i = 0; i < text.size(); ++i) {
+    if (text[i] == '"' && quoted && text[i + 1] == '"') {
+      items.back() += text[++i];
+    } else if (text[i] == '"' && (quoted || items.back().empty())) {
+      quoted = !quoted;
+    } else if (text[i] == ',' && !quoted) {
+      items.emplace_back();
+    } else {
+      items.back() += text[i];
+    }
+  }
+  for (std::string& item : items) CLI::detail::trim(item);
+  std::erase(items, "");
+  return items;
+}
+
+enum class Repeats { kAdd, kReplace };
+
+// Declares a flag whose value is a comma-separated list.
+CLI::Option* add_list(CLI::App& command, const char* name, Repeats repeats,
+                      const std::function<void(Strings)>& set, const char* help) {
+  const auto join = [repeats, set](const Strings& lists) {
+    Strings items;
+    for (const std::string& list : lists) {
+      if (repeats == Repeats::kReplace) items.clear();
+      std::ranges::copy(split_list(list), std::back_inserter(items));
+    }
+    set(items);
+  };
+  return command.add_option_function<Strings>(name, join, help)->allow_extra_args(false);
+}
+
+std::string without_last_slash(std::string text) {
+  text.erase(text.find_last_not_of('/') + 1);
+  return text;
+}
+
+void add_access_flags(CLI::App& command, ServeOptions& options) {
   server::AccessOptions& access = options.server.access;
+  const auto set_keys = [&](Strings keys) {
+    if (keys.empty()) fail(ErrorCode::kUsage, "--api-key or LLAMA_API_KEY holds no key");
+    access.api_keys = std::move(keys);
+  };
+  const auto set_origins = [&](Strings origins) {
+    std::erase(origins, "localhost");  // llama-server's word for the server's own page only
+    std::ranges::transform(origins, std::back_inserter(access.cors_origins), without_last_slash);
+  };
+  for (CLI::Option* option :
+       {add_list(command, "--api-key", Repeats::kAdd, set_keys,
+                 "Keys that clients must give, separated by commas (also LLAMA_API_KEY)"),
+        command
+            .add_option("--api-key-file", options.api_key_files,
+                        "A file of such keys, one on each line")
+            ->allow_extra_args(false),
+        add_list(
+            command, "--allowed-hosts", Repeats::kAdd,
+            [&](Strings hosts) { access.hosts = std::move(hosts); },
+            "Further Host names that a server on loopback answers to"),
+        add_list(command, "--cors-origins", Repeats::kReplace, set_origins,
+                 "Origins whose pages may use the server, or *"),
+        command.add_option("--cors-methods", access.cors_methods, "The methods that they may use")
+            ->capture_default_str(),
+        command.add_option("--cors-headers", access.cors_headers,
+                           "The headers that they may send (default: any)"),
+        command
+            .add_flag_function(
+                "--cors-credentials,!--no-cors-credentials",
+                [&](int64_t count) { access.cors_credentials = count > 0; },
+                "Let them send cookies (default: if the origin is listed by name)")
+            ->take_last()}) {
+    option->group("Access");
+  }
+}
+
+void add_network_flags(CLI::App& command, server::ServerOptions& options) {
+  server::HttpOptions& http = options.http;
   const auto add = [&](const char* name, auto& value, const char* help) {
     return command.add_option(name, value, help)->group("Network");
   };
-  const auto add_list = [&](const char* name, std::vector<std::string>& values, const char* help) {
-    add(name, values, help)->delimiter(',')->allow_extra_args(false);
+  const auto set_hosts = [&](Strings hosts) {
+    if (hosts.empty()) fail(ErrorCode::kUsage, "--host names no address");
+    http.hosts = std::move(hosts);
   };
-  add("--host", http.host, "The address to listen on")->capture_default_str();
+  add_list(command, "--host", Repeats::kReplace, set_hosts,
+           "Addresses to listen on, or paths that end in .sock (default: 127.0.0.1)")
+      ->group("Network");
   add("--port", http.port, "0 for any free one")
       ->check(CLI::Range(0, 65535))
       ->capture_default_str();
-  add_list("--api-key", access.api_keys, "Keys that clients must give, separated by commas");
-  add("--api-key-file", options.api_key_file, "A file of such keys, one on each line");
-  add_list("--allowed-hosts", access.hosts,
-           "Further Host names that a server on loopback answers to");
-  add_list("--cors-origins", access.cors_origins, "Origins whose pages may use the server, or *");
+  const auto set_prefix = [&](const std::string& prefix) {
+    options.api_prefix = without_last_slash(prefix.starts_with('/') ? prefix : "/" + prefix);
+  };
+  command
+      .add_option_function<std::string>("--api-prefix", set_prefix,
+                                        "A path to put before every route, such as /llama")
+      ->group("Network");
+  command.add_flag("--ui,!--no-ui", options.page, "Serve the chat page (also --webui, --no-webui)")
+      ->group("Network");
   add("--max-connections", http.connections, "Past this, idle ones are closed and new ones refused")
       ->check(CLI::Range(1, 1 << 20))
       ->capture_default_str();
@@ -72,10 +164,19 @@ void add_model_flags(CLI::App& command, ServedOptions& options) {
       .add_option("--reasoning", options.reasoning,
                   "Whether a model that can think does (also -rea)")
       ->check(CLI::IsMember({"on", "off", "auto"}));
+  command.add_option(
+      "--chat-template", options.service.template_source,
+      "A Jinja template in place of the model's own, or a built-in name such as chatml");
+  command.add_flag("--prefill-assistant,!--no-prefill-assistant", options.service.prefill_assistant,
+                   "Continue a last message of the assistant's (the default)");
+  const auto set_effort = [&](const std::string& effort) {
+    options.service.thinking.effort = effort == "default" ? "" : effort;
+  };
   command
-      .add_option("--reasoning-effort", options.service.thinking.effort,
-                  "For requests that give none")
-      ->check(CLI::IsMember({"none", "minimal", "low", "medium", "high", "xhigh", "max"}));
+      .add_option_function<std::string>("--reasoning-effort", set_effort,
+                                        "For requests that give none")
+      ->check(
+          CLI::IsMember({"default", "none", "minimal", "low", "medium", "high", "xhigh", "max"}));
   command
       .add_option("--reasoning-format", options.service.reasoning_format,
                   "none leaves reasoning in the content, and deepseek-legacy does so in streams")
@@ -89,7 +190,18 @@ void add_model_flags(CLI::App& command, ServedOptions& options) {
   command
       .add_option("--pooling", options.pooling,
                   "For embeddings (default: the model's own, else last)")
-      ->check(CLI::IsMember({"mean", "cls", "last", "rank"}));
+      ->check(CLI::IsMember({"none", "mean", "cls", "last", "rank"}));
+  command
+      .add_option(
+          "--embd-normalize", options.service.embedding_norm,
+          "The norm that embeddings are scaled by: -1 none, 0 largest magnitude, or a p-norm")
+      ->check(CLI::Range(-1, 1024))
+      ->capture_default_str();
+  const auto set_tags = [&](const Strings& tags) {
+    const std::set<std::string> sorted(tags.begin(), tags.end());
+    options.service.tags = {sorted.begin(), sorted.end()};
+  };
+  add_list(command, "--tags", Repeats::kAdd, set_tags, "Labels that /v1/models shows");
   command.add_flag("--cache-prompt,!--no-cache-prompt", options.service.defaults.reuse_prefix,
                    "Reuse prefixes");
   add_device_flags(command, options.model);
@@ -107,6 +219,9 @@ void check(const ServedOptions& options) {
 }  // namespace
 
 void apply_model_flags(const std::vector<std::string>& flags, ServedOptions& options) {
+  // These describe MODEL alone, so a further model does not inherit them.
+  options.service.template_source.clear();
+  options.service.tags.clear();
   CLI::App command;
   command.set_help_flag();
   command.add_option("--tokenizer", options.model.tokenizer);
@@ -114,7 +229,8 @@ void apply_model_flags(const std::vector<std::string>& flags, ServedOptions& opt
   for (CLI::Option* option : command.get_options()) {
     if (option->get_expected_max() == 1) option->take_last();
   }
-  const std::vector<std::string> adapted = adapt_llama_flags(flags);
+  const std::vector<std::string> adapted =
+      adapt_llama_flags(flags, command, LlamaSources::kArguments);
   try {
     command.parse(std::vector(adapted.rbegin(), adapted.rend()));
   } catch (const CLI::ParseError& error) {
@@ -132,9 +248,24 @@ void add_serve_command(CLI::App& app) {
                                   });
   command.get_option("--model")->required(false);
   command.footer(
-      "llama-server's other flags are ignored, with a line in the log, or refused if they change "
-      "results.");
-  command.add_option("-a,--alias", options.first.service.name, "The model's name in replies");
+      "llama-server's LLAMA_ARG_* variables apply too. Its other flags are ignored, with a line in "
+      "the log, or refused if they change results or security.");
+  // As in llama-server, the first in alphabetical order is the name in replies.
+  const auto set_names = [](const Strings& names) {
+    const std::set<std::string> sorted(names.begin(), names.end());
+    if (sorted.empty()) return;
+    options.first.service.name = *sorted.begin();
+    options.first.service.aliases = {std::next(sorted.begin()), sorted.end()};
+  };
+  add_list(command, "-a,--alias", Repeats::kAdd, set_names,
+           "The model's names, separated by commas");
+  if (command.get_option_no_throw("--offline") == nullptr)
+    command.add_flag_callback(
+        "--offline", [] { os::set_variable("HF_HUB_OFFLINE", "1"); }, "Use only stored models");
+  command.add_option_function<std::string>(
+      "--hf-token", [](const std::string& token) { os::set_variable("HF_TOKEN", token); },
+      "In place of HF_TOKEN, which other users cannot see");
+  command.add_flag("--list-devices", options.list_devices, "Print the usable GPUs, and exit");
   add_model_flags(command, options.first);
   const auto add = [&](const char* name, std::string& value, const char* help) {
     command.add_option(name, value, help)->group("Several models");
@@ -156,7 +287,7 @@ void add_serve_command(CLI::App& app) {
       .add_option("--slot-save-path", options.server.slot_folder,
                   "A folder for /slots/ID?action=save and restore")
       ->check(CLI::ExistingDirectory);
-  command.add_flag("--slots,!--no-slots", options.server.slots, "Serve /slots");
+  command.add_flag("--slots,!--no-slots", options.server.slots, "Serve GET /slots");
   command.add_option("--max-queue", options.server.queue, "Further requests that may wait")
       ->check(CLI::Range(0, 1 << 20))
       ->capture_default_str()
@@ -167,7 +298,8 @@ void add_serve_command(CLI::App& app) {
       ->check(CLI::Range(0.001, 1e9))
       ->capture_default_str()
       ->group("Scheduling");
-  add_network_flags(command, options);
+  add_network_flags(command, options.server);
+  add_access_flags(command, options);
 }
 
 }  // namespace onebit::cli

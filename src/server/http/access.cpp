@@ -5,96 +5,145 @@
 
 #include "base/fail.h"
 #include "base/log.h"
+#include "os/digest.h"
 #include "os/network.h"
+#include "server/http/api_error.h"
+#include "server/http/base64.h"
 
 namespace onebit::server {
 namespace {
 
-bool same_name(std::string_view a, std::string_view b) {
+bool equals_ignoring_case(std::string_view a, std::string_view b) {
   return std::ranges::equal(
       a, b, [](unsigned char x, unsigned char y) { return std::tolower(x) == std::tolower(y); });
 }
 
 bool lists(const std::vector<std::string>& names, std::string_view name) {
   return std::ranges::any_of(
-      names, [&](const std::string& each) { return each == "*" || same_name(each, name); });
+      names, [&](const std::string& each) { return equals_ignoring_case(each, name); });
 }
 
 std::string without_port(std::string_view host) {
-  const size_t colon = host.rfind(':');
-  return std::string(host.ends_with(']') ? host : host.substr(0, colon));
+  return std::string(host.ends_with(']') ? host : host.substr(0, host.rfind(':')));
 }
 
-// A web page can point a name of its own at 127.0.0.1, but its requests then carry that name.
-bool is_loopback_name(const std::string& name) {
-  if (const std::optional<uint32_t> address = os::parse_ipv4(name)) return *address >> 24 == 127;
-  return same_name(name, "localhost") || name == "[::1]";
+bool is_origin_of(std::string_view origin, std::string_view host) {
+  return equals_ignoring_case(origin, fmt::format("http://{}", host)) ||
+         equals_ignoring_case(origin, fmt::format("https://{}", host));
 }
 
-bool is_own_origin(std::string_view origin, std::string_view host) {
-  return same_name(origin, fmt::format("http://{}", host)) ||
-         same_name(origin, fmt::format("https://{}", host));
+// Guards against DNS rebinding: a web page can point its own name at 127.0.0.1, but its requests
+// then carry that name. A page of an allowed origin gains nothing by that.
+bool is_allowed_host(const AccessOptions& options, std::string_view host) {
+  const std::string name = without_port(host);
+  const std::optional<uint32_t> address = os::parse_ipv4(name);
+  if (address && (*address >> 24 == 127 || *address == 0)) return true;
+  return lists({"localhost", "[::1]", "[::]"}, name) || lists(options.hosts, name) ||
+         lists(options.hosts, "*") ||
+         std::ranges::any_of(options.cors_origins, [&](const std::string& origin) {
+           return origin == "*" || is_origin_of(origin, host);
+         });
 }
 
-// Its time does not depend on where they differ.
-bool same_secret(std::string_view given, std::string_view key) {
+HttpResponse preflight_response(const AccessOptions& options, const HttpRequest& request) {
+  const std::string_view asked =
+      request.header("access-control-request-headers").value_or("Authorization, Content-Type");
+  return {.status = 204,
+          .headers = {{"Access-Control-Allow-Methods", options.cors_methods},
+                      {"Access-Control-Allow-Headers",
+                       options.cors_headers.empty() ? std::string(asked) : options.cors_headers},
+                      {"Access-Control-Max-Age", "600"}}};
+}
+
+// Withholding CORS headers would only hide the response from a foreign page, whose request would
+// still run. So the request is refused.
+std::optional<HttpResponse> check_origin(const AccessOptions& options, Audience audience,
+                                         const HttpRequest& request, std::string_view host,
+                                         Headers& response_headers) {
+  const bool allows_all = lists(options.cors_origins, "*");
+  if (!options.cors_origins.empty()) response_headers.emplace_back("Vary", "Origin");
+  const std::optional<std::string_view> origin = request.header("origin");
+  if (!origin) {
+    // Browsers send no Origin for a link or an image, but they do say where it came from.
+    const std::string_view site = request.header("sec-fetch-site").value_or("");
+    const bool is_foreign = site == "cross-site" || site == "same-site";
+    if (!is_foreign || allows_all || audience == Audience::kPublic) return std::nullopt;
+    return error_response(
+        {403, "pages of other sites may not use this server; see --cors-origins"});
+  }
+  if (is_origin_of(*origin, host)) return std::nullopt;
+  const bool is_listed = lists(options.cors_origins, *origin);
+  if (!is_listed && !allows_all) {
+    return error_response(
+        {403, fmt::format("pages from the Origin '{}' may not use this server; see --cors-origins",
+                          printable(*origin))});
+  }
+  response_headers.emplace_back("Access-Control-Allow-Origin", *origin);
+  response_headers.emplace_back("Access-Control-Expose-Headers", "Retry-After, X-Onebit-Route");
+  if (options.cors_credentials.value_or(is_listed))
+    response_headers.emplace_back("Access-Control-Allow-Credentials", "true");
+  return std::nullopt;
+}
+
+// Its running time does not depend on where the two differ.
+bool equals_secret(std::string_view given, std::string_view key) {
   size_t difference = given.size() ^ key.size();
   for (size_t i = 0; i < given.size(); ++i)
     difference |= static_cast<unsigned char>(given[i] ^ key[i % key.size()]);
   return difference == 0;
 }
 
-bool has_key(const AccessOptions& options, const HttpRequest& request) {
+// The server's key that the request carries, or null. As in llama-server, "Bearer" may be left out.
+const std::string* find_key(const AccessOptions& options, const HttpRequest& request) {
   constexpr std::string_view kScheme = "Bearer ";
-  std::string_view bearer = request.header("authorization").value_or("");
-  bearer =
-      same_name(bearer.substr(0, kScheme.size()), kScheme) ? bearer.substr(kScheme.size()) : "";
-  const std::string_view plain = request.header("x-api-key").value_or("");
-  return std::ranges::any_of(options.api_keys, [&](const std::string& key) {
-    return !key.empty() && (same_secret(bearer, key) || same_secret(plain, key));
-  });
+  for (const char* header : {"authorization", "x-api-key"}) {
+    std::string_view given = request.header(header).value_or("");
+    if (equals_ignoring_case(given.substr(0, kScheme.size()), kScheme))
+      given.remove_prefix(kScheme.size());
+    for (const std::string& key : options.api_keys) {
+      if (!key.empty() && equals_secret(given, key)) return &key;
+    }
+  }
+  return nullptr;
 }
 
-HttpResponse preflight_response(const HttpRequest& request) {
-  const std::string headers(
-      request.header("access-control-request-headers").value_or("Authorization, Content-Type"));
-  return {.status = 204,
-          .headers = {{"Access-Control-Allow-Methods", "GET, POST"},
-                      {"Access-Control-Allow-Headers", headers},
-                      {"Access-Control-Max-Age", "600"}}};
+std::string scope_of(const std::string& key) {
+  os::Digest digest(os::Digest::Kind::kSha256);
+  digest.add("onebit cache scope " + key);
+  return base64(digest.finish());
 }
 
 }  // namespace
 
-std::optional<HttpResponse> check_access(const AccessOptions& options, bool on_loopback,
-                                         const HttpRequest& request, Headers& response_headers) {
+std::optional<HttpResponse> check_access(const AccessOptions& options, Audience audience,
+                                         HttpRequest& request, Headers& response_headers) {
   const std::string_view host = request.header("host").value_or("localhost");
-  if (const std::string name = without_port(host);
-      on_loopback && !is_loopback_name(name) && !lists(options.hosts, name)) {
+  if (request.binding == Binding::kLoopback && !is_allowed_host(options, host)) {
     return error_response(
         {403, fmt::format("this server does not answer to the Host '{}'; see --allowed-hosts",
-                          printable(name))});
+                          printable(without_port(host)))});
   }
-  if (!options.cors_origins.empty()) response_headers.emplace_back("Vary", "Origin");
-  if (const auto origin = request.header("origin"); origin && !is_own_origin(*origin, host)) {
-    if (lists(options.cors_origins, *origin)) {
-      response_headers.emplace_back("Access-Control-Allow-Origin", *origin);
-      response_headers.emplace_back("Access-Control-Expose-Headers", "Retry-After, X-Onebit-Route");
-      if (request.method == "OPTIONS") return preflight_response(request);
-    } else if (on_loopback || request.method == "OPTIONS") {
-      return error_response(
-          {403,
-           fmt::format("pages from the Origin '{}' may not use this server; see --cors-origins",
-                       printable(*origin))});
-    }
+  if (auto refusal = check_origin(options, audience, request, host, response_headers))
+    return refusal;
+  if (request.method == "OPTIONS") return preflight_response(options, request);
+  if (audience == Audience::kPublic) return std::nullopt;
+  if (options.api_keys.empty()) {
+    if (audience != Audience::kTrusted || request.binding != Binding::kNetwork) return std::nullopt;
+    return error_response(
+        {403, fmt::format("on a network address {} needs an API key; start the server with "
+                          "--api-key",
+                          printable(request.path))});
   }
-  const bool is_public =
-      request.path == "/" || request.path == "/health" || request.path == "/v1/health";
-  if (options.api_keys.empty() || is_public || has_key(options, request)) return std::nullopt;
-  return error_response({401,
-                         "the API key is missing or wrong; send it as 'Authorization: Bearer KEY'",
-                         {},
-                         "invalid_api_key"});
+  const std::string* key = find_key(options, request);
+  if (key == nullptr) {
+    return error_response(
+        {401,
+         "the API key is missing or wrong; send it as 'Authorization: Bearer KEY'",
+         {},
+         "invalid_api_key"});
+  }
+  request.cache_scope = scope_of(*key);
+  return std::nullopt;
 }
 
 }  // namespace onebit::server

@@ -5,13 +5,18 @@
 #include <algorithm>
 #include <array>
 #include <atomic>
+#include <boost/asio/basic_socket_acceptor.hpp>
+#include <boost/asio/generic/stream_protocol.hpp>
 #include <boost/asio/io_context.hpp>
 #include <boost/asio/ip/tcp.hpp>
+#include <boost/asio/ip/v6_only.hpp>
+#include <boost/asio/local/stream_protocol.hpp>
 #include <boost/asio/post.hpp>
 #include <boost/asio/steady_timer.hpp>
 #include <boost/beast/http/parser.hpp>
-#include <boost/beast/http/string_body.hpp>
+#include <filesystem>
 #include <functional>
+#include <list>
 #include <mutex>
 #include <set>
 #include <thread>
@@ -29,12 +34,17 @@ namespace http = boost::beast::http;
 using Clock = std::chrono::steady_clock;
 using Fault = boost::system::error_code;
 using Tcp = asio::ip::tcp;
+using Protocol = asio::generic::stream_protocol;  // TCP, or a Unix socket
+using Socket = Protocol::socket;
 
 constexpr auto kTick = std::chrono::milliseconds(100);
 // Closing a socket that holds unread bytes resets it, and the client may lose the response. So they
 // are read first.
 constexpr double kLingerSeconds = 5;
 constexpr size_t kReadBytes = 16 << 10;
+// A body up to this size is never refused for the budget's sake. The limit on connections bounds
+// these.
+constexpr size_t kSmallBodyBytes = 64 << 10;
 
 double seconds_since(Clock::time_point start) {
   return std::chrono::duration<double>(Clock::now() - start).count();
@@ -48,6 +58,47 @@ void log_failure(const std::function<void()>& work) {
   }
 }
 
+// A Beast body that grows as bytes arrive. Beast's string_body allocates all that Content-Length
+// announces at once.
+struct GrowingBody {
+  // NOLINTBEGIN(readability-identifier-naming, readability-convert-member-functions-to-static):
+  // Beast's
+  using value_type = std::string;
+
+  struct reader {
+    template <class Header>
+    reader(Header& /*header*/, std::string& target) : body(target) {}
+
+    void init(const boost::optional<uint64_t>& /*length*/, Fault& fault) { fault = {}; }
+    void finish(Fault& fault) { fault = {}; }
+
+    size_t put(const asio::const_buffer& bytes, Fault& fault) {
+      fault = {};
+      body.append(static_cast<const char*>(bytes.data()), bytes.size());
+      return bytes.size();
+    }
+
+    std::string& body;
+  };
+  // NOLINTEND(readability-identifier-naming, readability-convert-member-functions-to-static)
+};
+
+// One body's share of the budget for pending bodies, which it gives back when it is destroyed.
+class BodyCharge {
+ public:
+  explicit BodyCharge(std::shared_ptr<std::atomic<size_t>> total) : total_(std::move(total)) {}
+  BodyCharge(const BodyCharge&) = delete;
+  BodyCharge& operator=(const BodyCharge&) = delete;
+  ~BodyCharge() { *total_ -= bytes_; }
+
+  size_t bytes() const { return bytes_; }
+  void grow_to(size_t bytes) { *total_ += bytes - std::exchange(bytes_, bytes); }
+
+ private:
+  std::shared_ptr<std::atomic<size_t>> total_;
+  size_t bytes_ = 0;
+};
+
 class Connection;
 
 // What all connections share. Only `io`, `unanswered` and post() may be used from other threads.
@@ -55,6 +106,7 @@ struct Site {
   HttpOptions options;
   HttpHandler* handler = nullptr;
   std::atomic<int> unanswered = 0;
+  std::shared_ptr<std::atomic<size_t>> pending_bytes = std::make_shared<std::atomic<size_t>>(0);
   asio::io_context io{1};
   std::mutex mail_mutex;
   std::vector<std::function<void()>> mail;
@@ -105,7 +157,8 @@ class Exchange final : public Responder, public std::enable_shared_from_this<Exc
 // worked on.
 class Connection : public std::enable_shared_from_this<Connection> {
  public:
-  Connection(Site& site, Tcp::socket socket) : site_(site), socket_(std::move(socket)) {}
+  Connection(Site& site, Socket socket, Binding binding)
+      : site_(site), socket_(std::move(socket)), binding_(binding) {}
 
   void start() {
     await_request();
@@ -196,6 +249,10 @@ class Connection : public std::enable_shared_from_this<Connection> {
     };
     site_.unanswered += owes(phase) - owes(phase_);
     if (exchange_) std::exchange(exchange_, nullptr)->detach();
+    if (phase_ == Phase::kReading) {
+      std::string().swap(parser_->get().body());
+      charge_.reset();
+    }
     phase_ = phase;
     since_ = Clock::now();
   }
@@ -241,7 +298,25 @@ class Connection : public std::enable_shared_from_this<Connection> {
       if (fault == http::error::need_more) return;
       if (fault) return refuse_for(fault);
       if (!request_ && parser_->is_header_done()) screen();
+      if (phase_ == Phase::kReading) charge_body();
       if (phase_ == Phase::kReading && parser_->is_done()) dispatch();
+    }
+  }
+
+  // Keeps all pending bodies within their budget. The upload that began first is refused first, so
+  // stalled or trickling ones cannot keep a new request out.
+  void charge_body() {
+    const size_t bytes = parser_->get().body().capacity();
+    if (bytes <= kSmallBodyBytes) return;
+    if (!charge_) charge_ = std::make_shared<BodyCharge>(site_.pending_bytes);
+    charge_->grow_to(bytes);
+    while (charge_ && *site_.pending_bytes > site_.options.pending_body_bytes) {
+      Connection* oldest = this;
+      for (const auto& other : site_.connections) {
+        if (other->charge_ && other->since_ < oldest->since_) oldest = other.get();
+      }
+      oldest->refuse(503, fmt::format("the bodies of pending requests fill the limit of {}",
+                                      format_bytes(site_.options.pending_body_bytes)));
     }
   }
 
@@ -269,6 +344,7 @@ class Connection : public std::enable_shared_from_this<Connection> {
         letter = static_cast<char>(std::tolower(static_cast<unsigned char>(letter)));
       request_->headers.emplace_back(std::move(name), std::string(field.value()));
     }
+    request_->binding = binding_;
     head_only_ = request_->method == "HEAD";
     if (head_only_) request_->method = "GET";
     chunked_ = head.version() >= 11;
@@ -277,6 +353,9 @@ class Connection : public std::enable_shared_from_this<Connection> {
             site_.handler->screen(*request_, response_headers_)) {
       keep_alive_ = keep_alive_ && parser_->is_done();
       send(*answer);
+    } else if (head.count(http::field::transfer_encoding) > 0 &&
+               !boost::beast::iequals(head[http::field::transfer_encoding], "chunked")) {
+      refuse(501, "the only Transfer-Encoding that is implemented is 'chunked'");
     } else if (chunked_ && boost::beast::iequals(head[http::field::expect], "100-continue")) {
       queued_ += "HTTP/1.1 100 Continue\r\n\r\n";
       flush();
@@ -285,6 +364,7 @@ class Connection : public std::enable_shared_from_this<Connection> {
 
   void dispatch() {
     request_->body = std::move(parser_->get().body());
+    request_->body_charge = std::move(charge_);
     enter(Phase::kAnswering);
     exchange_ = std::make_shared<Exchange>(site_, *this);
     site_.handler->handle(std::move(*request_), exchange_);
@@ -338,18 +418,20 @@ class Connection : public std::enable_shared_from_this<Connection> {
     }
     enter(Phase::kLingering);
     Fault ignored;
-    std::ignore = socket_.shutdown(Tcp::socket::shutdown_send, ignored);
+    std::ignore = socket_.shutdown(Socket::shutdown_send, ignored);
   }
 
   Site& site_;
-  Tcp::socket socket_;
+  Socket socket_;
+  const Binding binding_;
   Phase phase_ = Phase::kIdle;
   Clock::time_point since_;  // when the phase began
   Clock::time_point last_write_;
 
   std::array<char, kReadBytes> block_{};
   std::string received_;  // and not yet parsed
-  std::optional<http::request_parser<http::string_body>> parser_;
+  std::optional<http::request_parser<GrowingBody>> parser_;
+  std::shared_ptr<BodyCharge> charge_;  // while a large body is arriving
   std::optional<HttpRequest> request_;  // once its headers are read
   bool keep_alive_ = false;
   bool chunked_ = true;
@@ -390,42 +472,96 @@ void Exchange::end(std::string text) {
 
 // Of a name's addresses, an IPv4 one comes first: that is the one that clients of "localhost" can
 // all reach.
-Tcp::endpoint resolve(Site& site) {
-  const auto found =
-      Tcp::resolver(site.io).resolve(site.options.host, std::to_string(site.options.port),
-                                     Tcp::resolver::passive | Tcp::resolver::numeric_service);
+Tcp::endpoint resolve(asio::io_context& io, std::string host, int port) {
+  if (host.starts_with('[') && host.ends_with(']')) host = host.substr(1, host.size() - 2);
+  const auto found = Tcp::resolver(io).resolve(
+      host, std::to_string(port), Tcp::resolver::passive | Tcp::resolver::numeric_service);
   for (const auto& entry : found) {
     if (entry.endpoint().address().is_v4()) return entry.endpoint();
   }
   return found.begin()->endpoint();
 }
 
+// One listening socket. Its functions throw boost::system::system_error.
+struct ListenSocket {
+  explicit ListenSocket(asio::io_context& context) : io(context), acceptor(context) {}
+  ListenSocket(const ListenSocket&) = delete;
+  ListenSocket& operator=(const ListenSocket&) = delete;
+  ~ListenSocket() { close(); }
+
+  // Returns the port, which the system chooses if `port` is 0. With `v6_only`, "::" leaves
+  // 0.0.0.0 to another listener.
+  int listen_on_tcp(const std::string& host, int port, bool v6_only) {
+    const Tcp::endpoint wanted = resolve(io, host, port);
+    const asio::ip::address address = wanted.address();
+    Tcp::acceptor tcp(io, wanted.protocol());
+    os::prepare_listener(static_cast<intptr_t>(tcp.native_handle()));
+    if (v6_only && address.is_v6()) tcp.set_option(asio::ip::v6_only(true));
+    tcp.bind(wanted);
+    tcp.listen();
+    port = tcp.local_endpoint().port();
+    acceptor = std::move(tcp);
+    binding = address.is_loopback() ? Binding::kLoopback : Binding::kNetwork;
+    url =
+        fmt::format("http://{}:{}",
+                    address.is_v6() ? "[" + address.to_string() + "]" : address.to_string(), port);
+    return port;
+  }
+
+  // A socket file that nobody listens on, which a server that was killed leaves, is replaced.
+  void listen_on_unix_socket(const std::string& path) {
+    using Local = asio::local::stream_protocol;
+    const Local::endpoint endpoint(path);
+    if (std::error_code ignored; std::filesystem::is_socket(path, ignored)) {
+      Fault fault;
+      std::ignore = Local::socket(io).connect(endpoint, fault);
+      if (fault == asio::error::connection_refused) std::filesystem::remove(path, ignored);
+    }
+    acceptor = Local::acceptor(io, endpoint, false);
+    binding = Binding::kUnixSocket;
+    socket_path = path;
+    url = "unix://" + path;
+  }
+
+  void close() {
+    Fault fault;
+    std::ignore = acceptor.close(fault);
+    if (std::error_code ignored; !socket_path.empty())
+      std::filesystem::remove(std::exchange(socket_path, {}), ignored);
+  }
+
+  asio::io_context& io;
+  asio::basic_socket_acceptor<Protocol> acceptor;
+  Binding binding = Binding::kLoopback;
+  std::string url;
+  std::string socket_path;
+  bool accepting = false;
+};
+
 }  // namespace
 
 struct HttpServer::State : Site {
-  Tcp::acceptor acceptor{io};
-  Tcp::endpoint endpoint;
+  std::list<ListenSocket> listeners;
   asio::steady_timer timer{io};
   bool ticking = false;
-  bool accepting = false;
   std::thread thread;
 
-  void accept() {
-    accepting = true;
-    acceptor.async_accept([this](const Fault& fault, Tcp::socket socket) {
-      accepting = false;
+  void accept(ListenSocket& listener) {
+    if (std::exchange(listener.accepting, true)) return;
+    listener.acceptor.async_accept([this, &listener](const Fault& fault, Socket socket) {
+      listener.accepting = false;
       if (!ticking) tick();
       if (fault) return;  // out of descriptors, perhaps: the next tick tries again
-      accept();
-      welcome(std::move(socket));
+      accept(listener);
+      welcome(std::move(socket), listener.binding);
     });
   }
 
-  void welcome(Tcp::socket socket) {
+  void welcome(Socket socket, Binding binding) {
     Fault ignored;
     std::ignore = socket.set_option(Tcp::no_delay(true), ignored);
     const bool has_room = std::ssize(connections) < options.connections || close_longest_idle();
-    const auto connection = std::make_shared<Connection>(*this, std::move(socket));
+    const auto connection = std::make_shared<Connection>(*this, std::move(socket), binding);
     connections.insert(connection);
     connection->start();
     if (!has_room)
@@ -452,7 +588,7 @@ struct HttpServer::State : Site {
     timer.expires_after(kTick);
     timer.async_wait([this](const Fault&) {
       ticking = false;
-      if (!accepting) accept();
+      for (ListenSocket& listener : listeners) accept(listener);
       if (!connections.empty()) tick();
       for (const auto& connection : all()) connection->check_clock();
     });
@@ -461,43 +597,46 @@ struct HttpServer::State : Site {
   void run() {
     while (!io.stopped()) log_failure([this] { io.run(); });
     for (const auto& connection : all()) connection->close();
-    Fault ignored;
-    std::ignore = acceptor.close(ignored);
+    for (ListenSocket& listener : listeners) listener.close();
   }
 };
 
 HttpServer::HttpServer(const HttpOptions& options) : state_(std::make_unique<State>()) {
   state_->options = options;
   os::allow_many_connections();
-  try {
-    const Tcp::endpoint wanted = resolve(*state_);
-    state_->acceptor.open(wanted.protocol());
-    os::prepare_listener(static_cast<intptr_t>(state_->acceptor.native_handle()));
-    state_->acceptor.bind(wanted);
-    state_->acceptor.listen();
-    state_->endpoint = state_->acceptor.local_endpoint();
-  } catch (const boost::system::system_error& error) {
-    fail(ErrorCode::kIo, "cannot listen on {} port {}: {}", printable(options.host), options.port,
-         error.code().message());
+  const auto is_path = [](const std::string& host) { return host.ends_with(".sock"); };
+  const bool several_tcp = std::ranges::count_if(options.hosts, std::not_fn(is_path)) > 1;
+  int port = options.port;  // all share the one that the first is given
+  for (const std::string& host : options.hosts) {
+    ListenSocket& listener = state_->listeners.emplace_back(state_->io);
+    try {
+      if (is_path(host)) {
+        listener.listen_on_unix_socket(host);
+      } else {
+        port = listener.listen_on_tcp(host, port, several_tcp);
+      }
+    } catch (const boost::system::system_error& error) {
+      fail(ErrorCode::kIo, "cannot listen on {}{}: {}", printable(host),
+           is_path(host) ? "" : fmt::format(" port {}", port), error.code().message());
+    }
   }
 }
 
 HttpServer::~HttpServer() { stop(); }
 
-std::string HttpServer::url() const {
-  const asio::ip::address address = state_->endpoint.address();
-  return fmt::format("http://{}:{}",
-                     address.is_v6() ? "[" + address.to_string() + "]" : address.to_string(),
-                     port());
+std::vector<std::string> HttpServer::urls() const {
+  std::vector<std::string> urls;
+  for (const ListenSocket& listener : state_->listeners) urls.push_back(listener.url);
+  return urls;
 }
 
-int HttpServer::port() const { return state_->endpoint.port(); }
-
-bool HttpServer::on_loopback() const { return state_->endpoint.address().is_loopback(); }
+bool HttpServer::on_network() const {
+  return std::ranges::count(state_->listeners, Binding::kNetwork, &ListenSocket::binding) > 0;
+}
 
 void HttpServer::start(HttpHandler& handler) {
   state_->handler = &handler;
-  state_->accept();
+  for (ListenSocket& listener : state_->listeners) state_->accept(listener);
   state_->thread = std::thread([this] { state_->run(); });
 }
 

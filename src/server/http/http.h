@@ -76,17 +76,17 @@ class HttpHandler {
  public:
   virtual ~HttpHandler() = default;
 
-  // Sees a request before its body is read. It may answer it, and may name headers that any answer
-  // must carry.
-  virtual std::optional<HttpResponse> screen(const HttpRequest& request,
-                                             Headers& response_headers) = 0;
+  // Sees a request before its body is read. It may amend it or answer it, and may name headers that
+  // any response must carry.
+  virtual std::optional<HttpResponse> screen(HttpRequest& request, Headers& response_headers) = 0;
   virtual void handle(HttpRequest request, std::shared_ptr<Responder> responder) = 0;
   // The response for a fault that the transport has found.
   virtual HttpResponse refusal(int status, const std::string& message) = 0;
 };
 
 struct HttpOptions {
-  std::string host = "127.0.0.1";
+  // Names, IP addresses, or paths of Unix sockets, which end in ".sock".
+  std::vector<std::string> hosts{"127.0.0.1"};
   int port = 8080;  // 0 for any free one
   // Seconds: for a connection to stay idle, for a request to arrive whole, and for a client to take
   // what it is sent.
@@ -103,9 +103,8 @@ class HttpServer {
   explicit HttpServer(const HttpOptions& options);  // listens, or throws
   ~HttpServer();
 
-  std::string url() const;
-  int port() const;
-  bool on_loopback() const;
+  std::vector<std::string> urls() const;  // one for each listener
+  bool on_network() const;                // whether any listener is
 
   // Serves on a thread of its own until stop(), which the handler must outlive.
   void start(HttpHandler& handler);

@@ -14,10 +14,12 @@ namespace {
 
 // 0 if the request may go on.
 int verdict(const AccessOptions& options, bool on_loopback, Headers headers,
-            const char* path = "/v1/models") {
+            Audience audience = Audience::kClients) {
   Headers ignored;
-  const auto answer =
-      check_access(options, on_loopback, {"GET", path, "", std::move(headers)}, ignored);
+  HttpRequest request{.method = "GET",
+                      .headers = std::move(headers),
+                      .binding = on_loopback ? Binding::kLoopback : Binding::kNetwork};
+  const auto answer = check_access(options, audience, request, ignored);
   return answer ? answer->status : 0;
 }
 
@@ -35,9 +37,11 @@ TEST(Access, OnLoopbackTheHostMustBeALoopbackName) {
   EXPECT_EQ(verdict({.hosts = {"a.test"}}, true, {{"host", "b.test"}}), 403);
 }
 
-TEST(Access, OnLoopbackTheOriginMustBeOwnOrListed) {
+TEST(Access, TheOriginMustBeOwnOrListed) {
   const auto from = [](const AccessOptions& options, const char* origin) {
-    return verdict(options, true, {{"host", "localhost:8080"}, {"origin", origin}});
+    const Headers headers{{"host", "localhost:8080"}, {"origin", origin}};
+    EXPECT_EQ(verdict(options, false, headers), verdict(options, true, headers)) << origin;
+    return verdict(options, true, headers);
   };
   EXPECT_EQ(from({}, "http://localhost:8080"), 0);
   for (const char* origin :
@@ -57,7 +61,7 @@ TEST(Access, AKeyMustMatchWhole) {
        {"", "Bearer", "Bearer ", "Bearer ab", "Bearer abcabc", "Bearer ABC", "Basic abc"}) {
     EXPECT_EQ(verdict(options, true, {{"authorization", given}}), 401) << given;
   }
-  EXPECT_EQ(verdict(options, true, {}, "/health"), 0);
+  EXPECT_EQ(verdict(options, true, {}, Audience::kPublic), 0);
 }
 
 class Fairness : public ::testing::Test {

@@ -1,0 +1,31 @@
+#pragma once
+
+// Every flag and environment variable of llama-server, and what onebit does with it.
+
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace onebit::cli {
+
+struct LlamaFlag {
+  enum class Handling {
+    kImplemented,  // passed on to `serve` under its first name
+    kAlwaysOn,     // what onebit does anyway; the negative form is ignored
+    kIgnored,      // changes neither results nor security
+    kRefused,      // stops the start, except in its negative form or with a neutral value
+  };
+
+  std::vector<std::string> names;
+  std::vector<std::string> negative_names;  // the --no- forms of a boolean
+  std::vector<std::string> variables;
+  int values = 0;
+  bool is_switch = false;  // its value is on, off or auto, and older releases took none
+  Handling handling = Handling::kImplemented;
+  std::string_view reason;                  // why it is ignored or refused
+  std::vector<std::string> neutral_values;  // of a refused flag: those that ask for no change
+};
+
+const std::vector<LlamaFlag>& llama_flags();
+
+}  // namespace onebit::cli

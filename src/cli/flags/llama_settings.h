@@ -1,0 +1,36 @@
+#pragma once
+
+// Reads the three places that configure llama-server (config.ini, the environment and the command
+// line) into one form, by llama.cpp's rules. Each function throws kUsage, naming what is wrong.
+
+#include <CLI/CLI.hpp>
+#include <string>
+#include <vector>
+
+#include "cli/flags/llama_flag_table.h"
+
+namespace onebit::cli {
+
+struct Setting {
+  // In order of precedence: a later one overrides an earlier one.
+  enum class Source { kConfigFile, kEnvironment, kCommandLine };
+
+  std::string name;  // a llama-server flag's first name or first negative name, or onebit's flag
+  std::vector<std::string> values;
+  std::string label;                // how the user wrote it, for messages: "-ngl", "LLAMA_ARG_PORT"
+  const LlamaFlag* flag = nullptr;  // null for a flag that only onebit has
+  Source source = Source::kCommandLine;
+};
+
+// `command` declares onebit's own flags. A word that is no flag is the model.
+std::vector<Setting> settings_from_arguments(const std::vector<std::string>& arguments,
+                                             const CLI::App& command);
+
+// LLAMA_ARG_*, LLAMA_API_KEY and the like. An unknown LLAMA_ARG_* is an error, like an unknown
+// flag.
+std::vector<Setting> settings_from_environment();
+
+// The system's llama.cpp/config.ini, then the user's.
+std::vector<Setting> settings_from_config_files();
+
+}  // namespace onebit::cli
