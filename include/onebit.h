@@ -125,6 +125,9 @@ typedef enum onebit_part { ONEBIT_CONTENT = 0, ONEBIT_REASONING = 1 } onebit_par
 typedef int (*onebit_text_callback)(void* user, onebit_part part, const char* text,
                                     size_t text_size);
 
+// In a sampling field of onebit_options: the value that the model's makers recommend.
+#define ONEBIT_MODEL_DEFAULT INT32_MIN
+
 // Start from onebit_default_options.
 typedef struct onebit_options {
   size_t size;
@@ -137,14 +140,15 @@ typedef struct onebit_options {
   int64_t seed;              // -1: a fresh one
   int32_t max_tokens;        // -1: until the model or the context ends
   int32_t reasoning_budget;  // tokens, in a chat. -1: no limit; 0: no reasoning
-  float temperature;         // 0.8; 0 is greedy
-  int32_t top_k;             // 40; 0 is off
-  float top_p;               // 0.95; 1 is off
-  float min_p;               // 0.05; 0 is off
-  float repeat_penalty;      // 1, which is off
-  float presence_penalty;    // 0, which is off
-  int32_t ignore_end;        // not 0: go on past the end of the model's turn
-  int32_t stepwise;          // not 0: the call only begins the reply, and onebit_step makes it
+  // These six start as ONEBIT_MODEL_DEFAULT. The figures hold for a model that names none.
+  float temperature;       // 0.8; 0 is greedy
+  int32_t top_k;           // 40; 0 is off
+  float top_p;             // 0.95; 1 is off
+  float min_p;             // 0.05; 0 is off
+  float repeat_penalty;    // 1, which is off
+  float presence_penalty;  // 0, which is off
+  int32_t ignore_end;      // not 0: go on past the end of the model's turn
+  int32_t stepwise;        // not 0: the call only begins the reply, and onebit_step makes it
 } onebit_options;
 
 // `size` is sizeof(onebit_options).

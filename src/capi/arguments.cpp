@@ -11,6 +11,14 @@ constexpr size_t kLargestStruct = 4096;
 constexpr int kMaxThreads = 1024;
 constexpr int kMaxTokens = 1 << 24;
 
+template <class Number>
+constexpr auto kModelDefault = static_cast<Number>(ONEBIT_MODEL_DEFAULT);
+
+template <class Number>
+void set_if_given(Number given, Number& setting) {
+  if (given != kModelDefault<Number>) setting = given;
+}
+
 template <class Struct>
 Struct read_struct(const Struct& given, const char* name) {
   check_size(given.size, sizeof given, name);
@@ -51,17 +59,16 @@ void check_size(size_t given, size_t own, const char* name) {
 }
 
 onebit_options default_options() {
-  const SamplingOptions sampling;
   return {.size = sizeof(onebit_options),
           .seed = -1,
           .max_tokens = -1,
           .reasoning_budget = -1,
-          .temperature = sampling.temperature,
-          .top_k = sampling.top_k,
-          .top_p = sampling.top_p,
-          .min_p = sampling.min_p,
-          .repeat_penalty = sampling.repeat_penalty,
-          .presence_penalty = sampling.presence_penalty};
+          .temperature = kModelDefault<float>,
+          .top_k = kModelDefault<int32_t>,
+          .top_p = kModelDefault<float>,
+          .min_p = kModelDefault<float>,
+          .repeat_penalty = kModelDefault<float>,
+          .presence_penalty = kModelDefault<float>};
 }
 
 onebit_options read_options(const onebit_options* given) {
@@ -85,15 +92,16 @@ SessionOptions session_options(const onebit_load_options* given) {
   return made;
 }
 
-Request make_request(const onebit_options& options) {
+Request make_request(const onebit_options& options, const SamplingOptions& defaults) {
   Request request{.max_tokens = limit(options.max_tokens, "max_tokens"),
-                  .sampling = {.temperature = options.temperature,
-                               .top_k = options.top_k,
-                               .top_p = options.top_p,
-                               .min_p = options.min_p,
-                               .repeat_penalty = options.repeat_penalty,
-                               .presence_penalty = options.presence_penalty},
+                  .sampling = defaults,
                   .ignore_end = options.ignore_end != 0};
+  set_if_given(options.temperature, request.sampling.temperature);
+  set_if_given(options.top_k, request.sampling.top_k);
+  set_if_given(options.top_p, request.sampling.top_p);
+  set_if_given(options.min_p, request.sampling.min_p);
+  set_if_given(options.repeat_penalty, request.sampling.repeat_penalty);
+  set_if_given(options.presence_penalty, request.sampling.presence_penalty);
   if (options.seed != -1) request.sampling.seed = static_cast<uint64_t>(options.seed);
   for (const char* text : array(options.stop, options.stop_count, "stop")) {
     if (required(text, "stop[i]") == '\0') fail(ErrorCode::kBadInput, "a stop text is empty");

@@ -38,7 +38,7 @@ onebit_options default_options();
 onebit_options read_options(const onebit_options* given);
 SessionOptions session_options(const onebit_load_options* given);
 
-Request make_request(const onebit_options& options);
+Request make_request(const onebit_options& options, const SamplingOptions& defaults);
 OutputFormat output_format(const onebit_options& options);
 Conversation make_conversation(std::span<const onebit_message> messages,
                                const onebit_options& options);

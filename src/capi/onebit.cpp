@@ -7,10 +7,12 @@
 
 #include "base/log.h"
 #include "capi/arguments.h"
+#include "sampling/parameters.h"
 
 struct onebit_model : onebit::capi::Session {
   using Session::Session;
 
+  const onebit::SamplingOptions sampling = onebit::model_sampling_defaults(model().file.metadata);
   std::atomic<bool> in_call = false;
 };
 
@@ -129,7 +131,7 @@ onebit_status reply(onebit_model* model, const onebit_options* given, onebit_res
     Session& session = lease.for_new_work();
     if (result != nullptr) check_size(result->size, sizeof *result, "onebit_result");
     const onebit_options options = read_options(given);
-    session.begin(prepare(session, options), make_request(options),
+    session.begin(prepare(session, options), make_request(options, model->sampling),
                   [on_text = options.on_text, user = options.user](const ReplyEvent& event) {
                     const onebit_part part = event.kind == ReplyEvent::Kind::kReasoning
                                                  ? ONEBIT_REASONING

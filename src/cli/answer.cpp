@@ -9,10 +9,12 @@
 
 namespace onebit::cli {
 
+constexpr size_t kMaxSystemBytes = size_t{16} << 20;
+
 ChatFormat open_chat_format(const Model& model, const GenerationOptions& options) {
   std::string source;
   if (!options.template_file.empty()) {
-    source = read_text_file(options.template_file, jinja::kMaxSourceBytes);
+    source = read_plain_text(options.template_file, jinja::kMaxSourceBytes);
     if (source.empty())
       fail(ErrorCode::kBadInput, "the chat template {} is empty", options.template_file);
   }
@@ -22,15 +24,23 @@ ChatFormat open_chat_format(const Model& model, const GenerationOptions& options
 
 Conversation start_conversation(const GenerationOptions& options) {
   Conversation conversation{.output = output_format(options)};
-  if (options.system) conversation.turns.push_back({Role::kSystem, *options.system});
+  const std::optional<std::string> system =
+      options.system_file.empty() ? options.system
+                                  : read_plain_text(options.system_file, kMaxSystemBytes);
+  if (system) conversation.turns.push_back({Role::kSystem, *system});
   if (options.reasoning_budget >= 0) conversation.thinking.budget = options.reasoning_budget;
   conversation.split_reasoning = conversation.output.kind != OutputFormat::Kind::kText;
   return conversation;
 }
 
-Request make_request(const PreparedChat& prepared, const GenerationOptions& options) {
+Request make_request(const PreparedChat& prepared, const SamplingOptions& defaults,
+                     const GenerationOptions& options) {
   for (const std::string& warning : prepared.warnings) log_warning(warning);
-  Request request = make_request(prepared.prompt.tokens, options);
+  Request request{.prompt = prepared.prompt.tokens,
+                  .sampling = options.sampling.over(defaults),
+                  .stop = options.stop,
+                  .ignore_end = options.ignore_end};
+  if (options.max_tokens >= 0) request.max_tokens = options.max_tokens;
   request.constraint = prepared.make_constraint();
   request.shown_tokens = prepared.shown_tokens;
   return request;
@@ -55,7 +65,7 @@ Answer generate(Engine& engine, Request request, const PreparedChat& prepared, b
       }
     }
   };
-  request.on_token = [&, own = request.on_token](const TokenEvent& event) {
+  request.on_token = [&, own = request.on_token](TokenEvent& event) {
     if (own) own(event);
     show(parser ? parser->push(event.token, event.text)
                 : std::vector<ReplyEvent>{{.text = event.text}});

@@ -20,7 +20,8 @@ struct Answer {
 };
 
 // Logs the warnings of `prepared`, and gives a request for its prompt and with its constraint.
-Request make_request(const PreparedChat& prepared, const GenerationOptions& options);
+Request make_request(const PreparedChat& prepared, const SamplingOptions& defaults,
+                     const GenerationOptions& options);
 
 // Runs `request`, whose own on_token is kept. If `streams`, it prints the content as it comes, and
 // the reasoning on standard error.

@@ -1,18 +1,38 @@
 #pragma once
 
+// Reads chat messages from a terminal, with editing and history where the build has libedit.
+
+#include <memory>
 #include <optional>
 #include <string>
 
 namespace onebit::cli {
 
-// One message from standard input, or nothing at its end. A line that ends in a backslash goes on
-// to the next. On a terminal there is editing and history, pasted lines stay together, and Ctrl-C
-// gives an empty message.
-std::optional<std::string> read_message();
+// One line of input without its line end. Pasted text counts as one line, and may hold newlines.
+struct InputLine {
+  std::string text;
+  bool continues = false;  // the user ended it with a backslash, which `text` still has
+};
 
-// From now on Ctrl-C sets a flag instead of ending the program. take_interrupt() reads and clears
-// it.
+// Owns the terminal's settings while it lives. It draws on standard error.
+class LineEditor {
+ public:
+  LineEditor();
+  ~LineEditor();
+
+  // Returns nothing at the end of the input, or after Ctrl-C. Pasted text arrives unchanged, except
+  // that its line ends become \n.
+  std::optional<InputLine> read_line(const char* prompt);
+
+ private:
+  class Terminal;
+  std::unique_ptr<Terminal> terminal_;
+};
+
+// From now on Ctrl-C sets a flag instead of ending the program.
 void catch_interrupts();
+
+// Whether Ctrl-C was pressed since the last call.
 bool take_interrupt();
 
 }  // namespace onebit::cli

@@ -13,12 +13,9 @@
 #include "gate/gate.h"
 #include "hub/settings.h"
 #include "npu/device.h"
-#include "os/terminal.h"
 
 namespace onebit::cli {
 namespace {
-
-constexpr size_t kMaxPromptBytes = 256 << 20;
 
 std::string product_kernels(const Program& program, const Plan& plan) {
   std::set<std::string> names;
@@ -121,20 +118,12 @@ std::unique_ptr<Engine> start_engine(const Model& model, Backend& backend,
   return std::make_unique<Engine>(model, backend, plan);
 }
 
-Request make_request(std::vector<Token> prompt, const GenerationOptions& options) {
-  return {.prompt = std::move(prompt),
-          .max_tokens = options.max_tokens < 0 ? std::nullopt : std::optional(options.max_tokens),
-          .sampling = options.sampling,
-          .stop = options.stop,
-          .ignore_end = options.ignore_end};
-}
-
-std::string read_prompt(const PromptOptions& options) {
-  if (options.text) return *options.text;
-  if (options.file.empty() && os::is_terminal(stdin)) {
-    fail(ErrorCode::kUsage, "no text given: use -p TEXT, -f FILE or standard input");
-  }
-  return read_text_file(options.file.empty() ? "-" : options.file, kMaxPromptBytes);
+void require_fit(const Model& model, int context, std::string_view text) {
+  if (context == 0) context = model.graph.trained_context;
+  if (std::ssize(text) <= context) return;
+  const EncodeOptions options{.parse_special = true, .max_tokens = static_cast<size_t>(context)};
+  if (model.tokenizer.encode(text, options).size() <= options.max_tokens) return;
+  fail(ErrorCode::kBadInput, "the prompt is longer than the context of {} tokens; see -c", context);
 }
 
 void print(std::string_view text) {

@@ -17,10 +17,8 @@ Model open_model(const ModelOptions& options, PlanOptions& plan, bool hidden_sta
 std::unique_ptr<Engine> start_engine(const Model& model, Backend& backend,
                                      const PlanOptions& options);
 
-Request make_request(std::vector<Token> prompt, const GenerationOptions& options);
-
-// From -p, -f or standard input.
-std::string read_prompt(const PromptOptions& options);
+// Throws if `text` alone has more tokens than `context`, where 0 means the model's own.
+void require_fit(const Model& model, int context, std::string_view text);
 
 // Writes to standard output at once, and throws if it cannot.
 void print(std::string_view text);

@@ -8,46 +8,77 @@
 namespace onebit::eval {
 namespace {
 
+constexpr size_t kNotFound = std::string_view::npos;
+
 struct Table {
+  char separator = ',';
   std::vector<CsvRow> rows;
-  int open_quote = 0;  // the line of one that is never closed
+  int open_quote_line = 0;  // of the first quote that opens a cell and is never closed; 0 for none
 };
 
-Table split(std::string_view text, char separator) {
-  Table table;
-  CsvRow row{1, {""}};
-  int line = 1;
-  for (size_t at = 0; at <= text.size(); ++at) {
-    const char c = at < text.size() ? text[at] : '\n';
-    std::string& cell = row.cells.back();
-    line += c == '\n' ? 1 : 0;
-    if (table.open_quote != 0) {
-      const bool doubled = c == '"' && text.substr(at + 1, 1) == "\"";
-      at += doubled ? 1 : 0;
-      if (c != '"' || doubled) {
-        cell += c;
-      } else {
-        table.open_quote = 0;
+// The position of the quote that closes the one at `open`, skipping doubled quotes.
+size_t closing_quote(std::string_view text, size_t open) {
+  size_t at = text.find('"', open + 1);
+  while (at != kNotFound && text.substr(at, 2) == "\"\"") at = text.find('"', at + 2);
+  return at;
+}
+
+std::string with_single_quotes(std::string_view quoted) {
+  std::string cell;
+  for (size_t at = 0; at < quoted.size(); at += quoted[at] == '"' ? 2 : 1) cell += quoted[at];
+  return cell;
+}
+
+// Removes one row and its line end from the front of `text`, and returns its cells. Sets
+// `open_quote` if a cell begins with a quote that nothing closes.
+std::vector<std::string> take_row(std::string_view& text, char separator, bool& open_quote) {
+  const std::string cell_ends{separator, '\n'};
+  const auto skip_spaces = [&](size_t from) {
+    return std::min(text.find_first_not_of(' ', from), text.size());
+  };
+  std::vector<std::string> cells;
+  for (bool row_ends = false; !row_ends;) {
+    size_t end = std::min(text.find_first_of(cell_ends), text.size());
+    cells.emplace_back(text.substr(0, end));
+    if (const size_t open = skip_spaces(0); text.substr(open, 1) == "\"") {
+      const size_t close = closing_quote(text, open);
+      const size_t after = close == kNotFound ? close : skip_spaces(close + 1);
+      if (close != kNotFound &&
+          (after == text.size() || cell_ends.find(text[after]) != kNotFound)) {
+        cells.back() = with_single_quotes(text.substr(open + 1, close - open - 1));
+        end = after;
+      } else if (close > end) {
+        open_quote = true;
       }
-    } else if (c == '"' && cell.find_first_not_of(' ') == std::string::npos) {
-      cell.clear();
-      table.open_quote = line;
-    } else if (c == separator) {
-      row.cells.emplace_back();
-    } else if (c != '\n') {
-      cell += c;
-    } else {
-      const auto is_blank = [](const std::string& each) {
-        return each.find_first_not_of(" \t") == std::string::npos;
-      };
-      if (!std::ranges::all_of(row.cells, is_blank)) table.rows.push_back(std::move(row));
-      row = {line, {""}};
     }
+    row_ends = end == text.size() || text[end] == '\n';
+    text.remove_prefix(std::min(end + 1, text.size()));
+  }
+  return cells;
+}
+
+bool is_blank(const std::string& cell) { return cell.find_first_not_of(" \t") == kNotFound; }
+
+Table split(std::string_view text, char separator) {
+  Table table{separator};
+  for (int line = 1; !text.empty();) {
+    const std::string_view from = text;
+    bool open_quote = false;
+    CsvRow row{line, take_row(text, separator, open_quote)};
+    if (open_quote && table.open_quote_line == 0) table.open_quote_line = line;
+    const std::string_view source = from.substr(0, from.size() - text.size());
+    line += static_cast<int>(std::ranges::count(source, '\n'));
+    if (std::string_view first = source.substr(0, source.find('\n'));
+        first.size() + 1 < source.size()) {
+      row.first_line_cells = take_row(first, separator, open_quote);
+    }
+    if (!std::ranges::all_of(row.cells, is_blank)) table.rows.push_back(std::move(row));
   }
   return table;
 }
 
-// The most rows that have one number of cells, of three or more; then that number.
+// How table-like a split is: the most rows that share one cell count of three or more, and then
+// that count.
 std::pair<int, size_t> regularity(const Table& table) {
   std::map<size_t, int> counts;
   std::pair<int, size_t> best;
@@ -66,8 +97,8 @@ std::vector<CsvRow> parse_csv(std::string_view text) {
     if (Table table = split(text, separator); regularity(table) > regularity(best))
       best = std::move(table);
   }
-  if (best.open_quote != 0)
-    fail(ErrorCode::kBadInput, "line {}: a quote is never closed", best.open_quote);
+  if (best.open_quote_line != 0 && best.separator != '\t')
+    fail(ErrorCode::kBadInput, "line {}: a quote is never closed", best.open_quote_line);
   if (text.starts_with("sep=")) best.rows.erase(best.rows.begin());  // Excel's hint
   return std::move(best.rows);
 }

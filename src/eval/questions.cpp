@@ -5,7 +5,6 @@
 #include <filesystem>
 #include <functional>
 
-#include "base/file.h"
 #include "base/log.h"
 #include "eval/csv.h"
 #include "tokenizer/json_fields.h"
@@ -18,7 +17,6 @@ using json_field::get;
 using json_field::Json;
 using Strings = std::vector<std::string>;
 
-constexpr size_t kMaxBytes = size_t{256} << 20;
 constexpr size_t kMaxChoices = 26;
 
 std::string stripped(std::string_view text) {
@@ -248,51 +246,91 @@ std::vector<Question> from_json_lines(std::string_view text) {
   return questions;
 }
 
-// MMLU's own files have no header, and are named for their subject, as in college_physics_test.csv.
+std::string column_name(const std::string& cell) { return lower_ascii(stripped(cell)); }
+
+bool is_header(const CsvRow& row) {
+  bool has_question = false;
+  bool has_answer = false;
+  for (const std::string& cell : row.cells) {
+    const std::string name = column_name(cell);
+    has_question |= name == "question" || name == "ctx" || name == "ctx_a";
+    has_answer |= name.starts_with("answer") || name == "label";
+  }
+  return has_question && has_answer;
+}
+
+// The columns of a CSV. The default is MMLU's, whose own files have no header.
+struct Columns {
+  Strings names{"question", "a", "b", "c", "d", "answer"};
+  std::string_view origin = "MMLU's layout without a header";
+  std::string subject;  // for records that have none
+
+  Question question(Strings cells, int line) const {
+    while (cells.size() > names.size() && stripped(cells.back()).empty()) cells.pop_back();
+    if (cells.size() > names.size() ||
+        (cells.size() < names.size() && !names[cells.size()].empty())) {
+      fail(ErrorCode::kBadInput, "it has {} cells, but {} has {}", cells.size(), origin,
+           names.size());
+    }
+    Json record{{"subject", subject}};
+    for (size_t i = 0; i < cells.size(); ++i) record[names[i]] = stripped(cells[i]);
+    return question_of(record, line);
+  }
+
+  bool is_question(const Strings& cells) const {
+    try {
+      question(cells, 0);
+      return true;
+    } catch (const Error&) {
+      return false;
+    }
+  }
+};
+
+Columns columns_of(const CsvRow& header) {
+  Columns columns{.names = {}, .origin = "the header"};
+  std::ranges::transform(header.cells, std::back_inserter(columns.names), column_name);
+  for (const std::string& name : columns.names) {
+    if (!name.empty() && std::ranges::count(columns.names, name) > 1) {
+      fail(ErrorCode::kBadInput, "line {}: two columns are named '{}'", header.line,
+           printable(name));
+    }
+  }
+  return columns;
+}
+
+// MMLU's files are named for their subject, as in college_physics_test.csv.
+std::string subject_of(const std::string& path) {
+  const std::string stem = std::filesystem::path(path).stem().string();
+  const bool has_split =
+      stem.ends_with("_test") || stem.ends_with("_val") || stem.ends_with("_dev");
+  return has_split ? stem.substr(0, stem.rfind('_')) : "";
+}
+
 std::vector<Question> from_csv(std::string_view text, const std::string& path) {
   const std::vector<CsvRow> rows = parse_csv(text);
-  const auto name_of = [](const std::string& cell) { return lower_ascii(stripped(cell)); };
-  const auto header = std::ranges::find_if(rows, [&](const CsvRow& row) {
-    return row.cells.size() >= 2 &&
-           std::ranges::any_of(row.cells,
-                               [&](const std::string& cell) {
-                                 return name_of(cell) == "question" || name_of(cell) == "ctx" ||
-                                        name_of(cell) == "ctx_a";
-                               }) &&
-           std::ranges::any_of(row.cells, [&](const std::string& cell) {
-             return name_of(cell).starts_with("answer") || name_of(cell) == "label";
-           });
-  });
-  Strings names{"question", "a", "b", "c", "d", "answer"};
-  Json common = Json::object();
-  if (header != rows.end()) {
-    names.clear();
-    std::ranges::transform(header->cells, std::back_inserter(names), name_of);
-    for (const std::string& name : names) {
-      if (!name.empty() && std::ranges::count(names, name) > 1)
-        fail(ErrorCode::kBadInput, "line {}: two columns are named '{}'", header->line,
-             printable(name));
-    }
-    if (header != rows.begin())
+  Columns columns{.subject = subject_of(path)};
+  // A title may stand above the header, but a question may not: that file has no header.
+  auto row = std::ranges::find_if(
+      rows, [&](const CsvRow& each) { return is_header(each) || columns.is_question(each.cells); });
+  if (row != rows.end() && !columns.is_question(row->cells)) {
+    if (row != rows.begin()) {
       log_info(fmt::format("{}: the header is on line {}; what is above it is left out", path,
-                           header->line));
-  } else if (const std::string stem = std::filesystem::path(path).stem().string();
-             stem.ends_with("_test") || stem.ends_with("_val") || stem.ends_with("_dev")) {
-    common["subject"] = stem.substr(0, stem.rfind('_'));
+                           row->line));
+    }
+    columns = columns_of(*row++);
+  } else {
+    row = rows.begin();
   }
   std::vector<Question> questions;
-  for (auto row = header == rows.end() ? rows.begin() : header + 1; row != rows.end(); ++row) {
+  for (; row != rows.end(); ++row) {
     on_line(row->line, [&] {
-      Strings cells = row->cells;
-      while (cells.size() > names.size() && stripped(cells.back()).empty()) cells.pop_back();
-      if (cells.size() > names.size() ||
-          (cells.size() < names.size() && !names[cells.size()].empty())) {
-        fail(ErrorCode::kBadInput, "it has {} cells, but {} has {}", cells.size(),
-             header != rows.end() ? "the header" : "MMLU's layout without a header", names.size());
+      if (!row->first_line_cells.empty() && columns.is_question(row->first_line_cells)) {
+        fail(ErrorCode::kBadInput,
+             "a quote joins this question to the lines after it; enclose its cell in quotes, and "
+             "double the quotes inside");
       }
-      Json record = common;
-      for (size_t i = 0; i < cells.size(); ++i) record[names[i]] = stripped(cells[i]);
-      questions.push_back(question_of(record, row->line));
+      questions.push_back(columns.question(row->cells, row->line));
     });
   }
   return questions;
@@ -300,13 +338,11 @@ std::vector<Question> from_csv(std::string_view text, const std::string& path) {
 
 }  // namespace
 
-std::vector<Question> read_questions(const std::string& path) {
-  const std::string text =
-      replaced(replaced(read_text_file(path, kMaxBytes), "\r\n", "\n"), "\r", "\n");
+std::vector<Question> parse_questions(std::string_view text, const std::string& path) {
   try {
-    if (const size_t valid = std::min(valid_prefix(text), text.find('\0')); valid < text.size()) {
+    if (const size_t valid = valid_prefix(text); valid < text.size()) {
       fail(ErrorCode::kBadInput, "line {}: it is not UTF-8; save the file as UTF-8",
-           std::count(text.data(), text.data() + valid, '\n') + 1);
+           std::ranges::count(text.substr(0, valid), '\n') + 1);
     }
     const std::string start = stripped(text.substr(0, 4096));
     const bool json = start.starts_with('{') || path.ends_with(".json") || path.ends_with(".jsonl");

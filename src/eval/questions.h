@@ -1,5 +1,7 @@
 #pragma once
 
+// Reads multiple-choice questions in the layouts of MMLU, ARC and HellaSwag.
+
 #include <string>
 #include <string_view>
 #include <vector>
@@ -15,8 +17,8 @@ struct Question {
   int answer = 0;
 };
 
-// From JSON Lines or CSV. Throws, naming the line, for the first record that is not a question with
-// its answer.
-std::vector<Question> read_questions(const std::string& path);
+// Parses JSON Lines or CSV: the UTF-8 `text` of the file `path`, with \n for every line end.
+// Throws, naming the line, for the first record that is not a question with its answer.
+std::vector<Question> parse_questions(std::string_view text, const std::string& path);
 
 }  // namespace onebit::eval

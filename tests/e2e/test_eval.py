@@ -2,6 +2,7 @@
 
 import csv
 import io
+import csv
 import json
 import pydoc_data.topics
 import re
@@ -139,6 +140,28 @@ def test_accuracy_has_wilsons_interval(evaluate, smol_gguf, tmp_path):
     assert result["accuracy_interval"] == pytest.approx(list(stats.binomtest(4, 5).proportion_ci(method="wilson")))
 
 
+QUOTED = ['"To be is from which play?', 'Who wrote "Emma"?', '"Hamlet" is by whom?', 'Is 5" long?', "A café’s, “menu”?"]
+
+
+@pytest.mark.parametrize(
+    ("separator", "quoting", "encoding"),
+    [("\t", csv.QUOTE_NONE, "utf-8"), ("\t", csv.QUOTE_MINIMAL, "utf-16"), (",", csv.QUOTE_ALL, "cp1252")],
+)
+def test_a_table_with_quotes_in_its_cells_scores_as_json_does(
+    evaluate, tiny_gguf, tmp_path, separator, quoting, encoding
+):
+    rows = [[question, "question", "answer", "c", "d", "B"] for question in QUOTED]  # none of them is a header
+    if quoting != csv.QUOTE_NONE:
+        rows.append(["Of 1, 2, 3, 4, 5, and six,\nwhich is odd?", "a", "b", "c", "d", "A"])
+    with (tmp_path / "table").open("w", encoding=encoding, newline="") as file:
+        quote = None if quoting == csv.QUOTE_NONE else '"'
+        csv.writer(file, delimiter=separator, quoting=quoting, quotechar=quote).writerows(rows)
+    records = [{"question": row[0], "choices": row[1:5], "answer": row[5]} for row in rows]
+    (tmp_path / "clean").write_text("\n".join(map(json.dumps, records)))
+    table, clean = (evaluate("choice", tiny_gguf, "-f", tmp_path / name) for name in ("table", "clean"))
+    assert table == clean
+
+
 @pytest.mark.parametrize(
     ("content", "words"),
     [
@@ -148,7 +171,10 @@ def test_accuracy_has_wilsons_interval(evaluate, smol_gguf, tmp_path):
         (b'{"question": "q", "choices": ["a"], "answerKey": "A"}', "1 choices"),
         (b"q,a,b,c,d,A\nq,a,b,c,A\n", "line 2: it has 5 cells"),
         (b'q,a,b,c,d,A\n"q,a,b,c,d,A\n', "line 2: a quote is never closed"),
-        (b"q,a,b,c,d,A\ncaf\xe9,a,b,c,d,A\n", "line 2: it is not UTF-8"),
+        (b'"q,a,b,c,d,A\n"r",a,b,c,d,A\n', "line 1: a quote is never closed"),
+        (b'"q,a,b,c,d,A\nr 5",a,b,c,d,A\n', "line 1: a quote joins this question"),
+        (b'q\ta\tb\tc\td\tA\nr\t"a\tb\tc\td\tA\ns\t5"\tb\tc\td\tA\n', "line 2: a quote joins this question"),
+        (b"PK\x03\x04\x14\0\0\0", "task: it is"),
         (b",a,b,c,d,A", "line 1: the question or one of its choices is empty"),
         (b"", "no questions"),
         (b"q " * 500 + b",a,b,c,d,A", "line 1: the question takes"),

@@ -62,17 +62,17 @@ export interface Message {
 export interface ReplyOptions {
   /** By default, until the model or the context ends. */
   maxTokens?: number;
-  /** 0.8 by default; 0 is greedy. */
+  /** By default the model's own, or 0.8; 0 is greedy. */
   temperature?: number;
-  /** 40 by default; 0 is off. */
+  /** By default the model's own, or 40; 0 is off. */
   topK?: number;
-  /** 0.95 by default; 1 is off. */
+  /** By default the model's own, or 0.95; 1 is off. */
   topP?: number;
-  /** 0.05 by default; 0 is off. */
+  /** By default the model's own, or 0.05; 0 is off. */
   minP?: number;
-  /** 1 by default, which is off. */
+  /** By default the model's own, or 1, which is off. */
   repeatPenalty?: number;
-  /** 0 by default, which is off. */
+  /** By default the model's own, or 0, which is off. */
   presencePenalty?: number;
   seed?: number;
   /** Tokens of reasoning in a chat; 0 for none. */

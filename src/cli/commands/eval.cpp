@@ -19,11 +19,13 @@ namespace {
 using Json = nlohmann::ordered_json;
 
 constexpr int kUsualWindow = 512;
+constexpr size_t kMaxQuestionBytes = size_t{256} << 20;
 
 struct EvalOptions {
   ModelOptions model;
   ModelOptions reference{.device = {.device = ""}};
-  PromptOptions text;
+  PromptOptions text;  // for perplexity and kld
+  std::string file;    // the questions, or the haystack
   bool json = false;
   int limit = 0;  // of windows or questions
   bool no_bos = false;
@@ -51,7 +53,7 @@ void report(const EvalOptions& options, const Json& result, const std::string& t
 }
 
 void perplexity(const EvalOptions& options) {
-  const std::string text = read_prompt(options.text);
+  const std::string text = read_prompt(options.text, PromptStyle::kPlain);
   const auto backend = open_device(options.model.device);
   const Model model = language_model(options.model, window_of(options));
   const int length = window_of(options);
@@ -86,7 +88,7 @@ ModelOptions reference_of(const EvalOptions& options) {
 
 void divergence(const EvalOptions& options) {
   const ModelOptions reference_options = reference_of(options);
-  const std::string text = read_prompt(options.text);
+  const std::string text = read_prompt(options.text, PromptStyle::kPlain);
   const auto backend = open_device(options.model.device);
   const auto reference_backend = open_device(reference_options.device);
   const Model model = language_model(options.model, window_of(options));
@@ -143,7 +145,8 @@ void put_accuracy(Json& result, const std::string& key, int64_t right, int64_t t
 }
 
 void choice(const EvalOptions& options) {
-  std::vector<eval::Question> questions = eval::read_questions(options.text.file);
+  std::vector<eval::Question> questions =
+      eval::parse_questions(read_plain_text(options.file, kMaxQuestionBytes), options.file);
   if (options.limit > 0) questions.resize(std::min<size_t>(questions.size(), options.limit));
   const auto backend = open_device(options.model.device);
   const Model model = language_model(options.model, options.model.plan.context);
@@ -158,7 +161,7 @@ void choice(const EvalOptions& options) {
             .length());
     if (longest > context)
       fail(ErrorCode::kBadInput, "{}: line {}: the question takes {} tokens, and the context is {}",
-           options.text.file, question.line, longest, context);
+           options.file, question.line, longest, context);
   }
   const auto engine = start_engine(model, *backend, with_context(options.model.plan, longest));
   const auto progress = task_progress("Answering");
@@ -208,9 +211,11 @@ std::string needle_table(const eval::NeedleOptions& options,
 
 void needle(const EvalOptions& options) {
   eval::NeedleOptions settings = options.needle;
-  if (!options.text.file.empty()) settings.haystack = read_prompt(options.text);
-  if (!options.text.file.empty() && settings.haystack.empty())
-    fail(ErrorCode::kBadInput, "{} is empty", options.text.file);
+  if (!options.file.empty())
+    settings.haystack =
+        read_prompt({.files = {options.file}, .no_stdin = true}, PromptStyle::kPlain);
+  if (!options.file.empty() && settings.haystack.empty())
+    fail(ErrorCode::kBadInput, "{} is empty", options.file);
   const auto backend = open_device(options.model.device);
   const Model model = language_model(options.model, options.model.plan.context);
   const int given = options.model.plan.context;
@@ -256,7 +261,7 @@ void needle(const EvalOptions& options) {
 
 void add_needle_flags(CLI::App& command, EvalOptions& options) {
   eval::NeedleOptions& settings = options.needle;
-  command.add_option("-f,--file", options.text.file,
+  command.add_option("-f,--file", options.file,
                      "The text to hide it in (default: made-up sentences)");
   command
       .add_option("--lengths", settings.lengths,
@@ -306,7 +311,7 @@ void add_eval_commands(CLI::App& app) {
 
   CLI::App& questions = add("choice", "Its accuracy on multiple-choice questions", choice);
   questions
-      .add_option("-f,--file", options.text.file,
+      .add_option("-f,--file", options.file,
                   "JSON Lines or CSV, laid out as MMLU, ARC or HellaSwag")
       ->required();
   questions.add_option("--limit", options.limit, "Take only the first so many")

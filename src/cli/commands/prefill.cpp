@@ -4,12 +4,15 @@
 
 #include "base/fail.h"
 #include "base/log.h"
+#include "base/overwrite.h"
 #include "cli/session.h"
 #include "engine/state/state_file.h"
 #include "os/terminal.h"
 
 namespace onebit::cli {
 namespace {
+
+constexpr size_t kMaxInputBytes = size_t{256} << 20;
 
 std::vector<Token> parse_ids(std::string_view text) {
   constexpr std::string_view kBetween = "[], \t\r\n";
@@ -31,7 +34,9 @@ std::vector<Token> parse_ids(std::string_view text) {
 void prefill(const ModelOptions& model_options, const PrefillOptions& options) {
   if (options.output.empty() && os::is_terminal(stdout))
     fail(ErrorCode::kUsage, "the state is binary: use -o FILE or a pipe");
-  std::vector<Token> tokens = parse_ids(read_prompt(options.ids));
+  if (options.ids.file == "-" && os::is_terminal(stdin))
+    fail(ErrorCode::kUsage, "no token ids given: use -f FILE or standard input");
+  std::vector<Token> tokens = parse_ids(read_plain_text(options.ids.file, kMaxInputBytes));
   if (std::ssize(tokens) < kPageTokens)
     fail(ErrorCode::kBadInput, "a state has at least {} tokens, and the input has {}", kPageTokens,
          tokens.size());
@@ -40,6 +45,11 @@ void prefill(const ModelOptions& model_options, const PrefillOptions& options) {
   const auto backend = open_device(model_options.device);
   PlanOptions plan = model_options.plan;
   const Model model = open_model(model_options, plan);
+  if (!options.output.empty()) {
+    std::vector<std::string> inputs{options.ids.file, model_options.tokenizer, model_options.model};
+    for (const auto& shard : model.file.files) inputs.push_back(shard->path());
+    require_not_input(options.output, inputs);
+  }
   if (plan.context == 0) plan.context = static_cast<int>(tokens.size());
   const auto engine = start_engine(model, *backend, plan);
   std::optional<AtomicFile> file;

@@ -31,7 +31,8 @@ struct RagOptions {
   bool json = false;
   std::vector<std::string> excluded;
   ModelOptions model{.model = "bonsai-1.7b"};  // its device is the encoders' too
-  GenerationOptions generation{.sampling = {.temperature = 0.2F}};
+  GenerationOptions generation{.sampling = {.numbers = {{"temperature", 0.2}}}};
+  PromptOptions attached;  // text that goes before the question, and is not searched for
 };
 
 // An embedding model or a reranker, loaded.
@@ -168,16 +169,20 @@ void search(const RagOptions& options) {
 
 void ask(const RagOptions& options) {
   validate(options.generation.sampling);
+  PromptOptions sources = options.attached;
+  sources.text = options.subject;
+  const std::string question = read_prompt(sources, PromptStyle::kMessage);
   std::vector<rag::Hit> hits = find(options);
   const size_t found = hits.size();
   ModelOptions answerer = options.model;
-  RunOptions request;
+  RunOptions request{.prompt = {.no_stdin = true}};
   {
     const Model model = make_model(fetch_and_open(answerer));
     if (answerer.plan.context == 0)
       answerer.plan.context = std::min(model.graph.trained_context, kUsualContext);
-    request.prompt.text = rag::grounded_question(valid_utf8(options.subject), hits, model.tokenizer,
-                                                 answerer.plan.context);
+    require_fit(model, answerer.plan.context, question);
+    request.prompt.text =
+        rag::grounded_question(valid_utf8(question), hits, model.tokenizer, answerer.plan.context);
   }
   if (hits.size() < found)
     log_warning(
@@ -224,7 +229,9 @@ void add_rag_commands(CLI::App& app) {
       ->required();
   asking->add_option("-m,--model,--hf-repo", options.model.model, "The MODEL that answers")
       ->capture_default_str();
+  add_prompt_source_flags(*asking, options.attached);
   add_generation_flags(*asking, options.generation);
+  add_system_file_flag(*asking, options.generation);
   for (CLI::App* command : {searching, asking}) {
     command->add_option("-k,--passages", options.hits, "How many passages")
         ->check(CLI::Range(1, rag::SearchOptions::kMaxHits))
@@ -238,6 +245,7 @@ void add_rag_commands(CLI::App& app) {
         "--encoder", options.encoder,
         fmt::format("The embedding MODEL (default: the index's, or {})", kUsualEncoder));
     add_device_flags(*command, options.model);
+    add_offline_flag(*command);
   }
   for (CLI::App* command : {indexing, searching, counting})
     command->add_flag("--json", options.json, "Print JSON");

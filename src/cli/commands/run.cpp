@@ -63,13 +63,22 @@ Outcome answer_as_json(Engine& engine, Request request, const PreparedChat& prep
 
 void run(const ModelOptions& model_options, const GenerationOptions& generation,
          const RunOptions& options) {
-  const std::string text = read_prompt(options.prompt);
+  // The model is opened before the prompt's end only to count the tokens of a long one.
+  PlanOptions plan = model_options.plan;
+  std::optional<Model> opened;
+  const auto open = [&]() -> const Model& {
+    if (!opened) opened = open_model(model_options, plan);
+    return *opened;
+  };
+  const std::string text =
+      read_prompt(options.prompt, options.raw ? PromptStyle::kPlain : PromptStyle::kMessage,
+                  [&](std::string_view start) { require_fit(open(), plan.context, start); });
   if (text.empty() && !options.raw) fail(ErrorCode::kUsage, "the prompt is empty");
   const auto backend = open_device(model_options.device);
-  PlanOptions plan = model_options.plan;
-  const Model model = open_model(model_options, plan);
+  const Model& model = open();
   const PreparedChat prepared = prepare(model, text, generation, options.raw);
-  const Request request = make_request(prepared, generation);
+  const Request request =
+      make_request(prepared, model_sampling_defaults(model.file.metadata), generation);
   const auto engine = start_engine(model, *backend, plan);
   const Outcome outcome = options.json ? answer_as_json(*engine, request, prepared,
                                                         options.logprobs, backend->info().name)
@@ -80,7 +89,7 @@ void run(const ModelOptions& model_options, const GenerationOptions& generation,
 }
 
 void tokenize(const ModelOptions& model_options, const TokenizeOptions& options) {
-  const std::string text = read_prompt(options.prompt);
+  const std::string text = read_prompt(options.prompt, PromptStyle::kExact);
   const Tokenizer tokenizer = Tokenizer::from_metadata(fetch_and_open(model_options).metadata);
   std::string ids;
   for (const Token token : tokenizer.encode(

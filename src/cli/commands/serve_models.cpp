@@ -4,7 +4,6 @@
 #include <filesystem>
 
 #include "base/fail.h"
-#include "base/file.h"
 #include "base/log.h"
 #include "base/memory.h"
 #include "cli/output_format.h"
@@ -37,7 +36,7 @@ ServedOptions from_entry(const server::ModelEntry& entry, ServedOptions options,
                          &generation.grammar_file, &generation.json_schema_file};
   for (std::string* file : files) file->clear();
   generation.grammar = generation.json_schema = options.pooling = "";
-  generation.sampling.logit_bias.clear();
+  generation.sampling.logit_bias.reset();
   options.embeddings = options.reranking = false;
   StateOptions& state = options.model.plan.state;
   options.model.draft_model = state.provider = "";
@@ -100,11 +99,11 @@ server::ServiceOptions service_options(const ServedOptions& options, const Model
   if (result.purpose == Purpose::kEmbedding)
     result.pooling = choose_pooling(model, options.pooling);
   if (generation.max_tokens >= 0) result.defaults.max_tokens = generation.max_tokens;
-  result.defaults.sampling = generation.sampling;
+  result.defaults.sampling = generation.sampling.over(model_sampling_defaults(model.file.metadata));
   result.defaults.stop = generation.stop;
   result.defaults.ignore_end = generation.ignore_end;
   if (!generation.template_file.empty()) {
-    result.template_source = read_text_file(generation.template_file, kMaxFileBytes);
+    result.template_source = read_plain_text(generation.template_file, kMaxFileBytes);
     if (result.template_source.empty())
       fail(ErrorCode::kUsage, "{} is empty", printable(generation.template_file));
   }

@@ -6,6 +6,7 @@
 #include "base/log.h"
 #include "base/memory.h"
 #include "cli/commands/commands.h"
+#include "cli/flags/flags.h"
 #include "cli/progress.h"
 #include "hub/catalogue.h"
 #include "hub/store.h"
@@ -103,6 +104,7 @@ void add_store_commands(CLI::App& app) {
       ->required();
   command->add_flag("--dry-run", arguments->dry_run,
                     "Only ask the Hub how much there is to download");
+  add_offline_flag(*command);
   command->callback([arguments] { pull(*arguments); });
 
   command = app.add_subcommand("list", "Show the stored models");
@@ -132,6 +134,7 @@ void add_store_commands(CLI::App& app) {
                       "A tokenizer.json in place of the model's own");
   command->add_option("--type,--outtype", arguments->type,
                       "F16, Q8_0, Q4_K, ...; without it, weights keep their values");
+  add_offline_flag(*command);
   command->callback([arguments] { convert(*arguments); });
 }
 

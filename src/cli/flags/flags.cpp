@@ -2,6 +2,7 @@
 
 #include "base/fail.h"
 #include "base/log.h"
+#include "hub/settings.h"
 #include "npu/device.h"
 
 namespace onebit::cli {
@@ -20,33 +21,63 @@ LogitBias parse_bias(const std::string& text) {
   return bias;
 }
 
-void add_sampling_flags(CLI::App& command, SamplingOptions& options) {
-  const auto add = [&](const char* name, auto& value, const char* help) {
-    command.add_option(name, value, help)->capture_default_str()->group("Sampling");
-  };
-  add("--temp,--temperature", options.temperature, "0 always picks the likeliest token");
-  add("--top-k", options.top_k, "Keep this many tokens; 0 keeps all");
-  add("--top-p", options.top_p, "Keep the tokens that make up this probability");
-  add("--min-p", options.min_p, "Drop tokens this much less likely than the best");
-  add("--repeat-penalty", options.repeat_penalty, "Divides the logits of recent tokens");
-  add("--presence-penalty", options.presence_penalty,
-      "Subtracted once from the logits of recent tokens");
-  add("--frequency-penalty", options.frequency_penalty,
-      "Subtracted for each recent use of a token");
-  add("--repeat-last-n", options.repeat_last_n, "How many tokens are recent; -1 for all");
+void set_samplers(const ParsedSamplers& parsed, SamplingOverrides& options) {
+  if (!parsed.unknown.empty())
+    fail(ErrorCode::kUsage, "'{}' names no sampler", printable(parsed.unknown.front()));
+  options.samplers = parsed.samplers;
+}
+
+void add_sampling_flags(CLI::App& command, SamplingOverrides& options) {
+  constexpr const char* kGroup = "Sampling (a default holds unless the model names its own)";
+  for (const SamplingParameter& parameter : sampling_parameters()) {
+    const auto set = [&options, name = parameter.name](double value) { options.set(name, value); };
+    command.add_option_function<double>(parameter.flags, set, parameter.help)
+        ->type_name(parameter.is_integer() ? "INT" : "FLOAT")
+        ->default_str(fmt::format("{}", parameter.get({})))
+        ->group(kGroup);
+  }
   const auto set_seed = [&](int64_t seed) {
-    options.seed = seed < 0 ? std::nullopt : std::optional<uint64_t>(seed);
+    constexpr int64_t kLlamaRandomSeed = UINT32_MAX;
+    options.seed.emplace();
+    if (seed >= 0 && seed != kLlamaRandomSeed) options.seed->emplace(seed);
   };
-  command.add_option_function<int64_t>("-s,--seed", set_seed, "Default, or -1: a fresh one")
-      ->group("Sampling");
-  const auto set_biases = [&](const std::vector<std::string>& biases) {
-    for (const std::string& bias : biases) options.logit_bias.push_back(parse_bias(bias));
+  command.add_option_function<int64_t>("-s,--seed", set_seed, "Default, or -1: a random one")
+      ->group(kGroup);
+  command
+      .add_option_function<std::string>(
+          "--samplers",
+          [&](const std::string& list) { set_samplers(parse_sampler_list(list), options); },
+          "The samplers in order, such as 'top_k;temperature'")
+      ->group(kGroup);
+  command
+      .add_option_function<std::string>(
+          "--sampler-seq,--sampling-seq",
+          [&](const std::string& letters) {
+            set_samplers(parse_sampler_letters(letters), options);
+          },
+          "The same as letters, such as edkypmxt")
+      ->group(kGroup);
+
+  using Texts = std::vector<std::string>;
+  const auto set_breakers = [&](const Texts& given) {
+    Texts& breakers = options.dry_sequence_breakers.emplace();
+    for (const std::string& breaker : given)
+      breaker == "none" ? breakers.clear() : breakers.push_back(breaker);
   };
   command
-      .add_option_function<std::vector<std::string>>("-l,--logit-bias", set_biases,
-                                                     "ID+BIAS or ID-BIAS; may be repeated")
+      .add_option_function<Texts>("--dry-sequence-breaker", set_breakers,
+                                  "A text that no DRY repeat spans, or none; may be repeated")
       ->allow_extra_args(false)
-      ->group("Sampling");
+      ->group(kGroup);
+  const auto set_biases = [&](const Texts& biases) {
+    if (!options.logit_bias) options.logit_bias.emplace();
+    for (const std::string& bias : biases) options.logit_bias->push_back(parse_bias(bias));
+  };
+  command
+      .add_option_function<Texts>("-l,--logit-bias", set_biases,
+                                  "ID+BIAS or ID-BIAS; may be repeated")
+      ->allow_extra_args(false)
+      ->group(kGroup);
 }
 
 void add_npu_flags(CLI::App& command, ModelOptions& options) {
@@ -80,6 +111,7 @@ CLI::App& add_command(CLI::App& app, const std::string& name, const std::string&
       ->required();
   command.add_option("--tokenizer", options.tokenizer,
                      "A tokenizer.json in place of the model's own");
+  add_offline_flag(command);
   command.callback(work);
   return command;
 }
@@ -162,18 +194,39 @@ void add_reuse_flags(CLI::App& command, ModelOptions& options) {
   });
 }
 
+void add_prompt_source_flags(CLI::App& command, PromptOptions& options) {
+  command
+      .add_option("-f,--file", options.files,
+                  "A text file or a document, which precedes the prompt; may be repeated")
+      ->allow_extra_args(false);
+  command.add_flag("--no-stdin", options.no_stdin,
+                   "Leave standard input unread, as in a shell loop that reads from it");
+}
+
 void add_prompt_flags(CLI::App& command, PromptOptions& options) {
-  CLI::Option* text = command.add_option_function<std::string>(
+  command.add_option_function<std::string>(
       "-p,--prompt", [&](const std::string& value) { options.text = value; },
-      "The text (default: standard input)");
-  command.add_option("-f,--file", options.file, "A file that holds the text")->excludes(text);
+      "The prompt, which follows any piped text and files");
+  add_prompt_source_flags(command, options);
+}
+
+void add_offline_flag(CLI::App& command) {
+  command.add_flag_callback(
+      "--offline", [] { hub::set_offline(); }, "Use only stored models, and never the network");
+}
+
+void add_system_file_flag(CLI::App& command, GenerationOptions& options) {
+  command
+      .add_option("--system-prompt-file", options.system_file,
+                  "A file that holds the system message (also -sysf)")
+      ->excludes("--system");
 }
 
 void add_generation_flags(CLI::App& command, GenerationOptions& options) {
   command
       .add_option("-n,--n-predict,--predict,--max-tokens", options.max_tokens,
                   "The most tokens in an answer (default: no limit)")
-      ->check(CLI::Range(-1, kMaxTokens));
+      ->check(CLI::Range(-2, kMaxTokens));
   command
       .add_option("-r,--reverse-prompt,--stop", options.stop,
                   "End the answer before this text; may be repeated")

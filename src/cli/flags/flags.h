@@ -18,7 +18,14 @@ void add_device_flags(CLI::App& command, ModelOptions& options);
 // Speculation, the prompt cache on disk, and reading prompts elsewhere. It comes after
 // add_device_flags, and what it says takes effect through open_model().
 void add_reuse_flags(CLI::App& command, ModelOptions& options);
+// -f and --no-stdin.
+void add_prompt_source_flags(CLI::App& command, PromptOptions& options);
+// Those, and -p.
 void add_prompt_flags(CLI::App& command, PromptOptions& options);
+// For a command that may fetch a model. add_command() adds it by itself.
+void add_offline_flag(CLI::App& command);
 void add_generation_flags(CLI::App& command, GenerationOptions& options);
+// It comes after add_generation_flags.
+void add_system_file_flag(CLI::App& command, GenerationOptions& options);
 
 }  // namespace onebit::cli

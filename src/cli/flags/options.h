@@ -7,10 +7,11 @@
 #include <string>
 #include <vector>
 
+#include "cli/input.h"
 #include "engine/core/device.h"
 #include "engine/core/plan.h"
 #include "npu/diagnosis.h"
-#include "sampling/sampler.h"
+#include "sampling/parameters.h"
 
 namespace onebit::cli {
 
@@ -26,12 +27,16 @@ struct ModelOptions {
   bool spec_is_optional = false;  // speculation that cannot be had is a warning, not an error
 };
 
+// Throws kUsage for sampling flags that no model could take.
+inline void validate(const SamplingOverrides& flags) { onebit::validate(flags.over({})); }
+
 struct GenerationOptions {
   int max_tokens = -1;
-  SamplingOptions sampling;
+  SamplingOverrides sampling;  // laid over the model's own values
   std::vector<std::string> stop;
   bool ignore_end = false;
   std::optional<std::string> system;
+  std::string system_file;
   std::string template_file;
   std::string template_kwargs;
   std::string grammar;  // at most one of these four is given
@@ -39,11 +44,6 @@ struct GenerationOptions {
   std::string json_schema;
   std::string json_schema_file;
   int reasoning_budget = -1;
-};
-
-struct PromptOptions {
-  std::optional<std::string> text;
-  std::string file;
 };
 
 struct RunOptions {
@@ -60,7 +60,9 @@ struct TokenizeOptions {
 };
 
 struct PrefillOptions {
-  PromptOptions ids;
+  struct {
+    std::string file = "-";
+  } ids;
   std::string output;
 };
 
