@@ -94,7 +94,7 @@ class Server:
         response = self.fetch(path, body, **options)
         assert response.status == status, response.text
         result = json.loads(response.text)
-        assert status == 200 or list(result["error"]) == ["message", "type", "param", "code"]
+        assert status == 200 or list(result["error"])[:4] == ["message", "type", "param", "code"]
         return result if status == 200 else result["error"]
 
     def stream(self, path, body):

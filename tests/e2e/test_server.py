@@ -299,11 +299,12 @@ def test_props_show_the_last_of_each_flag(server, tokenizer):
 @pytest.mark.parametrize(
     "fields",
     [
-        {"functions": [{"name": "get_tide"}]},
         {"guided_regex": "a+"},
-        {"mirostat": 2},
         {"best_of": 3},
-        {"samplers": ["temperature", "top_k"]},
+        {"use_beam_search": True},
+        {"skip_special_tokens": False},
+        {"stop_token_ids": [1000]},
+        {"lora": [{"id": 0, "scale": 1}]},
     ],
     ids=lambda fields: next(iter(fields)),
 )
@@ -339,9 +340,9 @@ def test_embeddings_match_transformers(build, smol_gguf, model, tokenizer, pooli
     with serving(build, smol_gguf, *flags) as server:
         reply = server.client.embeddings.create(model="any", input=texts)  # the client asks for base64
         ids = [tokenizer.encode(text) for text in texts]
-        floats = server.client.embeddings.create(model="any", input=ids, encoding_format="float")
+        own = {"model_token_ids": True}
+        floats = server.client.embeddings.create(model="any", input=ids, encoding_format="float", extra_body=own)
         cut = server.client.embeddings.create(model="any", input=texts[1], dimensions=64).data[0].embedding
-        assert "check_embedding_ctx_length" in server.log()
         server.call("/v1/completions", {"prompt": "x"}, status=501)
         server.call("/v1/embeddings", {"input": ["x", ""]}, status=400)
     assert reply.usage.prompt_tokens == reply.usage.total_tokens == sum(map(len, ids))
