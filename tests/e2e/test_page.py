@@ -5,6 +5,7 @@ import re
 import shutil
 
 import pytest
+from conftest import ROOT
 from encoders import write_tiny
 from playwright.sync_api import expect, sync_playwright
 from servers import PATIENCE, serving
@@ -301,6 +302,28 @@ def test_a_damaged_or_full_store_loses_nothing(visit):
     fresh.set_input_files("#import-file", file)
     fresh.get_by_role("button", name="Before", exact=True).click()
     expect(fresh.locator(".text")).to_have_text(["Before", "Noted.", "After", "Noted."])
+
+
+def test_what_release_4315cdb_stored_opens_whole(visit):
+    released = ROOT / "tests/data/released/page-1"
+    entries = json.loads((released / "local-storage.json").read_text(encoding="utf-8"))
+    page, imported = visit(), visit()
+    page.evaluate("entries => Object.assign(localStorage, entries) && 0", entries)
+    page.reload()
+    imported.set_input_files("#import-file", released / "export.json")
+    for each in page, imported:
+        expect(each.locator("#chats li")).to_have_text(["Grüße", "What do otters do?"])
+        each.get_by_role("button", name="Grüße", exact=True).click()
+        expect(finished(each)).to_contain_text(re.compile("Half an ans.*connection was lost"))
+        each.get_by_role("button", name="What do otters do?", exact=True).click()
+        parts = ["Check the notes.", "They swim [1]. 🦦", "[1] otters.txt, line 1", "Otters swim.", "7 tokens"]
+        expect(finished(each)).to_contain_text(re.compile(".*".join(map(re.escape, parts))))
+    assert stored(page) == entries
+    expect(page.locator("html")).to_have_attribute("data-theme", "dark")
+    bodies = supply(page, "Noted.")
+    say(page, "More")
+    expect(finished(page)).to_contain_text("Noted.")
+    assert (bodies[0]["temperature"], bodies[0]["top_k"], bodies[0]["messages"][0]["content"]) == (0.5, 5, "Be brief.")
 
 
 def test_a_phone_in_the_dark(visit):

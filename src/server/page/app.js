@@ -9,7 +9,7 @@ let chat = freshChat(); // the one on the screen; it enters the store with its f
 let running = null; // {chat, message, controller} while an answer arrives
 let apiKey = tabValue("key") ?? "";
 
-// Reads or writes what lasts as long as the tab. Where storage is forbidden it lasts until a reload.
+// Reads or writes a sessionStorage value. Returns null where storage is forbidden.
 function tabValue(name, value) {
   try {
     if (value !== undefined) sessionStorage.setItem(`onebit.${name}`, value);
@@ -262,7 +262,7 @@ function saveSettings() {
 
 const isTouchScreen = () => matchMedia("(hover: none)").matches;
 
-// On a phone this would bring the keyboard up over the messages.
+// Touch screens are left out: focus would bring the keyboard up over the messages.
 function focusPrompt() {
   if (!isTouchScreen()) promptField.focus();
 }
@@ -284,7 +284,7 @@ function showDrawer(open) {
 
 function onKey(event) {
   if (event.isComposing || byId("settings").open) return;
-  // By character and not by position, so that a keyboard on which Alt types letters goes on typing them.
+  // Shortcuts match by character, not by key position, so that a keyboard on which Alt types letters goes on typing them.
   const shortcuts = { n: () => openChat(freshChat()), r: regenerate, s: openSettings };
   if (event.key === "Escape") {
     if (byId("main").inert) showDrawer(false);
@@ -310,7 +310,7 @@ function onOtherTab({ key }) {
   showChatList();
 }
 
-// The page may be closed from now on without another event.
+// Saves when the page is hidden, because it may then be closed without another event.
 function onHidden() {
   const replacing = running?.previous && !running.message.content;
   if (store.unsaved.size > 0 && !replacing) save();

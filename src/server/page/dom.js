@@ -1,4 +1,4 @@
-// Making nodes. A string given as a child becomes a text node: the page never parses text as HTML.
+// Helpers that make DOM nodes. A string given as a child becomes a text node: the page never parses text as HTML.
 
 const byId = (id) => document.getElementById(id);
 
@@ -20,7 +20,7 @@ function closeButton(label, onclick) {
   return button;
 }
 
-// A bar above the messages. It takes the place of an earlier one on the same topic.
+// Shows a notice above the messages, in place of an earlier one on the same topic.
 function showNotice(topic, text, { role = "alert", actions = {} } = {}) {
   clearNotice(topic);
   const notice = element("div", { id: `notice-${topic}`, className: "notice" }, [

@@ -1,5 +1,8 @@
 // The Markdown that models write, as DOM nodes. HTML in it stays text, and an image becomes a link. Any prefix of a
 // document is a document, so an answer can be shown while it arrives.
+//
+// It departs from CommonMark where that loses what a model wrote: "42." is no empty list, 2**3**4 is not emphasis, and
+// \( keeps its backslash. The marked library does lose those, and takes quadratic time on unclosed markers.
 
 const MAX_DEPTH = 12; // deeper quotes, lists and emphasis stay text
 
@@ -58,10 +61,10 @@ const QUOTE = /^ {0,3}> ?/;
 const ITEM = /^( *)(?:[-*+]|(\d{1,9})[.)])(?: +|$)/;
 
 const indentOf = (line) => line.search(/[^ ]|$/);
-const unindent = (line, most) => line.slice(Math.min(most, indentOf(line)));
+const unindent = (line, maxColumns) => line.slice(Math.min(maxColumns, indentOf(line)));
 const isBlank = (line) => line.trim() === "";
 
-// Each reader gets the lines and the index of a block's first, and gives its node and the index after its last.
+// Each block reader takes all lines and the index of its block's first line. It returns [node, index after the block].
 
 function readCode(lines, start) {
   const [, indent, fence, language] = lines[start].match(FENCE);
@@ -75,7 +78,7 @@ function readCode(lines, start) {
 
 function readHeading(lines, start) {
   const [, marks, text] = lines[start].match(HEADING);
-  return [element(`h${Math.min(marks.length + 2, 6)}`, { dir: "auto" }, inline(text)), start + 1]; // below the page's own
+  return [element(`h${Math.min(marks.length + 2, 6)}`, { dir: "auto" }, inline(text)), start + 1]; // h1 and h2 are the page's
 }
 
 function readQuote(lines, start, depth) {
@@ -113,7 +116,7 @@ function startsTable(lines, at) {
   return rules.length === cells(lines[at]).length && rules.every((rule) => /^:?-+:?$/.test(rule));
 }
 
-// A row with too many cells keeps them.
+// A row with more cells than the header keeps them all.
 function readTable(lines, start) {
   const classes = cells(lines[start + 1]).map((rule) =>
     !rule.endsWith(":") ? "" : rule.startsWith(":") ? "align-center" : "align-right",

@@ -48,7 +48,7 @@ function freshChat() {
   return { version: VERSION, id: freshId(), title: "", updated: 0, messages: [] };
 }
 
-// Methods that write throw where the store is full or forbidden. The data then stays here, in memory.
+// A method that writes throws if localStorage is full or forbidden. The data then stays in this object.
 class Store {
   chats = new Map(); // by id
   unsaved = new Set(); // chats that are newer than their entries
@@ -86,7 +86,7 @@ class Store {
     this.unsaved.add(chat);
   }
 
-  // One that does not fit does not keep the others out.
+  // Writes every unsaved chat, then throws the last failure: one that does not fit must not keep the others out.
   flush() {
     let failure;
     for (const chat of this.unsaved) {
@@ -142,7 +142,7 @@ class Store {
     return JSON.stringify({ version: VERSION, chats: [...this.chats.values()], unreadable }, null, 1);
   }
 
-  // Gives how many were new, or null if the text is no export. Nothing here is replaced.
+  // Adds an export's new chats and returns their number, or null if the text is no export. It replaces no chat.
   importText(text) {
     const file = parse(text, (value) => value.version === VERSION && value.chats.every(isChat));
     if (file === null) return null;

@@ -1,6 +1,6 @@
-// Messages on the screen.
+// Renders a conversation's messages, and measures an answer's speed.
 
-// A server may leave a model's reasoning at the start of the content.
+// Separates a message's reasoning from its answer. A server may leave the reasoning in a leading <think> block.
 function splitThought({ content, reasoning }) {
   const match = content.match(/^\s*<think>([^]*?)(?:<\/think>\s*|$)/);
   const thought = ((reasoning ?? "") + (match?.[1] ?? "")).trim();
@@ -22,7 +22,7 @@ function questionNode(message) {
   return node;
 }
 
-// `again` is null for all but the last answer.
+// `again` regenerates the answer. It is null for all but the last one.
 function answerNode(message, busy, again) {
   const node = element("article", { className: "message assistant" }, [
     element("details", { className: "thought" }, [element("summary", {}, "Reasoning"), element("div")]),
