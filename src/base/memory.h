@@ -17,6 +17,11 @@ constexpr T round_up(T value, T multiple) {
   return ceil_div(value, multiple) * multiple;
 }
 
+template <class T>
+constexpr T round_down(T value, T multiple) {
+  return value / multiple * multiple;
+}
+
 // Zeroed, page-aligned memory from the operating system, which becomes resident only as it is
 // touched.
 class HostBuffer {

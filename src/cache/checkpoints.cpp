@@ -3,40 +3,43 @@
 namespace onebit {
 namespace {
 
-constexpr size_t kMaxCheckpoints = 4096;
+constexpr int kMaxCheckpoints = 4096;
 
 }  // namespace
 
-bool Checkpoints::forget_oldest() {
-  if (kept_.empty()) return false;
-  forget(kept_.front().prefix);
+// Returns the checkpoint that followed it.
+Checkpoints::List::iterator Checkpoints::evict(List::iterator checkpoint) {
+  if (checkpoint->slot >= 0) slots_.release(checkpoint->slot);
+  for (const int32_t page : checkpoint->pages) window_pages_.release(page);
+  index_.erase(checkpoint->prefix);
+  return lru_.erase(checkpoint);
+}
+
+bool Checkpoints::evict_oldest() {
+  if (lru_.empty()) return false;
+  evict(lru_.begin());
   return true;
 }
 
-int32_t Checkpoints::take_slot() {
-  while (slots_.available() == 0 && forget_oldest()) {
+int32_t Checkpoints::allocate_from(CountedPool& pool) {
+  while (pool.available() == 0) {
+    if (!evict_oldest()) return -1;
   }
-  return slots_.available() > 0 ? slots_.take() : -1;
-}
-
-int32_t Checkpoints::take_window_page() {
-  while (window_pages_.available() == 0 && forget_oldest()) {
-  }
-  return window_pages_.available() > 0 ? window_pages_.take() : -1;
+  return pool.allocate();
 }
 
 int32_t Checkpoints::slot_to_write(int32_t slot) {
+  // An eviction may leave `slot` unshared, so both tests are repeated after each one.
   do {
     if (slot >= 0 && !slots_.is_shared(slot)) return slots_.share(slot);
-    if (slots_.available() > 0) return slots_.take();
-  } while (forget_oldest());
+    if (slots_.available() > 0) return slots_.allocate();
+  } while (evict_oldest());
   return -1;
 }
 
-void Checkpoints::release_window_pages(RecentState& state, int before) {
-  for (; state.first_window_page < before; ++state.first_window_page) {
+void Checkpoints::release_window_pages(RecentState& state, int end) {
+  for (; state.first_window_page < end; ++state.first_window_page)
     window_pages_.release(state.window_pages[state.first_window_page]);
-  }
 }
 
 void Checkpoints::release(RecentState& state) {
@@ -46,39 +49,36 @@ void Checkpoints::release(RecentState& state) {
 }
 
 RecentState Checkpoints::restore(PagePool::Prefix prefix) {
-  const auto found = index_.at(prefix);
-  kept_.splice(kept_.end(), kept_, found);
-  found->restored = true;
-  RecentState state{found->slot < 0 ? -1 : slots_.share(found->slot), found->first_page,
-                    std::vector<int32_t>(found->first_page)};
-  for (const int32_t page : found->pages) state.window_pages.push_back(window_pages_.share(page));
+  const auto checkpoint = index_.at(prefix);
+  lru_.splice(lru_.end(), lru_, checkpoint);
+  checkpoint->was_restored = true;
+  RecentState state{checkpoint->slot, checkpoint->first_page,
+                    std::vector<int32_t>(checkpoint->first_page)};
+  if (state.slot >= 0) slots_.share(state.slot);
+  for (const int32_t page : checkpoint->pages)
+    state.window_pages.push_back(window_pages_.share(page));
   return state;
 }
 
-bool Checkpoints::save(PagePool::Prefix prefix, int32_t slot, const RecentState& state,
-                       int first_page, int end_page, Worth worth) {
+bool Checkpoints::save(Checkpoint checkpoint, Priority priority) {
+  const PagePool::Prefix prefix = checkpoint.prefix;
   if (has(prefix)) return false;
-  if (kept_.size() == kMaxCheckpoints) forget_oldest();
-  Checkpoint checkpoint{prefix, slot < 0 ? -1 : slots_.share(slot), first_page};
-  for (int i = first_page; i < end_page; ++i)
-    checkpoint.pages.push_back(window_pages_.share(state.window_pages[i]));
-  index_.emplace(prefix, kept_.insert(worth == Worth::kSpare ? kept_.begin() : kept_.end(),
-                                      std::move(checkpoint)));
+  if (size() == kMaxCheckpoints) evict_oldest();
+  if (checkpoint.slot >= 0) slots_.share(checkpoint.slot);
+  for (const int32_t page : checkpoint.pages) window_pages_.share(page);
+  const auto place = priority == Priority::kEvictFirst ? lru_.begin() : lru_.end();
+  index_.emplace(prefix, lru_.insert(place, std::move(checkpoint)));
   return true;
 }
 
-void Checkpoints::forget(PagePool::Prefix prefix, bool even_if_restored) {
+void Checkpoints::drop_if_unused(PagePool::Prefix prefix) {
   const auto found = index_.find(prefix);
-  if (found == index_.end() || (found->second->restored && !even_if_restored)) return;
-  if (found->second->slot >= 0) slots_.release(found->second->slot);
-  for (const int32_t page : found->second->pages) window_pages_.release(page);
-  kept_.erase(found->second);
-  index_.erase(found);
+  if (found != index_.end() && !found->second->was_restored) evict(found->second);
 }
 
-void Checkpoints::forget_all() {
-  while (forget_oldest()) {
-  }
+void Checkpoints::erase(const CacheScope::Digest& owner) {
+  for (auto each = lru_.begin(); each != lru_.end();)
+    each = each->owner == owner ? evict(each) : std::next(each);
 }
 
 }  // namespace onebit

@@ -1,9 +1,11 @@
 #pragma once
 
-// Full pages alone cannot restart a model with recurrent state, which does not rewind, or with a
-// sliding window, whose old pages are freed. A checkpoint holds the rest, as it was at the end of
-// some page. Nothing is copied: it shares the sequence's slot and window pages, and the sequence
-// moves on to others.
+// Prefix caching for models with recurrent state or sliding-window attention.
+//
+// KV pages alone cannot resume such a model: recurrent state does not rewind, and pages behind the
+// window are freed. A checkpoint keeps the state slot and the window's pages as they were at the
+// end of some page. Nothing is copied: the checkpoint takes references to them, and the sequence
+// goes on in others. This class also allocates slots and window pages, since it evicts to do so.
 
 #include <list>
 #include <map>
@@ -14,60 +16,65 @@
 
 namespace onebit {
 
+// What a sequence holds besides its full-attention KV pages.
 struct RecentState {
-  int32_t slot = -1;
-  int first_window_page = 0;          // the entries before this one are not held
-  std::vector<int32_t> window_pages;  // from position 0
+  int32_t slot = -1;                  // holds its recurrent state; -1 before its first step
+  int first_window_page = 0;          // earlier entries of `window_pages` have been released
+  std::vector<int32_t> window_pages;  // the page table of sliding-window layers, from position 0
 };
 
 class Checkpoints {
  public:
-  enum class Worth { kUsual, kSpare /* the first to be given up */ };
+  struct Checkpoint {
+    PagePool::Prefix prefix;  // of the tokens that it follows
+    CacheScope::Digest owner;
+    int32_t slot;                // -1 if the model has no recurrent state
+    int first_page;              // the index of pages[0] in the sequence's window page table
+    std::vector<int32_t> pages;  // the window pages that the next token reads
+    bool was_restored = false;
+  };
+  enum class Priority { kNormal, kEvictFirst };
 
   Checkpoints(int slots, int window_pages) : slots_(slots), window_pages_(window_pages) {}
 
-  // Each gives up checkpoints, the least recently used first, to find one; -1 if that is not
-  // enough.
-  int32_t take_slot();
-  int32_t take_window_page();
+  // Each evicts checkpoints, least recently used first, until one is free. Returns -1 if none is.
+  int32_t allocate_slot() { return allocate_from(slots_); }
+  int32_t allocate_window_page() { return allocate_from(window_pages_); }
 
-  // The slot to which a sequence that holds `slot` (or -1) may write: that one, unless it must be
-  // kept for another holder. The caller holds the result once more. -1 if there is none.
+  // Copy-on-write for a sequence whose state is in `slot` (or -1): returns `slot` if nothing else
+  // refers to it, and otherwise a new slot, or -1. The caller gets a new reference to the result.
   int32_t slot_to_write(int32_t slot);
 
   void release_slot(int32_t slot) { slots_.release(slot); }
-  void release_window_pages(RecentState& state, int before);
+  // Releases the window pages whose index in the page table is below `end`.
+  void release_window_pages(RecentState& state, int end);
   void release(RecentState& state);
 
   bool has(PagePool::Prefix prefix) const { return index_.contains(prefix); }
-  RecentState restore(PagePool::Prefix prefix);  // needs has(); the caller holds the result
+  // Needs has(prefix). The caller gets references to all that the result names.
+  RecentState restore(PagePool::Prefix prefix);
 
-  // Keeps `slot` and the window pages of `state` from `first_page` to before `end_page`. False if
-  // it has one already.
-  bool save(PagePool::Prefix prefix, int32_t slot, const RecentState& state, int first_page,
-            int end_page, Worth worth);
-  void forget(PagePool::Prefix prefix, bool even_if_restored = true);
-  void forget_all();
+  // Takes references to the slot and pages. Returns false if the prefix has a checkpoint already.
+  bool save(Checkpoint checkpoint, Priority priority);
+  // Drops the checkpoint at `prefix`, if there is one and no sequence has resumed from it.
+  void drop_if_unused(PagePool::Prefix prefix);
+  void erase(const CacheScope::Digest& owner);
 
-  int size() const { return static_cast<int>(kept_.size()); }
+  int size() const { return static_cast<int>(lru_.size()); }
   int free_slots() const { return slots_.available(); }
   int free_window_pages() const { return window_pages_.available(); }
 
  private:
-  struct Checkpoint {
-    PagePool::Prefix prefix;
-    int32_t slot;
-    int first_page;
-    std::vector<int32_t> pages;  // from that one on
-    bool restored = false;
-  };
+  using List = std::list<Checkpoint>;
 
-  bool forget_oldest();
+  int32_t allocate_from(CountedPool& pool);
+  List::iterator evict(List::iterator checkpoint);
+  bool evict_oldest();
 
   CountedPool slots_;
   CountedPool window_pages_;
-  std::list<Checkpoint> kept_;  // the next to go first
-  std::map<PagePool::Prefix, std::list<Checkpoint>::iterator> index_;
+  List lru_;  // the next to be evicted comes first
+  std::map<PagePool::Prefix, List::iterator> index_;
 };
 
 }  // namespace onebit

@@ -1,5 +1,7 @@
 #pragma once
 
+// The allocator of KV cache pages, and the prefix cache over them.
+
 #include <array>
 #include <cstdint>
 #include <list>
@@ -8,60 +10,83 @@
 #include <span>
 #include <vector>
 
+#include "cache/cache_scope.h"
 #include "graph/batch.h"
 
 namespace onebit {
 
-// Counts who holds each page of the cache, and finds full pages again by their tokens. A page that
-// nobody holds stays findable until it is needed for something else.
+// Pages are reference-counted. A published page is indexed by its scope, its tokens and the pages
+// before it, all compared exactly. When its last reference goes it stays cached, until allocate()
+// finds no free page and evicts the least recently used.
 class PagePool {
  public:
-  // Names the tokens of a run of full pages from position 0. A number is never used for two
-  // different runs.
+  // Identifies the scope and tokens of a run of full pages from position 0. Ids are never reused.
   using Prefix = uint64_t;
   static constexpr Prefix kEmptyPrefix = 0;
-  using PageTokens = std::span<const int32_t, kPageTokens>;
 
-  struct Found {
+  // The contents of a page: up to kPageTokens tokens that follow `prefix`.
+  struct Contents {
+    CacheScope scope;
+    Prefix prefix;
+    std::span<const int32_t> tokens;
+  };
+
+  struct Hit {
     int32_t page;
-    Prefix prefix;  // up to the end of that page
+    Prefix prefix;  // up to the end of `page`
+  };
+
+  struct PartialHit {
+    int32_t page;
+    int tokens;  // how many of the page's first tokens are the ones asked for
   };
 
   explicit PagePool(int pages);
 
-  int available() const { return static_cast<int>(blank_.size() + findable_.size()); }
-  int findable() const { return static_cast<int>(findable_.size()); }  // of those available
+  int available() const { return static_cast<int>(free_.size() + cached_.size()); }
+  int cached() const { return static_cast<int>(cached_.size()); }  // counted in available()
 
-  // A page that nobody holds: a blank one if there is any, else the one released longest ago. Needs
-  // available() > 0.
-  int32_t take();
+  // Returns a page with one reference. Needs available() > 0.
+  int32_t allocate();
   void release(int32_t page);
 
-  // The page that holds `tokens` after `prefix`, now held by the caller too.
-  std::optional<Found> share(Prefix prefix, PageTokens tokens);
+  // Finds the full page with these contents, and adds a reference to it.
+  std::optional<Hit> share(const Contents& contents);
 
-  // Makes a page that has just been filled findable, unless an equal one is. Gives the prefix up to
-  // its end.
-  Prefix publish(int32_t page, Prefix prefix, PageTokens tokens);
+  // Finds the partly filled page that starts with the most of these tokens. The caller will write
+  // to it, so it leaves the index and is not shared.
+  std::optional<PartialHit> claim_partial(const Contents& contents);
 
-  // Makes every page that nobody holds blank.
-  void forget();
+  // Indexes a page that has just been written, unless an equal one is indexed already. Returns the
+  // prefix up to its end.
+  Prefix publish(int32_t page, const Contents& contents);
+
+  // Frees this owner's cached pages, and returns the number of tokens that they held.
+  int erase(const CacheScope::Digest& owner);
 
  private:
-  using Key = std::pair<Prefix, std::array<int32_t, kPageTokens>>;
-  using Index = std::map<Key, Found>;
+  struct Key {
+    Prefix prefix;
+    CacheScope scope;
+    bool partial;
+    std::array<int32_t, kPageTokens> tokens;  // padded with kNoToken
+
+    auto operator<=>(const Key&) const = default;
+  };
+  using Index = std::map<Key, Hit>;
 
   struct Page {
-    int holders = 0;
+    int references = 0;
     std::optional<Index::iterator> entry;
-    std::list<int32_t>::iterator place;  // in findable_, if it has an entry and no holder
+    std::list<int32_t>::iterator lru_position;  // valid if it has an entry and no references
   };
 
-  static Key make_key(Prefix prefix, PageTokens tokens);
+  static Key make_key(const Contents& contents);
+  void evict(int32_t page);
 
   std::vector<Page> pages_;
-  std::vector<int32_t> blank_;   // a stack, so that memory already touched is used first
-  std::list<int32_t> findable_;  // oldest first
+  std::vector<int32_t> free_;  // a stack, so that memory that is resident already is used first
+  std::list<int32_t> cached_;  // least recently used first
   Index index_;
   Prefix last_prefix_ = kEmptyPrefix;
 };

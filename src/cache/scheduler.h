@@ -1,6 +1,7 @@
 #pragma once
 
-// Decides what each step computes. It handles integers only, and belongs to one thread.
+// Continuous batching: decides which rows each step computes, and gives sequences their KV pages
+// and recurrent state slots. It handles integers only, and belongs to one thread.
 
 #include <deque>
 #include <vector>
@@ -11,44 +12,45 @@
 
 namespace onebit {
 
-// Owned by the caller, who appends each sampled token. It may grow to Limits::context tokens.
+// One request's tokens and its share of the cache. The caller owns it, and appends each sampled
+// token. It may grow to Limits::context tokens.
 struct Sequence {
+  // The caller sets this first group of fields.
   std::vector<int32_t> tokens;
-  // Logits are wanted for every position from this one on. The scheduler moves it past those that
-  // it has delivered.
+  // Logits are wanted for every position from this one on. The scheduler advances it.
   int next_output = 0;
-  bool reuses = true;       // pages that others have filled
-  bool checkpoints = true;  // leaves some for later prompts
+  CacheScope scope;
+  bool reuses = true;       // whether it may start from a cached prefix
+  bool checkpoints = true;  // whether it leaves checkpoints for later prompts
   int second_segment = 0;   // see Batch::Sequence
-
-  // Guesses at the tokens after its last. While it is decoding, a step that has room computes them
-  // too and gives their logits. The caller appends those that it accepts, and one more token,
-  // before Scheduler::commit.
+  // Draft tokens that may follow `tokens`. A decode step with room to spare computes their logits
+  // too. The caller appends those that it accepts, and one more token, before Scheduler::commit.
   std::vector<int32_t> draft;
 
-  int computed = 0;  // positions whose keys and values are in the cache
-  int reused = -1;   // how many of them were found there when it first started
-  std::vector<int32_t> pages;
-  PagePool::Prefix prefix = PagePool::kEmptyPrefix;  // of its full pages
+  // The scheduler sets the rest.
+  int computed = 0;  // the number of positions whose keys and values are in the KV cache
+  int reused = -1;   // how many positions came from the prefix cache; -1 until first admitted
+  std::vector<int32_t> pages;                        // the page table
+  PagePool::Prefix prefix = PagePool::kEmptyPrefix;  // of the pages that are full
   RecentState recent;
-  std::vector<int32_t> slots_out;  // held during a step
-  int prompt_end = 0;              // where it leaves a checkpoint for the next turn
-  int fork = 0;                    // and where it left the pages of other prompts
-  PagePool::Prefix latest_checkpoint = PagePool::kEmptyPrefix;  // of its generated text
+  std::vector<int32_t> slots_out;  // during a step: see Batch::Sequence::slots_out
+  int prompt_checkpoint = 0;       // the position from which a chat's next turn will resume
+  int fork_checkpoint = 0;         // the position where it diverged from cached prompts, or 0
+  PagePool::Prefix answer_checkpoint = PagePool::kEmptyPrefix;  // its latest in generated text
 };
 
-// Slots set aside for guesses. Further ones take those of checkpoints and sequences, while they are
-// free.
+// The state slots that a plan reserves for draft tokens. Longer drafts borrow free ones.
 constexpr int kDraftSlots = 4;
 
 // What the scheduler must know of a program.
-struct Traits {
-  int window = 0;      // the widest
-  bool causal = true;  // if not, each prompt is read in one step and shares nothing
+struct ProgramTraits {
+  int window = 0;      // the widest sliding window, in tokens; 0 if there is none
+  bool causal = true;  // false for an encoder, whose inputs each take one step and share nothing
 };
 
 class Scheduler {
  public:
+  // A row whose logits the step returns.
   struct Output {
     Sequence* sequence;
     int position;
@@ -56,93 +58,104 @@ class Scheduler {
 
   struct Step {
     Batch batch;
-    std::vector<Sequence*> sequences;  // one for each of the batch's
-    std::vector<int> drafted;          // and how many of its rows are guesses
-    std::vector<Output> outputs;       // one for each of its output rows
+    std::vector<Sequence*> sequences;  // parallel to batch.sequences
+    std::vector<int> drafted;          // parallel to batch.sequences: rows that are draft tokens
+    std::vector<Output> outputs;       // parallel to batch.output_rows
   };
 
-  explicit Scheduler(const Limits& limits, Traits traits = {})
+  explicit Scheduler(const Limits& limits, ProgramTraits traits = {})
       : limits_(limits),
         traits_(traits),
         pool_(limits.pages),
         checkpoints_(limits.slots, limits.window_pages) {}
 
   void add(Sequence& sequence);
+  // Releases all that the sequence holds. Its full pages stay in the prefix cache.
   void remove(Sequence& sequence);
 
-  // Keeps steps short while any sequence is decoding: they then have at most this many rows, or two
-  // for each such sequence if that is more. 0 for no limit but Limits::rows.
-  void limit_mixed_steps(int rows) { mixed_rows_ = rows; }
+  // Bounds the latency that prefill adds to decoding. While any sequence is decoding, a step has at
+  // most `rows` rows, or twice its decode rows if that is more. 0 leaves only Limits::rows.
+  void limit_mixed_steps(int rows) { max_mixed_rows_ = rows; }
 
-  // The next step, which is empty only if there are no sequences. Those that are decoding get their
-  // row first, and prompts share what is left in the order of arrival, except that much shorter
-  // ones may take half of it from a prompt that needs several more steps. When pages run out, the
-  // newest sequence gives its own up and is computed again later.
+  // Plans the next step, which is empty only if there are no sequences. Decoding sequences get
+  // their rows first, and prompts share the rest in order of arrival (but see add_short_prompts).
+  // When pages run out, the newest sequence is preempted and later recomputed.
   Step& plan();
-
   // Records that the planned step has run.
   void commit();
 
-  // For a drafter, between steps: room for up to `rows` rows after those computed, and a spare slot
-  // for their state in `slots_out`. Says how many there is room for. Until end_guessing(), no step
-  // may be planned.
+  // For a drafter, between steps: allocates KV pages for up to `rows` rows past those computed, and
+  // a scratch state slot in `slots_out`. Returns the number of rows that there is room for. No step
+  // may be planned until end_drafting().
   int begin_drafting(Sequence& sequence, int rows);
   void end_drafting(Sequence& sequence);
 
-  // For saving and restoring, between steps, with a sequence that is not added and that remove()
-  // then releases. hold_cached() takes the longest cached state of its tokens, and says how many
-  // that covers. make_room() takes room for a state of all of them, which are whole pages, but
-  // keeps the first `computed` that are cached already; false if there is none. When the caller has
-  // filled it, publish() makes it findable.
-  int hold_cached(Sequence& sequence);
-  bool make_room(Sequence& sequence);
-  void publish(Sequence& sequence);
+  // The next four save and restore state between steps. They take a sequence that was never added,
+  // which remove() must release afterwards.
 
-  int lasting_tokens(
-      int prompt_tokens) const;  // the whole pages of a prompt that its next turn will repeat
-  int first_window_page(int position) const;  // the first that a row at this position reads
-  bool needs_checkpoints() const { return limits_.slots > 0 || traits_.window > 0; }
+  // Takes references to the longest cached prefix of its tokens, and returns that length.
+  int hold_cached(Sequence& sequence);
+  // Extends its page table to cover `tokens` positions. Allocates nothing if pages are short.
+  bool allocate_pages(Sequence& sequence, int tokens);
+  // Allocates room for the state of all of its tokens, for the caller to fill. The first `computed`
+  // positions share cached pages. Returns false if there is no room.
+  bool allocate_state(Sequence& sequence);
+  // Adds the state that the caller has filled to the prefix cache.
+  void publish_state(Sequence& sequence);
+
+  // Frees this owner's cached pages and checkpoints. Returns the number of tokens in those pages.
+  int erase_cache(const CacheScope::Digest& owner);
+
+  // The tokens of a prompt, in whole pages, that a chat's next turn can be expected to repeat.
+  int lasting_tokens(int prompt_tokens) const;
+  // The index of the first sliding-window page that the row at `position` reads.
+  int first_window_page(int position) const;
+  bool needs_checkpoints() const { return has_recurrent_state() || traits_.window > 0; }
 
   int running() const { return static_cast<int>(running_.size()); }
   int waiting() const { return static_cast<int>(waiting_.size()); }
   int pages_in_use() const { return limits_.pages - pool_.available(); }
-  int pages_cached() const { return pool_.findable(); }
+  int pages_cached() const { return pool_.cached(); }
   int64_t preemptions() const { return preemptions_; }
-
   const Checkpoints& checkpoints() const { return checkpoints_; }
 
-  void forget_cached_pages() {
-    pool_.forget();
-    checkpoints_.forget_all();
-  }
-
  private:
-  bool take_pages(Sequence& sequence, int tokens);
+  bool has_recurrent_state() const { return limits_.slots > 0; }
+  int rows_left() const { return step_rows_ - static_cast<int>(step_.batch.tokens.size()); }
+  int outputs_left() const { return limits_.outputs - static_cast<int>(step_.outputs.size()); }
+  int room() const;
+  bool can_admit_more() const { return running() < limits_.sequences && room() > 0; }
+
+  bool has_pages_for(const Sequence& sequence, int tokens) const;
   void release_pages(Sequence& sequence);
-  void share_pages(Sequence& sequence, int most, bool to_checkpoint);
-  int take_window_pages(Sequence& sequence, int end);
+  void share_cached_prefix(Sequence& sequence, int max_tokens, bool to_checkpoint);
+  void claim_partial_page(Sequence& sequence);
+  void publish_page(Sequence& sequence, int page);
+  int allocate_window_pages(Sequence& sequence, int end);
+  int32_t allocate_draft_slot();
+  int allocate_slots(Sequence& sequence, int end);
+
   bool admit(Sequence& sequence, int max_to_compute);
   void preempt_newest();
-  void make_room_to_grow();
-  void add_short_prompts();
-  int room() const;
+  void grow_page_tables();
   int next_checkpoint(const Sequence& sequence) const;
-  int32_t take_spare_slot();
-  int take_recent_state(Sequence& sequence, int end);
   void add_rows(Sequence& sequence, int max_drafted = 0);
-  void fill_step();
-  void keep_checkpoint(Sequence& sequence, int position, int32_t slot);
-  void commit(Sequence& sequence, int rows, int kept);
+  void add_decode_rows();
+  void add_short_prompts();
+  void add_prefill_rows();
+
+  void save_checkpoint(Sequence& sequence, int position, int32_t slot);
+  void commit(Sequence& sequence, int rows, int accepted_rows);
 
   const Limits limits_;
-  const Traits traits_;
+  const ProgramTraits traits_;
   PagePool pool_;
   Checkpoints checkpoints_;
   std::deque<Sequence*> waiting_;
   std::vector<Sequence*> running_;  // oldest first
   Step step_;
-  int step_rows_ = 0;  // the most that the step being planned may have
-  int mixed_rows_ = 0;
+  int step_rows_ = 0;  // the row budget of the step being planned
+  int max_mixed_rows_ = 0;
   int64_t preemptions_ = 0;
 };
 

@@ -146,7 +146,7 @@ def test_onebit_prefill_is_a_provider(onebit, build, smol_gguf, tiny_gguf):
     assert "failed" not in provided["log"]
     mistaken = through(tiny_gguf)
     assert mistaken["tokens"] == alone["tokens"]
-    assert "provider failed, so it is read here" in mistaken["log"]
+    assert "provider failed, so it is computed here" in mistaken["log"]
 
     hybrid = answer(onebit, smol_gguf, PROSE[:600], *flags, "--device", "hybrid", "--prefill-device", "cpu")
     assert hybrid["tokens"] == alone["tokens"]

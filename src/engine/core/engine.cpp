@@ -2,8 +2,10 @@
 
 #include <algorithm>
 
+#include "base/clock.h"
 #include "base/fail.h"
 #include "base/log.h"
+#include "base/memory.h"
 #include "engine/core/job.h"
 #include "engine/speculation/drafter.h"
 #include "engine/state/handoff.h"
@@ -37,13 +39,25 @@ std::span<const Item> row_of(std::span<const Item> rows, size_t index, size_t wi
   return rows.empty() ? rows : rows.subspan(index * width, width);
 }
 
+std::unique_ptr<Executor> load_weights(const Model& model, Backend& backend, const Plan& plan) {
+  require_fit(plan, backend);
+  model.file.require_intact();
+  try {
+    return backend.load(model.graph.program, plan.limits);
+  } catch (const Error&) {
+    model.file.require_intact();  // a file that changed during the load is the better explanation
+    throw;
+  }
+}
+
 }  // namespace
 
 Engine::Engine(const Model& model, Backend& backend, const Plan& plan)
     : model_(model),
       limits_(plan.limits),
       causal_(is_causal(model.graph.program)),
-      executor_((require_fit(plan, backend), backend.load(model.graph.program, plan.limits))),
+      executor_(load_weights(model, backend, plan)),
+      guard_(std::make_unique<WeightGuard>(model, *executor_, limits_)),
       scheduler_(plan.limits, {widest_window(model.graph.program), causal_}) {
   if (!causal_) return;
   switch (plan.speculation.kind) {
@@ -83,16 +97,17 @@ void Engine::check_device() {
   if (delegate_) delegate_->check_device();
 }
 
-bool Engine::has_unsaved_prompts() const { return store_ && store_->has_work(); }
+bool Engine::has_unsaved_prompts() const { return store_ && store_->has_unsaved(); }
 
 void Engine::flush_prompt_cache(const std::function<bool()>& interrupted) {
-  if (store_) store_->work(interrupted);
+  if (store_) store_->flush(interrupted);
 }
 
 StatePort& Engine::state() {
   if (!executor_ || !causal_)
     fail(ErrorCode::kUnsupported, "this model and device have no state that could be saved");
-  if (!state_) state_ = std::make_unique<StatePort>(model_, *executor_, scheduler_, limits_);
+  if (!state_)
+    state_ = std::make_unique<StatePort>(model_, *executor_, scheduler_, *guard_, limits_);
   return *state_;
 }
 
@@ -126,9 +141,8 @@ Engine::RequestId Engine::submit(Request request) {
   auto job = std::make_unique<Job>(id, std::move(request), model_.tokenizer, limits_.context);
   if (store_ && job->reuses) {
     const auto start = std::chrono::steady_clock::now();
-    store_->fetch(std::span(job->tokens).first(job->next_output));
-    job->outcome.prompt_seconds =
-        std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
+    store_->fetch(std::span(job->tokens).first(job->next_output), job->scope);
+    job->outcome.prompt_seconds = seconds_since(start);
   }
   if (!hand_over(*job)) scheduler_.add(*job);
   jobs_.emplace(id, std::move(job));
@@ -138,32 +152,32 @@ Engine::RequestId Engine::submit(Request request) {
 // Until its state comes back, the scheduler does not know the job.
 bool Engine::hand_over(Job& job) {
   if (!handoff_ || !job.reuses) return false;
-  const int end = std::min(job.next_output / kPageTokens * kPageTokens,
+  const int end = std::min(round_down(job.next_output, kPageTokens),
                            scheduler_.lasting_tokens(job.outcome.prompt_tokens));
   const std::vector<Token> tokens(job.tokens.begin(), job.tokens.begin() + end);
-  const int missing = end - state().cached(tokens);
+  const int missing = end - state().cached(tokens, job.scope);
   if (missing < kMinHandedOver) return false;
   job.start_clock();
   job.handed_over = missing;
-  handoff_->send(job.id, tokens, state().file_bytes(end));
+  handoff_->send({job.id, tokens, job.scope, state().file_bytes(end)});
   return true;
 }
 
 void Engine::take_back() {
-  for (Handoff::Errand& errand :
+  for (const PrefillTask& task :
        handoff_->collect(scheduler_.running() + scheduler_.waiting() == 0)) {
-    const auto found = jobs_.find(errand.id);
+    const auto found = jobs_.find(task.request_id);
     if (found == jobs_.end()) continue;
     try {
-      if (!errand.file) throw Error(ErrorCode::kIo, errand.fault);
-      const MappedFile file(os::path_of(errand.file.get()));
-      if (read_state_header(file.bytes()).tokens != errand.tokens)
+      if (!task.file) throw Error(ErrorCode::kIo, task.error);
+      const MappedFile file(os::path_of(task.file.get()));
+      if (read_state_header(file.bytes()).tokens != task.tokens)
         fail(ErrorCode::kBadInput, "the state file is of other tokens");
-      state().restore(file.bytes());
+      state().restore(file.bytes(), task.scope);
     } catch (const Error& error) {
       if (error.code() == ErrorCode::kDevice) throw;
       log_warning(
-          fmt::format("the prompt's provider failed, so it is read here: {}", error.what()));
+          fmt::format("the prompt's provider failed, so it is computed here: {}", error.what()));
       found->second->handed_over = 0;
     }
     scheduler_.add(*found->second);
@@ -177,9 +191,9 @@ void Engine::cancel(RequestId id) {
     finish(*found->second, FinishReason::kCancelled);
 }
 
-int Engine::erase_cache() {
-  const int tokens = scheduler_.pages_cached() * kPageTokens;
-  scheduler_.forget_cached_pages();
+int Engine::erase_cache(const CacheScope::Digest& owner) {
+  const int tokens = scheduler_.erase_cache(owner);
+  if (store_) store_->erase(owner);
   return tokens;
 }
 
@@ -199,6 +213,27 @@ void Engine::step() {
   if (delegate_) return delegate_->step();
   if (handoff_) take_back();
   if (store_ && store_->is_overdue()) flush_prompt_cache();
+  try {
+    if (guard_->has_failed()) guard_->check();
+    run_step();
+  } catch (const Error&) {
+    // Changed weights fail their model's requests, not the process. They also explain a failure to
+    // stream an expert.
+    try {
+      guard_->check();
+    } catch (const Error& changed) {
+      while (!jobs_.empty()) {
+        Job& job = *jobs_.begin()->second;
+        job.set_failed(changed.what());
+        finish(job, FinishReason::kFailed);
+      }
+      return;
+    }
+    throw;
+  }
+}
+
+void Engine::run_step() {
   if (drafter_) draft();
   Scheduler::Step& step = scheduler_.plan();
   if (step.sequences.empty()) return;
@@ -209,10 +244,9 @@ void Engine::step() {
 
   const auto start = std::chrono::steady_clock::now();
   const StepResult result = executor_->run(step.batch);
+  guard_->check();
   if (row_cost_ && step.sequences.size() == 1 && job_of(step.sequences[0]).is_decoding()) {
-    row_cost_->record(
-        step.batch.sequences[0].rows,
-        std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count());
+    row_cost_->record(step.batch.sequences[0].rows, seconds_since(start));
   }
 
   for (size_t i = 0; i < step.outputs.size(); ++i) {
@@ -231,10 +265,11 @@ void Engine::step() {
 }
 
 void Engine::finish(Job& job, FinishReason reason) {
-  if (store_ && job.reuses && reason != FinishReason::kFailed) {
-    const int lasting = scheduler_.needs_checkpoints() ? job.prompt_end : job.computed;
-    store_->save_later({job.tokens.begin(), job.tokens.begin() + lasting});
-  }
+  // A model with checkpoints resumes from the prompt's, since templates may rewrite the answer.
+  const int resumable = scheduler_.needs_checkpoints() ? job.prompt_checkpoint : job.computed;
+  job.outcome.resumable_tokens = resumable;
+  if (store_ && job.reuses && reason != FinishReason::kFailed)
+    store_->save_later({job.tokens.begin(), job.tokens.begin() + resumable}, job.scope);
   if (drafter_) drafter_->forget(job);
   scheduler_.remove(job);
   const auto owner = jobs_.extract(job.id);

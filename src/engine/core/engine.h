@@ -17,6 +17,7 @@ class Job;
 class PromptStore;
 class RowCost;
 class StatePort;
+class WeightGuard;
 
 // A model on a device, serving any number of requests a step at a time. It belongs to one thread.
 class Engine {
@@ -53,8 +54,9 @@ class Engine {
 
   // See Scheduler::limit_mixed_steps.
   void limit_mixed_steps(int rows) { scheduler_.limit_mixed_steps(rows); }
-  // Forgets the prefixes that no request is using, and gives their number of tokens.
-  int erase_cache();
+  // Erases this owner's cached prompts from the disk, and from memory unless a request is using
+  // them. Returns the number of tokens erased from memory.
+  int erase_cache(const CacheScope::Digest& owner = {});
 
   StreamCounts stream_counts() const {
     return executor_ ? executor_->stream_counts() : StreamCounts{};
@@ -67,6 +69,7 @@ class Engine {
   bool hand_over(Job& job);
   void take_back();
   void draft();
+  void run_step();
   void finish(Job& job, FinishReason reason);
 
   const Model& model_;
@@ -74,6 +77,7 @@ class Engine {
   const bool causal_;
   std::unique_ptr<Delegate> delegate_;
   std::unique_ptr<Executor> executor_;
+  std::unique_ptr<WeightGuard> guard_;
   Scheduler scheduler_;
   std::map<RequestId, std::unique_ptr<Job>> jobs_;
   RequestId last_id_ = 0;

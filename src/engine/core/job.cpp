@@ -64,6 +64,7 @@ Job::Job(uint64_t request_id, Request given, const Tokenizer& tokenizer, int con
   next_output = outcome.prompt_tokens - 1;
   if (request.on_prompt_logits) next_output = std::clamp(request.first_logits, 0, next_output);
   if (request.pooling && request.pooling != Pooling::kLast) next_output = 0;
+  scope = request.cache_scope;
   reuses = request.reuse_prefix;
   checkpoints = request.checkpoints && request.reuse_prefix;
   second_segment = request.second_segment;

@@ -2,6 +2,7 @@
 
 #include <fmt/format.h>
 
+#include <cerrno>
 #include <cstring>
 #include <future>
 #include <utility>
@@ -13,6 +14,15 @@
 #include "os/file.h"
 
 namespace onebit {
+
+class PrefillProvider {
+ public:
+  virtual ~PrefillProvider() = default;
+
+  // Writes the state of the task's tokens to `file`. Throws if it cannot, or if it is stopped.
+  virtual void provide(const PrefillTask& task, std::FILE* file) = 0;
+};
+
 namespace {
 
 std::shared_ptr<std::FILE> temporary_file() {
@@ -21,125 +31,127 @@ std::shared_ptr<std::FILE> temporary_file() {
   return file;
 }
 
-void write_all(std::FILE* file, std::span<const uint8_t> bytes) {
-  if (std::fwrite(bytes.data(), 1, bytes.size(), file) == bytes.size() && std::fflush(file) == 0)
-    return;
-  fail(ErrorCode::kIo, "cannot write a temporary file: {}", std::strerror(errno));
+void write_all(std::FILE* file, const void* data, size_t bytes) {
+  if (std::fwrite(data, 1, bytes, file) != bytes || std::fflush(file) != 0)
+    fail(ErrorCode::kIo, "cannot write a temporary file: {}", std::strerror(errno));
 }
 
-class DeviceProvider final : public Provider {
+class DeviceProvider final : public PrefillProvider {
  public:
   DeviceProvider(const Model& model, const Plan& plan)
-      : backend_(open_device(*plan.state.prefill_device)),
-        engine_(model, *backend_,
-                make_plan(model.graph, *backend_,
-                          {.context = plan.limits.context, .cache_type = plan.limits.cache_type})) {
+      : backend_(open_device(*plan.state.prefill_device)) {
+    const PlanOptions options{.context = plan.limits.context, .cache_type = plan.limits.cache_type};
+    engine_ = make_engine(model, *backend_, make_plan(model.graph, *backend_, options));
     log_info(fmt::format("prompts: {}, {}", backend_->info().name, backend_->info().description));
   }
 
-  void provide(const std::vector<Token>& tokens, std::FILE* file, size_t /*bytes*/,
-               const std::stop_token& stop) override {
-    engine_.run({.prompt = tokens, .max_tokens = 0}, [&] { return stop.stop_requested(); });
-    const int saved = engine_.state().save(tokens, [&](std::span<const uint8_t> bytes) {
-      write_all(file, bytes);
-      return !stop.stop_requested();
-    });
-    if (saved == 0) fail(ErrorCode::kOutOfMemory, "it kept no state");
+  void provide(const PrefillTask& task, std::FILE* file) override {
+    engine_->run({.prompt = task.tokens, .max_tokens = 0, .cache_scope = task.scope},
+                 [&] { return task.stop.stop_requested(); });
+    const auto write = [&](std::span<const uint8_t> bytes) {
+      write_all(file, bytes.data(), bytes.size());
+      return !task.stop.stop_requested();
+    };
+    if (engine_->state().save(task.tokens, write, task.scope) == 0)
+      fail(ErrorCode::kOutOfMemory, "it kept no state");
   }
 
  private:
   std::unique_ptr<Backend> backend_;
-  Engine engine_;
+  std::unique_ptr<Engine> engine_;
 };
 
-class ProgramProvider final : public Provider {
+// Runs a command that reads token ids as a JSON array and writes their state file.
+class CommandProvider final : public PrefillProvider {
  public:
-  explicit ProgramProvider(const StateOptions& options)
-      : arguments_(split_command(options.provider)), seconds_(options.provider_seconds) {}
+  explicit CommandProvider(const StateOptions& options)
+      : arguments_(split_command(options.provider)), max_seconds_(options.provider_seconds) {}
 
-  void provide(const std::vector<Token>& tokens, std::FILE* file, size_t bytes,
-               const std::stop_token& stop) override {
+  void provide(const PrefillTask& task, std::FILE* file) override {
     const std::shared_ptr<std::FILE> input = temporary_file();
-    const std::string text = fmt::format("[{}]\n", fmt::join(tokens, ","));
-    write_all(input.get(), {reinterpret_cast<const uint8_t*>(text.data()), text.size()});
+    const std::string json = fmt::format("[{}]\n", fmt::join(task.tokens, ","));
+    write_all(input.get(), json.data(), json.size());
     if (std::fseek(input.get(), 0, SEEK_SET) != 0)
       fail(ErrorCode::kIo, "cannot reread a temporary file: {}", std::strerror(errno));
     run_program(arguments_,
-                {.input = input.get(), .output = file, .max_bytes = bytes, .max_seconds = seconds_},
-                stop);
+                {.input = input.get(),
+                 .output = file,
+                 .max_bytes = task.file_bytes,
+                 .max_seconds = max_seconds_},
+                task.stop.get_token());
   }
 
  private:
   const std::vector<std::string> arguments_;
-  const double seconds_;
+  const double max_seconds_;
 };
 
-}  // namespace
-
-std::unique_ptr<Provider> make_provider(const Model& model, const Plan& plan) {
-  if (!plan.state.provider.empty()) return std::make_unique<ProgramProvider>(plan.state);
+std::unique_ptr<PrefillProvider> make_provider(const Model& model, const Plan& plan) {
+  if (!plan.state.provider.empty()) return std::make_unique<CommandProvider>(plan.state);
   return std::make_unique<DeviceProvider>(model, plan);
 }
 
+}  // namespace
+
 Handoff::Handoff(const Model& model, const Plan& plan) {
-  std::promise<void> made;
-  std::future<void> ready = made.get_future();
+  std::promise<void> started;
+  std::future<void> ready = started.get_future();
   thread_ = std::jthread(
-      [this, &model, &plan, made = std::move(made)](const std::stop_token& ending) mutable {
-        std::unique_ptr<Provider> provider;  // a device belongs to the thread that opened it
+      [this, &model, &plan, promise = std::move(started)](const std::stop_token& shutdown) mutable {
+        // A device belongs to the thread that opened it, so the provider is made here.
+        std::unique_ptr<PrefillProvider> provider;
         try {
           provider = make_provider(model, plan);
         } catch (...) {
-          return made.set_exception(std::current_exception());
+          return promise.set_exception(std::current_exception());
         }
-        made.set_value();
-        serve(*provider, ending);
+        promise.set_value();
+        serve(*provider, shutdown);
       });
   ready.get();
 }
 
 Handoff::~Handoff() {
   const std::scoped_lock lock(mutex_);
-  for (Errand& errand : sent_) errand.stop.request_stop();
+  for (PrefillTask& task : pending_) task.stop.request_stop();
 }
 
-void Handoff::serve(Provider& provider, const std::stop_token& ending) {
+void Handoff::serve(PrefillProvider& provider, const std::stop_token& shutdown) {
   std::unique_lock lock(mutex_);
-  while (changed_.wait(lock, ending, [&] { return !sent_.empty(); })) {
-    Errand& errand = sent_.front();
+  while (changed_.wait(lock, shutdown, [&] { return !pending_.empty(); })) {
+    PrefillTask& task = pending_.front();
     lock.unlock();
     try {
       const std::shared_ptr<std::FILE> file = temporary_file();
-      if (!errand.stop.stop_requested())
-        provider.provide(errand.tokens, file.get(), errand.bytes, errand.stop.get_token());
-      errand.file = file;
+      if (!task.stop.stop_requested()) provider.provide(task, file.get());
+      task.file = file;
     } catch (const std::exception& error) {
-      errand.fault = error.what();
+      task.error = error.what();
     }
     lock.lock();
-    done_.splice(done_.end(), sent_, sent_.begin());
+    finished_.splice(finished_.end(), pending_, pending_.begin());
     changed_.notify_all();
   }
 }
 
-void Handoff::send(uint64_t id, std::vector<Token> tokens, size_t bytes) {
+void Handoff::send(PrefillTask task) {
   const std::scoped_lock lock(mutex_);
-  sent_.push_back({id, std::move(tokens), bytes});
+  pending_.push_back(std::move(task));
   changed_.notify_all();
 }
 
-void Handoff::cancel(uint64_t id) {
+void Handoff::cancel(uint64_t request_id) {
   const std::scoped_lock lock(mutex_);
-  for (Errand& errand : sent_) {
-    if (errand.id == id) errand.stop.request_stop();
+  for (PrefillTask& task : pending_) {
+    if (task.request_id == request_id) task.stop.request_stop();
   }
 }
 
-std::list<Handoff::Errand> Handoff::collect(bool waits_briefly) {
+std::list<PrefillTask> Handoff::collect(bool waits) {
   std::unique_lock lock(mutex_);
-  if (waits_briefly)
-    changed_.wait_for(lock, std::chrono::milliseconds(10), [&] { return !done_.empty(); });
-  return std::exchange(done_, {});
+  if (waits)
+    changed_.wait_for(lock, std::chrono::milliseconds(10), [&] { return !finished_.empty(); });
+  return std::exchange(finished_, {});
 }
 
 }  // namespace onebit

@@ -1,7 +1,7 @@
 #pragma once
 
-// Has prompts read elsewhere: on another device, or by another program. Either way they come back
-// as a state file.
+// Disaggregated prefill: another device or another program computes a long prompt's KV cache, and
+// hands it to the engine as a state file.
 
 #include <condition_variable>
 #include <cstdio>
@@ -14,46 +14,40 @@
 
 namespace onebit {
 
-class Provider {
- public:
-  virtual ~Provider() = default;
+struct PrefillTask {
+  uint64_t request_id;
+  std::vector<Token> tokens;  // whole pages
+  CacheScope scope;
+  size_t file_bytes;  // the size that the state file should have
 
-  // Writes the state of these tokens, `bytes` of it, to `file`. Throws if it cannot, or once it is
-  // stopped.
-  virtual void provide(const std::vector<Token>& tokens, std::FILE* file, size_t bytes,
-                       const std::stop_token& stop) = 0;
+  std::stop_source stop;
+  std::shared_ptr<std::FILE> file;  // the result: a temporary file, or null if it failed
+  std::string error;
 };
 
-// StateOptions::provider if it is given, and otherwise StateOptions::prefill_device, on which it
-// loads the model.
-std::unique_ptr<Provider> make_provider(const Model& model, const Plan& plan);
+class PrefillProvider;
 
-// Runs a provider on a thread of its own, one prompt at a time.
+// Runs a provider on a thread of its own, one prompt at a time. The provider is the command in
+// StateOptions::provider if there is one, and otherwise an engine on StateOptions::prefill_device.
 class Handoff {
  public:
-  struct Errand {
-    uint64_t id;
-    std::vector<Token> tokens;
-    size_t bytes;
-    std::shared_ptr<std::FILE> file;  // null if it failed
-    std::string fault;
-    std::stop_source stop;
-  };
-
-  Handoff(const Model& model, const Plan& plan);  // throws if the provider cannot be made
+  // Throws if the provider cannot be set up.
+  Handoff(const Model& model, const Plan& plan);
   ~Handoff();
 
-  void send(uint64_t id, std::vector<Token> tokens, size_t bytes);
-  void cancel(uint64_t id);
-  std::list<Errand> collect(bool waits_briefly);
+  void send(PrefillTask task);
+  void cancel(uint64_t request_id);
+  // Returns the finished tasks. With `waits`, it waits up to 10 ms for one, so that an engine with
+  // nothing else to do does not spin.
+  std::list<PrefillTask> collect(bool waits);
 
  private:
-  void serve(Provider& provider, const std::stop_token& ending);
+  void serve(PrefillProvider& provider, const std::stop_token& shutdown);
 
-  std::mutex mutex_;
+  std::mutex mutex_;  // guards the two lists
   std::condition_variable_any changed_;
-  std::list<Errand> sent_;  // the first is in hand
-  std::list<Errand> done_;
+  std::list<PrefillTask> pending_;  // the first is running
+  std::list<PrefillTask> finished_;
   std::jthread thread_;
 };
 

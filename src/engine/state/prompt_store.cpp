@@ -6,6 +6,7 @@
 #include "base/fail.h"
 #include "base/log.h"
 #include "base/memory.h"
+#include "engine/state/hash.h"
 
 namespace onebit {
 namespace {
@@ -13,12 +14,26 @@ namespace {
 namespace fs = std::filesystem;
 
 constexpr std::string_view kExtension = ".onebit-state";
-constexpr int kMinGain = 4 * kPageTokens;  // fewer tokens are not worth a file
-constexpr size_t kMaxWaiting = 64;
-constexpr auto kLongestWait = std::chrono::minutes(2);
+constexpr int kMinGain = 4 * kPageTokens;  // fewer new tokens are not worth a read or a write
+constexpr size_t kMaxUnsaved = 64;
+constexpr auto kMaxSaveDelay = std::chrono::minutes(2);
 
-int common_start(std::span<const Token> a, std::span<const Token> b) {
+int common_prefix(std::span<const Token> a, std::span<const Token> b) {
   return static_cast<int>(std::ranges::mismatch(a, b).in1 - a.begin());
+}
+
+// Files hold FP16, but state from an 8-bit KV cache is less exact and must not pass for it.
+uint64_t settings_hash(const StatePort& port) {
+  return port.identity()[1] + static_cast<uint64_t>(port.cache_type());
+}
+
+// Returns nothing for a file that is damaged, or has just been deleted by another process.
+std::optional<StateHeader> try_read_header(const fs::path& path) {
+  try {
+    return read_state_header(MappedFile(path.string()).bytes());
+  } catch (const Error&) {
+    return std::nullopt;
+  }
 }
 
 }  // namespace
@@ -27,146 +42,184 @@ PromptStore::PromptStore(StatePort& port, fs::path folder, size_t max_bytes)
     : port_(port),
       folder_(std::move(folder)),
       max_bytes_(max_bytes),
-      name_start_(fmt::format("{:016x}-", port.identity()[0])) {
-  std::error_code error;
-  if (fs::create_directories(folder_, error)) fs::permissions(folder_, fs::perms::owner_all, error);
-  if (error)
-    fail(ErrorCode::kIo, "cannot use {} for the prompt cache: {}", folder_.string(),
-         error.message());
-  const AtomicFile probe((folder_ / "probe").string(), AtomicFile::Access::kPrivate);
+      weights_prefix_(fmt::format("{:016x}-", port.identity()[0])),
+      settings_prefix_(fmt::format("{}{:016x}-", weights_prefix_, settings_hash(port))) {
+  try {
+    create_private_folder(folder_.string());
+    const AtomicFile probe((folder_ / "probe").string(), AtomicFile::Access::kPrivate);
+  } catch (const Error& error) {
+    fail(ErrorCode::kIo, "cannot use {} for the prompt cache: {}", folder_.string(), error.what());
+  }
+  delete_version_1_files();
+}
+
+std::vector<fs::path> PromptStore::list_folder(std::string_view name_prefix) const {
+  std::vector<fs::path> paths;
+  std::error_code ignored;
+  for (const fs::path& path : fs::directory_iterator(folder_, ignored)) {
+    if (path.extension() == kExtension && path.filename().string().starts_with(name_prefix))
+      paths.push_back(path);
+  }
+  return paths;
+}
+
+// Version 1 recorded no scope and only a weak identity, so its files are never used again. Left
+// here, they would keep prompts that no erase reaches.
+void PromptStore::delete_version_1_files() {
+  constexpr size_t kNameLength = 33;  // two 64-bit hashes in hex, and a hyphen
+  for (const fs::path& path : list_folder("")) {
+    if (path.stem().string().size() != kNameLength) continue;
+    if (const auto header = try_read_header(path); header && header->version == 1) discard(path);
+  }
 }
 
 void PromptStore::discard(const fs::path& path) {
   std::error_code ignored;
   fs::remove(path, ignored);
-  files_.erase(path);
+  index_.erase(path);
 }
 
-void PromptStore::list_files() {
-  std::map<fs::path, std::vector<Token>> known = std::exchange(files_, {});
-  std::error_code error;
-  for (const fs::path& path : fs::directory_iterator(folder_, error)) {
-    if (path.extension() != kExtension || !path.filename().string().starts_with(name_start_))
-      continue;
+// Catches up with other processes. Only the headers of new files are read.
+void PromptStore::refresh_index() {
+  std::map<fs::path, SavedSequence> known = std::exchange(index_, {});
+  for (const fs::path& path : list_folder(settings_prefix_)) {
     if (known.contains(path)) {
-      files_.insert(known.extract(path));
+      index_.insert(known.extract(path));
       continue;
     }
     try {
-      files_[path] = read_state_header(MappedFile(path.string()).bytes()).tokens;
-    } catch (const Error& fault) {
-      log_warning(fmt::format("{} is not used: {}", path.string(), fault.what()));
-      files_[path] = {};
-      if (fault.code() == ErrorCode::kBadInput) discard(path);
+      index_[path] = read_state_header(MappedFile(path.string()).bytes());
+    } catch (const Error& error) {
+      log_warning(fmt::format("{} is not used: {}", path.string(), error.what()));
+      index_[path] = {};  // so that it is reported once
+      if (error.code() == ErrorCode::kBadInput) discard(path);
     }
   }
 }
 
-PromptStore::Match PromptStore::best_match(std::span<const Token> tokens) {
+PromptStore::Match PromptStore::best_match(std::span<const Token> tokens,
+                                           const CacheScope& scope) const {
   Match best;
-  for (const auto& [path, held] : files_) {
-    const int same = common_start(held, tokens) / kPageTokens * kPageTokens;
-    if (same > best.tokens && (port_.restores_parts() || same == std::ssize(held)))
-      best = {path, same};
+  for (const auto& [path, saved] : index_) {
+    if (saved.scope != scope) continue;
+    const int same = round_down(common_prefix(saved.tokens, tokens), kPageTokens);
+    const bool usable = port_.restores_prefixes() || same == saved.computed;
+    if (usable && same > best.tokens) best = {path, same};
   }
   return best;
 }
 
-void PromptStore::fetch(std::span<const Token> tokens) {
-  const int cached = port_.cached(tokens);
-  if (cached + kMinGain > std::ssize(tokens)) return;
-  list_files();
-  for (Match match = best_match(tokens); match.tokens >= cached + kMinGain;
-       match = best_match(tokens)) {
+void PromptStore::fetch(std::span<const Token> tokens, const CacheScope& scope) {
+  const int min_tokens = port_.cached(tokens, scope) + kMinGain;
+  if (min_tokens > std::ssize(tokens)) return;
+  refresh_index();
+  for (Match match; (match = best_match(tokens, scope)).tokens >= min_tokens;) {
     try {
-      port_.restore(MappedFile(match.path.string()).bytes(), match.tokens);
+      port_.restore(MappedFile(match.path.string()).bytes(), scope, match.tokens);
       std::error_code ignored;
       fs::last_write_time(match.path, fs::file_time_type::clock::now(), ignored);
       return;
-    } catch (const Error& fault) {
-      if (fault.code() == ErrorCode::kDevice) throw;
-      log_warning(fmt::format("{} is not used, and the prompt is read again: {}",
-                              match.path.string(), fault.what()));
-      if (fault.code() != ErrorCode::kBadInput) return;
+    } catch (const Error& error) {
+      if (error.code() == ErrorCode::kDevice) throw;
+      log_warning(fmt::format("{} is not used, and the prompt is computed again: {}",
+                              match.path.string(), error.what()));
+      if (error.code() != ErrorCode::kBadInput) return;
       discard(match.path);
     }
   }
 }
 
-void PromptStore::save_later(std::vector<Token> tokens) {
+void PromptStore::save_later(std::vector<Token> tokens, const CacheScope& scope) {
   if (std::ssize(tokens) < kMinGain) return;
+  // A conversation's earlier turns are superseded, and hand their deadline on.
   Clock::time_point since = Clock::now();
-  std::erase_if(waiting_, [&](const Waiting& earlier) {
-    const bool outgrown =
-        common_start(earlier.tokens, tokens) + kPageTokens > std::ssize(earlier.tokens);
-    if (outgrown) since = std::min(since, earlier.since);
-    return outgrown;
+  std::erase_if(unsaved_, [&](const Unsaved& earlier) {
+    const auto unshared = std::ssize(earlier.tokens) - common_prefix(earlier.tokens, tokens);
+    const bool superseded = earlier.scope == scope && unshared < kPageTokens;
+    if (superseded) since = std::min(since, earlier.since);
+    return superseded;
   });
-  if (waiting_.size() == kMaxWaiting) waiting_.pop_front();
-  waiting_.push_back({std::move(tokens), since});
+  if (unsaved_.size() == kMaxUnsaved) unsaved_.pop_front();
+  unsaved_.push_back({std::move(tokens), scope, since});
 }
 
 bool PromptStore::is_overdue() const {
   return std::ranges::any_of(
-      waiting_, [](const Waiting& each) { return Clock::now() - each.since > kLongestWait; });
+      unsaved_, [](const Unsaved& prompt) { return Clock::now() - prompt.since > kMaxSaveDelay; });
 }
 
-void PromptStore::work(const std::function<bool()>& interrupted) {
-  for (; !waiting_.empty(); waiting_.pop_front()) {
+void PromptStore::flush(const std::function<bool()>& interrupted) {
+  for (; !unsaved_.empty(); unsaved_.pop_front()) {
     try {
-      if (!save(waiting_.front().tokens, interrupted)) return;
-    } catch (const Error& fault) {
-      if (fault.code() == ErrorCode::kDevice) throw;
-      log_warning(fmt::format("a prompt was not saved: {}", fault.what()));
+      if (!save(unsaved_.front(), interrupted)) return;
+    } catch (const Error& error) {
+      if (error.code() == ErrorCode::kDevice) throw;
+      log_warning(fmt::format("a prompt was not saved: {}", error.what()));
     }
   }
 }
 
-// False if it was interrupted.
-bool PromptStore::save(std::span<const Token> tokens, const std::function<bool()>& interrupted) {
-  tokens = tokens.first(port_.cached(tokens));
-  const auto count = static_cast<int>(tokens.size());
-  list_files();
-  if (count < best_match(tokens).tokens + kMinGain) return true;
+// Returns false if it was interrupted.
+bool PromptStore::save(const Unsaved& prompt, const std::function<bool()>& interrupted) {
+  const CacheScope& scope = prompt.scope;
+  const int count = port_.cached(prompt.tokens, scope);
+  const std::span<const Token> tokens(prompt.tokens.data(), count);
+  refresh_index();
+  if (count < best_match(tokens, scope).tokens + kMinGain) return true;
   if (port_.file_bytes(count) > max_bytes_) {
     fail(ErrorCode::kIo, "its {} tokens take {}, and --cache-dir-size allows {}", count,
          format_bytes(port_.file_bytes(count)), format_bytes(max_bytes_));
   }
-  const size_t name = std::hash<std::string_view>()(
-      {reinterpret_cast<const char*>(tokens.data()), tokens.size_bytes()});
-  AtomicFile file((folder_ / fmt::format("{}{:016x}{}", name_start_, name, kExtension)).string(),
-                  AtomicFile::Access::kPrivate);
+
+  Hasher contents;
+  contents.add_bytes(&scope, sizeof scope);
+  contents.add_bytes(tokens.data(), tokens.size_bytes());
+  const std::string name =
+      fmt::format("{}{:016x}{}", settings_prefix_, contents.value()[0], kExtension);
+  AtomicFile file((folder_ / name).string(), AtomicFile::Access::kPrivate);
   const auto write = [&](std::span<const uint8_t> bytes) {
     file.write(bytes.data(), bytes.size());
     return !(interrupted && interrupted());
   };
-  if (port_.save(tokens, write) == 0) return false;
+  if (port_.save(tokens, write, scope) == 0) return false;
   file.commit();
 
-  std::vector<fs::path> outgrown;
-  for (const auto& [path, held] : files_) {
-    if (port_.restores_parts() && !held.empty() && common_start(held, tokens) == std::ssize(held))
-      outgrown.push_back(path);
+  std::vector<fs::path> superseded;
+  for (const auto& [path, saved] : index_) {
+    const bool is_prefix =
+        saved.computed > 0 && common_prefix(saved.tokens, tokens) == saved.computed;
+    if (port_.restores_prefixes() && saved.scope == scope && is_prefix) superseded.push_back(path);
   }
-  for (const fs::path& path : outgrown) discard(path);
-  trim();
+  for (const fs::path& path : superseded) discard(path);
+  evict_to_fit();
   return true;
 }
 
-// The least recently used go first, whichever model they are of.
-void PromptStore::trim() {
-  std::vector<std::tuple<fs::file_time_type, size_t, fs::path>> all;
-  std::error_code error;
-  for (const fs::directory_entry& entry : fs::directory_iterator(folder_, error)) {
-    if (entry.path().extension() != kExtension) continue;
-    const size_t bytes = entry.file_size(error);
-    if (!error) all.emplace_back(entry.last_write_time(error), bytes, entry.path());
+// Deletes the least recently used files, of whichever model, until the folder is within its size.
+void PromptStore::evict_to_fit() {
+  std::vector<std::tuple<fs::file_time_type, size_t, fs::path>> files;
+  for (const fs::path& path : list_folder("")) {
+    std::error_code error;
+    const size_t bytes = fs::file_size(path, error);
+    if (!error) files.emplace_back(fs::last_write_time(path, error), bytes, path);
   }
-  std::ranges::sort(all, std::greater());
+  std::ranges::sort(files, std::greater());
   size_t total = 0;
-  for (const auto& [used, bytes, path] : all) {
+  for (const auto& [last_used, bytes, path] : files) {
     total += bytes;
     if (total > max_bytes_) discard(path);
+  }
+}
+
+void PromptStore::erase(const CacheScope::Digest& owner) {
+  std::erase_if(unsaved_, [&](const Unsaved& prompt) { return prompt.scope.owner == owner; });
+  // Files from runs with other settings go too, and so do damaged ones, which may be this owner's.
+  for (const fs::path& path : list_folder(weights_prefix_)) {
+    const std::optional<StateHeader> header = try_read_header(path);
+    if (header && header->scope.owner != owner) continue;
+    std::error_code error;
+    fs::remove(path, error);
+    if (error) fail(ErrorCode::kIo, "cannot erase {}: {}", path.string(), error.message());
   }
 }
 

@@ -1,7 +1,8 @@
 #pragma once
 
-// A prompt cache on disk, of bounded size, that outlives the process. Several processes and models
-// may share a folder. Its failures are logged and cost only time.
+// The prompt cache on disk (--cache-dir): a folder of state files, of bounded size, that outlives
+// the process. Several processes and models may share a folder. A failure to save or load is logged
+// and costs only time.
 
 #include <chrono>
 #include <deque>
@@ -14,22 +15,29 @@ namespace onebit {
 
 class PromptStore {
  public:
-  // Makes the folder, private to the user. Throws if it cannot.
+  // Creates the folder, private to the user. Throws if it cannot write there.
   PromptStore(StatePort& port, std::filesystem::path folder, size_t max_bytes);
 
-  // Brings into the cache what the disk has of these tokens, if that is more than the cache has.
-  void fetch(std::span<const Token> tokens);
+  // Loads the longest saved prefix of `tokens`, if that is well beyond what the KV cache has.
+  void fetch(std::span<const Token> tokens, const CacheScope& scope);
 
-  // Saving takes a while, so it waits until the engine is idle or the text has waited long.
-  void save_later(std::vector<Token> tokens);
-  bool has_work() const { return !waiting_.empty(); }
+  // Queues a prompt for flush(). Saving takes a while, so the engine waits until it is idle, or
+  // until is_overdue().
+  void save_later(std::vector<Token> tokens, const CacheScope& scope);
+  bool has_unsaved() const { return !unsaved_.empty(); }
   bool is_overdue() const;
-  void work(const std::function<bool()>& interrupted);
+  // Saves the queued prompts. `interrupted` is asked often, and leaves the rest for the next call.
+  void flush(const std::function<bool()>& interrupted);
+
+  // Deletes this owner's prompts for this model, saved or queued. Throws if a file cannot be
+  // deleted.
+  void erase(const CacheScope::Digest& owner);
 
  private:
   using Clock = std::chrono::steady_clock;
-  struct Waiting {
+  struct Unsaved {
     std::vector<Token> tokens;
+    CacheScope scope;
     Clock::time_point since;
   };
   struct Match {
@@ -37,18 +45,22 @@ class PromptStore {
     int tokens = 0;
   };
 
-  void list_files();
-  Match best_match(std::span<const Token> tokens);
+  std::vector<std::filesystem::path> list_folder(std::string_view name_prefix) const;
+  void delete_version_1_files();
+  void refresh_index();
+  Match best_match(std::span<const Token> tokens, const CacheScope& scope) const;
   void discard(const std::filesystem::path& path);
-  bool save(std::span<const Token> tokens, const std::function<bool()>& interrupted);
-  void trim();
+  bool save(const Unsaved& prompt, const std::function<bool()>& interrupted);
+  void evict_to_fit();
 
   StatePort& port_;
   const std::filesystem::path folder_;
   const size_t max_bytes_;
-  const std::string name_start_;  // of this model's files
-  std::map<std::filesystem::path, std::vector<Token>> files_;
-  std::deque<Waiting> waiting_;
+  // A file is named WEIGHTS-SETTINGS-PROMPT, after three hashes. These are its first parts.
+  const std::string weights_prefix_;
+  const std::string settings_prefix_;
+  std::map<std::filesystem::path, SavedSequence> index_;  // of the files with `settings_prefix_`
+  std::deque<Unsaved> unsaved_;
 };
 
 }  // namespace onebit

@@ -1,146 +1,121 @@
 #include "engine/state/state_file.h"
 
-#define XXH_INLINE_ALL
-#include <xxhash.h>
-
+#include <algorithm>
 #include <cstring>
-#include <utility>
 
 #include "base/fail.h"
 #include "base/half.h"
+#include "base/memory.h"
+#include "engine/state/hash.h"
 
 namespace onebit {
 namespace {
 
 constexpr std::string_view kMagic = "onebitST";
-constexpr uint32_t kVersion = 1;
-constexpr size_t kFixedBytes = 32;  // magic, version, count of tokens, identity
+constexpr uint32_t kVersion = 2;
 constexpr size_t kChecksumBytes = sizeof(uint64_t);
 
-size_t header_bytes(size_t tokens) { return kFixedBytes + sizeof(Token) * tokens + kChecksumBytes; }
+// Offsets of the header's fields. In version 1 the tokens follow the identity directly.
+constexpr size_t kVersionAt = 8;
+constexpr size_t kTokenCountAt = 12;
+constexpr size_t kIdentityAt = 16;
+constexpr size_t kScopeAt = 32;
+constexpr size_t kComputedAt = 64;
+constexpr size_t kTokensAt = 68;
+static_assert(kScopeAt + sizeof(CacheScope) == kComputedAt);
 
-class Digest {
- public:
-  void add_bytes(const void* data, size_t size) {
-    const XXH128_hash_t part = XXH3_128bits(data, size);
-    const uint64_t chain[] = {value[0], value[1], part.low64, part.high64};
-    const XXH128_hash_t whole = XXH3_128bits(chain, sizeof chain);
-    value = {whole.low64, whole.high64};
-  }
-  void add(std::string_view text) { add_bytes(text.data(), text.size()); }
-  void add(std::initializer_list<int64_t> numbers) {
-    add_bytes(numbers.begin(), sizeof(int64_t) * numbers.size());
-  }
-  template <class Number>
-  void add(const std::vector<Number>& numbers) {
-    add_bytes(numbers.data(), sizeof(Number) * numbers.size());
-  }
-  void add(const std::vector<std::string>& texts) {
-    for (const std::string& text : texts) add(text);
-  }
+size_t header_bytes(size_t tokens) { return kTokensAt + sizeof(Token) * tokens + kChecksumBytes; }
 
-  ModelIdentity value{};
-};
-
-// Holds a sequence's pages while it lives.
-struct Held : Sequence {
-  Held(Scheduler& owner, std::span<const Token> text) : scheduler(owner) {
+// A sequence outside the scheduler's queues, whose pages are released when it goes out of scope.
+struct HeldSequence : Sequence {
+  HeldSequence(Scheduler& owner, std::span<const Token> text, const CacheScope& cache_scope)
+      : scheduler(owner) {
     tokens.assign(text.begin(), text.end());
+    scope = cache_scope;
   }
-  Held(const Held&) = delete;
-  Held& operator=(const Held&) = delete;
-  ~Held() { scheduler.remove(*this); }
+  HeldSequence(const HeldSequence&) = delete;
+  HeldSequence& operator=(const HeldSequence&) = delete;
+  ~HeldSequence() { scheduler.remove(*this); }
+
   Scheduler& scheduler;
 };
 
-}  // namespace
-
-// One page of one cache, or one state.
-struct StatePort::Block {
-  CacheId cache = kNone;
-  int page = 0;  // among the sequence's
-  StateId state = kNone;
-  size_t bytes = 0;
-
-  int32_t page_in(const Program& program, const Sequence& sequence) const {
-    return (program.caches[cache].window != 0 ? sequence.recent.window_pages
-                                              : sequence.pages)[page];
-  }
-};
-
-ModelIdentity identify(const Model& model) {
-  constexpr size_t kSampleBytes = 4096;
-  constexpr size_t kSamples = 4;
-  Digest digest;
-  for (const auto& [key, value] : model.file.metadata.entries()) {
-    if (!key.starts_with(model.graph.architecture + ".") && !key.starts_with("prism.")) continue;
-    digest.add(key);
-    std::visit([&](const auto& items) { digest.add(items); }, value.items);
-  }
-  for (const Tensor& tensor : model.file.tensors) {
-    const Matrix& matrix = tensor.matrix;
-    digest.add(tensor.name);
-    digest.add({type_info(matrix.type).gguf_id, matrix.rows, matrix.columns});
-    if (matrix.bytes() <= 2 * kSamples * kSampleBytes) {
-      digest.add_bytes(matrix.data, matrix.bytes());
-      continue;
-    }
-    for (size_t i = 0; i < kSamples; ++i)
-      digest.add_bytes(matrix.data + (matrix.bytes() - kSampleBytes) / (kSamples - 1) * i,
-                       kSampleBytes);
-    tensor.release_rows(0, matrix.rows);
-  }
-  const Program& program = model.graph.program;
-  for (const KvCache& cache : program.caches)
-    digest.add({cache.kv_heads, cache.head_size, cache.window, cache.latent});
-  for (const SlotState& state : program.states) digest.add({state.floats});
-  // The context can choose between tables. Their last bits may differ between systems.
-  for (const RopeTable& table : program.ropes) {
-    for (const float frequency : table.frequencies) digest.add({float_to_bfloat(frequency)});
-  }
-  return digest.value;
+// Zeroes the positions of a page from `used` on. They hold whatever an earlier request left there.
+void clear_unused_positions(const KvCache& cache, int used, std::span<uint8_t> page) {
+  const size_t row_bytes = sizeof(uint16_t) * cache.head_size;
+  // A page is a list of [kPageTokens, head_size] matrices: the keys, then the values, of each head.
+  for (size_t matrix = 0; matrix < page.size(); matrix += kPageTokens * row_bytes)
+    std::memset(page.data() + matrix + used * row_bytes, 0, (kPageTokens - used) * row_bytes);
 }
 
+}  // namespace
+
 StateHeader read_state_header(std::span<const uint8_t> file) {
-  if (file.size() < kFixedBytes)
+  if (file.size() < kScopeAt)
     fail(ErrorCode::kBadInput, "the state file is cut short: it has {} bytes", file.size());
   if (std::memcmp(file.data(), kMagic.data(), kMagic.size()) != 0)
     fail(ErrorCode::kBadInput, "this is not a state file of onebit");
-  if (const auto version = load_unaligned<uint32_t>(&file[8]); version != kVersion) {
+  StateHeader header;
+  header.version = load_unaligned<uint32_t>(&file[kVersionAt]);
+  if (header.version < 1 || header.version > kVersion) {
     fail(ErrorCode::kUnsupported,
-         "the state file has version {}, and this release reads version {}", version, kVersion);
+         "the state file has version {}, and this release reads versions 1 to {}", header.version,
+         kVersion);
   }
-  const size_t tokens = load_unaligned<uint32_t>(&file[12]);
-  StateHeader header{.bytes = header_bytes(tokens)};
-  if (file.size() < header.bytes)
+  const size_t tokens_at = header.version == 1 ? kScopeAt : kTokensAt;
+  const uint64_t count = load_unaligned<uint32_t>(&file[kTokenCountAt]);
+  if (file.size() < tokens_at + sizeof(Token) * count + kChecksumBytes)
     fail(ErrorCode::kBadInput, "the state file is cut short or damaged in its list of tokens");
-  header.checksum = XXH3_64bits(file.data(), header.bytes - kChecksumBytes);
-  if (header.checksum != load_unaligned<uint64_t>(&file[header.bytes - kChecksumBytes]) ||
-      tokens == 0 || tokens % kPageTokens != 0) {
+  const size_t checksum_at = tokens_at + sizeof(Token) * count;
+  header.bytes = checksum_at + kChecksumBytes;
+  header.checksum = checksum(file.first(checksum_at));
+  const uint64_t computed =
+      header.version == 1 ? count : load_unaligned<uint32_t>(&file[kComputedAt]);
+  if (header.checksum != load_unaligned<uint64_t>(&file[checksum_at]) || count == 0 ||
+      count > INT_MAX / 2 || computed > count) {
     fail(ErrorCode::kBadInput, "the state file's header is damaged");
   }
-  std::memcpy(header.model.data(), &file[16], sizeof header.model);
-  header.tokens.resize(tokens);
-  std::memcpy(header.tokens.data(), &file[kFixedBytes], sizeof(Token) * tokens);
+  header.computed = static_cast<int>(computed);
+  header.model = load_unaligned<ModelIdentity>(&file[kIdentityAt]);
+  if (header.version > 1) header.scope = load_unaligned<CacheScope>(&file[kScopeAt]);
+  header.tokens.resize(count);
+  std::memcpy(header.tokens.data(), &file[tokens_at], sizeof(Token) * count);
   return header;
 }
 
+// One checksummed part of a file: a page of one layer's KV cache, or one layer's recurrent state.
+struct StatePort::Block {
+  CacheId cache = kNone;
+  int page = 0;  // an index into the sequence's page table
+  StateId state = kNone;
+  size_t bytes = 0;
+
+  int32_t physical_page(const Program& program, const Sequence& sequence) const {
+    const bool windowed = program.caches[cache].window != 0;
+    return windowed ? sequence.recent.window_pages[page] : sequence.pages[page];
+  }
+};
+
 StatePort::StatePort(const Model& model, Executor& executor, Scheduler& scheduler,
-                     const Limits& limits)
-    : program_(model.graph.program),
+                     WeightGuard& guard, const Limits& limits)
+    : model_(model),
+      program_(model.graph.program),
       identity_(identify(model)),
       executor_(executor),
       scheduler_(scheduler),
-      context_(limits.context) {}
+      guard_(guard),
+      limits_(limits) {}
 
+// The blocks of the state of this many tokens, in file order.
 std::vector<StatePort::Block> StatePort::blocks(int tokens) const {
   std::vector<Block> list;
-  for (int page = 0; page < tokens / kPageTokens; ++page) {
+  if (tokens == 0) return list;
+  for (int page = 0; page < ceil_div(tokens, kPageTokens); ++page) {
     for (CacheId id = 0; id < std::ssize(program_.caches); ++id) {
-      if (program_.caches[id].window != 0 && page < scheduler_.first_window_page(tokens)) continue;
-      list.push_back({.cache = id,
-                      .page = page,
-                      .bytes = sizeof(uint16_t) * page_fp16_count(program_.caches[id])});
+      const KvCache& cache = program_.caches[id];
+      if (cache.window != 0 && page < scheduler_.first_window_page(tokens)) continue;
+      list.push_back(
+          {.cache = id, .page = page, .bytes = sizeof(uint16_t) * page_fp16_count(cache)});
     }
   }
   for (StateId id = 0; id < std::ssize(program_.states); ++id)
@@ -148,80 +123,130 @@ std::vector<StatePort::Block> StatePort::blocks(int tokens) const {
   return list;
 }
 
-size_t StatePort::file_bytes(int tokens) const {
-  size_t bytes = header_bytes(tokens);
+size_t StatePort::blocks_bytes(int tokens) const {
+  size_t bytes = 0;
   for (const Block& block : blocks(tokens)) bytes += block.bytes + kChecksumBytes;
   return bytes;
 }
 
-int StatePort::cached(std::span<const Token> tokens) {
-  Held sequence(scheduler_, tokens);
-  return scheduler_.hold_cached(sequence);
+size_t StatePort::file_bytes(int tokens) const {
+  return header_bytes(tokens) + blocks_bytes(tokens);
 }
 
-int StatePort::save(std::span<const Token> tokens, const Sink& sink) {
-  Held sequence(scheduler_, tokens);
-  const int count = scheduler_.hold_cached(sequence);
-  if (count == 0) return 0;
-  std::vector<uint8_t> bytes(header_bytes(count));
+int StatePort::cached(std::span<const Token> tokens, const CacheScope& scope) {
+  HeldSequence held(scheduler_, tokens, scope);
+  return scheduler_.hold_cached(held);
+}
+
+// Writes a file that lists `tokens`, with the state of the first `held.computed` of them. Returns
+// false if the sink abandons it.
+bool StatePort::write(const Sequence& held, std::span<const Token> tokens, const Sink& sink) {
+  std::vector<uint8_t> bytes(header_bytes(tokens.size()));
   std::memcpy(bytes.data(), kMagic.data(), kMagic.size());
-  store_unaligned(&bytes[8], kVersion);
-  store_unaligned(&bytes[12], static_cast<uint32_t>(count));
-  std::memcpy(&bytes[16], identity_.data(), sizeof identity_);
-  std::memcpy(&bytes[kFixedBytes], tokens.data(), sizeof(Token) * count);
-  uint64_t seed = XXH3_64bits(bytes.data(), bytes.size() - kChecksumBytes);
-  store_unaligned(&bytes[bytes.size() - kChecksumBytes], seed);
-  if (!sink(bytes)) return 0;
-  for (const Block& block : blocks(count)) {
+  store_unaligned(&bytes[kVersionAt], kVersion);
+  store_unaligned(&bytes[kTokenCountAt], static_cast<uint32_t>(tokens.size()));
+  store_unaligned(&bytes[kIdentityAt], identity_);
+  store_unaligned(&bytes[kScopeAt], held.scope);
+  store_unaligned(&bytes[kComputedAt], static_cast<uint32_t>(held.computed));
+  std::memcpy(&bytes[kTokensAt], tokens.data(), tokens.size_bytes());
+  const size_t checksum_at = bytes.size() - kChecksumBytes;
+  uint64_t seed = checksum(std::span(bytes).first(checksum_at));
+  store_unaligned(&bytes[checksum_at], seed);
+  if (!sink(bytes)) return false;
+
+  for (const Block& block : blocks(held.computed)) {
     bytes.resize(block.bytes + kChecksumBytes);
+    const std::span<uint8_t> data(bytes.data(), block.bytes);
     if (block.state != kNone) {
-      executor_.read_state(block.state, sequence.recent.slot,
-                           reinterpret_cast<float*>(bytes.data()));
+      executor_.read_state(block.state, held.recent.slot, reinterpret_cast<float*>(data.data()));
     } else {
-      executor_.read_page(block.cache, block.page_in(program_, sequence),
-                          reinterpret_cast<uint16_t*>(bytes.data()));
+      executor_.read_page(block.cache, block.physical_page(program_, held),
+                          reinterpret_cast<uint16_t*>(data.data()));
+      const int used = std::min(kPageTokens, held.computed - block.page * kPageTokens);
+      clear_unused_positions(program_.caches[block.cache], used, data);
     }
-    store_unaligned(&bytes[block.bytes], XXH3_64bits_withSeed(bytes.data(), block.bytes, ++seed));
-    if (!sink(bytes)) return 0;
+    store_unaligned(&bytes[block.bytes], checksum(data, ++seed));
+    if (!sink(bytes)) return false;
   }
-  return count;
+  return true;
 }
 
-int StatePort::restore(std::span<const uint8_t> file, int most) {
+int StatePort::save(std::span<const Token> tokens, const Sink& sink, const CacheScope& scope) {
+  HeldSequence held(scheduler_, tokens, scope);
+  const int count = scheduler_.hold_cached(held);
+  return count > 0 && write(held, tokens.first(count), sink) ? count : 0;
+}
+
+// Runs the prefill of the tokens after the sequence's last full page, if a page is free for them.
+void StatePort::compute_partial_page(Sequence& sequence) {
+  const auto end = static_cast<int>(sequence.tokens.size());
+  if (!scheduler_.allocate_pages(sequence, end)) return;
+  while (sequence.computed < end) {
+    const int rows = std::min(limits_.rows, end - sequence.computed);
+    const auto first = sequence.tokens.begin() + sequence.computed;
+    executor_.run({.tokens = {first, first + rows},
+                   .sequences = {{.rows = rows,
+                                  .first_position = sequence.computed,
+                                  .pages = sequence.pages}},
+                   .wants_logits = false});
+    guard_.check();
+    sequence.computed += rows;
+  }
+}
+
+int StatePort::save_all(const SavedSequence& sequence, const Sink& sink) {
+  std::span<const Token> tokens = sequence.tokens;
+  HeldSequence held(scheduler_, tokens.first(sequence.computed), sequence.scope);
+  const int missing = sequence.computed - scheduler_.hold_cached(held);
+  if (restores_prefixes() && missing < kPageTokens) compute_partial_page(held);
+  if (held.computed < sequence.computed) tokens = tokens.first(held.computed);
+  return !tokens.empty() && write(held, tokens, sink) ? static_cast<int>(tokens.size()) : 0;
+}
+
+int StatePort::restore(std::span<const uint8_t> file, const CacheScope& scope, int max_tokens) {
   const StateHeader header = read_state_header(file);
-  const auto held = static_cast<int>(std::min<size_t>(header.tokens.size(), 1 << 30));
-  const int count = restores_parts() ? std::min(held, most / kPageTokens * kPageTokens) : held;
-  if (header.model != identity_) fail(ErrorCode::kBadInput, "the state file is of another model");
-  if (count > context_)
+  if (header.model != (header.version == 1 ? identify_version_1(model_) : identity_))
+    fail(ErrorCode::kBadInput, "the state file is of another model");
+  const auto is_valid = [&](Token token) { return token >= 0 && token < model_.graph.vocabulary; };
+  const bool ends_at_page = header.computed % kPageTokens == 0;
+  if (!std::ranges::all_of(header.tokens, is_valid) || !(ends_at_page || restores_prefixes()))
+    fail(ErrorCode::kBadInput, "the state file's header is damaged");
+  const int count = restores_prefixes() ? std::min(header.computed, max_tokens) : header.computed;
+  if (count > limits_.context) {
     fail(ErrorCode::kBadInput, "the state file has {} tokens, and the context only {}", count,
-         context_);
-  if (const size_t wanted = file_bytes(held); file.size() != wanted) {
+         limits_.context);
+  }
+  if (const size_t expected = header.bytes + blocks_bytes(header.computed);
+      file.size() != expected) {
     fail(ErrorCode::kBadInput, "the state file is {}: it has {} bytes, not {}",
-         file.size() < wanted ? "cut short" : "damaged", file.size(), wanted);
+         file.size() < expected ? "cut short" : "damaged", file.size(), expected);
   }
-  Held sequence(scheduler_, std::span(header.tokens).first(count));
-  if (!scheduler_.make_room(sequence))
+  if (count == 0) return 0;
+
+  HeldSequence held(scheduler_, std::span(header.tokens).first(count), scope);
+  if (!scheduler_.allocate_state(held))
     fail(ErrorCode::kOutOfMemory, "the cache has no room for a state of {} tokens", count);
-  const uint8_t* at = file.data() + header.bytes;
+  const int shared_pages = held.computed / kPageTokens;  // cached already, and not to be written
+  size_t offset = header.bytes;
   uint64_t seed = header.checksum;
+  std::vector<uint8_t> data;
   for (const Block& block : blocks(count)) {
-    const uint8_t* data = std::exchange(at, at + block.bytes + kChecksumBytes);
-    if (XXH3_64bits_withSeed(data, block.bytes, ++seed) !=
-        load_unaligned<uint64_t>(data + block.bytes)) {
+    // The copy ensures that what is checked is what is used, even if the file changes meanwhile.
+    data.assign(&file[offset], &file[offset + block.bytes]);
+    if (checksum(data, ++seed) != load_unaligned<uint64_t>(&file[offset + block.bytes])) {
       fail(ErrorCode::kBadInput,
-           "the state file is damaged: the checksum of the block at byte {} is wrong",
-           data - file.data());
+           "the state file is damaged: the checksum of the block at byte {} is wrong", offset);
     }
+    offset += block.bytes + kChecksumBytes;
     if (block.state != kNone) {
-      executor_.write_state(block.state, sequence.recent.slot,
-                            reinterpret_cast<const float*>(data));
-    } else if (program_.caches[block.cache].window != 0 ||
-               block.page >= sequence.computed / kPageTokens) {
-      executor_.write_page(block.cache, block.page_in(program_, sequence),
-                           reinterpret_cast<const uint16_t*>(data));
+      executor_.write_state(block.state, held.recent.slot,
+                            reinterpret_cast<const float*>(data.data()));
+    } else if (program_.caches[block.cache].window != 0 || block.page >= shared_pages) {
+      executor_.write_page(block.cache, block.physical_page(program_, held),
+                           reinterpret_cast<const uint16_t*>(data.data()));
     }
   }
-  scheduler_.publish(sequence);
+  scheduler_.publish_state(held);
   return count;
 }
 

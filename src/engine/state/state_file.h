@@ -1,67 +1,85 @@
 #pragma once
 
-// What a model has computed of some tokens, as a file that any device can read. docs/state.md has
-// the format.
+// State files: the KV cache and recurrent state of some tokens, in a form that any device can read.
+// Saved slots, the prompt cache on disk and prefill hand-off all use them. docs/state.md has the
+// format.
 
-#include <array>
+#include <climits>
 #include <functional>
 #include <span>
-#include <string>
+#include <vector>
 
 #include "cache/scheduler.h"
-#include "engine/core/model.h"
+#include "engine/core/weight_guard.h"
+#include "engine/state/identity.h"
 
 namespace onebit {
 
-using ModelIdentity = std::array<uint64_t, 2>;
-
-// Of the weights, and of all that shapes the state. It reads a few pages of each tensor.
-ModelIdentity identify(const Model& model);
-
-struct StateHeader {
-  ModelIdentity model{};
-  std::vector<Token> tokens;  // whole pages
-  uint64_t checksum = 0;
-  size_t bytes = 0;
+// A sequence of tokens, and how much of it has state that can be saved or restored.
+struct SavedSequence {
+  CacheScope scope;
+  std::vector<Token> tokens;
+  int computed = 0;  // the state covers this many of the first tokens
 };
 
-// Throws, naming the cause, unless these bytes begin with a sound header.
+struct StateHeader : SavedSequence {
+  uint32_t version = 0;
+  ModelIdentity model{};
+  uint64_t checksum = 0;
+  size_t bytes = 0;  // of the header itself
+};
+
+// Reads any released version. Throws, naming the cause, unless `file` begins with a sound header.
 StateHeader read_state_header(std::span<const uint8_t> file);
 
-// Moves state between an engine's cache and files, between its steps.
+// Moves state between an engine's prefix cache and state files. Use it only between steps.
 class StatePort {
  public:
-  // Gets the file piece by piece, and returns false to give it up.
+  // Gets the file piece by piece, and returns false to abandon it.
   using Sink = std::function<bool(std::span<const uint8_t>)>;
 
-  StatePort(const Model& model, Executor& executor, Scheduler& scheduler, const Limits& limits);
+  // Hashes the model's files, unless their hashes are remembered.
+  StatePort(const Model& model, Executor& executor, Scheduler& scheduler, WeightGuard& guard,
+            const Limits& limits);
 
   const ModelIdentity& identity() const { return identity_; }
-  bool restores_parts() const {
-    return !scheduler_.needs_checkpoints();
-  }  // any first pages of a file are of use
+  KvCacheType cache_type() const { return limits_.cache_type; }
+  // Whether any prefix of a file can be restored. With checkpoints, only the whole file can.
+  bool restores_prefixes() const { return !scheduler_.needs_checkpoints(); }
 
-  // How many of these tokens the cache could go on from.
-  int cached(std::span<const Token> tokens);
+  // The length of the longest prefix of `tokens` that the cache can resume from, in whole pages.
+  int cached(std::span<const Token> tokens, const CacheScope& scope = {});
+  // The size of a file with the state of this many tokens.
   size_t file_bytes(int tokens) const;
 
-  // Saves that many, and says how many. With 0, the file is not whole.
-  int save(std::span<const Token> tokens, const Sink& sink);
+  // Saves the first cached() tokens and returns their number, or 0 if no whole file was written.
+  int save(std::span<const Token> tokens, const Sink& sink, const CacheScope& scope = {});
+  // As save(), but for all of a finished request's tokens. The prefix cache keeps no partly filled
+  // page, so that one is recomputed. If pages have been evicted, only the tokens before them are
+  // saved.
+  int save_all(const SavedSequence& sequence, const Sink& sink);
 
-  // Puts a file's state in the cache, or if restores_parts() its first `most` tokens, and says how
-  // many. Throws, with the cache still sound, if the file is cut short, damaged, of another model,
-  // or too long to fit.
-  int restore(std::span<const uint8_t> file, int most = 1 << 30);
+  // Puts a file's state into the cache under `scope`, and returns the number of tokens that it
+  // covers. If restores_prefixes(), that is at most `max_tokens`. Throws, leaving the cache sound,
+  // if the file is truncated, damaged, of another model or too long.
+  int restore(std::span<const uint8_t> file, const CacheScope& scope = {},
+              int max_tokens = INT_MAX);
 
  private:
   struct Block;
-  std::vector<Block> blocks(int tokens) const;
 
+  std::vector<Block> blocks(int tokens) const;
+  size_t blocks_bytes(int tokens) const;
+  void compute_partial_page(Sequence& sequence);
+  bool write(const Sequence& held, std::span<const Token> tokens, const Sink& sink);
+
+  const Model& model_;
   const Program& program_;
   const ModelIdentity identity_;
   Executor& executor_;
   Scheduler& scheduler_;
-  const int context_;
+  WeightGuard& guard_;
+  const Limits limits_;
 };
 
 }  // namespace onebit

@@ -6,6 +6,7 @@
 #include <cmath>
 #include <csignal>
 #include <filesystem>
+#include <fstream>
 #include <limits>
 
 #include "base/error.h"
@@ -68,6 +69,40 @@ TEST_F(Files, MappedBytesOutliveRelease) {
   file.release(file.bytes().subspan(5000, 10'000));
   EXPECT_EQ(std::string(file.bytes().begin(), file.bytes().end()), std::string(20'000, 'x'));
   EXPECT_TRUE(MappedFile(write("")).bytes().empty());
+}
+
+TEST_F(Files, AMappingOfATruncatedFileReadsAsZerosAndIsNotIntact) {
+  const std::string path = write(std::string(200'000, 'x'));
+  const MappedFile file(path);
+  fs::resize_file(path, 10);
+  EXPECT_EQ(file.bytes()[150'000], 0);
+  EXPECT_EQ(file.bytes()[100'000], 0);
+  EXPECT_EQ(file.bytes()[0], 'x');
+  EXPECT_TRUE(file.has_faulted());
+  EXPECT_EQ(code_of([&] { file.require_intact(); }), ErrorCode::kIo);
+  EXPECT_DEATH(std::raise(SIGBUS), "");
+}
+
+TEST_F(Files, AMappingIsIntactAfterItsFileIsReplacedButNotAfterItIsOverwritten) {
+  const std::string path = write("old");
+  const MappedFile replaced(path);
+  EXPECT_FALSE(replaced.changed());
+  write("new");
+  EXPECT_TRUE(replaced.changed());
+  EXPECT_NO_THROW(replaced.require_intact());
+
+  fs::last_write_time(path, fs::last_write_time(path) - std::chrono::seconds(1));
+  const MappedFile overwritten(path);
+  std::fstream(path) << "two";
+  EXPECT_TRUE(overwritten.changed());
+  EXPECT_EQ(code_of([&] { overwritten.require_intact(); }), ErrorCode::kIo);
+}
+
+TEST_F(Files, EveryNewFolderOfAPrivatePathIsPrivate) {
+  create_private_folder(folder + "/a/b/");
+  for (const char* name : {"/a", "/a/b"})
+    EXPECT_EQ(fs::status(folder + name).permissions(), fs::perms::owner_all);
+  EXPECT_EQ(code_of([&] { create_private_folder(write("") + "/c"); }), ErrorCode::kIo);
 }
 
 TEST_F(Files, OnlyRegularFilesAreMappedOrReplaced) {

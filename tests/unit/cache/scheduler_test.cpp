@@ -20,7 +20,7 @@ Sequence counting(int length, int first = 0) {
 // so a wrong or stale one shows.
 class Simulation {
  public:
-  explicit Simulation(const Limits& limits, Traits traits = {})
+  explicit Simulation(const Limits& limits, ProgramTraits traits = {})
       : scheduler(limits, traits),
         limits_(limits),
         window_(traits.window),
@@ -113,6 +113,24 @@ TEST(Scheduler, ReusesFullPagesButAlwaysComputesTheLastToken) {
   EXPECT_EQ(changed.reused, 32);
   EXPECT_EQ(simulation.rows, 100 + 34 + 32 + 68);
   EXPECT_EQ(simulation.scheduler.pages_in_use(), 0);
+}
+
+TEST(Scheduler, SharesAndErasesPagesAndCheckpointsOnlyWithinAScope) {
+  for (const int slots : {0, 12}) {
+    Simulation simulation(
+        {.rows = 50, .outputs = 4, .sequences = 1, .context = 256, .pages = 32, .slots = slots});
+    const auto reused = [&](const CacheScope& scope) {
+      Sequence sequence = counting(110);
+      sequence.scope = scope;
+      simulation.read_prompt(sequence);
+      return sequence.reused;
+    };
+    const CacheScope scopes[] = {{}, {.salt = {1}}, {.owner = {1}}, {.owner = {1}, .salt = {1}}};
+    for (const CacheScope& scope : scopes) EXPECT_EQ(reused(scope), 0);
+    for (const CacheScope& scope : scopes) EXPECT_EQ(reused(scope), 96);
+    EXPECT_EQ(simulation.scheduler.erase_cache({1}), 2 * 96);
+    for (const CacheScope& scope : scopes) EXPECT_EQ(reused(scope), scope.owner[0] == 1 ? 0 : 96);
+  }
 }
 
 TEST(Scheduler, EvictsTheEndOfTheOldestTextFirst) {
@@ -223,7 +241,7 @@ void press(int slots, int window) {
   }
   EXPECT_EQ(simulation.scheduler.pages_in_use(), 0);
   EXPECT_EQ(simulation.scheduler.running() + simulation.scheduler.waiting(), 0);
-  simulation.scheduler.forget_cached_pages();
+  simulation.scheduler.erase_cache({});
   EXPECT_EQ(simulation.scheduler.checkpoints().free_slots(), slots);
   EXPECT_EQ(simulation.scheduler.checkpoints().free_window_pages(), window_pages);
 }

@@ -191,6 +191,65 @@ TEST_P(BothKinds, ResumesFromDiskAfterARestartAndReadsAgainIfTheFileIsDamaged) {
   EXPECT_EQ(start(options).run(turn).cached_tokens, 288);
 }
 
+TEST_P(BothKinds, KeepsScopesApartOnDiskAndErasesOneOwners) {
+  const PlanOptions options{
+      .context = 512, .cache_tokens = 2048, .state = {.cache_folder = folder_}};
+  Request turn = request(210, 1);
+  const auto cached_after_restart = [&](const CacheScope& scope) {
+    turn.cache_scope = scope;
+    return start(options).run(turn).cached_tokens;
+  };
+  const CacheScope scopes[] = {{}, {.owner = {1}}, {.owner = {1}, .salt = {2}}};
+  for (const CacheScope& scope : scopes) EXPECT_EQ(cached_after_restart(scope), 0);
+  for (const CacheScope& scope : scopes) EXPECT_EQ(cached_after_restart(scope), 192);
+  {
+    Engine engine = start(options);
+    Request unsaved = request(210, 1);
+    unsaved.cache_scope = scopes[1];
+    engine.run(unsaved);
+    engine.erase_cache({1});
+  }
+  EXPECT_EQ(std::distance(std::filesystem::directory_iterator(folder_), {}), 1);
+  for (const CacheScope& scope : scopes)
+    EXPECT_EQ(cached_after_restart(scope), scope.owner[0] == 1 ? 0 : 192);
+}
+
+TEST_P(BothKinds, SavesEveryTokenOfARequestAndResumesFromItsLastPage) {
+  for (const int length : {9, 50}) {
+    Engine first = start({.context = 256, .batch_rows = 8});
+    first.run(request(250, 1));  // so that the last page holds another prompt's state at first
+    Request turn = request(length, 6);
+    const Outcome outcome = first.run(turn);
+    turn.prompt.insert(turn.prompt.end(), outcome.tokens.begin(), outcome.tokens.end());
+    const SavedSequence slot{
+        {}, {turn.prompt.begin(), turn.prompt.end() - 1}, outcome.resumable_tokens};
+    const auto file_from = [&](Engine& engine) {
+      std::vector<uint8_t> file;
+      const int saved = engine.state().save_all(slot, [&](std::span<const uint8_t> bytes) {
+        file.insert(file.end(), bytes.begin(), bytes.end());
+        return true;
+      });
+      EXPECT_EQ(saved, length + 5);
+      return file;
+    };
+    const std::vector<uint8_t> file = file_from(first);
+
+    Engine second = start({.context = 256});
+    second.state().restore(file);
+    EXPECT_EQ(file_from(second), file);
+    const Outcome resumed = second.run(turn);
+    EXPECT_EQ(resumed.cached_tokens, GetParam() ? length / 32 * 32 : length + 5);
+    EXPECT_EQ(resumed.tokens, start({.context = 256}).run(turn).tokens);
+
+    second.erase_cache();
+    second.state().restore(file);
+    turn.prompt[length - 2] ^= 1;
+    const Outcome forked = second.run(turn);
+    EXPECT_EQ(forked.cached_tokens, GetParam() ? length / 32 * 32 : length - 2);
+    EXPECT_EQ(forked.tokens, start({.context = 256}).run(turn).tokens);
+  }
+}
+
 TEST_P(BothKinds, KeepsTheDiskCacheWithinItsSize) {
   const size_t one = start({.context = 512}).state().file_bytes(192);
   const PlanOptions options{.context = 512,
@@ -296,6 +355,68 @@ TEST_F(EngineTest, SaysWhyAnAnswerEnded) {
   EXPECT_EQ(engine.run(forced(token_of('a'), 50), [&] { return ++steps > 3; }).reason,
             FinishReason::kCancelled);
   EXPECT_EQ(engine.scheduler().pages_in_use(), 0);
+}
+
+// Generates exactly these tokens, and then the end token.
+class Script final : public Constraint {
+ public:
+  explicit Script(std::vector<Token> tokens) : tokens_(std::move(tokens)) {}
+  std::span<const uint64_t> allowed() override {
+    const Token token = next_ < tokens_.size() ? tokens_[next_] : kEnd;
+    mask_ = {};
+    mask_[token / 64] = uint64_t{1} << token % 64;
+    return mask_;
+  }
+  void accept(Token /*token*/) override { ++next_; }
+
+ private:
+  std::vector<Token> tokens_;
+  size_t next_ = 0;
+  std::array<uint64_t, 5> mask_{};
+};
+
+TEST_F(EngineTest, StopsAtAStringThatSpellsAControlTokenOrWhenTheCallbackAsks) {
+  constexpr Token kBos = 1;  // "<s>"
+  Engine engine = start({.context = 64});
+  const auto scripted = [&](std::vector<std::string> stop) {
+    Request made = request(10, 20);
+    made.ignore_end = false;
+    made.stop = std::move(stop);
+    made.constraint = std::make_shared<Script>(
+        std::vector{token_of('a'), kBos, token_of('b'), kBos, token_of('c'), token_of('d')});
+    return made;
+  };
+  const std::pair<std::string, std::string> cases[] = {
+      {"<s>", "a"}, {"<s>c", "ab"}, {"b<s>", "a"}, {"<s>x", "abcd"}, {">", "abcd"}, {"bc", "a"}};
+  for (const auto& [stop, text] : cases) {
+    const Outcome outcome = engine.run(scripted({stop}));
+    EXPECT_EQ(outcome.text, text) << stop;
+    EXPECT_EQ(outcome.stop_string.has_value(), text != "abcd") << stop;
+  }
+
+  Request ended = scripted({});
+  ended.on_token = [](TokenEvent& event) { event.stop = event.text == "b"; };
+  const Outcome outcome = engine.run(ended);
+  EXPECT_EQ(outcome.reason, FinishReason::kStop);
+  EXPECT_EQ(outcome.tokens.size(), 3);
+}
+
+TEST_F(EngineTest, ReportsTheProgressOfAPrefillBeforeItsFirstToken) {
+  Engine engine = start({.context = 256, .batch_rows = 40});
+  Request turn = request(100, 3);
+  std::vector<int> seen;
+  turn.on_prefill = [&](const PrefillProgress& progress) {
+    EXPECT_EQ(progress.total, 100);
+    seen.push_back(progress.processed);
+    EXPECT_EQ(progress.cached, seen.front());
+  };
+  turn.on_token = [&](const TokenEvent& event) {
+    seen.push_back(-static_cast<int>(event.so_far->tokens.size()));
+  };
+  engine.run(turn);
+  EXPECT_EQ(std::exchange(seen, {}), (std::vector{0, 40, 80, 100, -1, -2, -3}));
+  engine.run(turn);
+  EXPECT_EQ(seen, (std::vector{96, 100, -1, -2, -3}));
 }
 
 TEST_F(EngineTest, RefusesRequestsThatCouldNeverRun) {
