@@ -34,8 +34,10 @@ void add_run(CLI::App& app, Options& options) {
   });
   add_prompt_flags(command, options.run.prompt);
   add_generation_flags(command, options.generation);
+  add_system_file_flag(command, options.generation);
   command.add_flag("--raw", options.run.raw, "Continue the text, without the chat template")
-      ->excludes("--system", "--chat-template-file", "--chat-template-kwargs");
+      ->excludes("--system", "--system-prompt-file", "--chat-template-file",
+                 "--chat-template-kwargs");
   CLI::Option* json = command.add_flag("--json", options.run.json, "Print one JSON object");
   command
       .add_option("--logprobs", options.run.logprobs,
@@ -52,6 +54,7 @@ void add_chat(CLI::App& app, Options& options) {
     chat(options.model, options.generation);
   });
   add_generation_flags(command, options.generation);
+  add_system_file_flag(command, options.generation);
   add_device_flags(command, options.model);
   add_reuse_flags(command, options.model);
 }
@@ -99,9 +102,10 @@ void add_doctor(CLI::App& app, Options& options) {
 // in reverse order, as CLI11 wants it.
 std::vector<std::string> respelled_arguments(const std::vector<std::string>& given) {
   const std::map<std::string, std::string> long_forms{
-      {"-hf", "--hf-repo"},      {"-md", "--model-draft"}, {"-np", "--parallel"},
-      {"-ub", "--ubatch-size"},  {"-sys", "--system"},     {"-dev", "--device"},
-      {"-ngl", "--n-gpu-layers"}};
+      {"-hf", "--hf-repo"},       {"-md", "--model-draft"},
+      {"-np", "--parallel"},      {"-ub", "--ubatch-size"},
+      {"-sys", "--system"},       {"-dev", "--device"},
+      {"-ngl", "--n-gpu-layers"}, {"-sysf", "--system-prompt-file"}};
   const std::set<std::string> take_text{
       "-p", "--prompt", "-r", "--stop", "--reverse-prompt", "--system", "--system-prompt"};
   std::vector<std::string> arguments;

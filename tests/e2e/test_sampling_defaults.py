@@ -1,11 +1,13 @@
 """A model's own sampling values are the defaults everywhere, and an explicit setting wins."""
 
+import functools
 import json
+import runpy
 import sys
 
+import numpy as np
 import pytest
 from conftest import ROOT
-from gguf_files import read_gguf, write_gguf
 from servers import serving
 
 sys.path.insert(0, str(ROOT / "examples"))
@@ -18,11 +20,16 @@ COMMON = ["--seed", 3, "-n", 24, "--ignore-eos", "-t", 1, "--device", "cpu"]
 
 
 @pytest.fixture(scope="module")
-def models(tiny_gguf, tmp_path_factory):
+def models(tmp_path_factory):
     """The same weights without and with sampling values of their own."""
     folder = tmp_path_factory.mktemp("sampling")
-    metadata, tensors = read_gguf(tiny_gguf)
-    return write_gguf(folder / "plain.gguf", metadata, tensors), write_gguf(folder / "own.gguf", metadata | OWN, tensors)
+    shaped = runpy.run_path(str(ROOT / "scripts/shaped_model.py"))
+    shape = shaped["SHAPES"]["tiny"]
+    for name, keys in ("plain", {}), ("own", OWN):
+        weights = functools.partial(shaped["random_weights"], np.random.default_rng(0))
+        table = list(shaped["tensors"](shape, "Q1_0"))
+        shaped["write"](folder / name, shaped["metadata"]("tiny", shape) | keys, table, weights)
+    return folder / "plain", folder / "own"
 
 
 @pytest.fixture(scope="module")

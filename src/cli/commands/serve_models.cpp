@@ -208,6 +208,13 @@ ServedModels::ServedModels(const std::vector<ServedOptions>& listed, std::option
 }
 
 void ServedModels::add(const ServedOptions& options) {
+  server::OpenedModel first = open(options);
+  models_.add(std::move(first.service), std::move(first.claim), std::move(first.load),
+              [this, options] { return open(options); });
+}
+
+server::OpenedModel ServedModels::open(const ServedOptions& options) {
+  const std::lock_guard lock(opening_);
   std::unique_ptr<Backend> device = open_device(options.model.device);
   PlanOptions asked = options.model.plan;
   Opened& opened = opened_.emplace_back(
@@ -231,11 +238,12 @@ void ServedModels::add(const ServedOptions& options) {
   const int mixed_rows = options.mixed_rows > 0    ? options.mixed_rows
                          : service.device == "cpu" ? 32
                                                    : 512;
-  models_.add(std::move(service), std::move(claim), [&opened, mixed_rows] {
-    std::unique_ptr<Engine> engine = start_engine(opened.model, *opened.backend, opened.plan);
-    engine->limit_mixed_steps(mixed_rows);
-    return engine;
-  });
+  return {std::move(service), std::move(claim), [&opened, mixed_rows] {
+            std::unique_ptr<Engine> engine =
+                start_engine(opened.model, *opened.backend, opened.plan);
+            engine->limit_mixed_steps(mixed_rows);
+            return engine;
+          }};
 }
 
 }  // namespace onebit::cli

@@ -3,6 +3,7 @@
 // From the flags and the configuration of `serve` to the models that the server holds.
 
 #include <list>
+#include <mutex>
 
 #include "cli/commands/serve.h"
 #include "server/config.h"
@@ -29,9 +30,12 @@ class ServedModels {
   };
 
   void add(const ServedOptions& options);
+  // Called at the start, and by a worker thread if the file of an unloaded model has changed.
+  server::OpenedModel open(const ServedOptions& options);
 
   const bool shares_;  // whether there is a budget to keep
   const size_t memory_;
+  std::mutex opening_;  // guards opened_
   std::list<Opened> opened_;
   server::Models models_;
 };
