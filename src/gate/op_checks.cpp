@@ -246,6 +246,7 @@ constexpr Check kChecks[] = {
     {"a rotated hybrid with windows and experts", hybrids, Form::kShort},
     {"handing state to and from the device", handovers, Form::kFull},
     {"a drafting head", drafting_heads, Form::kFull},
+    {"named inputs and outputs", ports, Form::kFull},
     {"values that are not finite", broken_values, Form::kShort},
     {"a long context", long_context, Form::kFull},
     {"repeatable output", repeatability, Form::kShort},

@@ -1,6 +1,10 @@
-// Handing a sequence from one device to another, and a model's drafting head.
+// What passes in and out of an executor besides tokens and logits: a sequence's state, the draft
+// head's steps, and named inputs and outputs.
+
+#include <array>
 
 #include "gate/trial.h"
+#include "quant/decode.h"
 
 namespace onebit::gate {
 namespace {
@@ -131,6 +135,47 @@ void handovers(Trial& trial) {
     const double tolerance = type == KvCacheType::kF16 ? kHalfPrecisionError : kByteCacheError;
     trial.judge("from the device", decoder.logits, reader.logits, tolerance);
     trial.judge("to the device", device_decoder.logits, reader.logits, tolerance);
+  }
+}
+
+// The norm and the matmul would be fused away if they were not outputs.
+void ports(Trial& trial) {
+  constexpr int kWidth = 101;
+  constexpr int kRows = 5;
+  const Tensor table = trial.activations(kRows, kWidth);
+  const Tensor matrix = trial.weights.matrix("matrix", Type::kF32, kWidth, kWidth);
+  const Tensor scales = trial.weights.vector("scales", kWidth, 0.5F, 1.5F);
+  const auto finish = [&](Builder& graph, ValueId in, size_t logits_at) {
+    const ValueId normed = graph.norm(in, scales, 1e-5F);
+    const ValueId projected = graph.linear(normed, matrix);
+    const std::array values{normed, projected, graph.add(projected, in)};
+    graph.output("normed", normed);
+    graph.output("projected", projected);
+    return graph.finish(graph.select_rows(values[logits_at]));
+  };
+  Builder graph;
+  const Program program = finish(graph, graph.input("hidden", kWidth), 2);
+  const auto executor = trial.device.load(
+      program, {.rows = kRows, .outputs = kRows, .sequences = 1, .context = kRows, .pages = 1});
+  const std::vector<float> hidden = decode_matrix(table.matrix);
+  const int32_t page[] = {0};
+  const StepResult result = executor->run({.tokens = Tokens(kRows),
+                                           .sequences = {{0, kRows, 0, page}},
+                                           .output_rows = counting(kRows),
+                                           .inputs = {hidden}});
+
+  // The reference gets the same rows from an embedding table, and gives each value as its logits.
+  const std::array<std::span<const float>, 3> results{result.outputs[0], result.outputs[1],
+                                                      result.logits};
+  for (size_t i = 0; i < results.size(); ++i) {
+    Builder expected;
+    const Program looked_up = finish(expected, expected.embed(table), i);
+    Logits got;
+    for (size_t at = 0; at < results[i].size(); at += kWidth)
+      got.rows.emplace_back(&results[i][at], &results[i][at] + kWidth);
+    trial.subject = i < program.outputs.size() ? program.outputs[i].name : "logits";
+    trial.judge("from a named input", got,
+                run_program(trial.reference(), looked_up, {counting(kRows)}), kHalfPrecisionError);
   }
 }
 

@@ -108,6 +108,7 @@ void hybrids(Trial& trial);
 // state_checks.cpp
 void handovers(Trial& trial);
 void drafting_heads(Trial& trial);
+void ports(Trial& trial);
 
 // A model of two layers with the ops of rotated delta-net hybrids, windows and experts. Its
 // vocabulary is 259.

@@ -11,10 +11,10 @@ namespace {
 
 }  // namespace
 
-void Executor::read_page(CacheId /*cache*/, int32_t /*page*/, uint16_t* /*halves*/) {
+void Executor::read_page(CacheId /*cache*/, int32_t /*page*/, uint16_t* /*fp16*/) {
   refuse_state();
 }
-void Executor::write_page(CacheId /*cache*/, int32_t /*page*/, const uint16_t* /*halves*/) {
+void Executor::write_page(CacheId /*cache*/, int32_t /*page*/, const uint16_t* /*fp16*/) {
   refuse_state();
 }
 void Executor::read_state(StateId /*state*/, int32_t /*slot*/, float* /*floats*/) {

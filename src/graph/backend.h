@@ -11,21 +11,21 @@
 
 namespace onebit {
 
-// How keys and values are stored: as halves, or as bytes with one scale for every 32.
+// How the KV cache stores values: as FP16, or as 8-bit integers with a scale for every 32.
 enum class KvCacheType { kF16, kQ8 };
 
-// The most that any step will ask for.
+// The sizes that an executor allocates for. No step exceeds them.
 struct Limits {
-  int rows = 0;
-  int outputs = 0;
+  int rows = 0;     // tokens in a batch
+  int outputs = 0;  // rows whose logits are wanted
   int sequences = 0;
   int context = 0;  // tokens in one sequence
-  int pages = 0;    // in the pool that all sequences share
+  int pages = 0;    // KV pages in the pool that all sequences share
   KvCacheType cache_type = KvCacheType::kF16;
-  int window_pages = 0;  // in the pool of the caches that have a window
+  int window_pages = 0;  // KV pages in the pool of the sliding-window caches
   int slots = 0;         // each holds every recurrent op's state for one sequence
-  size_t expert_bytes =
-      0;  // if not 0, routed experts stay on the disk, behind a cache of this size
+  // If not 0, routed experts stay on the disk, behind a cache of this many bytes.
+  size_t expert_bytes = 0;
 };
 
 // Bytes of the device's memory. A plan that does not fit may ask for more than a size_t holds.
@@ -36,18 +36,20 @@ struct MemoryNeeds {
   uint64_t total() const { return weights + cache + scratch; }
 };
 
-// Of streamed experts, since the load.
+// How the cache of streamed experts has fared since the load.
 struct StreamCounts {
   int64_t hits = 0;
   int64_t misses = 0;
   uint64_t bytes_read = 0;
 };
 
+// Whether a back end can run an op.
 struct Support {
   bool supported = false;
   std::string text;  // the kernel's name, or the reason that there is none
 };
 
+// The FP16 values in one page of a cache, as read_page() gives it.
 inline size_t page_fp16_count(const KvCache& cache) {
   return static_cast<size_t>(cache.kv_heads) * (cache.latent != 0 ? 1 : 2) * kPageTokens *
          cache.head_size;
@@ -76,11 +78,11 @@ class Executor {
   // them. Streamed experts are not listed.
   virtual std::vector<WeightId> mapped_weights() const { return {}; }
 
-  // State in a form that belongs to no device. A page of one cache is page_fp16_count() halves:
-  // [kv_heads][keys, then values unless it is latent][kPageTokens][head_size]. A state is as its op
-  // says. Unless a back end has them, these throw.
-  virtual void read_page(CacheId cache, int32_t page, uint16_t* halves);
-  virtual void write_page(CacheId cache, int32_t page, const uint16_t* halves);
+  // These copy state in a device-independent layout. A KV page is FP16,
+  // [kv_heads][keys, then values unless it is latent][kPageTokens][head_size]. A recurrent state is
+  // laid out as its op says. They throw unless the back end overrides them.
+  virtual void read_page(CacheId cache, int32_t page, uint16_t* fp16);
+  virtual void write_page(CacheId cache, int32_t page, const uint16_t* fp16);
   virtual void read_state(StateId state, int32_t slot, float* floats);
   virtual void write_state(StateId state, int32_t slot, const float* floats);
 };
@@ -107,7 +109,7 @@ class Backend {
   virtual Support supports(const Program& program, const Op& op) const = 0;
   virtual bool supports_cache(KvCacheType type) const { return type == KvCacheType::kF16; }
 
-  // The least Limits::expert_bytes, or 0 if it cannot stream this program's experts.
+  // The minimum Limits::expert_bytes, or 0 if it cannot stream this program's experts.
   virtual size_t min_expert_bytes(const Program& /*program*/) const { return 0; }
 
   // These two take a program whose every op is supported. `needs` reads no weights, and `load`
@@ -117,7 +119,8 @@ class Backend {
 
   virtual size_t available_bytes() const = 0;
 
-  // Bytes a second of a plain read of a buffer of this size: the ceiling for decoding.
+  // The memory bandwidth in bytes a second, by a plain read of a buffer of this size. It bounds the
+  // speed of decode.
   virtual double measure_read_bandwidth(size_t bytes) = 0;
 };
 

@@ -1,5 +1,7 @@
 #pragma once
 
+// The input and the result of one step of an executor.
+
 #include <cstdint>
 #include <span>
 #include <vector>
@@ -10,18 +12,18 @@ namespace onebit {
 // cache.
 constexpr int kPageTokens = 32;
 
-// One step's work: any mixture of prompt chunks and single tokens. Each sequence's rows follow
+// One step's work: any mixture of prefill chunks and decode tokens. Each sequence's rows follow
 // those of the one before. A page may be shared between sequences once it is full. Slots past a
 // sequence's end hold stale data.
 struct Batch {
   struct Sequence {
     int first_row = 0;
     int rows = 0;
-    int first_position = 0;          // of its first row; earlier positions are in the cache
+    int first_position = 0;          // of its first row; earlier ones are in the KV cache
     std::span<const int32_t> pages;  // enough for first_position + rows tokens
 
-    // Caches with a window have a pool of their own, and this table in place of `pages`. An entry
-    // that lies wholly before the first row's widest window is some valid page, which another
+    // The page table of the sliding-window caches, which have a pool of their own. An entry that
+    // lies wholly before the first row's window is stale: it names some valid page, which another
     // sequence may be writing.
     std::span<const int32_t> window_pages;
 
@@ -31,17 +33,19 @@ struct Batch {
     int32_t slot_in = -1;
     std::span<const int32_t> slots_out;
 
-    int second_segment = 0;  // if not 0, the position from which rows are of segment 1
+    int second_segment = 0;  // BERT's token type: if not 0, the first position of type 1
   };
 
   std::vector<int32_t> tokens;  // one for each row
   std::vector<Sequence> sequences;
   std::vector<int32_t> output_rows;  // the rows whose logits are wanted, ascending
-  bool wants_logits = true;          // false if the likeliest token of each output is enough
-  bool drafting = false;  // runs the program's drafting head; each sequence then has one row, which
-                          // is an output
-  int candidates =
-      0;  // if logits are wanted and this is not 0, this many of each output's greatest are enough
+  bool wants_logits = true;          // false if each output's argmax is enough
+  // Runs the program's draft head. Each sequence then has one row, which is an output.
+  bool drafting = false;
+  // If logits are wanted and this is not 0, each output's top-k logits are enough, for this k.
+  int candidates = 0;
+  // For each of Program::inputs, [tokens, width]. A draft step has none.
+  std::vector<std::span<const float>> inputs;
 };
 
 constexpr int kMaxCandidates = 128;
@@ -51,16 +55,19 @@ struct Candidate {
   float logit;
 };
 
-// Borrowed from the executor until its next step.
+// The spans point into the executor, and are valid until its next step.
 struct StepResult {
   // For each output, the lowest id among those with the greatest logit, or -1 if any logit is NaN
   // or infinite.
   std::span<const int32_t> argmax;
   std::span<const float> logits;  // [outputs, vocabulary]; may be empty unless Batch::wants_logits
 
-  // A back end may give these in place of the logits: [outputs, Batch::candidates], the greatest
-  // logits of each output in any order, the lowest ids of equals.
+  // A back end may give these in place of the logits: each output's top-k in any order,
+  // [outputs, Batch::candidates]. Ties go to the lowest id.
   std::span<const Candidate> candidates;
+
+  // For each of Program::outputs, [rows, width]. A draft step has none.
+  std::span<const std::vector<float>> outputs;
 };
 
 }  // namespace onebit

@@ -350,6 +350,14 @@ ValueId Builder::previous(ValueId in, StateId& state) {
                        Activation::kIdentity, state, new_value_like(in)});
 }
 
+ValueId Builder::input(std::string name, int width) {
+  return program_.inputs.emplace_back(Port{std::move(name), new_value(width, Rows::kTokens)}).value;
+}
+
+void Builder::output(std::string name, ValueId value) {
+  program_.outputs.push_back({std::move(name), value});
+}
+
 void Builder::begin_draft(ValueId logits) {
   program_.logits = logits;
   program_.draft_start = static_cast<int>(program_.nodes.size());

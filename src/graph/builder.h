@@ -1,5 +1,7 @@
 #pragma once
 
+// The interface through which a model family writes its forward pass as a Program.
+
 #include <map>
 
 #include "graph/program.h"
@@ -15,10 +17,14 @@ class Builder {
 
   RopeId add_rope_table(RopeTable table);
 
-  // Tensors that the program owns: floats, [rows, values.size() / rows]; and some rows of another,
-  // which is not copied.
+  // A tensor of floats that the program owns, [rows, values.size() / rows].
   const Tensor& constant(std::vector<float> values, int rows = 1);
+  // A view of some rows of a tensor, which are not copied.
   const Tensor& rows_of(const Tensor& tensor, int64_t first, int64_t count);
+
+  // Named inputs and outputs. An input has a row for every token.
+  ValueId input(std::string name, int width);
+  void output(std::string name, ValueId value);
 
   ValueId embed(const Tensor& table, Embed::Index index = Embed::Index::kToken);
   ValueId norm(ValueId in, const Tensor& weight, float epsilon);  // over runs as long as the weight
@@ -42,22 +48,22 @@ class Builder {
   ValueId gather(ValueId a, ValueId b, const std::vector<int>& columns);
   ValueId slice(ValueId in, int first, int count, int heads = 1);
   ValueId join(ValueId a, ValueId b, int heads = 1);
-  ValueId spread(ValueId in, int times);  // each column that many times over
+  ValueId spread(ValueId in, int times);  // repeats each column
 
   ValueId route(ValueId logits, const Routing& routing, const Tensor* bias = nullptr,
                 const Tensor* expert_scales = nullptr);
   ValueId experts(ValueId in, ValueId routes, const Tensor& gate, const Tensor* up,
                   const Tensor& down, int count, Activation activation);
 
-  // Each declares its state, and needs a row for every token. A convolution's weight has a row of
-  // taps for each channel.
+  // The recurrent ops. Each declares its state, and needs a row for every token. A convolution's
+  // weight has a row of taps for each channel.
   ValueId convolve(ValueId in, const Tensor& weight, const Tensor* bias, Activation activation);
   ValueId gated_delta(ValueId qkv, ValueId alpha, ValueId beta, const Tensor& decay,
                       const Tensor& alpha_bias, const DeltaShape& shape);
   ValueId scan(ValueId x, ValueId step, ValueId b, ValueId c, const Tensor& decay,
                const Tensor* step_bias, const Tensor& skip, const ScanShape& shape);
 
-  // Each declares a cache and writes to it. A latent cache has one head.
+  // These two declare a KV cache and write to it. A latent cache has one head.
   CacheId cache(ValueId keys, ValueId values, int head_size, int window = 0);
   CacheId latent_cache(ValueId keys, int value_size);
   void rewrite_cache(CacheId cache, ValueId keys, ValueId values);  // for the drafting head
@@ -68,12 +74,13 @@ class Builder {
     return attend(queries, cache(keys, values, head_size), scale);
   }
 
-  // The row before, or zeros, through a state that it declares; or through the state of an earlier
-  // call, which it then also overwrites with `in`.
+  // The previous token's row of `in`, or zeros at a sequence's start. It is carried in `state`,
+  // which is declared if it is kNone. A state from an earlier call is read, and then overwritten
+  // with `in`.
   ValueId previous(ValueId in, StateId& state);
 
-  // Ends the plain part of the program. What follows is the drafting head, whose logits finish()
-  // gets.
+  // Ends the main part of the program. The ops that follow are the draft head, whose logits go to
+  // finish().
   void begin_draft(ValueId logits);
 
   Program finish(ValueId logits);

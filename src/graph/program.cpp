@@ -67,21 +67,22 @@ std::vector<MatrixUse> op_matrices(const Op& op) {
 }
 
 std::vector<WeightId> op_vectors(const Op& op) {
-  return without_none(
-      std::visit(Overloaded{
-                     [](const Norm& norm) { return Ids{norm.weight}; },
-                     [](const LayerNorm& norm) { return Ids{norm.weight, norm.bias}; },
-                     [](const Linear& linear) { return Ids{linear.bias}; },
-                     [](const Affine& affine) { return Ids{affine.weight, affine.bias}; },
-                     [](const Gather& gather) { return Ids{gather.columns}; },
-                     [](const Rotate& rotate) { return Ids{rotate.signs}; },
-                     [](const Route& route) { return Ids{route.bias, route.expert_scales}; },
-                     [](const Convolve& convolve) { return Ids{convolve.weight, convolve.bias}; },
-                     [](const GatedDelta& delta) { return Ids{delta.decay, delta.alpha_bias}; },
-                     [](const Scan& scan) { return Ids{scan.decay, scan.step_bias, scan.skip}; },
-                     [](const auto&) { return Ids{}; },
-                 },
-                 op));
+  return without_none(std::visit(
+      Overloaded{
+          [](const Norm& norm) { return Ids{norm.weight}; },
+          [](const LayerNorm& norm) { return Ids{norm.weight, norm.bias}; },
+          [](const Linear& linear) { return Ids{linear.bias}; },
+          [](const Affine& affine) { return Ids{affine.weight, affine.bias}; },
+          [](const Gather& gather) { return Ids{gather.columns}; },
+          [](const Rotate& rotate) { return Ids{rotate.signs}; },
+          [](const Route& route) { return Ids{route.bias, route.expert_scales}; },
+          [](const Convolve& convolve) { return Ids{convolve.weight, convolve.bias}; },
+          [](const GatedDelta& delta) { return Ids{delta.decay, delta.alpha_bias}; },
+          [](const Scan& scan) { return Ids{scan.decay, scan.step_bias, scan.skip}; },
+          [](const OneOf<Embed, GatedActivation, Add, Rope, CacheWrite, Attention, SelectRows,
+                         HeadLinear, Activate, Experts> auto&) { return Ids{}; },
+      },
+      op));
 }
 
 std::vector<int> count_readers(const Program& program) {
@@ -90,6 +91,7 @@ std::vector<int> count_readers(const Program& program) {
     for (const ValueId value : op_inputs(node.op)) ++readers[value];
   }
   ++readers[program.logits];
+  for (const Port& output : program.outputs) ++readers[output.value];
   return readers;
 }
 
@@ -99,7 +101,11 @@ Program part_of(const Program& program, bool drafting) {
   const auto border = program.nodes.begin() + program.draft_start;
   part.nodes.assign(drafting ? border : program.nodes.begin(),
                     drafting ? program.nodes.end() : border);
-  if (drafting) part.logits = program.draft_logits;
+  if (drafting) {
+    part.logits = program.draft_logits;
+    part.inputs.clear();
+    part.outputs.clear();
+  }
   part.draft_start = kNone;
   part.draft_logits = kNone;
   return part;

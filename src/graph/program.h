@@ -1,11 +1,13 @@
 #pragma once
 
-// A model is a fixed list of coarse ops, built once at load. Only the numbers of rows and sequences
-// vary by step.
+// The op program: a model's forward pass as a fixed list of coarse ops, built once at load. Only
+// the numbers of rows (tokens) and sequences vary from step to step. Each op's comment defines its
+// result; `r` indexes rows and `c` columns.
 
 #include <memory>
 #include <string>
 #include <string_view>
+#include <type_traits>
 #include <variant>
 #include <vector>
 
@@ -23,22 +25,23 @@ constexpr int kNone = -1;
 
 constexpr int kMaxExperts = 1024;
 constexpr int kMaxExpertsUsed = 32;
-constexpr int kMaxTaps = 8;
+constexpr int kMaxTaps = 8;  // a convolution's kernel size
 
 // A value has one row for each token of the batch, or one for each token whose logits are wanted
 // (perhaps none).
 enum class Rows { kTokens, kOutputs };
 
-// Floats, [rows, width]. Exactly one op writes each value.
+// An activation tensor of floats, [rows, width]. Exactly one op writes it, unless it is an input.
 struct Value {
   int width = 0;
   Rows rows = Rows::kTokens;
 };
 
-// Pair i of each head turns by the angle float(position) * frequencies[i], and is then multiplied
+// RoPE rotates pair i of each head by the angle float(position) * frequencies[i], and multiplies it
 // by `magnitude`. The rest of the head, past 2 * frequencies.size() elements, is copied.
 struct RopeTable {
-  enum class Pairing { kAdjacent /* 2i, 2i + 1 */, kHalves /* i, i + frequencies.size() */ };
+  // kAdjacent pairs elements 2i and 2i + 1. kHalves (NeoX) pairs i and i + frequencies.size().
+  enum class Pairing { kAdjacent, kHalves };
   Pairing pairing = Pairing::kAdjacent;
   std::vector<float> frequencies;
   float magnitude = 1;
@@ -49,10 +52,11 @@ struct RopeTable {
 struct KvCache {
   int kv_heads = 0;
   int head_size = 0;
-  int window = 0;  // if not 0, a row sees only this many positions, its own the last, and the cache
-                   // is in window pages
-  int latent =
-      0;  // if not 0, only keys are kept, and a key's first `latent` elements are its value
+  // Sliding window: if not 0, a row sees only this many positions, its own included, and the pages
+  // come from the window pool.
+  int window = 0;
+  // MLA: if not 0, only keys are kept, and a key's first `latent` elements are its value.
+  int latent = 0;
 
   int value_size() const { return latent != 0 ? latent : head_size; }
 };
@@ -99,8 +103,8 @@ struct Linear {
   ValueId out;
 };
 
-// The h-th part of the output is the h-th part of the input times the h-th part of the weight's
-// rows.
+// One matmul for each head: the h-th part of the output is the h-th part of the input times the
+// h-th part of the weight's rows.
 struct HeadLinear {
   ValueId in;
   WeightId weight;
@@ -193,21 +197,21 @@ struct Attention {
   float scale;
   ValueId out;         // heads * the cache's value_size()
   float soft_cap = 0;  // if not 0, each scaled score s becomes soft_cap * tanh(s / soft_cap)
-  bool causal =
-      true;  // if not, a row sees its sequence's later rows in the batch too; never with a window
+  // If false, a row also sees its sequence's later rows in the batch. Never false with a window.
+  bool causal = true;
 };
 
-// How a row chooses its experts. Scores are the softmax or the sigmoids of the logits. The `used`
-// experts with the greatest score + bias are chosen, the lowest id of equals first, and weighted by
-// their score alone.
+// How the MoE router chooses a row's experts. Scores are the softmax or the sigmoids of the logits.
+// The `used` experts with the greatest score + bias are chosen, the lowest id of equals first, and
+// weighted by their score alone.
 struct Routing {
   enum class Scoring { kSoftmax, kSigmoid };
   int used = 1;
   Scoring scoring = Scoring::kSoftmax;
   bool normalise = true;  // the weights are divided by their sum, or by 2^-14 if that is more
   float scale = 1;        // and then multiplied by this
-  // With several groups of experts, only those of the best `groups_used` can be chosen. A group's
-  // merit is the sum of its `group_merit` greatest score + bias.
+  // With several groups of experts, only those of the best `groups_used` can be chosen. A group is
+  // ranked by the sum of its `group_merit` greatest values of score + bias.
   int groups = 1;
   int groups_used = 1;
   int group_merit = 2;
@@ -239,6 +243,7 @@ struct Experts {
   ValueId out;
 };
 
+// Causal depthwise convolution:
 // out[t][c] = activation(bias[c] + sum over i of weight[c][i] * in[t - (taps - 1) + i][c]). `bias`
 // may be kNone. State: the last inputs, [taps - 1][channels], oldest first.
 struct Convolve {
@@ -259,9 +264,10 @@ struct DeltaShape {
   float epsilon = 0;  // q and k are divided by sqrt(their sum of squares + epsilon)
 };
 
-// `qkv` holds all queries, all keys and all values. For each value head, with g = decay *
-// softplus(alpha + alpha_bias): S = exp(g) S; S += k (sigmoid(beta) (v - S^T k))^T; out = S^T q /
-// sqrt(key_size). State: S as [value_heads][key_size][value_size].
+// The gated delta rule (Gated DeltaNet). `qkv` holds all queries, then all keys, then all values.
+// For each value head, with g = decay * softplus(alpha + alpha_bias):
+//   S = exp(g) S;  S += k (sigmoid(beta) (v - S^T k))^T;  out = S^T q / sqrt(key_size)
+// State: S as [value_heads][key_size][value_size].
 struct GatedDelta {
   ValueId qkv;
   ValueId alpha;
@@ -283,9 +289,11 @@ struct ScanShape {
   float min_step = 0;
 };
 
-// For each head, with d = max(softplus(step + step_bias), least_step): S[n][i] = exp(d decay[n])
-// S[n][i] + d b[n] x[i]; out[i] = sum over n of c[n] S[n][i] + skip x[i]. `decay` is [heads][1 or
-// state_size], and `step_bias` may be kNone. State: S as [heads][state_size][head_size].
+// Mamba's selective scan. For each head, with d = max(softplus(step + step_bias), min_step):
+//   S[n][i] = exp(d decay[n]) S[n][i] + d b[n] x[i];  out[i] = sum over n of c[n] S[n][i] + skip
+//   x[i]
+// `decay` is [heads][1 or state_size], and `step_bias` may be kNone.
+// State: S as [heads][state_size][head_size].
 struct Scan {
   ValueId x;
   ValueId step;
@@ -314,20 +322,28 @@ struct Node {
   int layer = kNone;  // for messages
 };
 
+// A value that the caller supplies or reads back, besides the token ids and the logits.
+struct Port {
+  std::string name;
+  ValueId value = kNone;
+};
+
 struct Program {
   std::vector<Node> nodes;  // in the order of execution
   std::vector<Value> values;
-  std::vector<const Tensor*>
-      weights;  // each once; from `owned`, or a ModelFile that outlives all users of the program
+  // Each appears once, and points into `owned` or into a ModelFile that outlives the program.
+  std::vector<const Tensor*> weights;
   std::vector<RopeTable> ropes;
   std::vector<KvCache> caches;
   std::vector<SlotState> states;
   std::vector<std::shared_ptr<const Tensor>> owned;  // constants, and views of the file's tensors
-  ValueId logits = kNone;  // the result: [outputs, vocabulary], or hidden states if the model was
-                           // built for those
+  // [outputs, vocabulary], or hidden states if the model was built for embeddings.
+  ValueId logits = kNone;
+  std::vector<Port> inputs;   // in the order of Batch::inputs
+  std::vector<Port> outputs;  // in the order of StepResult::outputs
 
-  // A model's own drafting head is the nodes from this one on. They run in place of the others when
-  // Batch::drafting, and share weights, caches and states with them, but no values.
+  // A model's own draft head (MTP) is the nodes from this one on. They run in place of the others
+  // when Batch::drafting, and share weights, caches and states with them, but no values or ports.
   int draft_start = kNone;
   ValueId draft_logits = kNone;
 };
@@ -335,18 +351,20 @@ struct Program {
 std::string_view op_name(const Op& op);
 std::vector<ValueId> op_inputs(const Op& op);
 ValueId op_output(const Op& op);  // kNone for CacheWrite
-WeightId op_main_weight(
-    const Op& op);  // the table, the norm's weight or the first matrix; otherwise kNone
+// The embedding table, the norm's weight or the first matrix; otherwise kNone.
+WeightId op_main_weight(const Op& op);
 
-// The weights that an op multiplies by, each in `parts` equal runs of rows that are used apart.
+// A matrix that an op multiplies by. Its rows form `parts` equal runs, such as experts or heads,
+// that are multiplied separately.
 struct MatrixUse {
   WeightId weight;
   int parts;
 };
 std::vector<MatrixUse> op_matrices(const Op& op);
-std::vector<WeightId> op_vectors(const Op& op);  // the small weights that it wants as floats
+// The op's small weights, such as biases, which back ends decode to floats at load.
+std::vector<WeightId> op_vectors(const Op& op);
 
-// For each value, how many ops read it. The logits count as read once more.
+// For each value, how many ops read it. The logits and each output count as read once more.
 std::vector<int> count_readers(const Program& program);
 
 // The same program with only the nodes, and the logits, of a plain step or of a drafting one.
@@ -355,9 +373,13 @@ Program part_of(const Program& program, bool drafting);
 int widest_window(const Program& program);  // 0 if no cache has one
 bool is_causal(const Program& program);
 
-// The weights that decoding one token reads, at their size in the file. A table that is only looked
-// up does not count.
+// The bytes of the weights that decoding one token reads, at their size in the file. A table that
+// is only looked up does not count.
 size_t weight_bytes_per_token(const Program& program);
+
+// For a visitor's case that several ops share. Unlike `auto`, it does not swallow a new op.
+template <class T, class... Ops>
+concept OneOf = (std::is_same_v<T, Ops> || ...);
 
 // For std::visit with one lambda per op.
 template <class... Cases>

@@ -1,5 +1,7 @@
 #pragma once
 
+// Places the activations of a step in one arena, reusing memory by lifetime.
+
 #include <cstddef>
 #include <span>
 #include <vector>

@@ -97,6 +97,7 @@ class CpuExecutor final : public Executor {
       for (int i = 0; i < sequence.rows; ++i)
         frame.places[sequence.first_row + i] = {sequence.first_position + i, &sequence};
     }
+    copy_inputs(frame);
     tasks_.clear();
     for (const Stage& each : frame.schedule.stages) {
       tasks_.push_back(
@@ -128,6 +129,8 @@ class CpuExecutor final : public Executor {
     const ValueId logits = frame.program.logits;
     result_ = {{frame.likeliest.data(), outputs},
                {frame.floats(logits, 0), outputs * frame.width(logits)}};
+    copy_outputs(frame);
+    result_.outputs = outputs_;
   }
 
   StepResult collect() override { return result_; }
@@ -162,6 +165,28 @@ class CpuExecutor final : public Executor {
   }
 
  private:
+  // Rows in the arena are padded, and those of the ports are not.
+  static void copy_inputs(const Frame& frame) {
+    for (size_t i = 0; i < frame.program.inputs.size(); ++i) {
+      const ValueId value = frame.program.inputs[i].value;
+      const size_t width = frame.width(value);
+      for (int row = 0; row < frame.count(Rows::kTokens); ++row)
+        std::copy_n(frame.batch->inputs[i].data() + row * width, width, frame.floats(value, row));
+    }
+  }
+
+  void copy_outputs(const Frame& frame) {
+    outputs_.resize(frame.program.outputs.size());
+    for (size_t i = 0; i < outputs_.size(); ++i) {
+      const ValueId value = frame.program.outputs[i].value;
+      const size_t width = frame.width(value);
+      const int rows = frame.count(frame.program.values[value].rows);
+      outputs_[i].resize(rows * width);
+      for (int row = 0; row < rows; ++row)
+        std::copy_n(frame.floats(value, row), width, outputs_[i].data() + row * width);
+    }
+  }
+
   const Program& program_;
   ThreadPool& pool_;
   const Weights weights_;
@@ -172,7 +197,8 @@ class CpuExecutor final : public Executor {
   std::unique_ptr<ExpertCache> streamed_;
   std::vector<Frame> frames_;  // for each part
   std::vector<Workspace> workspaces_;
-  std::vector<int> tasks_;  // for each stage
+  std::vector<int> tasks_;                   // for each stage
+  std::vector<std::vector<float>> outputs_;  // for each of Program::outputs
   StepResult result_;
 };
 

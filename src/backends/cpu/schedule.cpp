@@ -29,9 +29,12 @@ class Scheduler {
       add_row_op(Rows::kTokens, Turns{id, turns});
       use(turns);
     }
+    for (const Port& input : program_.inputs)
+      lifetimes_[input.value].first = lifetimes_[input.value].last = 0;
     for (size_t index = 0; index < program_.nodes.size();) index += add_nodes(index);
     schedule_.stages.emplace_back(Choose{});
     use(program_.logits);
+    for (const Port& output : program_.outputs) use(output.value);
 
     for (Lifetime& lifetime : lifetimes_) {
       if (lifetime.first == kNone) lifetime.bytes = 0;  // fused away
@@ -88,7 +91,8 @@ class Scheduler {
             [&](const CacheWrite& write) { return program_.caches[write.cache].kv_heads; },
             [&](const GatedActivation& gated) { return in_units(gated.out, kMinColumns); },
             [&](const Activate& activate) { return in_units(activate.out, kMinColumns); },
-            [](const auto&) { return 1; },
+            [](const OneOf<Embed, Linear, Add, Attention, SelectRows, LayerNorm, HeadLinear, Affine,
+                           Gather, Route, Experts, Convolve, GatedDelta, Scan> auto&) { return 1; },
         },
         op);
   }

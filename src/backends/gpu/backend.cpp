@@ -57,6 +57,7 @@ class GpuExecutor final : public Executor {
     const int candidates = chooses ? batch.candidates : 0;
     const PackedStep packed = pack_step(batch, candidates, step_.data());
     stream_.upload(loaded_.scratch + loaded_.placement.step, step_.data(), packed.bytes);
+    if (!batch.drafting) upload_inputs(batch);
     if (streamed_) {
       run_streaming(batch, packed.bucket);
     } else if (replay_) {
@@ -73,6 +74,7 @@ class GpuExecutor final : public Executor {
     pending_ = {{argmax_.data<int32_t>(), outputs},
                 {logits_.data<float>(), logit_rows * vocabulary},
                 {candidates_.data<Candidate>(), outputs * candidates}};
+    if (!batch.drafting) download_outputs(batch);
   }
 
   StepResult collect() override {
@@ -110,6 +112,34 @@ class GpuExecutor final : public Executor {
   }
 
  private:
+  // Row by row, because rows on the device are padded.
+  void upload_inputs(const Batch& batch) {
+    const Program& program = *loaded_.program;
+    for (size_t i = 0; i < program.inputs.size(); ++i) {
+      const Floats to = loaded_.floats(program.inputs[i].value);
+      const size_t width = program.values[program.inputs[i].value].width;
+      for (size_t row = 0; row < batch.tokens.size(); ++row)
+        stream_.upload(to.data + row * to.stride, batch.inputs[i].data() + row * width,
+                       width * sizeof(float));
+    }
+  }
+
+  void download_outputs(const Batch& batch) {
+    const Program& program = *loaded_.program;
+    outputs_.resize(program.outputs.size());
+    for (size_t i = 0; i < outputs_.size(); ++i) {
+      const ValueId id = program.outputs[i].value;
+      const Value& value = program.values[id];
+      const size_t rows =
+          value.rows == Rows::kTokens ? batch.tokens.size() : batch.output_rows.size();
+      outputs_[i].resize(rows * value.width);
+      if (rows > 0)
+        stream_.download_rows(outputs_[i].data(), loaded_.floats(id), static_cast<int>(rows),
+                              value.width);
+    }
+    pending_.outputs = outputs_;
+  }
+
   void run_streaming(const Batch& batch, const Bucket& bucket) {
     std::vector<Cut> cuts;
     const std::vector<Launch> launches = plan_launches(loaded_, bucket, &cuts);
@@ -215,7 +245,8 @@ class GpuExecutor final : public Executor {
   Stream stream_;
   std::map<Bucket, Handle> graphs_;
   std::optional<StreamedExperts> streamed_;
-  StepResult pending_;  // where the submitted step will leave its results
+  std::vector<std::vector<float>> outputs_;  // for each of Program::outputs
+  StepResult pending_;                       // where the submitted step will leave its results
 };
 
 class GpuBackend final : public Backend {

@@ -76,6 +76,9 @@ int rows_of(const Value& value, const Bucket& bucket) {
 void place_values(const Program& program, const std::vector<Stage>& stages, const Limits& limits,
                   Placement& placement) {
   std::vector<Lifetime> lifetimes(program.values.size());
+  for (const Port& input : program.inputs)
+    lifetimes[input.value].bytes =
+        sizeof(float) * limits.rows * value_stride(program.values[input.value]);
   for (int i = 0; i < std::ssize(stages); ++i) {
     for (const ValueId id : stage_values(stages[i])) {
       const Value& value = program.values[id];
@@ -89,6 +92,8 @@ void place_values(const Program& program, const std::vector<Stage>& stages, cons
   for (const ValueId logits : {program.logits, program.draft_logits}) {
     if (logits != kNone) lifetimes[logits].last = static_cast<int>(stages.size());
   }
+  for (const Port& output : program.outputs)
+    lifetimes[output.value].last = static_cast<int>(stages.size());
   ScratchPlan plan = plan_scratch(lifetimes);
   placement.values = std::move(plan.offsets);
   placement.needs.scratch = plan.bytes;
@@ -140,7 +145,9 @@ struct Room {
     counters = std::max(counters, static_cast<size_t>(largest.sequences) * op.shape.key_heads);
   }
 
-  void operator()(const auto& /*op*/) {}
+  void operator()(const OneOf<Embed, Norm, GatedActivation, Add, Rope, CacheWrite, Attention,
+                              SelectRows, LayerNorm, Activate, Affine, Gather, Rotate, Route,
+                              Convolve, Scan> auto& /*op*/) {}
 };
 
 void place_shared_buffers(const Program& program, const Limits& limits, const Card& card,

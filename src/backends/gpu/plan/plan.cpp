@@ -19,13 +19,15 @@ class Planner {
   explicit Planner(const Program& program)
       : program_(program),
         readers_(program.values.size()),
-        writers_(program.values.size()),
+        writers_(program.values.size(), program.nodes.size()),
         absorbed_(program.nodes.size()) {
     for (size_t i = 0; i < program.nodes.size(); ++i) {
       if (const ValueId out = op_output(program.nodes[i].op); out != kNone) writers_[out] = i;
       for (const ValueId in : op_inputs(program.nodes[i].op)) readers_[in].push_back(i);
     }
     readers_[program.logits].push_back(program.nodes.size());
+    for (const Port& output : program.outputs)
+      readers_[output.value].push_back(program.nodes.size());
   }
 
   std::vector<Stage> plan() {
@@ -324,10 +326,11 @@ class Planner {
   }
 
   const Program& program_;
-  std::vector<std::vector<size_t>>
-      readers_;                  // for each value, the nodes that read it; the logits have one more
-  std::vector<size_t> writers_;  // for each value, the index of its node
-  std::vector<bool> absorbed_;   // for each node, whether a stage already holds it
+  // For each value, the nodes that read it and the node that writes it. The index nodes.size()
+  // stands for the host, which reads the logits and the outputs and writes the inputs.
+  std::vector<std::vector<size_t>> readers_;
+  std::vector<size_t> writers_;
+  std::vector<bool> absorbed_;      // for each node, whether a stage already holds it
   std::map<size_t, Stage> stages_;  // by the node whose place they take
 };
 

@@ -46,7 +46,9 @@ struct Check {
   void operator()(const Rotate& op) { at_most("a block", op.block, kMaxRotation); }
   void operator()(const GatedDelta& op) { at_most("a key size", op.shape.key_size, kMaxDeltaKeys); }
   void operator()(const Scan& op) { at_most("a state size", op.shape.state_size, kMaxScanState); }
-  void operator()(const auto& /*op*/) {}
+  // These run at any shape.
+  void operator()(const OneOf<Embed, Norm, Linear, GatedActivation, Add, SelectRows, LayerNorm,
+                              Activate, Affine, Gather, Route, Experts, Convolve> auto& /*op*/) {}
 };
 
 }  // namespace
