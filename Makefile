@@ -1,4 +1,4 @@
-# A thin front for the CMake presets. docs/development.md describes the targets.
+# A thin front for the CMake presets. docs/internals/development.md describes the targets.
 
 WERROR ?= OFF
 FUZZ_SECONDS ?= 10

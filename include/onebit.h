@@ -1,4 +1,4 @@
-// libonebit: runs a local language model. docs/library.md has examples and how to link.
+// libonebit: runs a local language model. docs/reference/library.md has examples and how to link.
 //
 // All text is UTF-8, and ends in a zero unless it comes with a size. A model serves one call at a
 // time, from any thread; a call that meets another gets ONEBIT_BUSY. Separate models are

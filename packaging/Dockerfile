@@ -1,5 +1,5 @@
 # From the .deb that `make package` writes: docker build -t onebit build/packages
-# For an AMD GPU, BASE must be an image of Debian or Ubuntu that has ROCm. docs/install.md has the commands.
+# For an AMD GPU, BASE must be an image of Debian or Ubuntu that has ROCm. docs/guide/install.md has the commands.
 ARG BASE=debian:12-slim
 FROM $BASE
 

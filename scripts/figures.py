@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Writes the tables of docs/performance.md, the headline of README.md and docs/speed.svg from docs/figures.json.
+"""Writes the tables of docs/internals/performance.md, the headline of README.md and docs/internals/speed.svg from docs/internals/figures.json.
 
 figures.py [--check] [--root FOLDER]
 """
@@ -192,7 +192,7 @@ def headline(source: Source) -> str:
     return (
         "On models with the published shapes and random weights:\n\n"
         + table(["Model", "Hardware", DECODING, "Reading a prompt"], cells)
-        + f"[performance.md](docs/performance.md) has the methods and all {compared} comparisons, in which a peer is "
+        + f"[performance.md](docs/internals/performance.md) has the methods and all {compared} comparisons, in which a peer is "
         + f"ahead in {len(behind(source)) or 'none'}.\n"
     )
 
@@ -244,11 +244,11 @@ def main() -> None:
     parser.add_argument("--root", type=Path, default=Path(__file__).resolve().parents[1], help="the repository")
     options = parser.parse_args()
     root: Path = options.root
-    source = load(root / "docs/figures.json")
+    source = load(root / "docs/internals/figures.json")
     wanted = {
         "README.md": with_block(root / "README.md", headline(source)),
-        "docs/performance.md": with_block(root / "docs/performance.md", tables(source)),
-        "docs/speed.svg": chart(source),
+        "docs/internals/performance.md": with_block(root / "docs/internals/performance.md", tables(source)),
+        "docs/internals/speed.svg": chart(source),
     }
     stale = [
         name for name, text in wanted.items() if not (root / name).exists() or (root / name).read_text("utf-8") != text

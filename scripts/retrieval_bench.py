@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Measures retrieval on Debian's python3-doc. docs/retrieval.md has the method and the results.
+"""Measures retrieval on Debian's python3-doc. docs/reference/retrieval.md has the method and the results.
 
 retrieval_bench.py recall STORE [--reranker MODEL]   indexes part of the manual, and gives recall at 5
 retrieval_bench.py search STORE                      times searches over a copy that is grown to 100,000 chunks

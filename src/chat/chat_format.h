@@ -49,7 +49,7 @@ class ChatFormat {
   PreparedChat prepare(const Conversation& conversation) const;
 
   const std::string& source() const;
-  std::string_view call_format() const;  // its name in docs/tools.md
+  std::string_view call_format() const;  // its name in docs/reference/tools.md
   bool thinks() const;                   // whether the template knows of reasoning
 
  private:

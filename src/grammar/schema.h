@@ -1,6 +1,6 @@
 #pragma once
 
-// From JSON Schema to a grammar. docs/grammars.md says which values it lets through.
+// From JSON Schema to a grammar. docs/reference/grammars.md says which values it lets through.
 
 #include <map>
 #include <string>

@@ -7,7 +7,7 @@
 
 namespace onebit::hub {
 
-// What the standard Hugging Face and XDG variables say. docs/downloads.md lists them.
+// What the standard Hugging Face and XDG variables say. docs/reference/downloads.md lists them.
 struct Settings {
   std::string endpoint;         // no trailing slash
   std::string token;            // empty if there is none

@@ -1,7 +1,7 @@
 #pragma once
 
 // All that the rest of the program sees of Jinja. A template renders as Python's Jinja2 does in the
-// environment that transformers sets up; what is not implemented is an error. docs/templates.md
+// environment that transformers sets up; what is not implemented is an error. docs/reference/templates.md
 // lists the language and the limits.
 
 #include <cstddef>

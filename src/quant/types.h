@@ -8,7 +8,7 @@
 
 namespace onebit {
 
-// How a file stores a tensor. docs/types.md has the block layouts.
+// How a file stores a tensor. docs/reference/types.md has the block layouts.
 enum class Type {
   kF32,
   kF16,

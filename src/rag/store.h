@@ -1,6 +1,6 @@
 #pragma once
 
-// The index: one SQLite file. docs/retrieval.md has its schema.
+// The index: one SQLite file. docs/reference/retrieval.md has its schema.
 
 #include <map>
 #include <optional>

@@ -1,6 +1,6 @@
 #pragma once
 
-// The file that names a server's models, its router and its project manager. docs/routing.md
+// The file that names a server's models, its router and its project manager. docs/reference/routing.md
 // describes it.
 
 #include "server/options.h"

@@ -21,11 +21,11 @@ def copy_with(folder, **fields):
     """The documents, with one more figure for the H100. A field of ... is left out."""
     shutil.copytree(ROOT / "docs", folder / "docs")
     shutil.copy(ROOT / "README.md", folder)
-    source = json.loads((folder / "docs/figures.json").read_text())
+    source = json.loads((folder / "docs/internals/figures.json").read_text())
     entry = {"hardware": "h100", "model": "bonsai-8b Q1_0", "test": "A <new> test", "value": 50, "command": "true"}
     entry |= {"peer": {"name": "rival", "value": 200}, "status": "measured", "share": 0.5, "limit": "a plain read"}
     source["figures"].append({key: value for key, value in (entry | fields).items() if value is not ...})
-    (folder / "docs/figures.json").write_text(json.dumps(source))
+    (folder / "docs/internals/figures.json").write_text(json.dumps(source))
     return folder
 
 
@@ -36,11 +36,11 @@ def test_the_documents_are_current():
 
 def test_a_new_figure_makes_them_stale_and_a_loss_is_shown(tmp_path):
     stale = figures(copy_with(tmp_path), "--check")
-    assert stale.returncode == 1 and "README.md, docs/performance.md, docs/speed.svg" in stale.stderr
+    assert stale.returncode == 1 and "README.md, docs/internals/performance.md, docs/internals/speed.svg" in stale.stderr
     assert figures(tmp_path).returncode == figures(tmp_path, "--check").returncode == 0
-    losses = (tmp_path / "docs/performance.md").read_text().split("### Where a peer is ahead")[1].split("###")[0]
+    losses = (tmp_path / "docs/internals/performance.md").read_text().split("### Where a peer is ahead")[1].split("###")[0]
     assert "| A <new> test | **0.25 × rival** |" in losses
-    assert "0.25 × rival" in list(ElementTree.parse(tmp_path / "docs/speed.svg").getroot().itertext())
+    assert "0.25 × rival" in list(ElementTree.parse(tmp_path / "docs/internals/speed.svg").getroot().itertext())
 
 
 @pytest.mark.parametrize(

@@ -1,4 +1,4 @@
-// onebit in the browser. Each model runs in a worker of its own. docs/browser.md is the manual.
+// onebit in the browser. Each model runs in a worker of its own. docs/reference/browser.md is the manual.
 
 import * as checks from "./checks.js";
 import { check, checkOptions, whole } from "./checks.js";

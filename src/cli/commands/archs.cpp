@@ -135,7 +135,7 @@ void add_archs_command(CLI::App& app) {
   CLI::Option* json = command->add_flag("--json", arguments->json, "Print JSON");
   CLI::Option* census = command->add_flag(
       "--census", arguments->census, "Count the Hub's text-generation models that onebit maps");
-  command->add_flag("--markdown", arguments->markdown, "Print the table of docs/models.md")
+  command->add_flag("--markdown", arguments->markdown, "Print the table of docs/reference/models.md")
       ->excludes(json, census);
   command->add_option("--limit", arguments->limit, "Count only so many, the most downloaded")
       ->check(CLI::Range(1, 1 << 30))

@@ -1,7 +1,7 @@
 #pragma once
 
 // State files: the KV cache and recurrent state of some tokens, in a form that any device can read.
-// Saved slots, the prompt cache on disk and prefill hand-off all use them. docs/state.md has the
+// Saved slots, the prompt cache on disk and prefill hand-off all use them. docs/reference/state.md has the
 // format.
 
 #include <climits>

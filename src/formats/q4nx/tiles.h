@@ -1,6 +1,6 @@
 #pragma once
 
-// The kinds of tile in a Q4NX file. docs/containers.md has their layouts.
+// The kinds of tile in a Q4NX file. docs/reference/containers.md has their layouts.
 
 #include "base/half.h"
 #include "formats/tiles.h"
