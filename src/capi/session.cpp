@@ -52,7 +52,7 @@ Session::Session(const std::string& path, SessionOptions options)
     log_info("the experts do not fit in memory, so they are read from the disk");
   if (!backend_->info().proven) gate::check_once(*backend_, {}, {});
   memory_ = plan.memory.total();
-  engine_ = std::make_unique<Engine>(model_, *backend_, plan);
+  engine_ = make_engine(model_, *backend_, plan);
 }
 
 void Session::require_text() const {

@@ -115,7 +115,7 @@ std::unique_ptr<Engine> start_engine(const Model& model, Backend& backend,
   };
   prove(backend);
   if (options.state.prefill_device) prove(*open_device(*options.state.prefill_device));
-  return std::make_unique<Engine>(model, backend, plan);
+  return make_engine(model, backend, plan);
 }
 
 void require_fit(const Model& model, int context, std::string_view text) {

@@ -80,11 +80,12 @@ struct ServerOptions {
   HttpOptions http;
   AccessOptions access;
   int queue = 256;  // requests that may be open beyond the number of sequences that run at once
-  double stall_seconds = 60;  // a step that takes longer counts as stalled
-  std::string api_prefix;     // before every path, such as "/llama"
-  bool page = true;           // whether the chat page is served
-  bool slots = true;          // whether GET /slots is served
-  std::string slot_folder;    // for saved slots; empty for none
+  double stall_seconds = 60;      // a step that takes longer counts as stalled
+  std::string api_prefix;         // before every path, such as "/llama"
+  bool page = true;               // whether the chat page is served
+  bool slots = true;              // whether GET /slots is served
+  std::string slot_folder;        // for saved slots; empty for none
+  bool has_prompt_cache = false;  // some model saves prompts on disk (--cache-dir)
 
   std::optional<RouterOptions> router;
   std::optional<ManagerOptions> manager;

@@ -211,9 +211,12 @@ void Routes::add_slot_routes() {
       {"POST", "/slots/*", Audience::kTrusted, nullptr, [this](const ParsedRequest& parsed) {
          if (!options_.slots && options_.slot_folder.empty()) throw ApiError(501, kOff);
          const HttpRequest& request = *parsed.request;
-         act_on_slot(
-             queried_model(request), request.path.substr(std::string_view("/slots/").size()),
-             query_value(request, "action"), parsed.body, options_.slot_folder, parsed.responder);
+         act_on_slot(queried_model(request), options_,
+                     {.id = request.path.substr(std::string_view("/slots/").size()),
+                      .action = query_value(request, "action"),
+                      .api_key = request.cache_scope,
+                      .body = parsed.body},
+                     parsed.responder);
        }});
 }
 

@@ -73,7 +73,7 @@ void dump(const std::string& path, const std::string& out_path,
   if (flags["--mtp"] == "1") {
     dump_drafts(model.graph.program, *backend, request.prompt, out);
   } else {
-    Engine(model, *backend, plan).run(request);
+    make_engine(model, *backend, plan)->run(request);
   }
   out.commit();
   for (size_t i = 0; i < request.prompt.size(); ++i)

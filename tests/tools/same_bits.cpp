@@ -26,12 +26,10 @@ std::vector<Token> prompt(const Model& model, int count, int seed) {
 class Runner {
  public:
   Runner(const Model& model, int threads, int batch_rows)
-      : backend_(open_device({.device = "cpu", .threads = threads})),
-        engine_(
-            model, *backend_,
-            make_plan(
-                model.graph, *backend_,
-                {.context = 256, .sequences = 3, .cache_tokens = 2048, .batch_rows = batch_rows})) {
+      : backend_(open_device({.device = "cpu", .threads = threads})) {
+    const PlanOptions options{
+        .context = 256, .sequences = 3, .cache_tokens = 2048, .batch_rows = batch_rows};
+    engine_ = make_engine(model, *backend_, make_plan(model.graph, *backend_, options));
   }
 
   void submit(std::vector<Token> tokens, Logits* logits = nullptr, Outcome* outcome = nullptr) {
@@ -47,20 +45,20 @@ class Runner {
         throw Error(ErrorCode::kBadInput, finished.error);
       if (outcome != nullptr) *outcome = std::move(finished);
     };
-    engine_.submit(std::move(request));
+    engine_->submit(std::move(request));
   }
 
   // Also finishes whatever else was submitted.
   Logits run(std::vector<Token> tokens, Outcome* outcome = nullptr) {
     Logits logits;
     submit(std::move(tokens), &logits, outcome);
-    while (engine_.busy()) engine_.step();
+    while (engine_->busy()) engine_->step();
     return logits;
   }
 
  private:
   std::unique_ptr<Backend> backend_;
-  Engine engine_;
+  std::unique_ptr<Engine> engine_;
 };
 
 void check(const std::string& path) {

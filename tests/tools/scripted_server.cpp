@@ -158,7 +158,7 @@ void serve(const std::string& path, std::map<std::string, std::string> flags) {
     const size_t bytes = std::stoul(entry.model) << 20;
     server::HostedModel& hosted = models.add(service, {entry.name, bytes}, [&, bytes] {
       if (bytes == 0) fail(ErrorCode::kDevice, "the scripted device has no room");
-      auto engine = std::make_unique<Engine>(model, backend, plan);
+      auto engine = make_engine(model, backend, plan);
       engine->limit_mixed_steps(16);
       return engine;
     });

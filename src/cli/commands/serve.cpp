@@ -89,7 +89,10 @@ void serve(const ServeOptions& options) {
   const server::Config config =
       options.config.empty() ? server::Config() : server::read_config(options.config);
   const std::vector<ServedOptions> listed = list_models(options, config);
-  const server::ServerOptions settings = server_options(options, config);
+  server::ServerOptions settings = server_options(options, config);
+  settings.has_prompt_cache = std::ranges::any_of(listed, [](const ServedOptions& model) {
+    return !model.model.plan.state.cache_folder.empty();
+  });
   server::Server server(settings);  // first, so that a port in use is found before a long load
   ServedModels served(listed, config.memory);
   const StopOnSignal stop_on_signal(server);

@@ -157,7 +157,7 @@ void add_reuse_flags(CLI::App& command, ModelOptions& options) {
   add("--spec-type", options.spec_type, "none, lookup (the default), draft or draft-mtp");
   add("--model-draft,--spec-draft-model", options.draft_model,
       "A small model with the same vocabulary (also -md)");
-  add("--draft-max,--draft,--draft-n,--spec-draft-n-max", options.plan.speculation.most,
+  add("--draft-max,--draft,--draft-n,--spec-draft-n-max", options.plan.speculation.max_draft_tokens,
       "The most guesses in a step")
       ->transform(CLI::Bound(0, 64))
       ->capture_default_str();

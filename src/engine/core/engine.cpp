@@ -68,7 +68,7 @@ Engine::Engine(const Model& model, Backend& backend, const Plan& plan)
       drafter_ = make_head_drafter(model.graph.program, *executor_, scheduler_);
       break;
   }
-  max_drafted_ = plan.speculation.most;
+  max_drafted_ = plan.speculation.max_draft_tokens;
   if (drafter_ && plan.speculation.adapts)
     row_cost_ = std::make_unique<RowCost>(model.graph.program, backend.info().batch_invariant);
   if (!plan.state.cache_folder.empty())

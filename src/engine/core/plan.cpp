@@ -41,7 +41,7 @@ std::vector<std::string> place(const Program& program, const Backend& backend) {
 int guessed_rows(const PlanOptions& options) {
   return options.speculation.kind == Speculation::Kind::kOff
              ? 0
-             : options.speculation.most * std::min(options.sequences, 2);
+             : options.speculation.max_draft_tokens * std::min(options.sequences, 2);
 }
 
 void check_positions(const Program& program, int context) {

@@ -16,9 +16,9 @@ struct Model;
 struct Speculation {
   enum class Kind { kOff, kLookup, kModel, kHead /* needs ProgramOptions::drafting_head */ };
   Kind kind = Kind::kOff;
-  int most = 16;           // guesses for one sequence in one step
-  bool adapts = true;      // makes only as many as pay
-  std::string model_path;  // for kModel
+  int max_draft_tokens = 16;  // guesses for one sequence in one step
+  bool adapts = true;         // makes only as many as pay
+  std::string model_path;     // for kModel
 };
 
 struct StateOptions {

@@ -63,10 +63,11 @@ std::pair<int, size_t> restore(Engine& engine, std::vector<Token>& tokens,
 
 }  // namespace
 
-void act_on_slot(HostedModel& model, std::string_view id, const std::string& action,
-                 const Field& body, const std::string& folder,
+void act_on_slot(HostedModel& model, const ServerOptions& options, const SlotRequest& request,
                  std::shared_ptr<Responder> responder) {
-  const int slot = read_id(id, model.service().limits.sequences);
+  const std::string& action = request.action;
+  const std::string& folder = options.slot_folder;
+  const int slot = read_id(request.id, model.service().limits.sequences);
   if (action == "erase") {
     const auto erase = [slot](Engine* engine, Runner::Slots& /*slots*/) {
       return json_response(Json::object(
@@ -78,7 +79,7 @@ void act_on_slot(HostedModel& model, std::string_view id, const std::string& act
     throw ApiError(400, "a slot takes ?action=erase, save or restore", "action");
   if (folder.empty())
     throw ApiError(501, "this server saves no slots; start it with --slot-save-path");
-  const std::string name = read_file_name(body["filename"]);
+  const std::string name = read_file_name(request.body["filename"]);
   const auto work = [slot, name, saves = action == "save",
                      path = (std::filesystem::path(folder) / name).string()](Engine* engine,
                                                                              Runner::Slots& slots) {

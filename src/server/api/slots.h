@@ -1,16 +1,28 @@
 #pragma once
 
-// llama-server's POST /slots/ID?action=ACTION.
+// llama-server's POST /slots/ID?action=save|restore|erase.
+//
+// All requests share one KV cache, so a slot is only a label: it names the last request that gave
+// that `id_slot`. Each API key has slots of its own.
+
+#include <memory>
+#include <string>
 
 #include "server/hosting/models.h"
 #include "server/http/json.h"
+#include "server/options.h"
 
 namespace onebit::server {
 
-// The answer comes from the model's thread. `folder` holds the saved files, and may be empty.
-// Throws for a bad request.
-void act_on_slot(HostedModel& model, std::string_view id, const std::string& action,
-                 const Field& body, const std::string& folder,
+struct SlotRequest {
+  std::string id;
+  std::string action;
+  std::string api_key;  // as make_cache_scope() takes it
+  const Field& body;
+};
+
+// Throws for a bad request. Otherwise the model's thread sends the response.
+void act_on_slot(HostedModel& model, const ServerOptions& options, const SlotRequest& request,
                  std::shared_ptr<Responder> responder);
 
 }  // namespace onebit::server
