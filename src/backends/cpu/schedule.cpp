@@ -91,8 +91,8 @@ class Scheduler {
             [&](const CacheWrite& write) { return program_.caches[write.cache].kv_heads; },
             [&](const GatedActivation& gated) { return in_units(gated.out, kMinColumns); },
             [&](const Activate& activate) { return in_units(activate.out, kMinColumns); },
-            [](const OneOf<Embed, Linear, Add, Attention, SelectRows, LayerNorm, HeadLinear, Affine,
-                           Gather, Route, Experts, Convolve, GatedDelta, Scan> auto&) { return 1; },
+            [](const OneOf<Embed, LayerNorm, Affine, Add, Copy, Route, MixExperts, SelectRows,
+                           Turns> auto&) { return 1; },
         },
         op);
   }
