@@ -12,6 +12,7 @@
 namespace onebit::server {
 namespace {
 
+// The number of code points in UTF-8 text, which is the unit of `text_offset`.
 int characters(std::string_view text) {
   return static_cast<int>(
       std::ranges::count_if(text, [](char byte) { return (byte & 0xC0) != 0x80; }));
@@ -41,15 +42,17 @@ class CompletionWording final : public OpenAiWording {
   }
 
  private:
-  // Parallel arrays with an entry for each token, the end token too.
+  // The legacy `logprobs` object: parallel arrays with one entry for each token, including the end
+  // token.
   struct Table {
     Json tokens = Json::array();
     Json logprobs = Json::array();
     Json top = Json::array();
-    Json offsets = Json::array();  // in characters of the choice's text
+    Json offsets = Json::array();  // where each token starts in the choice's text, in code points
   };
 
-  // Names are keys, so parts of characters cannot all be U+FFFD.
+  // A token's text. It is a key in `top_logprobs`, so a token that is part of a UTF-8 character is
+  // spelled "bytes:\xNN", as OpenAI does; as U+FFFD such keys would collide.
   std::string name(Token token) const {
     const std::string_view piece = tokenizer().piece(token);
     if (valid_utf8(piece) == piece) return std::string(piece);
@@ -58,6 +61,7 @@ class CompletionWording final : public OpenAiWording {
     return text;
   }
 
+  // `scored` is null for the first token of a prompt, which has no log-probability.
   void add_row(Table& table, Token token, const Scored* scored, int offset) const {
     table.tokens.push(name(token));
     table.offsets.push(offset);
@@ -76,8 +80,8 @@ class CompletionWording final : public OpenAiWording {
 
   std::string echo(int index) const { return echoes_.empty() ? "" : echoes_[index / task.copies]; }
 
-  // Offsets are counted back from the end, since the tokens may begin with a BOS or a space that
-  // the text lacks.
+  // Adds the rows of an echoed prompt. Their offsets are counted back from the end of its text,
+  // since the tokens may begin with a BOS or a space that the text lacks.
   void add_prompt(Table& table, int index, const Choice& choice) {
     if (!task.scores_prompt) return;
     const std::vector<Token>& prompt = task.prompts[index / task.copies];
@@ -138,7 +142,7 @@ class CompletionWording final : public OpenAiWording {
   }
 
   std::vector<std::string> echoes_;  // each prompt's text, if the request has `echo`
-  std::vector<int> offsets_;         // of each choice's next token, in characters
+  std::vector<int> offsets_;         // for each choice, its next token's offset
 };
 
 }  // namespace

@@ -1,39 +1,48 @@
 #pragma once
 
-// What each dialect of the API supplies: from its request to a task, and from the task's events to
-// its reply.
+// The interface between the server's core and each HTTP API that it speaks (a "dialect": OpenAI's
+// chat, Anthropic's messages, llama-server's /completion and so on). A dialect parses a request
+// into a Task, and formats the task's events as its response.
 
 #include "server/hosting/service.h"
 #include "server/http/json.h"
 
 namespace onebit::server {
 
-// Each names something in a request that was skipped or is not enforced. They go to the log and
-// into the reply.
+// Messages about parts of a request that were ignored or are not enforced. They go to the log and
+// into the response's `warnings`.
 using Warnings = std::vector<std::string>;
 
-// One request, and the words of its reply. Each function for a stream gives whole events, or
-// nothing.
+// Holds one parsed request and formats its response. A subclass's constructor parses the body into
+// `task`. The streaming methods return complete server-sent events, or an empty string if there is
+// nothing to send.
 class ResponseWriter {
  public:
   explicit ResponseWriter(const Service& chosen) : service(chosen) { task.model = &chosen.model; }
   virtual ~ResponseWriter() = default;
 
+  // The body of a response that is not streamed, and the response if such a request fails.
   virtual Json whole(std::span<const Choice> choices) = 0;
   virtual HttpResponse refusal(const ApiError& error) const { return error_response(error); }
 
+  // The events that the HTTP layer sends by itself: a keep-alive, and the error at shutdown.
   virtual StreamFillers fillers() const {
     return {.heartbeat = ":\n\n", .farewell = failure(stopping_error())};
   }
+  // Called once, when the stream opens.
   virtual std::string begin() { return {}; }
   // Called during prefill if the request has `return_progress`. `members` is a JSON object with
   // `prompt_progress`, to be merged into one event.
   virtual std::string progress(int /*index*/, const Json& /*members*/) { return {}; }
+  // Called for each generated token of choice `index`.
   virtual std::string piece(int /*index*/, const Choice& /*so_far*/, const Piece& /*piece*/) {
     return {};
   }
+  // Called when choice `index` has ended.
   virtual std::string finish(int /*index*/, const Choice& /*choice*/) { return {}; }
+  // Called once, after the last choice has ended.
   virtual std::string end(std::span<const Choice> /*choices*/) { return {}; }
+  // The event that ends a stream with an error.
   virtual std::string failure(const ApiError& error) const {
     return "data: " + error_response(error).body + "\n\n";
   }
@@ -46,24 +55,26 @@ class ResponseWriter {
   // piece() merges it into its events.
   Json live_timings = Json::object();
   Warnings warnings;
-  Json notes = Json::object();  // further members for the reply, or for a stream's next event that
-                                // has room for them
+  // Extra top-level members, such as `warnings`. They are sent once: in the response, or in the
+  // stream's next event that can hold them.
+  Json notes = Json::object();
 
  protected:
   const Tokenizer& tokenizer() const { return service.model.tokenizer; }
   Json take_notes() { return std::exchange(notes, Json::object()); }
 };
 
-// Both functions throw ApiError or Error for a request that cannot be served.
+// The parsers of one API. Both throw ApiError or Error for a request that cannot be served.
 struct Dialect {
   Purpose purpose = Purpose::kText;
-  // Reads all but the conversation.
+  // Parses every field except the messages and tools, which parse_conversation reads.
   std::shared_ptr<ResponseWriter> (*read)(const Field& body, const Service& service) = nullptr;
-  // Null for a dialect whose prompts are given as they are. It needs no model, since it may decide
-  // on one.
+  // Parses the messages and tools; null for an API that takes raw prompts. It takes no model,
+  // because the router may choose the model from the conversation.
   Conversation (*parse_conversation)(const Field& body, Warnings& warnings) = nullptr;
 };
 
+// A Dialect::read function that constructs a `Writer`.
 template <class Words>
 std::shared_ptr<ResponseWriter> read_as(const Field& body, const Service& service) {
   return std::make_shared<Words>(body, service);
@@ -79,7 +90,7 @@ extern const Dialect kEmbedding;
 extern const Dialect kNativeEmbedding;
 extern const Dialect kRerank;
 
-// An error response of ours, in the shape of /v1/messages.
+// Rewrites an OpenAI-style error response in Anthropic's format, for /v1/messages.
 HttpResponse as_messages_error(HttpResponse response);
 
 }  // namespace onebit::server

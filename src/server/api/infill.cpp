@@ -6,7 +6,7 @@
 namespace onebit::server {
 namespace {
 
-// By the file's own key, or else by one of the spellings that families use.
+// Finds a FIM token by its GGUF key, or else by one of the spellings that model families use.
 std::optional<Token> find_marker(const Model& model, std::initializer_list<const char*> keys,
                                  std::initializer_list<const char*> spellings) {
   for (const char* key : keys) {
@@ -41,7 +41,7 @@ struct Markers {
 
 }  // namespace
 
-// The layout is llama-server's, with its stand-ins for the names that a request does not give.
+// The prompt has llama-server's layout, including its placeholders "myproject" and "filename".
 void set_gap(const Gap& gap, const std::string& field, const Service& service, Task& task) {
   const Tokenizer& tokenizer = service.model.tokenizer;
   const Markers markers(service.model);
@@ -75,6 +75,7 @@ void set_gap(const Gap& gap, const std::string& field, const Service& service, T
   check_prompt(tokens, field, service);
   task.prompts = {std::move(tokens)};
 
+  // A model that moves on to another file or pads its output has finished the completion.
   for (const std::optional<Token> end : {markers.padding, markers.repository, markers.file}) {
     if (!end || tokenizer.is_end(*end) || tokenizer.piece(*end).empty()) continue;
     task.shown_tokens.push_back(*end);

@@ -1,10 +1,13 @@
 #pragma once
 
+// Builds fill-in-the-middle (FIM) prompts, for /infill and for `suffix` on /v1/completions.
+
 #include "server/api/dialect.h"
 
 namespace onebit::server {
 
-// A gap in a file, and other files that bear on it. All of it is plain text to the tokenizer.
+// The text before and after the cursor, and other files given as context. All of it is tokenized as
+// plain text, so that it cannot inject control tokens.
 struct Gap {
   struct File {
     std::string name;
@@ -16,8 +19,8 @@ struct Gap {
   std::vector<File> others;
 };
 
-// Makes the task that of filling the gap, or throws if the model has no tokens for that. `field`
-// names it in errors.
+// Sets the task's prompt and stop strings for FIM. Throws a 400 that names `field` if the model has
+// no FIM tokens or the prompt does not fit the context.
 void set_gap(const Gap& gap, const std::string& field, const Service& service, Task& task);
 
 }  // namespace onebit::server

@@ -54,8 +54,8 @@ Json describe_router() {
   return model_entry(kAutomatic, 0).add("meta", Json::object({{"purpose", "text"}}));
 }
 
-// Codex looks for its own catalogue under "models", and uses its defaults for a model that is not
-// in it.
+// The empty "models" array is for the Codex CLI, which reads its own model catalogue from that key
+// and uses its defaults for a model that is not listed.
 Json describe_models(Models& models, bool has_router) {
   Json data = Json::array();
   for (const HostedModel& hosted : models.all()) data.push(describe_model(hosted));
@@ -83,7 +83,8 @@ Json describe_properties(const Service& service) {
                        {"build_info", "onebit " ONEBIT_VERSION}});
 }
 
-// Sequences share one pool of pages, so a slot is only a place in the batch.
+// Sequences share one paged KV cache and own no slot, so the first `running` slots are reported as
+// busy.
 Json describe_slots(const HostedModel& hosted) {
   const Limits& limits = hosted.service().limits;
   const int running = hosted.runner.statistics().running;

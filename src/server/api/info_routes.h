@@ -1,18 +1,21 @@
 #pragma once
 
-// The answers that need no engine.
+// The response bodies of the routes that do not run the model.
 
 #include "server/hosting/models.h"
 #include "server/http/json.h"
 
 namespace onebit::server {
 
+// One entry of GET /v1/models, the whole list, and the entry for the router's model name.
 Json describe_model(const HostedModel& hosted);
 Json describe_models(Models& models, bool has_router);
 Json describe_router();
+// GET /props and GET /slots, in llama-server's format.
 Json describe_properties(const Service& service);
 Json describe_slots(const HostedModel& hosted);
 
+// POST /tokenize and POST /detokenize. Both throw ApiError for a bad request.
 Json tokenize(const Field& body, const Service& service);
 Json detokenize(const Field& body, const Service& service);
 

@@ -51,7 +51,8 @@ const char* stop_type(const Outcome& outcome) {
   return outcome.reason == FinishReason::kStop ? "eos" : "limit";
 }
 
-// All that is reported of a finished choice but its text and tokens, which a stream has sent.
+// The members that describe a finished choice, except `content` and `tokens`, which a stream has
+// already sent.
 Members summarize(const ResponseWriter& writer, int index, const Choice& choice) {
   const Task& task = writer.task;
   const Outcome& outcome = choice.outcome;
@@ -73,7 +74,7 @@ Members summarize(const ResponseWriter& writer, int index, const Choice& choice)
 
 class NativeWriter final : public ResponseWriter {
  public:
-  // Reads all but the prompt.
+  // Parses every field except the prompt, which /completion and /infill read differently.
   NativeWriter(const Field& body, const Service& chosen) : ResponseWriter(chosen) {
     read_generation(body, *this);
     read_line_limits(body, task.generation);
@@ -136,6 +137,7 @@ class NativeWriter final : public ResponseWriter {
     return describe_scores(scores, tokenizer(), /*with_ids=*/true);
   }
 
+  // A stream event for a choice that has not finished.
   Json partial(int index, const std::string& content, const Json& tokens, size_t generated) const {
     return Json::object({{"index", index},
                          {"content", content},

@@ -14,10 +14,11 @@
 namespace onebit::server {
 namespace {
 
-constexpr size_t kMaxWarnings = 64;  // in a reply
+constexpr size_t kMaxWarnings = 64;  // in one response
 constexpr size_t kRememberedWarnings = 1024;
 
-// An agent sends the same tools with every request, so the log gets each warning once.
+// Adds the distinct warnings to the response. Each is logged only once, because an agent repeats
+// the same request fields on every turn.
 void report_warnings(ResponseWriter& wording) {
   static std::mutex mutex;
   static std::set<std::string> logged;
@@ -36,6 +37,7 @@ void report_warnings(ResponseWriter& wording) {
   }
 }
 
+// Formats a task's events with a ResponseWriter, and sends them to the client.
 class Answerer final : public Listener {
  public:
   Answerer(std::shared_ptr<ResponseWriter> wording, Workers& workers,
@@ -228,8 +230,8 @@ std::string OpenAiWording::piece(int index, const Choice& so_far, const Piece& p
   return opening + piece_event(index, so_far, piece);
 }
 
-// The last choice to finish waits for the totals, which it carries unless a chunk of their own was
-// asked for.
+// The last choice's final chunk is held back until end(), which adds the usage to it, unless
+// `stream_options.include_usage` asked for a separate usage chunk.
 std::string OpenAiWording::finish(int index, const Choice& choice) {
   std::string events = open(index, choice);
   last_ = finish_choice(index, choice);

@@ -1,13 +1,15 @@
 #pragma once
 
-// What the dialects' replies have in common.
+// Response formatting that the APIs share: token counts and timings, log-probabilities, OpenAI's
+// envelope, and the listener that sends a task's events to the client.
 
 #include "server/api/dialect.h"
 #include "server/http/workers.h"
 
 namespace onebit::server {
 
-// Of some choices together. A prompt counts once, however many copies continue it.
+// Token counts and times, summed over choices. A prompt counts once, however many choices
+// (`copies`) continue it.
 struct Totals {
   int prompt = 0;
   int cached = 0;
@@ -15,28 +17,33 @@ struct Totals {
   int reasoning = 0;
   int drafted = 0;
   int accepted = 0;
-  int intervals = 0;  // between generated tokens
+  int intervals = 0;  // decode steps: the generated tokens of each choice, less its first
   double prompt_seconds = 0;
   double generation_seconds = 0;
 
   explicit Totals(std::span<const Choice> choices, int copies = 1);
 
+  // Both rates are in tokens a second.
   double prompt_rate() const { return prompt_seconds > 0 ? (prompt - cached) / prompt_seconds : 0; }
   double generation_rate() const {
     return generation_seconds > 0 ? intervals / generation_seconds : 0;
   }
+  // llama-server's `timings` object.
   Json timings() const;
 };
 
+// `prefix` followed by 32 random hexadecimal digits.
 std::string fresh_id(std::string_view prefix);
 
-// One server-sent event with no name.
+// Formats a server-sent event that has data and no event name.
 inline std::string sse_data(const Json& json) { return "data: " + json.text() + "\n\n"; }
 
-// Each token with its bytes, its log-probability and the likeliest others.
+// OpenAI's `logprobs.content` array: each token with its bytes, its log-probability and its top
+// alternatives. `with_ids` adds llama-server's `id`.
 Json describe_scores(std::span<const Scored> scores, const Tokenizer& tokenizer, bool with_ids);
 
-// The envelope that chat and text completions share.
+// The base of /v1/chat/completions and /v1/completions. It writes the envelope (id, model, usage,
+// timings), and a subclass writes the entries of `choices`.
 class OpenAiWording : public ResponseWriter {
  public:
   OpenAiWording(const Field& body, const Service& chosen, const char* id_prefix, const char* object,
@@ -49,14 +56,19 @@ class OpenAiWording : public ResponseWriter {
   std::string end(std::span<const Choice> choices) final;
 
  protected:
+  // A finished choice, for a response that is not streamed.
   virtual Json whole_choice(int index, const Choice& choice) = 0;
+  // The event, if any, that precedes a streamed choice's first token, such as chat's role.
   virtual std::string first_event(int index, const Choice& so_far) = 0;
+  // The events for one generated token.
   virtual std::string piece_event(int index, const Choice& so_far, const Piece& piece) = 0;
+  // The last streamed entry of a choice, which has its `finish_reason`.
   virtual Json finish_choice(int index, const Choice& choice) = 0;
   // A streamed choice that adds nothing, to carry prefill progress. The default is chat's.
   virtual Json empty_choice(int index) const;
 
   static const char* finish_reason(const Choice& choice);
+  // One stream event with at most one choice, and the members of `further` at its top level.
   std::string chunk(const std::optional<Json>& choice, const Json& further = Json::object());
 
  private:
@@ -71,8 +83,10 @@ class OpenAiWording : public ResponseWriter {
   Json last_;
 };
 
-// A stream's headers go out at once. A reply that is not streamed is put together by the workers.
-// `place` is let go when the task has ended.
+// Makes the listener that sends a task's events to the client. Call it after all parsers have run,
+// since it warns of the fields of `body` that none has read. A stream's headers are sent at once.
+// The final response is formatted on `workers`, off the engine's thread. `queue_ticket` is released
+// when the task ends.
 std::shared_ptr<Listener> open_reply(std::shared_ptr<ResponseWriter> wording, const Field& body,
                                      Workers& workers, std::shared_ptr<Responder> responder,
                                      std::shared_ptr<void> place);

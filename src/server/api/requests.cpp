@@ -13,14 +13,14 @@ namespace onebit::server {
 namespace {
 
 constexpr int kMaxChoicesPerPrompt = 128;
-constexpr size_t kMaxBatchTokens = 300'000;  // in all the prompts of one request
+constexpr size_t kMaxBatchTokens = 300'000;  // summed over the prompts of one request
 constexpr size_t kMaxStops = 64;
 constexpr size_t kMaxStopBytes = 1024;
 constexpr size_t kTokensCountedPastContext = 65'536;
 
 struct UnsupportedField {
   const char* name;
-  std::string_view neutral_values;  // comma-separated JSON values that ask for nothing
+  std::string_view neutral_values;  // comma-separated JSON values that leave the feature off
 };
 
 constexpr UnsupportedField kUnsupportedFields[] = {

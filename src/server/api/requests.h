@@ -12,8 +12,8 @@
 namespace onebit::server {
 
 constexpr int kMaxInt = std::numeric_limits<int>::max();
-constexpr int kMaxLogprobs = 20;      // alternatives reported beside one token
-constexpr size_t kMaxChoices = 2048;  // in one request
+constexpr int kMaxLogprobs = 20;      // the most alternative tokens reported beside one token
+constexpr size_t kMaxChoices = 2048;  // the most choices or embedding inputs in one request
 
 // Throws the 400 for a field that this server does not implement. `advice` ends the sentence.
 [[noreturn]] void unsupported(const Field& field, const std::string& advice = {});
@@ -29,7 +29,7 @@ void warn_of_unread(const Field& body, Warnings& warnings);
 // `writer`.
 void read_generation(const Field& body, ResponseWriter& writer);
 
-// A string or an array of strings. Empty ones are dropped.
+// Parses `stop`, which is a string or an array of strings. Empty strings are dropped.
 std::vector<std::string> read_stops(const Field& given);
 
 // Reads `cache_salt` into the task's cache scope. The dispatcher sets the scope's owner.
@@ -44,6 +44,7 @@ void read_line_limits(const Field& body, Generation& generation);
 // Constrains a raw prompt's output to the request's grammar or schema, or else to the server's.
 void bind_output(const Field& body, ResponseWriter& writer);
 
+// Parses a token id, which must be in the vocabulary.
 Token read_token(const Field& value, const Tokenizer& tokenizer);
 
 // Tokenizes one prompt: a string, {"prompt_string": ...}, or an array of token ids and strings.
@@ -51,20 +52,20 @@ Token read_token(const Field& value, const Tokenizer& tokenizer);
 std::vector<Token> read_tokens(const Field& value, const Tokenizer& tokenizer,
                                EncodeOptions options);
 
-// The prompts in `given`. An array that holds a token id is one prompt, and any other array is a
-// batch of at most `max_prompts`.
+// Splits `given` into prompts. An array that holds a token id is one prompt, and any other array is
+// a batch of at most `max_prompts`.
 std::vector<Field> split_batch(const Field& given, size_t max_prompts);
 
 // Adds the prompts in body["prompt"] to the writer's task, and their texts to `echoes` if given.
 void read_prompts(const Field& body, ResponseWriter& writer,
                   std::vector<std::string>* echoes = nullptr);
 
-// The count at which to stop tokenizing a prompt. It lies well past the context, so that a prompt
-// that is only somewhat too long is refused with its exact length.
+// Returns the token count at which to stop tokenizing a prompt. It lies well past the context, so
+// that a prompt that is only somewhat too long is refused with its exact length.
 size_t token_count_limit(const Service& service);
 
-// Throws the 400 for a prompt of `size` `unit`s that does not fit the context. Unless the unit is
-// "tokens", each must take at least one token.
+// Throws the 400 for a prompt that does not fit the context. `size` is its length in `unit`, which
+// is "tokens" or something that takes at least one token each, such as "messages".
 [[noreturn]] void exceeds_context(size_t size, const char* unit, const std::string& field,
                                   const Service& service);
 

@@ -24,7 +24,7 @@ std::vector<std::string> read_strings(const Field& array) {
   return strings;
 }
 
-// OpenAI's {"ID": BIAS}, or llama.cpp's [[ID or TEXT, BIAS or false]].
+// Parses `logit_bias`: OpenAI's {"ID": BIAS}, or llama.cpp's [[ID or TEXT, BIAS or false]].
 std::vector<LogitBias> read_biases(const Field& given, const Tokenizer& tokenizer) {
   const EncodeOptions bounded{.max_tokens = static_cast<size_t>(tokenizer.size())};
   std::vector<LogitBias> biases;
@@ -59,8 +59,9 @@ std::vector<LogitBias> read_biases(const Field& given, const Tokenizer& tokenize
   return biases;
 }
 
-// An array of names, or a string with one letter for each sampler. Like llama-server, it skips
-// unknown ones: clients still list samplers that llama.cpp has removed.
+// Parses `samplers`: an array of names, or a string with one letter for each sampler. Unknown ones
+// get a warning and are skipped, as in llama-server: clients still list samplers that llama.cpp has
+// removed.
 std::vector<SamplerKind> read_sampler_chain(const Field& given, Warnings& warnings) {
   const ParsedSamplers parsed = given.is_string() ? parse_sampler_letters(given.text())
                                                   : parse_sampler_names(read_strings(given));

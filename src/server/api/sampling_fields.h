@@ -11,7 +11,7 @@ namespace onebit::server {
 void read_sampling(const Field& body, const Tokenizer& tokenizer, Generation& generation,
                    Warnings& warnings);
 
-// The settings under llama-server's names, as in /props and in `generation_settings`.
+// Returns the settings under llama-server's names, for /props and `generation_settings`.
 Json describe_generation(const Generation& generation);
 
 }  // namespace onebit::server

@@ -10,7 +10,7 @@ namespace onebit::server {
 
 struct LineLimits {
   int min_indent = 0;  // in spaces and tabs, for each line after the first; blank lines are exempt
-  std::optional<double> max_seconds;  // since the first token; checked at each line break
+  std::optional<double> max_seconds;  // counted from the first token; checked at each line break
 };
 
 // Applies the limits to one choice's text as it is generated.
@@ -44,7 +44,8 @@ class LineLimiter {
 
  private:
   LineLimits limits_;
-  std::optional<int> indent_;  // of the current line so far; absent once its indentation has ended
+  // The current line's indentation so far. It is absent once the line's text has begun.
+  std::optional<int> indent_;
 };
 
 }  // namespace onebit::server

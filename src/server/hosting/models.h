@@ -1,5 +1,7 @@
 #pragma once
 
+// The registry of the models that one server hosts, and the choice of one for a request.
+
 #include <atomic>
 #include <functional>
 #include <list>
@@ -29,7 +31,7 @@ class HostedModel {
 
   // The reference stays valid for the server's life, even after refresh() has made a newer one.
   const Service& service() const { return *current_; }
-  // Only before the server runs.
+  // Call it only before the server runs.
   void set_limits(const Limits& limits) { server::set_limits(services_.back(), limits); }
 
   // Opens the model again if its file has changed and it is not loaded. Call it before tokenizing a
@@ -45,22 +47,24 @@ class HostedModel {
   std::atomic<const Service*> current_;
 };
 
-// All that one server holds. The list does not change once the server runs.
+// The models that one server hosts, under one memory budget. The list does not change once the
+// server runs.
 class Models {
  public:
   explicit Models(size_t budget_bytes = SIZE_MAX) : budget_(budget_bytes) {}
 
-  // The first of each purpose is the default for it.
+  // The first model added for a purpose (text, embedding or ranking) is the default for it.
   HostedModel& add(Service service, Claim claim, EngineLoader load, ModelReopener reopen = {});
 
-  // No name means the default, and so does any name where only one model has the purpose. Throws a
-  // 501 if none has, a 400 for a model of another purpose, and a 404 for an unknown name. Given a
-  // purpose, it refreshes the model.
+  // Returns the model for a request. An empty name selects the default, and so does an unknown name
+  // if only one model has the purpose. Throws a 501 if no model has the purpose, a 400 if the named
+  // model has another, and a 404 for an unknown name. Given a purpose, it calls the model's
+  // refresh().
   HostedModel& choose(std::optional<Purpose> purpose, std::string_view name = {});
-  // For a name in the configuration, which must be exact or empty. Throws kUsage, naming the
-  // `setting`.
+  // Returns the model that the configuration's `setting` names. The name must be exact, or empty
+  // for the default. Throws kUsage if there is no such model.
   HostedModel& require(Purpose purpose, std::string_view name, std::string_view setting);
-  HostedModel* find(std::string_view name);  // by name or alias
+  HostedModel* find(std::string_view name);  // by name or alias; null if there is none
 
   std::list<HostedModel>& all() { return hosted_; }
 

@@ -25,8 +25,8 @@ Service make_service(const ServiceOptions& options, const Model& model) {
     service.why_no_chat = "this model is served for embeddings or reranking";
     return service;
   }
-  if (options.output.kind !=
-      OutputFormat::Kind::kText) {  // so that a bad one stops the server, and not each request
+  // Compile the default grammar now, so that a bad one stops the start and not every request.
+  if (options.output.kind != OutputFormat::Kind::kText) {
     for (const std::string& warning : service.binder.bind(options.output).warnings)
       log_warning(warning);
   }

@@ -1,5 +1,7 @@
 #pragma once
 
+// The immutable description of one served model, which request parsers read.
+
 #include <ctime>
 
 #include "chat/chat_format.h"
@@ -10,24 +12,28 @@
 
 namespace onebit::server {
 
-// All that is known of a model without its weights. It never changes, so all threads share it.
+// Everything about a served model that needs no loaded weights: its options, tokenizer, chat
+// template and limits. It does not change once the server runs, so all threads share it.
 struct Service {
   ServiceOptions options;
   const Model& model;
+  // Compiles grammars and JSON schemas against the model's vocabulary.
   OutputBinder binder;
-  std::optional<EncoderInputs> encoder;  // unless the purpose is text
+  std::optional<EncoderInputs> encoder;  // set for embedding and reranking models
   std::optional<ChatFormat> chat;
+  // The error message for chat requests, if `chat` is absent.
   std::string why_no_chat;
-  size_t longest_piece = 0;  // bytes
+  size_t longest_piece = 0;  // the length in bytes of the vocabulary's longest token
   std::time_t created = 0;
-  Limits limits;  // these two are known once the plan is
+  Limits limits;  // `limits` and `device` are set once the model's memory has been planned.
   std::string device;
 };
 
-// Throws for options that do not suit the model. A fault in the model's own template only leaves it
-// without chat.
+// Throws for options that do not suit the model. If the model's own chat template is missing or
+// broken, the service is made without chat.
 Service make_service(const ServiceOptions& options, const Model& model);
 
+// Stores the engine's limits, and caps an encoder's window at the context size.
 void set_limits(Service& service, const Limits& limits);
 
 }  // namespace onebit::server

@@ -1,6 +1,7 @@
 #pragma once
 
-// The one form of request, and the one stream of events, behind every dialect of the API.
+// The API-independent form of a request (Task), and of the events that running it produces
+// (Listener). Every API's parser makes a Task, and a Runner executes it.
 
 #include <optional>
 #include <span>
@@ -19,10 +20,12 @@ struct Model;
 
 namespace onebit::server {
 
+// Settings that the server's flags give defaults for, and that a request may override.
 struct Generation {
   std::optional<int> max_tokens;
   SamplingOptions sampling;
   std::vector<std::string> stop;
+  // `ignore_eos` and `cache_prompt`, respectively.
   bool ignore_end = false;
   bool reuse_prefix = true;
   TokenRules token_rules;
@@ -30,30 +33,33 @@ struct Generation {
   bool verbose = false;  // OpenAI's completion routes add llama-server's `__verbose` to the reply
 };
 
-// Choice i continues prompt i / copies.
+// One request: a batch of prompts, each of which is continued `copies` times (OpenAI's `n`). Choice
+// i continues prompt i / copies.
 struct Task {
   std::vector<std::vector<Token>> prompts;
   int copies = 1;
-  int slot = 0;  // only a name, under which its state can be saved afterwards
+  int slot = 0;  // `id_slot`: only a label, under which /slots can save the state afterwards
   CacheScope cache_scope;
   // The model whose tokenizer made the prompts, if known. The task fails if the model's file is
   // opened again before it runs.
   const Model* model = nullptr;
   Generation generation;
-  bool reports_progress = false;  // the listener gets on_progress()
+  bool reports_progress = false;  // whether the listener gets on_progress()
   // Log-probabilities of generated tokens come from the sampled distribution, not the raw logits.
   bool logprobs_after_sampling = false;
-  std::optional<int> logprobs;       // how many of the likeliest tokens to report beside each token
-  bool scores_prompt = false;        // the prompt's tokens get log-probabilities too
-  std::optional<Pooling> pooling;    // an embedding in place of text
-  std::vector<int> second_segments;  // of each prompt, if they are pairs of texts
+  std::optional<int> logprobs;     // how many of the likeliest tokens to report beside each token
+  bool scores_prompt = false;      // whether prompt tokens get log-probabilities too
+  std::optional<Pooling> pooling;  // if set, the result is an embedding and no text is generated
+  // For reranking: the position in each prompt where the second text starts.
+  std::vector<int> second_segments;
 
-  // Each choice gets its own. Without a parser it has no events, only text.
+  // These are called once for each choice, and either may be empty. Without a parser, a choice has
+  // only text, and no reasoning or tool-call events.
   std::function<std::unique_ptr<Constraint>()> make_constraint;
   std::function<std::unique_ptr<ReplyParser>()> make_parser;
-  std::vector<Token> shown_tokens;  // control tokens that are part of the text
+  std::vector<Token> shown_tokens;  // control tokens whose spelling is kept in the text
 
-  // From EncoderInputs.
+  // Adds an embedding or reranking input that EncoderInputs has tokenized.
   void add_input(Request input) {
     prompts.push_back(std::move(input.prompt));
     second_segments.push_back(input.second_segment);
@@ -63,7 +69,7 @@ struct Task {
   int choices() const { return static_cast<int>(prompts.size()) * copies; }
 };
 
-// A token with its log-probability under the raw logits.
+// A token with its log-probability and the likeliest alternatives.
 struct Scored {
   Token token = 0;
   float logprob = 0;
@@ -71,11 +77,13 @@ struct Scored {
   bool after_sampling = false;    // see Task::logprobs_after_sampling
 };
 
+// The result of one sequence, which grows while it is generated.
 struct Choice {
   Outcome outcome;
   std::vector<Scored> prompt_scores;  // for each token of the prompt but the first
   std::vector<Scored> scores;         // for each generated token
   std::vector<ReplyEvent> events;
+  // The number of generated tokens up to the last one that held reasoning.
   int reasoning_tokens = 0;
 
   Reply reply() const {
@@ -85,23 +93,24 @@ struct Choice {
   }
 };
 
-// What a choice has just gained.
+// The increment that one generated token adds to a choice.
 struct Piece {
-  std::optional<Token> token;  // none for events that were held back until the end
+  std::optional<Token> token;  // absent for events that the parser held back until the end
   std::string text;            // may be empty
   std::vector<ReplyEvent> events;
 };
 
-// Gets a task's events on the engine's thread, where time spent delays every stream. The last is
-// on_done or on_error, unless the client has gone.
+// Receives a task's events on the engine's thread, so a slow callback delays every stream. The last
+// call is on_done or on_error, unless the client has disconnected.
 class Listener {
  public:
   virtual ~Listener() = default;
 
+  // Whether the client has disconnected. The runner then cancels the task.
   virtual bool gone() const = 0;
 
   virtual void on_progress(int /*index*/, const PrefillProgress& /*progress*/) {}
-  // `so_far` has the prompt's scores and, last among its scores, this token's.
+  // Called for each token of choice `index`. `so_far` already includes the token and its score.
   virtual void on_piece(int index, const Choice& so_far, const Piece& piece) = 0;
   virtual void on_choice(int index, const Choice& finished) = 0;
   virtual void on_done(std::vector<Choice> choices) = 0;
