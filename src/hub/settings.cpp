@@ -24,10 +24,15 @@ std::string variable(std::initializer_list<const char*> names) {
   return {};
 }
 
-fs::path home() {
-  if (std::string folder = os::home_folder(); !folder.empty()) return folder;
+[[noreturn]] void fail_without_home() {
   fail(ErrorCode::kNotFound,
        "there is no home folder to keep models in; set HOME or XDG_CACHE_HOME");
+}
+
+fs::path home() {
+  std::string folder = os::home_folder();
+  if (folder.empty()) fail_without_home();
+  return folder;
 }
 
 // Empty if none is set. "~/" is expanded, as huggingface_hub does.
@@ -64,8 +69,9 @@ void set_offline() { forced_offline = true; }
 
 Settings settings_from_environment() {
   Settings settings;
-  fs::path cache = path_variable({"XDG_CACHE_HOME"});
-  if (cache.empty()) cache = home() / ".cache";
+  const std::string user_cache = user_cache_folder();
+  if (user_cache.empty()) fail_without_home();
+  const fs::path cache = fs::absolute(user_cache);
   fs::path hf_home = path_variable({"HF_HOME"});
   if (hf_home.empty()) hf_home = cache / "huggingface";
   settings.onebit_cache = cache / "onebit";

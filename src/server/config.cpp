@@ -1,13 +1,12 @@
 #include "server/config.h"
 
 #include <algorithm>
-#include <charconv>
-#include <cmath>
 #include <filesystem>
 
 #include "base/fail.h"
 #include "base/file.h"
 #include "base/log.h"
+#include "base/size.h"
 #include "server/http/json.h"
 #include "server/routing/remote.h"
 #include "server/routing/router.h"
@@ -43,20 +42,10 @@ std::string read_name(const Field& field) {
 
 size_t read_size(const Field& field) {
   const std::string text = field.is_string() ? field.text() : "";
-  double number = 0;
-  const char* end = std::from_chars(text.data(), text.data() + text.size(), number).ptr;
-  std::string unit;
-  for (const char* at = end; at < text.data() + text.size(); ++at) {
-    if (*at != ' ') unit += static_cast<char>(std::toupper(static_cast<unsigned char>(*at)));
-  }
-  const size_t power =
-      unit.empty() ? std::string_view::npos : std::string_view("MGT").find(unit[0]);
-  const std::string rest = unit.empty() ? "" : unit.substr(1);
-  if (!(number > 0 && number < 1e6) || power == std::string_view::npos ||
-      (!rest.empty() && rest != "B" && rest != "IB")) {
+  const uint64_t bytes = parse_size(text).value_or(0);
+  if (bytes == 0 || text.find_first_of("MGTmgt") == std::string::npos)
     field.must_be(R"(a size with its unit, such as "12 GiB" or "800 MB")");
-  }
-  return static_cast<size_t>(number * std::pow(rest == "B" ? 1000.0 : 1024.0, power + 2));
+  return static_cast<size_t>(bytes);
 }
 
 ModelEntry read_model(const Field& given) {

@@ -5,10 +5,8 @@
 
 #include "base/fail.h"
 #include "base/log.h"
-#include "os/digest.h"
 #include "os/network.h"
 #include "server/http/api_error.h"
-#include "server/http/base64.h"
 
 namespace onebit::server {
 namespace {
@@ -107,12 +105,6 @@ const std::string* find_key(const AccessOptions& options, const HttpRequest& req
   return nullptr;
 }
 
-std::string scope_of(const std::string& key) {
-  os::Digest digest(os::Digest::Kind::kSha256);
-  digest.add("onebit cache scope " + key);
-  return base64(digest.finish());
-}
-
 }  // namespace
 
 std::optional<HttpResponse> check_access(const AccessOptions& options, Audience audience,
@@ -142,7 +134,7 @@ std::optional<HttpResponse> check_access(const AccessOptions& options, Audience 
          {},
          "invalid_api_key"});
   }
-  request.cache_scope = scope_of(*key);
+  request.cache_scope = *key;
   return std::nullopt;
 }
 

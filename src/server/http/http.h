@@ -25,8 +25,8 @@ struct HttpRequest {
   std::string body;
   std::shared_ptr<void> body_charge;  // keeps `body` counted in the budget for pending bodies
   Binding binding = Binding::kLoopback;
-  // Stands for the request's API key: requests share cached prompts only if theirs are equal. It is
-  // a digest, the same after a restart, and empty on a server with no keys.
+  // The API key that the request matched, or empty on a server with no keys. Requests share cached
+  // prompts only if theirs are equal. Never log it.
   std::string cache_scope;
 
   std::optional<std::string_view> header(std::string_view name) const {

@@ -14,6 +14,7 @@
 #include "base/half.h"
 #include "base/log.h"
 #include "base/memory.h"
+#include "base/size.h"
 
 namespace onebit {
 namespace {
@@ -179,6 +180,15 @@ TEST(Memory, Sizes) {
   EXPECT_EQ(format_bytes(std::numeric_limits<uint64_t>::max()), "16.0 EiB");
   EXPECT_EQ(round_up(33, 32), 64);
   EXPECT_EQ(ceil_div(32, 32), 1);
+}
+
+TEST(Sizes, AreParsedAsPeopleWriteThem) {
+  EXPECT_EQ(parse_size("4096"), 4096U);
+  EXPECT_EQ(parse_size("6G"), uint64_t{6} << 30);
+  EXPECT_EQ(parse_size("1.5 kib"), 1536U);
+  EXPECT_EQ(parse_size("800 MB"), 800'000'000U);
+  for (const char* text : {"", "G", "-1G", "1.2.3M", "6 GiG", "1e3", "nan", "99999999T"})
+    EXPECT_EQ(parse_size(text), std::nullopt) << text;
 }
 
 TEST(Memory, BuffersAreZeroedAndMove) {
