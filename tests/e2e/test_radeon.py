@@ -1,5 +1,6 @@
 """The HIP back end without a Radeon: its machine code, and its host side against tests/tools/hip_stand_in.cpp."""
 
+import json
 import re
 import struct
 import subprocess
@@ -75,9 +76,9 @@ def test_kernels_do_not_spill_registers_to_memory(code_objects, architecture):
     ("architecture", "instructions"),
     [("gfx1151", ["v_dot4_i32_iu8", "v_dot2", "v_wmma_f32"]), ("gfx942", ["v_dot4", "v_dot2", "v_mfma_f32"])],
 )
-def test_products_use_the_cards_own_instructions(code_objects, architecture, instructions):
-    products = [path for path in code_objects[architecture] if re.search(b"matvec|gemm", path.read_bytes())]
-    code = output("llvm-objdump-19", "-d", *products)
+def test_matmuls_use_the_cards_own_instructions(code_objects, architecture, instructions):
+    matmuls = [path for path in code_objects[architecture] if re.search(b"matvec|gemm", path.read_bytes())]
+    code = output("llvm-objdump-19", "-d", *matmuls)
     assert [name for name in instructions if name not in code] == []
 
 
@@ -129,3 +130,10 @@ def test_the_build_finds_the_gpus_that_it_has_kernels_for(tmp_path):
         (tmp_path / str(node) / "properties").write_text(f"simd_count 80\ngfx_target_version {version}\n")
     assert output(ROOT / "scripts/radeons.sh", tmp_path).split() == ["gfx1151", "gfx942"]
     assert output(ROOT / "scripts/radeons.sh", tmp_path / "absent") == ""
+
+
+def test_packages_carry_every_rdna_3_card():
+    presets = json.loads((ROOT / "CMakePresets.json").read_text())["configurePresets"]
+    [package] = [preset["cacheVariables"] for preset in presets if preset["name"] == "package"]
+    wanted = {f"gfx{number}" for number in (1100, 1101, 1102, 1103, 1150, 1151, 1152, 942)}
+    assert set(package["ONEBIT_HIP_ARCHITECTURES"].split(";")) == wanted

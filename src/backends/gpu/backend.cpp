@@ -1,3 +1,5 @@
+// The GPU executor: uploads and repacks the weights, and runs each step as a captured graph.
+
 #include "backends/gpu/backend.h"
 
 #include <algorithm>
@@ -86,33 +88,34 @@ class GpuExecutor final : public Executor {
     return streamed_ ? streamed_->counts() : StreamCounts{};
   }
 
-  void read_page(CacheId id, int32_t page, uint16_t* halves) override {
+  void read_page(CacheId id, int32_t page, uint16_t* fp16) override {
     const KvCache& cache = loaded_.program->caches[id];
     const auto bytes =
         fetch<uint8_t>(page_at(id, page), page_bytes(cache, loaded_.limits.cache_type));
-    unpack_page(cache, loaded_.limits.cache_type, bytes.data(), halves);
+    unpack_page(cache, loaded_.limits.cache_type, bytes.data(), fp16);
   }
 
-  void write_page(CacheId id, int32_t page, const uint16_t* halves) override {
+  void write_page(CacheId id, int32_t page, const uint16_t* fp16) override {
     const KvCache& cache = loaded_.program->caches[id];
     std::vector<uint8_t> bytes(page_bytes(cache, loaded_.limits.cache_type));
-    pack_page(cache, loaded_.limits.cache_type, halves, bytes.data());
+    pack_page(cache, loaded_.limits.cache_type, fp16, bytes.data());
     send(page_at(id, page), bytes);
   }
 
   void read_state(StateId state, int32_t slot, float* floats) override {
-    const auto kept = fetch<float>(state_at(state, slot), loaded_.program->states[state].floats);
-    reorder_state(*loaded_.program, state, false, kept.data(), floats);
+    const auto on_device =
+        fetch<float>(state_at(state, slot), loaded_.program->states[state].floats);
+    reorder_state(*loaded_.program, state, false, on_device.data(), floats);
   }
 
   void write_state(StateId state, int32_t slot, const float* floats) override {
-    std::vector<float> kept(loaded_.program->states[state].floats);
-    reorder_state(*loaded_.program, state, true, floats, kept.data());
-    send(state_at(state, slot), kept);
+    std::vector<float> on_device(loaded_.program->states[state].floats);
+    reorder_state(*loaded_.program, state, true, floats, on_device.data());
+    send(state_at(state, slot), on_device);
   }
 
  private:
-  // Row by row, because rows on the device are padded.
+  // Copies the named inputs row by row, because rows on the device are padded.
   void upload_inputs(const Batch& batch) {
     const Program& program = *loaded_.program;
     for (size_t i = 0; i < program.inputs.size(); ++i) {
@@ -141,10 +144,10 @@ class GpuExecutor final : public Executor {
   }
 
   void run_streaming(const Batch& batch, const Bucket& bucket) {
-    std::vector<Cut> cuts;
-    const std::vector<Launch> launches = plan_launches(loaded_, bucket, &cuts);
+    std::vector<ExpertFetch> fetches;
+    const std::vector<Launch> launches = plan_launches(loaded_, bucket, &fetches);
     size_t done = 0;
-    for (const auto& [launch, op] : cuts) {
+    for (const auto& [launch, op] : fetches) {
       stream_.run(std::span(launches).subspan(done, launch - done));
       done = launch;
       const bool all_rows = loaded_.program->values[op.routes].rows == Rows::kTokens;
@@ -185,9 +188,10 @@ class GpuExecutor final : public Executor {
     return graphs_.emplace(bucket, stream_.record(plan_launches(loaded_, bucket))).first->second;
   }
 
-  // The file's bytes pass through the scratch a piece at a time, and the device repacks them.
+  // Uploads the file's bytes to the scratch buffer a piece at a time, and repacks them on the
+  // device.
   void upload_rows(const Tensor& tensor, int64_t begin, int64_t count, uint8_t* tiles) {
-    constexpr int64_t kMaxTiles = 32768;  // in one grid
+    constexpr int64_t kMaxTiles = 32768;  // the limit of one launch's grid
     const Matrix& matrix = tensor.matrix;
     const auto columns = static_cast<int>(matrix.columns);
     const size_t bytes = row_bytes(matrix.type, columns);
@@ -234,7 +238,7 @@ class GpuExecutor final : public Executor {
 
   const Device& device_;
   bool replay_;
-  Loaded loaded_;
+  LoadedProgram loaded_;
   Memory weights_;
   Memory caches_;
   Memory scratch_;
@@ -257,7 +261,7 @@ class GpuBackend final : public Backend {
     return {.kind = DeviceKind::kGpu,
             .name = "gpu",
             .description = device_.description(),
-            // Enough rows to give each multiprocessor a few blocks of even a small matrix.
+            // Enough tokens to give each SM a few blocks even of a small matmul.
             .preferred_rows = device_.card().multiprocessors >= 80 ? 2048 : 512,
             .proven = device_.description().find("NVIDIA H100") != std::string::npos};
   }
@@ -279,7 +283,7 @@ class GpuBackend final : public Backend {
     return std::make_unique<GpuExecutor>(device_, program, limits, options_);
   }
 
-  // Some is held back for the driver, which rounds allocations up and keeps the recorded steps.
+  // Holds some back for the driver, which rounds allocations up and stores the captured graphs.
   size_t available_bytes() const override {
     constexpr size_t kReserve = 128 << 20;
     return std::max(device_.free_bytes(), kReserve) - kReserve;

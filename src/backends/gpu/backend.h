@@ -1,5 +1,7 @@
 #pragma once
 
+// The GPU back end, for NVIDIA (CUDA) and AMD (HIP) cards.
+
 #include <vector>
 
 #include "graph/backend.h"
@@ -16,7 +18,7 @@ struct Options {
 struct Survey {
   std::vector<std::string> names;  // of the GPUs found, by index
   std::string
-      why_none;  // when there are none: not built in, no driver, a driver too old, no device
+      why_none;  // Why `names` is empty: not built in, no driver, a driver too old, or no device.
 };
 
 Survey survey();

@@ -1,26 +1,28 @@
 #pragma once
 
-// The layouts of the codebook types, IQ1 to IQ3, and how a lane reads them. Kernels run this code;
-// the host runs it in tests.
+// The device layouts of the codebook types, IQ1 to IQ3, and how a lane reads them. Kernels run this
+// code, and so do host tests. layout.h defines planes, slots and fields.
 //
-// An entry of 4 weights is one field of one lane. An entry of 8 is a field of a pair of lanes,
-// which is then its owner. The low plane has eight bytes for each owner: the low bits of its
-// indices. The high plane has the signs.
+// A codebook entry of 4 weights is one field of one lane. An entry of 8 is a field of each of a
+// pair of lanes. The low plane has eight bytes for each such lane or pair: the low bits of its
+// codebook indices. The high plane has the signs.
 //
-// Where a file has seven signs for eight weights, the eighth is in the plane too, but flipped by a
-// spare bit, which the parity of all eight gives back. A pair of lanes so has a spare byte. The
-// first pair of a quad has that of row g, and the second that of row g + 8, if it holds scales.
+// Where a file stores seven signs for eight weights, the plane has the eighth too, but XORed with a
+// spare bit, which the parity of all eight recovers. This gives each pair of lanes a spare byte.
+// Where that byte holds scales, the first pair of four lanes has row g's and the second row g +
+// 8's.
 //
-//   layout     chunk's slots                  half's slots                          spare byte
-//   IQ1_S      d                              a word a pair: 3 high bits a field    (its top byte)
-//   2 scales and signs IQ1_M      d, 2 bits of each scale        the same (its top byte) a sign a
-//   field IQ2_XXS    d                                                                    2 scales
-//   IQ2_XS     d                              4 scales                              a high bit a
-//   field IQ2_S      d                              4 scales; a pair's 2 high bits a field IQ3_XXS
-//   d                                                                    2 scales IQ3_S      d, 4
-//   scales                    a lane's high bit a field
+//   layout   chunk's slots            half's slots                       spare byte
+//   IQ1_S    d                        per pair: 3 high bits a field (*)  2 scales and signs
+//   IQ1_M    d, 2 bits of each scale  per pair: 3 high bits a field (*)  a sign per field
+//   IQ2_XXS  d                                                           2 scales
+//   IQ2_XS   d                        4 scales                           a high bit per field
+//   IQ2_S    d                        4 scales; per pair: 2 high bits a field
+//   IQ3_XXS  d                                                           2 scales
+//   IQ3_S    d, 4 scales              per lane: a high bit a field
 //
-// IQ1_M's tail has a byte for each row, with the third bits of its scales.
+// (*) The top byte of this word is the spare byte. IQ1_M's tail has a byte for each row, with the
+// third bit of each of its scales.
 
 #include "backends/gpu/layout.h"
 #include "quant/codebooks.h"
@@ -50,14 +52,14 @@ struct CodebookOf<Layout::kIQ3XXS> : Codebook<Type::kIQ3_XXS, IQ3XXSBook> {};
 template <>
 struct CodebookOf<Layout::kIQ3S> : Codebook<Type::kIQ3_S, IQ3SBook> {};
 
-// On a device the table is in global memory. At 8 KiB or less it stays in the first-level cache.
+// Looks up four weights' levels. The table is in global memory; at 8 KiB or less it stays in L1.
 template <class Book>
 ONEBIT_ANYWHERE uint32_t book_quad(uint32_t index) {
   static constexpr Quads<Book> kTable = kQuads<Book>;
   return kTable.quads[index];
 }
 
-// Aligned, so that a device loads them at once.
+// Consecutive words, aligned so that the device reads them with one load.
 template <int kCount>
 struct alignas(4 * kCount) WordRun {
   uint32_t words[kCount];
@@ -68,7 +70,8 @@ ONEBIT_ANYWHERE WordRun<kCount> words_at(const uint8_t* base, int index) {
   return reinterpret_cast<const WordRun<kCount>*>(base)[index];
 }
 
-// One lane's part of half a chunk. Results for both of its rows have row g in the low 16 bits.
+// Decodes one lane's part of half a chunk. Where a result covers both of the lane's rows, row g is
+// in the low 16 bits and row g + 8 in the high.
 template <Layout kLayout>
 class CodebookHalf {
  public:
@@ -109,7 +112,7 @@ class CodebookHalf {
     }
   }
 
-  // Nibble i says which level the field's weight i has.
+  // Returns a word whose nibble i is the level index of the field's weight i.
   ONEBIT_ANYWHERE uint32_t quad(int field) const {
     constexpr int kHighBits = Book::kSize == 2048 ? 3 : Book::kSize / 512;
     const uint32_t low = (field < 4 ? low_.words[0] : low_.words[1]) >> field % 4 * 8 & 255;
@@ -117,7 +120,7 @@ class CodebookHalf {
     return book_quad<Book>(Book::kColumns == 8 ? 2 * index + side_ : index);
   }
 
-  // As a plane of one bit: bit `field` of byte i is set if weight i has a minus. Not for IQ1.
+  // Bit `field` of byte i is set if the field's weight i is negative. Not for IQ1.
   ONEBIT_ANYWHERE uint32_t signs() const { return signs_; }
 
   // For IQ1: 1 if the field's weights are their levels minus 1, and 0 if plus 1.
@@ -127,7 +130,7 @@ class CodebookHalf {
            1;
   }
 
-  // Of both rows.
+  // The integer scales of both rows for one step of 16 columns.
   ONEBIT_ANYWHERE uint32_t scales(int step) const {
     if constexpr (kLayout == Layout::kIQ1M)
       return (scales_ >> 2 * step & 0x00030003) | (scales_ >> (6 + step) & 0x00040004);
@@ -136,7 +139,7 @@ class CodebookHalf {
     return scales_ >> step / 2 * 4 & (kLayout == Layout::kIQ1S ? 0x00070007 : 0x000F000F);
   }
 
-  // The weight in byte i of the field, over d.
+  // The field's weight i, divided by d.
   ONEBIT_ANYWHERE float value(int field, int i) const {
     const uint32_t minus = is_iq1(kType) ? lowered(field) : signs() >> (8 * i + field) & 1;
     return codebook_unit(kType) * (2 * (scales(field / 2) >> field % 2 * 16 & 15) + 1) *
@@ -156,7 +159,7 @@ class CodebookHalf {
   uint32_t scales_ = 0;
 };
 
-// A weight of a chunk, over d.
+// One weight of a chunk, divided by d.
 ONEBIT_ANYWHERE float codebook_weight(Layout layout, const uint8_t* chunk, int row, int column) {
   const int half = column / kHalfColumns;
   const int lane = row % 8 * 4 + column / 4 % 4;

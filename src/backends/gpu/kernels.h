@@ -1,7 +1,7 @@
 #pragma once
 
-// What the host and the kernels agree on: the kernels' names and the step's data. The one struct
-// that each kernel takes is in args/. Pointers are the device's. Strides count floats and are
+// The contract between the host and the GPU kernels: the kernel list and the per-step data. Each
+// kernel takes one struct, from args/. Pointers are device pointers. Strides count floats and are
 // multiples of 4.
 
 #include "backends/gpu/layout.h"
@@ -19,30 +19,31 @@ enum class Kernel {
   kRotate,
   kArgmax,
   kCandidates,
-  // Those of each kind follow the order of integer_bits().
+  // Each family of integer kernels is in the order base 3, 1, 2, 4 bits; kernel_for_bits relies on
+  // it.
   kMatvecBase3,
   kMatvecBit1,
   kMatvecBit2,
   kMatvecBit4,
-  kMatvecHalf,
-  kRoundBase3,
-  kRoundBit1,
-  kRoundBit2,
-  kRoundBit4,
-  kRoundedMatvecBase3,
-  kRoundedMatvecBit1,
-  kRoundedMatvecBit2,
-  kRoundedMatvecBit4,
-  kNarrow,
+  kMatvecFp16,
+  kQuantizeBase3,
+  kQuantizeBit1,
+  kQuantizeBit2,
+  kQuantizeBit4,
+  kPrequantizedMatvecBase3,
+  kPrequantizedMatvecBit1,
+  kPrequantizedMatvecBit2,
+  kPrequantizedMatvecBit4,
+  kConvertFp16,
   kGemm16,
   kGemm32,
   kGemm64,
   kCommonGemm64,
-  kThin,
+  kSkinny,
   kRoute,
   kGroup,
   kMix,
-  kHeads,
+  kPrepareHeads,
   kSplitAttention64,
   kSplitAttention128,
   kSplitAttentionAny,
@@ -50,8 +51,8 @@ enum class Kernel {
   kTileAttention128,
   kTileAttentionAny,
   kWideAttention,
-  kRoundRows,
-  kExpandPages,
+  kQuantizeKvRows,
+  kDequantizeKvPages,
   kConvolve,
   kDelta128,
   kDelta256,
@@ -66,8 +67,8 @@ struct KernelTable {
   const void* operator[](Kernel kernel) const { return entries[static_cast<int>(kernel)]; }
 };
 
-// The kernels are built twice: for the chosen architectures, and as code for the oldest one that
-// any card can run.
+// CUDA kernels are built twice: tuned for the chosen architectures, and as sm_75 PTX that any card
+// can run.
 namespace native {
 KernelTable kernel_table();
 }
@@ -75,30 +76,31 @@ namespace portable {
 KernelTable kernel_table();
 }
 
-constexpr int kRingBarrierBytes = 16;  // for each stage
+constexpr int kRingBarrierBytes = 16;  // a full and an empty mbarrier for each pipeline stage
 constexpr int kMaxRotation = 4096;     // columns in a block of the Hadamard transform
 
-// The step's data.
+// The per-step data, which plan/step.cpp packs into one buffer.
 
 struct StepCounts {
   int rows;
   int outputs;
-  int singles;
+  int split_rows;
   int tiles;
   int pages;
   int candidates;
 };
 
+// One token of the batch.
 struct RowInfo {
   int token;
   int position;
-  int first_page;  // where its sequence's pages begin in the list of pages
+  int first_page;  // where its sequence begins in the step's page table
   int end;         // the position after its sequence's last row
   int segment;
-  int slot;  // for the state after this row, or -1
+  int slot;  // the slot that saves the recurrent state after this token, or -1
 };
 
-// Consecutive rows of one sequence that attend together.
+// Consecutive tokens of one sequence that one attention block handles.
 struct RowRun {
   int row;
   int rows;
@@ -110,14 +112,14 @@ struct SequenceInfo {
   int row;
   int rows;
   int slot_in;
-  int first_kept;  // the first of its rows, counted from 0, that has a slot
+  int first_saved;  // the first of its rows, counted from 0, whose state is saved
 };
 
-// The list of pages has, for each 32 positions, the page in the pool of full caches and that in the
-// pool of windows.
+// The page table has two entries for every 32 positions: the page in the full-attention pool, and
+// the page in the sliding-window pool.
 constexpr int kPools = 2;
 
-// What many kernels' arguments hold.
+// Pieces that many kernels' arguments share.
 
 struct Floats {
   float* data;
@@ -134,7 +136,8 @@ struct Rotation {
   int block;           // 0 for no rotation
 };
 
-// Nothing, a + b, or an activation of a times b. Products can end with those up to kGeluTanh.
+// An elementwise epilogue: none, a + b, or activation(a) * b. Matmuls can fuse those up to
+// kGeluTanh.
 enum class Combine {
   kNone,
   kAdd,

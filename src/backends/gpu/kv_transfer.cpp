@@ -10,14 +10,14 @@
 namespace onebit::gpu {
 namespace {
 
-constexpr int kRun = 32;  // dimensions that share a scale in an 8-bit cache
+constexpr int kRun = 32;  // dimensions that share a scale in the 8-bit KV cache
 
 // Up to kRun dimensions of one token's key or value.
 struct Run {
-  size_t plain;  // the index of the first in the form that belongs to no device
+  size_t plain;  // the index of its first element in the device-independent page
   int count;
-  size_t elements[kRun];  // offsets in the page
-  size_t scale;           // likewise, in an 8-bit cache
+  size_t elements[kRun];  // byte offsets in the device's page
+  size_t scale;           // the byte offset of its scale, in an 8-bit page
 };
 
 template <class Action>
@@ -26,23 +26,28 @@ void for_each_run(const KvCache& cache, KvCacheType type, Action action) {
   const int planes = planes_of(cache);
   const size_t group_bytes = page_bytes(cache, type) / cache.kv_heads / 2;
   const size_t element_bytes = type == KvCacheType::kQ8 ? 1 : 2;
+  const int runs_per_head = ceil_div(size, kRun);
+  const int scales_at = planes * 16 * size;  // within a group of 16 tokens
+  // The device-independent page is [KV head][keys, values][token][dimension].
   for (int row = 0; row < cache.kv_heads * planes * kPageTokens; ++row) {
-    const int token = row % 16;
+    const int head = row / kPageTokens / planes;
     const int plane = row / kPageTokens % planes;
-    const size_t group = (row / kPageTokens / planes * 2 + row / 16 % 2) * group_bytes;
+    const int group_in_page = row % kPageTokens / 16;
+    const int token = row % 16;
+    const size_t group = (head * 2 + group_in_page) * group_bytes;
     for (int first = 0; first < size; first += kRun) {
       Run run{static_cast<size_t>(row) * size + first, std::min(kRun, size - first)};
       for (int i = 0; i < run.count; ++i)
         run.elements[i] =
             group + element_at(size, plane == 1, token, first + i) / 2 * element_bytes;
-      const int scale = (plane * ceil_div(size, kRun) + first / kRun) * 16 + token;
-      run.scale = group + static_cast<size_t>(planes * 16 * size + scale * 2);
+      const int scale_index = (plane * runs_per_head + first / kRun) * 16 + token;
+      run.scale = group + static_cast<size_t>(scales_at + scale_index * 2);
       action(run);
     }
   }
 }
 
-// The least half that is no less than the value, which is not negative.
+// Rounds a non-negative value up to FP16.
 uint16_t half_above(float value) {
   const uint16_t nearest = float_to_half(value);
   return half_to_float(nearest) < value ? nearest + 1 : nearest;
@@ -53,16 +58,16 @@ uint16_t half_above(float value) {
 size_t page_bytes(const KvCache& cache, KvCacheType type) {
   if (type == KvCacheType::kF16) return page_fp16_count(cache) * sizeof(uint16_t);
   return static_cast<size_t>(cache.kv_heads) * 2 *
-         byte_group_bytes(cache.head_size, planes_of(cache));
+         q8_group_bytes(cache.head_size, planes_of(cache));
 }
 
-void unpack_page(const KvCache& cache, KvCacheType type, const uint8_t* page, uint16_t* halves) {
+void unpack_page(const KvCache& cache, KvCacheType type, const uint8_t* page, uint16_t* fp16) {
   for_each_run(cache, type, [&](const Run& run) {
     const float scale =
         type == KvCacheType::kQ8 ? half_to_float(load_unaligned<uint16_t>(page + run.scale)) : 0;
     for (int i = 0; i < run.count; ++i) {
       const uint8_t* element = page + run.elements[i];
-      halves[run.plain + i] =
+      fp16[run.plain + i] =
           type == KvCacheType::kF16
               ? load_unaligned<uint16_t>(element)
               : float_to_half(static_cast<float>(load_unaligned<int8_t>(element)) * scale);
@@ -70,9 +75,9 @@ void unpack_page(const KvCache& cache, KvCacheType type, const uint8_t* page, ui
   });
 }
 
-void pack_page(const KvCache& cache, KvCacheType type, const uint16_t* halves, uint8_t* page) {
+void pack_page(const KvCache& cache, KvCacheType type, const uint16_t* fp16, uint8_t* page) {
   for_each_run(cache, type, [&](const Run& run) {
-    const uint16_t* from = halves + run.plain;
+    const uint16_t* from = fp16 + run.plain;
     if (type == KvCacheType::kF16) {
       for (int i = 0; i < run.count; ++i) store_unaligned(page + run.elements[i], from[i]);
       return;
@@ -104,7 +109,9 @@ void reorder_state(const Program& program, StateId state, bool for_device, const
   }
   for (int i = 0; i < floats; ++i) {
     const int within = i % (rows * columns);
-    to[i - within + within % columns * rows + within / columns] = from[i];
+    const int row = within / columns;
+    const int column = within % columns;
+    to[i - within + column * rows + row] = from[i];
   }
 }
 

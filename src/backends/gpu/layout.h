@@ -1,15 +1,16 @@
 #pragma once
 
-// How matrices lie in the device's memory. Shared by the host and the kernels.
+// The layout of repacked weight matrices in device memory. The host and the kernels share it.
 //
 // A matrix is a list of tiles of 16 rows, and a tile is a list of chunks of 128 columns:
 //
-//   chunk = [slots] [half] [half] [tail]       half (64 columns) = [low plane] [high plane] [slots]
+//   chunk = [slots] [half] [half] [tail]
+//   half  = [low plane] [high plane] [slots]     (64 columns)
 //
-// A slot holds 16 bits of scales for each row. The planes hold codes in the order in which the 32
-// lanes of a warp feed tensor cores: in each step of 16 columns, lane 4g + t has columns 4t to 4t +
-// 3 of rows g and g + 8. Those four codes of one row are a field, and take the same bits of the
-// four bytes of one word.
+// A slot holds 16 bits of scale data for each of the 16 rows. A plane holds the low or high bits of
+// the quantized codes, in the order in which a warp feeds its tensor cores: in each step of 16
+// columns, lane 4g + t has columns 4t to 4t + 3 of rows g and g + 8. Those four codes of one row
+// are a field, and take the same bits in each of the four bytes of one word.
 
 #include <cstddef>
 #include <cstdint>
@@ -24,14 +25,17 @@ constexpr int kChunkColumns = 128;
 constexpr int kHalfColumns = 64;
 constexpr int kSlotBytes = 32;
 
+// Each comment says what the slots of the chunk and of each half hold. As in GGUF, d is an FP16
+// scale and dmin the scale of the minimums.
 enum class Layout {
   kBit1,       // chunk: d
   kBit2By64,   // half: d
   kBit2By128,  // chunk: d
   kBit2Plain,  // no scales
-  kBase3,  // chunk: d; a byte a lane with its last field; three words a lane of five fields each.
-           // No halves.
-  kQ4,     // half: d for each 32 columns
+  // Chunk: d; then for each lane one byte with its last field, and three words of five fields in
+  // base 3. It has no halves.
+  kBase3,
+  kQ4,  // half: d for each 32 columns
   kQ5,
   kQ8,
   kQ4K,  // chunk: d, dmin, a byte for each half. With the half's slot, that byte holds 2 scales and
@@ -41,8 +45,8 @@ enum class Layout {
   kF16,
   kBF16,
   kF32,
-  kQ4Least,  // half: d for each 32 columns, then the least weight for each
-  kQ5Least,
+  kQ4Min,  // half: d for each 32 columns, then the minimum for each
+  kQ5Min,
   kQ2K,    // chunk: d, dmin; half: a byte for each 16 columns, the scale and above it the minimum
   kQ3K,    // chunk: d, the upper 2 bits of each scale; half: their lower 4 bits
   kIQ4NL,  // half: d for each 32 columns
@@ -59,11 +63,12 @@ enum class Layout {
 
 ONEBIT_ANYWHERE constexpr bool is_codebook(Layout layout) { return layout >= Layout::kIQ1S; }
 
-// Whether its codes are places in a table of 16 values.
+// Whether the layout's codes are indices into a table of 16 values.
 ONEBIT_ANYWHERE constexpr bool is_tabulated(Layout layout) {
   return layout >= Layout::kIQ4NL && layout <= Layout::kMXFP4;
 }
 
+// A layout's bits per weight in each plane and its number of slots, from which offsets follow.
 struct Format {
   int low_bits = 0;
   int high_bits = 0;
@@ -84,8 +89,8 @@ struct Format {
   ONEBIT_ANYWHERE constexpr int high_at(int half) const { return half_at(half) + 128 * low_bits; }
   ONEBIT_ANYWHERE constexpr int slots_at(int half) const { return high_at(half) + 128 * high_bits; }
 
-  // A tile may end with half a chunk. Kernels read on into the next tile, and multiply that by
-  // zeros.
+  // A tile may end with half a chunk. Kernels then read on into the next tile, and multiply what
+  // they find by zero activations.
   ONEBIT_ANYWHERE constexpr int tile_bytes(int columns) const {
     return (columns + kHalfColumns - 1) / kHalfColumns * (chunk_bytes() / 2);
   }
@@ -107,8 +112,8 @@ ONEBIT_ANYWHERE constexpr Format format_of(Layout layout) {
     case Layout::kF16:
     case Layout::kBF16: return {16, 0, 0, 0, 0};
     case Layout::kF32: return {32, 0, 0, 0, 0};
-    case Layout::kQ4Least: return {4, 0, 0, 4, 0};
-    case Layout::kQ5Least: return {4, 1, 0, 4, 0};
+    case Layout::kQ4Min: return {4, 0, 0, 4, 0};
+    case Layout::kQ5Min: return {4, 1, 0, 4, 0};
     case Layout::kQ2K: return {2, 0, 2, 2, 0};
     case Layout::kQ3K: return {2, 1, 2, 1, 4};
     case Layout::kIQ4NL: return {4, 0, 0, 2, 0};
@@ -144,8 +149,8 @@ ONEBIT_ANYWHERE constexpr Layout layout_of(Type type) {
     case Type::kPTQ1_0:
     case Type::kTQ1_0: return Layout::kBase3;
     case Type::kI2_S: return Layout::kBit2Plain;
-    case Type::kQ4_1: return Layout::kQ4Least;
-    case Type::kQ5_1: return Layout::kQ5Least;
+    case Type::kQ4_1: return Layout::kQ4Min;
+    case Type::kQ5_1: return Layout::kQ5Min;
     case Type::kQ2_K: return Layout::kQ2K;
     case Type::kQ3_K: return Layout::kQ3K;
     case Type::kIQ4_NL: return Layout::kIQ4NL;
@@ -162,10 +167,10 @@ ONEBIT_ANYWHERE constexpr Layout layout_of(Type type) {
   return Layout::kF32;
 }
 
-constexpr int kBase3Bits = 0;  // its digits become whole bytes, which are not shifted
+constexpr int kBase3Bits = 0;  // stands for base 3, whose digits are unpacked to whole bytes
 constexpr int kNotInteger = -1;
 
-// The IntegerMethod of the matvec kernels that takes this layout, if one does.
+// The kBits of the IntegerMethod that multiplies this layout in decode, or kNotInteger.
 ONEBIT_ANYWHERE constexpr int integer_bits(Layout layout) {
   switch (layout) {
     case Layout::kBase3: return kBase3Bits;
@@ -187,7 +192,7 @@ ONEBIT_ANYWHERE constexpr int word_at(int bits, int lane, int word) {
 // The offset of a row's 16 bits in a slot: rows g and g + 8 share a word.
 ONEBIT_ANYWHERE constexpr int slot_entry_at(int row) { return row % 8 * 4 + row / 8 * 2; }
 
-// The offsets in a base-3 chunk of a lane's odd byte and of its words.
+// The offsets in a base-3 chunk of a lane's single byte and of its three words.
 ONEBIT_ANYWHERE constexpr int base3_byte_at(int lane) { return kSlotBytes + lane; }
 ONEBIT_ANYWHERE constexpr int base3_word_at(int lane, int word) {
   return 2 * kSlotBytes + word * 128 + lane * 4;
@@ -201,7 +206,7 @@ ONEBIT_ANYWHERE constexpr int float_at(int bits, int row, int column) {
   return word_at(bits, row % 8 * 4 + column / 4 % 4, byte / 4) + byte % 4;
 }
 
-// Some rows as a file stores them.
+// Rows of a weight matrix in the model file's own block format.
 struct FileRows {
   const uint8_t* data;
   Type type;

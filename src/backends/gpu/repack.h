@@ -1,7 +1,7 @@
 #pragma once
 
-// From a file's blocks to a layout, and back to floats. Kernels run this code; the host runs it in
-// tests.
+// Repacks a model file's quantized blocks into the device layouts of layout.h, and decodes one
+// repacked weight to a float. Kernels run this code, and so do host tests.
 
 #include <cstring>
 
@@ -35,7 +35,7 @@ ONEBIT_ANYWHERE float read_half(const uint8_t* at) {
   return (bits & 0x8000) != 0 ? -value : value;
 }
 
-// A byte is a fraction of 256, and its digits are those of that fraction in base 3.
+// A base-3 byte is a fixed-point fraction, byte / 256, whose base-3 digits are the codes.
 ONEBIT_ANYWHERE uint32_t base3_digit(uint32_t byte, int digit) {
   for (int i = 0; i < digit; ++i) byte = byte * 3 & 255;
   return byte * 3 >> 8;
@@ -107,7 +107,7 @@ ONEBIT_ANYWHERE uint32_t k_group(const uint8_t* block, int g) {
   return ((p[g + 4] & 15) | p[g - 4] >> 6 << 4) | (p[g + 4] >> 4 | p[g] >> 6 << 4) << 6;
 }
 
-// Where a chunk begins in the file's rows, and the bytes that it becomes.
+// A chunk's first row and column in the file, its number of halves, and its destination.
 struct Chunk {
   int row;
   int column;
@@ -162,7 +162,7 @@ ONEBIT_ANYWHERE void pack_floats(const FileRows& file, const Chunk& chunk, int l
   }
 }
 
-// Writes a lane's indices and signs, and if it is the first of a pair, what the pair shares.
+// Writes a lane's codebook indices and signs. The first lane of a pair also writes the pair's data.
 ONEBIT_ANYWHERE void pack_entries(const FileRows& file, const Chunk& chunk, int lane, int half) {
   const Type type = file.type;
   const Format format = format_of(layout_of(type));
@@ -202,8 +202,8 @@ ONEBIT_ANYWHERE void pack_entries(const FileRows& file, const Chunk& chunk, int 
   if (lane % 2 == 0 && type == Type::kIQ2_S) write16(slots + kSlotBytes + lane, high);
 }
 
-// Of `count` scales from the one of weight j on, `bits` bits of each from bit `shift` up. A scale
-// covers `columns`.
+// Packs `count` consecutive scales, starting with that of weight j: `bits` bits of each, from bit
+// `shift` up. Each scale covers `columns` weights.
 ONEBIT_ANYWHERE uint32_t small_scales(Type type, const uint8_t* block, int j, int count,
                                       int columns, int bits, int shift = 0) {
   uint32_t packed = 0;
@@ -262,7 +262,7 @@ ONEBIT_ANYWHERE void pack_scales(const FileRows& file, const Chunk& chunk, int t
     case Layout::kMXFP4:
       return write16(of_half, block[0] | (file.has(row, column + 32) ? block[17] << 8 : 0));
     default:
-      for (int slot = 0; slot < format.half_slots; ++slot) {  // d, and after those the least weight
+      for (int slot = 0; slot < format.half_slots; ++slot) {  // the d's, then the minimums
         const int its_column = column + slot % 2 * 32;
         if (file.has(row, its_column))
           write16(of_half + slot * kSlotBytes, read16(file.block(row, its_column) + slot / 2 * 2));
@@ -291,8 +291,7 @@ ONEBIT_ANYWHERE int packed_code(Layout layout, const uint8_t* chunk, int row, in
 
 }  // namespace repack
 
-// Writes one lane's share of one chunk. `tiles`, zeroed beforehand, is where the first of the
-// file's rows goes.
+// Repacks one lane's share of one chunk. `tiles` is the zeroed destination of the file's first row.
 ONEBIT_ANYWHERE void pack_lane(const FileRows& file, int tile, int chunk_index, int lane,
                                uint8_t* tiles) {
   const Layout layout = layout_of(file.type);
@@ -369,8 +368,8 @@ ONEBIT_ANYWHERE float packed_weight(Layout layout, const uint8_t* tiles, int col
           (read16(of_half) >> 4 * step & 15) | (of_chunk[kSlotBytes + half] >> 2 * step & 3) << 4;
       return read_half(of_chunk) * (scale - 32) * code;
     }
-    case Layout::kQ4Least:
-    case Layout::kQ5Least:
+    case Layout::kQ4Min:
+    case Layout::kQ5Min:
       return read_half(of_half + group * kSlotBytes) * code +
              read_half(of_half + (2 + group) * kSlotBytes);
     case Layout::kIQ4XS: return read_half(of_chunk) * (of_half[group] - 128) * code;

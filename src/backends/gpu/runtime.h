@@ -1,6 +1,6 @@
 #pragma once
 
-// Either vendor's runtime behind plain names. Every failure is thrown as an Error.
+// Device memory and streams, the same for CUDA and HIP. Every failure is thrown as an Error.
 
 #include <memory>
 #include <span>
@@ -26,22 +26,22 @@ class Device {
   const Card& card() const { return driver_->card; }
   const std::string& description() const { return driver_->description; }
 
-  // Makes this the calling thread's device, which a Stream's calls require.
+  // Makes this the calling thread's current device. A Stream's calls require that.
   void select() const;
 
   size_t free_bytes() const;
 
-  // `purpose` completes "for ..." in the message if there is no room.
+  // `purpose` completes the out-of-memory message, "the GPU has no room for ...".
   Memory allocate(size_t bytes, std::string_view purpose) const;
-  Memory allocate_on_host(
-      size_t bytes, std::string_view purpose) const;  // the device can reach it at the same address
+  // Pinned host memory that the device can access at the same address.
+  Memory allocate_on_host(size_t bytes, std::string_view purpose) const;
 
  private:
   friend class Stream;
   std::unique_ptr<Driver> driver_;
 };
 
-// A queue of work, done in order.
+// A CUDA or HIP stream: its work runs in order, asynchronously.
 class Stream {
  public:
   explicit Stream(const Device& device);
@@ -54,8 +54,10 @@ class Stream {
   void download_rows(float* to, const Floats& from, int rows, int width);
 
   void launch(const Launch& launch, bool overlap = false);
-  void run(
-      std::span<const Launch> launches);  // each overlapping the one before, where the card can
+  // Launches each kernel so that it overlaps the one before (programmatic dependent launch), on
+  // cards that can.
+  void run(std::span<const Launch> launches);
+  // Captures the same launches as a graph, for `replay`.
   Handle record(std::span<const Launch> launches);
   void replay(const Handle& graph);
 

@@ -5,33 +5,33 @@
 namespace onebit::gpu {
 namespace {
 
-// One expert's part of one of an op's matrices.
-struct Share {
+// One expert's slice of one of an op's weight matrices (gate, up or down).
+struct ExpertSlice {
   MatrixUse use;
   Matrix rows;
   int parts;
   size_t file_at, file_bytes;    // in an entry of the host's cache
-  size_t tiles_at, tiles_bytes;  // in one of the device's
+  size_t tiles_at, tiles_bytes;  // in an entry of the device's cache
 };
 
-std::vector<Share> shares_of(const Program& program, const Experts& op) {
-  std::vector<Share> shares;
+std::vector<ExpertSlice> slices_of(const Program& program, const Experts& op) {
+  std::vector<ExpertSlice> slices;
   for (const MatrixUse& use : op_matrices(op)) {
-    Share share{use, program.weights[use.weight]->matrix, use.parts / op.experts};
-    share.rows.rows /= op.experts;
-    share.file_bytes = share.rows.rows * row_bytes(share.rows.type, share.rows.columns);
-    share.tiles_bytes = packed_bytes(share.rows, share.parts);
-    if (!shares.empty()) {
-      share.file_at = round_up<size_t>(shares.back().file_at + shares.back().file_bytes, 256);
-      share.tiles_at = round_up<size_t>(shares.back().tiles_at + shares.back().tiles_bytes, 256);
+    ExpertSlice slice{use, program.weights[use.weight]->matrix, use.parts / op.experts};
+    slice.rows.rows /= op.experts;
+    slice.file_bytes = slice.rows.rows * row_bytes(slice.rows.type, slice.rows.columns);
+    slice.tiles_bytes = packed_bytes(slice.rows, slice.parts);
+    if (!slices.empty()) {
+      slice.file_at = round_up<size_t>(slices.back().file_at + slices.back().file_bytes, 256);
+      slice.tiles_at = round_up<size_t>(slices.back().tiles_at + slices.back().tiles_bytes, 256);
     }
-    shares.push_back(share);
+    slices.push_back(slice);
   }
-  return shares;
+  return slices;
 }
 
 struct Sizes {
-  size_t file_bytes = 0;  // these three are the most of any op
+  size_t file_bytes = 0;  // this and the next two are maxima over all expert ops
   size_t tiles_bytes = 0;
   size_t experts = 0;
   size_t all_experts = 0;
@@ -42,7 +42,7 @@ Sizes sizes_of(const Program& program) {
   for (const Node& node : program.nodes) {
     const auto* op = std::get_if<Experts>(&node.op);
     if (op == nullptr) continue;
-    const Share last = shares_of(program, *op).back();
+    const ExpertSlice last = slices_of(program, *op).back();
     sizes.file_bytes =
         std::max(sizes.file_bytes, round_up<size_t>(last.file_at + last.file_bytes, 256));
     sizes.tiles_bytes =
@@ -53,17 +53,17 @@ Sizes sizes_of(const Program& program) {
   return sizes;
 }
 
-// It takes up to half of the host's free memory, as it fills.
+// The host's cache may grow to half of the free host memory.
 ExpertCache make_host_cache(const Program& program) {
   const Sizes sizes = sizes_of(program);
-  const size_t least = ExpertCache::min_bytes(program, sizes.file_bytes);
-  const size_t bytes =
-      std::clamp(available_host_bytes() / 2, least, least + sizes.all_experts * sizes.file_bytes);
+  const size_t min_bytes = ExpertCache::min_bytes(program, sizes.file_bytes);
+  const size_t bytes = std::clamp(available_host_bytes() / 2, min_bytes,
+                                  min_bytes + sizes.all_experts * sizes.file_bytes);
   return {program, sizes.file_bytes, bytes,
           [&program](const Experts& op, WeightId weight, const Matrix& rows, uint8_t* entry) {
-            for (const Share& share : shares_of(program, op)) {
-              if (share.use.weight == weight)
-                std::copy_n(rows.data, share.file_bytes, entry + share.file_at);
+            for (const ExpertSlice& slice : slices_of(program, op)) {
+              if (slice.use.weight == weight)
+                std::copy_n(rows.data, slice.file_bytes, entry + slice.file_at);
             }
           }};
 }
@@ -82,7 +82,7 @@ size_t StreamedExperts::min_bytes(const Program& program) {
   return sizes.file_bytes + sizes.experts * sizes.tiles_bytes;
 }
 
-StreamedExperts::StreamedExperts(const Loaded& loaded, Stream& stream)
+StreamedExperts::StreamedExperts(const LoadedProgram& loaded, Stream& stream)
     : loaded_(loaded),
       stream_(stream),
       staging_(loaded.weights + loaded.placement.expert_cache),
@@ -94,7 +94,7 @@ StreamedExperts::StreamedExperts(const Loaded& loaded, Stream& stream)
   }
 }
 
-std::vector<int> StreamedExperts::chosen(const Experts& op, int rows) {
+std::vector<int> StreamedExperts::routed_experts(const Experts& op, int rows) {
   const int used = loaded_.program->values[op.routes].width / 2;
   std::vector<float> ids(static_cast<size_t>(rows) * used);
   stream_.download_rows(ids.data(), loaded_.floats(op.routes), rows, used);
@@ -111,30 +111,30 @@ std::vector<int> StreamedExperts::chosen(const Experts& op, int rows) {
 }
 
 void StreamedExperts::fill(const Experts& op, const uint8_t* file_bytes, uint8_t* tiles) {
-  const std::vector<Share> shares = shares_of(*loaded_.program, op);
-  stream_.upload(staging_, file_bytes, shares.back().file_at + shares.back().file_bytes);
+  const std::vector<ExpertSlice> slices = slices_of(*loaded_.program, op);
+  stream_.upload(staging_, file_bytes, slices.back().file_at + slices.back().file_bytes);
   stream_.zero(tiles, entry_bytes_);
-  for (const Share& share : shares) {
+  for (const ExpertSlice& slice : slices) {
     const size_t part_bytes =
-        loaded_.placement.matrix(share.use.weight, share.use.parts).part_bytes;
-    for (int part = 0; part < share.parts; ++part) {
-      stream_.launch(repack_launch(share.rows, share.rows.rows / share.parts,
-                                   staging_ + share.file_at + share.file_bytes / share.parts * part,
-                                   tiles + share.tiles_at + part * part_bytes));
+        loaded_.placement.matrix(slice.use.weight, slice.use.parts).part_bytes;
+    for (int part = 0; part < slice.parts; ++part) {
+      stream_.launch(repack_launch(slice.rows, slice.rows.rows / slice.parts,
+                                   staging_ + slice.file_at + slice.file_bytes / slice.parts * part,
+                                   tiles + slice.tiles_at + part * part_bytes));
     }
   }
 }
 
-// Rows past the step's own may hold any route, so the other experts point at memory that can be
-// read.
+// Points the op's pointer tables at the cached experts. Padding rows may route anywhere, so every
+// other expert points at some readable memory.
 void StreamedExperts::point_tables(const Experts& op, const std::vector<int>& experts) {
-  for (const Share& share : shares_of(*loaded_.program, op)) {
-    const PlacedMatrix& placed = loaded_.placement.matrix(share.use.weight, share.use.parts);
-    std::vector<uint8_t*> table(share.use.parts, entries_.back().tiles + share.tiles_at);
+  for (const ExpertSlice& slice : slices_of(*loaded_.program, op)) {
+    const PlacedMatrix& placed = loaded_.placement.matrix(slice.use.weight, slice.use.parts);
+    std::vector<uint8_t*> table(slice.use.parts, entries_.back().tiles + slice.tiles_at);
     for (const int expert : experts) {
-      for (int part = 0; part < share.parts; ++part) {
-        table[expert * share.parts + part] =
-            index_.at({op.gate, expert})->tiles + share.tiles_at + part * placed.part_bytes;
+      for (int part = 0; part < slice.parts; ++part) {
+        table[expert * slice.parts + part] =
+            index_.at({op.gate, expert})->tiles + slice.tiles_at + part * placed.part_bytes;
       }
     }
     stream_.upload(loaded_.weights + placed.table, static_cast<const void*>(table.data()),
@@ -143,7 +143,7 @@ void StreamedExperts::point_tables(const Experts& op, const std::vector<int>& ex
 }
 
 void StreamedExperts::fetch(const Experts& op, int rows) {
-  const std::vector<int> experts = chosen(op, rows);
+  const std::vector<int> experts = routed_experts(op, rows);
   std::vector<int> missing;
   for (const int expert : experts) {
     if (const auto found = index_.find({op.gate, expert}); found != index_.end()) {

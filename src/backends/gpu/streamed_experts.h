@@ -1,8 +1,8 @@
 #pragma once
 
-// Routed experts that do not fit on the device. Its cache of them sits in front of the host's,
-// which sits in front of the disk. A step stops after each routing, so that the host can bring in
-// what is missing.
+// Expert streaming for the GPU: an LRU cache of experts in device memory, in front of the host's
+// cache, which is in front of the disk. A step pauses after each router so that the host can upload
+// the missing experts.
 
 #include <list>
 #include <map>
@@ -14,12 +14,13 @@ namespace onebit::gpu {
 
 class StreamedExperts {
  public:
-  // Its memory is Placement::expert_cache.
-  StreamedExperts(const Loaded& loaded, Stream& stream);
+  // Uses the device memory at Placement::expert_cache.
+  StreamedExperts(const LoadedProgram& loaded, Stream& stream);
 
-  static size_t min_bytes(const Program& program);  // 0 if it has no experts
+  static size_t min_bytes(const Program& program);  // 0 for a dense model
 
-  // Waits for the op's routes, of that many rows, and queues all that its products then need.
+  // Waits for the op's routes for `rows` tokens, and queues the upload of each expert that is
+  // missing.
   void fetch(const Experts& op, int rows);
 
   StreamCounts counts() const { return {counts_.hits, counts_.misses, host_.counts().bytes_read}; }
@@ -31,21 +32,22 @@ class StreamedExperts {
     Key key{kNone, 0};
   };
 
-  std::vector<int> chosen(const Experts& op, int rows);
+  std::vector<int> routed_experts(const Experts& op, int rows);
   void fill(const Experts& op, const uint8_t* file_bytes, uint8_t* tiles);
   void point_tables(const Experts& op, const std::vector<int>& experts);
 
-  const Loaded& loaded_;
+  const LoadedProgram& loaded_;
   Stream& stream_;
   uint8_t* const staging_;
   const size_t entry_bytes_;
   ExpertCache host_;
-  std::list<Entry> entries_;  // the next to go first
+  std::list<Entry> entries_;  // least recently used first
   std::map<Key, std::list<Entry>::iterator> index_;
   StreamCounts counts_;
 };
 
-// Repacks rows of a matrix, whose bytes are at `staged` on the device.
+// The launch that repacks `rows` rows, whose file bytes are at `staged` on the device, into
+// `tiles`.
 Launch repack_launch(const Matrix& matrix, int64_t rows, const uint8_t* staged, uint8_t* tiles);
 
 }  // namespace onebit::gpu

@@ -10,12 +10,12 @@
 #include "backends/cpu/backend.h"
 #include "backends/gpu/backend.h"
 #include "base/error.h"
-#include "gpu/random_model.h"
+#include "gpu/random_program.h"
 
 namespace onebit::gpu {
 namespace {
 
-// Of a row of logits, relative to its length: ten roundings to half precision.
+// The error allowed in a row of logits, relative to its norm: ten FP16 roundings.
 constexpr double kTolerance = 0.005;
 constexpr int kSequencePages = 24;
 constexpr Limits kLimits{.rows = 600,
@@ -29,7 +29,7 @@ constexpr Limits kLimits{.rows = 600,
 using Script = std::vector<std::vector<int>>;  // for each step, the rows of each sequence
 using Logits = std::vector<std::vector<float>>;
 
-// Each kind of product and of attention, from an empty cache to one that is split between blocks.
+// Each kind of matmul and of attention, from an empty cache to one that is split between blocks.
 const Script kShortScript = {
     {1}, {1, 1}, {2, 1, 1}, {4}, {9}, {70, 0, 3}, {1}, std::vector(20, 1), std::vector(40, 1)};
 const Script kLongScript = {{300, 1}, {1}, {290, 140, 1}, {1}, {1, 1, 1}, {3}};
@@ -94,7 +94,7 @@ void expect_every_path_agrees(const Shape& shape, const Script& script) {
                                   << shape.rotation << ", mixer "
                                   << static_cast<int>(shape.mixers[0]) << ", experts "
                                   << shape.experts);
-  const RandomModel model(shape);
+  const RandomProgram model(shape);
   const Program& program = model.program();
   const Logits reference = play(*cpu::make_backend({.isa = "reference"}), program, script);
   const Logits usual = play(Options{}, program, script);
@@ -160,7 +160,7 @@ TEST_F(Gpu, EveryPathAgreesForWideRotations) {
 
 TEST_F(Gpu, CandidatesAreTheGreatestLogits) {
   for (const int vocabulary : {130, 20011}) {
-    const RandomModel model({.vocabulary = vocabulary, .layers = 1});
+    const RandomProgram model({.vocabulary = vocabulary, .layers = 1});
     const auto backend = make_backend({});
     const auto executor = backend->load(model.program(), kLimits);
     const int32_t page[] = {0};
@@ -246,7 +246,7 @@ Error error_of(Action action) {
 }
 
 TEST_F(Gpu, RunningOutOfMemoryIsAnErrorThatLeavesItUsable) {
-  const RandomModel model({});
+  const RandomProgram model({});
   const auto backend = make_backend({});
   Limits limits = kLimits;
   limits.pages = 1 << 30;
@@ -261,7 +261,7 @@ TEST_F(Gpu, RunningOutOfMemoryIsAnErrorThatLeavesItUsable) {
 TEST_F(Gpu, AKernelFaultIsAnError) {
   GTEST_FLAG_SET(death_test_style, "threadsafe");
   const auto fault = [] {
-    const RandomModel model({});
+    const RandomProgram model({});
     const auto backend = make_backend({});
     const auto executor = backend->load(model.program(), kLimits);
     const int32_t page[] = {1 << 30};

@@ -9,8 +9,9 @@
 #include "backends/gpu/plan/launches.h"
 #include "backends/gpu/plan/support.h"
 #include "backends/gpu/repack.h"
+#include "backends/gpu/vendor/driver.h"
 #include "base/memory.h"
-#include "gpu/random_model.h"
+#include "gpu/random_program.h"
 
 namespace onebit::gpu {
 namespace {
@@ -18,6 +19,13 @@ namespace {
 constexpr Card kHopper{132, 227 << 10, 228 << 10, true};
 constexpr Card kAda{24, 99 << 10, 100 << 10, false};
 constexpr Card kTuring{40, 64 << 10, 64 << 10, false};
+
+TEST(Driver, NamesTheVersionThatTheBuildNeeds) {
+  EXPECT_EQ(cuda::old_driver_message(12040, 13000),
+            "the NVIDIA driver is too old: it supports CUDA 12.4, and this build needs CUDA 13; "
+            "install driver 580 or later, or build onebit with CUDA 12");
+  EXPECT_TRUE(cuda::old_driver_message(11080, 12060).ends_with("install driver 525 or later"));
+}
 
 TEST(Repack, KeepsEveryWeightOfEveryType) {
   constexpr int kRows = 19;
@@ -47,30 +55,30 @@ TEST(Repack, StaysWithinFivePercentOfTheFile) {
   }
 }
 
-Loaded planned(const Program& program, const Card& card, const Limits& limits) {
-  Loaded loaded = plan_program(program, limits, card, true);
+LoadedProgram planned(const Program& program, const Card& card, const Limits& limits) {
+  LoadedProgram loaded = plan_program(program, limits, card, true);
   loaded.tensor_scales.assign(program.weights.size(), 1);
   return loaded;
 }
 
 TEST(Plan, DecodesInFiveLaunchesALayer) {
   for (const bool extras : {false, true}) {
-    const RandomModel model({.layers = 3, .extras = extras});
-    const Loaded loaded = planned(model.program(), kHopper, {8, 1, 1, 64, 2});
+    const RandomProgram model({.layers = 3, .extras = extras});
+    const LoadedProgram loaded = planned(model.program(), kHopper, {8, 1, 1, 64, 2});
     // Besides the layers: the embedding, two selections, the head and the argmax.
     EXPECT_EQ(
-        plan_launches(loaded, {.rows = 1, .outputs = 1, .singles = 1, .decoding = true}).size(),
+        plan_launches(loaded, {.rows = 1, .outputs = 1, .split_rows = 1, .decoding = true}).size(),
         3 * 5 + 5);
     EXPECT_EQ(plan_stages(model.program(), false).size(), model.program().nodes.size());
   }
 }
 
 size_t decoding_launches(const Shape& shape) {
-  const RandomModel model(shape);
-  const Loaded loaded =
+  const RandomProgram model(shape);
+  const LoadedProgram loaded =
       planned(model.program(), kHopper, {.rows = 8, .outputs = 1, .sequences = 1, .context = 64});
   return plan_launches(loaded,
-                       {.rows = 1, .outputs = 1, .singles = 1, .decoding = true, .sequences = 1})
+                       {.rows = 1, .outputs = 1, .split_rows = 1, .decoding = true, .sequences = 1})
              .size() -
          5;
 }
@@ -85,7 +93,7 @@ TEST(Plan, FusesHybridsRotationsAndExperts) {
 
 TEST(Support, RefusesHeadsThatItHasNoKernelFor) {
   for (const int size : {40, 656}) {
-    const RandomModel model({.type = Type::kF16, .head_size = size, .layers = 1});
+    const RandomProgram model({.type = Type::kF16, .head_size = size, .layers = 1});
     const auto& nodes = model.program().nodes;
     const auto attention = std::ranges::find_if(
         nodes, [](const Node& n) { return std::holds_alternative<Attention>(n.op); });
@@ -100,14 +108,14 @@ TEST(Plan, KeepsAValueThatAnotherOpReads) {
   Builder builder;
   const Tensor& matrix = tensors.make(Type::kF16, 64, 64, 1);
   const ValueId normed = builder.norm(builder.embed(matrix), tensors.make(Type::kF32, 1, 64, 1), 0);
-  const ValueId product = builder.linear(normed, matrix);
+  const ValueId matmul = builder.linear(normed, matrix);
   const Program program =
-      builder.finish(builder.select_rows(builder.add(builder.add(product, normed), product)));
+      builder.finish(builder.select_rows(builder.add(builder.add(matmul, normed), matmul)));
   EXPECT_EQ(plan_stages(program, true).size(), program.nodes.size());
 }
 
 TEST(Plan, KeepsOneCopyOfATiedHead) {
-  const RandomModel model({.type = Type::kQ8_0, .vocabulary = 8000, .layers = 1});
+  const RandomProgram model({.type = Type::kQ8_0, .vocabulary = 8000, .layers = 1});
   size_t in_file = 0;
   for (const Tensor* weight : model.program().weights) in_file += weight->matrix.bytes();
   EXPECT_LE(planned(model.program(), kHopper, {8, 1, 1, 64, 2}).placement.needs.weights,
@@ -115,20 +123,20 @@ TEST(Plan, KeepsOneCopyOfATiedHead) {
 }
 
 void expect_product_fits(const Card& card, Layout layout, int outputs, int columns, int rows) {
-  ProductArgs product{.segment_count = 1, .chunks = ceil_div(columns, kChunkColumns)};
-  product.segments[0] = {
+  MatmulArgs matmul{.segment_count = 1, .chunks = ceil_div(columns, kChunkColumns)};
+  matmul.segments[0] = {
       .layout = layout, .rows = outputs, .chunk_bytes = format_of(layout).chunk_bytes()};
-  MatvecArgs matvec{.product = product, .rows = rows};
+  MatvecArgs matvec{.matmul = matmul, .rows = rows};
   if (const auto geometry = rows <= kMatvecRows ? tile_matvec(card, matvec) : std::nullopt) {
     EXPECT_LE(geometry->shared_bytes, card.block_shared_bytes);
-    EXPECT_GE(geometry->grid[0] * matvec.product.block_tiles * kTileRows, outputs);
+    EXPECT_GE(geometry->grid[0] * matvec.matmul.block_tiles * kTileRows, outputs);
   }
   if (rows <= kMatvecRows && integer_bits(layout) != kNotInteger) {
-    const auto geometry = tile_rounded_matvec(card, matvec);
+    const auto geometry = tile_prequantized_matvec(card, matvec);
     EXPECT_TRUE(geometry && geometry->shared_bytes <= card.block_shared_bytes);
-    EXPECT_LE(matvec.product.span, held_chunks(integer_bits(layout)) * kMatvecWarps);
+    EXPECT_LE(matvec.matmul.span, held_chunks(integer_bits(layout)) * kMatvecWarps);
   }
-  GemmArgs gemm{product};
+  GemmArgs gemm{matmul};
   const Geometry geometry = tile_gemm(card, rows, gemm_tile_rows(card, rows), gemm);
   EXPECT_LE(geometry.shared_bytes, card.block_shared_bytes);
   EXPECT_TRUE(!card.overlaps || geometry.kernel == Kernel::kGemm16 ||
@@ -184,7 +192,7 @@ TEST(Step, ListsARaggedBatch) {
   const auto longest = load_unaligned<RowRun>(&buffer[offsets.tiles]);
   EXPECT_EQ(std::tuple(longest.row, longest.rows, longest.position, longest.first_page),
             std::tuple(129, 2, 131, 2));
-  const auto last = load_unaligned<RowRun>(&buffer[offsets.singles + 2 * sizeof(RowRun)]);
+  const auto last = load_unaligned<RowRun>(&buffer[offsets.split_rows + 2 * sizeof(RowRun)]);
   EXPECT_EQ(std::tuple(last.row, last.rows, last.position, last.first_page),
             std::tuple(132, 1, 1, 7));
 }

@@ -1,53 +1,57 @@
 #pragma once
 
-// The arguments of the kernels that fill caches and attend over them.
+// Arguments of the kernels that write the KV cache and compute attention.
 
 #include "backends/gpu/kernels.h"
 
 namespace onebit::gpu {
 
-constexpr int kMaxHeadSize = 256;  // in split and tile attention
-constexpr int kMaxWideHead = 640;  // in wide attention
+constexpr int kMaxHeadSize = 256;  // the limit of split (decode) and tile (prefill) attention
+constexpr int kMaxWideHead = 640;  // the limit of wide (MLA) attention
 constexpr int kAttentionWarps = 8;
 constexpr int kAttentionTileRows = kAttentionWarps * 16;
 constexpr int kSplitHeads = 8;  // the most query heads in one block of split or wide attention
-constexpr int kSplitTokens =
-    256;  // a context is split only into parts of about this length or more
+// The fewest KV tokens that are worth a split of their own in split attention.
+constexpr int kSplitTokens = 256;
 constexpr int kWideSplitPages = 2;
 constexpr int kCachePageTokens = 32;
 
+// Where a kernel finds its query, key, value or gate heads, and the RMS norm to apply to each.
 struct HeadSource {
   Floats in;
-  int heads;  // 0 if there is nothing to do
+  int heads;  // 0 if this source is absent
   int step;   // floats from one head to the next
   NormWeights norm;
 };
 
 struct RopeArgs {
   const float* frequencies;
-  int pairs;  // 0 for no rotation
-  bool halves;
+  int pairs;  // dimension pairs that RoPE rotates; 0 for no RoPE
+  // If true, dimension d pairs with d + pairs (GPT-NeoX); otherwise with d ^ 1.
+  bool neox;
   float magnitude;
 };
 
-// Norms and turns queries into `out` and keys into the cache, and copies values into the cache.
+// For the kernel that applies per-head norms and RoPE. It writes queries to `out`, and keys and
+// values to the KV cache.
 struct HeadsArgs {
   const int* count;
   const RowInfo* rows;
-  const int* pages;  // every kPools-th is of this cache's pool
+  const int* pages;  // the step's page table, offset to this cache's pool; stride kPools
   HeadSource queries;
   HeadSource keys;
   HeadSource values;
   RopeArgs rope;
   int head_size;
-  int planes;  // in the cache: keys and values, or 1 if it is latent
+  int planes;  // 2 for keys and values; 1 for an MLA latent cache
   Floats out;
   uint8_t* cache;
 };
 
-constexpr int kStepBytes = kLanes * 16;  // of 16 dimensions of 16 tokens in a cache of halves
+constexpr int kStepBytes = kLanes * 16;  // 16 dimensions of 16 tokens in FP16
 
-// The offset of a half among those of 16 tokens of one head. attention.cuh describes the layout.
+// The byte offset of one FP16 element within a KV group (16 tokens of one head). attention.cuh
+// describes the layout.
 ONEBIT_ANYWHERE constexpr int element_at(int head_size, bool is_value, unsigned token,
                                          unsigned dimension) {
   const unsigned outer = is_value ? dimension % 16 : token;
@@ -57,34 +61,37 @@ ONEBIT_ANYWHERE constexpr int element_at(int head_size, bool is_value, unsigned 
                           inner % 2 * 2);
 }
 
-// The bytes of 16 tokens of one head in an 8-bit cache.
-ONEBIT_ANYWHERE constexpr int byte_group_bytes(int head_size, int planes) {
+// The size of a KV group (16 tokens of one head) in the 8-bit KV cache, scales included.
+ONEBIT_ANYWHERE constexpr int q8_group_bytes(int head_size, int planes) {
   return planes * 16 * (head_size + 2 * ((head_size + 31) / 32));
 }
 
-struct ByteCacheArgs {
-  HeadsArgs heads;  // its cache is the stage of halves
+struct Q8CacheArgs {
+  HeadsArgs heads;  // `heads.cache` is the FP16 staging cache
   int kv_heads;
   const int* page_count;
   uint8_t* bytes;
 };
 
 struct AttentionArgs {
-  HeadsArgs heads;  // the queries, the cache and the output; if `fused`, also the work of the heads
-                    // kernel
+  // The queries, KV cache and output. If `fused`, also the keys and values to write.
+  HeadsArgs heads;
   const RowRun* runs;
   int kv_heads;
   int value_size;
-  int window;  // 0 for none
+  int window;  // sliding window in tokens; 0 for none
   bool causal;
-  float scale;      // times log2(e)
-  float cap;        // likewise, or 0 for none; only kernels for any size of head apply it
-  HeadSource gate;  // if it has heads, their sigmoids multiply the output; not in wide attention
+  float scale;  // the softmax scale times log2(e)
+  // The logit soft cap times log2(e), or 0. Only the kernels for any head size apply it.
+  float cap;
+  // If present, the output is multiplied by sigmoid(gate). Wide attention has no gate.
+  HeadSource gate;
+  // Split attention also does the head norms, RoPE and KV cache write.
   bool fused;
   int block_heads;  // split attention: query heads in a block
   float* partials;
   int* counters;
-  int depth;  // tile attention: pages in the ring
+  int depth;  // tile attention: KV pages buffered in shared memory
 };
 
 }  // namespace onebit::gpu

@@ -1,6 +1,7 @@
 #pragma once
 
-// The arguments of the kernels that choose experts, sort jobs by part, and add up their results.
+// Arguments of the mixture-of-experts kernels: routing, sorting tokens by expert, and summing the
+// experts' outputs. args/matmul.h defines jobs and parts.
 
 #include "backends/gpu/args/matmul.h"
 
@@ -12,7 +13,8 @@ struct RouteArgs {
   const int* count;
   Floats logits;
   int experts;
-  const float* bias;  // either may be null
+  const float* bias;  // added to the scores for selection only; may be null
+  // A factor for each expert's routing weight; may be null.
   const float* expert_scales;
   int used;
   bool softmax;
@@ -32,13 +34,13 @@ struct GroupArgs {
   int* places;
 };
 
-// With routes, out = residual + the weighted sum of a row's results. Without, the results side by
-// side.
+// With routes, out = residual + the weighted sum of a token's expert outputs. Without routes (a
+// per-head matmul), the heads' outputs are concatenated.
 struct MixArgs {
   Jobs jobs;
-  const int* places;  // if null, a result's row is its job's number
+  const int* places;  // each job's row in `results`; if null, the job's own index
   Floats results;
-  int width;        // of `out`
+  int width;        // columns of `out`
   Floats residual;  // may be null
   Floats out;
 };

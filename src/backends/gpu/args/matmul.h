@@ -1,6 +1,7 @@
 #pragma once
 
-// The arguments of the kernels that multiply by matrices.
+// Arguments of the matmul kernels: matvec (GEMV) for decode, GEMM for prefill, and the skinny FP32
+// matmul. layout.h defines tiles and chunks.
 
 #include "backends/gpu/kernels.h"
 
@@ -10,17 +11,18 @@ constexpr int kMatvecRows = 4;  // the most rows of activations that the matvec 
 constexpr int kMatvecWarps = 8;
 constexpr int kGemmWarps = 8;  // at most
 constexpr int kMaxSegments = 4;
-constexpr int kMatvecInputBytes =
-    2 * kChunkColumns;                // for each chunk of one row of activations, once rounded
-constexpr int kMatvecNoteBytes = 32;  // likewise
-constexpr int kMatvecSumBytes =
-    48;  // for each output: a float for each warp, and a gap against bank conflicts
-constexpr int kRoundedPairBytes = kMatvecWarps * kLanes * 16;  // of sums, for each pair of tiles
+// Bytes of one chunk (128 columns) of one row of quantized activations.
+constexpr int kMatvecInputBytes = 2 * kChunkColumns;
+constexpr int kMatvecMetaBytes = 32;  // a quantized chunk's scale and sums
+// Shared memory for each output: a float per warp, padded against bank conflicts.
+constexpr int kMatvecSumBytes = 48;
+// Shared memory for the partial sums of one tile pair in prequantized_matvec.cu.
+constexpr int kPairSumBytes = kMatvecWarps * kLanes * 16;
 
-// The chunks of rounded activations that a warp keeps in registers.
+// How many chunks of quantized activations a warp keeps in registers, by weight bits.
 ONEBIT_ANYWHERE constexpr int held_chunks(int bits) { return bits == 1 ? 5 : bits == 4 ? 1 : 3; }
 
-// Rows of activations, and what they pass through first.
+// A matmul's activations, with the RMS norm and Hadamard rotation that are fused before it.
 struct Input {
   Floats floats;
   int columns;
@@ -28,27 +30,29 @@ struct Input {
   Rotation rotation;
 };
 
-// Where a matrix has parts, each row of activations makes several jobs, and each job multiplies by
-// one part.
+// Describes a batched matmul. The weight is a stack of parts (experts, or heads), and a job is one
+// token multiplied by one part.
 struct Jobs {
-  int per_row;  // 0 if the matrix has no parts
+  int per_row;  // jobs for each token; 0 for a plain matmul
   const int* row_count;
-  Floats routes;  // the parts of a row's jobs, then their weights; if null, job j of a row takes
-                  // part j
-  int parts;      // a job for any later part is left out
-  int in_step;    // floats between the inputs of a row's jobs
+  // For each token, the parts that its jobs use, then their routing weights. If null, job j uses
+  // part j.
+  Floats routes;
+  int parts;    // a job whose part is not below this is skipped
+  int in_step;  // floats between the inputs of one token's jobs
   int out_step;
 };
 
-// Jobs for one part that make a tile of activations.
+// One GEMM tile of activations in a batched matmul: up to a tile's worth of jobs for one part.
 struct alignas(8) Group {
   int part;
   int rows;
 };
 
+// One weight matrix of a matmul launch, and its output.
 struct Segment {
-  const uint8_t* tiles;         // of the first part, if it has parts
-  const uint8_t* const* parts;  // the tiles of part p are at parts[p * ProductArgs::part_step]
+  const uint8_t* tiles;         // the repacked weights (of part 0, if batched)
+  const uint8_t* const* parts;  // part p's weights are at parts[p * MatmulArgs::part_step]
   const float* bias;            // may be null
   Floats out;
   Layout layout;
@@ -59,82 +63,82 @@ struct Segment {
   float scale;
 };
 
-// Matrices that share an input. With a gated activation there are two, of one layout, and the first
-// has the output.
-struct ProductArgs {
+// Weight matrices that share one input, such as Q, K and V. With a gated activation there are
+// exactly two, gate and up, of one layout, and the first holds the output.
+struct MatmulArgs {
   Segment segments[kMaxSegments];
   int segment_count;
   int part_step;
   int chunks;
-  int block_tiles;  // tiles for each block; those of a gate and of its partner count alike
-  int depth;        // stages in the ring
-  int span;         // chunks of each tile in a stage
-  int span_bytes;   // the room for them
+  int block_tiles;  // weight tiles per thread block, gate and up tiles counted together
+  int depth;        // pipeline stages in the shared-memory ring buffer
+  int span;         // chunks of each weight tile in one pipeline stage
+  int span_bytes;   // shared memory for one such span
   int barriers_at;  // the offset of the ring's barriers in shared memory
   Combine combine;
-  Floats residual;  // for kAdd
+  Floats residual;  // added to the output if `combine` is kAdd
 };
 
-// Rows of activations as an integer method takes them. Each list is [row][chunk], and follows the
-// one before.
-struct RoundedRows {
+// Activations quantized for an IntegerMethod. Each array is [row][chunk], and they are contiguous
+// in this order.
+struct QuantizedRows {
   uint8_t* inputs;
-  uint8_t* notes;
+  uint8_t* metadata;
   float* squares;
 };
 
-struct RoundArgs {
+struct QuantizeArgs {
   Input input;
-  RoundedRows out;
+  QuantizedRows out;
 };
 
 struct MatvecArgs {
-  ProductArgs product;
+  MatmulArgs matmul;
   Input input;
   int rows;
-  Jobs jobs;            // one for each blockIdx.y
-  RoundedRows rounded;  // null unless an earlier kernel has rounded the input
-  bool routes_ready;    // they were written before the previous kernel let this one start
-  bool waits_first;     // the next kernel may start only when the previous one has ended
-  bool refills;         // the ring cannot hold all of the block's tiles
-  int window;           // stages on their way at a time while the previous kernel runs
-  int inputs_at;        // offsets in shared memory, after the ring
-  int notes_at;
+  Jobs jobs;                // blockIdx.y is the job's index
+  QuantizedRows quantized;  // null unless an earlier kernel has quantized the input
+  bool routes_ready;        // the routes are complete before this kernel starts, so it can prefetch
+  bool waits_first;         // hold the next kernel back until the previous one has ended
+  bool refills;             // the ring buffer is smaller than the block's weights
+  int window;               // pipeline stages to keep in flight while the previous kernel runs
+  int inputs_at;            // this and the rest are offsets in shared memory, after the ring buffer
+  int metadata_at;
   int sums_at;
   int squares_at;
 };
 
-// Rounds activations to half precision, each row scaled to fit, as [rows / tile_rows][half
-// chunk][row][64 columns].
-struct NarrowArgs {
+// For the kernel that converts GEMM activations to FP16. Each row is scaled so that it cannot
+// overflow. The output is [row / tile_rows][half chunk][row % tile_rows][64 columns].
+struct ConvertArgs {
   const int* count;
   Input input;
   int tile_rows;
-  uint8_t* halves;
-  float* factors;  // for each row, what undoes its scaling and applies the norm's divisor
+  uint8_t* fp16_inputs;
+  float* factors;  // for each row, the inverse of its scale times the RMS norm's factor
   Jobs jobs;
-  const int* places;  // for each job, its row of the halves, or -1
-  bool placed;        // the input's rows are places too
+  const int* places;  // each job's row in the output, or -1 to skip it
+  bool placed;        // the input is already sorted by `places`
 };
 
 struct GemmArgs {
-  ProductArgs product;
+  MatmulArgs matmul;
   const int* count;
-  const uint8_t* halves;
+  const uint8_t* fp16_inputs;
   const float* factors;
-  float* partials;      // when the columns are split between blocks
-  int* counters;        // zero between launches
-  const Group* groups;  // if not null, one for each tile of activations, in place of `count`
+  float* partials;      // partial sums for split-K
+  int* counters;        // arrivals of split-K blocks; zero between launches
+  const Group* groups;  // for a batched matmul, one per activation tile; replaces `count`
 };
 
-// Matrices of few rows, in floats throughout.
+// The skinny matmul: weights with few rows, such as a router's, in FP32 throughout.
 
-constexpr int kThinWarps = 8;
-constexpr int kThinOutputs = 8;  // of a warp
-constexpr int kThinRows = 4;
-constexpr int kThinMatrices = 2;
+constexpr int kSkinnyWarps = 8;
+constexpr int kSkinnyOutputs = 8;  // outputs per warp
+constexpr int kSkinnyRows = 4;
+constexpr int kSkinnyMatrices = 2;
 
-struct ThinMatrix {
+struct SkinnyMatrix {
   const float* weights;
   const float* bias;  // may be null
   int rows;
@@ -142,13 +146,14 @@ struct ThinMatrix {
   Floats out;
 };
 
-struct ThinArgs {
+struct SkinnyArgs {
   const int* count;
-  Input input;  // not rotated
-  ThinMatrix matrices[kThinMatrices];
-  int slices;  // warps that share the columns
-  bool aside;  // it needs nothing from the previous kernel, which let it start only when the one
-               // before had ended
+  Input input;  // its rotation must be absent
+  SkinnyMatrix matrices[kSkinnyMatrices];
+  int slices;  // warps that split the columns between them
+  // The input was complete before the previous kernel started, so there is no need to wait for
+  // that.
+  bool independent;
 };
 
 }  // namespace onebit::gpu

@@ -1,29 +1,30 @@
 #pragma once
 
-// The arguments of the kernels that keep a state for each sequence. In all of them blockIdx.y is
-// the sequence.
+// Arguments of the kernels with recurrent state: causal convolution, gated delta net and Mamba's
+// scan. In all of them blockIdx.y is the sequence.
 
 #include "backends/gpu/args/matmul.h"
 
 namespace onebit::gpu {
 
-constexpr int kConvolveTaps = 8;  // at most
+constexpr int kConvolveTaps = 8;  // the most taps supported
 constexpr int kDeltaThreads = 128;
 constexpr int kDeltaValues = 32;  // columns of a head's state in one block
 constexpr int kMaxDeltaKeys = 256;
-constexpr int kScanLanes = 16;  // for each channel
+constexpr int kScanLanes = 16;  // lanes per channel
 constexpr int kMaxScanState = 256;
 
-// What the kernel for a whole delta net takes.
+// The only shapes that the fused delta net kernel supports.
 constexpr int kDeltaNetThreads = 256;
-constexpr int kDeltaNetSize = 128;  // of keys and of values
+constexpr int kDeltaNetSize = 128;  // head size of keys and values
 constexpr int kDeltaNetTaps = 4;
-constexpr int kDeltaNetRows = 4;  // of a sequence, at most
+constexpr int kDeltaNetRows = 4;  // the most tokens per sequence
 
+// Where each sequence reads its recurrent state from, and where it saves it.
 struct Slots {
-  const SequenceInfo* sequences;  // those past the batch's have no rows
+  const SequenceInfo* sequences;  // padded to the bucket with empty sequences
   const RowInfo* rows;
-  Floats states;  // a row for each slot
+  Floats states;  // [state slot][floats]
 };
 
 struct ConvolveArgs {
@@ -52,20 +53,22 @@ struct DeltaArgs {
   Floats out;
 };
 
-// Convolution and SiLU, the delta rule, and the norm of each head times the SiLU of a gate.
+// For the fused decode kernel: convolution and SiLU, the delta rule, then each head's RMS norm
+// times SiLU(gate).
 struct DeltaNetArgs {
   ConvolveArgs convolve;
   DeltaArgs delta;
   NormWeights norm;
   Floats gate;
-  const float* order;  // as in NormArgs
+  const float* order;  // the head permutation; see NormArgs::order
   Floats out;
-  int* counters;   // zero between launches
-  ThinArgs gates;  // if it has an input, the products that give alpha and beta, which it may start
-                   // at once
+  int* counters;  // arrivals for each key head; zero between launches
+  // If it has an input, the kernel also computes the alpha and beta projections, without waiting
+  // for the previous kernel.
+  SkinnyArgs gates;
 };
 
-// Its state is [channel][state_size].
+// Mamba's selective scan. On the device its state is [channel][state_size].
 struct ScanArgs {
   Slots slots;
   Floats x;
@@ -73,7 +76,7 @@ struct ScanArgs {
   Floats b;
   Floats c;
   const float* decay;
-  bool one_decay;          // for each head
+  bool one_decay;          // one decay per head (Mamba-2), not one per state element
   const float* step_bias;  // may be null
   const float* skip;
   int heads;

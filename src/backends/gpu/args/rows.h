@@ -1,14 +1,14 @@
 #pragma once
 
-// The arguments of the kernels that load weights, work on one row at a time, or pick tokens.
+// Arguments of the small kernels: weight repacking, row-wise ops, argmax and top-k.
 
 #include "backends/gpu/kernels.h"
 
 namespace onebit::gpu {
 
-constexpr int kWidestWarpNorm = 512;  // a wider group takes a whole block
+constexpr int kWidestWarpNorm = 512;  // a wider norm group takes a thread block, not a warp
 constexpr int kCandidateThreads = 1024;
-constexpr int kCandidateKeys = 8 * kCandidateThreads;  // the most that one block chooses from
+constexpr int kCandidateKeys = 8 * kCandidateThreads;  // logits per top-k block
 
 struct RepackArgs {
   FileRows file;
@@ -17,13 +17,13 @@ struct RepackArgs {
 
 struct ReadArgs {
   const void* data;
-  size_t vectors;  // of 16 bytes
+  size_t vectors;  // the length of `data` in 16-byte vectors
   uint32_t* sink;
 };
 
 struct EmbedArgs {
   const int* count;
-  const int* indices;  // a field of the first RowInfo
+  const int* indices;  // points into RowInfo[0]; the stride is sizeof(RowInfo)
   int last_row;
   const uint8_t* tiles;
   Layout layout;
@@ -40,12 +40,13 @@ struct NormArgs {
   int width;
   int group;
   Floats out;
-  bool centred;       // the mean is taken off first
+  bool centred;       // subtract the mean first (LayerNorm)
   const float* bias;  // may be null
   Combine combine;
   Floats other;
-  const float* order;  // if not null, the column of `in` and `other` for each of `out`; it moves
-                       // whole groups
+  // If not null, the source column in `in` and `other` for each column of `out`. It must permute
+  // whole groups.
+  const float* order;
 };
 
 // out[r] = combine(a[r], b[r]), or with kNone a[selected[r]].
@@ -68,7 +69,7 @@ struct MapArgs {
   Combine activation = Combine::kIdentity;
   float in_scale = 1;
   float out_scale = 1;
-  const float* weights;  // either may be null
+  const float* weights;  // may be null, as may `bias`
   const float* bias;
 };
 
@@ -95,9 +96,9 @@ struct ArgmaxArgs {
   const int* count;
   Floats logits;
   int width;
-  unsigned long long* best;  // one for each row, zero between launches
-  int* counters;             // likewise
-  int32_t* out;              // in the host's memory
+  unsigned long long* best;  // the running maximum of each row; zero between launches
+  int* counters;             // blocks finished for each row; zero between launches
+  int32_t* out;              // in pinned host memory
 };
 
 struct TokenLogit {
@@ -110,8 +111,8 @@ struct CandidateArgs {
   Floats logits;
   int width;
   unsigned long long* finalists;  // [row][block][candidate]
-  int* counters;                  // zero between launches
-  TokenLogit* out;                // in the host's memory
+  int* counters;                  // blocks finished for each row; zero between launches
+  TokenLogit* out;                // in pinned host memory
 };
 
 }  // namespace onebit::gpu

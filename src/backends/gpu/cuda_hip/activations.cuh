@@ -1,6 +1,6 @@
 #pragma once
 
-// Functions of one float. NaN passes through all of the activations.
+// Activation functions for the kernels. All of them propagate NaN.
 
 #include "backends/gpu/cuda_hip/common.cuh"
 
@@ -12,7 +12,7 @@ ONEBIT_DEVICE float sigmoid(float x) { return fast_reciprocal(1 + fast_exp2(x * 
 ONEBIT_DEVICE float silu(float x) { return x * sigmoid(x); }
 ONEBIT_DEVICE float softplus(float x) { return x > 20 ? x : log1pf(expf(x)); }
 
-// Bits that compare as the floats do, and back.
+// Maps a float to an unsigned integer with the same order. from_ordered_bits inverts it.
 ONEBIT_DEVICE uint32_t ordered_bits(float x) {
   const uint32_t bits = x == 0 ? 0 : bits_as<uint32_t>(x);
   return x < 0 ? ~bits : bits | 0x80000000;
@@ -22,8 +22,8 @@ ONEBIT_DEVICE float from_ordered_bits(uint32_t bits) {
   return bits_as<float>(bits >= 0x80000000 ? bits & 0x7FFFFFFF : ~bits);
 }
 
-// The activations that a product can end with. SiLU and tanh-GELU are both x * sigmoid(a
-// polynomial).
+// The gated activations that a matmul can fuse. SiLU and tanh-GELU are both x * sigmoid(polynomial
+// in x), so they share one branch-free path.
 class Gate {
  public:
   ONEBIT_DEVICE explicit Gate(Combine combine)

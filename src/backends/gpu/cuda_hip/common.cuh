@@ -1,5 +1,7 @@
 #pragma once
 
+// Small device helpers that many kernels use: row loads, magnitudes and arrival counters.
+
 #include "backends/gpu/cuda_hip/device.cuh"
 
 namespace onebit::gpu::ONEBIT_BUILD {
@@ -25,17 +27,19 @@ ONEBIT_DEVICE float4 times(float4 a, float4 b) {
   return {a.x * b.x, a.y * b.y, a.z * b.z, a.w * b.w};
 }
 
-// The bits of the greatest magnitude. Compared as integers, NaN is the greatest and so is not lost.
-ONEBIT_DEVICE uint32_t top_bits(float4 v) {
+// The bits of the largest absolute value. Compared as integers NaN is largest, so it propagates.
+ONEBIT_DEVICE uint32_t max_abs_bits(float4 v) {
   return greater_magnitude(bits_as<float>(greater_magnitude(v.x, v.y)),
                            bits_as<float>(greater_magnitude(v.z, v.w)));
 }
 
-// The same as a float, raised so that its reciprocal is finite.
-ONEBIT_DEVICE float top_from_bits(uint32_t bits) { return bits_as<float>(max(bits, 0x0D000000U)); }
+// Those bits as a float, raised if necessary so that its reciprocal is finite.
+ONEBIT_DEVICE float max_abs_from_bits(uint32_t bits) {
+  return bits_as<float>(max(bits, 0x0D000000U));
+}
 
-// Counts this thread's arrival. True for the last of `expected`, which may then read what the
-// others wrote before a barrier that preceded theirs. Leaves the counter at zero.
+// Counts an arrival. Returns true for the last of `expected`, which may then read what the others
+// wrote before they arrived. Resets the counter to zero.
 ONEBIT_DEVICE bool arrives_last(int* counter, int expected) {
   if (increment_in_order(counter) != expected - 1) return false;
   *counter = 0;

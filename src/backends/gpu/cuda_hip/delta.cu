@@ -1,6 +1,8 @@
-// The gated delta rule, with the state in registers. Both kernels multiply the old state by the key
-// and by the query at once: with d = beta (v - g S^T k), the new state is g S + k d^T, and so the
-// output is g S^T q + (k . q) d.
+// The gated delta rule (Qwen3.5's linear attention). A head's state S is [key][value] in FP32, and
+// stays in registers while a sequence's tokens pass.
+//
+// With d = beta (v - g S^T k), the new state is g S + k d^T, so the output is g S^T q + (k . q) d.
+// Both kernels can therefore multiply the old state by the key and by the query in one pass.
 
 #include "backends/gpu/args/recurrent.h"
 #include "backends/gpu/cuda_hip/activations.cuh"
@@ -16,7 +18,7 @@ ONEBIT_DEVICE float dot(float4 a, float4 b) {
   return a.x * b.x + a.y * b.y + a.z * b.z + a.w * b.w;
 }
 
-// A head's constants, which turn its alpha and beta into g and beta.
+// Turns a head's raw alpha and beta projections into the decay g and the write strength beta.
 struct Gates {
   float decay;
   float bias;
@@ -32,9 +34,9 @@ struct Gates {
   }
 };
 
-// For any number of rows. A block takes 32 columns of one head's state. Eight lanes share two of
-// them, and each has every eighth four of their keys. The rows pass through shared memory in
-// batches, the next loading while one is used.
+// The prefill kernel. A block takes 32 value columns of one head's state. Eight lanes share two
+// columns, and each holds every eighth run of four keys. Tokens pass through shared memory in
+// batches, and the next batch loads while one is used.
 template <int kKeys>
 class DeltaColumns {
  public:
@@ -59,36 +61,36 @@ class DeltaColumns {
         column_(blockIdx.x * kDeltaValues + threadIdx.x / 8 * 2) {}
 
   ONEBIT_DEVICE void run() {
-    for_each_kept(sequence_.slot_in,
-                  [&](float& own, const float* kept) { own = load_fresh(kept); });
+    for_each_state(sequence_.slot_in,
+                   [&](float& own, const float* saved) { own = load_fresh(saved); });
     wait_for_earlier_kernels();
     let_next_kernel_start();
     load(0);
 #pragma unroll 1
     for (int first = 0; first < sequence_.rows; first += kBatch) {
       __syncthreads();
-      share();
+      stage_batch();
       __syncthreads();
       if (first + kBatch < sequence_.rows) load(first + kBatch);
       const int count = min(kBatch, sequence_.rows - first);
       int t = 0;
 #pragma unroll 1
-      for (; kKeys <= 128 && t + 4 <= min(count, sequence_.first_kept - first); t += 4)
+      for (; kKeys <= 128 && t + 4 <= min(count, sequence_.first_saved - first); t += 4)
         advance_four(first, t);
 #pragma unroll 1
       for (; t < count; ++t) {
         const float output = advance(t);
         if (threadIdx.x % 8 < 2) write(first + t, output);
-        if (first + t < sequence_.first_kept) continue;
-        for_each_kept(args_.slots.rows[sequence_.row + first + t].slot,
-                      [](float& own, float* kept) { *kept = own; });
+        if (first + t < sequence_.first_saved) continue;
+        for_each_state(args_.slots.rows[sequence_.row + first + t].slot,
+                       [](float& own, float* saved) { *saved = own; });
       }
     }
   }
 
  private:
   template <class Action>
-  ONEBIT_DEVICE void for_each_kept(int slot, Action action) {
+  ONEBIT_DEVICE void for_each_state(int slot, Action action) {
     if (slot < 0) return;
     float* head =
         row_of(args_.slots.states, slot) + blockIdx.z * args_.key_size * args_.value_size + column_;
@@ -124,7 +126,7 @@ class DeltaColumns {
     raw_gates_ = Gates::load(args_, row_at(lane % kWarpRows), blockIdx.z);
   }
 
-  ONEBIT_DEVICE void share() {
+  ONEBIT_DEVICE void stage_batch() {
     const int lane = lane_index();
 #pragma unroll
     for (int r = 0; r < kWarpRows; ++r) {
@@ -156,8 +158,8 @@ class DeltaColumns {
       row_of(args_.out, sequence_.row + t)[blockIdx.z * args_.value_size + column] = output;
   }
 
-  // With no branch between them, the rows' work is interleaved. Each pair of lanes writes one row.
-  // Longer keys leave too few registers for this.
+  // Advances four tokens with no branch between them, so that their instructions interleave. Each
+  // pair of lanes writes one token's output. Keys longer than 128 leave too few registers for this.
   ONEBIT_DEVICE void advance_four(int first, int t) {
     const int own = threadIdx.x % 8 / 2;
     float output = 0;
@@ -169,7 +171,8 @@ class DeltaColumns {
     write(first + t + own, output);
   }
 
-  // Returns the output of the first column in even lanes, and of the second in odd ones.
+  // Advances the state by token t. Returns the output of the first column in even lanes, and of the
+  // second in odd lanes.
   ONEBIT_DEVICE float advance(int t) {
     const int part = threadIdx.x % 8;
     float4 keys[kFours];
@@ -212,7 +215,7 @@ class DeltaColumns {
   int warp_;
   int column_;  // the first of this lane's two
   float state_[4 * kFours][2] = {};
-  // The warp's rows of the next batch.
+  // This warp's tokens of the next batch, prefetched into registers.
   float queries_[kWarpRows][kFours];
   float keys_[kWarpRows][kFours];
   float values_[kWarpRows];
@@ -229,10 +232,10 @@ delta(ONEBIT_ARGS(DeltaArgs) args) {
   DeltaColumns<kKeys>(args, shared, sequence).run();
 }
 
-// Everything between a delta net's products, for a few rows. A block takes one value head. Warp w
-// has keys 16w to 16w + 15 of its state and lane l values 4l to 4l + 3, which are loaded while the
-// previous kernel runs. Besides, warps 0 to 2 convolve the query, the key and the value, warp 3
-// finds the gates, and warp 4 + t finishes row t.
+// The fused decode kernel: everything between a delta net's projections, for up to four tokens. A
+// block takes one value head. Warp w holds keys 16w to 16w + 15 of the state and lane l values 4l
+// to 4l + 3, loaded while the previous kernel runs. In addition, warps 0 to 2 convolve the query,
+// key and value, warp 3 computes the gates, and warp 4 + t norms and writes token t.
 class DeltaNet {
  public:
   static constexpr int kWarps = kDeltaNetThreads / kLanes;
@@ -241,12 +244,12 @@ class DeltaNet {
   static_assert(kDeltaNetSize == 4 * kLanes && kDeltaNetTaps == 4 && kWarps == 4 + kDeltaNetRows);
 
   struct Shared {
-    float4 inputs[3][kTail + kDeltaNetRows][kLanes];  // of the convolution: its tail, then the rows
-    float4 taps[3][4][kLanes];                        // of each of a lane's channels
-    float4 heads[kDeltaNetRows][3][kLanes];           // the query, key and value
-    float4 sums[2][2][kWarps][kLanes];  // [parity of the row][by the key, by the query]
+    float4 inputs[3][kTail + kDeltaNetRows][kLanes];  // convolution state, then the new tokens
+    float4 taps[3][4][kLanes];               // the filter of each of a lane's four channels
+    float4 heads[kDeltaNetRows][3][kLanes];  // the query, key and value
+    float4 sums[2][2][kWarps][kLanes];       // [parity of the row][by the key, by the query]
     float2 gates[kDeltaNetRows];
-    float4 products[kDeltaNetRows][kWarps];  // parts of alpha, of beta and of their input's squares
+    float4 gate_sums[kDeltaNetRows][kWarps];  // partial alpha, beta and sum of squares
     int slots[kDeltaNetRows];
   };
 
@@ -260,7 +263,7 @@ class DeltaNet {
   ONEBIT_DEVICE void run() {
     const int t_own = warp_ - 4;
     const bool finishes = t_own >= 0 && t_own < sequence_.rows;
-    if (warp_ < 3) load_tail();
+    if (warp_ < 3) load_conv_state();
     for (int t = 0; multiplies() && t < sequence_.rows; ++t) multiply_gates(t);
     if (threadIdx.x < sequence_.rows)
       shared_.slots[threadIdx.x] = args_.delta.slots.rows[sequence_.row + threadIdx.x].slot;
@@ -270,12 +273,12 @@ class DeltaNet {
         finishes ? load_columns(args_.norm.weights, lane_ * 4, kDeltaNetSize) : float4{};
 #pragma unroll
     for (int i = 0; i < kKeys; ++i)
-      state_[i] = sequence_.slot_in >= 0 ? load_fresh(kept(sequence_.slot_in, i)) : float4{};
+      state_[i] = sequence_.slot_in >= 0 ? load_fresh(saved(sequence_.slot_in, i)) : float4{};
     __syncthreads();
     wait_for_earlier_kernels();
 
-    // The value heads of one key head share its tail, so the last of them to have read it stores
-    // the next.
+    // The value heads of one key head share its convolution state, so the last of them to have read
+    // it saves the new one.
     int* counter =
         args_.counters + blockIdx.y * args_.delta.key_heads + blockIdx.x % args_.delta.key_heads;
     const int arrival = threadIdx.x == 0 ? atomicAdd(counter, 1) : 0;
@@ -299,10 +302,10 @@ class DeltaNet {
       *own_four(row_of(args_.out, sequence_.row + t_own), place) =
           times(scaled(output, factor), weights);
     }
-    if (warp_ == 2) keep_tail(2);
+    if (warp_ == 2) save_conv_state(2);
     if (warp_ == 0 && any_lane(lane_ == 0 && arrival == gridDim.x / args_.delta.key_heads - 1)) {
       if (lane_ == 0) *counter = 0;
-      keep_tail(0), keep_tail(1);
+      save_conv_state(0), save_conv_state(1);
     }
   }
 
@@ -311,24 +314,24 @@ class DeltaNet {
     return reinterpret_cast<float4*>(row + head * kDeltaNetSize) + lane_;
   }
 
-  ONEBIT_DEVICE float4* kept(int slot, int key) const {
+  ONEBIT_DEVICE float4* saved(int slot, int key) const {
     return own_four(row_of(args_.delta.slots.states, slot),
                     blockIdx.x * kDeltaNetSize + warp_ * kKeys + key);
   }
 
-  // Among the heads of the convolution's channels: that of the query (part 0), the key or the
-  // value.
+  // This block's query (part 0), key (1) or value (2) head, as an index among the convolution's
+  // heads.
   ONEBIT_DEVICE int head_of(int part) const {
     return part * args_.delta.key_heads +
            (part < 2 ? blockIdx.x % args_.delta.key_heads : blockIdx.x);
   }
 
-  ONEBIT_DEVICE float4* kept_input(int slot, int part, int index) const {
+  ONEBIT_DEVICE float4* saved_input(int slot, int part, int index) const {
     return own_four(row_of(args_.convolve.slots.states, slot) + index * args_.convolve.channels,
                     head_of(part));
   }
 
-  // Of this head among those of the output.
+  // This head's position in the output, after the permutation `order`.
   ONEBIT_DEVICE int find_place() const {
     if (args_.order == nullptr) return blockIdx.x;
     uint32_t place = 0;
@@ -364,21 +367,21 @@ class DeltaNet {
       }
     }
     sums = {warp_sum(sums.x), warp_sum(sums.y), warp_sum(sums.z)};
-    if (lane_ == 0) shared_.products[t][warp_] = sums;
+    if (lane_ == 0) shared_.gate_sums[t][warp_] = sums;
   }
 
   ONEBIT_DEVICE float2 gather_gates(int t) const {
     float4 sums{};
 #pragma unroll
-    for (const float4& part : shared_.products[t]) sums = plus_times(sums, part, 1);
-    const auto finish = [&](const ThinMatrix& matrix, float sum) {
+    for (const float4& part : shared_.gate_sums[t]) sums = plus_times(sums, part, 1);
+    const auto finish = [&](const SkinnyMatrix& matrix, float sum) {
       return sum * norm_factor(args_.gates.input, sums.z) * matrix.scale +
              (matrix.bias != nullptr ? matrix.bias[blockIdx.x] : 0);
     };
     return {finish(args_.gates.matrices[0], sums.x), finish(args_.gates.matrices[1], sums.y)};
   }
 
-  ONEBIT_DEVICE void load_tail() const {
+  ONEBIT_DEVICE void load_conv_state() const {
     const auto* taps =
         reinterpret_cast<const float4*>(args_.convolve.weights) + head_of(warp_) * kDeltaNetSize;
 #pragma unroll
@@ -386,15 +389,15 @@ class DeltaNet {
 #pragma unroll
     for (int i = 0; i < kTail; ++i) {
       shared_.inputs[warp_][i][lane_] =
-          sequence_.slot_in >= 0 ? load_fresh(kept_input(sequence_.slot_in, warp_, i)) : float4{};
+          sequence_.slot_in >= 0 ? load_fresh(saved_input(sequence_.slot_in, warp_, i)) : float4{};
     }
   }
 
-  ONEBIT_DEVICE void keep_tail(int part) const {
-    for (int t = sequence_.first_kept; t < sequence_.rows; ++t) {
+  ONEBIT_DEVICE void save_conv_state(int part) const {
+    for (int t = sequence_.first_saved; t < sequence_.rows; ++t) {
 #pragma unroll
       for (int i = 0; i < kTail; ++i)
-        *kept_input(shared_.slots[t], part, i) = shared_.inputs[part][t + 1 + i][lane_];
+        *saved_input(shared_.slots[t], part, i) = shared_.inputs[part][t + 1 + i][lane_];
     }
   }
 
@@ -455,7 +458,7 @@ class DeltaNet {
     for (int i = 0; i < kKeys; ++i)
       state_[i] = plus_times(scaled(state_[i], gates.x), change, of_key(1, i));
     if (const int slot = shared_.slots[t]; slot >= 0) {
-      float4* to = kept(slot, 0);
+      float4* to = saved(slot, 0);
 #pragma unroll
       for (int i = 0; i < kKeys; ++i) to[i * kLanes] = state_[i];
     }
@@ -480,7 +483,7 @@ ONEBIT_KERNEL(kDeltaNetThreads, 2) delta_net(ONEBIT_ARGS(DeltaNetArgs) args) {
 
 }  // namespace
 
-void list_delta(KernelTable& table) {
+void register_delta(KernelTable& table) {
   table[Kernel::kDelta128] = entry(delta<128>);
   table[Kernel::kDelta256] = entry(delta<kMaxDeltaKeys>);
   table[Kernel::kDeltaNet] = entry(delta_net);

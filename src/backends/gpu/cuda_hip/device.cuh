@@ -1,8 +1,8 @@
 #pragma once
 
-// Every instruction that belongs to one vendor or one generation of cards is in vendor/, behind
-// plain names. The build defines ONEBIT_BUILD as `native` or `portable` for CUDA, and as `radeon`
-// for HIP.
+// The one header through which kernels reach vendor instructions, which are all wrapped in vendor/.
+// The build sets the namespace ONEBIT_BUILD to `native` or `portable` for CUDA, and to `radeon` for
+// HIP.
 
 #include "backends/gpu/cuda_hip/vendor/pairs.cuh"
 #include "backends/gpu/cuda_hip/vendor/ring.cuh"
@@ -21,7 +21,7 @@ ONEBIT_DEVICE void pin(T (&values)[kCount]) {
   for (T& value : values) pin(value);
 }
 
-ONEBIT_DEVICE uint32_t pack_halves(float low, float high) {
+ONEBIT_DEVICE uint32_t pack_fp16(float low, float high) {
   return bits_as<uint32_t>(__floats2half2_rn(low, high));
 }
 

@@ -1,5 +1,8 @@
-// Choosing experts, sorting their jobs, and adding up their results. The products themselves are
-// matvec's and gemm's.
+// Mixture-of-experts kernels. `route` picks each token's top experts with one warp, `group`
+// counting-sorts the (token, expert) jobs by expert into GEMM tiles, and `mix` sums the experts'
+// weighted outputs. The matmuls themselves are in matvec.cu and gemm.cu.
+//
+// A token's routes are a row of floats: its expert ids, then their weights.
 
 #include "backends/gpu/args/experts.h"
 #include "backends/gpu/cuda_hip/activations.cuh"
@@ -8,13 +11,13 @@
 namespace onebit::gpu::ONEBIT_BUILD {
 namespace {
 
-// Lane l looks after entries l, l + 32 and so on of a list of keys. A key of 0 is out of the
-// running.
+// A warp-wide argmax over sort keys. Lane l owns entries l, l + 32 and so on. A key of 0 is
+// excluded.
 struct Best {
   uint32_t key = 0;
   int index = 0;
 
-  // The greatest key, and the lowest index of equals.
+  // Finds the largest key in [first, end). Ties go to the lowest index.
   ONEBIT_DEVICE Best(const uint32_t* keys, int first, int end) {
 #pragma unroll 4
     for (int i = first + (lane_index() - first & kLanes - 1); i < end; i += kLanes) {
@@ -28,7 +31,7 @@ struct Best {
 
 ONEBIT_DEVICE uint32_t key_of(float value) { return max(ordered_bits(value), 1U); }
 
-// Returns 0, or NaN if a logit is not finite.
+// Computes each expert's score and sort key. Returns 0, or NaN if a logit is not finite.
 ONEBIT_DEVICE float find_scores(const RouteArgs& args, float* scores, uint32_t* keys) {
   uint32_t top = 0;
   float poison = 0;
@@ -55,7 +58,8 @@ ONEBIT_DEVICE float find_scores(const RouteArgs& args, float* scores, uint32_t* 
   return warp_sum(poison);
 }
 
-// Takes the experts of all but the best groups out of the running. `spare` has room for the keys.
+// Group-limited routing: excludes the experts outside the best groups. `spare` has room for the
+// keys.
 ONEBIT_DEVICE void choose_groups(const RouteArgs& args, uint32_t* keys, uint32_t* spare,
                                  uint32_t* merits) {
   const int size = args.experts / args.groups;
@@ -89,7 +93,7 @@ ONEBIT_KERNEL(kLanes, 1) route(ONEBIT_ARGS(RouteArgs) args) {
   if (!live) return;
   const float poison = find_scores(args, scores, keys);
   if (args.groups > 1) choose_groups(args, keys, keys + args.experts, keys + 2 * args.experts);
-  int chosen = 0;  // lane l keeps the l-th
+  int chosen = 0;  // lane l keeps the l-th expert chosen
   for (int i = 0; i < args.used; ++i) {
     const Best best(keys, 0, args.experts);
     if (best.index % kLanes == lane_index()) keys[best.index] = 0;
@@ -105,8 +109,8 @@ ONEBIT_KERNEL(kLanes, 1) route(ONEBIT_ARGS(RouteArgs) args) {
       weight * args.scale * (args.expert_scales != nullptr ? args.expert_scales[chosen] : 1);
 }
 
-// One block, with a thread for each part. The order of a part's jobs varies, but no result depends
-// on its place.
+// Grid: one block, with a thread for each part. The order of jobs within a part varies from run to
+// run, but no result depends on it.
 ONEBIT_KERNEL(kMaxParts, 1) group(ONEBIT_ARGS(GroupArgs) args) {
   __shared__ int counts[kMaxParts];
   __shared__ int tiles_taken;
@@ -127,7 +131,7 @@ ONEBIT_KERNEL(kMaxParts, 1) group(ONEBIT_ARGS(GroupArgs) args) {
   for (int i = 0; i < tiles; ++i)
     args.groups[first + i] = {static_cast<int>(threadIdx.x),
                               min(args.tile_rows, count - i * args.tile_rows)};
-  counts[threadIdx.x] = first * args.tile_rows;  // now the next free place
+  counts[threadIdx.x] = first * args.tile_rows;  // now the part's next free row
   __syncthreads();
   for (int i = tiles_taken + threadIdx.x; i < args.tiles; i += kMaxParts) args.groups[i] = {};
 #pragma unroll 4
@@ -179,7 +183,7 @@ __global__ void mix(ONEBIT_ARGS(MixArgs) args) {
 
 }  // namespace
 
-void list_experts(KernelTable& table) {
+void register_experts(KernelTable& table) {
   table[Kernel::kRoute] = entry(route);
   table[Kernel::kGroup] = entry(group);
   table[Kernel::kMix] = entry(mix);

@@ -1,18 +1,19 @@
-// Products with many rows of activations, on tensor cores in half precision.
+// GEMM for prefill and large batches, on FP16 tensor cores. Activations come from inputs.cu as
+// swizzled FP16 rows; weights are in the layouts of layout.h and are dequantized in registers.
 //
-// A warp takes a pair of tiles and a block 16, 32 or 64 rows of activations. Chunks of both pass
-// through a ring in shared memory. Where that makes too few blocks the columns are split too, and
-// the last warp to arrive adds the parts in their fixed order. Where matrices have parts, each tile
-// of activations is a group of jobs for one part.
+// A warp takes a pair of weight tiles, and a block takes 16, 32 or 64 tokens. Chunks of both pass
+// through a ring buffer in shared memory. If that gives too few blocks the columns are split too
+// (split-K), and the last warp to finish adds the parts in a fixed order. In a batched matmul, each
+// activation tile holds jobs for one expert or head.
 
 #include "backends/gpu/cuda_hip/matmul.cuh"
 
 namespace onebit::gpu::ONEBIT_BUILD {
 namespace {
 
-constexpr int kRowBytes = kHalfColumns * 2;  // of one row of activations in half a chunk
+constexpr int kRowBytes = kHalfColumns * 2;  // one token's activations in half a chunk
 
-// [tile of the pair][eight rows of activations][as mma_half has them]
+// A warp's accumulators: [tile of the pair][eight tokens][mma_half's c].
 template <int kRows>
 using Sums = float[2][kRows / 8][4];
 
@@ -52,8 +53,8 @@ ONEBIT_DEVICE void multiply_half(Sums<kRows>& sums, Fragments (&a)[2], const uin
   }
 }
 
-// True for the one warp that is left with the whole sums. Only the first `rows` rows of activations
-// matter.
+// The split-K reduction. Returns true in the last warp to finish, whose `sums` are then complete.
+// Only the first `rows` tokens are reduced.
 template <int kRows>
 ONEBIT_DEVICE bool gather_splits(const GemmArgs& args, int warp, int rows, Sums<kRows>& sums) {
   constexpr int kVectors = kRows / 4;
@@ -69,8 +70,7 @@ ONEBIT_DEVICE bool gather_splits(const GemmArgs& args, int warp, int rows, Sums<
   sync_warp();
   if (!any_lane(lane_index() == 0 && arrives_last(args.counters + owner, gridDim.z))) return false;
   sync_warp();
-  // Sixteen loads are in flight at a time: with few rows there are many splits, and with many rows
-  // few.
+  // Keeps sixteen loads in flight. Narrow tiles have many splits, and wide tiles few.
   constexpr int kSplits = kRows == 16 ? 8 : 64 / kRows;
 #pragma unroll
   for (int first = 0; first < kVectors; first += 16 / kSplits) {
@@ -94,15 +94,15 @@ ONEBIT_DEVICE bool gather_splits(const GemmArgs& args, int warp, int rows, Sums<
   return true;
 }
 
-// A lane's outputs: rows 2t and 2t + 1 of every eight, and four columns eight apart (two, if
-// gated).
+// The epilogue: scale, bias, then residual add or gated activation. Lane 4g + t writes tokens 2t
+// and 2t + 1 of every eight, in four columns eight apart (two if gated).
 template <int kRows>
-ONEBIT_DEVICE void write_outputs(const GemmArgs& args, const Share& share, int warp, int rows,
+ONEBIT_DEVICE void write_outputs(const GemmArgs& args, const BlockTiles& work, int warp, int rows,
                                  const float (&factors)[2], Sums<kRows>& sums) {
-  const ProductArgs& product = args.product;
-  const Segment& segment = product.segments[share.segment];
-  const Segment& second = product.segments[share.gated ? 1 : share.segment];
-  const int column = (share.first_tile + (warp * 2 >> share.gated)) * kTileRows + lane_index() / 4;
+  const MatmulArgs& matmul = args.matmul;
+  const Segment& segment = matmul.segments[work.segment];
+  const Segment& second = matmul.segments[work.gated ? 1 : work.segment];
+  const int column = (work.first_tile + (warp * 2 >> work.gated)) * kTileRows + lane_index() / 4;
   const int first_row = lane_index() % 4 * 2;
   const auto row_at = [](int n) { return n / 2 * 8 + n % 2; };
   const auto sum = [&](int n, int i) -> float& { return sums[i / 2][n / 2][i % 2 * 2 + n % 2]; };
@@ -115,26 +115,26 @@ ONEBIT_DEVICE void write_outputs(const GemmArgs& args, const Share& share, int w
   bool exists[4];
 #pragma unroll
   for (int i = 0; i < 4; ++i) {
-    const int its_column = column + (share.gated ? i % 2 : i) * 8;
+    const int its_column = column + (work.gated ? i % 2 : i) * 8;
     const float bias = bias_of(i < 2 ? segment : second, min(its_column, segment.rows - 1));
     const float scale = (i < 2 ? segment : second).scale;
-    exists[i] = its_column < segment.rows && (i < 2 || !share.gated);
+    exists[i] = its_column < segment.rows && (i < 2 || !work.gated);
 #pragma unroll
     for (int n = 0; n < kRows / 4; ++n) sum(n, i) = sum(n, i) * scale + bias;
   }
-  if (product.combine == Combine::kAdd) {
-    // Loads past the edges are turned back, not skipped, so that no branch keeps them from being in
-    // flight together.
-    const float* residual = row_of(product.residual, blockIdx.x * kRows);
+  if (matmul.combine == Combine::kAdd) {
+    // Out-of-range loads are clamped rather than skipped, so that no branch keeps the loads from
+    // overlapping.
+    const float* residual = row_of(matmul.residual, blockIdx.x * kRows);
 #pragma unroll
     for (int n = 0; n < kRows / 4; ++n) {
-      const int offset = min(first_row + row_at(n), rows - 1) * product.residual.stride;
+      const int offset = min(first_row + row_at(n), rows - 1) * matmul.residual.stride;
 #pragma unroll
       for (int i = 0; i < 4; ++i)
         sum(n, i) += load_fresh(residual + (offset + min(column + i * 8, segment.rows - 1)));
     }
-  } else if (share.gated) {
-    const Gate gate(product.combine);
+  } else if (work.gated) {
+    const Gate gate(matmul.combine);
 #pragma unroll
     for (int j = 0; j < kRows / 2; ++j)
       sum(j / 2, j % 2) = gate(sum(j / 2, j % 2)) * sum(j / 2, j % 2 + 2);
@@ -150,61 +150,60 @@ ONEBIT_DEVICE void write_outputs(const GemmArgs& args, const Share& share, int w
   }
 }
 
-// A block's part of the columns, on its way through the ring. A stage holds a span of the
-// activations, which the block shares, and a span of each tile, which its warp copies.
+// The pipeline over a block's range of columns. Each stage holds a span of activations, which the
+// block shares, and a span of each weight tile, which that tile's warp copies.
 template <int kRows>
 class Operands {
  public:
   static constexpr int kInputBytes = 2 * kRows * kRowBytes;
 
-  ONEBIT_DEVICE Operands(const GemmArgs& args, const Share& share, int warp)
-      : product_(args.product),
-        ring_(shared_bytes() + product_.barriers_at, product_.depth, warp_count()),
+  ONEBIT_DEVICE Operands(const GemmArgs& args, const BlockTiles& work, int warp)
+      : matmul_(args.matmul),
+        ring_(shared_bytes() + matmul_.barriers_at, matmul_.depth, warp_count()),
         warp_(warp),
-        layout_(product_.segments[share.segment].layout),
-        chunk_bytes_(product_.segments[share.segment].chunk_bytes) {
-    const int begin = product_.chunks * blockIdx.z / gridDim.z;
-    chunks_ = product_.chunks * (blockIdx.z + 1) / gridDim.z - begin;
-    for (int i = 0; i < 2; ++i)
-      tiles_[i] = share.tile(product_, warp * 2 + i) + begin * chunk_bytes_;
-    halves_ =
-        args.halves + (static_cast<size_t>(blockIdx.x) * product_.chunks + begin) * kInputBytes;
+        layout_(matmul_.segments[work.segment].layout),
+        chunk_bytes_(matmul_.segments[work.segment].chunk_bytes) {
+    const int begin = matmul_.chunks * blockIdx.z / gridDim.z;
+    chunks_ = matmul_.chunks * (blockIdx.z + 1) / gridDim.z - begin;
+    for (int i = 0; i < 2; ++i) tiles_[i] = work.tile(matmul_, warp * 2 + i) + begin * chunk_bytes_;
+    fp16_inputs_ =
+        args.fp16_inputs + (static_cast<size_t>(blockIdx.x) * matmul_.chunks + begin) * kInputBytes;
   }
 
   ONEBIT_DEVICE void start_weights() const {
 #pragma unroll 1
-    for (int stage = 0; stage < product_.depth - 1; ++stage)
-      copy_weights(stage * product_.span, stage);
+    for (int stage = 0; stage < matmul_.depth - 1; ++stage)
+      copy_weights(stage * matmul_.span, stage);
   }
 
   ONEBIT_DEVICE void start_inputs() const {
 #pragma unroll 1
-    for (int stage = 0; stage < product_.depth - 1; ++stage)
-      copy_inputs(stage * product_.span, stage);
+    for (int stage = 0; stage < matmul_.depth - 1; ++stage)
+      copy_inputs(stage * matmul_.span, stage);
   }
 
   template <bool kRare>
   ONEBIT_DEVICE void multiply(Sums<kRows>& sums) const {
     int stage = 0;
-    int lap = 0;
-    // Where the block does not meet, a late refill gives slower warps time to leave the stage. It
-    // takes a spare stage.
-    const bool late = !Ring::kMeets && product_.depth > 2;
+    int phase = 0;
+    // Without a block-wide barrier, refilling after the multiply gives slower warps time to leave
+    // the stage. That needs a spare stage.
+    const bool late = !Ring::kUsesBlockBarrier && matmul_.depth > 2;
 #pragma unroll 1
-    for (int first = 0; first < chunks_; first += product_.span) {
-      ring_.wait_until_full(stage, lap, product_.depth - 2);
+    for (int first = 0; first < chunks_; first += matmul_.span) {
+      ring_.wait_until_full(stage, phase, matmul_.depth - 2);
       const uint8_t* its_weights = weights(stage);
       const uint8_t* its_inputs = inputs(stage);
-      const int count = min(product_.span, chunks_ - first);
-      const int next = first + (product_.depth - 1) * product_.span;
-      if (!late) refill(next, stage, lap);
+      const int count = min(matmul_.span, chunks_ - first);
+      const int next = first + (matmul_.depth - 1) * matmul_.span;
+      if (!late) refill(next, stage, phase);
       with_common_layout(layout_, [&]<Layout kLayout> {
         if constexpr (kRare || kLayout != kRareLayout)
           multiply_span<kLayout>(its_weights, its_inputs, count, sums);
       });
       ring_.release(stage);
-      if (late) refill(next, stage, lap);
-      if (++stage == product_.depth) stage = 0, ++lap;
+      if (late) refill(next, stage, phase);
+      if (++stage == matmul_.depth) stage = 0, ++phase;
     }
   }
 
@@ -223,59 +222,59 @@ class Operands {
 #pragma unroll kUnroll
       for (int half = 0; half < 2; ++half) {
         Fragments a[2];
-        unpack_pair<kLayout>(layout_, weights, product_.span_bytes, half, a);
+        unpack_pair<kLayout>(layout_, weights, matmul_.span_bytes, half, a);
         multiply_half<kRows>(sums, a, inputs + half * kRows * kRowBytes);
       }
     }
   }
 
   ONEBIT_DEVICE uint8_t* inputs(int stage) const {
-    return shared_bytes() + stage * product_.span * kInputBytes;
+    return shared_bytes() + stage * matmul_.span * kInputBytes;
   }
 
   ONEBIT_DEVICE uint8_t* weights(int stage) const {
-    return inputs(product_.depth) + (warp_ * product_.depth + stage) * 2 * product_.span_bytes;
+    return inputs(matmul_.depth) + (warp_ * matmul_.depth + stage) * 2 * matmul_.span_bytes;
   }
 
   ONEBIT_DEVICE void copy_weights(int first, int stage) const {
     if (first >= chunks_) return;
 #pragma unroll
     for (int i = 0; i < 2; ++i) {
-      ring_.copy_by_warp(stage, weights(stage) + i * product_.span_bytes,
+      ring_.copy_by_warp(stage, weights(stage) + i * matmul_.span_bytes,
                          tiles_[i] + first * chunk_bytes_,
-                         min(product_.span, chunks_ - first) * chunk_bytes_);
+                         min(matmul_.span, chunks_ - first) * chunk_bytes_);
     }
   }
 
   ONEBIT_DEVICE void copy_inputs(int first, int stage) const {
     if (first < chunks_ && Ring::copies_for_block(warp_)) {
-      ring_.copy_by_block(stage, inputs(stage), halves_ + first * kInputBytes,
-                          min(product_.span, chunks_ - first) * kInputBytes);
+      ring_.copy_by_block(stage, inputs(stage), fp16_inputs_ + first * kInputBytes,
+                          min(matmul_.span, chunks_ - first) * kInputBytes);
     }
     ring_.end_fill(stage);
   }
 
-  // Fills the stage before the one in use.
-  ONEBIT_DEVICE void refill(int first, int stage, int lap) const {
+  // Refills the stage before `stage` with the span that begins at chunk `first`.
+  ONEBIT_DEVICE void refill(int first, int stage, int phase) const {
     if (first >= chunks_) return ring_.skip_fill();
-    if (--stage < 0) stage = product_.depth - 1, --lap;
+    if (--stage < 0) stage = matmul_.depth - 1, --phase;
     copy_weights(first, stage);
-    if (lap >= 0 && Ring::copies_for_block(warp_)) ring_.wait_until_vacant(stage, lap);
+    if (phase >= 0 && Ring::copies_for_block(warp_)) ring_.wait_until_vacant(stage, phase);
     copy_inputs(first, stage);
   }
 
-  const ProductArgs& product_;
+  const MatmulArgs& matmul_;
   Ring ring_;
   int warp_;
   Layout layout_;
   int chunk_bytes_;
   int chunks_;
   const uint8_t* tiles_[2];
-  const uint8_t* halves_;
+  const uint8_t* fp16_inputs_;
 };
 
-// The code of the rare layouts takes registers that the widest tile cannot spare, so that has a
-// kernel without it too.
+// The rare layouts need registers that the widest tile cannot spare, so it is also built without
+// them.
 template <int kRows, bool kRare = true>
 ONEBIT_KERNEL(kGemmWarps* kLanes, 2)
 gemm(ONEBIT_ARGS(GemmArgs) given) {
@@ -287,15 +286,15 @@ gemm(ONEBIT_ARGS(GemmArgs) given) {
     group = {load_fresh(&args.groups[blockIdx.x].part), load_fresh(&args.groups[blockIdx.x].rows)};
     if (group.rows == 0) return;
   }
-  const Share share(args.product, blockIdx.y, group.part);
-  const Operands<kRows> operands(args, share, warp);
+  const BlockTiles work(args.matmul, blockIdx.y, group.part);
+  const Operands<kRows> operands(args, work, warp);
   operands.start_weights();
   if (args.groups == nullptr)
     group.rows = min(kRows, *args.count - static_cast<int>(blockIdx.x) * kRows);
   wait_for_earlier_kernels();
   let_next_kernel_start();
   operands.start_inputs();
-  float factors[2] = {};  // of rows l and l + 32, in lane l
+  float factors[2] = {};  // lane l holds those of tokens l and l + 32
 #pragma unroll
   for (int i = 0; i * kLanes < kRows; ++i) {
     factors[i] = load_fresh(args.factors + blockIdx.x * kRows + i * kLanes + lane_index() % kRows);
@@ -304,17 +303,17 @@ gemm(ONEBIT_ARGS(GemmArgs) given) {
   Sums<kRows> sums = {};
   operands.template multiply<kRare>(sums);
 #ifdef ONEBIT_WIDE_MMA
-  settle(sums);
+  to_mma_layout(sums);
 #endif
   const int rows = group.rows;
-  if (warp * 2 >= share.tiles || rows <= 0) return;
+  if (warp * 2 >= work.tiles || rows <= 0) return;
   if (gridDim.z > 1 && !gather_splits<kRows>(args, warp, rows, sums)) return;
-  write_outputs<kRows>(args, share, warp, rows, factors, sums);
+  write_outputs<kRows>(args, work, warp, rows, factors, sums);
 }
 
 }  // namespace
 
-void list_gemm(KernelTable& table) {
+void register_gemm(KernelTable& table) {
   table[Kernel::kGemm16] = entry(gemm<16>);
   table[Kernel::kGemm32] = entry(gemm<32>);
   if constexpr (kLargeShared) {

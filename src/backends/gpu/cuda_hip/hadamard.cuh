@@ -1,7 +1,8 @@
 #pragma once
 
-// The Hadamard transform of each run of `block` columns, without its factor. Neighbouring threads
-// hold neighbouring fours of columns.
+// The fast Walsh-Hadamard transform of each run of `block` columns, without the 1 / sqrt(block)
+// factor. Each thread holds four consecutive columns. Butterflies use registers, then warp
+// shuffles, then shared memory in radix-8 passes.
 
 #include "backends/gpu/cuda_hip/common.cuh"
 
@@ -16,7 +17,7 @@ ONEBIT_DEVICE float4 scaled(float4 v, float factor) {
   return times(v, {factor, factor, factor, factor});
 }
 
-// The stages that stay within a warp's 128 columns.
+// The butterflies that stay within a warp's 128 columns.
 ONEBIT_DEVICE float4 rotate_chunk(float4 v, int block) {
   if (block >= 2) v = {v.x + v.y, v.x - v.y, v.z + v.w, v.z - v.w};
   if (block >= 4) v = {v.x + v.z, v.y + v.w, v.x - v.z, v.y - v.w};
@@ -30,7 +31,8 @@ ONEBIT_DEVICE float4 rotate_chunk(float4 v, int block) {
   return v;
 }
 
-// By the whole block, whose threads hold whole blocks. `exchange` has room for each thread.
+// The whole thread block must call this, and must cover whole Hadamard blocks. `exchange` is shared
+// memory with a float4 for each thread.
 ONEBIT_DEVICE float4 rotate_in_block(float4 v, int block, float4* exchange) {
   constexpr int kRadix = 8;
   v = rotate_chunk(v, block);

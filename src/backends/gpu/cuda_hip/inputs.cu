@@ -1,4 +1,6 @@
-// Prepares the input of a product that has several rows or a rotation, once for all of its blocks.
+// Prepares a matmul's activations once for all of its blocks: RMS norm, Hadamard rotation, then
+// either quantization per chunk for a matvec (see matvec_methods.cuh) or conversion to FP16 with
+// one scale per row for GEMM (see ConvertArgs).
 
 #include "backends/gpu/cuda_hip/inputs.cuh"
 #include "backends/gpu/cuda_hip/matvec_methods.cuh"
@@ -6,9 +8,9 @@
 namespace onebit::gpu::ONEBIT_BUILD {
 namespace {
 
-constexpr int kRowBytes = kHalfColumns * 2;  // of one row of halves in half a chunk
+constexpr int kRowBytes = kHalfColumns * 2;  // one token's FP16 values in half a chunk
 
-// With a rotation, the launch has 16 bytes of shared memory for each thread.
+// Applies the rotation, if any. The launch must then have 16 bytes of shared memory per thread.
 ONEBIT_DEVICE float4 rotated(const Input& input, float4 v) {
   const int block = input.rotation.block;
   return block > 0 ? rotate_in_block(v, block, reinterpret_cast<float4*>(shared_bytes())) : v;
@@ -17,7 +19,7 @@ ONEBIT_DEVICE float4 rotated(const Input& input, float4 v) {
 // Grid: runs of columns, rows.
 template <class Method>
 ONEBIT_KERNEL(1024, 1)
-round_input(ONEBIT_ARGS(RoundArgs) args) {
+quantize_input(ONEBIT_ARGS(QuantizeArgs) args) {
   const Input& input = args.input;
   const int column = (blockIdx.x * blockDim.x + threadIdx.x) * 4;
   const int chunks = (input.columns + kChunkColumns - 1) / kChunkColumns;
@@ -28,11 +30,11 @@ round_input(ONEBIT_ARGS(RoundArgs) args) {
   const float squares = warp_sum(sum_of_squares(v));
   v = rotated(input, times(v, weights));
   const float step = step_for<Method>(v);
-  const typename Method::Rounded rounded = Method::round(v, step);
+  const typename Method::Quantized quantized = Method::quantize(v, step);
   if (column / kChunkColumns >= chunks) return;
   const int index = blockIdx.y * chunks + column / kChunkColumns;
-  Method::store(rounded, step, args.out.inputs + index * kMatvecInputBytes,
-                args.out.notes + index * kMatvecNoteBytes);
+  Method::store(quantized, step, args.out.inputs + index * kMatvecInputBytes,
+                args.out.metadata + index * kMatvecMetaBytes);
   if (lane_index() == 0) args.out.squares[index] = squares;
 }
 
@@ -46,11 +48,11 @@ ONEBIT_DEVICE float2 measure_row(float squares, uint32_t top) {
     warp_squares[threadIdx.x / kLanes] = squares, warp_tops[threadIdx.x / kLanes] = top;
   __syncthreads();
   return {warp_sum(lane_index() < warp_count() ? warp_squares[lane_index()] : 0),
-          top_from_bits(warp_max(lane_index() < warp_count() ? warp_tops[lane_index()] : 0))};
+          max_abs_from_bits(warp_max(lane_index() < warp_count() ? warp_tops[lane_index()] : 0))};
 }
 
-// Gives the block's row of the halves, or -1, and sets `in` to its floats.
-ONEBIT_DEVICE int find_row(const NarrowArgs& args, int count, const float*& in) {
+// Returns this block's output row, or -1 if it has none, and points `in` at its input.
+ONEBIT_DEVICE int find_row(const ConvertArgs& args, int count, const float*& in) {
   if (args.places == nullptr) {
     in = row_of(args.input.floats, blockIdx.x);
     return blockIdx.x < count ? static_cast<int>(blockIdx.x) : -1;
@@ -64,11 +66,11 @@ ONEBIT_DEVICE int find_row(const NarrowArgs& args, int count, const float*& in) 
   return row;
 }
 
-// Each block measures the whole row, and stores its part.
+// Converts one row to FP16. Each block finds the whole row's scale, and stores its own part.
 template <bool kRotates>
-ONEBIT_DEVICE void narrow_row(const NarrowArgs& args) {
+ONEBIT_DEVICE void convert_row(const ConvertArgs& args) {
   constexpr int kKept = kRotates ? 5 : 4;  // loads that stay in registers between the two passes
-  constexpr float kTop = 16384;
+  constexpr float kMaxValue = 16384;
   const Input& input = args.input;
   const int own = threadIdx.x * 4;
   const int stride = blockDim.x * 4;
@@ -92,7 +94,7 @@ ONEBIT_DEVICE void narrow_row(const NarrowArgs& args) {
     float4 v = without_padding(load_columns(in, column, input.columns), column, input.columns);
     squares += sum_of_squares(v);
     v = times(v, weights);
-    top = max(top, top_bits(v));
+    top = max(top, max_abs_bits(v));
     return v;
   };
   const auto late = [&](int column) { return weighted(column, weights_at(column)); };
@@ -100,13 +102,13 @@ ONEBIT_DEVICE void narrow_row(const NarrowArgs& args) {
   for (int i = 0; i < kKept; ++i) kept[i] = weighted(own + i * stride, kept[i]);
   for (int first = kKept * stride; first < padded; first += stride) late(first + own);
   const float2 measured = measure_row(squares, top);
-  const float bound =
-      measured.y * max(input.rotation.block, 1);  // on magnitudes after the rotation
+  // Bounds the magnitudes after the rotation.
+  const float bound = measured.y * max(input.rotation.block, 1);
   if (threadIdx.x == 0 && blockIdx.y == 0)
-    args.factors[row] = bound / kTop * norm_factor(input, measured.x);
+    args.factors[row] = bound / kMaxValue * norm_factor(input, measured.x);
 
-  const float scale = kTop / bound;
-  uint8_t* out = args.halves + static_cast<size_t>(row - row % args.tile_rows) * padded * 2 +
+  const float scale = kMaxValue / bound;
+  uint8_t* out = args.fp16_inputs + static_cast<size_t>(row - row % args.tile_rows) * padded * 2 +
                  row % args.tile_rows * kRowBytes;
   const auto store = [&](int index, float4 v) {
     if (index * stride >= padded || (kRotates && gridDim.y > 1 && index != blockIdx.y)) return;
@@ -115,28 +117,28 @@ ONEBIT_DEVICE void narrow_row(const NarrowArgs& args) {
     if (column >= padded) return;
     uint8_t* to = out + column / kHalfColumns * args.tile_rows * kRowBytes + column % 16;
     const int piece = column % kHalfColumns / 16 * 2 ^ row % 8;
-    at<uint32_t>(to + piece * 16) = pack_halves(v.x * scale, v.z * scale);
-    at<uint32_t>(to + (piece ^ 1) * 16) = pack_halves(v.y * scale, v.w * scale);
+    at<uint32_t>(to + piece * 16) = pack_fp16(v.x * scale, v.z * scale);
+    at<uint32_t>(to + (piece ^ 1) * 16) = pack_fp16(v.y * scale, v.w * scale);
   };
 #pragma unroll
   for (int i = 0; i < kKept; ++i) store(i, kept[i]);
   for (int i = kKept; i * stride < padded; ++i) store(i, late(own + i * stride));
 }
 
-// Grid: rows or jobs, parts. It lasts about a microsecond, so the plain case has short code of its
-// own.
-ONEBIT_KERNEL(1024, 1) narrow(ONEBIT_ARGS(NarrowArgs) args) {
-  args.input.rotation.block == 0 ? narrow_row<false>(args) : narrow_row<true>(args);
+// Grid: rows or jobs, parts of a row. The kernel lasts about a microsecond, so the case without a
+// rotation has its own shorter code.
+ONEBIT_KERNEL(1024, 1) convert_fp16(ONEBIT_ARGS(ConvertArgs) args) {
+  args.input.rotation.block == 0 ? convert_row<false>(args) : convert_row<true>(args);
 }
 
 }  // namespace
 
-void list_inputs(KernelTable& table) {
-  table[Kernel::kRoundBase3] = entry(round_input<IntegerMethod<kBase3Bits>>);
-  table[Kernel::kRoundBit1] = entry(round_input<IntegerMethod<1>>);
-  table[Kernel::kRoundBit2] = entry(round_input<IntegerMethod<2>>);
-  table[Kernel::kRoundBit4] = entry(round_input<IntegerMethod<4>>);
-  table[Kernel::kNarrow] = entry(narrow);
+void register_inputs(KernelTable& table) {
+  table[Kernel::kQuantizeBase3] = entry(quantize_input<IntegerMethod<kBase3Bits>>);
+  table[Kernel::kQuantizeBit1] = entry(quantize_input<IntegerMethod<1>>);
+  table[Kernel::kQuantizeBit2] = entry(quantize_input<IntegerMethod<2>>);
+  table[Kernel::kQuantizeBit4] = entry(quantize_input<IntegerMethod<4>>);
+  table[Kernel::kConvertFp16] = entry(convert_fp16);
 }
 
 }  // namespace onebit::gpu::ONEBIT_BUILD

@@ -1,13 +1,13 @@
 #pragma once
 
-// What the kernels that read a product's input share.
+// Helpers for reading a matmul's activations: the fused RMS norm and rotation, and batched jobs.
 
 #include "backends/gpu/args/matmul.h"
 #include "backends/gpu/cuda_hip/hadamard.cuh"
 
 namespace onebit::gpu::ONEBIT_BUILD {
 
-// Four columns of some weights, which are all 1 if absent.
+// Loads four columns of a weight vector, or ones if it is null.
 ONEBIT_DEVICE float4 load_weights(const float* weights, int column, int columns) {
   return weights != nullptr ? load_columns(weights, column, columns) : float4{1, 1, 1, 1};
 }
@@ -16,40 +16,41 @@ ONEBIT_DEVICE float4 norm_weights(const Input& input, int column) {
   return load_weights(input.norm.weights, column, input.columns);
 }
 
-// Those of the norm, times the rotation's signs and factor. No load waits for a branch or for
-// another.
+// The norm's weights times the rotation's signs and 1 / sqrt(block). The two loads are independent,
+// so they overlap.
 ONEBIT_DEVICE float4 input_weights(const Input& input, int column) {
   const float4 weights =
       times(norm_weights(input, column), load_weights(input.rotation.signs, column, input.columns));
   return scaled(weights, input.rotation.block > 0 ? rsqrtf(input.rotation.block) : 1);
 }
 
-// What a method's rounded values of a warp's chunk count in.
+// The quantization step for a warp's chunk: its largest magnitude over the method's largest value.
 template <class Method>
 ONEBIT_DEVICE float step_for(float4 v) {
-  return top_from_bits(warp_max(top_bits(v))) * (1 / Method::kTop);
+  return max_abs_from_bits(warp_max(max_abs_bits(v))) * (1 / Method::kMaxValue);
 }
 
-// Of one row that an earlier kernel has rounded. By a warp.
+// The sum of squares of a row that an earlier kernel has quantized. One warp calls it.
 ONEBIT_DEVICE float total_squares(const MatvecArgs& args, int row) {
   float squares = 0;
 #pragma unroll 2
-  for (int chunk = lane_index(); chunk < args.product.chunks; chunk += kLanes)
-    squares += load_fresh(args.rounded.squares + row * args.product.chunks + chunk);
+  for (int chunk = lane_index(); chunk < args.matmul.chunks; chunk += kLanes)
+    squares += load_fresh(args.quantized.squares + row * args.matmul.chunks + chunk);
   return warp_sum(squares);
 }
 
-// What the norm multiplies a row with this sum of squares by, besides its weights.
+// The RMS norm's factor for a row with this sum of squares, or 1 if there is no norm.
 ONEBIT_DEVICE float norm_factor(const Input& input, float squares) {
   return input.norm.weights != nullptr
              ? rsqrtf(squares * fast_reciprocal(input.columns) + input.norm.epsilon)
              : 1;
 }
 
+// One job of a batched matmul: a token, and the part (expert or head) that multiplies it.
 struct Job {
   int row = 0;
-  int index = 0;  // among its row's
-  int part = -1;  // -1 if it is left out
+  int index = 0;  // its index among the token's jobs
+  int part = -1;  // -1 if the job is skipped
 
   Job() = default;
 

@@ -1,6 +1,6 @@
 #pragma once
 
-// What the matvec and gemm kernels share: a block's tiles.
+// What the matvec and GEMM kernels share: which weight tiles a thread block multiplies.
 
 #include "backends/gpu/args/matmul.h"
 #include "backends/gpu/cuda_hip/activations.cuh"
@@ -8,32 +8,32 @@
 
 namespace onebit::gpu::ONEBIT_BUILD {
 
-// A block takes its tiles in pairs: two neighbours, or a gate's tile and its partner's.
-struct Share {
+// One block's weight tiles. It takes them in pairs: two neighbours, or a gate tile and its up tile.
+struct BlockTiles {
   int segment;
   int first_tile;
   int tiles;  // of both matrices, if gated
   bool gated;
-  int part;  // -1 if the matrices have none
+  int part;  // the expert or head; -1 for a plain matmul
 
-  ONEBIT_DEVICE Share(const ProductArgs& product, int block, int its_part = -1)
-      : segment(0), gated(is_gated(product.combine)), part(its_part) {
+  ONEBIT_DEVICE BlockTiles(const MatmulArgs& matmul, int block, int its_part = -1)
+      : segment(0), gated(is_gated(matmul.combine)), part(its_part) {
     if (!gated) {
-      while (segment + 1 < product.segment_count &&
-             block >= product.segments[segment + 1].first_block)
+      while (segment + 1 < matmul.segment_count &&
+             block >= matmul.segments[segment + 1].first_block)
         ++segment;
     }
-    const Segment& s = product.segments[segment];
-    const int each = product.block_tiles >> gated;
+    const Segment& s = matmul.segments[segment];
+    const int each = matmul.block_tiles >> gated;
     first_tile = (block - s.first_block) * each;
     tiles = max(0, min(each, (s.rows + kTileRows - 1) / kTileRows - first_tile)) << gated;
   }
 
-  // Past the block's last tile this gives that tile again.
-  ONEBIT_DEVICE const uint8_t* tile(const ProductArgs& product, int index) const {
+  // The address of the block's tile `index`, clamped to its last tile.
+  ONEBIT_DEVICE const uint8_t* tile(const MatmulArgs& matmul, int index) const {
     index = max(0, min(index, tiles - 1));
-    const Segment& s = product.segments[gated ? index % 2 : segment];
-    const uint8_t* first = part < 0 ? s.tiles : s.parts[part * product.part_step];
+    const Segment& s = matmul.segments[gated ? index % 2 : segment];
+    const uint8_t* first = part < 0 ? s.tiles : s.parts[part * matmul.part_step];
     return first + static_cast<size_t>(first_tile + (index >> gated)) * s.tile_bytes;
   }
 };

@@ -1,25 +1,25 @@
-// Products with up to four rows of activations, with the norm before them and the sum or activation
-// after them.
+// Matvec (GEMV) for decode: up to four tokens, with the RMS norm fused before it and a residual add
+// or gated activation after it. Weights are in the layouts of layout.h.
 //
-// A block takes some tiles, and each of its warps every eighth chunk of them. Pairs of tiles start
-// to enter a ring in shared memory before the previous kernel has ended. A warp rounds its own
-// columns of the input, with one scale a chunk. Lanes 4g + t compute row t of the activations.
-// These kernels last microseconds, so whatever can be worked out before the wait for the previous
-// kernel is.
+// A block takes some weight tiles, and each warp every eighth chunk of them. Pairs of tiles start
+// streaming into a shared-memory ring buffer before the previous kernel has ended. Each warp
+// quantizes its own columns of the input, with one scale per chunk. Lanes 4g + t compute token t.
+// The kernel lasts microseconds, so all that can be computed before the wait for the previous
+// kernel is computed there.
 
-#include "backends/gpu/cuda_hip/filler.cuh"
 #include "backends/gpu/cuda_hip/inputs.cuh"
 #include "backends/gpu/cuda_hip/matvec_methods.cuh"
+#include "backends/gpu/cuda_hip/ring_loader.cuh"
 
 namespace onebit::gpu::ONEBIT_BUILD {
 namespace {
 
 constexpr int kThreads = kMatvecWarps * kLanes;
-constexpr int kBatch = 5;  // chunks that a warp rounds together
+constexpr int kBatch = 5;  // chunks that a warp quantizes together
 constexpr int kShortBatch = 4;
 constexpr int kLongBatch = 12;
 
-// This lane's columns of every eighth chunk from `first` on.
+// Loads this lane's four columns of every eighth chunk, from chunk `first` on.
 template <int kCount>
 ONEBIT_DEVICE void load_chunks(const float* row, int first, int columns, float4 (&to)[kCount]) {
   const int column = first * kChunkColumns + lane_index() * 4;
@@ -30,16 +30,17 @@ ONEBIT_DEVICE void load_chunks(const float* row, int first, int columns, float4 
   }
 }
 
-// Rounds those chunks of one row. With a norm's weights, returns the sum of their squares.
+// Quantizes those chunks of one token into shared memory. If norm `weights` are given, applies them
+// and returns the sum of squares.
 template <class Method, int kCount>
-ONEBIT_DEVICE float round_chunks(const MatvecArgs& args, const float* in, int row, int first,
-                                 const float4* weights) {
+ONEBIT_DEVICE float quantize_chunks(const MatvecArgs& args, const float* in, int row, int first,
+                                    const float4* weights) {
   float4 values[kCount];
   load_chunks(in, first, args.input.columns, values);
   uint8_t* inputs =
-      shared_bytes() + args.inputs_at + (row * args.product.chunks + first) * kMatvecInputBytes;
-  uint8_t* notes =
-      shared_bytes() + args.notes_at + (row * args.product.chunks + first) * kMatvecNoteBytes;
+      shared_bytes() + args.inputs_at + (row * args.matmul.chunks + first) * kMatvecInputBytes;
+  uint8_t* metadata =
+      shared_bytes() + args.metadata_at + (row * args.matmul.chunks + first) * kMatvecMetaBytes;
   float squares = 0;
   float steps[kCount];
 #pragma unroll
@@ -53,54 +54,54 @@ ONEBIT_DEVICE float round_chunks(const MatvecArgs& args, const float* in, int ro
     steps[i] = step_for<Method>(v);
   }
   if (weights != nullptr) squares = warp_sum(squares);
-  typename Method::Rounded rounded[kCount];
+  typename Method::Quantized quantized[kCount];
 #pragma unroll
-  for (int i = 0; i < kCount; ++i) rounded[i] = Method::round(values[i], steps[i]);
+  for (int i = 0; i < kCount; ++i) quantized[i] = Method::quantize(values[i], steps[i]);
 #pragma unroll
   for (int i = 0; i < kCount; ++i) {
-    if (first + i * kMatvecWarps >= args.product.chunks) break;
-    Method::store(rounded[i], steps[i], inputs + i * kMatvecWarps * kMatvecInputBytes,
-                  notes + i * kMatvecWarps * kMatvecNoteBytes);
+    if (first + i * kMatvecWarps >= args.matmul.chunks) break;
+    Method::store(quantized[i], steps[i], inputs + i * kMatvecWarps * kMatvecInputBytes,
+                  metadata + i * kMatvecWarps * kMatvecMetaBytes);
   }
   return squares;
 }
 
-// `weights` are the norm's, for the warp's first batch of chunks. Rounding chunks past the end
-// takes as long as any, so a narrow input has a shorter batch.
+// Quantizes this warp's chunks of one token. `weights` holds the norm's weights for the first
+// batch. Chunks past the end cost as much as real ones, so a narrow input uses a shorter batch.
 template <class Method>
-ONEBIT_DEVICE void round_input(const MatvecArgs& args, const float* in, int warp, int row,
-                               float4 (&weights)[kBatch]) {
+ONEBIT_DEVICE void quantize_input(const MatvecArgs& args, const float* in, int warp, int row,
+                                  float4 (&weights)[kBatch]) {
   constexpr int kStride = kBatch * kMatvecWarps;
-  const int chunks = args.product.chunks;
+  const int chunks = args.matmul.chunks;
   const bool narrow = chunks <= kShortBatch * kMatvecWarps;
   if (const float* norm = args.input.norm.weights; norm != nullptr) {
-    float squares = narrow ? round_chunks<Method, kShortBatch>(args, in, row, warp, weights) : 0;
+    float squares = narrow ? quantize_chunks<Method, kShortBatch>(args, in, row, warp, weights) : 0;
 #pragma unroll 1
     for (int first = warp; !narrow && first < chunks; first += kStride) {
       if (chunks > kStride && (first > warp || row > 0))
         load_chunks(norm, first, args.input.columns, weights);
-      squares += round_chunks<Method, kBatch>(args, in, row, first, weights);
+      squares += quantize_chunks<Method, kBatch>(args, in, row, first, weights);
     }
     if (lane_index() == 0)
       at<float>(shared_bytes() + args.squares_at + (row * kMatvecWarps + warp) * 4) = squares;
   } else if (narrow) {
-    round_chunks<Method, kShortBatch>(args, in, row, warp, nullptr);
+    quantize_chunks<Method, kShortBatch>(args, in, row, warp, nullptr);
   } else if (chunks <= kLongBatch / 2 * kMatvecWarps) {
-    round_chunks<Method, kLongBatch / 2>(args, in, row, warp, nullptr);
+    quantize_chunks<Method, kLongBatch / 2>(args, in, row, warp, nullptr);
   } else {
 #pragma unroll 1
     for (int first = warp; first < chunks; first += kLongBatch * kMatvecWarps)
-      round_chunks<Method, kLongBatch>(args, in, row, first, nullptr);
+      quantize_chunks<Method, kLongBatch>(args, in, row, first, nullptr);
   }
 }
 
-// In place of rounding, where an earlier kernel has done it. By the whole block.
+// Copies an input that an earlier kernel has quantized. The whole block must call it.
 ONEBIT_DEVICE void copy_input(const MatvecArgs& args, int warp) {
-  const int chunks = args.product.chunks;
-  const int bytes = args.rows * chunks * (kMatvecInputBytes + kMatvecNoteBytes);
+  const int chunks = args.matmul.chunks;
+  const int bytes = args.rows * chunks * (kMatvecInputBytes + kMatvecMetaBytes);
 #pragma unroll 2
   for (int i = threadIdx.x * 16; i < bytes; i += kThreads * 16)
-    copy_16_bytes(shared_bytes() + args.inputs_at + i, args.rounded.inputs + i);
+    copy_16_bytes(shared_bytes() + args.inputs_at + i, args.quantized.inputs + i);
   end_copy_group();
   if (args.input.norm.weights != nullptr && warp < args.rows) {
     const float squares = total_squares(args, warp);
@@ -112,49 +113,48 @@ ONEBIT_DEVICE void copy_input(const MatvecArgs& args, int warp) {
   __syncthreads();
 }
 
-// The sums are [row of activations][tile][row of the tile][warp].
+// The offset of partial sums in shared memory, which are [token][tile][row of the tile][warp].
 ONEBIT_DEVICE int sums_offset(const MatvecArgs& args, int row, int tile, int tile_row) {
-  return args.sums_at +
-         ((row * (args.product.block_tiles + 1 & ~1) + tile) * kTileRows + tile_row) *
-             kMatvecSumBytes;
+  return args.sums_at + ((row * (args.matmul.block_tiles + 1 & ~1) + tile) * kTileRows + tile_row) *
+                            kMatvecSumBytes;
 }
 
 // A lane's offsets in shared memory.
 struct Places {
   uint32_t inputs;
-  uint32_t notes;
+  uint32_t metadata;
   uint32_t sums;
 
   ONEBIT_DEVICE Places(const MatvecArgs& args, int warp, int input_offset) {
     const int lane = lane_index();
     const int row = min(lane % 4, args.rows - 1);
     const int last = kRowsTogether ? args.rows - 1 : 0;
-    inputs = args.inputs_at + min(lane / 8, last) * args.product.chunks * kMatvecInputBytes +
+    inputs = args.inputs_at + min(lane / 8, last) * args.matmul.chunks * kMatvecInputBytes +
              input_offset;
-    notes = args.notes_at + min(lane % 4, last) * args.product.chunks * kMatvecNoteBytes;
+    metadata = args.metadata_at + min(lane % 4, last) * args.matmul.chunks * kMatvecMetaBytes;
     sums = sums_offset(args, row, 0, lane / 4) + warp * 4;
-    pin(inputs), pin(notes), pin(sums);
+    pin(inputs), pin(metadata), pin(sums);
   }
 
   ONEBIT_DEVICE Places after(int chunks) const {
     Places later = *this;
-    later.inputs += chunks * kMatvecInputBytes, later.notes += chunks * kMatvecNoteBytes;
+    later.inputs += chunks * kMatvecInputBytes, later.metadata += chunks * kMatvecMetaBytes;
     return later;
   }
 };
 
 // Multiplies the warp's chunks in a stage, which holds those from `first` on.
 template <class Method, Layout kLayout>
-ONEBIT_DEVICE void multiply_span(const ProductArgs& product, const Places& places, int warp,
+ONEBIT_DEVICE void multiply_span(const MatmulArgs& matmul, const Places& places, int warp,
                                  int stage, int first, float (&sums)[2][2]) {
   constexpr int kChunkBytes = format_of(kLayout).chunk_bytes();
   constexpr int kTogether = Method::kTogether;
-  const int end = min(first + product.span, product.chunks);
-  const uint8_t* pair = shared_bytes() + stage * 2 * product.span_bytes - first * kChunkBytes;
+  const int end = min(first + matmul.span, matmul.chunks);
+  const uint8_t* pair = shared_bytes() + stage * 2 * matmul.span_bytes - first * kChunkBytes;
   const auto multiply = [&](int chunk) {
-    Method::template multiply<kLayout>(pair + chunk * kChunkBytes, product.span_bytes,
+    Method::template multiply<kLayout>(pair + chunk * kChunkBytes, matmul.span_bytes,
                                        shared_bytes() + places.inputs + chunk * kMatvecInputBytes,
-                                       shared_bytes() + places.notes + chunk * kMatvecNoteBytes,
+                                       shared_bytes() + places.metadata + chunk * kMatvecMetaBytes,
                                        sums);
   };
   int chunk = first + ((warp - first) & (kMatvecWarps - 1));
@@ -170,31 +170,30 @@ ONEBIT_DEVICE void multiply_span(const ProductArgs& product, const Places& place
 }
 
 template <class Method>
-ONEBIT_DEVICE void multiply_tiles(const MatvecArgs& args, const Share& share, const Ring& ring,
-                                  int warp, Places places, Filler<Order::kPairByPair>& filler) {
-  const ProductArgs& product = args.product;
-  const Layout layout = product.segments[share.segment].layout;
+ONEBIT_DEVICE void multiply_tiles(const MatvecArgs& args, const BlockTiles& work, const Ring& ring,
+                                  int warp, Places places, RingLoader<Order::kPairByPair>& loader) {
+  const MatmulArgs& matmul = args.matmul;
+  const Layout layout = matmul.segments[work.segment].layout;
   int stage = 0;
-  int lap = 0;
+  int phase = 0;
 #pragma unroll 1
-  for (int tile = 0; tile < share.tiles;
-       tile += 2, places.sums += 2 * kTileRows * kMatvecSumBytes) {
+  for (int tile = 0; tile < work.tiles; tile += 2, places.sums += 2 * kTileRows * kMatvecSumBytes) {
     float sums[2][2] = {};
 #pragma unroll 1
-    for (int first = 0; first < product.chunks; first += product.span) {
-      ring.wait_until_full(stage, lap, product.depth - 1 - (args.refills ? 0 : stage));
+    for (int first = 0; first < matmul.chunks; first += matmul.span) {
+      ring.wait_until_full(stage, phase, matmul.depth - 1 - (args.refills ? 0 : stage));
       for_each_row(args.rows, sums, [&](int row, float(&its_sums)[2][2]) {
         Method::choose(layout, [&]<Layout kLayout> {
-          multiply_span<Method, kLayout>(product, places.after(row * product.chunks), warp, stage,
+          multiply_span<Method, kLayout>(matmul, places.after(row * matmul.chunks), warp, stage,
                                          first, its_sums);
         });
       });
       if (args.refills) {
-        if (Ring::kMeets) __syncthreads();
+        if (Ring::kUsesBlockBarrier) __syncthreads();
         ring.release(stage);
-        if (Ring::copies_for_block(warp, kFillingWarp)) filler.refill(stage, lap);
+        if (Ring::copies_for_block(warp, kLoaderWarp)) loader.refill(stage, phase);
       }
-      if (++stage == product.depth) stage = 0, ++lap;
+      if (++stage == matmul.depth) stage = 0, ++phase;
     }
 #pragma unroll
     for (int i = 0; i < 4; ++i) {
@@ -210,16 +209,16 @@ struct Output {
   const float* residual = nullptr;
   uint32_t sums = 0;  // offsets in shared memory
   uint32_t squares = 0;
-  float scales[2] = {};   // its own, and its partner's if gated
-  float addends[2] = {};  // its own bias, and the partner's or the residual
+  float scales[2] = {};   // the matrix's scale, and the up matrix's if gated
+  float addends[2] = {};  // the bias, and the up matrix's bias or the residual
 
   template <class Method>
-  static ONEBIT_DEVICE Output locate(const MatvecArgs& args, const Share& share, const Job& job,
+  static ONEBIT_DEVICE Output locate(const MatvecArgs& args, const BlockTiles& work, const Job& job,
                                      int number) {
-    const ProductArgs& product = args.product;
-    const Segment& segment = product.segments[share.segment];
-    const int first = share.first_tile * kTileRows;
-    const int count = min((share.tiles >> share.gated) * kTileRows, segment.rows - first);
+    const MatmulArgs& matmul = args.matmul;
+    const Segment& segment = matmul.segments[work.segment];
+    const int first = work.first_tile * kTileRows;
+    const int count = min((work.tiles >> work.gated) * kTileRows, segment.rows - first);
     if (number >= count * args.rows) return {};
     static_assert(kMatvecRows == 4);
     const int row = (number >= count) + (number >= 2 * count) + (number >= 3 * count);
@@ -227,13 +226,13 @@ struct Output {
     const float factor = Method::row_factor(index % kTileRows >= 8);
     return {
         row_of(segment.out, job.row + row) + job.index * args.jobs.out_step + first + index,
-        product.combine == Combine::kAdd ? row_of(product.residual, row) + first + index : nullptr,
+        matmul.combine == Combine::kAdd ? row_of(matmul.residual, row) + first + index : nullptr,
         static_cast<uint32_t>(
-            sums_offset(args, row, index / kTileRows << share.gated, index % kTileRows)),
+            sums_offset(args, row, index / kTileRows << work.gated, index % kTileRows)),
         static_cast<uint32_t>(args.squares_at + row * kMatvecWarps * 4),
-        {segment.scale * factor, product.segments[1].scale * factor},
+        {segment.scale * factor, matmul.segments[1].scale * factor},
         {bias_of(segment, first + index),
-         share.gated ? bias_of(product.segments[1], first + index) : 0}};
+         work.gated ? bias_of(matmul.segments[1], first + index) : 0}};
   }
 
   ONEBIT_DEVICE void load_residual() {
@@ -256,7 +255,7 @@ struct Output {
                         args.input.norm.epsilon)
                : 1;
     const float value = sum * factor * scales[0] + addends[0];
-    *to = gated ? Gate(args.product.combine)(value) * (partner * factor * scales[1] + addends[1])
+    *to = gated ? Gate(args.matmul.combine)(value) * (partner * factor * scales[1] + addends[1])
                 : value + addends[1];
   }
 };
@@ -266,11 +265,11 @@ ONEBIT_KERNEL(kThreads, 2)
 matvec(ONEBIT_ARGS(MatvecArgs) given) {
   const MatvecArgs& args = in_place(given);
   if (!args.waits_first) let_next_kernel_start();
-  const ProductArgs& product = args.product;
+  const MatmulArgs& matmul = args.matmul;
   const int warp = warp_index();
   float4 weights[kBatch] = {};
-  const bool rounds = args.rounded.inputs == nullptr;
-  if (rounds && args.input.norm.weights != nullptr)
+  const bool quantizes = args.quantized.inputs == nullptr;
+  if (quantizes && args.input.norm.weights != nullptr)
     load_chunks(args.input.norm.weights, warp, args.input.columns, weights);
   Job job;
   if (args.jobs.per_row > 0) {
@@ -278,44 +277,44 @@ matvec(ONEBIT_ARGS(MatvecArgs) given) {
     job = Job(args.jobs, blockIdx.y);
     if (job.part < 0) return wait_for_earlier_kernels();
   }
-  const Share share(product, blockIdx.x, job.part);
-  const Ring ring(shared_bytes() + product.barriers_at, product.depth + 1, 1);
-  Output output = Output::locate<Method>(args, share, job, threadIdx.x);
+  const BlockTiles work(matmul, blockIdx.x, job.part);
+  const Ring ring(shared_bytes() + matmul.barriers_at, matmul.depth + 1, 1);
+  Output output = Output::locate<Method>(args, work, job, threadIdx.x);
   const Places places(args, warp, Method::input_offset());
-  Filler<Order::kPairByPair> filler(product, share, ring);
+  RingLoader<Order::kPairByPair> loader(matmul, work, ring);
   const float* in = row_of(args.input.floats, job.row) + job.index * args.jobs.in_step;
-  const bool fills = Ring::copies_for_block(warp, kFillingWarp);
-  if (fills) filler.start(args.window);
+  const bool fills = Ring::copies_for_block(warp, kLoaderWarp);
+  if (fills) loader.start(args.window);
 
   wait_for_earlier_kernels();
   if (args.waits_first) let_next_kernel_start();
-  if (!Ring::kMeets && warp == 0) ring.end_fill(product.depth);
+  if (!Ring::kUsesBlockBarrier && warp == 0) ring.end_fill(matmul.depth);
   output.load_residual();
-  if (!rounds) copy_input(args, warp);
+  if (!quantizes) copy_input(args, warp);
 #pragma unroll 1
-  for (int row = 0; rounds && row < args.rows; ++row, in += args.input.floats.stride)
-    round_input<Method>(args, in, warp, row, weights);
-  if (fills) filler.catch_up();
+  for (int row = 0; quantizes && row < args.rows; ++row, in += args.input.floats.stride)
+    quantize_input<Method>(args, in, warp, row, weights);
+  if (fills) loader.catch_up();
   sync_warp();
-  multiply_tiles<Method>(args, share, ring, warp, places, filler);
+  multiply_tiles<Method>(args, work, ring, warp, places, loader);
   __syncthreads();
 #pragma unroll 1
   for (int number = threadIdx.x + kThreads; output.to != nullptr; number += kThreads) {
-    output.write(args, share.gated);
-    if (number >= args.rows * product.block_tiles * kTileRows) break;
-    output = Output::locate<Method>(args, share, job, number);
+    output.write(args, work.gated);
+    if (number >= args.rows * matmul.block_tiles * kTileRows) break;
+    output = Output::locate<Method>(args, work, job, number);
     output.load_residual();
   }
 }
 
 }  // namespace
 
-void list_matvec(KernelTable& table) {
+void register_matvec(KernelTable& table) {
   table[Kernel::kMatvecBase3] = entry(matvec<IntegerMethod<kBase3Bits>>);
   table[Kernel::kMatvecBit1] = entry(matvec<IntegerMethod<1>>);
   table[Kernel::kMatvecBit2] = entry(matvec<IntegerMethod<2>>);
   table[Kernel::kMatvecBit4] = entry(matvec<IntegerMethod<4>>);
-  table[Kernel::kMatvecHalf] = entry(matvec<HalfMethod>);
+  table[Kernel::kMatvecFp16] = entry(matvec<Fp16Method>);
 }
 
 }  // namespace onebit::gpu::ONEBIT_BUILD

@@ -1,87 +1,91 @@
 #pragma once
 
-// A method says how a warp rounds a chunk of activations, of which lane 4s + t holds the columns of
-// step s for lanes t, and how it multiplies a pair of chunks by them. Beside the rounded values it
-// keeps a note, which begins with the step.
+// The inner loops of the matvec kernels. A method says how a warp quantizes one chunk (128 columns)
+// of activations, and how it multiplies that by a chunk of each of two weight tiles. While
+// quantizing, lane 4s + t holds the four columns that lanes 4g + t multiply in step s. Each
+// quantized chunk has 32 bytes of metadata, which begin with its quantization step.
 
 #include "backends/gpu/cuda_hip/matmul.cuh"
 
 namespace onebit::gpu::ONEBIT_BUILD {
 
-// Weights of 1, 2 or 4 bits go to integer tensor cores after a single AND, which leaves each
-// multiplied by a power of two. Activations are divided by that power and rounded to 16 bits; their
-// two bytes take two columns of the product. Codes count from the least weight, which the totals of
-// the activations in the note make up for.
+// Multiplies 1-, 2- and 4-bit and base-3 weights on int8 tensor cores. Unpacking is a single AND,
+// which leaves each code multiplied by a power of two, so the activations are divided by that power
+// and rounded to 16 bits. Their high and low bytes take two columns of the MMA. Codes are unsigned;
+// the activation sums in the metadata correct for the zero point.
 template <int kBits>
 struct IntegerMethod {
   static constexpr bool kInteger = true;
   static constexpr int kTogether = kBits == 1   ? 4
                                    : kBits == 2 ? 2
-                                                : 1;  // chunks whose work is interleaved
+                                                : 1;  // chunks whose instructions are interleaved
   static constexpr int kParts = kBits == 2 ? 2 : 1;
-  static constexpr float kTop = 32000;
+  static constexpr float kMaxValue = 32000;
 
-  // Lower rows are left multiplied by 2^kBits, and a 1-bit code counts double.
+  // The factor that a row's sum still needs: rows g + 8 are left multiplied by 2^kBits, and a 1-bit
+  // code counts double.
   static ONEBIT_DEVICE float row_factor(bool lower) {
     return (kBits == 1 ? 2.0F : 1.0F) / (lower ? 1 << kBits : 1);
   }
   static ONEBIT_DEVICE int place(int step) { return step * 2 * kBits % 8; }
   static ONEBIT_DEVICE int input_offset() { return lane_index() % 8 * 16; }
 
-  struct Rounded {
+  struct Quantized {
     uint32_t high;
     uint32_t low;
-    int negated_totals[kParts];  // of the chunk, of each half, or of this lane's 32 columns
+    int negated_totals[kParts];  // minus the sum of the chunk, of each half, or of 32 columns
   };
 
-  static ONEBIT_DEVICE Rounded round(float4 v, float step) {
+  static ONEBIT_DEVICE Quantized quantize(float4 v, float step) {
     const int shift = place(lane_index() / 4);
     const float scale = fast_reciprocal(step) * bits_as<float>((127 - shift) << 23);
-    // The low 16 bits become the rounded value plus 128, from which come two signed digits.
+    // Adding this leaves the rounded value plus 128 in the low 16 bits, which split into two signed
+    // bytes.
     constexpr float kBias = 0x1.8p23F + 128;
     const auto biased = [&](float x) { return bits_as<uint32_t>(fmaf(x, scale, kBias)); };
     const uint4 q{biased(v.x), biased(v.y), biased(v.z), biased(v.w)};
     const uint32_t first = __byte_perm(q.x, q.y, 0x5140);
     const uint32_t second = __byte_perm(q.z, q.w, 0x5140);
-    Rounded rounded{__byte_perm(first, second, 0x7632),
-                    __byte_perm(first, second, 0x5410) ^ 0x80808080};
+    Quantized quantized{__byte_perm(first, second, 0x7632),
+                        __byte_perm(first, second, 0x5410) ^ 0x80808080};
     int negated = (4 * bits_as<uint32_t>(kBias) - q.x - q.y - q.z - q.w) << shift;
     if constexpr (kBits == 4) {
 #pragma unroll
       for (int mask = 1; mask < 8; mask *= 2) negated += from_lane_xor(negated, mask);
-      rounded.negated_totals[0] = negated;
+      quantized.negated_totals[0] = negated;
     } else {
 #pragma unroll
       for (int part = 0; part < kParts; ++part) {
-        rounded.negated_totals[part] =
+        quantized.negated_totals[part] =
             warp_sum(kParts == 1 || lane_index() / 16 == part ? negated : 0);
       }
     }
-    return rounded;
+    return quantized;
   }
 
-  static ONEBIT_DEVICE void store(const Rounded& rounded, float step, uint8_t* to, uint8_t* note) {
+  static ONEBIT_DEVICE void store(const Quantized& quantized, float step, uint8_t* to,
+                                  uint8_t* metadata) {
     const unsigned lane = lane_index();
     const unsigned s = lane / 4;
     const unsigned index = kBits == 1   ? s % 4 * 2 + s / 4
                            : kBits == 2 ? s / 4 * 4 + s % 2 * 2 + s / 2 % 2
                                         : s;
     to += index / 4 * 128 + lane % 4 * 16 + index % 4 * 4;
-    at<uint32_t>(to) = rounded.high;
-    at<uint32_t>(to + 64) = rounded.low;
+    at<uint32_t>(to) = quantized.high;
+    at<uint32_t>(to + 64) = quantized.low;
     if constexpr (kBits == 4) {
-      if (lane % 8 == 0) at<float>(note + 16 + lane / 2) = rounded.negated_totals[0];
-      if (lane == 0) at<float>(note) = step;
+      if (lane % 8 == 0) at<float>(metadata + 16 + lane / 2) = quantized.negated_totals[0];
+      if (lane == 0) at<float>(metadata) = step;
     } else {
-      // Each part's 16 bytes are the starting value of its product. The step in the first word
-      // cancels in `value`.
+      // Each part's 16 bytes of metadata are the initial value of its MMA accumulator. The step's
+      // bits in the first word cancel out in `value`.
       const auto bits = bits_as<uint32_t>(step);
 #pragma unroll
       for (int part = 0; part < kParts; ++part) {
-        const int total = rounded.negated_totals[part];
+        const int total = quantized.negated_totals[part];
         const uint4 start{bits, (kBits == 1 ? total >> 1 : total) - bits * 256, 0,
                           total * (kBits == 2 ? 4U : 1U)};
-        if (lane == 0) at<uint4>(note + part * 16) = start;
+        if (lane == 0) at<uint4>(metadata + part * 16) = start;
       }
     }
   }
@@ -112,8 +116,8 @@ struct IntegerMethod {
     return {d.x * value(c, 0), d.y * value(c, 1)};
   }
 
-  // The upper byte of a byte times 3^n is the number that its first n digits make, so each digit is
-  // a difference.
+  // The high byte of (byte * 3^n) is the number that the byte's first n base-3 digits make, so each
+  // digit is a difference of two of those.
   static ONEBIT_DEVICE float2 multiply_base3(const uint8_t* chunk, const uint4 (&b)[2],
                                              int4 start) {
     uint32_t fields[16];
@@ -144,14 +148,14 @@ struct IntegerMethod {
 
   template <Layout kLayout>
   static ONEBIT_DEVICE float2 multiply_2_bits(const uint8_t* chunk, const uint4 (&b)[2],
-                                              const uint8_t* note) {
+                                              const uint8_t* metadata) {
     constexpr Format kFormat = format_of(kLayout);
     float2 sum{-0.0F, -0.0F};
 #pragma unroll
     for (int half = 0; half < 2; ++half) {
       uint32_t words[2];
       load_plane(chunk + kFormat.half_at(half), words);
-      const int4 start = at<int4>(note + half * 16);
+      const int4 start = at<int4>(metadata + half * 16);
       int c[4] = {start.x, start.y, start.z, start.w};
       dot(words[0], words[1], 0, b[half].x, b[half].y, c);
       dot(words[0], words[1], 1, b[half].z, b[half].w, c);
@@ -166,9 +170,9 @@ struct IntegerMethod {
 
   template <Layout kLayout>
   static ONEBIT_DEVICE float2 multiply_4_bits(const uint8_t* chunk, const uint4 (&b)[2],
-                                              const uint8_t* note) {
+                                              const uint8_t* metadata) {
     float2 sum{-0.0F, -0.0F};
-    float2 least{-0.0F, -0.0F};
+    float2 offsets{-0.0F, -0.0F};
 #pragma unroll
     for (int half = 0; half < 2; ++half) {
       uint32_t words[4];
@@ -176,7 +180,7 @@ struct IntegerMethod {
       half2 minimums[4];
       load_plane(chunk + format_of(kLayout).half_at(half), words);
       load_scales<kLayout>(chunk, half, scales, minimums);
-      const float2 totals = at<float2>(note + 16 + half * 8);
+      const float2 totals = at<float2>(metadata + 16 + half * 8);
 #pragma unroll
       for (int step = 0; step < 4; step += 2) {
         int c[4] = {};
@@ -186,26 +190,26 @@ struct IntegerMethod {
         const float2 m = kLayout == Layout::kQ4 ? d : __half22float2(minimums[step]);
         const float total = step == 0 ? totals.x : totals.y;
         sum = {sum.x + d.x * value(c, 0), sum.y + d.y * value(c, 1)};
-        least = {least.x + m.x * total, least.y + m.y * total};
+        offsets = {offsets.x + m.x * total, offsets.y + m.y * total};
       }
     }
     constexpr float kZero = kLayout == Layout::kQ4 ? format_of(kLayout).zero : 1;
-    return {sum.x + kZero * least.x, sum.y + 16 * kZero * least.y};
+    return {sum.x + kZero * offsets.x, sum.y + 16 * kZero * offsets.y};
   }
 
   template <Layout kLayout>
   static ONEBIT_DEVICE void multiply(const uint8_t* pair, int stride, const uint8_t* inputs,
-                                     const uint8_t* note, float (&sums)[2][2]) {
+                                     const uint8_t* metadata, float (&sums)[2][2]) {
     const uint4 b[2] = {at<uint4>(inputs), at<uint4>(inputs + 128)};
-    const int4 start = at<int4>(note);
+    const int4 start = at<int4>(metadata);
 #pragma unroll
     for (int tile = 0; tile < 2; ++tile) {
       const uint8_t* chunk = pair + tile * stride;
       float2 sum;
       if constexpr (kBits == kBase3Bits) sum = multiply_base3(chunk, b, start);
       if constexpr (kBits == 1) sum = multiply_1_bit(chunk, b, start);
-      if constexpr (kBits == 2) sum = multiply_2_bits<kLayout>(chunk, b, note);
-      if constexpr (kBits == 4) sum = multiply_4_bits<kLayout>(chunk, b, note);
+      if constexpr (kBits == 2) sum = multiply_2_bits<kLayout>(chunk, b, metadata);
+      if constexpr (kBits == 4) sum = multiply_4_bits<kLayout>(chunk, b, metadata);
       sums[tile][0] += bits_as<float>(start.x) * sum.x;
       sums[tile][1] += bits_as<float>(start.x) * sum.y;
     }
@@ -221,31 +225,32 @@ struct IntegerMethod {
   }
 };
 
-// Any layout, in half precision.
-struct HalfMethod {
+// Multiplies any layout on FP16 tensor cores, dequantizing the weights in registers.
+struct Fp16Method {
   static constexpr bool kInteger = false;
   static constexpr int kTogether = 1;
-  static constexpr float kTop = 16384;
+  static constexpr float kMaxValue = 16384;
 
   static ONEBIT_DEVICE float row_factor(bool) { return 1; }
   static ONEBIT_DEVICE int input_offset() { return lane_index() % 4 * 16; }
 
-  using Rounded = uint2;
+  using Quantized = uint2;
 
-  static ONEBIT_DEVICE Rounded round(float4 v, float step) {
+  static ONEBIT_DEVICE Quantized quantize(float4 v, float step) {
     const float scale = fast_reciprocal(step);
-    return {pack_halves(v.x * scale, v.z * scale), pack_halves(v.y * scale, v.w * scale)};
+    return {pack_fp16(v.x * scale, v.z * scale), pack_fp16(v.y * scale, v.w * scale)};
   }
 
-  static ONEBIT_DEVICE void store(const Rounded& rounded, float step, uint8_t* to, uint8_t* note) {
+  static ONEBIT_DEVICE void store(const Quantized& quantized, float step, uint8_t* to,
+                                  uint8_t* metadata) {
     const int s = lane_index() / 4;
-    at<uint2>(to + s / 2 * 64 + lane_index() % 4 * 16 + s % 2 * 8) = rounded;
-    if (lane_index() == 0) at<float>(note) = step;
+    at<uint2>(to + s / 2 * 64 + lane_index() % 4 * 16 + s % 2 * 8) = quantized;
+    if (lane_index() == 0) at<float>(metadata) = step;
   }
 
   template <Layout kLayout>
   static ONEBIT_DEVICE void multiply(const uint8_t* pair, int stride, const uint8_t* inputs,
-                                     const uint8_t* note, float (&sums)[2][2]) {
+                                     const uint8_t* metadata, float (&sums)[2][2]) {
     float c[2][4] = {};
 #pragma unroll 1
     for (int half = 0; half < 2; ++half) {
@@ -262,7 +267,7 @@ struct HalfMethod {
       }
     }
 #pragma unroll
-    for (int i = 0; i < 4; ++i) sums[i / 2][i % 2] += at<float>(note) * c[i / 2][i % 2 * 2];
+    for (int i = 0; i < 4; ++i) sums[i / 2][i % 2] += at<float>(metadata) * c[i / 2][i % 2 * 2];
   }
 
   template <class Action>

@@ -1,5 +1,9 @@
-// The causal convolution and the state-space scan. In both, the thread that reads some state is the
-// one that stores it, so a sequence may store into the slot that it started from.
+// The causal convolution and Mamba's selective scan. Both walk a sequence's tokens in order with
+// their state in registers: [taps - 1][channel] for the convolution, and [channel][state_size] for
+// the scan.
+//
+// The thread that reads a state element is the one that saves it, so a sequence may save into the
+// slot that it started from.
 
 #include "backends/gpu/args/recurrent.h"
 #include "backends/gpu/cuda_hip/activations.cuh"
@@ -7,7 +11,7 @@
 namespace onebit::gpu::ONEBIT_BUILD {
 namespace {
 
-// A channel's inputs before the row in hand, the newest last.
+// One channel's most recent inputs, the newest last.
 struct Window {
   static constexpr int kSize = kConvolveTaps - 1;
   float inputs[kSize];
@@ -27,18 +31,18 @@ struct Channel {
     return load_fresh(row_of(args.in, sequence.row + t) + channel);
   }
 
-  ONEBIT_DEVICE float* kept(int slot, int age) const {
+  ONEBIT_DEVICE float* saved(int slot, int age) const {
     return row_of(args.slots.states, slot) + (args.taps - 1 - age) * args.channels + channel;
   }
 
-  // Before the first row, or before one that is a whole window later.
+  // The window before token t, which must be 0 or at least a whole window into the step.
   ONEBIT_DEVICE Window window_at(int t) const {
     Window window{};
 #pragma unroll
     for (int age = 1; age <= Window::kSize; ++age) {
       if (age < args.taps && (t > 0 || sequence.slot_in >= 0))
         window.inputs[Window::kSize - age] =
-            t > 0 ? input(t - age) : load_fresh(kept(sequence.slot_in, age));
+            t > 0 ? input(t - age) : load_fresh(saved(sequence.slot_in, age));
     }
     return window;
   }
@@ -66,16 +70,16 @@ struct Channel {
     }
   }
 
-  // `window` is that before the first row.
-  ONEBIT_DEVICE void keep_states(Window window) const {
+  // Saves the state after each token that has a slot. `window` is the window before token 0.
+  ONEBIT_DEVICE void save_states(Window window) const {
     int t = 0;
-    if (sequence.first_kept >= Window::kSize) t = sequence.first_kept, window = window_at(t);
+    if (sequence.first_saved >= Window::kSize) t = sequence.first_saved, window = window_at(t);
     for (; t < sequence.rows; ++t) {
       window.push(input(t));
       const int slot = args.slots.rows[sequence.row + t].slot;
 #pragma unroll
       for (int age = 1; age <= Window::kSize; ++age) {
-        if (slot >= 0 && age < args.taps) *kept(slot, age) = window.inputs[Window::kSize - age];
+        if (slot >= 0 && age < args.taps) *saved(slot, age) = window.inputs[Window::kSize - age];
       }
     }
   }
@@ -100,7 +104,7 @@ __global__ void convolve(ONEBIT_ARGS(ConvolveArgs) args) {
   if (!live) return;
   const Window window = own.window_at(first);
   own.convolve(window, weights, first, min(first + each, sequence.rows));
-  if (first == 0) own.keep_states(window);
+  if (first == 0) own.save_states(window);
 }
 
 // One row's inputs to a lane of the scan.
@@ -112,18 +116,18 @@ struct ScanInputs {
   float c[kEach];
 };
 
-// A channel has kScanLanes lanes, and each of them every kScanLanes-th element of its state.
+// Scans one channel with kScanLanes lanes, each of which holds every kScanLanes-th state element.
 template <int kEach>
 ONEBIT_DEVICE void scan_channel(const ScanArgs& args, const SequenceInfo& sequence) {
   const int channels = args.heads * args.head_size;
   const int own = (blockIdx.x * blockDim.x + threadIdx.x) / kScanLanes;
-  const int channel =
-      min(own, channels - 1);  // spare lanes take part in the sums, but write nothing
+  // Lanes past the last channel join the shuffles, but write nothing.
+  const int channel = min(own, channels - 1);
   const int head = channel / args.head_size;
   const int part = threadIdx.x % kScanLanes;
   const int first = head / (args.heads / args.groups) * args.state_size + part;
   const auto has = [&](int i) { return part + i * kScanLanes < args.state_size; };
-  const auto kept = [&](int slot, int i) {
+  const auto saved = [&](int slot, int i) {
     return row_of(args.slots.states, slot) + channel * args.state_size + part + i * kScanLanes;
   };
   const auto load = [&](int row) {
@@ -140,7 +144,7 @@ ONEBIT_DEVICE void scan_channel(const ScanArgs& args, const SequenceInfo& sequen
   float decay[kEach];
 #pragma unroll
   for (int i = 0; i < kEach; ++i) {
-    state[i] = has(i) && sequence.slot_in >= 0 ? load_fresh(kept(sequence.slot_in, i)) : 0;
+    state[i] = has(i) && sequence.slot_in >= 0 ? load_fresh(saved(sequence.slot_in, i)) : 0;
     decay[i] =
         has(i)
             ? args.decay[args.one_decay ? head : head * args.state_size + part + i * kScanLanes] *
@@ -158,13 +162,13 @@ ONEBIT_DEVICE void scan_channel(const ScanArgs& args, const SequenceInfo& sequen
     const float soft = softplus(in.step + step_bias);
     const float step = soft < args.min_step ? args.min_step : soft;
     const int slot =
-        t >= sequence.first_kept && own < channels ? args.slots.rows[sequence.row + t].slot : -1;
+        t >= sequence.first_saved && own < channels ? args.slots.rows[sequence.row + t].slot : -1;
     float sum = 0;
 #pragma unroll
     for (int i = 0; i < kEach; ++i) {
       state[i] = fast_exp2(step * decay[i]) * state[i] + step * in.x * in.b[i];
       sum += state[i] * in.c[i];
-      if (slot >= 0 && has(i)) *kept(slot, i) = state[i];
+      if (slot >= 0 && has(i)) *saved(slot, i) = state[i];
     }
 #pragma unroll
     for (int mask = 1; mask < kScanLanes; mask *= 2) sum += from_lane_xor(sum, mask);
@@ -185,7 +189,7 @@ ONEBIT_KERNEL(256, 1) scan(ONEBIT_ARGS(ScanArgs) args) {
 
 }  // namespace
 
-void list_recurrent(KernelTable& table) {
+void register_recurrent(KernelTable& table) {
   table[Kernel::kConvolve] = entry(convolve);
   table[Kernel::kScan] = entry(scan);
 }

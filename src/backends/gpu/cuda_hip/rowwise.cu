@@ -1,9 +1,11 @@
-// The small kernels, and the table of all.
+// The small kernels: weight repacking, embedding lookup, elementwise ops, gather, Hadamard rotation
+// and norms. Activations are row-major FP32, and blockIdx.x is the row. This file also builds the
+// table of all kernels.
 
 #include "backends/gpu/args/rows.h"
 #include "backends/gpu/cuda_hip/activations.cuh"
 #include "backends/gpu/cuda_hip/hadamard.cuh"
-#include "backends/gpu/cuda_hip/lists.cuh"
+#include "backends/gpu/cuda_hip/kernel_table.cuh"
 #include "backends/gpu/repack.h"
 
 namespace onebit::gpu::ONEBIT_BUILD {
@@ -25,8 +27,8 @@ __global__ void read_all(ONEBIT_ARGS(ReadArgs) args) {
   if (seen != 0) *args.sink = seen;
 }
 
-// True if the block's row is in the batch, or there is no count. Overlaps the launch with its
-// neighbours.
+// Lets the next kernel start and waits for the previous one. Returns whether this block's row is in
+// the batch; with a null `count` every row is.
 ONEBIT_DEVICE bool begin_row(const int* count) {
   const bool live = count == nullptr || blockIdx.x < *count;
   let_next_kernel_start();
@@ -92,7 +94,7 @@ ONEBIT_KERNEL(1024, 1) rotate(ONEBIT_ARGS(RotateArgs) args) {
 }
 
 // The threads that norm one group: a warp, or the whole block.
-struct Team {
+struct NormThreads {
   bool whole;
 
   ONEBIT_DEVICE int size() const { return whole ? blockDim.x : kLanes; }
@@ -112,9 +114,9 @@ struct Team {
 // Grid: rows, runs of groups. A thread's first values stay in registers between the passes.
 ONEBIT_KERNEL(1024, 1) norm(ONEBIT_ARGS(NormArgs) args) {
   constexpr int kKept = 4;
-  const Team team{args.group > kWidestWarpNorm};
+  const NormThreads threads{args.group > kWidestWarpNorm};
   const int first =
-      (team.whole ? blockIdx.y : blockIdx.y * warp_count() + warp_index()) * args.group;
+      (threads.whole ? blockIdx.y : blockIdx.y * warp_count() + warp_index()) * args.group;
   const int source =
       args.order != nullptr && first < args.width ? static_cast<int>(args.order[first]) : first;
   if (!begin_row(args.count) || first >= args.width) return;
@@ -127,26 +129,26 @@ ONEBIT_KERNEL(1024, 1) norm(ONEBIT_ARGS(NormArgs) args) {
   float others[kKept];
 #pragma unroll
   for (int k = 0; k < kKept; ++k) {
-    const int i = min(team.member() + k * team.size(), args.group - 1);
+    const int i = min(threads.member() + k * threads.size(), args.group - 1);
     kept[k] = load_fresh(in + i), others[k] = other_at(i);
   }
   const auto for_each = [&](auto action) {
 #pragma unroll
     for (int k = 0; k < kKept; ++k) {
-      if (const int i = team.member() + k * team.size(); i < args.group)
+      if (const int i = threads.member() + k * threads.size(); i < args.group)
         action(i, kept[k], others[k]);
     }
-    for (int i = team.member() + kKept * team.size(); i < args.group; i += team.size())
+    for (int i = threads.member() + kKept * threads.size(); i < args.group; i += threads.size())
       action(i, load_fresh(in + i), other_at(i));
   };
   float mean = 0;
   if (args.centred) {
     for_each([&](int, float value, float) { mean += value; });
-    mean = team.sum(mean) / args.group;
+    mean = threads.sum(mean) / args.group;
   }
   float squares = 0;
   for_each([&](int, float value, float) { squares += (value - mean) * (value - mean); });
-  const float factor = 1 / sqrtf(team.sum(squares) / args.group + args.norm.epsilon);
+  const float factor = 1 / sqrtf(threads.sum(squares) / args.group + args.norm.epsilon);
   for_each([&](int i, float value, float other) {
     value =
         (value - mean) * factor * args.norm.weights[i] + (args.bias != nullptr ? args.bias[i] : 0);
@@ -167,19 +169,19 @@ KernelTable kernel_table() {
   table[Kernel::kGather] = entry(gather);
   table[Kernel::kRotate] = entry(rotate);
   table[Kernel::kNorm] = entry(norm);
-  list_picking(table);
-  list_inputs(table);
-  list_matvec(table);
-  list_rounded_matvec(table);
-  list_gemm(table);
-  list_thin(table);
-  list_experts(table);
-  list_split_attention(table);
-  list_tile_attention(table);
-  list_wide_attention(table);
-  list_byte_cache(table);
-  list_recurrent(table);
-  list_delta(table);
+  register_top_k(table);
+  register_inputs(table);
+  register_matvec(table);
+  register_prequantized_matvec(table);
+  register_gemm(table);
+  register_skinny_matmul(table);
+  register_experts(table);
+  register_split_attention(table);
+  register_tile_attention(table);
+  register_wide_attention(table);
+  register_kv_cache_q8(table);
+  register_recurrent(table);
+  register_delta(table);
   return table;
 }
 

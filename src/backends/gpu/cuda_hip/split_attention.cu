@@ -1,13 +1,17 @@
-// Attention for decoding, with the context split between blocks.
+// Attention for decode (flash decoding), with the head norms, RoPE and KV cache write fused in.
+// attention.cuh has the cache layout.
+//
+// A block takes one token and some query heads of one KV head, which are the columns of its MMAs.
+// The context is split between blocks, and each warp takes every n-th group of 16 tokens straight
+// from the cache into registers. The warps' results are merged, and the last block to finish merges
+// the splits.
 
 #include "backends/gpu/cuda_hip/splits.cuh"
 
 namespace onebit::gpu::ONEBIT_BUILD {
 namespace {
 
-// Attention for one row. A block takes some query heads of one key head, which are the columns of
-// its products, and each warp of each split takes every n-th group of 16 tokens, straight from the
-// cache into registers.
+// One block's work, for heads of up to 16 * kSteps dimensions.
 template <int kSteps>
 class SplitAttention {
  public:
@@ -15,13 +19,13 @@ class SplitAttention {
   static constexpr bool kMayCap = kSize == kMaxHeadSize;
 
   struct Shared {
-    Turn turns[kSize];
+    RopeTerm rope_terms[kSize];
     float norms[3][kSize];
     float exchange[kAttentionWarps][kSize];
     half queries[kSplitHeads][kSize + 8];
-    float newest[2][kSize];  // the row's own key and value
+    float newest[2][kSize];  // the new token's key and value
     float newest_scores[kSplitHeads];
-    float2 softmax[kAttentionWarps][kSplitHeads];  // the top score and the total
+    float2 softmax[kAttentionWarps][kSplitHeads];  // (max score, denominator)
   };
 
   ONEBIT_DEVICE SplitAttention(const AttentionArgs& args, Shared& shared, const RowRun& run)
@@ -83,7 +87,7 @@ class SplitAttention {
     }
   }
 
-  // [warp][head][size + 4]
+  // A warp's weighted sum of values, in shared memory laid out as [warp][head][size + 4].
   ONEBIT_DEVICE float* warp_sums(int warp, int head) const {
     return reinterpret_cast<float*>(shared_bytes()) +
            (warp * args_.block_heads + head) * (size() + 4);
@@ -104,7 +108,7 @@ class SplitAttention {
       for (int head = heads_; head < kSplitHeads; ++head)
         shared_.queries[head][d] = __float2half(0);
     }
-    compute_turns(heads.rope, run_.position, kSize, shared_.turns);
+    compute_rope_terms(heads.rope, run_.position, kSize, shared_.rope_terms);
   }
 
   ONEBIT_DEVICE void prepare_heads(uint8_t* newest) {
@@ -119,9 +123,9 @@ class SplitAttention {
           source.norm.epsilon};
       half* cached = cached_element(newest, size(), is_value, run_.position % 16);
       float v[kSize / kLanes];
-      finish_head(
+      norm_and_rope_head(
           row_of(source.in, run_.row) + (is_query ? first_head_ + job : kv_head_) * source.step,
-          size(), norm, is_value ? nullptr : shared_.turns, shared_.exchange[warp_], v);
+          size(), norm, is_value ? nullptr : shared_.rope_terms, shared_.exchange[warp_], v);
 #pragma unroll
       for (int i = 0; i < kSize / kLanes; ++i) {
         const int d = lane_index() + i * kLanes;
@@ -167,15 +171,15 @@ class SplitAttention {
       const int tokens = cached_ - group * 16;
       const uint8_t* next = tokens > stride * 16 ? group_at(group + stride) : nullptr;
       float scores[4] = {};
-      float shrink[2];
+      float rescale[2];
       score(keys, scores);
       if (next != nullptr) load(next, 0, keys);
-      softmax.take<kMayCap>(args_, scores, begin_ - group * 16, tokens, shrink);
-      const uint32_t early = transpose_fragment(pack_halves(scores[0], scores[1]));
-      const uint32_t late = transpose_fragment(pack_halves(scores[2], scores[3]));
+      softmax.update<kMayCap>(args_, scores, begin_ - group * 16, tokens, rescale);
+      const uint32_t early = transpose_fragment(pack_fp16(scores[0], scores[1]));
+      const uint32_t late = transpose_fragment(pack_fp16(scores[2], scores[3]));
       if (!first) {
 #pragma unroll
-        for (int i = 0; i < 4 * kSteps; ++i) sums[i / 4][i % 4] *= shrink[i % 2];
+        for (int i = 0; i < 4 * kSteps; ++i) sums[i / 4][i % 4] *= rescale[i % 2];
       }
 #pragma unroll
       for (int s = 0; s < kSteps; ++s) {
@@ -185,17 +189,17 @@ class SplitAttention {
       }
       if (next != nullptr) load(next, 1, values);
     }
-    keep(softmax, sums);
+    store_partials(softmax, sums);
   }
 
-  ONEBIT_DEVICE void keep(Softmax& softmax, const float (&sums)[kSteps][4]) const {
+  ONEBIT_DEVICE void store_partials(Softmax& softmax, const float (&sums)[kSteps][4]) const {
     const int g = lane_index() / 4;
     const int t = lane_index() % 4;
     softmax.finish();
 #pragma unroll
     for (int h = 0; h < 2; ++h) {
       if (t * 2 + h >= heads_) continue;
-      if (g == 0) shared_.softmax[warp_][t * 2 + h] = {softmax.top[h], softmax.total[h]};
+      if (g == 0) shared_.softmax[warp_][t * 2 + h] = {softmax.max_score[h], softmax.total[h]};
       float* out = warp_sums(warp_, t * 2 + h) + g;
 #pragma unroll
       for (int s = 0; s < kSteps; ++s) {
@@ -231,7 +235,7 @@ class SplitAttention {
       float4 sums[kAttentionWarps];
 #pragma unroll
       for (int warp = 0; warp < kAttentionWarps; ++warp) {
-        softmax[warp] = warp < busy ? shared_.softmax[warp][head] : float2{kLowest, 0};
+        softmax[warp] = warp < busy ? shared_.softmax[warp][head] : float2{kMaskedScore, 0};
         sums[warp] = warp < busy ? *reinterpret_cast<float4*>(warp_sums(warp, head) + d) : float4{};
       }
       partial.merge(softmax, sums);
@@ -241,7 +245,7 @@ class SplitAttention {
       }
       float* out = split_sums(head) + blockIdx.z * (size() + 4);
       *reinterpret_cast<float4*>(out + d) = partial.sum;
-      if (d == 0) *reinterpret_cast<float2*>(out + size()) = {partial.top, partial.total};
+      if (d == 0) *reinterpret_cast<float2*>(out + size()) = {partial.max_score, partial.total};
     }
   }
 
@@ -263,10 +267,10 @@ class SplitAttention {
   int first_head_;
   int heads_;
   int begin_;   // the first position to read from the cache
-  int cached_;  // the one after the last
+  int cached_;  // the end of the positions to read from the cache
   int splits_;
-  bool writes_;      // the row's key and value, if it has them
-  bool has_newest_;  // the row's own token, which is not yet in the cache
+  bool writes_;      // this block writes the new key and value to the cache, if it has them
+  bool has_newest_;  // this block also attends to the new token, not yet in the cache
 };
 
 template <int kSteps>
@@ -281,7 +285,7 @@ split_attention(ONEBIT_ARGS(AttentionArgs) args) {
 
 }  // namespace
 
-void list_split_attention(KernelTable& table) {
+void register_split_attention(KernelTable& table) {
   table[Kernel::kSplitAttention64] = entry(split_attention<4>);
   table[Kernel::kSplitAttention128] = entry(split_attention<8>);
   table[Kernel::kSplitAttentionAny] = entry(split_attention<kMaxHeadSize / 16>);

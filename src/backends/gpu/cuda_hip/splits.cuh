@@ -1,42 +1,43 @@
 #pragma once
 
-// What the kernels that attend for one row share. Their products have tokens as rows and query
-// heads as columns, and they split the context between blocks.
+// What split and wide attention share: online softmax, and merging the results of blocks that each
+// took part of the context (flash decoding). Their MMAs have KV tokens as rows and query heads as
+// columns.
 
 #include "backends/gpu/cuda_hip/attention.cuh"
 
 namespace onebit::gpu::ONEBIT_BUILD {
 
-// The running softmax of heads 2t and 2t + 1, over this lane's tokens.
+// The online softmax of query heads 2t and 2t + 1, over the tokens of lane 4g + t.
 struct Softmax {
-  float top[2] = {kLowest, kLowest};
+  float max_score[2] = {kMaskedScore, kMaskedScore};
   float total[2] = {};
 
-  // Turns products [tokens g and g + 8][heads] into weights, and gives the factors for what came
-  // before. Only the tokens from `begin` to before `end` count.
+  // Turns q . k for [tokens g and g + 8][two heads] into softmax weights, and returns in `rescale`
+  // the factors for the earlier sums. Tokens outside [begin, end) are masked.
   template <bool kMayCap>
-  ONEBIT_DEVICE void take(const AttentionArgs& args, float (&scores)[4], int begin, int end,
-                          float (&shrink)[2]) {
-    const auto score = [&](int token, float product) {
-      return token >= begin && token < end ? score_of<kMayCap>(args, product) : kLowest;
+  ONEBIT_DEVICE void update(const AttentionArgs& args, float (&scores)[4], int begin, int end,
+                            float (&rescale)[2]) {
+    const auto score = [&](int token, float qk) {
+      return token >= begin && token < end ? score_of<kMayCap>(args, qk) : kMaskedScore;
     };
 #pragma unroll
     for (int h = 0; h < 2; ++h) {
       const float early = score(lane_index() / 4, scores[h]);
       const float late = score(lane_index() / 4 + 8, scores[h + 2]);
-      float new_top = fmaxf(top[h], fmaxf(early, late));
+      float new_max = fmaxf(max_score[h], fmaxf(early, late));
 #pragma unroll
       for (int mask = 4; mask < kLanes; mask *= 2)
-        new_top = fmaxf(new_top, from_lane_xor(new_top, mask));
-      shrink[h] = fast_exp2(top[h] - new_top);
-      top[h] = new_top;
-      scores[h] = fast_exp2(early - new_top);
-      scores[h + 2] = fast_exp2(late - new_top);
-      total[h] = total[h] * shrink[h] + scores[h] + scores[h + 2];
+        new_max = fmaxf(new_max, from_lane_xor(new_max, mask));
+      rescale[h] = fast_exp2(max_score[h] - new_max);
+      max_score[h] = new_max;
+      scores[h] = fast_exp2(early - new_max);
+      scores[h + 2] = fast_exp2(late - new_max);
+      total[h] = total[h] * rescale[h] + scores[h] + scores[h + 2];
     }
   }
 
-  // Gives every lane the totals over all tokens.
+  // Reduces the softmax denominators over the warp, so that every lane has them.
   ONEBIT_DEVICE void finish() {
 #pragma unroll
     for (int mask = 4; mask < kLanes; mask *= 2)
@@ -46,22 +47,22 @@ struct Softmax {
 
 // Four dimensions of a softmax-weighted sum over some of the tokens.
 struct Partial {
-  float top = kLowest;
+  float max_score = kMaskedScore;
   float total = 0;
   float4 sum{};
 
-  // Takes in some others, each given as its top score and total, and its sum.
+  // Merges in other partial results, each given as (max score, denominator) and its sum.
   template <int kCount>
   ONEBIT_DEVICE void merge(const float2 (&softmax)[kCount], const float4 (&sums)[kCount]) {
-    const float old_top = top;
+    const float old_max = max_score;
 #pragma unroll
-    for (const float2& other : softmax) top = fmaxf(top, other.x);
-    const float shrink = fast_exp2(old_top - top);
-    total *= shrink;
-    sum = times(sum, {shrink, shrink, shrink, shrink});
+    for (const float2& other : softmax) max_score = fmaxf(max_score, other.x);
+    const float rescale = fast_exp2(old_max - max_score);
+    total *= rescale;
+    sum = times(sum, {rescale, rescale, rescale, rescale});
 #pragma unroll
     for (int i = 0; i < kCount; ++i) {
-      const float w = fast_exp2(softmax[i].x - top);
+      const float w = fast_exp2(softmax[i].x - max_score);
       total += softmax[i].y * w;
       sum = {sum.x + sums[i].x * w, sum.y + sums[i].y * w, sum.z + sums[i].z * w,
              sum.w + sums[i].w * w};
@@ -74,7 +75,7 @@ struct Partial {
   }
 };
 
-// True for the block that is left to merge the splits.
+// True in the last split to finish, which then merges all of them.
 ONEBIT_DEVICE bool block_arrives_last(const AttentionArgs& args, int splits) {
   __shared__ bool last;
   __syncthreads();
@@ -84,8 +85,8 @@ ONEBIT_DEVICE bool block_arrives_last(const AttentionArgs& args, int splits) {
   return last;
 }
 
-// Dimensions d to d + 3 of one head. Its `parts` are [split][size + 4], ending with the top score
-// and the total.
+// Merges the splits of one head, for dimensions d to d + 3. `parts` is [split][size + 4]: the sums,
+// then the max score and the denominator.
 ONEBIT_DEVICE float4 merged(const float* parts, int splits, int size, int d) {
   constexpr int kTogether = 16;
   Partial partial;
@@ -99,7 +100,8 @@ ONEBIT_DEVICE float4 merged(const float* parts, int splits, int size, int d) {
       sums[j] = load_fresh(reinterpret_cast<const float4*>(in + d));
     }
 #pragma unroll
-    for (int j = 0; j < kTogether; ++j) softmax[j].x = first + j < splits ? softmax[j].x : kLowest;
+    for (int j = 0; j < kTogether; ++j)
+      softmax[j].x = first + j < splits ? softmax[j].x : kMaskedScore;
     partial.merge(softmax, sums);
   }
   return partial.result();

@@ -1,4 +1,8 @@
-// Attention for prompts, and the kernel that prepares its heads and fills the cache.
+// Attention for prefill (flash attention), and the kernel before it that applies head norms and
+// RoPE and writes the KV cache. attention.cuh has the cache layout.
+//
+// A block takes up to 128 tokens of one query head, 16 for each warp. KV pages pass through a ring
+// buffer in shared memory, and each warp keeps an online softmax.
 
 #include "backends/gpu/cuda_hip/attention.cuh"
 
@@ -7,7 +11,7 @@ namespace {
 
 template <int kEach>
 ONEBIT_DEVICE void write_head(const HeadsArgs& args, const RowInfo& info, int job,
-                              const Turn* turns, float* exchange) {
+                              const RopeTerm* rope_terms, float* exchange) {
   const int kv_heads = args.keys.heads;
   const bool is_query = job >= kv_heads + args.values.heads;
   const bool is_value = !is_query && job >= kv_heads;
@@ -15,8 +19,8 @@ ONEBIT_DEVICE void write_head(const HeadsArgs& args, const RowInfo& info, int jo
   const int head = job - (is_query ? kv_heads + args.values.heads : is_value * kv_heads);
   const int size = args.head_size;
   float v[kEach];
-  finish_head(row_of(source.in, blockIdx.x) + head * source.step, size, source.norm,
-              is_value ? nullptr : turns, exchange, v);
+  norm_and_rope_head(row_of(source.in, blockIdx.x) + head * source.step, size, source.norm,
+                     is_value ? nullptr : rope_terms, exchange, v);
   if (is_query) {
     float* out = row_of(args.out, blockIdx.x) + head * size + lane_index();
 #pragma unroll
@@ -33,15 +37,15 @@ ONEBIT_DEVICE void write_head(const HeadsArgs& args, const RowInfo& info, int jo
   }
 }
 
-// A block takes one row, and each warp every n-th of its heads.
+// Grid: tokens, groups of heads. Each warp takes every n-th key, value or query head.
 ONEBIT_KERNEL(kThreads, 4) heads(ONEBIT_ARGS(HeadsArgs) args) {
-  __shared__ Turn turns[kMaxWideHead];
+  __shared__ RopeTerm rope_terms[kMaxWideHead];
   __shared__ float exchange[kAttentionWarps][kMaxWideHead];
   const int warp = warp_index();
   const bool live = blockIdx.x < *args.count;
   const RowInfo info = live ? args.rows[blockIdx.x] : RowInfo{};
-  compute_turns(args.rope, info.position,
-                args.head_size <= kMaxHeadSize ? kMaxHeadSize : kMaxWideHead, turns);
+  compute_rope_terms(args.rope, info.position,
+                     args.head_size <= kMaxHeadSize ? kMaxHeadSize : kMaxWideHead, rope_terms);
   __syncthreads();
   wait_for_earlier_kernels();
   let_next_kernel_start();
@@ -50,11 +54,11 @@ ONEBIT_KERNEL(kThreads, 4) heads(ONEBIT_ARGS(HeadsArgs) args) {
   for (int job = blockIdx.y * kAttentionWarps + warp; job < jobs;
        job += gridDim.y * kAttentionWarps) {
     if (args.head_size <= 128) {
-      write_head<128 / kLanes>(args, info, job, turns, exchange[warp]);
+      write_head<128 / kLanes>(args, info, job, rope_terms, exchange[warp]);
     } else if (args.head_size <= kMaxHeadSize) {
-      write_head<kMaxHeadSize / kLanes>(args, info, job, turns, exchange[warp]);
+      write_head<kMaxHeadSize / kLanes>(args, info, job, rope_terms, exchange[warp]);
     } else {
-      write_head<kMaxWideHead / kLanes>(args, info, job, turns, exchange[warp]);
+      write_head<kMaxWideHead / kLanes>(args, info, job, rope_terms, exchange[warp]);
     }
   }
 }
@@ -62,10 +66,12 @@ ONEBIT_KERNEL(kThreads, 4) heads(ONEBIT_ARGS(HeadsArgs) args) {
 // One warp's 16 rows of one query head, against one page at a time.
 template <int kSteps>
 struct TileAttention {
+  static constexpr bool kMayCap = kSteps * 16 == kMaxHeadSize;
+
   int steps;
   uint32_t queries[kSteps][4];
   float sums[2 * kSteps][4] = {};
-  float top[2] = {kLowest, kLowest};
+  float max_score[2] = {kMaskedScore, kMaskedScore};
   float total[2] = {};
 
   ONEBIT_DEVICE void load_queries(const AttentionArgs& args, int first_row, int rows) {
@@ -77,17 +83,18 @@ struct TileAttention {
       const float2 v = row < rows && i / 4 < steps
                            ? load_fresh(reinterpret_cast<const float2*>(in + i / 2 * 8))
                            : float2{};
-      queries[i / 4][i % 4] = pack_halves(v.x, v.y);
+      queries[i / 4][i % 4] = pack_fp16(v.x, v.y);
     }
   }
 
-  // The warp's first row sees the page's tokens up to `diagonal`. If causal, each later row sees
-  // one more.
-  ONEBIT_DEVICE void soften(const AttentionArgs& args, float (&scores)[4][4], int diagonal) {
-    float shrink[2];
+  // Masks one page's scores and turns them into softmax weights. The warp's first token sees the
+  // page's tokens up to `diagonal`; if causal, each later token sees one more.
+  ONEBIT_DEVICE void update_softmax(const AttentionArgs& args, float (&scores)[4][4],
+                                    int diagonal) {
+    float rescale[2];
 #pragma unroll
     for (int i = 0; i < 16; ++i)
-      scores[i / 4][i % 4] = score_of < kSteps * 16 == kMaxHeadSize > (args, scores[i / 4][i % 4]);
+      scores[i / 4][i % 4] = score_of<kMayCap>(args, scores[i / 4][i % 4]);
     const unsigned window = args.window > 0 ? args.window : 1U << 30;
     if (diagonal < kCachePageTokens - 1 || diagonal + 15 >= window) {
 #pragma unroll
@@ -95,28 +102,28 @@ struct TileAttention {
         const int token = i / 4 * 8 + lane_index() % 4 * 2 + i % 2;
         const unsigned age =
             diagonal + (args.causal ? lane_index() / 4 + i / 2 % 2 * 8 : 0) - token;
-        if (age >= window) scores[i / 4][i % 4] = kLowest;
+        if (age >= window) scores[i / 4][i % 4] = kMaskedScore;
       }
     }
 #pragma unroll
     for (int r = 0; r < 2; ++r) {
-      float new_top = top[r];
+      float new_max = max_score[r];
 #pragma unroll
-      for (int i = 0; i < 8; ++i) new_top = fmaxf(new_top, scores[i / 2][r * 2 + i % 2]);
-      new_top = fmaxf(new_top, from_lane_xor(new_top, 1));
-      new_top = fmaxf(new_top, from_lane_xor(new_top, 2));
-      shrink[r] = fast_exp2(top[r] - new_top);
-      top[r] = new_top;
-      total[r] *= shrink[r];
+      for (int i = 0; i < 8; ++i) new_max = fmaxf(new_max, scores[i / 2][r * 2 + i % 2]);
+      new_max = fmaxf(new_max, from_lane_xor(new_max, 1));
+      new_max = fmaxf(new_max, from_lane_xor(new_max, 2));
+      rescale[r] = fast_exp2(max_score[r] - new_max);
+      max_score[r] = new_max;
+      total[r] *= rescale[r];
 #pragma unroll
       for (int i = 0; i < 8; ++i) {
         float& score = scores[i / 2][r * 2 + i % 2];
-        score = fast_exp2(score - new_top);
+        score = fast_exp2(score - new_max);
         total[r] += score;
       }
     }
-    if (!any_lane(shrink[0] != 1 || shrink[1] != 1)) return;
-    scale_rows(sums, shrink);
+    if (!any_lane(rescale[0] != 1 || rescale[1] != 1)) return;
+    scale_rows(sums, rescale);
   }
 
   ONEBIT_DEVICE void attend(const AttentionArgs& args, const uint8_t* page, int diagonal) {
@@ -127,14 +134,14 @@ struct TileAttention {
       mma_pair(scores[i % 2 * 2], scores[i % 2 * 2 + 1], queries[i / 2],
                page + (i % 2 * 2 * steps + i / 2) * kStepBytes);
     }
-    settle(scores);
-    soften(args, scores, diagonal);
+    to_mma_layout(scores);
+    update_softmax(args, scores, diagonal);
 #pragma unroll
     for (int group = 0; group < 2; ++group) {
       const float(&early)[4] = scores[group * 2];
       const float(&late)[4] = scores[group * 2 + 1];
-      const uint32_t weights[4] = {pack_halves(early[0], early[1]), pack_halves(early[2], early[3]),
-                                   pack_halves(late[0], late[1]), pack_halves(late[2], late[3])};
+      const uint32_t weights[4] = {pack_fp16(early[0], early[1]), pack_fp16(early[2], early[3]),
+                                   pack_fp16(late[0], late[1]), pack_fp16(late[2], late[3])};
 #pragma unroll
       for (int s = 0; s < kSteps; ++s) {
         if (s >= steps) continue;
@@ -157,7 +164,7 @@ struct TileAttention {
   }
 
   ONEBIT_DEVICE void write(const AttentionArgs& args, int first_row, int rows) {
-    settle(sums);
+    to_mma_layout(sums);
     if (args.gate.heads > 0) gate(args.gate, first_row, rows);
 #pragma unroll
     for (int r = 0; r < 2; ++r) {
@@ -177,7 +184,7 @@ struct TileAttention {
   }
 };
 
-// Attention for a run of rows and one query head. Pages pass through a ring in shared memory.
+// Grid: query heads, runs of tokens.
 template <int kSteps>
 ONEBIT_KERNEL(kThreads, kSteps <= 8 ? 2 : 1)
 tile_attention(ONEBIT_ARGS(AttentionArgs) args) {
@@ -213,7 +220,7 @@ tile_attention(ONEBIT_ARGS(AttentionArgs) args) {
     wait_for_copies(args.depth - 2);
     if (const int tokens = end - page * kCachePageTokens; tokens < kCachePageTokens) {
       for (int offset = threadIdx.x * 16; offset < page_bytes;
-           offset += kThreads * 16) {  // what this thread copied
+           offset += kThreads * 16) {  // the bytes that this thread copied
         const int part = offset / (steps * kStepBytes);
         if (part % 2 == 1)
           at<uint4>(bytes + offset) =
@@ -232,8 +239,8 @@ tile_attention(ONEBIT_ARGS(AttentionArgs) args) {
 
 }  // namespace
 
-void list_tile_attention(KernelTable& table) {
-  table[Kernel::kHeads] = entry(heads);
+void register_tile_attention(KernelTable& table) {
+  table[Kernel::kPrepareHeads] = entry(heads);
   table[Kernel::kTileAttention64] = entry(tile_attention<4>);
   table[Kernel::kTileAttention128] = entry(tile_attention<8>);
   table[Kernel::kTileAttentionAny] = entry(tile_attention<kMaxHeadSize / 16>);

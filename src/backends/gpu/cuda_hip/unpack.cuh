@@ -1,13 +1,15 @@
 #pragma once
 
-// Chunks of every layout as tensor-core operands in half precision.
+// Dequantizes weight chunks of every layout (see layout.h) into FP16 tensor-core fragments, in
+// registers. Small integers become FP16 by being placed in the mantissa of a constant, which is
+// then subtracted.
 
 #include "backends/gpu/codebook_layout.h"
 #include "backends/gpu/cuda_hip/common.cuh"
 
 namespace onebit::gpu::ONEBIT_BUILD {
 
-// The entries of this lane's two rows.
+// A slot's 16-bit entries for this lane's rows, g and g + 8.
 ONEBIT_DEVICE uint32_t slot_word(const uint8_t* slot) {
   return at<uint32_t>(slot + lane_index() / 4 * 4);
 }
@@ -29,11 +31,12 @@ ONEBIT_DEVICE void load_plane(const uint8_t* plane, uint32_t (&words)[kBits]) {
   }
 }
 
-// Half a chunk of one tile: [step][register].
+// The MMA operands of half a chunk (64 columns) of one tile: [step of 16 columns][register].
 using Fragments = uint32_t[4][4];
 
-// The `bits` bits at `place` in each half of the word, less `zero`, as two halves. The bits stay
-// where they are, in the mantissa of a number whose exponent makes their lowest worth 1.
+// Converts the `bits`-bit integers at bit `place` of each 16-bit half of `word` to FP16, minus
+// `zero`. The bits are not shifted: they become the mantissa of a number whose exponent makes their
+// lowest bit worth 1.
 ONEBIT_DEVICE half2 small_integers(uint32_t word, int place, int bits, int zero) {
   const uint32_t base = ((25 - place) << 10) * 0x10001;
   const uint32_t biased = mask_and_flip(word, (((1 << bits) - 1) << place) * 0x10001, base);
@@ -47,7 +50,7 @@ ONEBIT_DEVICE half2 for_row(half2 both, int row) {
 // Whether a weight is scale * code - minimum.
 ONEBIT_ANYWHERE constexpr bool has_minimums(Layout layout) {
   return layout == Layout::kQ4K || layout == Layout::kQ5K || layout == Layout::kQ2K ||
-         layout == Layout::kQ4Least || layout == Layout::kQ5Least;
+         layout == Layout::kQ4Min || layout == Layout::kQ5Min;
 }
 
 // For each step, the scales and minimums of this lane's two rows.
@@ -92,12 +95,12 @@ ONEBIT_DEVICE void load_scales(const uint8_t* chunk, int half, half2 (&scales)[4
       scales[step] = scales[step + 1] =
           __hmul2(bits_as<half2>(slot_word(chunk)),
                   small_integers(slot_word(slots) >> 4 * step, 0, 8, 128));
-    } else if constexpr (kLayout == Layout::kMXFP4) {  // the exponents that mxfp4_scale_bits treats
-                                                       // apart vanish in half precision
+      // Mxfp4_scale_bits's special exponents underflow FP16 anyway.
+    } else if constexpr (kLayout == Layout::kMXFP4) {
       const uint32_t exponents = slot_word(slots) >> 4 * step;
       scales[step] = scales[step + 1] =
-          bits_as<half2>(pack_halves(bits_as<float>((exponents & 255) << 23) / 2,
-                                     bits_as<float>((exponents & 0x00FF0000) << 7) / 2));
+          bits_as<half2>(pack_fp16(bits_as<float>((exponents & 255) << 23) / 2,
+                                   bits_as<float>((exponents & 0x00FF0000) << 7) / 2));
     } else {
       if constexpr (has_minimums(kLayout)) {
         minimums[step] = minimums[step + 1] =
@@ -147,12 +150,12 @@ ONEBIT_DEVICE void unpack_codes(const uint8_t* chunk, int half, Fragments& a) {
   }
 }
 
-// Byte i is the byte of `table` that nibble i, which is below 8, names.
+// A byte lookup: byte i of the result is byte n of `table`, where n < 8 is nibble i.
 ONEBIT_DEVICE uint32_t pick_bytes(uint64_t table, uint32_t nibbles) {
   return __byte_perm(static_cast<uint32_t>(table), static_cast<uint32_t>(table >> 32), nibbles);
 }
 
-// Two of the bytes, as __byte_perm picks them, each as the half 1024 + byte.
+// Bytes `first` and `second` of the word, each as the FP16 value 1024 + byte.
 ONEBIT_DEVICE half2 biased_bytes(uint32_t bytes, int first, int second) {
   return bits_as<half2>(__byte_perm(bytes, 0x64, 0x4040 | first | second << 8));
 }
@@ -205,8 +208,8 @@ ONEBIT_DEVICE void unpack_entries(const uint8_t* chunk, int half, Fragments& a) 
 #pragma unroll
     for (int odd = 0; odd < 2; ++odd) {
       const half2 value =
-          __hfma2(biased_bytes(bytes, odd, 2 + odd), bits_as<half2>(pack_halves(kUnit, kUnit)),
-                  bits_as<half2>(pack_halves(kZero, kZero)));
+          __hfma2(biased_bytes(bytes, odd, 2 + odd), bits_as<half2>(pack_fp16(kUnit, kUnit)),
+                  bits_as<half2>(pack_fp16(kZero, kZero)));
       const auto scaled = bits_as<uint32_t>(__hmul2(value, for_row(scales, row)));
       a[step][odd * 2 + row] =
           kIQ1 ? scaled
@@ -215,7 +218,7 @@ ONEBIT_DEVICE void unpack_entries(const uint8_t* chunk, int half, Fragments& a) 
   }
 }
 
-// A set bit flips the sign of -d.
+// Dequantizes 1-bit weights: each starts as -d, and a set bit flips its sign.
 ONEBIT_DEVICE void unpack_signs(const uint8_t* chunk, int half, Fragments& a) {
   uint32_t word[1];
   load_plane(chunk + format_of(Layout::kBit1).half_at(half), word);
@@ -260,9 +263,9 @@ ONEBIT_DEVICE void unpack_floats(const uint8_t* chunk, int half, Fragments& a) {
       a[i / 4][i % 4] = words[i];
     } else if constexpr (kLayout == Layout::kBF16) {
       a[i / 4][i % 4] =
-          pack_halves(bits_as<float>(words[i] << 16), bits_as<float>(words[i] & 0xFFFF0000));
+          pack_fp16(bits_as<float>(words[i] << 16), bits_as<float>(words[i] & 0xFFFF0000));
     } else {
-      a[i / 4][i % 4] = pack_halves(bits_as<float>(words[2 * i]), bits_as<float>(words[2 * i + 1]));
+      a[i / 4][i % 4] = pack_fp16(bits_as<float>(words[2 * i]), bits_as<float>(words[2 * i + 1]));
     }
   }
 }
@@ -297,12 +300,12 @@ ONEBIT_DEVICE void with_layout_of(Layout layout, Action action) {
 // Stands for any of the layouts that with_rare_layout chooses among.
 constexpr auto kRareLayout = static_cast<Layout>(-1);
 
-// Choosing the layout within a kernel keeps the kernels few, and lets matrices of different types
-// share a launch.
+// Calls `action` with the layout as a template argument. Dispatching inside the kernel keeps the
+// number of kernels small, and lets matrices of different types share a launch.
 template <class Action>
 ONEBIT_DEVICE void with_common_layout(Layout layout, Action action) {
   if (layout == Layout::kBit1)
-    return action.template operator()<Layout::kBit1>();  // spared the indirect jump
+    return action.template operator()<Layout::kBit1>();  // the main case avoids the jump table
   switch (layout) {
     case Layout::kBit2By64: return action.template operator()<Layout::kBit2By64>();
     case Layout::kBit2By128: return action.template operator()<Layout::kBit2By128>();
@@ -324,8 +327,8 @@ ONEBIT_DEVICE void with_common_layout(Layout layout, Action action) {
 template <class Action>
 ONEBIT_DEVICE void with_rare_layout(Layout layout, Action action) {
   switch (layout) {
-    case Layout::kQ4Least: return action.template operator()<Layout::kQ4Least>();
-    case Layout::kQ5Least: return action.template operator()<Layout::kQ5Least>();
+    case Layout::kQ4Min: return action.template operator()<Layout::kQ4Min>();
+    case Layout::kQ5Min: return action.template operator()<Layout::kQ5Min>();
     case Layout::kQ2K: return action.template operator()<Layout::kQ2K>();
     case Layout::kQ3K: return action.template operator()<Layout::kQ3K>();
     case Layout::kIQ4NL: return action.template operator()<Layout::kIQ4NL>();
@@ -353,8 +356,8 @@ ONEBIT_DEVICE void with_layout(Layout layout, Action action) {
   });
 }
 
-// Half a chunk of two tiles, `stride` bytes apart. Under with_common_layout, the rare layouts so
-// share the loop around this and have one copy of their own code, which halves a kernel's compile
+// Dequantizes half a chunk of two tiles that are `stride` bytes apart. The rare layouts dispatch
+// here, in a rolled loop, so that each has one copy of its code. That halves a kernel's compile
 // time.
 template <Layout kLayout>
 ONEBIT_DEVICE void unpack_pair(Layout layout, const uint8_t* chunk, int stride, int half,

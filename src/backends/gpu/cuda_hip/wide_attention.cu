@@ -1,15 +1,16 @@
-// Attention for latent caches, and for heads too wide for one warp's registers.
+// Attention for MLA latent caches, and for heads too wide for one warp's registers. attention.cuh
+// has the cache layout.
 //
-// A block takes one row and up to eight query heads of one key head. Each warp has every eighth
-// step of 16 dimensions, so for each page the warps add up their parts of the scores, and each then
-// weighs its own part of the values.
+// A block takes one token and up to eight query heads of one KV head, and the context is split
+// between blocks. Each warp owns every eighth step of 16 dimensions. For each page the warps add up
+// their partial scores, and then each weights its own dimensions of the values.
 
 #include "backends/gpu/cuda_hip/splits.cuh"
 
 namespace onebit::gpu::ONEBIT_BUILD {
 namespace {
 
-constexpr int kSteps = kMaxWideHead / 16 / kAttentionWarps;  // of a warp
+constexpr int kSteps = kMaxWideHead / 16 / kAttentionWarps;  // steps of 16 dimensions per warp
 
 class WideAttention {
  public:
@@ -38,7 +39,7 @@ class WideAttention {
          page += splits_)
       attend(page, parity ^= 1);
     softmax_.finish();
-    keep();
+    store_partials();
     if (splits_ == 1 || !block_arrives_last(args_, splits_)) return;
     const int size = args_.value_size;
     for (int i = threadIdx.x * 4; i < heads_ * size; i += kThreads * 4)
@@ -67,11 +68,11 @@ class WideAttention {
       const int d = dimension(i / 2) + i % 2 * 8 + lane_index() % 4 * 2;
       const bool exists = lane_index() / 4 < heads_ && d < args_.heads.head_size;
       const float2 v = exists ? load_fresh(reinterpret_cast<const float2*>(in + d)) : float2{};
-      queries_[i / 2][i % 2] = pack_halves(v.x, v.y);
+      queries_[i / 2][i % 2] = pack_fp16(v.x, v.y);
     }
   }
 
-  // This warp's operands in a page's keys (plane 0) or values.
+  // Loads this warp's fragments of a page's keys (plane 0) or values (plane 1).
   ONEBIT_DEVICE void load(const uint8_t* page, int plane, uint4 (&to)[2][kSteps]) const {
     const int size = args_.heads.head_size;
 #pragma unroll
@@ -110,17 +111,17 @@ class WideAttention {
         const float4 part = parts[parity][group][warp][lane_index()];
         scores[0] += part.x, scores[1] += part.y, scores[2] += part.z, scores[3] += part.w;
       }
-      weigh(scores, (page * 2 + group) * 16, latent, operands[group]);
+      accumulate_values(scores, (page * 2 + group) * 16, latent, operands[group]);
     }
   }
 
-  ONEBIT_DEVICE void weigh(float (&scores)[4], int position, bool latent,
-                           const uint4 (&operands)[kSteps]) {
+  ONEBIT_DEVICE void accumulate_values(float (&scores)[4], int position, bool latent,
+                                       const uint4 (&operands)[kSteps]) {
     if (position >= end_ || position + 16 <= begin_) return;
-    float shrink[2];
-    softmax_.take<true>(args_, scores, begin_ - position, end_ - position, shrink);
-    const uint32_t early = transpose_fragment(pack_halves(scores[0], scores[1]));
-    const uint32_t late = transpose_fragment(pack_halves(scores[2], scores[3]));
+    float rescale[2];
+    softmax_.update<true>(args_, scores, begin_ - position, end_ - position, rescale);
+    const uint32_t early = transpose_fragment(pack_fp16(scores[0], scores[1]));
+    const uint32_t late = transpose_fragment(pack_fp16(scores[2], scores[3]));
 #pragma unroll
     for (int s = 0; s < kSteps; ++s) {
       if (dimension(s) >= args_.value_size) break;
@@ -130,12 +131,12 @@ class WideAttention {
              transpose_fragment(v.w)};
       v = first_values(v, end_ - position);
 #pragma unroll
-      for (int i = 0; i < 4; ++i) sums_[s][i] *= shrink[i % 2];
+      for (int i = 0; i < 4; ++i) sums_[s][i] *= rescale[i % 2];
       mma_half(sums_[s], {v.x, v.z, v.y, v.w}, early, late);
     }
   }
 
-  ONEBIT_DEVICE void keep() const {
+  ONEBIT_DEVICE void store_partials() const {
     const int size = args_.value_size;
 #pragma unroll
     for (int h = 0; h < 2; ++h) {
@@ -144,7 +145,7 @@ class WideAttention {
       float* out = splits_ == 1 ? output(head) : split_sums(head) + blockIdx.z * (size + 4);
       const float factor = splits_ == 1 ? __fdividef(1, softmax_.total[h]) : 1;
       if (splits_ > 1 && threadIdx.x < 4)
-        out[size] = softmax_.top[h], out[size + 1] = softmax_.total[h];
+        out[size] = softmax_.max_score[h], out[size + 1] = softmax_.total[h];
 #pragma unroll
       for (int i = 0; i < 2 * kSteps; ++i) {
         const int d = dimension(i / 2) + i % 2 * 8 + lane_index() / 4;
@@ -178,7 +179,7 @@ ONEBIT_KERNEL(kThreads, 2) wide_attention(ONEBIT_ARGS(AttentionArgs) args) {
 
 }  // namespace
 
-void list_wide_attention(KernelTable& table) {
+void register_wide_attention(KernelTable& table) {
   table[Kernel::kWideAttention] = entry(wide_attention);
 }
 

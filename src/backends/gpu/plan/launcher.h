@@ -1,6 +1,6 @@
 #pragma once
 
-// What the files that turn stages into launches share.
+// Internal to the *launches.cpp files: the state and helpers that turn stages into launches.
 
 #include "backends/gpu/plan/launches.h"
 
@@ -8,9 +8,9 @@ namespace onebit::gpu {
 
 constexpr int kRowThreads = 256;
 
-// Gathers the launches of one bucket, and finds things in the device's memory.
+// Collects the launches for one bucket, and resolves values and weights to device addresses.
 struct Launcher {
-  const Loaded& loaded;
+  const LoadedProgram& loaded;
   const Program& program;
   const Placement& placement;
   const Card& card;
@@ -18,7 +18,7 @@ struct Launcher {
   StepOffsets offsets;
   std::vector<Launch> launches;
 
-  Launcher(const Loaded& its_loaded, const Bucket& its_bucket)
+  Launcher(const LoadedProgram& its_loaded, const Bucket& its_bucket)
       : loaded(its_loaded),
         program(*loaded.program),
         placement(loaded.placement),
@@ -65,17 +65,17 @@ struct Launcher {
 Combine combine_of(Activation activation);
 Geometry by_columns(Kernel kernel, int rows, int width);
 
-// Threads that hold four columns each and whole blocks of the rotation: the fewest that are at
-// least `wanted`.
+// The smallest block size of at least `wanted` threads that covers whole Hadamard blocks, at four
+// columns per thread.
 int rotating_threads(const Rotation& rotation, int wanted);
 
-void launch(Launcher& to, const Normalise& stage);
+void launch(Launcher& to, const NormStage& stage);
 
-// In product_launches.cpp.
-ThinArgs thin_args(const Launcher& to, const Product& product);
-void add_thin(Launcher& to, const Product& product, bool aside);
-void launch(Launcher& to, const Product& product);
-void launch(Launcher& to, const Mixture& mixture);
+// In matmul_launches.cpp.
+SkinnyArgs skinny_args(const Launcher& to, const MatmulStage& matmul);
+void add_skinny(Launcher& to, const MatmulStage& matmul, bool independent);
+void launch(Launcher& to, const MatmulStage& matmul);
+void launch(Launcher& to, const MoeStage& moe);
 void launch(Launcher& to, const HeadLinear& op);
 void launch(Launcher& to, const Route& op);
 
@@ -83,7 +83,7 @@ void launch(Launcher& to, const Route& op);
 void launch(Launcher& to, const Rope& op);
 void launch(Launcher& to, const CacheWrite& op);
 void launch(Launcher& to, const Attention& op);
-void launch(Launcher& to, const Attend& attend);
+void launch(Launcher& to, const AttentionStage& attend);
 void launch(Launcher& to, const Convolve& op);
 void launch(Launcher& to, const GatedDelta& op);
 void launch(Launcher& to, const DeltaNet& net);

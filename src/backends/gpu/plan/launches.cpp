@@ -91,15 +91,15 @@ void launch(Launcher& to, const Rotate& op) {
                     to.floats(op.out)});
 }
 
-void launch(Launcher& to, const Norm& op) { launch(to, Normalise{op, op.out}); }
-void launch(Launcher& to, const Linear& op) { launch(to, Product{{op.in}, {op}}); }
-void launch(Launcher& to, const Experts& op) { launch(to, Mixture{{op.in}, op, kNone, op.out}); }
+void launch(Launcher& to, const Norm& op) { launch(to, NormStage{op, op.out}); }
+void launch(Launcher& to, const Linear& op) { launch(to, MatmulStage{{op.in}, {op}}); }
+void launch(Launcher& to, const Experts& op) { launch(to, MoeStage{{op.in}, op, kNone, op.out}); }
 
 void launch(Launcher& to, const Op& op) {
   std::visit([&](const auto& each) { launch(to, each); }, op);
 }
 
-void pick_tokens(Launcher& to) {
+void add_argmax_and_top_k(Launcher& to) {
   const ValueId logits = to.loaded.logits(to.bucket.drafting);
   const int width = to.width(logits);
   const int outputs = to.bucket.outputs;
@@ -140,7 +140,7 @@ int rotating_threads(const Rotation& rotation, int wanted) {
   return round_up(wanted, std::max(kLanes, rotation.block / 4));
 }
 
-void launch(Launcher& to, const Normalise& stage) {
+void launch(Launcher& to, const NormStage& stage) {
   const Norm& norm = stage.norm;
   const Combine plain = stage.other != kNone ? Combine::kAdd : Combine::kNone;
   add_norm(to, to.rows(norm.in),
@@ -150,32 +150,33 @@ void launch(Launcher& to, const Normalise& stage) {
             to.vector(stage.order)});
 }
 
-Floats Loaded::floats(ValueId value) const {
+Floats LoadedProgram::floats(ValueId value) const {
   return {reinterpret_cast<float*>(scratch + placement.values[value]),
           value_stride(program->values[value])};
 }
 
-Loaded plan_program(const Program& program, const Limits& limits, const Card& card, bool fuse) {
-  Loaded loaded{&program, limits, card, plan_stages(part_of(program, false), fuse)};
-  loaded.plain_stages = loaded.stages.size();
+LoadedProgram plan_program(const Program& program, const Limits& limits, const Card& card,
+                           bool fuse) {
+  LoadedProgram loaded{&program, limits, card, plan_stages(part_of(program, false), fuse)};
+  loaded.main_stages = loaded.stages.size();
   if (program.draft_start != kNone)
     std::ranges::move(plan_stages(part_of(program, true), fuse), std::back_inserter(loaded.stages));
   loaded.placement = place(program, loaded.stages, limits, card);
   return loaded;
 }
 
-std::vector<Launch> plan_launches(const Loaded& loaded, const Bucket& bucket,
-                                  std::vector<Cut>* cuts) {
+std::vector<Launch> plan_launches(const LoadedProgram& loaded, const Bucket& bucket,
+                                  std::vector<ExpertFetch>* fetches) {
   Launcher to(loaded, bucket);
   const std::span all(loaded.stages);
   for (const Stage& stage :
-       bucket.drafting ? all.subspan(loaded.plain_stages) : all.first(loaded.plain_stages)) {
+       bucket.drafting ? all.subspan(loaded.main_stages) : all.first(loaded.main_stages)) {
     if (to.rows(stage_values(stage)[0]) == 0) continue;
-    if (const auto* mixture = std::get_if<Mixture>(&stage); mixture != nullptr && cuts != nullptr)
-      cuts->push_back({to.launches.size(), mixture->experts});
+    if (const auto* moe = std::get_if<MoeStage>(&stage); moe != nullptr && fetches != nullptr)
+      fetches->push_back({to.launches.size(), moe->experts});
     std::visit([&](const auto& each) { launch(to, each); }, stage);
   }
-  if (bucket.outputs > 0) pick_tokens(to);
+  if (bucket.outputs > 0) add_argmax_and_top_k(to);
   return std::move(to.launches);
 }
 

@@ -20,35 +20,37 @@ struct Launch {
   }
 };
 
-// A program in a device's memory.
-struct Loaded {
+// A program that has been planned and placed in device memory.
+struct LoadedProgram {
   const Program* program = nullptr;
   Limits limits;
   Card card;
-  std::vector<Stage> stages;  // those of the drafting head come last
-  size_t plain_stages = 0;
+  std::vector<Stage> stages;  // the model's stages, then those of its draft head
+  size_t main_stages = 0;
   Placement placement;
   std::vector<float> tensor_scales;  // by weight
   uint8_t* weights = nullptr;
   uint8_t* caches = nullptr;
   uint8_t* scratch = nullptr;
-  int32_t* argmax = nullptr;         // in the host's memory, where the device can write
-  TokenLogit* candidates = nullptr;  // likewise
+  int32_t* argmax = nullptr;         // in pinned host memory, which the device writes
+  TokenLogit* candidates = nullptr;  // in pinned host memory too
 
   Floats floats(ValueId value) const;
   ValueId logits(bool drafting) const { return drafting ? program->draft_logits : program->logits; }
 };
 
-// All but the addresses and the tensors' scales.
-Loaded plan_program(const Program& program, const Limits& limits, const Card& card, bool fuse);
+// Fuses and places the program. The caller fills in the addresses and `tensor_scales`.
+LoadedProgram plan_program(const Program& program, const Limits& limits, const Card& card,
+                           bool fuse);
 
-// Where the launches of some experts begin. Their routes are known by then.
-struct Cut {
+// The index of an expert op's first launch. Expert streaming pauses there, when the routes are
+// known.
+struct ExpertFetch {
   size_t launch;
   Experts op;
 };
 
-std::vector<Launch> plan_launches(const Loaded& loaded, const Bucket& bucket,
-                                  std::vector<Cut>* cuts = nullptr);
+std::vector<Launch> plan_launches(const LoadedProgram& loaded, const Bucket& bucket,
+                                  std::vector<ExpertFetch>* fetches = nullptr);
 
 }  // namespace onebit::gpu

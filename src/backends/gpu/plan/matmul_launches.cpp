@@ -1,4 +1,4 @@
-// The launches of stages that multiply by matrices.
+// Turns matmul, expert and routing stages into kernel launches.
 
 #include <algorithm>
 
@@ -9,16 +9,22 @@
 namespace onebit::gpu {
 namespace {
 
-// Up to this many rows, few jobs share a part, so each job reads its part for itself.
+// Up to this many tokens, few share an expert, so each job runs as a matvec of its own.
 constexpr int kMaxJobRows = 16;
 
-// A matvec kernel copies one rounded row, or up to this many chunks in all, to shared memory. More
-// stay in registers.
+// matvec.cu copies quantized activations to shared memory: one row, or up to this many chunks.
+// Beyond that, prequantized_matvec.cu keeps them in registers.
 constexpr int kMaxCopiedChunks = 150;
 
-Input input_of(const Launcher& to, const Feed& feed) {
-  return {to.floats(feed.in), to.width(feed.in), to.norm_weights(feed.norm),
-          feed.rotate ? Rotation{to.vector(feed.rotate->signs), feed.rotate->block} : Rotation{}};
+// A Hadamard rotation exchanges a float4 for each thread through shared memory.
+int rotation_shared_bytes(const Rotation& rotation, int threads) {
+  return rotation.block > 0 ? 16 * threads : 0;
+}
+
+Input input_of(const Launcher& to, const MatmulInput& input) {
+  return {
+      to.floats(input.in), to.width(input.in), to.norm_weights(input.norm),
+      input.rotate ? Rotation{to.vector(input.rotate->signs), input.rotate->block} : Rotation{}};
 }
 
 Segment segment_of(const Launcher& to, WeightId weight, int parts, const Floats& out) {
@@ -35,85 +41,89 @@ Segment segment_of(const Launcher& to, WeightId weight, int parts, const Floats&
           .scale = to.loaded.tensor_scales[weight]};
 }
 
-ProductArgs product_args(const Launcher& to, const Product& product) {
-  ProductArgs args{.chunks = ceil_div(to.width(product.feed.in), kChunkColumns)};
-  for (const Linear& linear : product.linears) {
+MatmulArgs matmul_args(const Launcher& to, const MatmulStage& matmul) {
+  MatmulArgs args{.chunks = ceil_div(to.width(matmul.input.in), kChunkColumns)};
+  for (const Linear& linear : matmul.linears) {
     Segment& segment = args.segments[args.segment_count++];
     segment = segment_of(to, linear.weight, 1, to.floats(linear.out));
     segment.bias = to.vector(linear.bias);
     segment.scale *= linear.scale;
   }
-  if (product.gated) {
-    args.combine = combine_of(product.gated->activation);
-    args.segments[0].out = to.floats(product.gated->out);
-  } else if (product.sum != kNone) {
+  if (matmul.gated) {
+    args.combine = combine_of(matmul.gated->activation);
+    args.segments[0].out = to.floats(matmul.gated->out);
+  } else if (matmul.sum != kNone) {
     args.combine = Combine::kAdd;
-    args.residual = to.floats(product.residual);
-    args.segments[0].out = to.floats(product.sum);
+    args.residual = to.floats(matmul.residual);
+    args.segments[0].out = to.floats(matmul.sum);
   }
   return args;
 }
 
-bool add_rounded_matvec(Launcher& to, MatvecArgs args, int bits) {
-  const int chunks = args.rows * args.product.chunks;
-  auto* inputs = to.scratch<uint8_t>(to.placement.halves);
-  uint8_t* notes = inputs + chunks * kMatvecInputBytes;
-  args.rounded = {inputs, notes, reinterpret_cast<float*>(notes + chunks * kMatvecNoteBytes)};
+// Adds a launch that quantizes the input, and a matvec that reads it. False if no matvec kernel
+// fits.
+bool add_prequantized_matvec(Launcher& to, MatvecArgs args, int bits) {
+  const int chunks = args.rows * args.matmul.chunks;
+  auto* inputs = to.scratch<uint8_t>(to.placement.fp16_inputs);
+  uint8_t* metadata = inputs + chunks * kMatvecInputBytes;
+  args.quantized = {inputs, metadata,
+                    reinterpret_cast<float*>(metadata + chunks * kMatvecMetaBytes)};
   auto geometry =
       args.rows == 1 || chunks <= kMaxCopiedChunks ? tile_matvec(to.card, args) : std::nullopt;
-  if (!geometry) geometry = tile_rounded_matvec(to.card, args);
+  if (!geometry) geometry = tile_prequantized_matvec(to.card, args);
   if (!geometry) return false;
   const int threads = rotating_threads(args.input.rotation, kRowThreads);
-  to.add({of_bits(Kernel::kRoundBase3, bits),
-          {ceil_div(args.input.columns, 4 * threads), args.rows, 1},
+  const int column_blocks = ceil_div(args.input.columns, 4 * threads);
+  to.add({kernel_for_bits(Kernel::kQuantizeBase3, bits),
+          {column_blocks, args.rows, 1},
           threads,
-          args.input.rotation.block > 0 ? 16 * threads : 0},
-         RoundArgs{args.input, args.rounded});
+          rotation_shared_bytes(args.input.rotation, threads)},
+         QuantizeArgs{args.input, args.quantized});
   to.add(*geometry, args);
   return true;
 }
 
-// False if no matvec kernel suits.
+// Adds the launches of a matvec. False if no matvec kernel fits, so that GEMM must be used.
 bool add_matvec(Launcher& to, MatvecArgs args) {
-  const int bits = shared_integer_bits(args.product);
-  // Each block rounds one row sooner than another launch could, and all rows where launches do not
-  // overlap.
-  const bool rounds_itself = args.input.rotation.block == 0 &&
-                             (args.rows == 1 || !to.card.overlaps || bits == kNotInteger);
-  if (const auto geometry = rounds_itself ? tile_matvec(to.card, args) : std::nullopt) {
+  const int bits = shared_integer_bits(args.matmul);
+  // Quantizing in every block is faster than a separate launch for one row, and for any number of
+  // rows on cards whose launches do not overlap.
+  const bool quantizes_in_place = args.input.rotation.block == 0 &&
+                                  (args.rows == 1 || !to.card.overlaps || bits == kNotInteger);
+  if (const auto geometry = quantizes_in_place ? tile_matvec(to.card, args) : std::nullopt) {
     to.add(*geometry, args);
     return true;
   }
-  return bits != kNotInteger && add_rounded_matvec(to, args, bits);
+  return bits != kNotInteger && add_prequantized_matvec(to, args, bits);
 }
 
-// `narrow` has its input set. It is launched for `jobs` rows, and the product for `rows` in tiles
-// of `tile_rows`.
-void add_gemm(Launcher& to, NarrowArgs narrow, int jobs, const ProductArgs& product, int rows) {
-  narrow.halves = to.scratch<uint8_t>(to.placement.halves);
-  narrow.factors = to.scratch<float>(to.placement.factors);
-  const Rotation& rotation = narrow.input.rotation;
+// Adds a launch that converts `jobs` rows of `convert.input` to FP16, and a GEMM over `rows` rows.
+void add_gemm(Launcher& to, ConvertArgs convert, int jobs, const MatmulArgs& matmul, int rows) {
+  convert.fp16_inputs = to.scratch<uint8_t>(to.placement.fp16_inputs);
+  convert.factors = to.scratch<float>(to.placement.factors);
+  const Rotation& rotation = convert.input.rotation;
   const int threads =
-      rotating_threads(rotation, std::min(1024, ceil_div(narrow.input.columns, 16)));
-  // A few rows would take long to rotate, each on one multiprocessor.
+      rotating_threads(rotation, std::min(1024, ceil_div(convert.input.columns, 16)));
+  // With few rows, each row's Hadamard rotation is split between blocks to use more SMs.
   const int parts =
-      rotation.block > 0 && jobs <= 32 ? ceil_div(narrow.input.columns, 4 * threads) : 1;
-  to.add({Kernel::kNarrow, {jobs, parts, 1}, threads, rotation.block > 0 ? 16 * threads : 0},
-         narrow);
+      rotation.block > 0 && jobs <= 32 ? ceil_div(convert.input.columns, 4 * threads) : 1;
+  to.add(
+      {Kernel::kConvertFp16, {jobs, parts, 1}, threads, rotation_shared_bytes(rotation, threads)},
+      convert);
   GemmArgs args{
-      .product = product,
-      .count = narrow.count,
-      .halves = narrow.halves,
-      .factors = narrow.factors,
+      .matmul = matmul,
+      .count = convert.count,
+      .fp16_inputs = convert.fp16_inputs,
+      .factors = convert.factors,
       .partials = to.scratch<float>(to.placement.partials),
       .counters = to.scratch<int>(to.placement.counters),
-      .groups = narrow.places != nullptr ? to.scratch<Group>(to.placement.groups) : nullptr};
-  const Geometry geometry = tile_gemm(to.card, rows, narrow.tile_rows, args);
+      .groups = convert.places != nullptr ? to.scratch<Group>(to.placement.groups) : nullptr};
+  const Geometry geometry = tile_gemm(to.card, rows, convert.tile_rows, args);
   to.add(geometry, args);
 }
 
-// The products of one stage's jobs. Their results lie in a row for each job, or for each place if
-// they are grouped.
+// Launches a stage's batched matmuls (experts, or heads): as a matvec for each job, or as a GEMM
+// over jobs sorted by part. Results have a row for each job, in sorted order for a GEMM.
 class JobLauncher {
  public:
   JobLauncher(Launcher& to, const Jobs& jobs, int rows) : to_(to), jobs_(jobs), rows_(rows) {}
@@ -121,41 +131,54 @@ class JobLauncher {
   int result_rows() const { return grouped() ? grouping().tiles * grouping().tile_rows : count(); }
   bool grouped() const { return places_ != nullptr; }
 
-  // Sorts the jobs by part, unless all of these products are better, and possible, as matvecs.
-  void choose(std::initializer_list<ProductArgs> products) {
-    const auto fits = [&](const ProductArgs& product) {
-      MatvecArgs args{.product = product, .rows = 1};
+  // Chooses matvecs if there are few tokens and every matmul fits one. Otherwise adds the launch
+  // that sorts the jobs by part.
+  void choose(std::initializer_list<MatmulArgs> matmuls) {
+    const auto fits = [&](const MatmulArgs& matmul) {
+      MatvecArgs args{.matmul = matmul, .rows = 1};
       return tile_matvec(to_.card, args, count()).has_value();
     };
-    if (rows_ <= kMaxJobRows && std::ranges::all_of(products, fits)) return;
+    if (rows_ <= kMaxJobRows && std::ranges::all_of(matmuls, fits)) return;
     places_ = to_.scratch<int>(to_.placement.places);
     to_.add({Kernel::kGroup, {1, 1, 1}, kMaxParts},
             GroupArgs{jobs_, grouping().tile_rows, grouping().tiles,
                       to_.scratch<Group>(to_.placement.groups), places_});
   }
 
-  // The input is the stage's own, or `results` of an earlier product. So are the outputs, unless
-  // `out_step` is given.
-  void multiply(ProductArgs product, Input input, bool results, int out_step = 0) {
+  // Adds one batched matmul. Its input has a row for each token, or if `results` for each job. Its
+  // output has a row for each job, or if `out_step` is given a row for each token, with the jobs'
+  // outputs that many floats apart.
+  void multiply(MatmulArgs matmul, Input input, bool results, int out_step = 0) {
     Jobs jobs = jobs_;
     if (grouped()) {
-      const NarrowArgs narrow{.count = jobs.row_count,
-                              .input = input,
-                              .tile_rows = grouping().tile_rows,
-                              .jobs = jobs,
-                              .places = places_,
-                              .placed = results};
-      return add_gemm(to_, narrow, count(), product, result_rows());
+      const ConvertArgs convert{.count = jobs.row_count,
+                                .input = input,
+                                .tile_rows = grouping().tile_rows,
+                                .jobs = jobs,
+                                .places = places_,
+                                .placed = results};
+      return add_gemm(to_, convert, count(), matmul, result_rows());
     }
-    if (results)
-      jobs.in_step = std::exchange(input.floats.stride, input.floats.stride * jobs.per_row);
-    jobs.out_step = out_step > 0 ? out_step : product.segments[0].out.stride;
-    for (int i = 0; i < product.segment_count && out_step == 0; ++i)
-      product.segments[i].out.stride *= jobs.per_row;
-    // The first product holds later kernels back until the routes are written, so they can fetch
-    // weights early.
+    // The matvec kernel addresses a job as its token's row plus a step for each job, so a buffer
+    // with a row for each job is described as one wide row for each token.
+    if (results) {
+      jobs.in_step = input.floats.stride;
+      input.floats.stride *= jobs.per_row;
+    }
+    jobs.out_step = out_step;
+    if (out_step == 0) {
+      jobs.out_step = matmul.segments[0].out.stride;
+      for (int i = 0; i < matmul.segment_count; ++i) matmul.segments[i].out.stride *= jobs.per_row;
+    }
+    // The first matmul holds later kernels back until the routes are written, so that those can
+    // prefetch their experts' weights.
     const bool first = !results && jobs.routes.data != nullptr;
-    MatvecArgs args{product, input, 1, jobs, {}, !first, first};
+    MatvecArgs args{.matmul = matmul,
+                    .input = input,
+                    .rows = 1,
+                    .jobs = jobs,
+                    .routes_ready = !first,
+                    .waits_first = first};
     if (const auto geometry = tile_matvec(to_.card, args, count())) to_.add(*geometry, args);
   }
 
@@ -179,85 +202,89 @@ Floats job_rows(const Launcher& to, size_t offset, int width) {
   return {to.scratch<float>(offset), value_stride({width})};
 }
 
-ProductArgs product_of_parts(const Launcher& to, WeightId weight, int parts, const Floats& out) {
+MatmulArgs batched_matmul_args(const Launcher& to, WeightId weight, int parts, const Floats& out) {
   return {.segments = {segment_of(to, weight, parts, out)},
           .segment_count = 1,
           .part_step = 1,
           .chunks = ceil_div(static_cast<int>(to.matrix(weight).columns), kChunkColumns)};
 }
 
-// Where the activation cannot end the product, the up matrix's results go where those of the down
-// matrix later will.
-ProductArgs gate_and_up(const Launcher& to, const Experts& op, const Floats& inner) {
+// The gate and up matmuls of an expert op. If the activation cannot be fused, up's output borrows
+// the buffer that the down matmul will write later.
+MatmulArgs gate_and_up(const Launcher& to, const Experts& op, const Floats& inner) {
   const bool joined = op.up == kNone;
   const int parts = joined ? 2 * op.experts : op.experts;
   const WeightId up = joined ? op.gate : op.up;
-  ProductArgs product = product_of_parts(to, op.gate, parts, inner);
-  Segment& second = product.segments[product.segment_count++];
+  MatmulArgs matmul = batched_matmul_args(to, op.gate, parts, inner);
+  Segment& second = matmul.segments[matmul.segment_count++];
   second = segment_of(to, up, parts, {to.scratch<float>(to.placement.results), inner.stride});
-  if (joined) ++second.parts, product.part_step = 2;
-  if (gates_in_product(op.activation, to.matrix(op.gate), to.matrix(up)))
-    product.combine = combine_of(op.activation);
-  return product;
+  if (joined) {  // each expert's gate is followed by its up
+    ++second.parts;
+    matmul.part_step = 2;
+  }
+  if (can_fuse_gate(op.activation, to.matrix(op.gate), to.matrix(up)))
+    matmul.combine = combine_of(op.activation);
+  return matmul;
 }
 
 }  // namespace
 
-ThinArgs thin_args(const Launcher& to, const Product& product) {
-  ThinArgs args{to.count(product.feed.in), input_of(to, {product.feed.in, product.feed.norm})};
-  for (size_t i = 0; i < product.thin.size(); ++i) {
-    const Linear& linear = product.thin[i];
+SkinnyArgs skinny_args(const Launcher& to, const MatmulStage& matmul) {
+  SkinnyArgs args{to.count(matmul.input.in), input_of(to, {matmul.input.in, matmul.input.norm})};
+  for (size_t i = 0; i < matmul.skinny.size(); ++i) {
+    const Linear& linear = matmul.skinny[i];
     args.matrices[i] = {to.vector(linear.weight), to.vector(linear.bias), to.width(linear.out),
                         linear.scale, to.floats(linear.out)};
   }
   return args;
 }
 
-void add_thin(Launcher& to, const Product& product, bool aside) {
-  const int rows = to.rows(product.feed.in);
-  ThinArgs args = thin_args(to, product);
-  args.aside = aside;
+void add_skinny(Launcher& to, const MatmulStage& matmul, bool independent) {
+  const int rows = to.rows(matmul.input.in);
+  SkinnyArgs args = skinny_args(to, matmul);
+  args.independent = independent;
   int blocks = 0;
-  for (const ThinMatrix& matrix : args.matrices) blocks += ceil_div(matrix.rows, kThinOutputs);
-  const auto runs = [&] { return ceil_div(rows * args.slices, kThinRows * kThinWarps); };
-  args.slices = kThinWarps;
+  for (const SkinnyMatrix& matrix : args.matrices) blocks += ceil_div(matrix.rows, kSkinnyOutputs);
+  // Split the columns between as many warps as keeps the grid within two blocks per SM.
+  const auto runs = [&] { return ceil_div(rows * args.slices, kSkinnyRows * kSkinnyWarps); };
+  args.slices = kSkinnyWarps;
   while (args.slices > 1 && blocks * runs() > max_split_blocks(to.card)) args.slices /= 2;
-  to.add({Kernel::kThin, {blocks, runs(), 1}, kThinWarps * kLanes}, args);
+  to.add({Kernel::kSkinny, {blocks, runs(), 1}, kSkinnyWarps * kLanes}, args);
 }
 
-void launch(Launcher& to, const Product& product) {
-  if (!product.linears.empty()) {
-    const int rows = to.rows(product.feed.in);
-    const MatvecArgs args{.product = product_args(to, product),
-                          .input = input_of(to, product.feed),
+void launch(Launcher& to, const MatmulStage& matmul) {
+  if (!matmul.linears.empty()) {
+    const int rows = to.rows(matmul.input.in);
+    const MatvecArgs args{.matmul = matmul_args(to, matmul),
+                          .input = input_of(to, matmul.input),
                           .rows = rows,
-                          .waits_first = product.shares_input};
+                          .waits_first = matmul.shares_input};
     if (rows > kMatvecRows || !add_matvec(to, args))
-      add_gemm(to, {to.count(product.feed.in), args.input, gemm_tile_rows(to.card, rows)}, rows,
-               args.product, rows);
+      add_gemm(to, {to.count(matmul.input.in), args.input, gemm_tile_rows(to.card, rows)}, rows,
+               args.matmul, rows);
   }
-  if (!product.thin.empty()) add_thin(to, product, product.shares_input);
+  if (!matmul.skinny.empty()) add_skinny(to, matmul, matmul.shares_input);
 }
 
-void launch(Launcher& to, const Mixture& mixture) {
-  const Experts& op = mixture.experts;
+void launch(Launcher& to, const MoeStage& moe) {
+  const Experts& op = moe.experts;
   const auto inner_width = static_cast<int>(to.matrix(op.down).columns);
   const Floats inner = job_rows(to, to.placement.inner, inner_width);
   const Floats results = job_rows(to, to.placement.results, to.width(op.out));
-  const ProductArgs first = gate_and_up(to, op, inner);
-  const ProductArgs down = product_of_parts(to, op.down, op.experts, results);
+  const MatmulArgs first = gate_and_up(to, op, inner);
+  const MatmulArgs down = batched_matmul_args(to, op.down, op.experts, results);
   JobLauncher jobs(to,
                    {to.width(op.routes) / 2, to.count(op.out), to.floats(op.routes), op.experts},
                    to.rows(op.out));
   jobs.choose({first, down});
-  jobs.multiply(first, input_of(to, mixture.feed), false);
+  jobs.multiply(first, input_of(to, moe.input), false);
   if (first.combine == Combine::kNone) {
     to.add(by_columns(Kernel::kElementwise, jobs.result_rows(), inner_width),
            ElementwiseArgs{nullptr, nullptr, combine_of(op.activation), inner_width, inner,
                            first.segments[1].out, inner});
   }
   jobs.multiply(down, {inner, inner_width}, true);
-  jobs.mix(results, mixture.residual, mixture.out);
+  jobs.mix(results, moe.residual, moe.out);
 }
 
 void launch(Launcher& to, const HeadLinear& op) {
@@ -265,11 +292,11 @@ void launch(Launcher& to, const HeadLinear& op) {
   const int outputs = to.width(op.out) / op.heads;
   const Floats results = job_rows(to, to.placement.results, outputs);
   const Input input{to.floats(op.in), columns};
-  ProductArgs product = product_of_parts(to, op.weight, op.heads, results);
+  MatmulArgs matmul = batched_matmul_args(to, op.weight, op.heads, results);
   JobLauncher jobs(to, {op.heads, to.count(op.in), {}, op.heads, columns, outputs}, to.rows(op.in));
-  jobs.choose({product});
-  if (!jobs.grouped()) product.segments[0].out = to.floats(op.out);
-  jobs.multiply(product, input, false, outputs);
+  jobs.choose({matmul});
+  if (!jobs.grouped()) matmul.segments[0].out = to.floats(op.out);
+  jobs.multiply(matmul, input, false, outputs);
   if (jobs.grouped()) jobs.mix(results, kNone, op.out);
 }
 

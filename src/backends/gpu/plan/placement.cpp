@@ -11,7 +11,8 @@
 namespace onebit::gpu {
 namespace {
 
-size_t take(uint64_t& used, size_t bytes) {
+// Bump-allocates `bytes` from an allocation of which `used` are taken, and returns the offset.
+size_t reserve(uint64_t& used, size_t bytes) {
   return std::exchange(used, used + round_up<size_t>(bytes, 256));
 }
 
@@ -23,25 +24,25 @@ size_t part_bytes(const Matrix& matrix, int parts) {
 void place_weights(const Program& program, const std::vector<Stage>& stages, const Limits& limits,
                    Placement& placement) {
   uint64_t& used = placement.needs.weights;
-  if (limits.expert_bytes > 0) placement.expert_cache = take(used, limits.expert_bytes);
+  if (limits.expert_bytes > 0) placement.expert_cache = reserve(used, limits.expert_bytes);
   placement.vectors.assign(program.weights.size(), kAbsent);
   const auto add_matrix = [&](WeightId id, int parts, bool streamed = false) {
     const Matrix& matrix = program.weights[id]->matrix;
     if (placement.matrices.contains({id, parts})) return;
     placement.matrices[{id, parts}] = {
-        streamed ? placement.expert_cache : take(used, packed_bytes(matrix, parts)),
-        part_bytes(matrix, parts), take(used, parts * sizeof(void*))};
+        streamed ? placement.expert_cache : reserve(used, packed_bytes(matrix, parts)),
+        part_bytes(matrix, parts), reserve(used, parts * sizeof(void*))};
   };
   const auto add_vector = [&](WeightId id) {
     const Matrix& matrix = program.weights[id]->matrix;
     if (placement.vectors[id] == kAbsent)
-      placement.vectors[id] = take(used, sizeof(float) * matrix.rows * matrix.columns);
+      placement.vectors[id] = reserve(used, sizeof(float) * matrix.rows * matrix.columns);
   };
-  std::vector<bool> thin(program.values.size());
+  std::vector<bool> skinny(program.values.size());
   for (const Stage& stage : stages) {
     const auto* net = std::get_if<DeltaNet>(&stage);
-    if (const auto* product = net != nullptr ? &net->gates : std::get_if<Product>(&stage)) {
-      for (const Linear& linear : product->thin) thin[linear.out] = true;
+    if (const auto* matmul = net != nullptr ? &net->gates : std::get_if<MatmulStage>(&stage)) {
+      for (const Linear& linear : matmul->skinny) skinny[linear.out] = true;
     }
   }
   for (const Node& node : program.nodes) {
@@ -49,24 +50,24 @@ void place_weights(const Program& program, const std::vector<Stage>& stages, con
     for (const WeightId id : op_vectors(node.op)) add_vector(id);
     const bool streamed = limits.expert_bytes > 0 && std::holds_alternative<Experts>(node.op);
     for (const auto [id, parts] : op_matrices(node.op))
-      thin[op_output(node.op)] ? add_vector(id) : add_matrix(id, parts, streamed);
+      skinny[op_output(node.op)] ? add_vector(id) : add_matrix(id, parts, streamed);
   }
   for (const RopeTable& rope : program.ropes)
-    placement.ropes.push_back(take(used, rope.frequencies.size() * sizeof(float)));
+    placement.ropes.push_back(reserve(used, rope.frequencies.size() * sizeof(float)));
 }
 
 void place_caches(const Program& program, const Limits& limits, Placement& placement) {
-  const bool in_bytes = limits.cache_type == KvCacheType::kQ8;
+  const bool has_q8_cache = limits.cache_type == KvCacheType::kQ8;
   uint64_t& used = placement.needs.cache;
   size_t largest = 0;
   for (const KvCache& cache : program.caches) {
     const size_t pages = cache.window > 0 ? limits.window_pages : limits.pages;
     largest = std::max(largest, pages * page_bytes(cache, KvCacheType::kF16));
-    placement.caches.push_back(take(used, pages * page_bytes(cache, limits.cache_type)));
+    placement.caches.push_back(reserve(used, pages * page_bytes(cache, limits.cache_type)));
   }
-  if (in_bytes) placement.stage = take(used, largest);
+  if (has_q8_cache) placement.kv_staging = reserve(used, largest);
   for (const SlotState& state : program.states)
-    placement.states.push_back(take(used, sizeof(float) * limits.slots * state_stride(state)));
+    placement.states.push_back(reserve(used, sizeof(float) * limits.slots * state_stride(state)));
 }
 
 int rows_of(const Value& value, const Bucket& bucket) {
@@ -99,13 +100,13 @@ void place_values(const Program& program, const std::vector<Stage>& stages, cons
   placement.needs.scratch = plan.bytes;
 }
 
-// The most that any op needs of each buffer that the stages share, in elements.
-struct Room {
+// Finds the size, in elements, of each buffer that all stages share: the most that any op needs.
+struct BufferSizes {
   const Program& program;
   const Card& card;
   Bucket largest;
-  size_t rows = 16;  // of halves
-  size_t halves = 0;
+  size_t rows = 16;  // of FP16 activations
+  size_t fp16_inputs = 0;
   size_t jobs = 0;
   size_t inner = 0;
   size_t results = 0;
@@ -113,23 +114,23 @@ struct Room {
 
   int width(ValueId value) const { return program.values[value].width; }
 
-  void add_halves(size_t count, int columns) {
+  void add_fp16_inputs(size_t count, int columns) {
     rows = std::max(rows, count);
-    halves = std::max(halves, count * round_up(columns, kChunkColumns));
+    fp16_inputs = std::max(fp16_inputs, count * round_up(columns, kChunkColumns));
   }
 
   void add_jobs(ValueId in, int per_row, int parts, int columns, int inner_width, int outputs) {
     const int count = rows_of(program.values[in], largest) * per_row;
     const Grouping grouping = group_jobs(card, count, parts);
     const size_t places = static_cast<size_t>(grouping.tiles) * grouping.tile_rows;
-    add_halves(places, std::max(columns, inner_width));
+    add_fp16_inputs(places, std::max(columns, inner_width));
     jobs = std::max<size_t>(jobs, count);
     inner = std::max(inner, places * value_stride({inner_width}));
     results = std::max(results, places * value_stride({std::max(outputs, inner_width)}));
   }
 
   void operator()(const Linear& op) {
-    add_halves(std::max(rows_of(program.values[op.in], largest), 16), width(op.in));
+    add_fp16_inputs(std::max(rows_of(program.values[op.in], largest), 16), width(op.in));
   }
 
   void operator()(const HeadLinear& op) {
@@ -152,24 +153,25 @@ struct Room {
 
 void place_shared_buffers(const Program& program, const Limits& limits, const Card& card,
                           Placement& placement) {
-  Room room{program, card, largest_bucket(limits)};
-  for (const Node& node : program.nodes) std::visit(room, node.op);
-  const size_t outputs = room.largest.outputs;
+  BufferSizes sizes{program, card, largest_bucket(limits)};
+  for (const Node& node : program.nodes) std::visit(sizes, node.op);
+  const size_t outputs = sizes.largest.outputs;
   const size_t candidate_blocks = ceil_div(widest_logits(program), kCandidateKeys);
   const size_t split_warps = static_cast<size_t>(max_split_blocks(card)) * kGemmWarps;
   uint64_t& used = placement.needs.scratch;
-  placement.step = take(used, step_capacity(limits));
-  placement.halves = take(used, sizeof(uint16_t) * room.halves);
-  placement.factors = take(used, sizeof(float) * room.rows);
-  placement.partials = take(used, partial_bytes(card));
-  placement.counters = take(used, sizeof(int) * std::max({split_warps, outputs, room.counters}));
-  placement.best = take(used, sizeof(uint64_t) * outputs);
+  placement.step = reserve(used, step_capacity(limits));
+  placement.fp16_inputs = reserve(used, sizeof(uint16_t) * sizes.fp16_inputs);
+  placement.factors = reserve(used, sizeof(float) * sizes.rows);
+  placement.partials = reserve(used, partial_bytes(card));
+  placement.counters =
+      reserve(used, sizeof(int) * std::max({split_warps, outputs, sizes.counters}));
+  placement.best = reserve(used, sizeof(uint64_t) * outputs);
   placement.finalists =
-      take(used, sizeof(uint64_t) * outputs * candidate_blocks * max_candidates(program));
-  placement.groups = take(used, sizeof(Group) * room.jobs);
-  placement.places = take(used, sizeof(int) * room.jobs);
-  placement.inner = take(used, sizeof(float) * room.inner);
-  placement.results = take(used, sizeof(float) * room.results);
+      reserve(used, sizeof(uint64_t) * outputs * candidate_blocks * max_candidates(program));
+  placement.groups = reserve(used, sizeof(Group) * sizes.jobs);
+  placement.places = reserve(used, sizeof(int) * sizes.jobs);
+  placement.inner = reserve(used, sizeof(float) * sizes.inner);
+  placement.results = reserve(used, sizeof(float) * sizes.results);
 }
 
 }  // namespace
@@ -215,7 +217,7 @@ Placement place(const Program& program, const std::vector<Stage>& stages, const 
   place_caches(program, limits, placement);
   place_values(program, stages, limits, placement);
   place_shared_buffers(program, limits, card, placement);
-  // Loading passes at least one tile at a time through the scratch.
+  // Uploading weights stages at least one tile at a time in the scratch buffer.
   for (const auto& [key, placed] : placement.matrices) {
     const Matrix& matrix = program.weights[key.first]->matrix;
     placement.needs.scratch = std::max<uint64_t>(

@@ -1,6 +1,7 @@
 #pragma once
 
-// Where everything lies in the device's three allocations: weights, caches and scratch.
+// Assigns every tensor and buffer an offset in one of three device allocations: weights, caches and
+// scratch.
 
 #include <map>
 #include <vector>
@@ -14,11 +15,12 @@ namespace onebit::gpu {
 
 constexpr size_t kAbsent = ~size_t{0};
 
-// Each part of a matrix begins a tile, and the parts follow one another.
+// A repacked matrix. Its parts (experts or heads) are contiguous, and each starts on a tile
+// boundary.
 struct PlacedMatrix {
   size_t tiles = 0;
   size_t part_bytes = 0;
-  size_t table = 0;  // of pointers to the parts
+  size_t table = 0;  // the offset of an array of pointers to the parts
 };
 
 // Offsets in bytes.
@@ -29,24 +31,24 @@ struct Placement {
   std::map<std::pair<WeightId, int>, PlacedMatrix> matrices;  // by weight and count of parts
   std::vector<size_t> vectors;  // by weight; kAbsent unless some op wants it as floats
   std::vector<size_t> ropes;
-  size_t expert_cache =
-      kAbsent;  // if experts are streamed; their matrices then have only tables of their own
+  // The cache of streamed experts, if any. Their matrices then have only a pointer table here.
+  size_t expert_cache = kAbsent;
 
   // In the caches.
   std::vector<size_t> caches;
-  size_t stage = kAbsent;  // for 8-bit caches: one cache of halves that all layers share
+  size_t kv_staging = kAbsent;  // for the 8-bit KV cache: one FP16 cache that all layers share
   std::vector<size_t> states;
 
   // In the scratch.
   std::vector<size_t> values;
   size_t step = 0;
-  size_t halves = 0;
+  size_t fp16_inputs = 0;
   size_t factors = 0;
   size_t partials = 0;
   size_t counters = 0;
   size_t best = 0;
   size_t finalists = 0;
-  size_t groups = 0;  // these four are for jobs
+  size_t groups = 0;  // this and the next three serve batched matmuls
   size_t places = 0;
   size_t inner = 0;
   size_t results = 0;
@@ -66,10 +68,10 @@ int planes_of(const KvCache& cache);
 
 int widest_logits(const Program& program);
 
-// The most candidates that the device can choose for an output.
+// The largest k for which the device can compute the top-k logits.
 int max_candidates(const Program& program);
 
-// Rows of the matrix as the repacking kernel takes them, when their bytes are at `data`.
+// Describes `rows` rows of the matrix for the repacking kernel, with their bytes at `data`.
 FileRows file_rows(const Matrix& matrix, int64_t rows, const uint8_t* data);
 
 }  // namespace onebit::gpu

@@ -11,9 +11,9 @@
 namespace onebit::gpu {
 namespace {
 
-// Fusions follow the values, not the order of the ops. A stage takes the place of one of its ops,
-// chosen so that its inputs exist by then and each of its outputs exists no later than it would
-// have.
+// Fuses ops by following the dataflow, so their order in the program does not matter. A stage takes
+// the position of one of its ops, chosen so that its inputs exist by then and none of its outputs
+// is produced later than before.
 class Planner {
  public:
   explicit Planner(const Program& program)
@@ -31,10 +31,10 @@ class Planner {
   }
 
   std::vector<Stage> plan() {
-    each<CacheWrite>(&Planner::plan_attend);
+    each<CacheWrite>(&Planner::plan_attention);
     each<GatedDelta>(&Planner::plan_delta_net);
-    each<Experts>(&Planner::plan_mixture);
-    each<Linear>(&Planner::plan_product);
+    each<Experts>(&Planner::plan_moe);
+    each<Linear>(&Planner::plan_matmul);
     each<Norm>(&Planner::plan_norm);
     for (size_t i = 0; i < absorbed_.size(); ++i) {
       if (!absorbed_[i]) stages_.emplace(i, program_.nodes[i].op);
@@ -43,7 +43,7 @@ class Planner {
     stages.reserve(stages_.size());
     for (auto& [index, stage] : stages_) {
       if (!stages.empty())
-        pass_gates(std::get_if<Product>(&stages.back()), std::get_if<DeltaNet>(&stage));
+        pass_gates(std::get_if<MatmulStage>(&stages.back()), std::get_if<DeltaNet>(&stage));
       stages.push_back(std::move(stage));
     }
     return stages;
@@ -62,13 +62,14 @@ class Planner {
     return index < absorbed_.size() ? std::get_if<T>(&program_.nodes[index].op) : nullptr;
   }
 
-  // If it is a T that no stage holds yet.
+  // The op at `index`, if it is a T that no stage has absorbed yet; otherwise null.
   template <class T>
   const T* free_at(size_t index) const {
     return index < absorbed_.size() && !absorbed_[index] ? op_at<T>(index) : nullptr;
   }
 
-  // For a value that is read once: the op that writes it, and the op that reads it.
+  // These two return the value's writer or reader, if the value has one reader and the op is a free
+  // T.
   template <class T>
   const T* private_writer(ValueId value) const {
     return readers_[value].size() == 1 ? free_at<T>(writers_[value]) : nullptr;
@@ -88,8 +89,8 @@ class Planner {
   int width(ValueId value) const { return program_.values[value].width; }
   const Matrix& matrix(WeightId weight) const { return program_.weights[weight]->matrix; }
 
-  // The first column of each run of `size` that the gather takes, if it takes only such runs of one
-  // value.
+  // If the gather only copies runs of `size` consecutive columns of one value, returns the first
+  // column of each run. Otherwise returns nothing.
   std::vector<int> runs_of(const Gather* gather, int size) const {
     if (gather == nullptr || gather->b != kNone || width(gather->out) % size != 0) return {};
     const std::vector<float> columns = decode_matrix(matrix(gather->columns));
@@ -124,7 +125,7 @@ class Planner {
     return heads;
   }
 
-  void absorb_gate(Attend& attend, size_t index) {
+  void absorb_gate(AttentionStage& attend, size_t index) {
     const KvCache& cache = program_.caches[attend.attention.cache];
     const auto* gated = only_reader<GatedActivation>(attend.attention.out);
     if (gated == nullptr || gated->activation != Activation::kSigmoid ||
@@ -141,20 +142,20 @@ class Planner {
     }
   }
 
-  void plan_attend(size_t index, const CacheWrite& write) {
+  void plan_attention(size_t index, const CacheWrite& write) {
     const auto* attention = free_at<Attention>(index + 1);
     if (attention == nullptr || write.cache != attention->cache) return;
     absorbed_[index] = absorbed_[index + 1] = true;
-    Attend attend{.attention = *attention};
+    AttentionStage attend{.attention = *attention};
     const int size = program_.caches[write.cache].head_size;
     const auto* of_queries = private_writer<Rope>(attention->queries);
     const auto* of_keys = private_writer<Rope>(write.keys);
-    const bool turns = of_queries != nullptr && of_keys != nullptr &&
-                       of_queries->table == of_keys->table && of_queries->head_size == size &&
-                       of_keys->head_size == size;
-    if (turns) attend.rope = of_queries->table;
-    attend.queries = absorb_heads(turns ? absorb(*of_queries).in : attention->queries, size);
-    attend.keys = absorb_heads(turns ? absorb(*of_keys).in : write.keys, size);
+    const bool fuses_rope = of_queries != nullptr && of_keys != nullptr &&
+                            of_queries->table == of_keys->table && of_queries->head_size == size &&
+                            of_keys->head_size == size;
+    if (fuses_rope) attend.rope = of_queries->table;
+    attend.queries = absorb_heads(fuses_rope ? absorb(*of_queries).in : attention->queries, size);
+    attend.keys = absorb_heads(fuses_rope ? absorb(*of_keys).in : write.keys, size);
     attend.values = absorb_heads(write.values, size);
     absorb_gate(attend, index);
     stages_.emplace(index, attend);
@@ -171,8 +172,8 @@ class Planner {
     return !firsts.empty() && width(gather->out) == width(gather->a);
   }
 
-  Normalise absorb_norm(const Norm& norm) {
-    Normalise stage{absorb(norm), norm.out};
+  NormStage absorb_norm(const Norm& norm) {
+    NormStage stage{absorb(norm), norm.out};
     const auto* gated = only_reader<GatedActivation>(norm.out);
     if (const auto* add = only_reader<Add>(norm.out)) {
       stage.other = add->a == norm.out ? add->b : add->a;
@@ -189,7 +190,7 @@ class Planner {
   }
 
   void plan_norm(size_t /*index*/, const Norm& norm) {
-    const Normalise stage = absorb_norm(norm);
+    const NormStage stage = absorb_norm(norm);
     stages_.emplace(writers_[stage.out], stage);
   }
 
@@ -208,21 +209,22 @@ class Planner {
     stages_.emplace(writers_[stage.normalise.out], stage);
   }
 
-  // A delta net can work out its alpha and beta while it waits for the product before it.
-  void pass_gates(Product* product, DeltaNet* net) const {
-    if (product == nullptr || net == nullptr || !product->shares_input || product->thin.size() != 2)
+  // Moves the alpha and beta projections into the delta net's kernel, which computes them while it
+  // waits for the preceding matmul.
+  void pass_gates(MatmulStage* matmul, DeltaNet* net) const {
+    if (matmul == nullptr || net == nullptr || !matmul->shares_input || matmul->skinny.size() != 2)
       return;
-    std::vector<Linear> thin = product->thin;
-    if (thin[0].out != net->delta.alpha) std::swap(thin[0], thin[1]);
-    if (thin[0].out != net->delta.alpha || thin[1].out != net->delta.beta) return;
-    if (readers_[thin[0].out].size() != 1 || readers_[thin[1].out].size() != 1) return;
-    net->gates = {.feed = product->feed, .thin = thin};
-    product->thin.clear();
+    std::vector<Linear> skinny = matmul->skinny;
+    if (skinny[0].out != net->delta.alpha) std::swap(skinny[0], skinny[1]);
+    if (skinny[0].out != net->delta.alpha || skinny[1].out != net->delta.beta) return;
+    if (readers_[skinny[0].out].size() != 1 || readers_[skinny[1].out].size() != 1) return;
+    net->gates = {.input = matmul->input, .skinny = skinny};
+    matmul->skinny.clear();
   }
 
-  // Products.
+  // Matmuls.
 
-  const Rotate* rotation_for_products(ValueId value) const {
+  const Rotate* rotation_for_matmuls(ValueId value) const {
     const auto* rotate = op_at<Rotate>(writers_[value]);
     const auto is_linear = [&](size_t reader) { return op_at<Linear>(reader) != nullptr; };
     return rotate != nullptr && !rotate->inverse && std::ranges::all_of(readers_[value], is_linear)
@@ -230,30 +232,31 @@ class Planner {
                : nullptr;
   }
 
-  const Norm* norm_for_products(ValueId value) const {
+  const Norm* norm_for_matmuls(ValueId value) const {
     const auto* norm = op_at<Norm>(writers_[value]);
-    const auto takes_feed = [&](size_t reader) {
+    const auto fuses_norm = [&](size_t reader) {
       if (const auto* rotate = op_at<Rotate>(reader))
-        return rotation_for_products(rotate->out) != nullptr;
+        return rotation_for_matmuls(rotate->out) != nullptr;
       if (const auto* experts = op_at<Experts>(reader)) return experts->routes != value;
       return op_at<Linear>(reader) != nullptr;
     };
     return norm != nullptr && norm->group == width(value) &&
-                   std::ranges::all_of(readers_[value], takes_feed)
+                   std::ranges::all_of(readers_[value], fuses_norm)
                ? norm
                : nullptr;
   }
 
-  Feed absorb_feed(ValueId value) {
-    Feed feed{value};
-    if (const Rotate* rotate = rotation_for_products(feed.in))
-      feed = {rotate->in, std::nullopt, absorb(*rotate)};
-    if (const Norm* norm = norm_for_products(feed.in))
-      feed = {norm->in, absorb(*norm), feed.rotate};
-    return feed;
+  MatmulInput absorb_input(ValueId value) {
+    MatmulInput input{value};
+    if (const Rotate* rotate = rotation_for_matmuls(input.in))
+      input = {rotate->in, std::nullopt, absorb(*rotate)};
+    if (const Norm* norm = norm_for_matmuls(input.in))
+      input = {norm->in, absorb(*norm), input.rotate};
+    return input;
   }
 
-  // Gives the value that `out` is only added to, if there is one, and makes `out` the sum.
+  // Fuses a residual add. If the only reader of `out` is an Add, sets `out` to the sum and returns
+  // the other addend. Otherwise returns kNone.
   ValueId absorb_sum(ValueId& out) {
     const auto* add = only_reader<Add>(out);
     if (add == nullptr) return kNone;
@@ -262,67 +265,66 @@ class Planner {
     return residual;
   }
 
-  void plan_mixture(size_t /*index*/, const Experts& experts) {
-    Mixture mixture{absorb_feed(experts.in), absorb(experts), kNone, experts.out};
-    mixture.residual = absorb_sum(mixture.out);
-    stages_.emplace(writers_[mixture.out], mixture);
+  void plan_moe(size_t /*index*/, const Experts& experts) {
+    MoeStage moe{absorb_input(experts.in), absorb(experts), kNone, experts.out};
+    moe.residual = absorb_sum(moe.out);
+    stages_.emplace(writers_[moe.out], moe);
   }
 
-  bool is_thin(const Linear& linear) const {
+  bool is_skinny(const Linear& linear) const {
     const Matrix& weights = matrix(linear.weight);
     if (type_info(weights.type).block_weights != 1 || weights.columns % 4 != 0 ||
-        weights.rows > kMaxExperts || rotation_for_products(linear.in) != nullptr) {
+        weights.rows > kMaxExperts || rotation_for_matmuls(linear.in) != nullptr) {
       return false;
     }
-    return weights.rows <= kThinOutputs ||
+    return weights.rows <= kSkinnyOutputs ||
            std::ranges::all_of(readers_[linear.out], [&](size_t reader) {
              return op_at<Route>(reader) != nullptr || op_at<GatedDelta>(reader) != nullptr;
            });
   }
 
-  // The activation that this product and another of the same input end in, if any.
+  // The gated activation that can be fused with this matmul and another of the same input, or null.
   const GatedActivation* gated_ending(const Linear& linear) const {
     const auto* gated = only_reader<GatedActivation>(linear.out);
     if (gated == nullptr) return nullptr;
     const auto* gate = private_writer<Linear>(gated->gate);
     const auto* up = private_writer<Linear>(gated->up);
-    const bool suits =
-        gate != nullptr && up != nullptr && gate->in == up->in && !is_thin(*gate) &&
-        !is_thin(*up) &&
-        gates_in_product(gated->activation, matrix(gate->weight), matrix(up->weight));
+    const bool suits = gate != nullptr && up != nullptr && gate->in == up->in &&
+                       !is_skinny(*gate) && !is_skinny(*up) &&
+                       can_fuse_gate(gated->activation, matrix(gate->weight), matrix(up->weight));
     return suits ? gated : nullptr;
   }
 
-  std::vector<Linear> absorb_linears(ValueId in, bool thin, size_t most) {
+  std::vector<Linear> absorb_linears(ValueId in, bool skinny, size_t max_count) {
     std::vector<Linear> linears;
     for (const size_t reader : readers_[in]) {
       const auto* linear = free_at<Linear>(reader);
-      if (linear != nullptr && linears.size() < most && is_thin(*linear) == thin &&
+      if (linear != nullptr && linears.size() < max_count && is_skinny(*linear) == skinny &&
           gated_ending(*linear) == nullptr)
         linears.push_back(absorb(*linear));
     }
     return linears;
   }
 
-  void plan_product(size_t index, const Linear& first) {
-    Product product{absorb_feed(first.in)};
+  void plan_matmul(size_t index, const Linear& first) {
+    MatmulStage matmul{absorb_input(first.in)};
     if (const GatedActivation* gated = gated_ending(first)) {
-      product.linears = {absorb(*private_writer<Linear>(gated->gate)),
-                         absorb(*private_writer<Linear>(gated->up))};
-      product.gated = absorb(*gated);
-    } else if (!is_thin(first)) {
-      product.linears = absorb_linears(first.in, false, kMaxSegments);
+      matmul.linears = {absorb(*private_writer<Linear>(gated->gate)),
+                        absorb(*private_writer<Linear>(gated->up))};
+      matmul.gated = absorb(*gated);
+    } else if (!is_skinny(first)) {
+      matmul.linears = absorb_linears(first.in, false, kMaxSegments);
     }
-    product.thin = absorb_linears(product.feed.rotate ? product.feed.rotate->in : first.in, true,
-                                  kThinMatrices);
-    product.shares_input = !product.linears.empty() && !product.thin.empty();
-    if (product.linears.size() == 1 && product.thin.empty()) {
+    matmul.skinny = absorb_linears(matmul.input.rotate ? matmul.input.rotate->in : first.in, true,
+                                   kSkinnyMatrices);
+    matmul.shares_input = !matmul.linears.empty() && !matmul.skinny.empty();
+    if (matmul.linears.size() == 1 && matmul.skinny.empty()) {
       ValueId out = first.out;
-      product.residual = absorb_sum(out);
-      if (product.residual != kNone) product.sum = out;
+      matmul.residual = absorb_sum(out);
+      if (matmul.residual != kNone) matmul.sum = out;
       index = writers_[out];
     }
-    stages_.emplace(index, std::move(product));
+    stages_.emplace(index, std::move(matmul));
   }
 
   const Program& program_;
@@ -342,22 +344,22 @@ Ids values_of(const Op& op) {
   return ids;
 }
 
-Ids values_of(const Product& product) {
-  Ids ids{product.feed.in, product.residual, product.gated ? product.gated->out : product.sum};
+Ids values_of(const MatmulStage& matmul) {
+  Ids ids{matmul.input.in, matmul.residual, matmul.gated ? matmul.gated->out : matmul.sum};
   if (ids.back() == kNone) {
-    for (const Linear& linear : product.linears) ids.push_back(linear.out);
+    for (const Linear& linear : matmul.linears) ids.push_back(linear.out);
   }
-  for (const Linear& linear : product.thin) ids.push_back(linear.out);
+  for (const Linear& linear : matmul.skinny) ids.push_back(linear.out);
   return ids;
 }
 
-Ids values_of(const Mixture& mixture) {
-  return {mixture.out, mixture.feed.in, mixture.experts.routes, mixture.residual};
+Ids values_of(const MoeStage& moe) {
+  return {moe.out, moe.input.in, moe.experts.routes, moe.residual};
 }
 
-Ids values_of(const Normalise& stage) { return {stage.out, stage.norm.in, stage.other}; }
+Ids values_of(const NormStage& stage) { return {stage.out, stage.norm.in, stage.other}; }
 
-Ids values_of(const Attend& attend) {
+Ids values_of(const AttentionStage& attend) {
   return {attend.attention.out, attend.attention.queries, attend.queries.value,
           attend.keys.value,    attend.values.value,      attend.gate.value};
 }
@@ -365,7 +367,7 @@ Ids values_of(const Attend& attend) {
 Ids values_of(const DeltaNet& net) {
   const GatedDelta& delta = net.delta;
   return {net.normalise.out, net.normalise.other, net.convolve.in, delta.qkv,
-          delta.alpha,       delta.beta,          delta.out,       net.gates.feed.in};
+          delta.alpha,       delta.beta,          delta.out,       net.gates.input.in};
 }
 
 }  // namespace
@@ -384,7 +386,7 @@ std::vector<ValueId> stage_values(const Stage& stage) {
   return ids;
 }
 
-bool gates_in_product(Activation activation, const Matrix& gate, const Matrix& up) {
+bool can_fuse_gate(Activation activation, const Matrix& gate, const Matrix& up) {
   const bool known = activation == Activation::kSilu || activation == Activation::kReluSquared ||
                      activation == Activation::kGeluTanh;
   return known && layout_of(gate.type) == layout_of(up.type);

@@ -1,6 +1,6 @@
 #pragma once
 
-// Groups a program's ops into stages, each of which becomes one or a few launches.
+// Kernel fusion: groups a program's ops into stages, each of which becomes one or a few launches.
 
 #include <optional>
 #include <variant>
@@ -10,35 +10,36 @@
 
 namespace onebit::gpu {
 
-// The input of a product: a value [, its norm] [, its rotation]. Each stage that takes it works
-// them out for itself.
-struct Feed {
+// A matmul's input value, with an optional RMS norm and then Hadamard rotation. Each stage that
+// reads it applies them itself.
+struct MatmulInput {
   ValueId in = kNone;
   std::optional<Norm> norm;
   std::optional<Rotate> rotate;
 };
 
-// Up to four products of one input [, a gated activation of two, or a sum with one]
-struct Product {
-  Feed feed;
+// Up to four matmuls of one input. Two may end in a gated activation, or one in a residual add.
+struct MatmulStage {
+  MatmulInput input;
   std::vector<Linear> linears;
-  std::vector<Linear> thin;  // of few rows, in floats, and of the feed before its rotation
+  std::vector<Linear> skinny;  // FP32 matmuls with few outputs; they skip the rotation
   std::optional<GatedActivation> gated;
   ValueId residual = kNone;
   ValueId sum = kNone;
-  bool shares_input = false;  // with the next launch, which reads it while the linears run
+  bool shares_input = false;  // the next launch reads the same input, so it can overlap this one
 };
 
-// Experts [, a sum]
-struct Mixture {
-  Feed feed;
+// The experts of a mixture-of-experts layer, with an optional residual add.
+struct MoeStage {
+  MatmulInput input;
   Experts experts;
   ValueId residual = kNone;
   ValueId out = kNone;
 };
 
-// A norm [, a sum, or a gated activation [, a reordering of its groups]]
-struct Normalise {
+// An RMS norm. It may end in a residual add, or in a gated activation and a permutation of its
+// groups.
+struct NormStage {
   Norm norm;
   ValueId out = kNone;
   ValueId other = kNone;  // the residual or the gate
@@ -54,34 +55,34 @@ struct Heads {
   std::optional<Norm> norm;
 };
 
-// [norms of the query and key heads,] [their rotation,] cache write, attention [, a sigmoid gate]
-struct Attend {
-  Heads queries;  // before the rotation, as are the keys
+// A KV cache write and attention, with optional per-head norms and RoPE before them and a sigmoid
+// gate after.
+struct AttentionStage {
+  Heads queries;  // before RoPE, as are the keys
   Heads keys;
   Heads values;
   Heads gate;
   RopeId rope = kNone;
-  Attention attention;  // its output is the gated one
+  Attention attention;  // its `out` is the value after the gate
 };
 
+// Everything between a gated delta net's input and output projections.
 struct DeltaNet {
   Convolve convolve;
   GatedDelta delta;
-  Normalise normalise;
-  Product gates;  // if it has thin products, alpha and beta, whose input the stage before shares
+  NormStage normalise;
+  MatmulStage gates;  // the alpha and beta projections, if they are fused in as skinny matmuls
 };
 
-using Stage = std::variant<Op, Product, Mixture, Normalise, Attend, DeltaNet>;
+using Stage = std::variant<Op, MatmulStage, MoeStage, NormStage, AttentionStage, DeltaNet>;
 
 std::vector<Stage> plan_stages(const Program& program, bool fuse);
 
-// The values that the stage reads or writes in memory. The first has a row for each that it works
-// on.
+// The values that the stage reads or writes in memory. The first one's row count is the stage's.
 std::vector<ValueId> stage_values(const Stage& stage);
 
-// Whether a product's kernel can apply the activation to one matrix's result and multiply by the
-// other's.
-bool gates_in_product(Activation activation, const Matrix& gate, const Matrix& up);
+// Whether a matmul kernel can compute activation(gate) * up as its epilogue.
+bool can_fuse_gate(Activation activation, const Matrix& gate, const Matrix& up);
 
 bool needs_wide_attention(const KvCache& cache);
 

@@ -1,4 +1,4 @@
-// The launches of stages that keep something between steps: attention and the recurrent ops.
+// Turns attention and recurrent stages, which keep state between steps, into kernel launches.
 
 #include <algorithm>
 #include <numbers>
@@ -10,7 +10,7 @@
 namespace onebit::gpu {
 namespace {
 
-bool in_bytes(const Launcher& to) { return to.placement.stage != kAbsent; }
+bool has_q8_cache(const Launcher& to) { return to.placement.kv_staging != kAbsent; }
 
 HeadsArgs heads_args(const Launcher& to, int head_size, RopeId rope) {
   HeadsArgs args{.count = to.step<int>(offsetof(StepCounts, rows)),
@@ -30,7 +30,8 @@ HeadsArgs cache_args(const Launcher& to, CacheId id, RopeId rope = kNone) {
   HeadsArgs args = heads_args(to, cache.head_size, rope);
   args.pages = to.step<int>(to.offsets.pages) + (cache.window > 0 ? 1 : 0);
   args.planes = planes_of(cache);
-  args.cache = to.loaded.caches + (in_bytes(to) ? to.placement.stage : to.placement.caches[id]);
+  args.cache =
+      to.loaded.caches + (has_q8_cache(to) ? to.placement.kv_staging : to.placement.caches[id]);
   return args;
 }
 
@@ -44,24 +45,24 @@ HeadSource source(const Launcher& to, const Heads& heads) {
 }
 
 void add_heads(Launcher& to, const HeadsArgs& args) {
-  const int most =
+  const int limit =
       ceil_div(args.queries.heads + args.keys.heads + args.values.heads, kAttentionWarps);
-  const int parts = std::min(most, ceil_div(8 * to.card.multiprocessors, to.bucket.rows));
-  to.add({Kernel::kHeads, {to.bucket.rows, parts, 1}, kAttentionWarps * kLanes}, args);
+  const int parts = std::min(limit, ceil_div(8 * to.card.multiprocessors, to.bucket.rows));
+  to.add({Kernel::kPrepareHeads, {to.bucket.rows, parts, 1}, kAttentionWarps * kLanes}, args);
 }
 
-// Does nothing unless the cache holds bytes.
+// Adds a conversion between the 8-bit KV cache and its FP16 staging cache. Does nothing for FP16.
 void convert_cache(Launcher& to, Kernel kernel, int blocks, CacheId cache) {
-  if (!in_bytes(to)) return;
+  if (!has_q8_cache(to)) return;
   to.add({kernel, {blocks, 1, 1}, kRowThreads},
-         ByteCacheArgs{cache_args(to, cache), to.program.caches[cache].kv_heads,
-                       to.step<int>(offsetof(StepCounts, pages)),
-                       to.loaded.caches + to.placement.caches[cache]});
+         Q8CacheArgs{cache_args(to, cache), to.program.caches[cache].kv_heads,
+                     to.step<int>(offsetof(StepCounts, pages)),
+                     to.loaded.caches + to.placement.caches[cache]});
 }
 
 void add_write(Launcher& to, const HeadsArgs& args, CacheId cache) {
   add_heads(to, args);
-  convert_cache(to, Kernel::kRoundRows, to.bucket.rows, cache);
+  convert_cache(to, Kernel::kQuantizeKvRows, to.bucket.rows, cache);
 }
 
 void add_attention(Launcher& to, const Attention& op, const HeadsArgs& heads, const Heads& gate,
@@ -79,27 +80,27 @@ void add_attention(Launcher& to, const Attention& op, const HeadsArgs& heads, co
                      .partials = to.scratch<float>(to.placement.partials),
                      .counters = to.scratch<int>(to.placement.counters)};
   args.heads.out = to.floats(op.out);
-  const int context = std::min(to.loaded.limits.context,
-                               cache.window > 0 ? cache.window : to.loaded.limits.context);
+  const int max_context = to.loaded.limits.context;
+  const int context = cache.window > 0 ? std::min(max_context, cache.window) : max_context;
   if (needs_wide_attention(cache))
     return to.add(tile_wide_attention(to.card, to.bucket.rows, context, args), args);
-  if (to.bucket.singles > 0) {
-    args.runs = to.step<RowRun>(to.offsets.singles);
-    const Geometry geometry = tile_split_attention(to.card, to.bucket.singles, context, args);
+  if (to.bucket.split_rows > 0) {
+    args.runs = to.step<RowRun>(to.offsets.split_rows);
+    const Geometry geometry = tile_split_attention(to.card, to.bucket.split_rows, context, args);
     to.add(geometry, args);
   }
   if (to.bucket.tiles > 0) {
     args.runs = to.step<RowRun>(to.offsets.tiles);
-    const Geometry geometry = tile_run_attention(to.card, to.bucket.tiles, args);
+    const Geometry geometry = tile_prefill_attention(to.card, to.bucket.tiles, args);
     to.add(geometry, args);
   }
 }
 
-// After the step's rows are in the cache.
+// Adds attention for tokens whose keys and values an earlier launch has written to the KV cache.
 void add_unfused_attention(Launcher& to, const Attention& op, const Heads& gate) {
   HeadsArgs heads = cache_args(to, op.cache);
   heads.queries = source(to, {op.queries, 0, heads.head_size});
-  convert_cache(to, Kernel::kExpandPages, 8 * to.card.multiprocessors, op.cache);
+  convert_cache(to, Kernel::kDequantizeKvPages, 8 * to.card.multiprocessors, op.cache);
   add_attention(to, op, heads, gate, false);
 }
 
@@ -141,13 +142,13 @@ void launch(Launcher& to, const CacheWrite& op) {
 
 void launch(Launcher& to, const Attention& op) { add_unfused_attention(to, op, {}); }
 
-void launch(Launcher& to, const Attend& attend) {
+void launch(Launcher& to, const AttentionStage& attend) {
   const Attention& op = attend.attention;
   HeadsArgs heads = cache_args(to, op.cache, attend.rope);
   heads.queries = source(to, attend.queries);
   heads.keys = source(to, attend.keys);
   heads.values = source(to, attend.values);
-  if (to.bucket.decoding && !in_bytes(to) && !needs_wide_attention(to.program.caches[op.cache]))
+  if (to.bucket.decoding && !has_q8_cache(to) && !needs_wide_attention(to.program.caches[op.cache]))
     return add_attention(to, op, heads, attend.gate, true);
   heads.out = to.floats(op.queries);
   if (op.queries == attend.queries.value) heads.queries.heads = 0;
@@ -171,11 +172,11 @@ void launch(Launcher& to, const GatedDelta& op) {
 }
 
 void launch(Launcher& to, const DeltaNet& net) {
-  static_assert(kMaxSingleRows <= kDeltaNetRows);
-  const Normalise& ending = net.normalise;
-  const bool has_gates = !net.gates.thin.empty();
+  static_assert(kMaxSplitRows <= kDeltaNetRows);
+  const NormStage& ending = net.normalise;
+  const bool has_gates = !net.gates.skinny.empty();
   if (to.bucket.tiles > 0) {
-    if (has_gates) add_thin(to, net.gates, true);
+    if (has_gates) add_skinny(to, net.gates, true);
     launch(to, net.convolve);
     launch(to, net.delta);
     return launch(to, ending);
@@ -185,7 +186,7 @@ void launch(Launcher& to, const DeltaNet& net) {
       DeltaNetArgs{convolve_args(to, net.convolve), delta_args(to, net.delta),
                    to.norm_weights(ending.norm), to.floats(ending.other), to.vector(ending.order),
                    to.floats(ending.out), to.scratch<int>(to.placement.counters),
-                   has_gates ? thin_args(to, net.gates) : ThinArgs{}});
+                   has_gates ? skinny_args(to, net.gates) : SkinnyArgs{}});
 }
 
 void launch(Launcher& to, const Scan& op) {

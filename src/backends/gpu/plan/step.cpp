@@ -23,8 +23,8 @@ StepCounts count_work(const Batch& batch) {
                     static_cast<int>(batch.output_rows.size())};
   for (const Batch::Sequence& sequence : batch.sequences) {
     counts.pages += ceil_div(sequence.first_position + sequence.rows, kPageTokens);
-    if (sequence.rows <= kMaxSingleRows) {
-      counts.singles += sequence.rows;
+    if (sequence.rows <= kMaxSplitRows) {
+      counts.split_rows += sequence.rows;
     } else {
       counts.tiles += ceil_div(sequence.rows, kAttentionTileRows);
     }
@@ -37,7 +37,7 @@ Bucket bucket_of(const Batch& batch, const StepCounts& counts) {
   const bool stateless = all([](const auto& sequence) { return sequence.slots_out.empty(); });
   return {bucket_size(counts.rows),
           bucket_size(counts.outputs),
-          run_bucket(counts.singles),
+          run_bucket(counts.split_rows),
           run_bucket(counts.tiles),
           all([](const auto& sequence) { return sequence.rows <= 1; }),
           stateless ? 0 : run_bucket(static_cast<int>(batch.sequences.size())),
@@ -45,7 +45,7 @@ Bucket bucket_of(const Batch& batch, const StepCounts& counts) {
           batch.drafting};
 }
 
-int first_kept(const Batch::Sequence& sequence) {
+int first_saved(const Batch::Sequence& sequence) {
   return sequence.rows - static_cast<int>(sequence.slots_out.size());
 }
 
@@ -56,10 +56,10 @@ RowInfo row_info(const Batch& batch, const Batch::Sequence& sequence, int i, int
           first_page,
           sequence.first_position + sequence.rows,
           sequence.second_segment != 0 && position >= sequence.second_segment ? 1 : 0,
-          i >= first_kept(sequence) ? sequence.slots_out[i - first_kept(sequence)] : -1};
+          i >= first_saved(sequence) ? sequence.slots_out[i - first_saved(sequence)] : -1};
 }
 
-// Returns how many pages the sequence has. A pool that no cache uses may have no table.
+// Writes the sequence's page table, and returns its number of pages. An unused pool gets zeros.
 int list_pages(const Batch::Sequence& sequence, int* list) {
   const int pages = ceil_div(sequence.first_position + sequence.rows, kPageTokens);
   for (int i = 0; i < pages; ++i) {
@@ -73,20 +73,21 @@ int list_pages(const Batch::Sequence& sequence, int* list) {
 
 StepOffsets::StepOffsets(const Bucket& bucket)
     : rows(sizeof(StepCounts)),
-      singles(rows + bucket.rows * sizeof(RowInfo)),
-      tiles(singles + bucket.singles * sizeof(RowRun)),
+      split_rows(rows + bucket.rows * sizeof(RowInfo)),
+      tiles(split_rows + bucket.split_rows * sizeof(RowRun)),
       sequences(tiles + bucket.tiles * sizeof(RowRun)),
       outputs(sequences + bucket.sequences * sizeof(SequenceInfo)),
       pages(outputs + bucket.outputs * sizeof(int)) {}
 
 int bucket_size(int count) {
-  return count <= kMatvecRows ? count : round_up(count, count <= 32 ? 16 : 64);
+  if (count <= kMatvecRows) return count;
+  return round_up(count, count <= 32 ? 16 : 64);  // whole GEMM tiles
 }
 
 Bucket largest_bucket(const Limits& limits) {
   return {.rows = bucket_size(limits.rows),
           .outputs = bucket_size(limits.outputs),
-          .singles = run_bucket(std::min(limits.rows, limits.sequences * kMaxSingleRows)),
+          .split_rows = run_bucket(std::min(limits.rows, limits.sequences * kMaxSplitRows)),
           .tiles = run_bucket(limits.rows / kAttentionTileRows + limits.sequences),
           .sequences = run_bucket(limits.sequences)};
 }
@@ -106,7 +107,7 @@ PackedStep pack_step(const Batch& batch, int candidates, uint8_t* buffer) {
   std::ranges::copy(batch.output_rows, list_at<int>(buffer, offsets.outputs));
 
   auto* rows = list_at<RowInfo>(buffer, offsets.rows);
-  auto* singles = list_at<RowRun>(buffer, offsets.singles);
+  auto* split_rows = list_at<RowRun>(buffer, offsets.split_rows);
   auto* tiles = list_at<RowRun>(buffer, offsets.tiles);
   auto* sequences = list_at<SequenceInfo>(buffer, offsets.sequences);
   int first_page = 0;
@@ -115,18 +116,18 @@ PackedStep pack_step(const Batch& batch, int candidates, uint8_t* buffer) {
       const int row = sequence.first_row + i;
       const int position = sequence.first_position + i;
       rows[row] = row_info(batch, sequence, i, first_page);
-      if (sequence.rows <= kMaxSingleRows) {
-        *singles++ = {row, 1, position, first_page};
+      if (sequence.rows <= kMaxSplitRows) {
+        *split_rows++ = {row, 1, position, first_page};
       } else if (i % kAttentionTileRows == 0) {
         *tiles++ = {row, std::min(kAttentionTileRows, sequence.rows - i), position, first_page};
       }
     }
     if (bucket.sequences > 0)
       *sequences++ = {sequence.first_row, sequence.rows, sequence.slot_in,
-                      std::max(0, first_kept(sequence))};
+                      std::max(0, first_saved(sequence))};
     first_page += list_pages(sequence, list_at<int>(buffer, offsets.pages) + first_page * kPools);
   }
-  // The longest work starts first.
+  // Tiles with the longest context go first, so that the kernel does not end on a straggler.
   std::ranges::sort(tiles - counts.tiles, tiles, std::greater(), &RowRun::position);
   return {bucket, offsets.pages + sizeof(int) * kPools * first_page};
 }

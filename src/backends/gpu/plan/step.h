@@ -1,6 +1,7 @@
 #pragma once
 
-// All that changes from step to step, as one buffer for the device.
+// Packs everything that changes from step to step into one buffer for the device, so that a
+// captured graph can be replayed without patching it.
 
 #include <compare>
 
@@ -9,32 +10,32 @@
 
 namespace onebit::gpu {
 
-// With so few rows of a sequence, splitting the context for each beats one block that walks all of
-// it.
-constexpr int kMaxSingleRows = 4;
+// A sequence with up to this many tokens in a step uses split (decode) attention for each. Longer
+// ones use tile (prefill) attention.
+constexpr int kMaxSplitRows = 4;
 
-// The sizes of a step, rounded up. Steps in one bucket make the same launches.
+// A step's sizes, rounded up. All steps in one bucket have the same launches, and share a graph.
 struct Bucket {
   int rows = 0;
   int outputs = 0;
-  int singles = 0;        // rows that attend alone, each with its context split between blocks
-  int tiles = 0;          // runs of rows that attend together
+  int split_rows = 0;     // tokens that use split attention
+  int tiles = 0;          // runs of tokens that use tile attention
   bool decoding = false;  // every sequence has one row
-  int sequences = 0;      // if they have slots
+  int sequences = 0;      // 0 unless the model has recurrent state
   bool candidates = false;
   bool drafting = false;
 
   auto operator<=>(const Bucket&) const = default;
 };
 
-// Offsets in bytes of the lists that follow the StepCounts.
+// Byte offsets of the arrays that follow the StepCounts in the step's buffer.
 struct StepOffsets {
-  size_t rows;       // RowInfo
-  size_t singles;    // RowRun; those past the count have no rows
-  size_t tiles;      // likewise
-  size_t sequences;  // SequenceInfo; likewise
-  size_t outputs;    // int
-  size_t pages;      // kPools ints
+  size_t rows;        // RowInfo
+  size_t split_rows;  // RowRun, padded with empty runs
+  size_t tiles;       // RowRun, padded with empty runs
+  size_t sequences;   // SequenceInfo, padded with empty sequences
+  size_t outputs;     // int
+  size_t pages;       // kPools ints
 
   explicit StepOffsets(const Bucket& bucket);
 };

@@ -7,7 +7,7 @@
 namespace onebit::gpu {
 namespace {
 
-// Keeps the first reason for refusing.
+// Visits an op, and records the first kernel limit that it breaks.
 struct Check {
   const Program& program;
   std::string refusal;
@@ -17,8 +17,8 @@ struct Check {
       refusal = "the GPU kernels need " + need + ", not " + std::to_string(found);
   }
 
-  void at_most(const std::string& what, int value, int most) {
-    if (value > most) refuse(what + " of at most " + std::to_string(most), value);
+  void at_most(const std::string& what, int value, int limit) {
+    if (value > limit) refuse(what + " of at most " + std::to_string(limit), value);
   }
 
   void multiple(const std::string& what, int value, int of) {
@@ -57,7 +57,7 @@ Support support_for(const Program& program, const Op& op) {
   Check check{program};
   std::visit(check, op);
   if (!check.refusal.empty()) return {false, check.refusal};
-  return {true, op_matrices(op).empty() ? std::string(op_name(op)) : "tensor-core product"};
+  return {true, op_matrices(op).empty() ? std::string(op_name(op)) : "tensor-core matmul"};
 }
 
 }  // namespace onebit::gpu

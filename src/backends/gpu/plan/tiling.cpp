@@ -8,231 +8,256 @@
 namespace onebit::gpu {
 namespace {
 
-constexpr int kReservedShared = 1024;  // the driver's share of each block
+// Bytes of shared memory that the driver keeps for each block.
+constexpr int kReservedShared = 1024;
 constexpr int kDeepestRing = 8;
-constexpr int kMaxBlockTiles = 24;  // in a matvec kernel, whose sums take shared memory
-constexpr int kStageBytes =
-    20 << 10;  // about what a multiprocessor must have on its way to keep the memory busy
+constexpr int kMaxBlockTiles = 24;  // per matvec block, whose partial sums take shared memory
+// About how many bytes an SM must have in flight to saturate memory bandwidth.
+constexpr int kStageBytes = 20 << 10;
+// The share of an SM's shared memory for a block that shares the SM only with the next kernel's.
 constexpr int kLoneBlockPercent = 60;
-constexpr int kBusyPartPercent =
-    150;  // of the mean count of jobs: a tile should hold all of most parts' jobs
+// A batched GEMM's tile holds this share of the mean jobs per part, so that most parts need one
+// tile.
+constexpr int kBusyPartPercent = 150;
 constexpr int kWidestTile = 64;  // rows of activations
 
-std::span<Segment> segments(ProductArgs& product) {
-  return {product.segments, product.segments + product.segment_count};
+std::span<Segment> segments(MatmulArgs& matmul) {
+  return {matmul.segments, matmul.segments + matmul.segment_count};
 }
 
-int chunk_bytes(ProductArgs& product) {
-  return std::ranges::max(segments(product), {}, &Segment::chunk_bytes).chunk_bytes;
+int chunk_bytes(MatmulArgs& matmul) {
+  return std::ranges::max(segments(matmul), {}, &Segment::chunk_bytes).chunk_bytes;
 }
 
-bool is_gated(const ProductArgs& product) { return is_gated(product.combine); }
+bool is_gated(const MatmulArgs& matmul) { return is_gated(matmul.combine); }
 
-// Whether with_common_layout leaves it out.
+// Whether the layout is one that unpack.cuh's with_common_layout does not specialise for.
 bool is_rare(Layout layout) { return layout > Layout::kF32; }
 
-// Gives each block this many tiles of one segment, and returns the number of blocks.
-int deal_tiles(ProductArgs& product, int block_tiles) {
-  product.block_tiles = block_tiles;
-  if (is_gated(product)) return ceil_div(product.segments[0].rows, block_tiles / 2 * kTileRows);
+// Gives each block `block_tiles` weight tiles of one segment, and returns the number of blocks.
+int assign_tiles(MatmulArgs& matmul, int block_tiles) {
+  matmul.block_tiles = block_tiles;
+  if (is_gated(matmul)) return ceil_div(matmul.segments[0].rows, block_tiles / 2 * kTileRows);
   int blocks = 0;
-  for (Segment& segment : segments(product)) {
+  for (Segment& segment : segments(matmul)) {
     segment.first_block = blocks;
     blocks += ceil_div(segment.rows, block_tiles * kTileRows);
   }
   return blocks;
 }
 
-// The fewest tiles a block that fill a whole number of waves of blocks. Returns the blocks of one
-// job.
-int deal_in_waves(const Card& card, ProductArgs& product, int jobs) {
-  const int room = round_up(deal_tiles(product, kMaxBlockTiles) * jobs, card.multiprocessors);
-  const int stride = is_gated(product) ? 2 : 1;
+// Gives each block the fewest tiles that do not add a wave of blocks. Returns the blocks per job.
+int assign_in_waves(const Card& card, MatmulArgs& matmul, int jobs) {
+  const int fewest_blocks = assign_tiles(matmul, kMaxBlockTiles) * jobs;
+  const int wave_capacity = round_up(fewest_blocks, card.multiprocessors);
+  const int stride = is_gated(matmul) ? 2 : 1;
   for (int tiles = stride;; tiles += stride) {
-    if (const int blocks = deal_tiles(product, tiles); blocks * jobs <= room) return blocks;
+    if (const int blocks = assign_tiles(matmul, tiles); blocks * jobs <= wave_capacity)
+      return blocks;
   }
 }
 
-// Returns its bytes.
+// Sets up a matvec's ring buffer of `depth` stages of `span` chunks, and returns its size in bytes.
 int lay_out_ring(MatvecArgs& args, int span, int depth) {
-  ProductArgs& product = args.product;
-  product.depth = depth;
-  product.span = span;
-  product.span_bytes = span * chunk_bytes(product);
-  args.refills = depth < ceil_div(product.block_tiles, 2) * ceil_div(product.chunks, span);
-  // A kernel that will wait for its weights gains more from an early start than the running one
-  // loses.
-  args.window = std::max(1, (args.refills ? 2 : 1) * kStageBytes / (2 * product.span_bytes));
-  return depth * 2 * product.span_bytes;
+  MatmulArgs& matmul = args.matmul;
+  matmul.depth = depth;
+  matmul.span = span;
+  matmul.span_bytes = span * chunk_bytes(matmul);
+  const int tile_pairs = ceil_div(matmul.block_tiles, 2);
+  const int spans_per_tile = ceil_div(matmul.chunks, span);
+  args.refills = depth < tile_pairs * spans_per_tile;
+  // A kernel whose weights do not fit the ring is memory-bound, so it prefetches twice as far:
+  // that gains it more than it costs the running kernel.
+  const int stage_bytes = 2 * matmul.span_bytes;
+  const int prefetch_bytes = args.refills ? 2 * kStageBytes : kStageBytes;
+  args.window = std::max(1, prefetch_bytes / stage_bytes);
+  return depth * stage_bytes;
 }
 
-// Each of these returns the bytes of shared memory.
+// These two lay out the shared memory of prequantized_matvec.cu and matvec.cu, and return its size.
 
-int lay_out_rounded(MatvecArgs& args, int span, int depth) {
+int lay_out_prequantized(MatvecArgs& args, int span, int depth) {
   args.sums_at = lay_out_ring(args, span, depth);
-  args.squares_at = args.sums_at + ceil_div(args.product.block_tiles, 2) * kRoundedPairBytes;
-  args.product.barriers_at = args.squares_at + kMatvecRows * 4;
-  return args.product.barriers_at + (depth + 1) * kRingBarrierBytes;
+  args.squares_at = args.sums_at + ceil_div(args.matmul.block_tiles, 2) * kPairSumBytes;
+  args.matmul.barriers_at = args.squares_at + kMatvecRows * 4;
+  return args.matmul.barriers_at + (depth + 1) * kRingBarrierBytes;
 }
 
-int lay_out_shared(MatvecArgs& args, int span, int depth) {
-  ProductArgs& product = args.product;
-  const int inputs = product.chunks * args.rows;
-  const int pairs = ceil_div(product.block_tiles, 2);
+int lay_out_matvec(MatvecArgs& args, int span, int depth) {
+  MatmulArgs& matmul = args.matmul;
+  const int inputs = matmul.chunks * args.rows;
+  const int pairs = ceil_div(matmul.block_tiles, 2);
   args.inputs_at = lay_out_ring(args, span, depth);
-  args.notes_at = args.inputs_at + inputs * kMatvecInputBytes;
-  args.sums_at = args.notes_at + inputs * kMatvecNoteBytes;
+  args.metadata_at = args.inputs_at + inputs * kMatvecInputBytes;
+  args.sums_at = args.metadata_at + inputs * kMatvecMetaBytes;
   args.squares_at = args.sums_at + args.rows * pairs * 2 * kTileRows * kMatvecSumBytes;
-  product.barriers_at = args.squares_at + kMatvecRows * kMatvecWarps * 4;
-  return product.barriers_at + (depth + 1) * kRingBarrierBytes;
+  matmul.barriers_at = args.squares_at + kMatvecRows * kMatvecWarps * 4;
+  return matmul.barriers_at + (depth + 1) * kRingBarrierBytes;
 }
 
 int percent_of_shared(const Card& card, int percent) {
   return std::min(card.block_shared_bytes, card.shared_bytes * percent / 100 - kReservedShared);
 }
 
-// `wanted_span` is the chunks of a stage if there is room for two.
+// Tiles either matvec kernel. `wanted_span` is the chunks per pipeline stage, if two such stages
+// fit.
 std::optional<Geometry> tile_ring(const Card& card, MatvecArgs& args, int jobs, Kernel kernel,
                                   int wanted_span, int (*lay_out)(MatvecArgs&, int, int)) {
-  ProductArgs& product = args.product;
-  const int blocks = deal_in_waves(card, product, jobs);
-  const int fixed = lay_out(args, 1, 0) + kDeepestRing * kRingBarrierBytes;
-  // Two blocks share a multiprocessor. Where the other is of the next kernel, this one may take the
-  // larger part.
-  const int share =
-      percent_of_shared(card, blocks * jobs <= card.multiprocessors ? kLoneBlockPercent : 50);
-  const int ring_bytes =
-      std::min(card.block_shared_bytes - fixed, std::max(share - fixed, card.shared_bytes / 6));
-  const int ring_chunks = ring_bytes / (2 * chunk_bytes(product));  // of each tile of a pair
+  MatmulArgs& matmul = args.matmul;
+  const int blocks = assign_in_waves(card, matmul, jobs);
+  const bool one_block_per_sm = blocks * jobs <= card.multiprocessors;
+
+  // Two blocks share an SM. If the other belongs to the next kernel, this one may take more than
+  // half of the shared memory. The ring buffer gets what the activations and sums leave, but at
+  // least a sixth of the SM's.
+  const int fixed_bytes = lay_out(args, 1, 0) + kDeepestRing * kRingBarrierBytes;
+  const int block_budget = percent_of_shared(card, one_block_per_sm ? kLoneBlockPercent : 50);
+  const int wanted_ring_bytes = std::max(block_budget - fixed_bytes, card.shared_bytes / 6);
+  const int ring_bytes = std::min(card.block_shared_bytes - fixed_bytes, wanted_ring_bytes);
+  const int ring_chunks = ring_bytes / (2 * chunk_bytes(matmul));  // for each tile of a pair
   if (ring_chunks < 2) return std::nullopt;
-  const int span = std::min({wanted_span, product.chunks, ring_chunks / 2});
-  const int stages = ceil_div(product.block_tiles, 2) * ceil_div(product.chunks, span);
-  // Idle blocks keep every multiprocessor equally full, so that the next kernel's blocks spread
-  // evenly too.
+  const int span = std::min({wanted_span, matmul.chunks, ring_chunks / 2});
+  const int stages = ceil_div(matmul.block_tiles, 2) * ceil_div(matmul.chunks, span);
+  const int depth = std::min({ring_chunks / span, stages, kDeepestRing});
+
+  // Pads the grid with idle blocks, so that all SMs are equally full and the next kernel's blocks
+  // spread evenly too.
   const int grid = card.overlaps ? std::max(blocks, card.multiprocessors / jobs) : blocks;
-  int bytes = lay_out(args, span, std::min({ring_chunks / span, stages, kDeepestRing}));
-  // After a small kernel there is room for two blocks on a multiprocessor, and others would get
-  // none.
-  const bool follows_small = args.rounded.inputs != nullptr || jobs > 1;
-  if (card.overlaps && follows_small && blocks * jobs <= card.multiprocessors)
+  int bytes = lay_out(args, span, depth);
+  // After a small kernel two blocks could land on one SM and leave another idle. Asking for half of
+  // the shared memory prevents that.
+  const bool follows_small = args.quantized.inputs != nullptr || jobs > 1;
+  if (card.overlaps && follows_small && one_block_per_sm)
     bytes = std::max(bytes, card.shared_bytes / 2);
   return Geometry{kernel, {grid, jobs, 1}, kMatvecWarps * kLanes, bytes};
 }
 
-int column_splits(const Card& card, const ProductArgs& product, int blocks) {
+// The split-K factor of a GEMM that has `blocks` blocks without splitting.
+int column_splits(const Card& card, const MatmulArgs& matmul, int blocks) {
   constexpr int kMaxSplits = 8;
-  return std::max(1, std::min({max_split_blocks(card) / blocks, product.chunks / 2, kMaxSplits}));
+  return std::max(1, std::min({max_split_blocks(card) / blocks, matmul.chunks / 2, kMaxSplits}));
 }
 
-// The smallest size of block that leaves the busiest multiprocessor with the least to do.
-int balanced_warps(const Card& card, ProductArgs& product, int most) {
+// The warps per block, from most / 2 to `most`, that give the busiest SM the least work.
+int balanced_warps(const Card& card, MatmulArgs& matmul, int max_count) {
   const auto load = [&](int warps) {
-    const int blocks = deal_tiles(product, 2 * warps);
-    const int splits = column_splits(card, product, blocks);
-    return ceil_div(blocks * splits, card.multiprocessors) * warps *
-           ceil_div(product.chunks, splits);
+    const int blocks = assign_tiles(matmul, 2 * warps);
+    const int splits = column_splits(card, matmul, blocks);
+    const int blocks_per_sm = ceil_div(blocks * splits, card.multiprocessors);
+    const int chunks_per_warp = ceil_div(matmul.chunks, splits);
+    return blocks_per_sm * warps * chunks_per_warp;
   };
-  int best = most;
-  for (int warps = most - 1; warps > 0 && warps >= most / 2; --warps) {
+  int best = max_count;
+  for (int warps = max_count - 1; warps > 0 && warps >= max_count / 2; --warps) {
     if (load(warps) <= load(best)) best = warps;
   }
   return best;
 }
 
+Kernel gemm_kernel(MatmulArgs& matmul, int tile_rows) {
+  if (tile_rows == 16) return Kernel::kGemm16;
+  if (tile_rows == 32) return Kernel::kGemm32;
+  const bool has_rare = std::ranges::any_of(segments(matmul), is_rare, &Segment::layout);
+  return has_rare ? Kernel::kGemm64 : Kernel::kCommonGemm64;
+}
+
 Kernel by_head_size(const AttentionArgs& args, Kernel of_64, Kernel of_128, Kernel of_any) {
-  const int size = args.cap == 0 ? args.heads.head_size : 0;
-  return size == 64 ? of_64 : size == 128 ? of_128 : of_any;
+  if (args.cap != 0) return of_any;  // only that kernel applies a soft cap
+  if (args.heads.head_size == 64) return of_64;
+  return args.heads.head_size == 128 ? of_128 : of_any;
 }
 
 }  // namespace
 
-int shared_integer_bits(const ProductArgs& product) {
-  const int bits = integer_bits(product.segments[0].layout);
+int shared_integer_bits(const MatmulArgs& matmul) {
+  const int bits = integer_bits(matmul.segments[0].layout);
   const auto same = [&](const Segment& segment) { return integer_bits(segment.layout) == bits; };
-  return std::all_of(product.segments, product.segments + product.segment_count, same)
-             ? bits
-             : kNotInteger;
+  return std::all_of(matmul.segments, matmul.segments + matmul.segment_count, same) ? bits
+                                                                                    : kNotInteger;
 }
 
-Kernel of_bits(Kernel first, int bits) {
+Kernel kernel_for_bits(Kernel first, int bits) {
   return static_cast<Kernel>(static_cast<int>(first) + std::min(bits, 3));
 }
 
 Grouping group_jobs(const Card& card, int jobs, int parts) {
-  const int tile_rows = gemm_tile_rows(card, ceil_div(jobs * kBusyPartPercent / 100, parts));
-  return {tile_rows, std::min(jobs, (jobs + parts * (tile_rows - 1)) / tile_rows)};
+  const int busy_part_jobs = ceil_div(jobs * kBusyPartPercent / 100, parts);
+  const int tile_rows = gemm_tile_rows(card, busy_part_jobs);
+  // At worst every part's last tile holds a single job.
+  const int padded_jobs = jobs + parts * (tile_rows - 1);
+  return {tile_rows, std::min(jobs, padded_jobs / tile_rows)};
 }
 
 std::optional<Geometry> tile_matvec(const Card& card, MatvecArgs& args, int jobs) {
-  const int bits = shared_integer_bits(args.product);
-  const int warp_chunks = std::max(1, kStageBytes / (kMatvecWarps * 2 * chunk_bytes(args.product)));
-  return tile_ring(card, args, jobs,
-                   bits == kNotInteger ? Kernel::kMatvecHalf : of_bits(Kernel::kMatvecBase3, bits),
-                   warp_chunks * kMatvecWarps, lay_out_shared);
+  const int bits = shared_integer_bits(args.matmul);
+  const int warp_chunks = std::max(1, kStageBytes / (kMatvecWarps * 2 * chunk_bytes(args.matmul)));
+  return tile_ring(
+      card, args, jobs,
+      bits == kNotInteger ? Kernel::kMatvecFp16 : kernel_for_bits(Kernel::kMatvecBase3, bits),
+      warp_chunks * kMatvecWarps, lay_out_matvec);
 }
 
-std::optional<Geometry> tile_rounded_matvec(const Card& card, MatvecArgs& args) {
-  const int bits = shared_integer_bits(args.product);
-  const int warp_chunks = ceil_div(args.product.chunks, kMatvecWarps);
+std::optional<Geometry> tile_prequantized_matvec(const Card& card, MatvecArgs& args) {
+  const int bits = shared_integer_bits(args.matmul);
+  const int warp_chunks = ceil_div(args.matmul.chunks, kMatvecWarps);
   const int spans = ceil_div(warp_chunks, held_chunks(bits));
-  return tile_ring(card, args, 1, of_bits(Kernel::kRoundedMatvecBase3, bits),
-                   ceil_div(warp_chunks, spans) * kMatvecWarps, lay_out_rounded);
+  return tile_ring(card, args, 1, kernel_for_bits(Kernel::kPrequantizedMatvecBase3, bits),
+                   ceil_div(warp_chunks, spans) * kMatvecWarps, lay_out_prequantized);
 }
 
 int gemm_tile_rows(const Card& card, int rows) {
-  // The smallest shared memory cannot hold two chunks of the widest tile beside those of F32
-  // weights.
-  return rows <= 16 ? 16 : rows <= 32 || card.block_shared_bytes <= 64 << 10 ? 32 : kWidestTile;
+  if (rows <= 16) return 16;
+  // 64 KiB of shared memory cannot hold two stages of the widest tile together with F32 weights.
+  const bool small_shared = card.block_shared_bytes <= 64 << 10;
+  return rows <= 32 || small_shared ? 32 : kWidestTile;
 }
 
 Geometry tile_gemm(const Card& card, int rows, int tile_rows, GemmArgs& args) {
   constexpr int kBarrierBytes = kDeepestRing * kRingBarrierBytes;
-  ProductArgs& product = args.product;
-  const int columns = ceil_div(rows, tile_rows);
+  MatmulArgs& matmul = args.matmul;
+  const int row_tiles = ceil_div(rows, tile_rows);
   const auto bytes_per_chunk = [&](int warps) {
-    return tile_rows * kChunkColumns * 2 + warps * 2 * chunk_bytes(product);
+    const int activation_bytes = tile_rows * kChunkColumns * 2;
+    const int weight_bytes = warps * 2 * chunk_bytes(matmul);  // a pair of tiles per warp
+    return activation_bytes + weight_bytes;
   };
-  // Hopper's wider products need warps in fours, for which its shared memory always has room.
+  // wgmma needs a multiple of four warps. Hopper's shared memory always has room for that.
   int warps = kGemmWarps;
   while (warps > 1 && 2 * bytes_per_chunk(warps) + kBarrierBytes > card.block_shared_bytes)
     warps /= 2;
-  if (rows <= 16) warps = balanced_warps(card, product, warps);
+  if (rows <= 16) warps = balanced_warps(card, matmul, warps);
+  // Two blocks per SM, each with at least three pipeline stages where they fit.
   const int ring_chunks = (percent_of_shared(card, 50) - kBarrierBytes) / bytes_per_chunk(warps);
-  product.span = std::clamp(ring_chunks / 3, 1, 4);
-  product.span_bytes = product.span * chunk_bytes(product);
-  product.depth = std::clamp(ring_chunks / product.span, 2, kDeepestRing);
-  product.barriers_at = product.depth * product.span * bytes_per_chunk(warps);
-  const int blocks = deal_tiles(product, 2 * warps);
-  const bool rare =
-      std::ranges::any_of(segments(product), [](const Segment& s) { return is_rare(s.layout); });
-  const Kernel widest = rare ? Kernel::kGemm64 : Kernel::kCommonGemm64;
-  const Kernel kernel = tile_rows == 16   ? Kernel::kGemm16
-                        : tile_rows == 32 ? Kernel::kGemm32
-                                          : widest;
-  return {kernel,
-          {columns, blocks, column_splits(card, product, blocks * columns)},
+  matmul.span = std::clamp(ring_chunks / 3, 1, 4);
+  matmul.span_bytes = matmul.span * chunk_bytes(matmul);
+  matmul.depth = std::clamp(ring_chunks / matmul.span, 2, kDeepestRing);
+  matmul.barriers_at = matmul.depth * matmul.span * bytes_per_chunk(warps);
+  const int blocks = assign_tiles(matmul, 2 * warps);
+  return {gemm_kernel(matmul, tile_rows),
+          {row_tiles, blocks, column_splits(card, matmul, blocks * row_tiles)},
           warps * kLanes,
-          product.barriers_at + kBarrierBytes};
+          matmul.barriers_at + kBarrierBytes};
 }
 
 Geometry tile_split_attention(const Card& card, int rows, int context, AttentionArgs& args) {
   const int size = args.heads.head_size;
   const int group = args.heads.queries.heads / args.kv_heads;
-  args.block_heads =
-      std::min(group, size <= 128 ? kSplitHeads : kSplitHeads / 2);  // what shared memory allows
+  // Shared memory limits how many query heads a block can take.
+  args.block_heads = std::min(group, size <= 128 ? kSplitHeads : kSplitHeads / 2);
   const int blocks = args.kv_heads * ceil_div(group, args.block_heads);
-  const int splits =
-      std::clamp(card.multiprocessors / (blocks * rows), 1, ceil_div(context, kSplitTokens));
+  const int splits_to_fill_card = card.multiprocessors / (blocks * rows);
+  const int splits = std::clamp(splits_to_fill_card, 1, ceil_div(context, kSplitTokens));
+  const int warp_sum_floats = args.block_heads * (size + 4);
   return {by_head_size(args, Kernel::kSplitAttention64, Kernel::kSplitAttention128,
                        Kernel::kSplitAttentionAny),
           {blocks, rows, splits},
           kAttentionWarps * kLanes,
-          kAttentionWarps * args.block_heads * (size + 4) * 4};
+          kAttentionWarps * warp_sum_floats * 4};
 }
 
-Geometry tile_run_attention(const Card& card, int runs, AttentionArgs& args) {
+Geometry tile_prefill_attention(const Card& card, int runs, AttentionArgs& args) {
   const int size = args.heads.head_size;
-  const int page_bytes = kCachePageTokens * size * 4;
+  const int page_bytes = kCachePageTokens * size * 4;  // one head's keys and values in FP16
   args.depth = std::clamp(percent_of_shared(card, 50) / page_bytes, 2, 4);
   return {by_head_size(args, Kernel::kTileAttention64, Kernel::kTileAttention128,
                        Kernel::kTileAttentionAny),
@@ -242,12 +267,11 @@ Geometry tile_run_attention(const Card& card, int runs, AttentionArgs& args) {
 }
 
 Geometry tile_wide_attention(const Card& card, int rows, int context, const AttentionArgs& args) {
-  const int blocks =
-      args.kv_heads * ceil_div(args.heads.queries.heads / args.kv_heads, kSplitHeads);
-  const int most = ceil_div(context, kWideSplitPages * kCachePageTokens);
-  return {Kernel::kWideAttention,
-          {blocks, rows, std::clamp(max_split_blocks(card) / (blocks * rows), 1, most)},
-          kAttentionWarps * kLanes};
+  const int group = args.heads.queries.heads / args.kv_heads;
+  const int blocks = args.kv_heads * ceil_div(group, kSplitHeads);
+  const int max_splits = ceil_div(context, kWideSplitPages * kCachePageTokens);
+  const int splits = std::clamp(max_split_blocks(card) / (blocks * rows), 1, max_splits);
+  return {Kernel::kWideAttention, {blocks, rows, splits}, kAttentionWarps * kLanes};
 }
 
 int max_split_blocks(const Card& card) { return 2 * card.multiprocessors; }

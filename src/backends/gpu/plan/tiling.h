@@ -1,6 +1,7 @@
 #pragma once
 
-// How work is cut into blocks, from the card's properties and the shapes alone.
+// Chooses each kernel's grid, tile sizes and shared-memory layout from the card's properties and
+// the shapes. Nothing is tuned by measurement at run time.
 
 #include <optional>
 #include <vector>
@@ -13,8 +14,8 @@ namespace onebit::gpu {
 struct Card {
   int multiprocessors = 0;
   int block_shared_bytes = 0;  // the most that one block may have
-  int shared_bytes = 0;        // of a multiprocessor
-  bool overlaps = false;       // a kernel may start before the one before it ends
+  int shared_bytes = 0;        // the shared memory of one SM
+  bool overlaps = false;       // supports programmatic dependent launch (sm_90 and later)
 };
 
 struct Geometry {
@@ -24,37 +25,36 @@ struct Geometry {
   int shared_bytes = 0;
 };
 
-// The integer method that takes all of the product's matrices, or kNotInteger.
-int shared_integer_bits(const ProductArgs& product);
+// The integer_bits() that all of the matmul's matrices share, or kNotInteger.
+int shared_integer_bits(const MatmulArgs& matmul);
 
-// Among the kernels of one kind, of which `first` is that for base 3.
-Kernel of_bits(Kernel first, int bits);
+// The kernel for `bits` in a family of integer kernels. `first` is the family's base-3 kernel.
+Kernel kernel_for_bits(Kernel first, int bits);
 
-// How jobs are sorted into tiles of activations, each for one part.
+// The activation tiles of a batched GEMM, each of which holds jobs for one part.
 struct Grouping {
   int tile_rows;
-  int tiles;  // at most
+  int tiles;  // an upper bound on the tiles needed
 };
 Grouping group_jobs(const Card& card, int jobs, int parts);
 
-// The rows of activations in one block.
+// The rows of activations that one GEMM block takes.
 int gemm_tile_rows(const Card& card, int rows);
 
-// Each of these fills in the parts of its arguments that describe the tiling, and expects the rest
-// to be set.
+// Each function below fills in the tiling fields of `args`, and expects the other fields to be set.
 
-// Nothing if shared memory is too small.
+// These two return nothing if the card's shared memory is too small.
 std::optional<Geometry> tile_matvec(const Card& card, MatvecArgs& args, int jobs = 1);
-std::optional<Geometry> tile_rounded_matvec(const Card& card, MatvecArgs& args);
+std::optional<Geometry> tile_prequantized_matvec(const Card& card, MatvecArgs& args);
 
 Geometry tile_gemm(const Card& card, int rows, int tile_rows, GemmArgs& args);
 
 Geometry tile_split_attention(const Card& card, int rows, int context, AttentionArgs& args);
-Geometry tile_run_attention(const Card& card, int runs, AttentionArgs& args);
+Geometry tile_prefill_attention(const Card& card, int runs, AttentionArgs& args);
 Geometry tile_wide_attention(const Card& card, int rows, int context, const AttentionArgs& args);
 
-// Work is split between blocks only while that makes no more blocks than this, which bounds the
-// room for partial sums.
+// Split-K and split attention never use more blocks than this, which bounds the buffer of partial
+// sums.
 int max_split_blocks(const Card& card);
 size_t partial_bytes(const Card& card);
 

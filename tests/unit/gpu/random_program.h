@@ -1,43 +1,28 @@
 #pragma once
 
-// A small transformer with random weights, in the order of ops that real models have.
+// Builds a small program with random weights, whose ops are in the order that real models have.
 
 #include <cmath>
 #include <deque>
-#include <random>
 
-#include "base/half.h"
+#include "gate/random_model.h"
 #include "graph/builder.h"
-#include "quant/decode.h"
-#include "quant/scales.h"
 
 namespace onebit::gpu {
 
+// Owns random tensors, in which every bit pattern of codes occurs.
 class RandomTensors {
  public:
-  // Every bit pattern of codes occurs. Values are about `size` in magnitude.
+  RandomTensors() { weights_.ternary = false; }
+
+  // Its values are about `size` in magnitude.
   const Tensor& make(Type type, int rows, int columns, float size) {
-    std::vector<uint8_t>& bytes =
-        bytes_.emplace_back(tensor_bytes(type, rows, columns) + sizeof(uint32_t));
-    for (size_t i = 0; i + 4 <= bytes.size(); i += 4)
-      store_unaligned<uint32_t>(&bytes[i], random_());
-    const TypeInfo& info = type_info(type);
-    const size_t end = rows * row_bytes(type, columns);
-    for (size_t i = 0; i < end; i += info.block_bytes) set_scale(info, &bytes[i], size);
-    if (type == Type::kI2_S) store_unaligned(&bytes[end], size);
-    return tensors_.emplace_back(
-        Tensor{"random", {columns, rows}, {type, rows, columns, bytes.data()}});
+    const float row_length = size * std::sqrt(static_cast<float>(columns));
+    return tensors_.emplace_back(weights_.matrix("random", type, rows, columns, row_length));
   }
 
  private:
-  void set_scale(const TypeInfo& info, uint8_t* block, float size) {
-    const float value =
-        size * (0.5F + static_cast<float>(random_() % 1000) / 1000) * (random_() % 2 == 0 ? 1 : -1);
-    set_block_scale(info.type, value, block);
-  }
-
-  std::mt19937 random_{1};
-  std::deque<std::vector<uint8_t>> bytes_;
+  gate::RandomWeights weights_;
   std::deque<Tensor> tensors_;
 };
 
@@ -52,17 +37,17 @@ struct Shape {
   int head_size = 64;
   int vocabulary = 301;
   int layers = 2;
-  bool extras =
-      false;  // biases, sub-norms, relu^2 and values of another type, in place of the heads' norms
+  // Biases, sub-norms, squared ReLU and values of another type, in place of the QK norms.
+  bool extras = false;
   int rotation = 0;  // the block of a rotation before each matrix
   int window = 0;
   int experts = 0;  // every row takes all of them, so that a near tie cannot change its result
-  std::vector<Mixer> mixers = {Mixer::kAttention};  // in turn
+  std::vector<Mixer> mixers = {Mixer::kAttention};  // cycled through, layer by layer
 };
 
-class RandomModel {
+class RandomProgram {
  public:
-  explicit RandomModel(const Shape& shape) : shape_(shape) {
+  explicit RandomProgram(const Shape& shape) : shape_(shape) {
     RopeTable table{shape.extras ? RopeTable::Pairing::kAdjacent : RopeTable::Pairing::kHalves};
     for (int i = 0; i < shape.head_size / 2; ++i)
       table.frequencies.push_back(std::pow(1e4F, -2.0F * i / shape.head_size));
