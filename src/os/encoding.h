@@ -1,10 +1,17 @@
 #pragma once
 
+// Conversion of text to UTF-8.
+
+#include <cstdint>
 #include <optional>
 #include <string>
 #include <string_view>
 
 namespace onebit::os {
+
+// The project's UTF-8 encoder. `code` is a code point, at most U+10FFFF.
+void append_utf8(uint32_t code, std::string& text);
+std::string encode_utf8(uint32_t code);
 
 struct Decoded {
   std::string text;                // UTF-8

@@ -1,6 +1,6 @@
 #pragma once
 
-// The tokens that are still in the running as the sampler chain narrows them down.
+// The candidate tokens that the sampler chain narrows down (llama.cpp's llama_token_data_array).
 
 #include <cstddef>
 #include <span>
@@ -10,11 +10,12 @@
 
 namespace onebit {
 
-// Parallel arrays, so that softmax and top-k run over contiguous logits.
+// `tokens` and `logits` are parallel arrays, so that softmax and top-k run over contiguous logits.
 struct Candidates {
   std::vector<Token> tokens;
   std::vector<float> logits;
-  // Set by softmax(), and stale after any change: exp(logit - the largest), and the sum of those.
+  // weights[i] is exp(logits[i] - the largest logit), and total_weight is their sum. softmax() sets
+  // both, and any later change makes them stale.
   std::vector<float> weights;
   double total_weight = 0;
 
@@ -22,13 +23,14 @@ struct Candidates {
   TokenLogit at(size_t index) const { return {logits[index], tokens[index]}; }
   double probability(size_t index) const { return weights[index] / total_weight; }
 
-  // Becomes the entries of `row` above minus infinity, in order of id. Throws as top_logits does.
+  // Takes as candidates all tokens whose logit in `row` [vocabulary size] is above minus infinity,
+  // in order of id. Throws as top_logits() does.
   void assign_all(std::span<const float> row);
   void assign(std::span<const TokenLogit> entries);
 
   void softmax();
 
-  // Keeps the `count` >= 1 likeliest, and sorts them likeliest first.
+  // Keeps the `count` (at least 1) likeliest candidates, sorted by falling logit.
   void keep_top_k(size_t count);
 
   // Keeps, in their order, the candidates whose index satisfies `keeps`. The predicate may read
@@ -45,7 +47,8 @@ struct Candidates {
     logits.resize(kept);
   }
 
-  // The index at which the cumulative probability passes `uniform`, in [0, 1). Calls softmax().
+  // Draws a candidate, and returns its index: the one at which the cumulative probability passes
+  // `uniform`, a random number in [0, 1). Calls softmax().
   size_t draw(double uniform);
 };
 

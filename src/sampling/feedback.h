@@ -1,7 +1,8 @@
 #pragma once
 
-// The samplers that make the final draw themselves, and steer the next one by what they drew. In
-// each, `uniform` is a random number in [0, 1) and the result is an index into the candidates.
+// Mirostat and adaptive-p: the samplers that draw the token themselves, and adjust their state by
+// its probability. In each draw(), `uniform` is a random number in [0, 1) and the result is an
+// index into the candidates.
 
 #include <cstddef>
 #include <cstdint>

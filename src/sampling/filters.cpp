@@ -22,7 +22,7 @@ void keep_through(Candidates& candidates, TokenLogit last, size_t min_keep) {
   candidates.keep_if([&](size_t i) { return !is_likelier(last, candidates.at(i)); });
 }
 
-// The mean of the logits under their softmax, less the largest. Calls softmax().
+// The expected logit under the softmax, minus `max_logit`. Calls softmax().
 double expected_logit_gap(Candidates& candidates, float max_logit) {
   candidates.softmax();
   double gap = 0;
@@ -33,7 +33,7 @@ double expected_logit_gap(Candidates& candidates, float max_logit) {
   return gap;
 }
 
-// Where one token's text begins another's, gives both probabilities to the likelier of the two.
+// Where one token's text is a prefix of another's, moves both probabilities to the likelier token.
 void pool_common_prefixes(std::span<const Token> tokens, std::span<double> probabilities,
                           const Tokenizer& tokenizer) {
   for (size_t prefix = 0; prefix < tokens.size(); ++prefix) {
@@ -53,15 +53,16 @@ void pool_common_prefixes(std::span<const Token> tokens, std::span<double> proba
 
 }  // namespace
 
-// Finds the last token of the nucleus by bisection, without sorting. Weights are summed as
-// integers, since their order on each side of a partition is the standard library's choice.
+// Finds the least likely token of the nucleus by repeated partitioning, without a full sort.
+// Weights are summed in fixed point, because nth_element's order differs between standard libraries
+// and a floating-point sum would depend on it.
 void keep_top_p(Candidates& candidates, float p, size_t min_keep) {
   constexpr double kFixedPointOne = 0x1p38;
   struct Weighted : TokenLogit {
     float weight;
   };
   candidates.softmax();
-  // The tokens below this weight are together too light for the nucleus to reach them.
+  // Tokens below this weight sum to less than 1 - p of the total, so none is in the nucleus.
   const double mean_weight = candidates.total_weight / static_cast<double>(candidates.size());
   const auto min_weight = static_cast<float>(0.999 * (1.0 - p) * mean_weight);
   std::vector<Weighted> ranked;
@@ -99,7 +100,7 @@ void keep_min_p(Candidates& candidates, float p, size_t min_keep) {
   keep_through(candidates, last, min_keep);
 }
 
-// A token's surprise differs from the entropy by as much as its logit does from the mean logit.
+// |surprise - entropy| equals |logit - expected logit|, so the tokens are ranked by the latter.
 void keep_typical(Candidates& candidates, float p, size_t min_keep) {
   const float max_logit = candidates.logits[argmax(candidates.logits)];
   const double mean_logit = max_logit + expected_logit_gap(candidates, max_logit);
@@ -143,7 +144,8 @@ void exclude_top_choices(Candidates& candidates, float threshold, size_t min_kee
 
 void apply_temperature(Candidates& candidates, float temperature) {
   if (temperature <= 0) return candidates.keep_top_k(1);
-  // Subtracting the largest first, and the floor, keep a tiny temperature from overflowing.
+  // Subtracting the largest logit first and clamping the result keep a tiny temperature from
+  // overflowing.
   const float max_logit = candidates.logits[argmax(candidates.logits)];
   for (float& logit : candidates.logits) {
     logit = std::max((logit - max_logit) / temperature, std::numeric_limits<float>::lowest());
@@ -156,11 +158,11 @@ float dynamic_temperature(Candidates& candidates, float temperature, float range
   const double gap = expected_logit_gap(candidates, max_logit);
   const double entropy = portable_log(candidates.total_weight) - gap;
   const double max_entropy = portable_log(static_cast<double>(candidates.size()));
-  const double normalised = std::clamp(entropy / max_entropy, 1e-30, 1.0);
+  const double normalized = std::clamp(entropy / max_entropy, 1e-30, 1.0);
   const double lowest = std::max(0.0F, temperature - range);
   const double highest =
       std::min<double>(double{temperature} + range, std::numeric_limits<float>::max());
-  return static_cast<float>(lowest + (highest - lowest) * portable_pow(normalised, exponent));
+  return static_cast<float>(lowest + (highest - lowest) * portable_pow(normalized, exponent));
 }
 
 void keep_infill(Candidates& candidates, const Tokenizer& tokenizer, std::optional<Token> end) {
@@ -173,7 +175,7 @@ void keep_infill(Candidates& candidates, const Tokenizer& tokenizer, std::option
   for (size_t i = 0; i < candidates.size(); ++i) {
     if (is_end(i)) end_probability += candidates.probability(i);
   }
-  // The text ends if ending is more than a third as likely as the average candidate.
+  // End the text if the end tokens together are over a third as likely as the average candidate.
   if (3 * end_probability * static_cast<double>(candidates.size()) > 1 - end_probability) {
     return candidates.keep_if(is_end);
   }

@@ -1,7 +1,8 @@
 #pragma once
 
-// The samplers that keep no state between tokens. Each leaves at least one candidate, and at least
-// `min_keep` where it takes that and there are so many.
+// The stateless samplers: top-p, min-p, typical-p, top-n-sigma, XTC, temperature and infill. Each
+// leaves at least one candidate, and those with a `min_keep` leave at least that many if there are
+// enough.
 
 #include <cstddef>
 #include <optional>
@@ -10,16 +11,18 @@
 
 namespace onebit {
 
-// Keeps the fewest of the likeliest tokens whose probabilities reach `p`.
+// Top-p (nucleus): keeps the smallest set of likeliest tokens whose probabilities sum to `p` or
+// more.
 void keep_top_p(Candidates& candidates, float p, size_t min_keep);
 
-// Keeps the tokens that are at least `p` times as likely as the best.
+// Min-p: keeps the tokens that are at least `p` times as likely as the likeliest.
 void keep_min_p(Candidates& candidates, float p, size_t min_keep);
 
-// Keeps the tokens whose surprise is nearest to the entropy, until their probabilities exceed `p`.
+// Typical-p: keeps the tokens whose surprise (-log probability) is nearest to the entropy, until
+// their probabilities sum to more than `p`.
 void keep_typical(Candidates& candidates, float p, size_t min_keep);
 
-// Keeps the logits within `n` standard deviations of the largest.
+// Top-n-sigma: keeps the tokens whose logit is within `n` standard deviations of the largest.
 void keep_top_n_sigma(Candidates& candidates, float n);
 
 // XTC: of the tokens whose probability reaches `threshold`, drops all but the least likely.
@@ -28,12 +31,14 @@ void exclude_top_choices(Candidates& candidates, float threshold, size_t min_kee
 // Divides the logits by `temperature`. At 0 only the likeliest token is left.
 void apply_temperature(Candidates& candidates, float temperature);
 
-// A temperature within `range` of `temperature`: the lowest for a certain distribution and the
-// highest for a uniform one, following the normalised entropy to the power `exponent`.
+// Dynamic temperature: returns a value within `range` of `temperature`. It is lowest when one token
+// is certain and highest for a uniform distribution, and follows the normalized entropy to the
+// power `exponent`.
 float dynamic_temperature(Candidates& candidates, float temperature, float range, float exponent);
 
-// For code completion: ends the text if an end token has any real chance, and otherwise keeps only
-// confident continuations. If there is none, the one candidate left is `end`, where that is given.
+// llama.cpp's infill sampler, for code completion. It keeps only the end-of-generation tokens if
+// they are likely enough, and otherwise only the confident continuations. If there is none, the one
+// candidate left is `end`, when that is given.
 void keep_infill(Candidates& candidates, const Tokenizer& tokenizer, std::optional<Token> end);
 
 }  // namespace onebit

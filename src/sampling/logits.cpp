@@ -22,8 +22,8 @@ bool all_at_most(const float* block, float limit) {
 
 }  // namespace
 
-// One pass: logits above a rising threshold are collected, and cut back to `count` whenever twice
-// that many have gathered.
+// Finds the top k in one pass: logits above a threshold are collected, and whenever there are 2 *
+// `count` of them the best `count` are kept and the threshold rises to the least of those.
 std::vector<TokenLogit> top_logits(std::span<const float> logits, size_t count) {
   count = std::min(count, logits.size());
   std::vector<TokenLogit> kept;

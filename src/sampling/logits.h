@@ -16,13 +16,13 @@ struct TokenLogit {
   Token token = 0;
 };
 
-// The order of falling logits, with the lower id first among equals.
+// Orders tokens by falling logit, with the lower id first on a tie.
 inline bool is_likelier(const TokenLogit& a, const TokenLogit& b) {
   return a.logit > b.logit || (a.logit == b.logit && a.token < b.token);
 }
 
-// The `count` >= 1 largest logits above minus infinity with their indices, largest first. Throws if
-// a logit is NaN or plus infinity, or if all are minus infinity.
+// Returns the `count` (at least 1) largest logits above minus infinity with their indices, largest
+// first. Throws if a logit is NaN or plus infinity, or if all are minus infinity.
 std::vector<TokenLogit> top_logits(std::span<const float> logits, size_t count);
 
 // The index of the largest logit. Throws as top_logits does.

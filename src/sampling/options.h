@@ -36,14 +36,15 @@ std::string_view sampler_name(SamplerKind kind);
 
 struct ParsedSamplers {
   std::vector<SamplerKind> samplers;
-  std::vector<std::string> unknown;  // names or letters that were skipped; the caller reports them
+  std::vector<std::string> unknown;  // skipped names or letters, for the caller to report
 };
 
-// Takes llama.cpp's spellings in any case: "top_k", "top-k", "topk", "temp", "nucleus".
+// Parses sampler names in any of llama.cpp's forms and any case: "top_k", "top-k", "topk", "temp",
+// "nucleus".
 ParsedSamplers parse_sampler_names(std::span<const std::string> names);
-// Names joined by ';', as in --samplers and general.sampling.sequence.
+// Parses sampler names joined by ';', as in --samplers and general.sampling.sequence.
 ParsedSamplers parse_sampler_list(std::string_view list);
-// One letter for each sampler, such as "edkypmxt".
+// Parses a chain written as one letter for each sampler, such as "edkypmxt".
 ParsedSamplers parse_sampler_letters(std::string_view letters);
 
 struct LogitBias {
@@ -51,8 +52,8 @@ struct LogitBias {
   float bias = 0;  // minus infinity bans the token
 };
 
-// The defaults are llama.cpp's. parameters.h has each number's meaning and range, and the defaults
-// of a given model.
+// The sampling settings of one request, with llama.cpp's defaults. The table in parameters.cpp has
+// each number's meaning and range, and model_sampling_defaults() gives a model's own defaults.
 struct SamplingOptions {
   float temperature = 0.8F;
   int32_t top_k = 40;
@@ -84,17 +85,17 @@ struct SamplingOptions {
   int32_t min_keep = 0;
 
   std::vector<SamplerKind> samplers = default_samplers();
-  // True if the user chose `samplers`. A model's own chain gains the samplers that the user sets a
-  // parameter of, but the user's chain is taken as it is.
+  // Whether the user chose `samplers`. If not, setting a sampler's parameter also adds that sampler
+  // to the chain, in case the model's default chain lacks it.
   bool samplers_are_explicit = false;
 };
 
-// Throws kUsage, naming the option and its range. Without `vocabulary_size`, biased ids are not
-// checked against it.
+// Throws kUsage for a setting that is out of range, and names it. The ids in logit_bias are checked
+// against `vocabulary_size` if that is given.
 void validate(const SamplingOptions& options, std::optional<int32_t> vocabulary_size = {});
 
-// The members of options.samplers that are not switched off by their parameters, in order. Mirostat
-// replaces the chain, and leaves only the temperature.
+// The samplers of options.samplers that their parameters do not switch off, in order. Mirostat
+// replaces the chain, so with it only the temperature is returned.
 std::vector<SamplerKind> active_samplers(const SamplingOptions& options);
 
 }  // namespace onebit

@@ -26,7 +26,7 @@ struct SamplingParameter {
   const char* flags;  // llama.cpp's flags, joined by commas
   const char* key;    // the GGUF key that holds a model's default, or null
   std::variant<float SamplingOptions::*, int32_t SamplingOptions::*> member;
-  std::optional<SamplerKind> sampler;  // the step of the chain that it sets up, if just one
+  std::optional<SamplerKind> sampler;  // the sampler that setting it adds to the chain, if any
   double min;                          // inclusive, as is `max`
   double max;
   const char* label;  // for messages: "{label} must be {range}"
@@ -34,11 +34,12 @@ struct SamplingParameter {
   const char* help;
 
   bool is_integer() const { return member.index() == 1; }
-  // A float is widened to its shortest decimal, so that 0.8F prints as 0.8.
+  // Reads the parameter from `options`. A float becomes its shortest decimal, so 0.8F prints as
+  // 0.8.
   double get(const SamplingOptions& options) const;
   // Throws kUsage for a value outside the range, or a fraction where an integer is needed.
   void check(double value) const;
-  // Checks the value first.
+  // Writes the parameter to `options`. Throws as check() does.
   void set(SamplingOptions& options, double value) const;
 };
 
@@ -46,9 +47,10 @@ std::span<const SamplingParameter> sampling_parameters();
 
 // The settings that a user gave explicitly, as flags or as request fields.
 struct SamplingOverrides {
-  // `name` is a SamplingParameter::name. Throws kUsage for a value outside its range.
+  // Records an explicit value for the SamplingParameter called `name`. Throws kUsage if it is out
+  // of range.
   void set(std::string_view name, double value);
-  // `defaults` with each explicit setting in place of its own.
+  // Returns `defaults` with the explicit settings applied on top.
   SamplingOptions over(SamplingOptions defaults) const;
 
   std::map<std::string, double, std::less<>> numbers;  // by name; written by set()
@@ -59,7 +61,7 @@ struct SamplingOverrides {
   std::optional<std::optional<uint64_t>> seed;
 };
 
-// The built-in defaults with the file's general.sampling.* keys in their place. A key that is
+// Returns the built-in defaults, overridden by the file's general.sampling.* keys. A key that is
 // unknown or out of range is skipped with a warning, so call this once for each model.
 SamplingOptions model_sampling_defaults(const Metadata& metadata);
 

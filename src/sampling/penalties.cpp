@@ -10,7 +10,8 @@
 namespace onebit {
 namespace {
 
-// A penalty never bans a token, nor lifts a ban, however large it is.
+// Returns the penalised logit `changed`, clamped to be finite, or `original` if that is minus
+// infinity. A penalty therefore never bans a token or lifts a ban.
 float finite_like(float original, double changed) {
   constexpr double kMax = std::numeric_limits<float>::max();
   return original < -kMax ? original : static_cast<float>(std::clamp(changed, -kMax, kMax));
@@ -34,8 +35,9 @@ void Penalties::accept(Token token) {
 }
 
 float Penalties::penalised(float logit, int32_t count) const {
-  const float scaled = logit <= 0 ? logit * repeat_ : logit / repeat_;
-  return finite_like(logit, scaled - (static_cast<float>(count) * frequency_ + presence_));
+  // Doubles cannot overflow here, where floats could give infinity minus infinity.
+  const double scaled = logit <= 0 ? double{logit} * repeat_ : double{logit} / repeat_;
+  return finite_like(logit, scaled - (count * double{frequency_} + presence_));
 }
 
 void Penalties::apply(std::span<float> row) const {

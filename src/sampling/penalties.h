@@ -1,7 +1,7 @@
 #pragma once
 
-// The samplers that discourage repetition. Each follows the sequence through accept(), and changes
-// the logits of only a few tokens.
+// The samplers that discourage repetition. Each records the sequence through accept(), and apply()
+// then lowers the logits of the few tokens that would repeat it.
 
 #include <cstdint>
 #include <deque>
@@ -31,7 +31,7 @@ class Penalties {
   float frequency_;
   int32_t window_;  // tokens, or -1 for all
   std::deque<Token> recent_;
-  std::unordered_map<Token, int32_t> counts_;  // of the tokens in the window
+  std::unordered_map<Token, int32_t> counts_;  // occurrences of each token in the window
 };
 
 // DRY ("don't repeat yourself"): if the last n tokens also occur earlier, the token that followed
@@ -57,7 +57,7 @@ class DryPenalty {
   std::vector<std::string> breakers_;
   size_t longest_breaker_ = 0;  // bytes
   std::deque<Token> recent_;    // newest first
-  std::string tail_;            // the end of the text, where a breaker may have begun
+  std::string tail_;            // the last bytes of text, for breakers that span tokens
   size_t since_breaker_ = 0;    // tokens after the one in which the last breaker ended
 };
 

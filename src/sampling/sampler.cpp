@@ -119,7 +119,8 @@ std::span<const float> Sampler::Chain::edit_row(std::span<const float> logits) {
   return row;
 }
 
-// `tokens` gives the id of each logit, or is empty if the logits are a whole row.
+// Makes the first_top_k likeliest tokens that are not suppressed the candidates. `tokens` gives the
+// id of each logit, or is empty if `logits` is the whole row.
 void Sampler::Chain::gather_top_k(std::span<const float> logits, std::span<const Token> tokens) {
   const auto count = static_cast<size_t>(first_top_k);
   std::vector<TokenLogit> top = top_logits(logits, count + suppressed.size());
@@ -155,7 +156,7 @@ void Sampler::Chain::run(SamplerKind kind) {
           candidates, dynamic_temperature(candidates, options.temperature, options.dynatemp_range,
                                           options.dynatemp_exponent));
     case kInfill: return keep_infill(candidates, tokenizer, allowed_end);
-    case kAdaptiveP: return;  // it makes the draw, in finish()
+    case kAdaptiveP: return;  // adaptive-p draws the token, in finish()
   }
 }
 

@@ -18,8 +18,8 @@ struct TokenProbability {
   float probability = 0;
 };
 
-// The same seed and logits give the same tokens on every platform. The tokenizer's suppressed
-// tokens are never sampled.
+// The sampler chain of one sequence. The same seed and logits give the same tokens on every
+// platform. The tokenizer's suppressed tokens are never sampled.
 class Sampler {
  public:
   // Throws as validate() does.
@@ -35,14 +35,15 @@ class Sampler {
   // plus infinity, or if every token is banned.
   Token sample(std::span<const float> logits);
 
-  // How many of the largest raw logits decide what sample() gives, or 0 if all of them may.
+  // The k for which the top-k raw logits are enough to sample from, or 0 if the whole row is
+  // needed. A GPU then returns only those k logits.
   int32_t candidates_needed() const;
-  // The token that sample() would give, from at least that many of the largest logits (with ties
-  // going to the lowest id). `tokens` is ascending.
+  // Returns the token that sample() would, given only the top candidates_needed() or more logits
+  // (ties going to the lowest id). `tokens` holds their ids, ascending.
   Token sample_among(std::span<const Token> tokens, std::span<const float> logits);
 
-  // The distribution that the last token was drawn from, after every sampler: the tokens that had
-  // a chance, likeliest first.
+  // The distribution that the last token was drawn from, after every sampler: the tokens of
+  // non-zero probability, likeliest first.
   std::vector<TokenProbability> last_distribution() const;
 
   // Records tokens for the repetition penalties: the prompt, then each token that is kept.

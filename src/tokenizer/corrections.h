@@ -1,11 +1,17 @@
 #pragma once
 
+// Corrections for published files whose tokenizer keys are wrong or incomplete.
+
 #include "formats/metadata.h"
 
 namespace onebit {
 
-// Mends the tokenizer keys and chat template of published files that are known to have them wrong,
-// and logs each change. Call it once after opening a model, before anything reads those keys.
+// Corrects the tokenizer keys and chat template of the files that are known to need it, and logs
+// each change. Call it once after opening a model, before anything reads those keys.
 void correct_known_faults(Metadata& metadata);
+
+// For a SentencePiece vocabulary that was saved without scores or merges: whether the original
+// merges runs of spaces last, whatever their ids. Llama 2's does, which Phi-3 and TinyLlama share.
+bool ranks_space_runs_last(const MetaValue::Strings& tokens);
 
 }  // namespace onebit

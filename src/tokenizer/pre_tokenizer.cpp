@@ -3,9 +3,11 @@
 #define PCRE2_CODE_UNIT_WIDTH 8
 #include <pcre2.h>
 
+#include <algorithm>
 #include <array>
 #include <cstdint>
 #include <new>
+#include <utility>
 
 #include "base/fail.h"
 #include "tokenizer/utf8.h"
@@ -30,15 +32,28 @@ std::string error_text(int error) {
   return reinterpret_cast<const char*>(text.data());
 }
 
-// Spells out \s and \S, since PCRE2 counts U+180E as a space and the original tokenizers do not.
+// Rewrites a pattern so that PCRE2 matches what the original tokenizers' regex engines do. \s and
+// \S become explicit classes, since only PCRE2 counts U+180E as a space.
 std::string for_pcre2(std::string_view pattern) {
-  if (pattern == R"(\s+$)")
-    pattern = R"((?<!\s)\s++$)";  // the same matches, without trying a run from each space
+  // The rewritten pattern matches the same, without quadratic time on a run of spaces.
+  if (pattern == R"(\s+$)") pattern = R"((?<!\s)\s++$)";
+  // PCRE2 has no class intersection (&&), and its plain \p{Han} also matches Chinese punctuation.
+  constexpr std::pair<std::string_view, std::string_view> kRewrites[] = {
+      {split_pattern::kUpperNotHan, R"([^\p{sc:Han}\p{Ll}\p{N}\p{P}\p{S}\p{Z}\p{C}])"},
+      {split_pattern::kLowerNotHan, R"([^\p{sc:Han}\p{Lu}\p{Lt}\p{N}\p{P}\p{S}\p{Z}\p{C}])"},
+      {R"(\p{Han})", R"(\p{sc:Han})"}};
   const std::string spaces =
       R"(\t-\r \x{85}\x{A0}\x{1680}\x{2000}-\x{200A}\x{2028}\x{2029}\x{202F}\x{205F}\x{3000})";
   std::string out;
   bool in_class = false;
   while (!pattern.empty()) {
+    const auto* rewrite = std::ranges::find_if(
+        kRewrites, [&](const auto& row) { return pattern.starts_with(row.first); });
+    if (rewrite != std::end(kRewrites)) {
+      out += rewrite->second;
+      pattern.remove_prefix(rewrite->first.size());
+      continue;
+    }
     const std::string_view item = pattern.substr(0, pattern[0] == '\\' ? 2 : 1);
     pattern.remove_prefix(item.size());
     if (item == "[" || item == "]") in_class = item == "[";
@@ -61,8 +76,8 @@ Code compile(const SplitStep& step) {
                           PCRE2_UCP | (step.on_bytes ? 0 : PCRE2_UTF), &error, &offset, nullptr));
   if (!code)
     fail(ErrorCode::kUnsupported, "PCRE2 cannot compile {}: {}", step.pattern, error_text(error));
-  pcre2_jit_compile(code.get(),
-                    PCRE2_JIT_COMPLETE);  // without it, the interpreter finds the same matches
+  // If the JIT is unavailable, the interpreter finds the same matches.
+  pcre2_jit_compile(code.get(), PCRE2_JIT_COMPLETE);
   return code;
 }
 

@@ -1,6 +1,6 @@
 #pragma once
 
-// The rules that cut a text into words before byte-level BPE.
+// Pre-tokenizers: the regular expressions that split a text into words before byte-level BPE.
 
 #include <functional>
 #include <memory>
@@ -11,10 +11,11 @@
 
 namespace onebit {
 
-// Cuts around every match. The matches and the text between them all go on to the next step.
+// One regex split. Each match, and each run of text between matches, becomes a separate input to
+// the next step.
 struct SplitStep {
-  std::string pattern;    // as tokenizer.json spells it
-  bool on_bytes = false;  // it sees Latin-1, as does a step that follows ByteLevel
+  std::string pattern;    // exactly as written in tokenizer.json
+  bool on_bytes = false;  // match bytes as Latin-1, like any step after ByteLevel
 };
 
 // The patterns behind tokenizer.json's ByteLevel, Digits and Punctuation steps.
@@ -24,26 +25,29 @@ constexpr const char* kGpt2 =
 constexpr const char* kDigit = R"(\p{N})";
 constexpr const char* kDigits = R"(\p{N}+)";
 constexpr const char* kPunctuation = R"([\p{P}$+<=>^`|~]+)";
+// Kimi's letter classes. They use class intersection, so they are rewritten for PCRE2.
+constexpr const char* kUpperNotHan = R"([\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}&&[^\p{Han}]])";
+constexpr const char* kLowerNotHan = R"([\p{Ll}\p{Lm}\p{Lo}\p{M}&&[^\p{Han}]])";
 }  // namespace split_pattern
 
 struct PreTokenizer {
-  std::vector<std::string_view>
-      names;  // values of tokenizer.ggml.pre; the first is the one written
+  // The values of tokenizer.ggml.pre that select this row. `convert` writes the first.
+  std::vector<std::string_view> names;
   std::vector<SplitStep> steps;
-  // What the family's original tokenizer does. Metadata overrides each.
-  bool ignore_merges = false;  // a word that is a token is not merged from its bytes
+  // The settings of the original tokenizer, used where the file has no key for them.
+  bool ignore_merges = false;  // a word in the vocabulary becomes that token, without BPE
   bool add_bos = false;
   bool nfc = false;
 };
 
 std::span<const PreTokenizer> pre_tokenizers();
 
-// Each gives null if the table has no such row. Among rows with the same steps, one with this
-// `ignore_merges` wins.
+// Finds a row of the table by name or by its steps; null if there is none. Among rows with the same
+// steps, one whose `ignore_merges` matches is preferred.
 const PreTokenizer* find_pre_tokenizer(std::string_view name);
 const PreTokenizer* find_pre_tokenizer(std::span<const SplitStep> steps, bool ignore_merges);
 
-// Compiled steps. Thread-safe.
+// Splits text into words with a pre-tokenizer's compiled regexes. Thread-safe.
 class Splitter {
  public:
   using Sink = std::function<void(std::string_view word)>;
@@ -53,7 +57,8 @@ class Splitter {
   Splitter& operator=(const Splitter&) = delete;
   ~Splitter();
 
-  // Passes on every byte of `text`, in order. A run of bytes that are not UTF-8 is one word.
+  // Passes the words of `text` to `sink` in order; together they cover every byte. A run of invalid
+  // UTF-8 is one word.
   void split(std::string_view text, const Sink& sink) const;
 
  private:

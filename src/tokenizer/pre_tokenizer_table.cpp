@@ -1,5 +1,5 @@
-// Patterns are spelled as in each family's tokenizer.json, so that a file's steps can be looked up
-// here.
+// The table of pre-tokenizers. Patterns are written exactly as in each family's tokenizer.json, so
+// that an imported file's steps can be looked up here.
 
 #include <algorithm>
 
@@ -58,6 +58,12 @@ std::vector<PreTokenizer> make_table() {
   const std::string tekken = cased("", kDigit);
   const std::string gpt4o = cased(contraction + "?", R"(\p{N}{1,3})");
 
+  const std::string upper_not_han = split_pattern::kUpperNotHan;
+  const std::string lower_not_han = split_pattern::kLowerNotHan;
+  const std::string kimi = R"([\p{Han}]+|)" + lead + upper_not_han + "*" + lower_not_han + "+" +
+                           contraction + "?|" + lead + upper_not_han + "+" + lower_not_han + "*" +
+                           contraction + R"(?|\p{N}{1,3})" + rest;
+
   const std::string cjk = "[\u4E00-\u9FA5\u0800-\u4E00\uAC00-\uD7FF]+";
   const std::string marks = "\\s?[!-/:-~\uFF01-\uFF0F\uFF1A-\uFF5E\u2018-\u201F\u3000-\u3002]+";
   const std::string deepseek3 = R"re([!"#$%&'()*+,\-./:;<=>?@\[\\\]^_`{|}~][A-Za-z]+)re"
@@ -67,20 +73,22 @@ std::vector<PreTokenizer> make_table() {
 
   return {
       {.names = {"gpt-2", "phi-2", "gigachat", "jais", "trillion", "exaone4", "granite-docling",
-                 "mellum", "a.x-4.0"},
+                 "mellum", "a.x-4.0", "modern-bert", "roberta-bpe", "jina-v2-code"},
        .steps = {{kGpt2}}},
       {.names = {"olmo", "mpt"}, .steps = {{kGpt2}}, .nfc = true},
       {.names = {"smollm", "starcoder", "refact", "codeshell", "exaone", "minerva-7b", "mellum2"},
        .steps = {{kDigit}, {kGpt2}}},
       {.names = {"command-r"}, .steps = {{kDigit}, {kGpt2}}, .nfc = true},
-      {.names = {"llama-bpe", "llama3", "llama-v3", "falcon3", "falcon-h1", "lfm2", "midm-2.0"},
+      {.names = {"llama-bpe", "llama3", "llama-v3", "falcon-h1", "lfm2", "midm-2.0",
+                 "jina-v5-nano"},
        .steps = {{llama3}},
        .ignore_merges = true,
        .add_bos = true},
       {.names = {"dbrx", "smaug-bpe", "chatglm-bpe"}, .steps = {{llama3}}},
       {.names = {"glm4", "glm5"}, .steps = {{llama3}}, .ignore_merges = true},
       {.names = {"qwen2", "deepseek-r1-qwen"}, .steps = {{qwen2}}, .nfc = true},
-      {.names = {"stablelm2", "hunyuan", "megrez", "solar-open", "grok-2", "kormo"},
+      {.names = {"stablelm2", "hunyuan", "megrez", "solar-open", "grok-2", "kormo", "f2llmv2",
+                 "domyn-edge"},
        .steps = {{qwen2}}},
       {.names = {"qwen35"}, .steps = {{qwen35}}, .nfc = true},
       {.names = {"minicpm5"},
@@ -88,23 +96,30 @@ std::vector<PreTokenizer> make_table() {
        .ignore_merges = true},
       {.names = {"seed-coder"}, .steps = {{seed}}},
       {.names = {"bailingmoe", "bailingmoe2", "llada-moe"}, .steps = {{bailing}}},
-      {.names = {"tekken", "pixtral"}, .steps = {{tekken}}, .ignore_merges = true, .add_bos = true},
-      {.names = {"gpt-4o", "llama4", "minimax-m2", "kanana2"}, .steps = {{gpt4o}}},
+      {.names = {"tekken", "pixtral", "nemotron-3.5-embed"},
+       .steps = {{tekken}},
+       .ignore_merges = true,
+       .add_bos = true},
+      {.names = {"gpt-4o", "llama4", "minimax-m2", "kanana2", "talkie"}, .steps = {{gpt4o}}},
+      {.names = {"kimi-k2"}, .steps = {{kimi}}, .ignore_merges = true},
       {.names = {"deepseek-llm"},
        .steps = {{R"([\r\n])"}, {kDeepSeekLetters}, {marks}, {R"(\s+$)"}, {cjk}, {kDigit}}},
       {.names = {"deepseek-coder"},
        .steps = {{R"([\r\n])"}, {R"(\s?\p{L}+)"}, {R"(\s?\p{P}+)"}, {cjk}, {kDigit}}},
-      {.names = {"deepseek-v3", "hunyuan-dense", "joyai-llm"},
+      {.names = {"deepseek-v3", "hunyuan-dense", "joyai-llm", "hy_v4"},
        .steps = {{R"(\p{N}{1,3})"}, {"[\u4E00-\u9FA5\u3040-\u309F\u30A0-\u30FF]+"}, {deepseek3}}},
       {.names = {"falcon"},
        .steps = {{kPunctuation}, {kGpt2}, {kDigits, true}, {"[0-9][0-9][0-9]", true}}},
+      // These two differ from llama.cpp, which gives falcon3 Llama 3's regex. The sources are in
+      // docs/reference/text.md.
+      {.names = {"falcon3"}, .steps = {{kPunctuation}, {kGpt2}, {kDigit, true}}},
       {.names = {"falcon_e"}, .steps = {{kPunctuation}, {tekken}, {"[0-9]", true}}},
       {.names = {"bloom", "poro-chat", "gpt3-finnish"}, .steps = {{bloom}}},
       {.names = {"viking"}, .steps = {{bloom}, {kDigit}}},
   };
 }
 
-// Files write line ends in a pattern either as themselves or as escapes.
+// Writes CR and LF in a pattern as \r and \n, since tokenizer.json files use either form.
 std::string escape_line_ends(std::string_view pattern) {
   std::string escaped;
   for (const char c : pattern) escaped += c == '\r' ? "\\r" : c == '\n' ? "\\n" : std::string(1, c);

@@ -10,8 +10,9 @@ namespace {
 
 constexpr std::string_view kReplacement = "\xEF\xBF\xBD";
 
-// Appends `bytes` to `out`, mended, and gives the unfinished character at their end.
-std::string_view mend(std::string_view bytes, std::string& out) {
+// Appends `bytes` to `out` with U+FFFD for each bad sequence. Returns the unfinished character at
+// their end, which is not appended.
+std::string_view append_valid(std::string_view bytes, std::string& out) {
   while (!bytes.empty()) {
     const Utf8Char next = first_char(bytes);
     if (next.code == Utf8Char::kUnfinished) break;
@@ -21,8 +22,8 @@ std::string_view mend(std::string_view bytes, std::string& out) {
   return bytes;
 }
 
-// One step of Knuth, Morris and Pratt's search: how much of `text` is matched once `byte` follows
-// `matched` bytes.
+// One step of Knuth-Morris-Pratt search: given that `matched` bytes of `text` are matched, returns
+// how many are matched after `byte`.
 size_t advance(std::string_view text, const std::vector<size_t>& borders, size_t matched,
                char byte) {
   while (matched > 0 && text[matched] != byte) matched = borders[matched - 1];
@@ -47,7 +48,7 @@ std::string TextStream::push(std::string_view piece) {
   if (stopped()) return {};
   partial_ += piece;
   std::string text;
-  partial_.erase(0, partial_.size() - mend(partial_, text).size());
+  partial_.erase(0, partial_.size() - append_valid(partial_, text).size());
   return scan(text);
 }
 
@@ -80,8 +81,8 @@ std::string TextStream::finish() {
   return text;
 }
 
-// A stop string begins with the first byte of a character, so every cut made here is between
-// characters.
+// Feeds `text` to the stop-string search, and returns the part that can no longer belong to a stop
+// string. Stop strings are valid UTF-8, so the result ends at a character boundary.
 std::string TextStream::scan(std::string_view text, bool hidden) {
   for (const char byte : text) {
     held_ += byte;
@@ -104,7 +105,7 @@ std::string TextStream::scan(std::string_view text, bool hidden) {
 
 std::string valid_utf8(std::string_view bytes) {
   std::string text;
-  if (!mend(bytes, text).empty()) text += kReplacement;
+  if (!append_valid(bytes, text).empty()) text += kReplacement;
   return text;
 }
 

@@ -1,5 +1,7 @@
 #pragma once
 
+// Streaming of generated text: whole UTF-8 characters, and stop strings.
+
 #include <optional>
 #include <string>
 #include <string_view>
@@ -7,23 +9,24 @@
 
 namespace onebit {
 
-// Turns token pieces into text that can be sent. Every chunk is valid UTF-8, with U+FFFD for bad
-// bytes, and the joined chunks do not depend on how the bytes were cut into pieces.
+// Turns token pieces into chunks of text that are safe to send to a client. Every chunk is valid
+// UTF-8, with U+FFFD for invalid bytes, and the concatenated chunks do not depend on how the bytes
+// were divided into pieces.
 class TextStream {
  public:
-  // The text ends before the first stop string to be completed. Throws kUsage for one that is empty
-  // or not UTF-8.
+  // The output ends just before the first stop string that is completed. Throws kUsage for a stop
+  // string that is empty or not UTF-8.
   explicit TextStream(std::vector<std::string> stop_strings = {});
 
-  // What can be sent now: it holds back a partial character, and text that may yet become a stop
-  // string. Nothing once stopped.
+  // Appends a token's piece, and returns the text that can be sent now. A partial character is held
+  // back, as is text that may be the start of a stop string. After a stop it returns "".
   std::string push(std::string_view piece);
 
-  // As push(), for the spelling of a token that adds no text. If a stop string contains the
-  // spelling, it takes part in the search for stop strings. It is never sent.
+  // Like push(), for a control token that is left out of the reply. Its text is never returned, but
+  // it is matched against the stop strings that contain it, such as "<|im_start|>".
   std::string push_hidden(std::string_view spelling);
 
-  // What was held back. Call it when generation ends, for whatever reason.
+  // Returns the text that was held back. Call it when generation ends, for whatever reason.
   std::string finish();
 
   bool stopped() const { return stopped_by_.has_value(); }
@@ -33,9 +36,9 @@ class TextStream {
  private:
   struct Stop {
     std::string text;
-    std::vector<size_t>
-        borders;         // [i]: the longest proper prefix of text[0..i] that is also its suffix
-    size_t matched = 0;  // bytes of text with which the stream now ends
+    // borders[i] is the length of the longest proper prefix of text[0..i] that is also its suffix.
+    std::vector<size_t> borders;
+    size_t matched = 0;  // length of the prefix of `text` that ends the stream
   };
 
   std::string scan(std::string_view text, bool hidden = false);
@@ -43,12 +46,12 @@ class TextStream {
 
   std::vector<Stop> stops_;
   std::string partial_;               // an unfinished character
-  std::string held_;                  // whole characters that begin a stop string
+  std::string held_;                  // text that may be the start of a stop string
   std::vector<bool> held_is_hidden_;  // for each byte of held_
   std::optional<size_t> stopped_by_;
 };
 
-// `bytes` with U+FFFD for each bad or unfinished sequence.
+// Returns `bytes` with U+FFFD in place of each invalid or truncated UTF-8 sequence.
 std::string valid_utf8(std::string_view bytes);
 
 }  // namespace onebit

@@ -1,12 +1,14 @@
 #include "tokenizer/tokenizer.h"
 
 #include <algorithm>
+#include <map>
 
 #include "base/fail.h"
 #include "base/log.h"
-#include "tokenizer/merger.h"
+#include "tokenizer/added_tokens.h"
+#include "tokenizer/bpe.h"
+#include "tokenizer/normalizer.h"
 #include "tokenizer/pre_tokenizer.h"
-#include "tokenizer/special_tokens.h"
 #include "tokenizer/unigram.h"
 #include "tokenizer/utf8.h"
 #include "tokenizer/word_piece.h"
@@ -18,12 +20,12 @@ namespace key = tokenizer_key;
 
 constexpr size_t kMaxTextBytes = size_t{1} << 30;
 
-// Where SentencePiece puts a space before text.
+// When SentencePiece prepends a space (its "dummy prefix") to a fragment of text.
 enum class SpacePrefix {
   kNever,
   kAlways,          // at the start and after each special token
-  kWhereMissing,    // the same, unless a space is there: Metaspace's "always"
-  kFirstIfMissing,  // Metaspace's "first"
+  kWhereMissing,    // as kAlways, but not before a space: Metaspace's "always"
+  kFirstIfMissing,  // only at the start, and not before a space: Metaspace's "first"
 };
 
 enum class Kind { kByteLevel, kSentencePiece, kGemma4, kUnigram, kWordPiece };
@@ -54,6 +56,11 @@ Kind read_kind(const Metadata& metadata) {
            *model);
     }
   }
+  if (row->second == Kind::kByteLevel &&
+      metadata.string(key::kPrependScheme).value_or("never") != "never") {
+    fail(ErrorCode::kUnsupported, "{} is not supported with the tokenizer model 'gpt2'",
+         key::kPrependScheme);
+  }
   return row->second;
 }
 
@@ -71,9 +78,9 @@ const PreTokenizer& read_pre_tokenizer(const Metadata& metadata) {
   return *row;
 }
 
-SpacePrefix read_space_prefix(const Metadata& metadata, bool habit) {
+SpacePrefix read_space_prefix(const Metadata& metadata, bool by_default) {
   const std::optional<std::string> scheme = metadata.string(key::kPrependScheme);
-  if (!metadata.boolean(key::kAddSpacePrefix).value_or(habit) || scheme == "never")
+  if (!metadata.boolean(key::kAddSpacePrefix).value_or(by_default) || scheme == "never")
     return SpacePrefix::kNever;
   if (!scheme) return SpacePrefix::kAlways;
   if (scheme == "always") return SpacePrefix::kWhereMissing;
@@ -82,16 +89,17 @@ SpacePrefix read_space_prefix(const Metadata& metadata, bool habit) {
        printable(*scheme));
 }
 
-// Whether the key, or else the family's habit, asks for `token` to be added to each text.
+// Whether `token` (BOS or EOS) is added to each text: the value of the boolean `key`, or
+// `by_default` if the file lacks that key.
 bool read_adds(const Metadata& metadata, std::string_view key, std::optional<Token> token,
-               bool habit) {
+               bool by_default) {
   const std::optional<bool> asked = metadata.boolean(key);
   if (asked.value_or(false) && !token)
     fail(ErrorCode::kBadInput, "{} is true, but the model names no such token", key);
-  return token && asked.value_or(habit);
+  return token && asked.value_or(by_default);
 }
 
-// Whether some token goes on past the end of a word, into a space.
+// Whether any token has a space after a non-space character, and so spans two words.
 bool has_tokens_across_words(const Vocabulary& vocabulary) {
   for (Token token = 0; token < vocabulary.size(); ++token) {
     const std::string_view piece = vocabulary.piece(token);
@@ -100,48 +108,94 @@ bool has_tokens_across_words(const Vocabulary& vocabulary) {
   return false;
 }
 
-// The words of `text`, with one space between them. With `keep_last`, only U+0020 separates, and
-// one may end the text.
-std::string without_extra_spaces(std::string_view text, bool keep_last) {
+// `text` with its whitespace trimmed at both ends, and each inner run replaced by one space.
+std::string without_extra_spaces(std::string_view text) {
   std::string out;
-  bool pending = false;
+  bool after_space = false;
   for (Utf8Char next; !text.empty(); text.remove_prefix(next.size)) {
     next = first_char(text);
-    const bool space = keep_last ? next.code == ' ' : is_white_space(next.code);
-    if (!space && pending && !out.empty() && !text.starts_with(kSpaceMark)) out += ' ';
+    const bool space = is_white_space(next.code);
+    if (!space && after_space && !out.empty() && !text.starts_with(kSpaceMark)) out += ' ';
     if (!space) out += text.substr(0, next.size);
-    pending = space;
+    after_space = space;
   }
-  if (pending && keep_last) out += ' ';
   return out;
+}
+
+// The text between two added tokens of the first matching pass, before normalization.
+struct Fragment {
+  std::string_view text;
+  size_t offset;                     // of its first byte in the whole text
+  std::span<const TextRange> plain;  // the whole text's message ranges, sorted and disjoint
+};
+
+// Maps the fragment's message ranges to offsets in `normalized`, its normalized text. If
+// normalization joins characters across the border of a range, the whole fragment counts as message
+// text.
+std::vector<TextRange> normalized_ranges(const Fragment& fragment, std::string_view normalized,
+                                         const Normalizer& normalizer) {
+  const size_t fragment_end = fragment.offset + fragment.text.size();
+  auto range = std::ranges::upper_bound(fragment.plain, fragment.offset, {}, &TextRange::end);
+  if (range == fragment.plain.end() || range->begin >= fragment_end) return {};
+  if (range->begin <= fragment.offset && range->end >= fragment_end)
+    return {{0, normalized.size()}};
+
+  std::string joined;
+  size_t done = 0;
+  // Normalizes the text up to `position` (an offset in the whole text), and returns the matching
+  // offset in the normalized fragment.
+  const auto advance_to = [&](size_t position) {
+    const size_t end = std::clamp(position, fragment.offset, fragment_end) - fragment.offset;
+    joined += normalizer.apply(fragment.text.substr(done, end - done), done == 0);
+    done = end;
+    return joined.size();
+  };
+  std::vector<TextRange> ranges;
+  for (; range != fragment.plain.end() && range->begin < fragment_end; ++range) {
+    const size_t begin = advance_to(range->begin);
+    ranges.push_back({begin, advance_to(range->end)});
+  }
+  advance_to(fragment_end);
+  if (joined != normalized) return {{0, normalized.size()}};
+  return ranges;
 }
 
 }  // namespace
 
+// Encoding has the stages of Hugging Face's tokenizers: match added tokens, normalize what is left,
+// match the added tokens marked `normalized`, split into words, and run the model on each word.
 struct Tokenizer::State {
   State(const Metadata& metadata, Kind kind, const PreTokenizer* pre);
 
+  std::optional<Token> find_special(std::string_view text) const;
   Token read_unknown(const Metadata& metadata) const;
   void set_up_word_piece(const Metadata& metadata);
   void set_up_sentence_piece(const Metadata& metadata, Kind kind);
-  void encode_stretch(std::string_view text, bool at_start, Merger::Work& work) const;
-  void encode_sentence_piece(std::string_view text, bool at_start, Merger::Work& work) const;
-  bool gets_space(std::string_view text, bool at_start) const;
+  void set_up_matchers(std::vector<AddedToken> added);
+  void read_ends(const Metadata& metadata);
+
+  void encode_within_limit(const Fragment& fragment, size_t max_tokens, Bpe::Workspace& work) const;
+  void encode_fragment(const Fragment& fragment, Bpe::Workspace& work) const;
+  void encode_words(std::string_view text, bool at_start, Bpe::Workspace& work) const;
+  void encode_sentence_piece(std::string_view text, bool at_start, Bpe::Workspace& work) const;
+  bool needs_space_prefix(std::string_view text, bool at_start) const;
 
   Vocabulary vocabulary;
-  SpecialTokens specials;
-  std::optional<Merger> merger;  // exactly one of these three
+  std::map<std::string, Token, std::less<>> special_by_text;
+  AddedTokenMatcher raw_matcher;
+  AddedTokenMatcher normalized_matcher;
+  // Added tokens whose piece begins with a space, so that they decode like ordinary words. Sorted.
+  std::vector<Token> spaced_words;
+  Normalizer normalizer;
+  std::optional<Bpe> bpe;  // exactly one of these three is set
   std::optional<Unigram> unigram;
   std::optional<WordPiece> word_piece;
-  std::optional<Splitter> splitter;  // byte-level BPE only
-  std::optional<CharacterMap> character_map;
+  std::optional<Splitter> splitter;  // for byte-level BPE only
   SpacePrefix space_prefix = SpacePrefix::kNever;
-  bool joins_words = false;
-  bool splits_at_spaces = false;  // at every one, even within a run
+  bool has_multiword_tokens = false;  // see has_tokens_across_words()
+  bool splits_at_spaces = false;      // each space begins a new word, even within a run
   bool removes_extra_spaces = false;
-  bool keeps_last_space = false;
   bool ignore_merges = false;
-  bool nfc = false;
   std::optional<Token> bos;
   std::optional<Token> eos;
   bool add_bos = false;
@@ -154,15 +208,17 @@ struct Tokenizer::State {
 Tokenizer::State::State(const Metadata& metadata, Kind kind, const PreTokenizer* pre)
     : vocabulary(metadata,
                  kind == Kind::kByteLevel ? Spelling::kByteLevel : Spelling::kSentencePiece),
-      specials(metadata, vocabulary),
       bos(vocabulary.read_id(metadata, key::kBos)),
-      eos(vocabulary.read_id(metadata, key::kEos)),
-      ends(vocabulary.well_known_ends()) {
+      eos(vocabulary.read_id(metadata, key::kEos)) {
+  std::vector<AddedToken> added = read_added_tokens(metadata, vocabulary);
+  for (const AddedToken& entry : added) {
+    if (vocabulary.is_special(entry.token)) special_by_text[entry.text] = entry.token;
+  }
   if (kind == Kind::kWordPiece) {
     set_up_word_piece(metadata);
   } else {
     if (pre != nullptr) {
-      merger.emplace(metadata, vocabulary);
+      bpe.emplace(metadata, vocabulary);
       splitter.emplace(pre->steps);
       ignore_merges = metadata.boolean(key::kIgnoreMerges).value_or(pre->ignore_merges);
     } else {
@@ -172,26 +228,26 @@ Tokenizer::State::State(const Metadata& metadata, Kind kind, const PreTokenizer*
     add_eos = read_adds(metadata, key::kAddEos, eos, kind == Kind::kUnigram);
     pair_separators = metadata.boolean(key::kAddSeparator).value_or(true) ? 2 : 1;
   }
-  nfc = metadata.boolean(key::kNfc).value_or(pre != nullptr && pre->nfc);
-
-  for (const auto token :
-       {eos, vocabulary.read_id(metadata, key::kEot), vocabulary.read_id(metadata, key::kEom)}) {
-    if (token) ends.push_back(*token);
-  }
-  for (const Token token : vocabulary.read_ids(metadata, key::kEnds)) ends.push_back(token);
-  std::sort(ends.begin(), ends.end());
-  ends.erase(std::unique(ends.begin(), ends.end()), ends.end());
+  normalizer.nfc = metadata.boolean(key::kNfc).value_or(pre != nullptr && pre->nfc);
+  set_up_matchers(std::move(added));
+  read_ends(metadata);
+  // Suppressed ids outside the vocabulary are dropped, since they can never be sampled.
   if (const MetaValue::Integers* ids = metadata.integers(key::kSuppressed)) {
     for (const int64_t id : *ids) {
       if (id >= 0 && id < vocabulary.size()) suppressed.push_back(static_cast<Token>(id));
     }
   }
-  std::sort(suppressed.begin(), suppressed.end());
+  std::ranges::sort(suppressed);
+}
+
+std::optional<Token> Tokenizer::State::find_special(std::string_view text) const {
+  const auto found = special_by_text.find(text);
+  return found == special_by_text.end() ? std::nullopt : std::optional(found->second);
 }
 
 Token Tokenizer::State::read_unknown(const Metadata& metadata) const {
-  for (const auto token : {vocabulary.read_id(metadata, key::kUnknown), specials.find("[UNK]"),
-                           specials.find("<unk>")}) {
+  for (const auto token : {vocabulary.read_id(metadata, key::kUnknown), find_special("[UNK]"),
+                           find_special("<unk>")}) {
     if (token) return *token;
   }
   fail(ErrorCode::kBadInput, "the vocabulary has no token for unknown words: {} is absent",
@@ -200,54 +256,127 @@ Token Tokenizer::State::read_unknown(const Metadata& metadata) const {
 
 // Files name [CLS] and [SEP] under either of two keys, or not at all. Both are always added.
 void Tokenizer::State::set_up_word_piece(const Metadata& metadata) {
-  word_piece.emplace(metadata, vocabulary, read_unknown(metadata));
+  word_piece.emplace(vocabulary, read_unknown(metadata));
+  const bool lowercase = metadata.boolean(key::kLowercase).value_or(true);
+  normalizer.bert = {lowercase, metadata.boolean(key::kStripAccents).value_or(lowercase)};
   if (const auto token = vocabulary.read_id(metadata, key::kClass)) bos = token;
   if (const auto token = vocabulary.read_id(metadata, key::kSeparator)) eos = token;
-  if (!bos) bos = specials.find("[CLS]");
-  if (!eos) eos = specials.find("[SEP]");
+  if (!bos) bos = find_special("[CLS]");
+  if (!eos) eos = find_special("[SEP]");
   add_bos = bos.has_value();
   add_eos = eos.has_value();
   space_prefix = SpacePrefix::kAlways;
 }
 
 void Tokenizer::State::set_up_sentence_piece(const Metadata& metadata, Kind kind) {
+  const bool has_metaspace = metadata.find(key::kPrependScheme) != nullptr;
+  space_prefix = read_space_prefix(metadata, kind != Kind::kGemma4 || has_metaspace);
   if (kind == Kind::kUnigram) {
     unigram.emplace(metadata, vocabulary, read_unknown(metadata));
     const MetaValue::Integers* rules = metadata.integers(key::kCharacterMap);
-    if (rules != nullptr && !rules->empty()) character_map.emplace(*rules);
-    removes_extra_spaces = metadata.boolean(key::kRemoveExtraSpaces).value_or(false);
-    keeps_last_space = metadata.boolean(key::kKeepLastSpace).value_or(false);
+    if (rules != nullptr && !rules->empty()) normalizer.character_map.emplace(*rules);
+    normalizer.trims_start = metadata.boolean(key::kTrimStart).value_or(false);
+    normalizer.trims_end = metadata.boolean(key::kTrimEnd).value_or(false);
+    if (metadata.boolean(key::kRemoveExtraSpaces).value_or(false)) {
+      normalizer.collapses_spaces = metadata.boolean(key::kKeepLastSpace).value_or(false);
+      removes_extra_spaces = !normalizer.collapses_spaces;
+    }
   } else {
-    merger.emplace(metadata, vocabulary);
+    bpe.emplace(metadata, vocabulary);
+    // With a Metaspace pre-tokenizer, spaces are handled after added tokens are matched. Without
+    // one, the normalizer replaces them with U+2581 before that.
+    normalizer.marks_spaces = !has_metaspace;
+    normalizer.prepends_space = space_prefix == SpacePrefix::kAlways;
   }
-  space_prefix = read_space_prefix(metadata, kind != Kind::kGemma4);
   splits_at_spaces = metadata.boolean(key::kSplitAtSpaces).value_or(false);
-  joins_words = has_tokens_across_words(vocabulary);
-  if (!bos) bos = specials.find("<s>");
-  if (!eos) eos = specials.find("</s>");
+  has_multiword_tokens = has_tokens_across_words(vocabulary);
+  if (!bos) bos = find_special("<s>");
+  if (!eos) eos = find_special("</s>");
 }
 
-// Text that holds no special token.
-void Tokenizer::State::encode_stretch(std::string_view text, bool at_start,
-                                      Merger::Work& work) const {
-  std::string normalised;
-  if (nfc) text = normalised = to_nfc(text);
+void Tokenizer::State::set_up_matchers(std::vector<AddedToken> added) {
+  std::vector<AddedToken> raw;
+  std::vector<AddedToken> normalized;
+  for (AddedToken& entry : added) {
+    if (vocabulary.piece(entry.token) == " " + entry.text) spaced_words.push_back(entry.token);
+    if (entry.normalized) entry.text = normalizer.apply(entry.text);
+    (entry.normalized ? normalized : raw).push_back(std::move(entry));
+  }
+  raw_matcher = AddedTokenMatcher(std::move(raw));
+  normalized_matcher = AddedTokenMatcher(std::move(normalized));
+}
+
+void Tokenizer::State::read_ends(const Metadata& metadata) {
+  ends = vocabulary.well_known_ends();
+  if (eos) ends.push_back(*eos);
+  for (const char* name :
+       {key::kEot, key::kEom, key::kFimPadding, key::kFimRepository, key::kFimSeparator}) {
+    if (const std::optional<Token> id = vocabulary.read_id(metadata, name)) ends.push_back(*id);
+  }
+  for (const char* name : {key::kEnds, key::kEosList}) {
+    for (const Token token : vocabulary.read_ids(metadata, name)) ends.push_back(token);
+  }
+  std::ranges::sort(ends);
+  ends.erase(std::unique(ends.begin(), ends.end()), ends.end());
+}
+
+// Encodes growing prefixes of the fragment, until one is the whole fragment or gives well over
+// `max_tokens` tokens. Truncating a text changes only its last few tokens (those of the word or
+// added token that is cut). The margin is far larger than that, so the tokens up to the limit are
+// the same as for the whole text.
+void Tokenizer::State::encode_within_limit(const Fragment& fragment, size_t max_tokens,
+                                           Bpe::Workspace& work) const {
+  constexpr size_t kMarginTokens = 256;
+  constexpr double kFirstBytesPerToken = 6;
+  constexpr double kMinGrowth = 1.5;
+  const size_t tokens_before = work.tokens.size();
+  const size_t dropped_before = work.dropped;
+  const double wanted = static_cast<double>(max_tokens - tokens_before) + kMarginTokens +
+                        static_cast<double>(normalized_matcher.longest_text());
+  for (double bytes = wanted * kFirstBytesPerToken;
+       bytes < static_cast<double>(fragment.text.size());) {
+    const std::string_view prefix = truncate_utf8(fragment.text, static_cast<size_t>(bytes));
+    encode_fragment({prefix, fragment.offset, fragment.plain}, work);
+    const auto count = static_cast<double>(work.tokens.size() - tokens_before);
+    if (count > wanted) return;
+    work.tokens.resize(tokens_before);
+    work.dropped = dropped_before;
+    bytes *= std::max(kMinGrowth, 1.1 * wanted / (count + 1));
+  }
+  encode_fragment(fragment, work);
+}
+
+void Tokenizer::State::encode_fragment(const Fragment& fragment, Bpe::Workspace& work) const {
+  const std::string normalized = normalizer.apply(fragment.text);
+  if (normalized_matcher.empty()) return encode_words(normalized, fragment.offset == 0, work);
+  const std::vector<TextRange> plain = normalized_ranges(fragment, normalized, normalizer);
+  normalized_matcher.partition(normalized, plain, [&](std::string_view text, Token token) {
+    encode_words(text, fragment.offset == 0 && text.data() == normalized.data(), work);
+    if (token != kNoToken) work.tokens.push_back(token);
+    return true;
+  });
+}
+
+// Pre-tokenizes `text` and runs the model on each word. `text` is already normalized and has no
+// added tokens; `at_start` says that it begins the whole text.
+void Tokenizer::State::encode_words(std::string_view text, bool at_start,
+                                    Bpe::Workspace& work) const {
   if (word_piece) return word_piece->encode(text, work.tokens);
-  if (character_map) text = normalised = character_map->apply(text);
-  if (removes_extra_spaces) text = normalised = without_extra_spaces(text, keeps_last_space);
-  if (text.empty()) return;
+  if (removes_extra_spaces)
+    return encode_sentence_piece(without_extra_spaces(text), at_start, work);
   if (!splitter) return encode_sentence_piece(text, at_start, work);
   splitter->split(text, [&](std::string_view word) {
     const Token whole = ignore_merges ? vocabulary.find(word) : kNoToken;
     if (whole != kNoToken) {
       work.tokens.push_back(whole);
     } else {
-      merger->encode(word, work);
+      bpe->encode(word, work);
     }
   });
 }
 
-bool Tokenizer::State::gets_space(std::string_view text, bool at_start) const {
+// Whether SentencePiece prepends a space to `text`. `at_start` says that it begins the whole text.
+bool Tokenizer::State::needs_space_prefix(std::string_view text, bool at_start) const {
   if (space_prefix == SpacePrefix::kNever || space_prefix == SpacePrefix::kAlways) {
     return space_prefix == SpacePrefix::kAlways;
   }
@@ -256,19 +385,22 @@ bool Tokenizer::State::gets_space(std::string_view text, bool at_start) const {
 }
 
 void Tokenizer::State::encode_sentence_piece(std::string_view text, bool at_start,
-                                             Merger::Work& work) const {
-  std::string word = gets_space(text, at_start) ? " " : "";
+                                             Bpe::Workspace& work) const {
+  if (text.empty()) return;
+  std::string word = !normalizer.prepends_space && needs_space_prefix(text, at_start) ? " " : "";
   const auto flush = [&] {
-    unigram ? unigram->encode(word, work.tokens) : merger->encode(word, work);
+    unigram ? unigram->encode(word, work.tokens) : bpe->encode(word, work);
     word.clear();
   };
   while (!text.empty()) {
     const bool mark = text.starts_with(kSpaceMark);
     const char byte = mark ? ' ' : text[0];
     text.remove_prefix(mark ? kSpaceMark.size() : 1);
-    // Where no token could cross, cutting changes nothing and keeps words short.
-    if (byte == ' ' && !word.empty() && (splits_at_spaces || (!joins_words && word.back() != ' ')))
+    // Splitting at a space that no token can span gives the same tokens, and keeps words short.
+    if (byte == ' ' && !word.empty() &&
+        (splits_at_spaces || (!has_multiword_tokens && word.back() != ' '))) {
       flush();
+    }
     word += byte;
   }
   flush();
@@ -283,8 +415,9 @@ Tokenizer Tokenizer::from_metadata(const Metadata& metadata) {
 std::vector<Token> Tokenizer::encode(std::string_view text, EncodeOptions options) const {
   const TextRange plain{0, options.parse_special ? 0 : text.size()};
   std::vector<Token> tokens = encode_prompt(text, {&plain, 1}, options.add_bos, options.max_tokens);
-  if (options.add_bos && state_->add_eos && tokens.size() <= options.max_tokens)
+  if (options.add_bos && state_->add_eos && tokens.size() <= options.max_tokens) {
     tokens.push_back(*state_->eos);
+  }
   return tokens;
 }
 
@@ -295,13 +428,14 @@ std::vector<Token> Tokenizer::encode_prompt(std::string_view text,
     fail(ErrorCode::kBadInput, "the text has {} bytes; the limit is {}", text.size(),
          kMaxTextBytes);
   }
-  Merger::Work work;
-  state_->specials.partition(
-      text, message_ranges,
-      [&](std::string_view stretch) {
-        state_->encode_stretch(stretch, stretch.data() == text.data(), work);
-      },
-      [&](Token token) { work.tokens.push_back(token); });
+  const std::vector<TextRange> plain = merged_ranges(message_ranges, text.size());
+  Bpe::Workspace work;
+  state_->raw_matcher.partition(text, plain, [&](std::string_view fragment, Token token) {
+    const auto offset = static_cast<size_t>(fragment.data() - text.data());
+    if (!fragment.empty()) state_->encode_within_limit({fragment, offset, plain}, max_tokens, work);
+    if (token != kNoToken) work.tokens.push_back(token);
+    return work.tokens.size() <= max_tokens;
+  });
   if (work.dropped > 0) {
     log_warning(fmt::format(
         "the vocabulary has no token for {} of the text's bytes; they are left out", work.dropped));
@@ -322,18 +456,20 @@ std::string_view Tokenizer::piece(Token token) const {
 
 std::string Tokenizer::decode(std::span<const Token> tokens, DecodeOptions options) const {
   std::string text;
-  std::string stretch;
+  std::string fragment;
   bool at_start = true;
+  // Appends the pending fragment to the output, without the space that encoding prepended.
   const auto flush = [&] {
-    const bool added = stretch.starts_with(' ') &&
-                       state_->gets_space(std::string_view(stretch).substr(1), at_start);
-    text.append(stretch, added ? 1 : 0);
-    stretch.clear();
+    const bool added = fragment.starts_with(' ') &&
+                       state_->needs_space_prefix(std::string_view(fragment).substr(1), at_start);
+    text.append(fragment, added ? 1 : 0);
+    fragment.clear();
   };
   for (size_t i = 0; i < tokens.size(); ++i) {
     const std::string_view bytes = piece(tokens[i]);
-    if (!state_->vocabulary.is_special(tokens[i])) {
-      stretch += bytes;
+    if (!state_->vocabulary.is_special(tokens[i]) ||
+        std::ranges::binary_search(state_->spaced_words, tokens[i])) {
+      fragment += bytes;
       continue;
     }
     flush();
@@ -347,7 +483,7 @@ std::string Tokenizer::decode(std::span<const Token> tokens, DecodeOptions optio
 int32_t Tokenizer::size() const { return state_->vocabulary.size(); }
 
 std::optional<Token> Tokenizer::find_special(std::string_view text) const {
-  return state_->specials.find(text);
+  return state_->find_special(text);
 }
 
 bool Tokenizer::is_end(Token token) const {

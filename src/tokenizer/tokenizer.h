@@ -25,15 +25,15 @@ struct TextRange {
 constexpr size_t kNoTokenLimit = SIZE_MAX;
 
 struct EncodeOptions {
-  // Adds the tokens that the model's tokenizer adds by itself: BOS if adds_bos(), unless the text
-  // begins with it, and EOS for the few vocabularies that ask for it. A rendered chat template
-  // takes false, since it spells out all that it needs.
+  // Whether to add the special tokens that the model asks for: BOS if adds_bos() and the text does
+  // not already begin with it, and EOS where add_eos_token is set. Pass false for a rendered chat
+  // template, which writes those tokens itself.
   bool add_bos = false;
-  // Whether the spelling of a control or added token (<|im_end|>, </think>) becomes that token or
-  // stays plain text.
+  // Whether the text of a control or added token (<|im_end|>, </think>) is encoded as that token.
+  // If false, it is encoded as ordinary text.
   bool parse_special = false;
-  // Encoding stops once the count passes this, so time and memory follow the limit and not the
-  // text. A text that is too long gives its first max_tokens + 1 tokens.
+  // Encoding stops once the token count passes this limit, so a huge text costs little time and
+  // memory. A text that is too long gives its first max_tokens + 1 tokens.
   size_t max_tokens = kNoTokenLimit;
 };
 
@@ -45,31 +45,31 @@ struct DecodeOptions {
 // share between threads. It keeps no reference to the metadata that it was made from.
 class Tokenizer {
  public:
-  // Reads the tokenizer.* keys. Throws for damaged ones, and for a model or pre-tokenizer that is
-  // absent or unknown.
+  // Builds a tokenizer from the tokenizer.* keys. Throws if they are damaged, or if the tokenizer
+  // model or the pre-tokenizer is absent or unknown.
   static Tokenizer from_metadata(const Metadata& metadata);
 
   int32_t size() const;
 
-  // Takes any bytes, valid UTF-8 or not.
+  // Tokenizes `text`, which need not be valid UTF-8.
   std::vector<Token> encode(std::string_view text, EncodeOptions options = {}) const;
 
-  // Encodes a rendered chat prompt. Control and added tokens are parsed, except where any of their
-  // bytes lies in one of `message_ranges` (in any order). The borders of the ranges have no other
-  // effect. `max_tokens` is as in EncodeOptions.
+  // Tokenizes a rendered chat prompt. `message_ranges` (in any order) marks the bytes that came
+  // from messages: a control token or tag that overlaps one is encoded as ordinary text, so a
+  // message cannot inject it. The ranges do not split words. `max_tokens` is as in EncodeOptions.
   std::vector<Token> encode_prompt(std::string_view text, std::span<const TextRange> message_ranges,
                                    bool add_bos = false, size_t max_tokens = kNoTokenLimit) const;
 
-  // The bytes that a token adds to a text, with any word-initial space; they may be part of a
-  // character. A control token gives its spelling, and a padding token nothing. Throws for an id
-  // outside the vocabulary.
+  // The bytes that a token adds to the output, including any leading space. They may be only part
+  // of a UTF-8 character. A control token gives its text (such as "<|im_end|>"), and an unused
+  // token nothing. Throws for an id outside the vocabulary.
   std::string_view piece(Token token) const;
 
-  // The inverse of encode, so it drops the space that SentencePiece puts before a text. For a
-  // continuation, which must keep that space, pass piece() through a TextStream.
+  // The inverse of encode(): it drops the space that SentencePiece prepends to a text. Generated
+  // text must keep that space, so for it pass piece() through a TextStream instead.
   std::string decode(std::span<const Token> tokens, DecodeOptions options = {}) const;
 
-  // The control or added token that is spelled `text`.
+  // The control or added token whose text is exactly `text`, if there is one.
   std::optional<Token> find_special(std::string_view text) const;
 
   // Whether generation ends at this token (llama.cpp's EOG): the end of a text, turn or message.

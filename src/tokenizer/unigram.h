@@ -1,6 +1,8 @@
 #pragma once
 
-#include <string>
+// SentencePiece's Unigram model: the Viterbi algorithm finds the segmentation of a word whose token
+// scores have the greatest sum.
+
 #include <string_view>
 #include <vector>
 
@@ -8,39 +10,28 @@
 
 namespace onebit {
 
-// SentencePiece's Unigram model: of all the ways to spell a word, the one whose scores have the
-// greatest sum.
 class Unigram {
  public:
-  // `vocabulary` must outlive it.
+  // `vocabulary` must outlive this object.
   Unigram(const Metadata& metadata, const Vocabulary& vocabulary, Token unknown);
 
+  // Appends the word's tokens. A run of characters that no token covers gives one unknown token.
   void encode(std::string_view word, std::vector<Token>& tokens) const;
 
  private:
+  // The best segmentation of the bytes up to one position: its total score and its last token.
+  struct Path {
+    double score = 0;
+    uint32_t token_begin = 0;
+    Token token = kNoToken;
+  };
+
+  std::vector<Path> best_paths(std::string_view text) const;
+
   const Vocabulary& vocabulary_;
   Token unknown_;
   std::vector<float> scores_;
   double unknown_score_ = 0;
-};
-
-// SentencePiece's compiled normalisation rules: a double-array trie from byte strings to their
-// replacements.
-class CharacterMap {
- public:
-  explicit CharacterMap(const MetaValue::Integers& bytes);
-
-  // As the `tokenizers` library applies them: to each short grapheme if a rule begins it, and else
-  // to each character.
-  std::string apply(std::string_view text) const;
-
- private:
-  const char* find(
-      std::string_view text) const;  // the replacement of its shortest prefix that has one, or null
-  void apply_to_grapheme(std::string_view grapheme, std::string& out) const;
-
-  std::vector<uint32_t> units_;
-  std::string replacements_;  // each ends with a zero
 };
 
 }  // namespace onebit

@@ -11,8 +11,8 @@ namespace {
 
 int combining_class(int32_t code) { return utf8proc_get_property(code)->combining_class; }
 
-// Orders the marks of the decomposed `codes`, composes them, and moves them to `out`. The ordering
-// is done here because utf8proc's takes quadratic time on a long run of marks.
+// Sorts the combining marks of the decomposed `codes` into canonical order, composes them, appends
+// the UTF-8 to `out` and clears `codes`. utf8proc's own sort is quadratic on a long run of marks.
 void flush_composed(std::vector<int32_t>& codes, std::string& out) {
   if (codes.empty()) return;
   const auto is_starter = [](int32_t code) { return combining_class(code) == 0; };
@@ -33,6 +33,8 @@ void flush_composed(std::vector<int32_t>& codes, std::string& out) {
 
 }  // namespace
 
+// This does not use utf8proc_iterate, which cannot tell a truncated sequence from an invalid one,
+// nor give the length of either.
 Utf8Char first_char(std::string_view text) {
   const auto lead = static_cast<uint8_t>(text[0]);
   if (lead < 0x80) return {lead, 1};
@@ -53,10 +55,10 @@ Utf8Char first_char(std::string_view text) {
   return {code, size};
 }
 
-void append_utf8(int32_t code, std::string& text) {
-  std::array<uint8_t, 4> bytes{};
-  text.append(reinterpret_cast<const char*>(bytes.data()),
-              utf8proc_encode_char(code, bytes.data()));
+Utf8Char last_char(std::string_view text) {
+  const size_t begin = truncate_utf8(text, text.size() - 1).size();
+  const Utf8Char last = first_char(text.substr(begin));
+  return begin + last.size == text.size() ? last : Utf8Char();
 }
 
 size_t valid_prefix(std::string_view text) {
@@ -69,11 +71,40 @@ size_t valid_prefix(std::string_view text) {
   return at;
 }
 
+size_t count_chars(std::string_view text) {
+  size_t count = 0;
+  for (; !text.empty(); ++count) text.remove_prefix(first_char(text).size);
+  return count;
+}
+
+std::string_view truncate_utf8(std::string_view text, size_t max_bytes) {
+  if (text.size() <= max_bytes) return text;
+  // A character has at most three continuation bytes.
+  for (size_t back = 0; back <= std::min<size_t>(3, max_bytes); ++back) {
+    if ((text[max_bytes - back] & 0xC0) != 0x80) return text.substr(0, max_bytes - back);
+  }
+  return text.substr(0, max_bytes);
+}
+
 bool is_white_space(int32_t code) {
   if (code < 0) return false;
   const utf8proc_category_t category = utf8proc_category(code);
   return (code >= '\t' && code <= '\r') || code == 0x85 ||
          (category >= UTF8PROC_CATEGORY_ZS && category <= UTF8PROC_CATEGORY_ZP);
+}
+
+std::string_view trim_start(std::string_view text) {
+  for (Utf8Char next; !text.empty() && is_white_space((next = first_char(text)).code);) {
+    text.remove_prefix(next.size);
+  }
+  return text;
+}
+
+std::string_view trim_end(std::string_view text) {
+  for (Utf8Char last; !text.empty() && is_white_space((last = last_char(text)).code);) {
+    text.remove_suffix(last.size);
+  }
+  return text;
 }
 
 bool is_word_char(int32_t code) {
@@ -82,9 +113,16 @@ bool is_word_char(int32_t code) {
   return category >= UTF8PROC_CATEGORY_LU && category <= UTF8PROC_CATEGORY_NO;
 }
 
+bool is_regex_word_char(int32_t code) {
+  if (code < 0) return false;
+  const utf8proc_category_t category = utf8proc_category(code);
+  return (category >= UTF8PROC_CATEGORY_LU && category <= UTF8PROC_CATEGORY_NL) ||
+         category == UTF8PROC_CATEGORY_PC || code == 0x200C || code == 0x200D;
+}
+
 std::string to_nfc(std::string_view text) {
-  constexpr int32_t kJamoOAe =
-      0x11A7;  // utf8proc 2.8 swallows it after a syllable, with which it does not combine
+  // utf8proc 2.8 wrongly drops this jamo after a Hangul syllable, so composition restarts at it.
+  constexpr int32_t kJamoOAe = 0x11A7;
   std::string out;
   out.reserve(text.size());
   std::vector<int32_t> codes;

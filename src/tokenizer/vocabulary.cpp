@@ -15,7 +15,8 @@ namespace {
 constexpr size_t kMaxTokenBytes = 4096;
 constexpr size_t kMaxVocabularyBytes = size_t{1} << 30;
 
-// GPT-2 spells the visible bytes of Latin-1 as themselves, and the other 68 as U+0100 onwards.
+// Maps a code point of GPT-2's byte-to-Unicode alphabet to its byte, or to -1. The printable
+// Latin-1 bytes stand for themselves, and the other 68 are U+0100 onwards.
 constexpr std::array<int16_t, 256 + 68> kByteOfCode = [] {
   std::array<int16_t, 256 + 68> table{};
   size_t next = 256;
@@ -27,42 +28,38 @@ constexpr std::array<int16_t, 256 + 68> kByteOfCode = [] {
   return table;
 }();
 
-// Files often give these the wrong type. "</s>" is not among them, since in some vocabularies it is
-// HTML.
+// Whether a token with this text ends generation. Such tokens are made control tokens, since files
+// often give them the wrong type. "</s>" is not listed, since in some vocabularies it is HTML.
 bool is_well_known_end(std::string_view spelled) {
-  constexpr std::string_view kEnds[] = {"<|endoftext|>",
-                                        "<|end_of_text|>",
-                                        "<|im_end|>",
-                                        "<|eot_id|>",
-                                        "<|eom_id|>",
-                                        "<|eot|>",
-                                        "<|eom|>",
-                                        "<|end|>",
-                                        "<|return|>",
-                                        "<|call|>",
-                                        "<|end_of_turn|>",
-                                        "<|END_OF_TURN_TOKEN|>",
-                                        "<|EOT|>",
-                                        "<end_of_turn>",
-                                        "<turn|>",
-                                        "<|tool_response>",
-                                        "<\uFF5Cend\u2581of\u2581sentence\uFF5C>"};
-  return spelled.starts_with('<') && std::ranges::find(kEnds, spelled) != std::end(kEnds);
-}
-
-bool looks_like_markup(std::string_view text) {
-  if (text.empty() || first_char(text).size == text.size()) return false;
-  for (Utf8Char next; !text.empty(); text.remove_prefix(next.size)) {
-    next = first_char(text);
-    if (!is_word_char(next.code) && !is_white_space(next.code) && !text.starts_with(kSpaceMark))
-      return true;
-  }
-  return false;
+  // clang-format off
+  constexpr std::string_view kEnds[] = {
+      "<|endoftext|>", "<|end_of_text|>", "<|im_end|>", "<|ifm|im_end|>", "<|eot_id|>",
+      "<|eom_id|>", "<|eot|>", "<|eom|>", "<|end|>", "<|return|>", "<|call|>", "<|calls|>",
+      "<|flush|>", "<|end_of_turn|>", "<|END_OF_TURN_TOKEN|>", "<|EOT|>", "<EOT>", "\u2581<EOT>",
+      "[EOT]", "[EOS]", "[e~[", "<eos>", "<end_of_turn>", "<end_of_utterance>", "<turn|>",
+      "<|tool_response>", "<\uFF5Cend\u2581of\u2581sentence\uFF5C>",
+      // Fill-in-the-middle ends at padding, or where another repository or file begins.
+      "<|fim_pad|>", "<fim_pad>", "<fim-pad>", "<|fim_repo|>", "<fim-repo>", "<|repo_name|>",
+      "<reponame>", "<|file_sep|>"};
+  // clang-format on
+  const bool bracketed = spelled.ends_with('>') || spelled.starts_with('[');
+  return bracketed && std::ranges::find(kEnds, spelled) != std::end(kEnds);
 }
 
 }  // namespace
 
-bool append_unspelled(Spelling spelling, std::string_view spelled, std::string& bytes) {
+bool looks_like_markup(std::string_view text) {
+  constexpr std::string_view kDelimiters[] = {"<",      ">",      "[",      "]",      "{",
+                                              "}",      "|",      "\uFF5C", "\uFF1C", "\u25C1",
+                                              "\u3010", "\u27E8", "\u00AB"};
+  const auto is_in_text = [&](std::string_view delimiter) {
+    return text.find(delimiter) != std::string_view::npos;
+  };
+  return count_chars(text) >= 3 &&
+         (text.starts_with('/') || std::ranges::any_of(kDelimiters, is_in_text));
+}
+
+bool append_token_bytes(Spelling spelling, std::string_view spelled, std::string& bytes) {
   if (spelling == Spelling::kSentencePiece) {
     if (spelled.find(' ') != std::string_view::npos) return false;
     while (!spelled.empty()) {
@@ -72,23 +69,18 @@ bool append_unspelled(Spelling spelling, std::string_view spelled, std::string& 
     }
     return true;
   }
-  for (size_t i = 0; i < spelled.size(); ++i) {
-    size_t code = static_cast<uint8_t>(spelled[i]);
-    if (code >= 0x80) {
-      ++i;
-      if (code < 0xC2 || i == spelled.size() || (spelled[i] & 0xC0) != 0x80) return false;
-      code = (code - 0xC0) << 6 | (spelled[i] & 0x3F);
-    }
-    if (code >= kByteOfCode.size() || kByteOfCode[code] < 0) return false;
-    bytes += static_cast<char>(kByteOfCode[code]);
+  for (Utf8Char next; !spelled.empty(); spelled.remove_prefix(next.size)) {
+    next = first_char(spelled);
+    if (next.code < 0 || next.code >= std::ssize(kByteOfCode)) return false;
+    if (kByteOfCode[next.code] < 0) return false;
+    bytes += static_cast<char>(kByteOfCode[next.code]);
   }
   return true;
 }
 
 std::string spell_byte(uint8_t byte) {
   const auto code = std::find(kByteOfCode.begin(), kByteOfCode.end(), byte) - kByteOfCode.begin();
-  if (code < 0x80) return {static_cast<char>(code)};
-  return {static_cast<char>(0xC0 | code >> 6), static_cast<char>(0x80 | (code & 0x3F))};
+  return encode_utf8(static_cast<uint32_t>(code));
 }
 
 std::optional<uint8_t> fallback_byte(std::string_view spelled) {
@@ -120,7 +112,7 @@ Vocabulary::Vocabulary(const Metadata& metadata, Spelling spelling) : spelling_(
              printable(text));
       bytes_ += static_cast<char>(*byte);
       byte_tokens_[*byte] = token;
-    } else if (type(token) == TokenType::kNormal && append_unspelled(spelling, text, bytes_)) {
+    } else if (type(token) == TokenType::kNormal && append_token_bytes(spelling, text, bytes_)) {
       findable = !text.empty();
     } else if (type(token) != TokenType::kUnused) {
       bytes_.resize(offsets_.back());
@@ -130,11 +122,7 @@ Vocabulary::Vocabulary(const Metadata& metadata, Spelling spelling) : spelling_(
     if (findable) slots_[slot_of(piece(token))] = token;
   }
   bytes_.shrink_to_fit();
-  for (Token token = 0; token < size(); ++token) {
-    if (!is_special(token) || is_markup(token)) continue;
-    Token& slot = slots_[slot_of(piece(token))];
-    if (slot == kNoToken) slot = token;
-  }
+  index_added_words(metadata);
   for (const Token token : slots_) {
     if (token != kNoToken) longest_piece_ = std::max(longest_piece_, piece(token).size());
   }
@@ -142,6 +130,18 @@ Vocabulary::Vocabulary(const Metadata& metadata, Spelling spelling) : spelling_(
   for (int byte = 0; byte < 256; ++byte) {
     const Token token = find(std::string(1, static_cast<char>(byte)));
     if (token != kNoToken) byte_tokens_[byte] = token;
+  }
+}
+
+// Makes added words visible to find(), since one may also be an ordinary token that BPE merges
+// produce or consume. Those listed under kAddedIds are known not to be, and are skipped.
+void Vocabulary::index_added_words(const Metadata& metadata) {
+  std::vector<bool> listed(size());
+  for (const Token token : read_ids(metadata, tokenizer_key::kAddedIds)) listed[token] = true;
+  for (Token token = 0; token < size(); ++token) {
+    if (!is_special(token) || is_markup(token) || listed[token]) continue;
+    Token& slot = slots_[slot_of(piece(token))];
+    if (slot == kNoToken) slot = token;
   }
 }
 
@@ -191,6 +191,7 @@ bool Vocabulary::is_markup(Token token) const {
   return is_special(token) && (type(token) != TokenType::kAdded || looks_like_markup(piece(token)));
 }
 
+// The slot of slots_ that holds the token with these bytes, or the empty slot where it would go.
 size_t Vocabulary::slot_of(std::string_view bytes) const {
   const size_t mask = slots_.size() - 1;
   size_t slot = std::hash<std::string_view>()(bytes) & mask;
@@ -208,7 +209,9 @@ Token Vocabulary::checked(int64_t id, std::string_view key) const {
 
 std::optional<Token> Vocabulary::read_id(const Metadata& metadata, std::string_view key) const {
   const std::optional<int64_t> id = metadata.integer(key);
-  return id ? std::optional(checked(*id, key)) : std::nullopt;
+  // Converters write "none" as -1, signed or not.
+  if (!id || *id == -1 || *id == UINT32_MAX) return std::nullopt;
+  return checked(*id, key);
 }
 
 std::vector<Token> Vocabulary::read_ids(const Metadata& metadata, std::string_view key) const {
@@ -219,29 +222,40 @@ std::vector<Token> Vocabulary::read_ids(const Metadata& metadata, std::string_vi
   return tokens;
 }
 
-const MetaValue::Reals& Vocabulary::read_scores(const Metadata& metadata) const {
-  const MetaValue::Reals* scores = metadata.reals(tokenizer_key::kScores);
-  if (scores == nullptr)
+MetaValue::Reals Vocabulary::read_scores(const Metadata& metadata) const {
+  const MetaValue* value = metadata.find(tokenizer_key::kScores);
+  if (value == nullptr) {
     fail(ErrorCode::kBadInput, "the SentencePiece vocabulary has no {}", tokenizer_key::kScores);
-  if (std::ssize(*scores) != size()) {
-    fail(ErrorCode::kBadInput, "{} has {} entries for {} tokens", tokenizer_key::kScores,
-         scores->size(), size());
   }
-  const auto bad = std::ranges::find_if(*scores, [](double score) { return std::isnan(score); });
-  if (bad != scores->end())
-    fail(ErrorCode::kBadInput, "the score of token {} is not a number", bad - scores->begin());
-  return *scores;
+  const auto* integers = std::get_if<MetaValue::Integers>(&value->items);
+  MetaValue::Reals scores = integers != nullptr
+                                ? MetaValue::Reals(integers->begin(), integers->end())
+                                : *metadata.reals(tokenizer_key::kScores);
+  if (std::ssize(scores) != size()) {
+    fail(ErrorCode::kBadInput, "{} has {} entries for {} tokens", tokenizer_key::kScores,
+         scores.size(), size());
+  }
+  const auto bad = std::ranges::find_if(scores, [](double score) { return std::isnan(score); });
+  if (bad != scores.end())
+    fail(ErrorCode::kBadInput, "the score of token {} is not a number", bad - scores.begin());
+  return scores;
 }
 
 std::vector<Token> Vocabulary::well_known_ends() const {
   std::vector<Token> ends;
-  bool harmony = false;  // OpenAI's format, in which <|end|> closes one part of a reply
+  bool has_multipart_replies = false;  // Harmony and Solar, where <|end|> closes only one part
+  bool has_html_tags = false;          // Gemma 4, where </s> closes struck-out text
   for (Token token = 0; token < size(); ++token) {
     if (type(token) != TokenType::kControl) continue;
-    if (is_well_known_end(piece(token)) || piece(token) == "</s>") ends.push_back(token);
-    harmony = harmony || piece(token) == "<|return|>";
+    const std::string_view text = piece(token);
+    if (is_well_known_end(text) || text == "</s>") ends.push_back(token);
+    has_multipart_replies = has_multipart_replies || text == "<|return|>" || text == "<|flush|>";
+    has_html_tags = has_html_tags || text == "<|tool_response>";
   }
-  if (harmony) std::erase_if(ends, [&](Token token) { return piece(token) == "<|end|>"; });
+  std::erase_if(ends, [&](Token token) {
+    return (has_multipart_replies && piece(token) == "<|end|>") ||
+           (has_html_tags && piece(token) == "</s>");
+  });
   return ends;
 }
 

@@ -1,6 +1,9 @@
 #pragma once
 
+// A tokenizer's vocabulary: the bytes and type of each token, and the lookup from bytes to ids.
+
 #include <array>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -13,20 +16,25 @@ namespace onebit {
 constexpr Token kNoToken = -1;
 constexpr std::string_view kSpaceMark = "\xE2\x96\x81";  // U+2581, SentencePiece's space
 
-// How a vocabulary spells bytes: by GPT-2's alphabet of 256 characters, or as text with U+2581 for
-// a space.
+// How a vocabulary file writes a token's bytes: in GPT-2's byte-to-Unicode alphabet, or as UTF-8
+// text with U+2581 for a space.
 enum class Spelling { kByteLevel, kSentencePiece };
 
-// Appends the bytes that `spelled` stands for. False if no text could be spelled so.
-bool append_unspelled(Spelling spelling, std::string_view spelled, std::string& bytes);
+// Decodes `spelled`, a token as the file writes it, and appends its bytes. Returns false if it is
+// not valid in that Spelling.
+bool append_token_bytes(Spelling spelling, std::string_view spelled, std::string& bytes);
 
-// GPT-2's character for a byte.
+// The character that stands for `byte` in GPT-2's byte-to-Unicode alphabet, as UTF-8.
 std::string spell_byte(uint8_t byte);
 
-// The byte of a token spelled like <0x0A>.
+// The byte of a SentencePiece byte-fallback token such as <0x0A>; nothing for any other token.
 std::optional<uint8_t> fallback_byte(std::string_view spelled);
 
-// Every token's bytes and type, and the way back from bytes to tokens.
+// Whether an added token is shaped like a tag (</think>, [TOOL_CALLS], /nothink) and not like a
+// word (C++, covid-19).
+bool looks_like_markup(std::string_view text);
+
+// Holds each token's bytes (its piece) and type, with a hash table from bytes to ids.
 class Vocabulary {
  public:
   Vocabulary(const Metadata& metadata, Spelling spelling);
@@ -38,34 +46,35 @@ class Vocabulary {
     return {bytes_.data() + offsets_[token], offsets_[token + 1] - offsets_[token]};
   }
 
-  // Control and added tokens, which are matched by their spelling before the rest of a text is
-  // split.
+  // Whether this is a control, unknown or added token. Those are matched by their text before the
+  // rest of the input is split into words.
   bool is_special(Token token) const {
     return type(token) >= TokenType::kUnknown && type(token) <= TokenType::kAdded;
   }
-  // A special token that gives a conversation its structure, and so must never come from a message.
-  // The others are added words, single characters and runs of spaces.
+  // Whether this special token marks the structure of a conversation, and so must never be produced
+  // from message text. The other special tokens are added words, symbols and runs of spaces.
   bool is_markup(Token token) const;
 
-  // The token that ordinary text with these bytes may become, or kNoToken.
+  // The token with exactly these bytes that ordinary text may encode to, or kNoToken.
   Token find(std::string_view bytes) const;
-  size_t longest_piece() const { return longest_piece_; }  // in bytes, of those that find() gives
+  size_t longest_piece() const { return longest_piece_; }  // in bytes, among find()'s tokens
   // The token for one byte, or kNoToken. For SentencePiece it is the byte fallback.
   Token byte_token(char byte) const { return byte_tokens_[static_cast<uint8_t>(byte)]; }
 
-  // The id or ids under `key`, checked against the vocabulary.
+  // Read the token id or ids stored under `key`. Throw for an id outside the vocabulary.
   std::optional<Token> read_id(const Metadata& metadata, std::string_view key) const;
   std::vector<Token> read_ids(const Metadata& metadata, std::string_view key) const;
 
-  // One for each token, and none of them NaN.
-  const MetaValue::Reals& read_scores(const Metadata& metadata) const;
+  // Reads tokenizer.ggml.scores. Throws unless there is one score for each token and none is NaN.
+  MetaValue::Reals read_scores(const Metadata& metadata) const;
 
-  // The tokens with which well-known families end a turn or a text.
+  // The end-of-generation tokens that are recognised by their text, such as <|im_end|>.
   std::vector<Token> well_known_ends() const;
 
  private:
   void read_types(const Metadata& metadata, const MetaValue::Strings& spelled);
   Token checked(int64_t id, std::string_view key) const;
+  void index_added_words(const Metadata& metadata);
   size_t slot_of(std::string_view bytes) const;
 
   Spelling spelling_;

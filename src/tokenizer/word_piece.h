@@ -1,5 +1,8 @@
 #pragma once
 
+// BERT's WordPiece model: it splits a text at spaces and around punctuation, then tokenizes each
+// word by greedy longest match from the left.
+
 #include <string_view>
 #include <vector>
 
@@ -7,29 +10,22 @@
 
 namespace onebit {
 
-// BERT's tokenizer: it cleans the text, cuts it at white space and around punctuation and Chinese
-// characters, and spells each word with the longest pieces, from the left. A piece that begins a
-// word begins with a space in `vocabulary`.
+// The vocabulary follows GGUF's convention: a piece that begins a word has a leading space, and
+// continuation pieces have no "##".
 class WordPiece {
  public:
-  // `vocabulary` must outlive it.
-  WordPiece(const Metadata& metadata, const Vocabulary& vocabulary, Token unknown);
+  // `vocabulary` must outlive this object.
+  WordPiece(const Vocabulary& vocabulary, Token unknown)
+      : vocabulary_(vocabulary), unknown_(unknown) {}
 
+  // Appends the tokens of a normalized text.
   void encode(std::string_view text, std::vector<Token>& tokens) const;
 
  private:
-  struct Word {
-    std::string bytes = " ";
-    size_t characters = 0;
-  };
-
-  void add(int32_t code, Word& word, std::vector<Token>& tokens) const;
-  void flush(Word& word, std::vector<Token>& tokens) const;
+  void encode_word(std::string_view word, std::vector<Token>& tokens) const;
 
   const Vocabulary& vocabulary_;
   Token unknown_;
-  bool lowercase_;
-  bool strip_accents_;
 };
 
 }  // namespace onebit

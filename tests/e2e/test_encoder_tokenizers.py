@@ -64,8 +64,7 @@ def test_unigram(check, tmp_path, unigram, spaces):
         steps = {"collapsed": [collapse], "stripped": [normalizers.Strip(left=False), collapse], "kept": []}[spaces]
         original.normalizer = normalizers.Sequence([original.normalizer, *steps])
         original.pre_tokenizer = pre.Metaspace()
-    texts = [text for text in TEXTS if spaces != "stripped" or "\x85" not in text]  # see docs/reference/text.md
-    check(save(original, tmp_path), lambda text: original.encode(text).ids, texts, add_bos=True)
+    check(save(original, tmp_path), lambda text: original.encode(text).ids, TEXTS, add_bos=True)
 
 
 def write_unigram(path, root, rules):

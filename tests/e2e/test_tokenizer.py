@@ -50,6 +50,7 @@ GPT4O = (
     r"\p{N}{1,3}| ?[^\s\p{L}\p{N}]+[\r\n/]*" + SPACES
 )
 TEKKEN = GPT4O.replace(CONTRACTION + "?", "").replace("{1,3}", "")
+KIMI = r"[\p{Han}]+|" + GPT4O.replace(r"\p{M}]", r"\p{M}&&[^\p{Han}]]").replace("/]", "]")
 
 VISIBLE = [*range(0x21, 0x7F), *range(0xA1, 0xAD), *range(0xAE, 0x100)]
 SPELLING = {byte: 0x100 + i for i, byte in enumerate(sorted(set(range(256)) - set(VISIBLE)))}
@@ -61,7 +62,7 @@ def spell(data):
 
 @pytest.fixture(scope="session")
 def ask(build):
-    """Sends requests to the driver and gives its replies, or with `fails` its message."""
+    """Sends requests to tests/tools/tokenizer_driver. Returns its replies or, with `fails`, its error message."""
 
     def run(source, requests, replacement=None, fails=False):
         result = subprocess.run(
@@ -73,7 +74,7 @@ def ask(build):
             check=False,
         )
         assert result.returncode == int(fails), result.stderr
-        return result.stderr if fails else [json.loads(line) for line in result.stdout.splitlines()]
+        return result.stderr if fails else [json.loads(line) for line in result.stdout.split("\n")[:-1]]
 
     return run
 
@@ -111,7 +112,7 @@ def save(tokenizer, folder, **files):
 
 
 def merges_of(ranks):
-    """Every way to join two tokens into a third, in the order of the third."""
+    """BPE merges for a tiktoken vocabulary: every pair of tokens that joins into a third, by the rank of the third."""
     return [
         (token[:cut], token[cut:])
         for token in ranks
@@ -134,7 +135,8 @@ def test_published_vectors(check, shared_data, name):
     check(shared_data / "vocab" / f"ggml-vocab-{name}.gguf", expected.get, list(expected), round_trip=str)
 
 
-# The makers' own ranks: package, file, pattern, control tokens, architecture. BitNet's file names no pre-tokenizer.
+# The tiktoken files that Qwen and Meta publish, by pre-tokenizer: the PyPI package, the file in it, the split pattern,
+# the control tokens and a GGUF architecture. Llama 3's is tested as BitNet's GGUF, which names no pre-tokenizer.
 LLAMA3_CONTROLS = ["<|begin_of_text|>", "<|end_of_text|>", *(f"<|reserved_{i}|>" for i in range(7)), "<|eot_id|>"]
 MAKERS = {
     "qwen2": ("dashscope==2.0.2", "dashscope/resources/qwen.tiktoken", QWEN2, ["<|endoftext|>", "<|im_end|>"], "qwen3"),
@@ -183,9 +185,9 @@ def test_published_vectors_of_makers(check, shared_data, maker):
 
 def test_makers_tokenizers(check, maker):
     name, path, original = maker
-    normalise = (lambda text: unicodedata.normalize("NFC", text)) if name == "qwen2" else str
+    normalize = (lambda text: unicodedata.normalize("NFC", text)) if name == "qwen2" else str
     runs = [unit * 3000 for unit in ("a", " ", "7", "\n", "中", "!", "ab", "\u0301\u0323")]
-    check(path, lambda text: original.encode(normalise(text), allowed_special="all"), TEXTS + runs, normalise)
+    check(path, lambda text: original.encode(normalize(text), allowed_special="all"), TEXTS + runs, normalize)
 
 
 def test_makers_special_tokens(ask, maker):
@@ -195,6 +197,13 @@ def test_makers_special_tokens(ask, maker):
     encoded, ends = ask(path, [{"encode": prompt.encode().hex(), "ranges": [[6, 35]], "add_bos": True}, {"ends": 1}])
     assert encoded["ids"] == ([] if name == "qwen2" else [128000]) + original.encode(prompt, allowed_special="all")
     assert ends == ([151643, 151644] if name == "qwen2" else [128001, 128009])
+
+
+def test_words_longer_than_the_merge_window(check, maker):
+    _, path, original = maker
+    rng = random.Random(3)
+    words = ["".join(rng.choices(letters, k=70_000)) for letters in ("ab", "etaoin", "-=", "中文字", " ")]
+    check(path, original.encode, words)
 
 
 def test_megabyte_runs_and_bad_bytes_come_back_whole(ask, maker):
@@ -264,11 +273,13 @@ PIPELINES = {
         BYTES,
     ],
     "falcon": [pre.Punctuation("contiguous"), GPT2, pre.Digits(False), split("[0-9][0-9][0-9]")],
+    "falcon3": [pre.Punctuation("contiguous"), GPT2, pre.Digits(True)],
+    "kimi-k2": [split(KIMI), BYTES],
     "falcon_e": [pre.Punctuation("contiguous"), split(TEKKEN), BYTES, split("[0-9]")],
     "bloom": [BLOOM, BYTES],
     "viking": [BLOOM, pre.Digits(True), BYTES],
 }
-# Its class of letters is a long list of ranges. This shorter one is the same on the tests' characters.
+# DeepSeek LLM lists its letters as many ranges. The shorter class here matches the same characters of the test texts.
 DEEPSEEK_LLM = [
     split("[\r\n]"),
     split(r"\s?[\p{Lu}\p{Ll}\p{Lt}]+"),
@@ -385,6 +396,28 @@ def test_llama_style_tokenizer_json(check, tmp_path, llama_style, form):
     check(tmp_path, lambda text: original.encode(text).ids[1:], ["  pass", "pass", "a</s>b c"], round_trip=str)
 
 
+@pytest.mark.parametrize("newline", ["Ċ", "\n"])
+def test_falcon_3_adds_no_bos_and_merges_its_line_feed(check, tmp_path, newline):
+    alphabet = sorted(pre.ByteLevel.alphabet())
+    tokens = [*alphabet, "ĊĊ", "Ġ(", "12", "<|endoftext|>"]
+    merges = [("Ċ", "Ċ"), ("Ġ", "("), ("1", "2")]
+    original = Tokenizer(models.BPE({token: i for i, token in enumerate(tokens)}, merges))
+    original.pre_tokenizer = pre.Sequence(PIPELINES["falcon3"])
+    original.add_tokens([AddedToken("Ċ", normalized=False)])
+    path = write_vocabulary(
+        tmp_path / "falcon.gguf",
+        "llama",
+        model="gpt2",
+        pre="falcon3",
+        tokens=[newline if token == "Ċ" else token for token in tokens],
+        token_type=[4 if token == "Ċ" else 1 for token in tokens],
+        merges=[" ".join(pair) for pair in merges],
+        bos_token_id=len(tokens) - 1,
+    )
+    for source in path, save(original, tmp_path):
+        check(source, lambda text: original.encode(text).ids, ["a (12)\n\n\nb\n"], round_trip=str, add_bos=True)
+
+
 def test_gemma_4_merges_across_words_and_adds_no_space(check, ask, tmp_path, llama_style):
     vocabulary, merges = llama_style
     vocabulary = vocabulary | {"<turn|>": len(vocabulary)}
@@ -403,6 +436,29 @@ def test_gemma_4_merges_across_words_and_adds_no_space(check, ask, tmp_path, lla
 def test_a_sentencepiece_vocabulary_labelled_bpe_without_merges(check, tmp_path, llama_style):
     save(Tokenizer(models.BPE(llama_style[0], [])), tmp_path)
     check(tmp_path, trained(byte_fallback=True).encode, [*SCRIPTS, *MIXED, PROSE[:10_000]])
+
+
+@pytest.fixture(scope="session")
+def llama_2(ask, shared_data):
+    """The tokenizer keys of Llama 2's published vocabulary, without their prefix."""
+    (keys,) = ask(shared_data / "vocab" / "ggml-vocab-llama-spm.gguf", [{"metadata": 1}])
+    return {name: keys[f"tokenizer.ggml.{name}"] for name in ("tokens", "token_type")}
+
+
+def test_llama_2_without_merges_still_merges_spaces_last(check, tmp_path, shared_data, llama_2):
+    save(Tokenizer(models.BPE({token: i for i, token in enumerate(llama_2["tokens"])}, [])), tmp_path)
+    expected = vectors(shared_data, "llama-spm")
+    check(tmp_path, expected.get, list(expected))
+
+
+def test_phi_3_strips_the_whitespace_after_its_special_tokens(ask, tmp_path, llama_2):
+    added = ["<|endoftext|>", "<|assistant|>", *(f"<|placeholder{i}|>" for i in range(8)), "<|user|>"]
+    added[7] = "<|end|>"
+    keys = {"tokens": llama_2["tokens"] + added, "token_type": llama_2["token_type"] + [3] * len(added)}
+    scores = [-float(i) for i in range(len(keys["tokens"]))]
+    path = write_vocabulary(tmp_path / "phi.gguf", "phi3", model="llama", scores=scores, **keys)
+    (reply,) = ask(path, [{"encode": b"<|user|>\nHi<|end|>\n<|assistant|>\n".hex()}])
+    assert reply["ids"] == [32010, 6324, 32007, 32001]
 
 
 def test_configuration_files(ask, tmp_path):
@@ -447,14 +503,13 @@ def test_configuration_files(ask, tmp_path):
         ("pre_tokenizer.pretokenizers.0.pattern.Regex", "x+", "splits by 'x+' is not supported"),
         ("pre_tokenizer.pretokenizers.0.behavior", "MergedWithNext", "'MergedWithNext' is not supported"),
         ("post_processor", {"type": "RobertaProcessing"}, "the post-processor has no 'cls' token"),
-        ("added_tokens", [{"id": 258, "content": "w", "single_word": True}], "'w' is marked 'single_word'"),
         ("added_tokens", [{"id": 256, "content": "<x>"}], "id 256 is given to both 'ab' and '<x>'"),
         ("normalizer", {}, "one of its normalizers has no 'type'"),
-        ("added_tokens", 3, "'added_tokens' must be a list"),
-        ("model.vocab.ab", 2**40, "the id of 'ab' must be an integer"),
-        ("model.vocab.ab", -1, "the id of 'ab' must be an integer"),
+        ("added_tokens", 3, "'added_tokens' must be an array"),
+        ("model.vocab.ab", 2**40, "'model.vocab.ab' must be an integer"),
+        ("model.vocab.ab", -1, "'model.vocab.ab' must be an integer"),
         ("model.merges", [["a", "zz"]], "'a zz', needs a token that the vocabulary lacks"),
-        ("model.merges", [7], "merge 0 must be a string or a pair"),
+        ("model.merges", [7], "'model.merges[0]' must be a string or a pair"),
         ("model", None, "not a tokenizer.json"),
     ],
 )

@@ -4,9 +4,12 @@
 
 #include <filesystem>
 #include <iostream>
+#include <limits>
 #include <nlohmann/json.hpp>
 
 #include "formats/gguf/gguf.h"
+#include "sampling/parameters.h"
+#include "sampling/sampler.h"
 #include "tokenizer/corrections.h"
 #include "tokenizer/pre_tokenizer.h"
 #include "tokenizer/tokenizer.h"
@@ -51,14 +54,38 @@ Json split(const Json& request) {
 Json encode(const Tokenizer& tokenizer, const Json& request) {
   const std::string text = from_hex(request["encode"]);
   const bool add_bos = request.value("add_bos", false);
+  const size_t max_tokens = request.value("max_tokens", kNoTokenLimit);
   std::vector<TextRange> ranges;
   for (const Json& range : request.value("ranges", Json::array()))
     ranges.push_back({range[0], range[1]});
   const std::vector<Token> tokens =
       request.contains("ranges")
-          ? tokenizer.encode_prompt(text, ranges, add_bos)
-          : tokenizer.encode(text, {add_bos, request.value("parse_special", true)});
+          ? tokenizer.encode_prompt(text, ranges, add_bos, max_tokens)
+          : tokenizer.encode(text, {add_bos, request.value("parse_special", true), max_tokens});
   return {{"ids", tokens}, {"decoded", to_hex(tokenizer.decode(tokens))}};
+}
+
+// The distribution after sampling, as [token, probability] pairs. Tokens not listed are banned.
+Json sample(const Tokenizer& tokenizer, const Json& request) {
+  const Json& given = request["options"];
+  SamplingOverrides overrides;
+  for (const SamplingParameter& parameter : sampling_parameters()) {
+    overrides.set(parameter.name, given.at(parameter.name));
+  }
+  overrides.samplers = parse_sampler_letters(given["samplers"].get<std::string>()).samplers;
+  overrides.dry_sequence_breakers = given["dry_sequence_breakers"].get<std::vector<std::string>>();
+  Sampler sampler(overrides.over({}), tokenizer);
+  sampler.accept(request["history"].get<std::vector<Token>>());
+  std::vector<float> logits(tokenizer.size(), -std::numeric_limits<float>::infinity());
+  for (size_t i = 0; i < request["tokens"].size(); ++i) {
+    logits.at(request["tokens"][i]) = request["logits"][i];
+  }
+  sampler.sample(logits);
+  Json pairs;
+  for (const auto& [token, probability] : sampler.last_distribution()) {
+    pairs.push_back({token, probability});
+  }
+  return pairs;
 }
 
 void serve(const std::vector<std::string>& arguments) {
@@ -77,6 +104,7 @@ void serve(const std::vector<std::string>& arguments) {
     const Json request = Json::parse(line);
     Json reply;
     if (request.contains("encode")) reply = encode(tokenizer.value(), request);
+    if (request.contains("sample")) reply = sample(tokenizer.value(), request["sample"]);
     if (request.contains("split")) reply = split(request);
     if (request.contains("metadata")) reply = describe(metadata);
     if (request.contains("ends")) reply = tokenizer.value().end_tokens();

@@ -9,6 +9,7 @@
 #include <limits>
 #include <numeric>
 #include <random>
+#include <tuple>
 
 #include "fails_with.h"
 #include "sampling/parameters.h"
@@ -31,7 +32,7 @@ Metadata vocabulary_metadata(Strings pieces) {
   return metadata;
 }
 
-// Each token is spelled as its id.
+// A tokenizer of `size` tokens, in which each token's text is its id.
 Tokenizer vocabulary(size_t size, MetaValue::Integers suppressed = {}) {
   Strings pieces;
   for (size_t id = 0; id < size; ++id) pieces.push_back(std::to_string(id));
@@ -40,7 +41,8 @@ Tokenizer vocabulary(size_t size, MetaValue::Integers suppressed = {}) {
   return Tokenizer::from_metadata(metadata);
 }
 
-// Multiples of 1/64 from -spread to 0, so the same on every platform, and with ties.
+// Random logits from -spread to 0. They are multiples of 1/64, so they include ties and are the
+// same on every platform.
 std::vector<float> random_logits(size_t count, uint32_t spread) {
   std::mt19937 random(3);
   std::vector<float> logits(count);
@@ -56,7 +58,7 @@ Tokens likeliest_first(const std::vector<float>& logits) {
   return order;
 }
 
-// The definition, step by step.
+// A plain reference implementation: the probability of each token after the sampler chain.
 std::vector<double> probabilities(const std::vector<float>& logits,
                                   const SamplingOptions& options) {
   Tokens kept = likeliest_first(logits);
@@ -125,7 +127,7 @@ TEST(Sampler, ASeedFixesTheTokens) {
     for (Token& token : tokens) token = sampler.sample(logits);
     return tokens;
   };
-  // Recorded on x86-64: a platform that gives others breaks the promise.
+  // These tokens were recorded on x86-64. A seed must give the same ones on every platform.
   EXPECT_EQ(draws({.seed = 11}), (Tokens{4243, 4487, 1749, 3643, 387, 159}));
   EXPECT_EQ(draws({.top_k = 0, .min_p = 0, .seed = 11}),
             (Tokens{776, 3785, 1718, 3391, 242, 1252}));
@@ -175,6 +177,142 @@ TEST(Sampler, DrawsTheSameFromTheGreatestLogitsAlone) {
   EXPECT_EQ(Sampler({.top_k = 0}, vocabulary(500)).candidates_needed(), 0);
   EXPECT_EQ(Sampler({.repeat_penalty = 2}, vocabulary(500)).candidates_needed(), 0);
   EXPECT_THROW(Sampler({.top_k = 51}, vocabulary(500)).sample_among(tokens, greatest), Error);
+}
+
+TEST(Sampler, NeverSamplesASuppressedToken) {
+  const Tokenizer tokenizer = vocabulary(6, {4, 1, 99, -1});
+  const std::vector<float> logits = {1, 50, 2, 0, 40, -9};
+  for (const SamplingOptions& options : std::vector<SamplingOptions>{{.temperature = 0},
+                                                                     {.top_k = 1},
+                                                                     {.top_k = 2},
+                                                                     {.top_k = 0},
+                                                                     {.mirostat = 2},
+                                                                     {.repeat_penalty = 2},
+                                                                     {.logit_bias = {{1, 100}}}}) {
+    Sampler sampler(options, tokenizer);
+    EXPECT_FALSE(sampler.is_argmax());
+    sampler.sample(logits);
+    EXPECT_EQ(sampler.last_distribution().front().token, 2);
+    for (const TokenProbability& entry : sampler.last_distribution()) {
+      EXPECT_TRUE(entry.token != 1 && entry.token != 4);
+    }
+  }
+  // A GPU is asked for as many more candidates as there are suppressed tokens.
+  Sampler greedy({.temperature = 0}, tokenizer);
+  ASSERT_EQ(greedy.candidates_needed(), 3);
+  EXPECT_EQ(greedy.sample_among(Tokens{1, 2, 4}, std::vector<float>{50, 2, 40}), 2);
+}
+
+// Draws many times from a Zipf distribution over `size` tokens, and returns the mean of `measure`
+// applied to each one's probability: before the samplers if `before_sampling`, else after them.
+template <class Measure>
+double mean_over_draws(const SamplingOptions& options, size_t size, bool before_sampling,
+                       Measure measure) {
+  constexpr int kDraws = 1500;
+  std::vector<float> logits(size);
+  for (size_t i = 0; i < logits.size(); ++i) logits[i] = -1.2F * std::log(1.0F + i);
+  Sampler sampler(options, vocabulary(logits.size()));
+  double sum = 0;
+  for (int draw = 0; draw < kDraws; ++draw) {
+    const Token token = sampler.sample(logits);
+    const std::vector<TokenProbability> after = sampler.last_distribution();
+    sum += measure(before_sampling
+                       ? std::exp(logits[token] - log_sum_exp(logits))
+                       : std::ranges::find(after, token, &TokenProbability::token)->probability);
+  }
+  return sum / kDraws;
+}
+
+TEST(Sampler, FeedbackSamplersHoldTheirTargets) {
+  const auto surprise = [](double probability) { return -std::log2(probability); };
+  for (const int32_t version : {1, 2}) {
+    for (const float tau : {2.0F, 4.0F}) {
+      const SamplingOptions options{
+          .temperature = 1, .seed = 1, .mirostat = version, .mirostat_tau = tau};
+      EXPECT_NEAR(mean_over_draws(options, 300, false, surprise), tau, 0.05) << version;
+    }
+  }
+  // Adaptive-p is meant to follow a truncation such as min-p, so it gets only ten candidates.
+  const SamplingOptions adaptive{
+      .seed = 1, .adaptive_target = 0.15F, .samplers = {SamplerKind::kAdaptiveP}};
+  const SamplingOptions plain{.seed = 1, .samplers = {}};
+  const auto identity = [](double probability) { return probability; };
+  EXPECT_LT(std::abs(mean_over_draws(adaptive, 10, true, identity) - 0.15),
+            std::abs(mean_over_draws(plain, 10, true, identity) - 0.15));
+}
+
+TEST(Sampler, XtcActsAsOftenAsAsked) {
+  Sampler sampler({.temperature = 0, .seed = 2, .xtc_probability = 0.25F}, vocabulary(3));
+  int second_choices = 0;
+  for (int draw = 0; draw < 4000; ++draw) {
+    second_choices += sampler.sample(std::vector<float>{1, 0.5F, -9});
+  }
+  EXPECT_NEAR(second_choices, 1000, 110);  // four standard deviations
+}
+
+TEST(Sampler, ExtremeSettingsStillGiveAToken) {
+  std::mt19937 random(9);
+  const Tokenizer tokenizer = vocabulary(40);
+  for (int round = 0; round < 3000; ++round) {
+    SamplingOptions options;
+    for (const SamplingParameter& parameter : sampling_parameters()) {
+      const double choices[] = {parameter.min, parameter.max, parameter.get(options)};
+      parameter.set(options, choices[std::min<size_t>(random() % 5, 2)]);
+    }
+    options.samplers.push_back(round % 2 == 0 ? SamplerKind::kInfill : SamplerKind::kAdaptiveP);
+    std::shuffle(options.samplers.begin(), options.samplers.end(), random);
+    std::vector<float> logits = random_logits(40, 1 + round % 200);
+    logits[3] = -kInfinity;
+    Sampler sampler(options, tokenizer);
+    for (int step = 0; step < 8; ++step) {
+      const Token token = sampler.sample(logits);
+      ASSERT_NE(token, 3) << round;
+      sampler.accept(token);
+    }
+  }
+}
+
+TEST(SamplerNames, AreReadInEverySpelling) {
+  using enum SamplerKind;
+  EXPECT_EQ(parse_sampler_letters("edskypmxt").samplers, default_samplers());
+  const ParsedSamplers parsed = parse_sampler_list("Top-K;nucleus;tfs_z;minp;typ_p;temp;");
+  EXPECT_EQ(parsed.samplers, (std::vector{kTopK, kTopP, kMinP, kTypicalP, kTemperature}));
+  EXPECT_EQ(parsed.unknown, Strings{"tfs_z"});
+  EXPECT_EQ(parse_sampler_letters("kfft").unknown, Strings{"f"});
+  EXPECT_EQ(sampler_name(kTypicalP), "typ_p");
+}
+
+TEST(ModelDefaults, ComeFromTheFileAndYieldToExplicitValues) {
+  using enum SamplerKind;
+  Metadata metadata;
+  metadata.set("general.sampling.temp", MetaValue::f32(1));
+  metadata.set("general.sampling.top_k", MetaValue::u32(20));
+  metadata.set("general.sampling.penalty_repeat", MetaValue::f32(1.05F));
+  metadata.set("general.sampling.sequence", MetaValue::string("top_k;min_p"));
+  const SamplingOptions model = model_sampling_defaults(metadata);
+  EXPECT_EQ(std::tuple(model.temperature, model.top_k, model.repeat_penalty, model.top_p),
+            std::tuple(1.0F, 20, 1.05F, 0.95F));
+  EXPECT_EQ(model.samplers, (std::vector{kTopK, kMinP}));
+
+  SamplingOverrides flags;
+  flags.set("temperature", 0.8);
+  const SamplingOptions chosen = flags.over(model);
+  EXPECT_EQ(std::tuple(chosen.temperature, chosen.top_k), std::tuple(0.8F, 20));
+  EXPECT_EQ(chosen.samplers, (std::vector{kTopK, kMinP, kTemperature}));
+  flags.samplers = {kMinP};
+  EXPECT_EQ(flags.over(model).samplers, std::vector{kMinP});
+  EXPECT_TRUE(fails_with("top-k must be a count", [&] { flags.set("top_k", 1.5); }));
+}
+
+TEST(ModelDefaults, WarnOfEachKeyThatCannotBeUsed) {
+  Metadata metadata;
+  metadata.set("general.sampling.top_p", MetaValue::f32(7));
+  metadata.set("general.sampling.temp", MetaValue::string("warm"));
+  metadata.set("general.sampling.novel", MetaValue::f32(1));
+  testing::internal::CaptureStderr();
+  const SamplingOptions options = model_sampling_defaults(metadata);
+  EXPECT_EQ(std::ranges::count(testing::internal::GetCapturedStderr(), '\n'), 3);
+  EXPECT_EQ(std::tuple(options.top_p, options.temperature), std::tuple(0.95F, 0.8F));
 }
 
 TEST(Sampler, SaysWhenArgmaxIsEnough) {

@@ -1,5 +1,5 @@
-// One translation unit, to compile quickly. tests/e2e/test_tokenizer.py compares ids with the
-// original tokenizers.
+// Tokenizers on small vocabularies, their corrections, and streamed text.
+// tests/e2e/test_tokenizer.py compares ids with the original tokenizers.
 
 #include <gtest/gtest.h>
 
@@ -25,7 +25,7 @@ using Strings = std::vector<std::string>;
 
 enum : Token { kIn = 256, kIng, kImStart, kImEnd, kThinkEnd, kFourSpaces, kPad, kEndOfText, kEot };
 
-// Ids below 256 are the bytes.
+// A small byte-level BPE vocabulary, in which ids below 256 are the bytes.
 Metadata byte_level() {
   Strings tokens;
   for (int byte = 0; byte < 256; ++byte) tokens.push_back(spell_byte(static_cast<uint8_t>(byte)));
@@ -44,7 +44,8 @@ Metadata byte_level() {
   return metadata;
 }
 
-// Every prefix of some words is a token, so that merging can reach them.
+// A small SentencePiece vocabulary. Every prefix of a few words is a token, so that merges can
+// build those words.
 Metadata sentence_piece() {
   Strings tokens = {"<unk>", "<s>", "</s>"};
   MetaValue::Integers types = {2, 3, 3};
@@ -89,7 +90,7 @@ TEST(Tokenizer, MessageTextIsNeverAControlOrAddedToken) {
   expected.insert(expected.end(), {kThinkEnd, kImEnd});
   EXPECT_EQ(tokenizer.encode_prompt(prompt, ranges), expected);
 
-  // A reply that spells them in ordinary tokens is not cut short.
+  // Ordinary tokens that together read like an end token do not end generation.
   EXPECT_TRUE(std::none_of(plain.begin(), plain.end(),
                            [&](Token token) { return tokenizer.is_end(token); }));
   TextStream stream;
@@ -181,6 +182,7 @@ TEST(Tokenizer, NamesWhatIsDamagedOrUnknown) {
   EXPECT_TRUE(
       refuses(sentence_piece(), key::kScores, MetaValue::f32_array({0}), "scores has 1 entries"));
   EXPECT_TRUE(refuses(sentence_piece(), key::kPrependScheme, MetaValue::string("last"), "'last'"));
+  EXPECT_TRUE(refuses(byte_level(), key::kPrependScheme, MetaValue::string("first"), "'gpt2'"));
 }
 
 std::string repeated(std::string_view unit, size_t bytes) {
@@ -189,7 +191,76 @@ std::string repeated(std::string_view unit, size_t bytes) {
   return text;
 }
 
-// Quadratic time would take hours on these, and a matcher's limits would throw.
+Metadata with_model(const char* model) {
+  Metadata metadata = sentence_piece();
+  metadata.set(key::kModel, MetaValue::string(model));
+  return metadata;
+}
+
+TEST(TokenLimit, GivesTheFirstTokensOfTheWholeText) {
+  std::mt19937 random(7);
+  const Strings units = {"ing", " kettle", "    ", "<|im_end|>", "</s>", "é", "pass", "a", "\n"};
+  for (const Metadata& metadata :
+       {byte_level(), sentence_piece(), with_model("t5"), with_model("bert")}) {
+    const Tokenizer tokenizer = Tokenizer::from_metadata(metadata);
+    for (int round = 0; round < 30; ++round) {
+      std::string text;
+      while (text.size() < 9000) text += repeated(units[random() % units.size()], random() % 300);
+      const bool parse_special = round % 2 == 0;
+      const Tokens whole = tokenizer.encode(text, {true, parse_special});
+      for (const size_t limit :
+           {size_t{0}, random() % whole.size(), whole.size() - 1, whole.size()}) {
+        const Tokens expected(whole.begin(), whole.begin() + std::min(limit + 1, whole.size()));
+        ASSERT_EQ(tokenizer.encode(text, {true, parse_special, limit}), expected) << limit;
+      }
+    }
+  }
+}
+
+// The text ends with a byte that has no token, so the warning about it shows whether encoding read
+// that far.
+TEST(TokenLimit, LeavesTheRestOfALongTextUnread) {
+  Metadata metadata = byte_level();
+  Strings tokens = *metadata.strings(key::kTokens);
+  tokens['z'] = "";
+  metadata.set(key::kTokens, MetaValue::string_array(tokens));
+  const Tokenizer tokenizer = Tokenizer::from_metadata(metadata);
+  for (const char* unit : {"ing", "ing ", "    ", "<|im_end|>"}) {
+    const std::string text = "<|im_start|>" + repeated(unit, 1 << 16) + "z";
+    const std::vector<TextRange> message = {{12, text.size()}};
+    for (const size_t limit : {size_t{100}, kNoTokenLimit}) {
+      testing::internal::CaptureStderr();
+      const size_t count = tokenizer.encode_prompt(text, message, false, limit).size();
+      EXPECT_EQ(testing::internal::GetCapturedStderr().empty(), limit == 100) << unit;
+      EXPECT_EQ(count == 101, limit == 100) << unit;
+    }
+  }
+}
+
+TEST(Unigram, GivesOneUnknownTokenForALongRun) {
+  const Tokenizer tokenizer = Tokenizer::from_metadata(with_model("t5"));
+  EXPECT_EQ(tokenizer.encode("hot" + repeated("?", 1 << 18) + " is"), tokenizer.encode("hot? is"));
+}
+
+TEST(Utf8, EncodesTheEndsOfEachLength) {
+  std::string text;
+  for (const uint32_t code : {0x7F, 0x80, 0x7FF, 0x800, 0xFFFF, 0x10000, 0x10FFFF}) {
+    append_utf8(code, text);
+  }
+  EXPECT_EQ(text, "\x7F\u0080\u07FF\u0800\uFFFF\U00010000\U0010FFFF");
+}
+
+TEST(Utf8, CutsAndTrimsAtCharacters) {
+  EXPECT_EQ(truncate_utf8("a🦔b", 4), "a");
+  EXPECT_EQ(truncate_utf8("a🦔b", 5), "a🦔");
+  EXPECT_EQ(truncate_utf8("\x80\x80\x80\x80\x80\x80", 5).size(), 5U);
+  EXPECT_EQ(count_chars("a🦔\xFF\xF0\x9F"), 4U);
+  EXPECT_EQ(trim_end("é\u3000 \n"), "é");
+  EXPECT_EQ(trim_end(" \x80"), " \x80");
+  EXPECT_EQ(trim_start("\u00A0 é "), "é ");
+}
+
+// A regex that backtracks would take hours on these inputs, or exceed PCRE2's limits and throw.
 TEST(PreTokenizer, EveryRowTakesMegabyteRuns) {
   for (const PreTokenizer& row : pre_tokenizers()) {
     const Splitter splitter(row.steps);
@@ -227,7 +298,7 @@ std::ptrdiff_t corrections_logged(Metadata& metadata) {
   return std::count(log.begin(), log.end(), '\n');
 }
 
-TEST(Corrections, MendBitNetOnceAndLogEach) {
+TEST(Corrections, CorrectBitNetOnceAndLogEach) {
   for (const char* architecture : {"bitnet-b1.58", "bitnet-25"}) {
     Metadata metadata = bitnet_file(architecture);
     EXPECT_EQ(corrections_logged(metadata), 3);
@@ -236,6 +307,69 @@ TEST(Corrections, MendBitNetOnceAndLogEach) {
     EXPECT_EQ(metadata.integer(key::kEos), kEndOfText);
     EXPECT_NE(metadata.string(key::kChatTemplate)->find("<|eot_id|>"), std::string::npos);
     EXPECT_EQ(corrections_logged(metadata), 0);
+  }
+}
+
+// Appends tokens of one type to a SentencePiece vocabulary. Returns the id of the first.
+Token append_tokens(Metadata& metadata, const Strings& added, TokenType type) {
+  Strings tokens = *metadata.strings(key::kTokens);
+  MetaValue::Integers types = *metadata.integers(key::kTypes);
+  const auto first = static_cast<Token>(tokens.size());
+  tokens.insert(tokens.end(), added.begin(), added.end());
+  types.resize(tokens.size(), static_cast<int64_t>(type));
+  metadata.set(key::kScores, MetaValue::f32_array(MetaValue::Reals(tokens.size())));
+  metadata.set(key::kTokens, MetaValue::string_array(tokens));
+  metadata.set(key::kTypes, MetaValue::i32_array(types));
+  return first;
+}
+
+TEST(Corrections, Phi3StripsTheSpaceAfterItsTags) {
+  for (const auto& [name, value] : {std::pair("general.architecture", "phi3"),
+                                    std::pair("general.name", "Phi 3.5 Mini Instruct")}) {
+    Metadata metadata = sentence_piece();
+    const Token user = append_tokens(metadata, {"<|user|>", "<|end|>"}, TokenType::kControl);
+    metadata.set(name, MetaValue::string(value));
+    EXPECT_EQ(corrections_logged(metadata), 1);
+    EXPECT_EQ(corrections_logged(metadata), 0);
+    const Tokenizer tokenizer = Tokenizer::from_metadata(metadata);
+    EXPECT_EQ(tokenizer.encode_prompt("<|user|>\nhot<|end|>\n<|user|>\n", {}),
+              (Tokens{user, tokenizer.encode("hot").at(0), user + 1, user}));
+    EXPECT_GT(tokenizer.encode_prompt("<s>\n", {}).size(), 1U);
+  }
+}
+
+TEST(Corrections, Gemma4AlwaysHasItsBos) {
+  Metadata metadata = with_model("gemma4");
+  const Token bos = append_tokens(metadata, {"<start>"}, TokenType::kControl);
+  metadata.set(key::kBos, MetaValue::u32(bos));
+  metadata.set(key::kAddBos, MetaValue::boolean(false));
+  EXPECT_EQ(corrections_logged(metadata), 1);
+  EXPECT_EQ(Tokenizer::from_metadata(metadata).encode("", {.add_bos = true}), Tokens{bos});
+}
+
+TEST(Tokenizer, EndsAtTokensThatTheFileDoesNotNameAsEos) {
+  Metadata metadata = sentence_piece();
+  const Token first =
+      append_tokens(metadata, {"<eos>", "<end_of_turn>", "<|file_sep|>", "<listed>", "<other>"},
+                    TokenType::kAdded);
+  metadata.set(key::kEos, MetaValue::u32(first + 1));
+  metadata.set(key::kEosList, MetaValue::i32_array({first + 3}));
+  metadata.set(key::kEot, MetaValue::u32(UINT32_MAX));
+  const Tokenizer tokenizer = Tokenizer::from_metadata(metadata);
+  for (Token token = first; token < first + 4; ++token) EXPECT_TRUE(tokenizer.is_end(token));
+  EXPECT_FALSE(tokenizer.is_end(first + 4));
+}
+
+TEST(Tokenizer, SomeEndTokensDependOnTheRestOfTheVocabulary) {
+  for (const auto& [marker, demoted] :
+       {std::pair("<|return|>", "<|end|>"), std::pair("<|tool_response>", "</s>")}) {
+    Metadata metadata = sentence_piece();
+    append_tokens(metadata, {"<|end|>"}, TokenType::kControl);
+    metadata.set(key::kEos, MetaValue::u32(1));
+    const Token token = Tokenizer::from_metadata(metadata).find_special(demoted).value();
+    EXPECT_TRUE(Tokenizer::from_metadata(metadata).is_end(token));
+    append_tokens(metadata, {marker}, TokenType::kControl);
+    EXPECT_FALSE(Tokenizer::from_metadata(metadata).is_end(token));
   }
 }
 
@@ -300,7 +434,8 @@ TEST(TextStream, AgreesWithASearchOfTheWholeTextHoweverItIsCut) {
     const Strings stops = {some(2 + random() % 3, 5), some(2 + random() % 3, 5)};
     const std::string bytes = some(16, units.size());
     const std::string whole = valid_utf8(bytes);
-    std::pair<size_t, size_t> first = {whole.size() + 1, whole.size()};  // end, beginning
+    // The earliest stop string's end and start.
+    std::pair<size_t, size_t> first = {whole.size() + 1, whole.size()};
     for (const std::string& stop : stops) {
       if (const size_t at = whole.find(stop); at != std::string::npos)
         first = std::min(first, {at + stop.size(), at});
