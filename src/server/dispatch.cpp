@@ -4,6 +4,7 @@
 #include "base/log.h"
 #include "server/api/conversations.h"
 #include "server/api/replies.h"
+#include "server/hosting/cache_scope.h"
 #include "server/routing/route_context.h"
 
 namespace onebit::server {
@@ -19,6 +20,14 @@ void apply_prefill_option(const HostedModel& model, const Field& body, Conversat
   if (!model.service().options.prefill_assistant &&
       body["continue_final_message"].boolean() != true)
     conversation.prefill = false;
+}
+
+// Reads all of a request but its conversation, and scopes its prefix cache to its API key.
+std::shared_ptr<ResponseWriter> read_task(const Dialect& dialect, const ParsedRequest& parsed,
+                                          const HostedModel& model) {
+  std::shared_ptr<ResponseWriter> writer = dialect.read(parsed.body, model.service());
+  writer->task.cache_scope.owner = make_cache_scope(parsed.request->cache_scope).owner;
+  return writer;
 }
 
 }  // namespace
@@ -55,7 +64,7 @@ void Dispatcher::start(const Dialect& dialect, ParsedRequest parsed) {
     return route(dialect, std::move(conversation), warnings, Json::object(), std::move(parsed));
   }
   HostedModel& model = choose(dialect.purpose, model_name(parsed.body));
-  const std::shared_ptr<ResponseWriter> writer = dialect.read(parsed.body, model.service());
+  const std::shared_ptr<ResponseWriter> writer = read_task(dialect, parsed, model);
   model.runner.submit(writer->task, open_reply(writer, parsed.body, workers_, parsed.responder,
                                                std::move(parsed.queue_ticket)));
 }
@@ -96,7 +105,7 @@ void Dispatcher::route(const Dialect& dialect, Conversation conversation, const 
 
 void Dispatcher::answer(const Dialect& dialect, HostedModel& model, Conversation conversation,
                         const Warnings& warnings, const Json& notes, ParsedRequest parsed) {
-  const std::shared_ptr<ResponseWriter> writer = dialect.read(parsed.body, model.service());
+  const std::shared_ptr<ResponseWriter> writer = read_task(dialect, parsed, model);
   writer->warnings.insert(writer->warnings.end(), warnings.begin(), warnings.end());
   writer->notes.add_all(notes);
   if (!conversation.split_reasoning) {

@@ -1,4 +1,4 @@
-// The command `serve`.
+// The `serve` command: reads the configuration and API keys, opens the models, and runs the server.
 
 #include <algorithm>
 #include <atomic>
@@ -6,9 +6,9 @@
 
 #include "backends/gpu/vendor/vendors.h"
 #include "base/fail.h"
-#include "base/file.h"
 #include "base/log.h"
 #include "cli/commands/serve_models.h"
+#include "cli/input.h"
 #include "cli/session.h"
 #include "os/memory.h"
 #include "os/terminal.h"
@@ -21,8 +21,8 @@ constexpr size_t kMaxFileBytes = 1 << 20;
 
 std::atomic<server::Server*> signalled_server = nullptr;
 
-// While it lives, SIGTERM and SIGINT stop the server in good order. A second SIGINT ends the
-// process.
+// While this object lives, SIGTERM and SIGINT stop the server gracefully. A second SIGINT ends the
+// process at once.
 class StopOnSignal {
  public:
   explicit StopOnSignal(server::Server& server) {
@@ -36,12 +36,10 @@ class StopOnSignal {
   ~StopOnSignal() { signalled_server = nullptr; }
 };
 
-// One key on each line, less the white space around it. A line that starts with # is a comment.
+// Reads one API key from each line, trimmed of white space. A line that starts with # is a comment.
 std::vector<std::string> read_key_file(const std::string& path) {
-  std::string text = read_text_file(path, kMaxFileBytes);
-  std::ranges::replace(text, '\r', '\n');
   std::vector<std::string> keys;
-  std::istringstream lines(text);
+  std::istringstream lines(read_plain_text(path, kMaxFileBytes));
   for (std::string line; std::getline(lines >> std::ws, line);) {
     if (line.starts_with('#')) continue;
     line.erase(line.find_last_not_of(" \t") + 1);
@@ -53,7 +51,8 @@ std::vector<std::string> read_key_file(const std::string& path) {
   return keys;
 }
 
-// In the form of llama-server's list, which launchers parse. That leaves the CPU out.
+// Prints the usable GPUs in the format of llama-server's --list-devices, which launchers parse.
+// Like that list, it leaves out the CPU.
 void list_devices() {
   print("Available devices:\n");
   for (const gpu::Sighting& gpu : gpu::all_gpus()) {
@@ -85,7 +84,7 @@ server::ServerOptions server_options(const ServeOptions& options, const server::
 void serve(const ServeOptions& options) {
   if (options.list_devices) return list_devices();
   os::use_one_heap();
-  os::ignore_broken_pipes();  // the log's reader may go away
+  os::ignore_broken_pipes();  // the process that reads the log may exit
   const server::Config config =
       options.config.empty() ? server::Config() : server::read_config(options.config);
   const std::vector<ServedOptions> listed = list_models(options, config);
@@ -93,7 +92,8 @@ void serve(const ServeOptions& options) {
   settings.has_prompt_cache = std::ranges::any_of(listed, [](const ServedOptions& model) {
     return !model.model.plan.state.cache_folder.empty();
   });
-  server::Server server(settings);  // first, so that a port in use is found before a long load
+  // Listen before loading, so that a port in use is reported at once.
+  server::Server server(settings);
   ServedModels served(listed, config.memory);
   const StopOnSignal stop_on_signal(server);
   server.run(served.models());

@@ -7,14 +7,14 @@
 
 namespace onebit::cli {
 
-// What the flags say of one model.
+// The flags that apply to one served model.
 struct ServedOptions {
   ModelOptions model;
   GenerationOptions generation;
-  server::ServiceOptions service;  // as far as flags fill it directly
-  int sequences = 0;               // 0 or less: the device's choice
-  int max_rows = 0;                // llama-server's -b, a ceiling on its -ub
-  int mixed_rows = 0;              // 0: the device's choice
+  server::ServiceOptions service;  // the fields that map directly to flags
+  int sequences = 0;               // --parallel; 0 or less means the device's default
+  int max_rows = 0;                // -b, an upper limit on the tokens in a step (-ub)
+  int mixed_rows = 0;              // --mixed-batch-size; 0 means the device's default
   std::string key_type = "f16";
   std::string value_type = "f16";
   bool embeddings = false;
@@ -25,8 +25,10 @@ struct ServedOptions {
 };
 
 struct ServeOptions {
-  server::ServerOptions server;  // as far as flags fill it directly
-  ServedOptions first;  // MODEL, if it is given, and what the configuration's models start from
+  server::ServerOptions server;  // the fields that map directly to flags
+  // The command line's model flags. They describe MODEL, if there is one, and are the defaults for
+  // the models in --config.
+  ServedOptions first;
   server::RagOptions rag;
   std::vector<std::string> api_key_files;
   std::string config;
@@ -36,7 +38,8 @@ struct ServeOptions {
   bool list_devices = false;
 };
 
-// Reads the flags that concern one model over what `options` holds. Throws kUsage for any other.
+// Applies a configured model's `flags` on top of `options`. Throws kUsage for a flag that does not
+// apply to a single model.
 void apply_model_flags(const std::vector<std::string>& flags, ServedOptions& options);
 
 void serve(const ServeOptions& options);

@@ -106,6 +106,7 @@ implemented
   --ui --webui / --no-ui --no-webui $UI $WEBUI
   --slots / --no-slots $ENDPOINT_SLOTS
   --slot-save-path FOLDER $SLOT_SAVE_PATH
+  --verbose --log-verbose -v
 
 always on: chats are always rendered with a Jinja template, the model's own by default
   --jinja / --no-jinja $JINJA
@@ -240,7 +241,6 @@ ignored: prompt lookup has no settings
   --spec-ngram-map-k4v-size-m N
   --spec-ngram-map-k4v-min-hits N
 ignored: the log has one level and one format, goes to standard error, and holds no prompts
-  --verbose --log-verbose -v
   --verbosity --log-verbosity -lv N $LOG_VERBOSITY $$LLAMA_LOG_VERBOSITY
   --log-disable
   --log-file FILE $LOG_FILE $$LLAMA_LOG_FILE

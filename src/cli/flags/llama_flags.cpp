@@ -172,23 +172,13 @@ void settle_context(Settings& settings) {
   settings.push_back({"--ctx-size", per_slot->values});
 }
 
-// Rewrites the values that llama-server spells in more ways than onebit.
-void respell_values(Settings& settings) {
-  const std::map<std::string, std::map<std::string, std::string>> respellings{
-      {"--reasoning",
-       {{"1", "on"},
-        {"true", "on"},
-        {"enabled", "on"},
-        {"0", "off"},
-        {"false", "off"},
-        {"disabled", "off"},
-        {"-1", "auto"}}},
-      {"--n-predict", {{"-2", "-1"}}},
-      {"--seed", {{"4294967295", "-1"}}}};
+// llama-server takes any spelling of a boolean for --reasoning.
+void respell_reasoning(Settings& settings) {
   for (Setting& setting : settings) {
-    const auto values = respellings.find(setting.name);
-    if (values != respellings.end() && values->second.contains(setting.values[0]))
-      setting.values[0] = values->second.at(setting.values[0]);
+    if (setting.name != "--reasoning") continue;
+    std::string& mode = setting.values[0];
+    if (const std::optional<bool> on = parse_llama_boolean(mode)) mode = *on ? "on" : "off";
+    if (mode == "-1") mode = "auto";
   }
 }
 
@@ -222,7 +212,7 @@ std::vector<std::string> adapt_llama_flags(const std::vector<std::string>& argum
   keep_last(settings, {"--samplers", "--sampler-seq"});
   merge_template_kwargs(settings);
   apply_escapes(settings);
-  respell_values(settings);
+  respell_reasoning(settings);
 
   // The notes come last, so that a refusal is the only line in the log.
   for (const std::string& note : notes) log_info(note);

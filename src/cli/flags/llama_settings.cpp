@@ -8,8 +8,8 @@
 #include <sstream>
 
 #include "base/fail.h"
-#include "base/file.h"
 #include "base/log.h"
+#include "cli/input.h"
 #include "os/environment.h"
 #include "os/system.h"
 
@@ -24,13 +24,6 @@ constexpr size_t kMaxConfigBytes = 1 << 20;
 
 bool contains(const std::vector<std::string>& words, const std::string& word) {
   return std::ranges::find(words, word) != words.end();
-}
-
-// llama.cpp's spellings of a boolean, which are case-sensitive.
-std::optional<bool> parse_boolean(const std::string& text) {
-  if (contains({"on", "enabled", "true", "1"}, text)) return true;
-  if (contains({"off", "disabled", "false", "0"}, text)) return false;
-  return std::nullopt;
 }
 
 // The setting, still without values, that a spelling of one of llama-server's flags stands for.
@@ -49,7 +42,7 @@ std::optional<Setting> find_flag(const std::string& spelling) {
 void assign(const LlamaFlag& flag, const std::string& text, const std::string& label, Source source,
             std::vector<Setting>& settings) {
   Setting setting{flag.names.empty() ? "" : flag.names.front(), {}, label, &flag, source};
-  const std::optional<bool> truth = parse_boolean(text);
+  const std::optional<bool> truth = parse_llama_boolean(text);
   if (flag.values > 0) {
     setting.values = {text};
   } else if (flag.negative_names.empty()) {
@@ -65,8 +58,7 @@ void assign(const LlamaFlag& flag, const std::string& text, const std::string& l
 
 // The keys and values that apply to every model: section [*], then [default] or no section.
 std::vector<std::pair<std::string, std::string>> read_ini(const std::string& path) {
-  std::string text = read_text_file(path, kMaxConfigBytes);
-  std::ranges::replace(text, '\r', '\n');
+  const std::string text = read_plain_text(path, kMaxConfigBytes);
   std::map<std::string, std::vector<std::pair<std::string, std::string>>> sections;
   std::string section = "default";
   std::istringstream lines(text);
@@ -104,7 +96,7 @@ void add_config_file(const std::string& path, std::vector<Setting>& settings) {
       if (key != "version") log_warning(label + " is ignored: llama-server has no such flag");
       continue;
     }
-    if (has_key(flag->negative_names)) text = parse_boolean(text) == true ? "off" : "on";
+    if (has_key(flag->negative_names)) text = parse_llama_boolean(text) == true ? "off" : "on";
     assign(*flag, text, label, Source::kConfigFile, settings);
   }
 }
@@ -141,7 +133,7 @@ Setting read_flag(const std::vector<std::string>& arguments, size_t& at, const C
     setting.values = {word.substr(has_number ? name_end : name_end + 1)};
   } else if (setting.flag != nullptr && setting.flag->is_switch) {
     const std::string next = at + 1 < arguments.size() ? arguments[at + 1] : "";
-    if (!parse_boolean(next).has_value() && next != "auto" && next != "-1") values = 0;
+    if (!parse_llama_boolean(next).has_value() && next != "auto" && next != "-1") values = 0;
   }
   while (setting.values.size() < values) {
     if (++at == arguments.size()) fail(ErrorCode::kUsage, "{} needs a value", spelling);
@@ -152,6 +144,12 @@ Setting read_flag(const std::vector<std::string>& arguments, size_t& at, const C
 }
 
 }  // namespace
+
+std::optional<bool> parse_llama_boolean(const std::string& text) {
+  if (contains({"on", "enabled", "true", "1"}, text)) return true;
+  if (contains({"off", "disabled", "false", "0"}, text)) return false;
+  return std::nullopt;
+}
 
 std::vector<Setting> settings_from_arguments(const std::vector<std::string>& arguments,
                                              const CLI::App& command) {

@@ -4,6 +4,7 @@
 // line) into one form, by llama.cpp's rules. Each function throws kUsage, naming what is wrong.
 
 #include <CLI/CLI.hpp>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -21,6 +22,9 @@ struct Setting {
   const LlamaFlag* flag = nullptr;  // null for a flag that only onebit has
   Source source = Source::kCommandLine;
 };
+
+// llama.cpp's spellings of a boolean, which are case-sensitive.
+std::optional<bool> parse_llama_boolean(const std::string& text);
 
 // `command` declares onebit's own flags. A word that is no flag is the model.
 std::vector<Setting> settings_from_arguments(const std::vector<std::string>& arguments,

@@ -204,6 +204,8 @@ void add_model_flags(CLI::App& command, ServedOptions& options) {
   add_list(command, "--tags", Repeats::kAdd, set_tags, "Labels that /v1/models shows");
   command.add_flag("--cache-prompt,!--no-cache-prompt", options.service.defaults.reuse_prefix,
                    "Reuse prefixes");
+  command.add_flag("--verbose", options.service.defaults.verbose,
+                   "Add llama-server's __verbose to replies (also -v)");
   add_device_flags(command, options.model);
   add_reuse_flags(command, options.model);
   options.model.spec_is_optional = true;
@@ -259,9 +261,6 @@ void add_serve_command(CLI::App& app) {
   };
   add_list(command, "-a,--alias", Repeats::kAdd, set_names,
            "The model's names, separated by commas");
-  if (command.get_option_no_throw("--offline") == nullptr)
-    command.add_flag_callback(
-        "--offline", [] { os::set_variable("HF_HUB_OFFLINE", "1"); }, "Use only stored models");
   command.add_option_function<std::string>(
       "--hf-token", [](const std::string& token) { os::set_variable("HF_TOKEN", token); },
       "In place of HF_TOKEN, which other users cannot see");

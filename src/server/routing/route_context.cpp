@@ -48,9 +48,11 @@ std::vector<Choice> run_task(Runner& runner, Task task, const Responder& client,
   return std::move(result.choices);
 }
 
+// This and rerank() bypass the prefix cache, whose timing would tell one API key about another's
+// texts.
 std::vector<std::vector<float>> embed(HostedModel& model, std::span<const std::string> texts,
                                       const Responder& client, Overflow overflow) {
-  Task task;
+  Task task{.generation = {.reuse_prefix = false}};
   for (const std::string& text : texts)
     task.add_input(model.service().encoder->embedding(text, overflow));
   std::vector<std::vector<float>> vectors;
@@ -62,7 +64,7 @@ std::vector<std::vector<float>> embed(HostedModel& model, std::span<const std::s
 
 std::vector<float> rerank(HostedModel& model, const std::string& query,
                           std::span<const std::string> documents, const Responder& client) {
-  Task task;
+  Task task{.generation = {.reuse_prefix = false}};
   for (const std::string& document : documents)
     task.add_input(model.service().encoder->pair(query, document, Overflow::kCut));
   std::vector<float> scores;
