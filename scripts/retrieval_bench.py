@@ -46,7 +46,7 @@ def is_relevant(question: Any, name: str, title: str) -> bool:
 
 def recall(options: argparse.Namespace) -> None:
     others = [
-        f"--exclude={path.name}" for path in MANUAL.iterdir() if path.name not in PARTS and path.name != "index.html"
+        f"--exclude=/{path.name}" for path in MANUAL.iterdir() if path.name not in PARTS and path.name != "index.html"
     ]
     rag(options, "index", MANUAL, "--store", options.store, "--exclude=index.html", *others)
     chunks = (

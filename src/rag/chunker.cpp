@@ -1,41 +1,34 @@
 #include "rag/chunker.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "base/fail.h"
-#include "tokenizer/utf8.h"
 
 namespace onebit::rag {
 namespace {
 
-constexpr int kMinWindow = 32;
-constexpr int kMaxChunkTokens =
-    256;  // in a wider window too: one vector says less about each part of a longer text
-constexpr size_t kMaxBytesPerToken =
-    16;  // white space and unknown words cost few tokens, however long
+// A chunk stays this short even if the encoder's window is wider, since one vector for a long text
+// says little about each part of it.
+constexpr int kMaxChunkTokens = 256;
+constexpr size_t kMaxChunks = 200'000;  // per file
 
-int count_tokens(const Tokenizer& tokenizer, std::string_view text, bool whole_input = false) {
-  return static_cast<int>(tokenizer.encode(text, {.add_bos = whole_input}).size());
-}
+// The tokens that a chunk may have, with its title.
+int chunk_tokens(const Encoder& encoder) { return std::min(encoder.window, kMaxChunkTokens); }
 
-// The bytes of a start of `text` that has at most `most` tokens: whole characters, and at least
-// one.
-size_t fitting_bytes(const Tokenizer& tokenizer, std::string_view text, int most,
-                     bool whole_input = false) {
-  const auto whole = [&](size_t size) {
-    while (size > 0 && size < text.size() && (text[size] & 0xC0) == 0x80) --size;
-    return size;
-  };
-  size_t size = whole(std::min(text.size(), std::max(most, 1) * kMaxBytesPerToken));
-  const size_t least = text.empty() ? 0 : first_char(text).size;
-  for (int count = 0; size > least && (count = count_tokens(tokenizer, text.substr(0, size),
-                                                            whole_input)) > most;) {
-    size = whole(size * std::max(most, 0) / count);
+// Shortens a title to a quarter of a chunk, dropping its outer headings first.
+std::string_view shortened_title(const Encoder& encoder, std::string_view title) {
+  constexpr std::string_view kSeparator = " > ";
+  for (;;) {
+    const size_t fitting = fitting_bytes(encoder.tokenizer, title, chunk_tokens(encoder) / 4);
+    const size_t separator = title.find(kSeparator);
+    if (fitting == title.size() || separator == std::string_view::npos)
+      return title.substr(0, fitting);
+    title.remove_prefix(separator + kSeparator.size());
   }
-  return std::max(size, least);
 }
 
-// Where to cut a line that is too long, at or before `limit`.
+// Where to cut a line that is too long, at or before byte `limit`, and the kind of break there.
 std::pair<size_t, Break> find_cut(std::string_view text, size_t limit) {
   const std::string_view start = text.substr(0, limit);
   size_t sentence = 0;
@@ -51,10 +44,7 @@ std::pair<size_t, Break> find_cut(std::string_view text, size_t limit) {
 class Chunker {
  public:
   Chunker(const Document& document, std::string_view name, const Encoder& encoder)
-      : document_(document),
-        name_(name),
-        encoder_(encoder),
-        size_(std::min(encoder.window, kMaxChunkTokens)) {
+      : document_(document), name_(name), encoder_(encoder), size_(chunk_tokens(encoder)) {
     for (const Line& line : document.lines) add_pieces(line);
   }
 
@@ -62,23 +52,26 @@ class Chunker {
     std::vector<Chunk> chunks;
     for (size_t begin = 0, end = 0; begin < pieces_.size(); begin = end) {
       const std::string title = title_at(begin);
-      const std::string head = encoder_.document_prefix + shortened(title) + "\n";
+      const std::string head = encoder_input(encoder_, title, "");
       end = find_end(begin, size_ - count_tokens(encoder_.tokenizer, head, true));
-      // Counts do not quite add up under every tokenizer.
+      // With some tokenizers the joined text has more tokens than the sum of its pieces, so drop
+      // pieces until it fits.
       while (end > begin + 1 &&
              count_tokens(encoder_.tokenizer, head + join(begin, end), true) > encoder_.window)
         --end;
       const std::string text = join(begin, end);
       if (trimmed(text).empty()) continue;
       const int first = pieces_[begin].line->first;
-      chunks.push_back({title, text, first, std::max(first, pieces_[end - 1].line->last),
-                        encoder_.fitted(head + text)});
+      if (chunks.size() == kMaxChunks)
+        fail(ErrorCode::kUnsupported, "it makes more than {} chunks", kMaxChunks);
+      chunks.push_back({title, text, first, std::max(first, pieces_[end - 1].line->last)});
     }
     return chunks;
   }
 
  private:
-  struct Piece {  // a line, or part of a long one
+  // A line, or a part of a long one. It has at most a third of a chunk's tokens.
+  struct Piece {
     const Line* line;
     std::string_view text;
     Break before;
@@ -99,7 +92,8 @@ class Chunker {
     }
   }
 
-  // Of headings that follow one another, the last says most.
+  // The title of a chunk that begins at this piece. If it begins with several headings, the title
+  // is that of the last, which includes the others.
   std::string title_at(size_t index) const {
     constexpr size_t kMaxHeadings = 8;
     const size_t end = std::min(pieces_.size(), index + kMaxHeadings);
@@ -110,14 +104,7 @@ class Chunker {
     return title.empty() ? std::string(name_) : title;
   }
 
-  // To a quarter of a chunk, by dropping outer headings first.
-  std::string shortened(std::string_view title) const {
-    const auto fitting = [&] { return fitting_bytes(encoder_.tokenizer, title, size_ / 4); };
-    while (fitting() < title.size() && title.find(" > ") != std::string_view::npos)
-      title.remove_prefix(title.find(" > ") + 3);
-    return std::string(title.substr(0, fitting()));
-  }
-
+  // The end of the chunk that begins at piece `begin` and may have `room` tokens of text.
   size_t find_end(size_t begin, int room) const {
     int tokens = pieces_[begin].tokens;
     size_t best = begin;
@@ -128,6 +115,7 @@ class Chunker {
       if ((next.before == Break::kHeading && has_body) ||
           (next.before == Break::kDefinition && may_end))
         return end;
+      // `best` is the strongest break so far, and the latest of equally strong ones.
       if (may_end && (best == begin || next.before >= pieces_[best].before)) best = end;
       tokens += std::max(next.tokens, 1);
       if (tokens > room) return best > begin ? best : end;
@@ -149,24 +137,18 @@ class Chunker {
   const Document& document_;
   const std::string_view name_;
   const Encoder& encoder_;
-  const int size_;  // of a chunk in tokens, with its title
+  const int size_;  // the most tokens in a chunk, title included
   std::vector<Piece> pieces_;
 };
 
 }  // namespace
 
-std::string Encoder::fitted(std::string_view text) const {
-  const bool modest = text.size() <= 4 * kMaxBytesPerToken * window;
-  if (modest && count_tokens(tokenizer, text, true) <= window) return std::string(text);
-  return std::string(text.substr(0, fitting_bytes(tokenizer, text, window, true)));
+std::string encoder_input(const Encoder& encoder, std::string_view title, std::string_view text) {
+  return fmt::format("{}{}\n{}", encoder.document_prefix, shortened_title(encoder, title), text);
 }
 
 std::vector<Chunk> make_chunks(const Document& document, std::string_view name,
                                const Encoder& encoder) {
-  if (encoder.window < kMinWindow) {
-    fail(ErrorCode::kUsage, "the encoder's window is {} tokens; indexing needs {}", encoder.window,
-         kMinWindow);
-  }
   return Chunker(document, name, encoder).chunks();
 }
 

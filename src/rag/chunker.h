@@ -1,41 +1,35 @@
 #pragma once
 
-#include <functional>
-#include <span>
+// Cuts a Document into chunks, the passages that are embedded and searched.
+
+#include <string>
+#include <string_view>
+#include <vector>
 
 #include "rag/document.h"
-#include "tokenizer/tokenizer.h"
+#include "rag/encoder.h"
 
 namespace onebit::rag {
 
-using Vector = std::vector<float>;
-
-// An embedding model, wherever it runs.
-struct Encoder {
-  std::string name;  // a MODEL argument that finds it again
-  Tokenizer tokenizer;
-  int window = 0;
-  std::string query_prefix;
-  std::string document_prefix;
-  std::function<std::vector<Vector>(std::span<const std::string>)>
-      embed;  // texts that fit, to vectors of unit length
-
-  // The longest start of `text` that fits the window.
-  std::string fitted(std::string_view text) const;
-};
+// The smallest encoder window, in tokens, that leaves room for a title and some text.
+constexpr int kMinWindow = 32;
 
 struct Chunk {
   std::string title;  // the headings above it, or else the file's name
   std::string text;
-  int first = 0;  // lines, or pages
+  // The range of the file's lines that it came from, or of its pages.
+  int first = 0;
   int last = 0;
-  std::string
-      input;  // what the encoder reads: the prefix, the title and the text. It fits the window
 };
 
 // Every line goes to one chunk. A chunk ends at a heading, at a definition once it is a third full,
-// and otherwise at the best break that leaves it a third full.
+// and otherwise at the strongest Break that leaves it at least a third full. `name`, the file's
+// name, is the title of chunks under no heading. Throws kUnsupported for too many chunks.
 std::vector<Chunk> make_chunks(const Document& document, std::string_view name,
                                const Encoder& encoder);
+
+// The text that is embedded for a chunk: the encoder's document prefix, the title (shortened to a
+// quarter of a chunk's tokens), a newline and the chunk's text.
+std::string encoder_input(const Encoder& encoder, std::string_view title, std::string_view text);
 
 }  // namespace onebit::rag

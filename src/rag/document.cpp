@@ -22,6 +22,12 @@ std::string_view trimmed(std::string_view text) {
              : text.substr(begin, text.find_last_not_of(kSpaces) + 1 - begin);
 }
 
+std::string lower_ascii(std::string_view text) {
+  std::string lower(text);
+  for (char& c : lower) c = c >= 'A' && c <= 'Z' ? static_cast<char>(c - 'A' + 'a') : c;
+  return lower;
+}
+
 void Document::separate(Break strength) { pending_ = std::max(pending_, strength); }
 
 void Document::add(std::string_view text, int first, int last) {

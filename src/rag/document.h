@@ -23,14 +23,15 @@ struct Line {
   bool is_heading = false;
 };
 
-// The methods that add to it throw kUnsupported past a limit on lines or headings. Each costs far
-// more memory than its bytes in the file, so a limit on the file's size is not enough.
+// A parsed file. The methods that add to it throw kUnsupported past a limit on lines or headings.
+// Each line or heading takes far more memory than its bytes in the file, so a limit on the file's
+// size would not bound memory.
 class Document {
  public:
   std::vector<Line> lines;
   std::vector<std::string> titles{""};  // paths of headings, such as "Install > From source"
-  bool paged = false;
-  std::string note;  // what the user should know about how the file was read
+  bool paged = false;  // positions are page numbers, as in a PDF, rather than line numbers
+  std::string note;    // what the user should know about how the file was read
 
   // Gives the next line a break of at least this strength.
   void separate(Break strength);
@@ -45,11 +46,13 @@ class Document {
  private:
   void update_title();
 
-  std::vector<std::pair<int, std::string>> open_;  // level and text, outermost first
-  Break pending_ = Break::kLine;
+  std::vector<std::pair<int, std::string>> open_;  // the enclosing headings' levels and texts
+  Break pending_ = Break::kLine;                   // the break before the next line
 };
 
 // `text` without its leading and trailing ASCII white space, or DOS's end-of-file mark.
 std::string_view trimmed(std::string_view text);
+
+std::string lower_ascii(std::string_view text);
 
 }  // namespace onebit::rag

@@ -47,7 +47,8 @@ std::string wide_encoding(std::string_view bytes) {
   fail(ErrorCode::kUnsupported, "it is binary, or UTF-16 without a byte-order mark");
 }
 
-// UTF-8 that has been cut or patched somewhere is still UTF-8.
+// Whether valid multi-byte characters outnumber bad sequences four to one. A UTF-8 file with a few
+// damaged bytes must not be taken for a legacy encoding.
 bool is_mostly_utf8(std::string_view bytes) {
   int64_t good = 0;
   int64_t bad = 0;

@@ -29,8 +29,8 @@ void require_text(std::string_view start);
 // Whether these first bytes, at least 8, begin a container of text: PDF or an office document.
 bool is_packaged_document(std::string_view start);
 
-// The text of such a container, with a form feed after each page. Only PDF can be read: any other
-// kind throws kUnsupported. kIo means that a later try may succeed.
+// Returns the text of a PDF, with a form feed after each page, or else decode_text() of the bytes.
+// An office document throws kUnsupported. The code kIo means that a later try may succeed.
 Extracted extract_text(const std::string& bytes);
 
 bool is_pdf(std::string_view start);

@@ -35,7 +35,7 @@ constexpr size_t kTreeBytesPerByte = 62;
 constexpr int kMaxOpenElements = 2000;
 constexpr int kTermLevel = 7;  // the terms of definition lists are headings below <h6>
 
-// `names` has a space before and after each name.
+// Whether the tag is in `names`, a list with a space before and after each name.
 bool is_one_of(GumboTag tag, std::string_view names) {
   return tag != GUMBO_TAG_UNKNOWN &&
          names.find(fmt::format(" {} ", gumbo_normalized_tagname(tag))) != std::string_view::npos;
@@ -57,7 +57,7 @@ void refuse_deep_nesting(std::string_view html) {
                   "tr track wbr "))
       continue;
     const std::string_view rest = html.substr(at + 1, html.find_first_of("<>", at + 1) - at - 1);
-    if (tag == GUMBO_TAG_UNKNOWN && rest.ends_with('/')) continue;  // as in SVG
+    if (tag == GUMBO_TAG_UNKNOWN && rest.ends_with('/')) continue;  // self-closing, as in SVG
     const int change = closes ? -std::min(open[tag], 1) : 1;
     open[tag] += change;
     total += change;
@@ -130,7 +130,7 @@ class Walker {
   }
 
   void append(std::string_view text, int line) {
-    if (text == "\u00B6") return;  // the link that generators put after a heading
+    if (text == "\u00B6") return;  // the permalink that Sphinx puts after a heading
     for (const char c : text) {
       const bool space = c == ' ' || c == '\t' || c == '\n' || c == '\r' || c == '\f';
       if (c == '\n' && verbatim_ && !joined_) {
@@ -201,8 +201,8 @@ void deallocate(void* context, void* data) {
   std::free(block);
 }
 
-// The child's output is the titles, each ending in a NUL, which no text holds. The lines follow,
-// each as a LineFields and then such a text. The number of titles comes first, as a size_t.
+// The child sends its Document as: the number of titles, as a size_t; each title, ending in a NUL;
+// then for each line a LineFields and its text, ending in a NUL. No text contains a NUL.
 struct LineFields {
   Break before;
   int first;
@@ -247,7 +247,8 @@ Document deserialise(std::string_view bytes) {
   return document;
 }
 
-// The tree is never freed, since the process ends.
+// Runs in the child process: writes the serialised Document, or the reason for refusing the page,
+// to `output`. Gumbo's tree is not freed, since the process then exits.
 ChildStatus parse_in_child(const std::string& text, std::FILE* output) {
   size_t left = tree_budget(text);
   GumboOptions options = kGumboDefaultOptions;

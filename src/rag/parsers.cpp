@@ -26,14 +26,8 @@ constexpr std::string_view kCodeExtensions =
     ".hpp .hs .java .jl .js .json .jsx .kt .lua .m .mjs .ml .php .pl .proto .ps1 .py .pyi .r .rb "
     ".rs .scala .sh .sql .swift .toml .ts .tsx .vue .yaml .yml .zig ";
 
-std::string lower_ascii(std::string_view text) {
-  std::string lower(text);
-  for (char& c : lower) c = c >= 'A' && c <= 'Z' ? static_cast<char>(c - 'A' + 'a') : c;
-  return lower;
-}
-
-// The legacy encoding that a page's <meta> names, or empty. A claim of Unicode is left to the bytes
-// to prove.
+// The legacy encoding that an HTML page's <meta> names, or empty. A declared UTF-8 or UTF-16 gives
+// empty too, since decode_text() recognises those from the bytes.
 std::string declared_encoding(std::string_view html) {
   constexpr std::string_view kKey = "charset=";
   const std::string head = lower_ascii(html.substr(0, 1024));
@@ -46,7 +40,8 @@ std::string declared_encoding(std::string_view html) {
   return name == "iso-8859-1" ? "windows-1252" : name;  // as browsers read it
 }
 
-// Makes every line end \n, and drops terminal colour codes, which would cling to a log's words.
+// Converts line ends to \n, and drops ANSI colour codes, which would be indexed as part of the
+// words of a log.
 std::string cleaned(const std::string& text) {
   std::string out;
   for (size_t at = 0; at < text.size(); ++at) {

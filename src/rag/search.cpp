@@ -2,11 +2,13 @@
 
 #include <algorithm>
 #include <cmath>
-#include <cstring>
+#include <map>
+#include <unordered_set>
+#include <utility>
 
 #include "base/fail.h"
 #include "base/log.h"
-#include "base/memory.h"
+#include "rag/index/vectors.h"
 #include "tokenizer/text_stream.h"
 #include "tokenizer/utf8.h"
 
@@ -14,20 +16,25 @@ namespace onebit::rag {
 namespace {
 
 constexpr size_t kMaxQueryBytes = 1 << 16;
-constexpr size_t kMaxTerms = 32;
+constexpr size_t kMaxTerms = 32;  // in one FTS5 query
+// Keyword search looks up this many distinct terms of a query, to choose the rarest.
+constexpr size_t kMaxCandidateTerms = 2048;
 constexpr size_t kMaxPhraseWords = 8;
-constexpr int64_t kMaxMatches = 10'000;  // that BM25 scores; it bounds the time of a search
-constexpr size_t kCandidates = 50;       // from each kind of search
-constexpr size_t kReranked = 30;
-// Of reciprocal rank fusion. With the usual 60, a chunk that is middling in both lists beats the
-// best of either.
+constexpr int64_t kMaxMatches = 10'000;  // chunks that BM25 scores; this bounds a search's time
+constexpr size_t kCandidates = 50;  // chunks that keyword and vector search each give to the fusion
+constexpr size_t kReranked = 30;    // chunks that a reranker scores
+// The constant k of reciprocal rank fusion. With the usual 60, a chunk that is middling in both
+// lists beats the best of either.
 constexpr double kRankOffset = 2;
 
+using ChunkIds = std::unordered_set<int64_t>;
+
 struct Scored {
-  int64_t id;
+  int64_t id;  // the chunk's rowid
   double score;
 };
 
+// Keeps the `count` highest scores, best first. The lower id wins a tie.
 void keep_best(std::vector<Scored>& all, size_t count) {
   count = std::min(count, all.size());
   std::partial_sort(all.begin(), all.begin() + static_cast<ptrdiff_t>(count), all.end(),
@@ -37,18 +44,19 @@ void keep_best(std::vector<Scored>& all, size_t count) {
   all.resize(count);
 }
 
-// FTS5 strings, which hold only letters, digits and spaces, so nothing in a query is syntax. They
-// are its words, pairs of neighbours in scripts without spaces, and the phrases of words that
-// punctuation joins, as in os.path.join.
+// A query's terms: its words, the bigrams of scripts without spaces, and the phrases that
+// punctuation joins, such as os.path.join. Each is a quoted FTS5 string of letters, digits and
+// spaces alone, so nothing in a query is taken for FTS5's syntax.
 std::vector<std::string> terms_of(std::string_view query) {
   std::vector<std::string> terms;
   const auto add = [&](const std::string& words) {
     const std::string term = '"' + words + '"';
-    if (terms.size() < kMaxTerms && std::ranges::count(terms, term) == 0) terms.push_back(term);
+    if (terms.size() < kMaxCandidateTerms && std::ranges::count(terms, term) == 0)
+      terms.push_back(term);
   };
   std::string word;
   std::string phrase;
-  std::string_view unspaced;  // the character before, if it was one
+  std::string_view unspaced;  // the previous character, if its script has no spaces
   size_t phrase_words = 0;
   const std::string text = std::string(query) + ' ';
   Utf8Char next;
@@ -75,32 +83,35 @@ std::vector<std::string> terms_of(std::string_view query) {
   return terms;
 }
 
-// The words with which English asks are rare in documents, so BM25 would take them for the
-// question's subject.
-bool is_function_word(std::string term) {
+// Whether a result of terms_of() is an English stop word. Question words such as "how" are rare in
+// documents, so BM25 would weigh them as if they were the subject of the question.
+bool is_stop_word(const std::string& term) {
   constexpr std::string_view kWords =
       " a an and are as at be but by can could did do does for from had has have how i if in into "
-      "is it its me my no "
-      "not of on or our s should so t that the their them then there these they this to was we "
-      "were what when where "
-      "which who why will with would you your ";
-  for (char& c : term) c = c == '"' ? ' ' : c >= 'A' && c <= 'Z' ? static_cast<char>(c + 32) : c;
-  return std::ranges::count(term, ' ') == 2 && kWords.find(term) != std::string_view::npos;
+      "is it its me my no not of on or our s should so t that the their them then there these they "
+      "this to was we were what when where which who why will with would you your ";
+  const std::string word = lower_ascii(term.substr(1, term.size() - 2));  // without its quotes
+  return word.find(' ') == std::string::npos &&
+         kWords.find(" " + word + " ") != std::string_view::npos;
 }
 
-// The rarest terms are taken, until they match kMaxMatches chunks. If even one is commoner, all
-// must match.
-std::string keyword_expression(const Database& database, std::string_view query) {
-  Statement count(database,
-                  "SELECT count(*) FROM (SELECT 1 FROM words WHERE words MATCH ? LIMIT ?)");
-  std::vector<std::pair<int64_t, std::string>> terms;
+// Builds the FTS5 query for a text. It joins the rarest terms with OR, until together they match
+// kMaxMatches chunks. If every term alone matches more than that, it joins them with AND. Chunks
+// in `hidden` are not counted.
+std::string keyword_expression(const Database& database, std::string_view query,
+                               const ChunkIds& hidden) {
   std::vector<std::string> given = terms_of(query);
-  if (!std::ranges::all_of(given, is_function_word)) std::erase_if(given, is_function_word);
+  if (!std::ranges::all_of(given, is_stop_word)) std::erase_if(given, is_stop_word);
+  std::vector<std::pair<int64_t, std::string>> terms;  // each after its number of matching chunks
+  Statement rows(database, "SELECT rowid FROM words WHERE words MATCH ?");
   for (std::string& term : given) {
-    if (count.with(term, kMaxMatches + 1).next() && count.integer(0) > 0)
-      terms.emplace_back(count.integer(0), std::move(term));
+    int64_t chunks = 0;
+    for (rows.with(term); chunks <= kMaxMatches && rows.next();)
+      chunks += hidden.contains(rows.integer(0)) ? 0 : 1;
+    if (chunks > 0) terms.emplace_back(chunks, std::move(term));
   }
   std::ranges::sort(terms);
+  if (terms.size() > kMaxTerms) terms.resize(kMaxTerms);
   const bool all_common = !terms.empty() && terms.front().first > kMaxMatches;
   std::string expression;
   int64_t matches = 0;
@@ -112,52 +123,39 @@ std::string keyword_expression(const Database& database, std::string_view query)
   return expression;
 }
 
-std::vector<Scored> by_keywords(const Database& database, std::string_view query, size_t count) {
-  const std::string expression = keyword_expression(database, query);
+// Keyword search: ranks the first kMaxMatches matching chunks by BM25, and keeps the best `count`.
+std::vector<Scored> by_keywords(const Database& database, std::string_view query, size_t count,
+                                const ChunkIds& hidden) {
+  const std::string expression = keyword_expression(database, query, hidden);
   std::vector<Scored> all;
   if (expression.empty()) return all;
-  Statement matches(
-      database,
-      "SELECT rowid, CAST(-1e12 * bm25(words) AS INTEGER) FROM words WHERE words MATCH ? LIMIT ?");
-  for (matches.with(expression, kMaxMatches); matches.next();) {
-    all.push_back({matches.integer(0), static_cast<double>(matches.integer(1)) / 1e12});
+  // FTS5's bm25() is negated, so that an ascending sort puts the best first.
+  Statement matches(database, "SELECT rowid, -bm25(words) FROM words WHERE words MATCH ?");
+  for (matches.with(expression); std::ssize(all) < kMaxMatches && matches.next();) {
+    if (!hidden.contains(matches.integer(0))) all.push_back({matches.integer(0), matches.real(1)});
   }
   keep_best(all, count);
   return all;
 }
 
-// The fixed length lets the compiler use SIMD, and keeps the sum within 32 bits.
-int32_t block_product(const int16_t* query, const int8_t* stored) {
-  int32_t sum = 0;
-  for (size_t i = 0; i < kVectorBlock; ++i) sum += query[i] * int16_t{stored[i]};
-  return sum;
-}
-
-// Every vector is compared, where it lies in the mapped file.
-std::vector<Scored> by_vector(const Database& database, const Vector& vector, size_t count) {
-  constexpr float kUnit = 32767;
-  std::vector<int16_t> query(round_up(vector.size(), kVectorBlock));
-  for (size_t i = 0; i < vector.size(); ++i)
-    query[i] = static_cast<int16_t>(std::lround(vector[i] * kUnit));
+// Vector search by exact scan: the query is compared with every stored vector, in the mapped file.
+std::vector<Scored> by_vector(const Database& database, const Vector& vector, size_t count,
+                              const ChunkIds& hidden) {
+  const QueryVector query(vector);
   std::vector<Scored> all;
   for (Statement rows(database, "SELECT id, vector FROM vectors"); rows.next();) {
-    const std::string_view bytes = rows.bytes(1);
-    float scale = NAN;
-    if (bytes.size() == sizeof scale + query.size())
-      std::memcpy(&scale, bytes.data(), sizeof scale);
-    if (!std::isfinite(scale))
+    const Scored scored{rows.integer(0), query.cosine(rows.bytes(1))};
+    if (!std::isfinite(scored.score)) {
       fail(ErrorCode::kBadInput, "the index {} is damaged, in vector {}", database.path(),
-           rows.integer(0));
-    const auto* stored = reinterpret_cast<const int8_t*>(bytes.data() + sizeof scale);
-    int64_t sum = 0;
-    for (size_t at = 0; at < query.size(); at += kVectorBlock)
-      sum += block_product(&query[at], stored + at);
-    all.push_back({rows.integer(0), static_cast<double>(sum) * scale / kUnit});
+           scored.id);
+    }
+    if (!hidden.contains(scored.id)) all.push_back(scored);
   }
   keep_best(all, count);
   return all;
 }
 
+// Reciprocal rank fusion of two lists that are sorted best first.
 std::vector<Scored> fuse(const std::vector<Scored>& first, const std::vector<Scored>& second) {
   std::map<int64_t, double> sums;
   for (const std::vector<Scored>* list : {&first, &second}) {
@@ -170,18 +168,31 @@ std::vector<Scored> fuse(const std::vector<Scored>& first, const std::vector<Sco
   return all;
 }
 
-std::vector<Hit> find_hits(const Database& database, std::string_view query, const Vector& vector,
+ChunkIds chunks_under(const Database& database, const std::vector<std::string>& folders) {
+  ChunkIds ids;
+  Statement rows(database,
+                 "SELECT chunks.id FROM files JOIN chunks ON file = files.id "
+                 "WHERE path >= ? AND path < ?");
+  for (const std::string& folder : folders) {
+    for (rows.with(path_prefix(folder), path_limit(folder)); rows.next();)
+      ids.insert(rows.integer(0));
+  }
+  return ids;
+}
+
+std::vector<Hit> find_hits(const Store& store, std::string_view query, const Vector& vector,
                            Mode mode, size_t count) {
-  const Transaction snapshot(database, false);
+  const Database& database = store.database();
+  const Transaction snapshot(database, Transaction::kRead);
+  const ChunkIds hidden = chunks_under(database, store.missing_folders());
   const size_t depth = std::max(count, kCandidates);
-  std::vector<Scored> best = mode == Mode::kKeyword ? by_keywords(database, query, depth)
-                                                    : by_vector(database, vector, depth);
-  if (mode == Mode::kFused) best = fuse(best, by_keywords(database, query, depth));
+  std::vector<Scored> best = mode == Mode::kKeyword ? by_keywords(database, query, depth, hidden)
+                                                    : by_vector(database, vector, depth, hidden);
+  if (mode == Mode::kFused) best = fuse(best, by_keywords(database, query, depth, hidden));
   keep_best(best, count);
   Statement row(database,
-                "SELECT path, name, title, text, first, last, paged FROM chunks JOIN files ON "
-                "files.id = file WHERE "
-                "chunks.id = ?");
+                "SELECT path, name, title, text, first, last, paged "
+                "FROM chunks JOIN files ON files.id = file WHERE chunks.id = ?");
   std::vector<Hit> hits;
   for (const auto& [id, score] : best) {
     if (!row.with(id).next())
@@ -219,14 +230,12 @@ std::vector<Hit> search(const Store& store, const std::string& query, const Enco
   const std::string text = to_nfc(valid_utf8(query));
   Vector vector;
   if (options.mode != Mode::kKeyword) {
-    const std::string inputs[] = {encoder->fitted(Store::probe_text()),
-                                  encoder->fitted(encoder->query_prefix + text)};
-    std::vector<Vector> vectors = encoder->embed(inputs);
-    store.check_encoder(*encoder, vectors[0]);
-    vector = std::move(vectors[1]);
+    check_encoder(store, *encoder);
+    const std::string input = encoder->truncated(encoder->query_prefix + text);
+    vector = encoder->embed({&input, 1}).front();
   }
   const auto wanted = static_cast<size_t>(options.hits);
-  std::vector<Hit> hits = find_hits(store.database(), text, vector, options.mode,
+  std::vector<Hit> hits = find_hits(store, text, vector, options.mode,
                                     options.rerank ? std::max(wanted, kReranked) : wanted);
   if (!options.rerank || hits.empty()) return hits;
 
@@ -245,8 +254,7 @@ std::string grounded_question(const std::string& question, std::vector<Hit>& hit
   if (hits.empty()) fail(ErrorCode::kNotFound, "the index has no passage for this question");
   const std::string ending = fmt::format(
       "Answer the question from the passages above, and cite those that you use by number, as in "
-      "[1]. "
-      "If they do not hold the answer, say so.\n\nQuestion: {}",
+      "[1]. If they do not hold the answer, say so.\n\nQuestion: {}",
       question);
   std::string passages;
   size_t tokens = tokenizer.encode(ending).size();

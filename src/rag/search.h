@@ -1,6 +1,15 @@
 #pragma once
 
-#include "rag/store.h"
+// Keyword, vector and fused search of the index, and the prompt that answers from what they find.
+
+#include <functional>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "rag/encoder.h"
+#include "rag/index/store.h"
 
 namespace onebit::rag {
 
@@ -13,7 +22,7 @@ struct SearchOptions {
 
   int hits = 5;
   Mode mode = Mode::kFused;
-  // If set, it scores the best candidates afresh, and the greatest score comes first.
+  // If set, this cross-encoder scores the best candidates again, and its order is used.
   std::function<std::vector<float>(const std::string& query, std::span<const std::string> passages)>
       rerank;
 };
@@ -23,6 +32,7 @@ struct Hit {
   std::string name;  // within the folder that was indexed
   std::string title;
   std::string text;
+  // The range of the file's lines that it came from, or of its pages if `paged`.
   int first = 0;
   int last = 0;
   bool paged = false;
@@ -31,14 +41,14 @@ struct Hit {
   std::string place() const;  // "lines 3-9", "line 3" or "page 2"
 };
 
-// Best first. Any bytes are a query, and all of them are words. `encoder` may be null for
-// Mode::kKeyword.
+// Returns the best passages first. A query is plain text, with no operators. Nothing is returned
+// from Store::missing_folders(). `encoder` may be null for Mode::kKeyword.
 std::vector<Hit> search(const Store& store, const std::string& query, const Encoder* encoder,
                         const SearchOptions& options);
 
-// The message that asks a chat model to answer from the passages, which it numbers from 1. Those
-// that would take it past three quarters of `context` are removed from `hits`; throws if that
-// leaves none.
+// Builds the user message that asks a chat model to answer from the passages, numbered from 1.
+// Passages that would take it past three quarters of `context` tokens are removed from `hits`.
+// Throws if none is left.
 std::string grounded_question(const std::string& question, std::vector<Hit>& hits,
                               const Tokenizer& tokenizer, int context);
 

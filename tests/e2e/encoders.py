@@ -26,7 +26,7 @@ def word_pieces():
     return tokenizer
 
 
-def write_tiny(path, seed=0, window=64, head=()):
+def write_tiny(path, seed=0, window=64, head=(), max_seq_length=None):
     """Laid out as llama.cpp's converter writes a BERT. `head` names the layers of a ranking head."""
     width = 32
     tokens = sorted(vocabulary := word_pieces().get_vocab(), key=vocabulary.get)
@@ -36,6 +36,8 @@ def write_tiny(path, seed=0, window=64, head=()):
     sizes = {"block_count": 1, "context_length": window, "embedding_length": width, "feed_forward_length": width}
     for key, value in (sizes | {"attention.head_count": 1, "pooling_type": 1}).items():
         writer.add_uint32(f"bert.{key}", value)
+    if max_seq_length:  # the limit that sentence-transformers sets below the number of positions
+        writer.add_uint32("bert.onebit.window", max_seq_length)
     writer.add_layer_norm_eps(1e-12)
     writer.add_causal_attention(False)
     writer.add_tokenizer_model("bert")

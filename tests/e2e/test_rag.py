@@ -1,81 +1,21 @@
-"""`onebit rag` and /rag/*: what is read, how it is cut, what a second indexing touches, and what is found."""
+"""`onebit rag` and /rag/*: parsing, chunking, incremental indexing and search."""
 
-import contextlib
 import json
 import os
 import pydoc_data.topics
 import re
 import shutil
-import sqlite3
 import subprocess
+import sys
 
 import pytest
 from encoders import MINILM, RERANKER, downloaded, word_pieces, write_tiny
+from libraries import NOTES, Library, needs_poppler, pdf
 from servers import serving
 
 FRENCH = "Le café où Zoë a déjeuné était fermé.\nElle préfère les crêpes à la crème brûlée, l’été.\n"
 RUSSIAN = "Съешь же ещё этих мягких французских булок, да выпей чаю.\nВ чащах юга жил бы цитрус? Да, но фальшивый!\n"
 JAPANESE = "これは日本語の文書です。東京の天気は晴れです。\n明日は雨が降るでしょう。傘を持って行ってください。\n"
-NOTES = {
-    "bicycle.md": "# Bicycle\n\nOil the chain monthly.\n\n"
-    "## Punctures\n\nTake the wheel off and glue a patch on the tube.\n",
-    "bread.txt": "Knead the dough, let it rise overnight, and bake it at 230 degrees.\n",
-    "office.txt": "The door code of the office is 4711.\n",
-    "sub/zoo.py": "def feed_otters(bucket):\n    return bucket.fish\n",
-}
-needs_poppler = pytest.mark.skipif(not shutil.which("pdftotext"), reason="pdftotext (poppler-utils) is absent")
-
-
-def pdf(*pages):
-    kids = " ".join(f"{4 + 2 * i} 0 R" for i in range(len(pages)))
-    objects = ["<</Type/Catalog/Pages 2 0 R>>", f"<</Type/Pages/Kids[{kids}]/Count {len(pages)}>>"]
-    objects.append("<</Type/Font/Subtype/Type1/BaseFont/Helvetica>>")
-    for text in pages:
-        stream = f"BT /F 12 Tf 72 700 Td ({text}) Tj ET"
-        resources = "/MediaBox[0 0 612 792]/Resources<</Font<</F 3 0 R>>>>"
-        objects.append(f"<</Type/Page/Parent 2 0 R{resources}/Contents {len(objects) + 2} 0 R>>")
-        objects.append(f"<</Length {len(stream)}>>\nstream\n{stream}\nendstream")
-    body, table = "%PDF-1.4\n", f"xref\n0 {len(objects) + 1}\n0000000000 65535 f \n"
-    for number, content in enumerate(objects, 1):
-        table += f"{len(body):010} 00000 n \n"
-        body += f"{number} 0 obj\n{content}\nendobj\n"
-    return f"{body}{table}trailer\n<</Size {len(objects) + 1}/Root 1 0 R>>\nstartxref\n{len(body)}\n%%EOF\n".encode()
-
-
-class Library:
-    """A folder and its index."""
-
-    def __init__(self, onebit, root, encoder):
-        self.onebit, self.encoder = onebit, encoder
-        self.folder, self.store = root / "docs", root / "index.sqlite"
-        self.folder.mkdir()
-
-    def write(self, files):
-        for name, content in files.items():
-            (self.folder / name).parent.mkdir(parents=True, exist_ok=True)
-            (self.folder / name).write_bytes(content if isinstance(content, bytes) else content.encode())
-        return self
-
-    def run(self, command, *arguments, **options):
-        return self.onebit("rag", command, "--store", self.store, "--device", "cpu", "-t", 1, *arguments, **options)
-
-    def index(self, *flags, **options):
-        return json.loads(self.run("index", self.folder, "--encoder", self.encoder, "--json", *flags, **options).stdout)
-
-    def search(self, query, *flags):
-        return json.loads(self.run("search", "--json", *flags, "--", query).stdout)
-
-    def found(self, query):
-        return [hit["name"] for hit in self.search(query, "--mode", "keyword")]
-
-    def rows(self, query):
-        with contextlib.closing(sqlite3.connect(self.store)) as database:
-            return database.execute(query).fetchall()
-
-    def chunks(self):
-        return self.rows(
-            "SELECT name, first, last, title, text FROM chunks JOIN files ON files.id = file ORDER BY name, chunks.id"
-        )
 
 
 @pytest.fixture(scope="module")
@@ -90,7 +30,7 @@ def library(onebit, tmp_path, tiny_encoder):
 
 @pytest.fixture(scope="module")
 def real(onebit, tmp_path_factory):
-    """NOTES, under a real encoder, and with a real reranker at hand."""
+    """A Library of NOTES, indexed with all-MiniLM-L6-v2. Its attribute `reranker` is a published cross-encoder."""
     root = tmp_path_factory.mktemp("real")
     library = Library(onebit, root, root / "encoder.gguf").write(NOTES)
     library.reranker = root / "reranker.gguf"
@@ -241,7 +181,7 @@ def test_indexing_survives_being_killed(library, build):
     journal = library.store.with_name("index.sqlite-journal")
     with subprocess.Popen(command, stderr=subprocess.DEVNULL) as process:
         while process.poll() is None and not (journal.exists() and library.store.stat().st_size > 150_000):
-            pass  # until it is within a transaction, and not its first
+            pass  # wait until the indexer has committed once and is in another transaction
         process.kill()
     assert library.found("note")
     kept = len({chunk[0] for chunk in library.chunks()})
@@ -276,6 +216,7 @@ def test_any_query_is_words(library):
     assert library.found("os.path.join") == ["a.txt", "b.txt"]
     assert library.found('"*()') == [] and len(library.search('"*()')) == len(library.search("cats " * 5000)) == 2
     assert "empty" in library.run("search", " ", status=2).stderr
+    assert library.found(" ".join(f"filler{i}" for i in range(500)) + " dogs") == ["a.txt"]
 
 
 def test_a_wrong_store_or_encoder_is_refused_and_nothing_changes(library, tmp_path):
@@ -290,7 +231,7 @@ def test_a_wrong_store_or_encoder_is_refused_and_nothing_changes(library, tmp_pa
     assert "no ranking head" in library.run("search", "x", "--reranker", other, status=1).stderr
     assert library.store.read_bytes() == before
     for change, words in [
-        ("user_version = 2", "schema version 2"),
+        ("user_version = 3", "schema version 3"),
         ("application_id = 7", "another program's"),
         (None, "no SQLite file"),
     ]:
@@ -320,6 +261,8 @@ def test_an_answer_uses_and_cites_the_passages(real, smol_gguf):
     question = ["What is the door code of the office?", "-m", smol_gguf, "--temp", 0, "-n", 30]
     answer, sources = real.run("ask", *question, "-k", 1).stdout.split("\nSources:\n")
     assert "4711" in answer and sources == f"[1] {real.folder / 'office.txt'}, line 1\n"
+    piped = real.run("ask", *question, "-k", 1, "-c", 256, stdin="Otters swim. " * 200, status=1)
+    assert "context" in piped.stderr
     assert "no room" in real.run("ask", *question, "-c", 64, status=1).stderr
 
 
@@ -370,3 +313,28 @@ def test_the_routes(real, build, smol_gguf, tmp_path):
 def test_a_server_without_an_index_says_so(build, tiny_gguf):
     with serving(build, tiny_gguf) as server:
         assert "--rag-store" in server.call("/rag/stats", status=501)["message"]
+
+
+def test_a_file_that_would_take_too_much_fails_alone(library):
+    fonts = "".join(f"<font size={i}>" for i in range(1500))
+    costly = {
+        "fonts.html": (f"<p>{fonts}" + "<p>Some words." * 12_000, "memory"),
+        "lines.txt": ("a\n" * 2_100_000, "lines"),
+        "headings.md": ("# a\nb\n" * 110_000, "headings"),
+        "headings.html": ("<h1>a</h1>" * 110_000, "headings"),
+    }
+    # Gumbo 0.10 fails an assertion on the first page. Other versions may read it.
+    others = {"odd.html": "<table><math><td><mo><select></table>", "plain.html": "<p>Otters.", "z.txt": "Moles."}
+    report = library.write({name: text for name, (text, _) in costly.items()} | others).index()
+    reasons = {each["file"]: each["reason"] for each in report["skipped"]}
+    assert all(words in reasons[name] for name, (_, words) in costly.items()), reasons
+    assert library.names() == {"plain.html", "z.txt"}
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux has this limit")
+def test_pdftotext_has_a_limit_on_memory(library, tmp_path):
+    script = tmp_path / "pdftotext"
+    script.write_text('#!/bin/sh\nsleep 0.2\necho "limit $(ulimit -d)"\n')
+    script.chmod(0o755)
+    library.write({"a.pdf": pdf("Words.")}).index(env={"PATH": f"{tmp_path}:{os.environ['PATH']}"})
+    assert library.chunks()[0][4] == f"limit {1 << 20}"

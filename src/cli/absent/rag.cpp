@@ -1,4 +1,4 @@
-// For a build without ONEBIT_RAG.
+// The `rag` command and the decoding of prompts, for a build without ONEBIT_RAG.
 
 #include <CLI/CLI.hpp>
 

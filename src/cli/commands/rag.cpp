@@ -1,7 +1,11 @@
-// The commands `rag index`, `search`, `ask` and `stats`.
+// The commands `rag index`, `search`, `ask`, `rm` and `stats`.
 
+#include <algorithm>
 #include <chrono>
+#include <memory>
+#include <optional>
 
+#include "base/clock.h"
 #include "base/fail.h"
 #include "base/memory.h"
 #include "cli/commands/commands.h"
@@ -10,6 +14,7 @@
 #include "cli/task_progress.h"
 #include "engine/core/encoder.h"
 #include "hub/settings.h"
+#include "rag/index/vectors.h"
 #include "server/api/rag_json.h"
 #include "tokenizer/text_stream.h"
 
@@ -18,8 +23,8 @@ namespace {
 
 using Clock = std::chrono::steady_clock;
 
-constexpr const char* kUsualEncoder = "sentence-transformers/all-MiniLM-L6-v2";
-constexpr int kUsualContext = 8192;
+constexpr const char* kDefaultEncoder = "sentence-transformers/all-MiniLM-L6-v2";
+constexpr int kDefaultContext = 8192;
 
 struct RagOptions {
   std::string subject;  // the folder, query or question
@@ -29,20 +34,21 @@ struct RagOptions {
   std::string mode = "fused";
   int hits = 5;
   bool json = false;
-  std::vector<std::string> excluded;
-  ModelOptions model{.model = "bonsai-1.7b"};  // its device is the encoders' too
+  std::vector<std::string> excludes;
+  bool clear_excludes = false;
+  ModelOptions model{.model = "bonsai-1.7b"};  // the encoders use its device too
   GenerationOptions generation{.sampling = {.numbers = {{"temperature", 0.2}}}};
   PromptOptions attached;  // text that goes before the question, and is not searched for
 };
 
-// An embedding model or a reranker, loaded.
+// An embedding model, or a reranker if `ranks` is set, with the engine that runs it.
 class LocalEncoder {
  public:
   LocalEncoder(const std::string& name, bool ranks, const ModelOptions& options)
-      : name_(rag::lasting_name(name)),
+      : name_(rag::absolute_model_name(name)),
         backend_(open_device(options.device)),
         model_(make_model(fetch_and_open({name}), {.hidden_states = true})),
-        inputs_(model_, {}, kUsualContext) {
+        inputs_(model_, {}, kDefaultContext) {
     try {
       ranks ? inputs_.require_ranking() : inputs_.require_embeddings();
     } catch (const Error& error) {
@@ -52,18 +58,13 @@ class LocalEncoder {
   }
 
   rag::Encoder encoder() {
-    return {name_,
-            model_.tokenizer,
-            inputs_.window(),
-            inputs_.query_prefix(),
-            inputs_.document_prefix(),
-            [this](std::span<const std::string> texts) {
-              std::vector<Request> requests;
-              for (const std::string& text : texts) requests.push_back(inputs_.embedding(text));
-              std::vector<rag::Vector> vectors = encode_all(*engine_, std::move(requests));
-              for (rag::Vector& vector : vectors) normalise(vector);
-              return vectors;
-            }};
+    return rag::make_encoder(name_, model_, inputs_, [this](std::span<const std::string> texts) {
+      std::vector<Request> requests;
+      for (const std::string& text : texts) requests.push_back(inputs_.embedding(text));
+      std::vector<rag::Vector> vectors = encode_all(*engine_, std::move(requests));
+      for (rag::Vector& vector : vectors) normalise(vector);
+      return vectors;
+    });
   }
 
   std::vector<float> scores(const std::string& query, std::span<const std::string> passages) {
@@ -90,23 +91,31 @@ std::string store_path(const RagOptions& options) {
              : options.store;
 }
 
-std::string encoder_for(const rag::Store& store, const RagOptions& options) {
-  return !options.encoder.empty()        ? options.encoder
-         : !store.encoder_name().empty() ? store.encoder_name()
-                                         : kUsualEncoder;
-}
-
-double seconds_since(Clock::time_point start) {
-  return std::chrono::duration<double>(Clock::now() - start).count();
+// Loads the embedding model that --encoder names, or else the index's own, or else the default.
+std::unique_ptr<LocalEncoder> load_encoder(const rag::Store& store, const RagOptions& options) {
+  const std::string stored = store.encoder_name();
+  if (!options.encoder.empty() || stored.empty()) {
+    const std::string name = options.encoder.empty() ? kDefaultEncoder : options.encoder;
+    return std::make_unique<LocalEncoder>(name, false, options.model);
+  }
+  try {
+    return std::make_unique<LocalEncoder>(stored, false, options.model);
+  } catch (const Error& error) {
+    fail(error.code(), "cannot load the index's encoder (if it has moved, give --encoder): {}",
+         error.what());
+  }
 }
 
 void index(const RagOptions& options) {
   const std::string folder = rag::real_folder(options.subject);
   rag::Store store(store_path(options), true);
-  LocalEncoder model(encoder_for(store, options), false, options.model);
+  const std::unique_ptr<LocalEncoder> model = load_encoder(store, options);
   const Clock::time_point start = Clock::now();
-  const rag::IndexReport report = rag::index_folder(store, folder, model.encoder(),
-                                                    {options.excluded, task_progress("Indexing")});
+  const rag::Encoder encoder = model->encoder();
+  const std::string fingerprint = rag::adopt_encoder(store, encoder);
+  store.name_folder(folder, options.excludes, options.clear_excludes);
+  const rag::IndexReport report =
+      rag::index_folder(store, folder, encoder, fingerprint, task_progress("Indexing"));
   for (const auto& [file, reason] : report.skipped)
     log_info(fmt::format("skipped {}: {}", printable(file, 300), reason));
   for (const auto& [file, note] : report.notes)
@@ -123,7 +132,9 @@ void index(const RagOptions& options) {
 std::vector<rag::Hit> find(const RagOptions& options) {
   rag::SearchOptions settings{options.hits, rag::parse_mode(options.mode)};
   const rag::Store store(store_path(options), false);
-  std::optional<LocalEncoder> model;
+  for (const std::string& folder : store.missing_folders())
+    log_warning(rag::missing_folder_warning(folder));
+  std::unique_ptr<LocalEncoder> model;
   std::optional<LocalEncoder> reranker;
   std::optional<rag::Encoder> encoder;
   if (!options.reranker.empty()) {
@@ -132,8 +143,10 @@ std::vector<rag::Hit> find(const RagOptions& options) {
       return reranker->scores(query, passages);
     };
   }
-  if (settings.mode != rag::Mode::kKeyword)
-    encoder = model.emplace(encoder_for(store, options), false, options.model).encoder();
+  if (settings.mode != rag::Mode::kKeyword) {
+    model = load_encoder(store, options);
+    encoder = model->encoder();
+  }
   const Clock::time_point start = Clock::now();
   std::vector<rag::Hit> hits =
       rag::search(store, options.subject, encoder ? &*encoder : nullptr, settings);
@@ -146,7 +159,7 @@ std::string citation(size_t index, const rag::Hit& hit) {
   return fmt::format("[{}] {}, {}", index + 1, printable(hit.file, 4096), hit.place());
 }
 
-// A document's control characters are not for the terminal to obey.
+// Indents each line, and blanks control characters so that a document cannot command the terminal.
 std::string indented(std::string_view text) {
   std::string out = "    ";
   for (const char c : text) {
@@ -179,7 +192,7 @@ void ask(const RagOptions& options) {
   {
     const Model model = make_model(fetch_and_open(answerer));
     if (answerer.plan.context == 0)
-      answerer.plan.context = std::min(model.graph.trained_context, kUsualContext);
+      answerer.plan.context = std::min(model.graph.trained_context, kDefaultContext);
     require_fit(model, answerer.plan.context, question);
     request.prompt.text =
         rag::grounded_question(valid_utf8(question), hits, model.tokenizer, answerer.plan.context);
@@ -192,6 +205,26 @@ void ask(const RagOptions& options) {
   for (size_t i = 0; i < hits.size(); ++i) print(citation(i, hits[i]) + "\n");
 }
 
+void remove_folder(const RagOptions& options) {
+  if (options.subject.empty()) fail(ErrorCode::kUsage, "the folder's name is empty");
+  rag::Store store(store_path(options), false);
+  const rag::FolderRemoval removal = store.remove_folder(options.subject);
+  store.purge();
+  print(fmt::format("removed {} ({} {}) from the index {}\n", printable(removal.path, 4096),
+                    removal.files, removal.files == 1 ? "file" : "files", store_path(options)));
+  if (!removal.excluded_from.empty())
+    log_info(fmt::format("it is now excluded from {}", printable(removal.excluded_from, 4096)));
+}
+
+std::string describe(const rag::Folder& folder) {
+  std::string text = "folder: " + printable(folder.path, 4096);
+  if (rag::is_missing(folder.path)) text += " (missing, so it is not searched)";
+  if (folder.frozen) text += " (gains no files until `onebit rag index` names it)";
+  for (const rag::Exclusion& exclusion : folder.exclusions)
+    text += "\n  exclude: " + printable(exclusion.argument, 4096);
+  return text + "\n";
+}
+
 void stats(const RagOptions& options) {
   const rag::Stats found = rag::Store(store_path(options), false).stats();
   if (options.json) return print(server::stats_json(found).text() + "\n");
@@ -199,6 +232,7 @@ void stats(const RagOptions& options) {
       "index: {} ({})\nfiles: {} ({} more skipped)\nchunks: {}\nencoder: {} ({} dimensions)\n",
       store_path(options), format_bytes(found.bytes), found.files, found.skipped, found.chunks,
       printable(found.encoder, 300), found.dimensions));
+  for (const rag::Folder& folder : found.folders) print(describe(folder));
 }
 
 }  // namespace
@@ -217,12 +251,17 @@ void add_rag_commands(CLI::App& app) {
       add("index", "Read a folder's new and changed files, and forget its deleted ones", index);
   CLI::App* searching = add("search", "Show the best passages", search);
   CLI::App* asking = add("ask", "Answer from the best passages, and cite them", ask);
+  add("rm", "Take a folder out of the index; the documents stay", remove_folder)
+      ->add_option("FOLDER", options.subject, "The folder, which need not exist any more")
+      ->required();
   CLI::App* counting = add("stats", "Show what the index holds", stats);
   indexing->add_option("DIR", options.subject, "The folder")->required();
   indexing
-      ->add_option("--exclude", options.excluded,
-                   "A shell pattern for names or paths to leave out; may be repeated")
+      ->add_option("--exclude", options.excludes,
+                   "A path or a .gitignore pattern to leave out, from now on; may be repeated")
       ->allow_extra_args(false);
+  indexing->add_flag("--clear-excludes", options.clear_excludes,
+                     "Forget the folder's earlier exclusions");
   searching->add_option("QUERY", options.subject, "Any text; after -- if it begins with a dash")
       ->required();
   asking->add_option("QUESTION", options.subject, "Any text; after -- if it begins with a dash")
@@ -243,7 +282,7 @@ void add_rag_commands(CLI::App& app) {
   for (CLI::App* command : {indexing, searching, asking}) {
     command->add_option(
         "--encoder", options.encoder,
-        fmt::format("The embedding MODEL (default: the index's, or {})", kUsualEncoder));
+        fmt::format("The embedding MODEL (default: the index's, or {})", kDefaultEncoder));
     add_device_flags(*command, options.model);
     add_offline_flag(*command);
   }

@@ -1,8 +1,10 @@
 #pragma once
 
-// Retrieval's results, as both the routes and `onebit rag --json` give them.
+// The JSON of passages, indexing reports and statistics, for /rag/* and for `onebit rag --json`.
 
-#include "rag/indexer.h"
+#include <span>
+
+#include "rag/index/indexer.h"
 #include "rag/search.h"
 #include "server/http/json.h"
 

@@ -1,18 +1,50 @@
 #include "server/api/rag_routes.h"
 
 #include <algorithm>
+#include <functional>
+#include <memory>
 #include <mutex>
+#include <utility>
 
 #include "base/fail.h"
+#include "base/log.h"
+#include "os/file.h"
+#include "rag/index/schema.h"
+#include "rag/index/vectors.h"
 #include "server/api/rag_json.h"
 #include "server/routing/route_context.h"
 
 namespace onebit::server {
 namespace {
 
+// Hashing an encoder's weights takes too long for every query, so the result is kept for as long as
+// the same weights are mapped and their files are unchanged.
+class FingerprintCache {
+ public:
+  std::string get(const Model& model, const std::function<std::string()>& compute) {
+    std::string key;
+    for (const auto& file : model.file.files) {
+      const os::FileTime changed = os::status(file->path()).value_or(os::FileStatus{}).changed;
+      key += fmt::format("{} {}.{} ", static_cast<const void*>(file->bytes().data()),
+                         changed.seconds, changed.nanoseconds);
+    }
+    const std::lock_guard lock(mutex_);
+    if (value_.empty() || key != key_) value_ = compute();
+    key_ = key;
+    return value_;
+  }
+
+ private:
+  std::mutex mutex_;
+  std::string key_;
+  std::string value_;
+};
+
+// The state that all requests to these routes share.
 struct Shared {
   RagOptions options;
-  std::mutex indexing;
+  std::mutex indexing;  // held by the one request that is indexing
+  FingerprintCache fingerprint;
 };
 
 rag::Store open_store(const RagOptions& options) {
@@ -22,16 +54,19 @@ rag::Store open_store(const RagOptions& options) {
   return {options.store, false};
 }
 
-rag::Encoder encoder_of(RouteContext& route, const RagOptions& options) {
+// The server's embedding model, wrapped for the length of one request.
+rag::Encoder encoder_of(RouteContext& route, Shared& shared) {
   HostedModel& hosted = route.models.choose(Purpose::kEmbedding);
-  const EncoderInputs& inputs = *hosted.service().encoder;
-  return {
-      options.encoder.empty() ? hosted.service().model.file.path : options.encoder,
-      hosted.service().model.tokenizer,
-      inputs.window(),
-      inputs.query_prefix(),
-      inputs.document_prefix(),
-      [&](std::span<const std::string> texts) { return embed(hosted, texts, route.responder); }};
+  const Service& service = hosted.service();
+  const std::string& given = shared.options.encoder;
+  rag::Encoder encoder = rag::make_encoder(
+      given.empty() ? rag::absolute_model_name(service.model.file.path) : given, service.model,
+      *service.encoder,
+      [&](std::span<const std::string> texts) { return embed(hosted, texts, route.responder); });
+  encoder.fingerprint = [&, compute = encoder.fingerprint] {
+    return shared.fingerprint.get(service.model, compute);
+  };
+  return encoder;
 }
 
 Json remarks_json(const std::vector<rag::Remark>& remarks, const char* key) {
@@ -42,7 +77,8 @@ Json remarks_json(const std::vector<rag::Remark>& remarks, const char* key) {
 
 std::string event(const Json& data) { return "data: " + data.text() + "\n\n"; }
 
-// A client can only choose among the roots, so it learns nothing of other folders.
+// The folders that a request to /rag/index names. `path` must be one of the --rag-root folders, so
+// a client can neither index another folder nor learn whether it exists.
 std::vector<std::string> folders_to_index(const Field& path, const RagOptions& options) {
   if (options.roots.empty())
     throw ApiError(403, "this server indexes no folder; start it with --rag-root DIR");
@@ -54,39 +90,51 @@ std::vector<std::string> folders_to_index(const Field& path, const RagOptions& o
   return {wanted};
 }
 
+// The progress callback for a request. It stops the indexing if the client has disconnected, and
+// if `streams` is set it sends a server-sent event for each percent.
+rag::IndexProgress progress_of(RouteContext& route, const std::string& folder, bool streams) {
+  return
+      [&route, folder, streams, last_percent = UINT64_MAX](uint64_t done, uint64_t total) mutable {
+        if (route.responder.gone()) throw ApiError(499, "the client has gone");
+        if (!streams || total == 0) return;
+        const uint64_t percent = done * 100 / total;
+        if (std::exchange(last_percent, percent) == percent) return;
+        route.responder.write(
+            event(Json::object({{"path", folder}, {"done", done}, {"total", total}})));
+      };
+}
+
 Json index_folders(RouteContext& route, rag::Store& store, const std::vector<std::string>& folders,
-                   const rag::Encoder& encoder, rag::IndexOptions settings, bool streams) {
+                   const rag::Encoder& encoder, bool streams) {
+  const std::string fingerprint = rag::adopt_encoder(store, encoder);
   Json reports = Json::array();
   for (const std::string& folder : folders) {
-    uint64_t told = UINT64_MAX;  // percent
-    settings.progress = [&](uint64_t done, uint64_t total) {
-      if (route.responder.gone()) throw ApiError(499, "the client has gone");
-      if (!streams || total == 0 || std::exchange(told, done * 100 / total) == done * 100 / total)
-        return;
-      route.responder.write(
-          event(Json::object({{"path", folder}, {"done", done}, {"total", total}})));
-    };
-    reports.push(Json::object({{"path", folder}})
-                     .add_all(report_json(rag::index_folder(store, folder, encoder, settings))));
+    const rag::IndexReport report = rag::index_folder(
+        store, rag::real_folder(folder), encoder, fingerprint, progress_of(route, folder, streams));
+    reports.push(Json::object({{"path", folder}}).add_all(report_json(report)));
   }
   return Json::object({{"folders", reports}});
 }
 
 void index(RouteContext& route, Shared& shared) {
   rag::Store store = open_store(shared.options);
+  if (route.body["exclude"]) {
+    throw ApiError(400,
+                   "'exclude' cannot be set by a request; exclusions are stored with the folder, "
+                   "by `onebit rag index DIR --exclude PATTERN`",
+                   "exclude");
+  }
   const std::vector<std::string> folders = folders_to_index(route.body["path"], shared.options);
   const bool streams = route.body["stream"].boolean().value_or(false);
-  const rag::Encoder encoder = encoder_of(route, shared.options);
-  rag::IndexOptions settings;
-  for (const Field& pattern : route.body["exclude"]) settings.excluded.push_back(pattern.text());
-  std::unique_lock turn(shared.indexing, std::try_to_lock);
-  if (!turn) throw ApiError(409, "another request is indexing");
+  const rag::Encoder encoder = encoder_of(route, shared);
+  std::unique_lock lock(shared.indexing, std::try_to_lock);
+  if (!lock) throw ApiError(409, "another request is indexing");
   if (streams)
     route.responder.begin_stream(
         {":\n\n", "data: " + error_response(stopping_error()).body + "\n\n"});
   try {
-    const Json result = index_folders(route, store, folders, encoder, settings, streams);
-    turn.unlock();
+    const Json result = index_folders(route, store, folders, encoder, streams);
+    lock.unlock();
     streams ? route.responder.end(event(result) + "data: [DONE]\n\n")
             : route.responder.send(json_response(result));
   } catch (const std::exception&) {
@@ -95,9 +143,8 @@ void index(RouteContext& route, Shared& shared) {
   }
 }
 
-std::vector<rag::Hit> find(RouteContext& route, const RagOptions& options) {
+std::vector<rag::Hit> find(RouteContext& route, Shared& shared, const rag::Store& store) {
   const Field& body = route.body;
-  const rag::Store store = open_store(options);
   rag::SearchOptions settings{
       static_cast<int>(body["k"].integer(1, rag::SearchOptions::kMaxHits).value_or(5)),
       rag::parse_mode(body["mode"].string().value_or("fused"))};
@@ -112,7 +159,7 @@ std::vector<rag::Hit> find(RouteContext& route, const RagOptions& options) {
   }
   if (settings.mode == rag::Mode::kKeyword)
     return rag::search(store, body["query"].text(), nullptr, settings);
-  const rag::Encoder encoder = encoder_of(route, options);
+  const rag::Encoder encoder = encoder_of(route, shared);
   return rag::search(store, body["query"].text(), &encoder, settings);
 }
 
@@ -121,19 +168,21 @@ void query(RouteContext& route, Shared& shared) {
   const bool prompts = route.body["prompt"].boolean().value_or(false);
   if (!answers && route.body["stream"].boolean() == true)
     throw ApiError(400, "'stream' needs 'answer'", "stream");
-  std::vector<rag::Hit> hits = find(route, shared.options);
-  if (!answers && !prompts)
-    return route.responder.send(json_response(Json::object({{"results", hits_json(hits)}})));
+  const rag::Store store = open_store(shared.options);
+  std::vector<rag::Hit> hits = find(route, shared, store);
+  const auto with_hits = [&hits, missing = store.missing_folders()](const char* key) {
+    Json reply = Json::object({{key, hits_json(hits)}});
+    if (!missing.empty()) reply.add("missing_folders", missing);
+    return reply;
+  };
+  if (!answers && !prompts) return route.responder.send(json_response(with_hits("results")));
 
   const Service& chat =
       route.models.choose(Purpose::kText, route.body["model"].string().value_or("")).service();
   const std::string message = rag::grounded_question(route.body["query"].text(), hits,
                                                      chat.model.tokenizer, chat.limits.context);
-  if (answers)
-    return route.answer({.turns = {{Role::kUser, message}}},
-                        Json::object({{"sources", hits_json(hits)}}));
-  route.responder.send(
-      json_response(Json::object({{"results", hits_json(hits)}, {"prompt", message}})));
+  if (answers) return route.answer({.turns = {{Role::kUser, message}}}, with_hits("sources"));
+  route.responder.send(json_response(with_hits("results").add("prompt", message)));
 }
 
 void stats(RouteContext& route, Shared& shared) {
@@ -161,35 +210,49 @@ Json report_json(const rag::IndexReport& report) {
                        {"unchanged", report.unchanged},
                        {"chunks", report.chunks},
                        {"skipped", remarks_json(report.skipped, "reason")},
-                       {"notes", remarks_json(report.notes, "note")}});
+                       {"notes", remarks_json(report.notes, "note")},
+                       {"warnings", report.warnings}});
 }
 
 Json stats_json(const rag::Stats& stats) {
-  return Json::object({{"version", rag::Store::kVersion},
+  Json folders = Json::array();
+  for (const rag::Folder& folder : stats.folders) {
+    Json exclude = Json::array();
+    for (const rag::Exclusion& exclusion : folder.exclusions) exclude.push(exclusion.argument);
+    folders.push(Json::object({{"path", folder.path},
+                               {"exclude", exclude},
+                               {"missing", rag::is_missing(folder.path)},
+                               {"frozen", folder.frozen}}));
+  }
+  return Json::object({{"version", rag::kIndexVersion},
                        {"files", stats.files},
                        {"skipped", stats.skipped},
                        {"chunks", stats.chunks},
                        {"bytes", stats.bytes},
                        {"encoder", stats.encoder},
-                       {"dimensions", stats.dimensions}});
+                       {"dimensions", stats.dimensions},
+                       {"folders", folders}});
 }
 
 std::vector<Extension> rag_routes(const RagOptions& options) {
   if (options.store.empty() && !options.roots.empty())
     fail(ErrorCode::kUsage, "--rag-root needs --rag-store");
   const auto shared = std::make_shared<Shared>();
-  shared->options = {options.store, {}, rag::lasting_name(options.encoder)};
+  shared->options = {options.store, {}, rag::absolute_model_name(options.encoder)};
   for (const std::string& root : options.roots)
     shared->options.roots.push_back(rag::real_folder(root));
   if (!options.store.empty()) {
-    const rag::Store checked(options.store, !options.roots.empty());
+    rag::Store store(options.store, !options.roots.empty());
+    for (const std::string& root : shared->options.roots) store.ensure_folder(root);
+    for (const std::string& folder : store.missing_folders())
+      log_warning(rag::missing_folder_warning(folder));
   }
-  const auto route = [&](const char* method, const char* path,
-                         void (*work)(RouteContext&, Shared&)) {
+  const auto make_route = [&](const char* method, const char* path,
+                              void (*work)(RouteContext&, Shared&)) {
     return Extension{method, path, [shared, work](RouteContext& route) { work(route, *shared); }};
   };
-  return {route("POST", "/rag/index", index), route("POST", "/rag/query", query),
-          route("GET", "/rag/stats", stats)};
+  return {make_route("POST", "/rag/index", index), make_route("POST", "/rag/query", query),
+          make_route("GET", "/rag/stats", stats)};
 }
 
 }  // namespace onebit::server

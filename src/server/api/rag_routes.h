@@ -1,17 +1,22 @@
 #pragma once
 
+// The routes that index and search documents.
+
+#include <string>
+#include <vector>
+
 #include "server/options.h"
 
 namespace onebit::server {
 
 struct RagOptions {
-  std::string store;               // empty: the routes answer 501
+  std::string store;               // the index file; without one the routes answer 501
   std::vector<std::string> roots;  // the folders that /rag/index reads
   std::string encoder;  // the MODEL argument of the embedding model, for the store to remember
 };
 
-// /rag/index, /rag/query and /rag/stats. Throws for a root that is no folder, and a store that is
-// no index.
+// Returns the handlers of /rag/index, /rag/query and /rag/stats, and lists each root in the index.
+// Throws if a root is not a folder, or the store is not an index.
 std::vector<Extension> rag_routes(const RagOptions& options);
 
 }  // namespace onebit::server

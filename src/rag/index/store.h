@@ -1,0 +1,107 @@
+#pragma once
+
+// The index: folders, files, chunks and their keyword index, in one SQLite file.
+
+#include <cstdint>
+#include <map>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "rag/chunker.h"
+#include "rag/index/database.h"
+#include "rag/index/folders.h"
+
+namespace onebit::rag {
+
+struct FileRecord {
+  std::string path;     // absolute
+  std::string name;     // relative to the folder that was indexed
+  std::string stamp;    // its size and times; empty makes the next run read it again
+  std::string digest;   // SHA-256 of its bytes; empty makes the next read chunk it again
+  std::string skipped;  // why it has no chunks, if it has none
+};
+
+struct IndexedFile {
+  FileRecord record;
+  std::vector<Chunk> chunks;
+  std::vector<std::string> vectors;  // one for each chunk, from pack_vector()
+  bool paged = false;
+  bool keeps_chunks = false;  // its bytes are unchanged, so only its stamp is written
+};
+
+struct Stats {
+  int64_t files = 0;
+  int64_t skipped = 0;
+  int64_t chunks = 0;
+  int64_t bytes = 0;
+  int64_t dimensions = 0;
+  std::string encoder;
+  std::vector<Folder> folders;
+};
+
+struct FolderRemoval {
+  std::string path;
+  int64_t files = 0;
+  std::string excluded_from;  // the indexed folder around it, which now excludes it; or empty
+};
+
+// A Store belongs to one thread. Any number of them, in any processes, may have one file open. Each
+// method that writes is one transaction, unless it says otherwise.
+class Store {
+ public:
+  // Opens the index, and migrates one of an earlier version. Throws as open_index() does.
+  Store(const std::string& path, bool create);
+
+  const Database& database() const { return database_; }
+  Stats stats() const;
+
+  // Read and write a row of the table `settings`; an absent row reads as empty. set_setting()
+  // begins no transaction of its own.
+  std::string setting(std::string_view name) const;
+  void set_setting(std::string_view name, std::string_view value);
+  std::string encoder_name() const { return setting("encoder"); }  // empty in a new index
+
+  std::vector<Folder> folders() const;
+  // The indexed folders that have files in the index, but are no longer on the disk.
+  std::vector<std::string> missing_folders() const;
+
+  // For `rag index`: records a folder, unfreezes it, and appends these --exclude arguments to its
+  // exclusions, which `replace` clears first. Throws if an indexed folder around it excludes it.
+  void name_folder(const std::string& path, std::span<const std::string> excludes, bool replace);
+  // For the server: records a folder unless it is within an indexed one. It changes no exclusion.
+  void ensure_folder(const std::string& path);
+  // Removes a folder, which need not exist any more, with all that is in it. Throws if it is
+  // neither an indexed folder nor within one.
+  FolderRemoval remove_folder(const std::string& folder);
+
+  std::map<std::string, FileRecord> files_under(const std::string& folder) const;  // by path
+
+  // Adds or replaces files, except those that another process has excluded meanwhile. Throws unless
+  // `fingerprint`, of the encoder that made the vectors, is still the index's.
+  void put(std::span<const IndexedFile> files, std::string_view fingerprint);
+  // Throws unless `fingerprint` is that of the index's encoder.
+  void require_fingerprint(std::string_view fingerprint) const;
+  void remove(std::span<const std::string> paths);
+
+  // If any document has been removed or replaced, rewrites the file so that none of its text
+  // remains. This takes time in proportion to the whole index. If it is interrupted, the next call
+  // does it.
+  void purge();
+
+ private:
+  void mark_unpurged();
+  void erase(const std::string& path);
+  void save(const Folder& folder);
+  void forget(const Folder& folder);
+  void follow_moves(const std::string& path);
+
+  Database database_;
+};
+
+// Whether a character is of a script that is written without spaces. The keyword index has each
+// such character as a word.
+bool is_unspaced(int32_t code);
+
+}  // namespace onebit::rag
