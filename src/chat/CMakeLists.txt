@@ -1,6 +1,7 @@
 onebit_library(chat
-  SOURCES call_reader.cpp chat_format.cpp chat_template.cpp markup.cpp prompt_writer.cpp reply_grammar.cpp
-          reply_parser.cpp turns.cpp
+  SOURCES builtin_templates.cpp call_reader.cpp chat_format.cpp chat_template.cpp conversation.cpp
+          json_call_reader.cpp markup.cpp prompt_writer.cpp reply_grammar.cpp reply_parser.cpp tracer.cpp
+          turns.cpp
   USES onebit_sampling nlohmann_json::nlohmann_json
   PRIVATE onebit_grammar onebit_jinja)
 onebit_test(chat USES onebit_chat)

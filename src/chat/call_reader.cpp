@@ -14,12 +14,16 @@ using Kind = ReplyEvent::Kind;
 constexpr size_t kNotFound = std::string_view::npos;
 constexpr unsigned kStringBit = grammar::type_bit(Json::kString);
 constexpr char kRawQuote = 1;
+// The punctuation of every argument notation. kPunctuationInJson has each one's JSON equivalent.
+constexpr std::string_view kPunctuation = "([{)]}\"',:= \t\r\n";
+constexpr std::string_view kPunctuationInJson = "{[{}]}\"\",:: \t\r\n";
 
 std::string quoted(std::string_view marked) {
   return '"' + grammar::escape_json(unmarked(marked)) + '"';
 }
 
-// A value between tags is a string unless it reads as another type that the schema allows.
+// Converts an argument written between tags to JSON. It becomes a string unless it parses as
+// another type, which must be among `types` if those include strings.
 std::string typed_value(std::string_view text, unsigned types) {
   const std::string listed = "[" + unmarked(text) + "]";
   Cursor cursor{listed, true};
@@ -51,6 +55,19 @@ void add_event(std::vector<ReplyEvent>& events, Kind kind, std::string_view mark
   } else {
     events.push_back({kind, std::move(text), call});
   }
+}
+
+std::string call_starts(const ReplyPlan& plan) {
+  std::string starts = spell(plan.calls.opener, kTokenMark).substr(0, 1);
+  if (plan.calls.format->bare) starts += '{';
+  if (plan.reads_unopened_calls()) starts += plan.calls.format->unopened[0];
+  return starts;
+}
+
+std::string_view Cursor::take_spaces() {
+  const std::string_view spaces = rest.substr(0, rest.find_first_not_of(kWhiteSpace));
+  rest.remove_prefix(spaces.size());
+  return spaces;
 }
 
 Match Cursor::take(std::string_view literal) {
@@ -108,7 +125,7 @@ std::string_view Cursor::take_before(std::string_view literal) {
 LiteralReader::LiteralReader(const Notation& notation)
     : raw_quote_(spell(notation.quote, kTokenMark)) {}
 
-// These two say whether they could go on.
+// read_string and read_word return false if they need more text.
 bool LiteralReader::read_string(Cursor& cursor, std::string& out) {
   if (quote_ == kRawQuote) {
     out += grammar::escape_json(cursor.take_before(raw_quote_));
@@ -155,15 +172,16 @@ bool LiteralReader::read(Cursor& cursor, std::string& out) {
       out += '"';
     } else if (quote_ != 0) {
       if (!read_string(cursor, out)) return false;
-    } else if (const size_t at = std::string_view("([{)]}\"',:= \t\r\n").find(next);
-               at != kNotFound) {
+    } else if (const size_t at = kPunctuation.find(next); at != kNotFound) {
       cursor.rest.remove_prefix(1);
-      out += "{[{}]}\"\",:: \t\r\n"[at];
-      if (at < 3) open_ += next;
-      if (at >= 3 && at < 6 && !open_.empty()) open_.pop_back();
+      out += kPunctuationInJson[at];
+      const bool opens = next == '(' || next == '[' || next == '{';
+      const bool closes = next == ')' || next == ']' || next == '}';
+      if (opens) open_ += next;
+      if (closes && !open_.empty()) open_.pop_back();
       if (next == '"' || next == '\'') quote_ = next;
       if (open_.empty()) return true;
-      if (at < 3 || next == ',') wants_key_ = open_.back() != '[';
+      if (opens || next == ',') wants_key_ = open_.back() != '[';
       if (next == ':' || next == '=') wants_key_ = false;
     } else if (!read_word(cursor, out)) {
       return false;
@@ -189,7 +207,7 @@ void CallReader::add_arguments(std::string_view json) {
   add_event(*events_, Kind::kArguments, json, calls_ - 1);
 }
 
-// Text that only looks like a call, or names no tool, stays content.
+// Starts a call if `lead`, the head and a listed tool's name come next. Other text stays content.
 Match CallReader::begin_call(Cursor& cursor, const grammar::Phrase& lead) {
   const CallMarkup& markup = plan_.calls;
   Cursor at = cursor;
@@ -207,7 +225,7 @@ Match CallReader::begin_call(Cursor& cursor, const grammar::Phrase& lead) {
 
   cursor = at;
   events_->push_back({Kind::kCallBegin, tool->first, calls_++});
-  types_ = &tool->second;
+  types_ = &tool->second.types;
   literal_ = LiteralReader(markup.notation);
   arguments_.clear();
   spaces_.clear();
@@ -218,11 +236,10 @@ Match CallReader::begin_call(Cursor& cursor, const grammar::Phrase& lead) {
 
 bool CallReader::read_content(Cursor& cursor) {
   const CallMarkup& markup = plan_.calls;
-  const std::string starts =
-      spell(markup.opener, kTokenMark).substr(0, 1) + (markup.format->bare ? "{" : "");
+  const std::string starts = call_starts(plan_);
   for (size_t from = 0; !cursor.rest.empty(); from = 1) {
     const auto is_closed = [&] {
-      return plan_.tools.empty() || (plan_.bound_answer && has_content_);
+      return plan_.tools.empty() || (plan_.formatted_answer && has_content_);
     };
     const std::string_view plain =
         cursor.rest.substr(0, is_closed() ? kNotFound : cursor.rest.find_first_of(starts, from));
@@ -230,7 +247,8 @@ bool CallReader::read_content(Cursor& cursor) {
     cursor.rest.remove_prefix(plain.size());
     if (cursor.rest.empty() || is_closed()) continue;
     Match match = begin_call(cursor, markup.opener);
-    if (match == Match::kNo && markup.format->bare) match = begin_call(cursor, {});
+    if (match == Match::kNo && (markup.format->bare || plan_.reads_unopened_calls()))
+      match = begin_call(cursor, {});
     if (match != Match::kNo) return match == Match::kYes;
   }
   return false;
@@ -288,11 +306,11 @@ bool CallReader::read_value(Cursor& cursor) {
   return closed;
 }
 
-// Whole arguments make a call, even if the model leaves out what closes it.
+// Complete arguments make a call, even if the model leaves out the closing markup.
 bool CallReader::read_tail(Cursor& cursor) {
   const Match match = cursor.take(plan_.calls.tail);
   if (match == Match::kUndecided) return false;
-  if (match == Match::kNo && cursor.is_final) {  // as much of the tail as there is
+  if (match == Match::kNo && cursor.is_final) {  // skip a partly written tail
     Cursor open{cursor.rest, false};
     if (open.take(plan_.calls.tail) == Match::kUndecided) cursor.rest = {};
   }
@@ -309,7 +327,7 @@ bool CallReader::read_after_call(Cursor& cursor) {
   return true;
 }
 
-// Says whether another step could get further.
+// Returns whether another step could make progress.
 bool CallReader::step(Cursor& cursor) {
   switch (phase_) {
     case kContent: return read_content(cursor);
@@ -342,7 +360,7 @@ void CallReader::finish(bool complete, std::vector<ReplyEvent>& events) {
   const bool in_markup =
       phase_ != kContent ||
       Cursor{buffer_, true}.take(grammar::Phrase{plan_.calls.opener[0]}) == Match::kYes;
-  if (!complete && in_markup) return;  // the piece of a call that was cut short is no content
+  if (!complete && in_markup) return;  // a truncated call must not appear as content
   run(true, events);
   if (!after_call_) add_event(events, Kind::kContent, spaces_);
 }

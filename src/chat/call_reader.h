@@ -1,9 +1,12 @@
 #pragma once
 
-// The part of a reply after its reasoning: content and tool calls. The text that it reads is
-// marked: kTokenMark stands before the spelling of each special token of the markup, which tells it
-// from the same characters in ordinary tokens.
+// Splits the answer of a reply into content and tool calls, as its text arrives. That text is
+// "marked": kTokenMark precedes each special token of the markup, which tells it from the same
+// characters spelled in ordinary tokens.
 
+#include <span>
+#include <string>
+#include <string_view>
 #include <vector>
 
 #include "chat/markup.h"
@@ -11,52 +14,57 @@
 
 namespace onebit {
 
-constexpr std::string_view kTokenMark = "\xFF";  // which UTF-8 never has
+constexpr std::string_view kTokenMark = "\xFF";  // a byte that never occurs in UTF-8
 
 std::string unmarked(std::string_view text);
 
+// kUndecided means that the text ended before the match could be settled.
 enum class Match { kNo, kYes, kUndecided };
 
-// A place in text that may still grow.
+// A read position in text that may still grow.
 struct Cursor {
   std::string_view rest;
-  bool is_final = false;
+  bool is_final = false;  // no more text will come
 
-  // These move on only for kYes.
+  // These three advance only on kYes.
   Match take(std::string_view literal);
   Match take(const grammar::Phrase& phrase);
   Match take_until(std::string_view delimiters, std::string_view& taken);
 
-  // The text before the first place where `literal` begins, or may yet begin.
+  // Takes the text before the first place where `literal` begins, or may yet begin.
   std::string_view take_before(std::string_view literal);
+  std::string_view take_spaces();
 
  private:
   Match take(std::span<const grammar::PhrasePart> parts);
 };
 
-// Joins neighbouring events of one kind, and leaves out empty ones.
+// Appends an event, merging it into the last one if they are alike. Empty text adds nothing.
 void add_event(std::vector<ReplyEvent>& events, ReplyEvent::Kind kind, std::string_view marked,
                int call = 0);
 
-// Rewrites one value as JSON while it arrives, from JSON, from Python's notation or from Gemma's.
+// The bytes of marked text at which a call may begin.
+std::string call_starts(const ReplyPlan& plan);
+
+// Converts one streamed value to JSON, from JSON, Python's notation or Gemma's.
 class LiteralReader {
  public:
   explicit LiteralReader(const grammar::Notation& notation);
 
-  // Appends to `out`, and says whether the value has ended. It checks no more than it needs to find
-  // that end.
+  // Appends JSON to `out`, and returns whether the value has ended. It does not validate the value.
   bool read(Cursor& cursor, std::string& out);
 
  private:
   bool read_string(Cursor& cursor, std::string& out);
   bool read_word(Cursor& cursor, std::string& out);
 
-  std::string raw_quote_;  // marked; empty if strings have escapes
-  char quote_ = 0;         // inside a string: what ends it, or 1 for raw_quote_
-  std::string open_;       // the brackets that are open
+  std::string raw_quote_;  // the marked quote of strings without escapes, if the notation has them
+  char quote_ = 0;         // the quote that ends the current string, 1 for raw_quote_, or 0 outside
+  std::string open_;       // the stack of open brackets
   bool wants_key_ = false;
 };
 
+// Reads tool calls in the plan's format, and passes all other text on as content.
 class CallReader {
  public:
   explicit CallReader(const ReplyPlan& plan) : plan_(plan), literal_(plan.calls.notation) {}
@@ -65,7 +73,16 @@ class CallReader {
   void finish(bool complete, std::vector<ReplyEvent>& events);
 
  private:
-  enum Phase { kContent, kLiteral, kKey, kValueStart, kText, kValue, kTail, kAfterCall };
+  enum Phase {
+    kContent,
+    kLiteral,     // arguments written as one value
+    kKey,         // between tagged arguments
+    kValueStart,  // after a tagged argument's key
+    kText,        // a tagged value that must be a string, and so is streamed
+    kValue,       // a tagged value whose type is known only at its end
+    kTail,
+    kAfterCall,
+  };
 
   void run(bool is_final, std::vector<ReplyEvent>& events);
   bool step(Cursor& cursor);
@@ -79,20 +96,20 @@ class CallReader {
   void add_arguments(std::string_view json);
 
   const ReplyPlan& plan_;
-  std::vector<ReplyEvent>* events_ = nullptr;  // during a run
+  std::vector<ReplyEvent>* events_ = nullptr;  // valid during run()
   std::string buffer_;
   Phase phase_ = kContent;
-  std::string spaces_;  // held back, since a call may follow
+  std::string spaces_;  // trailing white space, held back because a call may follow
   bool has_content_ = false;
   bool after_call_ = false;
-  int calls_ = 0;  // begun
+  int calls_ = 0;  // how many have begun
 
-  // The call under way.
+  // The call in progress.
   const grammar::ArgumentTypes* types_ = nullptr;
   LiteralReader literal_;
   std::string arguments_;
   unsigned value_types_ = 0;
-  std::string value_;  // one whose type is known only at its end
+  std::string value_;  // in phase kValue
 };
 
 }  // namespace onebit

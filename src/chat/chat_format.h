@@ -1,6 +1,7 @@
 #pragma once
 
-// How one model converses: from a Conversation to a prompt, and to what steers and reads the reply.
+// The entry point of src/chat. ChatFormat turns a Conversation into a prompt, a sampling constraint
+// and a parser for the reply.
 
 #include <functional>
 #include <memory>
@@ -8,6 +9,7 @@
 #include <string_view>
 #include <vector>
 
+#include "base/error.h"
 #include "chat/chat_template.h"
 #include "chat/conversation.h"
 #include "chat/reply.h"
@@ -16,55 +18,64 @@ namespace onebit {
 
 class Constraint;
 
-// Copyable. Its factories may be called from any thread, once for each choice, and outlive the
-// ChatFormat.
+// Copyable. Its factories outlive the ChatFormat, and may be called from any thread, once for each
+// reply that is generated.
 struct PreparedChat {
   Prompt prompt;
-  std::vector<Token>
-      shown_tokens;  // for Request::shown_tokens: control tokens that the parser must see
-  std::vector<std::string>
-      warnings;  // each names something that is not enforced; the user must be told
-  std::function<std::unique_ptr<Constraint>()>
-      make_constraint;  // always set; gives null if the reply is free
+  // For Request::shown_tokens: the control tokens whose text the parser must see.
+  std::vector<Token> shown_tokens;
+  // Each names something that is ignored or not enforced. The caller must pass them on to the user.
+  std::vector<std::string> warnings;
+  // Always set. It returns null if the reply is unconstrained.
+  std::function<std::unique_ptr<Constraint>()> make_constraint;
+  // Unset for a raw prompt, whose output is not parsed.
   std::function<std::unique_ptr<ReplyParser>()> make_parser;
 };
 
-// What holds where a Conversation does not say.
+// Defaults for the settings that a Conversation leaves unset.
 struct ChatDefaults {
   Thinking thinking;
   std::string template_kwargs;
   bool split_reasoning = true;  // false: reasoning stays in the content, with its tags
 };
 
-// Const, cheap to copy and thread-safe.
+// Thrown by ChatFormat::prepare for a prompt of more than its `max_tokens`.
+class PromptTooLong : public Error {
+ public:
+  explicit PromptTooLong(size_t max_tokens);
+};
+
+// A model's chat template, with its tool call and reasoning formats. Immutable, cheap to copy and
+// thread-safe.
 class ChatFormat {
  public:
-  // An empty `template_source` takes the model's own. Throws if there is none, if it does not
-  // parse, or if it refuses the default kwargs.
+  // `template_source` is Jinja, the name of a built-in template, or empty for the model's own.
+  // Throws if there is no such template, if it does not parse, or if it refuses the default kwargs.
   ChatFormat(const Metadata& metadata, const Tokenizer& tokenizer,
              std::string_view template_source = {}, const ChatDefaults& defaults = {});
 
-  // Merges opening system turns, keeps late ones in place, pairs results with calls, and renders.
-  // Throws kBadInput or kUnsupported, naming the cause, for what the request is to blame for.
-  PreparedChat prepare(const Conversation& conversation) const;
+  // Throws kBadInput or kUnsupported for a conversation that is invalid, or that the template
+  // refuses or would not show whole. Past `max_tokens` it throws PromptTooLong, at a cost in time
+  // and memory that follows the limit and not the conversation.
+  PreparedChat prepare(const Conversation& conversation, size_t max_tokens = kNoTokenLimit) const;
 
   const std::string& source() const;
-  std::string_view call_format() const;  // its name in docs/reference/tools.md
-  bool thinks() const;                   // whether the template knows of reasoning
+  std::string_view call_format() const;  // the name of the tool call format, such as "qwen-xml"
+  bool thinks() const;                   // whether the template has marks for reasoning
 
  private:
   struct State;
   std::shared_ptr<const State> state_;
 };
 
-// Output formats for prompts that are no conversations, so it needs no template. Const, cheap to
-// copy and thread-safe. Keep one for each model: it indexes the vocabulary on first use.
+// Constrains the output of raw prompts, for which no template is needed. Const, cheap to copy and
+// thread-safe. Keep one for each model, since it indexes the vocabulary on first use.
 class OutputBinder {
  public:
   explicit OutputBinder(const Tokenizer& tokenizer);
 
-  // Sets only `warnings` and `make_constraint`, which binds the output from its first token. Throws
-  // as prepare does.
+  // Sets only `warnings` and `make_constraint`, which applies from the first generated token.
+  // Throws for a schema or grammar that is invalid, or strict and not enforceable.
   PreparedChat bind(const OutputFormat& format) const;
 
  private:

@@ -24,7 +24,7 @@ bool is_known_role(std::string_view key, std::string_view text) {
   return key == "role" && std::ranges::find(kRoles, text) != kRoles.end();
 }
 
-// Copying JSON recurses, so this comes first.
+// Copying JSON recurses, so its depth must be checked before any copy.
 void check_depth(const Json& json, std::string_view name, int depth = 0) {
   if (depth > jinja::kMaxValueDepth) {
     fail(ErrorCode::kBadInput, "'{}' nests deeper than the limit of {}", name,
@@ -34,7 +34,7 @@ void check_depth(const Json& json, std::string_view name, int depth = 0) {
   for (const Json& item : json) check_depth(item, name, depth + 1);
 }
 
-// As transformers does: a null field is left out, and reasoning goes under both names that
+// As in transformers, null fields are removed, and reasoning is given under both of the names that
 // templates read.
 Json normalize_message(const Json& message, size_t index) {
   if (!message.is_object() || !message.contains("role") || !message["role"].is_string()) {
@@ -78,6 +78,30 @@ void add_kwargs(const Json& kwargs, std::vector<jinja::Variable>& variables) {
   }
 }
 
+std::string format_today(const char* format) {
+  // The interpreter already has a portable local clock.
+  return jinja::Template(fmt::format("{{{{ strftime_now('{}') }}}}", format)).render({}).text;
+}
+
+// The variables that llama-server gives a template and transformers does not.
+Json llama_server_variables(const Json& tools, const Json& default_kwargs, const Json& kwargs) {
+  bool preserves = true;
+  for (const Json* given : {&default_kwargs, &kwargs}) {
+    if (given->contains("preserve_reasoning")) preserves = given->at("preserve_reasoning") != false;
+  }
+  Json functions = Json::array();
+  for (const Json& tool : tools) functions.push_back(tool.value("function", tool));
+  return {{"date_string", format_today("%d %b %Y")},
+          {"datetime", format_today("%b %d %Y")},
+          {"functions",
+           functions.empty() ? "" : functions.dump(2, ' ', false, Json::error_handler_t::replace)},
+          {"preserve_reasoning", preserves},
+          {"preserve_thinking", preserves},
+          {"clear_thinking", !preserves},
+          {"truncate_history_thinking", !preserves},
+          {"drop_thinking", !preserves}};
+}
+
 void ensure_one_bos(std::vector<Token>& tokens, const Tokenizer& tokenizer) {
   const std::optional<Token> bos = tokenizer.bos();
   if (!bos) return;
@@ -105,8 +129,8 @@ struct ChatTemplate::State {
 
   Tokenizer tokenizer;
   jinja::Template main;
-  std::optional<std::string>
-      tool_use;  // parsed when it is used, so that a fault in it does not stop plain chat
+  // The template for requests with tools. It is parsed on use, so an error in it spares plain chat.
+  std::optional<std::string> tool_use;
   Json special_tokens = Json::object();
 };
 
@@ -128,23 +152,12 @@ ChatTemplate ChatTemplate::from_source(std::string_view source, const Tokenizer&
   return ChatTemplate(std::make_shared<State>(source, tokenizer));
 }
 
-Prompt ChatTemplate::apply(std::span<const Message> messages, const ChatOptions& options) const {
-  Json array = Json::array();
-  for (const Message& message : messages)
-    array.push_back({{"role", message.role}, {"content", message.content}});
-  return apply(array, nullptr, nullptr, options);
-}
-
-Prompt ChatTemplate::apply(const Json& messages, const Json& tools, const Json& kwargs,
-                           const ChatOptions& options) const {
-  return encode(render(messages, tools, kwargs, options));
-}
-
 MarkedText ChatTemplate::render(const Json& messages, const Json& tools, const Json& kwargs,
                                 const ChatOptions& options) const {
   if (!tools.is_null() && !(tools.is_array() && std::ranges::all_of(tools, &Json::is_object))) {
     fail(ErrorCode::kBadInput, "'tools' must be an array of objects");
   }
+  check_depth(tools, "tools");
   const Json conversation = normalize_messages(messages);
   const Json none;
   const Json add_generation_prompt = options.add_generation_prompt;
@@ -161,13 +174,16 @@ MarkedText ChatTemplate::render(const Json& messages, const Json& tools, const J
   for (const auto& [name, value] : state_->special_tokens.get_ref<const Json::object_t&>()) {
     variables.push_back({name, &value, true});
   }
+  const Json server_variables = llama_server_variables(tools, default_kwargs, kwargs);
+  add_kwargs(server_variables, variables);
   add_kwargs(default_kwargs, variables);
   if (options.enable_thinking) variables.push_back({"enable_thinking", &enable_thinking});
   add_kwargs(kwargs, variables);
 
   const jinja::Template chosen =
       has_tools && state_->tool_use ? jinja::Template(*state_->tool_use) : state_->main;
-  jinja::Rendered rendered = chosen.render(variables, {.is_trusted = is_known_role});
+  jinja::Rendered rendered =
+      chosen.render(variables, {.is_trusted = is_known_role, .assignable_items = true});
   if (rendered.text.empty()) fail(ErrorCode::kBadInput, "the chat template gave an empty prompt");
 
   std::vector<TextRange> ranges;
@@ -176,8 +192,9 @@ MarkedText ChatTemplate::render(const Json& messages, const Json& tools, const J
   return {std::move(rendered.text), std::move(ranges)};
 }
 
-Prompt ChatTemplate::encode(MarkedText marked) const {
-  std::vector<Token> tokens = state_->tokenizer.encode_prompt(marked.text, marked.untrusted);
+Prompt ChatTemplate::encode(MarkedText marked, size_t max_tokens) const {
+  std::vector<Token> tokens =
+      state_->tokenizer.encode_prompt(marked.text, marked.untrusted, false, max_tokens);
   ensure_one_bos(tokens, state_->tokenizer);
   return {std::move(marked.text), std::move(tokens)};
 }

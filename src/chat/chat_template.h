@@ -1,11 +1,13 @@
 #pragma once
 
+// Runs a model's Jinja chat template on messages in transformers' form, and tokenizes the result.
+
 #include <memory>
 #include <nlohmann/json_fwd.hpp>
 #include <optional>
-#include <span>
 #include <string>
 #include <string_view>
+#include <utility>
 #include <vector>
 
 #include "formats/metadata.h"
@@ -13,50 +15,41 @@
 
 namespace onebit {
 
-struct Message {
-  std::string role;
-  std::string content;
-};
-
 struct ChatOptions {
   bool add_generation_prompt = true;
-  std::optional<bool> enable_thinking;  // unset: the template's own default
-  // Further variables, as the text of a JSON object (--chat-template-kwargs). Empty for none.
+  std::optional<bool> enable_thinking;  // unset: undefined in the template
+  // Extra variables, as the text of a JSON object (--chat-template-kwargs). Empty for none.
   std::string kwargs;
 };
 
 struct Prompt {
   std::string text;
-  std::vector<Token> tokens;  // ready for the model: they start with one BOS if the model wants one
+  std::vector<Token> tokens;  // with exactly one leading BOS if the model uses one
 };
 
 // A prompt before it is tokenized.
 struct MarkedText {
   std::string text;
-  std::vector<TextRange>
-      untrusted;  // in order: what came from the conversation, and so is never a control token
+  // The bytes that came from the conversation, in order. They are never read as control tokens.
+  std::vector<TextRange> untrusted;
 };
 
-// Turns a conversation into a prompt. Text from the conversation is never run as a template, nor
-// read as control tokens. Const, cheap to copy and thread-safe.
+// A parsed chat template with its tokenizer. Text from the conversation is never run as a template.
+// Immutable, cheap to copy and thread-safe.
 class ChatTemplate {
  public:
   // The model's own template. Throws if it has none, or if the template does not parse.
   static ChatTemplate from_metadata(const Metadata& metadata, const Tokenizer& tokenizer);
   static ChatTemplate from_source(std::string_view source, const Tokenizer& tokenizer);
 
-  // Both throw kBadInput for a conversation that is malformed or that the template refuses.
-  Prompt apply(std::span<const Message> messages, const ChatOptions& options = {}) const;
-
-  // `messages` and `tools` are arrays in transformers' form, and `kwargs` is an object of further
-  // variables, which override those of `options`. `tools` and `kwargs` may be null.
-  Prompt apply(const nlohmann::ordered_json& messages, const nlohmann::ordered_json& tools,
-               const nlohmann::ordered_json& kwargs, const ChatOptions& options = {}) const;
-
-  // The two halves of that.
+  // `messages` and `tools` are arrays, and `kwargs` is an object of extra variables that override
+  // those of `options`. `tools` and `kwargs` may be null. Throws kBadInput for a conversation that
+  // is malformed or that the template refuses.
   MarkedText render(const nlohmann::ordered_json& messages, const nlohmann::ordered_json& tools,
                     const nlohmann::ordered_json& kwargs, const ChatOptions& options) const;
-  Prompt encode(MarkedText marked) const;
+
+  // `max_tokens` is as in EncodeOptions.
+  Prompt encode(MarkedText marked, size_t max_tokens = kNoTokenLimit) const;
 
  private:
   struct State;

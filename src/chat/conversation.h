@@ -1,55 +1,88 @@
 #pragma once
 
-// A request for the assistant's next turn, in no API's dialect. JSON is carried as text.
+// A request for the assistant's next message, independent of any HTTP API. JSON is carried as text.
 
 #include <optional>
 #include <string>
+#include <string_view>
+#include <utility>
 #include <vector>
 
 namespace onebit {
 
 enum class Role { kSystem, kUser, kAssistant, kTool };
 
+// One piece of a message's content. Text is the only kind so far.
+struct ContentPart {
+  std::string text;
+};
+
+// The content of a message: a list of non-empty parts. A string converts to a single part.
+class Content {
+ public:
+  Content() = default;
+  Content(std::string text) { add(std::move(text)); }
+  Content(const char* text) : Content(std::string(text)) {}
+
+  const std::vector<ContentPart>& parts() const { return parts_; }
+  bool empty() const { return parts_.empty(); }
+  size_t bytes() const;      // of all the parts' text
+  std::string text() const;  // the parts, joined by newlines
+
+  // Adds a part, unless `text` is empty.
+  void add(std::string text);
+  // Continues the last part with `separator` and the first part of `more`, and adds its other
+  // parts. The separator is left out if either side is empty.
+  void append(Content more, std::string_view separator = {});
+
+ private:
+  std::vector<ContentPart> parts_;
+};
+
 struct ToolCall {
   std::string id;  // any text, or empty
   std::string name;
-  std::string
-      arguments;  // a JSON object. Anything else, such as one that was cut short, is shown as text
+  // A JSON object. Anything else, such as a truncated object, is shown to the model as text.
+  std::string arguments;
 };
 
+// One message of a conversation.
 struct Turn {
   Role role = Role::kUser;
-  std::string content;
-  std::string reasoning;        // the assistant's
-  std::vector<ToolCall> calls;  // the assistant's
-  std::string call_id;  // a tool result's; if empty, it answers the first call that has no result
-  std::string name;     // the speaker's; a tool result gets its call's if this is empty
+  Content content;
+  std::string reasoning;        // assistant only
+  std::vector<ToolCall> calls;  // assistant only
+  // The call that a tool result answers. If empty, it is the first call that has no result yet.
+  std::string call_id;
+  // The speaker's name. A tool result that has none gets the name of its call.
+  std::string name;
 };
 
 struct Tool {
   std::string name;
   std::string description;
   std::string parameters;  // a JSON schema; empty for none
-  bool strict = false;     // the arguments are held to the schema, all of which must be enforceable
+  bool strict = false;     // arguments must satisfy the schema, all of which must be enforceable
 };
 
 enum class ToolChoice { kAuto, kNever, kRequired, kNamed };
 
 struct Thinking {
-  std::optional<bool> enabled;  // unset: on if there is an effort, and otherwise the default
-  std::string effort;  // none, minimal, low, medium, high, xhigh or max; the template gets its
-                       // nearest level
-  std::optional<int> budget;  // tokens of reasoning, after which it is closed and the answer
-                              // begins; 0 switches it off
+  // If unset, an effort turns thinking on, and otherwise the default applies.
+  std::optional<bool> enabled;
+  // none, minimal, low, medium, high, xhigh or max. The template gets the nearest level it knows.
+  std::string effort;
+  // Reasoning tokens, after which the answer is forced to begin. 0 turns thinking off.
+  std::optional<int> budget;
 };
 
-// What the answer must look like. Reasoning and tool calls are not bound by it.
+// What the answer must look like. It does not constrain reasoning or tool calls.
 struct OutputFormat {
   enum class Kind { kText, kJsonObject, kJsonSchema, kGrammar };
 
   Kind kind = Kind::kText;
   std::string source;  // the schema, or GBNF
-  bool strict = true;  // a keyword that cannot be enforced is an error, and otherwise a warning
+  bool strict = true;  // a keyword that cannot be enforced is an error, not a warning
 };
 
 struct Conversation {
@@ -60,12 +93,12 @@ struct Conversation {
   bool parallel_calls = true;
   Thinking thinking;
   OutputFormat output;
-  // The last turn is the assistant's, and the reply goes on from its content, which the events do
-  // not repeat.
+  // The last turn is the assistant's, and the reply continues it without repeating its content.
   bool prefill = false;
   bool add_generation_prompt = true;
   std::optional<bool> split_reasoning;  // unset: as in ChatDefaults
-  std::string template_kwargs;          // a JSON object of further variables; empty for none
+  std::string template_kwargs;          // a JSON object of extra template variables, or empty
+  std::string documents;                // a JSON array of objects to ground the answer, or empty
 };
 
 }  // namespace onebit

@@ -1,5 +1,6 @@
 #include "chat/markup.h"
 
+#include <algorithm>
 #include <array>
 
 namespace onebit {
@@ -13,6 +14,7 @@ using grammar::PhrasePart;
 constexpr std::string_view kJsonHead = R"({~"name"~: ")";
 constexpr std::string_view kJsonMiddle = R"("~, "arguments"~: )";
 
+// DeepSeek's DSML format, whose versions differ only in the outer tag.
 constexpr CallFormat dsml(std::string_view opener, std::string_view end) {
   return {.name = "deepseek",
           .opener = opener,
@@ -38,13 +40,14 @@ constexpr std::array kCallFormats = {
                .opener = "<tool_call>",
                .head = "\n<function=",
                .middle = ">\n",
-               .tail = "</function>\n</tool_call>",
-               .between = "\n<tool_call>",
+               .tail = "</function>(\n</tool_call>)",
+               .between = "\n(<tool_call>)",
                .notation = Notation::kTagged,
                .key_open = "<parameter=",
                .key_close = ">",
                .value_close = "</parameter>",
-               .padded = true},
+               .padded = true,
+               .unopened = "<function="},
     CallFormat{.name = "glm",
                .opener = "<tool_call>",
                .middle = "~",
@@ -77,7 +80,7 @@ constexpr std::array kCallFormats = {
                .between = "~, ",
                .end = "~]~<|tool_call_end|>",
                .notation = Notation::kPython,
-               .sign = "List of tools: "},
+               .signature = "List of tools: "},
     CallFormat{.name = "granite3",
                .opener = "<|tool_call|>~[~",
                .head = kJsonHead,
@@ -85,9 +88,23 @@ constexpr std::array kCallFormats = {
                .tail = "~}",
                .between = "~, ",
                .end = "~]",
-               .sign = "<|tool_call|>"},
+               .signature = "<|tool_call|>"},
     dsml("<｜DSML｜function_calls>", "\n</｜DSML｜function_calls>"),
     dsml("<｜DSML｜tool_calls>", "\n</｜DSML｜tool_calls>"),
+    CallFormat{.name = "apriel",
+               .opener = "<tool_calls>~[~",
+               .head = kJsonHead,
+               .middle = kJsonMiddle,
+               .tail = R"((~, "id"~: "#")~})",
+               .between = "~, ",
+               .end = "~]~</tool_calls>"},
+    CallFormat{.name = "firefunction",
+               .opener = "functools[~",
+               .head = kJsonHead,
+               .middle = kJsonMiddle,
+               .tail = "~}",
+               .between = "~, ",
+               .end = "~]"},
     CallFormat{.name = "llama",
                .opener = "<|python_tag|>~",
                .head = R"x({~("type"~: "function"~, )"name"~: ")x",
@@ -97,11 +114,57 @@ constexpr std::array kCallFormats = {
                .bare = true},
 };
 
-constexpr std::array<std::pair<std::string_view, std::string_view>, 4> kReasoningMarks = {
-    {{"<|channel>thought", "<channel|>"},
-     {"<seed:think>", "</seed:think>"},
-     {"[THINK]", "[/THINK]"},
-     {"<think>", "</think>"}}};
+// The text of a ReasoningMarkup's tags, before they are matched against a vocabulary.
+struct ReasoningFormat {
+  std::string_view opener;
+  std::string_view closer;
+  std::string_view answer_open;
+  std::string_view answer_close;
+  std::string_view signature;  // identifies the template; if empty, the opener or the closer does
+  bool wraps_only_when_thinking = false;
+};
+
+// If several formats match a template, the first is its default.
+constexpr std::array kReasoningFormats = {
+    ReasoningFormat{"<|channel>thought", "<channel|>"},  // Gemma 4
+    ReasoningFormat{"<seed:think>", "</seed:think>"},
+    ReasoningFormat{"[THINK]", "[/THINK]"},  // Mistral
+    // Granite 3.3
+    ReasoningFormat{"<think>", "</think>", "<response>", "</response>", "<response></response>",
+                    true},
+    ReasoningFormat{"<mm:think>", "</mm:think>"},                  // MiniMax M3
+    ReasoningFormat{"<think:opensource>", "</think:opensource>"},  // Hunyuan 3
+    ReasoningFormat{"<ifm|think>", "</ifm|think>"},  // K2 Horizon, with a tag for each effort
+    ReasoningFormat{"<ifm|think_fast>", "</ifm|think_fast>"},
+    ReasoningFormat{"<ifm|think_faster>", "</ifm|think_faster>"},
+    // Apriel
+    ReasoningFormat{"Here are my reasoning steps:", "[BEGIN FINAL RESPONSE]", "",
+                    "[END FINAL RESPONSE]"},
+    ReasoningFormat{"<|inner_prefix|>", "<|inner_suffix|>"},  // Apertus
+    // Command R7B, and Cohere's later models
+    ReasoningFormat{"<|START_THINKING|>", "<|END_THINKING|>", "<|START_TEXT|>", "<|END_TEXT|>",
+                    "<|START_TEXT|>"},
+    ReasoningFormat{"<|START_THINKING|>", "<|END_THINKING|>", "<|START_RESPONSE|>",
+                    "<|END_RESPONSE|>", "<|START_RESPONSE|>"},
+    // gpt-oss
+    ReasoningFormat{"<|channel|>analysis<|message|>",
+                    "<|end|><|start|>assistant<|channel|>final<|message|>",
+                    "<|channel|>final<|message|>"},
+    // Kimi K3
+    ReasoningFormat{"<|open|>think<|sep|>", "<|close|>think<|sep|>", "<|open|>response<|sep|>",
+                    "<|close|>response<|sep|><|close|>message<|sep|>"},
+    // Solar Open
+    ReasoningFormat{"<|think|>", "<|end|><|begin|>assistant<|content|>", "<|content|>", "",
+                    "<|begin|>assistant<|think|>"},
+    // Muse
+    ReasoningFormat{"to=self<|message|>", "<|eom|><|start|>assistant to=user<|message|>",
+                    "to=user<|message|>"},
+    // Inkling
+    ReasoningFormat{"<|content_thinking|>", "<|end_message|><|message_model|><|content_text|>",
+                    "<|content_text|>", "<|end_message|>"},
+    ReasoningFormat{"<think>", "</think>"},
+    ReasoningFormat{.answer_open = "all\n", .signature = ">>>all"},  // Functionary 3.2
+};
 
 MarkupTokens tokens_in(std::initializer_list<const Phrase*> phrases) {
   MarkupTokens tokens;
@@ -113,6 +176,7 @@ MarkupTokens tokens_in(std::initializer_list<const Phrase*> phrases) {
   return tokens;
 }
 
+// Writes `value` as a Python literal, or as a call's keyword arguments if `top`.
 std::string in_python(const Json& value, bool top) {
   if (value.type == Json::kNull) return "None";
   if (value.type == Json::kBool) return value.truth ? "True" : "False";
@@ -152,16 +216,33 @@ CallMarkup::CallMarkup(const CallFormat& call_format, const Tokenizer* tokenizer
       phrase(format->value_close);
 }
 
-ReasoningMarkup::ReasoningMarkup(std::string_view template_source, const Tokenizer* tokenizer) {
-  for (const auto& [open, close] : kReasoningMarks) {
-    if (template_source.find(open) == std::string_view::npos &&
-        template_source.find(close) == std::string_view::npos) {
-      continue;
+bool ReasoningMarkup::closes_unopened() const {
+  return answer_open.empty() || has_token(answer_close);
+}
+
+std::vector<ReasoningMarkup> find_reasoning_markups(std::string_view text,
+                                                    const Tokenizer* tokenizer) {
+  const auto holds = [&](std::string_view mark) {
+    return text.find(mark) != std::string_view::npos;
+  };
+  const auto phrase = [&](std::string_view mark) {
+    return grammar::literal_phrase(mark, tokenizer);
+  };
+  std::vector<ReasoningMarkup> found;
+  for (const ReasoningFormat& format : kReasoningFormats) {
+    if (format.signature.empty() ? holds(format.opener) || holds(format.closer)
+                                 : holds(format.signature)) {
+      found.push_back({phrase(format.opener), phrase(format.closer), phrase(format.answer_open),
+                       phrase(format.answer_close), format.wraps_only_when_thinking});
     }
-    opener = grammar::parse_phrase(open, tokenizer);
-    closer = grammar::parse_phrase(close, tokenizer);
-    return;
   }
+  if (found.empty()) found.emplace_back();
+  return found;
+}
+
+bool has_token(const Phrase& phrase) {
+  return std::ranges::any_of(
+      phrase, [](const PhrasePart& part) { return part.kind == PhrasePart::kToken; });
 }
 
 MarkupTokens tokens_of(const CallMarkup& markup) {
@@ -172,7 +253,7 @@ MarkupTokens tokens_of(const CallMarkup& markup) {
 }
 
 MarkupTokens tokens_of(const ReasoningMarkup& markup) {
-  return tokens_in({&markup.opener, &markup.closer});
+  return tokens_in({&markup.opener, &markup.closer, &markup.answer_open, &markup.answer_close});
 }
 
 std::string spell(const Phrase& phrase, std::string_view token_prefix) {

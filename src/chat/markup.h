@@ -1,19 +1,21 @@
 #pragma once
 
-// How each family of models marks its tool calls and its reasoning. One description serves the
-// parser, the grammar and the prompt.
+// How each model family marks its tool calls and its reasoning. The parser, the grammar and the
+// prompt all follow from one description.
 
 #include <map>
 #include <span>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "chat/conversation.h"
 #include "grammar/schema.h"
 
 namespace onebit {
 
-// The fields are patterns, as for grammar::parse_phrase. A reply's calls are
+// The syntax of one family's tool calls. The fields are patterns for
+// grammar::parse_phrase, and the calls of a reply are:
 //   opener head NAME middle ARGUMENTS tail { between head NAME middle ARGUMENTS tail } end
 struct CallFormat {
   std::string_view name;
@@ -24,20 +26,22 @@ struct CallFormat {
   std::string_view between;
   std::string_view end;
   grammar::Notation::Kind notation = grammar::Notation::kJson;
-  std::string_view key_open;  // these five as in grammar::Notation
+  std::string_view key_open;  // this field and the next four are as in grammar::Notation
   std::string_view key_close;
   std::string_view json_key_close;
-  std::string_view value_close;  // or the quote
+  std::string_view value_close;  // for kBare, the quote
   bool padded = false;
-  bool bare = false;  // the opener may be left out
-  std::string_view
-      sign;  // what a template holds that announces tools for this format but cannot show a call
+  bool bare = false;  // the model is trained to leave the opener out
+  // How a call begins when the model forgets its opener, if that is a known habit.
+  std::string_view unopened;
+  // Text that identifies a template which lists tools for this format but cannot render a call.
+  std::string_view signature;
 };
 
-// The first is the one that the generic prompt asks for.
+// All known formats. The first is the one that the generic tool prompt asks for.
 std::span<const CallFormat> call_formats();
 
-// A CallFormat in one model's tokens.
+// A CallFormat whose patterns are parsed against one model's special tokens.
 struct CallMarkup {
   CallMarkup(const CallFormat& call_format, const Tokenizer* tokenizer);
 
@@ -46,44 +50,67 @@ struct CallMarkup {
   grammar::Notation notation;
 };
 
+// A reply is [opener REASONING closer] [answer_open] ANSWER [answer_close]. Any mark may be empty.
 struct ReasoningMarkup {
-  // Both are empty for a template that knows of no reasoning.
-  ReasoningMarkup(std::string_view template_source, const Tokenizer* tokenizer);
+  grammar::Phrase opener, closer, answer_open, answer_close;
+  // With thinking off, the model does not write answer_open, so the same text is then content.
+  bool wraps_only_when_thinking = false;
 
-  grammar::Phrase opener, closer;
+  // Whether answer_close is markup even in an answer that did not begin with answer_open.
+  bool closes_unopened() const;
 };
+
+// The markups that a template uses, the usual one first. `text` is its source and sample prompts.
+// A template without reasoning gets one markup, which is empty.
+std::vector<ReasoningMarkup> find_reasoning_markups(std::string_view text,
+                                                    const Tokenizer* tokenizer);
+
+bool has_token(const grammar::Phrase& phrase);
 
 // The special tokens in markup, with their spellings.
 using MarkupTokens = std::map<Token, std::string>;
 MarkupTokens tokens_of(const CallMarkup& markup);
 MarkupTokens tokens_of(const ReasoningMarkup& markup);
 
-// As it is usually written, with `token_prefix` before each special token.
+// Writes `phrase` in its usual form, with `token_prefix` before each special token.
 std::string spell(const grammar::Phrase& phrase, std::string_view token_prefix = {});
 
-// For a format in JSON or in Python's notation. The arguments are JSON objects.
+// Writes calls in a JSON or Python format. Their arguments must be JSON objects.
 std::string spell_calls(const CallMarkup& markup, std::span<const ToolCall> calls,
                         std::string_view token_prefix);
 
-// What one request's parser and grammar agree on.
+// How one request's reply is structured. The reply parser and the sampling constraint share it.
 struct ReplyPlan {
-  enum Opening { kNoReasoning, kMayReason, kReasoning };  // where the prompt leaves the model
+  // Whether the reply starts after any reasoning, may open a reasoning block, or starts inside one.
+  enum Opening { kNoReasoning, kMayReason, kReasoning };
+
+  struct Callable {
+    grammar::ArgumentTypes types;  // only for formats whose arguments stand between tags
+    std::string strict_schema;     // empty unless the tool is strict
+  };
 
   CallMarkup calls;
   ReasoningMarkup reasoning;
   Opening opening = kNoReasoning;
+  bool may_wrap_answer = false;  // an answer with no reasoning before it may have answer_open
   bool split_reasoning = true;
-  std::map<std::string, grammar::ArgumentTypes, std::less<>> tools;  // that may be called
+  std::map<std::string, Callable, std::less<>> tools;  // those that may be called, by name
   bool parallel_calls = true;
-  bool bound_answer =
-      false;  // the answer is calls or else follows a format, in which markup means nothing
-  bool exact_answer =
-      false;  // it is GBNF's, white space and all, and kAnswerGap parts it from the reasoning
+  bool continues_answer = false;  // the prompt already holds the start of the answer
+  // The answer is either tool calls or text in an output format, inside which markup is plain text.
+  bool formatted_answer = false;
+  // The answer matches a GBNF grammar, white space included, and follows kAnswerGap.
+  bool exact_answer = false;
+
+  // Whether a call is recognised by CallFormat::unopened.
+  bool reads_unopened_calls() const {
+    return !calls.format->unopened.empty() && !tools.empty() && !formatted_answer;
+  }
 };
 
 constexpr std::string_view kAnswerGap = "\n\n";
 constexpr std::string_view kWhiteSpace = " \t\r\n";
-// These end a tool's name.
+// Characters that end a tool's name.
 constexpr std::string_view kNotInNames = " \t\r\n\"\\<>()[]{}\xFF";
 
 }  // namespace onebit

@@ -8,6 +8,7 @@
 
 #include "base/fail.h"
 #include "chat/call_reader.h"
+#include "chat/tracer.h"
 
 namespace onebit {
 namespace {
@@ -17,7 +18,8 @@ using Json = nlohmann::ordered_json;
 constexpr size_t kNotFound = std::string_view::npos;
 constexpr size_t kHighestCommonEffort = 3;
 
-// In time proportional to its size, which parsing into an ordered_json is not.
+// Converts to the JSON type that templates take, in linear time. Parsing straight into an
+// ordered_json is quadratic in an object's keys.
 Json converted(const grammar::Json& value) {
   if (value.type == grammar::Json::kString) return value.text;
   if (value.type < grammar::Json::kString) return Json::parse(grammar::dump(value));
@@ -38,6 +40,14 @@ Json parsed(std::string_view text) {
   return value ? converted(*value) : Json(text);
 }
 
+Json content_of(const Turn& turn, const TurnStyle& style) {
+  if ((style.part_roles & role_bit(turn.role)) == 0) return turn.content.text();
+  Json parts = Json::array();
+  for (const ContentPart& part : turn.content.parts())
+    parts.push_back({{"type", "text"}, {"text", part.text}});
+  return parts;
+}
+
 Json messages_of(const std::vector<Turn>& turns, const TurnStyle& style) {
   constexpr std::array<const char*, 4> kRoles = {"system", "user", "assistant", "tool"};
   Json messages = Json::array();
@@ -45,12 +55,16 @@ Json messages_of(const std::vector<Turn>& turns, const TurnStyle& style) {
     if (style.attached_results && turn.role == Role::kTool && !messages.empty() &&
         messages.back().contains("tool_calls")) {
       messages.back()["tool_responses"].push_back(
-          {{"name", turn.name}, {"response", turn.content}});
+          {{"name", turn.name}, {"response", turn.content.text()}});
       continue;
     }
-    Json message = {{"role", kRoles[static_cast<size_t>(turn.role)]}, {"content", turn.content}};
+    Json message = {{"role", kRoles[static_cast<size_t>(turn.role)]},
+                    {"content", content_of(turn, style)}};
     if (!turn.name.empty()) message["name"] = turn.name;
-    if (!turn.reasoning.empty()) message["reasoning_content"] = turn.reasoning;
+    if (!turn.reasoning.empty() || (style.needs_reasoning && turn.role == Role::kAssistant)) {
+      message["reasoning_content"] = turn.reasoning;
+      message["reasoning"] = turn.reasoning;
+    }
     if (turn.role == Role::kTool) message["tool_call_id"] = turn.call_id;
     for (const ToolCall& call : turn.calls) {
       const Json function = {{"name", call.name}, {"arguments", parsed(call.arguments)}};
@@ -78,7 +92,7 @@ std::string random_word() {
   return fmt::format("x{:08x}{:08x}{:08x}", device(), device(), device());
 }
 
-// --- What the trials are made of
+// --- Probe conversations
 
 const Tool& probe_tool() {
   static const Tool tool{
@@ -94,7 +108,7 @@ std::vector<Turn> probe_turns(std::initializer_list<Role> roles) {
   return turns;
 }
 
-// A question, calls, and their results.
+// A probe conversation: a question, a message with `calls` tool calls, and their results.
 std::vector<Turn> probe_exchange(int calls, std::string_view id = "probecal") {
   std::vector<Turn> turns = {{.content = "probe-question"}, {.role = Role::kAssistant}};
   for (int i = 0; i < calls; ++i) {
@@ -106,8 +120,7 @@ std::vector<Turn> probe_exchange(int calls, std::string_view id = "probecal") {
 }
 
 bool holds_probe_call(std::string_view text, const CallFormat& format) {
-  const ReplyPlan plan{
-      .calls = {format, nullptr}, .reasoning = {"", nullptr}, .tools = {{probe_tool().name, {}}}};
+  const ReplyPlan plan{.calls = {format, nullptr}, .tools = {{probe_tool().name, {}}}};
   std::vector<ReplyEvent> events;
   CallReader reader(plan);
   reader.read(text, events);
@@ -127,38 +140,32 @@ PromptWriter::PromptWriter(const ChatTemplate& renderer, std::string_view source
       token_prefix_(random_word()),
       generic_(call_formats()[0], &tokenizer),
       calls_(generic_) {
-  // Bad kwargs fail at once. A template may also need enable_thinking, which comes with each
-  // request.
-  if (!default_kwargs_.empty() &&
-      probe(probe_turns({Role::kUser}), {}, style_, {.thinking = true}).empty()) {
-    render(probe_turns({Role::kUser}), {}, style_, {});
-  }
-  using enum Role;
-  style_.keeps_first_system = shows(probe_turns({kSystem, kUser}), {}, {});
-  style_.keeps_late_system =
-      shows(probe_turns({kSystem, kUser, kAssistant, kSystem, kUser}), {}, {});
+  probe_messages();
+  // Default kwargs that the template refuses should fail now, and not on the first request.
+  if (!default_kwargs_.empty()) render({probe_turns({Role::kUser})}, style_, {});
+  style_.native_documents = source.find("documents") != kNotFound;
   probe_thinking(source);
   probe_efforts(source);
   probe_tools(source, tokenizer);
 }
 
-// Empty if the template refuses.
+// Renders a probe conversation. Returns an empty string if the template raises an error.
 std::string PromptWriter::probe(const std::vector<Turn>& turns, std::span<const Tool> tools,
                                 const TurnStyle& style, const Settings& settings) const {
   try {
-    return render(turns, tools, style, settings).text;
+    return render({turns, tools}, style, settings).text;
   } catch (const Error&) {
     return {};
   }
 }
 
-// Whether each turn's content and calls are in the prompt, the contents in their order.
+// Whether the prompt has every call of a probe conversation, and every message in its order.
 bool PromptWriter::shows(const std::vector<Turn>& turns, std::span<const Tool> tools,
                          const TurnStyle& style) const {
   const std::string text = probe(turns, tools, style, {});
   size_t at = 0;
   for (const Turn& turn : turns) {
-    at = text.find(turn.content, at);
+    at = text.find(turn.content.text(), at);
     for (size_t i = 0; i < turn.calls.size(); ++i) {
       if (text.find(fmt::format("probe-city-{}", i)) == kNotFound) return false;
     }
@@ -166,20 +173,44 @@ bool PromptWriter::shows(const std::vector<Turn>& turns, std::span<const Tool> t
   return !text.empty() && at != kNotFound;
 }
 
+// Finds how the template takes each role's messages. Content is passed as a string, or as a list of
+// parts if only that is rendered.
+void PromptWriter::probe_messages() {
+  using enum Role;
+  const auto adopt_parts_if_needed = [&](std::initializer_list<Role> roles, Role role) {
+    TurnStyle with_parts = style_;
+    with_parts.part_roles |= role_bit(role);
+    if (shows(probe_turns(roles), {}, style_)) return true;
+    if (!shows(probe_turns(roles), {}, with_parts)) return false;
+    style_ = with_parts;
+    return true;
+  };
+  adopt_parts_if_needed({kUser}, kUser);
+  if (!adopt_parts_if_needed({kUser, kAssistant, kUser}, kAssistant)) {
+    style_.needs_reasoning = true;
+    style_.needs_reasoning = shows(probe_turns({kUser, kAssistant, kUser}), {}, style_);
+  }
+  const bool keeps_first_system = adopt_parts_if_needed({kSystem, kUser}, kSystem);
+  style_.keeps_late_system =
+      shows(probe_turns({kSystem, kUser, kAssistant, kSystem, kUser}), {}, style_);
+  style_.keeps_first_system = keeps_first_system;
+}
+
 void PromptWriter::probe_thinking(std::string_view source) {
   const std::vector<Turn> turns = probe_turns({Role::kUser});
   for (const std::string_view name : {"enable_thinking", "thinking"}) {
     if (source.find(name) == kNotFound) continue;
-    switch_ = name;
+    thinking_variable_ = name;
     if (probe(turns, {}, style_, {.thinking = true}) !=
         probe(turns, {}, style_, {.thinking = false}))
       return;
   }
-  switch_ = {};
+  thinking_variable_ = {};
 }
 
-// A template knows the levels that it names and accepts, and any common one that it renders unlike
-// all of those.
+// Maps each reasoning effort to the nearest one that the template supports. It supports those that
+// its source names and that it accepts, and low, medium or high if that renders differently from
+// all the named ones.
 void PromptWriter::probe_efforts(std::string_view source) {
   std::iota(efforts_.begin(), efforts_.end(), 0);
   if (source.find("reasoning_effort") == kNotFound) return;
@@ -199,6 +230,7 @@ void PromptWriter::probe_efforts(std::string_view source) {
       known.push_back(level);
   }
   for (size_t level = 0; level < kEfforts.size() && !known.empty(); ++level) {
+    // Of two known efforts that are equally far, the higher wins.
     const auto distance = [&](size_t other) {
       return other >= level ? 2 * (other - level) : 2 * (level - other) + 1;
     };
@@ -207,9 +239,13 @@ void PromptWriter::probe_efforts(std::string_view source) {
   }
 }
 
-// A format is the template's if its parser reads back a call that the template has rendered.
+// The template's call format is the one whose parser reads back a call that the template rendered.
 void PromptWriter::probe_tools(std::string_view source, const Tokenizer& tokenizer) {
-  const std::string text = probe(probe_exchange(1), {&probe_tool(), 1}, style_, {});
+  std::string text = probe(probe_exchange(1), {&probe_tool(), 1}, style_, {});
+  if (style_.part_roles != 0 && text.find("probe-result") == kNotFound) {
+    style_.part_roles |= role_bit(Role::kTool);
+    text = probe(probe_exchange(1), {&probe_tool(), 1}, style_, {});
+  }
   const size_t question = text.find("probe-question");
   style_.tools = TurnStyle::kGeneric;
   if (question == kNotFound || text.find("probe-description") == kNotFound ||
@@ -217,7 +253,8 @@ void PromptWriter::probe_tools(std::string_view source, const Tokenizer& tokeniz
     return;
   for (const CallFormat& format : call_formats()) {
     const bool is_native = holds_probe_call(std::string_view(text).substr(question), format);
-    const bool is_announced = !format.sign.empty() && source.find(format.sign) != kNotFound &&
+    const bool is_announced = !format.signature.empty() &&
+                              source.find(format.signature) != kNotFound &&
                               text.find("probe-city") == kNotFound;
     if (!is_native && !is_announced) continue;
     calls_ = CallMarkup(format, &tokenizer);
@@ -247,19 +284,26 @@ void PromptWriter::probe_calls(std::string_view source) {
   if (shows(turns, tools, style_)) return;
   style_.prose = TurnStyle::kApart;
   // Gemma's template would close the model's turn after the prose, and open none for the calls.
-  if (calls_.format->name == "gemma4" || !shows(turns, tools, style_))
-    style_.prose = TurnStyle::kAsReasoning;
+  if (calls_.format->name != "gemma4" && shows(turns, tools, style_)) return;
+  style_.prose = TurnStyle::kAsReasoning;
+  turns.resize(3);  // the exchange alone, whose reasoning is still current
+  if (!shows(turns, tools, style_)) style_.prose = TurnStyle::kInResult;
 }
 
 Json PromptWriter::variables(const Settings& settings) const {
   Json kwargs = settings.kwargs.empty() ? Json::object() : parsed(settings.kwargs);
-  if (!kwargs.is_object()) return kwargs;  // which the renderer refuses
-  if (settings.effort) kwargs.emplace("reasoning_effort", kEfforts[efforts_[*settings.effort]]);
-  if (settings.thinking && switch_ == "thinking") kwargs.emplace("thinking", *settings.thinking);
+  if (!kwargs.is_object()) return kwargs;  // ChatTemplate::render reports the error
+  if (settings.effort) {
+    kwargs.emplace("reasoning_effort", kEfforts[efforts_[*settings.effort]]);
+    kwargs.emplace("reasoning_strength", kEfforts[efforts_[*settings.effort]]);
+  }
+  if (settings.thinking && thinking_variable_ == "thinking")
+    kwargs.emplace("thinking", *settings.thinking);
   return kwargs;
 }
 
-// Markup that was written into a message would stay plain text, like the rest of the message.
+// Removes each token_prefix_ from the prompt, and marks the special token after it as trusted.
+// Otherwise call markup written into a message would be tokenized as plain text.
 void PromptWriter::trust_own_tokens(MarkedText& marked, const CallMarkup& markup) const {
   if (marked.text.find(token_prefix_) == kNotFound) return;
   std::vector<bool> untrusted(marked.text.size());
@@ -288,50 +332,94 @@ void PromptWriter::trust_own_tokens(MarkedText& marked, const CallMarkup& markup
   marked = std::move(result);
 }
 
-MarkedText PromptWriter::render(const std::vector<Turn>& turns, std::span<const Tool> tools,
-                                const TurnStyle& style, const Settings& settings) const {
+MarkedText PromptWriter::render(const PromptInput& input, const TurnStyle& style,
+                                const Settings& settings) const {
   const bool is_generic = style.tools == TurnStyle::kGeneric;
   const CallMarkup& markup = is_generic ? generic_ : calls_;
+  Json kwargs = variables(settings);
+  if (style.native_documents && !input.documents.empty() && kwargs.is_object())
+    kwargs["documents"] = parsed(input.documents);
+  const Json messages = messages_of(arrange_turns(input, style, markup, token_prefix_), style);
+  // As in llama-server, a template's enable_thinking is true unless thinking is turned off.
   MarkedText marked = renderer_.render(
-      messages_of(arrange_turns(turns, tools, style, markup, token_prefix_), style),
-      is_generic ? Json() : definitions_of(tools), variables(settings),
-      {settings.add_generation_prompt, settings.thinking, default_kwargs_});
+      messages, is_generic ? Json() : definitions_of(input.tools), kwargs,
+      {settings.add_generation_prompt, settings.thinking.value_or(true), default_kwargs_});
   trust_own_tokens(marked, markup);
   return marked;
 }
 
-// What the template refuses is tried again with alternating roles, and then with the generic
-// prompt.
-PromptWriter::Written PromptWriter::write(const std::vector<Turn>& turns,
-                                          std::span<const Tool> tools,
-                                          const Settings& settings) const {
-  TurnStyle style = style_;
-  if (tools.empty() && !shows_calls_without_tools_) style.tools = TurnStyle::kGeneric;
+std::string PromptWriter::sample_prompts() const {
+  std::vector<Turn> turns = probe_turns({Role::kUser});
+  const std::string opening = probe(turns, {}, style_, {});
+  turns.push_back({Role::kAssistant, "probe-answer", "probe-reasoning"});
+  return opening + probe(turns, {}, style_, {.add_generation_prompt = false});
+}
+
+// The arrangements to try, from the most faithful to the one that asks least of the template.
+std::vector<TurnStyle> PromptWriter::styles_for(const PromptInput& input) const {
   const bool uses_tools =
-      !tools.empty() || std::any_of(turns.begin(), turns.end(), [](const Turn& turn) {
+      !input.tools.empty() || std::ranges::any_of(input.turns, [](const Turn& turn) {
         return turn.role == Role::kTool || !turn.calls.empty();
       });
+  TurnStyle style = style_;
+  if (input.tools.empty() && !shows_calls_without_tools_) style.tools = TurnStyle::kGeneric;
   if (uses_tools && !keeps_system_with_tools_) style.keeps_first_system = false;
-  std::optional<Error> refusal;
-  const auto attempt = [&]() -> std::optional<Written> {
-    try {
-      return Written{render(turns, tools, style, settings),
-                     style.tools == TurnStyle::kGeneric ? &generic_ : &calls_};
-    } catch (const Error& error) {
-      if (!refusal) refusal = error;
-      return std::nullopt;
-    }
-  };
-  std::optional<Written> written = attempt();
+  std::vector<TurnStyle> styles = {style};
   style.alternating = true;
-  if (!written) written = attempt();
-  if (written) return std::move(*written);
-  if (uses_tools && std::exchange(style.tools, TurnStyle::kGeneric) != TurnStyle::kGeneric)
-    written = attempt();
-  if (!written) throw Error(*refusal);
-  written->warning = fmt::format(
-      "the generic tool prompt stands in, since the chat template failed: {}", refusal->what());
-  return std::move(*written);
+  styles.push_back(style);
+  style.keeps_first_system = style.keeps_late_system = false;
+  if (style != styles.back()) styles.push_back(style);
+  if (uses_tools && style.tools != TurnStyle::kGeneric) {
+    TurnStyle generic = styles[1];
+    generic.tools = style.tools = TurnStyle::kGeneric;
+    styles.push_back(generic);
+    if (style != generic) styles.push_back(style);
+  }
+  return styles;
+}
+
+// Renders in one arrangement. Throws if the template refuses it or leaves anything out.
+PromptWriter::Written PromptWriter::write_whole(const PromptInput& input, const Tracer& tracer,
+                                                TurnStyle style, const Settings& settings) const {
+  Written written{render(input, style, settings),
+                  style.tools == TurnStyle::kGeneric ? &generic_ : &calls_};
+  std::vector<Traced> missing;
+  try {
+    missing = tracer.missing(render(tracer.input(), style, settings).text);
+  } catch (const Error&) {
+    return written;  // the template checks the text itself, and has accepted the original
+  }
+  for (const Traced& traced : missing) {
+    if (traced.kind == Traced::kDocument && std::exchange(style.native_documents, false))
+      return write_whole(input, tracer, style, settings);
+    if (traced.kind != Traced::kSpeakerName) {
+      fail(ErrorCode::kUnsupported, "the chat template leaves {} out of the prompt",
+           tracer.describe(traced));
+    }
+    written.warnings = {"a message's 'name' is ignored: the chat template does not show it"};
+  }
+  return written;
+}
+
+PromptWriter::Written PromptWriter::write(const PromptInput& input,
+                                          const Settings& settings) const {
+  const Tracer tracer(input);
+  const std::vector<TurnStyle> styles = styles_for(input);
+  std::optional<Error> first_failure;
+  for (const TurnStyle& style : styles) {
+    try {
+      Written written = write_whole(input, tracer, style, settings);
+      if (first_failure && style.tools != styles[0].tools) {
+        written.warnings.push_back(
+            fmt::format("the generic tool prompt is used, since the chat template failed: {}",
+                        first_failure->what()));
+      }
+      return written;
+    } catch (const Error& error) {
+      if (!first_failure) first_failure = error;
+    }
+  }
+  throw Error(*first_failure);
 }
 
 }  // namespace onebit

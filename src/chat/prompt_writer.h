@@ -1,14 +1,22 @@
 #pragma once
 
-// Renders conversations with one template, having found out by trial what that template can show.
+// Renders conversations with one chat template. At construction it renders probe conversations to
+// learn what the template can show: system messages, content parts, tools, calls and efforts.
 
 #include <array>
 #include <nlohmann/json_fwd.hpp>
+#include <optional>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
 
 #include "chat/chat_template.h"
 #include "chat/turns.h"
 
 namespace onebit {
+
+class Tracer;
 
 constexpr std::array<std::string_view, 6> kEfforts = {"minimal", "low",   "medium",
                                                       "high",    "xhigh", "max"};
@@ -18,38 +26,45 @@ class PromptWriter {
   struct Settings {
     bool add_generation_prompt = true;
     std::optional<bool> thinking;
-    std::optional<size_t> effort;  // in kEfforts
-    std::string_view kwargs;       // the request's
+    std::optional<size_t> effort;  // an index into kEfforts
+    std::string_view kwargs;       // the request's template variables, as JSON
   };
 
   struct Written {
     MarkedText prompt;
-    const CallMarkup* calls = nullptr;  // the writer's own: what the prompt asks for
-    std::string warning;
+    const CallMarkup* calls = nullptr;  // the format that the prompt asks for; the writer owns it
+    std::vector<std::string> warnings;
   };
 
-  // `source` is that of `renderer`, with that of its template for tools if it has one.
+  // `source` is the text of `renderer`, followed by that of its template for tools if it has one.
   PromptWriter(const ChatTemplate& renderer, std::string_view source, const Tokenizer& tokenizer,
                std::string default_kwargs);
 
-  // Each tool's parameters are a JSON object.
-  Written write(const std::vector<Turn>& turns, std::span<const Tool> tools,
-                const Settings& settings) const;
+  // Throws if the template refuses the conversation, or drops part of it, in every arrangement.
+  Written write(const PromptInput& input, const Settings& settings) const;
+
+  // Renders sample prompts that contain the template's reasoning tags, even tags that its source
+  // builds from pieces.
+  std::string sample_prompts() const;
 
   std::string_view call_format() const {
     return style_.tools == TurnStyle::kGeneric ? "generic" : calls_.format->name;
   }
 
  private:
-  MarkedText render(const std::vector<Turn>& turns, std::span<const Tool> tools,
-                    const TurnStyle& style, const Settings& settings) const;
+  MarkedText render(const PromptInput& input, const TurnStyle& style,
+                    const Settings& settings) const;
   nlohmann::ordered_json variables(const Settings& settings) const;
   void trust_own_tokens(MarkedText& marked, const CallMarkup& markup) const;
+  std::vector<TurnStyle> styles_for(const PromptInput& input) const;
+  Written write_whole(const PromptInput& input, const Tracer& tracer, TurnStyle style,
+                      const Settings& settings) const;
 
   std::string probe(const std::vector<Turn>& turns, std::span<const Tool> tools,
                     const TurnStyle& style, const Settings& settings) const;
   bool shows(const std::vector<Turn>& turns, std::span<const Tool> tools,
              const TurnStyle& style) const;
+  void probe_messages();
   void probe_thinking(std::string_view source);
   void probe_efforts(std::string_view source);
   void probe_tools(std::string_view source, const Tokenizer& tokenizer);
@@ -57,14 +72,16 @@ class PromptWriter {
 
   ChatTemplate renderer_;
   std::string default_kwargs_;
-  std::string token_prefix_;  // random, so that no message can hold it
+  // Precedes each special token of markup written into a message. It is random, so that no message
+  // can forge it.
+  std::string token_prefix_;
   CallMarkup generic_;
   CallMarkup calls_;
   TurnStyle style_;
   bool shows_calls_without_tools_ = false;
   bool keeps_system_with_tools_ = true;
-  std::string_view switch_;  // the variable that switches reasoning, if there is one
-  std::array<size_t, kEfforts.size()> efforts_{};  // the template's nearest to each
+  std::string_view thinking_variable_;             // turns reasoning on and off; empty if none does
+  std::array<size_t, kEfforts.size()> efforts_{};  // for each effort, the nearest supported one
 };
 
 }  // namespace onebit

@@ -1,7 +1,8 @@
 #pragma once
 
-// A model's reply, taken apart as it is generated.
+// A model's reply, parsed into reasoning, content and tool calls while it is generated.
 
+#include <optional>
 #include <string>
 #include <string_view>
 #include <utility>
@@ -17,33 +18,45 @@ struct ReplyEvent {
   enum class Kind {
     kReasoning,
     kContent,
-    kCallBegin,  // `text` is the tool's whole name. Ids are the caller's to make
-    kArguments,  // joined, a call's are a JSON object once it has ended
-    kCallEnd,    // a call that was cut short never gets it
+    kCallBegin,  // `text` is the tool's whole name; the caller assigns the id
+    kArguments,  // a fragment; a finished call's fragments join to a JSON object
+    kCallEnd,    // never sent for a truncated call
   };
 
   Kind kind = Kind::kContent;
   std::string text;  // valid UTF-8, and empty only for kCallEnd
-  int call = 0;      // counts the reply's calls from 0
+  int call = 0;      // the index of the tool call in the reply
 };
 
-// For one choice. The joined events do not depend on how the text was cut. It throws nothing.
+// Parses one reply. The joined events do not depend on how the text was split into tokens.
 class ReplyParser {
  public:
   virtual ~ReplyParser() = default;
 
-  // Takes each TokenEvent's token and text, even an empty one.
+  // Call this before generating, with Request::stop. It takes over the stop strings that apply to
+  // the answer only, and not to reasoning or tool calls. It leaves those that spell a special token
+  // for the engine, which matches them anywhere. Throws for an empty or invalid stop string.
+  virtual void take_stops(std::vector<std::string>& stops) = 0;
+
+  // Takes every TokenEvent's token and text, even if the text is empty. Throws nothing.
   virtual std::vector<ReplyEvent> push(Token token, std::string_view text) = 0;
-  // Gives what was held back. `complete` is whether the model ended its turn (FinishReason::kStop).
+  // Whether the answer has reached a stop string, so that generation should end.
+  virtual bool stopped() const = 0;
+
+  // Returns the events that were held back. `complete` is whether the reason is
+  // FinishReason::kStop.
   virtual std::vector<ReplyEvent> finish(bool complete) = 0;
+  // The index, in the list given to take_stops, of the stop string that ended the reply.
+  // `engine_stop` is Outcome::stop_string, an index among those that were left for the engine.
+  virtual std::optional<size_t> stop_index(std::optional<size_t> engine_stop) const = 0;
 };
 
-// Events, joined.
+// The events of a reply, joined.
 struct Reply {
   std::string reasoning;
   std::string content;
-  std::vector<ToolCall> calls;  // those that have ended, without ids
-  ToolCall open_call;           // one that has begun and not ended, if it has a name
+  std::vector<ToolCall> calls;  // finished calls, without ids
+  ToolCall open_call;           // a call still in progress, if it has a name
 
   void add(const ReplyEvent& event) {
     switch (event.kind) {

@@ -19,14 +19,11 @@ using grammar::kNever;
 using grammar::NodeId;
 using grammar::Notation;
 using grammar::Phrase;
-using grammar::PhrasePart;
 
 constexpr std::string_view kAnyObject = R"({"type": "object"})";
 
-bool has_token(const Phrase& phrase) {
-  return std::any_of(phrase.begin(), phrase.end(),
-                     [](const PhrasePart& p) { return p.kind == PhrasePart::kToken; });
-}
+// Above this many bytes of tool names, an automaton that knows each name is too large.
+constexpr size_t kMaxNameBytes = 8192;
 
 grammar::RangeSet ids_of(const MarkupTokens& tokens) {
   grammar::RangeSet ids;
@@ -51,21 +48,21 @@ Automaton beginning_with(std::string_view literal) {
 struct ReplyRules {
   std::shared_ptr<const grammar::Grammar> grammar;
   NodeId whole = kNever;
-  NodeId from_closer = kNever;  // where the reply goes on when the budget is spent
+  NodeId from_closer = kNever;  // where matching restarts once the reasoning budget is spent
 };
 
 class ReplyCompiler {
  public:
-  ReplyCompiler(const ReplyPlan& plan, const ReplyDemands& demands, const Tokenizer& tokenizer,
-                std::vector<std::string>& warnings)
-      : plan_(plan), demands_(demands), tokenizer_(tokenizer), warnings_(warnings) {}
+  ReplyCompiler(const ReplyPlan& plan, const ReplyRequirements& requirements,
+                const Tokenizer& tokenizer, std::vector<std::string>& warnings)
+      : plan_(plan), requirements_(requirements), tokenizer_(tokenizer), warnings_(warnings) {}
 
   ReplyRules run() {
     const NodeId calls = plan_.tools.empty() ? kNever : call_list();
     NodeId answer = kNever;
-    if (demands_.must_call) {
+    if (requirements_.must_call) {
       answer = builder_.spaces(calls);
-    } else if (plan_.bound_answer) {
+    } else if (plan_.formatted_answer) {
       answer = builder_.choice({formatted(), builder_.spaces(calls)});
     }
     const NodeId after_text = builder_.choice({kEnd, calls});
@@ -75,27 +72,31 @@ class ReplyCompiler {
     const bool is_free = answer == kNever;
     const Automaton text = is_free ? content() : Automaton();
     if (is_free) answer = free_answer(text);
-    if (plan_.opening == ReplyPlan::kNoReasoning) return {builder_.finish(), answer};
+    if (plan_.opening == ReplyPlan::kNoReasoning) {
+      answer = wrapped(answer, plan_.may_wrap_answer);
+      return {builder_.finish(), answer};
+    }
 
     const ReasoningMarkup& marks = plan_.reasoning;
     builder_.name_tokens(ids_of(tokens_of(marks)));
     NodeId after_closer = plan_.exact_answer ? builder_.text(kAnswerGap, answer) : answer;
-    if (is_free && demands_.budget) {  // a model that was cut off must still say something
+    if (is_free && requirements_.budget) {  // after a forced closer, an answer is required
       const Automaton blank = grammar::run_of(grammar::set_of(kWhiteSpace));
-      after_closer = builder_.choice(
-          {free_answer(grammar::difference(text, blank, builder_.work())), builder_.spaces(calls)});
+      after_closer =
+          builder_.choice({free_answer(grammar::difference(text, blank, builder_.steps())),
+                           builder_.spaces(calls)});
     }
-    const NodeId from_closer = builder_.phrase(marks.closer, after_closer);
+    const NodeId from_closer = builder_.phrase(marks.closer, wrapped(after_closer, true));
     NodeId whole = reasoning(from_closer);
     if (plan_.opening == ReplyPlan::kMayReason) {
       if (is_free && !has_token(marks.opener)) {
         answer = free_answer(
-            grammar::difference(text, beginning_with(spell(marks.opener)), builder_.work()));
+            grammar::difference(text, beginning_with(spell(marks.opener)), builder_.steps()));
       }
-      whole =
-          builder_.choice({answer, demands_.bans_reasoning
-                                       ? kNever
-                                       : builder_.spaces(builder_.phrase(marks.opener, whole))});
+      const NodeId with_reasoning = requirements_.bans_reasoning
+                                        ? kNever
+                                        : builder_.spaces(builder_.phrase(marks.opener, whole));
+      whole = builder_.choice({wrapped(answer, plan_.may_wrap_answer), with_reasoning});
     }
     return {builder_.finish(), whole, from_closer};
   }
@@ -103,20 +104,47 @@ class ReplyCompiler {
  private:
   Automaton text_without(const std::vector<std::string>& texts) {
     const std::vector<std::string_view> views(texts.begin(), texts.end());
-    return grammar::difference(grammar::any_text(), grammar::containing(views), builder_.work());
+    return grammar::difference(grammar::any_text(), grammar::containing(views), builder_.steps());
   }
 
-  // Text in which no call begins.
+  // `answer`, with or without the marks that the parser strips from around it.
+  NodeId wrapped(NodeId answer, bool may_open) {
+    const ReasoningMarkup& marks = plan_.reasoning;
+    if (plan_.exact_answer || requirements_.must_call) return answer;
+    NodeId closed = answer;
+    if (!marks.answer_close.empty()) {
+      const NodeId close = builder_.phrase(marks.answer_close, builder_.spaces(kEnd));
+      closed = builder_.call(answer, builder_.choice({kEnd, builder_.spaces(close)}));
+    }
+    const NodeId unopened = marks.closes_unopened() ? closed : answer;
+    if (!may_open || marks.answer_open.empty()) return unopened;
+    return builder_.choice({unopened, builder_.spaces(builder_.phrase(marks.answer_open, closed))});
+  }
+
+  // The texts with which a call that lacks its opener begins.
+  std::vector<std::string> unopened_starts() const {
+    const std::string head(plan_.calls.format->unopened);
+    std::vector<std::string> starts;
+    size_t bytes = 0;
+    for (const auto& [name, callable] : plan_.tools) {
+      starts.push_back(head + name + spell(plan_.calls.middle).substr(0, 1));
+      bytes += name.size();
+    }
+    return bytes > kMaxNameBytes ? std::vector{head} : starts;
+  }
+
+  // The DFA of answer text in which no tool call begins.
   Automaton content() {
     const CallMarkup& markup = plan_.calls;
     std::vector<std::string> starts;
-    if (demands_.tools.empty()) return grammar::any_text();
+    if (requirements_.tools.empty()) return grammar::any_text();
     builder_.name_tokens(ids_of(tokens_of(markup)));
+    if (plan_.reads_unopened_calls()) starts = unopened_starts();
     if (!has_token(markup.opener)) starts.push_back(markup.opener[0].text);
     if (!markup.format->bare) return text_without(starts);
-    // A bare call is known by its tool's name.
+    // A call without an opener is recognized by its tool's name.
     std::string names;
-    for (const Tool& tool : demands_.tools) {
+    for (const Tool& tool : requirements_.tools) {
       names += names.empty() ? "" : "|";
       for (const char byte : tool.name) {
         if (std::ispunct(static_cast<uint8_t>(byte)) != 0) names += '\\';
@@ -128,33 +156,34 @@ class ReplyCompiler {
       pattern.replace(at, 1, R"([ \t\r\n]*)");
     pattern.replace(pattern.find('@'), 1, names);
     const Automaton calls =
-        grammar::compile_regex(pattern, grammar::Reading::kNarrow, builder_.work());
-    return grammar::difference(text_without(starts), calls, builder_.work());
+        grammar::compile_regex(pattern, grammar::RegexDialect::kBoth, builder_.steps());
+    return grammar::difference(text_without(starts), calls, builder_.steps());
   }
 
-  // The reasoning may speak of calls in their own tokens. Only where the parser could take an
-  // unchecked call from it may the turn end there.
+  // The rule for reasoning: free text up to the closer, which may contain tool call tokens. The
+  // reply may end inside it only if the request accepts an unconstrained call, since the parser
+  // takes a trailing call from the reasoning.
   NodeId reasoning(NodeId from_closer) {
     const Phrase& closer = plan_.reasoning.closer;
     const NodeId exits = builder_.choice({from_closer, kNever});
     const NodeId text = builder_.text_in(
         has_token(closer) ? grammar::any_text() : text_without({spell(closer)}), exits);
-    if (!demands_.tools.empty())
+    if (!requirements_.tools.empty())
       builder_.add_branch(exits, builder_.tokens(ids_of(tokens_of(plan_.calls)), text));
-    const bool is_lax = std::none_of(demands_.tools.begin(), demands_.tools.end(),
+    const bool is_lax = std::none_of(requirements_.tools.begin(), requirements_.tools.end(),
                                      [](const Tool& t) { return t.strict; });
-    if (!plan_.tools.empty() && is_lax && !demands_.must_call && !plan_.bound_answer)
+    if (!plan_.tools.empty() && is_lax && !requirements_.must_call && !plan_.formatted_answer)
       builder_.add_branch(exits, kEnd);
     return text;
   }
 
   NodeId formatted() {
-    const OutputFormat& format = demands_.output;
+    const OutputFormat& format = requirements_.output;
     const bool is_grammar = format.kind == OutputFormat::Kind::kGrammar;
     try {
       if (is_grammar) {
         const NodeId root = grammar::add_gbnf(builder_, format.source, &tokenizer_);
-        builder_.analyse();
+        builder_.analyze();
         if (!builder_.grammar().nodes[root].can_end)
           fail(ErrorCode::kBadInput, "no text satisfies its rule 'root'");
         return root;
@@ -195,13 +224,13 @@ class ReplyCompiler {
     return any_arguments_;
   }
 
-  // A forced call follows its schema as far as that can be enforced, since the model may not have
-  // meant to make it.
+  // The rule for a tool's arguments. A forced call follows as much of its schema as can be
+  // enforced, even if the tool is not strict, since the model may not have meant to make it.
   NodeId arguments(const Tool& tool) {
-    if (!tool.strict && !demands_.must_call) return any_arguments();
+    if (!tool.strict && !requirements_.must_call) return any_arguments();
     const std::string subject = fmt::format("the tool '{}': ", printable(tool.name));
     try {
-      if (out_of_work_ && !tool.strict)
+      if (out_of_steps_ && !tool.strict)
         fail(ErrorCode::kUnsupported, "the tools before it took all the steps allowed");
       const grammar::CompiledSchema schema =
           grammar::add_schema(builder_, tool.parameters, {tool.strict, &plan_.calls.notation});
@@ -210,39 +239,40 @@ class ReplyCompiler {
     } catch (const Error& error) {
       if (tool.strict) fail(error.code(), "{}{}", subject, error.what());
       warnings_.push_back(fmt::format("{}its schema is not enforced: {}", subject, error.what()));
-      if (builder_.work().is_spent() && !std::exchange(out_of_work_, true)) builder_.work() = {};
+      if (builder_.steps().is_spent() && !std::exchange(out_of_steps_, true)) builder_.steps() = {};
       return any_arguments();
     }
   }
 
-  // Calls end the turn.
+  // One or more tool calls, after which the reply ends.
   NodeId call_list() {
     const CallMarkup& markup = plan_.calls;
     const NodeId after =
         builder_.choice({builder_.phrase(markup.end, builder_.spaces(kEnd)), kNever});
     const NodeId tail = builder_.phrase(markup.tail, after);
     std::vector<NodeId> named;
-    for (const Tool& tool : demands_.tools) {
+    for (const Tool& tool : requirements_.tools) {
       if (!plan_.tools.contains(tool.name)) continue;
       named.push_back(builder_.text(
           tool.name, builder_.phrase(markup.middle, builder_.call(arguments(tool), tail))));
     }
     const NodeId call = builder_.phrase(markup.head, builder_.choice(std::move(named)));
     if (plan_.parallel_calls) builder_.add_branch(after, builder_.phrase(markup.between, call));
-    return builder_.choice(
-        {builder_.phrase(markup.opener, call), markup.format->bare ? call : kNever});
+    const bool needs_opener = !markup.format->bare && !plan_.reads_unopened_calls();
+    return builder_.choice({builder_.phrase(markup.opener, call), needs_opener ? kNever : call});
   }
 
   const ReplyPlan& plan_;
-  const ReplyDemands& demands_;
+  const ReplyRequirements& requirements_;
   const Tokenizer& tokenizer_;
   std::vector<std::string>& warnings_;
   grammar::Builder builder_;
   NodeId any_arguments_ = kNever;
-  bool out_of_work_ = false;
+  bool out_of_steps_ = false;
 };
 
-// Follows the reply with a parser of its own, to close the reasoning when the budget is spent.
+// Enforces a reasoning budget. It parses the reply to count reasoning tokens, and forces the closer
+// once they are spent.
 class ReasoningConstraint final : public Constraint {
  public:
   ReasoningConstraint(std::unique_ptr<grammar::Matcher> matcher, NodeId from_closer,
@@ -250,7 +280,7 @@ class ReasoningConstraint final : public Constraint {
                       std::optional<int> budget, bool frees_answer)
       : matcher_(std::move(matcher)),
         from_closer_(from_closer),
-        parser_(plan),
+        parser_(plan, tokenizer),
         tokenizer_(tokenizer),
         budget_(budget),
         frees_answer_(frees_answer) {}
@@ -283,7 +313,7 @@ class ReasoningConstraint final : public Constraint {
   Tokenizer tokenizer_;
   std::optional<int> budget_;
   bool frees_answer_;
-  std::string unfinished_;  // a character
+  std::string unfinished_;  // the bytes of an incomplete UTF-8 character
 };
 
 }  // namespace
@@ -295,21 +325,22 @@ std::shared_ptr<const grammar::TokenIndex> LazyTokenIndex::get() const {
 }
 
 ConstraintFactory constrain_reply(const std::shared_ptr<const ReplyPlan>& plan,
-                                  const ReplyDemands& demands, const LazyTokenIndex& index,
-                                  std::vector<std::string>& warnings) {
-  const bool frees_answer = demands.tools.empty() && !plan->bound_answer;
-  const bool steers_reasoning =
-      plan->opening != ReplyPlan::kNoReasoning && (demands.budget || demands.bans_reasoning);
+                                  const ReplyRequirements& requirements,
+                                  const LazyTokenIndex& index, std::vector<std::string>& warnings) {
+  const bool frees_answer = requirements.tools.empty() && !plan->formatted_answer;
+  const bool steers_reasoning = plan->opening != ReplyPlan::kNoReasoning &&
+                                (requirements.budget || requirements.bans_reasoning);
   if (frees_answer && !steers_reasoning) return [] { return nullptr; };
-  const ReplyRules rules = ReplyCompiler(*plan, demands, index.tokenizer(), warnings).run();
-  const std::string prefill(plan->bound_answer && !demands.must_call ? demands.prefill : "");
+  const ReplyRules rules = ReplyCompiler(*plan, requirements, index.tokenizer(), warnings).run();
+  const std::string prefill(plan->formatted_answer && !requirements.must_call ? requirements.prefill
+                                                                              : "");
   grammar::Recognizer check(rules.grammar);
   if (check.next(check.start(rules.whole), prefill) == grammar::Recognizer::kDead) {
     fail(ErrorCode::kBadInput,
          "the assistant's last message cannot be continued in the output format");
   }
   return [=, tokens = index.get(), tokenizer = index.tokenizer(),
-          budget = demands.budget]() -> std::unique_ptr<Constraint> {
+          budget = requirements.budget]() -> std::unique_ptr<Constraint> {
     auto matcher = std::make_unique<grammar::Matcher>(rules.grammar, tokens, rules.whole, prefill);
     if (!steers_reasoning) return matcher;
     return std::make_unique<ReasoningConstraint>(std::move(matcher), rules.from_closer, plan,

@@ -1,7 +1,7 @@
 #pragma once
 
-// What holds a reply to its request: forced and well-formed calls, an output format, and a
-// reasoning budget.
+// Builds the sampling constraint of a reply: well-formed or forced tool calls, an output format,
+// and a reasoning budget.
 
 #include <functional>
 #include <memory>
@@ -26,20 +26,23 @@ class LazyTokenIndex {
   mutable std::shared_ptr<const grammar::TokenIndex> index_;
 };
 
-struct ReplyDemands {
-  std::span<const Tool>
-      tools;  // those of the plan are called; with none in the plan, no call may begin
+// What a request asks of its reply, besides what the ReplyPlan holds.
+struct ReplyRequirements {
+  // All of the request's tools. Only those in the ReplyPlan may be called.
+  std::span<const Tool> tools;
   bool must_call = false;
   OutputFormat output;
-  std::optional<int> budget;
-  bool bans_reasoning = false;  // though the prompt leaves room for it
-  std::string_view prefill;     // the start of the answer, which is in the prompt
+  std::optional<int> budget;    // reasoning tokens
+  bool bans_reasoning = false;  // even if the prompt lets the model open it
+  std::string_view prefill;     // the start of the answer, which is already in the prompt
 };
 
 using ConstraintFactory = std::function<std::unique_ptr<Constraint>()>;
 
+// The factory returns null if the reply is unconstrained. What cannot be enforced is added to
+// `warnings`, or throws if it is strict.
 ConstraintFactory constrain_reply(const std::shared_ptr<const ReplyPlan>& plan,
-                                  const ReplyDemands& demands, const LazyTokenIndex& index,
-                                  std::vector<std::string>& warnings);
+                                  const ReplyRequirements& requirements,
+                                  const LazyTokenIndex& index, std::vector<std::string>& warnings);
 
 }  // namespace onebit

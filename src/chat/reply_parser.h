@@ -1,20 +1,29 @@
 #pragma once
 
+// The ReplyParser for chat replies. It splits off the reasoning, unwraps the answer, passes that to
+// the tool call readers, and matches stop strings against the content that they leave.
+
 #include <deque>
 #include <memory>
 #include <optional>
+#include <string>
+#include <vector>
 
 #include "chat/call_reader.h"
+#include "chat/json_call_reader.h"
+#include "tokenizer/text_stream.h"
 
 namespace onebit {
 
-// Parts the reasoning from the answer, which a CallReader reads.
 class MarkupParser final : public ReplyParser {
  public:
-  explicit MarkupParser(std::shared_ptr<const ReplyPlan> plan);
+  MarkupParser(std::shared_ptr<const ReplyPlan> plan, const Tokenizer& tokenizer);
 
+  void take_stops(std::vector<std::string>& stops) override;
   std::vector<ReplyEvent> push(Token token, std::string_view text) override;
+  bool stopped() const override { return stops_.stopped(); }
   std::vector<ReplyEvent> finish(bool complete) override;
+  std::optional<size_t> stop_index(std::optional<size_t> engine_stop) const override;
 
   bool is_reasoning() const {
     return phase_ == kReasoning || (phase_ == kStart && plan_->opening == ReplyPlan::kReasoning);
@@ -22,11 +31,17 @@ class MarkupParser final : public ReplyParser {
   bool has_answer() const { return phase_ == kAnswer; }
 
  private:
-  enum Phase { kStart, kReasoning, kGap, kAnswer };
+  enum Phase {
+    kStart,  // before it is known whether the reply opens with reasoning
+    kReasoning,
+    kGap,          // white space after the reasoning, or after answer_open
+    kAnswerStart,  // before it is known whether the answer opens with answer_open
+    kAnswer,
+  };
 
-  // Calls inside the reasoning count if they end the turn. Until that is known, their text is held
-  // back.
-  struct Trial {
+  // A possible tool call inside the reasoning. It counts only if it ends the reply, so its text is
+  // held back until that is known.
+  struct PendingCall {
     CallReader reader;
     std::string text;
     std::vector<ReplyEvent> events;
@@ -36,25 +51,39 @@ class MarkupParser final : public ReplyParser {
   void read_start(Cursor& cursor);
   void read_reasoning(Cursor& cursor);
   void read_gap(Cursor& cursor);
-  void think(std::string text, bool ends_turn);
+  void read_answer_start(Cursor& cursor);
+  void read_answer(Cursor& cursor);
+  void scan_reasoning(std::string text, bool ends_reply);
   void add_reasoning(std::string_view text);
-  void drop_trial();
+  void drop_pending_call();
+  void add_answer(std::string_view marked);
+  void apply_stops(std::vector<ReplyEvent> events);
+  bool is_stray(Token token) const;
 
   std::shared_ptr<const ReplyPlan> plan_;
+  Tokenizer tokenizer_;
   MarkupTokens call_tokens_;
   MarkupTokens reasoning_tokens_;
-  // A stop string can delay a token's text, so each of the markup's tokens waits here for its
-  // spelling.
+  // The engine delays text that may begin one of its stop strings, so a markup token waits here
+  // until its spelling arrives in unmatched_.
   std::deque<MarkupTokens::value_type> awaited_;
   std::string unmatched_;
 
-  Phase phase_;
+  Phase phase_ = kStart;
   std::string buffer_;
   std::vector<ReplyEvent> events_;
   bool has_reasoning_ = false;
-  std::string spaces_;  // at the end of the reasoning so far
-  std::optional<Trial> trial_;
+  std::string spaces_;  // trailing white space of the reasoning, held back
+  std::optional<PendingCall> pending_call_;
+  bool may_wrap_ = false;                     // answer_open may come next
+  bool is_wrapped_ = false;                   // answer_open has been read
+  std::optional<JsonCallReader> json_calls_;  // while the whole answer may be calls in plain JSON
   CallReader answer_;
+
+  TextStream stops_;
+  // For each stop string matched here, and each left to the engine: its index in the request.
+  std::vector<size_t> own_stops_;
+  std::vector<size_t> engine_stops_;
 };
 
 }  // namespace onebit

@@ -3,6 +3,8 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <cctype>
+#include <map>
 #include <utility>
 
 namespace onebit {
@@ -10,18 +12,20 @@ namespace {
 
 using Turns = std::vector<Turn>;
 
-void join(std::string& text, const std::string& more, std::string_view glue = "\n\n") {
-  if (!text.empty() && !more.empty()) text += glue;
+constexpr std::string_view kParagraph = "\n\n";
+
+void add_paragraph(std::string& text, const std::string& more) {
+  if (!text.empty() && !more.empty()) text += kParagraph;
   text += more;
 }
 
-void absorb(Turn& turn, const Turn& next) {
-  join(turn.content, next.content);
-  join(turn.reasoning, next.reasoning);
+void absorb(Turn& turn, Turn next) {
+  turn.content.append(std::move(next.content), kParagraph);
+  add_paragraph(turn.reasoning, next.reasoning);
   turn.calls.insert(turn.calls.end(), next.calls.begin(), next.calls.end());
 }
 
-// Some APIs give one turn's reasoning, text and calls as items of their own.
+// Joins the reasoning, text and calls of one reply, which some APIs send as separate items.
 Turns join_assistant_pieces(Turns turns) {
   Turns result;
   for (Turn& turn : turns) {
@@ -31,7 +35,7 @@ Turns join_assistant_pieces(Turns turns) {
     const bool follows =
         turn.role == Role::kAssistant && !result.empty() && result.back().role == Role::kAssistant;
     if (follows && (is_piece(turn) || is_piece(result.back()))) {
-      absorb(result.back(), turn);
+      absorb(result.back(), std::move(turn));
     } else {
       result.push_back(std::move(turn));
     }
@@ -46,19 +50,19 @@ std::string as_object(const std::string& arguments) {
   return R"({"arguments": ")" + grammar::escape_json(arguments) + "\"}";
 }
 
-// Gives each result its call's id and name, and the results of a turn the order of its calls, since
-// most templates show no ids. An id that is made here depends only on what comes before it, so a
-// cached prefix stays valid.
+// Gives each result its call's id and name, and sorts results into the order of their calls, since
+// most templates show no ids. A generated id depends only on earlier messages, so a cached prefix
+// stays valid.
 void pair_results(Turns& turns, bool short_ids) {
   size_t made = 0;
-  const auto mend_id = [&](std::string& id) {
+  const auto fix_id = [&](std::string& id) {
     const bool is_short = id.size() == 9 && std::all_of(id.begin(), id.end(), [](uint8_t c) {
                             return std::isalnum(c) != 0;
                           });
     if (id.empty() || (short_ids && !is_short)) id = fmt::format("call{:05}", made++ % 100'000);
   };
-  std::multimap<std::string, size_t>
-      unanswered;  // of the latest calls: the id as given, and the index
+  // The latest message's calls that have no result yet: the id as given, and the call's index.
+  std::multimap<std::string, size_t> unanswered;
   const std::vector<ToolCall>* calls = nullptr;
   for (size_t i = 0; i < turns.size();) {
     if (!turns[i].calls.empty()) {
@@ -66,7 +70,7 @@ void pair_results(Turns& turns, bool short_ids) {
       calls = &turns[i].calls;
       for (ToolCall& call : turns[i].calls) {
         unanswered.emplace(call.id, unanswered.size());
-        mend_id(call.id);
+        fix_id(call.id);
         call.arguments = as_object(call.arguments);
       }
     }
@@ -86,7 +90,7 @@ void pair_results(Turns& turns, bool short_ids) {
         result.call_id = (*calls)[index].id;
         if (result.name.empty()) result.name = (*calls)[index].name;
       }
-      mend_id(result.call_id);
+      fix_id(result.call_id);
       results.emplace(index, std::move(result));
     }
     if (results.empty()) ++i;
@@ -94,17 +98,39 @@ void pair_results(Turns& turns, bool short_ids) {
   }
 }
 
-Turns split_calls(Turns turns, const TurnStyle& style) {
+// Moves the text of each message with calls to where the template will show it.
+Turns place_prose(Turns turns, TurnStyle::Prose prose) {
+  // Templates drop the reasoning that precedes the latest request.
+  size_t latest_request = 0;
+  for (size_t i = 0; i < turns.size(); ++i) {
+    if (turns[i].role == Role::kUser || turns[i].role == Role::kSystem) latest_request = i;
+  }
+  Turns result;
+  for (size_t i = 0; i < turns.size(); ++i) {
+    Turn& turn = turns[i];
+    if (prose != TurnStyle::kBeside && !turn.calls.empty() && !turn.content.empty()) {
+      if (prose == TurnStyle::kApart) {
+        result.push_back({Role::kAssistant, std::exchange(turn.content, {})});
+      } else if (prose == TurnStyle::kAsReasoning && i > latest_request) {
+        add_paragraph(turn.reasoning, std::exchange(turn.content, {}).text());
+      } else if (i + 1 < turns.size() && turns[i + 1].role == Role::kTool) {
+        Content quoted =
+            "(With this call you said: " + std::exchange(turn.content, {}).text() + ")";
+        quoted.append(std::move(turns[i + 1].content), "\n");
+        turns[i + 1].content = std::move(quoted);
+      }
+    }
+    result.push_back(std::move(turn));
+  }
+  return result;
+}
+
+// Gives each call a message of its own, followed by its result.
+Turns split_calls(Turns turns) {
   Turns result;
   for (size_t i = 0; i < turns.size();) {
     Turn& turn = turns[i++];
-    if (!turn.calls.empty() && !turn.content.empty()) {
-      if (style.prose == TurnStyle::kApart)
-        result.push_back({Role::kAssistant, std::exchange(turn.content, {})});
-      if (style.prose == TurnStyle::kAsReasoning)
-        join(turn.reasoning, std::exchange(turn.content, {}));
-    }
-    if (!style.one_call_a_turn || turn.calls.size() < 2) {
+    if (turn.calls.size() < 2) {
       result.push_back(std::move(turn));
       continue;
     }
@@ -135,14 +161,38 @@ std::string describe_tools(std::span<const Tool> tools, const CallMarkup& markup
          "plain text.";
 }
 
+std::string describe_documents(std::string_view documents) {
+  std::string text = "Answer from these documents:";
+  const grammar::Json list = grammar::parse_json(documents).value_or(grammar::Json());
+  for (const grammar::Json& document : list.items) {
+    text += "\n<document>\n";
+    for (size_t i = 0; i < document.keys.size(); ++i) {
+      const grammar::Json& value = document.items[i];
+      text += fmt::format("{}: {}\n", document.keys[i],
+                          value.type == grammar::Json::kString ? value.text : grammar::dump(value));
+    }
+    text += "</document>";
+  }
+  return text;
+}
+
+// Inserts a system message after those that open the conversation.
+void add_system(Turns& turns, std::string text) {
+  const auto rest =
+      std::ranges::find_if(turns, [](const Turn& t) { return t.role != Role::kSystem; });
+  turns.insert(rest, {Role::kSystem, std::move(text)});
+}
+
+// Rewrites tool results as user messages, between <tool_response> tags.
 Turns write_out_results(Turns turns) {
   Turns result;
   bool after_result = false;
   for (Turn& turn : turns) {
     const bool is_result = turn.role == Role::kTool;
-    if (is_result) turn = {.content = "<tool_response>\n" + turn.content + "\n</tool_response>"};
+    if (is_result)
+      turn = {.content = "<tool_response>\n" + turn.content.text() + "\n</tool_response>"};
     if (after_result && turn.role == Role::kUser) {
-      join(result.back().content, turn.content, "\n");
+      result.back().content.append(std::move(turn.content), "\n");
     } else {
       result.push_back(std::move(turn));
     }
@@ -151,9 +201,9 @@ Turns write_out_results(Turns turns) {
   return result;
 }
 
-// System turns that open the conversation become one. One that the template would refuse, drop or
-// move stays where it is as the user's words, joined to theirs because some templates insist that
-// the roles alternate.
+// Merges the system messages that open the conversation. A system message that the template would
+// refuse, drop or move becomes user text in the same place. It is merged with any neighbouring user
+// message, because some templates insist that roles alternate.
 Turns place_system_turns(Turns turns, const TurnStyle& style) {
   Turns result;
   bool opening = true;
@@ -166,7 +216,7 @@ Turns place_system_turns(Turns turns, const TurnStyle& style) {
     if (recast) turn.role = Role::kUser;
     if (!result.empty() && result.back().role == turn.role &&
         (opening || recast || last_was_recast)) {
-      absorb(result.back(), turn);
+      absorb(result.back(), std::move(turn));
     } else {
       result.push_back(std::move(turn));
     }
@@ -175,6 +225,7 @@ Turns place_system_turns(Turns turns, const TurnStyle& style) {
   return result;
 }
 
+// Makes user and assistant alternate, by merging neighbours and adding placeholders.
 Turns alternate(Turns turns) {
   Turns result;
   for (Turn& turn : turns) {
@@ -183,7 +234,7 @@ Turns alternate(Turns turns) {
       result.push_back({Role::kAssistant, "(no reply)"});
     if (turn.role == Role::kAssistant && last == Role::kSystem) result.emplace_back();
     if (turn.role == last && (last == Role::kUser || last == Role::kAssistant)) {
-      absorb(result.back(), turn);
+      absorb(result.back(), std::move(turn));
     } else {
       result.push_back(std::move(turn));
     }
@@ -193,22 +244,25 @@ Turns alternate(Turns turns) {
 
 }  // namespace
 
-Turns arrange_turns(Turns turns, std::span<const Tool> tools, const TurnStyle& style,
-                    const CallMarkup& markup, std::string_view token_prefix) {
-  turns = join_assistant_pieces(std::move(turns));
+Turns arrange_turns(const PromptInput& input, const TurnStyle& style, const CallMarkup& markup,
+                    std::string_view token_prefix) {
+  Turns turns = join_assistant_pieces({input.turns.begin(), input.turns.end()});
   pair_results(turns, style.short_ids);
-  if (style.tools == TurnStyle::kNative) turns = split_calls(std::move(turns), style);
-  for (Turn& turn : turns) {
-    if (style.tools == TurnStyle::kNative || turn.calls.empty()) continue;
-    join(turn.content, spell_calls(markup, std::exchange(turn.calls, {}), token_prefix), "\n");
+  if (style.tools == TurnStyle::kNative) {
+    turns = place_prose(std::move(turns), style.prose);
+    if (style.one_call_a_turn) turns = split_calls(std::move(turns));
+  } else {
+    for (Turn& turn : turns) {
+      if (turn.calls.empty()) continue;
+      turn.content.append(spell_calls(markup, std::exchange(turn.calls, {}), token_prefix), "\n");
+    }
   }
   if (style.tools == TurnStyle::kGeneric) {
     turns = write_out_results(std::move(turns));
-    const auto rest = std::find_if(turns.begin(), turns.end(),
-                                   [](const Turn& t) { return t.role != Role::kSystem; });
-    if (!tools.empty())
-      turns.insert(rest, {Role::kSystem, describe_tools(tools, markup, token_prefix)});
+    if (!input.tools.empty()) add_system(turns, describe_tools(input.tools, markup, token_prefix));
   }
+  if (!input.documents.empty() && !style.native_documents)
+    add_system(turns, describe_documents(input.documents));
   turns = place_system_turns(std::move(turns), style);
   return style.alternating ? alternate(std::move(turns)) : std::move(turns);
 }

@@ -1,38 +1,58 @@
 #pragma once
 
-// Puts a conversation's turns in a form that one template takes, and loses no text in doing so.
+// Rearranges a conversation's messages into a form that one template accepts, without losing text.
 
 #include <span>
+#include <string_view>
 #include <vector>
 
 #include "chat/markup.h"
 
 namespace onebit {
 
+// What a template can render, and so how messages must be arranged for it.
 struct TurnStyle {
   enum Tools {
-    kNative,        // the template shows tools, calls and results
-    kWrittenCalls,  // it shows tools and results; calls are written into the content
+    kNative,        // the template renders tools, calls and results
+    kWrittenCalls,  // it renders tools and results; calls are written into the content
     kGeneric,       // all three are written into the content
   };
 
-  // Where the content of a turn with calls goes.
-  enum Prose { kBeside, kApart, kAsReasoning };
+  // Where the text of an assistant's message with tool calls goes.
+  enum Prose {
+    kBeside,       // it stays in that message
+    kApart,        // into a message of its own
+    kAsReasoning,  // into the reasoning, for as long as the template keeps that; then as kInResult
+    kInResult,     // before the first result, as a quotation
+  };
 
   Tools tools = kNative;
   Prose prose = kBeside;
   bool keeps_first_system = true;
   bool keeps_late_system = true;
   bool one_call_a_turn = false;
-  bool short_ids = false;         // nine letters or digits
+  bool short_ids = false;         // call ids must be nine letters or digits
   bool attached_results = false;  // results go in their call's message, as `tool_responses`
-  bool alternating = false;       // the user speaks first, and then each in turn
+  bool alternating = false;       // roles must alternate, starting with the user
+  bool needs_reasoning = false;   // every assistant's message must have a reasoning field
+  bool native_documents = false;  // the template renders `documents`
+  unsigned part_roles = 0;        // role_bit of each role whose content must be a list of parts
+
+  bool operator==(const TurnStyle&) const = default;
 };
 
-// `markup` is for the calls that are written out, and `token_prefix` goes before each of its
-// special tokens. Afterwards every call has an id and a JSON object for arguments.
-std::vector<Turn> arrange_turns(std::vector<Turn> turns, std::span<const Tool> tools,
-                                const TurnStyle& style, const CallMarkup& markup,
-                                std::string_view token_prefix);
+constexpr unsigned role_bit(Role role) { return 1U << static_cast<unsigned>(role); }
+
+// The parts of a Conversation that a prompt must show.
+struct PromptInput {
+  std::span<const Turn> turns;
+  std::span<const Tool> tools;  // each with parameters that are a JSON object
+  std::string_view documents;   // a JSON array, or empty
+};
+
+// Calls that the template cannot render are written in `markup`, with `token_prefix` before each of
+// its special tokens. In the result, every call has an id, and a JSON object for arguments.
+std::vector<Turn> arrange_turns(const PromptInput& input, const TurnStyle& style,
+                                const CallMarkup& markup, std::string_view token_prefix);
 
 }  // namespace onebit

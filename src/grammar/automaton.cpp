@@ -19,7 +19,7 @@ std::vector<std::vector<uint32_t>> predecessors(const Automaton& automaton) {
   return before;
 }
 
-// kUnbounded for a state that leads to no accepting one.
+// The shortest distance from each state to an accepting one, or kUnbounded if there is none.
 std::vector<uint32_t> distances_to_end(const Automaton& automaton) {
   const auto before = predecessors(automaton);
   std::vector<uint32_t> distance(automaton.states.size(), kUnbounded);
@@ -39,7 +39,8 @@ std::vector<uint32_t> distances_to_end(const Automaton& automaton) {
   return distance;
 }
 
-// Where `code` leads, and the last code from it on that leads there too.
+// Returns the target of `state` on `code` (kNowhere if it has no such edge), and the last code
+// point of the run from `code` that has the same target.
 std::pair<uint32_t, uint32_t> follow(const Automaton::State& state, uint32_t code) {
   const auto edge =
       std::partition_point(state.edges.begin(), state.edges.end(),
@@ -49,8 +50,8 @@ std::pair<uint32_t, uint32_t> follow(const Automaton::State& state, uint32_t cod
   return {edge->to, edge->codes.last};
 }
 
-// The texts of `a` that are in `b`, or that are not.
-Automaton product(const Automaton& a, const Automaton& b, bool in_b, Work& work) {
+// The product construction: the intersection of `a` and `b` if `in_b`, and otherwise `a` minus `b`.
+Automaton product(const Automaton& a, const Automaton& b, bool in_b, StepBudget& steps) {
   if (a.states.empty() || b.states.empty()) return in_b ? Automaton() : a;
   const Automaton::State nowhere;
   Automaton result;
@@ -64,7 +65,7 @@ Automaton product(const Automaton& a, const Automaton& b, bool in_b, Work& work)
     Automaton::State state{.accepts = left.accepts && right.accepts == in_b};
     for (const Automaton::Edge& edge : left.edges) {
       for (uint32_t code = edge.codes.first; code <= edge.codes.last;) {
-        work.spend(3);
+        steps.spend(3);
         const auto [to, last] = follow(right, code);
         if (to != kNowhere || !in_b)
           state.add({code, std::min(last, edge.codes.last)}, pairs.of({edge.to, to}));
@@ -79,7 +80,7 @@ Automaton product(const Automaton& a, const Automaton& b, bool in_b, Work& work)
 
 }  // namespace
 
-void Work::spend(size_t steps) {
+void StepBudget::spend(size_t steps) {
   spent_ += static_cast<int64_t>(steps);
   if (is_spent())
     fail(ErrorCode::kUnsupported, "compiling it takes more than the limit of {} steps", kLimit);
@@ -142,13 +143,6 @@ std::u32string decode_utf8(std::string_view text) {
   return codes;
 }
 
-std::string encode_utf8(uint32_t code) {
-  const int more = code < 0x80 ? 0 : code < 0x800 ? 1 : code < 0x10000 ? 2 : 3;
-  std::string bytes(1, static_cast<char>(more == 0 ? code : (0xFF80 >> more) | code >> 6 * more));
-  for (int i = more - 1; i >= 0; --i) bytes += static_cast<char>(0x80 | (code >> 6 * i & 0x3F));
-  return bytes;
-}
-
 void Automaton::State::add(Range codes, uint32_t to) {
   if (!edges.empty() && edges.back().to == to && edges.back().codes.last + 1 == codes.first) {
     edges.back().codes.last = codes.last;
@@ -198,7 +192,7 @@ Automaton run_of(const RangeSet& set, bool may_be_empty) {
 
 Automaton one_of(std::span<const std::string_view> texts) {
   std::vector<std::string_view> sorted(texts.begin(), texts.end());
-  std::sort(sorted.begin(), sorted.end());  // UTF-8 sorts as its code points do
+  std::sort(sorted.begin(), sorted.end());  // UTF-8 byte order is code point order
   Automaton trie{{{}}};
   for (const std::string_view text : sorted) {
     uint32_t at = 0;
@@ -216,12 +210,12 @@ Automaton one_of(std::span<const std::string_view> texts) {
   return trie;
 }
 
-// Aho and Corasick's construction: a state takes over the edges of the longest proper suffix that
-// is in the trie.
+// The Aho-Corasick construction: each trie state inherits the edges of its longest proper suffix
+// that is also in the trie.
 Automaton containing(std::span<const std::string_view> texts) {
   const Automaton trie = one_of(texts);
   Automaton result = trie;
-  std::vector<std::pair<uint32_t, uint32_t>> queue;  // a state and its suffix
+  std::vector<std::pair<uint32_t, uint32_t>> queue;  // a state and its suffix link
   if (!trie.states.empty()) queue.emplace_back(0, kNowhere);
   for (size_t i = 0; i < queue.size(); ++i) {
     const auto [at, suffix] = queue[i];
@@ -243,26 +237,26 @@ Automaton containing(std::span<const std::string_view> texts) {
   return result;
 }
 
-Automaton of_length(uint32_t least, uint32_t most) {
-  const uint32_t last = most == kUnbounded ? least : most;
+Automaton of_length(uint32_t min, uint32_t max) {
+  const uint32_t last = max == kUnbounded ? min : max;
   check_state_count(last);
   Automaton result;
   for (uint32_t length = 0; length <= last; ++length) {
     Automaton::State& state =
-        result.states.emplace_back(Automaton::State{.accepts = length >= least});
-    if (length == most) break;
+        result.states.emplace_back(Automaton::State{.accepts = length >= min});
+    if (length == max) break;
     for (const Range& range : all_characters()) state.add(range, std::min(length + 1, last));
   }
   result.trim();
   return result;
 }
 
-Automaton intersection(const Automaton& a, const Automaton& b, Work& work) {
-  return product(a, b, true, work);
+Automaton intersection(const Automaton& a, const Automaton& b, StepBudget& steps) {
+  return product(a, b, true, steps);
 }
 
-Automaton difference(const Automaton& a, const Automaton& b, Work& work) {
-  return product(a, b, false, work);
+Automaton difference(const Automaton& a, const Automaton& b, StepBudget& steps) {
+  return product(a, b, false, steps);
 }
 
 std::vector<Range> remaining_lengths(const Automaton& automaton) {
@@ -270,7 +264,7 @@ std::vector<Range> remaining_lengths(const Automaton& automaton) {
   const auto before = predecessors(automaton);
   std::vector<Range> lengths(fewest.size());
   std::vector<size_t> open_edges(fewest.size());
-  std::vector<uint32_t> settled;  // a state that leads to a cycle never is
+  std::vector<uint32_t> settled;  // reverse topological order; omits states that reach a cycle
   for (uint32_t state = 0; state < fewest.size(); ++state) {
     open_edges[state] = automaton.states[state].edges.size();
     if (open_edges[state] == 0) settled.push_back(state);

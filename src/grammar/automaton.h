@@ -1,6 +1,7 @@
 #pragma once
 
-// Regular languages over code points.
+// Deterministic finite automata (DFAs) over Unicode code points, with set operations. String
+// patterns, formats and number ranges are compiled to these before they join a grammar.
 
 #include <cstdint>
 #include <map>
@@ -15,8 +16,9 @@ constexpr uint32_t kLastCode = 0x10FFFF;
 constexpr uint32_t kUnbounded = UINT32_MAX;
 constexpr size_t kMaxAutomatonStates = 50'000;
 
-// The steps that one compilation may take, so that a hard input is refused quickly.
-class Work {
+// Counts the work of one grammar compilation. spend() throws kUnsupported past the limit, so that
+// an expensive input is refused quickly.
+class StepBudget {
  public:
   static constexpr int64_t kLimit = 30'000'000;
 
@@ -27,6 +29,7 @@ class Work {
   int64_t spent_ = 0;
 };
 
+// An inclusive range of code points, bytes, token ids or counts.
 struct Range {
   uint32_t first = 0;
   uint32_t last = 0;
@@ -37,22 +40,22 @@ struct Range {
   }
 };
 
-// Sorted, with no two ranges touching.
+// A set of integers, as sorted ranges that neither overlap nor touch.
 using RangeSet = std::vector<Range>;
 
+// Sorts any list of ranges into a RangeSet.
 RangeSet merged(RangeSet ranges);
 RangeSet inverse(const RangeSet& set, uint32_t last = kLastCode);
 RangeSet common(const RangeSet& a, const RangeSet& b);
 bool contains(const RangeSet& set, uint32_t code);
 RangeSet set_of(std::string_view ascii);
-const RangeSet& all_characters();  // surrogates are none
+const RangeSet& all_characters();  // every code point except the surrogates
 
-// Bad bytes become U+FFFD.
+// Decodes UTF-8 to code points. Invalid bytes become U+FFFD.
 std::u32string decode_utf8(std::string_view text);
-std::string encode_utf8(uint32_t code);
 
-// Deterministic. State 0 is the start; once trimmed, every state leads to an accepting one, so an
-// empty language has no states.
+// A DFA whose start is state 0. After trim(), every state can reach an accepting one, so the empty
+// language has no states.
 struct Automaton {
   struct Edge {
     Range codes;
@@ -62,7 +65,7 @@ struct Automaton {
     std::vector<Edge> edges;  // sorted and disjoint
     bool accepts = false;
 
-    void add(Range codes, uint32_t to);  // in rising order
+    void add(Range codes, uint32_t to);  // edges must be added in ascending order
   };
 
   std::vector<State> states;
@@ -71,7 +74,7 @@ struct Automaton {
   void trim();
 };
 
-// Numbers the states of an automaton under construction, each known by a key.
+// Assigns consecutive state numbers to keys, such as sets of NFA states, while a DFA is built.
 template <class Key>
 class StateNumbers {
  public:
@@ -88,18 +91,21 @@ class StateNumbers {
   std::vector<const Key*> keys_;
 };
 
+// Throws kUnsupported if `states` exceeds kMaxAutomatonStates.
 void check_state_count(size_t states);
 
 Automaton any_text();
+// Accepts any text that consists only of characters in `set`.
 Automaton run_of(const RangeSet& set, bool may_be_empty = true);
 Automaton one_of(std::span<const std::string_view> texts);
-Automaton containing(
-    std::span<const std::string_view> texts);  // any text in which one of them occurs
-Automaton of_length(uint32_t least, uint32_t most);
-Automaton intersection(const Automaton& a, const Automaton& b, Work& work);
-Automaton difference(const Automaton& a, const Automaton& b, Work& work);
+// Accepts any text that has one of `texts` as a substring.
+Automaton containing(std::span<const std::string_view> texts);
+Automaton of_length(uint32_t min, uint32_t max);
+Automaton intersection(const Automaton& a, const Automaton& b, StepBudget& steps);
+Automaton difference(const Automaton& a, const Automaton& b, StepBudget& steps);
 
-// For each state, the fewest and the most characters to the end. The most may be kUnbounded.
+// For each state, the minimum and maximum number of characters to an accepting state. The maximum
+// is kUnbounded if a cycle is reachable.
 std::vector<Range> remaining_lengths(const Automaton& automaton);
 
 }  // namespace onebit::grammar

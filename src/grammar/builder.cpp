@@ -3,18 +3,20 @@
 #include <algorithm>
 
 #include "base/fail.h"
+#include "tokenizer/utf8.h"
 
 namespace onebit::grammar {
 namespace {
 
 constexpr uint32_t kMaxSpaces = 8;
 constexpr uint32_t kLongestWord = 40;
+constexpr size_t kShortestMarkupToken = 3;  // bytes; shorter added tokens are words, not markup
 
+// Appends `literal` as text, with a kToken part wherever it spells a special token.
 void append_literal(Phrase& phrase, std::string_view literal, const Tokenizer* tokenizer) {
   size_t plain = 0;
   for (size_t at = 0; tokenizer != nullptr && at < literal.size(); ++at) {
-    for (size_t size = literal.size() - at; size >= 3;
-         --size) {  // shorter ones are words, not markup
+    for (size_t size = literal.size() - at; size >= kShortestMarkupToken; --size) {
       const std::optional<Token> token = tokenizer->find_special(literal.substr(at, size));
       if (!token) continue;
       if (at > plain) phrase.push_back({.text = std::string(literal.substr(plain, at - plain))});
@@ -51,13 +53,19 @@ Phrase parse_phrase(std::string_view pattern, const Tokenizer* tokenizer) {
   return phrase;
 }
 
+Phrase literal_phrase(std::string_view text, const Tokenizer* tokenizer) {
+  Phrase phrase;
+  append_literal(phrase, text, tokenizer);
+  return phrase;
+}
+
 Builder::Builder() {
   add({.kind = Node::kRuleEnd});
   choice();
 }
 
 NodeId Builder::add(Node node) {
-  work_.spend(4);
+  steps_.spend(4);
   if (grammar_.nodes.size() == kMaxNodes) {
     fail(ErrorCode::kUnsupported, "it needs more than the limit of {} nodes", kMaxNodes);
   }
@@ -67,13 +75,13 @@ NodeId Builder::add(Node node) {
 
 NodeId Builder::choice(std::vector<NodeId> branches) {
   if (branches.size() == 1) return branches[0];
-  work_.spend(branches.size());
+  steps_.spend(branches.size());
   grammar_.choices.push_back(std::move(branches));
   return add({.operand = static_cast<uint32_t>(grammar_.choices.size() - 1)});
 }
 
 void Builder::add_branch(NodeId choice, NodeId branch) {
-  work_.spend(1);
+  steps_.spend(1);
   grammar_.choices[grammar_.nodes[choice].operand].push_back(branch);
 }
 
@@ -89,7 +97,8 @@ NodeId Builder::text(std::string_view literal, NodeId next) {
   return next;
 }
 
-// Splits `codes` until the UTF-8 of each part is one range of bytes after another.
+// Adds to `branches` the UTF-8 encodings of `codes`. The range is split until each part is a
+// sequence of independent byte ranges. `shared` merges their common suffixes.
 void Builder::encode_range(Range codes, std::vector<NodeId>& branches, NodeId next,
                            std::map<uint64_t, NodeId>& shared) {
   const auto split_after = [&](uint32_t code) {
@@ -118,7 +127,7 @@ void Builder::encode_range(Range codes, std::vector<NodeId>& branches, NodeId ne
 }
 
 NodeId Builder::character(const RangeSet& set, NodeId next) {
-  work_.spend(set.size());
+  steps_.spend(set.size());
   std::vector<NodeId> branches;
   for (const Range& range : common(set, {{0, 0x7F}})) branches.push_back(bytes(range, next));
   const RangeSet rest = common(set, {{0x80, 0xD7FF}, {0xE000, kLastCode}});
@@ -188,8 +197,16 @@ NodeId Builder::check(Range allowed, NodeId next) {
   return add({.kind = Node::kCheck, .next = next, .range = allowed});
 }
 
-NodeId Builder::reset(uint32_t least, NodeId next) {
-  return add({.kind = Node::kReset, .next = next, .range = {least, kUnbounded}});
+NodeId Builder::reset(uint32_t min, NodeId next) {
+  return add({.kind = Node::kReset, .next = next, .range = {min, kUnbounded}});
+}
+
+NodeId Builder::track(uint32_t mask, uint32_t expected, uint32_t increment, NodeId next) {
+  return add({.kind = Node::kTrack, .next = next, .operand = increment, .range = {mask, expected}});
+}
+
+NodeId Builder::guard(NodeId rule, NodeId next) {
+  return add({.kind = Node::kGuard, .next = next, .operand = rule});
 }
 
 NodeId Builder::spaces(NodeId next) {
@@ -203,11 +220,12 @@ NodeId Builder::text_in(const Automaton& language, NodeId next, Range length,
   const std::vector<Range> remaining = remaining_lengths(language);
   if (remaining[0].first > length.last || remaining[0].last < length.first) return kNever;
   const bool counted = remaining[0].first < length.first || remaining[0].last > length.last;
-  // The lengths that a state can reach lie at most as far apart as there are states. A narrower
-  // window could fall between two of them, and lead a count into a dead end.
+  // Two consecutive lengths that a DFA accepts differ by at most its number of states. A narrower
+  // length window could fall between them and lead the counter into a dead end, so such a window is
+  // built into the DFA instead.
   if (counted && length.first > remaining[0].first &&
       length.last - length.first < language.states.size() - 1) {
-    return text_in(intersection(language, of_length(length.first, length.last), work_), next,
+    return text_in(intersection(language, of_length(length.first, length.last), steps_), next,
                    {0, kUnbounded}, writer);
   }
   std::vector<NodeId> states(language.states.size());
@@ -215,11 +233,12 @@ NodeId Builder::text_in(const Automaton& language, NodeId next, Range length,
   const auto step_to = [&](uint32_t to, const RangeSet& set) {
     const NodeId step = writer ? writer(set, states[to]) : character(set, states[to]);
     if (!counted) return step;
-    const bool open = length.last == kUnbounded;
-    const Range allowed{
-        length.first - std::min(length.first, remaining[to].last),
-        open ? kUnbounded : length.last - std::min(length.last, remaining[to].first)};
-    return count(allowed, open ? length.first : length.last, step);
+    // The count after this step must leave room for what state `to` still needs, and no more.
+    const bool has_max = length.last != kUnbounded;
+    const uint32_t min_count = length.first - std::min(length.first, remaining[to].last);
+    const uint32_t max_count =
+        has_max ? length.last - std::min(length.last, remaining[to].first) : kUnbounded;
+    return count({min_count, max_count}, has_max ? length.last : length.first, step);
   };
   const NodeId exit = counted ? reset(length.first, next) : next;
   for (size_t i = 0; i < states.size(); ++i) {
@@ -232,28 +251,31 @@ NodeId Builder::text_in(const Automaton& language, NodeId next, Range length,
   return states[0];
 }
 
-// Spreads `flag` backwards from the end.
+// Sets `flag` on every node from which the rule's end is reachable, by propagating it backwards
+// from kEnd. Unless `may_read`, only paths that consume no input count.
 void Builder::mark(bool Node::* flag, bool may_read) {
   std::vector<Node>& nodes = grammar_.nodes;
-  std::vector<std::pair<NodeId, NodeId>> users;  // a node, and one that depends on it
+  std::vector<std::pair<NodeId, NodeId>> users;  // (node, a node that depends on it)
   std::vector<uint8_t> missing(nodes.size(), 1);
   for (NodeId id = kNever; id < nodes.size(); ++id) {
     const Node& node = nodes[id];
     const bool reads = node.kind == Node::kBytes || node.kind == Node::kTokens ||
                        node.kind == Node::kCount ||
-                       (node.kind == Node::kReset && node.range.first > 0);
+                       (node.kind == Node::kReset && node.range.first > 0) ||
+                       (node.kind == Node::kTrack && node.range.last > 0);
     if (node.kind == Node::kChoice) {
       for (const NodeId branch : grammar_.choices[node.operand]) users.emplace_back(branch, id);
     } else if (may_read || !reads) {
       users.emplace_back(node.next, id);
     }
-    if (node.kind == Node::kCall || (node.kind == Node::kRepeat && node.range.first > 0)) {
+    if (node.kind == Node::kCall || node.kind == Node::kGuard ||
+        (node.kind == Node::kRepeat && node.range.first > 0)) {
       users.emplace_back(node.operand, id);
       missing[id] = 2;
     }
   }
-  std::vector<uint32_t> first(nodes.size() +
-                              1);  // once filled, a node's users are sorted[first[n]..first[n + 1])
+  // A counting sort, after which the users of node n are sorted[first[n]..first[n + 1]).
+  std::vector<uint32_t> first(nodes.size() + 1);
   for (const auto& pair : users) ++first[pair.first];
   for (size_t i = 1; i < first.size(); ++i) first[i] += first[i - 1];
   std::vector<NodeId> sorted(users.size());
@@ -269,8 +291,8 @@ void Builder::mark(bool Node::* flag, bool may_read) {
   }
 }
 
-void Builder::analyse() {
-  work_.spend(grammar_.nodes.size() / 4);
+void Builder::analyze() {
+  steps_.spend(grammar_.nodes.size() / 4);
   mark(&Node::can_end, true);
 }
 

@@ -1,8 +1,8 @@
 #pragma once
 
-// A grammar is a graph over bytes and whole tokens in which a node may call another as a rule. It
-// is built from the end backwards: each function takes what comes next and gives the node that
-// leads there.
+// The compiled form of a grammar, and the Builder that makes one. A grammar is a graph whose nodes
+// match bytes or whole tokens, and may call other nodes as rules. It is built back to front: each
+// Builder method takes the node that comes next, and returns a new node that leads to it.
 
 #include <functional>
 #include <memory>
@@ -14,15 +14,16 @@
 
 namespace onebit::grammar {
 
-constexpr size_t kMaxSourceBytes = size_t{4} << 20;  // of a schema or of GBNF
+constexpr size_t kMaxSourceBytes = size_t{4} << 20;  // of a JSON schema or a GBNF grammar
 constexpr size_t kMaxNodes = 2'000'000;
 
 using NodeId = uint32_t;
-constexpr NodeId kEnd = 0;    // ends the rule under way
+constexpr NodeId kEnd = 0;    // ends the current rule
 constexpr NodeId kNever = 1;  // matches nothing
 
-// A path through one rule carries a count, which is 0 outside a kRepeat and from kReset to the
-// first kCount. What is counted comes after its kCount, so that nothing is begun in vain.
+// A grammar node. Each path through a rule carries one counter, `count`, so that limits such as
+// maxLength need no unrolling. It is 0 outside a kRepeat, and from a kReset to the next kCount. A
+// kCount precedes the item that it counts, so an item that would exceed the limit never starts.
 struct Node {
   enum Kind : uint8_t {
     kRuleEnd,
@@ -30,15 +31,17 @@ struct Node {
     kBytes,   // one byte in `range`
     kTokens,  // one token in token_sets[operand]
     kCall,    // the rule that begins at node `operand`
-    kRepeat,  // that rule, `range` times
+    kRepeat,  // the rule at node `operand`, `range` times
     kCount,   // adds 1 to the count, up to `operand`; the sum must be in `range`
     kCheck,   // the count must be in `range`
     kReset,   // the count must be at least range.first, and becomes 0
+    kTrack,   // count & range.first must equal range.last; then `operand` is added to the count
+    kGuard,   // matches the empty text, but only if some text matches the rule `operand`
   };
 
   Kind kind = kChoice;
-  bool can_end = false;       // some text leads from here to the rule's end
-  bool can_be_empty = false;  // the empty text does
+  bool can_end = false;       // some text leads from this node to the rule's end
+  bool can_be_empty = false;  // the empty text leads to the rule's end
   NodeId next = kEnd;
   uint32_t operand = 0;
   Range range;
@@ -48,40 +51,45 @@ struct Grammar {
   std::vector<Node> nodes;
   std::vector<std::vector<NodeId>> choices;
   std::vector<RangeSet> token_sets;
-  RangeSet named_tokens;  // these match only as tokens, never by their bytes
+  RangeSet named_tokens;  // token ids that only kTokens matches, never their text
 };
 
-// Fixed markup with some give, such as the head of a tool call. See parse_phrase.
+// One part of a Phrase, which is fixed markup with flexible white space and optional pieces, such
+// as the head of a tool call.
 struct PhrasePart {
   enum Kind { kText, kToken, kSpace, kWord, kOptional };
 
   Kind kind = kText;
-  std::string text;  // as it is usually written
+  std::string text;  // the usual form, for writing the phrase into a prompt
   Token token = 0;
-  size_t parts = 0;  // for kOptional: how many of the following may be left out together
+  size_t parts = 0;  // for kOptional: how many following parts form the optional group
 };
 using Phrase = std::vector<PhrasePart>;
 
-// In `pattern`, white space and '~' stand for any white space or none, '#' for letters and digits,
-// and (...) for what may be left out. What the vocabulary has a special token for is that token and
-// never its spelling.
+// Parses a markup pattern. White space and '~' match any white space or none, '#' matches letters
+// and digits, and (...) is optional. Text that spells a special token of `tokenizer` matches only
+// that token. `tokenizer` may be null.
 Phrase parse_phrase(std::string_view pattern, const Tokenizer* tokenizer);
+// Like parse_phrase, but no character of `text` has a special meaning.
+Phrase literal_phrase(std::string_view text, const Tokenizer* tokenizer);
 
 class Builder {
  public:
-  // How one character of a set is written.
+  // Builds the nodes that match one character of `set`, for example with JSON's escapes.
   using Writer = std::function<NodeId(const RangeSet& set, NodeId next)>;
 
   Builder();
 
-  Work& work() { return work_; }
+  StepBudget& steps() { return steps_; }
   const Grammar& grammar() const { return grammar_; }
 
+  // Each of these adds nodes of the Node::Kind of the same name. They throw kUnsupported past
+  // kMaxNodes or the step budget. add_branch extends a choice later, which is how loops are made.
   NodeId choice(std::vector<NodeId> branches = {});
   void add_branch(NodeId choice, NodeId branch);
   NodeId bytes(Range range, NodeId next);
   NodeId text(std::string_view literal, NodeId next);
-  NodeId character(const RangeSet& set, NodeId next);  // in UTF-8
+  NodeId character(const RangeSet& set, NodeId next);  // one character of `set`, in UTF-8
   NodeId tokens(RangeSet set, NodeId next);
   void name_tokens(const RangeSet& set);
   NodeId phrase(const Phrase& phrase, NodeId next);
@@ -89,15 +97,17 @@ class Builder {
   NodeId repeat(NodeId rule, Range times, NodeId next);
   NodeId count(Range allowed, uint32_t ceiling, NodeId next);
   NodeId check(Range allowed, NodeId next);
-  NodeId reset(uint32_t least, NodeId next);
+  NodeId reset(uint32_t min, NodeId next);
+  NodeId track(uint32_t mask, uint32_t expected, uint32_t increment, NodeId next);
+  NodeId guard(NodeId rule, NodeId next);
   NodeId spaces(NodeId next);  // up to eight characters of white space
-  // A text of `language` whose length in characters lies in `length`. Without a writer it is plain
-  // UTF-8.
+  // Matches a text of `language` whose length in characters is within `length`. Without a writer,
+  // its characters are plain UTF-8.
   NodeId text_in(const Automaton& language, NodeId next, Range length = {0, kUnbounded},
                  const Writer& writer = {});
 
-  // Sets can_end for the nodes so far.
-  void analyse();
+  // Computes Node::can_end for the nodes added so far.
+  void analyze();
   std::shared_ptr<const Grammar> finish();
 
  private:
@@ -107,7 +117,7 @@ class Builder {
   void mark(bool Node::* flag, bool may_read);
 
   Grammar grammar_;
-  Work work_;
+  StepBudget steps_;
   std::map<RangeSet, NodeId> character_rules_;
   NodeId spaces_ = kNever;
 };

@@ -12,6 +12,7 @@ namespace {
 constexpr int kMaxDepth = 200;
 constexpr uint32_t kLargestNumber = 1'000'000'000;
 
+// The syntax tree of a rule's right-hand side.
 struct Term {
   enum Kind { kText, kCharacter, kTokens, kRule, kSequence, kChoice, kRepeat };
 
@@ -106,7 +107,7 @@ class Reader {
     if (at_ < source_.size() && peek() != '\n') expected("the end of the rule");
   }
 
-  // Takes a '|', which may begin the next line.
+  // Consumes a '|' if one comes next, on this line or a later one.
   bool take_bar() {
     const size_t begin = at_;
     skip(true);
@@ -167,7 +168,7 @@ class Reader {
   }
 
   Term atom(int depth) {
-    builder_.work().spend(30);
+    builder_.steps().spend(30);
     if (take(".")) return {.kind = Term::kCharacter, .set = all_characters()};
     if (take("[")) return {.kind = Term::kCharacter, .set = bracket()};
     if (peek() == '<' || peek() == '!') return {.kind = Term::kTokens, .set = tokens()};
@@ -176,7 +177,7 @@ class Reader {
       while (!take("\"")) {
         const uint32_t code = character("'\"'");
         if (!contains(all_characters(), code)) reject("a surrogate is no character");
-        term.text += encode_utf8(code);
+        append_utf8(code, term.text);
       }
       return term;
     }
@@ -259,6 +260,7 @@ class Reader {
     return negated ? inverse(set, last) : set;
   }
 
+  // Compiles `term` to grammar nodes that lead to `next`.
   NodeId lower(const Term& term, NodeId next) {
     std::vector<NodeId> branches;
     switch (term.kind) {

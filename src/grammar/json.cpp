@@ -9,7 +9,7 @@
 namespace onebit::grammar {
 namespace {
 
-// Receives nlohmann's SAX events.
+// Builds a Json tree from nlohmann's SAX events.
 class TreeMaker {
  public:
   bool null() { return add({}); }
@@ -81,7 +81,7 @@ const Json* Json::find(std::string_view key) const {
 std::optional<Json> parse_json(std::string_view text, std::string* why) {
   TreeMaker maker;
   if (const size_t zero = text.find('\0');
-      zero != std::string_view::npos) {  // nlohmann takes it for the end
+      zero != std::string_view::npos) {  // nlohmann would treat a NUL as the end of the text
     maker.why = fmt::format("it is not valid JSON at byte {}", zero + 1);
   } else if (nlohmann::json::sax_parse(text, &maker)) {
     return std::move(maker.root);

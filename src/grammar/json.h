@@ -1,7 +1,7 @@
 #pragma once
 
-// JSON as schemas need it: members in order, numbers as they were written, and look-ups in
-// logarithmic time.
+// A JSON tree for schemas and tool arguments. Unlike JsonField (formats/json.h), it keeps each
+// number's digits as written, which exact decimal bounds need, and finds a key in logarithmic time.
 
 #include <cstdint>
 #include <optional>
@@ -18,23 +18,24 @@ struct Json {
 
   Type type = kNull;
   bool truth = false;
-  uint32_t serial = 0;            // its place in the document
-  std::string text;               // a string's value, or a number's spelling
-  std::vector<Json> items;        // an array's, or an object's values
-  std::vector<std::string> keys;  // an object's
-  std::vector<uint32_t> by_key;   // indices of `keys`, sorted
+  uint32_t serial = 0;            // its post-order position in the document
+  std::string text;               // a string's value, or a number's digits
+  std::vector<Json> items;        // an array's items, or an object's values
+  std::vector<std::string> keys;  // an object's keys, parallel to `items`
+  std::vector<uint32_t> by_key;   // indices into `keys`, in sorted key order
 
-  // Null if this is no object or lacks the key. Of repeated keys, the last counts.
+  // Returns the member `key`, or null if it is absent or this is not an object. Of duplicate keys,
+  // the last counts.
   const Json* find(std::string_view key) const;
 };
 
-// Empty for text that is not JSON or nests too deeply; `why` then says where.
+// Returns nothing if `text` is not JSON or nests too deeply, and then sets `why` to the reason.
 std::optional<Json> parse_json(std::string_view text, std::string* why = nullptr);
 
-// `text` as it stands between the quotes of a JSON string.
+// Escapes `text` for use inside a JSON string. It adds no quotes.
 std::string escape_json(std::string_view text);
 
-// On one line, spaced as Python's json.dumps does.
+// Serializes on one line, with the spacing of Python's json.dumps.
 std::string dump(const Json& json);
 
 }  // namespace onebit::grammar

@@ -8,11 +8,11 @@
 namespace onebit::grammar {
 namespace {
 
-constexpr size_t kLongestPlain = 32;  // characters
+constexpr size_t kMaxPlainChars = 32;  // characters
 constexpr size_t kKeptMasks = 256;
 constexpr int kMixed = 1 << 16;
 
-// The UTF-8 of every plain character: all but controls, the quote, the backslash and '<'.
+// The byte ranges that encode plain characters: all but controls, '"', '\' and '<'.
 const std::vector<std::vector<Range>>& plain_sequences() {
   constexpr Range kAny{0x80, 0xBF};
   static const std::vector<std::vector<Range>> sequences = {
@@ -31,13 +31,13 @@ const std::vector<std::vector<Range>>& plain_sequences() {
   return sequences;
 }
 
-// In characters; past kLongestPlain for a piece that is not plain.
+// The length of `piece` in characters, or more than kMaxPlainChars if it is not plain.
 size_t plain_length(std::string_view piece) {
   size_t length = 0;
   for (; !piece.empty(); ++length) {
     const Utf8Char next = first_char(piece);
     if (next.code < ' ' || next.code == '"' || next.code == '\\' || next.code == '<')
-      return kLongestPlain + 1;
+      return kMaxPlainChars + 1;
     piece.remove_prefix(next.size);
   }
   return length;
@@ -59,7 +59,7 @@ void set_bit(std::vector<uint64_t>& mask, uint32_t token, bool value) {
 }  // namespace
 
 TokenIndex::TokenIndex(const Tokenizer& tokenizer)
-    : tokenizer_(tokenizer), plain_up_to_(kLongestPlain + 1, Mask(tokenizer.size() / 64 + 1)) {
+    : tokenizer_(tokenizer), plain_up_to_(kMaxPlainChars + 1, Mask(tokenizer.size() / 64 + 1)) {
   std::vector<std::pair<std::string_view, Token>> pieces;
   for (Token token = 0; token < tokenizer.size(); ++token) {
     if (is_text(token)) pieces.emplace_back(tokenizer.piece(token), token);
@@ -68,13 +68,13 @@ TokenIndex::TokenIndex(const Tokenizer& tokenizer)
   std::vector<std::pair<std::string_view, Token>> others;
   for (const auto& [piece, token] : pieces) {
     longest_ = std::max(longest_, piece.size());
-    if (const size_t length = plain_length(piece); length <= kLongestPlain) {
+    if (const size_t length = plain_length(piece); length <= kMaxPlainChars) {
       set_bit(plain_up_to_[length], token, true);
     } else {
       others.emplace_back(piece, token);
     }
   }
-  for (size_t length = 1; length <= kLongestPlain; ++length) {
+  for (size_t length = 1; length <= kMaxPlainChars; ++length) {
     Mask& mask = plain_up_to_[length];
     for (size_t word = 0; word < mask.size(); ++word) mask[word] |= plain_up_to_[length - 1][word];
   }
@@ -95,7 +95,7 @@ TokenIndex::Trie TokenIndex::make_trie(
     for (; path.size() > depth; path.pop_back()) trie[path.back()].end = trie.size();
   };
   for (const auto& [piece, token] : sorted) {
-    size_t shared = 0;  // a second token with the same bytes gets a last node of its own
+    size_t shared = 0;  // tokens with equal bytes each get their own last node
     while (shared < std::min(path.size(), piece.size() - 1) &&
            trie[path[shared]].byte == static_cast<uint8_t>(piece[shared])) {
       ++shared;
@@ -122,9 +122,9 @@ Matcher::Matcher(std::shared_ptr<const Grammar> grammar, std::shared_ptr<const T
 
 void Matcher::restart(NodeId rule) { state_ = recognizer_.start(rule); }
 
-Matcher::Known& Matcher::known(State state) {
-  if (state >= known_.size()) known_.resize(state + 1);
-  return known_[state];
+Matcher::CachedState& Matcher::cached(State state) {
+  if (state >= cache_.size()) cache_.resize(state + 1);
+  return cache_[state];
 }
 
 void Matcher::walk(const TokenIndex::Trie& trie, Mask& mask) {
@@ -143,7 +143,7 @@ void Matcher::walk(const TokenIndex::Trie& trie, Mask& mask) {
   }
 }
 
-// Whether every sequence of such bytes does.
+// Whether every byte sequence within the ranges `bytes` leads from `state` to `target`.
 bool Matcher::leads_to(State state, std::span<const Range> bytes, State target) {
   if (bytes.empty() || state == Recognizer::kDead) return state == target;
   int checked = -1;
@@ -156,20 +156,20 @@ bool Matcher::leads_to(State state, std::span<const Range> bytes, State target) 
 }
 
 int Matcher::after_plain(State state) {
-  if (known(state).after_plain < 0) {
+  if (cached(state).after_plain < 0) {
     const State target = recognizer_.next(state, uint8_t{' '});
     const bool alike = std::all_of(
         plain_sequences().begin(), plain_sequences().end(),
         [&](const std::vector<Range>& bytes) { return leads_to(state, bytes, target); });
-    known(state).after_plain = alike ? target : kMixed;
+    cached(state).after_plain = alike ? target : kMixed;
   }
-  return known(state).after_plain;
+  return cached(state).after_plain;
 }
 
 Matcher::Mask Matcher::make_mask() {
-  size_t length = 0;  // of the longest plain text that passes
+  size_t length = 0;  // of the longest plain text that the grammar allows here
   int at = after_plain(state_);
-  while (at != kMixed && at != Recognizer::kDead && ++length < kLongestPlain) at = after_plain(at);
+  while (at != kMixed && at != Recognizer::kDead && ++length < kMaxPlainChars) at = after_plain(at);
   Mask mask = index_->plain_up_to_[at == kMixed ? 0 : length];
   walk(at == kMixed ? index_->all_ : index_->not_plain_, mask);
 
@@ -179,7 +179,7 @@ Matcher::Mask Matcher::make_mask() {
     for (const Range& tokens : *set) set_bits(mask, tokens, true);
   }
   for (const Token end : index_->tokenizer_.end_tokens()) {
-    // One that the grammar asks for by name may come if the sentence then ends.
+    // An end token that the grammar names is also allowed where the match is complete after it.
     const bool may_end =
         recognizer_.accepts(state_) ||
         (contains(grammar_->named_tokens, end) &&
@@ -194,20 +194,20 @@ Matcher::Mask Matcher::make_mask() {
 
 std::span<const uint64_t> Matcher::allowed() {
   if (recognizer_.begin_token(state_) || masks_ > kKeptMasks) {
-    known_.clear();
+    cache_.clear();
     masks_ = 0;
   }
-  if (known(state_).mask.empty()) {
+  if (cached(state_).mask.empty()) {
     Mask mask = make_mask();
-    known(state_).mask = std::move(mask);
+    cached(state_).mask = std::move(mask);
     ++masks_;
   }
-  return known(state_).mask;
+  return cached(state_).mask;
 }
 
 void Matcher::accept(Token token) {
   if (index_->tokenizer_.is_end(token))
-    return;  // under ignore_end the text goes on from where it was
+    return;  // with ignore_eos, matching continues from the same state
   const bool by_bytes = index_->is_text(token) && !contains(grammar_->named_tokens, token);
   const State spelled =
       by_bytes ? recognizer_.next(state_, index_->tokenizer_.piece(token)) : Recognizer::kDead;

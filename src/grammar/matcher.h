@@ -1,5 +1,7 @@
 #pragma once
 
+// Constrained decoding: turns a grammar into a mask of the tokens that may come next.
+
 #include <memory>
 #include <vector>
 
@@ -8,7 +10,8 @@
 
 namespace onebit::grammar {
 
-// A vocabulary arranged for masks. Immutable; making it takes some tens of milliseconds.
+// A model's vocabulary as byte tries, for computing token masks. Immutable. Building one takes tens
+// of milliseconds, so all requests share it.
 class TokenIndex {
  public:
   explicit TokenIndex(const Tokenizer& tokenizer);
@@ -17,12 +20,12 @@ class TokenIndex {
   friend class Matcher;
   using Mask = std::vector<uint64_t>;
 
-  // Tokens by their bytes, in depth-first order.
+  // A node of a trie over the tokens' bytes. Nodes are stored in depth-first order.
   struct TrieNode {
     uint8_t byte = 0;
-    uint16_t depth = 0;  // the bytes before this one
-    uint32_t end = 0;    // the first node that is not below this one
-    Token token = 0;     // which ends here; where none does, the spare bit past the vocabulary
+    uint16_t depth = 0;  // the number of bytes before this one
+    uint32_t end = 0;    // the index just past this node's subtree
+    Token token = 0;     // the token that ends here, or else the vocabulary's size (a spare bit)
   };
   using Trie = std::vector<TrieNode>;
 
@@ -32,49 +35,51 @@ class TokenIndex {
   Tokenizer tokenizer_;
   size_t longest_ = 0;  // in bytes
   Trie all_;
-  // Most tokens are plain: a few whole characters that mean nothing to JSON or to markup. Inside a
-  // string they pass or fail by their length alone, so only the others need to be tried.
-  std::vector<Mask> plain_up_to_;  // by length in characters
+  // Most tokens are "plain": a few whole characters, none of them a control character, '"', '\' or
+  // '<'. Inside a JSON string only their length matters, so they come from precomputed masks and
+  // only the other tokens are walked.
+  std::vector<Mask> plain_up_to_;  // [n]: the plain tokens of at most n characters
   Trie not_plain_;
 };
 
-// Holds a sequence to a grammar, token by token. A token may end inside a character, or span
+// Constrains one sequence to a grammar, token by token. A token may end inside a character, or span
 // several rules.
 class Matcher final : public Constraint {
  public:
-  // `written` is the start of the sentence, if that is already there.
+  // Starts matching at `rule`. `written` is text of the rule that the prompt already holds.
   Matcher(std::shared_ptr<const Grammar> grammar, std::shared_ptr<const TokenIndex> index,
           NodeId rule, std::string_view written = {});
 
-  // Throws kUnsupported if the vocabulary cannot spell what must come next, or past the
-  // recognizer's limits.
+  // Returns one bit for each token. Throws kUnsupported if the vocabulary has no token that may
+  // come next, or past the recognizer's limits.
   std::span<const uint64_t> allowed() override;
   void accept(Token token) override;
 
+  // Discards the progress so far, and starts matching at `rule`.
   void restart(NodeId rule);
 
  private:
   using State = Recognizer::State;
   using Mask = TokenIndex::Mask;
-  struct Known {
+  struct CachedState {
     Mask mask;
-    int after_plain =
-        -1;  // the state after any one plain character, kMixed, or -1 if not worked out
+    // The state that every plain character leads to, kMixed if they differ, or -1 if not computed.
+    int after_plain = -1;
   };
 
   Mask make_mask();
   void walk(const TokenIndex::Trie& trie, Mask& mask);
   int after_plain(State state);
   bool leads_to(State state, std::span<const Range> bytes, State target);
-  Known& known(State state);
+  CachedState& cached(State state);
 
   std::shared_ptr<const Grammar> grammar_;
   std::shared_ptr<const TokenIndex> index_;
   Recognizer recognizer_;
   State state_;
-  std::vector<Known> known_;  // by state
+  std::vector<CachedState> cache_;  // indexed by recognizer state
   size_t masks_ = 0;
-  std::vector<State> path_;  // by depth in a trie
+  std::vector<State> path_;  // the state at each depth of the trie walk
 };
 
 }  // namespace onebit::grammar

@@ -19,25 +19,26 @@ constexpr uint32_t kLargestScale = 9;
 
 int sign(int value) { return value > 0 ? 1 : value < 0 ? -1 : 0; }
 
-// How far a spelling has come.
-struct Progress {
+// A state of the number DFA: what matters about the characters read so far.
+struct NumberState {
   enum Phase { kStart, kWhole, kZero, kFraction };
 
   Phase phase = kStart;
   bool negative = false;
-  int digits = 0;   // in this phase
-  int counted = 0;  // from the first that is not 0
-  std::array<int, 2>
-      order{};                // of the digits so far against those of the low and of the high bound
-  uint32_t remainder = 0;     // of the digits so far, by the step
-  bool has_fraction = false;  // a digit after the point is not 0
+  int digits = 0;   // read in the current phase
+  int counted = 0;  // significant digits, from the first that is not 0
+  // How the digits so far compare (-1, 0 or 1) with those of the lower and the upper bound.
+  std::array<int, 2> order{};
+  uint32_t remainder = 0;     // the digits so far, modulo the step
+  bool has_fraction = false;  // some digit after the point is not 0
 
-  auto operator<=>(const Progress&) const = default;
+  auto operator<=>(const NumberState&) const = default;
 };
 
-class Speller {
+// The transition and acceptance functions of a NumberSet's DFA.
+class NumberDfa {
  public:
-  explicit Speller(const NumberSet& set) : set_(set), bounds_{&set.low, &set.high} {
+  explicit NumberDfa(const NumberSet& set) : set_(set), bounds_{&set.low, &set.high} {
     if (set.low && !set.low->value.negative) reach(set.low->value);
     if (set.high && set.high->value.negative) reach(set.high->value);
     for (const std::optional<Bound>* bound : bounds_) {
@@ -48,18 +49,19 @@ class Speller {
     if (set.form == NumberSet::kInteger) max_fraction_ = 0;
   }
 
-  std::optional<Progress> after(Progress at, char next) const {
-    const bool at_start = at.phase == Progress::kStart;
+  std::optional<NumberState> after(NumberState at, char next) const {
+    const bool at_start = at.phase == NumberState::kStart;
     if (next == '-')
-      return at_start && !at.negative ? std::optional(Progress{.negative = true}) : std::nullopt;
+      return at_start && !at.negative ? std::optional(NumberState{.negative = true}) : std::nullopt;
     if (next == '.') {
-      if (at_start || at.phase == Progress::kFraction || max_fraction_ == 0) return std::nullopt;
+      if (at_start || at.phase == NumberState::kFraction || max_fraction_ == 0) return std::nullopt;
       return past_whole(at);
     }
-    if (at.phase == Progress::kZero) return std::nullopt;
-    if (at_start && next == '0') return Progress{.phase = Progress::kZero, .negative = at.negative};
-    if (at_start) at.phase = Progress::kWhole;
-    const bool whole = at.phase == Progress::kWhole;
+    if (at.phase == NumberState::kZero) return std::nullopt;
+    if (at_start && next == '0')
+      return NumberState{.phase = NumberState::kZero, .negative = at.negative};
+    if (at_start) at.phase = NumberState::kWhole;
+    const bool whole = at.phase == NumberState::kWhole;
     if (at.counted > 0 || next != '0') ++at.counted;
     if (whole ? at.digits == max_whole_ : at.digits == max_fraction_ || at.counted > kExactDigits)
       return std::nullopt;
@@ -76,20 +78,22 @@ class Speller {
     return at;
   }
 
-  bool accepts(Progress at) const {
-    if (at.phase == Progress::kStart || (at.phase == Progress::kFraction && at.digits == 0))
+  bool accepts(NumberState at) const {
+    if (at.phase == NumberState::kStart || (at.phase == NumberState::kFraction && at.digits == 0))
       return false;
     if ((at.negative && at.counted == 0) ||
         (set_.form == NumberSet::kNotInteger && !at.has_fraction))
       return false;
-    if (at.phase != Progress::kFraction) at = past_whole(at);
+    if (at.phase != NumberState::kFraction) at = past_whole(at);
     for (size_t i = 0; i < bounds_.size(); ++i) {
       if (!*bounds_[i]) continue;
       const Bound& bound = **bounds_[i];
-      const int size =
-          at.order[i] == 0 && at.digits < std::ssize(bound.value.fraction) ? -1 : at.order[i];
-      const int order = (at.negative != bound.value.negative ? 1 : size) * (at.negative ? -1 : 1);
-      if (order == (i == 0 ? -1 : 1) || (order == 0 && bound.exclusive)) return false;
+      const bool bound_has_more_digits = at.digits < std::ssize(bound.value.fraction);
+      const int magnitude_order = at.order[i] == 0 && bound_has_more_digits ? -1 : at.order[i];
+      const bool same_sign = at.negative == bound.value.negative;
+      const int order = (same_sign ? magnitude_order : 1) * (at.negative ? -1 : 1);
+      const int outside = i == 0 ? -1 : 1;  // below the lower bound, or above the upper one
+      if (order == outside || (order == 0 && bound.exclusive)) return false;
     }
     if (set_.step == 0) return true;
     for (uint32_t i = at.digits; i < set_.scale; ++i) at.remainder = at.remainder * 10 % set_.step;
@@ -101,14 +105,15 @@ class Speller {
     max_whole_ = std::max<int>(max_whole_, std::ssize(value.whole) + 1);
   }
 
-  // The longer whole part is the larger.
-  Progress past_whole(Progress at) const {
+  // Moves from the integer part to the fraction. If the integer part's length differs from a
+  // bound's, that decides the comparison.
+  NumberState past_whole(NumberState at) const {
     for (size_t i = 0; i < bounds_.size(); ++i) {
       const int longer =
           *bounds_[i] ? at.digits - static_cast<int>((*bounds_[i])->value.whole.size()) : 0;
       if (longer != 0) at.order[i] = sign(longer);
     }
-    at.phase = Progress::kFraction;
+    at.phase = NumberState::kFraction;
     at.digits = 0;
     return at;
   }
@@ -124,9 +129,10 @@ class Speller {
 Decimal Decimal::parse(std::string_view text) {
   const size_t end = std::min(text.find_first_of("eE"), text.size());
   int exponent = 0;
-  const char* from = text.data() + end + (end < text.size() ? (text[end + 1] == '+' ? 2 : 1) : 0);
+  std::string_view power = text.substr(std::min(end + 1, text.size()));
+  if (power.starts_with('+')) power.remove_prefix(1);
   if ((end < text.size() &&
-       std::from_chars(from, text.data() + text.size(), exponent).ec != std::errc()) ||
+       std::from_chars(power.data(), power.data() + power.size(), exponent).ec != std::errc()) ||
       exponent > kLargestExponent || exponent < -kLargestExponent || end > kLargestExponent) {
     fail(ErrorCode::kBadInput, "the number {} is out of range", printable(text, 30));
   }
@@ -207,21 +213,21 @@ bool NumberSet::contains(const Decimal& value) const {
   return remainder == 0;
 }
 
-Automaton NumberSet::spellings(Work& work) const {
+Automaton NumberSet::to_automaton(StepBudget& steps) const {
   if (!low && !high && step == 0 && form == kAny) {
-    return compile_regex(R"(^-?(0|[1-9]\d{0,18})(\.\d{1,20})?([eE][-+]?\d\d?)?$)", Reading::kNarrow,
-                         work);
+    return compile_regex(R"(^-?(0|[1-9]\d{0,18})(\.\d{1,20})?([eE][-+]?\d\d?)?$)",
+                         RegexDialect::kBoth, steps);
   }
-  const Speller speller(*this);
+  const NumberDfa dfa(*this);
   Automaton result;
-  StateNumbers<Progress> states;
+  StateNumbers<NumberState> states;
   states.of({});
   for (size_t i = 0; i < states.size(); ++i) {
     check_state_count(i);
-    work.spend(40);
-    Automaton::State state{.accepts = speller.accepts(states[i])};
+    steps.spend(40);
+    Automaton::State state{.accepts = dfa.accepts(states[i])};
     for (const uint8_t next : std::string_view("-.0123456789")) {
-      const std::optional<Progress> to = speller.after(states[i], static_cast<char>(next));
+      const std::optional<NumberState> to = dfa.after(states[i], static_cast<char>(next));
       if (to) state.add({next, next}, states.of(*to));
     }
     result.states.push_back(std::move(state));

@@ -1,6 +1,7 @@
 #pragma once
 
-// Numbers are compared in decimal, as they are written.
+// JSON Schema's constraints on numbers, and the DFA of the numbers that meet them. All comparisons
+// are exact, on decimal digits.
 
 #include <optional>
 #include <string>
@@ -15,7 +16,7 @@ struct Decimal {
   std::string whole;     // without leading zeros, so empty for 0
   std::string fraction;  // without trailing zeros
 
-  // `text` is a JSON number. Throws for an exponent past what a double has.
+  // Parses a JSON number. Throws if its exponent is beyond a double's range.
   static Decimal parse(std::string_view text);
 
   std::string text() const;
@@ -31,6 +32,7 @@ struct Bound {
   bool operator==(const Bound&) const = default;
 };
 
+// The numbers that a schema's bounds, `multipleOf` and `integer` type allow.
 struct NumberSet {
   enum Form { kAny, kInteger, kNotInteger };
   static constexpr uint32_t kLargestStep = 1024;
@@ -38,21 +40,21 @@ struct NumberSet {
   std::optional<Bound> low;
   std::optional<Bound> high;
   Form form = kAny;
-  // Where `step` is set, only multiples of step / 10^scale.
+  // If `step` is not 0, the set holds only multiples of step / 10^scale.
   uint32_t step = 0;
   uint32_t scale = 0;
 
   void at_least(const Bound& bound);
   void at_most(const Bound& bound);
   void restrict_to(Form wanted);
-  bool multiple_of(
-      const Decimal& divisor);  // false, and no change, if the step would pass kLargestStep
+  // Adds a `multipleOf`. Returns false and changes nothing if `step` would exceed kLargestStep.
+  bool multiple_of(const Decimal& divisor);
   bool is_surely_empty() const;
   bool contains(const Decimal& value) const;
 
-  // Spellings of its members. A number with a fraction has at most 15 digits that count, so that it
-  // falls on the same side of each bound when it is read as a double.
-  Automaton spellings(Work& work) const;
+  // A DFA that accepts the set's numbers as JSON text. A bounded number with a fraction gets at
+  // most 15 significant digits, so that it stays within its bounds when it is read as a double.
+  Automaton to_automaton(StepBudget& steps) const;
 };
 
 }  // namespace onebit::grammar

@@ -8,7 +8,7 @@
 namespace onebit::grammar {
 namespace {
 
-// Past either, begin_token clears the tables.
+// begin_token evicts the cache once it holds this many states or items.
 constexpr size_t kKeptStates = 8192;
 constexpr size_t kKeptItems = 1 << 19;
 constexpr size_t kMaxItems = 1 << 22;
@@ -39,7 +39,7 @@ uint32_t Recognizer::SetTable::number(Items& items) {
 
 Recognizer::Recognizer(std::shared_ptr<const Grammar> grammar)
     : grammar_(std::move(grammar)), visits_(grammar_->nodes.size()) {
-  number(reading_);  // kDead
+  number(reading_);  // the empty set becomes state 0, kDead
 }
 
 void Recognizer::spend(size_t steps) {
@@ -83,10 +83,11 @@ void Recognizer::add(NodeId node, uint32_t count, NodeId rule, uint32_t context)
 void Recognizer::call(NodeId rule, Item resumed) {
   resumed.awaited = rule;
   waiting_.push_back(resumed);
-  add(rule, 0, rule, kHere);
+  add(rule, 0, rule, kCurrent);
 }
 
-// A rule that ends where it began resumes nothing: its caller has already gone on, by can_be_empty.
+// Earley's prediction and completion for one item. A rule that matches the empty text resumes no
+// caller, since the caller has already advanced because of Node::can_be_empty.
 void Recognizer::expand(Item item) {
   const Node& node = grammar_->nodes[item.node];
   const auto go = [&](NodeId to, uint32_t count) { add(to, count, item.rule, item.context); };
@@ -98,7 +99,7 @@ void Recognizer::expand(Item item) {
       return;
     case Node::kCall:
       if (node.next == kEnd)
-        return go(node.operand, 0);  // so that right recursion does not pile up contexts
+        return go(node.operand, 0);  // a tail call, so right recursion adds no contexts
       if (grammar_->nodes[node.operand].can_be_empty) go(node.next, item.count);
       return call(node.operand, {0, node.next, item.count, item.rule, item.context});
     case Node::kRepeat: {
@@ -123,15 +124,21 @@ void Recognizer::expand(Item item) {
     case Node::kReset:
       if (item.count >= node.range.first) go(node.next, 0);
       return;
+    case Node::kTrack:
+      if ((item.count & node.range.first) == node.range.last)
+        go(node.next, item.count + node.operand);
+      return;
+    case Node::kGuard: return go(node.next, item.count);
     case Node::kRuleEnd: break;
   }
   if (item.rule == kTop) return reading_.push_back(item);
-  if (item.context == kHere) return;
+  if (item.context == kCurrent) return;
   const Items& waiting = contexts_[item.context];
   auto each = std::partition_point(waiting.begin(), waiting.end(),
                                    [&](const Item& w) { return w.awaited < item.rule; });
   for (; each != waiting.end() && each->awaited == item.rule; ++each) {
-    add(each->node, each->count, each->rule, each->context == kHere ? item.context : each->context);
+    add(each->node, each->count, each->rule,
+        each->context == kCurrent ? item.context : each->context);
   }
 }
 
@@ -143,7 +150,7 @@ Recognizer::State Recognizer::close() {
   if (!waiting_.empty()) {
     const uint32_t context = contexts_.number(waiting_);
     for (Item& item : reading_) {
-      if (item.context == kHere) item.context = context;
+      if (item.context == kCurrent) item.context = context;
     }
   }
   return number(reading_);
@@ -155,9 +162,9 @@ Recognizer::State Recognizer::start(NodeId rule) {
   return close();
 }
 
-Recognizer::State Recognizer::work_out(State state, uint8_t byte) {
+Recognizer::State Recognizer::compute_transition(State state, uint8_t byte) {
   begin_round();
-  Range alike{0, 255};  // the bytes that the same items read
+  Range alike{0, 255};  // the bytes that match the same items, and so share the result
   spend(states_[state].size() / 4);
   for (const Item& item : states_[state]) {
     const Node& node = grammar_->nodes[item.node];
@@ -218,9 +225,12 @@ bool Recognizer::begin_token(State& state) {
   states_ = {};
   transitions_.clear();
 
-  // A context refers only to older ones.
+  // Keep only the contexts that `state` can reach. A context refers only to older ones, so one
+  // backward pass marks them all.
   constexpr uint32_t kUnused = UINT32_MAX;
-  const auto refers = [](const Item& item) { return item.rule != kTop && item.context != kHere; };
+  const auto refers = [](const Item& item) {
+    return item.rule != kTop && item.context != kCurrent;
+  };
   std::vector<uint32_t> numbers(old_contexts.size(), kUnused);
   const auto mark = [&](const Items& set) {
     for (const Item& item : set) {

@@ -1,9 +1,9 @@
 #pragma once
 
-// Earley's recognizer, made a deterministic automaton as it goes. An item refers to the set of
-// items that wait for its rule, not to a position, so equal situations at different positions are
-// one state and share their transitions. Any context-free grammar works, ambiguous or
-// left-recursive.
+// An Earley recognizer that caches its item sets as the states of a lazily built DFA. An item's
+// origin is not a position but a "context": the set of items that wait for its rule to end. Equal
+// situations at different positions are therefore one state, and share their transitions. It
+// handles any context-free grammar, including ambiguous and left-recursive ones.
 
 #include <array>
 #include <memory>
@@ -18,9 +18,9 @@ namespace onebit::grammar {
 class Recognizer {
  public:
   using State = uint16_t;
-  static constexpr State kDead = 0;  // any other state can be continued to a sentence
-  // What the work between two calls of begin_token may reach. Past either, the call throws
-  // kUnsupported.
+  static constexpr State kDead = 0;  // no match is possible; every other state can reach one
+  // Limits on the work between two calls of begin_token. Past either, the method that exceeds it
+  // throws kUnsupported.
   static constexpr size_t kMaxStates = 60'000;
   static constexpr int64_t kMaxSteps = 20'000'000;
 
@@ -29,39 +29,41 @@ class Recognizer {
   State start(NodeId rule);
   State next(State state, uint8_t byte) {
     const State known = transitions_[state][byte];
-    return known != kUnknown ? known : work_out(state, byte);
+    return known != kUnknown ? known : compute_transition(state, byte);
   }
   State next(State state, std::string_view bytes);
-  // By the grammar's tokens, joined with `by_bytes`, which is where the token's bytes lead.
+  // Advances over `token` through the grammar's kTokens nodes, and merges the result with
+  // `by_bytes`, the state that the token's text leads to.
   State next_token(State state, Token token, State by_bytes);
 
   bool accepts(State state) const;
-  std::vector<const RangeSet*> token_sets(State state) const;  // those that may come next
+  // Of the kTokens nodes that may match next.
+  std::vector<const RangeSet*> token_sets(State state) const;
 
-  // Renews the allowance of steps. If many states have gathered, it forgets all but `state`,
-  // renumbers that, and returns true.
+  // Resets the step count for a new token. If the cache has grown large, it also drops every state
+  // but `state`, renumbers that one, and returns true.
   bool begin_token(State& state);
 
  private:
   static constexpr State kUnknown = UINT16_MAX;
-  static constexpr uint32_t kHere = UINT32_MAX;  // the context of the position at hand
-  static constexpr NodeId kTop = UINT32_MAX;     // the rule that nothing waits for
+  static constexpr uint32_t kCurrent = UINT32_MAX;  // the context of the set being built
+  static constexpr NodeId kTop = UINT32_MAX;        // the start rule, which has no caller
 
   struct Item {
-    NodeId awaited = 0;  // in a context: the rule after which this item goes on
+    NodeId awaited = 0;  // in a context: the rule that this item waits for
     NodeId node = 0;
     uint32_t count = 0;
-    NodeId rule = kTop;        // which `node` ends
-    uint32_t context = kHere;  // where that rule was called
+    NodeId rule = kTop;           // the rule that `node` belongs to
+    uint32_t context = kCurrent;  // the items to resume when that rule ends
 
     auto operator<=>(const Item&) const = default;
   };
   using Items = std::vector<Item>;
 
-  // Gives equal sets one number.
+  // Interns sets of items, so that equal sets get the same number.
   class SetTable {
    public:
-    uint32_t number(Items& items);  // sorts them
+    uint32_t number(Items& items);  // also sorts and deduplicates `items`
     const Items& operator[](size_t number) const { return *sets_[number]; }
     size_t size() const { return sets_.size(); }
     size_t items() const { return items_; }
@@ -77,10 +79,10 @@ class Recognizer {
 
   struct Visit {
     uint32_t round = 0;
-    uint32_t last = 0;  // in agenda_
+    uint32_t last = 0;  // the index in agenda_ of the node's latest item
   };
 
-  State work_out(State state, uint8_t byte);
+  State compute_transition(State state, uint8_t byte);
   void add(NodeId node, uint32_t count, NodeId rule, uint32_t context);
   void call(NodeId rule, Item resumed);
   void expand(Item item);
@@ -90,17 +92,17 @@ class Recognizer {
   void spend(size_t steps);
 
   std::shared_ptr<const Grammar> grammar_;
-  SetTable states_;  // items that read, and the one that has ended the top rule
+  SetTable states_;  // each holds the items that consume input, and any completed start rule
   SetTable contexts_;
   std::vector<std::array<State, 256>> transitions_;
   int64_t steps_ = 0;
-  size_t kept_items_ = 0;  // what the last clearing could not drop
+  size_t kept_items_ = 0;  // the items that survived the last eviction
 
-  // The set under construction.
+  // Scratch space for the item set that is being built.
   Items agenda_;
-  std::vector<uint32_t>
-      same_node_;  // for each of agenda_, the one before it that has its node, or its own index
-  std::vector<Visit> visits_;  // by node
+  // For each item in agenda_, the index of the previous item with the same node, or its own index.
+  std::vector<uint32_t> same_node_;
+  std::vector<Visit> visits_;  // indexed by node
   uint32_t round_ = 0;
   Items reading_;
   Items waiting_;

@@ -7,12 +7,13 @@
 #include <utility>
 
 #include "base/fail.h"
+#include "tokenizer/utf8.h"
 
 namespace onebit::grammar {
 namespace {
 
 constexpr int kMaxGroupDepth = 100;
-constexpr size_t kMaxPlaces = 200'000;
+constexpr size_t kMaxNfaStates = 200'000;
 
 // The characters whose general category begins with `name`, such as L or Nd.
 RangeSet category(std::string_view name) {
@@ -41,6 +42,7 @@ RangeSet joined(RangeSet a, const RangeSet& b) {
   return merged(std::move(a));
 }
 
+// The class \d, \w or \s. `wide` selects RegexDialect::kEither.
 RangeSet named_class(char32_t letter, bool wide) {
   if (letter == 'd') return wide ? category("Nd") : RangeSet{{'0', '9'}};
   if (letter == 'w') {
@@ -64,8 +66,8 @@ struct Term {
 
 class Parser {
  public:
-  Parser(std::string_view pattern, bool wide, Work& work)
-      : text_(decode_utf8(pattern)), wide_(wide), work_(work) {}
+  Parser(std::string_view pattern, bool wide, StepBudget& steps)
+      : text_(decode_utf8(pattern)), wide_(wide), steps_(steps) {}
 
   Term parse() {
     Term term = choice(0);
@@ -135,7 +137,7 @@ class Parser {
   }
 
   Term atom(int depth) {
-    work_.spend(20);
+    steps_.spend(20);
     if (Range times; quantifier(times)) malformed("a quantifier has nothing to repeat");
     if (take(U"^") || take(U"\\A")) return {.kind = Term::kStart};
     if (take(U"$") || take(U"\\Z") || take(U"\\z")) return {.kind = Term::kEnd};
@@ -208,13 +210,13 @@ class Parser {
   RangeSet property() {
     std::string name;
     if (!take(U"{")) unsupported("\\p without braces");
-    while (at_ < text_.size() && !take(U"}")) name += encode_utf8(text_[at_++]);
+    while (at_ < text_.size() && !take(U"}")) append_utf8(text_[at_++], name);
     RangeSet set = name.empty() ? RangeSet() : category(name == "Letter" ? "L" : name);
     if (set.empty()) unsupported("a Unicode property that is no general category");
     return set;
   }
 
-  // One character, or a class such as \d.
+  // Parses one character, or a class escape such as \d.
   RangeSet member(bool wide, bool in_bracket) {
     uint32_t code = text_[at_++];
     if (code != '\\') return {{code, code}};
@@ -224,7 +226,7 @@ class Parser {
       const bool negated = code < 'a';
       const RangeSet set =
           (code | 32) == 'p' ? property() : named_class(code | 32, wide != negated);
-      work_.spend(4 * set.size());
+      steps_.spend(4 * set.size());
       return negated ? inverse(set) : set;
     }
     if (const size_t at = std::u32string_view(U"tnvfr").find(code);
@@ -246,20 +248,20 @@ class Parser {
   std::u32string text_;
   size_t at_ = 0;
   bool wide_;
-  Work& work_;
+  StepBudget& steps_;
 };
 
-// Thompson's construction, from the end backwards, and then the subset construction.
-class Determiniser {
+// Builds an NFA back to front by Thompson's construction, then a DFA by the subset construction.
+class DfaBuilder {
  public:
-  Determiniser(bool wide, Work& work) : wide_(wide), work_(work) {}
+  DfaBuilder(bool wide, StepBudget& steps) : wide_(wide), steps_(steps) {}
 
   Automaton run(const Term& term) {
     const uint32_t start = add({.kind = Term::kChoice});
     const uint32_t skip = add({Term::kSet, &all_characters(), {start}});
     const uint32_t body = lower(term, kFound);
-    places_[start].next = {body, skip};
-    visited_.resize(2 * places_.size());
+    nfa_[start].next = {body, skip};
+    visited_.resize(2 * nfa_.size());
     StateNumbers<std::vector<uint32_t>> sets;
     sets.of(closure({start}, true));
     Automaton result;
@@ -272,25 +274,26 @@ class Determiniser {
   }
 
  private:
-  struct Place {
+  struct NfaState {
     Term::Kind kind = Term::kChoice;
     const RangeSet* set = nullptr;
     std::vector<uint32_t> next;
   };
-  // Marks in a set of places: the pattern has matched, has matched if the text ends here, or if one
-  // newline follows.
+  // The first three NFA states are fixed. They mean that the pattern has matched, that it matches
+  // if the text ends here, and that it matches if one final newline follows.
   enum : uint32_t { kFound, kFoundAtEnd, kFoundBeforeNewline };
 
-  uint32_t add(Place place) {
-    work_.spend(5);
-    if (places_.size() > kMaxPlaces)
-      fail(ErrorCode::kUnsupported, "it repeats past {} places, the limit", kMaxPlaces);
-    places_.push_back(std::move(place));
-    return places_.size() - 1;
+  uint32_t add(NfaState node) {
+    steps_.spend(5);
+    if (nfa_.size() > kMaxNfaStates)
+      fail(ErrorCode::kUnsupported, "its repetitions need more than the limit of {} NFA states",
+           kMaxNfaStates);
+    nfa_.push_back(std::move(node));
+    return nfa_.size() - 1;
   }
 
   uint32_t lower(const Term& term, uint32_t next) {
-    work_.spend(1);
+    steps_.spend(1);
     std::vector<uint32_t> branches;
     switch (term.kind) {
       case Term::kSequence:
@@ -313,7 +316,7 @@ class Determiniser {
     if (term.times.last == kUnbounded) {
       at = add({});
       const uint32_t body = lower(term.parts[0], at);
-      places_[at].next = {body, next};
+      nfa_[at].next = {body, next};
     } else {
       for (uint32_t i = term.times.first; i < term.times.last; ++i)
         at = add({.next = {lower(term.parts[0], at), next}});
@@ -322,27 +325,28 @@ class Determiniser {
     return at;
   }
 
-  // The marks, and the places that read a character.
+  // The epsilon closure of `from`, reduced to the fixed states and those that consume a character.
   std::vector<uint32_t> closure(const std::vector<uint32_t>& from, bool at_start) {
     std::vector<uint32_t> set;
-    std::vector<std::pair<uint32_t, bool>> stack;  // a place, and whether '$' lies behind
+    // An NFA state, and whether its path has passed '$'.
+    std::vector<std::pair<uint32_t, bool>> stack;
     stack.reserve(from.size());
-    for (const uint32_t place : from) stack.emplace_back(place, false);
+    for (const uint32_t node : from) stack.emplace_back(node, false);
     for (++round_; !stack.empty();) {
-      work_.spend(1);
+      steps_.spend(1);
       const auto [at, ended] = stack.back();
       stack.pop_back();
       if (std::exchange(visited_[2 * at + (ended ? 1 : 0)], round_) == round_) continue;
-      const Place& place = places_[at];
+      const NfaState& node = nfa_[at];
       if (at == kFound && !ended) return {kFound};
       if (at == kFound) {
         set.push_back(kFoundAtEnd);
         if (wide_) set.push_back(kFoundBeforeNewline);
-      } else if (at == kFoundAtEnd || place.kind == Term::kSet) {
+      } else if (at == kFoundAtEnd || node.kind == Term::kSet) {
         if (!ended) set.push_back(at);
-      } else if (place.kind != Term::kStart || at_start) {
-        for (const uint32_t next : place.next)
-          stack.emplace_back(next, ended || place.kind == Term::kEnd);
+      } else if (node.kind != Term::kStart || at_start) {
+        for (const uint32_t next : node.next)
+          stack.emplace_back(next, ended || node.kind == Term::kEnd);
       }
     }
     std::sort(set.begin(), set.end());
@@ -354,19 +358,19 @@ class Determiniser {
                           StateNumbers<std::vector<uint32_t>>& sets) {
     std::vector<uint32_t> borders;
     for (const uint32_t at : set) {
-      for (const Range& range : *places_[at].set)
+      for (const Range& range : *nfa_[at].set)
         borders.insert(borders.end(), {range.first, range.last + 1});
-      work_.spend(places_[at].set->size());
+      steps_.spend(nfa_[at].set->size());
     }
     std::sort(borders.begin(), borders.end());
     borders.erase(std::unique(borders.begin(), borders.end()), borders.end());
     Automaton::State state{.accepts = !set.empty() && set[0] <= kFoundAtEnd};
     std::map<std::vector<uint32_t>, uint32_t> known;
     for (size_t i = 0; i + 1 < borders.size(); ++i) {
-      work_.spend(2 + set.size());
+      steps_.spend(2 + set.size());
       std::vector<uint32_t> targets;
       for (const uint32_t at : set) {
-        if (contains(*places_[at].set, borders[i])) targets.push_back(places_[at].next[0]);
+        if (contains(*nfa_[at].set, borders[i])) targets.push_back(nfa_[at].next[0]);
       }
       if (targets.empty()) continue;
       const auto [found, is_new] = known.try_emplace(targets);
@@ -377,10 +381,10 @@ class Determiniser {
   }
 
   bool wide_;
-  Work& work_;
+  StepBudget& steps_;
   const RangeSet none_;
   const RangeSet newline_ = set_of("\n");
-  std::vector<Place> places_ = {{Term::kSet, &all_characters(), {kFound}},
+  std::vector<NfaState> nfa_ = {{Term::kSet, &all_characters(), {kFound}},
                                 {Term::kSet, &none_, {kFound}},
                                 {Term::kSet, &newline_, {kFoundAtEnd}}};
   std::vector<uint32_t> visited_;
@@ -389,10 +393,10 @@ class Determiniser {
 
 }  // namespace
 
-Automaton compile_regex(std::string_view pattern, Reading reading, Work& work) {
-  const bool wide = reading == Reading::kWide;
-  Term term = Parser(pattern, wide, work).parse();
-  // Look-aheads at the start are further patterns that the whole text must match, or must not.
+Automaton compile_regex(std::string_view pattern, RegexDialect dialect, StepBudget& steps) {
+  const bool wide = dialect == RegexDialect::kEither;
+  Term term = Parser(pattern, wide, steps).parse();
+  // Look-aheads straight after '^' become separate DFAs, which are intersected or subtracted.
   std::vector<Term> conditions;
   std::vector<Term>& parts = term.parts[0].parts;
   if (term.parts.size() == 1 && !parts.empty() && parts[0].kind == Term::kStart) {
@@ -400,12 +404,12 @@ Automaton compile_regex(std::string_view pattern, Reading reading, Work& work) {
       conditions.push_back(std::exchange(parts[i], {}));
     }
   }
-  Automaton result = Determiniser(wide, work).run(term);
+  Automaton result = DfaBuilder(wide, steps).run(term);
   for (Term& condition : conditions) {
     const bool must = std::exchange(condition.kind, Term::kSequence) == Term::kAhead;
     condition.parts.insert(condition.parts.begin(), {.kind = Term::kStart});
-    const Automaton other = Determiniser(wide == must, work).run(condition);
-    result = must ? intersection(result, other, work) : difference(result, other, work);
+    const Automaton other = DfaBuilder(wide == must, steps).run(condition);
+    result = must ? intersection(result, other, steps) : difference(result, other, steps);
   }
   return result;
 }

@@ -1,20 +1,22 @@
 #pragma once
 
+// Compiles the regular expressions of JSON Schema's `pattern` to DFAs.
+
 #include <string_view>
 
 #include "grammar/automaton.h"
 
 namespace onebit::grammar {
 
-// Validators read a pattern as ECMAScript or as Python does, and the two differ on \d, \w, \s, '.'
-// and '$'.
-enum class Reading {
-  kNarrow,  // the texts that match under both
-  kWide,    // those that match under either
+// Validators follow either ECMAScript or Python, which differ on \d, \w, \s, '.' and '$'. A pattern
+// that must match uses kBoth, and one that must not match uses kEither.
+enum class RegexDialect {
+  kBoth,    // texts that match in both dialects
+  kEither,  // texts that match in at least one
 };
 
-// The texts in which `pattern` is found. Throws kBadInput for a malformed one, and kUnsupported for
-// one that uses what an automaton cannot do.
-Automaton compile_regex(std::string_view pattern, Reading reading, Work& work);
+// Returns a DFA of the texts that contain a match of `pattern`. Throws kBadInput if it is
+// malformed, and kUnsupported for features that a DFA lacks, such as back-references.
+Automaton compile_regex(std::string_view pattern, RegexDialect dialect, StepBudget& steps);
 
 }  // namespace onebit::grammar

@@ -1,6 +1,7 @@
 #pragma once
 
-// From JSON Schema to a grammar. docs/reference/grammars.md says which values it lets through.
+// Compiles JSON Schema to a grammar. docs/reference/grammars.md lists the keywords that are
+// enforced.
 
 #include <map>
 #include <string>
@@ -8,29 +9,32 @@
 #include <vector>
 
 #include "grammar/builder.h"
-#include "grammar/spelling.h"
+#include "grammar/value_syntax.h"
 
 namespace onebit::grammar {
 
 struct SchemaOptions {
-  bool strict = true;  // a keyword that cannot be enforced is an error, and otherwise a warning
-  // If set, the schema is a tool's: only objects count, and they are written as a call's arguments.
+  bool strict = true;  // whether an unenforceable keyword is an error or a warning
+  // If set, the schema describes a tool's arguments: only objects are allowed, in this notation.
   const Notation* arguments = nullptr;
 };
 
 struct CompiledSchema {
   NodeId rule = kNever;
-  std::vector<std::string> warnings;  // each names a keyword and its place
+  std::vector<std::string> warnings;  // each names a keyword and its JSON pointer
 };
 
-// Throws kBadInput for a schema that is malformed or that no value satisfies, and kUnsupported past
-// a limit. Messages name the keyword and its place.
+// Adds the schema's rules to `builder`. Throws kBadInput for a schema that is malformed or that no
+// value satisfies, and kUnsupported past a limit. Messages name the keyword and its JSON pointer.
 CompiledSchema add_schema(Builder& builder, std::string_view source,
                           const SchemaOptions& options = {});
 
+// Whether the grammar of a tool's schema accepts `arguments`, a JSON object. Throws nothing.
+bool allows_arguments(std::string_view source, std::string_view arguments);
+
 constexpr unsigned type_bit(Json::Type type) { return 1U << type; }
 
-// The types that a tool's arguments may have, as sums of type_bit.
+// The JSON types that each of a tool's arguments may have, as bitmasks of type_bit.
 struct ArgumentTypes {
   static constexpr unsigned kAny = 63;
 
@@ -43,7 +47,8 @@ struct ArgumentTypes {
   }
 };
 
-// What cannot be worked out may have any type. Throws nothing.
-ArgumentTypes argument_types(std::string_view source, Work& work);
+// Reads the argument types from a tool's schema. An argument whose schema is invalid or too complex
+// gets kAny. Throws nothing.
+ArgumentTypes argument_types(std::string_view source, StepBudget& steps);
 
 }  // namespace onebit::grammar

@@ -5,12 +5,13 @@
 
 #include "base/fail.h"
 #include "base/log.h"
+#include "base/percent_encoding.h"
 #include "grammar/builder.h"
 
 namespace onebit::grammar {
 namespace {
 
-// Each gives valid texts only, and the usual ones among them.
+// A regular expression for each `format`. It accepts only valid texts, but not every rare one.
 std::map<std::string_view, std::string> format_patterns() {
   const std::string date =
       R"(([1-9]\d{3}-((0[13578]|1[02])-(0[1-9]|[12]\d|3[01])|(0[469]|11)-(0[1-9]|[12]\d|30)|02-(0[1-9]|1\d|2[0-8])))"
@@ -58,7 +59,7 @@ std::map<std::string_view, std::string> format_patterns() {
   };
 }
 
-// `reference` has no fragment.
+// Resolves a URI reference, which must have no fragment, against `base`.
 std::string join_uri(const std::string& base, std::string_view reference) {
   if (reference.empty()) return base;
   if (reference.find(':') < reference.find('/')) return std::string(reference);
@@ -67,19 +68,6 @@ std::string join_uri(const std::string& base, std::string_view reference) {
     return base.substr(0, base.rfind('/') + 1) + std::string(reference);
   return (host == std::string::npos ? "" : base.substr(0, base.find('/', host + 2))) +
          std::string(reference);
-}
-
-std::string percent_decoded(std::string_view text) {
-  std::string out;
-  for (size_t i = 0; i < text.size(); ++i) {
-    uint8_t byte = 0;
-    const char* digits = text.data() + i + 1;
-    const bool escaped = text[i] == '%' && i + 2 < text.size() &&
-                         std::from_chars(digits, digits + 2, byte, 16).ptr == digits + 2;
-    out += escaped ? static_cast<char>(byte) : text[i];
-    if (escaped) i += 2;
-  }
-  return out;
 }
 
 const Json* follow_pointer(const Json* at, std::string_view pointer) {
@@ -102,7 +90,7 @@ const Json* follow_pointer(const Json* at, std::string_view pointer) {
 
 }  // namespace
 
-SchemaDocument::SchemaDocument(std::string_view source, Work& work) : work_(work) {
+SchemaDocument::SchemaDocument(std::string_view source, StepBudget& steps) : steps_(steps) {
   if (source.size() > kMaxSourceBytes) {
     fail(ErrorCode::kBadInput, "it has {} bytes; the limit is {}", source.size(), kMaxSourceBytes);
   }
@@ -134,7 +122,7 @@ void SchemaDocument::index(const Json& json, const std::string& outer_base) {
   }
   const std::string& base = own_base.empty() ? outer_base : own_base;
   const Json* anchor = text_of("$anchor");
-  if (id != nullptr || anchor != nullptr || reference != nullptr) work_.spend(base.size());
+  if (id != nullptr || anchor != nullptr || reference != nullptr) steps_.spend(base.size());
   if (anchor != nullptr) named_.try_emplace(base + "#" + anchor->text, &json);
   if (reference != nullptr) bases_[reference] = base;
   for (const Json& item : json.items) index(item, base);
@@ -145,15 +133,15 @@ const Json* SchemaDocument::resolve(const Json& schema, const Json& reference) c
   const std::string_view text = reference.text;
   const size_t hash = std::min(text.find('#'), text.size());
   const std::string uri = join_uri(bases_.at(&reference), text.substr(0, hash));
-  work_.spend((uri.size() + text.size()) / 4);
+  steps_.spend((uri.size() + text.size()) / 4);
   const auto resource = named_.find(uri);
   if (resource == named_.end()) return nullptr;
-  const std::string fragment = percent_decoded(text.substr(std::min(hash + 1, text.size())));
+  const std::string fragment = decode_percent(text.substr(std::min(hash + 1, text.size())));
   const Json* target = nullptr;
   if (fragment.empty() || fragment[0] == '/') {
     target = follow_pointer(resource->second, fragment);
     if (target == nullptr && hash == 0)
-      target = follow_pointer(&root_, fragment);  // ids are often given carelessly
+      target = follow_pointer(&root_, fragment);  // many real schemas have wrong ids
   } else if (const auto anchor = named_.find(uri + "#" + fragment); anchor != named_.end()) {
     target = anchor->second;
   }
@@ -163,21 +151,22 @@ const Json* SchemaDocument::resolve(const Json& schema, const Json& reference) c
 }
 
 const SchemaDocument::Pattern& SchemaDocument::pattern(const Json& schema, std::string_view keyword,
-                                                       std::string_view text, Reading reading) {
-  work_.spend(1 + text.size() / 16);
-  if (const auto found = patterns_.find({text, reading}); found != patterns_.end())
+                                                       std::string_view text,
+                                                       RegexDialect dialect) {
+  steps_.spend(1 + text.size() / 16);
+  if (const auto found = patterns_.find({text, dialect}); found != patterns_.end())
     return found->second;
   Pattern result;
   try {
-    result.language = compile_regex(text, reading, work_);
+    result.language = compile_regex(text, dialect, steps_);
   } catch (const Error& error) {
     if (error.code() == ErrorCode::kBadInput) {
       reject(schema, keyword, fmt::format("'{}' is malformed: {}", printable(text), error.what()));
     }
-    if (work_.is_spent()) fail(error.code(), "{}: {}", place(schema, keyword), error.what());
+    if (steps_.is_spent()) fail(error.code(), "{}: {}", place(schema, keyword), error.what());
     result.unsupported = error.what();
   }
-  return patterns_[{text, reading}] = std::move(result);
+  return patterns_[{text, dialect}] = std::move(result);
 }
 
 const Automaton* SchemaDocument::format(std::string_view name) {
@@ -188,14 +177,14 @@ const Automaton* SchemaDocument::format(std::string_view name) {
   if (found == patterns.end()) return nullptr;
   const std::lock_guard lock(mutex);
   if (!compiled.contains(found->first)) {
-    Work work;
-    compiled[found->first] = compile_regex("^(" + found->second + ")$", Reading::kNarrow, work);
+    StepBudget steps;
+    compiled[found->first] = compile_regex("^(" + found->second + ")$", RegexDialect::kBoth, steps);
   }
   return &compiled[found->first];
 }
 
-// Values are numbered as they end, so the way to one leads through the first item whose number is
-// not below its own.
+// Json::serial is in post-order, so the path to `schema` goes through the first child whose serial
+// is not below the schema's.
 std::string SchemaDocument::place(const Json& schema, std::string_view keyword) const {
   std::string path = "#";
   for (const Json* at = &root_; at != &schema && !at->items.empty();) {

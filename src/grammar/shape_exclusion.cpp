@@ -1,5 +1,5 @@
-// What `not`, `oneOf` and `if` need: to narrow a shape until none of its values satisfies some
-// schema.
+// Negation for `not`, `oneOf` and `if`: narrows a shape until none of its values satisfies an
+// excluded schema. It also validates constants (enum and const) against shapes.
 
 #include <algorithm>
 #include <utility>
@@ -9,7 +9,7 @@
 namespace onebit::grammar {
 namespace {
 
-constexpr size_t kKeptWays = 24;
+constexpr size_t kMaxAlternatives = 24;
 constexpr int kProofLevels = 3;
 constexpr int kMaxLookahead = 3;
 
@@ -26,9 +26,9 @@ bool ShapeSolver::matches(const Json& value, const Conditions& conditions) {
   const Depth depth(*this);
   const Shapes& shapes = expand(conditions);
   const std::string key = canonical(value);
-  document_.work().spend(shapes.size() + key.size() / 4);
+  document_.steps().spend(shapes.size() + key.size() / 4);
   const auto is_it = [&](const Json* other) {
-    document_.work().spend(4);
+    document_.steps().spend(4);
     return value.type == Json::kString ? other->text == value.text : canonical(*other) == key;
   };
   return std::any_of(shapes.begin(), shapes.end(), [&](const Shape& shape) {
@@ -39,14 +39,15 @@ bool ShapeSolver::matches(const Json& value, const Conditions& conditions) {
 }
 
 bool ShapeSolver::fits_string(std::string_view text, const Shape& shape) {
-  document_.work().spend(text.size() * (1 + shape.patterns.size()) / 4 + shape.not_texts.size());
+  document_.steps().spend(text.size() * (1 + shape.patterns.size()) / 4 +
+                          shape.excluded_texts.size());
   for (const auto& [schema, negated] : shape.patterns) {
     const std::string& pattern = schema->find("pattern")->text;
-    if (document_.pattern(*schema, "pattern", pattern, Reading::kNarrow).language.matches(text) ==
-        negated)
+    if (document_.pattern(*schema, "pattern", pattern, RegexDialect::kBoth)
+            .language.matches(text) == negated)
       return false;
   }
-  return within(decode_utf8(text).size(), shape.size) && !has(shape.not_texts, text);
+  return within(decode_utf8(text).size(), shape.size) && !has(shape.excluded_texts, text);
 }
 
 bool ShapeSolver::fits_array(const Json& value, const Shape& shape) {
@@ -56,15 +57,15 @@ bool ShapeSolver::fits_array(const Json& value, const Shape& shape) {
   for (const Json* part : shape.parts) {
     if (const Json* unique = part->find("uniqueItems"); unique != nullptr && unique->truth) {
       std::set<std::string> seen;
-      document_.work().spend(8 * value.items.size());
+      document_.steps().spend(8 * value.items.size());
       for (const Json& each : value.items) seen.insert(canonical(each));
       if (seen.size() < value.items.size()) return false;
     }
     if (const Json* wanted = part->find("contains")) {
-      const uint32_t least = count(*part, "minContains");
+      const uint32_t min = count(*part, "minContains");
       const auto is_wanted = [&](const Json& each) { return matches(each, {{wanted}}); };
       if (std::cmp_less(std::ranges::count_if(value.items, is_wanted),
-                        least == kUnbounded ? 1 : least)) {
+                        min == kUnbounded ? 1 : min)) {
         return false;
       }
     }
@@ -73,7 +74,7 @@ bool ShapeSolver::fits_array(const Json& value, const Shape& shape) {
 }
 
 bool ShapeSolver::allows_key(const Shape& shape, std::string_view key) {
-  document_.work().spend(shape.parts.size());
+  document_.steps().spend(shape.parts.size());
   return !shape.forbidden.contains(key) &&
          std::all_of(shape.parts.begin(), shape.parts.end(), [&](const Json* part) {
            const Json* names = part->find("propertyNames");
@@ -82,9 +83,9 @@ bool ShapeSolver::allows_key(const Shape& shape, std::string_view key) {
          });
 }
 
-// All but the shape's type and values.
+// Whether `value` meets every constraint of `shape` other than its type and its `values`.
 bool ShapeSolver::fits(const Json& value, const Shape& shape) {
-  document_.work().spend(4 + shape.required.size());
+  document_.steps().spend(4 + shape.required.size());
   if (value.type == Json::kNumber && !shape.numbers.contains(Decimal::parse(value.text)))
     return false;
   if (value.type == Json::kString && !fits_string(value.text, shape)) return false;
@@ -104,9 +105,10 @@ bool ShapeSolver::fits(const Json& value, const Shape& shape) {
                       [&](const Json* other) { return matches(value, {{other}}); });
 }
 
-// True is a proof that no value has the shape; false proves nothing. It looks `levels` deep.
+// Returns true only if no value can have the shape. False is inconclusive. It looks `levels` deep
+// into items and members.
 bool ShapeSolver::is_impossible(const Shape& shape, int levels) {
-  document_.work().spend(1 + shape.required.size());
+  document_.steps().spend(1 + shape.required.size());
   if (shape.size.first > shape.size.last || shape.required.size() > shape.size.last) return true;
   if (shape.numbers.is_surely_empty()) return true;
   for (const std::string_view key : shape.required) {
@@ -127,9 +129,9 @@ bool ShapeSolver::is_impossible(const Shape& shape, int levels) {
                      [&](std::string_view key) { return is_empty(member(shape, key)); });
 }
 
-// Whether some value seems to satisfy them. It only keeps hopeless ways from crowding out the
-// others.
-bool ShapeSolver::is_hopeful(const Conditions& conditions) {
+// A depth-limited check that some value satisfies `conditions`. It keeps empty alternatives from
+// using up kMaxAlternatives, so a wrong `true` is harmless.
+bool ShapeSolver::seems_satisfiable(const Conditions& conditions) {
   if (lookahead_ == kMaxLookahead) return true;
   ++lookahead_;
   const bool hopeful = !solve(conditions).empty();
@@ -137,11 +139,11 @@ bool ShapeSolver::is_hopeful(const Conditions& conditions) {
   return hopeful;
 }
 
-void ShapeSolver::avoid_values(const Shape& shape, const std::vector<const Json*>& values,
-                               Shapes& ways) {
+void ShapeSolver::subtract_values(const Shape& shape, const std::vector<const Json*>& values,
+                                  Shapes& alternatives) {
   if (shape.type == Json::kString) {
-    Shape& way = ways.emplace_back(copy(shape));
-    for (const Json* value : values) way.not_texts.emplace_back(value->text);
+    Shape& alternative = alternatives.emplace_back(copy(shape));
+    for (const Json* value : values) alternative.excluded_texts.emplace_back(value->text);
   }
   if (shape.type != Json::kNumber) return;
   std::vector<Decimal> points;
@@ -150,89 +152,100 @@ void ShapeSolver::avoid_values(const Shape& shape, const std::vector<const Json*
   std::sort(points.begin(), points.end(),
             [](const Decimal& a, const Decimal& b) { return compare(a, b) < 0; });
   for (size_t i = points.size() + 1; i-- > 0;) {
-    const size_t gap = (i + 1) % (points.size() + 1);  // the two open ends first
-    Shape& way = ways.emplace_back(copy(shape));
-    if (gap > 0) way.numbers.at_least({points[gap - 1], true});
-    if (gap < points.size()) way.numbers.at_most({points[gap], true});
+    // The interval between points[gap - 1] and points[gap]. The two unbounded ones come first.
+    const size_t gap = i == points.size() ? 0 : i + 1;
+    Shape& alternative = alternatives.emplace_back(copy(shape));
+    if (gap > 0) alternative.numbers.at_least({points[gap - 1], true});
+    if (gap < points.size()) alternative.numbers.at_most({points[gap], true});
   }
 }
 
-void ShapeSolver::avoid_items(const Shape& shape, const Shape& other, Shapes& ways) {
-  const uint32_t last = std::max(distinct_items(shape), distinct_items(other));
-  for (uint32_t index = 0; index <= last && ways.size() < kKeptWays; ++index) {
+void ShapeSolver::subtract_items(const Shape& shape, const Shape& other, Shapes& alternatives) {
+  const uint32_t last = std::max(prefix_length(shape), prefix_length(other));
+  for (uint32_t index = 0; index <= last && alternatives.size() < kMaxAlternatives; ++index) {
     const Conditions own = item(shape, index);
     for (const Condition& condition : item(other, index)) {
       if (has(own, condition)) continue;
-      Shape way = copy(shape);
-      way.size.first = std::max(way.size.first, index + 1);
-      way.item_conditions.emplace_back(index, Condition{condition.schema, !condition.negated});
-      if (is_hopeful(item(way, index))) ways.push_back(std::move(way));
+      Shape alternative = copy(shape);
+      alternative.size.first = std::max(alternative.size.first, index + 1);
+      alternative.item_conditions.emplace_back(index,
+                                               Condition{condition.schema, !condition.negated});
+      if (seems_satisfiable(item(alternative, index)))
+        alternatives.push_back(std::move(alternative));
     }
   }
 }
 
-void ShapeSolver::avoid_members(const Shape& shape, const Shape& other, Shapes& ways) {
+void ShapeSolver::subtract_members(const Shape& shape, const Shape& other, Shapes& alternatives) {
   const std::vector<std::string_view> keys = declared_keys(shape);
   const std::set<std::string_view> declared(keys.begin(), keys.end());
   for (const std::string_view key : other.required) {
     if (shape.required.contains(key)) continue;
     const bool costs_nothing = !declared.contains(key) || shape.forbidden.contains(key);
-    if (costs_nothing) ways.clear();
-    ways.emplace_back(copy(shape)).forbidden.insert(key);
+    if (costs_nothing) alternatives.clear();
+    alternatives.emplace_back(copy(shape)).forbidden.insert(key);
     if (costs_nothing) return;
   }
   for (const std::string_view key : other.forbidden) {
-    if (!shape.forbidden.contains(key)) ways.emplace_back(copy(shape)).required.insert(key);
+    if (!shape.forbidden.contains(key)) alternatives.emplace_back(copy(shape)).required.insert(key);
   }
-  const auto spoil = [&](std::string_view key) {
+  const auto violate = [&](std::string_view key) {
     const Conditions own = member(shape, key);
     for (const Condition& condition : member(other, key)) {
-      if (has(own, condition) || shape.forbidden.contains(key) || ways.size() >= kKeptWays)
+      if (has(own, condition) || shape.forbidden.contains(key) ||
+          alternatives.size() >= kMaxAlternatives)
         continue;
-      Shape way = copy(shape);
-      way.required.insert(key);
-      way.member_conditions.emplace_back(key, Condition{condition.schema, !condition.negated});
-      if (is_hopeful(member(way, key))) ways.push_back(std::move(way));
+      Shape alternative = copy(shape);
+      alternative.required.insert(key);
+      alternative.member_conditions.emplace_back(key,
+                                                 Condition{condition.schema, !condition.negated});
+      if (seems_satisfiable(member(alternative, key)))
+        alternatives.push_back(std::move(alternative));
     }
   };
-  for (const std::string_view key : keys) spoil(key);
-  if (!ways.empty()) return;
+  for (const std::string_view key : keys) violate(key);
+  if (!alternatives.empty()) return;
   for (const std::string_view key :
-       declared_keys(other)) {  // a key that the shape does not know is the last resort
-    if (!declared.contains(key)) spoil(key);
+       declared_keys(other)) {  // as a last resort, require an undeclared key
+    if (!declared.contains(key)) violate(key);
   }
 }
 
-// Parts of `shape` that have no value in common with `other`: each breaks one of its demands.
-Shapes ShapeSolver::avoid(const Shape& shape, const Shape& other) {
-  Shapes ways;
-  const auto way = [&]() -> Shape& { return ways.emplace_back(copy(shape)); };
-  if (other.values) avoid_values(shape, *other.values, ways);
+// Returns subsets of `shape` that share no value with `other`. Each violates one of its
+// constraints.
+Shapes ShapeSolver::subtract(const Shape& shape, const Shape& other) {
+  Shapes alternatives;
+  const auto alternative = [&]() -> Shape& { return alternatives.emplace_back(copy(shape)); };
+  if (other.values) subtract_values(shape, *other.values, alternatives);
   if (other.size.first > shape.size.first)
-    way().size.last = std::min(shape.size.last, other.size.first - 1);
+    alternative().size.last = std::min(shape.size.last, other.size.first - 1);
   if (other.size.last < shape.size.last)
-    way().size.first = std::max(shape.size.first, other.size.last + 1);
+    alternative().size.first = std::max(shape.size.first, other.size.last + 1);
   const NumberSet& numbers = other.numbers;
   if (numbers.low && numbers.low != shape.numbers.low) {
-    way().numbers.at_most({numbers.low->value, !numbers.low->exclusive});
+    alternative().numbers.at_most({numbers.low->value, !numbers.low->exclusive});
   }
   if (numbers.high && numbers.high != shape.numbers.high) {
-    way().numbers.at_least({numbers.high->value, !numbers.high->exclusive});
+    alternative().numbers.at_least({numbers.high->value, !numbers.high->exclusive});
   }
-  if (numbers.form == NumberSet::kInteger) way().numbers.restrict_to(NumberSet::kNotInteger);
+  if (numbers.form == NumberSet::kInteger)
+    alternative().numbers.restrict_to(NumberSet::kNotInteger);
   for (const Condition& pattern : other.patterns) {
-    if (!has(shape.patterns, pattern)) way().patterns.push_back({pattern.schema, !pattern.negated});
+    if (!has(shape.patterns, pattern))
+      alternative().patterns.push_back({pattern.schema, !pattern.negated});
   }
   for (const Json* excluded : other.excluded) {
-    for (Shape& inside : apply(*excluded, {copy(shape)})) append(ways, settle(std::move(inside)));
+    for (Shape& inside : apply(*excluded, {copy(shape)}))
+      append(alternatives, resolve_exclusions(std::move(inside)));
   }
-  if (shape.type == Json::kArray) avoid_items(shape, other, ways);
-  if (shape.type == Json::kObject) avoid_members(shape, other, ways);
-  std::erase_if(ways, [&](const Shape& each) { return is_impossible(each, 0); });
-  return ways;
+  if (shape.type == Json::kArray) subtract_items(shape, other, alternatives);
+  if (shape.type == Json::kObject) subtract_members(shape, other, alternatives);
+  std::erase_if(alternatives, [&](const Shape& each) { return is_impossible(each, 0); });
+  return alternatives;
 }
 
-Shapes ShapeSolver::settle(Shape shape) {
+// Replaces `shape` with subsets of it that satisfy none of its `excluded` schemas.
+Shapes ShapeSolver::resolve_exclusions(Shape shape) {
   const Depth depth(*this);
   if (shape.values) {
     std::erase_if(*shape.values, [&](const Json* value) { return !fits(*value, shape); });
@@ -244,23 +257,23 @@ Shapes ShapeSolver::settle(Shape shape) {
   Shapes shapes = {std::move(shape)};
   for (const Json* schema : excluded) {
     Shapes kept;
-    for (size_t i = 0; i < shapes.size() && kept.size() < kKeptWays; ++i) {
+    for (size_t i = 0; i < shapes.size() && kept.size() < kMaxAlternatives; ++i) {
       const Shapes overlaps = apply(*schema, {copy(shapes[i])});
-      Shapes ways = {std::move(shapes[i])};
+      Shapes alternatives = {std::move(shapes[i])};
       for (const Shape& overlap : overlaps) {
-        if (ways.empty() || is_impossible(overlap, kProofLevels)) continue;
+        if (alternatives.empty() || is_impossible(overlap, kProofLevels)) continue;
         Shapes narrower;
-        for (size_t j = 0; j < ways.size() && narrower.size() < kKeptWays; ++j) {
-          if (ways[j].values) {
-            ways[j].excluded.push_back(schema);
-            append(narrower, settle(std::move(ways[j])));
+        for (size_t j = 0; j < alternatives.size() && narrower.size() < kMaxAlternatives; ++j) {
+          if (alternatives[j].values) {
+            alternatives[j].excluded.push_back(schema);
+            append(narrower, resolve_exclusions(std::move(alternatives[j])));
           } else {
-            append(narrower, avoid(ways[j], overlap));
+            append(narrower, subtract(alternatives[j], overlap));
           }
         }
-        ways = std::move(narrower);
+        alternatives = std::move(narrower);
       }
-      append(kept, std::move(ways));
+      append(kept, std::move(alternatives));
     }
     shapes = std::move(kept);
   }
@@ -268,10 +281,10 @@ Shapes ShapeSolver::settle(Shape shape) {
 }
 
 const Shapes& ShapeSolver::solve(const Conditions& conditions) {
-  document_.work().spend(4 + conditions.size());
+  document_.steps().spend(4 + conditions.size());
   if (const auto found = solved_.find(conditions); found != solved_.end()) return found->second;
   Shapes shapes;
-  for (const Shape& shape : expand(conditions)) append(shapes, settle(copy(shape)));
+  for (const Shape& shape : expand(conditions)) append(shapes, resolve_exclusions(copy(shape)));
   return keep(solved_, conditions, std::move(shapes));
 }
 

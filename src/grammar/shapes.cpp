@@ -34,11 +34,12 @@ bool allows_all(const Json& schema) {
                                     : schema.type == Json::kObject && schema.items.empty();
 }
 
-void add_gaps(const Json& schema, std::initializer_list<std::string_view> keywords, Shape& shape) {
+void add_unsupported(const Json& schema, std::initializer_list<std::string_view> keywords,
+                     Shape& shape) {
   for (const std::string_view keyword : keywords) {
     const Json* value = schema.find(keyword);
     if (value != nullptr && !allows_all(*value))
-      shape.gaps.push_back({&schema, keyword, "it is not supported"});
+      shape.unenforced.push_back({&schema, keyword, "it is not supported"});
   }
 }
 
@@ -50,7 +51,7 @@ Conditions sorted(Conditions conditions) {
   return conditions;
 }
 
-// The schemas of an array's first items, in either draft's spelling.
+// The schemas of an array's first items: `prefixItems`, or an `items` array in older drafts.
 const Json* tuple_of(const Json& schema) {
   const Json* items = schema.find("items");
   return items != nullptr && items->type == Json::kArray ? items : schema.find("prefixItems");
@@ -71,7 +72,7 @@ std::string canonical(const Json& value) {
 }
 
 ShapeSolver::Depth::Depth(ShapeSolver& solver) : solver_(solver) {
-  solver.document_.work().spend(10);
+  solver.document_.steps().spend(10);
   if (solver.depth_ == kMaxSchemaDepth) {
     fail(ErrorCode::kBadInput,
          "its '$ref's go round in a circle, or it nests deeper than the limit of {}",
@@ -81,11 +82,11 @@ ShapeSolver::Depth::Depth(ShapeSolver& solver) : solver_(solver) {
 }
 
 Shape ShapeSolver::copy(const Shape& shape) {
-  document_.work().spend(
-      40 + 4 * (shape.required.size() + shape.forbidden.size() + shape.gaps.size()) +
+  document_.steps().spend(
+      40 + 4 * (shape.required.size() + shape.forbidden.size() + shape.unenforced.size()) +
       shape.parts.size() + shape.excluded.size() + shape.member_conditions.size() +
       shape.item_conditions.size() + shape.patterns.size() + shape.formats.size() +
-      shape.not_texts.size() + (shape.values ? shape.values->size() : 0));
+      shape.excluded_texts.size() + (shape.values ? shape.values->size() : 0));
   return shape;
 }
 
@@ -110,7 +111,7 @@ const Json* ShapeSolver::field(const Json& schema, std::string_view keyword, Jso
   document_.reject(schema, keyword, fmt::format("it must be of type {}", kTypeNames[type]));
 }
 
-// kUnbounded where it is absent.
+// Reads a non-negative integer keyword, such as minItems. Returns kUnbounded if it is absent.
 uint32_t ShapeSolver::count(const Json& schema, std::string_view keyword) {
   const Json* value = field(schema, keyword, Json::kNumber);
   if (value == nullptr) return kUnbounded;
@@ -121,17 +122,17 @@ uint32_t ShapeSolver::count(const Json& schema, std::string_view keyword) {
 }
 
 void ShapeSolver::apply_size(const Json& schema, std::string_view noun, Shape& shape) {
-  const uint32_t least = count(schema, "min" + std::string(noun));
-  const uint32_t most = count(schema, "max" + std::string(noun));
-  if (least != kUnbounded) shape.size.first = std::max(shape.size.first, least);
-  if (most < kLargestCount)
-    shape.size.last = std::min(shape.size.last, most);  // no context holds more
+  const uint32_t min = count(schema, "min" + std::string(noun));
+  const uint32_t max = count(schema, "max" + std::string(noun));
+  if (min != kUnbounded) shape.size.first = std::max(shape.size.first, min);
+  if (max < kLargestCount)
+    shape.size.last = std::min(shape.size.last, max);  // no context window reaches a larger limit
 }
 
 void ShapeSolver::apply_type(const Json& schema, const Json& type, Shapes& shapes) {
   std::array<bool, kTypeNames.size()> allowed{};
   bool integer = false;
-  document_.work().spend(type.items.size());
+  document_.steps().spend(type.items.size());
   for (const Json& name : type.type == Json::kArray ? std::span(type.items) : std::span(&type, 1)) {
     const size_t index =
         std::find(kTypeNames.begin(), kTypeNames.end(), name.text) - kTypeNames.begin();
@@ -154,13 +155,13 @@ void ShapeSolver::apply_type(const Json& schema, const Json& type, Shapes& shape
 void ShapeSolver::apply_values(const std::vector<const Json*>& values, Shapes& shapes) {
   const auto key_of = [&](const Json* value) {
     std::string key = canonical(*value);
-    document_.work().spend(8 + key.size() / 4);
+    document_.steps().spend(8 + key.size() / 4);
     return key;
   };
   for (Shape& shape : shapes) {
     std::set<std::string> keys;
     std::vector<const Json*> own;
-    document_.work().spend(values.size());
+    document_.steps().spend(values.size());
     for (const Json* value : values) {
       if (value->type == shape.type && keys.insert(key_of(value)).second) own.push_back(value);
     }
@@ -181,8 +182,8 @@ void ShapeSolver::apply_to_number(const Json& schema, Shape& shape) {
       low ? shape.numbers.at_least(bound) : shape.numbers.at_most(bound);
     };
     const std::string_view exclusive_keyword = low ? "exclusiveMinimum" : "exclusiveMaximum";
-    const Json* exclusive =
-        schema.find(exclusive_keyword);  // in draft 4, a boolean about the other keyword
+    // In draft 4, a flag on minimum or maximum.
+    const Json* exclusive = schema.find(exclusive_keyword);
     const bool is_flag = exclusive != nullptr && exclusive->type == Json::kBool;
     if (const Json* bound = field(schema, low ? "minimum" : "maximum", Json::kNumber)) {
       add(*bound, is_flag && exclusive->truth);
@@ -190,13 +191,13 @@ void ShapeSolver::apply_to_number(const Json& schema, Shape& shape) {
     if (exclusive != nullptr && !is_flag)
       add(*field(schema, exclusive_keyword, Json::kNumber), true);
   }
-  add_gaps(schema, {"divisibleBy"}, shape);
+  add_unsupported(schema, {"divisibleBy"}, shape);
   const Json* multiple = field(schema, "multipleOf", Json::kNumber);
   if (multiple == nullptr) return;
   const Decimal divisor = Decimal::parse(multiple->text);
   if (compare(divisor, {}) <= 0) document_.reject(schema, "multipleOf", "it must be above 0");
   if (!shape.numbers.multiple_of(divisor)) {
-    shape.gaps.push_back(
+    shape.unenforced.push_back(
         {&schema, "multipleOf", fmt::format("its digits are past {}", NumberSet::kLargestStep)});
     return;
   }
@@ -204,8 +205,9 @@ void ShapeSolver::apply_to_number(const Json& schema, Shape& shape) {
   uint64_t fives = 1;
   for (size_t i = 0; i < divisor.fraction.size(); ++i) fives *= 5;
   if (std::stoull(divisor.fraction) % fives != 0) {
-    shape.gaps.push_back({&schema, "multipleOf",
-                          "it holds in decimal, but validators divide in binary and may differ"});
+    shape.unenforced.push_back(
+        {&schema, "multipleOf",
+         "it holds in decimal, but validators divide in binary and may differ"});
   }
 }
 
@@ -215,9 +217,9 @@ void ShapeSolver::apply_to_string(const Json& schema, Shape& shape) {
   const Json* pattern = field(schema, "pattern", Json::kString);
   if (pattern == nullptr) return;
   const std::string& why =
-      document_.pattern(schema, "pattern", pattern->text, Reading::kNarrow).unsupported;
+      document_.pattern(schema, "pattern", pattern->text, RegexDialect::kBoth).unsupported;
   why.empty() ? shape.patterns.push_back({&schema})
-              : shape.gaps.push_back({&schema, "pattern", why});
+              : shape.unenforced.push_back({&schema, "pattern", why});
 }
 
 void ShapeSolver::apply_to_array(const Json& schema, Shape& shape) {
@@ -226,13 +228,13 @@ void ShapeSolver::apply_to_array(const Json& schema, Shape& shape) {
   field(schema, "uniqueItems", Json::kBool);
   if (has_any(schema, {"items", "prefixItems", "uniqueItems", "contains"}))
     shape.parts.push_back(&schema);
-  add_gaps(schema, {"unevaluatedItems"}, shape);
-  if (schema.find("contains") != nullptr) add_gaps(schema, {"maxContains"}, shape);
+  add_unsupported(schema, {"unevaluatedItems"}, shape);
+  if (schema.find("contains") != nullptr) add_unsupported(schema, {"maxContains"}, shape);
 }
 
 void ShapeSolver::require(const Json& schema, std::string_view keyword, const Json& keys,
                           Shape& shape) {
-  document_.work().spend(4 * keys.items.size());
+  document_.steps().spend(4 * keys.items.size());
   for (const Json& key : keys.items) {
     if (key.type != Json::kString) document_.reject(schema, keyword, "it must list strings");
     shape.required.insert(key.text);
@@ -253,11 +255,12 @@ void ShapeSolver::apply_to_object(const Json& schema, Shape& shape) {
   if (const Json* patterns = field(schema, "patternProperties", Json::kObject)) {
     for (const std::string& pattern : patterns->keys) {
       const std::string& why =
-          document_.pattern(schema, "patternProperties", pattern, Reading::kWide).unsupported;
-      if (!why.empty()) shape.gaps.push_back({&schema, "patternProperties", why});
+          document_.pattern(schema, "patternProperties", pattern, RegexDialect::kEither)
+              .unsupported;
+      if (!why.empty()) shape.unenforced.push_back({&schema, "patternProperties", why});
     }
   }
-  add_gaps(schema, {"unevaluatedProperties"}, shape);
+  add_unsupported(schema, {"unevaluatedProperties"}, shape);
 }
 
 Shapes ShapeSolver::apply_dependency(const Json& schema, std::string_view key,
@@ -280,7 +283,7 @@ Shapes ShapeSolver::apply_dependency(const Json& schema, std::string_view key,
 
 Shapes ShapeSolver::apply_combinations(const Json& schema, Shapes shapes) {
   const auto exclude = [&](Shapes& each, const Json& other) {
-    document_.work().spend(each.size());
+    document_.steps().spend(each.size());
     for (Shape& shape : each) shape.excluded.push_back(&other);
   };
   if (const Json* all = field(schema, "allOf", Json::kArray)) {
@@ -311,7 +314,7 @@ Shapes ShapeSolver::apply_combinations(const Json& schema, Shapes shapes) {
   for (const std::string_view keyword : {"dependencies", "dependentRequired", "dependentSchemas"}) {
     const Json* table = field(schema, keyword, Json::kObject);
     for (size_t i = 0; table != nullptr && !shapes.empty() && i < table->keys.size(); ++i) {
-      document_.work().spend(shapes.size());
+      document_.steps().spend(shapes.size());
       shapes = apply_dependency(schema, table->keys[i], table->items[i], std::move(shapes));
     }
   }
@@ -324,13 +327,13 @@ Shapes ShapeSolver::apply(const Json& schema, Shapes shapes) {
     return schema.truth ? std::move(shapes) : Shapes();
   if (schema.type != Json::kObject)
     document_.reject(schema, "", "it must be an object or a boolean");
-  document_.work().spend(20 * shapes.size());
+  document_.steps().spend(20 * shapes.size());
   if (const Json* reference = schema.find("$ref")) {
     if (const Json* target = document_.resolve(schema, *reference)) {
       shapes = apply(*target, std::move(shapes));
     } else {
       for (Shape& shape : shapes)
-        shape.gaps.push_back({&schema, "$ref", "other documents are not fetched"});
+        shape.unenforced.push_back({&schema, "$ref", "other documents are not fetched"});
     }
     if (document_.ref_stands_alone()) return shapes;
   }
@@ -348,16 +351,16 @@ Shapes ShapeSolver::apply(const Json& schema, Shapes shapes) {
     if (shape.type == Json::kString) apply_to_string(schema, shape);
     if (shape.type == Json::kArray) apply_to_array(schema, shape);
     if (shape.type == Json::kObject) apply_to_object(schema, shape);
-    add_gaps(schema, {"$dynamicRef", "$recursiveRef", "disallow"}, shape);
+    add_unsupported(schema, {"$dynamicRef", "$recursiveRef", "disallow"}, shape);
     if (required != nullptr && required->truth)
-      shape.gaps.push_back({&schema, "required", "it must list properties"});
+      shape.unenforced.push_back({&schema, "required", "it must list properties"});
   }
   std::erase_if(shapes, [&](const Shape& shape) { return is_impossible(shape, 0); });
   return apply_combinations(schema, std::move(shapes));
 }
 
 const Shapes& ShapeSolver::expand(const Conditions& conditions) {
-  document_.work().spend(4 + conditions.size());
+  document_.steps().spend(4 + conditions.size());
   if (const auto found = expanded_.find(conditions); found != expanded_.end()) return found->second;
   Shapes shapes = everything();
   for (const Condition& condition : conditions) {
@@ -370,13 +373,12 @@ const Shapes& ShapeSolver::expand(const Conditions& conditions) {
 
 const Shapes& ShapeSolver::keep(std::map<Conditions, Shapes>& table, const Conditions& conditions,
                                 Shapes shapes) {
-  document_.work().spend(shapes.size() * sizeof(Shape) /
-                         4);  // so that the steps bound the memory too
+  document_.steps().spend(shapes.size() * sizeof(Shape) / 4);  // the step budget also bounds memory
   shapes.shrink_to_fit();
   return table.try_emplace(conditions, std::move(shapes)).first->second;
 }
 
-uint32_t ShapeSolver::distinct_items(const Shape& shape) {
+uint32_t ShapeSolver::prefix_length(const Shape& shape) {
   size_t size = 0;
   for (const Json* part : shape.parts) {
     if (const Json* tuple = tuple_of(*part)) size = std::max(size, tuple->items.size());
@@ -386,7 +388,7 @@ uint32_t ShapeSolver::distinct_items(const Shape& shape) {
 }
 
 Conditions ShapeSolver::item(const Shape& shape, uint32_t index) {
-  document_.work().spend(4 + 4 * shape.parts.size() + shape.item_conditions.size());
+  document_.steps().spend(4 + 4 * shape.parts.size() + shape.item_conditions.size());
   Conditions conditions;
   for (const Json* part : shape.parts) {
     const Json* tuple = tuple_of(*part);
@@ -402,7 +404,7 @@ Conditions ShapeSolver::item(const Shape& shape, uint32_t index) {
 }
 
 Conditions ShapeSolver::member(const Shape& shape, std::string_view key) {
-  document_.work().spend(4 + 4 * shape.parts.size() + shape.member_conditions.size());
+  document_.steps().spend(4 + 4 * shape.parts.size() + shape.member_conditions.size());
   Conditions conditions;
   for (const Json* part : shape.parts) {
     const size_t before = conditions.size();
@@ -411,8 +413,8 @@ Conditions ShapeSolver::member(const Shape& shape, std::string_view key) {
       conditions.push_back({own});
     const Json* patterns = part->find("patternProperties");
     for (size_t i = 0; patterns != nullptr && i < patterns->keys.size(); ++i) {
-      document_.work().spend(key.size());
-      if (document_.pattern(*part, "patternProperties", patterns->keys[i], Reading::kWide)
+      document_.steps().spend(key.size());
+      if (document_.pattern(*part, "patternProperties", patterns->keys[i], RegexDialect::kEither)
               .language.matches(key)) {
         conditions.push_back({&patterns->items[i]});
       }
@@ -430,7 +432,7 @@ std::vector<std::string_view> ShapeSolver::declared_keys(const Shape& shape) {
   std::vector<std::string_view> keys;
   std::set<std::string_view> seen;
   const auto add = [&](std::string_view key) {
-    document_.work().spend(4);
+    document_.steps().spend(4);
     if (seen.insert(key).second) keys.push_back(key);
   };
   for (const Json* part : shape.parts) {

@@ -1,8 +1,8 @@
 #pragma once
 
-// A schema as a union of shapes, each of one type, with no anyOf, allOf, oneOf, not, if or $ref
-// left at its top. The schemas of items and members are worked out only when asked for, so
-// recursion ends.
+// Normalizes a JSON Schema to a union of "shapes". A shape has one JSON type and a flat list of
+// constraints, with no anyOf, allOf, oneOf, not, if or $ref left at its top level. The schemas of
+// items and members are normalized on demand, so recursive schemas terminate.
 
 #include <map>
 #include <optional>
@@ -16,7 +16,7 @@ namespace onebit::grammar {
 constexpr size_t kMaxShapes = 4096;
 constexpr int kMaxSchemaDepth = 200;
 
-// A schema that a value must satisfy, or must not.
+// A schema that a value must satisfy, or must not if `negated`.
 struct Condition {
   const Json* schema = nullptr;
   bool negated = false;
@@ -26,10 +26,10 @@ struct Condition {
     return std::pair(schema->serial, negated) < std::pair(other.schema->serial, other.negated);
   }
 };
-using Conditions = std::vector<Condition>;  // all of them hold; sorted
+using Conditions = std::vector<Condition>;  // a conjunction, kept sorted
 
-// A keyword that is not enforced.
-struct Gap {
+// A keyword that the grammar cannot enforce, and the reason.
+struct Unenforced {
   const Json* schema = nullptr;
   std::string_view keyword;
   std::string why;
@@ -37,50 +37,51 @@ struct Gap {
 
 struct Shape {
   Json::Type type = Json::kNull;
-  std::optional<std::vector<const Json*>>
-      values;                 // if set, only these; always set for null and booleans
-  Range size{0, kUnbounded};  // characters, items or members
+  // If set, the only values allowed (enum or const). Always set for null and booleans.
+  std::optional<std::vector<const Json*>> values;
+  Range size{0, kUnbounded};  // the count of characters, items or members
   NumberSet numbers;
 
-  Conditions patterns;               // schemas whose `pattern` matches, or does not
+  Conditions patterns;               // schemas whose `pattern` must match, or must not
   std::vector<const Json*> formats;  // schemas that have a `format`
-  std::vector<std::string_view> not_texts;
+  std::vector<std::string_view> excluded_texts;
 
-  std::vector<const Json*> parts;  // schemas whose keywords say what the items or the members are
+  std::vector<const Json*> parts;  // the schemas that constrain the items or members
   std::vector<std::pair<uint32_t, Condition>> item_conditions;
   std::vector<std::pair<std::string_view, Condition>> member_conditions;
   std::set<std::string_view> required;
   std::set<std::string_view> forbidden;
 
   std::vector<const Json*> excluded;  // schemas that the value must not satisfy
-  std::vector<Gap> gaps;
+  std::vector<Unenforced> unenforced;
 };
 using Shapes = std::vector<Shape>;
 
-// One text for all values that a schema takes as equal.
+// A key that is equal for values that JSON Schema treats as equal, such as 1 and 1.0.
 std::string canonical(const Json& value);
 
 class ShapeSolver {
  public:
   explicit ShapeSolver(SchemaDocument& document) : document_(document) {}
 
-  // Shapes with nothing `excluded` and only valid `values`. Every value of them satisfies the
-  // conditions, but for the gaps. Where a condition is negated, some values that satisfy it may be
-  // missing.
+  // Returns the shapes for `conditions`, with `excluded` resolved and invalid `values` removed.
+  // Every value of a shape satisfies the conditions, apart from its unenforced keywords. Under a
+  // negated condition, some valid values may be missing.
   const Shapes& solve(const Conditions& conditions);
 
+  // The conditions on one item of an array shape, and on one member of an object shape.
   Conditions item(const Shape& shape, uint32_t index);
   Conditions member(const Shape& shape, std::string_view key);
-  static uint32_t distinct_items(
-      const Shape& shape);  // from this index on, all items have the same conditions
-  std::vector<std::string_view> declared_keys(const Shape& shape);  // in the order of the schema
+  // The index from which all items of an array shape have the same conditions.
+  static uint32_t prefix_length(const Shape& shape);
+  std::vector<std::string_view> declared_keys(const Shape& shape);  // in schema order
   bool allows_key(const Shape& shape, std::string_view key);
   uint32_t count(const Json& schema, std::string_view keyword);
 
  private:
   class Depth;
 
-  // shapes.cpp: the exact meaning, in which gaps let everything through.
+  // Defined in shapes.cpp. These apply each keyword exactly, and treat unenforced ones as true.
   const Shapes& expand(const Conditions& conditions);
   Shapes apply(const Json& schema, Shapes shapes);
   Shapes apply_combinations(const Json& schema, Shapes shapes);
@@ -101,18 +102,19 @@ class ShapeSolver {
   Shape copy(const Shape& shape);
   static void append(Shapes& shapes, Shapes more);
 
-  // shape_exclusion.cpp
+  // Defined in shape_exclusion.cpp. These validate constants and resolve negation.
   bool matches(const Json& value, const Conditions& conditions);
   bool fits(const Json& value, const Shape& shape);
   bool fits_string(std::string_view text, const Shape& shape);
   bool fits_array(const Json& value, const Shape& shape);
   bool is_impossible(const Shape& shape, int levels);
-  bool is_hopeful(const Conditions& conditions);
-  Shapes settle(Shape shape);
-  Shapes avoid(const Shape& shape, const Shape& other);
-  void avoid_values(const Shape& shape, const std::vector<const Json*>& values, Shapes& ways);
-  void avoid_items(const Shape& shape, const Shape& other, Shapes& ways);
-  void avoid_members(const Shape& shape, const Shape& other, Shapes& ways);
+  bool seems_satisfiable(const Conditions& conditions);
+  Shapes resolve_exclusions(Shape shape);
+  Shapes subtract(const Shape& shape, const Shape& other);
+  void subtract_values(const Shape& shape, const std::vector<const Json*>& values,
+                       Shapes& alternatives);
+  void subtract_items(const Shape& shape, const Shape& other, Shapes& alternatives);
+  void subtract_members(const Shape& shape, const Shape& other, Shapes& alternatives);
 
   SchemaDocument& document_;
   std::map<Conditions, Shapes> expanded_;
@@ -121,7 +123,7 @@ class ShapeSolver {
   int lookahead_ = 0;
 };
 
-// Bounds every recursion through a schema.
+// Counts one level of recursion through a schema, and throws past kMaxSchemaDepth.
 class ShapeSolver::Depth {
  public:
   explicit Depth(ShapeSolver& solver);

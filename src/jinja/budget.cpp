@@ -32,7 +32,7 @@ void Budget::out_of_steps() const {
   reject("rendering takes more than the limit of {} steps", max_steps_);
 }
 
-void Charge::add(size_t bytes) {
+void MemoryCharge::add(size_t bytes) {
   if (budget_ == nullptr) return;
   if (budget_->bytes_ + bytes > budget_->max_bytes_) {
     reject("rendering needs more than the limit of {} of memory",
@@ -42,7 +42,7 @@ void Charge::add(size_t bytes) {
   bytes_ += bytes;
 }
 
-void Nesting::too_deep() {
+void DepthGuard::too_deep() {
   reject("calls and blocks nest deeper than the limit of {}", kMaxRunDepth);
 }
 

@@ -1,6 +1,7 @@
 #pragma once
 
-// The limits on one rendering, and the two ways in which it fails.
+// Resource limits for rendering a template, which is untrusted code: steps, memory and recursion
+// depth. It also has the interpreter's two error functions.
 
 #include <cstddef>
 #include <cstdint>
@@ -11,22 +12,22 @@
 
 namespace onebit::jinja {
 
-constexpr size_t kMaxStringBytes = size_t{64} << 20;  // the output too
+constexpr size_t kMaxStringBytes = size_t{64} << 20;  // also the limit on the output
 constexpr size_t kMaxItems = 1'000'000;               // of a list or a dict
 constexpr size_t kMaxArguments = 256;
-constexpr int kMaxRunDepth = 600;  // expressions, blocks and calls under way at once
+constexpr int kMaxRunDepth = 600;  // nested expressions, blocks and calls
 
-// For what Jinja2 also refuses, and for what passes a limit.
+// Throws kBadInput, for something that Jinja2 also refuses or that exceeds a limit.
 template <class... Args>
 [[noreturn]] void reject(fmt::format_string<Args...> format, Args&&... args) {
   fail(ErrorCode::kBadInput, format, std::forward<Args>(args)...);
 }
 
-// For what Jinja2 can do and this interpreter cannot.
+// Throws kUnsupported, for a feature of Jinja2 that this interpreter lacks.
 [[noreturn]] void unsupported(std::string_view what);
 
-// While one exists, all work and all values of its thread are counted against it. Parsing runs
-// without one.
+// The step and memory limits of one rendering. While it exists, all work and allocations on its
+// thread count against it. Parsing runs without one.
 class Budget {
  public:
   Budget(int64_t steps, size_t bytes);
@@ -45,8 +46,8 @@ class Budget {
   }
 
  private:
-  friend class Charge;
-  friend class Nesting;
+  friend class MemoryCharge;
+  friend class DepthGuard;
   [[noreturn]] void out_of_steps() const;
 
   static inline thread_local Budget* current_ = nullptr;
@@ -58,28 +59,28 @@ class Budget {
   int depth_ = 0;
 };
 
-// A step is about the work of evaluating one node.
+// Counts work against the current budget, if any. One step is about one syntax node evaluated.
 inline void spend(size_t steps = 1) {
   if (Budget* budget = Budget::current()) budget->spend(steps);
 }
 
-// For bytes that are copied, compared or searched in bulk.
+// Counts the work of copying, comparing or searching `bytes` bytes.
 inline void spend_bytes(size_t bytes) { spend(1 + bytes / 32); }
 
-// Memory that counts against the budget for as long as this lives. Add to it before allocating.
-class Charge {
+// Counts memory against the current budget until it is destroyed. Call add() before allocating.
+class MemoryCharge {
  public:
-  explicit Charge(size_t bytes = 0) { add(bytes); }
-  Charge(Charge&& other) noexcept
+  explicit MemoryCharge(size_t bytes = 0) { add(bytes); }
+  MemoryCharge(MemoryCharge&& other) noexcept
       : budget_(other.budget_), bytes_(std::exchange(other.bytes_, 0)) {}
-  Charge& operator=(Charge&&) = delete;
-  ~Charge() {
+  MemoryCharge& operator=(MemoryCharge&&) = delete;
+  ~MemoryCharge() {
     if (budget_ != nullptr) budget_->bytes_ -= bytes_;
   }
 
   void add(size_t bytes);
 
-  // False for a template's constants, which threads share.
+  // False for the constants of a parsed template, which threads share and so must not modify.
   bool belongs_to_this_rendering() const {
     return budget_ != nullptr && budget_ == Budget::current();
   }
@@ -89,17 +90,17 @@ class Charge {
   size_t bytes_ = 0;
 };
 
-// One step, and one level of recursion for as long as it lives. Needs a budget.
-class Nesting {
+// Counts one step, and one level of recursion until it is destroyed. A Budget must exist.
+class DepthGuard {
  public:
-  Nesting() {
+  DepthGuard() {
     budget_->spend(1);
     if (budget_->depth_ == kMaxRunDepth) too_deep();
     ++budget_->depth_;
   }
-  Nesting(const Nesting&) = delete;
-  Nesting& operator=(const Nesting&) = delete;
-  ~Nesting() { --budget_->depth_; }
+  DepthGuard(const DepthGuard&) = delete;
+  DepthGuard& operator=(const DepthGuard&) = delete;
+  ~DepthGuard() { --budget_->depth_; }
 
  private:
   [[noreturn]] static void too_deep();

@@ -1,4 +1,4 @@
-// The calling of builtins, the methods of lists and dicts, and the global functions.
+// Argument binding for built-ins, the methods of lists and dicts, and the global functions.
 
 #include "jinja/builtins.h"
 
@@ -12,20 +12,20 @@
 namespace onebit::jinja {
 namespace {
 
-constexpr uint64_t kMaxRange = 100'000;  // the sandbox's own limit
+constexpr uint64_t kMaxRange = 100'000;  // as in Jinja2's sandbox
 
-// The position of `word` among words with a space between, or kNowhere.
+// The index of `word` in a space-separated list, or kNotFound.
 size_t word_index(std::string_view words, std::string_view word) {
   for (size_t index = 0; !words.empty(); ++index) {
     const size_t end = std::min(words.find(' '), words.size());
     if (words.substr(0, end) == word) return index;
     words.remove_prefix(std::min(end + 1, words.size()));
   }
-  return kNowhere;
+  return kNotFound;
 }
 
 bool is_among(std::string_view words, std::string_view word) {
-  return word_index(words, word) != kNowhere;
+  return word_index(words, word) != kNotFound;
 }
 
 Value dict_get(const Value& self, const Arguments& a) {
@@ -129,19 +129,19 @@ Value make_joiner(const Value&, const Arguments& a) {
   return Value::function(call, separator.depth());
 }
 
-// `self` is the time.
+// transformers' strftime_now(format). `self` holds the current time, in seconds since the epoch.
 Value strftime_now(const Value& self, const Arguments& a) {
   const auto now = static_cast<std::time_t>(self.as_integer());
   const TextView pattern = a[0].text();
   Text out;
   size_t at = 0;
-  for (size_t percent = 0; (percent = find_text(pattern.bytes, "%", at)) != kNowhere;) {
+  for (size_t percent = 0; (percent = find_text(pattern.bytes, "%", at)) != kNotFound;) {
     out.append(pattern.part(at, percent));
     at = std::min(percent + (pattern.bytes.substr(percent, 2) == "%-" ? 3 : 2), pattern.size());
     const std::string field(pattern.bytes.substr(percent, at - percent));
     if (field == "%z" || field == "%Z") continue;  // Python's datetime.now() has no zone
     if (field.size() < 2 ||
-        std::string_view("aAbBcCdDeFgGhHIjklmMnpPRStTuUVwWxXyY%").find(field.back()) == kNowhere) {
+        std::string_view("aAbBcCdDeFgGhHIjklmMnpPRStTuUVwWxXyY%").find(field.back()) == kNotFound) {
       unsupported(fmt::format("'{}' in strftime_now", printable(field)));
     }
     spend(20);
@@ -170,7 +170,7 @@ const Builtin* find_builtin(std::span<const Builtin> table, std::string_view nam
 }
 
 Value call_builtin(const Builtin& builtin, const Value& self, Arguments& arguments) {
-  const Nesting nesting;
+  const DepthGuard nesting;
   if (builtin.run == nullptr) unsupported(fmt::format("'{}'", builtin.name));
   Items& values = arguments.positional;
   if (builtin.parameters != "*") {
@@ -180,8 +180,8 @@ Value call_builtin(const Builtin& builtin, const Value& self, Arguments& argumen
       reject("'{}' takes at most {} arguments, but got {}", builtin.name, most, values.size());
     for (auto& [name, value] : arguments.named) {
       const size_t index =
-          name.bytes() == "_" ? kNowhere : word_index(builtin.parameters, name.bytes());
-      if (index == kNowhere)
+          name.bytes() == "_" ? kNotFound : word_index(builtin.parameters, name.bytes());
+      if (index == kNotFound)
         reject("'{}' has no argument named '{}'", builtin.name, printable(name.bytes()));
       if (index >= values.size()) values.resize(index + 1);
       if (!values[index].is(Kind::kMissing))
@@ -197,7 +197,7 @@ Value call_builtin(const Builtin& builtin, const Value& self, Arguments& argumen
   return builtin.run(self, arguments);
 }
 
-void no_such(std::string_view what, std::string_view name) {
+void reject_unknown(std::string_view what, std::string_view name) {
   reject("there is no {} '{}'", what, printable(name));
 }
 
@@ -214,8 +214,8 @@ Value view_of(const Value& dict, Kind kind) {
   return Value::sequence(std::move(items), kind);
 }
 
-// The sandbox makes the methods that change a list or a dict undefined, even where the dict has
-// such a key.
+// As in Jinja2's sandbox, methods that would modify a list or a dict are undefined, even if the
+// dict has a key of that name.
 Value find_attribute(const Value& object, const Value& name) {
   const std::string_view word = name.bytes();
   std::string_view unimplemented;
@@ -272,7 +272,13 @@ Value Globals::find(std::string_view name) {
 }
 
 void set_field(const Value& space, const Value& name, Value value) {
-  if (!space.is(Kind::kNamespace)) wrong_type("a namespace to set a field of", space);
+  if (space.is(Kind::kDict) && space.object<Mapping>().assignable) {
+    // The value must be shallower than the dict, which keeps Object::depth valid and prevents
+    // cycles.
+    if (value.depth() >= space.depth()) unsupported("storing so deep a value in a dict");
+  } else if (!space.is(Kind::kNamespace)) {
+    wrong_type("a namespace to set a field of", space);
+  }
   if (name.is_string() && name.bytes().starts_with('_')) {
     reject("a namespace's field cannot start with an underscore, as '{}' does",
            printable(name.bytes()));

@@ -1,6 +1,6 @@
 #pragma once
 
-// Filters, tests, methods and global functions. Each kind is a table in a file of its own.
+// Jinja's built-in filters, tests, methods and global functions. Each kind has its own table.
 
 #include <ctime>
 #include <span>
@@ -11,28 +11,27 @@ namespace onebit::jinja {
 
 struct Builtin {
   std::string_view name;
-  // The names of the parameters after `self`, with a space between. "_" can only be given by
-  // position, and "*" alone takes anything. Arguments given by name reach `run` in their positions.
+  // The space-separated names of the parameters after `self`. "_" is positional only, and "*" alone
+  // accepts any arguments. Keyword arguments are moved to their positions before `run` is called.
   std::string_view parameters;
   size_t required = 0;
-  Value (*run)(const Value& self,
-               const Arguments& arguments) = nullptr;  // null: Jinja2 has it, and we do not
+  // Null for a built-in of Jinja2 that is not implemented here.
+  Value (*run)(const Value& self, const Arguments& arguments) = nullptr;
 };
 
 const Builtin* find_builtin(std::span<const Builtin> table, std::string_view name);
 Value call_builtin(const Builtin& builtin, const Value& self, Arguments& arguments);
 
-// Null for a name that Jinja2 does not know either.
+// These return null for a name that Jinja2 does not have either.
 const Builtin* find_filter(std::string_view name);
-const Builtin* find_sequence_filter(std::string_view name);  // a part of the above
+const Builtin* find_sequence_filter(std::string_view name);  // a subset of find_filter's
 const Builtin* find_test(std::string_view name);
-[[noreturn]] void no_such(std::string_view what, std::string_view name);
+[[noreturn]] void reject_unknown(std::string_view what, std::string_view name);
 
-// What Python's getattr finds: a bound method, or a field of a namespace or a loop. kMissing if
-// nothing.
+// Python's getattr: returns a bound method, a field of a namespace or of `loop`, or kMissing.
 Value find_attribute(const Value& object, const Value& name);
 
-// The functions that every template can call, for one rendering.
+// The global functions, such as range() and namespace(), for one rendering.
 class Globals {
  public:
   explicit Globals(std::time_t now) : now_(now) {}
@@ -44,17 +43,18 @@ class Globals {
 
  private:
   std::time_t now_;
-  // Namespaces can hold one another, so all live to the end and are emptied then: no cycle leaks,
-  // no chain recurses.
+  // Namespaces can refer to each other, so all are kept here and emptied at the end. That frees
+  // cycles, and avoids deep recursion in destructors.
   Items namespaces_;
 };
 
+// Implements `{% set space.name = value %}`.
 void set_field(const Value& space, const Value& name, Value value);
 
-// What filters and methods share.
-Value whole_part(double value);
+// Helpers that filters and methods share.
+Value truncate_to_integer(double value);
 Value view_of(const Value& dict, Kind kind);
-Value in_case(const Value& string, Case wanted);
+Value change_case(const Value& string, Case wanted);
 Value strip(const Value& string, const Value& characters, bool left = true, bool right = true);
 Value replace(const Value& string, const Value& old_text, const Value& new_text,
               const Value& count);

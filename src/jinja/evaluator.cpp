@@ -1,3 +1,5 @@
+// The tree-walking interpreter that renders a resolved template.
+
 #include <algorithm>
 
 #include "base/log.h"
@@ -40,10 +42,10 @@ class Frame {
     }
   }
 
-  Value& at(Place place) {
+  Value& at(SlotRef slot_ref) {
     Frame* frame = this;
-    for (int i = 0; i < place.up; ++i) frame = frame->outer_;
-    return frame->values_[place.index];
+    for (int i = 0; i < slot_ref.up; ++i) frame = frame->outer_;
+    return frame->values_[slot_ref.index];
   }
 
   std::shared_ptr<Frame*> handle() {
@@ -55,12 +57,12 @@ class Frame {
   const Node& scope_;
   Frame* outer_;
   const Items& globals_;
-  Charge charge_;
+  MemoryCharge charge_;
   Items values_;
   std::shared_ptr<Frame*> handle_;
 };
 
-enum class Flow { kOn, kBreak, kContinue };
+enum class Flow { kNext, kBreak, kContinue };
 
 void add_named(Arguments& arguments, const Value& name, Value value) {
   if (!name.is_string()) wrong_type("a string as an argument's name", name);
@@ -69,7 +71,7 @@ void add_named(Arguments& arguments, const Value& name, Value value) {
   arguments.named.emplace_back(name, std::move(value));
 }
 
-// kMissing if there is none.
+// Removes and returns the keyword argument `name`, or kMissing if there is none.
 Value take_named(Arguments& arguments, const Value& name) {
   const auto found = std::ranges::find_if(
       arguments.named, [&](const auto& entry) { return equal(entry.first, name); });
@@ -87,29 +89,29 @@ void bind_arguments(const Node& macro, Arguments& arguments, Frame& frame) {
   const Node& kwargs = parts[4];
   Items& positional = arguments.positional;
   for (size_t i = 0; i < parameters.size(); ++i) {
-    frame.at(parameters[i].place) = i < positional.size()
-                                        ? std::move(positional[i])
-                                        : take_named(arguments, parameters[i].value);
+    frame.at(parameters[i].slot_ref) = i < positional.size()
+                                           ? std::move(positional[i])
+                                           : take_named(arguments, parameters[i].value);
   }
   positional.erase(positional.begin(),
                    positional.begin() + std::min(std::ssize(parameters), std::ssize(positional)));
-  if (caller.present()) frame.at(caller.place) = take_named(arguments, caller.value);
+  if (caller.present()) frame.at(caller.slot_ref) = take_named(arguments, caller.value);
   if (kwargs.present()) {
-    frame.at(kwargs.place) = Value::dict(std::move(arguments.named));
+    frame.at(kwargs.slot_ref) = Value::dict(std::move(arguments.named));
   } else if (!arguments.named.empty()) {
     reject("the macro '{}' cannot take the argument '{}'", printable(macro.value.bytes()),
            printable(arguments.named[0].first.bytes()));
   }
   if (varargs.present()) {
-    frame.at(varargs.place) = Value::sequence(std::move(positional), Kind::kTuple);
+    frame.at(varargs.slot_ref) = Value::sequence(std::move(positional), Kind::kTuple);
   } else if (!positional.empty()) {
     reject("the macro '{}' takes at most {} arguments", printable(macro.value.bytes()),
            parameters.size());
   }
 }
 
-// The functions marked noinline keep their locals out of the two that recurse most, so that
-// kMaxRunDepth levels fit a small stack.
+// Methods are marked noinline to keep their locals out of run() and value_of(), which recurse the
+// most, so that kMaxRunDepth levels fit in a small stack.
 class Evaluator {
  public:
   explicit Evaluator(const Items& globals) : globals_(globals) {}
@@ -117,30 +119,30 @@ class Evaluator {
   int line() const { return line_; }
 
   Flow run(const Node& node, Frame& frame, Text& out) {
-    const Nesting nesting;
+    const DepthGuard nesting;
     line_ = node.line;
     const std::vector<Node>& children = node.children;
     switch (node.kind) {
-      case NodeKind::kPrint: append_str(out, value_of(children[0], frame)); return Flow::kOn;
+      case NodeKind::kPrint: append_str(out, value_of(children[0], frame)); return Flow::kNext;
       case NodeKind::kSet:
         assign(children[1], value_of(children[0], frame), frame);
-        return Flow::kOn;
+        return Flow::kNext;
       case NodeKind::kIf:
         for (size_t i = 0; i < children.size(); i += 2) {
           if (i + 1 == children.size()) return run(children[i], frame, out);
           if (is_true(value_of(children[i], frame))) return run(children[i + 1], frame, out);
         }
-        return Flow::kOn;
+        return Flow::kNext;
       case NodeKind::kFor: return run_loop(node, frame, out);
       case NodeKind::kCapture: return run_capture(node, frame, out);
       case NodeKind::kWith: return run_with(node, frame, out);
       case NodeKind::kBreak: return Flow::kBreak;
       case NodeKind::kContinue: return Flow::kContinue;
-      default:  // a body, or a scope that holds only one
+      default:  // a kBody, or a kScope that holds only a body
         for (const Node& child : children) {
-          if (const Flow flow = run(child, frame, out); flow != Flow::kOn) return flow;
+          if (const Flow flow = run(child, frame, out); flow != Flow::kNext) return flow;
         }
-        return Flow::kOn;
+        return Flow::kNext;
     }
   }
 
@@ -157,17 +159,17 @@ class Evaluator {
     LoopState loop(value_of(node.children[0], frame),
                    condition.present() ? LoopState::Filter(passes) : nullptr);
     Frame inner(scope, &frame, globals_);
-    bool finished_a_pass = false;  // as in Jinja2, `else` also runs if every pass was cut short
+    bool finished_a_pass = false;  // as in Jinja2, `else` runs unless some iteration ran to its end
     while (loop.advance()) {
       line_ = node.line;
       inner.restart();
       assign(scope.children[0], loop.item(), inner);
-      inner.at(scope.children[1].place) = loop.variable();
+      inner.at(scope.children[1].slot_ref) = loop.variable();
       const Flow flow = run(scope.children[2], inner, out);
       if (flow == Flow::kBreak) break;
-      finished_a_pass = finished_a_pass || flow == Flow::kOn;
+      finished_a_pass = finished_a_pass || flow == Flow::kNext;
     }
-    if (finished_a_pass || !otherwise.present()) return Flow::kOn;
+    if (finished_a_pass || !otherwise.present()) return Flow::kNext;
     Frame last(otherwise, &frame, globals_);
     return run(otherwise, last, out);
   }
@@ -176,15 +178,15 @@ class Evaluator {
     const Node& scope = node.children[0];
     Frame inner(scope, &frame, globals_);
     Text text;
-    if (const Flow flow = run(scope.children[1], inner, text); flow != Flow::kOn) return flow;
-    inner.at(scope.children[0].place) = Value::string(std::move(text));
+    if (const Flow flow = run(scope.children[1], inner, text); flow != Flow::kNext) return flow;
+    inner.at(scope.children[0].slot_ref) = Value::string(std::move(text));
     const Value result = value_of(scope.children[2], inner);
     if (node.children[1].present()) {
       assign(node.children[1], result, frame);
     } else {
       out.append(result.text());
     }
-    return Flow::kOn;
+    return Flow::kNext;
   }
 
   [[gnu::noinline]] Flow run_with(const Node& node, Frame& frame, Text& out) {
@@ -198,7 +200,7 @@ class Evaluator {
     if (target.kind == NodeKind::kField) {
       set_field(value_of(target.children[0], frame), target.value, value);
     } else if (target.kind == NodeKind::kTuple) {
-      const Nesting nesting;
+      const DepthGuard nesting;
       const Value parts = iterate(value);
       const size_t count = target.children.size();
       if (parts.items().size() != count)
@@ -206,18 +208,18 @@ class Evaluator {
       spend(count);
       for (size_t i = 0; i < count; ++i) assign(target.children[i], parts.items()[i], frame);
     } else {
-      frame.at(target.place) = value;
+      frame.at(target.slot_ref) = value;
     }
   }
 
   Value value_of(const Node& node, Frame& frame) {
-    const Nesting nesting;
+    const DepthGuard nesting;
     const std::vector<Node>& children = node.children;
     switch (node.kind) {
       case NodeKind::kAbsent:
       case NodeKind::kConstant: return node.value;
       case NodeKind::kLoad: {
-        const Value& value = frame.at(node.place);
+        const Value& value = frame.at(node.slot_ref);
         return value.is(Kind::kMissing) ? Value::undefined(node.value) : value;
       }
       case NodeKind::kAnd:
@@ -259,7 +261,7 @@ class Evaluator {
   }
 
   [[gnu::noinline]] Value collection(const Node& node, Frame& frame) {
-    const Charge charge(node.children.size() * sizeof(Value));
+    const MemoryCharge charge(node.children.size() * sizeof(Value));
     Items items;
     items.reserve(node.children.size());
     for (const Node& child : node.children) items.push_back(value_of(child, frame));
@@ -325,7 +327,7 @@ class Evaluator {
     line_ = node.line;
     if (node.kind != NodeKind::kCall) {
       if (node.builtin == nullptr)
-        no_such(node.kind == NodeKind::kFilter ? "filter" : "test", node.value.bytes());
+        reject_unknown(node.kind == NodeKind::kFilter ? "filter" : "test", node.value.bytes());
       return call_builtin(*node.builtin, subject, arguments);
     }
     if (!subject.is(Kind::kFunction)) wrong_type("a function", subject);
@@ -343,7 +345,7 @@ class Evaluator {
       bind_arguments(node, arguments, inner);
       const std::vector<Node>& parameters = scope.children[0].children;
       for (size_t i = 0; i < parameters.size(); ++i) {
-        Value& value = inner.at(parameters[i].place);
+        Value& value = inner.at(parameters[i].slot_ref);
         if (value.is(Kind::kMissing)) value = value_of(scope.children[1].children[i], inner);
       }
       Text text;
@@ -353,7 +355,7 @@ class Evaluator {
   }
 
   const Items& globals_;
-  int line_ = 1;  // of what is being done, for the message of an error
+  int line_ = 1;  // the template line being evaluated, for error messages
 };
 
 }  // namespace

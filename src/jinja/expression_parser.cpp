@@ -153,7 +153,7 @@ Node ExpressionParser::comparison() {
   return std::move(node.children.size() == 1 ? node.children[0] : node);
 }
 
-// All of these, ** too, group from the left.
+// Parses binary operators by precedence. As in Jinja2, all are left-associative, even **.
 Node ExpressionParser::binary(int precedence) {
   Node node = unary(true);
   for (const Spelling* sign = nullptr;
@@ -302,7 +302,7 @@ Node ExpressionParser::test(Node input) {
 
 Node ExpressionParser::with_arguments(Node call) {
   expect("(");
-  std::set<std::string_view> seen;  // names, and the stars
+  std::set<std::string_view> seen;  // keyword names, "*" and "**"
   while (!sees(")")) {
     const Token& start = peek();
     const bool is_named = start.kind == TokenKind::kName && sees("=", 1);

@@ -1,6 +1,6 @@
 #pragma once
 
-// The half of the parser that reads expressions. parser.cpp builds statements on it.
+// The recursive-descent parser for Jinja expressions. parser.cpp extends it with statements.
 
 #include <utility>
 
@@ -9,7 +9,7 @@
 
 namespace onebit::jinja {
 
-// Throws if the tree gets too high.
+// Appends `child` to `parent`. Throws if the tree's height would exceed kMaxTreeHeight.
 void adopt(Node& parent, Node child);
 
 template <class... Children>
@@ -27,7 +27,7 @@ class ExpressionParser {
   explicit ExpressionParser(std::vector<Token> tokens) : tokens_(std::move(tokens)) {}
 
  protected:
-  // One level of recursion, for as long as it lives.
+  // Counts one level of recursion until it is destroyed, and throws past kMaxSourceNesting.
   class Level {
    public:
     explicit Level(ExpressionParser& parser);
@@ -42,7 +42,7 @@ class ExpressionParser {
   const Token& peek(size_t ahead = 0) const;
   int line() const { return peek().line; }
   const Token& take();
-  bool sees(std::string_view word, size_t ahead = 0) const;  // a name or an operator
+  bool sees(std::string_view word, size_t ahead = 0) const;  // is that token this name or operator?
   bool skip(std::string_view word);
   void expect(std::string_view word);
   const Token& expect(TokenKind kind, std::string_view what);
@@ -50,7 +50,7 @@ class ExpressionParser {
 
   Node expression(bool conditional = true);
   Node tuple(bool conditional = true);  // or one expression, if no comma follows it
-  Node filter(Node input);              // after the |
+  Node filter(Node input);              // call it once the '|' is consumed
 
  private:
   Node logical(NodeKind kind);

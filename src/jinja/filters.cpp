@@ -1,4 +1,4 @@
-// The filters of strings and numbers.
+// Jinja's filters on strings and numbers.
 
 #include <algorithm>
 #include <charconv>
@@ -61,13 +61,14 @@ Value indent(Self self, Args a) {
   return Value::string(std::move(out)).with_markup(self.is_markup());
 }
 
-// Unlike the method, this starts a word only after a space, a hyphen or an opening bracket.
+// The `title` filter. Unlike str.title(), it starts a word only after a space, a hyphen or an
+// opening bracket.
 Value title(Self self, Args) {
   const Value string = to_string(self);
   const TextView text = string.text();
   const auto is_break = [&](size_t at) {
     return is_space(decode_char(text.bytes, at)) ||
-           std::string_view("-({[<").find(text.bytes[at]) != kNowhere;
+           std::string_view("-({[<").find(text.bytes[at]) != kNotFound;
   };
   Text out;
   for (size_t at = 0, end = 0; at < text.size(); at = end) {
@@ -119,7 +120,7 @@ Value replace_filter(Self self, Args a) {
                  a[2].is_given() ? a[2] : Value());
 }
 
-// A number's text as from_chars reads it: without space around it, a plus sign, or underscores
+// Prepares a Python number for from_chars: removes surrounding spaces, a plus sign, and underscores
 // between digits.
 std::string plain_number(const Value& string) {
   const Value stripped = strip(string, {});
@@ -166,13 +167,14 @@ Value to_int(Self self, Args a) {
   self.require_defined();
   if (self.is(Kind::kHugeInt)) return self;
   if (self.is_integer()) return Value::integer(self.as_integer());
-  if (self.is(Kind::kFloat) && !std::isnan(self.as_real())) return whole_part(self.as_real());
+  if (self.is(Kind::kFloat) && !std::isnan(self.as_real()))
+    return truncate_to_integer(self.as_real());
   if (self.is_string()) {
     std::string text = plain_number(self);
     const int64_t base = or_else(a[1], Value::integer(10)).as_integer();
     if (base != 10) {
       if (base != 2 && base != 8 && base != 16) unsupported("a base other than 2, 8, 10 or 16");
-      if (text.find('_') != kNowhere) unsupported("an underscore in a number that is not decimal");
+      if (text.find('_') != kNotFound) unsupported("an underscore in a number that is not decimal");
       const size_t at = text.starts_with('-') ? 1 : 0;
       const char letter = base == 16 ? 'x' : (base == 8 ? 'o' : 'b');
       if (text.size() > at + 2 && text[at] == '0' && (text[at + 1] | 0x20) == letter &&
@@ -183,7 +185,7 @@ Value to_int(Self self, Args a) {
     if (const auto whole = read_number<int64_t>(text, static_cast<int>(base)))
       return Value::integer(*whole);
     const auto real = read_number<double>(plain_number(self));
-    if (real && std::isfinite(*real)) return whole_part(*real);
+    if (real && std::isfinite(*real)) return truncate_to_integer(*real);
   }
   return or_else(a[0], Value::integer(0));
 }
@@ -201,7 +203,8 @@ Value round_filter(Self self, Args a) {
   const Value scale = compute(Operator::kPower, Value::integer(10), Value::integer(digits));
   const double scaled = self.as_real() * scale.as_real();
   return compute(Operator::kDivide,
-                 whole_part(method == "ceil" ? std::ceil(scaled) : std::floor(scaled)), scale);
+                 truncate_to_integer(method == "ceil" ? std::ceil(scaled) : std::floor(scaled)),
+                 scale);
 }
 
 Value absolute(Self self, Args) {
@@ -216,7 +219,7 @@ Value center_filter(Self self, Args a) {
 
 template <Case kWanted>
 Value change_case(Self self, Args) {
-  return in_case(to_string(self), kWanted);
+  return change_case(to_string(self), kWanted);
 }
 
 constexpr Builtin kFilters[] = {
@@ -260,7 +263,7 @@ const Builtin* find_filter(std::string_view name) {
   return filter != nullptr ? filter : find_sequence_filter(name);
 }
 
-Value whole_part(double value) {
+Value truncate_to_integer(double value) {
   if (!std::isfinite(value)) reject("a float that is not finite cannot become an integer");
   if (std::abs(value) >= 0x1p63) unsupported("computing with an integer of more than 63 bits");
   return Value::integer(static_cast<int64_t>(value));

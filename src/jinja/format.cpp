@@ -1,4 +1,4 @@
-// Python's two ways of formatting a string.
+// Python's string formatting: the % operator and str.format().
 
 #include <algorithm>
 #include <cmath>
@@ -12,8 +12,8 @@ namespace {
 
 struct Spec {
   char fill = ' ';
-  char align = 0;  // < > ^, or = for padding after the sign; 0 for the type's own
-  char sign = 0;   // + or a space, before a number that is not negative
+  char align = 0;  // '<', '>', '^', '=' (pad after the sign), or 0 for the type's default
+  char sign = 0;   // '+' or ' ' to print before a non-negative number, or 0
   int width = 0;
   int precision = -1;
   char type = 0;
@@ -26,10 +26,10 @@ class Cursor {
   bool done() const { return at_ >= text_.size(); }
   char take() { return done() ? '\0' : text_[at_++]; }
 
-  // The next character if it is one of `set`, else 0.
+  // Consumes and returns the next character if it is in `set`, and otherwise returns 0.
   char take(std::string_view set) {
     spend();
-    return !done() && set.find(text_[at_]) != kNowhere ? take() : '\0';
+    return !done() && set.find(text_[at_]) != kNotFound ? take() : '\0';
   }
 
   int take_number() {
@@ -70,12 +70,12 @@ void append_number(Text& out, const Value& value, const Spec& spec) {
   const bool negative = std::signbit(value.as_real());
   if (!std::isfinite(value.as_real())) unsupported("formatting a float that is not finite");
   std::string digits;
-  if (std::string_view("dxXob").find(spec.type) != kNowhere) {
+  if (std::string_view("dxXob").find(spec.type) != kNotFound) {
     if (spec.precision >= 0) unsupported("a precision in the format of an integer");
     const auto bits = static_cast<uint64_t>(value.as_integer());
     digits =
         fmt::format(fmt::runtime(std::string("{:") + spec.type + "}"), negative ? 0 - bits : bits);
-  } else if (std::string_view("feEgG").find(spec.type) != kNowhere) {
+  } else if (std::string_view("feEgG").find(spec.type) != kNotFound) {
     if (spec.precision > 100) unsupported("a precision above 100");
     spend(100);
     digits = fmt::format(fmt::runtime(std::string("{:.{}") + spec.type + "}"),
@@ -95,7 +95,7 @@ Value repr_of(const Value& value) {
   return Value::string(std::move(text));
 }
 
-// What follows the % and the key.
+// Parses the flags, width, precision and type of a % conversion.
 Spec read_percent_spec(Cursor& cursor) {
   Spec spec{.align = '>'};
   bool zeros = false;
@@ -118,7 +118,7 @@ Spec read_percent_spec(Cursor& cursor) {
 
 void append_with_brace_spec(Text& out, const Value& value, std::string_view text) {
   if (text.empty()) return append_str(out, value);
-  const bool has_fill = text.size() > 1 && std::string_view("<>^=").find(text[1]) != kNowhere;
+  const bool has_fill = text.size() > 1 && std::string_view("<>^=").find(text[1]) != kNotFound;
   Cursor cursor(text);
   Spec spec;
   if (has_fill) spec.fill = cursor.take();
@@ -141,14 +141,14 @@ void append_with_brace_spec(Text& out, const Value& value, std::string_view text
   append_number(out, value, spec);
 }
 
-// Hands out the arguments of str.format, by position, by number or by name.
+// Finds the argument for each field of str.format: the next in order, by index, or by name.
 class FieldSource {
  public:
   explicit FieldSource(const Arguments& arguments) : arguments_(arguments) {}
 
   const Value& get(const Value& field) {
     const std::string_view name = field.bytes();
-    if (name.find_first_of(".[") != kNowhere)
+    if (name.find_first_of(".[") != kNotFound)
       unsupported("an attribute or index in a format's field");
     Cursor cursor(name);
     const int number = cursor.take_number();
@@ -197,7 +197,7 @@ Value format_percent(const Value& pattern, const Value& values) {
   Text out;
   size_t used = 0;
   size_t at = 0;
-  for (size_t percent = 0; (percent = find_text(text.bytes, "%", at)) != kNowhere;) {
+  for (size_t percent = 0; (percent = find_text(text.bytes, "%", at)) != kNotFound;) {
     out.append(text.part(at, percent));
     Cursor cursor(text.bytes, percent + 1);
     if (cursor.take("%") != 0) {
@@ -208,7 +208,7 @@ Value format_percent(const Value& pattern, const Value& values) {
     const Value* value = nullptr;
     if (cursor.take("(") != 0) {
       const size_t close = find_text(text.bytes, ")", percent);
-      if (close == kNowhere || !values.is(Kind::kDict)) reject("a %(name) format needs a dict");
+      if (close == kNotFound || !values.is(Kind::kDict)) reject("a %(name) format needs a dict");
       value = find_entry(values.entries(), pattern.substring(percent + 2, close));
       cursor = Cursor(text.bytes, close + 1);
       used = 1;
@@ -220,13 +220,15 @@ Value format_percent(const Value& pattern, const Value& values) {
     if (spec.type == 's' || spec.type == 'r') {
       append_string(out, (spec.type == 's' ? to_string(*value) : repr_of(*value)).text(), spec);
     } else {
-      append_number(
-          out, spec.type == 'd' && value->is(Kind::kFloat) ? whole_part(value->as_real()) : *value,
-          spec);
+      append_number(out,
+                    spec.type == 'd' && value->is(Kind::kFloat)
+                        ? truncate_to_integer(value->as_real())
+                        : *value,
+                    spec);
     }
     at = cursor.at();
   }
-  // Python lets anything with [] but a tuple or a string go unused.
+  // Python allows an unused right operand if it is subscriptable and not a tuple or a string.
   const bool may_be_unused =
       values.is(Kind::kDict) || values.is(Kind::kList) || values.is(Kind::kUndefined);
   if (used < list.items().size() && !may_be_unused) reject("too many arguments for the % format");
@@ -240,12 +242,12 @@ Value format_braces(const Value& pattern, const Arguments& arguments) {
   FieldSource source(arguments);
   Text out;
   size_t at = 0;
-  for (size_t brace = 0; (brace = text.bytes.find_first_of("{}", at)) != kNowhere;) {
+  for (size_t brace = 0; (brace = text.bytes.find_first_of("{}", at)) != kNotFound;) {
     out.append(text.part(at, brace));
     const size_t close = text.bytes.find_first_of("{}", brace + 1);
     if (close == brace + 1 && text.bytes[close] == text.bytes[brace]) {
       out.append(text.part(brace, close));
-    } else if (close == kNowhere || text.bytes[brace] == '}') {
+    } else if (close == kNotFound || text.bytes[brace] == '}') {
       reject("a format has an unpaired brace");
     } else if (text.bytes[close] == '{') {
       unsupported("a field inside a format's field");

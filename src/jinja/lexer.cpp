@@ -5,6 +5,7 @@
 
 #include "base/log.h"
 #include "jinja/text.h"
+#include "os/encoding.h"
 
 namespace onebit::jinja {
 namespace {
@@ -12,7 +13,7 @@ namespace {
 constexpr std::string_view kDigits = "0123456789";
 constexpr std::string_view kHexDigits = "0123456789abcdefABCDEF";
 
-// Every kind of line ending becomes \n, and the last one is dropped.
+// Converts all line endings to \n and drops a final one, as Jinja2 does.
 std::string normalize_lines(std::string_view source) {
   std::string text;
   for (size_t i = 0; i < source.size(); ++i) {
@@ -29,11 +30,11 @@ class Lexer {
   std::vector<Token> run() {
     while (at_ < source_.size()) {
       size_t open = source_.find('{', at_);
-      while (open != kNowhere && !is_one_of(open + 1, "{%#")) open = source_.find('{', open + 1);
+      while (open != kNotFound && !is_one_of(open + 1, "{%#")) open = source_.find('{', open + 1);
       read_text(open);
-      if (open == kNowhere) break;
+      if (open == kNotFound) break;
       const char type = source_[open + 1];
-      if (const size_t end = match_tag(open, "raw"); end != kNowhere && source_[end] != '+') {
+      if (const size_t end = match_tag(open, "raw"); end != kNotFound && source_[end] != '+') {
         read_raw(end);
         continue;
       }
@@ -50,7 +51,7 @@ class Lexer {
 
  private:
   bool is_one_of(size_t at, std::string_view set) const {
-    return at < source_.size() && set.find(source_[at]) != kNowhere;
+    return at < source_.size() && set.find(source_[at]) != kNotFound;
   }
   bool has(size_t at, std::string_view text) const {
     return source_.substr(at, text.size()) == text;
@@ -65,12 +66,12 @@ class Lexer {
     at_ = at;
   }
 
-  // The text up to the tag at `open`, less the white space that the tag takes from it.
+  // Emits the text before the tag at `open`, without the white space that the tag strips.
   void read_text(size_t open) {
     std::string_view text = source_.substr(at_, open - at_);
-    if (open != kNowhere && is_one_of(open + 2, "-")) {
+    if (open != kNotFound && is_one_of(open + 2, "-")) {
       text = text.substr(0, skip_space_back(text, text.size()));
-    } else if (open != kNowhere && !is_one_of(open + 2, "+") && source_[open + 1] != '{') {
+    } else if (open != kNotFound && !is_one_of(open + 2, "+") && source_[open + 1] != '{') {
       const size_t line_start = text.rfind('\n') + 1;
       const bool starts_line = line_start > 0 || at_ == 0 || source_[at_ - 1] == '\n';
       if (starts_line && skip_space(text, line_start) == text.size())
@@ -80,28 +81,29 @@ class Lexer {
     advance_to(std::min(open, source_.size()));
   }
 
-  // Where the text goes on after the `closing` at `at`, or kNowhere if there is none.
+  // If the delimiter `closing` is at `at`, returns where text resumes after it, and otherwise
+  // kNotFound.
   size_t match_closing(size_t at, std::string_view closing) const {
     const bool is_tag = closing != "}}";
     if (is_one_of(at, "-") && has(at + 1, closing)) return skip_space(source_, at + 3);
     if (is_tag && is_one_of(at, "+") && has(at + 1, closing)) return at + 3;
     if (has(at, closing)) return at + (is_tag && is_one_of(at + 2, "\n") ? 3 : 2);
-    return kNowhere;
+    return kNotFound;
   }
 
-  // If {% name %} is at `open`, where its closing starts.
+  // If the tag {% name %} starts at `open`, returns the position of its closing delimiter.
   size_t match_tag(size_t open, std::string_view name) const {
-    if (!has(open, "{%")) return kNowhere;
+    if (!has(open, "{%")) return kNotFound;
     const size_t start = skip_space(source_, after_opening(open));
-    if (!has(start, name)) return kNowhere;
+    if (!has(start, name)) return kNotFound;
     const size_t end = skip_space(source_, start + name.size());
-    return match_closing(end, "%}") != kNowhere ? end : kNowhere;
+    return match_closing(end, "%}") != kNotFound ? end : kNotFound;
   }
 
   void read_raw(size_t closing) {
     advance_to(source_[closing] == '-' ? match_closing(closing, "%}") : closing + 2);
-    for (size_t open = at_; (open = source_.find("{%", open)) != kNowhere; ++open) {
-      if (const size_t end = match_tag(open, "endraw"); end != kNowhere) {
+    for (size_t open = at_; (open = source_.find("{%", open)) != kNotFound; ++open) {
+      if (const size_t end = match_tag(open, "endraw"); end != kNotFound) {
         read_text(open);
         return advance_to(match_closing(end, "%}"));
       }
@@ -111,7 +113,7 @@ class Lexer {
 
   void skip_comment() {
     const size_t end = source_.find("#}", at_);
-    if (end == kNowhere) fail_at(line_, "a comment has no end");
+    if (end == kNotFound) fail_at(line_, "a comment has no end");
     advance_to(match_closing(end > at_ && is_one_of(end - 1, "-+") ? end - 1 : end, "#}"));
   }
 
@@ -123,7 +125,7 @@ class Lexer {
       advance_to(skip_space(source_, at_));
       if (at_ == source_.size())
         fail_at(first_line, fmt::format("a tag or a bracket is not closed by '{}'", closing));
-      if (const size_t end = match_closing(at_, closing); end != kNowhere && brackets <= 0) {
+      if (const size_t end = match_closing(at_, closing); end != kNotFound && brackets <= 0) {
         add(prints ? TokenKind::kClosePrint : TokenKind::kCloseTag, closing);
         return advance_to(end);
       }
@@ -147,7 +149,7 @@ class Lexer {
   void read_number() {
     const size_t whole = skip_digits(at_, kDigits);
     size_t end = whole;
-    if (source_[at_ - 1] != '.') {  // as in a.0.1
+    if (source_[at_ - 1] != '.') {  // in a.0.1, "0.1" is two indices and not a float
       if (is_one_of(end, ".") && is_one_of(end + 1, kDigits)) end = skip_digits(end + 1, kDigits);
       const size_t exponent = end + (is_one_of(end + 1, "+-") ? 2 : 1);
       if (is_one_of(end, "eE") && is_one_of(exponent, kDigits))
@@ -177,11 +179,11 @@ class Lexer {
     advance_to(at + 1);
   }
 
-  // `at` is just after the backslash. Returns the end of the escape.
+  // Decodes the escape sequence after a backslash at `at` - 1 into `text`. Returns its end.
   size_t read_escape(size_t at, std::string& text) const {
     const char letter = source_[at];
     if (letter == '\n') return at + 1;
-    if (const size_t known = std::string_view("\\'\"abfnrtv").find(letter); known != kNowhere) {
+    if (const size_t known = std::string_view("\\'\"abfnrtv").find(letter); known != kNotFound) {
       text += "\\'\"\a\b\f\n\r\t\v"[known];
       return at + 1;
     }
@@ -204,7 +206,7 @@ class Lexer {
     if ((!octal && used != count) || code > 0x10FFFF || (code >= 0xD800 && code <= 0xDFFF)) {
       fail_at(line_, "an escape in a string names no character");
     }
-    text += encode_char(static_cast<int32_t>(code));
+    os::append_utf8(code, text);
     return at + used + (octal ? 0 : 1);
   }
 

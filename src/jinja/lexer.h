@@ -1,5 +1,7 @@
 #pragma once
 
+// Splits a Jinja template into tokens.
+
 #include <cstdint>
 #include <string>
 #include <string_view>
@@ -29,9 +31,11 @@ struct Token {
   std::string text;  // a string's escapes are resolved, and a number has no underscores
 };
 
-// Drops comments and applies all rules on white space. The last token is kEnd.
+// Drops comments, and applies white space control ('-', '+', trim_blocks and lstrip_blocks). The
+// last token is kEnd.
 std::vector<Token> tokenize(std::string_view source);
 
+// Throws an Error whose message starts with the template's line number.
 [[noreturn]] void fail_at(int line, std::string_view message,
                           ErrorCode code = ErrorCode::kBadInput);
 

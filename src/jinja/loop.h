@@ -1,13 +1,15 @@
 #pragma once
 
+// The state of a Jinja `for` loop, and its `loop` variable.
+
 #include <functional>
 
 #include "jinja/value.h"
 
 namespace onebit::jinja {
 
-// A `for` loop under way. Its filter sees an item only when the loop, or a look ahead such as
-// loop.last, reaches it.
+// Iterates lazily: as in Jinja2, the loop's `if` filter runs on an item only when the loop, or a
+// look-ahead such as loop.last, reaches it.
 class LoopState {
  public:
   using Filter = std::function<bool(const Value&)>;  // may be empty
@@ -31,12 +33,12 @@ class LoopState {
   Value source_;
   Filter filter_;
   size_t own_position_ = 0;
-  size_t& position_;              // in source_; a generator keeps its own
+  size_t& position_;              // the next index in source_; for a generator, its own cursor
   std::vector<uint32_t> passed_;  // the positions of the items that passed the filter so far
   int64_t index_ = -1;
   Value variable_;
   Value last_changed_;
-  Charge charge_;
+  MemoryCharge charge_;
 };
 
 }  // namespace onebit::jinja

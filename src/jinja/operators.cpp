@@ -30,7 +30,7 @@ Value compute_reals(Operator op, double a, double b) {
   }
   if (b == 0) reject("division by zero");
   if (op == Operator::kDivide) return Value::real(a / b);
-  // The remainder takes the divisor's sign.
+  // As in Python, the remainder has the divisor's sign.
   double remainder = std::fmod(a, b);
   double quotient = (a - remainder) / b;
   if (remainder != 0 && (remainder < 0) != (b < 0)) {
@@ -51,7 +51,7 @@ Value compute_integers(Operator op, int64_t a, int64_t b) {
   } else if (op == Operator::kMultiply) {
     overflow = __builtin_mul_overflow(a, b, &result);
   } else if (op == Operator::kPower) {
-    if (b > 64) b = 64 + b % 2;  // only -1, 0 and 1 get this far
+    if (b > 64) b = 64 + b % 2;  // any base but -1, 0 or 1 overflows within 64 steps
     for (; b > 0 && !overflow; --b) overflow = __builtin_mul_overflow(result, a, &result);
   } else if (b == 0) {
     reject("division by zero");
@@ -107,7 +107,7 @@ Value add(const Value& a, const Value& b) {
 bool contains(const Value& container, const Value& item) {
   if (container.is_string()) {
     if (!item.is_string()) mismatch(Operator::kIn, item, container);
-    return find_text(container.bytes(), item.bytes()) != kNowhere;
+    return find_text(container.bytes(), item.bytes()) != kNotFound;
   }
   if (container.is(Kind::kDict) || container.is(Kind::kKeys)) {
     if (!is_hashable(item)) mismatch(Operator::kIn, item, container);
@@ -131,7 +131,7 @@ bool in_order(Operator op, const T& a, const T& b) {
   return op == Operator::kGreater ? a > b : a >= b;
 }
 
-// kMissing if there is no such item.
+// Returns object[key], or kMissing if there is no such item.
 Value find_item(const Value& object, const Value& key) {
   if (object.is(Kind::kDict)) {
     const Value* found = find_entry(object.entries(), key);
@@ -141,7 +141,7 @@ Value find_item(const Value& object, const Value& key) {
   const int64_t index = key.as_integer();
   if (object.is_string()) {
     const size_t at = locate_char(object.bytes(), index);
-    return at == kNowhere ? Value() : object.substring(at, next_char(object.bytes(), at));
+    return at == kNotFound ? Value() : object.substring(at, next_char(object.bytes(), at));
   }
   if (!object.is_indexed()) return {};
   const auto size = static_cast<int64_t>(object.items().size());
@@ -152,7 +152,7 @@ Value find_item(const Value& object, const Value& key) {
 size_t string_bound(std::string_view text, const Value& index, size_t absent) {
   if (!index.is_given()) return absent;
   const size_t at = locate_char(text, index.as_integer());
-  if (at != kNowhere) return at;
+  if (at != kNotFound) return at;
   return index.as_integer() < 0 ? 0 : text.size();
 }
 

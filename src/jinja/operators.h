@@ -1,5 +1,7 @@
 #pragma once
 
+// Python's operators, attribute access and indexing on template values.
+
 #include "jinja/value.h"
 
 namespace onebit::jinja {
@@ -13,7 +15,7 @@ enum class Operator : uint8_t {
   kModulo,
   kPower,
   kConcatenate,
-  kEqual,  // from here on, comparisons
+  kEqual,  // this and all below are comparisons
   kNotEqual,
   kLess,
   kLessOrEqual,
@@ -25,12 +27,12 @@ enum class Operator : uint8_t {
 
 Value compute(Operator op, const Value& a, const Value& b);
 bool compare(Operator op, const Value& a, const Value& b);
-// a < b, but throws for a NaN, which has no place in an order.
+// Returns a < b for sorting. Throws for NaN, which cannot be ordered.
 bool sorts_before(const Value& a, const Value& b);
 Value negate(const Value& value);
 
-// a.name tries a method before an item, and a[key] an item before a method. Both give undefined
-// where there is none.
+// As in Jinja2, a.name looks for a method before an item, and a[key] for an item before a method.
+// Both return undefined if there is neither.
 Value get_attribute(const Value& object, const Value& name);
 Value get_item(const Value& object, const Value& key);
 Value get_slice(const Value& object, const Value& start, const Value& stop, const Value& step);

@@ -1,4 +1,4 @@
-// The half of the parser that reads statements.
+// Parses Jinja statements, on top of ExpressionParser.
 
 #include <algorithm>
 #include <initializer_list>
@@ -9,7 +9,7 @@
 namespace onebit::jinja {
 namespace {
 
-// No template can spell this name.
+// The hidden variable that holds a captured block's text. Its space keeps templates from naming it.
 constexpr std::string_view kCaptured = " captured";
 
 const Node* first_mention(const Node& node, std::string_view name) {
@@ -22,7 +22,7 @@ const Node* first_mention(const Node& node, std::string_view name) {
   return nullptr;
 }
 
-// A parameter that the template did not write has no line.
+// A parameter that Jinja supplies, such as `caller`. Line 0 tells it from a written one.
 Node implicit_parameter(std::string_view name) { return named_node(NodeKind::kParameter, 0, name); }
 
 class Parser : ExpressionParser {
@@ -36,7 +36,8 @@ class Parser : ExpressionParser {
 
   void close_tag() { expect(TokenKind::kCloseTag, "'%}'"); }
 
-  // Stops before the name of a tag in `ends`, or with no such names at the end of the template.
+  // Parses statements up to a tag named in `ends`, or to the end of the template if `ends` is
+  // empty.
   Node statements(Names ends, int opening_line) {
     Node body = make_node(NodeKind::kBody, opening_line);
     while (peek().kind != TokenKind::kEnd) {
@@ -73,7 +74,7 @@ class Parser : ExpressionParser {
     return body;
   }
 
-  // The body of a macro, from which no `break` leads out.
+  // Parses the body of a macro, in which `break` cannot leave an enclosing loop.
   Node function_block_to(std::string_view end) {
     const int loops = std::exchange(open_loops_, 0);
     Node body = block_to(end);
@@ -208,7 +209,7 @@ class Parser : ExpressionParser {
     return scoped(std::move(values), std::move(names), block_to("endwith"));
   }
 
-  // A kScope with the parameters and the defaults.
+  // Parses a macro's parameter list into a kScope that holds the parameters and their defaults.
   Node signature(int at) {
     Node names = make_node(NodeKind::kTuple, at);
     Node defaults = make_node(NodeKind::kTuple, at);
@@ -228,7 +229,8 @@ class Parser : ExpressionParser {
     return make_node(NodeKind::kScope, at, std::move(names), std::move(defaults));
   }
 
-  // A macro takes a caller, or further arguments, only if its body uses them.
+  // Parses the rest of a macro. As in Jinja2, it accepts `caller`, `varargs` and `kwargs` only if
+  // its body mentions them.
   Node macro(std::string_view name, Node scope, std::string_view end) {
     Node body = function_block_to(end);
     for (const std::string_view special : {"caller", "varargs", "kwargs"}) {
@@ -261,8 +263,8 @@ class Parser : ExpressionParser {
     return make_node(NodeKind::kPrint, at, std::move(call));
   }
 
-  int open_loops_ = 0;      // that a `break` here could leave
-  int loop_variables_ = 0;  // `for` statements around this point
+  int open_loops_ = 0;      // the loops that a `break` here could leave
+  int loop_variables_ = 0;  // all enclosing `for` statements, even outside a macro
 };
 
 }  // namespace

@@ -8,18 +8,18 @@
 namespace onebit::jinja {
 namespace {
 
-// fmt, like Python, writes the shortest digits that read back, and takes an exponent below 1e-4 and
-// from 1e16.
+// Python's repr of a float. Like Python, fmt prints the shortest digits that round-trip, with an
+// exponent below 1e-4 and from 1e16.
 std::string float_repr(double value) {
   if (std::isnan(value)) return "nan";
   spend(8);
   std::string text = fmt::format("{}", value);
-  if (text.find_first_of(".ei") == kNowhere) text += ".0";
+  if (text.find_first_of(".ei") == kNotFound) text += ".0";
   return text;
 }
 
-// Copies `text`, but for the characters of which `escape` gives a spelling. It is not asked about
-// ASCII letters.
+// Appends `text`, replacing each character for which `escape` returns a sequence. ASCII letters are
+// never passed to `escape`.
 template <class Escape>
 void append_escaped(Text& out, TextView text, const Escape& escape) {
   spend(text.size() / 8);
@@ -44,7 +44,7 @@ void append_escaped(Text& out, TextView text, const Escape& escape) {
 }
 
 void append_string_repr(Text& out, TextView text) {
-  const bool doubled = text.bytes.find('\'') != kNowhere && text.bytes.find('"') == kNowhere;
+  const bool doubled = text.bytes.find('\'') != kNotFound && text.bytes.find('"') == kNotFound;
   const std::string_view quote = doubled ? "\"" : "'";
   out.append(quote);
   append_escaped(out, text, [&](int32_t code) -> std::string {
@@ -124,9 +124,10 @@ class JsonWriter {
     append_escaped(out_, text, [&](int32_t code) -> std::string {
       if (code >= 0x20 && code != '"' && code != '\\' && (code < 0x7F || !style_.ensure_ascii))
         return {};
-      const size_t known =
-          code < 0x80 ? std::string_view("\"\\\n\r\t\b\f").find(static_cast<char>(code)) : kNowhere;
-      if (known != kNowhere) return {'\\', "\"\\nrtbf"[known]};
+      const size_t known = code < 0x80
+                               ? std::string_view("\"\\\n\r\t\b\f").find(static_cast<char>(code))
+                               : kNotFound;
+      if (known != kNotFound) return {'\\', "\"\\nrtbf"[known]};
       if (code < 0x10000) return fmt::format("\\u{:04x}", code);
       return fmt::format("\\u{:04x}\\u{:04x}", 0xD800 + ((code - 0x10000) >> 10),
                          0xDC00 + (code & 0x3FF));

@@ -1,6 +1,7 @@
 #pragma once
 
-// Values as text, exactly as Python writes them. Strings keep their marks through all of these.
+// Converts values to text exactly as Python does: str, repr, json.dumps and string formatting.
+// Untrusted bytes keep their marks (see text.h).
 
 #include "jinja/value.h"
 
@@ -8,7 +9,7 @@ namespace onebit::jinja {
 
 void append_str(Text& out, const Value& value);
 void append_repr(Text& out, const Value& value);
-Value to_string(const Value& value);  // a string stays as it is
+Value to_string(const Value& value);  // Python's str()
 Value escape_html(const Value& value);
 
 // The arguments of json.dumps.
@@ -22,7 +23,7 @@ struct JsonStyle {
 
 Value to_json(const Value& value, const JsonStyle& style);
 
-// `pattern % values` and `pattern.format(...)`, in format.cpp.
+// Python's `pattern % values` and `pattern.format(...)`, defined in format.cpp.
 Value format_percent(const Value& pattern, const Value& values);
 Value format_braces(const Value& pattern, const Arguments& arguments);
 

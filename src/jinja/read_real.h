@@ -1,5 +1,7 @@
 #pragma once
 
+// Locale-independent parsing of floating-point numbers.
+
 #include <algorithm>
 #include <cerrno>
 #include <charconv>
@@ -15,7 +17,8 @@ inline std::from_chars_result read_real(const char* begin, const char* end, doub
 #ifdef __cpp_lib_to_chars
   return std::from_chars(begin, end, real);
 #else
-  // Unlike from_chars, strtod takes space, a plus sign, hexadecimal and the locale's decimal point.
+  // Unlike from_chars, strtod accepts leading spaces, a plus sign and hexadecimal, and uses the
+  // locale's decimal point.
   std::string text(begin, end);
   text.resize(std::min(text.size(), text.find_first_of(" \t\n\v\f\r,xX")));
   if (const size_t point = text.find('.'); point != std::string::npos)

@@ -1,6 +1,6 @@
-// Jinja2 settles where each variable lives before it runs. A frame owns every name that it assigns,
-// even under an `if`, and every name that it reads and no outer frame owns. An inner frame sees all
-// of them, wherever they are assigned.
+// Binds variables to frame slots before rendering, by Jinja2's scoping rules. A frame owns every
+// name that it assigns, even under an `if`, and every name that it reads and no outer frame owns.
+// Inner frames see all of those names, wherever in the frame they are assigned.
 
 #include <map>
 #include <optional>
@@ -31,11 +31,11 @@ class Resolver {
   }
 
  private:
-  std::optional<Place> find(std::string_view name) const {
+  std::optional<SlotRef> find(std::string_view name) const {
     for (int up = 0; up < static_cast<int>(frames_.size()); ++up) {
       const Indices& frame = frames_[frames_.size() - 1 - up];
       if (const auto found = frame.find(name); found != frame.end())
-        return Place{up, found->second};
+        return SlotRef{up, found->second};
     }
     return {};
   }
@@ -54,7 +54,7 @@ class Resolver {
         node.kind != NodeKind::kParameter)
       return;
     const std::string_view name = node.value.bytes();
-    const std::optional<Place> known = find(name);
+    const std::optional<SlotRef> known = find(name);
     if (known && (known->up == 0 || node.kind == NodeKind::kLoad)) return;
     Slot slot;
     if (node.kind == NodeKind::kStore && known) {
@@ -71,11 +71,12 @@ class Resolver {
     for (Node& child : node.children) bind(child, in_branch || branches(node));
     if (node.kind == NodeKind::kLoad || node.kind == NodeKind::kStore ||
         node.kind == NodeKind::kParameter) {
-      node.place = *find(node.value.bytes());
+      node.slot_ref = *find(node.value.bytes());
     } else if (node.kind == NodeKind::kFilter || node.kind == NodeKind::kTest) {
       const bool is_filter = node.kind == NodeKind::kFilter;
       node.builtin = is_filter ? find_filter(node.value.bytes()) : find_test(node.value.bytes());
-      // In a branch, an unknown name is an error only if the branch is taken.
+      // As in Jinja2, an unknown filter or test inside a conditional is an error only if it is
+      // reached.
       if (node.builtin == nullptr && !in_branch) {
         fail_at(node.line, fmt::format("there is no {} '{}'", is_filter ? "filter" : "test",
                                        printable(node.value.bytes())));

@@ -1,5 +1,5 @@
-// The filters of lists and dicts. Those that give a generator in Jinja2 give one here, but work out
-// its items at once.
+// Jinja's filters on lists and dicts. Those that return a generator in Jinja2 return one here too,
+// but compute its items eagerly.
 
 #include <algorithm>
 
@@ -13,7 +13,8 @@ namespace {
 using Self = const Value&;
 using Args = const Arguments&;
 
-// Follows a path such as "function.name" or "calls.0". With no path, gives the item.
+// Looks up an attribute path such as "function.name" or "calls.0" in `item`. With no path, it
+// returns the item.
 Value follow(Value item, const Value& path, const Value& fallback = {}) {
   if (!path.is_given()) return item;
   const auto step = [&](const Value& key) {
@@ -29,17 +30,17 @@ Value follow(Value item, const Value& path, const Value& fallback = {}) {
     end = std::min(find_text(text, ".", begin), text.size());
     const std::string_view part = text.substr(begin, end - begin);
     const bool is_index =
-        !part.empty() && part.size() < 18 && part.find_first_not_of("0123456789") == kNowhere;
+        !part.empty() && part.size() < 18 && part.find_first_not_of("0123456789") == kNotFound;
     step(is_index ? Value::integer(std::stoll(std::string(part))) : path.substring(begin, end));
   }
   return item;
 }
 
 Value folded(const Value& key, const Value& case_sensitive) {
-  return key.is_string() && !is_true(case_sensitive) ? in_case(key, Case::kLower) : key;
+  return key.is_string() && !is_true(case_sensitive) ? change_case(key, Case::kLower) : key;
 }
 
-// `keyed` holds pairs of a key and an item.
+// Sorts (key, item) pairs by key, and returns the items as a list.
 Value sorted(Entries keyed, bool reverse) {
   std::ranges::stable_sort(keyed, [&](const auto& a, const auto& b) {
     return reverse ? sorts_before(b.first, a.first) : sorts_before(a.first, b.first);
@@ -176,10 +177,11 @@ Value batch(Self self, Args a) {
   return Value::sequence(std::move(batches), Kind::kGenerator);
 }
 
-// Calls the filter or test that argument `at` names, with the arguments after it.
+// For map and select: applies to `item` the filter or test named by argument `at`, passing it the
+// later arguments.
 Value call_named(const Value& item, Args a, size_t at, bool is_test) {
   const Builtin* builtin = is_test ? find_test(a[at].bytes()) : find_filter(a[at].bytes());
-  if (builtin == nullptr) no_such(is_test ? "test" : "filter", a[at].bytes());
+  if (builtin == nullptr) reject_unknown(is_test ? "test" : "filter", a[at].bytes());
   spend(4 + a.positional.size() + a.named.size());
   Arguments rest{{a.positional.begin() + static_cast<ptrdiff_t>(at) + 1, a.positional.end()},
                  a.named};
@@ -196,7 +198,7 @@ Value map(Self self, Args a) {
     reject("map takes a filter's name, or 'attribute' and 'default'");
   }
   const Value all = iterate(self);
-  const Charge charge(all.items().size() * sizeof(Value));
+  const MemoryCharge charge(all.items().size() * sizeof(Value));
   Items items;
   items.reserve(all.items().size());
   for (const Value& item : all.items()) {

@@ -1,3 +1,5 @@
+// Python's str methods, such as split, strip and replace.
+
 #include <algorithm>
 
 #include "jinja/builtins.h"
@@ -10,7 +12,7 @@ namespace {
 using Self = const Value&;
 using Args = const Arguments&;
 
-// How many times to split or replace.
+// Reads the optional count argument of split or replace. Absent or negative means no limit.
 uint64_t max_times(const Value& count) {
   return count.is(Kind::kMissing) || count.as_integer() < 0 ? UINT64_MAX : count.as_integer();
 }
@@ -50,7 +52,7 @@ Items split_at(Self self, std::string_view separator, uint64_t most, bool from_r
   while (parts.size() < most) {
     const std::string_view text = rest.bytes();
     const size_t at = from_right ? find_last_text(text, separator) : find_text(text, separator);
-    if (at == kNowhere) break;
+    if (at == kNotFound) break;
     const Value before = rest.substring(0, at);
     const Value after = rest.substring(at + separator.size(), text.size());
     push(parts, from_right ? after : before);
@@ -83,7 +85,8 @@ Value partition(Self self, Args a) {
   return Value::sequence({before, separator, parts[kFromRight ? 0 : 1]}, Kind::kTuple);
 }
 
-// The part that the arguments after the first select, or kMissing if it starts past its end.
+// The substring that the `start` and `end` arguments of find, startswith and the like select, or
+// kMissing if `start` is past the end.
 Value window(Self self, Args a) {
   if (!a[1].is_given() && !a[2].is_given()) return self;
   if (a[1].is_given()) {
@@ -120,11 +123,11 @@ template <bool kLast, bool kRequired>
 Value find(Self self, Args a) {
   const std::string_view needle = a[0].bytes();
   const Value part = window(self, a);
-  size_t at = kNowhere;
+  size_t at = kNotFound;
   if (part.is_string())
     at = kLast ? find_last_text(part.bytes(), needle) : find_text(part.bytes(), needle);
-  if (at == kNowhere && kRequired) reject("index() did not find the substring");
-  if (at == kNowhere) return Value::integer(-1);
+  if (at == kNotFound && kRequired) reject("index() did not find the substring");
+  if (at == kNotFound) return Value::integer(-1);
   const size_t skipped = part.bytes().data() - self.bytes().data();
   return Value::unsigned_integer(count_chars(self.bytes().substr(0, skipped + at)));
 }
@@ -135,7 +138,7 @@ Value count(Self self, Args a) {
   if (!part.is_string()) return Value::integer(0);
   if (needle.empty()) return Value::unsigned_integer(length_of(part) + 1);
   int64_t total = 0;
-  for (size_t at = 0; (at = find_text(part.bytes(), needle, at)) != kNowhere; at += needle.size())
+  for (size_t at = 0; (at = find_text(part.bytes(), needle, at)) != kNotFound; at += needle.size())
     ++total;
   return Value::integer(total);
 }
@@ -194,7 +197,7 @@ bool is_ascii(int32_t code) { return code < 0x80; }
 
 template <Case kWanted>
 Value change_case(Self self, Args) {
-  return in_case(self, kWanted);
+  return change_case(self, kWanted);
 }
 
 constexpr Builtin kMethods[] = {
@@ -257,7 +260,7 @@ constexpr Builtin kMethods[] = {
 
 const Builtin* find_string_method(std::string_view name) { return find_builtin(kMethods, name); }
 
-Value in_case(const Value& string, Case wanted) {
+Value change_case(const Value& string, Case wanted) {
   Text out;
   append_in_case(out, string.text(), wanted);
   return Value::string(std::move(out)).with_markup(string.is_markup());
@@ -278,7 +281,7 @@ Value strip(const Value& string, const Value& characters, bool left, bool right)
   const std::string_view text = string.bytes();
   const std::string_view set = characters.is_given() ? characters.bytes() : "";
   const auto goes = [&](size_t from, size_t to) {
-    return characters.is_given() ? find_text(set, text.substr(from, to - from)) != kNowhere
+    return characters.is_given() ? find_text(set, text.substr(from, to - from)) != kNotFound
                                  : is_space(decode_char(text, from));
   };
   size_t begin = 0;
@@ -299,7 +302,7 @@ Value replace(const Value& string, const Value& old_text, const Value& new_text,
   size_t from = 0;
   for (uint64_t left = max_times(count); left > 0; --left) {
     const size_t at = find_text(text.bytes, needle, from);
-    if (at == kNowhere) break;
+    if (at == kNotFound) break;
     out.append(text.part(copied, at));
     out.append(replacement);
     copied = at + needle.size();

@@ -1,6 +1,6 @@
 #pragma once
 
-// The syntax tree, and the passes that make and run it.
+// Jinja's syntax tree, and the three passes over it: parse, resolve and evaluate.
 
 #include <cstdint>
 #include <string>
@@ -14,7 +14,8 @@ namespace onebit::jinja {
 constexpr int kMaxSourceNesting = 100;  // brackets and blocks inside one another
 constexpr int kMaxTreeHeight = 300;     // each operator of a chain such as a + b + c adds one
 
-// The comments give `value` after "=", and then `children`.
+// Each comment gives Node::value after "=", and then the node's children. "?" marks a child that
+// may be kAbsent.
 enum class NodeKind : uint8_t {
   kAbsent,  // an optional child that is not there
 
@@ -46,7 +47,7 @@ enum class NodeKind : uint8_t {
   kSpreadNamed,  // **argument
 
   kStore,      // a target: = the name
-  kParameter,  // a target that its scope is entered with: = the name
+  kParameter,  // a target that is bound on entering its scope: = the name
   kField,      // a target: = the field's name; namespace
 
   kBody,     // statements...
@@ -63,17 +64,17 @@ enum class NodeKind : uint8_t {
   kScope,  // its children run in a frame of their own
 };
 
-// A variable's place: `up` frames out from the current one.
-struct Place {
+// The location of a variable: slot `index` of the frame `up` levels out from the current one.
+struct SlotRef {
   int up = 0;
   int index = 0;
 };
 
-// What a variable holds when its frame is entered.
+// How a variable is initialized when its frame is entered.
 struct Slot {
   enum class Start : uint8_t { kUnset, kGlobal, kOuter };
   Start start = Start::kUnset;
-  Place from;  // for kGlobal, `index` is into Program::globals
+  SlotRef from;  // for kGlobal, `index` is into Program::globals
 };
 
 struct Builtin;
@@ -87,7 +88,7 @@ struct Node {
   std::vector<Node> children;
 
   // Filled in by resolve().
-  Place place;                       // kLoad, kStore, kParameter
+  SlotRef slot_ref;                  // kLoad, kStore, kParameter
   const Builtin* builtin = nullptr;  // kFilter, kTest
   std::vector<Slot> slots;           // kScope
 
@@ -96,15 +97,16 @@ struct Node {
 
 struct Program {
   Node root;                         // kScope{body}
-  std::vector<std::string> globals;  // the names that it takes from outside
+  std::vector<std::string> globals;  // the variables and functions that the caller supplies
 };
 
 Node parse(std::string_view source);
 
-// Gives each variable its place, by Jinja2's rules of scope, and finds the filters and tests.
+// Binds each variable to a slot by Jinja2's scoping rules, and looks up filters and tests.
 Program resolve(Node root);
 
-// Needs a Budget. `globals` match those of the program, with kMissing for a name that has no value.
+// Renders the program. A Budget must exist. `globals` is parallel to Program::globals, with
+// kMissing for a name that has no value.
 Text evaluate(const Program& program, const Items& globals);
 
 }  // namespace onebit::jinja

@@ -11,13 +11,17 @@ namespace {
 
 using Json = nlohmann::ordered_json;
 
-// What the input adds to the budget. A value gets so many steps because some templates go over all
-// messages for each message.
+// How much each input value and byte adds to the budget. The steps for a value are generous because
+// some templates loop over all messages for each message.
 constexpr int64_t kStepsPerValue = 20'000;
 constexpr int64_t kStepsPerByte = 20;
 constexpr size_t kBytesPerValue = 2048;
 constexpr size_t kBytesPerByte = 32;
+// An assignable dict counts as at least this deep, and takes only shallower values.
+constexpr int kAssignableDepth = 8;
 
+// Converts one JSON variable to a Value, marks its untrusted strings, and raises the budget to
+// match.
 class Importer {
  public:
   Importer(Budget& budget, const Variable& variable, const RenderOptions& options)
@@ -46,7 +50,13 @@ class Importer {
       Value value = import(item, name, depth + 1);
       entries.emplace_back(string(name, false), std::move(value));
     }
-    return Value::dict(std::move(entries));
+    Value dict = Value::dict(std::move(entries));
+    if (options_.assignable_items && depth == 1) {
+      auto& mapping = dict.object<Mapping>();
+      mapping.assignable = true;
+      mapping.depth = std::max(mapping.depth, kAssignableDepth);
+    }
+    return dict;
   }
 
  private:
@@ -64,7 +74,7 @@ class Importer {
 std::vector<Range> marked_ranges(TextView text) {
   const std::string_view marks(text.marks, text.size());
   std::vector<Range> ranges;
-  for (size_t begin = 0, end = 0; (begin = marks.find('\1', end)) != kNowhere;) {
+  for (size_t begin = 0, end = 0; (begin = marks.find('\1', end)) != kNotFound;) {
     end = std::min(marks.find('\0', begin), marks.size());
     ranges.push_back({begin, end});
   }

@@ -1,7 +1,7 @@
 #pragma once
 
-// All that the rest of the program sees of Jinja. A template renders as Python's Jinja2 does in the
-// environment that transformers sets up; what is not implemented is an error. docs/reference/templates.md
+// The public interface of the Jinja interpreter. A template renders as Python's Jinja2 does with
+// transformers' settings, and any unimplemented feature is an error. docs/reference/templates.md
 // lists the language and the limits.
 
 #include <cstddef>
@@ -23,15 +23,18 @@ constexpr int kMaxValueDepth = 100;  // lists and dicts inside one another
 struct Variable {
   std::string_view name;
   const nlohmann::ordered_json* value = nullptr;
-  bool trusted = false;  // its strings count as the template's own text
+  bool trusted = false;  // its strings are not reported in Rendered::untrusted
 };
 
 struct RenderOptions {
-  // Picks out strings of untrusted variables that count as the template's text, given the key that
-  // they are under.
+  // If set, exempts single strings of untrusted variables, such as known roles. `key` is the dict
+  // key that holds the string.
   bool (*is_trusted)(std::string_view key, std::string_view text) = nullptr;
+  // Lets `{% set message.key = value %}` change a dict that is an item of a variable. Jinja2
+  // refuses that, but llama.cpp's interpreter allows it, and templates written for llama.cpp do it.
+  bool assignable_items = false;
   std::optional<std::time_t> now;  // for strftime_now; unset: the clock
-  // What any rendering may use. Both grow with the size of the variables.
+  // The base limits on steps and memory. Both grow with the size of the variables.
   int64_t base_steps = 10'000'000;
   size_t base_bytes = size_t{64} << 20;
 };
@@ -43,16 +46,16 @@ struct Range {
 
 struct Rendered {
   std::string text;
-  std::vector<Range>
-      untrusted;  // the bytes that came from untrusted variables: in order, none empty or touching
+  // The byte ranges of `text` that came from untrusted variables: sorted, non-empty, not adjacent.
+  std::vector<Range> untrusted;
 };
 
-// Const, cheap to copy and thread-safe. Errors give the template's line.
+// A parsed template. Immutable, cheap to copy and thread-safe. Errors give the line number.
 class Template {
  public:
   explicit Template(std::string_view source);
 
-  // Of two variables with one name, the later counts.
+  // If two variables have the same name, the later one is used.
   Rendered render(std::span<const Variable> variables, const RenderOptions& options = {}) const;
 
  private:

@@ -1,4 +1,4 @@
-// What can follow `is`.
+// Jinja's tests, as in `value is defined`.
 
 #include "jinja/builtins.h"
 #include "jinja/operators.h"

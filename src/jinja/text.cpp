@@ -6,6 +6,8 @@
 #include <array>
 #include <utility>
 
+#include "os/encoding.h"
+
 namespace onebit::jinja {
 namespace {
 
@@ -16,7 +18,7 @@ bool in_categories(int32_t code, utf8proc_category_t first, utf8proc_category_t 
   return category >= first && category <= last;
 }
 
-// Unicode's Case_Ignorable.
+// Whether `code` has Unicode's Case_Ignorable property.
 bool ignores_case(int32_t code) {
   const utf8proc_category_t category = utf8proc_category(code);
   return category == UTF8PROC_CATEGORY_MN || category == UTF8PROC_CATEGORY_ME ||
@@ -26,9 +28,10 @@ bool ignores_case(int32_t code) {
              U"'.:"
              U"\u00B7\u0387\u055F\u05F4\u2018\u2019\u2024\u2027\uFE13\uFE52\uFE55\uFF07\uFF0E"
              U"\uFF1A")
-                 .find(static_cast<char32_t>(code)) != kNowhere;
+                 .find(static_cast<char32_t>(code)) != kNotFound;
 }
 
+// Unicode's Final_Sigma condition: whether the letter at `at` is the last of a word.
 bool ends_word(std::string_view text, size_t at) {
   int32_t code = 0;
   for (size_t i = at; i > 0 && (code == 0 || ignores_case(code));) {
@@ -48,21 +51,22 @@ std::string lower_char(std::string_view text, size_t at) {
   const int32_t code = decode_char(text, at);
   if (code == 0x130) return "i\u0307";
   if (code == 0x3A3 && ends_word(text, at)) return "\u03C2";
-  return encode_char(utf8proc_tolower(code));
+  return os::encode_utf8(utf8proc_tolower(code));
 }
 
-// A letter such as U+00DF or a ligature has several capitals: those of its case folding.
+// Converts to upper or title case. U+00DF and ligatures become several letters, which are taken
+// from their case folding.
 std::string upper_char(int32_t code, bool title) {
   std::array<int32_t, 8> folded{};
   const auto count =
       utf8proc_decompose_char(code, folded.data(), folded.size(), UTF8PROC_CASEFOLD, nullptr);
   if (count <= 1 || is_upper(code))
-    return encode_char(title ? utf8proc_totitle(code) : utf8proc_toupper(code));
+    return os::encode_utf8(title ? utf8proc_totitle(code) : utf8proc_toupper(code));
   if (title && code >= 0x1F80 && code <= 0x1FFF) unsupported("title case of polytonic Greek");
   std::string result;
   bool raise = true;
   for (int i = 0; i < count; ++i) {
-    result += encode_char(raise ? utf8proc_toupper(folded[i]) : folded[i]);
+    os::append_utf8(raise ? utf8proc_toupper(folded[i]) : folded[i], result);
     if (title && is_cased(folded[i]) && folded[i] != 0x2BC) raise = false;
   }
   return result;
@@ -135,7 +139,7 @@ size_t locate_char(std::string_view text, int64_t index) {
     }
   }
   spend(text.size() / 16);
-  return kNowhere;
+  return kNotFound;
 }
 
 int32_t decode_char(std::string_view text, size_t at) {
@@ -147,32 +151,27 @@ int32_t decode_char(std::string_view text, size_t at) {
              : 0xFFFD;
 }
 
-std::string encode_char(int32_t code) {
-  std::array<uint8_t, 4> bytes{};
-  return {bytes.begin(), bytes.begin() + utf8proc_encode_char(code, bytes.data())};
-}
-
-// Each candidate is paid for, since a search can take the product of the two lengths.
+// Every candidate position counts against the budget, since a search can take quadratic time.
 size_t find_text(std::string_view text, std::string_view needle, size_t from) {
-  if (needle.empty()) return from <= text.size() ? from : kNowhere;
+  if (needle.empty()) return from <= text.size() ? from : kNotFound;
   while (from + needle.size() <= text.size()) {
     const size_t at = text.find(needle[0], from);
     spend_bytes(std::min(at, text.size()) - from + needle.size());
-    if (at == kNowhere || text.substr(at, needle.size()) == needle) return at;
+    if (at == kNotFound || text.substr(at, needle.size()) == needle) return at;
     from = at + 1;
   }
-  return kNowhere;
+  return kNotFound;
 }
 
 size_t find_last_text(std::string_view text, std::string_view needle) {
   if (needle.empty()) return text.size();
   for (size_t end = text.size(); end > 0;) {
     const size_t at = text.rfind(needle[0], end - 1);
-    spend_bytes(2 * (at == kNowhere ? end : end - at) + needle.size());
-    if (at == kNowhere || text.substr(at, needle.size()) == needle) return at;
+    spend_bytes(2 * (at == kNotFound ? end : end - at) + needle.size());
+    if (at == kNotFound || text.substr(at, needle.size()) == needle) return at;
     end = at;
   }
-  return kNowhere;
+  return kNotFound;
 }
 
 bool is_space(int32_t code) {
@@ -193,7 +192,7 @@ bool is_printable(int32_t code) {
 }
 
 bool is_lower(int32_t code) {
-  // Unicode's Other_Lowercase, in the basic plane.
+  // The ranges with Unicode's Other_Lowercase property, in the Basic Multilingual Plane.
   static constexpr std::pair<int32_t, int32_t> kOthers[] = {
       {0xAA, 0xAA},     {0xBA, 0xBA},     {0x2B0, 0x2B8},   {0x2C0, 0x2C1},   {0x2E0, 0x2E4},
       {0x345, 0x345},   {0x37A, 0x37A},   {0x1D2C, 0x1D6A}, {0x1D78, 0x1D78}, {0x1D9B, 0x1DBF},

@@ -1,6 +1,8 @@
 #pragma once
 
-// UTF-8 text in which every byte carries a mark: 1 if it came from an untrusted variable, else 0.
+// Strings with taint tracking, and Python's Unicode operations on them. Every byte carries a mark:
+// 1 if it came from an untrusted variable, and otherwise 0. The marks keep users' text from being
+// tokenized as control tokens.
 
 #include <cstdint>
 #include <string>
@@ -10,7 +12,7 @@
 
 namespace onebit::jinja {
 
-constexpr size_t kNowhere = std::string_view::npos;
+constexpr size_t kNotFound = std::string_view::npos;
 
 struct TextView {
   std::string_view bytes;
@@ -32,8 +34,8 @@ class Text {
   void repeat(std::string_view bytes, int64_t count);
   void reserve(size_t capacity);
 
-  // Whether `bytes` more can be appended without moving those that are there, and unseen by other
-  // threads.
+  // Whether `bytes` more bytes can be appended in place: without reallocating, and to a buffer that
+  // no other thread shares.
   bool has_room(size_t bytes) const {
     return size() + bytes <= capacity_ && charge_.belongs_to_this_rendering();
   }
@@ -44,23 +46,22 @@ class Text {
   std::string bytes_;
   std::string marks_;
   size_t capacity_ = 0;
-  Charge charge_;
+  MemoryCharge charge_;
 };
 
-// Positions are in bytes. A character runs up to the next byte that is no continuation byte, so
-// that damaged UTF-8 passes through unchanged.
+// These take and return byte offsets. A character extends to the next byte that is not a
+// continuation byte, so invalid UTF-8 passes through unchanged.
 size_t next_char(std::string_view text, size_t at);
 size_t previous_char(std::string_view text, size_t at);
 size_t count_chars(std::string_view text);
-// Where the character with Python's `index` starts, or kNowhere if the text has none.
+// The byte offset of character `index`, which counts from the end if negative, or kNotFound.
 size_t locate_char(std::string_view text, int64_t index);
-int32_t decode_char(std::string_view text, size_t at);  // U+FFFD if damaged
-std::string encode_char(int32_t code);
+int32_t decode_char(std::string_view text, size_t at);  // U+FFFD for invalid UTF-8
 
 size_t find_text(std::string_view text, std::string_view needle, size_t from = 0);
 size_t find_last_text(std::string_view text, std::string_view needle);
 
-// Python's classes of characters.
+// Character classes, as Python's str.isspace() and its relatives define them.
 bool is_space(int32_t code);
 bool is_letter(int32_t code);
 bool is_decimal(int32_t code);

@@ -9,7 +9,8 @@
 namespace onebit::jinja {
 namespace {
 
-// Strings are windows on a buffer, which only ever grows at its end, and never moves.
+// The storage of strings, each of which is a slice of one Buffer. A buffer only grows at its end
+// and never reallocates, so slices stay valid.
 struct Buffer : Object {
   explicit Buffer(Text contents) : text(std::move(contents)) {}
   Text text;

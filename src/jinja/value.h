@@ -1,7 +1,7 @@
 #pragma once
 
-// Python's values, as far as a sandboxed template can reach them. All but namespaces, generators
-// and a few functions are immutable, and share their storage when copied.
+// The Python values that a sandboxed template can use. Copies share their storage. Only namespaces,
+// generators, assignable dicts and a few functions are mutable.
 
 #include <cstdint>
 #include <functional>
@@ -16,13 +16,12 @@
 namespace onebit::jinja {
 
 enum class Kind : uint8_t {
-  kMissing,  // an argument that was not given, or a variable that is not set yet; no template sees
-             // one
+  kMissing,  // internal: an omitted argument or an unset variable; never seen by a template
   kUndefined,
   kNone,
   kBool,
   kInt,
-  kHugeInt,  // from 2^63 to 2^64, as schemas have them: can be printed, but not computed with
+  kHugeInt,  // 2^63 to 2^64, as in some schemas; printable, but not for arithmetic
   kFloat,
   kString,
   kList,  // from here to kGenerator, the object is a Sequence
@@ -44,9 +43,8 @@ struct Object {
   Object& operator=(const Object&) = delete;
   virtual ~Object() = default;
 
-  int depth = 0;  // the longest chain of objects that this one owns, which bounds every recursion
-                  // over values
-  Charge charge{128};
+  int depth = 0;  // the nesting depth of the values inside, which bounds all recursion
+  MemoryCharge charge{128};
 };
 
 class Value;
@@ -60,7 +58,7 @@ class Value {
   Value(Kind kind, std::shared_ptr<Object> object) : kind_(kind), object_(std::move(object)) {}
 
   static Value undefined() { return {Kind::kUndefined, nullptr}; }
-  static Value undefined(const Value& name);  // `name` is what was looked for
+  static Value undefined(const Value& name);  // `name` is for the error message
   static Value none() { return {Kind::kNone, nullptr}; }
   static Value boolean(bool value) { return with_bits(Kind::kBool, value ? 1 : 0); }
   static Value integer(int64_t value) { return with_bits(Kind::kInt, value); }
@@ -69,8 +67,8 @@ class Value {
   static Value string(Text text);
   static Value string(std::string_view bytes, char mark = 0);
   static Value sequence(Items items, Kind kind = Kind::kList);
-  static Value dict(Entries entries);  // the keys must differ
-  // `captured_depth` is the depth of any value that `call` owns.
+  static Value dict(Entries entries);  // the keys must be distinct
+  // Wraps a callable. `captured_depth` is the Object::depth of any value that `call` captures.
   static Value function(std::function<Value(Arguments&)> call, int captured_depth = 0);
 
   Kind kind() const { return kind_; }
@@ -81,17 +79,17 @@ class Value {
   bool is_sequence() const { return kind_ >= Kind::kList && kind_ <= Kind::kGenerator; }
   bool is_indexed() const { return kind_ >= Kind::kList && kind_ <= Kind::kRange; }
   bool is_given() const { return kind_ != Kind::kMissing && kind_ != Kind::kNone; }
-  // A string that went through `safe` or `escape`. Whatever is added to it gets escaped for HTML.
+  // Whether this is a Markup string, from `safe` or `escape`. Text added to one is HTML-escaped.
   bool is_markup() const { return markup_; }
   int depth() const { return object_ ? object_->depth : 0; }
 
-  // These throw for a value of another kind.
+  // These accessors throw if the value is of another kind.
   int64_t as_integer() const;
   double as_real() const;
   TextView text() const;
   std::string_view bytes() const { return text().bytes; }
 
-  // These do not check.
+  // These accessors do not check the kind.
   uint64_t as_huge() const { return static_cast<uint64_t>(bits_); }
   const Items& items() const;
   const Entries& entries() const;
@@ -102,13 +100,14 @@ class Value {
 
   Value substring(size_t begin, size_t end) const;  // in bytes; shares the storage
   Value with_markup(bool markup) const;
-  Value joined_with(TextView tail)
-      const;  // takes time in proportion to `tail` when a string is built up piecewise
+  // Concatenates. It appends in place where it can, so building a string piecewise takes linear
+  // time.
+  Value joined_with(TextView tail) const;
   bool is_same_object(const Value& other) const {
     return object_ == other.object_ && bits_ == other.bits_;
   }
 
-  // Throws if this is undefined, naming what was looked for.
+  // Throws if this value is undefined, with the name that was looked up.
   void require_defined() const;
 
  private:
@@ -131,18 +130,19 @@ class Value {
 
 struct Sequence : Object {
   Items items;
-  size_t consumed = 0;  // by those who iterated a generator
+  size_t consumed = 0;  // for a generator: how many items have been read
 };
 
 struct Mapping : Object {
   Entries entries;
+  bool assignable = false;  // a dict whose entries `set` may change
 };
 
 struct Arguments {
   Items positional;
   Entries named;
 
-  // kMissing past the end.
+  // The positional argument at `index`, or kMissing if there is none.
   const Value& operator[](size_t index) const;
 };
 
@@ -150,7 +150,7 @@ struct Function : Object {
   std::function<Value(Arguments&)> call;
 };
 
-// The variable `loop`.
+// The `loop` variable of a `for` statement.
 struct Loop : Object {
   std::function<Value(const Value& name)> attribute;  // empty once the loop has ended
 };
@@ -166,7 +166,8 @@ bool equal(const Value& a, const Value& b);
 bool is_hashable(const Value& value);
 size_t length_of(const Value& value);
 
-// What a loop over `value` sees, as a value with items(). Uses up a generator.
+// Returns the items that a `for` loop over `value` would visit, as a sequence. It exhausts a
+// generator.
 Value iterate(const Value& value);
 
 void push(Items& items, Value value);

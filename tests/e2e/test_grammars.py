@@ -1,4 +1,4 @@
-"""Schemas against jsonschema, patterns against re, and grammars against what they plainly mean."""
+"""Constrained decoding: schemas are checked against jsonschema, patterns against re, and GBNF against examples."""
 
 import itertools
 import json
@@ -48,7 +48,7 @@ def record(required=(), **properties):
 INTEGER, STRING = {"type": "integer"}, {"type": "string"}
 TREE = {"$defs": {"n": record(["v"], v=INTEGER, kids={"type": "array", "items": {"$ref": "#/$defs/n"}})}}
 CAT, DOG = record(["pet"], pet={"const": "cat"}, lives=INTEGER), record(["pet"], pet={"const": "dog"}, bark=STRING)
-# A schema, and values of which it must allow exactly the valid ones.
+# Each case is a schema and sample values. The grammar must allow exactly those that jsonschema finds valid.
 CASES = [
     (TREE | {"$ref": "#/$defs/n"}, [{"v": 1, "kids": [{"v": 2, "kids": [{"v": 3}]}]}, {"v": 1, "kids": [{}]}]),
     ({"anyOf": [{"type": "null"}, {"type": "array", "items": {"$ref": "#"}}]}, [[[None], []], [[1]]]),
@@ -296,7 +296,7 @@ ANIMAL = record(
 
 @pytest.mark.parametrize("rounds", [1, pytest.param(4, marks=pytest.mark.slow)])
 def test_a_random_model_finishes_valid_json(onebit, tiny_gguf, rounds):
-    """One of its 2,048 tokens ends a string, and top-k would nearly always cut that one off."""
+    """Only one of the model's 2,048 tokens closes a string, and top-k would nearly always remove it."""
     sampling = ["--temp", 1, "--top-k", 0, "--top-p", 1, "--min-p", 0]
     finished = []
     for seed, schema in enumerate([ANIMAL, *(schema for schema, _ in CASES)] * rounds):

@@ -1,5 +1,5 @@
-"""Tools, thinking and formats of output through the three dialects of conversations, and /infill, with OpenAI's and
-Anthropic's own clients. A scripted device gives the answers that a real model will not give on demand."""
+"""Tools, thinking and output formats through the three chat APIs, and /infill, with OpenAI's and
+Anthropic's own clients. A scripted back end gives the answers that a real model will not give on demand."""
 
 import json
 import signal
@@ -12,7 +12,7 @@ import pytest
 from openai.types.responses import Response, ResponseStreamEvent
 from servers import events, running, say, serving, user
 
-pytestmark = pytest.mark.filterwarnings("ignore:deprecated")  # the client says so of /v1/completions
+pytestmark = pytest.mark.filterwarnings("ignore:deprecated")  # the client warns about /v1/completions
 PORT = {
     "type": "object",
     "properties": {"port": {"type": "string", "enum": ["Brest", "Cork"]}},
@@ -51,14 +51,14 @@ def scripted_with(build, model, shared_data, template):
 
 @pytest.fixture(scope="module")
 def qwen3(build, smol_gguf, shared_data):
-    """Calls are JSON in tags, and the model opens its own reasoning."""
+    """A server with Qwen3's template: calls are JSON in tags, and the model opens its own reasoning."""
     with scripted_with(build, smol_gguf, shared_data, "Qwen-Qwen3-0.6B") as started:
         yield started
 
 
 @pytest.fixture(scope="module")
 def qwen35(build, smol_gguf, shared_data):
-    """Calls are XML, and the template opens the reasoning."""
+    """A server with Qwen3.5's template: calls are XML, and the template opens the reasoning."""
     with scripted_with(build, smol_gguf, shared_data, "Qwen3.5-4B") as started:
         yield started
 
@@ -69,7 +69,7 @@ def real(build, smol_gguf):
         yield started
 
 
-# Each of these gives the client's own object for the finished reply.
+# Each helper below sends a request, streamed or not, and returns the client's object for the finished reply.
 
 
 def chat(server, stream, **options):
@@ -372,7 +372,7 @@ def test_codexs_kinds_of_tool(qwen3):
 
 
 def test_the_dialects_make_one_prompt_of_one_conversation(qwen35):
-    """It is cached only if it is the same, token for token."""
+    """The prefix cache hits only if the prompt is the same, token for token."""
     notes = [f"Rule {i}: " + "keep to it. " * 9 for i in range(3)]
     question, result = "When is the tide? " * 9, "At noon. " * 20 + say("Hm.</think>Noon.")
     made = {"name": "get_tide", "arguments": '{"port":"Cork"}'}
@@ -428,7 +428,7 @@ def test_errors_are_in_each_dialects_shape(real, qwen3):
         message(real, False, messages=user([{"type": "image", "source": {}}]))
     with pytest.raises(openai.BadRequestError, match="stores nothing"):
         respond(real, False, input="x", previous_response_id="resp_1")
-    word = qwen3.call("/detokenize", {"tokens": [40003]})["content"]  # after which the logits are not finite
+    word = qwen3.call("/detokenize", {"tokens": [40003]})["content"]  # scripted to give non-finite logits
     with pytest.raises(anthropic.APIStatusError, match="not finite"):
         message(qwen3, True, messages=user(say(f"A{word} b")))
     last = qwen3.stream("/v1/responses", {"input": say(f"A{word} b")})[-1]

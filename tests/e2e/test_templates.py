@@ -26,7 +26,7 @@ def ours(build, cases):
 
 
 def theirs(source, variables):
-    """The text, or the exception."""
+    """Renders with Jinja2. Returns the text, or the exception that it raised."""
     try:
         return _compile_jinja_template(source).render(variables, strftime_now=datetime.fromtimestamp(NOW).strftime)
     except Exception as error:
@@ -87,7 +87,7 @@ def test_case_and_classes_of_characters(build):
         "{% for c in text %}{{ [c, c.upper(), c.lower(), c.islower(), c.isupper(), c.isalpha(), c.isspace()] }}"
         "{{ c.title() if not '\\u1f80' <= c <= '\\u1fff' }}\n{% endfor %}"
     )
-    # Blocks that no recent version of Unicode changed.
+    # These Unicode blocks are the same in all recent versions, so utf8proc and Python agree on them.
     blocks = [(0, 0x590), (0x1E00, 0x20C0), (0x2100, 0x2500), (0x3000, 0x3100), (0xFB00, 0xFB18), (0x10400, 0x10450)]
     variables = {"text": "".join(chr(code) for block in blocks for code in range(*block))}
     (reply,) = ours(build, [(source, variables)])

@@ -1,16 +1,28 @@
-"""Tool calls and reasoning below the server, on the real templates. Jinja2 writes the calls that are read back."""
+"""Tool calls and reasoning on real templates, without a server. Jinja2 renders the calls that the parser must read."""
 
 import json
 import random
 import re
-import subprocess
 
 import pytest
+from chat_driver import (
+    ASK,
+    ASSISTANT,
+    AUTO,
+    NAMED,
+    NEVER,
+    REQUIRED,
+    SYSTEM,
+    TOOL,
+    USER,
+    driving,
+    parts,
+    read_templates,
+    tool,
+)
 from jsonschema import Draft202012Validator
 from transformers.utils.chat_template_utils import _compile_jinja_template
 
-SYSTEM, USER, ASSISTANT, TOOL = range(4)
-AUTO, NEVER, REQUIRED, NAMED = range(4)
 THINK = ["<think>", "</think>"]
 TAGS = ["<tool_call>", "</tool_call>", *THINK]
 MISTRAL = ["[TOOL_CALLS]", "[ARGS]", "[CALL_ID]"]
@@ -42,12 +54,6 @@ SHOW_CALLS = [name for name, (kind, _) in FAMILIES.items() if kind not in ("lfm2
 QWEN, XML = "Qwen-Qwen3-0.6B", "Qwen3.5-4B"
 
 
-def tool(name, strict=False, required=(), **properties):
-    described = {key: {"description": "A " + key} | schema for key, schema in properties.items()}
-    schema = {"type": "object", "properties": described, "required": list(required)}
-    return {"name": name, "description": f"All about {name}", "parameters": schema, "strict": strict}
-
-
 TIDE = tool("get_tide", required=["port"], port={"type": "string"})
 MOON = tool("get_moon", day={"type": "integer"})
 ORDER = tool(
@@ -68,32 +74,18 @@ ORDERED = {
     "sku": "00731",
     "text": 'two\n lines, "é🦔" \\ {a:[<b>\n',
 }
-ASK = [{"role": USER, "content": "When is high tide?"}]
 CALL = '<tool_call>\n{"name": "get_tide", "arguments": {"port": "Brest"}}\n</tool_call>'
 BREST = [["get_tide", {"port": "Brest"}]]
 
 
 @pytest.fixture(scope="module")
 def templates(shared_data):
-    return {path.stem: path.read_text(encoding="utf-8") for path in (shared_data / "templates").iterdir()}
+    return read_templates(shared_data)
 
 
 @pytest.fixture(scope="module")
 def chat(build, templates):
-    """Prepares a conversation under a template. Every reply is also parsed in other chunks, to the same result."""
-    with subprocess.Popen([build / "tests/chat_driver"], stdin=subprocess.PIPE, stdout=subprocess.PIPE) as driver:
-
-        def ask(name, **fields):
-            specials = FAMILIES.get(name, ("", []))[1]
-            request = {"template": templates.get(name, name), "turns": ASK, "specials": specials} | fields
-            driver.stdin.write(json.dumps(request).encode() + b"\n")
-            driver.stdin.flush()
-            result = json.loads(driver.stdout.readline())
-            for reply in result.get("replies", []) + result.get("samples", []):
-                assert reply["stable"], reply
-                reply["calls"] = [[called, json.loads(arguments)] for called, arguments in reply["calls"]]
-            return result
-
+    with driving(build, templates, {name: specials for name, (_, specials) in FAMILIES.items()}) as ask:
         yield ask
 
 
@@ -105,10 +97,6 @@ def say(chat):
         return result["replies"][0]
 
     return parse
-
-
-def parts(reply):
-    return reply["reasoning"], reply["content"], reply["calls"]
 
 
 def written_by_jinja2(source, kind, calls):
@@ -185,7 +173,7 @@ def test_definitions_calls_and_results_reach_every_template(chat, templates):
         {"role": USER, "content": "And tomorrow?"},
     ]
     wanted = ["Be brief.", "Be kind.", "Brest", "Falmou", "first result", "second result", "A late note.", "tomorrow?"]
-    for name in set(templates) - {"MiroThinker"}:  # which fails in Jinja2 too
+    for name in templates:
         for tools in [[TIDE, MOON, {"name": "bare", "parameters": {}}], []][: 1 if "tool_use" in name else 2]:
             result = chat(name, turns=turns, tools=tools)
             prompt = result.get("prompt", "")
@@ -201,8 +189,7 @@ def test_the_system_prompt_and_prose_outlast_a_call(chat, name):
     turns = [{"role": SYSTEM, "content": "Be brief."}, *ASK, call, {"role": TOOL, "content": "noon"}]
     prompt = chat(name, turns=turns, tools=[TIDE])["prompt"]
     assert "Be brief." in prompt
-    has_no_place = name in ("Mistral-Small-3.2-24B-Instruct-2506", "mistralai-Mistral-Nemo-Instruct-2407")
-    assert has_no_place or prompt.index("Let me look.") < prompt.index("noon")
+    assert prompt.index("Let me look.") < prompt.index("noon")
 
 
 def test_a_conversation_renders_as_in_jinja2(chat, templates):
@@ -216,8 +203,8 @@ def test_a_conversation_renders_as_in_jinja2(chat, templates):
     ]
     function = {key: TIDE[key] for key in ("name", "description", "parameters")}
     variables = {"tools": [{"type": "function", "function": function}], "add_generation_prompt": True}
-    variables |= {"bos_token": "<|endoftext|>", "eos_token": "<|endoftext|>"}
-    for name in set(SHOW_CALLS) - {"google-gemma-4-31B-it-interleaved"}:  # which takes results in a form of its own
+    variables |= {"bos_token": "<|endoftext|>", "eos_token": "<|endoftext|>", "enable_thinking": True}
+    for name in set(SHOW_CALLS) - {"google-gemma-4-31B-it-interleaved"}:  # it has its own form for results
         expected = _compile_jinja_template(templates[name]).render(messages=messages, **variables)
         assert chat(name, turns=turns, tools=[TIDE])["prompt"] == expected, name
     prompt = chat("google-gemma-4-31B-it-interleaved", turns=turns, tools=[TIDE])["prompt"]
@@ -296,6 +283,7 @@ STRICT = tool(
 def test_whatever_a_forced_model_says_is_a_valid_call(chat, name, own_tokens):
     specials = FAMILIES[name][1] if own_tokens else []
     fields = {"tools": [STRICT, MOON], "tool_choice": REQUIRED, "budget": 12, "specials": specials}
+    fields["closing_tags"] = ["\n</parameter>", "</arg_value>", "</｜DSML｜parameter>"]
     schemas = {each["name"]: Draft202012Validator(each["parameters"]) for each in fields["tools"]}
     samples = [sample for sample in chat(name, samples=8, **fields)["samples"] if sample["ended"]]
     assert len(samples) >= 4
@@ -307,7 +295,7 @@ def test_whatever_a_forced_model_says_is_a_valid_call(chat, name, own_tokens):
 
 @pytest.mark.parametrize("name", FAMILIES)
 def test_any_text_parses_alike_in_any_chunks(chat, templates, name):
-    """The fixture compares. Here the text is whole and broken markup in any order."""
+    """The fixture checks that chunking changes nothing. The replies mix valid and broken markup at random."""
     kind, specials = FAMILIES[name]
     call = written_by_jinja2(templates[name], kind, [["order", ORDERED]]) if name in SHOW_CALLS else CALL
     pieces = [call, call, *specials, *THINK, " ", "\n", "é", "{", '"', "[order(", "sku='1')]"]

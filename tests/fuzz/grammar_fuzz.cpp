@@ -1,4 +1,5 @@
-// Any bytes as GBNF: an Error, or a grammar whose masks are right and never lead to a dead end.
+// Fuzzes GBNF. Any input must give an Error, or a grammar whose masks are right and never lead to a
+// dead end.
 
 #include <cstdlib>
 

@@ -1,4 +1,4 @@
-// Any bytes as a template: a result with sound ranges, or an Error.
+// Fuzzes Jinja templates. Any input must give an Error, or output with valid untrusted ranges.
 
 #include <cstdlib>
 #include <nlohmann/json.hpp>

@@ -1,5 +1,5 @@
-// Any bytes as a JSON schema: an Error, or a grammar whose masks are right and whose sentences are
-// JSON.
+// Fuzzes JSON schemas. Any input must give an Error, or a grammar whose masks are right and whose
+// outputs are JSON.
 
 #include <cstdlib>
 
@@ -12,7 +12,8 @@ extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
   using namespace onebit::grammar;
   try {
     Builder builder;
-    builder.work().spend(Work::kLimit - 300'000);  // so that a hard input ends soon
+    // Leave a small budget, so that runs are short.
+    builder.steps().spend(StepBudget::kLimit - 300'000);
     const NodeId rule =
         add_schema(builder, {reinterpret_cast<const char*>(data), size}, {.strict = false}).rule;
     const Walk result = walk(builder.finish(), rule, size, 24);

@@ -1,15 +1,17 @@
 // chat_driver [VOCABULARY.gguf] answers each line of JSON on standard input with one on standard
-// output, or with {error}. Without a file, the vocabulary is the bytes, some longer pieces, and the
-// request's `specials`.
-//   template, turns, tools, ...  a Conversation; without `template`, only `output` counts
-//   replies                      texts for the model to say: each gives {allowed, reasoning,
-//   content, calls, ...} samples, seed                how many replies to draw at random from what
-//   the constraint allows
+// output, or with {error}. Without a file, the vocabulary is the 256 bytes, some longer pieces, and
+// the request's `specials`. A request's members:
+//   template, turns, tools, ...  a Conversation; without `template`, only its output format is used
+//   replies                      model outputs, each reported as {allowed, reasoning, content, ...}
+//   samples, seed                how many more replies to draw at random under the constraint
+//   closing_tags                 texts that long samples try whole, since chance never spells them
+//   stop, max_tokens             the reply's stop strings, and the prompt's limit
 
 #include <fmt/core.h>
 
 #include <bit>
 #include <chrono>
+#include <climits>
 #include <iostream>
 #include <random>
 
@@ -82,14 +84,17 @@ Conversation read_conversation(const Json& request) {
                       .parallel_calls = flag(request, "parallel_calls").value_or(true),
                       .thinking = {flag(request, "thinking"), field(request, "effort").text},
                       .prefill = field(request, "prefill").truth,
-                      .split_reasoning = flag(request, "split_reasoning")};
+                      .split_reasoning = flag(request, "split_reasoning"),
+                      .template_kwargs = field(request, "kwargs").text,
+                      .documents = field(request, "documents").text};
   if (request.find("budget") != nullptr) result.thinking.budget = number(request, "budget");
   for (const Json& each : field(request, "turns").items) {
     Turn& turn = result.turns.emplace_back(Turn{static_cast<Role>(number(each, "role")),
                                                 field(each, "content").text,
                                                 field(each, "reasoning").text,
                                                 {},
-                                                field(each, "call_id").text});
+                                                field(each, "call_id").text,
+                                                field(each, "name").text});
     for (const Json& call : field(each, "calls").items) {
       turn.calls.push_back(
           {field(call, "id").text, field(call, "name").text, field(call, "arguments").text});
@@ -108,11 +113,14 @@ Conversation read_conversation(const Json& request) {
   return result;
 }
 
-// One reply, as the engine would run it.
+// Generates one reply as the engine would: under the constraint, and through the parser.
 class Run {
  public:
-  Run(const PreparedChat& prepared, const Tokenizer& tokenizer)
+  Run(const Json& request, const PreparedChat& prepared, const Tokenizer& tokenizer)
       : prepared_(prepared), tokenizer_(tokenizer), constraint_(prepared.make_constraint()) {
+    for (const Json& stop : field(request, "stop").items) stops_.push_back(stop.text);
+    for (const Json& tag : field(request, "closing_tags").items)
+      closing_tags_.push_back(tokenizer.encode(tag.text, {.parse_special = true}));
     ask();
   }
 
@@ -120,7 +128,7 @@ class Run {
     return mask_.empty() || (mask_[token / 64] >> token % 64 & 1) != 0;
   }
 
-  // Past a token that is not allowed, only the parser goes on.
+  // Appends a token. After one that the mask forbids, the constraint is no longer advanced.
   void say(Token token) {
     tokens_.push_back(token);
     allowed_ = allowed_ && allows(token);
@@ -130,9 +138,15 @@ class Run {
     ask();
   }
 
-  // Any allowed token, but often one that closes something, so that most replies end.
+  // Appends a random allowed token. It favours those that close something, so most replies end.
   void say_anything(std::mt19937& random) {
     const bool is_late = tokens_.size() > kLongestSample / 8;
+    if (is_late && !closing_tags_.empty() && random() % 4 == 0) {
+      for (const Token token : closing_tags_[random() % closing_tags_.size()]) {
+        if (!allows(token)) break;
+        say(token);
+      }
+    }
     if (random() % 8 < (is_late ? 7U : 2U)) {
       std::vector<Token> closers = prepared_.shown_tokens;
       closers.push_back(tokenizer_.end_tokens()[0]);
@@ -155,8 +169,8 @@ class Run {
 
   bool goes_on() const { return !ended_ && tokens_.size() < kLongestSample; }
 
-  // `stable` is whether the parser gives the same when the text comes late and in other pieces, as
-  // stop strings make it.
+  // `stable` is whether the parser gives the same result when the text is delayed and split at
+  // random, as it is when the engine holds back the start of a stop string.
   std::string report() const {
     const std::string parsed = parse(nullptr);
     bool stable = true;
@@ -178,6 +192,8 @@ class Run {
   std::string parse(std::mt19937* random) const {
     const std::unique_ptr<ReplyParser> parser =
         prepared_.make_parser ? prepared_.make_parser() : nullptr;
+    std::vector<std::string> stops = stops_;
+    if (parser) parser->take_stops(stops);
     Reply reply;
     std::string raw;
     const auto push = [&](Token token, const std::string& text) {
@@ -215,18 +231,21 @@ class Run {
   const Tokenizer& tokenizer_;
   std::unique_ptr<Constraint> constraint_;
   std::span<const uint64_t> mask_;
+  std::vector<std::string> stops_;
+  std::vector<std::vector<Token>> closing_tags_;
   std::vector<Token> tokens_;
   std::string times_;
   bool allowed_ = true;
   bool ended_ = false;
 };
 
-// A reply that is a list has plain text at its odd places, in which no special token is read.
+// Runs the scripted and the random replies. A scripted reply may be a list of strings, in which
+// those at odd indices are tokenized without special tokens.
 std::string run_replies(const Json& request, const PreparedChat& prepared,
                         const Tokenizer& tokenizer) {
   std::string replies;
   for (const Json& reply : field(request, "replies").items) {
-    Run run(prepared, tokenizer);
+    Run run(request, prepared, tokenizer);
     bool parse_special = prepared.make_parser != nullptr;
     for (const Json& part :
          reply.type == Json::kArray ? std::span(reply.items) : std::span(&reply, 1)) {
@@ -240,7 +259,7 @@ std::string run_replies(const Json& request, const PreparedChat& prepared,
   std::mt19937 random(number(request, "seed"));
   std::string samples;
   for (int i = 0; i < number(request, "samples"); ++i) {
-    Run run(prepared, tokenizer);
+    Run run(request, prepared, tokenizer);
     while (run.goes_on()) run.say_anything(random);
     append(samples, run.report());
   }
@@ -256,11 +275,13 @@ std::string answer(const Json& request, const Tokenizer& tokenizer, const Output
   }
   if (const Json* source = request.find("template")) {
     metadata.set("tokenizer.chat_template", MetaValue::string(source->text));
-    format.emplace(metadata, tokenizer);
+    const bool is_models_own = request.find("tool_template") != nullptr;
+    format.emplace(metadata, tokenizer, is_models_own ? "" : source->text);
   }
   const auto start = Clock::now();
   const PreparedChat prepared =
-      format ? format->prepare(conversation) : binder.bind(conversation.output);
+      format ? format->prepare(conversation, number(request, "max_tokens", INT_MAX))
+             : binder.bind(conversation.output);
   const double seconds = std::chrono::duration<double>(Clock::now() - start).count();
   std::string warnings;
   for (const std::string& warning : prepared.warnings) append(warnings, quote(warning));

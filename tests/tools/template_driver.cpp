@@ -1,9 +1,9 @@
-// Answers each line of JSON on standard input with one on standard output: {text, ...} or {error,
-// unsupported}.
-//   template_driver         {source or file, variables, now} renders a template, and adds
-//   `untrusted` template_driver FOLDER  {messages, tools?, kwargs?, source?, add_generation_prompt}
-//   makes a prompt with the
-//                           tokenizer in a Hugging Face folder, and adds `tokens`
+// Answers each line of JSON on standard input with one on standard output: {text, ...} or
+// {error, unsupported}.
+//
+// With no argument, {source or file, variables, now} renders a template, and the reply adds
+// `untrusted`. With a Hugging Face folder, {messages, tools?, kwargs?, source?,
+// add_generation_prompt} makes a prompt with that folder's tokenizer, and the reply adds `tokens`.
 
 #include <iostream>
 #include <nlohmann/json.hpp>
@@ -39,8 +39,8 @@ Json prompt(const Json& request, const Metadata& metadata, const Tokenizer& toke
           ? ChatTemplate::from_source(request["source"].get<std::string>(), tokenizer)
           : ChatTemplate::from_metadata(metadata, tokenizer);
   const ChatOptions options{.add_generation_prompt = request["add_generation_prompt"]};
-  const Prompt result = chat.apply(request["messages"], request.value("tools", Json()),
-                                   request.value("kwargs", Json()), options);
+  const Prompt result = chat.encode(chat.render(request["messages"], request.value("tools", Json()),
+                                                request.value("kwargs", Json()), options));
   return {{"text", result.text}, {"tokens", result.tokens}};
 }
 

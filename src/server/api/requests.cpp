@@ -5,7 +5,7 @@
 
 #include "base/fail.h"
 #include "base/log.h"
-#include "server/api/conversations.h"
+#include "server/api/conversation/fields.h"
 #include "server/api/sampling_fields.h"
 #include "server/hosting/cache_scope.h"
 
@@ -94,12 +94,6 @@ const std::string& prompt_text(const Field& prompt) {
 }
 
 }  // namespace
-
-void unsupported(const Field& field, const std::string& advice) {
-  const std::string name = field.path();
-  throw ApiError(400, fmt::format("'{}' is not supported by this server{}", name, advice), name,
-                 "unsupported_parameter");
-}
 
 void refuse_unsupported(const Field& body) {
   for (const auto& [name, neutral_values] : kUnsupportedFields) {

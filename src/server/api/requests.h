@@ -16,7 +16,11 @@ constexpr int kMaxLogprobs = 20;      // the most alternative tokens reported be
 constexpr size_t kMaxChoices = 2048;  // the most choices or embedding inputs in one request
 
 // Throws the 400 for a field that this server does not implement. `advice` ends the sentence.
-[[noreturn]] void unsupported(const Field& field, const std::string& advice = {});
+[[noreturn]] inline void unsupported(const Field& field, const std::string& advice = {}) {
+  const std::string name = field.path();
+  throw ApiError(400, "'" + name + "' is not supported by this server" + advice, name,
+                 "unsupported_parameter");
+}
 
 // Refuses the fields of llama-server, vLLM and OpenAI that would change the answer and are not
 // implemented.

@@ -305,7 +305,10 @@ void Runner::start_choice(Open& open) {
                   .pooling = task.pooling,
                   .second_segment = task.second_segments.empty() ? 0 : task.second_segments[index]};
   if (request.sampling.seed) *request.sampling.seed += index % task.copies;
-  if (task.make_parser) open.parsers[index] = task.make_parser();
+  if (task.make_parser) {
+    open.parsers[index] = task.make_parser();
+    open.parsers[index]->take_stops(request.stop);
+  }
   if (task.scores_prompt) {
     request.on_prompt_logits = [&](int position, std::span<const float> logits) {
       if (position + 1 == std::ssize(prompt)) return;
@@ -348,7 +351,10 @@ void Runner::add_token(Open& open, int index, TokenEvent& event) {
     event.stop = true;
   }
   update_outcome(choice.outcome, *event.so_far, piece);
-  if (task.make_parser) piece.events = open.parsers[index]->push(event.token, piece.text);
+  if (task.make_parser) {
+    piece.events = open.parsers[index]->push(event.token, piece.text);
+    if (open.parsers[index]->stopped()) event.stop = true;
+  }
   for (const ReplyEvent& each : piece.events) {
     if (each.kind != ReplyEvent::Kind::kReasoning) continue;
     choice.reasoning_tokens = static_cast<int>(choice.outcome.tokens.size());
@@ -394,6 +400,7 @@ void Runner::finish_choice(Open& open, int index, Outcome outcome) {
   if (const auto parser = open.parsers.extract(index)) {
     add_piece(open, index,
               {.events = parser.mapped()->finish(outcome.reason == FinishReason::kStop)});
+    outcome.stop_string = parser.mapped()->stop_index(outcome.stop_string);
   }
   if (was_cut) {
     outcome.reason = FinishReason::kLength;

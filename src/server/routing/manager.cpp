@@ -81,8 +81,8 @@ class Relay {
 
 // A client's tools stay. Ours stay too if they are the only ones, so that the cached prompt does.
 void withdraw_tools(Conversation& conversation) {
-  conversation.turns.back().content +=
-      "\n\n[No further delegation is possible. Give your answer now.]";
+  conversation.turns.back().content.append(
+      "[No further delegation is possible. Give your answer now.]", "\n\n");
   if (std::ranges::all_of(conversation.tools, is_own, &Tool::name)) {
     conversation.tool_choice = ToolChoice::kNever;
   } else {
@@ -167,8 +167,9 @@ std::vector<Choice> Manager::parse_conversation(Conversation conversation, Respo
     if (!std::exchange(conversation.prefill, false))
       conversation.turns.push_back({Role::kAssistant});
     Turn& said = conversation.turns.back();
-    said = {Role::kAssistant, said.content + reply.content, said.reasoning + reply.reasoning,
-            reply.calls};
+    said.content.append(reply.content);
+    said.reasoning += reply.reasoning;
+    said.calls = reply.calls;
     Json records = Json::array();
     for (size_t i = 0; i < reply.calls.size(); ++i) {
       const bool is_surplus = obstacle == nullptr && i >= kMaxCallsInRound;

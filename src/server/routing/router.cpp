@@ -61,8 +61,8 @@ Router::Route Router::choose(const Conversation& conversation, const Responder& 
   for (const Turn& turn : conversation.turns) {
     if (turn.role == Role::kAssistant && bytes > 0) break;
     if (turn.role != Role::kUser) continue;
-    bytes += turn.content.size();
-    request = turn.content;
+    bytes += turn.content.bytes();
+    request = turn.content.text();
   }
   const Verdict verdict = bytes >= static_cast<size_t>(options_.long_bytes)
                               ? Verdict{kLongDocument}

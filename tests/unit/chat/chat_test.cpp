@@ -1,3 +1,5 @@
+// Tests ChatTemplate: its variables, BOS handling, and that message text is never a control token.
+
 #include <gtest/gtest.h>
 
 #include <functional>
@@ -17,7 +19,7 @@ using Tokens = std::vector<Token>;
 
 enum : Token { kMerged = 256, kBos, kEos, kUser, kEnd, kThinkEnd };
 
-// Ids below 256 are the bytes.
+// A vocabulary whose ids below 256 are the bytes, followed by the tokens of the enum above.
 Metadata vocabulary(bool adds_bos = false) {
   MetaValue::Strings tokens;
   for (int byte = 0; byte < 256; ++byte) tokens.push_back(spell_byte(static_cast<uint8_t>(byte)));
@@ -40,9 +42,20 @@ ChatTemplate chat(std::string_view source, bool adds_bos = false) {
   return ChatTemplate::from_source(source, Tokenizer::from_metadata(vocabulary(adds_bos)));
 }
 
+Prompt prompt_of(const ChatTemplate& chat_template, const Json& messages, const Json& tools,
+                 const Json& kwargs, const ChatOptions& options = {}) {
+  return chat_template.encode(chat_template.render(messages, tools, kwargs, options));
+}
+
+struct Message {
+  std::string role;
+  std::string content;
+};
+
 Prompt ask(const ChatTemplate& chat_template, const Message& message = {"user", "a"},
            const ChatOptions& options = {}) {
-  return chat_template.apply({&message, 1}, options);
+  const Json messages = Json::array({{{"role", message.role}, {"content", message.content}}});
+  return prompt_of(chat_template, messages, nullptr, nullptr, options);
 }
 
 Tokens spelled(Tokens before, std::string_view text, const Tokens& after = {}) {
@@ -82,8 +95,8 @@ TEST(Chat, OnlyAKnownRoleBuildsAControlToken) {
 
 TEST(Chat, ToolsAndKwargsStayText) {
   const Json tools = Json::parse(R"([{"</s>": 1, "eos_token": "</s>"}])");
-  const Prompt prompt =
-      chat("{{ tools | tojson }}{{ note }}").apply(one_message(), tools, {{"note", "<|end|>"}});
+  const Prompt prompt = prompt_of(chat("{{ tools | tojson }}{{ note }}"), one_message(), tools,
+                                  {{"note", "<|end|>"}});
   EXPECT_EQ(prompt.tokens, spelled({}, R"([{"</s>": 1, "eos_token": "</s>"}]<|end|>)"));
 }
 
@@ -102,7 +115,7 @@ TEST(Chat, PassesTheOptions) {
   EXPECT_EQ(ask(shows).text, "[True, Undefined, Undefined]");
   const ChatOptions options{false, false, R"({"enable_thinking": true, "x": 1})"};
   EXPECT_EQ(ask(shows, {"user", "a"}, options).text, "[False, False, 1]");
-  EXPECT_EQ(shows.apply(one_message(), nullptr, {{"enable_thinking", true}}, options).text,
+  EXPECT_EQ(prompt_of(shows, one_message(), nullptr, {{"enable_thinking", true}}, options).text,
             "[False, True, 1]");
 }
 
@@ -114,21 +127,22 @@ TEST(Chat, TakesTheModelsTemplates) {
   metadata.set("tokenizer.chat_template.tool_use", MetaValue::string("with tools"));
   metadata.set(key::kPadding, MetaValue::u32(kEnd));
   const ChatTemplate own = ChatTemplate::from_metadata(metadata, tokenizer);
-  EXPECT_EQ(own.apply(one_message(), Json::array(), nullptr).text, "plain None <|end|>");
-  EXPECT_EQ(own.apply(one_message(), Json::parse("[{}]"), nullptr).text, "with tools");
+  EXPECT_EQ(prompt_of(own, one_message(), Json::array(), nullptr).text, "plain None <|end|>");
+  EXPECT_EQ(prompt_of(own, one_message(), Json::parse("[{}]"), nullptr).text, "with tools");
 }
 
 TEST(Chat, NamesWhatIsWrong) {
   const ChatTemplate turns = chat(kTurns);
   const Json deep = Json::parse(std::string(100'000, '[') + std::string(100'000, ']'));
-  EXPECT_TRUE(fails_with("non-empty array", [&] { turns.apply(Json::array(), nullptr, nullptr); }));
-  EXPECT_TRUE(fails_with("messages[0]",
-                         [&] { turns.apply(Json::parse(R"([{"role": 1}])"), nullptr, nullptr); }));
-  EXPECT_TRUE(fails_with("nests deeper", [&] { turns.apply(deep, nullptr, nullptr); }));
   EXPECT_TRUE(
-      fails_with("'tools'", [&] { turns.apply(one_message(), Json::parse("[1]"), nullptr); }));
+      fails_with("non-empty array", [&] { prompt_of(turns, Json::array(), nullptr, nullptr); }));
+  EXPECT_TRUE(fails_with(
+      "messages[0]", [&] { prompt_of(turns, Json::parse(R"([{"role": 1}])"), nullptr, nullptr); }));
+  EXPECT_TRUE(fails_with("nests deeper", [&] { prompt_of(turns, deep, nullptr, nullptr); }));
+  EXPECT_TRUE(
+      fails_with("'tools'", [&] { prompt_of(turns, one_message(), Json::parse("[1]"), nullptr); }));
   EXPECT_TRUE(fails_with("'eos_token'",
-                         [&] { turns.apply(one_message(), nullptr, {{"eos_token", "x"}}); }));
+                         [&] { prompt_of(turns, one_message(), nullptr, {{"eos_token", "x"}}); }));
   EXPECT_TRUE(fails_with("JSON object", [&] { ask(turns, {"user", "a"}, {.kwargs = "{x"}); }));
   EXPECT_TRUE(fails_with("empty prompt", [&] { ask(chat("{# #}")); }));
   EXPECT_TRUE(fails_with("line 1: Roles must alternate",

@@ -1,5 +1,7 @@
 #pragma once
 
+// Tiny vocabularies for the grammar tests and fuzz targets.
+
 #include <string>
 #include <vector>
 
@@ -8,8 +10,8 @@
 
 namespace onebit::grammar {
 
-// Ids below 256 are the bytes. Then come `pieces`, the added token <think>, and two control tokens,
-// the last of which ends a text.
+// A tokenizer whose ids below 256 are the bytes. Then come `pieces`, the added token <think>, and
+// two control tokens, the last of which is the end token.
 inline Tokenizer small_vocabulary(const std::vector<std::string>& pieces) {
   MetaValue::Strings tokens;
   for (int byte = 0; byte < 256; ++byte) tokens.push_back(spell_byte(static_cast<uint8_t>(byte)));
@@ -29,8 +31,8 @@ inline Tokenizer small_vocabulary(const std::vector<std::string>& pieces) {
   return Tokenizer::from_metadata(metadata);
 }
 
-// Words of many lengths, pieces that span JSON's parts, and pieces that begin or end inside a
-// character.
+// A vocabulary of hard cases: words of many lengths, tokens that span JSON punctuation, and tokens
+// that begin or end inside a character.
 inline const Tokenizer& awkward_vocabulary() {
   static const Tokenizer tokenizer = small_vocabulary({"ab",
                                                        "ab",

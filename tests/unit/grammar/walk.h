@@ -1,5 +1,7 @@
 #pragma once
 
+// Checks a Matcher's masks against brute force, along a random path through a grammar.
+
 #include <random>
 
 #include "grammar/matcher.h"
@@ -10,7 +12,7 @@ namespace onebit::grammar {
 struct Walk {
   std::string text;
   bool ended = false;
-  bool masks_agree = true;  // with trying each token by itself
+  bool masks_agree = true;  // every mask equalled the result of trying each token alone
 };
 
 // Draws tokens at random from the masks of a grammar that names no tokens.

@@ -1,4 +1,5 @@
-// The marks and the limits. tests/e2e/test_templates.py compares the language with Jinja2.
+// Tests taint marks and resource limits. tests/e2e/test_templates.py compares the language with
+// Jinja2.
 
 #include <gtest/gtest.h>
 
@@ -13,7 +14,7 @@ namespace {
 
 using Json = nlohmann::ordered_json;
 
-// The output, with the bytes that came from `m` between guillemets.
+// Renders a template, and puts guillemets around the bytes that came from the variable `m`.
 std::string marked(const std::string& source, const Json& m = " a,B ") {
   const Json trusted = "T";
   const Variable variables[] = {{"m", &m}, {"t", &trusted, true}};
@@ -42,7 +43,7 @@ std::string times(int count, const std::string& text) {
   return result;
 }
 
-// Sets ns.x to `next` again and again.
+// A template that assigns the expression `next` to ns.x in a long loop.
 std::string iterated(const std::string& first, const std::string& next, int count) {
   return "{% set ns = namespace(x=" + first + ") %}{% for i in range(" + std::to_string(count) +
          ") %}{% set ns.x = " + next + " %}{% endfor %}";
@@ -129,7 +130,7 @@ TEST(Limits, Size) {
   EXPECT_TRUE(fails_with("memory", "{% set s = 'a' * 99999 %}{% for c in s %}{{ s }}{% endfor %}"));
 }
 
-// Copying the string at each pass would take a hundred times the limit on steps.
+// Copying the whole string on each iteration would take a hundred times the step limit.
 TEST(Limits, AStringBuiltPieceByPieceTakesLinearWork) {
   EXPECT_EQ(marked(iterated("''", "ns.x + 'ten bytes.'", 99'999) + "{{ ns.x | length }}"),
             "999990");

@@ -1,4 +1,4 @@
-#include "grammar/spelling.h"
+#include "grammar/value_syntax.h"
 
 #include <fmt/core.h>
 
@@ -22,19 +22,18 @@ const RangeSet& word_characters() {
   return set;
 }
 
-Spelling::Spelling(Builder& builder, const Notation& notation)
+ValueSyntax::ValueSyntax(Builder& builder, const Notation& notation)
     : builder_(builder), notation_(notation) {
   const Phrase& end = notation.kind == Notation::kBare ? notation.quote : notation.value_close;
   if (end.size() == 1 &&
-      end[0].kind == PhrasePart::kText) {  // a token cannot be spelled by accident
+      end[0].kind == PhrasePart::kText) {  // text can never be mistaken for a special token
     const std::string_view text = end[0].text;
     terminated_ = containing({&text, 1});
   }
 }
 
-// White space between the parts of a value. It is bounded, so that no model can go on with it for
-// ever.
-NodeId Spelling::gap(NodeId next) {
+// Optional white space between JSON tokens. It is bounded, so that a model cannot emit it forever.
+NodeId ValueSyntax::gap(NodeId next) {
   if (notation_.kind == Notation::kBare) return next;
   if (gap_ == kNever) {
     const NodeId indent = builder_.text_in(run_of(set_of(" \t")), kEnd, {0, kDeepestIndent});
@@ -43,25 +42,25 @@ NodeId Spelling::gap(NodeId next) {
   return builder_.call(gap_, next);
 }
 
-NodeId Spelling::open(Json::Type container, bool top, NodeId next) {
+NodeId ValueSyntax::open(Json::Type container, bool top, NodeId next) {
   if (has_tags(top)) return next;
   const bool call = top && notation_.kind == Notation::kPython;
   return builder_.text(call ? "(" : container == Json::kArray ? "[" : "{", gap(next));
 }
 
-NodeId Spelling::close(Json::Type container, bool top, NodeId next) {
+NodeId ValueSyntax::close(Json::Type container, bool top, NodeId next) {
   if (has_tags(top)) return next;
   const bool call = top && notation_.kind == Notation::kPython;
   return gap(builder_.text(call ? ")" : container == Json::kArray ? "]" : "}", next));
 }
 
-NodeId Spelling::separator(bool top, NodeId next) {
+NodeId ValueSyntax::separator(bool top, NodeId next) {
   return has_tags(top) ? next : builder_.text(",", gap(next));
 }
 
-// A rule for the escapes of those characters of `set` that need one. Only where any character may
-// come is each of them also allowed as \uXXXX.
-NodeId Spelling::escapes(const RangeSet& set, char quote) {
+// Returns a rule for the escape sequences of the characters in `set` that need one, or kNever.
+// Arbitrary \uXXXX escapes are allowed only if `set` holds every character.
+NodeId ValueSyntax::escapes(const RangeSet& set, char quote) {
   const bool any = set == all_characters();
   const RangeSet special =
       any ? set : common(set, merged({{0, 0x1F}, {'"', '"'}, {'\'', '\''}, {'\\', '\\'}}));
@@ -79,7 +78,7 @@ NodeId Spelling::escapes(const RangeSet& set, char quote) {
         R"(^u([\da-cA-CefEF][\da-fA-F]{3}|[dD][0-7][\da-fA-F]{2})"
         R"(|[dD][89abAB][\da-fA-F]{2}\\u[dD][c-fC-F][\da-fA-F]{2})$)";
     branches.push_back(
-        builder_.text_in(compile_regex(kUnit, Reading::kNarrow, builder_.work()), kEnd));
+        builder_.text_in(compile_regex(kUnit, RegexDialect::kBoth, builder_.steps()), kEnd));
   }
   for (uint32_t high = 0; !any && high < 2; ++high) {
     std::string digits;
@@ -94,7 +93,7 @@ NodeId Spelling::escapes(const RangeSet& set, char quote) {
   return found->second;
 }
 
-NodeId Spelling::escaped_character(const RangeSet& set, char quote, NodeId next) {
+NodeId ValueSyntax::escaped_character(const RangeSet& set, char quote, NodeId next) {
   const uint32_t code = static_cast<uint8_t>(quote);
   const NodeId plain =
       builder_.character(common(set, inverse({{0, 0x1F}, {code, code}, {'\\', '\\'}})), next);
@@ -102,16 +101,16 @@ NodeId Spelling::escaped_character(const RangeSet& set, char quote, NodeId next)
   return rule == kNever ? plain : builder_.choice({plain, builder_.call(rule, next)});
 }
 
-NodeId Spelling::raw_string(const Automaton& language, Range length, NodeId next) {
-  return builder_.text_in(difference(language, terminated_, builder_.work()), next, length);
+NodeId ValueSyntax::raw_string(const Automaton& language, Range length, NodeId next) {
+  return builder_.text_in(difference(language, terminated_, builder_.steps()), next, length);
 }
 
-NodeId Spelling::string(const Automaton& language, Range length, NodeId next) {
+NodeId ValueSyntax::string(const Automaton& language, Range length, NodeId next) {
   if (notation_.kind == Notation::kBare) {
     return builder_.phrase(notation_.quote,
                            raw_string(language, length, builder_.phrase(notation_.quote, next)));
   }
-  const Automaton allowed = difference(language, terminated_, builder_.work());
+  const Automaton allowed = difference(language, terminated_, builder_.steps());
   std::vector<NodeId> branches;
   for (const char quote : std::string_view(notation_.kind == Notation::kPython ? "\"'" : "\"")) {
     const auto writer = [&](const RangeSet& set, NodeId to) {
@@ -123,12 +122,12 @@ NodeId Spelling::string(const Automaton& language, Range length, NodeId next) {
   return builder_.choice(std::move(branches));
 }
 
-NodeId Spelling::quoted(std::string_view text, NodeId next) {
+NodeId ValueSyntax::quoted(std::string_view text, NodeId next) {
   if (notation_.kind != Notation::kJson) return string(one_of({&text, 1}), {0, kUnbounded}, next);
   return builder_.text('"' + escape_json(text) + '"', next);
 }
 
-NodeId Spelling::constant(const Json& value, NodeId next) {
+NodeId ValueSyntax::constant(const Json& value, NodeId next) {
   if (value.type == Json::kString) return quoted(value.text, next);
   if (value.type == Json::kNumber) {
     const std::string plain = Decimal::parse(value.text).text();
@@ -137,7 +136,7 @@ NodeId Spelling::constant(const Json& value, NodeId next) {
   if (value.type < Json::kNumber) {
     const NodeId json = builder_.text(dump(value), next);
     if (notation_.kind != Notation::kPython && notation_.kind != Notation::kTagged) return json;
-    // Templates print these as Python does, and so the models have learnt them.
+    // Jinja templates print None, True and False, so models have learned to write them.
     return builder_.choice({json, builder_.text(value.type == Json::kNull ? "None"
                                                 : value.truth             ? "True"
                                                                           : "False",
@@ -152,11 +151,11 @@ NodeId Spelling::constant(const Json& value, NodeId next) {
   return open(value.type, false, next);
 }
 
-bool Spelling::has_bare_keys(bool top) const {
+bool ValueSyntax::has_bare_keys(bool top) const {
   return notation_.kind == Notation::kBare || (top && notation_.kind == Notation::kPython);
 }
 
-NodeId Spelling::after_key(bool top, NodeId json, NodeId text) {
+NodeId ValueSyntax::after_key(bool top, NodeId json, NodeId text) {
   if (!has_tags(top))
     return builder_.text(top && notation_.kind == Notation::kPython ? "=" : ":", gap(json));
   const std::string_view pad = notation_.padded ? "\n" : "";
@@ -167,12 +166,12 @@ NodeId Spelling::after_key(bool top, NodeId json, NodeId text) {
                           builder_.phrase(notation_.key_close, text)});
 }
 
-NodeId Spelling::close_tag(NodeId next) {
+NodeId ValueSyntax::close_tag(NodeId next) {
   return builder_.text(notation_.padded ? "\n" : "",
                        builder_.phrase(notation_.value_close, builder_.spaces(next)));
 }
 
-NodeId Spelling::key(std::string_view name, bool top, NodeId json, NodeId text) {
+NodeId ValueSyntax::key(std::string_view name, bool top, NodeId json, NodeId text) {
   const NodeId next = after_key(top, json, text);
   if (has_tags(top)) {
     if (name.empty() || name.find_first_of("<>\"\n") != std::string_view::npos) {
@@ -186,11 +185,11 @@ NodeId Spelling::key(std::string_view name, bool top, NodeId json, NodeId text) 
   return quoted(name, next);
 }
 
-NodeId Spelling::key(const Automaton& names, bool top, NodeId json, NodeId text) {
+NodeId ValueSyntax::key(const Automaton& names, bool top, NodeId json, NodeId text) {
   const NodeId next = after_key(top, json, text);
   if (!has_tags(top) && !has_bare_keys(top)) return string(names, {0, kUnbounded}, next);
   const NodeId bare = builder_.text_in(
-      intersection(names, run_of(word_characters(), false), builder_.work()), next);
+      intersection(names, run_of(word_characters(), false), builder_.steps()), next);
   if (has_tags(top)) return builder_.phrase(notation_.key_open, bare);
   return builder_.choice({bare, string(names, {0, kUnbounded}, next)});
 }

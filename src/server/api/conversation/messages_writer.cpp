@@ -1,113 +1,16 @@
-// Anthropic's /v1/messages.
+// Writes the responses of Anthropic's /v1/messages.
 
-#include "base/fail.h"
-#include "base/log.h"
-#include "server/api/blocks.h"
-#include "server/api/conversations.h"
+#include "server/api/conversation/block_writer.h"
+#include "server/api/conversation/parsers.h"
 #include "server/api/replies.h"
 #include "server/api/requests.h"
 
 namespace onebit::server {
 namespace {
 
-// Claude Code opens `system` with such a line, which differs in every request and would defeat the
-// cache.
-constexpr std::string_view kBillingLine = "x-anthropic-billing-header:";
-
-std::string read_system(const Field& system) {
-  std::string text = read_content(system);
-  if (text.starts_with(kBillingLine)) text.erase(0, std::min(text.find('\n'), text.size() - 1) + 1);
-  return text;
-}
-
-// Each tool result is a turn of its own, before what the user says beside it.
-void read_message(const Field& message, std::vector<Turn>& turns, Warnings& warnings) {
-  Turn turn{.role = read_role(message["role"])};
-  const Field content = message["content"];
-  if (!content.is_array()) {
-    turn.content = content.text();
-    return turns.push_back(std::move(turn));
-  }
-  const size_t before = turns.size();
-  for (const Field block : content) {
-    const Field type = block["type"];
-    if (type.is("text")) {
-      add_line(turn.content, block["text"].text());
-    } else if (type.is("document") && block["source"]["type"].is("text")) {
-      add_line(turn.content, block["source"]["data"].text());
-    } else if (type.is("thinking")) {
-      add_line(turn.reasoning, block["thinking"].text());
-    } else if (type.is("tool_use")) {
-      turn.calls.push_back({block["id"].text(), block["name"].text(),
-                            block["input"] ? block["input"].object_text() : "{}"});
-    } else if (type.is("tool_result")) {
-      const char* mark = block["is_error"].boolean().value_or(false) ? "Error: " : "";
-      turns.push_back({.role = Role::kTool,
-                       .content = mark + read_result(block["content"], warnings),
-                       .call_id = block["tool_use_id"].text()});
-    } else if (!type.is("redacted_thinking")) {
-      refuse_part(block);
-    }
-  }
-  if (turns.size() == before || !turn.content.empty()) turns.push_back(std::move(turn));
-}
-
-void read_tools(const Field& body, Conversation& conversation, Warnings& warnings) {
-  for (const Field tool : body["tools"]) {
-    if (const Field type = tool["type"]; type && !type.is("custom") && !tool["input_schema"]) {
-      warnings.push_back(
-          fmt::format("the tool of type '{}' is skipped: only Anthropic's own servers know it",
-                      printable(type.text())));
-    } else {
-      conversation.tools.push_back(read_tool(tool, "input_schema"));
-    }
-  }
-  const Field choice = body["tool_choice"];
-  const Field type = choice["type"];
-  conversation.parallel_calls = !choice["disable_parallel_tool_use"].boolean().value_or(false);
-  if (type.is("tool")) {
-    conversation.tool_choice = ToolChoice::kNamed;
-    conversation.chosen_tool = choice["name"].text();
-  } else if (type.is("any") || type.is("none")) {
-    conversation.tool_choice = type.is("any") ? ToolChoice::kRequired : ToolChoice::kNever;
-  } else if (choice && !type.is("auto")) {
-    type.must_be("auto, any, tool or none");
-  }
-}
-
-Thinking read_thinking(const Field& body) {
-  Thinking thinking{.effort = body["output_config"]["effort"].string().value_or("")};
-  const Field given = body["thinking"];
-  if (!given) return thinking;
-  const Field type = given["type"];
-  if (!type.is("enabled") && !type.is("adaptive") && !type.is("disabled"))
-    type.must_be("enabled, adaptive or disabled");
-  thinking.enabled = !type.is("disabled");
-  thinking.budget = given["budget_tokens"].integer(0, kMaxInt);
-  return thinking;
-}
-
-Conversation parse_conversation(const Field& body, Warnings& warnings) {
-  const Field messages = body["messages"];
-  if (!messages.is_array() || messages.size() == 0) messages.must_be("an array that is not empty");
-  const Field format = body["output_config"]["format"];
-  Conversation conversation{.thinking = read_thinking(body),
-                            .output = read_format(format ? format : body["output_format"])};
-  conversation.output.strict = true;
-  if (std::string system = read_system(body["system"]); !system.empty()) {
-    conversation.turns.push_back({Role::kSystem, std::move(system)});
-  }
-  for (const Field message : messages) read_message(message, conversation.turns, warnings);
-  const Turn& last = conversation.turns.back();
-  conversation.prefill = last.role == Role::kAssistant && last.calls.empty();
-  read_tools(body, conversation, warnings);
-  read_extras(body, conversation);
-  return conversation;
-}
-
-class MessagesWording final : public BlockWording {
+class MessagesWriter final : public BlockWriter {
  public:
-  MessagesWording(const Field& body, const Service& chosen) : BlockWording(body, chosen) {
+  MessagesWriter(const Field& body, const Service& chosen) : BlockWriter(body, chosen) {
     if (const Field stops = body["stop_sequences"]) task.generation.stop = read_stops(stops);
   }
 
@@ -128,7 +31,11 @@ class MessagesWording final : public BlockWording {
     return {event("ping", Json::object()), failure(stopping_error())};
   }
 
-  // How much of the prompt is cached is known only at the end, whose figures replace these.
+  std::string progress(int /*index*/, const Json& members) override {
+    return event("ping", members);
+  }
+
+  // The cached token count is known only at the end, so message_delta corrects this usage.
   std::string begin() override {
     const Json usage =
         Json::object({{"input_tokens", task.prompts[0].size()}, {"output_tokens", 0}});
@@ -202,7 +109,8 @@ class MessagesWording final : public BlockWording {
                        : block.kind == Block::Kind::kReasoning
                            ? Json::object({{"type", "thinking_delta"}, {"thinking", text}})
                            : Json::object({{"type", "input_json_delta"}, {"partial_json", text}});
-    return event("content_block_delta", Json::object({{"index", index}, {"delta", delta}}));
+    return event("content_block_delta",
+                 Json::object({{"index", index}, {"delta", delta}}).add_all(live_timings));
   }
 
   std::string close(const Block& /*block*/, size_t index) override {
@@ -214,22 +122,25 @@ class MessagesWording final : public BlockWording {
 
 }  // namespace
 
-// Claude Code shortens its conversation when it reads that the prompt is too long, in those words.
+// Claude Code compacts its conversation when an error begins with "prompt is too long".
 HttpResponse as_messages_error(HttpResponse response) {
   if (response.status < 400) return response;
   const Field error = Field::parse(response.body)["error"];
   const int status = response.status;
-  const std::string type = status == 503   ? "overloaded_error"
+  const bool is_too_long = error["code"].is("context_length_exceeded");
+  const std::string type = is_too_long     ? "invalid_request_error"
+                           : status == 503 ? "overloaded_error"
                            : status >= 500 ? "api_error"
                            : status == 413 ? "request_too_large"
                                            : error["type"].text();
-  const char* opening = error["code"].is("context_length_exceeded") ? "prompt is too long: " : "";
+  const char* opening = is_too_long ? "prompt is too long: " : "";
   const Json details =
       Json::object({{"type", type}, {"message", opening + error["message"].text()}});
   response.body = Json::object({{"type", "error"}, {"error", details}}).text();
   return response;
 }
 
-const Dialect kMessages{.read = read_as<MessagesWording>, .parse_conversation = parse_conversation};
+const Dialect kMessages{.read = read_as<MessagesWriter>,
+                        .parse_conversation = parse_messages_request};
 
 }  // namespace onebit::server

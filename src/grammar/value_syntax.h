@@ -1,7 +1,7 @@
 #pragma once
 
-// How values are written: in JSON, or in the notation in which a family of models gives a call's
-// arguments.
+// The syntax of values in a grammar: JSON, or the notation in which a model family writes a tool
+// call's arguments.
 
 #include <map>
 
@@ -15,15 +15,15 @@ struct Notation {
     kJson,
     kPython,  // (a="x", b=[True])
     kBare,    // {a:QUOTExQUOTE,b:[true]}, with sorted keys and no escapes
-    kTagged,  // each argument between tags: a string as it is, and any other value in JSON
+    kTagged,  // each argument between tags: strings raw, other values in JSON
   };
 
   Kind kind = kJson;
-  Phrase quote;  // kBare
-  // kTagged: key_open KEY key_close VALUE value_close
+  Phrase quote;  // for kBare: the delimiter of strings
+  // For kTagged, an argument is: key_open KEY key_close VALUE value_close
   Phrase key_open;
   Phrase key_close;
-  Phrase json_key_close;  // before a value that is no string, if that differs
+  Phrase json_key_close;  // if set, replaces key_close before a non-string value
   Phrase value_close;
   bool padded = false;  // a newline stands on each side of a value
 };
@@ -31,12 +31,11 @@ struct Notation {
 // The characters of a key that needs no quotes.
 const RangeSet& word_characters();
 
-// The part of a grammar that depends on the notation. As in Builder, each function takes what comes
-// next.
-class Spelling {
+// Builds the grammar nodes that depend on the notation. As in Builder, each method takes the node
+// that comes next. `top` is true for the object that holds a call's arguments.
+class ValueSyntax {
  public:
-  // `top` is whether an object is the one that holds a call's arguments.
-  Spelling(Builder& builder, const Notation& notation);
+  ValueSyntax(Builder& builder, const Notation& notation);
 
   NodeId open(Json::Type container, bool top, NodeId next);
   NodeId close(Json::Type container, bool top, NodeId next);
@@ -44,14 +43,14 @@ class Spelling {
   NodeId string(const Automaton& language, Range length, NodeId next);
   NodeId constant(const Json& value, NodeId next);
 
-  // A key and what parts it from its value. In tags, `text` and `json` are the two kinds of value;
-  // elsewhere `text` is not used.
+  // Matches a key and its separator, followed by the node `json`. In tagged notation, `text` is the
+  // alternative for a raw string value; other notations ignore it.
   NodeId key(std::string_view name, bool top, NodeId json, NodeId text = kNever);
   NodeId key(const Automaton& names, bool top, NodeId json, NodeId text = kNever);
 
   bool has_tags(bool top) const { return top && notation_.kind == Notation::kTagged; }
-  NodeId raw_string(const Automaton& language, Range length,
-                    NodeId next);  // no quotes and no escapes
+  // Matches a string that has no quotes or escapes.
+  NodeId raw_string(const Automaton& language, Range length, NodeId next);
   NodeId close_tag(NodeId next);
 
  private:
@@ -64,7 +63,7 @@ class Spelling {
 
   Builder& builder_;
   const Notation& notation_;
-  Automaton terminated_;  // texts that hold what ends a raw string
+  Automaton terminated_;  // the texts that contain a raw string's terminator
   NodeId gap_ = kNever;
   std::map<std::pair<RangeSet, char>, NodeId> escapes_;
 };

@@ -10,10 +10,11 @@
 
 namespace onebit::server {
 
-// For the dialects whose one answer is a list of blocks, and whose events have names.
-class BlockWording : public ResponseWriter {
+// Collects a reply into content blocks (reasoning, text and tool calls), and streams them as named
+// server-sent events.
+class BlockWriter : public ResponseWriter {
  public:
-  BlockWording(const Field& body, const Service& chosen);
+  BlockWriter(const Field& body, const Service& chosen);
 
   std::string piece(int /*index*/, const Choice& /*so_far*/, const Piece& piece) final {
     return take(piece.events);
@@ -25,16 +26,17 @@ class BlockWording : public ResponseWriter {
 
     Kind kind = Kind::kText;
     std::string id;
-    std::string name;  // of a call's tool
-    std::string text;  // or arguments
-    bool cut = false;  // a call that has not ended
+    std::string name;  // for a call, the tool's name
+    std::string text;  // for a call, its arguments as JSON
+    bool cut = false;  // an unfinished call, which must not be reported as done
   };
 
-  // Events for the last block.
+  // Each returns the stream events for a block that starts, gains `text`, or ends.
   virtual std::string open(const Block& block, size_t index) = 0;
   virtual std::string grow(const Block& block, size_t index, const std::string& text) = 0;
   virtual std::string close(const Block& block, size_t index) = 0;
 
+  // Adds parser events to blocks_, and returns the stream events that they cause.
   std::string take(std::span<const ReplyEvent> events);
   std::string close_last();
   static std::string event(const char* type, const Json& members);

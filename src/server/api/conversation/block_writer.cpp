@@ -1,4 +1,4 @@
-#include "server/api/blocks.h"
+#include "server/api/conversation/block_writer.h"
 
 #include "base/fail.h"
 #include "server/api/replies.h"
@@ -6,12 +6,12 @@
 
 namespace onebit::server {
 
-BlockWording::BlockWording(const Field& body, const Service& chosen) : ResponseWriter(chosen) {
+BlockWriter::BlockWriter(const Field& body, const Service& chosen) : ResponseWriter(chosen) {
   read_generation(body, *this);
   if (task.copies > 1) unsupported(body[body["n"] ? "n" : "n_cmpl"], " on this route");
 }
 
-std::string BlockWording::take(std::span<const ReplyEvent> events) {
+std::string BlockWriter::take(std::span<const ReplyEvent> events) {
   using Kind = ReplyEvent::Kind;
   std::string text;
   for (const ReplyEvent& each : events) {
@@ -38,11 +38,11 @@ std::string BlockWording::take(std::span<const ReplyEvent> events) {
   return text;
 }
 
-std::string BlockWording::close_last() {
+std::string BlockWriter::close_last() {
   return std::exchange(is_open_, false) ? close(blocks_.back(), blocks_.size() - 1) : "";
 }
 
-std::string BlockWording::event(const char* type, const Json& members) {
+std::string BlockWriter::event(const char* type, const Json& members) {
   return fmt::format("event: {}\ndata: {}\n\n", type,
                      Json::object({{"type", type}}).add_all(members).text());
 }

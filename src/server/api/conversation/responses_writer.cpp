@@ -1,142 +1,28 @@
-// OpenAI's /v1/responses. Nothing is stored, so each request brings its whole conversation.
+// Writes the responses of OpenAI's /v1/responses.
 
+#include <ctime>
 #include <map>
 
-#include "base/fail.h"
-#include "base/log.h"
-#include "server/api/blocks.h"
-#include "server/api/conversations.h"
+#include "server/api/conversation/block_writer.h"
+#include "server/api/conversation/fields.h"
+#include "server/api/conversation/parsers.h"
 #include "server/api/replies.h"
 #include "server/api/requests.h"
 
 namespace onebit::server {
 namespace {
 
-// A custom tool takes free text, which the model gives as the one argument of a function.
-constexpr const char* kCustomParameters =
-    R"({"type":"object","properties":{"input":{"type":"string"}},"required":["input"],"additionalProperties":false})";
-
-// A tool as the client knows it.
-struct Origin {
-  std::string space;
-  std::string name;
-  bool custom = false;
-};
-
-// The model sees one flat list of functions.
-std::string flat_name(const std::string& space, const std::string& name) {
-  return space.empty() || space.ends_with("__") ? space + name : space + "__" + name;
-}
-
-std::string name_of(const Field& item) {
-  return flat_name(item["namespace"].string().value_or(""), item["name"].text());
-}
-
-struct Toolbox {
-  std::vector<Tool> tools;
-  std::map<std::string, Origin> origins;  // by flat name
-  Warnings warnings;
-
-  explicit Toolbox(const Field& given) {
-    for (const Field tool : given) {
-      if (tool["type"].is("namespace")) {
-        for (const Field inner : tool["tools"]) add(inner, tool["name"].text());
-      } else {
-        add(tool, "");
-      }
-    }
-  }
-
-  void add(const Field& given, const std::string& space) {
-    const std::string& type = given["type"].text();
-    if (type != "function" && type != "custom") {
-      return warnings.push_back(
-          fmt::format("the hosted tool '{}' is skipped: this server runs none", printable(type)));
-    }
-    Tool& tool = tools.emplace_back(read_tool(given, "parameters"));
-    const Origin origin{space, tool.name, type == "custom"};
-    tool.name = flat_name(space, tool.name);
-    if (!origins.emplace(tool.name, origin).second)
-      given["name"].must_be("unlike that of every other tool");
-    if (!origin.custom) return;
-    tool.parameters = kCustomParameters;
-    tool.strict = true;
-    if (const Field grammar = given["format"]["definition"]) {
-      add_line(tool.description, "The string `input` follows this grammar:\n" + grammar.text());
-      warnings.push_back(
-          fmt::format("the grammar of the tool '{}' is shown to the model, and not enforced",
-                      printable(tool.name)));
-    }
-  }
-};
-
-std::string read_reasoning(const Field& item) {
-  std::string text;
-  for (const Field part : item[item["content"].size() > 0 ? "content" : "summary"])
-    add_line(text, part["text"].text());
-  return text;
-}
-
-// The assistant's items become a turn each, and are joined when the prompt is made.
-void read_item(const Field& item, std::vector<Turn>& turns, Warnings& warnings) {
-  const Field type = item["type"];
-  if (!type || type.is("message")) {
-    turns.push_back({read_role(item["role"]), read_content(item["content"])});
-  } else if (type.is("reasoning")) {
-    if (std::string text = read_reasoning(item); !text.empty()) {
-      turns.push_back({.role = Role::kAssistant, .reasoning = std::move(text)});
-    }
-  } else if (type.is("function_call") || type.is("custom_tool_call")) {
-    const std::string arguments = type.is("function_call")
-                                      ? item["arguments"].text()
-                                      : Json::object({{"input", item["input"].text()}}).text();
-    turns.push_back(
-        {.role = Role::kAssistant, .calls = {{item["call_id"].text(), name_of(item), arguments}}});
-  } else if (type.is("function_call_output") || type.is("custom_tool_call_output")) {
-    turns.push_back({.role = Role::kTool,
-                     .content = read_result(item["output"], warnings),
-                     .call_id = item["call_id"].text()});
-  } else if (type.is("web_search_call") || type.is("image_generation_call")) {
-    warnings.push_back(fmt::format("an item of type '{}' is skipped", type.text()));
-  } else {
-    unsupported(type, fmt::format(" as '{}'", printable(type.text())));
-  }
-}
-
-Conversation parse_conversation(const Field& body, Warnings& warnings) {
-  for (const char* name : {"previous_response_id", "conversation", "prompt"}) {
-    if (body[name])
-      unsupported(body[name], ", which stores nothing: send the whole conversation as 'input'");
-  }
-  Toolbox toolbox(body["tools"]);
-  warnings.insert(warnings.end(), toolbox.warnings.begin(), toolbox.warnings.end());
-  Conversation conversation{
-      .tools = std::move(toolbox.tools),
-      .thinking = {.effort = body["reasoning"]["effort"].string().value_or("")},
-      .output = body["text"]["format"] ? read_format(body["text"]["format"]) : read_output(body)};
-  if (std::string instructions = body["instructions"].string().value_or("");
-      !instructions.empty()) {
-    conversation.turns.push_back({Role::kSystem, std::move(instructions)});
-  }
-  if (const Field input = body["input"]; input.is_string()) {
-    conversation.turns.push_back({Role::kUser, input.text()});
-  } else {
-    if (!input.is_array() || input.size() == 0)
-      input.must_be("a string, or an array that is not empty");
-    for (const Field item : input) read_item(item, conversation.turns, warnings);
-  }
-  read_tool_choice(body, name_of, conversation);
-  read_extras(body, conversation);
-  return conversation;
-}
-
-class ResponsesWording final : public BlockWording {
+class ResponsesWriter final : public BlockWriter {
  public:
-  ResponsesWording(const Field& body, const Service& chosen)
-      : BlockWording(body, chosen), origins_(Toolbox(body["tools"]).origins) {
+  ResponsesWriter(const Field& body, const Service& chosen)
+      : BlockWriter(body, chosen), origins_(read_tool_origins(body)) {
     if (body["background"].boolean() == true) unsupported(body["background"], ", except as false");
     if (body["top_logprobs"].integer(0, kMaxLogprobs) > 0)
       unsupported(body["top_logprobs"], " on this route");
+    // Echoing an object marks all of it as read, so its ignored members are named first.
+    for (const char* name : {"reasoning", "text"}) {
+      if (body[name].is_object()) warn_of_unread(body[name], warnings);
+    }
     head_ = Json::object(
         {{"id", fresh_id("resp_")},
          {"object", "response"},
@@ -157,7 +43,7 @@ class ResponsesWording final : public BlockWording {
     return finished(choices);
   }
 
-  // Codex counts no comment as a sign of life.
+  // SSE comments do not reset Codex's idle timer, so the heartbeat is a real event.
   StreamFillers fillers() const override {
     return {
         numbered("response.in_progress", Json::object({{"response", unfinished("in_progress")}})),
@@ -171,12 +57,19 @@ class ResponsesWording final : public BlockWording {
            numbered("response.in_progress", Json::object({{"response", response}}));
   }
 
-  // Clients wait for this event, so it also ends an answer that was cut short, whose status says
-  // so.
+  std::string progress(int /*index*/, const Json& members) override {
+    return numbered("response.in_progress",
+                    Json::object({{"response", unfinished("in_progress")}}).add_all(members));
+  }
+
+  // Clients wait for response.completed, so it also ends a truncated answer, whose status is
+  // "incomplete".
   std::string end(std::span<const Choice> choices) override {
     cut_short_ = choices[0].outcome.reason != FinishReason::kStop;
     const std::string events = close_last();
-    return events + numbered("response.completed", Json::object({{"response", finished(choices)}}));
+    return events +
+           numbered("response.completed", Json::object({{"response", finished(choices)},
+                                                        {"timings", Totals(choices).timings()}}));
   }
 
   std::string failure(const ApiError& error) const override {
@@ -231,9 +124,9 @@ class ResponsesWording final : public BlockWording {
     return is_cut ? "incomplete" : "completed";
   }
 
-  Origin origin(const Block& block) const {
+  ToolOrigin origin(const Block& block) const {
     const auto found = origins_.find(block.name);
-    return found != origins_.end() ? found->second : Origin{.name = block.name};
+    return found != origins_.end() ? found->second : ToolOrigin{.name = block.name};
   }
 
   static std::string item_id(const Block& block) {
@@ -241,14 +134,6 @@ class ResponsesWording final : public BlockWording {
             : block.kind == Block::Kind::kText ? "msg_"
                                                : "rs_") +
            block.id;
-  }
-
-  static std::string custom_input(const Block& block) {
-    try {
-      return Field::parse(block.text)["input"].text();
-    } catch (const ApiError&) {
-      return block.text;
-    }
   }
 
   static Json part(const Block& block) {
@@ -268,10 +153,11 @@ class ResponsesWording final : public BlockWording {
         return json.add("type", "message").add("role", "assistant");
       return json.add("type", "reasoning").add("summary", Json::array());
     }
-    const Origin tool = origin(block);
+    const ToolOrigin tool = origin(block);
     json.add("call_id", "call_" + block.id).add("name", tool.name);
     if (!tool.space.empty()) json.add("namespace", tool.space);
-    if (tool.custom) return json.add("type", "custom_tool_call").add("input", custom_input(block));
+    if (tool.custom)
+      return json.add("type", "custom_tool_call").add("input", custom_tool_input(block.text));
     return json.add("type", "function_call").add("arguments", block.text);
   }
 
@@ -291,7 +177,7 @@ class ResponsesWording final : public BlockWording {
   }
 
   std::string grow(const Block& block, size_t index, const std::string& text) override {
-    Json json = place(block, index).add("delta", text);
+    Json json = place(block, index).add("delta", text).add_all(live_timings);
     if (block.kind == Block::Kind::kText)
       return numbered("response.output_text.delta", json.add("logprobs", Json::array()));
     if (block.kind == Block::Kind::kReasoning)
@@ -299,7 +185,7 @@ class ResponsesWording final : public BlockWording {
     return origin(block).custom ? "" : numbered("response.function_call_arguments.delta", json);
   }
 
-  // An agent runs every call that is done, so one that was cut short never is.
+  // An agent runs every call that is reported as done, so a truncated call never is.
   std::string close(const Block& block, size_t index) override {
     if (block.cut) return {};
     const Json at = place(block, index);
@@ -310,11 +196,11 @@ class ResponsesWording final : public BlockWording {
                               Json(at).add("text", block.text).add("logprobs", Json::array()))
                    : numbered("response.reasoning_text.done", Json(at).add("text", block.text));
       events += numbered("response.content_part.done", Json(at).add("part", part(block)));
-    } else if (const Origin tool = origin(block); tool.custom) {
+    } else if (const ToolOrigin tool = origin(block); tool.custom) {
       events = numbered("response.custom_tool_call_input.delta",
-                        Json(at).add("delta", custom_input(block))) +
+                        Json(at).add("delta", custom_tool_input(block.text))) +
                numbered("response.custom_tool_call_input.done",
-                        Json(at).add("input", custom_input(block)));
+                        Json(at).add("input", custom_tool_input(block.text)));
     } else {
       events = numbered("response.function_call_arguments.done",
                         Json(at).add("name", tool.name).add("arguments", block.text));
@@ -324,14 +210,14 @@ class ResponsesWording final : public BlockWording {
                                            {"item", item(block, final_status(index))}}));
   }
 
-  const std::map<std::string, Origin> origins_;
+  const std::map<std::string, ToolOrigin> origins_;
   Json head_;
   bool cut_short_ = false;
 };
 
 }  // namespace
 
-const Dialect kResponses{.read = read_as<ResponsesWording>,
-                         .parse_conversation = parse_conversation};
+const Dialect kResponses{.read = read_as<ResponsesWriter>,
+                         .parse_conversation = parse_responses_request};
 
 }  // namespace onebit::server

@@ -1,0 +1,33 @@
+#pragma once
+
+// Base64, as in RFC 4648.
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <string_view>
+
+namespace onebit {
+
+constexpr std::string_view kBase64Digits =
+    "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789+/";
+
+// Padding is optional, and line breaks are skipped. Returns nothing if `text` is not Base64.
+inline std::optional<std::string> decode_base64(std::string_view text) {
+  std::string bytes;
+  uint32_t bits = 0;
+  int bit_count = 0;
+  for (const char letter : text.substr(0, text.find('='))) {
+    if (letter == '\r' || letter == '\n') continue;
+    const size_t digit = kBase64Digits.find(letter);
+    if (digit == std::string_view::npos) return std::nullopt;
+    bits = bits << 6 | static_cast<uint32_t>(digit);
+    bit_count += 6;
+    if (bit_count < 8) continue;
+    bit_count -= 8;
+    bytes += static_cast<char>(bits >> bit_count & 0xFF);
+  }
+  return bytes;
+}
+
+}  // namespace onebit
