@@ -254,7 +254,12 @@ std::optional<int64_t> remap_token(int64_t id, const MetaValue::Strings* old_tok
 
 void import_tokenizer(const std::string& folder, int64_t vocabulary_size, Metadata& metadata) {
   const std::string path = folder + "/tokenizer.json";
-  if (!fs::exists(path)) fail(ErrorCode::kNotFound, "{} has no tokenizer.json", folder);
+  if (!fs::exists(path)) {
+    fail(ErrorCode::kNotFound,
+         "{} has no tokenizer.json; transformers writes one from the older tokenizer files, with "
+         "AutoTokenizer.from_pretrained(folder).save_pretrained(folder)",
+         folder);
+  }
   TokenizerImporter importer = read_tokenizer_json(path);
   read_tokenizer_config(folder, importer);
   read_model_config(folder, importer);

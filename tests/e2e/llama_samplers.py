@@ -78,9 +78,10 @@ def main(library, path):
                 llama.llama_sampler_accept(sampler, token)
             llama.llama_sampler_apply(sampler, ctypes.byref(left))
             llama.llama_sampler_free(sampler)
-        logits = np.array([row.logit for row in rows[: left.size]])
+        kept = left.data[: left.size]  # XTC advances the pointer, so this need not begin at `rows`
+        logits = np.array([row.logit for row in kept])
         weights = np.exp(logits - logits.max())
-        results.append([(row.id, w / weights.sum()) for row, w in zip(rows, weights, strict=False) if w > 0])
+        results.append([(row.id, w / weights.sum()) for row, w in zip(kept, weights, strict=True) if w > 0])
     json.dump(results, sys.stdout)
 
 

@@ -12,6 +12,10 @@ HISTORY = "the cat sat on the mat\nthe cat sat on a hat: and the cat sat on the 
 WORDS = "t th the then there a an and cat cats sat on mat hat <|im_end|>"
 
 
+# Where infill forces an end, llama.cpp takes SmolLM2's <|endoftext|> and onebit its EOS, <|im_end|>.
+END_OF_TEXT, EOS = 0, 2
+
+
 def random_options(rng, letters):
     return {
         "samplers": letters,
@@ -34,7 +38,7 @@ def random_options(rng, letters):
         "dry_base": rng.choice([1.1, 1.75]),
         "dry_allowed_length": rng.choice([1, 2, 3]),
         "dry_penalty_last_n": rng.choice([12, 64]),
-        "dry_sequence_breakers": rng.choice([["\n", ":"], ["sat"], ["t and t"], ["zzz"]]),
+        "dry_sequence_breakers": rng.choice([["\n", ":"], ["sat"], ["t and the"], ["zzz"]]),
         "mirostat": 0,
         "mirostat_tau": rng.choice([1, 2, 3]),
         "mirostat_eta": 0.1,
@@ -60,9 +64,16 @@ def test_chains_leave_what_llama_cpp_leaves(ask, smol_gguf):
         if options["mirostat"] or options["samplers"] == "edskt":
             options["temperature"] = rng.choice([0.7, 1.2])
         tokens = sorted({*history, *rng.sample(words, 12), *rng.sample(range(20, 40000), 30)})
+        if "i" in options["samplers"]:
+            tokens = sorted({*tokens, EOS})  # onebit's infill does not force an end token that is banned
         logits = [rng.gauss(2 if token in words else 0, 2) for token in tokens]
         cases.append({"options": options, "history": history[: rng.randint(8, 30)], "tokens": tokens, "logits": logits})
     expected = llama_samplers.distributions(smol_gguf, cases)
-    for case, ours, theirs in zip(cases, ask(smol_gguf, [{"sample": c} for c in cases]), expected, strict=True):
-        ours, theirs = ({token: p for token, p in dict(d).items() if p > 1e-30} for d in (ours, theirs))
-        assert ours == pytest.approx(theirs, rel=1e-3), case["options"]
+    replies = ask(smol_gguf, [{"sample": case} for case in cases])
+    different = []
+    for case, ours, theirs in zip(cases, replies, expected, strict=True):
+        ours = {token: p for token, p in ours if p > 1e-30}
+        theirs = {EOS if token == END_OF_TEXT else token: p for token, p in theirs.items() if p > 1e-30}
+        if ours != pytest.approx(theirs, rel=1e-3):
+            different.append((case["options"], ours, theirs))
+    assert different == []

@@ -159,7 +159,7 @@ TEST(Sampler, PenalisesRecentTokens) {
             1);  // (2 + 4) / 2, not 2 / 2 + 4
 }
 
-TEST(Sampler, DrawsTheSameFromTheGreatestLogitsAlone) {
+TEST(Sampler, DrawsTheSameFromOnlyTheTopLogits) {
   std::vector<float> all(500);
   for (size_t i = 0; i < all.size(); ++i)
     all[i] = static_cast<float>(i * 37 % 100) / 20;  // each value five times
