@@ -23,8 +23,8 @@ include(cmake/targets.cmake)
 include(cmake/dependencies.cmake)
 
 # Each folder may use only those before it.
-set(folders os base quant formats graph models backends/streaming backends/cpu backends/gpu
-  jinja tokenizer sampling grammar chat cache engine gate convert capi)
+set(folders os base quant formats graph tokenizer models backends/streaming backends/cpu backends/gpu
+  jinja sampling grammar chat cache engine gate convert capi)
 if(ONEBIT_PROGRAM)
   include(cmake/program_dependencies.cmake)
   list(APPEND folders net hub npu eval rag server cli)

@@ -149,8 +149,8 @@ int dispatch(std::vector<std::string> arguments) {
       if (option->get_expected_max() == 1 && !option->get_positional()) option->take_last();
     }
   }
-  for (const auto add :
-       {add_store_commands, add_archs_command, add_rag_commands, add_eval_commands})
+  for (const auto add : {add_store_commands, add_convert_command, add_archs_command,
+                         add_rag_commands, add_eval_commands})
     add(app);
   if (!arguments.empty() && arguments[0] == "serve") {
     arguments =

@@ -8,10 +8,15 @@
 #include "base/fail.h"
 #include "base/log.h"
 #include "base/memory.h"
-#include "convert/encoder.h"
+#include "base/overwrite.h"
 #include "convert/plan.h"
 #include "formats/gguf/gguf.h"
 #include "formats/gguf/writer.h"
+#include "formats/onebp/onebp.h"
+#include "models/container.h"
+#include "models/import/checkpoint.h"
+#include "os/file.h"
+#include "os/process.h"
 #include "quant/encode.h"
 #include "tokenizer/corrections.h"
 #include "tokenizer/tokenizer_json.h"
@@ -27,61 +32,91 @@ constexpr size_t kBytesPerCopy = size_t{8} << 20;
 
 // llama.cpp's values of general.file_type.
 constexpr std::pair<Type, uint32_t> kFileTypes[] = {
-    {Type::kF32, 0},   {Type::kF16, 1},   {Type::kQ4_0, 2},  {Type::kQ4_1, 3},   {Type::kQ5_1, 9},
-    {Type::kQ4_1, 3},  {Type::kQ5_1, 9},  {Type::kQ8_0, 7},  {Type::kQ5_0, 8},   {Type::kQ4_K, 14},
-    {Type::kQ5_K, 16}, {Type::kQ6_K, 18}, {Type::kBF16, 32}, {Type::kTQ1_0, 36}, {Type::kTQ2_0, 37},
-    {Type::kQ1_0, 40}, {Type::kQ2_0, 41}};
+    {Type::kF32, 0},    {Type::kF16, 1},   {Type::kQ4_0, 2},  {Type::kQ4_1, 3},
+    {Type::kQ5_1, 9},   {Type::kQ8_0, 7},  {Type::kQ5_0, 8},  {Type::kQ4_K, 14},
+    {Type::kQ5_K, 16},  {Type::kQ6_K, 18}, {Type::kBF16, 32}, {Type::kTQ1_0, 36},
+    {Type::kTQ2_0, 37}, {Type::kQ1_0, 40}, {Type::kQ2_0, 41}};
 
-void refuse_to_replace(const std::string& input, const std::string& output) {
-  if (std::error_code ignored; fs::equivalent(input, output, ignored)) {
-    fail(ErrorCode::kUsage, "the output, {}, is the source itself; give it another name", output);
-  }
-}
-
-Source open_folder(const std::string& folder, const std::string& output) {
-  Source source = is_encoder_config(folder + "/config.json") ? open_encoder_folder(folder)
-                                                             : open_transformers_folder(folder);
+bool is_checkpoint(const std::string& path) {
   std::error_code ignored;
-  for (const fs::directory_entry& entry : fs::directory_iterator(folder, ignored)) {
-    const fs::path extension = entry.path().extension();
-    if (extension == ".safetensors" || extension == ".json")
-      refuse_to_replace(entry.path().string(), output);
-  }
-  import_tokenizer(folder, source.tensors.front().tensor.matrix.rows, source.metadata);
-  source.metadata.set("general.name",
-                      MetaValue::string(fs::canonical(folder, ignored).filename().string()));
-  return source;
+  return fs::is_directory(path, ignored) && !is_q4nx_folder(path);
 }
 
-Source open_file(const std::string& path, const std::string& output) {
-  ModelFile model = open_gguf(path);
-  refuse_to_replace(path, output);
-  refuse_to_replace(model.path, output);
-  Source source{std::move(model.metadata), {}, std::move(model.files)};
-  for (Tensor& tensor : model.tensors) source.tensors.push_back({std::move(tensor)});
-  // These describe the source's container, not the model.
-  for (const char* key : {"split.no", "split.count", "split.tensors.count", "general.alignment",
-                          "oxibonsai.quant_format"}) {
-    source.metadata.erase(key);
-  }
-  return source;
-}
-
-Source open_source(const std::string& path, const std::string& output,
-                   const ConvertOptions& options) {
+// Throws if writing `output` would replace an input: the source with its shards or subfolders, or
+// the tokenizer with the settings beside it.
+void protect_inputs(const std::string& source, const ConvertOptions& options,
+                    const std::vector<std::unique_ptr<MappedFile>>& files,
+                    const std::string& output) {
+  std::vector<std::string> inputs{source, options.tokenizer};
+  for (const auto& file : files) inputs.push_back(file->path());
   std::error_code ignored;
-  Source source =
-      fs::is_directory(path, ignored) ? open_folder(path, output) : open_file(path, output);
+  for (const fs::directory_entry& entry : fs::directory_iterator(source, ignored)) {
+    // A Q4NX folder from an earlier conversion may lie in the source's folder, and is not an input.
+    if (entry.is_directory(ignored) && !is_q4nx_folder(entry.path().string()) &&
+        !fs::is_empty(entry.path(), ignored)) {
+      inputs.push_back(entry.path().string());
+    }
+  }
   if (!options.tokenizer.empty()) {
-    correct_known_faults(source.metadata);
-    replace_tokenizer(options.tokenizer, source.metadata);
+    const fs::path folder = fs::absolute(options.tokenizer).parent_path();
+    for (const fs::directory_entry& entry : fs::directory_iterator(folder, ignored)) {
+      if (entry.path().extension() == ".json" || entry.path().extension() == ".jinja")
+        inputs.push_back(entry.path().string());
+    }
   }
-  if (!options.name.empty()) source.metadata.set("general.name", MetaValue::string(options.name));
+  // An output folder may hold other files, such as the source, so only those that Q4NX writes are
+  // checked.
+  if (!fs::is_directory(output, ignored)) return require_not_input(output, inputs);
+  for (const fs::directory_entry& entry : fs::directory_iterator(output, ignored)) {
+    if (entry.path().extension() == ".json" || entry.path().filename() == kQ4nxWeights)
+      require_not_input(entry.path().string(), inputs);
+  }
+}
+
+void apply_options(const ConvertOptions& options, Metadata& metadata) {
+  if (!options.tokenizer.empty()) {
+    correct_known_faults(metadata);
+    replace_tokenizer(options.tokenizer, metadata);
+  }
+  if (!options.name.empty()) metadata.set("general.name", MetaValue::string(options.name));
+  if (metadata.integer("split.count") > 1) {
+    for (const char* key : {"split.no", "split.count", "split.tensors.count"}) metadata.erase(key);
+  }
+}
+
+Source open_source(const std::string& path, const ConvertOptions& options) {
+  Source source;
+  if (is_checkpoint(path)) {
+    source = models::open_checkpoint(path);
+    std::error_code ignored;
+    source.metadata.set("general.name",
+                        MetaValue::string(fs::canonical(path, ignored).filename().string()));
+  } else {
+    ModelFile model = open_container(path, options.tokenizer);
+    source = {std::move(model.metadata), {}, std::move(model.files)};
+    for (Tensor& tensor : model.tensors) source.tensors.push_back({std::move(tensor)});
+  }
+  apply_options(options, source.metadata);
   return source;
 }
 
-// The file's type is the one that was asked for, or else that of most of its matrices.
-void set_file_type(const std::vector<Tensor>& tensors, std::optional<Type> wanted,
+// Whether the conversion only changes the container, and so keeps every key and every tensor's
+// bytes.
+bool is_verbatim(const std::string& source, const ConvertOptions& options) {
+  if (options.type || is_checkpoint(source)) return false;
+  return options.onebp || is_q4nx_folder(source) || onebp_version(source);
+}
+
+TypePlan keep_types(const Source& source) {
+  TypePlan plan;
+  for (const SourceTensor& each : source.tensors)
+    plan.choices.push_back({each.tensor.matrix.type, true});
+  return plan;
+}
+
+// Sets the keys that describe the output file. general.file_type is the type that was asked for, or
+// else the commonest among the matrices.
+void describe_file(const std::vector<Tensor>& tensors, std::optional<Type> wanted,
                    Metadata& metadata) {
   std::map<Type, int> counts;
   for (const Tensor& tensor : tensors)
@@ -90,14 +125,17 @@ void set_file_type(const std::vector<Tensor>& tensors, std::optional<Type> wante
     wanted =
         std::ranges::max_element(counts, {}, [](const auto& entry) { return entry.second; })->first;
   }
-  metadata.erase("general.file_type");
+  for (const char* key : {"general.file_type", "general.alignment", "oxibonsai.quant_format",
+                          "split.no", "split.count", "split.tensors.count"}) {
+    metadata.erase(key);  // these keys describe the source file, not the model
+  }
   for (const auto& [type, id] : kFileTypes) {
     if (type == wanted) metadata.set("general.file_type", MetaValue::u32(id));
   }
   metadata.set("general.quantization_version", MetaValue::u32(2));
 }
 
-// Returns whether every row was kept as it is.
+// Encodes rows [first, end) into `out`. Returns whether the type held all their values exactly.
 bool encode_rows(const SourceTensor& source, Type type, int64_t first, int64_t end, uint8_t* out) {
   const int64_t columns = source.tensor.matrix.columns;
   std::vector<float> scratch(columns);
@@ -108,10 +146,10 @@ bool encode_rows(const SourceTensor& source, Type type, int64_t first, int64_t e
   return kept;
 }
 
-// Sends tensors to the file a few megabytes at a time.
+// Encodes or copies tensors into the output file a few megabytes at a time, and reports progress.
 class TensorStream {
  public:
-  TensorStream(GgufWriter& writer, const ConvertOptions& options, uint64_t total_weights)
+  TensorStream(TensorWriter& writer, const ConvertOptions& options, uint64_t total_weights)
       : writer_(writer), options_(options), total_(total_weights) {
     const auto cores = static_cast<int>(std::thread::hardware_concurrency());
     threads_ = std::clamp(options.threads > 0 ? options.threads : cores, 1, kMaxThreads);
@@ -125,7 +163,7 @@ class TensorStream {
     advance(matrix.rows * matrix.columns);
   }
 
-  // Returns whether every row was kept as it is.
+  // Encodes on several threads. Returns whether the type held every value exactly.
   bool encode(const SourceTensor& source, Type type) {
     const Matrix& matrix = source.tensor.matrix;
     const size_t stride = row_bytes(type, matrix.columns);
@@ -154,7 +192,7 @@ class TensorStream {
     if (options_.progress) options_.progress(done_, total_);
   }
 
-  GgufWriter& writer_;
+  TensorWriter& writer_;
   const ConvertOptions& options_;
   uint64_t total_;
   uint64_t done_ = 0;
@@ -162,7 +200,56 @@ class TensorStream {
   std::vector<uint8_t> buffer_;
 };
 
+// Writes all tensors as planned, commits the file, and returns its size.
+uint64_t write_tensors(TensorWriter&& writer, const Source& source, const TypePlan& plan,
+                       const ConvertOptions& options, uint64_t weights) {
+  std::ranges::for_each(plan.notes, log_info);
+  std::ranges::for_each(plan.warnings, log_warning);
+  TensorStream stream(writer, options, weights);
+  // The plan sees only a sample of the rows. These tensors had others that the type cannot hold.
+  std::vector<std::string> rounded;
+  for (size_t i = 0; i < source.tensors.size(); ++i) {
+    const SourceTensor& each = source.tensors[i];
+    const TypeChoice& choice = plan.choices[i];
+    if (choice.copy) {
+      stream.copy(each.tensor.matrix);
+    } else if (!stream.encode(each, choice.type) && choice.lossless) {
+      // Here the type is a default, which must not change the model.
+      if (is_marked_ternary(each)) {
+        fail(ErrorCode::kBadInput,
+             "tensor {} is marked as ternary, but some of its rows are not; convert the model to "
+             "F16",
+             printable(each.tensor.name));
+      }
+      rounded.push_back(each.tensor.name);
+    }
+    each.release();
+  }
+  for (const auto& file : source.files) file->require_intact();
+  const uint64_t bytes = writer.finish();
+  if (!rounded.empty()) {
+    log_warning(fmt::format(
+        "some rows were not 1-bit or ternary and were rounded, which can ruin a model: in {} of "
+        "the tensors, the first being {}",
+        rounded.size(), printable(rounded.front())));
+  }
+  return bytes;
+}
+
+struct ScratchFile {
+  const std::string path;
+  ~ScratchFile() { os::remove_file(path); }
+};
+
 }  // namespace
+
+std::string ConvertResult::summary() const {
+  std::string counts;
+  for (const auto& [type, count] : tensors)
+    counts += fmt::format("{}{} {}", counts.empty() ? "" : ", ", count, type_info(type).name);
+  return fmt::format("Wrote {}: {}, {:.0f} million weights; tensors: {}", format_bytes(bytes),
+                     printable(architecture), static_cast<double>(weights) / 1e6, counts);
+}
 
 std::vector<Type> convertible_types() {
   std::vector<Type> types;
@@ -178,8 +265,10 @@ ConvertResult convert(const std::string& source, const std::string& output,
     fail(ErrorCode::kUsage, "type {} can be read but not written; Q2_0 holds the same weights",
          type_info(*options.type).name);
   }
-  Source model = open_source(source, output, options);
-  const TypePlan plan = plan_types(model, options.type);
+  Source model = open_source(source, options);
+  protect_inputs(source, options, model.files, output);
+  const bool verbatim = is_verbatim(source, options);
+  const TypePlan plan = verbatim ? keep_types(model) : plan_types(model, options.type);
 
   ConvertResult result{model.metadata.string("general.architecture").value_or("")};
   std::vector<Tensor> tensors;
@@ -189,32 +278,35 @@ ConvertResult convert(const std::string& source, const std::string& output,
     result.weights += matrix.rows * matrix.columns;
     ++result.tensors[matrix.type];
   }
-  set_file_type(tensors, options.type, model.metadata);
-  GgufWriter writer(output, model.metadata, tensors);
-  std::ranges::for_each(plan.notes, log_info);
-  std::ranges::for_each(plan.warnings, log_warning);
-
-  TensorStream stream(writer, options, result.weights);
-  std::vector<std::string>
-      changed;  // tensors that the plan, which sees only a sample, took to be kept
-  for (size_t i = 0; i < tensors.size(); ++i) {
-    const TypeChoice& choice = plan.choices[i];
-    if (choice.copy) {
-      stream.copy(tensors[i].matrix);
-    } else if (!stream.encode(model.tensors[i], choice.type) && choice.lossless) {
-      changed.push_back(tensors[i].name);
-    }
-    model.tensors[i].release();
-  }
-  result.bytes = writer.finish();
-  if (!changed.empty()) {
-    log_warning(
-        fmt::format("some rows were not 1-bit or ternary and were rounded, which can ruin a model: "
-                    "in {} of the "
-                    "tensors, the first being {}",
-                    changed.size(), printable(changed.front())));
-  }
+  if (!verbatim) describe_file(tensors, options.type, model.metadata);
+  const auto write = [&](TensorWriter&& writer) {
+    return write_tensors(std::move(writer), model, plan, options, result.weights);
+  };
+  result.bytes = options.onebp ? write(OnebpWriter(output, model.metadata, tensors))
+                               : write(GgufWriter(output, model.metadata, tensors));
   return result;
+}
+
+void convert_with(const std::string& source, const std::string& output,
+                  const ConvertOptions& options,
+                  const std::function<void(const ModelFile&)>& write) {
+  if (!is_checkpoint(source)) {
+    ModelFile model = open_container(source, options.tokenizer);
+    protect_inputs(source, options, model.files, output);
+    if (options.tokenizer.empty()) correct_known_faults(model.metadata);
+    apply_options(options, model.metadata);
+    return write(model);
+  }
+  protect_inputs(source, options, {}, output);
+  const std::string stem = (fs::path(output) / "").parent_path().string();
+  const ScratchFile scratch{fmt::format("{}.{}.tmp", stem, os::process_id())};
+  convert(source, scratch.path, options);
+  ModelFile model = open_gguf(scratch.path);
+  // Unlinking the file while it is mapped means that not even a killed process leaves it behind.
+  // Where the system forbids that, the destructor removes it.
+  os::remove_file(scratch.path);
+  correct_known_faults(model.metadata);
+  write(model);
 }
 
 }  // namespace onebit

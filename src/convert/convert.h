@@ -1,5 +1,7 @@
 #pragma once
 
+// Conversion of a model to another container or to other tensor types.
+
 #include <cstdint>
 #include <functional>
 #include <map>
@@ -7,13 +9,13 @@
 #include <string>
 #include <vector>
 
-#include "quant/types.h"
+#include "formats/model_file.h"
 
 namespace onebit {
 
 // Changes whenever the same source and options would give other bytes. Caches of converted models
 // put it in their key.
-inline constexpr int kConverterVersion = 1;
+inline constexpr int kConverterVersion = 2;
 
 struct ConvertOptions {
   // The type of the matrices; vectors are always F32. With none, each matrix keeps the values that
@@ -22,25 +24,34 @@ struct ConvertOptions {
   int threads = 0;        // 0: one for each core
   std::string name;       // for general.name, in place of the source's
   std::string tokenizer;  // a tokenizer.json, in place of the source's own
-  // Told how many weights are written and how many there are, on the calling thread. It may throw
-  // to stop.
+  // Called on the calling thread with the number of weights that are written, and their total. It
+  // may throw to stop the conversion.
   std::function<void(uint64_t done, uint64_t total)> progress;
+  bool onebp = false;  // write 1BP in place of GGUF
 };
 
 struct ConvertResult {
   std::string architecture;
   uint64_t weights = 0;
-  uint64_t bytes = 0;           // of the file
-  std::map<Type, int> tensors;  // how many of each type
+  uint64_t bytes = 0;           // the output file's size
+  std::map<Type, int> tensors;  // the number of tensors of each type
+
+  std::string summary() const;  // a line for the user
 };
 
-// What ConvertOptions::type may be.
+// The types that ConvertOptions::type may be.
 std::vector<Type> convertible_types();
 
-// Writes `source`, a folder of safetensors or a GGUF, to the GGUF `output`, which appears only once
-// it is whole. Fallback types and ruinous rounding are announced through base/log.h before the
-// first call of `progress`.
+// Writes `source`, a folder of safetensors or any container, to the file `output`, which appears
+// only once it is whole and is never one of the inputs. Fallback types and ruinous rounding are
+// logged before the first call of `progress`.
 ConvertResult convert(const std::string& source, const std::string& output,
                       const ConvertOptions& options = {});
+
+// Converts `source` for a writer that needs all its tensors mapped at once, as Q4NX's does, and
+// passes it to `write`. A checkpoint goes through a temporary GGUF beside `output`.
+void convert_with(const std::string& source, const std::string& output,
+                  const ConvertOptions& options,
+                  const std::function<void(const ModelFile&)>& write);
 
 }  // namespace onebit

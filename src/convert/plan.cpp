@@ -10,6 +10,8 @@
 namespace onebit {
 namespace {
 
+using models::Coding;
+
 constexpr int64_t kSampleRows = 16;
 
 std::string_view name_of(Type type) { return type_info(type).name; }
@@ -20,8 +22,8 @@ bool fits(const SourceTensor& source, Type type) {
   return source.tensor.matrix.columns % type_info(type).block_weights == 0;
 }
 
-// The matrices that every reader takes in any type. Others, such as routers and convolutions, keep
-// their own.
+// Whether --type applies to the tensor: it does to the matrices that every GGUF reader takes in any
+// type. Others, such as routers and convolutions, keep their own.
 bool is_retypable(const Tensor& tensor) {
   constexpr std::string_view kNames[] = {"token_embd",       "per_layer_token_embd",
                                          "output",           "attn_q",
@@ -46,7 +48,7 @@ bool is_retypable(const Tensor& tensor) {
 }
 
 // Whether a sample of the rows is 1-bit or ternary already, in a way that `type` can hold.
-bool keeps(const SourceTensor& source, Type type) {
+bool holds_exactly(const SourceTensor& source, Type type) {
   if (!fits(source, type)) return false;
   const Matrix& matrix = source.tensor.matrix;
   std::vector<float> values(matrix.columns);
@@ -76,17 +78,18 @@ struct Decision {
   std::string reason;  // why it is not the wanted type, as words that follow a colon
 };
 
-Decision decide(const SourceTensor& source, Type wanted, bool is_head) {
+// `in_bitnet` says that the tensor's checkpoint marks which of its matrices are ternary.
+Decision decide(const SourceTensor& source, Type wanted, bool is_head, bool in_bitnet = false) {
   const Matrix& matrix = source.tensor.matrix;
   if (matrix.type == wanted && source.coding == Coding::kPlain) return {wanted};
   if (is_float(wanted) && fits(source, wanted)) return {wanted};
-  if (keeps(source, wanted)) return {wanted};
+  if (holds_exactly(source, wanted)) return {wanted};
 
   const std::string misfit =
       fmt::format("rows of {} do not divide into {}'s blocks of {}", matrix.columns,
                   name_of(wanted), type_info(wanted).block_weights);
   if (is_low_bit(wanted) && (wanted != Type::kQ1_0 || !fits(source, wanted)) &&
-      keeps(source, Type::kQ2_0)) {
+      holds_exactly(source, Type::kQ2_0)) {
     return {Type::kQ2_0,
             fits(source, wanted)
                 ? fmt::format("{} cannot hold these low-bit weights exactly", name_of(wanted))
@@ -97,6 +100,8 @@ Decision decide(const SourceTensor& source, Type wanted, bool is_head) {
     return {first_that_fits(source, Type::kQ6_K),
             "the embedding and the output head suffer most from rounding"};
   }
+  if (in_bitnet && is_low_bit(wanted) && !is_marked_ternary(source))
+    return {first_that_fits(source, Type::kQ8_0), "the model keeps these weights unquantised"};
   return {first_that_fits(source, wanted), fits(source, wanted) ? "" : misfit};
 }
 
@@ -105,11 +110,11 @@ Type own_type(const SourceTensor& source) {
   const Type type = source.tensor.matrix.type;
   if (source.tensor.shape.size() == 1) return Type::kF32;
   if (source.coding != Coding::kPlain) return decide(source, Type::kTQ2_0, false).type;
-  if (source.scale != 1) return keeps(source, Type::kTQ2_0) ? Type::kTQ2_0 : Type::kF32;
+  if (source.scale != 1) return holds_exactly(source, Type::kTQ2_0) ? Type::kTQ2_0 : Type::kF32;
   return type == Type::kQ2_0_128 ? Type::kPQ2_0 : type;
 }
 
-// Tensors that have something in common, for a message.
+// Counts the tensors that one message is about, and remembers the first one's name.
 struct Tally {
   int count = 0;
   std::string first;
@@ -123,6 +128,10 @@ struct Tally {
 };
 
 }  // namespace
+
+bool is_marked_ternary(const SourceTensor& source) {
+  return source.coding != Coding::kPlain || source.scale != 1;
+}
 
 bool encode_source_row(const SourceTensor& source, int64_t row, Type type, float* scratch,
                        uint8_t* out) {
@@ -141,6 +150,8 @@ TypePlan plan_types(const Source& source, std::optional<Type> wanted) {
   const std::string_view head =
       std::ranges::any_of(source.tensors, is_output) ? "output.weight" : "token_embd.weight";
 
+  const bool in_bitnet = std::ranges::any_of(source.tensors, is_marked_ternary);
+
   TypePlan plan;
   std::map<std::pair<Type, std::string>, Tally> exceptions;
   Tally ruined;
@@ -149,11 +160,11 @@ TypePlan plan_types(const Source& source, std::optional<Type> wanted) {
     const Tensor& tensor = each.tensor;
     const Type stored = tensor.matrix.type;
     const auto [type, reason] = wanted && is_retypable(tensor)
-                                    ? decide(each, *wanted, tensor.name == head)
+                                    ? decide(each, *wanted, tensor.name == head, in_bitnet)
                                     : Decision{own_type(each)};
     const bool copy =
         !is_float(type) && (type == stored || (type == Type::kPQ2_0 && stored == Type::kQ2_0_128));
-    const bool rounded = !copy && !is_float(type) && !keeps(each, type);
+    const bool rounded = !copy && !is_float(type) && !holds_exactly(each, type);
     plan.choices.push_back({type, copy, is_low_bit(type) && !rounded});
     if (!reason.empty()) exceptions[{type, reason}].add(tensor);
     if (rounded && is_low_bit(type)) ruined.add(tensor);
@@ -167,8 +178,8 @@ TypePlan plan_types(const Source& source, std::optional<Type> wanted) {
   if (ruined.count != 0) {
     plan.warnings.push_back(fmt::format(
         "rounding an ordinary model to 1 or 2 bits ruins it: {} is for models trained that way, "
-        "and changes "
-        "the weights of {}. Q4_K and Q4_0 are the smallest types that keep a model usable",
+        "and changes the weights of {}. Q4_K and Q4_0 are the smallest types that keep a model "
+        "usable",
         name_of(wanted.value_or(Type::kTQ2_0)), ruined.text()));
   }
   if (rounded_twice.count != 0) {

@@ -2,15 +2,18 @@
 
 // Chooses the type that each tensor is written as.
 
-#include "convert/source.h"
+#include "models/import/source.h"
 
 namespace onebit {
 
+using models::Source;
+using models::SourceTensor;
+
 struct TypeChoice {
   Type type = Type::kF32;
-  bool copy = false;  // the source's bytes are the result
-  bool lossless =
-      false;  // the type has at most two bits a weight, and it keeps a sample of the rows
+  bool copy = false;  // the source's bytes are copied unchanged
+  // The type has at most two bits a weight, and held a sample of the rows exactly.
+  bool lossless = false;
 };
 
 struct TypePlan {
@@ -21,8 +24,11 @@ struct TypePlan {
 
 TypePlan plan_types(const Source& source, std::optional<Type> wanted);
 
-// SourceTensor::read_row, then encode_row, with an error that names the tensor. `scratch` holds a
-// row of floats.
+// Whether a BitNet checkpoint stores or scales the tensor as a ternary matrix.
+bool is_marked_ternary(const SourceTensor& source);
+
+// Reads and encodes a row, and returns whether it kept its values. An error names the tensor.
+// `scratch` holds a row of floats.
 bool encode_source_row(const SourceTensor& source, int64_t row, Type type, float* scratch,
                        uint8_t* out);
 

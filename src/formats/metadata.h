@@ -1,5 +1,7 @@
 #pragma once
 
+// A model's typed key-value metadata, as GGUF defines it.
+
 #include <cstdint>
 #include <map>
 #include <optional>
@@ -10,7 +12,7 @@
 
 namespace onebit {
 
-// GGUF's numbering.
+// The type of a metadata value, numbered as in GGUF.
 enum class MetaType : uint32_t {
   kU8,
   kI8,
@@ -27,10 +29,10 @@ enum class MetaType : uint32_t {
   kF64
 };
 
-// A scalar is held as a list of one. `type` is that of the items, so a value can be written back as
-// it was read.
+// A metadata value. A scalar is held as a list of one. `type` is the items' type in the file, so
+// that the value can be written back as it was read.
 struct MetaValue {
-  using Integers = std::vector<int64_t>;  // booleans too
+  using Integers = std::vector<int64_t>;  // also holds booleans
   using Reals = std::vector<double>;
   using Strings = std::vector<std::string>;
 
@@ -63,7 +65,7 @@ class Metadata {
   void erase(std::string_view key);
 
   std::optional<int64_t> integer(std::string_view key) const;
-  std::optional<double> real(std::string_view key) const;  // takes an integer too
+  std::optional<double> real(std::string_view key) const;  // also accepts an integer
   std::optional<bool> boolean(std::string_view key) const;
   std::optional<std::string> string(std::string_view key) const;
   const MetaValue::Integers* integers(std::string_view key) const;

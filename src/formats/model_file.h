@@ -1,5 +1,7 @@
 #pragma once
 
+// A model in memory: its metadata, and tensors that point into mapped files.
+
 #include <algorithm>
 #include <memory>
 #include <span>
@@ -18,16 +20,16 @@ struct Tensor {
   Matrix matrix;                     // `columns` is shape[0] and `rows` the product of the rest
   const MappedFile* file = nullptr;  // the mapping that holds the bytes, if one does
 
-  // Says that these rows have been copied elsewhere, so that they stop counting as resident memory.
+  // Drops these rows' mapped pages from resident memory, once they have been copied elsewhere.
   void release_rows(int64_t first, int64_t count) const {
     if (file != nullptr) file->release({matrix.row(first), matrix.row(first + count)});
   }
 };
 
-// A model as its container holds it, whichever container that is. Every tensor lies within its
-// file.
+// A model's contents, independent of its container format. Each tensor's bytes have been checked to
+// lie within its file.
 struct ModelFile {
-  std::string path;  // of the first shard
+  std::string path;  // the file, or the first shard of a split model
   Metadata metadata;
   std::vector<Tensor> tensors;  // names are unique
   std::vector<std::unique_ptr<MappedFile>> files;
@@ -39,10 +41,10 @@ struct ModelFile {
     return nullptr;
   }
 
-  // Whether opening `path` again might give another model.
+  // Whether a file has changed on disk since it was opened.
   bool changed() const { return std::ranges::any_of(files, &MappedFile::changed); }
 
-  // Throws, naming the shard, if what was read from the mappings cannot be trusted.
+  // Throws, naming the file, if one was rewritten or truncated while it was mapped.
   void require_intact() const {
     for (const auto& file : files) file->require_intact();
   }

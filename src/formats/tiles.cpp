@@ -1,10 +1,11 @@
 #include "formats/tiles.h"
 
+#include <algorithm>
+#include <cerrno>
 #include <cmath>
 #include <cstdio>
-
-#include <cerrno>
 #include <cstring>
+
 #include "base/fail.h"
 #include "base/half.h"
 #include "base/log.h"
@@ -25,7 +26,8 @@ HostBuffer allocate(const ModelFile& model, const Tensor& tensor) {
   return HostBuffer(bytes);
 }
 
-// A model owns its bytes as mapped files, so these go to one that exists only in memory.
+// Makes the model own the tensor's bytes. A ModelFile owns only mapped files, so they are copied to
+// an in-memory file.
 void keep(ModelFile& model, Tensor& tensor, const HostBuffer& buffer) {
   const os::Stream file = os::memory_file();
   if (!file || std::fwrite(buffer.data(), tensor.matrix.bytes(), 1, file.get()) != 1 ||
@@ -44,6 +46,11 @@ Tensor& add_tensor(ModelFile& model, std::string name, std::vector<int64_t> shap
   Matrix matrix{type, 1, shape[0]};
   for (size_t i = 1; i < shape.size(); ++i) matrix.rows *= shape[i];
   return model.tensors.emplace_back(Tensor{std::move(name), std::move(shape), matrix});
+}
+
+void add_vector(ModelFile& model, std::string name, const std::vector<float>& values) {
+  fill_from_floats(model, add_tensor(model, std::move(name), {std::ssize(values)}, Type::kF32),
+                   [&](int64_t, float* out) { std::ranges::copy(values, out); });
 }
 
 void fill_from_groups(ModelFile& model, Tensor& tensor,

@@ -16,7 +16,7 @@ inline constexpr int kTileColumns = 256;
 inline constexpr int kGroupColumns = 32;
 inline constexpr int kTileGroups = kTileColumns / kGroupColumns;
 
-// Weight i is codes[i] * scale + zero.
+// 32 quantised weights of one row. Weight i is codes[i] * scale + zero.
 struct CodedGroup {
   float scale = 0;
   float zero = 0;
@@ -25,12 +25,16 @@ struct CodedGroup {
   float weight(int64_t i) const { return static_cast<float>(codes[i]) * scale + zero; }
 };
 
-// Adds a tensor with no data yet. Its shape must be checked, and suit the type.
+// Adds a tensor with no data yet. The caller must have checked that its rows are whole blocks of
+// `type`.
 Tensor& add_tensor(ModelFile& model, std::string name, std::vector<int64_t> shape, Type type);
 
-// Each gives the tensor bytes that the model owns. They throw, naming the tensor, for a number that
-// its type cannot hold. Groups fill Q4_1 (codes from 0 to 15) or Q8_0 (no zero), and count from the
-// start of the row.
+// Adds an F32 vector that the model owns.
+void add_vector(ModelFile& model, std::string name, const std::vector<float>& values);
+
+// Each allocates and fills the tensor's bytes, which the model then owns, and throws for a number
+// that the tensor's type cannot hold. fill_from_groups writes Q4_1 (codes from 0 to 15) or Q8_0 (no
+// zero); its `group` counts from the start of the row.
 void fill_from_groups(ModelFile& model, Tensor& tensor,
                       const std::function<CodedGroup(int64_t row, int64_t group)>& get);
 void fill_from_floats(ModelFile& model, Tensor& tensor,

@@ -93,8 +93,12 @@ fs::path Conversions::get(const fs::path& folder, Type type, const ProgressFn& p
   log_info(fmt::format(
       "Converting {} to {}, once{}", printable(source_.location, 400), type_name,
       source_.quant.empty() ? " (add :F16 or :Q4_K to the name for another type)" : ""));
-  convert_with_progress(folder.string(), output.string(), type,
-                        local ? "" : fs::path(source_.location).filename().string(), progress);
+  ConvertOptions options{.type = type};
+  if (!local) options.name = fs::path(source_.location).filename().string();
+  options.progress = [&](uint64_t done, uint64_t total) {
+    if (progress) progress({"Converting", done, total, false});
+  };
+  log_info(convert(folder.string(), output.string(), options).summary());
   if (fingerprint(folder) != print) {
     remove_file(output);
     fail(ErrorCode::kIo, "{} changed while it was being converted; try again", folder.string());
@@ -123,24 +127,6 @@ uint64_t Conversions::remove(std::optional<Type> type) const {
     remove_empty_folders(folder_);
   }
   return freed;
-}
-
-void convert_with_progress(const std::string& source, const std::string& output,
-                           std::optional<Type> type, const std::string& name,
-                           const ProgressFn& progress) {
-  ConvertOptions options{.type = type, .name = name};
-  if (progress)
-    options.progress = [&](uint64_t done, uint64_t total) {
-      progress({"Converting", done, total, false});
-    };
-  const ConvertResult result = convert(source, output, options);
-  std::vector<std::string> counts;
-  counts.reserve(result.tensors.size());
-  for (const auto& [each, count] : result.tensors)
-    counts.push_back(fmt::format("{} {}", count, type_info(each).name));
-  log_info(fmt::format("Wrote {}: {}, {:.0f} million weights; tensors: {}",
-                       format_bytes(result.bytes), printable(result.architecture),
-                       static_cast<double>(result.weights) / 1e6, join(counts)));
 }
 
 }  // namespace onebit::hub

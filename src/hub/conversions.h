@@ -43,9 +43,4 @@ class Conversions {
   fs::path lock_;
 };
 
-// Runs the converter, reporting through `progress`.
-void convert_with_progress(const std::string& source, const std::string& output,
-                           std::optional<Type> type, const std::string& name,
-                           const ProgressFn& progress);
-
 }  // namespace onebit::hub

@@ -5,8 +5,8 @@
 #include "base/fail.h"
 #include "base/file.h"
 #include "base/log.h"
-#include "convert/encoder.h"
 #include "hub/strings.h"
+#include "models/import/config.h"
 
 namespace onebit::hub {
 namespace {
@@ -41,7 +41,7 @@ bool is_known_complete(const RepoCache& cache) {
 void check_unverified_snapshot(const RepoCache& cache, const std::string& repo,
                                std::string_view reason) {
   const fs::path snapshot = cache.snapshot();
-  const bool encoder = is_encoder_config((snapshot / "config.json").string());
+  const bool encoder = models::is_encoder_config((snapshot / "config.json").string());
   // onebit fetches all that conversion reads, and only a download of the whole repository brings
   // .gitattributes. After either, a missing file is one that the repository lacks.
   const bool fetched_whole = cache.fetched_by_onebit() || is_file(snapshot / ".gitattributes");

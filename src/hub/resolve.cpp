@@ -1,16 +1,14 @@
 #include "hub/resolve.h"
-
 #include "base/fail.h"
 #include "base/log.h"
 #include "base/memory.h"
-#include "convert/config.h"
 #include "convert/convert.h"
-#include "convert/encoder.h"
 #include "hub/catalogue.h"
 #include "hub/conversions.h"
 #include "hub/partial_snapshot.h"
 #include "hub/repo_cache.h"
 #include "hub/strings.h"
+#include "models/import/config.h"
 #include "os/file.h"
 
 namespace onebit {
@@ -190,9 +188,9 @@ void complete_snapshot(const Settings& settings, const RepoCache& cache, const s
 
 // config.json arrives first, and tells whether the weights are worth fetching.
 void refuse_unconvertible(const std::string& repo, const RemoteFile& file, const fs::path& blob) {
-  if (file.path != "config.json" || is_encoder_config(blob.string())) return;
+  if (file.path != "config.json") return;
   try {
-    read_config(blob.string());
+    models::read_config(blob.string());
   } catch (const Error& error) {
     std::string_view reason = error.what();
     if (reason.starts_with(blob.string())) reason.remove_prefix(blob.string().size());
@@ -227,8 +225,7 @@ Source find_source(const Settings& settings, const ModelName& name, bool refresh
 // Q8_0 is close to the original at half its size, and TQ2_0 holds a ternary model exactly.
 Type default_type(const fs::path& folder) {
   const std::string config = (folder / "config.json").string();
-  if (is_encoder_config(config)) return Type::kQ8_0;
-  return read_config(config).ternary == Ternary::kNone ? Type::kQ8_0 : Type::kTQ2_0;
+  return models::read_config(config).ternary == models::Ternary::kNone ? Type::kQ8_0 : Type::kTQ2_0;
 }
 
 std::string as_gguf(const Settings& settings, const ModelName& name, const Source& source,
@@ -262,7 +259,7 @@ std::string resolve_model(const std::string& model, const ResolveOptions& option
 std::string pull_model(const std::string& model, const ResolveOptions& options) {
   const ModelName name = parse_remote_name(model);
   const Settings settings = settings_from_environment();
-  const hub::Source source = find_source(settings, name, true, options.progress);
+  const Source source = find_source(settings, name, true, options.progress);
   return name.quant.empty() ? source.path.string()
                             : as_gguf(settings, name, source, options.progress);
 }
@@ -275,21 +272,14 @@ uint64_t bytes_to_pull(const std::string& model) {
   return cache.bytes_missing(plan_fetch(settings, name).update.wanted);
 }
 
-void convert_model(const std::string& model, const std::string& output, std::optional<Type> type,
-                   const ResolveOptions& options) {
+ModelSource find_model_source(const std::string& model, const ResolveOptions& options) {
   const ModelName name = parse_model_name(model);
-  if (const fs::path folder = fs::path(output).parent_path();
-      !folder.empty() && !is_folder(folder)) {
-    fail(ErrorCode::kNotFound, "cannot write {}: there is no folder {}", output, folder.string());
-  }
-  const hub::Source source =
-      find_source(settings_from_environment(), name, false, options.progress);
-  if (!type && source.safetensors && !name.quant.empty()) type = parse_convertible_type(name.quant);
-  // A repository's snapshot folder is named by a commit, which would make a poor model name.
-  const bool nameless = source.safetensors && name.kind == Kind::kRepo;
-  convert_with_progress(source.path.string(), output, type,
-                        nameless ? fs::path(name.location).filename().string() : "",
-                        options.progress);
+  const Source source = find_source(settings_from_environment(), name, false, options.progress);
+  ModelSource found{source.path.string()};
+  if (!source.safetensors) return found;
+  if (!name.quant.empty()) found.type = parse_convertible_type(name.quant);
+  if (name.kind == Kind::kRepo) found.name = fs::path(name.location).filename().string();
+  return found;
 }
 
 Type parse_convertible_type(std::string_view name) {

@@ -40,10 +40,15 @@ std::string pull_model(const std::string& model, const ResolveOptions& options =
 // refuses.
 uint64_t bytes_to_pull(const std::string& model);
 
-// Writes any MODEL to the GGUF `output`, from its own files and never from a stored conversion.
-// With no type, here or in MODEL, the weights keep their values.
-void convert_model(const std::string& model, const std::string& output, std::optional<Type> type,
-                   const ResolveOptions& options = {});
+// A MODEL's own files on this machine, never a stored conversion of them.
+struct ModelSource {
+  std::string path;          // a model's file or folder
+  std::optional<Type> type;  // what MODEL asks its safetensors to be converted to
+  std::string name;          // the model's name, where its folder is named by a commit
+};
+
+// Downloads what is missing.
+ModelSource find_model_source(const std::string& model, const ResolveOptions& options = {});
 
 // A type that conversion can write. Fails, listing them, on any other name.
 Type parse_convertible_type(std::string_view name);

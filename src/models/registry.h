@@ -1,5 +1,7 @@
 #pragma once
 
+// Turns a model file into a program of ops, through the graph of its architecture.
+
 #include <string>
 
 #include "graph/program.h"
@@ -7,11 +9,11 @@
 namespace onebit {
 
 struct ProgramOptions {
-  bool hidden_states = false;  // end at the final norm instead of the logits
-  int context = 0;  // the most positions that it will run, which chooses LongRoPE's factors; 0: the
-                    // model's own
-  bool drafting_head =
-      false;  // add the block for multi-token prediction; a file without one is refused
+  bool hidden_states = false;  // the program ends at the final norm instead of the logits
+  // The context that the program will run with, which chooses LongRoPE's factors. 0: the model's.
+  int context = 0;
+  // Adds the multi-token prediction block as a drafting head. A file without one is refused.
+  bool drafting_head = false;
 };
 
 struct ModelProgram {
@@ -19,22 +21,18 @@ struct ModelProgram {
   std::string architecture;
   int trained_context = 0;
   int vocabulary = 0;
-  int output_width = 0;  // of Program::logits
+  int output_width = 0;  // the width of each output row
 };
 
-struct Architecture {
-  std::string_view name;        // general.architecture
-  std::string_view summary;     // what sets it apart, and which models have it
-  std::string_view references;  // what its logits are compared with, on random weights
-  std::string_view real_model;  // and the real weights on which they are, if any
-  bool on_gpu = true;           // the CPU runs them all
-};
-
-std::vector<Architecture> architectures();
-
-// Builds the program of the file's architecture. It refuses, by name, an unknown architecture and
-// any tensor or architecture key that the program would ignore. It reads no matrices but the
-// attn_kv_b of older deepseek2 files.
+// Builds the model's program. Throws, naming it, for an unknown architecture and for any tensor or
+// architecture key that the program would ignore. It reads no matrix data, except attn_kv_b in
+// older deepseek2 files.
 ModelProgram build_program(const ModelFile& file, ProgramOptions options = {});
+
+// Whether the model has a block for multi-token prediction that ProgramOptions can add.
+bool has_drafting_head(const Metadata& metadata);
+
+// False for a decoder that was saved without its LM head, and so needs `hidden_states`.
+bool has_lm_head(const Metadata& metadata);
 
 }  // namespace onebit

@@ -3,9 +3,10 @@
 #include "base/fail.h"
 #include "base/log.h"
 #include "base/memory.h"
-#include "engine/core/container.h"
+#include "models/container.h"
 #include "npu/supervisor.h"
 #include "tokenizer/corrections.h"
+#include "tokenizer/tokenizer_json.h"
 
 namespace onebit::npu {
 namespace {

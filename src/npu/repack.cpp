@@ -5,9 +5,9 @@
 
 #include "base/fail.h"
 #include "base/log.h"
-#include "formats/q4nx/config.h"
 #include "formats/q4nx/q4nx.h"
 #include "hub/disk.h"
+#include "models/import/q4nx_config.h"
 #include "models/registry.h"
 #include "npu/packer.h"
 #include "npu/tokenizer_files.h"
@@ -18,7 +18,7 @@ namespace {
 namespace fs = std::filesystem;
 using q4nx::Slot;
 
-// Tensors that some GGUFs hold as one: in each matrix, the rows of one after those of the other.
+// Tensors that some GGUFs store as one fused tensor, with the parts' rows concatenated in order.
 struct Fusion {
   std::string_view whole;
   std::array<std::string_view, 3> parts;
@@ -54,7 +54,8 @@ Packing find_fused(const ModelFile& model, const std::vector<Slot>& slots, const
         whole->matrix.rows * whole->matrix.columns != slot.rows() / own * total * slot.columns())
       continue;
     return {slot, whole, [own, total, offset = *first](int64_t row) {
-              return row / own * total + offset + row % own;
+              const int64_t matrix = row / own;  // the expert, in a stack of them
+              return matrix * total + offset + row % own;
             }};
   }
   return {slot};
@@ -95,15 +96,15 @@ std::vector<Packing> match_tensors(const ModelFile& model, const q4nx::Config& c
   return packings;
 }
 
-// Writes the safetensors header. The dense families give a grid of tiles as one dimension, and the
-// others as two.
-std::string make_header(const std::vector<Packing>& packings, bool dense) {
+// Returns the safetensors header. `flat_grid` gives a grid of tiles as one dimension, as all but
+// the hybrid family do.
+std::string make_header(const std::vector<Packing>& packings, bool flat_grid) {
   std::string json;
   uint64_t offset = 0;
   for (const Packing& packing : packings) {
     const Slot& slot = packing.slot;
     std::vector<int64_t> shape = slot.stored_shape();
-    if (slot.tiled() && dense) shape = {shape[0] * shape[1]};
+    if (slot.tiled() && flat_grid) shape = {shape[0] * shape[1]};
     if (slot.tiled()) shape.push_back(static_cast<int64_t>(packing.tile()));
     std::string extents;
     for (const int64_t extent : shape)
@@ -161,7 +162,7 @@ uint64_t write_q4nx(const ModelFile& model, const fs::path& folder, const Progre
     hub::require_space(folder, total, "the Q4NX folder");
     AtomicFile weights((folder / kQ4nxWeights).string());
     const std::string header =
-        make_header(packings, model.metadata.string("general.architecture") != "qwen35moe");
+        make_header(packings, !q4nx::is_hybrid(*config.metadata.string("general.architecture")));
     weights.write(header);
     uint64_t done = 0;
     for (const Packing& packing : packings) {
@@ -171,6 +172,7 @@ uint64_t write_q4nx(const ModelFile& model, const fs::path& folder, const Progre
         if (progress) progress({"Repacking", done, total});
       });
     }
+    model.require_intact();
     // Otherwise an interruption could leave the old weights with the new settings.
     hub::remove_file(folder / kQ4nxWeights);
     for (const auto& [name, text] : files) hub::write_small_file(folder / name, text);

@@ -1,6 +1,6 @@
 #pragma once
 
-// Q4NX folders: writing one, and those that are kept for --device npu.
+// Writes Q4NX folders, and keeps a cache of those that --device npu needs.
 
 #include <filesystem>
 
@@ -10,20 +10,20 @@
 
 namespace onebit::npu {
 
-// The folder may exist, but is refused if it holds a model that onebit did not repack. model.q4nx
-// appears last, and only once it is whole. Returns its size. Throws for a tensor or a setting that
-// Q4NX cannot express.
+// Writes `model` as a Q4NX folder, and returns the size of model.q4nx, which appears last and only
+// once it is whole. The folder may exist, but is refused if it holds a model that onebit did not
+// write. Throws for a tensor or a setting that Q4NX cannot express.
 uint64_t write_q4nx(const ModelFile& model, const std::filesystem::path& folder,
                     const ProgressFn& progress);
 
-// The model's own folder if it is Q4NX. Otherwise its repack in the cache, made anew unless its
-// stamp is current.
+// Returns the model's own folder if it is Q4NX. Otherwise returns its repack in the cache, which is
+// rebuilt if the source or the converter has changed.
 std::filesystem::path q4nx_folder_of(const ModelFile& model, const ProgressFn& progress);
 
 // The repacks in the cache, each named by the path of its source.
 std::vector<hub::StoredModel> cached_repacks();
 
-// Each returns the bytes freed. An orphan's source is gone.
+// Both return the bytes freed. An orphaned repack is one whose source file no longer exists.
 uint64_t remove_repack(const std::string& source);
 uint64_t remove_orphaned_repacks();
 

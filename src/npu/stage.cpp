@@ -7,11 +7,13 @@
 #include "base/fail.h"
 #include "base/log.h"
 #include "base/process.h"
-#include "formats/q4nx/config.h"
+#include "formats/q4nx/layout.h"
 #include "formats/q4nx/q4nx.h"
 #include "hub/disk.h"
 #include "hub/http.h"
 #include "hub/model_name.h"
+#include "models/family.h"
+#include "models/import/q4nx_config.h"
 #include "os/file.h"
 #include "os/system.h"
 #include "quant/decode.h"
@@ -21,22 +23,9 @@ namespace {
 
 namespace fs = std::filesystem;
 using Json = nlohmann::json;
+using models::NpuSupport;
 
 constexpr size_t kMaxJsonBytes = 4 << 20;
-
-// An architecture, the runtime's chat handler to use for it, and the runtime's families that have
-// it. The handler is one that leaves a prompt's tokens alone, where there is such a one.
-struct Family {
-  std::string_view architecture;
-  std::string_view handler;
-  std::array<std::string_view, 4> listed;
-};
-
-constexpr Family kFamilies[] = {
-    {"llama", "llama3", {"llama3", "deepseek-r1"}},
-    {"qwen2", "qwen2", {"qwen2"}},
-    {"qwen3", "qwen3-it", {"qwen3", "qwen3-it", "qwen3-tk", "deepseek-r1-0528"}},
-    {"qwen35moe", "qwen3.6-moe", {"qwen3.6-moe"}}};
 
 // The hyperparameters that the runtime's kernels are compiled for.
 constexpr const char* kFixedKeys[] = {"embedding_length",
@@ -66,9 +55,10 @@ std::string difference(const ModelFile& model, const q4nx::Config& ours,
       const double value =
           config.metadata.real(fmt::format("{}.{}", architecture, key)).value_or(0);
       if (key != "feed_forward_length") return value;
-      return architecture == "qwen35moe" ? 0
-             : architecture == "qwen2"   ? std::ceil(value / 512) * 512
-                                         : value;
+      // The kernels take the padded width, and a mixture of experts has no dense block.
+      if (config.metadata.integer(architecture + ".expert_count") > 0) return 0.0;
+      const auto multiple = static_cast<double>(q4nx::ffn_multiple(architecture));
+      return std::ceil(value / multiple) * multiple;
     };
     if (read(ours) != read(theirs))
       return fmt::format("its {} is {:.9g}, not {:.9g}", key, read(theirs), read(ours));
@@ -88,7 +78,7 @@ std::string difference(const ModelFile& model, const q4nx::Config& ours,
 
 using Version = std::array<int, 3>;
 
-// The member's "1.2.3", or zeros if there is none.
+// Parses the version "1.2.3" in object[name]. Returns zeros if there is none.
 Version version_of(const Json& object, const char* name) {
   Version parts{};
   char dot = 0;
@@ -96,7 +86,7 @@ Version version_of(const Json& object, const char* name) {
   return parts;
 }
 
-// Zeros if the program does not say.
+// Runs `flm version --json`, and returns the version, or zeros if the program does not give one.
 Version ask_version(const Runtime& runtime) {
   const os::Stream output = os::temporary_file();
   std::string text(4096, '\0');
@@ -114,10 +104,10 @@ Version ask_version(const Runtime& runtime) {
 // FastFlowLM 1.0.2 changed the tiles of Qwen3.5 and 3.6 (its pull requests 674 and 688). It does
 // not check a file's tiles, so the older ones that onebit writes would give noise. A list entry
 // that needs 1.0.2 or later has weights in a form that onebit does not know, whatever its family.
-void require_known_tiles(const Runtime& runtime, const Twin& twin, const Family& family) {
+void require_known_tiles(const Runtime& runtime, const Twin& twin, const NpuSupport& support) {
   constexpr Version kNewTiles{1, 0, 2};
   Version version = version_of(Json::parse(twin.entry), "flm_min_version");
-  if (family.architecture == "qwen35moe" && !runtime.open) {
+  if (support.tiles_changed && !runtime.open) {
     const Version own = ask_version(runtime);
     if (own == Version{}) {
       fail(ErrorCode::kDevice,
@@ -129,8 +119,7 @@ void require_known_tiles(const Runtime& runtime, const Twin& twin, const Family&
   if (version < kNewTiles) return;
   fail(ErrorCode::kUnsupported,
        "{} {}.{}.{} reads {} in tiles that onebit does not write; use FastFlowLM 1.0.1 or earlier, "
-       "or "
-       "another device",
+       "or another device",
        runtime.name(), version[0], version[1], version[2], printable(twin.tag));
 }
 
@@ -142,7 +131,8 @@ bool is_current(const std::string& config, const Json& entry) {
          version_of(json, "flm_version") >= version_of(entry, "flm_min_version");
 }
 
-// The list gives https://HOST/OWNER/REPO, perhaps with /resolve/REVISION.
+// Downloads a list entry's config.json, or returns an empty string. The entry's url is
+// https://HOST/OWNER/REPO, perhaps with /resolve/REVISION.
 std::string download_config(const Json& entry, const hub::Settings& settings) {
   const std::string url = entry.value("url", "");
   std::string path = url.substr(url.find('/', std::string_view("https://").size()) + 1);
@@ -188,18 +178,19 @@ std::string published_config(const Runtime& runtime, const Twin& twin, const Jso
   return {};
 }
 
-std::vector<Twin> list_entries(const Runtime& runtime, const Family& family) {
+std::vector<Twin> list_entries(const Runtime& runtime, const NpuSupport& support) {
   std::vector<Twin> twins;
   const Json list = Json::parse(read_text_file(runtime.model_list.string(), kMaxJsonBytes));
   for (const auto& [kind, sizes] : list.at("models").items()) {
     for (const auto& [size, entry] : sizes.items()) {
       const std::string listed = entry.value("details", Json::object()).value("family", "?");
       const std::string name = entry.value("name", "");
-      if (std::ranges::count(family.listed, listed) == 0 || !hub::is_repo_name("folder/" + name))
+      if (std::ranges::count(support.listed_as, listed) == 0 ||
+          !hub::is_repo_name("folder/" + name))
         continue;
       twins.push_back({fmt::format("{}:{}", kind, size),
                        name,
-                       std::string(family.handler),
+                       std::string(support.handler),
                        entry.dump(),
                        {},
                        entry.value("default_context_length", 4096)});
@@ -208,9 +199,9 @@ std::vector<Twin> list_entries(const Runtime& runtime, const Family& family) {
   return twins;
 }
 
-Twin search(const Runtime& runtime, const ModelFile& model, const Family& family) {
+Twin search(const Runtime& runtime, const ModelFile& model, const NpuSupport& support) {
   const q4nx::Config ours = q4nx::read_config(q4nx::write_config(model));
-  std::vector<Twin> twins = list_entries(runtime, family);
+  std::vector<Twin> twins = list_entries(runtime, support);
   std::string reasons;
   for (const bool download : {false, true}) {
     for (Twin& twin : twins) {
@@ -236,22 +227,24 @@ Twin search(const Runtime& runtime, const ModelFile& model, const Family& family
 }  // namespace
 
 std::string why_not_run(const std::string& architecture) {
-  if (std::ranges::count(kFamilies, architecture, &Family::architecture) > 0) return {};
-  return fmt::format(
-      "the architecture {} does not run on the NPU: FastFlowLM runs llama, qwen2, qwen3 and "
-      "qwen35moe of "
-      "those that onebit repacks",
-      printable(architecture));
+  std::string supported;
+  for (const models::Architecture& each : models::architectures()) {
+    if (each.npu.handler.empty()) continue;
+    if (each.name == architecture) return {};
+    supported += fmt::format("{}{}", supported.empty() ? "" : ", ", each.name);
+  }
+  return fmt::format("the architecture {} does not run on the NPU; those that do: {}",
+                     printable(architecture), supported);
 }
 
 Twin find_twin(const Runtime& runtime, const ModelFile& model) {
   const std::string architecture = model.metadata.string("general.architecture").value_or("");
-  const Family* family = std::ranges::find(kFamilies, architecture, &Family::architecture);
-  if (family == std::end(kFamilies))
-    throw Error(ErrorCode::kUnsupported, why_not_run(architecture));
+  if (const std::string refusal = why_not_run(architecture); !refusal.empty())
+    throw Error(ErrorCode::kUnsupported, refusal);
+  const NpuSupport& support = models::find_architecture(architecture)->npu;
   try {
-    Twin twin = search(runtime, model, *family);
-    require_known_tiles(runtime, twin, *family);
+    Twin twin = search(runtime, model, support);
+    require_known_tiles(runtime, twin, support);
     return twin;
   } catch (const Json::exception& error) {
     fail(ErrorCode::kBadInput, "{} is not a list of models: {}", runtime.model_list.string(),
@@ -262,7 +255,7 @@ Twin find_twin(const Runtime& runtime, const ModelFile& model) {
 Stage::Stage(fs::path folder, const Twin& twin, const std::string& tag, const fs::path& weights,
              const TextFiles& files)
     : folder_(std::move(folder)) {
-  fs::remove_all(folder_);  // what a killed process left
+  fs::remove_all(folder_);  // a killed process may have left the folder
   const fs::path model = folder_ / "models" / twin.name;
   Json config = Json::parse(twin.config);
   for (const char* key : {"vision_model_weight", "audio_model_weight"}) config.erase(key);
@@ -270,8 +263,7 @@ Stage::Stage(fs::path folder, const Twin& twin, const std::string& tag, const fs
   for (const auto& [name, text] : files) hub::write_small_file(model / name, text);
   fs::create_symlink(weights / kQ4nxWeights, model / kQ4nxWeights);
 
-  // With no address and no minimum version, the runtime has no cause to download or to delete
-  // anything.
+  // With no URL and no minimum version, the runtime never downloads or deletes anything.
   Json entry = Json::parse(twin.entry);
   entry.update({{"url", ""}, {"file_url", ""}, {"flm_min_version", "0.0.0"}, {"vlm", false}});
   entry["files"] = {"config.json", kQ4nxWeights, "tokenizer.json", "tokenizer_config.json"};

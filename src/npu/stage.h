@@ -1,8 +1,8 @@
 #pragma once
 
-// The runtime has kernels only for the models in its list, and their config.json holds addresses
-// within those kernels. So a model runs in the place of a listed one that has the same shapes, from
-// a list and a folder made for that run.
+// Prepares a model for FastFlowLM, the NPU's runtime. It has kernels only for the models in its
+// list, whose config.json files hold addresses within those kernels. So our model runs in the place
+// of a listed one with the same shapes, from a list and a folder made for that run.
 
 #include "formats/model_file.h"
 #include "npu/diagnosis.h"
@@ -10,27 +10,29 @@
 
 namespace onebit::npu {
 
-// Why neither runtime runs this architecture. Empty if they do.
+// Says why FastFlowLM and OpenFlowLM do not run this architecture. Empty if they do.
 std::string why_not_run(const std::string& architecture);
 
 // The entry of the runtime's list that has our model's shapes, and whose kernels it borrows.
 struct Twin {
   std::string tag;     // "qwen3:0.6b"
-  std::string name;    // of its folder and of its kernels' folder
+  std::string name;    // the name of its folder and of its kernels' folder
   std::string family;  // the runtime's handler to use, which need not be the listed one
   std::string entry;   // JSON
   std::string config;  // JSON
   int context = 0;     // the runtime's default
 };
 
-// Each entry's config.json comes from the runtime's own copy of the model, or else from the Hub.
-// Throws, saying how each differs, if none suits.
+// Finds the listed model that has our model's shapes. Each entry's config.json comes from the
+// runtime's own copy of the model, or else from the Hub. Throws, saying how each differs, if none
+// suits.
 Twin find_twin(const Runtime& runtime, const ModelFile& model);
 
 // The folder and model list of one run of the runtime. The destructor removes them.
 class Stage {
  public:
-  // The list has one model, named `tag`, with the weights of the Q4NX folder `weights`.
+  // Writes a model list with one entry, `tag`, whose weights are those of the Q4NX folder
+  // `weights`.
   Stage(std::filesystem::path folder, const Twin& twin, const std::string& tag,
         const std::filesystem::path& weights, const TextFiles& files);
   Stage(const Stage&) = delete;

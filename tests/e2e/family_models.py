@@ -209,7 +209,7 @@ MODELS = {
 
 
 def randomise(model):
-    """Activations stay near 1 in size, and recurrent states last for tens of tokens."""
+    """Draws weights so that activations stay near 1 in size, and recurrent states last for tens of tokens."""
     torch.manual_seed(1)
     saved_buffers = [(name, each) for name, each in model.named_buffers() if name in model.state_dict()]
     for name, weight in [*model.named_parameters(), *saved_buffers]:
@@ -226,13 +226,13 @@ def randomise(model):
         else:
             weight.normal_(0, weight.shape[-1] ** -0.5)
         if name.endswith(("q_norm.weight", "k_norm.weight")) and model.config.model_type.startswith("gemma4"):
-            weight *= 0.35  # it does not scale its scores
+            weight *= 0.35  # Gemma 4 does not scale its attention scores
         elif name.endswith("norm.weight") and model.config.model_type.startswith(("gemma2", "gemma3", "qwen3_5")):
-            weight -= 0 if "linear_attn" in name else 1  # these store the weight less 1
+            weight -= 0 if "linear_attn" in name else 1  # these classes store a norm's weight minus 1
         elif model.config.model_type == "zamba2" and any(part in name for part in ("q_proj", "adapter", ".linear.")):
-            weight *= 0.5  # its scores have a greater scale, and adapters add to them
+            weight *= 0.5  # Zamba2's scores have a greater scale, and its adapters add to them
         elif model.config.model_type == "zamba2" and "embed" in name:
-            weight *= 12  # or the first mixer would drown it, and rounding would grow through the later ones
+            weight *= 12  # or the first mixer would swamp the embedding, and rounding errors would grow
     return model.eval()
 
 

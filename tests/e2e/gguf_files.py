@@ -22,7 +22,7 @@ class Packing:
         return len(self.byte)
 
     def pack(self, values):
-        """The bytes of a matrix that is 1-bit or ternary already."""
+        """Packs a matrix that is 1-bit or ternary already."""
         blocks = values.reshape(-1, self.weights)
         codes = (blocks > 0) * 1 if self.base == 2 else np.sign(blocks).astype(int) + 1
         places = 3 ** (4 - self.digit) if self.base == 3 else self.base**self.digit
@@ -35,7 +35,7 @@ class Packing:
         return data.tobytes()
 
     def unpack(self, data):
-        """The weights, flat."""
+        """Decodes packed bytes to a flat array of weights."""
         data = np.frombuffer(data, np.uint8)
         if self.scale_at is None:
             blocks, scales = data[:-32].reshape(-1, self.size), data[-32:-28].view("<f4")
@@ -48,7 +48,7 @@ class Packing:
 
 
 def base3_places(*ranges):
-    """Each range is (weights, first byte, bytes)."""
+    """Builds a base-3 Packing. Each range is (weights, first byte, bytes)."""
     byte = np.concatenate([first + np.arange(count) % width for count, first, width in ranges])
     return byte, np.concatenate([np.arange(count) // width for count, _, width in ranges])
 
@@ -91,7 +91,7 @@ def stored_types(path):
 
 
 def write_gguf(path, metadata, tensors, **writer_options):
-    """A key whose value is None is left out."""
+    """Writes a GGUF and returns its path. A key whose value is None is left out."""
     writer = gguf.GGUFWriter(path, metadata.get("general.architecture", "llama"), **writer_options)
     for key, value in metadata.items():
         if value is not None and key != "general.architecture":
@@ -110,7 +110,7 @@ def write_gguf(path, metadata, tensors, **writer_options):
 
 
 def pack_matrices(tensors, packing, embedding=True):
-    """Every matrix in the packing; without `embedding`, that one is F16, as in BitNet's files."""
+    """Packs every matrix. Without `embedding`, the token embedding stays F16, as in BitNet's files."""
 
     def store(name, values):
         if values.ndim == 1:

@@ -8,7 +8,7 @@ from gguf_files import Raw, write_gguf
 from tokenizers.pre_tokenizers import ByteLevel
 
 FAMILIES = ["llama", "qwen2", "qwen3", "qwen3moe", "qwen35moe", "deepseek2", "minicpm"]
-HIDDEN, WIDTH, HEADS, HEAD = 288, 96, 4, 32  # neither is a whole number of tiles
+HIDDEN, WIDTH, HEADS, HEAD = 288, 96, 4, 32  # HIDDEN and WIDTH are not whole numbers of tiles
 Q4_1, Q8_0 = gguf.GGMLQuantizationType.Q4_1, gguf.GGMLQuantizationType.Q8_0
 CONTROL, ADDED = ["<|im_start|>", "<|im_end|>"], ["<think>", "</think>", "<tool_call>", "</tool_call>"]
 MERGES = ["Ċ Ċ", "t h", "th e", "Ġ the"]
@@ -60,7 +60,7 @@ def settings(family):
 
 
 def layer_shapes(family, layer):
-    """Outermost first."""
+    """The shape of each of a layer's tensors, outermost dimension first."""
     hybrid, inner = family == "qwen35moe", HEADS * HEAD
     shapes = {"attn_norm": [HIDDEN], "post_attention_norm" if hybrid else "ffn_norm": [HIDDEN]}
     if family == "deepseek2":
@@ -89,7 +89,7 @@ def layer_shapes(family, layer):
 
 
 def random_blocks(random, shape, kind):
-    """Scales that BF16 holds, so that a repack can keep every weight."""
+    """Random Q4_1 or Q8_0 blocks, with scales that BF16 holds so that a repack can keep every weight."""
     count = np.prod(shape) // 32
     scale = to_bfloat(random.uniform(0.5, 1, (count, 1)) * (0.02 if kind == Q4_1 else 0.001))
     floats = np.hstack([scale, to_bfloat(-7.5 * scale)] if kind == Q4_1 else [scale]).astype("<f2").view(np.uint8)

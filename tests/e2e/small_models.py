@@ -42,7 +42,7 @@ def tokenizer_json():
 
 
 def random_model(family, levels=None, run=256, **settings):
-    """Activations stay near 1 in size, so that attention is far from uniform and every layer matters.
+    """Builds a model whose activations stay near 1, so that attention is far from uniform and every layer matters.
 
     With `levels`, each matrix is drawn from them, times an F16 scale for each `run` weights (None: for all of them).
     """
@@ -68,7 +68,7 @@ def save(model, folder, **options):
 
 
 def edit_config(folder, **changes):
-    """A key whose value is `...` is removed."""
+    """Changes keys of the folder's config.json. A key whose value is `...` is removed."""
     config = {**json.loads((folder / "config.json").read_text()), **changes}
     (folder / "config.json").write_text(json.dumps({key: value for key, value in config.items() if value is not ...}))
 

@@ -41,8 +41,8 @@ IGNORED_BY_LLAMA_CPP = {
 }
 READ_BY_LLAMA_CPP = [name for name in MODELS if name not in IGNORED_BY_LLAMA_CPP]
 NOT_RECORDED = {"deepseek2-v3": "rope_interleave", "minicpm": "the original context", "gemma3": "the layers' types"}
-CONVERTED_BY_LLAMA_CPP = [name for name in READ_BY_LLAMA_CPP if name != "gemma4-unified"]  # it lacks that class
-# Keys of the published configs that its converter needs, and transformers does not write.
+CONVERTED_BY_LLAMA_CPP = [name for name in READ_BY_LLAMA_CPP if name != "gemma4-unified"]  # its converter lacks it
+# Keys of the published configs that llama.cpp's converter needs, and transformers does not write.
 AS_PUBLISHED = {
     "deepseek2-v3": {"scoring_func": "sigmoid"},
     "deepseek2-glm": {"first_k_dense_replace": 1},
@@ -57,7 +57,7 @@ def expected(name):
 
 @pytest.fixture(scope="module")
 def converted(onebit, tmp_path_factory):
-    """A model's GGUF, beside its folder. llama.cpp takes some names for those of real models, so all are "model"."""
+    """Converts a model once. Every folder is called "model", because llama.cpp special-cases real models by name."""
     root = tmp_path_factory.mktemp("families")
 
     @functools.cache
@@ -237,7 +237,7 @@ def test_older_spellings_give_the_same_file(converted, convert, source, name, ch
 @pytest.mark.parametrize(
     "name, changes, words",
     [
-        ("qwen3moe", {"mlp_only_layers": [0]}, "mlp_only_layers"),
+        ("qwen3moe", {"hidden_act": "gelu"}, "hidden_act"),
         ("qwen35", {"layer_types": ["linear_attention"]}, "one type for each layer"),
         ("qwen35", {"linear_num_key_heads": 3}, "linear_num_key_heads"),
         ("deepseek2", {"scoring_func": "sqrtsoftplus"}, "sqrtsoftplus"),
@@ -312,7 +312,7 @@ def test_other_blocks_for_multi_token_prediction_are_skipped(converted, convert,
 
 
 def test_joined_delta_net_matrices(converted, assert_exact, tmp_path):
-    """As llama.cpp's converter now writes them."""
+    """llama.cpp's converter fuses the delta net's input matrices in pairs."""
     metadata, tensors = read_gguf(converted("qwen35"))
     for layer in "blk.0.", "blk.2.":
         for both, *parts in ("attn_qkv_gate", "attn_qkv", "attn_gate"), ("ssm_beta_alpha", "ssm_beta", "ssm_alpha"):
@@ -321,7 +321,7 @@ def test_joined_delta_net_matrices(converted, assert_exact, tmp_path):
 
 
 def test_an_older_deepseek2_file(converted, assert_exact, tmp_path):
-    """It holds the checkpoint's kv_b_proj whole, and names no gating function."""
+    """An older file holds the checkpoint's kv_b_proj whole, and names no gating function."""
     metadata, tensors = read_gguf(converted("deepseek2-glm"))
     for key in "key_length", "value_length":
         metadata[f"deepseek2.attention.{key}"] = metadata.pop(f"deepseek2.attention.{key}_mla")
@@ -330,6 +330,12 @@ def test_an_older_deepseek2_file(converted, assert_exact, tmp_path):
         del tensors[f"blk.{index}.attn_k_b.weight"], tensors[f"blk.{index}.attn_v_b.weight"]
         tensors[f"blk.{index}.attn_kv_b.weight"] = layer.self_attn.kv_b_proj.weight.detach().numpy()
     assert_exact(write_gguf(tmp_path / "older.gguf", metadata, tensors), expected("deepseek2-glm"))
+
+
+def test_a_lite_deepseek2_file_may_state_a_query_rank_that_it_does_not_use(converted, assert_exact, tmp_path):
+    metadata, tensors = read_gguf(converted("deepseek2"))
+    metadata["deepseek2.attention.q_lora_rank"] = 1536
+    assert_exact(write_gguf(tmp_path / "lite.gguf", metadata, tensors), expected("deepseek2"))
 
 
 @pytest.mark.slow

@@ -52,7 +52,7 @@ def contents(onebit, output):
 
 
 def edit_tensors(folder, changes):
-    """A tensor whose value is None is removed."""
+    """Replaces tensors of the folder's checkpoint. One whose value is None is removed."""
     tensors = {name: tensor.clone() for name, tensor in load_file(folder / "model.safetensors").items()} | changes
     save_file({name: tensor for name, tensor in tensors.items() if tensor is not None}, folder / "model.safetensors")
 
@@ -94,10 +94,9 @@ def test_old_and_new_rope_spellings_give_the_same_file(contents, folder, rope):
         ({"layer_types": ["full_attention", "sliding_attention"]}, "layer_types"),
         ({"partial_rotary_factor": 0.5}, "partial_rotary_factor is 0.5"),
         ({"final_logit_softcapping": 30.0}, "final_logit_softcapping"),
-        ({"rope_scaling": {"type": "dynamic", "factor": 2}}, 'rope_scaling.type is "dynamic"'),
+        ({"rope_scaling": {"type": "xpos", "factor": 2}}, 'rope_scaling.type is "xpos"'),
         ({"rope_parameters": {"rope_type": "longrope"}}, "longrope"),
-        ({"rope_parameters": {**YARN, "beta_fast": 16}}, "beta_fast"),
-        ({"rope_parameters": {**YARN, "attention_factor": 1.0}}, "attention_factor"),
+        ({"rope_parameters": {**YARN, "extrapolation_factor": 0.5}}, "extrapolation_factor"),
         ({"rope_parameters": {**YARN, "mscale": 0.7}}, "mscale"),
         ({"quantization_config": {"quant_method": "gptq", "bits": 4}}, "gptq"),
         ({"quantization_config": {"quant_method": "bitnet", "use_rms_norm": True}}, "use_rms_norm"),
@@ -116,14 +115,14 @@ def test_config_is_refused_by_name(refusal, folder, changes, words):
     assert words in refusal(folder)
 
 
-def test_qwen_sliding_window_is_refused_only_when_it_is_active(contents, refusal, tmp_path):
+def test_qwen_sliding_window_counts_only_when_it_is_active(contents, tmp_path):
     folder = save(random_model("qwen2"), tmp_path / "source")
     edit_config(folder, layer_types=..., sliding_window=64, use_sliding_window=True, max_window_layers=1)
-    assert "use_sliding_window" in refusal(folder)
+    active = contents(folder)
     edit_config(folder, use_sliding_window=False)
     unused = contents(folder)
     edit_config(folder, use_sliding_window=True, max_window_layers=2)
-    assert contents(folder) == unused
+    assert contents(folder) == unused != active
 
 
 @pytest.mark.parametrize(
@@ -187,7 +186,7 @@ def test_one_ordinary_row_among_ternary_ones_is_warned_about(onebit, tmp_path, o
 def test_a_killed_conversion_leaves_no_file(build, smol_folder, output):
     command = [build / "bin" / "onebit", "convert", smol_folder, "-o", output, "--type", "Q4_K"]
     with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:
-        assert any("fallback" in line for line in process.stderr)  # said once the header is written
+        assert any("fallback" in line for line in process.stderr)  # logged once the output is open
         process.kill()
     assert process.returncode == -signal.SIGKILL
     assert not list(output.parent.glob("*.gguf"))

@@ -152,9 +152,9 @@ def test_llama_cpp_reads_a_converted_encoder_alike(onebit, build, tmp_path):
 @pytest.mark.parametrize(
     ("settings", "modules", "pooling", "words"),
     [
-        ({"hidden_act": "silu"}, [], {"pooling_mode": "mean"}, "hidden_act is 'silu'"),
+        ({"hidden_act": "silu"}, [], {"pooling_mode": "mean"}, 'hidden_act is "silu"'),
         ({"ranks": True, "num_labels": 3}, [], {"pooling_mode": "mean"}, "3 labels"),
-        ({}, ["Dense"], {"pooling_mode": "mean"}, "models.Dense is not implemented"),
+        ({}, ["Dense"], {"pooling_mode": "mean"}, 'models.Dense", which is not implemented'),
         ({}, [], {"pooling_mode_max_tokens": True, "pooling_mode_mean_tokens": True}, "mean_tokens and max_tokens"),
     ],
 )

@@ -56,7 +56,7 @@ def convert(onebit, tmp_path):
 
 @pytest.fixture
 def assert_agrees(build):
-    """The reference is held to `limit`, and the default kernels, which may round activations, to `fast_limit`."""
+    """Checks the reference kernels to `limit`, and the default ones, which may round activations, to `fast_limit`."""
 
     def check(path, expected, limit=F16_ROUNDING, fast_limit=INT8_ROUNDING):
         exact, fast = (distance(onebit_logits(build, path, isa=isa), expected) for isa in ("reference", None))
@@ -73,7 +73,7 @@ def test_family_agrees_with_transformers(convert, assert_agrees, tmp_path, name)
     assert_agrees(convert(save(model, tmp_path / "source")), transformers_logits(model), fast_limit=F16_ROUNDING)
 
 
-@pytest.mark.parametrize("name", [name for name in FAMILIES if name != "bitnet-b1.58"])  # llama.cpp lacks that one
+@pytest.mark.parametrize("name", [name for name in FAMILIES if name != "bitnet-b1.58"])  # llama.cpp lacks it
 def test_llama_cpp_reads_the_family_as_transformers_does(convert, tmp_path, name):
     model = family_model(name)
     theirs = llama_oracle.logits(convert(save(model, tmp_path / "source")), TOKENS)
@@ -146,6 +146,22 @@ def test_bitnet_checkpoint(convert, assert_agrees, bitnet_logits, tmp_path, fami
     assert_agrees(path, bitnet_logits(model))
 
 
+def test_a_bitnets_unquantised_matrices_are_never_rounded_to_ternary(onebit, tmp_path):
+    """TQ2_0 is the type that `run` converts a BitNet to."""
+    folder, path, name = tmp_path / "source", tmp_path / "model.gguf", "model.layers.1.mlp.down_proj.weight"
+    quantise_as_bitnet(random_model("llama"), folder, "bitlinear", "offline")
+    stored = {key: tensor.clone() for key, tensor in load_file(folder / "model.safetensors").items()}
+    scale = stored.pop(name + "_scale")
+    save_file(stored | {name: torch.randn(256, 512)}, folder / "model.safetensors")
+    assert "ruin" not in onebit("convert", folder, "-o", path, "--type", "TQ2_0").stderr
+    assert [stored_types(path)[f"blk.{layer}.ffn_down.weight"] for layer in (0, 1)] == ["TQ2_0", "Q8_0"]
+
+    almost = torch.ones(256, 512)
+    almost[255] = torch.linspace(-1, 1, 512)
+    save_file(stored | {name: almost, name + "_scale": scale}, folder / "model.safetensors")
+    assert "marked as ternary" in onebit("convert", folder, "-o", path, status=1).stderr
+
+
 def test_1bitllm_checkpoint(convert, assert_agrees, bitnet_logits, tmp_path):
     """Its class is transformers' BitNet with SiLU and online rounding, under other names."""
     folder = tmp_path / "source"
@@ -186,7 +202,7 @@ def test_llama_cpp_loads_the_type_and_agrees(convert, assert_agrees, tmp_path, n
 
 @pytest.mark.parametrize("name", PACKINGS)
 def test_low_bit_packing_agrees_with_transformers_and_with_q2_0(build, convert, assert_agrees, tmp_path, name):
-    """The files are packed here, not by onebit."""
+    """The test packs the files itself, so that onebit's decoders are checked apart from its encoders."""
     levels = [-1, 1] if name == "Q1_0" else [-1, 0, 1]
     model = random_model("qwen3", levels, None if name == "I2_S" else PACKINGS[name].weights, head_dim=64)
     metadata, tensors = read_gguf(convert(save(model, tmp_path / "source")))

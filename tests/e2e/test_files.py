@@ -1,4 +1,4 @@
-"""Files and start-up, through the command line, on small files made in the image of published ones."""
+"""Files and start-up, through the command line, on small files that imitate published ones."""
 
 import json
 import re
@@ -90,6 +90,11 @@ def test_both_layouts_of_q2_0_run_under_one_name(answer, bonsai, path):
         ("qwen3.final_logit_softcapping", 30.0, None),
         ("qwen3.expert_count", 8, None),
         ("qwen3.attention.a_key_from_the_future", 1, None),
+        ("qwen3.attention.causal", False, None),
+        ("qwen3.attention.temperature_scale", 0.1, None),
+        ("qwen3.classifier.pooling_type", 1, None),
+        ("qwen3.embedding_length_out", 64, None),
+        ("qwen3.rope.scaling.alpha", 1000.0, None),
         ("qwen3.rope.scaling.type", "longrope", "longrope"),
         ("general.architecture", "rwkv7", "rwkv7"),
     ],
@@ -151,7 +156,7 @@ def test_bitnet_with_no_pre_tokenizer_and_a_wrong_template(onebit, bitnet, path)
         "tokenizer.ggml.eos_token_id": 1,
         "tokenizer.chat_template": "{% for m in messages %}Human: {{ m.content }}\n\nBITNETAssistant: {% endfor %}",
     }
-    # Every hidden state leans on its first value, and the head turns that into the end of the turn.
+    # Every hidden state gets a large first element, which the LM head maps to the end-of-turn token.
     embedding, head = tensors["token_embd.weight"].copy(), np.zeros((VOCABULARY, 256), np.float32)
     embedding[:, 0], head[2, 0] = 100, np.sign(tensors["output_norm.weight"][0])
     tensors = tensors | {"token_embd.weight": embedding, "output.weight": head}
@@ -204,7 +209,7 @@ def test_a_set_loads_from_any_shard_and_names_a_missing_one(onebit, answer, refu
 
 
 def test_a_context_of_262k_is_cut_to_fit_or_refused_with_the_numbers(build, bonsai, path):
-    """Its cache would take 4 GiB, and the process is limited to 2."""
+    """The KV cache would take 4 GiB, and the process is limited to 2 GiB."""
     metadata, tensors = bonsai
     tensors = {name: values for name, values in tensors.items() if not name.startswith("blk.1.")}
     tensors |= {name.replace("0", str(i)): tensors[name] for name in tensors if "blk" in name for i in range(16)}

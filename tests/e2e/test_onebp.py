@@ -56,7 +56,7 @@ def test_types_that_only_their_sizes_tell_apart_are_kept(onebit, tmp_path, packi
 
 
 def random_tile(random, quant, paired):
-    """Its bytes, and its 32 by 256 values."""
+    """Returns a random tile's bytes, and its 32 by 256 values."""
 
     def scales(count):
         bits = random.integers(0x3B80, 0x3C80, (32, count)).astype("<u2")
@@ -88,7 +88,7 @@ def random_tile(random, quant, paired):
 
 
 def write_old(path, version, quant, family="qwen3", paired=False):
-    """Returns the values. From version 4 the head is an alias of the embedding."""
+    """Writes a 1BP of version 1 to 4, and returns its values. In version 4 the head aliases the embedding."""
     random, index, data, values = np.random.default_rng(1), b"", b"", {}
     for name, tensor in random_model(family)[1].items():
         shape = tensor.shape
@@ -113,19 +113,23 @@ def write_old(path, version, quant, family="qwen3", paired=False):
     return values
 
 
-@pytest.fixture(scope="module")
-def tokenizer(onebit, tmp_path_factory):
-    folder = tmp_path_factory.mktemp("tokenizer")
-    onebit("convert", write_model(folder / "source.gguf", "qwen3"), "-o", folder, "--format", "q4nx")
-    return folder / "tokenizer.json"
+@pytest.fixture
+def original(onebit, tmp_path):
+    """Makes a folder with a model's tokenizer.json and config.json, and returns the former."""
+
+    def make(family, keys=None):
+        source = write_model(tmp_path / "source.gguf", family, keys)
+        onebit("convert", source, "-o", tmp_path / "original", "--format", "q4nx")
+        return tmp_path / "original" / "tokenizer.json"
+
+    return make
 
 
 @pytest.mark.parametrize(("version", "quant"), [(1, 0), (2, 2), (3, 3), (4, 4), (4, 5), (2, 6), (3, 7), (4, 8)])
-def test_older_versions_are_read_exactly(onebit, tmp_path, tokenizer, version, quant):
+def test_older_versions_are_read_exactly(onebit, tmp_path, original, version, quant):
     family = "qwen3moe" if quant == 0 else "qwen3"
     expected = write_old(tmp_path / "old.1bp", version, quant, family)
-    log = onebit("convert", tmp_path / "old.1bp", "-o", tmp_path / "new.gguf", "--tokenizer", tokenizer).stderr
-    assert f"taken as {family}," in log
+    onebit("convert", tmp_path / "old.1bp", "-o", tmp_path / "new.gguf", "--tokenizer", original(family))
     metadata, found = read_gguf(tmp_path / "new.gguf")
     assert metadata[f"{family}.rope.freq_base"] == 1e5
     assert found.keys() == expected.keys()
@@ -133,22 +137,28 @@ def test_older_versions_are_read_exactly(onebit, tmp_path, tokenizer, version, q
         np.testing.assert_array_equal(found[name], np.float32(values), name)
 
 
-def test_an_older_file_runs_with_a_tokenizer_and_asks_for_one(onebit, tmp_path, tokenizer):
+def test_an_older_file_takes_its_tokenizer_and_settings_from_the_original(onebit, tmp_path, original):
+    """The file itself cannot say that the model needs YaRN."""
+    yarn = {"type": "yarn", "factor": 4.0, "original_context_length": 256}
+    keys = {f"qwen3.rope.scaling.{key}": value for key, value in yarn.items()}
+    tokenizer = original("qwen3", keys)
     values = write_old(tmp_path / "old.1bp", 4, 3, paired=True)
     assert "--tokenizer" in onebit("run", tmp_path / "old.1bp", "-p", "x", status=2).stderr
     assert "Q2_0" in onebit("info", tmp_path / "old.1bp", "--tokenizer", tokenizer).stdout
     twin = write_gguf(
-        tmp_path / "twin.gguf", random_model("qwen3")[0], {key: np.float32(each) for key, each in values.items()}
+        tmp_path / "twin.gguf", random_model("qwen3")[0] | keys, {key: np.float32(each) for key, each in values.items()}
     )
     found = answer(onebit, tmp_path / "old.1bp", "--tokenizer", tokenizer, "--isa", "reference")
     for ours, theirs in zip(found, answer(onebit, twin, "--isa", "reference"), strict=True):
         assert [each["logprob"] for each in ours] == pytest.approx([each["logprob"] for each in theirs], abs=1e-4)
+    tokenizer.with_name("config.json").unlink()
+    assert "config.json" in onebit("info", tmp_path / "old.1bp", "--tokenizer", tokenizer, status=2).stderr
 
 
 def test_damage_is_named(onebit, tmp_path):
     path = tmp_path / "model.1bp"
     onebit("convert", write_model(tmp_path / "source.gguf", "llama"), "-o", path)
-    assert "the source itself" in onebit("convert", path, "-o", path, status=2).stderr
+    assert "would overwrite the input" in onebit("convert", path, "-o", path, status=2).stderr
     data = path.read_bytes()
     for damaged, message in [
         (data[:-1], "truncated"),

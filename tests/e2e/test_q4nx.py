@@ -142,7 +142,7 @@ def test_other_kinds_of_tile_are_read(tmp_path, repack, read_back, size):
     tiles = random.integers(0, 256, (6, size), np.uint8)
     scales = (2.0 ** random.integers(-12, -8, (6, 512))).astype("<f4")
     if size == 2176:
-        tiles[:, :2048] &= ~(tiles[:, :2048] >> 1 & 0x55)  # no code 3
+        tiles[:, :2048] &= ~(tiles[:, :2048] >> 1 & 0x55)  # avoids the reserved code 3
         tiles[:, 2048:] = scales[:, :64].astype("<f2").view(np.uint8)
     elif size == 4736:
         tiles[:, 4608:] = (to_bfloat(scales[:, :64]).view("<u4") >> 16).astype("<u2").view(np.uint8)
@@ -239,7 +239,7 @@ def test_the_written_tokenizer_gives_llama_cpps_ids(onebit, shared_data, tmp_pat
 
 @pytest.mark.slow
 def test_a_real_model_loses_little_more_than_q4_1_does(onebit, build, smol_folder, tmp_path, repack):
-    """The yardstick has the same matrices, the head among them, in the gguf package's Q4_1."""
+    """The baseline has the same matrices, with the LM head, quantised to Q4_1 by the gguf package."""
     source = tmp_path / "source.gguf"
     onebit("convert", smol_folder, "-o", source)
     metadata, tensors = read_gguf(source)

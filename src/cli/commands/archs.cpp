@@ -1,18 +1,23 @@
+// `onebit archs`: the registry of architectures, and the census of the Hub.
+
 #include <CLI/CLI.hpp>
+#include <algorithm>
 #include <nlohmann/json.hpp>
+#include <set>
 
 #include "base/fail.h"
 #include "cli/commands/commands.h"
-#include "convert/config.h"
-#include "convert/encoder.h"
 #include "hub/census.h"
-#include "models/registry.h"
+#include "models/family.h"
 
 namespace onebit::cli {
 namespace {
 
 using Json = nlohmann::ordered_json;
 using Names = std::vector<std::string_view>;
+
+using models::Architecture;
+using models::architectures;
 
 struct Arguments {
   bool json = false;
@@ -23,17 +28,15 @@ struct Arguments {
 };
 
 Names classes_of(const Architecture& architecture) {
-  if (architecture.name == "bert") return encoder_classes();
   Names names;
-  for (const ModelClass& each : model_classes()) {
+  for (const models::ModelClass& each : models::model_classes()) {
     if (each.architecture == architecture.name) names.push_back(each.name);
   }
   return names;
 }
 
-Names back_ends(const Architecture& architecture) {
-  return architecture.on_gpu ? Names{"cpu", "gpu"} : Names{"cpu"};
-}
+// Every architecture runs on all of them.
+const Names kBackEnds{"cpu", "gpu"};
 
 std::string join(const Names& names, std::string_view quote = "") {
   std::string text;
@@ -54,7 +57,7 @@ void list_as_json() {
         {{"name", each.name},
          {"summary", each.summary},
          {"classes", classes_of(each)},
-         {"back_ends", back_ends(each)},
+         {"back_ends", kBackEnds},
          {"checked", {{"random_weights_against", each.references}, {"real_weights", real}}}});
   }
   print_json(all);
@@ -67,8 +70,7 @@ void list_as_markdown() {
   fmt::print("|---|---|---|---|---|---|\n");
   for (const Architecture& each : architectures()) {
     fmt::print("| `{}` | {} | {} | {} | {} | {} |\n", each.name, each.summary,
-               join(classes_of(each), "`"), join(back_ends(each)), each.references,
-               each.real_model);
+               join(classes_of(each), "`"), join(kBackEnds), each.references, each.real_model);
   }
 }
 
@@ -77,7 +79,7 @@ void list_as_text() {
     const Names classes = classes_of(each);
     fmt::print("{:<14}{}\n", each.name, each.summary);
     fmt::print("  classes     {}\n", classes.empty() ? "none: GGUF only" : join(classes));
-    fmt::print("  back ends   {}\n", join(back_ends(each)));
+    fmt::print("  back ends   {}\n", join(kBackEnds));
     fmt::print("  checked     on random weights against {}; {}{}\n", each.references,
                each.real_model.empty() ? "not on real weights" : "on the real weights of ",
                each.real_model);
@@ -135,7 +137,8 @@ void add_archs_command(CLI::App& app) {
   CLI::Option* json = command->add_flag("--json", arguments->json, "Print JSON");
   CLI::Option* census = command->add_flag(
       "--census", arguments->census, "Count the Hub's text-generation models that onebit maps");
-  command->add_flag("--markdown", arguments->markdown, "Print the table of docs/reference/models.md")
+  command
+      ->add_flag("--markdown", arguments->markdown, "Print the table of docs/reference/models.md")
       ->excludes(json, census);
   command->add_option("--limit", arguments->limit, "Count only so many, the most downloaded")
       ->check(CLI::Range(1, 1 << 30))

@@ -65,7 +65,9 @@ Json describe_ops(const Program& program, const Plan& plan, const std::string& d
 
 // Adds what running it would take, and throws if it would not run.
 void check(ModelFile file, const ModelOptions& options, bool with_ops, Json& report) {
-  const Model model = make_model(std::move(file), program_options(options.plan));
+  ProgramOptions wanted = program_options(options.plan);
+  wanted.hidden_states = !has_lm_head(file.metadata);
+  const Model model = make_model(std::move(file), wanted);
   const auto backend = open_device(options.device);
   const Plan plan = make_plan(model.graph, *backend, options.plan);
   report["device"] = backend->info().name;

@@ -10,7 +10,6 @@
 #include "cli/progress.h"
 #include "hub/catalogue.h"
 #include "hub/store.h"
-#include "npu/export.h"
 #include "npu/repack.h"
 
 namespace onebit::cli {
@@ -19,10 +18,6 @@ namespace {
 struct Arguments {
   std::string model;
   std::vector<std::string> models;
-  std::string output;
-  std::string type;
-  std::string format;
-  std::string tokenizer;
   bool dry_run = false;
   bool catalogue = false;
   bool all = false;
@@ -78,18 +73,6 @@ void remove(const Arguments& arguments) {
   }
 }
 
-void convert(const Arguments& arguments) {
-  const std::optional<Type> type =
-      arguments.type.empty() ? std::nullopt : std::optional(parse_convertible_type(arguments.type));
-  const bool onebp =
-      arguments.format == "1bp" || (arguments.format.empty() && arguments.output.ends_with(".1bp"));
-  const Container container = onebp                        ? Container::kOnebp
-                              : arguments.format == "q4nx" ? Container::kQ4nx
-                                                           : Container::kGguf;
-  export_model(arguments.model,
-               {arguments.output, container, type, arguments.tokenizer, progress_bar()});
-}
-
 }  // namespace
 
 void add_store_commands(CLI::App& app) {
@@ -116,26 +99,6 @@ void add_store_commands(CLI::App& app) {
   command->add_option(model_flags, arguments->models, "Names from `onebit list`")->required();
   command->add_flag("--all", arguments->all, "Remove every stored model of the same repository");
   command->callback([arguments] { remove(*arguments); });
-
-  command = app.add_subcommand("convert", "Write a model as GGUF, 1BP or Q4NX");
-  command
-      ->add_option(model_flags, arguments->model,
-                   "A model's file or folder, owner/repo or a catalogue name")
-      ->required();
-  command
-      ->add_option("-o,--output,--outfile", arguments->output,
-                   "The file to write, or the folder for Q4NX")
-      ->required();
-  command
-      ->add_option("--format", arguments->format,
-                   "Default: 1bp for a name that ends in .1bp, and otherwise gguf")
-      ->check(CLI::IsMember({"gguf", "1bp", "q4nx"}));
-  command->add_option("--tokenizer", arguments->tokenizer,
-                      "A tokenizer.json in place of the model's own");
-  command->add_option("--type,--outtype", arguments->type,
-                      "F16, Q8_0, Q4_K, ...; without it, weights keep their values");
-  add_offline_flag(*command);
-  command->callback([arguments] { convert(*arguments); });
 }
 
 }  // namespace onebit::cli

@@ -1,7 +1,7 @@
 #include "engine/core/model.h"
 
 #include "base/fail.h"
-#include "engine/core/container.h"
+#include "models/container.h"
 #include "tokenizer/corrections.h"
 #include "tokenizer/tokenizer_json.h"
 

@@ -8,6 +8,7 @@
 #include "base/log.h"
 #include "base/memory.h"
 #include "formats/gguf/header.h"
+#include "formats/gguf/i2s_order.h"
 
 namespace onebit {
 namespace {
@@ -72,17 +73,18 @@ Type layout_of_id_42(const std::vector<Shard>& shards) {
          "publisher's GGUF",
          path);
   }
-  // The offsets decide if they can, so that a truncated file is reported as that.
+  // The tensors' offsets are tried before the file's size, so that a truncated file is reported as
+  // truncated and not as an unknown layout.
   for (const bool use_file_end : {false, true}) {
     const bool narrow = layout_fits(shards, Type::kQ2_0, use_file_end);
     const bool wide = layout_fits(shards, Type::kQ2_0_128, use_file_end);
     if (narrow != wide) return narrow ? Type::kQ2_0 : Type::kQ2_0_128;
     if (!narrow) {
-      fail(ErrorCode::kUnsupported,
-           "{}: the sizes of its tensors of type 42 fit neither layout of Q2_0 (64 or 128 weights "
-           "a block); it is "
-           "truncated or damaged, or holds bitnet.cpp's TL2, which is not supported",
-           path);
+      fail(
+          ErrorCode::kUnsupported,
+          "{}: the sizes of its tensors of type 42 fit neither layout of Q2_0 (64 or 128 weights "
+          "a block); it is truncated or damaged, or holds bitnet.cpp's TL2, which is not supported",
+          path);
     }
   }
   fail(ErrorCode::kUnsupported,
@@ -91,7 +93,7 @@ Type layout_of_id_42(const std::vector<Shard>& shards) {
        path);
 }
 
-void settle_id_42(std::vector<Shard>& shards) {
+void resolve_id_42(std::vector<Shard>& shards) {
   std::vector<Matrix*> matrices;
   for (Shard& shard : shards) {
     for (GgufEntry& entry : shard.header.entries) {
@@ -131,7 +133,7 @@ void check_extents(const Shard& shard) {
 }
 
 ModelFile assemble(std::vector<Shard> shards) {
-  settle_id_42(shards);
+  resolve_id_42(shards);
   ModelFile model{shards[0].path};
   std::unordered_set<std::string> names;
   for (Shard& shard : shards) {
@@ -148,6 +150,7 @@ ModelFile assemble(std::vector<Shard> shards) {
     if (shard.file) model.files.push_back(std::move(shard.file));
   }
   model.metadata = std::move(shards[0].header.metadata);
+  refuse_other_i2s_orders(model);
   return model;
 }
 
@@ -155,7 +158,7 @@ std::string shard_suffix(int64_t index, int64_t count) {
   return fmt::format("-{:05}-of-{:05}.gguf", index + 1, count);
 }
 
-// All shards, in order, of the set that `given` belongs to.
+// Opens all shards of the split model that `given` belongs to, and returns them in order.
 std::vector<Shard> open_set(Shard given) {
   const int64_t count =
       std::max<int64_t>(given.header.metadata.integer("split.count").value_or(1), 1);

@@ -12,14 +12,14 @@
 namespace onebit {
 namespace {
 
-constexpr uint64_t kMaxHeaderMemory = uint64_t{256}
-                                      << 20;  // ten times what the largest vocabularies take
+// The limit on a parsed header's memory: ten times what the largest vocabularies take.
+constexpr uint64_t kMaxHeaderMemory = uint64_t{256} << 20;
 constexpr uint64_t kMaxWeights = uint64_t{1} << 44;
 constexpr uint64_t kMaxOffset = uint64_t{1} << 48;
 constexpr int64_t kMaxAlignment = int64_t{1} << 24;
 constexpr uint32_t kMaxDimensions = 4;
-constexpr size_t kRecordMemory =
-    256;  // a bound for a key or an entry, apart from its text and items
+// The most memory that a key or a tensor's entry takes, apart from its text and items.
+constexpr size_t kRecordMemory = 256;
 
 // Types that other engines write and onebit does not read.
 constexpr std::pair<uint32_t, std::string_view> kOtherTypes[] = {
@@ -35,7 +35,7 @@ std::string other_type_name(uint32_t id) {
   return fmt::format("an unknown type (id {})", id);
 }
 
-// Reads forwards, within the file and within a budget of memory.
+// Reads a header sequentially, and throws if it passes the file's end or kMaxHeaderMemory.
 class Cursor {
  public:
   Cursor(std::span<const uint8_t> bytes, const std::string& name, size_t position = 0)
@@ -59,8 +59,8 @@ class Cursor {
             static_cast<size_t>(length)};
   }
 
-  // Comes before any allocation that the file sizes: `count` items, each of at least `stored` bytes
-  // in the file and `held` in memory.
+  // Checks that there is room for `count` items, each of at least `stored` bytes in the file and
+  // `held` bytes in memory. It must precede any allocation whose size comes from the file.
   void expect(uint64_t count, size_t stored, size_t held) {
     if (count > (bytes_.size() - position_) / stored) {
       fail(ErrorCode::kBadInput,

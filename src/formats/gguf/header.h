@@ -8,8 +8,8 @@
 namespace onebit {
 
 struct GgufEntry {
-  Tensor tensor;        // without its data. Id 42 is given as kQ2_0, whichever layout it has
-  uint64_t offset = 0;  // from the start of the data
+  Tensor tensor;  // has no data yet. Type id 42 is kQ2_0 here, whichever of its layouts it has
+  uint64_t offset = 0;  // in bytes, from the start of the tensor data
 };
 
 struct GgufHeader {
@@ -19,16 +19,17 @@ struct GgufHeader {
   uint64_t data_start = 0;  // may lie past the end of the file
 };
 
-// Offsets and sizes stay under 2^50, so that their sums cannot overflow.
+// Parses the header. It refuses offsets and sizes of 2^50 or more, so that their sums cannot
+// overflow.
 GgufHeader read_gguf_header(std::span<const uint8_t> bytes, const std::string& name);
 
-// A count and that many keys, as GGUF encodes them. It moves `position`, which lies within the
-// bytes, past them.
+// Reads a count and that many key-value pairs in GGUF's encoding, starting at `position`, which it
+// advances.
 Metadata read_gguf_metadata(std::span<const uint8_t> bytes, size_t& position,
                             const std::string& name);
 
-// The bytes of one item of a metadata type of fixed size; for a string or an array, those of its
-// length.
+// Returns the size in bytes of one item of `type`; for a string or an array, that of its length
+// field.
 size_t meta_item_bytes(MetaType type);
 
 }  // namespace onebit

@@ -1,7 +1,6 @@
-// 1BP's own tiles, and the keys that versions 1 to 4 leave to be inferred.
+// Decodes the tiles of 1BP's versions 1 to 4. docs/reference/containers.md lists their kinds.
 
 #include <algorithm>
-#include <bit>
 #include <cmath>
 
 #include "base/fail.h"
@@ -25,8 +24,9 @@ enum Quant : uint32_t {
   kBlockScaled
 };
 
-constexpr int kBase3Groups = ceil_div(kTileColumns, 5);  // in a row of a tile
-// By Quant. The format's authors neither write nor read kInt8, so its layout is unknown.
+constexpr int kBase3Groups = ceil_div(kTileColumns, 5);  // groups of five weights in a tile's row
+// A tile's size in bytes, indexed by Quant. The format's authors neither write nor read kInt8, so
+// its layout is unknown.
 constexpr uint64_t kTileBytes[] = {
     5120, 0, uint64_t{kTileRows} * kBase3Groups * 3, 2560, 16384, 32768, 2560, 2304, 2560};
 
@@ -34,14 +34,14 @@ float bfloat_at(const uint8_t* values, int64_t index) {
   return bfloat_to_float(load_unaligned<uint16_t>(values + 2 * index));
 }
 
-// Four bits of exponent and three of mantissa.
+// Decodes an unsigned float with four bits of exponent and three of mantissa.
 float small_float(int bits, int bias) {
   const int exponent = bits >> 3 & 15;
   return std::ldexp(static_cast<float>((bits & 7) + (exponent == 0 ? 0 : 8)),
                     std::max(exponent, 1) - bias - 3);
 }
 
-// Matrices one after another, each a grid of tiles by rows.
+// Reads a tensor that is stored as one or more matrices, each a row-major grid of tiles.
 class Tiles {
  public:
   Tiles(const Entry& entry, const uint8_t* data)
@@ -50,11 +50,12 @@ class Tiles {
         across_(ceil_div<int64_t>(entry.shape[0], kTileColumns)),
         data_(data) {}
 
-  // Of the tiles above this row, which counts through all the matrices.
+  // Returns the byte offset of the row of tiles that holds `row`, which counts through all
+  // matrices.
   uint64_t bytes_before(int64_t row) const {
-    const int64_t strip =
-        row / rows_ * ceil_div<int64_t>(rows_, kTileRows) + row % rows_ / kTileRows;
-    return strip * across_ * kTileBytes[quant_];
+    const int64_t matrix = row / rows_;
+    const int64_t tile_row = matrix * ceil_div<int64_t>(rows_, kTileRows) + row % rows_ / kTileRows;
+    return tile_row * across_ * kTileBytes[quant_];
   }
 
   bool has_groups() const {
@@ -72,14 +73,14 @@ class Tiles {
       }
       return group;
     }
-    constexpr int8_t kCodes[2][4] = {{0, 3, 5, 8},
-                                     {3, 4, 5, 4}};  // each 4 above the multiple of the scale
+    // Q4_1 codes for the values -4, -1, 1, 4 and for -1, 0, 1, 0: each is the value plus 4.
+    constexpr int8_t kCodes[2][4] = {{0, 3, 5, 8}, {3, 4, 5, 4}};
     const bool small = quant_ == kNoZeroSmall;
     group.scale = !small ? bfloat_at(tile, at) : tile[at] > 0x7E ? 0 : small_float(tile[at], 8);
     group.zero = -4 * group.scale;
     for (int i = 0; i < kGroupColumns; ++i) {
-      group.codes[i] = kCodes[quant_ == kTernary ? 1 : 0]
-                             [tile[(small ? 256 : 512) + at * 8 + i / 4] >> i % 4 * 2 & 3];
+      const int two_bits = tile[(small ? 256 : 512) + at * 8 + i / 4] >> i % 4 * 2 & 3;
+      group.codes[i] = kCodes[quant_ == kTernary ? 1 : 0][two_bits];
     }
     return group;
   }
@@ -92,7 +93,8 @@ class Tiles {
     }
   }
 
-  // Whether each 64 weights of a row are ternary with one scale. A group of zeros may have any.
+  // Whether Q2_0 holds the matrix exactly: each 64 weights of a row are ternary with one scale. The
+  // scale of an all-zero group does not matter.
   bool fits_two_bits(const Matrix& matrix) const {
     if (quant_ != kTernary || matrix.columns % 64 != 0) return false;
     const auto blank = [](const CodedGroup& each) {
@@ -129,7 +131,7 @@ class Tiles {
   }
 
   uint32_t quant_;
-  int64_t rows_;  // of one matrix
+  int64_t rows_;  // the rows of one matrix
   int64_t across_;
   const uint8_t* data_;
 };
@@ -139,22 +141,6 @@ void require_bytes(const ModelFile& model, const Entry& entry, uint64_t expected
   fail(ErrorCode::kBadInput,
        "{} is damaged: tensor {} has {} bytes, where its shape and kind of tile need {}",
        model.path, printable(entry.name), entry.bytes, expected);
-}
-
-std::string infer_architecture(const Header& header, const ModelFile& model) {
-  constexpr uint32_t kDense = 0, kExperts = 1, kTernaryModel = 4;
-  if (header.architecture != kDense && header.architecture != kExperts &&
-      header.architecture != kTernaryModel) {
-    fail(ErrorCode::kUnsupported,
-         "{}: 1BP's architecture {} needs settings that only version 5 records", model.path,
-         header.architecture);
-  }
-  const auto has = [&](const char* name) {
-    return model.find(std::string("blk.0.") + name) != nullptr;
-  };
-  if (has("attn_sub_norm.weight")) return "bitnet-b1.58";
-  if (has("attn_q_norm.weight")) return has("ffn_gate_inp.weight") ? "qwen3moe" : "qwen3";
-  return has("attn_q.bias") ? "qwen2" : "llama";
 }
 
 }  // namespace
@@ -185,42 +171,14 @@ void add_tiled_tensor(ModelFile& model, const Entry& entry, std::span<const uint
                    [&](int64_t row, float* out) { tiles.read_row(row, matrix.columns, out); });
 }
 
-void infer_metadata(const Header& header, ModelFile& model) {
+void add_placeholder_tokens(const Header& header, ModelFile& model) {
   constexpr int64_t kMaxTokens = 1 << 22;
-  constexpr uint32_t kUsualContext = 4096;
-  const std::string architecture = infer_architecture(header, model);
   const Tensor* embedding = model.find("token_embd.weight");
   if (embedding == nullptr || embedding->matrix.rows > kMaxTokens) {
     fail(ErrorCode::kUnsupported,
          "{} has no usable token_embd.weight; its tensors must have GGUF's names", model.path);
   }
-  const float base = header.version >= 3 ? std::bit_cast<float>(header.rope_base)
-                                         : static_cast<float>(header.rope_base / 1000.0);
-  if (!(base > 1))
-    fail(ErrorCode::kBadInput, "{} records no RoPE base; convert its source again", model.path);
-
   Metadata& keys = model.metadata;
-  const auto set = [&](const char* key, uint32_t value) {
-    if (value != 0) keys.set(architecture + "." + key, MetaValue::u32(value));
-  };
-  keys.set("general.architecture", MetaValue::string(architecture));
-  set("embedding_length", header.hidden);
-  set("block_count", header.layers);
-  set("feed_forward_length", header.feed_forward);
-  set("context_length", header.context != 0 ? header.context : kUsualContext);
-  set("attention.head_count", header.heads);
-  set("attention.head_count_kv", header.kv_heads);
-  set("attention.key_length", header.head_size);
-  set("attention.sliding_window", header.window);
-  if (const Tensor* experts = model.find("blk.0.ffn_up_exps.weight");
-      experts != nullptr && experts->shape.size() == 3) {
-    set("expert_count", experts->shape[2]);
-    set("expert_feed_forward_length", experts->shape[1]);
-    set("expert_used_count", header.experts_used);
-  }
-  keys.set(architecture + ".rope.freq_base", MetaValue::f32(base));
-  keys.set(architecture + ".attention.layer_norm_rms_epsilon",
-           MetaValue::f32(architecture.starts_with("qwen") ? 1e-6F : 1e-5F));
   keys.set("tokenizer.ggml.tokens",
            MetaValue::string_array(MetaValue::Strings(embedding->matrix.rows)));
   keys.set("tokenizer.ggml.bos_token_id", MetaValue::u32(header.bos));

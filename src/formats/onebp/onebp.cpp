@@ -10,6 +10,7 @@
 #include "base/half.h"
 #include "base/log.h"
 #include "formats/gguf/header.h"
+#include "formats/gguf/i2s_order.h"
 #include "formats/gguf/writer.h"
 #include "formats/onebp/parts.h"
 #include "formats/tiles.h"
@@ -52,7 +53,8 @@ Entry read_entry(Cursor& cursor, const Header& header) {
   Entry entry;
   const auto length = cursor.read<uint32_t>();
   entry.name.assign(reinterpret_cast<const char*>(cursor.take(length)), length);
-  // Some early writers left the NUL out. The count of dimensions, which follows, is never 0.
+  // The name ends in a NUL, which some early writers left out. The two cases differ because the
+  // number of dimensions, which follows, is never 0.
   if (cursor.position < cursor.bytes.size() && cursor.bytes[cursor.position] == 0)
     ++cursor.position;
   const auto dimensions = cursor.read<uint32_t>();
@@ -116,13 +118,13 @@ void add_entry(ModelFile& model, const Header& header, const Entry& entry,
   add_tiled_tensor(model, entry, data);
 }
 
-// The header repeats some keys, for programs that read no others. Its readers want the sizes to be
-// at least 1.
-Header describe(const ModelFile& model) {
-  const std::string architecture = model.metadata.string("general.architecture").value_or("");
+// Fills 1BP's fixed header, which repeats some metadata for programs that read nothing else. Those
+// programs require the sizes to be at least 1.
+Header describe(const Metadata& metadata, std::span<const Tensor> tensors) {
+  const std::string architecture = metadata.string("general.architecture").value_or("");
   const auto number = [&](const std::string& key, uint32_t otherwise = 0) {
     const MetaValue* value =
-        model.metadata.find(key.starts_with("tokenizer.") ? key : architecture + "." + key);
+        metadata.find(key.starts_with("tokenizer.") ? key : architecture + "." + key);
     const auto* items =
         value != nullptr ? std::get_if<MetaValue::Integers>(&value->items) : nullptr;
     return items == nullptr || items->empty() || items->front() == 0
@@ -131,7 +133,7 @@ Header describe(const ModelFile& model) {
   };
   Header header{.magic = kMagic, .version = kOnebpVersion};
   std::map<uint32_t, uint64_t> bytes;
-  for (const Tensor& tensor : model.tensors)
+  for (const Tensor& tensor : tensors)
     bytes[type_info(tensor.matrix.type).gguf_id] += tensor.matrix.bytes();
   const auto commonest =
       std::ranges::max_element(bytes, {}, [](const auto& entry) { return entry.second; });
@@ -145,32 +147,51 @@ Header describe(const ModelFile& model) {
                                                 std::max(1U, header.hidden / header.heads));
   header.expert_width = number("expert_feed_forward_length");
   header.feed_forward = number("feed_forward_length", std::max(1U, header.expert_width));
-  const MetaValue::Strings* tokens = model.metadata.strings("tokenizer.ggml.tokens");
+  const MetaValue::Strings* tokens = metadata.strings("tokenizer.ggml.tokens");
   header.vocabulary = tokens == nullptr ? 1 : std::max<uint32_t>(1, tokens->size());
   header.context = number("context_length");
   header.tile_rows = kTileRows;
   header.tile_columns = kTileColumns;
   header.group_columns = kGroupColumns;
-  const double base = model.metadata.real(architecture + ".rope.freq_base").value_or(0);
+  const double base = metadata.real(architecture + ".rope.freq_base").value_or(0);
   header.rope_base = std::bit_cast<uint32_t>(static_cast<float>(base));
   header.bos = number("tokenizer.ggml.bos_token_id");
   header.eos = number("tokenizer.ggml.eos_token_id");
-  header.tensors = model.tensors.size();
+  header.tensors = tensors.size();
   header.experts = number("expert_count");
   header.architecture = header.experts > 0 ? 1 : 0;
   header.experts_used = number("expert_used_count");
   header.shared_width = number("expert_shared_feed_forward_length");
   header.dense_layers = number("leading_dense_block_count");
   header.window = number("attention.sliding_window");
-  model.metadata.string("general.name")
+  metadata.string("general.name")
       .value_or(architecture)
       .copy(header.tag.data(), header.tag.size() - 1);
   return header;
 }
 
-template <class T>
-void append(std::string& out, const T& value) {
-  out.append(reinterpret_cast<const char*>(&value), sizeof value);
+std::string encode_header(const Metadata& metadata, std::span<const Tensor> tensors) {
+  std::string head;
+  append_bytes(head, describe(metadata, tensors));
+  uint64_t offset = 0;
+  for (const Tensor& tensor : tensors) {
+    append_bytes<uint32_t>(head, tensor.name.size());
+    head += tensor.name + '\0';
+    append_bytes<uint32_t>(head, tensor.shape.size());
+    for (size_t i = tensor.shape.size(); i-- > 0;) {
+      if (tensor.shape[i] > UINT32_MAX) {
+        fail(ErrorCode::kUnsupported, "tensor {} has a dimension too large for 1BP",
+             printable(tensor.name));
+      }
+      append_bytes<uint32_t>(head, tensor.shape[i]);
+    }
+    append_bytes(head, offset);
+    append_bytes<uint64_t>(head, tensor.matrix.bytes());
+    append_bytes<uint32_t>(head, kFirstGgufQuant + type_info(tensor.matrix.type).gguf_id);
+    offset += round_up<uint64_t>(tensor.matrix.bytes(), kAlignment);
+  }
+  head += encode_gguf_metadata(metadata);
+  return head;
 }
 
 }  // namespace
@@ -202,8 +223,8 @@ ModelFile parse_onebp(std::span<const uint8_t> bytes, const std::string& name) {
     model.metadata = read_gguf_metadata(bytes, cursor.position, name);
     const auto alignment =
         static_cast<uint64_t>(model.metadata.integer("general.alignment").value_or(1));
-    if (!std::has_single_bit(alignment) ||
-        alignment > 1 << 24) {  // a GGUF that is written from it would use it
+    // 1BP does not use general.alignment, but a GGUF converted from this file would.
+    if (!std::has_single_bit(alignment) || alignment > 1 << 24) {
       fail(ErrorCode::kBadInput, "{} is damaged: general.alignment is not a small power of two",
            name);
     }
@@ -211,15 +232,16 @@ ModelFile parse_onebp(std::span<const uint8_t> bytes, const std::string& name) {
         std::min<uint64_t>(round_up<uint64_t>(cursor.position, kAlignment), bytes.size());
   }
   std::unordered_set<std::string_view> names;
-  uint64_t claimed =
-      0;  // so that entries which overlap cannot multiply the memory that tiles are unpacked to
+  // Overlapping entries could multiply the memory that tiles are unpacked to.
+  uint64_t claimed = 0;
   for (const Entry& entry : entries) {
     if (!names.insert(entry.name).second) damaged(name, entry, "appears twice");
     add_entry(model, header, entry, bytes.subspan(cursor.position));
     claimed += entry.bytes;
     if (claimed > bytes.size()) damaged(name, entry, "overlaps another");
   }
-  if (header.version < kOnebpVersion) infer_metadata(header, model);
+  if (header.version < kOnebpVersion) add_placeholder_tokens(header, model);
+  refuse_other_i2s_orders(model);
   return model;
 }
 
@@ -235,50 +257,11 @@ ModelFile open_onebp(const std::string& path) {
   }
   file->release(bytes);
   model.files.push_back(std::move(file));
-  if (load_unaligned<Header>(bytes.data()).version < kOnebpVersion) {
-    const std::string name = *model.metadata.string("general.architecture");
-    log_warning(
-        fmt::format("this version of 1BP names no architecture, norm epsilon or RoPE scaling; by "
-                    "its tensors it "
-                    "is taken as {}, with {:.0e} and none",
-                    name, *model.metadata.real(name + ".attention.layer_norm_rms_epsilon")));
-  }
   return model;
 }
 
-uint64_t write_onebp(const ModelFile& model, const std::string& path) {
-  std::string head;
-  append(head, describe(model));
-  uint64_t offset = 0;
-  for (const Tensor& tensor : model.tensors) {
-    append<uint32_t>(head, tensor.name.size());
-    head += tensor.name + '\0';
-    append<uint32_t>(head, tensor.shape.size());
-    for (size_t i = tensor.shape.size(); i-- > 0;) {
-      if (tensor.shape[i] > UINT32_MAX) {
-        fail(ErrorCode::kUnsupported, "tensor {} has a dimension too large for 1BP",
-             printable(tensor.name));
-      }
-      append<uint32_t>(head, tensor.shape[i]);
-    }
-    append(head, offset);
-    append<uint64_t>(head, tensor.matrix.bytes());
-    append<uint32_t>(head, kFirstGgufQuant + type_info(tensor.matrix.type).gguf_id);
-    offset += round_up<uint64_t>(tensor.matrix.bytes(), kAlignment);
-  }
-  head += encode_gguf_metadata(model.metadata);
-
-  AtomicFile file(path);
-  file.write(head);
-  uint64_t size = head.size();
-  for (const Tensor& tensor : model.tensors) {
-    file.write(std::string(round_up(size, kAlignment) - size, '\0'));
-    file.write(tensor.matrix.data, tensor.matrix.bytes());
-    tensor.release_rows(0, tensor.matrix.rows);
-    size = round_up(size, kAlignment) + tensor.matrix.bytes();
-  }
-  file.commit();
-  return size;
-}
+OnebpWriter::OnebpWriter(const std::string& path, const Metadata& metadata,
+                         std::span<const Tensor> tensors)
+    : TensorWriter(path, encode_header(metadata, tensors), tensors, kAlignment, false) {}
 
 }  // namespace onebit

@@ -1,25 +1,29 @@
 #pragma once
 
-// 1BP. Version 5 holds a GGUF's keys and blocks unchanged. Versions 1 to 4 hold tiles, a few sizes
-// and no tokenizer.
+// Reads and writes 1BP files. Version 5 holds a GGUF's keys and quantised blocks unchanged.
+// Versions 1 to 4, which are only read, hold tiles, a few sizes and no tokenizer.
 
-#include "formats/model_file.h"
+#include "formats/tensor_writer.h"
 
 namespace onebit {
 
 inline constexpr uint32_t kOnebpVersion = 5;
 
-// The version of a file that starts as a 1BP does. Nothing for any other path.
+// Returns the version of a file that has 1BP's magic number, and nothing for any other path.
 std::optional<uint32_t> onebp_version(const std::string& path);
 
-// For an older version the architecture is inferred from the tensors, with a warning, and the
-// tokenizer.* keys are only a list of blank tokens and the ids of BOS and EOS.
+// Maps a 1BP file. For versions 1 to 4, the metadata is only a list of blank tokens and the ids of
+// BOS and EOS.
 ModelFile open_onebp(const std::string& path);
 
-// One file that is already in memory. The tensors may borrow `bytes`; `name` is for messages.
+// Parses one file that is already in memory. The tensors may borrow `bytes`; `name` is for
+// messages.
 ModelFile parse_onebp(std::span<const uint8_t> bytes, const std::string& name);
 
-// Writes version 5, which appears only once it is whole. Returns its size.
-uint64_t write_onebp(const ModelFile& model, const std::string& path);
+// Writes version 5, as GgufWriter writes a GGUF.
+class OnebpWriter : public TensorWriter {
+ public:
+  OnebpWriter(const std::string& path, const Metadata& metadata, std::span<const Tensor> tensors);
+};
 
 }  // namespace onebit

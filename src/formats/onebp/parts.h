@@ -9,10 +9,11 @@
 namespace onebit::onebp {
 
 inline constexpr uint32_t kMagic = 0x00504231;  // "1BP\0"
-inline constexpr uint64_t kAlignment = 64;      // from version 5
+inline constexpr uint64_t kAlignment = 64;      // of tensor data, from version 5 on
+// An entry's `quant` is a kind of tile below this value, and otherwise this plus a GGUF type id.
 inline constexpr uint32_t kFirstGgufQuant = 256;
 
-// As it lies in the file.
+// The first 256 bytes of the file, field by field.
 struct Header {
   uint32_t magic, version, architecture, quant, scale_type;
   uint32_t hidden, layers, heads, kv_heads, head_size, feed_forward, vocabulary, context;
@@ -37,7 +38,7 @@ struct Entry {
 // Adds a tensor that is stored as one of 1BP's own tiles, in a type that holds its values.
 void add_tiled_tensor(ModelFile& model, const Entry& entry, std::span<const uint8_t> data);
 
-// Sets the keys of an older file, from its header and the tensors that the model already has.
-void infer_metadata(const Header& header, ModelFile& model);
+// Gives an older file a blank token for each row of its embedding, and its BOS and EOS.
+void add_placeholder_tokens(const Header& header, ModelFile& model);
 
 }  // namespace onebit::onebp

@@ -1,26 +1,28 @@
 #pragma once
 
-// Between a Q4NX folder's config.json and GGUF's keys.
+// Writes a Q4NX folder's config.json from GGUF's keys. models/import/q4nx_config.h reads it.
 
 #include "formats/model_file.h"
 
 namespace onebit::q4nx {
 
-// Changes whenever the same source would give another folder.
+// The Q4NX stamp. It is raised whenever the same source would give other weights, so that cached
+// repacks are rebuilt.
 inline constexpr int kConverterVersion = 1;
 
+// What config.json says of a model.
 struct Config {
   Metadata metadata;  // general.architecture and the architecture's keys, vocab_size among them
-  std::map<std::string, std::vector<float>>
-      vectors;        // tensors that the settings give: RoPE's divisors
-  bool ours = false;  // onebit wrote it
+  // Tensors that are computed from the settings, by GGUF name: RoPE's frequency divisors.
+  std::map<std::string, std::vector<float>> vectors;
+  bool ours = false;  // whether onebit wrote the folder
 };
 
-// Throws for a family or a setting that is not implemented.
-Config read_config(std::string_view text);
+// Whether Q4NX has names and a layout for the architecture's tensors.
+bool has_form(std::string_view architecture);
 
-// For a model whose program builds. Throws, naming it, for a family or a key that the format cannot
-// express. Blocks that only predict further tokens are not counted.
+// Returns the config.json of a model whose program builds. Throws, naming it, for a family or a key
+// that the format cannot express. Multi-token prediction blocks are left out.
 std::string write_config(const ModelFile& model);
 
 }  // namespace onebit::q4nx

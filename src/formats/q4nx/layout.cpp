@@ -1,5 +1,7 @@
 #include "formats/q4nx/layout.h"
 
+#include <algorithm>
+
 #include "base/fail.h"
 
 namespace onebit::q4nx {
@@ -8,19 +10,23 @@ namespace {
 constexpr int64_t kMaxWidth = 1 << 22;
 constexpr int64_t kMaxCount = 1024;
 
-// GGUF's Llama has RoPE turn adjacent elements of a head. Q4NX, like the checkpoint, pairs the two
-// halves.
-Order split_halves(int64_t head) {
-  return [head](int64_t i) { return i / head * head + i % (head / 2) * 2 + i % head / (head / 2); };
+// GGUF's Llama has interleaved RoPE pairs. Q4NX, like the checkpoint, has NeoX's.
+Order neox_order(int64_t head_size) {
+  return [head_size](int64_t i) {
+    const int64_t element = i % head_size;
+    const int64_t pairs = head_size / 2;
+    return i - element + element % pairs * 2 + element / pairs;
+  };
 }
 
-// From `first` on, there are runs of `size` in a table of `outer` by `inner`, which GGUF has the
-// other way round.
+// Returns the order that, from index `first` on, transposes an [outer, inner] table of runs of
+// `size` elements: GGUF stores it as [inner, outer].
 Order transposed_runs(int64_t first, int64_t outer, int64_t inner, int64_t size) {
   return [=](int64_t i) {
     if (i < first) return i;
     const int64_t run = (i - first) / size;
-    return first + (run % inner * outer + run / inner) * size + (i - first) % size;
+    const int64_t gguf_run = run % inner * outer + run / inner;
+    return first + gguf_run * size + (i - first) % size;
   };
 }
 
@@ -29,7 +35,7 @@ class Lister {
   explicit Lister(const Metadata& metadata)
       : metadata_(metadata),
         architecture_(metadata.string("general.architecture").value_or("")),
-        hybrid_(architecture_ == "qwen35moe"),
+        hybrid_(is_hybrid(architecture_)),
         hidden_(count("embedding_length", kMaxWidth)),
         heads_(count("attention.head_count", kMaxCount)),
         matrices_(hybrid_ ? Form::kEightBit : Form::kFourBit) {}
@@ -64,10 +70,10 @@ class Lister {
     return metadata_.integer(architecture_ + "." + key).value_or(0);
   }
 
-  int64_t count(const char* key, int64_t most) const {
+  int64_t count(const char* key, int64_t max) const {
     const int64_t value = given(key);
-    if (value < 1 || value > most)
-      fail(ErrorCode::kBadInput, "the model's {} must be from 1 to {}", key, most);
+    if (value < 1 || value > max)
+      fail(ErrorCode::kBadInput, "the model's {} must be from 1 to {}", key, max);
     return value;
   }
 
@@ -77,7 +83,7 @@ class Lister {
     return size;
   }
 
-  // Names without a suffix get ".weight".
+  // Adds a tensor of the current layer. Names get ".weight", except those of biases and ssm_a.
   Slot& add(const std::string& gguf_name, const std::string& name, std::vector<int64_t> shape,
             std::optional<Form> form = {}) {
     const std::string suffix =
@@ -91,12 +97,12 @@ class Lister {
     const int64_t size = head_size();
     const int64_t queries = heads_ * size;
     const int64_t keys = count("attention.head_count_kv", kMaxCount) * size;
-    const Order turned =
-        architecture_ == "llama" || architecture_ == "minicpm" ? split_halves(size) : nullptr;
+    const Order rope_order =
+        architecture_ == "llama" || architecture_ == "minicpm" ? neox_order(size) : nullptr;
     // A hybrid's heads each have a query and a gate. All the queries are stored first.
     add("attn_q", "self_attn.q_proj", {hidden_, hybrid_ ? 2 * queries : queries}).row_order =
-        hybrid_ ? transposed_runs(0, 2, heads_, size) : turned;
-    add("attn_k", "self_attn.k_proj", {hidden_, keys}).row_order = turned;
+        hybrid_ ? transposed_runs(0, 2, heads_, size) : rope_order;
+    add("attn_k", "self_attn.k_proj", {hidden_, keys}).row_order = rope_order;
     add("attn_v", "self_attn.v_proj", {hidden_, keys});
     add("attn_output", "self_attn.o_proj", {queries, hidden_});
     if (architecture_ == "qwen2") {
@@ -111,10 +117,10 @@ class Lister {
 
   void latent_attention() {
     const int64_t latent = count("attention.kv_lora_rank", kMaxCount);
-    const int64_t turned = count("rope.dimension_count", kMaxCount);
+    const int64_t rope_dim = count("rope.dimension_count", kMaxCount);
     const int64_t query = count("attention.key_length_mla", kMaxCount);
     const int64_t value = count("attention.value_length_mla", kMaxCount);
-    if (query <= turned)
+    if (query <= rope_dim)
       fail(ErrorCode::kBadInput, "the model's heads have no part that RoPE leaves alone");
     if (given("attention.q_lora_rank") == 0) {
       add("attn_q", "self_attn.q_proj", {hidden_, heads_ * query});
@@ -124,12 +130,12 @@ class Lister {
       add("attn_q_a_norm", "self_attn.q_a_layernorm", {rank});
       add("attn_q_b", "self_attn.q_b_proj", {rank, heads_ * query});
     }
-    add("attn_kv_a_mqa", "self_attn.kv_a_proj_with_mqa", {hidden_, latent + turned});
+    add("attn_kv_a_mqa", "self_attn.kv_a_proj_with_mqa", {hidden_, latent + rope_dim});
     add("attn_kv_a_norm", "self_attn.kv_a_layernorm", {latent});
-    // A file has the first of these, or the other two.
-    add("attn_kv_b", "self_attn.kv_b_proj", {latent, heads_ * (query - turned + value)}).optional =
-        true;
-    add("attn_k_b", "self_attn.k_b_proj", {query - turned, latent, heads_}).optional = true;
+    // A file has either attn_kv_b, or attn_k_b and attn_v_b.
+    add("attn_kv_b", "self_attn.kv_b_proj", {latent, heads_ * (query - rope_dim + value)})
+        .optional = true;
+    add("attn_k_b", "self_attn.k_b_proj", {query - rope_dim, latent, heads_}).optional = true;
     add("attn_v_b", "self_attn.v_b_proj", {latent, value, heads_}).optional = true;
     add("attn_output", "self_attn.o_proj", {heads_ * value, hidden_});
   }
@@ -166,11 +172,11 @@ class Lister {
 
   void feed_forward() {
     const int64_t width = count("feed_forward_length", kMaxWidth);
-    const bool padded = architecture_ == "qwen2";
-    add("ffn_gate", "mlp.gate_proj", {hidden_, width}).row_multiple = padded ? 512 : kTileRows;
-    add("ffn_up", "mlp.up_proj", {hidden_, width}).row_multiple = padded ? 512 : kTileRows;
-    add("ffn_down", "mlp.down_proj", {width, hidden_}).column_multiple =
-        padded ? 512 : kTileColumns;
+    const int64_t rows = std::max<int64_t>(ffn_multiple(architecture_), kTileRows);
+    const int64_t columns = std::max<int64_t>(ffn_multiple(architecture_), kTileColumns);
+    add("ffn_gate", "mlp.gate_proj", {hidden_, width}).row_multiple = rows;
+    add("ffn_up", "mlp.up_proj", {hidden_, width}).row_multiple = rows;
+    add("ffn_down", "mlp.down_proj", {width, hidden_}).column_multiple = columns;
   }
 
   void experts() {
@@ -210,6 +216,10 @@ std::vector<int64_t> Slot::stored_shape() const {
   return form == Form::kBF16Transposed ? std::vector{columns(), rows()}
                                        : std::vector{rows(), columns()};
 }
+
+bool is_hybrid(std::string_view architecture) { return architecture == "qwen35moe"; }
+
+int64_t ffn_multiple(std::string_view architecture) { return architecture == "qwen2" ? 512 : 1; }
 
 std::vector<Slot> list_slots(const Metadata& metadata) { return Lister(metadata).list(); }
 

@@ -9,19 +9,20 @@ namespace onebit::q4nx {
 
 enum class Form { kFourBit, kEightBit, kBF16, kBF16Transposed, kF32 };
 
-// For a row or column as it is stored, the one that it is in GGUF. Empty if they are the same.
+// Maps a row or column index in Q4NX to the index in GGUF. Empty if they are the same.
 using Order = std::function<int64_t(int64_t)>;
 
+// One tensor of the file, and the GGUF tensor that it holds.
 struct Slot {
   std::string gguf_name;
   std::string name;
-  std::vector<int64_t> shape;  // GGUF's
+  std::vector<int64_t> shape;  // the shape in GGUF, row length first
   Form form = Form::kFourBit;
   bool optional = false;
   Order row_order;  // a vector's elements count as its rows
   Order column_order;
   int64_t column_run = kGroupColumns;  // column_order moves runs of this many together
-  int64_t row_multiple = kTileRows;    // tiles are padded with zeros to these
+  int64_t row_multiple = kTileRows;    // the matrix is padded with zeros to these multiples
   int64_t column_multiple = kTileColumns;
 
   bool tiled() const { return form == Form::kFourBit || form == Form::kEightBit; }
@@ -37,11 +38,17 @@ struct Slot {
   int64_t gguf_row(int64_t row) const { return row_order ? row_order(row) : row; }
   int64_t gguf_column(int64_t column) const { return column_order ? column_order(column) : column; }
 
-  // Outermost first. That of tiles is given as [down, across], without their size.
+  // The shape in the file, outermost first. For tiles it is the grid, [down, across].
   std::vector<int64_t> stored_shape() const;
 };
 
-// `metadata` is read_config's. The embedding comes first.
+// Whether the architecture has gated delta nets. Its matrices, but for the experts', are Q8 tiles.
+bool is_hybrid(std::string_view architecture);
+
+// The multiple that the feed-forward width is padded to, beyond the padding of any matrix to tiles.
+int64_t ffn_multiple(std::string_view architecture);
+
+// Lists the tensors of a model with this Config::metadata. The embedding comes first.
 std::vector<Slot> list_slots(const Metadata& metadata);
 
 }  // namespace onebit::q4nx

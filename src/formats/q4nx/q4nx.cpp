@@ -5,7 +5,6 @@
 
 #include "base/fail.h"
 #include "base/log.h"
-#include "formats/q4nx/config.h"
 #include "formats/q4nx/layout.h"
 #include "formats/safetensors/safetensors.h"
 
@@ -14,15 +13,7 @@ namespace {
 
 using namespace q4nx;
 
-constexpr size_t kMaxConfigBytes = 1 << 20;
-
-std::string spell(const std::vector<int64_t>& shape) {
-  std::string text;
-  for (const int64_t extent : shape) text += (text.empty() ? "" : ", ") + std::to_string(extent);
-  return "[" + text + "]";
-}
-
-// For each of GGUF's rows or columns, where it is stored.
+// Inverts an Order: returns the index in Q4NX of each of GGUF's rows or columns.
 std::vector<int64_t> invert(const Order& order, int64_t count) {
   std::vector<int64_t> stored(count);
   for (int64_t i = 0; i < count; ++i) stored[order ? order(i) : i] = i;
@@ -37,7 +28,7 @@ class SlotReader {
   void read_floats() const {
     if (stored_.shape != slot_.stored_shape() ||
         (stored_.dtype != "BF16" && stored_.dtype != "F32")) {
-      damaged(fmt::format("BF16 or F32 {}", spell(slot_.stored_shape())));
+      damaged(fmt::format("BF16 or F32 {}", shape_text(slot_.stored_shape())));
     }
     const Matrix flat{stored_.dtype == "F32" ? Type::kF32 : Type::kBF16, 1, 1,
                       stored_.bytes.data()};
@@ -91,10 +82,11 @@ class SlotReader {
  private:
   [[noreturn]] void damaged(const std::string& expected) const {
     fail(ErrorCode::kBadInput, "{}: tensor {} is {} {}, where config.json calls for {}",
-         model_.path, slot_.name, stored_.dtype, spell(stored_.shape), expected);
+         model_.path, slot_.name, stored_.dtype, shape_text(stored_.shape), expected);
   }
 
-  // The grid is given as one dimension or two.
+  // Checks the stored shape, whose grid of tiles has one dimension or two, and returns the kind of
+  // tile.
   Tile checked_kind() const {
     const std::vector<int64_t>& shape = stored_.shape;
     const int64_t down = slot_.tiles_down();
@@ -153,12 +145,10 @@ bool is_q4nx_folder(const std::string& path) {
   return std::filesystem::is_regular_file(std::filesystem::path(path) / kQ4nxWeights, ignored);
 }
 
-ModelFile parse_q4nx(std::span<const uint8_t> weights, std::string_view config_text,
-                     const std::string& name, Unpack unpack) {
-  Config config;
+ModelFile parse_q4nx(std::span<const uint8_t> weights, Config config, const std::string& name,
+                     Unpack unpack) {
   std::vector<Slot> slots;
   try {
-    config = read_config(config_text);
     slots = list_slots(config.metadata);
   } catch (const Error& error) {
     fail(error.code(), "{}/config.json: {}", name, error.what());
@@ -170,8 +160,8 @@ ModelFile parse_q4nx(std::span<const uint8_t> weights, std::string_view config_t
     const auto found = stored.extract(slot.name);
     if (found.empty() && !slot.optional)
       fail(ErrorCode::kBadInput, "{} lacks tensor {}", name, slot.name);
-    if (found.empty() || config.vectors.contains(slot.gguf_name))
-      continue;  // the settings are the more exact
+    // A vector that is computed from config.json is more exact than its BF16 copy in the file.
+    if (found.empty() || config.vectors.contains(slot.gguf_name)) continue;
     SlotReader reader(model, slot, found.mapped());
     slot.tiled() ? reader.read_tiles(unpack, config.ours) : reader.read_floats();
   }
@@ -179,22 +169,13 @@ ModelFile parse_q4nx(std::span<const uint8_t> weights, std::string_view config_t
     fail(ErrorCode::kUnsupported, "{}: tensor {} has no place in this architecture", name,
          printable(stored.begin()->first));
   }
-  for (const auto& entry : config.vectors) {
-    fill_from_floats(model, add_tensor(model, entry.first, {std::ssize(entry.second)}, Type::kF32),
-                     [&](int64_t, float* out) { std::ranges::copy(entry.second, out); });
-  }
+  for (const auto& [tensor, values] : config.vectors) add_vector(model, tensor, values);
   return model;
 }
 
-ModelFile open_q4nx(const std::string& folder, Unpack unpack) {
-  const std::string config = folder + "/config.json";
-  if (std::error_code ignored; !std::filesystem::exists(config, ignored)) {
-    fail(ErrorCode::kNotFound,
-         "{} has no config.json; that of the model that it was made from will do", folder);
-  }
+ModelFile open_q4nx(const std::string& folder, Config config, Unpack unpack) {
   auto file = std::make_unique<MappedFile>(fmt::format("{}/{}", folder, kQ4nxWeights));
-  ModelFile model =
-      parse_q4nx(file->bytes(), read_text_file(config, kMaxConfigBytes), folder, unpack);
+  ModelFile model = parse_q4nx(file->bytes(), std::move(config), folder, unpack);
   model.tensors.front().file = file.get();
   file->release(file->bytes());
   model.files.push_back(std::move(file));

@@ -2,7 +2,7 @@
 
 // FastFlowLM's format for the NPU: a folder of model.q4nx, config.json and tokenizer.json.
 
-#include "formats/model_file.h"
+#include "formats/q4nx/config.h"
 
 namespace onebit {
 
@@ -14,12 +14,13 @@ bool is_q4nx_folder(const std::string& path);
 // program.
 enum class Unpack { kAll, kShapesOnly };
 
-// The model with GGUF's names, keys and order of rows, and without its tokenizer. token_embd.weight
-// comes first.
-ModelFile open_q4nx(const std::string& folder, Unpack unpack = Unpack::kAll);
+// Returns the model with GGUF's names, keys and row order, and without its tokenizer.
+// token_embd.weight is the first tensor.
+ModelFile open_q4nx(const std::string& folder, q4nx::Config config, Unpack unpack = Unpack::kAll);
 
-// The same from the two files' contents. The tensors may borrow `weights`; `name` is for messages.
-ModelFile parse_q4nx(std::span<const uint8_t> weights, std::string_view config,
-                     const std::string& name, Unpack unpack = Unpack::kAll);
+// Like open_q4nx, from the bytes of model.q4nx. The tensors may borrow `weights`; `name` is for
+// messages.
+ModelFile parse_q4nx(std::span<const uint8_t> weights, q4nx::Config config, const std::string& name,
+                     Unpack unpack = Unpack::kAll);
 
 }  // namespace onebit

@@ -7,7 +7,7 @@
 
 namespace onebit::q4nx {
 
-// Each is named by its size in bytes, as in the file.
+// A tile's kind. The value is its size in bytes, which is how the file identifies it.
 enum class Tile : uint16_t {
   kTernary = 2176,
   kQ4_K = 4736,
@@ -16,12 +16,12 @@ enum class Tile : uint16_t {
   kQ8 = 8704
 };
 
-// Where a code lies among a tile's: in two halves of 16 rows, each by columns.
+// The index of a code in a tile, which holds two column-major blocks of 16 rows.
 constexpr int code_index(int row, int column) {
   return row / 16 * 16 * kTileColumns + column * 16 + row % 16;
 }
 
-// `row` and `index` count within the tile.
+// Reads group `index` of `row`. Both count from the tile's corner.
 inline CodedGroup read_group(Tile kind, const uint8_t* tile, int row, int index) {
   const auto bfloat = [&](int offset) {
     return bfloat_to_float(load_unaligned<uint16_t>(tile + offset));
@@ -57,7 +57,7 @@ inline CodedGroup read_group(Tile kind, const uint8_t* tile, int row, int index)
   return group;
 }
 
-// Into a zeroed tile of kind kQ4_1 or kQ8.
+// Writes a group into a zeroed tile of kind kQ4_1 or kQ8.
 inline void write_group(Tile kind, const CodedGroup& group, uint8_t* tile, int row, int index) {
   const int offset = 2 * (index * kTileRows + row);
   store_unaligned(tile + offset, float_to_bfloat(group.scale));

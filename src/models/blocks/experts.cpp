@@ -12,7 +12,7 @@ int read_width(Reader& model) {
 
 }  // namespace
 
-Mixture::Mixture(Layers& layers, Routing defaults)
+MixtureOfExperts::MixtureOfExperts(Layers& layers, Routing defaults)
     : count(layers.model.count("expert_count", kMaxExperts - 1)),
       width(read_width(layers.model)),
       routing(defaults),
@@ -33,7 +33,7 @@ Mixture::Mixture(Layers& layers, Routing defaults)
   routing.group_merit = routing.scoring == Routing::Scoring::kSigmoid ? 2 : 1;
 }
 
-ValueId Mixture::run(ValueId x, ValueId routes, Activation activation) {
+ValueId MixtureOfExperts::run(ValueId x, ValueId routes, Activation activation) {
   const int hidden = layers_.hidden;
   const Tensor* both =
       layers_.optional("ffn_gate_up_exps.weight", {hidden, int64_t{2} * width, count});
@@ -43,7 +43,8 @@ ValueId Mixture::run(ValueId x, ValueId routes, Activation activation) {
       both != nullptr ? nullptr : &layers_.tensor("ffn_up_exps.weight", {hidden, width, count});
   const Tensor& down = layers_.tensor("ffn_down_exps.weight", {width, hidden, count});
 
-  // The two share an input. If only one is rotated, it is left over and refused.
+  // The gate and up matrices read one input, so both or neither must be rotated. If the file lists
+  // only one, Rotation::refuse_leftovers() reports it.
   Rotation& rotation = layers_.model.rotation();
   if (rotation.rotates(gate) && (up == nullptr || rotation.rotates(*up))) {
     if (up != nullptr) rotation.input(layers_.graph, x, *up);
@@ -52,7 +53,7 @@ ValueId Mixture::run(ValueId x, ValueId routes, Activation activation) {
   return layers_.graph.experts(x, routes, gate, up, down, count, activation);
 }
 
-ValueId Mixture::feed_forward(ValueId x, int shared_width) {
+ValueId MixtureOfExperts::feed_forward(ValueId x, int shared_width) {
   Builder& graph = layers_.graph;
   const ValueId logits = score(x);
   ValueId shared = kNone;

@@ -1,23 +1,25 @@
 #pragma once
 
+// The graph of a mixture-of-experts feed-forward block, as the expert_* keys describe it.
+
 #include "models/blocks/layers.h"
 
 namespace onebit::models {
 
-// A mixture of experts, as the expert_* keys describe it.
-class Mixture {
+class MixtureOfExperts {
  public:
-  Mixture(Layers& layers, Routing defaults = {});
+  MixtureOfExperts(Layers& layers, Routing defaults = {});
 
   const int count;
-  const int width;  // within an expert
+  const int width;  // the width of one expert's feed-forward block
   Routing routing;
 
+  // score() gives the router's logits. run() applies the experts that `routes` chose to `x`.
   ValueId score(ValueId x) { return layers_.linear(x, "ffn_gate_inp", count); }
   ValueId run(ValueId x, ValueId routes, Activation activation = Activation::kSilu);
 
-  // Routes and runs. With a `shared_width`, it adds an expert that every row uses, behind its gate
-  // if it has one.
+  // Builds the whole block: the router, then the chosen experts. A nonzero `shared_width` adds a
+  // shared expert, which every row uses, times its sigmoid gate if it has one.
   ValueId feed_forward(ValueId x, int shared_width = 0);
 
  private:

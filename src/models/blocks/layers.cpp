@@ -39,7 +39,7 @@ void Layers::each(const std::function<void()>& emit_layer) {
   leave();
 }
 
-void Layers::enter_predictor() {
+void Layers::enter_mtp_block() {
   index_ = count - 1;
   prefix_ = block_prefix(count);
   graph.set_layer(count);
@@ -66,7 +66,7 @@ void Layers::ignore(std::string_view start) { model.ignore_tensors(part(prefix_,
 ValueId Layers::embed(std::string_view name, int width) {
   const int64_t tokens = model.tensor("token_embd.weight", {hidden, 0}).matrix.rows;
   const Tensor& table = tensor(part(name, ".weight"), {width != 0 ? width : hidden, tokens});
-  return model.rotation().looked_up(graph, graph.embed(table), table);
+  return model.rotation().unrotate_rows(graph, graph.embed(table), table);
 }
 
 ValueId Layers::norm(ValueId x, std::string_view name, int group) {
@@ -74,7 +74,7 @@ ValueId Layers::norm(ValueId x, std::string_view name, int group) {
                     epsilon);
 }
 
-ValueId Layers::plain_norm(ValueId x, int group, float factor) {
+ValueId Layers::weightless_norm(ValueId x, int group, float factor) {
   return graph.norm(x, graph.constant(std::vector<float>(group, factor)), epsilon);
 }
 
@@ -93,19 +93,21 @@ std::vector<ValueId> Layers::split(ValueId x, std::string_view name, const std::
   std::vector<float> biases = bias != nullptr ? decode_matrix(bias->matrix) : std::vector<float>();
   for (float& value : biases) value *= factor;
 
+  // BitNet's embedding models have a separate RMS norm on the input of each matrix.
+  if (has(part(name, "_norm_in.weight"))) x = norm(x, part(name, "_norm_in"));
   x = model.rotation().input(graph, x, weight);
-  std::vector<ValueId> products;
+  std::vector<ValueId> outputs;
   int64_t first = 0;
   for (const int size : rows) {
     const Tensor* offsets = bias;
     if (bias != nullptr && (size != total || factor != 1)) {
       offsets = &graph.constant({biases.begin() + first, biases.begin() + first + size});
     }
-    products.push_back(graph.linear(x, size == total ? weight : graph.rows_of(weight, first, size),
-                                    offsets, scale));
+    outputs.push_back(graph.linear(x, size == total ? weight : graph.rows_of(weight, first, size),
+                                   offsets, scale));
     first += size;
   }
-  return products;
+  return outputs;
 }
 
 int Layers::feed_forward_width() {
@@ -128,7 +130,7 @@ ValueId Layers::feed_forward(ValueId x, Activation activation, float factor) {
   return linear(gate(x, activation), "ffn_down", hidden, factor);
 }
 
-ValueId Layers::prune(ValueId x) {
+ValueId Layers::keep_output_rows(ValueId x) {
   return index_ == count - 1 && !model.drafts() ? graph.select_rows(x) : x;
 }
 
@@ -136,8 +138,8 @@ Body Layers::stack(const Stack& blocks) {
   ValueId x = graph.scale(embed(), blocks.embedding_scale);
   each([&] {
     const Mixed mixed = blocks.mixer(norm(x, "attn_norm"));
-    const ValueId kept = prune(mixed.value);
-    x = prune(x);
+    const ValueId kept = keep_output_rows(mixed.value);
+    x = keep_output_rows(x);
     x = graph.add(x, linear(kept, mixed.output, hidden, blocks.mixer_scale));
     if (blocks.feed_forward) x = graph.add(x, blocks.feed_forward(norm(x, blocks.second_norm)));
   });

@@ -28,9 +28,14 @@ constexpr std::pair<std::string_view, double> kNeutralValues[] = {
 };
 
 // Keys that describe the model and have no part in its logits.
-constexpr std::string_view kDescriptiveKeys[] = {"attention.layer_norm_epsilon", "pooling_type",
-                                                 "rope.scaling.finetuned", "tensor_data_layout",
-                                                 "vocab_size"};
+constexpr std::string_view kDescriptiveKeys[] = {"attention.layer_norm_epsilon",
+                                                 "pooling_type",
+                                                 "rope.scaling.finetuned",
+                                                 "tensor_data_layout",
+                                                 "vocab_size",
+                                                 "onebit.window",
+                                                 "onebit.query_prefix",
+                                                 "onebit.document_prefix"};
 
 bool is_harmless(const Metadata& metadata, const std::string& key, std::string_view name) {
   if (std::ranges::find(kDescriptiveKeys, name) != std::end(kDescriptiveKeys)) return true;
@@ -41,7 +46,7 @@ bool is_harmless(const Metadata& metadata, const std::string& key, std::string_v
   return std::ranges::find(kNeutralValues, std::pair(name, number)) != std::end(kNeutralValues);
 }
 
-std::string shape_text(const std::vector<int64_t>& shape) {
+std::string pattern_text(const std::vector<int64_t>& shape) {
   std::string text;
   for (const int64_t size : shape) {
     text += (text.empty() ? "" : ", ") + (size == 0 ? std::string("any") : std::to_string(size));
@@ -49,7 +54,7 @@ std::string shape_text(const std::vector<int64_t>& shape) {
   return "[" + text + "]";
 }
 
-// Trailing sizes of 1 make no difference.
+// Compares a tensor's shape with a pattern in which 0 matches any size. Trailing 1s are ignored.
 bool has_shape(const Tensor& tensor, const std::vector<int64_t>& shape) {
   for (size_t i = 0; i < std::max(shape.size(), tensor.shape.size()); ++i) {
     const int64_t wanted = i < shape.size() ? shape[i] : 1;
@@ -89,21 +94,21 @@ void Reader::refuse(std::string_view key, std::string_view what) const {
        printable(what));
 }
 
-int Reader::count(std::string_view key, int most, std::optional<int> fallback) {
+int Reader::count(std::string_view key, int max, std::optional<int> fallback) {
   const std::string& name = take(key);
   const std::optional<int64_t> value = metadata_.integer(name);
   if (!value && !fallback) fail(ErrorCode::kBadInput, "metadata {} is missing", name);
   const int64_t result = value ? *value : *fallback;
-  if (result < 1 || result > most)
-    fail(ErrorCode::kBadInput, "metadata {} is {}, not 1 to {}", name, result, most);
+  if (result < 1 || result > max)
+    fail(ErrorCode::kBadInput, "metadata {} is {}, not 1 to {}", name, result, max);
   return static_cast<int>(result);
 }
 
-int Reader::count_or_zero(std::string_view key, int most) {
-  return metadata_.integer(take(key)).value_or(0) == 0 ? 0 : count(key, most);
+int Reader::count_or_zero(std::string_view key, int max) {
+  return metadata_.integer(take(key)).value_or(0) == 0 ? 0 : count(key, max);
 }
 
-std::optional<std::vector<int>> Reader::list(std::string_view key, int layers, int most) {
+std::optional<std::vector<int>> Reader::list(std::string_view key, int layers, int max) {
   const std::string& name = take(key);
   const MetaValue* value = metadata_.find(name);
   if (value == nullptr || !value->is_array) return {};
@@ -114,18 +119,18 @@ std::optional<std::vector<int>> Reader::list(std::string_view key, int layers, i
   }
   std::vector<int> result;
   for (int i = 0; i < layers; ++i) {
-    if (items[i] < 0 || items[i] > most) {
-      fail(ErrorCode::kBadInput, "metadata {} holds {}, not 0 to {}", name, items[i], most);
+    if (items[i] < 0 || items[i] > max) {
+      fail(ErrorCode::kBadInput, "metadata {} holds {}, not 0 to {}", name, items[i], max);
     }
     result.push_back(static_cast<int>(items[i]));
   }
   return result;
 }
 
-std::vector<int> Reader::counts(std::string_view key, int layers, int most,
+std::vector<int> Reader::counts(std::string_view key, int layers, int max,
                                 std::optional<int> fallback) {
-  std::optional<std::vector<int>> each = list(key, layers, most);
-  return each ? std::move(*each) : std::vector<int>(layers, count(key, most, fallback));
+  std::optional<std::vector<int>> each = list(key, layers, max);
+  return each ? std::move(*each) : std::vector<int>(layers, count(key, max, fallback));
 }
 
 bool Reader::flag(std::string_view key, bool fallback) {
@@ -159,7 +164,7 @@ const Tensor* Reader::optional_tensor(const std::string& name, const std::vector
   const Tensor* tensor = entry->second;
   if (!has_shape(*tensor, shape)) {
     fail(ErrorCode::kBadInput, "tensor {} has shape {}, but the metadata calls for {}", name,
-         shape_text(tensor->shape), shape_text(shape));
+         pattern_text(tensor->shape), pattern_text(shape));
   }
   return tensor;
 }
@@ -167,8 +172,8 @@ const Tensor* Reader::optional_tensor(const std::string& name, const std::vector
 const Tensor& Reader::tensor(const std::string& name, const std::vector<int64_t>& shape) {
   const Tensor* found = optional_tensor(name, shape);
   if (found == nullptr) {
-    // A missing tensor is usually the mark of a variant, such as a mixture of experts, that a key
-    // will name better.
+    // A mixture of experts lacks the dense feed-forward tensors. Naming its key explains more than
+    // naming the missing tensor.
     if (const std::string key = prefix_ + "expert_count";
         !taken_keys_.contains(key) && metadata_.integer(key) > 0) {
       refuse("expert_count", "a mixture of experts in this architecture");

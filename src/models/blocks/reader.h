@@ -1,5 +1,7 @@
 #pragma once
 
+// Checked access to a model file's keys and tensors, for the graphs.
+
 #include <map>
 #include <optional>
 #include <set>
@@ -11,26 +13,28 @@
 
 namespace onebit::models {
 
-// Hands a family its keys and tensors, and remembers which it took. A key or tensor that nobody
-// took may change the arithmetic, so it is refused rather than ignored. Keys are named without the
+// Gives a graph the file's keys and tensors, and records which were read. One that was never read
+// may change the arithmetic, so refuse_leftovers() throws for it. Keys are named without the
 // architecture's prefix.
 class Reader {
  public:
   Reader(const ModelFile& file, std::string_view architecture, int context, bool drafts);
 
-  int context();                           // that the program is built for
-  bool drafts() const { return drafts_; }  // the program is to have a drafting head
+  int context();                           // the context that the program is built for
+  bool drafts() const { return drafts_; }  // whether the program gets a drafting head
+  // For keys without the architecture's prefix.
+  const Metadata& metadata() const { return metadata_; }
   Rotation& rotation() { return rotation_; }
   bool has(std::string_view key) const;
 
-  // From 1 to `most`. Without a fallback, the key is required.
-  int count(std::string_view key, int most, std::optional<int> fallback = {});
-  int count_or_zero(std::string_view key, int most);  // 0 if absent
-  // One for each layer, from 0 to `most`. The file may give one number for all.
-  std::vector<int> counts(std::string_view key, int layers, int most,
+  // Reads an integer from 1 to `max`. Without a fallback, the key is required.
+  int count(std::string_view key, int max, std::optional<int> fallback = {});
+  int count_or_zero(std::string_view key, int max);  // 0 if absent
+  // Reads an integer from 0 to `max` for each layer. The file may give one number for all.
+  std::vector<int> counts(std::string_view key, int layers, int max,
                           std::optional<int> fallback = {});
-  std::optional<std::vector<int>> list(std::string_view key, int layers,
-                                       int most);  // nothing unless it is an array
+  // Like counts(), but returns nothing unless the value is an array.
+  std::optional<std::vector<int>> list(std::string_view key, int layers, int max);
   bool flag(std::string_view key, bool fallback);
   std::optional<double> real(std::string_view key);  // finite, and not negative
   double positive(std::string_view key, std::optional<double> fallback = {});
@@ -38,7 +42,7 @@ class Reader {
   void ignore(std::string_view key);
   [[noreturn]] void refuse(std::string_view key, std::string_view what) const;
 
-  // `shape` has the row length first; 0 accepts any size.
+  // Finds a tensor and checks its shape. `shape` has the row length first; 0 accepts any size.
   const Tensor& tensor(const std::string& name, const std::vector<int64_t>& shape);
   const Tensor* optional_tensor(const std::string& name, const std::vector<int64_t>& shape);
   bool has_tensor(const std::string& name) const { return tensors_.contains(name); }

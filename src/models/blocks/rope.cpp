@@ -10,20 +10,37 @@
 namespace onebit::models {
 namespace {
 
-// YaRN slows the pairs that turn less than `beta_slow` times over the original context by the whole
-// factor, leaves those that turn more than `beta_fast` times alone, and blends between.
+// Returns YaRN's factor on the rotated elements of Q and K. llama.cpp's converter writes
+// yarn_attn_factor both for transformers' attention_factor, which replaces YaRN's usual magnitude,
+// and for vLLM's attn_factor, which multiplies it. Only two values are unambiguous: the usual
+// magnitude can only be a replacement, and its inverse only a multiplier that cancels it.
+double yarn_magnitude(Reader& model, double factor) {
+  constexpr std::string_view kKey = "rope.scaling.yarn_attn_factor";
+  constexpr double kTolerance = 1e-3;
+  const double usual = factor > 1 ? 1 + 0.1 * std::log(factor) : 1;
+  const double stated = model.positive(kKey, usual);
+  if (usual == 1 || std::abs(stated - usual) < kTolerance) return stated;
+  if (std::abs(stated * usual - 1) < kTolerance) return 1;
+  fail(ErrorCode::kUnsupported,
+       "metadata {} is {:.4g}, and the file does not say whether that replaces YaRN's magnitude of "
+       "{:.4g} or multiplies it; run the model's safetensors, whose config.json does",
+       kKey, stated, usual);
+}
+
+// YaRN divides by `factor` the frequencies that make fewer than `beta_slow` rotations over the
+// original context, keeps those that make more than `beta_fast`, and blends those between.
 void apply_yarn(Reader& model, double base, double factor, std::vector<double>& frequencies,
                 RopeTable& table) {
   const auto pairs = static_cast<double>(frequencies.size());
   const int context = original_context(model);
-  const auto pair_turning = [&](double turns) {
-    return pairs * std::log(context / (turns * 2 * std::numbers::pi)) / std::log(base);
+  const auto pair_with = [&](double rotations) {
+    return pairs * std::log(context / (rotations * 2 * std::numbers::pi)) / std::log(base);
   };
-  const bool whole = model.flag("rope.scaling.yarn_truncate", true);
-  const double fast = pair_turning(model.positive("rope.scaling.yarn_beta_fast", 32));
-  const double slow = pair_turning(model.positive("rope.scaling.yarn_beta_slow", 1));
-  const double first = std::max(0.0, whole ? std::floor(fast) : fast);
-  const double last = std::min(2 * pairs - 1, whole ? std::ceil(slow) : slow);
+  const bool truncate = model.flag("rope.scaling.yarn_truncate", true);
+  const double fast = pair_with(model.positive("rope.scaling.yarn_beta_fast", 32));
+  const double slow = pair_with(model.positive("rope.scaling.yarn_beta_slow", 1));
+  const double first = std::max(0.0, truncate ? std::floor(fast) : fast);
+  const double last = std::min(2 * pairs - 1, truncate ? std::ceil(slow) : slow);
   for (size_t i = 0; i < frequencies.size(); ++i) {
     const double slowed =
         std::clamp((static_cast<double>(i) - first) / std::max(0.001, last - first), 0.0, 1.0);
@@ -32,8 +49,7 @@ void apply_yarn(Reader& model, double base, double factor, std::vector<double>& 
   if (model.positive("rope.scaling.yarn_ext_factor", 1) != 1) {
     model.refuse("rope.scaling.yarn_ext_factor", "partial extrapolation");
   }
-  const double usual = factor > 1 ? 1 + 0.1 * std::log(factor) : 1;
-  table.magnitude *= static_cast<float>(model.positive("rope.scaling.yarn_attn_factor", usual));
+  table.magnitude *= static_cast<float>(yarn_magnitude(model, factor));
 }
 
 std::vector<double> plain_frequencies(Reader& model, std::string_view count_key, int head_size,
@@ -45,13 +61,14 @@ std::vector<double> plain_frequencies(Reader& model, std::string_view count_key,
   return frequencies;
 }
 
-// LongRoPE has two sets. The context chooses one for all positions, so that cached keys stay valid.
+// Returns the tensor that divides RoPE's frequencies, or null. LongRoPE has two; the context length
+// chooses one for all positions, so that cached keys stay valid.
 const Tensor* find_divisors(Reader& model, int64_t pairs) {
   if (!model.has_tensor("rope_factors_long.weight"))
     return model.optional_tensor("rope_freqs.weight", {pairs});
-  const Tensor& far = model.tensor("rope_factors_long.weight", {pairs});
-  const Tensor& near = model.tensor("rope_factors_short.weight", {pairs});
-  return model.context() > original_context(model) ? &far : &near;
+  const Tensor& long_divisors = model.tensor("rope_factors_long.weight", {pairs});
+  const Tensor& short_divisors = model.tensor("rope_factors_short.weight", {pairs});
+  return model.context() > original_context(model) ? &long_divisors : &short_divisors;
 }
 
 }  // namespace
@@ -61,7 +78,7 @@ int original_context(Reader& model) {
                      model.count("context_length", 1 << 30));
 }
 
-double yarn_logarithm(Reader& model) {
+double yarn_log_factor(Reader& model) {
   if (model.string("rope.scaling.type") != "yarn") return 0;
   return std::log(std::max(1.0, model.real("rope.scaling.factor").value_or(1)));
 }

@@ -1,18 +1,21 @@
 #pragma once
 
+// RoPE tables from a file's rope.* keys and rope_* tensors.
+
 #include "graph/program.h"
 #include "models/blocks/reader.h"
 
 namespace onebit::models {
 
-// The rope.* keys and the rope_* tensors: plain, linear, YaRN, Llama 3 and LongRoPE scaling.
+// Returns the RoPE table for heads of `head_size`, with plain, linear, YaRN, Llama 3 or LongRoPE
+// scaling.
 RopeTable read_rope(Reader& model, int head_size, RopeTable::Pairing pairing);
 
-// For families whose sliding layers have a base of their own and no scaling. `dimensions` is the
-// default.
+// Returns the RoPE table of sliding-window layers, which have their own base and no scaling.
+// `dimensions` is how many elements it rotates if the file does not say.
 RopeTable read_window_rope(Reader& model, int head_size, int dimensions);
 
-int original_context(Reader& model);   // before RoPE was stretched
-double yarn_logarithm(Reader& model);  // of its factor; 0 without YaRN
+int original_context(Reader& model);    // the context before RoPE was scaled
+double yarn_log_factor(Reader& model);  // ln of YaRN's factor; 0 without YaRN
 
 }  // namespace onebit::models

@@ -17,7 +17,7 @@ constexpr std::string_view kKeys[] = {"version",     "block_size",   "transform"
 
 std::string key(std::string_view name) { return std::string(kPrefix) + std::string(name); }
 
-// Whether the file has any. An unknown one is refused.
+// Whether the file has any prism.hadamard.* key. An unknown one is refused.
 bool has_keys(const Metadata& metadata) {
   bool found = false;
   for (const auto& [name, value] : metadata.entries()) {
@@ -76,8 +76,7 @@ Rotation::Rotation(const ModelFile& file) {
   if (tied != rotated_tied_head || inputs_.contains("token_embd.weight")) {
     fail(ErrorCode::kBadInput,
          "metadata {} must be true exactly when there is no output.weight and token_embd.weight is "
-         "among the "
-         "inverse_weight_names, and weight_names may not hold that tensor",
+         "among the inverse_weight_names, and weight_names may not hold that tensor",
          key("tied_output"));
   }
   if (tied) inputs_.insert("token_embd.weight");
@@ -125,7 +124,7 @@ ValueId Rotation::input(Builder& graph, ValueId x, const Tensor& weight) {
   return rotated_.at(x);
 }
 
-ValueId Rotation::looked_up(Builder& graph, ValueId rows, const Tensor& table) {
+ValueId Rotation::unrotate_rows(Builder& graph, ValueId rows, const Tensor& table) {
   if (!tables_.contains(table.name)) return rows;
   unused_.erase(table.name);
   return rotate(graph, rows, table, true);
@@ -139,8 +138,7 @@ void Rotation::refuse_leftovers() const {
   if (unused_.empty()) return;
   fail(ErrorCode::kUnsupported,
        "metadata {}* lists {}, which is absent or whose rotation is not implemented; without it "
-       "the weights would give "
-       "noise",
+       "the weights would give noise",
        kPrefix, printable(*unused_.begin()));
 }
 

@@ -1,5 +1,7 @@
 #pragma once
 
+// The Hadamard rotation that the prism.hadamard.* keys say is folded into some matrices.
+
 #include <map>
 #include <set>
 #include <string>
@@ -9,8 +11,7 @@
 
 namespace onebit::models {
 
-// The Hadamard rotation that prism.hadamard.* says is folded into some matrices. Without those keys
-// it does nothing.
+// Adds the ops that undo the rotation. For a file without those keys, it adds none.
 class Rotation {
  public:
   explicit Rotation(const ModelFile& file);
@@ -18,12 +19,14 @@ class Rotation {
   bool rotates(const Tensor& weight) const { return inputs_.contains(weight.name); }
   bool groups_value_heads() const { return groups_value_heads_; }
 
-  // What `weight` multiplies in place of `x`. Each value is rotated once, however many matrices
-  // read it.
+  // Returns what `weight` must multiply in place of `x`. Each value is rotated once, however many
+  // matrices read it.
   ValueId input(Builder& graph, ValueId x, const Tensor& weight);
-  ValueId looked_up(Builder& graph, ValueId rows, const Tensor& table);
+  // Undoes the rotation of rows that were looked up in an embedding table.
+  ValueId unrotate_rows(Builder& graph, ValueId rows, const Tensor& table);
 
-  // A listed matrix whose input was never rotated would give noise.
+  // refuse_leftovers() throws for a listed tensor whose input the graph never rotated, since it
+  // would give noise. ignore() exempts the tensors whose names start with `prefix`.
   void ignore(const std::string& prefix);
   void refuse_leftovers() const;
 
@@ -33,7 +36,7 @@ class Rotation {
 
   int block_ = 0;
   bool groups_value_heads_ = false;
-  std::map<int, std::vector<float>> signs_;  // by width; empty if all are 1
+  std::map<int, std::vector<float>> signs_;  // sign vectors by width; empty if all signs are 1
   std::set<std::string> inputs_;
   std::set<std::string> tables_;
   std::set<std::string> unused_;

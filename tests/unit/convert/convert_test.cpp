@@ -131,7 +131,7 @@ TEST_F(Convert, AStoppedConversionLeavesTheOldOutput) {
 TEST_F(Convert, TheSourceIsNeverReplaced) {
   write_source({{"blk.0.attn_q.weight", 64}});
   EXPECT_TRUE(refuses([&] { convert(source, folder.path("./source.gguf"), {kQ4_0}); },
-                      "the source itself"));
+                      "would overwrite the input"));
 }
 
 }  // namespace

@@ -168,7 +168,8 @@ TEST_F(Gguf, ASetOpensFromAnyShard) {
     const ModelFile model = open_gguf(path);
     EXPECT_EQ(model.path, paths[0]);
     ASSERT_EQ(model.tensors.size(), 3U);
-    EXPECT_EQ(model.tensors[0].matrix.type, Type::kQ2_0_128);  // alone, it would fit both layouts
+    EXPECT_EQ(model.tensors[0].matrix.type,
+              Type::kQ2_0_128);  // this tensor alone fits both layouts
     for (int i = 0; i < 3; ++i) EXPECT_EQ(*model.tensors[i].matrix.data, 'a' + i);
   }
 

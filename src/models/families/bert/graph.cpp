@@ -3,9 +3,10 @@
 #include <cmath>
 
 #include "base/fail.h"
-#include "models/families.h"
+#include "models/blocks/reader.h"
+#include "models/family.h"
 
-namespace onebit::models {
+namespace onebit::models::bert {
 namespace {
 
 class Bert {
@@ -48,7 +49,7 @@ class Bert {
     return norm(graph_.add(x, down), block + "layer_output_norm");
   }
 
-  // A cross-encoder's score, which counts at the first token; without such a head, `x` itself.
+  // Returns a cross-encoder's score, which is read at the first token, or `x` without such a head.
   ValueId rank(ValueId x) {
     const Tensor* score = model_.optional_tensor("cls.output.weight", {hidden_, 0});
     if (score == nullptr) return x;
@@ -60,8 +61,7 @@ class Bert {
     if (pooler == nullptr) {
       fail(ErrorCode::kUnsupported,
            "the ranking head lacks its first layer (cls.weight), which llama.cpp's converter drops "
-           "from BERT "
-           "cross-encoders, so its scores would be wrong; use the model's safetensors");
+           "from BERT cross-encoders, so its scores would be wrong; use the model's safetensors");
     }
     x = graph_.linear(x, *pooler, model_.optional_tensor("cls.bias", {hidden_}));
     x = graph_.activate(x, activation("classifier.activation", "tanh"));
@@ -95,13 +95,10 @@ class Bert {
   const float epsilon_;
 };
 
-}  // namespace
-
-Body bert(Reader& model, Builder& graph) {
-  // The tensors' shapes settle the first three; rag/encoder.cpp reads the last three.
+Body build_bert(Reader& model, Builder& graph) {
+  // These keys only repeat what the tensors' shapes show.
   for (const char* key : {"attention.head_count_kv", "attention.key_length",
-                          "attention.value_length", "classifier.output_labels", "onebit.window",
-                          "onebit.query_prefix", "onebit.document_prefix"}) {
+                          "attention.value_length", "classifier.output_labels"}) {
     model.ignore(key);
   }
   if (model.flag("attention.causal", false))
@@ -117,4 +114,16 @@ Body bert(Reader& model, Builder& graph) {
   return {blocks.rank(x), nullptr};
 }
 
-}  // namespace onebit::models
+}  // namespace
+
+Family family() {
+  return {{{.name = "bert",
+            .build = build_bert,
+            .summary = "BERT, RoBERTa, XLM-R and DistilBERT: embedding models and rerankers",
+            .references = "transformers, sentence-transformers",
+            .real_model =
+                "all-MiniLM-L6-v2, paraphrase-multilingual-MiniLM-L12-v2, ms-marco-MiniLM-L6-v2"}},
+          classes()};
+}
+
+}  // namespace onebit::models::bert

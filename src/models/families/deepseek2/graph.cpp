@@ -1,13 +1,17 @@
+// DeepSeek V2 and V3, and GLM-4.7-Flash: multi-head latent attention (MLA) and shared experts.
+
 #include <cmath>
+
 #include "models/blocks/experts.h"
 #include "models/blocks/rope.h"
 #include "quant/decode.h"
 
-namespace onebit::models {
+namespace onebit::models::deepseek2 {
 namespace {
 
-// Multi-head latent attention. All heads share one cached key, a latent and a turned part. Each
-// head's key matrix is applied to its query instead, and its value matrix to the attended latent.
+// Multi-head latent attention in its absorbed form. All heads share one cached key: the latent
+// followed by a RoPE part. Each head's key matrix is applied to its query instead of to the cache,
+// and its value matrix to the attention's result.
 class LatentAttention {
  public:
   explicit LatentAttention(Layers& layers) : layers_(layers) {
@@ -19,48 +23,61 @@ class LatentAttention {
     const int query_size = model.count("attention.key_length" + suffix, 1024);
     heads_ = model.count("attention.head_count", 1024);
     query_rank_ = model.count_or_zero("attention.q_lora_rank", kMaxWidth);
+    // Some files of the "lite" models state a rank although their queries have one matrix.
+    if (model.has_tensor("blk.0.attn_q.weight")) query_rank_ = 0;
     latent_ = model.count("attention.kv_lora_rank", 1024);
-    turned_ = model.count("rope.dimension_count", query_size - 1);
-    plain_ = query_size - turned_;
+    rope_dim_ = model.count("rope.dimension_count", query_size - 1);
+    nope_dim_ = query_size - rope_dim_;
     value_size_ = model.count("attention.value_length" + suffix, 1024);
 
-    // YaRN's magnitude goes into the scale, so that it reaches the parts that are not turned too.
-    RopeTable rope = read_rope(model, turned_, RopeTable::Pairing::kAdjacent);
+    // YaRN's magnitude goes into the scale, so that it reaches the elements without RoPE too.
+    RopeTable rope = read_rope(model, rope_dim_, RopeTable::Pairing::kAdjacent);
     const double magnitude =
-        1 + model.real("rope.scaling.yarn_log_multiplier").value_or(0) * yarn_logarithm(model);
-    if (magnitude != 1) rope.magnitude = 1;
+        1 + model.real("rope.scaling.yarn_log_multiplier").value_or(0) * yarn_log_factor(model);
+    if (magnitude != 1) {
+      if (std::abs(rope.magnitude - (1 + 0.1 * yarn_log_factor(model))) > 1e-3)
+        model.refuse("rope.scaling.yarn_log_multiplier", "a second attention factor");
+      rope.magnitude = 1;
+    }
     rope_ = layers.graph.add_rope_table(std::move(rope));
     scale_ = static_cast<float>(magnitude * magnitude / std::sqrt(query_size));
   }
 
   ValueId operator()(ValueId x) const {
     Builder& graph = layers_.graph;
-    const int width = heads_ * (plain_ + turned_);
+    const int width = heads_ * (nope_dim_ + rope_dim_);
     ValueId queries = query_rank_ != 0 ? layers_.linear(x, "attn_q_a", query_rank_)
                                        : layers_.linear(x, "attn_q", width);
-    const std::vector<ValueId> key = layers_.split(x, "attn_kv_a_mqa", {latent_, turned_});
+    const std::vector<ValueId> key = layers_.split(x, "attn_kv_a_mqa", {latent_, rope_dim_});
     if (query_rank_ != 0)
-      queries = layers_.linear(layers_.norm(queries, "attn_q_a_norm"), "attn_q_b", width);
+      queries = layers_.linear(latent_norm(queries, "attn_q_a_norm"), "attn_q_b", width);
 
     const auto [key_matrix, value_matrix] = head_matrices();
     const ValueId absorbed =
-        graph.head_linear(graph.slice(queries, 0, plain_, heads_), *key_matrix, heads_);
-    queries = graph.join(absorbed,
-                         graph.rope(graph.slice(queries, plain_, turned_, heads_), rope_, turned_),
-                         heads_);
-    const ValueId latent = layers_.norm(key[0], "attn_kv_a_norm");
+        graph.head_linear(graph.slice(queries, 0, nope_dim_, heads_), *key_matrix, heads_);
+    queries = graph.join(
+        absorbed, graph.rope(graph.slice(queries, nope_dim_, rope_dim_, heads_), rope_, rope_dim_),
+        heads_);
+    const ValueId latent = latent_norm(key[0], "attn_kv_a_norm");
     const CacheId cache =
-        graph.latent_cache(graph.join(latent, graph.rope(key[1], rope_, turned_)), latent_);
+        graph.latent_cache(graph.join(latent, graph.rope(key[1], rope_, rope_dim_)), latent_);
     return graph.head_linear(graph.attend(queries, cache, scale_), *value_matrix, heads_);
   }
 
  private:
-  // Older files hold both in attn_kv_b, the keys' the other way round. Those are decoded here.
+  // DeepSeek's code and transformers fix the epsilon of these norms, whatever the model's is.
+  ValueId latent_norm(ValueId x, const std::string& name) const {
+    Builder& graph = layers_.graph;
+    return graph.norm(x, layers_.tensor(name + ".weight", {graph.width(x)}), 1e-6F);
+  }
+
+  // Returns the per-head key and value matrices. Older files hold both in attn_kv_b, with the key
+  // matrices transposed; those are decoded to F32 here.
   std::pair<const Tensor*, const Tensor*> head_matrices() const {
-    const int rows = plain_ + value_size_;
+    const int rows = nope_dim_ + value_size_;
     const Tensor* both = layers_.optional("attn_kv_b.weight", {latent_, int64_t{heads_} * rows});
     if (both == nullptr || layers_.has("attn_k_b.weight")) {
-      return {&layers_.tensor("attn_k_b.weight", {plain_, latent_, heads_}),
+      return {&layers_.tensor("attn_k_b.weight", {nope_dim_, latent_, heads_}),
               &layers_.tensor("attn_v_b.weight", {latent_, value_size_, heads_})};
     }
     const std::vector<float> stored = decode_matrix(both->matrix);
@@ -68,9 +85,10 @@ class LatentAttention {
     std::vector<float> values;
     for (int64_t head = 0; head < heads_; ++head) {
       const float* first = &stored[head * rows * latent_];
-      for (int i = 0; i < latent_ * plain_; ++i)
-        keys.push_back(first[i % plain_ * latent_ + i / plain_]);
-      values.insert(values.end(), first + int64_t{plain_} * latent_,
+      for (int column = 0; column < latent_; ++column) {
+        for (int row = 0; row < nope_dim_; ++row) keys.push_back(first[row * latent_ + column]);
+      }
+      values.insert(values.end(), first + int64_t{nope_dim_} * latent_,
                     first + int64_t{rows} * latent_);
     }
     return {&layers_.graph.constant(std::move(keys), heads_ * latent_),
@@ -78,28 +96,36 @@ class LatentAttention {
   }
 
   Layers& layers_;
-  int heads_, query_rank_, latent_, turned_, plain_, value_size_;
+  int heads_, query_rank_, latent_, rope_dim_, nope_dim_, value_size_;
   RopeId rope_;
   float scale_;
 };
 
-}  // namespace
-
-Body deepseek2(Reader& model, Builder& graph) {
+Body build_deepseek2(Reader& model, Builder& graph) {
   Layers layers(model, graph);
   const LatentAttention attention(layers);
   const int dense_layers = model.count_or_zero("leading_dense_block_count", 1024);
   // GLM-4.7-Flash's files name no gating function. Only sigmoid gating has a bias.
   const bool biased = model.has_tensor("blk." + std::to_string(dense_layers) + ".exp_probs_b.bias");
-  Mixture mixture(layers,
-                  {.scoring = biased ? Routing::Scoring::kSigmoid : Routing::Scoring::kSoftmax,
-                   .normalise = false});
-  const int shared_width = mixture.width * model.count_or_zero("expert_shared_count", 64);
+  MixtureOfExperts experts(
+      layers, {.scoring = biased ? Routing::Scoring::kSigmoid : Routing::Scoring::kSoftmax,
+               .normalise = false});
+  const int shared_width = experts.width * model.count_or_zero("expert_shared_count", 64);
   const auto feed_forward = [&](ValueId x) {
     return layers.index() < dense_layers ? layers.feed_forward(x)
-                                         : mixture.feed_forward(x, shared_width);
+                                         : experts.feed_forward(x, shared_width);
   };
   return layers.stack({attention, feed_forward});
 }
 
-}  // namespace onebit::models
+}  // namespace
+
+Family family() {
+  return {{{.name = "deepseek2",
+            .build = build_deepseek2,
+            .summary = "DeepSeek V2 and V3, GLM-4.7-Flash. A latent cache; leading dense layers, "
+                       "shared and grouped experts"}},
+          classes()};
+}
+
+}  // namespace onebit::models::deepseek2

@@ -1,106 +1,118 @@
+// Gemma 4's text model.
+
 #include <array>
 #include <cmath>
-#include "models/blocks/dense.h"
+
 #include "models/blocks/experts.h"
+#include "models/blocks/transformer.h"
 #include "quant/decode.h"
 
-namespace onebit::models {
+namespace onebit::models::gemma4 {
 namespace {
 
 constexpr Activation kGelu = Activation::kGeluTanh;
 
 float root(int size) { return std::sqrt(static_cast<float>(size)); }
 
-// `cache` is that of the last layer of the same kind, sliding or not. A layer that shares it has no
-// keys of its own.
-ValueId attention(Dense& dense, ValueId x, CacheId& cache, bool shares) {
-  const int size = dense.head_size();
+// `cache` is the KV cache of the latest layer of the same kind, sliding or full. A layer that
+// `shares` reads it, and any other replaces it with its own.
+ValueId attention(Transformer& layers, ValueId x, CacheId& cache, bool shares) {
+  const int size = layers.head_size();
   if (shares) {
-    if (cache == kNone) dense.model.refuse("attention.shared_kv_layers", "sharing with no layer");
-    dense.ignore("attn_k");
-    dense.ignore("attn_v");
+    if (cache == kNone) layers.model.refuse("attention.shared_kv_layers", "sharing with no layer");
+    layers.ignore("attn_k");
+    layers.ignore("attn_v");
     const ValueId queries =
-        dense.norm(dense.linear(x, "attn_q", dense.heads * size), "attn_q_norm", size);
-    return dense.graph.attend(dense.turn(queries), cache, 1);
+        layers.norm(layers.linear(x, "attn_q", layers.heads * size), "attn_q_norm", size);
+    return layers.graph.attend(layers.rope(queries), cache, 1);
   }
-  Dense::Heads heads{};
-  if (dense.has("attn_k.weight") && !dense.has("attn_v.weight")) {
-    heads.queries = dense.linear(x, "attn_q", dense.heads * size);
-    heads.values = heads.keys = dense.linear(x, "attn_k", dense.kv_heads() * size);
+  Transformer::Heads heads{};
+  if (layers.has("attn_k.weight") && !layers.has("attn_v.weight")) {
+    heads.queries = layers.linear(x, "attn_q", layers.heads * size);
+    heads.values = heads.keys = layers.linear(x, "attn_k", layers.kv_heads() * size);
   } else {
-    heads = dense.project(x);
+    heads = layers.project(x);
   }
-  heads.values = dense.plain_norm(heads.values, size);
-  heads = dense.norm_heads(heads);
-  const ValueId queries = dense.turn(heads.queries);
-  cache = dense.store(dense.turn(heads.keys), heads.values);
-  return dense.graph.attend(queries, cache, 1);
+  heads.values = layers.weightless_norm(heads.values, size);
+  heads = layers.norm_heads(heads);
+  const ValueId queries = layers.rope(heads.queries);
+  cache = layers.store(layers.rope(heads.keys), heads.values);
+  return layers.graph.attend(queries, cache, 1);
 }
 
-// Where there are experts, they run beside the dense block, each with norms of its own.
-ValueId feed_forward(Dense& dense, std::optional<Mixture>& mixture, ValueId x) {
-  Builder& graph = dense.graph;
-  ValueId y = dense.feed_forward(dense.norm(x, "ffn_norm"), kGelu);
-  if (!mixture) return y;
-  y = dense.norm(y, "post_ffw_norm_1");
+// A layer with experts runs them in parallel with its dense feed-forward block, and adds the two
+// results. Each branch has its own norms.
+ValueId feed_forward(Transformer& layers, std::optional<MixtureOfExperts>& experts, ValueId x) {
+  Builder& graph = layers.graph;
+  ValueId y = layers.feed_forward(layers.norm(x, "ffn_norm"), kGelu);
+  if (!experts) return y;
+  y = layers.norm(y, "post_ffw_norm_1");
   const ValueId scored =
-      graph.norm(x, dense.tensor("ffn_gate_inp.scale", {dense.hidden}), dense.epsilon);
-  const Tensor& router = dense.tensor("ffn_gate_inp.weight", {dense.hidden, mixture->count});
+      graph.norm(x, layers.tensor("ffn_gate_inp.scale", {layers.hidden}), layers.epsilon);
+  const Tensor& router = layers.tensor("ffn_gate_inp.weight", {layers.hidden, experts->count});
   const ValueId routes =
-      graph.route(graph.linear(scored, router, nullptr, 1 / root(dense.hidden)), mixture->routing,
-                  nullptr, dense.optional("ffn_down_exps.scale", {mixture->count}));
-  return graph.add(y, dense.norm(mixture->run(dense.norm(x, "pre_ffw_norm_2"), routes, kGelu),
-                                 "post_ffw_norm_2"));
+      graph.route(graph.linear(scored, router, nullptr, 1 / root(layers.hidden)), experts->routing,
+                  nullptr, layers.optional("ffn_down_exps.scale", {experts->count}));
+  return graph.add(y, layers.norm(experts->run(layers.norm(x, "pre_ffw_norm_2"), routes, kGelu),
+                                  "post_ffw_norm_2"));
 }
 
-// A second embedding of each token, `size` wide for each layer.
-ValueId layer_inputs(Dense& dense, ValueId embedded, int size) {
-  Builder& graph = dense.graph;
-  const int width = size * dense.count;
-  const ValueId looked_up = graph.scale(dense.embed("per_layer_token_embd", width), root(size));
+// Returns the per-layer embeddings: for each token, `size` elements for each layer, concatenated.
+ValueId layer_inputs(Transformer& layers, ValueId embedded, int size) {
+  Builder& graph = layers.graph;
+  const int width = size * layers.count;
+  const ValueId looked_up = graph.scale(layers.embed("per_layer_token_embd", width), root(size));
   const ValueId projected =
-      dense.linear(embedded, "per_layer_model_proj", width, 1 / root(dense.hidden));
-  return graph.scale(graph.add(looked_up, dense.norm(projected, "per_layer_proj_norm", size)),
+      layers.linear(embedded, "per_layer_model_proj", width, 1 / root(layers.hidden));
+  return graph.scale(graph.add(looked_up, layers.norm(projected, "per_layer_proj_norm", size)),
                      1 / root(2));
 }
 
-}  // namespace
-
-Body gemma4(Reader& model, Builder& graph) {
-  Dense dense(model, graph);
-  dense.use_rope(RopeTable::Pairing::kHalves);
-  dense.use_windows(6);
-  dense.use_window_rope();
-  std::optional<Mixture> mixture;
-  if (model.count_or_zero("expert_count", kMaxExperts) != 0) mixture.emplace(dense);
+Body build_gemma4(Reader& model, Builder& graph) {
+  Transformer layers(model, graph);
+  layers.use_rope(RopeTable::Pairing::kHalves);
+  layers.use_windows(6);
+  layers.use_window_rope();
+  std::optional<MixtureOfExperts> experts;
+  if (model.count_or_zero("expert_count", kMaxExperts) != 0) experts.emplace(layers);
   const int first_sharing =
-      dense.count - model.count_or_zero("attention.shared_kv_layers", dense.count);
+      layers.count - model.count_or_zero("attention.shared_kv_layers", layers.count);
   const int input_size = model.count_or_zero("embedding_length_per_layer_input", 4096);
 
-  ValueId x = graph.scale(dense.embed(), root(dense.hidden));
-  const ValueId inputs = input_size != 0 ? layer_inputs(dense, x, input_size) : kNone;
+  ValueId x = graph.scale(layers.embed(), root(layers.hidden));
+  const ValueId inputs = input_size != 0 ? layer_inputs(layers, x, input_size) : kNone;
   std::array<CacheId, 2> caches{kNone, kNone};
-  dense.each([&] {
-    CacheId& cache = caches[dense.slides() ? 1 : 0];
-    const ValueId mixed = dense.prune(
-        attention(dense, dense.norm(x, "attn_norm"), cache, dense.index() >= first_sharing));
-    x = dense.prune(x);
+  layers.each([&] {
+    CacheId& cache = caches[layers.slides() ? 1 : 0];
+    const ValueId mixed = layers.keep_output_rows(
+        attention(layers, layers.norm(x, "attn_norm"), cache, layers.index() >= first_sharing));
+    x = layers.keep_output_rows(x);
     x = graph.add(
-        x, dense.norm(dense.linear(mixed, "attn_output", dense.hidden), "post_attention_norm"));
-    x = graph.add(x, dense.norm(feed_forward(dense, mixture, x), "post_ffw_norm"));
+        x, layers.norm(layers.linear(mixed, "attn_output", layers.hidden), "post_attention_norm"));
+    x = graph.add(x, layers.norm(feed_forward(layers, experts, x), "post_ffw_norm"));
     if (inputs != kNone) {
       const ValueId input =
-          dense.prune(graph.slice(inputs, dense.index() * input_size, input_size));
-      const ValueId gated = graph.gated(dense.linear(x, "inp_gate", input_size), input, kGelu);
-      x = graph.add(x, dense.norm(dense.linear(gated, "proj", dense.hidden), "post_norm"));
+          layers.keep_output_rows(graph.slice(inputs, layers.index() * input_size, input_size));
+      const ValueId gated = graph.gated(layers.linear(x, "inp_gate", input_size), input, kGelu);
+      x = graph.add(x, layers.norm(layers.linear(gated, "proj", layers.hidden), "post_norm"));
     }
-    if (const Tensor* scale = dense.optional("layer_output_scale.weight", {1})) {
+    if (const Tensor* scale = layers.optional("layer_output_scale.weight", {1})) {
       x = graph.scale(x, decode_matrix(scale->matrix)[0]);
     }
   });
-  Body body = dense.with_head(dense.norm(x, "output_norm"));
+  Body body = layers.with_head(layers.norm(x, "output_norm"));
   body.soft_cap = static_cast<float>(model.real("final_logit_softcapping").value_or(0));
   return body;
 }
 
-}  // namespace onebit::models
+}  // namespace
+
+Family family() {
+  return {{{.name = "gemma4",
+            .build = build_gemma4,
+            .summary = "Gemma 4's text model. Two head sizes, shared caches, an embedding for each "
+                       "layer, experts"}},
+          classes()};
+}
+
+}  // namespace onebit::models::gemma4

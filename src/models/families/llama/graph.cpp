@@ -1,27 +1,31 @@
+// Llama, Mistral, Mixtral and Ministral 3.
+
 #include <cmath>
-#include "models/blocks/dense.h"
+
 #include "models/blocks/experts.h"
 #include "models/blocks/rope.h"
+#include "models/blocks/transformer.h"
 
-namespace onebit::models {
+namespace onebit::models::llama {
 namespace {
 
-// Mistral is this with a window, and Mixtral with experts.
-Body llama_stack(Dense& dense, const std::function<ValueId(ValueId)>& scale_queries) {
-  dense.use_windows(0);
-  std::optional<Mixture> mixture;
-  if (dense.model.count_or_zero("expert_count", kMaxExperts) != 0) mixture.emplace(dense);
+// Mistral is Llama with a sliding window, and Mixtral is Llama with experts.
+Body llama_stack(Transformer& layers, const std::function<ValueId(ValueId)>& scale_queries) {
+  layers.use_windows(0);
+  std::optional<MixtureOfExperts> experts;
+  if (layers.model.count_or_zero("expert_count", kMaxExperts) != 0) experts.emplace(layers);
   const auto attention = [&](ValueId x) {
-    Dense::Heads heads = dense.project(x);
+    Transformer::Heads heads = layers.project(x);
     if (scale_queries) heads.queries = scale_queries(heads.queries);
-    return dense.attend(heads);
+    return layers.attend(heads);
   };
-  return dense.stack({attention, [&](ValueId x) {
-                        return mixture ? mixture->feed_forward(x) : dense.feed_forward(x);
-                      }});
+  return layers.stack({attention, [&](ValueId x) {
+                         return experts ? experts->feed_forward(x) : layers.feed_forward(x);
+                       }});
 }
 
-// One column: 1 + beta ln(1 + position / period), in whole periods.
+// Returns each row's attention temperature, a factor on its queries, as one column: 1 + beta ln(1 +
+// floor(position / period)).
 ValueId temperature(Builder& graph, int context, int period, double beta) {
   std::vector<float> factors(context);
   for (int first = 0, passed = 0; first < context; first += period, ++passed) {
@@ -31,32 +35,46 @@ ValueId temperature(Builder& graph, int context, int period, double beta) {
   return graph.embed(graph.constant(std::move(factors), context), Embed::Index::kPosition);
 }
 
-}  // namespace
-
-// Converters reorder the rows of the query and key matrices so that RoPE turns adjacent pairs.
-Body llama(Reader& model, Builder& graph) {
-  Dense dense(model, graph);
-  dense.use_rope(RopeTable::Pairing::kAdjacent);
-  return llama_stack(dense, nullptr);
+// Converters reorder the rows of the query and key matrices so that RoPE's pairs are interleaved.
+Body build_llama(Reader& model, Builder& graph) {
+  Transformer layers(model, graph);
+  layers.use_rope(RopeTable::Pairing::kAdjacent);
+  return llama_stack(layers, nullptr);
 }
 
-// Ministral 3 sharpens attention past its original context.
-Body mistral3(Reader& model, Builder& graph) {
-  Dense dense(model, graph);
-  const int head_size = model.count("attention.key_length", 1024, dense.hidden / dense.heads);
+// Ministral 3 is Llama with YaRN, and with an attention temperature that scales the queries up at
+// positions past its original context.
+Body build_mistral3(Reader& model, Builder& graph) {
+  Transformer layers(model, graph);
+  const int head_size = model.count("attention.key_length", 1024, layers.hidden / layers.heads);
   RopeTable rope = read_rope(model, head_size, RopeTable::Pairing::kAdjacent);
-  const double damping = model.real("rope.scaling.yarn_log_multiplier").value_or(0);
-  rope.magnitude /= static_cast<float>(1 + 0.1 * damping * yarn_logarithm(model));
-  dense.use_rope(std::move(rope));
+  const double mscale = model.real("rope.scaling.yarn_log_multiplier").value_or(0);
+  rope.magnitude /= static_cast<float>(1 + 0.1 * mscale * yarn_log_factor(model));
+  layers.use_rope(std::move(rope));
 
   const double beta = model.real("attention.temperature_scale").value_or(0);
   const int period = original_context(model);
-  if (beta == 0 || model.context() <= period) return llama_stack(dense, nullptr);
+  if (beta == 0 || model.context() <= period) return llama_stack(layers, nullptr);
   if (model.context() > 1 << 22)
     model.refuse("context_length", "a temperature over more than 2^22 positions");
   const ValueId factors =
-      graph.spread(temperature(graph, model.context(), period, beta), dense.heads * head_size);
-  return llama_stack(dense, [&](ValueId queries) { return graph.multiply(factors, queries); });
+      graph.spread(temperature(graph, model.context(), period, beta), layers.heads * head_size);
+  return llama_stack(layers, [&](ValueId queries) { return graph.multiply(factors, queries); });
 }
 
-}  // namespace onebit::models
+}  // namespace
+
+Family family() {
+  return {{{.name = "llama",
+            .build = build_llama,
+            .summary = "Llama, Mistral, Mixtral, SmolLM2, Falcon-E and Falcon3-1.58. Optional "
+                       "biases, window and experts",
+            .real_model = "SmolLM2-135M-Instruct",
+            .npu = {"llama3", {"llama3", "deepseek-r1"}}},
+           {.name = "mistral3",
+            .build = build_mistral3,
+            .summary = "Ministral 3. YaRN, and queries that grow past the original context"}},
+          classes()};
+}
+
+}  // namespace onebit::models::llama

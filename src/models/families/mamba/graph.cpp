@@ -1,7 +1,9 @@
+// Mamba and Mamba 2: state-space mixers, with no attention and no feed-forward blocks.
+
 #include "models/families/mamba/mixer.h"
 #include "quant/decode.h"
 
-namespace onebit::models {
+namespace onebit::models::mamba {
 namespace {
 
 ValueId convolve(Layers& layers, ValueId x) {
@@ -12,7 +14,7 @@ ValueId convolve(Layers& layers, ValueId x) {
                                Activation::kSilu);
 }
 
-// Files give some vectors a second dimension.
+// Flattens a vector that files store with two dimensions.
 const Tensor& flat(Layers& layers, std::string_view name, const std::vector<int64_t>& shape) {
   return layers.graph.constant(decode_matrix(layers.tensor(name, shape).matrix));
 }
@@ -26,7 +28,11 @@ ValueId mamba_mixer(Layers& layers, ValueId in) {
   const ValueId x = convolve(layers, x_gate[0]);
   std::vector<ValueId> step_b_c = layers.split(x, "ssm_x", {rank, state, state});
   if (model.flag("ssm.dt_b_c_rms", false)) {  // Falcon Mamba
-    for (ValueId& each : step_b_c) each = layers.plain_norm(each, layers.graph.width(each));
+    const auto epsilon = static_cast<float>(model.positive("ssm.dt_b_c_rms_epsilon", 1e-6));
+    for (ValueId& each : step_b_c) {
+      const std::vector<float> ones(layers.graph.width(each), 1);
+      each = layers.graph.norm(each, layers.graph.constant(ones), epsilon);
+    }
   }
   const ValueId step = layers.linear(step_b_c[0], "ssm_dt", inner);
   const Tensor& decay = layers.tensor("ssm_a", {state, inner});
@@ -35,10 +41,22 @@ ValueId mamba_mixer(Layers& layers, ValueId in) {
   return layers.graph.gated(x_gate[1], y, Activation::kSilu);
 }
 
-Body mixers_alone(Layers& layers, const std::function<ValueId(ValueId)>& mixer) {
-  layers.model.ignore("feed_forward_length");  // converters write 0 for both
+Body mixer_only_stack(Layers& layers, const std::function<ValueId(ValueId)>& mixer) {
+  // Converters write 0 for these two keys, as the layers have no attention or feed-forward block.
+  layers.model.ignore("feed_forward_length");
   layers.model.ignore("attention.head_count");
   return layers.stack({[&](ValueId x) { return Layers::Mixed(mixer(x), "ssm_out"); }});
+}
+
+Body build_mamba(Reader& model, Builder& graph) {
+  Layers layers(model, graph);
+  return mixer_only_stack(layers, [&](ValueId x) { return mamba_mixer(layers, x); });
+}
+
+Body build_mamba2(Reader& model, Builder& graph) {
+  Layers layers(model, graph);
+  return mixer_only_stack(layers,
+                          [&](ValueId x) { return mamba2_mixer(layers, x, layers.epsilon); });
 }
 
 }  // namespace
@@ -74,14 +92,14 @@ ValueId mamba2_mixer(Layers& layers, ValueId x, float epsilon) {
                       &weight, nullptr);
 }
 
-Body mamba(Reader& model, Builder& graph) {
-  Layers layers(model, graph);
-  return mixers_alone(layers, [&](ValueId x) { return mamba_mixer(layers, x); });
+Family family() {
+  return {{{.name = "mamba",
+            .build = build_mamba,
+            .summary = "Mamba and Falcon Mamba. A selective scan in place of attention"},
+           {.name = "mamba2",
+            .build = build_mamba2,
+            .summary = "Mamba 2 and Codestral Mamba. The same with heads"}},
+          classes()};
 }
 
-Body mamba2(Reader& model, Builder& graph) {
-  Layers layers(model, graph);
-  return mixers_alone(layers, [&](ValueId x) { return mamba2_mixer(layers, x, layers.epsilon); });
-}
-
-}  // namespace onebit::models
+}  // namespace onebit::models::mamba

@@ -1,19 +1,31 @@
-#include "models/blocks/dense.h"
+// Phi-3 and Phi-4.
 
-namespace onebit::models {
+#include "models/blocks/transformer.h"
 
-// ffn_up holds the gate's rows and then its own.
-Body phi3(Reader& model, Builder& graph) {
-  Dense dense(model, graph);
-  dense.use_rope(RopeTable::Pairing::kHalves);
-  dense.use_windows(0);
+namespace onebit::models::phi3 {
+namespace {
+
+// ffn_up is fused: the gate's rows come first, then the up projection's.
+Body build_phi3(Reader& model, Builder& graph) {
+  Transformer layers(model, graph);
+  layers.use_rope(RopeTable::Pairing::kHalves);
+  layers.use_windows(0);
   const auto feed_forward = [&](ValueId x) {
-    const int width = dense.feed_forward_width();
-    const std::vector<ValueId> parts = dense.split(x, "ffn_up", {width, width});
-    return dense.linear(graph.gated(parts[0], parts[1], Activation::kSilu), "ffn_down",
-                        dense.hidden);
+    const int width = layers.feed_forward_width();
+    const std::vector<ValueId> parts = layers.split(x, "ffn_up", {width, width});
+    return layers.linear(graph.gated(parts[0], parts[1], Activation::kSilu), "ffn_down",
+                         layers.hidden);
   };
-  return dense.stack({[&](ValueId x) { return dense.attend(dense.project(x)); }, feed_forward});
+  return layers.stack({[&](ValueId x) { return layers.attend(layers.project(x)); }, feed_forward});
 }
 
-}  // namespace onebit::models
+}  // namespace
+
+Family family() {
+  return {{{.name = "phi3",
+            .build = build_phi3,
+            .summary = "Phi-3, 3.5 and 4. Joined matrices, a window and LongRoPE"}},
+          classes()};
+}
+
+}  // namespace onebit::models::phi3

@@ -1,30 +1,70 @@
-#include "models/blocks/dense.h"
+// Qwen2, Qwen3 and Qwen3-MoE.
+
 #include "models/blocks/experts.h"
+#include "models/blocks/transformer.h"
 
-namespace onebit::models {
+namespace onebit::models::qwen {
+namespace {
 
-Body qwen2(Reader& model, Builder& graph) {
-  Dense dense(model, graph);
-  dense.use_rope(RopeTable::Pairing::kHalves);
-  return dense.stack({[&](ValueId x) { return dense.attend(dense.project(x)); },
-                      [&](ValueId x) { return dense.feed_forward(x); }});
+// A sliding window applies only with a pattern of layers. Without one its key stays unread and is
+// refused, because Qwen's configs carry a window that no layer uses.
+void use_rope_and_windows(Transformer& layers) {
+  layers.use_rope(RopeTable::Pairing::kHalves);
+  if (layers.model.has("attention.sliding_window_pattern")) layers.use_windows(0);
 }
 
-Body qwen3(Reader& model, Builder& graph) {
-  Dense dense(model, graph);
-  dense.use_rope(RopeTable::Pairing::kHalves);
-  return dense.stack({[&](ValueId x) { return dense.attend(dense.norm_heads(dense.project(x))); },
-                      [&](ValueId x) { return dense.feed_forward(x); }});
+Body build_qwen2(Reader& model, Builder& graph) {
+  Transformer layers(model, graph);
+  use_rope_and_windows(layers);
+  return layers.stack({[&](ValueId x) { return layers.attend(layers.project(x)); },
+                       [&](ValueId x) { return layers.feed_forward(x); }});
 }
 
-Body qwen3moe(Reader& model, Builder& graph) {
-  Dense dense(model, graph);
-  dense.use_rope(RopeTable::Pairing::kHalves);
-  Mixture mixture(dense);
-  model.ignore("expert_shared_feed_forward_length");  // 0 in some files; a shared expert's tensors
-                                                      // would be refused
-  return dense.stack({[&](ValueId x) { return dense.attend(dense.norm_heads(dense.project(x))); },
-                      [&](ValueId x) { return mixture.feed_forward(x); }});
+Body build_qwen3(Reader& model, Builder& graph) {
+  Transformer layers(model, graph);
+  use_rope_and_windows(layers);
+  // Qwen3-Reranker's classifier only repeats the LM head's rows for "yes" and "no".
+  model.ignore("classifier.output_labels");
+  model.ignore_tensors("cls.output.");
+  return layers.stack(
+      {[&](ValueId x) { return layers.attend(layers.norm_heads(layers.project(x))); },
+       [&](ValueId x) { return layers.feed_forward(x); }});
 }
 
-}  // namespace onebit::models
+Body build_qwen3moe(Reader& model, Builder& graph) {
+  Transformer layers(model, graph);
+  use_rope_and_windows(layers);
+  MixtureOfExperts experts(layers);
+  // Some files give this key as 0. If a file had a shared expert, its tensors would be refused.
+  model.ignore("expert_shared_feed_forward_length");
+  const auto feed_forward = [&](ValueId x) {
+    return layers.has("ffn_gate.weight") ? layers.feed_forward(x) : experts.feed_forward(x);
+  };
+  return layers.stack(
+      {[&](ValueId x) { return layers.attend(layers.norm_heads(layers.project(x))); },
+       feed_forward});
+}
+
+}  // namespace
+
+Family family() {
+  using enum LayerVector::Width;
+  return {{{.name = "qwen2",
+            .build = build_qwen2,
+            .summary = "Qwen2 and 2.5. Biases on Q, K and V",
+            .layer_vectors = {{"attn_q.bias", kQueries},
+                              {"attn_k.bias", kKeys},
+                              {"attn_v.bias", kKeys}},
+            .npu = {"qwen2", {"qwen2"}}},
+           {.name = "qwen3",
+            .build = build_qwen3,
+            .summary = "Qwen3; Bonsai 1.7B, 4B and 8B. A norm on each Q and K head",
+            .layer_vectors = {{"attn_q_norm.weight", kHead}, {"attn_k_norm.weight", kHead}},
+            .npu = {"qwen3-it", {"qwen3", "qwen3-it", "qwen3-tk", "deepseek-r1-0528"}}},
+           {.name = "qwen3moe",
+            .build = build_qwen3moe,
+            .summary = "Qwen3-Coder-30B-A3B. qwen3 with experts"}},
+          classes()};
+}
+
+}  // namespace onebit::models::qwen

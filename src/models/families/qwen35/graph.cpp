@@ -1,22 +1,26 @@
-#include "models/blocks/dense.h"
-#include "models/blocks/experts.h"
+// Qwen3.5: gated delta nets between layers of gated attention, and a block for multi-token
+// prediction (MTP).
 
-namespace onebit::models {
+#include "models/blocks/experts.h"
+#include "models/blocks/transformer.h"
+
+namespace onebit::models::qwen35 {
 namespace {
 
-// Each head of attn_q holds its query and then its gate.
-// A drafting step names the `cache` that plain steps fill.
-ValueId gated_attention(Dense& dense, ValueId x, CacheId cache = kNone) {
-  const int size = dense.head_size();
-  Dense::Heads heads = dense.project(x, 2);
-  const ValueId gate = dense.graph.slice(heads.queries, size, size, dense.heads);
-  heads.queries = dense.graph.slice(heads.queries, 0, size, dense.heads);
-  heads = dense.norm_heads(heads);
-  if (cache == kNone) return dense.graph.gated(gate, dense.attend(heads), Activation::kSigmoid);
-  const ValueId queries = dense.turn(heads.queries);
-  dense.graph.rewrite_cache(cache, dense.turn(heads.keys), heads.values);
-  return dense.graph.gated(gate, dense.graph.attend(queries, cache, dense.scale),
-                           Activation::kSigmoid);
+// Attention whose output is multiplied by a sigmoid gate; each head of attn_q holds its query and
+// then its gate. A drafting step passes the `cache` that normal steps fill, and overwrites its
+// rows.
+ValueId gated_attention(Transformer& layers, ValueId x, CacheId cache = kNone) {
+  const int size = layers.head_size();
+  Transformer::Heads heads = layers.project(x, 2);
+  const ValueId gate = layers.graph.slice(heads.queries, size, size, layers.heads);
+  heads.queries = layers.graph.slice(heads.queries, 0, size, layers.heads);
+  heads = layers.norm_heads(heads);
+  if (cache == kNone) return layers.graph.gated(gate, layers.attend(heads), Activation::kSigmoid);
+  const ValueId queries = layers.rope(heads.queries);
+  layers.graph.rewrite_cache(cache, layers.rope(heads.keys), heads.values);
+  return layers.graph.gated(gate, layers.graph.attend(queries, cache, layers.scale),
+                            Activation::kSigmoid);
 }
 
 DeltaShape read_delta_shape(Reader& model) {
@@ -41,120 +45,140 @@ ValueId group_value_heads(Builder& graph, ValueId x, const DeltaShape& shape) {
   return graph.gather(x, kNone, columns);
 }
 
-// Two matrices, which newer files store as one.
-std::vector<ValueId> two_products(Dense& dense, ValueId x, const std::string& both,
-                                  const char* first, const char* second,
-                                  const std::vector<int>& rows) {
-  if (dense.has(both + ".weight")) return dense.split(x, both, rows);
-  return {dense.linear(x, first, rows[0]), dense.linear(x, second, rows[1])};
+// Applies two matrices, which newer files store as the one fused matrix `both`.
+std::vector<ValueId> fused_or_separate(Transformer& layers, ValueId x, const std::string& both,
+                                       const char* first, const char* second,
+                                       const std::vector<int>& rows) {
+  if (layers.has(both + ".weight")) return layers.split(x, both, rows);
+  return {layers.linear(x, first, rows[0]), layers.linear(x, second, rows[1])};
 }
 
-Dense::Mixed delta_net(Dense& dense, ValueId x, const DeltaShape& shape) {
-  Builder& graph = dense.graph;
+Transformer::Mixed delta_net(Transformer& layers, ValueId x, const DeltaShape& shape) {
+  Builder& graph = layers.graph;
   const int heads = shape.value_heads;
   const int inner = heads * shape.value_size;
   const int channels = 2 * shape.key_heads * shape.key_size + inner;
   const auto qkv_gate =
-      two_products(dense, x, "attn_qkv_gate", "attn_qkv", "attn_gate", {channels, inner});
+      fused_or_separate(layers, x, "attn_qkv_gate", "attn_qkv", "attn_gate", {channels, inner});
   const auto beta_alpha =
-      two_products(dense, x, "ssm_beta_alpha", "ssm_beta", "ssm_alpha", {heads, heads});
+      fused_or_separate(layers, x, "ssm_beta_alpha", "ssm_beta", "ssm_alpha", {heads, heads});
 
-  const Tensor& taps =
-      dense.tensor("ssm_conv1d.weight", {dense.model.count("ssm.conv_kernel", kMaxTaps), channels});
+  const Tensor& taps = layers.tensor("ssm_conv1d.weight",
+                                     {layers.model.count("ssm.conv_kernel", kMaxTaps), channels});
   ValueId y = graph.convolve(qkv_gate[0], taps, nullptr, Activation::kSilu);
-  const Tensor& decay = dense.tensor("ssm_a", {heads});
+  const Tensor& decay = layers.tensor("ssm_a", {heads});
   y = graph.gated_delta(y, beta_alpha[1], beta_alpha[0], decay,
-                        dense.tensor("ssm_dt.bias", {heads}), shape);
-  y = graph.gated(qkv_gate[1], dense.norm(y, "ssm_norm", shape.value_size), Activation::kSilu);
+                        layers.tensor("ssm_dt.bias", {heads}), shape);
+  y = graph.gated(qkv_gate[1], layers.norm(y, "ssm_norm", shape.value_size), Activation::kSilu);
 
-  const Rotation& rotation = dense.model.rotation();
+  const Rotation& rotation = layers.model.rotation();
   if (rotation.groups_value_heads() &&
-      rotation.rotates(dense.tensor("ssm_out.weight", {inner, dense.hidden}))) {
+      rotation.rotates(layers.tensor("ssm_out.weight", {inner, layers.hidden}))) {
     y = group_value_heads(graph, y, shape);
   }
   return {y, "ssm_out"};
 }
 
-// Enters the block for multi-token prediction, and gives its input: each row's token beside the
-// hidden state before it. Without `hidden_states`, that is the one which `state` holds.
-ValueId predictor_input(Dense& dense, ValueId hidden_states, StateId& state) {
-  Builder& graph = dense.graph;
-  dense.enter_predictor();
-  const bool own_table = dense.has("nextn.embed_tokens.weight");
-  if (!own_table) dense.leave();
-  const ValueId embedded = dense.embed(own_table ? "nextn.embed_tokens" : "token_embd");
-  dense.enter_predictor();
+// Enters the multi-token prediction block and returns its input: a projection of each row's token
+// embedding and the previous token's hidden state. Without `hidden_states`, the previous state
+// comes from `state`.
+ValueId mtp_input(Transformer& layers, ValueId hidden_states, StateId& state) {
+  Builder& graph = layers.graph;
+  layers.enter_mtp_block();
+  const bool own_table = layers.has("nextn.embed_tokens.weight");
+  if (!own_table) layers.leave();
+  const ValueId embedded = layers.embed(own_table ? "nextn.embed_tokens" : "token_embd");
+  layers.enter_mtp_block();
   const ValueId before = graph.previous(hidden_states != kNone ? hidden_states : embedded, state);
-  const ValueId token = dense.norm(embedded, "nextn.enorm");
-  return dense.linear(graph.join(token, dense.norm(before, "nextn.hnorm")), "nextn.eh_proj",
-                      dense.hidden);
+  const ValueId token = layers.norm(embedded, "nextn.enorm");
+  return layers.linear(graph.join(token, layers.norm(before, "nextn.hnorm")), "nextn.eh_proj",
+                       layers.hidden);
 }
 
-// Plain steps only keep the block's cache and the last hidden state current. Drafting steps run the
-// whole block.
-Body with_drafting_head(Dense& dense, const Body& plain,
+// Adds the multi-token prediction block. Normal steps only update its KV cache and save the last
+// hidden state. Drafting steps run the whole block.
+Body with_drafting_head(Transformer& layers, const Body& plain,
                         const std::function<ValueId(ValueId)>& feed_forward) {
-  Builder& graph = dense.graph;
+  Builder& graph = layers.graph;
   StateId state = kNone;
-  const ValueId in = dense.norm(predictor_input(dense, plain.hidden_states, state), "attn_norm");
-  const int width = dense.kv_heads() * dense.head_size();
-  const Dense::Heads heads = dense.has("attn_qkv.weight")
-                                 ? dense.project(in, 2)
-                                 : Dense::Heads{kNone, dense.linear(in, "attn_k", width),
-                                                dense.linear(in, "attn_v", width)};
-  const CacheId cache = dense.store(
-      dense.turn(dense.norm(heads.keys, "attn_k_norm", dense.head_size())), heads.values);
-  dense.leave();
+  const ValueId in = layers.norm(mtp_input(layers, plain.hidden_states, state), "attn_norm");
+  const int width = layers.kv_heads() * layers.head_size();
+  const Transformer::Heads heads =
+      layers.has("attn_qkv.weight") ? layers.project(in, 2)
+                                    : Transformer::Heads{kNone, layers.linear(in, "attn_k", width),
+                                                         layers.linear(in, "attn_v", width)};
+  const CacheId cache = layers.store(
+      layers.rope(layers.norm(heads.keys, "attn_k_norm", layers.head_size())), heads.values);
+  layers.leave();
   const ValueId wanted =
-      dense.model.rotation().input(graph, graph.select_rows(plain.hidden_states), *plain.head);
+      layers.model.rotation().input(graph, graph.select_rows(plain.hidden_states), *plain.head);
   graph.begin_draft(graph.linear(wanted, *plain.head));
 
-  ValueId x = predictor_input(dense, kNone, state);
-  x = graph.add(x, dense.linear(gated_attention(dense, dense.norm(x, "attn_norm"), cache),
-                                "attn_output", dense.hidden));
-  x = graph.add(x, feed_forward(dense.norm(x, "post_attention_norm")));
+  ValueId x = mtp_input(layers, kNone, state);
+  x = graph.add(x, layers.linear(gated_attention(layers, layers.norm(x, "attn_norm"), cache),
+                                 "attn_output", layers.hidden));
+  x = graph.add(x, feed_forward(layers.norm(x, "post_attention_norm")));
   const Tensor* head =
-      dense.optional("nextn.shared_head_head.weight", {dense.hidden, plain.head->matrix.rows});
-  const bool own_norm = dense.has("nextn.shared_head_norm.weight");
-  if (!own_norm) dense.leave();
-  x = dense.norm(x, own_norm ? "nextn.shared_head_norm" : "output_norm");
-  graph.previous(x, state);  // for the next drafting step
-  dense.leave();
+      layers.optional("nextn.shared_head_head.weight", {layers.hidden, plain.head->matrix.rows});
+  const bool own_norm = layers.has("nextn.shared_head_norm.weight");
+  if (!own_norm) layers.leave();
+  x = layers.norm(x, own_norm ? "nextn.shared_head_norm" : "output_norm");
+  graph.previous(x, state);  // saves the hidden state for the next drafting step
+  layers.leave();
   return {graph.select_rows(x), head != nullptr ? head : plain.head};
 }
 
-Body hybrid(Dense& dense, const std::function<ValueId(ValueId)>& feed_forward) {
-  Reader& model = dense.model;
-  dense.use_rope(RopeTable::Pairing::kHalves);
-  model.ignore("rope.dimension_sections");  // text has the same position in every section
+Body hybrid(Transformer& layers, const std::function<ValueId(ValueId)>& feed_forward) {
+  Reader& model = layers.model;
+  layers.use_rope(RopeTable::Pairing::kHalves);
+  // For text, all of M-RoPE's sections have the same position, so it equals plain RoPE.
+  model.ignore("rope.dimension_sections");
+  model.ignore("rope.section_order");
   const DeltaShape shape = read_delta_shape(model);
   const int interval = model.count("full_attention_interval", 1024, 4);
-  const auto listed = model.list("attention.recurrent_layers", dense.count, 1);
-  const auto mixer = [&](ValueId x) -> Dense::Mixed {
+  const auto listed = model.list("attention.recurrent_layers", layers.count, 1);
+  const auto mixer = [&](ValueId x) -> Transformer::Mixed {
     const bool recurrent =
-        listed ? (*listed)[dense.index()] != 0 : (dense.index() + 1) % interval != 0;
-    return recurrent ? delta_net(dense, x, shape) : gated_attention(dense, x);
+        listed ? (*listed)[layers.index()] != 0 : (layers.index() + 1) % interval != 0;
+    return recurrent ? delta_net(layers, x, shape) : gated_attention(layers, x);
   };
-  const Body body = dense.stack({mixer, feed_forward, "post_attention_norm"});
-  return model.drafts() ? with_drafting_head(dense, body, feed_forward) : body;
+  const Body body = layers.stack({mixer, feed_forward, "post_attention_norm"});
+  return model.drafts() ? with_drafting_head(layers, body, feed_forward) : body;
+}
+
+Body build_qwen35(Reader& model, Builder& graph) {
+  Transformer layers(model, graph);
+  return hybrid(layers, [&](ValueId x) { return layers.feed_forward(x); });
+}
+
+Body build_qwen35moe(Reader& model, Builder& graph) {
+  Transformer layers(model, graph);
+  MixtureOfExperts experts(layers);
+  const int shared_width = model.count("expert_shared_feed_forward_length", kMaxWidth);
+  return hybrid(layers, [&](ValueId x) {
+    // MixtureOfExperts treats the shared expert's gate as optional, but this family requires it.
+    layers.tensor("ffn_gate_inp_shexp.weight", {layers.hidden});
+    return experts.feed_forward(x, shared_width);
+  });
 }
 
 }  // namespace
 
-Body qwen35(Reader& model, Builder& graph) {
-  Dense dense(model, graph);
-  return hybrid(dense, [&](ValueId x) { return dense.feed_forward(x); });
+Family family() {
+  return {{{.name = "qwen35",
+            .build = build_qwen35,
+            .summary = "Qwen3.5 to 3.8; Bonsai 27B, 2 and 2.5. Gated delta nets between layers of "
+                       "gated attention",
+            .drafts = true},
+           {.name = "qwen35moe",
+            .build = build_qwen35moe,
+            .summary = "Qwen3.5-35B-A3B. qwen35 with experts, and a shared one behind a gate",
+            .drafts = true,
+            .npu = {.handler = "qwen3.6-moe",
+                    .listed_as = {"qwen3.6-moe"},
+                    .opens_thinking = true,
+                    .tiles_changed = true}}},
+          classes()};
 }
 
-Body qwen35moe(Reader& model, Builder& graph) {
-  Dense dense(model, graph);
-  Mixture mixture(dense);
-  const int shared_width = model.count("expert_shared_feed_forward_length", kMaxWidth);
-  return hybrid(dense, [&](ValueId x) {
-    dense.tensor("ffn_gate_inp_shexp.weight",
-                 {dense.hidden});  // the shared expert's gate is not optional here
-    return mixture.feed_forward(x, shared_width);
-  });
-}
-
-}  // namespace onebit::models
+}  // namespace onebit::models::qwen35

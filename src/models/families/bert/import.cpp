@@ -1,0 +1,154 @@
+// Imports BERT, RoBERTa, XLM-R and DistilBERT from transformers.
+
+#include <algorithm>
+#include <array>
+
+#include "base/fail.h"
+#include "models/import/blocks.h"
+#include "tokenizer/keys.h"
+
+namespace onebit::models::bert {
+namespace {
+
+// GGUF's names for a layer's modules.
+constexpr std::array<const char*, 8> kLayerNames{"attn_q",      "attn_k",           "attn_v",
+                                                 "attn_output", "attn_output_norm", "ffn_up",
+                                                 "ffn_down",    "layer_output_norm"};
+
+// What a class calls its settings and modules.
+struct Names {
+  ShapeKeys shape{.epsilon = "layer_norm_eps",
+                  .default_context = 512,
+                  .default_epsilon = 1e-12,
+                  .layer_norms = true};
+  const char* heads = "num_attention_heads";
+  const char* ffn = "intermediate_size";
+  const char* activation = "hidden_act";
+  std::string layers = "encoder.layer.";
+  // A layer's modules, in the order of kLayerNames.
+  std::array<const char*, 8> modules{"attention.self.query",
+                                     "attention.self.key",
+                                     "attention.self.value",
+                                     "attention.output.dense",
+                                     "attention.output.LayerNorm",
+                                     "intermediate.dense",
+                                     "output.dense",
+                                     "output.LayerNorm"};
+  // The two layers of the ranking head. Without a name, the first is the base model's pooler.
+  std::string pooler;
+  std::string scorer = "classifier";
+  std::string pooler_activation;  // empty for tanh
+};
+
+void import_module(Importer& in, const std::string& from, const std::string& to,
+                   const Shape& shape) {
+  in.copy(from + ".weight", to + ".weight", shape);
+  in.copy(from + ".bias", to + ".bias", {shape[0]});
+}
+
+void import_embeddings(Importer& in, int64_t first_position) {
+  Config& config = in.config();
+  in.enter(in.root() + "embeddings.", "");
+  in.copy("word_embeddings.weight", "token_embd.weight", {config.vocabulary, in.hidden});
+  const SourceTensor positions =
+      in.take("position_embeddings.weight", {first_position + config.context, in.hidden});
+  in.put("position_embd.weight", row_range(positions, first_position, config.context));
+  const int64_t segments = in.rows_of("token_type_embeddings.weight");
+  config.metadata.set(tokenizer_key::kSegmentCount, MetaValue::u32(std::max<int64_t>(segments, 1)));
+  if (segments > 0)
+    in.copy("token_type_embeddings.weight", "token_types.weight", {segments, in.hidden});
+  import_module(in, "LayerNorm", "token_embd_norm", {in.hidden});
+  in.drop("position_ids");
+  in.drop("token_type_ids");
+}
+
+void import_heads(Importer& in, const Names& names) {
+  constexpr int64_t kRankPooling = 4;
+  in.enter("", "");
+  if (const int64_t labels = in.rows_of(names.scorer + ".weight"); labels > 0) {
+    if (labels != 1) {
+      fail(ErrorCode::kUnsupported, "the model classifies into {} labels; a reranker has one",
+           labels);
+    }
+    import_module(in, names.pooler.empty() ? in.root() + "pooler.dense" : names.pooler, "cls",
+                  {in.hidden, in.hidden});
+    import_module(in, names.scorer, "cls.output", {1, in.hidden});
+    if (!names.pooler_activation.empty())
+      in.config().set("classifier.activation", MetaValue::string(names.pooler_activation));
+    in.config().set_count("pooling_type", kRankPooling);
+  }
+  // Embeddings use neither the pooler nor the heads of pre-training.
+  in.drop(in.root() + "pooler.");
+  for (const char* head : {"cls.", "lm_head.", "vocab_"}) in.drop(head);
+}
+
+// `first_position` is the row of the position table that the first token uses.
+TensorImport read_encoder(const Section& top, Config& config, const Names& names,
+                          int64_t first_position = 0) {
+  constexpr int64_t kMeanPooling = 1;  // sentence-transformers' choice if there is no modules.json
+  read_shape(top, config, names.shape);
+  if (config.context <= first_position) top.invalid(names.shape.context, "over pad_token_id + 1");
+  config.context = config.set_count("context_length", config.context - first_position);
+  top.only("position_embedding_type", R"("absolute")");
+  top.only("is_decoder", "false");
+  top.flag("is_causal");  // marked as read, since it has no effect on these classes
+  const std::string activation = top.text(names.activation, "gelu");
+  if (activation == "relu" || activation == "gelu_new" || activation == "gelu_pytorch_tanh") {
+    config.set("hidden_activation", MetaValue::string(activation));
+  } else if (activation != "gelu") {
+    top.refuse(names.activation);
+  }
+  config.set("attention.causal", MetaValue::boolean(false));
+  config.set_count("attention.head_count", top.size(names.heads));
+  config.set_count("pooling_type", kMeanPooling);
+  const int64_t ffn = config.set_count("feed_forward_length", top.size(names.ffn));
+  return [=](Importer& in) {
+    import_embeddings(in, first_position);
+    const Shape square{in.hidden, in.hidden};
+    const Shape norm{in.hidden};
+    const Shape shapes[] = {square, square,           square,           square,
+                            norm,   {ffn, in.hidden}, {in.hidden, ffn}, norm};
+    for (int64_t layer = 0; layer < in.config().layers; ++layer) {
+      in.enter(fmt::format("{}{}{}.", in.root(), names.layers, layer),
+               fmt::format("blk.{}.", layer));
+      for (size_t i = 0; i < kLayerNames.size(); ++i)
+        import_module(in, names.modules[i], kLayerNames[i], shapes[i]);
+    }
+    import_heads(in, names);
+  };
+}
+
+TensorImport read_bert(const Section& top, Config& config) { return read_encoder(top, config, {}); }
+
+TensorImport read_roberta(const Section& top, Config& config) {
+  return read_encoder(top, config, {.pooler = "classifier.dense", .scorer = "classifier.out_proj"},
+                      top.size_or_zero("pad_token_id") + 1);
+}
+
+TensorImport read_distilbert(const Section& top, Config& config) {
+  Names names{
+      .heads = "n_heads",
+      .ffn = "hidden_dim",
+      .activation = "activation",
+      .layers = "transformer.layer.",
+      .modules = {"attention.q_lin", "attention.k_lin", "attention.v_lin", "attention.out_lin",
+                  "sa_layer_norm", "ffn.lin1", "ffn.lin2", "output_layer_norm"},
+      .pooler = "pre_classifier",
+      .pooler_activation = "relu"};
+  names.shape.layers = "n_layers";
+  names.shape.hidden = "dim";
+  return read_encoder(top, config, names);
+}
+
+}  // namespace
+
+std::vector<ModelClass> classes() {
+  constexpr std::string_view kRoberta = R"({"pad_token_id": 1})";
+  return {{"BertModel", "bert", "bert", read_bert, "{}", "bert.", true},
+          {"RobertaModel", "roberta", "bert", read_roberta, kRoberta, "roberta.", true},
+          {"XLMRobertaModel", "xlm-roberta", "bert", read_roberta, kRoberta, "roberta.", true},
+          {"CamembertModel", "camembert", "bert", read_roberta, kRoberta, "roberta.", true},
+          {"DistilBertModel", "distilbert", "bert", read_distilbert, "{}", "distilbert.", true}};
+}
+
+}  // namespace onebit::models::bert

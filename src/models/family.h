@@ -1,0 +1,96 @@
+#pragma once
+
+// The descriptor of a model family, and the list of families. Each has a folder in families/, whose
+// graph.cpp defines NAME::family() and whose import.cpp defines NAME::classes().
+
+#include <string_view>
+#include <vector>
+
+#include "graph/builder.h"
+#include "models/import/config.h"
+
+// The registry, in the order of `onebit archs`.
+// clang-format off
+#define ONEBIT_FAMILIES(FAMILY) \
+  FAMILY(llama)                 \
+  FAMILY(qwen)                  \
+  FAMILY(qwen35)                \
+  FAMILY(deepseek2)             \
+  FAMILY(bitnet)                \
+  FAMILY(granite)               \
+  FAMILY(gemma)                 \
+  FAMILY(gemma4)                \
+  FAMILY(phi3)                  \
+  FAMILY(lfm2)                  \
+  FAMILY(gpt2)                  \
+  FAMILY(mamba)                 \
+  FAMILY(zamba2)                \
+  FAMILY(zaya1)                 \
+  FAMILY(bert)
+// clang-format on
+
+namespace onebit::models {
+
+class Reader;
+
+// What an architecture's graph returns. The registry applies the LM head, because a program that
+// computes embeddings stops before it.
+struct Body {
+  ValueId hidden_states;
+  const Tensor* head;  // null for an encoder
+  float logit_scale = 1;
+  float soft_cap = 0;  // the soft cap of the logits; 0 for none
+};
+
+// A vector that each layer has beyond Llama's tensors. The gate builds random models from these.
+struct LayerVector {
+  enum class Width { kOne, kHead, kQueries, kKeys, kFeedForward };
+
+  std::string_view name;  // the tensor's name after "blk.N."
+  Width width;
+};
+
+// How FastFlowLM, the NPU's runtime, runs an architecture.
+struct NpuSupport {
+  // The runtime's chat handler to use: one that leaves a prompt's tokens alone, if there is one.
+  // Empty if the runtime does not run the architecture.
+  std::string_view handler;
+  std::vector<std::string_view> listed_as;  // the architecture's families in its model list
+  bool opens_thinking = false;              // the handler appends a <think> block to each prompt
+  bool tiles_changed = false;  // from version 1.0.2 on, it reads tiles that onebit does not write
+};
+
+// One value of general.architecture.
+struct Architecture {
+  std::string_view name;
+  Body (*build)(Reader& model, Builder& graph);
+  std::string_view summary;  // which models have it, and what sets it apart
+  // The implementations that tests compare this architecture's logits with, on random weights.
+  std::string_view references = "transformers, llama.cpp";
+  std::string_view real_model;  // a published model that tests also compare, if any
+  bool drafts = false;          // the graph can add a multi-token prediction block
+  std::vector<LayerVector> layer_vectors;
+  NpuSupport npu;
+};
+
+struct Family {
+  std::vector<Architecture> architectures;
+  std::vector<ModelClass> classes;
+};
+
+#define ONEBIT_DECLARE_FAMILY(name)  \
+  namespace name {                   \
+  Family family();                   \
+  std::vector<ModelClass> classes(); \
+  }
+ONEBIT_FAMILIES(ONEBIT_DECLARE_FAMILY)
+#undef ONEBIT_DECLARE_FAMILY
+
+// The architectures and classes of all families, in the registry's order.
+const std::vector<Architecture>& architectures();
+const std::vector<ModelClass>& model_classes();
+
+// Returns null for an architecture that is not implemented.
+const Architecture* find_architecture(std::string_view name);
+
+}  // namespace onebit::models
