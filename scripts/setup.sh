@@ -116,7 +116,7 @@ for group in "$@"; do
     build)
       apt_packages g++ cmake ninja-build ccache 'pkgconf|pkg-config' ca-certificates libcli11-dev libedit-dev \
         libfmt-dev libgumbo-dev libpcre2-dev libsqlite3-dev libssl-dev libuchardet-dev libutf8proc-dev libxxhash-dev \
-        nlohmann-json3-dev 'libcurl4-openssl-dev|libcurl4-gnutls-dev' "$(boost_package)"
+        libjs-marked nlohmann-json3-dev 'libcurl4-openssl-dev|libcurl4-gnutls-dev' "$(boost_package)"
       [[ -z $(scripts/radeons.sh) ]] || scripts/setup.sh hip
       ;;
     hip) apt_packages clang-19 clang-tools-19 lld-19 ;; # the tools have the bundler of code objects

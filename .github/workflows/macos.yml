@@ -21,12 +21,14 @@ jobs:
         with:
           persist-credentials: false
       - run: brew install boost cli11 fmt googletest gumbo-parser libedit llvm ninja nlohmann-json openssl pcre2 pkgconf sqlite uchardet utf8proc xxhash
+      - run: npm install --prefix "$RUNNER_TEMP" marked@4.2.3
       - name: Configure with LLVM's libc++, which has std::jthread
         run: |
           llvm=$(brew --prefix llvm)
           LDFLAGS="-L$llvm/lib/c++ -L$llvm/lib/unwind -lunwind" CXX="$llvm/bin/clang++" \
             PKG_CONFIG_PATH="$(brew --prefix libedit)/lib/pkgconfig:$(brew --prefix sqlite)/lib/pkgconfig" \
-            cmake --preset test -DONEBIT_HIP=OFF -DONEBIT_WERROR=OFF
+            cmake --preset test -DONEBIT_HIP=OFF -DONEBIT_WERROR=OFF \
+            -DONEBIT_MARKED="$RUNNER_TEMP/node_modules/marked/marked.min.js"
       - run: cmake --build --preset test
       - run: ctest --preset test --no-tests=error
       - name: Answer with a real model

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <filesystem>
+#include <sstream>
 
 #include "base/fail.h"
 #include "base/file.h"
@@ -17,25 +18,25 @@ namespace {
 constexpr int kVersion = 1;
 constexpr size_t kMaxBytes = 1 << 20;
 
-// A misspelt setting would otherwise be quietly without effect.
-void allow_keys(const Field& object, const std::vector<std::string_view>& known) {
+// Throws for a key that is not in `known`, so that a misspelt setting is never silently ignored.
+void reject_unknown_keys(const Field& object, const std::vector<std::string_view>& known) {
   for (const std::string& key : object.keys()) {
     if (std::ranges::count(known, key) > 0) continue;
     std::string names;
     for (const std::string_view name : known)
       names += fmt::format("{}{}", names.empty() ? "" : ", ", name);
-    throw ApiError(400, fmt::format("'{}' is no setting; those in its place are {}",
+    throw ApiError(400, fmt::format("'{}' is not a setting; the settings here are {}",
                                     object[key].path(), names));
   }
 }
 
-// It may go into a header.
+// Reads a name. Control characters are refused, because names appear in HTTP headers.
 std::string read_name(const Field& field) {
   const std::string& name = field.text();
-  const auto is_odd = [](unsigned char byte) { return byte < ' ' || byte == 0x7F; };
+  const auto is_control = [](unsigned char byte) { return byte < ' ' || byte == 0x7F; };
   if (name.empty() || name.front() == ' ' || name.back() == ' ' ||
-      std::ranges::any_of(name, is_odd)) {
-    field.must_be("a text of one line, not empty and with no space at either end");
+      std::ranges::any_of(name, is_control)) {
+    field.must_be("a non-empty string of one line, with no space at either end");
   }
   return name;
 }
@@ -49,7 +50,7 @@ size_t read_size(const Field& field) {
 }
 
 ModelEntry read_model(const Field& given) {
-  allow_keys(given, {"name", "model", "flags", "aliases", "preload"});
+  reject_unknown_keys(given, {"name", "model", "flags", "aliases", "preload"});
   ModelEntry entry{.name = read_name(given["name"]),
                    .model = read_name(given["model"]),
                    .preload = given["preload"].boolean().value_or(false)};
@@ -61,10 +62,11 @@ ModelEntry read_model(const Field& given) {
   return entry;
 }
 
-// A model's name, or {"model", "device"}.
+// Reads a router policy's target, which is a model's name or {"model", "device"}, and returns the
+// name to route to. Adds NAME@DEVICE to `models` if the device is a new one.
 std::string read_target(const Field& given, std::vector<ModelEntry>& models) {
   if (!given.is_object()) return given ? read_name(given) : "";
-  allow_keys(given, {"model", "device"});
+  reject_unknown_keys(given, {"model", "device"});
   std::string name = read_name(given["model"]);
   if (!given["device"]) return name;
   const std::string device = read_name(given["device"]);
@@ -79,9 +81,9 @@ std::string read_target(const Field& given, std::vector<ModelEntry>& models) {
 }
 
 RouterOptions read_router(const Field& given, std::vector<ModelEntry>& models) {
-  allow_keys(given, {"encoder", "policy", "threshold", "long_bytes", "examples"});
-  allow_keys(given["policy"], {kClasses.begin(), kClasses.end()});
-  allow_keys(given["examples"], {kClasses.begin(), kClasses.end() - 1});
+  reject_unknown_keys(given, {"encoder", "policy", "threshold", "long_bytes", "examples"});
+  reject_unknown_keys(given["policy"], {kClasses.begin(), kClasses.end()});
+  reject_unknown_keys(given["examples"], {kClasses.begin(), kClasses.end() - 1});
   RouterOptions router{.encoder = given["encoder"].string().value_or("")};
   router.threshold = given["threshold"].number().value_or(router.threshold);
   if (router.threshold < 0 || router.threshold > 1) given["threshold"].must_be("from 0 to 1");
@@ -95,7 +97,7 @@ RouterOptions read_router(const Field& given, std::vector<ModelEntry>& models) {
 }
 
 Expert read_expert(const Field& given, const std::filesystem::path& folder) {
-  allow_keys(given, {"name", "description", "model", "url", "api_key_file"});
+  reject_unknown_keys(given, {"name", "description", "model", "url", "api_key_file"});
   Expert expert{read_name(given["name"]), given["description"].text()};
   expert.model = given["model"] ? read_name(given["model"]) : expert.name;
   if (const Field url = given["url"]) {
@@ -109,16 +111,16 @@ Expert read_expert(const Field& given, const std::filesystem::path& folder) {
   }
   if (const Field file = given["api_key_file"]) {
     if (expert.url.empty()) file.must_be("absent for an expert that has no 'url'");
-    std::string& key = expert.api_key = read_text_file((folder / file.text()).string(), kMaxBytes);
-    key.erase(key.find_last_not_of(" \t\r\n") + 1);
-    if (key.empty() || key.find_first_of("\r\n") != std::string::npos)
-      file.must_be("a file that holds one key");
+    const std::string path = (folder / file.text()).string();
+    const std::vector<std::string> keys = parse_key_file(read_text_file(path, kMaxBytes), path);
+    if (keys.size() != 1) file.must_be("a file that holds one key");
+    expert.api_key = keys[0];
   }
   return expert;
 }
 
 ManagerOptions read_manager(const Field& given, const std::filesystem::path& folder) {
-  allow_keys(given, {"model", "experts", "rounds", "result_bytes", "timeout"});
+  reject_unknown_keys(given, {"model", "experts", "rounds", "result_bytes", "timeout"});
   ManagerOptions manager{.model = given["model"].string().value_or("")};
   manager.rounds = given["rounds"].integer(1, 100).value_or(manager.rounds);
   manager.result_bytes = given["result_bytes"].integer(1, 1 << 20).value_or(manager.result_bytes);
@@ -126,7 +128,7 @@ ManagerOptions read_manager(const Field& given, const std::filesystem::path& fol
   for (const Field each : given["experts"]) {
     Expert expert = read_expert(each, folder);
     if (std::ranges::count(manager.experts, expert.name, &Expert::name) > 0)
-      each["name"].must_be("unlike the other experts' names");
+      each["name"].must_be("unique among the experts");
     manager.experts.push_back(std::move(expert));
   }
   if (manager.experts.empty()) given["experts"].must_be("an array that is not empty");
@@ -135,6 +137,21 @@ ManagerOptions read_manager(const Field& given, const std::filesystem::path& fol
 
 }  // namespace
 
+std::vector<std::string> parse_key_file(std::string text, const std::string& path) {
+  std::ranges::replace(text, '\r', '\n');
+  std::vector<std::string> keys;
+  std::istringstream lines(text);
+  for (std::string line; std::getline(lines >> std::ws, line);) {
+    if (line.starts_with('#')) continue;
+    line.erase(line.find_last_not_of(" \t") + 1);
+    if (std::ranges::any_of(line, [](unsigned char byte) { return byte < ' '; }))
+      fail(ErrorCode::kUsage, "{} has a key with a control character", printable(path));
+    keys.push_back(line);
+  }
+  if (keys.empty()) fail(ErrorCode::kUsage, "{} holds no API key", printable(path));
+  return keys;
+}
+
 Config read_config(const std::string& path) {
   const std::string text = read_text_file(path, kMaxBytes);
   try {
@@ -142,7 +159,7 @@ Config read_config(const std::string& path) {
     if (!root["version"].is_number() || root["version"].number() != kVersion) {
       root["version"].must_be(fmt::format("{}, the only one that this release reads", kVersion));
     }
-    allow_keys(root, {"version", "memory", "models", "router", "manager"});
+    reject_unknown_keys(root, {"version", "memory", "models", "router", "manager"});
     Config config{.folder = std::filesystem::absolute(path).parent_path().string()};
     if (root["memory"]) config.memory = read_size(root["memory"]);
     for (const Field entry : root["models"]) config.models.push_back(read_model(entry));

@@ -10,19 +10,21 @@
 namespace onebit::server {
 namespace {
 
-// Some clients of a single model send a number, or nothing.
+// Returns the request's `model`, or "" if it is not a string. Clients of a single-model server may
+// send a number or nothing.
 std::string model_name(const Field& body) {
   return body["model"].is_string() ? body["model"].text() : "";
 }
 
-// Under --no-prefill-assistant, a last message of the assistant's is continued only on request.
+// Under --no-prefill-assistant, a final assistant message is continued only if the request asks.
 void apply_prefill_option(const HostedModel& model, const Field& body, Conversation& conversation) {
   if (!model.service().options.prefill_assistant &&
       body["continue_final_message"].boolean() != true)
     conversation.prefill = false;
 }
 
-// Reads all of a request but its conversation, and scopes its prefix cache to its API key.
+// Reads every field of a request except its conversation, and scopes its prefix cache to its API
+// key.
 std::shared_ptr<ResponseWriter> read_task(const Dialect& dialect, const ParsedRequest& parsed,
                                           const HostedModel& model) {
   std::shared_ptr<ResponseWriter> writer = dialect.read(parsed.body, model.service());
@@ -37,7 +39,7 @@ HttpResponse in_own_shape(const HttpRequest& request, HttpResponse response) {
                                                   : response;
 }
 
-// The log gets only the status: a message may quote the request.
+// Only the status is logged, because an error message may quote the request.
 HttpResponse failure_response(const HttpRequest& request) {
   const ApiError error = current_error();
   if (request.method != "GET") {
@@ -98,6 +100,7 @@ void Dispatcher::route(const Dialect& dialect, Conversation conversation, const 
   spawn(std::move(parsed), [this, &dialect, conversation = std::move(conversation), warnings,
                             notes](ParsedRequest own) {
     const Router::Route chosen = router_->choose(conversation, *own.responder);
+    chosen.model.refresh();
     own.responder->add_header("X-Onebit-Route", chosen.summary);
     answer(dialect, chosen.model, conversation, warnings, notes, std::move(own));
   });

@@ -1,45 +1,56 @@
 #pragma once
 
+// Turns a parsed request into a task on the right model, by way of the router and the project
+// manager.
+
 #include "server/http/workers.h"
 #include "server/routing/manager.h"
 #include "server/routing/router.h"
 
 namespace onebit::server {
 
-// A request that has been admitted, and whose body has been read.
+// A request that has a place in the queue, with its body parsed.
 struct ParsedRequest {
-  std::shared_ptr<const HttpRequest> request;  // without the body
+  std::shared_ptr<const HttpRequest> request;  // headers and path; its `body` is empty
   Field body;
   std::shared_ptr<Responder> responder;
-  std::shared_ptr<void> queue_ticket;  // in the queue, until the last copy goes
+  // Holds the place in the queue until its last copy is destroyed.
+  std::shared_ptr<void> queue_ticket;
 };
 
-// For the exception being handled, in the shape of the request's dialect.
+// Returns the error response for the exception that is being handled, in the format of the
+// request's API. Call it in a catch block.
 HttpResponse failure_response(const HttpRequest& request);
+// Converts an OpenAI-format error response to Anthropic's format if the request is for that API.
 HttpResponse in_own_shape(const HttpRequest& request, HttpResponse response);
 
-// From a request in any dialect to a task of the right model, through the router and the project
-// manager. The workers call it, and it throws for a request that cannot be served.
+// Its methods run on worker threads, and throw for a request that cannot be served.
 class Dispatcher {
  public:
-  // All three must outlive it. Throws for options that do not suit the models.
+  // The arguments must outlive the dispatcher. Throws if the options do not suit the models.
   Dispatcher(const ServerOptions& options, Models& models, Workers& workers);
 
+  // These submit the request and return. The response goes through `parsed.responder`.
   void start(const Dialect& dialect, ParsedRequest parsed);
   void start_extension(const Extension& extension, ParsedRequest parsed);
 
-  // The prompt that start() would give the model, however long. For the router's name it is the
-  // default model's.
+  // Returns the prompt that start() would give the model, even if it exceeds the context. The model
+  // name "auto" means the default model here.
   Prompt render(const Dialect& dialect, const Field& body);
 
+  // As Models::choose(), except that "auto" means the default model.
   HostedModel& choose(std::optional<Purpose> purpose, std::string_view name);
 
  private:
+  // Picks the conversation's model, by name or through the router, and calls answer().
   void route(const Dialect& dialect, Conversation conversation, const Warnings& warnings,
              const Json& notes, ParsedRequest parsed);
+  // Renders the conversation and submits it to `model`, or to the project manager.
   void answer(const Dialect& dialect, HostedModel& model, Conversation conversation,
               const Warnings& warnings, const Json& notes, ParsedRequest parsed);
+  // Adds the project manager's tools if it manages `model`, and returns whether it did.
   bool equip(const HostedModel& model, Conversation& conversation) const;
+  // Runs `work` on a new thread, and sends any exception as the response.
   void spawn(ParsedRequest parsed, std::function<void(ParsedRequest)> work);
 
   Models& models_;

@@ -1,5 +1,8 @@
 #pragma once
 
+// The settings of the server, of each model that it serves, and of the router and the project
+// manager.
+
 #include <array>
 #include <functional>
 #include <optional>
@@ -13,74 +16,80 @@
 
 namespace onebit::server {
 
+// What a model is served for: text generation, embeddings or reranking.
 enum class Purpose { kText, kEmbedding, kRanking };
 
 // How one model is served.
 struct ServiceOptions {
   std::string name;
-  std::vector<std::string> aliases;  // a last * stands for any ending
+  std::vector<std::string> aliases;  // a trailing * is a wildcard
   std::vector<std::string> tags;     // shown in /v1/models
   Purpose purpose = Purpose::kText;
-  std::optional<Pooling> pooling;  // in place of the model's own
+  std::optional<Pooling> pooling;  // overrides the model's own pooling
   int embedding_norm = 2;  // --embd-normalize: -1 none, 0 largest magnitude, otherwise a p-norm
 
-  Generation defaults;  // these are for whatever a request leaves out
+  // These three are the defaults for fields that a request leaves out.
+  Generation defaults;
   Thinking thinking;
   OutputFormat output;
-  std::string reasoning_format = "auto";  // llama-server's names
-  std::string template_kwargs;            // a JSON object, or empty
-  std::string template_source;            // empty: the model's own
-  bool suffix_first = false;              // in a prompt for infill
-  bool prefill_assistant = true;          // a last message of the assistant's is continued
+  std::string reasoning_format = "auto";  // a value of --reasoning-format
+  std::string template_kwargs;            // extra template variables as a JSON object, or empty
+  std::string template_source;            // a chat template; empty for the model's own
+  bool suffix_first = false;              // /infill puts the suffix before the prefix
+  bool prefill_assistant = true;          // continue a final assistant message
 };
 
-// The router's classes. Length alone decides the last.
+// The classes that the router sorts requests into. The last is decided by length alone.
 constexpr std::array<std::string_view, 4> kClasses{"code", "prose", "short", "long_document"};
 
+// A training example for the router's classifier.
 struct Example {
-  int label = 0;  // in kClasses
+  int label = 0;  // an index into kClasses
   std::string text;
 };
 
 struct RouterOptions {
-  std::string encoder;                              // these are names of models
-  std::array<std::string, kClasses.size()> policy;  // empty: the default model
-  float threshold = 0.5F;                           // a lower confidence takes the default model
+  std::string encoder;  // the name of the embedding model
+  // Each class's model; empty for the default model.
+  std::array<std::string, kClasses.size()> policy;
+  float threshold = 0.5F;  // a lower confidence routes to the default model
   int long_bytes = 4000;
-  std::vector<Example> examples;  // besides those that are built in
+  std::vector<Example> examples;  // added to the built-in examples
 };
 
+// A model that the project manager can delegate to.
 struct Expert {
   std::string name;
   std::string description;
   std::string model;
-  std::string url;  // of an OpenAI-compatible API, such as http://host/v1; empty for one of this
-                    // server's models
+  // The base URL of an OpenAI-compatible API, such as http://host/v1. Empty for one of this
+  // server's models.
+  std::string url;
   std::string api_key;
 };
 
 struct ManagerOptions {
-  std::string model;  // empty: the default model
+  std::string model;  // the model that delegates; empty for the default model
   std::vector<Expert> experts;
   int rounds = 4;
   int result_bytes = 8000;
-  int timeout_seconds = 300;  // for one delegation to a URL
+  int timeout_seconds = 300;  // for one request to a remote expert
 };
 
 struct RouteContext;
 
-// A further route.
+// A route that is added from outside the route table, such as /rag/query.
 struct Extension {
   std::string method;
   std::string path;
-  std::function<void(RouteContext&)> work;  // any number may run at once
+  std::function<void(RouteContext&)> work;  // gets a thread for each request
 };
 
 struct ServerOptions {
   HttpOptions http;
   AccessOptions access;
   int queue = 256;  // requests that may be open beyond the number of sequences that run at once
-  double stall_seconds = 60;      // a step that takes longer counts as stalled
+  double stall_seconds = 60;      // /health fails while a forward pass has taken longer
   std::string api_prefix;         // before every path, such as "/llama"
   bool page = true;               // whether the chat page is served
   bool slots = true;              // whether GET /slots is served

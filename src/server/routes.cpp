@@ -2,11 +2,12 @@
 
 #include <algorithm>
 #include <array>
-#include <charconv>
+#include <utility>
 
 #include "base/fail.h"
 #include "base/log.h"
 #include "base/memory.h"
+#include "base/percent_encoding.h"
 #include "server/api/info_routes.h"
 #include "server/api/metrics.h"
 #include "server/api/slots.h"
@@ -16,10 +17,12 @@
 namespace onebit::server {
 namespace {
 
-// For the JSON trees of all requests together. A body of a few megabytes can parse to 100 MB.
+// The memory budget for the parsed JSON of all open requests. A body of a few megabytes can parse
+// to 100 MB.
 constexpr size_t kMaxParsedBytes = size_t{256} << 20;
-constexpr size_t kSmallTreeBytes = size_t{1}
-                                   << 20;  // never refused: the queue's limit bounds these
+constexpr size_t kSmallTreeBytes = size_t{1}  // Parsed bodies up to this size are not counted,
+                                              // because the queue limit already bounds them.
+                                   << 20;
 
 constexpr std::array<std::pair<std::string_view, const Dialect*>, 16> kTaskPaths{{
     {"/v1/chat/completions", &kChat},
@@ -40,8 +43,8 @@ constexpr std::array<std::pair<std::string_view, const Dialect*>, 16> kTaskPaths
     {"/reranking", &kRerank},
 }};
 
-// A browser that has shown llama.cpp's page at this address keeps showing it, from a service
-// worker. It checks the worker's URL for updates, and this one then removes itself.
+// A service worker that unregisters itself. A browser that has loaded llama.cpp's page from this
+// address would otherwise keep showing it from that page's own service worker.
 constexpr std::string_view kRemoveServiceWorker =
     "self.oninstall = () => self.skipWaiting();\n"
     "self.onactivate = (event) => event.waitUntil(self.registration.unregister());\n";
@@ -54,19 +57,7 @@ HttpResponse wrong_method(const HttpRequest& request, std::string_view allowed) 
   return in_own_shape(request, std::move(response));
 }
 
-std::string unescape(std::string_view text) {
-  std::string plain;
-  for (size_t i = 0; i < text.size(); ++i) {
-    uint8_t byte = text[i];
-    if (byte == '%' && i + 2 < text.size() &&
-        std::from_chars(&text[i + 1], &text[i + 1] + 2, byte, 16).ptr == &text[i + 1] + 2)
-      i += 2;
-    plain += static_cast<char>(byte);
-  }
-  return plain;
-}
-
-// Empty if it is absent.
+// Returns the decoded value of a query parameter, or "" if it is absent.
 std::string query_value(const HttpRequest& request, std::string_view name) {
   const std::string query = "&" + request.query + "&";
   const size_t found = query.find(fmt::format("&{}=", name));
@@ -74,7 +65,7 @@ std::string query_value(const HttpRequest& request, std::string_view name) {
   const size_t start = found + name.size() + 2;
   std::string value = query.substr(start, query.find('&', start) - start);
   std::ranges::replace(value, '+', ' ');
-  return unescape(value);
+  return decode_percent(value);
 }
 
 bool matches(std::string_view pattern, std::string_view path) {
@@ -93,7 +84,7 @@ void require_plain_json(const HttpRequest& request) {
     throw ApiError(415, "the body must be JSON, not a multipart form");
 }
 
-// The work of a route that answers from the body alone.
+// Wraps `answer` as the work of a route that needs no forward pass, such as /tokenize.
 std::function<void(ParsedRequest)> reply_with(std::function<Json(const Field&)> answer) {
   return [answer = std::move(answer)](ParsedRequest parsed) {
     HttpResponse response = json_response(answer(parsed.body));
@@ -178,7 +169,9 @@ void Routes::add_model_routes() {
     });
   }
   const auto service = [this](const Field& body) -> const Service& {
-    return dispatcher_->choose(std::nullopt, body["model"].string().value_or("")).service();
+    HostedModel& model = dispatcher_->choose(std::nullopt, body["model"].string().value_or(""));
+    model.refresh();
+    return model.service();
   };
   post("/tokenize", reply_with([=](const Field& body) { return tokenize(body, service(body)); }));
   post("/detokenize",
@@ -211,7 +204,9 @@ void Routes::add_slot_routes() {
       {"POST", "/slots/*", Audience::kTrusted, nullptr, [this](const ParsedRequest& parsed) {
          if (!options_.slots && options_.slot_folder.empty()) throw ApiError(501, kOff);
          const HttpRequest& request = *parsed.request;
-         act_on_slot(queried_model(request), options_,
+         HostedModel& model = queried_model(request);
+         model.refresh();
+         act_on_slot(model, options_,
                      {.id = request.path.substr(std::string_view("/slots/").size()),
                       .action = query_value(request, "action"),
                       .api_key = request.cache_scope,
@@ -220,7 +215,7 @@ void Routes::add_slot_routes() {
        }});
 }
 
-// The rest of llama-server's routes, which get a 501 that says why in place of a 404.
+// Adds llama-server's remaining routes, which answer 501 with the reason rather than 404.
 void Routes::add_unimplemented_routes() {
   const auto refuse = [&](const char* method, std::initializer_list<const char*> paths,
                           const char* reason) {
@@ -269,13 +264,13 @@ const Routes::Route* Routes::find_route(const HttpRequest& request) const {
   return found;
 }
 
-// The path is normalised first, so that access is checked for the very route that will run.
+// Normalises the path before checking access, so that the check applies to the route that will run.
 std::optional<HttpResponse> Routes::screen(HttpRequest& request, Headers& response_headers) {
   response_headers.emplace_back("X-Content-Type-Options", "nosniff");
   const std::string& prefix = options_.api_prefix;
   std::string& path = request.path;
-  path = unescape(path);
-  if (!prefix.empty() && path == prefix) {  // the page's own requests are relative to "prefix/"
+  path = decode_percent(path);
+  if (!prefix.empty() && path == prefix) {  // the page's URLs are relative to "prefix/"
     return HttpResponse{.status = 308, .headers = {{"Location", prefix + "/"}}};
   }
   if (!path.starts_with(prefix + "/")) {
@@ -319,6 +314,7 @@ void Routes::route(HttpRequest& request, const std::shared_ptr<Responder>& respo
   defer(std::move(request), responder, *found);
 }
 
+// Takes a place in the queue, and hands the request to a worker thread.
 void Routes::defer(HttpRequest request, std::shared_ptr<Responder> responder, const Route& route) {
   ++open_requests_;
   std::shared_ptr<void> ticket(&open_requests_, [](std::atomic<int>* count) { --*count; });
@@ -337,8 +333,8 @@ void Routes::defer(HttpRequest request, std::shared_ptr<Responder> responder, co
   });
 }
 
-// Takes the body out of `request`. Its tree counts against kMaxParsedBytes for as long as the
-// result's `request` lives.
+// Parses the body, and frees its text. The parsed JSON counts against kMaxParsedBytes for as long
+// as the result's `request` lives.
 ParsedRequest Routes::parse(HttpRequest& request) {
   const std::string text = std::exchange(request.body, {});
   const std::shared_ptr<void> charge = std::move(request.body_charge);

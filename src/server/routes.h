@@ -13,13 +13,13 @@
 
 namespace onebit::server {
 
-// Until open() and after close(), it refuses whatever needs a model.
+// The server's HttpHandler. Before open() and after close(), it answers 503.
 class Routes final : public HttpHandler {
  public:
-  // Both must outlive it.
+  // `options` and `workers` must outlive this object.
   Routes(const ServerOptions& options, Workers& workers);
 
-  void open(Models& models);  // throws for options that do not suit the models
+  void open(Models& models);  // starts serving; throws if the options do not suit the models
   void close() { phase_ = Phase::kStopping; }
 
   std::optional<HttpResponse> screen(HttpRequest& request, Headers& response_headers) override;
@@ -29,12 +29,13 @@ class Routes final : public HttpHandler {
  private:
   enum class Phase { kLoading, kServing, kStopping };
 
-  // A route has one of the two functions.
+  // Each route sets either `answer` or `work`.
   struct Route {
     std::string method;
-    std::string path;  // a last * stands for any ending
+    std::string path;  // a trailing * is a wildcard
     Audience audience = Audience::kClients;
-    // Runs on the network thread, however busy the engines and the workers are. It only reads.
+    // Runs on the network thread, so it replies even while the models and workers are busy. It must
+    // not block or change state.
     std::function<HttpResponse(const HttpRequest&)> answer;
     // Runs on a worker, once the request has a place in the queue and its body is parsed.
     std::function<void(ParsedRequest)> work;
@@ -46,7 +47,8 @@ class Routes final : public HttpHandler {
   void add_slot_routes();
   void add_unimplemented_routes();
 
-  // Prefers the route that has the request's method. Null if none has its path.
+  // Returns the route for the request's path and method, or else any route for its path (for a
+  // 405), or else null.
   const Route* find_route(const HttpRequest& request) const;
   void route(HttpRequest& request, const std::shared_ptr<Responder>& responder);
   void defer(HttpRequest request, std::shared_ptr<Responder> responder, const Route& route);
@@ -66,7 +68,7 @@ class Routes final : public HttpHandler {
   std::optional<Dispatcher> dispatcher_;
   int max_open_ = 0;
 
-  std::atomic<size_t> parsed_bytes_ = 0;  // of the JSON trees that requests hold
+  std::atomic<size_t> parsed_bytes_ = 0;  // memory held by the parsed JSON of open requests
   std::atomic<int> open_requests_ = 0;
   int64_t rejected_ = 0;
 };

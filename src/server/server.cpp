@@ -15,10 +15,10 @@ using namespace std::chrono_literals;
 using Clock = std::chrono::steady_clock;
 
 constexpr int kWorkers = 4;
-// From the order to stop. Supervisors commonly kill after 5 s.
-constexpr auto kToFinish = 3500ms;
-constexpr auto kToFlush = 4000ms;
-constexpr auto kToExit = 4400ms;
+// Shutdown deadlines, counted from request_stop(). Process supervisors commonly kill after 5 s.
+constexpr auto kFinishDeadline = 3500ms;
+constexpr auto kFlushDeadline = 4000ms;
+constexpr auto kExitDeadline = 4400ms;
 
 bool wait_until(Clock::time_point deadline, const std::function<bool()>& done) {
   while (!done() && Clock::now() < deadline) std::this_thread::sleep_for(5ms);
@@ -34,20 +34,22 @@ struct Server::State {
     workers.stop();
   }
 
-  // On a thread of its own, because an engine's may be in a step that never ends.
+  // Waits for request_stop(), then drains the requests and stops the models. It has its own thread,
+  // because a model's thread may be stuck in a forward pass.
   void supervise(Models& models) {
     stop_requests.wait();
     const Clock::time_point start = Clock::now();
     const auto all_answered = [&] { return http.unanswered() == 0; };
     routes.close();
-    if (!wait_until(start + kToFinish, all_answered)) {
+    if (!wait_until(start + kFinishDeadline, all_answered)) {
       log_warning(fmt::format("stopping, with {} requests unfinished", http.unanswered()));
       http.abandon_all(error_response(stopping_error()));
     }
     for (HostedModel& hosted : models.all()) hosted.runner.stop();
-    wait_until(start + kToFlush, all_answered);
+    wait_until(start + kFlushDeadline, all_answered);
     http.stop();
-    if (!wait_until(start + kToExit, [&] { return idle.load(); })) std::_Exit(faulted ? 1 : 0);
+    if (!wait_until(start + kExitDeadline, [&] { return idle.load(); }))
+      std::_Exit(faulted ? 1 : 0);
   }
 
   HttpServer http;
@@ -86,8 +88,8 @@ void Server::run(Models& models) {
     });
   }
   engines.clear();
-  if (fault) {  // the workers answer some
-    wait_until(Clock::now() + kToFinish, [&] { return state_->http.unanswered() == 0; });
+  if (fault) {  // some of the error responses are sent by the workers
+    wait_until(Clock::now() + kFinishDeadline, [&] { return state_->http.unanswered() == 0; });
   }
   state_->workers.stop();
   state_->idle = true;

@@ -1,23 +1,25 @@
 #pragma once
 
+// The server's life cycle: start-up, its threads, and graceful shutdown.
+
 #include <memory>
 
 #include "server/hosting/models.h"
 
 namespace onebit::server {
 
-// The HTTP server's life: it listens from the start, and answers 503 until run() gives it models.
+// Listens as soon as it is constructed, and answers 503 until run() is given the models.
 class Server {
  public:
-  explicit Server(const ServerOptions& options);  // the options must outlive it
+  explicit Server(const ServerOptions& options);  // `options` must outlive the server
   ~Server();
 
-  // Gives each model a thread, and serves until request_stop(). Open requests then get some seconds
-  // to finish, and an error if they do not. If an engine fails, so do they, and this throws. Should
-  // a step still be running when the time to stop is up, the process exits.
+  // Runs each model on its own thread until request_stop(). Open requests then get a few seconds to
+  // finish, and an error if they do not. If an engine fails, its requests fail and this throws. If
+  // a forward pass is still running at the deadline, the process exits.
   void run(Models& models);
 
-  // Safe in a signal handler.
+  // Starts a graceful shutdown. Safe to call from a signal handler.
   void request_stop();
 
  private:

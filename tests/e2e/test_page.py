@@ -182,6 +182,15 @@ def test_markdown(visit):
     assert [message["content"] for message in bodies[0]["messages"]] == ["Show me", MARKDOWN, "More"]
 
 
+def test_markdown_loses_nothing_that_the_model_wrote(visit):
+    literal = ["42.", r"2**3**4, a*b*c and \(x\)", "~5 to ~10", "[1]: notes", "|a|b|\n|-|-|\n|1|2|3|", "<div>\nx"]
+    page = visit()
+    supply(page, "\n\n".join([*literal, "```make\nall:\n\tcc a.c\n```", "`a &amp; <b>`"]))
+    say(page, "Show me")
+    assert finished(page).locator(".text > p").all_text_contents() == [*literal, "a &amp; <b>"]
+    assert page.locator("pre").text_content() == "all:\n\tcc a.c"
+
+
 def test_text_stays_text(visit, server):
     lines = [
         "<script>document.title = 'ran'</script>",

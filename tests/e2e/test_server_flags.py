@@ -90,7 +90,7 @@ def test_a_refused_setting_that_is_switched_off_again_is_taken(start):
 def test_flags_override_variables_which_override_config_ini(build, tiny_gguf, tmp_path):
     (tmp_path / "llama.cpp").mkdir()
     (tmp_path / "llama.cpp/config.ini").write_bytes(
-        b"\xef\xbb\xbf[*]\r\napi-key = ini ; a comment\r\ntemp = 0.1\r\ntop-k = 3\r\nLLAMA_ARG_TOP_P = 0.5\r\n"
+        b"\xef\xbb\xbf[*]\r\napi_key = ini ; a comment\r\ntemp = 0.1\r\ntop-k = 3\r\nLLAMA_ARG_TOP_P = 0.5\r\n"
         b"no-slots = true\r\n[other-model]\r\ntop-p = 0.9\r\n"
     )
     env = {
@@ -105,7 +105,20 @@ def test_flags_override_variables_which_override_config_ini(build, tiny_gguf, tm
         "LLAMA_ARG_EMBEDDINGS": "0",
         "LLAMA_ARG_NO_WEBUI": "1",
     }
-    flags = ["--top_k", 5, "--host", "127.0.0.1", "--api-key", "flag", "--device", "cpu", "-r", r"a\n", "--stop", r"b\n"]
+    flags = [
+        "--top_k",
+        5,
+        "--host",
+        "127.0.0.1",
+        "--api-key",
+        "flag",
+        "--device",
+        "cpu",
+        "-r",
+        r"a\n",
+        "--stop",
+        r"b\n",
+    ]
     with running(build / "bin/onebit-server", *flags, env=env) as server:
         server.call("/props", status=401)
         for key in "ini", "variable", "a,b", "flag":

@@ -150,7 +150,7 @@ def remote():
 def manager(build, smol_gguf, shared_data, remote, tmp_path_factory):
     """Its own model and its local expert do not fit together."""
     folder = tmp_path_factory.mktemp("manager")
-    (folder / "key").write_text("sesame\r\n")
+    (folder / "key").write_text("# for echo\r\n sesame\r\n")
     url = f"http://127.0.0.1:{remote.server_port}/api/v1/"
     experts = [{"name": name, "description": "Far.", "url": url} for name in ["echo", "broken", "odd", "moved", "slow"]]
     experts[0]["api_key_file"] = "key"
@@ -397,7 +397,7 @@ def test_a_context_that_was_not_asked_for_shrinks_to_the_budget(build, smol_gguf
     ("settings", "status", "cause"),
     [
         ({"version": 2}, 2, "'version' must be 1"),
-        ({"memroy": "1 GiB"}, 2, "'memroy' is no setting"),
+        ({"memroy": "1 GiB"}, 2, "'memroy' is not a setting"),
         ({"memory": 8}, 2, "'memory' must be a size with its unit"),
         ({"memory": "20 MB"}, 3, "the model 'smol.gguf': it needs"),
         ({"models": [{"name": "a"}]}, 2, "'models[0].model' must be a string"),

@@ -23,7 +23,7 @@ struct LlamaFlag {
   bool is_switch = false;  // its value is on, off or auto, and older releases took none
   Handling handling = Handling::kImplemented;
   std::string_view reason;                  // why it is ignored or refused
-  std::vector<std::string> neutral_values;  // of a refused flag: those that ask for no change
+  std::vector<std::string> neutral_values;  // values of a refused flag that change nothing
 };
 
 const std::vector<LlamaFlag>& llama_flags();

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <charconv>
+#include <iterator>
 #include <map>
 #include <optional>
 #include <set>
@@ -21,11 +22,11 @@ using Source = Setting::Source;
 
 // Removes the settings that have one of these names, and returns them in order.
 Settings take(Settings& settings, const std::set<std::string>& names) {
-  const auto taken = std::ranges::stable_partition(
-      settings, [&](const Setting& setting) { return !names.contains(setting.name); });
-  Settings result(taken.begin(), taken.end());
-  settings.erase(taken.begin(), taken.end());
-  return result;
+  const auto is_named = [&](const Setting& setting) { return names.contains(setting.name); };
+  Settings taken;
+  std::ranges::copy_if(settings, std::back_inserter(taken), is_named);
+  std::erase_if(settings, is_named);
+  return taken;
 }
 
 std::optional<Setting> take_last(Settings& settings, const std::set<std::string>& names) {
@@ -33,8 +34,8 @@ std::optional<Setting> take_last(Settings& settings, const std::set<std::string>
   return taken.empty() ? std::nullopt : std::optional(taken.back());
 }
 
-// An empty value is usually a shell variable that was not set. For a key or a file that is an
-// error, and in the environment any other counts as absent.
+// An empty value usually comes from an unset shell variable. That is an error for a key, a host or
+// a file flag. Other empty variables and config.ini keys are dropped.
 void drop_empty_values(Settings& settings) {
   const std::set<std::string> required{"--api-key", "--api-key-file", "--host", "--config"};
   std::erase_if(settings, [&](const Setting& setting) {
@@ -46,7 +47,8 @@ void drop_empty_values(Settings& settings) {
   });
 }
 
-bool asks_for_nothing(const Setting& setting) {
+// Whether a setting leaves its feature off: a --no- form, an empty value or a default value.
+bool is_neutral(const Setting& setting) {
   if (setting.name != setting.flag->names.front()) return true;  // the negative form
   if (setting.values.empty()) return false;
   const std::string& text = setting.values[0];
@@ -57,7 +59,8 @@ bool asks_for_nothing(const Setting& setting) {
   return text.empty() || std::ranges::count(setting.flag->neutral_values, shortest) > 0;
 }
 
-// Removes the settings that onebit does not implement, and returns the log's lines about them.
+// Removes the settings that onebit does not implement, and returns log lines about them. Throws for
+// one that would change results or security.
 std::vector<std::string> drop_unimplemented(Settings& settings) {
   using enum LlamaFlag::Handling;
   const auto is_dropped = [](const Setting& setting) {
@@ -69,9 +72,9 @@ std::vector<std::string> drop_unimplemented(Settings& settings) {
   for (const Setting& setting : settings) {
     if (!is_dropped(setting) || last_of_flag[setting.flag] != &setting) continue;
     const LlamaFlag& flag = *setting.flag;
-    if (flag.handling == kRefused && !asks_for_nothing(setting))
+    if (flag.handling == kRefused && !is_neutral(setting))
       fail(ErrorCode::kUsage, "{} is not supported: {}", setting.label, flag.reason);
-    if (flag.handling == kIgnored || (flag.handling == kAlwaysOn && asks_for_nothing(setting)))
+    if (flag.handling == kIgnored || (flag.handling == kAlwaysOn && is_neutral(setting)))
       notes.push_back(fmt::format("{} is ignored: {}", setting.label, flag.reason));
   }
   std::erase_if(settings, is_dropped);
@@ -79,7 +82,7 @@ std::vector<std::string> drop_unimplemented(Settings& settings) {
 }
 
 // Joins MODEL, -m, -hf and --hf-file into one --model.
-void settle_model(Settings& settings) {
+void resolve_model(Settings& settings) {
   const Settings models = take(settings, {"MODEL", "--model", "--hf-repo"});
   const std::optional<Setting> file = take_last(settings, {"--hf-file"});
   const bool is_repo = !models.empty() && models.back().name == "--hf-repo";
@@ -102,7 +105,7 @@ void settle_model(Settings& settings) {
   settings.push_back(model);
 }
 
-// Of flags that each replace the others' setting, only the last is kept.
+// Keeps only the last of these flags, which are alternative ways to set one thing.
 void keep_last(Settings& settings, const std::set<std::string>& names) {
   if (const std::optional<Setting> last = take_last(settings, names)) settings.push_back(*last);
 }
@@ -163,8 +166,9 @@ void apply_escapes(Settings& settings) {
   }
 }
 
-// With --kv-unified-per-slot, that is a sequence's context, and -c is the size of the shared cache.
-void settle_context(Settings& settings) {
+// As in llama-server, --kv-unified-per-slot N makes N the context length, and -c the size of the
+// shared KV cache.
+void resolve_context(Settings& settings) {
   const std::optional<Setting> per_slot = take_last(settings, {"--kv-unified-per-slot"});
   if (!per_slot) return;
   if (const std::optional<Setting> total = take_last(settings, {"--ctx-size"}))
@@ -173,7 +177,7 @@ void settle_context(Settings& settings) {
 }
 
 // llama-server takes any spelling of a boolean for --reasoning.
-void respell_reasoning(Settings& settings) {
+void normalize_reasoning(Settings& settings) {
   for (Setting& setting : settings) {
     if (setting.name != "--reasoning") continue;
     std::string& mode = setting.values[0];
@@ -205,14 +209,14 @@ std::vector<std::string> adapt_llama_flags(const std::vector<std::string>& argum
   }
   if (!inherited.empty()) notes.push_back("settings besides the command line: " + inherited);
 
-  settle_model(settings);
-  settle_context(settings);
+  resolve_model(settings);
+  resolve_context(settings);
   keep_last(settings, {"--chat-template", "--chat-template-file"});
   keep_last(settings, {"--grammar", "--grammar-file", "--json-schema", "--json-schema-file"});
   keep_last(settings, {"--samplers", "--sampler-seq"});
   merge_template_kwargs(settings);
   apply_escapes(settings);
-  respell_reasoning(settings);
+  normalize_reasoning(settings);
 
   // The notes come last, so that a refusal is the only line in the log.
   for (const std::string& note : notes) log_info(note);

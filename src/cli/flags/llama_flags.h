@@ -10,13 +10,15 @@
 
 namespace onebit::cli {
 
+// Where settings are read from. Each level includes those before it.
 enum class LlamaSources {
   kArguments,
-  kEnvironment,  // the arguments, over LLAMA_ARG_* and LLAMA_API_KEY
-  kConfigFiles,  // both of those, over llama.cpp's config.ini
+  kEnvironment,  // the arguments, which override LLAMA_ARG_* and LLAMA_API_KEY
+  kConfigFiles,  // both of those, which override llama.cpp's config.ini
 };
 
-// `arguments` are those after the subcommand, and `command` is what will parse the result.
+// Returns arguments for `command`, the CLI11 parser of `serve`. `arguments` are the words after the
+// subcommand.
 std::vector<std::string> adapt_llama_flags(const std::vector<std::string>& arguments,
                                            const CLI::App& command, LlamaSources sources);
 

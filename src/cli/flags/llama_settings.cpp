@@ -26,7 +26,7 @@ bool contains(const std::vector<std::string>& words, const std::string& word) {
   return std::ranges::find(words, word) != words.end();
 }
 
-// The setting, still without values, that a spelling of one of llama-server's flags stands for.
+// Looks up any spelling of a llama-server flag. Returns its setting, with no values yet.
 std::optional<Setting> find_flag(const std::string& spelling) {
   for (const LlamaFlag& flag : llama_flags()) {
     for (const auto* names : {&flag.names, &flag.negative_names}) {
@@ -37,8 +37,8 @@ std::optional<Setting> find_flag(const std::string& spelling) {
   return std::nullopt;
 }
 
-// Adds the setting that a variable or a line of config.ini makes by giving `flag` this text. A flag
-// that has neither a value nor a negative form is set only by a true value.
+// Adds the setting for an environment variable or config.ini key whose value is `text`. A flag that
+// takes no value and has no --no- form is added only if `text` is true.
 void assign(const LlamaFlag& flag, const std::string& text, const std::string& label, Source source,
             std::vector<Setting>& settings) {
   Setting setting{flag.names.empty() ? "" : flag.names.front(), {}, label, &flag, source};
@@ -56,7 +56,8 @@ void assign(const LlamaFlag& flag, const std::string& text, const std::string& l
   settings.push_back(std::move(setting));
 }
 
-// The keys and values that apply to every model: section [*], then [default] or no section.
+// Returns the entries of a config.ini that apply to every model: those in [*], then those in
+// [default] or in no section.
 std::vector<std::pair<std::string, std::string>> read_ini(const std::string& path) {
   const std::string text = read_plain_text(path, kMaxConfigBytes);
   std::map<std::string, std::vector<std::pair<std::string, std::string>>> sections;
@@ -79,15 +80,17 @@ std::vector<std::pair<std::string, std::string>> read_ini(const std::string& pat
   return entries;
 }
 
-// A key is a flag without its dashes, or a variable. The file also serves llama.cpp's other
-// programs, so an unknown key is no error.
+// Adds the settings of one config.ini. A key is a flag without its leading dashes, or a variable's
+// name. llama.cpp's other programs share the file, so an unknown key is only a warning.
 void add_config_file(const std::string& path, std::vector<Setting>& settings) {
   for (const auto& entry : read_ini(path)) {
     const std::string& key = entry.first;
     std::string text = entry.second;
     const std::string label = fmt::format("'{}' in {}", printable(key), printable(path));
+    std::string name = key;
+    std::ranges::replace(name, '_', '-');
     const auto has_key = [&](const std::vector<std::string>& names) {
-      return contains(names, "--" + key) || contains(names, "-" + key);
+      return contains(names, "--" + name) || contains(names, "-" + name);
     };
     const auto flag = std::ranges::find_if(llama_flags(), [&](const LlamaFlag& each) {
       return has_key(each.names) || has_key(each.negative_names) || contains(each.variables, key);

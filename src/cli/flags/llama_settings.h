@@ -12,6 +12,7 @@
 
 namespace onebit::cli {
 
+// One flag, environment variable or config.ini key, with its values.
 struct Setting {
   // In order of precedence: a later one overrides an earlier one.
   enum class Source { kConfigFile, kEnvironment, kCommandLine };
@@ -23,18 +24,19 @@ struct Setting {
   Source source = Source::kCommandLine;
 };
 
-// llama.cpp's spellings of a boolean, which are case-sensitive.
+// Parses llama.cpp's case-sensitive spellings of a boolean, such as "on", "true" and "0".
 std::optional<bool> parse_llama_boolean(const std::string& text);
 
-// `command` declares onebit's own flags. A word that is no flag is the model.
+// Reads a command line. `command` declares onebit's own flags. A word that is not a flag names the
+// model.
 std::vector<Setting> settings_from_arguments(const std::vector<std::string>& arguments,
                                              const CLI::App& command);
 
-// LLAMA_ARG_*, LLAMA_API_KEY and the like. An unknown LLAMA_ARG_* is an error, like an unknown
-// flag.
+// Reads LLAMA_ARG_*, LLAMA_API_KEY and the like. An unknown LLAMA_ARG_* is an error, like an
+// unknown flag.
 std::vector<Setting> settings_from_environment();
 
-// The system's llama.cpp/config.ini, then the user's.
+// Reads the system's llama.cpp/config.ini, then the user's.
 std::vector<Setting> settings_from_config_files();
 
 }  // namespace onebit::cli

@@ -15,8 +15,8 @@ namespace {
 
 using Strings = std::vector<std::string>;
 
-// The items of a comma-separated list, trimmed, less the empty ones. As in CSV, an item in double
-// quotes may hold commas, and "" for a quote.
+// Splits a comma-separated list, trims each item and drops the empty ones. As in CSV, an item in
+// double quotes may hold commas, and "" for a quote.
 Strings split_list(const std::string& text) {
   Strings items(1);
   bool quoted = false;
@@ -36,6 +36,7 @@ Strings split_list(const std::string& text) {
   return items;
 }
 
+// What a list flag does when it is given twice.
 enum class Repeats { kAdd, kReplace };
 
 // Declares a flag whose value is a comma-separated list.
@@ -64,7 +65,7 @@ void add_access_flags(CLI::App& command, ServeOptions& options) {
     access.api_keys = std::move(keys);
   };
   const auto set_origins = [&](Strings origins) {
-    std::erase(origins, "localhost");  // llama-server's word for the server's own page only
+    std::erase(origins, "localhost");  // in llama-server this means the server's own page
     std::ranges::transform(origins, std::back_inserter(access.cors_origins), without_last_slash);
   };
   for (CLI::Option* option :
@@ -72,23 +73,25 @@ void add_access_flags(CLI::App& command, ServeOptions& options) {
                  "Keys that clients must give, separated by commas (also LLAMA_API_KEY)"),
         command
             .add_option("--api-key-file", options.api_key_files,
-                        "A file of such keys, one on each line")
+                        "A file of API keys, one on each line")
             ->allow_extra_args(false),
         add_list(
             command, "--allowed-hosts", Repeats::kAdd,
             [&](Strings hosts) { access.hosts = std::move(hosts); },
-            "Further Host names that a server on loopback answers to"),
+            "Extra Host names to accept on a loopback address"),
         add_list(command, "--cors-origins", Repeats::kReplace, set_origins,
                  "Origins whose pages may use the server, or *"),
-        command.add_option("--cors-methods", access.cors_methods, "The methods that they may use")
+        command
+            .add_option("--cors-methods", access.cors_methods,
+                        "HTTP methods that those origins may use")
             ->capture_default_str(),
         command.add_option("--cors-headers", access.cors_headers,
-                           "The headers that they may send (default: any)"),
+                           "Headers that those origins may send (default: any)"),
         command
             .add_flag_function(
                 "--cors-credentials,!--no-cors-credentials",
                 [&](int64_t count) { access.cors_credentials = count > 0; },
-                "Let them send cookies (default: if the origin is listed by name)")
+                "Let those origins send cookies (default: if the origin is listed by name)")
             ->take_last()}) {
     option->group("Access");
   }
@@ -106,7 +109,7 @@ void add_network_flags(CLI::App& command, server::ServerOptions& options) {
   add_list(command, "--host", Repeats::kReplace, set_hosts,
            "Addresses to listen on, or paths that end in .sock (default: 127.0.0.1)")
       ->group("Network");
-  add("--port", http.port, "0 for any free one")
+  add("--port", http.port, "The TCP port; 0 picks a free one")
       ->check(CLI::Range(0, 65535))
       ->capture_default_str();
   const auto set_prefix = [&](const std::string& prefix) {
@@ -118,7 +121,8 @@ void add_network_flags(CLI::App& command, server::ServerOptions& options) {
       ->group("Network");
   command.add_flag("--ui,!--no-ui", options.page, "Serve the chat page (also --webui, --no-webui)")
       ->group("Network");
-  add("--max-connections", http.connections, "Past this, idle ones are closed and new ones refused")
+  add("--max-connections", http.connections,
+      "Past this many, idle connections are closed and new ones refused")
       ->check(CLI::Range(1, 1 << 20))
       ->capture_default_str();
   add("--timeout", http.timeout,
@@ -126,7 +130,7 @@ void add_network_flags(CLI::App& command, server::ServerOptions& options) {
       ->check(CLI::Range(0.1, 1e9))
       ->capture_default_str();
   add("--sse-ping-interval", http.heartbeat,
-      "Seconds of quiet before a stream gets a heartbeat; 0 for never")
+      "Seconds with no output before a stream gets a heartbeat; 0 for never")
       ->check(CLI::Range(-1.0, 1e9))
       ->capture_default_str();
 }
@@ -139,42 +143,43 @@ void add_scheduling_flags(CLI::App& command, ServedOptions& options) {
         ->group("Scheduling");
   };
   add("--parallel", options.sequences,
-      "Sequences at once (also -np; default: 16 on a CPU, 32 on a GPU)", -1, 1024);
+      "Sequences that run in parallel (also -np; default: 16 on a CPU, 32 on a GPU)", -1, 1024);
   add("--cache-tokens", model.plan.cache_tokens,
-      "Tokens that all sequences share (default: one context)", 0, kMaxTokens);
+      "Size in tokens of the shared KV cache (default: one context)", 0, kMaxTokens);
   command.remove_option(command.get_option("--batch-size"));
   add("--ubatch-size", model.plan.batch_rows,
-      "Tokens a step (also -ub; default: the device's choice)", 1, 16384);
-  add("-b,--batch-size", options.max_rows, "A ceiling on that", 1, kMaxTokens);
+      "Tokens in one forward pass (also -ub; default: the device's choice)", 1, 16384);
+  add("-b,--batch-size", options.max_rows, "An upper limit on --ubatch-size", 1, kMaxTokens);
   add("--mixed-batch-size", options.mixed_rows,
-      "Tokens a step while any sequence is generating (default: 32 on a CPU, 512 on a GPU)", 1,
+      "Tokens in a pass while any sequence is decoding (default: 32 on a CPU, 512 on a GPU)", 1,
       16384);
   const CLI::IsMember cache_types({"f16", "q8_0"});
-  command.add_option("--cache-type-k", options.key_type, "For cached keys (also -ctk)")
+  command.add_option("--cache-type-k", options.key_type, "KV cache type for keys (also -ctk)")
       ->check(cache_types);
-  command.add_option("--cache-type-v", options.value_type, "For cached values (also -ctv)")
+  command.add_option("--cache-type-v", options.value_type, "KV cache type for values (also -ctv)")
       ->check(cache_types);
 }
 
-// Those that a configuration can also give to each of its models.
+// Declares the flags that apply to one model. A --config file can also give them to each of its
+// models.
 void add_model_flags(CLI::App& command, ServedOptions& options) {
   add_generation_flags(command, options.generation);
   command.remove_option(command.get_option("--system"));
   command
       .add_option("--reasoning", options.reasoning,
-                  "Whether a model that can think does (also -rea)")
+                  "Whether a reasoning model thinks first (also -rea)")
       ->check(CLI::IsMember({"on", "off", "auto"}));
   command.add_option(
       "--chat-template", options.service.template_source,
       "A Jinja template in place of the model's own, or a built-in name such as chatml");
   command.add_flag("--prefill-assistant,!--no-prefill-assistant", options.service.prefill_assistant,
-                   "Continue a last message of the assistant's (the default)");
+                   "Continue a final assistant message (the default)");
   const auto set_effort = [&](const std::string& effort) {
     options.service.thinking.effort = effort == "default" ? "" : effort;
   };
   command
       .add_option_function<std::string>("--reasoning-effort", set_effort,
-                                        "For requests that give none")
+                                        "Reasoning effort for requests that give none")
       ->check(
           CLI::IsMember({"default", "none", "minimal", "low", "medium", "high", "xhigh", "max"}));
   command
@@ -189,7 +194,7 @@ void add_model_flags(CLI::App& command, ServedOptions& options) {
                    "Serve the model, a cross-encoder, for reranking");
   command
       .add_option("--pooling", options.pooling,
-                  "For embeddings (default: the model's own, else last)")
+                  "Pooling for embeddings (default: the model's own, else last)")
       ->check(CLI::IsMember({"none", "mean", "cls", "last", "rank"}));
   command
       .add_option(
@@ -203,7 +208,7 @@ void add_model_flags(CLI::App& command, ServedOptions& options) {
   };
   add_list(command, "--tags", Repeats::kAdd, set_tags, "Labels that /v1/models shows");
   command.add_flag("--cache-prompt,!--no-cache-prompt", options.service.defaults.reuse_prefix,
-                   "Reuse prefixes");
+                   "Reuse the KV cache of a common prefix (the default)");
   command.add_flag("--verbose", options.service.defaults.verbose,
                    "Add llama-server's __verbose to replies (also -v)");
   add_device_flags(command, options.model);
@@ -221,7 +226,7 @@ void check(const ServedOptions& options) {
 }  // namespace
 
 void apply_model_flags(const std::vector<std::string>& flags, ServedOptions& options) {
-  // These describe MODEL alone, so a further model does not inherit them.
+  // The template and tags belong to MODEL, so a configured model does not inherit them.
   options.service.template_source.clear();
   options.service.tags.clear();
   CLI::App command;
@@ -252,7 +257,7 @@ void add_serve_command(CLI::App& app) {
   command.footer(
       "llama-server's LLAMA_ARG_* variables apply too. Its other flags are ignored, with a line in "
       "the log, or refused if they change results or security.");
-  // As in llama-server, the first in alphabetical order is the name in replies.
+  // As in llama-server, replies use the alias that comes first in alphabetical order.
   const auto set_names = [](const Strings& names) {
     const std::set<std::string> sorted(names.begin(), names.end());
     if (sorted.empty()) return;
@@ -263,15 +268,15 @@ void add_serve_command(CLI::App& app) {
            "The model's names, separated by commas");
   command.add_option_function<std::string>(
       "--hf-token", [](const std::string& token) { os::set_variable("HF_TOKEN", token); },
-      "In place of HF_TOKEN, which other users cannot see");
+      "A Hugging Face token; HF_TOKEN is safer, as other users can see flags");
   command.add_flag("--list-devices", options.list_devices, "Print the usable GPUs, and exit");
   add_model_flags(command, options.first);
   const auto add = [&](const char* name, std::string& value, const char* help) {
     command.add_option(name, value, help)->group("Several models");
   };
   add("--config", options.config, "A JSON file of models, a router and a project manager");
-  add("--encoder", options.encoder, "A further model, for embeddings");
-  add("--reranker", options.reranker, "A further model, for reranking");
+  add("--encoder", options.encoder, "An extra model, for embeddings");
+  add("--reranker", options.reranker, "An extra model, for reranking");
   command
       .add_flag("--pm", options.manager, "Let the model delegate to the configuration's experts")
       ->group("Several models");
@@ -287,7 +292,8 @@ void add_serve_command(CLI::App& app) {
                   "A folder for /slots/ID?action=save and restore")
       ->check(CLI::ExistingDirectory);
   command.add_flag("--slots,!--no-slots", options.server.slots, "Serve GET /slots");
-  command.add_option("--max-queue", options.server.queue, "Further requests that may wait")
+  command
+      .add_option("--max-queue", options.server.queue, "Requests that may wait beyond --parallel")
       ->check(CLI::Range(0, 1 << 20))
       ->capture_default_str()
       ->group("Scheduling");

@@ -16,7 +16,7 @@ bool equals_ignoring_case(std::string_view a, std::string_view b) {
       a, b, [](unsigned char x, unsigned char y) { return std::tolower(x) == std::tolower(y); });
 }
 
-bool lists(const std::vector<std::string>& names, std::string_view name) {
+bool contains_ignoring_case(const std::vector<std::string>& names, std::string_view name) {
   return std::ranges::any_of(
       names, [&](const std::string& each) { return equals_ignoring_case(each, name); });
 }
@@ -30,14 +30,16 @@ bool is_origin_of(std::string_view origin, std::string_view host) {
          equals_ignoring_case(origin, fmt::format("https://{}", host));
 }
 
-// Guards against DNS rebinding: a web page can point its own name at 127.0.0.1, but its requests
-// then carry that name. A page of an allowed origin gains nothing by that.
+// Guards against DNS rebinding: a web page can point its own host name at 127.0.0.1, but its
+// requests then carry that name as Host. The hosts of allowed origins are accepted, since their
+// pages may use the server anyway.
 bool is_allowed_host(const AccessOptions& options, std::string_view host) {
   const std::string name = without_port(host);
   const std::optional<uint32_t> address = os::parse_ipv4(name);
   if (address && (*address >> 24 == 127 || *address == 0)) return true;
-  return lists({"localhost", "[::1]", "[::]"}, name) || lists(options.hosts, name) ||
-         lists(options.hosts, "*") ||
+  return contains_ignoring_case({"localhost", "[::1]", "[::]"}, name) ||
+         contains_ignoring_case(options.hosts, name) ||
+         contains_ignoring_case(options.hosts, "*") ||
          std::ranges::any_of(options.cors_origins, [&](const std::string& origin) {
            return origin == "*" || is_origin_of(origin, host);
          });
@@ -53,16 +55,16 @@ HttpResponse preflight_response(const AccessOptions& options, const HttpRequest&
                       {"Access-Control-Max-Age", "600"}}};
 }
 
-// Withholding CORS headers would only hide the response from a foreign page, whose request would
-// still run. So the request is refused.
+// Refuses requests from foreign web pages. Merely withholding the CORS headers would hide the
+// response, but the request would still run.
 std::optional<HttpResponse> check_origin(const AccessOptions& options, Audience audience,
                                          const HttpRequest& request, std::string_view host,
                                          Headers& response_headers) {
-  const bool allows_all = lists(options.cors_origins, "*");
+  const bool allows_all = contains_ignoring_case(options.cors_origins, "*");
   if (!options.cors_origins.empty()) response_headers.emplace_back("Vary", "Origin");
   const std::optional<std::string_view> origin = request.header("origin");
   if (!origin) {
-    // Browsers send no Origin for a link or an image, but they do say where it came from.
+    // Browsers send no Origin for a link or an image, but they do send Sec-Fetch-Site.
     const std::string_view site = request.header("sec-fetch-site").value_or("");
     const bool is_foreign = site == "cross-site" || site == "same-site";
     if (!is_foreign || allows_all || audience == Audience::kPublic) return std::nullopt;
@@ -70,7 +72,7 @@ std::optional<HttpResponse> check_origin(const AccessOptions& options, Audience 
         {403, "pages of other sites may not use this server; see --cors-origins"});
   }
   if (is_origin_of(*origin, host)) return std::nullopt;
-  const bool is_listed = lists(options.cors_origins, *origin);
+  const bool is_listed = contains_ignoring_case(options.cors_origins, *origin);
   if (!is_listed && !allows_all) {
     return error_response(
         {403, fmt::format("pages from the Origin '{}' may not use this server; see --cors-origins",
@@ -83,7 +85,7 @@ std::optional<HttpResponse> check_origin(const AccessOptions& options, Audience 
   return std::nullopt;
 }
 
-// Its running time does not depend on where the two differ.
+// Compares in constant time, so that timing does not reveal where the two differ.
 bool equals_secret(std::string_view given, std::string_view key) {
   size_t difference = given.size() ^ key.size();
   for (size_t i = 0; i < given.size(); ++i)
@@ -91,7 +93,8 @@ bool equals_secret(std::string_view given, std::string_view key) {
   return difference == 0;
 }
 
-// The server's key that the request carries, or null. As in llama-server, "Bearer" may be left out.
+// Returns the configured API key that the request carries, or null. As in llama-server, "Bearer"
+// may be left out.
 const std::string* find_key(const AccessOptions& options, const HttpRequest& request) {
   constexpr std::string_view kScheme = "Bearer ";
   for (const char* header : {"authorization", "x-api-key"}) {

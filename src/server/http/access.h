@@ -11,22 +11,23 @@
 namespace onebit::server {
 
 struct AccessOptions {
-  std::vector<std::string> api_keys;      // none: no key is needed
-  std::vector<std::string> hosts;         // further Host names that a loopback listener answers to
+  std::vector<std::string> api_keys;      // if empty, no key is needed
+  std::vector<std::string> hosts;         // extra Host names to accept on loopback
   std::vector<std::string> cors_origins;  // "*" for all
   std::string cors_methods = "GET, POST";
-  std::string cors_headers;              // empty: those that a preflight asks for
-  std::optional<bool> cors_credentials;  // unset: allowed for an origin that is listed by name
+  std::string cors_headers;              // if empty, those that a preflight asks for
+  std::optional<bool> cors_credentials;  // by default, only for origins listed by name
 };
 
+// Who may use a route.
 enum class Audience {
   kPublic,   // needs no key
   kClients,  // needs a key if the server has any
   kTrusted,  // reads or changes stored data: on a network address it always needs a key
 };
 
-// Returns the response to a refused request or to a CORS preflight, and nothing for a request that
-// may go on, whose cache_scope it sets. Adds to `response_headers` those that any response needs.
+// Returns the response for a refused request or a CORS preflight. Otherwise returns nothing, and
+// records the matched API key in `request`. Adds the CORS headers to `response_headers`.
 std::optional<HttpResponse> check_access(const AccessOptions& options, Audience audience,
                                          HttpRequest& request, Headers& response_headers);
 

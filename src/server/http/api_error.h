@@ -1,5 +1,7 @@
 #pragma once
 
+// Errors that are reported to the client, and their HTTP responses.
+
 #include <optional>
 #include <stdexcept>
 #include <string>
@@ -9,7 +11,7 @@
 
 namespace onebit::server {
 
-// A failure as the client will see it.
+// An error with its HTTP status and the fields of OpenAI's error object.
 class ApiError : public std::runtime_error {
  public:
   ApiError(int http_status, const std::string& message, std::string field = {},
@@ -31,14 +33,14 @@ class ApiError : public std::runtime_error {
   std::optional<ContextOverflow> overflow;
 };
 
-// What open requests are told when the server stops.
+// The 503 that open requests get when the server shuts down.
 ApiError stopping_error();
 
-// The exception that is being handled. An Error is the request's fault, unless it is of memory or
-// of the device.
+// Converts the exception that is being handled. An onebit::Error becomes a 400, except that
+// out-of-memory and device errors, like all other exceptions, become a 500.
 ApiError current_error();
 
-// In OpenAI's shape.
+// Formats an error as OpenAI's API does.
 HttpResponse error_response(const ApiError& error);
 
 }  // namespace onebit::server

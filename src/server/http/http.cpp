@@ -1,4 +1,5 @@
-// The only file that includes Boost. Beast parses requests and Asio moves bytes, all on one thread.
+// The HTTP/1.1 server. Boost.Beast parses requests and Boost.Asio does the I/O, all on one network
+// thread. No other file includes Boost, which is slow to compile.
 
 #include "server/http/http.h"
 
@@ -32,18 +33,19 @@ namespace {
 namespace asio = boost::asio;
 namespace http = boost::beast::http;
 using Clock = std::chrono::steady_clock;
-using Fault = boost::system::error_code;
+using BoostError = boost::system::error_code;
 using Tcp = asio::ip::tcp;
 using Protocol = asio::generic::stream_protocol;  // TCP, or a Unix socket
 using Socket = Protocol::socket;
 
+// How often timeouts and heartbeats are checked.
 constexpr auto kTick = std::chrono::milliseconds(100);
-// Closing a socket that holds unread bytes resets it, and the client may lose the response. So they
-// are read first.
+// Closing a socket with unread bytes resets the connection, and the client may lose the response.
+// So a closing connection keeps reading for this long.
 constexpr double kLingerSeconds = 5;
 constexpr size_t kReadBytes = 16 << 10;
-// A body up to this size is never refused for the budget's sake. The limit on connections bounds
-// these.
+// Bodies up to this size do not count against the budget for pending bodies, because the connection
+// limit already bounds them.
 constexpr size_t kSmallBodyBytes = 64 << 10;
 
 double seconds_since(Clock::time_point start) {
@@ -69,11 +71,11 @@ struct GrowingBody {
     template <class Header>
     reader(Header& /*header*/, std::string& target) : body(target) {}
 
-    void init(const boost::optional<uint64_t>& /*length*/, Fault& fault) { fault = {}; }
-    void finish(Fault& fault) { fault = {}; }
+    void init(const boost::optional<uint64_t>& /*length*/, BoostError& error) { error = {}; }
+    void finish(BoostError& error) { error = {}; }
 
-    size_t put(const asio::const_buffer& bytes, Fault& fault) {
-      fault = {};
+    size_t put(const asio::const_buffer& bytes, BoostError& error) {
+      error = {};
       body.append(static_cast<const char*>(bytes.data()), bytes.size());
       return bytes.size();
     }
@@ -101,36 +103,40 @@ class BodyCharge {
 
 class Connection;
 
-// What all connections share. Only `io`, `unanswered` and post() may be used from other threads.
-struct Site {
+// The state that all connections share. Other threads may use only `io`, `unanswered`,
+// `pending_bytes` and post().
+struct ServerContext {
   HttpOptions options;
   HttpHandler* handler = nullptr;
   std::atomic<int> unanswered = 0;
   std::shared_ptr<std::atomic<size_t>> pending_bytes = std::make_shared<std::atomic<size_t>>(0);
   asio::io_context io{1};
-  std::mutex mail_mutex;
-  std::vector<std::function<void()>> mail;
+  std::mutex posted_mutex;
+  std::vector<std::function<void()>> posted;
   std::set<std::shared_ptr<Connection>> connections;
 
-  // Work that arrives together, such as a step's tokens, wakes the network thread once: each waking
-  // is a system call.
+  // Runs `work` on the network thread. Work that is posted together, such as one decode step's
+  // tokens, wakes the thread only once, because each wake-up is a system call.
   void post(std::function<void()> work) {
-    const std::lock_guard lock(mail_mutex);
-    if (mail.empty()) asio::post(io, [this] { open_mail(); });
-    mail.push_back(std::move(work));
+    const std::lock_guard lock(posted_mutex);
+    if (posted.empty()) asio::post(io, [this] { run_posted(); });
+    posted.push_back(std::move(work));
   }
 
-  void open_mail() {
-    std::unique_lock lock(mail_mutex);
-    const std::vector<std::function<void()>> taken = std::exchange(mail, {});
+  void run_posted() {
+    std::unique_lock lock(posted_mutex);
+    const std::vector<std::function<void()>> taken = std::exchange(posted, {});
     lock.unlock();
     for (const auto& work : taken) log_failure(work);
   }
 };
 
-class Exchange final : public Responder, public std::enable_shared_from_this<Exchange> {
+// Forwards each call to its connection on the network thread, until it is detached.
+class ConnectionResponder final : public Responder,
+                                  public std::enable_shared_from_this<ConnectionResponder> {
  public:
-  Exchange(Site& site, Connection& connection) : site_(site), connection_(&connection) {}
+  ConnectionResponder(ServerContext& context, Connection& connection)
+      : context_(context), connection_(&connection) {}
 
   void add_header(std::string name, std::string value) override;
   void send(HttpResponse response) override;
@@ -144,21 +150,21 @@ class Exchange final : public Responder, public std::enable_shared_from_this<Exc
  private:
   template <class Work>
   void post(Work work) {
-    site_.post([self = shared_from_this(), work = std::move(work)] {
+    context_.post([self = shared_from_this(), work = std::move(work)] {
       if (Connection* connection = self->connection_) work(*connection);
     });
   }
 
-  Site& site_;
-  std::atomic<Connection*> connection_;  // followed on the network thread only
+  ServerContext& context_;
+  std::atomic<Connection*> connection_;  // dereferenced only on the network thread
 };
 
-// A read is always pending, which is how a client that leaves is noticed while its request is being
-// worked on.
+// One client connection, as a state machine over Phase. A read is always pending, so that a
+// disconnect is noticed even while a response is being generated.
 class Connection : public std::enable_shared_from_this<Connection> {
  public:
-  Connection(Site& site, Socket socket, Binding binding)
-      : site_(site), socket_(std::move(socket)), binding_(binding) {}
+  Connection(ServerContext& context, Socket socket, Binding binding)
+      : context_(context), socket_(std::move(socket)), binding_(binding) {}
 
   void start() {
     await_request();
@@ -171,15 +177,15 @@ class Connection : public std::enable_shared_from_this<Connection> {
   void close() {
     if (phase_ == Phase::kClosed) return;
     enter(Phase::kClosed);
-    Fault ignored;
+    BoostError ignored;
     std::ignore = socket_.close(ignored);
-    site_.connections.erase(shared_from_this());
+    context_.connections.erase(shared_from_this());
   }
 
-  // Answers without having read the whole request, after which the connection cannot be used.
+  // Sends an error before the whole request has been read, and then closes the connection.
   void refuse(int status, const std::string& message) {
     keep_alive_ = false;
-    send(site_.handler->refusal(status, message));
+    send(context_.handler->refusal(status, message));
   }
 
   void add_header(const std::string& name, const std::string& value) {
@@ -187,7 +193,7 @@ class Connection : public std::enable_shared_from_this<Connection> {
   }
 
   void send(const HttpResponse& response) {
-    if (farewell_) return end({});
+    if (abort_event_) return end({});
     write_head(response, response.status == 204
                              ? ""
                              : fmt::format("Content-Length: {}\r\n", response.body.size()));
@@ -198,7 +204,7 @@ class Connection : public std::enable_shared_from_this<Connection> {
 
   void begin_stream(const StreamFillers& fillers) {
     heartbeat_ = fillers.heartbeat;
-    farewell_ = fillers.farewell;
+    abort_event_ = fillers.farewell;
     next_number_ = fillers.numbered ? std::optional<int64_t>(0) : std::nullopt;
     keep_alive_ = keep_alive_ && chunked_;
     write_head({.type = "text/event-stream; charset=utf-8",
@@ -221,12 +227,12 @@ class Connection : public std::enable_shared_from_this<Connection> {
 
   void abandon(const HttpResponse& response) {
     if (phase_ != Phase::kAnswering) return;
-    if (farewell_) return end(*farewell_);
+    if (abort_event_) return end(*abort_event_);
     send(response);
   }
 
-  void check_clock() {
-    const HttpOptions& options = site_.options;
+  void check_timeouts() {
+    const HttpOptions& options = context_.options;
     const double waited = seconds_since(since_);
     const bool unread = !sending_.empty() && seconds_since(last_write_) > options.timeout;
     if (unread ||
@@ -234,7 +240,7 @@ class Connection : public std::enable_shared_from_this<Connection> {
       close();
     } else if (phase_ == Phase::kReading && waited > options.timeout) {
       refuse(408, fmt::format("the request did not arrive whole within {} s", options.timeout));
-    } else if (phase_ == Phase::kAnswering && farewell_ && sending_.empty() &&
+    } else if (phase_ == Phase::kAnswering && abort_event_ && sending_.empty() &&
                options.heartbeat > 0 && seconds_since(last_write_) >= options.heartbeat) {
       write(heartbeat_);
     }
@@ -244,11 +250,11 @@ class Connection : public std::enable_shared_from_this<Connection> {
   enum class Phase { kIdle, kReading, kAnswering, kFlushing, kLingering, kClosed };
 
   void enter(Phase phase) {
-    const auto owes = [](Phase which) {
+    const auto is_unanswered = [](Phase which) {
       return which == Phase::kAnswering || which == Phase::kFlushing ? 1 : 0;
     };
-    site_.unanswered += owes(phase) - owes(phase_);
-    if (exchange_) std::exchange(exchange_, nullptr)->detach();
+    context_.unanswered += is_unanswered(phase) - is_unanswered(phase_);
+    if (responder_) std::exchange(responder_, nullptr)->detach();
     if (phase_ == Phase::kReading) {
       std::string().swap(parser_->get().body());
       charge_.reset();
@@ -260,75 +266,75 @@ class Connection : public std::enable_shared_from_this<Connection> {
   void await_request() {
     enter(Phase::kIdle);
     parser_.emplace();
-    parser_->header_limit(site_.options.header_bytes);
-    parser_->body_limit(site_.options.body_bytes);
+    parser_->header_limit(context_.options.header_bytes);
+    parser_->body_limit(context_.options.body_bytes);
     request_.reset();
     response_headers_.clear();
-    farewell_.reset();
+    abort_event_.reset();
     head_only_ = false;
   }
 
   void read() {
-    socket_.async_read_some(asio::buffer(block_),
-                            [self = shared_from_this()](const Fault& fault, size_t size) {
-                              if (fault || self->phase_ == Phase::kClosed) return self->close();
-                              self->take({self->block_.data(), size});
+    socket_.async_read_some(asio::buffer(read_buffer_),
+                            [self = shared_from_this()](const BoostError& error, size_t size) {
+                              if (error || self->phase_ == Phase::kClosed) return self->close();
+                              self->on_bytes({self->read_buffer_.data(), size});
                               if (self->phase_ != Phase::kClosed) self->read();
                             });
   }
 
-  void take(std::string_view bytes) {
+  void on_bytes(std::string_view bytes) {
     const bool expected = phase_ == Phase::kIdle || phase_ == Phase::kReading;
     if (!expected && !keep_alive_) return;
     received_ += bytes;
     parse();
-    if (received_.size() <= site_.options.header_bytes + kReadBytes) return;
+    if (received_.size() <= context_.options.header_bytes + kReadBytes) return;
     if (phase_ == Phase::kReading) return refuse(400, "a chunk's header is too long");
-    keep_alive_ =
-        false;  // too much was sent ahead: it is dropped, and the client sees the connection close
+    // The client pipelined too much. Drop it, and close after the current response.
+    keep_alive_ = false;
     received_.clear();
   }
 
   void parse() {
     if (phase_ == Phase::kIdle && !received_.empty()) enter(Phase::kReading);
     while (phase_ == Phase::kReading && !received_.empty()) {
-      Fault fault;
+      BoostError error;
       received_.erase(0,
-                      parser_->put(asio::const_buffer(received_.data(), received_.size()), fault));
-      if (fault == http::error::need_more) return;
-      if (fault) return refuse_for(fault);
+                      parser_->put(asio::const_buffer(received_.data(), received_.size()), error));
+      if (error == http::error::need_more) return;
+      if (error) return refuse_for_parse_error(error);
       if (!request_ && parser_->is_header_done()) screen();
       if (phase_ == Phase::kReading) charge_body();
       if (phase_ == Phase::kReading && parser_->is_done()) dispatch();
     }
   }
 
-  // Keeps all pending bodies within their budget. The upload that began first is refused first, so
-  // stalled or trickling ones cannot keep a new request out.
+  // Counts this body against the budget for pending bodies. Over the budget, the oldest upload is
+  // refused first, so stalled uploads cannot keep a new request out.
   void charge_body() {
     const size_t bytes = parser_->get().body().capacity();
     if (bytes <= kSmallBodyBytes) return;
-    if (!charge_) charge_ = std::make_shared<BodyCharge>(site_.pending_bytes);
+    if (!charge_) charge_ = std::make_shared<BodyCharge>(context_.pending_bytes);
     charge_->grow_to(bytes);
-    while (charge_ && *site_.pending_bytes > site_.options.pending_body_bytes) {
+    while (charge_ && *context_.pending_bytes > context_.options.pending_body_bytes) {
       Connection* oldest = this;
-      for (const auto& other : site_.connections) {
+      for (const auto& other : context_.connections) {
         if (other->charge_ && other->since_ < oldest->since_) oldest = other.get();
       }
       oldest->refuse(503, fmt::format("the bodies of pending requests fill the limit of {}",
-                                      format_bytes(site_.options.pending_body_bytes)));
+                                      format_bytes(context_.options.pending_body_bytes)));
     }
   }
 
-  void refuse_for(const Fault& fault) {
-    if (fault == http::error::body_limit) {
+  void refuse_for_parse_error(const BoostError& error) {
+    if (error == http::error::body_limit) {
       refuse(413, fmt::format("the body is larger than the limit of {}",
-                              format_bytes(site_.options.body_bytes)));
-    } else if (fault == http::error::header_limit) {
+                              format_bytes(context_.options.body_bytes)));
+    } else if (error == http::error::header_limit) {
       refuse(431, fmt::format("the headers are larger than the limit of {}",
-                              format_bytes(site_.options.header_bytes)));
+                              format_bytes(context_.options.header_bytes)));
     } else {
-      refuse(400, fmt::format("this is not valid HTTP: {}", fault.message()));
+      refuse(400, fmt::format("this is not valid HTTP: {}", error.message()));
     }
   }
 
@@ -350,7 +356,7 @@ class Connection : public std::enable_shared_from_this<Connection> {
     chunked_ = head.version() >= 11;
     keep_alive_ = head.keep_alive();
     if (const std::optional<HttpResponse> answer =
-            site_.handler->screen(*request_, response_headers_)) {
+            context_.handler->screen(*request_, response_headers_)) {
       keep_alive_ = keep_alive_ && parser_->is_done();
       send(*answer);
     } else if (head.count(http::field::transfer_encoding) > 0 &&
@@ -366,8 +372,8 @@ class Connection : public std::enable_shared_from_this<Connection> {
     request_->body = std::move(parser_->get().body());
     request_->body_charge = std::move(charge_);
     enter(Phase::kAnswering);
-    exchange_ = std::make_shared<Exchange>(site_, *this);
-    site_.handler->handle(std::move(*request_), exchange_);
+    responder_ = std::make_shared<ConnectionResponder>(context_, *this);
+    context_.handler->handle(std::move(*request_), responder_);
   }
 
   void write_head(const HttpResponse& response, std::string_view framing) {
@@ -389,7 +395,7 @@ class Connection : public std::enable_shared_from_this<Connection> {
       queued_ += chunked_ ? fmt::format("{:x}\r\n{}\r\n", text.size(), text) : text;
   }
 
-  // What is queued while a write is pending goes out together in the next.
+  // Starts writing `queued_`. Whatever is queued during a write goes out together in the next one.
   void flush() {
     if (!sending_.empty()) return;
     if (queued_.empty()) return after_flush();
@@ -401,8 +407,8 @@ class Connection : public std::enable_shared_from_this<Connection> {
   void write_some() {
     last_write_ = Clock::now();
     socket_.async_write_some(asio::const_buffer(sending_.data() + sent_, sending_.size() - sent_),
-                             [self = shared_from_this()](const Fault& fault, size_t size) {
-                               if (fault || self->phase_ == Phase::kClosed) return self->close();
+                             [self = shared_from_this()](const BoostError& error, size_t size) {
+                               if (error || self->phase_ == Phase::kClosed) return self->close();
                                self->sent_ += size;
                                if (self->sent_ < self->sending_.size()) return self->write_some();
                                std::string().swap(self->sending_);
@@ -417,61 +423,61 @@ class Connection : public std::enable_shared_from_this<Connection> {
       return parse();
     }
     enter(Phase::kLingering);
-    Fault ignored;
+    BoostError ignored;
     std::ignore = socket_.shutdown(Socket::shutdown_send, ignored);
   }
 
-  Site& site_;
+  ServerContext& context_;
   Socket socket_;
   const Binding binding_;
   Phase phase_ = Phase::kIdle;
   Clock::time_point since_;  // when the phase began
   Clock::time_point last_write_;
 
-  std::array<char, kReadBytes> block_{};
-  std::string received_;  // and not yet parsed
+  std::array<char, kReadBytes> read_buffer_{};
+  std::string received_;  // bytes that have not been parsed yet
   std::optional<http::request_parser<GrowingBody>> parser_;
-  std::shared_ptr<BodyCharge> charge_;  // while a large body is arriving
-  std::optional<HttpRequest> request_;  // once its headers are read
+  std::shared_ptr<BodyCharge> charge_;  // set while a large body is arriving
+  std::optional<HttpRequest> request_;  // set once the headers have been read
   bool keep_alive_ = false;
   bool chunked_ = true;
   bool head_only_ = false;
 
-  std::shared_ptr<Exchange> exchange_;  // while answering
+  std::shared_ptr<ConnectionResponder> responder_;  // set during Phase::kAnswering
   Headers response_headers_;
   std::string heartbeat_;
-  std::optional<std::string> farewell_;  // once a stream has begun
+  std::optional<std::string> abort_event_;  // set once a stream has begun
   std::optional<int64_t> next_number_;
   std::string queued_;
   std::string sending_;
   size_t sent_ = 0;
 };
 
-void Exchange::add_header(std::string name, std::string value) {
+void ConnectionResponder::add_header(std::string name, std::string value) {
   post([name = std::move(name), value = std::move(value)](Connection& connection) {
     connection.add_header(name, value);
   });
 }
 
-void Exchange::send(HttpResponse response) {
+void ConnectionResponder::send(HttpResponse response) {
   post([response = std::move(response)](Connection& connection) { connection.send(response); });
 }
 
-void Exchange::begin_stream(StreamFillers fillers) {
+void ConnectionResponder::begin_stream(StreamFillers fillers) {
   post(
       [fillers = std::move(fillers)](Connection& connection) { connection.begin_stream(fillers); });
 }
 
-void Exchange::write(std::string text) {
+void ConnectionResponder::write(std::string text) {
   post([text = std::move(text)](Connection& connection) { connection.write(text); });
 }
 
-void Exchange::end(std::string text) {
+void ConnectionResponder::end(std::string text) {
   post([text = std::move(text)](Connection& connection) { connection.end(text); });
 }
 
-// Of a name's addresses, an IPv4 one comes first: that is the one that clients of "localhost" can
-// all reach.
+// Resolves a host name. An IPv4 address is preferred, because every client of "localhost" can reach
+// it.
 Tcp::endpoint resolve(asio::io_context& io, std::string host, int port) {
   if (host.starts_with('[') && host.ends_with(']')) host = host.substr(1, host.size() - 2);
   const auto found = Tcp::resolver(io).resolve(
@@ -508,14 +514,15 @@ struct ListenSocket {
     return port;
   }
 
-  // A socket file that nobody listens on, which a server that was killed leaves, is replaced.
+  // Replaces a stale socket file, such as a killed server leaves, but not one that is being
+  // listened on.
   void listen_on_unix_socket(const std::string& path) {
     using Local = asio::local::stream_protocol;
     const Local::endpoint endpoint(path);
     if (std::error_code ignored; std::filesystem::is_socket(path, ignored)) {
-      Fault fault;
-      std::ignore = Local::socket(io).connect(endpoint, fault);
-      if (fault == asio::error::connection_refused) std::filesystem::remove(path, ignored);
+      BoostError error;
+      std::ignore = Local::socket(io).connect(endpoint, error);
+      if (error == asio::error::connection_refused) std::filesystem::remove(path, ignored);
     }
     acceptor = Local::acceptor(io, endpoint, false);
     binding = Binding::kUnixSocket;
@@ -524,8 +531,8 @@ struct ListenSocket {
   }
 
   void close() {
-    Fault fault;
-    std::ignore = acceptor.close(fault);
+    BoostError error;
+    std::ignore = acceptor.close(error);
     if (std::error_code ignored; !socket_path.empty())
       std::filesystem::remove(std::exchange(socket_path, {}), ignored);
   }
@@ -540,7 +547,7 @@ struct ListenSocket {
 
 }  // namespace
 
-struct HttpServer::State : Site {
+struct HttpServer::State : ServerContext {
   std::list<ListenSocket> listeners;
   asio::steady_timer timer{io};
   bool ticking = false;
@@ -548,17 +555,17 @@ struct HttpServer::State : Site {
 
   void accept(ListenSocket& listener) {
     if (std::exchange(listener.accepting, true)) return;
-    listener.acceptor.async_accept([this, &listener](const Fault& fault, Socket socket) {
+    listener.acceptor.async_accept([this, &listener](const BoostError& error, Socket socket) {
       listener.accepting = false;
       if (!ticking) tick();
-      if (fault) return;  // out of descriptors, perhaps: the next tick tries again
+      if (error) return;  // probably out of file descriptors; the next tick retries
       accept(listener);
-      welcome(std::move(socket), listener.binding);
+      add_connection(std::move(socket), listener.binding);
     });
   }
 
-  void welcome(Socket socket, Binding binding) {
-    Fault ignored;
+  void add_connection(Socket socket, Binding binding) {
+    BoostError ignored;
     std::ignore = socket.set_option(Tcp::no_delay(true), ignored);
     const bool has_room = std::ssize(connections) < options.connections || close_longest_idle();
     const auto connection = std::make_shared<Connection>(*this, std::move(socket), binding);
@@ -578,7 +585,7 @@ struct HttpServer::State : Site {
     return oldest != nullptr;
   }
 
-  // A copy, because a connection that closes leaves the set.
+  // Returns a copy of `connections`, which changes whenever a connection closes.
   std::vector<std::shared_ptr<Connection>> all() const {
     return {connections.begin(), connections.end()};
   }
@@ -586,11 +593,11 @@ struct HttpServer::State : Site {
   void tick() {
     ticking = true;
     timer.expires_after(kTick);
-    timer.async_wait([this](const Fault&) {
+    timer.async_wait([this](const BoostError&) {
       ticking = false;
       for (ListenSocket& listener : listeners) accept(listener);
       if (!connections.empty()) tick();
-      for (const auto& connection : all()) connection->check_clock();
+      for (const auto& connection : all()) connection->check_timeouts();
     });
   }
 
@@ -606,7 +613,7 @@ HttpServer::HttpServer(const HttpOptions& options) : state_(std::make_unique<Sta
   os::allow_many_connections();
   const auto is_path = [](const std::string& host) { return host.ends_with(".sock"); };
   const bool several_tcp = std::ranges::count_if(options.hosts, std::not_fn(is_path)) > 1;
-  int port = options.port;  // all share the one that the first is given
+  int port = options.port;  // with port 0, all listeners share the port that the first one gets
   for (const std::string& host : options.hosts) {
     ListenSocket& listener = state_->listeners.emplace_back(state_->io);
     try {

@@ -1,6 +1,6 @@
 #pragma once
 
-// All that the rest of the server sees of HTTP and sockets.
+// The HTTP transport's interface. The rest of the server sees no sockets and no Boost.
 
 #include <chrono>
 #include <memory>
@@ -14,7 +14,8 @@ namespace onebit::server {
 
 using Headers = std::vector<std::pair<std::string, std::string>>;
 
-// The kind of address that a listener is bound to. 0.0.0.0 is kNetwork for every client.
+// The kind of address that a listener is bound to. 0.0.0.0 counts as kNetwork, even for a local
+// client.
 enum class Binding { kLoopback, kUnixSocket, kNetwork };
 
 struct HttpRequest {
@@ -44,43 +45,46 @@ struct HttpResponse {
   Headers headers;
 };
 
-constexpr char kNumberMark = '\x01';  // JSON never holds it
+// Placeholder for an event's sequence number in a stream. Serialised JSON never contains this byte.
+constexpr char kNumberMark = '\x01';
 
-// What the transport says by itself in a stream of server-sent events.
+// The server-sent events that the transport writes into a stream by itself.
 struct StreamFillers {
-  std::string heartbeat;  // when it has been quiet for a while
-  std::string farewell;   // when the server abandons it
-  bool numbered =
-      false;  // each kNumberMark in the stream, these two included, is sent as a count from 0
+  std::string heartbeat;  // sent when the stream has had no output for a while
+  std::string farewell;   // the last event, if the server shuts down first
+  // Whether each kNumberMark in the stream, in these two events too, is replaced by a count from 0.
+  bool numbered = false;
 };
 
-// The way back for one request: either send(), or begin_stream(), any writes, and end(). Any thread
-// may use it, nothing blocks, and whatever comes after the response has ended is dropped. It must
-// not be used once its server is destroyed.
+// Sends one request's response. Call either send(), or begin_stream(), any number of write() and
+// then end(). It is thread-safe and never blocks. Calls after the response has ended are dropped.
+// It must not be used after its server is destroyed.
 class Responder {
  public:
   virtual ~Responder() = default;
 
-  virtual void add_header(std::string name, std::string value) = 0;  // before any of these
+  // Call before the response begins.
+  virtual void add_header(std::string name, std::string value) = 0;
   virtual void send(HttpResponse response) = 0;
   virtual void begin_stream(StreamFillers fillers) = 0;
   virtual void write(std::string text) = 0;
   virtual void end(std::string text) = 0;
 
-  // Whether nobody is waiting for more.
+  // Whether the client has disconnected or the response has ended.
   virtual bool gone() const = 0;
 };
 
-// Called on the one network thread, so nothing in it may block or take long.
+// Receives requests. Its methods run on the network thread, so they must not block or take long.
 class HttpHandler {
  public:
   virtual ~HttpHandler() = default;
 
-  // Sees a request before its body is read. It may amend it or answer it, and may name headers that
-  // any response must carry.
+  // Called once the headers have arrived, before the body is read. It may change the request, or
+  // return a response that ends it. `response_headers` are added to whatever response is sent.
   virtual std::optional<HttpResponse> screen(HttpRequest& request, Headers& response_headers) = 0;
+  // Called once the whole body has arrived.
   virtual void handle(HttpRequest request, std::shared_ptr<Responder> responder) = 0;
-  // The response for a fault that the transport has found.
+  // Formats an error that the transport found, such as a body that is too large.
   virtual HttpResponse refusal(int status, const std::string& message) = 0;
 };
 
@@ -88,31 +92,32 @@ struct HttpOptions {
   // Names, IP addresses, or paths of Unix sockets, which end in ".sock".
   std::vector<std::string> hosts{"127.0.0.1"};
   int port = 8080;  // 0 for any free one
-  // Seconds: for a connection to stay idle, for a request to arrive whole, and for a client to take
-  // what it is sent.
+  // Seconds that a connection may stay idle, a request may take to arrive, and a client may go
+  // without reading.
   double timeout = 60;
   double heartbeat = 10;  // seconds; 0 for none
   int connections = 1024;
   size_t header_bytes = size_t{64} << 10;
   size_t body_bytes = size_t{16} << 20;
-  size_t pending_body_bytes = size_t{256} << 20;  // of all bodies that have not yet been parsed
+  size_t pending_body_bytes = size_t{256} << 20;  // for all bodies not yet parsed, together
 };
 
 class HttpServer {
  public:
-  explicit HttpServer(const HttpOptions& options);  // listens, or throws
+  explicit HttpServer(const HttpOptions& options);  // binds and listens, or throws
   ~HttpServer();
 
   std::vector<std::string> urls() const;  // one for each listener
-  bool on_network() const;                // whether any listener is
+  bool on_network() const;                // whether any listener is Binding::kNetwork
 
-  // Serves on a thread of its own until stop(), which the handler must outlive.
+  // Starts the network thread, which serves until stop(). `handler` must live until then.
   void start(HttpHandler& handler);
   void stop();
 
-  // Requests that have been read and whose response has not yet been written to its end.
+  // The number of requests that have been read, but whose response has not been fully written.
   int unanswered() const;
-  // Ends every open response: a stream with its farewell, any other with this.
+  // Ends every open response: a stream with its last event from StreamFillers, and any other with
+  // `response`.
   void abandon_all(HttpResponse response);
 
  private:

@@ -1,5 +1,7 @@
 #pragma once
 
+// The server's worker threads.
+
 #include <condition_variable>
 #include <deque>
 #include <functional>
@@ -12,8 +14,8 @@
 
 namespace onebit::server {
 
-// Threads for what would hold up the network or the engine: JSON, templates and tokenising. Work
-// must not throw.
+// A thread pool for work that would block the network thread or a model's thread: parsing JSON,
+// rendering templates and tokenizing. The work must not throw.
 class Workers {
  public:
   explicit Workers(int count) {
@@ -22,13 +24,15 @@ class Workers {
       threads_.emplace_back([this](const std::stop_token& stop) { serve(stop); });
   }
 
+  // Queues work for the pool. Urgent work goes to the front of the queue.
   void post(std::function<void()> work, bool urgent = false) {
     const std::lock_guard lock(mutex_);
     queue_.insert(urgent ? queue_.begin() : queue_.end(), std::move(work));
     posted_.notify_one();
   }
 
-  // For work that waits for an engine or the network: it gets a thread of its own.
+  // Runs work on a new thread. Use it for work that waits on a model or the network, which would
+  // starve the pool.
   void spawn(std::function<void()> work) {
     const std::lock_guard lock(mutex_);
     if (stopped_) return;
@@ -40,7 +44,7 @@ class Workers {
     }));
   }
 
-  // Waits for the work that has begun, and drops the rest.
+  // Waits for running work to finish, and discards queued work.
   void stop() {
     threads_.clear();
     std::unique_lock lock(mutex_);

@@ -9,11 +9,14 @@ class ServerError extends Error {
 
 async function request(path, key, { headers, ...options } = {}) {
   const authorization = key ? { Authorization: `Bearer ${key}` } : {};
-  const response = await fetch(path, { ...options, headers: { ...headers, ...authorization } }).catch(() => {
+  const init = { ...options, headers: { ...headers, ...authorization } };
+  const response = await fetch(path, init).catch(() => {
     throw new ServerError("The server cannot be reached.");
   });
   if (response.ok) return response;
-  if (response.status === 401) throw new ServerError("The API key is missing or wrong. Enter it in Settings.", 401);
+  if (response.status === 401) {
+    throw new ServerError("The API key is missing or wrong. Enter it in Settings.", 401);
+  }
   const body = await response.json().catch(() => null);
   const reason = body?.error?.message ?? response.statusText;
   throw new ServerError(`The server answered ${response.status}: ${reason}`, response.status);
@@ -23,7 +26,8 @@ async function fetchProperties(key) {
   return (await request("props", key)).json();
 }
 
-// Calls onChunk with each event of a streamed chat completion. It throws unless the stream reaches its end.
+// Streams a chat completion, calling onChunk with each event. Throws if the stream ends before
+// [DONE].
 async function streamChat({ body, key, conversation, signal }, onChunk) {
   const response = await request("v1/chat/completions", key, {
     method: "POST",
@@ -41,7 +45,9 @@ async function streamChat({ body, key, conversation, signal }, onChunk) {
       const data = line.slice("data:".length).trim();
       if (data === "[DONE]") return;
       const chunk = JSON.parse(data);
-      if (chunk.error) throw new ServerError(`The server stopped the answer: ${chunk.error.message}`);
+      if (chunk.error) {
+        throw new ServerError(`The server stopped the answer: ${chunk.error.message}`);
+      }
       onChunk(chunk);
     }
   }

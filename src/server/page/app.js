@@ -1,16 +1,16 @@
-// The page's state, and what each control does.
+// The chat page's state and event handlers. It runs last, and starts the page.
 
 const store = new Store();
 const promptField = byId("prompt");
 const settingsForm = byId("settings-form");
 const samplingFields = [...settingsForm.querySelectorAll("fieldset input")];
 
-let chat = freshChat(); // the one on the screen; it enters the store with its first message
-let running = null; // {chat, message, controller} while an answer arrives
-let apiKey = tabValue("key") ?? "";
+let chat = newChat(); // the chat on screen; it is stored once it has a message
+let running = null; // {chat, message, controller} while an answer is streaming
+let apiKey = sessionValue("key") ?? "";
 
 // Reads or writes a sessionStorage value. Returns null where storage is forbidden.
-function tabValue(name, value) {
+function sessionValue(name, value) {
   try {
     if (value !== undefined) sessionStorage.setItem(`onebit.${name}`, value);
     return sessionStorage.getItem(`onebit.${name}`);
@@ -30,7 +30,8 @@ function exportAll() {
 async function importFile(input) {
   const added = store.importText(await input.files[0].text().catch(() => ""));
   input.value = "";
-  if (added === null) showNotice("import", `That file is not an export of version ${VERSION} from this page.`);
+  const invalid = `That file is not an export of version ${VERSION} from this page.`;
+  if (added === null) showNotice("import", invalid);
   else showNotice("import", `Conversations added: ${added}.`, { role: "status" });
   save();
   showDrawer(false);
@@ -42,7 +43,8 @@ function tryStorage(action) {
     clearNotice("storage");
   } catch (error) {
     const cause = error.name === "QuotaExceededError" ? "is full" : "cannot be used";
-    const text = `This browser's storage ${cause}, so new changes last only while this tab is open.`;
+    const text =
+      `This browser's storage ${cause}, so new changes last only while this tab is open.`;
     if (!byId("notice-storage")) showNotice("storage", text, { actions: { Export: exportAll } });
   }
 }
@@ -50,7 +52,7 @@ function tryStorage(action) {
 function save(changed) {
   if (changed) store.touch(changed);
   tryStorage(() => store.flush());
-  tabValue("chat", chat.id);
+  sessionValue("chat", chat.id);
   showChatList();
 }
 
@@ -61,7 +63,9 @@ function reportUnreadable() {
     store.discardUnreadable();
     clearNotice("unreadable");
   };
-  const text = `Stored entries that are damaged or from another version: ${store.unreadable.size}. They are left as they are.`;
+  const text =
+    `Stored entries that are damaged or from another version: ${store.unreadable.size}. ` +
+    "They are left as they are.";
   showNotice("unreadable", text, { actions: { Export: exportAll, Discard: discard } });
 }
 
@@ -69,7 +73,8 @@ function reportUnreadable() {
 
 function showChatList() {
   const rows = [...store.chats.values()].sort((a, b) => b.updated - a.updated).map((each) => {
-    const title = element("button", { className: "title", dir: "auto", onclick: () => openChat(each) }, each.title);
+    const onclick = () => openChat(each);
+    const title = element("button", { className: "title", dir: "auto", onclick }, each.title);
     if (each === chat) title.setAttribute("aria-current", "page");
     return element("li", {}, [title, closeButton(`Delete ${each.title}`, () => deleteChat(each))]);
   });
@@ -80,51 +85,57 @@ function showMessages(toEnd) {
   const nodes = chat.messages.map((message, index) => {
     if (message.role === "user") return questionNode(message);
     const isLast = index === chat.messages.length - 1;
-    return answerNode(message, message === running?.message, isLast && !running ? regenerate : null);
+    const onRegenerate = isLast && !running ? regenerate : null;
+    return answerNode(message, message === running?.message, onRegenerate);
   });
-  followingEnd(() => byId("messages").replaceChildren(...nodes), toEnd);
+  withAutoScroll(() => byId("messages").replaceChildren(...nodes), toEnd);
   byId("send").hidden = Boolean(running);
   byId("stop").hidden = !running;
 }
 
 function openChat(next) {
   chat = next;
-  tabValue("chat", chat.id);
+  sessionValue("chat", chat.id);
   showDrawer(false);
   showChatList();
   showMessages(true);
   focusPrompt();
 }
 
-function deleteChat(doomed) {
-  if (running?.chat === doomed) stop();
-  store.remove(doomed);
+function deleteChat(deleted) {
+  if (running?.chat === deleted) stop();
+  store.remove(deleted);
   save();
-  openChat(doomed === chat ? freshChat() : chat);
+  openChat(deleted === chat ? newChat() : chat);
   const undo = () => {
     clearNotice("deleted");
-    save(doomed);
-    openChat(doomed);
+    save(deleted);
+    openChat(deleted);
   };
-  showNotice("deleted", `Deleted “${doomed.title}”.`, { role: "status", actions: { Undo: undo } });
+  const text = `Deleted “${deleted.title}”.`;
+  showNotice("deleted", text, { role: "status", actions: { Undo: undo } });
 }
 
 // Answers
 
-// A question that got no answer is left out, since some templates insist that roles alternate.
+// Builds the chat request. A question that got no answer is left out, because some templates
+// require alternating roles.
 function requestBody(messages) {
   const turns = [];
   for (const message of messages) {
-    if (message.role === "user") turns.push({ role: "user", content: message.content });
-    else if (message.content) turns.push({ role: "assistant", content: splitThought(message).answer });
+    const { role, content } = message;
+    if (role === "user") turns.push({ role, content });
+    else if (content) turns.push({ role, content: splitReasoning(message).answer });
     else turns.pop();
   }
   const { system, sampling } = store.settings;
-  return { ...sampling, messages: system ? [{ role: "system", content: system }, ...turns] : turns };
+  if (system) turns.unshift({ role: "system", content: system });
+  return { ...sampling, messages: turns };
 }
 
-// Draws at most once a frame, and spends at most a fifth of the time on it: the model may share this processor.
-function answerPainter(run, meter) {
+// Returns a function that redraws the streaming answer at most once a frame. Drawing gets at most a
+// fifth of the time, because the model may share this CPU.
+function throttledRenderer(run, meter) {
   let waiting = false;
   let notBefore = 0;
   const paint = () => {
@@ -132,7 +143,9 @@ function answerPainter(run, meter) {
     if (running !== run) return;
     const start = performance.now();
     byId("rate").textContent = meter.rate;
-    if (chat === run.chat) followingEnd(() => fillAnswer(byId("messages").lastChild, run.message));
+    if (chat === run.chat) {
+      withAutoScroll(() => renderAnswer(byId("messages").lastChild, run.message));
+    }
     notBefore = start + 5 * (performance.now() - start);
   };
   return () => {
@@ -141,13 +154,14 @@ function answerPainter(run, meter) {
   };
 }
 
-// Answers the last question. `previous` is the answer that this one replaces, which comes back if no text arrives.
+// Streams an answer to the last question. When regenerating, `previous` is the old answer, which is
+// restored if no text arrives.
 async function answer(previous) {
   const body = requestBody(chat.messages);
   const message = { role: "assistant", content: "" };
   const run = { chat, message, previous, controller: new AbortController() };
-  const meter = new Meter();
-  const paint = answerPainter(run, meter);
+  const meter = new SpeedMeter();
+  const paint = throttledRenderer(run, meter);
   running = run;
   chat.messages.push(message);
   if (previous) store.touch(chat);
@@ -160,7 +174,9 @@ async function answer(previous) {
     await streamChat({ body, key: apiKey, conversation: chat.id, signal }, (chunk) => {
       const delta = chunk.choices?.[0]?.delta ?? {};
       message.content += delta.content ?? "";
-      if (delta.reasoning_content) message.reasoning = (message.reasoning ?? "") + delta.reasoning_content;
+      if (delta.reasoning_content) {
+        message.reasoning = (message.reasoning ?? "") + delta.reasoning_content;
+      }
       store.unsaved.add(run.chat);
       meter.add(chunk);
       paint();
@@ -185,11 +201,11 @@ function finish(run) {
   if (store.chats.has(run.chat.id)) save(run.chat);
   else store.unsaved.delete(run.chat);
   byId("rate").textContent = "";
-  byId("announcer").textContent = message.error ?? splitThought(message).answer;
+  byId("announcer").textContent = message.error ?? splitReasoning(message).answer;
   const hadFocus = document.activeElement === byId("stop");
   showMessages(false);
   if (hadFocus) focusPrompt();
-  if (!message.error && byId("notice-server")) describeServer();
+  if (!message.error && byId("notice-server")) refreshServerInfo();
 }
 
 function send() {
@@ -198,7 +214,7 @@ function send() {
   chat.title ||= [...content.trim().split("\n")[0]].slice(0, 80).join("");
   chat.messages.push({ role: "user", content });
   promptField.value = "";
-  fitPrompt();
+  onPromptChanged();
   answer();
 }
 
@@ -214,20 +230,22 @@ function stop() {
 
 // Settings
 
-async function describeServer() {
+async function refreshServerInfo() {
   try {
     const properties = await fetchProperties(apiKey);
     const { n_ctx: context, params } = properties.default_generation_settings;
     byId("model").textContent = properties.model_alias;
-    byId("model-facts").textContent = `${properties.device} · context of ${context.toLocaleString("en")} tokens`;
+    byId("model-facts").textContent =
+      `${properties.device} · context of ${context.toLocaleString("en")} tokens`;
     for (const field of samplingFields) {
       const value = params[field.name === "max_tokens" ? "n_predict" : field.name];
       if (value !== undefined && value !== -1) field.placeholder = value;
     }
     clearNotice("server");
-    await describeDocuments(apiKey);
+    await refreshDocumentInfo(apiKey);
   } catch (error) {
-    const actions = error.status === 401 ? { "Enter key": openSettings } : { Retry: describeServer };
+    const actions =
+      error.status === 401 ? { "Enter key": openSettings } : { Retry: refreshServerInfo };
     showNotice("server", error.message, { actions });
   }
 }
@@ -239,7 +257,9 @@ function applyTheme() {
 function openSettings() {
   if (byId("settings").open) return;
   const { system, theme, sampling } = store.settings;
-  for (const [name, value] of Object.entries({ system, theme, key: apiKey })) settingsForm.elements[name].value = value;
+  for (const [name, value] of Object.entries({ system, theme, key: apiKey })) {
+    settingsForm.elements[name].value = value;
+  }
   for (const field of samplingFields) field.value = sampling[field.name] ?? "";
   byId("settings").showModal();
 }
@@ -249,29 +269,29 @@ function saveSettings() {
   const given = samplingFields.filter((field) => field.value !== "");
   const sampling = Object.fromEntries(given.map((field) => [field.name, field.valueAsNumber]));
   apiKey = key.value.trim();
-  tabValue("key", apiKey);
+  sessionValue("key", apiKey);
   tryStorage(() => {
     store.saveSettings({ system: system.value, theme: theme.value, sampling });
     store.flush();
   });
   applyTheme();
-  describeServer();
+  refreshServerInfo();
 }
 
 // Controls
 
 const isTouchScreen = () => matchMedia("(hover: none)").matches;
 
-// Touch screens are left out: focus would bring the keyboard up over the messages.
+// Focuses the message box, except on a touch screen, where the keyboard would cover the messages.
 function focusPrompt() {
   if (!isTouchScreen()) promptField.focus();
 }
 
-function fitPrompt() {
+function onPromptChanged() {
   promptField.style.height = "auto";
   promptField.style.height = `${promptField.scrollHeight}px`;
   byId("send").disabled = !promptField.value.trim();
-  tabValue("draft", promptField.value);
+  sessionValue("draft", promptField.value);
 }
 
 function showDrawer(open) {
@@ -284,12 +304,14 @@ function showDrawer(open) {
 
 function onKey(event) {
   if (event.isComposing || byId("settings").open) return;
-  // Shortcuts match by character, not by key position, so that a keyboard on which Alt types letters goes on typing them.
-  const shortcuts = { n: () => openChat(freshChat()), r: regenerate, s: openSettings };
+  // Shortcuts match the character typed, so they do not fire on layouts where Alt+letter types
+  // another character.
+  const shortcuts = { n: () => openChat(newChat()), r: regenerate, s: openSettings };
+  const entersPrompt = event.key === "Enter" && event.target === promptField;
   if (event.key === "Escape") {
     if (byId("main").inert) showDrawer(false);
     else stop();
-  } else if (event.key === "Enter" && event.target === promptField && !event.shiftKey && !isTouchScreen()) {
+  } else if (entersPrompt && !event.shiftKey && !isTouchScreen()) {
     event.preventDefault();
     send();
   } else if (event.altKey && !event.ctrlKey && !event.metaKey && event.key in shortcuts) {
@@ -298,7 +320,7 @@ function onKey(event) {
   }
 }
 
-function onOtherTab({ key }) {
+function onStorageEvent({ key }) {
   if (key === null) return;
   store.read(key);
   applyTheme();
@@ -310,7 +332,7 @@ function onOtherTab({ key }) {
   showChatList();
 }
 
-// Saves when the page is hidden, because it may then be closed without another event.
+// Saves when the page is hidden, because the browser may then close it with no further event.
 function onHidden() {
   const replacing = running?.previous && !running.message.content;
   if (store.unsaved.size > 0 && !replacing) save();
@@ -320,12 +342,12 @@ byId("composer").onsubmit = (event) => {
   event.preventDefault();
   send();
 };
-promptField.oninput = fitPrompt;
+promptField.oninput = onPromptChanged;
 settingsForm.onsubmit = saveSettings;
-byId("use-documents").checked = tabValue("documents") === "true";
-byId("use-documents").onchange = (event) => tabValue("documents", event.target.checked);
+byId("use-documents").checked = sessionValue("documents") === "true";
+byId("use-documents").onchange = (event) => sessionValue("documents", event.target.checked);
 byId("stop").onclick = stop;
-byId("new-chat").onclick = () => openChat(freshChat());
+byId("new-chat").onclick = () => openChat(newChat());
 byId("menu").onclick = () => showDrawer(true);
 byId("scrim").onclick = () => showDrawer(false);
 byId("open-settings").onclick = openSettings;
@@ -335,7 +357,7 @@ byId("import").onclick = () => byId("import-file").click();
 byId("import-file").onchange = (event) => importFile(event.target);
 matchMedia("(max-width: 760px)").onchange = () => showDrawer(false);
 addEventListener("keydown", onKey);
-addEventListener("storage", onOtherTab);
+addEventListener("storage", onStorageEvent);
 addEventListener("pagehide", onHidden);
 document.addEventListener("visibilitychange", onHidden);
 addEventListener("beforeunload", (event) => {
@@ -346,7 +368,7 @@ addEventListener("beforeunload", (event) => {
 tryStorage(() => store.load());
 applyTheme();
 reportUnreadable();
-promptField.value = tabValue("draft") ?? "";
-fitPrompt();
-openChat(store.chats.get(tabValue("chat")) ?? chat);
-describeServer();
+promptField.value = sessionValue("draft") ?? "";
+onPromptChanged();
+openChat(store.chats.get(sessionValue("chat")) ?? chat);
+refreshServerInfo();

@@ -1,15 +1,18 @@
-// Answers from the server's index of documents.
+// Retrieval for the page: searches the server's document index, and lists an answer's sources.
 
 const wantsDocuments = () => !byId("documents").hidden && byId("use-documents").checked;
 
-// A server without an index answers with an error, and the switch stays hidden.
-async function describeDocuments(key) {
+// Shows the "Answer from the documents" switch if the server has an index.
+async function refreshDocumentInfo(key) {
   const stats = await request("rag/stats", key).then((response) => response.json(), () => null);
   byId("documents").hidden = !stats;
-  if (stats) byId("document-count").textContent = `${stats.files.toLocaleString("en")} ${stats.files === 1 ? "file" : "files"}`;
+  if (!stats) return;
+  const unit = stats.files === 1 ? "file" : "files";
+  byId("document-count").textContent = `${stats.files.toLocaleString("en")} ${unit}`;
 }
 
-// Puts the passages before the last question in `body`, and gives them. Earlier turns keep only their questions.
+// Searches for the last question in `body`, and replaces it with a prompt that includes the
+// passages found. Returns those passages.
 async function addPassages(body, key, signal) {
   const question = body.messages.at(-1);
   const response = await request("rag/query", key, {
@@ -25,7 +28,10 @@ async function addPassages(body, key, signal) {
 
 function sourcesNode(sources) {
   const items = sources.map(({ name, place, text }, index) =>
-    element("details", {}, [element("summary", {}, `[${index + 1}] ${name}, ${place}`), element("div", { dir: "auto" }, text)]),
+    element("details", {}, [
+      element("summary", {}, `[${index + 1}] ${name}, ${place}`),
+      element("div", { dir: "auto" }, text),
+    ]),
   );
   const node = element("section", { className: "sources" }, items);
   node.setAttribute("aria-label", "Sources");

@@ -1,4 +1,5 @@
-// Helpers that make DOM nodes. A string given as a child becomes a text node: the page never parses text as HTML.
+// Helpers that make DOM nodes. A string given as a child becomes a text node: the page never
+// parses text as HTML.
 
 const byId = (id) => document.getElementById(id);
 
@@ -36,7 +37,8 @@ function clearNotice(topic) {
   byId(`notice-${topic}`)?.remove();
 }
 
-// navigator.clipboard is absent over plain HTTP, which is how a phone reaches a server at home.
+// Makes a Copy button. Pages served over plain HTTP from another machine have no
+// navigator.clipboard, so they use execCommand.
 function copyButton(getText) {
   const button = textButton("Copy", () => {
     const fill = (event) => {

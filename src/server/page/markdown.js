@@ -1,173 +1,166 @@
-// The Markdown that models write, as DOM nodes. HTML in it stays text, and an image becomes a link. Any prefix of a
-// document is a document, so an answer can be shown while it arrives.
-//
-// It departs from CommonMark where that loses what a model wrote: "42." is no empty list, 2**3**4 is not emphasis, and
-// \( keeps its backslash. The marked library does lose those, and takes quadratic time on unclosed markers.
+// Renders a model's Markdown as DOM nodes. The marked library parses it, and only its tokens are
+// used, never its HTML. So HTML in an answer stays text, and an image becomes a link. Any prefix
+// of an answer can be rendered while the rest is streaming.
 
-const MAX_DEPTH = 12; // deeper quotes, lists and emphasis stay text
+// Quotes, lists and emphasis that are nested deeper than this stay text, which bounds recursion.
+const MAX_DEPTH = 12;
+// A longer paragraph stays plain text, because marked takes quadratic time on unclosed markers.
+const MAX_PARAGRAPH_CHARACTERS = 8000;
+// marked turns leading tabs into spaces, even in code. This noncharacter stands in for them.
+const TAB_PLACEHOLDER = "\uffff";
 
-// Spans are bounded, so that markers which never close cannot make the search quadratic.
-const INLINE = new RegExp(
-  [
-    /\\(?<escaped>[\\`*_~|#>!+.\-])/,
-    /(?<!`)(?<ticks>`{1,8})(?!`)(?<code>[^]{1,2000}?)(?<!`)\k<ticks>(?!`)/,
-    /!?\[(?<label>[^\[\]\n]{0,500})\]\((?<target>(?:[^\s()]|\([^\s()]{0,200}\)){1,2000})(?: "[^"\n]{0,200}")?\)/,
-    /(?<url>\bhttps?:\/\/[^\s<>()`*"]{0,2000}[^\s<>()`*".,;:!?'\]])/,
-    /\*\*\*(?<both>[^\s*][^*]{0,1000}?)(?<!\s)\*\*\*/,
-    /(?<![A-Za-z0-9](?=\*\*\d))\*\*(?<strong>[^\s*][^]{0,1000}?)(?<![\s\\])\*\*(?!\*)/,
-    /(?<![\w*])\*(?<em>[^\s*](?:[^*]|\*\*){0,1000}?)(?<![\s\\])\*(?![\w*])/,
-    /(?<!\w)_(?<underscored>[^\s_][^_]{0,1000}?)(?<![\s\\])_(?!\w)/,
-    /~~(?<del>[^\s~][^~]{0,1000}?)~~/,
-  ]
-    .map((pattern) => pattern.source)
-    .join("|"),
-  "g",
-);
+const HTML_ESCAPES = { "&amp;": "&", "&lt;": "<", "&gt;": ">", "&quot;": '"', "&#39;": "'" };
 
-function link(target, children) {
-  return element("a", { href: target, title: target, target: "_blank", rel: "noopener noreferrer" }, children);
-}
+const unescapeHtml = (text) => text.replace(/&#?\w+;/g, (entity) => HTML_ESCAPES[entity]);
+const withTabs = (text) => text.replaceAll(TAB_PLACEHOLDER, "\t");
 
-function span(match, depth) {
-  const { escaped, code, label, target, url, both, strong, em, underscored, del } = match.groups;
-  const wrap = (tag, text) => element(tag, {}, inline(text, depth + 1));
-  if (escaped) return escaped;
-  if (code) return element("code", {}, code);
-  if (url) return link(url, url);
-  if (target) {
-    const safe = /^(https?:\/\/|mailto:)/i.test(target);
-    return safe ? link(target, label.includes("://") ? label : inline(label || target, depth + 1)) : match[0];
+// Leaves out the parts of Markdown that would hide or change what a model wrote. A method that
+// returns nothing makes the lexer go on to its next rule, and in the end to plain text.
+class AnswerTokenizer extends marked.Tokenizer {
+  html() {}
+  tag() {}
+  def() {} // a reference such as "[1]: https://..." would vanish
+  code() {} // models indent prose; only fenced code is code
+  lheading() {} // "---" under a line is a rule
+
+  // "42." alone is an answer, not an empty list.
+  list(source) {
+    if (!/^ *\S+ *(\n|$)/.test(source)) return super.list(source);
   }
-  if (both) return element("strong", {}, wrap("em", both));
-  if (strong) return wrap("strong", strong);
-  return del ? wrap("del", del) : wrap("em", em ?? underscored);
-}
 
-function inline(text, depth = 0) {
-  if (depth > MAX_DEPTH) return [text];
-  const nodes = [];
-  let done = 0;
-  for (const match of text.matchAll(INLINE)) {
-    nodes.push(text.slice(done, match.index), span(match, depth));
-    done = match.index + match[0].length;
+  // LaTeX's \( and \[ keep their backslashes.
+  escape(source) {
+    if (/^\\[\\`*_~|#>!+.-]/.test(source)) return super.escape(source);
   }
-  return [...nodes, text.slice(done)].filter(Boolean);
+
+  // 2**3**4 and a*b*c are arithmetic.
+  emStrong(source, masked, previous) {
+    const operator = /\w/.test(previous) && source.match(/^(\*(?=\w)|\*\*(?=\d))/);
+    return operator ? { type: "text", raw: operator[0] } : super.emStrong(source, masked, previous);
+  }
+
+  // One tilde means "about", as in "~5 to ~10".
+  del(source) {
+    if (source.startsWith("~~")) return super.del(source);
+  }
 }
 
-const FENCE = /^( *)(`{3,}(?!.*`)|~{3,}) *(\S*)/;
-const HEADING = /^ {0,3}(#{1,6}) +(.*)/;
-const RULE = /^ {0,3}([-*_])(?: *\1){2,} *$/;
-const QUOTE = /^ {0,3}> ?/;
-const ITEM = /^( *)(?:[-*+]|(\d{1,9})[.)])(?: +|$)/;
-
-const indentOf = (line) => line.search(/[^ ]|$/);
-const unindent = (line, maxColumns) => line.slice(Math.min(maxColumns, indentOf(line)));
-const isBlank = (line) => line.trim() === "";
-
-// Each block reader takes all lines and the index of its block's first line. It returns [node, index after the block].
-
-function readCode(lines, start) {
-  const [, indent, fence, language] = lines[start].match(FENCE);
-  const closes = (line) => line.trim().startsWith(fence) && /^(`+|~+)$/.test(line.trim());
-  let end = start + 1;
-  while (end < lines.length && !closes(lines[end])) end++;
-  const text = lines.slice(start + 1, end).map((line) => unindent(line, indent.length)).join("\n");
-  const bar = element("div", {}, [element("span", {}, language), copyButton(() => text)]);
-  return [element("div", { className: "code" }, [bar, element("pre", {}, element("code", {}, text))]), end + 1];
+function asPlainText(source, tokens) {
+  tokens.push({ type: "text", raw: source });
+  return tokens;
 }
 
-function readHeading(lines, start) {
-  const [, marks, text] = lines[start].match(HEADING);
-  return [element(`h${Math.min(marks.length + 2, 6)}`, { dir: "auto" }, inline(text)), start + 1]; // h1 and h2 are the page's
+// A lexer that keeps to MAX_DEPTH and MAX_PARAGRAPH_CHARACTERS.
+class BoundedLexer extends marked.Lexer {
+  #depth = 0;
+
+  blockTokens(source, tokens = []) {
+    if (this.#depth === MAX_DEPTH) return asPlainText(source, tokens);
+    return this.#oneLevelDeeper(() => super.blockTokens(source, tokens));
+  }
+
+  inlineTokens(source, tokens = []) {
+    const isTooLong = source.length > MAX_PARAGRAPH_CHARACTERS;
+    if (this.#depth === MAX_DEPTH || isTooLong) return asPlainText(source, tokens);
+    return this.#oneLevelDeeper(() => super.inlineTokens(source, tokens));
+  }
+
+  #oneLevelDeeper(lex) {
+    this.#depth++;
+    const tokens = lex();
+    this.#depth--;
+    return tokens;
+  }
 }
 
-function readQuote(lines, start, depth) {
-  let end = start;
-  while (end < lines.length && QUOTE.test(lines[end])) end++;
-  const inner = lines.slice(start, end).map((line) => line.replace(QUOTE, ""));
-  return [element("blockquote", {}, blocks(inner, depth + 1)), end];
+function inlineNode(token) {
+  switch (token.type) {
+    case "strong":
+    case "em":
+    case "del":
+      return element(token.type, {}, token.tokens.map(inlineNode));
+    case "codespan":
+      return element("code", {}, withTabs(unescapeHtml(token.text)));
+    case "escape":
+      return token.raw.slice(1);
+    case "link":
+    case "image":
+      return linkNode(token);
+    default: // `raw` is the source; `text` has been escaped for HTML
+      return withTabs(token.raw);
+  }
 }
 
-// Models indent carelessly, so any line two columns further in than a marker belongs to its item.
-function readList(lines, start, depth) {
-  const number = lines[start].match(ITEM)[2];
-  const list = number ? element("ol", { start: Number(number) }) : element("ul");
-  let at = start;
-  while (at < lines.length && !RULE.test(lines[at])) {
-    const marker = lines[at].match(ITEM);
-    if (!marker || Boolean(marker[2]) !== Boolean(number)) break;
-    const inner = [lines[at++].slice(marker[0].length)];
-    while (at < lines.length && (isBlank(lines[at]) || indentOf(lines[at]) >= marker[1].length + 2)) {
-      inner.push(unindent(lines[at++], marker[0].length));
+// A link of any scheme but http, https and mailto stays text.
+function linkNode({ raw, href, tokens }) {
+  const isLabelled = raw.startsWith("[") || raw.startsWith("![");
+  const target = isLabelled ? href : raw.replace(/^<(.*)>$/, "$1");
+  if (!/^(https?:\/\/|mailto:)/i.test(target)) return raw;
+  const altText = raw.slice("![".length, raw.indexOf("]("));
+  const label = isLabelled ? (tokens?.map(inlineNode) ?? altText) : target;
+  const properties = { href: target, title: target, target: "_blank", rel: "noopener noreferrer" };
+  return element("a", properties, label.length > 0 ? label : target);
+}
+
+function codeNode({ text, lang }) {
+  const code = withTabs(text);
+  const header = element("div", {}, [element("span", {}, lang ?? ""), copyButton(() => code)]);
+  const body = element("pre", {}, element("code", {}, code));
+  return element("div", { className: "code" }, [header, body]);
+}
+
+function listNode({ ordered, start, items }) {
+  const nodes = items.map(({ task, checked, tokens }) => {
+    const children = blockNodes(tokens);
+    if (task) children[0]?.prepend(checked ? "[x] " : "[ ] ");
+    return element("li", {}, children);
+  });
+  return ordered ? element("ol", { start }, nodes) : element("ul", {}, nodes);
+}
+
+// marked drops the cells of a row that is wider than the header, so such a table stays text.
+function tableNode({ raw, header, align, rows }) {
+  const cellCount = (line) => line.trim().split(/(?<!^|\\)\|(?!$)/).length;
+  if (raw.split("\n").some((line) => cellCount(line) > header.length)) {
+    return element("p", { dir: "auto" }, withTabs(raw.trimEnd()));
+  }
+  const cellNode = (tag, cell, column) =>
+    element(tag, { className: `align-${align[column] ?? "start"}` }, cell.tokens.map(inlineNode));
+  const rowNode = (tag, cells) => element("tr", {}, cells.map((cell, i) => cellNode(tag, cell, i)));
+  const head = element("thead", {}, rowNode("th", header));
+  const body = element("tbody", {}, rows.map((cells) => rowNode("td", cells)));
+  return element("div", { className: "table" }, element("table", {}, [head, body]));
+}
+
+function blockNode(token) {
+  switch (token.type) {
+    case "code":
+      return codeNode(token);
+    case "list":
+      return listNode(token);
+    case "table":
+      return tableNode(token);
+    case "blockquote":
+      return element("blockquote", {}, blockNodes(token.tokens));
+    case "hr":
+      return element("hr");
+    default: {
+      // The page itself uses h1 and h2.
+      const tag = token.type === "heading" ? `h${Math.min(token.depth + 2, 6)}` : "p";
+      return element(tag, { dir: "auto" }, (token.tokens ?? [token]).map(inlineNode));
     }
-    list.append(element("li", {}, blocks(inner, depth + 1)));
   }
-  return [list, at];
 }
 
-function cells(line) {
-  const row = line.trim().replace(/^\||(?<!\\)\|$/g, "");
-  return row.split(/(?<!\\)\|/).map((cell) => cell.trim().replaceAll("\\|", "|"));
-}
+const blockNodes = (tokens) => tokens.filter(({ type }) => type !== "space").map(blockNode);
 
-function startsTable(lines, at) {
-  if (!lines[at].includes("|") || !lines[at + 1]?.includes("|")) return false;
-  const rules = cells(lines[at + 1]);
-  return rules.length === cells(lines[at]).length && rules.every((rule) => /^:?-+:?$/.test(rule));
-}
-
-// A row with more cells than the header keeps them all.
-function readTable(lines, start) {
-  const classes = cells(lines[start + 1]).map((rule) =>
-    !rule.endsWith(":") ? "" : rule.startsWith(":") ? "align-center" : "align-right",
-  );
-  const row = (tag, line) =>
-    element("tr", {}, cells(line).map((cell, i) => element(tag, { className: classes[i] ?? "" }, inline(cell))));
-  const body = element("tbody");
-  let end = start + 2;
-  while (lines[end]?.includes("|")) body.append(row("td", lines[end++]));
-  const table = element("table", {}, [element("thead", {}, row("th", lines[start])), body]);
-  return [element("div", { className: "table" }, table), end];
-}
-
-function readParagraph(lines, start, depth) {
-  let end = start + 1;
-  while (end < lines.length && !isBlank(lines[end]) && readerFor(lines, end, depth) === readParagraph) end++;
-  return [element("p", { dir: "auto" }, inline(lines.slice(start, end).join("\n").trimEnd())), end];
-}
-
-function readerFor(lines, at, depth) {
-  const line = lines[at];
-  if (FENCE.test(line)) return readCode;
-  if (HEADING.test(line)) return readHeading;
-  if (RULE.test(line)) return () => [element("hr"), at + 1];
-  if (depth < MAX_DEPTH && QUOTE.test(line)) return readQuote;
-  if (depth < MAX_DEPTH && startsItem(line)) return readList;
-  return startsTable(lines, at) ? readTable : readParagraph;
-}
-
-// "42." alone is an answer, not an empty list.
-function startsItem(line) {
-  return ITEM.test(line) && !isBlank(line.replace(ITEM, ""));
-}
-
-function blocks(lines, depth) {
-  const nodes = [];
-  for (let at = 0; at < lines.length; ) {
-    if (isBlank(lines[at])) {
-      at++;
-      continue;
-    }
-    const [node, end] = readerFor(lines, at, depth)(lines, at, depth);
-    nodes.push(node);
-    at = end;
-  }
-  return nodes;
-}
-
-// Blocks that have not changed keep their nodes, and with them the reader's selection and focus.
+// Makes `container` show `text`. Leading blocks that have not changed keep their nodes, and with
+// them the reader's selection and focus.
 function renderMarkdown(container, text) {
-  const nodes = blocks(text.split(/\r?\n/), 0);
+  const lexer = new BoundedLexer({ gfm: true, tokenizer: new AnswerTokenizer() });
+  const source = text.replace(/^[ >]*\t+/gm, (indent) => indent.replaceAll("\t", TAB_PLACEHOLDER));
+  // marked only recognises an unclosed code fence if the text ends in a newline.
+  const nodes = blockNodes(lexer.lex(source.endsWith("\n") ? source : `${source}\n`));
   let kept = 0;
   while (nodes[kept]?.isEqualNode(container.children[kept] ?? null)) kept++;
   while (container.children.length > kept) container.lastChild.remove();

@@ -9,7 +9,7 @@
 namespace onebit::server {
 namespace {
 
-// The source expression that allows the page's one element of this name.
+// Returns the CSP hash source that allows the page's only <script> or <style> element.
 std::string hash_of_element(std::string_view name) {
   std::string_view text = chat_page();
   text.remove_prefix(text.find('>', text.find(fmt::format("<{}", name))) + 1);
@@ -21,7 +21,7 @@ std::string hash_of_element(std::string_view name) {
 
 }  // namespace
 
-// chat_page() is in a file that page/page.cmake writes.
+// page.cmake generates the definition of chat_page().
 
 std::string_view chat_page_policy() {
   static const std::string kPolicy = fmt::format(

@@ -1,14 +1,16 @@
 #pragma once
 
+// The built-in chat page.
+
 #include <string_view>
 
 namespace onebit::server {
 
-// The chat page: one HTML document with the styles and scripts of page/ inside it.
+// Returns the page: one HTML document with its styles and scripts inlined.
 std::string_view chat_page();
 
-// Its Content-Security-Policy, which allows those styles and scripts, requests to this server, and
-// nothing else.
+// Returns the page's Content-Security-Policy. It allows only the inlined styles and scripts, and
+// requests to this server.
 std::string_view chat_page_policy();
 
 }  // namespace onebit::server

@@ -1,8 +1,9 @@
-// What the browser keeps. Each conversation has an entry of its own in localStorage, so that one bad entry or one
-// failed write harms no other. An entry that cannot be read is never overwritten, and is exported as it is.
+// The chats and settings that the page keeps in localStorage. Each chat has its own entry, so one
+// damaged entry or failed write harms no other. An unreadable entry is never overwritten, and is
+// exported as it is.
 //
-//   onebit.chat.ID   {version, id, title, updated, messages: [{role, content, reasoning?, figures?, error?,
-//                    sources?: [{name, place, text}]}]}
+//   onebit.chat.ID   {version, id, title, updated, messages: [{role, content, reasoning?,
+//                    figures?, error?, sources?: [{name, place, text}]}]}
 //   onebit.settings  {version, system, theme, sampling: {NAME: number}}
 
 const VERSION = 1;
@@ -22,13 +23,15 @@ function isMessage(message) {
 }
 
 function isChat(chat) {
-  const labelled = chat?.version === VERSION && isText(chat.id) && /^\w+$/.test(chat.id) && isText(chat.title);
-  return labelled && Number.isFinite(chat.updated) && Array.isArray(chat.messages) && chat.messages.every(isMessage);
+  if (chat?.version !== VERSION || !isText(chat.id) || !/^\w+$/.test(chat.id)) return false;
+  const hasMessages = Array.isArray(chat.messages) && chat.messages.every(isMessage);
+  return isText(chat.title) && Number.isFinite(chat.updated) && hasMessages;
 }
 
 function isSettings(settings) {
-  const labelled = settings?.version === VERSION && isText(settings.system) && isText(settings.theme);
-  return labelled && Object.values(settings.sampling ?? [null]).every(Number.isFinite);
+  if (settings?.version !== VERSION) return false;
+  const hasSampling = Object.values(settings.sampling ?? [null]).every(Number.isFinite);
+  return isText(settings.system) && isText(settings.theme) && hasSampling;
 }
 
 function parse(text, isValid) {
@@ -40,32 +43,35 @@ function parse(text, isValid) {
   }
 }
 
-function freshId() {
+function newId() {
   return crypto.getRandomValues(new BigUint64Array(1))[0].toString(36);
 }
 
-function freshChat() {
-  return { version: VERSION, id: freshId(), title: "", updated: 0, messages: [] };
+function newChat() {
+  return { version: VERSION, id: newId(), title: "", updated: 0, messages: [] };
 }
 
-// A method that writes throws if localStorage is full or forbidden. The data then stays in this object.
+// The saved chats and settings. A method that writes throws if localStorage is full or blocked, and
+// the data then stays in this object.
 class Store {
-  chats = new Map(); // by id
-  unsaved = new Set(); // chats that are newer than their entries
-  unreadable = new Map(); // key to text: damaged, or of another version
+  chats = new Map(); // keyed by chat id
+  unsaved = new Set(); // chats with changes that localStorage does not have yet
+  unreadable = new Map(); // storage key to text, for damaged entries and other versions
   settings = { version: VERSION, system: "", theme: "", sampling: {} };
-  #seen = new Map(); // key to the text that this tab last read or wrote
+  #seen = new Map(); // storage key to the text that this tab last read or wrote
 
   load() {
     for (const key of Object.keys(localStorage)) this.read(key);
   }
 
   read(key) {
-    if (key !== SETTINGS_KEY && !key.startsWith(CHAT_PREFIX) && !key.startsWith(`${SETTINGS_KEY}.`)) return;
+    const isSettingsKey = key === SETTINGS_KEY || key.startsWith(`${SETTINGS_KEY}.`);
+    if (!isSettingsKey && !key.startsWith(CHAT_PREFIX)) return;
     const text = localStorage.getItem(key);
     const id = key.slice(CHAT_PREFIX.length);
     if (this.unsaved.has(this.chats.get(id))) return;
-    const value = parse(text, key === SETTINGS_KEY ? isSettings : (chat) => isChat(chat) && chat.id === id);
+    const isThisChat = (chat) => isChat(chat) && chat.id === id;
+    const value = parse(text, key === SETTINGS_KEY ? isSettings : isThisChat);
     this.unreadable.delete(key);
     if (text === null) {
       this.chats.delete(id);
@@ -86,7 +92,8 @@ class Store {
     this.unsaved.add(chat);
   }
 
-  // Writes every unsaved chat, then throws the last failure: one that does not fit must not keep the others out.
+  // Writes every unsaved chat, even if one of them does not fit. Then throws the last failure, if
+  // any.
   flush() {
     let failure;
     for (const chat of this.unsaved) {
@@ -99,13 +106,14 @@ class Store {
     if (failure) throw failure;
   }
 
-  // If another tab has written the entry meanwhile, both versions are kept.
+  // Writes one chat. If another tab has changed its entry meanwhile, this version is saved under a
+  // new id, so both are kept.
   #write(chat) {
     const oldKey = CHAT_PREFIX + chat.id;
     const stored = localStorage.getItem(oldKey);
     if (stored !== null && stored !== this.#seen.get(oldKey)) {
       this.chats.delete(chat.id);
-      chat.id = freshId();
+      chat.id = newId();
       this.chats.set(chat.id, chat);
       this.read(oldKey);
     }
@@ -124,7 +132,7 @@ class Store {
   saveSettings(settings) {
     this.settings = { version: VERSION, ...settings };
     if (this.unreadable.has(SETTINGS_KEY)) {
-      const aside = `${SETTINGS_KEY}.${freshId()}`;
+      const aside = `${SETTINGS_KEY}.${newId()}`;
       localStorage.setItem(aside, this.unreadable.get(SETTINGS_KEY));
       this.unreadable.delete(SETTINGS_KEY);
       this.read(aside);
@@ -139,17 +147,19 @@ class Store {
 
   exportText() {
     const unreadable = Object.fromEntries(this.unreadable);
-    return JSON.stringify({ version: VERSION, chats: [...this.chats.values()], unreadable }, null, 1);
+    const chats = [...this.chats.values()];
+    return JSON.stringify({ version: VERSION, chats, unreadable }, null, 1);
   }
 
-  // Adds an export's new chats and returns their number, or null if the text is no export. It replaces no chat.
+  // Adds the new chats of an exported file, and never replaces one. Returns their number, or null
+  // if the text is not an export.
   importText(text) {
     const file = parse(text, (value) => value.version === VERSION && value.chats.every(isChat));
     if (file === null) return null;
     const known = new Set([...this.chats.values()].map((chat) => JSON.stringify(chat.messages)));
     const added = file.chats.filter((chat) => !known.has(JSON.stringify(chat.messages)));
     for (const chat of added) {
-      chat.id = freshId();
+      chat.id = newId();
       this.chats.set(chat.id, chat);
       this.unsaved.add(chat);
     }

@@ -1,17 +1,18 @@
 // Renders a conversation's messages, and measures an answer's speed.
 
-// Separates a message's reasoning from its answer. A server may leave the reasoning in a leading <think> block.
-function splitThought({ content, reasoning }) {
+// Splits an assistant message into {reasoning, answer}. The reasoning may be in its own field or in
+// a leading <think> block.
+function splitReasoning({ content, reasoning }) {
   const match = content.match(/^\s*<think>([^]*?)(?:<\/think>\s*|$)/);
-  const thought = ((reasoning ?? "") + (match?.[1] ?? "")).trim();
-  return { thought, answer: content.slice(match?.[0].length ?? 0) };
+  const reasoningText = ((reasoning ?? "") + (match?.[1] ?? "")).trim();
+  return { reasoning: reasoningText, answer: content.slice(match?.[0].length ?? 0) };
 }
 
-function fillAnswer(node, message) {
-  const { thought, answer } = splitThought(message);
+function renderAnswer(node, message) {
+  const { reasoning, answer } = splitReasoning(message);
   const details = node.querySelector(".thought");
-  details.hidden = !thought;
-  if (details.lastChild.textContent !== thought) details.lastChild.textContent = thought;
+  details.hidden = !reasoning;
+  if (details.lastChild.textContent !== reasoning) details.lastChild.textContent = reasoning;
   renderMarkdown(node.querySelector(".text"), answer);
 }
 
@@ -22,38 +23,45 @@ function questionNode(message) {
   return node;
 }
 
-// `again` regenerates the answer. It is null for all but the last one.
-function answerNode(message, busy, again) {
+// Builds an assistant message's node. `busy` means that it is still streaming. `onRegenerate` is
+// null for all but the last answer.
+function answerNode(message, busy, onRegenerate) {
   const node = element("article", { className: "message assistant" }, [
-    element("details", { className: "thought" }, [element("summary", {}, "Reasoning"), element("div")]),
+    element("details", { className: "thought" }, [
+      element("summary", {}, "Reasoning"),
+      element("div"),
+    ]),
     element("div", { className: "text" }),
   ]);
   node.setAttribute("aria-label", "Answer");
   node.setAttribute("aria-busy", busy);
-  fillAnswer(node, message);
+  renderAnswer(node, message);
   if (busy) return node;
   if (message.sources) node.append(sourcesNode(message.sources));
   if (message.error) node.append(element("p", { className: "error" }, message.error));
   const footer = node.appendChild(element("footer"));
-  if (message.content) footer.append(copyButton(() => splitThought(message).answer));
-  if (again) footer.append(textButton(message.content ? "Regenerate" : "Try again", again));
+  if (message.content) footer.append(copyButton(() => splitReasoning(message).answer));
+  const label = message.content ? "Regenerate" : "Try again";
+  if (onRegenerate) footer.append(textButton(label, onRegenerate));
   footer.append(element("span", { className: "figures" }, message.figures ?? ""));
   return node;
 }
 
-// Keeps the end in view through a change, unless the reader has scrolled away from it.
-function followingEnd(change, always = false) {
+// Runs `change`, then scrolls to the newest message, unless the reader had scrolled up and `always`
+// is false.
+function withAutoScroll(change, always = false) {
   const scroller = byId("scroller");
   const atEnd = scroller.scrollHeight - scroller.scrollTop - scroller.clientHeight < 24;
   change();
   if (atEnd || always) scroller.scrollTop = scroller.scrollHeight;
 }
 
-// Counts the chunks of a stream, which are nearly its tokens, until the server's own figures come.
-class Meter {
+// Measures tokens/s. It counts streamed chunks, about one for each token, until the server's
+// `timings` arrive.
+class SpeedMeter {
   #chunks = 0;
-  #first = 0; // milliseconds
-  #last = 0;
+  #first = 0; // when the first chunk arrived, in milliseconds
+  #last = 0; // when the latest one did
   #timings = null;
   #ending = "";
 
@@ -68,14 +76,16 @@ class Meter {
 
   get rate() {
     const seconds = (this.#last - this.#first) / 1000;
-    const rate = this.#timings?.predicted_per_second ?? (seconds > 0.1 ? (this.#chunks - 1) / seconds : 0);
+    const measured = seconds > 0.1 ? (this.#chunks - 1) / seconds : 0;
+    const rate = this.#timings?.predicted_per_second ?? measured;
     return rate > 0 ? `${rate.toFixed(1)} tokens/s` : "";
   }
 
   summary(stopped) {
     const { predicted_n: tokens, prompt_ms: wait } = this.#timings ?? {};
     const count = tokens && `${tokens} ${tokens === 1 ? "token" : "tokens"}`;
-    const parts = [count, this.rate, wait && `prompt ${(wait / 1000).toFixed(2)} s`, stopped ? "stopped" : this.#ending];
+    const prefill = wait && `prompt ${(wait / 1000).toFixed(2)} s`;
+    const parts = [count, this.rate, prefill, stopped ? "stopped" : this.#ending];
     return parts.filter(Boolean).join(" · ");
   }
 }

@@ -6,11 +6,11 @@
 namespace onebit::server {
 namespace {
 
-// The inputs' scale bounds the loss's curvature by 1, so this step is safe for any encoder.
-constexpr float kStep = 1;
+// Scaling the inputs bounds the loss's curvature by 1, so this rate is stable for any encoder.
+constexpr float kLearningRate = 1;
 constexpr float kMomentum = 0.9F;
 constexpr int kSteps = 200;
-constexpr float kPenalty = 1e-3F;
+constexpr float kL2Penalty = 1e-3F;
 
 }  // namespace
 
@@ -35,20 +35,20 @@ Classifier::Classifier(std::span<const std::vector<float>> features, std::span<c
   for (int step = 0; step < kSteps; ++step) {
     for (int label = 0; label < classes; ++label) {
       for (size_t i = 0; i <= width; ++i)
-        velocity[label][i] = kMomentum * velocity[label][i] + kPenalty * weights_[label][i];
+        velocity[label][i] = kMomentum * velocity[label][i] + kL2Penalty * weights_[label][i];
     }
     for (size_t row = 0; row < features.size(); ++row) {
-      const std::vector<float> guess = probabilities(features[row]);
+      const std::vector<float> predicted = probabilities(features[row]);
       for (int label = 0; label < classes; ++label) {
         const float error =
-            (guess[label] - (label == labels[row] ? 1 : 0)) / (classes * sizes[labels[row]]);
+            (predicted[label] - (label == labels[row] ? 1 : 0)) / (classes * sizes[labels[row]]);
         for (size_t i = 0; i < width; ++i)
           velocity[label][i] += error * scale_ * (features[row][i] - mean_[i]);
         velocity[label][width] += error;
       }
     }
     for (int label = 0; label < classes; ++label) {
-      for (size_t i = 0; i <= width; ++i) weights_[label][i] -= kStep * velocity[label][i];
+      for (size_t i = 0; i <= width; ++i) weights_[label][i] -= kLearningRate * velocity[label][i];
     }
   }
 }
@@ -60,9 +60,9 @@ std::vector<float> Classifier::probabilities(std::span<const float> features) co
     for (size_t i = 0; i < mean_.size(); ++i) sum += weights[i] * (features[i] - mean_[i]);
     result.push_back(sum * scale_ + weights.back());
   }
-  const float most = std::ranges::max(result);
+  const float max_logit = std::ranges::max(result);
   float total = 0;
-  for (float& value : result) total += value = std::exp(value - most);
+  for (float& value : result) total += value = std::exp(value - max_logit);
   for (float& value : result) value /= total;
   return result;
 }

@@ -33,7 +33,8 @@ HttpResponse post(const Expert& expert, std::string body, int timeout_seconds,
   return reply;
 }
 
-// A server that refuses a key may quote it.
+// Returns ": " and the remote error's message, or "". That of a 401 or 403 is withheld, because it
+// may quote the API key.
 std::string cause_of(const HttpResponse& response) {
   if (response.status == 401 || response.status == 403) return ": its key was refused";
   try {

@@ -1,14 +1,16 @@
 #pragma once
 
+// Asks a remote expert, over OpenAI's chat API.
+
 #include "server/options.h"
 
 namespace onebit::server {
 
-// Throws if this build cannot reach any.
+// Throws if this build has no HTTP client.
 void require_remote_experts();
 
-// The answer of an expert that has a URL. Redirects are not followed. Throws for any failure, and
-// once the client has gone; the message holds neither the URL nor the key.
+// Sends `question` to the expert's URL and returns the answer. Redirects are not followed. Throws
+// on any failure, or once `client` disconnects. Error messages contain neither the URL nor the key.
 std::string ask_remote(const Expert& expert, const std::string& question, int timeout_seconds,
                        const Responder& client);
 

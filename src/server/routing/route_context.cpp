@@ -5,7 +5,8 @@
 namespace onebit::server {
 namespace {
 
-// The runner lets go of a listener once it will not be called again, whatever became of its task.
+// Collects a task's result. The promise is set in the destructor, because the runner releases a
+// listener however its task ends, cancellation included.
 class Waiter final : public Listener {
  public:
   struct Result {
