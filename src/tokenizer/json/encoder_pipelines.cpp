@@ -1,6 +1,7 @@
 // Reads the normalizer and pre-tokenizer of a tokenizer.json whose model is WordPiece or Unigram,
 // the two that embedding and reranking models use.
 
+#include "base/base64.h"
 #include "base/fail.h"
 #include "base/log.h"
 #include "tokenizer/json/pipeline.h"
@@ -14,23 +15,14 @@ namespace key = tokenizer_key;
   refuse_json(fmt::format("the {} '{}', as it is used here with {},", stage, type_of(step), model));
 }
 
-MetaValue::Integers from_base64(std::string_view encoded) {
-  constexpr std::string_view kDigits =
-      "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789+/";
-  MetaValue::Integers bytes;
-  uint32_t bits = 0;
-  int count = 0;
-  for (const char c : encoded.substr(0, encoded.find('='))) {
-    const size_t digit = kDigits.find(c);
-    if (digit == std::string_view::npos)
-      fail(ErrorCode::kBadInput, "'precompiled_charsmap' is not Base64");
-    bits = bits << 6 | static_cast<uint32_t>(digit);
-    count += 6;
-    if (count < 8) continue;
-    count -= 8;
-    bytes.push_back(bits >> count & 0xFF);
-  }
-  return bytes;
+void read_character_map(const JsonField& step, Metadata& metadata) {
+  const std::optional<std::string> bytes =
+      decode_base64(step["precompiled_charsmap"].string().value_or(""));
+  if (!bytes) fail(ErrorCode::kBadInput, "'precompiled_charsmap' is not Base64");
+  if (bytes->empty()) return;
+  MetaValue::Integers values;
+  for (const char byte : *bytes) values.push_back(static_cast<uint8_t>(byte));
+  metadata.set(key::kCharacterMap, {MetaType::kU8, true, std::move(values)});
 }
 
 }  // namespace
@@ -67,8 +59,7 @@ void read_unigram(const JsonField& model, const JsonSteps& normalizers, const Js
     const std::string type = type_of(step);
     const std::string content = step["content"].string().value_or("");
     if (type == "Precompiled" && &step == &normalizers.front()) {
-      MetaValue::Integers bytes = from_base64(step["precompiled_charsmap"].string().value_or(""));
-      if (!bytes.empty()) metadata.set(key::kCharacterMap, {MetaType::kU8, true, std::move(bytes)});
+      read_character_map(step, metadata);
     } else if (type == "Replace" && step["pattern"]["Regex"].is(" {2,}") &&
                (content == " " || content == kSpaceMark)) {
       collapses = true;
