@@ -130,8 +130,9 @@ void read_named_tokens(const JsonField& config, TokenizerImporter& importer) {
 void read_added_tokens_decoder(const JsonField& decoder, TokenizerImporter& importer) {
   for (const auto& [id_text, fields] : decoder.members()) {
     int64_t id = -1;
-    const char* end = id_text.data() + id_text.size();
-    if (std::from_chars(id_text.data(), end, id).ptr != end || id < 0 || id >= kMaxTokens) {
+    const char* begin = id_text.data();
+    const char* end = begin + id_text.size();
+    if (std::from_chars(begin, end, id).ptr != end || id < 0 || id >= kMaxTokens) {
       fields.must_be("under a token id");
     }
     importer.add_token(importer.find(fields["content"].text()).value_or(id), fields);
