@@ -45,7 +45,7 @@ void Document::add(std::string_view text, int first, int last) {
 void Document::add_heading(std::string_view text, int level, int first, int last, Break strength) {
   std::string_view name = trimmed(text);
   if (name.empty()) return;
-  name = name.substr(0, valid_prefix(name.substr(0, kMaxHeadingBytes)));
+  name = truncate_utf8(name, kMaxHeadingBytes);
   std::erase_if(open_, [&](const auto& heading) { return heading.first >= level; });
   open_.emplace_back(level, name);
   update_title();

@@ -19,17 +19,12 @@ int count_tokens(const Tokenizer& tokenizer, std::string_view text, bool with_sp
 
 size_t fitting_bytes(const Tokenizer& tokenizer, std::string_view text, int max_tokens,
                      bool with_special) {
-  const auto round_to_character = [&](size_t size) {
-    while (size > 0 && size < text.size() && (text[size] & 0xC0) == 0x80) --size;
-    return size;
-  };
   const size_t min_size = text.empty() ? 0 : first_char(text).size;
-  size_t size =
-      round_to_character(std::min(text.size(), std::max(max_tokens, 1) * kMaxBytesPerToken));
+  size_t size = truncate_utf8(text, std::max(max_tokens, 1) * kMaxBytesPerToken).size();
   while (size > min_size) {
     const int tokens = count_tokens(tokenizer, text.substr(0, size), with_special);
     if (tokens <= max_tokens) break;
-    size = round_to_character(size * std::max(max_tokens, 0) / tokens);
+    size = truncate_utf8(text, size * std::max(max_tokens, 0) / tokens).size();
   }
   return std::max(size, min_size);
 }

@@ -227,7 +227,7 @@ std::string serialise(const Document& document) {
 
 Document deserialise(std::string_view bytes) {
   const auto take = [&](auto value) {
-    std::memcpy(&value, bytes.data(), sizeof value);
+    bytes.copy(reinterpret_cast<char*>(&value), sizeof value);
     bytes.remove_prefix(sizeof value);
     return value;
   };
