@@ -118,6 +118,17 @@ def test_hosted_tools_results_are_read(server):
     assert answer(server, RESPONSES, [*user("Go."), item])[0] == "seen"
 
 
+def test_anthropics_system_messages_expire_and_change_the_tools(server):
+    passing = {"role": "system", "content": SEEN, "clear_at": "next_user_message"}
+    assert answer(server, MESSAGES, [*user("Go."), passing]) == ("seen", [])
+    assert answer(server, MESSAGES, [*user("Go."), passing, *user(say("later"))]) == ("later", [])
+    definition = {"type": "tool_definition", "definition": {"name": "peek", "input_schema": PEEK["parameters"]}}
+    added = {"role": "system", "content": [{"type": "tool_addition", "tool": definition}]}
+    removed = {"role": "system", "content": [{"type": "tool_removal", "tool": {"name": "peek"}}]}
+    for changes, reason in ([added], "tool_use"), ([added, removed], "end_turn"):
+        assert server.call(MESSAGES, {"messages": [*changes, *user(say(CALL))]})["stop_reason"] == reason
+
+
 def test_past_function_calls_refusals_and_mistrals_chunks(server):
     thought = {"type": "thinking", "thinking": [{"type": "text", "text": "Hm."}], "closed": True}
     said = [thought, {"type": "text", "text": "Look."}, {"type": "reference", "reference_ids": [1]}]

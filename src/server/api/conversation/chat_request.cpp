@@ -1,6 +1,7 @@
 // Parses requests to OpenAI's /v1/chat/completions, with the additions of Mistral, vLLM and
 // OpenRouter.
 
+#include <algorithm>
 #include <utility>
 
 #include "base/fail.h"
@@ -75,6 +76,8 @@ void read_tools(const Field& body, Conversation& conversation, Warnings& warning
   if (const Field choice = body["function_call"]; choice.is_object()) {
     conversation.tool_choice = ToolChoice::kNamed;
     conversation.chosen_tool = choice["name"].text();
+    if (std::ranges::count(conversation.tools, conversation.chosen_tool, &Tool::name) == 0)
+      choice["name"].must_be("the name of one of 'functions'");
   } else if (choice.is("none")) {
     conversation.tool_choice = ToolChoice::kNever;
   } else if (choice && !choice.is("auto")) {

@@ -1,6 +1,8 @@
 // Parses requests to Anthropic's /v1/messages.
 
 #include <algorithm>
+#include <map>
+#include <set>
 #include <utility>
 
 #include "base/fail.h"
@@ -37,6 +39,7 @@ Turn read_tool_result(const Field& block, HistoryReader& history) {
 void read_message(const Field& message, HistoryReader& history) {
   Turn turn{.role = read_role(message["role"])};
   const Field content = message["content"];
+  if (!content && turn.role == Role::kSystem) return;  // it carries only settings
   if (!content.is_array()) {
     turn.content = content.text();
     return history.add(std::move(turn));
@@ -57,6 +60,45 @@ void read_message(const Field& message, HistoryReader& history) {
     history.add(std::move(turn));
 }
 
+// A system message with `clear_at: "next_user_message"` is hidden once a user message follows it.
+void read_messages(const Field& messages, HistoryReader& history) {
+  size_t last_user = 0;
+  for (size_t i = 0; i < messages.size(); ++i) {
+    if (messages.at(i)["role"].is("user")) last_user = i;
+  }
+  for (size_t i = 0; i < messages.size(); ++i) {
+    const Field message = messages.at(i);
+    if (message["role"].is("system") && message["clear_at"].is("next_user_message") &&
+        i < last_user) {
+      accept_fields(message, {"content", "output_config"});
+    } else {
+      read_message(message, history);
+    }
+  }
+}
+
+// Applies the history's `tool_addition` and `tool_removal` blocks to the request's tools.
+void apply_tool_changes(const Field& messages, std::vector<Tool>& tools) {
+  std::map<std::string, Tool> defined;
+  std::set<std::string> removed;
+  for (const Field message : messages) {
+    const Field content = message["content"];
+    if (!message["role"].is("system") || !content.is_array()) continue;
+    for (const Field block : content) {
+      const Field definition = block["tool"]["definition"];
+      const std::string name =
+          (definition ? definition : block["tool"])["name"].string().value_or("");
+      if (block["type"].is("tool_removal")) removed.insert(name);
+      if (!block["type"].is("tool_addition")) continue;
+      removed.erase(name);
+      if (definition["input_schema"]) defined[name] = read_tool(definition, "input_schema");
+    }
+  }
+  std::erase_if(tools, [&](const Tool& tool) { return defined.contains(tool.name); });
+  for (auto& pair : defined) tools.push_back(std::move(pair.second));
+  std::erase_if(tools, [&](const Tool& tool) { return removed.contains(tool.name); });
+}
+
 void read_tools(const Field& body, Conversation& conversation, Warnings& warnings) {
   for (const Field tool : body["tools"]) {
     if (const Field type = tool["type"]; type && !type.is("custom") && !tool["input_schema"]) {
@@ -65,6 +107,7 @@ void read_tools(const Field& body, Conversation& conversation, Warnings& warning
       conversation.tools.push_back(read_tool(tool, "input_schema"));
     }
   }
+  apply_tool_changes(body["messages"], conversation.tools);
   const Field choice = body["tool_choice"];
   const Field type = choice["type"];
   conversation.parallel_calls = !choice["disable_parallel_tool_use"].boolean().value_or(false);
@@ -102,8 +145,9 @@ Conversation parse_messages_request(const Field& body, Warnings& warnings) {
   accept_fields(body, {"cache_control"});  // every prefix is cached
   HistoryReader history(warnings);
   read_system(body["system"], history);
-  for (const Field message : messages) read_message(message, history);
+  read_messages(messages, history);
   conversation.turns = history.finish();
+  if (conversation.turns.empty()) messages.must_be("an array with a message that has content");
   const Turn& last = conversation.turns.back();
   conversation.prefill = last.role == Role::kAssistant && last.calls.empty();
   read_tools(body, conversation, warnings);
