@@ -1,5 +1,7 @@
 #pragma once
 
+// The project's exception type, and the error codes that choose exit statuses and HTTP statuses.
+
 #include <stdexcept>
 #include <string>
 
@@ -15,7 +17,7 @@ enum class ErrorCode {
   kDevice,       // the device is absent or has faulted
 };
 
-// The one exception type. Its message names the cause and is shown to the user as it is.
+// Its message names the cause, and is shown to the user unchanged.
 class Error : public std::runtime_error {
  public:
   Error(ErrorCode code, const std::string& message) : std::runtime_error(message), code_(code) {}

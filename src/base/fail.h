@@ -1,6 +1,7 @@
 #pragma once
 
-// Apart from error.h because nvcc cannot compile fmt.
+// fail(), which throws an Error with a formatted message. It is separate from error.h because nvcc
+// cannot compile fmt.
 
 #include <fmt/core.h>
 

@@ -1,6 +1,7 @@
 #pragma once
 
-// Portable conversions between float and the 16-bit formats, which are held as their bits.
+// Portable conversions between float and FP16 ("half") or BF16 ("bfloat"), which are held as their
+// bits in a uint16_t. Also unaligned loads and stores.
 
 #include <bit>
 #include <cstdint>
@@ -8,6 +9,7 @@
 
 namespace onebit {
 
+// FP32 has 13 more mantissa bits than FP16, and an exponent bias that is greater by 112.
 inline float half_to_float(uint16_t half) {
   const uint32_t sign = static_cast<uint32_t>(half & 0x8000) << 16;
   const uint32_t magnitude = half & 0x7FFFU;
@@ -24,7 +26,7 @@ inline uint16_t float_to_half(float value) {
   const uint32_t magnitude = bits & 0x7FFFFFFFU;
   if (magnitude > 0x7F800000U) return static_cast<uint16_t>(sign | 0x7E00);
   if (magnitude >= 0x47800000U) return static_cast<uint16_t>(sign | 0x7C00);
-  if (magnitude < 0x38800000U) {  // subnormal: adding 0.5 rounds at 2^-24
+  if (magnitude < 0x38800000U) {  // subnormal: adding 0.5 rounds it to a multiple of 2^-24
     return static_cast<uint16_t>(
         sign | (std::bit_cast<uint32_t>(std::bit_cast<float>(magnitude) + 0.5F) & 0x7FF));
   }
@@ -36,6 +38,7 @@ inline float bfloat_to_float(uint16_t bfloat) {
   return std::bit_cast<float>(static_cast<uint32_t>(bfloat) << 16);
 }
 
+// Rounds to nearest, ties to even. A NaN stays a NaN.
 inline uint16_t float_to_bfloat(float value) {
   const auto bits = std::bit_cast<uint32_t>(value);
   if ((bits & 0x7FFFFFFFU) > 0x7F800000U) return static_cast<uint16_t>(bits >> 16 | 0x40);

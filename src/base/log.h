@@ -1,5 +1,7 @@
 #pragma once
 
+// Logging to standard error, or to the callback of a program that embeds the library.
+
 #include <string>
 #include <string_view>
 
@@ -13,11 +15,11 @@ void log_error(std::string_view line);
 enum class LogLevel { kInfo, kWarning, kError };
 using LogSink = void (*)(LogLevel level, const std::string& line);
 
-// Where lines go in place of standard error, or null.
+// Sends all later lines to `sink`. Null restores standard error.
 void set_log_sink(LogSink sink);
 
-// Text from a file or a request, fit for a one-line message: control characters escaped and the
-// length bounded.
+// Makes untrusted text fit for a one-line message: escapes control characters, and cuts it to about
+// `limit` bytes.
 std::string printable(std::string_view text, size_t limit = 120);
 
 }  // namespace onebit

@@ -1,5 +1,7 @@
 #pragma once
 
+// Host memory: page-aligned buffers, how much is free, and rounding and printing sizes.
+
 #include <cstddef>
 #include <cstdint>
 #include <string>
@@ -47,13 +49,14 @@ class HostBuffer {
   size_t size_ = 0;
 };
 
-// What this process can still take without swapping, within its control group's and its own limits.
+// The bytes that this process can still allocate without swapping or exceeding its cgroup or
+// rlimit.
 size_t available_host_bytes();
 
-// Gives the system back the freed memory that the allocator is keeping.
+// Returns the memory that malloc has freed, but still holds, to the operating system.
 void release_freed_memory();
 
-// "1.2 GiB", "640 MiB".
+// Returns text such as "1.2 GiB" or "640 MiB". size.h has the parser.
 std::string format_bytes(uint64_t bytes);
 
 }  // namespace onebit

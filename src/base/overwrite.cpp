@@ -14,7 +14,7 @@ namespace fs = std::filesystem;
 
 constexpr size_t kMaxPathShown = 400;
 
-// `path` itself, then its entries if it is a folder.
+// Returns `path`, followed by its entries if it is a folder.
 std::vector<fs::path> with_entries(const fs::path& path) {
   std::vector<fs::path> paths{path};
   std::error_code not_a_folder;

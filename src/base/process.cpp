@@ -1,11 +1,12 @@
 #include "base/process.h"
 
+#include <cerrno>
 #include <chrono>
 #include <cstring>
 #include <thread>
 #include <utility>
 
-#include <cerrno>
+#include "base/clock.h"
 #include "base/fail.h"
 #include "base/log.h"
 #include "os/file.h"
@@ -21,13 +22,12 @@ ProgramEnd wait_for(os::Process& child, const ProgramFiles& files, const std::st
     if (const std::optional<os::Exit> exit = child.poll())
       return {exit->by_signal ? kSignalled : kExited, exit->number};
     if (stop.stop_requested()) return {kStopped};
-    const std::chrono::duration<double> taken = std::chrono::steady_clock::now() - start;
-    if (taken.count() > files.max_seconds) return {kTooSlow};
+    const double seconds = seconds_since(start);
+    if (seconds > files.max_seconds) return {kTooSlow};
     if (const auto output = os::status(files.output); output && output->bytes > files.max_bytes)
       return {kTooMuchOutput};
-    // Seldom, once it has run a while, because it may be a benchmark that wants every core.
-    std::this_thread::sleep_for(
-        std::chrono::milliseconds(taken.count() < 1 || files.apart ? 5 : 100));
+    // Poll rarely after the first second if the child may be a benchmark, which needs every core.
+    std::this_thread::sleep_for(std::chrono::milliseconds(seconds < 1 || files.apart ? 5 : 100));
   }
 }
 

@@ -1,6 +1,6 @@
 #pragma once
 
-// Other programs, run without a shell.
+// Runs a child process to its end, without a shell, within limits on time, output and memory.
 
 #include <cstdint>
 #include <cstdio>
@@ -12,31 +12,32 @@
 
 namespace onebit {
 
-// Splits at spaces. Single or double quotes keep a word together, and nothing is expanded. Throws
-// if there is no word.
+// Splits a command into words at spaces. Single or double quotes keep a word together, and nothing
+// is expanded. Throws for an empty command or an unclosed quote.
 std::vector<std::string> split_command(std::string_view command);
 
+// A child's standard streams and limits.
 struct ProgramFiles {
-  std::FILE* input = nullptr;       // null: nothing to read
-  std::FILE* output = nullptr;      // a regular file
-  std::FILE* errors = nullptr;      // null: our standard error
+  std::FILE* input = nullptr;       // null for empty input
+  std::FILE* output = nullptr;      // must be a regular file
+  std::FILE* errors = nullptr;      // null to share our standard error
   uint64_t max_bytes = UINT64_MAX;  // of output
   double max_seconds = std::numeric_limits<double>::infinity();
-  bool apart = true;        // otherwise Ctrl-C reaches it too, and what it starts is left to it
-  uint64_t max_memory = 0;  // as os::Launch::max_memory
+  bool apart = true;        // see os::Launch::apart
+  uint64_t max_memory = 0;  // see os::Launch::max_memory
 };
 
 struct ProgramEnd {
   enum class Kind { kExited, kSignalled, kNotStarted, kTooMuchOutput, kTooSlow, kStopped };
 
   Kind kind;
-  int number = 0;  // its status, the signal, or the errno of why it did not start
+  int number = 0;  // the exit status, the signal's number, or the errno of a failure to start
 
   bool is_good() const { return kind == Kind::kExited && number == 0; }
 };
 
-// Returns once the program has ended. If it passes a limit or is stopped, this ends it with all
-// that it started.
+// Runs a program and waits for it. If it exceeds a limit or `stop` is requested, it is killed with
+// its children.
 ProgramEnd try_program(const std::vector<std::string>& arguments, const ProgramFiles& files,
                        const std::stop_token& stop = {});
 
@@ -44,7 +45,7 @@ ProgramEnd try_program(const std::vector<std::string>& arguments, const ProgramF
 // output and the limits on bytes and seconds. os::Process::start_copy() says what `work` may do.
 ProgramEnd try_function(const std::function<int()>& work, const ProgramFiles& files);
 
-// As try_program(), but it throws unless the program has ended well.
+// As try_program(), but throws unless the program exits with status 0.
 void run_program(const std::vector<std::string>& arguments, const ProgramFiles& files,
                  const std::stop_token& stop);
 

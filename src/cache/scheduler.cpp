@@ -30,7 +30,7 @@ PagePool::Contents page_contents(const Sequence& sequence, PagePool::Prefix pref
 
 }  // namespace
 
-int Scheduler::lasting_tokens(int prompt_tokens) const {
+int Scheduler::reusable_tokens(int prompt_tokens) const {
   const int repeated = prompt_tokens - (needs_checkpoints() ? kAnswerOpeningTokens : 0);
   return round_down(std::max(0, repeated), kPageTokens);
 }
@@ -42,7 +42,7 @@ int Scheduler::first_window_page(int position) const {
 }
 
 void Scheduler::add(Sequence& sequence) {
-  sequence.prompt_checkpoint = lasting_tokens(length(sequence));
+  sequence.prompt_checkpoint = reusable_tokens(length(sequence));
   waiting_.push_back(&sequence);
 }
 

@@ -107,7 +107,7 @@ class Scheduler {
   int erase_cache(const CacheScope::Digest& owner);
 
   // The tokens of a prompt, in whole pages, that a chat's next turn can be expected to repeat.
-  int lasting_tokens(int prompt_tokens) const;
+  int reusable_tokens(int prompt_tokens) const;
   // The index of the first sliding-window page that the row at `position` reads.
   int first_window_page(int position) const;
   bool needs_checkpoints() const { return has_recurrent_state() || traits_.window > 0; }

@@ -90,8 +90,7 @@ std::unique_ptr<Engine> Device::start(const Model& model, const PlanOptions& opt
   log_info(fmt::format(
       "context: {} tokens; the runtime has no min-p, and keeps no prefix between requests",
       limits.context));
-  return std::make_unique<Engine>(
-      model, limits, supervise(model, machine_, twin, limits.context, options_.timeout, progress));
+  return make_npu_engine(model, machine_, twin, limits, options_.timeout, progress);
 }
 
 ModelFile open_model_file(const std::string& path, const std::string& tokenizer_path) {

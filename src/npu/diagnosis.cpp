@@ -17,7 +17,7 @@ namespace {
 
 namespace fs = std::filesystem;
 
-constexpr uint64_t kMinMemlock = uint64_t{1} << 30;  // the runtime locks the weights and 512 MiB
+constexpr uint64_t kMinMemlock = uint64_t{1} << 30;  // the weights and 512 MiB get locked
 
 std::string first_line(const fs::path& path, std::string_view start = {}) {
   std::ifstream file(path);
@@ -112,7 +112,7 @@ Finding check_iommu(const fs::path& root, const fs::path& device) {
 
 Finding check_memlock(const fs::path& root, uint64_t& bytes) {
   std::string soft;
-  std::string hard;  // a process can raise the other one to this
+  std::string hard;  // the runtime is started with its soft limit raised to this
   std::istringstream(first_line(root / os::kOwnLimits, "Max locked memory")) >> soft >> hard;
   bytes = hard == "unlimited" ? UINT64_MAX : std::strtoull(hard.c_str(), nullptr, 10);
   return {"memlock limit", hard == "unlimited" ? hard : format_bytes(bytes),

@@ -1,6 +1,7 @@
 #pragma once
 
-// What the NPU needs of this machine, read from sysfs and /proc without opening the device.
+// Checks that this machine has what the NPU needs. It reads sysfs and /proc, and does not open the
+// device.
 
 #include <algorithm>
 #include <filesystem>
@@ -10,17 +11,18 @@
 namespace onebit::npu {
 
 struct Options {
-  std::string runtime;               // flm or oflm; empty: look for them
-  std::filesystem::path root = "/";  // of /dev, /sys, /proc and /lib; any other is a stand-in
+  std::string runtime;               // the flm or oflm program; empty to search the PATH
+  std::filesystem::path root = "/";  // the root of /dev, /sys, /proc and /lib; tests replace it
   double timeout = 300;  // seconds that the runtime may take to start, or stay silent in a request
 
   bool stands_in() const { return root != "/"; }
 };
 
+// An installation of FastFlowLM or of its fork OpenFlowLM.
 struct Runtime {
   std::filesystem::path program;
   std::filesystem::path model_list;
-  bool open = false;  // OpenFlowLM
+  bool open = false;  // whether it is OpenFlowLM
 
   std::string name() const { return open ? "OpenFlowLM" : "FastFlowLM"; }
   std::string variable(const char* suffix) const {
@@ -28,15 +30,16 @@ struct Runtime {
   }
 };
 
+// The result of checking one requirement.
 struct Finding {
-  std::string part;    // "driver"
+  std::string part;    // such as "driver"
   std::string state;   // what was found
   std::string remedy;  // empty if nothing is wrong
 };
 
 struct Diagnosis {
   std::vector<Finding> findings;  // device, driver, firmware, IOMMU, memlock limit, runtime
-  std::filesystem::path node;     // /dev/accel/accel0
+  std::filesystem::path node;     // such as /dev/accel/accel0
   uint64_t memlock = 0;           // the hard limit, in bytes
   Runtime runtime;
 

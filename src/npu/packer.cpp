@@ -26,14 +26,14 @@ float as_bfloat(float value) {
   return rounded;
 }
 
-// Whether a tile can take the type's codes as they are.
+// Whether a tile can take the type's quantised integers (codes) without requantising them.
 bool keeps_codes(Type type, Form form) {
   return form == Form::kEightBit
              ? type == Type::kQ8_0
              : type == Type::kQ4_1 || type == Type::kQ4_0 || type == Type::kQ4_K;
 }
 
-// Group `index` of a row, with its codes as stored, for a type that keeps_codes() accepts.
+// Reads the 32-weight group `index` of a row, for a type that keeps_codes() accepts.
 CodedGroup stored_group(Type type, const uint8_t* row, int64_t index) {
   const TypeInfo& info = type_info(type);
   const uint8_t* block = row + index * kGroupColumns / info.block_weights * info.block_bytes;
@@ -41,14 +41,18 @@ CodedGroup stored_group(Type type, const uint8_t* row, int64_t index) {
   if (type == Type::kQ8_0) {
     std::memcpy(group.codes.data(), block + 2, kGroupColumns);
   } else if (type == Type::kQ4_K) {
-    const int64_t g = index % 8;
-    const uint8_t* packed = block + 4 + g % 4;  // six bits of scale and of minimum for each group
-    group.scale *=
-        static_cast<float>(g < 4 ? packed[0] & 63 : (packed[8] & 15) | packed[0] >> 6 << 4);
-    group.zero = -half_at(block + 2) *
-                 static_cast<float>(g < 4 ? packed[4] & 63 : packed[8] >> 4 | packed[4] >> 6 << 4);
+    // A Q4_K block is an FP16 scale and minimum, 12 bytes that pack a 6-bit scale and minimum for
+    // each of its 8 groups, and then 32 bytes of nibbles for each pair of groups.
+    const int64_t in_block = index % 8;
+    const uint8_t* packed = block + 4 + in_block % 4;
+    const int scale = in_block < 4 ? packed[0] & 63 : (packed[8] & 15) | packed[0] >> 6 << 4;
+    const int minimum = in_block < 4 ? packed[4] & 63 : packed[8] >> 4 | packed[4] >> 6 << 4;
+    group.scale *= static_cast<float>(scale);
+    group.zero = -half_at(block + 2) * static_cast<float>(minimum);
+    const uint8_t* nibbles = block + 16 + in_block / 2 * 32;
+    const int64_t shift = in_block % 2 * 4;
     for (int i = 0; i < kGroupColumns; ++i)
-      group.codes[i] = static_cast<int8_t>(block[16 + g / 2 * 32 + i] >> g % 2 * 4 & 15);
+      group.codes[i] = static_cast<int8_t>(nibbles[i] >> shift & 15);
   } else {
     group.zero = type == Type::kQ4_1 ? half_at(block + 2) : -8 * group.scale;
     const uint8_t* nibbles = block + info.block_bytes - 16;
@@ -75,7 +79,8 @@ class Packer {
   explicit Packer(const Packing& packing)
       : packing_(packing), slot_(packing.slot), matrix_(packing.source->matrix) {}
 
-  // Rows of tiles, or of plain floats. A vector or a transposed matrix is one row.
+  // The number of units that can be packed independently: rows of tiles, or rows of plain floats.
+  // A vector or a transposed matrix is a single unit.
   int64_t lines() const {
     return slot_.tiled() ? slot_.tiles_down() : is_whole() ? 1 : slot_.rows();
   }
@@ -85,7 +90,7 @@ class Packer {
     std::vector<uint8_t> out((end - first) * stride);
     for (int64_t line = first; line < end; ++line) {
       uint8_t* to = &out[(line - first) * stride];
-      slot_.tiled() ? pack_strip(line, to)
+      slot_.tiled() ? pack_tile_row(line, to)
                     : pack_floats(is_whole() ? whole() : row_values(line), to);
     }
     return out;
@@ -98,7 +103,7 @@ class Packer {
     return packing_.source_row ? packing_.source_row(slot_.gguf_row(row)) : slot_.gguf_row(row);
   }
 
-  // The row's values in the stored order, padded to whole groups for a tile.
+  // Returns the row's values in Q4NX's column order, padded to whole groups for a tile.
   std::vector<float> row_values(int64_t row) const {
     std::vector<float> values(slot_.tiled() ? round_up<int64_t>(matrix_.columns, kGroupColumns)
                                             : matrix_.columns);
@@ -124,26 +129,26 @@ class Packer {
                std::ssize(values), out);
   }
 
-  void pack_strip(int64_t strip, uint8_t* tiles) const {
+  void pack_tile_row(int64_t tile_row, uint8_t* tiles) const {
     const bool kept = keeps_codes(matrix_.type, slot_.form) && slot_.keeps_groups();
-    const Type type = kept                            ? matrix_.type
-                      : slot_.form == Form::kEightBit ? Type::kQ8_0
-                                                      : Type::kQ4_1;
+    const Type requantised = slot_.form == Form::kEightBit ? Type::kQ8_0 : Type::kQ4_1;
+    const Type type = kept ? matrix_.type : requantised;
+    const auto tile_bytes = static_cast<int64_t>(packing_.tile());
     const auto groups = ceil_div<int64_t>(slot_.columns(), kGroupColumns);
     std::vector<uint8_t> encoded(row_bytes(type, groups * kGroupColumns));
-    for (int64_t row = strip * kTileRows; row < std::min((strip + 1) * kTileRows, slot_.rows());
-         ++row) {
+    const int64_t end_row = std::min((tile_row + 1) * kTileRows, slot_.rows());
+    for (int64_t row = tile_row * kTileRows; row < end_row; ++row) {
       const std::vector<float> values = kept ? std::vector<float>() : row_values(row);
       if (!kept) encode_row(type, values.data(), std::ssize(values), encoded.data());
       const uint8_t* from = kept ? matrix_.row(source_row(row)) : encoded.data();
       for (int64_t index = 0; index < groups; ++index) {
-        CodedGroup group = stored_group(
-            type, from, kept ? slot_.gguf_column(index * kGroupColumns) / kGroupColumns : index);
+        const int64_t source_group =
+            kept ? slot_.gguf_column(index * kGroupColumns) / kGroupColumns : index;
+        CodedGroup group = stored_group(type, from, source_group);
         group.scale = as_bfloat(group.scale);
         group.zero = as_bfloat(group.zero);
         if (!kept) choose_codes(group, &values[index * kGroupColumns], slot_.form);
-        write_group(packing_.tile(), group,
-                    tiles + index / kTileGroups * static_cast<int64_t>(packing_.tile()),
+        write_group(packing_.tile(), group, tiles + index / kTileGroups * tile_bytes,
                     static_cast<int>(row % kTileRows), static_cast<int>(index % kTileGroups));
       }
     }
@@ -164,14 +169,14 @@ uint64_t Packing::bytes() const {
 void pack(const Packing& packing, const std::function<void(std::span<const uint8_t>)>& sink) {
   const Packer packer(packing);
   const int64_t lines = packer.lines();
-  const int64_t share = std::max<int64_t>(
+  const int64_t lines_per_task = std::max<int64_t>(
       1, lines * kWeightsPerTask / (packing.slot.rows() * packing.slot.columns()));
   const size_t threads = std::max(1U, std::thread::hardware_concurrency());
   std::deque<std::future<std::vector<uint8_t>>> tasks;
   for (int64_t next = 0; next < lines || !tasks.empty(); tasks.pop_front()) {
-    for (; next < lines && tasks.size() < threads; next += share) {
+    for (; next < lines && tasks.size() < threads; next += lines_per_task) {
       tasks.push_back(std::async(std::launch::async, &Packer::pack, &packer, next,
-                                 std::min(next + share, lines)));
+                                 std::min(next + lines_per_task, lines)));
     }
     std::vector<uint8_t> bytes;
     try {

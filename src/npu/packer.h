@@ -1,12 +1,12 @@
 #pragma once
 
-// From a GGUF tensor to the bytes that model.q4nx holds for it.
+// Converts one GGUF tensor to the bytes that a model.q4nx file holds for it.
 
 #include "formats/q4nx/layout.h"
 
 namespace onebit::npu {
 
-// A slot, and the rows of a GGUF tensor that fill it.
+// A tensor of the Q4NX file (`slot`), and the GGUF tensor whose rows fill it.
 struct Packing {
   q4nx::Slot slot;
   const Tensor* source = nullptr;

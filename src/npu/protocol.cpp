@@ -11,7 +11,7 @@ namespace {
 
 using Json = nlohmann::json;
 
-// The value at a JSON pointer; null if there is none.
+// Returns the value at a JSON pointer, or null if there is none.
 const Json& at(const Json& root, const char* path) {
   static const Json kNull;
   const Json::json_pointer pointer(path);
@@ -68,37 +68,39 @@ void require_servable(const Request& request, int vocabulary) {
   }
 }
 
-std::string request_body(const Ask& ask, const SamplingOptions& sampling, int vocabulary) {
+std::string request_body(const RuntimeRequest& request, const SamplingOptions& sampling,
+                         int vocabulary) {
   const bool greedy = sampling.temperature == 0;
   const int top_k = sampling.top_k > 0 ? std::min(sampling.top_k, vocabulary) : vocabulary;
-  const Json message{{"role", "user"}, {"content", ask.prompt}};
-  return Json{{"model", ask.model},
+  const Json message{{"role", "user"}, {"content", request.prompt}};
+  return Json{{"model", request.model},
               {"messages", Json::array({message})},
               {"stream", true},
-              {"max_tokens", ask.max_tokens},
-              {"think", ask.think},
+              {"max_tokens", request.max_tokens},
+              {"think", request.think},
               {"temperature", greedy ? 1 : sampling.temperature},
               {"top_k", greedy ? 1 : top_k},
               {"top_p", greedy ? 1 : sampling.top_p},
-              {"min_p", 0},  // the runtime reads it as an integer
+              {"min_p", 0},  // the runtime reads min_p as an integer, so it cannot be used
               {"repetition_penalty", sampling.repeat_penalty},
               {"presence_penalty", sampling.presence_penalty},
               {"frequency_penalty", sampling.frequency_penalty}}
       .dump();
 }
 
-Answer read_answer(std::string_view json) {
+RuntimeEvent parse_event(std::string_view json) {
   const Json root = Json::parse(json, nullptr, false);
   if (!root.is_object())
     fail(ErrorCode::kDevice, "the NPU's runtime sent something other than JSON");
-  Answer answer{.text = text_at(root, "/choices/0/delta/reasoning_content") +
-                        text_at(root, "/choices/0/delta/content"),
-                .finish = text_at(root, "/choices/0/finish_reason"),
-                .error = printable(text_at(root, "/error") + text_at(root, "/error/message"), 400),
-                .request_at_fault = at(root, "/error/code") == 400};
+  RuntimeEvent event{
+      .text = text_at(root, "/choices/0/delta/reasoning_content") +
+              text_at(root, "/choices/0/delta/content"),
+      .finish = text_at(root, "/choices/0/finish_reason"),
+      .error = printable(text_at(root, "/error") + text_at(root, "/error/message"), 400),
+      .request_at_fault = at(root, "/error/code") == 400};
   if (!at(root, "/choices/0/delta/tool_calls").is_null())
-    answer.error = "it took part of the reply for a tool call of its own";
-  return answer;
+    event.error = "it took part of the reply for a tool call of its own";
+  return event;
 }
 
 std::string loaded_model(std::string_view json) {

@@ -1,6 +1,6 @@
 #pragma once
 
-// What FastFlowLM's server is sent, and what it answers. OpenFlowLM's is the same.
+// The JSON of requests to FastFlowLM's server, and of its responses. OpenFlowLM's is the same.
 
 #include "engine/core/request.h"
 
@@ -10,29 +10,30 @@ namespace onebit::npu {
 void require_servable(const Request& request, int vocabulary);
 
 // The fields of a request besides its sampling options.
-struct Ask {
+struct RuntimeRequest {
   std::string model;
   std::string prompt;
   int max_tokens = 0;
   bool think = false;
 };
 
-// For /v1/chat/completions, the one route that stops when its client goes. The runtime keeps a
-// sampling setting from one request to the next, so each names them all.
-std::string request_body(const Ask& ask, const SamplingOptions& sampling, int vocabulary);
+// Returns a body for /v1/chat/completions, the only route that stops generating when its client
+// disconnects. It sets every sampling option, since the runtime keeps them between requests.
+std::string request_body(const RuntimeRequest& request, const SamplingOptions& sampling,
+                         int vocabulary);
 
-// One event of a stream, or a body that is not a stream.
-struct Answer {
+// One server-sent event, or the whole of a response that is not a stream.
+struct RuntimeEvent {
   std::string text;
-  std::string finish;  // "stop", "length" and others
+  std::string finish;  // the finish_reason, such as "stop" or "length"; empty until the end
   std::string error;
   bool request_at_fault = false;
 };
 
 // Throws for anything but a JSON object.
-Answer read_answer(std::string_view json);
+RuntimeEvent parse_event(std::string_view json);
 
-// The loaded model that the body of /api/ps names. Empty if it names none.
+// Returns the name of the loaded model from a response of /api/ps, or "" if there is none.
 std::string loaded_model(std::string_view json);
 
 }  // namespace onebit::npu

@@ -1,10 +1,11 @@
-// A cached repack is used only if its stamp is the text that would be written for it now. The stamp
-// is written last.
+// The cache of models that have been repacked to Q4NX. Each folder has a stamp, written last, that
+// describes its source and its files. A repack is used only while that description is still true.
 
 #include "base/fail.h"
 #include "base/log.h"
 #include "formats/gguf/writer.h"
 #include "formats/q4nx/config.h"
+#include "formats/q4nx/layout.h"
 #include "formats/q4nx/q4nx.h"
 #include "hub/digest.h"
 #include "hub/disk.h"
@@ -34,7 +35,7 @@ fs::path folder_for(const fs::path& source) {
   return cache_root() / sha256(source.string()).substr(0, 16);
 }
 
-// The change time catches a copy that kept the old modification time.
+// Returns a stamp's line for one file. The ctime catches a copy that kept the old mtime.
 std::string describe_file(std::string_view role, const fs::path& path) {
   const std::optional<os::FileStatus> status = os::status(path.string());
   if (!status) return {};
@@ -49,7 +50,7 @@ std::string describe_source(const ModelFile& model) {
   const std::string architecture = model.metadata.string("general.architecture").value_or("");
   std::string text =
       fmt::format("converter {}\narchitecture {}\ntiles {}\nkeys {}\n", q4nx::kConverterVersion,
-                  printable(architecture), architecture == "qwen35moe" ? "Q4_1 and Q8" : "Q4_1",
+                  printable(architecture), q4nx::is_hybrid(architecture) ? "Q4_1 and Q8" : "Q4_1",
                   sha256(encode_gguf_metadata(model.metadata)));
   const size_t suffix = source.string().rfind("-00001-of-");
   if (model.files.size() == 1 || suffix == std::string::npos)

@@ -1,8 +1,10 @@
 #pragma once
 
-// The runtime takes text and gives text. In the tokenizer that it is given, each special token is
-// spelled by a secret word and its id, so a user's text cannot spell one, and the runtime finds no
-// tag in a reply to act on.
+// Conversion between our token ids and the text that the NPU's runtime takes and returns.
+//
+// The runtime gets a tokenizer in which each special token is renamed to a random secret and its
+// id. So a user's text cannot spell a special token, and the runtime sees no tag in a reply, such
+// as <tool_call>, that it would act on.
 
 #include <unordered_map>
 
@@ -14,13 +16,13 @@ class Speller {
  public:
   Speller(const Model& model, const std::string& secret);
 
-  // The secret spelling of a special token.
+  // Returns the secret spelling of a special token.
   std::string respell(Token token) const;
 
-  // The prompt as text. Throws unless the runtime will tokenize it to these very tokens.
+  // Returns the prompt as text. Throws unless the runtime will tokenize that back to the same ids.
   std::string write(std::span<const Token> prompt) const;
 
-  // The tokens of one streamed piece of a reply; usually there is one.
+  // Returns the tokens of one streamed piece of a reply. Usually there is one.
   std::vector<Token> read(std::string_view text) const;
 
  private:

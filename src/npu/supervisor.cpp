@@ -4,16 +4,18 @@
 #include <list>
 #include <random>
 
+#include "base/clock.h"
 #include "base/fail.h"
 #include "base/log.h"
 #include "base/memory.h"
+#include "engine/core/active_request.h"
 #include "hub/settings.h"
+#include "models/family.h"
 #include "net/http_client.h"
 #include "npu/protocol.h"
 #include "npu/repack.h"
 #include "npu/spelling.h"
 #include "os/linux/child.h"
-#include "tokenizer/text_stream.h"
 
 namespace onebit::npu {
 namespace {
@@ -21,24 +23,20 @@ namespace {
 using namespace std::chrono_literals;
 using Clock = std::chrono::steady_clock;
 
-constexpr int kContextStep = 512;  // the runtime's least
-
-double seconds_since(Clock::time_point start) {
-  return std::chrono::duration<double>(Clock::now() - start).count();
-}
+constexpr int kContextStep = 512;  // the runtime's smallest context, and the unit of larger ones
 
 std::string random_word() {
   std::random_device random;
   return fmt::format("{:08x}{:08x}", random(), random());
 }
 
-// Only the holder of a device's lock uses it.
+// The staging folder for a device node. Only the process that holds the node's lock uses it.
 std::filesystem::path stage_folder(const std::filesystem::path& node) {
   return hub::settings_from_environment().onebit_cache / "npu-v1" /
          fmt::format("stage-{:x}", hash_value(absolute(node)));
 }
 
-// One request to the runtime, whose reply gathers in `received` as it arrives.
+// One HTTP request to the runtime. The response body is appended to `received` as it arrives.
 class Exchange {
  public:
   Exchange(int port, std::string_view path, std::string json = {})
@@ -56,7 +54,7 @@ class Exchange {
   }
 
   std::string received;
-  std::optional<std::string> end;  // set once it has ended: why it broke off, or empty
+  std::optional<std::string> end;  // set when the transfer ends: its error, or "" for success
 
  private:
   void append(std::string_view piece) {
@@ -69,26 +67,22 @@ class Exchange {
   net::Transfer transfer_;
 };
 
-struct Job {
-  uint64_t id = 0;
-  Request request;
-  std::string body;
-  size_t echoed = 0;  // tokens of the prompt that the runtime will send before its reply
-  TextStream stream;
-  Outcome outcome;
-  std::optional<FinishReason> ending;
-  Clock::time_point start;
-  Clock::time_point first_token;
+struct Job : ActiveRequest {
+  using ActiveRequest::ActiveRequest;
+
+  std::string body;          // the JSON for the runtime
+  size_t echoed_tokens = 0;  // of the prompt, that the runtime will still send before its reply
 };
 
-class Supervisor final : public Delegate {
+// Sends one request at a time to the runtime's server, which runs as a child process.
+class NpuEngine final : public Engine {
  public:
-  Supervisor(const Model& model, const Diagnosis& machine, const Twin& twin, int context,
-             double timeout, const ProgressFn& progress)
-      : tokenizer_(model.tokenizer),
+  NpuEngine(const Model& model, const Diagnosis& machine, const Twin& twin, const Limits& limits,
+            double timeout, const ProgressFn& progress)
+      : Engine(model, limits),
+        tokenizer_(model.tokenizer),
         name_(machine.runtime.name()),
-        opens_thinking_(model.graph.architecture == "qwen35moe"),
-        context_(context),
+        opens_thinking_(models::find_architecture(model.graph.architecture)->npu.opens_thinking),
         timeout_(timeout),
         speller_(model, random_word()),
         lock_(machine.node),
@@ -96,39 +90,27 @@ class Supervisor final : public Delegate {
                runtime_tokenizer_files(model.file.metadata,
                                        [&](Token token) { return speller_.respell(token); })),
         port_(os::free_port()),
-        // The runtime never takes a connection that was cut off its count of open ones, hence
-        // --socket.
+        // The runtime counts a connection that was cut off as open for ever, so --socket lifts
+        // its limit on connections.
         child_({machine.runtime.program, "serve", tag_, "--host", "127.0.0.1", "--port",
-                std::to_string(port_), "--ctx-len", std::to_string(round_up(context, kContextStep)),
-                "--cors", "0", "--socket", "1000000000"},
+                std::to_string(port_), "--ctx-len",
+                std::to_string(round_up(limits.context, kContextStep)), "--cors", "0", "--socket",
+                "1000000000"},
                stage_.variables(machine.runtime), lock_) {
     await_ready();
   }
 
-  void submit(uint64_t id, Request request) override {
-    require_servable(request, tokenizer_.size());
-    const int room = context_ - static_cast<int>(request.prompt.size());
-    if (room <= 0) {
-      fail(ErrorCode::kBadInput,
-           "the prompt ({} tokens) exceeds the available context size ({} tokens, less one)",
-           request.prompt.size(), context_);
-    }
-    Job job{.id = id, .stream = TextStream(request.stop)};
-    Ask ask{tag_, speller_.write(request.prompt),
-            std::min(request.max_tokens.value_or(room), room)};
-    if (opens_thinking_) settle_thinking(request.prompt, ask, job);
-    job.body = request_body(ask, request.sampling, tokenizer_.size());
-    job.outcome.prompt_tokens = static_cast<int>(request.prompt.size());
-    job.request = std::move(request);
-    jobs_.push_back(std::move(job));
-  }
-
-  void cancel(uint64_t id) override {
+  void cancel(RequestId id) override {
     const auto job = std::ranges::find(jobs_, id, &Job::id);
     if (job != jobs_.end()) finish(job, FinishReason::kCancelled);
   }
 
   bool busy() const override { return !jobs_.empty(); }
+
+  EngineStats stats() const override {
+    const int running = jobs_.empty() ? 0 : 1;
+    return {.running = running, .waiting = static_cast<int>(jobs_.size()) - running};
+  }
 
   void step() override {
     if (jobs_.empty()) return check_device();
@@ -136,7 +118,8 @@ class Supervisor final : public Delegate {
     if (job.request.max_tokens == 0) return finish(jobs_.begin(), FinishReason::kLength);
     if (!exchange_) {
       exchange_.emplace(port_, "/v1/chat/completions", job.body);
-      job.start = heard_ = Clock::now();
+      job.start_clock();
+      heard_ = Clock::now();
     }
     if (exchange_->poll()) heard_ = Clock::now();
     read_events(job);
@@ -153,8 +136,26 @@ class Supervisor final : public Delegate {
   }
 
  private:
-  // The runtime listens before it loads, and stays up if the load fails. The tag also tells it from
-  // any other server.
+  void enqueue(RequestId id, Request request) override {
+    require_servable(request, tokenizer_.size());
+    const int room = limits_.context - static_cast<int>(request.prompt.size());
+    if (room <= 0) {
+      fail(ErrorCode::kBadInput,
+           "the prompt ({} tokens) exceeds the available context size ({} tokens, less one)",
+           request.prompt.size(), limits_.context);
+    }
+    RuntimeRequest sent{tag_, speller_.write(request.prompt),
+                        std::min(request.max_tokens.value_or(room), room)};
+    const size_t echoed_tokens = opens_thinking_ ? open_thinking_tokens(request.prompt) : 0;
+    sent.think = echoed_tokens > 0;
+    std::string body = request_body(sent, request.sampling, tokenizer_.size());
+    Job& job = jobs_.emplace_back(id, std::move(request), tokenizer_);
+    job.body = std::move(body);
+    job.echoed_tokens = echoed_tokens;
+  }
+
+  // Polls until the runtime lists our model as loaded. An open port is not enough: the runtime
+  // listens before it loads and stays up if the load fails, and another server may have the port.
   void await_ready() {
     const Clock::time_point start = Clock::now();
     std::string fault;
@@ -175,68 +176,68 @@ class Supervisor final : public Delegate {
          printable(child_.output(), 4000));
   }
 
-  // This family's handler drops the end of the prompt, and puts in its place an open block of
-  // thinking, which it also sends, or an empty one.
-  void settle_thinking(std::span<const Token> prompt, Ask& ask, Job& job) const {
+  // For some families the runtime replaces the end of the prompt with either an open <think> block,
+  // which it also sends back, or an empty one. Returns the number of tokens of the open block that
+  // ends this prompt, or 0 if an empty block does. Throws for any other ending.
+  size_t open_thinking_tokens(std::span<const Token> prompt) const {
     const auto ends_with = [&](std::string_view text) {
       const std::vector<Token> tokens = tokenizer_.encode(text, {.parse_special = true});
       return tokens.size() < prompt.size() && std::ranges::equal(tokens, prompt.last(tokens.size()))
                  ? tokens.size()
                  : 0;
     };
-    job.echoed = ends_with("<think>\n");
-    ask.think = job.echoed > 0;
-    if (ask.think || ends_with("<think>\n\n</think>\n\n") > 0) return;
+    const size_t open_tokens = ends_with("<think>\n");
+    if (open_tokens > 0 || ends_with("<think>\n\n</think>\n\n") > 0) return open_tokens;
     fail(ErrorCode::kUnsupported,
          "for this family the NPU's runtime can only begin an assistant's turn, not continue a "
          "text");
   }
 
+  // Stops a runtime that has misbehaved, and throws.
   [[noreturn]] void give_up(const std::string& how) {
-    child_.ending(exchange_->end ? 1000ms : 0ms);  // a death is the better explanation
+    child_.ending(exchange_->end ? 1000ms : 0ms);  // if it has crashed, report that instead
     check_device();
     child_.stop();
     fail(ErrorCode::kDevice, "{} {}, and was stopped", name_, how);
   }
 
-  // An error comes as one JSON object in place of the stream, usually with status 200.
+  // Handles the complete server-sent events that have arrived. An error comes as one JSON object in
+  // place of the stream, usually with status 200.
   void read_events(Job& job) {
     constexpr std::string_view kData = "data: ";
     std::string& received = exchange_->received;
     if (received.starts_with('{')) {
-      if (exchange_->end == "") take(job, read_answer(received));
+      if (exchange_->end == "") handle_event(job, parse_event(received));
       return;
     }
     for (size_t end = 0; !job.ending && (end = received.find('\n')) != std::string::npos;
          received.erase(0, end + 1)) {
       const std::string_view line(received.data(), end);
       if (line.starts_with(kData) && line != "data: [DONE]")
-        take(job, read_answer(line.substr(kData.size())));
+        handle_event(job, parse_event(line.substr(kData.size())));
     }
   }
 
-  void take(Job& job, const Answer& answer) {
-    for (const Token token : speller_.read(answer.text)) {
-      if (job.echoed > 0) {
-        --job.echoed;
+  void handle_event(Job& job, const RuntimeEvent& event) {
+    for (const Token token : speller_.read(event.text)) {
+      if (job.echoed_tokens > 0) {
+        --job.echoed_tokens;
       } else if (!job.ending) {
         emit(job, token);
       }
     }
-    if (job.ending || (answer.error.empty() && answer.finish.empty())) return;
-    if (answer.finish == "stop") return emit(job, end_token(job));
-    if (answer.finish == "length") {
-      const int room = context_ - job.outcome.prompt_tokens;
-      job.ending = job.request.max_tokens.value_or(room + 1) <= room ? FinishReason::kLength
-                                                                     : FinishReason::kContext;
-      return deliver(job, {job.outcome.tokens.empty() ? 0 : job.outcome.tokens.back()});
+    if (job.ending || (event.error.empty() && event.finish.empty())) return;
+    if (event.finish == "stop") return emit(job, end_token(job));
+    if (event.finish == "length") {
+      const int room = limits_.context - job.outcome.prompt_tokens;
+      const bool hit_max_tokens = job.request.max_tokens && *job.request.max_tokens <= room;
+      return job.end(hit_max_tokens ? FinishReason::kLength : FinishReason::kContext);
     }
-    job.ending = FinishReason::kFailed;
-    job.outcome.request_at_fault = answer.request_at_fault;
-    job.outcome.error = fmt::format("{} failed: {}", name_,
-                                    answer.error.empty() ? printable(answer.finish) : answer.error);
+    const std::string cause = event.error.empty() ? printable(event.finish) : event.error;
+    job.set_failed(fmt::format("{} failed: {}", name_, cause), event.request_at_fault);
   }
 
+  // Whether the request's constraint, if any, permits this token next.
   static bool allows(const Job& job, Token token) {
     const std::span<const uint64_t> mask =
         job.request.constraint ? job.request.constraint->allowed() : std::span<const uint64_t>();
@@ -244,7 +245,8 @@ class Supervisor final : public Delegate {
     return mask.empty() || (word < mask.size() && (mask[word] >> token % 64 & 1) != 0);
   }
 
-  // The runtime does not say which one it was.
+  // The runtime does not say which end token it generated, so this picks one that the constraint
+  // allows, preferring EOS.
   Token end_token(const Job& job) const {
     const std::span<const Token> ends = tokenizer_.end_tokens();
     const auto allowed =
@@ -252,58 +254,29 @@ class Supervisor final : public Delegate {
     return allowed == ends.end() || allows(job, *tokenizer_.eos()) ? *tokenizer_.eos() : *allowed;
   }
 
-  void emit(Job& job, Token token) {
-    Outcome& outcome = job.outcome;
+  void emit(Job& job, Token token) const {
     if (!allows(job, token)) {
-      job.ending = FinishReason::kFailed;
-      outcome.request_at_fault = true;
-      outcome.error =
-          "the reply left the required format or budget, which the NPU's runtime cannot enforce";
-      return;
+      return job.set_failed(
+          "the reply left the required format or budget, which the NPU's runtime cannot enforce",
+          /*request_at_fault=*/true);
     }
     if (job.request.constraint) job.request.constraint->accept(token);
-    if (outcome.tokens.empty()) {
-      outcome.prompt_seconds = seconds_since(job.start);
-      job.first_token = Clock::now();
-    } else {
-      outcome.generation_seconds = seconds_since(job.first_token);
-    }
-    outcome.tokens.push_back(token);
-    TokenEvent event{token};
-    const bool shown =
-        !tokenizer_.is_control(token) || std::ranges::count(job.request.shown_tokens, token) > 0;
-    if (!tokenizer_.is_end(token) && shown) event.text = job.stream.push(tokenizer_.piece(token));
-    if (tokenizer_.is_end(token) || job.stream.stopped()) {
-      job.ending = FinishReason::kStop;
-    } else if (std::ssize(outcome.tokens) == job.request.max_tokens) {
-      job.ending = FinishReason::kLength;
-    } else if (outcome.prompt_tokens + std::ssize(outcome.tokens) >= context_) {
-      job.ending = FinishReason::kContext;
-    }
-    outcome.stop_string = job.stream.stopped_by();
-    deliver(job, std::move(event), true);
+    job.record_time();
+    const auto length = job.outcome.prompt_tokens + std::ssize(job.outcome.tokens) + 1;
+    job.emit({.token = token}, /*context_is_full=*/length >= limits_.context);
   }
 
-  // Without a new token, there is an event only for text that was held back.
-  static void deliver(Job& job, TokenEvent event, bool is_new = false) {
-    if (job.ending) event.text += job.stream.finish();
-    job.outcome.text += event.text;
-    if (job.request.on_token && (is_new || !event.text.empty())) job.request.on_token(event);
-  }
-
-  void finish(std::list<Job>::iterator place, FinishReason reason) {
-    if (place == jobs_.begin()) exchange_.reset();
-    Job job = std::move(*place);
-    jobs_.erase(place);
-    job.outcome.reason = reason;
-    if (job.request.on_finish) job.request.on_finish(std::move(job.outcome));
+  void finish(std::list<Job>::iterator job, FinishReason reason) {
+    if (job == jobs_.begin()) exchange_.reset();  // the runtime stops when its client disconnects
+    std::list<Job> finished;
+    finished.splice(finished.end(), jobs_, job);
+    job->finish(reason);
   }
 
   const Tokenizer& tokenizer_;
   const std::string name_;
   const bool opens_thinking_;
-  const int context_;
-  const double timeout_;
+  const double timeout_;  // in seconds
   const std::string tag_ = "onebit:" + random_word();
   const Speller speller_;
   const os::DeviceLock lock_;
@@ -311,17 +284,17 @@ class Supervisor final : public Delegate {
   const int port_;
   os::Child child_;
   std::list<Job> jobs_;
-  std::optional<Exchange> exchange_;  // the first job's
-  Clock::time_point heard_;
+  std::optional<Exchange> exchange_;  // of the first job, which is the one that is running
+  Clock::time_point heard_;           // when the runtime last sent anything
 };
 
 }  // namespace
 
-std::unique_ptr<Delegate> supervise(const Model& model, const Diagnosis& machine, const Twin& twin,
-                                    int context, double timeout_seconds,
-                                    const ProgressFn& progress) {
+std::unique_ptr<Engine> make_npu_engine(const Model& model, const Diagnosis& machine,
+                                        const Twin& twin, const Limits& limits,
+                                        double timeout_seconds, const ProgressFn& progress) {
   try {
-    return std::make_unique<Supervisor>(model, machine, twin, context, timeout_seconds, progress);
+    return std::make_unique<NpuEngine>(model, machine, twin, limits, timeout_seconds, progress);
   } catch (const os::ChildError& error) {
     throw Error(ErrorCode::kDevice, error.what());
   }

@@ -1,17 +1,19 @@
 #pragma once
 
-#include "engine/core/delegate.h"
-#include "engine/core/model.h"
+// The NPU engine: an Engine that runs FastFlowLM or OpenFlowLM as a child process, and sends it
+// requests over HTTP on the loopback interface.
+
+#include "engine/core/engine.h"
 #include "hub/resolve.h"
 #include "npu/stage.h"
 
 namespace onebit::npu {
 
-// Takes the lock, repacks if need be, starts the runtime and waits until it has loaded the model.
-// The delegate serves one request at a time, in order. Once the runtime has died or hung, its
-// step() and check_device() throw.
-std::unique_ptr<Delegate> supervise(const Model& model, const Diagnosis& machine, const Twin& twin,
-                                    int context, double timeout_seconds,
-                                    const ProgressFn& progress);
+// Locks the device, repacks the weights if need be, starts the runtime and waits until it has
+// loaded the model. The engine serves one request at a time, in order. Once the runtime has died or
+// hung, its step() and check_device() throw.
+std::unique_ptr<Engine> make_npu_engine(const Model& model, const Diagnosis& machine,
+                                        const Twin& twin, const Limits& limits,
+                                        double timeout_seconds, const ProgressFn& progress);
 
 }  // namespace onebit::npu

@@ -35,7 +35,7 @@ class Exporter {
     for (Token id = 0; id < tokenizer_.size(); ++id) {
       if (respell && special_[id]) spellings_[id] = respell(id);
       if (!tokenizer_.piece(id).empty())
-        ids_.try_emplace(spellings_[id], id);  // padding is left out
+        ids_.try_emplace(spellings_[id], id);  // padding tokens have no text, and are left out
     }
   }
 
@@ -156,8 +156,8 @@ class Exporter {
       root["model"]["unk_token"] = spellings_.at(*unknown);
   }
 
-  // The BPE merges. SentencePiece stores none: it joins whichever two pieces make the one of
-  // highest score.
+  // Returns the BPE merges. A SentencePiece vocabulary stores none, so they are derived: every
+  // split of a piece into two others, in order of the piece's score.
   Json merges() const {
     const MetaValue::Strings* listed = keys_.strings(key::kMerges);
     Json result = Json::array();
@@ -191,7 +191,7 @@ class Exporter {
   const std::vector<bool> special_;
   MetaValue::Strings spellings_;
   const bool for_runtime_;
-  std::unordered_map<std::string_view, Token> ids_;  // into spellings_
+  std::unordered_map<std::string_view, Token> ids_;  // the keys point into spellings_
 };
 
 }  // namespace

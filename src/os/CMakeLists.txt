@@ -1,5 +1,5 @@
-# Each header here has an implementation for each system. onebit_os is what the library needs, and onebit_os_program
-# what only the program does.
+# Each header here has one implementation for each operating system. onebit_os holds what the library needs, and
+# onebit_os_program what only the executable needs.
 set(library_parts file mapping memory process system drivers)
 set(program_parts bell digest encoding environment network terminal)
 if(WIN32)

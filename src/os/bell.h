@@ -1,11 +1,13 @@
 #pragma once
 
+// A wake-up signal between threads that is safe to send from a signal handler.
+
 #include <array>
 #include <cstdint>
 
 namespace onebit::os {
 
-// Wakes a thread, even from a signal handler.
+// One thread blocks in wait() until another thread, or a signal handler, calls ring().
 class Bell {
  public:
   Bell();  // throws std::system_error
@@ -14,7 +16,7 @@ class Bell {
   ~Bell();
 
   void ring() const;
-  void wait() const;  // at once, if it has rung since the last wait
+  void wait() const;  // returns at once if ring() was called since the last wait()
 
  private:
   std::array<intptr_t, 2> handles_{};

@@ -1,5 +1,5 @@
-// What a browser does in its own way. Its files are in memory, which has 32-bit addresses and never
-// shrinks.
+// The WebAssembly versions of the functions that differ from POSIX. In a browser, files live in the
+// heap, which has 32-bit addresses and never shrinks.
 
 #include <emscripten/heap.h>
 #include <emscripten/threading.h>
@@ -18,7 +18,8 @@
 #include "os/posix/host.h"
 #include "os/system.h"
 
-// What mmap() calls, after refusing 2 GiB or more. A failure is a negative errno.
+// The system call behind emscripten's mmap(), which itself refuses sizes of 2 GiB or more. It
+// returns a negative errno on failure.
 // NOLINTNEXTLINE(bugprone-reserved-identifier,readability-identifier-naming)
 extern "C" intptr_t __syscall_mmap2(intptr_t address, size_t bytes, int protection, int flags,
                                     int file, off_t offset);
@@ -32,9 +33,9 @@ uintptr_t heap_end() { return reinterpret_cast<uintptr_t>(sbrk(0)); }
 
 }  // namespace
 
-// What lies past the heap's old end is zero already. Left untouched, it takes none of the machine's
-// memory, so a cache costs only as much as has been filled. No other thread frees memory while a
-// model loads.
+// Only reused memory is cleared: what lies past the heap's old end is zero already, and takes no
+// physical memory until it is touched. So a KV cache costs only as much as has been filled. This
+// relies on no other thread freeing memory while a model loads.
 void* allocate_pages(size_t bytes) {
   const uintptr_t fresh = heap_end();
   void* data = memalign(kPageBytes, bytes);
@@ -99,11 +100,11 @@ void close_files_except(int /*kept*/) {}
 
 void limit_memory(pid_t /*program*/, uint64_t /*bytes*/) {}
 
-char** environment() { return environ; }
+char** raw_environment() { return environ; }
 
 }  // namespace onebit::os
 
-// emscripten declares this, and leaves it out.
+// emscripten declares posix_spawnp() but does not define it.
 int posix_spawnp(pid_t* /*child*/, const char* /*program*/,
                  const posix_spawn_file_actions_t* /*actions*/,
                  const posix_spawnattr_t* /*attributes*/, char* const* /*arguments*/,

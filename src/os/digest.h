@@ -1,6 +1,6 @@
 #pragma once
 
-// The system's cryptographic hashes: OpenSSL's, or Windows's own.
+// SHA-1 and SHA-256, from OpenSSL or, on Windows, from the system.
 
 #include <memory>
 #include <string>
@@ -12,10 +12,10 @@ class Digest {
  public:
   enum class Kind { kSha1, kSha256 };
 
-  explicit Digest(Kind kind);  // throws std::runtime_error if the system withholds it
+  explicit Digest(Kind kind);  // throws std::runtime_error if the system lacks that hash
 
   void add(std::string_view bytes);
-  std::string finish();  // raw bytes
+  std::string finish();  // returns the digest as raw bytes, not hex
 
  private:
   std::unique_ptr<void, void (*)(void*)> context_;

@@ -15,14 +15,14 @@ std::string encode_utf8(uint32_t code);
 
 struct Decoded {
   std::string text;                // UTF-8
-  std::optional<size_t> fault_at;  // the first byte that is no part of a character
+  std::optional<size_t> fault_at;  // on failure, the offset of the first invalid byte
 };
 
-// `encoding` is a name of IANA's, such as "windows-1252" or "Shift_JIS". "UTF-16" and "UTF-32"
-// begin with a byte-order mark. Nothing if the system does not know the encoding.
+// `encoding` is an IANA name, such as "windows-1252" or "Shift_JIS". Text in "UTF-16" or "UTF-32"
+// must begin with a byte-order mark. Returns nothing if the system does not know the encoding.
 std::optional<Decoded> to_utf8(std::string bytes, const std::string& encoding);
 
-// The same for those two, which need nothing of the system.
+// These two also need a byte-order mark. Unlike to_utf8(), they are part of the library build.
 Decoded utf16_to_utf8(std::string_view bytes);
 Decoded utf32_to_utf8(std::string_view bytes);
 

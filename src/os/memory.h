@@ -1,21 +1,23 @@
 #pragma once
 
+// Memory allocation and limits, with one implementation for each operating system.
+
 #include <cstddef>
 
 namespace onebit::os {
 
-// Zeroed and page-aligned, and resident only as it is touched. Null for a failure.
+// Returns zeroed, page-aligned memory that becomes resident only when touched, or null on failure.
 void* allocate_pages(size_t bytes);
 void free_pages(void* data, size_t bytes);
 
-// What this process can still take without swapping, within the limits that it runs under.
+// The bytes that this process can still allocate without swapping or exceeding its limits.
 size_t available_memory();
 
-// Gives the system back the freed memory that the allocator is keeping.
+// Returns the memory that malloc has freed, but still holds, to the operating system.
 void trim_heap();
 
-// Call it before any thread starts. glibc never trims the top of a thread's own heap, so
-// trim_heap() could not give that back.
+// Makes all threads share one malloc arena, because trim_heap() cannot shrink glibc's per-thread
+// arenas. Call it before any thread starts.
 void use_one_heap();
 
 }  // namespace onebit::os

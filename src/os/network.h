@@ -1,6 +1,6 @@
 #pragma once
 
-// What Asio leaves to the system.
+// The socket calls that Asio does not wrap portably.
 
 #include <cstdint>
 #include <optional>
@@ -8,14 +8,14 @@
 
 namespace onebit::os {
 
-// Of four decimal numbers with dots; the first is the highest byte.
+// Parses a dotted-decimal IPv4 address. The first number becomes the highest byte.
 std::optional<uint32_t> parse_ipv4(const std::string& text);
 
-// Before binding: a port may be taken again as soon as its server has ended, and never while that
-// listens.
+// Call it before bind(). The port can then be reused as soon as this server has ended, but not
+// while it is listening.
 void prepare_listener(intptr_t socket);
 
-// The usual limit on open files, 1,024, would be reached before a server's own.
+// Raises the limit on open files, whose usual value of 1,024 would cap the server's connections.
 void allow_many_connections();
 
 }  // namespace onebit::os

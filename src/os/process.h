@@ -1,6 +1,6 @@
 #pragma once
 
-// Other programs. base/process.h runs one to its end.
+// Child processes. base/process.h builds on this to run one to its end, within limits.
 
 #include <cstdint>
 #include <cstdio>
@@ -12,20 +12,22 @@
 namespace onebit::os {
 
 struct Launch {
-  std::vector<std::string> arguments;  // the first is looked for on the PATH; no shell sees them
-  std::FILE* input = nullptr;          // null: nothing to read
+  std::vector<std::string> arguments;  // the first is looked up on the PATH; no shell is used
+  std::FILE* input = nullptr;          // null for empty input
   std::FILE* output = nullptr;
-  std::FILE* errors = nullptr;  // null: ours
-  bool apart = false;           // Ctrl-C does not reach it, and ending it ends all that it started
-  uint64_t max_memory = 0;      // bytes that it may allocate, or 0 for no limit; macOS ignores it
+  std::FILE* errors = nullptr;  // null to share our standard error
+  // Whether it gets its own process group: Ctrl-C then does not reach it, and killing it kills its
+  // children too.
+  bool apart = false;
+  uint64_t max_memory = 0;  // bytes that it may allocate, or 0 for no limit; macOS ignores it
 };
 
 struct Exit {
   bool by_signal = false;
-  int number = 0;  // the signal or the status
+  int number = 0;  // the signal's number or the exit status
 };
 
-// A program that has none of our files but those three. It ends with this object at the latest.
+// A child process that inherits no files but its three standard streams. The destructor kills it.
 class Process {
  public:
   Process() = default;
@@ -35,17 +37,17 @@ class Process {
 
   bool start(const Launch& launch);
 
-  // Runs `work` in a copy of this process, which has the calling thread alone and no open file but
+  // Runs `work` in a fork of this process, with only the calling thread and no open file but
   // `output`. Its result is the exit status. It must take no lock that another thread may hold,
-  // which rules out logging but not allocation. Windows cannot do this, and fails with ENOSYS.
+  // which rules out logging but not allocation. Windows cannot fork, and fails with ENOSYS.
   bool start_copy(const std::function<int()>& work, std::FILE* output);
 
-  // How it ended, once it has. It does not wait.
+  // Returns how the process ended, or nothing while it is still running. Does not block.
   std::optional<Exit> poll();
 
  private:
-  intptr_t id_ = 0;     // 0 unless it is running
-  intptr_t group_ = 0;  // 0 unless it is apart
+  intptr_t id_ = 0;     // the process id or handle; 0 unless it is running
+  intptr_t group_ = 0;  // its process group or job object, or 0
   std::optional<Exit> exit_;
 };
 

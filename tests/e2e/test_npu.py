@@ -1,4 +1,4 @@
-"""The NPU route against a stand-in for its runtime and made-up device trees. No NPU takes part."""
+"""The NPU engine, against a mock of its runtime and made-up device trees. No NPU is used."""
 
 import contextlib
 import json
@@ -69,7 +69,7 @@ class Machine:
         self.flags = ["--device", "npu", "--npu-root", self.root, "-t", 1]
 
     def install(self, name, family="qwen3"):
-        """Its wrapper does not exec, so that the server is onebit's grandchild."""
+        """Installs the mock behind a shell script that does not exec, so that the mock is onebit's grandchild."""
         script = Path(__file__).with_name("stand_in_runtime.py")
         write(self.folder / "bin" / name, f'#!/bin/sh\n"{sys.executable}" "{script}" {name.upper()} "$@"\nexit $?\n')
         (self.folder / "bin" / name).chmod(0o755)
@@ -184,7 +184,7 @@ def test_the_api_is_served_with_true_streaming_and_plain_refusals(machine):
         )
         assert server.call("/v1/completions", {"prompt": say("raw")})["choices"][0]["text"] == "raw"
 
-        # The first piece arrives while the runtime still holds the rest, and to leave cancels it there.
+        # The first piece arrives while the runtime still holds the rest, and disconnecting cancels it there.
         with contextlib.closing(server.send("/v1/completions", {"prompt": say("aHANG"), "stream": True})) as connection:
             response = connection.getresponse()
             assert next(events(response))["choices"][0]["text"] == "a"

@@ -31,17 +31,17 @@ def shaped(folder, shape, kind, *flags):
 def test_lookup_is_the_default_and_changes_no_token(onebit, smol_gguf, temperature):
     flags = ["--raw", "-n", 48, "--temp", temperature]
     plain = answer(onebit, smol_gguf, COPY, *flags, "--spec-type", "none")
-    guessed = answer(onebit, smol_gguf, COPY, *flags)
-    assert guessed["tokens"] == plain["tokens"]
+    drafted = answer(onebit, smol_gguf, COPY, *flags)
+    assert drafted["tokens"] == plain["tokens"]
     assert not plain["timings"].get("draft_n")
-    assert guessed["timings"]["draft_n"] >= guessed["timings"]["draft_n_accepted"] > 0
+    assert drafted["timings"]["draft_n"] >= drafted["timings"]["draft_n_accepted"] > 0
 
 
-def test_guesses_obey_a_grammar(onebit, smol_gguf):
+def test_draft_tokens_obey_a_grammar(onebit, smol_gguf):
     flags = ["-n", 40, "--temp", 0, "--grammar", 'root ::= ("def scale_" [a-c] "(value): " [0-9] "\\n"){4}']
-    guessed = answer(onebit, smol_gguf, COPY, *flags, "--no-draft-adapt")
-    assert guessed["tokens"] == answer(onebit, smol_gguf, COPY, *flags, "--spec-type", "none")["tokens"]
-    assert guessed["timings"]["draft_n"] > guessed["timings"]["draft_n_accepted"] > 0
+    drafted = answer(onebit, smol_gguf, COPY, *flags, "--no-draft-adapt")
+    assert drafted["tokens"] == answer(onebit, smol_gguf, COPY, *flags, "--spec-type", "none")["tokens"]
+    assert drafted["timings"]["draft_n"] > drafted["timings"]["draft_n_accepted"] > 0
 
 
 def test_a_draft_model_changes_no_token(onebit, smol_gguf, tiny_gguf, tmp_path):
@@ -49,9 +49,9 @@ def test_a_draft_model_changes_no_token(onebit, smol_gguf, tiny_gguf, tmp_path):
     onebit("convert", smol_gguf, "-o", draft, "--type", "Q4_0")
     question = "Why is the sky blue?"
     flags = ["-n", 40, "--temp", 0]
-    guessed = answer(onebit, smol_gguf, question, *flags, "-md", draft, "--draft-max", 4, "--no-draft-adapt")
-    assert guessed["tokens"] == answer(onebit, smol_gguf, question, *flags, "--spec-type", "none")["tokens"]
-    assert guessed["timings"]["draft_n"] > guessed["timings"]["draft_n_accepted"] > 10
+    drafted = answer(onebit, smol_gguf, question, *flags, "-md", draft, "--draft-max", 4, "--no-draft-adapt")
+    assert drafted["tokens"] == answer(onebit, smol_gguf, question, *flags, "--spec-type", "none")["tokens"]
+    assert drafted["timings"]["draft_n"] > drafted["timings"]["draft_n_accepted"] > 10
     assert "vocabulary" in onebit("run", smol_gguf, "-p", "Hi", "-md", tiny_gguf, status=1).stderr
     assert "multi-token" in onebit("run", smol_gguf, "-p", "Hi", "--spec-type", "draft-mtp", status=1).stderr
     assert "--model-draft" in onebit("run", smol_gguf, "-p", "Hi", "--spec-type", "draft", status=2).stderr
@@ -60,9 +60,9 @@ def test_a_draft_model_changes_no_token(onebit, smol_gguf, tiny_gguf, tmp_path):
 def test_a_hybrid_that_drafts_for_itself_is_always_right(onebit, tmp_path):
     model = shaped(tmp_path, "bonsai-27b", "Q1_0", "--layers", 1)
     flags = ["--raw", "-n", 14, "--temp", 0, "--ignore-eos", "--logprobs", 2]
-    guessed = answer(onebit, model, "Hello", *flags, "-md", model, "--draft-max", 3, "--no-draft-adapt")
-    assert guessed["logprobs"] == answer(onebit, model, "Hello", *flags, "--spec-type", "none")["logprobs"]
-    assert guessed["timings"]["draft_n"] == guessed["timings"]["draft_n_accepted"] >= 9
+    drafted = answer(onebit, model, "Hello", *flags, "-md", model, "--draft-max", 3, "--no-draft-adapt")
+    assert drafted["logprobs"] == answer(onebit, model, "Hello", *flags, "--spec-type", "none")["logprobs"]
+    assert drafted["timings"]["draft_n"] == drafted["timings"]["draft_n_accepted"] >= 9
     model.unlink()
 
 

@@ -1,13 +1,12 @@
 // Writes the logits after every token of a text, as raw floats [tokens, vocabulary], and prints the
-// ids as JSON.
+// token ids as JSON.
 //
-//   dump_logits MODEL.gguf OUT (--text FILE | --ids "1 2 3") [--limit TOKENS] [--device D] [--isa
-//   NAME] [--batch ROWS]
-//               [--mtp 0|1]
+//    dump_logits MODEL.gguf OUT (--text FILE | --ids "1 2 3") [--limit TOKENS] [--device D]
+//                [--isa NAME] [--batch ROWS] [--mtp 0|1]
 //
-// With --batch 1 every token takes the decoding path. With --mtp 1 the logits are those of the
-// drafting head, from the second token on; with --mtp 0 the program has that head, but they are the
-// model's.
+// With --batch 1 every token goes through the decode kernels. With --mtp 1 the logits are those of
+// the multi-token prediction (MTP) head, from the second token on. With --mtp 0 the program
+// includes that head, but the logits are the main model's.
 
 #include <iostream>
 #include <map>
@@ -22,8 +21,8 @@ namespace {
 
 using namespace onebit;
 
-// Each token goes through the head, which stores its state in slot 1, and then through the model,
-// in slot 0.
+// Writes the MTP head's logits. Each token goes through the head, which stores its recurrent state
+// in slot 1, and then through the main model, which uses slot 0.
 void dump_drafts(const Program& program, Backend& backend, const std::vector<Token>& tokens,
                  AtomicFile& out) {
   const auto count = static_cast<int>(tokens.size());

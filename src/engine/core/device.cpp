@@ -17,7 +17,7 @@ struct Numbered {
   int number = 0;
 };
 
-// "gpu", or the names that llama.cpp and Lemonade give to GPUs.
+// Parses "gpu", or one of the names that llama.cpp and Lemonade give to GPUs, such as "CUDA1".
 std::optional<Numbered> parse_gpu(std::string_view name) {
   if (name == "gpu") return Numbered{"gpu"};
   for (const std::string_view kind : {"gpu", "CUDA", "ROCm", "Vulkan", "HRX"}) {
@@ -31,8 +31,8 @@ std::optional<Numbered> parse_gpu(std::string_view name) {
   return std::nullopt;
 }
 
-// A vendor's name counts that vendor's GPUs, where there are any. Other names count all that are
-// usable.
+// Returns the index among all usable GPUs. The number in a vendor's name, such as "ROCm1", counts
+// only that vendor's GPUs, if the machine has any.
 int gpu_index(const Numbered& gpu) {
   if (gpu.kind == "gpu" || gpu.kind == "Vulkan") return gpu.number;
   return gpu::index_among(gpu.kind == "HRX" ? "ROCm" : gpu.kind, gpu.number).value_or(gpu.number);

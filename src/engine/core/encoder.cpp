@@ -8,7 +8,7 @@
 namespace onebit {
 namespace {
 
-// By GGUF's numbers, in which 0 is none and 4 is ranking.
+// Reads GGUF's pooling_type, in which 0 is none and 4 is ranking. An encoder defaults to the mean.
 std::optional<Pooling> own_pooling(const Model& model) {
   switch (model.file.metadata.integer(model.graph.architecture + ".pooling_type").value_or(0)) {
     case 1: return Pooling::kMean;
@@ -55,14 +55,15 @@ void EncoderInputs::require_ranking() const {
   }
 }
 
-// Where tokenizing stops. A refusal states the exact length unless the input is far too long.
+// The count at which tokenizing stops. It lies well past the window so that a refusal can usually
+// state the exact length.
 size_t EncoderInputs::count_limit(Overflow overflow) const {
   constexpr size_t kCountedPastWindow = 65'536;
   return window_ + (overflow == Overflow::kCut ? 0 : kCountedPastWindow);
 }
 
 void EncoderInputs::check_length(size_t tokens, Overflow overflow) const {
-  constexpr int kMinToCut = 8;  // leaves room for the tokens around the texts
+  constexpr int kMinToCut = 8;  // a smaller window has no room for text beside BOS and EOS
   if (tokens <= static_cast<size_t>(window_) ||
       (overflow == Overflow::kCut && window_ >= kMinToCut))
     return;
@@ -104,7 +105,7 @@ Request EncoderInputs::pair(std::string_view query, std::string_view document,
   const int separators = tokenizer.pair_separators();
   check_length(first.size() + second.size() + separators + 2, overflow);
   if (const size_t room = window_ - separators - 2; first.size() + second.size() > room) {
-    // Where neither text was tokenized whole, their bytes tell which is the longer.
+    // If neither text was tokenized to its end, their sizes in bytes decide which is longer.
     const bool both_stopped = std::min(first.size(), second.size()) > bounded.max_tokens;
     const bool query_is_shorter =
         both_stopped ? query.size() <= document.size() : first.size() <= second.size();
@@ -118,7 +119,8 @@ Request EncoderInputs::pair(std::string_view query, std::string_view document,
   tokens.insert(tokens.end(), first.begin(), first.end());
   tokens.insert(tokens.end(), separators, *tokenizer.eos());
   if (separators == 1)
-    request.second_segment = static_cast<int>(tokens.size());  // RoBERTa has one segment
+    // RoBERTa, with two separators, has no segments.
+    request.second_segment = static_cast<int>(tokens.size());
   tokens.insert(tokens.end(), second.begin(), second.end());
   tokens.push_back(*tokenizer.eos());
   return request;

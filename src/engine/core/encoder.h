@@ -1,6 +1,6 @@
 #pragma once
 
-// From texts to the requests of an embedding model or a reranker, and through an engine.
+// Embeddings and reranking: turns texts into engine requests, and runs them in batches.
 
 #include <span>
 #include <string>
@@ -24,31 +24,30 @@ class InputTooLong : public Error {
   size_t tokens;  // a lower bound for an input of many windows, which is not tokenized whole
 };
 
-// Const and thread-safe. A text is always plain: a control token's spelling in it is not that
-// token.
+// Makes the requests of an embedding model or a reranker. It is thread-safe. Text is never parsed
+// for control tokens: "[SEP]" in an input is ordinary text.
 class EncoderInputs {
  public:
-  // `model` must outlive it. `pooling` replaces the model's own, and `context`, if not 0, narrows
-  // its window.
+  // `model` must outlive this object. `pooling` overrides the model's own, and `context`, if not 0,
+  // caps the window.
   explicit EncoderInputs(const Model& model, std::optional<Pooling> pooling = {}, int context = 0);
 
-  bool ranks() const { return ranks_; }  // it has a ranking head, and gives no embeddings
-  std::optional<Pooling> pooling() const {
-    return pooling_;
-  }  // none for a language model that names none
-  int window() const { return window_; }  // in tokens, with those that surround a text
+  bool ranks() const { return ranks_; }  // whether it is a reranker, which gives no embeddings
+  // Unset for a causal model whose file names no pooling.
+  std::optional<Pooling> pooling() const { return pooling_; }
+  int window() const { return window_; }  // the longest input, including BOS and EOS tokens
 
-  // What the model wants before a query, and before a document that is to be found by one. Often
-  // empty.
+  // The text that the model expects before a search query and before a document. Often empty.
   const std::string& query_prefix() const { return query_prefix_; }
   const std::string& document_prefix() const { return document_prefix_; }
 
-  // Each throws kUnsupported for the wrong kind of model, and kBadInput for an input that is
-  // refused for its length.
+  // The next three throw kUnsupported for the wrong kind of model, and InputTooLong under
+  // Overflow::kRefuse.
   Request embedding(std::string_view text, Overflow overflow = Overflow::kRefuse) const;
   Request embedding(std::vector<Token> tokens,
-                    Overflow overflow = Overflow::kRefuse) const;  // taken as they are
-  // The score is Outcome::embedding[0]. The longer of the two texts is cut first.
+                    Overflow overflow = Overflow::kRefuse) const;  // adds no BOS or EOS
+  // Makes a reranker's request, whose score is Outcome::embedding[0]. Overflow::kCut shortens the
+  // longer text first.
   Request pair(std::string_view query, std::string_view document,
                Overflow overflow = Overflow::kRefuse) const;
 
@@ -67,14 +66,14 @@ class EncoderInputs {
   std::string document_prefix_;
 };
 
-// To unit length, unless it is zero.
+// Scales a vector to an L2 norm of 1. A zero vector is left as it is.
 void normalise(std::span<float> vector);
 
-// The options under which an engine reads many inputs in each step.
+// Returns `options`, adjusted so that an engine batches many inputs in each step.
 PlanOptions encoder_plan(const EncoderInputs& inputs, PlanOptions options = {});
 
-// Each request's Outcome::embedding, in order. Throws if one fails. Those left when it is
-// `interrupted` are empty.
+// Runs the requests and returns their embeddings in order. Throws if one fails. After an
+// interruption, the unfinished ones are empty.
 std::vector<std::vector<float>> encode_all(Engine& engine, std::vector<Request> requests,
                                            const std::function<bool()>& interrupted = {});
 

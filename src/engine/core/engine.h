@@ -1,101 +1,91 @@
 #pragma once
 
-#include <map>
+// The interface to a loaded model. It has two implementations: the native engine
+// (native_engine.cpp), which runs the model's program on a CPU or GPU back end, and the NPU engine
+// (npu/supervisor.cpp), which passes requests to the vendor's runtime.
+
+#include <functional>
 #include <memory>
 
-#include "cache/scheduler.h"
-#include "engine/core/delegate.h"
 #include "engine/core/model.h"
 #include "engine/core/plan.h"
 #include "engine/core/request.h"
 
 namespace onebit {
 
-class Drafter;
-class Handoff;
-class Job;
-class PromptStore;
-class RowCost;
 class StatePort;
-class WeightGuard;
 
-// A model on a device, serving any number of requests a step at a time. It belongs to one thread.
+// An engine's load and cache use, as of the end of its last step.
+struct EngineStats {
+  int running = 0;  // requests that are being computed
+  int waiting = 0;  // requests that are queued
+  int pages_in_use = 0;
+  int pages_cached = 0;  // KV pages that only the prefix cache holds
+  int64_t preemptions = 0;
+  StreamCounts experts;
+};
+
+// Serves any number of requests, one step at a time. It belongs to one thread.
 class Engine {
  public:
   using RequestId = uint64_t;
 
-  // Loads the weights, or throws if the plan does not fit. The model and the back end must outlive
-  // the engine.
-  Engine(const Model& model, Backend& backend, const Plan& plan);
-  Engine(const Model& model, const Limits& limits, std::unique_ptr<Delegate> delegate);
-  ~Engine();  // does its chores first
+  Engine(const Engine&) = delete;
+  Engine& operator=(const Engine&) = delete;
+  virtual ~Engine() = default;
 
-  // Throws for a request that could never run. Otherwise its on_finish is called once, unless a
-  // step throws.
+  // Queues a request, or throws if it could never run. Its on_finish is then called exactly once,
+  // unless a step throws.
   RequestId submit(Request request);
-  void cancel(RequestId id);  // does nothing if it has finished
+  // Ends a request with FinishReason::kCancelled. Does nothing if it has finished.
+  virtual void cancel(RequestId id) = 0;
 
-  bool busy() const { return delegate_ ? delegate_->busy() : !jobs_.empty(); }
-  void step();  // throws only if the device fails or a callback throws
+  // Whether any request is unfinished.
+  virtual bool busy() const = 0;
+  // Advances the requests and calls their callbacks. Throws only if the device fails or a callback
+  // throws.
+  virtual void step() = 0;
 
-  void check_device();  // throws if the device has failed while idle
-
-  // Work for when it is not busy: saving prompts to disk. What is interrupted is taken up again
-  // later.
-  bool has_unsaved_prompts() const;
-  void flush_prompt_cache(const std::function<bool()>& interrupted = {});
-
-  // For saving and restoring state, between steps. Throws if the device has none to give.
-  StatePort& state();
-
-  // Runs one request to its end, or until `interrupted`, which is asked between steps. Throws if it
-  // fails.
+  // Runs one request to its end, or until `interrupted`, which is polled between steps. Throws if
+  // the request fails.
   Outcome run(Request request, const std::function<bool()>& interrupted = {});
 
-  // See Scheduler::limit_mixed_steps.
-  void limit_mixed_steps(int rows) { scheduler_.limit_mixed_steps(rows); }
+  const Limits& limits() const { return limits_; }
+  virtual EngineStats stats() const = 0;
+
+  // Throws if the device has failed while the engine was idle.
+  virtual void check_device() {}
+  // Bounds the latency that prefill adds to decoding: see Scheduler::limit_mixed_steps.
+  virtual void limit_mixed_steps(int /*rows*/) {}
+
+  // The rest concerns the prefix cache. The defaults suit an engine that has none.
+
+  // Whether prompts are waiting to be written to the prompt cache on disk.
+  virtual bool has_unsaved_prompts() const { return false; }
+  // Writes those prompts. Call it when idle; the destructor does too. `interrupted` may be empty.
+  // Once it returns true, the remaining prompts wait for the next call.
+  virtual void flush_prompt_cache(const std::function<bool()>& /*interrupted*/) {}
   // Erases this owner's cached prompts from the disk, and from memory unless a request is using
   // them. Returns the number of tokens erased from memory.
-  int erase_cache(const CacheScope::Digest& owner = {});
+  virtual int erase_cache(const CacheScope::Digest& /*owner*/) { return 0; }
+  // Gives access to saving and restoring the KV cache between steps. Throws if there is none.
+  virtual StatePort& state();
 
-  StreamCounts stream_counts() const {
-    return executor_ ? executor_->stream_counts() : StreamCounts{};
-  }
-  const Limits& limits() const { return limits_; }
-  const Scheduler& scheduler() const { return scheduler_; }
+ protected:
+  Engine(const Model& model, const Limits& limits) : model_(model), limits_(limits) {}
 
- private:
-  void check(const Request& request) const;
-  bool hand_over(Job& job);
-  void take_back();
-  void draft();
-  void run_step();
-  void finish(Job& job, FinishReason reason);
+  // Takes a request whose prompt and max_tokens are valid. It may throw to refuse the request.
+  virtual void enqueue(RequestId id, Request request) = 0;
 
   const Model& model_;
   const Limits limits_;
-  const bool causal_;
-  std::unique_ptr<Delegate> delegate_;
-  std::unique_ptr<Executor> executor_;
-  std::unique_ptr<WeightGuard> guard_;
-  Scheduler scheduler_;
-  std::map<RequestId, std::unique_ptr<Job>> jobs_;
+
+ private:
   RequestId last_id_ = 0;
-  std::vector<float> work_;
-
-  int max_drafted_ = 0;
-  std::unique_ptr<Drafter> drafter_;
-  std::unique_ptr<RowCost> row_cost_;
-
-  std::unique_ptr<StatePort> state_;
-  std::unique_ptr<PromptStore> store_;
-  std::unique_ptr<Handoff> handoff_;
 };
 
-// Loads the weights onto the device, or throws if the plan does not fit. The model and the back end
-// must outlive the engine.
-inline std::unique_ptr<Engine> make_engine(const Model& model, Backend& backend, const Plan& plan) {
-  return std::make_unique<Engine>(model, backend, plan);
-}
+// Makes a native engine: loads the weights onto the device, or throws if the plan does not fit.
+// The model and the back end must outlive the engine.
+std::unique_ptr<Engine> make_engine(const Model& model, Backend& backend, const Plan& plan);
 
 }  // namespace onebit

@@ -88,7 +88,7 @@ int Job::max_tokens_left() const {
 
 void Job::begin_step(int drafted) {
   start_clock();
-  outcome.cached_tokens = std::max(reused - handed_over, 0);
+  outcome.cached_tokens = std::max(reused - provided_tokens, 0);
   report_prefill(outcome.cached_tokens);
   draft.resize(drafted);
   outcome.drafted_tokens += drafted;

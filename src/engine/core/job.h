@@ -1,6 +1,6 @@
 #pragma once
 
-// A request in the native engine: the scheduler's sequence, and sampling from its logits.
+// A request inside the native engine. It is the scheduler's Sequence, and samples from its logits.
 
 #include "cache/scheduler.h"
 #include "engine/core/active_request.h"
@@ -34,7 +34,7 @@ class Job : public Sequence, public ActiveRequest {
   // after a rejected draft token or the request's end are dropped. `scratch` is for masked logits.
   void consume(const RowOutput& output, std::vector<float>& scratch);
 
-  int handed_over = 0;  // prompt tokens that a prefill provider computed
+  int provided_tokens = 0;  // prompt tokens that a prefill provider computed
 
  private:
   bool verify_draft(int position);

@@ -1,5 +1,7 @@
 #pragma once
 
+// A model in host memory: its file, its program and its tokenizer.
+
 #include <string>
 
 #include "models/registry.h"
@@ -7,17 +9,18 @@
 
 namespace onebit {
 
-// A checked model that is on no device yet.
+// A model that has been validated but is not loaded on any device.
 struct Model {
   ModelFile file;
   ModelProgram graph;  // points into `file`
   Tokenizer tokenizer;
 };
 
-// The file, with known faults of its metadata corrected and, if `tokenizer_path` is not empty, with
-// that tokenizer.json in place of its own.
+// Opens a model file and corrects known faults in its metadata. If `tokenizer_path` is not empty,
+// that tokenizer.json replaces the file's own tokenizer.
 ModelFile open_model_file(const std::string& path, const std::string& tokenizer_path = {});
 
+// Builds the model's program and tokenizer. Throws if the model is damaged or unsupported.
 Model make_model(ModelFile file, ProgramOptions options = {});
 
 }  // namespace onebit

@@ -10,15 +10,20 @@
 namespace onebit {
 namespace {
 
-constexpr int kMinChosenContext = 512;
-constexpr int kMinOutputs =
-    32;  // so that a prompt whose every logit is wanted still goes in chunks
-constexpr uint64_t kCheckpointBytes = uint64_t{2} << 30;
-constexpr size_t kUnplannedBytes =
-    size_t{256} << 20;  // of a budget: the program, the tokenizer, requests, a driver
+constexpr int kContextStep = 512;  // a context that the planner chooses is a multiple of this
+// The least room for rows of logits, so that a prompt whose every logit is wanted is still
+// prefilled in chunks.
+constexpr int kMinOutputs = 32;
+constexpr uint64_t kMaxCheckpointBytes = uint64_t{2} << 30;
 constexpr int kCheckpointsPerSequence = 4;
+// The part of a memory budget that is left for the executable, the tokenizer, requests and drivers.
+constexpr size_t kUnplannedBytes = size_t{256} << 20;
 
-std::vector<std::string> place(const Program& program, const Backend& backend) {
+// Returns `total` minus `used`, or 0 if that would be negative.
+uint64_t left_of(uint64_t total, uint64_t used) { return total - std::min(total, used); }
+
+// Returns the name of the kernel for each node. Throws for an op that the back end cannot run.
+std::vector<std::string> choose_kernels(const Program& program, const Backend& backend) {
   std::vector<std::string> kernels;
   for (const Node& node : program.nodes) {
     Support support = backend.supports(program, node.op);
@@ -37,13 +42,14 @@ std::vector<std::string> place(const Program& program, const Backend& backend) {
   return kernels;
 }
 
-// Drafts pay while few sequences run, so those share the room for one or two.
-int guessed_rows(const PlanOptions& options) {
-  return options.speculation.kind == Speculation::Kind::kOff
-             ? 0
-             : options.speculation.max_draft_tokens * std::min(options.sequences, 2);
+// The rows of a step that are reserved for draft tokens. Speculation helps only while few sequences
+// run, so there is room for two full drafts at most.
+int draft_rows(const PlanOptions& options) {
+  if (options.speculation.kind == Speculation::Kind::kOff) return 0;
+  return options.speculation.max_draft_tokens * std::min(options.sequences, 2);
 }
 
+// Throws if the model has a table of position embeddings that is shorter than the context.
 void check_positions(const Program& program, int context) {
   for (const Node& node : program.nodes) {
     const auto* embed = std::get_if<Embed>(&node.op);
@@ -56,123 +62,122 @@ void check_positions(const Program& program, int context) {
   }
 }
 
-// Sizes the pools for a context, with that many checkpoints beside the running sequences.
+// Sizes the batch and the cache's pools for this context, with room for this many checkpoints.
 Limits limits_for(const Program& program, int context, int checkpoints, const Backend& backend,
                   const PlanOptions& options) {
-  const bool causal = is_causal(program);
-  int tokens = std::max(context, options.cache_tokens);
-  const int wanted_rows =
+  const int sequences = options.sequences;
+  const int preferred_rows =
       options.batch_rows > 0 ? options.batch_rows : backend.info().preferred_rows;
-  int rows = std::max(std::min(wanted_rows, tokens), options.sequences + guessed_rows(options));
-  if (!causal) {  // each input is read whole, and holds its pages for that step only
-    rows = std::max({context, wanted_rows, options.sequences});
-    tokens = rows + options.sequences * kPageTokens;
+  Limits limits{.sequences = sequences, .context = context, .cache_type = options.cache_type};
+  if (is_causal(program)) {
+    const int cache_tokens = std::max(context, options.cache_tokens);
+    const int decode_rows = sequences + draft_rows(options);
+    limits.rows = std::max(std::min(preferred_rows, cache_tokens), decode_rows);
+    limits.outputs = std::min(limits.rows, std::max(decode_rows, kMinOutputs));
+    limits.pages = ceil_div(cache_tokens, kPageTokens);
+  } else {
+    // An encoder computes each input in one step, and holds its pages for that step only. Each
+    // input may leave its last page partly empty.
+    limits.rows = limits.outputs = std::max({context, preferred_rows, sequences});
+    limits.pages = ceil_div(limits.rows, kPageTokens) + sequences;
   }
-  Limits limits{
-      .rows = rows,
-      .outputs =
-          causal ? std::min(rows, std::max(options.sequences + guessed_rows(options), kMinOutputs))
-                 : rows,
-      .sequences = options.sequences,
-      .context = context,
-      .pages = ceil_div(tokens, kPageTokens),
-      .cache_type = options.cache_type};
-  if (!program.states.empty())
-    limits.slots = options.sequences + std::min(guessed_rows(options), kDraftSlots) + checkpoints;
+  if (!program.states.empty()) {
+    const int draft_slots = std::min(draft_rows(options), kDraftSlots);
+    limits.slots = sequences + draft_slots + checkpoints;
+  }
   if (const int window = widest_window(program); window > 0) {
-    const int64_t each = ceil_div(std::min(window, context), kPageTokens) + 2;
-    const int64_t wanted = each * (options.sequences + checkpoints) + ceil_div(rows, kPageTokens);
+    // A window that is not aligned to pages reaches into one more page at each end.
+    const int64_t pages_per_window = ceil_div(std::min(window, context), kPageTokens) + 2;
+    const int64_t pages_per_step = ceil_div(limits.rows, kPageTokens);
+    const int64_t wanted = pages_per_window * (sequences + checkpoints) + pages_per_step;
     limits.window_pages = static_cast<int>(std::min<int64_t>(wanted, limits.pages));
   }
   return limits;
 }
 
-// Chooses what the options leave open, so that the model and any draft model fit.
-class Sizer {
+// Chooses the sizes that the options leave open, so that the model and any draft model fit.
+class MemoryPlanner {
  public:
-  Sizer(const ModelProgram& model, const Backend& backend, const PlanOptions& options,
-        const Plan& plan)
+  MemoryPlanner(const ModelProgram& model, const Backend& backend, const PlanOptions& options,
+                const Plan& plan)
       : model_(model),
         backend_(backend),
         options_(options),
         draft_(plan.draft.get()),
         available_(plan.available),
-        // A budget has its margin already.
         usable_(options.memory_budget > 0 ? available_ : available_ / 10 * 9) {}
 
-  void settle(Plan& plan) {
-    const uint64_t resident =
-        needs(options_.context > 0 ? options_.context : kMinChosenContext, 0).total();
-    const size_t least = backend_.min_expert_bytes(model_.program);
-    if (options_.streams_experts.value_or(false) && least == 0) {
+  // Sets the plan's limits, checkpoints and memory.
+  void fill(Plan& plan) {
+    const int min_context = options_.context > 0 ? options_.context : kContextStep;
+    const uint64_t resident_bytes = needs(min_context, 0).total();  // with no expert streamed
+    const size_t min_expert_bytes = backend_.min_expert_bytes(model_.program);
+    if (options_.streams_experts.value_or(false) && min_expert_bytes == 0) {
       fail(ErrorCode::kUnsupported,
            "--ssd-streaming needs a mixture of experts and a device that streams them, not {} on "
            "the {} ({})",
            model_.architecture, backend_.info().name, backend_.info().description);
     }
-    if (options_.streams_experts.value_or(resident > available_)) expert_bytes_ = least;
+    if (options_.streams_experts.value_or(resident_bytes > available_))
+      expert_bytes_ = min_expert_bytes;
+
     const int context = options_.context > 0 ? options_.context : choose_context();
     check_positions(model_.program, context);
     plan.checkpoints = choose_checkpoints(context);
-    if (expert_bytes_ > 0)
-      expert_bytes_ +=
-          static_cast<size_t>(std::min(spare(context, plan.checkpoints), 2 * resident));
+    if (streams_experts()) {
+      // The cache of experts gets the memory that is left, up to more than it could ever fill.
+      const uint64_t extra = std::min(spare_bytes(context, plan.checkpoints), 2 * resident_bytes);
+      expert_bytes_ += static_cast<size_t>(extra);
+    }
     plan.limits = limits(context, plan.checkpoints);
     if (draft_ != nullptr) plan.draft_limits = draft_limits(context);
     plan.memory = needs(context, plan.checkpoints);
   }
 
  private:
+  bool streams_experts() const { return expert_bytes_ > 0; }
+
   Limits limits(int context, int checkpoints) const {
-    Limits made = limits_for(model_.program, context, checkpoints, backend_, options_);
-    made.expert_bytes = expert_bytes_;
-    return made;
+    Limits result = limits_for(model_.program, context, checkpoints, backend_, options_);
+    result.expert_bytes = expert_bytes_;
+    return result;
   }
   Limits draft_limits(int context) const {
     return limits_for(draft_->graph.program, context, 0, backend_, options_);
   }
 
+  // The memory of the model and the draft model together.
   MemoryNeeds needs(int context, int checkpoints) const {
-    const MemoryNeeds own = backend_.needs(model_.program, limits(context, checkpoints));
-    if (draft_ == nullptr) return own;
-    const MemoryNeeds more = backend_.needs(draft_->graph.program, draft_limits(context));
-    return {own.weights + more.weights, own.cache + more.cache, own.scratch + more.scratch};
+    const MemoryNeeds target = backend_.needs(model_.program, limits(context, checkpoints));
+    if (draft_ == nullptr) return target;
+    const MemoryNeeds draft = backend_.needs(draft_->graph.program, draft_limits(context));
+    return {target.weights + draft.weights, target.cache + draft.cache,
+            target.scratch + draft.scratch};
   }
-  uint64_t spare(int context, int checkpoints) const {
-    return usable_ - std::min(usable_, needs(context, checkpoints).total());
+  uint64_t spare_bytes(int context, int checkpoints) const {
+    return left_of(usable_, needs(context, checkpoints).total());
   }
 
-  // As many as kCheckpointBytes and half of the free memory hold.
+  // Checkpoints get up to half of the free memory, or an eighth if streamed experts need it too.
   int choose_checkpoints(int context) const {
     if (options_.checkpoints) return *options_.checkpoints;
     if (model_.program.states.empty() && widest_window(model_.program) == 0) return 0;
-    const uint64_t bare = needs(context, 0).total();
-    const uint64_t budget = std::min(
-        kCheckpointBytes, (available_ - std::min(available_, bare)) / (expert_bytes_ > 0 ? 8 : 2));
-    const uint64_t each = std::max<uint64_t>(1, needs(context, 1).total() - bare);
-    return static_cast<int>(
-        std::min(budget / each, kCheckpointsPerSequence * (options_.sequences + uint64_t{1})));
+    const uint64_t bytes_without = needs(context, 0).total();
+    const uint64_t bytes_each = std::max<uint64_t>(1, needs(context, 1).total() - bytes_without);
+    const uint64_t share = left_of(available_, bytes_without) / (streams_experts() ? 8 : 2);
+    const uint64_t affordable = std::min(kMaxCheckpointBytes, share) / bytes_each;
+    const uint64_t useful = kCheckpointsPerSequence * (options_.sequences + uint64_t{1});
+    return static_cast<int>(std::min(affordable, useful));
   }
 
-  // The model's whole context if that fits, else the most that does in steps of 512 tokens.
-  // Streamed experts keep three quarters of the spare memory.
+  // The context gets all spare memory, or a quarter of it if streamed experts need it too.
   int choose_context() const {
     const int checkpoints = options_.checkpoints.value_or(kCheckpointsPerSequence);
-    const uint64_t room =
-        usable_ - (expert_bytes_ > 0 ? spare(kMinChosenContext, checkpoints) / 4 * 3 : 0);
-    const auto fits = [&](int context) { return needs(context, checkpoints).total() <= room; };
-    if (model_.trained_context <= kMinChosenContext || fits(model_.trained_context))
-      return model_.trained_context;
-    int least = 1;
-    for (int most = model_.trained_context / kMinChosenContext; least < most;) {
-      const int middle = (least + most + 1) / 2;
-      if (fits(middle * kMinChosenContext)) {
-        least = middle;
-      } else {
-        most = middle - 1;
-      }
-    }
-    return least * kMinChosenContext;
+    const uint64_t kept_for_experts =
+        streams_experts() ? spare_bytes(kContextStep, checkpoints) / 4 * 3 : 0;
+    return largest_context(model_.trained_context, [&](int context) {
+      return needs(context, checkpoints).total() <= usable_ - kept_for_experts;
+    });
   }
 
   const ModelProgram& model_;
@@ -180,22 +185,39 @@ class Sizer {
   const PlanOptions& options_;
   const Model* draft_;
   const uint64_t available_;
+  // What the planner's own choices may fill: 90% of free memory, or all of a budget, from which
+  // make_plan() has taken a margin already.
   const uint64_t usable_;
-  size_t expert_bytes_ = 0;
+  size_t expert_bytes_ = 0;  // the size of the cache of streamed experts; 0 if none are streamed
 };
 
 }  // namespace
 
+int largest_context(int trained_context, const std::function<bool(int context)>& fits) {
+  if (trained_context <= kContextStep || fits(trained_context)) return trained_context;
+  int low = 1;  // the bounds of a binary search, in steps of kContextStep
+  int high = trained_context / kContextStep;
+  while (low < high) {
+    const int middle = (low + high + 1) / 2;
+    if (fits(middle * kContextStep)) {
+      low = middle;
+    } else {
+      high = middle - 1;
+    }
+  }
+  return low * kContextStep;
+}
+
 Plan make_plan(const ModelProgram& model, const Backend& backend, const PlanOptions& options) {
   if (!backend.supports_cache(options.cache_type)) {
-    fail(ErrorCode::kUnsupported, "the {} ({}) has no 8-bit cache", backend.info().name,
+    fail(ErrorCode::kUnsupported, "the {} ({}) has no 8-bit KV cache", backend.info().name,
          backend.info().description);
   }
-  Plan plan{.available = backend.available_bytes(), .kernels = place(model.program, backend)};
+  Plan plan{.available = backend.available_bytes(),
+            .kernels = choose_kernels(model.program, backend)};
   if (options.memory_budget > 0) {
-    plan.available =
-        std::min(plan.available,
-                 options.memory_budget - std::min(options.memory_budget / 4, kUnplannedBytes));
+    const size_t margin = std::min(options.memory_budget / 4, kUnplannedBytes);
+    plan.available = std::min(plan.available, options.memory_budget - margin);
   }
   plan.speculation = options.speculation;
   plan.state = options.state;
@@ -206,17 +228,17 @@ Plan make_plan(const ModelProgram& model, const Backend& backend, const PlanOpti
   if (options.speculation.kind == Speculation::Kind::kModel) {
     plan.draft = std::make_shared<Model>(
         make_model(open_model_file(options.speculation.model_path), {.context = options.context}));
-    place(plan.draft->graph.program, backend);
+    choose_kernels(plan.draft->graph.program, backend);
   }
-  Sizer(model, backend, options, plan).settle(plan);
+  MemoryPlanner(model, backend, options, plan).fill(plan);
   return plan;
 }
 
 ProgramOptions program_options(const PlanOptions& options) {
-  ProgramOptions made;
-  made.context = options.context;
-  made.drafting_head = options.speculation.kind == Speculation::Kind::kHead;
-  return made;
+  ProgramOptions result;
+  result.context = options.context;
+  result.drafting_head = options.speculation.kind == Speculation::Kind::kHead;
+  return result;
 }
 
 std::string itemise(const MemoryNeeds& memory) {
@@ -225,15 +247,15 @@ std::string itemise(const MemoryNeeds& memory) {
                      format_bytes(memory.total()));
 }
 
-void require_fit(const Plan& plan, const Backend& backend) {
+void require_fit(const Plan& plan, const DeviceInfo& device) {
   if (plan.fits()) return;
   const bool weights_fit =
-      plan.memory.weights < plan.available && plan.limits.context > kMinChosenContext;
+      plan.memory.weights < plan.available && plan.limits.context > kContextStep;
   fail(ErrorCode::kOutOfMemory,
        "the model does not fit on the {} with a context of {} tokens: {}, but {} is free; try {}{}",
-       backend.info().name, plan.limits.context, itemise(plan.memory), format_bytes(plan.available),
+       device.name, plan.limits.context, itemise(plan.memory), format_bytes(plan.available),
        weights_fit ? "a smaller context (-c)" : "a smaller model",
-       backend.info().kind == DeviceKind::kCpu ? "" : ", or --device cpu");
+       device.kind == DeviceKind::kCpu ? "" : ", or --device cpu");
 }
 
 }  // namespace onebit

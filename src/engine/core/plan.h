@@ -1,5 +1,9 @@
 #pragma once
 
+// The memory planner. Before any weight is read, it checks that a device has a kernel for every op
+// of a model, and chooses the context length and the sizes of the KV cache and the batch.
+
+#include <functional>
 #include <memory>
 #include <optional>
 #include <string>
@@ -13,34 +17,39 @@ namespace onebit {
 
 struct Model;
 
+// The settings of speculative decoding.
 struct Speculation {
-  enum class Kind { kOff, kLookup, kModel, kHead /* needs ProgramOptions::drafting_head */ };
+  // Where draft tokens come from: n-gram lookup, a draft model, or the model's own multi-token
+  // prediction (MTP) head, which needs ProgramOptions::drafting_head.
+  enum class Kind { kOff, kLookup, kModel, kHead };
   Kind kind = Kind::kOff;
-  int max_draft_tokens = 16;  // guesses for one sequence in one step
-  bool adapts = true;         // makes only as many as pay
-  std::string model_path;     // for kModel
+  int max_draft_tokens = 16;  // for one sequence in one step
+  bool adapts = true;         // whether drafts are cut to the length that is expected to be fastest
+  std::string model_path;     // of the draft model
 };
 
+// The settings of the prompt cache on disk and of disaggregated prefill.
 struct StateOptions {
-  std::string cache_folder;  // of the prompt cache on disk; empty for none
+  std::string cache_folder;  // of the prompt cache; empty for none
   uint64_t cache_bytes = uint64_t{8} << 30;
 
-  // Either of these reads long prompts in place of the engine's own device.
+  // Either of these runs the prefill of long prompts in place of the engine's own device.
   std::optional<DeviceOptions> prefill_device;
-  std::string provider;  // a command
-  double provider_seconds = 600;
+  std::string provider;           // a command that turns token ids into a state file
+  double provider_seconds = 600;  // that command's time limit
 };
 
 struct PlanOptions {
   int context = 0;       // tokens in one sequence; 0 for the model's own, or as much of it as fits
-  int sequences = 1;     // that run at once
-  int cache_tokens = 0;  // that all sequences share; at least the context
-  int batch_rows = 0;    // 0 for the device's choice
+  int sequences = 1;     // how many run at once
+  int cache_tokens = 0;  // the size of the KV cache that all sequences share; at least the context
+  int batch_rows = 0;    // tokens in one step; 0 for the device's choice
   KvCacheType cache_type = KvCacheType::kF16;
-  std::optional<int>
-      checkpoints;  // of recurrent state or sliding windows; by default, as many as memory allows
-  size_t memory_budget = 0;             // of the device; 0 for all that is free
-  std::optional<bool> streams_experts;  // by default, only if the model does not fit otherwise
+  // How many checkpoints (cache/checkpoints.h) to make room for. By default, as memory allows.
+  std::optional<int> checkpoints;
+  size_t memory_budget = 0;  // bytes of the device's memory; 0 for all that is free
+  // Whether routed experts stay on the disk. By default, only if the model does not fit otherwise.
+  std::optional<bool> streams_experts;
   Speculation speculation;
   StateOptions state;
 };
@@ -49,28 +58,35 @@ struct Plan {
   Limits limits;
   MemoryNeeds memory;
   int checkpoints = 0;
-  size_t available = 0;              // on the device
-  std::vector<std::string> kernels;  // for each node
+  size_t available = 0;              // bytes of the device's memory, within any budget
+  std::vector<std::string> kernels;  // the name of the kernel for each node of the program
 
   Speculation speculation;
-  std::shared_ptr<const Model> draft;  // for Speculation::Kind::kModel; `memory` counts it
+  std::shared_ptr<const Model> draft;  // the draft model, if any; `memory` includes it
   Limits draft_limits;
   StateOptions state;
 
   bool fits() const { return memory.total() <= available; }
 };
 
-// How to build a model that will be planned with these options.
+// Returns the options with which to build a model's program so that it can be planned with these.
 ProgramOptions program_options(const PlanOptions& options);
 
-// Places the whole program on the device and sizes its memory, without reading a weight. Throws,
-// naming the op, if the device cannot run one. The plan may not fit.
+// Plans the whole program on one device. Throws, naming the op, if the device cannot run one. The
+// plan may not fit: see require_fit().
 Plan make_plan(const ModelProgram& model, const Backend& backend, const PlanOptions& options);
 
-// "weights 1.1 GiB + cache 4.5 GiB + scratch 40.0 MiB = 5.6 GiB"
+// Returns `trained_context` if it fits, and otherwise the largest multiple of 512 tokens that does,
+// or 512 if none does.
+int largest_context(int trained_context, const std::function<bool(int context)>& fits);
+
+// Returns text such as "weights 1.1 GiB + cache 4.5 GiB + scratch 40.0 MiB = 5.6 GiB".
 std::string itemise(const MemoryNeeds& memory);
 
-// Throws kOutOfMemory, with the numbers, unless the plan fits.
-void require_fit(const Plan& plan, const Backend& backend);
+// Throws kOutOfMemory, with the sizes and a remedy, unless the plan fits.
+void require_fit(const Plan& plan, const DeviceInfo& device);
+inline void require_fit(const Plan& plan, const Backend& backend) {
+  require_fit(plan, backend.info());
+}
 
 }  // namespace onebit

@@ -1,6 +1,6 @@
 #pragma once
 
-// What a caller asks of an engine, and what it gets back.
+// A request to an engine, its callbacks, and its outcome.
 
 #include <functional>
 #include <memory>
@@ -44,7 +44,7 @@ struct Outcome {
   double prompt_seconds = 0;      // from the request's first step to its first token
   double generation_seconds = 0;  // from its first token to its last
 
-  // Tokens a second.
+  // Both rates are in tokens a second.
   double prompt_rate() const {
     return prompt_seconds > 0 ? (prompt_tokens - cached_tokens) / prompt_seconds : 0;
   }
@@ -78,9 +78,9 @@ struct Request {
   SamplingOptions sampling;
   // Stop strings. One may spell control tokens, which then match although they add no text.
   std::vector<std::string> stop;
-  bool ignore_end = false;  // go on past end tokens
+  bool ignore_end = false;  // keep generating after an end token
   bool wants_logits = false;
-  bool wants_distribution = false;  // the probabilities after sampling
+  bool wants_distribution = false;  // see TokenEvent::distribution
   bool reuse_prefix = true;
   CacheScope cache_scope;
   // Whether a model with recurrent state or a sliding window keeps what a later prompt needs to

@@ -5,53 +5,62 @@
 namespace onebit {
 namespace {
 
-constexpr double kMinGain = 1.08;  // estimates are rough, and a plain step is the safer bet
+constexpr double kMinSpeedup = 1.08;  // the estimates are rough, so a small gain is not worth a try
 constexpr double kDenseRowCost = 0.25;
-constexpr double kExpertsRowCost = 0.5;  // each row brings experts of its own
+constexpr double kExpertsRowCost = 0.5;  // higher, since each row reads experts of its own
+constexpr double kMinRowCost = 0.02;
+// Steps slow down as the context grows, so the time of a one-row step goes stale after this many.
+constexpr int kMaxBaselineAge = 32;
+
+// One update of an exponential moving average over about `steps` samples.
+double moving_average(double average, double sample, int steps) {
+  return average + (sample - average) / steps;
+}
 
 }  // namespace
 
-int best_draft_length(std::span<const double> chances, DraftCosts costs) {
-  if (!costs.row) return static_cast<int>(chances.size());
+int best_draft_length(std::span<const double> acceptance, DraftCosts costs) {
+  if (!costs.row) return static_cast<int>(acceptance.size());
   int best = 0;
-  double best_gain = kMinGain;
-  double chance = 1;
-  double tokens = 1;
-  for (int length = 1; length <= std::ssize(chances); ++length) {
-    chance *= chances[length - 1];
-    tokens += chance;
-    if (const double gain = tokens / (1 + length * (*costs.row + costs.guess)); gain > best_gain) {
+  double best_speedup = kMinSpeedup;
+  double all_accepted = 1;
+  double expected_tokens = 1;
+  for (int length = 1; length <= std::ssize(acceptance); ++length) {
+    all_accepted *= acceptance[length - 1];
+    expected_tokens += all_accepted;
+    const double step_cost = 1 + length * (*costs.row + costs.drafting);
+    if (const double speedup = expected_tokens / step_cost; speedup > best_speedup) {
       best = length;
-      best_gain = gain;
+      best_speedup = speedup;
     }
   }
   return best;
 }
 
 RowCost::RowCost(const Program& program, bool measures) : measures_(measures) {
-  const bool routed = std::ranges::any_of(
+  const bool has_experts = std::ranges::any_of(
       program.nodes, [](const Node& node) { return std::holds_alternative<Experts>(node.op); });
-  cost_ = routed ? kExpertsRowCost : kDenseRowCost;
+  cost_ = has_experts ? kExpertsRowCost : kDenseRowCost;
 }
 
 void RowCost::record(int rows, double seconds) {
   if (!measures_) return;
   if (rows == 1) {
-    plain_seconds_ =
-        plain_seconds_ == 0
-            ? seconds
-            : plain_seconds_ + (std::min(seconds, 2 * plain_seconds_) - plain_seconds_) / 4;
-    steps_since_plain_ = 0;
-    cost_ -= std::max(0.0, cost_ - kDenseRowCost) /
-             512;  // so that a slow moment does not end drafting for good
-  } else if (plain_seconds_ > 0 &&
-             ++steps_since_plain_ < 32) {  // steps slow down as the context grows
-    cost_ += (std::clamp((seconds / plain_seconds_ - 1) / (rows - 1), 0.02, 1.0) - cost_) / 6;
+    const double capped = std::min(seconds, 2 * one_row_seconds_);  // limits an outlier's effect
+    one_row_seconds_ =
+        one_row_seconds_ == 0 ? seconds : moving_average(one_row_seconds_, capped, 4);
+    steps_since_one_row_ = 0;
+    // A high cost stops drafting, and with it all measuring, so it must decay by itself.
+    if (cost_ > kDenseRowCost) cost_ = moving_average(cost_, kDenseRowCost, 512);
+  } else if (one_row_seconds_ > 0 && ++steps_since_one_row_ < kMaxBaselineAge) {
+    const double measured = (seconds / one_row_seconds_ - 1) / (rows - 1);
+    cost_ = moving_average(cost_, std::clamp(measured, kMinRowCost, 1.0), 6);
   }
 }
 
-double RowCost::among(int sequences) const {
-  return cost_ * sequences / (1 + cost_ * (sequences - 1));
+double RowCost::for_batch_of(int sequences) const {
+  const double step_without_drafts = 1 + cost_ * (sequences - 1);
+  return cost_ * sequences / step_without_drafts;
 }
 
 }  // namespace onebit

@@ -1,9 +1,9 @@
 #pragma once
 
-// Speculative decoding. A drafter guesses the next few tokens of each sequence that is decoding,
-// and the next step checks them all at once. Every token is still sampled from the model's own
-// logits, and a guess is kept only if it is that token, so neither the distribution nor a seed's
-// text changes.
+// Speculative decoding. A drafter proposes the next few tokens of each decoding sequence, and the
+// next step verifies them all at once. Every token is still sampled from the model's own logits,
+// and a draft token is accepted only if it equals that sample, so neither the distribution nor the
+// text for a given seed changes.
 
 #include <memory>
 #include <optional>
@@ -15,52 +15,58 @@
 
 namespace onebit {
 
-// In plain steps of the same sequences, per token that such a step gives.
+// The time that each draft token adds to a step, as a fraction of a decode step with no drafts.
 struct DraftCosts {
-  std::optional<double> row;  // of checking one guess; without it, guesses count as free
-  double guess = 0;           // of making one
+  std::optional<double> row;  // to verify it; if unset, draft tokens count as free
+  double drafting = 0;        // to produce it
 };
 
-// How many guesses pay best, if chances[i] is that of guess i being right when those before it are.
-int best_draft_length(std::span<const double> chances, DraftCosts costs);
+// Returns the draft length with the most expected tokens per unit of time, which may be 0.
+// acceptance[i] is the probability that draft token i is accepted if all before it are.
+int best_draft_length(std::span<const double> acceptance, DraftCosts costs);
 
-// Learns what a further row costs. Where a row's bits depend on its batch it keeps to a fixed
-// figure, so that the same requests always make the same batches.
+// Estimates DraftCosts::row, the cost of one more row in a decode step.
 class RowCost {
  public:
+  // Without `measures` the estimate stays fixed. That is for devices whose results depend on the
+  // batch, where the same requests must always form the same batches to be reproducible.
   RowCost(const Program& program, bool measures);
 
-  void record(int rows, double seconds);  // of a step in which one sequence decoded
-  double among(int sequences) const;      // as DraftCosts::row
+  // Learns from the duration of a step in which a single sequence decoded `rows` rows.
+  void record(int rows, double seconds);
+  // The cost of giving each of this many decoding sequences one more row.
+  double for_batch_of(int sequences) const;
 
  private:
   bool measures_;
-  double cost_;
-  double plain_seconds_ = 0;
-  int steps_since_plain_ = 0;
+  double cost_;                 // of one more row, relative to a step of one row
+  double one_row_seconds_ = 0;  // a moving average; 0 until such a step is seen
+  int steps_since_one_row_ = 0;
+};
+
+struct DraftRequest {
+  Sequence* sequence;
+  int max_tokens;
 };
 
 class Drafter {
  public:
-  struct Wish {
-    Sequence* sequence;
-    int most;
-  };
-
   virtual ~Drafter() = default;
 
-  // Fills each sequence's draft, perhaps with nothing. `row_cost` is as in DraftCosts.
-  virtual void draft(std::span<const Wish> wishes, std::optional<double> row_cost) = 0;
+  // Fills each sequence's `draft`, which may stay empty. `row_cost` is DraftCosts::row.
+  virtual void draft(std::span<const DraftRequest> requests, std::optional<double> row_cost) = 0;
+  // Frees what the drafter keeps for a sequence that has finished.
   virtual void forget(const Sequence& sequence) = 0;
 };
 
+// Drafts by n-gram lookup in the sequence's own tokens.
 std::unique_ptr<Drafter> make_lookup_drafter();
 
-// The model's own drafting head, on the executor and the scheduler that run the model.
-std::unique_ptr<Drafter> make_head_drafter(const Program& program, Executor& executor,
-                                           Scheduler& scheduler);
+// Drafts with the model's multi-token prediction head, on the model's own executor and scheduler.
+std::unique_ptr<Drafter> make_mtp_drafter(const Program& program, Executor& executor,
+                                          Scheduler& scheduler);
 
-// Plan::draft, which it loads. Throws if its vocabulary is not the model's.
+// Loads Plan::draft and drafts with it. Throws if its vocabulary is not the model's.
 std::unique_ptr<Drafter> make_model_drafter(const Model& model, Backend& backend, const Plan& plan);
 
 }  // namespace onebit

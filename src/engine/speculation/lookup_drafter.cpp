@@ -1,4 +1,5 @@
-// Guesses that the text goes on as it did after an earlier occurrence of its last few tokens.
+// Drafting by n-gram lookup: finds an earlier occurrence of a sequence's last few tokens, and
+// proposes the tokens that followed it.
 
 #include <algorithm>
 #include <array>
@@ -11,103 +12,111 @@
 namespace onebit {
 namespace {
 
-constexpr int kLongestMatch = 16;  // longer ones are trusted alike
-constexpr int kMaxCandidates = 16;
-constexpr double kPriorWeight = 3;
-constexpr double kMemory = 0.95;
+constexpr int kLongestMatch = 16;    // longer matches count as this long
+constexpr int kMaxOccurrences = 16;  // of the last bigram that a search compares, latest first
+constexpr double kPriorWeight = 3;   // the prior counts as this many observations
+constexpr double kDecay = 0.95;      // of older observations, at each new one
 
-// How often a match of each length has gone on for one more token. It learns from every token,
-// drafted or not.
-class Record {
+// Estimates, by the length of a match, the probability that it continues for one more token. It
+// learns from every generated token, drafted or not.
+class MatchStatistics {
  public:
-  double chance(int length) const {
+  double probability(int length) const {
     const Tally& tally = tallies_[bucket(length)];
     const double capped = std::min(length, kLongestMatch);
-    return (tally.right + kPriorWeight * capped / (capped + 4)) / (tally.tried + kPriorWeight);
+    const double prior = capped / (capped + 4);
+    return (tally.continued + kPriorWeight * prior) / (tally.seen + kPriorWeight);
   }
 
-  void add(int length, bool right) {
+  void add(int length, bool continued) {
     Tally& tally = tallies_[bucket(length)];
-    tally = {tally.tried * kMemory + 1, tally.right * kMemory + (right ? 1 : 0)};
+    tally = {tally.seen * kDecay + 1, tally.continued * kDecay + (continued ? 1 : 0)};
   }
 
  private:
   struct Tally {
-    double tried = 0;
-    double right = 0;
+    double seen = 0;
+    double continued = 0;
   };
-  static int bucket(int length) { return length < 4 ? 0 : length < 6 ? 1 : length < 10 ? 2 : 3; }
+  static constexpr std::array kBucketStarts{4, 6, 10};  // the first bucket has shorter matches
 
-  std::array<Tally, 4> tallies_;
+  static size_t bucket(int length) {
+    return std::ranges::upper_bound(kBucketStarts, length) - kBucketStarts.begin();
+  }
+
+  std::array<Tally, kBucketStarts.size() + 1> tallies_;
 };
 
-// One sequence's pairs of tokens, and the best match for its end.
-class History {
+// An index of one sequence's bigrams, and the longest known earlier match for its last tokens.
+class NgramIndex {
  public:
-  Record record;
-  int next = 0;    // the position that followed the match
-  int length = 0;  // of the match
+  MatchStatistics statistics;
+  int match_end = 0;     // the position of the token that followed the match
+  int match_length = 0;  // 0 if there is none
 
+  // Indexes the tokens that were appended since the last call, and updates the match.
   void extend(const std::vector<int32_t>& tokens) {
     const auto size = static_cast<int>(tokens.size());
-    const bool is_prompt = earlier_.empty();
-    while (std::ssize(earlier_) < size) {
-      const auto last = static_cast<int>(earlier_.size());
-      const uint64_t pair = uint64_t{static_cast<uint32_t>(tokens[std::max(0, last - 1)])} << 32 |
-                            static_cast<uint32_t>(tokens[last]);
-      earlier_.push_back(std::exchange(latest_[pair], last));
+    const bool is_prompt = previous_.empty();
+    for (auto last = static_cast<int>(previous_.size()); last < size; ++last) {
+      const auto first_token = static_cast<uint32_t>(tokens[std::max(0, last - 1)]);
+      const uint64_t bigram = uint64_t{first_token} << 32 | static_cast<uint32_t>(tokens[last]);
+      previous_.push_back(std::exchange(latest_[bigram], last));
       if (is_prompt && last + 1 < size) continue;
-      if (length > 0) {
-        const bool right = tokens[next++] == tokens[last];
-        record.add(length, right);
-        length = right ? length + 1 : 0;
+      if (match_length > 0) {
+        const bool continued = tokens[match_end++] == tokens[last];
+        statistics.add(match_length, continued);
+        match_length = continued ? match_length + 1 : 0;
       }
-      if (length < kLongestMatch) search(tokens, last);
+      if (match_length < kLongestMatch) find_longer_match(tokens, last);
     }
   }
 
  private:
-  void search(const std::vector<int32_t>& tokens, int last) {
-    int candidate = earlier_[last];
-    for (int tried = 0; candidate > 0 && tried < kMaxCandidates;
-         ++tried, candidate = earlier_[candidate]) {
-      int same = 0;
-      while (same < kLongestMatch && same <= candidate &&
-             tokens[candidate - same] == tokens[last - same])
-        ++same;
-      if (same <= length) continue;
-      length = same;
-      next = candidate + 1;
+  void find_longer_match(const std::vector<int32_t>& tokens, int last) {
+    int occurrence = previous_[last];
+    for (int tried = 0; occurrence > 0 && tried < kMaxOccurrences; ++tried) {
+      const int max_length = std::min(kLongestMatch, occurrence + 1);
+      int length = 0;
+      while (length < max_length && tokens[occurrence - length] == tokens[last - length]) ++length;
+      if (length > match_length) {
+        match_length = length;
+        match_end = occurrence + 1;
+      }
+      occurrence = previous_[occurrence];
     }
   }
 
-  std::unordered_map<uint64_t, int> latest_;  // where each pair last ended
-  std::vector<int> earlier_;  // for each position, where the same pair ended before; 0 for nowhere
+  std::unordered_map<uint64_t, int> latest_;  // for each bigram, the last position where it ends
+  // For each position, where the bigram that ends there ended the time before; 0 if it is new.
+  std::vector<int> previous_;
 };
 
 class LookupDrafter final : public Drafter {
  public:
-  void draft(std::span<const Wish> wishes, std::optional<double> row_cost) override {
-    for (const auto& [sequence, most] : wishes) {
-      History& history = histories_[sequence];
-      history.extend(sequence->tokens);
-      if (history.length == 0) continue;
-      chances_.clear();
-      for (int i = 0; i < most; ++i) chances_.push_back(history.record.chance(history.length + i));
-      const int count = best_draft_length(chances_, {row_cost});
+  void draft(std::span<const DraftRequest> requests, std::optional<double> row_cost) override {
+    for (const auto& [sequence, max_tokens] : requests) {
+      NgramIndex& index = indexes_[sequence];
+      index.extend(sequence->tokens);
+      if (index.match_length == 0) continue;
+      acceptance_.clear();
+      for (int i = 0; i < max_tokens; ++i)
+        acceptance_.push_back(index.statistics.probability(index.match_length + i));
+      const int end = index.match_end + best_draft_length(acceptance_, {row_cost});
+      // A match near the end of the sequence continues into the draft itself, as a cycle.
       const auto size = static_cast<int>(sequence->tokens.size());
-      for (int from = history.next; from < history.next + count; ++from) {  // a short cycle repeats
-        sequence->draft.push_back(from < size ? sequence->tokens[from]
-                                              : sequence->draft[from - size]);
+      for (int source = index.match_end; source < end; ++source) {
+        sequence->draft.push_back(source < size ? sequence->tokens[source]
+                                                : sequence->draft[source - size]);
       }
     }
   }
 
-  void forget(const Sequence& sequence) override { histories_.erase(&sequence); }
+  void forget(const Sequence& sequence) override { indexes_.erase(&sequence); }
 
  private:
-  std::map<const Sequence*, History> histories_;
-  std::vector<double> chances_;
+  std::map<const Sequence*, NgramIndex> indexes_;
+  std::vector<double> acceptance_;  // scratch
 };
 
 }  // namespace

@@ -1,5 +1,6 @@
-// The drafters that run a network: a small model of its own, or the model's drafting head. Both
-// guess greedily, on rows that the scheduler never records.
+// The drafters that run a network: a small draft model, or the model's own multi-token prediction
+// (MTP) head. Both draft greedily. The scheduler never commits the rows that they compute for draft
+// tokens, so later steps overwrite that part of the KV cache.
 
 #include <algorithm>
 #include <map>
@@ -11,111 +12,122 @@
 namespace onebit {
 namespace {
 
-constexpr double kPriorChance = 0.7;
-constexpr double kPriorWeight = 4;
-constexpr double kMemory =
-    0.96;  // for each step, so that a drafter that has stopped paying is tried again
-constexpr double kStepCost = 0.03;  // of any step, however small its network
+constexpr double kPriorAcceptance = 0.7;
+constexpr double kPriorWeight = 4;  // the prior counts as this many observations
+// Observations fade by this factor at every step, so that drafting which has stopped is retried.
+constexpr double kDecay = 0.96;
+constexpr double kStepOverhead = 0.03;  // of even the smallest network, in steps of the main model
 
-// How often one sequence's guesses have been right.
-class Record {
+// Estimates the fraction of one sequence's draft tokens that are accepted.
+class AcceptanceRate {
  public:
-  int choose_length(const Sequence& sequence, int most, DraftCosts costs) {
-    tried_ *= kMemory;
-    right_ *= kMemory;
-    for (size_t i = 0; i < guessed_.size() && position_ + i < sequence.tokens.size(); ++i) {
-      ++tried_;
-      if (guessed_[i] != sequence.tokens[position_ + i]) break;
-      ++right_;
+  // Scores the last draft against the tokens generated since, and chooses the next one's length.
+  int choose_length(const Sequence& sequence, int max_tokens, DraftCosts costs) {
+    verified_ *= kDecay;
+    accepted_ *= kDecay;
+    for (size_t i = 0; i < last_draft_.size() && last_draft_start_ + i < sequence.tokens.size();
+         ++i) {
+      ++verified_;
+      if (last_draft_[i] != sequence.tokens[last_draft_start_ + i]) break;
+      ++accepted_;
     }
-    guessed_.clear();
-    return best_draft_length(
-        std::vector(most, (right_ + kPriorWeight * kPriorChance) / (tried_ + kPriorWeight)), costs);
+    last_draft_.clear();
+    const double rate = (accepted_ + kPriorWeight * kPriorAcceptance) / (verified_ + kPriorWeight);
+    return best_draft_length(std::vector(max_tokens, rate), costs);
   }
 
-  void note(const Sequence& sequence) {
-    guessed_ = sequence.draft;
-    position_ = sequence.tokens.size();
+  void remember_draft(const Sequence& sequence) {
+    last_draft_ = sequence.draft;
+    last_draft_start_ = sequence.tokens.size();
   }
 
  private:
-  double tried_ = 0;
-  double right_ = 0;
-  std::vector<int32_t> guessed_;
-  size_t position_ = 0;
+  double verified_ = 0;
+  double accepted_ = 0;
+  std::vector<int32_t> last_draft_;
+  size_t last_draft_start_ = 0;
 };
 
-double guess_cost(const Program& drafter, const Program& model) {
-  return kStepCost + static_cast<double>(weight_bytes_per_token(drafter)) /
-                         static_cast<double>(weight_bytes_per_token(model));
+// Estimates DraftCosts::drafting from the bytes of weights that each network reads for a token.
+double drafting_cost(const Program& drafter, const Program& model) {
+  return kStepOverhead + static_cast<double>(weight_bytes_per_token(drafter)) /
+                             static_cast<double>(weight_bytes_per_token(model));
 }
 
-// Extends each sequence's draft to its wish, a row at a time from its first position that is not
-// computed.
-void guess_ahead(Executor& executor, Scheduler& scheduler, std::span<const Drafter::Wish> wishes,
-                 bool drafting, int vocabulary) {
-  std::vector<int> rows;
-  for (const auto& [sequence, most] : wishes) {
-    const int missing = most - static_cast<int>(sequence->draft.size());
+// Extends each sequence's draft to `max_tokens`, with one step of the network for each token. It
+// starts at the sequence's first uncomputed position. `drafting` is as in Batch.
+void extend_drafts(Executor& executor, Scheduler& scheduler, std::span<const DraftRequest> requests,
+                   bool drafting, int vocabulary) {
+  std::vector<int> rows;  // how many each request may compute
+  for (const auto& [sequence, max_tokens] : requests) {
+    const int missing = max_tokens - static_cast<int>(sequence->draft.size());
     rows.push_back(missing > 0 ? scheduler.begin_drafting(*sequence, missing) : 0);
   }
   for (int step = 0;; ++step) {
     Batch batch{.wants_logits = false, .drafting = drafting};
-    std::vector<size_t> owners;
-    for (size_t i = 0; i < wishes.size(); ++i) {
+    std::vector<size_t> request_of_row;
+    for (size_t i = 0; i < requests.size(); ++i) {
       if (step >= rows[i]) continue;
-      const Sequence& sequence = *wishes[i].sequence;
-      const auto row = static_cast<int>(owners.size());
-      const int32_t slot =
-          step == 0 || sequence.slots_out.empty() ? sequence.recent.slot : sequence.slots_out[0];
+      const Sequence& sequence = *requests[i].sequence;
+      const auto row = static_cast<int>(request_of_row.size());
+      // The first step reads the sequence's recurrent state, and later ones read the scratch slot.
+      const bool reads_scratch = step > 0 && !sequence.slots_out.empty();
+      const int32_t slot = reads_scratch ? sequence.slots_out[0] : sequence.recent.slot;
       batch.tokens.push_back(sequence.draft.empty() ? sequence.tokens.back()
                                                     : sequence.draft.back());
-      batch.sequences.push_back({row, 1, sequence.computed + step, sequence.pages,
-                                 sequence.recent.window_pages, slot, sequence.slots_out});
+      batch.sequences.push_back({.first_row = row,
+                                 .rows = 1,
+                                 .first_position = sequence.computed + step,
+                                 .pages = sequence.pages,
+                                 .window_pages = sequence.recent.window_pages,
+                                 .slot_in = slot,
+                                 .slots_out = sequence.slots_out});
       batch.output_rows.push_back(row);
-      owners.push_back(i);
+      request_of_row.push_back(i);
     }
-    if (owners.empty()) break;
+    if (request_of_row.empty()) break;
     const StepResult result = executor.run(batch);
-    for (size_t row = 0; row < owners.size(); ++row) {
+    for (size_t row = 0; row < request_of_row.size(); ++row) {
       if (const int32_t token = result.argmax[row]; token >= 0 && token < vocabulary) {
-        wishes[owners[row]].sequence->draft.push_back(token);
+        requests[request_of_row[row]].sequence->draft.push_back(token);
       } else {
-        rows[owners[row]] = 0;
+        rows[request_of_row[row]] = 0;
       }
     }
   }
-  for (const Drafter::Wish& wish : wishes) scheduler.end_drafting(*wish.sequence);
+  for (const DraftRequest& request : requests) scheduler.end_drafting(*request.sequence);
 }
 
-class HeadDrafter final : public Drafter {
+class MtpDrafter final : public Drafter {
  public:
-  HeadDrafter(const Program& program, Executor& executor, Scheduler& scheduler)
+  MtpDrafter(const Program& program, Executor& executor, Scheduler& scheduler)
       : executor_(executor),
         scheduler_(scheduler),
-        cost_(guess_cost(part_of(program, true), program)),
+        cost_(drafting_cost(part_of(program, true), program)),
         vocabulary_(program.values[program.logits].width) {}
 
-  void draft(std::span<const Wish> wishes, std::optional<double> row_cost) override {
-    std::vector<Wish> chosen;
-    for (const auto& [sequence, most] : wishes)
+  void draft(std::span<const DraftRequest> requests, std::optional<double> row_cost) override {
+    std::vector<DraftRequest> chosen;
+    for (const auto& [sequence, max_tokens] : requests)
       chosen.push_back(
-          {sequence, records_[sequence].choose_length(*sequence, most, {row_cost, cost_})});
-    guess_ahead(executor_, scheduler_, chosen, true, vocabulary_);
-    for (const Wish& wish : wishes) records_[wish.sequence].note(*wish.sequence);
+          {sequence, rates_[sequence].choose_length(*sequence, max_tokens, {row_cost, cost_})});
+    extend_drafts(executor_, scheduler_, chosen, /*drafting=*/true, vocabulary_);
+    for (const DraftRequest& request : requests)
+      rates_[request.sequence].remember_draft(*request.sequence);
   }
 
-  void forget(const Sequence& sequence) override { records_.erase(&sequence); }
+  void forget(const Sequence& sequence) override { rates_.erase(&sequence); }
 
  private:
   Executor& executor_;
   Scheduler& scheduler_;
   const double cost_;
   const int vocabulary_;
-  std::map<const Sequence*, Record> records_;
+  std::map<const Sequence*, AcceptanceRate> rates_;
 };
 
-// Models of one family often differ in their padding and in the names of unused control tokens.
+// Returns the number of token ids that the two models share, or throws if their vocabularies
+// differ. Models of one family may differ in their padding and in the names of control tokens.
 int shared_vocabulary(const Tokenizer& model, const Tokenizer& draft) {
   constexpr int kMaxPadding = 512;
   const int size = std::min(model.size(), draft.size());
@@ -141,30 +153,34 @@ class ModelDrafter final : public Drafter {
   ModelDrafter(const Model& model, Backend& backend, const Plan& plan)
       : draft_(plan.draft),
         vocabulary_(shared_vocabulary(model.tokenizer, draft_->tokenizer)),
-        cost_(guess_cost(draft_->graph.program, model.graph.program)),
+        cost_(drafting_cost(draft_->graph.program, model.graph.program)),
         executor_(backend.load(draft_->graph.program, plan.draft_limits)),
         scheduler_(plan.draft_limits, {widest_window(draft_->graph.program)}) {}
 
-  // It takes one step to catch up, so a long prompt delays only its own drafts.
-  void draft(std::span<const Wish> wishes, std::optional<double> row_cost) override {
+  // Each call gives the draft model just one step to catch up with the sequences. So a long prompt
+  // starts drafting late, and does not stall the others.
+  void draft(std::span<const DraftRequest> requests, std::optional<double> row_cost) override {
     bool wanted = false;
-    for (const auto& [sequence, most] : wishes) {
+    for (const auto& [sequence, max_tokens] : requests) {
       const auto [entry, is_new] = mirrors_.try_emplace(sequence);
       Mirror& mirror = entry->second;
-      mirror.wish = mirror.record.choose_length(*sequence, most, {row_cost, cost_});
-      if (mirror.wish == 0 && !is_new) continue;
+      mirror.draft_length = mirror.rate.choose_length(*sequence, max_tokens, {row_cost, cost_});
+      if (mirror.draft_length == 0 && !is_new) continue;
       for (size_t i = mirror.tokens.size(); i < sequence->tokens.size(); ++i)
         mirror.tokens.push_back(std::min(sequence->tokens[i], vocabulary_ - 1));
       mirror.next_output = static_cast<int>(mirror.tokens.size()) - 1;
-      if (is_new) scheduler_.add(mirror);
+      if (is_new) {
+        mirror.scope = sequence->scope;  // the draft model has a prefix cache too
+        scheduler_.add(mirror);
+      }
       wanted = wanted || mirror.computed <= mirror.next_output;
     }
     if (!wanted) return;
-    guess_ahead(*executor_, scheduler_, catch_up(), false, vocabulary_);
-    for (const auto& [sequence, most] : wishes) {
+    extend_drafts(*executor_, scheduler_, catch_up(), /*drafting=*/false, vocabulary_);
+    for (const auto& [sequence, max_tokens] : requests) {
       Mirror& mirror = mirrors_[sequence];
       if (mirror.tokens.size() == sequence->tokens.size()) sequence->draft = mirror.draft;
-      mirror.record.note(*sequence);
+      mirror.rate.remember_draft(*sequence);
     }
     for (auto& [sequence, mirror] : mirrors_) mirror.draft.clear();
   }
@@ -177,25 +193,27 @@ class ModelDrafter final : public Drafter {
   }
 
  private:
-  // A sequence as the draft model has it: only tokens that the model has confirmed.
+  // The draft model's copy of a sequence. Its `tokens` never include unverified draft tokens.
   struct Mirror : Sequence {
-    Record record;
-    int wish = 0;
+    AcceptanceRate rate;
+    int draft_length = 0;
   };
 
-  // Gives the mirrors that now have their first guess.
-  std::vector<Wish> catch_up() {
+  // Runs one step of the draft model over tokens that it has not seen. Returns a request for each
+  // mirror that has caught up, and so has its first draft token.
+  std::vector<DraftRequest> catch_up() {
     Scheduler::Step& step = scheduler_.plan();
     if (step.sequences.empty()) return {};
     step.batch.wants_logits = false;
     const StepResult result = executor_->run(step.batch);
     scheduler_.commit();
-    std::vector<Wish> started;
+    std::vector<DraftRequest> started;
     for (size_t i = 0; i < step.outputs.size(); ++i) {
       auto& mirror = static_cast<Mirror&>(*step.outputs[i].sequence);
-      if (mirror.wish == 0 || result.argmax[i] < 0 || result.argmax[i] >= vocabulary_) continue;
+      if (mirror.draft_length == 0 || result.argmax[i] < 0 || result.argmax[i] >= vocabulary_)
+        continue;
       mirror.draft.push_back(result.argmax[i]);
-      started.push_back({&mirror, mirror.wish});
+      started.push_back({&mirror, mirror.draft_length});
     }
     return started;
   }
@@ -210,9 +228,9 @@ class ModelDrafter final : public Drafter {
 
 }  // namespace
 
-std::unique_ptr<Drafter> make_head_drafter(const Program& program, Executor& executor,
-                                           Scheduler& scheduler) {
-  return std::make_unique<HeadDrafter>(program, executor, scheduler);
+std::unique_ptr<Drafter> make_mtp_drafter(const Program& program, Executor& executor,
+                                          Scheduler& scheduler) {
+  return std::make_unique<MtpDrafter>(program, executor, scheduler);
 }
 
 std::unique_ptr<Drafter> make_model_drafter(const Model& model, Backend& backend,

@@ -27,15 +27,6 @@ uint64_t settings_hash(const StatePort& port) {
   return port.identity()[1] + static_cast<uint64_t>(port.cache_type());
 }
 
-// Returns nothing for a file that is damaged, or has just been deleted by another process.
-std::optional<StateHeader> try_read_header(const fs::path& path) {
-  try {
-    return read_state_header(MappedFile(path.string()).bytes());
-  } catch (const Error&) {
-    return std::nullopt;
-  }
-}
-
 }  // namespace
 
 PromptStore::PromptStore(StatePort& port, fs::path folder, size_t max_bytes)
@@ -69,7 +60,8 @@ void PromptStore::delete_version_1_files() {
   constexpr size_t kNameLength = 33;  // two 64-bit hashes in hex, and a hyphen
   for (const fs::path& path : list_folder("")) {
     if (path.stem().string().size() != kNameLength) continue;
-    if (const auto header = try_read_header(path); header && header->version == 1) discard(path);
+    if (const auto header = try_read_state_header(path.string()); header && header->version == 1)
+      discard(path);
   }
 }
 
@@ -215,7 +207,7 @@ void PromptStore::erase(const CacheScope::Digest& owner) {
   std::erase_if(unsaved_, [&](const Unsaved& prompt) { return prompt.scope.owner == owner; });
   // Files from runs with other settings go too, and so do damaged ones, which may be this owner's.
   for (const fs::path& path : list_folder(weights_prefix_)) {
-    const std::optional<StateHeader> header = try_read_header(path);
+    const std::optional<StateHeader> header = try_read_state_header(path.string());
     if (header && header->scope.owner != owner) continue;
     std::error_code error;
     fs::remove(path, error);

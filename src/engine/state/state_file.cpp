@@ -83,6 +83,14 @@ StateHeader read_state_header(std::span<const uint8_t> file) {
   return header;
 }
 
+std::optional<StateHeader> try_read_state_header(const std::string& path) {
+  try {
+    return read_state_header(MappedFile(path).bytes());
+  } catch (const Error&) {
+    return std::nullopt;
+  }
+}
+
 // One checksummed part of a file: a page of one layer's KV cache, or one layer's recurrent state.
 struct StatePort::Block {
   CacheId cache = kNone;

@@ -1,12 +1,14 @@
 #pragma once
 
 // State files: the KV cache and recurrent state of some tokens, in a form that any device can read.
-// Saved slots, the prompt cache on disk and prefill hand-off all use them. docs/reference/state.md has the
-// format.
+// Saved slots, the prompt cache on disk and prefill hand-off all use them. docs/reference/state.md
+// has the format.
 
 #include <climits>
 #include <functional>
+#include <optional>
 #include <span>
+#include <string>
 #include <vector>
 
 #include "cache/scheduler.h"
@@ -31,6 +33,9 @@ struct StateHeader : SavedSequence {
 
 // Reads any released version. Throws, naming the cause, unless `file` begins with a sound header.
 StateHeader read_state_header(std::span<const uint8_t> file);
+
+// As read_state_header(), but returns nothing for a file that is absent, unreadable or damaged.
+std::optional<StateHeader> try_read_state_header(const std::string& path);
 
 // Moves state between an engine's prefix cache and state files. Use it only between steps.
 class StatePort {

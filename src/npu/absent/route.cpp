@@ -1,4 +1,4 @@
-// For a build without ONEBIT_NPU, which still reads and writes the NPU's files.
+// Stubs for a build without ONEBIT_NPU, which cannot run the NPU but still reads and writes Q4NX.
 
 #include "base/fail.h"
 #include "npu/supervisor.h"
@@ -10,10 +10,11 @@ Diagnosis diagnose(const Options& /*options*/) {
       {{"route", "this onebit was built without it (ONEBIT_NPU)", "it needs Linux; use the CPU"}}};
 }
 
-std::unique_ptr<Delegate> supervise(const Model& /*model*/, const Diagnosis& /*machine*/,
-                                    const Twin& /*twin*/, int /*context*/,
-                                    double /*timeout_seconds*/, const ProgressFn& /*progress*/) {
-  fail(ErrorCode::kUnsupported, "this onebit was built without the NPU's route (ONEBIT_NPU)");
+std::unique_ptr<Engine> make_npu_engine(const Model& /*model*/, const Diagnosis& /*machine*/,
+                                        const Twin& /*twin*/, const Limits& /*limits*/,
+                                        double /*timeout_seconds*/,
+                                        const ProgressFn& /*progress*/) {
+  fail(ErrorCode::kUnsupported, "this onebit was built without NPU support (ONEBIT_NPU)");
 }
 
 }  // namespace onebit::npu

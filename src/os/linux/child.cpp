@@ -44,10 +44,10 @@ std::vector<std::string> environment_with(const std::map<std::string, std::strin
   return result;
 }
 
-// Between fork and exec, where only system calls are safe. The child gets `kept` as its first
-// descriptors, and no others.
-[[noreturn]] void become(char** arguments, char** variables, std::array<int, 5> kept,
-                         pid_t parent) {
+// Runs in the child between fork and exec, where only system calls are safe. The child gets `kept`
+// as descriptors 0 to 4, and no others.
+[[noreturn]] void exec_child(char** arguments, char** variables, std::array<int, 5> kept,
+                             pid_t parent) {
   constexpr int kLifeline = 4;
   const int count = static_cast<int>(kept.size());
   setsid();
@@ -55,8 +55,8 @@ std::vector<std::string> environment_with(const std::map<std::string, std::strin
   for (int& descriptor : kept) descriptor = fcntl(descriptor, F_DUPFD, count);
   for (int i = 0; i < count; ++i) dup2(kept[i], i);
   closefrom(count);
-  // The death signal reaches neither the children of a wrapper script nor a program with file
-  // capabilities. This does.
+  // PR_SET_PDEATHSIG reaches neither the children of a wrapper script nor a program with file
+  // capabilities. So the kernel is also told to kill the whole group when our end of a pipe closes.
   fcntl(kLifeline, F_SETOWN, -getpid());
   fcntl(kLifeline, F_SETSIG, SIGKILL);
   fcntl(kLifeline, F_SETFL, O_ASYNC);
@@ -106,8 +106,8 @@ Child::Child(std::vector<std::string> arguments,
       const pid_t parent = getpid();
       const pid_t id = fork();
       if (id == 0)
-        become(argv.data(), envp.data(),
-               {nothing, output[1], output[1], lock.descriptor(), life[0]}, parent);
+        exec_child(argv.data(), envp.data(),
+                   {nothing, output[1], output[1], lock.descriptor(), life[0]}, parent);
       {
         const int failure = id < 0 ? errno : 0;
         const std::lock_guard started(mutex_);
@@ -130,7 +130,7 @@ Child::Child(std::vector<std::string> arguments,
 Child::~Child() {
   stop();
   watcher_.join();
-  waitpid(id_, nullptr, 0);  // until now its id could not be given to another
+  waitpid(id_, nullptr, 0);  // reaped last, so that stop() cannot signal a reused process id
   close(lifeline_);
 }
 
@@ -169,7 +169,7 @@ void Child::stop() {
   kill(-id_, SIGTERM);
   ending(500ms);
   kill(-id_, SIGKILL);
-  kill(id_, SIGKILL);  // it may have no group of its own yet
+  kill(id_, SIGKILL);  // the child may not have called setsid() yet
 }
 
 int free_port() {

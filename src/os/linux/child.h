@@ -1,6 +1,7 @@
 #pragma once
 
-// A lock on a device, and a program that holds it and cannot outlive this one.
+// Supervision of the NPU's runtime: an exclusive lock on a device, and a child process that shares
+// the lock and cannot outlive this process.
 
 #include <chrono>
 #include <condition_variable>
@@ -15,17 +16,18 @@
 
 namespace onebit::os {
 
-// What all of these throw.
+// The exception that everything in this header throws.
 struct ChildError : std::runtime_error {
   using std::runtime_error::runtime_error;
 };
 
-// It is taken on the device's node itself: all users share that, and only root can put anything in
-// its place. The system drops it when the last process that holds it ends.
+// An flock() on the device node itself, which all users share and only root can replace. The kernel
+// releases it when the last process that holds it ends.
 class DeviceLock {
  public:
   explicit DeviceLock(
-      const std::filesystem::path& node);  // throws if another holds it, or for a link
+      // Throws if another process holds the lock, or if `node` is a symbolic link.
+      const std::filesystem::path& node);
   DeviceLock(const DeviceLock&) = delete;
   DeviceLock& operator=(const DeviceLock&) = delete;
   ~DeviceLock();
@@ -36,35 +38,39 @@ class DeviceLock {
   int descriptor_;
 };
 
-// A program in a session of its own, started without a shell. It shares the lock, and it and its
-// children are killed when this object or this process ends, however that happens.
+// A child process in its own session, started without a shell. It shares the lock. It and its
+// children are killed when this object or this process ends, even by SIGKILL.
 class Child {
  public:
   Child(std::vector<std::string> arguments, const std::map<std::string, std::string>& variables,
         const DeviceLock& lock);
   ~Child();
 
-  // "exited with status 1", if it has ended or does within that time.
+  // Waits up to `wait` for the child to end, and returns how it did, such as "exited with status
+  // 1".
   std::optional<std::string> ending(std::chrono::milliseconds wait = {});
 
-  // The end of what it has printed, which may quote prompts.
+  // Returns the last 2,000 bytes that the child has printed. They may quote users' prompts.
   std::string output();
 
+  // Sends SIGTERM to the child's process group, and SIGKILL within half a second.
   void stop();
 
  private:
   void watch(int output);
 
   int id_ = -1;
-  int lifeline_ = -1;  // when it closes, the system kills the child's process group
+  int lifeline_ = -1;  // a pipe; when it closes, the kernel kills the child's process group
   std::mutex mutex_;
   std::condition_variable changed_;
   std::optional<std::string> ending_;
   std::string output_;
-  std::thread watcher_;  // it forks the child, whose death signal is tied to that thread
+  // This thread forks the child and outlives it, because PR_SET_PDEATHSIG fires when the forking
+  // thread ends.
+  std::thread watcher_;
 };
 
-// One that was free on 127.0.0.1 a moment ago.
+// Returns a TCP port that was free on 127.0.0.1 a moment ago.
 int free_port();
 
 }  // namespace onebit::os

@@ -1,4 +1,4 @@
-// What Linux does in its own way.
+// The Linux versions of the functions that differ between POSIX systems.
 
 #include "os/posix/host.h"
 
@@ -26,6 +26,7 @@ namespace {
 
 std::string own_path(Descriptor file) { return "/proc/self/fd/" + std::to_string(file); }
 
+// Counts the physical cores in this process's affinity mask. Hyper-threads of a core count once.
 uint64_t allowed_cores() {
   cpu_set_t allowed;
   if (sched_getaffinity(0, sizeof allowed, &allowed) != 0)
@@ -53,7 +54,7 @@ void drop_cached(Descriptor file, uint64_t offset, uint64_t bytes) {
 }
 
 Descriptor create_unnamed(const std::string& neighbour, Readers readers) {
-  if (!may(Use::kSee, "/proc/self/fd")) return -1;  // it could never be named
+  if (!may(Use::kSee, "/proc/self/fd")) return -1;  // give_name() needs /proc
   const size_t slash = neighbour.rfind('/');
   const std::string folder = slash == std::string::npos ? "." : neighbour.substr(0, slash + 1);
   return open(folder.c_str(), O_WRONLY | O_TMPFILE | O_CLOEXEC,
@@ -131,6 +132,6 @@ void limit_memory(pid_t program, uint64_t bytes) {
   prlimit(program, RLIMIT_DATA, &limit, nullptr);
 }
 
-char** environment() { return environ; }
+char** raw_environment() { return environ; }
 
 }  // namespace onebit::os

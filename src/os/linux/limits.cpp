@@ -7,8 +7,8 @@
 namespace onebit::os {
 namespace {
 
-// This process's group and those above it, the top last. A container sees only its own group, as
-// the top. Version 2 has one tree, which names no controller.
+// Returns the folders of this process's cgroup and its ancestors, the root last. A container sees
+// its own group as the root. An empty `controller` selects cgroup v2.
 std::vector<std::string> group_folders(const std::string& root, const std::string& controller) {
   const std::string top = root + "/sys/fs/cgroup" + (controller.empty() ? "" : "/" + controller);
   std::ifstream in(root + "/proc/self/cgroup");
@@ -52,7 +52,7 @@ uint64_t control_group_headroom(const std::string& root) {
     if (const auto limit = read_number(folder + "/memory.max"))
       least = std::min(least, headroom(*limit, read_number(folder + "/memory.stat", "anon")));
   }
-  // In version 1 the statistics hold the least limit of the groups above.
+  // In cgroup v1, hierarchical_memory_limit already accounts for the ancestors.
   for (const std::string& folder : group_folders(root, "memory")) {
     if (const auto limit = read_number(folder + "/memory.stat", "hierarchical_memory_limit"))
       return std::min(least, headroom(*limit, read_number(folder + "/memory.stat", "total_rss")));

@@ -1,7 +1,7 @@
 #pragma once
 
-// What the kernel's files say of this process's limits. Each takes the root of /proc and /sys,
-// which is empty but in tests.
+// This process's cgroup limits on memory and CPU. `root` is a prefix for /proc and /sys, which is
+// empty except in tests.
 
 #include <cstdint>
 #include <optional>
@@ -10,12 +10,12 @@
 
 namespace onebit::os {
 
-// The number after the word `key` in such a file, or the file's first number if `key` is empty.
+// Returns the number after the word `key` in a text file, or its first number if `key` is empty.
 std::optional<uint64_t> read_number(const std::string& path, std::string_view key = {});
 
-// The least among this process's control groups, of either version, and the groups above them.
-// UINT64_MAX: no limit.
-uint64_t control_group_headroom(const std::string& root);  // bytes
-uint64_t control_group_cores(const std::string& root);  // the quota of processor time, rounded up
+// Each returns the tightest limit among this process's cgroups (v1 or v2) and their ancestors, or
+// UINT64_MAX if there is none.
+uint64_t control_group_headroom(const std::string& root);  // bytes that may still be allocated
+uint64_t control_group_cores(const std::string& root);     // the CPU quota in cores, rounded up
 
 }  // namespace onebit::os

@@ -1,4 +1,4 @@
-// What macOS does in its own way.
+// The macOS versions of the functions that differ between POSIX systems.
 
 #include "os/posix/host.h"
 
@@ -19,7 +19,7 @@
 namespace onebit::os {
 namespace {
 
-// 0 if the system has no such setting.
+// Reads a sysctl, or returns 0 if there is no such setting.
 template <class Number>
 Number setting(const char* name) {
   Number value = 0;
@@ -53,7 +53,8 @@ std::string path_of(std::FILE* file) { return "/dev/fd/" + std::to_string(fileno
 
 void prefer_huge_pages(void* /*data*/, size_t /*bytes*/) {}
 
-// All but what Activity Monitor calls used: applications' memory, and wired and compressed pages.
+// Physical memory less what Activity Monitor counts as used: application memory, and wired and
+// compressed pages.
 size_t available_memory() {
   static const mach_port_t host = mach_host_self();
   const auto physical = setting<uint64_t>("hw.memsize");
@@ -73,7 +74,7 @@ void trim_heap() { malloc_zone_pressure_relief(nullptr, 0); }
 
 void use_one_heap() {}
 
-// The fastest kind of core alone, where there are two.
+// Counts only the performance cores on a chip that has efficiency cores too.
 int usable_cores() {
   for (const char* name : {"hw.perflevel0.physicalcpu", "hw.physicalcpu"}) {
     if (const int cores = setting<int32_t>(name); cores > 0) return cores;
@@ -83,7 +84,7 @@ int usable_cores() {
 
 bool has_arm_dot_product() {
 #ifdef __aarch64__
-  return true;  // every one of Apple's has them
+  return true;  // all Apple silicon has the dot-product instructions
 #else
   return false;
 #endif
@@ -104,6 +105,6 @@ void close_files_except(int kept) {
 
 void limit_memory(pid_t /*program*/, uint64_t /*bytes*/) {}
 
-char** environment() { return *_NSGetEnviron(); }
+char** raw_environment() { return *_NSGetEnviron(); }
 
 }  // namespace onebit::os

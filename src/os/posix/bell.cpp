@@ -1,4 +1,4 @@
-// A pipe, because macOS has no unnamed semaphores.
+// Bell is a pipe, because macOS has no unnamed semaphores.
 
 #include "os/bell.h"
 
@@ -25,8 +25,8 @@ Bell::~Bell() {
 
 void Bell::ring() const {
   const int saved = errno;
-  [[maybe_unused]] const ssize_t written =
-      write(static_cast<int>(handles_[1]), "", 1);  // a full pipe wakes too
+  // The write fails if the pipe is full, but the waiter wakes then too.
+  [[maybe_unused]] const ssize_t written = write(static_cast<int>(handles_[1]), "", 1);
   errno = saved;
 }
 

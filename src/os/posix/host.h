@@ -1,6 +1,6 @@
 #pragma once
 
-// What the other files of this folder need from each POSIX system's own host.cpp.
+// Helpers for this folder that linux/host.cpp, macos/host.cpp and browser.cpp each implement.
 
 #include <spawn.h>
 
@@ -11,15 +11,16 @@ namespace onebit::os {
 
 void prefer_huge_pages(void* data, size_t bytes);
 
-// Keeps all but the standard streams from a new program. Gives the flags that it needs among its
-// attributes.
+// Keeps a spawned program from inheriting any file but the standard streams. Returns flags to add
+// to its spawn attributes.
 int withhold_other_files(posix_spawn_file_actions_t& actions);
 
 void close_files_except(int kept);
 
-// Bounds the memory that a running program may allocate, where the system can.
+// Limits the memory that a running process may allocate, on systems that support that.
 void limit_memory(pid_t program, uint64_t bytes);
 
-char** environment();
+// Returns the C library's `environ`.
+char** raw_environment();
 
 }  // namespace onebit::os

@@ -20,7 +20,7 @@ void prepare_listener(intptr_t socket) {
 }
 
 void allow_many_connections() {
-  constexpr rlim_t kMaxOnMacos = 10240;  // whose hard limit says that there is none
+  constexpr rlim_t kMaxOnMacos = 10240;  // macOS reports no hard limit, but refuses more than this
   rlimit limit{};
   if (getrlimit(RLIMIT_NOFILE, &limit) != 0) return;
   limit.rlim_cur =

@@ -36,7 +36,7 @@ bool Process::start(const Launch& launch) {
   posix_spawnattr_setflags(&attributes, static_cast<short>(flags));
   pid_t child = 0;
   const int error =
-      posix_spawnp(&child, words[0], &actions, &attributes, words.data(), environment());
+      posix_spawnp(&child, words[0], &actions, &attributes, words.data(), raw_environment());
   posix_spawnattr_destroy(&attributes);
   posix_spawn_file_actions_destroy(&actions);
   errno = error;
@@ -51,7 +51,7 @@ bool Process::start_copy(const std::function<int()>& work, std::FILE* output) {
   const pid_t child = fork();
   if (child < 0) return false;
   if (child == 0) {
-    // The parent's handlers would act on the parent's behalf, and a core file would hold its
+    // The parent's signal handlers must not run here, and a core dump would expose the parent's
     // memory.
     for (const int number : {SIGINT, SIGTERM, SIGHUP}) std::signal(number, SIG_DFL);
     const rlimit no_core{0, 0};

@@ -22,8 +22,7 @@ std::string home_folder() {
 std::string format_local_time(std::time_t time, const std::string& conversion) {
   std::tm local{};
   localtime_r(&time, &local);
-  if (conversion.ends_with('P'))
-    return local.tm_hour < 12 ? "am" : "pm";  // which other C libraries lack
+  if (conversion.ends_with('P')) return local.tm_hour < 12 ? "am" : "pm";  // only glibc has %P
   std::array<char, 128> text{};
   return {text.data(), std::strftime(text.data(), text.size(), conversion.c_str(), &local)};
 }

@@ -18,11 +18,13 @@ void handle(int number, Handler handler, int flags = 0) {
   current_handler = handler;
   struct sigaction action{};
   action.sa_handler = [](int) { current_handler.load()(); };
-  action.sa_flags = SA_RESTART | flags;  // or a write to a slow terminal would fail
+  // Without SA_RESTART, a write to a slow terminal could fail.
+  action.sa_flags = SA_RESTART | flags;
   sigaction(number, &action, nullptr);
 }
 
-// A signal ends the wait, as it would not end a read. macOS cannot poll() a terminal.
+// Uses select() because a signal interrupts it, unlike a read() under SA_RESTART, and because macOS
+// cannot poll() a terminal.
 bool wait_for_input(timeval* limit) {
   fd_set input;
   FD_ZERO(&input);

@@ -4,7 +4,7 @@
 #include <stdexcept>
 
 #include "os/windows/win32.h"
-// After windows.h, which it needs.
+// This header must follow windows.h.
 #include <bcrypt.h>
 
 namespace onebit::os {

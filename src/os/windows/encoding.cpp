@@ -9,7 +9,8 @@
 namespace onebit::os {
 namespace {
 
-// 0 if there is none. Where a code page extends an encoding, it stands for that, as in browsers.
+// Returns the Windows code page for an upper-case encoding name, or 0. As in browsers, a code page
+// that is a superset of an encoding stands in for it.
 UINT code_page(const std::string& name) {
   static const std::map<std::string, UINT> kPages{{"ASCII", 20127},
                                                   {"BIG5", 950},
@@ -38,7 +39,7 @@ UINT code_page(const std::string& name) {
   return 0;
 }
 
-// The number of UTF-16 units; 0 if the bytes are not whole characters.
+// Returns the number of UTF-16 units, or 0 if the bytes are not all valid, complete characters.
 int decode(UINT page, std::string_view bytes, wchar_t* units = nullptr, int room = 0) {
   return MultiByteToWideChar(page, MB_ERR_INVALID_CHARS, bytes.data(),
                              static_cast<int>(bytes.size()), units, room);

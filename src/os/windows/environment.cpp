@@ -12,7 +12,7 @@ std::map<std::string, std::string> environment() {
   if (block == nullptr) return variables;
   for (const wchar_t* entry = block; *entry != L'\0'; entry += std::wcslen(entry) + 1) {
     const std::string text = narrow(entry);
-    const size_t equals = text.find('=', 1);  // a drive's current folder is named like "=C:"
+    const size_t equals = text.find('=', 1);  // a name may start with '=', as in "=C:"
     if (equals != std::string::npos)
       variables.emplace(text.substr(0, equals), text.substr(equals + 1));
   }

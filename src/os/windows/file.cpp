@@ -1,4 +1,4 @@
-// Open files. names.cpp has what takes only a path.
+// The Windows file functions that open or use a descriptor. names.cpp has those that act on a path.
 
 #include "os/file.h"
 
@@ -11,7 +11,7 @@
 #include <cerrno>
 
 #include "os/windows/win32.h"
-// After windows.h, which it needs.
+// This header must follow windows.h.
 #include <sddl.h>
 
 namespace onebit::os {
@@ -35,7 +35,7 @@ int64_t bytes_read(BOOL result, DWORD count) {
   return succeeded(result) ? int64_t{count} : -1;
 }
 
-// The first byte, as Python's filelock takes it.
+// Locks the file's first byte, which is the range that Python's filelock locks.
 bool lock(Descriptor file, Lock kind, DWORD flags) {
   OVERLAPPED start{};
   if (kind == Lock::kExclusive) flags |= LOCKFILE_EXCLUSIVE_LOCK;
@@ -44,14 +44,15 @@ bool lock(Descriptor file, Lock kind, DWORD flags) {
 
 using Local = std::unique_ptr<void, decltype(&LocalFree)>;
 
-// It admits this user and the system, and inherits nothing from the folder. Null for a failure.
+// Returns a security descriptor, like mode 0600, that admits only this user and SYSTEM and inherits
+// nothing from the folder. Null on failure.
 Local private_security() {
   Local result(nullptr, LocalFree);
   HANDLE token = nullptr;
   if (!succeeded(OpenProcessToken(GetCurrentProcess(), TOKEN_QUERY, &token))) return result;
   const Handle closer(token);
   std::array<TOKEN_USER, 1 + SECURITY_MAX_SID_SIZE / sizeof(TOKEN_USER) + 1>
-      user{};  // its SID follows it
+      user{};  // The extra elements are room for the SID that follows the struct.
   DWORD size = 0;
   wchar_t* name = nullptr;
   if (!succeeded(GetTokenInformation(token, TokenUser, user.data(), sizeof user, &size)) ||
@@ -109,7 +110,8 @@ void close_file(Descriptor file) {
   if (file >= 0) CloseHandle(handle_of(file));
 }
 
-// Overlapped, or the system would let one thread read at a time.
+// The file is opened for overlapped I/O, without which Windows would serialise reads across
+// threads.
 Descriptor open_uncached(const std::string& path) {
   return keep(open_shared(path, GENERIC_READ, OPEN_EXISTING,
                           FILE_FLAG_NO_BUFFERING | FILE_FLAG_OVERLAPPED));
@@ -170,7 +172,7 @@ bool flush_to_disk(Descriptor file) { return succeeded(FlushFileBuffers(handle_o
 bool try_lock(Descriptor file, Lock kind) { return lock(file, kind, LOCKFILE_FAIL_IMMEDIATELY); }
 bool wait_for_lock(Descriptor file, Lock kind) { return lock(file, kind, 0); }
 
-// The C library's tmpfile() wants to write to the root of the drive.
+// This avoids the C library's tmpfile(), which needs write access to the root of the drive.
 Stream temporary_file() {
   static std::atomic<int> made = 0;
   const std::string folder =

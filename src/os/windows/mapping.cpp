@@ -7,14 +7,15 @@
 namespace onebit::os {
 namespace {
 
-// A view does not keep its file open, and a removed file loses its bytes when it is last closed.
+// Keeps each mapped file open, because a view does not, and a deleted file loses its bytes when its
+// last handle closes.
 struct OpenFiles {
   std::mutex mutex;
   std::map<const void*, Handle> by_view;
 };
 
 OpenFiles& open_files() {
-  static OpenFiles& files = *new OpenFiles;  // it must outlast every static mapping
+  static OpenFiles& files = *new OpenFiles;  // never freed, to outlive static mappings
   return files;
 }
 
@@ -44,7 +45,7 @@ void unmap_file(const uint8_t* data, size_t /*bytes*/) {
   open_files().by_view.erase(data);
 }
 
-// Unlocking pages that are not locked takes them out of the working set.
+// VirtualUnlock() on pages that are not locked removes them from the working set.
 void release_mapped(const uint8_t* data, size_t bytes) {
   VirtualUnlock(const_cast<uint8_t*>(data), bytes);
 }

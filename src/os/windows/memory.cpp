@@ -12,7 +12,7 @@ void* allocate_pages(size_t bytes) {
 
 void free_pages(void* data, size_t /*bytes*/) { VirtualFree(data, 0, MEM_RELEASE); }
 
-// The second figure is what this process may still commit, which untouched pages count against.
+// ullAvailPageFile is what this process may still commit. Even untouched pages count against it.
 size_t available_memory() {
   MEMORYSTATUSEX memory{.dwLength = sizeof memory};
   GlobalMemoryStatusEx(&memory);

@@ -1,4 +1,4 @@
-// What is done to a file by its name, and what is known of it.
+// The Windows file functions that act on a path: status, renaming, removal, links and name checks.
 
 #include <algorithm>
 #include <atomic>
@@ -27,7 +27,8 @@ FileTime time_of(LARGE_INTEGER ticks) {
           ticks.QuadPart % kTicksPerSecond * 100};
 }
 
-// A junction is one too. A cloud's placeholder is not.
+// Whether the file is a symbolic link or a junction. Cloud placeholders are reparse points too, but
+// do not count.
 bool is_link(HANDLE file) {
   FILE_ATTRIBUTE_TAG_INFO tag{};
   return GetFileInformationByHandleEx(file, FileAttributeTagInfo, &tag, sizeof tag) != FALSE &&
@@ -69,8 +70,8 @@ bool move(const std::string& from, const std::string& to) {
       MoveFileExW(wide_path(from).c_str(), wide_path(to).c_str(), MOVEFILE_REPLACE_EXISTING));
 }
 
-// A file that is open or mapped can be neither replaced nor removed, but it can be renamed. Call it
-// after such a failure. Gives the new name, or nothing, with errno as it was.
+// Windows can neither replace nor remove a file that is open or mapped, but it can rename one. Call
+// this after such a failure. It returns the new name, or nothing with errno unchanged.
 std::optional<std::string> move_aside(const std::string& path) {
   static std::atomic<int> moved = 0;
   const int cause = errno;
@@ -84,12 +85,13 @@ std::optional<std::string> move_aside(const std::string& path) {
   return std::nullopt;
 }
 
-// It goes when its last user closes it.
+// Marks the file for deletion when its last handle closes.
 bool remove_later(const std::string& path) {
   return open_shared(path, DELETE, OPEN_EXISTING, FILE_FLAG_DELETE_ON_CLOSE | kItself) != nullptr;
 }
 
-// Whether the part of `pattern` at `at`, which is no *, matches `letter`. It moves past that part.
+// Whether the glob element at `at` (a character, ? or a [set], but not *) matches `letter`.
+// Advances `at` past that element.
 bool matches_one(std::wstring_view pattern, size_t& at, wchar_t letter) {
   const wchar_t first = pattern[at++];
   if (first == L'?') return true;
@@ -159,7 +161,7 @@ bool make_link(const std::string& target, const std::string& /*relative*/,
   return succeeded(CreateHardLinkW(wide_path(link).c_str(), wide_path(target).c_str(), nullptr));
 }
 
-// huggingface_hub makes symbolic links where it may.
+// Handles symbolic links as well as our hard links, since huggingface_hub makes them where it can.
 std::string link_target_name(const std::string& link, const std::string& targets) {
   const std::optional<FileStatus> found = link_status(link);
   const Handle file = inspect(link);
@@ -169,7 +171,9 @@ std::string link_target_name(const std::string& link, const std::string& targets
     return path.substr(path.rfind('\\') + 1);
   }
   if (!found->is_alias) return {};
-  std::string name;  // the shortest, since a link is made under a longer one beside its target
+  // The shortest match wins, since a new link briefly has a longer temporary name beside its
+  // target.
+  std::string name;
   std::error_code error;
   for (fs::directory_iterator each(targets, error), end; !error && each != end;
        each.increment(error)) {
@@ -199,12 +203,12 @@ bool is_plain_name(std::string_view name) {
          stem != "CONIN$" && stem != "CONOUT$";
 }
 
-// A backslash is a slash here, and not an escape.
+// On Windows a backslash in the pattern is a path separator, not an escape.
 bool matches_pattern(const std::string& pattern, const std::string& name) {
   const std::wstring parts = widen(pattern);
   const std::wstring letters = widen(name);
   size_t at = 0;
-  size_t after_star = 0;  // 0 until there has been one
+  size_t after_star = 0;  // the pattern's position after the last *, or 0
   for (size_t letter = 0, star_end = 0; letter < letters.size();) {
     if (at < parts.size() && parts[at] == L'*') {
       after_star = ++at;

@@ -11,7 +11,7 @@ std::optional<uint32_t> parse_ipv4(const std::string& text) {
   return ntohl(address.s_addr);
 }
 
-// Here SO_REUSEADDR would let a second server take a port that is in use.
+// On Windows, SO_REUSEADDR would let a second server take a port that is in use.
 void prepare_listener(intptr_t socket) {
   const BOOL yes = TRUE;
   setsockopt(static_cast<SOCKET>(socket), SOL_SOCKET, SO_EXCLUSIVEADDRUSE,

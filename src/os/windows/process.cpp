@@ -12,8 +12,8 @@ namespace {
 
 HANDLE as_handle(intptr_t value) { return handle_of(static_cast<Descriptor>(value)); }
 
-// Windows itself would look in the current folder first, and would give a batch file's arguments to
-// a shell. Empty if there is no such program.
+// Finds an .exe on the PATH, or returns "". Left to itself, CreateProcess would search the current
+// folder first, and would pass a batch file's arguments to a shell.
 std::wstring find_program(const std::string& name) {
   std::wstring file = widen(name);
   if (file.size() < 4 || lstrcmpiW(file.c_str() + file.size() - 4, L".exe") != 0) file += L".exe";
@@ -25,7 +25,7 @@ std::wstring find_program(const std::string& name) {
   });
 }
 
-// As the C library takes it apart: backslashes are special only before a quote.
+// Quotes arguments as the C runtime parses them: backslashes are special only before a quote.
 std::wstring command_line(const std::vector<std::string>& arguments) {
   std::string line;
   for (const std::string& argument : arguments) {
@@ -41,7 +41,7 @@ std::wstring command_line(const std::vector<std::string>& arguments) {
   return widen(line);
 }
 
-// The null device, where there is no such stream.
+// Returns an inheritable copy of the stream's handle, or one to NUL if there is no such stream.
 Handle inheritable(std::FILE* stream) {
   HANDLE self = GetCurrentProcess();
   HANDLE copy = nullptr;
@@ -54,7 +54,7 @@ Handle inheritable(std::FILE* stream) {
   return open_shared("NUL", GENERIC_READ | GENERIC_WRITE, OPEN_EXISTING, 0, &inherited);
 }
 
-// It is left suspended, and inherits these handles alone.
+// Creates a suspended process that inherits only the three handles in `streams`.
 bool create(const std::wstring& program, std::wstring line, std::array<HANDLE, 3> streams,
             DWORD flags, PROCESS_INFORMATION& child) {
   SIZE_T size = 0;

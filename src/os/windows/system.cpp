@@ -7,8 +7,8 @@
 
 namespace onebit::os {
 
-// Processors come in groups of at most 64. Before Windows 11 a process's threads stay in one, so
-// this counts one.
+// Counts the cores of one processor group (up to 64 logical processors), since before Windows 11 a
+// process's threads stay within one group.
 int usable_cores() {
   DWORD_PTR allowed = 0;
   DWORD_PTR all = 0;

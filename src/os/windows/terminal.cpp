@@ -10,7 +10,7 @@
 #include <span>
 
 #include "os/windows/win32.h"
-// After windows.h, which it needs.
+// This header must follow windows.h.
 #include <shellapi.h>
 
 namespace onebit::os {
@@ -32,7 +32,8 @@ void restore_console() {
   if (former_mode) SetConsoleMode(handle_of(stderr), *former_mode);
 }
 
-// On a thread of its own. FALSE lets the system end the program.
+// The console control handler, which Windows calls on a new thread. Returning FALSE ends the
+// program.
 BOOL WINAPI handle_event(DWORD event) {
   const bool is_key = event == CTRL_C_EVENT || event == CTRL_BREAK_EVENT;
   const Handler handler = current_handler;
@@ -45,8 +46,7 @@ BOOL WINAPI handle_event(DWORD event) {
   handler();
   if (is_key) ++interrupts;
   if (!is_key)
-    Sleep(INFINITE);  // the window is closing, and the program would be ended as soon as this
-                      // returned
+    Sleep(INFINITE);  // on a close event, Windows ends the program as soon as this returns
   return TRUE;
 }
 
@@ -54,7 +54,7 @@ BOOL WINAPI handle_event(DWORD event) {
 
 std::vector<std::string> start_program(int /*argc*/, char** /*argv*/) {
   for (std::FILE* stream : {stdin, stdout, stderr}) _setmode(_fileno(stream), _O_BINARY);
-  std::setvbuf(stderr, nullptr, _IONBF, 0);  // msvcrt would hold a log back
+  std::setvbuf(stderr, nullptr, _IONBF, 0);  // msvcrt buffers a redirected stderr
   if (is_terminal(stdout) || is_terminal(stderr)) {
     former_code_page = GetConsoleOutputCP();
     SetConsoleOutputCP(CP_UTF8);
@@ -78,7 +78,7 @@ std::vector<std::string> start_program(int /*argc*/, char** /*argv*/) {
   return arguments;
 }
 
-// _isatty() would say so of the null device too.
+// This avoids _isatty(), which is true for NUL too.
 bool is_terminal(std::FILE* stream) {
   DWORD mode = 0;
   return GetConsoleMode(handle_of(stream), &mode) != FALSE;
@@ -100,7 +100,7 @@ std::optional<std::string> read_terminal_line() {
     DWORD count = 0;
     if (ReadConsoleW(handle_of(stdin), piece.data(), piece.size(), &count, &ending) == FALSE ||
         count == 0) {
-      // Ctrl-C ends the read before its handler has run.
+      // Ctrl-C ends the read before its handler runs, so wait up to a second for that.
       for (int waited = 0; waited < 100 && interrupts == earlier; ++waited) Sleep(10);
       return std::nullopt;
     }

@@ -1,4 +1,5 @@
-// Microsoft's strftime lacks half of the conversions, and spells some others in its own way.
+// glibc's strftime conversions for Windows, whose own strftime lacks half of them and formats some
+// others differently.
 
 #include <array>
 #include <chrono>
@@ -20,7 +21,7 @@ std::pair<int, int> iso_year_and_week(const std::tm& time) {
 
 std::string convert(const std::tm& time, char letter, bool padded);
 
-// The letters are conversions, and all else is copied.
+// Expands each letter of `parts` as a conversion, and copies the other characters.
 std::string compose(const std::tm& time, std::string_view parts) {
   std::string text;
   for (const char part : parts)

@@ -62,7 +62,7 @@ std::string narrow(std::wstring_view text) {
 }
 
 std::wstring wide_path(const std::string& path) {
-  constexpr size_t kLongestPlain = MAX_PATH - 13;  // of a folder
+  constexpr size_t kLongestPlain = MAX_PATH - 13;  // the limit for a folder's path
   std::wstring wide = widen(path);
   const std::wstring full = text_from([&](wchar_t* text, DWORD room) {
     return GetFullPathNameW(wide.c_str(), room, text, nullptr);

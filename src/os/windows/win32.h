@@ -1,7 +1,7 @@
 #pragma once
 
-// What this folder's files share. They call only the wide functions, so nothing depends on a code
-// page, which a library's host chooses.
+// Win32 helpers for this folder. Only the wide (UTF-16) API is called, so nothing depends on the
+// code page, which a program that embeds the library chooses.
 
 #include <windows.h>
 
@@ -17,13 +17,13 @@ namespace onebit::os {
 std::wstring widen(std::string_view text);
 std::string narrow(std::wstring_view text);
 
-// In a form that works at any length.
+// Converts a path to UTF-16, with the \\?\ prefix if it is too long for MAX_PATH.
 std::wstring wide_path(const std::string& path);
 
-// Passes on a call's result. If that is false, errno says what GetLastError() does.
+// Returns whether a Win32 call succeeded. If it did not, sets errno from GetLastError().
 bool succeeded(BOOL result);
 
-// A handle has 32 significant bits, and INVALID_HANDLE_VALUE is -1.
+// A Descriptor is a HANDLE: only 32 bits of one are significant, and INVALID_HANDLE_VALUE is -1.
 inline HANDLE handle_of(Descriptor file) { return LongToHandle(file); }
 HANDLE handle_of(std::FILE* file);
 
@@ -32,13 +32,13 @@ struct CloseHandleOf {
 };
 using Handle = std::unique_ptr<void, CloseHandleOf>;
 
-// Others may read, write, rename and remove the file meanwhile, as on POSIX systems. Null for a
-// failure.
+// Opens a file so that others may still read, write, rename and remove it, as on POSIX systems.
+// Returns null on failure.
 Handle open_shared(const std::string& path, DWORD access, DWORD disposition, DWORD flags = 0,
                    SECURITY_ATTRIBUTES* security = nullptr);
 
-// For the calls that fill a buffer and give the text's length, or else the size that they need.
-// Empty for a failure.
+// Runs a Win32 call that fills a buffer and returns the text's length, or the size that it needs if
+// the buffer is too small. Returns "" on failure.
 template <class Call>
 std::wstring text_from(Call call) {
   std::wstring text(MAX_PATH, L'\0');
@@ -50,7 +50,7 @@ std::wstring text_from(Call call) {
   }
 }
 
-// With every symbolic link resolved.
+// Returns an open file's path, with every symbolic link resolved.
 std::string final_path(HANDLE file);
 
 }  // namespace onebit::os

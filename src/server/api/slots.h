@@ -17,7 +17,7 @@ namespace onebit::server {
 struct SlotRequest {
   std::string id;
   std::string action;
-  std::string api_key;  // as make_cache_scope() takes it
+  std::string api_key;  // the one that the request matched; empty on a server with no keys
   const Field& body;
 };
 

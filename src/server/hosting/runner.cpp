@@ -213,6 +213,7 @@ void Runner::adopt_replacement() {
   budget_.update(seat_, next->claim);
   load_ = next->load;
   replaced_model_ = next->model;
+  slots_.clear();  // their tokens are of the old model's vocabulary
   lock.lock();
   if (replacement_->model == next->model) replacement_.reset();
 }
@@ -252,7 +253,7 @@ void Runner::advance() {
     publish(Clock::now());
     engine_->step();
     ++counts_.steps;
-    counts_.sequence_steps += std::max(engine_->scheduler().running(), 1);
+    counts_.sequence_steps += std::max(engine_->stats().running, 1);
   }
   publish(std::nullopt);
 }
@@ -391,12 +392,11 @@ void Runner::finish_choice(Open& open, int index, Outcome outcome) {
     open.error.emplace(outcome.request_at_fault ? 400 : 500, outcome.error);
     return;
   }
-  std::vector<Token>& tokens = slots_[open.task.slot] = open.task.prompts[index / open.task.copies];
-  if (const Scheduler& scheduler = engine_->scheduler(); scheduler.needs_checkpoints()) {
-    tokens.resize(scheduler.lasting_tokens(static_cast<int>(tokens.size())));
-  } else {
-    tokens.insert(tokens.end(), outcome.tokens.begin(), outcome.tokens.end());
-  }
+  std::vector<Token> tokens = open.task.prompts[index / open.task.copies];
+  if (!outcome.tokens.empty())  // the last sampled token was never computed
+    tokens.insert(tokens.end(), outcome.tokens.begin(), outcome.tokens.end() - 1);
+  const CacheScope& scope = open.task.cache_scope;
+  slots_[{scope.owner, open.task.slot}] = {scope, std::move(tokens), outcome.resumable_tokens};
   if (const auto parser = open.parsers.extract(index)) {
     add_piece(open, index,
               {.events = parser.mapped()->finish(outcome.reason == FinishReason::kStop)});
@@ -414,13 +414,13 @@ void Runner::finish_choice(Open& open, int index, Outcome outcome) {
 void Runner::publish(std::optional<Clock::time_point> step_start) {
   counts_.loaded = engine_ != nullptr;
   if (engine_) {
-    const Scheduler& scheduler = engine_->scheduler();
-    counts_.experts = engine_->stream_counts();
-    counts_.running = scheduler.running();
-    counts_.waiting = scheduler.waiting();
-    counts_.pages_in_use = scheduler.pages_in_use();
-    counts_.pages_cached = scheduler.pages_cached();
-    counts_.preemptions = earlier_preemptions_ + scheduler.preemptions();
+    const EngineStats stats = engine_->stats();
+    counts_.experts = stats.experts;
+    counts_.running = stats.running;
+    counts_.waiting = stats.waiting;
+    counts_.pages_in_use = stats.pages_in_use;
+    counts_.pages_cached = stats.pages_cached;
+    counts_.preemptions = earlier_preemptions_ + stats.preemptions;
   } else {
     counts_.pages_cached = 0;
     earlier_preemptions_ = counts_.preemptions;

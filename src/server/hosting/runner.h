@@ -10,6 +10,7 @@
 #include <optional>
 
 #include "engine/core/engine.h"
+#include "engine/state/state_file.h"
 #include "server/hosting/budget.h"
 #include "server/hosting/task.h"
 
@@ -50,8 +51,14 @@ using EngineLoader = std::function<std::unique_ptr<Engine>()>;
 // waits for a step.
 class Runner {
  public:
-  using Slots = std::map<int, std::vector<Token>>;  // by Task::slot: the last tokens whose state
-                                                    // could be saved
+  // What llama-server calls a slot: the last request that gave this `id_slot` with this API key.
+  struct SlotKey {
+    CacheScope::Digest owner;
+    int id;
+
+    auto operator<=>(const SlotKey&) const = default;
+  };
+  using Slots = std::map<SlotKey, SavedSequence>;
 
   // Work for the engine's thread, between steps. What it gives or throws is the answer.
   struct Order {

@@ -160,8 +160,8 @@ TEST(Half, InfinityAndNanSurvive) {
   constexpr float kInfinity = std::numeric_limits<float>::infinity();
   EXPECT_EQ(half_to_float(float_to_half(-1e9F)), -kInfinity);
   EXPECT_EQ(bfloat_to_float(float_to_bfloat(kInfinity)), kInfinity);
-  const auto nan =
-      std::bit_cast<float>(0x7F800001U);  // its payload is in bits that both formats drop
+  // A NaN whose payload lies in the bits that FP16 and BF16 drop.
+  const auto nan = std::bit_cast<float>(0x7F800001U);
   EXPECT_TRUE(std::isnan(half_to_float(float_to_half(nan))));
   EXPECT_TRUE(std::isnan(bfloat_to_float(float_to_bfloat(nan))));
 }

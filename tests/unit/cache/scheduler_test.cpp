@@ -16,8 +16,8 @@ Sequence counting(int length, int first = 0) {
   return sequence;
 }
 
-// Stands in for a device. Each place in a page, and each slot, holds a hash of the tokens up to it,
-// so a wrong or stale one shows.
+// A fake device. Each KV position and each state slot holds a hash of the tokens up to it, so that
+// reading a wrong or stale one is detected.
 class Simulation {
  public:
   explicit Simulation(const Limits& limits, ProgramTraits traits = {})
@@ -28,7 +28,7 @@ class Simulation {
         window_places_(limits.window_pages * kPageTokens),
         slots_(limits.slots) {}
 
-  // Gives the sequences that got a token.
+  // Runs one step, and returns the sequences that sampled a token.
   std::vector<Sequence*> step() {
     const Scheduler::Step& step = scheduler.plan();
     EXPECT_FALSE(step.batch.tokens.empty());
@@ -153,7 +153,7 @@ TEST(Scheduler, DeliversEveryWantedPositionOnceAndReusesNothingPastThem) {
   EXPECT_EQ(simulation.outputs, counting(70).tokens);
 }
 
-TEST(Scheduler, KeepsDecodingWhileALongPromptIsRead) {
+TEST(Scheduler, KeepsDecodingDuringALongPrefill) {
   Simulation simulation({.rows = 16, .outputs = 2, .sequences = 2, .context = 512, .pages = 32});
   Sequence stream = counting(3);
   Sequence prompt = counting(300, 1000);
@@ -164,7 +164,7 @@ TEST(Scheduler, KeepsDecodingWhileALongPromptIsRead) {
   EXPECT_GT(prompt.computed, 0);
 }
 
-TEST(Scheduler, ResumesAHybridsNextTurnAndASharedOpeningFromCheckpoints) {
+TEST(Scheduler, ResumesAHybridsNextTurnAndASharedSystemPromptFromCheckpoints) {
   for (const auto& [slots, window] : {std::pair{6, 0}, {0, 64}, {6, 64}}) {
     Simulation simulation({.rows = 100,
                            .outputs = 4,
@@ -177,7 +177,7 @@ TEST(Scheduler, ResumesAHybridsNextTurnAndASharedOpeningFromCheckpoints) {
     Sequence first = counting(5000);
     Sequence title = counting(200, 9000);
     Sequence second = counting(5100);
-    second.tokens[4990] = 7;  // the answer's opening is not repeated
+    second.tokens[4990] = 7;  // the next turn rewrites the prompt's last few tokens
     Sequence other = counting(3100);
     Sequence another = counting(3100);
     other.tokens[3010] = 7;
@@ -199,7 +199,7 @@ TEST(Scheduler, FreesThePagesBehindAWindow) {
   EXPECT_EQ(simulation.rows, 3099);
 }
 
-TEST(Scheduler, ReadsEachInputOfAnEncoderInOneStep) {
+TEST(Scheduler, ComputesEachInputOfAnEncoderInOneStep) {
   Simulation simulation({.rows = 100, .outputs = 100, .sequences = 4, .context = 100, .pages = 8},
                         {.causal = false});
   std::vector<Sequence> inputs{counting(40), counting(40), counting(40)};

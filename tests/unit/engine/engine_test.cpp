@@ -16,7 +16,7 @@ namespace {
 
 constexpr Token kEnd = 2;
 
-// SentencePiece with nothing but its byte tokens.
+// Adds a SentencePiece tokenizer that has only byte tokens and three special ones.
 void add_tokenizer(Metadata& metadata) {
   MetaValue::Strings tokens{"<unk>", "<s>", "</s>"};
   MetaValue::Integers types{2, 3, 3};
@@ -35,7 +35,8 @@ void add_tokenizer(Metadata& metadata) {
 
 Token token_of(int byte) { return 3 + byte; }
 
-// The CPU with a memory size and a gap in its ops of the test's choosing.
+// A CPU back end that poses as a GPU. Tests set its memory size, and can take away its attention
+// op.
 class LimitedDevice final : public Backend {
  public:
   size_t memory = size_t{1} << 30;
@@ -85,8 +86,8 @@ class EngineTest : public ::testing::Test {
     add_tokenizer(made.metadata);
     return made;
   }
-  Engine start(const PlanOptions& options) {
-    return {model_, device_, make_plan(model_.graph, device_, options)};
+  std::unique_ptr<Engine> start(const PlanOptions& options) {
+    return make_engine(model_, device_, make_plan(model_.graph, device_, options));
   }
 
   Request request(int length, int max_tokens, float temperature = 0) {
@@ -106,30 +107,31 @@ class EngineTest : public ::testing::Test {
 TEST_F(EngineTest, GivesTheSameTokensAloneCachedBatchedAndPreempted) {
   std::vector<Request> requests;
   std::vector<Outcome> alone;
-  Engine single = start({.context = 256});
+  const auto single = start({.context = 256});
   for (int i = 0; i < 6; ++i) {
     requests.push_back(request(40 + 17 * i, 70, i % 2 == 0 ? 0.0F : 0.8F));
-    alone.push_back(single.run(requests[i]));
-    const Outcome cached = single.run(requests[i]);
+    alone.push_back(single->run(requests[i]));
+    const Outcome cached = single->run(requests[i]);
     EXPECT_EQ(alone[i].cached_tokens, 0);
     EXPECT_EQ(cached.cached_tokens, (39 + 17 * i) / 32 * 32);
     EXPECT_EQ(cached.tokens, alone[i].tokens);
   }
-  Engine crowded = start({.context = 256, .sequences = 4});  // too few pages for all
+  const auto crowded = start({.context = 256, .sequences = 4});  // too few pages for all
   std::vector<Outcome> together(requests.size());
   for (size_t i = 0; i < requests.size(); ++i) {
     requests[i].on_finish = [&together, i](Outcome outcome) { together[i] = std::move(outcome); };
-    crowded.submit(requests[i]);
+    crowded->submit(requests[i]);
   }
-  while (crowded.busy()) crowded.step();
+  while (crowded->busy()) crowded->step();
   for (size_t i = 0; i < requests.size(); ++i) {
     EXPECT_EQ(together[i].tokens, alone[i].tokens);
     EXPECT_EQ(together[i].text, alone[i].text);
   }
-  EXPECT_EQ(crowded.scheduler().pages_in_use(), 0);
+  EXPECT_EQ(crowded->stats().pages_in_use, 0);
 }
 
-// With a dense model, and with one that has recurrent state and a window.
+// Runs each test with a dense model, and with a hybrid that has recurrent state and a sliding
+// window.
 class BothKinds : public EngineTest, public ::testing::WithParamInterface<bool> {
  protected:
   void SetUp() override {
@@ -147,37 +149,38 @@ INSTANTIATE_TEST_SUITE_P(, BothKinds, ::testing::Bool(),
                          [](const auto& each) { return each.param ? "hybrid" : "dense"; });
 
 TEST_P(BothKinds, LookupChangesNoTokenAloneOrBatched) {
-  Engine plain = start({.context = 256});
-  Engine guessing = start({.context = 256,
-                           .sequences = 2,
-                           .cache_tokens = 512,
-                           .speculation = {Speculation::Kind::kLookup}});
+  const auto plain = start({.context = 256});
+  const auto drafting = start({.context = 256,
+                               .sequences = 2,
+                               .cache_tokens = 512,
+                               .speculation = {Speculation::Kind::kLookup}});
   int drafted = 0;
   int accepted = 0;
   for (int i = 0; i < 6; ++i) {
     Request made = request(50, 120, i % 2 == 0 ? 0.0F : 1.0F);
     made.sampling.logit_bias = {{token_of('a'), 101.0F + static_cast<float>(i) / 2},
-                                {token_of('b'), 100}};  // so that the text repeats, but not always
-    const Outcome wanted = plain.run(made);
+                                // The text then repeats often, but not always.
+                                {token_of('b'), 100}};
+    const Outcome wanted = plain->run(made);
     made.on_finish = [&, wanted](const Outcome& outcome) {
       EXPECT_EQ(outcome.tokens, wanted.tokens);
       drafted += outcome.drafted_tokens;
       accepted += outcome.accepted_tokens;
     };
-    guessing.submit(made);
-    while (i != 3 && guessing.busy()) guessing.step();
+    drafting->submit(made);
+    while (i != 3 && drafting->busy()) drafting->step();
   }
   EXPECT_GT(accepted, 20);
   EXPECT_GT(drafted, accepted);
 }
 
-TEST_P(BothKinds, ResumesFromDiskAfterARestartAndReadsAgainIfTheFileIsDamaged) {
+TEST_P(BothKinds, ResumesFromDiskAfterARestartAndRecomputesIfTheFileIsDamaged) {
   const PlanOptions options{.context = 512, .state = {.cache_folder = folder_}};
   Request turn = request(300, 5);
-  start(options).run(turn);
+  start(options)->run(turn);
   turn.prompt.back() = token_of('x');
-  const Outcome cold = start({.context = 512}).run(turn);
-  const Outcome resumed = start(options).run(turn);
+  const Outcome cold = start({.context = 512})->run(turn);
+  const Outcome resumed = start(options)->run(turn);
   EXPECT_EQ(resumed.cached_tokens, 288);
   EXPECT_EQ(resumed.tokens, cold.tokens);
 
@@ -185,10 +188,10 @@ TEST_P(BothKinds, ResumesFromDiskAfterARestartAndReadsAgainIfTheFileIsDamaged) {
   EXPECT_EQ(std::filesystem::status(path).permissions(),
             std::filesystem::perms::owner_read | std::filesystem::perms::owner_write);
   std::fstream(path).seekp(-20, std::ios::end).write("damage", 6);
-  const Outcome again = start(options).run(turn);
+  const Outcome again = start(options)->run(turn);
   EXPECT_EQ(again.cached_tokens, 0);
   EXPECT_EQ(again.tokens, cold.tokens);
-  EXPECT_EQ(start(options).run(turn).cached_tokens, 288);
+  EXPECT_EQ(start(options)->run(turn).cached_tokens, 288);
 }
 
 TEST_P(BothKinds, KeepsScopesApartOnDiskAndErasesOneOwners) {
@@ -197,17 +200,17 @@ TEST_P(BothKinds, KeepsScopesApartOnDiskAndErasesOneOwners) {
   Request turn = request(210, 1);
   const auto cached_after_restart = [&](const CacheScope& scope) {
     turn.cache_scope = scope;
-    return start(options).run(turn).cached_tokens;
+    return start(options)->run(turn).cached_tokens;
   };
   const CacheScope scopes[] = {{}, {.owner = {1}}, {.owner = {1}, .salt = {2}}};
   for (const CacheScope& scope : scopes) EXPECT_EQ(cached_after_restart(scope), 0);
   for (const CacheScope& scope : scopes) EXPECT_EQ(cached_after_restart(scope), 192);
   {
-    Engine engine = start(options);
+    const auto engine = start(options);
     Request unsaved = request(210, 1);
     unsaved.cache_scope = scopes[1];
-    engine.run(unsaved);
-    engine.erase_cache({1});
+    engine->run(unsaved);
+    engine->erase_cache({1});
   }
   EXPECT_EQ(std::distance(std::filesystem::directory_iterator(folder_), {}), 1);
   for (const CacheScope& scope : scopes)
@@ -216,16 +219,16 @@ TEST_P(BothKinds, KeepsScopesApartOnDiskAndErasesOneOwners) {
 
 TEST_P(BothKinds, SavesEveryTokenOfARequestAndResumesFromItsLastPage) {
   for (const int length : {9, 50}) {
-    Engine first = start({.context = 256, .batch_rows = 8});
-    first.run(request(250, 1));  // so that the last page holds another prompt's state at first
+    const auto first = start({.context = 256, .batch_rows = 8});
+    first->run(request(250, 1));  // leaves another prompt's KV values in every page
     Request turn = request(length, 6);
-    const Outcome outcome = first.run(turn);
+    const Outcome outcome = first->run(turn);
     turn.prompt.insert(turn.prompt.end(), outcome.tokens.begin(), outcome.tokens.end());
     const SavedSequence slot{
         {}, {turn.prompt.begin(), turn.prompt.end() - 1}, outcome.resumable_tokens};
-    const auto file_from = [&](Engine& engine) {
+    const auto file_from = [&](const std::unique_ptr<Engine>& engine) {
       std::vector<uint8_t> file;
-      const int saved = engine.state().save_all(slot, [&](std::span<const uint8_t> bytes) {
+      const int saved = engine->state().save_all(slot, [&](std::span<const uint8_t> bytes) {
         file.insert(file.end(), bytes.begin(), bytes.end());
         return true;
       });
@@ -234,88 +237,89 @@ TEST_P(BothKinds, SavesEveryTokenOfARequestAndResumesFromItsLastPage) {
     };
     const std::vector<uint8_t> file = file_from(first);
 
-    Engine second = start({.context = 256});
-    second.state().restore(file);
+    const auto second = start({.context = 256});
+    second->state().restore(file);
     EXPECT_EQ(file_from(second), file);
-    const Outcome resumed = second.run(turn);
+    const Outcome resumed = second->run(turn);
     EXPECT_EQ(resumed.cached_tokens, GetParam() ? length / 32 * 32 : length + 5);
-    EXPECT_EQ(resumed.tokens, start({.context = 256}).run(turn).tokens);
+    EXPECT_EQ(resumed.tokens, start({.context = 256})->run(turn).tokens);
 
-    second.erase_cache();
-    second.state().restore(file);
+    second->erase_cache({});
+    second->state().restore(file);
     turn.prompt[length - 2] ^= 1;
-    const Outcome forked = second.run(turn);
+    const Outcome forked = second->run(turn);
     EXPECT_EQ(forked.cached_tokens, GetParam() ? length / 32 * 32 : length - 2);
-    EXPECT_EQ(forked.tokens, start({.context = 256}).run(turn).tokens);
+    EXPECT_EQ(forked.tokens, start({.context = 256})->run(turn).tokens);
   }
 }
 
 TEST_P(BothKinds, KeepsTheDiskCacheWithinItsSize) {
-  const size_t one = start({.context = 512}).state().file_bytes(192);
+  const size_t one = start({.context = 512})->state().file_bytes(192);
   const PlanOptions options{.context = 512,
                             .state = {.cache_folder = folder_, .cache_bytes = 2 * one + 10}};
   const std::vector<Request> turns{request(210, 1), request(210, 1), request(210, 1)};
-  for (const int i : {0, 1, 0, 2}) start(options).run(turns[i]);
+  for (const int i : {0, 1, 0, 2}) start(options)->run(turns[i]);
   EXPECT_EQ(std::distance(std::filesystem::directory_iterator(folder_), {}), 2);
-  EXPECT_EQ(start(options).run(turns[0]).cached_tokens, 192);
-  EXPECT_EQ(start(options).run(turns[1]).cached_tokens, 0);
+  EXPECT_EQ(start(options)->run(turns[0]).cached_tokens, 192);
+  EXPECT_EQ(start(options)->run(turns[1]).cached_tokens, 0);
 }
 
 TEST_P(BothKinds, RefusesAStateThatIsCutDamagedOrAnotherModels) {
-  Engine engine = start({.context = 256});
+  const auto engine = start({.context = 256});
   const Request turn = request(110, 0);
-  engine.run(turn);
+  engine->run(turn);
   std::vector<uint8_t> saved;
   const auto keep = [&](std::span<const uint8_t> bytes) {
     saved.insert(saved.end(), bytes.begin(), bytes.end());
     return true;
   };
-  ASSERT_EQ(engine.state().save(turn.prompt, keep), 96);
-  engine.erase_cache();
+  ASSERT_EQ(engine->state().save(turn.prompt, keep), 96);
+  engine->erase_cache({});
   for (const size_t size : {size_t{0}, size_t{100}, saved.size() - 1}) {
     expect_error(ErrorCode::kBadInput, "cut short",
-                 [&] { engine.state().restore(std::span(saved).first(size)); });
+                 [&] { engine->state().restore(std::span(saved).first(size)); });
   }
   for (const size_t at : {size_t{20}, size_t{50}, saved.size() / 2, saved.size() - 1}) {
     std::vector<uint8_t> damaged = saved;
     damaged[at] ^= 1;
-    expect_error(ErrorCode::kBadInput, "damaged", [&] { engine.state().restore(damaged); });
+    expect_error(ErrorCode::kBadInput, "damaged", [&] { engine->state().restore(damaged); });
   }
-  EXPECT_EQ(engine.state().cached(turn.prompt), 0);
-  EXPECT_EQ(engine.scheduler().pages_in_use(), 0);
+  EXPECT_EQ(engine->state().cached(turn.prompt), 0);
+  EXPECT_EQ(engine->stats().pages_in_use, 0);
 
   const Model other = make_model(file());
-  Engine stranger(other, device_, make_plan(other.graph, device_, {.context = 256}));
-  expect_error(ErrorCode::kBadInput, "another model", [&] { stranger.state().restore(saved); });
-  EXPECT_EQ(engine.state().restore(saved), 96);
-  EXPECT_EQ(engine.run(turn).cached_tokens, 96);
+  const auto stranger =
+      make_engine(other, device_, make_plan(other.graph, device_, {.context = 256}));
+  expect_error(ErrorCode::kBadInput, "another model", [&] { stranger->state().restore(saved); });
+  EXPECT_EQ(engine->state().restore(saved), 96);
+  EXPECT_EQ(engine->run(turn).cached_tokens, 96);
 }
 
-TEST_P(BothKinds, HasAPromptReadOnAnotherDeviceOrHereIfTheProviderFails) {
+TEST_P(BothKinds, PrefillsOnAnotherDeviceOrHereIfTheProviderFails) {
   const Request turn = request(200, 8);
-  const Outcome wanted = start({.context = 256}).run(turn);
-  Engine engine =
+  const Outcome wanted = start({.context = 256})->run(turn);
+  const auto engine =
       start({.context = 256,
              .batch_rows = 16,
              .state = {.prefill_device = DeviceOptions{.device = "cpu", .threads = 1}}});
   int steps_with_rows = 0;
   const Outcome handed =
-      engine.run(turn, [&] { return (steps_with_rows += engine.scheduler().running()) < 0; });
+      engine->run(turn, [&] { return (steps_with_rows += engine->stats().running) < 0; });
   EXPECT_EQ(handed.tokens, wanted.tokens);
   EXPECT_LT(steps_with_rows, 12);
   for (const char* command : {"false", "true", "sleep 60", "yes", "/no/such/program"}) {
     EXPECT_EQ(start({.context = 256, .state = {.provider = command, .provider_seconds = 0.1}})
-                  .run(turn)
+                  ->run(turn)
                   .tokens,
               wanted.tokens)
         << command;
   }
 }
 
-TEST(Drafts, GrowWithTheChanceAndShrinkWithTheLoad) {
+TEST(Drafts, GrowWithTheAcceptanceRateAndShrinkWithTheLoad) {
   const RowCost cost(Program{}, false);
-  const auto length = [&](double chance, int sequences) {
-    return best_draft_length(std::vector(16, chance), {cost.among(sequences)});
+  const auto length = [&](double acceptance, int sequences) {
+    return best_draft_length(std::vector(16, acceptance), {cost.for_batch_of(sequences)});
   };
   EXPECT_EQ(length(0.2, 1), 0);
   EXPECT_GT(length(0.95, 1), length(0.7, 1));
@@ -324,40 +328,40 @@ TEST(Drafts, GrowWithTheChanceAndShrinkWithTheLoad) {
 }
 
 TEST_F(EngineTest, SaysWhyAnAnswerEnded) {
-  Engine engine = start({.context = 64});
+  const auto engine = start({.context = 64});
   const auto forced = [&](Token token, int max_tokens) {
     Request made = request(10, max_tokens);
     made.ignore_end = false;
     made.sampling.logit_bias = {{token, 1000}};
     return made;
   };
-  const Outcome limited = engine.run(forced(token_of('a'), 7));
+  const Outcome limited = engine->run(forced(token_of('a'), 7));
   EXPECT_EQ(limited.reason, FinishReason::kLength);
   EXPECT_EQ(limited.text, "aaaaaaa");
 
-  const Outcome full = engine.run(forced(token_of('a'), 500));
+  const Outcome full = engine->run(forced(token_of('a'), 500));
   EXPECT_EQ(full.reason, FinishReason::kContext);
   EXPECT_EQ(full.tokens.size(), 64 - 10 + 1);
 
-  const Outcome ended = engine.run(forced(kEnd, 7));
+  const Outcome ended = engine->run(forced(kEnd, 7));
   EXPECT_EQ(ended.reason, FinishReason::kStop);
   EXPECT_EQ(ended.text, "");
 
   Request stopping = forced(token_of('a'), 7);
   stopping.stop = {"aaa"};
-  const Outcome stopped = engine.run(stopping);
+  const Outcome stopped = engine->run(stopping);
   EXPECT_EQ(stopped.reason, FinishReason::kStop);
   EXPECT_EQ(stopped.text, "");
 
-  EXPECT_EQ(engine.run(forced(token_of(0xE3), 2)).text, "\uFFFD\uFFFD");
+  EXPECT_EQ(engine->run(forced(token_of(0xE3), 2)).text, "\uFFFD\uFFFD");
 
   int steps = 0;
-  EXPECT_EQ(engine.run(forced(token_of('a'), 50), [&] { return ++steps > 3; }).reason,
+  EXPECT_EQ(engine->run(forced(token_of('a'), 50), [&] { return ++steps > 3; }).reason,
             FinishReason::kCancelled);
-  EXPECT_EQ(engine.scheduler().pages_in_use(), 0);
+  EXPECT_EQ(engine->stats().pages_in_use, 0);
 }
 
-// Generates exactly these tokens, and then the end token.
+// A constraint that forces exactly these tokens, and then the end token.
 class Script final : public Constraint {
  public:
   explicit Script(std::vector<Token> tokens) : tokens_(std::move(tokens)) {}
@@ -377,7 +381,7 @@ class Script final : public Constraint {
 
 TEST_F(EngineTest, StopsAtAStringThatSpellsAControlTokenOrWhenTheCallbackAsks) {
   constexpr Token kBos = 1;  // "<s>"
-  Engine engine = start({.context = 64});
+  const auto engine = start({.context = 64});
   const auto scripted = [&](std::vector<std::string> stop) {
     Request made = request(10, 20);
     made.ignore_end = false;
@@ -389,20 +393,20 @@ TEST_F(EngineTest, StopsAtAStringThatSpellsAControlTokenOrWhenTheCallbackAsks) {
   const std::pair<std::string, std::string> cases[] = {
       {"<s>", "a"}, {"<s>c", "ab"}, {"b<s>", "a"}, {"<s>x", "abcd"}, {">", "abcd"}, {"bc", "a"}};
   for (const auto& [stop, text] : cases) {
-    const Outcome outcome = engine.run(scripted({stop}));
+    const Outcome outcome = engine->run(scripted({stop}));
     EXPECT_EQ(outcome.text, text) << stop;
     EXPECT_EQ(outcome.stop_string.has_value(), text != "abcd") << stop;
   }
 
   Request ended = scripted({});
   ended.on_token = [](TokenEvent& event) { event.stop = event.text == "b"; };
-  const Outcome outcome = engine.run(ended);
+  const Outcome outcome = engine->run(ended);
   EXPECT_EQ(outcome.reason, FinishReason::kStop);
   EXPECT_EQ(outcome.tokens.size(), 3);
 }
 
 TEST_F(EngineTest, ReportsTheProgressOfAPrefillBeforeItsFirstToken) {
-  Engine engine = start({.context = 256, .batch_rows = 40});
+  const auto engine = start({.context = 256, .batch_rows = 40});
   Request turn = request(100, 3);
   std::vector<int> seen;
   turn.on_prefill = [&](const PrefillProgress& progress) {
@@ -413,19 +417,19 @@ TEST_F(EngineTest, ReportsTheProgressOfAPrefillBeforeItsFirstToken) {
   turn.on_token = [&](const TokenEvent& event) {
     seen.push_back(-static_cast<int>(event.so_far->tokens.size()));
   };
-  engine.run(turn);
+  engine->run(turn);
   EXPECT_EQ(std::exchange(seen, {}), (std::vector{0, 40, 80, 100, -1, -2, -3}));
-  engine.run(turn);
+  engine->run(turn);
   EXPECT_EQ(seen, (std::vector{96, 100, -1, -2, -3}));
 }
 
 TEST_F(EngineTest, RefusesRequestsThatCouldNeverRun) {
-  Engine engine = start({.context = 64});
+  const auto engine = start({.context = 64});
   expect_error(ErrorCode::kBadInput, "(65 tokens) exceeds the available context size (64",
-               [&] { engine.submit(request(65, 1)); });
-  expect_error(ErrorCode::kBadInput, "empty", [&] { engine.submit(request(0, 1)); });
-  expect_error(ErrorCode::kBadInput, "token 259", [&] { engine.submit({.prompt = {1, 259}}); });
-  EXPECT_FALSE(engine.busy());
+               [&] { engine->submit(request(65, 1)); });
+  expect_error(ErrorCode::kBadInput, "empty", [&] { engine->submit(request(0, 1)); });
+  expect_error(ErrorCode::kBadInput, "token 259", [&] { engine->submit({.prompt = {1, 259}}); });
+  EXPECT_FALSE(engine->busy());
 }
 
 TEST_F(EngineTest, FailsRatherThanSampleFromBrokenLogits) {
@@ -436,7 +440,7 @@ TEST_F(EngineTest, FailsRatherThanSampleFromBrokenLogits) {
   }
   model_ = make_model(std::move(damaged));
   expect_error(ErrorCode::kBadInput, "not finite",
-               [&] { start({.context = 64}).run(request(5, 5)); });
+               [&] { start({.context = 64})->run(request(5, 5)); });
 }
 
 TEST_F(EngineTest, ChoosesAContextThatFitsAndRefusesOneThatDoesNot) {

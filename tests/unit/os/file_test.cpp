@@ -67,7 +67,7 @@ TEST_F(Files, OffsetsPassFourGibibytes) {
   EXPECT_EQ(MappedFile(path).bytes()[kFar + 2], 'd');
   for (const auto open : {open_to_read, open_uncached}) {
     const Descriptor reader = open(path);
-    if (reader < 0 && open == open_uncached) continue;  // not every file system can
+    if (reader < 0 && open == open_uncached) continue;  // not every file system has direct I/O
     const HostBuffer block(4096);
     EXPECT_EQ(read_at(reader, block.data(), 4096, kFar), 3);
     EXPECT_STREQ(block.data<char>(), "end");

@@ -41,7 +41,7 @@ TEST_F(Programs, TheStandardStreamsAreBinary) {
   std::fwrite(bytes.data(), 1, bytes.size(), input.get());
   ASSERT_EQ(std::fseek(input.get(), 0, SEEK_SET), 0);
   run_program({ONEBIT_CHILD, "copy"}, {.input = input.get(), .output = output.get()}, {});
-  run_program({ONEBIT_CHILD, "copy"}, {.output = output.get()}, {});  // which has nothing to read
+  run_program({ONEBIT_CHILD, "copy"}, {.output = output.get()}, {});  // its input is empty
   EXPECT_EQ(printed(), bytes);
 }
 

@@ -10,7 +10,8 @@
 
 namespace onebit::os {
 
-// A folder for one test, with a name that no code page holds.
+// A temporary folder for one test. Its name mixes scripts, so that no Windows code page can spell
+// it.
 class Scratch : public testing::Test {
  protected:
   void SetUp() override { std::filesystem::create_directories(folder); }

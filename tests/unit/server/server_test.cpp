@@ -128,7 +128,7 @@ TEST_F(Fairness, ForgettingSparesPagesInUse) {
   step();
   scheduler_.remove(finished);
   EXPECT_EQ(scheduler_.pages_cached(), 3);
-  scheduler_.forget_cached_pages();
+  scheduler_.erase_cache({});
   EXPECT_EQ(scheduler_.pages_cached(), 0);
   EXPECT_EQ(scheduler_.pages_in_use(), 4);
   const Sequence& forgotten = add(100, 1);
