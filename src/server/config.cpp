@@ -8,7 +8,7 @@
 #include "base/file.h"
 #include "base/log.h"
 #include "base/size.h"
-#include "server/http/json.h"
+#include "formats/json.h"
 #include "server/routing/remote.h"
 #include "server/routing/router.h"
 
@@ -19,19 +19,19 @@ constexpr int kVersion = 1;
 constexpr size_t kMaxBytes = 1 << 20;
 
 // Throws for a key that is not in `known`, so that a misspelt setting is never silently ignored.
-void reject_unknown_keys(const Field& object, const std::vector<std::string_view>& known) {
+void reject_unknown_keys(const JsonField& object, const std::vector<std::string_view>& known) {
   for (const std::string& key : object.keys()) {
     if (std::ranges::count(known, key) > 0) continue;
     std::string names;
     for (const std::string_view name : known)
       names += fmt::format("{}{}", names.empty() ? "" : ", ", name);
-    throw ApiError(400, fmt::format("'{}' is not a setting; the settings here are {}",
-                                    object[key].path(), names));
+    fail(ErrorCode::kUsage, "{}: '{}' is not a setting; the settings here are {}",
+         object.document_name(), object[key].path(), names);
   }
 }
 
 // Reads a name. Control characters are refused, because names appear in HTTP headers.
-std::string read_name(const Field& field) {
+std::string read_name(const JsonField& field) {
   const std::string& name = field.text();
   const auto is_control = [](unsigned char byte) { return byte < ' ' || byte == 0x7F; };
   if (name.empty() || name.front() == ' ' || name.back() == ' ' ||
@@ -41,7 +41,7 @@ std::string read_name(const Field& field) {
   return name;
 }
 
-size_t read_size(const Field& field) {
+size_t read_size(const JsonField& field) {
   const std::string text = field.is_string() ? field.text() : "";
   const uint64_t bytes = parse_size(text).value_or(0);
   if (bytes == 0 || text.find_first_of("MGTmgt") == std::string::npos)
@@ -49,22 +49,22 @@ size_t read_size(const Field& field) {
   return static_cast<size_t>(bytes);
 }
 
-ModelEntry read_model(const Field& given) {
+ModelEntry read_model(const JsonField& given) {
   reject_unknown_keys(given, {"name", "model", "flags", "aliases", "preload"});
   ModelEntry entry{.name = read_name(given["name"]),
                    .model = read_name(given["model"]),
                    .preload = given["preload"].boolean().value_or(false)};
   if (entry.name == kAutomatic)
     given["name"].must_be("other than 'auto', which asks for the router");
-  for (const Field flag : given["flags"])
+  for (const JsonField flag : given["flags"])
     entry.flags.push_back(flag.is_string() ? flag.text() : flag.dump());
-  for (const Field alias : given["aliases"]) entry.aliases.push_back(read_name(alias));
+  for (const JsonField alias : given["aliases"]) entry.aliases.push_back(read_name(alias));
   return entry;
 }
 
 // Reads a router policy's target, which is a model's name or {"model", "device"}, and returns the
 // name to route to. Adds NAME@DEVICE to `models` if the device is a new one.
-std::string read_target(const Field& given, std::vector<ModelEntry>& models) {
+std::string read_target(const JsonField& given, std::vector<ModelEntry>& models) {
   if (!given.is_object()) return given ? read_name(given) : "";
   reject_unknown_keys(given, {"model", "device"});
   std::string name = read_name(given["model"]);
@@ -80,7 +80,7 @@ std::string read_target(const Field& given, std::vector<ModelEntry>& models) {
   return moved.name;
 }
 
-RouterOptions read_router(const Field& given, std::vector<ModelEntry>& models) {
+RouterOptions read_router(const JsonField& given, std::vector<ModelEntry>& models) {
   reject_unknown_keys(given, {"encoder", "policy", "threshold", "long_bytes", "examples"});
   reject_unknown_keys(given["policy"], {kClasses.begin(), kClasses.end()});
   reject_unknown_keys(given["examples"], {kClasses.begin(), kClasses.end() - 1});
@@ -90,17 +90,17 @@ RouterOptions read_router(const Field& given, std::vector<ModelEntry>& models) {
   router.long_bytes = given["long_bytes"].integer(1, 1 << 24).value_or(router.long_bytes);
   for (size_t label = 0; label < kClasses.size(); ++label) {
     router.policy[label] = read_target(given["policy"][kClasses[label]], models);
-    for (const Field text : given["examples"][kClasses[label]])
+    for (const JsonField text : given["examples"][kClasses[label]])
       router.examples.push_back({static_cast<int>(label), text.text()});
   }
   return router;
 }
 
-Expert read_expert(const Field& given, const std::filesystem::path& folder) {
+Expert read_expert(const JsonField& given, const std::filesystem::path& folder) {
   reject_unknown_keys(given, {"name", "description", "model", "url", "api_key_file"});
   Expert expert{read_name(given["name"]), given["description"].text()};
   expert.model = given["model"] ? read_name(given["model"]) : expert.name;
-  if (const Field url = given["url"]) {
+  if (const JsonField url = given["url"]) {
     require_remote_experts();
     expert.url = read_name(url);
     if (!expert.url.starts_with("http://") && !expert.url.starts_with("https://"))
@@ -109,7 +109,7 @@ Expert read_expert(const Field& given, const std::filesystem::path& folder) {
     if (expert.url.ends_with("/chat/completions"))
       expert.url.erase(expert.url.rfind("/chat/completions"));
   }
-  if (const Field file = given["api_key_file"]) {
+  if (const JsonField file = given["api_key_file"]) {
     if (expert.url.empty()) file.must_be("absent for an expert that has no 'url'");
     const std::string path = (folder / file.text()).string();
     const std::vector<std::string> keys = parse_key_file(read_text_file(path, kMaxBytes), path);
@@ -119,13 +119,13 @@ Expert read_expert(const Field& given, const std::filesystem::path& folder) {
   return expert;
 }
 
-ManagerOptions read_manager(const Field& given, const std::filesystem::path& folder) {
+ManagerOptions read_manager(const JsonField& given, const std::filesystem::path& folder) {
   reject_unknown_keys(given, {"model", "experts", "rounds", "result_bytes", "timeout"});
   ManagerOptions manager{.model = given["model"].string().value_or("")};
   manager.rounds = given["rounds"].integer(1, 100).value_or(manager.rounds);
   manager.result_bytes = given["result_bytes"].integer(1, 1 << 20).value_or(manager.result_bytes);
   manager.timeout_seconds = given["timeout"].integer(1, 86400).value_or(manager.timeout_seconds);
-  for (const Field each : given["experts"]) {
+  for (const JsonField each : given["experts"]) {
     Expert expert = read_expert(each, folder);
     if (std::ranges::count(manager.experts, expert.name, &Expert::name) > 0)
       each["name"].must_be("unique among the experts");
@@ -155,19 +155,20 @@ std::vector<std::string> parse_key_file(std::string text, const std::string& pat
 Config read_config(const std::string& path) {
   const std::string text = read_text_file(path, kMaxBytes);
   try {
-    const Field root = Field::parse(text, "it", true);
+    const JsonField root = JsonField::parse(text, printable(path), {.comments = true});
     if (!root["version"].is_number() || root["version"].number() != kVersion) {
       root["version"].must_be(fmt::format("{}, the only one that this release reads", kVersion));
     }
     reject_unknown_keys(root, {"version", "memory", "models", "router", "manager"});
     Config config{.folder = std::filesystem::absolute(path).parent_path().string()};
     if (root["memory"]) config.memory = read_size(root["memory"]);
-    for (const Field entry : root["models"]) config.models.push_back(read_model(entry));
+    for (const JsonField entry : root["models"]) config.models.push_back(read_model(entry));
     if (root["router"]) config.router = read_router(root["router"], config.models);
     if (root["manager"]) config.manager = read_manager(root["manager"], config.folder);
     return config;
-  } catch (const ApiError& error) {
-    fail(ErrorCode::kUsage, "{}: {}", printable(path), error.what());
+  } catch (const Error& error) {
+    if (error.code() != ErrorCode::kBadInput) throw;
+    throw Error(ErrorCode::kUsage, error.what());
   }
 }
 

@@ -28,13 +28,13 @@ void apply_prefill_option(const HostedModel& model, const Field& body, Conversat
 std::shared_ptr<ResponseWriter> read_task(const Dialect& dialect, const ParsedRequest& parsed,
                                           const HostedModel& model) {
   std::shared_ptr<ResponseWriter> writer = dialect.read(parsed.body, model.service());
-  writer->task.cache_scope.owner = make_cache_scope(parsed.request->cache_scope).owner;
+  writer->task.cache_scope.owner = make_cache_scope(parsed.request->api_key).owner;
   return writer;
 }
 
 }  // namespace
 
-HttpResponse in_own_shape(const HttpRequest& request, HttpResponse response) {
+HttpResponse in_api_format(const HttpRequest& request, HttpResponse response) {
   return request.path.starts_with("/v1/messages") ? as_messages_error(std::move(response))
                                                   : response;
 }
@@ -46,7 +46,7 @@ HttpResponse failure_response(const HttpRequest& request) {
     log_info(fmt::format("{} {}: status {}", printable(request.method), printable(request.path),
                          error.status));
   }
-  return in_own_shape(request, error_response(error));
+  return in_api_format(request, error_response(error));
 }
 
 Dispatcher::Dispatcher(const ServerOptions& options, Models& models, Workers& workers)
@@ -85,7 +85,7 @@ Prompt Dispatcher::render(const Dialect& dialect, const Field& body) {
   Warnings ignored;
   Conversation conversation = dialect.parse_conversation(body, ignored);
   const HostedModel& model = choose(Purpose::kText, model_name(body));
-  equip(model, conversation);
+  add_manager_tools(model, conversation);
   apply_prefill_option(model, body, conversation);
   return prepare(conversation, model.service()).prompt;
 }
@@ -99,7 +99,9 @@ void Dispatcher::route(const Dialect& dialect, Conversation conversation, const 
   }
   spawn(std::move(parsed), [this, &dialect, conversation = std::move(conversation), warnings,
                             notes](ParsedRequest own) {
-    const Router::Route chosen = router_->choose(conversation, *own.responder);
+    const CacheScope scope =
+        make_cache_scope(own.request->api_key, own.body["cache_salt"].string().value_or(""));
+    const Router::Route chosen = router_->choose(conversation, scope, *own.responder);
     chosen.model.refresh();
     own.responder->add_header("X-Onebit-Route", chosen.summary);
     answer(dialect, chosen.model, conversation, warnings, notes, std::move(own));
@@ -115,7 +117,7 @@ void Dispatcher::answer(const Dialect& dialect, HostedModel& model, Conversation
     conversation.split_reasoning =
         splits_reasoning(model.service().options.reasoning_format, writer->stream);
   }
-  const bool managed = equip(model, conversation);
+  const bool managed = add_manager_tools(model, conversation);
   if (managed && writer->task.copies > 1)
     throw ApiError(400, "'n' must be 1 for the project manager's model", "n");
   apply_prefill_option(model, parsed.body, conversation);
@@ -129,10 +131,10 @@ void Dispatcher::answer(const Dialect& dialect, HostedModel& model, Conversation
         });
 }
 
-bool Dispatcher::equip(const HostedModel& model, Conversation& conversation) const {
+bool Dispatcher::add_manager_tools(const HostedModel& model, Conversation& conversation) const {
   if (!manager_ || !manager_->manages(model) || conversation.tool_choice == ToolChoice::kNever)
     return false;
-  manager_->equip(conversation);
+  manager_->add_tools(conversation);
   return true;
 }
 

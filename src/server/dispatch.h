@@ -22,7 +22,7 @@ struct ParsedRequest {
 // request's API. Call it in a catch block.
 HttpResponse failure_response(const HttpRequest& request);
 // Converts an OpenAI-format error response to Anthropic's format if the request is for that API.
-HttpResponse in_own_shape(const HttpRequest& request, HttpResponse response);
+HttpResponse in_api_format(const HttpRequest& request, HttpResponse response);
 
 // Its methods run on worker threads, and throw for a request that cannot be served.
 class Dispatcher {
@@ -49,7 +49,7 @@ class Dispatcher {
   void answer(const Dialect& dialect, HostedModel& model, Conversation conversation,
               const Warnings& warnings, const Json& notes, ParsedRequest parsed);
   // Adds the project manager's tools if it manages `model`, and returns whether it did.
-  bool equip(const HostedModel& model, Conversation& conversation) const;
+  bool add_manager_tools(const HostedModel& model, Conversation& conversation) const;
   // Runs `work` on a new thread, and sends any exception as the response.
   void spawn(ParsedRequest parsed, std::function<void(ParsedRequest)> work);
 

@@ -54,7 +54,7 @@ HttpResponse wrong_method(const HttpRequest& request, std::string_view allowed) 
       error_response({405, fmt::format("{} takes {}, not {}", printable(request.path), allowed,
                                        printable(request.method))});
   response.headers.emplace_back("Allow", allowed);
-  return in_own_shape(request, std::move(response));
+  return in_api_format(request, std::move(response));
 }
 
 // Returns the decoded value of a query parameter, or "" if it is absent.
@@ -209,7 +209,7 @@ void Routes::add_slot_routes() {
          act_on_slot(model, options_,
                      {.id = request.path.substr(std::string_view("/slots/").size()),
                       .action = query_value(request, "action"),
-                      .api_key = request.cache_scope,
+                      .api_key = request.api_key,
                       .body = parsed.body},
                      parsed.responder);
        }});
@@ -283,10 +283,10 @@ std::optional<HttpResponse> Routes::screen(HttpRequest& request, Headers& respon
   std::optional<HttpResponse> answer =
       check_access(options_.access, found != nullptr ? found->audience : Audience::kClients,
                    request, response_headers);
-  return answer && answer->status >= 400 ? in_own_shape(request, std::move(*answer)) : answer;
+  return answer && answer->status >= 400 ? in_api_format(request, std::move(*answer)) : answer;
 }
 
-HttpResponse Routes::refusal(int status, const std::string& message) {
+HttpResponse Routes::format_error(int status, const std::string& message) {
   return error_response({status, message});
 }
 
@@ -309,7 +309,8 @@ void Routes::route(HttpRequest& request, const std::shared_ptr<Responder>& respo
     ++rejected_;
     const std::string message =
         fmt::format("the queue is full, with {} requests open; try again shortly", max_open_);
-    return responder->send(in_own_shape(request, error_response({429, message, {}, "queue_full"})));
+    return responder->send(
+        in_api_format(request, error_response({429, message, {}, "queue_full"})));
   }
   defer(std::move(request), responder, *found);
 }
@@ -339,10 +340,12 @@ ParsedRequest Routes::parse(HttpRequest& request) {
   const std::string text = std::exchange(request.body, {});
   const std::shared_ptr<void> charge = std::move(request.body_charge);
   require_plain_json(request);
-  const bool is_bare =
+  const bool has_no_body =
       request.method == "GET" || (text.empty() && request.path.starts_with("/slots/"));
-  Field body = is_bare ? Field::parse("{}") : Field::parse(text);
-  const size_t bytes = body.document_bytes() > kSmallTreeBytes ? body.document_bytes() : 0;
+  size_t tree_bytes = 0;
+  Field body =
+      has_no_body ? parse_json_object("{}") : parse_json_object(text, "the body", &tree_bytes);
+  const size_t bytes = tree_bytes > kSmallTreeBytes ? tree_bytes : 0;
   const auto kept = std::make_shared<HttpRequest>(request);
   kept->body_charge = std::shared_ptr<void>(
       &parsed_bytes_, [bytes](std::atomic<size_t>* total) { *total -= bytes; });

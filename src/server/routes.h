@@ -24,7 +24,7 @@ class Routes final : public HttpHandler {
 
   std::optional<HttpResponse> screen(HttpRequest& request, Headers& response_headers) override;
   void handle(HttpRequest request, std::shared_ptr<Responder> responder) override;
-  HttpResponse refusal(int status, const std::string& message) override;
+  HttpResponse format_error(int status, const std::string& message) override;
 
  private:
   enum class Phase { kLoading, kServing, kStopping };

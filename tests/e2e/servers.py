@@ -1,4 +1,4 @@
-"""Starts a server for a test, and speaks to it."""
+"""Starts a server for a test, and sends it requests."""
 
 import contextlib
 import functools
@@ -28,7 +28,7 @@ def wait_for(condition):
 
 
 def say(text):
-    """What makes tests/tools/scripted_server.cpp answer with this text."""
+    """Returns the prompt text that makes tests/tools/scripted_server.cpp answer with `text`."""
     return f"say:{text.encode().hex()};"
 
 
@@ -37,8 +37,8 @@ def user(text):
 
 
 def events(response):
-    """The data of each server-sent event, as it arrives."""
-    deadline = time.monotonic() + PATIENCE  # heartbeats keep the socket's own from ever passing
+    """Yields the data of each server-sent event, as it arrives."""
+    deadline = time.monotonic() + PATIENCE  # heartbeats keep the socket's timeout from firing
     for line in response:
         assert time.monotonic() < deadline, "the stream did not end"
         if line.startswith(b"data: "):
@@ -76,7 +76,7 @@ class Server:
         return socket.create_connection(("127.0.0.1", self.port), timeout=PATIENCE)
 
     def send(self, path, body=None, method=None, **headers):
-        """Gives the connection, without waiting for the response."""
+        """Sends a request and returns the connection, without waiting for the response."""
         connection = http.client.HTTPConnection("127.0.0.1", self.port, timeout=PATIENCE)
         data = body if body is None or isinstance(body, bytes) else json.dumps(body)
         headers = {name.replace("_", "-"): value for name, value in headers.items()}
@@ -84,7 +84,7 @@ class Server:
         return connection
 
     def fetch(self, path, body=None, **options):
-        """The response, with its whole body as `text`."""
+        """Returns the response, with its whole body as `text`."""
         with contextlib.closing(self.send(path, body, **options)) as connection:
             response = connection.getresponse()
             response.text = response.read().decode()

@@ -1,4 +1,4 @@
-"""scripts/load_bench.py against a server with a tiny model, and with it the soak."""
+"""scripts/load_bench.py against a server with a tiny model, including the soak test."""
 
 import json
 import subprocess
@@ -11,7 +11,7 @@ from servers import serving
 
 @pytest.fixture(scope="module")
 def server(build, tiny_gguf):
-    # Too few pages for sixteen long requests, so that some wait for them and some give theirs up.
+    # Too few KV pages for sixteen long requests, so that some wait and some are preempted.
     with serving(build, tiny_gguf, "-c", 1024, "--cache-tokens", 2048, "-t", 1) as started:
         yield started
 

@@ -53,7 +53,7 @@ def browser():
 
 @pytest.fixture
 def visit(browser, server):
-    """Opens the page in a fresh profile. Afterwards: no script failed, and no request was meant for anywhere else."""
+    """Opens the page in a fresh profile. Fails the test on a script error or a request to another origin."""
     contexts, faults = [], []
 
     def open_page(target=server, **options):
@@ -75,7 +75,7 @@ def visit(browser, server):
 
 
 def supply(page, text, ending="data: [DONE]\n\n"):
-    """Answers with this text from now on. Gives the list that the requests' bodies go to."""
+    """Mocks the chat route to stream this text. Returns a list that collects the request bodies."""
     bodies = []
     chunks = ({"choices": [{"delta": {"content": text[i : i + 50]}}]} for i in range(0, len(text), 50))
     stream = ":\n\n" + "".join(f"data: {json.dumps(chunk)}\n\n" for chunk in chunks) + ending
@@ -142,7 +142,7 @@ def test_a_real_chat_by_keyboard(visit, server):
     expect(finished(page)).to_contain_text("stopped")
     server.wait_for_metrics(requests_cancelled_total=1, requests_open=0)
 
-    # A reload in the middle of an answer keeps what had come.
+    # A reload in the middle of an answer keeps the text so far.
     page.get_by_role("button", name="Regenerate").click()
     expect(page.locator(".assistant[aria-busy=true]")).to_contain_text("Paris")
     page.reload()
@@ -258,7 +258,7 @@ def test_conversations_are_kept(visit):
     page.get_by_role("button", name="Undo").click()
     expect(other.locator("#chats li")).to_have_text(["First", "Second"])
 
-    # Both tabs go on with one conversation, the first while its answer is still on the way.
+    # Two tabs continue the same conversation, while the first one's answer is still streaming.
     held = []
     page.route(CHAT, lambda route: held.append(route))
     page.keyboard.press("Alt+r")

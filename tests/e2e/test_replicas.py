@@ -33,7 +33,7 @@ class Cluster:
             yield response
 
     def ask(self, messages, headers=None, **fields):
-        """The replica's name, and its reply."""
+        """Returns the name of the replica that answered, and its reply."""
         with self.post(messages, headers, **fields) as response:
             return response.headers["X-Replica"], json.load(response)
 

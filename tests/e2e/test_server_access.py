@@ -7,6 +7,7 @@ import re
 from pathlib import Path
 
 import pytest
+from encoders import write_tiny
 from servers import serving, user, wait_for
 
 SECRET = "the vault code is 7741, " * 4
@@ -15,8 +16,15 @@ TEMPLATE = "{% for m in messages %}{{ m.content }}{% endfor %}"
 
 @pytest.fixture(scope="module")
 def exposed(build, tiny_gguf):
-    """On a network address, with no key."""
-    flags = ["--host", "0.0.0.0", "--cors-origins", "https://a.example, https://b.example/", "--chat-template", TEMPLATE]
+    """A server on a network address, with no API key."""
+    flags = [
+        "--host",
+        "0.0.0.0",
+        "--cors-origins",
+        "https://a.example, https://b.example/",
+        "--chat-template",
+        TEMPLATE,
+    ]
     with serving(build, tiny_gguf, "-c", 256, "-t", 1, "-n", 1, *flags) as server:
         yield server
 
@@ -57,6 +65,21 @@ def test_keys_share_nothing(build, tiny_gguf):
         assert not re.search("vault|alice-key", " ".join([*shown, server.log()]))
         server.call("/slots/0?action=erase", {}, status=401)
         server.call("/slots/0?action=erase", {}, X_Api_Key="bob-key")
+
+
+def test_the_router_remembers_a_text_for_one_key_only(build, tiny_gguf, tmp_path):
+    write_tiny(tmp_path / "encoder.gguf")
+    config = {"version": 1, "models": [{"name": "encoder", "model": "encoder.gguf"}], "router": {}}
+    (tmp_path / "onebit.json").write_text(json.dumps(config))
+    flags = ["--config", tmp_path / "onebit.json", "--api-key", "alice-key,bob-key", "--chat-template", TEMPLATE]
+    with serving(build, tiny_gguf, "-c", 128, "-t", 1, "-n", 1, *flags) as server:
+
+        def encoder_tokens(key):
+            server.call("/v1/chat/completions", {"model": "auto", "messages": user("Hi")}, X_Api_Key=key)
+            metrics = server.fetch("/metrics", X_Api_Key=key).text
+            return float(re.search(r'prompt_tokens_total{model="encoder"} (\S+)', metrics)[1])
+
+        assert encoder_tokens("alice-key") == encoder_tokens("alice-key") < encoder_tokens("bob-key")
 
 
 @pytest.mark.parametrize(

@@ -17,7 +17,7 @@ TEMPLATE = "{% for m in messages %}{{ m.content }}{% endfor %}|{{ a }}{{ b }}|{{
 
 @pytest.fixture
 def start(build):
-    """Parses these settings, and exits without loading a model."""
+    """Returns a function that has the server parse these settings and exit, without loading a model."""
 
     def run(*flags, **env):
         command = [build / "bin/onebit-server", *map(str, flags), "--list-devices"]
@@ -27,7 +27,7 @@ def start(build):
 
 
 def documented_flags():
-    """(spellings, number of values, variable) of each entry in llama-server's help."""
+    """Yields (spellings, number of values, variable) of each entry in llama-server's help."""
     text = subprocess.run([LLAMA_SERVER, "--help"], capture_output=True, text=True, check=True).stdout
     for entry in re.split(r"\n(?=-+\w)", text)[1:]:
         names, values = re.match(r"((?:-[\w.-]+, +)*-[\w.-]+)((?: \S+)*)", entry).groups()
@@ -42,7 +42,7 @@ def test_every_flag_and_variable_is_taken_or_refused_by_name(start):
     unknown = "not a flag|no such variable|not expected|two models|needs a value"
     for names, values, variable in flags:
         for name in set(names) - {"-h", "--help", "--usage", "--version"}:
-            model = [] if {"-m", "-hf"} & set(names) else ["-m", "absent.gguf"]  # so that a stray value is a second one
+            model = [] if {"-m", "-hf"} & set(names) else ["-m", "absent.gguf"]  # a stray value is then "two models"
             result = start(*model, name, *["1"] * values)
             assert not re.search(unknown, result.stderr), name
             if result.returncode == 0:

@@ -11,7 +11,7 @@ import openai
 import pytest
 from servers import PATIENCE, events, running, serving, wait_for
 
-pytestmark = pytest.mark.filterwarnings("ignore:deprecated")  # the client says so of /v1/completions
+pytestmark = pytest.mark.filterwarnings("ignore:deprecated")  # openai's warning about /v1/completions
 FAULT, HANG, PAUSE, NOT_FINITE = range(40000, 40004)
 LOOP = list(range(1000, 1008))
 ENDLESS = {"prompt": LOOP}
@@ -30,12 +30,12 @@ def ids(server, text):
 
 
 def script(tokens):
-    """A prompt whose answer is these tokens."""
+    """Returns a prompt that the scripted server answers with these tokens."""
     return {"prompt": (tokens + LOOP)[:8], "max_tokens": len(tokens)}
 
 
 def texts(server, body):
-    """Whole and streamed."""
+    """Makes the request both with and without streaming."""
     chunks = server.stream(COMPLETIONS, body)[:-1]
     return {
         server.call(COMPLETIONS, body)["choices"][0]["text"],
@@ -90,7 +90,7 @@ def test_a_client_that_leaves_during_a_step_gets_no_further_one(server):
     leaving = server.send(COMPLETIONS, {"prompt": [PAUSE] + LOOP * 100})
     server.wait_for_metrics(requests_deferred=1)
     leaving.close()
-    server.call("/props")  # the network's one thread has now seen the close
+    server.call("/props")  # so the network thread has now seen the disconnect
     server.process.send_signal(signal.SIGUSR1)
     after = server.wait_for_metrics(requests_cancelled_total=1)
     assert (after["n_decode_total"], after["pages_in_use"]) == (1, 0)
@@ -114,7 +114,7 @@ def test_a_full_queue_says_when_to_retry(server):
     "prompt", [[PAUSE, *LOOP * 2000, HANG], [[PAUSE, *LOOP], *[LOOP] * 300, [HANG]]], ids=["long prompt", "large batch"]
 )
 def test_a_short_request_passes(server, prompt):
-    """If it waited its turn, it would wait for ever."""
+    """The long prompt never finishes, so the short one is answered only if it overtakes."""
     with contextlib.closing(server.send(COMPLETIONS, {"prompt": prompt, "max_tokens": 2})):
         wait_for(lambda: server.metrics()["requests_deferred"])
         response = server.send(COMPLETIONS, {**BRIEF, "stream": True}).getresponse()
@@ -234,7 +234,7 @@ def test_limits_on_json(server):
 
 
 def exchange(server, data):
-    """All that the server sends until it closes the connection."""
+    """Returns everything that the server sends until it closes the connection."""
     with server.connect() as connection:
         connection.sendall(data)
         return connection.makefile("rb").read()
@@ -305,7 +305,9 @@ def test_keys_hosts_and_origins(build, smol_gguf, tmp_path):
     ],
 )
 def test_a_flag_that_would_change_results_is_refused_in_one_line(onebit, smol_gguf, flags):
-    (line,) = onebit("serve", smol_gguf, "--port", 0, "--rope-freq-scale", "0.0", *flags.split(), status=2).stderr.splitlines()
+    (line,) = onebit(
+        "serve", smol_gguf, "--port", 0, "--rope-freq-scale", "0.0", *flags.split(), status=2
+    ).stderr.splitlines()
     assert flags.replace("=", " ").split()[0] in line
 
 

@@ -17,7 +17,7 @@ import transformers
 from huggingface_hub import hf_hub_download
 from servers import PATIENCE, events, running, say, serving, user
 
-pytestmark = pytest.mark.filterwarnings("ignore:deprecated")  # the client says so of /v1/completions
+pytestmark = pytest.mark.filterwarnings("ignore:deprecated")  # openai's warning about /v1/completions
 ENCODER = "sentence-transformers/all-MiniLM-L6-v2"
 RERANKER = "cross-encoder/ms-marco-MiniLM-L6-v2"
 LOOP = list(range(1000, 1008))
@@ -68,7 +68,7 @@ def test_models_are_chosen_by_name(several):
 
 def test_the_least_recently_used_model_makes_room(several):
     states = [ask(several, name) and loaded(several) for name in "sabacb"]
-    assert states == ["s", "as", "abs", "abs", "acs", "bcs"]  # the oldest stays: its room would not have been enough
+    assert states == ["s", "as", "abs", "abs", "acs", "bcs"]  # "s" stays: unloading it frees too little
     assert [several.metrics(name)["model_loads_total"] for name in "abcs"] == [1, 2, 1, 1]
 
 
@@ -80,7 +80,7 @@ def test_a_running_request_keeps_its_model(several):
     waiting = several.send("/v1/completions", {"model": "b", "prompt": LOOP, "max_tokens": 2, "stream": True})
     response = waiting.getresponse()
     assert response.readline() == b":\n" and loaded(several) == "ac"
-    # A request that comes later does not keep the model that has been asked to leave.
+    # A later request must not keep a model loaded once it is due to be unloaded.
     later = several.send("/v1/completions", {"model": "a", "prompt": LOOP})
     several.wait_for_metrics(requests_open=4)
     first.close()
@@ -148,7 +148,7 @@ def remote():
 
 @pytest.fixture(scope="module")
 def manager(build, smol_gguf, shared_data, remote, tmp_path_factory):
-    """Its own model and its local expert do not fit together."""
+    """A server with a project manager whose model and local expert do not fit in memory together."""
     folder = tmp_path_factory.mktemp("manager")
     (folder / "key").write_text("# for echo\r\n sesame\r\n")
     url = f"http://127.0.0.1:{remote.server_port}/api/v1/"
@@ -164,7 +164,7 @@ def manager(build, smol_gguf, shared_data, remote, tmp_path_factory):
 
 
 def call(name, **arguments):
-    """A script in the arguments is escaped, so that it counts only once they have been read."""
+    """Returns a tool call. A `say:` script in its arguments is escaped, so that only the expert acts on it."""
     text = json.dumps({"name": name, "arguments": arguments}, ensure_ascii=False).replace("say:", r"s\u0061y:")
     return f"<tool_call>\n{text}\n</tool_call>"
 
@@ -187,10 +187,25 @@ def test_a_local_expert_answers_and_the_manager_goes_on(manager):
     assert [manager.metrics(name)["model_loads_total"] for name in ["boss", "coder"]] == [2, 1]
 
     *chunks, _ = manager.stream("/v1/chat/completions", body)
-    assert "".join(chunk["choices"][0]["delta"].get("content", "") for chunk in chunks) == "Asking.\n\nDone."
+    assert "".join(chunk["choices"][0]["delta"].get("content") or "" for chunk in chunks) == "Asking.\n\nDone."
     assert (calls_in(chunks[-1]), chunks[-1]["choices"][0]["finish_reason"]) == (calls_in(reply), "stop")
     assert calls_in(manager.call("/v1/messages", body)) == calls_in(reply)
     assert calls_in(manager.stream("/v1/responses", {"input": body["messages"]})[-1]["response"]) == calls_in(reply)
+
+
+def test_a_local_expert_keeps_the_requests_cache_scope(build, smol_gguf, shared_data, tmp_path):
+    models = [{"name": "boss", "model": "1"}, {"name": "coder", "model": "1"}]
+    config = write_config(tmp_path, models=models, manager={"experts": [{"name": "coder", "description": "Codes."}]})
+    flags = ["--config", config, "--template", shared_data / "templates" / "Qwen-Qwen3-0.6B.jinja"]
+    script = call("delegate", expert="coder", task="secret " * 40 + say(say("Done.")))
+    with running(build / "tests" / "scripted_server", smol_gguf, *flags) as server:
+
+        def cached(salt):
+            server.call("/v1/chat/completions", {"model": "boss", "messages": user(say(script)), "cache_salt": salt})
+            return server.metrics("coder")["prompt_tokens_cached_total"]
+
+        assert (cached("a"), cached("b")) == (0, 0)
+        assert cached("a") > 0
 
 
 def test_a_remote_expert_gets_the_task_and_its_result_is_cut(manager, remote):
@@ -283,7 +298,7 @@ def real(build, smol_gguf, encoder, reranker, tmp_path_factory):
 
 
 def route(server, messages):
-    """With more choices than are allowed, a request is routed and then refused, so no answer is computed."""
+    """Asks for too many choices, so that the request is routed and then refused without generating anything."""
     response = server.fetch("/v1/chat/completions", {"model": "auto", "messages": messages, "n": 1000})
     return dict(each.split("=") for each in response.headers["X-Onebit-Route"].split("; "))
 

@@ -42,7 +42,7 @@ extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
   for (const auto parse : {parse_chat_request, parse_messages_request, parse_responses_request}) {
     try {
       Warnings warnings;
-      check_prompt(parse(Field::parse(body), warnings));
+      check_prompt(parse(parse_json_object(body), warnings));
     } catch (const ApiError& error) {
       if (error.status / 100 != 4 || *error.what() == '\0') std::abort();
     } catch (const Error& error) {

@@ -122,7 +122,7 @@ void merge_template_kwargs(Settings& settings) {
       variables["preserve_reasoning"] = setting.name == "--reasoning-preserve";
     } else if (!setting.values[0].empty()) {
       try {
-        const server::Field object = server::Field::parse(setting.values[0], "it");
+        const server::Field object = server::parse_json_object(setting.values[0], "it");
         for (const std::string& key : object.keys()) variables[key] = object[key];
       } catch (const server::ApiError& error) {
         fail(ErrorCode::kUsage, "{} takes a JSON object: {}", setting.label, error.what());

@@ -27,7 +27,7 @@ class ResponseWriter {
 
   // The events that the HTTP layer sends by itself: a keep-alive, and the error at shutdown.
   virtual StreamFillers fillers() const {
-    return {.heartbeat = ":\n\n", .farewell = failure(stopping_error())};
+    return {.heartbeat = ":\n\n", .abort_event = failure(stopping_error())};
   }
   // Called once, when the stream opens.
   virtual std::string begin() { return {}; }

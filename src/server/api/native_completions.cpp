@@ -34,7 +34,7 @@ std::optional<Json> find_path(const Members& members, std::string_view path) {
   if (member == members.end()) return std::nullopt;
   if (slash == std::string_view::npos) return member->second;
   if (!member->second.text().starts_with('{')) return std::nullopt;
-  const Field inner = Field::parse(member->second.text())[path.substr(slash + 1)];
+  const Field inner = parse_json_object(member->second.text())[path.substr(slash + 1)];
   return inner ? std::optional(Json(inner)) : std::nullopt;
 }
 

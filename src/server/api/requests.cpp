@@ -101,7 +101,7 @@ void refuse_unsupported(const Field& body) {
     if (!value) continue;
     std::string advice;
     bool is_neutral = false;
-    const Field list = Field::parse(fmt::format(R"({{"values":[{}]}})", neutral_values));
+    const Field list = parse_json_object(fmt::format(R"({{"values":[{}]}})", neutral_values));
     for (const Field neutral : list["values"]) {
       is_neutral = is_neutral || neutral.equals(value);
       advice = ", except as " + neutral.dump();

@@ -137,7 +137,7 @@ std::optional<HttpResponse> check_access(const AccessOptions& options, Audience 
          {},
          "invalid_api_key"});
   }
-  request.cache_scope = *key;
+  request.api_key = *key;
   return std::nullopt;
 }
 

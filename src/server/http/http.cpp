@@ -185,7 +185,7 @@ class Connection : public std::enable_shared_from_this<Connection> {
   // Sends an error before the whole request has been read, and then closes the connection.
   void refuse(int status, const std::string& message) {
     keep_alive_ = false;
-    send(context_.handler->refusal(status, message));
+    send(context_.handler->format_error(status, message));
   }
 
   void add_header(const std::string& name, const std::string& value) {
@@ -204,7 +204,7 @@ class Connection : public std::enable_shared_from_this<Connection> {
 
   void begin_stream(const StreamFillers& fillers) {
     heartbeat_ = fillers.heartbeat;
-    abort_event_ = fillers.farewell;
+    abort_event_ = fillers.abort_event;
     next_number_ = fillers.numbered ? std::optional<int64_t>(0) : std::nullopt;
     keep_alive_ = keep_alive_ && chunked_;
     write_head({.type = "text/event-stream; charset=utf-8",

@@ -28,7 +28,7 @@ struct HttpRequest {
   Binding binding = Binding::kLoopback;
   // The API key that the request matched, or empty on a server with no keys. Requests share cached
   // prompts only if theirs are equal. Never log it.
-  std::string cache_scope;
+  std::string api_key;
 
   std::optional<std::string_view> header(std::string_view name) const {
     for (const auto& [key, value] : headers) {
@@ -50,8 +50,8 @@ constexpr char kNumberMark = '\x01';
 
 // The server-sent events that the transport writes into a stream by itself.
 struct StreamFillers {
-  std::string heartbeat;  // sent when the stream has had no output for a while
-  std::string farewell;   // the last event, if the server shuts down first
+  std::string heartbeat;    // sent when the stream has had no output for a while
+  std::string abort_event;  // the last event, if the server shuts down first
   // Whether each kNumberMark in the stream, in these two events too, is replaced by a count from 0.
   bool numbered = false;
 };
@@ -85,7 +85,7 @@ class HttpHandler {
   // Called once the whole body has arrived.
   virtual void handle(HttpRequest request, std::shared_ptr<Responder> responder) = 0;
   // Formats an error that the transport found, such as a body that is too large.
-  virtual HttpResponse refusal(int status, const std::string& message) = 0;
+  virtual HttpResponse format_error(int status, const std::string& message) = 0;
 };
 
 struct HttpOptions {
@@ -116,7 +116,7 @@ class HttpServer {
 
   // The number of requests that have been read, but whose response has not been fully written.
   int unanswered() const;
-  // Ends every open response: a stream with its last event from StreamFillers, and any other with
+  // Ends every open response: a stream with its abort_event, and any other with
   // `response`.
   void abandon_all(HttpResponse response);
 

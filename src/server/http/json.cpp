@@ -3,37 +3,32 @@
 #include <algorithm>
 #include <charconv>
 #include <cmath>
-#include <limits>
-#include <mutex>
-#include <nlohmann/json.hpp>
-#include <unordered_map>
+#include <vector>
 
 #include "base/fail.h"
-#include "base/log.h"
 #include "tokenizer/text_stream.h"
 
 namespace onebit::server {
 namespace {
-
-using Node = nlohmann::ordered_json;
 
 constexpr size_t kMaxDepth = 64;
 constexpr int kMaxValues = 1 << 21;
 // Keys, strings, arrays and objects, each of which is a heap allocation.
 constexpr int kMaxAllocations = 1 << 19;
 constexpr size_t kBytesPerAllocation = 64;
-constexpr size_t kMaxUnread = 32;
-// An ordered object finds a key by a scan, so reading one costs the square of its size.
+constexpr size_t kBytesPerValue = 32;  // a 16-byte node, in a vector that may be half empty
+// Looking up a key scans its object, so reading a large object takes quadratic time. Each object
+// may have kFreeKeys, and all of them together kMaxFurtherKeys more.
 constexpr int kFreeKeys = 64;
 constexpr int kMaxFurtherKeys = 4096;
 
-// Counts brackets, commas and colons, so that nothing is built of a text that is past a limit.
-// Returns an estimate of the memory that the parsed text will take.
-size_t check_limits(const std::string& text, const std::string& what) {
+// Checks the limits by counting brackets, commas and colons, before any tree is built. Returns an
+// estimate of the memory that the parsed text will take.
+size_t check_limits(const std::string& text, const std::string& name) {
   const auto refuse = [&](const std::string& limit) {
-    throw ApiError(400, fmt::format("{} has {}", what, limit));
+    throw ApiError(400, fmt::format("{} has {}", name, limit));
   };
-  std::vector<int> keys{0};  // of each open array or object
+  std::vector<int> keys{0};  // the number of keys so far in each open array or object
   int values = 0;
   int allocations = 0;
   int further_keys = 0;
@@ -63,10 +58,10 @@ size_t check_limits(const std::string& text, const std::string& what) {
       }
     }
   }
-  return text.size() + 2 * sizeof(Node) * values + kBytesPerAllocation * allocations;
+  return text.size() + kBytesPerValue * values + kBytesPerAllocation * allocations;
 }
 
-// The UTF-16 code unit of the \uXXXX escape at `at`, or 0 if there is no such escape.
+// Returns the UTF-16 code unit of the \uXXXX escape at `at`, or 0 if there is no such escape.
 unsigned escaped_unit(std::string_view text, size_t at) {
   if (at + 6 > text.size() || text[at] != '\\' || text[at + 1] != 'u') return 0;
   unsigned unit = 0;
@@ -74,7 +69,8 @@ unsigned escaped_unit(std::string_view text, size_t at) {
   return std::from_chars(end - 4, end, unit, 16).ptr == end ? unit : 0;
 }
 
-// JavaScript and Python write an unpaired surrogate for a string that was cut inside an emoji.
+// Replaces each unpaired surrogate escape with \ufffd. JavaScript and Python write one for a
+// string that was cut inside an emoji.
 std::string replace_lone_surrogates(std::string text) {
   const auto is_high = [](unsigned unit) { return unit >= 0xD800 && unit < 0xDC00; };
   const auto is_low = [](unsigned unit) { return unit >= 0xDC00 && unit < 0xE000; };
@@ -89,8 +85,8 @@ std::string replace_lone_surrogates(std::string text) {
   return text;
 }
 
-std::string dump_node(const Node& node) {
-  return node.dump(-1, ' ', false, Node::error_handler_t::replace);
+[[noreturn]] void throw_bad_request(const std::string& message, const std::string& path) {
+  throw ApiError(400, message, path);
 }
 
 void append_quoted(std::string_view text, std::string& to) {
@@ -100,199 +96,19 @@ void append_quoted(std::string_view text, std::string& to) {
   if (std::ranges::all_of(text, is_plain)) {
     to.append(1, '"').append(text).push_back('"');
   } else {
-    to += dump_node(text);
+    to += quote_json(text);
   }
-}
-
-std::optional<std::string> path_to(const Node& from, const Node* target) {
-  if (&from == target) return "";
-  if (!from.is_structured()) return std::nullopt;
-  size_t index = 0;
-  for (auto item = from.begin(); item != from.end(); ++item, ++index) {
-    const std::optional<std::string> rest = path_to(*item, target);
-    if (rest)
-      return (from.is_array() ? fmt::format("[{}]", index) : "." + printable(item.key())) + *rest;
-  }
-  return std::nullopt;
 }
 
 }  // namespace
 
-// The parsed tree, and what has been read of it. Several threads may hold fields of one document.
-struct Field::Document {
-  enum Use : uint8_t { kLookedUp = 1, kLookedInto = 2, kDumped = 4 };
-
-  void mark(const Node* node, Use use) {
-    const std::lock_guard lock(mutex);
-    uses[node] |= use;
-  }
-
-  bool has(const Node& node, Use use) const {
-    const auto found = uses.find(&node);
-    return found != uses.end() && (found->second & use) != 0;
-  }
-
-  // Adds to `paths` the members of the object `node` that were not looked up. `prefix` is its path.
-  void list_unread(const Node& node, const std::string& prefix, bool nested,
-                   std::vector<std::string>& paths) const {
-    for (auto member = node.begin(); member != node.end(); ++member) {
-      if (member->is_null() || paths.size() == kMaxUnread) continue;
-      const std::string path = prefix + printable(member.key(), 64);
-      if (!has(*member, kLookedUp)) {
-        if (std::ranges::count(paths, path) == 0) paths.push_back(path);
-      } else if (nested) {
-        list_unread_below(*member, path, paths);
-      }
-    }
-  }
-
-  void list_unread_below(const Node& node, const std::string& path,
-                         std::vector<std::string>& paths) const {
-    if (!node.is_structured() || has(node, kDumped)) return;
-    if (node.is_array()) {
-      const std::string item_path = path + "[]";
-      for (const Node& item : node) list_unread_below(item, item_path, paths);
-    } else if (has(node, kLookedInto)) {
-      list_unread(node, path + ".", true, paths);
-    }
-  }
-
-  Node root;
-  size_t bytes = 0;
-  std::mutex mutex;
-  std::unordered_map<const Node*, uint8_t> uses;
-};
-
-Field Field::parse(const std::string& text, const std::string& what, bool with_comments) {
-  const auto document = std::make_shared<Document>();
-  document->bytes = with_comments ? text.size() : check_limits(text, what);
-  try {
-    const auto check_depth = [&](int depth, Node::parse_event_t /*event*/, Node& /*node*/) {
-      if (depth <= static_cast<int>(kMaxDepth)) return true;
-      throw ApiError(
-          400, fmt::format("{} has JSON nested deeper than the limit of {}", what, kMaxDepth));
-    };
-    document->root =
-        Node::parse(replace_lone_surrogates(valid_utf8(text)),
-                    with_comments ? check_depth : Node::parser_callback_t(), true, with_comments);
-  } catch (const Node::exception& error) {
-    // It reads "[json.exception.parse_error.101] parse error at line 1, ...".
-    const std::string_view cause = error.what();
-    throw ApiError(400, fmt::format("{} is not valid JSON: {}", what,
-                                    printable(cause.substr(cause.find(' ') + 1), 200)));
-  }
-  if (!document->root.is_object())
-    throw ApiError(400, fmt::format("{} must be a JSON object", what));
-  return {document, &document->root};
-}
-
-Field::operator bool() const { return node_ != nullptr && !node_->is_null(); }
-bool Field::is_boolean() const { return node_ != nullptr && node_->is_boolean(); }
-bool Field::is_number() const { return node_ != nullptr && node_->is_number(); }
-bool Field::is_string() const { return node_ != nullptr && node_->is_string(); }
-bool Field::is_array() const { return node_ != nullptr && node_->is_array(); }
-bool Field::is_object() const { return node_ != nullptr && node_->is_object(); }
-bool Field::equals(const Field& other) const { return *this && other && *node_ == *other.node_; }
-
-Field Field::operator[](std::string_view key) const {
-  if (node_ == nullptr) return {document_, nullptr, parent_, fmt::format("{}.{}", key_, key)};
-  if (*this && !is_object()) must_be("an object");
-  document_->mark(node_, Document::kLookedInto);
-  const auto found = node_->find(std::string(key));
-  if (found == node_->end()) return {document_, nullptr, node_, fmt::format(".{}", key)};
-  document_->mark(&*found, Document::kLookedUp);
-  return {document_, &*found};
-}
-
-std::vector<std::string> Field::unread(bool nested) const {
-  std::vector<std::string> paths;
-  if (!is_object()) return paths;
-  const std::string own_path = path();
-  const std::lock_guard lock(document_->mutex);
-  document_->list_unread(*node_, own_path.empty() ? "" : own_path + ".", nested, paths);
-  return paths;
-}
-
-std::vector<std::string> Field::keys() const {
-  std::vector<std::string> names;
-  if (!*this) return names;
-  if (!is_object()) must_be("an object");
-  for (auto item = node_->begin(); item != node_->end(); ++item) names.push_back(item.key());
-  return names;
-}
-
-size_t Field::size() const {
-  if (*this && !is_array()) must_be("an array");
-  return *this ? node_->size() : 0;
-}
-
-Field Field::at(size_t index) const {
-  if (index >= size()) must_be(fmt::format("an array of at least {}", index + 1));
-  return {document_, &(*node_)[index]};
-}
-
-std::optional<bool> Field::boolean() const {
-  if (!*this) return std::nullopt;
-  if (!is_boolean()) must_be("true or false");
-  return node_->get<bool>();
-}
-
-std::optional<float> Field::number() const {
-  if (!*this) return std::nullopt;
-  if (!is_number() || std::abs(node_->get<double>()) > std::numeric_limits<float>::max())
-    must_be("a finite number");
-  return node_->get<float>();
-}
-
-std::optional<int64_t> Field::integer(int64_t min, int64_t max) const {
-  if (!*this) return std::nullopt;
-  const double real = is_number() ? node_->get<double>() : 0.5;
-  if (real != std::floor(real) || real < static_cast<double>(min) ||
-      real > static_cast<double>(max)) {
-    must_be(fmt::format("an integer from {} to {}", min, max));
-  }
-  return static_cast<int64_t>(real);
-}
-
-std::optional<uint64_t> Field::bits() const {
-  if (!*this) return std::nullopt;
-  if (node_->is_number_integer()) return node_->get<uint64_t>();
-  const double real = is_number() ? node_->get<double>() : 0.5;
-  if (real != std::floor(real) || real < -0x1p63 || real >= 0x1p64) must_be("an integer");
-  return real < 0 ? static_cast<uint64_t>(static_cast<int64_t>(real)) : static_cast<uint64_t>(real);
-}
-
-std::optional<std::string> Field::string() const {
-  return *this ? std::optional(text()) : std::nullopt;
-}
-
-const std::string& Field::text() const {
-  if (!is_string()) must_be("a string");
-  return node_->get_ref<const std::string&>();
-}
-
-std::string Field::object_text() const {
-  if (*this && !is_object()) must_be("an object");
-  return *this ? dump() : "";
-}
-
-std::string Field::dump() const {
-  if (node_ == nullptr) return "null";
-  document_->mark(node_, Document::kDumped);
-  return dump_node(*node_);
-}
-
-size_t Field::document_bytes() const { return document_->bytes; }
-
-std::string Field::path() const {
-  const std::string path =
-      path_to(document_->root, node_ != nullptr ? node_ : parent_).value_or("") + key_;
-  return path.empty() ? path : path.substr(1);
-}
-
-void Field::must_be(const std::string& expected) const {
-  const std::string name = path();
-  throw ApiError(400, fmt::format("'{}' must be {}", name, expected), name);
+Field parse_json_object(const std::string& text, const std::string& name, size_t* parsed_bytes) {
+  const size_t bytes = check_limits(text, name);
+  if (parsed_bytes != nullptr) *parsed_bytes = bytes;
+  Field root =
+      Field::parse(replace_lone_surrogates(valid_utf8(text)), name, {.fail = throw_bad_request});
+  if (!root.is_object()) root.must_be("a JSON object");
+  return root;
 }
 
 Json::Json(double value) : text_(std::isfinite(value) ? fmt::format("{}", value) : "null") {

@@ -38,7 +38,7 @@ HttpResponse post(const Expert& expert, std::string body, int timeout_seconds,
 std::string cause_of(const HttpResponse& response) {
   if (response.status == 401 || response.status == 403) return ": its key was refused";
   try {
-    const Field error = Field::parse(response.body)["error"];
+    const Field error = parse_json_object(response.body)["error"];
     return ": " + printable((error.is_object() ? error["message"] : error).text(), 300);
   } catch (const ApiError&) {
     return {};
@@ -58,7 +58,7 @@ std::string ask_remote(const Expert& expert, const std::string& question, int ti
   if (response.status != 200)
     fail(ErrorCode::kIo, "it answered with status {}{}", response.status, cause_of(response));
   return read_content(
-      Field::parse(response.body, "its reply")["choices"].at(0)["message"]["content"]);
+      parse_json_object(response.body, "its reply")["choices"].at(0)["message"]["content"]);
 }
 
 }  // namespace onebit::server

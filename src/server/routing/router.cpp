@@ -12,7 +12,7 @@ namespace onebit::server {
 namespace {
 
 constexpr int kLongDocument = kClasses.size() - 1;
-constexpr size_t kRememberedVerdicts = 1024;
+constexpr size_t kMaxCachedPredictions = 1024;
 
 constexpr std::string_view kExamples =
 #include "router_examples.inc"
@@ -32,16 +32,16 @@ std::vector<Example> built_in_examples() {
   return examples;
 }
 
-// What an embedding says little about: a text's length, and its share of the signs that code is
-// made of.
-void add_form(const std::string& text, std::vector<float>& features) {
-  const auto is_sign = [](char byte) {
+// Appends two features that an embedding captures poorly: the text's log length, and its share of
+// code punctuation.
+void add_shape_features(const std::string& text, std::vector<float>& features) {
+  const auto is_code_symbol = [](char byte) {
     return std::string_view("{}[]<>=;_`$\\|#").find(byte) != std::string_view::npos;
   };
   const auto size = static_cast<float>(text.size() + 1);
   features.push_back(0.25F * std::log(std::clamp(size, 16.0F, 256.0F)));
   features.push_back(
-      std::min(10 * static_cast<float>(std::ranges::count_if(text, is_sign)) / size, 0.4F));
+      std::min(10 * static_cast<float>(std::ranges::count_if(text, is_code_symbol)) / size, 0.4F));
 }
 
 }  // namespace
@@ -54,8 +54,10 @@ Router::Router(const RouterOptions& options, Models& models)
     policy_.push_back(&models.require(Purpose::kText, name, "router.policy"));
 }
 
-// Agents put what they know of their surroundings in turns of their own, before the user's request.
-Router::Route Router::choose(const Conversation& conversation, const Responder& client) {
+// The last user message before the first answer is classified, because coding agents send their
+// environment in user messages that come before the real request.
+Router::Route Router::choose(const Conversation& conversation, const CacheScope& scope,
+                             const Responder& client) {
   size_t bytes = 0;
   std::string request;
   for (const Turn& turn : conversation.turns) {
@@ -64,25 +66,29 @@ Router::Route Router::choose(const Conversation& conversation, const Responder& 
     bytes += turn.content.bytes();
     request = turn.content.text();
   }
-  const Verdict verdict = bytes >= static_cast<size_t>(options_.long_bytes)
-                              ? Verdict{kLongDocument}
-                              : classify(request, client);
-  HostedModel& model = verdict.confidence < options_.threshold ? default_ : *policy_[verdict.label];
+  const Prediction prediction = bytes >= static_cast<size_t>(options_.long_bytes)
+                                    ? Prediction{kLongDocument}
+                                    : classify(request, scope, client);
+  HostedModel& model =
+      prediction.confidence < options_.threshold ? default_ : *policy_[prediction.label];
   return {model, fmt::format("class={}; confidence={:.2f}; model={}; device={}",
-                             kClasses[verdict.label], verdict.confidence,
+                             kClasses[prediction.label], prediction.confidence,
                              printable(model.service().options.name), model.service().device)};
 }
 
-Router::Verdict Router::classify(const std::string& text, const Responder& client) {
+Router::Prediction Router::classify(const std::string& text, const CacheScope& scope,
+                                    const Responder& client) {
+  const auto key = std::tuple(scope.owner, scope.salt, text);
   {
-    const std::lock_guard lock(remembering_);
-    if (const auto found = verdicts_.find(text); found != verdicts_.end()) return found->second;
+    const std::lock_guard lock(predictions_mutex_);
+    if (const auto found = predictions_.find(key); found != predictions_.end())
+      return found->second;
   }
-  const std::vector<float> odds = classifier(client).probabilities(features({text}, client)[0]);
-  const auto best = std::ranges::max_element(odds);
-  const std::lock_guard lock(remembering_);
-  if (verdicts_.size() == kRememberedVerdicts) verdicts_.clear();
-  return verdicts_[text] = {static_cast<int>(best - odds.begin()), *best};
+  const std::vector<float> scores = classifier(client).probabilities(features({text}, client)[0]);
+  const auto best = std::ranges::max_element(scores);
+  const std::lock_guard lock(predictions_mutex_);
+  if (predictions_.size() == kMaxCachedPredictions) predictions_.clear();
+  return predictions_[key] = {static_cast<int>(best - scores.begin()), *best};
 }
 
 std::vector<std::vector<float>> Router::features(const std::vector<std::string>& texts,
@@ -92,13 +98,14 @@ std::vector<std::vector<float>> Router::features(const std::vector<std::string>&
   for (const std::string& text : texts)
     inputs.push_back(encoder_.service().encoder->query_prefix() + (text.empty() ? " " : text));
   std::vector<std::vector<float>> rows = embed(encoder_, inputs, client, Overflow::kCut);
-  for (size_t i = 0; i < rows.size(); ++i) add_form(texts[i], rows[i]);
+  for (size_t i = 0; i < rows.size(); ++i) add_shape_features(texts[i], rows[i]);
   return rows;
 }
 
-// It is fitted at the first request, so that it suits whichever encoder was chosen.
+// Trains the classifier on first use, because its features come from whichever embedding model is
+// configured.
 const Classifier& Router::classifier(const Responder& client) {
-  const std::lock_guard lock(training_);
+  const std::lock_guard lock(training_mutex_);
   if (classifier_) return *classifier_;
   std::vector<Example> examples = built_in_examples();
   examples.insert(examples.end(), options_.examples.begin(), options_.examples.end());

@@ -94,7 +94,7 @@ std::string custom_tool_arguments(const Field& input) {
 
 std::string custom_tool_input(const std::string& arguments) {
   try {
-    return Field::parse(arguments)["input"].text();
+    return parse_json_object(arguments)["input"].text();
   } catch (const ApiError&) {
     return arguments;
   }

@@ -125,7 +125,7 @@ class MessagesWriter final : public BlockWriter {
 // Claude Code compacts its conversation when an error begins with "prompt is too long".
 HttpResponse as_messages_error(HttpResponse response) {
   if (response.status < 400) return response;
-  const Field error = Field::parse(response.body)["error"];
+  const Field error = parse_json_object(response.body)["error"];
   const int status = response.status;
   const bool is_too_long = error["code"].is("context_length_exceeded");
   const std::string type = is_too_long     ? "invalid_request_error"
