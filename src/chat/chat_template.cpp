@@ -102,6 +102,23 @@ Json llama_server_variables(const Json& tools, const Json& default_kwargs, const
           {"drop_thinking", !preserves}};
 }
 
+// Without tools, `tools` is none, since many templates would announce an empty list. A template
+// that loops over it regardless gets the empty list.
+jinja::Rendered run_template(const jinja::Template& source, std::vector<jinja::Variable> variables,
+                             const Json& tools) {
+  const jinja::RenderOptions options{.is_trusted = is_known_role, .assignable_items = true};
+  const Json none;
+  const Json empty_list = Json::array();
+  variables.push_back({"tools", tools.empty() ? &none : &tools});
+  try {
+    return source.render(variables, options);
+  } catch (const Error& error) {
+    if (!tools.empty() || !std::string_view(error.what()).ends_with("got none")) throw;
+    variables.back().value = &empty_list;
+    return source.render(variables, options);
+  }
+}
+
 void ensure_one_bos(std::vector<Token>& tokens, const Tokenizer& tokenizer) {
   const std::optional<Token> bos = tokenizer.bos();
   if (!bos) return;
@@ -164,11 +181,8 @@ MarkedText ChatTemplate::render(const Json& messages, const Json& tools, const J
   const Json enable_thinking = options.enable_thinking.value_or(false);
   const Json default_kwargs =
       options.kwargs.empty() ? none : Json::parse(options.kwargs, nullptr, false);
-  // Many templates ask only whether `tools` is none, and would announce an empty list.
-  const bool has_tools = !tools.empty();
 
   std::vector<jinja::Variable> variables = {{"messages", &conversation},
-                                            {"tools", has_tools ? &tools : &none},
                                             {"documents", &none},
                                             {"add_generation_prompt", &add_generation_prompt}};
   for (const auto& [name, value] : state_->special_tokens.get_ref<const Json::object_t&>()) {
@@ -181,9 +195,8 @@ MarkedText ChatTemplate::render(const Json& messages, const Json& tools, const J
   add_kwargs(kwargs, variables);
 
   const jinja::Template chosen =
-      has_tools && state_->tool_use ? jinja::Template(*state_->tool_use) : state_->main;
-  jinja::Rendered rendered =
-      chosen.render(variables, {.is_trusted = is_known_role, .assignable_items = true});
+      !tools.empty() && state_->tool_use ? jinja::Template(*state_->tool_use) : state_->main;
+  jinja::Rendered rendered = run_template(chosen, std::move(variables), tools);
   if (rendered.text.empty()) fail(ErrorCode::kBadInput, "the chat template gave an empty prompt");
 
   std::vector<TextRange> ranges;

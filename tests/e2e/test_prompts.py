@@ -122,6 +122,11 @@ def test_tools_are_given_as_functions_too(chat):
     assert (result["format"], result["replies"][0]["calls"]) == ("firefunction", [["get_tide", {}]])
 
 
+def test_absent_tools_are_none_unless_the_template_loops_over_them(chat):
+    assert chat("{{ tools }}" + PLAIN)["prompt"].startswith("None[user]")
+    assert chat("{% for t in tools %}{{ t }}{% endfor %}" + PLAIN)["prompt"].startswith("[user]")
+
+
 def test_documents_are_shown_by_the_template_or_in_a_system_message(chat, templates):
     granite = templates["ibm-granite-granite-3.3-2B-Instruct"]
     prompt = chat(granite, documents=json.dumps([{"doc_id": 7, "text": "Noon."}]))["prompt"]
