@@ -12,7 +12,8 @@
 namespace onebit::server {
 namespace {
 
-// The number of code points in UTF-8 text, which is the unit of `text_offset`.
+// Counts the code points that start in `text`; they are the unit of `text_offset`. Unlike
+// count_chars(), it counts a character that is split between two tokens only once.
 int characters(std::string_view text) {
   return static_cast<int>(
       std::ranges::count_if(text, [](char byte) { return (byte & 0xC0) != 0x80; }));

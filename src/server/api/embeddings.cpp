@@ -13,7 +13,7 @@
 namespace onebit::server {
 namespace {
 
-// In one reply without pooling, which has a vector for every token.
+// The most floats in one response under --pooling none, which returns a vector for every token.
 constexpr size_t kMaxUnpooledValues = size_t{1} << 23;
 
 std::string to_base64(std::span<const float> values) {
@@ -57,7 +57,8 @@ Overflow read_overflow(const Field& body) {
   throw std::move(error);
 }
 
-// A string, or llama-server's {"content": [text parts]} or {"prompt_string": ...}.
+// Parses a text input: a string, or llama-server's {"content": [text parts]} or {"prompt_string":
+// ...}.
 std::string read_input_text(const Field& input) {
   if (!input.is_object()) return input.text();
   if (const Field media = input["multimodal_data"]) unsupported(media, ", which reads only text");
@@ -70,7 +71,8 @@ std::string read_input_text(const Field& input) {
   return text;
 }
 
-// What the two embedding routes share: all of the request but whether it may hold token ids.
+// Parses a request to either embedding route. The routes differ in whether they take token ids, and
+// in the response's format.
 class EmbeddingWriter : public ResponseWriter {
  protected:
   EmbeddingWriter(const Field& body, const Service& chosen, bool takes_token_ids)
@@ -149,10 +151,25 @@ class EmbeddingWriter : public ResponseWriter {
   size_t dimensions_ = 0;
 };
 
+// Whether a request on OpenAI's route vouches for its token ids. It can say so outright, or splice
+// ids and text into one input, which is llama-server's syntax and presumes the model's vocabulary.
+bool declares_own_token_ids(const Field& body) {
+  if (const std::optional<bool> declared = body["model_token_ids"].boolean()) return *declared;
+  if (!body["input"].is_array()) return false;
+  for (const Field& input : split_batch(body["input"], kMaxChoices)) {
+    if (!input.is_array()) continue;
+    bool has_text = false;
+    bool has_id = false;
+    for (const Field item : input) (item.is_string() ? has_text : has_id) = true;
+    if (has_text && has_id) return true;
+  }
+  return false;
+}
+
 class OpenAiEmbeddingWriter final : public EmbeddingWriter {
  public:
   OpenAiEmbeddingWriter(const Field& body, const Service& chosen)
-      : EmbeddingWriter(body, chosen, body["model_token_ids"].boolean().value_or(false)) {
+      : EmbeddingWriter(body, chosen, declares_own_token_ids(body)) {
     if (task.pooling == Pooling::kNone) {
       throw ApiError(400,
                      "with --pooling none there is a vector for each token, which OpenAI's format "
@@ -186,8 +203,8 @@ class NativeEmbeddingWriter final : public EmbeddingWriter {
   }
 };
 
-// Jina's and Cohere's format, or that of Text Embeddings Inference (TEI) if the request has
-// `texts`.
+// Reranking, in Jina's and Cohere's format, or in that of Text Embeddings Inference (TEI) if the
+// request has `texts`.
 class RerankWriter final : public ResponseWriter {
  public:
   RerankWriter(const Field& body, const Service& chosen)
@@ -202,7 +219,7 @@ class RerankWriter final : public ResponseWriter {
     if (!documents.is_array() || documents.size() == 0 || documents.size() > kMaxChoices) {
       documents.must_be(fmt::format("an array of 1 to {} texts", kMaxChoices));
     }
-    // The query is tokenized again for each document.
+    // The query is tokenized again for each document, so one that cannot fit is refused first.
     if (query.size() > service.encoder->window() * service.longest_piece) {
       body["query"].must_be("short enough for the model's window");
     }

@@ -21,7 +21,7 @@ std::optional<Token> find_marker(const Model& model, std::initializer_list<const
 }
 
 struct Markers {
-  std::optional<Token> prefix, suffix, middle, padding, repository, file;
+  std::optional<Token> prefix, suffix, middle, repository, file;
 
   explicit Markers(const Model& model)
       : prefix(find_marker(model, {"fim_pre", "prefix"},
@@ -33,7 +33,6 @@ struct Markers {
         middle(find_marker(model, {"fim_mid", "middle"},
                            {"<|fim_middle|>", "<fim_middle>", "<fim-middle>", "<｜fim▁end｜>",
                             "<MID>", "▁<MID>", "<|code_middle|>"})),
-        padding(find_marker(model, {"fim_pad"}, {"<|fim_pad|>", "<fim_pad>", "<fim-pad>"})),
         repository(
             find_marker(model, {"fim_rep"}, {"<|repo_name|>", "<|fim_repo|>", "<reponame>"})),
         file(find_marker(model, {"fim_sep"}, {"<|file_sep|>"})) {}
@@ -74,13 +73,6 @@ void set_gap(const Gap& gap, const std::string& field, const Service& service, T
   add(markers.middle, "");
   check_prompt(tokens, field, service);
   task.prompts = {std::move(tokens)};
-
-  // A model that moves on to another file or pads its output has finished the completion.
-  for (const std::optional<Token> end : {markers.padding, markers.repository, markers.file}) {
-    if (!end || tokenizer.is_end(*end) || tokenizer.piece(*end).empty()) continue;
-    task.shown_tokens.push_back(*end);
-    task.generation.stop.emplace_back(tokenizer.piece(*end));
-  }
 }
 
 }  // namespace onebit::server

@@ -19,7 +19,7 @@ struct Gap {
   std::vector<File> others;
 };
 
-// Sets the task's prompt and stop strings for FIM. Throws a 400 that names `field` if the model has
+// Sets the task's FIM prompt. Throws a 400 that names `field` if the model has
 // no FIM tokens or the prompt does not fit the context.
 void set_gap(const Gap& gap, const std::string& field, const Service& service, Task& task);
 

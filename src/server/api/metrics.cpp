@@ -23,7 +23,7 @@ std::vector<Metric> measure(const Statistics& now, const Limits& limits) {
   };
   add("llamacpp:prompt_tokens_total", now.prompt_tokens, "Prompt tokens computed.");
   add("llamacpp:prompt_seconds_total", now.prompt_seconds,
-      "Time spent on prompts, summed over sequences.");
+      "Time spent on prefill, summed over sequences.");
   add("llamacpp:tokens_predicted_total", now.generated_tokens, "Tokens generated.");
   add("llamacpp:tokens_predicted_seconds_total", now.generation_seconds,
       "Time spent generating, summed over sequences.");
@@ -31,9 +31,10 @@ std::vector<Metric> measure(const Statistics& now, const Limits& limits) {
       "Mean prompt tokens a second.");
   add("llamacpp:predicted_tokens_seconds", rate(now.timed_tokens, now.generation_seconds),
       "Mean tokens a second of one sequence.");
-  add("llamacpp:n_decode_total", now.steps, "Steps of the engine.");
+  add("llamacpp:n_decode_total", now.steps, "Engine steps (batched forward passes).");
   add("llamacpp:requests_processing", now.running, "Sequences in the batch.");
-  add("llamacpp:requests_deferred", now.waiting, "Sequences waiting for a place or for pages.");
+  add("llamacpp:requests_deferred", now.waiting,
+      "Sequences waiting for a batch slot or for KV cache pages.");
   add("llamacpp:prompt_tokens_cached_total", now.cached_tokens,
       "Prompt tokens found in the cache.");
   add("llamacpp:n_tokens_max", now.longest_sequence, "Tokens in the longest finished sequence.");
@@ -44,20 +45,19 @@ std::vector<Metric> measure(const Statistics& now, const Limits& limits) {
   add("llamacpp:spec_decode_num_accepted_tokens_total", now.accepted_tokens,
       "Draft tokens accepted.");
   add("onebit:prompt_tokens_cached_total", now.cached_tokens, "Prompt tokens found in the cache.");
-  add("onebit:requests_finished_total", now.finished, "Requests that ran to their end.");
-  add("onebit:requests_cancelled_total", now.cancelled, "Requests whose client left.");
+  add("onebit:requests_finished_total", now.finished, "Requests completed.");
+  add("onebit:requests_cancelled_total", now.cancelled, "Requests whose client disconnected.");
   add("onebit:requests_failed_total", now.failed, "Requests that failed in the engine.");
-  add("onebit:preemptions_total", now.preemptions,
-      "Times that a sequence gave its pages up to older ones.");
-  add("onebit:pages", limits.pages, "Pages in the cache.");
-  add("onebit:pages_in_use", now.pages_in_use, "Pages that sequences hold.");
-  add("onebit:pages_cached", now.pages_cached, "Pages that nobody holds, kept for a later prompt.");
+  add("onebit:preemptions_total", now.preemptions, "Sequences preempted to free KV cache pages.");
+  add("onebit:pages", limits.pages, "Pages in the KV cache.");
+  add("onebit:pages_in_use", now.pages_in_use, "KV cache pages held by sequences.");
+  add("onebit:pages_cached", now.pages_cached, "Free KV cache pages kept for prefix reuse.");
   const StreamCounts& experts = now.experts;
   add("onebit:expert_cache_hits_total", experts.hits,
       "Streamed experts that were in memory when needed.");
   add("onebit:expert_cache_misses_total", experts.misses, "Streamed experts that had to be read.");
   add("onebit:expert_cache_hit_rate", rate(experts.hits, experts.hits + experts.misses),
-      "The share of hits.");
+      "Expert cache hits as a share of all lookups.");
   add("onebit:expert_bytes_read_total", experts.bytes_read,
       "Bytes of streamed experts read from the disk.");
   add("onebit:model_loaded", now.loaded ? 1 : 0, "Whether the model is in memory.");
@@ -94,7 +94,7 @@ std::string metrics_text(Models& models, int open_requests, int64_t rejected) {
        {Metric{"onebit:requests_open", static_cast<double>(open_requests),
                "Requests admitted and not yet ended."},
         Metric{"onebit:requests_rejected_total", static_cast<double>(rejected),
-               "Requests turned away by a full queue."}}) {
+               "Requests rejected because the queue was full."}}) {
     text += fmt::format("{}{} {}\n", heading(metric), metric.name, metric.value);
   }
   return text;

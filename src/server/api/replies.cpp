@@ -19,16 +19,16 @@ constexpr size_t kRememberedWarnings = 1024;
 
 // Adds the distinct warnings to the response. Each is logged only once, because an agent repeats
 // the same request fields on every turn.
-void report_warnings(ResponseWriter& wording) {
+void report_warnings(ResponseWriter& writer) {
   static std::mutex mutex;
   static std::set<std::string> logged;
   Warnings distinct;
-  for (const std::string& warning : wording.warnings) {
+  for (const std::string& warning : writer.warnings) {
     if (distinct.size() < kMaxWarnings && std::ranges::count(distinct, warning) == 0)
       distinct.push_back(warning);
   }
   if (distinct.empty()) return;
-  wording.notes.add("warnings", distinct);
+  writer.notes.add("warnings", distinct);
   const std::lock_guard lock(mutex);
   for (const std::string& warning : distinct) {
     if (logged.size() == kRememberedWarnings) logged.clear();
@@ -38,17 +38,17 @@ void report_warnings(ResponseWriter& wording) {
 }
 
 // Formats a task's events with a ResponseWriter, and sends them to the client.
-class Answerer final : public Listener {
+class ResponseListener final : public Listener {
  public:
-  Answerer(std::shared_ptr<ResponseWriter> wording, Workers& workers,
-           std::shared_ptr<Responder> responder, std::shared_ptr<void> place)
-      : wording_(std::move(wording)),
+  ResponseListener(std::shared_ptr<ResponseWriter> writer, Workers& workers,
+                   std::shared_ptr<Responder> responder, std::shared_ptr<void> queue_ticket)
+      : writer_(std::move(writer)),
         workers_(workers),
         responder_(std::move(responder)),
-        place_(std::move(place)) {
-    if (!wording_->stream) return;
-    responder_->begin_stream(wording_->fillers());
-    write(wording_->begin());
+        queue_ticket_(std::move(queue_ticket)) {
+    if (!writer_->stream) return;
+    responder_->begin_stream(writer_->fillers());
+    write(writer_->begin());
   }
 
   bool gone() const override { return responder_->gone(); }
@@ -60,52 +60,52 @@ class Answerer final : public Listener {
                                            {"cache", progress.cached},
                                            {"processed", progress.processed},
                                            {"time_ms", std::llround(seconds * 1000)}})}});
-    if (wording_->timings_per_token) {
+    if (writer_->timings_per_token) {
       const Choice so_far{.outcome = {.prompt_tokens = progress.processed,
                                       .cached_tokens = progress.cached,
                                       .prompt_seconds = seconds}};
       members.add("timings", Totals({&so_far, 1}).timings());
     }
-    write(wording_->progress(index, members));
+    write(writer_->progress(index, members));
   }
 
   void on_piece(int index, const Choice& so_far, const Piece& piece) override {
-    if (!wording_->stream) return;
-    if (wording_->timings_per_token) {
-      wording_->live_timings = Json::object({{"timings", Totals({&so_far, 1}).timings()}});
+    if (!writer_->stream) return;
+    if (writer_->timings_per_token) {
+      writer_->live_timings = Json::object({{"timings", Totals({&so_far, 1}).timings()}});
     }
-    write(wording_->piece(index, so_far, piece));
-    wording_->live_timings = Json::object();
+    write(writer_->piece(index, so_far, piece));
+    writer_->live_timings = Json::object();
   }
 
   void on_choice(int index, const Choice& finished) override {
-    if (wording_->stream) write(wording_->finish(index, finished));
+    if (writer_->stream) write(writer_->finish(index, finished));
   }
 
   void on_done(std::vector<Choice> choices) override {
-    place_.reset();
-    auto conclude = [wording = wording_, responder = responder_, choices = std::move(choices)] {
-      const Totals totals(choices, wording->task.copies);
+    queue_ticket_.reset();
+    auto send_response = [writer = writer_, responder = responder_, choices = std::move(choices)] {
+      const Totals totals(choices, writer->task.copies);
       log_info(fmt::format(
           "prompt: {} tokens ({} cached), {:.1f} tokens/s; answer: {} tokens, {:.1f} tokens/s",
           totals.prompt, totals.cached, totals.prompt_rate(), totals.generated,
           totals.generation_rate()));
       try {
-        if (wording->stream) return responder->end(wording->end(choices));
-        responder->send(json_response(wording->whole(choices)));
+        if (writer->stream) return responder->end(writer->end(choices));
+        responder->send(json_response(writer->whole(choices)));
       } catch (const std::exception& error) {
         responder->send(
-            wording->refusal({500, fmt::format("cannot write the reply: {}", error.what())}));
+            writer->refusal({500, fmt::format("cannot write the reply: {}", error.what())}));
       }
     };
-    workers_.post(std::move(conclude), true);
+    workers_.post(std::move(send_response), true);
   }
 
   void on_error(const ApiError& error) override {
-    place_.reset();
+    queue_ticket_.reset();
     if (error.status >= 500 && !gone()) log_error(error.what());
-    if (wording_->stream) return responder_->end(wording_->failure(error));
-    responder_->send(wording_->refusal(error));
+    if (writer_->stream) return responder_->end(writer_->failure(error));
+    responder_->send(writer_->refusal(error));
   }
 
  private:
@@ -113,10 +113,10 @@ class Answerer final : public Listener {
     if (!events.empty()) responder_->write(std::move(events));
   }
 
-  const std::shared_ptr<ResponseWriter> wording_;
+  const std::shared_ptr<ResponseWriter> writer_;
   Workers& workers_;
   const std::shared_ptr<Responder> responder_;
-  std::shared_ptr<void> place_;
+  std::shared_ptr<void> queue_ticket_;
 };
 
 }  // namespace
@@ -262,13 +262,13 @@ std::string OpenAiWording::open(int index, const Choice& so_far) {
   return std::exchange(opened_[index], 1) == 0 ? first_event(index, so_far) : "";
 }
 
-std::shared_ptr<Listener> open_reply(std::shared_ptr<ResponseWriter> wording, const Field& body,
+std::shared_ptr<Listener> open_reply(std::shared_ptr<ResponseWriter> writer, const Field& body,
                                      Workers& workers, std::shared_ptr<Responder> responder,
-                                     std::shared_ptr<void> place) {
-  warn_of_unread(body, wording->warnings);
-  report_warnings(*wording);
-  return std::make_shared<Answerer>(std::move(wording), workers, std::move(responder),
-                                    std::move(place));
+                                     std::shared_ptr<void> queue_ticket) {
+  warn_of_unread(body, writer->warnings);
+  report_warnings(*writer);
+  return std::make_shared<ResponseListener>(std::move(writer), workers, std::move(responder),
+                                            std::move(queue_ticket));
 }
 
 }  // namespace onebit::server

@@ -10,7 +10,7 @@ bool matches(std::string_view alias, std::string_view name) {
   return alias.ends_with('*') ? name.starts_with(alias.substr(0, alias.size() - 1)) : alias == name;
 }
 
-const char* product(Purpose purpose) {
+const char* output_name(Purpose purpose) {
   return purpose == Purpose::kText        ? "text"
          : purpose == Purpose::kEmbedding ? "embeddings"
                                           : "rankings";
@@ -21,7 +21,7 @@ ApiError not_served(Purpose purpose) {
                        : purpose == Purpose::kEmbedding
                            ? "start one with --embeddings or --encoder"
                            : "start one with --reranking or --reranker";
-  return {501, fmt::format("this server does not serve {}; {}", product(purpose), advice)};
+  return {501, fmt::format("this server does not serve {}; {}", output_name(purpose), advice)};
 }
 
 }  // namespace
@@ -40,7 +40,7 @@ void HostedModel::refresh() {
   try {
     OpenedModel opened = reopen_();
     if (opened.service.options.purpose != old.options.purpose) {
-      fail(ErrorCode::kBadInput, "it no longer gives {}", product(old.options.purpose));
+      fail(ErrorCode::kBadInput, "it no longer gives {}", output_name(old.options.purpose));
     }
     const Service& fresh = services_.emplace_back(std::move(opened.service));
     runner.replace_model(fresh.model, std::move(opened.claim), std::move(opened.load));
@@ -79,26 +79,27 @@ HostedModel& Models::require(Purpose purpose, std::string_view name, std::string
     if (options.purpose == purpose && (name.empty() || options.name == name)) return hosted;
   }
   fail(ErrorCode::kUsage, "'{}' needs a model{} that gives {}, and there is none", setting,
-       name.empty() ? "" : fmt::format(" named '{}'", printable(name)), product(purpose));
+       name.empty() ? "" : fmt::format(" named '{}'", printable(name)), output_name(purpose));
 }
 
 HostedModel& Models::choose(std::optional<Purpose> purpose, std::string_view name) {
-  std::vector<HostedModel*> able;
+  std::vector<HostedModel*> candidates;
   std::string names;
   for (HostedModel& hosted : hosted_) {
     if (purpose && hosted.service().options.purpose != purpose) continue;
-    able.push_back(&hosted);
+    candidates.push_back(&hosted);
     names += (names.empty() ? "" : ", ") + hosted.service().options.name;
   }
-  if (able.empty()) throw not_served(*purpose);
-  HostedModel* named = name.empty() ? able.front() : find(name);
+  if (candidates.empty()) throw not_served(*purpose);
+  HostedModel* named = name.empty() ? candidates.front() : find(name);
   if (named != nullptr && purpose && named->service().options.purpose != purpose) {
-    throw ApiError(400,
-                   fmt::format("the model '{}' gives {}; for {} there is {}", printable(name),
-                               product(named->service().options.purpose), product(*purpose), names),
-                   "model");
+    throw ApiError(
+        400,
+        fmt::format("the model '{}' gives {}; for {} there is {}", printable(name),
+                    output_name(named->service().options.purpose), output_name(*purpose), names),
+        "model");
   }
-  if (named == nullptr && able.size() == 1) named = able.front();
+  if (named == nullptr && candidates.size() == 1) named = candidates.front();
   if (named != nullptr) {
     if (purpose) named->refresh();
     return *named;
