@@ -24,7 +24,7 @@ include(cmake/dependencies.cmake)
 
 # Each folder may use only those before it.
 set(folders os base quant formats graph tokenizer models backends/streaming backends/cpu backends/gpu
-  jinja sampling grammar chat cache engine gate convert capi)
+  jinja sampling grammar chat cache engine gate convert runtime capi)
 if(ONEBIT_PROGRAM)
   include(cmake/program_dependencies.cmake)
   list(APPEND folders net hub npu eval rag server cli)

@@ -1,4 +1,4 @@
-# A project of its own. It takes an installed libonebit, or with -DONEBIT_REPOSITORY=URL builds one from source.
+# A standalone project. It links an installed libonebit, or with -DONEBIT_REPOSITORY=URL builds one from source.
 cmake_minimum_required(VERSION 3.25)
 project(onebit_example LANGUAGES C)
 

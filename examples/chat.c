@@ -22,7 +22,7 @@ static char* copy(const char* text, size_t size) {
   return memcpy(made, text, size);
 }
 
-// Cancels the reply if nobody is reading it.
+// The text callback. A failed write returns 1, which cancels the reply.
 static int print(void* user, onebit_part part, const char* text, size_t size) {
   FILE* to = part == ONEBIT_REASONING ? stderr : user;
   return fwrite(text, 1, size, to) != size || fflush(to) != 0;

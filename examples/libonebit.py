@@ -76,7 +76,7 @@ class OnebitError(Exception):
 
 
 def open_library(path: str = "libonebit.so.0") -> ctypes.CDLL:
-    """Every function that returns a status raises OnebitError in its place."""
+    """Loads the library. Each function that returns a status in C raises OnebitError on failure."""
     library = ctypes.CDLL(path)
 
     def check(status: Any, *_: Any) -> Any:
@@ -106,7 +106,7 @@ def open_library(path: str = "libonebit.so.0") -> ctypes.CDLL:
 
 def c_text(text: str) -> bytes:
     if "\0" in text:
-        raise ValueError("a text for libonebit cannot hold a zero")
+        raise ValueError("a text for libonebit cannot hold a NUL character")
     return text.encode()
 
 
@@ -165,7 +165,7 @@ class Model:
         self,
         function: Any,
         arguments: list[Any],
-        on_text: Callable[[str, bool], None] | None = None,  # a piece, and whether it is reasoning
+        on_text: Callable[[str, bool], None] | None = None,  # gets each piece, and whether it is reasoning
         stop: Sequence[str] = (),
         **values: Any,
     ) -> str:
@@ -175,7 +175,7 @@ class Model:
             try:
                 if on_text:
                     on_text(ctypes.string_at(text, size).decode(), part == 1)
-            except BaseException as error:  # it cannot cross the library, so it cancels and is raised afterwards
+            except BaseException as error:  # it cannot pass through C, so cancel and raise it afterwards
                 raised.append(error)
             return bool(raised)
 

@@ -1,4 +1,4 @@
-# Builds site/, the demo page, whose folder onebit/ is the module.
+# Builds site/, the demo page. Its folder onebit/ is the JavaScript module that other pages can copy.
 
 set(site ${PROJECT_BINARY_DIR}/site)
 file(MAKE_DIRECTORY ${site})
@@ -12,7 +12,7 @@ target_link_options(web_bindings INTERFACE
   -sINCOMING_MODULE_JS_API=wasmMemory,instantiateWasm,printErr
   -sDYNAMIC_EXECUTION=0  # so that a Content-Security-Policy needs no 'unsafe-eval'
   -sALLOW_MEMORY_GROWTH -sINITIAL_MEMORY=16MB -sMAXIMUM_MEMORY=4GB -Wno-pthreads-mem-growth
-  # Placed first, a stack that overflows traps instead of overwriting data.
+  # With the stack at the lowest addresses, an overflow traps instead of overwriting data.
   -sSTACK_SIZE=8MB -sDEFAULT_PTHREAD_STACK_SIZE=1MB -Wl,--stack-first
   -sPTHREAD_POOL_SIZE=Module.helpers -sPTHREAD_POOL_SIZE_STRICT=2)
 

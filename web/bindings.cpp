@@ -1,5 +1,5 @@
-// The C library as the worker sees it, for the worker's one model. onebit/engine.d.ts has the
-// types.
+// Exposes the C API to JavaScript through embind, for the one model of a worker. onebit/engine.d.ts
+// has the types.
 
 #include <emscripten/bind.h>
 #include <emscripten/val.h>
@@ -16,9 +16,9 @@ namespace {
 
 using emscripten::val;
 
-// Without overcommit or swap to count on, a context's cache must be modest unless it is asked for.
+// The ceiling on the default context. A browser has no overcommit or swap for a large KV cache.
 constexpr int kMaxChosenContext = 4096;
-// A cancel waits for one step. Kernels gain little from longer ones.
+// The prefill batch size. A cancel waits for one step, and the kernels gain little from more rows.
 constexpr int kStepRows = 32;
 
 struct Failure {
@@ -64,7 +64,8 @@ val copy_of(const std::vector<T>& items) {
   return val(emscripten::typed_memory_view(items.size(), items.data())).call<val>("slice");
 }
 
-// An exception that left WebAssembly would leave its stack unbalanced, so failures are values.
+// Runs `work` and returns {value} or {failure}. An exception that escaped from WebAssembly would
+// leave its stack unbalanced.
 template <class Work>
 val outcome(const Work& work) {
   const auto failed = [](onebit_status status, const std::string& message) {
@@ -80,7 +81,7 @@ val outcome(const Work& work) {
   }
 }
 
-// Keeps the C strings of one call.
+// Owns the C strings that one call passes to the library.
 class Texts {
  public:
   const char* keep(const val& text) {
@@ -131,7 +132,8 @@ val load(const val& path, const val& given) {
   });
 }
 
-// For a function that says how much room it needs.
+// Calls `fill` with room for `guess` items, and once more with the size that it asks for if that
+// was too small.
 template <class Items, class Fill>
 Items filled(size_t guess, const Fill& fill) {
   Items items(guess, 0);
@@ -154,7 +156,8 @@ val tokenize(const std::string& text, bool add_bos, bool parse_special) {
   });
 }
 
-// Tokens may end within a character, which TextDecoder replaces.
+// The bytes go through TextDecoder, which replaces a character that the last token leaves
+// unfinished.
 val detokenize(const val& given) {
   return outcome([&] {
     const auto tokens = emscripten::convertJSArrayToNumberVector<int32_t>(given);

@@ -1,4 +1,4 @@
-// The demo's conversation, which outlasts a change of model.
+// The demo page's chat. The conversation is kept when another model is loaded.
 
 import { describe } from "./onebit/error.js";
 import type { Message, Model, Result } from "./onebit/onebit.js";
@@ -8,7 +8,7 @@ import { answerNode, fillAnswer, followingEnd, questionNode, type Shown } from "
 interface Turn {
   question: string;
   answer: Shown;
-  node: HTMLElement; // of the answer
+  node: HTMLElement; // the element that shows the answer
 }
 
 const ENDINGS = { stop: "", length: "reached the token limit", context: "the context is full", cancelled: "stopped" };
@@ -29,7 +29,7 @@ function figures(result: Result): string {
   return parts.filter(Boolean).join(" · ");
 }
 
-// Reasoning, and questions that got no answer, are left out.
+// The messages to send for `last`. Earlier reasoning, and questions that got no answer, are left out.
 function conversation(last: Turn): Message[] {
   const system = field("system").value.trim();
   const messages: Message[] = system ? [{ role: "system", content: system }] : [];
@@ -57,7 +57,7 @@ function setRunning(controller: AbortController | null): void {
 async function stream(turn: Turn, from: Model, signal: AbortSignal): Promise<void> {
   const options = { temperature: numberIn("temperature"), maxTokens: numberIn("max-tokens"), signal };
   const reply = from.chat(conversation(turn), options);
-  let pieces = 0; // nearly its tokens
+  let pieces = 0; // about the number of tokens so far
   let first = 0;
   for await (const { part, text } of reply) {
     turn.answer[part] += text;

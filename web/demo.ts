@@ -1,4 +1,4 @@
-// The demo page: choosing and loading a model. chat.ts has the rest.
+// The demo page: choosing and loading a model. chat.ts has the conversation.
 
 import { useModel } from "./chat.js";
 import { describe, formatBytes } from "./onebit/error.js";
@@ -90,7 +90,7 @@ byId("unload").onclick = () => {
   showView("choice");
 };
 
-// Left to itself, a browser would leave the page to show a dropped file.
+// A dropped file is loaded as a model. By default the browser would navigate to it.
 for (const type of ["dragover", "dragleave", "drop"] as const) {
   addEventListener(type, (event) => {
     if (!event.dataTransfer?.types.includes("Files")) return;
@@ -100,7 +100,7 @@ for (const type of ["dragover", "dragleave", "drop"] as const) {
   });
 }
 
-// A link may offer a model, but only the reader starts a download.
+// ?model=URL only fills in the field, so that a link cannot start a download.
 field("url").value = new URLSearchParams(location.search).get("model") ?? "";
 field("threads").placeholder = String(here.threads);
 field("threads").disabled = !here.isolated;

@@ -1,4 +1,4 @@
-// Finding the demo's elements.
+// DOM helpers of the demo page.
 
 export function byId(id: string): HTMLElement {
   const found = document.getElementById(id);
@@ -8,7 +8,7 @@ export function byId(id: string): HTMLElement {
 
 export const field = (id: string) => byId(id) as HTMLInputElement;
 
-// Undefined for an empty field.
+// The value of a number field, or undefined if it is empty.
 export function numberIn(id: string): number | undefined {
   return field(id).value === "" ? undefined : field(id).valueAsNumber;
 }

@@ -1,6 +1,6 @@
 onebit_library(capi
-  SOURCES arguments.cpp onebit.cpp session.cpp
-  PRIVATE onebit_chat onebit_engine onebit_gate)
+  SOURCES arguments.cpp model.cpp onebit.cpp
+  PRIVATE onebit_runtime)
 target_include_directories(onebit_capi PUBLIC ${PROJECT_SOURCE_DIR}/include)
 target_compile_definitions(onebit_capi PRIVATE ONEBIT_VERSION="${PROJECT_VERSION}" ONEBIT_BUILDING_DLL)
 if(EMSCRIPTEN OR ONEBIT_FUZZ)
@@ -9,7 +9,7 @@ endif()
 
 add_library(onebit_shared SHARED $<TARGET_OBJECTS:onebit_capi>)
 add_library(onebit::onebit ALIAS onebit_shared)
-target_link_libraries(onebit_shared PRIVATE onebit_chat onebit_engine onebit_gate)
+target_link_libraries(onebit_shared PRIVATE onebit_runtime)
 target_include_directories(onebit_shared INTERFACE
   $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include> $<INSTALL_INTERFACE:include>)
 # The C API only grows, so the number in the library's name never changes.

@@ -19,6 +19,7 @@ void set_if_given(Number given, Number& setting) {
   if (given != kModelDefault<Number>) setting = given;
 }
 
+// Copies a caller's struct. One from a later release passes if its unknown fields are all zero.
 template <class Struct>
 Struct read_struct(const Struct& given, const char* name) {
   check_size(given.size, sizeof given, name);
@@ -30,9 +31,9 @@ Struct read_struct(const Struct& given, const char* name) {
   return given;
 }
 
-int within(int value, int least, int most, const char* name) {
-  if (value < least || value > most)
-    fail(ErrorCode::kBadInput, "`{}` is {}, not {} to {}", name, value, least, most);
+int within(int value, int min, int max, const char* name) {
+  if (value < min || value > max)
+    fail(ErrorCode::kBadInput, "`{}` is {}, not {} to {}", name, value, min, max);
   return value;
 }
 
@@ -75,20 +76,20 @@ onebit_options read_options(const onebit_options* given) {
   return given != nullptr ? read_struct(*given, "onebit_options") : default_options();
 }
 
-SessionOptions session_options(const onebit_load_options* given) {
-  SessionOptions made;
+LoadOptions load_options(const onebit_load_options* given) {
+  LoadOptions made;
   if (given == nullptr) return made;
   const onebit_load_options options = read_struct(*given, "onebit_load_options");
-  if (options.device != nullptr) made.device.device = options.device;
-  if (options.isa != nullptr) made.device.isa = options.isa;
+  if (options.device != nullptr) made.model.device.device = options.device;
+  if (options.isa != nullptr) made.model.device.isa = options.isa;
   if (options.chat_template != nullptr) made.chat_template = options.chat_template;
-  made.device.threads = within(options.threads, 0, kMaxThreads, "threads");
-  made.plan.memory_budget = options.memory_budget;
-  made.plan.context = within(options.context, 0, kMaxTokens, "context");
-  made.plan.batch_rows = within(options.batch_tokens, 0, kMaxTokens, "batch_tokens");
-  if (options.byte_cache != 0) made.plan.cache_type = KvCacheType::kQ8;
-  made.most_context = within(options.most_context, 0, kMaxTokens, "most_context");
-  made.embeddings = options.embeddings != 0;
+  made.model.device.threads = within(options.threads, 0, kMaxThreads, "threads");
+  made.model.plan.memory_budget = options.memory_budget;
+  made.model.plan.context = within(options.context, 0, kMaxTokens, "context");
+  made.model.plan.batch_rows = within(options.batch_tokens, 0, kMaxTokens, "batch_tokens");
+  if (options.byte_cache != 0) made.model.plan.cache_type = KvCacheType::kQ8;
+  made.max_context = within(options.most_context, 0, kMaxTokens, "most_context");
+  made.model.hidden_states = options.embeddings != 0;
   return made;
 }
 
@@ -104,7 +105,7 @@ Request make_request(const onebit_options& options, const SamplingOptions& defau
   set_if_given(options.presence_penalty, request.sampling.presence_penalty);
   if (options.seed != -1) request.sampling.seed = static_cast<uint64_t>(options.seed);
   for (const char* text : array(options.stop, options.stop_count, "stop")) {
-    if (required(text, "stop[i]") == '\0') fail(ErrorCode::kBadInput, "a stop text is empty");
+    if (required(text, "stop[i]") == '\0') fail(ErrorCode::kBadInput, "a stop string is empty");
     request.stop.emplace_back(text);
   }
   return request;

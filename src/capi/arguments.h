@@ -1,11 +1,12 @@
 #pragma once
 
-// From the C API's structs to the engine's. Each throws for what is wrong with them.
+// Checks the C API's arguments and converts its structs to the runtime's. Each function throws
+// kBadInput or kUnsupported for an argument that is wrong.
 
 #include <cstring>
 
 #include "base/fail.h"
-#include "capi/session.h"
+#include "capi/model.h"
 #include "onebit.h"
 
 namespace onebit::capi {
@@ -16,17 +17,18 @@ T& required(T* pointer, const char* name) {
   return *pointer;
 }
 
-// A pointer to nothing may be NULL.
+// A C array as a span. `items` may be NULL only if `count` is 0.
 template <class T>
 std::span<T> array(T* items, size_t count, const char* name) {
   return count == 0 ? std::span<T>() : std::span<T>(&required(items, name), count);
 }
 
-// No struct has grown yet. Once one does, its earlier sizes must pass too, with defaults for the
-// fields they lack.
+// Checks the `size` field of a caller's struct against this release's `own` size. No struct has
+// grown yet. Once one does, its earlier sizes must pass too, with defaults for the fields they
+// lack.
 void check_size(size_t given, size_t own, const char* name);
 
-// Fields that only a later release knows become zero.
+// Copies `from` into a caller's struct of `size` bytes. Fields of a later release become zero.
 template <class Struct>
 void write_struct(Struct* to, size_t size, Struct from) {
   from.size = size;
@@ -36,7 +38,7 @@ void write_struct(Struct* to, size_t size, Struct from) {
 
 onebit_options default_options();
 onebit_options read_options(const onebit_options* given);
-SessionOptions session_options(const onebit_load_options* given);
+LoadOptions load_options(const onebit_load_options* given);
 
 Request make_request(const onebit_options& options, const SamplingOptions& defaults);
 OutputFormat output_format(const onebit_options& options);

@@ -5,8 +5,8 @@ endif()
 add_executable(onebit ${sources})
 onebit_configure(onebit)
 target_compile_definitions(onebit PRIVATE ONEBIT_VERSION="${PROJECT_VERSION}")
-target_link_libraries(onebit PRIVATE onebit_chat onebit_cpu onebit_engine onebit_eval onebit_gate onebit_gpu onebit_hub
-  onebit_npu onebit_server CLI11::CLI11 nlohmann_json::nlohmann_json)
+target_link_libraries(onebit PRIVATE onebit_cpu onebit_eval onebit_gate onebit_gpu onebit_hub
+  onebit_npu onebit_runtime onebit_server CLI11::CLI11 nlohmann_json::nlohmann_json)
 if(ONEBIT_LINE_EDITING)
   target_link_libraries(onebit PRIVATE PkgConfig::EDIT)
   set_source_files_properties(line_editor.cpp PROPERTIES COMPILE_DEFINITIONS ONEBIT_LINE_EDITING)

@@ -1,31 +1,35 @@
 #pragma once
 
-// What `run` and `chat` share: one answer, held to the format and the budget that the flags ask
-// for.
+// From the generation flags to a printed answer, for `run`, `chat` and `rag ask`.
 
-#include "chat/chat_format.h"
-#include "cli/session.h"
+#include <functional>
+#include <string>
+
+#include "cli/flags/options.h"
+#include "runtime/generation.h"
+#include "runtime/runtime.h"
 
 namespace onebit::cli {
 
+// What --grammar, --json-schema or their files ask for.
+OutputFormat output_format(const GenerationOptions& options);
+
+// The model's chat template or --chat-template-file, with --chat-template-kwargs.
 ChatFormat open_chat_format(const Model& model, const GenerationOptions& options);
 
-// It has the system turn, if there is one. With an output format the reasoning is parted from the
-// answer, which is then all that standard output gets.
+// A conversation that holds only the system message, if there is one. With a grammar or a schema,
+// reasoning is split from the answer, so that standard output gets the answer alone.
 Conversation start_conversation(const GenerationOptions& options);
 
-struct Answer {
-  Outcome outcome;
-  Reply reply;
-};
+// The sampling settings and limits of a request. Its prompt is left empty.
+Request make_request(const Model& model, const GenerationOptions& options);
 
-// Logs the warnings of `prepared`, and gives a request for its prompt and with its constraint.
-Request make_request(const PreparedChat& prepared, const SamplingOptions& defaults,
-                     const GenerationOptions& options);
+// Prints the reply's content as it is generated, and its reasoning and speed on standard error.
+Reply stream_reply(Engine& engine, const Request& request, const PreparedChat& prepared,
+                   const std::function<bool()>& interrupted = {});
 
-// Runs `request`, whose own on_token is kept. If `streams`, it prints the content as it comes, and
-// the reasoning on standard error.
-Answer generate(Engine& engine, Request request, const PreparedChat& prepared, bool streams,
-                const std::function<bool()>& interrupted = {});
+// Loads the model and prints its answer to `text`, as `run` does.
+void answer_prompt(const runtime::Runtime& runtime, const std::string& text,
+                   const GenerationOptions& generation, const RunOptions& options = {});
 
 }  // namespace onebit::cli

@@ -62,7 +62,8 @@ class InputFile {
     // A parent process may have left its pipe non-blocking.
     while ((count = os::read_some(file_, piece.data(), piece.size())) < 0 && errno == EAGAIN)
       std::this_thread::sleep_for(kRetryDelay);
-    if (count < 0 && is_stdin_ && errno == EBADF) return false;  // closed, as by nohup
+    // A closed standard input counts as empty.
+    if (count < 0 && is_stdin_ && errno == EBADF) return false;
     if (count < 0) fail_to("read");
     bytes.append(piece.data(), count);
     if (bytes.size() > max_bytes_) {

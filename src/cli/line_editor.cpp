@@ -45,7 +45,7 @@ bool is_text(char byte) {
          byte == '\f';
 }
 
-// A terminal's bytes as characters. A terminal in a legacy encoding is read as files in it are.
+// Decodes a terminal's bytes. If they are not UTF-8, their encoding is detected as a file's is.
 std::wstring to_wide(std::string bytes) {
   std::erase(bytes, '\0');
   try {
@@ -126,7 +126,8 @@ class KeyReader {
     return Input{.text = std::move(text), .is_paste = true};
   }
 
-  // ESC [ or ESC O runs to its final letter. Any other ESC is Alt with the next key.
+  // The length of the escape sequence at the front of pending_. ESC [ and ESC O run to a final
+  // letter; any other ESC is Alt with the next key.
   size_t escape_sequence_size() const {
     if (pending_.size() < 3 || (pending_[1] != '[' && pending_[1] != 'O')) return 2;
     return std::min(pending_.find_first_not_of("0123456789;", 2), pending_.size()) + 1;
@@ -153,7 +154,8 @@ class KeyReader {
 
 }  // namespace
 
-// libedit, fed by a KeyReader. To insert text, it is sent Tab, which is bound to insert_text().
+// The line editor: libedit, fed by a KeyReader. Pasted text is passed as a Tab key, which is bound
+// to insert_text().
 class LineEditor::Terminal {
  public:
   Terminal() : history_(history_winit()) {
@@ -238,7 +240,7 @@ class LineEditor::Terminal {
   bool ends_in_paste_ = false;  // the last input before Enter was pasted
 };
 #else
-// With only the terminal's own editing.
+// The editor of a build without libedit, which has only the terminal's own line editing.
 class LineEditor::Terminal {
  public:
   static std::optional<InputLine> read_line(const char* prompt) {

@@ -1,9 +1,12 @@
-// The command line: flags, and the exit status of each kind of failure.
+// The program's entry point: it declares the commands, parses the command line, and turns each kind
+// of failure into an exit status.
 
 #include <CLI/CLI.hpp>
 #include <algorithm>
-#include <cmath>
+#include <iostream>
+#include <map>
 #include <new>
+#include <set>
 
 #include "base/fail.h"
 #include "base/log.h"
@@ -18,7 +21,7 @@ namespace {
 
 struct Options {
   ModelOptions model;
-  ModelOptions bare;  // for the commands that generate nothing, and so never speculate
+  ModelOptions plain_model;  // for the commands that generate no text, so have no speculation
   PrefillOptions prefill;
   GenerationOptions generation;
   RunOptions run;
@@ -41,7 +44,7 @@ void add_run(CLI::App& app, Options& options) {
   CLI::Option* json = command.add_flag("--json", options.run.json, "Print one JSON object");
   command
       .add_option("--logprobs", options.run.logprobs,
-                  "Report this many of the likeliest ids for each token")
+                  "Report this many top log-probabilities for each token")
       ->check(CLI::Range(0, kMaxTokens))
       ->needs(json);
   add_device_flags(command, options.model);
@@ -60,28 +63,29 @@ void add_chat(CLI::App& app, Options& options) {
 }
 
 void add_prefill(CLI::App& app, Options& options) {
-  CLI::App& command =
-      add_command(app, "prefill", "Read a JSON array of token ids, and write their state",
-                  options.bare, [&] { prefill(options.bare, options.prefill); });
-  command.add_option("-f,--file", options.prefill.ids.file, "The ids (default: standard input)");
-  command.add_option("-o,--output", options.prefill.output, "The state (default: standard output)");
-  command.add_option("--spec-type", options.bare.spec_type,
-                     "draft-mtp, if the state is for a decoder that has it");
-  add_device_flags(command, options.bare);
+  CLI::App& command = add_command(
+      app, "prefill", "Prefill a JSON array of token ids, and write their KV cache as a state file",
+      options.plain_model, [&] { prefill(options.plain_model, options.prefill); });
+  command.add_option("-f,--file", options.prefill.ids_file, "The ids (default: standard input)");
+  command.add_option("-o,--output", options.prefill.output,
+                     "The state file (default: standard output)");
+  command.add_option("--spec-type", options.plain_model.spec_type,
+                     "draft-mtp, if the decoding process uses it");
+  add_device_flags(command, options.plain_model);
 }
 
 void add_info(CLI::App& app, Options& options) {
   CLI::App& command =
       add_command(app, "info", "Show a model's metadata, check it, and size its memory",
-                  options.bare, [&] { info(options.bare, options.info); });
+                  options.plain_model, [&] { info(options.plain_model, options.info); });
   command.add_flag("--json", options.info.json, "Print one JSON object");
   command.add_flag("--plan", options.info.plan, "List each op's device and kernel");
-  add_device_flags(command, options.bare);
+  add_device_flags(command, options.plain_model);
 }
 
 void add_tokenize(CLI::App& app, Options& options) {
-  CLI::App& command = add_command(app, "tokenize", "Print a text's token ids", options.bare,
-                                  [&] { tokenize(options.bare, options.tokenize); });
+  CLI::App& command = add_command(app, "tokenize", "Print a text's token ids", options.plain_model,
+                                  [&] { tokenize(options.plain_model, options.tokenize); });
   add_prompt_flags(command, options.tokenize.prompt);
   command.add_flag("--no-bos", options.tokenize.no_bos, "Leave the BOS token out");
   command.add_flag("--no-parse-special", options.tokenize.no_parse_special,
@@ -89,17 +93,18 @@ void add_tokenize(CLI::App& app, Options& options) {
 }
 
 void add_doctor(CLI::App& app, Options& options) {
-  CLI::App& command = add_command(app, "doctor", "Show the devices, or check one's arithmetic",
-                                  options.bare, [&] { doctor(options.bare, options.gate); });
+  CLI::App& command =
+      add_command(app, "doctor", "Show the devices, or check one's arithmetic", options.plain_model,
+                  [&] { doctor(options.plain_model, options.gate); });
   CLI::Option* gate =
       command.add_flag("--gate", options.gate,
                        "Check the device against the float reference, and MODEL too if given");
   command.get_option("--model")->required(false)->needs(gate);
-  add_device_flags(command, options.bare);
+  add_device_flags(command, options.plain_model);
 }
 
-// llama.cpp has flags of several letters behind one dash, which CLI11 cannot declare. The result is
-// in reverse order, as CLI11 wants it.
+// Rewrites llama.cpp's single-dash flags of several letters, such as -ngl, which CLI11 cannot
+// declare. The result is in reverse order, as CLI11's parse() takes it.
 std::vector<std::string> respelled_arguments(const std::vector<std::string>& given) {
   const std::map<std::string, std::string> long_forms{
       {"-hf", "--hf-repo"},       {"-md", "--model-draft"},
@@ -125,9 +130,9 @@ int dispatch(std::vector<std::string> arguments) {
     arguments.erase(arguments.begin());
   }
   if (program.ends_with(".exe")) program.erase(program.rfind('.'));
-  // Lemonade can also find a back end by llama-server's own name.
-  const bool stands_in = program.ends_with("onebit-server") || program.ends_with("llama-server");
-  if (stands_in) {
+  // Under either of these names the program is `onebit serve`. Lemonade looks for llama-server.
+  const bool is_server = program.ends_with("onebit-server") || program.ends_with("llama-server");
+  if (is_server) {
     if (std::ranges::count(arguments, "--version") > 0) {
       std::cout << "version: " ONEBIT_VERSION " (onebit)\n";
       return 0;
@@ -143,7 +148,7 @@ int dispatch(std::vector<std::string> arguments) {
     add(app, options);
   add_serve_command(app);
   add_bench_command(app);
-  // Launchers and aliases put their users' flags after their own, to override them.
+  // A repeated flag takes its last value, since launchers and aliases put the user's flags last.
   for (CLI::App* command : app.get_subcommands({})) {
     for (CLI::Option* option : command->get_options()) {
       if (option->get_expected_max() == 1 && !option->get_positional()) option->take_last();
@@ -155,7 +160,7 @@ int dispatch(std::vector<std::string> arguments) {
   if (!arguments.empty() && arguments[0] == "serve") {
     arguments =
         adapt_llama_flags({arguments.begin() + 1, arguments.end()}, *app.get_subcommand("serve"),
-                          stands_in ? LlamaSources::kConfigFiles : LlamaSources::kEnvironment);
+                          is_server ? LlamaSources::kConfigFiles : LlamaSources::kEnvironment);
     arguments.insert(arguments.begin(), "serve");
   }
   try {

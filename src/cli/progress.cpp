@@ -24,7 +24,7 @@ size_t terminal_columns() {
 
 class Bar {
  public:
-  ~Bar() { clear(); }  // before the message of a task that failed
+  ~Bar() { clear(); }  // so that a failed task's error starts on a clean line
 
   void show(const Progress& progress) {
     const Clock::time_point now = Clock::now();
@@ -61,7 +61,7 @@ class Bar {
         figures += fmt::format(", {}/s", format_bytes(static_cast<uint64_t>(rate)));
       figures += fmt::format(", {}:{:02} left", left / 60, left % 60);
     }
-    // A line that wraps cannot be redrawn.
+    // The line is cut to the terminal's width, since one that wraps cannot be redrawn.
     constexpr size_t kFigures = 42;
     constexpr size_t kCells = 12;
     constexpr size_t kFixed = kFigures + kCells + 8;
@@ -86,8 +86,16 @@ ProgressFn progress_bar() {
   return [bar = std::make_shared<Bar>()](const Progress& progress) { bar->show(progress); };
 }
 
-std::string local_model_path(const std::string& model) {
-  return resolve_model(model, {progress_bar()});
+std::function<void(uint64_t done, uint64_t total)> task_progress(std::string name) {
+  return [task = std::move(name), bar = progress_bar(), logged = Clock::now(), ended = false](
+             uint64_t done, uint64_t total) mutable {
+    if (bar) return bar({task, done, total, false});
+    if (total == 0 || ended || (done < total && Clock::now() - logged < std::chrono::seconds(5)))
+      return;
+    logged = Clock::now();
+    ended = done == total;
+    log_info(fmt::format("{}: {}%", task, done * 100 / total));
+  };
 }
 
 }  // namespace onebit::cli

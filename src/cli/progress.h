@@ -1,5 +1,9 @@
 #pragma once
 
+// Progress of long tasks, on standard error.
+
+#include <cstdint>
+#include <functional>
 #include <string>
 
 #include "hub/resolve.h"
@@ -9,8 +13,8 @@ namespace onebit::cli {
 // Draws a bar on standard error where that is a terminal, and nothing elsewhere.
 ProgressFn progress_bar();
 
-// The local GGUF file for a MODEL argument, downloaded and converted if need be, with progress
-// shown.
-std::string local_model_path(const std::string& model);
+// For a task counted in items. It draws a bar on a terminal, and elsewhere logs a line every five
+// seconds and one at the end.
+std::function<void(uint64_t done, uint64_t total)> task_progress(std::string name);
 
 }  // namespace onebit::cli

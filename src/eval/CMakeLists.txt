@@ -1,4 +1,3 @@
 onebit_library(eval
   SOURCES choice.cpp csv.cpp needle.cpp perplexity.cpp questions.cpp
-  USES onebit_engine
-  PRIVATE nlohmann_json::nlohmann_json)
+  USES onebit_engine)

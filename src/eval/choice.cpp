@@ -2,8 +2,10 @@
 
 #include <algorithm>
 #include <cmath>
+#include <map>
 
 #include "base/fail.h"
+#include "tokenizer/utf8.h"
 
 namespace onebit::eval {
 
@@ -13,7 +15,7 @@ int EncodedQuestion::length() const {
   return static_cast<int>(context.size() + longest);
 }
 
-// White space that ends the context belongs to the choice.
+// White space at the end of the context is scored as part of each choice.
 EncodedQuestion encode_question(const Tokenizer& tokenizer, const Question& question,
                                 bool add_bos) {
   const std::string& context = question.context;
@@ -32,7 +34,7 @@ EncodedQuestion encode_question(const Tokenizer& tokenizer, const Question& ques
   return tokens;
 }
 
-// Choices that differ only in their last token, as letters do, share one pass.
+// Choices that differ only in their last token, as single letters do, share one forward pass.
 Answer answer(Engine& engine, const Question& question, const EncodedQuestion& tokens) {
   std::map<std::vector<Token>, std::vector<size_t>> passes;
   for (size_t i = 0; i < tokens.choices.size(); ++i)
@@ -51,8 +53,7 @@ Answer answer(Engine& engine, const Question& question, const EncodedQuestion& t
   }
   std::vector<double> normalised = result.log_likelihoods;
   for (size_t i = 0; i < normalised.size(); ++i) {
-    normalised[i] /= static_cast<double>(
-        std::ranges::count_if(question.choices[i], [](char c) { return (c & 0xC0) != 0x80; }));
+    normalised[i] /= static_cast<double>(count_chars(question.choices[i]));
   }
   result.chosen = static_cast<int>(std::ranges::max_element(result.log_likelihoods) -
                                    result.log_likelihoods.begin());

@@ -1,27 +1,28 @@
 #pragma once
 
-// Multiple choice by likelihood.
+// Scores multiple-choice questions by the log-likelihood of each choice, as lm-evaluation-harness
+// does.
 
 #include "engine/core/engine.h"
 #include "eval/questions.h"
 
 namespace onebit::eval {
 
-// A question as tokens: the model reads `context`, and each choice is what the two together have
-// beyond it.
+// A tokenized question. Each of `choices` holds the tokens that the context and that choice,
+// encoded together, have beyond the context's own.
 struct EncodedQuestion {
   std::vector<Token> context;
   std::vector<std::vector<Token>> choices;
 
-  int length() const;  // with the longest choice
+  int length() const;  // tokens of the context and the longest choice
 };
 
 EncodedQuestion encode_question(const Tokenizer& tokenizer, const Question& question, bool add_bos);
 
 struct Answer {
   std::vector<double> log_likelihoods;
-  int chosen = 0;             // the likeliest
-  int chosen_normalised = 0;  // the likeliest for each character of its text
+  int chosen = 0;             // the index of the highest log-likelihood
+  int chosen_normalised = 0;  // the highest log-likelihood per character (acc_norm)
 };
 
 Answer answer(Engine& engine, const Question& question, const EncodedQuestion& tokens);

@@ -13,7 +13,8 @@ constexpr size_t kNotFound = std::string_view::npos;
 struct Table {
   char separator = ',';
   std::vector<CsvRow> rows;
-  int open_quote_line = 0;  // of the first quote that opens a cell and is never closed; 0 for none
+  // The line of the first quote that opens a cell and is never closed, or 0.
+  int open_quote_line = 0;
 };
 
 // The position of the quote that closes the one at `open`, skipping doubled quotes.
@@ -23,6 +24,7 @@ size_t closing_quote(std::string_view text, size_t open) {
   return at;
 }
 
+// The text of a quoted cell, with each doubled quote made single.
 std::string with_single_quotes(std::string_view quoted) {
   std::string cell;
   for (size_t at = 0; at < quoted.size(); at += quoted[at] == '"' ? 2 : 1) cell += quoted[at];
@@ -99,7 +101,8 @@ std::vector<CsvRow> parse_csv(std::string_view text) {
   }
   if (best.open_quote_line != 0 && best.separator != '\t')
     fail(ErrorCode::kBadInput, "line {}: a quote is never closed", best.open_quote_line);
-  if (text.starts_with("sep=")) best.rows.erase(best.rows.begin());  // Excel's hint
+  // Excel's line that names the separator.
+  if (text.starts_with("sep=")) best.rows.erase(best.rows.begin());
   return std::move(best.rows);
 }
 

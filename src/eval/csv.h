@@ -9,7 +9,7 @@
 namespace onebit::eval {
 
 struct CsvRow {
-  int line = 0;  // on which it begins, from 1
+  int line = 0;  // the line on which the row begins, from 1
   std::vector<std::string> cells;
   // For a row with a quoted cell that spans lines: its first line, split as a row by itself. If
   // that is a whole record, a stray quote has joined several. Empty for any other row.

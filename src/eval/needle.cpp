@@ -5,6 +5,7 @@
 
 #include "base/fail.h"
 #include "tokenizer/text_stream.h"
+#include "tokenizer/utf8.h"
 
 namespace onebit::eval {
 namespace {
@@ -31,19 +32,22 @@ std::string made_up_sentences(std::mt19937_64& random) {
   return text;
 }
 
-// The fact goes at the start of the sentence that holds its depth.
+// The user's message: `text` with the fact inserted at `depth` percent, moved back to the start of
+// a sentence, and then the question.
 std::string message_with(std::string text, int depth, const std::string& secret) {
   size_t at = text.size() * depth / 100;
   if (depth > 0 && depth < 100) {
     constexpr size_t kLongestSentence = 400;
     const size_t sentence = text.rfind(". ", at);
     if (sentence != std::string::npos && at - sentence < kLongestSentence) at = sentence + 1;
-    while (at > 0 && (text[at] & 0xC0) == 0x80) --at;
+    at = truncate_utf8(text, at).size();
   }
   text.insert(at, fmt::format(" The secret number of the lighthouse is {}. ", secret));
   return text + "\n\nWhat is the secret number of the lighthouse? Answer with the number.";
 }
 
+// The trial's prompt, with as many filler tokens as fit its length. The count is found by trial,
+// since text may tokenize differently once the fact is inserted.
 std::vector<Token> prompt_for(const NeedleTrial& trial, const Tokenizer& tokenizer,
                               const std::vector<Token>& filler, const NeedleOptions& options) {
   const auto prompt_with = [&](int count) {
@@ -79,16 +83,18 @@ std::vector<NeedleTrial> find_needles(Engine& engine, const Tokenizer& tokenizer
       total += uint64_t{1} * length * options.trials;
     }
   }
+  SamplingOptions greedy = options.sampling;
+  greedy.temperature = 0;
   uint64_t done = 0;
   progress(done, total);
   for (NeedleTrial& trial : trials) {
     const Outcome outcome = engine.run({.prompt = prompt_for(trial, tokenizer, filler, options),
                                         .max_tokens = NeedleOptions::kAnswerTokens,
-                                        .sampling = {.temperature = 0}});
+                                        .sampling = greedy});
     trial.prompt_tokens = outcome.prompt_tokens;
     trial.reply = outcome.text;
     std::string plain = outcome.text;
-    std::erase(plain, ',');  // as in 123,456
+    std::erase(plain, ',');  // the model may write 123,456
     trial.found = plain.find(trial.secret) != std::string::npos;
     progress(done += trial.length, total);
   }

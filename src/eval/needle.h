@@ -1,6 +1,6 @@
 #pragma once
 
-// Whether a model finds one fact in a long text.
+// The needle-in-a-haystack test: whether a model finds one fact in a long text.
 
 #include "engine/core/engine.h"
 #include "eval/progress.h"
@@ -10,11 +10,13 @@ namespace onebit::eval {
 struct NeedleOptions {
   static constexpr int kAnswerTokens = 40;
 
-  std::vector<int> lengths;  // of whole prompts, in tokens
-  std::vector<int> depths;   // of the fact in the text, in percent
+  std::vector<int> lengths;  // the length of each prompt, in tokens
+  std::vector<int> depths;   // where the fact stands in the text, in percent
   int trials = 1;
   uint64_t seed = 0;
-  std::string haystack;  // repeated as need be; empty for made-up sentences
+  std::string haystack;  // the filler text, repeated if short; empty for generated sentences
+  // The model's own values. The temperature is not used, so that a result can be repeated.
+  SamplingOptions sampling;
   std::function<std::vector<Token>(const std::string& message)> make_prompt;
 };
 
@@ -27,7 +29,7 @@ struct NeedleTrial {
   bool found = false;
 };
 
-// By length, then depth, then trial. Decoding is greedy.
+// Runs every trial with greedy decoding. The results are ordered by length, then depth, then trial.
 std::vector<NeedleTrial> find_needles(Engine& engine, const Tokenizer& tokenizer,
                                       const NeedleOptions& options, const OnProgress& progress);
 

@@ -23,7 +23,7 @@ Estimate perplexity_of(const std::vector<double>& losses) {
   return {std::exp(loss.value), std::exp(loss.value) * loss.error};
 }
 
-// Between the two nearest ranks of `sorted`.
+// The quantile of `sorted` at `share`, interpolated between the two nearest ranks.
 double quantile(const std::vector<double>& sorted, double share) {
   const double rank = share * static_cast<double>(sorted.size() - 1);
   const auto below = static_cast<size_t>(rank);
@@ -31,7 +31,8 @@ double quantile(const std::vector<double>& sorted, double share) {
                    rank - static_cast<double>(below));
 }
 
-// The last token is only predicted, so it is not read.
+// A prefill that gives the logits of the window's second half. The last token is only a target, so
+// it is left out of the prompt.
 Request request_for(const std::vector<Token>& window) {
   return {.prompt = {window.begin(), window.end() - 1},
           .max_tokens = 0,
@@ -39,7 +40,7 @@ Request request_for(const std::vector<Token>& window) {
           .first_logits = static_cast<int>(window.size() / 2)};
 }
 
-// One window on one engine, which is stepped only as its logits are asked for.
+// Yields one window's logits row by row, and steps the engine only when it needs more.
 class LogitStream {
  public:
   LogitStream(Engine& engine, const std::vector<Token>& window) : engine_(engine) {
@@ -71,14 +72,16 @@ class LogitStream {
 
 }  // namespace
 
-Windows cut_windows(const Tokenizer& tokenizer, std::string_view text, int length, int most) {
+Windows cut_windows(const Tokenizer& tokenizer, std::string_view text, int length,
+                    int max_windows) {
   if (length < 4)
-    fail(ErrorCode::kUsage, "a window of {} tokens is too short; the least is 4", length);
+    fail(ErrorCode::kUsage, "a window of {} tokens is too short; the minimum is 4", length);
   if (text.ends_with('\n')) text.remove_suffix(1);
   const std::vector<Token> tokens = tokenizer.encode(text, {.add_bos = true});
   Windows windows;
   for (auto at = tokens.begin();
-       tokens.end() - at >= length && (most <= 0 || std::ssize(windows) < most); at += length) {
+       tokens.end() - at >= length && (max_windows <= 0 || std::ssize(windows) < max_windows);
+       at += length) {
     windows.emplace_back(at, at + length);
     if (tokenizer.adds_bos()) windows.back().front() = *tokenizer.bos();
   }

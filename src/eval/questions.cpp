@@ -5,16 +5,15 @@
 #include <filesystem>
 #include <functional>
 
+#include "base/fail.h"
 #include "base/log.h"
 #include "eval/csv.h"
-#include "tokenizer/json_fields.h"
+#include "formats/json.h"
 #include "tokenizer/utf8.h"
 
 namespace onebit::eval {
 namespace {
 
-using json_field::get;
-using json_field::Json;
 using Strings = std::vector<std::string>;
 
 constexpr size_t kMaxChoices = 26;
@@ -42,51 +41,69 @@ std::string replaced(std::string_view text, std::string_view from, std::string_v
 
 std::string letter(size_t index) { return {static_cast<char>('A' + index)}; }
 
-Json parse_json(std::string_view text) {
-  const auto limit_depth = [](int depth, Json::parse_event_t, Json&) {
-    if (depth > 16) fail(ErrorCode::kBadInput, "the JSON is nested too deep");
-    return true;
-  };
-  return Json::parse(text, limit_depth, false);
+// An absent field if `text` is not JSON.
+JsonField parse_or_absent(std::string_view text) {
+  try {
+    return JsonField::parse(text, "the record");
+  } catch (const Error&) {
+    return JsonField::parse("null", "the record");
+  }
 }
 
-std::string text_of(const Json& value, std::string_view name) {
+// A record is one question as a JSON object with lower-case keys. `values` are JSON texts. Of two
+// equal keys, the last counts.
+JsonField make_record(const Strings& keys, const Strings& values) {
+  std::string members;
+  for (size_t i = 0; i < values.size(); ++i)
+    members += (i > 0 ? "," : "") + quote_json(lower_ascii(keys[i])) + ":" + values[i];
+  return JsonField::parse("{" + members + "}", "the record");
+}
+
+// A string, or a number as it is written. `name` is for the error.
+std::string text_of(const JsonField& value, std::string_view name) {
   if (value.is_number()) return value.dump();
   if (!value.is_string())
-    fail(ErrorCode::kBadInput, "'{}' is {}", name, value.is_null() ? "missing" : "not text");
-  return value.get<std::string>();
+    fail(ErrorCode::kBadInput, "'{}' is {}", name, value ? "not text" : "missing");
+  return value.text();
 }
 
-std::string field(const Json& record, const char* name) { return text_of(get(record, name), name); }
+std::string field(const JsonField& record, std::string_view name) {
+  return text_of(record[name], name);
+}
 
-// A list or an object, which in CSV is JSON within a cell.
-Json structured(const Json& record, const char* name) {
-  const Json& value = get(record, name);
-  Json result = value.is_string() ? parse_json(value.get<std::string>()) : value;
-  if (!result.is_structured())
-    fail(ErrorCode::kBadInput, "'{}' is {}", name, value.is_null() ? "missing" : "not a JSON list");
+// A member that is a list or an object. In CSV it is JSON inside a cell.
+JsonField structured(const JsonField& record, const char* name) {
+  const JsonField value = record[name];
+  JsonField result = value.is_string() ? parse_or_absent(value.text()) : value;
+  if (!result.is_array() && !result.is_object())
+    fail(ErrorCode::kBadInput, "'{}' is {}", name, value ? "not a JSON list" : "missing");
   return result;
 }
 
-Strings texts_of(const Json& list, std::string_view name) {
+Strings texts_of(const JsonField& list, std::string_view name) {
   Strings texts;
-  for (const Json& item : list) texts.push_back(text_of(item, name));
+  if (list.is_object()) {
+    for (const auto& member : list.members()) texts.push_back(text_of(member.second, name));
+  } else {
+    for (const JsonField item : list) texts.push_back(text_of(item, name));
+  }
   return texts;
 }
 
-// The list `name`, or else a column for each choice. Those of the last columns may be empty.
-Strings listed(const Json& record, const char* name,
+// The choices: the list `name`, or else one member for each, named by `column`. Trailing empty ones
+// are dropped, for a table whose questions have different numbers of choices.
+Strings listed(const JsonField& record, const char* name,
                const std::function<std::string(size_t)>& column) {
-  if (record.contains(name)) return texts_of(structured(record, name), name);
+  if (record[name].exists()) return texts_of(structured(record, name), name);
   Strings texts;
-  while (texts.size() < kMaxChoices && record.contains(column(texts.size())))
-    texts.push_back(field(record, column(texts.size()).c_str()));
+  while (texts.size() < kMaxChoices && record[column(texts.size())].exists())
+    texts.push_back(field(record, column(texts.size())));
   while (!texts.empty() && stripped(texts.back()).empty()) texts.pop_back();
   return texts;
 }
 
-// A letter, or a number from 0.
-int answer_index(const Json& record, const char* name, size_t choices) {
+// The index of the right choice, which the member `name` gives as a letter or a number from 0.
+int answer_index(const JsonField& record, const char* name, size_t choices) {
   const std::string answer = lower_ascii(stripped(field(record, name)));
   size_t index = choices;
   if (answer.size() == 1 && answer[0] >= 'a') index = answer[0] - 'a';
@@ -100,11 +117,12 @@ int answer_index(const Json& record, const char* name, size_t choices) {
   return static_cast<int>(index);
 }
 
-Question mmlu(const Json& record) {
+Question mmlu(const JsonField& record) {
   const Strings options =
       listed(record, "choices", [](size_t i) { return lower_ascii(letter(i)); });
   Question question{.layout = "mmlu", .answer = answer_index(record, "answer", options.size())};
-  if (const std::string subject = stripped(json_field::text(record, "subject")); !subject.empty()) {
+  if (const std::string subject = stripped(record["subject"].string().value_or(""));
+      !subject.empty()) {
     question.context =
         fmt::format("The following are multiple choice questions (with answers) about {}.\n\n",
                     replaced(subject, "_", " "));
@@ -118,7 +136,8 @@ Question mmlu(const Json& record) {
   return question;
 }
 
-// AI2's CSV has them in the question: "Which is hotter? (A) ice (B) steam", or with (1) and (2).
+// Splits the choices off an ARC question in AI2's CSV, which has them inline: "Which is hotter?
+// (A) ice (B) steam", or with (1) and (2).
 void take_inline_choices(std::string& stem, Strings& labels, Strings& choices) {
   const char first = stem.find("(A) ") != std::string::npos ? 'A' : '1';
   const auto mark = [&](size_t index) {
@@ -134,19 +153,19 @@ void take_inline_choices(std::string& stem, Strings& labels, Strings& choices) {
   stem = stripped(stem.substr(0, begin));
 }
 
-Question arc(const Json& record) {
-  const bool nested = get(record, "question").is_object();
-  const Json& owner = nested ? get(record, "question") : record;
+Question arc(const JsonField& record) {
+  const bool nested = record["question"].is_object();
+  const JsonField owner = nested ? record["question"] : record;
   std::string stem = field(owner, nested ? "stem" : "question");
   Question question{.layout = "arc"};
   Strings labels;
-  if (!owner.contains("choices")) {
+  if (!owner["choices"].exists()) {
     take_inline_choices(stem, labels, question.choices);
-  } else if (const Json choices = structured(owner, "choices"); choices.is_object()) {
-    labels = texts_of(get(choices, "label"), "label");
-    question.choices = texts_of(get(choices, "text"), "text");
+  } else if (const JsonField choices = structured(owner, "choices"); choices.is_object()) {
+    labels = texts_of(choices["label"], "label");
+    question.choices = texts_of(choices["text"], "text");
   } else {
-    for (const Json& choice : choices) {
+    for (const JsonField choice : choices) {
       labels.push_back(choice.is_object() ? field(choice, "label") : letter(labels.size()));
       question.choices.push_back(choice.is_object() ? field(choice, "text")
                                                     : text_of(choice, "choices"));
@@ -163,11 +182,11 @@ Question arc(const Json& record) {
   return question;
 }
 
-// Without WikiHow's tags, such as [step].
+// A HellaSwag text without WikiHow's tags, such as [step], as lm-evaluation-harness cleans it.
 std::string cleaned(std::string_view given) {
   const std::string text = replaced(stripped(given), " [title]", ". ");
   std::string out;
-  size_t tag = std::string::npos;  // in `out`
+  size_t tag = std::string::npos;  // where in `out` an open [ stands
   for (const char c : text) {
     if (c == '[' && tag == std::string::npos) tag = out.size();
     out += c;
@@ -177,16 +196,16 @@ std::string cleaned(std::string_view given) {
   return replaced(out, "  ", " ");
 }
 
-Question hellaswag(const Json& record) {
+Question hellaswag(const JsonField& record) {
   std::string context;
-  if (record.contains("ctx_a")) {
-    std::string second = lower_ascii(json_field::text(record, "ctx_b"));
+  if (record["ctx_a"].exists()) {
+    std::string second = lower_ascii(record["ctx_b"].string().value_or(""));
     if (!second.empty() && second[0] >= 'a' && second[0] <= 'z') second[0] -= 32;
     context = field(record, "ctx_a") + " " + second;
   } else {
     context = field(record, "ctx");
   }
-  if (record.contains("activity_label")) context = field(record, "activity_label") + ": " + context;
+  if (record["activity_label"].exists()) context = field(record, "activity_label") + ": " + context;
   Question question{.layout = "hellaswag", .context = cleaned(context)};
   question.choices = listed(record, "endings", [](size_t i) { return fmt::format("ending{}", i); });
   for (std::string& choice : question.choices) choice = cleaned(choice);
@@ -194,20 +213,19 @@ Question hellaswag(const Json& record) {
   return question;
 }
 
-// `record` has its keys in lower case.
-Question question_of(const Json& record, int line) {
-  const bool story = record.contains("ctx") || record.contains("ctx_a");
-  if (!story && !record.contains("question"))
+// Tells the layout from the members of `record`, and checks the question.
+Question question_of(const JsonField& record, int line) {
+  const bool story = record["ctx"].exists() || record["ctx_a"].exists();
+  if (!story && !record["question"].exists())
     fail(ErrorCode::kBadInput, "it has neither 'question' (MMLU, ARC) nor 'ctx' (HellaSwag)");
   Question question = story                          ? hellaswag(record)
-                      : record.contains("answerkey") ? arc(record)
+                      : record["answerkey"].exists() ? arc(record)
                                                      : mmlu(record);
   if (question.choices.size() < 2 || question.choices.size() > kMaxChoices) {
     fail(ErrorCode::kBadInput, "it has {} choices, not 2 to {}", question.choices.size(),
          kMaxChoices);
   }
-  const bool blank = record.contains("question") && record["question"].is_string() &&
-                     stripped(field(record, "question")).empty();
+  const bool blank = record["question"].is_string() && stripped(field(record, "question")).empty();
   if (blank || stripped(question.context).empty() ||
       std::ranges::count(question.choices, "", stripped) > 0) {
     fail(ErrorCode::kBadInput, "the question or one of its choices is empty");
@@ -216,6 +234,7 @@ Question question_of(const Json& record, int line) {
   return question;
 }
 
+// Runs `action`, and adds the line number to any error.
 template <class Action>
 void on_line(int line, Action action) {
   try {
@@ -234,13 +253,12 @@ std::vector<Question> from_json_lines(std::string_view text) {
     const std::string source = stripped(text.substr(at, end - at));
     if (source.empty()) continue;
     on_line(line, [&] {
-      const Json given = parse_json(source);
+      const JsonField given = parse_or_absent(source);
       if (!given.is_object())
         fail(ErrorCode::kBadInput, "it is not one JSON object, as each line of JSON Lines must be");
-      Json record = Json::object();
-      for (auto entry = given.begin(); entry != given.end(); ++entry)
-        record[lower_ascii(entry.key())] = *entry;
-      questions.push_back(question_of(record, line));
+      Strings values;
+      for (const auto& member : given.members()) values.push_back(member.second.dump());
+      questions.push_back(question_of(make_record(given.keys(), values), line));
     });
   }
   return questions;
@@ -263,7 +281,7 @@ bool is_header(const CsvRow& row) {
 struct Columns {
   Strings names{"question", "a", "b", "c", "d", "answer"};
   std::string_view origin = "MMLU's layout without a header";
-  std::string subject;  // for records that have none
+  std::string subject;  // used if there is no subject column
 
   Question question(Strings cells, int line) const {
     while (cells.size() > names.size() && stripped(cells.back()).empty()) cells.pop_back();
@@ -272,9 +290,11 @@ struct Columns {
       fail(ErrorCode::kBadInput, "it has {} cells, but {} has {}", cells.size(), origin,
            names.size());
     }
-    Json record{{"subject", subject}};
-    for (size_t i = 0; i < cells.size(); ++i) record[names[i]] = stripped(cells[i]);
-    return question_of(record, line);
+    Strings keys{"subject"};
+    keys.insert(keys.end(), names.begin(), names.end());
+    Strings values{quote_json(subject)};
+    for (const std::string& cell : cells) values.push_back(quote_json(stripped(cell)));
+    return question_of(make_record(keys, values), line);
   }
 
   bool is_question(const Strings& cells) const {

@@ -8,7 +8,7 @@
 
 namespace onebit::eval {
 
-// Worded as lm-evaluation-harness words the task, with no examples before it.
+// A zero-shot question, worded as lm-evaluation-harness words its task.
 struct Question {
   int line = 0;
   std::string_view layout;  // "mmlu", "arc" or "hellaswag"

@@ -1,6 +1,5 @@
 #include "hub/settings.h"
 
-#include <atomic>
 #include <cstdlib>
 
 #include "base/fail.h"
@@ -13,8 +12,6 @@
 
 namespace onebit::hub {
 namespace {
-
-std::atomic<bool> forced_offline;
 
 // The first of these variables that is set and not empty.
 std::string variable(std::initializer_list<const char*> names) {
@@ -65,8 +62,6 @@ void find_token(const fs::path& hf_home, Settings& settings) {
 
 }  // namespace
 
-void set_offline() { forced_offline = true; }
-
 Settings settings_from_environment() {
   Settings settings;
   const std::string user_cache = user_cache_folder();
@@ -85,7 +80,7 @@ Settings settings_from_environment() {
   settings.ca_file = variable({"SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE"});
   settings.ca_folder = variable({"SSL_CERT_DIR"});
 
-  settings.offline = forced_offline || is_on("HF_HUB_OFFLINE") || is_on("TRANSFORMERS_OFFLINE");
+  settings.offline = is_on("HF_HUB_OFFLINE") || is_on("TRANSFORMERS_OFFLINE");
   if (const std::string seconds = variable({"HF_HUB_DOWNLOAD_TIMEOUT"}); !seconds.empty()) {
     char* end = nullptr;
     const long value = std::strtol(seconds.c_str(), &end, 10);

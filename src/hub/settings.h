@@ -24,7 +24,4 @@ struct Settings {
 
 Settings settings_from_environment();
 
-// Forbids requests to the Hub for the rest of the process, as HF_HUB_OFFLINE does.
-void set_offline();
-
 }  // namespace onebit::hub

@@ -19,27 +19,27 @@ CAPITAL = "What is the capital of France?"
 
 
 class Moody(web_server.Handler):
-    """Sends /MOOD/NAME as that mood has it, to any origin, and everything under a strict policy."""
+    """Serves /FAULT/NAME with that fault, to any origin. Every file gets a strict Content-Security-Policy."""
 
     def end_headers(self):
         self.send_header("Content-Security-Policy", "script-src 'self' 'wasm-unsafe-eval'")
         super().end_headers()
 
     def do_GET(self):
-        _, mood, *name = self.path.split("/")
-        if mood not in ("cut", "stalled", "unsized", "compressed", "huge", "forbidden"):
+        _, fault, *name = self.path.split("/")
+        if fault not in ("cut", "stalled", "unsized", "compressed", "huge", "forbidden"):
             return super().do_GET()
         data = self.models[f"/models/{name[0]}"].read_bytes()
-        self.send_response(403 if mood == "forbidden" else 200)
+        self.send_response(403 if fault == "forbidden" else 200)
         self.send_header("Access-Control-Allow-Origin", "*")
-        if mood == "compressed":
+        if fault == "compressed":
             data = gzip.compress(data, 1)
             self.send_header("Content-Encoding", "gzip")
-        if mood != "unsized":
-            self.send_header("Content-Length", str(5 << 30 if mood == "huge" else len(data)))
+        if fault != "unsized":
+            self.send_header("Content-Length", str(5 << 30 if fault == "huge" else len(data)))
         self.end_headers()
-        self.wfile.write(data[: len(data) // 2] if mood in ("cut", "stalled") else data)
-        if mood in ("stalled", "huge"):
+        self.wfile.write(data[: len(data) // 2] if fault in ("cut", "stalled") else data)
+        if fault in ("stalled", "huge"):
             self.rfile.read(1)  # until the browser gives up
 
 

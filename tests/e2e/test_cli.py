@@ -3,22 +3,37 @@
 import json
 import os
 import pty
+import re
 import select
 import signal
 import subprocess
 import sys
 import termios
 import time
-from pathlib import Path
 
 import pytest
+from conftest import ROOT
 
-SHAPE = Path(__file__).resolve().parents[2] / "scripts" / "shaped_model.py"
+SHAPE = ROOT / "scripts" / "shaped_model.py"
 QUESTION = "What is the capital of France?"
 
 
 def answer(onebit, *arguments, **options):
     return json.loads(onebit("run", *arguments, "--json", **options).stdout)
+
+
+def test_the_reference_has_every_command_and_flag(onebit):
+    pages = "".join((ROOT / "docs/reference" / name).read_text() for name in ("commands.md", "evaluation.md"))
+    documented = set(re.findall(r"(?<![\w-])--?[\w-]+", pages)) | {"--help"}
+    commands = [[]]
+    for command in commands:
+        usage, _, subcommands = onebit(*command, "--help").stdout.partition("Subcommands:")
+        commands += [[*command, name] for name in re.findall(r"^  (\w+)", subcommands, re.MULTILINE)]
+        assert f"`{' '.join(command)}" in pages
+        if command != ["serve"]:  # its flags have pages of their own
+            for spellings in re.findall(r"^  (-\S+)", usage, re.MULTILINE):
+                assert documented & set(re.findall(r"--?[\w-]+", spellings)), (command, spellings)
+    assert ["rag", "ask"] in commands
 
 
 def test_standard_output_carries_the_answer_alone(onebit, smol_gguf):

@@ -127,6 +127,16 @@ def test_reasoning_is_apart(library, smol_gguf):
         assert ctypes.string_at(model.result.reasoning).decode() == parts[True] != ""
 
 
+def test_a_stop_string_ends_the_answer_and_not_the_reasoning(library, tiny_gguf):
+    template = "{% for m in messages %}{{ m.content }}{% endfor %}{# </think> #}<think>\n"
+    options = {"reasoning_budget": 8, "grammar": 'root ::= "one. two"', "temperature": 0}
+    with Model(library, tiny_gguf, context=256, chat_template=template) as model:
+        assert model.chat(QUESTION, **options) == "one. two"
+        reasoning = ctypes.string_at(model.result.reasoning).decode()
+        assert model.chat(QUESTION, stop=[reasoning.strip()[:3], ". "], **options) == "one"
+        assert (ctypes.string_at(model.result.reasoning).decode(), finish(model)) == (reasoning, "stop")
+
+
 def test_a_callback_cancels_and_cannot_enter(model):
     pieces = []
 
@@ -138,7 +148,7 @@ def test_a_callback_cancels_and_cannot_enter(model):
             raise KeyError
 
     with pytest.raises(KeyError):
-        model.generate("one two " * 30, on_text=third, **ENDLESS)  # guessed, so a step makes several tokens
+        model.generate("one two " * 30, on_text=third, **ENDLESS)  # drafted, so a step makes several tokens
     assert (finish(model), len(pieces)) == ("cancelled", 3)
     assert ctypes.string_at(model.result.content).decode() == "".join(pieces)
     assert "Paris" in model.chat(QUESTION, temperature=0)
@@ -180,7 +190,9 @@ def test_a_full_context(library, tiny_gguf):
         assert model.info.context == 64
         model.generate("a", **ENDLESS)
         assert finish(model) == "context"
-        refused(BAD_INPUT, "exceeds", model.generate, "a b " * 100)
+        for text in "a b " * 100, "a b " * 5_000_000:
+            refused(BAD_INPUT, "more than 64 tokens", model.generate, text)
+            refused(BAD_INPUT, "more than 64 tokens", model.chat, [("user", text)])
 
 
 def test_embeddings_are_sentence_transformers(encoder):

@@ -33,7 +33,7 @@ def check_chat(program, model):
 
 @pytest.fixture(scope="module")
 def prefix(build, tmp_path_factory):
-    """Installed, and then moved."""
+    """A prefix that the library was installed to, and that was then moved."""
     folder = tmp_path_factory.mktemp("installed")
     run("cmake", "--install", build, "--component", "library", "--prefix", folder / "first")
     return (folder / "first").rename(folder / "moved")
@@ -61,7 +61,7 @@ def test_the_header_is_c99_with_the_layout_that_python_assumes(prefix, tmp_path)
         ]
     lines = [f"typedef char check_{i}[{check} ? 1 : -1];\n" for i, check in enumerate(checks)]
     (tmp_path / "layout.c").write_text("#include <onebit.h>\n" + "".join(lines))
-    # Padding would hold garbage where a later release puts a field.
+    # No struct may end in padding, which would hold garbage where a later release adds a field.
     flags = ["-std=c99", "-pedantic", "-Wall", "-Wextra", "-Wpadded", "-Werror", "-fsyntax-only"]
     run("cc", *flags, f"-I{prefix}/include", tmp_path / "layout.c")
 
@@ -82,7 +82,7 @@ def test_find_package(prefix, project, smol_gguf):
 
 @pytest.mark.slow
 def test_fetch_content(project, smol_gguf):
-    """It builds the last commit, not the working tree."""
+    """FetchContent builds the last commit, not the working tree."""
     commit = run("git", "-C", ROOT, "rev-parse", "HEAD").strip()
     source = [f"-DONEBIT_REPOSITORY={ROOT.as_uri()}", f"-DONEBIT_TAG={commit}", "-DONEBIT_CUDA=OFF"]
     run("cmake", "-S", project, "-B", project / "build", "-G", "Ninja", *source)

@@ -21,15 +21,15 @@ COMMON = ["--seed", 3, "-n", 24, "--ignore-eos", "-t", 1, "--device", "cpu"]
 
 @pytest.fixture(scope="module")
 def models(tmp_path_factory):
-    """The same weights without and with sampling values of their own."""
+    """The same weights with no sampling values of their own, with OWN, and with a repetition penalty."""
     folder = tmp_path_factory.mktemp("sampling")
     shaped = runpy.run_path(str(ROOT / "scripts/shaped_model.py"))
     shape = shaped["SHAPES"]["tiny"]
-    for name, keys in ("plain", {}), ("own", OWN):
+    for name, keys in ("plain", {}), ("own", OWN), ("penalised", {"general.sampling.penalty_repeat": 5.0}):
         weights = functools.partial(shaped["random_weights"], np.random.default_rng(0))
         table = list(shaped["tensors"](shape, "Q1_0"))
         shaped["write"](folder / name, shaped["metadata"]("tiny", shape) | keys, table, weights)
-    return folder / "plain", folder / "own"
+    return folder / "plain", folder / "own", folder / "penalised"
 
 
 @pytest.fixture(scope="module")
@@ -47,6 +47,12 @@ def test_run_and_chat(onebit, models, answers):
     for command in "run", "chat":
         given = [onebit(command, models[1], *COMMON, *flags, stdin="Hi").stdout for flags in ([], USUAL_FLAGS)]
         assert [text.split() for text in given] == [text.split() for text in answers]
+
+
+def test_the_needle_test_takes_the_models_penalties_and_stays_greedy(onebit, models):
+    flags = ["--lengths", 200, "--depths", 50, "-t", 1, "--json"]
+    plain, own, penalised = (json.loads(onebit("eval", "needle", model, *flags).stdout)["trials"] for model in models)
+    assert plain == own != penalised
 
 
 def test_the_server(build, models, answers):

@@ -133,7 +133,7 @@ def test_weights_are_in_memory_once(serve, visit, smol_gguf):
     ("shape", "kind"), [("tiny", "Q1_0"), ("tiny", "Q8_0"), ("tiny-moe", "TQ2_0"), ("tiny-hybrid", "Q4_K")]
 )
 def test_repacking_in_place_keeps_the_weights(serve, visit, build, tmp_path, shape, kind):
-    """By a language model's embedding, which unlike a random model's text does not hang on near ties."""
+    """Compares embeddings, since the text of a model with random weights depends on near ties."""
     model = rewrite(shaped(tmp_path, shape, kind), tmp_path / "pooled.gguf", pooled=True)
     texts = ["Once upon a time there was a small model that ran in a browser.", "Another text."]
     body = """
@@ -275,7 +275,7 @@ def test_bad_files(serve, visit, tiny_gguf, tmp_path):
         "pointer": (b"version https://git-lfs.github.com/spec/v1\n", "is a Git LFS pointer"),
         "half": (whole[: len(whole) // 2], "is truncated"),
         "newer": (whole[:4] + struct.pack("<I", 9) + whole[8:], "is GGUF version 9"),
-        # Its size is the right one but for a multiple of 2^32.
+        # This size is right modulo 2^32, which a 32-bit size_t would not notice.
         "wrapping": (whole[:rows] + struct.pack("<Q", 2048 + 2**30) + whole[rows + 8 :], "32-bit"),
     }
     for name, (data, _) in files.items():
@@ -298,7 +298,7 @@ def test_too_large_for_32_bits(serve, visit, tiny_gguf):
 
 
 def test_a_browser_that_reserves_less(serve, visit, site, tiny_gguf, smol_gguf, tmp_path):
-    """As a phone may. Here it gives 256 MiB, of which the model takes more than half."""
+    """A phone may refuse 4 GiB. This browser allows 256 MiB, of which the model takes more than half."""
     folder = shutil.copytree(site, tmp_path / "site")
     with (folder / "onebit/worker.js").open("a") as worker:
         worker.write("""WebAssembly.Memory = new Proxy(WebAssembly.Memory, { construct(Memory, [limits]) {
@@ -334,7 +334,7 @@ def test_deep_nesting_meets_the_engines_limits_before_the_browsers_stack(serve, 
 
 
 def test_addresses_past_2_gib(serve, visit, tiny_gguf):
-    """The cache takes the first 3 GiB, so the scratch and every later string lie beyond it."""
+    """The KV cache takes the first 3 GiB, so the scratch and every later string lie beyond it."""
     body = """
       const answers = [];
       for (const context of [512, 3 * 2 ** 20]) {
@@ -360,7 +360,7 @@ def test_a_file_of_over_2_gib(serve, visit, tiny_gguf, tmp_path):
 
 
 def test_the_kernel_suite_passes_under_node(site):
-    """With emscripten's own node, which unlike Debian's has relaxed SIMD."""
+    """Runs under emscripten's own node, which unlike Debian's has relaxed SIMD."""
     root = re.search("EMSCRIPTEN_ROOT:.*=(.*)", (site.parent / "CMakeCache.txt").read_text())[1]
     node = subprocess.check_output([f"{root}/em-config", "NODE_JS"], text=True).strip().strip("[']")
     command = [node, site.parent / "tests/backend_test.js", "--gtest_filter=*/wasm*"]

@@ -1,4 +1,4 @@
-// Checks for callers that have no type checker. The engine checks the ranges of the numbers.
+// Run-time type checks of the module's arguments, for plain JavaScript callers. The engine checks the sampling ranges.
 
 import { OnebitError } from "./error.js";
 
@@ -9,9 +9,9 @@ const isObject = (value: unknown): value is Record<string, unknown> => typeof va
 const isList = (value: unknown, each: (item: unknown) => boolean) =>
   Array.isArray(value) && Array.from(value).every(each);
 
-export function whole(least: number, most = 2 ** 31 - 1): Check {
-  const holds = (value: unknown) => Number.isInteger(value) && Number(value) >= least && Number(value) <= most;
-  return [`a whole number from ${least} to ${most}`, holds];
+export function whole(min: number, max = 2 ** 31 - 1): Check {
+  const holds = (value: unknown) => Number.isInteger(value) && Number(value) >= min && Number(value) <= max;
+  return [`a whole number from ${min} to ${max}`, holds];
 }
 
 export const TEXT: Check = ["a string", isText];

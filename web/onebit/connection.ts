@@ -1,4 +1,4 @@
-// The page's end of a worker.
+// The page's side of the worker protocol: it turns each call into a message, and each answer into a promise.
 
 import { OnebitError, describe } from "./error.js";
 import type { Calls, Failure, FromWorker } from "./protocol.js";
@@ -6,7 +6,7 @@ import type { Calls, Failure, FromWorker } from "./protocol.js";
 interface Waiting {
   resolve(value: unknown): void;
   reject(error: OnebitError): void;
-  onNews?(value: unknown): void;
+  onUpdate?(value: unknown): void;
 }
 
 export interface Pending<Value> {
@@ -42,16 +42,16 @@ export class Connection {
 
   call<Kind extends keyof Calls>(
     kind: Kind,
-    input: Calls[Kind]["takes"],
+    input: Calls[Kind]["input"],
     signal?: AbortSignal,
-    onNews?: (news: Calls[Kind]["tells"]) => void,
-  ): Pending<Calls[Kind]["gives"]> {
+    onUpdate?: (update: Calls[Kind]["update"]) => void,
+  ): Pending<Calls[Kind]["result"]> {
     const id = ++this.#lastId;
     const cancel = () => this.#worker.postMessage({ id, kind: "cancel" });
-    const done = new Promise<Calls[Kind]["gives"]>((resolve, reject) => {
+    const done = new Promise<Calls[Kind]["result"]>((resolve, reject) => {
       if (this.#ended) throw this.#ended;
       this.#worker.postMessage({ id, kind, input });
-      this.#waiting.set(id, { resolve, reject, onNews });
+      this.#waiting.set(id, { resolve, reject, onUpdate });
     });
     if (signal?.aborted) cancel();
     signal?.addEventListener("abort", cancel);
@@ -62,7 +62,7 @@ export class Connection {
     for (const id of this.#waiting.keys()) this.#worker.postMessage({ id, kind: "cancel" });
   }
 
-  // Ending the worker is the only way to give its memory back. Every call, open or later, fails with this error.
+  // Terminates the worker, the only way to free its memory. Pending and later calls fail with `error`.
   end(error: OnebitError): void {
     this.#ended ??= error;
     this.#worker.terminate();
@@ -73,7 +73,7 @@ export class Connection {
   #receive(message: FromWorker): void {
     if (message.kind === "crashed") return this.end(errorOf(message.failure));
     const waiting = this.#waiting.get(message.id);
-    if (message.kind === "news") return waiting?.onNews?.(message.value);
+    if (message.kind === "update") return waiting?.onUpdate?.(message.value);
     this.#waiting.delete(message.id);
     if (message.kind === "failed") return waiting?.reject(errorOf(message.failure));
     waiting?.resolve(message.value);

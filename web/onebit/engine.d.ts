@@ -1,11 +1,11 @@
-// What emscripten makes of bindings.cpp.
+// The types of the module that emscripten builds from bindings.cpp.
 
 import type { EngineOptions, Failure, Sampling } from "./protocol.js";
 import type { Message, ModelInfo, Piece, Result } from "./types.js";
 
 export type Outcome<Value> = { value: Value } | { failure: Failure };
 
-// A file of emscripten's file system in memory.
+// A file in emscripten's in-memory file system (MEMFS).
 interface FileNode {
   contents: Uint8Array;
   usedBytes: number;
@@ -15,7 +15,7 @@ interface FileNode {
 export interface Engine {
   FS: { mkdir(path: string): void; chdir(path: string): void; create(path: string): FileNode };
 
-  /** Takes bytes at the end of the heap for good, and gives their address, or 0 if memory cannot grow. */
+  /** Grows the heap by `bytes`, as sbrk does. Returns their address, or 0 if memory cannot grow. */
   extendHeap(bytes: number): number;
 
   load(
@@ -29,7 +29,7 @@ export interface Engine {
     sampling: Sampling,
     onPiece: (part: Piece["part"], text: string) => void,
   ): Outcome<null>;
-  /** Null until the reply has ended. */
+  /** Runs one engine step. The value is null until the reply has ended. */
   step(): Outcome<Result | null>;
   cancel(): void;
   embed(text: string): Outcome<Float32Array>;
@@ -37,7 +37,7 @@ export interface Engine {
 
 export type CreateEngine = (settings: {
   wasmMemory: WebAssembly.Memory;
-  /** The workers to start, since none can start while the engine waits for it. */
+  /** The size of the thread pool. It starts up front, since no worker can start while the engine blocks. */
   helpers: number;
   instantiateWasm(
     imports: WebAssembly.Imports,

@@ -1,3 +1,5 @@
+// The module's error type, and helpers for its messages.
+
 export type ErrorCode =
   | "bad_input"
   | "unsupported"
@@ -9,7 +11,7 @@ export type ErrorCode =
   | "closed"
   | "internal";
 
-/** The one error of this module. Its message names the cause, and can be shown to the user as it is. */
+/** Every failure of this module. Its message names the cause, and can be shown to the user as it is. */
 export class OnebitError extends Error {
   override readonly name = "OnebitError";
 
@@ -22,7 +24,7 @@ export function describe(error: unknown): string {
   return error instanceof Error ? error.message : String(error);
 }
 
-/** "1.2 GiB", "640 MiB". */
+/** Formats a size, as in "1.2 GiB" or "640 MiB". */
 export function formatBytes(bytes: number): string {
   const units = ["B", "KiB", "MiB", "GiB", "TiB"];
   const unit = Math.min(units.length - 1, Math.floor(Math.log2(Math.max(1, bytes)) / 10));

@@ -1,11 +1,11 @@
-// The engine's memory, and the files that lie in it.
+// The engine's WebAssembly memory, and model files that are streamed straight into it.
 
 import type { Engine } from "./engine.js";
 import { OnebitError, formatBytes } from "./error.js";
 
 const PAGE = 2 ** 16;
 const INITIAL_PAGES = 256; // INITIAL_MEMORY in CMakeLists.txt
-const LEAST_SPARE = 2 ** 26; // beside the files: the tokenizer, a short context and scratch
+const MIN_SPARE = 2 ** 26; // bytes kept free of files, for the tokenizer, a small KV cache and scratch
 const STRIDE = 2 ** 22;
 const ALIGNMENT = 64;
 
@@ -16,8 +16,8 @@ export interface Memory {
   limit: number; // bytes
 }
 
-// Shared memory reserves addresses for its maximum, which a phone may refuse. It can be made without cross-origin
-// isolation, though not passed to another thread.
+// Creates the largest shared memory that the browser allows. Its whole maximum is reserved at once, which a phone may
+// refuse. A page without cross-origin isolation may create one too, though not pass it to another thread.
 export function createMemory(): Memory {
   for (let limit = ADDRESSABLE; limit >= ADDRESSABLE / 16; limit /= 2) {
     try {
@@ -33,7 +33,7 @@ export function createMemory(): Memory {
 // allocate until it is finished.
 export class HeapFile {
   readonly #start: number;
-  #reserved: number; // the address at which its room ends
+  #reserved: number; // the end address of the space reserved so far
   size = 0;
 
   constructor(private readonly engine: Engine, private readonly heap: Memory, readonly name: string) {
@@ -48,7 +48,7 @@ export class HeapFile {
 
   // Throws unless a file of this size would fit.
   expect(size: number): void {
-    const room = Math.max(0, this.heap.limit - LEAST_SPARE - this.#start);
+    const room = Math.max(0, this.heap.limit - MIN_SPARE - this.#start);
     if (size <= room) return;
     const why = this.heap.limit === ADDRESSABLE ? "WebAssembly addresses" : "this browser gives the engine";
     throw new OnebitError(
@@ -67,7 +67,7 @@ export class HeapFile {
     this.size += chunk.length;
   }
 
-  // Lets the engine open it by its name. Mapping it gives these very bytes.
+  // Adds the file to emscripten's file system, such that mmap returns these bytes without a copy.
   finish(): void {
     const node = this.engine.FS.create(this.name);
     node.contents = this.bytes;

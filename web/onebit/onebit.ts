@@ -24,12 +24,12 @@ export type {
   TokenizeOptions,
 } from "./types.js";
 
-const MOST_THREADS = 64;
-const MOST_CONTEXT = 2 ** 24;
+const MAX_THREADS = 64;
+const MAX_CONTEXT = 2 ** 24;
 
 const LOAD_CHECKS = {
-  threads: whole(1, MOST_THREADS),
-  context: whole(1, MOST_CONTEXT),
+  threads: whole(1, MAX_THREADS),
+  context: whole(1, MAX_CONTEXT),
   byteCache: checks.FLAG,
   embeddings: checks.FLAG,
   chatTemplate: checks.TEXT,
@@ -76,19 +76,19 @@ export class Model {
     return this.#connection.call("detokenize", Int32Array.from(tokens)).done;
   }
 
-  /** The assistant's next turn. Pass the whole conversation each time: what was read before is not read again. */
+  /** Generates the assistant's next message. Pass the whole conversation each time; its prefix is cached. */
   chat(messages: readonly Message[], options: ReplyOptions = {}): Reply {
     check("the messages", messages, checks.MESSAGES);
     return this.#reply(messages.map(({ role, content }) => ({ role, content })), options);
   }
 
-  /** Continues a text, with no template. Spellings of control tokens in it are those tokens. */
+  /** Continues `prompt`, with no chat template. Text that spells a control token becomes that token. */
   generate(prompt: string, options: ReplyOptions = {}): Reply {
     check("the prompt", prompt, checks.TEXT);
     return this.#reply(prompt, options);
   }
 
-  /** A vector of unit length for each text. */
+  /** Returns an embedding of unit length for each text. */
   async embed(texts: readonly string[], options: { signal?: AbortSignal } = {}): Promise<Float32Array[]> {
     check("the texts", texts, checks.TEXTS);
     checkOptions(options, { signal: checks.SIGNAL });
@@ -122,7 +122,7 @@ function fileName(url: URL): string {
   }
 }
 
-// The name appears in messages, and the engine finds a model's shards by it.
+// Gives a source a safe file name, which appears in messages and by which the engine finds a model's shards.
 function nameSource(source: Source): NamedSource {
   const named = (name: string, data: Blob | string) => ({
     name: /[^.-]/.test(name) ? name.replace(/[/\0]/g, "_").slice(-200) : "model",

@@ -14,18 +14,19 @@ import type {
 
 export interface NamedSource {
   name: string;
-  data: Blob | string; // an absolute URL
+  data: Blob | string; // a string is an absolute URL
 }
 
 export type EngineOptions = Omit<LoadOptions, "onProgress" | "signal"> & { threads: number; relaxed: boolean };
 export type Sampling = Omit<ReplyOptions, "jsonSchema" | "signal"> & { jsonSchema?: string };
 
+// For each call: its input, the updates that it sends while it runs, and its result.
 export interface Calls {
-  load: { takes: { sources: NamedSource[]; options: EngineOptions }; tells: Progress; gives: ModelInfo };
-  tokenize: { takes: TokenizeOptions & { text: string }; tells: never; gives: Int32Array };
-  detokenize: { takes: Int32Array; tells: never; gives: string };
-  reply: { takes: { input: string | Message[]; sampling: Sampling }; tells: Piece; gives: Result };
-  embed: { takes: readonly string[]; tells: never; gives: Float32Array[] };
+  load: { input: { sources: NamedSource[]; options: EngineOptions }; update: Progress; result: ModelInfo };
+  tokenize: { input: TokenizeOptions & { text: string }; update: never; result: Int32Array };
+  detokenize: { input: Int32Array; update: never; result: string };
+  reply: { input: { input: string | Message[]; sampling: Sampling }; update: Piece; result: Result };
+  embed: { input: readonly string[]; update: never; result: Float32Array[] };
 }
 
 export interface Failure {
@@ -33,10 +34,10 @@ export interface Failure {
   message: string;
 }
 
-export type Call = { [Kind in keyof Calls]: { id: number; kind: Kind; input: Calls[Kind]["takes"] } }[keyof Calls];
+export type Call = { [Kind in keyof Calls]: { id: number; kind: Kind; input: Calls[Kind]["input"] } }[keyof Calls];
 export type ToWorker = Call | { id: number; kind: "cancel" };
 
 export type FromWorker =
-  | { id: number; kind: "news" | "done"; value: unknown }
+  | { id: number; kind: "update" | "done"; value: unknown }
   | { id: number; kind: "failed"; failure: Failure }
   | { kind: "crashed"; failure: Failure };

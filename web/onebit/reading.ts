@@ -5,7 +5,7 @@ import type { HeapFile } from "./heap.js";
 import type { Progress } from "./types.js";
 
 const MAGICS = ["GGUF", "1BP\0"];
-const HEAD_BYTES = 1024; // from which the engine tells what a wrong file is
+const HEAD_BYTES = 1024; // enough for the engine to name the kind of a file that is no model
 const PROGRESS_MILLISECONDS = 50;
 
 interface Opened {
@@ -31,7 +31,7 @@ function isModel(file: HeapFile): boolean {
   return MAGICS.includes(String.fromCharCode(...file.bytes.subarray(0, 4)));
 }
 
-// Gives false, having read only its start, for a file that is no model.
+// Streams `data` into `file`. Returns false, having read only its start, if it is not a GGUF or 1BP file.
 export async function readInto(
   file: HeapFile,
   data: Blob | string,
@@ -39,9 +39,9 @@ export async function readInto(
 ): Promise<boolean> {
   const opened = typeof data === "string" ? await download(data) : { stream: data.stream(), total: data.size };
   const reader = opened.stream.getReader();
-  let told = 0;
-  const tell = () => {
-    told = file.size;
+  let reported = 0;
+  const reportProgress = () => {
+    reported = file.size;
     // Another origin's server may compress a file without this page being told.
     const total = opened.total !== null && opened.total >= file.size ? opened.total : null;
     report({ stage: "reading", name: file.name, loaded: file.size, total });
@@ -52,8 +52,8 @@ export async function readInto(
     throw new OnebitError("io", `${what} failed after ${part}: ${describe(error)}`);
   };
 
-  tell();
-  const timer = setInterval(() => file.size > told && tell(), PROGRESS_MILLISECONDS);
+  reportProgress();
+  const timer = setInterval(() => file.size > reported && reportProgress(), PROGRESS_MILLISECONDS);
   try {
     for (;;) {
       const { value: chunk } = await reader.read().catch(broken);
@@ -66,6 +66,6 @@ export async function readInto(
   } finally {
     clearInterval(timer);
   }
-  tell();
+  reportProgress();
   return isModel(file);
 }

@@ -1,7 +1,9 @@
+// Turns the worker's updates for one reply into an async iterable.
+
 import type { Pending } from "./connection.js";
 import type { Piece, Reply, Result } from "./types.js";
 
-// Keeps the pieces of the call that `start` makes, for any number of readers.
+// `start` makes the call. Its pieces are buffered, so that any number of readers can iterate over them.
 export function streamReply(start: (onPiece: (piece: Piece) => void) => Pending<Result>): Reply {
   const pieces: Piece[] = [];
   const sleepers: (() => void)[] = [];

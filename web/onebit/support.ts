@@ -1,17 +1,17 @@
-// What this browser and this page allow.
+// Feature detection: the WebAssembly features of this browser, and whether this page may use threads.
 
 export interface Support {
   /** Why no model can run here, or null. */
   problem: string | null;
   /** Whether the page is cross-origin isolated, which threads need. */
   isolated: boolean;
-  /** How many a model gets by default. */
+  /** The default number of threads. */
   threads: number;
-  /** Whether it has relaxed SIMD, and with it the faster kernels. */
+  /** Whether the browser has relaxed SIMD, and with it the faster kernels. */
   relaxed: boolean;
 }
 
-// Whether a module with one function of these instructions is valid.
+// Whether the browser accepts a WebAssembly module whose one function has these instructions.
 function accepts(...instructions: number[]): boolean {
   const start = [0, 0x61, 0x73, 0x6d, 1, 0, 0, 0, /* type */ 1, 4, 1, 0x60, 0, 0, /* function */ 3, 2, 1, 0];
   const body = [/* locals */ 0, ...instructions, /* end */ 0x0b];
@@ -32,7 +32,7 @@ function missingFeature(): string | null {
 export function support(): Support {
   const missing = missingFeature();
   const isolated = globalThis.crossOriginIsolated === true;
-  // A browser counts hardware threads and slow cores alike, and a step waits for its slowest thread.
+  // The count includes SMT threads and slow cores, and each step waits for its slowest thread, so not all are used.
   const processors = navigator.hardwareConcurrency || 1;
   const threads = Math.max(Math.min(processors, 4), Math.min(Math.floor(processors / 2), 8));
   return {

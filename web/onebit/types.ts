@@ -1,6 +1,6 @@
-// What the module takes and gives.
+// The module's public types.
 
-/** A GGUF or 1BP file, or its address. */
+/** A GGUF or 1BP file, or its URL. */
 export type Source = Blob | URL | string;
 
 export interface Progress {
@@ -15,20 +15,20 @@ export interface Progress {
 export interface LoadOptions {
   /** More than one needs a cross-origin isolated page. The default is `support().threads`. */
   threads?: number;
-  /** In tokens. By default the model's own, or 4096, or what fits, whichever is least. */
+  /** The context size in tokens. By default the least of the model's own, 4096 and what fits. */
   context?: number;
-  /** Keeps the context in 8 bits instead of 16, which nearly halves its memory. */
+  /** Quantises the KV cache to 8 bits from FP16, which nearly halves its memory. */
   byteCache?: boolean;
   /** A language model gives embeddings instead of text. An encoder always does. */
   embeddings?: boolean;
-  /** Jinja source, in place of the model's own. */
+  /** A Jinja chat template to use in place of the model's own. */
   chatTemplate?: string;
   onProgress?: (progress: Progress) => void;
   signal?: AbortSignal;
 }
 
 export interface ModelInfo {
-  /** The file's. */
+  /** The name of the model's file. */
   name: string;
   architecture: string;
   /** Such as "cpu, wasm kernels, 4 threads". */
@@ -36,20 +36,20 @@ export interface ModelInfo {
   threads: number;
   context: number;
   vocabulary: number;
-  /** The most that the model was made for. */
+  /** The context size that the model was trained for. */
   trainedContext: number;
-  /** 0 if it gives no embeddings. */
+  /** The length of an embedding, or 0 if the model gives none. */
   embeddingSize: number;
-  /** Bytes of WebAssembly memory that it takes with its context full. */
+  /** Bytes of WebAssembly memory that the model takes with a full KV cache. */
   memory: number;
   /** What the engine warned of while loading. */
   warnings: string[];
 }
 
 export interface TokenizeOptions {
-  /** Add what the model's tokenizer puts around a text. */
+  /** Adds BOS, and EOS, if the model's tokenizer does. */
   addBos?: boolean;
-  /** Read the spelling of a control token as that token. */
+  /** Text that spells a control token becomes that token. */
   parseSpecial?: boolean;
 }
 
@@ -60,7 +60,7 @@ export interface Message {
 }
 
 export interface ReplyOptions {
-  /** By default, until the model or the context ends. */
+  /** By default the reply runs until an end token or a full context. */
   maxTokens?: number;
   /** By default the model's own, or 0.8; 0 is greedy. */
   temperature?: number;
@@ -75,20 +75,20 @@ export interface ReplyOptions {
   /** By default the model's own, or 0, which is off. */
   presencePenalty?: number;
   seed?: number;
-  /** Tokens of reasoning in a chat; 0 for none. */
+  /** The most tokens of reasoning in a chat; 0 turns reasoning off. */
   reasoningBudget?: number;
-  /** Go on past the tokens with which the model ends a reply. */
+  /** Keeps generating after an end token. */
   ignoreEnd?: boolean;
-  /** Texts that end the reply and are left out of it. */
+  /** Stop strings, which end the reply and are left out of it. */
   stop?: readonly string[];
-  /** The content follows this JSON Schema, */
+  /** A JSON schema that the content must follow. */
   jsonSchema?: object;
-  /** or this GBNF grammar. */
+  /** A GBNF grammar that the content must follow, in place of a schema. */
   grammar?: string;
   signal?: AbortSignal;
 }
 
-/** Whole characters of a reply. */
+/** A streamed part of a reply, in whole characters. */
 export interface Piece {
   part: "content" | "reasoning";
   text: string;
@@ -99,7 +99,7 @@ export interface Result {
   reasoning: string;
   finish: "stop" | "length" | "context" | "cancelled";
   promptTokens: number;
-  /** Of the prompt's, those left from earlier calls. */
+  /** The prompt tokens that were reused from the KV cache of earlier calls. */
   cachedTokens: number;
   generatedTokens: number;
   promptSeconds: number;
@@ -107,7 +107,7 @@ export interface Result {
   generationSeconds: number;
 }
 
-/** A reply on its way. Leaving a `for await` loop over it cancels it. */
+/** A reply that is being generated. Leaving a `for await` loop over it cancels it. */
 export interface Reply extends AsyncIterable<Piece> {
   /** Settles whether or not the pieces are read. A cancelled reply is no error. */
   readonly result: Promise<Result>;

@@ -20,7 +20,7 @@ const NOT_BEGUN: Result = {
 };
 
 let engine: Engine; // set by the first call, which is a load
-let turn: Promise<unknown> = Promise.resolve();
+let queue: Promise<unknown> = Promise.resolve();
 const wanted = new Set<number>(); // calls that are open and not cancelled
 const warnings: string[] = [];
 const channel = new MessageChannel();
@@ -29,17 +29,18 @@ function send(message: FromWorker): void {
   postMessage(message);
 }
 
-// A timer would wait for milliseconds, or for a second in a hidden tab.
-function hearMessages(): Promise<unknown> {
+// Lets pending messages, such as a cancel, be handled. setTimeout would take milliseconds, or a second in a hidden tab.
+function yieldToEventLoop(): Promise<unknown> {
   return new Promise((resolve) => {
     channel.port1.onmessage = resolve;
     channel.port2.postMessage(null);
   });
 }
 
-function inTurn<Value>(work: () => Promise<Value>): Promise<Value> {
-  const done = turn.then(hearMessages).then(work);
-  turn = done.catch(() => {});
+// Runs `work` after all earlier replies and embeddings, since the model serves one at a time.
+function enqueue<Value>(work: () => Promise<Value>): Promise<Value> {
+  const done = queue.then(yieldToEventLoop).then(work);
+  queue = done.catch(() => {});
   return done;
 }
 
@@ -48,7 +49,7 @@ function unwrap<Value>(outcome: Outcome<Value>): Value {
   return outcome.value;
 }
 
-// Compiling a stream lets the browser keep the machine code, but needs the server to know the type.
+// Streaming compilation lets the browser cache the machine code, but needs the content type application/wasm.
 async function compile(url: string): Promise<WebAssembly.Module> {
   const response = await fetch(url);
   if (!response.ok) throw new Error(`the server says ${response.status} for ${url}`);
@@ -79,7 +80,7 @@ async function start(heap: Memory, { threads, relaxed }: EngineOptions): Promise
 }
 
 async function load(
-  { sources, options }: Calls["load"]["takes"],
+  { sources, options }: Calls["load"]["input"],
   report: (progress: Progress) => void,
 ): Promise<ModelInfo> {
   let name = sources[0]?.name ?? "";
@@ -94,7 +95,7 @@ async function load(
     file.finish();
     loaded += file.size;
     if (isModel) continue;
-    name = source.name; // for the engine to say what it is
+    name = source.name; // the engine opens this file, so that its error names the file's kind
     break;
   }
 
@@ -110,15 +111,15 @@ async function load(
 
 async function reply(
   id: number,
-  { input, sampling }: Calls["reply"]["takes"],
-  tell: (piece: Piece) => void,
+  { input, sampling }: Calls["reply"]["input"],
+  emit: (piece: Piece) => void,
 ): Promise<Result> {
   if (!wanted.has(id)) return NOT_BEGUN;
-  unwrap(engine.begin(input, sampling, (part, text) => tell({ part, text })));
+  unwrap(engine.begin(input, sampling, (part, text) => emit({ part, text })));
   for (;;) {
     const result = unwrap(engine.step());
     if (result) return result;
-    await hearMessages();
+    await yieldToEventLoop();
     if (!wanted.has(id)) engine.cancel();
   }
 }
@@ -128,24 +129,24 @@ async function embed(id: number, texts: readonly string[]): Promise<Float32Array
   for (const text of texts) {
     if (!wanted.has(id)) throw new OnebitError("cancelled", "the embedding was cancelled");
     vectors.push(unwrap(engine.embed(text)));
-    await hearMessages();
+    await yieldToEventLoop();
   }
   return vectors;
 }
 
 function serve({ id, kind, input }: Call): unknown {
-  const tell = (value: Progress | Piece) => send({ id, kind: "news", value });
+  const emit = (value: Progress | Piece) => send({ id, kind: "update", value });
   switch (kind) {
     case "load":
-      return load(input, tell);
+      return load(input, emit);
     case "tokenize":
       return unwrap(engine.tokenize(input.text, input.addBos ?? false, input.parseSpecial ?? false));
     case "detokenize":
       return unwrap(engine.detokenize(input));
     case "reply":
-      return inTurn(() => reply(id, input, tell));
+      return enqueue(() => reply(id, input, emit));
     case "embed":
-      return inTurn(() => embed(id, input));
+      return enqueue(() => embed(id, input));
   }
 }
 
@@ -159,7 +160,7 @@ onmessage = async ({ data }: MessageEvent<ToWorker>) => {
   try {
     send({ id, kind: "done", value: await serve(data) });
   } catch (error) {
-    // After a trap nothing in the engine's memory can be trusted.
+    // Any error but an OnebitError may be a WebAssembly trap, after which the engine's memory cannot be trusted.
     send(
       error instanceof OnebitError
         ? { id, kind: "failed", failure: { code: error.code, message: error.message } }

@@ -11,7 +11,8 @@
 #include "base/memory.h"
 #include "cli/commands/bench.h"
 #include "cli/commands/peer_bench.h"
-#include "cli/session.h"
+#include "cli/output.h"
+#include "cli/platform.h"
 
 namespace onebit::cli {
 namespace {
@@ -21,15 +22,16 @@ using Clock = std::chrono::steady_clock;
 
 constexpr size_t kMaxReadBytes = size_t{2} << 30;
 
-// Either `prompt` or `generation` is 0.
+// One row of the results: a prefill of `prompt` tokens or a decode of `generation` tokens (the
+// other is 0), after `depth` tokens of context, for `parallel` sequences at once.
 struct Test {
   int prompt;
   int generation;
   int depth;
   int parallel;
 
-  // Sequences that start together run ahead of the last to start by up to a token for each page
-  // that is read again.
+  // The context that one sequence needs. A decode test has a page to spare, since sequences that
+  // finish their prefill first decode ahead of the others before the timing starts.
   int64_t context() const {
     return int64_t{depth} + prompt + generation + (generation > 0 ? kPageTokens + 1 : 0);
   }
@@ -49,7 +51,9 @@ std::vector<Test> list_tests(const BenchOptions& options) {
   return tests;
 }
 
-PlanOptions room_for(const std::vector<Test>& tests, PlanOptions options) {
+// `model`, with a context and a KV cache large enough for every test.
+ModelOptions sized_for(const std::vector<Test>& tests, ModelOptions model) {
+  PlanOptions& options = model.plan;
   for (const Test& test : tests) {
     const int64_t tokens = round_up<int64_t>(test.context(), kPageTokens) * test.parallel;
     if (tokens > 1 << 30)
@@ -58,10 +62,11 @@ PlanOptions room_for(const std::vector<Test>& tests, PlanOptions options) {
     options.sequences = std::max(options.sequences, test.parallel);
     options.cache_tokens = std::max(options.cache_tokens, static_cast<int>(tokens));
   }
-  return options;
+  return model;
 }
 
-// One test, on random prompts that differ from sequence to sequence and from run to run.
+// Runs one test on an engine. Its prompts are random and differ for every sequence and run, so that
+// the prefix cache holds nothing but the depth.
 class Trial {
  public:
   Trial(Engine& engine, int vocabulary, const Test& test, std::mt19937& random)
@@ -73,13 +78,14 @@ class Trial {
     for (std::vector<Token>& history : histories_) {
       if (test.depth == 0) break;
       extend(history, test.depth);
-      engine_.run({.prompt = history, .max_tokens = 0});  // which leaves it in the cache
+      // Prefills the depth into the prefix cache.
+      engine_.run({.prompt = history, .max_tokens = 0});
     }
     measure(std::min(test.generation, 4));  // to warm up
   }
 
-  // Tokens a second over all sequences.
-  double measure(int generation) { return test_.prompt > 0 ? read_prompts() : decode(generation); }
+  // Runs the test once, and returns tokens a second over all sequences.
+  double measure(int generation) { return test_.prompt > 0 ? prefill() : decode(generation); }
 
  private:
   void extend(std::vector<Token>& tokens, int count) {
@@ -100,7 +106,7 @@ class Trial {
            std::chrono::duration<double>(Clock::now() - start).count();
   }
 
-  double read_prompts() {
+  double prefill() {
     int64_t tokens = 0;
     for (const std::vector<Token>& history : histories_) {
       Request request = request_after(history, test_.prompt);
@@ -182,7 +188,7 @@ std::string table_row(const Test& test, const Json& result) {
   return row + "\n";
 }
 
-// `other` is "peer", "vs" or empty.
+// The head of the Markdown table. `other` labels the comparison's column: "peer", "vs" or empty.
 std::string table_head(std::string_view other) {
   return fmt::format(
       "| {:<20} | {:^21} | {:>8} | read GB/s |{}\n| {:-<20} | {:-<21} | {:-<8} | {:-<9} |{}\n",
@@ -191,25 +197,27 @@ std::string table_head(std::string_view other) {
       other.empty() ? "" : " ------------- | ----- |");
 }
 
-// One configuration of onebit, loaded.
-struct Contender {
-  Contender(const ModelOptions& options, const std::vector<Test>& tests)
-      : backend(open_device(options.device)),
-        model(make_model(fetch_and_open(options),
-                         {.context = room_for(tests, options.plan).context})),
-        engine(start_engine(model, *backend, room_for(tests, options.plan))) {}
+// A loaded model under one set of flags.
+struct Configuration {
+  Configuration(const ModelOptions& options, const std::vector<Test>& tests)
+      : runtime(sized_for(tests, options), platform()),
+        backend(runtime.backend()),
+        engine(runtime.load()) {}
 
-  std::unique_ptr<Backend> backend;
-  Model model;
+  Runtime runtime;
+  Backend& backend;
   std::unique_ptr<Engine> engine;
-  std::mt19937 random;  // every contender gets the same prompts
+  std::mt19937 random;  // the default seed, so that both configurations get the same prompts
 };
 
-// `other`, if set, runs the same test elsewhere. The two take turns to go first.
-Json measure(Contender& subject, const Test& test, int runs, const std::function<double()>& other) {
-  Backend& backend = *subject.backend;
-  const size_t step_bytes = weight_bytes_per_token(subject.model.graph.program);
-  Trial trial(*subject.engine, subject.model.graph.vocabulary, test, subject.random);
+// Measures one test `runs` times, and the memory bandwidth between runs. `other`, if set, runs the
+// same test on the program or configuration that is compared. The two take turns to go first.
+Json measure(Configuration& subject, const Test& test, int runs,
+             const std::function<double()>& other) {
+  Backend& backend = subject.backend;
+  const ModelProgram& graph = subject.runtime.model().graph;
+  const size_t step_bytes = weight_bytes_per_token(graph.program);
+  Trial trial(*subject.engine, graph.vocabulary, test, subject.random);
   std::vector<double> ours;
   std::vector<double> theirs;
   std::vector<double> reads;
@@ -218,8 +226,8 @@ Json measure(Contender& subject, const Test& test, int runs, const std::function
     ours.push_back(trial.measure(test.generation));
     if (other && run % 2 == 1) theirs.push_back(other());
     if (run == 0 || test.generation > 0) {
-      const bool streams =
-          subject.engine->limits().expert_bytes > 0;  // and so has filled its budget
+      // The cache of streamed experts fills the memory budget, so the bandwidth test reads less.
+      const bool streams = subject.engine->limits().expert_bytes > 0;
       const size_t most = streams ? kMaxReadBytes / 16 : kMaxReadBytes;
       reads.push_back(backend.measure_read_bandwidth(
           std::min({step_bytes, most, backend.available_bytes() / 2})));
@@ -248,11 +256,11 @@ Json measure(Contender& subject, const Test& test, int runs, const std::function
 void bench(const ModelOptions& model_options, const BenchOptions& options) {
   const std::vector<Test> tests = list_tests(options);
   const bool with_peer = !options.peer.empty();
-  if (room_for(tests, model_options.plan).sequences > 1 && with_peer) {
+  if (sized_for(tests, model_options).plan.sequences > 1 && with_peer) {
     fail(ErrorCode::kUsage, "--against cannot go with -np: llama-bench runs one sequence");
   }
-  Contender subject(model_options, tests);
-  std::optional<Contender> rival;
+  Configuration subject(model_options, tests);
+  std::optional<Configuration> rival;
   if (options.rival) rival.emplace(*options.rival, tests);
 
   if (options.output == "md") print(table_head(with_peer ? "peer" : rival ? "vs" : ""));
@@ -261,12 +269,13 @@ void bench(const ModelOptions& model_options, const BenchOptions& options) {
     std::optional<Trial> rival_trial;
     std::function<double()> other;
     if (rival) {
-      rival_trial.emplace(*rival->engine, rival->model.graph.vocabulary, test, rival->random);
+      rival_trial.emplace(*rival->engine, rival->runtime.model().graph.vocabulary, test,
+                          rival->random);
       other = [&] { return rival_trial->measure(test.generation); };
     } else if (with_peer) {
       other = [&] {
-        return run_peer_bench(
-            peer_command(options, subject.model.file.path, model_options.device.threads, test));
+        return run_peer_bench(peer_command(options, subject.runtime.model().file.path,
+                                           model_options.device.threads, test));
       };
     }
     results.push_back(measure(subject, test, options.runs, other));

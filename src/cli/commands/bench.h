@@ -1,5 +1,8 @@
 #pragma once
 
+// The command `bench`: llama-bench's prefill and decode tests, optionally against a second program
+// or configuration.
+
 #include "cli/flags/options.h"
 
 namespace onebit::cli {
@@ -11,9 +14,9 @@ struct BenchOptions {
   std::vector<int> parallels{1};
   int runs = 5;
   std::string output = "md";
-  std::string peer;                   // a llama-bench
-  std::string peer_arguments;         // further ones, separated by spaces
-  std::optional<ModelOptions> rival;  // another configuration of onebit, to run in turn
+  std::string peer;                   // the path of a llama-bench to compare with, or empty
+  std::string peer_arguments;         // extra arguments for it, separated by spaces
+  std::optional<ModelOptions> rival;  // --vs: a second configuration of onebit to compare with
 };
 
 void bench(const ModelOptions& model, const BenchOptions& options);

@@ -4,13 +4,14 @@
 #include "base/log.h"
 #include "cli/answer.h"
 #include "cli/line_editor.h"
+#include "cli/platform.h"
 #include "os/terminal.h"
 
 namespace onebit::cli {
 namespace {
 
-// Messages from standard input, one for each line. A line that ends in a backslash goes on to the
-// next.
+// Reads the user's messages from standard input, one a line. A line that ends in a backslash
+// continues on the next.
 class MessageReader {
  public:
   explicit MessageReader(LengthCheck check) {
@@ -46,32 +47,20 @@ class MessageReader {
   std::optional<PipedLines> pipe_;
 };
 
-// Streams the reply to the last message.
-Turn reply(Engine& engine, const SamplingOptions& defaults, const ChatFormat& format,
-           const Conversation& conversation, const GenerationOptions& generation) {
-  const PreparedChat prepared = format.prepare(conversation);
-  const Answer answer = generate(engine, make_request(prepared, defaults, generation), prepared,
-                                 true, take_interrupt);
-  log_outcome(answer.outcome);
-  return {Role::kAssistant, answer.reply.content, answer.reply.reasoning};
-}
-
 }  // namespace
 
 void chat(const ModelOptions& model_options, const GenerationOptions& generation) {
-  const auto backend = open_device(model_options.device);
-  PlanOptions plan = model_options.plan;
-  const Model model = open_model(model_options, plan);
+  Runtime runtime(model_options, platform());
+  const Model& model = runtime.model();
   const ChatFormat format = open_chat_format(model, generation);
-  const SamplingOptions defaults = model_sampling_defaults(model.file.metadata);
+  const Request request = make_request(model, generation);
   const Conversation opening = start_conversation(generation);
-  if (opening.output.kind != OutputFormat::Kind::kText)
-    OutputBinder(model.tokenizer).bind(opening.output);  // a check
-  const auto engine = start_engine(model, *backend, plan);
+  OutputBinder(model.tokenizer).bind(opening.output);  // a bad grammar fails before the load
+  const auto engine = runtime.load();
+  runtime.plan_options.context = engine->limits().context;
   const bool terminal = os::is_terminal(stdin);
   if (terminal) catch_interrupts();
-  MessageReader messages(
-      [&](std::string_view start) { require_fit(model, engine->limits().context, start); });
+  MessageReader messages([&](std::string_view start) { runtime.require_prompt_fits(start); });
   if (terminal) {
     log_info(
         "Ctrl-C stops an answer, /clear starts afresh, Ctrl-D or /exit leaves. End a line with \\ "
@@ -85,7 +74,9 @@ void chat(const ModelOptions& model_options, const GenerationOptions& generation
     if (*text == "/clear" || text->empty()) continue;
     conversation.turns.push_back({Role::kUser, *text});
     try {
-      conversation.turns.push_back(reply(*engine, defaults, format, conversation, generation));
+      const Reply reply =
+          stream_reply(*engine, request, format.prepare(conversation), take_interrupt);
+      conversation.turns.push_back({Role::kAssistant, reply.content, reply.reasoning});
     } catch (const Error& error) {
       if (!terminal || error.code() != ErrorCode::kBadInput) throw;
       conversation.turns.pop_back();

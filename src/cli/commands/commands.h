@@ -1,13 +1,14 @@
 #pragma once
 
+// The commands that declare their own flags. Each function adds subcommands to `app`. A subcommand
+// does its work in its CLI11 callback, which throws on failure.
+
 namespace CLI {
 class App;
 }
 
 namespace onebit::cli {
 
-// Adds subcommands with their flags. The work is done in each one's callback, which throws on
-// failure.
 void add_store_commands(CLI::App& app);  // pull, list, rm
 void add_convert_command(CLI::App& app);
 void add_serve_command(CLI::App& app);

@@ -1,8 +1,11 @@
+// The command `doctor`: it lists the devices or, with --gate, checks one against the CPU reference.
+
 #include "backends/gpu/vendor/vendors.h"
 #include "base/fail.h"
 #include "base/memory.h"
 #include "cli/commands/npu.h"
-#include "cli/session.h"
+#include "cli/output.h"
+#include "cli/platform.h"
 #include "gate/gate.h"
 
 namespace onebit::cli {
@@ -33,7 +36,7 @@ void show_devices(const DeviceOptions& options) {
   }
 }
 
-// Status 2 says that the gate could not run, and 1 that it failed.
+// Exits with status 2, which tells a gate that could not run from one that failed (status 1).
 [[noreturn]] void cannot_run(const Error& error) {
   fail(ErrorCode::kUsage, "the gate could not run: {}", error.what());
 }
@@ -43,7 +46,7 @@ void run_gate(const ModelOptions& options) {
   std::optional<Model> model;
   try {
     backend = open_device(options.device);
-    if (!options.model.empty()) model = make_model(fetch_and_open(options));
+    if (!options.model.empty()) model = make_model(runtime::open_file(options, platform()));
   } catch (const Error& error) {
     cannot_run(error);
   }

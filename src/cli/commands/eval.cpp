@@ -6,8 +6,9 @@
 #include "chat/chat_format.h"
 #include "cli/commands/commands.h"
 #include "cli/flags/flags.h"
-#include "cli/session.h"
-#include "cli/task_progress.h"
+#include "cli/output.h"
+#include "cli/platform.h"
+#include "cli/progress.h"
 #include "eval/choice.h"
 #include "eval/needle.h"
 #include "eval/perplexity.h"
@@ -18,7 +19,7 @@ namespace {
 
 using Json = nlohmann::ordered_json;
 
-constexpr int kUsualWindow = 512;
+constexpr int kDefaultWindow = 512;
 constexpr size_t kMaxQuestionBytes = size_t{256} << 20;
 
 struct EvalOptions {
@@ -27,25 +28,29 @@ struct EvalOptions {
   PromptOptions text;  // for perplexity and kld
   std::string file;    // the questions, or the haystack
   bool json = false;
-  int limit = 0;  // of windows or questions
+  int limit = 0;  // the most windows or questions to score; 0 for all
   bool no_bos = false;
   eval::NeedleOptions needle{.depths = {0, 25, 50, 75, 100}};
 };
 
-Model language_model(const ModelOptions& options, int context) {
-  Model model = make_model(fetch_and_open(options), {.context = context});
-  if (!is_causal(model.graph.program))
-    fail(ErrorCode::kUnsupported, "{} is an encoder, and predicts no text", options.model);
-  return model;
-}
+// Opens a model that predicts text, and refuses an encoder.
+class LanguageModel : public Runtime {
+ public:
+  LanguageModel(const ModelOptions& options, int context)
+      : Runtime(with_context(options, context), platform()) {
+    if (!is_causal(model().graph.program))
+      fail(ErrorCode::kUnsupported, "{} is an encoder, and predicts no text", options.model);
+  }
 
-PlanOptions with_context(PlanOptions plan, int context) {
-  plan.context = context;
-  return plan;
-}
+ private:
+  static ModelOptions with_context(ModelOptions options, int context) {
+    options.plan.context = context;
+    return options;
+  }
+};
 
 int window_of(const EvalOptions& options) {
-  return options.model.plan.context > 0 ? options.model.plan.context : kUsualWindow;
+  return options.model.plan.context > 0 ? options.model.plan.context : kDefaultWindow;
 }
 
 void report(const EvalOptions& options, const Json& result, const std::string& text) {
@@ -54,11 +59,11 @@ void report(const EvalOptions& options, const Json& result, const std::string& t
 
 void perplexity(const EvalOptions& options) {
   const std::string text = read_prompt(options.text, PromptStyle::kPlain);
-  const auto backend = open_device(options.model.device);
-  const Model model = language_model(options.model, window_of(options));
   const int length = window_of(options);
-  const eval::Windows windows = eval::cut_windows(model.tokenizer, text, length, options.limit);
-  const auto engine = start_engine(model, *backend, with_context(options.model.plan, length));
+  const LanguageModel runtime(options.model, length);
+  const eval::Windows windows =
+      eval::cut_windows(runtime.model().tokenizer, text, length, options.limit);
+  const auto engine = runtime.load();
   const auto [result, tokens] = eval::perplexity(*engine, windows, task_progress("Scoring"));
   report(options,
          {{"perplexity", result.value},
@@ -66,12 +71,12 @@ void perplexity(const EvalOptions& options) {
           {"tokens", tokens},
           {"windows", windows.size()},
           {"n_ctx", length},
-          {"device", backend->info().name}},
+          {"device", runtime.device().name}},
          fmt::format("perplexity: {:.4f} ± {:.4f} ({} tokens scored, in {} windows of {})\n",
                      result.value, result.error, tokens, windows.size(), length));
 }
 
-// What the --reference flags leave out is as for the model.
+// The options of kld's reference: the model's own, with what the --reference flags change.
 ModelOptions reference_of(const EvalOptions& options) {
   const ModelOptions& given = options.reference;
   const bool other_device = !given.device.device.empty() || !given.device.isa.empty();
@@ -89,23 +94,21 @@ ModelOptions reference_of(const EvalOptions& options) {
 void divergence(const EvalOptions& options) {
   const ModelOptions reference_options = reference_of(options);
   const std::string text = read_prompt(options.text, PromptStyle::kPlain);
-  const auto backend = open_device(options.model.device);
-  const auto reference_backend = open_device(reference_options.device);
-  const Model model = language_model(options.model, window_of(options));
-  const Model reference = language_model(reference_options, window_of(options));
   const int length = window_of(options);
+  const LanguageModel runtime(options.model, length);
+  const LanguageModel reference_runtime(reference_options, length);
+  const Model& model = runtime.model();
+  const Model& reference = reference_runtime.model();
   const eval::Windows windows = eval::cut_windows(model.tokenizer, text, length, options.limit);
   if (model.graph.vocabulary != reference.graph.vocabulary ||
       windows != eval::cut_windows(reference.tokenizer, text, length, options.limit)) {
     fail(ErrorCode::kBadInput,
          "the two models have different vocabularies ({} and {} tokens) or give the text different "
-         "tokens, so their "
-         "predictions cannot be compared",
+         "tokens, so their predictions cannot be compared",
          model.graph.vocabulary, reference.graph.vocabulary);
   }
-  const PlanOptions plan = with_context(options.model.plan, length);
-  const auto engine = start_engine(model, *backend, plan);
-  const auto reference_engine = start_engine(reference, *reference_backend, plan);
+  const auto engine = runtime.load();
+  const auto reference_engine = reference_runtime.load();
   const eval::Divergence result =
       eval::divergence(*engine, *reference_engine, windows, task_progress("Comparing"));
   report(options,
@@ -120,8 +123,8 @@ void divergence(const EvalOptions& options) {
           {"tokens", result.tokens},
           {"windows", windows.size()},
           {"n_ctx", length},
-          {"device", backend->info().name},
-          {"reference_device", reference_backend->info().name}},
+          {"device", runtime.device().name},
+          {"reference_device", reference_runtime.device().name}},
          fmt::format("KL divergence: mean {:.6f} ± {:.6f}, median {:.6f}, 99th percentile {:.6f}, "
                      "maximum {:.6f}\n"
                      "top-token agreement: {:.2f}% ± {:.2f}% of {} tokens\nperplexity: {:.4f}, "
@@ -148,8 +151,8 @@ void choice(const EvalOptions& options) {
   std::vector<eval::Question> questions =
       eval::parse_questions(read_plain_text(options.file, kMaxQuestionBytes), options.file);
   if (options.limit > 0) questions.resize(std::min<size_t>(questions.size(), options.limit));
-  const auto backend = open_device(options.model.device);
-  const Model model = language_model(options.model, options.model.plan.context);
+  LanguageModel runtime(options.model, options.model.plan.context);
+  const Model& model = runtime.model();
   const int context =
       options.model.plan.context > 0 ? options.model.plan.context : model.graph.trained_context;
   std::vector<eval::EncodedQuestion> encoded;
@@ -163,7 +166,8 @@ void choice(const EvalOptions& options) {
       fail(ErrorCode::kBadInput, "{}: line {}: the question takes {} tokens, and the context is {}",
            options.file, question.line, longest, context);
   }
-  const auto engine = start_engine(model, *backend, with_context(options.model.plan, longest));
+  runtime.plan_options.context = longest;
+  const auto engine = runtime.load();
   const auto progress = task_progress("Answering");
   Json answers = Json::array();
   int64_t right = 0;
@@ -183,7 +187,7 @@ void choice(const EvalOptions& options) {
     progress(answers.size(), questions.size());
   }
   const int64_t total = std::ssize(questions);
-  Json result{{"questions", total}, {"chance", chance}, {"device", backend->info().name}};
+  Json result{{"questions", total}, {"chance", chance}, {"device", runtime.device().name}};
   put_accuracy(result, "accuracy", right, total);
   put_accuracy(result, "accuracy_normalised", right_normalised, total);
   result["answers"] = std::move(answers);
@@ -216,8 +220,8 @@ void needle(const EvalOptions& options) {
         read_prompt({.files = {options.file}, .no_stdin = true}, PromptStyle::kPlain);
   if (!options.file.empty() && settings.haystack.empty())
     fail(ErrorCode::kBadInput, "{} is empty", options.file);
-  const auto backend = open_device(options.model.device);
-  const Model model = language_model(options.model, options.model.plan.context);
+  LanguageModel runtime(options.model, options.model.plan.context);
+  const Model& model = runtime.model();
   const int given = options.model.plan.context;
   const int room =
       (given > 0 ? given : model.graph.trained_context) - eval::NeedleOptions::kAnswerTokens;
@@ -229,6 +233,7 @@ void needle(const EvalOptions& options) {
   if (longest > room)
     fail(ErrorCode::kUsage, "a length of {} leaves no room to answer in a context of {}; see -c",
          longest, room + eval::NeedleOptions::kAnswerTokens);
+  settings.sampling = model_sampling_defaults(model.file.metadata);
   settings.make_prompt = [&](const std::string& message) {
     return model.tokenizer.encode(message + "\nThe secret number is", {.add_bos = true});
   };
@@ -239,13 +244,12 @@ void needle(const EvalOptions& options) {
               .prompt.tokens;
         };
   }
-  const auto engine =
-      start_engine(model, *backend,
-                   with_context(options.model.plan, longest + eval::NeedleOptions::kAnswerTokens));
+  runtime.plan_options.context = longest + eval::NeedleOptions::kAnswerTokens;
+  const auto engine = runtime.load();
   const std::vector<eval::NeedleTrial> trials =
       eval::find_needles(*engine, model.tokenizer, settings, task_progress("Searching"));
   const int64_t found = std::ranges::count(trials, true, &eval::NeedleTrial::found);
-  Json result{{"found", found}, {"device", backend->info().name}};
+  Json result{{"found", found}, {"device", runtime.device().name}};
   put_accuracy(result, "accuracy", found, std::ssize(trials));
   for (const eval::NeedleTrial& trial : trials) {
     result["trials"].push_back({{"length", trial.length},
@@ -262,7 +266,7 @@ void needle(const EvalOptions& options) {
 void add_needle_flags(CLI::App& command, EvalOptions& options) {
   eval::NeedleOptions& settings = options.needle;
   command.add_option("-f,--file", options.file,
-                     "The text to hide it in (default: made-up sentences)");
+                     "The text to hide the fact in (default: generated sentences)");
   command
       .add_option("--lengths", settings.lengths,
                   "Prompt lengths, separated by commas (default: a quarter, half and all of -c, or "
@@ -275,10 +279,10 @@ void add_needle_flags(CLI::App& command, EvalOptions& options) {
       ->allow_extra_args(false)
       ->check(CLI::Range(0, 100))
       ->capture_default_str();
-  command.add_option("--trials", settings.trials, "For each length and depth")
+  command.add_option("--trials", settings.trials, "Trials for each length and depth")
       ->check(CLI::Range(1, 1000))
       ->capture_default_str();
-  command.add_option("-s,--seed", settings.seed, "Of the sentences and the numbers")
+  command.add_option("-s,--seed", settings.seed, "The seed of the sentences and the numbers")
       ->capture_default_str();
 }
 
@@ -294,9 +298,9 @@ void add_eval_commands(CLI::App& app) {
     add_device_flags(command, options.model);
     return command;
   };
-  CLI::App& single = add("perplexity", "How well it predicts a text", perplexity);
-  CLI::App& pair = add(
-      "kld", "How far its predictions are from another model's, or another device's", divergence);
+  CLI::App& single = add("perplexity", "Measure perplexity on a text", perplexity);
+  CLI::App& pair =
+      add("kld", "Measure the KL divergence from another model, or another device", divergence);
   for (CLI::App* command : {&single, &pair}) {
     add_prompt_flags(*command, options.text);
     command->get_option("--ctx-size")->description("Tokens in a window (default: 512)");
@@ -305,19 +309,21 @@ void add_eval_commands(CLI::App& app) {
   }
   pair.add_option("--reference", options.reference.model,
                   "The MODEL to compare with (default: the same)");
-  pair.add_option("--reference-device", options.reference.device.device, "Its device");
+  pair.add_option("--reference-device", options.reference.device.device, "The reference's device");
   pair.add_option("--reference-isa", options.reference.device.isa,
-                  "Its CPU kernels, such as reference");
+                  "The reference's CPU kernels, such as reference");
 
-  CLI::App& questions = add("choice", "Its accuracy on multiple-choice questions", choice);
+  CLI::App& questions = add("choice", "Measure accuracy on multiple-choice questions", choice);
   questions
       .add_option("-f,--file", options.file,
                   "JSON Lines or CSV, laid out as MMLU, ARC or HellaSwag")
       ->required();
-  questions.add_option("--limit", options.limit, "Take only the first so many")
+  questions.add_option("--limit", options.limit, "Score only this many questions, from the first")
       ->check(CLI::Range(1, kMaxTokens));
   questions.add_flag("--no-bos", options.no_bos, "Leave the BOS token out");
-  add_needle_flags(add("needle", "Whether it finds a fact in a long text", needle), options);
+  add_needle_flags(
+      add("needle", "Test whether it finds a fact in a long text (needle in a haystack)", needle),
+      options);
 }
 
 }  // namespace onebit::cli

@@ -3,7 +3,9 @@
 #include "base/fail.h"
 #include "base/log.h"
 #include "base/memory.h"
-#include "cli/session.h"
+#include "cli/flags/options.h"
+#include "cli/output.h"
+#include "cli/platform.h"
 
 namespace onebit::cli {
 namespace {
@@ -67,11 +69,11 @@ Json describe_ops(const Program& program, const Plan& plan, const std::string& d
 void check(ModelFile file, const ModelOptions& options, bool with_ops, Json& report) {
   ProgramOptions wanted = program_options(options.plan);
   wanted.hidden_states = !has_lm_head(file.metadata);
-  const Model model = make_model(std::move(file), wanted);
-  const auto backend = open_device(options.device);
-  const Plan plan = make_plan(model.graph, *backend, options.plan);
-  report["device"] = backend->info().name;
-  report["device_description"] = backend->info().description;
+  const Runtime runtime(options, platform(), std::move(file));
+  const Model& model = runtime.model();
+  const Plan plan = runtime.plan();
+  report["device"] = runtime.device().name;
+  report["device_description"] = runtime.device().description;
   report["context"] = plan.limits.context;
   report["trained_context"] = model.graph.trained_context;
   report["memory"] = {{"weights", plan.memory.weights},
@@ -79,8 +81,8 @@ void check(ModelFile file, const ModelOptions& options, bool with_ops, Json& rep
                       {"scratch", plan.memory.scratch},
                       {"total", plan.memory.total()},
                       {"available", plan.available}};
-  if (with_ops) report["plan"] = describe_ops(model.graph.program, plan, backend->info().name);
-  require_fit(plan, *backend);
+  if (with_ops) report["plan"] = describe_ops(model.graph.program, plan, runtime.device().name);
+  require_fit(plan, runtime.backend());
 }
 
 std::string compact(const Json& value, int indent = -1) {
@@ -129,7 +131,7 @@ std::string as_text(const Json& report) {
 
 // What can be read is shown even for a model that cannot run, and the failure follows it.
 void info(const ModelOptions& model_options, const InfoOptions& options) {
-  ModelFile file = fetch_and_open(model_options);
+  ModelFile file = runtime::open_file(model_options, platform());
   Json report = describe_file(file);
   const auto show = [&](const std::string& verdict) {
     report["check"] = verdict;

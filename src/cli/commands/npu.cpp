@@ -4,9 +4,10 @@
 
 #include "base/fail.h"
 #include "base/log.h"
+#include "cli/output.h"
+#include "cli/platform.h"
 #include "cli/progress.h"
-#include "cli/session.h"
-#include "formats/q4nx/q4nx.h"
+#include "models/family.h"
 #include "npu/device.h"
 #include "npu/repack.h"
 
@@ -15,8 +16,8 @@ namespace {
 
 constexpr int kGateContext = 512;
 constexpr int kGateTokens = 32;
-// How far below the CPU's likeliest logit the NPU's choice may lie. The NPU's logits are BF16, in
-// steps of 1/8 at 16.
+// How far below the CPU's highest logit the logit of the NPU's token may lie. The NPU's logits are
+// BF16, whose values near 16 are 1/8 apart.
 constexpr float kGateMargin = 0.5F;
 
 constexpr const char* kGatePrompts[] = {
@@ -25,7 +26,9 @@ constexpr const char* kGatePrompts[] = {
      "steam at a lower "
      "temperature. For the same reason, an egg that is boiled on a mountain")};
 
-// It follows the NPU's own tokens, so one near tie does not spoil the rest. Returns the widest gap.
+// Runs the NPU's `answer` through the CPU (teacher forcing), so that one near tie does not change
+// the tokens after it. Returns the largest gap between the CPU's highest logit and its logit for
+// the NPU's token, and adds the positions with no gap to `same`.
 float widest_gap(Engine& cpu, const Tokenizer& tokenizer, const std::vector<Token>& prompt,
                  const std::vector<Token>& answer, int& same) {
   Request request{
@@ -35,7 +38,7 @@ float widest_gap(Engine& cpu, const Tokenizer& tokenizer, const std::vector<Toke
   request.on_prompt_logits = [&](int position, std::span<const float> logits) {
     const Token token = answer.at(position + 1 - prompt.size());
     float chosen = logits[token];
-    for (const Token end : tokenizer.end_tokens()) {  // the runtime does not say which it was
+    for (const Token end : tokenizer.end_tokens()) {  // the NPU does not say which end token
       if (tokenizer.is_end(token)) chosen = std::max(chosen, logits[end]);
     }
     const float gap = std::ranges::max(logits) - chosen;
@@ -49,7 +52,8 @@ float widest_gap(Engine& cpu, const Tokenizer& tokenizer, const std::vector<Toke
 int count_failures(Engine& npu, Engine& cpu, const Model& model) {
   int failures = 0;
   for (std::string text : kGatePrompts) {
-    if (model.graph.architecture == "qwen35moe") text += "<think>\n\n</think>\n\n";
+    if (models::find_architecture(model.graph.architecture)->npu.opens_thinking)
+      text += "<think>\n\n</think>\n\n";
     const std::vector<Token> prompt =
         model.tokenizer.encode(text, {.add_bos = true, .parse_special = true});
     const Outcome answer =
@@ -71,12 +75,12 @@ int count_failures(Engine& npu, Engine& cpu, const Model& model) {
 }  // namespace
 
 void show_npu(const ModelOptions& options) {
-  const npu::Diagnosis machine = npu::diagnose(*options.npu);
+  const npu::Diagnosis machine = npu::diagnose(npu_options());
   const npu::Finding& device = machine.findings.front();
   if (!device.remedy.empty() && options.device.device != "npu") {
     return print(fmt::format("npu: none: {}; --device npu says more\n", device.state));
   }
-  print(fmt::format("npu: {}\n", machine.usable() ? npu::Device(*options.npu).info().description +
+  print(fmt::format("npu: {}\n", machine.usable() ? npu::Device(npu_options()).info().description +
                                                         "; untried, which --gate checks"
                                                   : "unusable"));
   for (const npu::Finding& finding : machine.findings) {
@@ -87,29 +91,29 @@ void show_npu(const ModelOptions& options) {
 }
 
 void run_npu_gate(const ModelOptions& options) {
-  std::optional<Model> source;
-  std::optional<Model> repack;
-  std::unique_ptr<Backend> host;
+  std::optional<Runtime> source;
+  std::optional<Runtime> repack;  // the Q4NX weights that the NPU runs, on the CPU
   std::unique_ptr<Engine> on_npu;
   std::unique_ptr<Engine> on_cpu;
   try {
-    const npu::Device device(*options.npu);
+    const DeviceInfo device = npu::Device(npu_options()).info();
     if (options.model.empty())
       fail(ErrorCode::kUsage, "the NPU runs only whole models, so it needs a MODEL");
-    source = make_model(fetch_and_open(options));
-    on_npu = device.start(*source, {.context = kGateContext}, progress_bar());
-    repack = make_model(open_model_file(npu::q4nx_folder_of(source->file, progress_bar()).string(),
-                                        options.tokenizer));
-    host = open_device(
-        {.device = "cpu", .isa = options.device.isa, .threads = options.device.threads});
-    on_cpu = start_engine(*repack, *host, {.context = kGateContext});
-    print(fmt::format("onebit {} on the {}: {}\n", ONEBIT_VERSION, device.info().name,
-                      device.info().description));
+    ModelOptions gate{.model = options.model,
+                      .tokenizer = options.tokenizer,
+                      .device = options.device,
+                      .plan = {.context = kGateContext}};
+    on_npu = source.emplace(gate, platform()).load();
+    gate.model = npu::q4nx_folder_of(source->model().file, progress_bar()).string();
+    gate.device.device = "cpu";
+    on_cpu = repack.emplace(gate, platform()).load();
+    print(
+        fmt::format("onebit {} on the {}: {}\n", ONEBIT_VERSION, device.name, device.description));
   } catch (const Error& error) {
-    fail(ErrorCode::kUsage, "the gate could not run: {}",
-         error.what());  // status 2, where a failure is 1
+    // Status 2 tells a gate that could not run from one that failed (status 1).
+    fail(ErrorCode::kUsage, "the gate could not run: {}", error.what());
   }
-  const int failures = count_failures(*on_npu, *on_cpu, *repack);
+  const int failures = count_failures(*on_npu, *on_cpu, repack->model());
   if (failures > 0) fail(ErrorCode::kDevice, "{} of the gate's checks failed", failures);
 }
 

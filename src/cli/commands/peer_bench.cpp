@@ -13,7 +13,7 @@
 namespace onebit::cli {
 namespace {
 
-// Both of its output streams, once it has ended well.
+// Runs a program, and returns its standard output and error together. Throws if it fails.
 std::string output_of(const std::vector<std::string>& arguments) {
   const os::Stream capture = os::temporary_file();
   if (!capture) fail(ErrorCode::kIo, "cannot create a temporary file: {}", std::strerror(errno));
@@ -30,8 +30,8 @@ std::string output_of(const std::vector<std::string>& arguments) {
 
 }  // namespace
 
-// Some builds mix their log into the JSON, so the one figure is looked for rather than the whole
-// parsed.
+// Some builds of llama-bench mix their log into the JSON, so this searches for the one key and does
+// not parse.
 double run_peer_bench(const std::vector<std::string>& arguments) {
   constexpr std::string_view kKey = "\"avg_ts\":";
   const std::string output = output_of(arguments);

@@ -1,11 +1,14 @@
-// `onebit prefill`: token ids in, their state out. It is a provider for --prefill-provider.
+// The command `prefill`: it runs token ids through a model and writes their KV cache as a state
+// file. It is the program that --prefill-provider expects.
 
 #include <charconv>
 
 #include "base/fail.h"
 #include "base/log.h"
 #include "base/overwrite.h"
-#include "cli/session.h"
+#include "cli/flags/options.h"
+#include "cli/output.h"
+#include "cli/platform.h"
 #include "engine/state/state_file.h"
 #include "os/terminal.h"
 
@@ -15,10 +18,10 @@ namespace {
 constexpr size_t kMaxInputBytes = size_t{256} << 20;
 
 std::vector<Token> parse_ids(std::string_view text) {
-  constexpr std::string_view kBetween = "[], \t\r\n";
+  constexpr std::string_view kSeparators = "[], \t\r\n";
   std::vector<Token> tokens;
-  for (size_t at = text.find_first_not_of(kBetween); at != std::string_view::npos;
-       at = text.find_first_not_of(kBetween, at)) {
+  for (size_t at = text.find_first_not_of(kSeparators); at != std::string_view::npos;
+       at = text.find_first_not_of(kSeparators, at)) {
     const auto [end, error] =
         std::from_chars(text.data() + at, text.data() + text.size(), tokens.emplace_back());
     if (error != std::errc())
@@ -34,24 +37,23 @@ std::vector<Token> parse_ids(std::string_view text) {
 void prefill(const ModelOptions& model_options, const PrefillOptions& options) {
   if (options.output.empty() && os::is_terminal(stdout))
     fail(ErrorCode::kUsage, "the state is binary: use -o FILE or a pipe");
-  if (options.ids.file == "-" && os::is_terminal(stdin))
+  if (options.ids_file == "-" && os::is_terminal(stdin))
     fail(ErrorCode::kUsage, "no token ids given: use -f FILE or standard input");
-  std::vector<Token> tokens = parse_ids(read_plain_text(options.ids.file, kMaxInputBytes));
+  std::vector<Token> tokens = parse_ids(read_plain_text(options.ids_file, kMaxInputBytes));
   if (std::ssize(tokens) < kPageTokens)
     fail(ErrorCode::kBadInput, "a state has at least {} tokens, and the input has {}", kPageTokens,
          tokens.size());
-  tokens.resize(tokens.size() / kPageTokens * kPageTokens);
+  tokens.resize(tokens.size() / kPageTokens * kPageTokens);  // a state holds whole KV pages
 
-  const auto backend = open_device(model_options.device);
-  PlanOptions plan = model_options.plan;
-  const Model model = open_model(model_options, plan);
+  Runtime runtime(model_options, platform());
   if (!options.output.empty()) {
-    std::vector<std::string> inputs{options.ids.file, model_options.tokenizer, model_options.model};
-    for (const auto& shard : model.file.files) inputs.push_back(shard->path());
+    std::vector<std::string> inputs{options.ids_file, model_options.tokenizer, model_options.model};
+    for (const auto& shard : runtime.model().file.files) inputs.push_back(shard->path());
     require_not_input(options.output, inputs);
   }
-  if (plan.context == 0) plan.context = static_cast<int>(tokens.size());
-  const auto engine = start_engine(model, *backend, plan);
+  if (model_options.plan.context == 0)
+    runtime.plan_options.context = static_cast<int>(tokens.size());
+  const auto engine = runtime.load();
   std::optional<AtomicFile> file;
   if (!options.output.empty()) file.emplace(options.output, AtomicFile::Access::kPrivate);
   engine->run({.prompt = tokens, .max_tokens = 0});

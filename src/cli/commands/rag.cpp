@@ -7,11 +7,14 @@
 
 #include "base/clock.h"
 #include "base/fail.h"
+#include "base/log.h"
 #include "base/memory.h"
+#include "cli/answer.h"
 #include "cli/commands/commands.h"
 #include "cli/flags/flags.h"
-#include "cli/session.h"
-#include "cli/task_progress.h"
+#include "cli/output.h"
+#include "cli/platform.h"
+#include "cli/progress.h"
 #include "engine/core/encoder.h"
 #include "hub/settings.h"
 #include "rag/index/vectors.h"
@@ -46,25 +49,26 @@ class LocalEncoder {
  public:
   LocalEncoder(const std::string& name, bool ranks, const ModelOptions& options)
       : name_(rag::absolute_model_name(name)),
-        backend_(open_device(options.device)),
-        model_(make_model(fetch_and_open({name}), {.hidden_states = true})),
-        inputs_(model_, {}, kDefaultContext) {
+        runtime_({.model = name, .device = options.device, .hidden_states = true}, platform()),
+        inputs_(runtime_.model(), {}, kDefaultContext) {
     try {
       ranks ? inputs_.require_ranking() : inputs_.require_embeddings();
     } catch (const Error& error) {
       fail(error.code(), "{}: {}", name, error.what());
     }
-    engine_ = start_engine(model_, *backend_, encoder_plan(inputs_, options.plan));
+    runtime_.plan_options = encoder_plan(inputs_, options.plan);
+    engine_ = runtime_.load();
   }
 
   rag::Encoder encoder() {
-    return rag::make_encoder(name_, model_, inputs_, [this](std::span<const std::string> texts) {
-      std::vector<Request> requests;
-      for (const std::string& text : texts) requests.push_back(inputs_.embedding(text));
-      std::vector<rag::Vector> vectors = encode_all(*engine_, std::move(requests));
-      for (rag::Vector& vector : vectors) normalise(vector);
-      return vectors;
-    });
+    return rag::make_encoder(
+        name_, runtime_.model(), inputs_, [this](std::span<const std::string> texts) {
+          std::vector<Request> requests;
+          for (const std::string& text : texts) requests.push_back(inputs_.embedding(text));
+          std::vector<rag::Vector> vectors = encode_all(*engine_, std::move(requests));
+          for (rag::Vector& vector : vectors) normalise(vector);
+          return vectors;
+        });
   }
 
   std::vector<float> scores(const std::string& query, std::span<const std::string> passages) {
@@ -79,8 +83,7 @@ class LocalEncoder {
 
  private:
   const std::string name_;
-  const std::unique_ptr<Backend> backend_;
-  const Model model_;
+  Runtime runtime_;
   const EncoderInputs inputs_;
   std::unique_ptr<Engine> engine_;
 };
@@ -187,20 +190,15 @@ void ask(const RagOptions& options) {
   const std::string question = read_prompt(sources, PromptStyle::kMessage);
   std::vector<rag::Hit> hits = find(options);
   const size_t found = hits.size();
-  ModelOptions answerer = options.model;
-  RunOptions request{.prompt = {.no_stdin = true}};
-  {
-    const Model model = make_model(fetch_and_open(answerer));
-    if (answerer.plan.context == 0)
-      answerer.plan.context = std::min(model.graph.trained_context, kDefaultContext);
-    require_fit(model, answerer.plan.context, question);
-    request.prompt.text =
-        rag::grounded_question(valid_utf8(question), hits, model.tokenizer, answerer.plan.context);
-  }
+  Runtime runtime(options.model, platform());
+  const int context = runtime.fit({.context = kDefaultContext}).limits.context;
+  runtime.require_prompt_fits(question);
+  const std::string prompt =
+      rag::grounded_question(valid_utf8(question), hits, runtime.model().tokenizer, context);
   if (hits.size() < found)
     log_warning(
         fmt::format("only {} of the {} passages fit the context; see -c", hits.size(), found));
-  run(answerer, options.generation, request);
+  answer_prompt(runtime, prompt, options.generation);
   print("\nSources:\n");
   for (size_t i = 0; i < hits.size(); ++i) print(citation(i, hits[i]) + "\n");
 }

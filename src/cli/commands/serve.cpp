@@ -9,7 +9,7 @@
 #include "base/log.h"
 #include "cli/commands/serve_models.h"
 #include "cli/input.h"
-#include "cli/session.h"
+#include "cli/output.h"
 #include "os/memory.h"
 #include "os/terminal.h"
 #include "server/server.h"

@@ -6,8 +6,8 @@
 #include "base/fail.h"
 #include "base/log.h"
 #include "base/memory.h"
-#include "cli/output_format.h"
-#include "cli/session.h"
+#include "cli/answer.h"
+#include "cli/platform.h"
 
 namespace onebit::cli {
 namespace {
@@ -16,8 +16,6 @@ namespace fs = std::filesystem;
 using server::Purpose;
 
 constexpr size_t kMaxFileBytes = 1 << 20;
-constexpr int kMinChosenContext = 512;
-constexpr int kMinCheckpoints = 2;
 
 std::string name_for(const std::string& model) {
   std::error_code ignored;
@@ -114,11 +112,12 @@ server::ServiceOptions service_options(const ServedOptions& options, const Model
   return result;
 }
 
-PlanOptions plan_options(const ServedOptions& options, const Model& model, const Backend& backend,
-                         PlanOptions plan) {
-  plan.sequences = backend.info().kind == DeviceKind::kCpu ? 16 : 32;
+PlanOptions plan_options(const ServedOptions& options, const Runtime& runtime) {
+  const Model& model = runtime.model();
+  PlanOptions plan = runtime.plan_options;
+  plan.sequences = runtime.device().kind == DeviceKind::kCpu ? 16 : 32;
   if (is_causal(model.graph.program)) {
-    if (plan.batch_rows == 0) plan.batch_rows = backend.info().preferred_rows;
+    if (plan.batch_rows == 0) plan.batch_rows = runtime.device().preferred_rows;
     if (options.max_rows > 0) plan.batch_rows = std::min(plan.batch_rows, options.max_rows);
   } else {
     plan.speculation = {};
@@ -136,32 +135,9 @@ PlanOptions plan_options(const ServedOptions& options, const Model& model, const
   return plan;
 }
 
-// It settles the context, since /v1/models states it before the model is loaded. Checkpoints, and a
-// context that was not asked for, are halved until the model fits the budget.
-Plan settle_plan(const Model& model, const Backend& backend, size_t memory, PlanOptions& options) {
-  const bool may_shrink = options.context == 0;
-  Plan plan = make_plan(model.graph, backend, options);
-  for (;; plan = make_plan(model.graph, backend, options)) {
-    options.context = plan.limits.context;
-    options.checkpoints = plan.checkpoints;
-    if (plan.memory.total() <= memory) break;
-    if (plan.checkpoints >= 2 * kMinCheckpoints) {
-      *options.checkpoints /= 2;
-    } else if (may_shrink && options.context >= 2 * kMinChosenContext) {
-      options.context /= 2;
-    } else {
-      break;
-    }
-  }
-  require_fit(plan, backend);
-  return plan;
-}
-
-std::string memory_name(const Backend& backend, const std::string& device) {
+std::string memory_name(const DeviceInfo& info, const std::string& device) {
   const std::string number = device.substr(device.find_last_not_of("0123456789") + 1);
-  return backend.info().kind == DeviceKind::kCpu
-             ? "cpu"
-             : backend.info().name + (number.empty() ? "0" : number);
+  return info.kind == DeviceKind::kCpu ? "cpu" : info.name + (number.empty() ? "0" : number);
 }
 
 }  // namespace
@@ -215,19 +191,19 @@ void ServedModels::add(const ServedOptions& options) {
 
 server::OpenedModel ServedModels::open(const ServedOptions& options) {
   const std::lock_guard lock(opening_);
-  std::unique_ptr<Backend> device = open_device(options.model.device);
-  PlanOptions asked = options.model.plan;
-  Opened& opened = opened_.emplace_back(
-      Opened{std::move(device), open_model(options.model, asked, options.embeddings)});
-  Backend& backend = *opened.backend;
+  ModelOptions model_options = options.model;
+  model_options.hidden_states = options.embeddings;
+  Runtime& runtime = runtimes_.emplace_back(model_options, platform());
+  const DeviceInfo device = runtime.device();
   server::Service service =
-      server::make_service(service_options(options, opened.model), opened.model);
-  service.device = backend.info().name;
-  opened.plan = plan_options(options, opened.model, backend, asked);
+      server::make_service(service_options(options, runtime.model()), runtime.model());
+  service.device = device.name;
+  runtime.plan_options = plan_options(options, runtime);
   server::Claim claim{.name = service.options.name,
-                      .device = memory_name(backend, options.model.device.device)};
+                      .device = memory_name(device, options.model.device.device)};
   if (shares_) {
-    const Plan plan = settle_plan(opened.model, backend, memory_, opened.plan);
+    // The context is fixed now, since /v1/models states it before the model is loaded.
+    const Plan plan = runtime.fit({.memory = memory_});
     set_limits(service, plan.limits);
     claim.bytes = plan.memory.total();
     claim.device_bytes = std::max(plan.available / 10 * 9, claim.bytes);
@@ -235,12 +211,10 @@ server::OpenedModel ServedModels::open(const ServedOptions& options) {
                          format_bytes(claim.bytes), service.device, plan.limits.context));
   }
   if (service.chat) log_info(fmt::format("format of tool calls: {}", service.chat->call_format()));
-  const int mixed_rows = options.mixed_rows > 0    ? options.mixed_rows
-                         : service.device == "cpu" ? 32
-                                                   : 512;
-  return {std::move(service), std::move(claim), [&opened, mixed_rows] {
-            std::unique_ptr<Engine> engine =
-                start_engine(opened.model, *opened.backend, opened.plan);
+  const int default_mixed_rows = device.kind == DeviceKind::kCpu ? 32 : 512;
+  const int mixed_rows = options.mixed_rows > 0 ? options.mixed_rows : default_mixed_rows;
+  return {std::move(service), std::move(claim), [&runtime, mixed_rows] {
+            std::unique_ptr<Engine> engine = runtime.load();
             engine->limit_mixed_steps(mixed_rows);
             return engine;
           }};

@@ -6,6 +6,7 @@
 #include <mutex>
 
 #include "cli/commands/serve.h"
+#include "runtime/runtime.h"
 #include "server/config.h"
 #include "server/hosting/models.h"
 
@@ -23,20 +24,14 @@ class ServedModels {
   server::Models& models() { return models_; }
 
  private:
-  struct Opened {
-    std::unique_ptr<Backend> backend;
-    Model model;
-    PlanOptions plan;
-  };
-
   void add(const ServedOptions& options);
   // Called at the start, and by a worker thread if the file of an unloaded model has changed.
   server::OpenedModel open(const ServedOptions& options);
 
   const bool shares_;  // whether there is a budget to keep
   const size_t memory_;
-  std::mutex opening_;  // guards opened_
-  std::list<Opened> opened_;
+  std::mutex opening_;  // guards runtimes_
+  std::list<runtime::Runtime> runtimes_;
   server::Models models_;
 };
 

@@ -1,3 +1,5 @@
+// The flags of `bench`.
+
 #include "base/fail.h"
 #include "cli/commands/bench.h"
 #include "cli/commands/commands.h"
@@ -6,7 +8,7 @@
 namespace onebit::cli {
 namespace {
 
-// `options`, with what `flags` changes.
+// Applies the flags that --vs gives to a copy of `options`.
 ModelOptions changed_by(const std::string& flags, ModelOptions options) {
   CLI::App parser;
   parser.set_help_flag();
@@ -29,16 +31,18 @@ void add_bench_command(CLI::App& app) {
     std::optional<std::string> rival_flags;
   } options;
   BenchOptions& settings = options.bench;
-  CLI::App& command = add_command(app, "bench", "Measure speed", options.model, [] {
-    if (options.rival_flags) options.bench.rival = changed_by(*options.rival_flags, options.model);
-    bench(options.model, options.bench);
-  });
-  const auto add_list = [&](const char* name, std::vector<int>& values, const char* help, int least,
-                            int most) {
+  CLI::App& command =
+      add_command(app, "bench", "Measure prefill and decode speed", options.model, [] {
+        if (options.rival_flags)
+          options.bench.rival = changed_by(*options.rival_flags, options.model);
+        bench(options.model, options.bench);
+      });
+  const auto add_list = [&](const char* name, std::vector<int>& values, const char* help, int min,
+                            int max) {
     command.add_option(name, values, help)
         ->delimiter(',')
         ->allow_extra_args(false)
-        ->check(CLI::Range(least, most))
+        ->check(CLI::Range(min, max))
         ->capture_default_str();
   };
   add_list("-p,--n-prompt", settings.prompts, "Prompt lengths, separated by commas; 0 for none", 0,
@@ -56,7 +60,7 @@ void add_bench_command(CLI::App& app) {
       command.add_option("--against", settings.peer, "A llama-bench to run in turn with each run");
   command
       .add_option("--against-args", settings.peer_arguments,
-                  "Further arguments for it, as in --against-args='-fa 1'")
+                  "Extra arguments for that llama-bench, as in --against-args='-fa 1'")
       ->needs(peer);
   command
       .add_option_function<std::string>(

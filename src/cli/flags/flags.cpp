@@ -2,13 +2,13 @@
 
 #include "base/fail.h"
 #include "base/log.h"
-#include "hub/settings.h"
-#include "npu/device.h"
+#include "cli/platform.h"
+#include "os/environment.h"
 
 namespace onebit::cli {
 namespace {
 
-// llama.cpp's spelling: 15043+1, 15043-1.5, 15043-inf.
+// Parses a logit bias as llama.cpp writes it: 15043+1, 15043-1.5 or 15043-inf.
 LogitBias parse_bias(const std::string& text) {
   const size_t sign = text.find_first_of("+-");
   LogitBias bias;
@@ -55,7 +55,7 @@ void add_sampling_flags(CLI::App& command, SamplingOverrides& options) {
           [&](const std::string& letters) {
             set_samplers(parse_sampler_letters(letters), options);
           },
-          "The same as letters, such as edkypmxt")
+          "The samplers in order as letters, such as edkypmxt")
       ->group(kGroup);
 
   using Texts = std::vector<std::string>;
@@ -66,7 +66,7 @@ void add_sampling_flags(CLI::App& command, SamplingOverrides& options) {
   };
   command
       .add_option_function<Texts>("--dry-sequence-breaker", set_breakers,
-                                  "A text that no DRY repeat spans, or none; may be repeated")
+                                  "A string that ends a repeat for DRY, or none; may be repeated")
       ->allow_extra_args(false)
       ->group(kGroup);
   const auto set_biases = [&](const Texts& biases) {
@@ -75,28 +75,27 @@ void add_sampling_flags(CLI::App& command, SamplingOverrides& options) {
   };
   command
       .add_option_function<Texts>("-l,--logit-bias", set_biases,
-                                  "ID+BIAS or ID-BIAS; may be repeated")
+                                  "A token id and its bias, as ID+BIAS or ID-BIAS; may be repeated")
       ->allow_extra_args(false)
       ->group(kGroup);
 }
 
-void add_npu_flags(CLI::App& command, ModelOptions& options) {
+void add_npu_flags(CLI::App& command) {
   command
-      .add_option("--npu-runtime", options.npu->runtime,
+      .add_option("--npu-runtime", npu_options().runtime,
                   "FastFlowLM's or OpenFlowLM's program (default: flm or oflm)")
       ->group("NPU");
   command
-      .add_option("--npu-timeout", options.npu->timeout,
-                  "Seconds that it may take to start, or stay silent")
+      .add_option("--npu-timeout", npu_options().timeout,
+                  "Seconds that the NPU's runtime may take to start, or stay silent")
       ->check(CLI::PositiveNumber)
       ->capture_default_str()
       ->group("NPU");
-  const auto set_root = [npu = options.npu](const std::string& root) { npu->root = root; };
+  const auto set_root = [](const std::string& root) { npu_options().root = root; };
   command
       .add_option_function<std::string>("--npu-root", set_root,
                                         "For tests: a stand-in for / in the search for the NPU")
       ->group("NPU");
-  options.device.open_npu = [npu = options.npu] { return std::make_unique<npu::Device>(*npu); };
 }
 
 }  // namespace
@@ -117,7 +116,7 @@ CLI::App& add_command(CLI::App& app, const std::string& name, const std::string&
 }
 
 void add_device_flags(CLI::App& command, ModelOptions& options) {
-  add_npu_flags(command, options);
+  add_npu_flags(command);
   command
       .add_option("--device", options.device.device,
                   "auto, cpu, gpu, npu, hybrid, or a numbered GPU such as CUDA1")
@@ -133,11 +132,11 @@ void add_device_flags(CLI::App& command, ModelOptions& options) {
       ->check(CLI::Range(-1, 1024));
   command
       .add_option("-c,--ctx-size", options.plan.context,
-                  "Context in tokens (default: the model's, or what fits)")
+                  "Context size in tokens (default: the model's, or what fits)")
       ->check(CLI::Range(0, kMaxTokens));
   command
       .add_option("-b,--batch-size,--ubatch-size", options.plan.batch_rows,
-                  "Prompt tokens a step (default: the device's choice)")
+                  "Prefill batch size in tokens (default: the device's choice)")
       ->check(CLI::Range(1, 16384));
   command
       .add_option("--memory-budget", options.plan.memory_budget,
@@ -156,31 +155,32 @@ void add_reuse_flags(CLI::App& command, ModelOptions& options) {
   options.plan.speculation.kind = Speculation::Kind::kLookup;
   add("--spec-type", options.spec_type, "none, lookup (the default), draft or draft-mtp");
   add("--model-draft,--spec-draft-model", options.draft_model,
-      "A small model with the same vocabulary (also -md)");
+      "A draft model with the same vocabulary (also -md)");
   add("--draft-max,--draft,--draft-n,--spec-draft-n-max", options.plan.speculation.max_draft_tokens,
-      "The most guesses in a step")
+      "The most draft tokens in a step")
       ->transform(CLI::Bound(0, 64))
       ->capture_default_str();
   command
       .add_flag("--draft-adapt,!--no-draft-adapt", options.plan.speculation.adapts,
-                "Make only as many guesses as pay (the default)")
+                "Draft only as many tokens as save time (the default)")
       ->group("Speculation and saved state");
 
   StateOptions& state = options.plan.state;
-  add("--cache-dir", state.cache_folder, "Keep prompts' state in this folder, for later runs");
-  add("--cache-dir-size", state.cache_bytes, "The most that it may hold (default: 8G)")
+  add("--cache-dir", state.cache_folder, "Save prompts' KV cache in this folder, for later runs");
+  add("--cache-dir-size", state.cache_bytes, "The size limit of --cache-dir (default: 8G)")
       ->transform(CLI::AsSizeValue(false));
   add("--prefill-provider", state.provider,
-      "A command that reads long prompts, such as 'onebit prefill MODEL'");
-  add("--prefill-timeout", state.provider_seconds, "Seconds that it may take")
+      "A command that prefills long prompts, such as 'onebit prefill MODEL'");
+  add("--prefill-timeout", state.provider_seconds, "Seconds that --prefill-provider may take")
       ->check(CLI::Range(0.001, 1e7))
       ->capture_default_str();
   const auto devices = std::make_shared<std::pair<std::string, std::string>>("gpu", "cpu");
-  const CLI::Option* first =
-      add("--prefill-device", devices->first, "With --device hybrid, where long prompts are read")
-          ->capture_default_str();
+  const CLI::Option* first = add("--prefill-device", devices->first,
+                                 "With --device hybrid, the device that prefills long prompts")
+                                 ->capture_default_str();
   const CLI::Option* second =
-      add("--decode-device", devices->second, "And where all else runs")->capture_default_str();
+      add("--decode-device", devices->second, "With --device hybrid, the device that decodes")
+          ->capture_default_str();
   command.parse_complete_callback([&options, devices, first, second] {
     if (options.device.device != "hybrid") {
       if (first->count() + second->count() > 0)
@@ -212,7 +212,8 @@ void add_prompt_flags(CLI::App& command, PromptOptions& options) {
 
 void add_offline_flag(CLI::App& command) {
   command.add_flag_callback(
-      "--offline", [] { hub::set_offline(); }, "Use only stored models, and never the network");
+      "--offline", [] { os::set_variable("HF_HUB_OFFLINE", "1"); },
+      "Use only stored models, and never the network");
 }
 
 void add_system_file_flag(CLI::App& command, GenerationOptions& options) {
@@ -229,9 +230,9 @@ void add_generation_flags(CLI::App& command, GenerationOptions& options) {
       ->check(CLI::Range(-2, kMaxTokens));
   command
       .add_option("-r,--reverse-prompt,--stop", options.stop,
-                  "End the answer before this text; may be repeated")
+                  "A stop string, which ends the answer; may be repeated")
       ->allow_extra_args(false);
-  command.add_flag("--ignore-eos", options.ignore_end, "Go on past the model's end tokens");
+  command.add_flag("--ignore-eos", options.ignore_end, "Keep generating after an end token");
   command.add_option_function<std::string>(
       "--system-prompt,--system", [&](const std::string& value) { options.system = value; },
       "The system message (also -sys)");
@@ -242,10 +243,11 @@ void add_generation_flags(CLI::App& command, GenerationOptions& options) {
   const std::vector<CLI::Option*> constraints{
       command.add_option("--grammar", options.grammar,
                          "A GBNF grammar that the answer must follow"),
-      command.add_option("--grammar-file", options.grammar_file, "A file that holds one"),
+      command.add_option("--grammar-file", options.grammar_file, "A file that holds the grammar"),
       command.add_option("-j,--json-schema", options.json_schema,
                          "A JSON schema that the answer must follow"),
-      command.add_option("--json-schema-file", options.json_schema_file, "A file that holds one")};
+      command.add_option("--json-schema-file", options.json_schema_file,
+                         "A file that holds the schema")};
   for (size_t i = 0; i < constraints.size(); ++i) {
     for (size_t j = 0; j < i; ++j) constraints[i]->excludes(constraints[j]);
   }

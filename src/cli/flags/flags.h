@@ -10,22 +10,22 @@ namespace onebit::cli {
 
 constexpr int kMaxTokens = 1 << 30;
 
-// A subcommand that takes a MODEL.
+// Adds a subcommand with MODEL, --tokenizer and --offline, which runs `work` once it is parsed.
 CLI::App& add_command(CLI::App& app, const std::string& name, const std::string& summary,
                       ModelOptions& options, const std::function<void()>& work);
 
 void add_device_flags(CLI::App& command, ModelOptions& options);
-// Speculation, the prompt cache on disk, and reading prompts elsewhere. It comes after
-// add_device_flags, and what it says takes effect through open_model().
+// Adds the flags for speculative decoding, the prompt cache on disk and disaggregated prefill. Call
+// it after add_device_flags.
 void add_reuse_flags(CLI::App& command, ModelOptions& options);
-// -f and --no-stdin.
+// Adds -f and --no-stdin.
 void add_prompt_source_flags(CLI::App& command, PromptOptions& options);
-// Those, and -p.
+// Adds -p, -f and --no-stdin.
 void add_prompt_flags(CLI::App& command, PromptOptions& options);
-// For a command that may fetch a model. add_command() adds it by itself.
+// Adds --offline, for a command that may download a model and does not use add_command().
 void add_offline_flag(CLI::App& command);
 void add_generation_flags(CLI::App& command, GenerationOptions& options);
-// It comes after add_generation_flags.
+// Adds --system-prompt-file. Call it after add_generation_flags.
 void add_system_file_flag(CLI::App& command, GenerationOptions& options);
 
 }  // namespace onebit::cli

@@ -1,6 +1,7 @@
 #pragma once
 
-// What the command line says, for the commands that open a model. flags.cpp and main.cpp have the
+// The options of the commands that open a model, as flags.cpp and main.cpp fill them, and those
+// commands' entry points.cpp and main.cpp have the
 // flags.
 
 #include <optional>
@@ -8,31 +9,19 @@
 #include <vector>
 
 #include "cli/input.h"
-#include "engine/core/device.h"
-#include "engine/core/plan.h"
-#include "npu/diagnosis.h"
+#include "runtime/options.h"
 #include "sampling/parameters.h"
 
 namespace onebit::cli {
 
-struct ModelOptions {
-  std::string model;
-  std::string tokenizer;
-  DeviceOptions device;
-  PlanOptions plan;
-  std::shared_ptr<npu::Options> npu =
-      std::make_shared<npu::Options>();  // copies share it, as there is one NPU
-  std::string spec_type;  // as given; open_model() settles plan.speculation from these two
-  std::string draft_model;
-  bool spec_is_optional = false;  // speculation that cannot be had is a warning, not an error
-};
+using runtime::ModelOptions;
 
 // Throws kUsage for sampling flags that no model could take.
 inline void validate(const SamplingOverrides& flags) { onebit::validate(flags.over({})); }
 
 struct GenerationOptions {
   int max_tokens = -1;
-  SamplingOverrides sampling;  // laid over the model's own values
+  SamplingOverrides sampling;  // they override the model's own defaults
   std::vector<std::string> stop;
   bool ignore_end = false;
   std::optional<std::string> system;
@@ -60,9 +49,7 @@ struct TokenizeOptions {
 };
 
 struct PrefillOptions {
-  struct {
-    std::string file = "-";
-  } ids;
+  std::string ids_file = "-";
   std::string output;
 };
 

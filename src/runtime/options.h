@@ -1,0 +1,57 @@
+#pragma once
+
+// The inputs of a Runtime: which model to run and how, and what the host program adds.
+
+#include <filesystem>
+#include <functional>
+#include <memory>
+#include <string>
+
+#include "engine/core/device.h"
+#include "engine/core/engine.h"
+#include "engine/core/plan.h"
+
+namespace onebit::runtime {
+
+struct ModelOptions {
+  std::string model;      // a path, or any name that Platform::resolve takes
+  std::string tokenizer;  // a tokenizer.json to use in place of the model's own, or empty
+  DeviceOptions device;
+  PlanOptions plan;
+  // --spec-type and --model-draft as given. If either is set, it overrides plan.speculation.kind.
+  std::string spec_type;
+  std::string draft_model;
+  bool spec_is_optional = false;  // speculation that is unavailable is a warning, not an error
+  bool hidden_states = false;     // the model outputs hidden states for embeddings, not logits
+};
+
+// A device that a model can be planned for and loaded on: a Backend (the CPU or a GPU), or the NPU.
+class Device {
+ public:
+  virtual ~Device() = default;
+
+  virtual DeviceInfo info() const = 0;
+  // Reads no weight. The plan may not fit.
+  virtual Plan plan(const ModelProgram& graph, const PlanOptions& options) const = 0;
+  virtual std::unique_ptr<Engine> load(const Model& model, const PlanOptions& options) = 0;
+  // For measuring the device. The NPU cannot be measured, since its runtime takes whole models.
+  virtual Backend& backend() = 0;
+};
+
+// The parts of loading that need code which the C API and the browser build do not link: the Hub
+// client and the NPU. The defaults suit those two; cli/platform.cpp fills in the program's.
+struct Platform {
+  // Turns a model's name into a local path, downloading and converting if need be.
+  std::function<std::string(const std::string& name)> resolve = [](const std::string& path) {
+    return path;
+  };
+  // For the device "npu", these replace open_device() and open_model_file().
+  std::function<std::unique_ptr<Device>()> open_npu;
+  std::function<ModelFile(const std::string& path, const std::string& tokenizer)> open_file_for_npu;
+  // The folder that records a device's passed first-use check. With an empty path, the check runs
+  // at every load.
+  std::function<std::filesystem::path()> gate_cache = [] { return std::filesystem::path(); };
+  bool logs_plan = false;  // each load logs its device, context and memory
+};
+
+}  // namespace onebit::runtime
