@@ -1,5 +1,6 @@
 #include "cli/platform.h"
 
+#include "base/fail.h"
 #include "cli/progress.h"
 #include "hub/settings.h"
 #include "npu/device.h"
@@ -11,12 +12,14 @@ class NpuDevice final : public runtime::Device {
  public:
   DeviceInfo info() const override { return device_.info(); }
   Plan plan(const ModelProgram& graph, const PlanOptions& options) const override {
-    return make_plan(graph, device_, options);
+    return device_.plan(graph, options);
   }
   std::unique_ptr<Engine> load(const Model& model, const PlanOptions& options) override {
     return device_.start(model, options, progress_bar());
   }
-  Backend& backend() override { return device_; }
+  Backend& backend() override {
+    fail(ErrorCode::kUnsupported, "the NPU's runtime only generates text, for run, chat and serve");
+  }
 
  private:
   npu::Device device_{npu_options()};

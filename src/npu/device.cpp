@@ -1,5 +1,7 @@
 #include "npu/device.h"
 
+#include <algorithm>
+
 #include "base/fail.h"
 #include "base/log.h"
 #include "base/memory.h"
@@ -11,11 +13,20 @@
 namespace onebit::npu {
 namespace {
 
-constexpr size_t kRuntimeBytes =
-    size_t{512} << 20;  // what FastFlowLM adds to the weights when it asks to lock memory
+// The memory that FastFlowLM locks beyond the weights.
+constexpr size_t kRuntimeBytes = size_t{512} << 20;
 
-[[noreturn]] void refuse_program() {
-  fail(ErrorCode::kUnsupported, "the NPU's runtime only generates text, for run, chat and serve");
+MemoryNeeds estimate_memory(const Program& program, int context) {
+  MemoryNeeds memory{.scratch = kRuntimeBytes};
+  for (const Tensor* tensor : program.weights) {
+    const uint64_t weights = tensor->matrix.rows * tensor->matrix.columns;
+    memory.weights += weights * 5 / 8;  // Q4_1 tiles take 5 bits a weight
+    if (tensor->name == "token_embd.weight") memory.weights += weights * 2;  // and a BF16 copy
+  }
+  constexpr uint64_t kKeyAndValueBytes = 2 * sizeof(uint16_t);
+  for (const KvCache& cache : program.caches)
+    memory.cache += kKeyAndValueBytes * cache.kv_heads * cache.head_size * context;
+  return memory;
 }
 
 }  // namespace
@@ -30,62 +41,57 @@ Device::Device(Options options) : options_(std::move(options)), machine_(diagnos
 }
 
 DeviceInfo Device::info() const {
-  return {.kind = DeviceKind::kNpu,
-          .name = options_.stands_in() ? "npu-stand-in" : "npu",
-          .description = description()};
-}
-
-std::string Device::description() const {
-  if (options_.stands_in())
-    return fmt::format("not an NPU: the tree {}, with {}", options_.root.string(),
-                       machine_.runtime.program.string());
-  return "XDNA 2 through " + machine_.runtime.name();
-}
-
-Support Device::supports(const Program& /*program*/, const Op& /*op*/) const {
-  return {true, "the runtime's own"};
-}
-
-MemoryNeeds Device::needs(const Program& program, const Limits& limits) const {
-  MemoryNeeds memory{.scratch = kRuntimeBytes};
-  for (const Tensor* tensor : program.weights) {
-    const size_t weights = tensor->matrix.rows * tensor->matrix.columns;
-    memory.weights += weights * 5 / 8 + (tensor->name == "token_embd.weight" ? weights * 2 : 0);
+  if (options_.stands_in()) {
+    return {.kind = DeviceKind::kNpu,
+            .name = "npu-stand-in",
+            .description = fmt::format("not an NPU: the tree {}, with {}", options_.root.string(),
+                                       machine_.runtime.program.string())};
   }
-  for (const KvCache& cache : program.caches)
-    memory.cache += size_t{4} * cache.kv_heads * cache.head_size * limits.context;
-  return memory;
+  return {.kind = DeviceKind::kNpu,
+          .name = "npu",
+          .description = "XDNA 2 through " + machine_.runtime.name()};
 }
 
-std::unique_ptr<Executor> Device::load(const Program& /*program*/, const Limits& /*limits*/) {
-  refuse_program();
+Plan Device::plan(const ModelProgram& model, const PlanOptions& options) const {
+  if (options.cache_type != KvCacheType::kF16)
+    fail(ErrorCode::kUnsupported, "the NPU's runtime has no 8-bit KV cache");
+  size_t available = available_host_bytes();
+  if (options.memory_budget > 0) available = std::min(available, options.memory_budget);
+  const auto fits = [&](int tokens) {
+    return estimate_memory(model.program, tokens).total() <= available / 10 * 9;
+  };
+  const int context =
+      options.context > 0 ? options.context : largest_context(model.trained_context, fits);
+  return {.limits = {.sequences = 1, .context = context, .pages = ceil_div(context, kPageTokens)},
+          .memory = estimate_memory(model.program, context),
+          .available = available,
+          .kernels = std::vector<std::string>(model.program.nodes.size(), "the runtime's own")};
 }
-double Device::measure_read_bandwidth(size_t /*bytes*/) { refuse_program(); }
-size_t Device::available_bytes() const { return available_host_bytes(); }
 
 std::unique_ptr<Engine> Device::start(const Model& model, const PlanOptions& options,
                                       const ProgressFn& progress) const {
   const StateOptions& state = options.state;
-  // Lookup is the default, and changes only the speed.
+  // Lookup drafting is on by default and affects only speed, so it is dropped rather than refused.
   if (options.speculation.kind > Speculation::Kind::kLookup || !state.cache_folder.empty() ||
       state.prefill_device || !state.provider.empty()) {
     fail(ErrorCode::kUsage,
-         "the NPU's runtime gives neither logits nor state, so it has no drafts, no prompt cache "
-         "and no hand-off "
-         "of prompts");
+         "the NPU's runtime returns neither logits nor its KV cache, so it cannot use a draft "
+         "model, "
+         "--cache-dir or disaggregated prefill");
   }
-  if (model.graph.output_width != model.graph.vocabulary) refuse_program();
+  if (model.graph.output_width != model.graph.vocabulary)
+    fail(ErrorCode::kUnsupported, "the NPU's runtime only generates text, for run, chat and serve");
   const Twin twin = find_twin(machine_.runtime, model.file);
-  const Plan plan =
-      make_plan(model.graph, *this, {.context = options.context, .cache_type = options.cache_type});
-  require_fit(plan, *this);
-  if (const size_t locked = plan.memory.weights + kRuntimeBytes; locked > machine_.memlock) {
+  const DeviceInfo device = info();
+  const Plan planned = plan(model.graph, options);
+  require_fit(planned, device);
+  if (const size_t locked = planned.memory.weights + kRuntimeBytes; locked > machine_.memlock) {
     fail(ErrorCode::kDevice, "this model needs a memlock limit of {}, and it is {}; {}",
          format_bytes(locked), format_bytes(machine_.memlock), kMemlockRemedy);
   }
-  Limits limits = plan.limits;
+  Limits limits = planned.limits;
   if (options.context == 0) limits.context = std::min(limits.context, twin.context);
-  log_info(fmt::format("device: {}, {} (the kernels of {})", info().name, description(),
+  log_info(fmt::format("device: {}, {} (the kernels of {})", device.name, device.description,
                        printable(twin.tag)));
   log_info(fmt::format(
       "context: {} tokens; the runtime has no min-p, and keeps no prefix between requests",

@@ -101,7 +101,7 @@ class BackendDevice final : public Device {
 
   std::unique_ptr<Engine> load(const Model& model, const PlanOptions& options) override {
     const Plan planned = plan(model.graph, options);
-    require_fit(planned, *backend_);
+    require_fit(planned, info());
     if (platform_.logs_plan) log_plan(model.graph, info(), planned, options.context > 0);
     if (planned.limits.expert_bytes > 0) {
       log_info(
@@ -168,7 +168,7 @@ Plan Runtime::fit(const Ceilings& ceilings) {
     } else if (too_large && context_is_open && context >= 2 * kMinChosenContext) {
       plan_options.context = context / 2;
     } else {
-      require_fit(planned, backend());
+      require_fit(planned, device());
       return planned;
     }
   }

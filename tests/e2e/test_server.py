@@ -247,7 +247,7 @@ def test_a_saved_slot_serves_another_process(build, smol_gguf, tmp_path):
         for name in "../turn.bin", ".", "", "a/b":
             assert server.call("/slots/1?action=save", {"filename": name}, status=400)["param"] == "filename"
     data = (tmp_path / "turn.bin").read_bytes()
-    assert (saved["n_saved"], saved["n_written"]) == (cold["tokens_evaluated"] // 32 * 32, len(data))
+    assert (saved["n_saved"], saved["n_written"]) == (cold["tokens_evaluated"] + 1, len(data))
     (tmp_path / "cut.bin").write_bytes(data[:-9])
     (tmp_path / "config").write_text(json.dumps({"version": 1, "models": [{"name": "late", "model": str(smol_gguf)}]}))
     with serving(build, smol_gguf, "-c", 256, "--slot-save-path", tmp_path, "--config", tmp_path / "config") as server:
@@ -256,7 +256,7 @@ def test_a_saved_slot_serves_another_process(build, smol_gguf, tmp_path):
         server.call(restore, {"filename": "absent.bin"}, status=400)
         assert server.call(restore, named)["n_restored"] == saved["n_saved"]
         warm = server.call("/completion", {**body, "model": "late"})
-    assert warm["tokens_cached"] == saved["n_saved"] > 0
+    assert warm["timings"]["cache_n"] == cold["tokens_evaluated"] - 1
     assert warm["completion_probabilities"] == cold["completion_probabilities"]
 
 

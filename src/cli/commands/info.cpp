@@ -82,7 +82,7 @@ void check(ModelFile file, const ModelOptions& options, bool with_ops, Json& rep
                       {"total", plan.memory.total()},
                       {"available", plan.available}};
   if (with_ops) report["plan"] = describe_ops(model.graph.program, plan, runtime.device().name);
-  require_fit(plan, runtime.backend());
+  require_fit(plan, runtime.device());
 }
 
 std::string compact(const Json& value, int indent = -1) {

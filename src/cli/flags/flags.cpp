@@ -2,11 +2,23 @@
 
 #include "base/fail.h"
 #include "base/log.h"
+#include "base/size.h"
 #include "cli/platform.h"
 #include "os/environment.h"
 
 namespace onebit::cli {
 namespace {
+
+// Turns a flag's value such as "6G" into a number of bytes.
+CLI::Validator size_in_bytes() {
+  const auto convert = [](std::string& text) -> std::string {
+    const std::optional<uint64_t> bytes = parse_size(text);
+    if (!bytes) return fmt::format("'{}' is not a size, such as 6G or 800MB", printable(text));
+    text = std::to_string(*bytes);
+    return {};
+  };
+  return {convert, "SIZE"};
+}
 
 // Parses a logit bias as llama.cpp writes it: 15043+1, 15043-1.5 or 15043-inf.
 LogitBias parse_bias(const std::string& text) {
@@ -141,7 +153,7 @@ void add_device_flags(CLI::App& command, ModelOptions& options) {
   command
       .add_option("--memory-budget", options.plan.memory_budget,
                   "The most of the device's memory to use, such as 6G")
-      ->transform(CLI::AsSizeValue(false));
+      ->transform(size_in_bytes());
   command.add_flag_function(
       "--ssd-streaming,!--no-ssd-streaming",
       [&](int64_t count) { options.plan.streams_experts = count > 0; },
@@ -168,7 +180,7 @@ void add_reuse_flags(CLI::App& command, ModelOptions& options) {
   StateOptions& state = options.plan.state;
   add("--cache-dir", state.cache_folder, "Save prompts' KV cache in this folder, for later runs");
   add("--cache-dir-size", state.cache_bytes, "The size limit of --cache-dir (default: 8G)")
-      ->transform(CLI::AsSizeValue(false));
+      ->transform(size_in_bytes());
   add("--prefill-provider", state.provider,
       "A command that prefills long prompts, such as 'onebit prefill MODEL'");
   add("--prefill-timeout", state.provider_seconds, "Seconds that --prefill-provider may take")

@@ -63,7 +63,6 @@ std::unique_ptr<Backend> open_device(const DeviceOptions& options) {
       fail(ErrorCode::kUsage, "--isa applies to the CPU, not to --device {}", name);
     return gpu::make_backend({.index = gpu_index(*numbered)});
   }
-  if (name == "npu" && options.open_npu) return options.open_npu();
   if (name == "npu" || name == "hybrid") {
     fail(ErrorCode::kUnsupported,
          "device '{}' cannot be used here; run, chat and serve take it as --device", name);

@@ -2,7 +2,6 @@
 
 // Chooses and opens the back end that --device names.
 
-#include <functional>
 #include <memory>
 #include <string>
 
@@ -15,10 +14,10 @@ struct DeviceOptions {
   std::string isa;              // the CPU's instruction set; naming one makes "auto" mean the CPU
   int threads = 0;
   std::string gpu_layers;  // llama.cpp's -ngl: "0" means the CPU, and no other value splits a model
-  std::function<std::unique_ptr<Backend>()> open_npu;  // set by whoever links the NPU route
 };
 
 // "auto" is the first usable GPU, or else the CPU. Throws if a device that is named is absent.
+// The NPU is not a back end: see npu/device.h.
 std::unique_ptr<Backend> open_device(const DeviceOptions& options);
 
 }  // namespace onebit

@@ -85,8 +85,5 @@ std::string itemise(const MemoryNeeds& memory);
 
 // Throws kOutOfMemory, with the sizes and a remedy, unless the plan fits.
 void require_fit(const Plan& plan, const DeviceInfo& device);
-inline void require_fit(const Plan& plan, const Backend& backend) {
-  require_fit(plan, backend.info());
-}
 
 }  // namespace onebit
