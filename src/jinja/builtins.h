@@ -1,6 +1,7 @@
 #pragma once
 
-// Jinja's built-in filters, tests, methods and global functions. Each kind has its own table.
+// Jinja's built-in filters, tests, methods and global functions. Each kind has a table in
+// builtins/.
 
 #include <ctime>
 #include <span>

@@ -2,6 +2,7 @@
 
 #include "base/fail.h"
 #include "base/log.h"
+#include "server/api/conversation/fields.h"
 #include "server/api/conversations.h"
 #include "server/api/replies.h"
 #include "server/hosting/cache_scope.h"

@@ -3,7 +3,6 @@
 // Turns a parsed Conversation into a Task for one model. Both functions throw ApiError or Error for
 // a conversation that the model cannot take.
 
-#include "server/api/conversation/fields.h"
 #include "server/api/dialect.h"
 
 namespace onebit::server {

@@ -4,7 +4,7 @@
 #include "base/log.h"
 #include "base/memory.h"
 #include "net/http_client.h"
-#include "server/api/conversations.h"
+#include "server/api/conversation/fields.h"
 
 namespace onebit::server {
 namespace {
