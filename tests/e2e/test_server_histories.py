@@ -101,7 +101,7 @@ def test_anything_else_becomes_a_note(server, path, block):
 def test_a_result_cut_inside_an_emoji_is_answered(server):
     for path in CHAT, RESPONSES, MESSAGES:
         body = json.dumps(body_of(path, around_result(path, SEEN + " build ok \ud83e", [])))
-        assert "seen" in server.fetch(path, body.encode()).text
+        assert "seen" in json.dumps(server.call(path, body.encode()))
 
 
 def test_only_an_image_in_the_latest_request_is_refused(server):

@@ -2,11 +2,10 @@
 
 #include <gtest/gtest.h>
 
-#include <functional>
 #include <nlohmann/json.hpp>
 
-#include "base/error.h"
 #include "chat/chat_template.h"
+#include "fails_with.h"
 #include "tokenizer/keys.h"
 #include "tokenizer/vocabulary.h"
 
@@ -65,17 +64,6 @@ Tokens spelled(Tokens before, std::string_view text, const Tokens& after = {}) {
 }
 
 Json one_message() { return Json::parse(R"([{"role": "user", "content": "a"}])"); }
-
-testing::AssertionResult fails_with(std::string_view part, const std::function<void()>& action) {
-  try {
-    action();
-  } catch (const Error& error) {
-    if (std::string_view(error.what()).find(part) != std::string_view::npos)
-      return testing::AssertionSuccess();
-    return testing::AssertionFailure() << "the message is: " << error.what();
-  }
-  return testing::AssertionFailure() << "nothing was thrown";
-}
 
 constexpr std::string_view kTurns =
     "{% for m in messages %}{{ '<|' + m.role + '|>' + m.content + eos_token }}{% endfor %}";
