@@ -11,6 +11,7 @@
 #include "formats/json.h"
 #include "server/routing/remote.h"
 #include "server/routing/router.h"
+#include "tokenizer/utf8.h"
 
 namespace onebit::server {
 namespace {
@@ -141,9 +142,9 @@ std::vector<std::string> parse_key_file(std::string text, const std::string& pat
   std::ranges::replace(text, '\r', '\n');
   std::vector<std::string> keys;
   std::istringstream lines(text);
-  for (std::string line; std::getline(lines >> std::ws, line);) {
-    if (line.starts_with('#')) continue;
-    line.erase(line.find_last_not_of(" \t") + 1);
+  for (std::string line; std::getline(lines, line);) {
+    line = std::string(trim_end(trim_start(line)));
+    if (line.empty() || line.starts_with('#')) continue;
     if (std::ranges::any_of(line, [](unsigned char byte) { return byte < ' '; }))
       fail(ErrorCode::kUsage, "{} has a key with a control character", printable(path));
     keys.push_back(line);
@@ -157,7 +158,8 @@ Config read_config(const std::string& path) {
   try {
     const JsonField root = JsonField::parse(text, printable(path), {.comments = true});
     if (!root["version"].is_number() || root["version"].number() != kVersion) {
-      root["version"].must_be(fmt::format("{}, the only one that this release reads", kVersion));
+      root["version"].must_be(
+          fmt::format("the number {}, the only version that this release reads", kVersion));
     }
     reject_unknown_keys(root, {"version", "memory", "models", "router", "manager"});
     Config config{.folder = std::filesystem::absolute(path).parent_path().string()};

@@ -81,6 +81,13 @@ def test_a_setting_that_cannot_be_honoured_stops_the_start(start, flags, env, na
     assert result.returncode == 2 and named in line and "secret" not in line
 
 
+def test_a_misspelt_key_in_config_ini_stops_the_start(start, tmp_path):
+    (tmp_path / "llama.cpp").mkdir()
+    (tmp_path / "llama.cpp/config.ini").write_text("apikey = secret\n")
+    result = start(XDG_CONFIG_HOME=str(tmp_path))
+    assert result.returncode == 2 and "'apikey'" in result.stderr and "secret" not in result.stderr
+
+
 def test_a_refused_setting_that_is_switched_off_again_is_taken(start):
     assert start("--no-context-shift", LLAMA_ARG_CONTEXT_SHIFT="1").returncode == 0
     assert start(LLAMA_ARG_CONTEXT_SHIFT="1", LLAMA_ARG_NO_CONTEXT_SHIFT="").returncode == 0
@@ -90,7 +97,7 @@ def test_a_refused_setting_that_is_switched_off_again_is_taken(start):
 def test_flags_override_variables_which_override_config_ini(build, tiny_gguf, tmp_path):
     (tmp_path / "llama.cpp").mkdir()
     (tmp_path / "llama.cpp/config.ini").write_bytes(
-        b"\xef\xbb\xbf[*]\r\napi_key = ini ; a comment\r\ntemp = 0.1\r\ntop-k = 3\r\nLLAMA_ARG_TOP_P = 0.5\r\n"
+        b"\xef\xbb\xbf[*]\r\nAPI_Key = ini\xc2\xa0; a comment\r\ntemp = 0.1\r\ntop-k = 3\r\nLLAMA_ARG_TOP_P = 0.5\r\n"
         b"no-slots = true\r\n[other-model]\r\ntop-p = 0.9\r\n"
     )
     env = {
@@ -136,7 +143,7 @@ def test_key_files_as_people_save_them(build, onebit, tiny_gguf, tmp_path):
         "bom": b"\xef\xbb\xbfbom\r\n",
         "wide": "# keys\r\nwide\r\n".encode("utf-16"),
         "mac": b"old\rmac\r",
-        "spaced": b"\n\t spaced \t\n\n",
+        "spaced": b"\n\t spaced\xc2\xa0\t\n\n",
         "unended": b"unended",
     }
     for name, data in files.items():

@@ -411,7 +411,7 @@ def test_a_context_that_was_not_asked_for_shrinks_to_the_budget(build, smol_gguf
 @pytest.mark.parametrize(
     ("settings", "status", "cause"),
     [
-        ({"version": 2}, 2, "'version' must be 1"),
+        ({"version": 2}, 2, "'version' must be the number 1"),
         ({"memroy": "1 GiB"}, 2, "'memroy' is not a setting"),
         ({"memory": 8}, 2, "'memory' must be a size with its unit"),
         ({"memory": "20 MB"}, 3, "the model 'smol.gguf': it needs"),

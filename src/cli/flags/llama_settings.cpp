@@ -12,6 +12,7 @@
 #include "cli/input.h"
 #include "os/environment.h"
 #include "os/system.h"
+#include "tokenizer/utf8.h"
 
 namespace onebit::cli {
 namespace {
@@ -56,6 +57,9 @@ void assign(const LlamaFlag& flag, const std::string& text, const std::string& l
   settings.push_back(std::move(setting));
 }
 
+// Trims Unicode white space, such as a no-break space pasted from a web page.
+std::string trim(std::string_view text) { return std::string(trim_end(trim_start(text))); }
+
 // Returns the entries of a config.ini that apply to every model: those in [*], then those in
 // [default] or in no section.
 std::vector<std::pair<std::string, std::string>> read_ini(const std::string& path) {
@@ -64,12 +68,11 @@ std::vector<std::pair<std::string, std::string>> read_ini(const std::string& pat
   std::string section = "default";
   std::istringstream lines(text);
   for (std::string line; std::getline(lines, line);) {
-    line = CLI::detail::trim_copy(line.substr(0, line.find_first_of(";#")));
+    line = trim(line.substr(0, line.find_first_of(";#")));
     if (line.starts_with('[') && line.ends_with(']')) {
-      section = CLI::detail::trim_copy(line.substr(1, line.size() - 2));
+      section = trim(line.substr(1, line.size() - 2));
     } else if (const size_t equals = line.find('='); equals != std::string::npos) {
-      sections[section].emplace_back(CLI::detail::trim_copy(line.substr(0, equals)),
-                                     CLI::detail::trim_copy(line.substr(equals + 1)));
+      sections[section].emplace_back(trim(line.substr(0, equals)), trim(line.substr(equals + 1)));
     } else if (!line.empty()) {
       fail(ErrorCode::kUsage, "{} has a line that is neither [section] nor key = value",
            printable(path));
@@ -81,21 +84,24 @@ std::vector<std::pair<std::string, std::string>> read_ini(const std::string& pat
 }
 
 // Adds the settings of one config.ini. A key is a flag without its leading dashes, or a variable's
-// name. llama.cpp's other programs share the file, so an unknown key is only a warning.
+// name. llama.cpp's other programs share the file, so most unknown keys are only a warning.
 void add_config_file(const std::string& path, std::vector<Setting>& settings) {
   for (const auto& entry : read_ini(path)) {
     const std::string& key = entry.first;
     std::string text = entry.second;
     const std::string label = fmt::format("'{}' in {}", printable(key), printable(path));
-    std::string name = key;
+    std::string name = CLI::detail::to_lower(key);
     std::ranges::replace(name, '_', '-');
     const auto has_key = [&](const std::vector<std::string>& names) {
-      return contains(names, "--" + name) || contains(names, "-" + name);
+      return contains(names, "--" + name) || contains(names, "-" + key);
     };
     const auto flag = std::ranges::find_if(llama_flags(), [&](const LlamaFlag& each) {
       return has_key(each.names) || has_key(each.negative_names) || contains(each.variables, key);
     });
     if (flag == llama_flags().end()) {
+      // A misspelt api-key must not leave the server open.
+      if (name.find("key") != std::string::npos)
+        fail(ErrorCode::kUsage, "{} is not a flag; did you mean api-key?", label);
       if (key != "version") log_warning(label + " is ignored: llama-server has no such flag");
       continue;
     }

@@ -5,10 +5,10 @@
 #include <cmath>
 #include <numeric>
 
+#include "base/base64.h"
 #include "base/fail.h"
 #include "server/api/replies.h"
 #include "server/api/requests.h"
-#include "server/http/base64.h"
 
 namespace onebit::server {
 namespace {
@@ -18,7 +18,7 @@ constexpr size_t kMaxUnpooledValues = size_t{1} << 23;
 
 std::string to_base64(std::span<const float> values) {
   static_assert(std::endian::native == std::endian::little);
-  return base64({reinterpret_cast<const char*>(values.data()), values.size_bytes()});
+  return encode_base64({reinterpret_cast<const char*>(values.data()), values.size_bytes()});
 }
 
 // Scales a vector as llama-server's `embd_normalize` says: -1 leaves it, 0 makes its largest

@@ -3,8 +3,9 @@
 #include <fmt/core.h>
 
 #include <string>
+
+#include "base/base64.h"
 #include "os/digest.h"
-#include "server/http/base64.h"
 
 namespace onebit::server {
 namespace {
@@ -16,7 +17,7 @@ std::string hash_of_element(std::string_view name) {
   text = text.substr(0, text.find(fmt::format("</{}>", name)));
   os::Digest digest(os::Digest::Kind::kSha256);
   digest.add(text);
-  return fmt::format("'sha256-{}'", base64(digest.finish()));
+  return fmt::format("'sha256-{}'", encode_base64(digest.finish()));
 }
 
 }  // namespace

@@ -78,7 +78,7 @@ Router::Route Router::choose(const Conversation& conversation, const CacheScope&
 
 Router::Prediction Router::classify(const std::string& text, const CacheScope& scope,
                                     const Responder& client) {
-  const auto key = std::tuple(scope.owner, scope.salt, text);
+  const auto key = std::pair(scope, text);
   {
     const std::lock_guard lock(predictions_mutex_);
     if (const auto found = predictions_.find(key); found != predictions_.end())

@@ -4,7 +4,7 @@
 
 #include <map>
 #include <mutex>
-#include <tuple>
+#include <utility>
 
 #include "server/hosting/models.h"
 #include "server/routing/classifier.h"
@@ -50,8 +50,7 @@ class Router {
   std::optional<Classifier> classifier_;
   std::mutex predictions_mutex_;
   // Keyed by cache scope as well as text, so that timing tells no client about another's requests.
-  std::map<std::tuple<CacheScope::Digest, CacheScope::Digest, std::string>, Prediction>
-      predictions_;
+  std::map<std::pair<CacheScope, std::string>, Prediction> predictions_;
 };
 
 }  // namespace onebit::server
