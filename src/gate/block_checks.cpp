@@ -1,4 +1,4 @@
-// The ops of hybrids, mixtures of experts, windows and encoders, against the float reference.
+// Gate checks for the ops of hybrid, mixture-of-experts, sliding-window and encoder models.
 
 #include "gate/trial.h"
 
@@ -8,10 +8,10 @@ namespace {
 constexpr double kFloatError = 1e-4;
 constexpr int kTokens = 97;
 
-// Builds a case from tables of activations and random weights, which it keeps alive.
-class Sketch : public Builder {
+// A graph builder that also creates random inputs and weights, and keeps them alive.
+class TestGraph : public Builder {
  public:
-  explicit Sketch(Trial& trial) : trial_(trial) {}
+  explicit TestGraph(Trial& trial) : trial_(trial) {}
 
   ValueId input(int width, float typical = 1) {
     return embed(keep(trial_.activations(kTokens, width, 0, typical)));
@@ -29,7 +29,7 @@ class Sketch : public Builder {
     const auto texts = random_texts(trial_.weights.random(), lengths, kTokens);
     for (const Pattern& pattern : patterns) {
       trial_.compare(program, texts, chunks,
-                     pattern.cache_type == KvCacheType::kQ8 ? kByteCacheError : tolerance, pattern);
+                     pattern.cache_type == KvCacheType::kQ8 ? kQ8CacheError : tolerance, pattern);
     }
   }
 
@@ -52,21 +52,21 @@ void small_ops(Trial& trial) {
   for (int kind = 0; kind <= static_cast<int>(Activation::kIdentity); ++kind) {
     const auto activation = static_cast<Activation>(kind);
     trial.subject = fmt::format("activation {}", kind);
-    Sketch graph(trial);
+    TestGraph graph(trial);
     const ValueId alone = graph.activate(graph.input(301, 3), activation, 0.7F, 1.3F);
     const ValueId gated = graph.gated(graph.input(301, 0.1F), graph.input(301), activation);
     graph.compare(graph.join(alone, gated), {20, 3}, {1, 20}, kFloatError);
 
-    Sketch fused(trial);
+    TestGraph fused(trial);
     const ValueId x = fused.input(256);
     const ValueId gate = fused.linear(x, fused.matrix(Type::kF16, 96, 256));
     const ValueId inner =
         fused.gated(gate, fused.linear(x, fused.matrix(Type::kF16, 96, 256)), activation);
     fused.compare(fused.activate(fused.linear(inner, fused.matrix(Type::kF16, 70, 96)), activation),
-                  {20, 3}, {1, 20}, kProductError);
+                  {20, 3}, {1, 20}, kMatmulError);
   }
   trial.subject = "layer norm, affine and gather";
-  Sketch graph(trial);
+  TestGraph graph(trial);
   const ValueId placed =
       graph.add(graph.embed(graph.matrix(Type::kF32, 50, 390), Embed::Index::kPosition),
                 graph.embed(graph.matrix(Type::kF16, 2, 390), Embed::Index::kSegment));
@@ -85,7 +85,7 @@ void rotations(Trial& trial) {
   for (const int block : {4, 32, 512, 1024, 4096}) {
     for (const bool inverse : {false, true}) {
       trial.subject = fmt::format("blocks of {}{}", block, inverse ? ", inverse" : "");
-      Sketch graph(trial);
+      TestGraph graph(trial);
       const int width = block * (block < 4096 ? 3 : 1);
       const Tensor* signs =
           block == 32 ? nullptr : &graph.constant(random_signs(trial.weights.random(), width));
@@ -93,27 +93,27 @@ void rotations(Trial& trial) {
                     kFloatError);
     }
     if (block < 512) continue;
-    trial.subject = fmt::format("a product after blocks of {}", block);
-    Sketch graph(trial);
+    trial.subject = fmt::format("a matmul after blocks of {}", block);
+    TestGraph graph(trial);
     const int width = std::max(3072, block);
     const ValueId normed = graph.norm(graph.input(width), graph.vector(width), 1e-6F);
-    const ValueId turned =
+    const ValueId rotated =
         graph.rotate(normed, &graph.constant(random_signs(trial.weights.random(), width)), block);
-    graph.compare(graph.linear(turned, graph.matrix(Type::kQ2_0, 80, width)), {9, 2}, {1, 9},
-                  kProductError, {{}, {.sequences = 1}});
+    graph.compare(graph.linear(rotated, graph.matrix(Type::kQ2_0, 80, width)), {9, 2}, {1, 9},
+                  kMatmulError, {{}, {.sequences = 1}});
   }
 }
 
-void head_products(Trial& trial) {
+void head_matmuls(Trial& trial) {
   for (const Type type :
        {Type::kF32, Type::kF16, Type::kQ8_0, Type::kQ5_0, Type::kQ4_K, Type::kQ1_0}) {
     for (const auto& [rows, least_columns] : {std::pair{24, 32}, {200, 192}}) {
       const int columns = round_up(least_columns, type_info(type).block_weights);
       trial.subject = fmt::format("{} {} x {}", type_info(type).name, rows, columns);
-      Sketch graph(trial);
+      TestGraph graph(trial);
       graph.compare(
           graph.head_linear(graph.input(3 * columns), graph.matrix(type, 3 * rows, columns), 3),
-          {40, 2}, {1, 40}, kProductError);
+          {40, 2}, {1, 40}, kMatmulError);
     }
   }
 }
@@ -128,11 +128,11 @@ void routing(Trial& trial) {
                                     {160, {6, kSoftmax, false, 16, 8, 3, 1}},
                                     {512, {10}}}) {
     trial.subject = fmt::format("{} of {}", rule.used, count);
-    Sketch graph(trial);
+    TestGraph graph(trial);
     const Tensor* bias = variant % 2 == 1 ? &graph.vector(count, 0, 0.1F) : nullptr;
     const ValueId routes = graph.route(graph.input(count), rule, bias,
                                        variant++ % 3 == 2 ? &graph.vector(count) : nullptr);
-    // The ids would drown the weights.
+    // The expert ids are scaled down, or they would hide errors in the routing weights.
     graph.compare(graph.join(graph.scale(graph.slice(routes, 0, rule.used), 0.01F),
                              graph.slice(routes, rule.used, rule.used)),
                   {40, 2}, {1, 40}, kFloatError);
@@ -143,12 +143,12 @@ void experts(Trial& trial) {
   int variant = 0;
   for (const TypeInfo& info : all_types()) {
     const bool joined = variant % 3 == 1;
-    const bool skips = variant % 4 == 2;  // one more class than experts
+    const bool skips = variant % 4 == 2;  // the router has one more output than there are experts
     const Activation activation = variant++ % 2 == 0 ? Activation::kSilu : Activation::kGeluTanh;
     const int inner = round_up(96, info.block_weights);
     trial.subject =
         fmt::format("{}{}{}", info.name, joined ? ", joined" : "", skips ? ", with skips" : "");
-    Sketch graph(trial);
+    TestGraph graph(trial);
     const ValueId routes = graph.route(graph.input(skips ? 6 : 5), {3});
     const ValueId out = graph.experts(graph.input(256), routes,
                                       graph.matrix(info.type, 5 * inner * (joined ? 2 : 1), 256),
@@ -157,7 +157,7 @@ void experts(Trial& trial) {
     graph.compare(out, {info.type == Type::kQ4_K ? 300 : 12, 2}, {1, 300}, kModelError);
   }
   trial.subject = "mixed types";
-  Sketch graph(trial);
+  TestGraph graph(trial);
   const ValueId routes = graph.route(graph.input(40), {8});
   graph.compare(graph.experts(graph.input(256), routes, graph.matrix(Type::kQ4_K, 40 * 64, 256),
                               &graph.matrix(Type::kQ6_K, 40 * 64, 256),
@@ -166,11 +166,11 @@ void experts(Trial& trial) {
 }
 
 void recurrences(Trial& trial) {
-  const std::vector<Pattern> patterns{{}, {.guesses = 2}};
+  const std::vector<Pattern> patterns{{}, {.draft_tokens = 2}};
   const std::vector<int> lengths{90, 1, 7};
   for (const int taps : {2, 3, 4}) {
     trial.subject = fmt::format("a convolution of {} taps", taps);
-    Sketch graph(trial);
+    TestGraph graph(trial);
     const ValueId out = graph.convolve(graph.input(600), graph.matrix(Type::kF32, 600, taps),
                                        taps == 4 ? nullptr : &graph.vector(600, -1, 1),
                                        taps == 3 ? Activation::kIdentity : Activation::kSilu);
@@ -179,7 +179,7 @@ void recurrences(Trial& trial) {
   for (const DeltaShape& shape :
        {DeltaShape{1, 3, 128, 128, 1e-6F}, {2, 4, 16, 24, 1e-6F}, {2, 2, 64, 32, 1e-6F}}) {
     trial.subject = fmt::format("a delta net of {} x {}", shape.key_size, shape.value_size);
-    Sketch graph(trial);
+    TestGraph graph(trial);
     const int heads = shape.value_heads;
     const ValueId qkv =
         graph.input(2 * shape.key_heads * shape.key_size + heads * shape.value_size);
@@ -187,19 +187,19 @@ void recurrences(Trial& trial) {
     const ValueId out =
         graph.gated_delta(qkv, alpha, graph.input(heads), graph.vector(heads, -0.5F, -0.01F),
                           graph.vector(heads, -1, 1), shape);
-    graph.compare(out, lengths, {1, 5, 90}, kHalfPrecisionError, patterns);
+    graph.compare(out, lengths, {1, 5, 90}, kFp16Error, patterns);
   }
   for (const ScanShape& shape : {ScanShape{150, 1, 1, 16}, {4, 64, 2, 128, 0.3F}, {6, 20, 1, 24}}) {
     trial.subject = fmt::format("a scan of {} heads of {}", shape.heads, shape.head_size);
-    Sketch graph(trial);
-    const bool first_kind = shape.head_size == 1;
+    TestGraph graph(trial);
+    const bool mamba1 = shape.head_size == 1;
     const ValueId x = graph.input(shape.heads * shape.head_size);
     const ValueId step = graph.input(shape.heads);
     const ValueId b = graph.input(shape.groups * shape.state_size);
     const ValueId out = graph.scan(
         x, step, b, graph.input(shape.groups * shape.state_size),
-        graph.vector(shape.heads * (first_kind ? shape.state_size : 1), -1, -0.01F),
-        first_kind ? nullptr : &graph.vector(shape.heads, -1, 1), graph.vector(shape.heads), shape);
+        graph.vector(shape.heads * (mamba1 ? shape.state_size : 1), -1, -0.01F),
+        mamba1 ? nullptr : &graph.vector(shape.heads, -1, 1), graph.vector(shape.heads), shape);
     graph.compare(out, lengths, {1, 5, 90}, kFloatError, patterns);
   }
 }
@@ -223,8 +223,8 @@ void attention_kinds(Trial& trial) {
                            {2, 2, 64, 0, 0, 0, false}}) {
     trial.subject = fmt::format("{}/{} heads of {}, window {}, latent {}, cap {}{}", kind.heads,
                                 kind.kv_heads, kind.size, kind.window, kind.latent, kind.soft_cap,
-                                kind.causal ? "" : ", both ways");
-    Sketch graph(trial);
+                                kind.causal ? "" : ", bidirectional");
+    TestGraph graph(trial);
     const ValueId queries = graph.input(kind.heads * kind.size);
     const ValueId later_queries = graph.input(kind.heads * kind.size);
     const ValueId keys = graph.input(kind.kv_heads * kind.size);
@@ -236,9 +236,10 @@ void attention_kinds(Trial& trial) {
     ValueId out = graph.attend(queries, cache, scale, kind.soft_cap, kind.causal);
     if (kind.soft_cap != 0)
       out = graph.add(out,
-                      graph.attend(later_queries, cache, scale));  // a layer that shares the cache
+                      // A second layer that shares the KV cache.
+                      graph.attend(later_queries, cache, scale));
     graph.compare(out, {kind.window == 300 ? 900 : 150, 1, 3, 33},
-                  kind.causal ? std::vector{1, 70, 2000} : std::vector{2000}, kHalfPrecisionError,
+                  kind.causal ? std::vector{1, 70, 2000} : std::vector{2000}, kFp16Error,
                   {{}, {.cache_type = KvCacheType::kQ8}});
   }
 }
@@ -263,9 +264,9 @@ Program hybrid_program(RandomWeights& weights, std::deque<Tensor>& tensors, Type
       graph.embed(tensors.emplace_back(weights.matrix("table", type, 259, kHidden, 16))), &signs,
       128, true);
   const ValueId normed = norm(embedded);
-  const ValueId turned = rotate(normed);
-  const ValueId qkv = linear(turned, 512);
-  const ValueId gate = linear(turned, kHidden);
+  const ValueId rotated = rotate(normed);
+  const ValueId qkv = linear(rotated, 512);
+  const ValueId gate = linear(rotated, kHidden);
   const ValueId alpha = graph.linear(normed, matrix(2, kHidden, Type::kBF16));
   const ValueId beta = graph.linear(normed, matrix(2, kHidden, Type::kBF16));
   const ValueId mixed =
@@ -282,7 +283,8 @@ Program hybrid_program(RandomWeights& weights, std::deque<Tensor>& tensors, Type
     x = graph.add(x, linear(graph.attend(queries, cache, 0.125F), kHidden));
   }
 
-  // Routing by a table keeps a near tie from choosing different experts on different devices.
+  // Router logits come from an embedding table, so that a near tie cannot choose different experts
+  // on different devices.
   const ValueId routes =
       graph.route(graph.select_rows(graph.embed(matrix(259, 6, Type::kF32))), {2});
   x = graph.select_rows(x);
@@ -299,7 +301,7 @@ void hybrids(Trial& trial) {
     const Program program = hybrid_program(trial.weights, tensors, type);
     const auto texts = random_texts(trial.weights.random(), {110, 5, 34}, 259);
     trial.compare(program, texts, {1, 3, 200}, kModelError);
-    trial.compare(program, texts, {1}, kModelError, {.sequences = 1, .guesses = 3});
+    trial.compare(program, texts, {1}, kModelError, {.sequences = 1, .draft_tokens = 3});
     trial.compare(program, texts, {1, 16}, kModelError, {.sequences = 1, .output_period = 40});
   }
 }

@@ -1,6 +1,6 @@
 #pragma once
 
-// The hardware gate: checks of a device against the float reference on the CPU.
+// The hardware gate: correctness checks of a device against the CPU's FP32 reference kernels.
 
 #include <filesystem>
 #include <functional>
@@ -22,16 +22,18 @@ using Report = std::function<void(const Result&)>;  // called as each check ends
 
 enum class Form { kShort, kFull };
 
-// Needs no model. Both throw if the device faults.
+// check_ops() tests every op on random weights, and check_model() a real model. Both report wrong
+// results through `report`, and throw if the device itself fails.
 void check_ops(Backend& device, Form form, const Report& report);
 void check_model(Backend& device, const Model& model, const Report& report);
 
-// The checks of the full form of check_ops, and one of them by its place in that list.
+// The names of the checks in the full form of check_ops(). check_op() runs one, by its index in
+// that list.
 std::vector<std::string> op_check_names();
 Result check_op(Backend& device, size_t index);
 
-// Runs the short form, unless `cache` records that this device has passed it with this version.
-// Throws if it fails. With an empty path there is no record.
+// Runs the short form of check_ops(), unless the folder `cache` records that this device has passed
+// with this version. Throws if a check fails. With an empty path, nothing is recorded.
 void check_once(Backend& device, const std::filesystem::path& cache, const std::string& version);
 
 }  // namespace onebit::gate

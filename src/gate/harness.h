@@ -1,6 +1,7 @@
 #pragma once
 
-// Runs a program on a back end in a chosen pattern of steps.
+// Runs a program on a back end without the engine, with a chosen batching pattern, and compares
+// logits.
 
 #include <algorithm>
 #include <cmath>
@@ -15,37 +16,40 @@ namespace onebit::gate {
 using Tokens = std::vector<int32_t>;
 
 struct Logits {
-  std::vector<std::vector<float>> rows;  // sequence after sequence, position after position
+  std::vector<std::vector<float>> rows;  // ordered by sequence, then by position
   std::vector<int32_t> argmax;
   bool operator==(const Logits&) const = default;
 };
 
+// How run_program() splits the sequences into steps.
 struct Pattern {
   int chunk = 1 << 20;      // the most rows of one sequence in a step
   int sequences = 1 << 20;  // the most sequences in a step
-  int output_period = 1;    // logits are wanted at every such position, counted from the end
+  int output_period = 1;    // logits are kept at every n-th position, counted from the end
   KvCacheType cache_type = KvCacheType::kF16;
-  int guesses = 0;  // wrong tokens that follow each chunk, and are then rejected
+  int draft_tokens = 0;  // draft tokens that follow each chunk, and are then rejected
 };
 
-// Deals out pages in a shuffled order. A window's pages form a ring, and every other step moves a
+// Gives each sequence its KV pages and state slots, in ways that expose indexing bugs. Pages are
+// shuffled, sliding-window pages are reused as a ring, and every other step moves the recurrent
 // state to a new slot.
-class Lodging {
+class SequenceAllocator {
  public:
-  Lodging(const Program& program, const std::vector<Tokens>& texts, const Pattern& pattern)
+  SequenceAllocator(const Program& program, const std::vector<Tokens>& texts,
+                    const Pattern& pattern)
       : limits{.sequences = std::min(static_cast<int>(texts.size()), pattern.sequences),
                .cache_type = pattern.cache_type},
-        slots_each_(pattern.guesses + 2) {
+        slots_each_(pattern.draft_tokens + 2) {
     const int window = widest_window(program);
     for (const Tokens& text : texts) {
-      const int length = static_cast<int>(text.size()) + pattern.guesses;
-      const int rows = std::min(length, pattern.chunk + pattern.guesses);
+      const int length = static_cast<int>(text.size()) + pattern.draft_tokens;
+      const int rows = std::min(length, pattern.chunk + pattern.draft_tokens);
       const int pages = ceil_div(length, kPageTokens);
       const int ring = window == 0 ? 0 : std::min(pages, ceil_div(window + rows, kPageTokens) + 1);
-      Tenant& tenant = tenants_.emplace_back();
-      for (int i = 0; i < pages; ++i) tenant.pages.push_back(limits.pages++);
+      Allocation& allocation = allocations_.emplace_back();
+      for (int i = 0; i < pages; ++i) allocation.pages.push_back(limits.pages++);
       for (int i = 0; i < pages && ring > 0; ++i)
-        tenant.window_pages.push_back(limits.window_pages + i % ring);
+        allocation.window_pages.push_back(limits.window_pages + i % ring);
       limits.window_pages += ring;
       limits.rows += rows;
       limits.context = std::max(limits.context, length);
@@ -55,43 +59,43 @@ class Lodging {
     std::vector<int32_t> order(limits.pages);
     std::iota(order.begin(), order.end(), 0);
     std::ranges::shuffle(order, std::mt19937(pattern.chunk));
-    for (Tenant& tenant : tenants_) {
-      for (int32_t& page : tenant.pages) page = order[page];
+    for (Allocation& allocation : allocations_) {
+      for (int32_t& page : allocation.pages) page = order[page];
     }
   }
 
-  // Its last `guesses` rows will be rejected.
-  Batch::Sequence place(int text, int first_row, int rows, int position, int guesses) {
-    Tenant& tenant = tenants_[text];
+  // Describes one sequence's part of a step. Its last `draft_tokens` rows will be rejected.
+  Batch::Sequence place(int text, int first_row, int rows, int position, int draft_tokens) {
+    Allocation& allocation = allocations_[text];
     const size_t pages = ceil_div(position + rows, kPageTokens);
-    Batch::Sequence sequence{first_row, rows, position, std::span(tenant.pages).first(pages)};
+    Batch::Sequence sequence{first_row, rows, position, std::span(allocation.pages).first(pages)};
     if (limits.window_pages > 0)
-      sequence.window_pages = std::span(tenant.window_pages).first(pages);
+      sequence.window_pages = std::span(allocation.window_pages).first(pages);
     if (limits.slots == 0) return sequence;
-    if (position > 0) sequence.slot_in = tenant.slots[0];
-    tenant.slots.clear();
-    for (int i = 0; i <= guesses; ++i)
-      tenant.slots.push_back(text * slots_each_ + (tenant.steps / 2 + i) % slots_each_);
-    ++tenant.steps;
-    sequence.slots_out = tenant.slots;
+    if (position > 0) sequence.slot_in = allocation.slots[0];
+    allocation.slots.clear();
+    for (int i = 0; i <= draft_tokens; ++i)
+      allocation.slots.push_back(text * slots_each_ + (allocation.steps / 2 + i) % slots_each_);
+    ++allocation.steps;
+    sequence.slots_out = allocation.slots;
     return sequence;
   }
 
   Limits limits;
 
  private:
-  struct Tenant {
+  struct Allocation {
     std::vector<int32_t> pages, window_pages, slots;
     int steps = 0;
   };
   const int slots_each_;
-  std::vector<Tenant> tenants_;
+  std::vector<Allocation> allocations_;
 };
 
 inline Logits run_program(Backend& backend, const Program& program,
                           const std::vector<Tokens>& texts, Pattern pattern = {}) {
-  Lodging lodging(program, texts, pattern);
-  const auto executor = backend.load(program, lodging.limits);
+  SequenceAllocator allocator(program, texts, pattern);
+  const auto executor = backend.load(program, allocator.limits);
   const size_t width = program.values[program.logits].width;
   std::vector<Logits> results(texts.size());
   for (std::vector<int> done(texts.size());;) {
@@ -101,8 +105,9 @@ inline Logits run_program(Backend& backend, const Program& program,
       const auto length = static_cast<int>(texts[s].size());
       const int rows = std::min(length - done[s], pattern.chunk);
       if (rows == 0) continue;
-      batch.sequences.push_back(lodging.place(s, static_cast<int>(batch.tokens.size()),
-                                              rows + pattern.guesses, done[s], pattern.guesses));
+      batch.sequences.push_back(allocator.place(s, static_cast<int>(batch.tokens.size()),
+                                                rows + pattern.draft_tokens, done[s],
+                                                pattern.draft_tokens));
       batch.sequences.back().second_segment = length / 2;
       for (int i = 0; i < rows; ++i, ++done[s]) {
         if ((length - 1 - done[s]) % pattern.output_period == 0) {
@@ -111,7 +116,7 @@ inline Logits run_program(Backend& backend, const Program& program,
         }
         batch.tokens.push_back(texts[s][done[s]]);
       }
-      batch.tokens.insert(batch.tokens.end(), pattern.guesses, 0);
+      batch.tokens.insert(batch.tokens.end(), pattern.draft_tokens, 0);
     }
     if (batch.tokens.empty()) break;
     const StepResult result = executor->run(batch);
@@ -129,8 +134,8 @@ inline Logits run_program(Backend& backend, const Program& program,
   return all;
 }
 
-// The greatest, over the rows, of |got - wanted| / |wanted|. It is infinite for a NaN or a missing
-// row.
+// Returns the greatest relative L2 error of any row, |got - wanted| / |wanted|. It is infinite for
+// a NaN or a missing row.
 inline double worst_error(const Logits& got, const Logits& wanted) {
   double worst = got.rows.size() == wanted.rows.size() && !got.rows.empty() ? 0 : INFINITY;
   for (size_t row = 0; row < got.rows.size() && std::isfinite(worst); ++row) {

@@ -1,4 +1,5 @@
-// A user's own model on a device, against the float reference.
+// Gate checks that run a user's own model on a device and compare its logits with the reference's,
+// by mean KL divergence.
 
 #include "backends/cpu/backend.h"
 #include "base/fail.h"
@@ -64,17 +65,18 @@ void check_model(Backend& device, const Model& model, const Report& report) {
   Tokens text = model.tokenizer.encode(kProse, {.add_bos = true});
   text.resize(std::min<size_t>(text.size(), kMaxTokens));
   const Logits wanted = run_program(*cpu::make_backend({.isa = "reference"}), program, {text});
-  report(judge("the model: reading a prompt", run_program(device, program, {text}), wanted));
+  report(judge("the model: prefill", run_program(device, program, {text}), wanted));
   if (!is_causal(program)) return;
   const Logits decoded = run_program(device, program, {text}, {.chunk = 1});
-  report(judge("the model: decoding", decoded, wanted));
+  report(judge("the model: decode", decoded, wanted));
   report({"the model: repeatable output",
           run_program(device, program, {text}, {.chunk = 1}) == decoded});
 
-  // The reference would take too long here, so two ways of cutting the prompt are compared.
+  // The reference is too slow for a long prompt, so the device is compared with itself at two
+  // prefill chunk sizes.
   Tokens long_text(std::min(kLongContext, model.graph.trained_context));
   for (size_t i = 0; i < long_text.size(); ++i) long_text[i] = text[i % text.size()];
-  report(judge(fmt::format("the model: {} tokens, cut two ways", long_text.size()),
+  report(judge(fmt::format("the model: {} tokens, two chunk sizes", long_text.size()),
                run_program(device, program, {long_text}, {.chunk = 31, .output_period = 61}),
                run_program(device, program, {long_text}, {.chunk = 256, .output_period = 61})));
 }

@@ -1,4 +1,4 @@
-// Every op, type and family on random weights, against the float reference.
+// Gate checks for the ops of dense models, on every tensor type, and the list of all checks.
 
 #include "gate/trial.h"
 #include "models/registry.h"
@@ -6,7 +6,7 @@
 namespace onebit::gate {
 namespace {
 
-void products(Trial& trial) {
+void matmuls(Trial& trial) {
   for (const TypeInfo& info : all_types()) {
     for (const auto& [rows, least_columns] : {std::pair{37, 101}, {129, 576}, {299, 1280}}) {
       const int columns = round_up(least_columns, info.block_weights);
@@ -20,7 +20,7 @@ void products(Trial& trial) {
       const ValueId out = graph.linear(graph.select_rows(graph.embed(input)), matrix,
                                        rows == 37 ? &bias : nullptr, 0.75F);
       trial.compare(graph.finish(out), {counting(tokens)}, {1, 2, 7, tokens},
-                    info.block_weights == 1 && !trial.on_gpu() ? 1e-5 : kProductError);
+                    info.block_weights == 1 && !trial.on_gpu() ? 1e-5 : kMatmulError);
     }
   }
 }
@@ -33,11 +33,12 @@ void outliers(Trial& trial) {
       const Tensor matrix = trial.weights.matrix("matrix", info.type, 96, 1024);
       Builder graph;
       const ValueId out = graph.linear(graph.select_rows(graph.embed(input)), matrix);
-      trial.compare(graph.finish(out), {counting(9)}, {1, 9}, kProductError);
+      trial.compare(graph.finish(out), {counting(9)}, {1, 9}, kMatmulError);
     }
   }
 }
 
+// Tests the two-bit types with weights that include the code for +2.
 void twos(Trial& trial) {
   trial.weights.ternary = false;
   for (const TypeInfo& info : all_types()) {
@@ -48,12 +49,13 @@ void twos(Trial& trial) {
       const Tensor matrix = trial.weights.matrix("matrix", info.type, 96, 1024);
       Builder graph;
       const ValueId out = graph.linear(graph.select_rows(graph.embed(input)), matrix);
-      trial.compare(graph.finish(out), {counting(9)}, {1, 9}, kProductError);
+      trial.compare(graph.finish(out), {counting(9)}, {1, 9}, kMatmulError);
     }
   }
 }
 
-// The sums that come nearest to overflowing: every code and every activation at an extreme.
+// Tests the integer sums nearest to overflow: every weight code and every activation is at an
+// extreme.
 void saturation(Trial& trial) {
   for (const TypeInfo& info : all_types()) {
     if (info.block_weights == 1) continue;
@@ -72,7 +74,7 @@ void saturation(Trial& trial) {
       const Tensor bias = trial.weights.vector("bias", 32);
       Builder graph;
       const ValueId out = graph.linear(graph.select_rows(graph.embed(input)), matrix, &bias);
-      trial.compare(graph.finish(out), {counting(4)}, {1, 4}, kProductError);
+      trial.compare(graph.finish(out), {counting(4)}, {1, 4}, kMatmulError);
     }
   }
 }
@@ -104,10 +106,10 @@ void row_ops(Trial& trial) {
       for (int i = 0; i < 32; ++i)
         table.frequencies.push_back(std::pow(0.8F, static_cast<float>(i)));
       const ValueId a = graph.embed(first);
-      const ValueId turned = graph.rope(graph.norm(graph.embed(second), per_head, 1e-5F),
-                                        graph.add_rope_table(table), 96);
+      const ValueId rotated = graph.rope(graph.norm(graph.embed(second), per_head, 1e-5F),
+                                         graph.add_rope_table(table), 96);
       const ValueId sum =
-          graph.add(graph.norm(graph.gated(a, turned, activation), whole, 1e-5F), turned);
+          graph.add(graph.norm(graph.gated(a, rotated, activation), whole, 1e-5F), rotated);
       trial.compare(graph.finish(graph.select_rows(sum)), {counting(70), counting(3)}, {1, 70},
                     1e-4);
     }
@@ -135,8 +137,8 @@ void attention(Trial& trial) {
     const auto texts =
         random_texts(trial.weights.random(), {size == 32 ? 1100 : 150, 1, 33, 64}, 97);
     const Program program = graph.finish(graph.select_rows(out));
-    trial.compare(program, texts, {1, 5, 70, 2000}, kHalfPrecisionError);
-    trial.compare(program, texts, {1, 2000}, kByteCacheError, {.cache_type = KvCacheType::kQ8});
+    trial.compare(program, texts, {1, 5, 70, 2000}, kFp16Error);
+    trial.compare(program, texts, {1, 2000}, kQ8CacheError, {.cache_type = KvCacheType::kQ8});
   }
 }
 
@@ -165,7 +167,7 @@ void families(Trial& trial) {
   }
 }
 
-void broken_values(Trial& trial) {
+void non_finite_values(Trial& trial) {
   for (const Type type : {Type::kF16, Type::kQ8_0, Type::kQ4_K, Type::kQ1_0, Type::kTQ2_0}) {
     trial.subject = type_info(type).name;
     std::vector<float> values(3 * 256, 1.0F);
@@ -224,30 +226,30 @@ void placement(Trial& trial) {
 struct Check {
   std::string_view name;
   void (*run)(Trial&);
-  Form form;  // the shortest that has it
+  Form form;  // kShort if the short form includes this check
 };
 
 constexpr Check kChecks[] = {
-    {"products of every type at odd shapes", products, Form::kFull},
+    {"matmuls of every type at odd shapes", matmuls, Form::kFull},
     {"outliers and extreme magnitudes", outliers, Form::kShort},
     {"the two-bit code for +2", twos, Form::kFull},
     {"saturated values", saturation, Form::kFull},
     {"embeddings of every type", embeddings, Form::kFull},
     {"norms, RoPE and activations", row_ops, Form::kShort},
-    {"attention over pages", attention, Form::kFull},
+    {"paged attention", attention, Form::kFull},
     {"windows, soft caps, latent caches and encoders' attention", attention_kinds, Form::kFull},
     {"layer norms, activations and gathers", small_ops, Form::kShort},
     {"Hadamard rotations", rotations, Form::kShort},
-    {"products for each head", head_products, Form::kFull},
+    {"per-head matmuls", head_matmuls, Form::kFull},
     {"routing", routing, Form::kShort},
     {"experts of every type", experts, Form::kFull},
     {"convolutions, delta nets and scans", recurrences, Form::kFull},
     {"dense families", families, Form::kShort},
     {"a rotated hybrid with windows and experts", hybrids, Form::kShort},
-    {"handing state to and from the device", handovers, Form::kFull},
-    {"a drafting head", drafting_heads, Form::kFull},
+    {"state transfer to and from the device", state_transfers, Form::kFull},
+    {"a draft head", draft_heads, Form::kFull},
     {"named inputs and outputs", ports, Form::kFull},
-    {"values that are not finite", broken_values, Form::kShort},
+    {"values that are not finite", non_finite_values, Form::kShort},
     {"a long context", long_context, Form::kFull},
     {"repeatable output", repeatability, Form::kShort},
     {"no op of any family and type is off the device", placement, Form::kFull},

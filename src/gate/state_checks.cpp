@@ -1,5 +1,5 @@
-// What passes in and out of an executor besides tokens and logits: a sequence's state, the draft
-// head's steps, and named inputs and outputs.
+// Gate checks for what an executor exchanges besides tokens and logits: KV pages and recurrent
+// state, the draft head's steps, and named inputs and outputs.
 
 #include <array>
 
@@ -9,12 +9,12 @@
 namespace onebit::gate {
 namespace {
 
-// One sequence whose pages are numbered in order, on one executor.
-class Solo {
+// Runs one sequence on its own executor, with pages numbered in order.
+class SingleSequence {
  public:
   static constexpr int kPages = 4;
 
-  Solo(Backend& backend, const Program& program, KvCacheType type)
+  SingleSequence(Backend& backend, const Program& program, KvCacheType type)
       : program_(program),
         executor_(backend.load(program, {.rows = kPages * kPageTokens,
                                          .outputs = 1,
@@ -25,7 +25,8 @@ class Solo {
                                          .window_pages = kPages,
                                          .slots = 2})) {}
 
-  // Adds the last row's logits to `logits`. A drafting step leaves slot 0 as it is.
+  // Runs a step and appends its last row's logits to `logits`. A draft step writes state slot 1, so
+  // that slot 0 is preserved.
   void step(std::span<const int32_t> tokens, int position, int32_t slot_in, bool drafting = false) {
     const int32_t pages[kPages] = {0, 1, 2, 3};
     const int32_t slot_out[] = {drafting ? 1 : 0};
@@ -39,12 +40,12 @@ class Solo {
     logits.rows.emplace_back(result.logits.begin(), result.logits.end());
   }
 
-  void take_over(Solo& other, int pages) {
+  void copy_state_from(SingleSequence& other, int pages) {
     for (CacheId id = 0; id < std::ssize(program_.caches); ++id) {
-      std::vector<uint16_t> halves(page_fp16_count(program_.caches[id]));
+      std::vector<uint16_t> fp16(page_fp16_count(program_.caches[id]));
       for (int page = 0; page < pages; ++page) {
-        other.executor_->read_page(id, page, halves.data());
-        executor_->write_page(id, page, halves.data());
+        other.executor_->read_page(id, page, fp16.data());
+        executor_->write_page(id, page, fp16.data());
       }
     }
     for (StateId id = 0; id < std::ssize(program_.states); ++id) {
@@ -61,7 +62,8 @@ class Solo {
   std::unique_ptr<Executor> executor_;
 };
 
-// Every kind of state, each with a part of the result to itself.
+// Builds a program with every kind of KV cache and recurrent state. Each feeds its own columns of
+// the logits.
 Program stateful_program(Trial& trial, std::deque<Tensor>& tensors) {
   Builder graph;
   const auto input = [&](int width) {
@@ -115,30 +117,32 @@ Program drafting_program(Trial& trial, std::deque<Tensor>& tensors) {
 
 }  // namespace
 
-void handovers(Trial& trial) {
+void state_transfers(Trial& trial) {
   std::deque<Tensor> tensors;
   const Program program = stateful_program(trial, tensors);
   const Tokens text = random_texts(trial.weights.random(), {65}, 97)[0];
   const std::span<const int32_t> start(text.data(), 64);
   for (const KvCacheType type : {KvCacheType::kF16, KvCacheType::kQ8}) {
     if (!trial.device.supports_cache(type)) continue;
-    trial.subject = type == KvCacheType::kF16 ? "a cache of halves" : "a cache of bytes";
-    Solo reader(trial.reference(), program, KvCacheType::kF16);
-    Solo device_reader(trial.device, program, type);
-    Solo decoder(trial.reference(), program, KvCacheType::kF16);
-    Solo device_decoder(trial.device, program, type);
-    for (Solo* each : {&reader, &device_reader}) each->step(start, 0, -1);
-    decoder.take_over(device_reader, 2);
-    device_decoder.take_over(reader, 2);
-    reader.logits = {};
-    for (Solo* each : {&reader, &decoder, &device_decoder}) each->step({&text[64], 1}, 64, 0);
-    const double tolerance = type == KvCacheType::kF16 ? kHalfPrecisionError : kByteCacheError;
-    trial.judge("from the device", decoder.logits, reader.logits, tolerance);
-    trial.judge("to the device", device_decoder.logits, reader.logits, tolerance);
+    trial.subject = type == KvCacheType::kF16 ? "an F16 KV cache" : "a Q8 KV cache";
+    SingleSequence prefiller(trial.reference(), program, KvCacheType::kF16);
+    SingleSequence device_prefiller(trial.device, program, type);
+    SingleSequence decoder(trial.reference(), program, KvCacheType::kF16);
+    SingleSequence device_decoder(trial.device, program, type);
+    for (SingleSequence* each : {&prefiller, &device_prefiller}) each->step(start, 0, -1);
+    decoder.copy_state_from(device_prefiller, 2);
+    device_decoder.copy_state_from(prefiller, 2);
+    prefiller.logits = {};
+    for (SingleSequence* each : {&prefiller, &decoder, &device_decoder})
+      each->step({&text[64], 1}, 64, 0);
+    const double tolerance = type == KvCacheType::kF16 ? kFp16Error : kQ8CacheError;
+    trial.judge("from the device", decoder.logits, prefiller.logits, tolerance);
+    trial.judge("to the device", device_decoder.logits, prefiller.logits, tolerance);
   }
 }
 
-// The norm and the matmul would be fused away if they were not outputs.
+// Tests named inputs and outputs. The results of the norm and the matmul would be fused away if
+// they were not outputs.
 void ports(Trial& trial) {
   constexpr int kWidth = 101;
   constexpr int kRows = 5;
@@ -175,26 +179,26 @@ void ports(Trial& trial) {
       got.rows.emplace_back(&results[i][at], &results[i][at] + kWidth);
     trial.subject = i < program.outputs.size() ? program.outputs[i].name : "logits";
     trial.judge("from a named input", got,
-                run_program(trial.reference(), looked_up, {counting(kRows)}), kHalfPrecisionError);
+                run_program(trial.reference(), looked_up, {counting(kRows)}), kFp16Error);
   }
 }
 
-void drafting_heads(Trial& trial) {
+void draft_heads(Trial& trial) {
   std::deque<Tensor> tensors;
   const Program program = drafting_program(trial, tensors);
   const Tokens text = random_texts(trial.weights.random(), {40}, 97)[0];
   const auto run = [&](Backend& backend) {
-    Solo solo(backend, program, KvCacheType::kF16);
-    solo.step({text.data(), 30}, 0, -1);
+    SingleSequence sequence(backend, program, KvCacheType::kF16);
+    sequence.step({text.data(), 30}, 0, -1);
     for (int position = 30; position < 36; position += 2) {
       for (int i = 0; i < 3; ++i)
-        solo.step({&text[position + i], 1}, position + i, i == 0 ? 0 : 1, true);
-      solo.step({&text[position], 2}, position, 0);
+        sequence.step({&text[position + i], 1}, position + i, i == 0 ? 0 : 1, true);
+      sequence.step({&text[position], 2}, position, 0);
     }
-    return solo.logits;
+    return sequence.logits;
   };
-  trial.subject = "a drafting head";
-  trial.judge("between plain steps", run(trial.device), run(trial.reference()), kProductError);
+  trial.subject = "a draft head";
+  trial.judge("between plain steps", run(trial.device), run(trial.reference()), kMatmulError);
 }
 
 }  // namespace onebit::gate

@@ -1,5 +1,8 @@
 #pragma once
 
+// What the gate's checks share: error tolerances, and Trial, which runs cases on a device and on
+// the reference.
+
 #include "backends/cpu/backend.h"
 #include "base/fail.h"
 #include "gate/gate.h"
@@ -9,11 +12,11 @@
 
 namespace onebit::gate {
 
-// Rounding activations to 8 bits costs about 0.6% of a product, and up to twice that beside
-// outliers. One wrong column in 512 costs 6%.
-constexpr double kProductError = 0.02;
-constexpr double kHalfPrecisionError = 0.003;
-constexpr double kByteCacheError = 8 * kHalfPrecisionError;  // three bits fewer
+// Tolerances, as relative L2 errors. Quantizing activations to 8 bits gives a matmul an error of
+// about 0.6%, or up to twice that with outliers. One wrong column in 512 gives 6%.
+constexpr double kMatmulError = 0.02;
+constexpr double kFp16Error = 0.003;
+constexpr double kQ8CacheError = 8 * kFp16Error;  // Q8 has three bits less than FP16
 constexpr double kModelError = 0.06;
 
 inline Tokens counting(int count) {
@@ -22,15 +25,15 @@ inline Tokens counting(int count) {
   return tokens;
 }
 
-// One check's cases, and what went wrong in them.
+// Runs the cases of one check, and collects their failures.
 class Trial {
  public:
   explicit Trial(Backend& tested) : device(tested) {}
 
   bool on_gpu() const { return device.info().kind == DeviceKind::kGpu; }
 
-  // A table of activations in which one value in `outlier_period` is a hundred times the typical
-  // size.
+  // Returns normally distributed activations, as an embedding table. If `outlier_period` is not 0,
+  // about one value in that many is a hundred times the typical size.
   Tensor activations(int rows, int columns, unsigned outlier_period = 0, float typical = 1) {
     std::vector<float> values(static_cast<size_t>(rows) * columns);
     std::normal_distribution<float> normal(0, typical);
@@ -72,7 +75,7 @@ class Trial {
                                  [](int32_t id, const std::vector<float>& row) {
                                    return id == std::ranges::max_element(row) - row.begin();
                                  }),
-              "the likeliest token is not that of the greatest logit");
+              "the argmax is not the token with the greatest logit");
     }
   }
 
@@ -87,7 +90,7 @@ class Trial {
 
   Backend& device;
   RandomWeights weights;
-  std::string subject;  // of the case in hand
+  std::string subject;  // names the current case in failure messages
 
  private:
   std::unique_ptr<Backend> reference_ = cpu::make_backend({.isa = "reference"});
@@ -98,7 +101,7 @@ class Trial {
 // block_checks.cpp
 void small_ops(Trial& trial);
 void rotations(Trial& trial);
-void head_products(Trial& trial);
+void head_matmuls(Trial& trial);
 void routing(Trial& trial);
 void experts(Trial& trial);
 void recurrences(Trial& trial);
@@ -106,12 +109,12 @@ void attention_kinds(Trial& trial);
 void hybrids(Trial& trial);
 
 // state_checks.cpp
-void handovers(Trial& trial);
-void drafting_heads(Trial& trial);
+void state_transfers(Trial& trial);
+void draft_heads(Trial& trial);
 void ports(Trial& trial);
 
-// A model of two layers with the ops of rotated delta-net hybrids, windows and experts. Its
-// vocabulary is 259.
+// Builds a small hybrid model with a delta net, Hadamard rotations, sliding-window and full
+// attention, and experts. Its vocabulary has 259 tokens.
 Program hybrid_program(RandomWeights& weights, std::deque<Tensor>& tensors, Type type);
 
 }  // namespace onebit::gate

@@ -13,7 +13,7 @@
 
 namespace onebit {
 
-// Byte i is level i.
+// Packs up to eight signed levels into an integer, with level i in byte i.
 constexpr uint64_t level_bytes(std::initializer_list<int> levels) {
   uint64_t bytes = 0;
   int shift = 0;
@@ -29,12 +29,12 @@ struct IQ4Values {
   static constexpr uint64_t kLow = level_bytes({-127, -104, -83, -65, -49, -35, -22, -10});
   static constexpr uint64_t kHigh = level_bytes({1, 13, 25, 38, 53, 69, 89, 113});
 };
-struct FP4Values {  // doubled
+struct FP4Values {  // the E2M1 values, doubled to make them integers
   static constexpr uint64_t kLow = level_bytes({0, 1, 2, 3, 4, 6, 8, 12});
   static constexpr uint64_t kHigh = level_bytes({0, -1, -2, -3, -4, -6, -8, -12});
 };
 
-// In eighths. A weight is its level plus or minus 1.
+// IQ1's levels are in eighths. A weight is its level plus or minus 1.
 struct IQ1Book {
   static constexpr int kSize = 2048, kColumns = 8;
   static constexpr uint64_t kLevels = level_bytes({-8, 0, 8});
@@ -228,8 +228,8 @@ struct IQ3SBook {
       "0040000020000000001";
 };
 
-// A book's entries one after another, four weights to a quad: nibble i says which level weight i
-// has.
+// A codebook expanded at compile time, entry after entry. Each 16-bit quad holds four weights, and
+// nibble i is the level number of weight i.
 template <class Book>
 struct Quads {
   uint16_t quads[Book::kSize * Book::kColumns / 4] = {};

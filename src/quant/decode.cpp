@@ -9,7 +9,8 @@ namespace {
 
 float half_at(const uint8_t* at) { return half_to_float(load_unaligned<uint16_t>(at)); }
 
-// Each function below decodes one block.
+// Each function below decodes one block. Comments list a block's fields in order; d is its FP16
+// scale.
 
 void f32(const uint8_t* block, float* out) { *out = load_unaligned<float>(block); }
 void f16(const uint8_t* block, float* out) { *out = half_at(block); }
@@ -34,7 +35,7 @@ void q5_0(const uint8_t* block, float* out) {
   }
 }
 
-// Q4_1 and Q5_1: d, the least weight, Q5_1's four bytes of fifth bits, 16 bytes of nibbles.
+// Q4_1 and Q5_1: d, the minimum, Q5_1's four bytes of fifth bits, 16 bytes of nibbles.
 template <bool kFiveBits>
 void q4_1(const uint8_t* block, float* out) {
   const float d = half_at(block);
@@ -45,7 +46,7 @@ void q4_1(const uint8_t* block, float* out) {
   }
 }
 
-// 16 bytes of 4-bit scales and minimums, 64 of bit pairs, d, dmin.
+// Q2_K: 16 bytes of 4-bit scales and minimums, 64 of bit pairs, d, dmin.
 void q2_k(const uint8_t* block, float* out) {
   const float d = half_at(block + 80);
   const float dmin = half_at(block + 82);
@@ -54,7 +55,7 @@ void q2_k(const uint8_t* block, float* out) {
   }
 }
 
-// 32 bytes of third bits, 64 of bit pairs, 12 of 6-bit scales, d.
+// Q3_K: 32 bytes of third bits, 64 of bit pairs, 12 of 6-bit scales, d.
 void q3_k(const uint8_t* block, float* out) {
   const float d = half_at(block + 108);
   for (int j = 0; j < 256; ++j)
@@ -80,7 +81,7 @@ void k_quant(const uint8_t* block, float* out) {
   }
 }
 
-// 128 bytes of nibbles, 64 of upper bit pairs, 16 signed scales, d.
+// Q6_K: 128 bytes of nibbles, 64 of upper bit pairs, 16 signed scales, d.
 void q6_k(const uint8_t* block, float* out) {
   const float d = half_at(block + 208);
   for (int j = 0; j < 256; ++j) {
@@ -95,7 +96,7 @@ void iq4_nl(const uint8_t* block, float* out) {
   for (int j = 0; j < 32; ++j) out[j] = d * nibble_value<IQ4Values>(halved_code(block + 2, j));
 }
 
-// d, six bytes of 6-bit scales, 128 of nibbles.
+// IQ4_XS: d, six bytes of 6-bit scales, 128 of nibbles.
 void iq4_xs(const uint8_t* block, float* out) {
   const float d = half_at(block);
   for (int j = 0; j < 256; ++j) {
@@ -144,8 +145,9 @@ void i2_s(const uint8_t* block, float* out) {
     out[j] = static_cast<float>((block[j % 32] >> (6 - j / 32 * 2) & 3) - 1);
 }
 
-// Base 3: three ranges of bytes. The first two hold five digits a byte and the last four. A range
-// gives the first digit of each of its bytes, then the second, and so on.
+// TQ1_0 and PTQ1_0: three ranges of base-3 bytes, then d. Bytes of the first two ranges hold five
+// digits, and those of the last hold four. A range's weights are the first digit of each of its
+// bytes, then the second, and so on.
 template <int kFirstRange>
 void base3(const uint8_t* block, float* out) {
   constexpr int kRanges[] = {kFirstRange, kFirstRange / 2, kFirstRange / 8};

@@ -1,20 +1,21 @@
 #pragma once
 
+// Reference dequantization of every tensor type.
+
 #include <vector>
 
 #include "quant/types.h"
 
 namespace onebit {
 
-// Writes the exact values of one row to out[columns]. This defines every type; kernels are judged
-// against it.
+// Dequantizes one row exactly into out[columns]. This is the definition of every type, and kernels
+// are tested against it.
 void decode_row(const Matrix& matrix, int64_t row, float* out);
 
-// All rows, one after another.
+// Dequantizes the whole matrix, in row-major order.
 std::vector<float> decode_matrix(const Matrix& matrix);
 
-// The factor that applies to the whole tensor on top of its blocks: I2_S's scale, and 1 for other
-// types.
+// Returns the per-tensor scale that multiplies every block: I2_S's, or 1 for other types.
 float tensor_scale(const Matrix& matrix);
 
 }  // namespace onebit

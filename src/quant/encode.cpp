@@ -8,16 +8,16 @@
 #include "quant/fit.h"
 #include "quant/scales.h"
 
-// decode.cpp describes each layout. Each encoder below writes one zeroed block, and returns what
-// encode_row does.
+// Each encoder below fills one zeroed block, and returns whether it kept ternary values exactly
+// (see encode_row). decode.cpp describes the layouts.
 
 namespace onebit {
 namespace {
 
 using Values = std::span<const float>;
 
-// Stores a scale as F16 and returns what a reader will see. Among the subnormals, where rounding
-// down would clip the block's largest weights, it rounds away from zero.
+// Stores a scale as FP16 and returns the stored value. Subnormals round away from zero, because
+// rounding down would clip the block's largest weights.
 float store_scale(uint8_t* at, float scale) {
   uint16_t half = float_to_half(scale);
   if ((half & 0x7C00) == 0 && std::abs(half_to_float(half)) < std::abs(scale)) ++half;
@@ -31,7 +31,7 @@ float largest_magnitude(Values values) {
   return largest;
 }
 
-// d, if every value is -d, 0 or d.
+// Returns d if every value is -d, 0 or d.
 std::optional<float> ternary_step(Values values) {
   float step = 0;
   for (const float value : values) {
@@ -82,8 +82,8 @@ bool q4_0(const float* in, uint8_t* block) {
   return exact.has_value();
 }
 
-// The grid need not reach zero, as Group's does, so weights of one sign are moved to it for the
-// search.
+// Fits an affine grid to 32 weights. Group's grids always reach zero, which Q4_1 and Q5_1 do not
+// need, so weights of one sign are shifted to zero for the search.
 Grid fit_any_offset(Values values, int high) {
   const auto [least, most] = std::ranges::minmax(values);
   const float shift = std::clamp(0.0F, least, most);
@@ -111,7 +111,7 @@ bool q4_1(const float* in, uint8_t* block) {
   return exact.has_value();
 }
 
-// How many of `unit` come closest to `value`, within low..high.
+// Returns value / unit, rounded and clamped to [low, high].
 int multiple_of(float unit, float value, int low, int high) {
   return unit == 0 ? 0 : static_cast<int>(std::lround(std::clamp<float>(value / unit, low, high)));
 }
@@ -121,8 +121,8 @@ struct Multiples {
   int minimum = 1;
 };
 
-// Of the 6-bit multiples of `unit`'s step and offset around those of `ideal`, the pair with the
-// least error.
+// Chooses a Q4_K or Q5_K group's 6-bit scale and minimum, in multiples of `unit`'s step and offset.
+// Of the pairs near `ideal`, it returns the one with the least error.
 Multiples nearest_multiples(const Group& group, const Grid& ideal, const Grid& unit) {
   const int scale = multiple_of(unit.step, ideal.step, 0, 63);
   const int minimum = multiple_of(unit.offset, ideal.offset, 0, 63);
@@ -180,7 +180,8 @@ bool k_quant(const float* in, uint8_t* block) {
   return exact.has_value();
 }
 
-// Of the 8-bit multiples of `unit` around `ideal`, the one with the least error.
+// Chooses a Q6_K group's int8 scale, in multiples of `unit`. Of those near `ideal`, it returns the
+// one with the least error.
 int nearest_multiple(const Group& group, float ideal, float unit) {
   const int scale = multiple_of(unit, ideal, -128, 127);
   int best = scale;
@@ -231,8 +232,8 @@ bool q1_0(const float* in, uint8_t* block) {
   return exact;
 }
 
-// The d that brings -d, 0 and d closest to the values: in turn, round to d and take the mean of
-// what is not zero.
+// Returns the d for which -d, 0 and d fit the values best. Each iteration rounds to that grid, then
+// sets d to the mean magnitude of the values that did not round to zero.
 float fit_ternary(Values values) {
   float step = 0;
   for (int round = 0; round < 6; ++round) {
@@ -248,7 +249,8 @@ float fit_ternary(Values values) {
   return step;
 }
 
-// d, if every value is -d, 0, d or 2d, as two bits can also say. d may be negative.
+// Returns d if every value is -d, 0, d or 2d, which are the four levels of a two-bit code. d may be
+// negative.
 std::optional<float> four_level_step(Values values) {
   const float half = largest_magnitude(values) / 2;
   for (const float d : {half, -half}) {
@@ -259,8 +261,8 @@ std::optional<float> four_level_step(Values values) {
   return std::nullopt;
 }
 
-// Stores the scale and writes codes from 0. Code 3 is used only where the values are on that grid
-// already.
+// Stores a ternary block's scale, and writes codes 0, 1 and 2 for -d, 0 and d. Code 3 (2d) is used
+// only if the values lie exactly on that grid. Returns whether the codes are exact.
 bool low_bit_codes(Values values, bool has_code_3, uint8_t* scale, int* codes) {
   std::optional<float> exact = ternary_step(values);
   if (!exact && has_code_3) exact = four_level_step(values);
@@ -341,7 +343,7 @@ RowEncoder encoder_of(Type type) {
 }
 
 void check_range(Type type, Values values) {
-  // The least magnitude that rounds to infinity.
+  // The least magnitude that rounds to infinity in the type's float format.
   const float limit = type == Type::kF32    ? std::numeric_limits<float>::infinity()
                       : type == Type::kBF16 ? 0x1.FFp127F
                                             : 65520.0F;

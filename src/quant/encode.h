@@ -1,12 +1,14 @@
 #pragma once
 
+// Quantization of FP32 rows into tensor types, for `onebit convert`.
+
 #include "quant/types.h"
 
 namespace onebit {
 
-// False for I2_S, whose scale is not part of a row; for the older Q2_0, whose bytes kPQ2_0 holds
-// under its own id; for Q2_K, Q3_K and the IQ types, which are poor without an importance matrix;
-// and for MXFP4, in which models are trained.
+// Whether encode_row() can write this type. It cannot write I2_S, whose scale is not part of a row;
+// the older Q2_0, which kPQ2_0 replaces; Q2_K, Q3_K and the IQ types, which are poor without an
+// importance matrix; or MXFP4, which models are trained in, not converted to.
 bool can_encode(Type type);
 
 // Whether this is a type for 1-bit or ternary models.

@@ -1,7 +1,7 @@
 #pragma once
 
-// The scattered fields of some types' blocks, for the decoders and for the back ends' repacking, on
-// any device.
+// Accessors for the bit fields of quantized blocks. The decoders and the back ends' repacking share
+// them, on the host and on GPUs.
 
 #include <cstdint>
 
@@ -18,32 +18,34 @@ namespace onebit {
 ONEBIT_ANYWHERE uint32_t read16(const uint8_t* at) { return at[0] | at[1] << 8; }
 ONEBIT_ANYWHERE uint32_t read32(const uint8_t* at) { return read16(at) | read16(at + 2) << 16; }
 
-// Weight j's two bits, where runs of 32 bytes hold 128 weights, a quarter of them at each shift.
+// Returns weight j's 2-bit code, where each 32 bytes hold 128 weights, 32 of them at each 2-bit
+// position.
 ONEBIT_ANYWHERE int quartered_code(const uint8_t* codes, int j) {
   return codes[j / 128 * 32 + j % 32] >> j % 128 / 32 * 2 & 3;
 }
 
-// Weight j's four bits, where runs of 16 bytes hold 32 weights, the first half in the low nibbles.
+// Returns weight j's 4-bit code, where each 16 bytes hold 32 weights, the first 16 in the low
+// nibbles.
 ONEBIT_ANYWHERE int halved_code(const uint8_t* codes, int j) {
   return codes[j / 32 * 16 + j % 16] >> j % 32 / 16 * 4 & 15;
 }
 
-// From 0 to 7, where 4 stands for zero.
+// Returns weight j's Q3_K code: 0 to 7, where 4 stands for zero.
 ONEBIT_ANYWHERE int q3_k_code(const uint8_t* block, int j) {
   return quartered_code(block + 32, j) | (block[j % 32] >> j / 32 & 1) << 2;
 }
 
-// The scale of group g of 16 weights, plus 32.
+// Returns the Q3_K scale of group g (16 weights), biased by 32.
 ONEBIT_ANYWHERE int q3_k_scale(const uint8_t* block, int g) {
   return (block[96 + g % 8] >> g / 8 * 4 & 15) | (block[104 + g % 4] >> g / 4 * 2 & 3) << 4;
 }
 
-// The scale of group g of 32 weights, plus 32.
+// Returns the IQ4_XS scale of group g (32 weights), biased by 32.
 ONEBIT_ANYWHERE int iq4_xs_scale(const uint8_t* block, int g) {
   return (block[4 + g / 2] >> g % 2 * 4 & 15) | (read16(block + 2) >> 2 * g & 3) << 4;
 }
 
-// The bits of the float 2^(exponent - 128).
+// Returns the FP32 bits of 2^(exponent - 128): half of an MXFP4 scale, since FP4Values are doubled.
 ONEBIT_ANYWHERE uint32_t mxfp4_scale_bits(uint32_t exponent) {
   return exponent < 2 ? 0x00200000U << exponent : (exponent - 1) << 23;
 }
@@ -59,13 +61,14 @@ ONEBIT_ANYWHERE constexpr float codebook_unit(Type type) {
   return type == Type::kIQ3_S ? 1 : type == Type::kIQ3_XXS ? 0.25F : 0.125F;
 }
 
-// The bits of d.
+// Returns the FP16 bits of a codebook block's scale d.
 ONEBIT_ANYWHERE uint32_t codebook_d(Type type, const uint8_t* block) {
   if (type != Type::kIQ1_M) return read16(block);
   return block[49] >> 4 | (block[51] & 0xF0) | (block[53] & 0xF0) << 4 | (block[55] & 0xF0) << 8;
 }
 
-// The scale of group g of 16 weights. In some types two groups share one.
+// Returns a codebook block's integer scale for group g (16 weights). In some types two groups share
+// one.
 ONEBIT_ANYWHERE uint32_t codebook_scale(Type type, const uint8_t* block, int g) {
   switch (type) {
     case Type::kIQ1_S: return block[35 + g / 2 * 2] >> 4 & 7;
@@ -78,7 +81,7 @@ ONEBIT_ANYWHERE uint32_t codebook_scale(Type type, const uint8_t* block, int g) 
   }
 }
 
-// Which of the book's entries is the block's e-th.
+// Returns the codebook index of the block's e-th run of 4 or 8 weights.
 ONEBIT_ANYWHERE uint32_t codebook_index(Type type, const uint8_t* block, int e) {
   switch (type) {
     case Type::kIQ1_S: return block[2 + e] | (read16(block + 34 + e / 4 * 2) >> e % 4 * 3 & 7) << 8;
@@ -91,13 +94,13 @@ ONEBIT_ANYWHERE uint32_t codebook_index(Type type, const uint8_t* block, int e) 
   }
 }
 
-// Seven signs, and an eighth that makes the number of minuses even.
+// Extends seven sign bits with an eighth that makes the number of minuses even.
 ONEBIT_ANYWHERE uint32_t with_eighth_sign(uint32_t signs) {
   signs &= 127;
   return signs | (0x6996U >> ((signs ^ signs >> 4) & 15) & 1) << 7;
 }
 
-// A bit for each of the weights from 8 * octet on, which is set for a minus.
+// Returns the sign bits of the eight weights from 8 * octet on. A set bit is a minus.
 ONEBIT_ANYWHERE uint32_t codebook_signs(Type type, const uint8_t* block, int octet) {
   switch (type) {
     case Type::kIQ1_S: return (block[35 + octet / 4 * 2] >> 7) * 255;
@@ -112,14 +115,15 @@ ONEBIT_ANYWHERE uint32_t codebook_signs(Type type, const uint8_t* block, int oct
   }
 }
 
-// Level i of a book's kLevels, and what a sign makes of it.
+// Returns level i of a codebook's kLevels, with the sign applied: a factor, or in IQ1 an offset of
+// 1.
 ONEBIT_ANYWHERE constexpr int codebook_value(Type type, uint64_t levels, int i, bool minus) {
   const int level = static_cast<int>((levels >> 8 * i & 255) ^ 128) - 128;
   const int sign = minus ? -1 : 1;
   return is_iq1(type) ? level + sign : level * sign;
 }
 
-// `Values` is IQ4Values or FP4Values.
+// Returns the signed value of a 4-bit code. `Values` is IQ4Values or FP4Values.
 template <class Values>
 ONEBIT_ANYWHERE constexpr int nibble_value(int code) {
   return static_cast<int>(((code < 8 ? Values::kLow : Values::kHigh) >> code % 8 * 8 & 255) ^ 128) -

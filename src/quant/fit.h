@@ -1,7 +1,7 @@
 #pragma once
 
-// The searches behind the encoders: which grid of evenly spaced values lies closest to a group of
-// weights.
+// The scale searches behind the encoders: they find the grid of evenly spaced values that lies
+// closest to a group of weights.
 
 #include <algorithm>
 #include <array>
@@ -25,8 +25,8 @@ inline constexpr float kRounder = 0x1.8p23F;
 // Writes the nearest code of each value, plus `bias`.
 void round_to_grid(std::span<const float> values, const Grid& grid, int bias, int* codes);
 
-// 16 or 32 weights that share a grid. Errors are squared, and count for more on larger weights,
-// which a model's output depends on most.
+// 16 or 32 weights that share a grid. The error is a weighted sum of squares, in which larger
+// weights count for more, because a model's output depends on them most.
 class Group {
  public:
   Group() = default;
@@ -34,10 +34,11 @@ class Group {
 
   float error(const Grid& grid) const { return residuals(grid).rr; }
 
-  // With no offset and codes from -half to half - 1. The step may be negative.
+  // Returns the best grid with no offset and codes from -half to half - 1. Its step may be
+  // negative.
   Grid fit_symmetric(int half) const;
 
-  // With codes from 0 to `high`. Neither step nor offset is negative.
+  // Returns the best grid with codes from 0 to `high`. Its step and offset are not negative.
   Grid fit_affine(int high) const;
 
  private:
@@ -52,7 +53,7 @@ class Group {
   std::span<const float> values_;
   std::array<float, 32> importance_{};
   float total_importance_ = 0;
-  float least_ = 0;  // of the values and zero
+  float least_ = 0;  // least_ and most_ bound the values and zero
   float most_ = 0;
 };
 

@@ -10,7 +10,7 @@
 namespace onebit {
 namespace {
 
-// In the order of the enumeration.
+// The rows must be in the order of enum Type, which indexes them.
 constexpr TypeInfo kTypes[] = {
     {Type::kF32, "F32", 0, 1, 4},
     {Type::kF16, "F16", 1, 1, 2},
@@ -78,7 +78,7 @@ size_t tensor_bytes(Type type, int64_t rows, int64_t columns) {
   const uint64_t bytes =
       static_cast<uint64_t>(rows) * (columns / info.block_weights) * info.block_bytes +
       info.trailer_bytes;
-  // A size that wrapped would pass every check against the file's.
+  // On a 32-bit system, a size that wrapped around would pass the checks against the file's size.
   if (static_cast<size_t>(bytes) != bytes) {
     fail(ErrorCode::kBadInput,
          "a tensor of {} is more than a 32-bit program can address; the file is damaged or too "

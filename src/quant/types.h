@@ -1,5 +1,7 @@
 #pragma once
 
+// The tensor types (quantization formats), their block sizes, and a view of a matrix in a file.
+
 #include <cstddef>
 #include <cstdint>
 #include <optional>
@@ -21,8 +23,7 @@ enum class Type {
   kQ6_K,
   kQ1_0,
   kQ2_0,      // 64 weights a block
-  kQ2_0_128,  // PrismML's older layout, under the same GGUF id as kQ2_0; its bytes are those of
-              // kPQ2_0
+  kQ2_0_128,  // PrismML's older layout, which has kQ2_0's GGUF id and kPQ2_0's bytes.
   kPQ2_0,
   kPTQ1_0,
   kTQ1_0,
@@ -50,7 +51,7 @@ struct TypeInfo {
   uint32_t gguf_id;
   int block_weights;
   int block_bytes;
-  int trailer_bytes = 0;  // after the tensor's last block
+  int trailer_bytes = 0;  // bytes after the tensor's last block
 };
 
 std::span<const TypeInfo> all_types();
@@ -58,7 +59,7 @@ const TypeInfo& type_info(Type type);
 std::optional<Type> type_from_name(std::string_view name);  // ignores case
 std::optional<Type> type_from_gguf_id(uint32_t id);         // 42 gives kQ2_0
 
-// `columns` must be a multiple of the type's block.
+// `columns` must be a multiple of the type's block_weights.
 size_t row_bytes(Type type, int64_t columns);
 size_t tensor_bytes(Type type, int64_t rows, int64_t columns);
 

@@ -11,7 +11,7 @@ PROCESSORS = {"neon": "cortex-a53", "neondot": "neoverse-n1"}
 TOO_LONG = "*a_long_context:*AnyThreadsBatchChunkingAndFusion*"
 
 # The two share every kernel but the multiply-adds, so only these run on both.
-PRODUCTS = "*/neon_products_*shapes:*/neon_outliers*:*/neon_saturated*:*/neon_embeddings*:*NumberOfTokens/neon"
+MATMULS = "*/neon_matmuls_*shapes:*/neon_outliers*:*/neon_saturated*:*/neon_embeddings*:*NumberOfTokens/neon"
 
 
 def emulated(build, isa):
@@ -37,7 +37,7 @@ def test_a_real_model_answers(processor, smol_gguf):
 
 
 def test_the_kernel_suite_without_the_dot_product(build):
-    assert len(emulated(build, "neon").kernel_tests(PRODUCTS)) == PRODUCTS.count(":") + 1
+    assert len(emulated(build, "neon").kernel_tests(MATMULS)) == MATMULS.count(":") + 1
 
 
 def test_the_kernel_suite_with_the_dot_product(build):

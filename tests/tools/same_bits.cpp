@@ -13,7 +13,7 @@
 namespace {
 
 using namespace onebit;
-using Logits = std::vector<float>;  // that follow the prompt and each token generated
+using Logits = std::vector<float>;  // the logits after the prompt and each generated token
 
 constexpr int kPromptTokens = 150;  // several pages, and several of the test models' windows
 
@@ -48,7 +48,7 @@ class Runner {
     engine_->submit(std::move(request));
   }
 
-  // Also finishes whatever else was submitted.
+  // Runs a request and returns its logits. Requests that were submitted earlier run alongside it.
   Logits run(std::vector<Token> tokens, Outcome* outcome = nullptr) {
     Logits logits;
     submit(std::move(tokens), &logits, outcome);

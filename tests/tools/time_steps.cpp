@@ -1,5 +1,5 @@
-// Times the steps that check a draft against plain ones. Each row has its logits and its own
-// recurrent state kept.
+// Times speculative decoding's verification steps, of ROWS tokens, against one-token decode steps.
+// Every row's logits and recurrent state are kept, as verification needs.
 //
 //   time_steps MODEL.gguf DEVICE ROWS...
 
@@ -19,7 +19,7 @@ using namespace onebit;
 constexpr int kMaxRows = 32;
 constexpr int kSteps = 64;
 
-// The median, over steps at the positions from 0 to twice their count.
+// Returns the median time of kSteps steps of `rows` tokens, at positions from 0 to 2 * kSteps.
 double microseconds(Executor& executor, int rows, bool recurrent) {
   std::vector<int32_t> ids(kMaxRows);
   std::iota(ids.begin(), ids.end(), 0);

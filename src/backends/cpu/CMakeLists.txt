@@ -1,9 +1,9 @@
-file(GLOB sources CONFIGURE_DEPENDS *.cpp)
+file(GLOB sources CONFIGURE_DEPENDS *.cpp tasks/*.cpp)
 onebit_library(cpu SOURCES ${sources} USES onebit_graph PRIVATE onebit_streaming)
-set_source_files_properties(reference.cpp recurrent_tasks.cpp rows.cpp PROPERTIES COMPILE_OPTIONS -O3)
+set_source_files_properties(reference.cpp tasks/recurrent_tasks.cpp tasks/rows.cpp PROPERTIES COMPILE_OPTIONS -O3)
 
-# add_instruction_set(NAME [APART] [FLAGS flags...] [BASE name SOURCES files...]) builds simd/ in a namespace of its own,
-# or only the files that it improves on its base: see simd/parts.h. With APART, a program must link onebit_NAME itself.
+# add_instruction_set(NAME [APART] [FLAGS flags...] [BASE name SOURCES files...]) compiles simd/ in a namespace of its own,
+# or with BASE only the SOURCES that differ from that set: see simd/parts.h. With APART, a program must link onebit_NAME itself.
 function(add_instruction_set name)
   cmake_parse_arguments(ARG APART BASE "FLAGS;SOURCES" ${ARGN})
   if(NOT ARG_BASE)
@@ -21,13 +21,13 @@ function(add_instruction_set name)
 endfunction()
 
 if(EMSCRIPTEN)
-  # After loop strength reduction, a constant offset is no longer part of its load but an instruction of its own.
+  # Loop strength reduction is off, because it turns the constant offset of each load into a separate instruction.
   set(wasm -msimd128 "SHELL:-mllvm -disable-lsr")
   add_instruction_set(wasm FLAGS ${wasm})
   add_instruction_set(wasmrelaxed APART FLAGS ${wasm} -mrelaxed-simd)
 elseif(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
   set(sets sse2 ssse3 avx2 avxvnni avx512)
-  if(ONEBIT_LOCAL)  # the best that this processor has, and the one that it extends
+  if(ONEBIT_LOCAL)  # build only this processor's best instruction set, and the one that it extends
     execute_process(COMMAND ${CMAKE_CXX_COMPILER} -march=native -dM -E -x c++ ${PROJECT_BINARY_DIR}/precompiled.cpp
       OUTPUT_VARIABLE macros COMMAND_ERROR_IS_FATAL ANY)
     if(macros MATCHES __AVX512VNNI__ AND macros MATCHES __AVX512VBMI__)

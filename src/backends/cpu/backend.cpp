@@ -1,3 +1,5 @@
+// The CPU's Backend: chooses the kernels, owns the thread pool and creates executors.
+
 #include "backends/cpu/backend.h"
 
 #include <algorithm>
@@ -48,7 +50,7 @@ class CpuBackend final : public Backend {
     if (const auto* linear = std::get_if<Linear>(&op)) {
       return {true,
               fmt::format("{}: {}", kernels.name,
-                          kernels.product(program.weights[linear->weight]->matrix.type)->name)};
+                          kernels.matmul(program.weights[linear->weight]->matrix.type)->name)};
     }
     const bool tuned = std::holds_alternative<Attention>(op) ||
                        std::holds_alternative<CacheWrite>(op) ||

@@ -1,13 +1,16 @@
+// Runs a step as one dispatch of the thread pool over the stages of a Schedule.
+
 #include "backends/cpu/executor.h"
 
 #include <algorithm>
 
-#include "backends/cpu/frame.h"
+#include "backends/cpu/tasks/frame.h"
 #include "os/file.h"
 
 namespace onebit::cpu {
 namespace {
 
+// The size of Workspace::floats: the most that any task needs.
 size_t workspace_float_bytes(const Program& program, const Limits& limits) {
   size_t floats = 0;
   for (const Value& value : program.values)
@@ -25,7 +28,8 @@ size_t workspace_float_bytes(const Program& program, const Limits& limits) {
   return round_up<size_t>(sizeof(float) * floats, 64);
 }
 
-// The plain step, or the drafting one. They take turns with the same scratch.
+// The main model or its draft head, with its schedule. The two never run at once, so they share the
+// arena and the workspaces.
 struct Part {
   Program program;
   Schedule schedule;
@@ -52,11 +56,11 @@ Parts make_parts(const Program& program, const Limits& limits, const Machine& ma
   return parts;
 }
 
-// Whether a task of the stage may read so much that the weights asked for before it are lost.
-bool fills_the_cache(const Frame& frame, const Stage& stage) {
+// Whether a task of the stage may read enough data to evict prefetched weights from the L2 cache.
+bool evicts_prefetched(const Frame& frame, const Stage& stage) {
   constexpr int kShortContext = 256;
   if (std::holds_alternative<Attention>(stage)) return frame.places[0].position > kShortContext;
-  return !std::holds_alternative<ProductStage>(stage) && !std::holds_alternative<RowStage>(stage);
+  return !std::holds_alternative<MatmulStage>(stage) && !std::holds_alternative<RowStage>(stage);
 }
 
 class CpuExecutor final : public Executor {
@@ -81,12 +85,12 @@ class CpuExecutor final : public Executor {
           frames_.emplace_back(Frame{part.program, machine.kernels, weights_, part.schedule, pages_,
                                      arena_.data(), pool_.size(), streamed_.get()});
       frame.places.resize(limits.rows);
-      frame.likeliest.resize(std::max(limits.outputs, pool_.size()));
+      frame.argmax.resize(std::max(limits.outputs, pool_.size()));
       frame.routes.ranks.resize(static_cast<size_t>(limits.rows) * kMaxExpertsUsed);
       frame.routes.groups.reserve(kMaxExperts + frame.routes.ranks.size() / kTileTokens);
       frame.routes.starts.reserve(kMaxExperts);
       for (int thread = 0; thread < pool_.size(); ++thread)
-        frame.lookaheads.push_back(plan_lookahead(frame, thread));
+        frame.prefetchers.push_back(plan_prefetch(frame, thread));
     }
   }
 
@@ -105,14 +109,14 @@ class CpuExecutor final : public Executor {
     }
     for (int thread = 0; thread < pool_.size(); ++thread) {
       workspaces_[thread].prepared_for = kNone;
-      workspaces_[thread].lookahead = &frame.lookaheads[thread];
-      frame.lookaheads[thread].begin_step();
+      workspaces_[thread].prefetcher = &frame.prefetchers[thread];
+      frame.prefetchers[thread].begin_step();
     }
     pool_.run(
         tasks_,
         [this, &frame](int index, int task, int thread) {
           const Stage& each = frame.schedule.stages[index];
-          if (fills_the_cache(frame, each)) frame.lookaheads[thread].forget();
+          if (evicts_prefetched(frame, each)) frame.prefetchers[thread].rewind();
           std::visit(
               [&](const auto& stage) {
                 run_task(frame, stage, {index, task, workspaces_[thread]});
@@ -120,14 +124,14 @@ class CpuExecutor final : public Executor {
               each);
         },
         [&frame](int index, int thread) {
-          return frame.count(Rows::kTokens) <= kMaxTokensForStrips &&
-                 frame.lookaheads[thread].ask_after(index);
+          return frame.count(Rows::kTokens) <= kMaxDecodeTokens &&
+                 frame.prefetchers[thread].prefetch_after(index);
         });
     if (streamed_) streamed_->check();
-    finish_choosing(frame);
+    finish_argmax(frame);
     const size_t outputs = batch.output_rows.size();
     const ValueId logits = frame.program.logits;
-    result_ = {{frame.likeliest.data(), outputs},
+    result_ = {{frame.argmax.data(), outputs},
                {frame.floats(logits, 0), outputs * frame.width(logits)}};
     copy_outputs(frame);
     result_.outputs = outputs_;
@@ -141,19 +145,19 @@ class CpuExecutor final : public Executor {
 
   std::vector<WeightId> mapped_weights() const override { return weights_.mapped(); }
 
-  void read_page(CacheId id, int32_t page, uint16_t* halves) override {
+  void read_page(CacheId id, int32_t page, uint16_t* fp16) override {
     const KvCache& cache = program_.caches[id];
     for (int head = 0; head < cache.kv_heads;
-         ++head, halves += page_fp16_count(cache) / cache.kv_heads) {
+         ++head, fp16 += page_fp16_count(cache) / cache.kv_heads) {
       pages_.kernels().read_page(pages_.head(id, head, page), cache.head_size, cache.latent == 0,
-                                 halves, workspaces_[0].floats);
+                                 fp16, workspaces_[0].floats);
     }
   }
-  void write_page(CacheId id, int32_t page, const uint16_t* halves) override {
+  void write_page(CacheId id, int32_t page, const uint16_t* fp16) override {
     const KvCache& cache = program_.caches[id];
     for (int head = 0; head < cache.kv_heads;
-         ++head, halves += page_fp16_count(cache) / cache.kv_heads) {
-      pages_.kernels().write_page(halves, cache.head_size, cache.latent == 0,
+         ++head, fp16 += page_fp16_count(cache) / cache.kv_heads) {
+      pages_.kernels().write_page(fp16, cache.head_size, cache.latent == 0,
                                   pages_.head(id, head, page), workspaces_[0].floats);
     }
   }
@@ -165,7 +169,7 @@ class CpuExecutor final : public Executor {
   }
 
  private:
-  // Rows in the arena are padded, and those of the ports are not.
+  // Copies the program's named inputs row by row, because rows in the arena are padded.
   static void copy_inputs(const Frame& frame) {
     for (size_t i = 0; i < frame.program.inputs.size(); ++i) {
       const ValueId value = frame.program.inputs[i].value;
@@ -191,13 +195,13 @@ class CpuExecutor final : public Executor {
   ThreadPool& pool_;
   const Weights weights_;
   const Parts parts_;
-  const Pages pages_;
+  const KvMemory pages_;
   HostBuffer arena_;
   HostBuffer work_;
   std::unique_ptr<ExpertCache> streamed_;
-  std::vector<Frame> frames_;  // for each part
+  std::vector<Frame> frames_;  // the main model's, then the draft head's if there is one
   std::vector<Workspace> workspaces_;
-  std::vector<int> tasks_;                   // for each stage
+  std::vector<int> tasks_;                   // each stage's task count in this step
   std::vector<std::vector<float>> outputs_;  // for each of Program::outputs
   StepResult result_;
 };
@@ -208,14 +212,14 @@ MemoryNeeds executor_needs(const Program& program, const Limits& limits, const M
   const Parts parts = make_parts(program, limits, machine, false);
   return {.weights = Weights::bytes(program, machine.kernels, limits.expert_bytes > 0) +
                      limits.expert_bytes,
-          .cache = Pages::bytes(program, limits, machine.kernels),
+          .cache = KvMemory::bytes(program, limits, machine.kernels),
           .scratch = parts.arena_bytes + parts.workspace_bytes * machine.pool.size()};
 }
 
 size_t min_expert_bytes(const Program& program, const Machine& machine) {
   if (os::kMapsAreCopies) return 0;  // a browser has no disk to stream from
-  const size_t entry =
-      expert_entry_bytes(program, machine.kernels);  // 0 also for kernels that pack nothing
+  // The size is 0 for a model without experts, and for kernels that do not repack weights.
+  const size_t entry = expert_entry_bytes(program, machine.kernels);
   return entry == 0 ? 0 : ExpertCache::min_bytes(program, entry);
 }
 

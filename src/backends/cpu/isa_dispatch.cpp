@@ -1,5 +1,6 @@
-// Which kernels each instruction set has. This file is built for any processor of its architecture.
-// What it declares is that of simd/parts.h.
+// Detects the processor's instruction sets and assembles a kernel table for each. This file must
+// run on any processor of its architecture, so it is built without ISA flags. It redeclares what
+// simd/parts.h declares in each instruction set's namespace.
 
 #include "backends/cpu/isa_dispatch.h"
 
@@ -11,21 +12,22 @@
 
 namespace onebit::cpu {
 
-using Family = const ProductKernel*(Type type);
+using MatmulLookup = const MatmulKernel*(Type type);
 
-// The product of the first family that has the type, or else the base's.
-template <const Kernels& kBase, Family... kFamilies>
-const ProductKernel* product_of(Type type) {
-  const ProductKernel* found = nullptr;
-  ((found = found != nullptr ? found : kFamilies(type)), ...);
-  return found != nullptr ? found : kBase.product(type);
+// Returns the kernel from the first of kLookups that handles the type, or else that of kBase.
+template <const Kernels& kBase, MatmulLookup... kLookups>
+const MatmulKernel* matmul_of(Type type) {
+  const MatmulKernel* found = nullptr;
+  ((found = found != nullptr ? found : kLookups(type)), ...);
+  return found != nullptr ? found : kBase.matmul(type);
 }
 
-template <const Kernels& kBase, Family... kFamilies>
+// Returns a copy of kBase that prefers the matmul kernels of kLookups.
+template <const Kernels& kBase, MatmulLookup... kLookups>
 Kernels extended(const char* name, decltype(Kernels::read) read = kBase.read) {
   Kernels kernels = kBase;
   kernels.name = name;
-  kernels.product = product_of<kBase, kFamilies...>;
+  kernels.matmul = matmul_of<kBase, kLookups...>;
   kernels.read = read;
   return kernels;
 }
@@ -42,10 +44,10 @@ namespace for_avx2 {
 extern const Kernels kKernels;
 }
 namespace for_avxvnni {
-Family dot_product;
+MatmulLookup dot_matmul;
 }
 namespace for_avx512 {
-Family table_product, dot_product, float_product;
+MatmulLookup lut_matmul, dot_matmul, float_matmul;
 uint64_t read(const uint8_t* data, size_t bytes);
 }  // namespace for_avx512
 
@@ -59,21 +61,21 @@ bool has_avx512() {
 }
 
 bool has_amx() {
-  constexpr unsigned kTilesOfBytes = 3U << 24;
+  constexpr unsigned kAmxTileAndInt8 = 3U << 24;
   unsigned edx = 0;
   unsigned unused = 0;
   return __get_cpuid_count(7, 0, &unused, &unused, &unused, &edx) != 0 &&
-         (edx & kTilesOfBytes) == kTilesOfBytes && os::request_amx();
+         (edx & kAmxTileAndInt8) == kAmxTileAndInt8 && os::request_amx();
 }
 
-const ProductKernel* amx_product(Type type) {
-  const ProductKernel* found = for_avx512::dot_product(type);
+const MatmulKernel* amx_matmul(Type type) {
+  const MatmulKernel* found = for_avx512::dot_matmul(type);
   return found != nullptr ? found->with_amx : nullptr;
 }
 #endif
 
 #ifdef ONEBIT_HAS_AVXVNNI
-// By CPUID, because not every compiler's __builtin_cpu_supports knows AVX-VNNI.
+// Reads CPUID directly, because not every compiler's __builtin_cpu_supports knows AVX-VNNI.
 bool has_avx_vnni() {
   unsigned eax = 0;
   unsigned unused = 0;
@@ -83,25 +85,25 @@ bool has_avx_vnni() {
 
 }  // namespace
 
-// The build defines ONEBIT_HAS_* for each instruction set that it has: all, unless it is local.
+// The build defines ONEBIT_HAS_* for each instruction set that it compiles: all of them, unless
+// ONEBIT_LOCAL is set.
 std::vector<const Kernels*> usable_kernels() {
   std::vector<const Kernels*> usable;
   // Every processor with AVX2 and FMA also has F16C.
   [[maybe_unused]] const bool avx2 =
       __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma");
 #ifdef ONEBIT_HAS_AVX512
-  using for_avx512::table_product, for_avx512::dot_product, for_avx512::float_product;
-  static const Kernels kAvx512 =
-      extended<for_avx2::kKernels, table_product, dot_product, float_product>("avx512",
-                                                                              for_avx512::read);
+  using for_avx512::lut_matmul, for_avx512::dot_matmul, for_avx512::float_matmul;
+  static const Kernels kAvx512 = extended<for_avx2::kKernels, lut_matmul, dot_matmul, float_matmul>(
+      "avx512", for_avx512::read);
   static const Kernels kAmx =
-      extended<for_avx2::kKernels, amx_product, table_product, dot_product, float_product>(
+      extended<for_avx2::kKernels, amx_matmul, lut_matmul, dot_matmul, float_matmul>(
           "amx", for_avx512::read);
   if (avx2 && has_avx512() && has_amx()) usable.push_back(&kAmx);
   if (avx2 && has_avx512()) usable.push_back(&kAvx512);
 #endif
 #ifdef ONEBIT_HAS_AVXVNNI
-  static const Kernels kAvxVnni = extended<for_avx2::kKernels, for_avxvnni::dot_product>("avxvnni");
+  static const Kernels kAvxVnni = extended<for_avx2::kKernels, for_avxvnni::dot_matmul>("avxvnni");
   if (avx2 && has_avx_vnni()) usable.push_back(&kAvxVnni);
 #endif
 #ifdef ONEBIT_HAS_AVX2
@@ -121,11 +123,11 @@ namespace for_neon {
 extern const Kernels kKernels;
 }
 namespace for_neondot {
-Family dot_product;
+MatmulLookup dot_matmul;
 }
 
 std::vector<const Kernels*> usable_kernels() {
-  static const Kernels kNeonDot = extended<for_neon::kKernels, for_neondot::dot_product>("neondot");
+  static const Kernels kNeonDot = extended<for_neon::kKernels, for_neondot::dot_matmul>("neondot");
   if (os::has_arm_dot_product()) return {&kNeonDot, &for_neon::kKernels, &kReferenceKernels};
   return {&for_neon::kKernels, &kReferenceKernels};
 }
@@ -135,8 +137,8 @@ std::vector<const Kernels*> usable_kernels() {
 namespace for_wasm {
 extern const Kernels kKernels;
 }
-// A module with an instruction that the browser lacks does not load, so only one that links these
-// has them.
+// A browser refuses a module with an instruction that it lacks. So the relaxed SIMD kernels are a
+// weak symbol, which is null unless the module links them.
 namespace for_wasmrelaxed {
 [[gnu::weak]] extern const Kernels kKernels;
 }

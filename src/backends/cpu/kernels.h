@@ -1,8 +1,8 @@
 #pragma once
 
-// What an instruction set provides. Every kernel computes a token's result by one fixed sequence of
-// roundings, however many tokens come with it, so results depend on neither the batch nor the
-// threads.
+// The table of kernels that each instruction set provides. Every kernel computes a token's result
+// by one fixed sequence of roundings, however many tokens come with it, so results depend on
+// neither the batch nor the thread count.
 
 #include <cstddef>
 #include <cstdint>
@@ -11,24 +11,26 @@
 
 namespace onebit::cpu {
 
-constexpr int kStripRows =
-    64;  // matrices are packed in strips of this many rows, the last padded with zeros
-constexpr int kTileRows = 128;    // one call of a product covers at most this many rows
-constexpr int kTileTokens = 128;  // and this many tokens
+// Weights are repacked in row panels of this many rows. The last panel is padded with zeros.
+constexpr int kPanelRows = 64;
+constexpr int kTileRows = 128;    // the most weight rows in one call of a matmul kernel
+constexpr int kTileTokens = 128;  // the most tokens in one call of a matmul kernel
 
-// The form in which a product wants each token's activations. A NaN or an infinity among them
-// spoils the result.
+// How a matmul kernel wants each token's activations: quantized, as lookup tables, or as floats. A
+// NaN or an infinity among the activations must make the result non-finite.
 struct InputFormat {
   size_t (*bytes)(int columns);
   void (*prepare)(const float* values, int columns, uint8_t* out);  // `out` is aligned to 64 bytes
 };
 
-// The weights that a product with one token asks for as it goes: `bytes` from `first` on, and then
-// from `second` on.
-struct Ahead {
-  static constexpr int kDistance =
-      16384;  // with memory busy, 4 KiB was a fifth slower and 32 KiB a tenth
-  static constexpr int kFullPace = 256;  // a byte for each byte multiplied
+// The weights that a matvec prefetches as it runs: `bytes` from `first` on, and then from `second`
+// on.
+struct PrefetchRange {
+  // Bytes between the weights being multiplied and those being prefetched. With memory saturated, 4
+  // KiB was a fifth slower and 32 KiB a tenth.
+  static constexpr int kDistance = 16384;
+  // The `pace` at which one byte is prefetched for each byte multiplied.
+  static constexpr int kFullPace = 256;
 
   const uint8_t* first = nullptr;
   size_t bytes = SIZE_MAX;
@@ -36,75 +38,86 @@ struct Ahead {
   int pace = kFullPace;
 };
 
-struct ProductTile {
+// One call of a matmul kernel: up to kTileRows weight rows times up to kTileTokens tokens.
+struct MatmulTile {
   const Matrix* source;
-  const uint8_t* strips;  // the packed strip of `first_row` and those after it
+  const uint8_t* panels;  // the row panel of `first_row`, followed by the later ones
   int first_row;
   int rows;
   int columns;
-  const uint8_t* inputs;  // prepared, one for each token
+  const uint8_t* inputs;  // one for each token, in the kernel's InputFormat
   size_t input_stride;
   int tokens;
-  float* sums;  // out: [tokens][kTileRows], aligned; a packed product leaves out the tensor's scale
-  float* work;  // `columns` floats
-  Ahead ahead;
+  // Output: [tokens][kTileRows], aligned. Kernels that repack weights do not apply tensor_scale().
+  float* sums;
+  float* work;  // scratch for `columns` floats
+  PrefetchRange ahead;
 };
 
-// With no `pack`, the product reads the file's own bytes.
-struct ProductKernel {
+// The matmul for one tensor type, with the functions for its weight layout. If `pack` is null, the
+// kernel reads the file's own bytes.
+struct MatmulKernel {
   const char* name;
   const InputFormat* input;
-  void (*multiply)(const ProductTile& tile);
-  size_t (*strip_bytes)(int columns);
-  // Says whether it met the two-bit code for +2, which ternary models never hold.
-  bool (*pack)(const Matrix& matrix, int first_row, int rows, uint8_t* zeroed_strip);
-  void (*unpack_row)(const uint8_t* strip, int columns, int row, float* out);
-  const InputFormat* input_for_twos =
-      nullptr;  // needed if so: as large as `input`, with half its precision
-  const ProductKernel* with_amx = nullptr;  // the same bits from the same strips and inputs
+  void (*multiply)(const MatmulTile& tile);
+  size_t (*panel_bytes)(int columns);
+  // Repacks rows into one panel. Returns whether any weight has the two-bit code for +2, which is
+  // valid but occurs in no ternary model.
+  bool (*pack)(const Matrix& matrix, int first_row, int rows, uint8_t* zeroed_panel);
+  void (*unpack_row)(const uint8_t* panel, int columns, int row, float* out);
+  // Replaces `input` if pack() found a +2. It has the same size, twice the range and half the
+  // precision.
+  const InputFormat* input_for_twos = nullptr;
+  // An AMX version that takes the same panels and inputs and gives bit-identical results.
+  const MatmulKernel* with_amx = nullptr;
 
   const InputFormat* input_format(bool twos) const {
     return twos && input_for_twos != nullptr ? input_for_twos : input;
   }
 };
 
-// Up to six queries that read the same key head of the same sequence.
+// One call of the attention kernel: up to six queries of one sequence that share a KV head.
 struct AttentionTile {
   static constexpr int kMaxQueries = 6;
   int count;
   const float* queries[kMaxQueries];
   float* outputs[kMaxQueries];
-  int starts[kMaxQueries];  // each sees the positions from its start to before its end; both ascend
+  // Query i attends to positions [starts[i], ends[i]). Both arrays ascend.
+  int starts[kMaxQueries];
   int ends[kMaxQueries];
   int head_size;
-  int latent;  // as in PagedCache
+  int latent;  // as KvCache::latent
   float scale;
   float soft_cap;
-  const uint8_t* head;  // this head's part of page 0
+  const uint8_t* head;  // this KV head's part of page 0
   size_t page_stride;
   const int32_t* pages;
-  float* work;  // aligned
+  float* work;  // aligned scratch of work_floats() floats
 
   static constexpr size_t work_floats(size_t longest, size_t head_size) {
     return kMaxQueries * (longest + kPageTokens) + (kMaxQueries + kPageTokens) * (head_size + 16);
   }
 };
 
+// The kernels for one KV cache type. A `head_page` is one KV head's part of one page.
 struct CacheKernels {
-  size_t (*head_page_bytes)(int head_size, bool has_values);  // one head's part of one page
-  // `value` is null for a latent cache.
+  size_t (*head_page_bytes)(int head_size, bool has_values);
+  // Stores one token's key and value at position `slot` of a page. `value` is null for a latent
+  // cache.
   void (*write_head)(const float* key, const float* value, int head_size, int slot,
                      uint8_t* head_page);
   void (*attend)(const AttentionTile& tile);
 
-  // A whole head of a page, as in Executor::read_page. `work` is as for attend().
-  void (*read_page)(const uint8_t* head_page, int head_size, bool has_values, uint16_t* halves,
+  // Convert a head_page to and from the FP16 form of Executor::read_page. `work` is as in
+  // AttentionTile.
+  void (*read_page)(const uint8_t* head_page, int head_size, bool has_values, uint16_t* fp16,
                     float* work);
-  void (*write_page)(const uint16_t* halves, int head_size, bool has_values, uint8_t* head_page,
+  void (*write_page)(const uint16_t* fp16, int head_size, bool has_values, uint8_t* head_page,
                      float* work);
 };
 
-// One head and one token of GatedDelta, with the query and key already scaled. `from` may be `to`.
+// The arguments of GatedDelta for one head and one token. The query and key are already scaled.
+// `from` and `to` are the state before and after, [key_size][value_size], and may alias.
 struct DeltaStep {
   int key_size;
   int value_size;
@@ -120,16 +133,17 @@ struct DeltaStep {
 
 struct Kernels {
   const char* name;
-  const ProductKernel* (*product)(Type type);
-  void (*gated)(Activation activation, const float* gate, const float* up, int count,
-                float* out);                       // `up` may be null
-  const CacheKernels* (*cache)(KvCacheType type);  // null if there is none
+  const MatmulKernel* (*matmul)(Type type);
+  // out = activation(gate) * up. `up` may be null.
+  void (*gated)(Activation activation, const float* gate, const float* up, int count, float* out);
+  const CacheKernels* (*cache)(KvCacheType type);  // null for an unsupported type
 
-  // Reads every byte, as fast as this instruction set can. `bytes` is a multiple of 256.
+  // Reads every byte as fast as possible, to measure memory bandwidth, and returns a checksum.
+  // `bytes` is a multiple of 256.
   uint64_t (*read)(const uint8_t* data, size_t bytes);
 
   void (*exponentials)(float* values, int count);
-  void (*hadamard)(float* values, int count);  // normalised; `count` is a power of two
+  void (*hadamard)(float* values, int count);  // orthonormal; `count` is a power of two
   void (*delta)(const DeltaStep& step);
 };
 

@@ -2,8 +2,8 @@
 
 namespace onebit::cpu {
 
-Pages::Layout Pages::lay_out(const Program& program, const Limits& limits,
-                             const CacheKernels& kernels) {
+KvMemory::Layout KvMemory::lay_out(const Program& program, const Limits& limits,
+                                   const CacheKernels& kernels) {
   Layout layout{.caches = std::vector<Layout::Cache>(program.caches.size())};
   for (const bool windowed : {false, true}) {
     uint64_t page_bytes = 0;
@@ -29,11 +29,11 @@ Pages::Layout Pages::lay_out(const Program& program, const Limits& limits,
   return layout;
 }
 
-uint64_t Pages::bytes(const Program& program, const Limits& limits, const Kernels& kernels) {
+uint64_t KvMemory::bytes(const Program& program, const Limits& limits, const Kernels& kernels) {
   return lay_out(program, limits, *kernels.cache(limits.cache_type)).bytes;
 }
 
-Pages::Pages(const Program& program, const Limits& limits, const Kernels& kernels)
+KvMemory::KvMemory(const Program& program, const Limits& limits, const Kernels& kernels)
     : kernels_(*kernels.cache(limits.cache_type)),
       layout_(lay_out(program, limits, kernels_)),
       memory_(layout_.bytes) {}

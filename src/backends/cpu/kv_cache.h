@@ -1,5 +1,7 @@
 #pragma once
 
+// The memory of the paged KV cache and of the recurrent states.
+
 #include <vector>
 
 #include "backends/cpu/kernels.h"
@@ -7,12 +9,12 @@
 
 namespace onebit::cpu {
 
-// All that sequences keep between steps. A page holds every head of every cache of its pool, and a
-// slot every state, so the memory in use grows with the tokens and the sequences and with nothing
-// else.
-class Pages {
+// One allocation with the full-attention pages, the sliding-window pages and the state slots. A
+// page holds every KV head of every layer of its pool, and a slot every recurrent state, so the
+// memory touched grows only with the number of tokens and sequences.
+class KvMemory {
  public:
-  Pages(const Program& program, const Limits& limits, const Kernels& kernels);
+  KvMemory(const Program& program, const Limits& limits, const Kernels& kernels);
 
   static uint64_t bytes(const Program& program, const Limits& limits, const Kernels& kernels);
 
@@ -35,7 +37,7 @@ class Pages {
     std::vector<Cache> caches;
     std::vector<size_t> states;
     size_t slot_stride = 0;
-    uint64_t bytes = 0;  // if this fits a size_t, so does all of the above
+    uint64_t bytes = 0;  // the total; if it fits a size_t, so does every offset
   };
 
   static Layout lay_out(const Program& program, const Limits& limits, const CacheKernels& kernels);

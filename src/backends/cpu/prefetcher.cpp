@@ -5,51 +5,57 @@
 namespace onebit::cpu {
 namespace {
 
-constexpr size_t kMaxLead = 256 << 10;  // a part of the second-level cache
+// The most bytes to prefetch at a barrier. They must fit in the L2 cache with room to spare.
+constexpr size_t kMaxLead = 256 << 10;
 
 }  // namespace
 
-void Lookahead::add_strip(int task, const uint8_t* data, size_t bytes) {
-  const uint64_t start = strips_.empty() ? 0 : strips_.back().end;
-  strips_.push_back({task, data, start, start + bytes});
-  stage_ends_.back() = strips_.size();
+void Prefetcher::add_panel(int task, const uint8_t* data, size_t bytes) {
+  const uint64_t start = panels_.empty() ? 0 : panels_.back().end;
+  panels_.push_back({task, data, start, start + bytes});
+  stage_ends_.back() = panels_.size();
 }
 
-Ahead Lookahead::ask(size_t bytes, int pace) {
-  asked_ = std::min(asked_, strips_.back().end - 1);
-  while (strips_[asked_strip_].end <= asked_) ++asked_strip_;
-  const Strip& strip = strips_[asked_strip_];
-  const Ahead ahead{strip.data + (asked_ - strip.start), static_cast<size_t>(strip.end - asked_),
-                    strips_[asked_strip_ + 1 < strips_.size() ? asked_strip_ + 1 : 0].data, pace};
-  asked_ += bytes / 64 * 64;
+PrefetchRange Prefetcher::advance(size_t bytes, int pace) {
+  cursor_ = std::min(cursor_, panels_.back().end - 1);
+  while (panels_[cursor_panel_].end <= cursor_) ++cursor_panel_;
+  const Panel& panel = panels_[cursor_panel_];
+  const PrefetchRange ahead{
+      panel.data + (cursor_ - panel.start), static_cast<size_t>(panel.end - cursor_),
+      panels_[cursor_panel_ + 1 < panels_.size() ? cursor_panel_ + 1 : 0].data, pace};
+  cursor_ += bytes / 64 * 64;
   return ahead;
 }
 
-Ahead Lookahead::during(int stage, int task, const uint8_t* data) {
-  // A thread's own tasks come in order, though others may have taken some.
+PrefetchRange Prefetcher::range_for(int stage, int task, const uint8_t* data) {
+  // Skip to this task's panels. A thread runs its own tasks in order, but other threads may have
+  // stolen some.
   size_t at = std::max(multiplied_, stage == 0 ? 0 : stage_ends_[stage - 1]);
-  while (at < stage_ends_[stage] && strips_[at].task < task) ++at;
+  while (at < stage_ends_[stage] && panels_[at].task < task) ++at;
   multiplied_ = at;
-  // Nothing of another thread's task is on its way yet, so it is asked for from close by.
-  if (at == stage_ends_[stage] || strips_[at].task != task) return {data + Ahead::kDistance / 4};
-  const Strip* strip = &strips_[strips_[at].data == data ? at : at + 1];  // a task has one or two
+  // None of a stolen task's weights have been prefetched, so it uses a shorter distance.
+  if (at == stage_ends_[stage] || panels_[at].task != task)
+    return {data + PrefetchRange::kDistance / 4};
+  // A task has one panel, or two for a fused gate and up.
+  const Panel* panel = &panels_[panels_[at].data == data ? at : at + 1];
 
-  // A lead that was won by waiting is spent by asking at half the pace, so that the kernel can
-  // outrun the memory.
-  const uint64_t bytes = strip->end - strip->start;
-  asked_ = std::max(asked_, strip->start + Ahead::kDistance);
-  const uint64_t spent = std::min(asked_ - strip->start - Ahead::kDistance, bytes / 2);
-  return ask(bytes - spent, static_cast<int>((bytes - spent) * Ahead::kFullPace / bytes));
+  // If the cursor got further ahead at a barrier, prefetch at down to half the pace until that lead
+  // is used up. Meanwhile the kernel can run faster than memory.
+  const uint64_t bytes = panel->end - panel->start;
+  cursor_ = std::max(cursor_, panel->start + PrefetchRange::kDistance);
+  const uint64_t spent = std::min(cursor_ - panel->start - PrefetchRange::kDistance, bytes / 2);
+  return advance(bytes - spent,
+                 static_cast<int>((bytes - spent) * PrefetchRange::kFullPace / bytes));
 }
 
-bool Lookahead::ask_after(int stage) {
+bool Prefetcher::prefetch_after(int stage) {
   constexpr size_t kPieceBytes = 512;
-  if (stage_ends_[stage] == strips_.size()) return false;
-  const uint64_t next = strips_[stage_ends_[stage]].start;
-  asked_ = std::max(asked_, next);
-  asked_strip_ = std::max(asked_strip_, stage_ends_[stage]);
-  if (asked_ + kPieceBytes > std::min(next + kMaxLead, strips_.back().end)) return false;
-  const uint8_t* from = ask(kPieceBytes, 0).first;
+  if (stage_ends_[stage] == panels_.size()) return false;
+  const uint64_t next = panels_[stage_ends_[stage]].start;
+  cursor_ = std::max(cursor_, next);
+  cursor_panel_ = std::max(cursor_panel_, stage_ends_[stage]);
+  if (cursor_ + kPieceBytes > std::min(next + kMaxLead, panels_.back().end)) return false;
+  const uint8_t* from = advance(kPieceBytes, 0).first;
   for (size_t line = 0; line < kPieceBytes; line += 64) __builtin_prefetch(from + line, 0, 2);
   return true;
 }

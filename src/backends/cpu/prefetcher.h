@@ -1,8 +1,9 @@
 #pragma once
 
-// Keeps the memory busy for one thread while it decodes. It lists the strips of that thread's share
-// of every stage, and knows how far along them the weights have been asked for: by the kernels as
-// they multiply, or while the thread waits.
+// Weight prefetching for decode, which is bound by memory bandwidth. Each thread has a Prefetcher
+// that lists the row panels of its share of every stage, with a cursor at the next byte to
+// prefetch. The matvec kernels advance the cursor, and so does the thread while it waits at a
+// barrier.
 
 #include <vector>
 
@@ -10,37 +11,41 @@
 
 namespace onebit::cpu {
 
-class alignas(64) Lookahead {
+class alignas(64) Prefetcher {
  public:
-  // For each stage in turn, with the strips in the order in which they are multiplied.
-  void add_stage() { stage_ends_.push_back(strips_.size()); }
-  void add_strip(int task, const uint8_t* data, size_t bytes);
+  // Setup: call add_stage() for each stage, then add_panel() for its panels in the order in which
+  // they are multiplied.
+  void add_stage() { stage_ends_.push_back(panels_.size()); }
+  void add_panel(int task, const uint8_t* data, size_t bytes);
 
-  void begin_step() { multiplied_ = 0, forget(); }
-  // After work that may have filled the cache with something else.
-  void forget() { asked_ = 0, asked_strip_ = multiplied_; }
+  void begin_step() { multiplied_ = 0, rewind(); }
+  // Moves the cursor back to the current panel. Call it when other work may have evicted the
+  // prefetched weights.
+  void rewind() { cursor_ = 0, cursor_panel_ = multiplied_; }
 
-  // What to ask for while multiplying the strip at `data`.
-  Ahead during(int stage, int task, const uint8_t* data);
+  // Returns what the kernel should prefetch while it multiplies the panel at `data`.
+  PrefetchRange range_for(int stage, int task, const uint8_t* data);
 
-  // Asks for a little of what follows the stage. False once there is no more worth asking for.
-  bool ask_after(int stage);
+  // Prefetches a few cache lines of the weights that follow the stage. Returns false when there are
+  // none left, or the cursor is far enough ahead.
+  bool prefetch_after(int stage);
 
  private:
-  struct Strip {
+  struct Panel {
     int task;
     const uint8_t* data;
-    uint64_t start;  // the bytes of all strips before it
+    uint64_t start;  // the total bytes of the earlier panels
     uint64_t end;
   };
 
-  Ahead ask(size_t bytes, int pace);
+  // Returns the range that starts at the cursor, and moves the cursor on by `bytes`.
+  PrefetchRange advance(size_t bytes, int pace);
 
-  std::vector<Strip> strips_;
-  std::vector<size_t> stage_ends_;  // in strips_
-  size_t multiplied_ = 0;           // no strip before it is still to come
-  uint64_t asked_ = 0;
-  size_t asked_strip_ = 0;  // none before it ends after asked_
+  std::vector<Panel> panels_;
+  std::vector<size_t> stage_ends_;  // for each stage, the index in panels_ past its last
+  size_t multiplied_ = 0;           // panels before this index are done
+  uint64_t cursor_ = 0;
+  size_t cursor_panel_ = 0;  // panels before this index end at or before cursor_
 };
 
 }  // namespace onebit::cpu

@@ -1,5 +1,5 @@
-// Portable kernels that decode weights exactly and round nothing. Every other kernel is judged
-// against these.
+// Portable scalar kernels that decode weights exactly and quantize neither activations nor the KV
+// cache. They read weights in the file's layout. Every other kernel is tested against these.
 
 #include <algorithm>
 #include <cmath>
@@ -7,14 +7,14 @@
 #include <numbers>
 
 #include "backends/cpu/kernels.h"
-#include "backends/cpu/rows.h"
+#include "backends/cpu/tasks/rows.h"
 #include "base/half.h"
 #include "quant/decode.h"
 
 namespace onebit::cpu {
 namespace {
 
-void multiply(const ProductTile& tile) {
+void multiply(const MatmulTile& tile) {
   for (int row = 0; row < tile.rows; ++row) {
     decode_row(*tile.source, tile.first_row + row, tile.work);
     for (int token = 0; token < tile.tokens; ++token) {
@@ -24,7 +24,7 @@ void multiply(const ProductTile& tile) {
   }
 }
 
-constexpr ProductKernel kProduct{"exact weights x f32", &kFloatInput, multiply};
+constexpr MatmulKernel kMatmul{"exact weights x f32", &kFloatInput, multiply};
 
 float activated(Activation activation, float x) {
   switch (activation) {
@@ -36,7 +36,8 @@ float activated(Activation activation, float x) {
              (1 +
               std::tanh(std::sqrt(2 / std::numbers::pi_v<float>) * (x + 0.044715F * x * x * x)));
     case Activation::kSigmoid: return 1 / (1 + std::exp(-x));
-    case Activation::kTanh: return std::tanh(x) + 0 * x;  // a soft cap must hide no overflow
+    // 0 * x turns an infinity into a NaN, so that a soft cap cannot hide an overflow.
+    case Activation::kTanh: return std::tanh(x) + 0 * x;
     case Activation::kRelu: return std::max(x, 0.0F);
     case Activation::kIdentity: break;
   }
@@ -78,7 +79,7 @@ void delta(const DeltaStep& step) {
     add_scaled(step.to + k * size, step.query[k], size, step.out);
 }
 
-// All keys, and then any values.
+// The floats in one head's part of a page: all the keys, then any values.
 int page_floats(int head_size, bool has_values) {
   return (has_values ? 2 : 1) * head_size * kPageTokens;
 }
@@ -119,19 +120,20 @@ void attend(const AttentionTile& tile) {
   }
 }
 
-void read_page(const uint8_t* head_page, int head_size, bool has_values, uint16_t* halves,
+void read_page(const uint8_t* head_page, int head_size, bool has_values, uint16_t* fp16,
                float* /*work*/) {
   const auto* floats = reinterpret_cast<const float*>(head_page);
-  std::transform(floats, floats + page_floats(head_size, has_values), halves, float_to_half);
+  std::transform(floats, floats + page_floats(head_size, has_values), fp16, float_to_half);
 }
 
-void write_page(const uint16_t* halves, int head_size, bool has_values, uint8_t* head_page,
+void write_page(const uint16_t* fp16, int head_size, bool has_values, uint8_t* head_page,
                 float* /*work*/) {
-  std::transform(halves, halves + page_floats(head_size, has_values),
+  std::transform(fp16, fp16 + page_floats(head_size, has_values),
                  reinterpret_cast<float*>(head_page), half_to_float);
 }
 
-// Floats stand in for halves, but not for bytes: whoever asks for those wants the memory saved.
+// FP32 storage stands in for an F16 KV cache. Q8 is refused, because whoever asks for it wants the
+// memory saved.
 const CacheKernels* cache(KvCacheType type) {
   static constexpr CacheKernels kFloats{head_page_bytes, write_head, attend, read_page, write_page};
   return type == KvCacheType::kF16 ? &kFloats : nullptr;
@@ -151,6 +153,6 @@ const InputFormat kFloatInput{[](int columns) { return sizeof(float) * columns; 
                               }};
 
 const Kernels kReferenceKernels{
-    "reference", [](Type) { return &kProduct; }, gated, cache, read, exponentials, hadamard, delta};
+    "reference", [](Type) { return &kMatmul; }, gated, cache, read, exponentials, hadamard, delta};
 
 }  // namespace onebit::cpu

@@ -23,21 +23,21 @@ class Scheduler {
   Schedule run() {
     for (const Value& value : program_.values) add_buffer(value.rows, sizeof(float) * value.width);
     for (RopeId id = 0; id < static_cast<RopeId>(program_.ropes.size()); ++id) {
-      const BufferId turns =
+      const BufferId cos_sin =
           add_buffer(Rows::kTokens, 2 * sizeof(float) * program_.ropes[id].frequencies.size());
-      schedule_.turns.push_back(turns);
-      add_row_op(Rows::kTokens, Turns{id, turns});
-      use(turns);
+      schedule_.cos_sin.push_back(cos_sin);
+      add_row_op(Rows::kTokens, RopeCosSin{id, cos_sin});
+      use(cos_sin);
     }
     for (const Port& input : program_.inputs)
       lifetimes_[input.value].first = lifetimes_[input.value].last = 0;
     for (size_t index = 0; index < program_.nodes.size();) index += add_nodes(index);
-    schedule_.stages.emplace_back(Choose{});
+    schedule_.stages.emplace_back(Argmax{});
     use(program_.logits);
     for (const Port& output : program_.outputs) use(output.value);
 
     for (Lifetime& lifetime : lifetimes_) {
-      if (lifetime.first == kNone) lifetime.bytes = 0;  // fused away
+      if (lifetime.first == kNone) lifetime.bytes = 0;  // fusion removed every use of this value
     }
     const ScratchPlan plan = plan_scratch(lifetimes_);
     for (size_t id = 0; id < lifetimes_.size(); ++id)
@@ -49,12 +49,12 @@ class Scheduler {
  private:
   BufferId add_buffer(Rows rows, size_t row_bytes, int copies = 1) {
     const auto id = static_cast<BufferId>(schedule_.buffers.size());
-    const size_t stride =
-        id == program_.logits ? row_bytes : padded_stride(row_bytes);  // logits go out as one array
+    // Logits are not padded, because the caller reads them as one array.
+    const size_t stride = id == program_.logits ? row_bytes : padded_stride(row_bytes);
     schedule_.buffers.push_back({rows, stride});
-    const uint64_t bytes =
-        uint64_t{stride} * copies * (rows == Rows::kTokens ? limits_.rows : limits_.outputs);
-    // Past a 32-bit address space it stays too large, and is refused when it is placed.
+    const int max_rows = rows == Rows::kTokens ? limits_.rows : limits_.outputs;
+    const uint64_t bytes = uint64_t{stride} * copies * max_rows;
+    // On a 32-bit system an oversized buffer is clamped, not wrapped, so that placing it fails.
     lifetimes_.push_back(
         {static_cast<size_t>(std::min<uint64_t>(bytes, SIZE_MAX - 4096)), kNone, kNone});
     return id;
@@ -62,10 +62,10 @@ class Scheduler {
 
   const Matrix& matrix(WeightId id) const { return program_.weights[id]->matrix; }
   const InputFormat* format_of(WeightId id) const {
-    return kernels_.product(matrix(id).type)->input_format(options_.twos);
+    return kernels_.matmul(matrix(id).type)->input_format(options_.twos);
   }
 
-  // Notes that the newest stage reads or writes the buffer.
+  // Extends the buffer's lifetime to the newest stage, which reads or writes it.
   void use(BufferId id) {
     Lifetime& lifetime = lifetimes_[id];
     lifetime.last = static_cast<int>(schedule_.stages.size()) - 1;
@@ -77,6 +77,7 @@ class Scheduler {
     if (op_output(op) != kNone) use(op_output(op));
   }
 
+  // Returns how many independent parts the op's columns split into.
   int slices_of(const RowOp& op) const {
     constexpr int kMinColumns = 128;
     const auto in_units = [&](ValueId value, int unit) {
@@ -92,7 +93,7 @@ class Scheduler {
             [&](const GatedActivation& gated) { return in_units(gated.out, kMinColumns); },
             [&](const Activate& activate) { return in_units(activate.out, kMinColumns); },
             [](const OneOf<Embed, LayerNorm, Affine, Add, Copy, Route, MixExperts, SelectRows,
-                           Turns> auto&) { return 1; },
+                           RopeCosSin> auto&) { return 1; },
         },
         op);
   }
@@ -108,14 +109,14 @@ class Scheduler {
     }
   }
 
-  // Schedules the node and those that it fuses with, and says how many that makes.
+  // Schedules a node and the following nodes that fuse with it. Returns how many nodes it consumed.
   size_t add_nodes(size_t index) {
     const Op& op = program_.nodes[index].op;
-    if (std::holds_alternative<Linear>(op)) return add_products(index, nullptr);
+    if (std::holds_alternative<Linear>(op)) return add_matmuls(index, nullptr);
     if (const auto* norm = fusable<Norm>(index);
         norm != nullptr && readers_[norm->out] > 0 &&
         count_linears(index + 1, norm->out) == readers_[norm->out]) {
-      return 1 + add_products(index + 1, norm);
+      return 1 + add_matmuls(index + 1, norm);
     }
     const Rows rows = op_output(op) == kNone ? Rows::kTokens : program_.values[op_output(op)].rows;
     std::visit(Overloaded{
@@ -133,16 +134,17 @@ class Scheduler {
                },
                op);
     use_operands(op);
-    if (const auto* rope = std::get_if<Rope>(&op)) use(schedule_.turns[rope->table]);
+    if (const auto* rope = std::get_if<Rope>(&op)) use(schedule_.cos_sin[rope->table]);
     return 1;
   }
 
   Copy as_copy(const Gather& gather) const {
     Copy copy{gather.a, gather.b, {}, gather.out};
     const int first_width = program_.values[gather.a].width;
-    for (const float index : decode_matrix(matrix(gather.columns))) {
-      const int source = static_cast<int>(index) < first_width ? 0 : 1;
-      const int column = static_cast<int>(index) - source * first_width;
+    for (const float stored : decode_matrix(matrix(gather.columns))) {
+      const auto index = static_cast<int>(stored);  // into the columns of a, then those of b
+      const int source = index < first_width ? 0 : 1;
+      const int column = index - source * first_width;
       Copy::Run* last = copy.runs.empty() ? nullptr : &copy.runs.back();
       if (last != nullptr && last->source == source && last->first + last->count == column) {
         ++last->count;
@@ -163,21 +165,21 @@ class Scheduler {
   void add_experts(Rows rows, const Experts& op) {
     using Phase = ExpertStage::Phase;
     const int used = program_.values[op.routes].width / 2;
-    const auto form_for = [&](WeightId id) {
-      return Form{
-          format_of(id),
-          add_buffer(rows, format_of(id)->bytes(static_cast<int>(matrix(id).columns)), used)};
+    const auto input_for = [&](WeightId id) {
+      const InputFormat* format = format_of(id);
+      const size_t input_bytes = format->bytes(static_cast<int>(matrix(id).columns));
+      return PreparedInput{format, add_buffer(rows, input_bytes, used)};
     };
     ExpertStage stage{
         .op = op,
-        .inputs = {form_for(op.gate)},
+        .inputs = {input_for(op.gate)},
         .inner = add_buffer(rows, sizeof(float) * matrix(op.down).columns, used),
-        .inner_input = form_for(op.down),
+        .inner_input = input_for(op.down),
         .results = add_buffer(rows, sizeof(float) * program_.values[op.out].width, used)};
     if (op.up != kNone && format_of(op.up) != format_of(op.gate))
-      stage.inputs.push_back(form_for(op.up));
+      stage.inputs.push_back(input_for(op.up));
     for (const Phase phase :
-         {Phase::kSort, Phase::kSpread, Phase::kUp, Phase::kPrepareInner, Phase::kDown}) {
+         {Phase::kSort, Phase::kScatter, Phase::kUp, Phase::kPrepareInner, Phase::kDown}) {
       stage.phase = phase;
       schedule_.stages.emplace_back(stage);
       for (const BufferId id : {stage.inputs.front().buffer, stage.inputs.back().buffer,
@@ -188,6 +190,7 @@ class Scheduler {
     use(stage.results);
   }
 
+  // Returns the node's op if it is a Kind and fusion is on, or else null.
   template <class Kind>
   const Kind* fusable(size_t index) const {
     return options_.fuse && index < program_.nodes.size()
@@ -195,7 +198,7 @@ class Scheduler {
                : nullptr;
   }
 
-  // The length of the run of products of `in` that starts at this node.
+  // Counts the consecutive Linear nodes, from `index` on, whose input is `in`.
   int count_linears(size_t index, ValueId in) const {
     int count = 0;
     while (fusable<Linear>(index + count) != nullptr && fusable<Linear>(index + count)->in == in)
@@ -203,68 +206,72 @@ class Scheduler {
     return count;
   }
 
-  Factor make_factor(const Linear& linear, PrepareStage& stage) {
+  Projection make_projection(const Linear& linear, PrepareStage& stage) {
     const InputFormat* format = format_of(linear.weight);
-    const auto form = std::ranges::find(stage.forms, format, &Form::format) - stage.forms.begin();
-    if (form == std::ssize(stage.forms)) {
-      stage.forms.push_back(
+    const auto input =
+        std::ranges::find(stage.prepared, format, &PreparedInput::format) - stage.prepared.begin();
+    if (input == std::ssize(stage.prepared)) {
+      stage.prepared.push_back(
           {format, add_buffer(stage.rows, format->bytes(program_.values[stage.in].width))});
     }
-    return {linear, static_cast<int>(form)};
+    return {linear, static_cast<int>(input)};
   }
 
-  // Folds the node after the products into them, if it alone reads their results.
-  bool fuse_ending(size_t index, std::vector<Product>& products) const {
-    if (!std::ranges::all_of(products,
-                             [&](const Product& product) { return readers_[product.out] == 1; }))
+  // Fuses node `index` (a residual add, an activation or a gate) into the matmuls, if nothing else
+  // reads their results. Returns whether it did.
+  bool fuse_epilogue(size_t index, std::vector<Matmul>& matmuls) const {
+    if (!std::ranges::all_of(matmuls,
+                             [&](const Matmul& matmul) { return readers_[matmul.out] == 1; }))
       return false;
-    Product& first = products.front();
+    Matmul& first = matmuls.front();
     if (const auto* add = fusable<Add>(index);
-        add != nullptr && products.size() == 1 && add->b == first.out) {
+        add != nullptr && matmuls.size() == 1 && add->b == first.out) {
       first.residual = add->a;
       first.out = add->out;
       return true;
     }
     if (const auto* activate = fusable<Activate>(index);
-        activate != nullptr && products.size() == 1 && activate->in == first.out) {
+        activate != nullptr && matmuls.size() == 1 && activate->in == first.out) {
       first.activate = *activate;
       first.out = activate->out;
       return true;
     }
     const auto* gated = fusable<GatedActivation>(index);
-    if (gated == nullptr || products.size() != 2 || gated->gate != first.out ||
-        gated->up != products[1].out)
+    if (gated == nullptr || matmuls.size() != 2 || gated->gate != first.out ||
+        gated->up != matmuls[1].out)
       return false;
-    first.up = products[1].main;
+    first.up = matmuls[1].main;
     first.activation = gated->activation;
     first.out = gated->out;
-    products.pop_back();
+    matmuls.pop_back();
     return true;
   }
 
-  size_t add_products(size_t first, const Norm* norm) {
+  size_t add_matmuls(size_t first, const Norm* norm) {
     const ValueId in = std::get<Linear>(program_.nodes[first].op).in;
     PrepareStage prepare{program_.values[in].rows, norm != nullptr ? norm->in : in};
     if (norm != nullptr) prepare.norm = *norm;
-    ProductStage stage{prepare.rows};
+    MatmulStage stage{prepare.rows};
     size_t end = first + std::max(1, count_linears(first, in));
     for (size_t index = first; index < end; ++index) {
       const auto& linear = std::get<Linear>(program_.nodes[index].op);
-      stage.products.push_back({make_factor(linear, prepare), linear.out});
+      stage.matmuls.push_back({make_projection(linear, prepare), linear.out});
     }
-    if (fuse_ending(end, stage.products)) ++end;
+    if (fuse_epilogue(end, stage.matmuls)) ++end;
 
     size_t row_bytes = 0;
     for (const Stage& each : {Stage(prepare), Stage(stage)}) {
       schedule_.stages.push_back(each);
-      use(prepare.in);  // in both: a single row is prepared within the products' stage
-      for (const Form& form : prepare.forms) use(form.buffer);
+      // The input lives through both stages, because a single row is prepared in the matmul stage.
+      use(prepare.in);
+      for (const PreparedInput& input : prepare.prepared) use(input.buffer);
     }
-    for (const Form& form : prepare.forms) row_bytes += schedule_.buffers[form.buffer].stride;
+    for (const PreparedInput& input : prepare.prepared)
+      row_bytes += schedule_.buffers[input.buffer].stride;
     schedule_.prepared_bytes = std::max(schedule_.prepared_bytes, row_bytes);
-    for (const Product& product : stage.products) {
-      use(product.out);
-      if (product.residual != kNone) use(product.residual);
+    for (const Matmul& matmul : stage.matmuls) {
+      use(matmul.out);
+      if (matmul.residual != kNone) use(matmul.residual);
     }
     return end - first;
   }

@@ -1,7 +1,7 @@
 #pragma once
 
-// Groups a program's ops into stages, between which the threads meet, and gives every buffer its
-// place.
+// Turns a program into stages, with a barrier after each. Scheduling fuses ops and gives every
+// buffer an offset in one arena. The tasks/ folder runs the stages.
 
 #include <optional>
 #include <vector>
@@ -11,28 +11,28 @@
 
 namespace onebit::cpu {
 
-// The program's values keep their ids as buffers; the schedule's own buffers come after them.
+// A program value's ValueId is also its BufferId. The schedule's temporary buffers have later ids.
 using BufferId = int;
 
 struct Buffer {
   Rows rows = Rows::kTokens;
   size_t stride = 0;  // bytes from row to row
-  size_t offset = 0;  // in the arena
+  size_t offset = 0;  // bytes from the start of the arena
 };
 
-// An odd number of cache lines, to spread rows over the cache's sets.
+// Rounds a row up to an odd number of cache lines, so that rows spread over the cache's sets.
 constexpr size_t padded_stride(size_t row_bytes) { return (row_bytes + 63) / 64 * 64 | 64; }
 
-constexpr int kHeadTokens = 32;  // in one task of a HeadLinear
+constexpr int kHeadTokens = 32;  // tokens in one task of a HeadLinear
 
-// Work that the program leaves implicit.
-struct Turns {  // the cosines and sines of a row's position, which all layers share
+// Computes the RoPE cosines and sines for a row's position, once for all layers.
+struct RopeCosSin {
   RopeId table;
   BufferId out;
 };
-struct Choose {};  // the likeliest token. It is the last stage
+struct Argmax {};  // the argmax of each row of logits; always the last stage
 
-// A Gather, as runs of columns that fill the output in order.
+// A Gather compiled to runs of consecutive columns, which fill the output in order.
 struct Copy {
   struct Run {
     int source;  // 0 for a, 1 for b
@@ -45,7 +45,7 @@ struct Copy {
   ValueId out;
 };
 
-// The last phase of Experts: the weighted sum of a row's results.
+// The last phase of Experts: sums a token's expert outputs, weighted by the router.
 struct MixExperts {
   ValueId routes;
   BufferId results;
@@ -53,76 +53,78 @@ struct MixExperts {
 };
 
 using RowOp = std::variant<Embed, Norm, LayerNorm, GatedActivation, Activate, Affine, Add, Copy,
-                           Rotate, Rope, CacheWrite, Route, MixExperts, SelectRows, Turns>;
+                           Rotate, Rope, CacheWrite, Route, MixExperts, SelectRows, RopeCosSin>;
 
-// A run of ops that need only their own row. One task takes a row, or some of its slices, through
-// all of them.
+// Consecutive row-wise ops, fused. One task takes a row, or some slices of it, through all of them.
 struct RowStage {
   Rows rows;
   std::vector<RowOp> ops;
-  int slices;  // every op's columns make this many equal parts, such as heads, that do not depend
-               // on one another
+  int slices;  // Every op's columns split into this many equal, independent parts, such as heads.
 };
 
-struct Form {
+// A buffer of activations in the format that a matmul kernel wants.
+struct PreparedInput {
   const InputFormat* format;
   BufferId buffer;
 };
 
-// Puts a value, perhaps normalised first, in the forms that the products of the next stage want.
+// Applies an optional RMS norm to a value, then converts it to each input format that the next
+// stage's matmuls need.
 struct PrepareStage {
   Rows rows;
   ValueId in;
   std::optional<Norm> norm;
-  std::vector<Form> forms;
+  std::vector<PreparedInput> prepared;
 };
 
-struct Factor {
+struct Projection {
   Linear linear;
-  int form;  // among those of the stage before
+  int input;  // an index into the preceding PrepareStage's `prepared`
 };
 
-// out = main, main + residual, activate(main), or activation(main) * up
-struct Product {
-  Factor main;
+// A matmul with its fused epilogue. `out` is one of: main, main + residual, activate(main), or
+// activation(main) * up.
+struct Matmul {
+  Projection main;
   ValueId out;
   ValueId residual = kNone;
-  std::optional<Factor> up;
+  std::optional<Projection> up;
   Activation activation = Activation::kSilu;
   std::optional<Activate> activate;
 };
 
-// Products of the same value. It follows its PrepareStage.
-struct ProductStage {
+// Matmuls that share an input, such as Q, K and V. The stage before is always their PrepareStage.
+struct MatmulStage {
   Rows rows;
-  std::vector<Product> products;
+  std::vector<Matmul> matmuls;
 };
 
-// One phase of Experts. Its buffers have a row for each route.
+// One phase of a mixture of experts. The buffers have a row for each route, that is, each pair of a
+// token and one of its experts.
 struct ExpertStage {
-  enum class Phase { kSort, kSpread, kUp, kPrepareInner, kDown };
+  enum class Phase { kSort, kScatter, kUp, kPrepareInner, kDown };
   Phase phase;
   Experts op;
-  std::vector<Form> inputs;  // the gate's first and the up's last
+  std::vector<PreparedInput> inputs;  // front() for the gate and back() for the up; often the same
   BufferId inner;
-  Form inner_input;
+  PreparedInput inner_input;
   BufferId results;
 };
 
-using Stage = std::variant<RowStage, PrepareStage, ProductStage, HeadLinear, ExpertStage, Attention,
-                           Convolve, GatedDelta, Scan, Choose>;
+using Stage = std::variant<RowStage, PrepareStage, MatmulStage, HeadLinear, ExpertStage, Attention,
+                           Convolve, GatedDelta, Scan, Argmax>;
 
 struct Schedule {
   std::vector<Stage> stages;
   std::vector<Buffer> buffers;
-  std::vector<BufferId> turns;  // for each RoPE table
+  std::vector<BufferId> cos_sin;  // the RopeCosSin output of each RoPE table
   size_t arena_bytes = 0;
-  size_t prepared_bytes = 0;  // the most that a task prepares for itself
+  size_t prepared_bytes = 0;  // the size of Workspace::prepared
 };
 
 struct ScheduleOptions {
-  bool fuse = true;   // without it, every op is a stage of its own
-  bool twos = false;  // see ProductKernel::pack
+  bool fuse = true;   // if false, every op is a stage of its own
+  bool twos = false;  // whether any weight is +2; see MatmulKernel::pack
 };
 
 Schedule make_schedule(const Program& program, const Kernels& kernels, const Limits& limits,

@@ -37,12 +37,12 @@ std::unique_ptr<ExpertCache> make_expert_cache(const Program& program, const Ker
                                                const Weights& weights, size_t bytes) {
   const auto fill = [&weights](const Experts& op, WeightId id, const Matrix& rows, uint8_t* entry) {
     const Weight& weight = weights[id];
-    uint8_t* strip = entry + offset_in_entry(weights, op, id);
+    uint8_t* panel = entry + offset_in_entry(weights, op, id);
     for (int first = 0; first < rows.rows; first += weight.part_rows) {
-      for (int row = 0; row < weight.part_rows; row += kStripRows, strip += weight.strip_bytes) {
-        std::fill_n(strip, weight.strip_bytes, 0);
-        if (weight.kernel->pack(rows, first + row, std::min(kStripRows, weight.part_rows - row),
-                                strip) &&
+      for (int row = 0; row < weight.part_rows; row += kPanelRows, panel += weight.panel_bytes) {
+        std::fill_n(panel, weight.panel_bytes, 0);
+        if (weight.kernel->pack(rows, first + row, std::min(kPanelRows, weight.part_rows - row),
+                                panel) &&
             !weights.has_twos()) {
           fail(ErrorCode::kUnsupported,
                "an expert holds the two-bit code for +2, so this model cannot be streamed");

@@ -1,11 +1,13 @@
 #pragma once
 
+// Connects the CPU's weight layouts to the cache of experts that are streamed from disk.
+
 #include "backends/cpu/weights.h"
 #include "backends/streaming/expert_cache.h"
 
 namespace onebit::cpu {
 
-// An entry of the cache holds one expert's strips: those of its gate, its up and its down.
+// A cache entry holds one expert's row panels: its gate, then its up, then its down.
 size_t expert_entry_bytes(const Program& program, const Kernels& kernels);
 size_t offset_in_entry(const Weights& weights, const Experts& op, WeightId weight);
 

@@ -15,12 +15,12 @@ using Clock = std::chrono::steady_clock;
 
 constexpr int kOpen = 1 << 30;
 
-// A waiting thread spins, then also offers its core to this process's other threads, then sleeps. A
-// long wait usually means that the thread with the last task has lost its core, and only sleeping
-// hands this one over for certain: a yield stays within the caller's scheduling group.
+// A waiting thread first spins, then yields between spins, then sleeps. A long wait usually means
+// that the thread with the last task has been descheduled. Only sleeping is sure to free this core
+// for it, because a yield stays within the caller's scheduling group.
 constexpr auto kBeforeYielding = 20us;
 constexpr auto kStageSpin = 500us;
-constexpr auto kIdleSpin = 1ms;  // covers the sampling between two steps
+constexpr auto kIdleSpin = 1ms;  // long enough to cover sampling between two steps
 
 void relax() {
 #if defined(__x86_64__)
@@ -32,9 +32,9 @@ void relax() {
 
 template <class Done>
 bool spin(std::chrono::microseconds most, Done done) {
-  constexpr int kTriesPerReading = 64;  // of the clock
+  constexpr int kTriesPerClockRead = 64;
   for (std::optional<Clock::time_point> start;;) {
-    for (int tries = 0; tries < kTriesPerReading; ++tries, relax()) {
+    for (int tries = 0; tries < kTriesPerClockRead; ++tries, relax()) {
       if (done()) return true;
     }
     const Clock::time_point now = Clock::now();
@@ -49,7 +49,7 @@ bool spin(std::chrono::microseconds most, Done done) {
 int default_thread_count() { return os::usable_cores(); }
 
 template <class Done>
-void ThreadPool::Bell::wait(std::chrono::microseconds spinning, Done done) {
+void ThreadPool::Signal::wait(std::chrono::microseconds spinning, Done done) {
   if (spin(spinning, done)) return;
   std::unique_lock lock(mutex_);
   ++sleepers_;
@@ -57,18 +57,18 @@ void ThreadPool::Bell::wait(std::chrono::microseconds spinning, Done done) {
   --sleepers_;
 }
 
-void ThreadPool::Bell::ring() {
+void ThreadPool::Signal::notify() {
   if (sleepers_ == 0) return;
   {
     const std::lock_guard lock(mutex_);
-  }  // a sleeper has now either seen the change or begun to wait
+  }  // after this lock, a sleeper has either seen the change or begun to wait
   changed_.notify_all();
 }
 
 ThreadPool::ThreadPool(int threads) : size_(threads) {
   try {
     for (int thread = 1; thread < threads; ++thread)
-      workers_.emplace_back([this, thread] { serve(thread); });
+      workers_.emplace_back([this, thread] { worker_loop(thread); });
   } catch (const std::system_error& error) {
     stop();
     fail(ErrorCode::kDevice, "cannot start {} threads: {}", threads, error.what());
@@ -80,7 +80,7 @@ ThreadPool::~ThreadPool() { stop(); }
 void ThreadPool::stop() {
   stopping_ = true;
   ++generation_;
-  begun_.ring();
+  begun_.notify();
   for (std::thread& worker : workers_) worker.join();
 }
 
@@ -89,29 +89,30 @@ void ThreadPool::run(std::span<const int> tasks, const Work& work, const Idle& i
   work_ = &work;
   idle_ = &idle;
   counters_.assign(tasks.size() * (size_ + 1), Counter{});
-  door_ = kOpen;
+  participants_ = kOpen;
   ++generation_;
-  begun_.ring();
-  take_part(0);
-  door_ -= kOpen;
-  ended_.wait(kStageSpin, [&] { return door_ == 0; });
+  begun_.notify();
+  run_stages(0);
+  participants_ -= kOpen;
+  ended_.wait(kStageSpin, [&] { return participants_ == 0; });
 }
 
-void ThreadPool::serve(int thread) {
+void ThreadPool::worker_loop(int thread) {
   for (uint32_t seen = 0;;) {
     begun_.wait(kIdleSpin, [&] { return generation_ != seen; });
     seen = generation_;
     if (stopping_) return;
-    int door = door_;
-    while (door >= kOpen && !door_.compare_exchange_weak(door, door + 1)) {
+    int participants = participants_;
+    while (participants >= kOpen &&
+           !participants_.compare_exchange_weak(participants, participants + 1)) {
     }
-    if (door < kOpen) continue;
-    take_part(thread);
-    if (--door_ == 0) ended_.ring();
+    if (participants < kOpen) continue;
+    run_stages(thread);
+    if (--participants_ == 0) ended_.notify();
   }
 }
 
-void ThreadPool::take_part(int thread) {
+void ThreadPool::run_stages(int thread) {
   for (size_t stage = 0; stage < tasks_.size(); ++stage) {
     const int64_t total = tasks_[stage];
     Counter* counters = &counters_[stage * (size_ + 1)];
@@ -128,7 +129,7 @@ void ThreadPool::take_part(int thread) {
         ++mine;
       }
     }
-    if (mine > 0 && done.fetch_add(mine) + mine == total) ended_.ring();
+    if (mine > 0 && done.fetch_add(mine) + mine == total) ended_.notify();
     const auto ended = [&] { return done.load() == total; };
     while (*idle_ && !ended() && (*idle_)(static_cast<int>(stage), thread)) {
     }

@@ -1,5 +1,7 @@
 #pragma once
 
+// A work-stealing thread pool that runs stages of tasks, with a barrier after each stage.
+
 #include <atomic>
 #include <chrono>
 #include <condition_variable>
@@ -12,16 +14,16 @@
 
 namespace onebit::cpu {
 
-// The physical cores that this process may use, within its control group's quota.
+// Returns how many physical cores this process may use, within its cgroup's quota.
 int default_thread_count();
 
-// Runs stages of tasks. A stage ends when its tasks are done, not when every thread has arrived, so
-// a thread that the system has set aside holds up the others only if it is in the middle of a task.
+// A barrier opens when the stage's tasks are done, not when every thread has arrived. So a thread
+// that the OS has descheduled delays the others only if it is in the middle of a task.
 class ThreadPool {
  public:
   using Work = std::function<void(int stage, int task, int thread)>;  // must not throw
-  using Idle =
-      std::function<bool(int stage, int thread)>;  // does very little, or says that nothing is left
+  // Does a moment's work while a thread waits at a barrier. Returns false when it has no more.
+  using Idle = std::function<bool(int stage, int thread)>;
 
   explicit ThreadPool(int threads);  // the caller of run() is thread 0
   ~ThreadPool();
@@ -37,9 +39,9 @@ class ThreadPool {
     return {first, static_cast<int>(tasks * (thread + 1) / threads) - first};
   }
 
-  // Stage s has tasks[s] tasks and starts once stage s - 1 has ended. Each thread begins with a
-  // contiguous share, which keeps its reads sequential, and then helps with the others' shares.
-  // While it waits for the stage to end it calls `idle`, if there is one.
+  // Runs all stages and returns when they are done. Stage s has tasks[s] tasks. Each thread begins
+  // with a contiguous share, which keeps its reads sequential, and then steals from the others'
+  // shares. At the barrier it calls `idle`, if given.
   void run(std::span<const int> tasks, const Work& work, const Idle& idle = {});
 
  private:
@@ -48,11 +50,11 @@ class ThreadPool {
   };
 
   // Waits for a condition on sequentially consistent atomics, first spinning and then asleep.
-  class Bell {
+  class Signal {
    public:
     template <class Done>
     void wait(std::chrono::microseconds spinning, Done done);
-    void ring();  // after making it true
+    void notify();  // call this after making the condition true
 
    private:
     alignas(64) std::atomic<int> sleepers_ = 0;
@@ -60,8 +62,8 @@ class ThreadPool {
     std::condition_variable changed_;
   };
 
-  void serve(int thread);
-  void take_part(int thread);
+  void worker_loop(int thread);
+  void run_stages(int thread);
   void stop();
 
   const int size_;
@@ -69,14 +71,14 @@ class ThreadPool {
   const Work* work_ = nullptr;
   const Idle* idle_ = nullptr;
   std::vector<Counter>
-      counters_;  // for each stage: tasks done, then tasks taken from each thread's share
+      counters_;  // For each stage: the tasks done, then the tasks taken from each thread's share.
 
   alignas(64) std::atomic<uint32_t> generation_ = 0;
-  alignas(64) std::atomic<int> door_ =
-      0;  // kOpen while workers may join a run, plus the number inside
+  // The number of workers in the current run, plus kOpen while more may join.
+  alignas(64) std::atomic<int> participants_ = 0;
   std::atomic<bool> stopping_ = false;
-  Bell begun_;  // a run
-  Bell ended_;  // a stage, or the last worker's part in a run
+  Signal begun_;  // notified when a run starts
+  Signal ended_;  // notified when a stage ends, and when the last worker leaves a run
   std::vector<std::thread> workers_;
 };
 

@@ -1,5 +1,7 @@
 #pragma once
 
+// A program's weights, repacked into the layouts that the matmul kernels read.
+
 #include <span>
 #include <vector>
 
@@ -9,15 +11,15 @@
 
 namespace onebit::cpu {
 
-// A matrix may be in parts, such as experts, that are multiplied apart. Each part is packed in
-// strips of its own.
+// One tensor. A matrix may consist of parts, such as experts or heads, that are multiplied
+// separately. Each part is packed into row panels of its own.
 struct Weight {
   struct RowRange {
     int part;
     int first;                        // a multiple of kStripRows
     int count;                        // at most kTileRows
-    const uint8_t* strips = nullptr;  // those of part 0, if it is streamed
-    Ahead ahead;                      // by default, what follows in memory
+    const uint8_t* panels = nullptr;  // for a streamed expert, its panels in the expert cache
+    PrefetchRange ahead;              // what to prefetch; by default, the bytes that follow
   };
   struct Inputs {
     const uint8_t* prepared;
@@ -26,42 +28,44 @@ struct Weight {
   };
 
   const Matrix* source = nullptr;
-  const ProductKernel* kernel = nullptr;  // if it is multiplied
+  const MatmulKernel* kernel = nullptr;  // null unless an op multiplies by this tensor
   int parts = 1;
   int part_rows = 0;
-  const uint8_t* strips = nullptr;  // if that kernel packs it
-  size_t strip_bytes = 0;
-  bool in_place = false;      // its strips overwrite the file's own bytes
-  bool streamed = false;      // its strips are made when they are needed
-  float scale = 1;            // what the strips leave out
-  std::vector<float> values;  // if an op wants it as floats
+  const uint8_t* panels = nullptr;  // null unless the kernel repacks weights
+  size_t panel_bytes = 0;
+  bool in_place = false;      // the panels overwrite the file's bytes in memory
+  bool streamed = false;      // the panels are packed on demand, in the expert cache
+  float scale = 1;            // tensor_scale(), which the panels do not include
+  std::vector<float> values;  // the decoded tensor, if an op reads it as a vector
 
-  size_t part_bytes() const { return ceil_div(part_rows, kStripRows) * strip_bytes; }
-  std::span<const uint8_t> strip(int first_row) const;  // of part 0, as its kernel reads it
+  size_t part_bytes() const { return ceil_div(part_rows, kPanelRows) * panel_bytes; }
+  // Returns the bytes that the kernel reads for the panel of part 0 that starts at `first_row`.
+  std::span<const uint8_t> panel(int first_row) const;
   void read_row(int row, float* out) const;
 
-  // sums = factor * product + bias, which may be null. `sums` and `work` are as in ProductTile.
+  // sums = factor * (weights x inputs) + bias. `bias` may be null. `sums` and `work` are as in
+  // MatmulTile.
   void multiply(RowRange rows, Inputs inputs, float factor, const float* bias, float* sums,
                 float* work) const;
 };
 
-// Everything but the data.
+// Chooses each weight's kernel and computes its sizes, without reading or packing any data.
 std::vector<Weight> describe_weights(const Program& program, const Kernels& kernels,
                                      bool streams_experts);
 
-// A program's weights, each resident once. Matrices are repacked and their pages in the file
-// released as it goes; a table that is only looked up stays in the file. Where a mapped file is a
-// copy in memory, matrices are repacked within it, so such a file can be loaded only once.
+// Keeps one resident copy of each weight. The file's pages are released as matrices are repacked;
+// an embedding table that is only looked up stays in the mapped file. In a browser, where a mapped
+// file is a copy in memory, matrices are repacked in place, so a file can be loaded only once.
 class Weights {
  public:
   Weights(const Program& program, const Kernels& kernels, ThreadPool& pool, bool streams_experts);
 
-  // What loading adds to this process.
+  // Returns how many bytes loading adds to this process's memory.
   static uint64_t bytes(const Program& program, const Kernels& kernels, bool streams_experts);
 
   const Weight& operator[](WeightId id) const { return weights_[id]; }
   std::vector<WeightId> mapped() const;        // see Executor::mapped_weights
-  bool has_twos() const { return has_twos_; }  // see ProductKernel::pack
+  bool has_twos() const { return has_twos_; }  // see MatmulKernel::pack
 
  private:
   std::atomic<bool> has_twos_ = false;

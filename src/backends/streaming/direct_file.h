@@ -1,11 +1,13 @@
 #pragma once
 
+// Unbuffered file reads, for streaming experts from disk.
+
 #include <cstdint>
 #include <string>
 
 namespace onebit {
 
-// Reads that leave nothing in the system's page cache. Any thread may read.
+// Reads a file without filling the OS page cache. It is thread-safe.
 class DirectFile {
  public:
   static constexpr size_t kAlignment = 4096;
@@ -17,13 +19,14 @@ class DirectFile {
 
   static constexpr size_t room_for(size_t bytes) { return (bytes / kAlignment + 3) * kAlignment; }
 
-  // `buffer` is aligned and has room_for(bytes). Gives the place in it of the first byte.
+  // Reads `bytes` at `offset`, and returns where they start in `buffer`. The buffer must be aligned
+  // to kAlignment and hold room_for(bytes).
   const uint8_t* read(size_t offset, size_t bytes, uint8_t* buffer) const;
 
  private:
   const std::string path_;
   int descriptor_;
-  bool direct_;  // where the file system cannot do that, pages are dropped after each read
+  bool direct_;  // false if direct I/O is unsupported; pages are then dropped after each read
 };
 
 }  // namespace onebit

@@ -16,6 +16,7 @@ void for_each_matrix(const Program& program, const Visit& visit) {
   }
 }
 
+// Returns the file bytes of one expert's rows of the matrix.
 size_t share_bytes(const Experts& op, const Matrix& matrix) {
   return matrix.rows / op.experts * row_bytes(matrix.type, matrix.columns);
 }
@@ -57,8 +58,8 @@ ExpertCache::ExpertCache(const Program& program, size_t entry_bytes, size_t byte
 
 void ExpertCache::fetch(const Experts& op, std::span<const int> experts,
                         std::vector<const Entry*>& entries) {
-  // Those that are here move to the back first, so that none makes way for another of the same
-  // call.
+  // Mark the cached experts as recently used first, so that this call cannot evict one that it
+  // needs.
   for (const int expert : experts) {
     if (const auto found = index_.find({op.gate, expert}); found != index_.end())
       entries_.splice(entries_.end(), entries_, found->second);

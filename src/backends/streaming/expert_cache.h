@@ -1,7 +1,7 @@
 #pragma once
 
-// The routed experts of a model that does not fit in memory. Those used least recently make way,
-// and a few threads read the ones that are missing while the others are being multiplied.
+// An LRU cache of routed experts, for models that do not fit in memory. Reader threads load the
+// missing experts from disk while the cached ones are being multiplied.
 
 #include <condition_variable>
 #include <deque>
@@ -19,8 +19,8 @@ namespace onebit {
 
 class ExpertCache {
  public:
-  // Turns one expert's rows of one of an op's matrices into their place in its entry. It runs on
-  // the reading threads.
+  // Repacks one expert's rows of a gate, up or down matrix into its cache entry. It runs on the
+  // reader threads.
   using Fill =
       std::function<void(const Experts& op, WeightId weight, const Matrix& rows, uint8_t* entry)>;
 
@@ -28,7 +28,8 @@ class ExpertCache {
     uint8_t* bytes = nullptr;
     std::atomic<bool> ready = false;
 
-    // Its bytes, once they have been read. After a failure they are anything, and check() throws.
+    // Blocks until the expert is loaded, and returns its bytes. After a failed read they are
+    // garbage, and check() throws.
     const uint8_t* wait() const {
       ready.wait(false);
       return bytes;
@@ -40,14 +41,16 @@ class ExpertCache {
     int expert = 0;
   };
 
-  // Within `bytes` in all, which must be least_bytes() or more. The program outlives it.
+  // Uses `bytes` of memory in all, which must be at least min_bytes(). The program must outlive the
+  // cache.
   ExpertCache(const Program& program, size_t entry_bytes, size_t bytes, Fill fill);
 
-  // Room for all experts of one layer, since a prompt may need them at once, and for the readers.
+  // Returns the smallest usable size: the readers' buffers plus all the experts of one layer, since
+  // prefill may need them at once.
   static size_t min_bytes(const Program& program, size_t entry_bytes);
 
-  // One thread at a time. The entries of these experts stay until the next call; the missing are
-  // read in this order.
+  // Sets `entries` to these experts' entries, and queues reads of the missing ones in order. The
+  // entries stay valid until the next call. Only one thread may call this at a time.
   void fetch(const Experts& op, std::span<const int> experts, std::vector<const Entry*>& entries);
 
   void check();  // throws if a read has failed
@@ -61,14 +64,14 @@ class ExpertCache {
 
   const Program& program_;
   const Fill fill_;
-  std::map<WeightId, const Experts*> ops_;  // by gate
+  std::map<WeightId, const Experts*> ops_;  // keyed by the op's gate weight
   std::map<const MappedFile*, DirectFile> files_;
   HostBuffer memory_;
-  std::list<Entry> entries_;  // the next to go first
+  std::list<Entry> entries_;  // least recently used first
   std::map<Key, std::list<Entry>::iterator> index_;
   StreamCounts counts_;
 
-  std::mutex mutex_;  // guards the next two
+  std::mutex mutex_;  // guards wanted_ and fault_
   std::deque<Entry*> wanted_;
   std::string fault_;
   std::condition_variable_any changed_;

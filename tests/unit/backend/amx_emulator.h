@@ -1,8 +1,8 @@
 #pragma once
 
-// Carries out AMX's instructions on a processor that lacks them, from the signal that each raises,
-// so that tests run the very code that is shipped. It follows Intel's manual, and aborts where the
-// processor would fault. For one thread.
+// Emulates AMX instructions in a SIGILL handler, so that tests run the shipped code on a processor
+// without AMX. It follows Intel's manual, and aborts where the processor would fault. It is not
+// thread-safe.
 
 #include <ucontext.h>
 
@@ -28,7 +28,7 @@ class AmxEmulator {
   AmxEmulator(const AmxEmulator&) = delete;
   AmxEmulator& operator=(const AmxEmulator&) = delete;
 
-  static inline volatile long products = 0;
+  static inline volatile long multiplications = 0;
 
  private:
   struct Tile {
@@ -52,8 +52,8 @@ class AmxEmulator {
     return tiles[number];
   }
 
-  // Reads from the ModRM byte on. `extensions` is the prefix's byte that has the registers' high
-  // bits, inverted.
+  // Decodes a memory operand from the ModRM byte on, and advances `code`. `extensions` is the VEX
+  // byte with the registers' inverted high bits.
   static Operand memory_operand(const uint8_t*& code, int extensions, const greg_t* registers) {
     constexpr int kPlaces[] = {REG_RAX, REG_RCX, REG_RDX, REG_RBX, REG_RSP, REG_RBP,
                                REG_RSI, REG_RDI, REG_R8,  REG_R9,  REG_R10, REG_R11,
@@ -98,7 +98,7 @@ class AmxEmulator {
         std::memcpy(&sums.bytes[row][column], &sum, 4);
       }
     }
-    products = products + 1;
+    multiplications = multiplications + 1;
   }
 
   static void execute(greg_t* registers) {

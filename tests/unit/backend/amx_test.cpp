@@ -1,5 +1,5 @@
-// AMX's products, on any Linux machine with AVX-512. Where the processor has AMX, backend_test.cpp
-// covers it as well.
+// Tests the AMX matmuls, by emulation, on any Linux machine with AVX-512. Where the processor has
+// AMX, backend_test.cpp covers them as well.
 
 #if defined(__linux__) && defined(__x86_64__)
 
@@ -24,14 +24,14 @@ const Kernels* find_kernels(std::string_view name) {
   return nullptr;
 }
 
-// The bits of [token][row], from calls of `together` tokens each.
-std::vector<uint32_t> multiply(const ProductKernel& kernel, const Matrix& matrix,
+// Multiplies in calls of `together` tokens each, and returns the results' bits as [token][row].
+std::vector<uint32_t> multiply(const MatmulKernel& kernel, const Matrix& matrix,
                                const std::vector<float>& inputs, int together) {
   const auto columns = static_cast<int>(matrix.columns);
   const auto tokens = static_cast<int>(inputs.size() / columns);
-  const HostBuffer strips(2 * kernel.strip_bytes(columns));
-  kernel.pack(matrix, 0, kStripRows, strips.data());
-  kernel.pack(matrix, kStripRows, kRows - kStripRows, strips.data() + kernel.strip_bytes(columns));
+  const HostBuffer panels(2 * kernel.panel_bytes(columns));
+  kernel.pack(matrix, 0, kPanelRows, panels.data());
+  kernel.pack(matrix, kPanelRows, kRows - kPanelRows, panels.data() + kernel.panel_bytes(columns));
   const size_t stride = padded_stride(kernel.input->bytes(columns));
   const HostBuffer prepared(stride * tokens);
   for (int t = 0; t < tokens; ++t)
@@ -42,7 +42,7 @@ std::vector<uint32_t> multiply(const ProductKernel& kernel, const Matrix& matrix
   std::vector<uint32_t> bits;
   for (int first = 0; first < tokens; first += together) {
     kernel.multiply({&matrix,
-                     strips.data(),
+                     panels.data(),
                      0,
                      kRows,
                      columns,
@@ -51,14 +51,14 @@ std::vector<uint32_t> multiply(const ProductKernel& kernel, const Matrix& matrix
                      together,
                      out,
                      nullptr,
-                     {strips.data()}});
+                     {panels.data()}});
     for (int i = 0; i < together * kRows; ++i)
       bits.push_back(std::bit_cast<uint32_t>(out[i / kRows * kTileRows + i % kRows]));
   }
   return bits;
 }
 
-// The counts of blocks and of tokens leave panels and tiles unfilled.
+// The block and token counts leave the unpack buffer and the AMX tiles partly filled.
 TEST(Amx, GivesABatchTheBitsThatAvx512GivesSingleTokens) {
   const Kernels* avx512 = find_kernels("avx512");
   if (avx512 == nullptr) GTEST_SKIP() << "no AVX-512";
@@ -66,7 +66,7 @@ TEST(Amx, GivesABatchTheBitsThatAvx512GivesSingleTokens) {
   gate::RandomWeights weights;
   std::string covered;
   for (const TypeInfo& info : all_types()) {
-    const ProductKernel& kernel = *avx512->product(info.type);
+    const MatmulKernel& kernel = *avx512->matmul(info.type);
     if (kernel.with_amx == nullptr) continue;
     covered += std::string(info.name) + " ";
     for (const auto& [blocks, tokens] : {std::pair{1, 64}, {2, 77}}) {
@@ -76,10 +76,10 @@ TEST(Amx, GivesABatchTheBitsThatAvx512GivesSingleTokens) {
       const Matrix matrix = weights.matrix("matrix", info.type, kRows, columns).matrix;
       const std::vector<float> inputs =
           decode_matrix(weights.matrix("inputs", Type::kF32, tokens, columns).matrix);
-      const long before = AmxEmulator::products;
+      const long before = AmxEmulator::multiplications;
       EXPECT_EQ(multiply(*kernel.with_amx, matrix, inputs, tokens),
                 multiply(kernel, matrix, inputs, 1));
-      EXPECT_TRUE(AmxEmulator::products > before || find_kernels("amx") != nullptr)
+      EXPECT_TRUE(AmxEmulator::multiplications > before || find_kernels("amx") != nullptr)
           << "no tile was multiplied";
     }
   }

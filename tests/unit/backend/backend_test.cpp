@@ -83,9 +83,9 @@ class Cpu : public ::testing::TestWithParam<std::string> {
   RandomWeights weights_;
 };
 
-// What the next test shows of whole models, at a size that suits an emulator. The counts of tokens
-// reach every remainder of every kernel's tile.
-TEST_P(Cpu, GivesAProductTheSameBitsForAnyNumberOfTokens) {
+// Batch invariance of a single matmul, which is quick enough for QEMU. The token counts reach every
+// remainder of every kernel's tile.
+TEST_P(Cpu, GivesAMatmulTheSameBitsForAnyNumberOfTokens) {
   for (const TypeInfo& info : all_types()) {
     SCOPED_TRACE(info.name);
     const Tensor input = weights_.matrix("input", Type::kF32, 13, 1280);
@@ -103,7 +103,7 @@ TEST_P(Cpu, GivesTheSameBitsForAnyThreadsBatchChunkingAndFusion) {
   for (const TypeInfo& info : all_types()) {
     if (GetParam() == "reference" && info.type != Type::kF32) continue;
     if (GetParam() == "sse2" && info.type != Type::kQ1_0)
-      continue;  // it is slow, and only its products are its own
+      continue;  // SSE2 is slow, and only its matmuls differ from SSSE3's, so one type is enough.
     SCOPED_TRACE(info.name);
     const ModelFile file = random_model(
         weights_, {.type = info.type, .feed_forward = 768, .heads = 12, .kv_heads = 4});
@@ -119,7 +119,7 @@ TEST_P(Cpu, GivesTheSameBitsForAnyThreadsBatchChunkingAndFusion) {
   }
 }
 
-TEST_P(Cpu, GivesAHybridTheSameBitsAlsoAfterRejectedGuesses) {
+TEST_P(Cpu, GivesAHybridTheSameBitsAlsoAfterRejectedDrafts) {
   for (const Type type : {Type::kQ1_0, Type::kQ4_K}) {
     SCOPED_TRACE(type_info(type).name);
     std::deque<Tensor> tensors;
@@ -128,14 +128,14 @@ TEST_P(Cpu, GivesAHybridTheSameBitsAlsoAfterRejectedGuesses) {
         random_texts(weights_.random(), {GetParam() == "reference" ? 20 : 150, 2, 37}, 259);
     const Logits alone = run(program, texts, 1, true, {.chunk = 1, .sequences = 1});
     EXPECT_TRUE(run(program, texts, 2, true, {}) == alone);
-    EXPECT_TRUE(run(program, texts, 5, true, {.chunk = 1, .guesses = 2}) == alone);
+    EXPECT_TRUE(run(program, texts, 5, true, {.chunk = 1, .draft_tokens = 2}) == alone);
     EXPECT_TRUE(run(program, texts, 3, false, {.chunk = 13}) == alone);
   }
 }
 
-// Threads share out the search of a row, so the ties and the faults are put at both ends and in the
+// Threads split the argmax of a row, so the ties and NaNs are placed at both ends and in the
 // middle.
-TEST(Choosing, TakesTheFirstOfEqualsAndSeesAFaultAnywhere) {
+TEST(Argmax, TakesTheFirstOfEqualsAndSeesAFaultAnywhere) {
   constexpr int kWidth = 1003;
   std::vector<float> rows(5 * kWidth, -1.0F);
   rows[kWidth - 1] = 2;

@@ -8,7 +8,7 @@
 namespace onebit::gate {
 namespace {
 
-// The CPU under another name, with every product a tenth too large if it is faulty.
+// A fake GPU that runs on the CPU. If `faulty`, every matmul's result is 10% too large.
 class NewDevice final : public Backend {
  public:
   bool faulty = false;

@@ -6,7 +6,7 @@ namespace onebit::cpu {
 namespace {
 
 // The pauses are long enough to put waiting threads to sleep, within stages and between runs. A
-// lost waking hangs.
+// lost wakeup makes the test hang.
 TEST(ThreadPool, RunsEachTaskOnceAndInStagesThoughThreadsSleep) {
   using namespace std::chrono_literals;
   const std::vector<int> tasks{1, 7, 0, 40, 2};

@@ -27,7 +27,8 @@ RoundTrip round_trip(Type type, const std::vector<float>& values) {
   return {decode_matrix({type, 1, kColumns, bytes.data()}), kept};
 }
 
-// Levels drawn from `levels`, times a scale that F16 holds and that changes every `run` weights.
+// Returns random picks from `levels`, times a scale that is exact in FP16 and changes every `run`
+// weights.
 std::vector<float> drawn_from(const std::vector<float>& levels, int run) {
   std::mt19937 random(1);
   std::vector<float> values(kColumns);

@@ -1,7 +1,7 @@
 #pragma once
 
-// AMX's instructions. They are written out because the compilers' intrinsics take only literal
-// numbers of tiles.
+// Wrappers for AMX instructions. They use inline assembly because the compilers' intrinsics accept
+// only literal tile numbers.
 
 #include "backends/cpu/simd/lanes.h"
 
@@ -9,12 +9,14 @@ namespace onebit::cpu::ONEBIT_ISA {
 
 constexpr int kAmxTokens = 16;  // the rows of a tile of inputs or of sums
 
-// Two tiles of inputs and two of weights make four of sums, 0 to 3. Each of those has its own pair.
+// Tile registers 0 to 3 hold sums, 4 and 5 inputs, and 6 and 7 weights. Each tile of sums is one
+// pairing of an input tile with a weight tile.
 constexpr int kSumTiles = 4;
 constexpr int input_tile(int sums) { return 4 + sums / 2; }
 constexpr int weight_tile(int sums) { return 6 + sums % 2; }
 
-// Shapes the tiles for its lifetime. `depth` is the bytes of a token's input to one instruction.
+// Configures the tile registers for this object's lifetime. `depth` is the bytes of one token's
+// input to one instruction.
 class TileShapes {
  public:
   ONEBIT_INLINE explicit TileShapes(int depth) {
@@ -32,7 +34,7 @@ class TileShapes {
   }
   ONEBIT_INLINE ~TileShapes() {
     asm volatile("tilerelease");
-  }  // or each switch of threads would save them
+  }  // Releases the tiles, so that context switches need not save them.
   TileShapes(const TileShapes&) = delete;
   TileShapes& operator=(const TileShapes&) = delete;
 };
@@ -48,7 +50,7 @@ ONEBIT_INLINE void store_tile(Words (&to)[kAmxTokens]) {
                : "memory");
 }
 
-// The weights are signed bytes.
+// Sets tile kSums to its input tile times its weight tile. The weights are signed bytes.
 template <int kSums, bool kSignedInputs>
 ONEBIT_INLINE void multiply_tiles() {
   asm volatile("tilezero %%tmm%c0" ::"i"(kSums));

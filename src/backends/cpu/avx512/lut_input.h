@@ -1,9 +1,11 @@
 #pragma once
 
-// Activations as tables, for lut_matmul.cpp. A few weights make a 4-bit index, and its table entry
-// is the sum of their activations times those weights, rounded to 8 bits. Each table has its own
-// step, an 8-bit multiple of the unit of its part. A part is 32 tables: what shares one scale of
-// the weights.
+// Builds the lookup tables for the AVX-512 LUT matmul from one token's activations.
+//
+// Two or four weights form a 4-bit index. Its table entry is the dot product of those weights with
+// their activations, rounded to int8. A part is 32 consecutive tables, whose columns share one
+// weight scale. Each table has its own quantization step, stored as an 8-bit multiple of the part's
+// float `unit`.
 
 #include "backends/cpu/kernels.h"
 #include "backends/cpu/simd/lanes.h"
@@ -14,8 +16,9 @@ namespace onebit::cpu::ONEBIT_ISA {
 constexpr int kPartLookups = 32;
 constexpr int kPartVectors = kPartLookups / 4;
 
-// A row's indices lie in words, in the order of the columns. The low nibbles of word w make vector
-// 2w, and the high ones vector 2w + 1. This is the lookup that a byte of a vector does.
+// Returns which of a part's 32 lookups is done by byte `byte` of each lane of index vector
+// `vector`. A row's indices are nibbles of 32-bit words, in column order. The low nibbles of word w
+// form vector 2w, and the high nibbles vector 2w + 1.
 constexpr int lookup_of(int vector, int byte) { return vector / 2 * 8 + byte * 2 + vector % 2; }
 
 struct PartTables {
@@ -27,14 +30,16 @@ struct PartSteps {
   float unit;
 };
 
-// A prepared token is every part's tables, which so stay aligned, and then every part's steps.
+// A prepared token is the PartTables of every part, which keeps them aligned, followed by the
+// PartSteps of every part.
 template <class Index>
-class TableInput {
+class LutInput {
  public:
   static constexpr int kPartColumns = kPartLookups * Index::kColumns;
 
  private:
-  // Sixteen tables are made at once. Lane 4b + v is that of byte b of vector v.
+  // The activations of 16 tables, which are built at once. Lane 4b + v belongs to the table for
+  // byte b of index vector v.
   using Columns = Floats[Index::kColumns];
 
   ONEBIT_INLINE static void load_columns(const float* x, Columns& columns) {
@@ -56,18 +61,18 @@ class TableInput {
     Floats sum = _mm512_abs_ps(columns[0]);
     ONEBIT_UNROLL
     for (int c = 1; c < Index::kColumns; ++c) sum += _mm512_abs_ps(columns[c]);
-    return sum * static_cast<float>(Index::kReach);
+    return sum * static_cast<float>(Index::kMaxAbs);
   }
 
-  // An entry and its negative share their sum and its rounding. An index that cannot occur gives
-  // zero.
+  // Returns entry `index` of 16 tables. An entry and its negative are computed from the same
+  // rounded sum. An index that cannot occur gives zero.
   ONEBIT_INLINE static Words entries(const Columns& columns, int index) {
     Floats sum{};
     int sign = 0;
     ONEBIT_UNROLL
     for (int c = 0; c < Index::kColumns; ++c) {
       const int weight = Index::weight(index, c);
-      if (weight > Index::kReach) return Words{};
+      if (weight > Index::kMaxAbs) return Words{};
       if (weight == 0) continue;
       const bool first = sign == 0;
       if (first) sign = weight > 0 ? 1 : -1;
@@ -80,7 +85,7 @@ class TableInput {
 
   ONEBIT_INLINE static void store_tables(const Columns& columns, int8_t (*tables)[4][16]) {
     constexpr auto kTransposed = [](int i) { return i % 4 * 4 + i / 4 % 4; };
-    Words quads[4];  // a lane has four entries of its table
+    Words quads[4];  // each lane holds four entries of its table
     ONEBIT_UNROLL
     for (int q = 0; q < 4; ++q) {
       const Words low =
@@ -104,8 +109,8 @@ class TableInput {
     constexpr auto kStepBytes = [](int i) { return (i % 4 * 4 + i / 4 % 4) * 4; };
     Columns columns[2];
     Floats greatest[2];
-    Words top =
-        as<Words>(splat(1e-25F));  // compared as integers, a NaN wins, and so reaches the result
+    // The maximum is taken on the bits as integers, so that a NaN wins and reaches the result.
+    Words top = as<Words>(splat(1e-25F));
     ONEBIT_UNROLL
     for (int half = 0; half < 2; ++half) {
       load_columns(x + half * kPartColumns / 2, columns[half]);

@@ -1,19 +1,20 @@
 #pragma once
 
-// The layouts that lut_matmul.cpp multiplies. A vector's lane is one of a slab's 16 rows, and each
-// layout is exactly as large as its file type.
+// Weight layouts for the AVX-512 LUT matmul, and how each file type is repacked into them. A row
+// panel is four slabs of 16 rows, and each 32-bit lane of a vector holds four indices of one row.
+// Each layout is exactly as large as its file type.
 
 #include "backends/cpu/avx512/lut_input.h"
 
 namespace onebit::cpu::ONEBIT_ISA {
 
-constexpr int kSlabs = kStripRows / kLanes;  // of a strip, which share each load of a table
-constexpr uint32_t kTablePlaces =
-    0x30201000;  // each byte of a lane has its own table in the vector
+constexpr int kSlabs = kPanelRows / kLanes;  // slabs in a row panel; they share each table load
+// Added to the indices, so that each byte of a lane selects its own 16-byte table.
+constexpr uint32_t kTablePlaces = 0x30201000;
 
-// A run stores the indices of kParts parts of a strip. indices(slab, v) gives their v-th vector,
-// ready for a byte permute. `fill` takes them from word(w), which has eight of each row's as
-// nibbles.
+// A Run type stores a panel's indices for kParts parts. indices(slab, v) returns index vector v,
+// ready for a byte permute. fill() packs them from word(w), which returns eight nibble indices for
+// each row. NibbleRun stores those nibbles unchanged.
 
 template <class IndexKind>
 struct NibbleRun {
@@ -31,15 +32,16 @@ struct NibbleRun {
   }
 };
 
-// Five trits a byte, so that two vectors of bytes make five of indices, by lookups rather than by
-// multiplications. A byte is 28 * pair + rest. Its top six bits look up the pair's index, and
-// taking that away leaves, in the low six, a number whose remainder by 27 is the other three trits.
-// The sixteenth vector is stored as nibbles.
+// A Run with five trits (ternary weights) in each byte. Two vectors of bytes decode to five of
+// indices, by lookups instead of multiplications. A byte is 28 * pair + rest. Its top six bits look
+// up the index of the first pair of trits. Subtracting the looked-up value leaves, in the low six
+// bits, a number whose remainder by 27 is the other three trits. The sixteenth index vector is
+// stored as nibbles.
 struct TritRun {
   using Index = TwoBitIndex<1>;
   static constexpr int kParts = 2;
   Words bytes[3][2][kSlabs];
-  uint32_t last[kSlabs][kLanes / 2];  // the first eight rows in the low nibbles
+  uint32_t last[kSlabs][kLanes / 2];  // index vector 15; rows 0 to 7 are in the low nibbles
 
   static constexpr int index_of(int pair) { return pair / 3 * 4 + pair % 3; }
   static constexpr int pair_of(int index) { return (index / 4 * 3 + index % 4) % 9; }
@@ -50,13 +52,13 @@ struct TritRun {
     return ONEBIT_BINARY(permutexvar_epi8, at, constant_bytes<kEntry>());
   }
 
-  // Its low nibble is the byte's first index.
+  // Returns the value to subtract from each packed byte. Its low nibble is the byte's first index.
   ONEBIT_INLINE static Words taken(Words packed) {
     return look_up_64<[](int top) { return 28 * (top / 7 % 9) - least_left(top / 7 % 9); }>(
         packed >> 2);
   }
 
-  // The second index, with the fifth trit at bit kShift.
+  // Returns each packed byte's second index, with the fifth trit at bit kShift.
   template <int kShift>
   ONEBIT_INLINE static Words others(Words packed) {
     return look_up_64<[](int left) { return index_of(left % 27 / 3) | left % 3 << kShift; }>(
@@ -109,9 +111,9 @@ struct TritRun {
   }
 };
 
-// A file type says where a block keeps its scale (kNoScale if it has none) and its codes.
-// word(file, w) gives the block's w-th word of indices, where `file` has the words of the codes as
-// they are in the file. Indices of two columns are their two-bit codes.
+// Each *Type struct below describes a file block: the byte offsets of its scale (kNoScale if it has
+// none) and its codes. word(file, w) returns the block's w-th word of indices, given the codes'
+// words as the file stores them. An index of two columns is their two 2-bit codes.
 
 constexpr int kNoScale = -1;
 
@@ -121,7 +123,7 @@ struct Q1Type {
   ONEBIT_INLINE static Words word(const Words* file, int w) { return file[w]; }
 };
 
-// Both Q2_0s and PQ2_0.
+// Q2_0 with 64 or 128 weights in a block, and PQ2_0.
 template <int kWeights>
 struct Q2Type : Q1Type {
   using Run = NibbleRun<TwoBitIndex<1>>;
@@ -129,7 +131,8 @@ struct Q2Type : Q1Type {
                        kCodeWords = kWeights / 16;
 };
 
-// The sixteen codes from column 16w on, where four(column) gives four of them, one a byte.
+// Packs the sixteen 2-bit codes from column 16w on into a word. four(column) returns four codes,
+// one in each byte.
 template <class Four>
 ONEBIT_INLINE Words word_of_codes(int w, const Four& four) {
   Words word{};
@@ -139,7 +142,7 @@ ONEBIT_INLINE Words word_of_codes(int w, const Four& four) {
   return word;
 }
 
-// Runs of 32 bytes that hold 128 columns, a quarter of them at each shift.
+// TQ2_0 and I2_S: each 32 bytes hold 128 columns, 32 of them at each 2-bit position.
 template <int kWeights, bool kHighBitsFirst>
 struct QuarteredType {
   using Run = NibbleRun<TwoBitIndex<1>>;
@@ -160,8 +163,8 @@ struct I2SType : QuarteredType<128, true> {
   static constexpr int kFileBytes = 32, kScaleAt = kNoScale;
 };
 
-// TQ1_0 and PTQ1_0: three ranges of bytes, each giving every byte's first digit, then every byte's
-// second, and so on.
+// TQ1_0 and PTQ1_0: three ranges of base-3 bytes. A range's columns are every byte's first digit,
+// then every byte's second, and so on.
 template <int kFirstRange>
 struct Base3Type {
   using Run = TritRun;
@@ -185,7 +188,8 @@ struct Base3Type {
     if (const int j = column - 5 * kSecond; column < 5 * kThird) {
       return digits(file[(kSecond + j % (kFirstRange / 2)) / 4], j / (kFirstRange / 2));
     }
-    const Words third = file[kThird / 4];  // four bytes, or two, which then give two digits each
+    // The last range has four bytes, or two. With two, each supplies two of the four codes.
+    const Words third = file[kThird / 4];
     return digits(kFirstRange == 32 ? third : (third & 0xFFFF) | tripled(third) << 16,
                   (column - 5 * kThird) / (kFirstRange / 8));
   }
@@ -195,16 +199,16 @@ struct Base3Type {
   }
 };
 
-// One file block of every row of a strip, in the order in which it is read.
+// One file block of all the rows of a panel, in the order in which the kernel reads it.
 template <class Run, int kRuns, bool kScaled>
-struct TableBlock {
-  uint16_t scales[kStripRows];
+struct LutBlock {
+  uint16_t scales[kPanelRows];
   Run runs[kRuns];
-  ONEBIT_INLINE Floats scale(int slab) const { return load_halves(scales + kLanes * slab); }
+  ONEBIT_INLINE Floats scale(int slab) const { return load_fp16(scales + kLanes * slab); }
 };
 
 template <class Run, int kRuns>
-struct TableBlock<Run, kRuns, false> {
+struct LutBlock<Run, kRuns, false> {
   Run runs[kRuns];
   ONEBIT_INLINE static Floats scale(int /*slab*/) { return splat(1); }
 };

@@ -1,7 +1,10 @@
-// Products with 1-bit and ternary weights, by looking sums up instead of multiplying. One byte
-// permute looks in four tables for each of 16 rows, and one VNNI instruction applies the tables'
-// steps and adds them up: 256 or 128 multiply-adds in all. Every ternary type sums alike, so the
-// same weights give the same bits however they were packed.
+// The AVX-512 LUT matmul for 1-bit and ternary weights. Instead of multiplying, it uses the weights
+// as indices into tables of partial sums (lut_input.h). lut_layouts.h has the weight layouts.
+//
+// One byte permute looks in four tables for each of 16 rows, and one VNNI instruction multiplies
+// the results by the tables' steps and accumulates them. Together they replace 256 multiply-adds
+// for 1-bit weights, or 128 for ternary. All ternary types sum in the same order, so equal weights
+// give bit-identical results whatever their file type.
 
 #include <type_traits>
 
@@ -11,13 +14,13 @@
 namespace onebit::cpu::ONEBIT_ISA {
 namespace {
 
-// Where the first token's input for a part is.
+// Points to one token's tables and steps for one part. Later tokens follow at `stride`.
 struct PartInput {
   const uint8_t* tables;
   const uint8_t* steps;
   size_t stride;
 
-  ONEBIT_INLINE PartInput(const ProductTile& tile, int parts, int token, int part)
+  ONEBIT_INLINE PartInput(const MatmulTile& tile, int parts, int token, int part)
       : tables(tile.inputs + token * tile.input_stride + part * sizeof(PartTables)),
         steps(tables + (parts - part) * sizeof(PartTables) + part * sizeof(PartSteps)),
         stride(tile.input_stride) {}
@@ -25,8 +28,8 @@ struct PartInput {
   ONEBIT_INLINE void advance() { tables += sizeof(PartTables), steps += sizeof(PartSteps); }
 };
 
-// Adds one part of a strip to the totals. This is the only rounding in a product, shared by both
-// paths below.
+// Accumulates one part of a row panel into the totals. All float rounding happens here, and both
+// the matvec and the batched path use it, so they agree bit for bit.
 template <int kTokens, class Indices, class Scales>
 ONEBIT_INLINE void add_part(const PartInput& input, const Indices& indices, const Scales& scales,
                             Floats (&totals)[kTokens][kSlabs]) {
@@ -39,7 +42,7 @@ ONEBIT_INLINE void add_part(const PartInput& input, const Indices& indices, cons
     ONEBIT_UNROLL
     for (int t = 0; t < kTokens; ++t) {
       auto tables = load<Words>(input.tables + t * input.stride + v * sizeof(Words));
-      settle(tables);
+      materialize(tables);
       const Words steps = splat_word(input.steps + t * input.stride + 4 * v);
       ONEBIT_UNROLL
       for (int s = 0; s < kSlabs; ++s)
@@ -52,24 +55,25 @@ ONEBIT_INLINE void add_part(const PartInput& input, const Indices& indices, cons
     const int s = i % kSlabs;
     const auto unit = load<float>(input.steps + t * input.stride + offsetof(PartSteps, unit));
     totals[t][s] = fma(to_floats(sums[t][s]), scales(s) * unit, totals[t][s]);
-    settle(totals[t][s]);
+    materialize(totals[t][s]);
   }
 }
 
-// For several tokens, weights are unpacked once into a panel that stays in the first-level cache.
-constexpr int kPanelParts = 4;
-constexpr int kPanelTokens = 3;
+// For several tokens, weights are unpacked once into a buffer that stays in the L1 cache.
+constexpr int kBufferParts = 4;
+constexpr int kTokensAtOnce = 3;
 
 struct UnpackedPart {
   Words indices[kPartVectors][kSlabs];
   Floats scales[kSlabs];
 };
-using Panel = UnpackedPart[kTileRows / kStripRows][kPanelParts];
+using UnpackBuffer = UnpackedPart[kTileRows / kPanelRows][kBufferParts];
 
-// Each of a tile's two strips asks for half of the next tokens' tables.
+// Multiplies `count` unpacked parts of one row panel by kTokens tokens. Each of a tile's two panels
+// prefetches half of the next tokens' tables.
 template <int kTokens>
-[[gnu::noinline]] void multiply_strip(const UnpackedPart* parts, int count, PartInput input,
-                                      int strip, float* sums) {
+[[gnu::noinline]] void multiply_panel(const UnpackedPart* parts, int count, PartInput input,
+                                      int panel, float* sums) {
   Floats totals[kTokens][kSlabs];
   const auto place = [&](int i) {
     return reinterpret_cast<Floats*>(sums + i / kSlabs * kTileRows) + i % kSlabs;
@@ -80,8 +84,8 @@ template <int kTokens>
     ONEBIT_UNROLL
     for (int t = kTokens; t < 2 * kTokens; ++t) {
       prefetch<sizeof(PartTables) / 2, kFirstLevel>(
-          input.tables, t * input.stride + strip * sizeof(PartTables) / 2);
-      prefetch<1, kFirstLevel>(input.steps, t * input.stride + sizeof(PartSteps) * strip);
+          input.tables, t * input.stride + panel * sizeof(PartTables) / 2);
+      prefetch<1, kFirstLevel>(input.steps, t * input.stride + sizeof(PartSteps) * panel);
     }
     add_part(
         input, [&](int s, int v) { return part->indices[v][s]; },
@@ -91,33 +95,33 @@ template <int kTokens>
   for (int i = 0; i < kTokens * kSlabs; ++i) *place(i) = totals[i / kSlabs][i % kSlabs];
 }
 
-void multiply_panel(const Panel& panel, int strips, int first_part, int count, int parts,
-                    const ProductTile& tile) {
-  for (int token = 0; token < tile.tokens; token += kPanelTokens) {
+void multiply_buffer(const UnpackBuffer& buffer, int panels, int first_part, int count, int parts,
+                     const MatmulTile& tile) {
+  for (int token = 0; token < tile.tokens; token += kTokensAtOnce) {
     const int left = tile.tokens - token;
-    for (int strip = 0; strip < strips; ++strip) {
-      with_constant<kPanelTokens>(left < kPanelTokens ? left : kPanelTokens, [&]<int kCount>() {
-        multiply_strip<kCount>(panel[strip], count, {tile, parts, token, first_part}, strip,
-                               tile.sums + token * kTileRows + strip * kStripRows);
+    for (int panel = 0; panel < panels; ++panel) {
+      with_constant<kTokensAtOnce>(left < kTokensAtOnce ? left : kTokensAtOnce, [&]<int kCount>() {
+        multiply_panel<kCount>(buffer[panel], count, {tile, parts, token, first_part}, panel,
+                               tile.sums + token * kTileRows + panel * kPanelRows);
       });
     }
   }
 }
 
 template <class FileType>
-struct TableProduct {
+struct LutMatmul {
   using Run = typename FileType::Run;
   using Index = typename Run::Index;
-  using Input = TableInput<Index>;
-  static constexpr int kParts = FileType::kColumns / Input::kPartColumns;  // in a block
+  using Input = LutInput<Index>;
+  static constexpr int kParts = FileType::kColumns / Input::kPartColumns;  // parts in a file block
   static constexpr int kRunVectors = Run::kParts * kPartVectors;
   static constexpr bool kTwoBit = std::is_same_v<Run, NibbleRun<TwoBitIndex<1>>>;
-  using Block = TableBlock<Run, kParts / Run::kParts, FileType::kScaleAt != kNoScale>;
-  static_assert(sizeof(Block) == kStripRows * FileType::kFileBytes);
+  using Block = LutBlock<Run, kParts / Run::kParts, FileType::kScaleAt != kNoScale>;
+  static_assert(sizeof(Block) == kPanelRows * FileType::kFileBytes);
 
-  static size_t strip_bytes(int columns) { return columns / FileType::kColumns * sizeof(Block); }
+  static size_t panel_bytes(int columns) { return columns / FileType::kColumns * sizeof(Block); }
 
-  // Gives a vector that is not zero if it met the code for +2.
+  // Repacks one file block of up to 16 rows. Returns a non-zero vector if any weight is +2.
   static Words pack_slab(const uint8_t* from, int row_stride, int rows, int slab, Block& block) {
     const auto live = static_cast<__mmask16>((1 << rows) - 1);
     const auto starts =
@@ -142,7 +146,7 @@ struct TableProduct {
     return twos;
   }
 
-  static bool pack(const Matrix& matrix, int first_row, int rows, uint8_t* strip) {
+  static bool pack(const Matrix& matrix, int first_row, int rows, uint8_t* panel) {
     const auto blocks = static_cast<int>(matrix.columns / FileType::kColumns);
     const int row_stride = blocks * FileType::kFileBytes;
     Words twos{};
@@ -150,7 +154,7 @@ struct TableProduct {
       const uint8_t* from = matrix.data + static_cast<size_t>(first_row + row) * row_stride;
       for (int b = 0; b < blocks; ++b, from += FileType::kFileBytes) {
         twos |= pack_slab(from, row_stride, rows - row < kLanes ? rows - row : kLanes, row / kLanes,
-                          reinterpret_cast<Block*>(strip)[b]);
+                          reinterpret_cast<Block*>(panel)[b]);
       }
     }
     return _mm512_test_epi32_mask(as<Ints>(twos), as<Ints>(twos)) != 0;
@@ -169,10 +173,10 @@ struct TableProduct {
     }
   }
 
-  static void unpack_row(const uint8_t* strip, int columns, int row, float* out) {
+  static void unpack_row(const uint8_t* panel, int columns, int row, float* out) {
     for (int b = 0; b < columns / FileType::kColumns; ++b) {
       UnpackedPart parts[kParts];
-      unpack(reinterpret_cast<const Block*>(strip)[b], parts);
+      unpack(reinterpret_cast<const Block*>(panel)[b], parts);
       for (const UnpackedPart& part : parts) {
         const float scale = part.scales[row / kLanes][row % kLanes];
         for (int i = 0; i < kPartLookups; ++i) {
@@ -186,18 +190,18 @@ struct TableProduct {
     }
   }
 
-  // For one token: straight from the packed weights, with the prefetches spread evenly among the
-  // lookups. Weights that have reached the second-level cache, and the next part's tables, are also
-  // brought into the first.
-  static void multiply_packed(const Block* strip, int blocks, PartInput input, Stream& streaming,
-                              float* sums) {
+  // The matvec: multiplies one token straight from the packed weights, with prefetches spread
+  // evenly among the lookups. It also prefetches nearby weights and the next part's tables from L2
+  // into L1.
+  static void multiply_packed(const Block* panel, int blocks, PartInput input,
+                              PrefetchStream& streaming, float* sums) {
     constexpr size_t kNearBytes = 1024;
     Floats totals[1][kSlabs] = {};
-    Stream stream = streaming;
-    for (const Block* block = strip; block < strip + blocks; ++block) {
+    PrefetchStream stream = streaming;
+    for (const Block* block = panel; block < panel + blocks; ++block) {
       for (const Run& run : block->runs) {
-        constexpr size_t kRunBytes =
-            sizeof(Block) * Run::kParts / kParts;  // with its share of the scales
+        // The bytes of one run, including its share of the block's scales.
+        constexpr size_t kRunBytes = sizeof(Block) * Run::kParts / kParts;
         stream.begin_block(kRunBytes);
         stream.fetch<kRunBytes - sizeof run>(sizeof run);
         ONEBIT_UNROLL
@@ -222,61 +226,61 @@ struct TableProduct {
     streaming = stream;
   }
 
-  static void multiply_unpacked(const Block* weights, int strips, int blocks,
-                                const ProductTile& tile) {
-    constexpr int kPanelBlocks = kPanelParts / kParts;
-    Panel panel;
+  static void multiply_unpacked(const Block* weights, int panels, int blocks,
+                                const MatmulTile& tile) {
+    constexpr int kBufferBlocks = kBufferParts / kParts;
+    UnpackBuffer buffer;
     std::memset(tile.sums, 0, sizeof(float) * kTileRows * tile.tokens);
-    for (int first = 0; first < blocks; first += kPanelBlocks) {
-      const int count = blocks - first < kPanelBlocks ? blocks - first : kPanelBlocks;
-      const int ahead =
-          first + count < blocks ? count : strips * blocks - first;  // at the end, the next tile
-      for (int strip = 0; strip < strips; ++strip) {
-        const Block* from = weights + strip * blocks + first;
+    for (int first = 0; first < blocks; first += kBufferBlocks) {
+      const int count = blocks - first < kBufferBlocks ? blocks - first : kBufferBlocks;
+      // The prefetch distance in blocks. After the last columns it reaches into the next tile.
+      const int ahead = first + count < blocks ? count : panels * blocks - first;
+      for (int panel = 0; panel < panels; ++panel) {
+        const Block* from = weights + panel * blocks + first;
         for (int b = 0; b < count; ++b) {
           prefetch<sizeof(Block)>(from + b, sizeof(Block) * ahead);
-          unpack(from[b], panel[strip] + b * kParts);
+          unpack(from[b], buffer[panel] + b * kParts);
         }
       }
-      multiply_panel(panel, strips, first * kParts, count * kParts, blocks * kParts, tile);
+      multiply_buffer(buffer, panels, first * kParts, count * kParts, blocks * kParts, tile);
     }
   }
 
-  static void multiply(const ProductTile& tile) {
-    const auto* weights = reinterpret_cast<const Block*>(tile.strips);
+  static void multiply(const MatmulTile& tile) {
+    const auto* weights = reinterpret_cast<const Block*>(tile.panels);
     const int blocks = tile.columns / FileType::kColumns;
-    const int strips = (tile.rows + kStripRows - 1) / kStripRows;
-    if (tile.tokens > 1) return multiply_unpacked(weights, strips, blocks, tile);
-    Stream stream(tile.ahead);
-    for (int strip = 0; strip < strips; ++strip) {
-      multiply_packed(weights + strip * blocks, blocks, {tile, blocks * kParts, 0, 0}, stream,
-                      tile.sums + strip * kStripRows);
+    const int panels = (tile.rows + kPanelRows - 1) / kPanelRows;
+    if (tile.tokens > 1) return multiply_unpacked(weights, panels, blocks, tile);
+    PrefetchStream stream(tile.ahead);
+    for (int panel = 0; panel < panels; ++panel) {
+      multiply_packed(weights + panel * blocks, blocks, {tile, blocks * kParts, 0, 0}, stream,
+                      tile.sums + panel * kPanelRows);
     }
   }
 
-  static constexpr ProductKernel kKernel{Index::kColumns == 4 ? "1-bit x 8-bit tables"
-                                         : kTwoBit            ? "2-bit x 8-bit tables"
-                                                              : "base-3 x 8-bit tables",
-                                         &Input::kFormat,
-                                         multiply,
-                                         strip_bytes,
-                                         pack,
-                                         unpack_row,
-                                         kTwoBit ? &TableInput<TwoBitIndex<2>>::kFormat : nullptr};
+  static constexpr MatmulKernel kKernel{Index::kColumns == 4 ? "1-bit x 8-bit tables"
+                                        : kTwoBit            ? "2-bit x 8-bit tables"
+                                                             : "base-3 x 8-bit tables",
+                                        &Input::kFormat,
+                                        multiply,
+                                        panel_bytes,
+                                        pack,
+                                        unpack_row,
+                                        kTwoBit ? &LutInput<TwoBitIndex<2>>::kFormat : nullptr};
 };
 
 }  // namespace
 
-const ProductKernel* table_product(Type type) {
+const MatmulKernel* lut_matmul(Type type) {
   switch (type) {
-    case Type::kQ1_0: return &TableProduct<Q1Type>::kKernel;
-    case Type::kQ2_0: return &TableProduct<Q2Type<64>>::kKernel;
+    case Type::kQ1_0: return &LutMatmul<Q1Type>::kKernel;
+    case Type::kQ2_0: return &LutMatmul<Q2Type<64>>::kKernel;
     case Type::kQ2_0_128:
-    case Type::kPQ2_0: return &TableProduct<Q2Type<128>>::kKernel;
-    case Type::kTQ2_0: return &TableProduct<TQ2Type>::kKernel;
-    case Type::kI2_S: return &TableProduct<I2SType>::kKernel;
-    case Type::kTQ1_0: return &TableProduct<Base3Type<32>>::kKernel;
-    case Type::kPTQ1_0: return &TableProduct<Base3Type<16>>::kKernel;
+    case Type::kPQ2_0: return &LutMatmul<Q2Type<128>>::kKernel;
+    case Type::kTQ2_0: return &LutMatmul<TQ2Type>::kKernel;
+    case Type::kI2_S: return &LutMatmul<I2SType>::kKernel;
+    case Type::kTQ1_0: return &LutMatmul<Base3Type<32>>::kKernel;
+    case Type::kPTQ1_0: return &LutMatmul<Base3Type<16>>::kKernel;
     default: return nullptr;
   }
 }

@@ -1,6 +1,8 @@
-// Attention over the pages of kv_layouts.h. A lane sums one position's score, or one element of the
-// output. No sum crosses queries, and a position that a query may not see adds an exact zero, so
-// tiling cannot change a result.
+// Paged attention for up to six queries that share a KV head, in three passes: the scores Q.K for
+// every page, a softmax, and the weighted sum of V. kv_layouts.h has the page layouts.
+//
+// A vector lane accumulates one position's score, or one element of the output. No sum crosses
+// queries, and a masked position adds an exact zero, so tiling cannot change a result.
 
 #include <cstring>
 
@@ -10,18 +12,19 @@
 namespace onebit::cpu::ONEBIT_ISA {
 namespace {
 
-// sums[q][c] += factors[q][i] * halves[i * step + c / 8 * octet_step + c % 8], for i below `count`
-// and the lanes c of kVectors: the inner loop of both products.
+// The inner loop of both the Q.K and the V pass. For each i below `count`, query q and lane c of
+// kVectors vectors: sums[q][c] += factors[q][first_factor + i] * fp16[i * step + c / 8 * octet_step
+// + c % 8].
 template <int kQueries, int kVectors>
-ONEBIT_INLINE void accumulate(const float* const* factors, int first_factor, const uint16_t* halves,
+ONEBIT_INLINE void accumulate(const float* const* factors, int first_factor, const uint16_t* fp16,
                               int step, int octet_step, int count, const uint8_t* upcoming,
                               Floats (&sums)[kQueries][kVectors]) {
-  for (int i = 0; i < count; ++i, halves += step) {
+  for (int i = 0; i < count; ++i, fp16 += step) {
     prefetch<1>(upcoming, i * 2 * kLanes * kVectors);
     Floats loaded[kVectors];
     ONEBIT_UNROLL
     for (int v = 0; v < kVectors; ++v)
-      loaded[v] = load_usual_halves(halves + v * kLanes / 8 * octet_step + v * kLanes % 8);
+      loaded[v] = load_fp16_fast(fp16 + v * kLanes / 8 * octet_step + v * kLanes % 8);
     ONEBIT_UNROLL
     for (int q = 0; q < kQueries; ++q) {
       const Floats factor = splat(factors[q][first_factor + i]);
@@ -31,8 +34,8 @@ ONEBIT_INLINE void accumulate(const float* const* factors, int first_factor, con
   }
 }
 
-// Turns the scores from `start` to before `end` into weights in place, with zeros around them up to
-// `stride`, and gives their sum.
+// Replaces the scores in [start, end) by unnormalised softmax weights, and zeroes the rest of [0,
+// stride). Returns the sum of the weights.
 float softmax_weights(float* scores, int start, int end, int stride, float scale, float soft_cap) {
   const int first = start / kLanes * kLanes;
   const int whole = (end + kLanes - 1) / kLanes * kLanes;
@@ -61,11 +64,12 @@ float softmax_weights(float* scores, int start, int end, int stride, float scale
   return sum_of_lanes(total)[0];
 }
 
-// Positions and pages are counted from the first page that any query sees.
+// Computes one AttentionTile. Positions and pages are counted from the first page that any query
+// attends to.
 template <class Layout, int kQueries>
-class Attender {
+class AttentionKernel {
  public:
-  explicit Attender(const AttentionTile& tile)
+  explicit AttentionKernel(const AttentionTile& tile)
       : tile_(tile),
         key_size_(tile.head_size),
         size_(tile.latent != 0 ? tile.latent : tile.head_size),
@@ -104,7 +108,8 @@ class Attender {
  private:
   static constexpr int kVectors = kQueries <= 2 || kRegisters == 32 ? 4 : 2;
 
-  // With load() and store(), GCC would copy arrays of sums through the stack.
+  // Accessing sums through this cast keeps them in registers. With load() and store(), GCC copies
+  // them through the stack.
   static Floats* vectors(float* aligned) { return reinterpret_cast<Floats*>(aligned); }
 
   const uint8_t* keys_at(int page) const {
@@ -158,7 +163,7 @@ class Attender {
 
   const AttentionTile& tile_;
   const int key_size_;
-  const int size_;  // of a value
+  const int size_;  // the elements in one value vector
   const int skipped_;
   const int length_;
   const int pages_;
@@ -169,16 +174,16 @@ class Attender {
 template <class Layout>
 void attend(const AttentionTile& tile) {
   with_constant<AttentionTile::kMaxQueries>(
-      tile.count, [&]<int kQueries>() { Attender<Layout, kQueries>(tile).run(); });
+      tile.count, [&]<int kQueries>() { AttentionKernel<Layout, kQueries>(tile).run(); });
 }
 
 template <class Layout>
-void read_page(const uint8_t* head_page, int size, bool has_values, uint16_t* halves, float* work) {
+void read_page(const uint8_t* head_page, int size, bool has_values, uint16_t* fp16, float* work) {
   auto* rows = reinterpret_cast<uint16_t*>(work);
   uint16_t* spare = rows + kPageTokens * padded(size);
   const auto give = [&](const uint16_t* from) {
-    for (int slot = 0; slot < kPageTokens; ++slot, halves += size)
-      std::memcpy(halves, from + slot * padded(size), sizeof(uint16_t) * size);
+    for (int slot = 0; slot < kPageTokens; ++slot, fp16 += size)
+      std::memcpy(fp16, from + slot * padded(size), sizeof(uint16_t) * size);
   };
   keys_as_values(Layout::keys(head_page, size, spare), size, size, rows);
   give(rows);
@@ -186,14 +191,13 @@ void read_page(const uint8_t* head_page, int size, bool has_values, uint16_t* ha
 }
 
 template <class Layout>
-void write_page(const uint16_t* halves, int size, bool has_values, uint8_t* head_page,
-                float* work) {
+void write_page(const uint16_t* fp16, int size, bool has_values, uint8_t* head_page, float* work) {
   for (int slot = 0; slot < kPageTokens; ++slot) {
     for (int part = 0; part < (has_values ? 2 : 1); ++part) {
-      const uint16_t* from = halves + (part * kPageTokens + slot) * size;
+      const uint16_t* from = fp16 + (part * kPageTokens + slot) * size;
       int i = 0;
-      for (; i + kLanes <= size; i += kLanes) store(work + part * size + i, load_halves(from + i));
-      for (; i < size; ++i) work[part * size + i] = splat_half(from[i])[0];
+      for (; i + kLanes <= size; i += kLanes) store(work + part * size + i, load_fp16(from + i));
+      for (; i < size; ++i) work[part * size + i] = splat_fp16(from[i])[0];
     }
     Layout::write(work, has_values ? work + size : nullptr, size, slot, head_page);
   }
@@ -201,9 +205,9 @@ void write_page(const uint16_t* halves, int size, bool has_values, uint8_t* head
 
 }  // namespace
 
-const CacheKernels kHalfCache{HalfPage::bytes, HalfPage::write, attend<HalfPage>,
-                              read_page<HalfPage>, write_page<HalfPage>};
-const CacheKernels kByteCache{BytePage::bytes, BytePage::write, attend<BytePage>,
-                              read_page<BytePage>, write_page<BytePage>};
+const CacheKernels kFp16Cache{Fp16Page::bytes, Fp16Page::write, attend<Fp16Page>,
+                              read_page<Fp16Page>, write_page<Fp16Page>};
+const CacheKernels kQ8Cache{Q8Page::bytes, Q8Page::write, attend<Q8Page>, read_page<Q8Page>,
+                            write_page<Q8Page>};
 
 }  // namespace onebit::cpu::ONEBIT_ISA

@@ -1,23 +1,23 @@
 #pragma once
 
-// The layouts of the codebook types, IQ1 to IQ3, in the manner of dot_layouts.h. A span's indices
-// have their low bytes in words, four entries to a word. Its signs are one word, in which bit k of
-// byte b is that of column 4k + b.
+// Weight layouts for the codebook types, IQ1 to IQ3, with the interface of dot_layouts.h. For each
+// span of 32 columns, the low bytes of the codebook indices are stored four to a word. The span's
+// signs are one word, in which bit k of byte b is the sign of column 4k + b.
 
 #include "backends/cpu/simd/dot_layouts.h"
 
 namespace onebit::cpu::ONEBIT_ISA {
 
-// Four entries of a book for each row. Byte e of `low` and of `high` make the index of entry e.
-// levels(k) gives the k-th four columns, one a byte.
+// Looks up four codebook entries for each row. Byte e of `low` and of `high` form the index of
+// entry e. levels(k) returns the levels of columns 4k to 4k + 3, one in each byte.
 template <class Book>
 class Entries {
  public:
   static constexpr int kEntryQuads = Book::kColumns / 4;
 
 #ifdef __AVX512F__
-  // An entry is 16 bits, which byte permutes look up in two planes, 64 entries at a time. Gathers
-  // take 2 to 20 times as long.
+  // An entry is 16 bits, kept as two planes of bytes and looked up with byte permutes. Gathers take
+  // 2 to 20 times as long.
   ONEBIT_INLINE Entries(Words low, Words high) {
     const Words first = look_up<Book::kSize>(kPlanes.bytes[0], low, high);
     const Words second = look_up<Book::kSize>(kPlanes.bytes[1], low, high);
@@ -85,7 +85,8 @@ class Entries {
   }
 
  private:
-  // Column c of an entry is in byte c % 4, the later four in the high nibbles.
+  // The codebook with one word for each entry, for gathers. Column c is in byte c % 4; columns 4 to
+  // 7 are in the high nibbles.
   struct Spread {
     int words[Book::kSize];
   };
@@ -102,34 +103,35 @@ class Entries {
 #endif
 };
 
-// Spreads the four fields of `width` bits at the bottom of each lane over its bytes. Other bits of
-// those are left dirty.
+// Moves the four `width`-bit fields at the bottom of each lane to the bottom of its four bytes. The
+// bytes' other bits are garbage.
 ONEBIT_INLINE Words fields_to_bytes(Words fields, int width) {
   fields |= fields << (8 - width);
   return fields | fields << (16 - 2 * width);
 }
 
-// Where a file has seven signs for eight weights, the eighth is here, but flipped by a spare bit of
-// the span. So the parity of all eight gives that bit back, at bit 25 + 2e for entry e.
+// Some types store seven signs for eight weights, and imply the eighth by parity. This layout
+// stores all eight, with the eighth flipped by a spare data bit. Returns those spare bits,
+// recovered from the parity, at bit 25 + 2e for entry e.
 ONEBIT_INLINE Words spare_bits(Words stored) {
   stored ^= stored << 16;
   stored ^= stored << 8;
   return (stored ^ stored << 1) & 0xAA000000;
 }
 
-// The parts of a block follow one another in this order. The type says how many bytes of each a
-// span has:
+// A repacked block has these fields, in this order. Sizes are for each span:
 //
-//   low bytes of the indices   one or two words
-//   signs                      a word, but for IQ1
-//   high bits                  kHighBytes. In IQ1 two spans share a word, and have a nibble of each
-//   byte scales                     kScaleNibbles, as in the file d                          once,
-//   but for IQ1_M, which has it among its scales
+//   low bytes of the indices  one or two words
+//   signs                     one word; absent in IQ1
+//   high bits of the indices  kHighBytes; in IQ1 two spans share a word, a nibble of each byte
+//   scales                    as in the file
+//   d                         once for the block; IQ1_M keeps it among its scales
 //
-// IQ2_XXS, IQ3_XXS and IQ1_S have their scale in the spare bits, IQ2_XS the ninth bits of its
-// indices, and IQ1_M its signs. IQ1's spare bits are the top ones of its nibbles.
-template <Type kType, class Book, int kFileBytes, int kReach, int kGroupColumns, int kHighBytes = 0>
-struct CodebookLayout : Span<256, kFileBytes, 0>, TabulatedCodes<kReach> {
+// The spare bits hold the scale in IQ2_XXS, IQ3_XXS and IQ1_S, the indices' ninth bits in IQ2_XS,
+// and the signs in IQ1_M. In IQ1 the spare bits are the top bits of those nibbles.
+template <Type kType, class Book, int kFileBytes, int kMaxAbs, int kGroupColumns,
+          int kHighBytes = 0>
+struct CodebookLayout : Span<256, kFileBytes, 0>, TabulatedCodes<kMaxAbs> {
   using Block = Interleaved<kFileBytes>;
   using Found = Entries<Book>;
   using Span<256, kFileBytes, 0>::block, Span<256, kFileBytes, 0>::span;
@@ -202,7 +204,7 @@ struct CodebookLayout : Span<256, kFileBytes, 0>, TabulatedCodes<kReach> {
 
   static constexpr int code_of(int nibble) {
     return codebook_value(kType, Book::kLevels, nibble % 8, nibble >= 8) +
-           TabulatedCodes<kReach>::kZero;
+           TabulatedCodes<kMaxAbs>::kZero;
   }
 
   ONEBIT_INLINE Words codes(int k) const {
@@ -222,12 +224,12 @@ struct CodebookLayout : Span<256, kFileBytes, 0>, TabulatedCodes<kReach> {
 
   ONEBIT_INLINE Floats d() const {
     if constexpr (kType != Type::kIQ1_M) return block.half(kDAt);
-    using Halves = uint16_t __attribute__((vector_size(2 * kLanes)));
-    Halves whole{};
+    using Fp16Vector = uint16_t __attribute__((vector_size(2 * kLanes)));
+    Fp16Vector whole{};
     ONEBIT_UNROLL
     for (int i = 0; i < 4; ++i)
-      whole |= load<Halves>(block.field(kScalesAt + 2 * i)) >> 12 << 4 * i;
-    return load_halves(&whole);
+      whole |= load<Fp16Vector>(block.field(kScalesAt + 2 * i)) >> 12 << 4 * i;
+    return load_fp16(&whole);
   }
 
   ONEBIT_INLINE Floats scale(int g) const {

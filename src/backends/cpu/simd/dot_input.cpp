@@ -1,4 +1,5 @@
-// Rounds activations for the dot products of an instruction set and of those that extend it.
+// Quantizes activations into the formats of dot_input.h, with absmax scaling in each group. Only
+// base instruction sets build this file; those that extend one share its copy.
 
 #include "backends/cpu/simd/dot_input.h"
 
@@ -7,7 +8,7 @@
 namespace onebit::cpu::ONEBIT_ISA {
 namespace {
 
-constexpr float kMinTop = 1e-25F;  // its reciprocal is finite
+constexpr float kMinTop = 1e-25F;  // a floor on the absmax, which keeps its reciprocal finite
 
 template <int kColumns>
 ONEBIT_INLINE Floats greatest_of(const float* x) {
@@ -23,7 +24,7 @@ ONEBIT_INLINE Floats top_of(const float* x) {
   return greatest_magnitude(greater_magnitude(greatest_of<kColumns>(x), splat(kMinTop)));
 }
 
-// Rounds x * per_step to bytes, and gives their sum.
+// Rounds x * per_step to int8, and returns the sum of the results.
 template <int kColumns>
 ONEBIT_INLINE float round_to_bytes(const float* x, Floats per_step, int8_t* out) {
   constexpr int kAtOnce = kColumns < 4 * kLanes ? kColumns : 4 * kLanes;

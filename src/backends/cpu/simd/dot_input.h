@@ -1,7 +1,7 @@
 #pragma once
 
-// Activations as integers, for dot_matmul.cpp. A prepared token is a list of groups, and then a
-// float, its unit.
+// Quantized activation formats for dot_matmul.cpp. A prepared token is an array of groups, each for
+// 16 or 32 columns, followed by one float: the token's `unit`, which only ByteGroup uses.
 
 #include <type_traits>
 
@@ -18,42 +18,43 @@ template <class Group>
 inline constexpr InputFormat kGroupInput{
     [](int columns) { return groups_bytes<Group>(columns) + sizeof(float); }, Group::prepare};
 
-// Eight bits a value, for products of pairs. Each group has a step of its own, a multiple of the
-// unit, which the multiply-add that widens their sum applies at no further cost. The greatest sum
-// times kMaxStep must fit 31 bits.
+// int8 activations, for instruction sets that multiply pairs of bytes (pmaddubsw). The group's
+// quantization step is an integer multiple of the token's unit, so the multiply-add that widens the
+// sums applies it for free. The greatest sum times kMaxStep must fit in 31 bits.
 template <int kColumns, int kMaxStep>
 struct ByteGroup {
   static void prepare(const float* x, int columns, uint8_t* out);
 
   int8_t values[kColumns];
-  int16_t step[2];  // twice, to fill a lane
-  float sum;        // of the rounded activations, in units
+  int16_t step[2];  // the step in units, repeated to fill a 32-bit lane
+  float sum;        // the sum of the dequantized activations, in units
 };
 
-// Eight bits a value, for VNNI and Arm. The unit is not used.
+// int8 activations with a float step, for VNNI and Arm.
 template <int kColumns>
 struct QuadGroup {
   static void prepare(const float* x, int columns, uint8_t* out);
 
   int8_t values[kColumns];
-  int32_t start;  // what a sum begins with if code 128 stands for zero
+  int32_t start;  // the accumulator's initial value when code 128 stands for zero
   float step;
-  float sum;  // of the rounded activations
+  float sum;  // the sum of the dequantized activations
 };
 
-// Sixteen bits a value, for 8-bit weights, whose error 8-bit activations would triple, and where
-// bytes cannot be multiplied. Each four columns are in the order 0, 2, 1, 3, as a lane's even bytes
-// and then its odd ones. The unit is not used.
+// int16 activations. They serve 8-bit weights, whose error int8 activations would triple, and
+// instruction sets that cannot multiply bytes. Each four columns are in the order 0, 2, 1, 3, to
+// match a lane's even weight bytes and then its odd ones.
 template <int kColumns, bool kSummed>
 struct WordGroup {
   static void prepare(const float* x, int columns, uint8_t* out);
 
   int16_t values[kColumns];
   float step;
-  float sum;  // of the rounded activations, if kSummed
+  float sum;  // the sum of the dequantized activations, if kSummed
 };
 
-// The same for Arm's dot product, which takes only bytes: each is 256 * value + remainder.
+// 16-bit activations for Arm's dot product instruction, which takes only bytes. Each is 256 * value
+// + remainder.
 struct SplitGroup {
   static void prepare(const float* x, int columns, uint8_t* out);
 

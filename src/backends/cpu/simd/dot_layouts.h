@@ -1,15 +1,15 @@
 #pragma once
 
-// The layouts that dot_matmul.cpp multiplies. Each interleaves the file blocks of a slab of kLanes
-// rows field by field, so that a vector's lane is a row, and is exactly as large as the file's
-// type. A layout is made from a block and the number of a span of 32 columns in it, and has:
+// Weight layouts for dot_matmul.cpp. A slab is kLanes rows. Its file blocks are interleaved field
+// by field, so that each vector lane holds one row, and take exactly as many bytes as in the file.
+// A layout object is a view of one span (32 columns) of such a block, and provides:
 //
-//   kColumns, Block           the size of one file block
-//   kGroup                    the columns that share a scale: 16 or 32
-//   kMaxCode, kZero          weight = scale * (code - kZero), or with kAffine, scale * code +
-//   offset pack(from, block, lane)   copies one row's file block in codes(k)                  the
-//   span's k-th vector of codes: each lane holds the next four columns of its row scale(g),
-//   offset(g)       of the span's group g
+//   kColumns, Block          the columns in a file block, and the interleaved block's type
+//   kGroup                   the columns that share a scale: 16 or 32
+//   kMaxCode, kZero          weight = scale * (code - kZero); with kAffine, scale * code + offset
+//   pack(from, block, lane)  copies one row's file block into its lane
+//   codes(k)                 the codes of the span's columns 4k to 4k + 3, one in each byte
+//   scale(g), offset(g)      the scale and offset of the span's group g
 
 #include "backends/cpu/simd/lanes.h"
 #include "quant/codebooks.h"
@@ -29,11 +29,11 @@ constexpr bool kArmDot = false;
 #endif
 
 constexpr int kSpanColumns = 32;
-constexpr int kAffine = -1;  // as kZero
-constexpr int kWordCodes =
-    -1;  // as kMaxCode: they are signed bytes, and want activations of 16 bits
+constexpr int kAffine = -1;  // a value of kZero: the type has an offset, not a zero point
+// A value of kMaxCode: the codes are signed bytes, and need int16 activations.
+constexpr int kWordCodes = -1;
 
-// A field has the same offset `at` as in one row's block.
+// The file blocks of kLanes rows, interleaved. `at` is a field's byte offset in one row's block.
 template <int kFileBytes>
 struct Interleaved {
   uint8_t bytes[kFileBytes][kLanes];
@@ -41,7 +41,7 @@ struct Interleaved {
   ONEBIT_INLINE Words word(int at) const { return load<Words>(field(at)); }
   ONEBIT_INLINE Words two_bytes(int at) const { return load_shorts(field(at)); }
   ONEBIT_INLINE Words byte(int at) const { return load_bytes(field(at)); }
-  ONEBIT_INLINE Floats half(int at) const { return load_halves(field(at)); }
+  ONEBIT_INLINE Floats half(int at) const { return load_fp16(field(at)); }
   ONEBIT_INLINE const uint8_t* field(int at) const {
     return reinterpret_cast<const uint8_t*>(this) + at * kLanes;
   }
@@ -58,14 +58,14 @@ struct Interleaved {
   }
 };
 
-// What layouts have in common. Unless one packs for itself, the bytes in [kFirstWord, kEndOfWords)
-// are words and the rest are halves.
+// The base of every layout. The default pack() interleaves the bytes in [kFirstWord, kEndOfWords)
+// as 32-bit fields, and the rest as 16-bit fields.
 template <int kBlockColumns, int kFileBytes, int kFirstWord, int kEndOfWords = kFileBytes>
 struct Span {
   using Block = Interleaved<kFileBytes>;
   static constexpr int kColumns = kBlockColumns, kGroup = 32;
-  static constexpr int kUnrolled =
-      1;  // spans whose code is written out. More saves a few shifts, and compiles slowly
+  // How many spans to unroll. More saves a few shifts, but compiles slowly.
+  static constexpr int kUnrolled = 1;
 
   static void pack(const uint8_t* from, Block& to, int lane) {
     to.template copy<uint16_t>(from, lane, 0, kFirstWord);
@@ -73,7 +73,7 @@ struct Span {
     to.template copy<uint16_t>(from, lane, kEndOfWords, kFileBytes);
   }
 
-  // As halved_code and quartered_code.
+  // Vector versions of halved_code() and quartered_code() in quant/fields.h.
   ONEBIT_INLINE Words halved(int at, int k) const {
     return bits(block.word(at + 16 * span + k % 4 * 4), k / 4 * 4, 15);
   }
@@ -99,8 +99,8 @@ struct Q8Layout : Span<32, 34, 2> {
   ONEBIT_INLINE Floats scale(int /*g*/) const { return block.half(0); }
 };
 
-// Q4_0, Q4_1, Q5_0 and Q5_1: d, perhaps the least weight, perhaps a word of fifth bits, which is
-// spread, and nibbles.
+// Q4_0, Q4_1, Q5_0 and Q5_1: the scale d, the minimum (Q4_1, Q5_1), a word of fifth bits in the
+// order of spread_bits() (Q5_0, Q5_1), and the nibbles.
 template <int kBits, bool kHasLeast, int kHead = kHasLeast ? 4 : 2>
 struct PlainLayout : Span<32, kHead + 4 * kBits, kHead> {
   using Base = Span<32, kHead + 4 * kBits, kHead>;
@@ -127,8 +127,8 @@ struct Q2KLayout : Span<256, 84, 0, 80> {
   ONEBIT_INLINE Floats offset(int g) const { return -block.half(82) * nibble(2 * g + 1); }
 };
 
-// Each span has its third bits in one word, spread, where the file has them in one bit of eight
-// words.
+// Q3_K. The file has a span's third bits in one bit of each of 32 bytes. They are repacked into one
+// word, in the order of spread_bits().
 struct Q3KLayout : Span<256, 110, 0, 108> {
   static constexpr int kGroup = 16, kMaxCode = 7, kZero = 4, kUnrolled = 4;
   static void pack(const uint8_t* from, Block& to, int lane) {
@@ -150,8 +150,8 @@ struct Q3KLayout : Span<256, 110, 0, 108> {
   }
 };
 
-// Q4_K and Q5_K: d, dmin, three words of scales and minimums, eight of fifth bits if any, 32 of
-// nibbles.
+// Q4_K and Q5_K, in 32-bit words: d and dmin (1), 6-bit scales and minimums (3), Q5_K's fifth bits
+// (8), and nibbles (32).
 template <bool kFiveBits, int kNibblesAt = kFiveBits ? 48 : 16>
 struct KLayout : Span<256, kNibblesAt + 128, 4> {
   using Base = Span<256, kNibblesAt + 128, 4>;
@@ -172,7 +172,7 @@ struct KLayout : Span<256, kNibblesAt + 128, 4> {
   ONEBIT_INLINE Floats offset(int /*g*/) const { return -block.half(2) * six_bits(1); }
 };
 
-// 32 words of nibbles, 16 of upper bit pairs, four of signed scales, d.
+// Q6_K, in 32-bit words: nibbles (32), upper bit pairs (16) and int8 scales (4), followed by d.
 struct Q6KLayout : Span<256, 210, 0, 208> {
   static constexpr int kGroup = 16, kMaxCode = 63, kZero = 32, kUnrolled = 4;
   ONEBIT_INLINE Words codes(int k) const {
@@ -185,19 +185,19 @@ struct Q6KLayout : Span<256, 210, 0, 208> {
   }
 };
 
-// Codes that a table gives, for values of magnitude kReach at most. Their zero is the one that the
-// sums want: 128 with VNNI; 0 on Arm; and otherwise the least that keeps them unsigned, unless
-// x86's pairs would then overflow 16 bits.
-template <int kReach>
+// For types whose values, at most kMaxAbs in magnitude, come from a lookup table. The table can use
+// whichever zero point suits the dot product: 128 with VNNI; 0 on Arm; otherwise the least that
+// keeps codes unsigned, or 0 if x86's pairwise sums would then overflow 16 bits.
+template <int kMaxAbs>
 struct TabulatedCodes {
-  static constexpr bool kSigned = kArm || (kReach > 64 && kMaxPairedByte == 255);
-  static constexpr int kMaxCode = 2 * kReach, kZero = kVnni ? 128 : kSigned ? 0 : kReach;
+  static constexpr bool kSigned = kArm || (kMaxAbs > 64 && kMaxPairedByte == 255);
+  static constexpr int kMaxCode = 2 * kMaxAbs, kZero = kVnni ? 128 : kSigned ? 0 : kMaxAbs;
 };
 
-template <class Values, int kReach>
-struct NibbleValues : TabulatedCodes<kReach> {
+template <class Values, int kMaxAbs>
+struct NibbleValues : TabulatedCodes<kMaxAbs> {
   static constexpr int code_of(int nibble) {
-    return nibble_value<Values>(nibble) + TabulatedCodes<kReach>::kZero;
+    return nibble_value<Values>(nibble) + TabulatedCodes<kMaxAbs>::kZero;
   }
   ONEBIT_INLINE static Words values(Words nibbles) { return look_up_nibbles<code_of>(nibbles); }
 };
@@ -207,7 +207,7 @@ struct IQ4NLLayout : Span<32, 18, 2>, NibbleValues<IQ4Values, 127> {
   ONEBIT_INLINE Floats scale(int /*g*/) const { return block.half(0); }
 };
 
-// d, a half of upper bit pairs and a word of nibbles that make the scales, then the codes.
+// IQ4_XS: d, the scales' upper bit pairs (16 bits) and low nibbles (32 bits), then the codes.
 struct IQ4XSLayout : Span<256, 136, 4>, NibbleValues<IQ4Values, 127> {
   ONEBIT_INLINE Words codes(int k) const { return values(halved(8, k)); }
   ONEBIT_INLINE Floats scale(int /*g*/) const {
@@ -223,7 +223,7 @@ struct MXFP4Layout : Span<32, 17, 0>, NibbleValues<FP4Values, 12> {
     to.copy<uint32_t>(from, lane, 1, 17);
   }
   ONEBIT_INLINE Words codes(int k) const { return values(halved(1, k)); }
-  ONEBIT_INLINE Floats scale(int /*g*/) const {  // as mxfp4_scale_bits
+  ONEBIT_INLINE Floats scale(int /*g*/) const {  // a vector version of mxfp4_scale_bits()
     const auto normal = as<SignedWords>((block.byte(0) - 1) << 23);
     const auto subnormal = as<SignedWords>((block.byte(0) + 1) << 21);
     return as<Floats>(normal > subnormal ? normal : subnormal);

@@ -1,5 +1,10 @@
-// Products of small integer weights and rounded activations: one skeleton for the layouts of
-// dot_layouts.h and codebook_layouts.h.
+// The integer dot product matmul, for every block type but the 1-bit and ternary ones. It
+// multiplies weight codes by quantized activations (dot_input.h) and scales each group's exact
+// integer sum (dot_sums.h). dot_layouts.h and codebook_layouts.h have the weight layouts.
+//
+// Each vector lane accumulates one weight row, so there are no horizontal sums. One token is
+// multiplied straight from the packed weights. For several, the weights are first unpacked into a
+// buffer in the L1 cache.
 
 #include "backends/cpu/simd/codebook_layouts.h"
 #include "backends/cpu/simd/dot_sums.h"
@@ -7,7 +12,7 @@
 #include "backends/cpu/simd/prefetch.h"
 
 #ifdef __AVX512F__
-#include "backends/cpu/amx/dot_panel.h"
+#include "backends/cpu/amx/dot_matmul.h"
 #endif
 
 namespace onebit::cpu::ONEBIT_ISA {
@@ -15,8 +20,8 @@ namespace {
 
 using ONEBIT_BASE::groups_bytes;
 
-// A strip is bands of four slabs. A band has the first block of each slab, then the second, and so
-// on, so that it is read as one stream.
+// A row panel consists of bands, each of four slabs of kLanes rows. A band stores the first block
+// of each slab, then the second, and so on, so that it is read sequentially.
 constexpr int kBandSlabs = 4;
 constexpr int kBandRows = kBandSlabs * kLanes;
 
@@ -32,10 +37,10 @@ ONEBIT_INLINE void each_span(const typename Layout::Block& block, const Run& run
   }
 }
 
-// Adds one block of one slab to its total.
+// Multiplies one block of one slab by one token, and adds the result to `total`.
 template <class Layout, class Shape = typename Operands<Layout>::Shape>
 ONEBIT_INLINE void add_block(const typename Layout::Block& block, const typename Shape::Group* in,
-                             Stream& stream, int slab, Floats& total) {
+                             PrefetchStream& stream, int slab, Floats& total) {
   constexpr size_t kSpanBytes =
       (sizeof block * kSpanColumns + Layout::kColumns - 1) / Layout::kColumns;
   each_span<Layout>(block, [&](const Layout& span, unsigned number) __attribute__((always_inline)) {
@@ -49,23 +54,23 @@ ONEBIT_INLINE void add_block(const typename Layout::Block& block, const typename
         sum.add(k, Operands<Layout>::codes(span, g, k), activations<Shape>(*in, k), *in);
       }
       total = sum.add_group(total, span.scale(g), Operands<Layout>::offset(span, g), *in);
-      settle(total);
+      materialize(total);
     }
   });
 }
 
-// For one token: straight from the packed weights, at the speed of memory.
+// The matvec: multiplies one band by one token, straight from the packed weights.
 template <class Layout>
 void multiply_packed(const typename Layout::Block* block, int blocks, const uint8_t* input,
-                     Stream& streaming, float* sums) {
+                     PrefetchStream& streaming, float* sums) {
   using Shape = typename Operands<Layout>::Shape;
   const auto* in = reinterpret_cast<const typename Shape::Group*>(input);
-  Stream stream = streaming;
+  PrefetchStream stream = streaming;
   for (int b = 0; b < blocks; ++b, in += Layout::kColumns / Shape::kColumns) {
     stream.begin_block(kBandSlabs * sizeof *block);
     _Pragma("GCC unroll 1") for (int slab = 0; slab < kBandSlabs; ++slab, ++block) {
       if (Layout::kColumns > kSpanColumns)
-        asm volatile("" ::: "memory");  // or the inputs are hoisted, and spilled
+        asm volatile("" ::: "memory");  // stops the compiler hoisting and spilling the inputs
       Floats total = load<Floats>(sums + slab * kLanes);
       add_block<Layout>(*block, in, stream, slab, total);
       store(sums + slab * kLanes, total);
@@ -74,16 +79,16 @@ void multiply_packed(const typename Layout::Block* block, int blocks, const uint
   streaming = stream;
 }
 
-// For several tokens, some columns of a band are unpacked once into a panel that stays in the
-// first-level cache.
-constexpr int kPanelVectors = 1024 / kLanes;  // of each slab
+// For several tokens, some columns of a band are unpacked once into a buffer that stays in the L1
+// cache.
+constexpr int kBufferVectors = 1024 / kLanes;  // vectors of codes in the buffer, for each slab
 
 template <class Layout, class Shape = typename Operands<Layout>::Shape>
 [[gnu::noinline]] void unpack(const uint8_t* band, int columns, int slab, UnpackedGroup<Shape>* to,
-                              Upcoming& weights) {
-  const int side = slab % kTogether;
+                              PrefetchQueue& weights) {
+  const int side = slab % kSlabsAtOnce;
   may_write_anywhere();
-  Upcoming upcoming = weights;
+  PrefetchQueue upcoming = weights;
   for (int b = 0; b < columns / Layout::kColumns; ++b) {
     const auto& block =
         reinterpret_cast<const typename Layout::Block*>(band)[b * kBandSlabs + slab];
@@ -110,47 +115,49 @@ ONEBIT_INLINE void multiply_group(const UnpackedGroup<Shape>& group, const uint8
   const auto input = [&](int t) -> auto& {
     return *reinterpret_cast<const typename Shape::Group*>(inputs + t * stride);
   };
-  Sum<Shape> sums[kTokens * kTogether];
+  Sum<Shape> sums[kTokens * kSlabsAtOnce];
   ONEBIT_UNROLL
-  for (int i = 0; i < kTokens * kTogether; ++i) sums[i].start(input(i / kTogether));
+  for (int i = 0; i < kTokens * kSlabsAtOnce; ++i) sums[i].start(input(i / kSlabsAtOnce));
   ONEBIT_UNROLL
   for (int k = 0; k < Shape::kVectors; ++k) {
-    Words codes[kTogether];
+    Words codes[kSlabsAtOnce];
     ONEBIT_UNROLL
-    for (int s = 0; s < kTogether; ++s) codes[s] = group.codes[k][s];
+    for (int s = 0; s < kSlabsAtOnce; ++s) codes[s] = group.codes[k][s];
     ONEBIT_UNROLL
     for (int t = 0; t < kTokens; ++t) {
       const Words x = activations<Shape>(input(t), k);
       ONEBIT_UNROLL
-      for (int s = 0; s < kTogether; ++s) sums[t * kTogether + s].add(k, codes[s], x, input(t));
+      for (int s = 0; s < kSlabsAtOnce; ++s)
+        sums[t * kSlabsAtOnce + s].add(k, codes[s], x, input(t));
     }
   }
   ONEBIT_UNROLL
-  for (int i = 0; i < kTokens * kTogether; ++i) {
-    const int t = i / kTogether;
-    const int s = i % kTogether;
+  for (int i = 0; i < kTokens * kSlabsAtOnce; ++i) {
+    const int t = i / kSlabsAtOnce;
+    const int s = i % kSlabsAtOnce;
     Floats& total = *reinterpret_cast<Floats*>(
-        totals + t * (kLanes == 16 ? kTogether * kLanes : kTileRows) + s * kLanes);
+        totals + t * (kLanes == 16 ? kSlabsAtOnce * kLanes : kTileRows) + s * kLanes);
     total =
         sums[i].add_group(total, group.scales[0][s], group.scales[Shape::kHasOffset][s], input(t));
-    if (kLanes == 16) settle(total);
+    if (kLanes == 16) materialize(total);
   }
 }
 
-// With AVX-512 the totals stay in registers, and otherwise in memory.
+// Multiplies the unpacked groups by kTokens tokens. The float totals stay in registers with
+// AVX-512, and in memory otherwise.
 template <class Shape, int kTokens>
-[[gnu::noinline]] void multiply_panel(const UnpackedGroup<Shape>* panel, int groups,
-                                      const uint8_t* inputs, size_t stride, size_t next_inputs,
-                                      Upcoming& weights, float* sums) {
+[[gnu::noinline]] void multiply_buffer(const UnpackedGroup<Shape>* buffer, int groups,
+                                       const uint8_t* inputs, size_t stride, size_t next_inputs,
+                                       PrefetchQueue& weights, float* sums) {
   constexpr bool kHeld = kLanes == 16;
-  Floats held[kTokens * kTogether];
+  Floats held[kTokens * kSlabsAtOnce];
   const auto place = [&](int i) {
-    return reinterpret_cast<Floats*>(sums + i / kTogether * kTileRows) + i % kTogether;
+    return reinterpret_cast<Floats*>(sums + i / kSlabsAtOnce * kTileRows) + i % kSlabsAtOnce;
   };
   ONEBIT_UNROLL
-  for (int i = 0; kHeld && i < kTokens * kTogether; ++i) held[i] = *place(i);
-  Upcoming upcoming = weights;
-  for (const auto* group = panel; group < panel + groups;
+  for (int i = 0; kHeld && i < kTokens * kSlabsAtOnce; ++i) held[i] = *place(i);
+  PrefetchQueue upcoming = weights;
+  for (const auto* group = buffer; group < buffer + groups;
        ++group, inputs += sizeof(typename Shape::Group)) {
     if (!kHeld) asm volatile("" ::: "memory");
     upcoming.fetch();
@@ -162,16 +169,16 @@ template <class Shape, int kTokens>
   }
   weights.next = upcoming.next;
   ONEBIT_UNROLL
-  for (int i = 0; kHeld && i < kTokens * kTogether; ++i) *place(i) = held[i];
+  for (int i = 0; kHeld && i < kTokens * kSlabsAtOnce; ++i) *place(i) = held[i];
 }
 
 template <class Shape>
-struct PanelProduct {
+struct BufferedMatmul {
   using Unpack = void (*)(const uint8_t* band, int columns, int slab, UnpackedGroup<Shape>* to,
-                          Upcoming& weights);
-  static constexpr int kColumns = kPanelVectors * Shape::kLaneColumns;
-  static constexpr int kParts = kBandSlabs / kTogether;
-  static constexpr int kTokens = [] {  // as many as there are registers for
+                          PrefetchQueue& weights);
+  static constexpr int kColumns = kBufferVectors * Shape::kLaneColumns;
+  static constexpr int kParts = kBandSlabs / kSlabsAtOnce;
+  static constexpr int kTokens = [] {  // tokens at once: as many as fit in registers
     if (kLanes == 16) return 3;
     if (kArmDot) return Shape::kPrecise ? 2 : 4;
     if (kArm) return Shape::kPrecise ? 3 : 2;
@@ -179,19 +186,20 @@ struct PanelProduct {
     return Shape::kRun == 1 || Shape::kRun == Shape::kVectors ? 4 : 3;
   }();
 
-  UnpackedGroup<Shape> panel[kParts][kPanelVectors / Shape::kVectors];
+  UnpackedGroup<Shape> buffer[kParts][kBufferVectors / Shape::kVectors];
 
-  // Adds columns [first, first + columns) of the slabs at `row` to every token's sums.
-  ONEBIT_INLINE void multiply_by_all(const ProductTile& tile, int row, int first, int columns,
-                                     Upcoming upcoming, [[maybe_unused]] bool with_amx) {
+  // Multiplies the buffer, which holds columns [first, first + columns) of the band at `row`, by
+  // every token, and adds to the tile's sums.
+  ONEBIT_INLINE void multiply_by_all(const MatmulTile& tile, int row, int first, int columns,
+                                     PrefetchQueue upcoming, [[maybe_unused]] bool with_amx) {
     const size_t stride = tile.input_stride;
     const uint8_t* inputs = tile.inputs + groups_bytes<typename Shape::Group>(first);
     int tokens = tile.tokens;
     float* sums = tile.sums + row;
 #ifdef __AVX512F__
-    // AMX takes the last tokens, since it spoils the panel.
+    // AMX runs last, on the last tokens, because it overwrites the buffer.
     const int tiles =
-        with_amx && columns % AmxPanel<Shape>::kColumns == 0 ? tokens / kAmxTokens : 0;
+        with_amx && columns % AmxMatmul<Shape>::kColumns == 0 ? tokens / kAmxTokens : 0;
     tokens -= tiles * kAmxTokens;
 #endif
     upcoming.spread_over((tile.tokens + kTokens - 1) / kTokens * kParts *
@@ -200,36 +208,38 @@ struct PanelProduct {
       for (int part = 0; part < kParts; ++part) {
         with_constant<kTokens>(
             tokens - token < kTokens ? tokens - token : kTokens, [&]<int kCount>() {
-              multiply_panel<Shape, kCount>(panel[part], columns / Shape::kColumns,
-                                            inputs + token * stride, stride,
-                                            (kTokens + part * (kTokens / 2)) * stride, upcoming,
-                                            sums + token * kTileRows + part * kTogether * kLanes);
+              multiply_buffer<Shape, kCount>(
+                  buffer[part], columns / Shape::kColumns, inputs + token * stride, stride,
+                  (kTokens + part * (kTokens / 2)) * stride, upcoming,
+                  sums + token * kTileRows + part * kSlabsAtOnce * kLanes);
             });
       }
     }
 #ifdef __AVX512F__
-    if constexpr (AmxPanel<Shape>::kWins) {
+    if constexpr (AmxMatmul<Shape>::kProfitable) {
       if (tiles > 0)
-        AmxPanel<Shape>::multiply(panel[0], columns, inputs + tokens * stride, stride, tiles,
-                                  upcoming, sums + tokens * kTileRows);
+        AmxMatmul<Shape>::multiply(buffer[0], columns, inputs + tokens * stride, stride, tiles,
+                                   upcoming, sums + tokens * kTileRows);
     }
 #endif
   }
 
-  // `row_bytes` are those of 256 columns of one row.
-  [[gnu::noinline]] void multiply(const ProductTile& tile, Unpack unpack_slab, size_t row_bytes,
+  // Multiplies a whole tile. `row_bytes` is the size of 256 columns of one row.
+  [[gnu::noinline]] void multiply(const MatmulTile& tile, Unpack unpack_slab, size_t row_bytes,
                                   bool with_amx) {
-    // Unpacking takes about as long as three tokens, and asks for its share of the weights.
-    const int lines_a_span =
+    // Prefetches are spread evenly over time. Unpacking takes about as long as multiplying three
+    // tokens, so it issues that share of them.
+    const int lines_per_span =
         static_cast<int>(row_bytes * kLanes * 3 / (8 * 64)) / (3 + tile.tokens);
-    const uint8_t* band = tile.strips;
+    const uint8_t* band = tile.panels;
     for (int row = 0; row < tile.rows; row += kBandRows) {
       for (int first = 0; first < tile.columns; first += kColumns) {
         const int columns = tile.columns - first < kColumns ? tile.columns - first : kColumns;
         const size_t bytes = kBandRows * row_bytes * columns / 256;
-        Upcoming upcoming{band + kPrefetchBytes, band + kPrefetchBytes + bytes, lines_a_span};
+        PrefetchQueue upcoming{band + kPrefetchBytes, band + kPrefetchBytes + bytes,
+                               lines_per_span};
         for (int s = 0; s < kBandSlabs; ++s)
-          unpack_slab(band, columns, s, panel[s / kTogether], upcoming);
+          unpack_slab(band, columns, s, buffer[s / kSlabsAtOnce], upcoming);
         multiply_by_all(tile, row, first, columns, upcoming, with_amx);
         band += bytes;
       }
@@ -238,20 +248,20 @@ struct PanelProduct {
 };
 
 template <class Layout>
-struct DotProduct {
+struct DotMatmul {
   using Block = typename Layout::Block;
   using Shape = typename Operands<Layout>::Shape;
   static constexpr int kFileBytes = sizeof(Block) / kLanes;
 
-  static size_t strip_bytes(int columns) {
-    return size_t{kStripRows} * kFileBytes * (columns / Layout::kColumns);
+  static size_t panel_bytes(int columns) {
+    return size_t{kPanelRows} * kFileBytes * (columns / Layout::kColumns);
   }
 
-  static bool pack(const Matrix& matrix, int first_row, int rows, uint8_t* strip) {
+  static bool pack(const Matrix& matrix, int first_row, int rows, uint8_t* panel) {
     const int64_t blocks = matrix.columns / Layout::kColumns;
     const uint8_t* from = matrix.data + first_row * blocks * kFileBytes;
     for (int row = 0; row < rows; ++row) {
-      Block* first = reinterpret_cast<Block*>(strip) + row / kBandRows * kBandSlabs * blocks +
+      Block* first = reinterpret_cast<Block*>(panel) + row / kBandRows * kBandSlabs * blocks +
                      row / kLanes % kBandSlabs;
       for (int64_t b = 0; b < blocks; ++b, from += kFileBytes)
         Layout::pack(from, first[b * kBandSlabs], row % kLanes);
@@ -259,15 +269,15 @@ struct DotProduct {
     return false;
   }
 
-  static void unpack_row(const uint8_t* strip, int columns, int row, float* out) {
+  static void unpack_row(const uint8_t* panel, int columns, int row, float* out) {
     constexpr int kZero = Operands<Layout>::kZero;
     const int blocks = columns / Layout::kColumns;
     const int lane = row % kLanes;
-    Upcoming nothing{};
+    PrefetchQueue nothing{};
     UnpackedGroup<Shape> groups[Layout::kColumns / Shape::kColumns];
     for (int b = 0; b < blocks; ++b) {
       const int first = (row / kBandRows * blocks + b) * kBandSlabs + row / kLanes % kBandSlabs;
-      unpack<Layout>(strip + first * sizeof(Block), Layout::kColumns, 0, groups, nothing);
+      unpack<Layout>(panel + first * sizeof(Block), Layout::kColumns, 0, groups, nothing);
       for (const UnpackedGroup<Shape>& group : groups) {
         for (int i = 0; i < Shape::kColumns; ++i) {
           const int code =
@@ -280,57 +290,57 @@ struct DotProduct {
     }
   }
 
-  [[gnu::noinline]] static void multiply_tile(const ProductTile& tile, bool with_amx) {
+  [[gnu::noinline]] static void multiply_tile(const MatmulTile& tile, bool with_amx) {
     const int blocks = tile.columns / Layout::kColumns;
     std::memset(tile.sums, 0, sizeof(float) * kTileRows * tile.tokens);
     if (tile.tokens > 1) {
-      PanelProduct<Shape> product;
-      product.multiply(tile, unpack<Layout>, kFileBytes * 256 / Layout::kColumns, with_amx);
+      BufferedMatmul<Shape> matmul;
+      matmul.multiply(tile, unpack<Layout>, kFileBytes * 256 / Layout::kColumns, with_amx);
     }
-    Stream stream(tile.ahead);
+    PrefetchStream stream(tile.ahead);
     for (int row = 0; row < tile.rows && tile.tokens == 1; row += kBandRows) {
-      multiply_packed<Layout>(reinterpret_cast<const Block*>(tile.strips) + row / kLanes * blocks,
+      multiply_packed<Layout>(reinterpret_cast<const Block*>(tile.panels) + row / kLanes * blocks,
                               blocks, tile.inputs, stream, tile.sums + row);
     }
     if constexpr (Shape::kInUnits)
       apply_units(tile, groups_bytes<typename Shape::Group>(tile.columns));
   }
 
-  static void multiply(const ProductTile& tile) { multiply_tile(tile, false); }
+  static void multiply(const MatmulTile& tile) { multiply_tile(tile, false); }
 
 #ifdef __AVX512F__
-  static void multiply_with_amx(const ProductTile& tile) {
-    if (tile.tokens < AmxPanel<Shape>::kMinTokens) return multiply(tile);
-    const TileShapes shapes(AmxPanel<Shape>::kDepth);
+  static void multiply_with_amx(const MatmulTile& tile) {
+    if (tile.tokens < AmxMatmul<Shape>::kMinTokens) return multiply(tile);
+    const TileShapes shapes(AmxMatmul<Shape>::kDepth);
     multiply_tile(tile, true);
   }
 #endif
 };
 
 template <class Field>
-constexpr ProductKernel replaced(ProductKernel kernel, Field ProductKernel::* field,
-                                 std::type_identity_t<Field> value) {
+constexpr MatmulKernel replaced(MatmulKernel kernel, Field MatmulKernel::* field,
+                                std::type_identity_t<Field> value) {
   kernel.*field = value;
   return kernel;
 }
 
 template <class Layout>
-const ProductKernel* kernel() {
-  using Product = DotProduct<Layout>;
-  using Shape = typename Product::Shape;
-  static constexpr ProductKernel kKernel{
+const MatmulKernel* kernel() {
+  using Matmul = DotMatmul<Layout>;
+  using Shape = typename Matmul::Shape;
+  static constexpr MatmulKernel kKernel{
       Shape::kColumns == 32 ? (Shape::kPrecise ? "codes x int16 per 32" : "codes x int8 per 32")
                             : (Shape::kPrecise ? "codes x int16 per 16" : "codes x int8 per 16"),
       &ONEBIT_BASE::kGroupInput<typename Shape::Group>,
-      Product::multiply,
-      Product::strip_bytes,
-      Product::pack,
-      Product::unpack_row};
+      Matmul::multiply,
+      Matmul::panel_bytes,
+      Matmul::pack,
+      Matmul::unpack_row};
 #ifdef __AVX512F__
-  static constexpr ProductKernel kWithAmx =
-      replaced(kKernel, &ProductKernel::multiply, Product::multiply_with_amx);
-  static constexpr ProductKernel kBoth = replaced(kKernel, &ProductKernel::with_amx, &kWithAmx);
-  return AmxPanel<Shape>::kWins ? &kBoth : &kKernel;
+  static constexpr MatmulKernel kWithAmx =
+      replaced(kKernel, &MatmulKernel::multiply, Matmul::multiply_with_amx);
+  static constexpr MatmulKernel kBoth = replaced(kKernel, &MatmulKernel::with_amx, &kWithAmx);
+  return AmxMatmul<Shape>::kProfitable ? &kBoth : &kKernel;
 #else
   return &kKernel;
 #endif
@@ -338,7 +348,7 @@ const ProductKernel* kernel() {
 
 }  // namespace
 
-const ProductKernel* dot_product(Type type) {
+const MatmulKernel* dot_matmul(Type type) {
   switch (type) {
     case Type::kQ8_0: return kernel<Q8Layout>();
     case Type::kQ4_0: return kernel<PlainLayout<4, false>>();

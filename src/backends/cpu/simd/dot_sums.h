@@ -1,7 +1,8 @@
 #pragma once
 
-// How one group of codes is multiplied by one group of activations. The integer sums are exact, and
-// add_group does the only rounding in a product, whatever the number of tokens.
+// The dot product of one group of weight codes with one group of quantized activations, by the best
+// method that the instruction set has. Integer sums are exact, and Sum::add_group() rounds them the
+// same way for any number of tokens.
 
 #include <bit>
 
@@ -11,15 +12,13 @@
 namespace onebit::cpu::ONEBIT_ISA {
 
 enum class Method {
-  kWords,     // signed codes and activations of 16 bits
-  kSplit,     // the same, with each activation as two bytes, for Arm's dot product
-  kWidened,   // as kWords with an offset, for SSE2 and plain WebAssembly, which cannot multiply
-              // bytes
+  kWords,     // signed codes times int16 activations
+  kSplit,     // as kWords, with each activation as two bytes, for Arm's dot product
+  kWidened,   // as kWords with an offset, where bytes cannot be multiplied (SSE2, WebAssembly)
   kCentred,   // VNNI, with code 128 for zero; or Arm, with signed codes
   kOffset,    // VNNI or Arm, with an offset
-  kUnsigned,  // products of pairs, with an offset. Runs of vectors are summed in 16 bits
-  kSigned,  // the same, for codes so large that two products overflow 16 bits: the activations take
-            // their signs
+  kUnsigned,  // pairwise byte multiply-adds with an offset; kRun vectors are summed in 16 bits
+  kSigned,    // pairwise too, for codes that would overflow 16 bits: signs move to the activations
 };
 
 template <Method kItsMethod, class Input, int kRunVectors = 1>
@@ -28,8 +27,8 @@ struct DotShape {
   static constexpr Method kMethod = kItsMethod;
   static constexpr int kColumns = std::extent_v<decltype(Group::values)>;
   static constexpr bool kInWords = kMethod == Method::kWords || kMethod == Method::kWidened;
-  static constexpr bool kPrecise =
-      kInWords || kMethod == Method::kSplit;  // activations have 16 bits
+  // Whether activations have 16 bits.
+  static constexpr bool kPrecise = kInWords || kMethod == Method::kSplit;
   static constexpr int kLaneColumns = kInWords ? 2 : 4, kVectors = kColumns / kLaneColumns;
   static constexpr int kRun = kRunVectors < kVectors ? kRunVectors : kVectors;
   static constexpr bool kHasOffset =
@@ -37,7 +36,8 @@ struct DotShape {
   static constexpr bool kInUnits = kMethod == Method::kUnsigned || kMethod == Method::kSigned;
 };
 
-// How many pairs of products of an activation and a code of this magnitude fit 16 bits.
+// Returns how many pairwise sums of (int8 activation x code) can be accumulated in 16 bits, rounded
+// down to a power of two.
 constexpr int run_of(int max_code) {
   return static_cast<int>(std::bit_floor<unsigned>(32767 / (2 * 127 * max_code)));
 }
@@ -64,7 +64,7 @@ constexpr auto shape_of() {
   }
 }
 
-// A layout's codes and offsets as its shape wants them.
+// Adapts a layout's codes and offsets to the DotShape that is chosen for it.
 template <class Layout>
 struct Operands {
   using Shape = decltype(shape_of<Layout::kGroup, Layout::kMaxCode, Layout::kZero>());
@@ -80,7 +80,7 @@ struct Operands {
     }
   }
 
-  // The code of a column of the group, in one row's lane of the vectors that codes() gave.
+  // Extracts one column's code. lane_of_vector(k) returns one row's lane of codes(span, g, k).
   template <class Lane>
   ONEBIT_INLINE static int code(const Lane& lane_of_vector, int column) {
     if (Shape::kInWords)
@@ -99,24 +99,25 @@ struct Operands {
   }
 };
 
-// A group's codes and scales, unpacked, for as many slabs as there are registers to multiply
-// together.
-constexpr int kTogether = kRegisters / 8;
+// How many slabs there are registers to multiply together. An UnpackedGroup holds one group's codes
+// and scales for that many.
+constexpr int kSlabsAtOnce = kRegisters / 8;
 
 template <class Shape>
 struct UnpackedGroup {
-  Words codes[Shape::kVectors][kTogether];
-  Floats scales[Shape::kHasOffset ? 2 : 1][kTogether];  // and then the offsets
+  Words codes[Shape::kVectors][kSlabsAtOnce];
+  Floats scales[Shape::kHasOffset ? 2 : 1][kSlabsAtOnce];  // the scales, then any offsets
 };
 
-// The activations that the group's k-th vector of codes is multiplied by.
+// Returns the activations that multiply the group's k-th vector of codes.
 template <class Shape>
 ONEBIT_INLINE Words activations(const typename Shape::Group& in, int k) {
   if (kArmDot) return load<Words>(in.values + k / 4 * 16);  // the instruction picks a lane
   return splat_word(in.values + Shape::kLaneColumns * k);
 }
 
-// One row's and one token's sum on its way. add() takes the group's k-th vector.
+// The integer accumulator for one token and one slab, a row in each lane. Call start(), then add()
+// for each vector k of the group's codes, then add_group() to scale the sum into a float total.
 template <class Shape>
 struct Sum {
   using Group = typename Shape::Group;
@@ -135,21 +136,21 @@ struct Sum {
     Shape::kInWords ? add_short_products(wide, codes, x) : add_byte_products(wide, codes, x);
   }
 #elif defined(ONEBIT_NEON_DOT)
-  SignedWords fine;  // of the remainders
+  SignedWords fine;  // the sum over SplitGroup::remainders
 
   ONEBIT_INLINE void add(int k, Words codes, Words x, const Group& in) {
     const auto a = as<SignedBytes>(codes);
     wide = as<Words>(add_lane_products(as<SignedWords>(wide), a, as<SignedBytes>(x), k % 4));
-    settle(wide);
+    materialize(wide);
     if constexpr (Shape::kMethod == Method::kSplit) {
       fine = add_lane_products(k == 0 ? SignedWords{} : fine, a,
                                load<SignedBytes>(in.remainders + k / 4 * 16), k % 4);
-      settle(fine);
+      materialize(fine);
       if (k + 1 == Shape::kVectors) wide = wide * 256 + as<Words>(fine);
     }
   }
 #elif defined(__aarch64__)
-  // Widening products keep two rows in each of these.
+  // Widening multiplies double the width, so `low` and `high` each accumulate two of the four rows.
   using Operand = std::conditional_t<Shape::kInWords, SignedShorts, SignedBytes>;
   std::conditional_t<Shape::kInWords, SignedWords, SignedShorts> low, high;
 
@@ -159,7 +160,7 @@ struct Sum {
     constexpr int kRun = Shape::kInWords ? Shape::kVectors : Shape::kRun;
     low = k % kRun == 0 ? products<0>(a, b) : add_products<0>(low, a, b);
     high = k % kRun == 0 ? products<1>(a, b) : add_products<1>(high, a, b);
-    settle(low), settle(high);
+    materialize(low), materialize(high);
     if ((k + 1) % kRun != 0) return;
     if constexpr (Shape::kInWords) {
       wide = as<Words>(vpaddq_s32(low, high));
@@ -183,11 +184,11 @@ struct Sum {
 #endif
       const Shorts product = byte_pair_products(as<Bytes>(codes), as<Bytes>(x));
       narrow = k % Shape::kRun == 0 ? product : narrow + product;
-      settle(narrow);
+      materialize(narrow);
       if ((k + 1) % Shape::kRun != 0) return;
       wide += short_pair_products(narrow, as<Shorts>(splat_word(in.step)));
     }
-    settle(wide);
+    materialize(wide);
   }
 #endif
 

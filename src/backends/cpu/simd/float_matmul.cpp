@@ -1,5 +1,5 @@
-// Products with F32, F16 and BF16 weights. A strip is slabs of [columns][four vectors of rows], so
-// each lane sums one row in column order.
+// The matmul for F32, F16 and BF16 weights, with FP32 activations. A row panel consists of slabs,
+// each stored as [columns][4 * kLanes rows]. Each vector lane accumulates one row, in column order.
 
 #include "backends/cpu/simd/lanes.h"
 #include "backends/cpu/simd/parts.h"
@@ -16,7 +16,7 @@ struct F32 {
 };
 struct F16 {
   using Stored = uint16_t;
-  ONEBIT_INLINE static Floats read(const Stored* from) { return load_halves(from); }
+  ONEBIT_INLINE static Floats read(const Stored* from) { return load_fp16(from); }
   static constexpr const char* kName = "f16 x f32";
 };
 struct BF16 {
@@ -28,13 +28,13 @@ struct BF16 {
 };
 
 template <class Format>
-struct FloatProduct {
+struct FloatMatmul {
   using Stored = typename Format::Stored;
 
-  static size_t strip_bytes(int columns) { return sizeof(Stored) * kStripRows * columns; }
+  static size_t panel_bytes(int columns) { return sizeof(Stored) * kPanelRows * columns; }
 
-  static bool pack(const Matrix& matrix, int first_row, int rows, uint8_t* strip) {
-    auto* to = reinterpret_cast<Stored*>(strip);
+  static bool pack(const Matrix& matrix, int first_row, int rows, uint8_t* panel) {
+    auto* to = reinterpret_cast<Stored*>(panel);
     const int64_t columns = matrix.columns;
     const uint8_t* from = matrix.data + sizeof(Stored) * first_row * columns;
     for (int64_t first = 0; first < columns; first += 64) {
@@ -49,17 +49,17 @@ struct FloatProduct {
     return false;
   }
 
-  static void unpack_row(const uint8_t* strip, int columns, int row, float* out) {
-    const Stored* from = reinterpret_cast<const Stored*>(strip) +
+  static void unpack_row(const uint8_t* panel, int columns, int row, float* out) {
+    const Stored* from = reinterpret_cast<const Stored*>(panel) +
                          row / kSlabRows * kSlabRows * columns + row % kSlabRows / kLanes * kLanes;
     for (int i = 0; i < columns; ++i) out[i] = Format::read(from + i * kSlabRows)[row % kLanes];
   }
 
   template <int kTokens>
   static void multiply_slab(const Stored* weights, int columns, const float* inputs, size_t stride,
-                            Stream& streaming, float* out) {
+                            PrefetchStream& streaming, float* out) {
     Floats sums[kTokens][4] = {};
-    Stream stream = streaming;
+    PrefetchStream stream = streaming;
     for (int i = 0; i < columns; ++i, weights += kSlabRows) {
       if constexpr (kTokens == 1) {
         stream.begin_block(sizeof(Stored) * kSlabRows);
@@ -81,13 +81,13 @@ struct FloatProduct {
     streaming = stream;
   }
 
-  static void multiply(const ProductTile& tile) {
+  static void multiply(const MatmulTile& tile) {
     constexpr int kTokens = kRegisters == 32 ? 6 : 3;
     const size_t stride = tile.input_stride / sizeof(float);
-    Stream stream(tile.ahead);
+    PrefetchStream stream(tile.ahead);
     for (int row = 0; row < tile.rows; row += kSlabRows) {
       const Stored* slab =
-          reinterpret_cast<const Stored*>(tile.strips) + static_cast<size_t>(row) * tile.columns;
+          reinterpret_cast<const Stored*>(tile.panels) + static_cast<size_t>(row) * tile.columns;
       for (int token = 0; token < tile.tokens; token += kTokens) {
         with_constant<kTokens>(
             tile.tokens - token < kTokens ? tile.tokens - token : kTokens, [&]<int kCount>() {
@@ -99,17 +99,17 @@ struct FloatProduct {
     }
   }
 
-  static constexpr ProductKernel kKernel{Format::kName, &kFloatInput, multiply,
-                                         strip_bytes,   pack,         unpack_row};
+  static constexpr MatmulKernel kKernel{Format::kName, &kFloatInput, multiply,
+                                        panel_bytes,   pack,         unpack_row};
 };
 
 }  // namespace
 
-const ProductKernel* float_product(Type type) {
+const MatmulKernel* float_matmul(Type type) {
   switch (type) {
-    case Type::kF32: return &FloatProduct<F32>::kKernel;
-    case Type::kF16: return &FloatProduct<F16>::kKernel;
-    case Type::kBF16: return &FloatProduct<BF16>::kKernel;
+    case Type::kF32: return &FloatMatmul<F32>::kKernel;
+    case Type::kF16: return &FloatMatmul<F16>::kKernel;
+    case Type::kBF16: return &FloatMatmul<BF16>::kKernel;
     default: return nullptr;
   }
 }

@@ -1,17 +1,18 @@
 #pragma once
 
-// Partial loads, reductions and functions of floats, for vectors of 128 or 256 bits.
+// Partial loads, reductions and elementary functions for float vectors of 128 or 256 bits.
 
 #include "backends/cpu/simd/lanes.h"
 
 namespace onebit::cpu::ONEBIT_ISA {
 
-// All ones in the first `count` lanes.
+// Returns a mask that is set in the first `count` lanes.
 ONEBIT_INLINE SignedWords first_lanes(int count) {
   return as<SignedWords>(vector_of<SignedWords>([](int lane) { return lane; }) < count);
 }
 
-// These touch only the first `count` floats, which may be any number. The rest read as zeros.
+// load_first() and store_first() touch only the first `count` floats; `count` may be any number.
+// The other lanes load as zeros.
 #ifdef __AVX2__
 ONEBIT_INLINE Floats load_first(const float* from, int count) {
   return _mm256_maskload_ps(from, as<Ints>(first_lanes(count)));
@@ -30,7 +31,7 @@ ONEBIT_INLINE void store_first(float* to, int count, Floats v) {
 }
 #endif
 
-// Each section from the 16 bytes at place(section).
+// Loads each 16-byte section of a vector from place(section).
 template <class Place>
 ONEBIT_INLINE Bytes load_sections(const Place& place) {
 #ifdef __AVX2__
@@ -40,14 +41,15 @@ ONEBIT_INLINE Bytes load_sections(const Place& place) {
 #endif
 }
 
-// The greater of two magnitudes. Compared as integers, a NaN wins, and so reaches the result.
+// Returns the greater of two non-negative floats. They are compared as integers, so that a NaN wins
+// and reaches the result.
 ONEBIT_INLINE Floats greater_magnitude(Floats a, Floats b) {
   const auto first = as<Words>(a);
   const auto second = as<Words>(b);
   return as<Floats>(first > second ? first : second);
 }
 
-// Combines all lanes, and leaves the result in each.
+// Reduces all lanes with `combine`, and returns the result in every lane.
 template <int kDistance = kLanes / 2, class Combine>
 ONEBIT_INLINE Floats across_lanes(Floats v, Combine combine) {
   v = combine(v, exchanged<kDistance>(v));
@@ -94,7 +96,7 @@ ONEBIT_INLINE Floats exponential(Floats x) {
   return series * as<Floats>((whole + 127) << 23);
 }
 
-// An infinity becomes a NaN, so that a soft cap hides no overflow.
+// tanh(x), except that an infinity gives a NaN, so that a soft cap cannot hide an overflow.
 ONEBIT_INLINE Floats hyperbolic_tangent(Floats x) {
   const Floats far = splat(1) - splat(2) / (splat(1) + exponential(x + x));
   const Floats square = x * x;

@@ -1,4 +1,5 @@
-// The table of an instruction set that extends no other.
+// The Kernels table of a base instruction set. isa_dispatch.cpp derives the tables of the sets that
+// extend one.
 
 #include "backends/cpu/simd/lanes.h"
 #include "backends/cpu/simd/parts.h"
@@ -6,14 +7,14 @@
 namespace onebit::cpu::ONEBIT_ISA {
 namespace {
 
-const ProductKernel* product(Type type) {
-  if (const ProductKernel* found = table_product(type)) return found;
-  if (const ProductKernel* found = dot_product(type)) return found;
-  return float_product(type);
+const MatmulKernel* matmul(Type type) {
+  if (const MatmulKernel* found = lut_matmul(type)) return found;
+  if (const MatmulKernel* found = dot_matmul(type)) return found;
+  return float_matmul(type);
 }
 
 const CacheKernels* cache(KvCacheType type) {
-  return type == KvCacheType::kF16 ? &kHalfCache : &kByteCache;
+  return type == KvCacheType::kF16 ? &kFp16Cache : &kQ8Cache;
 }
 
 }  // namespace
@@ -31,7 +32,7 @@ uint64_t read(const uint8_t* data, size_t bytes) {
   return total;
 }
 
-void apply_units(const ProductTile& tile, size_t offset) {
+void apply_units(const MatmulTile& tile, size_t offset) {
   for (int token = 0; token < tile.tokens; ++token) {
     const auto unit = as<Floats>(splat_word(tile.inputs + token * tile.input_stride + offset));
     float* sums = tile.sums + token * kTileRows;
@@ -39,6 +40,6 @@ void apply_units(const ProductTile& tile, size_t offset) {
   }
 }
 
-const Kernels kKernels{ONEBIT_ISA_NAME, product, gated, cache, read, exponentials, hadamard, delta};
+const Kernels kKernels{ONEBIT_ISA_NAME, matmul, gated, cache, read, exponentials, hadamard, delta};
 
 }  // namespace onebit::cpu::ONEBIT_ISA

@@ -1,8 +1,8 @@
 #pragma once
 
-// One head's part of a page: its keys as [4][head size][8 slots], then its values as [32
-// slots][padded head size]. keys() and values() give them as halves, in `spare` if they must be
-// expanded. A latent cache has only the keys.
+// KV cache page layouts, in FP16 and in 8 bits. One KV head's part of a page holds its keys as
+// [4][head size][8 slots], then its values as [32 slots][padded head size]. A latent cache has only
+// keys. keys() and values() return FP16 data, dequantized into `spare` if necessary.
 
 #include "backends/cpu/simd/floats.h"
 #include "graph/batch.h"
@@ -14,24 +14,24 @@ constexpr int key_index(int head_size, int slot, int i) {
   return (slot / 8 * head_size + i) * 8 + slot % 8;
 }
 
-// A vector of a head's elements from i on, with zeros past its end.
+// Loads a head's elements from i on, with zeros past its end.
 ONEBIT_INLINE Floats load_within(const float* head, int head_size, int i) {
   return load_first(head + i, head_size - i);
 }
 
-ONEBIT_INLINE Floats splat_half(uint16_t half) {
-  const Shorts halves = Shorts{} + half;
-  return load_halves(&halves);
+ONEBIT_INLINE Floats splat_fp16(uint16_t half) {
+  const Shorts fp16 = Shorts{} + half;
+  return load_fp16(&fp16);
 }
 
-// The least half that is not below it.
-ONEBIT_INLINE uint16_t half_above(float value) {
-  uint16_t halves[kLanes];
-  store_halves(halves, splat(value));
-  return halves[0] + (splat_half(halves[0])[0] < value ? 1 : 0);
+// Rounds a non-negative float up to FP16.
+ONEBIT_INLINE uint16_t fp16_ceil(float value) {
+  uint16_t fp16[kLanes];
+  store_fp16(fp16, splat(value));
+  return fp16[0] + (splat_fp16(fp16[0])[0] < value ? 1 : 0);
 }
 
-// The first `size` elements of each key, in the order of values.
+// Transposes the first `size` elements of each key of a page into the layout of values.
 ONEBIT_INLINE void keys_as_values(const uint16_t* keys, int head_size, int size, uint16_t* values) {
   for (int slot = 0; slot < kPageTokens; slot += 8) {
     int i = 0;
@@ -53,7 +53,7 @@ ONEBIT_INLINE void keys_as_values(const uint16_t* keys, int head_size, int size,
   }
 }
 
-struct HalfPage {
+struct Fp16Page {
   static constexpr size_t key_bytes(int size) { return sizeof(uint16_t) * kPageTokens * size; }
   static size_t bytes(int size, bool has_values) {
     return key_bytes(size) + (has_values ? key_bytes(padded(size)) : 0);
@@ -63,11 +63,10 @@ struct HalfPage {
     auto* keys = reinterpret_cast<uint16_t*>(page);
     uint16_t* values = keys + kPageTokens * size + slot * padded(size);
     for (int i = 0; i < size; i += kLanes) {
-      uint16_t halves[kLanes];
-      store_halves(halves, load_within(key, size, i));
-      for (int j = 0; j < kLanes && i + j < size; ++j)
-        keys[key_index(size, slot, i + j)] = halves[j];
-      if (value != nullptr) store_halves(values + i, load_within(value, size, i));
+      uint16_t fp16[kLanes];
+      store_fp16(fp16, load_within(key, size, i));
+      for (int j = 0; j < kLanes && i + j < size; ++j) keys[key_index(size, slot, i + j)] = fp16[j];
+      if (value != nullptr) store_fp16(values + i, load_within(value, size, i));
     }
   }
 
@@ -79,8 +78,9 @@ struct HalfPage {
   }
 };
 
-// The same in bytes, each part followed by its scales as [runs of 32 elements][32 slots] halves.
-struct BytePage {
+// Fp16Page's layout with int8 elements. The keys and the values are each followed by their FP16
+// scales, one for every 32 elements, as [ceil(size / 32)][32 slots].
+struct Q8Page {
   static constexpr size_t key_bytes(int size) {
     return kPageTokens * (size + sizeof(uint16_t) * ((size + 31) / 32));
   }
@@ -88,7 +88,7 @@ struct BytePage {
     return key_bytes(size) + (has_values ? key_bytes(padded(size)) : 0);
   }
 
-  // `place` gives the index of an element's byte.
+  // Quantizes one token's key or value. Element i goes to bytes[place(i)].
   template <class Place>
   ONEBIT_INLINE static void round_head(const float* head, int size, const Place& place,
                                        uint8_t* bytes, uint16_t* scale) {
@@ -96,8 +96,8 @@ struct BytePage {
       Floats top{};
       for (int i = run; i < run + 32; i += kLanes)
         top = greater_magnitude(top, magnitude(load_within(head, size, i)));
-      *scale = half_above(greatest_magnitude(top)[0] / 127);
-      const Floats per_step = splat(*scale == 0 ? 0 : 1 / splat_half(*scale)[0]);
+      *scale = fp16_ceil(greatest_magnitude(top)[0] / 127);
+      const Floats per_step = splat(*scale == 0 ? 0 : 1 / splat_fp16(*scale)[0]);
       for (int i = run; i < run + 32; i += kLanes) {
         const Words whole = rounded(load_within(head, size, i) * per_step);
         for (int j = 0; j < kLanes && i + j < size; ++j)
@@ -118,15 +118,15 @@ struct BytePage {
   }
 
   ONEBIT_INLINE static void expand(const uint8_t* from, Floats scale, uint16_t* to) {
-    store_halves(to, to_floats(load_signed_bytes(from)) * scale);
+    store_fp16(to, to_floats(load_signed_bytes(from)) * scale);
   }
 
   static const uint16_t* keys(const uint8_t* at, int size, uint16_t* spare) {
     const auto* scales = reinterpret_cast<const uint16_t*>(at + kPageTokens * size);
     for (int slot = 0; slot < kPageTokens; slot += 8) {
       for (int run = 0; run < size; run += 32) {
-        const uint16_t* halves = scales + run / 32 * kPageTokens + slot;
-        const Floats scales_of_slots[] = {load_halves(halves), load_halves(halves + 8 - kLanes)};
+        const uint16_t* fp16 = scales + run / 32 * kPageTokens + slot;
+        const Floats scales_of_slots[] = {load_fp16(fp16), load_fp16(fp16 + 8 - kLanes)};
         const int end = key_index(size, slot, run + 32 < size ? run + 32 : size);
         for (int i = key_index(size, slot, run); i < end; i += 8) {
           ONEBIT_UNROLL
@@ -143,7 +143,7 @@ struct BytePage {
     const auto* scales = reinterpret_cast<const uint16_t*>(at + kPageTokens * size);
     for (int slot = 0; slot < kPageTokens; ++slot) {
       for (int run = 0; run < size; run += 16) {
-        const Floats scale = splat_half(scales[run / 32 * kPageTokens + slot]);
+        const Floats scale = splat_fp16(scales[run / 32 * kPageTokens + slot]);
         ONEBIT_UNROLL
         for (int i = 0; i < 16; i += kLanes)
           expand(at + slot * size + run + i, scale, spare + slot * size + run + i);

@@ -1,8 +1,10 @@
 #pragma once
 
-// Activations as tables, for lut_matmul.cpp. A few weights make a 4-bit index, and its table entry
-// is the sum of their activations times those weights, rounded to 8 bits. Each group of 32 columns
-// has its own step, a 15-bit multiple of one unit for the whole token.
+// Builds the lookup tables for the LUT matmul from one token's activations.
+//
+// Two or four weights form a 4-bit index. Its table entry is the dot product of those weights with
+// their activations, rounded to 8 bits. Each group of 32 columns has its own quantization step,
+// stored as a 15-bit multiple of one float `unit` for the whole token.
 
 #include "backends/cpu/kernels.h"
 #include "backends/cpu/simd/floats.h"
@@ -11,20 +13,21 @@
 namespace onebit::cpu::ONEBIT_ISA {
 
 constexpr int kGroupColumns = 32;
-constexpr int kPartLookups = 32;  // a part is what shares one scale of the weights
+// A part is this many consecutive tables, whose columns share one weight scale.
+constexpr int kPartLookups = 32;
 constexpr int kTableBias = 127;
 
-// A prepared token is a list of these, and then its unit.
+// The tables of one part. A prepared token is an array of these, followed by its unit.
 struct PartTables {
-  uint8_t sums[kPartLookups][16];  // plus kTableBias
+  uint8_t sums[kPartLookups][16];  // each entry has kTableBias added
   int16_t negated_steps[8];        // one for each group, then padding
 };
 
-// In each section, the even lanes of one vector and then those of another.
+// A shuffle pattern: in each section, the even lanes of one vector and then those of another.
 constexpr int even_lane(int i) { return i / 4 * 4 + i % 4 / 2 * kLanes + i % 2 * 2; }
 
 template <class Index>
-class TableInput {
+class LutInput {
  public:
   static constexpr int kGroupLookups = kGroupColumns / Index::kColumns;
   static constexpr int kPartGroups = kPartLookups / kGroupLookups;
@@ -36,7 +39,8 @@ class TableInput {
  private:
   static constexpr float kMaxStep = 32767;
 
-  // The sums of the magnitudes of each kCount neighbours in kCount vectors, in some order.
+  // Loads kCount vectors, and returns the sum of |x| over each kCount adjacent values, in no
+  // particular order.
   template <int kCount>
   ONEBIT_INLINE static Floats neighbours(const float* x) {
     if constexpr (kCount == 1) {
@@ -48,17 +52,17 @@ class TableInput {
     }
   }
 
-  // In every lane, a bound on the entries of this group's tables.
+  // Returns, in every lane, an upper bound on the magnitude of this group's table entries.
   ONEBIT_INLINE static Floats greatest_entry(const float* x) {
     constexpr int kStep = Index::kColumns * kLanes;
     Floats top = neighbours<Index::kColumns>(x);
     ONEBIT_UNROLL
     for (int i = kStep; i < kGroupColumns; i += kStep)
       top = greater_magnitude(top, neighbours<Index::kColumns>(x + i));
-    return greatest_magnitude(top) * splat(Index::kReach);
+    return greatest_magnitude(top) * splat(Index::kMaxAbs);
   }
 
-  // A vector of a table's entries from kFirst on, with the bias yet to be added.
+  // Returns a vector of one table's entries from kFirst on, without kTableBias.
   template <int kFirst>
   ONEBIT_INLINE static Shorts entries(const uint32_t* fixed) {
     Shorts sum = Shorts{} + 128;
@@ -71,10 +75,10 @@ class TableInput {
   static constexpr Shorts kWeights =
       vector_of<Shorts>([](int i) { return Index::weight(kFirst + i, kColumn); });
 
-  // Activations are first put in 256ths of a step, so that an entry is a sum of 16-bit integers,
-  // rounded once.
+  // Builds one group's tables. Activations are first converted to fixed point, in 256ths of a step,
+  // so that an entry is a sum of 16-bit integers that is then rounded.
   ONEBIT_INLINE static void make_group(const float* x, float step, uint8_t (*tables)[16]) {
-    alignas(Words) uint32_t fixed[kGroupColumns];  // each twice
+    alignas(Words) uint32_t fixed[kGroupColumns];  // each 16-bit value repeated to fill 32 bits
     ONEBIT_UNROLL
     for (int i = 0; i < kGroupColumns; i += kLanes) {
       const auto whole = as<Shorts>(rounded(load<Floats>(x + i) * splat(256 / step)));
@@ -87,9 +91,9 @@ class TableInput {
     }
   }
 
-  // A ternary table holds only a, b, a + b and a - b, their negatives, and zero. These say which is
-  // at an index.
-  static constexpr bool kTernary = Index::kColumns == 2 && Index::kReach == 1;
+  // For activations a and b, a ternary table holds only a, b, a + b, a - b, their negatives and
+  // zero. pick() says which of the four an index selects, and sign() gives its sign.
+  static constexpr bool kTernary = Index::kColumns == 2 && Index::kMaxAbs == 1;
   static constexpr int sign(int index) {
     const int a = Index::weight(index, 0);
     const int b = Index::weight(index, 1);
@@ -101,18 +105,19 @@ class TableInput {
     return b == 0 ? 0 : a == 0 ? 1 : a == b ? 2 : 3;
   }
 
-  // kLanes tables from twice as many activations.
+  // Builds kLanes ternary tables from 2 * kLanes activations.
   ONEBIT_INLINE static void make_ternary_tables(const float* x, Floats per_step,
                                                 uint8_t (*tables)[16]) {
-    const auto pairs =
-        [&](int first) {  // in each section: a, b, a + b, a - b of two pairs, in 16 bits
-          const Floats v = load<Floats>(x + first) * per_step;
-          const auto both = as<Words>(pack(rounded(v), rounded(butterflies<1>(v))));
-          return as<Shorts>(
-              permuted<[](int i) { return i / 4 * 4 + i % 2 * 2 + i % 4 / 2; }>(both, both));
-        };
+    // Each section of the result has a, b, a + b and a - b for two pairs, in 16 bits.
+    const auto pairs = [&](int first) {
+      const Floats v = load<Floats>(x + first) * per_step;
+      const auto both = as<Words>(pack(rounded(v), rounded(butterflies<1>(v))));
+      return as<Shorts>(
+          permuted<[](int i) { return i / 4 * 4 + i % 2 * 2 + i % 4 / 2; }>(both, both));
+    };
     const auto packed = as<Words>(pack(pairs(0), pairs(kLanes)));
-    const auto values = as<Bytes>(permuted<[](int i) {  // the sections take the pairs in turn
+    // Consecutive pairs alternate between sections.
+    const auto values = as<Bytes>(permuted<[](int i) {
       const int pair = i % 4 * kSections + i / 4;
       return pair / 2 % kSections * 4 + pair / 2 / kSections * 2 + pair % 2;
     }>(packed, packed));
@@ -134,7 +139,8 @@ class TableInput {
     Floats top = splat(1e-25F);
     for (int group = 0; group < columns / kGroupColumns; ++group) {
       const Floats greatest = greatest_entry(x + group * kGroupColumns);
-      store<float>(tables_of(group), greatest[0]);  // it waits where its tables will be
+      // Until the second pass, the group's bound is kept where its tables will go.
+      store<float>(tables_of(group), greatest[0]);
       top = greater_magnitude(top, greatest);
     }
     const float unit = top[0] / (127 * kMaxStep);

@@ -1,7 +1,8 @@
 #pragma once
 
-// The layouts that lut_matmul.cpp multiplies. A vector's byte is one of a slab's rows, and each
-// layout is exactly as large as its file type.
+// Weight layouts for the LUT matmul, and how each file type is repacked into them. Each byte of a
+// vector belongs to one row of a slab; lut_sums.h defines slabs and bands. Each layout is exactly
+// as large as its file type.
 
 #include "backends/cpu/simd/lut_sums.h"
 
@@ -11,13 +12,14 @@ ONEBIT_INLINE Bytes byte_bits(Bytes v, int shift, uint8_t mask) {
   return as<Bytes>(bits(as<Words>(v), shift, mask));
 }
 
-// Arm can shift bytes, which spares the mask.
+// Returns each byte's low (0) or high (1) nibble. Arm can shift bytes, which saves the mask.
 ONEBIT_INLINE Bytes nibbles(Bytes v, int which) {
   return kArm && which == 1 ? v >> 4 : byte_bits(v, 4 * which, 15);
 }
 
-// A run stores a band's indices for kParts parts, in the order in which they are read. `fill` takes
-// one slab's from index(lookup).
+// A Run type stores a band's indices for kParts parts, in the order in which they are read.
+// indices(slab, lookup) returns one vector of them, and fill() packs a slab's from index(lookup).
+// NibbleRun stores two indices in each byte.
 
 template <class IndexKind>
 struct NibbleRun {
@@ -37,7 +39,8 @@ struct NibbleRun {
   }
 };
 
-// Five digits in base 9 as a 16-bit fraction: multiplying by 9 pushes the next one out of the top.
+// A Run for the base-3 types. A pair of ternary weights is a base-9 digit, and five digits form a
+// 16-bit fraction. Multiplying by 9 shifts the next digit out of the top.
 struct BaseNineRun {
   using Index = BaseNineIndex;
   static constexpr int kParts = 2, kWords = 13;
@@ -55,15 +58,15 @@ struct BaseNineRun {
     return pack(digits[0], digits[1]);
   }
 
-  // The whole part of nine times the fraction.
+  // Returns the leading digit: the integer part of 9 times the fraction.
   ONEBIT_INLINE static Shorts first_digit(Shorts fraction) {
 #if defined(__x86_64__)
     return as<Shorts>(ONEBIT_BINARY(mulhi_epu16, fraction, Shorts{} + 9));
 #elif defined(__aarch64__)
     return vhaddq_u16(fraction, fraction >> 3) >> 12;
 #else
-    const auto eighth =
-        ONEBIT_BINARY(u16x8_sub_sat, fraction >> 3, Shorts{} + 1);  // as the average rounds up
+    // The 1 is subtracted because the average below rounds up.
+    const auto eighth = ONEBIT_BINARY(u16x8_sub_sat, fraction >> 3, Shorts{} + 1);
     return as<Shorts>(ONEBIT_BINARY(u16x8_avgr, fraction, eighth)) >> 12;
 #endif
   }
@@ -81,19 +84,22 @@ struct BaseNineRun {
         const Words first = fraction_of(as<Words>(zip<0>(numbers[half], Shorts{})));
         const Words second = fraction_of(as<Words>(zip<1>(numbers[half], Shorts{})));
         store(words[word][slab][half],
-              pack(first - 0x8000, second - 0x8000) ^ 0x8000);  // packing is signed
+              // The bias of 0x8000 is needed because pack() takes signed values.
+              pack(first - 0x8000, second - 0x8000) ^ 0x8000);
       }
     }
   }
 
-  // The integer nearest the middle of [n, n + 1) * 65536 / 9^5, which is 1.11 wide and so holds it.
+  // Encodes a five-digit number n as the integer nearest the middle of [n, n + 1) * 65536 / 9^5.
+  // That interval is 1.11 wide, so the integer lies within it.
   ONEBIT_INLINE static Words fraction_of(Words number) {
     return rounded((to_floats(number) + 0.5F) * (65536.0F / 59049));
   }
 };
 
-// A file type says where a block keeps its scale (kNoScale if it has none) and its codes, and reads
-// one index from `bytes`, in which vector i holds byte i of the codes of every row.
+// Each *Type struct below describes a file block: the byte offsets of its scale (kNoScale if it has
+// none) and its codes. index(bytes, lookup) extracts one index for every row, where bytes[i] holds
+// byte i of every row's codes.
 
 constexpr int kNoScale = -1;
 
@@ -105,7 +111,7 @@ struct Q1Type {
   }
 };
 
-// Both Q2_0s and PQ2_0.
+// Q2_0 with 64 or 128 weights in a block, and PQ2_0.
 template <int kWeights>
 struct Q2Type : Q1Type {
   using Run = NibbleRun<TwoBitIndex<1>>;
@@ -113,7 +119,8 @@ struct Q2Type : Q1Type {
                        kCodeBytes = kWeights / 4;
 };
 
-// Runs of 32 bytes that hold 128 columns, a quarter of them at each shift.
+// Extracts an index for TQ2_0 and I2_S, where each 32 bytes hold 128 columns, 32 of them at each
+// 2-bit position.
 ONEBIT_INLINE Bytes quartered_index(const Bytes* bytes, int lookup, bool high_bits_first) {
   const int quarter = high_bits_first ? 3 - lookup % 64 / 16 : lookup % 64 / 16;
   bytes += lookup / 64 * 32 + lookup % 16 * 2;
@@ -138,8 +145,8 @@ struct I2SType {
   }
 };
 
-// TQ1_0 and PTQ1_0: three ranges of bytes, each giving every byte's first digit, then every byte's
-// second, and so on.
+// TQ1_0 and PTQ1_0: three ranges of base-3 bytes. A range's columns are every byte's first digit,
+// then every byte's second, and so on.
 template <int kFirstRange>
 struct Base3Type {
   using Run = BaseNineRun;
@@ -166,16 +173,16 @@ struct Base3Type {
   }
 };
 
-// One file block of every row of a band, in the order in which it is read.
+// One file block of all the rows of a band, in the order in which the kernel reads it.
 template <class Run, int kRuns, bool kScaled>
-struct TableBlock {
+struct LutBlock {
   uint16_t scales[kBandRows];
   Run runs[kRuns];
-  ONEBIT_INLINE Floats scale(int v) const { return load_usual_halves(scales + kLanes * v); }
+  ONEBIT_INLINE Floats scale(int v) const { return load_fp16_fast(scales + kLanes * v); }
 };
 
 template <class Run, int kRuns>
-struct TableBlock<Run, kRuns, false> {
+struct LutBlock<Run, kRuns, false> {
   Run runs[kRuns];
   ONEBIT_INLINE static Floats scale(int /*v*/) { return splat(1); }
 };

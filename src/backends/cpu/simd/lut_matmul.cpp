@@ -1,6 +1,10 @@
-// Products with 1-bit and ternary weights, by looking sums up instead of multiplying: one byte
-// shuffle does four or two multiply-adds for each byte. Every ternary type sums alike, so the same
-// weights give the same bits however they were packed.
+// The LUT matmul for 1-bit and ternary weights. Instead of multiplying, it uses the weights as
+// indices into tables of partial sums (lut_input.h). Each byte of a shuffle replaces four
+// multiply-adds for 1-bit weights, or two for ternary. lut_layouts.h has the weight layouts, and
+// lut_sums.h the accumulation.
+//
+// All ternary types sum in the same order, so equal weights give bit-identical results whatever
+// their file type.
 
 #include <cstring>
 #include <type_traits>
@@ -11,18 +15,18 @@
 namespace onebit::cpu::ONEBIT_ISA {
 namespace {
 
-// For several tokens, weights are unpacked once into a panel that stays in the first-level cache.
-constexpr int kPanelParts = 4;
+// For several tokens, weights are unpacked once into a buffer that stays in the L1 cache.
+constexpr int kBufferParts = 4;
 
 struct UnpackedPart {
   Bytes indices[kPartLookups][kPair];
   Floats scales[kBandRows / kLanes];
 };
-using Panel = UnpackedPart[kTileRows / kBandRows][kPanelParts];
+using UnpackBuffer = UnpackedPart[kTileRows / kBandRows][kBufferParts];
 
 template <int kGroupLookups>
-void multiply_panel(const Panel& panel, int bands, int first_part, int parts,
-                    const ProductTile& tile) {
+void multiply_buffer(const UnpackBuffer& buffer, int bands, int first_part, int parts,
+                     const MatmulTile& tile) {
   for (int token = 0; token < tile.tokens; ++token) {
     const auto* tables =
         reinterpret_cast<const PartTables*>(tile.inputs + token * tile.input_stride) + first_part;
@@ -31,8 +35,8 @@ void multiply_panel(const Panel& panel, int bands, int first_part, int parts,
         constexpr size_t kShare = sizeof(PartTables) * kBandRows / kTileRows;
         prefetch<kShare, kFirstLevel>(tables + p, tile.input_stride + band * kShare);
         add_part<kGroupLookups>(
-            tables[p], [&](int s, int lookup) { return panel[band][p].indices[lookup][s]; },
-            [&](int v) { return panel[band][p].scales[v]; },
+            tables[p], [&](int s, int lookup) { return buffer[band][p].indices[lookup][s]; },
+            [&](int v) { return buffer[band][p].scales[v]; },
             tile.sums + token * kTileRows + band * kBandRows);
       }
     }
@@ -40,23 +44,24 @@ void multiply_panel(const Panel& panel, int bands, int first_part, int parts,
 }
 
 template <class FileType>
-struct TableProduct {
+struct LutMatmul {
   using Run = typename FileType::Run;
   using Index = typename Run::Index;
-  using Input = TableInput<Index>;
-  static constexpr int kParts = FileType::kColumns / Input::kPartColumns;  // in a block
+  using Input = LutInput<Index>;
+  static constexpr int kParts = FileType::kColumns / Input::kPartColumns;  // parts in a file block
   static constexpr int kRunLookups = Run::kParts * kPartLookups;
   static constexpr bool kTwoBit = std::is_same_v<Index, TwoBitIndex<1>>;
-  // WebAssembly cannot prefetch, so unpacking waits for memory with no arithmetic to overlap.
+  // The most tokens that are multiplied straight from the packed weights. It is higher in
+  // WebAssembly, which cannot prefetch, so that unpacking stalls on memory.
   static constexpr int kMaxPackedTokens = kWasm && Run::kParts == 1 ? 4 : 1;
-  using Block = TableBlock<Run, kParts / Run::kParts, FileType::kScaleAt != kNoScale>;
+  using Block = LutBlock<Run, kParts / Run::kParts, FileType::kScaleAt != kNoScale>;
   static_assert(sizeof(Block) == kBandRows * FileType::kFileBytes);
 
-  static size_t strip_bytes(int columns) {
-    return columns / FileType::kColumns * sizeof(Block) * (kStripRows / kBandRows);
+  static size_t panel_bytes(int columns) {
+    return columns / FileType::kColumns * sizeof(Block) * (kPanelRows / kBandRows);
   }
 
-  // Vector i of `bytes` gets byte i of every row's codes.
+  // Transposes a slab's codes, so that bytes[i] holds byte i of every row.
   ONEBIT_INLINE static void gather_codes(const uint8_t* from, size_t row_stride, int rows,
                                          Bytes* bytes) {
     for (int next = 0; next < FileType::kCodeBytes; next += 16) {
@@ -75,7 +80,7 @@ struct TableProduct {
     }
   }
 
-  // Gives a vector that is not zero if it met the code for +2.
+  // Repacks one file block of one slab. Returns a non-zero vector if any weight is +2.
   static Bytes pack_slab(const uint8_t* from, size_t row_stride, int rows, int slab, Block& block) {
     Bytes bytes[FileType::kCodeBytes];
     gather_codes(from + FileType::kCodesAt, row_stride, rows, bytes);
@@ -96,7 +101,7 @@ struct TableProduct {
     return twos;
   }
 
-  static bool pack(const Matrix& matrix, int first_row, int rows, uint8_t* strip) {
+  static bool pack(const Matrix& matrix, int first_row, int rows, uint8_t* panel) {
     const int64_t blocks = matrix.columns / FileType::kColumns;
     const size_t row_stride = blocks * FileType::kFileBytes;
     Bytes twos{};
@@ -105,7 +110,7 @@ struct TableProduct {
         twos |= pack_slab(matrix.data + (first_row + row) * row_stride + b * FileType::kFileBytes,
                           row_stride, rows - row < kSlabRows ? rows - row : kSlabRows,
                           row / kSlabRows % kPair,
-                          reinterpret_cast<Block*>(strip)[row / kBandRows * blocks + b]);
+                          reinterpret_cast<Block*>(panel)[row / kBandRows * blocks + b]);
       }
     }
     uint32_t any = 0;
@@ -127,9 +132,9 @@ struct TableProduct {
     }
   }
 
-  static void unpack_row(const uint8_t* strip, int columns, int row, float* out) {
+  static void unpack_row(const uint8_t* panel, int columns, int row, float* out) {
     const int blocks = columns / FileType::kColumns;
-    const Block* band = reinterpret_cast<const Block*>(strip) + row / kBandRows * blocks;
+    const Block* band = reinterpret_cast<const Block*>(panel) + row / kBandRows * blocks;
     row %= kBandRows;
     int byte = 0;
     while (row_of(byte) != row % kSlabRows) ++byte;
@@ -148,15 +153,15 @@ struct TableProduct {
     }
   }
 
-  // For a token at a time: straight from the packed weights, with the prefetches spread evenly
-  // among the lookups.
+  // The matvec: multiplies one token straight from the packed weights, with prefetches spread
+  // evenly among the lookups.
   static void multiply_packed(const Block* band, int blocks, const PartTables* tables,
-                              Stream& streaming, float* sums) {
-    Stream stream = streaming;
+                              PrefetchStream& streaming, float* sums) {
+    PrefetchStream stream = streaming;
     for (const Block* block = band; block < band + blocks; ++block) {
       for (const Run& run : block->runs) {
-        constexpr size_t kRunBytes =
-            sizeof(Block) * Run::kParts / kParts;  // with its share of the scales
+        // The bytes of one run, including its share of the block's scales.
+        constexpr size_t kRunBytes = sizeof(Block) * Run::kParts / kParts;
         stream.begin_block(kRunBytes);
         stream.fetch<kRunBytes - sizeof run>(sizeof run);
         ONEBIT_UNROLL
@@ -176,31 +181,31 @@ struct TableProduct {
   }
 
   static void multiply_unpacked(const Block* weights, int bands, int blocks,
-                                const ProductTile& tile) {
-    constexpr int kPanelBlocks = kPanelParts / kParts;
-    Panel panel;
-    for (int first = 0; first < blocks; first += kPanelBlocks) {
-      const int count = blocks - first < kPanelBlocks ? blocks - first : kPanelBlocks;
-      const int ahead =
-          first + count < blocks ? count : bands * blocks - first;  // at the end, the next tile
+                                const MatmulTile& tile) {
+    constexpr int kBufferBlocks = kBufferParts / kParts;
+    UnpackBuffer buffer;
+    for (int first = 0; first < blocks; first += kBufferBlocks) {
+      const int count = blocks - first < kBufferBlocks ? blocks - first : kBufferBlocks;
+      // The prefetch distance in blocks. After the last columns it reaches into the next tile.
+      const int ahead = first + count < blocks ? count : bands * blocks - first;
       for (int band = 0; band < bands; ++band) {
         const Block* from = weights + band * blocks + first;
         for (int b = 0; b < count; ++b) {
           prefetch<sizeof(Block)>(from + b, sizeof(Block) * ahead);
-          unpack(from[b], panel[band] + b * kParts);
+          unpack(from[b], buffer[band] + b * kParts);
         }
       }
-      multiply_panel<Input::kGroupLookups>(panel, bands, first * kParts, count * kParts, tile);
+      multiply_buffer<Input::kGroupLookups>(buffer, bands, first * kParts, count * kParts, tile);
     }
   }
 
-  static void multiply(const ProductTile& tile) {
-    const auto* weights = reinterpret_cast<const Block*>(tile.strips);
+  static void multiply(const MatmulTile& tile) {
+    const auto* weights = reinterpret_cast<const Block*>(tile.panels);
     const int blocks = tile.columns / FileType::kColumns;
     const int bands = (tile.rows + kBandRows - 1) / kBandRows;
     std::memset(tile.sums, 0, sizeof(float) * kTileRows * tile.tokens);
     if (tile.tokens > kMaxPackedTokens) multiply_unpacked(weights, bands, blocks, tile);
-    Stream stream(tile.ahead);
+    PrefetchStream stream(tile.ahead);
     for (int band = 0; band < bands && tile.tokens <= kMaxPackedTokens; ++band) {
       for (int token = 0; token < tile.tokens; ++token) {
         multiply_packed(
@@ -212,29 +217,29 @@ struct TableProduct {
     apply_units(tile, Input::tables_bytes(tile.columns));
   }
 
-  static constexpr ProductKernel kKernel{Index::kColumns == 4 ? "1-bit x 8-bit tables"
-                                         : kTwoBit            ? "2-bit x 8-bit tables"
-                                                              : "base-9 x 8-bit tables",
-                                         &Input::kFormat,
-                                         multiply,
-                                         strip_bytes,
-                                         pack,
-                                         unpack_row,
-                                         kTwoBit ? &TableInput<TwoBitIndex<2>>::kFormat : nullptr};
+  static constexpr MatmulKernel kKernel{Index::kColumns == 4 ? "1-bit x 8-bit tables"
+                                        : kTwoBit            ? "2-bit x 8-bit tables"
+                                                             : "base-9 x 8-bit tables",
+                                        &Input::kFormat,
+                                        multiply,
+                                        panel_bytes,
+                                        pack,
+                                        unpack_row,
+                                        kTwoBit ? &LutInput<TwoBitIndex<2>>::kFormat : nullptr};
 };
 
 }  // namespace
 
-const ProductKernel* table_product(Type type) {
+const MatmulKernel* lut_matmul(Type type) {
   switch (type) {
-    case Type::kQ1_0: return &TableProduct<Q1Type>::kKernel;
-    case Type::kQ2_0: return &TableProduct<Q2Type<64>>::kKernel;
+    case Type::kQ1_0: return &LutMatmul<Q1Type>::kKernel;
+    case Type::kQ2_0: return &LutMatmul<Q2Type<64>>::kKernel;
     case Type::kQ2_0_128:
-    case Type::kPQ2_0: return &TableProduct<Q2Type<128>>::kKernel;
-    case Type::kTQ2_0: return &TableProduct<TQ2Type>::kKernel;
-    case Type::kI2_S: return &TableProduct<I2SType>::kKernel;
-    case Type::kTQ1_0: return &TableProduct<Base3Type<32>>::kKernel;
-    case Type::kPTQ1_0: return &TableProduct<Base3Type<16>>::kKernel;
+    case Type::kPQ2_0: return &LutMatmul<Q2Type<128>>::kKernel;
+    case Type::kTQ2_0: return &LutMatmul<TQ2Type>::kKernel;
+    case Type::kI2_S: return &LutMatmul<I2SType>::kKernel;
+    case Type::kTQ1_0: return &LutMatmul<Base3Type<32>>::kKernel;
+    case Type::kPTQ1_0: return &LutMatmul<Base3Type<16>>::kKernel;
     default: return nullptr;
   }
 }

@@ -1,22 +1,25 @@
 #pragma once
 
-// How the entries that a band of rows looks up are summed. Every way is exact, and add_part does
-// the only rounding in a product, whatever the number of tokens. indices(slab, lookup) gives a byte
-// from 0 to 15 for each row.
+// Accumulates the LUT matmul's table entries for one band. A slab is as many rows as a vector has
+// bytes, and a band is two slabs. indices(slab, lookup) returns a byte from 0 to 15 for each row.
+// Every method's integer sums are exact, and add_part() rounds them the same way for any number of
+// tokens.
 
 #include "backends/cpu/simd/lut_input.h"
 
 namespace onebit::cpu::ONEBIT_ISA {
 
-constexpr int kSlabRows = 4 * kLanes;  // a byte of a vector for each
-constexpr int kPair = 2;               // the slabs of a band, which share each load of a table
+constexpr int kSlabRows = 4 * kLanes;  // one row for each byte of a vector
+constexpr int kPair = 2;               // slabs in a band; they share each table load
 constexpr int kBandRows = kPair * kSlabRows;
 
-// Sums are widened by averages where pairs of bytes can be multiplied, by Arm's own instructions,
-// or else as the even and the odd bytes.
+// There are three ways to widen sums of bytes to 16 bits: a tree of averages, where
+// byte_pair_products() exists; Arm's widening instructions; or separate sums of the even and odd
+// bytes.
 constexpr bool kByAverages = kMaxPairedByte > 0;
 
-// Which of a slab's rows a byte must hold for the sums to come out in order.
+// Returns the row of a slab that a vector's byte must hold for the widened sums to come out in row
+// order.
 constexpr int row_of(int byte) {
   if (!kByAverages && !kArm) return byte % 2 * 8 + byte / 2;
   return byte % 16 / 4 * kLanes + byte / 16 * 4 + byte % 4;
@@ -30,13 +33,12 @@ ONEBIT_INLINE Bytes table_of(const PartTables& tables, int lookup) {
 #endif
 }
 
-// Minus the sums of one group of kLookups, in 16 bits: [slab][the first or the second half of its
-// rows].
+// The negated 16-bit sums of one group's lookups: [slab][first or second half of its rows].
 using GroupSums = Shorts[kPair][2];
 
-// Sums kCount lookups from `first` on, twice over: wrapping, which gives the exact low bits, and as
-// a tree of averages, which gives the rest to within 32. That is two operations a lookup, where
-// widening each to 16 bits takes three.
+// Sums kCount lookups from `first` on in two ways: with wraparound, which gives the exact low bits,
+// and as a tree of averages, which gives the total to within 32. That takes two operations for each
+// lookup, where widening to 16 bits takes three.
 template <int kLookups, int kCount, class Indices>
 ONEBIT_INLINE void average_tree(const PartTables& tables, const Indices& indices, int first,
                                 Shorts* wrapped, Bytes* mean) {
@@ -46,7 +48,7 @@ ONEBIT_INLINE void average_tree(const PartTables& tables, const Indices& indices
     for (int s = 0; s < kPair; ++s) {
       mean[s] = look_up(table, indices(s, first));
       wrapped[s] = first % kLookups == 0 ? as<Shorts>(mean[s]) : wrapped[s] + as<Shorts>(mean[s]);
-      settle(wrapped[s]);
+      materialize(wrapped[s]);
     }
   } else {
     Bytes second[kPair];
@@ -55,7 +57,7 @@ ONEBIT_INLINE void average_tree(const PartTables& tables, const Indices& indices
     ONEBIT_UNROLL
     for (int s = 0; s < kPair; ++s) {
       mean[s] = average(mean[s], second[s]);
-      settle(mean[s]);
+      materialize(mean[s]);
     }
   }
 }
@@ -91,16 +93,17 @@ ONEBIT_INLINE void sum_by_widening(const PartTables& tables, const Indices& indi
     low = vsubw_u8(i < kPair ? Shorts{} + kBias : low, vget_low_u8(found));
     high = vsubw_high_u8(i < kPair ? Shorts{} + kBias : high, found);
 #else
-    // `low` takes whole pairs of bytes, and gives the odd ones back at the end.
+    // `low` accumulates both bytes of each 16-bit element. The odd bytes' sum, `high`, is taken out
+    // of it at the end.
     low = (i < kPair ? Shorts{} + static_cast<uint16_t>(kBias * 257) : low) - as<Shorts>(found);
     high = (i < kPair ? Shorts{} + kBias : high) - (as<Shorts>(found) >> 8);
     if (i / kPair == kLookups - 1) low -= high << 8;
 #endif
-    settle(low), settle(high);
+    materialize(low), materialize(high);
   }
 }
 
-// Of the vector of rows v: the sums of two groups, each times its step.
+// Returns first * steps[0] + second * steps[1], in 32 bits, for the band's v-th vector of rows.
 ONEBIT_INLINE Words stepped(const GroupSums& first, const GroupSums& second, int v,
                             const int16_t* steps) {
   const Shorts a = first[v / 4][v % 4 / 2];
@@ -118,8 +121,8 @@ ONEBIT_INLINE Words stepped(const GroupSums& first, const GroupSums& second, int
 #endif
 }
 
-// Adds one part of a band to its sums, two groups at a time. scales(v) gives the scales of the v-th
-// vector of rows.
+// Accumulates one part of a band into `sums`, two groups at a time. scales(v) returns the weight
+// scales of the v-th vector of rows.
 template <int kLookups, class Indices, class Scales>
 ONEBIT_INLINE void add_part(const PartTables& tables, const Indices& indices, const Scales& scales,
                             float* sums) {
@@ -150,7 +153,8 @@ ONEBIT_INLINE void add_part(const PartTables& tables, const Indices& indices, co
   }
   asm volatile(
       "" ::
-          : "memory");  // totals and sums stay in memory: there are no registers to spare for them
+          // Keep `totals` and `sums` in memory, because there are no registers to spare for them.
+      : "memory");
 }
 
 }  // namespace onebit::cpu::ONEBIT_ISA

@@ -10,10 +10,10 @@ namespace onebit::cpu::ONEBIT_ISA {
 
 constexpr int kRegisters = 32;
 constexpr int kMaxPairedByte = 0;
-Shorts byte_pair_products(Bytes small, Bytes any);  // never called
+Shorts byte_pair_products(Bytes small, Bytes any);  // declared for discarded branches only
 
 template <class Vector>
-ONEBIT_INLINE void settle(Vector& value) {
+ONEBIT_INLINE void materialize(Vector& value) {
   asm volatile("" : "+w"(value));
 }
 
@@ -32,8 +32,8 @@ ONEBIT_INLINE Bytes pack(Shorts a, Shorts b) { return vuzp1q_u8(as<Bytes>(a), as
 ONEBIT_INLINE Bytes average(Bytes a, Bytes b) { return vrhaddq_u8(a, b); }
 ONEBIT_INLINE Bytes look_up(Bytes table, Bytes indices) { return vqtbl1q_u8(table, indices); }
 
-ONEBIT_INLINE Floats load_halves(const void* from) { return vcvt_f32_f16(load<float16x4_t>(from)); }
-ONEBIT_INLINE void store_halves(void* to, Floats v) { store(to, vcvt_f16_f32(v)); }
+ONEBIT_INLINE Floats load_fp16(const void* from) { return vcvt_f32_f16(load<float16x4_t>(from)); }
+ONEBIT_INLINE void store_fp16(void* to, Floats v) { store(to, vcvt_f16_f32(v)); }
 ONEBIT_INLINE Words load_shorts(const void* from) { return vmovl_u16(load<uint16x4_t>(from)); }
 ONEBIT_INLINE Words load_bytes(const void* from) {
   return vmovl_u16(vget_low_u16(vmovl_u8(vget_low_u8(as<Bytes>(splat_word(from))))));
@@ -43,8 +43,8 @@ ONEBIT_INLINE Words load_signed_bytes(const void* from) {
       vmovl_s16(vget_low_s16(vmovl_s8(vget_low_s8(as<SignedBytes>(splat_word(from)))))));
 }
 
-// The signed products of the first or the second half of the elements, twice as wide, added to
-// `sum`.
+// Widening signed multiplies of the low (kHalf = 0) or high half of the elements. add_products()
+// adds the results to `sum`.
 template <int kHalf>
 ONEBIT_INLINE SignedShorts add_products(SignedShorts sum, SignedBytes a, SignedBytes b) {
   return kHalf == 0 ? vmlal_s8(sum, vget_low_s8(a), vget_low_s8(b)) : vmlal_high_s8(sum, a, b);

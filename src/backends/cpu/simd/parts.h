@@ -1,29 +1,30 @@
 #pragma once
 
-// What the files of this folder give one another. They are built once for each instruction set,
-// with ONEBIT_ISA naming its namespace. One that extends another builds only the files that it
-// improves, and ONEBIT_BASE names the other's.
+// Declarations shared by the files of this folder. The folder is compiled once for each instruction
+// set, in the namespace ONEBIT_ISA. A set that extends another compiles only the files that it
+// improves, and ONEBIT_BASE is the namespace of the set that it extends.
 
 #include "backends/cpu/kernels.h"
 
 namespace onebit::cpu::ONEBIT_ISA {
 
-// Each gives null for a type that is not of its family.
-const ProductKernel* dot_product(Type type);
-const ProductKernel* float_product(Type type);
-const ProductKernel* table_product(Type type);
+// Each returns null for a type that it does not handle.
+const MatmulKernel* dot_matmul(Type type);
+const MatmulKernel* float_matmul(Type type);
+const MatmulKernel* lut_matmul(Type type);
 
-// The entries of the same names in Kernels.
+// These implement the members of Kernels that have the same names.
 void gated(Activation activation, const float* gate, const float* up, int count, float* out);
 void exponentials(float* values, int count);
 void hadamard(float* values, int count);
 void delta(const DeltaStep& step);
 uint64_t read(const uint8_t* data, size_t bytes);
 
-extern const CacheKernels kHalfCache, kByteCache;
+extern const CacheKernels kFp16Cache, kQ8Cache;
 extern const Kernels kKernels;
 
-// Multiplies each token's sums by the float that its prepared input holds at `offset`.
-void apply_units(const ProductTile& tile, size_t offset);
+// Multiplies each token's sums by its activation unit: the float at byte `offset` of its prepared
+// input.
+void apply_units(const MatmulTile& tile, size_t offset);
 
 }  // namespace onebit::cpu::ONEBIT_ISA

@@ -1,18 +1,20 @@
 #pragma once
 
+// Weight prefetching for the batched path of dot_matmul.cpp.
+
 #include "backends/cpu/simd/lanes.h"
 
 namespace onebit::cpu::ONEBIT_ISA {
 
-// Packed weights further on, which are asked for a few lines at a time while a panel is unpacked
-// and multiplied.
-struct Upcoming {
+// The packed weights in [next, end), which are prefetched a few cache lines at a time while earlier
+// ones are unpacked and multiplied.
+struct PrefetchQueue {
   const uint8_t* next;
   const uint8_t* end;
-  int lines;  // at a time
+  int lines;  // cache lines for each call of fetch()
 
-  ONEBIT_INLINE void spread_over(int turns) {
-    lines = static_cast<int>(end - next) / 64 / turns + 1;
+  ONEBIT_INLINE void spread_over(int calls) {
+    lines = static_cast<int>(end - next) / 64 / calls + 1;
   }
 
   ONEBIT_INLINE void fetch() {

@@ -1,9 +1,9 @@
 #pragma once
 
-// Vectors as wide as the instruction set that this file is being built for, and what the compiler
-// does well with them on any. Helpers are always inlined, like the library functions that this
-// folder uses, because the linker could otherwise hand a copy built for one instruction set to code
-// that must run without it.
+// Vector types as wide as the instruction set being compiled, and the operations on them that need
+// no intrinsics. Helpers must always be inlined, as must any library function that this folder
+// uses. Otherwise the linker could give a copy built for one instruction set to code that must run
+// without it.
 
 #include <cstddef>
 #include <cstdint>
@@ -67,7 +67,8 @@ ONEBIT_INLINE Floats to_floats(Words v) {
 }
 ONEBIT_INLINE Floats magnitude(Floats v) { return as<Floats>(as<Words>(v) & 0x7FFFFFFF); }
 
-// The bits of `mask` in each byte, after a shift to the right, or to the left if it is negative.
+// Shifts each lane right by `shift`, or left if it is negative, then keeps the bits of `mask` in
+// each byte.
 ONEBIT_INLINE Words bits(Words v, int shift, uint32_t mask) {
   return (shift >= 0 ? v >> shift : v << -shift) & mask * 0x01010101U;
 }
@@ -75,7 +76,7 @@ ONEBIT_INLINE Words bits(Words v, int shift, uint32_t mask) {
 template <class Vector>
 constexpr int kElements = sizeof(Vector) / sizeof(Vector{}[0]);
 
-// The vector whose element i is element(i).
+// Builds the vector whose element i is element(i).
 template <class Vector, class Element>
 ONEBIT_INLINE constexpr Vector vector_of(const Element& element) {
   using Scalar = std::remove_cvref_t<decltype(Vector{}[0])>;
@@ -90,7 +91,7 @@ ONEBIT_INLINE Words constant_bytes() {
   return as<Words>(kBytes);
 }
 
-// Element i is element kFrom(i) of `a` followed by `b`.
+// A constant shuffle: element i of the result is element kFrom(i) of `a` followed by `b`.
 template <auto kFrom, class Vector>
 ONEBIT_INLINE Vector permuted(Vector a, Vector b) {
   return [&]<int... kI>(std::integer_sequence<int, kI...>) __attribute__((always_inline)) {
@@ -98,7 +99,7 @@ ONEBIT_INLINE Vector permuted(Vector a, Vector b) {
   }(std::make_integer_sequence<int, kElements<Vector>>{});
 }
 
-// Each element changes places with the one whose index differs by the bit kDistance.
+// Swaps each lane i with lane i ^ kDistance.
 template <int kDistance>
 ONEBIT_INLINE Floats exchanged(Floats v) {
   return permuted<[](int i) { return i ^ kDistance; }>(v, v);
@@ -108,7 +109,7 @@ ONEBIT_INLINE Floats exchanged(Floats v) {
 // lookups treat each section by itself.
 constexpr int kSections = kLanes / 4;
 
-// The elements of the first or the second half of each section, from `a` and `b` in turn.
+// Interleaves `a` and `b`, taking the low (kHalf = 0) or high half of each section.
 template <int kHalf, class Vector>
 ONEBIT_INLINE Vector zip(Vector a, Vector b) {
   return permuted<[](int i) {
@@ -117,7 +118,7 @@ ONEBIT_INLINE Vector zip(Vector a, Vector b) {
   }>(a, b);
 }
 
-// Transposes the square of kSize vectors in each section: so many perfect shuffles do it.
+// Transposes the kSize x kSize matrix in each section, with log2(kSize) rounds of zips.
 template <class Vector, int kSize>
 ONEBIT_INLINE void transpose(Vector (&v)[kSize]) {
   ONEBIT_UNROLL

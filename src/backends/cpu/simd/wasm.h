@@ -6,15 +6,15 @@
 
 #include "backends/cpu/simd/vectors.h"
 
-#define ONEBIT_SOFT_HALVES
+#define ONEBIT_SOFT_FP16
 #define ONEBIT_BINARY(name, a, b) wasm_##name(as<v128_t>(a), as<v128_t>(b))
 
 namespace onebit::cpu::ONEBIT_ISA {
 
-constexpr int kRegisters = 16;  // of the poorest host
+constexpr int kRegisters = 16;  // assumes the host with the fewest, x86-64
 
 template <class Vector>
-ONEBIT_INLINE void settle(Vector& value) {
+ONEBIT_INLINE void materialize(Vector& value) {
   asm volatile("" : "+r"(value));
 }
 
@@ -72,7 +72,7 @@ ONEBIT_INLINE Floats fma(Floats a, Floats b, Floats c) {
 }
 #else
 constexpr int kMaxPairedByte = 0;
-Shorts byte_pair_products(Bytes small, Bytes any);  // never called
+Shorts byte_pair_products(Bytes small, Bytes any);  // declared for discarded branches only
 ONEBIT_INLINE Bytes look_up(Bytes table, Bytes indices) {
   return as<Bytes>(ONEBIT_BINARY(i8x16_swizzle, table, indices));
 }

@@ -29,13 +29,13 @@ using HalfInts = __m128i;
 using Ints = __m128i;
 #endif
 
-// An intrinsic, on Words.
+// Calls a two-operand integer intrinsic at this vector width, and returns Words.
 #define ONEBIT_BINARY(name, a, b) as<Words>(ONEBIT_MM(name)(as<Ints>(a), as<Ints>(b)))
 
 constexpr int kRegisters = kLanes == 16 ? 32 : 16;
 
 template <class Vector>
-ONEBIT_INLINE void settle(Vector& value) {
+ONEBIT_INLINE void materialize(Vector& value) {
   asm volatile("" : "+v"(value));
 }
 
@@ -57,10 +57,10 @@ ONEBIT_INLINE Words short_pair_products(Shorts a, Shorts b) {
 
 #ifdef __AVX2__
 ONEBIT_INLINE Floats fma(Floats a, Floats b, Floats c) { return ONEBIT_MM(fmadd_ps)(a, b, c); }
-ONEBIT_INLINE Floats load_halves(const void* from) {
+ONEBIT_INLINE Floats load_fp16(const void* from) {
   return ONEBIT_MM(cvtph_ps)(load<HalfInts>(from));
 }
-ONEBIT_INLINE void store_halves(void* to, Floats v) {
+ONEBIT_INLINE void store_fp16(void* to, Floats v) {
   store(to, ONEBIT_MM(cvtps_ph)(v, _MM_FROUND_TO_NEAREST_INT));
 }
 ONEBIT_INLINE Words load_shorts(const void* from) {
@@ -78,7 +78,7 @@ ONEBIT_INLINE Words load_signed_bytes(const void* from) {
   return as<Words>(ONEBIT_MM(cvtepi8_epi32)(a_byte_for_each_lane(from)));
 }
 #else
-#define ONEBIT_SOFT_HALVES
+#define ONEBIT_SOFT_FP16
 ONEBIT_INLINE Floats fma(Floats a, Floats b, Floats c) { return a * b + c; }
 ONEBIT_INLINE Shorts load_four_shorts(const void* from) {
   return as<Shorts>(_mm_loadl_epi64(static_cast<const Ints*>(from)));
@@ -108,15 +108,15 @@ ONEBIT_INLINE Bytes look_up(Bytes table, Bytes indices) {
 }
 #else
 constexpr int kMaxPairedByte = 0;
-Shorts byte_pair_products(Bytes small, Bytes any);  // never called
+Shorts byte_pair_products(Bytes small, Bytes any);  // declared for discarded branches only
 
-// SSE2 has no byte shuffle.
+// SSE2 has no byte shuffle, so this looks up one byte at a time.
 [[gnu::noinline, gnu::const]] inline Bytes look_up(Bytes table, Bytes indices) {
   uint8_t entries[16];
   uint8_t at[16];
   store(entries, table);
   store(at, indices);
-  asm("" : "+m"(at));  // or each is taken out of the register, slowly
+  asm("" : "+m"(at));  // reading indices from memory beats extracting them from a register
   return as<Bytes>(vector_of<Words>([&](int lane) {
     const auto entry = [&](int i) {
       return static_cast<uint32_t>(entries[at[4 * lane + i]]) << 8 * i;
@@ -128,8 +128,8 @@ Shorts byte_pair_products(Bytes small, Bytes any);  // never called
 
 #if defined(__AVX512VNNI__) || defined(__AVXVNNI__)
 #define ONEBIT_HAS_VNNI
-// VNNI's sums of products. With the intrinsics, GCC 12 copies the sum to another register and back
-// each time.
+// VNNI multiply-accumulates, in inline assembly. With the intrinsics, GCC 12 copies the sum to
+// another register and back each time.
 #ifdef __AVX512F__
 #define ONEBIT_VNNI(name) name " %2, %1, %0"
 #else

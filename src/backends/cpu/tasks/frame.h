@@ -1,7 +1,7 @@
 #pragma once
 
-// What the tasks of a step share, and the tasks of each kind of stage. Tasks of one stage write
-// disjoint memory.
+// The state that the tasks of a step share, and two functions for each kind of stage: count_tasks()
+// splits the stage, and run_task() runs one task. Tasks of one stage write disjoint memory.
 
 #include <vector>
 
@@ -13,33 +13,36 @@
 namespace onebit::cpu {
 
 constexpr int kTileSums = kTileRows * kTileTokens;
-constexpr int kMaxTokensForStrips = 4;  // up to which a task of a product is one strip
+// Steps of up to this many tokens count as decode: a matmul task is one row panel, and threads
+// prefetch at barriers.
+constexpr int kMaxDecodeTokens = 4;
 
-// One thread's own memory.
+// One thread's scratch memory.
 struct alignas(64) Workspace {
-  float* floats;      // two tiles of sums and then a row, or what attention or a recurrence needs
-  uint8_t* prepared;  // inputs of products that a task prepares for itself
-  int prepared_for = kNone;  // the stage whose single row they hold
-  Lookahead* lookahead = nullptr;
+  float* floats;      // two tiles of matmul sums and one row; or attention or recurrent scratch
+  uint8_t* prepared;  // matmul inputs that a task prepares for itself
+  int prepared_for = kNone;  // the stage whose one-token input is in `prepared`
+  Prefetcher* prefetcher = nullptr;
 };
 
-// The routes of the layer in hand, sorted by expert. A route's rank in this order is its row in the
-// experts' buffers.
+// The current layer's routes (pairs of a token and an expert), sorted by expert. A route's rank in
+// this order is its row in the ExpertStage buffers.
 struct SortedRoutes {
   struct Group {  // at most kTileTokens routes to one expert
     int expert;
     int first;
     int count;
-    const ExpertCache::Entry* entry = nullptr;  // if experts are streamed
+    const ExpertCache::Entry* entry = nullptr;  // null unless experts are streamed
   };
   std::vector<Group> groups;
   std::vector<int> ranks;    // [row][route]; kNone for a route to no expert
-  std::vector<int> starts;   // for each expert, while sorting
-  int count = 0;             // of ranks given
-  std::vector<int> experts;  // those in use, and their entries
+  std::vector<int> starts;   // each expert's next rank, during the counting sort
+  int count = 0;             // the number of routes that have a rank
+  std::vector<int> experts;  // when streaming, the experts in use; `entries` is parallel to it
   std::vector<const ExpertCache::Entry*> entries;
 };
 
+// Everything that a task reads: the program, its weights and buffers, and the current batch.
 struct Frame {
   struct Place {
     int position;
@@ -50,16 +53,16 @@ struct Frame {
   const Kernels& kernels;
   const Weights& weights;
   const Schedule& schedule;
-  const Pages& pages;
+  const KvMemory& pages;
   uint8_t* arena;
   int threads;
   ExpertCache* streamed;  // null if experts are resident
 
   const Batch* batch = nullptr;
-  std::vector<Place> places;       // for each row
-  std::vector<int32_t> likeliest;  // for each task of Choose, and then for each output
+  std::vector<Place> places;    // each row's position and sequence
+  std::vector<int32_t> argmax;  // each Argmax task's result; after finish_argmax(), each output's
   SortedRoutes routes;
-  std::vector<Lookahead> lookaheads;  // for each thread
+  std::vector<Prefetcher> prefetchers;  // for each thread
 
   int width(ValueId value) const { return program.values[value].width; }
   int count(Rows rows) const {
@@ -86,19 +89,19 @@ struct Task {
 void normalise(const Frame& frame, const Norm& op, const float* in, int count, float* out);
 void activate(const Kernels& kernels, const Activate& op, const float* in, int count, float* out);
 int count_tasks(const Frame& frame, const RowStage& stage);
-int count_tasks(const Frame& frame, Choose stage);
+int count_tasks(const Frame& frame, Argmax stage);
 void run_task(Frame& frame, const RowStage& stage, Task task);
-void run_task(Frame& frame, Choose stage, Task task);
-void finish_choosing(Frame& frame);  // after the last stage
+void run_task(Frame& frame, Argmax stage, Task task);
+void finish_argmax(Frame& frame);  // merges the Argmax tasks' results, after the last stage
 
-// product_tasks.cpp
+// matmul_tasks.cpp
 int count_tasks(const Frame& frame, const PrepareStage& stage);
-int count_tasks(const Frame& frame, const ProductStage& stage);
+int count_tasks(const Frame& frame, const MatmulStage& stage);
 int count_tasks(const Frame& frame, const HeadLinear& op);
 void run_task(Frame& frame, const PrepareStage& stage, Task task);
-void run_task(Frame& frame, const ProductStage& stage, Task task);
+void run_task(Frame& frame, const MatmulStage& stage, Task task);
 void run_task(Frame& frame, const HeadLinear& op, Task task);
-Lookahead plan_lookahead(const Frame& frame, int thread);
+Prefetcher plan_prefetch(const Frame& frame, int thread);
 
 // expert_tasks.cpp
 int count_tasks(const Frame& frame, const ExpertStage& stage);

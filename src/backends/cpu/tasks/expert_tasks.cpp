@@ -1,8 +1,10 @@
-// Routed experts. The routes are sorted by expert, so that a step reads each expert once.
+// Mixture-of-experts tasks. The phases are: sort the routes by expert, so that a step reads each
+// expert once; scatter the prepared inputs into that order; multiply by the gate and up matrices;
+// prepare the results; and multiply by the down matrix.
 
 #include <algorithm>
 
-#include "backends/cpu/frame.h"
+#include "backends/cpu/tasks/frame.h"
 
 namespace onebit::cpu {
 namespace {
@@ -14,8 +16,8 @@ int rows_in(const Frame& frame, const ExpertStage& stage) {
   return frame.count(frame.program.values[stage.op.in].rows);
 }
 
-// Tasks are counted before the routes are known, so those of groups that do not come about do
-// nothing.
+// Returns an upper bound on the number of groups. Tasks are counted before the router has run, and
+// the surplus ones do nothing.
 int max_groups(const Frame& frame, const ExpertStage& stage) {
   const int routes = rows_in(frame, stage) * used(frame, stage);
   return std::min(routes, stage.op.experts + routes / kTileTokens);
@@ -34,7 +36,8 @@ void sort_routes(Frame& frame, const ExpertStage& stage) {
   const int each = used(frame, stage);
   const int routes = rows_in(frame, stage) * each;
   const auto expert_of = [&](int route) {
-    return static_cast<int>(frame.floats(stage.op.routes, route / each)[route % each]);
+    const float* expert_ids = frame.floats(stage.op.routes, route / each);
+    return static_cast<int>(expert_ids[route % each]);
   };
   sorted.starts.assign(stage.op.experts, 0);
   for (int route = 0; route < routes; ++route) {
@@ -49,13 +52,13 @@ void sort_routes(Frame& frame, const ExpertStage& stage) {
     sorted.count += count;
   }
   for (int route = 0; route < routes; ++route) {
-    sorted.ranks[route] =
-        expert_of(route) < stage.op.experts ? sorted.starts[expert_of(route)]++ : kNone;
+    const int expert = expert_of(route);
+    sorted.ranks[route] = expert < stage.op.experts ? sorted.starts[expert]++ : kNone;
   }
 }
 
-// Each thread starts at its own share of the groups. So that all have work while the disk is read,
-// the groups are dealt out to the shares in turn, those that are in memory first.
+// Starts reading the missing experts from disk, and reorders the groups so that every thread has
+// work meanwhile: they are dealt round-robin to the threads' shares, cached experts first.
 void fetch_experts(Frame& frame, const ExpertStage& stage) {
   SortedRoutes& sorted = frame.routes;
   sorted.experts.clear();
@@ -67,8 +70,8 @@ void fetch_experts(Frame& frame, const ExpertStage& stage) {
   std::vector<SortedRoutes::Group> by_arrival;
   std::vector<SortedRoutes::Group> missing;
   for (SortedRoutes::Group group : sorted.groups) {
-    group.entry = sorted.entries[std::ranges::lower_bound(sorted.experts, group.expert) -
-                                 sorted.experts.begin()];
+    const auto found = std::ranges::lower_bound(sorted.experts, group.expert);
+    group.entry = sorted.entries[found - sorted.experts.begin()];
     (group.entry->ready ? by_arrival : missing).push_back(group);
   }
   by_arrival.insert(by_arrival.end(), missing.begin(), missing.end());
@@ -79,54 +82,59 @@ void fetch_experts(Frame& frame, const ExpertStage& stage) {
   }
 }
 
-// Prepares a row once, and copies it to the rank of each of its routes.
-void spread_input(const Frame& frame, const ExpertStage& stage, int row) {
+// Converts a token's activations to the kernels' formats once, and copies the result to the row of
+// each of its routes.
+void scatter_input(const Frame& frame, const ExpertStage& stage, int row) {
   const int* ranks = &frame.routes.ranks[row * used(frame, stage)];
-  for (const Form& form : stage.inputs) {
+  for (const PreparedInput& input : stage.inputs) {
     const uint8_t* prepared = nullptr;
     for (const int rank : std::span(ranks, used(frame, stage))) {
       if (rank == kNone) continue;
-      uint8_t* place = frame.bytes(form.buffer, rank);
+      uint8_t* place = frame.bytes(input.buffer, rank);
       if (prepared == nullptr) {
-        form.format->prepare(frame.floats(stage.op.in, row), frame.width(stage.op.in), place);
+        input.format->prepare(frame.floats(stage.op.in, row), frame.width(stage.op.in), place);
         prepared = place;
       } else {
-        std::copy_n(prepared, frame.stride(form.buffer), place);
+        std::copy_n(prepared, frame.stride(input.buffer), place);
       }
     }
   }
 }
 
 void multiply(const Frame& frame, const ExpertStage& stage, Task task) {
-  const size_t index = task.index / row_tiles(frame, stage);
+  const int tiles = row_tiles(frame, stage);
+  const size_t index = task.index / tiles;
   if (index >= frame.routes.groups.size()) return;
   const SortedRoutes::Group& group = frame.routes.groups[index];
-  const int first_row = task.index % row_tiles(frame, stage) * kTileRows;
+  const int first_row = task.index % tiles * kTileRows;
   const int rows = std::min(kTileRows, first_matrix(frame, stage).part_rows - first_row);
   float* sums = task.workspace.floats;
   float* work = sums + 2 * kTileSums;
-  const int expert = group.entry != nullptr ? 0 : group.expert;  // an entry holds just the one
-  const auto product = [&](WeightId id, int part, const Form& form, float* out) {
-    const uint8_t* strips = group.entry != nullptr
+  // A cache entry holds a single expert, so its index there is 0.
+  const int expert = group.entry != nullptr ? 0 : group.expert;
+  const auto matmul = [&](WeightId id, int part, const PreparedInput& input, float* out) {
+    const uint8_t* panels = group.entry != nullptr
                                 ? group.entry->wait() + offset_in_entry(frame.weights, stage.op, id)
                                 : nullptr;
     frame.weights[id].multiply(
-        {part, first_row, rows, strips},
-        {frame.bytes(form.buffer, group.first), frame.stride(form.buffer), group.count}, 1, nullptr,
-        out, work);
+        {part, first_row, rows, panels},
+        {frame.bytes(input.buffer, group.first), frame.stride(input.buffer), group.count}, 1,
+        nullptr, out, work);
   };
   const Experts& op = stage.op;
   if (stage.phase == Phase::kDown) {
-    product(op.down, expert, stage.inner_input, sums);
+    matmul(op.down, expert, stage.inner_input, sums);
     for (int i = 0; i < group.count; ++i)
       std::copy_n(sums + i * kTileRows, rows,
                   frame.floats(stage.results, group.first + i) + first_row);
     return;
   }
+  // A joined tensor has two parts for each expert: its gate, then its up.
   const bool joined = op.up == kNone;
-  product(op.gate, joined ? 2 * expert : expert, stage.inputs.front(), sums);
-  product(joined ? op.gate : op.up, joined ? 2 * expert + 1 : expert, stage.inputs.back(),
-          sums + kTileSums);
+  const int gate_part = joined ? 2 * expert : expert;
+  const int up_part = joined ? gate_part + 1 : expert;
+  matmul(op.gate, gate_part, stage.inputs.front(), sums);
+  matmul(joined ? op.gate : op.up, up_part, stage.inputs.back(), sums + kTileSums);
   for (int i = 0; i < group.count; ++i) {
     const float* gate = sums + i * kTileRows;
     frame.kernels.gated(op.activation, gate, gate + kTileSums, rows,
@@ -140,7 +148,7 @@ int count_tasks(const Frame& frame, const ExpertStage& stage) {
   const int rows = rows_in(frame, stage);
   switch (stage.phase) {
     case Phase::kSort: return std::min(rows, 1);
-    case Phase::kSpread: return rows > 1 ? rows : 0;
+    case Phase::kScatter: return rows > 1 ? rows : 0;
     case Phase::kPrepareInner: return rows * used(frame, stage);
     case Phase::kUp:
     case Phase::kDown: break;
@@ -153,9 +161,9 @@ void run_task(Frame& frame, const ExpertStage& stage, Task task) {
     case Phase::kSort:
       sort_routes(frame, stage);
       if (frame.streamed != nullptr) fetch_experts(frame, stage);
-      if (rows_in(frame, stage) == 1) spread_input(frame, stage, 0);
+      if (rows_in(frame, stage) == 1) scatter_input(frame, stage, 0);
       return;
-    case Phase::kSpread: return spread_input(frame, stage, task.index);
+    case Phase::kScatter: return scatter_input(frame, stage, task.index);
     case Phase::kPrepareInner:
       if (task.index >= frame.routes.count) return;
       return stage.inner_input.format->prepare(frame.floats(stage.inner, task.index),

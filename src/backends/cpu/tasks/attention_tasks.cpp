@@ -1,8 +1,9 @@
-// A task is a few queries of one sequence and key head.
+// Splits attention into tasks. A task is one AttentionTile: a few queries of one sequence that
+// share a KV head.
 
 #include <algorithm>
 
-#include "backends/cpu/frame.h"
+#include "backends/cpu/tasks/frame.h"
 
 namespace onebit::cpu {
 namespace {
@@ -11,7 +12,7 @@ int group_size(const Frame& frame, const Attention& op) {
   return op.heads / frame.program.caches[op.cache].kv_heads;
 }
 
-// Fewer than a tile could hold when that is the only way to give every thread some work.
+// Returns the queries in each task: a full tile, or fewer if that would leave threads idle.
 int tile_queries(const Frame& frame, const Attention& op) {
   return std::clamp(frame.count(Rows::kTokens) * op.heads / frame.threads, 1,
                     AttentionTile::kMaxQueries);
@@ -35,13 +36,18 @@ void run_task(Frame& frame, const Attention& op, Task task) {
   const Batch::Sequence* sequence = frame.batch->sequences.data();
   int index = task.index;
   int tiles = query_tiles(frame, op, *sequence);
-  for (; index >= tiles * cache.kv_heads; tiles = query_tiles(frame, op, *++sequence))
+  while (index >= tiles * cache.kv_heads) {  // find the task's sequence
     index -= tiles * cache.kv_heads;
+    tiles = query_tiles(frame, op, *++sequence);
+  }
+  // The queries of a KV head are numbered [row][query head in the group].
   const int kv_head = index / tiles;
-  const int first = index % tiles * tile_queries(frame, op);
   const int group = group_size(frame, op);
+  const int tile_size = tile_queries(frame, op);
+  const int first = index % tiles * tile_size;
+  const int queries_left = sequence->rows * group - first;
 
-  AttentionTile tile{.count = std::min(tile_queries(frame, op), sequence->rows * group - first),
+  AttentionTile tile{.count = std::min(tile_size, queries_left),
                      .head_size = cache.head_size,
                      .latent = cache.latent,
                      .scale = op.scale,
@@ -51,8 +57,9 @@ void run_task(Frame& frame, const Attention& op, Task task) {
                      .pages = page_table(cache, *sequence).data(),
                      .work = task.workspace.floats};
   for (int i = 0; i < tile.count; ++i) {
-    const int row = sequence->first_row + (first + i) / group;
-    const int head = kv_head * group + (first + i) % group;
+    const int query = first + i;
+    const int row = sequence->first_row + query / group;
+    const int head = kv_head * group + query % group;
     tile.queries[i] = frame.floats(op.queries, row) + head * cache.head_size;
     tile.outputs[i] = frame.floats(op.out, row) + head * cache.value_size();
     tile.ends[i] =

@@ -1,4 +1,5 @@
-// Activations, the Hadamard transform and the delta rule.
+// The SIMD kernels other than matmuls and attention: activation functions, the fast Walsh-Hadamard
+// transform and the gated delta rule. All work on contiguous FP32 arrays.
 
 #include "backends/cpu/simd/floats.h"
 #include "backends/cpu/simd/parts.h"
@@ -6,7 +7,7 @@
 namespace onebit::cpu::ONEBIT_ISA {
 namespace {
 
-// out = function(in) * factors, if there are any.
+// out = function(in) * factors, element by element. `factors` may be null.
 template <class Function>
 ONEBIT_INLINE void map(const float* in, const float* factors, int count, float* out,
                        const Function& function) {
@@ -24,7 +25,7 @@ ONEBIT_INLINE void map(const float* in, const float* factors, int count, float* 
 // x * sigmoid(z)
 ONEBIT_INLINE Floats times_sigmoid(Floats x, Floats z) { return x / (splat(1) + exponential(-z)); }
 
-// By Abramowitz and Stegun's 7.1.26, which has erf to 1.5e-7.
+// GELU with erf from Abramowitz and Stegun's formula 7.1.26, which is accurate to 1.5e-7.
 ONEBIT_INLINE Floats gelu(Floats x) {
   const Floats z = magnitude(x) * splat(0.70710678F);
   const Floats t = splat(1) / fma(z, splat(0.3275911F), splat(1));
@@ -34,6 +35,8 @@ ONEBIT_INLINE Floats gelu(Floats x) {
   return x * (as<SignedWords>(x) < 0 ? tail : splat(1) - tail);
 }
 
+// Applies the delta rule to kVectors vectors of the state's columns, in two passes over its rows:
+// one computes the correction, and the other updates the state and multiplies it by the query.
 template <int kVectors, bool kMasked>
 ONEBIT_INLINE void delta_columns(const DeltaStep& step, int column) {
   const int left = step.value_size - column;
@@ -57,7 +60,7 @@ ONEBIT_INLINE void delta_columns(const DeltaStep& step, int column) {
 
   Floats sums[kVectors] = {};
   float* to = step.to + column;
-  // The next head follows in memory. Each pass over some columns fetches as much of it, in order.
+  // The next head's state follows in memory. Each call prefetches a proportional share of it.
   const float* upcoming = step.from + step.key_size * (size + column);
   for (int k = 0; k < step.key_size; ++k) {
     prefetch<sizeof(Floats) * kVectors>(upcoming, k * sizeof(Floats) * kVectors);

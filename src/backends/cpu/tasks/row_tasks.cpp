@@ -1,11 +1,11 @@
-// Ops that need only their own row. A task is a row, or an equal share of it when there are threads
-// to spare.
+// Row-wise ops, which read only their own token's row, and the final argmax. A task is a row, or an
+// equal share of its columns when there are threads to spare.
 
 #include <algorithm>
 
-#include "backends/cpu/frame.h"
-#include "backends/cpu/routing.h"
-#include "backends/cpu/rows.h"
+#include "backends/cpu/tasks/frame.h"
+#include "backends/cpu/tasks/routing.h"
+#include "backends/cpu/tasks/rows.h"
 
 namespace onebit::cpu {
 namespace {
@@ -14,7 +14,7 @@ struct RowRunner {
   Frame& frame;
   int row;
   int share;
-  int shares;  // 1 unless every op has slices: see RowStage
+  int shares;  // how many tasks split this row; see RowStage::slices
 
   float* at(BufferId id) const { return frame.floats(id, row); }
   int columns(ValueId id) const { return frame.width(id) / shares; }
@@ -70,14 +70,14 @@ struct RowRunner {
     if (op.inverse) affine(own(op.out), signs, nullptr, width, own(op.out));
   }
 
-  void operator()(const Turns& op) const {
-    rope_turns(frame.program.ropes[op.table], frame.places[row].position, at(op.out));
+  void operator()(const RopeCosSin& op) const {
+    rope_cos_sin(frame.program.ropes[op.table], frame.places[row].position, at(op.out));
   }
 
   void operator()(const Rope& op) const {
-    const float* turns = at(frame.schedule.turns[op.table]);
+    const float* cos_sin = at(frame.schedule.cos_sin[op.table]);
     for (int i = 0; i < columns(op.in); i += op.head_size) {
-      rope_head(frame.program.ropes[op.table], turns, own(op.in) + i, op.head_size,
+      rope_head(frame.program.ropes[op.table], cos_sin, own(op.in) + i, op.head_size,
                 own(op.out) + i);
     }
   }
@@ -86,8 +86,9 @@ struct RowRunner {
     const KvCache& cache = frame.program.caches[op.cache];
     const auto [position, sequence] = frame.places[row];
     const int32_t page = page_table(cache, *sequence)[position / kPageTokens];
-    for (int head = cache.kv_heads * share / shares; head < cache.kv_heads * (share + 1) / shares;
-         ++head) {
+    const int first_head = cache.kv_heads * share / shares;
+    const int end_head = cache.kv_heads * (share + 1) / shares;
+    for (int head = first_head; head < end_head; ++head) {
       const int first = head * cache.head_size;
       frame.pages.kernels().write_head(
           at(op.keys) + first, op.values == kNone ? nullptr : at(op.values) + first,
@@ -122,7 +123,7 @@ int count_shares(const Frame& frame, const RowStage& stage) {
   return shares;
 }
 
-// Of each row of logits.
+// Returns how many Argmax tasks split each row of logits.
 int count_shares(const Frame& frame) {
   constexpr int kMinLogits = 128;
   return std::max(1, std::min(frame.threads / std::max(1, frame.count(Rows::kOutputs)),
@@ -154,29 +155,30 @@ void run_task(Frame& frame, const RowStage& stage, Task task) {
     std::visit(RowRunner{frame, task.index / shares, task.index % shares, shares}, op);
 }
 
-// Each thread searches the logits that it is likely to have made, and so to hold.
-int count_tasks(const Frame& frame, Choose /*stage*/) {
+// The argmax is split like the output matmul, so that each thread searches logits that are probably
+// in its own cache.
+int count_tasks(const Frame& frame, Argmax /*stage*/) {
   return frame.count(Rows::kOutputs) * count_shares(frame);
 }
 
-void run_task(Frame& frame, Choose /*stage*/, Task task) {
+void run_task(Frame& frame, Argmax /*stage*/, Task task) {
   const int shares = count_shares(frame);
   const int64_t width = frame.width(frame.program.logits);
-  const auto first = static_cast<int>(width * (task.index % shares) / shares);
-  const auto end = static_cast<int>(width * (task.index % shares + 1) / shares);
-  const int32_t found =
-      likeliest(frame.floats(frame.program.logits, task.index / shares) + first, end - first);
-  frame.likeliest[task.index] = found < 0 ? found : first + found;
+  const int row = task.index / shares;
+  const int share = task.index % shares;
+  const auto first = static_cast<int>(width * share / shares);
+  const auto end = static_cast<int>(width * (share + 1) / shares);
+  const int32_t found = argmax(frame.floats(frame.program.logits, row) + first, end - first);
+  frame.argmax[task.index] = found < 0 ? found : first + found;
 }
 
-void finish_choosing(Frame& frame) {
+void finish_argmax(Frame& frame) {
   const int shares = count_shares(frame);
   for (int row = 0; row < frame.count(Rows::kOutputs); ++row) {
     const float* logits = frame.floats(frame.program.logits, row);
-    const auto found =
-        std::span(frame.likeliest).subspan(static_cast<size_t>(row) * shares, shares);
+    const auto found = std::span(frame.argmax).subspan(static_cast<size_t>(row) * shares, shares);
     const bool broken = std::ranges::min(found) < 0;
-    frame.likeliest[row] =
+    frame.argmax[row] =
         broken ? -1 : std::ranges::max(found, {}, [&](int32_t id) { return logits[id]; });
   }
 }

@@ -1,4 +1,4 @@
-#include "backends/cpu/rows.h"
+#include "backends/cpu/tasks/rows.h"
 
 #include <algorithm>
 #include <bit>
@@ -31,7 +31,7 @@ float dot(const float* a, const float* b, int count) {
 
 void rms_norm(const float* in, const float* weight, int count, float epsilon, float* out) {
   const float energy = dot(in, in, count);
-  // An overflow would otherwise turn the row into zeros, and the fault would pass unseen.
+  // An infinite sum is passed on. Otherwise it would turn the row into zeros and hide the overflow.
   const float scale = std::isinf(energy) ? energy : 1 / std::sqrt(energy / count + epsilon);
   for (int i = 0; i < count; ++i) out[i] = in[i] * scale * weight[i];
 }
@@ -65,33 +65,33 @@ void scale_and_shift(float* values, float scale, const float* bias, int count) {
     values[i] = bias != nullptr ? values[i] * scale + bias[i] : values[i] * scale;
 }
 
-void rope_turns(const RopeTable& table, int position, float* turns) {
+void rope_cos_sin(const RopeTable& table, int position, float* cos_sin) {
   const size_t pairs = table.frequencies.size();
   for (size_t i = 0; i < pairs; ++i) {
     const float angle = static_cast<float>(position) * table.frequencies[i];
-    turns[i] = std::cos(angle) * table.magnitude;
-    turns[pairs + i] = std::sin(angle) * table.magnitude;
+    cos_sin[i] = std::cos(angle) * table.magnitude;
+    cos_sin[pairs + i] = std::sin(angle) * table.magnitude;
   }
 }
 
-void rope_head(const RopeTable& table, const float* turns, const float* __restrict in,
+void rope_head(const RopeTable& table, const float* cos_sin, const float* __restrict in,
                int head_size, float* __restrict out) {
   const auto pairs = static_cast<int>(table.frequencies.size());
-  const auto turn = [&](int pair, int a, int b) {
-    out[a] = in[a] * turns[pair] - in[b] * turns[pairs + pair];
-    out[b] = in[a] * turns[pairs + pair] + in[b] * turns[pair];
+  const auto rotate = [&](int pair, int a, int b) {
+    out[a] = in[a] * cos_sin[pair] - in[b] * cos_sin[pairs + pair];
+    out[b] = in[a] * cos_sin[pairs + pair] + in[b] * cos_sin[pair];
   };
   if (table.pairing == RopeTable::Pairing::kAdjacent) {
-    for (int i = 0; i < pairs; ++i) turn(i, 2 * i, 2 * i + 1);
+    for (int i = 0; i < pairs; ++i) rotate(i, 2 * i, 2 * i + 1);
   } else {
-    for (int i = 0; i < pairs; ++i) turn(i, i, i + pairs);
+    for (int i = 0; i < pairs; ++i) rotate(i, i, i + pairs);
   }
   std::copy(in + 2 * pairs, in + head_size, out + 2 * pairs);
 }
 
-int32_t likeliest(const float* logits, int count) {
-  constexpr int kRun =
-      256;  // a run is searched only if a vectorised pass finds that it holds a new best
+int32_t argmax(const float* logits, int count) {
+  // A run of this many logits is searched only if a vectorised pass finds a new maximum in it.
+  constexpr int kRun = 256;
   float best = -std::numeric_limits<float>::infinity();
   int32_t id = -1;
   for (int first = 0; first < count; first += kRun) {

@@ -1,8 +1,9 @@
 #pragma once
 
-// A panel of simd/dot_matmul.cpp on AMX's tiles. One instruction multiplies 16 tokens by the 16
-// rows of a slab, over a group of columns. Its integer sums are exact, and vectors scale them as
-// they do for one token, so the bits agree.
+// The AMX inner loop of simd/dot_matmul.cpp, for prefill. It multiplies the same buffer of unpacked
+// weights. One tile instruction multiplies 16 tokens by the 16 rows of a slab, over one group of
+// columns. The integer sums are exact, and vector code scales them just as for one token, so the
+// results are bit-identical to AVX-512's.
 
 #include "backends/cpu/amx/tiles.h"
 #include "backends/cpu/simd/dot_sums.h"
@@ -10,33 +11,34 @@
 
 namespace onebit::cpu::ONEBIT_ISA {
 
-// A round makes four tiles of sums, for a pair of slabs: those of two groups, or with activations
-// of 16 bits, those of one group's low and high bytes.
+// Works in rounds. A round computes four tiles of sums for a pair of slabs: those of two groups, or
+// with 16-bit activations, those of one group's low and high bytes.
 template <class Shape>
-class AmxPanel {
+class AmxMatmul {
   using Group = typename Shape::Group;
   using Sums = Words[kSumTiles][kAmxTokens];
   static constexpr int kGroups = Shape::kInWords ? 1 : 2;
 
   struct Round {
     const UnpackedGroup<Shape>* weights;
-    int slab;  // the first of the pair
+    int slab;  // the first slab of the pair
     const uint8_t* inputs;
     float* totals;
   };
 
-  // Makes the codes signed bytes. Those that were words get zeros between them, to skip each
-  // activation's other byte.
+  // Converts the codes to signed bytes. 16-bit codes get a zero high byte, which skips the other
+  // byte of each activation.
   ONEBIT_INLINE static void adapt(UnpackedGroup<Shape>& group) {
-    if (Shape::kHasOffset) return;  // they are below 128
+    if (Shape::kHasOffset) return;  // these codes are below 128, so already valid
     ONEBIT_UNROLL
-    for (int i = 0; i < Shape::kVectors * kTogether; ++i) {
-      Words& codes = group.codes[i / kTogether][i % kTogether];
+    for (int i = 0; i < Shape::kVectors * kSlabsAtOnce; ++i) {
+      Words& codes = group.codes[i / kSlabsAtOnce][i % kSlabsAtOnce];
       codes = Shape::kInWords ? codes & 0x00FF00FF : codes ^ 0x80808080;
     }
   }
 
-  // The second pair of slabs finds its inputs already loaded, and the high bytes their weights.
+  // Computes one tile of sums. It loads only what changed: the second pair of slabs reuses the
+  // inputs, and the high bytes reuse the weights.
   template <int kTile>
   ONEBIT_INLINE static void make(const Round& round, size_t stride) {
     if (kTile % 2 == 0 && round.slab == 0) {
@@ -50,8 +52,8 @@ class AmxPanel {
     multiply_tiles<kTile, !Shape::kInWords || kTile / 2 == 1>();
   }
 
-  // Adds the sums of a quarter of the round's tokens to their totals, and asks for the next tile of
-  // tokens.
+  // Scales the sums of a quarter of the round's tokens and adds them to the totals. Also prefetches
+  // the next 16 tokens' inputs.
   ONEBIT_INLINE static void fold(const Round& round, const Sums& sums, int quarter, size_t stride) {
     Floats scales[kGroups][2][2];
     ONEBIT_UNROLL
@@ -64,7 +66,7 @@ class AmxPanel {
     ONEBIT_UNROLL
     for (int t = quarter * kAmxTokens / 4; t < (quarter + 1) * kAmxTokens / 4;
          ++t, input += stride) {
-      asm("" : "+r"(input));  // or every token's address is kept, in memory
+      asm("" : "+r"(input));  // stops the compiler spilling every token's address
       prefetch<1, kFirstLevel>(input, ahead);
       auto* totals = reinterpret_cast<Floats*>(round.totals + t * kTileRows);
       Floats both[2] = {totals[0], totals[1]};
@@ -81,24 +83,25 @@ class AmxPanel {
  public:
   static constexpr int kColumns = kGroups * Shape::kColumns, kDepth = sizeof(Group::values);
 
-  // Groups of 16 columns would half fill the tiles, and a few tokens would not repay the start and
-  // end of the rounds.
-  static constexpr bool kWins = Shape::kColumns == 32;
+  // AMX pays only for groups of 32 columns, since 16 would half fill a tile, and for enough tokens
+  // to repay filling and draining the pipeline.
+  static constexpr bool kProfitable = Shape::kColumns == 32;
   static constexpr int kMinTokens = 4 * kAmxTokens;
 
-  // Adds the panel to the totals of `tiles` tiles of tokens, and spoils it. `columns` is a multiple
-  // of kColumns. Tiles are slow to fill and to store, so each is stored as the one after the next
-  // is made, and folded a round later.
-  [[gnu::noinline]] static void multiply(UnpackedGroup<Shape>* panel, int columns,
+  // Multiplies the buffer by `tiles` tiles of 16 tokens, adding to `totals`, and overwrites the
+  // buffer. `columns` is a multiple of kColumns. Tile instructions have long latencies, so the loop
+  // is software-pipelined: a tile is stored two tiles after it is computed, and scaled a round
+  // later.
+  [[gnu::noinline]] static void multiply(UnpackedGroup<Shape>* buffer, int columns,
                                          const uint8_t* inputs, size_t stride, int tiles,
-                                         Upcoming upcoming, float* totals) {
+                                         PrefetchQueue upcoming, float* totals) {
     const int groups = columns / Shape::kColumns;
     const int rounds = tiles * 2 * groups / kGroups;
-    for (int g = 0; g < groups; ++g) adapt(panel[g]);
+    for (int g = 0; g < groups; ++g) adapt(buffer[g]);
     upcoming.spread_over(rounds);
 
     Sums sums[2];
-    Round next{panel, 0, inputs, totals};
+    Round next{buffer, 0, inputs, totals};
     Round made = next;
     Round stored = next;
     for (int i = 0, group = 0; i < rounds + 2; ++i) {
@@ -117,7 +120,7 @@ class AmxPanel {
       if (next.slab != 0) group += kGroups;
       if (group == groups && i + 1 < rounds)
         group = 0, inputs += kAmxTokens * stride, totals += kAmxTokens * kTileRows;
-      next = {panel + group, 2 - next.slab, inputs + group * sizeof(Group),
+      next = {buffer + group, 2 - next.slab, inputs + group * sizeof(Group),
               totals + (2 - next.slab) * kLanes};
     }
   }

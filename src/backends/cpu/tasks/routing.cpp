@@ -1,4 +1,4 @@
-#include "backends/cpu/routing.h"
+#include "backends/cpu/tasks/routing.h"
 
 #include <algorithm>
 #include <cmath>
@@ -10,26 +10,28 @@ namespace {
 
 constexpr float kTaken = -std::numeric_limits<float>::infinity();
 
-// The index of the greatest, the lowest of equals, which it marks as taken.
-int take_best(float* merits, int count) {
-  const auto best = static_cast<int>(std::max_element(merits, merits + count) - merits);
-  merits[best] = kTaken;
+// Returns the index of the greatest score, the first if several tie, and marks it as taken.
+int take_best(float* selection_scores, int count) {
+  const auto best = static_cast<int>(std::max_element(selection_scores, selection_scores + count) -
+                                     selection_scores);
+  selection_scores[best] = kTaken;
   return best;
 }
 
-void rule_out_groups(const Routing& routing, float* merits, int count) {
+// Group-limited routing: keeps the best groups_used groups, and marks the other experts as taken.
+void rule_out_groups(const Routing& routing, float* selection_scores, int count) {
   const int size = count / routing.groups;
   float totals[kMaxExperts];
   float members[kMaxExperts];
   for (int group = 0; group < routing.groups; ++group) {
-    const float* first = merits + group * size;
+    const float* first = selection_scores + group * size;
     std::partial_sort_copy(first, first + size, members, members + routing.group_merit,
                            std::greater());
     totals[group] = std::accumulate(members, members + routing.group_merit, 0.0F);
   }
   for (int i = 0; i < routing.groups_used; ++i) take_best(totals, routing.groups);
   for (int group = 0; group < routing.groups; ++group) {
-    if (totals[group] != kTaken) std::fill_n(merits + group * size, size, kTaken);
+    if (totals[group] != kTaken) std::fill_n(selection_scores + group * size, size, kTaken);
   }
 }
 
@@ -55,12 +57,13 @@ void route(const Routing& routing, const float* logits, int count, const float* 
     for (int i = 0; i < count; ++i) scores[i] /= total;
   }
 
-  float merits[kMaxExperts];
-  for (int i = 0; i < count; ++i) merits[i] = bias != nullptr ? scores[i] + bias[i] : scores[i];
-  if (routing.groups > 1) rule_out_groups(routing, merits, count);
+  float selection_scores[kMaxExperts];
+  for (int i = 0; i < count; ++i)
+    selection_scores[i] = bias != nullptr ? scores[i] + bias[i] : scores[i];
+  if (routing.groups > 1) rule_out_groups(routing, selection_scores, count);
   float total = 0;
   for (int i = 0; i < routing.used; ++i) {
-    const int expert = take_best(merits, count);
+    const int expert = take_best(selection_scores, count);
     out[i] = static_cast<float>(expert);
     total += weights[i] = scores[expert];
   }

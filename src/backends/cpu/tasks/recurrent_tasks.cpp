@@ -1,11 +1,11 @@
-// Ops that carry a state from token to token. A task takes some channels or heads through all rows
-// of one sequence.
+// Ops that carry a state from token to token: causal convolution, the gated delta rule and Mamba's
+// selective scan. A task takes some channels or heads through all the tokens of one sequence.
 
 #include <algorithm>
 #include <cmath>
 
-#include "backends/cpu/frame.h"
-#include "backends/cpu/rows.h"
+#include "backends/cpu/tasks/frame.h"
+#include "backends/cpu/tasks/rows.h"
 
 namespace onebit::cpu {
 namespace {
@@ -26,29 +26,29 @@ Share share_of(const Frame& frame, Task task, int parts) {
 
 int sequences(const Frame& frame) { return static_cast<int>(frame.batch->sequences.size()); }
 
-// Which of the sequence's output slots gets the state after its i-th row; negative if none is meant
-// to keep it.
-int kept_as(const Batch::Sequence& sequence, int i) {
+// Returns the index in slots_out of the slot that keeps the state after the sequence's i-th row. It
+// is negative if that state is not kept.
+int output_slot_index(const Batch::Sequence& sequence, int i) {
   return i - sequence.rows + static_cast<int>(sequence.slots_out.size());
 }
 
-// Calls step(row, from, to) for each row, with the `count` floats at `offset` of the state before
-// and after it, which may be the same memory.
+// Calls step(row, from, to) for each row of the sequence. `from` and `to` are the `count` floats at
+// `offset` in the state before and after that row, and may alias.
 template <class Step>
 void walk_rows(const Frame& frame, const Batch::Sequence& sequence, StateId state, int offset,
                int count, const Step& step) {
   const float* from =
       sequence.slot_in < 0 ? nullptr : frame.pages.state(state, sequence.slot_in) + offset;
   for (int i = 0; i < sequence.rows; ++i) {
-    float* to =
-        frame.pages.state(state, sequence.slots_out[std::max(0, kept_as(sequence, i))]) + offset;
+    const int32_t slot = sequence.slots_out[std::max(0, output_slot_index(sequence, i))];
+    float* to = frame.pages.state(state, slot) + offset;
     if (from == nullptr) std::fill_n(to, count, 0.0F);
     step(sequence.first_row + i, from != nullptr ? from : to, to);
     from = to;
   }
 }
 
-void unit_length(const float* in, int count, float epsilon, float factor, float* out) {
+void l2_normalise(const float* in, int count, float epsilon, float factor, float* out) {
   const float energy = dot(in, in, count);
   std::copy_n(in, count, out);
   scale_and_shift(out, std::isinf(energy) ? energy : factor / std::sqrt(energy + epsilon), nullptr,
@@ -57,7 +57,8 @@ void unit_length(const float* in, int count, float epsilon, float factor, float*
 
 int task_heads(const ScanShape& shape) { return std::max(1, kScanChannels / shape.head_size); }
 
-// One head and one token. `factors` has the decay of each row of the state, `factor_step` apart.
+// Advances one head's scan state by one token, and adds its output to `out`. The decay of state row
+// n is factors[n * factor_step].
 void scan_head(const ScanShape& shape, const float* factors, int factor_step, float step,
                const float* x, const float* b, const float* c, const float* from, float* to,
                float* __restrict out) {
@@ -101,8 +102,8 @@ void run_task(Frame& frame, const Convolve& op, Task task) {
   const int first = share.part * kTaskChannels;
   const int count = std::min(kTaskChannels, width - first);
   float* taps = task.workspace.floats;  // [taps][kTaskChannels]
-  float* past =
-      taps + op.taps * kTaskChannels;  // the state is copied, since its slot may be written
+  // A copy of the previous taps - 1 inputs, because this task may overwrite their slot.
+  float* past = taps + op.taps * kTaskChannels;
   const float* weights = frame.vector(op.weight) + first * op.taps;
   for (int tap = 0; tap < op.taps; ++tap) {
     for (int c = 0; c < count; ++c) taps[tap * kTaskChannels + c] = weights[c * op.taps + tap];
@@ -123,14 +124,16 @@ void run_task(Frame& frame, const Convolve& op, Task task) {
     float* out = frame.floats(op.out, sequence.first_row + i) + first;
     affine(input(i), taps + (op.taps - 1) * kTaskChannels,
            op.bias == kNone ? nullptr : frame.vector(op.bias) + first, count, out);
+    const int oldest = i - (op.taps - 1);  // the first row of the window that ends at row i
     for (int tap = 0; tap < op.taps - 1; ++tap)
-      affine(input(i - op.taps + 1 + tap), taps + tap * kTaskChannels, out, count, out);
+      affine(input(oldest + tap), taps + tap * kTaskChannels, out, count, out);
     if (op.activation != Activation::kIdentity)
       frame.kernels.gated(op.activation, out, nullptr, count, out);
-    if (kept_as(sequence, i) < 0) continue;
-    float* state = frame.pages.state(op.state, sequence.slots_out[kept_as(sequence, i)]) + first;
+    if (output_slot_index(sequence, i) < 0) continue;
+    float* state =
+        frame.pages.state(op.state, sequence.slots_out[output_slot_index(sequence, i)]) + first;
     for (int j = 0; j < op.taps - 1; ++j)
-      std::copy_n(input(i - op.taps + 2 + j), count, state + j * width);
+      std::copy_n(input(oldest + 1 + j), count, state + j * width);
   }
 }
 
@@ -149,10 +152,11 @@ void run_task(Frame& frame, const GatedDelta& op, Task task) {
   walk_rows(frame, share.sequence, op.state, head * state_size, state_size,
             [&](int row, const float* from, float* to) {
               const float* qkv = frame.floats(op.qkv, row);
-              const float* raw_query = qkv + head % shape.key_heads * shape.key_size;
-              unit_length(raw_query, shape.key_size, shape.epsilon,
-                          1 / std::sqrt(static_cast<float>(shape.key_size)), query);
-              unit_length(raw_query + keys, shape.key_size, shape.epsilon, 1, key);
+              const int key_head = head % shape.key_heads;
+              const float* raw_query = qkv + key_head * shape.key_size;
+              l2_normalise(raw_query, shape.key_size, shape.epsilon,
+                           1 / std::sqrt(static_cast<float>(shape.key_size)), query);
+              l2_normalise(raw_query + keys, shape.key_size, shape.epsilon, 1, key);
               const float rate =
                   softplus(frame.floats(op.alpha, row)[head] + frame.vector(op.alpha_bias)[head]);
               frame.kernels.delta({.key_size = shape.key_size,
@@ -182,29 +186,29 @@ void run_task(Frame& frame, const Scan& op, Task task) {
   const float* bias = frame.vector(op.step_bias);
   float* steps = task.workspace.floats;
   float* factors = steps + kScanChannels;
-  walk_rows(frame, share.sequence, op.state, first * head_floats, heads * head_floats,
-            [&](int row, const float* from, float* to) {
-              for (int i = 0; i < heads; ++i) {
-                const float raw =
-                    frame.floats(op.step, row)[first + i] + (bias != nullptr ? bias[first + i] : 0);
-                steps[i] = std::max(softplus(raw), shape.min_step);
-                for (int n = 0; n < decays; ++n)
-                  factors[i * decays + n] =
-                      steps[i] * frame.vector(op.decay)[(first + i) * decays + n];
-              }
-              frame.kernels.exponentials(factors, heads * decays);
-              for (int i = 0; i < heads; ++i) {
-                const int head = first + i;
-                const int group = head / (shape.heads / shape.groups) * shape.state_size;
-                const float* x = frame.floats(op.x, row) + head * shape.head_size;
-                float* out = frame.floats(op.out, row) + head * shape.head_size;
-                for (int j = 0; j < shape.head_size; ++j)
-                  out[j] = frame.vector(op.skip)[head] * x[j];
-                scan_head(shape, factors + i * decays, decays == 1 ? 0 : 1, steps[i], x,
-                          frame.floats(op.b, row) + group, frame.floats(op.c, row) + group,
-                          from + i * head_floats, to + i * head_floats, out);
-              }
-            });
+  walk_rows(
+      frame, share.sequence, op.state, first * head_floats, heads * head_floats,
+      [&](int row, const float* from, float* to) {
+        for (int i = 0; i < heads; ++i) {
+          const float raw =
+              frame.floats(op.step, row)[first + i] + (bias != nullptr ? bias[first + i] : 0);
+          steps[i] = std::max(softplus(raw), shape.min_step);
+          for (int n = 0; n < decays; ++n)
+            factors[i * decays + n] = steps[i] * frame.vector(op.decay)[(first + i) * decays + n];
+        }
+        frame.kernels.exponentials(factors, heads * decays);
+        for (int i = 0; i < heads; ++i) {
+          const int head = first + i;
+          const int group = head / (shape.heads / shape.groups);
+          const int group_offset = group * shape.state_size;
+          const float* x = frame.floats(op.x, row) + head * shape.head_size;
+          float* out = frame.floats(op.out, row) + head * shape.head_size;
+          for (int j = 0; j < shape.head_size; ++j) out[j] = frame.vector(op.skip)[head] * x[j];
+          scan_head(shape, factors + i * decays, decays == 1 ? 0 : 1, steps[i], x,
+                    frame.floats(op.b, row) + group_offset, frame.floats(op.c, row) + group_offset,
+                    from + i * head_floats, to + i * head_floats, out);
+        }
+      });
 }
 
 }  // namespace onebit::cpu
