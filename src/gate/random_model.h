@@ -9,6 +9,7 @@
 
 #include "base/half.h"
 #include "formats/model_file.h"
+#include "models/family.h"
 #include "quant/decode.h"
 #include "quant/scales.h"
 
@@ -117,19 +118,11 @@ inline void add_layer(ModelFile& file, RandomWeights& weights, const ModelShape&
   matrix("ffn_gate.weight", shape.feed_forward, shape.hidden);
   matrix("ffn_up.weight", shape.feed_forward, shape.hidden);
   matrix("ffn_down.weight", shape.hidden, shape.feed_forward);
-  if (shape.architecture == "qwen2") {
-    vector("attn_q.bias", queries);
-    vector("attn_k.bias", keys);
-    vector("attn_v.bias", keys);
-  } else if (shape.architecture == "qwen3") {
-    vector("attn_q_norm.weight", shape.head_size);
-    vector("attn_k_norm.weight", shape.head_size);
-  } else if (shape.architecture.starts_with("bitnet")) {
-    vector("attn_sub_norm.weight", queries);
-    vector("ffn_sub_norm.weight", shape.feed_forward);
-    vector("ffn_up.scale", 1);
-    vector("ffn_down.scale", 1);
-  }
+  // In the order of LayerVector::Width.
+  const int widths[] = {1, shape.head_size, queries, keys, shape.feed_forward};
+  for (const models::LayerVector& each :
+       models::find_architecture(shape.architecture)->layer_vectors)
+    vector(std::string(each.name).c_str(), widths[static_cast<int>(each.width)]);
 }
 
 // It has no tokenizer.

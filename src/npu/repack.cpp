@@ -144,7 +144,7 @@ void require_ours(const fs::path& folder, const ModelFile& model, const TextFile
 uint64_t write_q4nx(const ModelFile& model, const fs::path& folder, const ProgressFn& progress) {
   build_program(model);  // checks every shape and key
   const std::string config_text = q4nx::write_config(model);
-  const q4nx::Config config = q4nx::read_config(config_text);
+  const q4nx::Config config = q4nx::read_config(config_text, "this model's config.json in Q4NX");
   std::vector<Packing> packings = match_tensors(model, config);
   // Widest types first, as in safetensors, so that each tensor is aligned for its type.
   std::ranges::sort(packings, {}, [](const Packing& each) {

@@ -10,7 +10,7 @@ import transformers
 from family_models import build_model, family_config, family_model, long_rope, randomise, yarn
 from gguf_files import read_gguf
 from safetensors.torch import load_file, save_file
-from servers import Server
+from servers import serving
 from small_models import (
     F32_ROUNDING,
     edit_config,
@@ -159,8 +159,8 @@ def test_an_embedding_model_without_a_head(build, onebit, convert, folder, mode)
     tokens = json.loads(onebit("tokenize", path, "-p", "Small random models").stdout)
     states = model(torch.tensor([tokens])).last_hidden_state[0]
     expected = torch.nn.functional.normalize(states[-1] if mode == "lasttoken" else states.mean(0), dim=0)
-    with Server(build, "-m", path, "--embeddings", "--isa", "reference") as server:
-        reply = server.post("/v1/embeddings", {"input": "Small random models"}).json()
+    with serving(build, path, "--embeddings", "--isa", "reference") as server:
+        reply = server.call("/v1/embeddings", {"input": "Small random models"})
     np.testing.assert_allclose(reply["data"][0]["embedding"], expected, atol=1e-4)
 
     (folder / "modules.json").write_text(json.dumps([*modules, {"type": "models.Dense", "path": "2_Dense"}]))

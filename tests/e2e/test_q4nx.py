@@ -176,7 +176,7 @@ def test_a_wrong_tensor_is_refused(onebit, tmp_path, repack, tensor, message):
     ("keys", "tensors", "message"),
     [
         ({"llama.attention.scale": 0.5}, {}, "llama.attention.scale"),
-        ({"llama.rope.dimension_count": 16}, {"rope_freqs.weight": np.ones(8, np.float32)}, "part of a Llama's head"),
+        ({"llama.rope.dimension_count": 16}, {"rope_freqs.weight": np.ones(8, np.float32)}, "part of each head"),
         ({}, {"blk.0.attn_q.bias": np.ones(128, np.float32)}, "tensor blk.0.attn_q.bias"),
         ({}, {"blk.1.ffn_up.weight": np.full((96, HIDDEN), np.inf, np.float32)}, "blk.1.ffn_up.weight cannot be"),
         ({}, {"blk.1.ffn_up.weight": Raw(3, (96, HIDDEN), b"\x7e" * 96 * 180)}, "blk.1.ffn_up.weight cannot be"),

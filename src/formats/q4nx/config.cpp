@@ -121,6 +121,9 @@ class ConfigWriter {
     } else {
       json_["head_dim"] = size;
       const int64_t rotary_dim = count("rope.dimension_count", size);
+      // Q4NX reorders the rows of whole heads in these two families.
+      if (rotary_dim != size && (architecture_ == "llama" || architecture_ == "minicpm"))
+        refuse("RoPE over part of each head");
       if (rotary_dim != size)
         json_["partial_rotary_factor"] =
             static_cast<double>(rotary_dim) / static_cast<double>(size);
