@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Writes the tables of docs/internals/performance.md, the headline of README.md and docs/internals/speed.svg from docs/internals/figures.json.
+"""From docs/internals/figures.json, writes the tables of performance.md, speed.svg and the README's headline.
 
 figures.py [--check] [--root FOLDER]
 """
@@ -14,7 +14,7 @@ from xml.sax.saxutils import escape
 
 VERSION = 1
 STATUSES = ("measured", "emulated", "compiled only")
-PROMPT, DECODING = "Prompt", "Decoding"  # the tests that have columns of their own
+PREFILL, DECODE = "Prefill", "Decode"  # the tests that have columns of their own
 RATE = "tokens/s"
 
 
@@ -29,6 +29,7 @@ class Hardware:
     name: str
     device: str  # "cpu" or "gpu"
     notes: str
+    shares: bool = True  # false where a GPU's rates were set against a peer only, and not against its limits
 
 
 @dataclass(frozen=True)
@@ -70,6 +71,7 @@ class Source:
         same = (figure.hardware, figure.model, figure.test)
         if figure.hardware not in self.hardware or figure.model not in self.models:
             return "its hardware or its model is not listed"
+        hardware = self.hardware[figure.hardware]
         rules = {
             f"its status is not one of {STATUSES}": figure.status in STATUSES,
             "it has no command": bool(figure.command),
@@ -77,7 +79,7 @@ class Source:
             "its peer has neither a value nor a ratio": not figure.peer or figure.ratio is not None,
             "a share and its limit go together": (figure.share is None) == (not figure.limit),
             "a GPU's rate needs its share of the hardware's limit": figure.share is not None
-            or not (measured and figure.unit == RATE and self.hardware[figure.hardware].device == "gpu"),
+            or not (measured and figure.unit == RATE and hardware.device == "gpu" and hardware.shares),
             "it stands twice": all((each.hardware, each.model, each.test) != same for each in self.figures),
         }
         return next((text for text, holds in rules.items() if not holds), None)
@@ -141,10 +143,10 @@ def section(source: Source, key: str) -> str:
     """One machine: a row for each model, a row for each other test, and the commands."""
     figures = [each for each in source.figures if each.hardware == key]
     commands = list(dict.fromkeys(each.command for each in figures))
-    main = {(each.model, each.test): each for each in figures if each.test in (PROMPT, DECODING)}
+    main = {(each.model, each.test): each for each in figures if each.test in (PREFILL, DECODE)}
     rows = []
     for name, model in source.models.items():
-        pair = [main.get((name, test)) for test in (PROMPT, DECODING)]
+        pair = [main.get((name, test)) for test in (PREFILL, DECODE)]
         if any(pair):
             cells = [[amount(each, False), against(each), share(each)] if each else [""] * 3 for each in pair]
             methods = sorted({commands.index(each.command) + 1 for each in pair if each})
@@ -154,10 +156,10 @@ def section(source: Source, key: str) -> str:
     others = [
         [each.model, each.test, amount(each), against(each), share(each), str(commands.index(each.command) + 1)]
         for each in figures
-        if each.test not in (PROMPT, DECODING)
+        if each.test not in (PREFILL, DECODE)
     ]
     details = ["Against the peer", "Share of the limit"]
-    head = ["Family", "Model", "MB", f"{PROMPT}, {RATE}", *details, f"{DECODING}, {RATE}", *details, "Command"]
+    head = ["Family", "Model", "MB", f"{PREFILL}, {RATE}", *details, f"{DECODE}, {RATE}", *details, "Command"]
     return (
         f"### {source.hardware[key].name}\n\n{source.hardware[key].notes}\n\n"
         + table(head, rows)
@@ -185,15 +187,20 @@ def headline(source: Source) -> str:
                 filter(None, [amount(each), against(each)])
             )
     cells = [
-        [model, source.hardware[hardware].name, row.get(DECODING, ""), row.get(PROMPT, "")]
+        [model, source.hardware[hardware].name, row.get(DECODE, ""), row.get(PREFILL, "")]
         for (model, hardware), row in rows.items()
+    ]
+    losses = [
+        f"- {each.model} on {source.hardware[each.hardware].name}, {each.test[0].lower()}{each.test[1:]}: "
+        f"{against(each).strip('*')}\n"
+        for each in behind(source)
     ]
     compared = sum(each.ratio is not None for each in source.figures)
     return (
         "On models with the published shapes and random weights:\n\n"
-        + table(["Model", "Hardware", DECODING, "Reading a prompt"], cells)
-        + f"[performance.md](docs/internals/performance.md) has the methods and all {compared} comparisons, in which a peer is "
-        + f"ahead in {len(behind(source)) or 'none'}.\n"
+        + table(["Model", "Hardware", DECODE, PREFILL], cells)
+        + f"Of the {compared} comparisons in [Performance](docs/internals/performance.md), a peer is ahead in "
+        + (f"{len(losses)}:\n\n{''.join(losses)}" if losses else "none.\n")
     )
 
 

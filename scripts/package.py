@@ -58,7 +58,7 @@ def stage(binary: Path, version: str, prefix: Path) -> None:
     write(share / "onebit/lemond-onebit.conf", (ROOT / "deploy/lemond-onebit.conf").read_bytes())
     doc = share / "doc/onebit"
     write(doc / "copyright", (ROOT / "LICENSE").read_bytes())
-    for page in [ROOT / "README.md", ROOT / "LICENSE", *ROOT.glob("docs/*/*.md"), *ROOT.glob("deploy/*")]:
+    for page in [ROOT / "README.md", ROOT / "LICENSE", *ROOT.glob("docs/**/*.md"), *ROOT.glob("deploy/*")]:
         write(doc / page.relative_to(ROOT), page.read_bytes())
     for pattern in LINKED:
         for notice in Path("/usr/share/doc").glob(f"{pattern}/copyright"):

@@ -123,7 +123,7 @@ for group in "$@"; do
     package) apt_packages binutils libbsd-dev libmd-dev libncurses-dev python3 xz-utils ;;
     gtest) apt_packages libgtest-dev libgmock-dev ;; # GoogleTest's CMake package names gmock's libraries too
     pytest)
-      apt_packages llvm-19 poppler-utils qemu-user
+      apt_packages curl llvm-19 poppler-utils qemu-user
       python_packages tests/requirements.txt
       chromium_browser
       haproxy_program

@@ -47,17 +47,43 @@ SHAPES = {
     "bonsai-8b": Shape("qwen3", 36, 4096, 12288, 32, 8, 128, 151669),
     "bonsai-27b": Shape("qwen35", 64, 5120, 17408, 24, 4, 256, 248320, delta_k_heads=16, delta_v_heads=48),
     "coder-30b-a3b": Shape("qwen3moe", 48, 2048, 768, 32, 4, 128, 151936, experts=128, experts_used=8),
+    "qwen3.5-35b-a3b": Shape(
+        "qwen35moe", 40, 2048, 512, 16, 2, 256, 248320, experts=256, experts_used=8, delta_k_heads=16, delta_v_heads=32
+    ),
+    "glm-4.7-flash": Shape("deepseek2", 47, 2048, 1536, 20, 1, 256, 154880, experts=64, experts_used=4),
+    "gemma4-31b": Shape("gemma4", 60, 5376, 21504, 32, 16, 256, 262144, tied=True),
+    "mamba2-7b": Shape("mamba2", 64, 4096, 0, 0, 0, 0, 32768),
 }
 
 # name: (ggml type id, weights per block, bytes per block)
 TYPES = {
     "F32": (0, 1, 4),
+    "Q4_0": (2, 32, 18),
     "Q8_0": (8, 32, 34),
+    "Q2_K": (10, 256, 84),
+    "Q3_K": (11, 256, 110),
     "Q4_K": (12, 256, 144),
+    "Q5_K": (13, 256, 176),
+    "Q6_K": (14, 256, 210),
+    "IQ2_XXS": (16, 256, 66),
+    "IQ3_XXS": (18, 256, 98),
+    "IQ1_S": (19, 256, 50),
+    "IQ4_XS": (23, 256, 136),
+    "MXFP4": (39, 32, 17),
     "TQ1_0": (34, 256, 54),
     "TQ2_0": (35, 256, 66),
     "Q1_0": (41, 128, 18),
     "Q2_0": (42, 64, 18),
+}
+# name: (byte offset of the block's FP16 scale, rough magnitude of its unscaled values)
+SCALE_AT = {
+    "Q3_K": (108, 40),
+    "Q6_K": (208, 1400),
+    "Q4_0": (0, 5),
+    "IQ2_XXS": (0, 50),
+    "IQ3_XXS": (0, 150),
+    "IQ1_S": (0, 8),
+    "IQ4_XS": (0, 1300),
 }
 ALIGNMENT = 32
 DELTA_DIM = 128
@@ -79,13 +105,16 @@ def tensors(s: Shape, quant: str) -> Iterator[Tensor]:
     yield "output_norm.weight", (s.hidden,), "F32"
     if not s.tied:
         yield "output.weight", (s.hidden, s.vocab), quant
+    if s.arch == "gemma4":
+        yield "rope_freqs.weight", (s.head_dim,), "F32"
+    layer = {"deepseek2": latent_layer, "gemma4": gemma4_layer, "mamba2": mamba2_layer}.get(s.arch, layer_tensors)
     for i in range(s.layers):
-        for name, dims, kind in layer_tensors(s, i, quant):
+        for name, dims, kind in layer(s, i, quant):
             yield f"blk.{i}.{name}", dims, kind
 
 
 def layer_tensors(s: Shape, index: int, quant: str) -> Iterator[Tensor]:
-    hybrid = s.arch == "qwen35"
+    hybrid = s.delta_k_heads > 0
     yield "attn_norm.weight", (s.hidden,), "F32"
     if hybrid and (index + 1) % 4:
         values = DELTA_DIM * s.delta_v_heads
@@ -113,6 +142,65 @@ def layer_tensors(s: Shape, index: int, quant: str) -> Iterator[Tensor]:
     yield f"ffn_gate{suffix}.weight", (s.hidden, s.ffn, *stack), quant
     yield f"ffn_up{suffix}.weight", (s.hidden, s.ffn, *stack), quant
     yield f"ffn_down{suffix}.weight", (s.ffn, s.hidden, *stack), quant
+    if s.arch == "qwen35moe":
+        yield "ffn_gate_inp_shexp.weight", (s.hidden,), "F32"
+        yield from feed_forward(s, s.ffn, quant, "_shexp")
+
+
+def feed_forward(s: Shape, width: int, quant: str, suffix: str = "", *stack: int) -> Iterator[Tensor]:
+    yield f"ffn_gate{suffix}.weight", (s.hidden, width, *stack), quant
+    yield f"ffn_up{suffix}.weight", (s.hidden, width, *stack), quant
+    yield f"ffn_down{suffix}.weight", (width, s.hidden, *stack), quant
+
+
+def latent_layer(s: Shape, index: int, quant: str) -> Iterator[Tensor]:
+    for name, width in (
+        ("attn_norm", s.hidden),
+        ("attn_q_a_norm", 768),
+        ("attn_kv_a_norm", 512),
+        ("ffn_norm", s.hidden),
+    ):
+        yield f"{name}.weight", (width,), "F32"
+    yield "attn_q_a.weight", (s.hidden, 768), quant
+    yield "attn_q_b.weight", (768, s.heads * 256), quant
+    yield "attn_kv_a_mqa.weight", (s.hidden, 576), quant
+    yield "attn_k_b.weight", (192, 512, s.heads), "Q8_0"
+    yield "attn_v_b.weight", (512, 256, s.heads), quant
+    yield "attn_output.weight", (s.heads * 256, s.hidden), quant
+    if index == 0:
+        yield from feed_forward(s, 10240, quant)
+        return
+    yield "ffn_gate_inp.weight", (s.hidden, s.experts), "F32"
+    yield "exp_probs_b.bias", (s.experts,), "F32"
+    yield from feed_forward(s, s.ffn, quant, "_exps", s.experts)
+    yield from feed_forward(s, s.ffn, quant, "_shexp")
+
+
+def gemma4_layer(s: Shape, index: int, quant: str) -> Iterator[Tensor]:
+    slides = (index + 1) % 6 != 0
+    size, kv_heads = (s.head_dim, s.kv_heads) if slides else (2 * s.head_dim, s.kv_heads // 4)
+    for name in ("attn_norm", "post_attention_norm", "ffn_norm", "post_ffw_norm"):
+        yield f"{name}.weight", (s.hidden,), "F32"
+    yield "attn_q.weight", (s.hidden, s.heads * size), quant
+    for name in ("attn_k", "attn_v") if slides else ("attn_k",):
+        yield f"{name}.weight", (s.hidden, kv_heads * size), quant
+    yield "attn_output.weight", (s.heads * size, s.hidden), quant
+    yield "attn_q_norm.weight", (size,), "F32"
+    yield "attn_k_norm.weight", (size,), "F32"
+    yield from feed_forward(s, s.ffn, quant)
+
+
+def mamba2_layer(s: Shape, index: int, quant: str) -> Iterator[Tensor]:
+    inner, heads, channels = 2 * s.hidden, 128, 2 * s.hidden + 2 * 8 * 128
+    yield "attn_norm.weight", (s.hidden,), "F32"
+    yield "ssm_in.weight", (s.hidden, inner + channels + heads), quant
+    yield "ssm_conv1d.weight", (4, channels), "F32"
+    yield "ssm_conv1d.bias", (channels,), "F32"
+    yield "ssm_dt.bias", (heads,), "F32"
+    yield "ssm_a", (1, heads), "F32"
+    yield "ssm_d", (1, heads), "F32"
+    yield "ssm_norm.weight", (inner // 8, 8), "F32"
+    yield "ssm_out.weight", (inner, s.hidden), quant
 
 
 def random_weights(rng: np.random.Generator, tensor: Tensor) -> np.ndarray:
@@ -120,10 +208,12 @@ def random_weights(rng: np.random.Generator, tensor: Tensor) -> np.ndarray:
     name, dims, kind = tensor
     count, unit = int(np.prod(dims)), dims[0] ** -0.5
     if kind == "F32":
-        if len(dims) > 1:
-            return np.asarray(rng.standard_normal(count) * unit, np.float32)
         if name.endswith("ssm_a"):
             return -rng.uniform(0.01, 0.2, count).astype(np.float32)
+        if name.endswith("exp_probs_b.bias"):  # a bias of any size would send every token to the same experts
+            return np.zeros(count, np.float32)
+        if len(dims) > 1 or "gate_inp" in name:
+            return np.asarray(rng.standard_normal(count) * unit, np.float32)
         return rng.uniform(0.8, 1.2, count).astype(np.float32)
 
     n = count // TYPES[kind][1]
@@ -159,9 +249,17 @@ def random_blocks(rng: np.random.Generator, kind: str, unit: float, n: int) -> n
     elif kind == "Q8_0":
         blocks[:, :2] = scales(d / 74)
         blocks[:, 2:][blocks[:, 2:] == 0x80] = 0
-    elif kind == "Q4_K":  # every sub-block's scale and minimum is 8, so values centre on zero
-        blocks[:, :2], blocks[:, 2:4] = scales(d / 37), scales(d * 7.5 / 37)
+    elif kind in ("Q4_K", "Q5_K"):  # every sub-block's scale and minimum is 8, so values centre on zero
+        middle, spread = (7.5, 37) if kind == "Q4_K" else (15.5, 74)
+        blocks[:, :2], blocks[:, 2:4] = scales(d / spread), scales(d * middle / spread)
         blocks[:, 4:12], blocks[:, 12:16] = 8, 0x88
+    elif kind == "Q2_K":
+        blocks[:, :16], blocks[:, 80:82], blocks[:, 82:] = 0x88, scales(d / 9), scales(d * 1.5 / 9)
+    elif kind == "MXFP4":
+        blocks[:, 0] = round(127 + math.log2(unit / 3))
+    elif kind in SCALE_AT:
+        at, spread = SCALE_AT[kind]
+        blocks[:, at : at + 2] = scales(d / spread)
     else:
         blocks[:, :2] = scales(d)
     return np.asarray(blocks)
@@ -218,7 +316,49 @@ def metadata(name: str, s: Shape) -> dict[str, object]:
     }
     if s.experts:
         model |= {"expert_count": s.experts, "expert_used_count": s.experts_used, "expert_feed_forward_length": s.ffn}
-    if s.arch == "qwen35":
+    if s.arch == "qwen35moe":
+        model["expert_shared_feed_forward_length"] = s.ffn
+    if s.arch == "deepseek2":
+        model |= {
+            "feed_forward_length": 10240,
+            "attention.key_length": 576,
+            "attention.value_length": 512,
+            "attention.key_length_mla": 256,
+            "attention.value_length_mla": 256,
+            "attention.q_lora_rank": 768,
+            "attention.kv_lora_rank": 512,
+            "rope.dimension_count": 64,
+            "leading_dense_block_count": 1,
+            "expert_shared_count": 1,
+            "expert_gating_func": 2,
+            "expert_weights_scale": 1.8,
+            "expert_weights_norm": True,
+        }
+    if s.arch == "gemma4":
+        slides = [(i + 1) % 6 != 0 for i in range(s.layers)]
+        model |= {
+            "attention.head_count_kv": [s.kv_heads if x else s.kv_heads // 4 for x in slides],
+            "attention.key_length": 2 * s.head_dim,
+            "attention.value_length": 2 * s.head_dim,
+            "attention.key_length_swa": s.head_dim,
+            "attention.value_length_swa": s.head_dim,
+            "attention.sliding_window": 1024,
+            "attention.sliding_window_pattern": slides,
+            "embedding_length_per_layer_input": 0,
+            "rope.freq_base_swa": 1e4,
+            "final_logit_softcapping": 30.0,
+        }
+    if s.arch == "mamba2":
+        kept = ("block_count", "context_length", "embedding_length", "feed_forward_length", "attention.head_count")
+        model = {key: model[key] for key in kept} | {
+            "attention.layer_norm_rms_epsilon": 1e-5,
+            "ssm.conv_kernel": 4,
+            "ssm.state_size": 128,
+            "ssm.group_count": 8,
+            "ssm.time_step_rank": 128,
+            "ssm.inner_size": 2 * s.hidden,
+        }
+    if s.delta_k_heads:
         model |= {
             "rope.dimension_count": 64,
             "rope.dimension_sections": [11, 11, 10, 0],
@@ -263,6 +403,8 @@ def typed(value: object) -> bytes:
     assert isinstance(value, list)
     if isinstance(value[0], str):
         return struct.pack("<IIQ", 9, 8, len(value)) + b"".join(map(text, value))
+    if isinstance(value[0], bool):
+        return struct.pack(f"<IIQ{len(value)}?", 9, 7, len(value), *value)
     return struct.pack(f"<IIQ{len(value)}i", 9, 5, len(value), *value)
 
 

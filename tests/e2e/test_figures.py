@@ -36,9 +36,13 @@ def test_the_documents_are_current():
 
 def test_a_new_figure_makes_them_stale_and_a_loss_is_shown(tmp_path):
     stale = figures(copy_with(tmp_path), "--check")
-    assert stale.returncode == 1 and "README.md, docs/internals/performance.md, docs/internals/speed.svg" in stale.stderr
+    assert (
+        stale.returncode == 1 and "README.md, docs/internals/performance.md, docs/internals/speed.svg" in stale.stderr
+    )
     assert figures(tmp_path).returncode == figures(tmp_path, "--check").returncode == 0
-    losses = (tmp_path / "docs/internals/performance.md").read_text().split("### Where a peer is ahead")[1].split("###")[0]
+    losses = (
+        (tmp_path / "docs/internals/performance.md").read_text().split("### Where a peer is ahead")[1].split("###")[0]
+    )
     assert "| A <new> test | **0.25 × rival** |" in losses
     assert "0.25 × rival" in list(ElementTree.parse(tmp_path / "docs/internals/speed.svg").getroot().itertext())
 
@@ -51,7 +55,7 @@ def test_a_new_figure_makes_them_stale_and_a_loss_is_shown(tmp_path):
         ({"command": ...}, "command"),
         ({"peer": ...}, "'peer'"),
         ({"share": ..., "limit": ...}, "share of the hardware's limit"),
-        ({"test": "Decoding"}, "twice"),
+        ({"test": "Decode"}, "twice"),
     ],
 )
 def test_an_incomplete_figure_is_refused(tmp_path, fields, words):
