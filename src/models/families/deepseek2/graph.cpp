@@ -123,7 +123,7 @@ Body build_deepseek2(Reader& model, Builder& graph) {
 Family family() {
   return {{{.name = "deepseek2",
             .build = build_deepseek2,
-            .summary = "DeepSeek V2 and V3, GLM-4.7-Flash. A latent cache; leading dense layers, "
+            .summary = "DeepSeek V2 and V3, GLM-4.7-Flash. MLA; leading dense layers, "
                        "shared and grouped experts"}},
           classes()};
 }

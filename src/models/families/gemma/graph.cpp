@@ -56,10 +56,10 @@ Body build_gemma3(Reader& model, Builder& graph) {
 Family family() {
   return {{{.name = "gemma2",
             .build = build_gemma2,
-            .summary = "Gemma 2. Windows, soft caps, and norms after each block"},
+            .summary = "Gemma 2. Sliding windows, soft caps and post-norms"},
            {.name = "gemma3",
             .build = build_gemma3,
-            .summary = "Gemma 3's text model. Windows with a RoPE of their own"}},
+            .summary = "Gemma 3's text model. Sliding-window layers have their own RoPE"}},
           classes()};
 }
 

@@ -110,8 +110,8 @@ Body build_gemma4(Reader& model, Builder& graph) {
 Family family() {
   return {{{.name = "gemma4",
             .build = build_gemma4,
-            .summary = "Gemma 4's text model. Two head sizes, shared caches, an embedding for each "
-                       "layer, experts"}},
+            .summary = "Gemma 4's text model. Two head sizes, shared KV caches, per-layer "
+                       "embeddings, experts"}},
           classes()};
 }
 

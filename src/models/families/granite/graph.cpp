@@ -47,15 +47,17 @@ Body build_minicpm(Reader& model, Builder& graph) {
 }  // namespace
 
 Family family() {
-  return {{{.name = "minicpm",
-            .build = build_minicpm,
-            .summary = "MiniCPM 1, 2 and 4. Three scales and LongRoPE",
-            .references = "transformers' Granite with its settings, llama.cpp"},
-           {.name = "granite",
-            .build = build_granite,
-            .summary = "Granite 3 and the dense Granite 4. Four scales",
-            .real_model = "granite-4.0-350m"}},
-          classes()};
+  return {
+      {{.name = "minicpm",
+        .build = build_minicpm,
+        .summary = "MiniCPM 1, 2 and 4. Embedding, residual and logit scales; LongRoPE",
+        .references = "transformers' Granite with its settings, llama.cpp"},
+       {.name = "granite",
+        .build = build_granite,
+        .summary =
+            "Granite 3 and the dense Granite 4. Embedding, attention, residual and logit scales",
+        .real_model = "granite-4.0-350m"}},
+      classes()};
 }
 
 }  // namespace onebit::models::granite

@@ -68,12 +68,12 @@ Family family() {
   return {{{.name = "llama",
             .build = build_llama,
             .summary = "Llama, Mistral, Mixtral, SmolLM2, Falcon-E and Falcon3-1.58. Optional "
-                       "biases, window and experts",
+                       "biases, sliding window and experts",
             .real_model = "SmolLM2-135M-Instruct",
             .npu = {"llama3", {"llama3", "deepseek-r1"}}},
            {.name = "mistral3",
             .build = build_mistral3,
-            .summary = "Ministral 3. YaRN, and queries that grow past the original context"}},
+            .summary = "Ministral 3. YaRN, and attention temperature scaling"}},
           classes()};
 }
 

@@ -98,7 +98,7 @@ Family family() {
             .summary = "Mamba and Falcon Mamba. A selective scan in place of attention"},
            {.name = "mamba2",
             .build = build_mamba2,
-            .summary = "Mamba 2 and Codestral Mamba. The same with heads"}},
+            .summary = "Mamba 2 and Codestral Mamba. A multi-head selective scan"}},
           classes()};
 }
 

@@ -24,7 +24,7 @@ Body build_phi3(Reader& model, Builder& graph) {
 Family family() {
   return {{{.name = "phi3",
             .build = build_phi3,
-            .summary = "Phi-3, 3.5 and 4. Joined matrices, a window and LongRoPE"}},
+            .summary = "Phi-3, 3.5 and 4. Fused projections, a sliding window and LongRoPE"}},
           classes()};
 }
 
