@@ -2,7 +2,7 @@
 
 #include <algorithm>
 #include <atomic>
-#include <sstream>
+#include <iterator>
 
 #include "backends/gpu/vendor/vendors.h"
 #include "base/fail.h"
@@ -36,21 +36,6 @@ class StopOnSignal {
   ~StopOnSignal() { signalled_server = nullptr; }
 };
 
-// Reads one API key from each line, trimmed of white space. A line that starts with # is a comment.
-std::vector<std::string> read_key_file(const std::string& path) {
-  std::vector<std::string> keys;
-  std::istringstream lines(read_plain_text(path, kMaxFileBytes));
-  for (std::string line; std::getline(lines >> std::ws, line);) {
-    if (line.starts_with('#')) continue;
-    line.erase(line.find_last_not_of(" \t") + 1);
-    if (std::ranges::any_of(line, [](unsigned char byte) { return byte < ' '; }))
-      fail(ErrorCode::kUsage, "{} has a key with a control character", printable(path));
-    keys.push_back(line);
-  }
-  if (keys.empty()) fail(ErrorCode::kUsage, "{} holds no API key", printable(path));
-  return keys;
-}
-
 // Prints the usable GPUs in the format of llama-server's --list-devices, which launchers parse.
 // Like that list, it leaves out the CPU.
 void list_devices() {
@@ -69,7 +54,8 @@ void list_devices() {
 server::ServerOptions server_options(const ServeOptions& options, const server::Config& config) {
   server::ServerOptions result = options.server;
   for (const std::string& path : options.api_key_files)
-    std::ranges::copy(read_key_file(path), std::back_inserter(result.access.api_keys));
+    std::ranges::copy(server::parse_key_file(read_plain_text(path, kMaxFileBytes), path),
+                      std::back_inserter(result.access.api_keys));
   result.extensions = server::rag_routes({options.rag.store, options.rag.roots, options.encoder});
   result.router = config.router;
   if (options.manager && !config.manager)

@@ -17,7 +17,8 @@ using server::Purpose;
 
 constexpr size_t kMaxFileBytes = 1 << 20;
 
-std::string name_for(const std::string& model) {
+// A local model is named after its file or folder. Any other keeps the name that it was given by.
+std::string default_name(const std::string& model) {
   std::error_code ignored;
   const fs::path path = fs::absolute(model, ignored).lexically_normal();
   return fs::exists(path, ignored)
@@ -25,8 +26,8 @@ std::string name_for(const std::string& model) {
              : model;
 }
 
-// The command line's flags hold for every model, but for those that describe MODEL's own file or
-// output.
+// Returns a configured model's options. It inherits the command line's flags, except those that
+// describe MODEL's own files or output format. Paths are relative to `folder`.
 ServedOptions from_entry(const server::ModelEntry& entry, ServedOptions options,
                          const fs::path& folder) {
   GenerationOptions& generation = options.generation;
@@ -58,8 +59,8 @@ ServedOptions from_entry(const server::ModelEntry& entry, ServedOptions options,
   return options;
 }
 
-// Does the work, and says in any error which model it concerned.
-void concerning(const std::string& name, const std::function<void()>& work) {
+// Runs `work`, and puts the model's name in front of any error message.
+void naming_model_in_errors(const std::string& name, const std::function<void()>& work) {
   try {
     work();
   } catch (const Error& error) {
@@ -67,6 +68,8 @@ void concerning(const std::string& name, const std::function<void()>& work) {
   }
 }
 
+// Returns the pooling that --pooling names, or nothing if the model has its own, or else last-token
+// pooling.
 std::optional<Pooling> choose_pooling(const Model& model, const std::string& name) {
   if (name == "none") return Pooling::kNone;
   if (!name.empty())
@@ -82,7 +85,7 @@ std::optional<Pooling> choose_pooling(const Model& model, const std::string& nam
   return Pooling::kLast;
 }
 
-// An encoder can do only one thing, so it needs no flag.
+// An encoder model either embeds or reranks, so it needs no flag to say which.
 Purpose choose_purpose(const ServedOptions& options, const Model& model) {
   if (options.reranking || options.pooling == "rank") return Purpose::kRanking;
   if (options.embeddings) return Purpose::kEmbedding;
@@ -135,6 +138,8 @@ PlanOptions plan_options(const ServedOptions& options, const Runtime& runtime) {
   return plan;
 }
 
+// Names a device's memory in the budget, such as "cpu" or "cuda0". Models with the same name share
+// it.
 std::string memory_name(const DeviceInfo& info, const std::string& device) {
   const std::string number = device.substr(device.find_last_not_of("0123456789") + 1);
   return info.kind == DeviceKind::kCpu ? "cpu" : info.name + (number.empty() ? "0" : number);
@@ -146,11 +151,11 @@ std::vector<ServedOptions> list_models(const ServeOptions& options, const server
   std::vector<ServedOptions> listed;
   if (!options.first.model.model.empty()) listed.push_back(options.first);
   for (const server::ModelEntry& entry : config.models) {
-    concerning(entry.name,
-               [&] { listed.push_back(from_entry(entry, options.first, config.folder)); });
+    naming_model_in_errors(
+        entry.name, [&] { listed.push_back(from_entry(entry, options.first, config.folder)); });
   }
   DeviceOptions device = options.first.model.device;
-  if (device.device == "npu") device.device = "auto";  // it runs no encoders
+  if (device.device == "npu") device.device = "auto";  // the NPU runs no encoder models
   if (!options.encoder.empty())
     listed.push_back({.model = {.model = options.encoder, .device = device}, .embeddings = true});
   if (!options.reranker.empty())
@@ -158,18 +163,20 @@ std::vector<ServedOptions> list_models(const ServeOptions& options, const server
   if (listed.empty())
     fail(ErrorCode::kUsage, "MODEL is required, unless a --config names models (see --help)");
   for (ServedOptions& each : listed) {
-    if (each.service.name.empty()) each.service.name = name_for(each.model.model);
+    if (each.service.name.empty()) each.service.name = default_name(each.model.model);
   }
   return listed;
 }
 
-// All are planned before any is loaded, while each device's memory is still free.
+// Every model is planned before any is loaded, so that each plan sees the device's memory still
+// free.
 ServedModels::ServedModels(const std::vector<ServedOptions>& listed, std::optional<size_t> memory)
-    : shares_(listed.size() > 1 || memory || !listed[0].preload),
+    : has_budget_(listed.size() > 1 || memory || !listed[0].preload),
       memory_(memory.value_or(SIZE_MAX)),
       models_(memory_) {
   for (const ServedOptions& options : listed) {
-    shares_ ? concerning(options.service.name, [&] { add(options); }) : add(options);
+    has_budget_ ? naming_model_in_errors(options.service.name, [&] { add(options); })
+                : add(options);
   }
   auto options = listed.begin();
   for (server::HostedModel& hosted : models_.all()) {
@@ -201,8 +208,8 @@ server::OpenedModel ServedModels::open(const ServedOptions& options) {
   runtime.plan_options = plan_options(options, runtime);
   server::Claim claim{.name = service.options.name,
                       .device = memory_name(device, options.model.device.device)};
-  if (shares_) {
-    // The context is fixed now, since /v1/models states it before the model is loaded.
+  if (has_budget_) {
+    // Fix the context length now, because /v1/models reports it before the model is loaded.
     const Plan plan = runtime.fit({.memory = memory_});
     set_limits(service, plan.limits);
     claim.bytes = plan.memory.total();

@@ -1,6 +1,6 @@
 #pragma once
 
-// From the flags and the configuration of `serve` to the models that the server holds.
+// Builds the server's hosted models from the flags and the --config file of `serve`.
 
 #include <list>
 #include <mutex>
@@ -12,11 +12,12 @@
 
 namespace onebit::cli {
 
-// MODEL, the configuration's, --encoder and --reranker, in that order. It opens none of them.
+// Returns the options of each model to serve: MODEL, the configured models, --encoder and
+// --reranker, in that order. It opens no model file.
 std::vector<ServedOptions> list_models(const ServeOptions& options, const server::Config& config);
 
-// Every model is fetched, checked and planned here, so that a fault stops the start and not a
-// request.
+// Owns the served models. The constructor downloads, validates and plans all of them, so that a bad
+// one stops the start rather than failing a request.
 class ServedModels {
  public:
   ServedModels(const std::vector<ServedOptions>& listed, std::optional<size_t> memory);
@@ -25,10 +26,11 @@ class ServedModels {
 
  private:
   void add(const ServedOptions& options);
-  // Called at the start, and by a worker thread if the file of an unloaded model has changed.
+  // Opens and plans one model. Called at the start, and again by a worker thread if the file of an
+  // unloaded model has changed.
   server::OpenedModel open(const ServedOptions& options);
 
-  const bool shares_;  // whether there is a budget to keep
+  const bool has_budget_;  // whether models are loaded and unloaded within a memory budget
   const size_t memory_;
   std::mutex opening_;  // guards runtimes_
   std::list<runtime::Runtime> runtimes_;
