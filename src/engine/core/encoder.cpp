@@ -99,7 +99,8 @@ Request EncoderInputs::pair(std::string_view query, std::string_view document,
                             Overflow overflow) const {
   require_ranking();
   const Tokenizer& tokenizer = model_.tokenizer;
-  const EncodeOptions bounded{.max_tokens = count_limit(overflow)};
+  // Which text has more tokens decides where the cut falls, so both are counted past the window.
+  const EncodeOptions bounded{.max_tokens = count_limit(Overflow::kRefuse)};
   std::vector<Token> first = tokenizer.encode(query, bounded);
   std::vector<Token> second = tokenizer.encode(document, bounded);
   const int separators = tokenizer.pair_separators();

@@ -220,7 +220,7 @@ TEST(Safetensors, DamagedFilesAreRefused) {
        "truncated: expected 75 bytes"},
       {R"({"a":{"dtype":"F32","shape":[],"data_offsets":[0,4]},"b":{"dtype":"F32","shape":[],"data_offsets":[2,6]}})",
        "overlap"},
-      {R"({"a":)" + std::string(100000, '[') + std::string(100000, ']') + "}", "tensor a lacks"},
+      {R"({"a":)" + std::string(100000, '[') + std::string(100000, ']') + "}", "nested deeper"},
   };
   for (const auto& each : cases) {
     const std::string bytes = safetensors(each.first, "12345678");
