@@ -40,10 +40,13 @@ def test_every_flag_and_variable_is_taken_or_refused_by_name(start):
     flags = list(documented_flags())
     assert len(flags) > 200
     unknown = "not a flag|no such variable|not expected|two models|needs a value"
+    samples = {"--samplers": "top_k", "--sampling-seq": "k", "--adaptive-decay": "0.5"}  # where "1" is invalid
+    always_on = {"--kv-unified", "--cont-batching", "--metrics", "--jinja"}  # so the log does not mention them
     for names, values, variable in flags:
+        value = next((samples[name] for name in names if name in samples), "1")
         for name in set(names) - {"-h", "--help", "--usage", "--version"}:
             model = [] if {"-m", "-hf"} & set(names) else ["-m", "absent.gguf"]  # a stray value is then "two models"
-            result = start(*model, name, *["1"] * values)
+            result = start(*model, name, *[value] * values)
             assert not re.search(unknown, result.stderr), name
             if result.returncode == 0:
                 assert result.stdout.startswith("Available devices:"), name
@@ -52,7 +55,7 @@ def test_every_flag_and_variable_is_taken_or_refused_by_name(start):
         if variable and variable != "HF_TOKEN":
             result = start(**{variable: "1"})
             assert not re.search(unknown, result.stderr), variable
-            assert variable in result.stderr or "--metrics" in names, (variable, result.stderr)
+            assert variable in result.stderr or always_on & set(names), (variable, result.stderr)
 
 
 @pytest.mark.parametrize(
