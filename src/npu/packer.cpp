@@ -77,12 +77,12 @@ void choose_codes(CodedGroup& group, const float* values, Form form) {
 class Packer {
  public:
   explicit Packer(const Packing& packing)
-      : packing_(packing), slot_(packing.slot), matrix_(packing.source->matrix) {}
+      : packing_(packing), layout_(packing.layout), matrix_(packing.source->matrix) {}
 
   // The number of units that can be packed independently: rows of tiles, or rows of plain floats.
   // A vector or a transposed matrix is a single unit.
   int64_t lines() const {
-    return slot_.tiled() ? slot_.tiles_down() : is_whole() ? 1 : slot_.rows();
+    return layout_.tiled() ? layout_.tiles_down() : is_whole() ? 1 : layout_.rows();
   }
 
   std::vector<uint8_t> pack(int64_t first, int64_t end) const {
@@ -90,64 +90,66 @@ class Packer {
     std::vector<uint8_t> out((end - first) * stride);
     for (int64_t line = first; line < end; ++line) {
       uint8_t* to = &out[(line - first) * stride];
-      slot_.tiled() ? pack_tile_row(line, to)
-                    : pack_floats(is_whole() ? whole() : row_values(line), to);
+      layout_.tiled() ? pack_tile_row(line, to)
+                      : pack_floats(is_whole() ? whole() : row_values(line), to);
     }
     return out;
   }
 
  private:
-  bool is_whole() const { return slot_.shape.size() == 1 || slot_.form == Form::kBF16Transposed; }
+  bool is_whole() const {
+    return layout_.shape.size() == 1 || layout_.form == Form::kBF16Transposed;
+  }
 
   int64_t source_row(int64_t row) const {
-    return packing_.source_row ? packing_.source_row(slot_.gguf_row(row)) : slot_.gguf_row(row);
+    return packing_.source_row ? packing_.source_row(layout_.gguf_row(row)) : layout_.gguf_row(row);
   }
 
   // Returns the row's values in Q4NX's column order, padded to whole groups for a tile.
   std::vector<float> row_values(int64_t row) const {
-    std::vector<float> values(slot_.tiled() ? round_up<int64_t>(matrix_.columns, kGroupColumns)
-                                            : matrix_.columns);
+    std::vector<float> values(layout_.tiled() ? round_up<int64_t>(matrix_.columns, kGroupColumns)
+                                              : matrix_.columns);
     decode_row(matrix_, source_row(row), values.data());
-    if (!slot_.column_order) return values;
+    if (!layout_.column_order) return values;
     std::vector<float> ordered(values.size());
-    for (int64_t i = 0; i < matrix_.columns; ++i) ordered[i] = values[slot_.gguf_column(i)];
+    for (int64_t i = 0; i < matrix_.columns; ++i) ordered[i] = values[layout_.gguf_column(i)];
     return ordered;
   }
 
   std::vector<float> whole() const {
     const std::vector<float> all = decode_matrix(matrix_);
     std::vector<float> values;
-    for (int64_t column = 0; column < slot_.columns(); ++column) {
-      for (int64_t row = 0; row < slot_.rows(); ++row)
-        values.push_back(all[source_row(row) * slot_.columns() + column]);
+    for (int64_t column = 0; column < layout_.columns(); ++column) {
+      for (int64_t row = 0; row < layout_.rows(); ++row)
+        values.push_back(all[source_row(row) * layout_.columns() + column]);
     }
     return values;
   }
 
   void pack_floats(const std::vector<float>& values, uint8_t* out) const {
-    encode_row(slot_.form == Form::kF32 ? Type::kF32 : Type::kBF16, values.data(),
+    encode_row(layout_.form == Form::kF32 ? Type::kF32 : Type::kBF16, values.data(),
                std::ssize(values), out);
   }
 
   void pack_tile_row(int64_t tile_row, uint8_t* tiles) const {
-    const bool kept = keeps_codes(matrix_.type, slot_.form) && slot_.keeps_groups();
-    const Type requantised = slot_.form == Form::kEightBit ? Type::kQ8_0 : Type::kQ4_1;
+    const bool kept = keeps_codes(matrix_.type, layout_.form) && layout_.keeps_groups();
+    const Type requantised = layout_.form == Form::kEightBit ? Type::kQ8_0 : Type::kQ4_1;
     const Type type = kept ? matrix_.type : requantised;
     const auto tile_bytes = static_cast<int64_t>(packing_.tile());
-    const auto groups = ceil_div<int64_t>(slot_.columns(), kGroupColumns);
+    const auto groups = ceil_div<int64_t>(layout_.columns(), kGroupColumns);
     std::vector<uint8_t> encoded(row_bytes(type, groups * kGroupColumns));
-    const int64_t end_row = std::min((tile_row + 1) * kTileRows, slot_.rows());
+    const int64_t end_row = std::min((tile_row + 1) * kTileRows, layout_.rows());
     for (int64_t row = tile_row * kTileRows; row < end_row; ++row) {
       const std::vector<float> values = kept ? std::vector<float>() : row_values(row);
       if (!kept) encode_row(type, values.data(), std::ssize(values), encoded.data());
       const uint8_t* from = kept ? matrix_.row(source_row(row)) : encoded.data();
       for (int64_t index = 0; index < groups; ++index) {
         const int64_t source_group =
-            kept ? slot_.gguf_column(index * kGroupColumns) / kGroupColumns : index;
+            kept ? layout_.gguf_column(index * kGroupColumns) / kGroupColumns : index;
         CodedGroup group = stored_group(type, from, source_group);
         group.scale = as_bfloat(group.scale);
         group.zero = as_bfloat(group.zero);
-        if (!kept) choose_codes(group, &values[index * kGroupColumns], slot_.form);
+        if (!kept) choose_codes(group, &values[index * kGroupColumns], layout_.form);
         write_group(packing_.tile(), group, tiles + index / kTileGroups * tile_bytes,
                     static_cast<int>(row % kTileRows), static_cast<int>(index % kTileGroups));
       }
@@ -155,22 +157,23 @@ class Packer {
   }
 
   const Packing& packing_;
-  const q4nx::Slot& slot_;
+  const q4nx::TensorLayout& layout_;
   const Matrix& matrix_;
 };
 
 }  // namespace
 
 uint64_t Packing::bytes() const {
-  if (slot.tiled()) return slot.tiles_down() * slot.tiles_across() * static_cast<uint64_t>(tile());
-  return slot.rows() * slot.columns() * (slot.form == Form::kF32 ? 4 : 2);
+  if (layout.tiled())
+    return layout.tiles_down() * layout.tiles_across() * static_cast<uint64_t>(tile());
+  return layout.rows() * layout.columns() * (layout.form == Form::kF32 ? 4 : 2);
 }
 
 void pack(const Packing& packing, const std::function<void(std::span<const uint8_t>)>& sink) {
   const Packer packer(packing);
   const int64_t lines = packer.lines();
   const int64_t lines_per_task = std::max<int64_t>(
-      1, lines * kWeightsPerTask / (packing.slot.rows() * packing.slot.columns()));
+      1, lines * kWeightsPerTask / (packing.layout.rows() * packing.layout.columns()));
   const size_t threads = std::max(1U, std::thread::hardware_concurrency());
   std::deque<std::future<std::vector<uint8_t>>> tasks;
   for (int64_t next = 0; next < lines || !tasks.empty(); tasks.pop_front()) {

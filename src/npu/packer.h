@@ -6,21 +6,21 @@
 
 namespace onebit::npu {
 
-// A tensor of the Q4NX file (`slot`), and the GGUF tensor whose rows fill it.
+// A tensor of the Q4NX file (`layout`), and the GGUF tensor whose rows fill it.
 struct Packing {
-  q4nx::Slot slot;
+  q4nx::TensorLayout layout;
   const Tensor* source = nullptr;
-  // Maps a row of the slot to a row of `source`, where that fuses several tensors.
+  // Maps a row of the Q4NX tensor to a row of `source`, where that fuses several tensors.
   q4nx::Order source_row;
 
   q4nx::Tile tile() const {
-    return slot.form == q4nx::Form::kEightBit ? q4nx::Tile::kQ8 : q4nx::Tile::kQ4_1;
+    return layout.form == q4nx::Form::kEightBit ? q4nx::Tile::kQ8 : q4nx::Tile::kQ4_1;
   }
   uint64_t bytes() const;
 };
 
-// Passes the slot's bytes to `sink` in pieces. Throws, naming the tensor, for a number that is not
-// finite as BF16.
+// Passes the Q4NX tensor's bytes to `sink` in pieces. Throws, naming the tensor, for a number that
+// is not finite as BF16.
 void pack(const Packing& packing, const std::function<void(std::span<const uint8_t>)>& sink);
 
 }  // namespace onebit::npu

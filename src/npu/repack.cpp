@@ -16,7 +16,7 @@ namespace onebit::npu {
 namespace {
 
 namespace fs = std::filesystem;
-using q4nx::Slot;
+using q4nx::TensorLayout;
 
 // Tensors that some GGUFs store as one fused tensor, with the parts' rows concatenated in order.
 struct Fusion {
@@ -29,14 +29,17 @@ constexpr Fusion kFusions[] = {{"attn_qkv", {"attn_q", "attn_k", "attn_v"}},
                                {"ssm_beta_alpha", {"ssm_beta", "ssm_alpha"}},
                                {"ffn_gate_up_exps", {"ffn_gate_exps", "ffn_up_exps"}}};
 
-int64_t matrix_rows(const Slot& slot) { return slot.shape[slot.shape.size() == 1 ? 0 : 1]; }
+int64_t matrix_rows(const TensorLayout& layout) {
+  return layout.shape[layout.shape.size() == 1 ? 0 : 1];
+}
 
-// Finds the fused tensor that holds a slot's rows. Names are blk.N.STEM.SUFFIX.
-Packing find_fused(const ModelFile& model, const std::vector<Slot>& slots, const Slot& slot) {
-  const size_t end = slot.gguf_name.rfind('.');
-  const size_t start = slot.gguf_name.rfind('.', end - 1) + 1;
+// Finds the fused tensor that holds a Q4NX tensor's rows. Names are blk.N.STEM.SUFFIX.
+Packing find_fused(const ModelFile& model, const std::vector<TensorLayout>& layouts,
+                   const TensorLayout& layout) {
+  const size_t end = layout.gguf_name.rfind('.');
+  const size_t start = layout.gguf_name.rfind('.', end - 1) + 1;
   const auto renamed = [&](std::string_view stem) {
-    return std::string(slot.gguf_name).replace(start, end - start, stem);
+    return std::string(layout.gguf_name).replace(start, end - start, stem);
   };
   for (const Fusion& fusion : kFusions) {
     const Tensor* whole = model.find(renamed(fusion.whole));
@@ -44,42 +47,42 @@ Packing find_fused(const ModelFile& model, const std::vector<Slot>& slots, const
     std::optional<int64_t> first;
     int64_t total = 0;
     for (const std::string_view stem : fusion.parts) {
-      const auto part = std::ranges::find(slots, renamed(stem), &Slot::gguf_name);
-      if (part == slots.end()) continue;
-      if (part->gguf_name == slot.gguf_name) first = total;
+      const auto part = std::ranges::find(layouts, renamed(stem), &TensorLayout::gguf_name);
+      if (part == layouts.end()) continue;
+      if (part->gguf_name == layout.gguf_name) first = total;
       total += matrix_rows(*part);
     }
-    const int64_t own = matrix_rows(slot);
-    if (!first ||
-        whole->matrix.rows * whole->matrix.columns != slot.rows() / own * total * slot.columns())
+    const int64_t own = matrix_rows(layout);
+    if (!first || whole->matrix.rows * whole->matrix.columns !=
+                      layout.rows() / own * total * layout.columns())
       continue;
-    return {slot, whole, [own, total, offset = *first](int64_t row) {
+    return {layout, whole, [own, total, offset = *first](int64_t row) {
               const int64_t matrix = row / own;  // the expert, in a stack of them
               return matrix * total + offset + row % own;
             }};
   }
-  return {slot};
+  return {layout};
 }
 
-bool has_shape(const Tensor& tensor, const Slot& slot) {
-  return tensor.matrix.columns == slot.shape[0] &&
-         tensor.matrix.rows * tensor.matrix.columns == slot.rows() * slot.columns();
+bool has_shape(const Tensor& tensor, const TensorLayout& layout) {
+  return tensor.matrix.columns == layout.shape[0] &&
+         tensor.matrix.rows * tensor.matrix.columns == layout.rows() * layout.columns();
 }
 
 std::vector<Packing> match_tensors(const ModelFile& model, const q4nx::Config& config) {
-  const std::vector<Slot> slots = q4nx::list_slots(config.metadata);
+  const std::vector<TensorLayout> layouts = q4nx::list_layouts(config.metadata);
   std::vector<Packing> packings;
   std::set<const Tensor*> taken;
-  for (const Slot& slot : slots) {
-    Packing packing{slot, model.find(slot.gguf_name)};
-    if (packing.source == nullptr && slot.gguf_name == "output.weight")
+  for (const TensorLayout& layout : layouts) {
+    Packing packing{layout, model.find(layout.gguf_name)};
+    if (packing.source == nullptr && layout.gguf_name == "output.weight")
       packing.source = model.find("token_embd.weight");
-    if (packing.source == nullptr || !has_shape(*packing.source, slot))
-      packing = find_fused(model, slots, slot);
-    if (packing.source == nullptr && slot.optional) continue;
+    if (packing.source == nullptr || !has_shape(*packing.source, layout))
+      packing = find_fused(model, layouts, layout);
+    if (packing.source == nullptr && layout.optional) continue;
     if (packing.source == nullptr) {
       fail(ErrorCode::kUnsupported,
-           "Q4NX needs a tensor {} that this model does not have in that shape", slot.gguf_name);
+           "Q4NX needs a tensor {} that this model does not have in that shape", layout.gguf_name);
     }
     taken.insert(packing.source);
     packings.push_back(std::move(packing));
@@ -102,18 +105,18 @@ std::string make_header(const std::vector<Packing>& packings, bool flat_grid) {
   std::string json;
   uint64_t offset = 0;
   for (const Packing& packing : packings) {
-    const Slot& slot = packing.slot;
-    std::vector<int64_t> shape = slot.stored_shape();
-    if (slot.tiled() && flat_grid) shape = {shape[0] * shape[1]};
-    if (slot.tiled()) shape.push_back(static_cast<int64_t>(packing.tile()));
+    const TensorLayout& layout = packing.layout;
+    std::vector<int64_t> shape = layout.stored_shape();
+    if (layout.tiled() && flat_grid) shape = {shape[0] * shape[1]};
+    if (layout.tiled()) shape.push_back(static_cast<int64_t>(packing.tile()));
     std::string extents;
     for (const int64_t extent : shape)
       extents += (extents.empty() ? "" : ",") + std::to_string(extent);
     json += fmt::format(R"({}"{}":{{"dtype":"{}","shape":[{}],"data_offsets":[{},{}]}})",
-                        json.empty() ? "{" : ",", slot.name,
-                        slot.tiled()                    ? "I8"
-                        : slot.form == q4nx::Form::kF32 ? "F32"
-                                                        : "BF16",
+                        json.empty() ? "{" : ",", layout.name,
+                        layout.tiled()                    ? "I8"
+                        : layout.form == q4nx::Form::kF32 ? "F32"
+                                                          : "BF16",
                         extents, offset, offset + packing.bytes());
     offset += packing.bytes();
   }
@@ -148,7 +151,7 @@ uint64_t write_q4nx(const ModelFile& model, const fs::path& folder, const Progre
   std::vector<Packing> packings = match_tensors(model, config);
   // Widest types first, as in safetensors, so that each tensor is aligned for its type.
   std::ranges::sort(packings, {}, [](const Packing& each) {
-    return std::tuple(each.slot.tiled(), each.slot.form != q4nx::Form::kF32, each.slot.name);
+    return std::tuple(each.layout.tiled(), each.layout.form != q4nx::Form::kF32, each.layout.name);
   });
   TextFiles files = tokenizer_files(model.metadata);
   files["config.json"] = config_text;

@@ -40,7 +40,7 @@ class Lister {
         heads_(count("attention.head_count", kMaxCount)),
         matrices_(hybrid_ ? Form::kEightBit : Form::kFourBit) {}
 
-  std::vector<Slot> list() {
+  std::vector<TensorLayout> list() {
     const int64_t vocabulary = count("vocab_size", kMaxWidth);
     add("token_embd", "model.embed_tokens", {hidden_, vocabulary}, Form::kBF16);
     add("output_norm", "model.norm", {hidden_});
@@ -62,7 +62,7 @@ class Lister {
       const bool routed = given("expert_count") != 0 && layer >= given("leading_dense_block_count");
       routed ? experts() : feed_forward();
     }
-    return std::move(slots_);
+    return std::move(layouts_);
   }
 
  private:
@@ -84,13 +84,13 @@ class Lister {
   }
 
   // Adds a tensor of the current layer. Names get ".weight", except those of biases and ssm_a.
-  Slot& add(const std::string& gguf_name, const std::string& name, std::vector<int64_t> shape,
-            std::optional<Form> form = {}) {
+  TensorLayout& add(const std::string& gguf_name, const std::string& name,
+                    std::vector<int64_t> shape, std::optional<Form> form = {}) {
     const std::string suffix =
         gguf_name.ends_with(".bias") || gguf_name == "ssm_a" ? "" : ".weight";
     form = form.value_or(shape.size() == 1 ? Form::kBF16 : matrices_);
-    return slots_.emplace_back(
-        Slot{gguf_prefix_ + gguf_name + suffix, prefix_ + name + suffix, std::move(shape), *form});
+    return layouts_.emplace_back(TensorLayout{gguf_prefix_ + gguf_name + suffix,
+                                              prefix_ + name + suffix, std::move(shape), *form});
   }
 
   void attention() {
@@ -165,7 +165,7 @@ class Lister {
     add("ssm_a", "linear_attn.ssm_a", {heads}, Form::kF32).row_order = grouped(0, 1);
     add("ssm_dt.bias", "linear_attn.ssm_dt.bias", {heads}, Form::kF32).row_order = grouped(0, 1);
     add("ssm_norm", "linear_attn.ssm_norm", {size});
-    Slot& out = add("ssm_out", "linear_attn.ssm_out_proj", {inner, hidden_});
+    TensorLayout& out = add("ssm_out", "linear_attn.ssm_out_proj", {inner, hidden_});
     out.column_order = grouped(0, size);
     out.column_run = size;
   }
@@ -205,12 +205,12 @@ class Lister {
   const Form matrices_;
   std::string gguf_prefix_;
   std::string prefix_;
-  std::vector<Slot> slots_;
+  std::vector<TensorLayout> layouts_;
 };
 
 }  // namespace
 
-std::vector<int64_t> Slot::stored_shape() const {
+std::vector<int64_t> TensorLayout::stored_shape() const {
   if (tiled()) return {tiles_down(), tiles_across()};
   if (shape.size() == 1) return shape;
   return form == Form::kBF16Transposed ? std::vector{columns(), rows()}
@@ -221,6 +221,6 @@ bool is_hybrid(std::string_view architecture) { return architecture == "qwen35mo
 
 int64_t ffn_multiple(std::string_view architecture) { return architecture == "qwen2" ? 512 : 1; }
 
-std::vector<Slot> list_slots(const Metadata& metadata) { return Lister(metadata).list(); }
+std::vector<TensorLayout> list_layouts(const Metadata& metadata) { return Lister(metadata).list(); }
 
 }  // namespace onebit::q4nx

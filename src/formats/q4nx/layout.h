@@ -13,7 +13,7 @@ enum class Form { kFourBit, kEightBit, kBF16, kBF16Transposed, kF32 };
 using Order = std::function<int64_t(int64_t)>;
 
 // One tensor of the file, and the GGUF tensor that it holds.
-struct Slot {
+struct TensorLayout {
   std::string gguf_name;
   std::string name;
   std::vector<int64_t> shape;  // the shape in GGUF, row length first
@@ -49,6 +49,6 @@ bool is_hybrid(std::string_view architecture);
 int64_t ffn_multiple(std::string_view architecture);
 
 // Lists the tensors of a model with this Config::metadata. The embedding comes first.
-std::vector<Slot> list_slots(const Metadata& metadata);
+std::vector<TensorLayout> list_layouts(const Metadata& metadata);
 
 }  // namespace onebit::q4nx

@@ -20,20 +20,20 @@ std::vector<int64_t> invert(const Order& order, int64_t count) {
   return stored;
 }
 
-class SlotReader {
+class TensorReader {
  public:
-  SlotReader(ModelFile& model, const Slot& slot, const Safetensor& stored)
-      : model_(model), slot_(slot), stored_(stored) {}
+  TensorReader(ModelFile& model, const TensorLayout& layout, const Safetensor& stored)
+      : model_(model), layout_(layout), stored_(stored) {}
 
   void read_floats() const {
-    if (stored_.shape != slot_.stored_shape() ||
+    if (stored_.shape != layout_.stored_shape() ||
         (stored_.dtype != "BF16" && stored_.dtype != "F32")) {
-      damaged(fmt::format("BF16 or F32 {}", shape_text(slot_.stored_shape())));
+      damaged(fmt::format("BF16 or F32 {}", shape_text(layout_.stored_shape())));
     }
     const Matrix flat{stored_.dtype == "F32" ? Type::kF32 : Type::kBF16, 1, 1,
                       stored_.bytes.data()};
-    if (slot_.form == Form::kBF16 && slot_.shape.size() > 1) {
-      add_tensor(model_, slot_.gguf_name, slot_.shape, flat.type).matrix.data = flat.data;
+    if (layout_.form == Form::kBF16 && layout_.shape.size() > 1) {
+      add_tensor(model_, layout_.gguf_name, layout_.shape, flat.type).matrix.data = flat.data;
       return;
     }
     const auto value = [&](int64_t index) {
@@ -41,30 +41,30 @@ class SlotReader {
       return flat.type == Type::kF32 ? load_unaligned<float>(at)
                                      : bfloat_to_float(load_unaligned<uint16_t>(at));
     };
-    const std::vector<int64_t> rows = invert(slot_.row_order, slot_.rows());
-    const bool vector = slot_.shape.size() == 1;
-    fill_from_floats(model_, add_tensor(model_, slot_.gguf_name, slot_.shape, Type::kF32),
+    const std::vector<int64_t> rows = invert(layout_.row_order, layout_.rows());
+    const bool vector = layout_.shape.size() == 1;
+    fill_from_floats(model_, add_tensor(model_, layout_.gguf_name, layout_.shape, Type::kF32),
                      [&](int64_t row, float* out) {
-                       for (int64_t i = 0; i < slot_.shape[0]; ++i)
-                         out[i] = value(vector ? rows[i] : i * slot_.rows() + rows[row]);
+                       for (int64_t i = 0; i < layout_.shape[0]; ++i)
+                         out[i] = value(vector ? rows[i] : i * layout_.rows() + rows[row]);
                      });
   }
 
   void read_tiles(Unpack unpack, bool ours) {
     const Tile kind = checked_kind();
-    const bool grouped = slot_.keeps_groups() && kind != Tile::kTernary;
-    const bool two_bit = kind == Tile::kTernary && slot_.columns() % 128 == 0 &&
-                         (!slot_.column_order || slot_.column_run % 128 == 0);
+    const bool grouped = layout_.keeps_groups() && kind != Tile::kTernary;
+    const bool two_bit = kind == Tile::kTernary && layout_.columns() % 128 == 0 &&
+                         (!layout_.column_order || layout_.column_run % 128 == 0);
     const Type type = two_bit             ? Type::kPQ2_0
                       : !grouped          ? Type::kF32
                       : kind == Tile::kQ8 ? Type::kQ8_0
                                           : Type::kQ4_1;
-    Tensor& tensor = add_tensor(model_, slot_.gguf_name, slot_.shape, type);
-    if (unpack == Unpack::kShapesOnly && !slot_.gguf_name.ends_with("attn_kv_b.weight")) return;
+    Tensor& tensor = add_tensor(model_, layout_.gguf_name, layout_.shape, type);
+    if (unpack == Unpack::kShapesOnly && !layout_.gguf_name.ends_with("attn_kv_b.weight")) return;
 
     signed_codes_ = !ours && kind == Tile::kQ4_1 && has_no_zeros();
-    const std::vector<int64_t> rows = invert(slot_.row_order, slot_.rows());
-    const std::vector<int64_t> columns = invert(slot_.column_order, slot_.columns());
+    const std::vector<int64_t> rows = invert(layout_.row_order, layout_.rows());
+    const std::vector<int64_t> columns = invert(layout_.column_order, layout_.columns());
     if (grouped) {
       return fill_from_groups(model_, tensor, [&](int64_t row, int64_t index) {
         return group(kind, rows[row], columns[index * kGroupColumns] / kGroupColumns);
@@ -72,9 +72,9 @@ class SlotReader {
     }
     fill_from_floats(model_, tensor, [&](int64_t row, float* out) {
       CodedGroup current;
-      for (int64_t i = 0; i < slot_.columns(); ++i) {
+      for (int64_t i = 0; i < layout_.columns(); ++i) {
         if (i % kGroupColumns == 0) current = group(kind, rows[row], i / kGroupColumns);
-        out[slot_.gguf_column(i)] = current.weight(i % kGroupColumns);
+        out[layout_.gguf_column(i)] = current.weight(i % kGroupColumns);
       }
     });
   }
@@ -82,15 +82,15 @@ class SlotReader {
  private:
   [[noreturn]] void damaged(const std::string& expected) const {
     fail(ErrorCode::kBadInput, "{}: tensor {} is {} {}, where config.json calls for {}",
-         model_.path, slot_.name, stored_.dtype, shape_text(stored_.shape), expected);
+         model_.path, layout_.name, stored_.dtype, shape_text(stored_.shape), expected);
   }
 
   // Checks the stored shape, whose grid of tiles has one dimension or two, and returns the kind of
   // tile.
   Tile checked_kind() const {
     const std::vector<int64_t>& shape = stored_.shape;
-    const int64_t down = slot_.tiles_down();
-    const int64_t across = slot_.tiles_across();
+    const int64_t down = layout_.tiles_down();
+    const int64_t across = layout_.tiles_across();
     const bool counted = (shape.size() == 2 && shape[0] == down * across) ||
                          (shape.size() == 3 && shape[0] == down && shape[1] == across);
     if (!counted || (stored_.dtype != "I8" && stored_.dtype != "U8"))
@@ -98,13 +98,13 @@ class SlotReader {
     for (const Tile kind :
          {Tile::kTernary, Tile::kQ4_K, Tile::kQ4_1, Tile::kQ4_1Floats, Tile::kQ8}) {
       if (shape.back() != static_cast<int64_t>(kind)) continue;
-      if (kind != Tile::kQ8 || slot_.form == Form::kEightBit) return kind;
+      if (kind != Tile::kQ8 || layout_.form == Form::kEightBit) return kind;
       fail(ErrorCode::kUnsupported,
            "{}: tensor {} has 8-bit tiles, and nothing tells which of their two orders it uses",
-           model_.path, slot_.name);
+           model_.path, layout_.name);
     }
     fail(ErrorCode::kUnsupported, "{}: tensor {} has tiles of {} bytes, an unknown kind",
-         model_.path, slot_.name, shape.back());
+         model_.path, layout_.name, shape.back());
   }
 
   // FastFlowLM's converter writes Q4_0 as tiles of Q4_1 whose codes are signed and whose zeros are
@@ -117,13 +117,13 @@ class SlotReader {
   }
 
   CodedGroup group(Tile kind, int64_t row, int64_t index) const {
-    const int64_t tile = row / kTileRows * slot_.tiles_across() + index / kTileGroups;
+    const int64_t tile = row / kTileRows * layout_.tiles_across() + index / kTileGroups;
     CodedGroup result =
         read_group(kind, &stored_.bytes[tile * static_cast<int64_t>(kind)],
                    static_cast<int>(row % kTileRows), static_cast<int>(index % kTileGroups));
     if (kind == Tile::kTernary && std::ranges::count(result.codes, 2) > 0) {
       fail(ErrorCode::kBadInput, "{} is damaged: tensor {} has the reserved ternary code",
-           model_.path, slot_.name);
+           model_.path, layout_.name);
     }
     if (signed_codes_) {
       for (int8_t& code : result.codes) code ^= 8;
@@ -133,7 +133,7 @@ class SlotReader {
   }
 
   ModelFile& model_;
-  const Slot& slot_;
+  const TensorLayout& layout_;
   const Safetensor& stored_;
   bool signed_codes_ = false;
 };
@@ -147,23 +147,23 @@ bool is_q4nx_folder(const std::string& path) {
 
 ModelFile parse_q4nx(std::span<const uint8_t> weights, Config config, const std::string& name,
                      Unpack unpack) {
-  std::vector<Slot> slots;
+  std::vector<TensorLayout> layouts;
   try {
-    slots = list_slots(config.metadata);
+    layouts = list_layouts(config.metadata);
   } catch (const Error& error) {
     fail(error.code(), "{}/config.json: {}", name, error.what());
   }
   std::map<std::string, Safetensor> stored =
       parse_safetensors(weights, fmt::format("{}/{}", name, kQ4nxWeights));
   ModelFile model{name, std::move(config.metadata)};
-  for (const Slot& slot : slots) {
-    const auto found = stored.extract(slot.name);
-    if (found.empty() && !slot.optional)
-      fail(ErrorCode::kBadInput, "{} lacks tensor {}", name, slot.name);
+  for (const TensorLayout& layout : layouts) {
+    const auto found = stored.extract(layout.name);
+    if (found.empty() && !layout.optional)
+      fail(ErrorCode::kBadInput, "{} lacks tensor {}", name, layout.name);
     // A vector that is computed from config.json is more exact than its BF16 copy in the file.
-    if (found.empty() || config.vectors.contains(slot.gguf_name)) continue;
-    SlotReader reader(model, slot, found.mapped());
-    slot.tiled() ? reader.read_tiles(unpack, config.ours) : reader.read_floats();
+    if (found.empty() || config.vectors.contains(layout.gguf_name)) continue;
+    TensorReader reader(model, layout, found.mapped());
+    layout.tiled() ? reader.read_tiles(unpack, config.ours) : reader.read_floats();
   }
   if (!stored.empty()) {
     fail(ErrorCode::kUnsupported, "{}: tensor {} has no place in this architecture", name,
