@@ -481,7 +481,7 @@ class Compiler {
                         std::vector<KeyClass> classes, bool top) {
     const uint32_t min_members = shape.size.first > shape.required.size() ? shape.size.first : 0;
     if (min_members > shape.required.size() + 1 &&
-        !classes.empty()) {  // unlisted keys could repeat, and then count once
+        !classes.empty()) {  // a repeated unlisted key would count only once
       if (keys.size() >= min_members) {
         classes.clear();
       } else {

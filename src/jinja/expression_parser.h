@@ -49,7 +49,7 @@ class ExpressionParser {
   [[noreturn]] void unexpected(std::string_view wanted) const;
 
   Node expression(bool conditional = true);
-  Node tuple(bool conditional = true);  // or one expression, if no comma follows it
+  Node tuple(bool conditional = true);  // returns a lone expression if no comma follows
   Node filter(Node input);              // call it once the '|' is consumed
 
  private:

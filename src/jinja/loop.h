@@ -12,7 +12,7 @@ namespace onebit::jinja {
 // look-ahead such as loop.last, reaches it.
 class LoopState {
  public:
-  using Filter = std::function<bool(const Value&)>;  // may be empty
+  using Filter = std::function<bool(const Value&)>;  // the loop's `if`; empty if it has none
 
   LoopState(const Value& items, Filter filter);
   LoopState(const LoopState&) = delete;

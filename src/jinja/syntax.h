@@ -11,7 +11,7 @@
 
 namespace onebit::jinja {
 
-constexpr int kMaxSourceNesting = 100;  // brackets and blocks inside one another
+constexpr int kMaxSourceNesting = 100;  // the nesting limit for brackets and blocks
 constexpr int kMaxTreeHeight = 300;     // each operator of a chain such as a + b + c adds one
 
 // Each comment gives Node::value after "=", and then the node's children. "?" marks a child that
@@ -88,9 +88,9 @@ struct Node {
   std::vector<Node> children;
 
   // Filled in by resolve().
-  SlotRef slot_ref;                  // kLoad, kStore, kParameter
-  const Builtin* builtin = nullptr;  // kFilter, kTest
-  std::vector<Slot> slots;           // kScope
+  SlotRef slot_ref;                  // for kLoad, kStore and kParameter
+  const Builtin* builtin = nullptr;  // for kFilter and kTest
+  std::vector<Slot> slots;           // for kScope: its variables
 
   bool present() const { return kind != NodeKind::kAbsent; }
 };

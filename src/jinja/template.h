@@ -18,7 +18,7 @@
 namespace onebit::jinja {
 
 constexpr size_t kMaxSourceBytes = size_t{1} << 20;
-constexpr int kMaxValueDepth = 100;  // lists and dicts inside one another
+constexpr int kMaxValueDepth = 100;  // the nesting limit for lists and dicts
 
 struct Variable {
   std::string_view name;
