@@ -349,7 +349,7 @@ ParsedRequest Routes::parse(HttpRequest& request) {
   const auto kept = std::make_shared<HttpRequest>(request);
   kept->body_charge = std::shared_ptr<void>(
       &parsed_bytes_, [bytes](std::atomic<size_t>* total) { *total -= bytes; });
-  if ((parsed_bytes_ += bytes) > kMaxParsedBytes && bytes > 0) {
+  if (parsed_bytes_.fetch_add(bytes) + bytes > kMaxParsedBytes && bytes > 0) {
     throw ApiError(503, fmt::format("the JSON of open requests fills the limit of {}",
                                     format_bytes(kMaxParsedBytes)));
   }

@@ -22,5 +22,9 @@ def test_config_version_1(build, tiny_gguf, tmp_path):
         assert server.call("/apply-template", {"model": "default", "messages": user("Hi")})["prompt"] == "[Hi]"
         routed = server.fetch("/v1/chat/completions", {"model": "auto", "messages": user("x" * 20), "max_tokens": 1})
         assert routed.headers["X-Onebit-Route"].startswith("class=long_document; confidence=1.00; model=main@cpu")
-        own = {"model": "small", "messages": user("Hi"), "tools": [{"type": "function", "function": {"name": "delegate"}}]}
+        own = {
+            "model": "small",
+            "messages": user("Hi"),
+            "tools": [{"type": "function", "function": {"name": "delegate"}}],
+        }
         assert "project manager" in server.call("/v1/chat/completions", own, status=400)["message"]
