@@ -76,8 +76,8 @@ onebit_options read_options(const onebit_options* given) {
   return given != nullptr ? read_struct(*given, "onebit_options") : default_options();
 }
 
-LoadOptions load_options(const onebit_load_options* given) {
-  LoadOptions made;
+LoadOptions load_options(const char* path, const onebit_load_options* given) {
+  LoadOptions made{.model = {.model = &required(path, "path")}};
   if (given == nullptr) return made;
   const onebit_load_options options = read_struct(*given, "onebit_load_options");
   if (options.device != nullptr) made.model.device.device = options.device;

@@ -38,7 +38,7 @@ void write_struct(Struct* to, size_t size, Struct from) {
 
 onebit_options default_options();
 onebit_options read_options(const onebit_options* given);
-LoadOptions load_options(const onebit_load_options* given);
+LoadOptions load_options(const char* path, const onebit_load_options* given);
 
 Request make_request(const onebit_options& options, const SamplingOptions& defaults);
 OutputFormat output_format(const onebit_options& options);

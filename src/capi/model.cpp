@@ -10,15 +10,10 @@ namespace {
 
 constexpr size_t kTextsAtOnce = 256;  // bounds the tokens in memory, however many texts there are
 
-runtime::ModelOptions with_path(runtime::ModelOptions options, const std::string& path) {
-  options.model = path;
-  return options;
-}
-
 }  // namespace
 
-LoadedModel::LoadedModel(const std::string& path, const LoadOptions& options)
-    : runtime_(with_path(options.model, path)),
+LoadedModel::LoadedModel(const LoadOptions& options)
+    : runtime_(options.model),
       name(model().file.metadata.string("general.name").value_or("")),
       device(fmt::format("{}, {}", runtime_.device().name, runtime_.device().description)),
       sampling(model_sampling_defaults(model().file.metadata)),

@@ -16,9 +16,9 @@
 namespace onebit::capi {
 
 struct LoadOptions {
-  runtime::ModelOptions model;  // all but the model's path
-  int max_context = 0;          // a ceiling on the default context; 0 for none
-  std::string chat_template;    // empty for the model's own
+  runtime::ModelOptions model;
+  int max_context = 0;        // a ceiling on the default context; 0 for none
+  std::string chat_template;  // empty for the model's own
 };
 
 // Its functions throw on failure. Only the const ones and `cancelled` are thread-safe.
@@ -26,7 +26,7 @@ class LoadedModel {
   runtime::Runtime runtime_;  // first, since the constants below are read from it
 
  public:
-  LoadedModel(const std::string& path, const LoadOptions& options);
+  explicit LoadedModel(const LoadOptions& options);
 
   const std::string name;          // general.name, or empty
   const std::string device;        // such as "cpu, avx2 kernels, 8 threads"

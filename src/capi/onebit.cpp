@@ -183,7 +183,7 @@ onebit_status onebit_load(const char* path, const onebit_load_options* options,
                           onebit_model** model) {
   return guarded([&] {
     required(model, "model") = nullptr;
-    *model = new onebit_model(&required(path, "path"), load_options(options));
+    *model = new onebit_model(load_options(path, options));
   });
 }
 

@@ -13,7 +13,6 @@ namespace {
 
 using Json = nlohmann::ordered_json;
 
-constexpr size_t kMaxSystemBytes = size_t{16} << 20;
 constexpr size_t kMaxGrammarBytes = size_t{4} << 20;
 
 // Logs the speed, and a warning if a limit cut the answer short.
@@ -70,9 +69,10 @@ void print_reply_as_json(Engine& engine, Request request, const PreparedChat& pr
   log_outcome(outcome, prepared);
 }
 
-PreparedChat prepare(const Model& model, const std::string& text,
+PreparedChat prepare(const runtime::Runtime& runtime, const std::string& text,
                      const GenerationOptions& generation, bool raw) {
-  Conversation conversation = start_conversation(generation);
+  const Model& model = runtime.model();
+  Conversation conversation = start_conversation(runtime, generation);
   if (!raw) {
     conversation.turns.push_back({Role::kUser, text});
     return open_chat_format(model, generation).prepare(conversation);
@@ -106,11 +106,11 @@ ChatFormat open_chat_format(const Model& model, const GenerationOptions& options
       model.file.metadata, model.tokenizer, source, {.template_kwargs = options.template_kwargs}};
 }
 
-Conversation start_conversation(const GenerationOptions& options) {
+Conversation start_conversation(const runtime::Runtime& runtime, const GenerationOptions& options) {
   Conversation conversation{.output = output_format(options)};
   const std::optional<std::string> system =
-      options.system_file.empty() ? options.system
-                                  : read_plain_text(options.system_file, kMaxSystemBytes);
+      options.system_file.empty() ? options.system : read_message(options.system_file);
+  if (system) runtime.require_prompt_fits(*system);
   if (system) conversation.turns.push_back({Role::kSystem, *system});
   if (options.reasoning_budget >= 0) conversation.thinking.budget = options.reasoning_budget;
   conversation.split_reasoning = conversation.output.kind != OutputFormat::Kind::kText;
@@ -148,7 +148,7 @@ Reply stream_reply(Engine& engine, const Request& request, const PreparedChat& p
 
 void answer_prompt(const runtime::Runtime& runtime, const std::string& text,
                    const GenerationOptions& generation, const RunOptions& options) {
-  const PreparedChat prepared = prepare(runtime.model(), text, generation, options.raw);
+  const PreparedChat prepared = prepare(runtime, text, generation, options.raw);
   const Request request = make_request(runtime.model(), generation);
   const auto engine = runtime.load();
   if (options.json) {

@@ -19,7 +19,7 @@ ChatFormat open_chat_format(const Model& model, const GenerationOptions& options
 
 // A conversation that holds only the system message, if there is one. With a grammar or a schema,
 // reasoning is split from the answer, so that standard output gets the answer alone.
-Conversation start_conversation(const GenerationOptions& options);
+Conversation start_conversation(const runtime::Runtime& runtime, const GenerationOptions& options);
 
 // The sampling settings and limits of a request. Its prompt is left empty.
 Request make_request(const Model& model, const GenerationOptions& options);

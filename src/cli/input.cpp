@@ -134,6 +134,14 @@ bool names_stdin(const std::string& path) {
   return path == "-" || std::filesystem::equivalent(path, os::path_of(stdin), unknown);
 }
 
+// Editors differ in how they end a file, which must not change a message's tokens.
+void drop_final_line_ends(std::string& text) { text.erase(text.find_last_not_of('\n') + 1); }
+
+void warn_if_empty(const std::string& text, const std::string& path) {
+  if (text.empty() && path != "-")
+    log_warning(fmt::format("{} is empty", printable(path, kMaxPathShown)));
+}
+
 void append_paragraph(std::string_view paragraph, std::string& text) {
   if (paragraph.empty()) return;
   while (!text.empty() && !text.ends_with("\n\n")) text += '\n';
@@ -155,8 +163,8 @@ std::string read_prompt(const PromptOptions& options, PromptStyle style, const L
     };
     std::string text = read_document(path, check ? LengthCheck(check_with_earlier_parts) : check);
     if (style != PromptStyle::kExact) text = with_unix_line_ends(text);
-    if (text.empty() && path != "-")
-      log_warning(fmt::format("{} is empty", printable(path, kMaxPathShown)));
+    if (style == PromptStyle::kMessage) drop_final_line_ends(text);
+    warn_if_empty(text, path);
     append_paragraph(headed ? fmt::format("File {}:\n{}", path, text) : text, prompt);
   };
   if (has_pipe && std::ranges::none_of(options.files, names_stdin)) {
@@ -169,6 +177,13 @@ std::string read_prompt(const PromptOptions& options, PromptStyle style, const L
   append_paragraph(options.text.value_or(""), prompt);
   if (check && prompt.size() >= kFirstCheckBytes) check(prompt);
   return prompt;
+}
+
+std::string read_message(const std::string& path) {
+  std::string text = read_plain_text(path, kMaxPromptBytes);
+  drop_final_line_ends(text);
+  warn_if_empty(text, path);
+  return text;
 }
 
 std::string read_plain_text(const std::string& path, size_t max_bytes) {

@@ -20,9 +20,11 @@ struct PromptOptions {
 };
 
 enum class PromptStyle {
-  kMessage,  // line ends become \n, and each of several files is headed by its name
-  kPlain,    // line ends become \n
-  kExact,    // line ends are kept
+  // Line ends become \n, those that end a file are dropped, and each of several files is headed by
+  // its name.
+  kMessage,
+  kPlain,  // line ends become \n
+  kExact,  // line ends are kept
 };
 
 // Throws if a text that begins with `start` is too long. It is called on ever longer starts of a
@@ -34,6 +36,9 @@ using LengthCheck = std::function<void(std::string_view start)>;
 // takes.
 std::string read_prompt(const PromptOptions& options, PromptStyle style,
                         const LengthCheck& check = {});
+
+// A file that holds one chat message: plain text, without the line ends that end the file.
+std::string read_message(const std::string& path);
 
 // A plain text file such as a template, a grammar or a CSV, with \n for every line end. "-" is
 // standard input. Throws if it is longer than `max_bytes`.

@@ -16,21 +16,27 @@ int EncodedQuestion::length() const {
 }
 
 // White space at the end of the context is scored as part of each choice.
-EncodedQuestion encode_question(const Tokenizer& tokenizer, const Question& question,
-                                bool add_bos) {
+EncodedQuestion encode_question(const Tokenizer& tokenizer, const Question& question, bool add_bos,
+                                int max_tokens) {
+  const bool has_bos = add_bos && tokenizer.adds_bos();
+  const auto room = static_cast<size_t>(max_tokens - (has_bos ? 1 : 0));
+  const auto encode = [&](std::string_view text) {
+    std::vector<Token> encoded = tokenizer.encode(text, {.max_tokens = room});
+    if (encoded.size() <= room) return encoded;
+    fail(ErrorCode::kBadInput, "line {}: the question takes more than the context of {} tokens",
+         question.line, max_tokens);
+  };
   const std::string& context = question.context;
-  EncodedQuestion tokens{
-      tokenizer.encode(context.substr(0, context.find_last_not_of(" \t\n") + 1))};
+  EncodedQuestion tokens{encode(context.substr(0, context.find_last_not_of(" \t\n") + 1))};
   for (const std::string& choice : question.choices) {
-    const std::vector<Token> whole = tokenizer.encode(fmt::format("{} {}", context, choice));
+    const std::vector<Token> whole = encode(fmt::format("{} {}", context, choice));
     if (tokens.context.empty() || whole.size() <= tokens.context.size()) {
       fail(ErrorCode::kBadInput, "line {}: the question, or a choice, has no tokens of its own",
            question.line);
     }
     tokens.choices.emplace_back(whole.begin() + std::ssize(tokens.context), whole.end());
   }
-  if (add_bos && tokenizer.adds_bos())
-    tokens.context.insert(tokens.context.begin(), *tokenizer.bos());
+  if (has_bos) tokens.context.insert(tokens.context.begin(), *tokenizer.bos());
   return tokens;
 }
 

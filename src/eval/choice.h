@@ -17,7 +17,9 @@ struct EncodedQuestion {
   int length() const;  // tokens of the context and the longest choice
 };
 
-EncodedQuestion encode_question(const Tokenizer& tokenizer, const Question& question, bool add_bos);
+// Throws, naming the question's line, if it is longer than `max_tokens`.
+EncodedQuestion encode_question(const Tokenizer& tokenizer, const Question& question, bool add_bos,
+                                int max_tokens);
 
 struct Answer {
   std::vector<double> log_likelihoods;

@@ -71,8 +71,10 @@ std::vector<Token> prompt_for(const NeedleTrial& trial, const Tokenizer& tokeniz
 std::vector<NeedleTrial> find_needles(Engine& engine, const Tokenizer& tokenizer,
                                       const NeedleOptions& options, const OnProgress& progress) {
   std::mt19937_64 random(options.seed);
+  const auto longest = static_cast<size_t>(std::ranges::max(options.lengths));
   const std::vector<Token> filler =
-      tokenizer.encode(options.haystack.empty() ? made_up_sentences(random) : options.haystack);
+      tokenizer.encode(options.haystack.empty() ? made_up_sentences(random) : options.haystack,
+                       {.max_tokens = longest});
   if (filler.empty()) fail(ErrorCode::kBadInput, "the text has no tokens");
   std::vector<NeedleTrial> trials;
   uint64_t total = 0;

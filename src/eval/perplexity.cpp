@@ -77,7 +77,8 @@ Windows cut_windows(const Tokenizer& tokenizer, std::string_view text, int lengt
   if (length < 4)
     fail(ErrorCode::kUsage, "a window of {} tokens is too short; the minimum is 4", length);
   if (text.ends_with('\n')) text.remove_suffix(1);
-  const std::vector<Token> tokens = tokenizer.encode(text, {.add_bos = true});
+  const uint64_t wanted = max_windows > 0 ? uint64_t{1} * max_windows * length : kNoTokenLimit;
+  const std::vector<Token> tokens = tokenizer.encode(text, {.add_bos = true, .max_tokens = wanted});
   Windows windows;
   for (auto at = tokens.begin();
        tokens.end() - at >= length && (max_windows <= 0 || std::ssize(windows) < max_windows);

@@ -18,12 +18,7 @@ using Strings = std::vector<std::string>;
 
 constexpr size_t kMaxChoices = 26;
 
-std::string stripped(std::string_view text) {
-  const size_t begin = text.find_first_not_of(" \t\n");
-  return std::string(begin == std::string_view::npos
-                         ? ""
-                         : text.substr(begin, text.find_last_not_of(" \t\n") + 1 - begin));
-}
+std::string stripped(std::string_view text) { return std::string(trim_end(trim_start(text))); }
 
 std::string lower_ascii(std::string text) {
   for (char& c : text) c = c >= 'A' && c <= 'Z' ? static_cast<char>(c + 32) : c;
@@ -266,15 +261,9 @@ std::vector<Question> from_json_lines(std::string_view text) {
 
 std::string column_name(const std::string& cell) { return lower_ascii(stripped(cell)); }
 
-bool is_header(const CsvRow& row) {
-  bool has_question = false;
-  bool has_answer = false;
-  for (const std::string& cell : row.cells) {
-    const std::string name = column_name(cell);
-    has_question |= name == "question" || name == "ctx" || name == "ctx_a";
-    has_answer |= name.starts_with("answer") || name == "label";
-  }
-  return has_question && has_answer;
+// Whether a row has a cell that spells one of these column names.
+bool names_any(const CsvRow& row, const Strings& names) {
+  return std::ranges::find_first_of(row.cells, names, {}, column_name) != row.cells.end();
 }
 
 // The columns of a CSV. The default is MMLU's, whose own files have no header.
@@ -330,10 +319,16 @@ std::string subject_of(const std::string& path) {
 std::vector<Question> from_csv(std::string_view text, const std::string& path) {
   const std::vector<CsvRow> rows = parse_csv(text);
   Columns columns{.subject = subject_of(path)};
+  // "answer,question,a,b,c,d" would pass for a question too, but for its columns a and b.
+  const auto is_header = [&](const CsvRow& each) {
+    return names_any(each, {"question", "ctx", "ctx_a"}) &&
+           names_any(each, {"answer", "answerkey", "label"}) &&
+           (!columns.is_question(each.cells) || (names_any(each, {"a"}) && names_any(each, {"b"})));
+  };
   // A title may stand above the header, but a question may not: that file has no header.
   auto row = std::ranges::find_if(
       rows, [&](const CsvRow& each) { return is_header(each) || columns.is_question(each.cells); });
-  if (row != rows.end() && !columns.is_question(row->cells)) {
+  if (row != rows.end() && is_header(*row)) {
     if (row != rows.begin()) {
       log_info(fmt::format("{}: the header is on line {}; what is above it is left out", path,
                            row->line));
@@ -360,10 +355,6 @@ std::vector<Question> from_csv(std::string_view text, const std::string& path) {
 
 std::vector<Question> parse_questions(std::string_view text, const std::string& path) {
   try {
-    if (const size_t valid = valid_prefix(text); valid < text.size()) {
-      fail(ErrorCode::kBadInput, "line {}: it is not UTF-8; save the file as UTF-8",
-           std::ranges::count(text.substr(0, valid), '\n') + 1);
-    }
     const std::string start = stripped(text.substr(0, 4096));
     const bool json = start.starts_with('{') || path.ends_with(".json") || path.ends_with(".jsonl");
     std::vector<Question> questions = json ? from_json_lines(text) : from_csv(text, path);

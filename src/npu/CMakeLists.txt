@@ -5,5 +5,5 @@ if(NOT ONEBIT_NPU)
 endif()
 onebit_library(npu
   SOURCES ${sources}
-  USES onebit_engine onebit_hub
+  USES onebit_hub onebit_runtime
   PRIVATE nlohmann_json::nlohmann_json Threads::Threads)

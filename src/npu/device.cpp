@@ -31,7 +31,8 @@ MemoryNeeds estimate_memory(const Program& program, int context) {
 
 }  // namespace
 
-Device::Device(Options options) : options_(std::move(options)), machine_(diagnose(options_)) {
+Device::Device(Options options, ProgressFn progress)
+    : options_(std::move(options)), machine_(diagnose(options_)), progress_(std::move(progress)) {
   std::string faults;
   for (const Finding& finding : machine_.findings) {
     if (!finding.remedy.empty())
@@ -68,8 +69,7 @@ Plan Device::plan(const ModelProgram& model, const PlanOptions& options) const {
           .kernels = std::vector<std::string>(model.program.nodes.size(), "the runtime's own")};
 }
 
-std::unique_ptr<Engine> Device::start(const Model& model, const PlanOptions& options,
-                                      const ProgressFn& progress) const {
+std::unique_ptr<Engine> Device::load(const Model& model, const PlanOptions& options) {
   const StateOptions& state = options.state;
   // Lookup drafting is on by default and affects only speed, so it is dropped rather than refused.
   if (options.speculation.kind > Speculation::Kind::kLookup || !state.cache_folder.empty() ||
@@ -96,7 +96,7 @@ std::unique_ptr<Engine> Device::start(const Model& model, const PlanOptions& opt
   log_info(fmt::format(
       "context: {} tokens; the runtime has no min-p, and keeps no prefix between requests",
       limits.context));
-  return make_npu_engine(model, machine_, twin, limits, options_.timeout, progress);
+  return make_npu_engine(model, machine_, twin, limits, options_.timeout, progress_);
 }
 
 ModelFile open_model_file(const std::string& path, const std::string& tokenizer_path) {

@@ -34,8 +34,8 @@ class Device {
   // Reads no weight. The plan may not fit.
   virtual Plan plan(const ModelProgram& graph, const PlanOptions& options) const = 0;
   virtual std::unique_ptr<Engine> load(const Model& model, const PlanOptions& options) = 0;
-  // For measuring the device. The NPU cannot be measured, since its runtime takes whole models.
-  virtual Backend& backend() = 0;
+  // Null for the NPU, whose vendor's runtime takes whole models and not programs.
+  virtual Backend* backend() { return nullptr; }
 };
 
 // The parts of loading that need code which the C API and the browser build do not link: the Hub

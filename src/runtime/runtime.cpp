@@ -94,7 +94,7 @@ class BackendDevice final : public Device {
       : backend_(open_device(options)), platform_(std::move(platform)) {}
 
   DeviceInfo info() const override { return backend_->info(); }
-  Backend& backend() override { return *backend_; }
+  Backend* backend() override { return backend_.get(); }
   Plan plan(const ModelProgram& graph, const PlanOptions& options) const override {
     return make_plan(graph, *backend_, options);
   }

@@ -32,7 +32,7 @@ class Runtime {
 
   const Model& model() const { return model_; }
   DeviceInfo device() const { return device_->info(); }
-  Backend& backend() const { return device_->backend(); }
+  Backend* backend() const { return device_->backend(); }  // null for the NPU
 
   // The plan for `plan_options` and the memory that is free now. It may not fit.
   Plan plan() const { return device_->plan(model_.graph, plan_options); }

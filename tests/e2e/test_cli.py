@@ -96,6 +96,8 @@ def test_a_full_context_is_announced_and_a_long_prompt_refused(onebit, tiny_gguf
         (["--top-p", "2"], 2, "top"),
         (["--device", "abacus"], 2, "abacus"),
         (["--logit-bias", "7"], 2, "--logit-bias"),
+        (["--json-schema-file", ""], 2, "--json-schema-file"),
+        (["--system-prompt-file", ""], 2, "--system-prompt-file"),
         (["--no-such-flag"], 2, "--no-such-flag"),
         (["--device", "CUDA63"], 1, "GPU"),
         (["--isa", "mmx"], 1, "mmx"),
@@ -197,6 +199,6 @@ def test_ctrl_c_stops_the_answer_and_not_the_chat(build, tiny_gguf):
 def test_doctor_lists_devices_and_its_gate_passes_or_says_that_it_could_not_run(onebit, tiny_gguf):
     assert onebit("doctor").stdout.startswith("cpu: ")
     lines = onebit("doctor", "--gate", tiny_gguf, "--device", "cpu").stdout.splitlines()[1:]
-    assert all(line.startswith("passed") for line in lines) and any("decoding: mean KL" in line for line in lines)
+    assert all(line.startswith("passed") for line in lines) and any("decode: mean KL" in line for line in lines)
     assert "could not run" in onebit("doctor", "--gate", "--device", "CUDA63", status=2).stderr
     assert "could not run" in onebit("doctor", "--gate", "absent.gguf", status=2).stderr

@@ -19,6 +19,8 @@ from test_rag import needs_poppler, pdf
 TEXT = "The café’s lease ends in May.\nThe rent is £900 – “due monthly”.\n"
 SAVED = {
     "bom": TEXT.encode("utf-8-sig"),
+    "no-final-line-end": TEXT.rstrip().encode(),
+    "blank-lines-at-the-end": (TEXT + "\n\n").encode(),
     "crlf": TEXT.replace("\n", "\r\n").encode(),
     "utf-16": TEXT.replace("\n", "\r\n").encode("utf-16"),
     "windows-1252": TEXT.replace("\n", "\r\n").encode("cp1252"),
@@ -58,7 +60,9 @@ def test_the_pipe_every_file_and_the_prompt_are_all_read(program, prompt, tiny_g
     first.write_text("one\n")
     second.write_text("two")
     flags = ["-p", "Why?", "-f", first, "-f", second]
-    assert prompt(*flags, stdin=b"piped\n") == prompt("-p", f"piped\n\nFile {first}:\none\n\nFile {second}:\ntwo\n\nWhy?")
+    assert prompt(*flags, stdin=b"piped\n") == prompt(
+        "-p", f"piped\n\nFile {first}:\none\n\nFile {second}:\ntwo\n\nWhy?"
+    )
     assert prompt("-f", first, "-p", "Why?") == prompt("-p", "one\n\nWhy?")
     joined = program("tokenize", tiny_gguf, "-p", "piped\n\none\n\ntwo\n\nWhy?").stdout
     assert program("tokenize", tiny_gguf, *flags, stdin=b"piped\n").stdout == joined
@@ -104,8 +108,8 @@ def test_no_stdin_leaves_a_loop_its_input_and_a_closed_input_is_empty(build, tin
 def test_text_as_people_save_it_gives_the_clean_result(program, prompt, tiny_gguf, tmp_path, form):
     saved = tmp_path / "saved"
     saved.write_bytes(SAVED[form])
-    assert prompt("-f", saved) == prompt(stdin=SAVED[form]) == prompt("-p", TEXT)
-    assert prompt("-p", "Hi", "--system-prompt-file", saved) == prompt("-p", "Hi", "--system", TEXT)
+    assert prompt("-f", saved) == prompt(stdin=SAVED[form]) == prompt("-p", TEXT.rstrip())
+    assert prompt("-p", "Hi", "--system-prompt-file", saved) == prompt("-p", "Hi", "--system", TEXT.rstrip())
     chat = ["chat", tiny_gguf, "-n", 8, "--temp", 0, "--ignore-eos", "-t", 1]
     assert program(*chat, stdin=SAVED[form]).stdout == program(*chat, stdin=TEXT.encode()).stdout
 
@@ -164,6 +168,21 @@ def test_an_endless_input_is_refused_soon(build, tiny_gguf, command, piece, word
             for _ in range(256):  # at most 5 MB
                 process.stdin.write(piece * 4096)
         assert words in process.stderr.read() and process.wait() == 1
+
+
+def test_a_long_file_is_refused_once_its_count_passes_the_context(program, tiny_gguf, tmp_path):
+    (tmp_path / "long").write_text("a" * 500_000 + ",a,b,c,d,A")
+    for arguments in ["run", "-f"], ["run", "-p", "Hi", "--system-prompt-file"], ["eval", "choice", "-f"]:
+        result = program(*arguments, tmp_path / "long", "-m", tiny_gguf, "-c", 4096, status=1)
+        assert b"than the context of 4096" in result.stderr
+
+
+def test_prefill_takes_only_a_json_array_of_ids(program, tiny_gguf):
+    ids = list(range(32))
+    state = program("prefill", tiny_gguf, stdin=json.dumps(ids).encode()).stdout
+    assert program("prefill", tiny_gguf, stdin=json.dumps([*map(float, ids)], indent=2).encode()).stdout == state
+    for bad in [*ids, None], [*ids, "7"], [*ids, -1], [ids, ids], {"ids": ids}:
+        assert b"must be" in program("prefill", tiny_gguf, stdin=json.dumps(bad).encode(), status=1).stderr
 
 
 def test_prefill_never_writes_over_its_input(program, tiny_gguf, tmp_path):

@@ -242,7 +242,7 @@ def test_bad_calls_leave_the_model_usable(library, model, encoder):
     refused(BAD_INPUT, "empty", model.generate, "")
     refused(BAD_INPUT, "temperature", model.chat, QUESTION, temperature=float("nan"))
     refused(BAD_INPUT, "max_tokens", model.chat, QUESTION, max_tokens=-2)
-    refused(BAD_INPUT, "stop text", model.chat, QUESTION, stop=[""])
+    refused(BAD_INPUT, "stop string", model.chat, QUESTION, stop=[""])
     refused(BAD_INPUT, "both", model.chat, QUESTION, grammar='root ::= "a"', json_schema="{}")
     refused(BAD_INPUT, "other", model.chat, QUESTION, grammar="root ::= other")
     refused(

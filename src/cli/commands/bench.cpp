@@ -7,6 +7,7 @@
 #include <sstream>
 
 #include "backends/cpu/thread_pool.h"
+#include "base/clock.h"
 #include "base/fail.h"
 #include "base/memory.h"
 #include "cli/commands/bench.h"
@@ -101,9 +102,12 @@ class Trial {
             .checkpoints = test_.depth > 0};
   }
 
+  static void throw_if_failed(const Outcome& outcome) {
+    if (outcome.reason == FinishReason::kFailed) throw Error(ErrorCode::kBadInput, outcome.error);
+  }
+
   static double rate(int64_t tokens, Clock::time_point start) {
-    return static_cast<double>(tokens) /
-           std::chrono::duration<double>(Clock::now() - start).count();
+    return static_cast<double>(tokens) / seconds_since(start);
   }
 
   double prefill() {
@@ -112,8 +116,7 @@ class Trial {
       Request request = request_after(history, test_.prompt);
       request.max_tokens = 1;
       request.on_finish = [&](const Outcome& outcome) {
-        if (outcome.reason == FinishReason::kFailed)
-          throw Error(ErrorCode::kBadInput, outcome.error);
+        throw_if_failed(outcome);
         tokens += outcome.prompt_tokens - outcome.cached_tokens;
       };
       engine_.submit(std::move(request));
@@ -129,10 +132,7 @@ class Trial {
     for (size_t i = 0; i < histories_.size(); ++i) {
       Request request = request_after(histories_[i], 1);
       request.on_token = [&made, i](const TokenEvent&) { ++made[i]; };
-      request.on_finish = [](const Outcome& outcome) {
-        if (outcome.reason == FinishReason::kFailed)
-          throw Error(ErrorCode::kBadInput, outcome.error);
-      };
+      request.on_finish = throw_if_failed;
       ids.push_back(engine_.submit(std::move(request)));
     }
     while (std::ranges::count(made, 0) > 0) engine_.step();
@@ -200,12 +200,14 @@ std::string table_head(std::string_view other) {
 // A loaded model under one set of flags.
 struct Configuration {
   Configuration(const ModelOptions& options, const std::vector<Test>& tests)
-      : runtime(sized_for(tests, options), platform()),
-        backend(runtime.backend()),
-        engine(runtime.load()) {}
+      : runtime(sized_for(tests, options), platform()) {
+    if (runtime.backend() == nullptr)
+      fail(ErrorCode::kUnsupported,
+           "the NPU's runtime only generates text, for run, chat and serve");
+    engine = runtime.load();
+  }
 
   Runtime runtime;
-  Backend& backend;
   std::unique_ptr<Engine> engine;
   std::mt19937 random;  // the default seed, so that both configurations get the same prompts
 };
@@ -214,7 +216,7 @@ struct Configuration {
 // same test on the program or configuration that is compared. The two take turns to go first.
 Json measure(Configuration& subject, const Test& test, int runs,
              const std::function<double()>& other) {
-  Backend& backend = subject.backend;
+  Backend& backend = *subject.runtime.backend();
   const ModelProgram& graph = subject.runtime.model().graph;
   const size_t step_bytes = weight_bytes_per_token(graph.program);
   Trial trial(*subject.engine, graph.vocabulary, test, subject.random);

@@ -54,7 +54,7 @@ void chat(const ModelOptions& model_options, const GenerationOptions& generation
   const Model& model = runtime.model();
   const ChatFormat format = open_chat_format(model, generation);
   const Request request = make_request(model, generation);
-  const Conversation opening = start_conversation(generation);
+  const Conversation opening = start_conversation(runtime, generation);
   OutputBinder(model.tokenizer).bind(opening.output);  // a bad grammar fails before the load
   const auto engine = runtime.load();
   runtime.plan_options.context = engine->limits().context;

@@ -33,21 +33,13 @@ struct EvalOptions {
   eval::NeedleOptions needle{.depths = {0, 25, 50, 75, 100}};
 };
 
-// Opens a model that predicts text, and refuses an encoder.
-class LanguageModel : public Runtime {
- public:
-  LanguageModel(const ModelOptions& options, int context)
-      : Runtime(with_context(options, context), platform()) {
-    if (!is_causal(model().graph.program))
-      fail(ErrorCode::kUnsupported, "{} is an encoder, and predicts no text", options.model);
-  }
-
- private:
-  static ModelOptions with_context(ModelOptions options, int context) {
-    options.plan.context = context;
-    return options;
-  }
-};
+// Opens a model for `context` tokens, where 0 leaves that open. It refuses an encoder.
+std::unique_ptr<Runtime> open_language_model(ModelOptions options, int context) {
+  options.plan.context = context;
+  auto runtime = std::make_unique<Runtime>(options, platform());
+  if (is_causal(runtime->model().graph.program)) return runtime;
+  fail(ErrorCode::kUnsupported, "{} is an encoder, and predicts no text", options.model);
+}
 
 int window_of(const EvalOptions& options) {
   return options.model.plan.context > 0 ? options.model.plan.context : kDefaultWindow;
@@ -60,10 +52,10 @@ void report(const EvalOptions& options, const Json& result, const std::string& t
 void perplexity(const EvalOptions& options) {
   const std::string text = read_prompt(options.text, PromptStyle::kPlain);
   const int length = window_of(options);
-  const LanguageModel runtime(options.model, length);
+  const auto runtime = open_language_model(options.model, length);
   const eval::Windows windows =
-      eval::cut_windows(runtime.model().tokenizer, text, length, options.limit);
-  const auto engine = runtime.load();
+      eval::cut_windows(runtime->model().tokenizer, text, length, options.limit);
+  const auto engine = runtime->load();
   const auto [result, tokens] = eval::perplexity(*engine, windows, task_progress("Scoring"));
   report(options,
          {{"perplexity", result.value},
@@ -71,7 +63,7 @@ void perplexity(const EvalOptions& options) {
           {"tokens", tokens},
           {"windows", windows.size()},
           {"n_ctx", length},
-          {"device", runtime.device().name}},
+          {"device", runtime->device().name}},
          fmt::format("perplexity: {:.4f} ± {:.4f} ({} tokens scored, in {} windows of {})\n",
                      result.value, result.error, tokens, windows.size(), length));
 }
@@ -95,10 +87,10 @@ void divergence(const EvalOptions& options) {
   const ModelOptions reference_options = reference_of(options);
   const std::string text = read_prompt(options.text, PromptStyle::kPlain);
   const int length = window_of(options);
-  const LanguageModel runtime(options.model, length);
-  const LanguageModel reference_runtime(reference_options, length);
-  const Model& model = runtime.model();
-  const Model& reference = reference_runtime.model();
+  const auto runtime = open_language_model(options.model, length);
+  const auto reference_runtime = open_language_model(reference_options, length);
+  const Model& model = runtime->model();
+  const Model& reference = reference_runtime->model();
   const eval::Windows windows = eval::cut_windows(model.tokenizer, text, length, options.limit);
   if (model.graph.vocabulary != reference.graph.vocabulary ||
       windows != eval::cut_windows(reference.tokenizer, text, length, options.limit)) {
@@ -107,8 +99,8 @@ void divergence(const EvalOptions& options) {
          "tokens, so their predictions cannot be compared",
          model.graph.vocabulary, reference.graph.vocabulary);
   }
-  const auto engine = runtime.load();
-  const auto reference_engine = reference_runtime.load();
+  const auto engine = runtime->load();
+  const auto reference_engine = reference_runtime->load();
   const eval::Divergence result =
       eval::divergence(*engine, *reference_engine, windows, task_progress("Comparing"));
   report(options,
@@ -123,8 +115,8 @@ void divergence(const EvalOptions& options) {
           {"tokens", result.tokens},
           {"windows", windows.size()},
           {"n_ctx", length},
-          {"device", runtime.device().name},
-          {"reference_device", reference_runtime.device().name}},
+          {"device", runtime->device().name},
+          {"reference_device", reference_runtime->device().name}},
          fmt::format("KL divergence: mean {:.6f} ± {:.6f}, median {:.6f}, 99th percentile {:.6f}, "
                      "maximum {:.6f}\n"
                      "top-token agreement: {:.2f}% ± {:.2f}% of {} tokens\nperplexity: {:.4f}, "
@@ -151,23 +143,18 @@ void choice(const EvalOptions& options) {
   std::vector<eval::Question> questions =
       eval::parse_questions(read_plain_text(options.file, kMaxQuestionBytes), options.file);
   if (options.limit > 0) questions.resize(std::min<size_t>(questions.size(), options.limit));
-  LanguageModel runtime(options.model, options.model.plan.context);
-  const Model& model = runtime.model();
+  const auto runtime = open_language_model(options.model, options.model.plan.context);
+  const Model& model = runtime->model();
   const int context =
       options.model.plan.context > 0 ? options.model.plan.context : model.graph.trained_context;
   std::vector<eval::EncodedQuestion> encoded;
   int longest = 0;
   for (const eval::Question& question : questions) {
-    longest = std::max(
-        longest,
-        encoded.emplace_back(eval::encode_question(model.tokenizer, question, !options.no_bos))
-            .length());
-    if (longest > context)
-      fail(ErrorCode::kBadInput, "{}: line {}: the question takes {} tokens, and the context is {}",
-           options.file, question.line, longest, context);
+    encoded.push_back(eval::encode_question(model.tokenizer, question, !options.no_bos, context));
+    longest = std::max(longest, encoded.back().length());
   }
-  runtime.plan_options.context = longest;
-  const auto engine = runtime.load();
+  runtime->plan_options.context = longest;
+  const auto engine = runtime->load();
   const auto progress = task_progress("Answering");
   Json answers = Json::array();
   int64_t right = 0;
@@ -187,7 +174,7 @@ void choice(const EvalOptions& options) {
     progress(answers.size(), questions.size());
   }
   const int64_t total = std::ssize(questions);
-  Json result{{"questions", total}, {"chance", chance}, {"device", runtime.device().name}};
+  Json result{{"questions", total}, {"chance", chance}, {"device", runtime->device().name}};
   put_accuracy(result, "accuracy", right, total);
   put_accuracy(result, "accuracy_normalised", right_normalised, total);
   result["answers"] = std::move(answers);
@@ -220,8 +207,8 @@ void needle(const EvalOptions& options) {
         read_prompt({.files = {options.file}, .no_stdin = true}, PromptStyle::kPlain);
   if (!options.file.empty() && settings.haystack.empty())
     fail(ErrorCode::kBadInput, "{} is empty", options.file);
-  LanguageModel runtime(options.model, options.model.plan.context);
-  const Model& model = runtime.model();
+  const auto runtime = open_language_model(options.model, options.model.plan.context);
+  const Model& model = runtime->model();
   const int given = options.model.plan.context;
   const int room =
       (given > 0 ? given : model.graph.trained_context) - eval::NeedleOptions::kAnswerTokens;
@@ -244,12 +231,12 @@ void needle(const EvalOptions& options) {
               .prompt.tokens;
         };
   }
-  runtime.plan_options.context = longest + eval::NeedleOptions::kAnswerTokens;
-  const auto engine = runtime.load();
+  runtime->plan_options.context = longest + eval::NeedleOptions::kAnswerTokens;
+  const auto engine = runtime->load();
   const std::vector<eval::NeedleTrial> trials =
       eval::find_needles(*engine, model.tokenizer, settings, task_progress("Searching"));
   const int64_t found = std::ranges::count(trials, true, &eval::NeedleTrial::found);
-  Json result{{"found", found}, {"device", runtime.device().name}};
+  Json result{{"found", found}, {"device", runtime->device().name}};
   put_accuracy(result, "accuracy", found, std::ssize(trials));
   for (const eval::NeedleTrial& trial : trials) {
     result["trials"].push_back({{"length", trial.length},

@@ -1,33 +1,28 @@
 // The command `prefill`: it runs token ids through a model and writes their KV cache as a state
 // file. It is the program that --prefill-provider expects.
 
-#include <charconv>
+#include <cstdint>
 
 #include "base/fail.h"
-#include "base/log.h"
+
 #include "base/overwrite.h"
 #include "cli/flags/options.h"
 #include "cli/output.h"
 #include "cli/platform.h"
 #include "engine/state/state_file.h"
+#include "formats/json.h"
 #include "os/terminal.h"
 
 namespace onebit::cli {
 namespace {
 
-constexpr size_t kMaxInputBytes = size_t{256} << 20;
+constexpr size_t kMaxInputBytes = size_t{64} << 20;
 
 std::vector<Token> parse_ids(std::string_view text) {
-  constexpr std::string_view kSeparators = "[], \t\r\n";
   std::vector<Token> tokens;
-  for (size_t at = text.find_first_not_of(kSeparators); at != std::string_view::npos;
-       at = text.find_first_not_of(kSeparators, at)) {
-    const auto [end, error] =
-        std::from_chars(text.data() + at, text.data() + text.size(), tokens.emplace_back());
-    if (error != std::errc())
-      fail(ErrorCode::kBadInput, "the input is not a JSON array of token ids: it has '{}'",
-           printable(text.substr(at), 20));
-    at = end - text.data();
+  for (const JsonField id : JsonField::parse(text, "the JSON array of token ids")) {
+    if (!id) id.must_be("a token id");
+    tokens.push_back(static_cast<Token>(*id.integer(0, INT32_MAX)));
   }
   return tokens;
 }

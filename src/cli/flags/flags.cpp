@@ -33,6 +33,9 @@ LogitBias parse_bias(const std::string& text) {
   return bias;
 }
 
+// Refuses an empty path, as an unset shell variable gives, which would pass for an absent flag.
+std::string check_path(const std::string& path) { return path.empty() ? "the path is empty" : ""; }
+
 void set_samplers(const ParsedSamplers& parsed, SamplingOverrides& options) {
   if (!parsed.unknown.empty())
     fail(ErrorCode::kUsage, "'{}' names no sampler", printable(parsed.unknown.front()));
@@ -232,6 +235,7 @@ void add_system_file_flag(CLI::App& command, GenerationOptions& options) {
   command
       .add_option("--system-prompt-file", options.system_file,
                   "A file that holds the system message (also -sysf)")
+      ->check(check_path)
       ->excludes("--system");
 }
 
@@ -248,18 +252,23 @@ void add_generation_flags(CLI::App& command, GenerationOptions& options) {
   command.add_option_function<std::string>(
       "--system-prompt,--system", [&](const std::string& value) { options.system = value; },
       "The system message (also -sys)");
-  command.add_option("--chat-template-file", options.template_file,
-                     "A Jinja template in place of the model's own");
+  command
+      .add_option("--chat-template-file", options.template_file,
+                  "A Jinja template in place of the model's own")
+      ->check(check_path);
   command.add_option("--chat-template-kwargs", options.template_kwargs,
                      R"(Variables for the template, such as '{"enable_thinking":false}')");
   const std::vector<CLI::Option*> constraints{
       command.add_option("--grammar", options.grammar,
                          "A GBNF grammar that the answer must follow"),
-      command.add_option("--grammar-file", options.grammar_file, "A file that holds the grammar"),
+      command.add_option("--grammar-file", options.grammar_file, "A file that holds the grammar")
+          ->check(check_path),
       command.add_option("-j,--json-schema", options.json_schema,
                          "A JSON schema that the answer must follow"),
-      command.add_option("--json-schema-file", options.json_schema_file,
-                         "A file that holds the schema")};
+      command
+          .add_option("--json-schema-file", options.json_schema_file,
+                      "A file that holds the schema")
+          ->check(check_path)};
   for (size_t i = 0; i < constraints.size(); ++i) {
     for (size_t j = 0; j < i; ++j) constraints[i]->excludes(constraints[j]);
   }
