@@ -94,7 +94,7 @@ Version ask_version(const Runtime& runtime) {
                               {.output = output.get(), .max_bytes = text.size(), .max_seconds = 30})
                       .is_good())
     return {};
-  std::rewind(output.get());
+  if (std::fseek(output.get(), 0, SEEK_SET) != 0) return {};
   text.resize(std::fread(text.data(), 1, text.size(), output.get()));
   const Json json =
       Json::parse(text.substr(std::min(text.rfind('{'), text.size())), nullptr, false);
