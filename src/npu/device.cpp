@@ -81,7 +81,7 @@ std::unique_ptr<Engine> Device::load(const Model& model, const PlanOptions& opti
   }
   if (model.graph.output_width != model.graph.vocabulary)
     fail(ErrorCode::kUnsupported, "the NPU's runtime only generates text, for run, chat and serve");
-  const Twin twin = find_twin(machine_.runtime, model.file);
+  const ListedModel listed_model = find_listed_model(machine_.runtime, model.file);
   const DeviceInfo device = info();
   const Plan planned = plan(model.graph, options);
   require_fit(planned, device);
@@ -90,13 +90,13 @@ std::unique_ptr<Engine> Device::load(const Model& model, const PlanOptions& opti
          format_bytes(locked), format_bytes(machine_.memlock), kMemlockRemedy);
   }
   Limits limits = planned.limits;
-  if (options.context == 0) limits.context = std::min(limits.context, twin.context);
+  if (options.context == 0) limits.context = std::min(limits.context, listed_model.context);
   log_info(fmt::format("device: {}, {} (the kernels of {})", device.name, device.description,
-                       printable(twin.tag)));
+                       printable(listed_model.tag)));
   log_info(fmt::format(
       "context: {} tokens; the runtime has no min-p, and keeps no prefix between requests",
       limits.context));
-  return make_npu_engine(model, machine_, twin, limits, options_.timeout, progress_);
+  return make_npu_engine(model, machine_, listed_model, limits, options_.timeout, progress_);
 }
 
 ModelFile open_model_file(const std::string& path, const std::string& tokenizer_path) {

@@ -104,15 +104,16 @@ Version ask_version(const Runtime& runtime) {
 // FastFlowLM 1.0.2 changed the tiles of Qwen3.5 and 3.6 (its pull requests 674 and 688). It does
 // not check a file's tiles, so the older ones that onebit writes would give noise. A list entry
 // that needs 1.0.2 or later has weights in a form that onebit does not know, whatever its family.
-void require_known_tiles(const Runtime& runtime, const Twin& twin, const NpuSupport& support) {
+void require_known_tiles(const Runtime& runtime, const ListedModel& listed_model,
+                         const NpuSupport& support) {
   constexpr Version kNewTiles{1, 0, 2};
-  Version version = version_of(Json::parse(twin.entry), "flm_min_version");
+  Version version = version_of(Json::parse(listed_model.entry), "flm_min_version");
   if (support.tiles_changed && !runtime.open) {
     const Version own = ask_version(runtime);
     if (own == Version{}) {
       fail(ErrorCode::kDevice,
            "`{} version --json` gave no version, on which the tiles of {} depend",
-           runtime.program.string(), printable(twin.tag));
+           runtime.program.string(), printable(listed_model.tag));
     }
     version = std::max(version, own);
   }
@@ -120,7 +121,7 @@ void require_known_tiles(const Runtime& runtime, const Twin& twin, const NpuSupp
   fail(ErrorCode::kUnsupported,
        "{} {}.{}.{} reads {} in tiles that onebit does not write; use FastFlowLM 1.0.1 or earlier, "
        "or another device",
-       runtime.name(), version[0], version[1], version[2], printable(twin.tag));
+       runtime.name(), version[0], version[1], version[2], printable(listed_model.tag));
 }
 
 // Whether the config.json is recent enough for the list entry. An older one has the addresses of
@@ -151,10 +152,10 @@ std::string download_config(const Json& entry, const hub::Settings& settings) {
 
 // The listed model's config.json, from the Hub or from a copy on this machine. Empty if there is
 // none.
-std::string published_config(const Runtime& runtime, const Twin& twin, const Json& entry,
-                             const ModelFile& model, bool download) {
+std::string published_config(const Runtime& runtime, const ListedModel& listed_model,
+                             const Json& entry, const ModelFile& model, bool download) {
   const hub::Settings settings = hub::settings_from_environment();
-  const fs::path kept = settings.onebit_cache / "npu-v1" / "configs" / twin.name;
+  const fs::path kept = settings.onebit_cache / "npu-v1" / "configs" / listed_model.name;
   if (download) {
     std::string text = download_config(entry, settings);
     if (!is_current(text, entry)) return {};
@@ -164,10 +165,11 @@ std::string published_config(const Runtime& runtime, const Twin& twin, const Jso
   const fs::path home = os::variable("HOME");
   const fs::path store = os::variable(runtime.variable("MODEL_PATH"));
   std::vector<fs::path> folders{kept};
-  if (const fs::path own = fs::path(model.path) / ""; own.parent_path().filename() == twin.name)
+  if (const fs::path own = fs::path(model.path) / "";
+      own.parent_path().filename() == listed_model.name)
     folders.push_back(own);
   for (const fs::path& root : {store, home / ".config/flm", home / ".config/oflm", home / ".flm"}) {
-    if (root.is_absolute()) folders.insert(folders.begin(), root / "models" / twin.name);
+    if (root.is_absolute()) folders.insert(folders.begin(), root / "models" / listed_model.name);
   }
   for (const fs::path& folder : folders) {
     std::string text = hub::is_file(folder / "config.json")
@@ -178,8 +180,8 @@ std::string published_config(const Runtime& runtime, const Twin& twin, const Jso
   return {};
 }
 
-std::vector<Twin> list_entries(const Runtime& runtime, const NpuSupport& support) {
-  std::vector<Twin> twins;
+std::vector<ListedModel> list_entries(const Runtime& runtime, const NpuSupport& support) {
+  std::vector<ListedModel> entries;
   const Json list = Json::parse(read_text_file(runtime.model_list.string(), kMaxJsonBytes));
   for (const auto& [kind, sizes] : list.at("models").items()) {
     for (const auto& [size, entry] : sizes.items()) {
@@ -188,35 +190,37 @@ std::vector<Twin> list_entries(const Runtime& runtime, const NpuSupport& support
       if (std::ranges::count(support.listed_as, listed) == 0 ||
           !hub::is_repo_name("folder/" + name))
         continue;
-      twins.push_back({fmt::format("{}:{}", kind, size),
-                       name,
-                       std::string(support.handler),
-                       entry.dump(),
-                       {},
-                       entry.value("default_context_length", 4096)});
+      entries.push_back({fmt::format("{}:{}", kind, size),
+                         name,
+                         std::string(support.handler),
+                         entry.dump(),
+                         {},
+                         entry.value("default_context_length", 4096)});
     }
   }
-  return twins;
+  return entries;
 }
 
-Twin search(const Runtime& runtime, const ModelFile& model, const NpuSupport& support) {
+ListedModel search(const Runtime& runtime, const ModelFile& model, const NpuSupport& support) {
   const q4nx::Config ours = q4nx::read_config(q4nx::write_config(model));
-  std::vector<Twin> twins = list_entries(runtime, support);
+  std::vector<ListedModel> entries = list_entries(runtime, support);
   std::string reasons;
   for (const bool download : {false, true}) {
-    for (Twin& twin : twins) {
-      if (!twin.config.empty()) continue;
-      twin.config = published_config(runtime, twin, Json::parse(twin.entry), model, download);
-      if (twin.config.empty() && !download) continue;
+    for (ListedModel& listed_model : entries) {
+      if (!listed_model.config.empty()) continue;
+      listed_model.config =
+          published_config(runtime, listed_model, Json::parse(listed_model.entry), model, download);
+      if (listed_model.config.empty() && !download) continue;
       std::string reason = fmt::format("its config.json could not be fetched; `{} pull` it",
                                        runtime.program.filename().string());
       try {
-        if (!twin.config.empty()) reason = difference(model, ours, q4nx::read_config(twin.config));
+        if (!listed_model.config.empty())
+          reason = difference(model, ours, q4nx::read_config(listed_model.config));
       } catch (const Error& error) {
         reason = error.what();
       }
-      if (reason.empty()) return twin;
-      reasons += fmt::format("\n  {}: {}", printable(twin.tag), reason);
+      if (reason.empty()) return listed_model;
+      reasons += fmt::format("\n  {}: {}", printable(listed_model.tag), reason);
     }
   }
   fail(ErrorCode::kUnsupported,
@@ -237,37 +241,37 @@ std::string why_not_run(const std::string& architecture) {
                      printable(architecture), supported);
 }
 
-Twin find_twin(const Runtime& runtime, const ModelFile& model) {
+ListedModel find_listed_model(const Runtime& runtime, const ModelFile& model) {
   const std::string architecture = model.metadata.string("general.architecture").value_or("");
   if (const std::string refusal = why_not_run(architecture); !refusal.empty())
     throw Error(ErrorCode::kUnsupported, refusal);
   const NpuSupport& support = models::find_architecture(architecture)->npu;
   try {
-    Twin twin = search(runtime, model, support);
-    require_known_tiles(runtime, twin, support);
-    return twin;
+    ListedModel listed_model = search(runtime, model, support);
+    require_known_tiles(runtime, listed_model, support);
+    return listed_model;
   } catch (const Json::exception& error) {
     fail(ErrorCode::kBadInput, "{} is not a list of models: {}", runtime.model_list.string(),
          printable(error.what(), 200));
   }
 }
 
-Stage::Stage(fs::path folder, const Twin& twin, const std::string& tag, const fs::path& weights,
-             const TextFiles& files)
+Stage::Stage(fs::path folder, const ListedModel& listed_model, const std::string& tag,
+             const fs::path& weights, const TextFiles& files)
     : folder_(std::move(folder)) {
   fs::remove_all(folder_);  // a killed process may have left the folder
-  const fs::path model = folder_ / "models" / twin.name;
-  Json config = Json::parse(twin.config);
+  const fs::path model = folder_ / "models" / listed_model.name;
+  Json config = Json::parse(listed_model.config);
   for (const char* key : {"vision_model_weight", "audio_model_weight"}) config.erase(key);
   hub::write_small_file(model / "config.json", config.dump(2));
   for (const auto& [name, text] : files) hub::write_small_file(model / name, text);
   fs::create_symlink(weights / kQ4nxWeights, model / kQ4nxWeights);
 
   // With no URL and no minimum version, the runtime never downloads or deletes anything.
-  Json entry = Json::parse(twin.entry);
+  Json entry = Json::parse(listed_model.entry);
   entry.update({{"url", ""}, {"file_url", ""}, {"flm_min_version", "0.0.0"}, {"vlm", false}});
   entry["files"] = {"config.json", kQ4nxWeights, "tokenizer.json", "tokenizer_config.json"};
-  entry["details"]["family"] = twin.family;
+  entry["details"]["family"] = listed_model.family;
   Json list{{"model_path", "models"}};
   list["models"][tag.substr(0, tag.find(':'))][tag.substr(tag.find(':') + 1)] = entry;
   hub::write_small_file(folder_ / "model_list.json", list.dump(2));

@@ -14,7 +14,7 @@ namespace onebit::npu {
 std::string why_not_run(const std::string& architecture);
 
 // The entry of the runtime's list that has our model's shapes, and whose kernels it borrows.
-struct Twin {
+struct ListedModel {
   std::string tag;     // "qwen3:0.6b"
   std::string name;    // the name of its folder and of its kernels' folder
   std::string family;  // the runtime's handler to use, which need not be the listed one
@@ -26,14 +26,14 @@ struct Twin {
 // Finds the listed model that has our model's shapes. Each entry's config.json comes from the
 // runtime's own copy of the model, or else from the Hub. Throws, saying how each differs, if none
 // suits.
-Twin find_twin(const Runtime& runtime, const ModelFile& model);
+ListedModel find_listed_model(const Runtime& runtime, const ModelFile& model);
 
 // The folder and model list of one run of the runtime. The destructor removes them.
 class Stage {
  public:
   // Writes a model list with one entry, `tag`, whose weights are those of the Q4NX folder
   // `weights`.
-  Stage(std::filesystem::path folder, const Twin& twin, const std::string& tag,
+  Stage(std::filesystem::path folder, const ListedModel& listed_model, const std::string& tag,
         const std::filesystem::path& weights, const TextFiles& files);
   Stage(const Stage&) = delete;
   Stage& operator=(const Stage&) = delete;

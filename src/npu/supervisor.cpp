@@ -77,8 +77,8 @@ struct Job : ActiveRequest {
 // Sends one request at a time to the runtime's server, which runs as a child process.
 class NpuEngine final : public Engine {
  public:
-  NpuEngine(const Model& model, const Diagnosis& machine, const Twin& twin, const Limits& limits,
-            double timeout, const ProgressFn& progress)
+  NpuEngine(const Model& model, const Diagnosis& machine, const ListedModel& listed_model,
+            const Limits& limits, double timeout, const ProgressFn& progress)
       : Engine(model, limits),
         tokenizer_(model.tokenizer),
         name_(machine.runtime.name()),
@@ -86,7 +86,7 @@ class NpuEngine final : public Engine {
         timeout_(timeout),
         speller_(model, random_word()),
         lock_(machine.node),
-        stage_(stage_folder(machine.node), twin, tag_, q4nx_folder_of(model.file, progress),
+        stage_(stage_folder(machine.node), listed_model, tag_, q4nx_folder_of(model.file, progress),
                runtime_tokenizer_files(model.file.metadata,
                                        [&](Token token) { return speller_.respell(token); })),
         port_(os::free_port()),
@@ -291,10 +291,11 @@ class NpuEngine final : public Engine {
 }  // namespace
 
 std::unique_ptr<Engine> make_npu_engine(const Model& model, const Diagnosis& machine,
-                                        const Twin& twin, const Limits& limits,
+                                        const ListedModel& listed_model, const Limits& limits,
                                         double timeout_seconds, const ProgressFn& progress) {
   try {
-    return std::make_unique<NpuEngine>(model, machine, twin, limits, timeout_seconds, progress);
+    return std::make_unique<NpuEngine>(model, machine, listed_model, limits, timeout_seconds,
+                                       progress);
   } catch (const os::ChildError& error) {
     throw Error(ErrorCode::kDevice, error.what());
   }

@@ -13,7 +13,7 @@ namespace onebit::npu {
 // loaded the model. The engine serves one request at a time, in order. Once the runtime has died or
 // hung, its step() and check_device() throw.
 std::unique_ptr<Engine> make_npu_engine(const Model& model, const Diagnosis& machine,
-                                        const Twin& twin, const Limits& limits,
+                                        const ListedModel& listed_model, const Limits& limits,
                                         double timeout_seconds, const ProgressFn& progress);
 
 }  // namespace onebit::npu

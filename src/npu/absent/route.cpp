@@ -11,8 +11,8 @@ Diagnosis diagnose(const Options& /*options*/) {
 }
 
 std::unique_ptr<Engine> make_npu_engine(const Model& /*model*/, const Diagnosis& /*machine*/,
-                                        const Twin& /*twin*/, const Limits& /*limits*/,
-                                        double /*timeout_seconds*/,
+                                        const ListedModel& /*listed_model*/,
+                                        const Limits& /*limits*/, double /*timeout_seconds*/,
                                         const ProgressFn& /*progress*/) {
   fail(ErrorCode::kUnsupported, "this onebit was built without NPU support (ONEBIT_NPU)");
 }
