@@ -6,7 +6,7 @@ endif()
 onebit_library(server
   SOURCES ${sources}
   USES onebit_chat onebit_engine $<$<BOOL:${ONEBIT_RAG}>:onebit_rag>
-  PRIVATE onebit_os_program Boost::headers onebit_net Threads::Threads)
+  PRIVATE onebit_runtime onebit_os_program Boost::headers onebit_net Threads::Threads)
 include(page/page.cmake)
 target_compile_definitions(onebit_server PRIVATE ONEBIT_VERSION="${PROJECT_VERSION}")
 set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS routing/router_examples.txt)

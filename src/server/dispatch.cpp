@@ -113,7 +113,7 @@ void Dispatcher::answer(const Dialect& dialect, HostedModel& model, Conversation
                         const Warnings& warnings, const Json& notes, ParsedRequest parsed) {
   const std::shared_ptr<ResponseWriter> writer = read_task(dialect, parsed, model);
   writer->warnings.insert(writer->warnings.end(), warnings.begin(), warnings.end());
-  writer->notes.add_all(notes);
+  writer->extra_fields.add_all(notes);
   if (!conversation.split_reasoning) {
     conversation.split_reasoning =
         splits_reasoning(model.service().options.reasoning_format, writer->stream);

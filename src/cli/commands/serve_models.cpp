@@ -206,8 +206,8 @@ server::OpenedModel ServedModels::open(const ServedOptions& options) {
       server::make_service(service_options(options, runtime.model()), runtime.model());
   service.device = device.name;
   runtime.plan_options = plan_options(options, runtime);
-  server::Claim claim{.name = service.options.name,
-                      .device = memory_name(device, options.model.device.device)};
+  server::MemoryClaim claim{.name = service.options.name,
+                            .device = memory_name(device, options.model.device.device)};
   if (has_budget_) {
     // Fix the context length now, because /v1/models reports it before the model is loaded.
     const Plan plan = runtime.fit({.memory = memory_});

@@ -19,10 +19,10 @@ int characters(std::string_view text) {
       std::ranges::count_if(text, [](char byte) { return (byte & 0xC0) != 0x80; }));
 }
 
-class CompletionWording final : public OpenAiWording {
+class CompletionWriter final : public OpenAiWriter {
  public:
-  CompletionWording(const Field& body, const Service& chosen)
-      : OpenAiWording(body, chosen, "cmpl-", "text_completion", "text_completion") {
+  CompletionWriter(const Field& body, const Service& chosen)
+      : OpenAiWriter(body, chosen, "cmpl-", "text_completion", "text_completion") {
     const Field logprobs = body["logprobs"];
     if (logprobs && !logprobs.is_boolean()) {
       task.logprobs = logprobs.integer(0, kMaxLogprobs);
@@ -36,7 +36,7 @@ class CompletionWording final : public OpenAiWording {
       read_prompts(body, *this, echo ? &echoes_ : nullptr);
     } else {
       if (echo) body["echo"].must_be("false where there is a 'suffix'");
-      set_gap({body["prompt"].text(), suffix}, "suffix", service, task);
+      set_infill_prompt({body["prompt"].text(), suffix}, "suffix", service, task);
     }
     bind_output(body, *this);
     offsets_.resize(task.choices());
@@ -63,7 +63,7 @@ class CompletionWording final : public OpenAiWording {
   }
 
   // `scored` is null for the first token of a prompt, which has no log-probability.
-  void add_row(Table& table, Token token, const Scored* scored, int offset) const {
+  void add_row(Table& table, Token token, const TokenScore* scored, int offset) const {
     table.tokens.push(name(token));
     table.offsets.push(offset);
     table.logprobs.push(scored != nullptr ? Json(scored->logprob) : Json());
@@ -96,7 +96,7 @@ class CompletionWording final : public OpenAiWording {
     }
   }
 
-  void add_generated(Table& table, int index, const Scored& scored) {
+  void add_generated(Table& table, int index, const TokenScore& scored) {
     add_row(table, scored.token, &scored, offsets_[index]);
     if (!tokenizer().is_control(scored.token))
       offsets_[index] += characters(tokenizer().piece(scored.token));
@@ -115,10 +115,10 @@ class CompletionWording final : public OpenAiWording {
         {{"index", index}, {"text", text}, {"logprobs", logprobs}, {"finish_reason", reason}});
   }
 
-  Json whole_choice(int index, const Choice& choice) override {
+  Json complete_choice(int index, const Choice& choice) override {
     Table table;
     add_prompt(table, index, choice);
-    for (const Scored& scored : choice.scores) add_generated(table, index, scored);
+    for (const TokenScore& scored : choice.scores) add_generated(table, index, scored);
     return entry(index, echo(index) + choice.outcome.text, &table, finish_reason(choice));
   }
 
@@ -148,6 +148,6 @@ class CompletionWording final : public OpenAiWording {
 
 }  // namespace
 
-const Dialect kCompletion{.read = read_as<CompletionWording>};
+const Dialect kCompletion{.read = read_as<CompletionWriter>};
 
 }  // namespace onebit::server

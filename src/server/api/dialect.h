@@ -22,12 +22,12 @@ class ResponseWriter {
   virtual ~ResponseWriter() = default;
 
   // The body of a response that is not streamed, and the response if such a request fails.
-  virtual Json whole(std::span<const Choice> choices) = 0;
-  virtual HttpResponse refusal(const ApiError& error) const { return error_response(error); }
+  virtual Json response_body(std::span<const Choice> choices) = 0;
+  virtual HttpResponse error_reply(const ApiError& error) const { return error_response(error); }
 
   // The events that the HTTP layer sends by itself: a keep-alive, and the error at shutdown.
   virtual StreamFillers fillers() const {
-    return {.heartbeat = ":\n\n", .abort_event = failure(stopping_error())};
+    return {.heartbeat = ":\n\n", .abort_event = error_event(stopping_error())};
   }
   // Called once, when the stream opens.
   virtual std::string begin() { return {}; }
@@ -43,7 +43,7 @@ class ResponseWriter {
   // Called once, after the last choice has ended.
   virtual std::string end(std::span<const Choice> /*choices*/) { return {}; }
   // The event that ends a stream with an error.
-  virtual std::string failure(const ApiError& error) const {
+  virtual std::string error_event(const ApiError& error) const {
     return "data: " + error_response(error).body + "\n\n";
   }
 
@@ -57,11 +57,11 @@ class ResponseWriter {
   Warnings warnings;
   // Extra top-level members, such as `warnings`. They are sent once: in the response, or in the
   // stream's next event that can hold them.
-  Json notes = Json::object();
+  Json extra_fields = Json::object();
 
  protected:
   const Tokenizer& tokenizer() const { return service.model.tokenizer; }
-  Json take_notes() { return std::exchange(notes, Json::object()); }
+  Json take_extra_fields() { return std::exchange(extra_fields, Json::object()); }
 };
 
 // The parsers of one API. Both throw ApiError or Error for a request that cannot be served.
@@ -75,9 +75,9 @@ struct Dialect {
 };
 
 // A Dialect::read function that constructs a `Writer`.
-template <class Words>
+template <class Writer>
 std::shared_ptr<ResponseWriter> read_as(const Field& body, const Service& service) {
-  return std::make_shared<Words>(body, service);
+  return std::make_shared<Writer>(body, service);
 }
 
 extern const Dialect kChat;

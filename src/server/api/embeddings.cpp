@@ -177,13 +177,13 @@ class OpenAiEmbeddingWriter final : public EmbeddingWriter {
     }
   }
 
-  Json whole(std::span<const Choice> choices) override {
+  Json response_body(std::span<const Choice> choices) override {
     Json data = Json::array();
     for (size_t i = 0; i < choices.size(); ++i) {
       data.push(Json::object(
           {{"object", "embedding"}, {"index", i}, {"embedding", vectors(choices[i])[0]}}));
     }
-    return envelope(service, choices).add("data", data).add_all(take_notes());
+    return envelope(service, choices).add("data", data).add_all(take_extra_fields());
   }
 };
 
@@ -193,11 +193,11 @@ class NativeEmbeddingWriter final : public EmbeddingWriter {
       : EmbeddingWriter(body, chosen, /*takes_token_ids=*/true) {}
 
   // The reply is a bare array, so its first entry carries the warnings.
-  Json whole(std::span<const Choice> choices) override {
+  Json response_body(std::span<const Choice> choices) override {
     Json data = Json::array();
     for (size_t i = 0; i < choices.size(); ++i) {
-      data.push(
-          Json::object({{"index", i}, {"embedding", vectors(choices[i])}}).add_all(take_notes()));
+      data.push(Json::object({{"index", i}, {"embedding", vectors(choices[i])}})
+                    .add_all(take_extra_fields()));
     }
     return data;
   }
@@ -235,7 +235,7 @@ class RerankWriter final : public ResponseWriter {
     top_n_ = body["top_n"].integer(0, kMaxInt).value_or(kMaxInt);
   }
 
-  Json whole(std::span<const Choice> choices) override {
+  Json response_body(std::span<const Choice> choices) override {
     const auto logit = [&](size_t index) { return choices[index].outcome.embedding[0]; };
     std::vector<size_t> order(choices.size());
     std::iota(order.begin(), order.end(), 0);
@@ -251,10 +251,10 @@ class RerankWriter final : public ResponseWriter {
         result.add_all(is_tei_ ? text : Json::object({{"document", text}}));
       }
       // TEI's reply is a bare array, so its first entry carries the warnings.
-      results.push(is_tei_ ? result.add_all(take_notes()) : result);
+      results.push(is_tei_ ? result.add_all(take_extra_fields()) : result);
     }
     if (is_tei_) return results;
-    return envelope(service, choices).add("results", results).add_all(take_notes());
+    return envelope(service, choices).add("results", results).add_all(take_extra_fields());
   }
 
  private:

@@ -7,8 +7,8 @@ namespace onebit::server {
 namespace {
 
 // Finds a FIM token by its GGUF key, or else by one of the spellings that model families use.
-std::optional<Token> find_marker(const Model& model, std::initializer_list<const char*> keys,
-                                 std::initializer_list<const char*> spellings) {
+std::optional<Token> find_fim_token(const Model& model, std::initializer_list<const char*> keys,
+                                    std::initializer_list<const char*> spellings) {
   for (const char* key : keys) {
     const std::optional<int64_t> id =
         model.file.metadata.integer(fmt::format("tokenizer.ggml.{}_token_id", key));
@@ -20,31 +20,32 @@ std::optional<Token> find_marker(const Model& model, std::initializer_list<const
   return std::nullopt;
 }
 
-struct Markers {
+struct FimTokens {
   std::optional<Token> prefix, suffix, middle, repository, file;
 
-  explicit Markers(const Model& model)
-      : prefix(find_marker(model, {"fim_pre", "prefix"},
-                           {"<|fim_prefix|>", "<fim_prefix>", "<fim-prefix>", "<｜fim▁begin｜>",
-                            "<PRE>", "▁<PRE>", "<|code_prefix|>"})),
-        suffix(find_marker(model, {"fim_suf", "suffix"},
-                           {"<|fim_suffix|>", "<fim_suffix>", "<fim-suffix>", "<｜fim▁hole｜>",
-                            "<SUF>", "▁<SUF>", "<|code_suffix|>"})),
-        middle(find_marker(model, {"fim_mid", "middle"},
-                           {"<|fim_middle|>", "<fim_middle>", "<fim-middle>", "<｜fim▁end｜>",
-                            "<MID>", "▁<MID>", "<|code_middle|>"})),
-        repository(
-            find_marker(model, {"fim_rep"}, {"<|repo_name|>", "<|fim_repo|>", "<reponame>"})),
-        file(find_marker(model, {"fim_sep"}, {"<|file_sep|>"})) {}
+  explicit FimTokens(const Model& model)
+      : prefix(find_fim_token(model, {"fim_pre", "prefix"},
+                              {"<|fim_prefix|>", "<fim_prefix>", "<fim-prefix>", "<｜fim▁begin｜>",
+                               "<PRE>", "▁<PRE>", "<|code_prefix|>", "<|prefix|>"})),
+        suffix(find_fim_token(model, {"fim_suf", "suffix"},
+                              {"<|fim_suffix|>", "<fim_suffix>", "<fim-suffix>", "<｜fim▁hole｜>",
+                               "<SUF>", "▁<SUF>", "<|code_suffix|>", "<|suffix|>"})),
+        middle(find_fim_token(model, {"fim_mid", "middle"},
+                              {"<|fim_middle|>", "<fim_middle>", "<fim-middle>", "<｜fim▁end｜>",
+                               "<MID>", "▁<MID>", "<|code_middle|>", "<|middle|>"})),
+        repository(find_fim_token(model, {"fim_rep"},
+                                  {"<|repo_name|>", "<|fim_repo|>", "<fim-repo>", "<reponame>"})),
+        file(find_fim_token(model, {"fim_sep"}, {"<|file_sep|>"})) {}
 };
 
 }  // namespace
 
 // The prompt has llama-server's layout, including its placeholders "myproject" and "filename".
-void set_gap(const Gap& gap, const std::string& field, const Service& service, Task& task) {
+void set_infill_prompt(const InfillInput& input, const std::string& field, const Service& service,
+                       Task& task) {
   const Tokenizer& tokenizer = service.model.tokenizer;
-  const Markers markers(service.model);
-  if (!markers.prefix || !markers.suffix || !markers.middle) {
+  const FimTokens fim(service.model);
+  if (!fim.prefix || !fim.suffix || !fim.middle) {
     throw ApiError(
         400,
         fmt::format(
@@ -61,16 +62,16 @@ void set_gap(const Gap& gap, const std::string& field, const Service& service, T
     tokens.insert(tokens.end(), more.begin(), more.end());
   };
   if (tokenizer.adds_bos()) add(tokenizer.bos(), "");
-  if (markers.repository) add(markers.repository, "myproject\n");
-  for (const Gap::File& other : gap.others) {
-    add(markers.file, markers.file ? other.name + "\n" : "\n\n--- snippet ---\n\n");
+  if (fim.repository) add(fim.repository, "myproject\n");
+  for (const InfillInput::File& other : input.context_files) {
+    add(fim.file, fim.file ? other.name + "\n" : "\n\n--- snippet ---\n\n");
     add(std::nullopt, other.text);
   }
-  if (markers.file) add(markers.file, "filename\n");
-  if (service.options.suffix_first) add(markers.suffix, gap.suffix);
-  add(markers.prefix, gap.prefix);
-  if (!service.options.suffix_first) add(markers.suffix, gap.suffix);
-  add(markers.middle, "");
+  if (fim.file) add(fim.file, "filename\n");
+  if (service.options.suffix_first) add(fim.suffix, input.suffix);
+  add(fim.prefix, input.prefix);
+  if (!service.options.suffix_first) add(fim.suffix, input.suffix);
+  add(fim.middle, "");
   check_prompt(tokens, field, service);
   task.prompts = {std::move(tokens)};
 }

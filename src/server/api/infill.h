@@ -8,7 +8,7 @@ namespace onebit::server {
 
 // The text before and after the cursor, and other files given as context. All of it is tokenized as
 // plain text, so that it cannot inject control tokens.
-struct Gap {
+struct InfillInput {
   struct File {
     std::string name;
     std::string text;
@@ -16,11 +16,12 @@ struct Gap {
 
   std::string prefix;
   std::string suffix;
-  std::vector<File> others;
+  std::vector<File> context_files;
 };
 
 // Sets the task's FIM prompt. Throws a 400 that names `field` if the model has
 // no FIM tokens or the prompt does not fit the context.
-void set_gap(const Gap& gap, const std::string& field, const Service& service, Task& task);
+void set_infill_prompt(const InfillInput& input, const std::string& field, const Service& service,
+                       Task& task);
 
 }  // namespace onebit::server

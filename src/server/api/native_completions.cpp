@@ -92,7 +92,7 @@ class NativeWriter final : public ResponseWriter {
     if (task.generation.ignore_end) ban_end_tokens();
   }
 
-  Json whole(std::span<const Choice> choices) override {
+  Json response_body(std::span<const Choice> choices) override {
     std::vector<Json> replies;
     for (const Choice& choice : choices) {
       Members members = summarize(*this, static_cast<int>(replies.size()), choice);
@@ -106,7 +106,8 @@ class NativeWriter final : public ResponseWriter {
   }
 
   std::string progress(int index, const Json& members) override {
-    return sse_data(partial(index, "", Json::array(), 0).add_all(members).add_all(take_notes()));
+    return sse_data(
+        partial(index, "", Json::array(), 0).add_all(members).add_all(take_extra_fields()));
   }
 
   std::string piece(int index, const Choice& so_far, const Piece& piece) override {
@@ -114,7 +115,7 @@ class NativeWriter final : public ResponseWriter {
         partial(index, piece.text, Json::array({piece.token}), so_far.outcome.tokens.size());
     if (task.logprobs)
       json.add("completion_probabilities", probabilities({&so_far.scores.back(), 1}));
-    return sse_data(json.add_all(live_timings).add_all(take_notes()));
+    return sse_data(json.add_all(live_timings).add_all(take_extra_fields()));
   }
 
   std::string finish(int index, const Choice& choice) override {
@@ -133,7 +134,7 @@ class NativeWriter final : public ResponseWriter {
     }
   }
 
-  Json probabilities(std::span<const Scored> scores) const {
+  Json probabilities(std::span<const TokenScore> scores) const {
     return describe_scores(scores, tokenizer(), /*with_ids=*/true);
   }
 
@@ -150,12 +151,12 @@ class NativeWriter final : public ResponseWriter {
 
   // The members that `response_fields` names, or all of them. Warnings are always included.
   Json select(const Members& members) {
-    if (response_fields_.empty()) return to_object(members).add_all(take_notes());
+    if (response_fields_.empty()) return to_object(members).add_all(take_extra_fields());
     Json selected = Json::object();
     for (const std::string& path : response_fields_) {
       if (const std::optional<Json> value = find_path(members, path)) selected.add(path, *value);
     }
-    return selected.add_all(take_notes());
+    return selected.add_all(take_extra_fields());
   }
 
   bool return_tokens_ = false;
@@ -186,12 +187,13 @@ std::shared_ptr<ResponseWriter> read_completion(const Field& body, const Service
 
 std::shared_ptr<ResponseWriter> read_infill(const Field& body, const Service& service) {
   std::shared_ptr<ResponseWriter> writer = read_as<NativeWriter>(body, service);
-  Gap gap{body["input_prefix"].text() + body["prompt"].string().value_or(""),
-          body["input_suffix"].text()};
+  InfillInput input{body["input_prefix"].text() + body["prompt"].string().value_or(""),
+                    body["input_suffix"].text()};
   for (const Field other : body["input_extra"]) {
-    gap.others.push_back({other["filename"].string().value_or("tmp"), other["text"].text()});
+    input.context_files.push_back(
+        {other["filename"].string().value_or("tmp"), other["text"].text()});
   }
-  set_gap(gap, "input_suffix", service, writer->task);
+  set_infill_prompt(input, "input_suffix", service, writer->task);
   check_reply_size(*writer);
   return writer;
 }

@@ -28,7 +28,7 @@ void report_warnings(ResponseWriter& writer) {
       distinct.push_back(warning);
   }
   if (distinct.empty()) return;
-  writer.notes.add("warnings", distinct);
+  writer.extra_fields.add("warnings", distinct);
   const std::lock_guard lock(mutex);
   for (const std::string& warning : distinct) {
     if (logged.size() == kRememberedWarnings) logged.clear();
@@ -92,10 +92,10 @@ class ResponseListener final : public Listener {
           totals.generation_rate()));
       try {
         if (writer->stream) return responder->end(writer->end(choices));
-        responder->send(json_response(writer->whole(choices)));
+        responder->send(json_response(writer->response_body(choices)));
       } catch (const std::exception& error) {
         responder->send(
-            writer->refusal({500, fmt::format("cannot write the reply: {}", error.what())}));
+            writer->error_reply({500, fmt::format("cannot write the reply: {}", error.what())}));
       }
     };
     workers_.post(std::move(send_response), true);
@@ -104,8 +104,8 @@ class ResponseListener final : public Listener {
   void on_error(const ApiError& error) override {
     queue_ticket_.reset();
     if (error.status >= 500 && !gone()) log_error(error.what());
-    if (writer_->stream) return responder_->end(writer_->failure(error));
-    responder_->send(writer_->refusal(error));
+    if (writer_->stream) return responder_->end(writer_->error_event(error));
+    responder_->send(writer_->error_reply(error));
   }
 
  private:
@@ -152,13 +152,14 @@ Json Totals::timings() const {
   return drafted > 0 ? json.add("draft_n", drafted).add("draft_n_accepted", accepted) : json;
 }
 
-std::string fresh_id(std::string_view prefix) {
+std::string random_id(std::string_view prefix) {
   thread_local std::mt19937_64 random{(uint64_t{std::random_device()()} << 32) +
                                       std::random_device()()};
   return fmt::format("{}{:016x}{:016x}", prefix, random(), random());
 }
 
-Json describe_scores(std::span<const Scored> scores, const Tokenizer& tokenizer, bool with_ids) {
+Json describe_scores(std::span<const TokenScore> scores, const Tokenizer& tokenizer,
+                     bool with_ids) {
   const auto describe = [&](Token token, float logprob, bool as_probability) {
     const std::string_view piece = tokenizer.piece(token);
     Json entry = Json::object({{"token", piece},
@@ -169,7 +170,7 @@ Json describe_scores(std::span<const Scored> scores, const Tokenizer& tokenizer,
     return entry;
   };
   Json entries = Json::array();
-  for (const Scored& scored : scores) {
+  for (const TokenScore& scored : scores) {
     Json top = Json::array();
     for (const auto [other, logprob] : scored.top)
       top.push(describe(other, logprob, scored.after_sampling));
@@ -179,21 +180,21 @@ Json describe_scores(std::span<const Scored> scores, const Tokenizer& tokenizer,
   return entries;
 }
 
-OpenAiWording::OpenAiWording(const Field& body, const Service& chosen, const char* id_prefix,
-                             const char* object, const char* chunk_object)
+OpenAiWriter::OpenAiWriter(const Field& body, const Service& chosen, const char* id_prefix,
+                           const char* object, const char* chunk_object)
     : ResponseWriter(chosen) {
   read_generation(body, *this);
   read_n_probs(body["n_probs"], body, task);
   verbose_ = body["verbose"].boolean().value_or(task.generation.verbose);
   include_usage_ = body["stream_options"]["include_usage"].boolean().value_or(false);
-  head_ = Json::object({{"id", fresh_id(id_prefix)},
-                        {"object", stream ? chunk_object : object},
-                        {"created", std::time(nullptr)},
-                        {"model", service.options.name},
-                        {"system_fingerprint", "onebit-" ONEBIT_VERSION}});
+  envelope_ = Json::object({{"id", random_id(id_prefix)},
+                            {"object", stream ? chunk_object : object},
+                            {"created", std::time(nullptr)},
+                            {"model", service.options.name},
+                            {"system_fingerprint", "onebit-" ONEBIT_VERSION}});
 }
 
-Json OpenAiWording::figures(std::span<const Choice> choices) const {
+Json OpenAiWriter::usage_fields(std::span<const Choice> choices) const {
   const Totals totals(choices, task.copies);
   Json usage =
       Json::object({{"prompt_tokens", totals.prompt},
@@ -207,22 +208,25 @@ Json OpenAiWording::figures(std::span<const Choice> choices) const {
   return members;
 }
 
-Json OpenAiWording::whole(std::span<const Choice> choices) {
+Json OpenAiWriter::response_body(std::span<const Choice> choices) {
   Json entries = Json::array();
   for (size_t i = 0; i < choices.size(); ++i)
-    entries.push(whole_choice(static_cast<int>(i), choices[i]));
-  return Json(head_).add_all(figures(choices)).add("choices", entries).add_all(take_notes());
+    entries.push(complete_choice(static_cast<int>(i), choices[i]));
+  return Json(envelope_)
+      .add_all(usage_fields(choices))
+      .add("choices", entries)
+      .add_all(take_extra_fields());
 }
 
-std::string OpenAiWording::progress(int index, const Json& members) {
+std::string OpenAiWriter::progress(int index, const Json& members) {
   return chunk(empty_choice(index), members);
 }
 
-Json OpenAiWording::empty_choice(int index) const {
+Json OpenAiWriter::empty_choice(int index) const {
   return Json::object({{"index", index}, {"delta", Json::object()}, {"finish_reason", Json()}});
 }
 
-std::string OpenAiWording::piece(int index, const Choice& so_far, const Piece& piece) {
+std::string OpenAiWriter::piece(int index, const Choice& so_far, const Piece& piece) {
   // As in llama-server, the event that opens a choice has no timings.
   Json timings = std::exchange(live_timings, Json::object());
   const std::string opening = open(index, so_far);
@@ -232,32 +236,32 @@ std::string OpenAiWording::piece(int index, const Choice& so_far, const Piece& p
 
 // The last choice's final chunk is held back until end(), which adds the usage to it, unless
 // `stream_options.include_usage` asked for a separate usage chunk.
-std::string OpenAiWording::finish(int index, const Choice& choice) {
+std::string OpenAiWriter::finish(int index, const Choice& choice) {
   std::string events = open(index, choice);
-  last_ = finish_choice(index, choice);
-  return ++finished_ < task.choices() ? events + chunk(last_) : events;
+  last_choice_ = finish_choice(index, choice);
+  return ++finished_ < task.choices() ? events + chunk(last_choice_) : events;
 }
 
-std::string OpenAiWording::end(std::span<const Choice> choices) {
-  std::string events = chunk(last_, include_usage_ ? Json::object() : figures(choices));
-  if (include_usage_) events += chunk(std::nullopt, figures(choices));
+std::string OpenAiWriter::end(std::span<const Choice> choices) {
+  std::string events = chunk(last_choice_, include_usage_ ? Json::object() : usage_fields(choices));
+  if (include_usage_) events += chunk(std::nullopt, usage_fields(choices));
   return events + "data: [DONE]\n\n";
 }
 
-const char* OpenAiWording::finish_reason(const Choice& choice) {
+const char* OpenAiWriter::finish_reason(const Choice& choice) {
   return choice.outcome.reason == FinishReason::kStop ? "stop" : "length";
 }
 
-std::string OpenAiWording::chunk(const std::optional<Json>& choice, const Json& further) {
-  Json json = head_;
+std::string OpenAiWriter::chunk(const std::optional<Json>& choice, const Json& members) {
+  Json json = envelope_;
   json.add("choices", choice ? Json::array({*choice}) : Json::array())
-      .add_all(further)
+      .add_all(members)
       .add_all(live_timings)
-      .add_all(take_notes());
+      .add_all(take_extra_fields());
   return sse_data(json);
 }
 
-std::string OpenAiWording::open(int index, const Choice& so_far) {
+std::string OpenAiWriter::open(int index, const Choice& so_far) {
   opened_.resize(task.choices());
   return std::exchange(opened_[index], 1) == 0 ? first_event(index, so_far) : "";
 }

@@ -33,23 +33,23 @@ struct Totals {
 };
 
 // `prefix` followed by 32 random hexadecimal digits.
-std::string fresh_id(std::string_view prefix);
+std::string random_id(std::string_view prefix);
 
 // Formats a server-sent event that has data and no event name.
 inline std::string sse_data(const Json& json) { return "data: " + json.text() + "\n\n"; }
 
 // OpenAI's `logprobs.content` array: each token with its bytes, its log-probability and its top
 // alternatives. `with_ids` adds llama-server's `id`.
-Json describe_scores(std::span<const Scored> scores, const Tokenizer& tokenizer, bool with_ids);
+Json describe_scores(std::span<const TokenScore> scores, const Tokenizer& tokenizer, bool with_ids);
 
 // The base of /v1/chat/completions and /v1/completions. It writes the envelope (id, model, usage,
 // timings), and a subclass writes the entries of `choices`.
-class OpenAiWording : public ResponseWriter {
+class OpenAiWriter : public ResponseWriter {
  public:
-  OpenAiWording(const Field& body, const Service& chosen, const char* id_prefix, const char* object,
-                const char* chunk_object);
+  OpenAiWriter(const Field& body, const Service& chosen, const char* id_prefix, const char* object,
+               const char* chunk_object);
 
-  Json whole(std::span<const Choice> choices) final;
+  Json response_body(std::span<const Choice> choices) final;
   std::string progress(int index, const Json& members) final;
   std::string piece(int index, const Choice& so_far, const Piece& piece) final;
   std::string finish(int index, const Choice& choice) final;
@@ -57,7 +57,7 @@ class OpenAiWording : public ResponseWriter {
 
  protected:
   // A finished choice, for a response that is not streamed.
-  virtual Json whole_choice(int index, const Choice& choice) = 0;
+  virtual Json complete_choice(int index, const Choice& choice) = 0;
   // The event, if any, that precedes a streamed choice's first token, such as chat's role.
   virtual std::string first_event(int index, const Choice& so_far) = 0;
   // The events for one generated token.
@@ -68,27 +68,27 @@ class OpenAiWording : public ResponseWriter {
   virtual Json empty_choice(int index) const;
 
   static const char* finish_reason(const Choice& choice);
-  // One stream event with at most one choice, and the members of `further` at its top level.
-  std::string chunk(const std::optional<Json>& choice, const Json& further = Json::object());
+  // One stream event with at most one choice, and the object `members` merged into its top level.
+  std::string chunk(const std::optional<Json>& choice, const Json& members = Json::object());
 
  private:
   std::string open(int index, const Choice& so_far);
-  Json figures(std::span<const Choice> choices) const;
+  Json usage_fields(std::span<const Choice> choices) const;
 
-  Json head_;
+  Json envelope_;
   bool include_usage_ = false;
   bool verbose_ = false;
   std::vector<uint8_t> opened_;
   int finished_ = 0;
-  Json last_;
+  Json last_choice_;
 };
 
 // Makes the listener that sends a task's events to the client. Call it after all parsers have run,
 // since it warns of the fields of `body` that none has read. A stream's headers are sent at once.
 // The final response is formatted on `workers`, off the engine's thread. `queue_ticket` is released
 // when the task ends.
-std::shared_ptr<Listener> open_reply(std::shared_ptr<ResponseWriter> wording, const Field& body,
+std::shared_ptr<Listener> open_reply(std::shared_ptr<ResponseWriter> writer, const Field& body,
                                      Workers& workers, std::shared_ptr<Responder> responder,
-                                     std::shared_ptr<void> place);
+                                     std::shared_ptr<void> queue_ticket);
 
 }  // namespace onebit::server

@@ -113,7 +113,7 @@ void act_on_slot(HostedModel& model, const ServerOptions& options, const SlotReq
   if (request.action == "erase") {
     // A model's files in the prompt cache are named by its identity, which only its engine knows.
     if (options.has_prompt_cache) model.refresh();
-    return model.runner.order(
+    return model.runner.post(
         {[slot](Engine* engine, Runner::Slots& slots) { return erase(slot, engine, slots); },
          std::move(responder), /*needs_engine=*/options.has_prompt_cache});
   }
@@ -133,7 +133,7 @@ void act_on_slot(HostedModel& model, const ServerOptions& options, const SlotReq
     return saves ? transfer.save(*engine, slots) : transfer.restore(*engine, slots);
   };
   model.refresh();
-  model.runner.order({work, std::move(responder), /*needs_engine=*/true});
+  model.runner.post({work, std::move(responder), /*needs_engine=*/true});
 }
 
 }  // namespace onebit::server

@@ -8,21 +8,22 @@
 namespace onebit::server {
 namespace {
 
-constexpr auto kPoll = std::chrono::milliseconds(50);  // nothing announces that a client has gone
+// How often acquire() checks `wanted`, since a client's disconnection signals no one.
+constexpr auto kPoll = std::chrono::milliseconds(50);
 
 }  // namespace
 
-void Turns::lock() {
-  const unsigned ticket = next_++;
+void TicketLock::lock() {
+  const unsigned ticket = next_ticket_++;
   for (unsigned now = serving_; now != ticket; now = serving_) serving_.wait(now);
 }
 
-void Turns::unlock() {
+void TicketLock::unlock() {
   ++serving_;
   serving_.notify_all();
 }
 
-void Budget::require_fit_alone(const Claim& claim) const {
+void MemoryBudget::require_fit_alone(const MemoryClaim& claim) const {
   if (const size_t most = std::min(bytes_, claim.device_bytes); claim.bytes > most) {
     fail(ErrorCode::kOutOfMemory,
          "it needs {}, but the memory for all models is {}; try a smaller -c",
@@ -30,89 +31,92 @@ void Budget::require_fit_alone(const Claim& claim) const {
   }
 }
 
-void Budget::update(Seat& seat, const Claim& claim) {
+void MemoryBudget::update(Entry& entry, const MemoryClaim& claim) {
   require_fit_alone(claim);
   const std::lock_guard lock(mutex_);
-  seat.claim.bytes = claim.bytes;
-  seat.claim.device_bytes = claim.device_bytes;
+  entry.claim.bytes = claim.bytes;
+  entry.claim.device_bytes = claim.device_bytes;
 }
 
-Budget::Seat& Budget::add(Claim claim, std::function<void()> wake) {
+MemoryBudget::Entry& MemoryBudget::add(MemoryClaim claim, std::function<void()> wake) {
   require_fit_alone(claim);
   const std::lock_guard lock(mutex_);
-  Seat& seat = seats_.emplace_back();
-  seat.turns = &turns_[claim.device];
-  seat.claim = std::move(claim);
-  seat.wake = std::move(wake);
-  return seat;
+  Entry& entry = entries_.emplace_back();
+  entry.device_lock = &device_locks_[claim.device];
+  entry.claim = std::move(claim);
+  entry.wake = std::move(wake);
+  return entry;
 }
 
-bool Budget::take(Seat& seat, const std::function<bool()>& wanted) {
+bool MemoryBudget::acquire(Entry& entry, const std::function<bool()>& wanted) {
   std::unique_lock lock(mutex_);
-  line_.push_back(&seat);
+  waiters_.push_back(&entry);
   for (;;) {
-    const bool is_first = line_.front() == &seat;
-    seat.held = is_first && fits(seat, {});
-    if (seat.held || !wanted()) {
-      if (is_first) ask_to_leave({});
+    const bool is_first = waiters_.front() == &entry;
+    entry.resident = is_first && fits(entry, {});
+    if (entry.resident || !wanted()) {
+      if (is_first) request_unload({});
       break;
     }
-    if (is_first) ask_to_leave(choose_leavers(seat));
+    if (is_first) request_unload(choose_victims(entry));
     changed_.wait_for(lock, kPoll);
   }
-  seat.busy = true;
-  seat.last_use = ++uses_;
-  std::erase(line_, &seat);
+  entry.busy = true;
+  entry.last_use = ++clock_;
+  std::erase(waiters_, &entry);
   changed_.notify_all();
-  return seat.held;
+  return entry.resident;
 }
 
-void Budget::release(Seat& seat) {
+void MemoryBudget::release(Entry& entry) {
   const std::lock_guard lock(mutex_);
-  seat.held = false;
-  seat.must_leave = false;
+  entry.resident = false;
+  entry.must_unload = false;
   changed_.notify_all();
 }
 
-void Budget::note_use(Seat& seat, bool busy) {
+void MemoryBudget::note_use(Entry& entry, bool busy) {
   const std::lock_guard lock(mutex_);
-  seat.busy = busy;
-  if (!seat.must_leave)
-    seat.last_use = ++uses_;  // or each task that it finished would pass the request on to another
+  entry.busy = busy;
+  // A victim keeps its age. Otherwise each task that it finished would make another model the
+  // least recently used, and so the victim in its place.
+  if (!entry.must_unload) entry.last_use = ++clock_;
 }
 
-bool Budget::fits(const Seat& seat, const std::vector<Seat*>& leavers) const {
-  size_t in_all = seat.claim.bytes;
-  size_t on_device = seat.claim.bytes;
-  for (const Seat& other : seats_) {
-    if (!other.held || std::ranges::count(leavers, &other) > 0) continue;
-    in_all += other.claim.bytes;
-    if (other.claim.device == seat.claim.device) on_device += other.claim.bytes;
+// Whether `entry` would fit, in all and on its device, once `victims` were unloaded.
+bool MemoryBudget::fits(const Entry& entry, const std::vector<Entry*>& victims) const {
+  size_t total = entry.claim.bytes;
+  size_t on_device = entry.claim.bytes;
+  for (const Entry& other : entries_) {
+    if (!other.resident || std::ranges::count(victims, &other) > 0) continue;
+    total += other.claim.bytes;
+    if (other.claim.device == entry.claim.device) on_device += other.claim.bytes;
   }
-  return in_all <= bytes_ && on_device <= seat.claim.device_bytes;
+  return total <= bytes_ && on_device <= entry.claim.device_bytes;
 }
 
-// Starts from all, and spares each that can stay, the most wanted first. So none leaves whose room
-// is not needed.
-std::vector<Budget::Seat*> Budget::choose_leavers(const Seat& seat) {
-  std::vector<Seat*> held;
-  for (Seat& other : seats_) {
-    if (other.held) held.push_back(&other);
+// Returns the models to unload so that `entry` fits. It starts with all resident models, and spares
+// each one that can stay, busy and recently used ones first. So no model is unloaded needlessly.
+std::vector<MemoryBudget::Entry*> MemoryBudget::choose_victims(const Entry& entry) {
+  std::vector<Entry*> resident;
+  for (Entry& other : entries_) {
+    if (other.resident) resident.push_back(&other);
   }
-  std::ranges::sort(held, std::greater(),
-                    [](const Seat* each) { return std::pair(each->busy, each->last_use); });
-  std::vector<Seat*> leavers = held;
-  for (Seat* other : held) {
-    std::erase(leavers, other);
-    if (!fits(seat, leavers)) leavers.push_back(other);
+  std::ranges::sort(resident, std::greater(),
+                    [](const Entry* each) { return std::pair(each->busy, each->last_use); });
+  std::vector<Entry*> victims = resident;
+  for (Entry* other : resident) {
+    std::erase(victims, other);
+    if (!fits(entry, victims)) victims.push_back(other);
   }
-  return leavers;
+  return victims;
 }
 
-void Budget::ask_to_leave(const std::vector<Seat*>& leavers) {
-  for (Seat& other : seats_) {
-    const bool leaves = std::ranges::count(leavers, &other) > 0;
-    if (!other.must_leave.exchange(leaves) && leaves) other.wake();
+// Sets `must_unload` for the victims and wakes them, and clears it for all other models.
+void MemoryBudget::request_unload(const std::vector<Entry*>& victims) {
+  for (Entry& other : entries_) {
+    const bool is_victim = std::ranges::count(victims, &other) > 0;
+    if (!other.must_unload.exchange(is_victim) && is_victim) other.wake();
   }
 }
 

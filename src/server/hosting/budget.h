@@ -1,5 +1,8 @@
 #pragma once
 
+// Decides which of a server's models are loaded when they do not all fit in memory, and lets the
+// models on one device take turns at it.
+
 #include <atomic>
 #include <condition_variable>
 #include <deque>
@@ -12,68 +15,74 @@
 
 namespace onebit::server {
 
-// What a model takes while it is loaded.
-struct Claim {
+// The memory that a model needs while it is loaded.
+struct MemoryClaim {
   std::string name;
   size_t bytes = 0;
-  std::string device;              // the same text for all models that share its memory
-  size_t device_bytes = SIZE_MAX;  // what the device has for all of them
+  std::string device;              // equal for all models that share a device's memory
+  size_t device_bytes = SIZE_MAX;  // the device's memory for all of those models
 };
 
-// A lock that is served in order. Models on one device take it for each step, since each would use
-// all its cores.
-class Turns {
+// A first-in, first-out lock. Models on one device hold it for each engine step, since each step
+// uses the whole device.
+class TicketLock {
  public:
   void lock();
   void unlock();
 
  private:
-  std::atomic<unsigned> next_ = 0;
+  std::atomic<unsigned> next_ticket_ = 0;
   std::atomic<unsigned> serving_ = 0;
 };
 
-// Decides which models are in memory. Any thread may use it.
-class Budget {
+// Admits models into a fixed amount of memory, and evicts others to make room. It is thread-safe.
+class MemoryBudget {
  public:
-  struct Seat {
-    Claim claim;
-    std::function<void()> wake;  // called when `must_leave` is set
-    Turns* turns = nullptr;
-    // Another model is waiting for this one's room: it should finish what it has begun, begin
-    // nothing, and release.
-    std::atomic<bool> must_leave = false;
+  // The budget's record of one model.
+  struct Entry {
+    MemoryClaim claim;
+    std::function<void()> wake;  // called when `must_unload` is set
+    TicketLock* device_lock = nullptr;
+    // Set when another model is waiting for this one's memory. This one should finish its running
+    // tasks, start no more, unload, and call release().
+    std::atomic<bool> must_unload = false;
 
-    bool held = false;  // these three are the budget's own
+    bool resident = false;  // only MemoryBudget touches these three, under its mutex
     bool busy = false;
     uint64_t last_use = 0;
   };
 
-  explicit Budget(size_t bytes) : bytes_(bytes) {}
+  explicit MemoryBudget(size_t bytes) : bytes_(bytes) {}
 
-  // Throws kOutOfMemory for a claim that would not fit even alone.
-  Seat& add(Claim claim, std::function<void()> wake);
+  // Registers a model, which is not yet resident. Throws kOutOfMemory if it would not fit even
+  // alone.
+  Entry& add(MemoryClaim claim, std::function<void()> wake);
   // Changes how much memory a model that is not loaded will take. Throws as add() does.
-  void update(Seat& seat, const Claim& claim);
+  void update(Entry& entry, const MemoryClaim& claim);
 
-  // Waits in line for room, or gives false as soon as it is not `wanted`. Idle models are asked to
-  // leave before busy ones, and the least recently used first.
-  bool take(Seat& seat, const std::function<bool()>& wanted);
-  void release(Seat& seat);
-  void note_use(Seat& seat, bool busy);
+  // Blocks until the model's memory is reserved, and returns true. Callers are served in order.
+  // Returns false as soon as `wanted` does. Idle models are evicted before busy ones, and the least
+  // recently used first.
+  bool acquire(Entry& entry, const std::function<bool()>& wanted);
+  // Returns the memory of a model that has been unloaded.
+  void release(Entry& entry);
+  // Marks the model as just used, and records whether it still has tasks.
+  void note_use(Entry& entry, bool busy);
 
  private:
-  void require_fit_alone(const Claim& claim) const;
-  bool fits(const Seat& seat, const std::vector<Seat*>& leavers) const;
-  std::vector<Seat*> choose_leavers(const Seat& seat);
-  void ask_to_leave(const std::vector<Seat*>& leavers);
+  void require_fit_alone(const MemoryClaim& claim) const;
+  bool fits(const Entry& entry, const std::vector<Entry*>& victims) const;
+  std::vector<Entry*> choose_victims(const Entry& entry);
+  void request_unload(const std::vector<Entry*>& victims);
 
   const size_t bytes_;
   std::mutex mutex_;
   std::condition_variable changed_;
-  std::list<Seat> seats_;
-  std::map<std::string, Turns> turns_;
-  std::deque<const Seat*> line_;
-  uint64_t uses_ = 0;
+  std::list<Entry> entries_;
+  std::map<std::string, TicketLock> device_locks_;
+  std::deque<const Entry*> waiters_;
+  // A counter that orders Entry::last_use.
+  uint64_t clock_ = 0;
 };
 
 }  // namespace onebit::server

@@ -26,7 +26,7 @@ ApiError not_served(Purpose purpose) {
 
 }  // namespace
 
-HostedModel::HostedModel(Budget& budget, OpenedModel opened, ModelReopener reopen)
+HostedModel::HostedModel(MemoryBudget& budget, OpenedModel opened, ModelReopener reopen)
     : runner(budget, std::move(opened.claim), std::move(opened.load)), reopen_(std::move(reopen)) {
   current_ = &services_.emplace_back(std::move(opened.service));
 }
@@ -51,7 +51,8 @@ void HostedModel::refresh() {
   }
 }
 
-HostedModel& Models::add(Service service, Claim claim, EngineLoader load, ModelReopener reopen) {
+HostedModel& Models::add(Service service, MemoryClaim claim, EngineLoader load,
+                         ModelReopener reopen) {
   for (const HostedModel& other : hosted_) {
     if (other.service().options.name != service.options.name) continue;
     fail(ErrorCode::kUsage, "two models are named '{}'", printable(service.options.name));

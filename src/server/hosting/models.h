@@ -17,7 +17,7 @@ namespace onebit::server {
 // refers to must outlive the server.
 struct OpenedModel {
   Service service;
-  Claim claim;
+  MemoryClaim claim;
   EngineLoader load;
 };
 
@@ -27,7 +27,7 @@ using ModelReopener = std::function<OpenedModel()>;
 // A model that the server can run, whether or not it is loaded now.
 class HostedModel {
  public:
-  HostedModel(Budget& budget, OpenedModel opened, ModelReopener reopen);
+  HostedModel(MemoryBudget& budget, OpenedModel opened, ModelReopener reopen);
 
   // The reference stays valid for the server's life, even after refresh() has made a newer one.
   const Service& service() const { return *current_; }
@@ -54,7 +54,8 @@ class Models {
   explicit Models(size_t budget_bytes = SIZE_MAX) : budget_(budget_bytes) {}
 
   // The first model added for a purpose (text, embedding or ranking) is the default for it.
-  HostedModel& add(Service service, Claim claim, EngineLoader load, ModelReopener reopen = {});
+  HostedModel& add(Service service, MemoryClaim claim, EngineLoader load,
+                   ModelReopener reopen = {});
 
   // Returns the model for a request. An empty name selects the default, and so does an unknown name
   // if only one model has the purpose. Throws a 501 if no model has the purpose, a 400 if the named
@@ -69,7 +70,7 @@ class Models {
   std::list<HostedModel>& all() { return hosted_; }
 
  private:
-  Budget budget_;
+  MemoryBudget budget_;
   std::list<HostedModel> hosted_;
 };
 

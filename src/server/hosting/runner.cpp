@@ -7,6 +7,7 @@
 #include "base/fail.h"
 #include "base/log.h"
 #include "base/memory.h"
+#include "runtime/generation.h"
 
 namespace onebit::server {
 namespace {
@@ -14,10 +15,11 @@ namespace {
 constexpr auto kIdleTick = std::chrono::milliseconds(250);
 constexpr int kTicksToRelease = 4;
 
-// From the likeliest token's figure, so that the two are exactly equal where they are the same
-// token.
-Scored score(Token token, std::span<const float> logits, int count) {
-  Scored scored{.token = token, .top = top_logprobs(logits, std::max(count, 1))};
+// Scores `token` under the raw logits, with its `count` likeliest alternatives. Its log-probability
+// is derived from the top token's, so that the two are exactly equal when they are the same token:
+// lm-eval compares them to detect a greedy choice.
+TokenScore score(Token token, std::span<const float> logits, int count) {
+  TokenScore scored{.token = token, .top = top_logprobs(logits, std::max(count, 1))};
   const auto listed = std::ranges::find(scored.top, token, &TokenLogprob::token);
   const TokenLogprob& best = scored.top.front();
   scored.logprob = listed != scored.top.end() ? listed->logprob
@@ -27,9 +29,9 @@ Scored score(Token token, std::span<const float> logits, int count) {
 }
 
 // Scores a token under the distribution that it was sampled from, which is likeliest first.
-Scored score_after_sampling(Token token, std::span<const TokenProbability> distribution,
-                            int count) {
-  Scored scored{.token = token, .after_sampling = true};
+TokenScore score_after_sampling(Token token, std::span<const TokenProbability> distribution,
+                                int count) {
+  TokenScore scored{.token = token, .after_sampling = true};
   for (const auto [other, probability] : distribution) {
     if (other == token) scored.logprob = std::log(probability);
     if (std::ssize(scored.top) < count) scored.top.push_back({other, std::log(probability)});
@@ -51,56 +53,58 @@ void update_outcome(Outcome& outcome, const Outcome& so_far, const Piece& piece)
 
 }  // namespace
 
-struct Runner::Open {
+// A task from its submission to its last event. The maps are keyed by choice index.
+struct Runner::ActiveTask {
   Task task;
   std::shared_ptr<Listener> listener;
   std::vector<Choice> choices;
+  // Choices are given to the engine in order, and this many have been.
   int started = 0;
-  std::map<int, std::unique_ptr<ReplyParser>> parsers;  // by choice
-  std::map<int, Engine::RequestId> in_engine;           // by choice
-  std::map<int, LineLimiter> line_limiters;  // by choice; removed once it has cut the text
+  std::map<int, runtime::ReplyDriver> drivers;  // only if the task has a parser
+  std::map<int, Engine::RequestId> in_engine;
+  std::map<int, LineLimiter> line_limiters;  // removed once it has cut the choice's text
   std::optional<ApiError> error;
   bool closed = false;
 };
 
-Runner::Runner(Budget& budget, Claim claim, EngineLoader load)
+Runner::Runner(MemoryBudget& budget, MemoryClaim claim, EngineLoader load)
     : budget_(budget),
-      seat_(budget.add(std::move(claim),
-                       [this] {
-                         const std::lock_guard lock(mutex_);
-                         ordered_.notify_one();
-                       })),
+      budget_entry_(budget.add(std::move(claim),
+                               [this] {
+                                 const std::lock_guard lock(mutex_);
+                                 wake_.notify_one();
+                               })),
       load_(std::move(load)) {}
 
 Runner::~Runner() = default;
 
 std::optional<Limits> Runner::preload() {
-  if (!budget_.take(seat_, [] { return false; })) return std::nullopt;
+  if (!budget_.acquire(budget_entry_, [] { return false; })) return std::nullopt;
   engine_ = load_();
-  ++counts_.loads;
-  budget_.note_use(seat_, false);
+  ++statistics_.loads;
+  budget_.note_use(budget_entry_, false);
   publish(std::nullopt);
   return engine_->limits();
 }
 
 void Runner::submit(Task task, std::shared_ptr<Listener> listener) {
   std::unique_lock lock(mutex_);
-  if (refusal_) {
+  if (stop_error_) {
     lock.unlock();
-    return listener->on_error(*refusal_);
+    return listener->on_error(*stop_error_);
   }
   std::vector<Choice> choices(task.choices());
-  arrivals_.push_back({std::move(task), std::move(listener), std::move(choices)});
-  ordered_.notify_one();
+  incoming_.push_back({std::move(task), std::move(listener), std::move(choices)});
+  wake_.notify_one();
 }
 
-void Runner::order(Order order) {
+void Runner::post(Command command) {
   const std::lock_guard lock(mutex_);
-  orders_.push_back(std::move(order));
-  ordered_.notify_one();
+  commands_.push_back(std::move(command));
+  wake_.notify_one();
 }
 
-void Runner::replace_model(const Model& model, Claim claim, EngineLoader load) {
+void Runner::replace_model(const Model& model, MemoryClaim claim, EngineLoader load) {
   const std::lock_guard lock(mutex_);
   replacement_ = {&model, std::move(claim), std::move(load)};
 }
@@ -108,7 +112,7 @@ void Runner::replace_model(const Model& model, Claim claim, EngineLoader load) {
 void Runner::stop() {
   const std::lock_guard lock(mutex_);
   stopping_ = true;
-  ordered_.notify_one();
+  wake_.notify_one();
 }
 
 Statistics Runner::statistics() const {
@@ -123,12 +127,12 @@ double Runner::seconds_in_step() const {
 
 bool Runner::faulted() const {
   const std::lock_guard lock(mutex_);
-  return refusal_ && refusal_->status == 500;
+  return stop_error_ && stop_error_->status == 500;
 }
 
 void Runner::run() {
   try {
-    while (take_orders()) advance();
+    while (wait_for_work()) advance();
   } catch (const std::exception& error) {
     fail_all(
         {500, fmt::format("the engine has failed, and the server is stopping: {}", error.what())});
@@ -137,31 +141,34 @@ void Runner::run() {
   fail_all(stopping_error());
 }
 
-// Waits until there is something to do. False once stopped.
-bool Runner::take_orders() {
+// Waits for work, admits new tasks, runs commands, and unloads the model if that is due. Returns
+// false once stop() has been called.
+bool Runner::wait_for_work() {
   std::unique_lock lock(mutex_);
-  const auto must_leave = [&] { return engine_ && (seat_.must_leave || replacement_); };
+  const auto must_unload = [&] { return engine_ && (budget_entry_.must_unload || replacement_); };
   const auto has_work = [&] {
-    return stopping_ || !open_.empty() || !arrivals_.empty() || !orders_.empty() ||
-           !taken_orders_.empty() || must_leave();
+    return stopping_ || !active_.empty() || !incoming_.empty() || !commands_.empty() ||
+           !pending_commands_.empty() || must_unload();
   };
   idle(lock, has_work);
   if (stopping_) return false;
-  const bool leaves =
-      must_leave();  // new tasks then wait, or a busy model would keep its room for ever
-  const bool admits = !leaves && !arrivals_.empty();
-  if (admits) open_.splice(open_.end(), arrivals_);
-  taken_orders_.splice(taken_orders_.end(), orders_);
+  // New tasks wait while an unload is due, or a busy model would never free its memory.
+  const bool unloads = must_unload();
+  const bool admits = !unloads && !incoming_.empty();
+  if (admits) active_.splice(active_.end(), incoming_);
+  pending_commands_.splice(pending_commands_.end(), commands_);
   lock.unlock();
-  if (admits) budget_.note_use(seat_, true);
-  obey_orders();
-  if (leaves && open_.empty()) unload();
+  if (admits) budget_.note_use(budget_entry_, true);
+  run_commands();
+  if (unloads && active_.empty()) unload();
   return true;
 }
 
-// Chores wait for a pause, since an agent's next request often follows at once.
+// Waits until `has_work`, with `lock` held on entry and exit. Housekeeping, such as writing the
+// prompt cache to disk, starts only after an idle tick, since an agent's next request often follows
+// at once.
 void Runner::idle(std::unique_lock<std::mutex>& lock, const std::function<bool()>& has_work) {
-  for (int64_t ticks = 1; !ordered_.wait_for(lock, kIdleTick, has_work); ++ticks) {
+  for (int64_t ticks = 1; !wake_.wait_for(lock, kIdleTick, has_work); ++ticks) {
     lock.unlock();
     if (engine_) engine_->check_device();
     if (engine_ && engine_->has_unsaved_prompts()) {
@@ -170,69 +177,74 @@ void Runner::idle(std::unique_lock<std::mutex>& lock, const std::function<bool()
         return has_work();
       });
     }
-    if (ticks == kTicksToRelease)
-      release_freed_memory();  // or each thread keeps as much as its largest request took
+    // Otherwise the allocator keeps, for each thread, as much as its largest request took.
+    if (ticks == kTicksToRelease) release_freed_memory();
     lock.lock();
   }
 }
 
-void Runner::obey_orders() {
-  taken_orders_.remove_if([&](const Order& order) {
-    if (order.needs_engine && !engine_) return order.responder->gone();
+void Runner::run_commands() {
+  pending_commands_.remove_if([&](const Command& command) {
+    if (command.needs_engine && !engine_) return command.responder->gone();
     HttpResponse response;
     try {
-      response = order.work(engine_.get(), slots_);
+      response = command.work(engine_.get(), slots_);
     } catch (const Error& error) {
       if (error.code() == ErrorCode::kDevice) throw;
       response = error_response(current_error());
     } catch (const ApiError& error) {
       response = error_response(error);
     }
-    publish(std::nullopt);  // first, so that a client who has its answer finds it counted
-    order.responder->send(std::move(response));
-    if (order.needs_engine) budget_.note_use(seat_, !open_.empty());
+    publish(std::nullopt);  // before the response, so that /metrics already counts it
+    command.responder->send(std::move(response));
+    if (command.needs_engine) budget_.note_use(budget_entry_, !active_.empty());
     return true;
   });
 }
 
-bool Runner::is_wanted() {
+// Admits new tasks, and returns whether any connected client still needs the model.
+bool Runner::has_waiting_client() {
   const std::lock_guard lock(mutex_);
-  open_.splice(open_.end(), arrivals_);
+  active_.splice(active_.end(), incoming_);
   return !stopping_ &&
-         (std::ranges::any_of(open_, [](const Open& open) { return !open.listener->gone(); }) ||
-          std::ranges::any_of(taken_orders_,
-                              [](const Order& order) { return !order.responder->gone(); }));
+         (std::ranges::any_of(active_,
+                              [](const ActiveTask& active) { return !active.listener->gone(); }) ||
+          std::ranges::any_of(pending_commands_,
+                              [](const Command& command) { return !command.responder->gone(); }));
 }
 
-// Throws, and keeps the replacement for the next attempt, if it could never fit the budget.
+// Switches to the model given to replace_model(), if any. If that could never fit the memory
+// budget, it throws and keeps the replacement for the next attempt.
 void Runner::adopt_replacement() {
   std::unique_lock lock(mutex_);
   const std::optional<Replacement> next = replacement_;
   if (!next) return;
   lock.unlock();  // the budget calls back into the runner with its own lock held
-  budget_.update(seat_, next->claim);
+  budget_.update(budget_entry_, next->claim);
   load_ = next->load;
   replaced_model_ = next->model;
-  slots_.clear();  // their tokens are of the old model's vocabulary
+  slots_.clear();  // the saved slots' tokens belong to the old model's vocabulary
   lock.lock();
   if (replacement_->model == next->model) replacement_.reset();
 }
 
-// A load that fails is the end of the tasks that waited for it, and of nothing else.
+// Waits for memory and loads the model. A failure ends the tasks that were waiting for it, and the
+// next task tries again.
 void Runner::load() {
   try {
     adopt_replacement();
-    if (!budget_.take(seat_, [this] { return is_wanted(); })) return;
-    log_info("loading " + seat_.claim.name);
+    if (!budget_.acquire(budget_entry_, [this] { return has_waiting_client(); })) return;
+    log_info("loading " + budget_entry_.claim.name);
     engine_ = load_();
-    ++counts_.loads;
-    is_wanted();
+    ++statistics_.loads;
+    has_waiting_client();  // called to admit the tasks that arrived during the load
   } catch (const std::exception& error) {
-    budget_.release(seat_);
-    const ApiError failure(500, fmt::format("cannot load {}: {}", seat_.claim.name, error.what()));
-    for (Open& open : open_) open.error = failure;
-    for (const Order& order : std::exchange(taken_orders_, {}))
-      order.responder->send(error_response(failure));
+    budget_.release(budget_entry_);
+    const ApiError failure(
+        500, fmt::format("cannot load {}: {}", budget_entry_.claim.name, error.what()));
+    for (ActiveTask& active : active_) active.error = failure;
+    for (const Command& command : std::exchange(pending_commands_, {}))
+      command.responder->send(error_response(failure));
   }
 }
 
@@ -240,59 +252,66 @@ void Runner::unload() {
   engine_.reset();
   release_freed_memory();
   publish(std::nullopt);
-  log_info(fmt::format("unloaded {}, to make room", seat_.claim.name));
-  budget_.release(seat_);
+  log_info(fmt::format("unloaded {}, to make room", budget_entry_.claim.name));
+  budget_.release(budget_entry_);
 }
 
+// One turn of the loop: loads the model if it is needed, schedules each task, and runs one engine
+// step.
 void Runner::advance() {
-  if (!engine_ && !(open_.empty() && taken_orders_.empty())) load();
-  for (Open& open : open_) tend(open);
-  open_.remove_if([](const Open& open) { return open.closed; });
+  if (!engine_ && !(active_.empty() && pending_commands_.empty())) load();
+  for (ActiveTask& active : active_) schedule(active);
+  active_.remove_if([](const ActiveTask& active) { return active.closed; });
   if (engine_ && engine_->busy()) {
-    const std::lock_guard turn(*seat_.turns);
+    const std::lock_guard device(*budget_entry_.device_lock);
     publish(Clock::now());
     engine_->step();
-    ++counts_.steps;
-    counts_.sequence_steps += std::max(engine_->stats().running, 1);
+    ++statistics_.steps;
+    statistics_.sequence_steps += std::max(engine_->stats().running, 1);
   }
   publish(std::nullopt);
 }
 
-// A task has no more choices in the engine than can run at once, so that a large one takes turns
-// with later ones.
-void Runner::tend(Open& open) {
-  const bool gone = open.listener->gone();
-  if (!engine_ && !gone && !open.error) return;
-  if (replaced_model_ != nullptr && open.task.model != nullptr &&
-      open.task.model != replaced_model_) {
-    open.error.emplace(503,
-                       fmt::format("the file of {} changed while the request waited; send it again",
-                                   seat_.claim.name));
+// Starts a task's next choices, or closes it once it has finished, failed or lost its client. A
+// task has no more choices in the engine than the batch holds, so that a large one does not starve
+// later ones.
+void Runner::schedule(ActiveTask& active) {
+  const bool gone = active.listener->gone();
+  if (!engine_ && !gone && !active.error) return;
+  if (replaced_model_ != nullptr && active.task.model != nullptr &&
+      active.task.model != replaced_model_) {
+    active.error.emplace(
+        503, fmt::format("the file of {} changed while the request waited; send it again",
+                         budget_entry_.claim.name));
   }
-  const int choices = open.task.choices();
-  while (!gone && !open.error && open.started < choices &&
-         std::ssize(open.in_engine) < engine_->limits().sequences) {
-    start_choice(open);
+  const int choices = active.task.choices();
+  while (!gone && !active.error && active.started < choices &&
+         std::ssize(active.in_engine) < engine_->limits().sequences) {
+    start_choice(active);
   }
-  open.closed = gone || open.error || open.in_engine.empty();
-  if (!open.closed) return;
-  while (!open.in_engine.empty()) engine_->cancel(open.in_engine.begin()->second);
-  ++(open.error ? counts_.failed : gone ? counts_.cancelled : counts_.finished);
-  budget_.note_use(seat_, !std::ranges::all_of(open_, &Open::closed));
-  publish(std::nullopt);  // first, so that a client who has its answer finds it counted
-  if (open.error) {
-    open.listener->on_error(*open.error);
+  active.closed = gone || active.error || active.in_engine.empty();
+  if (!active.closed) return;
+  while (!active.in_engine.empty()) engine_->cancel(active.in_engine.begin()->second);
+  if (active.error) {
+    ++statistics_.failed;
+  } else {
+    ++(gone ? statistics_.cancelled : statistics_.finished);
+  }
+  budget_.note_use(budget_entry_, !std::ranges::all_of(active_, &ActiveTask::closed));
+  publish(std::nullopt);  // before the response, so that /metrics already counts it
+  if (active.error) {
+    active.listener->on_error(*active.error);
   } else if (!gone) {
-    open.listener->on_done(std::move(open.choices));
+    active.listener->on_done(std::move(active.choices));
   }
 }
 
-void Runner::start_choice(Open& open) {
-  const int index = open.started++;
-  const Task& task = open.task;
+void Runner::start_choice(ActiveTask& active) {
+  const int index = active.started++;
+  const Task& task = active.task;
   const Generation& generation = task.generation;
   const std::vector<Token>& prompt = task.prompts[index / task.copies];
-  Choice& choice = open.choices[index];
+  Choice& choice = active.choices[index];
   Request request{.prompt = prompt,
                   .max_tokens = generation.max_tokens,
                   .sampling = generation.sampling,
@@ -306,10 +325,7 @@ void Runner::start_choice(Open& open) {
                   .pooling = task.pooling,
                   .second_segment = task.second_segments.empty() ? 0 : task.second_segments[index]};
   if (request.sampling.seed) *request.sampling.seed += index % task.copies;
-  if (task.make_parser) {
-    open.parsers[index] = task.make_parser();
-    open.parsers[index]->take_stops(request.stop);
-  }
+  if (task.make_parser) active.drivers.try_emplace(index, task.make_parser(), request);
   if (task.scores_prompt) {
     request.on_prompt_logits = [&](int position, std::span<const float> logits) {
       if (position + 1 == std::ssize(prompt)) return;
@@ -318,127 +334,124 @@ void Runner::start_choice(Open& open) {
   }
   if (task.reports_progress) {
     request.on_prefill = [&, index](const PrefillProgress& progress) {
-      open.listener->on_progress(index, progress);
+      active.listener->on_progress(index, progress);
     };
   }
-  open.line_limiters.emplace(index, generation.lines);
-  request.on_token = [&, index](TokenEvent& event) { add_token(open, index, event); };
+  active.line_limiters.emplace(index, generation.lines);
+  request.on_token = [&, index](TokenEvent& event) { add_token(active, index, event); };
   request.on_finish = [&, index](Outcome outcome) {
-    finish_choice(open, index, std::move(outcome));
+    finish_choice(active, index, std::move(outcome));
   };
   try {
     std::unique_ptr<Constraint> grammar = task.make_constraint ? task.make_constraint() : nullptr;
     request.constraint = filter_tokens(generation.token_rules, std::move(grammar));
     const Engine::RequestId id = engine_->submit(std::move(request));
-    open.in_engine[index] = id;
+    active.in_engine[index] = id;
   } catch (const Error& error) {
-    open.error.emplace(400, error.what());
+    active.error.emplace(400, error.what());
   }
 }
 
-void Runner::add_token(Open& open, int index, TokenEvent& event) {
-  ++counts_.generated_tokens;
-  const Task& task = open.task;
-  Choice& choice = open.choices[index];
+void Runner::add_token(ActiveTask& active, int index, TokenEvent& event) {
+  ++statistics_.generated_tokens;
+  const Task& task = active.task;
+  Choice& choice = active.choices[index];
   if (task.logprobs) {
     choice.scores.push_back(
         task.logprobs_after_sampling
             ? score_after_sampling(event.token, event.distribution, *task.logprobs)
             : score(event.token, event.logits, *task.logprobs));
   }
-  Piece piece{event.token, event.text};
-  if (open.line_limiters.at(index).cuts(piece.text, event.so_far->generation_seconds)) {
-    open.line_limiters.erase(index);
+  if (active.line_limiters.at(index).cuts(event.text, event.so_far->generation_seconds)) {
+    active.line_limiters.erase(index);
     event.stop = true;
   }
+  Piece piece{event.token, event.text};
   update_outcome(choice.outcome, *event.so_far, piece);
-  if (task.make_parser) {
-    piece.events = open.parsers[index]->push(event.token, piece.text);
-    if (open.parsers[index]->stopped()) event.stop = true;
-  }
+  if (task.make_parser) piece.events = active.drivers.at(index).push(event);
   for (const ReplyEvent& each : piece.events) {
     if (each.kind != ReplyEvent::Kind::kReasoning) continue;
     choice.reasoning_tokens = static_cast<int>(choice.outcome.tokens.size());
   }
-  add_piece(open, index, piece);
+  add_piece(active, index, piece);
 }
 
-void Runner::add_piece(Open& open, int index, const Piece& piece) {
-  Choice& choice = open.choices[index];
+void Runner::add_piece(ActiveTask& active, int index, const Piece& piece) {
+  Choice& choice = active.choices[index];
   choice.events.insert(choice.events.end(), piece.events.begin(), piece.events.end());
-  open.listener->on_piece(index, choice, piece);
+  active.listener->on_piece(index, choice, piece);
 }
 
-void Runner::count(const Outcome& outcome) {
-  if (outcome.prompt_seconds <= 0) return;  // it ended before its prefill did
+void Runner::record(const Outcome& outcome) {
+  if (outcome.prompt_seconds <= 0) return;  // the sequence ended during its prefill
   const int64_t generated = std::ssize(outcome.tokens);
-  counts_.prompt_tokens += outcome.prompt_tokens - outcome.cached_tokens;
-  counts_.cached_tokens += outcome.cached_tokens;
-  counts_.prompt_seconds += outcome.prompt_seconds;
-  counts_.generation_seconds += outcome.generation_seconds;
-  counts_.timed_tokens += std::max<int64_t>(generated - 1, 0);
-  counts_.drafted_tokens += outcome.drafted_tokens;
-  counts_.accepted_tokens += outcome.accepted_tokens;
-  counts_.draft_steps += outcome.draft_steps;
-  counts_.longest_sequence = std::max(counts_.longest_sequence, outcome.prompt_tokens + generated);
+  statistics_.prompt_tokens += outcome.prompt_tokens - outcome.cached_tokens;
+  statistics_.cached_tokens += outcome.cached_tokens;
+  statistics_.prompt_seconds += outcome.prompt_seconds;
+  statistics_.generation_seconds += outcome.generation_seconds;
+  statistics_.timed_tokens += std::max<int64_t>(generated - 1, 0);
+  statistics_.drafted_tokens += outcome.drafted_tokens;
+  statistics_.accepted_tokens += outcome.accepted_tokens;
+  statistics_.draft_steps += outcome.draft_steps;
+  statistics_.longest_sequence =
+      std::max(statistics_.longest_sequence, outcome.prompt_tokens + generated);
 }
 
-void Runner::finish_choice(Open& open, int index, Outcome outcome) {
-  open.in_engine.erase(index);
-  const bool was_cut = open.line_limiters.erase(index) == 0;
-  count(outcome);
+void Runner::finish_choice(ActiveTask& active, int index, Outcome outcome) {
+  active.in_engine.erase(index);
+  const bool was_cut = active.line_limiters.erase(index) == 0;
+  record(outcome);
   if (outcome.reason == FinishReason::kCancelled) return;
   if (outcome.reason == FinishReason::kFailed) {
-    open.error.emplace(outcome.request_at_fault ? 400 : 500, outcome.error);
+    active.error.emplace(outcome.request_at_fault ? 400 : 500, outcome.error);
     return;
   }
-  std::vector<Token> tokens = open.task.prompts[index / open.task.copies];
+  std::vector<Token> tokens = active.task.prompts[index / active.task.copies];
   if (!outcome.tokens.empty())  // the last sampled token was never computed
     tokens.insert(tokens.end(), outcome.tokens.begin(), outcome.tokens.end() - 1);
-  const CacheScope& scope = open.task.cache_scope;
-  slots_[{scope.owner, open.task.slot}] = {scope, std::move(tokens), outcome.resumable_tokens};
-  if (const auto parser = open.parsers.extract(index)) {
-    add_piece(open, index,
-              {.events = parser.mapped()->finish(outcome.reason == FinishReason::kStop)});
-    outcome.stop_string = parser.mapped()->stop_index(outcome.stop_string);
+  const CacheScope& scope = active.task.cache_scope;
+  slots_[{scope.owner, active.task.slot}] = {scope, std::move(tokens), outcome.resumable_tokens};
+  if (const auto driver = active.drivers.extract(index)) {
+    add_piece(active, index, {.events = driver.mapped().finish(outcome)});
   }
   if (was_cut) {
     outcome.reason = FinishReason::kLength;
     outcome.stop_string.reset();
-    outcome.text = open.choices[index].outcome.text;
+    outcome.text = active.choices[index].outcome.text;
   }
-  open.choices[index].outcome = std::move(outcome);
-  open.listener->on_choice(index, open.choices[index]);
+  active.choices[index].outcome = std::move(outcome);
+  active.listener->on_choice(index, active.choices[index]);
 }
 
+// Copies the statistics for other threads. `step_start` is set only just before an engine step.
 void Runner::publish(std::optional<Clock::time_point> step_start) {
-  counts_.loaded = engine_ != nullptr;
+  statistics_.loaded = engine_ != nullptr;
   if (engine_) {
     const EngineStats stats = engine_->stats();
-    counts_.experts = stats.experts;
-    counts_.running = stats.running;
-    counts_.waiting = stats.waiting;
-    counts_.pages_in_use = stats.pages_in_use;
-    counts_.pages_cached = stats.pages_cached;
-    counts_.preemptions = earlier_preemptions_ + stats.preemptions;
+    statistics_.experts = stats.experts;
+    statistics_.running = stats.running;
+    statistics_.waiting = stats.waiting;
+    statistics_.pages_in_use = stats.pages_in_use;
+    statistics_.pages_cached = stats.pages_cached;
+    statistics_.preemptions = earlier_preemptions_ + stats.preemptions;
   } else {
-    counts_.pages_cached = 0;
-    earlier_preemptions_ = counts_.preemptions;
+    statistics_.pages_cached = 0;
+    earlier_preemptions_ = statistics_.preemptions;
   }
   const std::lock_guard lock(mutex_);
-  published_ = counts_;
+  published_ = statistics_;
   step_start_ = step_start;
 }
 
 void Runner::fail_all(const ApiError& error) {
   {
     const std::lock_guard lock(mutex_);
-    refusal_ = error;
-    open_.splice(open_.end(), arrivals_);
+    stop_error_ = error;
+    active_.splice(active_.end(), incoming_);
   }
-  for (Open& open : open_) {
-    if (!open.closed) open.listener->on_error(error);
-    open.listener.reset();
+  for (ActiveTask& active : active_) {
+    if (!active.closed) active.listener->on_error(error);
+    active.listener.reset();
   }
 }
 

@@ -1,5 +1,8 @@
 #pragma once
 
+// The thread that owns one model's engine. It loads the model on demand, feeds it tasks from the
+// HTTP threads, steps it, and passes the tokens to each task's listener.
+
 #include <chrono>
 #include <condition_variable>
 #include <functional>
@@ -16,39 +19,39 @@
 
 namespace onebit::server {
 
-// As of the end of the last step.
+// One model's gauges and counters for /metrics, as of the end of the last engine step.
 struct Statistics {
   bool loaded = false;
-  int running = 0;  // sequences
+  int running = 0;  // sequences in the batch
   int waiting = 0;
   int pages_in_use = 0;
-  int pages_cached = 0;  // held by nobody, and findable
+  int pages_cached = 0;  // KV cache pages that are free but kept for prefix reuse
 
   int64_t loads = 0;
   int64_t steps = 0;
   int64_t preemptions = 0;
-  int64_t finished = 0;  // requests
+  int64_t finished = 0;  // requests, as are the next two
   int64_t cancelled = 0;
   int64_t failed = 0;
-  int64_t prompt_tokens = 0;  // computed
+  int64_t prompt_tokens = 0;  // prefilled, so not counting those found in the prefix cache
   int64_t cached_tokens = 0;
   int64_t generated_tokens = 0;
-  int64_t timed_tokens = 0;  // those that generation_seconds covers
+  int64_t timed_tokens = 0;  // generated tokens less each sequence's first
   int64_t drafted_tokens = 0;
   int64_t accepted_tokens = 0;
   int64_t draft_steps = 0;
   int64_t sequence_steps = 0;    // running sequences, summed over steps
-  int64_t longest_sequence = 0;  // in tokens, of those that have finished
+  int64_t longest_sequence = 0;  // in tokens, among finished sequences
   double prompt_seconds = 0;     // summed over sequences
   double generation_seconds = 0;
-  StreamCounts experts;  // since the last load
+  StreamCounts experts;  // streamed experts, since the last load
 };
 
 using EngineLoader = std::function<std::unique_ptr<Engine>()>;
 
-// One model's engine. It is loaded when a task needs it, and unloaded when the budget asks and no
-// task is running. One thread calls run(); any thread may call what follows that, and none of it
-// waits for a step.
+// The engine is loaded when a task needs it, and unloaded when the memory budget asks and no task
+// is running. One thread calls run(). The methods declared after run() may be called from any
+// thread, and do not wait for an engine step.
 class Runner {
  public:
   // What llama-server calls a slot: the last request that gave this `id_slot` with this API key.
@@ -60,78 +63,84 @@ class Runner {
   };
   using Slots = std::map<SlotKey, SavedSequence>;
 
-  // Work for the engine's thread, between steps. What it gives or throws is the answer.
-  struct Order {
+  // Work to run on the engine's thread between steps, such as saving a slot. The response that it
+  // returns, or the error that it throws, is sent to `responder`.
+  struct Command {
     std::function<HttpResponse(Engine*, Slots&)> work;
     std::shared_ptr<Responder> responder;
-    bool needs_engine = false;  // otherwise the engine is null while the model is not loaded
+    // Whether to load the model first. If false, `work` gets a null engine while it is unloaded.
+    bool needs_engine = false;
   };
 
-  Runner(Budget& budget, Claim claim, EngineLoader load);
+  Runner(MemoryBudget& budget, MemoryClaim claim, EngineLoader load);
   ~Runner();
 
-  // Loads now if that needs no other model's room, or throws. It gives the engine's limits.
+  // Loads the model now and returns the engine's limits, or returns nothing if that would evict
+  // another model. Throws if the load fails. Call it before run().
   std::optional<Limits> preload();
 
-  // Serves until stop(). If a step throws, every task fails, now and later, and this throws too.
+  // Runs tasks until stop(). If an engine step throws, all current and later tasks fail, and run()
+  // rethrows.
   void run();
   void stop();
 
   void submit(Task task, std::shared_ptr<Listener> listener);
-  void order(Order order);
+  void post(Command command);
 
   // Serves `model` from the next load on. Tasks that were tokenized for another model then fail.
-  void replace_model(const Model& model, Claim claim, EngineLoader load);
+  void replace_model(const Model& model, MemoryClaim claim, EngineLoader load);
 
   Statistics statistics() const;
+  // How long the current engine step has run, for detecting a stalled device.
   double seconds_in_step() const;  // 0 between steps
+  // Whether run() has ended because the engine failed.
   bool faulted() const;
 
  private:
   using Clock = std::chrono::steady_clock;
-  struct Open;
+  struct ActiveTask;
 
   struct Replacement {
     const Model* model = nullptr;
-    Claim claim;
+    MemoryClaim claim;
     EngineLoader load;
   };
 
-  bool take_orders();
+  bool wait_for_work();
   void idle(std::unique_lock<std::mutex>& lock, const std::function<bool()>& has_work);
-  void obey_orders();
-  bool is_wanted();
+  void run_commands();
+  bool has_waiting_client();
   void adopt_replacement();
   void load();
   void unload();
   void advance();
-  void tend(Open& open);
-  void start_choice(Open& open);
-  void add_token(Open& open, int index, TokenEvent& event);
-  void add_piece(Open& open, int index, const Piece& piece);
-  void count(const Outcome& outcome);
-  void finish_choice(Open& open, int index, Outcome outcome);
+  void schedule(ActiveTask& active);
+  void start_choice(ActiveTask& active);
+  void add_token(ActiveTask& active, int index, TokenEvent& event);
+  void add_piece(ActiveTask& active, int index, const Piece& piece);
+  void record(const Outcome& outcome);
+  void finish_choice(ActiveTask& active, int index, Outcome outcome);
   void publish(std::optional<Clock::time_point> step_start);
   void fail_all(const ApiError& error);
 
-  Budget& budget_;
-  Budget::Seat& seat_;
+  MemoryBudget& budget_;
+  MemoryBudget::Entry& budget_entry_;
   EngineLoader load_;
   const Model* replaced_model_ = nullptr;  // null until replace_model() takes effect
   std::unique_ptr<Engine> engine_;
-  std::list<Open> open_;
-  std::list<Order> taken_orders_;
+  std::list<ActiveTask> active_;
+  std::list<Command> pending_commands_;
   Slots slots_;
-  Statistics counts_;
-  int64_t earlier_preemptions_ = 0;  // of engines that were unloaded
+  Statistics statistics_;
+  int64_t earlier_preemptions_ = 0;  // counted by engines that have since been unloaded
 
-  mutable std::mutex mutex_;  // guards what follows
-  std::condition_variable ordered_;
-  std::list<Open> arrivals_;
-  std::list<Order> orders_;
+  mutable std::mutex mutex_;  // guards the members below; those above belong to run()'s thread
+  std::condition_variable wake_;
+  std::list<ActiveTask> incoming_;
+  std::list<Command> commands_;
   std::optional<Replacement> replacement_;
   bool stopping_ = false;
-  std::optional<ApiError> refusal_;  // once run() has ended
+  std::optional<ApiError> stop_error_;  // what later tasks are told, once run() has ended
   Statistics published_;
   std::optional<Clock::time_point> step_start_;
 };

@@ -70,7 +70,7 @@ struct Task {
 };
 
 // A token with its log-probability and the likeliest alternatives.
-struct Scored {
+struct TokenScore {
   Token token = 0;
   float logprob = 0;
   std::vector<TokenLogprob> top;  // likeliest first
@@ -80,8 +80,8 @@ struct Scored {
 // The result of one sequence, which grows while it is generated.
 struct Choice {
   Outcome outcome;
-  std::vector<Scored> prompt_scores;  // for each token of the prompt but the first
-  std::vector<Scored> scores;         // for each generated token
+  std::vector<TokenScore> prompt_scores;  // for each token of the prompt but the first
+  std::vector<TokenScore> scores;         // for each generated token
   std::vector<ReplyEvent> events;
   // The number of generated tokens up to the last one that held reasoning.
   int reasoning_tokens = 0;

@@ -190,7 +190,7 @@ std::vector<Choice> Manager::run_rounds(Conversation conversation, ResponseWrite
     Warnings repeated;
     set_conversation(conversation, model_.service(), task, repeated);
   }
-  writer.notes.add("rounds", rounds);
+  writer.extra_fields.add("rounds", rounds);
   return {joiner.joined()};
 }
 

@@ -20,7 +20,7 @@ class Manager {
 
   // Runs the tool loop to its end, starting from `writer.task`, on a conversation that has been
   // through add_tools(). `listener` sees a single choice, without the calls to the two tools. Those
-  // are reported in `writer.notes`. Errors go to `listener`; nothing is thrown.
+  // are reported in `writer.extra_fields`. Errors go to `listener`; nothing is thrown.
   void run(Conversation conversation, ResponseWriter& writer, Listener& listener,
            const Responder& client) const;
 

@@ -27,7 +27,7 @@ std::string BlockWriter::take(std::span<const ReplyEvent> events) {
     if (begins || !is_open_ || blocks_.back().kind != kind) {
       text += close_last();
       blocks_.push_back(
-          {.kind = kind, .id = fresh_id(""), .name = begins ? each.text : "", .cut = begins});
+          {.kind = kind, .id = random_id(""), .name = begins ? each.text : "", .cut = begins});
       is_open_ = true;
       text += open(blocks_.back(), blocks_.size() - 1);
     }

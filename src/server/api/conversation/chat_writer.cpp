@@ -16,10 +16,10 @@ Json describe_function(const std::string& name, const std::string& arguments) {
   return Json::object({{"name", name}, {"arguments", arguments}});
 }
 
-class ChatWriter final : public OpenAiWording {
+class ChatWriter final : public OpenAiWriter {
  public:
   ChatWriter(const Field& body, const Service& chosen)
-      : OpenAiWording(body, chosen, "chatcmpl-", "chat.completion", "chat.completion.chunk"),
+      : OpenAiWriter(body, chosen, "chatcmpl-", "chat.completion", "chat.completion.chunk"),
         uses_functions_(uses_functions(body)) {
     for (const Field tool : body["tools"]) {
       if (tool["type"].is("custom")) custom_tools_.insert(tool["custom"]["name"].text());
@@ -40,7 +40,7 @@ class ChatWriter final : public OpenAiWording {
   }
 
   Json describe_call(const ToolCall& call) const {
-    Json json = Json::object({{"id", fresh_id("call_")}});
+    Json json = Json::object({{"id", random_id("call_")}});
     if (!custom_tools_.contains(call.name)) {
       return json.add("type", "function")
           .add("function", describe_function(call.name, call.arguments));
@@ -51,7 +51,7 @@ class ChatWriter final : public OpenAiWording {
   }
 
   // The end-of-turn token is not part of the content, so it gets no entry.
-  Json logprobs(std::span<const Scored> scores) const {
+  Json logprobs(std::span<const TokenScore> scores) const {
     if (!task.logprobs) return {};
     if (!scores.empty() && !task.generation.ignore_end && tokenizer().is_end(scores.back().token)) {
       scores = scores.first(scores.size() - 1);
@@ -60,7 +60,7 @@ class ChatWriter final : public OpenAiWording {
         {{"content", describe_scores(scores, tokenizer(), false)}, {"refusal", Json()}});
   }
 
-  Json whole_choice(int index, const Choice& choice) override {
+  Json complete_choice(int index, const Choice& choice) override {
     const Reply reply = choice.reply();
     const bool only_calls = reply.content.empty() && !reply.calls.empty();
     Json message = Json::object(

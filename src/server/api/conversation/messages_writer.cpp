@@ -14,7 +14,7 @@ class MessagesWriter final : public BlockWriter {
     if (const Field stops = body["stop_sequences"]) task.generation.stop = read_stops(stops);
   }
 
-  Json whole(std::span<const Choice> choices) override {
+  Json response_body(std::span<const Choice> choices) override {
     take(choices[0].events);
     Json content = Json::array();
     for (const Block& block : blocks_) {
@@ -23,12 +23,12 @@ class MessagesWriter final : public BlockWriter {
     return head().add("content", content).add_all(ending(choices[0])).add_all(figures(choices));
   }
 
-  HttpResponse refusal(const ApiError& error) const override {
+  HttpResponse error_reply(const ApiError& error) const override {
     return as_messages_error(error_response(error));
   }
 
   StreamFillers fillers() const override {
-    return {event("ping", Json::object()), failure(stopping_error())};
+    return {event("ping", Json::object()), error_event(stopping_error())};
   }
 
   std::string progress(int /*index*/, const Json& members) override {
@@ -43,7 +43,8 @@ class MessagesWriter final : public BlockWriter {
                                                 {"stop_reason", Json()},
                                                 {"stop_sequence", Json()},
                                                 {"usage", usage}}));
-    return event("message_start", Json::object({{"message", message.add_all(take_notes())}}));
+    return event("message_start",
+                 Json::object({{"message", message.add_all(take_extra_fields())}}));
   }
 
   std::string end(std::span<const Choice> choices) override {
@@ -53,8 +54,8 @@ class MessagesWriter final : public BlockWriter {
     return events + event("message_stop", Json::object());
   }
 
-  std::string failure(const ApiError& error) const override {
-    return "event: error\ndata: " + refusal(error).body + "\n\n";
+  std::string error_event(const ApiError& error) const override {
+    return "event: error\ndata: " + error_reply(error).body + "\n\n";
   }
 
  private:
@@ -83,7 +84,8 @@ class MessagesWriter final : public BlockWriter {
                                      {"cache_read_input_tokens", totals.cached},
                                      {"cache_creation_input_tokens", 0},
                                      {"output_tokens", totals.generated}});
-    return Json::object({{"usage", usage}, {"timings", totals.timings()}}).add_all(take_notes());
+    return Json::object({{"usage", usage}, {"timings", totals.timings()}})
+        .add_all(take_extra_fields());
   }
 
   static Json describe(const Block& block) {
@@ -117,7 +119,7 @@ class MessagesWriter final : public BlockWriter {
     return event("content_block_stop", Json::object({{"index", index}}));
   }
 
-  const std::string id_ = fresh_id("msg_");
+  const std::string id_ = random_id("msg_");
 };
 
 }  // namespace

@@ -24,7 +24,7 @@ class ResponsesWriter final : public BlockWriter {
       if (body[name].is_object()) warn_of_unread(body[name], warnings);
     }
     head_ = Json::object(
-        {{"id", fresh_id("resp_")},
+        {{"id", random_id("resp_")},
          {"object", "response"},
          {"created_at", std::time(nullptr)},
          {"model", service.options.name},
@@ -38,7 +38,7 @@ class ResponsesWriter final : public BlockWriter {
     }
   }
 
-  Json whole(std::span<const Choice> choices) override {
+  Json response_body(std::span<const Choice> choices) override {
     take(choices[0].events);
     return finished(choices);
   }
@@ -47,13 +47,13 @@ class ResponsesWriter final : public BlockWriter {
   StreamFillers fillers() const override {
     return {
         numbered("response.in_progress", Json::object({{"response", unfinished("in_progress")}})),
-        failure(stopping_error()), true};
+        error_event(stopping_error()), true};
   }
 
   std::string begin() override {
     const Json response = unfinished("in_progress");
     return numbered("response.created",
-                    Json::object({{"response", Json(response).add_all(notes)}})) +
+                    Json::object({{"response", Json(response).add_all(extra_fields)}})) +
            numbered("response.in_progress", Json::object({{"response", response}}));
   }
 
@@ -72,7 +72,7 @@ class ResponsesWriter final : public BlockWriter {
                                                         {"timings", Totals(choices).timings()}}));
   }
 
-  std::string failure(const ApiError& error) const override {
+  std::string error_event(const ApiError& error) const override {
     const char* code = error.status >= 500 ? "server_error" : "invalid_prompt";
     const Json details =
         Json::object({{"code", error.code.empty() ? code : error.code}, {"message", error.what()}});
@@ -115,7 +115,7 @@ class ResponsesWriter final : public BlockWriter {
                                {"output", output},
                                {"usage", usage},
                                {"timings", totals.timings()}}))
-        .add_all(take_notes());
+        .add_all(take_extra_fields());
   }
 
   std::string_view final_status(size_t index) const {
