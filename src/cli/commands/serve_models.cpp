@@ -71,7 +71,7 @@ void naming_model_in_errors(const std::string& name, const std::function<void()>
 // Returns the pooling that --pooling names, or nothing if the model has its own, or else last-token
 // pooling.
 std::optional<Pooling> choose_pooling(const Model& model, const std::string& name) {
-  if (name == "none") return Pooling::kNone;
+  if (name == "none") return Pooling::kPerToken;
   if (!name.empty())
     return name == "mean" ? Pooling::kMean : name == "cls" ? Pooling::kFirst : Pooling::kLast;
   const EncoderInputs inputs(model);

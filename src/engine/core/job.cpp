@@ -11,7 +11,7 @@ namespace {
 
 // Adds the row at `position` to the outcome's embedding, if the pooling uses that row.
 void pool(Pooling pooling, int position, std::span<const float> row, Outcome& outcome) {
-  if (pooling == Pooling::kNone) {
+  if (pooling == Pooling::kPerToken) {
     outcome.embedding.resize(outcome.prompt_tokens * row.size());
     std::ranges::copy(row, &outcome.embedding[position * row.size()]);
     return;

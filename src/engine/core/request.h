@@ -15,8 +15,8 @@
 
 namespace onebit {
 
-// How the rows of a prompt become one embedding. kNone keeps them all, as [tokens][width].
-enum class Pooling { kMean, kFirst, kLast, kNone };
+// How the rows of a prompt become one embedding. kPerToken keeps them all, as [tokens][width].
+enum class Pooling { kMean, kFirst, kLast, kPerToken };
 
 enum class FinishReason {
   kStop,     // an end token, a stop string or TokenEvent::stop

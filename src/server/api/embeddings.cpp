@@ -96,7 +96,7 @@ class EmbeddingWriter : public ResponseWriter {
       if (input.is_array() && !takes_token_ids) refuse_token_ids(inputs);
       add_input(input, overflow);
       tokens += task.prompts.back().size();
-      if (task.pooling == Pooling::kNone && tokens * width_ > kMaxUnpooledValues) {
+      if (task.pooling == Pooling::kPerToken && tokens * width_ > kMaxUnpooledValues) {
         inputs.must_be(
             fmt::format("at most {} tokens in all without pooling", kMaxUnpooledValues / width_));
       }
@@ -109,7 +109,7 @@ class EmbeddingWriter : public ResponseWriter {
     std::vector<Json> encoded;
     for (size_t start = 0; start < rows.size(); start += width_) {
       std::vector<float> row(&rows[start], &rows[start] + dimensions_);
-      if (task.pooling != Pooling::kNone) apply_norm(row, norm_);
+      if (task.pooling != Pooling::kPerToken) apply_norm(row, norm_);
       encoded.push_back(base64_ ? Json(to_base64(row)) : Json(row));
     }
     return encoded;
@@ -170,7 +170,7 @@ class OpenAiEmbeddingWriter final : public EmbeddingWriter {
  public:
   OpenAiEmbeddingWriter(const Field& body, const Service& chosen)
       : EmbeddingWriter(body, chosen, declares_own_token_ids(body)) {
-    if (task.pooling == Pooling::kNone) {
+    if (task.pooling == Pooling::kPerToken) {
       throw ApiError(400,
                      "with --pooling none there is a vector for each token, which OpenAI's format "
                      "cannot hold; use /embedding");
