@@ -2,7 +2,6 @@
 
 import csv
 import io
-import csv
 import json
 import pydoc_data.topics
 import re

@@ -1,3 +1,5 @@
+// The command `info`: it builds one JSON report on a model, and prints that or a text form of it.
+
 #include <nlohmann/json.hpp>
 
 #include "base/fail.h"
@@ -65,7 +67,8 @@ Json describe_ops(const Program& program, const Plan& plan, const std::string& d
   return ops;
 }
 
-// Adds what running it would take, and throws if it would not run.
+// Adds the device, the context and the memory of the model's plan to `report`. Throws if the model
+// would not run.
 void check(ModelFile file, const ModelOptions& options, bool with_ops, Json& report) {
   ProgramOptions wanted = program_options(options.plan);
   wanted.hidden_states = !has_lm_head(file.metadata);
@@ -129,7 +132,7 @@ std::string as_text(const Json& report) {
 
 }  // namespace
 
-// What can be read is shown even for a model that cannot run, and the failure follows it.
+// For a model that cannot run, it prints what could be read and then throws.
 void info(const ModelOptions& model_options, const InfoOptions& options) {
   ModelFile file = runtime::open_file(model_options, platform());
   Json report = describe_file(file);

@@ -1,3 +1,5 @@
+// The commands `pull`, `list` and `rm`, which manage the stored models.
+
 #include <CLI/CLI.hpp>
 #include <array>
 #include <memory>
