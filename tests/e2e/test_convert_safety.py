@@ -23,6 +23,14 @@ def snapshot(folder):
     return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
 
 
+def wait_until_writing(process, prefix):
+    """Returns once the process has opened a file whose path starts with `prefix`."""
+    descriptors = Path(f"/proc/{process.pid}/fd")
+    while not any(os.path.realpath(each).startswith(prefix) for each in descriptors.iterdir()):
+        assert process.poll() is None
+        time.sleep(0.005)
+
+
 def test_no_input_is_overwritten(onebit, original, tmp_path):
     folder = shutil.copytree(original, tmp_path / "source")
     (folder / "chat_template.jinja").write_text("{{ messages }}")
@@ -64,10 +72,7 @@ def test_a_stopped_conversion_leaves_nothing(build, smol_folder, tmp_path, form,
     command += ["--tokenizer", smol_folder / "tokenizer.json", *([] if form == "q4nx" else ["--type", "Q4_K"])]
     written = str(output if form == "q4nx" else tmp_path) + "/"
     with subprocess.Popen(command, stderr=subprocess.DEVNULL) as process:
-        descriptors = Path(f"/proc/{process.pid}/fd")
-        while not any(os.path.realpath(each).startswith(written) for each in descriptors.iterdir()):
-            assert process.poll() is None
-            time.sleep(0.005)
+        wait_until_writing(process, written)
         process.send_signal(stop)
     assert process.returncode != 0
     assert not list(tmp_path.iterdir())
@@ -80,3 +85,21 @@ def test_a_failed_conversion_leaves_nothing(onebit, tmp_path, form):
     folder = save(model, tmp_path / "source")
     onebit("convert", folder, "-o", tmp_path / "output", "--format", form, status=1)
     assert list(tmp_path.iterdir()) == [folder]
+
+
+@pytest.mark.parametrize("form", ["gguf", "q4nx"])
+def test_a_source_that_changes_meanwhile_gives_no_output(build, smol_gguf, tmp_path, form):
+    source, folder = shutil.copy(smol_gguf, tmp_path / "source.gguf"), tmp_path / "out"
+    folder.mkdir()
+    command = [build / "bin" / "onebit", "convert", source, "-o", folder / "model", "--format", form]
+    command += ["--type", "F16"] if form == "gguf" else []
+    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:
+        wait_until_writing(process, f"{folder}/")
+        with source.open("r+b") as file:
+            file.seek(-4, os.SEEK_END)
+            file.write(bytes(4))
+        message = process.stderr.read()
+    source.unlink()
+    assert process.returncode == 1
+    assert "source.gguf was overwritten" in message
+    assert not list(folder.iterdir())
