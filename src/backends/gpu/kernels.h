@@ -51,6 +51,8 @@ enum class Kernel {
   kTileAttention128,
   kTileAttentionAny,
   kWideAttention,
+  kWideTileAttention64,
+  kWideTileAttention80,
   kQuantizeKvRows,
   kDequantizeKvPages,
   kConvolve,
@@ -58,6 +60,7 @@ enum class Kernel {
   kDelta256,
   kDeltaNet,
   kScan,
+  kHeadScan,
   kCount,
 };
 

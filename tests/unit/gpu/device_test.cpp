@@ -149,6 +149,29 @@ TEST_F(Gpu, EveryPathAgreesForEveryKindOfLayer) {
       {.heads = 2, .kv_heads = 1, .head_size = 512, .layers = 1, .window = 100}, kLongScript);
 }
 
+// Enough heads that prefill takes the tiled kernels of 64 and of 80 queries, beside decode.
+TEST_F(Gpu, EveryPathAgreesForWidePrefill) {
+  for (const int heads : {6, 20, 32}) {
+    expect_every_path_agrees({.heads = heads, .layers = 1, .mixers = {Mixer::kLatent}},
+                             kLongScript);
+  }
+  for (const auto& [size, window] : {std::pair{512, 0}, {512, 100}, {320, 37}}) {
+    expect_every_path_agrees({.type = Type::kQ8_0,
+                              .heads = 10,
+                              .kv_heads = 2,
+                              .head_size = size,
+                              .layers = 1,
+                              .window = window},
+                             kLongScript);
+  }
+}
+
+TEST_F(Gpu, EveryPathAgreesForScans) {
+  for (const bool extras : {false, true}) {
+    expect_every_path_agrees({.extras = extras, .mixers = {Mixer::kScan}}, kShortScript);
+  }
+}
+
 TEST_F(Gpu, EveryPathAgreesForWideRotations) {
   for (const auto& [block, width, inner] :
        {std::tuple{1024, 5120, 17408}, {4096, 4096, 24576}, {32, 256, 512}}) {

@@ -89,6 +89,8 @@ TEST(Plan, FusesHybridsRotationsAndExperts) {
   EXPECT_EQ(decoding_launches({.rotation = 256, .mixers = mixers}),
             2 * 9 + 1);  // each rotation is one more
   EXPECT_EQ(decoding_launches({.experts = 4}), 2 * 8);
+  // A scan absorbs its slices and its gate, and the norm after it its column weights.
+  EXPECT_EQ(decoding_launches({.mixers = {Mixer::kScan}}), 2 * 7);
 }
 
 TEST(Support, RefusesHeadsThatItHasNoKernelFor) {

@@ -145,7 +145,9 @@ class RandomProgram {
     const ValueId out =
         builder_.scan(x, step, b, builder_.slice(y, 280, 24), constant(4, -1, -0.1F), nullptr,
                       constant(4, 0.5F, 1), {4, 64, 1, 24});
-    return builder_.layer_norm(out, constant(256, 0.5F, 1), nullptr, 1e-5F);
+    if (shape_.extras) return builder_.layer_norm(out, constant(256, 0.5F, 1), nullptr, 1e-5F);
+    const ValueId gated = builder_.gated(linear(in, 256, shape_.type), out, Activation::kSilu);
+    return builder_.affine(norm(gated, 128), &constant(256, 0.5F, 1), nullptr);
   }
 
   ValueId feed_forward(ValueId normed) {

@@ -6,8 +6,9 @@
 
 namespace onebit::gpu {
 
-constexpr int kMaxHeadSize = 256;  // the limit of split (decode) and tile (prefill) attention
-constexpr int kMaxWideHead = 640;  // the limit of wide (MLA) attention
+constexpr int kMaxHeadSize = 256;       // the limit of split (decode) and tile (prefill) attention
+constexpr int kMaxWideHead = 640;       // the limit of wide (MLA) attention
+constexpr int kMaxWideTileValue = 512;  // the value size that wide tile attention can hold
 constexpr int kAttentionWarps = 8;
 constexpr int kAttentionTileRows = kAttentionWarps * 16;
 constexpr int kSplitHeads = 8;  // the most query heads in one block of split or wide attention
@@ -66,6 +67,12 @@ ONEBIT_ANYWHERE constexpr int q8_group_bytes(int head_size, int planes) {
   return planes * 16 * (head_size + 2 * ((head_size + 31) / 32));
 }
 
+// The shared memory of a wide tile attention block: for each query, its FP16 values, its softmax
+// weights for 128 tokens, a float for each warp and its denominator.
+ONEBIT_ANYWHERE constexpr int wide_tile_shared_bytes(int queries, int head_size) {
+  return queries * (2 * head_size + 2 * 16 * kAttentionWarps + 4 * kAttentionWarps + 4);
+}
+
 struct Q8CacheArgs {
   HeadsArgs heads;  // `heads.cache` is the FP16 staging cache
   int kv_heads;
@@ -76,7 +83,7 @@ struct Q8CacheArgs {
 struct AttentionArgs {
   // The queries, KV cache and output. If `fused`, also the keys and values to write.
   HeadsArgs heads;
-  const RowRun* runs;
+  const RowRun* runs;  // by blockIdx.y; null if wide attention takes every token
   int kv_heads;
   int value_size;
   int window;  // sliding window in tokens; 0 for none

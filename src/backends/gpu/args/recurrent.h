@@ -14,6 +14,11 @@ constexpr int kMaxDeltaKeys = 256;
 constexpr int kScanLanes = 16;  // lanes per channel
 constexpr int kMaxScanState = 256;
 
+// Mamba-2's scan kernel.
+constexpr int kHeadScanThreads = 256;
+constexpr int kHeadScanChannels = 64;  // per block
+constexpr int kMaxHeadScanState = 128;
+
 // The only shapes that the fused delta net kernel supports.
 constexpr int kDeltaNetThreads = 256;
 constexpr int kDeltaNetSize = 128;  // head size of keys and values
@@ -84,6 +89,7 @@ struct ScanArgs {
   int groups;
   int state_size;
   float min_step;
+  Floats gate;  // if not null, the output is multiplied by SiLU(gate)
   Floats out;
 };
 

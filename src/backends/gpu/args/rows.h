@@ -47,6 +47,7 @@ struct NormArgs {
   // If not null, the source column in `in` and `other` for each column of `out`. It must permute
   // whole groups.
   const float* order;
+  const float* column_weights;  // if not null, a further factor for each column of the norm
 };
 
 // out[r] = combine(a[r], b[r]), or with kNone a[selected[r]].

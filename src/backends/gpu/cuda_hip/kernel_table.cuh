@@ -16,8 +16,10 @@ void register_experts(KernelTable& table);
 void register_split_attention(KernelTable& table);
 void register_tile_attention(KernelTable& table);
 void register_wide_attention(KernelTable& table);
+void register_wide_tile_attention(KernelTable& table);
 void register_kv_cache_q8(KernelTable& table);
 void register_recurrent(KernelTable& table);
+void register_head_scan(KernelTable& table);
 void register_delta(KernelTable& table);
 
 }  // namespace onebit::gpu::ONEBIT_BUILD

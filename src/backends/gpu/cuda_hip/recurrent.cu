@@ -1,6 +1,7 @@
 // The causal convolution and Mamba's selective scan. Both walk a sequence's tokens in order with
 // their state in registers: [taps - 1][channel] for the convolution, and [channel][state_size] for
 // the scan.
+// head_scan.cu has a faster scan for Mamba-2's shapes.
 //
 // The thread that reads a state element is the one that saves it, so a sequence may save into the
 // slot that it started from.
@@ -112,6 +113,7 @@ template <int kEach>
 struct ScanInputs {
   float x;
   float step;
+  float gate;
   float b[kEach];
   float c[kEach];
 };
@@ -133,6 +135,7 @@ ONEBIT_DEVICE void scan_channel(const ScanArgs& args, const SequenceInfo& sequen
   const auto load = [&](int row) {
     ScanInputs<kEach> in{load_fresh(row_of(args.x, row) + channel),
                          load_fresh(row_of(args.step, row) + head)};
+    if (args.gate.data != nullptr) in.gate = load_fresh(row_of(args.gate, row) + channel);
 #pragma unroll
     for (int i = 0; i < kEach; ++i) {
       in.b[i] = has(i) ? load_fresh(row_of(args.b, row) + first + i * kScanLanes) : 0;
@@ -172,8 +175,9 @@ ONEBIT_DEVICE void scan_channel(const ScanArgs& args, const SequenceInfo& sequen
     }
 #pragma unroll
     for (int mask = 1; mask < kScanLanes; mask *= 2) sum += from_lane_xor(sum, mask);
+    const float gate = args.gate.data != nullptr ? silu(in.gate) : 1;
     if (part == 0 && own < channels)
-      row_of(args.out, sequence.row + t)[channel] = sum + skip * in.x;
+      row_of(args.out, sequence.row + t)[channel] = (sum + skip * in.x) * gate;
   }
 }
 

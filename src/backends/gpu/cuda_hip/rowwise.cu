@@ -152,6 +152,7 @@ ONEBIT_KERNEL(1024, 1) norm(ONEBIT_ARGS(NormArgs) args) {
   for_each([&](int i, float value, float other) {
     value =
         (value - mean) * factor * args.norm.weights[i] + (args.bias != nullptr ? args.bias[i] : 0);
+    if (args.column_weights != nullptr) value *= args.column_weights[first + i];
     row_of(args.out, blockIdx.x)[first + i] =
         args.combine == Combine::kNone ? value : combined(args.combine, other, value);
   });
@@ -179,8 +180,10 @@ KernelTable kernel_table() {
   register_split_attention(table);
   register_tile_attention(table);
   register_wide_attention(table);
+  register_wide_tile_attention(table);
   register_kv_cache_q8(table);
   register_recurrent(table);
+  register_head_scan(table);
   register_delta(table);
   return table;
 }

@@ -1,5 +1,5 @@
-// Attention for MLA latent caches, and for heads too wide for one warp's registers. attention.cuh
-// has the cache layout.
+// Decode attention for MLA latent caches, and for heads too wide for one warp's registers. It also
+// does the prefills that wide_tile_attention.cu does not. attention.cuh has the cache layout.
 //
 // A block takes one token and up to eight query heads of one KV head, and the context is split
 // between blocks. Each warp owns every eighth step of 16 dimensions. For each page the warps add up
@@ -14,9 +14,9 @@ constexpr int kSteps = kMaxWideHead / 16 / kAttentionWarps;  // steps of 16 dime
 
 class WideAttention {
  public:
-  ONEBIT_DEVICE explicit WideAttention(const AttentionArgs& args)
-      : args_(args), warp_(warp_index()) {
-    const RowInfo& row = args.heads.rows[blockIdx.y];
+  ONEBIT_DEVICE WideAttention(const AttentionArgs& args, int row_index)
+      : args_(args), warp_(warp_index()), row_(row_index) {
+    const RowInfo& row = args.heads.rows[row_];
     const int group = args.heads.queries.heads / args.kv_heads;
     const int parts = gridDim.x / args.kv_heads;
     const int first = blockIdx.x % parts * kSplitHeads;
@@ -25,7 +25,7 @@ class WideAttention {
     heads_ = min(kSplitHeads, group - first);
     first_page_ = row.first_page;
     begin_ = first_seen(args, row.position);
-    end_ = end_seen(args, blockIdx.y, row.position);
+    end_ = end_seen(args, row_, row.position);
     const int pages = (end_ - 1) / kCachePageTokens - begin_ / kCachePageTokens + 1;
     splits_ = min(static_cast<int>(gridDim.z), (pages + kWideSplitPages - 1) / kWideSplitPages);
   }
@@ -51,7 +51,7 @@ class WideAttention {
   ONEBIT_DEVICE int dimension(int step) const { return (warp_ + step * kAttentionWarps) * 16; }
 
   ONEBIT_DEVICE float* output(int head) const {
-    return row_of(args_.heads.out, blockIdx.y) + (first_head_ + head) * args_.value_size;
+    return row_of(args_.heads.out, row_) + (first_head_ + head) * args_.value_size;
   }
 
   ONEBIT_DEVICE float* split_sums(int head) const {
@@ -61,8 +61,7 @@ class WideAttention {
 
   ONEBIT_DEVICE void load_queries() {
     const HeadSource& queries = args_.heads.queries;
-    const float* in =
-        row_of(queries.in, blockIdx.y) + (first_head_ + lane_index() / 4) * queries.step;
+    const float* in = row_of(queries.in, row_) + (first_head_ + lane_index() / 4) * queries.step;
 #pragma unroll
     for (int i = 0; i < 2 * kSteps; ++i) {
       const int d = dimension(i / 2) + i % 2 * 8 + lane_index() % 4 * 2;
@@ -156,6 +155,7 @@ class WideAttention {
 
   const AttentionArgs& args_;
   int warp_;
+  int row_;
   int kv_head_;
   int first_head_;
   int heads_;
@@ -170,8 +170,10 @@ class WideAttention {
 
 // Grid: runs of query heads, rows, splits.
 ONEBIT_KERNEL(kThreads, 2) wide_attention(ONEBIT_ARGS(AttentionArgs) args) {
-  if (blockIdx.y >= *args.heads.count) return wait_for_earlier_kernels();
-  WideAttention attention(args);
+  const bool listed = args.runs != nullptr;
+  const bool live = listed ? args.runs[blockIdx.y].rows > 0 : blockIdx.y < *args.heads.count;
+  if (!live) return wait_for_earlier_kernels();
+  WideAttention attention(args, listed ? args.runs[blockIdx.y].row : blockIdx.y);
   wait_for_earlier_kernels();
   let_next_kernel_start();
   attention.run();

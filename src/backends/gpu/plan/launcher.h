@@ -88,5 +88,6 @@ void launch(Launcher& to, const Convolve& op);
 void launch(Launcher& to, const GatedDelta& op);
 void launch(Launcher& to, const DeltaNet& net);
 void launch(Launcher& to, const Scan& op);
+void launch(Launcher& to, const ScanStage& stage);
 
 }  // namespace onebit::gpu

@@ -147,7 +147,7 @@ void launch(Launcher& to, const NormStage& stage) {
            {to.count(norm.in), to.floats(norm.in), to.norm_weights(norm), to.width(norm.in),
             norm.group, to.floats(stage.out), false, nullptr,
             stage.activation ? combine_of(*stage.activation) : plain, to.floats(stage.other),
-            to.vector(stage.order)});
+            to.vector(stage.order), to.vector(stage.column_weights)});
 }
 
 Floats LoadedProgram::floats(ValueId value) const {

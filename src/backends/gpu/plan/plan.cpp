@@ -33,6 +33,7 @@ class Planner {
   std::vector<Stage> plan() {
     each<CacheWrite>(&Planner::plan_attention);
     each<GatedDelta>(&Planner::plan_delta_net);
+    each<Scan>(&Planner::plan_scan);
     each<Experts>(&Planner::plan_moe);
     each<Linear>(&Planner::plan_matmul);
     each<Norm>(&Planner::plan_norm);
@@ -161,7 +162,18 @@ class Planner {
     stages_.emplace(index, attend);
   }
 
-  // Norms and delta nets.
+  // Scans, norms and delta nets.
+
+  void plan_scan(size_t /*index*/, const Scan& scan) {
+    ScanStage stage{absorb(scan), {scan.x}, {scan.b}, {scan.c}};
+    for (Heads* input : {&stage.x, &stage.b, &stage.c}) absorb_slice(*input, width(input->value));
+    const auto* gated = only_reader<GatedActivation>(scan.out);
+    if (gated != nullptr && gated->up == scan.out && gated->activation == Activation::kSilu) {
+      stage.gate = gated->gate;
+      stage.scan.out = absorb(*gated).out;
+    }
+    stages_.emplace(writers_[stage.scan.out], stage);
+  }
 
   bool reorders_groups(const Gather* gather, int group) const {
     std::vector<int> firsts = runs_of(gather, group);
@@ -175,7 +187,11 @@ class Planner {
   NormStage absorb_norm(const Norm& norm) {
     NormStage stage{absorb(norm), norm.out};
     const auto* gated = only_reader<GatedActivation>(norm.out);
-    if (const auto* add = only_reader<Add>(norm.out)) {
+    const auto* affine = only_reader<Affine>(norm.out);
+    if (affine != nullptr && affine->bias == kNone) {
+      stage.column_weights = affine->weight;
+      stage.out = absorb(*affine).out;
+    } else if (const auto* add = only_reader<Add>(norm.out)) {
       stage.other = add->a == norm.out ? add->b : add->a;
       stage.out = absorb(*add).out;
     } else if (gated != nullptr && gated->up == norm.out) {
@@ -362,6 +378,10 @@ Ids values_of(const NormStage& stage) { return {stage.out, stage.norm.in, stage.
 Ids values_of(const AttentionStage& attend) {
   return {attend.attention.out, attend.attention.queries, attend.queries.value,
           attend.keys.value,    attend.values.value,      attend.gate.value};
+}
+
+Ids values_of(const ScanStage& stage) {
+  return {stage.scan.out, stage.scan.step, stage.x.value, stage.b.value, stage.c.value, stage.gate};
 }
 
 Ids values_of(const DeltaNet& net) {

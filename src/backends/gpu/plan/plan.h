@@ -37,14 +37,15 @@ struct MoeStage {
   ValueId out = kNone;
 };
 
-// An RMS norm. It may end in a residual add, or in a gated activation and a permutation of its
-// groups.
+// An RMS norm. It may end in a weight for each column, in a residual add, or in a gated activation
+// and a permutation of its groups.
 struct NormStage {
   Norm norm;
   ValueId out = kNone;
   ValueId other = kNone;  // the residual or the gate
   std::optional<Activation> activation;
   WeightId order = kNone;
+  WeightId column_weights = kNone;
 };
 
 // Heads that lie `step` columns apart in a value, from column `first` on.
@@ -74,7 +75,17 @@ struct DeltaNet {
   MatmulStage gates;  // the alpha and beta projections, if they are fused in as skinny matmuls
 };
 
-using Stage = std::variant<Op, MatmulStage, MoeStage, NormStage, AttentionStage, DeltaNet>;
+// A selective scan that reads x, B and C as slices of other values, with an optional SiLU gate.
+struct ScanStage {
+  Scan scan;  // its `out` is the value after the gate
+  Heads x;
+  Heads b;
+  Heads c;
+  ValueId gate = kNone;
+};
+
+using Stage =
+    std::variant<Op, MatmulStage, MoeStage, NormStage, AttentionStage, DeltaNet, ScanStage>;
 
 std::vector<Stage> plan_stages(const Program& program, bool fuse);
 

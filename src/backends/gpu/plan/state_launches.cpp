@@ -35,12 +35,14 @@ HeadsArgs cache_args(const Launcher& to, CacheId id, RopeId rope = kNone) {
   return args;
 }
 
+Floats columns_of(const Launcher& to, const Heads& heads) {
+  const Floats whole = to.floats(heads.value);
+  return {whole.data + heads.first, whole.stride};
+}
+
 HeadSource source(const Launcher& to, const Heads& heads) {
   if (heads.value == kNone) return {};
-  const Floats whole = to.floats(heads.value);
-  return {{whole.data + heads.first, whole.stride},
-          to.width(heads.value) / heads.step,
-          heads.step,
+  return {columns_of(to, heads), to.width(heads.value) / heads.step, heads.step,
           to.norm_weights(heads.norm)};
 }
 
@@ -65,6 +67,19 @@ void add_write(Launcher& to, const HeadsArgs& args, CacheId cache) {
   convert_cache(to, Kernel::kQuantizeKvRows, to.bucket.rows, cache);
 }
 
+void add_wide_attention(Launcher& to, int context, AttentionArgs args) {
+  const Bucket& bucket = to.bucket;
+  const int prefill_tokens = bucket.tiles > 0 ? std::max(1, bucket.rows - bucket.split_rows) : 0;
+  const auto prefill = tile_wide_prefill(to.card, prefill_tokens, bucket.tiles, args);
+  if (!prefill) return to.add(tile_wide_attention(to.card, bucket.rows, context, args), args);
+  if (bucket.split_rows > 0) {
+    args.runs = to.step<RowRun>(to.offsets.split_rows);
+    to.add(tile_wide_attention(to.card, bucket.split_rows, context, args), args);
+  }
+  args.runs = to.step<RowRun>(to.offsets.tiles);
+  to.add(*prefill, args);
+}
+
 void add_attention(Launcher& to, const Attention& op, const HeadsArgs& heads, const Heads& gate,
                    bool fused) {
   const KvCache& cache = to.program.caches[op.cache];
@@ -82,8 +97,7 @@ void add_attention(Launcher& to, const Attention& op, const HeadsArgs& heads, co
   args.heads.out = to.floats(op.out);
   const int max_context = to.loaded.limits.context;
   const int context = cache.window > 0 ? std::min(max_context, cache.window) : max_context;
-  if (needs_wide_attention(cache))
-    return to.add(tile_wide_attention(to.card, to.bucket.rows, context, args), args);
+  if (needs_wide_attention(cache)) return add_wide_attention(to, context, args);
   if (to.bucket.split_rows > 0) {
     args.runs = to.step<RowRun>(to.offsets.split_rows);
     const Geometry geometry = tile_split_attention(to.card, to.bucket.split_rows, context, args);
@@ -189,16 +203,38 @@ void launch(Launcher& to, const DeltaNet& net) {
                    has_gates ? skinny_args(to, net.gates) : SkinnyArgs{}});
 }
 
-void launch(Launcher& to, const Scan& op) {
+void launch(Launcher& to, const Scan& op) { launch(to, ScanStage{op, {op.x}, {op.b}, {op.c}}); }
+
+void launch(Launcher& to, const ScanStage& stage) {
+  const Scan& op = stage.scan;
   const ScanShape& shape = op.shape;
   const Matrix& decay = to.matrix(op.decay);
-  to.add({Kernel::kScan,
-          {ceil_div(to.width(op.x), kRowThreads / kScanLanes), to.bucket.sequences, 1},
-          kRowThreads},
-         ScanArgs{slots_of(to, op.state), to.floats(op.x), to.floats(op.step), to.floats(op.b),
-                  to.floats(op.c), to.vector(op.decay), decay.rows * decay.columns == shape.heads,
-                  to.vector(op.step_bias), to.vector(op.skip), shape.heads, shape.head_size,
-                  shape.groups, shape.state_size, shape.min_step, to.floats(op.out)});
+  const bool one_decay = decay.rows * decay.columns == shape.heads;
+  const ScanArgs args{slots_of(to, op.state),
+                      columns_of(to, stage.x),
+                      to.floats(op.step),
+                      columns_of(to, stage.b),
+                      columns_of(to, stage.c),
+                      to.vector(op.decay),
+                      one_decay,
+                      to.vector(op.step_bias),
+                      to.vector(op.skip),
+                      shape.heads,
+                      shape.head_size,
+                      shape.groups,
+                      shape.state_size,
+                      shape.min_step,
+                      to.floats(stage.gate),
+                      to.floats(op.out)};
+  const bool in_vectors = shape.head_size % 4 == 0 && shape.state_size % 4 == 0;
+  if (one_decay && in_vectors && shape.state_size <= kMaxHeadScanState) {
+    const int head_blocks = ceil_div(shape.head_size, kHeadScanChannels);
+    return to.add(
+        {Kernel::kHeadScan, {head_blocks, to.bucket.sequences, shape.heads}, kHeadScanThreads},
+        args);
+  }
+  const int blocks = ceil_div(to.width(op.out), kRowThreads / kScanLanes);
+  to.add({Kernel::kScan, {blocks, to.bucket.sequences, 1}, kRowThreads}, args);
 }
 
 }  // namespace onebit::gpu

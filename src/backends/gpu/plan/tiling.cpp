@@ -274,6 +274,33 @@ Geometry tile_wide_attention(const Card& card, int rows, int context, const Atte
   return {Kernel::kWideAttention, {blocks, rows, splits}, kAttentionWarps * kLanes};
 }
 
+std::optional<Geometry> tile_wide_prefill(const Card& card, int tokens, int runs,
+                                          const AttentionArgs& args) {
+  const bool has_kernel = card.block_shared_bytes > 64 << 10 && args.heads.head_size % 64 == 0 &&
+                          args.value_size % 64 == 0 && args.value_size <= kMaxWideTileValue;
+  if (!has_kernel) return std::nullopt;
+  const int group = args.heads.queries.heads / args.kv_heads;
+  const auto shared_bytes = [&](int queries) {
+    return wide_tile_shared_bytes(queries, args.heads.head_size);
+  };
+  const auto busy_blocks = [&](int queries) {
+    return args.kv_heads * ceil_div(tokens * group, queries);
+  };
+  // An SM holds one block, whose time is about proportional to its queries.
+  const auto cost = [&](int queries) {
+    return ceil_div(busy_blocks(queries), card.multiprocessors) * queries;
+  };
+  // One block does about the work of six SMs of wide attention.
+  if (shared_bytes(64) > card.block_shared_bytes || 6 * busy_blocks(64) < card.multiprocessors)
+    return std::nullopt;
+  const bool larger = shared_bytes(80) <= card.block_shared_bytes && cost(80) < cost(64);
+  const int queries = larger ? 80 : 64;
+  return Geometry{larger ? Kernel::kWideTileAttention80 : Kernel::kWideTileAttention64,
+                  {args.kv_heads * ceil_div(kAttentionTileRows * group, queries), runs, 1},
+                  kAttentionWarps * kLanes,
+                  shared_bytes(queries)};
+}
+
 int max_split_blocks(const Card& card) { return 2 * card.multiprocessors; }
 
 size_t partial_bytes(const Card& card) {

@@ -53,6 +53,11 @@ Geometry tile_split_attention(const Card& card, int rows, int context, Attention
 Geometry tile_prefill_attention(const Card& card, int runs, AttentionArgs& args);
 Geometry tile_wide_attention(const Card& card, int rows, int context, const AttentionArgs& args);
 
+// Returns nothing where wide attention should take these `tokens`, in `runs` runs, instead: if they
+// are too few to fill the card without splitting the context, or if the kernel does not fit.
+std::optional<Geometry> tile_wide_prefill(const Card& card, int tokens, int runs,
+                                          const AttentionArgs& args);
+
 // Split-K and split attention never use more blocks than this, which bounds the buffer of partial
 // sums.
 int max_split_blocks(const Card& card);
