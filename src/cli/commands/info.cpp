@@ -69,9 +69,8 @@ Json describe_ops(const Program& program, const Plan& plan, const std::string& d
 
 // Adds the device, the context and the memory of the model's plan to `report`. Throws if the model
 // would not run.
-void check(ModelFile file, const ModelOptions& options, bool with_ops, Json& report) {
-  ProgramOptions wanted = program_options(options.plan);
-  wanted.hidden_states = !has_lm_head(file.metadata);
+void check(ModelFile file, ModelOptions options, bool with_ops, Json& report) {
+  options.hidden_states = !has_lm_head(file.metadata);
   const Runtime runtime(options, platform(), std::move(file));
   const Model& model = runtime.model();
   const Plan plan = runtime.plan();
