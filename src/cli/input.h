@@ -32,7 +32,7 @@ enum class PromptStyle {
 using LengthCheck = std::function<void(std::string_view start)>;
 
 // Piped standard input, each file and `options.text`, in that order, with a blank line between
-// them. A PDF or an office document gives its text. A pipe is read to its end, however long that
+// them. A PDF gives its text. A pipe is read to its end, however long that
 // takes.
 std::string read_prompt(const PromptOptions& options, PromptStyle style,
                         const LengthCheck& check = {});
