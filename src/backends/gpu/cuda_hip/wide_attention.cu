@@ -12,11 +12,13 @@ namespace {
 
 constexpr int kSteps = kMaxWideHead / 16 / kAttentionWarps;  // steps of 16 dimensions per warp
 
+// With kListed, blockIdx.y is an index into `runs`. Otherwise it is the token's row.
+template <bool kListed>
 class WideAttention {
  public:
-  ONEBIT_DEVICE WideAttention(const AttentionArgs& args, int row_index)
-      : args_(args), warp_(warp_index()), row_(row_index) {
-    const RowInfo& row = args.heads.rows[row_];
+  ONEBIT_DEVICE explicit WideAttention(const AttentionArgs& args)
+      : args_(args), warp_(warp_index()) {
+    const RowInfo& row = args.heads.rows[row_index()];
     const int group = args.heads.queries.heads / args.kv_heads;
     const int parts = gridDim.x / args.kv_heads;
     const int first = blockIdx.x % parts * kSplitHeads;
@@ -25,7 +27,7 @@ class WideAttention {
     heads_ = min(kSplitHeads, group - first);
     first_page_ = row.first_page;
     begin_ = first_seen(args, row.position);
-    end_ = end_seen(args, row_, row.position);
+    end_ = end_seen(args, row_index(), row.position);
     const int pages = (end_ - 1) / kCachePageTokens - begin_ / kCachePageTokens + 1;
     splits_ = min(static_cast<int>(gridDim.z), (pages + kWideSplitPages - 1) / kWideSplitPages);
   }
@@ -48,10 +50,11 @@ class WideAttention {
   }
 
  private:
+  ONEBIT_DEVICE int row_index() const { return kListed ? args_.runs[blockIdx.y].row : blockIdx.y; }
   ONEBIT_DEVICE int dimension(int step) const { return (warp_ + step * kAttentionWarps) * 16; }
 
   ONEBIT_DEVICE float* output(int head) const {
-    return row_of(args_.heads.out, row_) + (first_head_ + head) * args_.value_size;
+    return row_of(args_.heads.out, row_index()) + (first_head_ + head) * args_.value_size;
   }
 
   ONEBIT_DEVICE float* split_sums(int head) const {
@@ -61,7 +64,8 @@ class WideAttention {
 
   ONEBIT_DEVICE void load_queries() {
     const HeadSource& queries = args_.heads.queries;
-    const float* in = row_of(queries.in, row_) + (first_head_ + lane_index() / 4) * queries.step;
+    const float* in =
+        row_of(queries.in, row_index()) + (first_head_ + lane_index() / 4) * queries.step;
 #pragma unroll
     for (int i = 0; i < 2 * kSteps; ++i) {
       const int d = dimension(i / 2) + i % 2 * 8 + lane_index() % 4 * 2;
@@ -155,7 +159,7 @@ class WideAttention {
 
   const AttentionArgs& args_;
   int warp_;
-  int row_;
+
   int kv_head_;
   int first_head_;
   int heads_;
@@ -168,15 +172,19 @@ class WideAttention {
   float sums_[kSteps][4] = {};  // [dimensions g and g + 8][heads 2t and 2t + 1]
 };
 
-// Grid: runs of query heads, rows, splits.
-ONEBIT_KERNEL(kThreads, 2) wide_attention(ONEBIT_ARGS(AttentionArgs) args) {
-  const bool listed = args.runs != nullptr;
-  const bool live = listed ? args.runs[blockIdx.y].rows > 0 : blockIdx.y < *args.heads.count;
+template <bool kListed>
+ONEBIT_DEVICE void attend_if_live(const AttentionArgs& args) {
+  const bool live = kListed ? args.runs[blockIdx.y].rows > 0 : blockIdx.y < *args.heads.count;
   if (!live) return wait_for_earlier_kernels();
-  WideAttention attention(args, listed ? args.runs[blockIdx.y].row : blockIdx.y);
+  WideAttention<kListed> attention(args);
   wait_for_earlier_kernels();
   let_next_kernel_start();
   attention.run();
+}
+
+// Grid: runs of query heads, tokens, splits.
+ONEBIT_KERNEL(kThreads, 2) wide_attention(ONEBIT_ARGS(AttentionArgs) args) {
+  args.runs == nullptr ? attend_if_live<false>(args) : attend_if_live<true>(args);
 }
 
 }  // namespace
