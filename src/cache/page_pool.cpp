@@ -64,7 +64,9 @@ std::optional<PagePool::PartialHit> PagePool::claim_partial(const Contents& cont
     if (key.prefix != contents.prefix || key.scope != contents.scope) break;
     const auto same = static_cast<int>(std::ranges::mismatch(key.tokens, contents.tokens).in1 -
                                        key.tokens.begin());
-    if (same > best.tokens && pages_[hit.page].references == 0) best = {hit.page, same};
+    const bool diverges = same < std::ssize(contents.tokens) && key.tokens[same] != kNoToken;
+    if (!diverges && same > best.tokens && pages_[hit.page].references == 0)
+      best = {hit.page, same};
   }
   if (best.tokens == 0) return std::nullopt;
   evict(best.page);

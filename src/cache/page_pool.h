@@ -54,7 +54,8 @@ class PagePool {
   std::optional<Hit> share(const Contents& contents);
 
   // Finds the partly filled page that starts with the most of these tokens. The caller will write
-  // to it, so it leaves the index and is not shared.
+  // to it, so it leaves the index and is not shared. A page whose tokens diverge from these is left
+  // for a prompt that continues it.
   std::optional<PartialHit> claim_partial(const Contents& contents);
 
   // Indexes a page that has just been written, unless an equal one is indexed already. Returns the

@@ -156,7 +156,9 @@ struct Prefill {
 // Splits a prefill into reasoning and content. Clients without reasoning fields put tags such as
 // <think> in the content.
 Prefill read_prefill(const Turn& turn, const ReasoningMarkup& marks) {
-  Prefill prefill{.content = turn.content.text()};
+  Prefill prefill;
+  for (const ContentPart& part : turn.content.parts())  // joined as llama-server joins them
+    prefill.content += (prefill.content.empty() ? "" : "\n\n") + part.text;
   const std::string opener = spell(marks.opener);
   const std::string closer = spell(marks.closer);
   if (!turn.reasoning.empty()) prefill.reasoning = turn.reasoning;

@@ -54,8 +54,8 @@ Json normalize_message(const Json& message, size_t index) {
   return result;
 }
 
-Json normalize_messages(const Json& messages) {
-  if (!messages.is_array() || messages.empty())
+Json normalize_messages(const Json& messages, bool may_be_empty) {
+  if (!messages.is_array() || (messages.empty() && !may_be_empty))
     fail(ErrorCode::kBadInput, "'messages' must be a non-empty array");
   check_depth(messages, "messages");
   Json result = Json::array();
@@ -175,7 +175,7 @@ MarkedText ChatTemplate::render(const Json& messages, const Json& tools, const J
     fail(ErrorCode::kBadInput, "'tools' must be an array of objects");
   }
   check_depth(tools, "tools");
-  const Json conversation = normalize_messages(messages);
+  const Json conversation = normalize_messages(messages, options.allows_no_messages);
   const Json none;
   const Json add_generation_prompt = options.add_generation_prompt;
   const Json enable_thinking = options.enable_thinking.value_or(false);

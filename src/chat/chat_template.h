@@ -20,6 +20,7 @@ struct ChatOptions {
   std::optional<bool> enable_thinking;  // unset: undefined in the template
   // Extra variables, as the text of a JSON object (--chat-template-kwargs). Empty for none.
   std::string kwargs;
+  bool allows_no_messages = false;  // transformers refuses an empty list; llama-server renders it
 };
 
 struct Prompt {

@@ -343,7 +343,8 @@ MarkedText PromptWriter::render(const PromptInput& input, const TurnStyle& style
   // As in llama-server, a template's enable_thinking is true unless thinking is turned off.
   MarkedText marked = renderer_.render(
       messages, is_generic ? Json() : definitions_of(input.tools), kwargs,
-      {settings.add_generation_prompt, settings.thinking.value_or(true), default_kwargs_});
+      {settings.add_generation_prompt, settings.thinking.value_or(true), default_kwargs_,
+       /*allows_no_messages=*/true});
   trust_own_tokens(marked, markup);
   return marked;
 }

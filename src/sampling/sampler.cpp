@@ -26,6 +26,15 @@ bool keeps_argmax(SamplerKind kind) {
          kind == kTemperature;
 }
 
+// A number in [0, 1) from two 32-bit words, the low one first. This is what llama.cpp gets from
+// std::uniform_real_distribution<double>, whose algorithm the C++ standard leaves open.
+double draw_uniform(std::mt19937& random) {
+  constexpr double kLargestBelowOne = 1 - 0x1p-53;
+  const uint64_t low = random();
+  const uint64_t high = random();
+  return std::min(static_cast<double>(high << 32 | low) * 0x1p-64, kLargestBelowOne);
+}
+
 }  // namespace
 
 // The chain runs in three parts. The logit bias and any leading penalties edit a copy of the whole
@@ -40,13 +49,15 @@ struct Sampler::Chain {
   void gather_top_k(std::span<const float> logits, std::span<const Token> tokens);
   void run(SamplerKind kind);
   Token finish();
-  double uniform() { return static_cast<double>(random() >> 11) * 0x1p-53; }
+  double uniform() { return draw_uniform(random); }
 
   SamplingOptions options;
   Tokenizer tokenizer;
   std::span<const Token> suppressed;
   uint64_t seed;
-  std::mt19937_64 random;
+  // As in llama.cpp, the final draw and XTC each have a generator, seeded with the low 32 bits.
+  std::mt19937 random;
+  std::mt19937 xtc_random;
 
   std::vector<SamplerKind> row_steps;
   int32_t first_top_k = 0;  // 0 if the row steps are not followed by a top-k
@@ -67,7 +78,8 @@ Sampler::Chain::Chain(SamplingOptions given, const Tokenizer& vocabulary)
       tokenizer(vocabulary),
       suppressed(tokenizer.suppressed_tokens()),
       seed(options.seed ? *options.seed : std::random_device()()),
-      random(seed) {
+      random(static_cast<uint32_t>(seed)),
+      xtc_random(random) {
   validate(options, tokenizer.size());
   if (options.mirostat != 0) options.dynatemp_range = 0;
   plan();
@@ -148,7 +160,8 @@ void Sampler::Chain::run(SamplerKind kind) {
     case kTopP: return keep_top_p(candidates, options.top_p, min_keep);
     case kMinP: return keep_min_p(candidates, options.min_p, min_keep);
     case kXtc:
-      if (uniform() >= options.xtc_probability) return;
+      if (candidates.size() < 2) return;
+      if (static_cast<double>(xtc_random()) * 0x1p-32 >= options.xtc_probability) return;
       return exclude_top_choices(candidates, options.xtc_threshold, min_keep);
     case kTemperature:
       if (options.dynatemp_range <= 0) return apply_temperature(candidates, options.temperature);

@@ -17,11 +17,22 @@ std::string model_name(const Field& body) {
   return body["model"].is_string() ? body["model"].text() : "";
 }
 
-// Under --no-prefill-assistant, a final assistant message is continued only if the request asks.
-void apply_prefill_option(const HostedModel& model, const Field& body, Conversation& conversation) {
-  if (!model.service().options.prefill_assistant &&
-      body["continue_final_message"].boolean() != true)
-    conversation.prefill = false;
+// Settles a prefill that the request implies but does not ask for. --no-prefill-assistant turns it
+// off. After another assistant message it is ambiguous in Chat Completions: OpenAI's API starts a
+// new message there, and llama-server refuses.
+void resolve_prefill(const Dialect& dialect, const HostedModel& model, const Field& body,
+                     Conversation& conversation) {
+  if (!conversation.prefill || body["continue_final_message"].boolean() == true) return;
+  conversation.prefill = model.service().options.prefill_assistant;
+  const std::vector<Turn>& turns = conversation.turns;
+  if (!conversation.prefill || &dialect != &kChat || turns.size() < 2) return;
+  const Turn& previous = turns[turns.size() - 2];
+  if (previous.role != Role::kAssistant || !previous.calls.empty()) return;
+  throw ApiError(
+      400,
+      "'messages' ends with two assistant messages; set 'continue_final_message' to true "
+      "to continue the last, or to false to start a new one",
+      "messages");
 }
 
 // Reads every field of a request except its conversation, and scopes its prefix cache to its API
@@ -87,7 +98,7 @@ Prompt Dispatcher::render(const Dialect& dialect, const Field& body) {
   Conversation conversation = dialect.parse_conversation(body, ignored);
   const HostedModel& model = choose(Purpose::kText, model_name(body));
   add_manager_tools(model, conversation);
-  apply_prefill_option(model, body, conversation);
+  resolve_prefill(dialect, model, body, conversation);
   return prepare(conversation, model.service()).prompt;
 }
 
@@ -121,7 +132,7 @@ void Dispatcher::answer(const Dialect& dialect, HostedModel& model, Conversation
   const bool managed = add_manager_tools(model, conversation);
   if (managed && writer->task.copies > 1)
     throw ApiError(400, "'n' must be 1 for the project manager's model", "n");
-  apply_prefill_option(model, parsed.body, conversation);
+  resolve_prefill(dialect, model, parsed.body, conversation);
   set_conversation(conversation, model.service(), writer->task, writer->warnings);
   std::shared_ptr<Listener> reply =
       open_reply(writer, parsed.body, workers_, parsed.responder, std::move(parsed.queue_ticket));

@@ -37,6 +37,7 @@ struct ServiceOptions {
   std::string template_source;            // a chat template; empty for the model's own
   bool suffix_first = false;              // /infill puts the suffix before the prefix
   bool prefill_assistant = true;          // continue a final assistant message
+  double sleep_seconds = -1;  // the idle time after which the model is unloaded, if positive
 };
 
 // The classes that the router sorts requests into. The last is decided by length alone.
@@ -85,6 +86,12 @@ struct Extension {
   std::function<void(RouteContext&)> work;  // gets a thread for each request
 };
 
+// The paths that Vertex AI calls, from its AIP_* variables. Each is empty if it is not served.
+struct VertexPaths {
+  std::string predict;
+  std::string health;
+};
+
 struct ServerOptions {
   HttpOptions http;
   AccessOptions access;
@@ -96,6 +103,7 @@ struct ServerOptions {
   std::string slot_folder;        // for saved slots; empty for none
   bool has_prompt_cache = false;  // some model saves prompts on disk (--cache-dir)
 
+  VertexPaths vertex;
   std::optional<RouterOptions> router;
   std::optional<ManagerOptions> manager;
   std::vector<Extension> extensions;

@@ -11,6 +11,7 @@
 #include "server/api/info_routes.h"
 #include "server/api/metrics.h"
 #include "server/api/slots.h"
+#include "server/api/vertex.h"
 #include "server/http/access.h"
 #include "server/page/page.h"
 
@@ -108,6 +109,7 @@ Routes::Routes(const ServerOptions& options, Workers& workers)
                          dispatcher_->start_extension(extension, std::move(parsed));
                        }});
   }
+  add_vertex_routes();
 }
 
 void Routes::add_page_routes() {
@@ -148,7 +150,7 @@ void Routes::add_info_routes() {
                              : describe_model(models_->choose(std::nullopt, name)));
   });
   get("/props", [this](const HttpRequest& request) {
-    return json_response(describe_properties(queried_model(request).service()));
+    return json_response(describe_properties(queried_model(request)));
   });
   get("/metrics", [this](const HttpRequest& /*request*/) {
     return HttpResponse{.body = metrics_text(*models_, open_requests_, rejected_),
@@ -244,6 +246,25 @@ void Routes::add_unimplemented_routes() {
   refuse("POST", {"/tools", "/cors-proxy"}, kNoTools);
   refuse("GET", {"/models/sse"}, kNoLoading);
   refuse("POST", {"/models/load", "/models/unload"}, kNoLoading);
+}
+
+// Vertex AI's routes go first, because its paths may lie under a wildcard such as /v1/models/*. A
+// prediction reaches only the routes that have its own access rules.
+void Routes::add_vertex_routes() {
+  const VertexPaths& paths = options_.vertex;
+  if (paths.predict.empty()) return;
+  std::vector<PredictTarget> targets;
+  for (const Route& each : routes_) {
+    if (each.path == paths.predict)
+      fail(ErrorCode::kUsage, "AIP_PREDICT_ROUTE is {}, which is already a route", each.path);
+    if (each.work && each.audience == Audience::kClients) targets.push_back({each.path, each.work});
+  }
+  routes_.insert(routes_.begin(),
+                 {"POST", paths.predict, Audience::kClients, nullptr,
+                  [targets](const ParsedRequest& parsed) { predict(parsed, targets); }});
+  if (paths.health.empty()) return;
+  routes_.insert(routes_.begin(), {"GET", paths.health, Audience::kPublic,
+                                   [this](const HttpRequest& /*request*/) { return health(); }});
 }
 
 void Routes::open(Models& models) {

@@ -46,6 +46,7 @@ class Routes final : public HttpHandler {
   void add_model_routes();
   void add_slot_routes();
   void add_unimplemented_routes();
+  void add_vertex_routes();
 
   // Returns the route for the request's path and method, or else any route for its path (for a
   // 405), or else null.

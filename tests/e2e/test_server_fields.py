@@ -34,6 +34,18 @@ def generated(server, **fields):
     return server.call("/completion", {"prompt": LOOP, "n_predict": 8, "return_tokens": True, **fields})["tokens"]
 
 
+def test_empty_messages_are_left_to_the_template(build, tiny_gguf):
+    template = "{{ messages[0].content.strip() if strict }}{% for m in messages %}{{ m.content }}{% endfor %}>"
+    with serving(build, tiny_gguf, "-t", 1, "-c", CONTEXT, "--chat-template", template) as server:
+        body = {"messages": [], "max_tokens": 1}
+        reply = server.call("/v1/messages", body)
+        assert reply["usage"]["output_tokens"] == 1 and "timings" not in reply
+        assert server.call("/v1/messages", {**body, "timings_per_token": True})["timings"]["predicted_n"] == 1
+        assert server.stream("/v1/messages", body)[-2]["timings"]["predicted_n"] == 1
+        assert server.fetch("/v1/messages", {**body, "chat_template_kwargs": {"strict": True}}).status == 400
+        server.call(CHAT, body, status=400)
+
+
 def test_the_native_reply_has_llama_servers_fields(tiny):
     body = {"prompt": {"prompt_string": "Hi"}, "seed": 42.0, "samplers": "edkypmxt", "top_k": 7, "id_slot": 1}
     for reply in tiny.call("/completion", body), tiny.stream("/completion", body)[-1]:

@@ -166,7 +166,17 @@ def test_a_last_message_of_the_assistant_is_continued(server):
         assert prompt_of(server, messages, **opt_out).endswith("The silver<|im_end|>\n<|im_start|>assistant\n")
     both = {"continue_final_message": True, "add_generation_prompt": True}
     assert server.call(CHAT, {"messages": messages, **both}, status=400)["param"] == "add_generation_prompt"
-    assert prompt_of(server, [*messages, messages[1]]).endswith("The silver<|im_end|>\n<|im_start|>assistant\n")
+    parts = [{"type": "text", "text": text} for text in ("The", "silver")]
+    assert prompt_of(server, [messages[0], {"role": "assistant", "content": parts}]).endswith("The\n\nsilver")
+
+
+def test_two_last_messages_of_the_assistant_are_ambiguous_only_in_chat_completions(server):
+    messages = [*user("Go on."), *[{"role": "assistant", "content": "The silver"}] * 2]
+    assert "continue_final_message" in server.call(CHAT, {"messages": messages}, status=400)["message"]
+    assert prompt_of(server, messages, continue_final_message=True).endswith("The silver")
+    assert prompt_of(server, messages, continue_final_message=False).endswith("<|im_start|>assistant\n")
+    for path in RESPONSES, MESSAGES:
+        server.call(path, body_of(path, messages) | {"max_tokens": 1})
 
 
 def test_fields_are_applied_refused_or_named(server):

@@ -124,6 +124,18 @@ def test_a_short_slot_is_saved_under_no_slots(slot_server):
     assert (warm["timings"]["cache_n"], warm["completion_probabilities"]) == (8, cold)
 
 
+def test_a_prompt_that_diverges_leaves_a_restored_slot_whole(slot_server):
+    act(slot_server, "erase")
+    answer = complete(slot_server, return_tokens=True)["tokens"]
+    saved = act(slot_server, "save")["n_saved"]
+    live = cached(slot_server, "none", prompt=[*PROMPT[:-4], 5, 6, 7])
+    act(slot_server, "erase")
+    act(slot_server, "restore")
+    assert cached(slot_server, "none", prompt=[*PROMPT[:-4], 5, 6, 7]) == live == 160
+    assert cached(slot_server, "none", prompt=[*PROMPT, *answer, 5]) == saved == len(PROMPT) + 1
+    act(slot_server, "erase")
+
+
 def test_a_version_1_slot_file_restores(slot_server):
     cold = probabilities(slot_server)
     act(slot_server, "erase")

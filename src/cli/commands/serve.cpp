@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <atomic>
+#include <charconv>
 #include <iterator>
 
 #include "backends/gpu/vendor/vendors.h"
@@ -11,6 +12,7 @@
 #include "cli/input.h"
 #include "cli/output.h"
 #include "os/memory.h"
+#include "os/system.h"
 #include "os/terminal.h"
 #include "server/server.h"
 
@@ -51,8 +53,30 @@ void list_devices() {
   }
 }
 
+// Applies the variables that Vertex AI sets in a container. As in llama-server, its port overrides
+// --port.
+void apply_vertex_variables(server::ServerOptions& options) {
+  if (os::variable("AIP_MODE") != "PREDICTION") return;
+  const auto path = [](const char* name, const char* fallback) {
+    const std::string value = os::variable(name);
+    return value.empty() ? fallback : value.starts_with('/') ? value : "/" + value;
+  };
+  options.vertex = {path("AIP_PREDICT_ROUTE", "/predict"), path("AIP_HEALTH_ROUTE", "")};
+  uint16_t port = 8080;
+  if (const std::string text = os::variable("AIP_HTTP_PORT"); !text.empty()) {
+    const char* end = text.data() + text.size();
+    const auto [stop, error] = std::from_chars(text.data(), end, port);
+    if (error != std::errc() || stop != end)
+      fail(ErrorCode::kUsage, "AIP_HTTP_PORT is '{}', which is not a port", printable(text));
+  }
+  options.http.port = port;
+  log_info(fmt::format("AIP_MODE is PREDICTION: serving {} on port {}",
+                       printable(options.vertex.predict), port));
+}
+
 server::ServerOptions server_options(const ServeOptions& options, const server::Config& config) {
   server::ServerOptions result = options.server;
+  apply_vertex_variables(result);
   for (const std::string& path : options.api_key_files)
     std::ranges::copy(server::parse_key_file(read_plain_text(path, kMaxFileBytes), path),
                       std::back_inserter(result.access.api_keys));

@@ -10,6 +10,7 @@ namespace onebit::cli {
 // The flags that apply to one served model.
 struct ServedOptions {
   ModelOptions model;
+  Metadata overrides;  // --override-kv
   GenerationOptions generation;
   server::ServiceOptions service;  // the fields that map directly to flags
   int sequences = 0;               // --parallel; 0 or less means the device's default

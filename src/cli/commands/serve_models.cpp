@@ -7,6 +7,7 @@
 #include "base/log.h"
 #include "base/memory.h"
 #include "cli/answer.h"
+#include "cli/flags/metadata_overrides.h"
 #include "cli/platform.h"
 
 namespace onebit::cli {
@@ -138,6 +139,16 @@ PlanOptions plan_options(const ServedOptions& options, const Runtime& runtime) {
   return plan;
 }
 
+// Opens the model's file with --override-kv applied. With no overrides, the Runtime opens it.
+std::optional<ModelFile> overridden_file(const ServedOptions& options) {
+  if (options.overrides.entries().empty()) return std::nullopt;
+  if (options.model.device.device == "npu")
+    fail(ErrorCode::kUsage, "--override-kv cannot change a model that the NPU's runtime reads");
+  ModelFile file = runtime::open_file(options.model, platform());
+  apply_overrides(options.overrides, file.metadata);
+  return file;
+}
+
 // Names a device's memory in the budget, such as "cpu" or "cuda0". Models with the same name share
 // it.
 std::string memory_name(const DeviceInfo& info, const std::string& device) {
@@ -156,10 +167,15 @@ std::vector<ServedOptions> list_models(const ServeOptions& options, const server
   }
   DeviceOptions device = options.first.model.device;
   if (device.device == "npu") device.device = "auto";  // the NPU runs no encoder models
+  const server::ServiceOptions service{.sleep_seconds = options.first.service.sleep_seconds};
   if (!options.encoder.empty())
-    listed.push_back({.model = {.model = options.encoder, .device = device}, .embeddings = true});
+    listed.push_back({.model = {.model = options.encoder, .device = device},
+                      .service = service,
+                      .embeddings = true});
   if (!options.reranker.empty())
-    listed.push_back({.model = {.model = options.reranker, .device = device}, .reranking = true});
+    listed.push_back({.model = {.model = options.reranker, .device = device},
+                      .service = service,
+                      .reranking = true});
   if (listed.empty())
     fail(ErrorCode::kUsage, "MODEL is required, unless a --config names models (see --help)");
   for (ServedOptions& each : listed) {
@@ -171,7 +187,8 @@ std::vector<ServedOptions> list_models(const ServeOptions& options, const server
 // Every model is planned before any is loaded, so that each plan sees the device's memory still
 // free.
 ServedModels::ServedModels(const std::vector<ServedOptions>& listed, std::optional<size_t> memory)
-    : has_budget_(listed.size() > 1 || memory || !listed[0].preload),
+    : has_budget_(listed.size() > 1 || memory || !listed[0].preload ||
+                  listed[0].service.sleep_seconds > 0),
       memory_(memory.value_or(SIZE_MAX)),
       models_(memory_) {
   for (const ServedOptions& options : listed) {
@@ -200,7 +217,7 @@ server::OpenedModel ServedModels::open(const ServedOptions& options) {
   const std::lock_guard lock(opening_);
   ModelOptions model_options = options.model;
   model_options.hidden_states = options.embeddings;
-  Runtime& runtime = runtimes_.emplace_back(model_options, platform());
+  Runtime& runtime = runtimes_.emplace_back(model_options, platform(), overridden_file(options));
   const DeviceInfo device = runtime.device();
   server::Service service =
       server::make_service(service_options(options, runtime.model()), runtime.model());

@@ -27,6 +27,8 @@ implemented
   --offline $OFFLINE $$LLAMA_OFFLINE
   --alias -a NAMES $ALIAS
   --tags TAGS $TAGS
+  --override-kv OVERRIDES
+  --sleep-idle-seconds N
   --device -dev NAME $DEVICE
   --n-gpu-layers --gpu-layers -ngl N $N_GPU_LAYERS
   --threads -t N $THREADS
@@ -165,7 +167,6 @@ ignored: onebit has one way to load weights
   --no-host $NO_HOST
   --check-tensors
   --warmup / --no-warmup
-  --sleep-idle-seconds N
 ignored: the whole model runs on one device of this machine; see --device and --memory-budget
   --split-mode -sm MODE $SPLIT_MODE
   --tensor-split -ts SHARES $TENSOR_SPLIT
@@ -278,8 +279,7 @@ refused: adapters and control vectors are not implemented
   --lora-scaled FILE
   --control-vector FILE
   --control-vector-scaled FILE
-refused: the model runs as its file describes it
-  --override-kv OVERRIDES
+refused: the model runs as its metadata describes it; see --override-kv
   --attention TYPE =causal
   --rope-scaling TYPE $ROPE_SCALING_TYPE
   --rope-scale N $ROPE_SCALE

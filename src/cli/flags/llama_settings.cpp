@@ -193,13 +193,12 @@ std::vector<Setting> settings_from_environment() {
       }
     }
   }
-  for (const auto& [name, value] : unread) {
+  for (const auto& entry : unread) {
+    const std::string& name = entry.first;
     if (name.starts_with(kPrefix)) {
       fail(ErrorCode::kUsage, "{} is set, but llama-server has no such variable{}", printable(name),
            name == "LLAMA_ARG_API_KEY" ? "; keys go in LLAMA_API_KEY" : "");
     }
-    if (name == "AIP_MODE" && value == "PREDICTION")
-      fail(ErrorCode::kUsage, "AIP_MODE is not supported: Vertex AI's routes are not implemented");
   }
   return settings;
 }

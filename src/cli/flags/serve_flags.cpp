@@ -8,6 +8,7 @@
 #include "cli/commands/serve.h"
 #include "cli/flags/flags.h"
 #include "cli/flags/llama_flags.h"
+#include "cli/flags/metadata_overrides.h"
 #include "os/environment.h"
 
 namespace onebit::cli {
@@ -207,6 +208,15 @@ void add_model_flags(CLI::App& command, ServedOptions& options) {
     options.service.tags = {sorted.begin(), sorted.end()};
   };
   add_list(command, "--tags", Repeats::kAdd, set_tags, "Labels that /v1/models shows");
+  const auto set_overrides = [&](const Strings& overrides) {
+    for (const std::string& each : overrides) parse_override(each, options.overrides);
+  };
+  add_list(command, "--override-kv", Repeats::kAdd, set_overrides,
+           "Metadata to replace, as KEY=TYPE:VALUE with the type int, float, bool or str");
+  command
+      .add_option("--sleep-idle-seconds", options.service.sleep_seconds,
+                  "Unload the model after this long without a request (default: never)")
+      ->check(CLI::Range(-1.0, 1e9));
   command.add_flag("--cache-prompt,!--no-cache-prompt", options.service.defaults.reuse_prefix,
                    "Reuse the KV cache of a common prefix (the default)");
   command.add_flag("--verbose", options.service.defaults.verbose,
@@ -226,7 +236,8 @@ void check(const ServedOptions& options) {
 }  // namespace
 
 void apply_model_flags(const std::vector<std::string>& flags, ServedOptions& options) {
-  // The template and tags belong to MODEL, so a configured model does not inherit them.
+  // The template, tags and overrides belong to MODEL, so a configured model does not inherit them.
+  options.overrides = {};
   options.service.template_source.clear();
   options.service.tags.clear();
   CLI::App command;

@@ -63,7 +63,8 @@ Json describe_models(Models& models, bool has_router) {
   return Json::object({{"object", "list"}, {"data", data}, {"models", Json::array()}});
 }
 
-Json describe_properties(const Service& service) {
+Json describe_properties(const HostedModel& hosted) {
+  const Service& service = hosted.service();
   const Json params = describe_generation(service.options.defaults);
   const Tokenizer& tokenizer = service.model.tokenizer;
   return Json::object({{"default_generation_settings",
@@ -79,7 +80,7 @@ Json describe_properties(const Service& service) {
                        {"modalities", Json::object({{"vision", false}, {"audio", false}})},
                        {"embeddings", service.options.purpose != Purpose::kText},
                        {"device", service.device},
-                       {"is_sleeping", false},
+                       {"is_sleeping", hosted.runner.statistics().sleeping},
                        {"build_info", "onebit " ONEBIT_VERSION}});
 }
 

@@ -12,7 +12,7 @@ Json describe_model(const HostedModel& hosted);
 Json describe_models(Models& models, bool has_router);
 Json describe_router();
 // GET /props and GET /slots, in llama-server's format.
-Json describe_properties(const Service& service);
+Json describe_properties(const HostedModel& hosted);
 Json describe_slots(const HostedModel& hosted);
 
 // POST /tokenize and POST /detokenize. Both throw ApiError for a bad request.

@@ -27,7 +27,9 @@ ApiError not_served(Purpose purpose) {
 }  // namespace
 
 HostedModel::HostedModel(MemoryBudget& budget, OpenedModel opened, ModelReopener reopen)
-    : runner(budget, std::move(opened.claim), std::move(opened.load)), reopen_(std::move(reopen)) {
+    : runner(budget, std::move(opened.claim), std::move(opened.load),
+             opened.service.options.sleep_seconds),
+      reopen_(std::move(reopen)) {
   current_ = &services_.emplace_back(std::move(opened.service));
 }
 

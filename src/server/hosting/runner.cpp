@@ -67,14 +67,15 @@ struct Runner::ActiveTask {
   bool closed = false;
 };
 
-Runner::Runner(MemoryBudget& budget, MemoryClaim claim, EngineLoader load)
+Runner::Runner(MemoryBudget& budget, MemoryClaim claim, EngineLoader load, double sleep_seconds)
     : budget_(budget),
       budget_entry_(budget.add(std::move(claim),
                                [this] {
                                  const std::lock_guard lock(mutex_);
                                  wake_.notify_one();
                                })),
-      load_(std::move(load)) {}
+      load_(std::move(load)),
+      sleep_after_(sleep_seconds) {}
 
 Runner::~Runner() = default;
 
@@ -160,7 +161,7 @@ bool Runner::wait_for_work() {
   lock.unlock();
   if (admits) budget_.note_use(budget_entry_, true);
   run_commands();
-  if (unloads && active_.empty()) unload();
+  if (unloads && active_.empty()) unload("to make room");
   return true;
 }
 
@@ -168,6 +169,7 @@ bool Runner::wait_for_work() {
 // prompt cache to disk, starts only after an idle tick, since an agent's next request often follows
 // at once.
 void Runner::idle(std::unique_lock<std::mutex>& lock, const std::function<bool()>& has_work) {
+  const Clock::time_point start = Clock::now();
   for (int64_t ticks = 1; !wake_.wait_for(lock, kIdleTick, has_work); ++ticks) {
     lock.unlock();
     if (engine_) engine_->check_device();
@@ -176,6 +178,11 @@ void Runner::idle(std::unique_lock<std::mutex>& lock, const std::function<bool()
         const std::lock_guard again(mutex_);
         return has_work();
       });
+    }
+    if (engine_ && sleep_after_.count() > 0 && Clock::now() - start >= sleep_after_ &&
+        !engine_->has_unsaved_prompts()) {
+      statistics_.sleeping = true;
+      unload("as it is idle");
     }
     // Otherwise the allocator keeps, for each thread, as much as its largest request took.
     if (ticks == kTicksToRelease) release_freed_memory();
@@ -237,6 +244,7 @@ void Runner::load() {
     log_info("loading " + budget_entry_.claim.name);
     engine_ = load_();
     ++statistics_.loads;
+    statistics_.sleeping = false;
     has_waiting_client();  // called to admit the tasks that arrived during the load
   } catch (const std::exception& error) {
     budget_.release(budget_entry_);
@@ -248,11 +256,11 @@ void Runner::load() {
   }
 }
 
-void Runner::unload() {
+void Runner::unload(const char* reason) {
   engine_.reset();
   release_freed_memory();
   publish(std::nullopt);
-  log_info(fmt::format("unloaded {}, to make room", budget_entry_.claim.name));
+  log_info(fmt::format("unloaded {}, {}", budget_entry_.claim.name, reason));
   budget_.release(budget_entry_);
 }
 

@@ -22,7 +22,8 @@ namespace onebit::server {
 // One model's gauges and counters for /metrics, as of the end of the last engine step.
 struct Statistics {
   bool loaded = false;
-  int running = 0;  // sequences in the batch
+  bool sleeping = false;  // unloaded because it was idle
+  int running = 0;        // sequences in the batch
   int waiting = 0;
   int pages_in_use = 0;
   int pages_cached = 0;  // KV cache pages that are free but kept for prefix reuse
@@ -49,9 +50,9 @@ struct Statistics {
 
 using EngineLoader = std::function<std::unique_ptr<Engine>()>;
 
-// The engine is loaded when a task needs it, and unloaded when the memory budget asks and no task
-// is running. One thread calls run(). The methods declared after run() may be called from any
-// thread, and do not wait for an engine step.
+// The engine is loaded when a task needs it, and unloaded when no task is running and either the
+// memory budget asks or it has been idle for long enough. One thread calls run(). The methods
+// declared after run() may be called from any thread, and do not wait for an engine step.
 class Runner {
  public:
   // What llama-server calls a slot: the last request that gave this `id_slot` with this API key.
@@ -72,7 +73,8 @@ class Runner {
     bool needs_engine = false;
   };
 
-  Runner(MemoryBudget& budget, MemoryClaim claim, EngineLoader load);
+  // If `sleep_seconds` is positive, the model is unloaded after that long without work.
+  Runner(MemoryBudget& budget, MemoryClaim claim, EngineLoader load, double sleep_seconds = -1);
   ~Runner();
 
   // Loads the model now and returns the engine's limits, or returns nothing if that would evict
@@ -112,7 +114,7 @@ class Runner {
   bool has_waiting_client();
   void adopt_replacement();
   void load();
-  void unload();
+  void unload(const char* reason);
   void advance();
   void schedule(ActiveTask& active);
   void start_choice(ActiveTask& active);
@@ -126,6 +128,7 @@ class Runner {
   MemoryBudget& budget_;
   MemoryBudget::Entry& budget_entry_;
   EngineLoader load_;
+  const std::chrono::duration<double> sleep_after_;
   const Model* replaced_model_ = nullptr;  // null until replace_model() takes effect
   std::unique_ptr<Engine> engine_;
   std::list<ActiveTask> active_;

@@ -248,7 +248,7 @@ TEST_P(BothKinds, SavesEveryTokenOfARequestAndResumesFromItsLastPage) {
     second->state().restore(file);
     turn.prompt[length - 2] ^= 1;
     const Outcome forked = second->run(turn);
-    EXPECT_EQ(forked.cached_tokens, GetParam() ? length / 32 * 32 : length - 2);
+    EXPECT_EQ(forked.cached_tokens, length / 32 * 32);
     EXPECT_EQ(forked.tokens, start({.context = 256})->run(turn).tokens);
   }
 }

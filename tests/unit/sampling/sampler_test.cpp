@@ -119,6 +119,18 @@ TEST(Sampler, DrawsFromTheDefinedDistribution) {
   }
 }
 
+// Seeded with 42, libstdc++'s uniform_real_distribution<double> over mt19937 gives 0.7965, 0.1834,
+// 0.7797 and 0.5969. XTC has its own generator, so it does not shift them.
+TEST(Sampler, ASeedGivesTheRandomNumbersOfLlamaCpp) {
+  for (const float xtc_probability : {0.0F, 0.5F}) {
+    Sampler sampler({.top_k = 0, .top_p = 1, .seed = 42, .xtc_probability = xtc_probability},
+                    vocabulary(100));
+    Tokens tokens(4);
+    for (Token& token : tokens) token = sampler.sample(std::vector<float>(100));
+    EXPECT_EQ(tokens, (Tokens{79, 18, 77, 59}));
+  }
+}
+
 TEST(Sampler, ASeedFixesTheTokens) {
   const std::vector<float> logits = random_logits(5000, 12);
   const auto draws = [&](SamplingOptions options) {
@@ -128,9 +140,8 @@ TEST(Sampler, ASeedFixesTheTokens) {
     return tokens;
   };
   // These tokens were recorded on x86-64. A seed must give the same ones on every platform.
-  EXPECT_EQ(draws({.seed = 11}), (Tokens{4243, 4487, 1749, 3643, 387, 159}));
-  EXPECT_EQ(draws({.top_k = 0, .min_p = 0, .seed = 11}),
-            (Tokens{776, 3785, 1718, 3391, 242, 1252}));
+  EXPECT_EQ(draws({.seed = 11}), (Tokens{387, 1966, 4736, 3543, 1172, 4814}));
+  EXPECT_EQ(draws({.top_k = 0, .min_p = 0, .seed = 11}), (Tokens{322, 3174, 890, 4652, 474, 1005}));
   EXPECT_NE(draws({.seed = 12}), draws({.seed = 11}));
 }
 

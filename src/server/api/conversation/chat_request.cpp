@@ -88,9 +88,6 @@ void read_tools(const Field& body, Conversation& conversation, Warnings& warning
 // Whether the reply continues the last message. As in llama-server, it does if that is the
 // assistant's and the request does not say otherwise.
 bool read_prefill(const Field& body, const std::vector<Turn>& turns) {
-  const auto is_open_reply = [](const Turn& turn) {
-    return turn.role == Role::kAssistant && turn.calls.empty();
-  };
   const Field asked = body["continue_final_message"];
   const Field opens_turn = body["add_generation_prompt"];
   if (asked.boolean() == true) {
@@ -99,9 +96,8 @@ bool read_prefill(const Field& body, const std::vector<Turn>& turns) {
     if (opens_turn.boolean() == true) opens_turn.must_be("false with 'continue_final_message'");
     return true;
   }
-  if (asked || opens_turn || !is_open_reply(turns.back())) return false;
-  // llama-server refuses two replies in a row. OpenAI's API takes them, and starts a new message.
-  return turns.size() == 1 || !is_open_reply(turns[turns.size() - 2]);
+  return !asked && !opens_turn && turns.back().role == Role::kAssistant &&
+         turns.back().calls.empty();
 }
 
 // Reads OpenAI's `reasoning_effort`, or the `reasoning` object that OpenRouter's clients send.

@@ -137,7 +137,7 @@ Thinking read_thinking(const Field& body) {
 
 Conversation parse_messages_request(const Field& body, Warnings& warnings) {
   const Field messages = body["messages"];
-  if (!messages.is_array() || messages.size() == 0) messages.must_be("an array that is not empty");
+  if (!messages.is_array()) messages.must_be("an array");
   const Field format = body["output_config"]["format"];
   Conversation conversation{.thinking = read_thinking(body),
                             .output = read_format(format ? format : body["output_format"])};
@@ -147,9 +147,12 @@ Conversation parse_messages_request(const Field& body, Warnings& warnings) {
   read_system(body["system"], history);
   read_messages(messages, history);
   conversation.turns = history.finish();
-  if (conversation.turns.empty()) messages.must_be("an array with a message that has content");
-  const Turn& last = conversation.turns.back();
-  conversation.prefill = last.role == Role::kAssistant && last.calls.empty();
+  if (!conversation.turns.empty()) {
+    const Turn& last = conversation.turns.back();
+    conversation.prefill = last.role == Role::kAssistant && last.calls.empty();
+  } else if (messages.size() > 0) {  // an empty array is left to the template, as in llama-server
+    messages.must_be("an array with a message that has content");
+  }
   read_tools(body, conversation, warnings);
   read_extras(body, conversation);
   return conversation;

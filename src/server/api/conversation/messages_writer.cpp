@@ -84,8 +84,10 @@ class MessagesWriter final : public BlockWriter {
                                      {"cache_read_input_tokens", totals.cached},
                                      {"cache_creation_input_tokens", 0},
                                      {"output_tokens", totals.generated}});
-    return Json::object({{"usage", usage}, {"timings", totals.timings()}})
-        .add_all(take_extra_fields());
+    Json members = Json::object({{"usage", usage}});
+    // As in llama-server, a whole Message has only Anthropic's members unless the request asks.
+    if (stream || timings_per_token) members.add("timings", totals.timings());
+    return members.add_all(take_extra_fields());
   }
 
   static Json describe(const Block& block) {
