@@ -147,7 +147,7 @@ void append_untrusted(MarkedText& prompt, const std::string& text) {
 }
 
 // An assistant prefill: the start of the reply, which the request supplies and the model continues.
-struct Prefill {
+struct AssistantPrefill {
   std::optional<std::string> reasoning;
   bool closes_reasoning = false;
   std::string content;
@@ -155,8 +155,8 @@ struct Prefill {
 
 // Splits a prefill into reasoning and content. Clients without reasoning fields put tags such as
 // <think> in the content.
-Prefill read_prefill(const Turn& turn, const ReasoningMarkup& marks) {
-  Prefill prefill;
+AssistantPrefill read_prefill(const Turn& turn, const ReasoningMarkup& marks) {
+  AssistantPrefill prefill;
   for (const ContentPart& part : turn.content.parts())  // joined as llama-server joins them
     prefill.content += (prefill.content.empty() ? "" : "\n\n") + part.text;
   const std::string opener = spell(marks.opener);
@@ -174,8 +174,8 @@ Prefill read_prefill(const Turn& turn, const ReasoningMarkup& marks) {
 
 // Ends the prompt with the prefill, or with closed reasoning if thinking is off, and records in
 // `plan` where that leaves the model.
-void open_reply(MarkedText& prompt, const Prefill& prefill, std::optional<bool> thinking,
-                ReplyPlan& plan) {
+void append_answer_opening(MarkedText& prompt, const AssistantPrefill& prefill,
+                           std::optional<bool> thinking, ReplyPlan& plan) {
   const ReasoningMarkup& marks = plan.reasoning;
   if (!marks.opener.empty() && !ends_with(prompt, marks.closer)) {
     plan.opening = ends_with(prompt, marks.opener) ? ReplyPlan::kReasoning : ReplyPlan::kMayReason;
@@ -295,9 +295,9 @@ PreparedChat ChatFormat::prepare(const Conversation& conversation, size_t max_to
   plan->split_reasoning = conversation.split_reasoning.value_or(state_->defaults.split_reasoning);
   plan_calls(*plan, conversation, tools);
   plan_output(*plan, conversation.output);
-  const Prefill prefill =
-      has_prefill ? read_prefill(conversation.turns.back(), plan->reasoning) : Prefill();
-  open_reply(written.prompt, prefill, thinking.enabled, *plan);
+  const AssistantPrefill prefill =
+      has_prefill ? read_prefill(conversation.turns.back(), plan->reasoning) : AssistantPrefill();
+  append_answer_opening(written.prompt, prefill, thinking.enabled, *plan);
 
   PreparedChat prepared{.prompt = state_->renderer.encode(std::move(written.prompt), max_tokens),
                         .warnings = std::move(written.warnings)};

@@ -120,7 +120,7 @@ Conversation start_conversation(const runtime::Runtime& runtime, const Generatio
 Request make_request(const Model& model, const GenerationOptions& options) {
   Request request{.sampling = options.sampling.over(model_sampling_defaults(model.file.metadata)),
                   .stop = options.stop,
-                  .ignore_end = options.ignore_end};
+                  .ignore_eos = options.ignore_eos};
   if (options.max_tokens >= 0) request.max_tokens = options.max_tokens;
   return request;
 }

@@ -53,7 +53,7 @@ void require_servable(const Request& request, int vocabulary) {
       {request.wants_logits || request.on_prompt_logits, "logprobs"},
       {request.constraint && forces_output(*request.constraint, vocabulary),
        "a grammar, a response_format or a required tool call"},
-      {request.ignore_end, "ignore_eos"},
+      {request.ignore_eos, "ignore_eos"},
       {!sampling.logit_bias.empty(), "logit_bias"},
       {random && sampling.seed, "a seed"},
       {random && sampling.min_p != 0 && sampling.min_p != usual.min_p, "min_p"},

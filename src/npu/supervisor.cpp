@@ -138,6 +138,7 @@ class NpuEngine final : public Engine {
  private:
   void enqueue(RequestId id, Request request) override {
     require_servable(request, tokenizer_.size());
+    if (request.shift_keep) fail(ErrorCode::kBadInput, "the NPU cannot shift its context");
     const int room = limits_.context - static_cast<int>(request.prompt.size());
     if (room <= 0) {
       fail(ErrorCode::kBadInput,

@@ -1,7 +1,7 @@
 # Each header here has one implementation for each operating system. onebit_os holds what the library needs, and
 # onebit_os_program what only the executable needs.
 set(library_parts file mapping memory process system drivers)
-set(program_parts bell digest encoding environment network terminal)
+set(program_parts event digest encoding environment network terminal)
 if(WIN32)
   set(family windows)
   set(own windows/names.cpp windows/time.cpp windows/win32.cpp)

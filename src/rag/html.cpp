@@ -178,10 +178,11 @@ size_t tree_budget(const std::string& text) {
   return kBaseTreeBytes + kTreeBytesPerByte * text.size();
 }
 
-// Gumbo's allocator, whose context is the bytes left. Each block begins with its size. Gumbo cannot
-// recover from a failed allocation, so the child ends there.
+// Each allocated block begins with its size, which deallocate() returns to the budget.
 constexpr size_t kBlockHeaderBytes = alignof(std::max_align_t);
 
+// Gumbo's malloc. `context` points to the bytes left in the memory budget. Gumbo cannot handle a
+// failed allocation, so the parser's child process then exits with kOverBudget.
 void* allocate(void* context, size_t size) {
   size_t& left = *static_cast<size_t*>(context);
   size += kBlockHeaderBytes;

@@ -130,7 +130,7 @@ void Dispatcher::answer(const Dialect& dialect, HostedModel& model, Conversation
         splits_reasoning(model.service().options.reasoning_format, writer->stream);
   }
   const bool managed = add_manager_tools(model, conversation);
-  if (managed && writer->task.copies > 1)
+  if (managed && writer->task.choices_per_prompt > 1)
     throw ApiError(400, "'n' must be 1 for the project manager's model", "n");
   resolve_prefill(dialect, model, parsed.body, conversation);
   set_conversation(conversation, model.service(), writer->task, writer->warnings);

@@ -286,7 +286,7 @@ const Routes::Route* Routes::find_route(const HttpRequest& request) const {
 }
 
 // Normalises the path before checking access, so that the check applies to the route that will run.
-std::optional<HttpResponse> Routes::screen(HttpRequest& request, Headers& response_headers) {
+std::optional<HttpResponse> Routes::check_headers(HttpRequest& request, Headers& response_headers) {
   response_headers.emplace_back("X-Content-Type-Options", "nosniff");
   const std::string& prefix = options_.api_prefix;
   std::string& path = request.path;

@@ -22,7 +22,8 @@ class Routes final : public HttpHandler {
   void open(Models& models);  // starts serving; throws if the options do not suit the models
   void close() { phase_ = Phase::kStopping; }
 
-  std::optional<HttpResponse> screen(HttpRequest& request, Headers& response_headers) override;
+  std::optional<HttpResponse> check_headers(HttpRequest& request,
+                                            Headers& response_headers) override;
   void handle(HttpRequest request, std::shared_ptr<Responder> responder) override;
   HttpResponse format_error(int status, const std::string& message) override;
 

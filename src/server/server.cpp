@@ -5,7 +5,7 @@
 
 #include "base/fail.h"
 #include "base/log.h"
-#include "os/bell.h"
+#include "os/event.h"
 #include "server/routes.h"
 
 namespace onebit::server {
@@ -55,7 +55,7 @@ struct Server::State {
   HttpServer http;
   Workers workers{kWorkers};
   Routes routes;
-  os::Bell stop_requests;
+  os::Event stop_requests;
   std::atomic<bool> idle = false;  // no engine, worker or multi-step request is running
   std::atomic<bool> faulted = false;
 };
@@ -69,7 +69,7 @@ Server::Server(const ServerOptions& options) : state_(std::make_unique<State>(op
 
 Server::~Server() = default;
 
-void Server::request_stop() { state_->stop_requests.ring(); }
+void Server::request_stop() { state_->stop_requests.notify(); }
 
 void Server::run(Models& models) {
   state_->routes.open(models);

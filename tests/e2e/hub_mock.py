@@ -102,8 +102,8 @@ class Handler(BaseHTTPRequestHandler):
 
 class MockHub(ThreadingHTTPServer):
     """`faults[path]` is a list with one entry for each coming GET of that file, which may hold:
-    status and headers (answer with them), data (send that instead), start (of the range), cut (hang up after so many bytes),
-    stall (after so many bytes, wait for `release`)."""
+    status and headers (answer with them), data (send that instead), start (of the range),
+    cut (hang up after so many bytes), stall (after so many bytes, wait for `release`)."""
 
     def __init__(self, certificate=None):
         super().__init__(("127.0.0.1", 0), Handler)

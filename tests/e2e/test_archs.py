@@ -16,7 +16,9 @@ PAGE = Path(__file__).resolve().parents[2] / "docs" / "reference" / "models.md"
 
 def test_the_page_is_current(onebit):
     table = onebit("archs", "--markdown").stdout
-    assert f"-->\n\n{table}\n" in PAGE.read_text(), "replace the table in docs/reference/models.md with `onebit archs --markdown`"
+    assert f"-->\n\n{table}\n" in PAGE.read_text(), (
+        "replace the table in docs/reference/models.md with `onebit archs --markdown`"
+    )
 
 
 def test_text_and_json_list_the_same(onebit):

@@ -144,7 +144,9 @@ def test_llama_cpp_reads_a_converted_encoder_alike(onebit, build, tmp_path):
         "--embd-output-format",
         "array",
     ]
-    theirs = json.loads(subprocess.run(command, capture_output=True, check=True).stdout)
+    # llama-embedding prints through a logger thread, and on a busy machine can exit before that has written.
+    outputs = (subprocess.run(command, capture_output=True, check=True).stdout for _ in range(5))
+    theirs = json.loads(next(output for output in outputs if output.rstrip().endswith(b"]]")))
     with serving(build, path, "--embeddings", "-t", 1) as server:
         assert embeddings(server, TEXTS[:1])[0] @ theirs[0] > 0.9999
 

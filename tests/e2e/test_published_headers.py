@@ -12,12 +12,10 @@ HEADERS = sorted((SHARED / "data" / "headers").glob("*.json"))
 
 # Files that llama.cpp or Ollama runs and onebit does not yet, with the name that the refusal must give.
 REFUSED = {
-    "bitnet-embedding-0.6b": "_norm_in.weight",
     "nomic-embed-text-v1.5": "nomic-bert",
     "ollama-create-llama": "llama.attention.head_dim",
     "ollama-gemma3-12b": "layer_norm_rms_epsilon",
     "ollama-qwen3.5-0.8b": "ssm_dt.bias",
-    "qwen3-reranker-0.6b": "classifier.output_labels",
 }
 
 

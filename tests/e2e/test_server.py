@@ -381,12 +381,12 @@ def test_late_system_messages_stay_in_place(build, smol_gguf, shared_data, name)
 
 def test_template_variables(build, smol_gguf, tmp_path):
     template = tmp_path / "template.jinja"
-    template.write_text("{{ [enable_thinking, reasoning_effort | default(0), colour] | tojson }}")
+    template.write_text("{{ [enable_thinking, reasoning_effort | default(0), colour] | tojson }}@{{ messages }}")
     flags = ["--chat-template-file", template, "--chat-template-kwargs", '{"colour":"red"}', "--reasoning", "on"]
     with serving(build, smol_gguf, "-c", 512, *flags) as server:
 
         def render(**fields):
-            return json.loads(server.call("/apply-template", {"messages": user("x"), **fields})["prompt"])
+            return json.loads(server.call("/apply-template", {"messages": user("x"), **fields})["prompt"].split("@")[0])
 
         assert render() == [True, 0, "red"]
         assert render(reasoning_effort="none") == [False, 0, "red"]

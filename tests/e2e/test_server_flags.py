@@ -74,7 +74,7 @@ def test_every_flag_and_variable_is_taken_or_refused_by_name(start):
         ([], {"LLAMA_ARG_API_KEY_FILE": ""}, "LLAMA_ARG_API_KEY_FILE is empty"),
         ([], {"LLAMA_ARG_API_KEY": "secret"}, "keys go in LLAMA_API_KEY"),
         ([], {"LLAMA_ARG_SSL_CERT_FILE": "cert.pem"}, "LLAMA_ARG_SSL_CERT_FILE is not supported"),
-        ([], {"LLAMA_ARG_CONTEXT_SHIFT": "true"}, "LLAMA_ARG_CONTEXT_SHIFT is not supported"),
+        ([], {"LLAMA_ARG_SKIP_CHAT_PARSING": "true"}, "LLAMA_ARG_SKIP_CHAT_PARSING is not supported"),
         ([], {"LLAMA_ARG_UI": "nope"}, "LLAMA_ARG_UI is 'nope'"),
     ],
 )
@@ -92,8 +92,8 @@ def test_a_misspelt_key_in_config_ini_stops_the_start(start, tmp_path):
 
 
 def test_a_refused_setting_that_is_switched_off_again_is_taken(start):
-    assert start("--no-context-shift", LLAMA_ARG_CONTEXT_SHIFT="1").returncode == 0
-    assert start(LLAMA_ARG_CONTEXT_SHIFT="1", LLAMA_ARG_NO_CONTEXT_SHIFT="").returncode == 0
+    assert start("--no-skip-chat-parsing", LLAMA_ARG_SKIP_CHAT_PARSING="1").returncode == 0
+    assert start(LLAMA_ARG_SKIP_CHAT_PARSING="1", LLAMA_ARG_NO_SKIP_CHAT_PARSING="").returncode == 0
     assert start("-fa", "--no_mmap", "-t4", LLAMA_ARG_SSL_KEY_FILE="", LLAMA_ARG_CONNECT="0").returncode == 0
 
 

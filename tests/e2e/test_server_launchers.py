@@ -1,4 +1,4 @@
-"""What deployments of llama-server rely on: --sleep-idle-seconds, --override-kv and Vertex AI's routes."""
+"""What deployments of llama-server rely on: idle sleep, context shift, --override-kv and Vertex AI's routes."""
 
 import pytest
 from hashed_models import hashed_model
@@ -29,6 +29,25 @@ def test_an_idle_model_sleeps_until_a_request_needs_it(build, model):
         assert probabilities(server) == before
         assert not server.call("/props")["is_sleeping"]
         assert server.metrics()["model_loads_total"] == loads + 1
+
+
+@pytest.mark.parametrize(("keep", "kept", "flags"), [(0, 0, []), (7, 7, ["--spec-type", "ngram-simple"]), (-1, 40, [])])
+def test_a_shifted_context_continues_as_the_shortened_prompt_would(build, model, keep, kept, flags):
+    with serving(build, model, "-c", 64, "-t", 1, "--temp", 0, "--context-shift", *flags) as server:
+
+        def complete(prompt, count):
+            body = {"prompt": prompt, "n_predict": count, "n_keep": keep, "ignore_eos": True, "return_tokens": True}
+            return server.call("/completion", body)
+
+        prompt = BODY["prompt"]
+        reply = complete(prompt, 200)
+        assert len(reply["tokens"]) == 200
+        assert reply["truncated"]
+        full = prompt + reply["tokens"][:25]
+        shortened = complete(full[:kept] + full[kept + (65 - kept) // 2 :], 8)
+        assert shortened["tokens"] == reply["tokens"][25:33]
+        assert not shortened["truncated"]
+        server.call("/completion", {"prompt": prompt * 2}, status=400)
 
 
 def test_an_override_acts_as_an_edit_of_the_file_and_changes_its_identity(build, model, tmp_path):

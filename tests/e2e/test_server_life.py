@@ -298,7 +298,7 @@ def test_keys_hosts_and_origins(build, smol_gguf, tmp_path):
         "--lora a.gguf",
         "--rope-freq-base=5",
         "--ssl-cert-file a.pem",
-        "--context-shift",
+        "--skip-chat-parsing",
         "--no-such-flag",
         "--cache-type-k q4_0",
         "--pooling mean",

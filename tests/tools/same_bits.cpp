@@ -34,7 +34,7 @@ class Runner {
 
   void submit(std::vector<Token> tokens, Logits* logits = nullptr, Outcome* outcome = nullptr) {
     Request request{
-        .prompt = std::move(tokens), .max_tokens = 6, .ignore_end = true, .wants_logits = true};
+        .prompt = std::move(tokens), .max_tokens = 6, .ignore_eos = true, .wants_logits = true};
     request.sampling.temperature = 0;
     request.on_token = [logits](const TokenEvent& event) {
       if (logits != nullptr)

@@ -98,7 +98,7 @@ class Trial {
     extend(history, fresh_tokens);
     return {.prompt = std::move(history),
             .sampling = {.temperature = 0},
-            .ignore_end = true,
+            .ignore_eos = true,
             .checkpoints = test_.depth > 0};
   }
 

@@ -32,9 +32,9 @@ void show_device(const std::string& name, DeviceOptions options) {
 
 void show_devices(const DeviceOptions& options) {
   show_device("cpu", options);
-  const std::vector<gpu::Sighting> gpus = gpu::all_gpus();
+  const std::vector<gpu::DetectedGpu> gpus = gpu::all_gpus();
   if (gpus.empty()) print(fmt::format("gpu: none: {}\n", gpu::survey().why_none));
-  for (const gpu::Sighting& gpu : gpus) {
+  for (const gpu::DetectedGpu& gpu : gpus) {
     if (gpu.problem.empty()) {
       show_device(gpu.label, {});
     } else {

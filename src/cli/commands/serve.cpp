@@ -42,7 +42,7 @@ class StopOnSignal {
 // Like that list, it leaves out the CPU.
 void list_devices() {
   print("Available devices:\n");
-  for (const gpu::Sighting& gpu : gpu::all_gpus()) {
+  for (const gpu::DetectedGpu& gpu : gpu::all_gpus()) {
     if (!gpu.problem.empty()) {
       log_warning(fmt::format("{} cannot be used: {}", gpu.label, gpu.problem));
       continue;

@@ -103,7 +103,7 @@ server::ServiceOptions service_options(const ServedOptions& options, const Model
   if (generation.max_tokens >= 0) result.defaults.max_tokens = generation.max_tokens;
   result.defaults.sampling = generation.sampling.over(model_sampling_defaults(model.file.metadata));
   result.defaults.stop = generation.stop;
-  result.defaults.ignore_end = generation.ignore_end;
+  result.defaults.ignore_eos = generation.ignore_eos;
   if (!generation.template_file.empty()) {
     result.template_source = read_plain_text(generation.template_file, kMaxFileBytes);
     if (result.template_source.empty())

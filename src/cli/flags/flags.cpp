@@ -248,7 +248,7 @@ void add_generation_flags(CLI::App& command, GenerationOptions& options) {
       .add_option("-r,--reverse-prompt,--stop", options.stop,
                   "A stop string, which ends the answer; may be repeated")
       ->allow_extra_args(false);
-  command.add_flag("--ignore-eos", options.ignore_end, "Keep generating after an end token");
+  command.add_flag("--ignore-eos", options.ignore_eos, "Keep generating after an end token");
   command.add_option_function<std::string>(
       "--system-prompt,--system", [&](const std::string& value) { options.system = value; },
       "The system message (also -sys)");

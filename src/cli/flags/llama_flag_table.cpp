@@ -29,6 +29,8 @@ implemented
   --tags TAGS $TAGS
   --override-kv OVERRIDES
   --sleep-idle-seconds N
+  --context-shift / --no-context-shift $CONTEXT_SHIFT
+  --keep N
   --device -dev NAME $DEVICE
   --n-gpu-layers --gpu-layers -ngl N $N_GPU_LAYERS
   --threads -t N $THREADS
@@ -193,8 +195,6 @@ ignored: the prefix cache manages its own pages and checkpoints
   --ctx-checkpoints --swa-checkpoints -ctxcp N $CTX_CHECKPOINTS $SWA_CHECKPOINTS
   --checkpoint-min-step -cms N $CHECKPOINT_MIN_SPACING_NT
   --checkpoint-every-n-tokens -cpent N $CHECKPOINT_EVERY_NT
-ignored: the context is never shifted
-  --keep N
 ignored: drafts are sized as they go, and run on the model's device
   --spec-default
   --spec-draft-n-min --draft-min --draft-n-min N $SPEC_DRAFT_N_MIN $DRAFT_MIN
@@ -291,8 +291,6 @@ refused: the model runs as its metadata describes it; see --override-kv
   --yarn-beta-slow N $YARN_BETA_SLOW =-1
   --yarn-beta-fast N $YARN_BETA_FAST =-1
   --grp-attn-n -gan N $GRP_ATTN_N =1
-refused: a prompt is never cut, and an answer ends when the context is full
-  --context-shift / --no-context-shift $CONTEXT_SHIFT
 refused: control tokens are never part of an answer's text
   --special -sp
 refused: tool calls are always parsed; --reasoning-format none leaves reasoning in the content

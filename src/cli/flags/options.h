@@ -23,7 +23,7 @@ struct GenerationOptions {
   int max_tokens = -1;
   SamplingOverrides sampling;  // they override the model's own defaults
   std::vector<std::string> stop;
-  bool ignore_end = false;
+  bool ignore_eos = false;
   std::optional<std::string> system;
   std::string system_file;
   std::string template_file;

@@ -173,6 +173,12 @@ void add_model_flags(CLI::App& command, ServedOptions& options) {
   command.add_option(
       "--chat-template", options.service.template_source,
       "A Jinja template in place of the model's own, or a built-in name such as chatml");
+  command.add_flag("--context-shift,!--no-context-shift", options.service.defaults.context_shift,
+                   "When the context is full, drop its older half and keep generating");
+  command
+      .add_option("--keep", options.service.defaults.keep,
+                  "Prompt tokens that a context shift keeps; -1 for all")
+      ->check(CLI::Range(-1, 1 << 30));
   command.add_flag("--prefill-assistant,!--no-prefill-assistant", options.service.prefill_assistant,
                    "Continue a final assistant message (the default)");
   const auto set_effort = [&](const std::string& effort) {

@@ -45,7 +45,7 @@ std::string ActiveRequest::text_of(Token token) {
 
 void ActiveRequest::emit(TokenEvent event, bool context_is_full) {
   outcome.tokens.push_back(event.token);
-  const bool is_end = !request.ignore_end && tokenizer_.is_end(event.token);
+  const bool is_end = !request.ignore_eos && tokenizer_.is_end(event.token);
   if (!is_end) event.text = text_of(event.token);
   if (is_end || stream_.stopped()) {
     ending = FinishReason::kStop;

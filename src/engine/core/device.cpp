@@ -40,7 +40,7 @@ int gpu_index(const Numbered& gpu) {
 
 bool has_usable_gpu() {
   if (gpu::has_usable_gpu()) return true;
-  for (const gpu::Sighting& gpu : gpu::all_gpus()) {
+  for (const gpu::DetectedGpu& gpu : gpu::all_gpus()) {
     log_warning(
         fmt::format("this machine's GPU cannot be used, so the CPU will be: {}", gpu.problem));
   }

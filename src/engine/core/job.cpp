@@ -59,6 +59,7 @@ Token sample_among(Sampler& sampler, std::span<const Candidate> candidates) {
 Job::Job(uint64_t request_id, Request given, const Tokenizer& tokenizer, int context)
     : ActiveRequest(request_id, std::move(given), tokenizer),
       context_(context),
+      prompt_end_(outcome.prompt_tokens),
       sampler_(request.sampling, tokenizer) {
   tokens = std::move(request.prompt);
   next_output = outcome.prompt_tokens - 1;
@@ -83,7 +84,20 @@ int Job::candidates_needed() const {
 }
 
 int Job::max_tokens_left() const {
+  if (!request.max_tokens && request.shift_keep) return context_;
   return request.max_tokens.value_or(context_) - static_cast<int>(outcome.tokens.size());
+}
+
+void Job::shift_context() {
+  constexpr int kMinMovable = 4;  // so that a shift always frees some room
+  const int bos = tokens.front() == tokenizer_.bos() ? 1 : 0;
+  const int wanted = bos + std::min(*request.shift_keep, outcome.prompt_tokens - bos);
+  const int keep = std::max(0, std::min(wanted, context_ - kMinMovable));
+  const int dropped = (static_cast<int>(tokens.size()) - keep) / 2;
+  tokens.erase(tokens.begin() + keep, tokens.begin() + keep + dropped);
+  next_output = static_cast<int>(tokens.size()) - 1;
+  prompt_end_ = 0;
+  outcome.shifted = true;
 }
 
 void Job::begin_step(int drafted) {
@@ -121,7 +135,7 @@ Token Job::sample(const RowOutput& output, std::vector<float>& scratch) {
   }
   if (request.constraint) {
     request.constraint->accept(token);
-    if (request.ignore_end || !tokenizer_.is_end(token)) allowed_ = request.constraint->allowed();
+    if (request.ignore_eos || !tokenizer_.is_end(token)) allowed_ = request.constraint->allowed();
   }
   return token;
 }
@@ -134,10 +148,10 @@ void Job::consume(const RowOutput& output, std::vector<float>& scratch) {
         "the logits at position {} are not finite: the weights are damaged, or a value overflowed",
         position));
   }
-  if (position < outcome.prompt_tokens && request.on_prompt_logits)
+  if (position < prompt_end_ && request.on_prompt_logits)
     request.on_prompt_logits(position, output.logits);
   if (request.pooling) pool(*request.pooling, position, output.logits, outcome);
-  if (position + 1 < outcome.prompt_tokens) return;
+  if (position + 1 < prompt_end_) return;
 
   report_prefill(outcome.prompt_tokens);
   record_time();
@@ -153,7 +167,7 @@ void Job::consume(const RowOutput& output, std::vector<float>& scratch) {
   if (request.wants_distribution) event.distribution = sampler_.last_distribution();
   sampler_.accept(event.token);
   tokens.push_back(event.token);
-  emit(std::move(event), std::ssize(tokens) > context_);
+  emit(std::move(event), is_full() && !request.shift_keep);
 }
 
 }  // namespace onebit

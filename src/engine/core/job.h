@@ -34,6 +34,11 @@ class Job : public Sequence, public ActiveRequest {
   // after a rejected draft token or the request's end are dropped. `scratch` is for masked logits.
   void consume(const RowOutput& output, std::vector<float>& scratch);
 
+  // Whether the last sampled token has no room in the context.
+  bool is_full() const { return std::ssize(tokens) > context_; }
+  // Drops tokens as Request::shift_keep says. The job must be out of the scheduler.
+  void shift_context();
+
   int provided_tokens = 0;  // prompt tokens that a prefill provider computed
 
  private:
@@ -41,6 +46,7 @@ class Job : public Sequence, public ActiveRequest {
   Token sample(const RowOutput& output, std::vector<float>& scratch);
 
   const int context_;
+  int prompt_end_;  // the position after the prompt; 0 once the context has been shifted
   Sampler sampler_;
   std::span<const uint64_t> allowed_;  // the constraint's mask for the next token
   bool draft_rejected_ = false;        // in this step

@@ -81,6 +81,7 @@ class NativeEngine final : public Engine {
   void collect_from_provider();
   void draft();
   void run_step();
+  void shift_context(Job& job);
   void finish(Job& job, FinishReason reason);
 
   const bool causal_;
@@ -273,14 +274,25 @@ void NativeEngine::run_step() {
   for (Sequence* sequence : step.sequences) {
     Job& job = job_of(sequence);
     job.report_prefill(job.computed);
-    if (job.ending) finish(job, *job.ending);
+    if (job.ending) {
+      finish(job, *job.ending);
+    } else if (job.is_full()) {
+      shift_context(job);
+    }
   }
+}
+
+void NativeEngine::shift_context(Job& job) {
+  if (drafter_) drafter_->forget(job);
+  scheduler_.remove(job);
+  job.shift_context();
+  scheduler_.add(job);
 }
 
 void NativeEngine::finish(Job& job, FinishReason reason) {
   // A model with checkpoints resumes from the prompt's, since templates may rewrite the answer.
   const int resumable = scheduler_.needs_checkpoints() ? job.prompt_checkpoint : job.computed;
-  job.outcome.resumable_tokens = resumable;
+  job.outcome.resumable_tokens = job.outcome.shifted ? 0 : resumable;
   if (store_ && job.reuses && reason != FinishReason::kFailed)
     store_->save_later({job.tokens.begin(), job.tokens.begin() + resumable}, job.scope);
   if (drafter_) drafter_->forget(job);

@@ -36,6 +36,7 @@ struct Outcome {
   std::vector<float> embedding;       // if Request::pooling; not normalised
   int prompt_tokens = 0;
   int cached_tokens = 0;  // of the prompt, found in the prefix cache
+  bool shifted = false;   // whether the context was shifted: see Request::shift_keep
   // The length of the prefix of the prompt and the generated tokens whose state is worth saving.
   int resumable_tokens = 0;
   int drafted_tokens = 0;         // draft tokens that the model verified
@@ -78,7 +79,10 @@ struct Request {
   SamplingOptions sampling;
   // Stop strings. One may spell control tokens, which then match although they add no text.
   std::vector<std::string> stop;
-  bool ignore_end = false;  // keep generating after an end token
+  bool ignore_eos = false;  // keep generating after an end token
+  // If set, a full context does not end the request. BOS and the next `shift_keep` tokens of the
+  // prompt stay, the older half of the rest is dropped, and the newer half is computed again.
+  std::optional<int> shift_keep;
   bool wants_logits = false;
   bool wants_distribution = false;  // see TokenEvent::distribution
   bool reuse_prefix = true;

@@ -79,13 +79,15 @@ class CompletionWriter final : public OpenAiWriter {
     table.top.push(top);
   }
 
-  std::string echo(int index) const { return echoes_.empty() ? "" : echoes_[index / task.copies]; }
+  std::string echo(int index) const {
+    return echoes_.empty() ? "" : echoes_[index / task.choices_per_prompt];
+  }
 
   // Adds the rows of an echoed prompt. Their offsets are counted back from the end of its text,
   // since the tokens may begin with a BOS or a space that the text lacks.
   void add_prompt(Table& table, int index, const Choice& choice) {
     if (!task.scores_prompt) return;
-    const std::vector<Token>& prompt = task.prompts[index / task.copies];
+    const std::vector<Token>& prompt = task.prompts[index / task.choices_per_prompt];
     offsets_[index] = characters(echo(index));
     int offset = offsets_[index];
     for (const Token token : prompt) offset -= characters(tokenizer().piece(token));

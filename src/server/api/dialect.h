@@ -26,7 +26,7 @@ class ResponseWriter {
   virtual HttpResponse error_reply(const ApiError& error) const { return error_response(error); }
 
   // The events that the HTTP layer sends by itself: a keep-alive, and the error at shutdown.
-  virtual StreamFillers fillers() const {
+  virtual StreamKeepalive keepalive() const {
     return {.heartbeat = ":\n\n", .abort_event = error_event(stopping_error())};
   }
   // Called once, when the stream opens.

@@ -62,13 +62,14 @@ Members summarize(const ResponseWriter& writer, int index, const Choice& choice)
           {"model", writer.service.options.name},
           {"stop_type", stop_type(outcome)},
           {"stopping_word", outcome.stop_string ? task.generation.stop[*outcome.stop_string] : ""},
-          {"truncated", outcome.reason == FinishReason::kContext},
+          {"truncated", outcome.reason == FinishReason::kContext || outcome.shifted},
           {"has_new_line", outcome.text.find('\n') != std::string::npos},
           {"tokens_evaluated", outcome.prompt_tokens},
           {"tokens_cached", outcome.cached_tokens},
           {"tokens_predicted", outcome.tokens.size()},
           {"generation_settings", generation_settings(writer)},
-          {"prompt", writer.service.model.tokenizer.decode(task.prompts[index / task.copies])},
+          {"prompt",
+           writer.service.model.tokenizer.decode(task.prompts[index / task.choices_per_prompt])},
           {"timings", Totals({&choice, 1}).timings()}};
 }
 
@@ -89,7 +90,7 @@ class NativeWriter final : public ResponseWriter {
     }
     for (const Field name : fields) response_fields_.insert(name.text());
     bind_output(body, *this);
-    if (task.generation.ignore_end) ban_end_tokens();
+    if (task.generation.ignore_eos) ban_end_tokens();
   }
 
   Json response_body(std::span<const Choice> choices) override {
@@ -140,13 +141,14 @@ class NativeWriter final : public ResponseWriter {
 
   // A stream event for a choice that has not finished.
   Json partial(int index, const std::string& content, const Json& tokens, size_t generated) const {
-    return Json::object({{"index", index},
-                         {"content", content},
-                         {"tokens", tokens},
-                         {"stop", false},
-                         {"id_slot", task.slot},
-                         {"tokens_predicted", generated},
-                         {"tokens_evaluated", task.prompts[index / task.copies].size()}});
+    return Json::object(
+        {{"index", index},
+         {"content", content},
+         {"tokens", tokens},
+         {"stop", false},
+         {"id_slot", task.slot},
+         {"tokens_predicted", generated},
+         {"tokens_evaluated", task.prompts[index / task.choices_per_prompt].size()}});
   }
 
   // The members that `response_fields` names, or all of them. Warnings are always included.
@@ -169,7 +171,7 @@ void check_reply_size(const ResponseWriter& writer) {
   if (task.choices() == 1) return;
   size_t bytes = generation_settings(writer).text().size() * task.choices();
   for (const std::vector<Token>& prompt : task.prompts) {
-    bytes += prompt.size() * kTypicalTokenBytes * task.copies;
+    bytes += prompt.size() * kTypicalTokenBytes * task.choices_per_prompt;
   }
   if (bytes <= kMaxRepeatedBytes) return;
   throw ApiError(400,

@@ -47,7 +47,7 @@ class ResponseListener final : public Listener {
         responder_(std::move(responder)),
         queue_ticket_(std::move(queue_ticket)) {
     if (!writer_->stream) return;
-    responder_->begin_stream(writer_->fillers());
+    responder_->begin_stream(writer_->keepalive());
     write(writer_->begin());
   }
 
@@ -85,7 +85,7 @@ class ResponseListener final : public Listener {
   void on_done(std::vector<Choice> choices) override {
     queue_ticket_.reset();
     auto send_response = [writer = writer_, responder = responder_, choices = std::move(choices)] {
-      const Totals totals(choices, writer->task.copies);
+      const Totals totals(choices, writer->task.choices_per_prompt);
       log_info(fmt::format(
           "prompt: {} tokens ({} cached), {:.1f} tokens/s; answer: {} tokens, {:.1f} tokens/s",
           totals.prompt, totals.cached, totals.prompt_rate(), totals.generated,
@@ -121,7 +121,7 @@ class ResponseListener final : public Listener {
 
 }  // namespace
 
-Totals::Totals(std::span<const Choice> choices, int copies) {
+Totals::Totals(std::span<const Choice> choices, int choices_per_prompt) {
   for (size_t i = 0; i < choices.size(); ++i) {
     const Outcome& outcome = choices[i].outcome;
     const auto tokens = static_cast<int>(outcome.tokens.size());
@@ -131,7 +131,7 @@ Totals::Totals(std::span<const Choice> choices, int copies) {
     accepted += outcome.accepted_tokens;
     intervals += std::max(tokens - 1, 0);
     generation_seconds += outcome.generation_seconds;
-    if (i % copies != 0) continue;
+    if (i % choices_per_prompt != 0) continue;
     prompt += outcome.prompt_tokens;
     cached += outcome.cached_tokens;
     prompt_seconds += outcome.prompt_seconds;
@@ -195,7 +195,7 @@ OpenAiWriter::OpenAiWriter(const Field& body, const Service& chosen, const char*
 }
 
 Json OpenAiWriter::usage_fields(std::span<const Choice> choices) const {
-  const Totals totals(choices, task.copies);
+  const Totals totals(choices, task.choices_per_prompt);
   Json usage =
       Json::object({{"prompt_tokens", totals.prompt},
                     {"completion_tokens", totals.generated},

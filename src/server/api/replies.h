@@ -9,7 +9,7 @@
 namespace onebit::server {
 
 // Token counts and times, summed over choices. A prompt counts once, however many choices
-// (`copies`) continue it.
+// (`choices_per_prompt`) continue it.
 struct Totals {
   int prompt = 0;
   int cached = 0;
@@ -21,7 +21,7 @@ struct Totals {
   double prompt_seconds = 0;
   double generation_seconds = 0;
 
-  explicit Totals(std::span<const Choice> choices, int copies = 1);
+  explicit Totals(std::span<const Choice> choices, int choices_per_prompt = 1);
 
   // Both rates are in tokens a second.
   double prompt_rate() const { return prompt_seconds > 0 ? (prompt - cached) / prompt_seconds : 0; }

@@ -124,15 +124,18 @@ void read_generation(const Field& body, ResponseWriter& writer) {
   generation = service.options.defaults;
   read_max_tokens(body, generation);
   if (const Field stop = body["stop"]) generation.stop = read_stops(stop);
-  generation.ignore_end = body["ignore_eos"].boolean().value_or(generation.ignore_end);
+  generation.ignore_eos = body["ignore_eos"].boolean().value_or(generation.ignore_eos);
   read_sampling(body, service.model.tokenizer, generation, writer.warnings);
   generation.reuse_prefix = body["cache_prompt"].boolean().value_or(generation.reuse_prefix);
+  if (generation.context_shift)
+    generation.keep = body["n_keep"].integer(-1, kMaxInt).value_or(generation.keep);
   read_cache_salt(body, task);
 
   for (const char* name : {"n_cmpl", "n"}) {
-    task.copies = body[name].integer(1, kMaxChoicesPerPrompt).value_or(task.copies);
+    task.choices_per_prompt =
+        body[name].integer(1, kMaxChoicesPerPrompt).value_or(task.choices_per_prompt);
   }
-  if (body["best_of"].integer(1, kMaxInt) > task.copies) {
+  if (body["best_of"].integer(1, kMaxInt) > task.choices_per_prompt) {
     unsupported(body["best_of"], ", except as equal to 'n'");
   }
   const int last_slot = service.limits.sequences - 1;
@@ -183,7 +186,7 @@ void bind_output(const Field& body, ResponseWriter& writer) {
   OutputFormat format = read_output(body);
   if (format.kind == OutputFormat::Kind::kText) format = writer.service.options.output;
   if (format.kind == OutputFormat::Kind::kText) return;
-  if (writer.task.generation.ignore_end) {
+  if (writer.task.generation.ignore_eos) {
     body["ignore_eos"].must_be("false with a grammar or a schema, whose text has to end");
   }
   PreparedChat bound = writer.service.binder.bind(format);
@@ -239,12 +242,12 @@ void read_prompts(const Field& body, ResponseWriter& writer, std::vector<std::st
                               .max_tokens = token_count_limit(service)};
   const size_t max_total = std::max<size_t>(kMaxBatchTokens, service.limits.context);
   size_t total = 0;
-  for (const Field& prompt : split_batch(given, kMaxChoices / writer.task.copies)) {
+  for (const Field& prompt : split_batch(given, kMaxChoices / writer.task.choices_per_prompt)) {
     const std::vector<Token>& tokens =
         writer.task.prompts.emplace_back(read_tokens(prompt, tokenizer, options));
     check_prompt(tokens, "prompt", service);
     // An echoed prompt is repeated in each of its choices.
-    total += tokens.size() * (echoes != nullptr ? writer.task.copies : 1);
+    total += tokens.size() * (echoes != nullptr ? writer.task.choices_per_prompt : 1);
     if (total > max_total) given.must_be(fmt::format("at most {} tokens in all", max_total));
     if (echoes == nullptr) continue;
     echoes->push_back(prompt.is_array() ? tokenizer.decode(tokens) : prompt_text(prompt));

@@ -136,9 +136,9 @@ TokenRules read_token_rules(const Field& body, const Tokenizer& tokenizer,
   if (min_tokens > 0 && !generation.stop.empty()) {
     unsupported(body["min_tokens"], " together with stop strings");
   }
-  if (!generation.ignore_end) rules.min_tokens = min_tokens;
+  if (!generation.ignore_eos) rules.min_tokens = min_tokens;
   for (const Field id : body["stop_token_ids"]) {
-    if (generation.ignore_end || !tokenizer.is_end(read_token(id, tokenizer))) {
+    if (generation.ignore_eos || !tokenizer.is_end(read_token(id, tokenizer))) {
       unsupported(body["stop_token_ids"], ", except for the model's own end tokens; use 'stop'");
     }
   }
@@ -175,7 +175,7 @@ Json describe_generation(const Generation& generation) {
       .add("samplers", samplers)
       .add("logit_bias", biases)
       .add("stop", generation.stop)
-      .add("ignore_eos", generation.ignore_end);
+      .add("ignore_eos", generation.ignore_eos);
 }
 
 }  // namespace onebit::server

@@ -7,7 +7,7 @@
 namespace onebit::server {
 
 // Applies the request's sampling fields and token restrictions over the defaults in `generation`,
-// whose `stop` and `ignore_end` must already be set. Throws a 400 that names a bad field.
+// whose `stop` and `ignore_eos` must already be set. Throws a 400 that names a bad field.
 void read_sampling(const Field& body, const Tokenizer& tokenizer, Generation& generation,
                    Warnings& warnings);
 

@@ -39,7 +39,7 @@ class InstanceResponder final : public Responder {
   bool gone() const override { return answered_ || batch_->client->gone(); }
 
   void add_header(std::string /*name*/, std::string /*value*/) override {}
-  void begin_stream(StreamFillers /*fillers*/) override {}
+  void begin_stream(StreamKeepalive /*keepalive*/) override {}
   void write(std::string /*text*/) override {}
   void end(std::string /*text*/) override {}
 

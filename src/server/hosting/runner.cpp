@@ -318,13 +318,13 @@ void Runner::start_choice(ActiveTask& active) {
   const int index = active.started++;
   const Task& task = active.task;
   const Generation& generation = task.generation;
-  const std::vector<Token>& prompt = task.prompts[index / task.copies];
+  const std::vector<Token>& prompt = task.prompts[index / task.choices_per_prompt];
   Choice& choice = active.choices[index];
   Request request{.prompt = prompt,
                   .max_tokens = generation.max_tokens,
                   .sampling = generation.sampling,
                   .stop = generation.stop,
-                  .ignore_end = generation.ignore_end,
+                  .ignore_eos = generation.ignore_eos,
                   .wants_logits = task.logprobs && !task.logprobs_after_sampling,
                   .wants_distribution = task.logprobs && task.logprobs_after_sampling,
                   .reuse_prefix = generation.reuse_prefix,
@@ -332,7 +332,9 @@ void Runner::start_choice(ActiveTask& active) {
                   .shown_tokens = task.shown_tokens,
                   .pooling = task.pooling,
                   .second_segment = task.second_segments.empty() ? 0 : task.second_segments[index]};
-  if (request.sampling.seed) *request.sampling.seed += index % task.copies;
+  if (generation.context_shift)
+    request.shift_keep = generation.keep < 0 ? static_cast<int>(prompt.size()) : generation.keep;
+  if (request.sampling.seed) *request.sampling.seed += index % task.choices_per_prompt;
   if (task.make_parser) active.drivers.try_emplace(index, task.make_parser(), request);
   if (task.scores_prompt) {
     request.on_prompt_logits = [&](int position, std::span<const float> logits) {
@@ -414,7 +416,7 @@ void Runner::finish_choice(ActiveTask& active, int index, Outcome outcome) {
     active.error.emplace(outcome.request_at_fault ? 400 : 500, outcome.error);
     return;
   }
-  std::vector<Token> tokens = active.task.prompts[index / active.task.copies];
+  std::vector<Token> tokens = active.task.prompts[index / active.task.choices_per_prompt];
   if (!outcome.tokens.empty())  // the last sampled token was never computed
     tokens.insert(tokens.end(), outcome.tokens.begin(), outcome.tokens.end() - 1);
   const CacheScope& scope = active.task.cache_scope;

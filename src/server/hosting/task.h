@@ -26,18 +26,20 @@ struct Generation {
   SamplingOptions sampling;
   std::vector<std::string> stop;
   // `ignore_eos` and `cache_prompt`, respectively.
-  bool ignore_end = false;
+  bool ignore_eos = false;
   bool reuse_prefix = true;
+  bool context_shift = false;
+  int keep = 0;  // `n_keep`: the prompt tokens after BOS that survive a context shift; -1 for all
   TokenRules token_rules;
   LineLimits lines;
   bool verbose = false;  // OpenAI's completion routes add llama-server's `__verbose` to the reply
 };
 
-// One request: a batch of prompts, each of which is continued `copies` times (OpenAI's `n`). Choice
-// i continues prompt i / copies.
+// One request: a batch of prompts, each of which is continued `choices_per_prompt` times (OpenAI's
+// `n`). Choice i continues prompt i / choices_per_prompt.
 struct Task {
   std::vector<std::vector<Token>> prompts;
-  int copies = 1;
+  int choices_per_prompt = 1;
   int slot = 0;  // `id_slot`: only a label, under which /slots can save the state afterwards
   CacheScope cache_scope;
   // The model whose tokenizer made the prompts, if known. The task fails if the model's file is
@@ -66,7 +68,7 @@ struct Task {
     pooling = input.pooling;
   }
 
-  int choices() const { return static_cast<int>(prompts.size()) * copies; }
+  int choices() const { return static_cast<int>(prompts.size()) * choices_per_prompt; }
 };
 
 // A token with its log-probability and the likeliest alternatives.

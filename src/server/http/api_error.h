@@ -36,8 +36,9 @@ class ApiError : public std::runtime_error {
 // The 503 that open requests get when the server shuts down.
 ApiError stopping_error();
 
-// Converts the exception that is being handled. An onebit::Error becomes a 400, except that
-// out-of-memory and device errors, like all other exceptions, become a 500.
+// Converts the exception being handled; call it only inside a catch block. An ApiError is returned
+// unchanged. An onebit::Error becomes a 400, or a 500 if it is kOutOfMemory or kDevice. Any other
+// std::exception becomes a 500.
 ApiError current_error();
 
 // Formats an error as OpenAI's API does.

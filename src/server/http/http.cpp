@@ -140,7 +140,7 @@ class ConnectionResponder final : public Responder,
 
   void add_header(std::string name, std::string value) override;
   void send(HttpResponse response) override;
-  void begin_stream(StreamFillers fillers) override;
+  void begin_stream(StreamKeepalive keepalive) override;
   void write(std::string text) override;
   void end(std::string text) override;
   bool gone() const override { return connection_ == nullptr; }
@@ -202,10 +202,10 @@ class Connection : public std::enable_shared_from_this<Connection> {
     flush();
   }
 
-  void begin_stream(const StreamFillers& fillers) {
-    heartbeat_ = fillers.heartbeat;
-    abort_event_ = fillers.abort_event;
-    next_number_ = fillers.numbered ? std::optional<int64_t>(0) : std::nullopt;
+  void begin_stream(const StreamKeepalive& keepalive) {
+    heartbeat_ = keepalive.heartbeat;
+    abort_event_ = keepalive.abort_event;
+    next_number_ = keepalive.numbered ? std::optional<int64_t>(0) : std::nullopt;
     keep_alive_ = keep_alive_ && chunked_;
     write_head({.type = "text/event-stream; charset=utf-8",
                 .headers = {{"Cache-Control", "no-cache"}, {"X-Accel-Buffering", "no"}}},
@@ -303,7 +303,7 @@ class Connection : public std::enable_shared_from_this<Connection> {
                       parser_->put(asio::const_buffer(received_.data(), received_.size()), error));
       if (error == http::error::need_more) return;
       if (error) return refuse_for_parse_error(error);
-      if (!request_ && parser_->is_header_done()) screen();
+      if (!request_ && parser_->is_header_done()) check_headers();
       if (phase_ == Phase::kReading) charge_body();
       if (phase_ == Phase::kReading && parser_->is_done()) dispatch();
     }
@@ -338,7 +338,7 @@ class Connection : public std::enable_shared_from_this<Connection> {
     }
   }
 
-  void screen() {
+  void check_headers() {
     const auto& head = parser_->get();
     const std::string target(head.target());
     const size_t mark = std::min(target.find('?'), target.size());
@@ -356,7 +356,7 @@ class Connection : public std::enable_shared_from_this<Connection> {
     chunked_ = head.version() >= 11;
     keep_alive_ = head.keep_alive();
     if (const std::optional<HttpResponse> answer =
-            context_.handler->screen(*request_, response_headers_)) {
+            context_.handler->check_headers(*request_, response_headers_)) {
       keep_alive_ = keep_alive_ && parser_->is_done();
       send(*answer);
     } else if (head.count(http::field::transfer_encoding) > 0 &&
@@ -463,9 +463,10 @@ void ConnectionResponder::send(HttpResponse response) {
   post([response = std::move(response)](Connection& connection) { connection.send(response); });
 }
 
-void ConnectionResponder::begin_stream(StreamFillers fillers) {
-  post(
-      [fillers = std::move(fillers)](Connection& connection) { connection.begin_stream(fillers); });
+void ConnectionResponder::begin_stream(StreamKeepalive keepalive) {
+  post([keepalive = std::move(keepalive)](Connection& connection) {
+    connection.begin_stream(keepalive);
+  });
 }
 
 void ConnectionResponder::write(std::string text) {

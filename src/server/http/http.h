@@ -20,7 +20,8 @@ enum class Binding { kLoopback, kUnixSocket, kNetwork };
 
 struct HttpRequest {
   std::string method;
-  std::string path;  // percent-decoded and without --api-prefix, once HttpHandler::screen has run
+  std::string
+      path;  // percent-decoded and without --api-prefix, once HttpHandler::check_headers has run
   std::string query;
   Headers headers;  // with names in lower case
   std::string body;
@@ -49,7 +50,7 @@ struct HttpResponse {
 constexpr char kNumberMark = '\x01';
 
 // The server-sent events that the transport writes into a stream by itself.
-struct StreamFillers {
+struct StreamKeepalive {
   std::string heartbeat;    // sent when the stream has had no output for a while
   std::string abort_event;  // the last event, if the server shuts down first
   // Whether each kNumberMark in the stream, in these two events too, is replaced by a count from 0.
@@ -66,7 +67,7 @@ class Responder {
   // Call before the response begins.
   virtual void add_header(std::string name, std::string value) = 0;
   virtual void send(HttpResponse response) = 0;
-  virtual void begin_stream(StreamFillers fillers) = 0;
+  virtual void begin_stream(StreamKeepalive keepalive) = 0;
   virtual void write(std::string text) = 0;
   virtual void end(std::string text) = 0;
 
@@ -81,7 +82,8 @@ class HttpHandler {
 
   // Called once the headers have arrived, before the body is read. It may change the request, or
   // return a response that ends it. `response_headers` are added to whatever response is sent.
-  virtual std::optional<HttpResponse> screen(HttpRequest& request, Headers& response_headers) = 0;
+  virtual std::optional<HttpResponse> check_headers(HttpRequest& request,
+                                                    Headers& response_headers) = 0;
   // Called once the whole body has arrived.
   virtual void handle(HttpRequest request, std::shared_ptr<Responder> responder) = 0;
   // Formats an error that the transport found, such as a body that is too large.

@@ -93,7 +93,7 @@ class EngineTest : public ::testing::Test {
   Request request(int length, int max_tokens, float temperature = 0) {
     Request made{.max_tokens = max_tokens,
                  .sampling = {.temperature = temperature, .seed = 11},
-                 .ignore_end = true};
+                 .ignore_eos = true};
     for (int i = 0; i < length; ++i)
       made.prompt.push_back(token_of(static_cast<int>(weights_.random()() % 256)));
     return made;
@@ -331,7 +331,7 @@ TEST_F(EngineTest, SaysWhyAnAnswerEnded) {
   const auto engine = start({.context = 64});
   const auto forced = [&](Token token, int max_tokens) {
     Request made = request(10, max_tokens);
-    made.ignore_end = false;
+    made.ignore_eos = false;
     made.sampling.logit_bias = {{token, 1000}};
     return made;
   };
@@ -384,7 +384,7 @@ TEST_F(EngineTest, StopsAtAStringThatSpellsAControlTokenOrWhenTheCallbackAsks) {
   const auto engine = start({.context = 64});
   const auto scripted = [&](std::vector<std::string> stop) {
     Request made = request(10, 20);
-    made.ignore_end = false;
+    made.ignore_eos = false;
     made.stop = std::move(stop);
     made.constraint = std::make_shared<Script>(
         std::vector{token_of('a'), kBos, token_of('b'), kBos, token_of('c'), token_of('d')});

@@ -168,7 +168,8 @@ TEST_F(Gpu, EveryPathAgreesForWidePrefill) {
 
 TEST_F(Gpu, EveryPathAgreesForScans) {
   for (const bool extras : {false, true}) {
-    expect_every_path_agrees({.extras = extras, .mixers = {Mixer::kScan}}, kShortScript);
+    expect_every_path_agrees({.type = Type::kQ8_0, .extras = extras, .mixers = {Mixer::kScan}},
+                             kShortScript);
   }
 }
 

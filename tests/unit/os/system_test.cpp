@@ -5,9 +5,9 @@
 #include <future>
 #include <thread>
 
-#include "os/bell.h"
 #include "os/digest.h"
 #include "os/encoding.h"
+#include "os/event.h"
 #include "os/memory.h"
 #include "os/network.h"
 
@@ -48,13 +48,13 @@ TEST(Time, ConversionsAreThoseOfTheGnuLibrary) {
             "313");
 }
 
-TEST(Bell, RemembersARingAndWaitsForTheNext) {
-  const Bell bell;
-  bell.ring();
-  bell.wait();
-  const std::future<void> waiter = std::async(std::launch::async, [&] { bell.wait(); });
+TEST(Event, RemembersANotificationAndWaitsForTheNext) {
+  const Event event;
+  event.notify();
+  event.wait();
+  const std::future<void> waiter = std::async(std::launch::async, [&] { event.wait(); });
   EXPECT_EQ(waiter.wait_for(std::chrono::milliseconds(50)), std::future_status::timeout);
-  bell.ring();
+  event.notify();
   waiter.wait();
 }
 

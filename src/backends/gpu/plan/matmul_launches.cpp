@@ -145,9 +145,10 @@ class JobLauncher {
                       to_.scratch<Group>(to_.placement.groups), places_});
   }
 
-  // Adds one batched matmul. Its input has a row for each token, or if `results` for each job. Its
-  // output has a row for each job, or if `out_step` is given a row for each token, with the jobs'
-  // outputs that many floats apart.
+  // Adds one batched matmul. A job is one (token, expert) or (token, head) pair. `input` has a row
+  // per token or, if `results` is true, a row per job, as an earlier multiply() wrote it. The
+  // output has a row per job. On the matvec path a nonzero `out_step` instead gives a row per
+  // token, with its jobs' outputs `out_step` floats apart.
   void multiply(MatmulArgs matmul, Input input, bool results, int out_step = 0) {
     Jobs jobs = jobs_;
     if (grouped()) {

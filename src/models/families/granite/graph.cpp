@@ -37,7 +37,8 @@ Body build_granite(Reader& model, Builder& graph) {
   return scaled_llama(layers, 1, 1, 1);
 }
 
-// The first MiniCPM files have none of the three keys, so the defaults are MiniCPM-2B's.
+// Early MiniCPM GGUFs lack embedding_scale, residual_scale and logit_scale, so these default to
+// MiniCPM-2B's values.
 Body build_minicpm(Reader& model, Builder& graph) {
   Transformer layers(model, graph);
   layers.use_rope(RopeTable::Pairing::kAdjacent);

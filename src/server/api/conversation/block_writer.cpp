@@ -8,7 +8,7 @@ namespace onebit::server {
 
 BlockWriter::BlockWriter(const Field& body, const Service& chosen) : ResponseWriter(chosen) {
   read_generation(body, *this);
-  if (task.copies > 1) unsupported(body[body["n"] ? "n" : "n_cmpl"], " on this route");
+  if (task.choices_per_prompt > 1) unsupported(body[body["n"] ? "n" : "n_cmpl"], " on this route");
 }
 
 std::string BlockWriter::take(std::span<const ReplyEvent> events) {

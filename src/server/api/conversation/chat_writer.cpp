@@ -53,7 +53,7 @@ class ChatWriter final : public OpenAiWriter {
   // The end-of-turn token is not part of the content, so it gets no entry.
   Json logprobs(std::span<const TokenScore> scores) const {
     if (!task.logprobs) return {};
-    if (!scores.empty() && !task.generation.ignore_end && tokenizer().is_end(scores.back().token)) {
+    if (!scores.empty() && !task.generation.ignore_eos && tokenizer().is_end(scores.back().token)) {
       scores = scores.first(scores.size() - 1);
     }
     return Json::object(

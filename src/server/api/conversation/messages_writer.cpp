@@ -27,7 +27,7 @@ class MessagesWriter final : public BlockWriter {
     return as_messages_error(error_response(error));
   }
 
-  StreamFillers fillers() const override {
+  StreamKeepalive keepalive() const override {
     return {event("ping", Json::object()), error_event(stopping_error())};
   }
 

@@ -44,7 +44,7 @@ class ResponsesWriter final : public BlockWriter {
   }
 
   // SSE comments do not reset Codex's idle timer, so the heartbeat is a real event.
-  StreamFillers fillers() const override {
+  StreamKeepalive keepalive() const override {
     return {
         numbered("response.in_progress", Json::object({{"response", unfinished("in_progress")}})),
         error_event(stopping_error()), true};

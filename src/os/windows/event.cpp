@@ -1,4 +1,4 @@
-#include "os/bell.h"
+#include "os/event.h"
 
 #include <cerrno>
 #include <system_error>
@@ -7,16 +7,16 @@
 
 namespace onebit::os {
 
-Bell::Bell() : handles_{HandleToLong(CreateEventW(nullptr, FALSE, FALSE, nullptr))} {
+Event::Event() : handles_{HandleToLong(CreateEventW(nullptr, FALSE, FALSE, nullptr))} {
   if (!succeeded(handles_[0] != 0))
     throw std::system_error(errno, std::generic_category(), "cannot make an event");
 }
 
-Bell::~Bell() { CloseHandle(handle_of(static_cast<Descriptor>(handles_[0]))); }
+Event::~Event() { CloseHandle(handle_of(static_cast<Descriptor>(handles_[0]))); }
 
-void Bell::ring() const { SetEvent(handle_of(static_cast<Descriptor>(handles_[0]))); }
+void Event::notify() const { SetEvent(handle_of(static_cast<Descriptor>(handles_[0]))); }
 
-void Bell::wait() const {
+void Event::wait() const {
   WaitForSingleObject(handle_of(static_cast<Descriptor>(handles_[0])), INFINITE);
 }
 

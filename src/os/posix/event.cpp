@@ -1,6 +1,6 @@
-// Bell is a pipe, because macOS has no unnamed semaphores.
+// Event is a pipe, because macOS has no unnamed semaphores.
 
-#include "os/bell.h"
+#include "os/event.h"
 
 #include <fcntl.h>
 #include <unistd.h>
@@ -10,7 +10,7 @@
 
 namespace onebit::os {
 
-Bell::Bell() {
+Event::Event() {
   std::array<int, 2> ends{};
   if (pipe(ends.data()) != 0)
     throw std::system_error(errno, std::generic_category(), "cannot make a pipe");
@@ -19,18 +19,18 @@ Bell::Bell() {
   handles_ = {ends[0], ends[1]};
 }
 
-Bell::~Bell() {
+Event::~Event() {
   for (const intptr_t end : handles_) close(static_cast<int>(end));
 }
 
-void Bell::ring() const {
+void Event::notify() const {
   const int saved = errno;
   // The write fails if the pipe is full, but the waiter wakes then too.
   [[maybe_unused]] const ssize_t written = write(static_cast<int>(handles_[1]), "", 1);
   errno = saved;
 }
 
-void Bell::wait() const {
+void Event::wait() const {
   for (char byte = 0; read(static_cast<int>(handles_[0]), &byte, 1) < 0 && errno == EINTR;)
     continue;
 }
