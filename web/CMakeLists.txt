@@ -26,7 +26,7 @@ endforeach()
 target_link_libraries(engine_relaxed PRIVATE onebit_wasmrelaxed)
 
 # This libc++ counts std::jthread and std::stop_token as experimental.
-foreach(folder base stream cpu gpu engine)
+foreach(folder base streaming cpu gpu engine runtime capi)
   target_compile_options(onebit_${folder} PRIVATE -fexperimental-library)
 endforeach()
 
