@@ -8,15 +8,16 @@
 namespace onebit::rag {
 namespace {
 
-// A chunk stays this short even if the encoder's window is wider, since one vector for a long text
-// says little about each part of it.
+// The most tokens in a chunk, even if the encoder's maximum sequence length is greater, since one
+// vector for a long text says little about each part of it.
 constexpr int kMaxChunkTokens = 256;
 constexpr size_t kMaxChunks = 200'000;  // per file
 
 // The tokens that a chunk may have, with its title.
 int chunk_tokens(const Encoder& encoder) { return std::min(encoder.window, kMaxChunkTokens); }
 
-// Shortens a title to a quarter of a chunk, dropping its outer headings first.
+// Shortens a title, a path of headings such as "Install > From source", to a quarter of a chunk's
+// tokens. The outer headings are dropped first.
 std::string_view shortened_title(const Encoder& encoder, std::string_view title) {
   constexpr std::string_view kSeparator = " > ";
   for (;;) {
@@ -92,8 +93,8 @@ class Chunker {
     }
   }
 
-  // The title of a chunk that begins at this piece. If it begins with several headings, the title
-  // is that of the last, which includes the others.
+  // The title of a chunk that begins at pieces_[index]. If the chunk begins with several headings,
+  // it gets the last one's title, which includes the headings that enclose it.
   std::string title_at(size_t index) const {
     constexpr size_t kMaxHeadings = 8;
     const size_t end = std::min(pieces_.size(), index + kMaxHeadings);
@@ -104,7 +105,8 @@ class Chunker {
     return title.empty() ? std::string(name_) : title;
   }
 
-  // The end of the chunk that begins at piece `begin` and may have `room` tokens of text.
+  // Returns the index in pieces_ just past the chunk that begins at pieces_[begin] and may have
+  // `room` tokens of text.
   size_t find_end(size_t begin, int room) const {
     int tokens = pieces_[begin].tokens;
     size_t best = begin;

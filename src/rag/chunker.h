@@ -11,7 +11,8 @@
 
 namespace onebit::rag {
 
-// The smallest encoder window, in tokens, that leaves room for a title and some text.
+// The smallest Encoder::window (maximum sequence length, in tokens) that leaves room for a title
+// and some text.
 constexpr int kMinWindow = 32;
 
 struct Chunk {
@@ -22,9 +23,10 @@ struct Chunk {
   int last = 0;
 };
 
-// Every line goes to one chunk. A chunk ends at a heading, at a definition once it is a third full,
-// and otherwise at the strongest Break that leaves it at least a third full. `name`, the file's
-// name, is the title of chunks under no heading. Throws kUnsupported for too many chunks.
+// Splits a document into chunks that do not overlap; only a long line is ever divided. A chunk ends
+// before a heading, before a definition (such as a function) once it is a third full, and otherwise
+// at the strongest Break that leaves it at least a third full. `name`, the file's name, is the
+// title of chunks under no heading. Throws kUnsupported for too many chunks.
 std::vector<Chunk> make_chunks(const Document& document, std::string_view name,
                                const Encoder& encoder);
 

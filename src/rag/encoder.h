@@ -20,10 +20,10 @@ namespace onebit::rag {
 using Vector = std::vector<float>;
 
 struct Encoder {
-  // Maps texts that fit the window to vectors of unit length.
+  // Maps texts, each of at most `window` tokens, to vectors of unit length.
   using Embed = std::function<std::vector<Vector>(std::span<const std::string>)>;
 
-  std::string name;  // a MODEL argument that finds it again from any folder
+  std::string name;  // the model's name or absolute path, by which to load it again
   Tokenizer tokenizer;
   int window = 0;  // the maximum sequence length in tokens, special tokens included
   std::string query_prefix;
@@ -33,9 +33,9 @@ struct Encoder {
   // unreadable, which this does not check.
   std::function<std::string()> fingerprint;
 
-  // Whether `text`, with the special tokens around it, fits the window.
+  // Whether `text`, with the special tokens around it, has at most `window` tokens.
   bool fits(std::string_view text) const;
-  // A prefix of `text` that fits the window: all of it, if it does.
+  // Returns `text`, cut short if need be to at most `window` tokens, special tokens included.
   std::string truncated(std::string_view text) const;
 };
 
@@ -44,14 +44,17 @@ Encoder make_encoder(const std::string& name, const Model& model, const EncoderI
                      Encoder::Embed embed);
 
 // A hash of what decides a document's vector: every weight, the vocabulary, the pooling and the
-// document prefix. The window is left out, since it does not change the vector of a text that fits.
+// document prefix. The maximum sequence length is left out, since it does not change the vector of
+// a text that fits.
 std::string encoder_fingerprint(const Model& model, const EncoderInputs& inputs);
 
-// A MODEL argument that means the same from any folder: a path becomes absolute.
+// Makes a command-line model argument independent of the current folder: a path that exists becomes
+// absolute, and anything else is returned unchanged.
 std::string absolute_model_name(const std::string& model);
 
-// A text counts as at least one token for this many bytes. White space and unknown words take few
-// tokens however long they are, so the tokenizer's count alone would not bound a chunk's bytes.
+// Chunking counts at least one token for every kMaxBytesPerToken bytes of text. White space and
+// unknown words take few tokens however long they are, so the tokenizer's count alone would not
+// bound a chunk's bytes.
 constexpr size_t kMaxBytesPerToken = 16;
 
 int count_tokens(const Tokenizer& tokenizer, std::string_view text, bool with_special = false);

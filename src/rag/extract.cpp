@@ -60,6 +60,7 @@ bool is_mostly_utf8(std::string_view bytes) {
   return good >= 4 * bad;
 }
 
+// Guesses the legacy encoding of bytes that are not UTF-8. The default is Windows-1252.
 std::string detected_encoding(std::string_view bytes) {
   const std::unique_ptr<uchardet, void (*)(uchardet_t)> detector(uchardet_new(), uchardet_delete);
   uchardet_handle_data(detector.get(), bytes.data(), bytes.size());

@@ -29,7 +29,7 @@ namespace onebit::rag {
 namespace {
 
 constexpr double kMaxSeconds = 20;
-// The tree may take this much memory, and kTreeBytesPerByte for each byte of the page.
+// The parse tree's memory budget is kBaseTreeBytes, plus kTreeBytesPerByte for each byte of HTML.
 constexpr size_t kBaseTreeBytes = size_t{32} << 20;
 constexpr size_t kTreeBytesPerByte = 62;
 constexpr int kMaxOpenElements = 2000;
@@ -41,7 +41,7 @@ bool is_one_of(GumboTag tag, std::string_view names) {
          names.find(fmt::format(" {} ", gumbo_normalized_tagname(tag))) != std::string_view::npos;
 }
 
-// Refuses at once a page that would use up the time limit, since Gumbo's time is quadratic in the
+// Throws for a page nested so deeply that parsing would time out: Gumbo's time is quadratic in the
 // depth. It counts the elements that stay open, leaving out those that close by themselves.
 void refuse_deep_nesting(std::string_view html) {
   std::array<int, GUMBO_TAG_LAST + 1> open{};
@@ -164,21 +164,23 @@ class Walker {
 
   Document document_;
   std::string text_;  // the line so far
-  int first_ = 0;     // the source's lines that hold text_; 0 while it is blank
+  int first_ = 0;     // the first and last HTML line of text_; first_ is 0 while it is blank
   int last_ = 0;
   int lists_ = 0;          // the number of open <dl> elements
   bool verbatim_ = false;  // within <pre>, where white space is kept
   bool joined_ = false;    // within a heading or a short cell, where blocks do not end the line
 };
 
-// The child's exit statuses. With kRefused its output is the reason.
+// The exit statuses of the child process that parses a page. With kRefused, its output is the error
+// message.
 enum ChildStatus { kParsed, kRefused, kOverBudget, kCannotWrite };
 
 size_t tree_budget(const std::string& text) {
   return kBaseTreeBytes + kTreeBytesPerByte * text.size();
 }
 
-// Each allocated block begins with its size, which deallocate() returns to the budget.
+// Each block that allocate() gives Gumbo has a header that holds its size, so that deallocate() can
+// return those bytes to the memory budget.
 constexpr size_t kBlockHeaderBytes = alignof(std::max_align_t);
 
 // Gumbo's malloc. `context` points to the bytes left in the memory budget. Gumbo cannot handle a
@@ -202,8 +204,9 @@ void deallocate(void* context, void* data) {
   std::free(block);
 }
 
-// The child sends its Document as: the number of titles, as a size_t; each title, ending in a NUL;
-// then for each line a LineFields and its text, ending in a NUL. No text contains a NUL.
+// The parser's child process sends its Document as: the number of titles, as a size_t; each title,
+// ending in a NUL; then for each line a LineFields and its text, ending in a NUL. No text contains
+// a NUL.
 struct LineFields {
   Break before;
   int first;

@@ -9,7 +9,8 @@
 
 namespace onebit::rag {
 
-// A form feed follows each page. Throws as extract_text() does.
+// Returns a PDF's text, with a form feed after each page. Throws kUnsupported if it has no text or
+// too much, kBadInput if it is damaged or locked, and kIo if a later try may succeed.
 Extracted extract_pdf(std::string_view bytes);
 
 }  // namespace onebit::rag

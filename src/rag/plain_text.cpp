@@ -18,7 +18,8 @@ std::string_view take_line(std::string_view& text, char terminator = '\n') {
   return line;
 }
 
-// The character that a rule such as "=====" repeats, or 0 if the line is no rule.
+// The character that a horizontal rule or underline such as "=====" repeats, or 0 for any other
+// line.
 char rule_of(std::string_view line) {
   const std::string_view inner = trimmed(line);
   const bool rule = inner.size() >= 3 && line[0] == inner[0] &&
@@ -45,8 +46,8 @@ bool begins_definition(std::string_view statement) {
 
 }  // namespace
 
-// Underlined headings take their levels from the order in which the characters first appear, as in
-// reStructuredText.
+// Underlined headings take their levels from the order in which their underline characters first
+// appear, as in reStructuredText. In Markdown, "=" is level 1 and "-" is level 2.
 Document parse_prose(std::string_view text, bool markdown) {
   Document document;
   std::string underlines = markdown ? "=-" : "";

@@ -21,8 +21,10 @@ constexpr size_t kMaxTerms = 32;  // in one FTS5 query
 constexpr size_t kMaxCandidateTerms = 2048;
 constexpr size_t kMaxPhraseWords = 8;
 constexpr int64_t kMaxMatches = 10'000;  // chunks that BM25 scores; this bounds a search's time
-constexpr size_t kCandidates = 50;  // chunks that keyword and vector search each give to the fusion
-constexpr size_t kReranked = 30;    // chunks that a reranker scores
+// Keyword and vector search each give this many chunks to rank fusion, or more if more hits are
+// wanted.
+constexpr size_t kCandidates = 50;
+constexpr size_t kReranked = 30;  // chunks to rerank, unless more hits are wanted
 // The constant k of reciprocal rank fusion. With the usual 60, a chunk that is middling in both
 // lists beats the best of either.
 constexpr double kRankOffset = 2;
@@ -95,14 +97,14 @@ bool is_stop_word(const std::string& term) {
          kWords.find(" " + word + " ") != std::string_view::npos;
 }
 
-// Builds the FTS5 query for a text. It joins the rarest terms with OR, until together they match
-// kMaxMatches chunks. If every term alone matches more than that, it joins them with AND. Chunks
-// in `hidden` are not counted.
+// Builds the FTS5 query for a text. It joins the rarest terms with OR, as many as together match at
+// most kMaxMatches chunks. If every term alone matches more than that, it joins them with AND.
+// Chunks in `hidden` are not counted.
 std::string keyword_expression(const Database& database, std::string_view query,
                                const ChunkIds& hidden) {
   std::vector<std::string> given = terms_of(query);
   if (!std::ranges::all_of(given, is_stop_word)) std::erase_if(given, is_stop_word);
-  std::vector<std::pair<int64_t, std::string>> terms;  // each after its number of matching chunks
+  std::vector<std::pair<int64_t, std::string>> terms;  // (number of matching chunks, term)
   Statement rows(database, "SELECT rowid FROM words WHERE words MATCH ?");
   for (std::string& term : given) {
     int64_t chunks = 0;

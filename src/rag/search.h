@@ -42,7 +42,7 @@ struct Hit {
 };
 
 // Returns the best passages first. A query is plain text, with no operators. Nothing is returned
-// from Store::missing_folders(). `encoder` may be null for Mode::kKeyword.
+// from an indexed folder that is no longer on the disk. `encoder` may be null for Mode::kKeyword.
 std::vector<Hit> search(const Store& store, const std::string& query, const Encoder* encoder,
                         const SearchOptions& options);
 

@@ -24,7 +24,7 @@ struct Candidates {
   double probability(size_t index) const { return weights[index] / total_weight; }
 
   // Takes as candidates all tokens whose logit in `row` [vocabulary size] is above minus infinity,
-  // in order of id. Throws as top_logits() does.
+  // in order of id. Throws if there is none, or if a logit is NaN or plus infinity.
   void assign_all(std::span<const float> row);
   void assign(std::span<const TokenLogit> entries);
 

@@ -17,8 +17,8 @@ Mirostat::Mirostat(const SamplingOptions& options, int32_t vocabulary_size)
       max_surprise_(2 * tau_) {}
 
 // Mirostat 1: estimates the Zipf exponent s from the likeliest tokens by least squares, and returns
-// the k at which the expected surprise is mu. For a vocabulary of N tokens, k = ((s - 1) 2^mu / (1
-// - N^(1 - s)))^(1 / s).
+// the top-k at which the expected surprise is mu (max_surprise_). For a vocabulary of N tokens,
+// that is k = ((s - 1) 2^mu / (1 - N^(1 - s)))^(1 / s).
 size_t Mirostat::zipf_top_k(const Candidates& candidates) const {
   constexpr size_t kFittedTokens = 100;
   const std::vector<TokenLogit> top = top_logits(candidates.logits, kFittedTokens);

@@ -27,7 +27,7 @@ class Mirostat {
   double tau_;
   double eta_;
   int32_t vocabulary_size_;
-  double max_surprise_;  // mu, in bits
+  double max_surprise_;  // Mirostat's mu: the surprise at which to cut off, in bits
 };
 
 // Adaptive-p favours tokens whose probability is near a target. The target shifts so that the

@@ -1,7 +1,7 @@
 #pragma once
 
 // Argmax, top-k and softmax over one row of logits. Among equal logits the lowest index comes
-// first, and sums have one fixed order, so no result depends on the platform.
+// first, and sums have one fixed order, so only the logarithms (std::log) can vary by platform.
 
 #include <cstdint>
 #include <span>

@@ -28,7 +28,7 @@ enum class SamplerKind : uint8_t {
   kAdaptiveP,  // runs last, wherever it is listed
 };
 
-// llama.cpp's default chain: every kind but infill and adaptive-p, in the order above.
+// llama.cpp's default chain: every sampler but infill and adaptive-p, in SamplerKind's order.
 std::vector<SamplerKind> default_samplers();
 
 // llama-server's name for a sampler, such as "top_k".

@@ -86,7 +86,7 @@ std::unordered_map<Token, size_t> DryPenalty::repeat_lengths() const {
   const size_t count = recent_.size();
   if (count <= allowed_length_ || since_breaker_ < allowed_length_) return lengths;
   std::vector<size_t> matches(count);
-  size_t box_begin = 0;  // of the match that reaches furthest back so far
+  size_t box_begin = 0;  // [box_begin, box_end) is the match that reaches furthest back so far
   size_t box_end = 0;
   for (size_t k = 1; k < count; ++k) {
     size_t length = k < box_end ? std::min(matches[k - box_begin], box_end - k) : 0;

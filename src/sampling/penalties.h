@@ -29,7 +29,7 @@ class Penalties {
   float repeat_;
   float presence_;
   float frequency_;
-  int32_t window_;  // tokens, or -1 for all
+  int32_t window_;  // how many recent tokens are counted, or -1 for all
   std::deque<Token> recent_;
   std::unordered_map<Token, int32_t> counts_;  // occurrences of each token in the window
 };
@@ -53,7 +53,7 @@ class DryPenalty {
   float multiplier_;
   float base_;
   size_t allowed_length_;
-  size_t window_;  // tokens
+  size_t window_;  // how many recent tokens are searched for repeats
   std::vector<std::string> breakers_;
   size_t longest_breaker_ = 0;  // bytes
   std::deque<Token> recent_;    // newest first

@@ -38,7 +38,7 @@ inline double portable_log(double x) {
   return 2 * z * series + exponent * std::numbers::ln2;
 }
 
-// base^exponent for base > 0, to float precision. It saturates at e^87.
+// base^exponent for base > 0, to float precision. The result is clamped to [e^-87, e^87].
 inline double portable_pow(double base, double exponent) {
   const double power = exponent * portable_log(base);
   const double decayed = portable_exp(-static_cast<float>(std::fmin(std::abs(power), 87)));

@@ -55,12 +55,14 @@ struct Sampler::Chain {
   Tokenizer tokenizer;
   std::span<const Token> suppressed;
   uint64_t seed;
-  // As in llama.cpp, the final draw and XTC each have a generator, seeded with the low 32 bits.
+  // As in llama.cpp, the final draw and XTC each have a generator, seeded with the low 32 bits of
+  // `seed`.
   std::mt19937 random;
   std::mt19937 xtc_random;
 
+  // The penalties at the start of the chain, which edit the whole row of logits.
   std::vector<SamplerKind> row_steps;
-  int32_t first_top_k = 0;  // 0 if the row steps are not followed by a top-k
+  int32_t first_top_k = 0;  // the k of a top-k that directly follows row_steps, or 0
   std::vector<SamplerKind> candidate_steps;
 
   std::optional<Penalties> penalties;

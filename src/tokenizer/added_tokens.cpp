@@ -78,8 +78,9 @@ AddedTokenMatcher::AddedTokenMatcher(std::vector<AddedToken> tokens) : tokens_(s
   }
 }
 
-// The longest added token that is a prefix of `text`, or null. Markup tokens longer than
-// `markup_limit` bytes are skipped. The sorted list is searched byte by byte, like a trie.
+// The longest added token that is a prefix of `text`, or null. Control tokens and tags (is_markup)
+// longer than `markup_limit` bytes are skipped. The sorted list is searched byte by byte, like a
+// trie.
 const AddedToken* AddedTokenMatcher::longest_at(std::string_view text, size_t markup_limit) const {
   const AddedToken* longest = nullptr;
   // The tokens in [first, end) share `depth` bytes with the text, and are longer than that.

@@ -19,7 +19,7 @@ namespace onebit {
 struct AddedToken {
   std::string text;
   Token token = kNoToken;
-  bool is_markup = false;    // see Vocabulary::is_markup
+  bool is_markup = false;    // a control token or tag, which message text may not produce
   bool lstrip = false;       // the token absorbs the whitespace before it
   bool rstrip = false;       // the token absorbs the whitespace after it
   bool normalized = false;   // the token is matched after normalization
@@ -54,8 +54,9 @@ class AddedTokenMatcher {
   bool empty() const { return tokens_.empty(); }
   size_t longest_text() const { return longest_text_; }  // bytes
 
-  // Splits `text` at added tokens and passes the parts to `sink` in order. A markup token that
-  // overlaps one of the `plain` ranges (sorted and disjoint) is left as ordinary text.
+  // Splits `text` at added tokens and passes the parts to `sink` in order. A control token or tag
+  // (is_markup) that overlaps one of the `plain` ranges (sorted and disjoint) is left as ordinary
+  // text.
   void partition(std::string_view text, std::span<const TextRange> plain, const Sink& sink) const;
 
  private:

@@ -229,7 +229,7 @@ void Bpe::emit_unknown(std::string_view character, Workspace& work) const {
   } else if (!unknown_) {
     work.dropped += character.size();
   } else if (work.tokens.empty() || work.tokens.back() != *unknown_) {
-    work.tokens.push_back(*unknown_);  // one per run of them, as in SentencePiece
+    work.tokens.push_back(*unknown_);  // one per run of unknowns, as in SentencePiece
   }
 }
 

@@ -36,7 +36,8 @@ class Bpe {
   // `vocabulary` must outlive this object.
   Bpe(const Metadata& metadata, const Vocabulary& vocabulary);
 
-  // Appends the word's tokens to work.tokens. Long words take linear time and bounded memory.
+  // Appends the word's tokens to work.tokens. A long word is merged in windows, in linear time and
+  // bounded memory, unless the windows disagree at a boundary; it is then merged whole.
   void encode(std::string_view word, Workspace& work) const;
 
  private:

@@ -26,7 +26,7 @@ constexpr const char* kUnknown = "tokenizer.ggml.unknown_token_id";
 constexpr const char* kPadding = "tokenizer.ggml.padding_token_id";
 constexpr const char* kClass = "tokenizer.ggml.cls_token_id";
 constexpr const char* kSeparator = "tokenizer.ggml.seperator_token_id";  // misspelled in GGUF
-// Whether a second separator follows the EOS of a pair's first text.
+// In a cross-encoder's input: whether a second separator follows the EOS of the first text.
 constexpr const char* kAddSeparator = "tokenizer.ggml.add_sep_token";
 constexpr const char* kAddBos = "tokenizer.ggml.add_bos_token";
 constexpr const char* kAddEos = "tokenizer.ggml.add_eos_token";
@@ -51,8 +51,9 @@ constexpr const char* kStripLeft = "tokenizer.onebit.lstrip_token_ids";
 constexpr const char* kStripRight = "tokenizer.onebit.rstrip_token_ids";
 constexpr const char* kNormalized = "tokenizer.onebit.normalized_token_ids";
 constexpr const char* kSingleWord = "tokenizer.onebit.single_word_token_ids";
-// Parallel lists: the ids of added words, and the text that matches each. A listed token of type
-// kNormal can also come from ordinary tokenization; one of type kAdded cannot.
+// Parallel lists: the ids of added words (added tokens that are not tags such as </think>), and the
+// text that matches each. A listed token of type kNormal can also come from ordinary tokenization;
+// one of type kAdded cannot.
 constexpr const char* kAddedIds = "tokenizer.onebit.added_token_ids";
 constexpr const char* kAddedTexts = "tokenizer.onebit.added_token_texts";
 // Metaspace's `split` option: each space begins a new word, so no token spans one.

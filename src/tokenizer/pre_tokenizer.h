@@ -31,7 +31,8 @@ constexpr const char* kLowerNotHan = R"([\p{Ll}\p{Lm}\p{Lo}\p{M}&&[^\p{Han}]])";
 }  // namespace split_pattern
 
 struct PreTokenizer {
-  // The values of tokenizer.ggml.pre that select this row. `convert` writes the first.
+  // The values of tokenizer.ggml.pre that select this pre-tokenizer. `onebit convert` writes the
+  // first.
   std::vector<std::string_view> names;
   std::vector<SplitStep> steps;
   // The settings of the original tokenizer, used where the file has no key for them.
@@ -42,8 +43,8 @@ struct PreTokenizer {
 
 std::span<const PreTokenizer> pre_tokenizers();
 
-// Finds a row of the table by name or by its steps; null if there is none. Among rows with the same
-// steps, one whose `ignore_merges` matches is preferred.
+// Finds one of pre_tokenizers() by name or by its steps; null if there is none. Among those with
+// the same steps, one whose `ignore_merges` matches is preferred.
 const PreTokenizer* find_pre_tokenizer(std::string_view name);
 const PreTokenizer* find_pre_tokenizer(std::span<const SplitStep> steps, bool ignore_merges);
 

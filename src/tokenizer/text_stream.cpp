@@ -60,7 +60,8 @@ std::string TextStream::push_hidden(std::string_view spelling) {
   return scan(spelling, /*hidden=*/true);
 }
 
-// Removes the first `bytes` of the held text, and returns those of them that are not hidden.
+// Removes the first `bytes` of the held-back text and returns them, without those that came from
+// control tokens (push_hidden()).
 std::string TextStream::release(size_t bytes) {
   std::string text;
   for (size_t i = 0; i < bytes; ++i) {

@@ -24,7 +24,7 @@ constexpr size_t kMaxTextBytes = size_t{1} << 30;
 enum class SpacePrefix {
   kNever,
   kAlways,          // at the start and after each special token
-  kWhereMissing,    // as kAlways, but not before a space: Metaspace's "always"
+  kWhereMissing,    // as kAlways, unless the text begins with a space: Metaspace's "always"
   kFirstIfMissing,  // only at the start, and not before a space: Metaspace's "first"
 };
 
@@ -122,16 +122,19 @@ std::string without_extra_spaces(std::string_view text) {
   return out;
 }
 
-// The text between two added tokens of the first matching pass, before normalization.
+// A run of text, not yet normalized, between the added tokens that are matched before
+// normalization.
 struct Fragment {
   std::string_view text;
-  size_t offset;                     // of its first byte in the whole text
-  std::span<const TextRange> plain;  // the whole text's message ranges, sorted and disjoint
+  size_t offset;  // of its first byte in the whole text
+  // The ranges of the whole text that came from chat messages, where control tokens are not
+  // matched. Sorted and disjoint.
+  std::span<const TextRange> plain;
 };
 
-// Maps the fragment's message ranges to offsets in `normalized`, its normalized text. If
-// normalization joins characters across the border of a range, the whole fragment counts as message
-// text.
+// Maps `fragment.plain`, the byte ranges that came from chat messages, to offsets in `normalized`,
+// the fragment's normalized text. If normalization joins characters across the border of a range,
+// the whole fragment counts as message text.
 std::vector<TextRange> normalized_ranges(const Fragment& fragment, std::string_view normalized,
                                          const Normalizer& normalizer) {
   const size_t fragment_end = fragment.offset + fragment.text.size();
@@ -187,12 +190,12 @@ struct Tokenizer::State {
   // Added tokens whose piece begins with a space, so that they decode like ordinary words. Sorted.
   std::vector<Token> spaced_words;
   Normalizer normalizer;
-  std::optional<Bpe> bpe;  // exactly one of these three is set
+  std::optional<Bpe> bpe;  // exactly one of bpe, unigram and word_piece is set
   std::optional<Unigram> unigram;
   std::optional<WordPiece> word_piece;
   std::optional<Splitter> splitter;  // for byte-level BPE only
   SpacePrefix space_prefix = SpacePrefix::kNever;
-  bool has_multiword_tokens = false;  // see has_tokens_across_words()
+  bool has_multiword_tokens = false;  // whether any token has a space after a non-space
   bool splits_at_spaces = false;      // each space begins a new word, even within a run
   bool removes_extra_spaces = false;
   bool ignore_merges = false;
@@ -254,7 +257,8 @@ Token Tokenizer::State::read_unknown(const Metadata& metadata) const {
        key::kUnknown);
 }
 
-// Files name [CLS] and [SEP] under either of two keys, or not at all. Both are always added.
+// Files name [CLS] and [SEP] under their own keys, as BOS and EOS, or not at all. Whichever of them
+// is found is added to each text, whatever add_bos_token and add_eos_token say.
 void Tokenizer::State::set_up_word_piece(const Metadata& metadata) {
   word_piece.emplace(vocabulary, read_unknown(metadata));
   const bool lowercase = metadata.boolean(key::kLowercase).value_or(true);

@@ -29,8 +29,8 @@ struct EncodeOptions {
   // not already begin with it, and EOS where add_eos_token is set. Pass false for a rendered chat
   // template, which writes those tokens itself.
   bool add_bos = false;
-  // Whether the text of a control or added token (<|im_end|>, </think>) is encoded as that token.
-  // If false, it is encoded as ordinary text.
+  // Whether the text of a control token or tag (<|im_end|>, </think>) is encoded as that token. If
+  // false, it is encoded as ordinary text. Added tokens that are plain words match either way.
   bool parse_special = false;
   // Encoding stops once the token count passes this limit, so a huge text costs little time and
   // memory. A text that is too long gives its first max_tokens + 1 tokens.

@@ -106,8 +106,8 @@ std::vector<std::string> named_tokens(const JsonField& config) {
   return spellings;
 }
 
-// Marks the tokens that `config` names as special, and sets the BOS, EOS, UNK and PAD ids that an
-// earlier file has not set.
+// Marks the tokens that `config` (tokenizer_config.json or special_tokens_map.json) names as
+// special, and sets the BOS, EOS, UNK and PAD ids that are not yet set.
 void read_named_tokens(const JsonField& config, TokenizerImporter& importer) {
   for (const std::string& spelling : named_tokens(config)) {
     if (const std::optional<int64_t> id = importer.find(spelling)) importer.make_special(*id);
@@ -200,7 +200,7 @@ void read_tokenizer_config(const std::string& folder, TokenizerImporter& importe
 }
 
 // Reads a field that holds one token id or a list of them. Ids outside the vocabulary are dropped,
-// since configurations often keep their class's default.
+// since a config.json often keeps the default id of its transformers class.
 MetaValue::Integers configured_ids(const JsonField& given, int64_t vocabulary_size) {
   MetaValue::Integers ids;
   const auto add = [&](const JsonField& item) {

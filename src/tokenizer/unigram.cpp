@@ -58,7 +58,7 @@ void Unigram::encode(std::string_view word, std::vector<Token>& tokens) const {
       tokens.push_back(paths[end].token);
     }
     std::reverse(tokens.begin() + part_begin, tokens.end());
-    // Collapses runs of unknown tokens, including one that began in the word's previous part.
+    // Collapses runs of unknown tokens, including one that began in the loop's previous pass.
     const auto run_begin = tokens.begin() + std::max(word_begin, part_begin - 1);
     tokens.erase(std::unique(run_begin, tokens.end(), both_unknown), tokens.end());
     word.remove_prefix(paths.size() - 1);

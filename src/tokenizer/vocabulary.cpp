@@ -133,8 +133,9 @@ Vocabulary::Vocabulary(const Metadata& metadata, Spelling spelling) : spelling_(
   }
 }
 
-// Makes added words visible to find(), since one may also be an ordinary token that BPE merges
-// produce or consume. Those listed under kAddedIds are known not to be, and are skipped.
+// Makes added words (added tokens that are not tags) visible to find(), since one may also be an
+// ordinary token that BPE merges produce or consume. Those listed under the key kAddedIds are known
+// not to be ordinary tokens, and are skipped.
 void Vocabulary::index_added_words(const Metadata& metadata) {
   std::vector<bool> listed(size());
   for (const Token token : read_ids(metadata, tokenizer_key::kAddedIds)) listed[token] = true;

@@ -51,8 +51,9 @@ class Vocabulary {
   bool is_special(Token token) const {
     return type(token) >= TokenType::kUnknown && type(token) <= TokenType::kAdded;
   }
-  // Whether this special token marks the structure of a conversation, and so must never be produced
-  // from message text. The other special tokens are added words, symbols and runs of spaces.
+  // Whether this is a control token, the unknown token or an added tag such as </think>. Those mark
+  // the structure of a conversation, and so must never be matched in message text. The other
+  // special tokens are added words, symbols and runs of spaces.
   bool is_markup(Token token) const;
 
   // The token with exactly these bytes that ordinary text may encode to, or kNoToken.

@@ -27,7 +27,8 @@ std::string resolved(const fs::path& path) {
   return (real.has_filename() ? real : real.parent_path()).generic_string();
 }
 
-// An argument read as a path: `start` is literal, and `globs` is the rest, such as "/*.log".
+// An --exclude argument read as a path: `start` is its literal beginning, and `globs` is the rest,
+// such as "/*.log".
 struct PathWithGlobs {
   fs::path start;
   std::string globs;
@@ -54,7 +55,7 @@ std::optional<PathWithGlobs> split_at_globs(const fs::path& base, const fs::path
 
 // The result of reading an --exclude argument as a path, relative to some base folder.
 struct PathMeaning {
-  std::vector<std::string> patterns;  // anchored at the folder; none if the path is outside it
+  std::vector<std::string> patterns;  // gitignore lines for the path; none if outside the folder
   bool exists_inside = false;         // the path exists, within the indexed folder
   bool is_whole_folder = false;       // the path is the indexed folder, or one above it
 };
@@ -64,7 +65,7 @@ PathMeaning path_meaning(const std::string& folder, const fs::path& base,
   PathMeaning meaning;
   const std::optional<PathWithGlobs> path = split_at_globs(base, argument);
   if (!path) return meaning;
-  // If the last part is a link, both the link and its target are meant.
+  // If the path ends at a symbolic link, it names both the link and its target.
   const fs::path entry = fs::path(resolved(path->start.parent_path())) / path->start.filename();
   std::error_code error;
   const bool is_link = fs::is_symlink(entry, error);
@@ -137,7 +138,7 @@ const ExclusionFilter::Rule* ExclusionFilter::match_entry(std::string_view path,
     if (path.size() <= rule.folder.size() || !path.starts_with(rule.folder)) continue;
     if (!rule.pattern.matches(path.substr(rule.folder.size()), is_folder)) continue;
     rule.matched = true;
-    // A rule overrides only the earlier rules of its own folder.
+    // A rule overrides only the earlier rules of the same indexed folder.
     if (excluding == nullptr || excluding->folder == rule.folder)
       excluding = rule.pattern.negated() ? nullptr : &rule;
   }

@@ -48,12 +48,12 @@ class ExclusionFilter {
 
   explicit ExclusionFilter(const std::vector<Folder>& folders);
 
-  // The rule that excludes this entry, or null. The folders above it are taken to be included.
+  // The rule that excludes this file or folder, or null. The folders above it are not checked.
   const Rule* match_entry(std::string_view path, bool is_folder);
   // The rule that excludes `path` or a folder above it, or null.
   const Rule* match_path(std::string_view path, bool is_folder);
 
-  // Whether this argument of this folder has matched anything so far.
+  // Whether the --exclude `argument` of the indexed `folder` has matched any path so far.
   bool has_matched(std::string_view folder, std::string_view argument) const;
 
  private:

@@ -16,8 +16,8 @@ class IgnorePattern {
 
   bool negated() const { return negated_; }  // it began with "!", so a match is included again
 
-  // `name` is relative to the folder that holds the pattern, with "/" between its parts. Matching a
-  // folder above `name` does not count.
+  // Whether the pattern matches `name` itself, rather than a folder above it. `name` is relative to
+  // the folder that holds the pattern, with "/" between its parts.
   bool matches(std::string_view name, bool is_folder) const;
 
  private:

@@ -16,7 +16,8 @@ namespace {
 
 constexpr size_t kChunksPerCommit = 128;
 constexpr size_t kFilesPerCommit = 512;
-constexpr uint64_t kTypicalChunkBytes = 700;  // the progress for embedding a stored chunk again
+// Progress is counted in bytes of text. Re-embedding a stored chunk counts as this many.
+constexpr uint64_t kTypicalChunkBytes = 700;
 
 // A file's share of the progress. An empty file counts 1, so 100% comes only after the last file.
 uint64_t work_of(const PendingFile& file) { return file.bytes + 1; }
@@ -79,7 +80,8 @@ class Indexer {
     if (!paths.empty()) store_.remove(paths);
   }
 
-  // Fills in the digest, and the chunks if the bytes have changed.
+  // Reads a file and sets its SHA-256 in `file`. If that differs from the indexed one, or the index
+  // has no chunks of the file, it also parses and chunks it.
   void parse(const PendingFile& pending, IndexedFile& file) {
     FileRecord& record = file.record;
     std::string bytes = load_document(record.path);
@@ -94,7 +96,8 @@ class Indexer {
     if (!document.note.empty()) report_.notes.push_back({record.name, document.note});
   }
 
-  // Adds a file to the batch. One that cannot be read is recorded as skipped.
+  // Reads a file into batch_, for the next commit, and queues its chunks for embedding. A file that
+  // cannot be read is recorded as skipped.
   void read(const PendingFile& pending) {
     IndexedFile& file = batch_.emplace_back(IndexedFile{pending.record});
     FileRecord& record = file.record;
@@ -170,7 +173,7 @@ IndexReport index_folder(Store& store, const std::string& root, const Encoder& e
   try {
     report = Indexer(store, encoder, fingerprint, progress).run(root);
   } catch (const std::exception&) {
-    store.purge();  // a run that stops early has removed files too
+    store.purge();  // erases the text of any files removed before the error
     throw;
   }
   store.purge();

@@ -30,8 +30,9 @@ struct IndexReport {
   std::vector<std::string> warnings;  // about the run as a whole; they are logged too
 };
 
-// `root` is a result of real_folder(), within a folder that the store lists. `fingerprint` is the
-// result of adopt_encoder(). Files are committed whole, a few at a time.
+// Brings the index up to date with the files under `root`, a canonical path within an indexed
+// folder. `fingerprint` is the encoder's hash, from adopt_encoder(). Files are committed whole, a
+// few at a time.
 IndexReport index_folder(Store& store, const std::string& root, const Encoder& encoder,
                          const std::string& fingerprint, const IndexProgress& progress);
 

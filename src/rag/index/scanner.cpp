@@ -65,7 +65,8 @@ class Scanner {
     return name.empty() ? root_ : path_prefix(root_) + name;
   }
 
-  // Keeps the index's files at or under a path that is not walked, unless they are excluded.
+  // For a path that the scan does not enter: keeps the indexed files at or under it from being
+  // reported as gone, unless they are excluded.
   void keep(const std::string& path) {
     const auto end = unseen_.lower_bound(path_limit(path));
     for (auto file = unseen_.lower_bound(path); file != end;) {
@@ -123,7 +124,9 @@ class Scanner {
     }
   }
 
-  // Sorts a file on the disk into pending, unchanged or skipped, by its record in the index.
+  // Compares a file on the disk with its record in the index, and classes it as pending (to be
+  // read), unchanged or skipped. A new file in a frozen folder, which accepts none, is only
+  // counted.
   void compare(PendingFile file) {
     const auto known = unseen_.extract(file.record.path);
     if (known.empty()) {
@@ -170,7 +173,7 @@ class Scanner {
   ExclusionFilter filter_;
   std::map<std::string, FileRecord> unseen_;  // the index's files that the walk has not met yet
   std::set<std::string> own_files_;           // the index itself, which may lie in the folder
-  std::map<std::string, int64_t> withheld_;   // the number of new files in each frozen folder
+  std::map<std::string, int64_t> withheld_;   // by folder: new files left out as it is frozen
   Scan scan_;
 };
 

@@ -34,8 +34,9 @@ struct Scan {
   std::vector<std::string> warnings;
 };
 
-// `root` is a result of real_folder(). `poll` is called for each folder, and may throw to stop.
-// Throws if `root` cannot be listed, is excluded, or is within no folder of the index.
+// Compares the files under `root`, a canonical path, with the index. `poll` is called for each
+// folder, and may throw to stop. Throws if `root` cannot be listed, is excluded, or is within no
+// folder of the index.
 Scan scan_folder(const Store& store, const std::string& root, const std::function<void()>& poll);
 
 }  // namespace onebit::rag

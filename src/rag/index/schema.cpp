@@ -39,8 +39,8 @@ CREATE TABLE {0}.exclusions(folder TEXT NOT NULL, position INTEGER NOT NULL,
                                schema));
 }
 
-// Fills the table `folders` for an index of version 1, with every folder frozen. That version
-// listed no folders, but each file's path is its folder, a slash and its name.
+// Fills the table `folders` for an index of version 1, with every folder frozen (closed to new
+// files). That version listed no folders, but each file's path is its folder, a slash and its name.
 void recover_folders(const Database& database) {
   std::set<std::string> folders;
   for (Statement files(database, "SELECT path, name FROM files"); files.next();) {
@@ -111,7 +111,8 @@ void upgrade(const Database& database) {
   add_folder_tables(database, "main");
   if (version == 1) {
     recover_folders(database);
-    // Version 1 left the words of removed documents in the file. Store's constructor purges them.
+    // Version 1 left the words of removed documents in the file. This setting makes Store's
+    // constructor erase them, with purge().
     database.execute("INSERT INTO settings VALUES('unpurged', 0)");
   }
   database.execute(fmt::format("PRAGMA application_id = {}; PRAGMA user_version = {}",

@@ -12,8 +12,9 @@ namespace {
 
 constexpr const char* kAddWords = "INSERT INTO words(rowid, title, text) VALUES(?, ?, ?)";
 
-// Prepares text for the keyword index, with spaces around each is_unspaced() character. FTS5 needs
-// the same text again to remove a chunk, so this function is part of the file format.
+// Prepares text for the keyword index, with spaces around each character of a script that has none,
+// such as Chinese. FTS5 needs the same text again to remove a chunk, so this function is part of
+// the file format.
 std::string spaced(std::string_view text) {
   std::string out;
   for (Utf8Char next; !text.empty(); text.remove_prefix(next.size)) {
@@ -175,7 +176,8 @@ FolderRemoval Store::remove_folder(const std::string& folder) {
     erase(path);
     removal.files += record.skipped.empty() ? 1 : 0;
   }
-  // Exclude it from the enclosing folder, whose next indexing would otherwise bring it back.
+  // Exclude the removed folder from the indexed folder around it, whose next indexing would
+  // otherwise bring it back.
   if (enclosing != nullptr && on_disk) {
     Folder changed = *enclosing;
     const std::string name = removal.path.substr(path_prefix(changed.path).size());
@@ -199,8 +201,8 @@ std::map<std::string, FileRecord> Store::files_under(const std::string& folder) 
   return files;
 }
 
-// Records that purge() is needed. The setting is a counter, so that purge() can tell whether
-// another process has removed more since it began.
+// Records that deleted text may remain in the file, for purge() to erase. The setting is a counter,
+// so that purge() can tell whether another process has removed more since it began.
 void Store::mark_unpurged() {
   database_.execute(
       "INSERT INTO settings VALUES('unpurged', 1) "

@@ -28,7 +28,7 @@ struct IndexedFile {
   std::vector<Chunk> chunks;
   std::vector<std::string> vectors;  // one for each chunk, from pack_vector()
   bool paged = false;
-  bool keeps_chunks = false;  // its bytes are unchanged, so only its stamp is written
+  bool keeps_chunks = false;  // its bytes are unchanged, so only record.stamp is written
 };
 
 struct Stats {
@@ -67,13 +67,14 @@ class Store {
   // The indexed folders that have files in the index, but are no longer on the disk.
   std::vector<std::string> missing_folders() const;
 
-  // For `rag index`: records a folder, unfreezes it, and appends these --exclude arguments to its
-  // exclusions, which `replace` clears first. Throws if an indexed folder around it excludes it.
+  // For `rag index`: records a folder, lets it gain new files (clears Folder::frozen), and appends
+  // these --exclude arguments to its exclusions, which `replace` clears first. Throws if an indexed
+  // folder around it excludes it.
   void name_folder(const std::string& path, std::span<const std::string> excludes, bool replace);
   // For the server: records a folder unless it is within an indexed one. It changes no exclusion.
   void ensure_folder(const std::string& path);
-  // Removes a folder, which need not exist any more, with all that is in it. Throws if it is
-  // neither an indexed folder nor within one.
+  // Removes a folder and all that is in it from the index. It need not exist on the disk any more.
+  // Throws if it is neither an indexed folder nor within one.
   FolderRemoval remove_folder(const std::string& folder);
 
   std::map<std::string, FileRecord> files_under(const std::string& folder) const;  // by path
@@ -81,7 +82,7 @@ class Store {
   // Adds or replaces files, except those that another process has excluded meanwhile. Throws unless
   // `fingerprint`, of the encoder that made the vectors, is still the index's.
   void put(std::span<const IndexedFile> files, std::string_view fingerprint);
-  // Throws unless `fingerprint` is that of the index's encoder.
+  // Throws unless `fingerprint`, from encoder_fingerprint(), is that of the index's encoder.
   void require_fingerprint(std::string_view fingerprint) const;
   void remove(std::span<const std::string> paths);
 
@@ -93,6 +94,7 @@ class Store {
  private:
   void mark_unpurged();
   void erase(const std::string& path);
+  // save() writes, and forget() deletes, a folder's rows in the tables `folders` and `exclusions`.
   void save(const Folder& folder);
   void forget(const Folder& folder);
   void follow_moves(const std::string& path);

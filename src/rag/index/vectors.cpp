@@ -44,7 +44,7 @@ bool probe_agrees(const std::string& stored, const Vector& probe) {
   return std::inner_product(own.begin(), own.end(), probe.begin(), 0.0) >= kMinProbeCosine;
 }
 
-// Embeds a few chunks from across the index, and compares them with their stored vectors.
+// Whether `encoder` reproduces the stored vectors of a few chunks from across the index.
 bool samples_agree(const Store& store, const Encoder& encoder) {
   const Database& database = store.database();
   const int64_t last_id = database.integer("SELECT max(id) FROM vectors");
@@ -56,8 +56,9 @@ bool samples_agree(const Store& store, const Encoder& encoder) {
                   "ORDER BY id LIMIT 1");
     if (!row.with(last_id * i / kSampledChunks).next()) continue;
     std::string input = encoder_input(encoder, row.bytes(0), row.bytes(1));
-    // How a long title is shortened depends on the window, which may have changed. So only a chunk
-    // with its whole title is sure to give the same input as when it was embedded.
+    // How a long title is shortened depends on the encoder's maximum sequence length, which may
+    // have changed. So only a chunk with its whole title is sure to give the same input as when it
+    // was embedded.
     const bool whole_title = input.find(row.bytes(0)) == encoder.document_prefix.size();
     if (!whole_title || !encoder.fits(input)) continue;
     inputs.push_back(std::move(input));
@@ -71,11 +72,11 @@ bool samples_agree(const Store& store, const Encoder& encoder) {
   return true;
 }
 
-// Returns true if the index's own model has changed, and throws for another model.
-//
-// A file of another name, such as another quantisation, is accepted if it gives the same vectors
-// for the probe and the samples. Under the same name any change to the weights counts, since a few
-// texts cannot show that the rest are unaffected. Version 1 stored no fingerprint.
+// Returns true if the model that built the index has changed under the same name, and throws if
+// `encoder` is another model. `probe` is its vector for kProbeText, and `fingerprint` its hash. A
+// file of another name, such as another quantisation, is accepted if it gives the same vectors for
+// kProbeText and a few stored chunks. Under the same name any change to the weights counts, since a
+// few texts cannot show that the rest are unaffected. An index of version 1 has no fingerprint.
 bool has_changed(const Store& store, const Encoder& encoder, const Vector& probe,
                  const std::string& fingerprint) {
   const std::string stored_probe = store.setting("probe");
@@ -93,7 +94,7 @@ bool has_changed(const Store& store, const Encoder& encoder, const Vector& probe
        store.database().path(), printable(store.encoder_name(), 300), encoder.name);
 }
 
-// The files that have a chunk which is too long for the encoder's window.
+// The ids of the files that have a chunk longer than the encoder's maximum sequence length.
 std::set<int64_t> files_past_window(const Store& store, const Encoder& encoder) {
   std::set<int64_t> files;
   for (Statement rows(store.database(), "SELECT file, title, text FROM chunks"); rows.next();) {

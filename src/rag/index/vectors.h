@@ -37,18 +37,18 @@ class QueryVector {
 // Before a search: throws unless `encoder` gives the vectors that the index holds.
 void check_encoder(const Store& store, const Encoder& encoder);
 
-// Before indexing: makes `encoder` the index's, and returns its fingerprint. Throws if the index
-// was made with another model. If its own model has changed, the vectors are dropped, for
-// embed_again() to replace. Files with chunks that no longer fit the window are marked to be read
-// again.
+// Before indexing: records `encoder` as the index's embedding model, and returns its fingerprint (a
+// hash of its weights). Throws if the index was made with another model. If the model of the same
+// name has changed, the vectors are dropped, for embed_again() to replace. Files with chunks past
+// the encoder's maximum sequence length are marked to be read again.
 std::string adopt_encoder(Store& store, const Encoder& encoder);
 
 // The number of chunks whose vectors adopt_encoder() has dropped, in this run or an interrupted
 // one.
 int64_t chunks_to_embed_again(const Store& store);
 
-// Embeds the chunks whose vectors were dropped, and commits after each batch. `progress` gets the
-// batch's size.
+// Embeds the chunks whose vectors adopt_encoder() dropped when the model changed, and commits after
+// each batch. `progress` gets the batch's size.
 void embed_again(Store& store, const Encoder& encoder, const std::string& fingerprint,
                  const std::function<void(int64_t chunks)>& progress);
 

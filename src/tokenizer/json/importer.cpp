@@ -145,9 +145,10 @@ void TokenizerImporter::make_special(int64_t id) {
     types_[id] = TokenType::kControl;
 }
 
-// Sets the GGUF type and text of an added word (one that is not a tag) so that it decodes correctly
-// and, if model.vocab has it too, can still come from ordinary tokenization. Returns whether it
-// must also be listed under kAddedIds with its original text.
+// Sets the GGUF type and text of an added word (an added token that is not a tag such as </think>)
+// so that it decodes correctly and, if model.vocab has it too, can still come from ordinary
+// tokenization. Returns whether it must also be listed under the key kAddedIds, with its original
+// text.
 bool TokenizerImporter::convert_added_word(const AddedToken& added) {
   const Token id = added.token;
   const bool word_piece = pipeline.model == Model::kWordPiece;

@@ -29,7 +29,8 @@ class TokenizerImporter {
   // as JSON.
   void add_token(int64_t id, const JsonField& fields);
   void add_token(AddedToken token, bool special);
-  // Makes a token that tokenizer_config.json names, such as its pad_token, a control token.
+  // Makes a token that tokenizer_config.json names, such as its pad_token, a control token, if it
+  // is a normal token shaped like a tag ("<pad>").
   void make_special(int64_t id);
 
   void set_id(const char* name, int64_t id);

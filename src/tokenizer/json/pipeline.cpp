@@ -9,7 +9,8 @@ namespace {
 
 namespace key = tokenizer_key;
 
-// Appends the steps of a stage, which is absent, one step, or a Sequence of them under `list_name`.
+// Appends the steps of a tokenizer.json stage, such as its normalizer. A stage is absent, one step,
+// or a Sequence of them under `list_name`.
 void flatten(const JsonField& stage, const char* list_name, JsonSteps& steps, int depth = 0) {
   if (!stage) return;
   const std::string type = type_of(stage);

@@ -12,7 +12,8 @@
 
 namespace onebit {
 
-// The facts about those stages that TokenizerImporter needs.
+// What TokenizerImporter needs to know of a tokenizer.json's normalizer, pre-tokenizer, model and
+// post-processor.
 struct JsonPipeline {
   enum class Model { kBpe, kWordPiece, kUnigram };
 
@@ -21,14 +22,15 @@ struct JsonPipeline {
   // Whether the normalizer prepends a space to a text, and so to each `normalized` added token.
   bool normalizer_prepends = false;
   bool nfc = false;
-  // Whether the post-processor sets the tokens around a text. If so, these are their texts, or ""
-  // where it adds none.
+  // Whether the post-processor sets the tokens around a text, such as BOS and EOS. If so,
+  // first_token and last_token are their texts, or "" where it adds none.
   bool has_template = false;
   std::string first_token;
   std::string last_token;
 };
 
-// Sets the stages' keys in `metadata`. Throws kUnsupported for a stage that is not implemented.
+// Reads all of a tokenizer.json (`root`) but its vocabulary, merges and added tokens, and sets the
+// matching keys in `metadata`. Throws kUnsupported for a step that is not implemented.
 JsonPipeline read_pipeline(const JsonField& root, Metadata& metadata);
 
 // The declarations below are shared by pipeline.cpp and encoder_pipelines.cpp.
