@@ -34,7 +34,7 @@ struct FP4Values {  // the E2M1 values, doubled to make them integers
   static constexpr uint64_t kHigh = level_bytes({0, -1, -2, -3, -4, -6, -8, -12});
 };
 
-// IQ1's levels are in eighths. A weight is its level plus or minus 1.
+// IQ1's levels are in eighths. A weight, before scaling, is its level plus or minus one eighth.
 struct IQ1Book {
   static constexpr int kSize = 2048, kColumns = 8;
   static constexpr uint64_t kLevels = level_bytes({-8, 0, 8});

@@ -8,8 +8,9 @@
 #include "quant/fit.h"
 #include "quant/scales.h"
 
-// Each encoder below fills one zeroed block, and returns whether it kept ternary values exactly
-// (see encode_row). decode.cpp describes the layouts.
+// Each encoder below fills one zeroed block. It returns whether it kept ternary or 1-bit values
+// exactly, apart from rounding their scale to FP16; the float types return false. decode.cpp
+// describes the layouts.
 
 namespace onebit {
 namespace {
@@ -82,8 +83,9 @@ bool q4_0(const float* in, uint8_t* block) {
   return exact.has_value();
 }
 
-// Fits an affine grid to 32 weights. Group's grids always reach zero, which Q4_1 and Q5_1 do not
-// need, so weights of one sign are shifted to zero for the search.
+// Fits a scale and a minimum to 32 weights. Group::fit_affine() never puts the minimum above zero,
+// a limit that Q4_1 and Q5_1 do not have, so weights of one sign are shifted to zero for the
+// search.
 Grid fit_any_offset(Values values, int high) {
   const auto [least, most] = std::ranges::minmax(values);
   const float shift = std::clamp(0.0F, least, most);
@@ -261,8 +263,8 @@ std::optional<float> four_level_step(Values values) {
   return std::nullopt;
 }
 
-// Stores a ternary block's scale, and writes codes 0, 1 and 2 for -d, 0 and d. Code 3 (2d) is used
-// only if the values lie exactly on that grid. Returns whether the codes are exact.
+// Stores a ternary block's scale d, and writes codes 0, 1 and 2 for -d, 0 and d. Code 3 (2d) is
+// used only if every value is exactly one of those four. Returns whether the codes are exact.
 bool low_bit_codes(Values values, bool has_code_3, uint8_t* scale, int* codes) {
   std::optional<float> exact = ternary_step(values);
   if (!exact && has_code_3) exact = four_level_step(values);

@@ -7,7 +7,7 @@
 namespace onebit {
 
 // Whether encode_row() can write this type. It cannot write I2_S, whose scale is not part of a row;
-// the older Q2_0, which kPQ2_0 replaces; Q2_K, Q3_K and the IQ types, which are poor without an
+// kQ2_0_128, which kPQ2_0 replaces; Q2_K, Q3_K and the IQ types, which are poor without an
 // importance matrix; or MXFP4, which models are trained in, not converted to.
 bool can_encode(Type type);
 

@@ -115,8 +115,8 @@ ONEBIT_ANYWHERE uint32_t codebook_signs(Type type, const uint8_t* block, int oct
   }
 }
 
-// Returns level i of a codebook's kLevels, with the sign applied: a factor, or in IQ1 an offset of
-// 1.
+// Returns level i of a codebook's kLevels, negated if `minus`. In IQ1 the level instead has 1
+// added, or subtracted if `minus`.
 ONEBIT_ANYWHERE constexpr int codebook_value(Type type, uint64_t levels, int i, bool minus) {
   const int level = static_cast<int>((levels >> 8 * i & 255) ^ 128) - 128;
   const int sign = minus ? -1 : 1;

@@ -92,7 +92,7 @@ float Group::refit_step_and_offset(Grid& grid) const {
 }
 
 Grid Group::fit_symmetric(int half) const {
-  // The extreme value goes to the negative end, which has one code more.
+  // The value of largest magnitude maps to the negative end of the codes, which has one code more.
   const float extreme = most_ > -least_ ? most_ : least_;
   Grid best{0, 0, -half, half - 1};
   if (std::abs(extreme) < kNegligible) return best;

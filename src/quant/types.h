@@ -57,7 +57,7 @@ struct TypeInfo {
 std::span<const TypeInfo> all_types();
 const TypeInfo& type_info(Type type);
 std::optional<Type> type_from_name(std::string_view name);  // ignores case
-std::optional<Type> type_from_gguf_id(uint32_t id);         // 42 gives kQ2_0
+std::optional<Type> type_from_gguf_id(uint32_t id);         // shared id 42 gives kQ2_0
 
 // `columns` must be a multiple of the type's block_weights.
 size_t row_bytes(Type type, int64_t columns);

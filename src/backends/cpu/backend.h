@@ -11,7 +11,8 @@ namespace onebit::cpu {
 struct Options {
   std::string isa;  // one of usable_isas(), or empty for the best
   int threads = 0;  // 0 for the physical cores that the process may use
-  // Whether to fuse ops into shared stages. Results are the same either way.
+  // Whether to fuse consecutive ops, so that they run with no thread barrier between them. Results
+  // are the same either way.
   bool fuse = true;
 };
 

@@ -1,4 +1,5 @@
-// Runs a step as one dispatch of the thread pool over the stages of a Schedule.
+// Runs a step (one forward pass over a batch) as one dispatch of the thread pool over the stages of
+// a Schedule.
 
 #include "backends/cpu/executor.h"
 
@@ -28,8 +29,8 @@ size_t workspace_float_bytes(const Program& program, const Limits& limits) {
   return round_up<size_t>(sizeof(float) * floats, 64);
 }
 
-// The main model or its draft head, with its schedule. The two never run at once, so they share the
-// arena and the workspaces.
+// The main model or its draft head (for speculative decoding), with its schedule. The two never run
+// at once, so they share the activation arena and the threads' scratch memory.
 struct Part {
   Program program;
   Schedule schedule;

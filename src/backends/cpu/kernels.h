@@ -61,12 +61,12 @@ struct MatmulKernel {
   const InputFormat* input;
   void (*multiply)(const MatmulTile& tile);
   size_t (*panel_bytes)(int columns);
-  // Repacks rows into one panel. Returns whether any weight has the two-bit code for +2, which is
-  // valid but occurs in no ternary model.
+  // Repacks up to kPanelRows rows into one panel. Returns whether any weight has the two-bit code
+  // for +2, which is valid but occurs in no ternary model.
   bool (*pack)(const Matrix& matrix, int first_row, int rows, uint8_t* zeroed_panel);
   void (*unpack_row)(const uint8_t* panel, int columns, int row, float* out);
-  // Replaces `input` if pack() found a +2. It has the same size, twice the range and half the
-  // precision.
+  // Replaces `input` if pack() found a weight of +2 in the model. It has the same size, twice the
+  // range and half the precision.
   const InputFormat* input_for_twos = nullptr;
   // An AMX version that takes the same panels and inputs and gives bit-identical results.
   const MatmulKernel* with_amx = nullptr;
@@ -86,7 +86,7 @@ struct AttentionTile {
   int starts[kMaxQueries];
   int ends[kMaxQueries];
   int head_size;
-  int latent;  // as KvCache::latent
+  int latent;  // if not 0, a value is the first `latent` elements of its key (MLA)
   float scale;
   float soft_cap;
   const uint8_t* head;  // this KV head's part of page 0
@@ -103,21 +103,22 @@ struct AttentionTile {
 struct CacheKernels {
   size_t (*head_page_bytes)(int head_size, bool has_values);
   // Stores one token's key and value at position `slot` of a page. `value` is null for a latent
-  // cache.
+  // (MLA) cache, which stores only keys.
   void (*write_head)(const float* key, const float* value, int head_size, int slot,
                      uint8_t* head_page);
   void (*attend)(const AttentionTile& tile);
 
-  // Convert a head_page to and from the FP16 form of Executor::read_page. `work` is as in
-  // AttentionTile.
+  // Convert one KV head's part of a page to and from the FP16 form of Executor::read_page. `work`
+  // is aligned scratch of AttentionTile::work_floats() floats.
   void (*read_page)(const uint8_t* head_page, int head_size, bool has_values, uint16_t* fp16,
                     float* work);
   void (*write_page)(const uint16_t* fp16, int head_size, bool has_values, uint8_t* head_page,
                      float* work);
 };
 
-// The arguments of GatedDelta for one head and one token. The query and key are already scaled.
-// `from` and `to` are the state before and after, [key_size][value_size], and may alias.
+// One step of the gated delta rule (Gated DeltaNet), for one head and one token. The query and key
+// are already scaled. `from` and `to` are the state before and after, [key_size][value_size], and
+// may alias.
 struct DeltaStep {
   int key_size;
   int value_size;

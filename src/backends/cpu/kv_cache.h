@@ -9,9 +9,9 @@
 
 namespace onebit::cpu {
 
-// One allocation with the full-attention pages, the sliding-window pages and the state slots. A
-// page holds every KV head of every layer of its pool, and a slot every recurrent state, so the
-// memory touched grows only with the number of tokens and sequences.
+// One allocation with the full-attention KV pages, the sliding-window KV pages and the recurrent
+// state slots. A page holds every KV head of every layer of its kind, and a slot every recurrent
+// state of one sequence, so the memory touched grows only with the number of tokens and sequences.
 class KvMemory {
  public:
   KvMemory(const Program& program, const Limits& limits, const Kernels& kernels);

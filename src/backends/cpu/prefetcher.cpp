@@ -33,14 +33,15 @@ PrefetchRange Prefetcher::range_for(int stage, int task, const uint8_t* data) {
   size_t at = std::max(multiplied_, stage == 0 ? 0 : stage_ends_[stage - 1]);
   while (at < stage_ends_[stage] && panels_[at].task < task) ++at;
   multiplied_ = at;
-  // None of a stolen task's weights have been prefetched, so it uses a shorter distance.
+  // A task stolen from another thread has had none of its weights prefetched, so it uses a shorter
+  // prefetch distance.
   if (at == stage_ends_[stage] || panels_[at].task != task)
     return {data + PrefetchRange::kDistance / 4};
-  // A task has one panel, or two for a fused gate and up.
+  // A task has one row panel of weights, or two when the FFN's gate and up matmuls are fused.
   const Panel* panel = &panels_[panels_[at].data == data ? at : at + 1];
 
-  // If the cursor got further ahead at a barrier, prefetch at down to half the pace until that lead
-  // is used up. Meanwhile the kernel can run faster than memory.
+  // If prefetching ran extra far ahead while the thread waited at a barrier, slow it to as little
+  // as half pace until that lead is used up. Meanwhile the kernel can run faster than memory.
   const uint64_t bytes = panel->end - panel->start;
   cursor_ = std::max(cursor_, panel->start + PrefetchRange::kDistance);
   const uint64_t spent = std::min(cursor_ - panel->start - PrefetchRange::kDistance, bytes / 2);

@@ -13,21 +13,21 @@ namespace onebit::cpu {
 
 class alignas(64) Prefetcher {
  public:
-  // Setup: call add_stage() for each stage, then add_panel() for its panels in the order in which
-  // they are multiplied.
+  // Setup: call add_stage() for each stage of the schedule, then add_panel() for each row panel of
+  // weights that this thread multiplies in it, in order.
   void add_stage() { stage_ends_.push_back(panels_.size()); }
   void add_panel(int task, const uint8_t* data, size_t bytes);
 
   void begin_step() { multiplied_ = 0, rewind(); }
-  // Moves the cursor back to the current panel. Call it when other work may have evicted the
-  // prefetched weights.
+  // Restarts prefetching from the weights being multiplied. Call it when other work may have
+  // evicted the prefetched weights.
   void rewind() { cursor_ = 0, cursor_panel_ = multiplied_; }
 
   // Returns what the kernel should prefetch while it multiplies the panel at `data`.
   PrefetchRange range_for(int stage, int task, const uint8_t* data);
 
-  // Prefetches a few cache lines of the weights that follow the stage. Returns false when there are
-  // none left, or the cursor is far enough ahead.
+  // Prefetches a few cache lines of the weights that this thread needs after `stage`. Returns false
+  // when there are none left, or prefetching is far enough ahead.
   bool prefetch_after(int stage);
 
  private:
@@ -38,7 +38,8 @@ class alignas(64) Prefetcher {
     uint64_t end;
   };
 
-  // Returns the range that starts at the cursor, and moves the cursor on by `bytes`.
+  // Returns the range that starts at the next byte to prefetch (cursor_), and moves that on by
+  // `bytes`.
   PrefetchRange advance(size_t bytes, int pace);
 
   std::vector<Panel> panels_;

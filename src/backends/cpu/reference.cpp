@@ -36,7 +36,7 @@ float activated(Activation activation, float x) {
              (1 +
               std::tanh(std::sqrt(2 / std::numbers::pi_v<float>) * (x + 0.044715F * x * x * x)));
     case Activation::kSigmoid: return 1 / (1 + std::exp(-x));
-    // 0 * x turns an infinity into a NaN, so that a soft cap cannot hide an overflow.
+    // 0 * x turns an infinity into a NaN, so that logit soft-capping cannot hide an overflow.
     case Activation::kTanh: return std::tanh(x) + 0 * x;
     case Activation::kRelu: return std::max(x, 0.0F);
     case Activation::kIdentity: break;

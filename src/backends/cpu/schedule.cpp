@@ -217,8 +217,8 @@ class Scheduler {
     return {linear, static_cast<int>(input)};
   }
 
-  // Fuses node `index` (a residual add, an activation or a gate) into the matmuls, if nothing else
-  // reads their results. Returns whether it did.
+  // Fuses node `index` (a residual add, an activation or a gated activation) into the matmuls, if
+  // nothing else reads their results. Returns whether it did.
   bool fuse_epilogue(size_t index, std::vector<Matmul>& matmuls) const {
     if (!std::ranges::all_of(matmuls,
                              [&](const Matmul& matmul) { return readers_[matmul.out] == 1; }))
@@ -262,7 +262,8 @@ class Scheduler {
     size_t row_bytes = 0;
     for (const Stage& each : {Stage(prepare), Stage(stage)}) {
       schedule_.stages.push_back(each);
-      // The input lives through both stages, because a single row is prepared in the matmul stage.
+      // The input lives through both the prepare and the matmul stage, because a one-token batch is
+      // prepared in the matmul stage.
       use(prepare.in);
       for (const PreparedInput& input : prepare.prepared) use(input.buffer);
     }

@@ -23,7 +23,7 @@ struct Buffer {
 // Rounds a row up to an odd number of cache lines, so that rows spread over the cache's sets.
 constexpr size_t padded_stride(size_t row_bytes) { return (row_bytes + 63) / 64 * 64 | 64; }
 
-constexpr int kHeadTokens = 32;  // tokens in one task of a HeadLinear
+constexpr int kHeadTokens = 32;  // most tokens in one task of a per-head matmul (HeadLinear)
 
 // Computes the RoPE cosines and sines for a row's position, once for all layers.
 struct RopeCosSin {
@@ -32,7 +32,8 @@ struct RopeCosSin {
 };
 struct Argmax {};  // the argmax of each row of logits; always the last stage
 
-// A Gather compiled to runs of consecutive columns, which fill the output in order.
+// A Gather op (which picks columns from `a` and `b`), compiled to runs of consecutive columns that
+// fill the output in order.
 struct Copy {
   struct Run {
     int source;  // 0 for a, 1 for b
@@ -45,7 +46,7 @@ struct Copy {
   ValueId out;
 };
 
-// The last phase of Experts: sums a token's expert outputs, weighted by the router.
+// The last phase of a mixture of experts: sums a token's expert outputs, weighted by the router.
 struct MixExperts {
   ValueId routes;
   BufferId results;
@@ -105,7 +106,8 @@ struct ExpertStage {
   enum class Phase { kSort, kScatter, kUp, kPrepareInner, kDown };
   Phase phase;
   Experts op;
-  std::vector<PreparedInput> inputs;  // front() for the gate and back() for the up; often the same
+  // The gate matrix reads front() and the up matrix back(); often they are the same.
+  std::vector<PreparedInput> inputs;
   BufferId inner;
   PreparedInput inner_input;
   BufferId results;
@@ -119,12 +121,12 @@ struct Schedule {
   std::vector<Buffer> buffers;
   std::vector<BufferId> cos_sin;  // the RopeCosSin output of each RoPE table
   size_t arena_bytes = 0;
-  size_t prepared_bytes = 0;  // the size of Workspace::prepared
+  size_t prepared_bytes = 0;  // each thread's scratch for matmul inputs (Workspace::prepared)
 };
 
 struct ScheduleOptions {
-  bool fuse = true;   // if false, every op is a stage of its own
-  bool twos = false;  // whether any weight is +2; see MatmulKernel::pack
+  bool fuse = true;   // if false, ops are never merged into one stage
+  bool twos = false;  // whether any two-bit weight is +2; see MatmulKernel::pack
 };
 
 Schedule make_schedule(const Program& program, const Kernels& kernels, const Limits& limits,

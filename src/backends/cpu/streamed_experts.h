@@ -7,7 +7,8 @@
 
 namespace onebit::cpu {
 
-// A cache entry holds one expert's row panels: its gate, then its up, then its down.
+// Returns the size of an expert cache entry. It holds one expert's repacked weights: its gate
+// matrix, then its up, then its down.
 size_t expert_entry_bytes(const Program& program, const Kernels& kernels);
 size_t offset_in_entry(const Weights& weights, const Experts& op, WeightId weight);
 

@@ -58,10 +58,11 @@ void ThreadPool::Signal::wait(std::chrono::microseconds spinning, Done done) {
 }
 
 void ThreadPool::Signal::notify() {
+  // Once the lock below is taken, each sleeper has either seen the change or begun to wait.
   if (sleepers_ == 0) return;
   {
     const std::lock_guard lock(mutex_);
-  }  // after this lock, a sleeper has either seen the change or begun to wait
+  }
   changed_.notify_all();
 }
 

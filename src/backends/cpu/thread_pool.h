@@ -70,8 +70,8 @@ class ThreadPool {
   std::span<const int> tasks_;
   const Work* work_ = nullptr;
   const Idle* idle_ = nullptr;
-  std::vector<Counter>
-      counters_;  // For each stage: the tasks done, then the tasks taken from each thread's share.
+  // For each stage: the tasks done, then the tasks taken from each thread's share.
+  std::vector<Counter> counters_;
 
   alignas(64) std::atomic<uint32_t> generation_ = 0;
   // The number of workers in the current run, plus kOpen while more may join.

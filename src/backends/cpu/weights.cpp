@@ -9,7 +9,8 @@
 namespace onebit::cpu {
 namespace {
 
-constexpr size_t kPieceBytes = 4 << 20;  // a task packs about this much, then releases its source
+// Bytes of weights that one task repacks before it releases their pages of the file.
+constexpr size_t kPieceBytes = 4 << 20;
 
 constexpr size_t kPanelAlignment = 16;  // what the WebAssembly kernels need for in-place panels
 
@@ -19,8 +20,8 @@ uint64_t packed_bytes(const Weight& weight) {
   return round_up<uint64_t>(uint64_t{weight.panel_bytes} * panels_per_part * weight.parts, 64);
 }
 
-// Whether each panel can overwrite the rows that it is packed from: the sizes and alignment must
-// match, and no other tensor may share those bytes.
+// Whether each repacked row panel can overwrite the file rows that it is packed from: the sizes and
+// alignment must match, and no other tensor may share those bytes.
 bool fits_in_place(const Program& program, size_t id, const Weight& weight) {
   const Matrix& matrix = *weight.source;
   if (program.weights[id]->file == nullptr || weight.streamed ||
@@ -166,8 +167,8 @@ Weights::Weights(const Program& program, const Kernels& kernels, ThreadPool& poo
     if (pack(weights_[piece.id], piece, spare.data() + thread * spare_bytes)) has_twos_ = true;
     program.weights[piece.id]->release_rows(piece.first_row, piece.rows);
   });
-  // Release everything again. A page fault also maps neighbouring pages, so some that were released
-  // have come back.
+  // Release every tensor's file pages again. A page fault also maps neighbouring pages, so some
+  // that were released have come back.
   for (const Tensor* tensor : program.weights) tensor->release_rows(0, tensor->matrix.rows);
 }
 

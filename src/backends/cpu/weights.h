@@ -16,7 +16,7 @@ namespace onebit::cpu {
 struct Weight {
   struct RowRange {
     int part;
-    int first;                        // a multiple of kStripRows
+    int first;                        // a multiple of kPanelRows
     int count;                        // at most kTileRows
     const uint8_t* panels = nullptr;  // for a streamed expert, its panels in the expert cache
     PrefetchRange ahead;              // what to prefetch; by default, the bytes that follow
@@ -39,7 +39,8 @@ struct Weight {
   std::vector<float> values;  // the decoded tensor, if an op reads it as a vector
 
   size_t part_bytes() const { return ceil_div(part_rows, kPanelRows) * panel_bytes; }
-  // Returns the bytes that the kernel reads for the panel of part 0 that starts at `first_row`.
+  // Returns the bytes that the kernel reads for the row panel that starts at `first_row`. In a
+  // matrix of several experts or heads, only the first can be addressed.
   std::span<const uint8_t> panel(int first_row) const;
   void read_row(int row, float* out) const;
 
@@ -64,8 +65,8 @@ class Weights {
   static uint64_t bytes(const Program& program, const Kernels& kernels, bool streams_experts);
 
   const Weight& operator[](WeightId id) const { return weights_[id]; }
-  std::vector<WeightId> mapped() const;        // see Executor::mapped_weights
-  bool has_twos() const { return has_twos_; }  // see MatmulKernel::pack
+  std::vector<WeightId> mapped() const;        // those that are still read from the mapped file
+  bool has_twos() const { return has_twos_; }  // whether any two-bit weight is +2
 
  private:
   std::atomic<bool> has_twos_ = false;

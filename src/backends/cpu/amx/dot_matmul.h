@@ -1,9 +1,9 @@
 #pragma once
 
-// The AMX inner loop of simd/dot_matmul.cpp, for prefill. It multiplies the same buffer of unpacked
-// weights. One tile instruction multiplies 16 tokens by the 16 rows of a slab, over one group of
-// columns. The integer sums are exact, and vector code scales them just as for one token, so the
-// results are bit-identical to AVX-512's.
+// The AMX inner loop of simd/dot_matmul.cpp, for prefill. It reads the buffer of unpacked weights
+// filled there. One tile instruction multiplies 16 tokens by a slab (16 weight rows), over one
+// group (the columns that share a scale). The integer sums are exact, and vector code scales them
+// just as for one token, so the results are bit-identical to AVX-512's.
 
 #include "backends/cpu/amx/tiles.h"
 #include "backends/cpu/simd/dot_sums.h"
@@ -11,8 +11,9 @@
 
 namespace onebit::cpu::ONEBIT_ISA {
 
-// Works in rounds. A round computes four tiles of sums for a pair of slabs: those of two groups, or
-// with 16-bit activations, those of one group's low and high bytes.
+// Multiplies unpacked weights by tokens with AMX, in rounds. A round computes four tiles of sums
+// for two slabs (16 weight rows each). Each slab gets a tile for each of two column groups or, with
+// 16-bit activations, for the low and the high bytes of one group.
 template <class Shape>
 class AmxMatmul {
   using Group = typename Shape::Group;
@@ -26,8 +27,8 @@ class AmxMatmul {
     float* totals;
   };
 
-  // Converts the codes to signed bytes. 16-bit codes get a zero high byte, which skips the other
-  // byte of each activation.
+  // Converts weight codes to the signed bytes that AMX takes. A 16-bit code gets a zero high byte,
+  // so that it multiplies only one byte of its 16-bit activation at a time.
   ONEBIT_INLINE static void adapt(UnpackedGroup<Shape>& group) {
     if (Shape::kHasOffset) return;  // these codes are below 128, so already valid
     ONEBIT_UNROLL
@@ -37,8 +38,9 @@ class AmxMatmul {
     }
   }
 
-  // Computes one tile of sums. It loads only what changed: the second pair of slabs reuses the
-  // inputs, and the high bytes reuse the weights.
+  // Computes tile kTile of a round's four tiles of sums. It skips tiles that are already loaded:
+  // the round for weight rows 32 to 63 reuses the inputs of the round before, and the high bytes of
+  // 16-bit activations reuse the weights of their low bytes.
   template <int kTile>
   ONEBIT_INLINE static void make(const Round& round, size_t stride) {
     if (kTile % 2 == 0 && round.slab == 0) {
@@ -52,8 +54,8 @@ class AmxMatmul {
     multiply_tiles<kTile, !Shape::kInWords || kTile / 2 == 1>();
   }
 
-  // Scales the sums of a quarter of the round's tokens and adds them to the totals. Also prefetches
-  // the next 16 tokens' inputs.
+  // Scales the integer sums of 4 of the round's 16 tokens and adds them to the float totals. Also
+  // prefetches the next 16 tokens' inputs.
   ONEBIT_INLINE static void fold(const Round& round, const Sums& sums, int quarter, size_t stride) {
     Floats scales[kGroups][2][2];
     ONEBIT_UNROLL

@@ -32,9 +32,8 @@ class TileShapes {
     }
     asm volatile("ldtilecfg %0" ::"m"(shapes));
   }
-  ONEBIT_INLINE ~TileShapes() {
-    asm volatile("tilerelease");
-  }  // Releases the tiles, so that context switches need not save them.
+  // Releases the tiles, so that context switches need not save them.
+  ONEBIT_INLINE ~TileShapes() { asm volatile("tilerelease"); }
   TileShapes(const TileShapes&) = delete;
   TileShapes& operator=(const TileShapes&) = delete;
 };

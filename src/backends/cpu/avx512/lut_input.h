@@ -16,9 +16,9 @@ namespace onebit::cpu::ONEBIT_ISA {
 constexpr int kPartLookups = 32;
 constexpr int kPartVectors = kPartLookups / 4;
 
-// Returns which of a part's 32 lookups is done by byte `byte` of each lane of index vector
-// `vector`. A row's indices are nibbles of 32-bit words, in column order. The low nibbles of word w
-// form vector 2w, and the high nibbles vector 2w + 1.
+// Returns which of 32 consecutive lookup tables is indexed by byte `byte` of each lane of index
+// vector `vector`. A weight row's indices are nibbles of 32-bit words, in column order. The low
+// nibbles of word w form vector 2w, and the high nibbles vector 2w + 1.
 constexpr int lookup_of(int vector, int byte) { return vector / 2 * 8 + byte * 2 + vector % 2; }
 
 struct PartTables {
@@ -30,8 +30,8 @@ struct PartSteps {
   float unit;
 };
 
-// A prepared token is the PartTables of every part, which keeps them aligned, followed by the
-// PartSteps of every part.
+// Converts one token's activations to lookup tables. The output is the PartTables of every part (32
+// tables), which keeps them aligned, followed by the PartSteps of every part.
 template <class Index>
 class LutInput {
  public:

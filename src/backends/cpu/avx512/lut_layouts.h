@@ -8,13 +8,15 @@
 
 namespace onebit::cpu::ONEBIT_ISA {
 
-constexpr int kSlabs = kPanelRows / kLanes;  // slabs in a row panel; they share each table load
-// Added to the indices, so that each byte of a lane selects its own 16-byte table.
+constexpr int kSlabs = kPanelRows / kLanes;  // slabs (16 rows each) in a row panel
+// Added to the four 4-bit table indices in a lane, so that each selects its own 16-byte lookup
+// table within a 64-byte vector.
 constexpr uint32_t kTablePlaces = 0x30201000;
 
-// A Run type stores a panel's indices for kParts parts. indices(slab, v) returns index vector v,
-// ready for a byte permute. fill() packs them from word(w), which returns eight nibble indices for
-// each row. NibbleRun stores those nibbles unchanged.
+// A Run type stores a row panel's 4-bit table indices for kParts parts (32 lookups each).
+// indices(slab, v) returns index vector v of a slab (16 rows), ready for a byte permute. fill()
+// packs them from word(w), which returns eight nibble indices for each row. NibbleRun stores those
+// nibbles unchanged.
 
 template <class IndexKind>
 struct NibbleRun {
@@ -32,11 +34,11 @@ struct NibbleRun {
   }
 };
 
-// A Run with five trits (ternary weights) in each byte. Two vectors of bytes decode to five of
-// indices, by lookups instead of multiplications. A byte is 28 * pair + rest. Its top six bits look
-// up the index of the first pair of trits. Subtracting the looked-up value leaves, in the low six
-// bits, a number whose remainder by 27 is the other three trits. The sixteenth index vector is
-// stored as nibbles.
+// Has NibbleRun's interface, but stores five trits (ternary weights) in each byte. Two vectors of
+// bytes decode to five of table indices, by lookups instead of multiplications. A byte is 28 * pair
+// + rest, where `pair` is its first two trits. Its top six bits look up that pair's index.
+// Subtracting the looked-up value leaves, in the low six bits, a number whose remainder by 27 is
+// the other three trits. The sixteenth index vector is stored as nibbles.
 struct TritRun {
   using Index = TwoBitIndex<1>;
   static constexpr int kParts = 2;
@@ -52,13 +54,15 @@ struct TritRun {
     return ONEBIT_BINARY(permutexvar_epi8, at, constant_bytes<kEntry>());
   }
 
-  // Returns the value to subtract from each packed byte. Its low nibble is the byte's first index.
+  // For each byte of five trits, returns the value to subtract to leave only the last three. The
+  // value's low nibble is the table index of the first two.
   ONEBIT_INLINE static Words taken(Words packed) {
     return look_up_64<[](int top) { return 28 * (top / 7 % 9) - least_left(top / 7 % 9); }>(
         packed >> 2);
   }
 
-  // Returns each packed byte's second index, with the fifth trit at bit kShift.
+  // For each byte of five trits, returns the table index of the third and fourth, with the fifth
+  // trit at bit kShift.
   template <int kShift>
   ONEBIT_INLINE static Words others(Words packed) {
     return look_up_64<[](int left) { return index_of(left % 27 / 3) | left % 3 << kShift; }>(

@@ -14,7 +14,8 @@
 namespace onebit::cpu::ONEBIT_ISA {
 namespace {
 
-// Points to one token's tables and steps for one part. Later tokens follow at `stride`.
+// Points to one token's lookup tables and their quantization steps, for one part (32 consecutive
+// tables). Later tokens follow at `stride`.
 struct PartInput {
   const uint8_t* tables;
   const uint8_t* steps;
@@ -28,8 +29,8 @@ struct PartInput {
   ONEBIT_INLINE void advance() { tables += sizeof(PartTables), steps += sizeof(PartSteps); }
 };
 
-// Accumulates one part of a row panel into the totals. All float rounding happens here, and both
-// the matvec and the batched path use it, so they agree bit for bit.
+// Adds one part (32 table lookups for each row) of a row panel to the totals. All float rounding
+// happens here, and both the matvec and the batched path use it, so they agree bit for bit.
 template <int kTokens, class Indices, class Scales>
 ONEBIT_INLINE void add_part(const PartInput& input, const Indices& indices, const Scales& scales,
                             Floats (&totals)[kTokens][kSlabs]) {
@@ -69,8 +70,8 @@ struct UnpackedPart {
 };
 using UnpackBuffer = UnpackedPart[kTileRows / kPanelRows][kBufferParts];
 
-// Multiplies `count` unpacked parts of one row panel by kTokens tokens. Each of a tile's two panels
-// prefetches half of the next tokens' tables.
+// Multiplies `count` unpacked parts (32 table lookups each) of one row panel by kTokens tokens.
+// `panel` is 0 or 1, and also picks which half of the next tokens' tables this call prefetches.
 template <int kTokens>
 [[gnu::noinline]] void multiply_panel(const UnpackedPart* parts, int count, PartInput input,
                                       int panel, float* sums) {
@@ -113,7 +114,8 @@ struct LutMatmul {
   using Run = typename FileType::Run;
   using Index = typename Run::Index;
   using Input = LutInput<Index>;
-  static constexpr int kParts = FileType::kColumns / Input::kPartColumns;  // parts in a file block
+  // Parts (32 table lookups each) in a file block.
+  static constexpr int kParts = FileType::kColumns / Input::kPartColumns;
   static constexpr int kRunVectors = Run::kParts * kPartVectors;
   static constexpr bool kTwoBit = std::is_same_v<Run, NibbleRun<TwoBitIndex<1>>>;
   using Block = LutBlock<Run, kParts / Run::kParts, FileType::kScaleAt != kNoScale>;
@@ -191,8 +193,8 @@ struct LutMatmul {
   }
 
   // The matvec: multiplies one token straight from the packed weights, with prefetches spread
-  // evenly among the lookups. It also prefetches nearby weights and the next part's tables from L2
-  // into L1.
+  // evenly among the lookups. It also prefetches nearby weights and the next 32 lookup tables from
+  // L2 into L1.
   static void multiply_packed(const Block* panel, int blocks, PartInput input,
                               PrefetchStream& streaming, float* sums) {
     constexpr size_t kNearBytes = 1024;

@@ -12,9 +12,9 @@
 namespace onebit::cpu::ONEBIT_ISA {
 namespace {
 
-// The inner loop of both the Q.K and the V pass. For each i below `count`, query q and lane c of
-// kVectors vectors: sums[q][c] += factors[q][first_factor + i] * fp16[i * step + c / 8 * octet_step
-// + c % 8].
+// The inner loop of both the Q.K and the V pass: it adds `count` FP16 rows, each times one factor
+// for each query, to the sums. For row i, query q and lane c of kVectors vectors, sums[q][c] gains
+// factors[q][first_factor + i] times the element at i * step + c / 8 * octet_step + c % 8.
 template <int kQueries, int kVectors>
 ONEBIT_INLINE void accumulate(const float* const* factors, int first_factor, const uint16_t* fp16,
                               int step, int octet_step, int count, const uint8_t* upcoming,

@@ -8,8 +8,9 @@
 
 namespace onebit::cpu::ONEBIT_ISA {
 
-// Looks up four codebook entries for each row. Byte e of `low` and of `high` form the index of
-// entry e. levels(k) returns the levels of columns 4k to 4k + 3, one in each byte.
+// Looks up four codebook entries for each weight row. Byte e of `low` and of `high` form the index
+// of entry e. levels(k) returns columns 4k to 4k + 3, one in each byte, as indices into
+// Book::kLevels.
 template <class Book>
 class Entries {
  public:
@@ -110,9 +111,9 @@ ONEBIT_INLINE Words fields_to_bytes(Words fields, int width) {
   return fields | fields << (16 - 2 * width);
 }
 
-// Some types store seven signs for eight weights, and imply the eighth by parity. This layout
-// stores all eight, with the eighth flipped by a spare data bit. Returns those spare bits,
-// recovered from the parity, at bit 25 + 2e for entry e.
+// IQ2_XXS, IQ2_XS and IQ3_XXS store seven signs for eight weights, and imply the eighth by parity.
+// The repacked layout stores all eight, with the eighth XORed with a spare bit of other data. Given
+// a word of 32 such signs, returns its four spare bits, the e-th at bit 25 + 2e.
 ONEBIT_INLINE Words spare_bits(Words stored) {
   stored ^= stored << 16;
   stored ^= stored << 8;

@@ -1,5 +1,5 @@
-// Quantizes activations into the formats of dot_input.h, with absmax scaling in each group. Only
-// base instruction sets build this file; those that extend one share its copy.
+// Quantizes activations into the formats of dot_input.h, with absmax scaling in each group. An
+// instruction set that extends another, as AVX-512 does AVX2, uses that one's build of this file.
 
 #include "backends/cpu/simd/dot_input.h"
 

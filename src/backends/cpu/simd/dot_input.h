@@ -19,15 +19,16 @@ inline constexpr InputFormat kGroupInput{
     [](int columns) { return groups_bytes<Group>(columns) + sizeof(float); }, Group::prepare};
 
 // int8 activations, for instruction sets that multiply pairs of bytes (pmaddubsw). The group's
-// quantization step is an integer multiple of the token's unit, so the multiply-add that widens the
-// sums applies it for free. The greatest sum times kMaxStep must fit in 31 bits.
+// quantization step is an integer multiple of `unit`, one float for the whole token, so the
+// multiply-add that widens the sums applies it for free. The greatest sum times kMaxStep must fit
+// in 31 bits.
 template <int kColumns, int kMaxStep>
 struct ByteGroup {
   static void prepare(const float* x, int columns, uint8_t* out);
 
   int8_t values[kColumns];
-  int16_t step[2];  // the step in units, repeated to fill a 32-bit lane
-  float sum;        // the sum of the dequantized activations, in units
+  int16_t step[2];  // the step / the token's unit, repeated to fill a 32-bit lane
+  float sum;        // the sum of the dequantized activations / the token's unit
 };
 
 // int8 activations with a float step, for VNNI and Arm.
@@ -36,7 +37,7 @@ struct QuadGroup {
   static void prepare(const float* x, int columns, uint8_t* out);
 
   int8_t values[kColumns];
-  int32_t start;  // the accumulator's initial value when code 128 stands for zero
+  int32_t start;  // -128 * the sum of `values`; cancels a weight zero point of 128
   float step;
   float sum;  // the sum of the dequantized activations
 };

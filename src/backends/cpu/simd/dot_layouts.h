@@ -30,7 +30,7 @@ constexpr bool kArmDot = false;
 
 constexpr int kSpanColumns = 32;
 constexpr int kAffine = -1;  // a value of kZero: the type has an offset, not a zero point
-// A value of kMaxCode: the codes are signed bytes, and need int16 activations.
+// A value of a layout's kMaxCode: its weight codes are signed bytes, and need int16 activations.
 constexpr int kWordCodes = -1;
 
 // The file blocks of kLanes rows, interleaved. `at` is a field's byte offset in one row's block.
@@ -64,7 +64,7 @@ template <int kBlockColumns, int kFileBytes, int kFirstWord, int kEndOfWords = k
 struct Span {
   using Block = Interleaved<kFileBytes>;
   static constexpr int kColumns = kBlockColumns, kGroup = 32;
-  // How many spans to unroll. More saves a few shifts, but compiles slowly.
+  // How many spans (32 columns each) to unroll. More saves a few shifts, but compiles slowly.
   static constexpr int kUnrolled = 1;
 
   static void pack(const uint8_t* from, Block& to, int lane) {
@@ -127,8 +127,8 @@ struct Q2KLayout : Span<256, 84, 0, 80> {
   ONEBIT_INLINE Floats offset(int g) const { return -block.half(82) * nibble(2 * g + 1); }
 };
 
-// Q3_K. The file has a span's third bits in one bit of each of 32 bytes. They are repacked into one
-// word, in the order of spread_bits().
+// Q3_K. The file has the third bits of 32 consecutive weights in one bit of each of 32 bytes. They
+// are repacked into one word, with weight 4k + b at bit k of byte b.
 struct Q3KLayout : Span<256, 110, 0, 108> {
   static constexpr int kGroup = 16, kMaxCode = 7, kZero = 4, kUnrolled = 4;
   static void pack(const uint8_t* from, Block& to, int lane) {

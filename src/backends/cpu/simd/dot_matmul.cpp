@@ -25,7 +25,7 @@ using ONEBIT_BASE::groups_bytes;
 constexpr int kBandSlabs = 4;
 constexpr int kBandRows = kBandSlabs * kLanes;
 
-// Calls run(span, number) for each span of a block.
+// Calls run(span, number) for each span (32 columns) of a block.
 template <class Layout, class Run>
 ONEBIT_INLINE void each_span(const typename Layout::Block& block, const Run& run) {
   for (unsigned pass = 0; pass < Layout::kColumns / kSpanColumns / Layout::kUnrolled; ++pass) {
@@ -37,7 +37,8 @@ ONEBIT_INLINE void each_span(const typename Layout::Block& block, const Run& run
   }
 }
 
-// Multiplies one block of one slab by one token, and adds the result to `total`.
+// Multiplies one quantized block of one slab (kLanes weight rows) by one token, and adds the result
+// to `total`.
 template <class Layout, class Shape = typename Operands<Layout>::Shape>
 ONEBIT_INLINE void add_block(const typename Layout::Block& block, const typename Shape::Group* in,
                              PrefetchStream& stream, int slab, Floats& total) {
@@ -59,7 +60,8 @@ ONEBIT_INLINE void add_block(const typename Layout::Block& block, const typename
   });
 }
 
-// The matvec: multiplies one band by one token, straight from the packed weights.
+// The matvec: multiplies one band (kBandRows weight rows) by one token, straight from the packed
+// weights.
 template <class Layout>
 void multiply_packed(const typename Layout::Block* block, int blocks, const uint8_t* input,
                      PrefetchStream& streaming, float* sums) {
@@ -79,9 +81,9 @@ void multiply_packed(const typename Layout::Block* block, int blocks, const uint
   streaming = stream;
 }
 
-// For several tokens, some columns of a band are unpacked once into a buffer that stays in the L1
-// cache.
-constexpr int kBufferVectors = 1024 / kLanes;  // vectors of codes in the buffer, for each slab
+// For several tokens, the weights are unpacked once, a few columns at a time, into a buffer that
+// stays in the L1 cache. This is how many vectors of codes it holds for each kLanes rows.
+constexpr int kBufferVectors = 1024 / kLanes;
 
 template <class Layout, class Shape = typename Operands<Layout>::Shape>
 [[gnu::noinline]] void unpack(const uint8_t* band, int columns, int slab, UnpackedGroup<Shape>* to,
@@ -143,8 +145,8 @@ ONEBIT_INLINE void multiply_group(const UnpackedGroup<Shape>& group, const uint8
   }
 }
 
-// Multiplies the unpacked groups by kTokens tokens. The float totals stay in registers with
-// AVX-512, and in memory otherwise.
+// Multiplies `groups` column groups of unpacked weights by kTokens tokens, adding to `sums`. The
+// float totals stay in registers with AVX-512, and in memory otherwise.
 template <class Shape, int kTokens>
 [[gnu::noinline]] void multiply_buffer(const UnpackedGroup<Shape>* buffer, int groups,
                                        const uint8_t* inputs, size_t stride, size_t next_inputs,
@@ -188,8 +190,8 @@ struct BufferedMatmul {
 
   UnpackedGroup<Shape> buffer[kParts][kBufferVectors / Shape::kVectors];
 
-  // Multiplies the buffer, which holds columns [first, first + columns) of the band at `row`, by
-  // every token, and adds to the tile's sums.
+  // Multiplies the buffer, which holds columns [first, first + columns) of the kBandRows weight
+  // rows from `row` on, by every token, and adds to the tile's sums.
   ONEBIT_INLINE void multiply_by_all(const MatmulTile& tile, int row, int first, int columns,
                                      PrefetchQueue upcoming, [[maybe_unused]] bool with_amx) {
     const size_t stride = tile.input_stride;

@@ -64,7 +64,7 @@ constexpr auto shape_of() {
   }
 }
 
-// Adapts a layout's codes and offsets to the DotShape that is chosen for it.
+// Adapts a weight layout's codes and offsets to the dot product method (Shape) chosen for it.
 template <class Layout>
 struct Operands {
   using Shape = decltype(shape_of<Layout::kGroup, Layout::kMaxCode, Layout::kZero>());
@@ -99,8 +99,8 @@ struct Operands {
   }
 };
 
-// How many slabs there are registers to multiply together. An UnpackedGroup holds one group's codes
-// and scales for that many.
+// How many slabs (kLanes weight rows each) fit in registers to be multiplied together. An
+// UnpackedGroup holds the codes and scales of one column group for that many slabs.
 constexpr int kSlabsAtOnce = kRegisters / 8;
 
 template <class Shape>
@@ -109,15 +109,16 @@ struct UnpackedGroup {
   Floats scales[Shape::kHasOffset ? 2 : 1][kSlabsAtOnce];  // the scales, then any offsets
 };
 
-// Returns the activations that multiply the group's k-th vector of codes.
+// Returns the activations that multiply a column group's k-th vector of weight codes.
 template <class Shape>
 ONEBIT_INLINE Words activations(const typename Shape::Group& in, int k) {
   if (kArmDot) return load<Words>(in.values + k / 4 * 16);  // the instruction picks a lane
   return splat_word(in.values + Shape::kLaneColumns * k);
 }
 
-// The integer accumulator for one token and one slab, a row in each lane. Call start(), then add()
-// for each vector k of the group's codes, then add_group() to scale the sum into a float total.
+// The integer accumulator for one token and kLanes weight rows, a row in each lane. Call start(),
+// then add() for each vector k of a column group's codes, then add_group() to scale the sum into a
+// float total.
 template <class Shape>
 struct Sum {
   using Group = typename Shape::Group;

@@ -96,7 +96,7 @@ ONEBIT_INLINE Floats exponential(Floats x) {
   return series * as<Floats>((whole + 127) << 23);
 }
 
-// tanh(x), except that an infinity gives a NaN, so that a soft cap cannot hide an overflow.
+// tanh(x), except that an infinity gives a NaN, so that logit soft-capping cannot hide an overflow.
 ONEBIT_INLINE Floats hyperbolic_tangent(Floats x) {
   const Floats far = splat(1) - splat(2) / (splat(1) + exponential(x + x));
   const Floats square = x * x;

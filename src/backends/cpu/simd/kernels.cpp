@@ -1,5 +1,5 @@
-// The Kernels table of a base instruction set. isa_dispatch.cpp derives the tables of the sets that
-// extend one.
+// The Kernels table of an instruction set that compiles this whole folder, such as AVX2.
+// isa_dispatch.cpp derives the tables of the sets that extend one, such as AVX-512.
 
 #include "backends/cpu/simd/lanes.h"
 #include "backends/cpu/simd/parts.h"

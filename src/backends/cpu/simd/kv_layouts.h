@@ -31,7 +31,8 @@ ONEBIT_INLINE uint16_t fp16_ceil(float value) {
   return fp16[0] + (splat_fp16(fp16[0])[0] < value ? 1 : 0);
 }
 
-// Transposes the first `size` elements of each key of a page into the layout of values.
+// Transposes the first `size` elements of each key of a page into the layout that values have:
+// [kPageTokens][padded(size)].
 ONEBIT_INLINE void keys_as_values(const uint16_t* keys, int head_size, int size, uint16_t* values) {
   for (int slot = 0; slot < kPageTokens; slot += 8) {
     int i = 0;

@@ -39,8 +39,8 @@ ONEBIT_INLINE Floats load_fp16(const void* from) {
   const auto high = as<Words>(zip<0>(Shorts{}, load_four_shorts(from)));
   const Words sign = high & 0x80000000U;
   const Floats normal = as<Floats>((high ^ sign) >> 3 | 224U << 23) * 0x1p-112F;
-  return as<Floats>(as<Words>(lesser(normal + normal - 0x1p-14F, normal)) |
-                    sign);  // The first argument of lesser() is the result for subnormals.
+  // The first argument of lesser() is the result for subnormals.
+  return as<Floats>(as<Words>(lesser(normal + normal - 0x1p-14F, normal)) | sign);
 }
 
 // load_fp16() in fewer instructions, but a NaN becomes an infinity, and Intel processors stall on
@@ -82,8 +82,8 @@ ONEBIT_INLINE Words look_up_nibbles(Words indices) {
 
 constexpr int kPrefetchBytes = PrefetchRange::kDistance;
 
-// Locality hints for __builtin_prefetch. Streamed weights go to L2. L1 is small and tracks few
-// outstanding misses, so prefetching them into it costs a third of the speed.
+// Locality hints for __builtin_prefetch. Weights coming from main memory go to L2. L1 is small and
+// tracks few outstanding misses, so prefetching them into it costs a third of the speed.
 constexpr int kFirstLevel = 3;
 constexpr int kSecondLevel = 2;
 
@@ -102,7 +102,8 @@ class PrefetchStream {
  public:
   ONEBIT_INLINE explicit PrefetchStream(const PrefetchRange& ahead) : ahead_(&ahead) {}
 
-  // Call this before each block of `bytes` weights. fetch() then takes offsets within that block.
+  // Call this before multiplying each `bytes` bytes of weights. fetch() then takes offsets within
+  // that block.
   ONEBIT_INLINE void begin_block(size_t bytes) {
     const size_t done = progress_ / PrefetchRange::kFullPace;
     block_ = done < ahead_->bytes ? ahead_->first + done : ahead_->second + (done - ahead_->bytes);

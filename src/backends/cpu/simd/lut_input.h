@@ -17,13 +17,14 @@ constexpr int kGroupColumns = 32;
 constexpr int kPartLookups = 32;
 constexpr int kTableBias = 127;
 
-// The tables of one part. A prepared token is an array of these, followed by its unit.
+// The lookup tables of one part (kPartLookups consecutive tables). A token's matmul input is an
+// array of these, followed by one float: the unit of the quantization steps.
 struct PartTables {
   uint8_t sums[kPartLookups][16];  // each entry has kTableBias added
-  int16_t negated_steps[8];        // one for each group, then padding
+  int16_t negated_steps[8];        // minus the step of each 32 columns, then padding
 };
 
-// A shuffle pattern: in each section, the even lanes of one vector and then those of another.
+// A shuffle pattern: in each 16 bytes, the even lanes of one vector and then those of another.
 constexpr int even_lane(int i) { return i / 4 * 4 + i % 4 / 2 * kLanes + i % 2 * 2; }
 
 template <class Index>
@@ -52,7 +53,8 @@ class LutInput {
     }
   }
 
-  // Returns, in every lane, an upper bound on the magnitude of this group's table entries.
+  // Returns, in every lane, an upper bound on the magnitude of the table entries for the
+  // kGroupColumns activations at `x`.
   ONEBIT_INLINE static Floats greatest_entry(const float* x) {
     constexpr int kStep = Index::kColumns * kLanes;
     Floats top = neighbours<Index::kColumns>(x);
@@ -75,8 +77,8 @@ class LutInput {
   static constexpr Shorts kWeights =
       vector_of<Shorts>([](int i) { return Index::weight(kFirst + i, kColumn); });
 
-  // Builds one group's tables. Activations are first converted to fixed point, in 256ths of a step,
-  // so that an entry is a sum of 16-bit integers that is then rounded.
+  // Builds the lookup tables for kGroupColumns activations. They are first converted to fixed
+  // point, in 256ths of `step`, so that an entry is a sum of 16-bit integers that is then rounded.
   ONEBIT_INLINE static void make_group(const float* x, float step, uint8_t (*tables)[16]) {
     alignas(Words) uint32_t fixed[kGroupColumns];  // each 16-bit value repeated to fill 32 bits
     ONEBIT_UNROLL
@@ -108,7 +110,8 @@ class LutInput {
   // Builds kLanes ternary tables from 2 * kLanes activations.
   ONEBIT_INLINE static void make_ternary_tables(const float* x, Floats per_step,
                                                 uint8_t (*tables)[16]) {
-    // Each section of the result has a, b, a + b and a - b for two pairs, in 16 bits.
+    // Each 16 bytes of the result have a, b, a + b and a - b, as int16, for two pairs of
+    // activations (a, b).
     const auto pairs = [&](int first) {
       const Floats v = load<Floats>(x + first) * per_step;
       const auto both = as<Words>(pack(rounded(v), rounded(butterflies<1>(v))));
@@ -116,7 +119,7 @@ class LutInput {
           permuted<[](int i) { return i / 4 * 4 + i % 2 * 2 + i % 4 / 2; }>(both, both));
     };
     const auto packed = as<Words>(pack(pairs(0), pairs(kLanes)));
-    // Consecutive pairs alternate between sections.
+    // Deals consecutive activation pairs to the vector's 16-byte sections in turn.
     const auto values = as<Bytes>(permuted<[](int i) {
       const int pair = i % 4 * kSections + i / 4;
       return pair / 2 % kSections * 4 + pair / 2 / kSections * 2 + pair % 2;

@@ -17,9 +17,10 @@ ONEBIT_INLINE Bytes nibbles(Bytes v, int which) {
   return kArm && which == 1 ? v >> 4 : byte_bits(v, 4 * which, 15);
 }
 
-// A Run type stores a band's indices for kParts parts, in the order in which they are read.
-// indices(slab, lookup) returns one vector of them, and fill() packs a slab's from index(lookup).
-// NibbleRun stores two indices in each byte.
+// A Run type stores the 4-bit table indices of kBandRows weight rows, for kParts parts (32 lookups
+// each), in the order in which they are read. indices(slab, lookup) returns one index for each row
+// of a slab (half of those rows), and fill() packs a slab's from index(lookup). NibbleRun stores
+// two indices in each byte.
 
 template <class IndexKind>
 struct NibbleRun {
@@ -39,8 +40,8 @@ struct NibbleRun {
   }
 };
 
-// A Run for the base-3 types. A pair of ternary weights is a base-9 digit, and five digits form a
-// 16-bit fraction. Multiplying by 9 shifts the next digit out of the top.
+// Has NibbleRun's interface, for TQ1_0 and PTQ1_0. A pair of ternary weights is a base-9 digit, and
+// five digits form a 16-bit fraction. Multiplying by 9 shifts the next digit out of the top.
 struct BaseNineRun {
   using Index = BaseNineIndex;
   static constexpr int kParts = 2, kWords = 13;
@@ -173,7 +174,7 @@ struct Base3Type {
   }
 };
 
-// One file block of all the rows of a band, in the order in which the kernel reads it.
+// One file block of each of kBandRows weight rows, in the order in which the kernel reads it.
 template <class Run, int kRuns, bool kScaled>
 struct LutBlock {
   uint16_t scales[kBandRows];

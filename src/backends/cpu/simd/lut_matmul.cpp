@@ -48,7 +48,8 @@ struct LutMatmul {
   using Run = typename FileType::Run;
   using Index = typename Run::Index;
   using Input = LutInput<Index>;
-  static constexpr int kParts = FileType::kColumns / Input::kPartColumns;  // parts in a file block
+  // Parts (32 table lookups each) in a file block.
+  static constexpr int kParts = FileType::kColumns / Input::kPartColumns;
   static constexpr int kRunLookups = Run::kParts * kPartLookups;
   static constexpr bool kTwoBit = std::is_same_v<Index, TwoBitIndex<1>>;
   // The most tokens that are multiplied straight from the packed weights. It is higher in
@@ -61,7 +62,8 @@ struct LutMatmul {
     return columns / FileType::kColumns * sizeof(Block) * (kPanelRows / kBandRows);
   }
 
-  // Transposes a slab's codes, so that bytes[i] holds byte i of every row.
+  // Transposes one block's codes for up to kSlabRows weight rows, so that bytes[i] holds byte i of
+  // every row.
   ONEBIT_INLINE static void gather_codes(const uint8_t* from, size_t row_stride, int rows,
                                          Bytes* bytes) {
     for (int next = 0; next < FileType::kCodeBytes; next += 16) {
@@ -80,7 +82,7 @@ struct LutMatmul {
     }
   }
 
-  // Repacks one file block of one slab. Returns a non-zero vector if any weight is +2.
+  // Repacks one file block of up to kSlabRows rows. Returns a non-zero vector if any weight is +2.
   static Bytes pack_slab(const uint8_t* from, size_t row_stride, int rows, int slab, Block& block) {
     Bytes bytes[FileType::kCodeBytes];
     gather_codes(from + FileType::kCodesAt, row_stride, rows, bytes);

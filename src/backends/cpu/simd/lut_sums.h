@@ -18,8 +18,8 @@ constexpr int kBandRows = kPair * kSlabRows;
 // bytes.
 constexpr bool kByAverages = kMaxPairedByte > 0;
 
-// Returns the row of a slab that a vector's byte must hold for the widened sums to come out in row
-// order.
+// Returns which of kSlabRows weight rows a vector's byte must hold for the sums, once widened, to
+// come out in row order.
 constexpr int row_of(int byte) {
   if (!kByAverages && !kArm) return byte % 2 * 8 + byte / 2;
   return byte % 16 / 4 * kLanes + byte / 16 * 4 + byte % 4;
@@ -33,7 +33,8 @@ ONEBIT_INLINE Bytes table_of(const PartTables& tables, int lookup) {
 #endif
 }
 
-// The negated 16-bit sums of one group's lookups: [slab][first or second half of its rows].
+// The negated 16-bit sums of the table lookups for one group of 32 columns, indexed by [slab of
+// kSlabRows rows][first or second half of its rows].
 using GroupSums = Shorts[kPair][2];
 
 // Sums kCount lookups from `first` on in two ways: with wraparound, which gives the exact low bits,
@@ -103,7 +104,8 @@ ONEBIT_INLINE void sum_by_widening(const PartTables& tables, const Indices& indi
   }
 }
 
-// Returns first * steps[0] + second * steps[1], in 32 bits, for the band's v-th vector of rows.
+// Returns first * steps[0] + second * steps[1], in 32 bits, for the kLanes weight rows from v *
+// kLanes on.
 ONEBIT_INLINE Words stepped(const GroupSums& first, const GroupSums& second, int v,
                             const int16_t* steps) {
   const Shorts a = first[v / 4][v % 4 / 2];
@@ -121,8 +123,8 @@ ONEBIT_INLINE Words stepped(const GroupSums& first, const GroupSums& second, int
 #endif
 }
 
-// Accumulates one part of a band into `sums`, two groups at a time. scales(v) returns the weight
-// scales of the v-th vector of rows.
+// Adds kPartLookups table lookups for each of kBandRows weight rows to `sums`, two groups of 32
+// columns at a time. scales(v) returns the weight scales of the v-th vector of rows.
 template <int kLookups, class Indices, class Scales>
 ONEBIT_INLINE void add_part(const PartTables& tables, const Indices& indices, const Scales& scales,
                             float* sums) {
@@ -151,10 +153,8 @@ ONEBIT_INLINE void add_part(const PartTables& tables, const Indices& indices, co
       }
     }
   }
-  asm volatile(
-      "" ::
-          // Keep `totals` and `sums` in memory, because there are no registers to spare for them.
-      : "memory");
+  // Keep `totals` and `sums` in memory, because there are no registers to spare for them.
+  asm volatile("" ::: "memory");
 }
 
 }  // namespace onebit::cpu::ONEBIT_ISA

@@ -23,8 +23,8 @@ uint64_t read(const uint8_t* data, size_t bytes);
 extern const CacheKernels kFp16Cache, kQ8Cache;
 extern const Kernels kKernels;
 
-// Multiplies each token's sums by its activation unit: the float at byte `offset` of its prepared
-// input.
+// Multiplies each token's sums by its per-token activation scale: the float at byte `offset` of its
+// quantized input.
 void apply_units(const MatmulTile& tile, size_t offset);
 
 }  // namespace onebit::cpu::ONEBIT_ISA

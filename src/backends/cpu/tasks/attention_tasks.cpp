@@ -12,7 +12,7 @@ int group_size(const Frame& frame, const Attention& op) {
   return op.heads / frame.program.caches[op.cache].kv_heads;
 }
 
-// Returns the queries in each task: a full tile, or fewer if that would leave threads idle.
+// Returns how many queries each task takes: kMaxQueries, or fewer if that would leave threads idle.
 int tile_queries(const Frame& frame, const Attention& op) {
   return std::clamp(frame.count(Rows::kTokens) * op.heads / frame.threads, 1,
                     AttentionTile::kMaxQueries);

@@ -1,6 +1,6 @@
-// Mixture-of-experts tasks. The phases are: sort the routes by expert, so that a step reads each
-// expert once; scatter the prepared inputs into that order; multiply by the gate and up matrices;
-// prepare the results; and multiply by the down matrix.
+// Mixture-of-experts tasks. The phases are: sort the routes (pairs of a token and an expert) by
+// expert, so that a step reads each expert once; scatter the quantized inputs into that order;
+// multiply by the gate and up matrices; quantize the results; and multiply by the down matrix.
 
 #include <algorithm>
 
@@ -16,8 +16,8 @@ int rows_in(const Frame& frame, const ExpertStage& stage) {
   return frame.count(frame.program.values[stage.op.in].rows);
 }
 
-// Returns an upper bound on the number of groups. Tasks are counted before the router has run, and
-// the surplus ones do nothing.
+// Returns an upper bound on the number of groups, each of up to kTileTokens tokens routed to one
+// expert. Tasks are counted before the router has run, and the surplus ones do nothing.
 int max_groups(const Frame& frame, const ExpertStage& stage) {
   const int routes = rows_in(frame, stage) * used(frame, stage);
   return std::min(routes, stage.op.experts + routes / kTileTokens);
@@ -57,8 +57,9 @@ void sort_routes(Frame& frame, const ExpertStage& stage) {
   }
 }
 
-// Starts reading the missing experts from disk, and reorders the groups so that every thread has
-// work meanwhile: they are dealt round-robin to the threads' shares, cached experts first.
+// Starts reading uncached experts from disk, and reorders the token groups (one expert each) so
+// that every thread has work meanwhile: they are dealt round-robin to the threads, cached experts
+// first.
 void fetch_experts(Frame& frame, const ExpertStage& stage) {
   SortedRoutes& sorted = frame.routes;
   sorted.experts.clear();
@@ -82,8 +83,8 @@ void fetch_experts(Frame& frame, const ExpertStage& stage) {
   }
 }
 
-// Converts a token's activations to the kernels' formats once, and copies the result to the row of
-// each of its routes.
+// Converts a token's activations to the matmul kernels' input formats once, and copies the result
+// to the input row of each expert that the token is routed to.
 void scatter_input(const Frame& frame, const ExpertStage& stage, int row) {
   const int* ranks = &frame.routes.ranks[row * used(frame, stage)];
   for (const PreparedInput& input : stage.inputs) {
@@ -110,7 +111,7 @@ void multiply(const Frame& frame, const ExpertStage& stage, Task task) {
   const int rows = std::min(kTileRows, first_matrix(frame, stage).part_rows - first_row);
   float* sums = task.workspace.floats;
   float* work = sums + 2 * kTileSums;
-  // A cache entry holds a single expert, so its index there is 0.
+  // An entry of the streamed-expert cache holds a single expert, so its index there is 0.
   const int expert = group.entry != nullptr ? 0 : group.expert;
   const auto matmul = [&](WeightId id, int part, const PreparedInput& input, float* out) {
     const uint8_t* panels = group.entry != nullptr
@@ -129,7 +130,7 @@ void multiply(const Frame& frame, const ExpertStage& stage, Task task) {
                   frame.floats(stage.results, group.first + i) + first_row);
     return;
   }
-  // A joined tensor has two parts for each expert: its gate, then its up.
+  // With no separate up tensor, the gate tensor holds each expert's gate rows, then its up rows.
   const bool joined = op.up == kNone;
   const int gate_part = joined ? 2 * expert : expert;
   const int up_part = joined ? gate_part + 1 : expert;

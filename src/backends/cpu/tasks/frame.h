@@ -13,8 +13,8 @@
 namespace onebit::cpu {
 
 constexpr int kTileSums = kTileRows * kTileTokens;
-// Steps of up to this many tokens count as decode: a matmul task is one row panel, and threads
-// prefetch at barriers.
+// Batches of up to this many tokens count as decode: a matmul task is only kPanelRows weight rows,
+// and threads prefetch weights at barriers.
 constexpr int kMaxDecodeTokens = 4;
 
 // One thread's scratch memory.
@@ -35,7 +35,7 @@ struct SortedRoutes {
     const ExpertCache::Entry* entry = nullptr;  // null unless experts are streamed
   };
   std::vector<Group> groups;
-  std::vector<int> ranks;    // [row][route]; kNone for a route to no expert
+  std::vector<int> ranks;    // [token][its i-th expert]; kNone for a route to no expert
   std::vector<int> starts;   // each expert's next rank, during the counting sort
   int count = 0;             // the number of routes that have a rank
   std::vector<int> experts;  // when streaming, the experts in use; `entries` is parallel to it

@@ -60,8 +60,9 @@ void store_sums(const Frame& frame, const Matmul& matmul, const float* sums, int
 
 }  // namespace
 
-// A task prepares one token. With a single token there are no tasks: each thread prepares its own
-// copy in the matmul stage, which is quicker than a barrier and a read from another core's cache.
+// A task converts one token to the matmuls' input formats. With a single token there are no tasks:
+// each thread converts its own copy in the matmul stage, which is quicker than a barrier and a read
+// from another core's cache.
 int count_tasks(const Frame& frame, const PrepareStage& stage) {
   return frame.count(stage.rows) > 1 ? frame.count(stage.rows) : 0;
 }
@@ -144,7 +145,8 @@ Prefetcher plan_prefetch(const Frame& frame, int thread) {
   return prefetcher;
 }
 
-// A task is one head for up to kHeadTokens tokens, and prepares its own inputs.
+// A task is one head for up to kHeadTokens tokens, and converts its own inputs to the kernel's
+// format.
 int count_tasks(const Frame& frame, const HeadLinear& op) {
   return op.heads * ceil_div(frame.count(frame.program.values[op.in].rows), kHeadTokens);
 }

@@ -26,8 +26,8 @@ Share share_of(const Frame& frame, Task task, int parts) {
 
 int sequences(const Frame& frame) { return static_cast<int>(frame.batch->sequences.size()); }
 
-// Returns the index in slots_out of the slot that keeps the state after the sequence's i-th row. It
-// is negative if that state is not kept.
+// Returns the index in slots_out of the slot that keeps the recurrent state after the sequence's
+// i-th token in this batch. It is negative if that state is not kept.
 int output_slot_index(const Batch::Sequence& sequence, int i) {
   return i - sequence.rows + static_cast<int>(sequence.slots_out.size());
 }
@@ -102,7 +102,8 @@ void run_task(Frame& frame, const Convolve& op, Task task) {
   const int first = share.part * kTaskChannels;
   const int count = std::min(kTaskChannels, width - first);
   float* taps = task.workspace.floats;  // [taps][kTaskChannels]
-  // A copy of the previous taps - 1 inputs, because this task may overwrite their slot.
+  // A copy of the previous taps - 1 inputs, because this task may overwrite the saved state that
+  // holds them.
   float* past = taps + op.taps * kTaskChannels;
   const float* weights = frame.vector(op.weight) + first * op.taps;
   for (int tap = 0; tap < op.taps; ++tap) {

@@ -18,7 +18,8 @@ int take_best(float* selection_scores, int count) {
   return best;
 }
 
-// Group-limited routing: keeps the best groups_used groups, and marks the other experts as taken.
+// Group-limited routing, as in DeepSeek-V3: keeps the best groups_used groups of experts, and sets
+// the other experts' scores to minus infinity.
 void rule_out_groups(const Routing& routing, float* selection_scores, int count) {
   const int size = count / routing.groups;
   float totals[kMaxExperts];

@@ -13,10 +13,10 @@ void rms_norm(const float* in, const float* weight, int count, float epsilon, fl
 void add(const float* a, const float* b, int count, float* out);
 
 void add_scaled(const float* in, float factor, int count, float* sums);
-void standardise(const float* in, int count, float epsilon,
-                 float* out);  // Shifts and scales a row to mean 0 and variance 1.
+// Shifts and scales a row to mean 0 and variance 1.
+void standardise(const float* in, int count, float epsilon, float* out);
 
-// out = in * weight + bias. Either may be null, and `out` may be `in` or `bias`.
+// out = in * weight + bias. `weight` and `bias` may each be null, and `out` may be `in` or `bias`.
 void affine(const float* in, const float* weight, const float* bias, int count, float* out);
 
 // values = values * scale + bias. `bias` may be null.
