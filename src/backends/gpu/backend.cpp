@@ -283,7 +283,8 @@ class GpuBackend final : public Backend {
     return std::make_unique<GpuExecutor>(device_, program, limits, options_);
   }
 
-  // Holds some back for the driver, which rounds allocations up and stores the captured graphs.
+  // Free device memory, less a reserve for the driver, which rounds allocations up and stores the
+  // captured graphs.
   size_t available_bytes() const override {
     constexpr size_t kReserve = 128 << 20;
     return std::max(device_.free_bytes(), kReserve) - kReserve;

@@ -70,8 +70,8 @@ ONEBIT_ANYWHERE WordRun<kCount> words_at(const uint8_t* base, int index) {
   return reinterpret_cast<const WordRun<kCount>*>(base)[index];
 }
 
-// Decodes one lane's part of half a chunk. Where a result covers both of the lane's rows, row g is
-// in the low 16 bits and row g + 8 in the high.
+// Decodes one lane's part of half a chunk (16 rows by 64 columns): eight fields of four weights.
+// Lane 4g + t has rows g and g + 8. Where a result covers both, row g is in the low 16 bits.
 template <Layout kLayout>
 class CodebookHalf {
  public:
@@ -112,7 +112,8 @@ class CodebookHalf {
     }
   }
 
-  // Returns a word whose nibble i is the level index of the field's weight i.
+  // A field is four adjacent weights of one row. Returns a word whose nibble i is the index in
+  // Book::kLevels of the field's weight i.
   ONEBIT_ANYWHERE uint32_t quad(int field) const {
     constexpr int kHighBits = Book::kSize == 2048 ? 3 : Book::kSize / 512;
     const uint32_t low = (field < 4 ? low_.words[0] : low_.words[1]) >> field % 4 * 8 & 255;
@@ -123,7 +124,8 @@ class CodebookHalf {
   // Bit `field` of byte i is set if the field's weight i is negative. Not for IQ1.
   ONEBIT_ANYWHERE uint32_t signs() const { return signs_; }
 
-  // For IQ1: 1 if the field's weights are their levels minus 1, and 0 if plus 1.
+  // For IQ1, which shifts a field's four weights together: 1 if each is its codebook level minus 1,
+  // and 0 if it is its level plus 1.
   ONEBIT_ANYWHERE uint32_t lowered(int field) const {
     return (kLayout == Layout::kIQ1M ? high_ >> (24 + field)
                                      : scales_ >> (field % 2 * 16 + field / 4 * 4 + 3)) &
@@ -139,7 +141,7 @@ class CodebookHalf {
     return scales_ >> step / 2 * 4 & (kLayout == Layout::kIQ1S ? 0x00070007 : 0x000F000F);
   }
 
-  // The field's weight i, divided by d.
+  // Weight i of the four in `field`, divided by the block's FP16 scale d.
   ONEBIT_ANYWHERE float value(int field, int i) const {
     const uint32_t minus = is_iq1(kType) ? lowered(field) : signs() >> (8 * i + field) & 1;
     return codebook_unit(kType) * (2 * (scales(field / 2) >> field % 2 * 16 & 15) + 1) *
@@ -159,7 +161,7 @@ class CodebookHalf {
   uint32_t scales_ = 0;
 };
 
-// One weight of a chunk, divided by d.
+// One weight of a chunk (16 rows by 128 columns), divided by the block's FP16 scale d.
 ONEBIT_ANYWHERE float codebook_weight(Layout layout, const uint8_t* chunk, int row, int column) {
   const int half = column / kHalfColumns;
   const int lane = row % 8 * 4 + column / 4 % 4;

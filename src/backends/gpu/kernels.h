@@ -98,7 +98,7 @@ struct RowInfo {
   int token;
   int position;
   int first_page;  // where its sequence begins in the step's page table
-  int end;         // the position after its sequence's last row
+  int end;         // the position after its sequence's last token in this step
   int segment;
   int slot;  // the slot that saves the recurrent state after this token, or -1
 };
@@ -122,7 +122,7 @@ struct SequenceInfo {
 // the page in the sliding-window pool.
 constexpr int kPools = 2;
 
-// Pieces that many kernels' arguments share.
+// A row-major FP32 matrix in device memory, whose rows are `stride` floats apart.
 
 struct Floats {
   float* data;
@@ -139,8 +139,8 @@ struct Rotation {
   int block;           // 0 for no rotation
 };
 
-// An elementwise epilogue: none, a + b, or activation(a) * b. Matmuls can fuse those up to
-// kGeluTanh.
+// An elementwise epilogue: none, a + b, or activation(a) * b. Matmuls can fuse only kAdd, kSilu,
+// kReluSquared and kGeluTanh.
 enum class Combine {
   kNone,
   kAdd,

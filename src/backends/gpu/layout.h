@@ -25,15 +25,16 @@ constexpr int kChunkColumns = 128;
 constexpr int kHalfColumns = 64;
 constexpr int kSlotBytes = 32;
 
-// Each comment says what the slots of the chunk and of each half hold. As in GGUF, d is an FP16
-// scale and dmin the scale of the minimums.
+// The device layouts of weights. Each comment says what scale data is stored once per chunk (128
+// columns) and once per half (64 columns). As in GGUF, d is an FP16 scale and dmin the scale of the
+// minimums.
 enum class Layout {
   kBit1,       // chunk: d
   kBit2By64,   // half: d
   kBit2By128,  // chunk: d
   kBit2Plain,  // no scales
-  // Chunk: d; then for each lane one byte with its last field, and three words of five fields in
-  // base 3. It has no halves.
+  // Ternary weights. A chunk has the scale d, then each lane's 16 fields (runs of four weights) as
+  // base-3 digits: one byte with the last field, and three words of five. It has no halves.
   kBase3,
   kQ4,  // half: d for each 32 columns
   kQ5,
@@ -52,7 +53,7 @@ enum class Layout {
   kIQ4NL,  // half: d for each 32 columns
   kIQ4XS,  // chunk: d; half: a byte for each 32 columns, the scale plus 128
   kMXFP4,  // half: a byte for each 32 columns, the exponent
-  kIQ1S,   // codebook_layout.h describes this one and the rest
+  kIQ1S,   // codebook_layout.h describes the layouts from here to kIQ3S
   kIQ1M,
   kIQ2XXS,
   kIQ2XS,
@@ -68,7 +69,8 @@ ONEBIT_ANYWHERE constexpr bool is_tabulated(Layout layout) {
   return layout >= Layout::kIQ4NL && layout <= Layout::kMXFP4;
 }
 
-// A layout's bits per weight in each plane and its number of slots, from which offsets follow.
+// The sizes from which a layout's offsets follow: bits per weight in the low and high bit planes,
+// and the number of slots (16 bits of scale data for each row of a tile) per chunk and per half.
 struct Format {
   int low_bits = 0;
   int high_bits = 0;
@@ -89,8 +91,8 @@ struct Format {
   ONEBIT_ANYWHERE constexpr int high_at(int half) const { return half_at(half) + 128 * low_bits; }
   ONEBIT_ANYWHERE constexpr int slots_at(int half) const { return high_at(half) + 128 * high_bits; }
 
-  // A tile may end with half a chunk. Kernels then read on into the next tile, and multiply what
-  // they find by zero activations.
+  // The size of a tile (16 rows). It may end with half a chunk (64 columns). Kernels then read on
+  // into the next tile, and multiply what they find by zero activations.
   ONEBIT_ANYWHERE constexpr int tile_bytes(int columns) const {
     return (columns + kHalfColumns - 1) / kHalfColumns * (chunk_bytes() / 2);
   }
@@ -170,7 +172,8 @@ ONEBIT_ANYWHERE constexpr Layout layout_of(Type type) {
 constexpr int kBase3Bits = 0;  // stands for base 3, whose digits are unpacked to whole bytes
 constexpr int kNotInteger = -1;
 
-// The kBits of the IntegerMethod that multiplies this layout in decode, or kNotInteger.
+// The code width with which decode multiplies this layout on int8 tensor cores: 1, 2, 4 or
+// kBase3Bits. kNotInteger if decode uses FP16 instead.
 ONEBIT_ANYWHERE constexpr int integer_bits(Layout layout) {
   switch (layout) {
     case Layout::kBase3: return kBase3Bits;
@@ -189,7 +192,7 @@ ONEBIT_ANYWHERE constexpr int word_at(int bits, int lane, int word) {
   return bits <= 4 ? (lane * bits + word) * 4 : word / 4 * 512 + lane * 16 + word % 4 * 4;
 }
 
-// The offset of a row's 16 bits in a slot: rows g and g + 8 share a word.
+// The byte offset of a row's 16 bits in a slot of scale data. Rows g and g + 8 share a word.
 ONEBIT_ANYWHERE constexpr int slot_entry_at(int row) { return row % 8 * 4 + row / 8 * 2; }
 
 // The offsets in a base-3 chunk of a lane's single byte and of its three words.
@@ -198,8 +201,8 @@ ONEBIT_ANYWHERE constexpr int base3_word_at(int lane, int word) {
   return 2 * kSlotBytes + word * 128 + lane * 4;
 }
 
-// The offset of a float weight in its half. Tensor cores take a field's columns in the order 0, 2,
-// 1, 3.
+// The byte offset of a float weight in its half chunk (16 rows by 64 columns). Each run of four
+// columns is stored in the order 0, 2, 1, 3, as the tensor cores take it.
 ONEBIT_ANYWHERE constexpr int float_at(int bits, int row, int column) {
   const int pair = column / 16 * 4 + column % 2 * 2 + row / 8;
   const int byte = (pair * 2 + column / 2 % 2) * bits / 8;

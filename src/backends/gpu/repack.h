@@ -45,6 +45,8 @@ ONEBIT_ANYWHERE uint32_t base3_byte(uint32_t five_digits) {
   return (five_digits * 256 + 242) / 243;
 }
 
+// The ternary code of weight j of a TQ1_0 or PTQ1_0 block. The block's bytes form three ranges, the
+// first `first_range` long, and each range holds its weights digit by digit.
 ONEBIT_ANYWHERE uint32_t base3_code(const uint8_t* block, int j, int first_range) {
   int range = first_range;
   for (int i = 0; i < 2 && j >= 5 * range; ++i) {
@@ -115,7 +117,8 @@ struct Chunk {
   uint8_t* out;
 };
 
-// Fields 0 to 7 are in the first half and 8 to 15 in the second.
+// The code of weight `byte` of a lane's field (four adjacent weights of one row). Fields 0 to 7 are
+// in the chunk's first 64 columns, and 8 to 15 in the rest.
 ONEBIT_ANYWHERE uint32_t field_code(const FileRows& file, const Chunk& chunk, int lane, int field,
                                     int byte) {
   return file_code(file, chunk.row + lane / 4 + field % 2 * 8,
@@ -162,7 +165,8 @@ ONEBIT_ANYWHERE void pack_floats(const FileRows& file, const Chunk& chunk, int l
   }
 }
 
-// Writes a lane's codebook indices and signs. The first lane of a pair also writes the pair's data.
+// Writes a lane's codebook indices and signs. Where two neighbouring lanes share codebook entries,
+// the even lane writes what they share.
 ONEBIT_ANYWHERE void pack_entries(const FileRows& file, const Chunk& chunk, int lane, int half) {
   const Type type = file.type;
   const Format format = format_of(layout_of(type));
@@ -262,7 +266,7 @@ ONEBIT_ANYWHERE void pack_scales(const FileRows& file, const Chunk& chunk, int t
     case Layout::kMXFP4:
       return write16(of_half, block[0] | (file.has(row, column + 32) ? block[17] << 8 : 0));
     default:
-      for (int slot = 0; slot < format.half_slots; ++slot) {  // the d's, then the minimums
+      for (int slot = 0; slot < format.half_slots; ++slot) {  // the scales, then the minimums
         const int its_column = column + slot % 2 * 32;
         if (file.has(row, its_column))
           write16(of_half + slot * kSlotBytes, read16(file.block(row, its_column) + slot / 2 * 2));

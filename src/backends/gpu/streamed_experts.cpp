@@ -31,7 +31,7 @@ std::vector<ExpertSlice> slices_of(const Program& program, const Experts& op) {
 }
 
 struct Sizes {
-  size_t file_bytes = 0;  // this and the next two are maxima over all expert ops
+  size_t file_bytes = 0;  // all but `all_experts` are maxima over the expert ops
   size_t tiles_bytes = 0;
   size_t experts = 0;
   size_t all_experts = 0;

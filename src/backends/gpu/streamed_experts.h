@@ -19,8 +19,8 @@ class StreamedExperts {
 
   static size_t min_bytes(const Program& program);  // 0 for a dense model
 
-  // Waits for the op's routes for `rows` tokens, and queues the upload of each expert that is
-  // missing.
+  // Waits for the router's choices for `rows` tokens, and queues the upload of each chosen expert
+  // that is not on the device.
   void fetch(const Experts& op, int rows);
 
   StreamCounts counts() const { return {counts_.hits, counts_.misses, host_.counts().bytes_read}; }

@@ -8,12 +8,13 @@ namespace onebit::gpu {
 
 constexpr int kMaxHeadSize = 256;       // the limit of split (decode) and tile (prefill) attention
 constexpr int kMaxWideHead = 640;       // the limit of wide (MLA) attention
-constexpr int kMaxWideTileValue = 512;  // the value size that wide tile attention can hold
+constexpr int kMaxWideTileValue = 512;  // the largest value size in MLA prefill attention
 constexpr int kAttentionWarps = 8;
 constexpr int kAttentionTileRows = kAttentionWarps * 16;
 constexpr int kSplitHeads = 8;  // the most query heads in one block of split or wide attention
-// The fewest KV tokens that are worth a split of their own in split attention.
+// Decode attention splits a context between thread blocks, at most one for this many KV tokens.
 constexpr int kSplitTokens = 256;
+// The KV pages that are worth a thread block of their own in wide (MLA) attention.
 constexpr int kWideSplitPages = 2;
 constexpr int kCachePageTokens = 32;
 
@@ -67,14 +68,14 @@ ONEBIT_ANYWHERE constexpr int q8_group_bytes(int head_size, int planes) {
   return planes * 16 * (head_size + 2 * ((head_size + 31) / 32));
 }
 
-// The shared memory of a wide tile attention block: for each query, its FP16 values, its softmax
-// weights for 128 tokens, a float for each warp and its denominator.
+// The shared memory of a block of wide_tile_attention.cu. Each query takes its FP16 vector, its
+// softmax weights for 128 tokens, a maximum score for each warp, and its softmax denominator.
 ONEBIT_ANYWHERE constexpr int wide_tile_shared_bytes(int queries, int head_size) {
   return queries * (2 * head_size + 2 * 16 * kAttentionWarps + 4 * kAttentionWarps + 4);
 }
 
 struct Q8CacheArgs {
-  HeadsArgs heads;  // `heads.cache` is the FP16 staging cache
+  HeadsArgs heads;  // `heads.cache` is the FP16 copy that attention reads
   int kv_heads;
   const int* page_count;
   uint8_t* bytes;
@@ -83,22 +84,23 @@ struct Q8CacheArgs {
 struct AttentionArgs {
   // The queries, KV cache and output. If `fused`, also the keys and values to write.
   HeadsArgs heads;
-  const RowRun* runs;  // by blockIdx.y; null if wide attention takes every token
+  const RowRun* runs;  // the tokens of each blockIdx.y; if null, blockIdx.y is the token's row
   int kv_heads;
   int value_size;
   int window;  // sliding window in tokens; 0 for none
   bool causal;
   float scale;  // the softmax scale times log2(e)
-  // The logit soft cap times log2(e), or 0. Only the kernels for any head size apply it.
+  // The logit soft cap times log2(e), or 0. The kernels specialised for head sizes 64 and 128
+  // ignore it.
   float cap;
   // If present, the output is multiplied by sigmoid(gate). Wide attention has no gate.
   HeadSource gate;
-  // Split attention also does the head norms, RoPE and KV cache write.
+  // If true, the decode attention kernel also does the head norms, RoPE and KV cache write.
   bool fused;
-  int block_heads;  // split attention: query heads in a block
+  int block_heads;  // decode attention: query heads in a thread block
   float* partials;
   int* counters;
-  int depth;  // tile attention: KV pages buffered in shared memory
+  int depth;  // prefill attention: KV pages buffered in shared memory
 };
 
 }  // namespace onebit::gpu

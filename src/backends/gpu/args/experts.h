@@ -1,7 +1,7 @@
 #pragma once
 
 // Arguments of the mixture-of-experts kernels: routing, sorting tokens by expert, and summing the
-// experts' outputs. args/matmul.h defines jobs and parts.
+// experts' outputs. A part is one expert's (or head's) matrix, and a job is one (token, part) pair.
 
 #include "backends/gpu/args/matmul.h"
 
@@ -26,6 +26,8 @@ struct RouteArgs {
   Floats out;
 };
 
+// For the kernel that sorts (token, expert) pairs by expert into GEMM tiles of `tile_rows` rows. It
+// describes each tile in `groups`, and writes each pair's sorted row, or -1, to `places`.
 struct GroupArgs {
   Jobs jobs;
   int tile_rows;
@@ -38,7 +40,8 @@ struct GroupArgs {
 // per-head matmul), the heads' outputs are concatenated.
 struct MixArgs {
   Jobs jobs;
-  const int* places;  // each job's row in `results`; if null, the job's own index
+  // For each (token, expert or head) pair, its row in `results`; null if they are unsorted.
+  const int* places;
   Floats results;
   int width;        // columns of `out`
   Floats residual;  // may be null

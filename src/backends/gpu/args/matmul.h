@@ -16,10 +16,11 @@ constexpr int kMatvecInputBytes = 2 * kChunkColumns;
 constexpr int kMatvecMetaBytes = 32;  // a quantized chunk's scale and sums
 // Shared memory for each output: a float per warp, padded against bank conflicts.
 constexpr int kMatvecSumBytes = 48;
-// Shared memory for the partial sums of one tile pair in prequantized_matvec.cu.
+// Bytes of shared memory for the partial sums of two 16-row weight tiles in prequantized_matvec.cu.
 constexpr int kPairSumBytes = kMatvecWarps * kLanes * 16;
 
-// How many chunks of quantized activations a warp keeps in registers, by weight bits.
+// How many chunks (128 columns each) of quantized activations a warp of prequantized_matvec.cu
+// keeps in registers, for weights of `bits` bits.
 ONEBIT_ANYWHERE constexpr int held_chunks(int bits) { return bits == 1 ? 5 : bits == 4 ? 1 : 3; }
 
 // A matmul's activations, with the RMS norm and Hadamard rotation that are fused before it.
@@ -35,15 +36,16 @@ struct Input {
 struct Jobs {
   int per_row;  // jobs for each token; 0 for a plain matmul
   const int* row_count;
-  // For each token, the parts that its jobs use, then their routing weights. If null, job j uses
-  // part j.
+  // For each token, the ids of its experts, then their routing weights. If null, a token's job j
+  // uses part (head) j.
   Floats routes;
   int parts;    // a job whose part is not below this is skipped
   int in_step;  // floats between the inputs of one token's jobs
   int out_step;
 };
 
-// One GEMM tile of activations in a batched matmul: up to a tile's worth of jobs for one part.
+// One GEMM tile of activations in a batched matmul: `rows` tokens, which the expert or head `part`
+// multiplies.
 struct alignas(8) Group {
   int part;
   int rows;
@@ -51,8 +53,8 @@ struct alignas(8) Group {
 
 // One weight matrix of a matmul launch, and its output.
 struct Segment {
-  const uint8_t* tiles;         // the repacked weights (of part 0, if batched)
-  const uint8_t* const* parts;  // part p's weights are at parts[p * MatmulArgs::part_step]
+  const uint8_t* tiles;         // the repacked weights (the first matrix's, if batched)
+  const uint8_t* const* parts;  // expert or head p is at parts[p * MatmulArgs::part_step]
   const float* bias;            // may be null
   Floats out;
   Layout layout;
@@ -72,15 +74,15 @@ struct MatmulArgs {
   int chunks;
   int block_tiles;  // weight tiles per thread block, gate and up tiles counted together
   int depth;        // pipeline stages in the shared-memory ring buffer
-  int span;         // chunks of each weight tile in one pipeline stage
-  int span_bytes;   // shared memory for one such span
+  int span;         // 128-column chunks of each weight tile in one pipeline stage
+  int span_bytes;   // shared memory for `span` chunks of one weight tile
   int barriers_at;  // the offset of the ring's barriers in shared memory
   Combine combine;
   Floats residual;  // added to the output if `combine` is kAdd
 };
 
-// Activations quantized for an IntegerMethod. Each array is [row][chunk], and they are contiguous
-// in this order.
+// Activations quantized for the int8 matvec kernels. Each array is [row][chunk of 128 columns], and
+// they are contiguous in this order.
 struct QuantizedRows {
   uint8_t* inputs;
   uint8_t* metadata;
@@ -96,13 +98,13 @@ struct MatvecArgs {
   MatmulArgs matmul;
   Input input;
   int rows;
-  Jobs jobs;                // blockIdx.y is the job's index
+  Jobs jobs;                // if batched, blockIdx.y is the (token, expert or head) pair
   QuantizedRows quantized;  // null unless an earlier kernel has quantized the input
-  bool routes_ready;        // the routes are complete before this kernel starts, so it can prefetch
+  bool routes_ready;        // the experts are chosen before this kernel starts, so it can prefetch
   bool waits_first;         // hold the next kernel back until the previous one has ended
   bool refills;             // the ring buffer is smaller than the block's weights
   int window;               // pipeline stages to keep in flight while the previous kernel runs
-  int inputs_at;            // this and the rest are offsets in shared memory, after the ring buffer
+  int inputs_at;            // this and the fields below are byte offsets in shared memory
   int metadata_at;
   int sums_at;
   int squares_at;
@@ -115,10 +117,11 @@ struct ConvertArgs {
   Input input;
   int tile_rows;
   uint8_t* fp16_inputs;
-  float* factors;  // for each row, the inverse of its scale times the RMS norm's factor
+  float* factors;  // for each row, the RMS norm's factor divided by the row's scale
   Jobs jobs;
-  const int* places;  // each job's row in the output, or -1 to skip it
-  bool placed;        // the input is already sorted by `places`
+  // For each (token, expert or head) pair, its output row or -1; null unless batched.
+  const int* places;
+  bool placed;  // the input is already sorted by `places`
 };
 
 struct GemmArgs {

@@ -27,7 +27,7 @@ constexpr int kDeltaNetRows = 4;  // the most tokens per sequence
 
 // Where each sequence reads its recurrent state from, and where it saves it.
 struct Slots {
-  const SequenceInfo* sequences;  // padded to the bucket with empty sequences
+  const SequenceInfo* sequences;  // padded to the grid's size with empty sequences
   const RowInfo* rows;
   Floats states;  // [state slot][floats]
 };
@@ -68,8 +68,8 @@ struct DeltaNetArgs {
   const float* order;  // the head permutation; see NormArgs::order
   Floats out;
   int* counters;  // arrivals for each key head; zero between launches
-  // If it has an input, the kernel also computes the alpha and beta projections, without waiting
-  // for the previous kernel.
+  // If `gates.input` has columns, the kernel also computes the alpha and beta projections, without
+  // waiting for the previous kernel.
   SkinnyArgs gates;
 };
 

@@ -15,6 +15,8 @@ struct RepackArgs {
   uint8_t* tiles;
 };
 
+// For the kernel that measures memory bandwidth. It may write to `sink`, so that its loads are not
+// optimised away.
 struct ReadArgs {
   const void* data;
   size_t vectors;  // the length of `data` in 16-byte vectors

@@ -26,8 +26,8 @@ ONEBIT_DEVICE uint8_t* cached_group(const HeadsArgs& args, int kv_heads, int fir
   return args.cache + ((page * kv_heads + head) * 2 + group % 2) * group_bytes(args);
 }
 
-// The address of dimension l of a token, for lane l. Dimension l + 32 i is i * kCacheLaneStride
-// elements further on.
+// For lane l, the address of dimension l of a token's key or value in a KV group (16 tokens of one
+// head). Dimension l + 32 i is i * kCacheLaneStride elements further on.
 ONEBIT_DEVICE half* cached_element(uint8_t* group, int head_size, bool is_value, int token) {
   return &at<half>(group + element_at(head_size, is_value, token, lane_index()));
 }
@@ -54,14 +54,13 @@ ONEBIT_DEVICE int end_seen(const AttentionArgs& args, int row, int position) {
   return args.causal ? position + 1 : args.heads.rows[row].end;
 }
 
-// Scales and soft-caps q . k. The result is in units of log2, ready for exp2.
+// Scales q . k and, with a soft cap, returns cap * tanh(score / cap). The result is in units of
+// log2, ready for exp2.
 template <bool kMayCap>
 ONEBIT_DEVICE float score_of(const AttentionArgs& args, float qk) {
   const float score = qk * args.scale;
   if (!kMayCap || args.cap == 0) return score;
-  return args.cap -
-         // This is cap * tanh(score / cap).
-         2 * args.cap * sigmoid(-2 * score * fast_reciprocal(args.cap));
+  return args.cap - 2 * args.cap * sigmoid(-2 * score * fast_reciprocal(args.cap));
 }
 
 // RoPE for one dimension: x[d] becomes x[d] * own + x[partner] * other.

@@ -33,7 +33,8 @@ ONEBIT_DEVICE uint32_t max_abs_bits(float4 v) {
                            bits_as<float>(greater_magnitude(v.z, v.w)));
 }
 
-// Those bits as a float, raised if necessary so that its reciprocal is finite.
+// Turns a result of max_abs_bits into a float, raised if necessary so that its reciprocal is
+// finite.
 ONEBIT_DEVICE float max_abs_from_bits(uint32_t bits) {
   return bits_as<float>(max(bits, 0x0D000000U));
 }

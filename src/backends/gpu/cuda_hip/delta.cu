@@ -213,7 +213,7 @@ class DeltaColumns {
   SequenceInfo sequence_;
   Gates gates_;
   int warp_;
-  int column_;  // the first of this lane's two
+  int column_;  // the first of this lane's two value columns of the state
   float state_[4 * kFours][2] = {};
   // This warp's tokens of the next batch, prefetched into registers.
   float queries_[kWarpRows][kFours];
@@ -222,7 +222,7 @@ class DeltaColumns {
   float2 raw_gates_;
 };
 
-// Grid: runs of values, sequences, value heads.
+// Grid: runs of 32 value columns, sequences, value heads.
 template <int kKeys>
 ONEBIT_KERNEL(kDeltaThreads, 2)
 delta(ONEBIT_ARGS(DeltaArgs) args) {

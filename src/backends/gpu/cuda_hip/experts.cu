@@ -58,8 +58,8 @@ ONEBIT_DEVICE float find_scores(const RouteArgs& args, float* scores, uint32_t* 
   return warp_sum(poison);
 }
 
-// Group-limited routing: excludes the experts outside the best groups. `spare` has room for the
-// keys.
+// Group-limited routing: zeroes the sort keys of the experts outside the best groups. `spare` is
+// room for a copy of `keys`.
 ONEBIT_DEVICE void choose_groups(const RouteArgs& args, uint32_t* keys, uint32_t* spare,
                                  uint32_t* merits) {
   const int size = args.experts / args.groups;
@@ -109,8 +109,9 @@ ONEBIT_KERNEL(kLanes, 1) route(ONEBIT_ARGS(RouteArgs) args) {
       weight * args.scale * (args.expert_scales != nullptr ? args.expert_scales[chosen] : 1);
 }
 
-// Grid: one block, with a thread for each part. The order of jobs within a part varies from run to
-// run, but no result depends on it.
+// Counting-sorts the (token, expert or head) pairs into GEMM tiles. Grid: one block, with a thread
+// for each expert. The order of an expert's tokens varies from run to run, but no result depends on
+// it.
 ONEBIT_KERNEL(kMaxParts, 1) group(ONEBIT_ARGS(GroupArgs) args) {
   __shared__ int counts[kMaxParts];
   __shared__ int tiles_taken;
@@ -131,7 +132,7 @@ ONEBIT_KERNEL(kMaxParts, 1) group(ONEBIT_ARGS(GroupArgs) args) {
   for (int i = 0; i < tiles; ++i)
     args.groups[first + i] = {static_cast<int>(threadIdx.x),
                               min(args.tile_rows, count - i * args.tile_rows)};
-  counts[threadIdx.x] = first * args.tile_rows;  // now the part's next free row
+  counts[threadIdx.x] = first * args.tile_rows;  // now this expert's next free row
   __syncthreads();
   for (int i = tiles_taken + threadIdx.x; i < args.tiles; i += kMaxParts) args.groups[i] = {};
 #pragma unroll 4

@@ -11,9 +11,9 @@
 namespace onebit::gpu::ONEBIT_BUILD {
 namespace {
 
-constexpr int kRowBytes = kHalfColumns * 2;  // one token's activations in half a chunk
+constexpr int kRowBytes = kHalfColumns * 2;  // 64 FP16 activations of one token
 
-// A warp's accumulators: [tile of the pair][eight tokens][mma_half's c].
+// A warp's accumulators: [its two weight tiles][eight tokens][mma_half's c].
 template <int kRows>
 using Sums = float[2][kRows / 8][4];
 
@@ -70,7 +70,8 @@ ONEBIT_DEVICE bool gather_splits(const GemmArgs& args, int warp, int rows, Sums<
   sync_warp();
   if (!any_lane(lane_index() == 0 && arrives_last(args.counters + owner, gridDim.z))) return false;
   sync_warp();
-  // Keeps sixteen loads in flight. Narrow tiles have many splits, and wide tiles few.
+  // Keeps sixteen loads in flight, over kSplits splits at a time: blocks of few tokens have many
+  // splits, and blocks of many tokens few.
   constexpr int kSplits = kRows == 16 ? 8 : 64 / kRows;
 #pragma unroll
   for (int first = 0; first < kVectors; first += 16 / kSplits) {
@@ -150,8 +151,9 @@ ONEBIT_DEVICE void write_outputs(const GemmArgs& args, const BlockTiles& work, i
   }
 }
 
-// The pipeline over a block's range of columns. Each stage holds a span of activations, which the
-// block shares, and a span of each weight tile, which that tile's warp copies.
+// The pipeline over a block's range of columns. Each stage holds a span (a few 128-column chunks)
+// of the activations, which the block shares, and of each weight tile, which that tile's warp
+// copies.
 template <int kRows>
 class Operands {
  public:
@@ -273,8 +275,8 @@ class Operands {
   const uint8_t* fp16_inputs_;
 };
 
-// The rare layouts need registers that the widest tile cannot spare, so it is also built without
-// them.
+// The less common weight layouts (see with_rare_layout) need registers that the 64-token kernel
+// cannot spare, so it is also built without them, with kRare false.
 template <int kRows, bool kRare = true>
 ONEBIT_KERNEL(kGemmWarps* kLanes, 2)
 gemm(ONEBIT_ARGS(GemmArgs) given) {
@@ -294,7 +296,7 @@ gemm(ONEBIT_ARGS(GemmArgs) given) {
   wait_for_earlier_kernels();
   let_next_kernel_start();
   operands.start_inputs();
-  float factors[2] = {};  // lane l holds those of tokens l and l + 32
+  float factors[2] = {};  // lane l holds the output scales of tokens l and l + 32
 #pragma unroll
   for (int i = 0; i * kLanes < kRows; ++i) {
     factors[i] = load_fresh(args.factors + blockIdx.x * kRows + i * kLanes + lane_index() % kRows);

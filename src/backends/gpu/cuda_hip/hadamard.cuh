@@ -17,7 +17,7 @@ ONEBIT_DEVICE float4 scaled(float4 v, float factor) {
   return times(v, {factor, factor, factor, factor});
 }
 
-// The butterflies that stay within a warp's 128 columns.
+// The butterflies of a Hadamard transform of size `block` that stay within a warp's 128 columns.
 ONEBIT_DEVICE float4 rotate_chunk(float4 v, int block) {
   if (block >= 2) v = {v.x + v.y, v.x - v.y, v.z + v.w, v.z - v.w};
   if (block >= 4) v = {v.x + v.z, v.y + v.w, v.x - v.z, v.y - v.w};
@@ -31,8 +31,9 @@ ONEBIT_DEVICE float4 rotate_chunk(float4 v, int block) {
   return v;
 }
 
-// The whole thread block must call this, and must cover whole Hadamard blocks. `exchange` is shared
-// memory with a float4 for each thread.
+// The unscaled Hadamard transform of each run of `block` columns, four columns a thread. The whole
+// thread block must call this, and must cover whole runs. `exchange` is shared memory with a float4
+// for each thread.
 ONEBIT_DEVICE float4 rotate_in_block(float4 v, int block, float4* exchange) {
   constexpr int kRadix = 8;
   v = rotate_chunk(v, block);

@@ -16,7 +16,7 @@ constexpr int kBatch = kHeadScanThreads / kScanLanes;
 constexpr int kVectors = kMaxHeadScanState / 4 / kScanLanes;  // float4s of a channel in one lane
 static_assert(kHeadScanChannels == 4 * kScanLanes && kBatch == kScanLanes);
 
-// Lane l of sixteen gets the sum of values[l % kCount] over the sixteen.
+// Within each sixteen lanes, lane l gets the sum of values[l % kCount] over all sixteen.
 template <int kCount>
 ONEBIT_DEVICE float sum_each(float (&values)[kCount]) {
 #pragma unroll
@@ -168,9 +168,9 @@ class HeadScan {
   Shared& shared_;
   SequenceInfo sequence_;
   int team_;  // which sixteen lanes of the block
-  int part_;  // the lane among them
+  int part_;  // this lane's index in its team of sixteen
   int first_channel_;
-  int channels_;  // of the head, from first_channel_ on
+  int channels_;  // the head's channels from first_channel_ on
   float decay_;   // A * log2(e)
   float step_bias_;
   float skip_;

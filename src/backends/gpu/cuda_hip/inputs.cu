@@ -8,7 +8,7 @@
 namespace onebit::gpu::ONEBIT_BUILD {
 namespace {
 
-constexpr int kRowBytes = kHalfColumns * 2;  // one token's FP16 values in half a chunk
+constexpr int kRowBytes = kHalfColumns * 2;  // 64 FP16 activations of one token
 
 // Applies the rotation, if any. The launch must then have 16 bytes of shared memory per thread.
 ONEBIT_DEVICE float4 rotated(const Input& input, float4 v) {
@@ -125,8 +125,8 @@ ONEBIT_DEVICE void convert_row(const ConvertArgs& args) {
   for (int i = kKept; i * stride < padded; ++i) store(i, late(own + i * stride));
 }
 
-// Grid: rows or jobs, parts of a row. The kernel lasts about a microsecond, so the case without a
-// rotation has its own shorter code.
+// Grid: rows (if batched, pairs of a token and an expert or head), parts of a row. The kernel lasts
+// about a microsecond, so the case without a Hadamard rotation has its own shorter code.
 ONEBIT_KERNEL(1024, 1) convert_fp16(ONEBIT_ARGS(ConvertArgs) args) {
   args.input.rotation.block == 0 ? convert_row<false>(args) : convert_row<true>(args);
 }

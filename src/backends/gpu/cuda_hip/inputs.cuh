@@ -1,6 +1,7 @@
 #pragma once
 
-// Helpers for reading a matmul's activations: the fused RMS norm and rotation, and batched jobs.
+// Helpers for reading a matmul's activations: the fused RMS norm and Hadamard rotation, and finding
+// the token and expert (or head) in a batched matmul.
 
 #include "backends/gpu/args/matmul.h"
 #include "backends/gpu/cuda_hip/hadamard.cuh"
@@ -24,7 +25,8 @@ ONEBIT_DEVICE float4 input_weights(const Input& input, int column) {
   return scaled(weights, input.rotation.block > 0 ? rsqrtf(input.rotation.block) : 1);
 }
 
-// The quantization step for a warp's chunk: its largest magnitude over the method's largest value.
+// The quantization step for a warp's 128 activations: their largest magnitude over
+// Method::kMaxValue.
 template <class Method>
 ONEBIT_DEVICE float step_for(float4 v) {
   return max_abs_from_bits(warp_max(max_abs_bits(v))) * (1 / Method::kMaxValue);

@@ -52,7 +52,7 @@ __global__ void quantize_kv_rows(ONEBIT_ARGS(Q8CacheArgs) args) {
   }
 }
 
-// Grid: any. A block takes one KV group at a time, and a thread one lane's fragment.
+// Grid: any. A block takes 16 tokens of one KV head at a time, and a thread eight elements.
 __global__ void dequantize_kv_pages(ONEBIT_ARGS(Q8CacheArgs) args) {
   wait_for_earlier_kernels();
   const int size = args.heads.head_size;

@@ -30,8 +30,8 @@ ONEBIT_DEVICE void load_chunks(const float* row, int first, int columns, float4 
   }
 }
 
-// Quantizes those chunks of one token into shared memory. If norm `weights` are given, applies them
-// and returns the sum of squares.
+// Quantizes kCount chunks (128 columns each) of one token into shared memory: every eighth, from
+// chunk `first` on. If norm `weights` are given, applies them and returns the sum of squares.
 template <class Method, int kCount>
 ONEBIT_DEVICE float quantize_chunks(const MatvecArgs& args, const float* in, int row, int first,
                                     const float4* weights) {
@@ -66,8 +66,9 @@ ONEBIT_DEVICE float quantize_chunks(const MatvecArgs& args, const float* in, int
   return squares;
 }
 
-// Quantizes this warp's chunks of one token. `weights` holds the norm's weights for the first
-// batch. Chunks past the end cost as much as real ones, so a narrow input uses a shorter batch.
+// Quantizes this warp's 128-column chunks of one token, in batches. `weights` holds the norm's
+// weights for the first batch. Chunks past the end cost as much as real ones, so a narrow input
+// uses a shorter batch.
 template <class Method>
 ONEBIT_DEVICE void quantize_input(const MatvecArgs& args, const float* in, int warp, int row,
                                   float4 (&weights)[kBatch]) {
@@ -143,7 +144,7 @@ struct Places {
   }
 };
 
-// Multiplies the warp's chunks in a stage, which holds those from `first` on.
+// Multiplies this warp's share of one ring buffer stage, whose weights begin at chunk `first`.
 template <class Method, Layout kLayout>
 ONEBIT_DEVICE void multiply_span(const MatmulArgs& matmul, const Places& places, int warp,
                                  int stage, int first, float (&sums)[2][2]) {
@@ -205,7 +206,7 @@ ONEBIT_DEVICE void multiply_tiles(const MatvecArgs& args, const BlockTiles& work
 
 // One of the block's outputs.
 struct Output {
-  float* to = nullptr;  // null past the last
+  float* to = nullptr;  // null if the block has no such output
   const float* residual = nullptr;
   uint32_t sums = 0;  // offsets in shared memory
   uint32_t squares = 0;

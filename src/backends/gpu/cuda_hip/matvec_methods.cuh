@@ -16,17 +16,17 @@ namespace onebit::gpu::ONEBIT_BUILD {
 template <int kBits>
 struct IntegerMethod {
   static constexpr bool kInteger = true;
-  static constexpr int kTogether = kBits == 1   ? 4
-                                   : kBits == 2 ? 2
-                                                : 1;  // chunks whose instructions are interleaved
+  // How many 128-column chunks have their instructions interleaved.
+  static constexpr int kTogether = kBits == 1 ? 4 : kBits == 2 ? 2 : 1;
   static constexpr int kParts = kBits == 2 ? 2 : 1;
   static constexpr float kMaxValue = 32000;
 
-  // The factor that a row's sum still needs: rows g + 8 are left multiplied by 2^kBits, and a 1-bit
-  // code counts double.
+  // The factor that a weight row's sum still needs. Unpacking leaves the codes of a tile's rows 8
+  // to 15 (`lower`) multiplied by 2^kBits, and a 1-bit weight is 2 * code - 1.
   static ONEBIT_DEVICE float row_factor(bool lower) {
     return (kBits == 1 ? 2.0F : 1.0F) / (lower ? 1 << kBits : 1);
   }
+  // The bit within its byte at which a code of this 16-column step starts.
   static ONEBIT_DEVICE int place(int step) { return step * 2 * kBits % 8; }
   static ONEBIT_DEVICE int input_offset() { return lane_index() % 8 * 16; }
 
@@ -77,8 +77,9 @@ struct IntegerMethod {
       if (lane % 8 == 0) at<float>(metadata + 16 + lane / 2) = quantized.negated_totals[0];
       if (lane == 0) at<float>(metadata) = step;
     } else {
-      // Each part's 16 bytes of metadata are the initial value of its MMA accumulator. The step's
-      // bits in the first word cancel out in `value`.
+      // The chunk (for 2-bit weights, each half of it) has 16 bytes of metadata, which are the
+      // initial value of its MMA accumulator. The quantization step's bits in the first word cancel
+      // out in `value`.
       const auto bits = bits_as<uint32_t>(step);
 #pragma unroll
       for (int part = 0; part < kParts; ++part) {

@@ -14,8 +14,8 @@ namespace {
 
 constexpr int kThreads = kMatvecWarps * kLanes;
 
-// A lane's part of one quantized chunk, at the same offsets as in shared memory. The entries that
-// the method does not read are optimised away.
+// A lane's registers for 128 columns of quantized activations, at the offsets that
+// IntegerMethod::multiply reads. The entries that it does not read are optimised away.
 struct Held {
   uint4 inputs[9];
   uint4 metadata[2];
@@ -34,7 +34,8 @@ class HeldSpan {
     metadata_ = args.quantized.metadata + min(lane % 4, last) * matmul_.chunks * kMatvecMetaBytes;
   }
 
-  // Loads the span that begins at chunk `first`. `row` is used only where kRowsTogether is false.
+  // Loads this warp's activations for the pipeline stage that begins at chunk `first`. `row` is
+  // used only on AMD, where kRowsTogether is false.
   ONEBIT_DEVICE void load(int first, int row = 0) {
     count_ = (min(matmul_.span, matmul_.chunks - first) - warp_ + kMatvecWarps - 1) / kMatvecWarps;
 #pragma unroll
@@ -76,8 +77,8 @@ class HeldSpan {
   Held held_[kHeld];
 };
 
-// Partial sums in shared memory, [pair][warp][lane]. Lane 4g + t has rows g and g + 8 of both tiles
-// for token t.
+// Partial sums in shared memory, [pair of weight tiles][warp][lane]. Lane 4g + t has rows g and g +
+// 8 of both tiles for token t.
 ONEBIT_DEVICE float4& pair_sums(const MatvecArgs& args, int pair, int warp) {
   return at<float4>(shared_bytes() + args.sums_at + pair * kPairSumBytes +
                     (warp * kLanes + lane_index()) * 16);

@@ -36,7 +36,8 @@ struct Channel {
     return row_of(args.slots.states, slot) + (args.taps - 1 - age) * args.channels + channel;
   }
 
-  // The window before token t, which must be 0 or at least a whole window into the step.
+  // The channel's inputs before the step's token t. t must be 0, where they come from the saved
+  // state, or at least Window::kSize.
   ONEBIT_DEVICE Window window_at(int t) const {
     Window window{};
 #pragma unroll
@@ -71,7 +72,8 @@ struct Channel {
     }
   }
 
-  // Saves the state after each token that has a slot. `window` is the window before token 0.
+  // Saves the convolution state after each token that has a state slot. `window` holds the inputs
+  // before token 0.
   ONEBIT_DEVICE void save_states(Window window) const {
     int t = 0;
     if (sequence.first_saved >= Window::kSize) t = sequence.first_saved, window = window_at(t);

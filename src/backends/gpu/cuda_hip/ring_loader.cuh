@@ -25,8 +25,8 @@ class RingLoader {
   }
 
   // Prefetches while the previous kernel still runs, with at most `window` stages in flight: a
-  // burst of reads would delay that kernel's own loads and stores. Stops once that kernel has
-  // ended, which the barrier after the last stage signals.
+  // burst of reads would delay that kernel's own loads and stores. On Hopper it stops once that
+  // kernel has ended, which the caller signals on an extra barrier, number `depth`.
   ONEBIT_DEVICE void start(int window) {
 #pragma unroll 1
     for (; started_ < matmul_.depth; ++started_) {

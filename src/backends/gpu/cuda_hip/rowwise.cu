@@ -36,7 +36,7 @@ ONEBIT_DEVICE bool begin_row(const int* count) {
   return live;
 }
 
-// This kernel and the next three have a grid of rows and runs of columns.
+// embed, elementwise, map and gather have a grid of rows and runs of columns.
 __global__ void embed(ONEBIT_ARGS(EmbedArgs) args) {
   const int column = blockIdx.y * blockDim.x + threadIdx.x;
   if (!begin_row(args.count) || column >= args.columns) return;
@@ -111,7 +111,8 @@ struct NormThreads {
   }
 };
 
-// Grid: rows, runs of groups. A thread's first values stay in registers between the passes.
+// RMS norm or LayerNorm of each group of columns. Grid: rows, runs of groups. A thread's first
+// values stay in registers between the passes.
 ONEBIT_KERNEL(1024, 1) norm(ONEBIT_ARGS(NormArgs) args) {
   constexpr int kKept = 4;
   const NormThreads threads{args.group > kWidestWarpNorm};

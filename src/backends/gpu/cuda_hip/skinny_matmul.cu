@@ -125,7 +125,8 @@ ONEBIT_KERNEL(kSkinnyWarps* kLanes, 2) skinny(ONEBIT_ARGS(SkinnyArgs) args) {
     row_of(matrix.out, first_row + row)[output] =
         total.x * factor * matrix.scale + (matrix.bias != nullptr ? matrix.bias[output] : 0);
   }
-  // If one block waits, later kernels still start only after the previous one has ended.
+  // One block still waits, so that this kernel cannot end before the previous one. A later kernel
+  // that waits for this one has then waited for both.
   if (args.independent && blockIdx.x == 0 && blockIdx.y == 0) wait_for_earlier_kernels();
 }
 

@@ -8,7 +8,8 @@
 
 namespace onebit::gpu::ONEBIT_BUILD {
 
-// The online softmax of query heads 2t and 2t + 1, over the tokens of lane 4g + t.
+// One lane's online softmax. Lane 4g + t has query heads 2t and 2t + 1, and KV tokens g and g + 8
+// of every 16.
 struct Softmax {
   float max_score[2] = {kMaskedScore, kMaskedScore};
   float total[2] = {};
@@ -75,7 +76,8 @@ struct Partial {
   }
 };
 
-// True in the last split to finish, which then merges all of them.
+// Of the `splits` blocks that share a context, returns true in the last to finish, which then
+// merges their results.
 ONEBIT_DEVICE bool block_arrives_last(const AttentionArgs& args, int splits) {
   __shared__ bool last;
   __syncthreads();

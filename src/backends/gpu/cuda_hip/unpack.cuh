@@ -9,7 +9,7 @@
 
 namespace onebit::gpu::ONEBIT_BUILD {
 
-// A slot's 16-bit entries for this lane's rows, g and g + 8.
+// This lane's two 16-bit entries in a slot of scale data: lane 4g + t gets rows g and g + 8.
 ONEBIT_DEVICE uint32_t slot_word(const uint8_t* slot) {
   return at<uint32_t>(slot + lane_index() / 4 * 4);
 }
@@ -53,7 +53,7 @@ ONEBIT_ANYWHERE constexpr bool has_minimums(Layout layout) {
          layout == Layout::kQ4Min || layout == Layout::kQ5Min;
 }
 
-// For each step, the scales and minimums of this lane's two rows.
+// The scales and minimums of this lane's two weight rows, for each 16 columns of half a chunk.
 template <Layout kLayout>
 ONEBIT_DEVICE void load_scales(const uint8_t* chunk, int half, half2 (&scales)[4],
                                half2 (&minimums)[4]) {
@@ -95,8 +95,8 @@ ONEBIT_DEVICE void load_scales(const uint8_t* chunk, int half, half2 (&scales)[4
       scales[step] = scales[step + 1] =
           __hmul2(bits_as<half2>(slot_word(chunk)),
                   small_integers(slot_word(slots) >> 4 * step, 0, 8, 128));
-      // Mxfp4_scale_bits's special exponents underflow FP16 anyway.
     } else if constexpr (kLayout == Layout::kMXFP4) {
+      // The smallest exponents, which mxfp4_scale_bits treats specially, underflow FP16 anyway.
       const uint32_t exponents = slot_word(slots) >> 4 * step;
       scales[step] = scales[step + 1] =
           bits_as<half2>(pack_fp16(bits_as<float>((exponents & 255) << 23) / 2,
@@ -218,7 +218,7 @@ ONEBIT_DEVICE void unpack_entries(const uint8_t* chunk, int half, Fragments& a) 
   }
 }
 
-// Dequantizes 1-bit weights: each starts as -d, and a set bit flips its sign.
+// Dequantizes 1-bit weights: each starts as minus the block's scale, and a set bit flips its sign.
 ONEBIT_DEVICE void unpack_signs(const uint8_t* chunk, int half, Fragments& a) {
   uint32_t word[1];
   load_plane(chunk + format_of(Layout::kBit1).half_at(half), word);
@@ -305,7 +305,7 @@ constexpr auto kRareLayout = static_cast<Layout>(-1);
 template <class Action>
 ONEBIT_DEVICE void with_common_layout(Layout layout, Action action) {
   if (layout == Layout::kBit1)
-    return action.template operator()<Layout::kBit1>();  // the main case avoids the jump table
+    return action.template operator()<Layout::kBit1>();  // 1-bit weights skip the jump table
   switch (layout) {
     case Layout::kBit2By64: return action.template operator()<Layout::kBit2By64>();
     case Layout::kBit2By128: return action.template operator()<Layout::kBit2By128>();
@@ -356,9 +356,9 @@ ONEBIT_DEVICE void with_layout(Layout layout, Action action) {
   });
 }
 
-// Dequantizes half a chunk of two tiles that are `stride` bytes apart. The rare layouts dispatch
-// here, in a rolled loop, so that each has one copy of its code. That halves a kernel's compile
-// time.
+// Dequantizes 64 columns of two weight tiles that are `stride` bytes apart. With kRareLayout it
+// dispatches on `layout` here, in a rolled loop, so that each less common layout has one copy of
+// its code. That halves a kernel's compile time.
 template <Layout kLayout>
 ONEBIT_DEVICE void unpack_pair(Layout layout, const uint8_t* chunk, int stride, int half,
                                Fragments (&a)[2]) {

@@ -169,7 +169,8 @@ class WideAttention {
   int splits_;
   uint32_t queries_[kSteps][2];
   Softmax softmax_;
-  float sums_[kSteps][4] = {};  // [dimensions g and g + 8][heads 2t and 2t + 1]
+  // Lane 4g + t has dimensions g and g + 8 of heads 2t and 2t + 1 in each step.
+  float sums_[kSteps][4] = {};
 };
 
 template <bool kListed>

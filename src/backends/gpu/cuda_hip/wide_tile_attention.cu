@@ -77,7 +77,8 @@ class WideTileAttention {
   }
 
  private:
-  // The token of one of the block's queries, within the run. Queries past the run repeat its last.
+  // The token that one of the block's queries (a token's head) belongs to, counted from `run_.row`.
+  // Queries past the end of `run_` repeat its last token.
   ONEBIT_DEVICE int token_of(int query) const {
     return min((first_query_ + query) / heads_, run_.rows - 1);
   }
@@ -103,8 +104,8 @@ class WideTileAttention {
     located_ = (page * args_.kv_heads + kv_head_) * 2 + group % 2;
   }
 
-  // This lane's first fragment in the pass's group `index`. An index from
-  // kGroups on is in a later pass.
+  // The address of this lane's first fragment in KV group `index`, counted from the `first` of the
+  // last locate_groups call. An index from kGroups on is in a later pass over the context.
   ONEBIT_DEVICE const uint8_t* group_at(int index) const {
     const int located = from_lane(located_, index);
 
@@ -120,7 +121,7 @@ class WideTileAttention {
     if (offset < group_bytes(args_.heads)) prefetch_to_l2(group - lane_index() * 16 + offset);
   }
 
-  // Starts to load kValueSteps consecutive fragments into one half of the buffer.
+  // Starts to load kValueSteps consecutive fragments of the KV cache into one half of `buffer_`.
   ONEBIT_DEVICE void load(const uint8_t* from, int half) {
 #pragma unroll
     for (int i = 0; i < kValueSteps; ++i)
@@ -160,7 +161,8 @@ class WideTileAttention {
     }
   }
 
-  // Scores are [tile][eight KV tokens][mma_half's c]. The buffer holds the first keys on entry.
+  // Computes q . k for this warp's 16 KV tokens, as [tile of queries][eight KV tokens][mma_half's
+  // c]. `buffer_` holds the first keys on entry.
   ONEBIT_DEVICE void score(float (&scores)[kTiles][2][4]) {
 #pragma unroll 1
     for (int first = 0; first < steps_; first += kInFlight) {
@@ -183,7 +185,8 @@ class WideTileAttention {
     }
   }
 
-  // `position` is that of the first token in this warp's KV group.
+  // Scales, soft-caps and masks the scores. `position` is that of the first of this warp's 16 KV
+  // tokens.
   ONEBIT_DEVICE void scale_and_mask(float (&scores)[kTiles][2][4], int position) const {
     const int last_position = run_.position + run_.rows - 1;
     if (args_.cap == 0 && position >= first_seen(args_, last_position) &&
@@ -224,7 +227,8 @@ class WideTileAttention {
     for (int i = 0; i < 2 * kTiles; ++i) shared_.maxima[warp_][own_query(i / 2, i % 2)] = maxima[i];
   }
 
-  // Lane l holds `values` for queries l, l + 32 and so on. Returns that of one of its own queries.
+  // Lane l holds `values` for queries l, l + 32 and so on. Returns the one for own_query(tile,
+  // half).
   static ONEBIT_DEVICE float of_own_query(const float (&values)[kPerLane], int tile, int half) {
     return from_lane(values[tile * 16 / kLanes], own_query(tile, half) % kLanes);
   }
@@ -264,8 +268,9 @@ class WideTileAttention {
     }
   }
 
-  // `tokens` counts from this pass's first token to the end. On entry the buffer holds the values
-  // of the first two groups, and on return the next pass's first keys.
+  // Adds the softmax-weighted values of one pass (eight KV groups of 16 tokens) to the sums.
+  // `tokens` counts from the pass's first token to the context's end. On entry `buffer_` holds the
+  // values of the first two groups, and on return the next pass's first keys.
   ONEBIT_DEVICE void accumulate_values(int tokens) {
     const bool latent = args_.heads.planes == 1;
     keys_ = group_at(kGroups + warp_);
@@ -343,11 +348,11 @@ class WideTileAttention {
   int kv_head_;
   int first_query_;
   int end_;              // the position after the last that any of the block's queries sees
-  int located_;          // see locate_groups
+  int located_;          // the index in the cache of the KV group that this lane looked up
   const uint8_t* keys_;  // the group that this warp scores next
   uint4 buffer_[kInFlight];
   float maxima_[kPerLane];   // the running maxima of queries l, l + 32 and so on, in lane l
-  float totals_[1][4] = {};  // the softmax denominators of tile warp_
+  float totals_[1][4] = {};  // the softmax denominators of the 16 queries from 16 * warp_
   float sums_[kTiles][2 * kValueSteps][4] = {};  // [tile][eight dimensions][mma_half's c]
 };
 

@@ -8,7 +8,8 @@ namespace onebit::gpu {
 
 constexpr int kRowThreads = 256;
 
-// Collects the launches for one bucket, and resolves values and weights to device addresses.
+// Collects the launches for one bucket (a step's rounded-up sizes), and resolves values and weights
+// to device addresses.
 struct Launcher {
   const LoadedProgram& loaded;
   const Program& program;

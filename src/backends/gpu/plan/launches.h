@@ -1,6 +1,6 @@
 #pragma once
 
-// Turns stages into kernel launches for one bucket of step sizes.
+// Turns stages (groups of fused ops) into the kernel launches for one bucket of step sizes.
 
 #include <cstring>
 
@@ -33,7 +33,7 @@ struct LoadedProgram {
   uint8_t* caches = nullptr;
   uint8_t* scratch = nullptr;
   int32_t* argmax = nullptr;         // in pinned host memory, which the device writes
-  TokenLogit* candidates = nullptr;  // in pinned host memory too
+  TokenLogit* candidates = nullptr;  // in pinned host memory, which the device writes
 
   Floats floats(ValueId value) const;
   ValueId logits(bool drafting) const { return drafting ? program->draft_logits : program->logits; }
@@ -43,8 +43,8 @@ struct LoadedProgram {
 LoadedProgram plan_program(const Program& program, const Limits& limits, const Card& card,
                            bool fuse);
 
-// The index of an expert op's first launch. Expert streaming pauses there, when the routes are
-// known.
+// The index of an expert op's first launch. Expert streaming pauses before it, when the router has
+// chosen the experts.
 struct ExpertFetch {
   size_t launch;
   Experts op;

@@ -9,11 +9,12 @@
 namespace onebit::gpu {
 namespace {
 
-// Up to this many tokens, few share an expert, so each job runs as a matvec of its own.
+// Up to this many tokens, few share an expert, so each (token, expert) pair runs as a matvec of its
+// own.
 constexpr int kMaxJobRows = 16;
 
-// matvec.cu copies quantized activations to shared memory: one row, or up to this many chunks.
-// Beyond that, prequantized_matvec.cu keeps them in registers.
+// matvec.cu copies quantized activations to shared memory: one row, or up to this many chunks of
+// 128 columns in all. Beyond that, prequantized_matvec.cu keeps them in registers.
 constexpr int kMaxCopiedChunks = 150;
 
 // A Hadamard rotation exchanges a float4 for each thread through shared memory.
@@ -122,8 +123,9 @@ void add_gemm(Launcher& to, ConvertArgs convert, int jobs, const MatmulArgs& mat
   to.add(geometry, args);
 }
 
-// Launches a stage's batched matmuls (experts, or heads): as a matvec for each job, or as a GEMM
-// over jobs sorted by part. Results have a row for each job, in sorted order for a GEMM.
+// Launches batched matmuls, whose weight is a stack of parts (experts, or heads). A job is one
+// (token, part) pair. Each job runs as a matvec, or all as one GEMM, sorted by part. Results have a
+// row for each job, in sorted order for a GEMM.
 class JobLauncher {
  public:
   JobLauncher(Launcher& to, const Jobs& jobs, int rows) : to_(to), jobs_(jobs), rows_(rows) {}
@@ -132,7 +134,7 @@ class JobLauncher {
   bool grouped() const { return places_ != nullptr; }
 
   // Chooses matvecs if there are few tokens and every matmul fits one. Otherwise adds the launch
-  // that sorts the jobs by part.
+  // that sorts the tokens by expert or head for a GEMM.
   void choose(std::initializer_list<MatmulArgs> matmuls) {
     const auto fits = [&](const MatmulArgs& matmul) {
       MatvecArgs args{.matmul = matmul, .rows = 1};
@@ -160,8 +162,8 @@ class JobLauncher {
                                 .placed = results};
       return add_gemm(to_, convert, count(), matmul, result_rows());
     }
-    // The matvec kernel addresses a job as its token's row plus a step for each job, so a buffer
-    // with a row for each job is described as one wide row for each token.
+    // The matvec kernel finds a job (a token's i-th expert or head) at the token's row plus i
+    // steps, so a buffer with a row for each job is described as one wide row for each token.
     if (results) {
       jobs.in_step = input.floats.stride;
       input.floats.stride *= jobs.per_row;
@@ -171,8 +173,8 @@ class JobLauncher {
       jobs.out_step = matmul.segments[0].out.stride;
       for (int i = 0; i < matmul.segment_count; ++i) matmul.segments[i].out.stride *= jobs.per_row;
     }
-    // The first matmul holds later kernels back until the routes are written, so that those can
-    // prefetch their experts' weights.
+    // An expert layer's first matmul holds later kernels back until the router has ended, so that
+    // they can prefetch the chosen experts' weights.
     const bool first = !results && jobs.routes.data != nullptr;
     MatvecArgs args{.matmul = matmul,
                     .input = input,

@@ -217,7 +217,7 @@ Placement place(const Program& program, const std::vector<Stage>& stages, const 
   place_caches(program, limits, placement);
   place_values(program, stages, limits, placement);
   place_shared_buffers(program, limits, card, placement);
-  // Uploading weights stages at least one tile at a time in the scratch buffer.
+  // Weights are uploaded through the scratch buffer, so it must hold at least one tile (16 rows).
   for (const auto& [key, placed] : placement.matrices) {
     const Matrix& matrix = program.weights[key.first]->matrix;
     placement.needs.scratch = std::max<uint64_t>(

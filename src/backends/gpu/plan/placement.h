@@ -23,23 +23,24 @@ struct PlacedMatrix {
   size_t table = 0;  // the offset of an array of pointers to the parts
 };
 
-// Offsets in bytes.
+// Where each tensor and buffer is, as a byte offset in its device allocation.
 struct Placement {
   MemoryNeeds needs;
 
-  // In the weights.
+  // Offsets in the weights allocation.
   std::map<std::pair<WeightId, int>, PlacedMatrix> matrices;  // by weight and count of parts
   std::vector<size_t> vectors;  // by weight; kAbsent unless some op wants it as floats
   std::vector<size_t> ropes;
-  // The cache of streamed experts, if any. Their matrices then have only a pointer table here.
+  // The cache of streamed experts, if any. Their matrices then get no room of their own, only a
+  // table of pointers into this cache.
   size_t expert_cache = kAbsent;
 
-  // In the caches.
+  // Offsets in the caches allocation.
   std::vector<size_t> caches;
   size_t kv_staging = kAbsent;  // for the 8-bit KV cache: one FP16 cache that all layers share
   std::vector<size_t> states;
 
-  // In the scratch.
+  // Offsets in the scratch allocation.
   std::vector<size_t> values;
   size_t step = 0;
   size_t fp16_inputs = 0;

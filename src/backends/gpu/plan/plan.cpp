@@ -11,9 +11,9 @@
 namespace onebit::gpu {
 namespace {
 
-// Fuses ops by following the dataflow, so their order in the program does not matter. A stage takes
-// the position of one of its ops, chosen so that its inputs exist by then and none of its outputs
-// is produced later than before.
+// Fuses ops into stages by following the dataflow, so their order in the program does not matter. A
+// stage takes the position of one of its ops, chosen so that its inputs exist by then and its
+// outputs are ready for their readers.
 class Planner {
  public:
   explicit Planner(const Program& program)
@@ -63,14 +63,14 @@ class Planner {
     return index < absorbed_.size() ? std::get_if<T>(&program_.nodes[index].op) : nullptr;
   }
 
-  // The op at `index`, if it is a T that no stage has absorbed yet; otherwise null.
+  // The op at `index`, if it is a T that is not yet fused into a stage; otherwise null.
   template <class T>
   const T* free_at(size_t index) const {
     return index < absorbed_.size() && !absorbed_[index] ? op_at<T>(index) : nullptr;
   }
 
-  // These two return the value's writer or reader, if the value has one reader and the op is a free
-  // T.
+  // private_writer returns the op that writes the value, and only_reader the op that reads it. Both
+  // return null unless the value has one reader and that op is a T that is not yet fused.
   template <class T>
   const T* private_writer(ValueId value) const {
     return readers_[value].size() == 1 ? free_at<T>(writers_[value]) : nullptr;

@@ -10,8 +10,8 @@
 
 namespace onebit::gpu {
 
-// A matmul's input value, with an optional RMS norm and then Hadamard rotation. Each stage that
-// reads it applies them itself.
+// A matmul's input value, with an optional RMS norm and then Hadamard rotation. Each matmul that
+// reads the value applies them itself.
 struct MatmulInput {
   ValueId in = kNone;
   std::optional<Norm> norm;
@@ -26,7 +26,7 @@ struct MatmulStage {
   std::optional<GatedActivation> gated;
   ValueId residual = kNone;
   ValueId sum = kNone;
-  bool shares_input = false;  // the next launch reads the same input, so it can overlap this one
+  bool shares_input = false;  // has both `linears` and `skinny`, whose launches can overlap
 };
 
 // The experts of a mixture-of-experts layer, with an optional residual add.
@@ -89,7 +89,7 @@ using Stage =
 
 std::vector<Stage> plan_stages(const Program& program, bool fuse);
 
-// The values that the stage reads or writes in memory. The first one's row count is the stage's.
+// The values that the stage reads or writes in memory. The stage has as many rows as the first.
 std::vector<ValueId> stage_values(const Stage& stage);
 
 // Whether a matmul kernel can compute activation(gate) * up as its epilogue.

@@ -53,7 +53,8 @@ void add_heads(Launcher& to, const HeadsArgs& args) {
   to.add({Kernel::kPrepareHeads, {to.bucket.rows, parts, 1}, kAttentionWarps * kLanes}, args);
 }
 
-// Adds a conversion between the 8-bit KV cache and its FP16 staging cache. Does nothing for FP16.
+// Adds a conversion between the 8-bit KV cache and the FP16 copy that attention reads. Does nothing
+// if the KV cache is FP16.
 void convert_cache(Launcher& to, Kernel kernel, int blocks, CacheId cache) {
   if (!has_q8_cache(to)) return;
   to.add({kernel, {blocks, 1, 1}, kRowThreads},

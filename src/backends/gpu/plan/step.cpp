@@ -127,7 +127,8 @@ PackedStep pack_step(const Batch& batch, int candidates, uint8_t* buffer) {
                       std::max(0, first_saved(sequence))};
     first_page += list_pages(sequence, list_at<int>(buffer, offsets.pages) + first_page * kPools);
   }
-  // Tiles with the longest context go first, so that the kernel does not end on a straggler.
+  // The prefill runs with the longest context go first, so that the attention kernel does not end
+  // on a straggler.
   std::ranges::sort(tiles - counts.tiles, tiles, std::greater(), &RowRun::position);
   return {bucket, offsets.pages + sizeof(int) * kPools * first_page};
 }

@@ -18,8 +18,8 @@ constexpr int kMaxSplitRows = 4;
 struct Bucket {
   int rows = 0;
   int outputs = 0;
-  int split_rows = 0;     // tokens that use split attention
-  int tiles = 0;          // runs of tokens that use tile attention
+  int split_rows = 0;     // tokens that use decode attention
+  int tiles = 0;          // runs of tokens that use prefill attention
   bool decoding = false;  // every sequence has one row
   int sequences = 0;      // 0 unless the model has recurrent state
   bool candidates = false;
@@ -35,14 +35,15 @@ struct StepOffsets {
   size_t tiles;       // RowRun, padded with empty runs
   size_t sequences;   // SequenceInfo, padded with empty sequences
   size_t outputs;     // int
-  size_t pages;       // kPools ints
+  size_t pages;       // the page table: kPools ints for each page
 
   explicit StepOffsets(const Bucket& bucket);
 };
 
 int bucket_size(int count);
 
-// No step within the limits exceeds this in any size, or needs more than `step_capacity` bytes.
+// The bucket that no step within the limits exceeds in any size. No such step's buffer needs more
+// than `step_capacity` bytes.
 Bucket largest_bucket(const Limits& limits);
 size_t step_capacity(const Limits& limits);
 

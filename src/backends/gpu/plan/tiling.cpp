@@ -14,10 +14,11 @@ constexpr int kDeepestRing = 8;
 constexpr int kMaxBlockTiles = 24;  // per matvec block, whose partial sums take shared memory
 // About how many bytes an SM must have in flight to saturate memory bandwidth.
 constexpr int kStageBytes = 20 << 10;
-// The share of an SM's shared memory for a block that shares the SM only with the next kernel's.
+// The share of an SM's shared memory for a matvec block when the grid has at most one block per SM.
+// The rest is for a block of the next kernel, which overlaps it.
 constexpr int kLoneBlockPercent = 60;
-// A batched GEMM's tile holds this share of the mean jobs per part, so that most parts need one
-// tile.
+// A batched GEMM's tile is sized for this percentage of the mean tokens per expert (or head), so
+// that most experts need one tile.
 constexpr int kBusyPartPercent = 150;
 constexpr int kWidestTile = 64;  // rows of activations
 
@@ -34,7 +35,8 @@ bool is_gated(const MatmulArgs& matmul) { return is_gated(matmul.combine); }
 // Whether the layout is one that unpack.cuh's with_common_layout does not specialise for.
 bool is_rare(Layout layout) { return layout > Layout::kF32; }
 
-// Gives each block `block_tiles` weight tiles of one segment, and returns the number of blocks.
+// Gives each block `block_tiles` tiles (16 rows each) of one weight matrix, or of gate and up
+// together. Returns the number of blocks.
 int assign_tiles(MatmulArgs& matmul, int block_tiles) {
   matmul.block_tiles = block_tiles;
   if (is_gated(matmul)) return ceil_div(matmul.segments[0].rows, block_tiles / 2 * kTileRows);
@@ -46,7 +48,8 @@ int assign_tiles(MatmulArgs& matmul, int block_tiles) {
   return blocks;
 }
 
-// Gives each block the fewest tiles that do not add a wave of blocks. Returns the blocks per job.
+// Gives each block the fewest weight tiles that do not add a wave of blocks, when `jobs` such
+// matvecs share the launch. Returns the blocks of one matvec.
 int assign_in_waves(const Card& card, MatmulArgs& matmul, int jobs) {
   const int fewest_blocks = assign_tiles(matmul, kMaxBlockTiles) * jobs;
   const int wave_capacity = round_up(fewest_blocks, card.multiprocessors);
@@ -74,7 +77,8 @@ int lay_out_ring(MatvecArgs& args, int span, int depth) {
   return depth * stage_bytes;
 }
 
-// These two lay out the shared memory of prequantized_matvec.cu and matvec.cu, and return its size.
+// lay_out_prequantized and lay_out_matvec lay out the shared memory of prequantized_matvec.cu and
+// matvec.cu, and return its size.
 
 int lay_out_prequantized(MatvecArgs& args, int span, int depth) {
   args.sums_at = lay_out_ring(args, span, depth);
@@ -99,8 +103,8 @@ int percent_of_shared(const Card& card, int percent) {
   return std::min(card.block_shared_bytes, card.shared_bytes * percent / 100 - kReservedShared);
 }
 
-// Tiles either matvec kernel. `wanted_span` is the chunks per pipeline stage, if two such stages
-// fit.
+// Chooses the grid and ring buffer of matvec.cu or prequantized_matvec.cu. `wanted_span` is the
+// 128-column chunks per pipeline stage, if two such stages fit.
 std::optional<Geometry> tile_ring(const Card& card, MatvecArgs& args, int jobs, Kernel kernel,
                                   int wanted_span, int (*lay_out)(MatvecArgs&, int, int)) {
   MatmulArgs& matmul = args.matmul;
@@ -138,7 +142,7 @@ int column_splits(const Card& card, const MatmulArgs& matmul, int blocks) {
   return std::max(1, std::min({max_split_blocks(card) / blocks, matmul.chunks / 2, kMaxSplits}));
 }
 
-// The warps per block, from most / 2 to `most`, that give the busiest SM the least work.
+// The warps per block, from max_count / 2 to max_count, that give the busiest SM the least work.
 int balanced_warps(const Card& card, MatmulArgs& matmul, int max_count) {
   const auto load = [&](int warps) {
     const int blocks = assign_tiles(matmul, 2 * warps);
@@ -162,7 +166,7 @@ Kernel gemm_kernel(MatmulArgs& matmul, int tile_rows) {
 }
 
 Kernel by_head_size(const AttentionArgs& args, Kernel of_64, Kernel of_128, Kernel of_any) {
-  if (args.cap != 0) return of_any;  // only that kernel applies a soft cap
+  if (args.cap != 0) return of_any;  // only `of_any` applies a soft cap
   if (args.heads.head_size == 64) return of_64;
   return args.heads.head_size == 128 ? of_128 : of_any;
 }
@@ -183,7 +187,7 @@ Kernel kernel_for_bits(Kernel first, int bits) {
 Grouping group_jobs(const Card& card, int jobs, int parts) {
   const int busy_part_jobs = ceil_div(jobs * kBusyPartPercent / 100, parts);
   const int tile_rows = gemm_tile_rows(card, busy_part_jobs);
-  // At worst every part's last tile holds a single job.
+  // At worst the last tile of every expert or head holds a single token.
   const int padded_jobs = jobs + parts * (tile_rows - 1);
   return {tile_rows, std::min(jobs, padded_jobs / tile_rows)};
 }
@@ -290,7 +294,8 @@ std::optional<Geometry> tile_wide_prefill(const Card& card, int tokens, int runs
   const auto cost = [&](int queries) {
     return ceil_div(busy_blocks(queries), card.multiprocessors) * queries;
   };
-  // One block does about the work of six SMs of wide attention.
+  // One block of this kernel is about as fast as wide_attention.cu on six SMs, so with fewer blocks
+  // than a sixth of the SMs that kernel wins.
   if (shared_bytes(64) > card.block_shared_bytes || 6 * busy_blocks(64) < card.multiprocessors)
     return std::nullopt;
   const bool larger = shared_bytes(80) <= card.block_shared_bytes && cost(80) < cost(64);

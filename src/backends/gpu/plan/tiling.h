@@ -31,7 +31,7 @@ int shared_integer_bits(const MatmulArgs& matmul);
 // The kernel for `bits` in a family of integer kernels. `first` is the family's base-3 kernel.
 Kernel kernel_for_bits(Kernel first, int bits);
 
-// The activation tiles of a batched GEMM, each of which holds jobs for one part.
+// The activation tiles of a batched GEMM, each of which holds tokens for one expert or head.
 struct Grouping {
   int tile_rows;
   int tiles;  // an upper bound on the tiles needed
@@ -41,7 +41,9 @@ Grouping group_jobs(const Card& card, int jobs, int parts);
 // The rows of activations that one GEMM block takes.
 int gemm_tile_rows(const Card& card, int rows);
 
-// Each function below fills in the tiling fields of `args`, and expects the other fields to be set.
+// Each tile_* function returns a kernel's geometry, and fills in the tiling fields of a non-const
+// `args`, whose other fields must be set. The two for matvecs return nothing if the card's shared
+// memory is too small.
 
 // These two return nothing if the card's shared memory is too small.
 std::optional<Geometry> tile_matvec(const Card& card, MatvecArgs& args, int jobs = 1);
@@ -53,8 +55,9 @@ Geometry tile_split_attention(const Card& card, int rows, int context, Attention
 Geometry tile_prefill_attention(const Card& card, int runs, AttentionArgs& args);
 Geometry tile_wide_attention(const Card& card, int rows, int context, const AttentionArgs& args);
 
-// Returns nothing where wide attention should take these `tokens`, in `runs` runs, instead: if they
-// are too few to fill the card without splitting the context, or if the kernel does not fit.
+// The geometry of wide_tile_attention.cu for `tokens` prefill tokens in `runs` runs. Returns
+// nothing where wide_attention.cu should take them instead: if they are too few to fill the card
+// without splitting the context, or if the kernel does not fit.
 std::optional<Geometry> tile_wide_prefill(const Card& card, int tokens, int runs,
                                           const AttentionArgs& args);
 
