@@ -63,8 +63,9 @@ ModelEntry read_model(const JsonField& given) {
   return entry;
 }
 
-// Reads a router policy's target, which is a model's name or {"model", "device"}, and returns the
-// name to route to. Adds NAME@DEVICE to `models` if the device is a new one.
+// Reads one entry of `router.policy`, which is a model's name or {"model", "device"}, and returns
+// the name to route to. If that model is not already on that device, it adds a copy named
+// NAME@DEVICE to `models`.
 std::string read_target(const JsonField& given, std::vector<ModelEntry>& models) {
   if (!given.is_object()) return given ? read_name(given) : "";
   reject_unknown_keys(given, {"model", "device"});

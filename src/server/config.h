@@ -1,7 +1,8 @@
 #pragma once
 
-// The --config file, which lists a server's models, its router and its project manager.
-// docs/reference/routing.md describes the format.
+// The --config file, which lists a server's models, its router (which picks a model for "auto") and
+// its project manager (a model that delegates to others). docs/reference/routing.md describes the
+// format.
 
 #include "server/options.h"
 
@@ -9,7 +10,7 @@ namespace onebit::server {
 
 struct ModelEntry {
   std::string name;
-  std::string model;               // a path, repository or catalogue name, like MODEL
+  std::string model;               // a path, repository or catalogue name, as on the command line
   std::vector<std::string> flags;  // per-model flags of `serve`
   std::vector<std::string> aliases;
   bool preload = false;

@@ -17,9 +17,10 @@ std::string model_name(const Field& body) {
   return body["model"].is_string() ? body["model"].text() : "";
 }
 
-// Settles a prefill that the request implies but does not ask for. --no-prefill-assistant turns it
-// off. After another assistant message it is ambiguous in Chat Completions: OpenAI's API starts a
-// new message there, and llama-server refuses.
+// Decides whether a final assistant message is continued (an assistant prefill) when the request
+// does not ask for that outright. --no-prefill-assistant turns it off. After another assistant
+// message it is a 400 in Chat Completions, being ambiguous: OpenAI's API starts a new message
+// there, and llama-server refuses.
 void resolve_prefill(const Dialect& dialect, const HostedModel& model, const Field& body,
                      Conversation& conversation) {
   if (!conversation.prefill || body["continue_final_message"].boolean() == true) return;

@@ -1,7 +1,7 @@
 #pragma once
 
-// Turns a parsed request into a task on the right model, by way of the router and the project
-// manager.
+// Turns a parsed request into a task on the right model. A chat may go by way of the router, which
+// picks a model for "auto", and the project manager, which lets one model delegate to others.
 
 #include "server/http/workers.h"
 #include "server/routing/manager.h"
@@ -9,7 +9,8 @@
 
 namespace onebit::server {
 
-// A request that has a place in the queue, with its body parsed.
+// A request that has been admitted under the server's limit on open requests (the queue), with its
+// body parsed.
 struct ParsedRequest {
   std::shared_ptr<const HttpRequest> request;  // headers and path; its `body` is empty
   Field body;
@@ -24,7 +25,8 @@ HttpResponse failure_response(const HttpRequest& request);
 // Converts an OpenAI-format error response to Anthropic's format if the request is for that API.
 HttpResponse in_api_format(const HttpRequest& request, HttpResponse response);
 
-// Its methods run on worker threads, and throw for a request that cannot be served.
+// Chooses each request's model and submits the request to it. Its methods run on worker threads,
+// and throw for a request that cannot be served.
 class Dispatcher {
  public:
   // The arguments must outlive the dispatcher. Throws if the options do not suit the models.
@@ -38,17 +40,20 @@ class Dispatcher {
   // name "auto" means the default model here.
   Prompt render(const Dialect& dialect, const Field& body);
 
-  // As Models::choose(), except that "auto" means the default model.
+  // Returns the model for a request as Models::choose() does, except that on a server with a router
+  // "auto" means the default model.
   HostedModel& choose(std::optional<Purpose> purpose, std::string_view name);
 
  private:
   // Picks the conversation's model, by name or through the router, and calls answer().
   void route(const Dialect& dialect, Conversation conversation, const Warnings& warnings,
              const Json& notes, ParsedRequest parsed);
-  // Renders the conversation and submits it to `model`, or to the project manager.
+  // Renders the conversation and submits it to `model`, through the Manager's tool loop if `model`
+  // is the one that delegates. The members of the object `notes` are added to the response.
   void answer(const Dialect& dialect, HostedModel& model, Conversation conversation,
               const Warnings& warnings, const Json& notes, ParsedRequest parsed);
-  // Adds the project manager's tools if it manages `model`, and returns whether it did.
+  // If `model` is the one that delegates to others (--pm) and the request allows tool calls, adds
+  // the tools `experts` and `delegate`. Returns whether it did.
   bool add_manager_tools(const HostedModel& model, Conversation& conversation) const;
   // Runs `work` on a new thread, and sends any exception as the response.
   void spawn(ParsedRequest parsed, std::function<void(ParsedRequest)> work);

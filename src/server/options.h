@@ -1,7 +1,7 @@
 #pragma once
 
-// The settings of the server, of each model that it serves, and of the router and the project
-// manager.
+// The settings of the server, of each model that it serves, of the router (which picks a model for
+// "auto") and of the project manager (a model that delegates to others).
 
 #include <array>
 #include <functional>
@@ -28,7 +28,7 @@ struct ServiceOptions {
   std::optional<Pooling> pooling;  // overrides the model's own pooling
   int embedding_norm = 2;  // --embd-normalize: -1 none, 0 largest magnitude, otherwise a p-norm
 
-  // These three are the defaults for fields that a request leaves out.
+  // `defaults`, `thinking` and `output` stand in for fields that a request leaves out.
   Generation defaults;
   Thinking thinking;
   OutputFormat output;
@@ -40,7 +40,8 @@ struct ServiceOptions {
   double sleep_seconds = -1;  // the idle time after which the model is unloaded, if positive
 };
 
-// The classes that the router sorts requests into. The last is decided by length alone.
+// The classes that the router sorts requests for the model "auto" into. The last is decided by
+// length alone.
 constexpr std::array<std::string_view, 4> kClasses{"code", "prose", "short", "long_document"};
 
 // A training example for the router's classifier.
@@ -51,14 +52,16 @@ struct Example {
 
 struct RouterOptions {
   std::string encoder;  // the name of the embedding model
-  // Each class's model; empty for the default model.
+  // The name of the model for each of kClasses; empty for the default model.
   std::array<std::string, kClasses.size()> policy;
-  float threshold = 0.5F;  // a lower confidence routes to the default model
+  float threshold = 0.5F;  // below this class probability, the default model answers
+  // The bytes of opening user messages from which a request is a "long_document".
   int long_bytes = 4000;
   std::vector<Example> examples;  // added to the built-in examples
 };
 
-// A model that the project manager can delegate to.
+// A model, local or remote, that the project manager (--pm) can delegate a task to. It has nothing
+// to do with the experts of an MoE layer.
 struct Expert {
   std::string name;
   std::string description;
@@ -72,7 +75,9 @@ struct Expert {
 struct ManagerOptions {
   std::string model;  // the model that delegates; empty for the default model
   std::vector<Expert> experts;
+  // The most turns in which the model may delegate, for one request.
   int rounds = 4;
+  // An expert's answer is cut to this length.
   int result_bytes = 8000;
   int timeout_seconds = 300;  // for one request to a remote expert
 };
@@ -96,7 +101,7 @@ struct ServerOptions {
   HttpOptions http;
   AccessOptions access;
   int queue = 256;  // requests that may be open beyond the number of sequences that run at once
-  double stall_seconds = 60;      // /health fails while a forward pass has taken longer
+  double stall_seconds = 60;      // /health fails while a forward pass has run longer than this
   std::string api_prefix;         // before every path, such as "/llama"
   bool page = true;               // whether the chat page is served
   bool slots = true;              // whether GET /slots is served

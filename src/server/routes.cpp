@@ -21,9 +21,9 @@ namespace {
 // The memory budget for the parsed JSON of all open requests. A body of a few megabytes can parse
 // to 100 MB.
 constexpr size_t kMaxParsedBytes = size_t{256} << 20;
-constexpr size_t kSmallTreeBytes = size_t{1}  // Parsed bodies up to this size are not counted,
-                                              // because the queue limit already bounds them.
-                                   << 20;
+// A body whose parsed JSON takes at most this much is not counted against kMaxParsedBytes, because
+// the limit on open requests already bounds such bodies.
+constexpr size_t kSmallTreeBytes = size_t{1} << 20;
 
 constexpr std::array<std::pair<std::string_view, const Dialect*>, 16> kTaskPaths{{
     {"/v1/chat/completions", &kChat},
@@ -248,8 +248,9 @@ void Routes::add_unimplemented_routes() {
   refuse("POST", {"/models/load", "/models/unload"}, kNoLoading);
 }
 
-// Vertex AI's routes go first, because its paths may lie under a wildcard such as /v1/models/*. A
-// prediction reaches only the routes that have its own access rules.
+// Vertex AI's routes go first in the table, because its paths may lie under a wildcard such as
+// /v1/models/*. A prediction can reach only the Audience::kClients routes, whose access rule it
+// shares.
 void Routes::add_vertex_routes() {
   const VertexPaths& paths = options_.vertex;
   if (paths.predict.empty()) return;
@@ -336,7 +337,7 @@ void Routes::route(HttpRequest& request, const std::shared_ptr<Responder>& respo
   defer(std::move(request), responder, *found);
 }
 
-// Takes a place in the queue, and hands the request to a worker thread.
+// Counts the request as open, and hands it to a worker thread.
 void Routes::defer(HttpRequest request, std::shared_ptr<Responder> responder, const Route& route) {
   ++open_requests_;
   std::shared_ptr<void> ticket(&open_requests_, [](std::atomic<int>* count) { --*count; });

@@ -38,7 +38,8 @@ class Routes final : public HttpHandler {
     // Runs on the network thread, so it replies even while the models and workers are busy. It must
     // not block or change state.
     std::function<HttpResponse(const HttpRequest&)> answer;
-    // Runs on a worker, once the request has a place in the queue and its body is parsed.
+    // Runs on a worker thread, once the request is admitted under the limit on open requests and
+    // its body is parsed.
     std::function<void(ParsedRequest)> work;
   };
 

@@ -15,7 +15,8 @@ using namespace std::chrono_literals;
 using Clock = std::chrono::steady_clock;
 
 constexpr int kWorkers = 4;
-// Shutdown deadlines, counted from request_stop(). Process supervisors commonly kill after 5 s.
+// Shutdown deadlines, counted from request_stop(): for open requests to finish, for their responses
+// to be written, and for the process to exit. Process supervisors commonly kill after 5 s.
 constexpr auto kFinishDeadline = 3500ms;
 constexpr auto kFlushDeadline = 4000ms;
 constexpr auto kExitDeadline = 4400ms;
@@ -88,7 +89,7 @@ void Server::run(Models& models) {
     });
   }
   engines.clear();
-  if (fault) {  // some of the error responses are sent by the workers
+  if (fault) {  // let the workers send their error responses before they are stopped
     wait_until(Clock::now() + kFinishDeadline, [&] { return state_->http.unanswered() == 0; });
   }
   state_->workers.stop();

@@ -1,4 +1,4 @@
-// For a build without ONEBIT_RAG.
+// The /rag/* routes of a build without retrieval (ONEBIT_RAG): each answers 501.
 
 #include "server/api/rag_routes.h"
 

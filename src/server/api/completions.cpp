@@ -83,8 +83,8 @@ class CompletionWriter final : public OpenAiWriter {
     return echoes_.empty() ? "" : echoes_[index / task.choices_per_prompt];
   }
 
-  // Adds the rows of an echoed prompt. Their offsets are counted back from the end of its text,
-  // since the tokens may begin with a BOS or a space that the text lacks.
+  // Adds the log-probability entries of an echoed prompt to `table`. Their offsets are counted back
+  // from the end of its text, since the tokens may begin with a BOS or a space that the text lacks.
   void add_prompt(Table& table, int index, const Choice& choice) {
     if (!task.scores_prompt) return;
     const std::vector<Token>& prompt = task.prompts[index / task.choices_per_prompt];

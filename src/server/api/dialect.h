@@ -34,7 +34,8 @@ class ResponseWriter {
   // Called during prefill if the request has `return_progress`. `members` is a JSON object with
   // `prompt_progress`, to be merged into one event.
   virtual std::string progress(int /*index*/, const Json& /*members*/) { return {}; }
-  // Called for each generated token of choice `index`.
+  // Called for each generated token of choice `index`, and once more, with no token, if the task
+  // has a reply parser, for the events that it held back.
   virtual std::string piece(int /*index*/, const Choice& /*so_far*/, const Piece& /*piece*/) {
     return {};
   }
@@ -64,7 +65,8 @@ class ResponseWriter {
   Json take_extra_fields() { return std::exchange(extra_fields, Json::object()); }
 };
 
-// The parsers of one API. Both throw ApiError or Error for a request that cannot be served.
+// The request parsers of one HTTP API, such as OpenAI's chat. Both throw ApiError or Error for a
+// request that cannot be served.
 struct Dialect {
   Purpose purpose = Purpose::kText;
   // Parses every field except the messages and tools, which parse_conversation reads.

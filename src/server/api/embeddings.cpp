@@ -30,7 +30,7 @@ void apply_norm(std::span<float> vector, int p) {
   double largest = 0;
   for (const float value : vector) largest = std::max<double>(largest, std::abs(value));
   if (largest == 0) return;
-  double sum = 0;  // of terms that are at most 1, so that a large p cannot overflow
+  double sum = 0;  // of (|value| / largest)^p, so that a large p cannot overflow
   for (const float value : vector) sum += std::pow(std::abs(value) / largest, p);
   const double norm = p == 0 ? largest / kInt16Scale : largest * std::pow(sum, 1.0 / p);
   for (float& value : vector) value = static_cast<float>(value / norm);
@@ -71,8 +71,8 @@ std::string read_input_text(const Field& input) {
   return text;
 }
 
-// Parses a request to either embedding route. The routes differ in whether they take token ids, and
-// in the response's format.
+// Parses a request to /v1/embeddings or /embedding. The routes differ in whether they take token
+// ids, and in the response's format.
 class EmbeddingWriter : public ResponseWriter {
  protected:
   EmbeddingWriter(const Field& body, const Service& chosen, bool takes_token_ids)
@@ -126,7 +126,7 @@ class EmbeddingWriter : public ResponseWriter {
 
   void read_norm(const Field& body) {
     norm_ = service.options.embedding_norm;
-    for (const char* name : {"normalize", "use_activation"}) {  // vLLM's and TEI's switches
+    for (const char* name : {"normalize", "use_activation"}) {  // as in vLLM and Hugging Face TEI
       if (const std::optional<bool> enabled = body[name].boolean()) norm_ = *enabled ? 2 : -1;
     }
     norm_ = static_cast<int>(body["embd_normalize"].integer(-1, kMaxInt).value_or(norm_));
@@ -151,8 +151,9 @@ class EmbeddingWriter : public ResponseWriter {
   size_t dimensions_ = 0;
 };
 
-// Whether a request on OpenAI's route vouches for its token ids. It can say so outright, or splice
-// ids and text into one input, which is llama-server's syntax and presumes the model's vocabulary.
+// Whether a request to /v1/embeddings shows that its token ids are this model's. It can set
+// `model_token_ids`, or mix ids and text in one input, which is llama-server's syntax and presumes
+// the model's vocabulary.
 bool declares_own_token_ids(const Field& body) {
   if (const std::optional<bool> declared = body["model_token_ids"].boolean()) return *declared;
   if (!body["input"].is_array()) return false;
@@ -250,7 +251,8 @@ class RerankWriter final : public ResponseWriter {
         const Json text = Json::object({{"text", texts_[index]}});
         result.add_all(is_tei_ ? text : Json::object({{"document", text}}));
       }
-      // TEI's reply is a bare array, so its first entry carries the warnings.
+      // Text Embeddings Inference's format is a bare array, so its first entry carries the
+      // warnings.
       results.push(is_tei_ ? result.add_all(take_extra_fields()) : result);
     }
     if (is_tei_) return results;

@@ -6,7 +6,8 @@
 namespace onebit::server {
 namespace {
 
-// Finds a FIM token by its GGUF key, or else by one of the spellings that model families use.
+// Finds a fill-in-the-middle token by its GGUF key, or else by one of the spellings that model
+// families use.
 std::optional<Token> find_fim_token(const Model& model, std::initializer_list<const char*> keys,
                                     std::initializer_list<const char*> spellings) {
   for (const char* key : keys) {

@@ -84,8 +84,8 @@ Json describe_properties(const HostedModel& hosted) {
                        {"build_info", "onebit " ONEBIT_VERSION}});
 }
 
-// Sequences share one paged KV cache and own no slot, so the first `running` slots are reported as
-// busy.
+// Sequences share one paged KV cache and own no slot, so with N sequences running, the first N
+// slots are reported as busy.
 Json describe_slots(const HostedModel& hosted) {
   const Limits& limits = hosted.service().limits;
   const int running = hosted.runner.statistics().running;

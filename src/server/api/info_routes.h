@@ -7,7 +7,8 @@
 
 namespace onebit::server {
 
-// One entry of GET /v1/models, the whole list, and the entry for the router's model name.
+// For GET /v1/models: one model's entry, the whole list, and the entry for "auto", the name that
+// lets the server choose the model.
 Json describe_model(const HostedModel& hosted);
 Json describe_models(Models& models, bool has_router);
 Json describe_router();

@@ -165,7 +165,8 @@ class NativeWriter final : public ResponseWriter {
   std::set<std::string> response_fields_;
 };
 
-// Every choice repeats its prompt and the settings, so a small request could ask for gigabytes.
+// Throws a 400 if the response would be too large. Every choice repeats its prompt and the
+// settings, so a small request could ask for gigabytes.
 void check_reply_size(const ResponseWriter& writer) {
   const Task& task = writer.task;
   if (task.choices() == 1) return;

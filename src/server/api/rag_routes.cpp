@@ -17,8 +17,8 @@
 namespace onebit::server {
 namespace {
 
-// Hashing an encoder's weights takes too long for every query, so the result is kept for as long as
-// the same weights are mapped and their files are unchanged.
+// Caches the hash of the embedding model's weights, which takes too long to compute for every
+// query. It is kept for as long as the same weights are mapped and their files are unchanged.
 class FingerprintCache {
  public:
   std::string get(const Model& model, const std::function<std::string()>& compute) {
@@ -40,7 +40,7 @@ class FingerprintCache {
   std::string value_;
 };
 
-// The state that all requests to these routes share.
+// The state that all requests to /rag/* share.
 struct Shared {
   RagOptions options;
   std::mutex indexing;  // held by the one request that is indexing

@@ -12,11 +12,12 @@ namespace onebit::server {
 struct RagOptions {
   std::string store;               // the index file; without one the routes answer 501
   std::vector<std::string> roots;  // the folders that /rag/index reads
-  std::string encoder;  // the MODEL argument of the embedding model, for the store to remember
+  std::string encoder;  // the embedding model as the user named it; the index records this
 };
 
-// Returns the handlers of /rag/index, /rag/query and /rag/stats, and lists each root in the index.
-// Throws if a root is not a folder, or the store is not an index.
+// Returns the handlers of /rag/index, /rag/query and /rag/stats, and registers each of
+// `options.roots` in the index. Throws if a root is not a folder, or `options.store` is not an
+// index.
 std::vector<Extension> rag_routes(const RagOptions& options);
 
 }  // namespace onebit::server

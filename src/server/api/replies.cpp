@@ -14,7 +14,7 @@
 namespace onebit::server {
 namespace {
 
-constexpr size_t kMaxWarnings = 64;  // in one response
+constexpr size_t kMaxWarnings = 64;  // the most warnings in one response
 constexpr size_t kRememberedWarnings = 1024;
 
 // Adds the distinct warnings to the response. Each is logged only once, because an agent repeats

@@ -17,7 +17,7 @@ struct Totals {
   int reasoning = 0;
   int drafted = 0;
   int accepted = 0;
-  int intervals = 0;  // decode steps: the generated tokens of each choice, less its first
+  int intervals = 0;  // gaps between tokens: each choice's generated tokens, less its first
   double prompt_seconds = 0;
   double generation_seconds = 0;
 
@@ -85,8 +85,8 @@ class OpenAiWriter : public ResponseWriter {
 
 // Makes the listener that sends a task's events to the client. Call it after all parsers have run,
 // since it warns of the fields of `body` that none has read. A stream's headers are sent at once.
-// The final response is formatted on `workers`, off the engine's thread. `queue_ticket` is released
-// when the task ends.
+// The final response is formatted on `workers`, off the engine's thread. `queue_ticket`, the
+// request's place in the server's queue, is released when the task ends.
 std::shared_ptr<Listener> open_reply(std::shared_ptr<ResponseWriter> writer, const Field& body,
                                      Workers& workers, std::shared_ptr<Responder> responder,
                                      std::shared_ptr<void> queue_ticket);

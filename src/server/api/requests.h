@@ -29,23 +29,26 @@ void refuse_unsupported(const Field& body);
 // Adds a warning for each field that no parser has read. Call it after all of them.
 void warn_of_unread(const Field& body, Warnings& warnings);
 
-// Reads the token limit, sampling, stop strings, `n`, `stream` and the cache's fields into
-// `writer`.
+// Reads the fields that all generating routes share into `writer`: the token limit, sampling, stop
+// strings, `n`, `stream`, `cache_prompt`, `cache_salt` and so on.
 void read_generation(const Field& body, ResponseWriter& writer);
 
 // Parses `stop`, which is a string or an array of strings. Empty strings are dropped.
 std::vector<std::string> read_stops(const Field& given);
 
-// Reads `cache_salt` into the task's cache scope. The dispatcher sets the scope's owner.
+// Reads `cache_salt` into task.cache_scope, which limits who may reuse the cached prefix. The
+// scope's other half, the API key's digest, is set by the Dispatcher.
 void read_cache_salt(const Field& body, Task& task);
 
-// Reads llama-server's `n_probs`, which is `count`, and `post_sampling_probs`.
+// Reads llama-server's `n_probs` and `post_sampling_probs`. `count` is the `n_probs` field, or an
+// alias of it.
 void read_n_probs(const Field& count, const Field& body, Task& task);
 
 // Reads `n_indent` and `t_max_predict_ms`, which end a code completion at a line break.
 void read_line_limits(const Field& body, Generation& generation);
 
-// Constrains a raw prompt's output to the request's grammar or schema, or else to the server's.
+// For a route with no chat template: constrains the output to the request's grammar or JSON schema,
+// or else to the server's default one, if any.
 void bind_output(const Field& body, ResponseWriter& writer);
 
 // Parses a token id, which must be in the vocabulary.

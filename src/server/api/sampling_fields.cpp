@@ -15,7 +15,8 @@ namespace {
 constexpr size_t kMaxBadWords = 1024;
 constexpr size_t kMaxBadWordBytes = 256;
 
-// llama.cpp holds its seed in 32 unsigned bits, so its clients write -1 ("random") both ways.
+// Whether a seed means "random". llama.cpp holds its seed in 32 unsigned bits, so its clients send
+// either -1 or 4294967295.
 bool is_random_seed(uint64_t bits) { return bits == UINT64_MAX || bits == UINT32_MAX; }
 
 std::vector<std::string> read_strings(const Field& array) {
@@ -169,7 +170,7 @@ Json describe_generation(const Generation& generation) {
   for (const SamplerKind kind : sampling.samplers) samplers.push(sampler_name(kind));
   Json biases = Json::array();
   for (const auto [token, bias] : sampling.logit_bias) {
-    biases.push(Json::object({{"token", token}, {"bias", bias}}));  // a ban's bias becomes null
+    biases.push(Json::object({{"token", token}, {"bias", bias}}));  // a ban (-inf) becomes null
   }
   return settings.add("dry_sequence_breakers", sampling.dry_sequence_breakers)
       .add("samplers", samplers)

@@ -45,9 +45,10 @@ struct SlotTransfer {
   Runner::SlotKey slot;
   std::string name;
   std::string path;
-  std::vector<CacheScope::Digest> other_owners;  // of the server's other API keys
+  std::vector<CacheScope::Digest> other_owners;  // digests of the server's other API keys
 
-  // A file that was saved with no key, or with a key that has since been retired, is anyone's.
+  // Throws a 403 if the file was saved with another of the server's API keys. One that was saved
+  // with no key, or with a key that has since been retired, is anyone's.
   void require_access(const StateHeader& header) const {
     if (std::ranges::count(other_owners, header.scope.owner) == 0) return;
     throw ApiError(403, fmt::format("'{}' was saved with another API key", printable(name)),
@@ -97,7 +98,8 @@ struct SlotTransfer {
   }
 };
 
-// All slots share one prefix cache, so erasing one erases all of its owner's.
+// All slots share one prefix cache, so erasing one slot erases every slot and cached prefix of the
+// same API key.
 HttpResponse erase(const Runner::SlotKey& slot, Engine* engine, Runner::Slots& slots) {
   std::erase_if(slots, [&](const auto& entry) { return entry.first.owner == slot.owner; });
   const int erased = engine != nullptr ? engine->erase_cache(slot.owner) : 0;
@@ -111,7 +113,8 @@ void act_on_slot(HostedModel& model, const ServerOptions& options, const SlotReq
   const Runner::SlotKey slot{.owner = make_cache_scope(request.api_key).owner,
                              .id = read_id(request.id, model.service().limits.sequences)};
   if (request.action == "erase") {
-    // A model's files in the prompt cache are named by its identity, which only its engine knows.
+    // Erasing from the on-disk prompt cache needs the model loaded: its files there are named by
+    // the model's identity, which only the engine knows.
     if (options.has_prompt_cache) model.refresh();
     return model.runner.post(
         {[slot](Engine* engine, Runner::Slots& slots) { return erase(slot, engine, slots); },

@@ -17,7 +17,7 @@ namespace onebit::server {
 struct SlotRequest {
   std::string id;
   std::string action;
-  std::string api_key;  // the one that the request matched; empty on a server with no keys
+  std::string api_key;  // the key that the request matched; empty on a server with no keys
   const Field& body;
 };
 

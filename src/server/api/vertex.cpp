@@ -13,7 +13,8 @@ namespace {
 
 constexpr size_t kMaxInstances = 128;
 
-// The replies of one batch. Each instance writes only its own entry.
+// The replies to one Vertex AI request. Each of its `instances` (sub-requests) writes only its own
+// entry.
 struct Predictions {
   Predictions(std::shared_ptr<Responder> responder, size_t count)
       : client(std::move(responder)), replies(count), unanswered(count) {}
@@ -25,7 +26,8 @@ struct Predictions {
   std::atomic<size_t> unanswered;
 };
 
-// Takes one instance's response. Instances cannot ask for a stream, so only send() is called.
+// Takes the response to one of a Vertex AI request's `instances`. They cannot ask for a stream, so
+// only send() is called.
 class InstanceResponder final : public Responder {
  public:
   InstanceResponder(std::shared_ptr<Predictions> batch, size_t index)

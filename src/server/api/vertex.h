@@ -11,7 +11,7 @@
 
 namespace onebit::server {
 
-// A route that an instance can name in its "@requestFormat".
+// A route that an instance (one request of the batch) can name in its "@requestFormat".
 struct PredictTarget {
   std::string path;
   std::function<void(ParsedRequest)> work;

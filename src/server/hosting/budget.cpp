@@ -8,7 +8,8 @@
 namespace onebit::server {
 namespace {
 
-// How often acquire() checks `wanted`, since a client's disconnection signals no one.
+// How often acquire() calls its `wanted` callback. It polls, since nothing wakes it when a client
+// disconnects.
 constexpr auto kPoll = std::chrono::milliseconds(50);
 
 }  // namespace
@@ -78,8 +79,8 @@ void MemoryBudget::release(Entry& entry) {
 void MemoryBudget::note_use(Entry& entry, bool busy) {
   const std::lock_guard lock(mutex_);
   entry.busy = busy;
-  // A victim keeps its age. Otherwise each task that it finished would make another model the
-  // least recently used, and so the victim in its place.
+  // A model that has been asked to unload keeps its `last_use`. Otherwise each task that it
+  // finished would make another model the least recently used, and so the one to evict.
   if (!entry.must_unload) entry.last_use = ++clock_;
 }
 

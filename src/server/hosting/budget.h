@@ -20,7 +20,7 @@ struct MemoryClaim {
   std::string name;
   size_t bytes = 0;
   std::string device;              // equal for all models that share a device's memory
-  size_t device_bytes = SIZE_MAX;  // the device's memory for all of those models
+  size_t device_bytes = SIZE_MAX;  // the budget that all models on `device` share
 };
 
 // A first-in, first-out lock. Models on one device hold it for each engine step, since each step
@@ -47,7 +47,8 @@ class MemoryBudget {
     // tasks, start no more, unload, and call release().
     std::atomic<bool> must_unload = false;
 
-    bool resident = false;  // only MemoryBudget touches these three, under its mutex
+    // `resident`, `busy` and `last_use` are for MemoryBudget alone, under its mutex.
+    bool resident = false;
     bool busy = false;
     uint64_t last_use = 0;
   };
@@ -61,10 +62,10 @@ class MemoryBudget {
   void update(Entry& entry, const MemoryClaim& claim);
 
   // Blocks until the model's memory is reserved, and returns true. Callers are served in order.
-  // Returns false as soon as `wanted` does. Idle models are evicted before busy ones, and the least
-  // recently used first.
+  // While it does not fit, `wanted` is polled, and a false from it makes this return false. Idle
+  // models are evicted before busy ones, and the least recently used first.
   bool acquire(Entry& entry, const std::function<bool()>& wanted);
-  // Returns the memory of a model that has been unloaded.
+  // Gives an unloaded model's memory back to the budget.
   void release(Entry& entry);
   // Marks the model as just used, and records whether it still has tasks.
   void note_use(Entry& entry, bool busy);

@@ -1,6 +1,7 @@
 #pragma once
 
-// Turns a request's secrets into the scope of its prefix cache.
+// Hashes a request's API key and salt into a CacheScope. Only requests with equal scopes share
+// cached prefixes.
 
 #include <cstring>
 #include <string>

@@ -18,8 +18,8 @@ class LineLimiter {
  public:
   explicit LineLimiter(LineLimits limits) : limits_(limits) {}
 
-  // Takes the next piece of text. If a limit ends the completion there, it cuts `text` at that
-  // point and returns true.
+  // Takes the next piece of text, generated `seconds` after the first token. If a limit ends the
+  // completion there, it cuts `text` at that point and returns true.
   bool cuts(std::string& text, double seconds) {
     for (size_t i = 0; i < text.size(); ++i) {
       const char byte = text[i];

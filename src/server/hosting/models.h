@@ -21,7 +21,7 @@ struct OpenedModel {
   EngineLoader load;
 };
 
-// Opens and plans the model again, from the same path and options.
+// Opens the model's file and plans its memory again, from the same path and options.
 using ModelReopener = std::function<OpenedModel()>;
 
 // A model that the server can run, whether or not it is loaded now.
@@ -29,7 +29,8 @@ class HostedModel {
  public:
   HostedModel(MemoryBudget& budget, OpenedModel opened, ModelReopener reopen);
 
-  // The reference stays valid for the server's life, even after refresh() has made a newer one.
+  // The model's current description. The reference stays valid for the server's life, even after
+  // refresh() has made a newer one.
   const Service& service() const { return *current_; }
   // Call it only before the server runs.
   void set_limits(const Limits& limits) { server::set_limits(services_.back(), limits); }

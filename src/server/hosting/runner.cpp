@@ -39,7 +39,8 @@ TokenScore score_after_sampling(Token token, std::span<const TokenProbability> d
   return scored;
 }
 
-// Brings the outcome of an unfinished choice up to date, in constant time.
+// Appends `piece` to an unfinished choice's `outcome`, and copies the counts and times from the
+// engine's `so_far`. Copying all of `so_far` for each token would take quadratic time.
 void update_outcome(Outcome& outcome, const Outcome& so_far, const Piece& piece) {
   outcome.tokens.push_back(*piece.token);
   outcome.text += piece.text;
@@ -53,16 +54,16 @@ void update_outcome(Outcome& outcome, const Outcome& so_far, const Piece& piece)
 
 }  // namespace
 
-// A task from its submission to its last event. The maps are keyed by choice index.
+// A Task (one request) from its submission to its last event. The maps are keyed by choice index.
 struct Runner::ActiveTask {
   Task task;
   std::shared_ptr<Listener> listener;
   std::vector<Choice> choices;
   // Choices are given to the engine in order, and this many have been.
   int started = 0;
-  std::map<int, runtime::ReplyDriver> drivers;  // only if the task has a parser
+  std::map<int, runtime::ReplyDriver> drivers;  // only if the task has `make_parser`
   std::map<int, Engine::RequestId> in_engine;
-  std::map<int, LineLimiter> line_limiters;  // removed once it has cut the choice's text
+  std::map<int, LineLimiter> line_limiters;  // an entry is erased once it has cut the text
   std::optional<ApiError> error;
   bool closed = false;
 };
@@ -166,8 +167,8 @@ bool Runner::wait_for_work() {
 }
 
 // Waits until `has_work`, with `lock` held on entry and exit. Housekeeping, such as writing the
-// prompt cache to disk, starts only after an idle tick, since an agent's next request often follows
-// at once.
+// prompt cache to disk, starts only after kIdleTick without work, since an agent's next request
+// often follows at once.
 void Runner::idle(std::unique_lock<std::mutex>& lock, const std::function<bool()>& has_work) {
   const Clock::time_point start = Clock::now();
   for (int64_t ticks = 1; !wake_.wait_for(lock, kIdleTick, has_work); ++ticks) {
@@ -184,7 +185,8 @@ void Runner::idle(std::unique_lock<std::mutex>& lock, const std::function<bool()
       statistics_.sleeping = true;
       unload("as it is idle");
     }
-    // Otherwise the allocator keeps, for each thread, as much as its largest request took.
+    // Return freed memory to the system. The allocator would otherwise keep, for each thread, as
+    // much as its largest request took.
     if (ticks == kTicksToRelease) release_freed_memory();
     lock.lock();
   }
@@ -230,7 +232,7 @@ void Runner::adopt_replacement() {
   budget_.update(budget_entry_, next->claim);
   load_ = next->load;
   replaced_model_ = next->model;
-  slots_.clear();  // the saved slots' tokens belong to the old model's vocabulary
+  slots_.clear();  // the slots hold token ids of the old model's vocabulary
   lock.lock();
   if (replacement_->model == next->model) replacement_.reset();
 }
@@ -264,8 +266,8 @@ void Runner::unload(const char* reason) {
   budget_.release(budget_entry_);
 }
 
-// One turn of the loop: loads the model if it is needed, schedules each task, and runs one engine
-// step.
+// One turn of run()'s loop: loads the model if it is needed, schedules each task, and runs one
+// engine step.
 void Runner::advance() {
   if (!engine_ && !(active_.empty() && pending_commands_.empty())) load();
   for (ActiveTask& active : active_) schedule(active);

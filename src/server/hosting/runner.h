@@ -31,7 +31,7 @@ struct Statistics {
   int64_t loads = 0;
   int64_t steps = 0;
   int64_t preemptions = 0;
-  int64_t finished = 0;  // requests, as are the next two
+  int64_t finished = 0;  // `finished`, `cancelled` and `failed` count requests
   int64_t cancelled = 0;
   int64_t failed = 0;
   int64_t prompt_tokens = 0;  // prefilled, so not counting those found in the prefix cache
@@ -45,17 +45,19 @@ struct Statistics {
   int64_t longest_sequence = 0;  // in tokens, among finished sequences
   double prompt_seconds = 0;     // summed over sequences
   double generation_seconds = 0;
-  StreamCounts experts;  // streamed experts, since the last load
+  StreamCounts experts;  // the cache of MoE experts read from disk, since the last load
 };
 
 using EngineLoader = std::function<std::unique_ptr<Engine>()>;
 
-// The engine is loaded when a task needs it, and unloaded when no task is running and either the
-// memory budget asks or it has been idle for long enough. One thread calls run(). The methods
-// declared after run() may be called from any thread, and do not wait for an engine step.
+// Runs one model's tasks. The engine is loaded when a task needs it, and unloaded when no task is
+// running and the memory budget asks, the model is replaced, or it has been idle for long enough.
+// One thread calls run(). The methods declared after run() may be called from any thread, and do
+// not wait for an engine step.
 class Runner {
  public:
-  // What llama-server calls a slot: the last request that gave this `id_slot` with this API key.
+  // Names what llama-server calls a slot: here, the last request that gave this `id_slot` with this
+  // API key. `owner` is the key's digest.
   struct SlotKey {
     CacheScope::Digest owner;
     int id;

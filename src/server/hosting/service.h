@@ -33,7 +33,8 @@ struct Service {
 // broken, the service is made without chat.
 Service make_service(const ServiceOptions& options, const Model& model);
 
-// Stores the engine's limits, and caps an encoder's window at the context size.
+// Stores the engine's limits, and caps an embedding or reranking model's input length at the
+// context size.
 void set_limits(Service& service, const Limits& limits);
 
 }  // namespace onebit::server

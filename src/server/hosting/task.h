@@ -25,8 +25,8 @@ struct Generation {
   std::optional<int> max_tokens;
   SamplingOptions sampling;
   std::vector<std::string> stop;
-  // `ignore_eos` and `cache_prompt`, respectively.
   bool ignore_eos = false;
+  // `cache_prompt`: whether the request may start from a cached prefix.
   bool reuse_prefix = true;
   bool context_shift = false;
   int keep = 0;  // `n_keep`: the prompt tokens after BOS that survive a context shift; -1 for all
@@ -55,8 +55,8 @@ struct Task {
   // For reranking: the position in each prompt where the second text starts.
   std::vector<int> second_segments;
 
-  // These are called once for each choice, and either may be empty. Without a parser, a choice has
-  // only text, and no reasoning or tool-call events.
+  // make_constraint and make_parser are called once for each choice, and either may be empty.
+  // Without a parser, a choice has only text, and no reasoning or tool-call events.
   std::function<std::unique_ptr<Constraint>()> make_constraint;
   std::function<std::unique_ptr<ReplyParser>()> make_parser;
   std::vector<Token> shown_tokens;  // control tokens whose spelling is kept in the text
@@ -76,7 +76,7 @@ struct TokenScore {
   Token token = 0;
   float logprob = 0;
   std::vector<TokenLogprob> top;  // likeliest first
-  bool after_sampling = false;    // see Task::logprobs_after_sampling
+  bool after_sampling = false;    // from the sampled distribution, not the raw logits
 };
 
 // The result of one sequence, which grows while it is generated.
@@ -97,7 +97,7 @@ struct Choice {
 
 // The increment that one generated token adds to a choice.
 struct Piece {
-  std::optional<Token> token;  // absent for events that the parser held back until the end
+  std::optional<Token> token;  // absent for events that the reply parser held back until the end
   std::string text;            // may be empty
   std::vector<ReplyEvent> events;
 };
@@ -112,7 +112,8 @@ class Listener {
   virtual bool gone() const = 0;
 
   virtual void on_progress(int /*index*/, const PrefillProgress& /*progress*/) {}
-  // Called for each token of choice `index`. `so_far` already includes the token and its score.
+  // Called for each token of choice `index`; `so_far` already includes the token and its score. If
+  // the task has a reply parser, one last call has no token, only the events that it held back.
   virtual void on_piece(int index, const Choice& so_far, const Piece& piece) = 0;
   virtual void on_choice(int index, const Choice& finished) = 0;
   virtual void on_done(std::vector<Choice> choices) = 0;

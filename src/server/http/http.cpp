@@ -44,8 +44,8 @@ constexpr auto kTick = std::chrono::milliseconds(100);
 // So a closing connection keeps reading for this long.
 constexpr double kLingerSeconds = 5;
 constexpr size_t kReadBytes = 16 << 10;
-// Bodies up to this size do not count against the budget for pending bodies, because the connection
-// limit already bounds them.
+// Request bodies up to this size do not count against HttpOptions::pending_body_bytes, because the
+// connection limit already bounds them.
 constexpr size_t kSmallBodyBytes = 64 << 10;
 
 double seconds_since(Clock::time_point start) {
@@ -85,7 +85,8 @@ struct GrowingBody {
   // NOLINTEND(readability-identifier-naming, readability-convert-member-functions-to-static)
 };
 
-// One body's share of the budget for pending bodies, which it gives back when it is destroyed.
+// One request body's share of HttpOptions::pending_body_bytes, the limit on all bodies not yet
+// parsed. It gives the share back when it is destroyed.
 class BodyCharge {
  public:
   explicit BodyCharge(std::shared_ptr<std::atomic<size_t>> total) : total_(std::move(total)) {}
@@ -309,8 +310,8 @@ class Connection : public std::enable_shared_from_this<Connection> {
     }
   }
 
-  // Counts this body against the budget for pending bodies. Over the budget, the oldest upload is
-  // refused first, so stalled uploads cannot keep a new request out.
+  // Counts this request's body against the limit on all bodies not yet parsed. Over the limit, the
+  // oldest upload is refused first, so stalled uploads cannot keep a new request out.
   void charge_body() {
     const size_t bytes = parser_->get().body().capacity();
     if (bytes <= kSmallBodyBytes) return;
@@ -447,6 +448,7 @@ class Connection : public std::enable_shared_from_this<Connection> {
   Headers response_headers_;
   std::string heartbeat_;
   std::optional<std::string> abort_event_;  // set once a stream has begun
+  // What the next kNumberMark in the stream becomes; absent if events are not numbered.
   std::optional<int64_t> next_number_;
   std::string queued_;
   std::string sending_;

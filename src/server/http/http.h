@@ -20,12 +20,12 @@ enum class Binding { kLoopback, kUnixSocket, kNetwork };
 
 struct HttpRequest {
   std::string method;
-  std::string
-      path;  // percent-decoded and without --api-prefix, once HttpHandler::check_headers has run
+  // Percent-decoded and without --api-prefix, once HttpHandler::check_headers has run.
+  std::string path;
   std::string query;
   Headers headers;  // with names in lower case
   std::string body;
-  std::shared_ptr<void> body_charge;  // keeps `body` counted in the budget for pending bodies
+  std::shared_ptr<void> body_charge;  // counts `body` against HttpOptions::pending_body_bytes
   Binding binding = Binding::kLoopback;
   // The API key that the request matched, or empty on a server with no keys. Requests share cached
   // prompts only if theirs are equal. Never log it.
@@ -53,7 +53,8 @@ constexpr char kNumberMark = '\x01';
 struct StreamKeepalive {
   std::string heartbeat;    // sent when the stream has had no output for a while
   std::string abort_event;  // the last event, if the server shuts down first
-  // Whether each kNumberMark in the stream, in these two events too, is replaced by a count from 0.
+  // Whether each kNumberMark in the stream, in `heartbeat` and `abort_event` too, is replaced by a
+  // count from 0.
   bool numbered = false;
 };
 
@@ -97,7 +98,7 @@ struct HttpOptions {
   // Seconds that a connection may stay idle, a request may take to arrive, and a client may go
   // without reading.
   double timeout = 60;
-  double heartbeat = 10;  // seconds; 0 for none
+  double heartbeat = 10;  // seconds of silence before a stream gets a keep-alive; 0 for never
   int connections = 1024;
   size_t header_bytes = size_t{64} << 10;
   size_t body_bytes = size_t{16} << 20;

@@ -13,7 +13,7 @@ namespace {
 
 constexpr size_t kMaxDepth = 64;
 constexpr int kMaxValues = 1 << 21;
-// Keys, strings, arrays and objects, each of which is a heap allocation.
+// The most keys, strings, arrays and objects in one JSON text. Each is a heap allocation.
 constexpr int kMaxAllocations = 1 << 19;
 constexpr size_t kBytesPerAllocation = 64;
 constexpr size_t kBytesPerValue = 32;  // a 16-byte node, in a vector that may be half empty
@@ -22,8 +22,9 @@ constexpr size_t kBytesPerValue = 32;  // a 16-byte node, in a vector that may b
 constexpr int kFreeKeys = 64;
 constexpr int kMaxFurtherKeys = 4096;
 
-// Checks the limits by counting brackets, commas and colons, before any tree is built. Returns an
-// estimate of the memory that the parsed text will take.
+// Throws a 400 for JSON that is too deep or has too many values or keys. It counts brackets,
+// quotes, commas and colons, before any tree is built. Returns an estimate of the bytes that the
+// parsed text will take.
 size_t check_limits(const std::string& text, const std::string& name) {
   const auto refuse = [&](const std::string& limit) {
     throw ApiError(400, fmt::format("{} has {}", name, limit));

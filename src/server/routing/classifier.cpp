@@ -6,7 +6,8 @@
 namespace onebit::server {
 namespace {
 
-// Scaling the inputs bounds the loss's curvature by 1, so this rate is stable for any encoder.
+// The features are scaled to a mean squared norm of 1, which bounds the loss's curvature by 1. So
+// this rate is stable for any embedding model.
 constexpr float kLearningRate = 1;
 constexpr float kMomentum = 0.9F;
 constexpr int kSteps = 200;

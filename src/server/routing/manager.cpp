@@ -28,8 +28,8 @@ bool truncate_result(std::string& text, size_t bytes) {
   return true;
 }
 
-// Joins the model's output from all rounds into the one choice that the client sees, leaving out
-// calls to the manager's tools.
+// Joins the model's output from all rounds (turns of the tool loop) into the one choice that the
+// client sees, leaving out calls to the tools `experts` and `delegate`.
 class RoundJoiner {
  public:
   explicit RoundJoiner(Listener& listener) : listener_(listener) {}
@@ -79,8 +79,9 @@ class RoundJoiner {
   bool needs_break_ = false;
 };
 
-// Stops the model from delegating again. If the manager's tools are the only ones, they stay in the
-// prompt and are disabled instead, so that the cached prefix still matches.
+// Stops the model from delegating again, by removing the tools `experts` and `delegate`. If they
+// are the only tools, they stay in the prompt and are disabled instead, so that the cached prefix
+// still matches.
 void withdraw_tools(Conversation& conversation) {
   conversation.turns.back().content.append(
       "[No further delegation is possible. Give your answer now.]", "\n\n");

@@ -15,12 +15,14 @@ class Manager {
   Manager(const ManagerOptions& options, Models& models);
 
   bool manages(const HostedModel& model) const { return &model == &model_; }
-  // Adds the two tools to a conversation. Throws a 400 if the client has a tool of either name.
+  // Adds the tools `experts` and `delegate` to a conversation. Throws a 400 if the client has a
+  // tool of either name.
   void add_tools(Conversation& conversation) const;
 
   // Runs the tool loop to its end, starting from `writer.task`, on a conversation that has been
-  // through add_tools(). `listener` sees a single choice, without the calls to the two tools. Those
-  // are reported in `writer.extra_fields`. Errors go to `listener`; nothing is thrown.
+  // through add_tools(). `listener` sees a single choice, without the calls to `experts` and
+  // `delegate`, which are reported as `rounds` in `writer.extra_fields`. Errors go to `listener`;
+  // nothing is thrown.
   void run(Conversation conversation, ResponseWriter& writer, Listener& listener,
            const Responder& client) const;
 

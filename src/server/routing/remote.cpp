@@ -33,8 +33,8 @@ HttpResponse post(const Expert& expert, std::string body, int timeout_seconds,
   return reply;
 }
 
-// Returns ": " and the remote error's message, or "". That of a 401 or 403 is withheld, because it
-// may quote the API key.
+// Returns ": " and the remote error's message, or "" if it has none. A 401 or 403 gets a fixed text
+// instead, because its message may quote the API key.
 std::string cause_of(const HttpResponse& response) {
   if (response.status == 401 || response.status == 403) return ": its key was refused";
   try {

@@ -1,6 +1,7 @@
 #pragma once
 
-// Asks a remote expert, over OpenAI's chat API.
+// Asks a remote expert (a model on another server that the project manager delegates to), over
+// OpenAI's chat API.
 
 #include "server/options.h"
 

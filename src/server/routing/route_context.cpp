@@ -49,7 +49,7 @@ std::vector<Choice> run_task(Runner& runner, Task task, const Responder& client,
   return std::move(result.choices);
 }
 
-// This and rerank() bypass the prefix cache, whose timing would tell one API key about another's
+// embed() and rerank() bypass the prefix cache, whose timing would tell one API key about another's
 // texts.
 std::vector<std::vector<float>> embed(HostedModel& model, std::span<const std::string> texts,
                                       const Responder& client, Overflow overflow) {

@@ -28,8 +28,9 @@ std::vector<std::vector<float>> embed(HostedModel& model, std::span<const std::s
 std::vector<float> rerank(HostedModel& model, const std::string& query,
                           std::span<const std::string> documents, const Responder& client);
 
-// The arguments of an Extension. It replies through `responder` or `answer`, or throws before it
-// has started a response. Shutdown waits for it, so long work must poll responder.gone().
+// What the handler of an Extension (an added route, such as /rag/query) is given. The handler
+// replies through `responder` or `answer`, or throws before it has started a response. Shutdown
+// waits for it, so long work must poll responder.gone().
 struct RouteContext {
   const HttpRequest& request;
   const Field& body;  // an empty object for a GET

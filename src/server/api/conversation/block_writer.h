@@ -28,7 +28,7 @@ class BlockWriter : public ResponseWriter {
     std::string id;
     std::string name;  // for a call, the tool's name
     std::string text;  // for a call, its arguments as JSON
-    bool cut = false;  // an unfinished call, which must not be reported as done
+    bool cut = false;  // a tool call not yet complete, which must not be reported as done
   };
 
   // Each returns the stream events for a block that starts, gains `text`, or ends.

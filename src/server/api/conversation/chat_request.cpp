@@ -85,8 +85,8 @@ void read_tools(const Field& body, Conversation& conversation, Warnings& warning
   }
 }
 
-// Whether the reply continues the last message. As in llama-server, it does if that is the
-// assistant's and the request does not say otherwise.
+// Whether the reply continues the last message. As in llama-server, it does by default if that is
+// an assistant's message with no tool calls.
 bool read_prefill(const Field& body, const std::vector<Turn>& turns) {
   const Field asked = body["continue_final_message"];
   const Field opens_turn = body["add_generation_prompt"];
@@ -120,7 +120,7 @@ bool uses_functions(const Field& body) {
 Conversation parse_chat_request(const Field& body, Warnings& warnings) {
   const Field messages = body["messages"];
   if (!messages.is_array() || messages.size() == 0) messages.must_be("an array that is not empty");
-  accept_fields(body, {"prediction"});  // it could only make the reply faster
+  accept_fields(body, {"prediction"});  // a hint for speed; it cannot change the reply
   HistoryReader history(warnings);
   for (const Field message : messages) read_message(message, history);
   Conversation conversation{

@@ -89,7 +89,9 @@ class ChatWriter final : public OpenAiWriter {
     return delta_event(index, Json::object({{"role", "assistant"}, {"content", Json()}}));
   }
 
-  // A custom tool's call is collected in `open_call` and sent whole, since its input is unwrapped.
+  // The stream's `delta` for one parser event, if it has one. A call to a custom (free-text) tool
+  // is collected in `open_call` and sent whole, since its text must be taken out of the JSON
+  // arguments.
   std::optional<Json> delta(const ReplyEvent& event, ToolCall& open_call) const {
     using Kind = ReplyEvent::Kind;
     if (event.kind == Kind::kReasoning) return Json::object({{"reasoning_content", event.text}});

@@ -55,7 +55,8 @@ std::string read_content(const Field& content) {
 }
 
 Tool read_tool(const Field& definition, const char* schema_key) {
-  // Every tool is always shown, and its arguments are always streamed.
+  // `defer_loading` and `eager_input_streaming` change nothing: every tool is always in the prompt,
+  // and its arguments are always streamed.
   accept_fields(definition, {"type", "cache_control", "defer_loading", "eager_input_streaming"});
   return {.name = definition["name"].text(),
           .description = definition["description"].string().value_or(""),

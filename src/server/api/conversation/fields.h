@@ -26,8 +26,8 @@ Tool read_custom_tool(const Field& definition, Warnings& warnings);
 std::string custom_tool_arguments(const Field& input);
 std::string custom_tool_input(const std::string& arguments);
 
-// Reads OpenAI's tool_choice and parallel_tool_calls, after the tools. `name_of` reads a reference
-// to a tool.
+// Reads OpenAI's tool_choice and parallel_tool_calls. Call it once `conversation.tools` is filled.
+// `name_of` returns the tool's name from an object in tool_choice that refers to a tool.
 void read_tool_choice(const Field& body, const std::function<std::string(const Field&)>& name_of,
                       Conversation& conversation);
 

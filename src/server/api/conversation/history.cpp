@@ -14,7 +14,8 @@ namespace {
 
 constexpr size_t kNotFound = std::string_view::npos;
 
-// Members that are left out of notes, as are those named *_id and encrypted_*.
+// JSON members that describe() omits when it renders a block as text for the model, as it does
+// those named *_id and encrypted_*.
 constexpr std::array<std::string_view, 11> kOpaqueKeys = {
     "type",        "id",   "cache_control", "caller",    "signature", "fingerprint",
     "annotations", "data", "file_data",     "image_url", "audio_url"};
@@ -74,7 +75,8 @@ std::string HistoryReader::leave_out(std::string_view what, const std::string& n
                      name.empty() ? "" : ", " + name);
 }
 
-// Returns the text of OpenAI's `file` or `input_file` part, or a note if the file is not text.
+// Returns the text of OpenAI's `file` or `input_file` part. If the file is not text, it returns a
+// note that tells the model that a file was left out.
 std::string HistoryReader::read_file(const Field& file) {
   accept_fields(file, {"file_id", "file_url", "detail"});
   const std::string name = label(file["filename"]);
@@ -113,7 +115,8 @@ void HistoryReader::describe_members(const Field& value, const std::string& key,
     const std::string type = label(value["type"]);
     const bool is_document = type == "document" && value["source"].is_object();
     if (is_document) add_line(text, read_document(value));
-    // A call that reads or makes media, such as video_read_call, is itself text.
+    // A top-level item whose type merely names a medium, such as video_read_call, is rendered as
+    // text. image_generation_call is the exception, since it holds the image itself.
     const bool is_media =
         !media_kind(type).empty() && (!key.empty() || type == "image_generation_call");
     if (is_media) add_line(text, leave_out(media_kind(type)));
@@ -135,7 +138,7 @@ std::string HistoryReader::describe(const Field& block) {
       fmt::format("an item of type '{}' is shown to the model as a note", printable(type)));
   std::string text = "[" + type + "]";
   describe_members(block, "", text);
-  static_cast<void>(block.dump());  // marks all of it as read
+  static_cast<void>(block.dump());  // marks every member as read, so that none is warned of
   return text;
 }
 
@@ -219,7 +222,8 @@ void HistoryReader::add_note(Role role, std::string text) {
 
 std::vector<Turn> HistoryReader::finish() {
   if (!media_) return std::move(turns_);
-  // The latest request is the run of user and system messages at the end, before any prefill.
+  // Media is an error only in the user's latest request: the run of user and system messages at the
+  // end, before any assistant message that is to be continued.
   size_t start = turns_.size();
   if (turns_.back().role == Role::kAssistant && turns_.back().calls.empty()) --start;
   while (start > 0 && turns_[start - 1].role <= Role::kUser) --start;

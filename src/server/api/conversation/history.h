@@ -1,8 +1,9 @@
 #pragma once
 
-// Reads the messages and content blocks of all three conversation APIs into turns. Text is read
-// wherever it is. Everything else becomes a note to the model, with a warning: an agent resends its
-// history with every request, so refusing one block would end its session.
+// Reads the messages and content blocks of Chat Completions, Responses and Anthropic's Messages
+// into turns. Text is read wherever it is. Anything else becomes a bracketed note in the prompt,
+// with a warning: an agent resends its history with every request, so refusing one block would end
+// its session.
 
 #include <initializer_list>
 #include <optional>
@@ -14,7 +15,8 @@
 
 namespace onebit::server {
 
-// Marks members of `object` as read, because ignoring them cannot change the answer.
+// Marks members of `object` as read, so that the client gets no "is ignored" warning for them. Use
+// it for members that cannot change the answer.
 void accept_fields(const Field& object, std::initializer_list<std::string_view> names);
 
 Role read_role(const Field& role);
@@ -36,8 +38,8 @@ class HistoryReader {
   void add_note(Role role, std::string text);
   size_t size() const { return turns_.size(); }
 
-  // Throws a 400 if the user's latest request has an image or audio, since it asks about something
-  // that the model cannot see.
+  // Returns the turns. Throws a 400 if the user's latest request has an image, audio or video,
+  // which the model cannot see, unless that request directly follows a tool's result.
   std::vector<Turn> finish();
 
  private:
@@ -50,8 +52,8 @@ class HistoryReader {
 
   Warnings& warnings_;
   std::vector<Turn> turns_;
-  std::optional<Field> media_;  // the latest image or audio block in a user's message
-  size_t media_turn_ = 0;       // the number of turns before that message
+  std::optional<Field> media_;  // the latest image, audio or video block in a user's message
+  size_t media_turn_ = 0;       // the index of the turn that holds `media_`
 };
 
 }  // namespace onebit::server

@@ -15,8 +15,8 @@
 namespace onebit::server {
 namespace {
 
-// Claude Code starts `system` with such a line. It differs in every request, so it would defeat the
-// prefix cache.
+// Claude Code starts `system` with a line that has this prefix. The line is dropped: it differs in
+// every request, so it would defeat the prefix cache.
 constexpr std::string_view kBillingLine = "x-anthropic-billing-header:";
 
 void read_system(const Field& system, HistoryReader& history) {
@@ -39,7 +39,7 @@ Turn read_tool_result(const Field& block, HistoryReader& history) {
 void read_message(const Field& message, HistoryReader& history) {
   Turn turn{.role = read_role(message["role"])};
   const Field content = message["content"];
-  if (!content && turn.role == Role::kSystem) return;  // it carries only settings
+  if (!content && turn.role == Role::kSystem) return;  // a message of settings only
   if (!content.is_array()) {
     turn.content = content.text();
     return history.add(std::move(turn));

@@ -85,7 +85,8 @@ class MessagesWriter final : public BlockWriter {
                                      {"cache_creation_input_tokens", 0},
                                      {"output_tokens", totals.generated}});
     Json members = Json::object({{"usage", usage}});
-    // As in llama-server, a whole Message has only Anthropic's members unless the request asks.
+    // As in llama-server, a response that is not streamed has no `timings` unless the request sets
+    // `timings_per_token`.
     if (stream || timings_per_token) members.add("timings", totals.timings());
     return members.add_all(take_extra_fields());
   }

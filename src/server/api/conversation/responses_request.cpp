@@ -26,7 +26,7 @@ std::string name_of(const Field& item) {
 // The tools of a request: those in `tools`, and those that items of its input load later.
 struct ToolSet {
   std::vector<Tool> tools;
-  std::map<std::string, ToolOrigin> origins;  // by flat name
+  std::map<std::string, ToolOrigin> origins;  // keyed by flat_name(), which the model sees
   Warnings warnings;
 
   explicit ToolSet(const Field& body) {
@@ -64,7 +64,8 @@ struct ToolSet {
   }
 };
 
-// The role for an item that is shown as a note: calls are the assistant's, and the rest the user's.
+// The role under which an input item of an unknown type is shown to the model as text: calls are
+// the assistant's, and the rest the user's.
 Role note_role(std::string_view type) {
   const bool is_call =
       type.ends_with("_call") || type == "mcp_approval_request" || type == "program";

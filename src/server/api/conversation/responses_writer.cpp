@@ -19,7 +19,8 @@ class ResponsesWriter final : public BlockWriter {
     if (body["background"].boolean() == true) unsupported(body["background"], ", except as false");
     if (body["top_logprobs"].integer(0, kMaxLogprobs) > 0)
       unsupported(body["top_logprobs"], " on this route");
-    // Echoing an object marks all of it as read, so its ignored members are named first.
+    // The response echoes these two objects, which marks all their members as read. So the warnings
+    // for their ignored members must be collected first.
     for (const char* name : {"reasoning", "text"}) {
       if (body[name].is_object()) warn_of_unread(body[name], warnings);
     }
@@ -185,7 +186,7 @@ class ResponsesWriter final : public BlockWriter {
     return origin(block).custom ? "" : numbered("response.function_call_arguments.delta", json);
   }
 
-  // An agent runs every call that is reported as done, so a truncated call never is.
+  // A truncated tool call gets no "done" events, because an agent runs every call that has them.
   std::string close(const Block& block, size_t index) override {
     if (block.cut) return {};
     const Json at = place(block, index);
