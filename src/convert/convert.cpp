@@ -100,8 +100,8 @@ Source open_source(const std::string& path, const ConvertOptions& options) {
   return source;
 }
 
-// Whether the conversion only changes the container, and so keeps every key and every tensor's
-// bytes.
+// Whether the conversion only changes the container, and so keeps every tensor's type and bytes,
+// and the keys that describe the file.
 bool is_verbatim(const std::string& source, const ConvertOptions& options) {
   if (options.type || is_checkpoint(source)) return false;
   return options.onebp || is_q4nx_folder(source) || onebp_version(source);
@@ -135,7 +135,8 @@ void describe_file(const std::vector<Tensor>& tensors, std::optional<Type> wante
   metadata.set("general.quantization_version", MetaValue::u32(2));
 }
 
-// Encodes rows [first, end) into `out`. Returns whether the type held all their values exactly.
+// Encodes rows [first, end) into `out`. Returns whether all were 1-bit or ternary already, and so
+// were not rounded; false for a float type.
 bool encode_rows(const SourceTensor& source, Type type, int64_t first, int64_t end, uint8_t* out) {
   const int64_t columns = source.tensor.matrix.columns;
   std::vector<float> scratch(columns);
@@ -163,7 +164,8 @@ class TensorStream {
     advance(matrix.rows * matrix.columns);
   }
 
-  // Encodes on several threads. Returns whether the type held every value exactly.
+  // Encodes on several threads. Returns whether every row was 1-bit or ternary already, and so was
+  // not rounded; false for a float type.
   bool encode(const SourceTensor& source, Type type) {
     const Matrix& matrix = source.tensor.matrix;
     const size_t stride = row_bytes(type, matrix.columns);
@@ -206,7 +208,8 @@ uint64_t write_tensors(TensorWriter&& writer, const Source& source, const TypePl
   std::ranges::for_each(plan.notes, log_info);
   std::ranges::for_each(plan.warnings, log_warning);
   TensorStream stream(writer, options, weights);
-  // The plan sees only a sample of the rows. These tensors had others that the type cannot hold.
+  // The tensors whose 1-bit or ternary type held the rows that plan_types() sampled, but rounded
+  // some of the others.
   std::vector<std::string> rounded;
   for (size_t i = 0; i < source.tensors.size(); ++i) {
     const SourceTensor& each = source.tensors[i];
@@ -214,7 +217,7 @@ uint64_t write_tensors(TensorWriter&& writer, const Source& source, const TypePl
     if (choice.copy) {
       stream.copy(each.tensor.matrix);
     } else if (!stream.encode(each, choice.type) && choice.lossless) {
-      // Here the type is a default, which must not change the model.
+      // The BitNet checkpoint declares this matrix ternary, so rounding it is an error.
       if (is_marked_ternary(each)) {
         fail(ErrorCode::kBadInput,
              "tensor {} is marked as ternary, but some of its rows are not; convert the model to "

@@ -18,14 +18,14 @@ namespace onebit {
 inline constexpr int kConverterVersion = 2;
 
 struct ConvertOptions {
-  // The type of the matrices; vectors are always F32. With none, each matrix keeps the values that
-  // the source has.
+  // The type of the main matrices. Routers, convolutions and the like keep their own, and vectors
+  // become F32. With no type, each matrix keeps the values that the source has.
   std::optional<Type> type;
   int threads = 0;        // 0: one for each core
   std::string name;       // for general.name, in place of the source's
   std::string tokenizer;  // a tokenizer.json, in place of the source's own
-  // Called on the calling thread with the number of weights that are written, and their total. It
-  // may throw to stop the conversion.
+  // Called on the calling thread with the number of weights written so far, and their total. It may
+  // throw to stop the conversion.
   std::function<void(uint64_t done, uint64_t total)> progress;
   bool onebp = false;  // write 1BP in place of GGUF
 };
@@ -42,14 +42,14 @@ struct ConvertResult {
 // The types that ConvertOptions::type may be.
 std::vector<Type> convertible_types();
 
-// Writes `source`, a folder of safetensors or any container, to the file `output`, which appears
-// only once it is whole and is never one of the inputs. Fallback types and ruinous rounding are
-// logged before the first call of `progress`.
+// Writes `source` (a safetensors folder, GGUF, 1BP file or Q4NX folder) to the file `output`, which
+// appears only once it is whole and is never one of the inputs. Tensors that cannot get the
+// requested type, and warnings about rounding, are logged before the first `options.progress` call.
 ConvertResult convert(const std::string& source, const std::string& output,
                       const ConvertOptions& options = {});
 
 // Converts `source` for a writer that needs all its tensors mapped at once, as Q4NX's does, and
-// passes it to `write`. A checkpoint goes through a temporary GGUF beside `output`.
+// passes it to `write`. A safetensors folder goes through a temporary GGUF beside `output`.
 void convert_with(const std::string& source, const std::string& output,
                   const ConvertOptions& options,
                   const std::function<void(const ModelFile&)>& write);

@@ -75,10 +75,11 @@ Type first_that_fits(const SourceTensor& source, Type type) {
 
 struct Decision {
   Type type;
-  std::string reason;  // why it is not the wanted type, as words that follow a colon
+  std::string reason;  // for the log: why `type` is not the requested one; empty if it is
 };
 
-// `in_bitnet` says that the tensor's checkpoint marks which of its matrices are ternary.
+// Chooses a matrix's type when `wanted` is requested. `is_head` marks the LM head, and `in_bitnet`
+// a checkpoint that says which of its matrices are ternary.
 Decision decide(const SourceTensor& source, Type wanted, bool is_head, bool in_bitnet = false) {
   const Matrix& matrix = source.tensor.matrix;
   if (matrix.type == wanted && source.coding == Coding::kPlain) return {wanted};

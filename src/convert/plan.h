@@ -27,8 +27,8 @@ TypePlan plan_types(const Source& source, std::optional<Type> wanted);
 // Whether a BitNet checkpoint stores or scales the tensor as a ternary matrix.
 bool is_marked_ternary(const SourceTensor& source);
 
-// Reads and encodes a row, and returns whether it kept its values. An error names the tensor.
-// `scratch` holds a row of floats.
+// Reads and encodes a row. Returns whether it was 1-bit or ternary already, and so was not rounded;
+// false for a float type. An error names the tensor. `scratch` holds a row of floats.
 bool encode_source_row(const SourceTensor& source, int64_t row, Type type, float* scratch,
                        uint8_t* out);
 

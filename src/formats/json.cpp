@@ -20,12 +20,12 @@ using Node = nlohmann::ordered_json;
 constexpr size_t kMaxDepth = 64;
 constexpr size_t kMaxUnread = 32;
 
-// A SAX handler that builds the tree. nlohmann's own scans an ordered object for every key that it
-// adds, which would take minutes on a tokenizer's vocabulary.
+// A SAX handler that builds the tree. nlohmann's own builder scans an ordered object for every key
+// that it adds, which would take minutes on a tokenizer's vocabulary.
 class TreeBuilder {
  public:
   Node root;
-  std::string fault;  // why parsing stopped, as words that follow the text's name
+  std::string fault;  // why parsing stopped, as a predicate such as "is not valid JSON: ..."
 
   bool null() { return add(nullptr); }
   bool boolean(bool value) { return add(value); }
@@ -64,7 +64,7 @@ class TreeBuilder {
   }
 
   bool parse_error(size_t /*at*/, const std::string& /*token*/, const Node::exception& error) {
-    // It reads "[json.exception.parse_error.101] parse error at line 1, ...".
+    // Drops the tag from what(): "[json.exception.parse_error.101] parse error at line 1, ...".
     const std::string_view cause = error.what();
     fault = "is not valid JSON: " + printable(cause.substr(cause.find(' ') + 1), 200);
     return false;

@@ -18,7 +18,8 @@ struct JsonOptions {
   bool comments = false;
   // Accepts the bare word Infinity, which Python writes, as 1e308.
   bool infinity = false;
-  // Throws in place of Error(kBadInput). `path` is that of the field at fault, or empty.
+  // If set, it is called on any error, to throw the caller's own exception in place of
+  // Error(kBadInput). `path` is that of the field at fault, or empty.
   void (*fail)(const std::string& message, const std::string& path) = nullptr;
 };
 
@@ -30,9 +31,10 @@ class JsonField {
   // Parses in linear time, to a depth of 64. Members keep their order, and of duplicate keys the
   // last value counts. `name` names the text in errors.
   static JsonField parse(std::string_view text, const std::string& name, JsonOptions options = {});
-  // Parses a file that Python may have written and a person may have saved again.
+  // Reads and parses a file. It accepts a byte order mark, and the bare Infinity that Python
+  // writes.
   static JsonField open(const std::string& path, size_t max_bytes);
-  // The same, but gives an absent field if there is no such file.
+  // Like open(), but gives an absent field if there is no such file.
   static JsonField open_optional(const std::string& path, size_t max_bytes);
 
   explicit operator bool() const;
@@ -71,13 +73,13 @@ class JsonField {
   Iterator begin() const { return {this, 0}; }
   Iterator end() const { return {this, size()}; }
 
-  // Each gives nothing for an absent field. 7.0 counts as an integer, since some writers have only
-  // one kind of number.
+  // Typed getters. Those that return an optional give nothing for an absent field. 7.0 counts as an
+  // integer, since some writers have only one kind of number.
   std::optional<bool> boolean() const;
   std::optional<double> real() const;
   std::optional<float> number() const;  // within float's range
   std::optional<int64_t> integer(int64_t min, int64_t max) const;
-  std::optional<uint64_t> bits() const;  // of any 64-bit integer, signed or not
+  std::optional<uint64_t> bits() const;  // any 64-bit integer; a negative one wraps around
   std::optional<std::string> string() const;
   const std::string& text() const;  // a string that must be present
   std::string object_text() const;  // an object as JSON; empty if absent

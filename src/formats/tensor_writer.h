@@ -33,7 +33,8 @@ class TensorWriter {
   uint64_t alignment_;
   bool pad_end_;
   uint64_t position_ = 0;
-  std::vector<uint64_t> unwritten_;  // the bytes left of each unfinished tensor, the last first
+  // The bytes left to write of each unfinished tensor, in reverse order: back() is the current one.
+  std::vector<uint64_t> unwritten_;
 };
 
 // Appends a value's bytes as they lie in memory, which is little-endian.

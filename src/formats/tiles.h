@@ -32,9 +32,9 @@ Tensor& add_tensor(ModelFile& model, std::string name, std::vector<int64_t> shap
 // Adds an F32 vector that the model owns.
 void add_vector(ModelFile& model, std::string name, const std::vector<float>& values);
 
-// Each allocates and fills the tensor's bytes, which the model then owns, and throws for a number
-// that the tensor's type cannot hold. fill_from_groups writes Q4_1 (codes from 0 to 15) or Q8_0 (no
-// zero); its `group` counts from the start of the row.
+// Both allocate and fill the tensor's bytes, which the model then owns, and throw for a number that
+// the tensor's type cannot hold. fill_from_groups writes Q4_1 (codes from 0 to 15) or Q8_0 (no zero
+// point); `group` indexes a row's groups of 32 weights.
 void fill_from_groups(ModelFile& model, Tensor& tensor,
                       const std::function<CodedGroup(int64_t row, int64_t group)>& get);
 void fill_from_floats(ModelFile& model, Tensor& tensor,

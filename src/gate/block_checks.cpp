@@ -1,4 +1,5 @@
-// Gate checks for the ops of hybrid, mixture-of-experts, sliding-window and encoder models.
+// Checks a device against the CPU reference on the ops of hybrid, mixture-of-experts,
+// sliding-window and encoder models.
 
 #include "gate/trial.h"
 

@@ -8,7 +8,7 @@
 
 namespace onebit::gate {
 
-// A pass is recorded as an empty file, named after the version and the device.
+// A passed check is recorded as an empty file in `cache`, named after the version and the device.
 void check_once(Backend& device, const std::filesystem::path& cache, const std::string& version) {
   std::string name = version + "-" + device.info().description;
   std::ranges::replace_if(

@@ -20,6 +20,7 @@ struct Result {
 
 using Report = std::function<void(const Result&)>;  // called as each check ends
 
+// Whether check_ops() runs a quick subset of its checks, or all of them.
 enum class Form { kShort, kFull };
 
 // check_ops() tests every op on random weights, and check_model() a real model. Both report wrong

@@ -1,5 +1,5 @@
-// Gate checks that run a user's own model on a device and compare its logits with the reference's,
-// by mean KL divergence.
+// Runs a user's own model on a device, and compares its logits with the CPU reference's by mean KL
+// divergence.
 
 #include "backends/cpu/backend.h"
 #include "base/fail.h"
@@ -72,7 +72,7 @@ void check_model(Backend& device, const Model& model, const Report& report) {
   report({"the model: repeatable output",
           run_program(device, program, {text}, {.chunk = 1}) == decoded});
 
-  // The reference is too slow for a long prompt, so the device is compared with itself at two
+  // The CPU reference is too slow for a long prompt, so the device is compared with itself at two
   // prefill chunk sizes.
   Tokens long_text(std::min(kLongContext, model.graph.trained_context));
   for (size_t i = 0; i < long_text.size(); ++i) long_text[i] = text[i % text.size()];

@@ -1,4 +1,5 @@
-// Gate checks for the ops of dense models, on every tensor type, and the list of all checks.
+// Checks a device against the CPU reference on the ops of dense models, with every tensor type.
+// Also holds the list of all op checks.
 
 #include "gate/trial.h"
 #include "models/registry.h"
@@ -226,7 +227,7 @@ void placement(Trial& trial) {
 struct Check {
   std::string_view name;
   void (*run)(Trial&);
-  Form form;  // kShort if the short form includes this check
+  Form form;  // kShort: both forms of check_ops() run this check; kFull: only the full one
 };
 
 constexpr Check kChecks[] = {

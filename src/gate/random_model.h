@@ -15,7 +15,7 @@
 
 namespace onebit::gate {
 
-// Owns tensors' bytes.
+// Creates random tensors, and owns their bytes.
 class RandomWeights {
  public:
   bool ternary = true;  // false lets two-bit types hold the code for +2, which is valid but occurs
@@ -36,7 +36,8 @@ class RandomWeights {
     return floats(name, 1, size, values);
   }
 
-  // Every code occurs, and a row's length is about `length`.
+  // Returns a random matrix whose rows have an L2 norm of about `length`. Quantised types get
+  // random codes; `ternary` leaves out the one for +2.
   Tensor matrix(const std::string& name, Type type, int64_t rows, int64_t columns,
                 float length = 1) {
     std::vector<uint8_t>& bytes = storage_.emplace_back(tensor_bytes(type, rows, columns));
@@ -118,14 +119,14 @@ inline void add_layer(ModelFile& file, RandomWeights& weights, const ModelShape&
   matrix("ffn_gate.weight", shape.feed_forward, shape.hidden);
   matrix("ffn_up.weight", shape.feed_forward, shape.hidden);
   matrix("ffn_down.weight", shape.hidden, shape.feed_forward);
-  // In the order of LayerVector::Width.
+  // The sizes of the family's extra vectors, indexed by LayerVector::Width.
   const int widths[] = {1, shape.head_size, queries, keys, shape.feed_forward};
   for (const models::LayerVector& each :
        models::find_architecture(shape.architecture)->layer_vectors)
     vector(std::string(each.name).c_str(), widths[static_cast<int>(each.width)]);
 }
 
-// It has no tokenizer.
+// Returns a dense model of this shape with random weights and no tokenizer.
 inline ModelFile random_model(RandomWeights& weights, const ModelShape& shape) {
   ModelFile file;
   const auto set = [&](const char* key, int value) {

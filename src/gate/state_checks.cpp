@@ -1,5 +1,5 @@
-// Gate checks for what an executor exchanges besides tokens and logits: KV pages and recurrent
-// state, the draft head's steps, and named inputs and outputs.
+// Checks a device against the CPU reference on what an executor exchanges besides tokens and
+// logits: KV pages and recurrent state, the draft head's steps, and named inputs and outputs.
 
 #include <array>
 
@@ -168,7 +168,8 @@ void ports(Trial& trial) {
                                            .output_rows = counting(kRows),
                                            .inputs = {hidden}});
 
-  // The reference gets the same rows from an embedding table, and gives each value as its logits.
+  // The CPU reference looks up the same input rows in an embedding table. It runs once for each of
+  // the three results, with that result as its logits.
   const std::array<std::span<const float>, 3> results{result.outputs[0], result.outputs[1],
                                                       result.logits};
   for (size_t i = 0; i < results.size(); ++i) {

@@ -1,7 +1,7 @@
 #pragma once
 
-// What the gate's checks share: error tolerances, and Trial, which runs cases on a device and on
-// the reference.
+// What the device checks share: error tolerances, and Trial, which runs cases on a device and on
+// the CPU's reference kernels.
 
 #include "backends/cpu/backend.h"
 #include "base/fail.h"
@@ -19,6 +19,7 @@ constexpr double kFp16Error = 0.003;
 constexpr double kQ8CacheError = 8 * kFp16Error;  // Q8 has three bits less than FP16
 constexpr double kModelError = 0.06;
 
+// Returns the tokens 0, 1, ..., count - 1.
 inline Tokens counting(int count) {
   Tokens tokens(count);
   std::iota(tokens.begin(), tokens.end(), 0);
@@ -58,6 +59,8 @@ class Trial {
 
   Backend& reference() const { return *reference_; }
 
+  // Runs `texts` on the device once for each prefill chunk size in `chunks`, and records a failure
+  // if the logits differ from the CPU reference's by more than `tolerance`.
   void compare(const Program& program, const std::vector<Tokens>& texts,
                const std::vector<int>& chunks, double tolerance, Pattern pattern = {}) {
     for (const Node& node : program.nodes) {

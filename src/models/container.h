@@ -9,9 +9,9 @@
 
 namespace onebit {
 
-// Returns the model with its tokenizer's keys, uncorrected. `tokenizer` is the tokenizer.json that
-// the caller will put in place of the model's own, if any. Versions 1 to 4 of 1BP need one, and
-// take their settings and chat template from the files beside it.
+// Returns the model with its tokenizer's keys as stored, before correct_known_faults(). `tokenizer`
+// is the tokenizer.json that the caller will put in place of the model's own, if any. Versions 1 to
+// 4 of 1BP need one, and take their settings and chat template from the files beside it.
 ModelFile open_container(const std::string& path, const std::string& tokenizer = {},
                          Unpack unpack = Unpack::kAll);
 

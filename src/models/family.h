@@ -33,7 +33,7 @@ namespace onebit::models {
 
 class Reader;
 
-// What an architecture's graph returns. The registry applies the LM head, because a program that
+// What an architecture's graph returns. build_program() applies the LM head, because a program that
 // computes embeddings stops before it.
 struct Body {
   ValueId hidden_states;
@@ -42,7 +42,8 @@ struct Body {
   float soft_cap = 0;  // the soft cap of the logits; 0 for none
 };
 
-// A vector that each layer has beyond Llama's tensors. The gate builds random models from these.
+// A vector that each layer has beyond Llama's tensors. gate/random_model.h adds these to its random
+// test models.
 struct LayerVector {
   enum class Width { kOne, kHead, kQueries, kKeys, kFeedForward };
 
@@ -52,12 +53,13 @@ struct LayerVector {
 
 // How FastFlowLM, the NPU's runtime, runs an architecture.
 struct NpuSupport {
-  // The runtime's chat handler to use: one that leaves a prompt's tokens alone, if there is one.
-  // Empty if the runtime does not run the architecture.
+  // FastFlowLM's chat handler to use: one that leaves a prompt's tokens alone, if there is one.
+  // Empty if FastFlowLM does not run the architecture.
   std::string_view handler;
-  std::vector<std::string_view> listed_as;  // the architecture's families in its model list
+  std::vector<std::string_view> listed_as;  // its family names in FastFlowLM's model list
   bool opens_thinking = false;              // the handler appends a <think> block to each prompt
-  bool tiles_changed = false;  // from version 1.0.2 on, it reads tiles that onebit does not write
+  // FastFlowLM 1.0.2 and later need Q4NX tiles that onebit cannot write.
+  bool tiles_changed = false;
 };
 
 // One value of general.architecture.
@@ -86,7 +88,7 @@ struct Family {
 ONEBIT_FAMILIES(ONEBIT_DECLARE_FAMILY)
 #undef ONEBIT_DECLARE_FAMILY
 
-// The architectures and classes of all families, in the registry's order.
+// The architectures and transformers classes of all families, in the order of ONEBIT_FAMILIES.
 const std::vector<Architecture>& architectures();
 const std::vector<ModelClass>& model_classes();
 

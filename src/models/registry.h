@@ -24,15 +24,16 @@ struct ModelProgram {
   int output_width = 0;  // the width of each output row
 };
 
-// Builds the model's program. Throws, naming it, for an unknown architecture and for any tensor or
-// architecture key that the program would ignore. It reads no matrix data, except attn_kv_b in
-// older deepseek2 files.
+// Builds the model's program. Throws an error that names an unknown architecture, or any tensor or
+// architecture key that the program would ignore. It reads no large matrix's data, except attn_kv_b
+// in older deepseek2 files.
 ModelProgram build_program(const ModelFile& file, ProgramOptions options = {});
 
 // Whether the model has a block for multi-token prediction that ProgramOptions can add.
 bool has_drafting_head(const Metadata& metadata);
 
-// False for a decoder that was saved without its LM head, and so needs `hidden_states`.
+// False for a decoder that was saved without its LM head, and so needs
+// ProgramOptions::hidden_states.
 bool has_lm_head(const Metadata& metadata);
 
 }  // namespace onebit

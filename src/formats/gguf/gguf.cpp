@@ -38,8 +38,8 @@ Shard open_shard(const std::string& path) {
   return shard;
 }
 
-// Whether, with this layout, every tensor of id 42 ends where the next one starts. The end of a
-// file counts as a next tensor only with `use_file_end`.
+// Whether every Q2_0 tensor (GGUF type 42), if it had the block size of `layout`, would end where
+// the next tensor starts. The end of a file counts as a next tensor only with `use_file_end`.
 bool layout_fits(const std::vector<Shard>& shards, Type layout, bool use_file_end) {
   for (const Shard& shard : shards) {
     const GgufHeader& header = shard.header;
@@ -61,7 +61,8 @@ bool layout_fits(const std::vector<Shard>& shards, Type layout, bool use_file_en
   return true;
 }
 
-// GGUF type 42 has two layouts, and nothing but the tensors' sizes tells them apart.
+// GGUF type 42 (Q2_0) has two layouts, with 64 or 128 weights a block. Returns the file's, which
+// nothing but the tensors' sizes reveals.
 Type layout_of_id_42(const std::vector<Shard>& shards) {
   const std::string& path = shards[0].path;
   const Metadata& metadata = shards[0].header.metadata;

@@ -1,6 +1,7 @@
-// In a trained feed-forward block, a neuron with many nonzero weights in its row of ffn_up also has
-// many in its column of ffn_down. Decoding in the wrong order moves the columns and destroys that
-// correlation, so the order that shows it most is the file's.
+// Infers the order in which a file packs its I2_S codes. In a trained feed-forward block, a neuron
+// with many nonzero weights in its row of ffn_up also has many in its column of ffn_down. Decoding
+// in the wrong order moves the columns and destroys that correlation, so the order that shows it
+// most is the file's.
 
 #include "formats/gguf/i2s_order.h"
 
@@ -15,9 +16,11 @@ namespace {
 constexpr int kMaxLayers = 4;
 constexpr int64_t kMaxNeurons = 512;
 constexpr int64_t kMaxWeightsPerNeuron = 1024;
-// By how many standard errors another order's correlation must exceed the published order's.
+// A file is refused if another packing order's correlation of ffn_up with ffn_down exceeds that of
+// the published order by this many standard errors.
 constexpr double kMinLead = 6;
 
+// How bitnet.cpp packs I2_S: as in the published files, on Arm, or without ACT_PARALLEL.
 enum class Order { kPublished, kArm, kFourRows };
 
 template <Order kOrder>
@@ -33,7 +36,8 @@ int is_nonzero(const Matrix& matrix, int64_t row, int64_t column) {
   return (matrix.data[byte] >> (6 - 2 * field) & 3) != 1 ? 1 : 0;
 }
 
-// Pearson's correlation, over a sample of the neurons, of their two counts of nonzero weights.
+// Pearson's correlation, over a sample of the neurons, between the number of nonzero weights in a
+// neuron's row of `up` and in its column of `down`, both decoded in the order kOrder.
 template <Order kOrder>
 double correlation(const Matrix& up, const Matrix& down) {
   const int64_t neurons = std::min(up.rows, kMaxNeurons);
@@ -73,7 +77,7 @@ void refuse_other_i2s_orders(const ModelFile& model) {
   const auto is_i2s = [](const Tensor& each) { return each.matrix.type == Type::kI2_S; };
   if (std::ranges::none_of(model.tensors, is_i2s)) return;
   const int64_t blocks = model.metadata.integer(architecture + ".block_count").value_or(0);
-  // The middle layers show the correlation best.
+  // Samples the middle layers, where the sparsity of ffn_up and of ffn_down correlate best.
   for (int64_t layer = blocks / 2; layer >= 0 && layers < kMaxLayers; --layer) {
     const Tensor* up = model.find(fmt::format("blk.{}.ffn_up.weight", layer));
     const Tensor* down = model.find(fmt::format("blk.{}.ffn_down.weight", layer));

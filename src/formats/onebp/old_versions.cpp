@@ -73,7 +73,8 @@ class Tiles {
       }
       return group;
     }
-    // Q4_1 codes for the values -4, -1, 1, 4 and for -1, 0, 1, 0: each is the value plus 4.
+    // Maps a two-bit code to a Q4_1 code, which is its value plus 4. The values are -4, -1, 1, 4 in
+    // the kNoZero kinds of tile (row 0), and -1, 0, 1, 0 in kTernary (row 1).
     constexpr int8_t kCodes[2][4] = {{0, 3, 5, 8}, {3, 4, 5, 4}};
     const bool small = quant_ == kNoZeroSmall;
     group.scale = !small ? bfloat_at(tile, at) : tile[at] > 0x7E ? 0 : small_float(tile[at], 8);

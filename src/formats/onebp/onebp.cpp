@@ -53,8 +53,8 @@ Entry read_entry(Cursor& cursor, const Header& header) {
   Entry entry;
   const auto length = cursor.read<uint32_t>();
   entry.name.assign(reinterpret_cast<const char*>(cursor.take(length)), length);
-  // The name ends in a NUL, which some early writers left out. The two cases differ because the
-  // number of dimensions, which follows, is never 0.
+  // The name ends in a NUL, which some early writers left out. A zero byte here must be that NUL,
+  // because the number of dimensions, which follows, is never 0.
   if (cursor.position < cursor.bytes.size() && cursor.bytes[cursor.position] == 0)
     ++cursor.position;
   const auto dimensions = cursor.read<uint32_t>();
@@ -83,7 +83,7 @@ void add_gguf_tensor(ModelFile& model, const Entry& entry, const uint8_t* data) 
   }
   Matrix& matrix = add_tensor(model, entry.name, entry.shape, Type::kF32).matrix;
   matrix.data = data;
-  for (const TypeInfo& info : all_types()) {  // the size tells apart the two layouts of id 42
+  for (const TypeInfo& info : all_types()) {  // two types share GGUF id 42; their sizes differ
     matrix.type = info.type;
     if (info.gguf_id == id && matrix.columns % info.block_weights == 0 &&
         matrix.bytes() == entry.bytes)
@@ -232,7 +232,8 @@ ModelFile parse_onebp(std::span<const uint8_t> bytes, const std::string& name) {
         std::min<uint64_t>(round_up<uint64_t>(cursor.position, kAlignment), bytes.size());
   }
   std::unordered_set<std::string_view> names;
-  // Overlapping entries could multiply the memory that tiles are unpacked to.
+  // The entries' total bytes may not exceed the file's size. Otherwise overlapping entries could
+  // make a small file unpack to any amount of memory.
   uint64_t claimed = 0;
   for (const Entry& entry : entries) {
     if (!names.insert(entry.name).second) damaged(name, entry, "appears twice");

@@ -1,7 +1,8 @@
 #pragma once
 
 // Reads and writes 1BP files. Version 5 holds a GGUF's keys and quantised blocks unchanged.
-// Versions 1 to 4, which are only read, hold tiles, a few sizes and no tokenizer.
+// Versions 1 to 4, which are only read, hold matrices as 32 x 256 tiles, a few of the model's
+// sizes, and no tokenizer.
 
 #include "formats/tensor_writer.h"
 

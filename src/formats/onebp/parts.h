@@ -10,7 +10,8 @@ namespace onebit::onebp {
 
 inline constexpr uint32_t kMagic = 0x00504231;  // "1BP\0"
 inline constexpr uint64_t kAlignment = 64;      // of tensor data, from version 5 on
-// An entry's `quant` is a kind of tile below this value, and otherwise this plus a GGUF type id.
+// An Entry::quant below this names one of 1BP's own tile encodings. Any other is this value plus a
+// GGUF type id.
 inline constexpr uint32_t kFirstGgufQuant = 256;
 
 // The first 256 bytes of the file, field by field.
@@ -38,7 +39,8 @@ struct Entry {
 // Adds a tensor that is stored as one of 1BP's own tiles, in a type that holds its values.
 void add_tiled_tensor(ModelFile& model, const Entry& entry, std::span<const uint8_t> data);
 
-// Gives an older file a blank token for each row of its embedding, and its BOS and EOS.
+// Gives a file of version 1 to 4, which has no tokenizer, a blank token for each row of its
+// embedding, and the BOS and EOS ids of its header.
 void add_placeholder_tokens(const Header& header, ModelFile& model);
 
 }  // namespace onebit::onebp

@@ -62,7 +62,7 @@ constexpr Setting kSettings[] = {
     {"rope.dimension_count", "qk_rope_head_dim", MetaType::kU32, "deepseek2"},
     {"embedding_scale", "scale_emb", MetaType::kF32, "minicpm"}};
 
-// The settings within rope_scaling. Here `only` is the type of scaling.
+// The settings within config.json's rope_scaling. Here Setting::only is the type of scaling.
 constexpr Setting kRopeSettings[] = {
     {"rope.scaling.factor", "factor", MetaType::kF32, "linear"},
     {"rope.scaling.factor", "factor", MetaType::kF32, "yarn"},
@@ -198,8 +198,8 @@ class ConfigWriter {
     rope["rope_type"] = kind;
     copy(kRopeSettings, kind, rope);
     if (kind == "yarn") {
-      // build_program has accepted yarn_attn_factor, so it is either the usual magnitude or its
-      // inverse.
+      // build_program() accepts a yarn_attn_factor only if it is YaRN's usual magnitude (above 1,
+      // and so no extra multiplier) or its inverse (a multiplier that cancels it).
       const double multiplier = real("rope.scaling.attn_factor", 1) *
                                 std::min(real("rope.scaling.yarn_attn_factor", 1), 1.0);
       if (multiplier != 1) rope["attn_factor"] = multiplier;
@@ -210,8 +210,8 @@ class ConfigWriter {
     json_["rope_scaling"] = rope;
   }
 
-  // Throws for any key that config.json does not express. build_program has accepted the keys, so
-  // one whose value is 0 is a feature that is switched off.
+  // Throws for any key that config.json does not express. The model has passed build_program(), so
+  // a key whose value is 0 is a feature that is switched off, and is let through.
   void refuse_leftovers() {
     for (const char* key : {"vocab_size", "rope.dimension_sections", "rope.scaling.finetuned",
                             "pooling_type", "attention.causal", "attention.layer_norm_epsilon",

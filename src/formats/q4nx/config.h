@@ -6,8 +6,8 @@
 
 namespace onebit::q4nx {
 
-// The Q4NX stamp. It is raised whenever the same source would give other weights, so that cached
-// repacks are rebuilt.
+// The version of the Q4NX writer, stored as onebit_q4nx_version in config.json. It is raised
+// whenever the same source would give other weights, so that cached conversions are rebuilt.
 inline constexpr int kConverterVersion = 1;
 
 // What config.json says of a model.
@@ -21,8 +21,8 @@ struct Config {
 // Whether Q4NX has names and a layout for the architecture's tensors.
 bool has_form(std::string_view architecture);
 
-// Returns the config.json of a model whose program builds. Throws, naming it, for a family or a key
-// that the format cannot express. Multi-token prediction blocks are left out.
+// Returns the config.json of a model that build_program() accepts. Throws an error that names any
+// family or key that Q4NX cannot express. Multi-token prediction blocks are left out.
 std::string write_config(const ModelFile& model);
 
 }  // namespace onebit::q4nx

@@ -99,7 +99,7 @@ class Lister {
     const int64_t keys = count("attention.head_count_kv", kMaxCount) * size;
     const Order rope_order =
         architecture_ == "llama" || architecture_ == "minicpm" ? neox_order(size) : nullptr;
-    // A hybrid's heads each have a query and a gate. All the queries are stored first.
+    // In Qwen3.5 (`hybrid_`), each head has a query and a gate. Q4NX stores all the queries first.
     add("attn_q", "self_attn.q_proj", {hidden_, hybrid_ ? 2 * queries : queries}).row_order =
         hybrid_ ? transposed_runs(0, 2, heads_, size) : rope_order;
     add("attn_k", "self_attn.k_proj", {hidden_, keys}).row_order = rope_order;
@@ -140,7 +140,8 @@ class Lister {
     add("attn_output", "self_attn.o_proj", {heads_ * value, hidden_});
   }
 
-  // The value heads of one key head are stored together, as in the checkpoint.
+  // Adds a gated delta net's tensors. Q4NX stores the value heads of one key head together, as the
+  // transformers checkpoint does and GGUF does not.
   void delta_net() {
     const int64_t key_heads = count("ssm.group_count", kMaxCount);
     const int64_t heads = count("ssm.time_step_rank", kMaxCount);

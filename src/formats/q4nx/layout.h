@@ -26,6 +26,7 @@ struct TensorLayout {
   int64_t column_multiple = kTileColumns;
 
   bool tiled() const { return form == Form::kFourBit || form == Form::kEightBit; }
+  // Whether each run of 32 columns that shares a scale stays whole between Q4NX and GGUF.
   bool keeps_groups() const {
     return columns() % kGroupColumns == 0 && column_run % kGroupColumns == 0;
   }
@@ -42,13 +43,15 @@ struct TensorLayout {
   std::vector<int64_t> stored_shape() const;
 };
 
-// Whether the architecture has gated delta nets. Its matrices, but for the experts', are Q8 tiles.
+// Whether the architecture has gated delta nets. If so, its tiled matrices are 8-bit, except those
+// of the routed experts.
 bool is_hybrid(std::string_view architecture);
 
 // The multiple that the feed-forward width is padded to, beyond the padding of any matrix to tiles.
 int64_t ffn_multiple(std::string_view architecture);
 
-// Lists the tensors of a model with this Config::metadata. The embedding comes first.
+// Lists the tensors that a Q4NX file holds for a model with these GGUF keys, which must include
+// vocab_size. The embedding comes first.
 std::vector<TensorLayout> list_layouts(const Metadata& metadata);
 
 }  // namespace onebit::q4nx

@@ -107,8 +107,8 @@ class TensorReader {
          model_.path, layout_.name, shape.back());
   }
 
-  // FastFlowLM's converter writes Q4_0 as tiles of Q4_1 whose codes are signed and whose zeros are
-  // all 0.
+  // Whether every zero point in the Q4_1 tiles is 0. That is how FastFlowLM's converter writes
+  // Q4_0, and the codes are then signed.
   bool has_no_zeros() const {
     for (size_t tile = 0; tile < stored_.bytes.size(); tile += static_cast<size_t>(Tile::kQ4_1)) {
       if (std::ranges::count(stored_.bytes.subspan(tile + 512, 512), 0) != 512) return false;

@@ -21,7 +21,7 @@ constexpr int code_index(int row, int column) {
   return row / 16 * 16 * kTileColumns + column * 16 + row % 16;
 }
 
-// Reads group `index` of `row`. Both count from the tile's corner.
+// Reads the `index`-th group of 32 weights in `row`. Both count from the tile's corner.
 inline CodedGroup read_group(Tile kind, const uint8_t* tile, int row, int index) {
   const auto bfloat = [&](int offset) {
     return bfloat_to_float(load_unaligned<uint16_t>(tile + offset));
@@ -57,7 +57,7 @@ inline CodedGroup read_group(Tile kind, const uint8_t* tile, int row, int index)
   return group;
 }
 
-// Writes a group into a zeroed tile of kind kQ4_1 or kQ8.
+// Writes the `index`-th group of 32 weights in `row`, into a zeroed tile of kind kQ4_1 or kQ8.
 inline void write_group(Tile kind, const CodedGroup& group, uint8_t* tile, int row, int index) {
   const int offset = 2 * (index * kTileRows + row);
   store_unaligned(tile + offset, float_to_bfloat(group.scale));

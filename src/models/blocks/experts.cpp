@@ -43,8 +43,8 @@ ValueId MixtureOfExperts::run(ValueId x, ValueId routes, Activation activation) 
       both != nullptr ? nullptr : &layers_.tensor("ffn_up_exps.weight", {hidden, width, count});
   const Tensor& down = layers_.tensor("ffn_down_exps.weight", {width, hidden, count});
 
-  // The gate and up matrices read one input, so both or neither must be rotated. If the file lists
-  // only one, Rotation::refuse_leftovers() reports it.
+  // The gate and up matrices read one input, so both or neither must have a Hadamard rotation. If
+  // the file lists only one, Rotation::refuse_leftovers() reports it.
   Rotation& rotation = layers_.model.rotation();
   if (rotation.rotates(gate) && (up == nullptr || rotation.rotates(*up))) {
     if (up != nullptr) rotation.input(layers_.graph, x, *up);

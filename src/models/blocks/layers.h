@@ -49,8 +49,8 @@ class Layers {
   // RMS norm with `factor` in place of a learned weight.
   ValueId weightless_norm(ValueId x, int group, float factor = 1);
 
-  // A matmul, with the matrix's input norm, rotation, scale and bias where the file has them.
-  // `factor` multiplies the result.
+  // A matmul, with the matrix's input norm, Hadamard rotation, scale and bias where the file has
+  // them. `factor` multiplies the result.
   ValueId linear(ValueId x, std::string_view name, int rows, float factor = 1);
   // Like linear(), for a fused matrix. Returns one result for each part; part i has rows[i] rows.
   std::vector<ValueId> split(ValueId x, std::string_view name, const std::vector<int>& rows,
@@ -63,8 +63,9 @@ class Layers {
   ValueId feed_forward(ValueId x, Activation activation = Activation::kSilu, float factor = 1);
   int feed_forward_width();
 
-  // In the last layer, drops the rows whose logits are not wanted: after its mixer no row affects
-  // another. It keeps all rows in other layers, and in a program with a drafting head.
+  // In the last layer, drops the rows whose logits are not wanted: after its attention or recurrent
+  // block, no row affects another. It keeps all rows in other layers, and in a program that
+  // includes a multi-token prediction block.
   ValueId keep_output_rows(ValueId x);
 
   // The result of a token mixer (attention or a recurrent block), and the matrix that takes it back

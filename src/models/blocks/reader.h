@@ -20,9 +20,9 @@ class Reader {
  public:
   Reader(const ModelFile& file, std::string_view architecture, int context, bool drafts);
 
-  int context();                           // the context that the program is built for
-  bool drafts() const { return drafts_; }  // whether the program gets a drafting head
-  // For keys without the architecture's prefix.
+  int context();                           // the context length that the program is built for
+  bool drafts() const { return drafts_; }  // whether to build the MTP block, for draft tokens
+  // All the file's metadata, for keys that are not the architecture's own, such as tokenizer.*.
   const Metadata& metadata() const { return metadata_; }
   Rotation& rotation() { return rotation_; }
   bool has(std::string_view key) const;

@@ -11,22 +11,26 @@
 
 namespace onebit::models {
 
-// Adds the ops that undo the rotation. For a file without those keys, it adds none.
+// Adds the Hadamard transforms that cancel a rotation folded into the weights. For a file without
+// prism.hadamard.* keys, it adds none.
 class Rotation {
  public:
   explicit Rotation(const ModelFile& file);
 
   bool rotates(const Tensor& weight) const { return inputs_.contains(weight.name); }
+  // Whether a rotated ssm_out has its delta net's value heads in the checkpoint's order, not
+  // GGUF's.
   bool groups_value_heads() const { return groups_value_heads_; }
 
-  // Returns what `weight` must multiply in place of `x`. Each value is rotated once, however many
-  // matrices read it.
+  // Returns the input for a matmul by `weight`: `x`, Hadamard-rotated if the matrix was. Each value
+  // is rotated once, however many matrices read it.
   ValueId input(Builder& graph, ValueId x, const Tensor& weight);
   // Undoes the rotation of rows that were looked up in an embedding table.
   ValueId unrotate_rows(Builder& graph, ValueId rows, const Tensor& table);
 
-  // refuse_leftovers() throws for a listed tensor whose input the graph never rotated, since it
-  // would give noise. ignore() exempts the tensors whose names start with `prefix`.
+  // refuse_leftovers() throws for a tensor that the file lists as rotated but whose input the graph
+  // never rotated, since it would give noise. ignore() exempts the tensors whose names start with
+  // `prefix`.
   void ignore(const std::string& prefix);
   void refuse_leftovers() const;
 

@@ -9,7 +9,7 @@
 
 namespace onebit::models {
 
-// The names of a class's basic settings, with their defaults.
+// The config.json keys of a transformers class's basic settings, with their defaults.
 struct ShapeKeys {
   const char* layers = "num_hidden_layers";
   const char* hidden = "hidden_size";
@@ -77,7 +77,7 @@ DecoderConfig read_decoder(const Section& top, Config& config,
 DecoderConfig read_silu_decoder(const Section& top, Config& config,
                                 const char* ffn_key = "intermediate_size");
 
-// Each imports a whole pre-norm decoder with Llama's tensor names.
+// The next three return the import of a whole pre-norm decoder with Llama's tensor names.
 TensorImport pre_norm_decoder(const AttentionConfig& attention, const TensorImport& feed_forward);
 TensorImport pre_norm_decoder(const DecoderConfig& decoder);
 TensorImport llama_decoder(const Section& top, DecoderConfig decoder);  // interleaves RoPE's pairs

@@ -9,7 +9,8 @@
 namespace onebit::models {
 
 // Returns the model with its tokenizer and default sampling settings. The token embedding is the
-// first tensor. Throws, naming it, for whatever changes the result and is not implemented.
+// first tensor. Throws an error that names any setting or tensor that changes the result and is not
+// implemented.
 Source open_checkpoint(const std::string& folder);
 
 // Sets general.sampling.* from `folder`/generation_config.json, if there is one.

@@ -67,8 +67,8 @@ struct Config {
   void set_list(std::string_view key, MetaValue::Integers values, MetaType type = MetaType::kI32);
 };
 
-// Reads a config.json. Throws, naming it, for any setting that changes the arithmetic and is not
-// implemented.
+// Reads a config.json. Throws an error that names any setting that changes the arithmetic and is
+// not implemented. `repacked` says that it is a Q4NX folder's.
 Config read_config(const Section& top, bool repacked = false);
 Config read_config(const std::string& path);
 

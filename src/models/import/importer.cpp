@@ -212,7 +212,8 @@ void Importer::linear(const std::string& module, const std::string& name, const 
   put(name + ".bias", rows ? pick_rows(offsets, {shape[0]}, rows) : offsets);
 }
 
-// PrismML's checkpoints say in this file which of their matrices have a rotation folded in.
+// Reads hadamard_packing.json, in which PrismML's checkpoints list the matrices that have a
+// Hadamard rotation folded in.
 void Importer::read_rotation() {
   const std::string path = folder_ + "/hadamard_packing.json";
   if (std::error_code ignored; !std::filesystem::exists(path, ignored)) return;
@@ -279,7 +280,7 @@ void Importer::list_rotated_tensors() {
   metadata.set("prism.hadamard.weight_names", MetaValue::string_array(std::move(matrices)));
   if (!tables.empty())
     metadata.set("prism.hadamard.inverse_weight_names", MetaValue::string_array(std::move(tables)));
-  // A rotated ssm_out keeps the checkpoint's order of columns.
+  // Records that a Hadamard-rotated ssm_out keeps the checkpoint's order of value heads.
   metadata.set("prism.hadamard.gdn_v_grouped", MetaValue::boolean(true));
 }
 

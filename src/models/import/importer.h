@@ -13,8 +13,8 @@
 namespace onebit::models {
 
 // Takes tensors out of a checkpoint one by one, so that whatever is left at the end is known to be
-// unused. Names on both sides are relative to the current layer. Of a multimodal checkpoint it sees
-// the text model alone.
+// unused. Both checkpoint and GGUF names are relative to the current layer. In a multimodal
+// checkpoint it sees only the text model.
 class Importer {
  public:
   Importer(std::string folder, Config& config, std::map<std::string, Safetensor> tensors);
@@ -56,8 +56,8 @@ class Importer {
     put(to, take(from, shape));
   }
 
-  // Each imports a module, named without ".weight". A norm's bias comes along if it has one, and
-  // its width is `hidden` by default. `rows` reorders a matrix's rows.
+  // norm() and linear() import a module, named without ".weight". A norm's bias comes along if it
+  // has one, and its width is `hidden` by default. `rows` reorders a matrix's rows.
   void norm(const std::string& module, const std::string& name, int64_t width = 0);
   void linear(const std::string& module, const std::string& name, const Shape& shape,
               bool bias = false, const IndexMap& rows = {});

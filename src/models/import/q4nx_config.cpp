@@ -24,7 +24,8 @@ void restore_gguf_keys(const models::Section& top, models::Config& config) {
   if (!top.has("scoring_func")) config.metadata.erase(prefix + "expert_gating_func");
   if (top.has("norm_topk_prob"))
     config.set("expert_weights_norm", MetaValue::boolean(top.flag("norm_topk_prob")));
-  // The first release wrote yarn_attn_factor as attention_factor, even where it was a multiplier.
+  // Folders from onebit's first release hold GGUF's yarn_attn_factor as attention_factor, even
+  // where it is a multiplier that cancels YaRN's usual magnitude.
   if (const models::Section rope = top.section("rope_scaling");
       rope.text("rope_type", "") == "yarn" && rope.has("attention_factor")) {
     const double usual = 1 + 0.1 * std::log(rope.positive("factor"));

@@ -72,7 +72,7 @@ void read_yarn(const Section& rope, Config& config, double factor) {
     config.set_real("rope.scaling.yarn_beta_slow", beta);
   if (!rope.flag("truncate", true))
     config.set("rope.scaling.yarn_truncate", MetaValue::boolean(false));
-  // Unlike yarn_attn_factor, this key is a multiplier to every reader of GGUF.
+  // Every reader of GGUF takes rope.scaling.attn_factor as a multiplier, unlike yarn_attn_factor.
   if (const double multiplier = yarn_multiplier(rope, factor); std::abs(multiplier - 1) > 1e-6)
     config.set_real("rope.scaling.attn_factor", multiplier);
 }
@@ -120,7 +120,7 @@ void read_rope(const Section& top, const Section& rope, Config& config, int64_t 
     type == "yarn" ? read_yarn(rope, config, factor)
                    : read_long_rope(rope, config, rotary_dim, factor, original);
   } else if (type != "default" && type != "dynamic") {
-    // Dynamic NTK scaling is plain RoPE within the model's context.
+    // "dynamic" is not refused: NTK scaling is plain RoPE within the model's context.
     rope.refuse(type_key(rope), "; these are: default, linear, dynamic, llama3, yarn, longrope");
   }
   refuse_unread_keys(rope);

@@ -31,14 +31,14 @@ class Section {
   std::vector<std::string> keys() const;  // the non-null members' keys, without the defaults
 
   double positive(const std::string& key, std::optional<double> fallback = {}) const;
-  // A count is a whole number from 1 to 2^30, and a size one up to 2^20.
+  // count() reads a whole number from 1 to 2^30, and size() one from 1 to 2^20.
   int64_t count(const std::string& key, std::optional<double> fallback = {}) const;
   int64_t size(const std::string& key, std::optional<double> fallback = {}) const;
   int64_t size_or_zero(const std::string& key) const;
   bool flag(const std::string& key, bool fallback = false) const;
   std::string text(const std::string& key, std::string_view fallback) const;
-  // List getters, which return an empty list for an absent key. A lone string counts as a list of
-  // one.
+  // List getters, which return an empty list for an absent key. For texts(), a lone string counts
+  // as a list of one.
   std::vector<std::string> texts(const std::string& key) const;
   std::vector<double> numbers(const std::string& key) const;
 

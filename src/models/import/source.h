@@ -46,7 +46,7 @@ struct SourceTensor {
 // Maps an index of a derived tensor to the index in its source.
 using IndexMap = std::function<int64_t(int64_t)>;
 
-// Each derives a tensor whose values are computed from its source's as it is read. A vector's
+// These return a derived tensor, whose values are computed from `source` as it is read. A vector's
 // elements count as its rows.
 SourceTensor pick_rows(const SourceTensor& source, const Shape& shape, const IndexMap& from);
 SourceTensor row_range(const SourceTensor& source, int64_t first, int64_t count);

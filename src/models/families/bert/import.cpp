@@ -15,7 +15,7 @@ constexpr std::array<const char*, 8> kLayerNames{"attn_q",      "attn_k",       
                                                  "attn_output", "attn_output_norm", "ffn_up",
                                                  "ffn_down",    "layer_output_norm"};
 
-// What a class calls its settings and modules.
+// The names that a transformers class gives its settings and modules. The defaults are BERT's.
 struct Names {
   ShapeKeys shape{.epsilon = "layer_norm_eps",
                   .default_context = 512,
@@ -91,7 +91,7 @@ TensorImport read_encoder(const Section& top, Config& config, const Names& names
   config.context = config.set_count("context_length", config.context - first_position);
   top.only("position_embedding_type", R"("absolute")");
   top.only("is_decoder", "false");
-  top.flag("is_causal");  // marked as read, since it has no effect on these classes
+  top.flag("is_causal");  // only marks the key as read: encoders ignore it
   const std::string activation = top.text(names.activation, "gelu");
   if (activation == "relu" || activation == "gelu_new" || activation == "gelu_pytorch_tanh") {
     config.set("hidden_activation", MetaValue::string(activation));

@@ -30,7 +30,8 @@ class LatentAttention {
     nope_dim_ = query_size - rope_dim_;
     value_size_ = model.count("attention.value_length" + suffix, 1024);
 
-    // YaRN's magnitude goes into the scale, so that it reaches the elements without RoPE too.
+    // YaRN's magnitude goes into the attention scale, so that it also reaches the part of each head
+    // that RoPE does not rotate.
     RopeTable rope = read_rope(model, rope_dim_, RopeTable::Pairing::kAdjacent);
     const double magnitude =
         1 + model.real("rope.scaling.yarn_log_multiplier").value_or(0) * yarn_log_factor(model);
@@ -65,7 +66,8 @@ class LatentAttention {
   }
 
  private:
-  // DeepSeek's code and transformers fix the epsilon of these norms, whatever the model's is.
+  // The RMS norm of a query or KV latent. DeepSeek's code and transformers fix its epsilon at 1e-6,
+  // whatever the model's is.
   ValueId latent_norm(ValueId x, const std::string& name) const {
     Builder& graph = layers_.graph;
     return graph.norm(x, layers_.tensor(name + ".weight", {graph.width(x)}), 1e-6F);

@@ -14,8 +14,9 @@ constexpr Activation kGelu = Activation::kGeluTanh;
 
 float root(int size) { return std::sqrt(static_cast<float>(size)); }
 
-// `cache` is the KV cache of the latest layer of the same kind, sliding or full. A layer that
-// `shares` reads it, and any other replaces it with its own.
+// Builds a layer's attention. `cache` is the latest KV cache among layers of the same kind, sliding
+// or full. With `shares` the layer attends to it; otherwise it sets `cache` to a new one of its
+// own.
 ValueId attention(Transformer& layers, ValueId x, CacheId& cache, bool shares) {
   const int size = layers.head_size();
   if (shares) {

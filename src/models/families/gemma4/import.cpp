@@ -29,7 +29,8 @@ AttentionConfig read_full_heads(const Section& top, const Gemma4& model) {
       full.kv_heads = top.size("num_global_key_value_heads", full.kv_heads);
     return full;
   }
-  // All entries are assumed to agree. If one does not, its tensors fail the shape check on import.
+  // The entries of per_layer_config are assumed to agree. If one does not, its layer's tensors fail
+  // the shape check on import.
   const Section layers = top.section("per_layer_config");
   for (const std::string& index : layers.keys()) {
     const Section layer = layers.section(index);

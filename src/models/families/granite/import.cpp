@@ -31,7 +31,8 @@ TensorImport read_granite(const Section& top, Config& config) {
   return llama_decoder(top, decoder);
 }
 
-// Reads the class of Granite 4's hybrids, for the models that have no Mamba layers or experts.
+// Reads a GraniteMoeHybrid config, which Granite 4's dense models use too. Mamba layers and experts
+// are refused.
 TensorImport read_granite4(const Section& top, Config& config) {
   top.only("num_local_experts", "0");
   if (!top.has("layer_types")) top.invalid("layer_types", "attention for each layer");

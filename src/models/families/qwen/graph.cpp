@@ -6,8 +6,8 @@
 namespace onebit::models::qwen {
 namespace {
 
-// A sliding window applies only with a pattern of layers. Without one its key stays unread and is
-// refused, because Qwen's configs carry a window that no layer uses.
+// Qwen's configs carry a sliding window that no layer uses, so it applies only if the file also
+// says which layers have it. A nonzero window without that pattern is refused as an unread key.
 void use_rope_and_windows(Transformer& layers) {
   layers.use_rope(RopeTable::Pairing::kHalves);
   if (layers.model.has("attention.sliding_window_pattern")) layers.use_windows(0);

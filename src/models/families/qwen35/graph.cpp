@@ -32,8 +32,9 @@ DeltaShape read_delta_shape(Reader& model) {
   return {key_heads, value_heads, model.count("ssm.state_size", 1024), inner / value_heads, 1e-6F};
 }
 
-// Converters put value head r * key_heads + k where the checkpoint has k * repeats + r. They cannot
-// do that to the columns of a rotated ssm_out, so its input goes back to the checkpoint's order.
+// Reorders the value heads of `x` from GGUF's order to the checkpoint's. GGUF has the r-th value
+// head of key head k at r * key_heads + k, and the checkpoint at k * repeats + r. Converters cannot
+// reorder the columns of a Hadamard-rotated ssm_out, so its input is reordered instead.
 ValueId group_value_heads(Builder& graph, ValueId x, const DeltaShape& shape) {
   const int repeats = shape.value_heads / shape.key_heads;
   if (repeats == 1) return x;

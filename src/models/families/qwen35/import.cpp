@@ -10,8 +10,9 @@ namespace {
 struct DeltaNet {
   int64_t key_heads, value_heads, key_width, value_width, taps;
 
-  // GGUF has value head r * key_heads + k where the checkpoint has k * repeats + r. The heads are
-  // `width` wide, and come after `first` other rows.
+  // Maps GGUF's rows to the checkpoint's. GGUF has the r-th value head of key head k at r *
+  // key_heads + k, and the checkpoint at k * (value_heads / key_heads) + r. The heads are `width`
+  // rows each, and come after `first` other rows.
   IndexMap order(int64_t width, int64_t first = 0) const {
     return [*this, width, first](int64_t index) {
       if (index < first) return index;

@@ -42,8 +42,8 @@ ValueId shared_block(Transformer& layers, ValueId x, int block) {
   return layers.linear(x, "shared_out", layers.hidden);
 }
 
-// A shared block reads the residual stream concatenated with the embedding, and adds only to the
-// mixer's input.
+// A shared transformer block reads the residual stream concatenated with the embedding. Its output
+// is added to the input of the layer's Mamba 2 mixer, not to the residual stream.
 Body build_zamba2(Reader& model, Builder& graph) {
   constexpr float kMixerEpsilon = 1e-5F;
   Transformer layers(model, graph);

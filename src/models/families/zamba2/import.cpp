@@ -55,8 +55,8 @@ void import_adapters(Importer& in, const SharedBlocks& blocks, int64_t use) {
   in.put("ffn_up_adapter_b.weight", row_range(both, blocks.ffn, blocks.ffn));
 }
 
-// A checkpoint holds each block, with the adapters of all its uses, in the first layer that uses
-// it. It may hold copies in the later ones.
+// A checkpoint holds each shared transformer block, with the adapters of all its uses, in the first
+// layer that uses it. It may hold copies in the later ones.
 void import_zamba2(Importer& in, const MixerConfig& mixer, const SharedBlocks& blocks,
                    const MetaValue::Integers& kv_heads) {
   std::vector<std::string> homes;  // the prefix of each shared block's tensors
@@ -92,8 +92,8 @@ TensorImport read_zamba2(const Section& top, Config& config) {
   mamba::read_heads(top, config, mixer, "n_mamba_heads", top.size("mamba_ngroups", 1));
   config.set_real("ssm.time_step_min", top.positive("time_step_min", 0.001));
 
-  // Attention reads the stream and the embedding side by side, so its heads are twice the usual
-  // size.
+  // Attention reads the residual stream concatenated with the embedding, so its heads are twice the
+  // usual size.
   SharedBlocks blocks{
       read_attention(top, config),
       config.set_count("shared_block_count", top.size("num_mem_blocks", 1)),

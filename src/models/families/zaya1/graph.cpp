@@ -8,8 +8,8 @@ namespace onebit::models::zaya1 {
 namespace {
 
 // A depthwise convolution of two taps, then one of two taps that mixes the channels of each head.
-// The first runs twice, once delayed by a token, because before the first token it gives its bias
-// and not zero.
+// The depthwise one is computed for each tap of the second, once delayed by a token. Delaying its
+// output instead would give zero before the first token, where the model has the bias.
 ValueId convolve_twice(Transformer& layers, ValueId x) {
   Builder& graph = layers.graph;
   const int channels = graph.width(x);

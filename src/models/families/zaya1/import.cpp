@@ -7,8 +7,8 @@
 namespace onebit::models::zaya1 {
 namespace {
 
-// The checkpoint adds a bias to each of the two terms and then scales it. GGUF has one bias, which
-// is added to their sum.
+// Imports the weights of a residual add. The checkpoint adds a bias to both the block's output and
+// the residual stream, and then scales each. GGUF has one bias, which is added to their sum.
 void import_residual_scales(Importer& in, const std::string& module, const std::string& block) {
   const Shape shape{in.hidden};
   const SourceTensor update_scale = in.take(module + ".hidden_states_scale", shape);
