@@ -102,7 +102,8 @@ MappedFile::MappedFile(const std::string& path) : path_(path) {
   const uint8_t* data = os::map_file(file.number, size);
   if (data == nullptr) fail_on("map", path);
   bytes_ = {data, size};
-  // A 1BP model maps a temporary file for each tensor, which would exhaust the descriptors.
+  // Temporary files are closed: a model in the .1bp format maps one for each tensor, which would
+  // exhaust the descriptors.
   if (!found->is_temporary && !os::kMapsAreCopies) descriptor_ = std::exchange(file.number, -1);
 }
 

@@ -42,7 +42,7 @@ class MappedFile {
   // Drops the pages under `part` from this process's resident memory. They can still be read.
   void release(std::span<const uint8_t> part) const;
 
-  // The mapped file's status now, whatever its path names by now.
+  // The current status of the file that was mapped, even if its path now names another file.
   os::FileStatus status() const;
   // Whether a read has hit a page that the file no longer has, and was given zeros.
   bool has_faulted() const;

@@ -26,7 +26,8 @@ ProgramEnd wait_for(os::Process& child, const ProgramFiles& files, const std::st
     if (seconds > files.max_seconds) return {kTooSlow};
     if (const auto output = os::status(files.output); output && output->bytes > files.max_bytes)
       return {kTooMuchOutput};
-    // Poll rarely after the first second if the child may be a benchmark, which needs every core.
+    // After a second, poll rarely unless the child has its own process group (`apart`): it may be a
+    // benchmark, which needs every core.
     std::this_thread::sleep_for(std::chrono::milliseconds(seconds < 1 || files.apart ? 5 : 100));
   }
 }

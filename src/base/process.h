@@ -16,15 +16,15 @@ namespace onebit {
 // is expanded. Throws for an empty command or an unclosed quote.
 std::vector<std::string> split_command(std::string_view command);
 
-// A child's standard streams and limits.
+// A child process's standard streams and limits.
 struct ProgramFiles {
   std::FILE* input = nullptr;       // null for empty input
   std::FILE* output = nullptr;      // must be a regular file
   std::FILE* errors = nullptr;      // null to share our standard error
-  uint64_t max_bytes = UINT64_MAX;  // of output
+  uint64_t max_bytes = UINT64_MAX;  // the most that it may write to `output`
   double max_seconds = std::numeric_limits<double>::infinity();
-  bool apart = true;        // see os::Launch::apart
-  uint64_t max_memory = 0;  // see os::Launch::max_memory
+  bool apart = true;        // whether it gets its own process group, out of Ctrl-C's reach
+  uint64_t max_memory = 0;  // bytes that it may allocate, or 0 for no limit
 };
 
 struct ProgramEnd {
@@ -36,8 +36,8 @@ struct ProgramEnd {
   bool is_good() const { return kind == Kind::kExited && number == 0; }
 };
 
-// Runs a program and waits for it. If it exceeds a limit or `stop` is requested, it is killed with
-// its children.
+// Runs a program and waits for it. If it exceeds the limit on time or output, or `stop` is
+// requested, it is killed; with `files.apart`, so are its children.
 ProgramEnd try_program(const std::vector<std::string>& arguments, const ProgramFiles& files,
                        const std::stop_token& stop = {});
 

@@ -7,7 +7,7 @@ constexpr int kMaxCheckpoints = 4096;
 
 }  // namespace
 
-// Returns the checkpoint that followed it.
+// Drops a checkpoint and its references. Returns the next entry of the LRU list.
 Checkpoints::List::iterator Checkpoints::evict(List::iterator checkpoint) {
   if (checkpoint->slot >= 0) slots_.release(checkpoint->slot);
   for (const int32_t page : checkpoint->pages) window_pages_.release(page);

@@ -16,7 +16,8 @@
 
 namespace onebit {
 
-// What a sequence holds besides its full-attention KV pages.
+// The cache that a sequence holds besides its full-attention KV pages: its recurrent state, and its
+// sliding-window KV pages.
 struct RecentState {
   int32_t slot = -1;                  // holds its recurrent state; -1 before its first step
   int first_window_page = 0;          // earlier entries of `window_pages` have been released
@@ -26,7 +27,7 @@ struct RecentState {
 class Checkpoints {
  public:
   struct Checkpoint {
-    PagePool::Prefix prefix;  // of the tokens that it follows
+    PagePool::Prefix prefix;  // identifies the tokens whose state it holds
     CacheScope::Digest owner;
     int32_t slot;                // -1 if the model has no recurrent state
     int first_page;              // the index of pages[0] in the sequence's window page table
@@ -37,12 +38,14 @@ class Checkpoints {
 
   Checkpoints(int slots, int window_pages) : slots_(slots), window_pages_(window_pages) {}
 
-  // Each evicts checkpoints, least recently used first, until one is free. Returns -1 if none is.
+  // Each returns a free recurrent state slot or sliding-window page, evicting the least recently
+  // used checkpoints if it must. Returns -1 if that frees none.
   int32_t allocate_slot() { return allocate_from(slots_); }
   int32_t allocate_window_page() { return allocate_from(window_pages_); }
 
-  // Copy-on-write for a sequence whose state is in `slot` (or -1): returns `slot` if nothing else
-  // refers to it, and otherwise a new slot, or -1. The caller gets a new reference to the result.
+  // Copy-on-write for recurrent state. `slot` holds a sequence's state, or is -1 if it has none
+  // yet. Returns `slot` if nothing else refers to it, otherwise a free slot, or -1 if there is
+  // none. The caller gets a new reference to the result.
   int32_t slot_to_write(int32_t slot);
 
   void release_slot(int32_t slot) { slots_.release(slot); }
@@ -51,13 +54,16 @@ class Checkpoints {
   void release(RecentState& state);
 
   bool has(PagePool::Prefix prefix) const { return index_.contains(prefix); }
-  // Needs has(prefix). The caller gets references to all that the result names.
+  // Returns the state checkpointed at `prefix`, which must exist. The caller gets a reference to
+  // its slot and to each of its pages.
   RecentState restore(PagePool::Prefix prefix);
 
-  // Takes references to the slot and pages. Returns false if the prefix has a checkpoint already.
+  // Stores a checkpoint, taking references to its slot and pages. Returns false, and does nothing,
+  // if its prefix has one already.
   bool save(Checkpoint checkpoint, Priority priority);
   // Drops the checkpoint at `prefix`, if there is one and no sequence has resumed from it.
   void drop_if_unused(PagePool::Prefix prefix);
+  // Drops every checkpoint of this owner (the digest of an API key).
   void erase(const CacheScope::Digest& owner);
 
   int size() const { return static_cast<int>(lru_.size()); }

@@ -35,7 +35,7 @@ class CountedPool {
 
  private:
   std::vector<int> references_;
-  std::vector<int32_t> free_;  // a stack, so that memory that is resident already is used first
+  std::vector<int32_t> free_;  // a stack, so that ids whose memory is resident are reused first
 };
 
 }  // namespace onebit

@@ -15,9 +15,9 @@
 
 namespace onebit {
 
-// Pages are reference-counted. A published page is indexed by its scope, its tokens and the pages
-// before it, all compared exactly. When its last reference goes it stays cached, until allocate()
-// finds no free page and evicts the least recently used.
+// Pages are reference-counted. publish() adds a page to the prefix cache, indexed by its
+// CacheScope, its tokens and the pages before it, all compared exactly. When its last reference
+// goes it stays cached, until allocate() finds no free page and evicts the least recently used.
 class PagePool {
  public:
   // Identifies the scope and tokens of a run of full pages from position 0. Ids are never reused.
@@ -33,7 +33,7 @@ class PagePool {
 
   struct Hit {
     int32_t page;
-    Prefix prefix;  // up to the end of `page`
+    Prefix prefix;  // identifies all tokens up to the end of `page`
   };
 
   struct PartialHit {
@@ -53,16 +53,17 @@ class PagePool {
   // Finds the full page with these contents, and adds a reference to it.
   std::optional<Hit> share(const Contents& contents);
 
-  // Finds the partly filled page that starts with the most of these tokens. The caller will write
-  // to it, so it leaves the index and is not shared. A page whose tokens diverge from these is left
-  // for a prompt that continues it.
+  // Finds the cached, partly filled page that starts with the most of `contents.tokens`. The caller
+  // will write to it, so it leaves the index and is not shared. A page that goes on with different
+  // tokens is left for a prompt that continues it.
   std::optional<PartialHit> claim_partial(const Contents& contents);
 
   // Indexes a page that has just been written, unless an equal one is indexed already. Returns the
   // prefix up to its end.
   Prefix publish(int32_t page, const Contents& contents);
 
-  // Frees this owner's cached pages, and returns the number of tokens that they held.
+  // Frees the cached pages of this owner (the digest of an API key) that no sequence is using.
+  // Returns the number of tokens that they held.
   int erase(const CacheScope::Digest& owner);
 
  private:
@@ -86,7 +87,7 @@ class PagePool {
   void evict(int32_t page);
 
   std::vector<Page> pages_;
-  std::vector<int32_t> free_;  // a stack, so that memory that is resident already is used first
+  std::vector<int32_t> free_;  // a stack, so that resident pages are reused first
   std::list<int32_t> cached_;  // least recently used first
   Index index_;
   Prefix last_prefix_ = kEmptyPrefix;

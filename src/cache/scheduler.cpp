@@ -12,7 +12,8 @@ namespace {
 // the answer and which templates often rewrite.
 constexpr int kAnswerOpeningTokens = 12;
 constexpr int kCheckpointInterval = 2048;  // tokens between the checkpoints of a long prompt
-// A shared prefix shorter than this is quicker to recompute than to cut a step at for a checkpoint.
+// A checkpoint where a prompt diverges from the cached ones cuts a prefill step short. That is
+// worth it only if it saves recomputing at least this many tokens.
 constexpr int kMinForkTokens = 2 * kPageTokens;
 
 int length(const Sequence& sequence) { return static_cast<int>(sequence.tokens.size()); }
@@ -80,7 +81,8 @@ void Scheduler::release_pages(Sequence& sequence) {
 }
 
 // Starts an empty sequence from its longest cached prefix of at most `max_tokens`, in whole pages.
-// With `to_checkpoint`, that prefix must end at a checkpoint, which is restored.
+// With `to_checkpoint`, that prefix must end at a checkpoint (saved recurrent or sliding-window
+// state), which is restored.
 void Scheduler::share_cached_prefix(Sequence& sequence, int max_tokens, bool to_checkpoint) {
   int matched = 0;
   for (PagePool::Prefix prefix = PagePool::kEmptyPrefix; matched + kPageTokens <= max_tokens;) {
@@ -102,7 +104,8 @@ void Scheduler::share_cached_prefix(Sequence& sequence, int max_tokens, bool to_
     sequence.recent = checkpoints_.restore(sequence.prefix);
 }
 
-// Extends a cached prefix into the last, partly filled page of a restored state, if there is one.
+// Extends the sequence's cached prefix into a partly filled page, if one matches. Only restoring a
+// state file puts such pages in the prefix cache.
 void Scheduler::claim_partial_page(Sequence& sequence) {
   const auto hit = pool_.claim_partial(
       page_contents(sequence, sequence.prefix, sequence.computed, sequence.next_output));
@@ -111,7 +114,8 @@ void Scheduler::claim_partial_page(Sequence& sequence) {
   sequence.computed += hit->tokens;
 }
 
-// `page` is an index into the page table. All earlier pages must be published.
+// Adds a page to the prefix cache. `page` is an index into the sequence's page table, and all
+// earlier pages must have been added.
 void Scheduler::publish_page(Sequence& sequence, int page) {
   const PagePool::Contents contents =
       page_contents(sequence, sequence.prefix, page * kPageTokens, length(sequence));
@@ -130,8 +134,8 @@ int Scheduler::allocate_window_pages(Sequence& sequence, int end) {
   return end;
 }
 
-// Returns a state slot for a draft token, or -1 rather than evict one of the checkpoints that the
-// plan reserved room for.
+// Returns a recurrent state slot for a draft token, or -1 rather than evict one of the checkpoints
+// that the memory planner reserved room for.
 int32_t Scheduler::allocate_draft_slot() {
   const int reserved_checkpoints = std::max(0, limits_.slots - limits_.sequences - kDraftSlots);
   const bool can_spare =
@@ -139,9 +143,9 @@ int32_t Scheduler::allocate_draft_slot() {
   return can_spare ? checkpoints_.allocate_slot() : -1;
 }
 
-// Fills `slots_out` for a step that ends at position `end`: one slot for the state after the last
-// real token, and one after each draft token, since any of those may be rejected. Returns the
-// position reached, which is less than `end` if slots run out.
+// Allocates the recurrent state slots (`slots_out`) of a step that ends at position `end`: one for
+// the state after the last real token, and one after each draft token, since any of those may be
+// rejected. Returns the position reached, which is less than `end` if slots run out.
 int Scheduler::allocate_slots(Sequence& sequence, int end) {
   if (!has_recurrent_state() || end <= sequence.computed) return end;
   const int32_t first = checkpoints_.slot_to_write(sequence.recent.slot);
@@ -212,7 +216,7 @@ void Scheduler::add_rows(Sequence& sequence, int max_drafted) {
       {max_drafted, static_cast<int>(sequence.draft.size()), limits_.context - draft_start});
   if (drafted > 0 && !allocate_pages(sequence, draft_start + drafted)) drafted = 0;
 
-  // Each of these bounds is the position after the last row.
+  // Three limits on where the sequence's rows end, each as the position after the last row.
   const int end_of_tokens = next_checkpoint(sequence) + drafted;
   const int end_of_rows = start + rows_left();
   const int end_of_outputs = std::max(sequence.next_output, start) + outputs_left();
@@ -320,8 +324,9 @@ Scheduler::Step& Scheduler::plan() {
 
 // Committing a step.
 
-// Saves a checkpoint at `position`, if that is a place worth one. `position` is the end of the
-// sequence's published pages, and `slot` holds the recurrent state there, or is -1.
+// Checkpoints the sequence's recurrent and sliding-window state at `position`, if a later prompt
+// may resume there. `position` is the end of its pages in the prefix cache, and `slot` holds the
+// recurrent state there, or is -1.
 void Scheduler::save_checkpoint(Sequence& sequence, int position, int32_t slot) {
   const bool in_answer = position > sequence.prompt_checkpoint;
   const bool likely_reused =
@@ -337,7 +342,7 @@ void Scheduler::save_checkpoint(Sequence& sequence, int position, int32_t slot) 
   using enum Checkpoints::Priority;
   const bool saved =
       checkpoints_.save(std::move(checkpoint), likely_reused ? kNormal : kEvictFirst);
-  // An answer keeps only its latest checkpoint.
+  // Of the checkpoints within generated text, only the latest is kept, unless one has been reused.
   if (saved && in_answer)
     checkpoints_.drop_if_unused(std::exchange(sequence.answer_checkpoint, sequence.prefix));
 }
@@ -351,8 +356,9 @@ void Scheduler::commit(Sequence& sequence, int rows, int accepted_rows) {
   std::vector<int32_t>& slots = sequence.slots_out;
   const int first_stored = start + rows + 1 - static_cast<int>(slots.size());
 
-  // Publish the pages that the step has filled. A checkpoint can go at the end of a page whose
-  // recurrent state was stored or, in a model with only a window, at the end of the last one.
+  // Add the pages that the step has filled to the prefix cache. A checkpoint can go at the end of a
+  // page whose recurrent state was stored or, in a model with a sliding window and no recurrent
+  // state, at the end of the last page filled.
   const int end_page = traits_.causal ? end / kPageTokens : 0;
   for (int page = start / kPageTokens; page < end_page; ++page) {
     publish_page(sequence, page);

@@ -21,8 +21,8 @@ struct Sequence {
   int next_output = 0;
   CacheScope scope;
   bool reuses = true;       // whether it may start from a cached prefix
-  bool checkpoints = true;  // whether it leaves checkpoints for later prompts
-  int second_segment = 0;   // see Batch::Sequence
+  bool checkpoints = true;  // whether it saves checkpoints (checkpoints.h) for later prompts
+  int second_segment = 0;   // BERT's token type: if not 0, the first position of type 1
   // Draft tokens that may follow `tokens`. A decode step with room to spare computes their logits
   // too. The caller appends those that it accepts, and one more token, before Scheduler::commit.
   std::vector<int32_t> draft;
@@ -31,18 +31,20 @@ struct Sequence {
   int computed = 0;  // the number of positions whose keys and values are in the KV cache
   int reused = -1;   // how many positions came from the prefix cache; -1 until first admitted
   std::vector<int32_t> pages;                        // the page table
-  PagePool::Prefix prefix = PagePool::kEmptyPrefix;  // of the pages that are full
+  PagePool::Prefix prefix = PagePool::kEmptyPrefix;  // identifies the tokens of its full pages
   RecentState recent;
-  std::vector<int32_t> slots_out;  // during a step: see Batch::Sequence::slots_out
-  int prompt_checkpoint = 0;       // the position from which a chat's next turn will resume
-  int fork_checkpoint = 0;         // the position where it diverged from cached prompts, or 0
-  PagePool::Prefix answer_checkpoint = PagePool::kEmptyPrefix;  // its latest in generated text
+  std::vector<int32_t> slots_out;  // the slots in which this step stores its recurrent state
+  int prompt_checkpoint = 0;       // the position from which a chat's next turn should resume
+  int fork_checkpoint = 0;  // where it diverged from cached prompts, if worth a checkpoint; else 0
+  // Identifies the latest checkpoint that it has saved within its generated text.
+  PagePool::Prefix answer_checkpoint = PagePool::kEmptyPrefix;
 };
 
-// The state slots that a plan reserves for draft tokens. Longer drafts borrow free ones.
+// The recurrent state slots that the memory planner reserves for draft tokens. Longer drafts borrow
+// free ones.
 constexpr int kDraftSlots = 4;
 
-// What the scheduler must know of a program.
+// What the scheduler must know of the model's program.
 struct ProgramTraits {
   int window = 0;      // the widest sliding window, in tokens; 0 if there is none
   bool causal = true;  // false for an encoder, whose inputs each take one step and share nothing
@@ -59,7 +61,7 @@ class Scheduler {
   struct Step {
     Batch batch;
     std::vector<Sequence*> sequences;  // parallel to batch.sequences
-    std::vector<int> drafted;          // parallel to batch.sequences: rows that are draft tokens
+    std::vector<int> drafted;          // for each of batch.sequences, how many rows are drafts
     std::vector<Output> outputs;       // parallel to batch.output_rows
   };
 
@@ -84,26 +86,30 @@ class Scheduler {
   // Records that the planned step has run.
   void commit();
 
-  // For a drafter, between steps: allocates KV pages for up to `rows` rows past those computed, and
-  // a scratch state slot in `slots_out`. Returns the number of rows that there is room for. No step
-  // may be planned until end_drafting().
+  // Makes room to run a draft model or MTP head between steps: KV pages for up to `rows` rows past
+  // those computed and, for a recurrent model, a scratch state slot in `slots_out`. Returns the
+  // number of rows that there is room for. No step may be planned until end_drafting().
   int begin_drafting(Sequence& sequence, int rows);
   void end_drafting(Sequence& sequence);
 
-  // The next four save and restore state between steps. They take a sequence that was never added,
-  // which remove() must release afterwards.
+  // hold_cached(), allocate_pages(), allocate_state() and publish_state() serve to save and restore
+  // state files between steps. They take a sequence that was never passed to add(), which remove()
+  // must release afterwards.
 
-  // Takes references to the longest cached prefix of its tokens, and returns that length.
+  // Takes references to the longest cached prefix of the sequence's tokens. Returns its length.
   int hold_cached(Sequence& sequence);
-  // Extends its page table to cover `tokens` positions. Allocates nothing if pages are short.
+  // Extends the sequence's page table to cover `tokens` positions. Returns false, with nothing
+  // allocated, if pages are short.
   bool allocate_pages(Sequence& sequence, int tokens);
-  // Allocates room for the state of all of its tokens, for the caller to fill. The first `computed`
-  // positions share cached pages. Returns false if there is no room.
+  // Allocates KV pages and recurrent state for all of the sequence's tokens, for the caller to
+  // fill. Positions found in the prefix cache share its pages, and are counted in
+  // `sequence.computed`. Returns false if there is no room.
   bool allocate_state(Sequence& sequence);
-  // Adds the state that the caller has filled to the prefix cache.
+  // Adds the pages and state from allocate_state(), once filled, to the prefix cache.
   void publish_state(Sequence& sequence);
 
-  // Frees this owner's cached pages and checkpoints. Returns the number of tokens in those pages.
+  // Frees the cached pages and checkpoints of this owner (the digest of an API key). Returns the
+  // number of tokens in those pages.
   int erase_cache(const CacheScope::Digest& owner);
 
   // The tokens of a prompt, in whole pages, that a chat's next turn can be expected to repeat.

@@ -1,6 +1,7 @@
 #pragma once
 
-// The seam between the engine and a device. A back end sees programs, never models.
+// The interface between the engine and a device. A back end sees only a Program (a list of ops),
+// and never a model's file or architecture.
 
 #include <memory>
 #include <string>
@@ -23,12 +24,13 @@ struct Limits {
   int pages = 0;    // KV pages in the pool that all sequences share
   KvCacheType cache_type = KvCacheType::kF16;
   int window_pages = 0;  // KV pages in the pool of the sliding-window caches
-  int slots = 0;         // each holds every recurrent op's state for one sequence
+  int slots = 0;         // recurrent state slots; each holds all layers' state for one sequence
   // If not 0, routed experts stay on the disk, behind a cache of this many bytes.
   size_t expert_bytes = 0;
 };
 
-// Bytes of the device's memory. A plan that does not fit may ask for more than a size_t holds.
+// Bytes of the device's memory. They are 64-bit because a model that does not fit may need more
+// than a 32-bit size_t holds.
 struct MemoryNeeds {
   uint64_t weights = 0;
   uint64_t cache = 0;
@@ -49,7 +51,7 @@ struct Support {
   std::string text;  // the kernel's name, or the reason that there is none
 };
 
-// The FP16 values in one page of a cache, as read_page() gives it.
+// The number of FP16 values in one KV page of a layer, as Executor::read_page() gives it.
 inline size_t page_fp16_count(const KvCache& cache) {
   return static_cast<size_t>(cache.kv_heads) * (cache.latent != 0 ? 1 : 2) * kPageTokens *
          cache.head_size;
@@ -78,9 +80,9 @@ class Executor {
   // them. Streamed experts are not listed.
   virtual std::vector<WeightId> mapped_weights() const { return {}; }
 
-  // These copy state in a device-independent layout. A KV page is FP16,
-  // [kv_heads][keys, then values unless it is latent][kPageTokens][head_size]. A recurrent state is
-  // laid out as its op says. They throw unless the back end overrides them.
+  // These copy a KV page or a recurrent state to or from the host, in a device-independent layout.
+  // A KV page is FP16, [kv_heads][keys, then values][kPageTokens][head_size], with no values for
+  // MLA. A recurrent state is laid out as its op in program.h says. They throw unless overridden.
   virtual void read_page(CacheId cache, int32_t page, uint16_t* fp16);
   virtual void write_page(CacheId cache, int32_t page, const uint16_t* fp16);
   virtual void read_state(StateId state, int32_t slot, float* floats);
@@ -95,7 +97,7 @@ struct DeviceInfo {
   std::string name;         // for reports: "cpu", "gpu" or "npu"
   std::string description;  // for reports: "avx2 kernels, 8 threads"
   int preferred_rows = 1;   // the batch size at which prefill is fastest
-  bool proven = true;  // the kernels passed `doctor --gate` on this kind of device before release
+  bool proven = true;  // its kernels passed `onebit doctor --gate` on such a device before release
   bool batch_invariant = false;  // a row's result has the same bits in any batch
 };
 
@@ -112,8 +114,8 @@ class Backend {
   // The minimum Limits::expert_bytes, or 0 if it cannot stream this program's experts.
   virtual size_t min_expert_bytes(const Program& /*program*/) const { return 0; }
 
-  // These two take a program whose every op is supported. `needs` reads no weights, and `load`
-  // allocates no more than it says. The program and the back end outlive the executor.
+  // needs() and load() take a program whose every op is supported. needs() reads no weights, and
+  // load() allocates no more than needs() says. The program and back end must outlive the executor.
   virtual MemoryNeeds needs(const Program& program, const Limits& limits) const = 0;
   virtual std::unique_ptr<Executor> load(const Program& program, const Limits& limits) = 0;
 

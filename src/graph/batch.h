@@ -8,19 +8,19 @@
 
 namespace onebit {
 
-// Position p of a sequence lives in slot p % kPageTokens of page pages[p / kPageTokens], in every
-// cache.
+// The tokens in one KV page. In every layer, position p of a sequence is entry p % kPageTokens of
+// the page that entry p / kPageTokens of its page table names.
 constexpr int kPageTokens = 32;
 
-// One step's work: any mixture of prefill chunks and decode tokens. Each sequence's rows follow
-// those of the one before. A page may be shared between sequences once it is full. Slots past a
-// sequence's end hold stale data.
+// One step's work: any mixture of prefill chunks and decode tokens, one row for each token. Each
+// sequence's rows follow those of the one before. A KV page may be shared between sequences once it
+// is full. A page's entries past a sequence's end hold stale data.
 struct Batch {
   struct Sequence {
     int first_row = 0;
     int rows = 0;
     int first_position = 0;          // of its first row; earlier ones are in the KV cache
-    std::span<const int32_t> pages;  // enough for first_position + rows tokens
+    std::span<const int32_t> pages;  // its page table, for first_position + rows tokens
 
     // The page table of the sliding-window caches, which have a pool of their own. An entry that
     // lies wholly before the first row's window is stale: it names some valid page, which another
@@ -40,11 +40,12 @@ struct Batch {
   std::vector<Sequence> sequences;
   std::vector<int32_t> output_rows;  // the rows whose logits are wanted, ascending
   bool wants_logits = true;          // false if each output's argmax is enough
-  // Runs the program's draft head. Each sequence then has one row, which is an output.
+  // Whether to run the program's draft head (MTP) in place of its main part. Each sequence then has
+  // one row, which is in `output_rows`.
   bool drafting = false;
   // If logits are wanted and this is not 0, each output's top-k logits are enough, for this k.
   int candidates = 0;
-  // For each of Program::inputs, [tokens, width]. A draft step has none.
+  // The data of each of Program::inputs, [tokens, width]. Empty if `drafting`.
   std::vector<std::span<const float>> inputs;
 };
 
@@ -57,16 +58,16 @@ struct Candidate {
 
 // The spans point into the executor, and are valid until its next step.
 struct StepResult {
-  // For each output, the lowest id among those with the greatest logit, or -1 if any logit is NaN
-  // or infinite.
+  // For each of Batch::output_rows, the lowest token id among those with the greatest logit, or -1
+  // if any logit is NaN or infinite.
   std::span<const int32_t> argmax;
   std::span<const float> logits;  // [outputs, vocabulary]; may be empty unless Batch::wants_logits
 
-  // A back end may give these in place of the logits: each output's top-k in any order,
+  // A back end may give these in place of the logits: each output row's top-k logits in any order,
   // [outputs, Batch::candidates]. Ties go to the lowest id.
   std::span<const Candidate> candidates;
 
-  // For each of Program::outputs, [rows, width]. A draft step has none.
+  // The data of each of Program::outputs, [rows, width]. Empty if Batch::drafting.
   std::span<const std::vector<float>> outputs;
 };
 

@@ -27,7 +27,8 @@ class Builder {
   void output(std::string name, ValueId value);
 
   ValueId embed(const Tensor& table, Embed::Index index = Embed::Index::kToken);
-  ValueId norm(ValueId in, const Tensor& weight, float epsilon);  // over runs as long as the weight
+  // RMS norm of each run of columns that is as long as `weight`.
+  ValueId norm(ValueId in, const Tensor& weight, float epsilon);
   ValueId linear(ValueId in, const Tensor& weight, const Tensor* bias = nullptr, float scale = 1);
   ValueId gated(ValueId gate, ValueId up, Activation activation);
   ValueId add(ValueId a, ValueId b);
@@ -37,14 +38,14 @@ class Builder {
   ValueId layer_norm(ValueId in, const Tensor& weight, const Tensor* bias, float epsilon);
   ValueId head_linear(ValueId in, const Tensor& weight, int heads);
   ValueId activate(ValueId in, Activation activation, float in_scale = 1, float out_scale = 1);
-  ValueId scale(ValueId in, float factor);  // `in` itself if that is 1
-  ValueId soft_cap(ValueId in, float cap);  // `in` itself if that is 0
+  ValueId scale(ValueId in, float factor);  // returns `in` itself if `factor` is 1
+  ValueId soft_cap(ValueId in, float cap);  // cap * tanh(in / cap), or `in` itself if `cap` is 0
   ValueId multiply(ValueId a, ValueId b) { return gated(a, b, Activation::kIdentity); }
   ValueId affine(ValueId in, const Tensor* weight, const Tensor* bias);
   ValueId rotate(ValueId in, const Tensor* signs, int block, bool inverse = false);
 
-  // Each of these is one Gather. With `heads`, they act within each of that many equal parts of a
-  // row.
+  // gather(), slice(), join() and spread() each rearrange columns with one Gather op. With `heads`,
+  // they act within each of that many equal parts of a row.
   ValueId gather(ValueId a, ValueId b, const std::vector<int>& columns);
   ValueId slice(ValueId in, int first, int count, int heads = 1);
   ValueId join(ValueId a, ValueId b, int heads = 1);
@@ -63,10 +64,12 @@ class Builder {
   ValueId scan(ValueId x, ValueId step, ValueId b, ValueId c, const Tensor& decay,
                const Tensor* step_bias, const Tensor& skip, const ScanShape& shape);
 
-  // These two declare a KV cache and write to it. A latent cache has one head.
+  // cache() and latent_cache() declare a KV cache and write to it. A latent (MLA) cache has one
+  // head.
   CacheId cache(ValueId keys, ValueId values, int head_size, int window = 0);
   CacheId latent_cache(ValueId keys, int value_size);
-  void rewrite_cache(CacheId cache, ValueId keys, ValueId values);  // for the drafting head
+  // Writes to a KV cache that is already declared, as the draft head (MTP) does.
+  void rewrite_cache(CacheId cache, ValueId keys, ValueId values);
   ValueId attend(ValueId queries, CacheId cache, float scale, float soft_cap = 0,
                  bool causal = true);
 
@@ -74,13 +77,13 @@ class Builder {
     return attend(queries, cache(keys, values, head_size), scale);
   }
 
-  // The previous token's row of `in`, or zeros at a sequence's start. It is carried in `state`,
-  // which is declared if it is kNone. A state from an earlier call is read, and then overwritten
-  // with `in`.
+  // The previous token's row of `in`, or zeros at a sequence's start. The row is carried in the
+  // recurrent state `state`, which is declared if it is kNone. Passing a state from an earlier call
+  // reads the row that was last stored there, and then overwrites it with `in`.
   ValueId previous(ValueId in, StateId& state);
 
-  // Ends the main part of the program. The ops that follow are the draft head, whose logits go to
-  // finish().
+  // Ends the main part of the program, whose result is `logits`. The ops that follow are the draft
+  // head (MTP), whose logits go to finish().
   void begin_draft(ValueId logits);
 
   Program finish(ValueId logits);

@@ -25,10 +25,10 @@ constexpr int kNone = -1;
 
 constexpr int kMaxExperts = 1024;
 constexpr int kMaxExpertsUsed = 32;
-constexpr int kMaxTaps = 8;  // a convolution's kernel size
+constexpr int kMaxTaps = 8;  // the largest kernel size of a convolution
 
-// A value has one row for each token of the batch, or one for each token whose logits are wanted
-// (perhaps none).
+// The rows of an activation tensor: one for each token of the batch, or one for each token whose
+// logits are wanted (perhaps none).
 enum class Rows { kTokens, kOutputs };
 
 // An activation tensor of floats, [rows, width]. Exactly one op writes it, unless it is an input.
@@ -76,7 +76,8 @@ struct Embed {
   Index index = Index::kToken;
 };
 
-// RMS norm of each run of `group` columns: x / sqrt(mean(x^2) + epsilon) * weight[group].
+// RMS norm of each run of `group` columns: x / sqrt(mean(x^2) + epsilon) * weight. `weight` has
+// `group` elements, which all runs share.
 struct Norm {
   ValueId in;
   WeightId weight;
@@ -131,7 +132,7 @@ struct GatedActivation {
   ValueId out;
 };
 
-// out = out_scale * activation(in_scale * in): also a plain scale, and a soft cap
+// out = out_scale * activation(in_scale * in). kIdentity gives a plain scale, and kTanh a soft cap.
 struct Activate {
   ValueId in;
   Activation activation;
@@ -140,7 +141,7 @@ struct Activate {
   ValueId out;
 };
 
-// out[c] = in[c] * weight[c] + bias[c]. Either may be kNone.
+// out[c] = in[c] * weight[c] + bias[c]. `weight` and `bias` may each be kNone.
 struct Affine {
   ValueId in;
   WeightId weight;
@@ -154,8 +155,8 @@ struct Add {
   ValueId out;
 };
 
-// out[c] = (a, then b)[columns[c]]: slices, joins, repeats and reorderings. `b` may be kNone.
-// `columns` is a constant of whole numbers.
+// out[c] = concat(a, b)[columns[c]], for slices, joins, repeats and reorderings. `b` may be kNone.
+// `columns` is a constant tensor of whole numbers.
 struct Gather {
   ValueId a;
   ValueId b;
@@ -181,7 +182,7 @@ struct Rope {
 };
 
 // Stores each row's keys and values at its position in its sequence. `values` is kNone for a latent
-// cache.
+// (MLA) cache.
 struct CacheWrite {
   ValueId keys;
   ValueId values;
@@ -195,7 +196,7 @@ struct Attention {
   CacheId cache;
   int heads;
   float scale;
-  ValueId out;         // heads * the cache's value_size()
+  ValueId out;         // of width heads * the cache's value_size()
   float soft_cap = 0;  // if not 0, each scaled score s becomes soft_cap * tanh(s / soft_cap)
   // If false, a row also sees its sequence's later rows in the batch. Never false with a window.
   bool causal = true;
@@ -208,8 +209,8 @@ struct Routing {
   enum class Scoring { kSoftmax, kSigmoid };
   int used = 1;
   Scoring scoring = Scoring::kSoftmax;
-  bool normalise = true;  // the weights are divided by their sum, or by 2^-14 if that is more
-  float scale = 1;        // and then multiplied by this
+  bool normalise = true;  // divides the chosen weights by max(their sum, 2^-14)
+  float scale = 1;        // multiplies the chosen weights, after any normalising
   // With several groups of experts, only those of the best `groups_used` can be chosen. A group is
   // ranked by the sum of its `group_merit` greatest values of score + bias.
   int groups = 1;
@@ -217,9 +218,9 @@ struct Routing {
   int group_merit = 2;
 };
 
-// out[r] = the ids of the chosen experts, best first, then their weights. Ids are valid whatever
-// the logits; logits that are not finite give weights that are not. `bias` and `expert_scales`,
-// which multiplies the weights, may be kNone.
+// The MoE router: out[r] = the ids of the chosen experts, best first, then their weights. The ids
+// are always valid; NaN or infinite logits give weights that are not finite. `expert_scales` has a
+// factor for each expert's weight. It and `bias` may be kNone.
 struct Route {
   ValueId logits;
   WeightId bias;
@@ -228,10 +229,10 @@ struct Route {
   ValueId out;
 };
 
-// out = the sum over the row's routes, in order, of weight * down[e](activation(gate[e] x in) *
-// (up[e] x in)). Each matrix holds the experts' rows one expert after another. If `up` is kNone,
-// each expert's rows of `gate` are those of its gate and then those of its up. A route to an id of
-// `experts` or more adds nothing.
+// The MoE feed-forward. `routes` is a Route's output. out = the sum over the row's chosen experts
+// e, in order, of weight * down[e](activation(gate[e] x in) * (up[e] x in)). Each matrix holds the
+// experts' rows one expert after another. If `up` is kNone, each expert's rows of `gate` are those
+// of its gate and then those of its up. A route to an id of `experts` or more adds nothing.
 struct Experts {
   ValueId in;
   ValueId routes;
@@ -290,8 +291,8 @@ struct ScanShape {
 };
 
 // Mamba's selective scan. For each head, with d = max(softplus(step + step_bias), min_step):
-//   S[n][i] = exp(d decay[n]) S[n][i] + d b[n] x[i];  out[i] = sum over n of c[n] S[n][i] + skip
-//   x[i]
+//   S[n][i] = exp(d decay[n]) S[n][i] + d b[n] x[i]
+//   out[i] = (sum over n of c[n] S[n][i]) + skip x[i]
 // `decay` is [heads][1 or state_size], and `step_bias` may be kNone.
 // State: S as [heads][state_size][head_size].
 struct Scan {
@@ -331,7 +332,7 @@ struct Port {
 struct Program {
   std::vector<Node> nodes;  // in the order of execution
   std::vector<Value> values;
-  // Each appears once, and points into `owned` or into a ModelFile that outlives the program.
+  // Each tensor appears once, and lives in `owned` or in a ModelFile that outlives the program.
   std::vector<const Tensor*> weights;
   std::vector<RopeTable> ropes;
   std::vector<KvCache> caches;
@@ -342,8 +343,9 @@ struct Program {
   std::vector<Port> inputs;   // in the order of Batch::inputs
   std::vector<Port> outputs;  // in the order of StepResult::outputs
 
-  // A model's own draft head (MTP) is the nodes from this one on. They run in place of the others
-  // when Batch::drafting, and share weights, caches and states with them, but no values or ports.
+  // A model's own draft head (MTP) is the nodes from this index on; kNone if it has none. They run
+  // in place of the others when Batch::drafting, and share weights, caches and states with them,
+  // but no values, inputs or outputs.
   int draft_start = kNone;
   ValueId draft_logits = kNone;
 };
@@ -367,10 +369,11 @@ std::vector<WeightId> op_vectors(const Op& op);
 // For each value, how many ops read it. The logits and each output count as read once more.
 std::vector<int> count_readers(const Program& program);
 
-// The same program with only the nodes, and the logits, of a plain step or of a drafting one.
+// Returns the program with only the nodes and logits of its main part or, if `drafting`, of its
+// draft head (MTP).
 Program part_of(const Program& program, bool drafting);
 
-int widest_window(const Program& program);  // 0 if no cache has one
+int widest_window(const Program& program);  // the widest sliding window in tokens, or 0 if none
 bool is_causal(const Program& program);
 
 // The bytes of the weights that decoding one token reads, at their size in the file. A table that

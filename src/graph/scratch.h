@@ -8,7 +8,8 @@
 
 namespace onebit {
 
-// A buffer that is in use from stage `first` to stage `last`, both included.
+// A buffer that is in use from stage `first` to stage `last`, both included. Stages number a step's
+// work in the order of execution.
 struct Lifetime {
   size_t bytes = 0;
   int first = 0;

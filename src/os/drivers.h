@@ -14,7 +14,8 @@ bool has_amd_driver();
 
 inline constexpr const char* kAmdNode = "/dev/kfd";
 
-// These paths are relative to the file system's root, which tests replace with a folder.
+// The paths from here to kOwnLimits are relative to the file system's root, which tests replace
+// with a folder.
 inline constexpr const char* kPciDevices = "sys/bus/pci/devices";
 inline constexpr const char* kIommus = "sys/class/iommu";
 inline constexpr const char* kXdnaModule = "sys/module/amdxdna";

@@ -22,7 +22,8 @@ struct Decoded {
 // must begin with a byte-order mark. Returns nothing if the system does not know the encoding.
 std::optional<Decoded> to_utf8(std::string bytes, const std::string& encoding);
 
-// These two also need a byte-order mark. Unlike to_utf8(), they are part of the library build.
+// Each needs `bytes` to begin with a byte-order mark. Unlike to_utf8(), which only the executable
+// links, they are in the library too.
 Decoded utf16_to_utf8(std::string_view bytes);
 Decoded utf32_to_utf8(std::string_view bytes);
 

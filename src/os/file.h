@@ -92,7 +92,8 @@ std::optional<FileStatus> link_status(const std::string& path);
 enum class Use { kSee, kRead, kReadAndWrite, kRun };
 bool may(Use use, const std::string& path);
 
-// Both also work on a file that is open or mapped, whose readers keep the old bytes.
+// replace_file() and remove_file() also work on a file that is open or mapped, whose readers keep
+// the old bytes.
 bool replace_file(const std::string& from, const std::string& to);
 bool remove_file(const std::string& path);
 
@@ -128,8 +129,8 @@ std::string path_of(std::FILE* file);
 
 // Maps a file read-only, or returns null. The mapping outlives the descriptor.
 //
-// Reading a page that the file has lost, by truncation or an I/O error, does not raise SIGBUS: the
-// page reads as zeros, and mapping_has_faulted() is true from then on.
+// On Linux and macOS, reading a page that the file has lost, by truncation or an I/O error, does
+// not crash with SIGBUS: the page reads as zeros, and mapping_has_faulted() is true from then on.
 const uint8_t* map_file(Descriptor file, size_t bytes);
 bool mapping_has_faulted(const uint8_t* data);
 void unmap_file(const uint8_t* data, size_t bytes);

@@ -16,8 +16,8 @@ struct Launch {
   std::FILE* input = nullptr;          // null for empty input
   std::FILE* output = nullptr;
   std::FILE* errors = nullptr;  // null to share our standard error
-  // Whether it gets its own process group: Ctrl-C then does not reach it, and killing it kills its
-  // children too.
+  // Whether the child process gets its own process group: Ctrl-C then does not reach it, and
+  // killing it kills its children too.
   bool apart = false;
   uint64_t max_memory = 0;  // bytes that it may allocate, or 0 for no limit; macOS ignores it
 };

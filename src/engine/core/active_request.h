@@ -19,14 +19,16 @@ class ActiveRequest {
 
   // Starts timing the prefill. Later calls do nothing.
   void start_clock();
-  // Calls on_prefill if `processed` tokens of the prompt are more than it last reported.
+  // Reports that `processed` prompt tokens are done to Request::on_prefill, if that is more than at
+  // the last report.
   void report_prefill(int processed);
   // Updates the outcome's timings. Call it when the next token's logits, or the token, arrive.
   void record_time();
 
   // Appends a generated token, calls on_token, and sets `ending` if the request ends with it.
   void emit(TokenEvent event, bool context_is_full);
-  // Ends the request with no further token. Text that was held back is sent in one last event.
+  // Ends the request with no further token. Text that was held back, such as the start of a
+  // possible stop string, is sent in one last event.
   void end(FinishReason reason);
   void set_failed(std::string error, bool request_at_fault = false);
 

@@ -13,7 +13,7 @@ struct DeviceOptions {
   std::string device = "auto";  // auto, cpu, gpu, or a numbered GPU such as CUDA1
   std::string isa;              // the CPU's instruction set; naming one makes "auto" mean the CPU
   int threads = 0;
-  std::string gpu_layers;  // llama.cpp's -ngl: "0" means the CPU, and no other value splits a model
+  std::string gpu_layers;  // llama.cpp's -ngl: "0" means the CPU, and other values are ignored
 };
 
 // "auto" is the first usable GPU, or else the CPU. Throws if a device that is named is absent.

@@ -55,8 +55,8 @@ void EncoderInputs::require_ranking() const {
   }
 }
 
-// The count at which tokenizing stops. It lies well past the window so that a refusal can usually
-// state the exact length.
+// The number of tokens at which tokenizing an input stops. Under kRefuse it lies well past the
+// longest allowed input, so that the refusal can usually state the exact length.
 size_t EncoderInputs::count_limit(Overflow overflow) const {
   constexpr size_t kCountedPastWindow = 65'536;
   return window_ + (overflow == Overflow::kCut ? 0 : kCountedPastWindow);

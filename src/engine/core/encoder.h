@@ -12,16 +12,16 @@
 
 namespace onebit {
 
-// What to do with an input that is longer than the model's window.
+// What to do with an input that has more tokens than the model accepts.
 enum class Overflow { kRefuse, kCut };
 
-// Thrown under Overflow::kRefuse.
+// Thrown for an input that has more tokens than the model accepts, and is not to be cut.
 class InputTooLong : public Error {
  public:
   InputTooLong(const std::string& message, size_t count)
       : Error(ErrorCode::kBadInput, message), tokens(count) {}
 
-  size_t tokens;  // a lower bound for an input of many windows, which is not tokenized whole
+  size_t tokens;  // the input's length; a lower bound if it was too long to tokenize whole
 };
 
 // Makes the requests of an embedding model or a reranker. It is thread-safe. Text is never parsed
@@ -29,7 +29,7 @@ class InputTooLong : public Error {
 class EncoderInputs {
  public:
   // `model` must outlive this object. `pooling` overrides the model's own, and `context`, if not 0,
-  // caps the window.
+  // caps the tokens in one input.
   explicit EncoderInputs(const Model& model, std::optional<Pooling> pooling = {}, int context = 0);
 
   bool ranks() const { return ranks_; }  // whether it is a reranker, which gives no embeddings
@@ -41,8 +41,8 @@ class EncoderInputs {
   const std::string& query_prefix() const { return query_prefix_; }
   const std::string& document_prefix() const { return document_prefix_; }
 
-  // The next three throw kUnsupported for the wrong kind of model, and InputTooLong under
-  // Overflow::kRefuse.
+  // embedding() and pair() throw kUnsupported for the wrong kind of model, and InputTooLong for an
+  // overlong input under Overflow::kRefuse.
   Request embedding(std::string_view text, Overflow overflow = Overflow::kRefuse) const;
   Request embedding(std::vector<Token> tokens,
                     Overflow overflow = Overflow::kRefuse) const;  // adds no BOS or EOS

@@ -55,18 +55,19 @@ class Engine {
 
   // Throws if the device has failed while the engine was idle.
   virtual void check_device() {}
-  // Bounds the latency that prefill adds to decoding: see Scheduler::limit_mixed_steps.
+  // Bounds the latency that prefill adds to decoding, by limiting a step that has both to about
+  // `rows` tokens. See Scheduler::limit_mixed_steps.
   virtual void limit_mixed_steps(int /*rows*/) {}
 
-  // The rest concerns the prefix cache. The defaults suit an engine that has none.
+  // The remaining public methods concern the prefix cache. Their defaults suit an engine with none.
 
   // Whether prompts are waiting to be written to the prompt cache on disk.
   virtual bool has_unsaved_prompts() const { return false; }
-  // Writes those prompts. Call it when idle; the destructor does too. `interrupted` may be empty.
-  // Once it returns true, the remaining prompts wait for the next call.
+  // Writes the waiting prompts to the prompt cache on disk. Call it when idle; the destructor does
+  // too. Once `interrupted`, which may be empty, returns true, the rest wait for the next call.
   virtual void flush_prompt_cache(const std::function<bool()>& /*interrupted*/) {}
-  // Erases this owner's cached prompts from the disk, and from memory unless a request is using
-  // them. Returns the number of tokens erased from memory.
+  // Erases the cached prompts of this owner (the digest of an API key) from the disk, and from
+  // memory unless a request is using them. Returns the number of tokens erased from memory.
   virtual int erase_cache(const CacheScope::Digest& /*owner*/) { return 0; }
   // Gives access to saving and restoring the KV cache between steps. Throws if there is none.
   virtual StatePort& state();
@@ -84,8 +85,8 @@ class Engine {
   RequestId last_id_ = 0;
 };
 
-// Makes a native engine: loads the weights onto the device, or throws if the plan does not fit.
-// The model and the back end must outlive the engine.
+// Makes the engine for a CPU or GPU: loads the weights onto the device, or throws if the memory
+// plan does not fit. The model and the back end must outlive the engine.
 std::unique_ptr<Engine> make_engine(const Model& model, Backend& backend, const Plan& plan);
 
 }  // namespace onebit

@@ -23,7 +23,7 @@ void pool(Pooling pooling, int position, std::span<const float> row, Outcome& ou
   for (size_t i = 0; i < row.size(); ++i) outcome.embedding[i] += weight * row[i];
 }
 
-// Copies the logits to `out`, with minus infinity for the tokens that a constraint's mask bans.
+// Copies the logits to `out`, with minus infinity for each token whose bit in `allowed` is clear.
 void mask_logits(std::span<const float> logits, std::span<const uint64_t> allowed,
                  std::vector<float>& out) {
   out.assign(logits.size(), -std::numeric_limits<float>::infinity());
@@ -41,7 +41,8 @@ void mask_logits(std::span<const float> logits, std::span<const uint64_t> allowe
   }
 }
 
-// The device returns candidates in any order, and the sampler wants them by ascending token.
+// Samples from the device's top-k logits. They come in any order, and the sampler wants them by
+// ascending token id.
 Token sample_among(Sampler& sampler, std::span<const Candidate> candidates) {
   Candidate sorted[kMaxCandidates];
   std::ranges::partial_sort_copy(candidates, sorted, {}, &Candidate::token, &Candidate::token);

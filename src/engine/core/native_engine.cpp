@@ -18,13 +18,13 @@
 namespace onebit {
 namespace {
 
-// A prompt with fewer uncached tokens is not worth sending to a prefill provider.
+// A prompt with fewer uncached tokens is not worth having another device or program prefill.
 constexpr int kMinProvidedTokens = 2 * kPageTokens;
 
 Job& job_of(Sequence* sequence) { return static_cast<Job&>(*sequence); }
 
-// Asks the executor for the cheapest result that serves every job of the step: the argmax alone,
-// the few largest logits, or all logits.
+// Asks the executor for the cheapest result that serves every request in the step: the argmax
+// alone, the few largest logits, or all logits.
 void choose_logits_to_return(Scheduler::Step& step) {
   bool needs_logits = false;
   bool needs_all = false;
@@ -161,8 +161,9 @@ void NativeEngine::enqueue(RequestId id, Request request) {
   jobs_.emplace(id, std::move(job));
 }
 
-// Has the prefill provider compute the job's prompt, if there is one and the prompt is long enough.
-// The job then joins the scheduler only when its KV cache comes back.
+// Disaggregated prefill: sends the request's prompt to the provider (another device or program), if
+// there is one and enough is uncached. Returns whether it did. The request then joins the scheduler
+// only when the provider has finished.
 bool NativeEngine::send_to_provider(Job& job) {
   if (!handoff_ || !job.reuses) return false;
   const int end = std::min(round_down(job.next_output, kPageTokens),
@@ -176,7 +177,8 @@ bool NativeEngine::send_to_provider(Job& job) {
   return true;
 }
 
-// Loads the provider's results into the prefix cache, and schedules their jobs.
+// Disaggregated prefill: loads the KV caches that another device or program has finished into the
+// prefix cache, and schedules their requests.
 void NativeEngine::collect_from_provider() {
   const bool is_idle = scheduler_.running() + scheduler_.waiting() == 0;
   for (const PrefillTask& task : handoff_->collect(is_idle)) {
@@ -211,7 +213,7 @@ int NativeEngine::erase_cache(const CacheScope::Digest& owner) {
   return tokens;
 }
 
-// Sets the draft tokens of every job that is decoding.
+// Sets the draft tokens of every request that is decoding.
 void NativeEngine::draft() {
   std::vector<DraftRequest> requests;
   for (const auto& [id, job] : jobs_) {
@@ -233,8 +235,8 @@ void NativeEngine::step() {
     if (guard_.has_failed()) guard_.check();
     run_step();
   } catch (const Error&) {
-    // Changed weights fail their model's requests, not the process. They also explain a failure to
-    // stream an expert.
+    // If the model's file has changed under its weights, that fails the model's requests, not the
+    // process. It may also be the cause of the error caught here, such as a failed expert read.
     try {
       guard_.check();
     } catch (const Error& changed) {
@@ -290,14 +292,15 @@ void NativeEngine::shift_context(Job& job) {
 }
 
 void NativeEngine::finish(Job& job, FinishReason reason) {
-  // A model with checkpoints resumes from the prompt's, since templates may rewrite the answer.
+  // A recurrent or sliding-window model can resume only at a checkpoint. Use the one near the
+  // prompt's end, since chat templates may rewrite the answer.
   const int resumable = scheduler_.needs_checkpoints() ? job.prompt_checkpoint : job.computed;
   job.outcome.resumable_tokens = job.outcome.shifted ? 0 : resumable;
   if (store_ && job.reuses && reason != FinishReason::kFailed)
     store_->save_later({job.tokens.begin(), job.tokens.begin() + resumable}, job.scope);
   if (drafter_) drafter_->forget(job);
   scheduler_.remove(job);
-  const auto node = jobs_.extract(job.id);  // keeps the job alive during its callback
+  const auto node = jobs_.extract(job.id);  // keeps `job` alive during its callback
   job.finish(reason);
 }
 

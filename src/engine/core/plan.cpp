@@ -11,8 +11,8 @@ namespace onebit {
 namespace {
 
 constexpr int kContextStep = 512;  // a context that the planner chooses is a multiple of this
-// The least room for rows of logits, so that a prompt whose every logit is wanted is still
-// prefilled in chunks.
+// A step can return logits for at least this many rows, so that a prompt that wants every
+// position's logits is still prefilled in chunks.
 constexpr int kMinOutputs = 32;
 constexpr uint64_t kMaxCheckpointBytes = uint64_t{2} << 30;
 constexpr int kCheckpointsPerSequence = 4;
@@ -62,7 +62,8 @@ void check_positions(const Program& program, int context) {
   }
 }
 
-// Sizes the batch and the cache's pools for this context, with room for this many checkpoints.
+// Sizes the batch and the cache's pools for this context, with room for this many checkpoints
+// (saved recurrent or sliding-window states, for prefix caching).
 Limits limits_for(const Program& program, int context, int checkpoints, const Backend& backend,
                   const PlanOptions& options) {
   const int sequences = options.sequences;
@@ -125,7 +126,8 @@ class MemoryPlanner {
     check_positions(model_.program, context);
     plan.checkpoints = choose_checkpoints(context);
     if (streams_experts()) {
-      // The cache of experts gets the memory that is left, up to more than it could ever fill.
+      // The cache of streamed experts gets the memory that is left, capped at twice what the whole
+      // model needs without streaming.
       const uint64_t extra = std::min(spare_bytes(context, plan.checkpoints), 2 * resident_bytes);
       expert_bytes_ += static_cast<size_t>(extra);
     }
@@ -158,7 +160,8 @@ class MemoryPlanner {
     return left_of(usable_, needs(context, checkpoints).total());
   }
 
-  // Checkpoints get up to half of the free memory, or an eighth if streamed experts need it too.
+  // Returns how many prefix-cache checkpoints (saved recurrent or sliding-window states) to make
+  // room for. They get up to half of the free memory, or an eighth if experts are streamed.
   int choose_checkpoints(int context) const {
     if (options_.checkpoints) return *options_.checkpoints;
     if (model_.program.states.empty() && widest_window(model_.program) == 0) return 0;

@@ -33,10 +33,10 @@ struct StateOptions {
   std::string cache_folder;  // of the prompt cache; empty for none
   uint64_t cache_bytes = uint64_t{8} << 30;
 
-  // Either of these runs the prefill of long prompts in place of the engine's own device.
+  // Long prompts are prefilled on `prefill_device`, or by the `provider` command, if either is set.
   std::optional<DeviceOptions> prefill_device;
   std::string provider;           // a command that turns token ids into a state file
-  double provider_seconds = 600;  // that command's time limit
+  double provider_seconds = 600;  // the time limit of `provider`
 };
 
 struct PlanOptions {
@@ -45,7 +45,8 @@ struct PlanOptions {
   int cache_tokens = 0;  // the size of the KV cache that all sequences share; at least the context
   int batch_rows = 0;    // tokens in one step; 0 for the device's choice
   KvCacheType cache_type = KvCacheType::kF16;
-  // How many checkpoints (cache/checkpoints.h) to make room for. By default, as memory allows.
+  // How many checkpoints (saved recurrent or sliding-window states, for prefix caching) to make
+  // room for. By default, as memory allows.
   std::optional<int> checkpoints;
   size_t memory_budget = 0;  // bytes of the device's memory; 0 for all that is free
   // Whether routed experts stay on the disk. By default, only if the model does not fit otherwise.
@@ -69,7 +70,7 @@ struct Plan {
   bool fits() const { return memory.total() <= available; }
 };
 
-// Returns the options with which to build a model's program so that it can be planned with these.
+// Returns the options with which to build a model's program for a make_plan() with `options`.
 ProgramOptions program_options(const PlanOptions& options);
 
 // Plans the whole program on one device. Throws, naming the op, if the device cannot run one. The

@@ -15,12 +15,13 @@
 
 namespace onebit {
 
-// How the rows of a prompt become one embedding. kPerToken keeps them all, as [tokens][width].
+// How the hidden states of a prompt's tokens become one embedding. kPerToken keeps them all, as
+// [tokens][width].
 enum class Pooling { kMean, kFirst, kLast, kPerToken };
 
 enum class FinishReason {
   kStop,     // an end token, a stop string or TokenEvent::stop
-  kLength,   // max_tokens
+  kLength,   // max_tokens was reached, or an embedding is complete
   kContext,  // the context is full
   kCancelled,
   kFailed,
@@ -37,15 +38,16 @@ struct Outcome {
   int prompt_tokens = 0;
   int cached_tokens = 0;  // of the prompt, found in the prefix cache
   bool shifted = false;   // whether the context was shifted: see Request::shift_keep
-  // The length of the prefix of the prompt and the generated tokens whose state is worth saving.
+  // How many tokens, counting the prompt and then the generated ones, a later request could resume
+  // from. Their cached state is what is worth saving.
   int resumable_tokens = 0;
   int drafted_tokens = 0;         // draft tokens that the model verified
-  int draft_steps = 0;            // steps that verified any
-  int accepted_tokens = 0;        // draft tokens that it accepted
+  int draft_steps = 0;            // steps that verified any draft token
+  int accepted_tokens = 0;        // draft tokens that the model accepted
   double prompt_seconds = 0;      // from the request's first step to its first token
   double generation_seconds = 0;  // from its first token to its last
 
-  // Both rates are in tokens a second.
+  // prompt_rate() and generation_rate() are in tokens a second.
   double prompt_rate() const {
     return prompt_seconds > 0 ? (prompt_tokens - cached_tokens) / prompt_seconds : 0;
   }
@@ -77,7 +79,8 @@ struct Request {
   std::vector<Token> prompt;      // the whole prompt: the engine finds what it can reuse
   std::optional<int> max_tokens;  // 0 runs the prefill alone
   SamplingOptions sampling;
-  // Stop strings. One may spell control tokens, which then match although they add no text.
+  // Stop strings. One may contain the spelling of a control token, and then matches that token even
+  // though it adds nothing to the text.
   std::vector<std::string> stop;
   bool ignore_eos = false;  // keep generating after an end token
   // If set, a full context does not end the request. BOS and the next `shift_keep` tokens of the
@@ -94,9 +97,10 @@ struct Request {
   // Control tokens whose spelling goes into the text, such as the markers around a tool call.
   std::vector<Token> shown_tokens;
 
-  // If set, nothing is generated, and the prompt's rows are pooled into Outcome::embedding.
+  // If set, nothing is generated, and the prompt's hidden states are pooled into
+  // Outcome::embedding.
   std::optional<Pooling> pooling;
-  int second_segment = 0;  // see Batch::Sequence
+  int second_segment = 0;  // BERT's token type: if not 0, the first position of type 1
 
   // If set, it gets the logits that follow each token of the prompt from position `first_logits`
   // on. The prefix cache is used only up to that position.

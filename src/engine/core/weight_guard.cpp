@@ -30,7 +30,7 @@ WeightGuard::WeightGuard(const Model& model, const Executor& executor, const Lim
   }
   if (streams_experts) {
     for (const auto& file : model.file.files) {
-      // Streaming has just opened the path again, and must have found the same file there.
+      // The expert streamer has just reopened this path, and must have found the same file there.
       if (file->changed()) fail(ErrorCode::kIo, "{} changed while it was loading", file->path());
       files_.try_emplace(file.get());
     }

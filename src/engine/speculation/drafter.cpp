@@ -9,7 +9,8 @@ constexpr double kMinSpeedup = 1.08;  // the estimates are rough, so a small gai
 constexpr double kDenseRowCost = 0.25;
 constexpr double kExpertsRowCost = 0.5;  // higher, since each row reads experts of its own
 constexpr double kMinRowCost = 0.02;
-// Steps slow down as the context grows, so the time of a one-row step goes stale after this many.
+// Steps slow down as the context grows, so the measured time of a one-row step is no longer used
+// once this many longer steps have followed it.
 constexpr int kMaxBaselineAge = 32;
 
 // One update of an exponential moving average over about `steps` samples.

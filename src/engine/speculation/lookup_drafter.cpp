@@ -12,13 +12,14 @@
 namespace onebit {
 namespace {
 
-constexpr int kLongestMatch = 16;    // longer matches count as this long
-constexpr int kMaxOccurrences = 16;  // of the last bigram that a search compares, latest first
-constexpr double kPriorWeight = 3;   // the prior counts as this many observations
-constexpr double kDecay = 0.95;      // of older observations, at each new one
+constexpr int kLongestMatch = 16;  // tokens; longer n-gram matches count as this long
+// A search compares at most this many earlier occurrences of the last bigram, latest first.
+constexpr int kMaxOccurrences = 16;
+constexpr double kPriorWeight = 3;  // the prior counts as this many observations
+constexpr double kDecay = 0.95;     // the factor by which older observations fade at each new one
 
-// Estimates, by the length of a match, the probability that it continues for one more token. It
-// learns from every generated token, drafted or not.
+// Estimates, by the length of an n-gram match, the probability that it continues for one more
+// token. It learns from every generated token, drafted or not.
 class MatchStatistics {
  public:
   double probability(int length) const {

@@ -16,7 +16,8 @@ constexpr double kPriorAcceptance = 0.7;
 constexpr double kPriorWeight = 4;  // the prior counts as this many observations
 // Observations fade by this factor at every step, so that drafting which has stopped is retried.
 constexpr double kDecay = 0.96;
-constexpr double kStepOverhead = 0.03;  // of even the smallest network, in steps of the main model
+// The fixed cost of one step of a draft model or MTP head, as a fraction of a main model's step.
+constexpr double kStepOverhead = 0.03;
 
 // Estimates the fraction of one sequence's draft tokens that are accepted.
 class AcceptanceRate {
@@ -48,14 +49,16 @@ class AcceptanceRate {
   size_t last_draft_start_ = 0;
 };
 
-// Estimates DraftCosts::drafting from the bytes of weights that each network reads for a token.
+// Estimates the time to draft one token, as a fraction of the main model's decode step, from the
+// bytes of weights that each reads for a token.
 double drafting_cost(const Program& drafter, const Program& model) {
   return kStepOverhead + static_cast<double>(weight_bytes_per_token(drafter)) /
                              static_cast<double>(weight_bytes_per_token(model));
 }
 
-// Extends each sequence's draft to `max_tokens`, with one step of the network for each token. It
-// starts at the sequence's first uncomputed position. `drafting` is as in Batch.
+// Extends each sequence's draft to `max_tokens`, with one step of `executor` for each token, from
+// the sequence's first uncomputed position. `drafting` runs the program's MTP head in place of its
+// main part.
 void extend_drafts(Executor& executor, Scheduler& scheduler, std::span<const DraftRequest> requests,
                    bool drafting, int vocabulary) {
   std::vector<int> rows;  // how many each request may compute
@@ -157,8 +160,8 @@ class ModelDrafter final : public Drafter {
         executor_(backend.load(draft_->graph.program, plan.draft_limits)),
         scheduler_(plan.draft_limits, {widest_window(draft_->graph.program)}) {}
 
-  // Each call gives the draft model just one step to catch up with the sequences. So a long prompt
-  // starts drafting late, and does not stall the others.
+  // Each call gives the draft model just one step to catch up with the sequences' tokens. So a
+  // sequence with a long prompt starts drafting late, and does not stall the others.
   void draft(std::span<const DraftRequest> requests, std::optional<double> row_cost) override {
     bool wanted = false;
     for (const auto& [sequence, max_tokens] : requests) {
@@ -200,7 +203,7 @@ class ModelDrafter final : public Drafter {
   };
 
   // Runs one step of the draft model over tokens that it has not seen. Returns a request for each
-  // mirror that has caught up, and so has its first draft token.
+  // of its copies of the sequences that has caught up, and so has its first draft token.
   std::vector<DraftRequest> catch_up() {
     Scheduler::Step& step = scheduler_.plan();
     if (step.sequences.empty()) return {};

@@ -15,11 +15,13 @@
 
 namespace onebit {
 
+// Prefills a prompt for the engine on another device, or in another program.
 class PrefillProvider {
  public:
   virtual ~PrefillProvider() = default;
 
-  // Writes the state of the task's tokens to `file`. Throws if it cannot, or if it is stopped.
+  // Prefills the task's tokens, and writes their KV cache and recurrent state to `file` as a state
+  // file. Throws if it cannot, or if `task.stop` is requested.
   virtual void provide(const PrefillTask& task, std::FILE* file) = 0;
 };
 
@@ -98,7 +100,8 @@ Handoff::Handoff(const Model& model, const Plan& plan) {
   std::future<void> ready = started.get_future();
   thread_ = std::jthread(
       [this, &model, &plan, promise = std::move(started)](const std::stop_token& shutdown) mutable {
-        // A device belongs to the thread that opened it, so the provider is made here.
+        // A device belongs to the thread that opened it, so the provider, which may open one, is
+        // made on this thread.
         std::unique_ptr<PrefillProvider> provider;
         try {
           provider = make_provider(model, plan);

@@ -16,7 +16,7 @@ namespace onebit {
 
 struct PrefillTask {
   uint64_t request_id;
-  std::vector<Token> tokens;  // whole pages
+  std::vector<Token> tokens;  // the prompt's start, a multiple of kPageTokens long
   CacheScope scope;
   size_t file_bytes;  // the size that the state file should have
 
@@ -27,11 +27,12 @@ struct PrefillTask {
 
 class PrefillProvider;
 
-// Runs a provider on a thread of its own, one prompt at a time. The provider is the command in
-// StateOptions::provider if there is one, and otherwise an engine on StateOptions::prefill_device.
+// Has prompts prefilled elsewhere, one at a time, from a thread of its own. The provider that does
+// so is the command in StateOptions::provider if there is one, and otherwise an engine on
+// StateOptions::prefill_device.
 class Handoff {
  public:
-  // Throws if the provider cannot be set up.
+  // Throws if the prefill command or device cannot be set up.
   Handoff(const Model& model, const Plan& plan);
   ~Handoff();
 
@@ -44,7 +45,7 @@ class Handoff {
  private:
   void serve(PrefillProvider& provider, const std::stop_token& shutdown);
 
-  std::mutex mutex_;  // guards the two lists
+  std::mutex mutex_;  // guards `pending_` and `finished_`
   std::condition_variable_any changed_;
   std::list<PrefillTask> pending_;  // the first is running
   std::list<PrefillTask> finished_;

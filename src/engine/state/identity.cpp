@@ -14,7 +14,7 @@ namespace {
 
 constexpr size_t kMinRememberedBytes = size_t{16} << 20;  // smaller files hash in milliseconds
 constexpr size_t kMinAnnouncedBytes = size_t{1} << 30;
-// Timestamps are coarse, so a file that changed this recently could change again and keep them.
+// Timestamps are coarse: a file changed this recently could change again with no new timestamp.
 constexpr int64_t kTimestampSeconds = 2;
 
 // A small text file that remembers one file's hash. It only saves time, so failures are ignored.
@@ -76,7 +76,8 @@ uint64_t hash_file(const MappedFile& file) {
   return hash;
 }
 
-// The helpers below are part of version 1's identity too, so what they add must never change.
+// add_metadata() and add_state_layout() also compute the model identity in version 1 state files,
+// so what they hash must never change.
 
 void add_metadata(const Model& model, Hasher& hasher) {
   for (const auto& [key, value] : model.file.metadata.entries()) {

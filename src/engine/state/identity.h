@@ -9,8 +9,8 @@
 
 namespace onebit {
 
-// [0] covers every byte of the model's files. [1] covers what else decides the KV cache: metadata
-// after overrides and corrections, the shapes of the state, and the RoPE tables.
+// Two hashes. [0] covers every byte of the model's files. [1] covers what else decides the KV
+// cache: metadata after overrides and corrections, the shapes of the state, and the RoPE tables.
 using ModelIdentity = std::array<uint64_t, 2>;
 
 // A large file is hashed once: its hash is remembered under the user's cache folder, by inode,

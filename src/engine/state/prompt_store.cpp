@@ -22,7 +22,8 @@ int common_prefix(std::span<const Token> a, std::span<const Token> b) {
   return static_cast<int>(std::ranges::mismatch(a, b).in1 - a.begin());
 }
 
-// Files hold FP16, but state from an 8-bit KV cache is less exact and must not pass for it.
+// The settings hash in a file's name. It includes the KV cache type: files always hold FP16, but
+// state from an 8-bit KV cache is less exact, and must not be reused by an FP16 one.
 uint64_t settings_hash(const StatePort& port) {
   return port.identity()[1] + static_cast<uint64_t>(port.cache_type());
 }
@@ -54,8 +55,8 @@ std::vector<fs::path> PromptStore::list_folder(std::string_view name_prefix) con
   return paths;
 }
 
-// Version 1 recorded no scope and only a weak identity, so its files are never used again. Left
-// here, they would keep prompts that no erase reaches.
+// Version 1 state files record no CacheScope and only a weak model identity, so the prompt cache
+// never uses them. Left in the folder, they would keep prompts that erase() cannot attribute.
 void PromptStore::delete_version_1_files() {
   constexpr size_t kNameLength = 33;  // two 64-bit hashes in hex, and a hyphen
   for (const fs::path& path : list_folder("")) {
@@ -71,7 +72,8 @@ void PromptStore::discard(const fs::path& path) {
   index_.erase(path);
 }
 
-// Catches up with other processes. Only the headers of new files are read.
+// Updates `index_` for files that any process has added or deleted. Only the headers of new files
+// are read.
 void PromptStore::refresh_index() {
   std::map<fs::path, SavedSequence> known = std::exchange(index_, {});
   for (const fs::path& path : list_folder(settings_prefix_)) {
@@ -123,7 +125,8 @@ void PromptStore::fetch(std::span<const Token> tokens, const CacheScope& scope) 
 
 void PromptStore::save_later(std::vector<Token> tokens, const CacheScope& scope) {
   if (std::ssize(tokens) < kMinGain) return;
-  // A conversation's earlier turns are superseded, and hand their deadline on.
+  // A queued prompt that this one continues is dropped. This one inherits its time in the queue, so
+  // that a busy conversation still becomes overdue and is saved.
   Clock::time_point since = Clock::now();
   std::erase_if(unsaved_, [&](const Unsaved& earlier) {
     const auto unshared = std::ssize(earlier.tokens) - common_prefix(earlier.tokens, tokens);
@@ -151,7 +154,8 @@ void PromptStore::flush(const std::function<bool()>& interrupted) {
   }
 }
 
-// Returns false if it was interrupted.
+// Writes one prompt's state file, unless the disk has nearly all of it. Returns false if it was
+// interrupted.
 bool PromptStore::save(const Unsaved& prompt, const std::function<bool()>& interrupted) {
   const CacheScope& scope = prompt.scope;
   const int count = port_.cached(prompt.tokens, scope);
@@ -205,7 +209,8 @@ void PromptStore::evict_to_fit() {
 
 void PromptStore::erase(const CacheScope::Digest& owner) {
   std::erase_if(unsaved_, [&](const Unsaved& prompt) { return prompt.scope.owner == owner; });
-  // Files from runs with other settings go too, and so do damaged ones, which may be this owner's.
+  // Delete the owner's files for these weights, whatever settings they were saved with. Damaged
+  // files go too, since they may be this owner's.
   for (const fs::path& path : list_folder(weights_prefix_)) {
     const std::optional<StateHeader> header = try_read_state_header(path.string());
     if (header && header->scope.owner != owner) continue;

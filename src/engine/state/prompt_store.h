@@ -29,8 +29,8 @@ class PromptStore {
   // Saves the queued prompts. `interrupted` is asked often, and leaves the rest for the next call.
   void flush(const std::function<bool()>& interrupted);
 
-  // Deletes this owner's prompts for this model, saved or queued. Throws if a file cannot be
-  // deleted.
+  // Deletes this model's prompts, saved or queued, of this owner (the digest of an API key). Throws
+  // if a file cannot be deleted.
   void erase(const CacheScope::Digest& owner);
 
  private:
@@ -56,7 +56,8 @@ class PromptStore {
   StatePort& port_;
   const std::filesystem::path folder_;
   const size_t max_bytes_;
-  // A file is named WEIGHTS-SETTINGS-PROMPT, after three hashes. These are its first parts.
+  // A file is named WEIGHTS-SETTINGS-PROMPT, after three hashes. These two hold "WEIGHTS-" and
+  // "WEIGHTS-SETTINGS-" for this engine.
   const std::string weights_prefix_;
   const std::string settings_prefix_;
   std::map<std::filesystem::path, SavedSequence> index_;  // of the files with `settings_prefix_`

@@ -114,7 +114,7 @@ StatePort::StatePort(const Model& model, Executor& executor, Scheduler& schedule
       guard_(guard),
       limits_(limits) {}
 
-// The blocks of the state of this many tokens, in file order.
+// Lists the KV pages and recurrent states that a file holds for this many tokens, in file order.
 std::vector<StatePort::Block> StatePort::blocks(int tokens) const {
   std::vector<Block> list;
   if (tokens == 0) return list;
@@ -239,7 +239,7 @@ int StatePort::restore(std::span<const uint8_t> file, const CacheScope& scope, i
   uint64_t seed = header.checksum;
   std::vector<uint8_t> data;
   for (const Block& block : blocks(count)) {
-    // The copy ensures that what is checked is what is used, even if the file changes meanwhile.
+    // Copy the block first, so that the bytes checked are the bytes used even if the file changes.
     data.assign(&file[offset], &file[offset + block.bytes]);
     if (checksum(data, ++seed) != load_unaligned<uint64_t>(&file[offset + block.bytes])) {
       fail(ErrorCode::kBadInput,

@@ -31,7 +31,8 @@ struct StateHeader : SavedSequence {
   size_t bytes = 0;  // of the header itself
 };
 
-// Reads any released version. Throws, naming the cause, unless `file` begins with a sound header.
+// Reads a state file's header, of any released version. Throws, naming the cause, unless `file`
+// begins with a sound one.
 StateHeader read_state_header(std::span<const uint8_t> file);
 
 // As read_state_header(), but returns nothing for a file that is absent, unreadable or damaged.
@@ -49,7 +50,8 @@ class StatePort {
 
   const ModelIdentity& identity() const { return identity_; }
   KvCacheType cache_type() const { return limits_.cache_type; }
-  // Whether any prefix of a file can be restored. With checkpoints, only the whole file can.
+  // Whether any prefix of a file's tokens can be restored. For a recurrent or sliding-window model,
+  // only all of them can.
   bool restores_prefixes() const { return !scheduler_.needs_checkpoints(); }
 
   // The length of the longest prefix of `tokens` that the cache can resume from, in whole pages.
@@ -57,11 +59,12 @@ class StatePort {
   // The size of a file with the state of this many tokens.
   size_t file_bytes(int tokens) const;
 
-  // Saves the first cached() tokens and returns their number, or 0 if no whole file was written.
+  // Writes a state file for the longest cached prefix of `tokens` to `sink`. Returns that prefix's
+  // length, or 0 if no whole file was written.
   int save(std::span<const Token> tokens, const Sink& sink, const CacheScope& scope = {});
-  // As save(), but for all of a finished request's tokens. The prefix cache keeps no partly filled
-  // page, so that one is recomputed. If pages have been evicted, only the tokens before them are
-  // saved.
+  // As save(), but for all of a finished request's tokens. A request leaves no partly filled page
+  // in the prefix cache, so its last page is recomputed. If pages have been evicted, only the
+  // tokens before them are saved.
   int save_all(const SavedSequence& sequence, const Sink& sink);
 
   // Puts a file's state into the cache under `scope`, and returns the number of tokens that it

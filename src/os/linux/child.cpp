@@ -44,8 +44,9 @@ std::vector<std::string> environment_with(const std::map<std::string, std::strin
   return result;
 }
 
-// Runs in the child between fork and exec, where only system calls are safe. The child gets `kept`
-// as descriptors 0 to 4, and no others.
+// Runs in the child process between fork and exec, where only system calls are safe. The new
+// program gets `kept` as descriptors 0 to 4 (the standard streams, the device lock, and a pipe from
+// the parent), and no others.
 [[noreturn]] void exec_child(char** arguments, char** variables, std::array<int, 5> kept,
                              pid_t parent) {
   constexpr int kLifeline = 4;

@@ -25,9 +25,8 @@ struct ChildError : std::runtime_error {
 // releases it when the last process that holds it ends.
 class DeviceLock {
  public:
-  explicit DeviceLock(
-      // Throws if another process holds the lock, or if `node` is a symbolic link.
-      const std::filesystem::path& node);
+  // Throws if another process holds the lock, or if `node` is a symbolic link.
+  explicit DeviceLock(const std::filesystem::path& node);
   DeviceLock(const DeviceLock&) = delete;
   DeviceLock& operator=(const DeviceLock&) = delete;
   ~DeviceLock();
@@ -38,16 +37,16 @@ class DeviceLock {
   int descriptor_;
 };
 
-// A child process in its own session, started without a shell. It shares the lock. It and its
-// children are killed when this object or this process ends, even by SIGKILL.
+// A child process in its own session, started without a shell, which inherits the DeviceLock. It
+// and its children are killed when this object or this process ends, even by SIGKILL.
 class Child {
  public:
   Child(std::vector<std::string> arguments, const std::map<std::string, std::string>& variables,
         const DeviceLock& lock);
   ~Child();
 
-  // Waits up to `wait` for the child to end, and returns how it did, such as "exited with status
-  // 1".
+  // Waits up to `wait` for the child process to end. Returns how it did, such as "exited with
+  // status 1", or nothing if it is still running.
   std::optional<std::string> ending(std::chrono::milliseconds wait = {});
 
   // Returns the last 2,000 bytes that the child has printed. They may quote users' prompts.

@@ -7,8 +7,9 @@
 namespace onebit::os {
 namespace {
 
-// Returns the folders of this process's cgroup and its ancestors, the root last. A container sees
-// its own group as the root. An empty `controller` selects cgroup v2.
+// Returns the folders of this process's cgroup and its ancestors, the topmost last. A container
+// sees its own group as the topmost. `root` is a prefix for /proc and /sys, for tests. An empty
+// `controller` selects cgroup v2.
 std::vector<std::string> group_folders(const std::string& root, const std::string& controller) {
   const std::string top = root + "/sys/fs/cgroup" + (controller.empty() ? "" : "/" + controller);
   std::ifstream in(root + "/proc/self/cgroup");

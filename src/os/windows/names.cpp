@@ -71,7 +71,8 @@ bool move(const std::string& from, const std::string& to) {
 }
 
 // Windows can neither replace nor remove a file that is open or mapped, but it can rename one. Call
-// this after such a failure. It returns the new name, or nothing with errno unchanged.
+// this after a failure to replace or remove `path`: it renames the file to a temporary name and
+// returns that, or returns nothing with errno unchanged.
 std::optional<std::string> move_aside(const std::string& path) {
   static std::atomic<int> moved = 0;
   const int cause = errno;
@@ -171,8 +172,8 @@ std::string link_target_name(const std::string& link, const std::string& targets
     return path.substr(path.rfind('\\') + 1);
   }
   if (!found->is_alias) return {};
-  // The shortest match wins, since a new link briefly has a longer temporary name beside its
-  // target.
+  // Search `targets` for the same file. The shortest name wins, since a new hard link briefly has a
+  // longer temporary name beside its target.
   std::string name;
   std::error_code error;
   for (fs::directory_iterator each(targets, error), end; !error && each != end;
