@@ -12,8 +12,8 @@
 namespace onebit {
 namespace {
 
-// Each message is written as the pattern of its role, in which '@' stands for its content and '$'
-// for its role. An empty pattern falls back on `user`.
+// A built-in chat template. Each message is written as the pattern of its role, in which '@' stands
+// for its content and '$' for its role. An empty pattern falls back on `user`.
 struct Builtin {
   std::string_view name;
   std::string_view system;
@@ -22,8 +22,8 @@ struct Builtin {
   std::string_view generation_prompt;
   bool trims = false;
   std::string_view start;  // before the first message
-  // For formats in which system and user text share one bracket, which `start` opens first: the
-  // text that reopens it after an assistant's message.
+  // For formats such as Llama 2's, where system and user text share one "[INST] ... [/INST]": the
+  // text that opens the next one after an assistant's message. `start` opens the first.
   std::string_view reopen;
 };
 

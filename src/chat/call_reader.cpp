@@ -207,7 +207,8 @@ void CallReader::add_arguments(std::string_view json) {
   add_event(*events_, Kind::kArguments, json, calls_ - 1);
 }
 
-// Starts a call if `lead`, the head and a listed tool's name come next. Other text stays content.
+// Starts a tool call if the text continues with `lead` (the markup before a first or a later call),
+// the format's `head` and a callable tool's name. Other text stays content.
 Match CallReader::begin_call(Cursor& cursor, const grammar::Phrase& lead) {
   const CallMarkup& markup = plan_.calls;
   Cursor at = cursor;
@@ -310,7 +311,7 @@ bool CallReader::read_value(Cursor& cursor) {
 bool CallReader::read_tail(Cursor& cursor) {
   const Match match = cursor.take(plan_.calls.tail);
   if (match == Match::kUndecided) return false;
-  if (match == Match::kNo && cursor.is_final) {  // skip a partly written tail
+  if (match == Match::kNo && cursor.is_final) {  // skip closing markup that is only partly written
     Cursor open{cursor.rest, false};
     if (open.take(plan_.calls.tail) == Match::kUndecided) cursor.rest = {};
   }

@@ -26,7 +26,7 @@ struct Cursor {
   std::string_view rest;
   bool is_final = false;  // no more text will come
 
-  // These three advance only on kYes.
+  // Both `take`s and take_until advance only on kYes.
   Match take(std::string_view literal);
   Match take(const grammar::Phrase& phrase);
   Match take_until(std::string_view delimiters, std::string_view& taken);
@@ -39,11 +39,12 @@ struct Cursor {
   Match take(std::span<const grammar::PhrasePart> parts);
 };
 
-// Appends an event, merging it into the last one if they are alike. Empty text adds nothing.
+// Appends an event with the text `marked`, less its kTokenMark bytes. It is merged into the last
+// event if the kind and the call are the same. Empty text adds nothing.
 void add_event(std::vector<ReplyEvent>& events, ReplyEvent::Kind kind, std::string_view marked,
                int call = 0);
 
-// The bytes of marked text at which a call may begin.
+// The bytes with which a tool call can begin. kTokenMark stands for a special token.
 std::string call_starts(const ReplyPlan& plan);
 
 // Converts one streamed value to JSON, from JSON, Python's notation or Gemma's.
@@ -58,13 +59,14 @@ class LiteralReader {
   bool read_string(Cursor& cursor, std::string& out);
   bool read_word(Cursor& cursor, std::string& out);
 
-  std::string raw_quote_;  // the marked quote of strings without escapes, if the notation has them
-  char quote_ = 0;         // the quote that ends the current string, 1 for raw_quote_, or 0 outside
-  std::string open_;       // the stack of open brackets
+  // The delimiter of strings without escapes, if the notation has them, spelled with kTokenMark.
+  std::string raw_quote_;
+  char quote_ = 0;    // the quote that ends the current string, 1 for raw_quote_, or 0 outside
+  std::string open_;  // the stack of open brackets
   bool wants_key_ = false;
 };
 
-// Reads tool calls in the plan's format, and passes all other text on as content.
+// Reads tool calls in the model's format (ReplyPlan::calls), and passes other text on as content.
 class CallReader {
  public:
   explicit CallReader(const ReplyPlan& plan) : plan_(plan), literal_(plan.calls.notation) {}
@@ -76,7 +78,7 @@ class CallReader {
   enum Phase {
     kContent,
     kLiteral,     // arguments written as one value
-    kKey,         // between tagged arguments
+    kKey,         // between arguments that each stand in tags, as in <parameter=KEY>
     kValueStart,  // after a tagged argument's key
     kText,        // a tagged value that must be a string, and so is streamed
     kValue,       // a tagged value whose type is known only at its end
@@ -102,14 +104,14 @@ class CallReader {
   std::string spaces_;  // trailing white space, held back because a call may follow
   bool has_content_ = false;
   bool after_call_ = false;
-  int calls_ = 0;  // how many have begun
+  int calls_ = 0;  // how many tool calls have begun
 
   // The call in progress.
   const grammar::ArgumentTypes* types_ = nullptr;
   LiteralReader literal_;
   std::string arguments_;
   unsigned value_types_ = 0;
-  std::string value_;  // in phase kValue
+  std::string value_;  // the text so far of an argument whose type is known only at its end
 };
 
 }  // namespace onebit

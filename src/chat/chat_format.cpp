@@ -45,7 +45,7 @@ void visit_texts(const Conversation& conversation, std::string_view reasoning_cl
 void check_length(const Conversation& conversation, const Tokenizer& tokenizer,
                   std::string_view reasoning_closer, size_t max_tokens) {
   constexpr size_t kBytesPerToken = 8;      // a shorter conversation is cheap enough to render
-  constexpr size_t kUncertainDiscount = 4;  // uncertain text counts for a quarter of its tokens
+  constexpr size_t kUncertainDiscount = 4;  // text that templates may drop counts for a quarter
   if (conversation.turns.size() > max_tokens) throw PromptTooLong(max_tokens);
   size_t bytes = 0;
   visit_texts(conversation, {}, [&](std::string_view text, bool) { bytes += text.size(); });
@@ -172,8 +172,8 @@ AssistantPrefill read_prefill(const Turn& turn, const ReasoningMarkup& marks) {
   return prefill;
 }
 
-// Ends the prompt with the prefill, or with closed reasoning if thinking is off, and records in
-// `plan` where that leaves the model.
+// Appends the assistant prefill to the prompt, and closes a reasoning block that the prompt leaves
+// open if thinking is off or the prefill goes past it. Records in `plan` where the reply starts.
 void append_answer_opening(MarkedText& prompt, const AssistantPrefill& prefill,
                            std::optional<bool> thinking, ReplyPlan& plan) {
   const ReasoningMarkup& marks = plan.reasoning;
@@ -193,7 +193,8 @@ void append_answer_opening(MarkedText& prompt, const AssistantPrefill& prefill,
     const std::string closer = spell(marks.closer);
     prompt.text += "\n" + closer + std::string(kAnswerGap);
     plan.opening = ReplyPlan::kNoReasoning;
-    // In some formats, such as gpt-oss's, the reasoning's closer already ends with answer_open.
+    // In some formats, such as gpt-oss's, the reasoning's closing tag includes the answer's opening
+    // tag.
     may_wrap = may_wrap && !closer.ends_with(spell(marks.answer_open));
   }
   plan.may_wrap_answer = may_wrap && !plan.continues_answer;
@@ -247,7 +248,8 @@ struct ChatFormat::State {
     effort_level(resolve_thinking({}, defaults).effort);  // so that bad defaults fail at once
   }
 
-  // The markup whose opener ends the prompt, and otherwise the template's usual one.
+  // The reasoning tags whose opening tag ends the prompt, and otherwise the template's default
+  // ones.
   const ReasoningMarkup& reasoning_after(const MarkedText& prompt) const {
     for (const ReasoningMarkup& markup : reasoning_markups) {
       if (!markup.opener.empty() && ends_with(prompt, markup.opener)) return markup;

@@ -18,8 +18,9 @@ namespace onebit {
 
 class Constraint;
 
-// Copyable. Its factories outlive the ChatFormat, and may be called from any thread, once for each
-// reply that is generated.
+// All that is needed to generate a reply: the prompt, and factories for the sampling constraint and
+// the reply parser. Copyable. The factories outlive the ChatFormat, and may be called from any
+// thread, once for each reply that is generated.
 struct PreparedChat {
   Prompt prompt;
   // For Request::shown_tokens: the control tokens whose text the parser must see.

@@ -12,8 +12,8 @@ namespace {
 
 using Json = nlohmann::ordered_json;
 
-// Templates build control tokens such as '<|' + role + '|>', so these count as the template's own
-// text. Any other role stays text like the rest of a message: "end" must not make <|end|>.
+// The roles that are trusted like the template's own text, since templates build control tokens
+// such as '<|' + role + '|>'. Any other role stays plain text: "end" must not make <|end|>.
 constexpr std::array<std::string_view, 9> kRoles = {"system",    "developer", "user",
                                                     "assistant", "tool",      "function",
                                                     "ipython",   "model",     "observation"};
@@ -34,8 +34,8 @@ void check_depth(const Json& json, std::string_view name, int depth = 0) {
   for (const Json& item : json) check_depth(item, name, depth + 1);
 }
 
-// As in transformers, null fields are removed, and reasoning is given under both of the names that
-// templates read.
+// Removes a message's null fields, as transformers does, and gives its reasoning under both
+// `thinking` and `reasoning_content`, since templates read either.
 Json normalize_message(const Json& message, size_t index) {
   if (!message.is_object() || !message.contains("role") || !message["role"].is_string()) {
     fail(ErrorCode::kBadInput, "messages[{}] must be an object with a string 'role'", index);
@@ -79,7 +79,7 @@ void add_kwargs(const Json& kwargs, std::vector<jinja::Variable>& variables) {
 }
 
 std::string format_today(const char* format) {
-  // The interpreter already has a portable local clock.
+  // Uses the Jinja interpreter's strftime_now, which is a portable local clock.
   return jinja::Template(fmt::format("{{{{ strftime_now('{}') }}}}", format)).render({}).text;
 }
 
@@ -102,8 +102,8 @@ Json llama_server_variables(const Json& tools, const Json& default_kwargs, const
           {"drop_thinking", !preserves}};
 }
 
-// Without tools, `tools` is none, since many templates would announce an empty list. A template
-// that loops over it regardless gets the empty list.
+// Renders the template. With no tools, its `tools` variable is None, since many templates would
+// announce an empty list. If the template then fails on None, it is run again with an empty list.
 jinja::Rendered run_template(const jinja::Template& source, std::vector<jinja::Variable> variables,
                              const Json& tools) {
   const jinja::RenderOptions options{.is_trusted = is_known_role, .assignable_items = true};

@@ -49,7 +49,7 @@ class ChatTemplate {
   MarkedText render(const nlohmann::ordered_json& messages, const nlohmann::ordered_json& tools,
                     const nlohmann::ordered_json& kwargs, const ChatOptions& options) const;
 
-  // `max_tokens` is as in EncodeOptions.
+  // Tokenizes a rendered prompt. `max_tokens` limits the work on a long one, as in EncodeOptions.
   Prompt encode(MarkedText marked, size_t max_tokens = kNoTokenLimit) const;
 
  private:

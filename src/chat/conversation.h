@@ -68,11 +68,12 @@ struct Tool {
 enum class ToolChoice { kAuto, kNever, kRequired, kNamed };
 
 struct Thinking {
-  // If unset, an effort turns thinking on, and otherwise the default applies.
+  // If unset, `effort` and `budget` decide, and failing those the server's default.
   std::optional<bool> enabled;
   // none, minimal, low, medium, high, xhigh or max. The template gets the nearest level it knows.
   std::string effort;
-  // Reasoning tokens, after which the answer is forced to begin. 0 turns thinking off.
+  // The most reasoning tokens allowed, after which the answer is forced to begin. 0 turns thinking
+  // off.
   std::optional<int> budget;
 };
 

@@ -9,7 +9,8 @@ namespace {
 
 using grammar::Json;
 
-// What may stand before, between and after the objects. Longer spellings precede their prefixes.
+// What may stand before, between and after the JSON objects of tool calls. Longer spellings precede
+// their prefixes.
 constexpr std::array<std::string_view, 10> kWrappers = {
     "```json",         "```xml",           "```", "<tools>", "</tools>",
     "<function_call>", "</function_call>", "[",   "]",       ","};
@@ -27,7 +28,8 @@ Match skip_wrapper(Cursor& cursor) {
 
 }  // namespace
 
-// Looks only far enough into an object to let ordinary JSON answers stream without delay.
+// Whether the JSON object at `cursor` starts like a tool call. It looks only at the first keys, so
+// that ordinary JSON answers stream without delay.
 Match JsonCallReader::begins_call(Cursor cursor) const {
   Match match = cursor.take(pattern(R"({~("type"~:~"function"~,~))"));
   if (match != Match::kYes) return match;
@@ -42,7 +44,8 @@ Match JsonCallReader::begins_call(Cursor cursor) const {
   return cursor.take(pattern(plan_.calls.format->bare ? R"("~,~"arguments")" : R"("~,)"));
 }
 
-// No grammar constrained this call, so a strict tool's schema is checked here.
+// Adds object_ to calls_, or returns false if it is not a valid tool call. No grammar constrained
+// it, so a strict tool's schema is checked here.
 bool JsonCallReader::add_call() {
   const std::optional<Json> call = grammar::parse_json(std::exchange(object_, {}));
   if (!call || (!calls_.empty() && !plan_.parallel_calls)) return false;

@@ -12,7 +12,8 @@
 
 namespace onebit {
 
-// Holds the answer back for as long as it may still turn out to be such calls.
+// Detects an answer that is only tool calls written as plain JSON objects. It holds the answer back
+// for as long as that is still possible.
 class JsonCallReader {
  public:
   explicit JsonCallReader(const ReplyPlan& plan) : plan_(plan), literal_({}) {}

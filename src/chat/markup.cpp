@@ -120,7 +120,8 @@ struct ReasoningFormat {
   std::string_view closer;
   std::string_view answer_open;
   std::string_view answer_close;
-  std::string_view signature;  // identifies the template; if empty, the opener or the closer does
+  // Text that identifies a template with this format. If empty, the opener or the closer does.
+  std::string_view signature;
   bool wraps_only_when_thinking = false;
 };
 

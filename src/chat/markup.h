@@ -26,10 +26,12 @@ struct CallFormat {
   std::string_view between;
   std::string_view end;
   grammar::Notation::Kind notation = grammar::Notation::kJson;
-  std::string_view key_open;  // this field and the next four are as in grammar::Notation
+  // This field and the next four delimit arguments that stand between tags, as in
+  // grammar::Notation.
+  std::string_view key_open;
   std::string_view key_close;
   std::string_view json_key_close;
-  std::string_view value_close;  // for kBare, the quote
+  std::string_view value_close;  // in Notation::kBare, the delimiter of strings instead
   bool padded = false;
   bool bare = false;  // the model is trained to leave the opener out
   // How a call begins when the model forgets its opener, if that is a known habit.
@@ -53,15 +55,15 @@ struct CallMarkup {
 // A reply is [opener REASONING closer] [answer_open] ANSWER [answer_close]. Any mark may be empty.
 struct ReasoningMarkup {
   grammar::Phrase opener, closer, answer_open, answer_close;
-  // With thinking off, the model does not write answer_open, so the same text is then content.
+  // The model writes answer_open only with thinking on. With it off, that text is ordinary content.
   bool wraps_only_when_thinking = false;
 
   // Whether answer_close is markup even in an answer that did not begin with answer_open.
   bool closes_unopened() const;
 };
 
-// The markups that a template uses, the usual one first. `text` is its source and sample prompts.
-// A template without reasoning gets one markup, which is empty.
+// The reasoning tags that a template uses, its default set first. `text` is the template's source
+// plus some prompts rendered from it. A template without reasoning gets one entry, which is empty.
 std::vector<ReasoningMarkup> find_reasoning_markups(std::string_view text,
                                                     const Tokenizer* tokenizer);
 
@@ -72,7 +74,8 @@ using MarkupTokens = std::map<Token, std::string>;
 MarkupTokens tokens_of(const CallMarkup& markup);
 MarkupTokens tokens_of(const ReasoningMarkup& markup);
 
-// Writes `phrase` in its usual form, with `token_prefix` before each special token.
+// Writes `phrase` as text, without its optional groups, and with `token_prefix` before each special
+// token.
 std::string spell(const grammar::Phrase& phrase, std::string_view token_prefix = {});
 
 // Writes calls in a JSON or Python format. Their arguments must be JSON objects.
@@ -92,17 +95,20 @@ struct ReplyPlan {
   CallMarkup calls;
   ReasoningMarkup reasoning;
   Opening opening = kNoReasoning;
-  bool may_wrap_answer = false;  // an answer with no reasoning before it may have answer_open
+  // An answer with no reasoning before it may begin with the tag `reasoning.answer_open`.
+  bool may_wrap_answer = false;
   bool split_reasoning = true;
   std::map<std::string, Callable, std::less<>> tools;  // those that may be called, by name
   bool parallel_calls = true;
   bool continues_answer = false;  // the prompt already holds the start of the answer
-  // The answer is either tool calls or text in an output format, inside which markup is plain text.
+  // The request has an output format (JSON, a schema or a grammar). The answer is then either tool
+  // calls or text in that format, inside which markup counts as plain text.
   bool formatted_answer = false;
-  // The answer matches a GBNF grammar, white space included, and follows kAnswerGap.
+  // The answer matches a GBNF grammar, so its white space is kept exactly. Only kAnswerGap, a blank
+  // line, separates it from any reasoning.
   bool exact_answer = false;
 
-  // Whether a call is recognised by CallFormat::unopened.
+  // Whether a tool call that lacks its opening tag is still recognised (see CallFormat::unopened).
   bool reads_unopened_calls() const {
     return !calls.format->unopened.empty() && !tools.empty() && !formatted_answer;
   }

@@ -208,9 +208,9 @@ void PromptWriter::probe_thinking(std::string_view source) {
   thinking_variable_ = {};
 }
 
-// Maps each reasoning effort to the nearest one that the template supports. It supports those that
-// its source names and that it accepts, and low, medium or high if that renders differently from
-// all the named ones.
+// Maps each reasoning effort to the nearest supported one. An effort is supported if it renders
+// without error and either the template's source names it, or it is low, medium or high and gives a
+// prompt unlike that of every named effort.
 void PromptWriter::probe_efforts(std::string_view source) {
   std::iota(efforts_.begin(), efforts_.end(), 0);
   if (source.find("reasoning_effort") == kNotFound) return;
@@ -239,7 +239,8 @@ void PromptWriter::probe_efforts(std::string_view source) {
   }
 }
 
-// The template's call format is the one whose parser reads back a call that the template rendered.
+// Finds the template's tool call format: the one whose parser reads back a call that the template
+// rendered, or, if it renders no calls, the one whose signature is in its source.
 void PromptWriter::probe_tools(std::string_view source, const Tokenizer& tokenizer) {
   std::string text = probe(probe_exchange(1), {&probe_tool(), 1}, style_, {});
   if (style_.part_roles != 0 && text.find("probe-result") == kNotFound) {
@@ -283,10 +284,11 @@ void PromptWriter::probe_calls(std::string_view source) {
   turns.insert(turns.end(), {{Role::kAssistant, "probe-answer"}, {Role::kUser, "probe-thanks"}});
   if (shows(turns, tools, style_)) return;
   style_.prose = TurnStyle::kApart;
-  // Gemma's template would close the model's turn after the prose, and open none for the calls.
+  // Gemma's template cannot take the text as a message of its own: it would close the model's turn
+  // after the text, and open none for the calls.
   if (calls_.format->name != "gemma4" && shows(turns, tools, style_)) return;
   style_.prose = TurnStyle::kAsReasoning;
-  turns.resize(3);  // the exchange alone, whose reasoning is still current
+  turns.resize(3);  // only the question, call and result, so that reasoning is kept
   if (!shows(turns, tools, style_)) style_.prose = TurnStyle::kInResult;
 }
 
@@ -356,7 +358,8 @@ std::string PromptWriter::sample_prompts() const {
   return opening + probe(turns, {}, style_, {.add_generation_prompt = false});
 }
 
-// The arrangements to try, from the most faithful to the one that asks least of the template.
+// The ways to arrange the messages for the template, in the order to try them: from the most
+// faithful to the one that asks least of the template.
 std::vector<TurnStyle> PromptWriter::styles_for(const PromptInput& input) const {
   const bool uses_tools =
       !input.tools.empty() || std::ranges::any_of(input.turns, [](const Turn& turn) {
@@ -379,7 +382,8 @@ std::vector<TurnStyle> PromptWriter::styles_for(const PromptInput& input) const 
   return styles;
 }
 
-// Renders in one arrangement. Throws if the template refuses it or leaves anything out.
+// Renders with the messages arranged in `style`. Throws if the template refuses them, or leaves out
+// anything but a speaker's name, which is only a warning.
 PromptWriter::Written PromptWriter::write_whole(const PromptInput& input, const Tracer& tracer,
                                                 TurnStyle style, const Settings& settings) const {
   Written written{render(input, style, settings),
@@ -388,7 +392,7 @@ PromptWriter::Written PromptWriter::write_whole(const PromptInput& input, const 
   try {
     missing = tracer.missing(render(tracer.input(), style, settings).text);
   } catch (const Error&) {
-    return written;  // the template checks the text itself, and has accepted the original
+    return written;  // the template refuses the traced copy but accepted the original
   }
   for (const Traced& traced : missing) {
     if (traced.kind == Traced::kDocument && std::exchange(style.native_documents, false))

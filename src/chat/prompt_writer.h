@@ -1,7 +1,8 @@
 #pragma once
 
-// Renders conversations with one chat template. At construction it renders probe conversations to
-// learn what the template can show: system messages, content parts, tools, calls and efforts.
+// Renders conversations with one chat template. At construction it renders test conversations
+// ("probes") to learn what the template can show: system messages, content parts, tools, tool calls
+// and reasoning efforts.
 
 #include <array>
 #include <nlohmann/json_fwd.hpp>
@@ -32,15 +33,17 @@ class PromptWriter {
 
   struct Written {
     MarkedText prompt;
-    const CallMarkup* calls = nullptr;  // the format that the prompt asks for; the writer owns it
+    const CallMarkup* calls = nullptr;  // the prompt's tool call format; the writer owns it
     std::vector<std::string> warnings;
   };
 
-  // `source` is the text of `renderer`, followed by that of its template for tools if it has one.
+  // `source` is the Jinja source of `renderer`, followed by that of the model's separate tool-use
+  // template if it has one.
   PromptWriter(const ChatTemplate& renderer, std::string_view source, const Tokenizer& tokenizer,
                std::string default_kwargs);
 
-  // Throws if the template refuses the conversation, or drops part of it, in every arrangement.
+  // Renders the prompt, trying several arrangements of the messages (see TurnStyle). Throws if the
+  // template refuses the conversation, or drops part of it, in all of them.
   Written write(const PromptInput& input, const Settings& settings) const;
 
   // Renders sample prompts that contain the template's reasoning tags, even tags that its source
@@ -72,16 +75,18 @@ class PromptWriter {
 
   ChatTemplate renderer_;
   std::string default_kwargs_;
-  // Precedes each special token of markup written into a message. It is random, so that no message
-  // can forge it.
+  // When tool calls are written into a message's text, this precedes each of their special tokens,
+  // so that it is still tokenized as one. It is random, so that no message can forge it.
   std::string token_prefix_;
   CallMarkup generic_;
   CallMarkup calls_;
   TurnStyle style_;
   bool shows_calls_without_tools_ = false;
   bool keeps_system_with_tools_ = true;
-  std::string_view thinking_variable_;             // turns reasoning on and off; empty if none does
-  std::array<size_t, kEfforts.size()> efforts_{};  // for each effort, the nearest supported one
+  // The template variable that turns reasoning on and off, or empty if there is none.
+  std::string_view thinking_variable_;
+  // For each index into kEfforts, that of the nearest effort that the template supports.
+  std::array<size_t, kEfforts.size()> efforts_{};
 };
 
 }  // namespace onebit

@@ -33,9 +33,10 @@ class ReplyParser {
  public:
   virtual ~ReplyParser() = default;
 
-  // Call this before generating, with Request::stop. It takes over the stop strings that apply to
-  // the answer only, and not to reasoning or tool calls. It leaves those that spell a special token
-  // for the engine, which matches them anywhere. Throws for an empty or invalid stop string.
+  // Call this before generating, with Request::stop. It removes from `stops` the strings that it
+  // will match itself, in the answer only and not in reasoning or tool calls. Those that contain a
+  // special token or the reasoning's closing tag stay for the engine, which matches them anywhere.
+  // Throws for an empty or invalid stop string.
   virtual void take_stops(std::vector<std::string>& stops) = 0;
 
   // Takes every TokenEvent's token and text, even if the text is empty. Throws nothing.
@@ -43,8 +44,8 @@ class ReplyParser {
   // Whether the answer has reached a stop string, so that generation should end.
   virtual bool stopped() const = 0;
 
-  // Returns the events that were held back. `complete` is whether the reason is
-  // FinishReason::kStop.
+  // Ends the reply, and returns the events that were held back. `complete` is whether generation
+  // ended with FinishReason::kStop, rather than being cut short.
   virtual std::vector<ReplyEvent> finish(bool complete) = 0;
   // The index, in the list given to take_stops, of the stop string that ended the reply.
   // `engine_stop` is Outcome::stop_string, an index among those that were left for the engine.

@@ -48,7 +48,9 @@ Automaton beginning_with(std::string_view literal) {
 struct ReplyRules {
   std::shared_ptr<const grammar::Grammar> grammar;
   NodeId whole = kNever;
-  NodeId from_closer = kNever;  // where matching restarts once the reasoning budget is spent
+  // The rule from the reasoning's closing tag on. Matching restarts here once the reasoning budget
+  // is spent.
+  NodeId from_closer = kNever;
 };
 
 class ReplyCompiler {
@@ -80,7 +82,8 @@ class ReplyCompiler {
     const ReasoningMarkup& marks = plan_.reasoning;
     builder_.name_tokens(ids_of(tokens_of(marks)));
     NodeId after_closer = plan_.exact_answer ? builder_.text(kAnswerGap, answer) : answer;
-    if (is_free && requirements_.budget) {  // after a forced closer, an answer is required
+    // If the budget ends the reasoning, an answer must follow.
+    if (is_free && requirements_.budget) {
       const Automaton blank = grammar::run_of(grammar::set_of(kWhiteSpace));
       after_closer =
           builder_.choice({free_answer(grammar::difference(text, blank, builder_.steps())),
@@ -107,7 +110,8 @@ class ReplyCompiler {
     return grammar::difference(grammar::any_text(), grammar::containing(views), builder_.steps());
   }
 
-  // `answer`, with or without the marks that the parser strips from around it.
+  // The rule `answer`, with or without the tags that some models put around an answer, such as
+  // <response> and </response>. The opening tag is allowed only if `may_open`.
   NodeId wrapped(NodeId answer, bool may_open) {
     const ReasoningMarkup& marks = plan_.reasoning;
     if (plan_.exact_answer || requirements_.must_call) return answer;
@@ -121,7 +125,7 @@ class ReplyCompiler {
     return builder_.choice({unopened, builder_.spaces(builder_.phrase(marks.answer_open, closed))});
   }
 
-  // The texts with which a call that lacks its opener begins.
+  // The texts that begin a tool call whose opening tag (such as <tool_call>) is left out.
   std::vector<std::string> unopened_starts() const {
     const std::string head(plan_.calls.format->unopened);
     std::vector<std::string> starts;
@@ -160,9 +164,9 @@ class ReplyCompiler {
     return grammar::difference(text_without(starts), calls, builder_.steps());
   }
 
-  // The rule for reasoning: free text up to the closer, which may contain tool call tokens. The
-  // reply may end inside it only if the request accepts an unconstrained call, since the parser
-  // takes a trailing call from the reasoning.
+  // The rule for reasoning: free text, which may contain tool call tokens, up to `from_closer`, the
+  // rule that begins with the closing tag. The reply may end inside the reasoning only if the
+  // request accepts an unconstrained call, since the parser takes a trailing call from there.
   NodeId reasoning(NodeId from_closer) {
     const Phrase& closer = plan_.reasoning.closer;
     const NodeId exits = builder_.choice({from_closer, kNever});
@@ -271,8 +275,9 @@ class ReplyCompiler {
   bool out_of_steps_ = false;
 };
 
-// Enforces a reasoning budget. It parses the reply to count reasoning tokens, and forces the closer
-// once they are spent.
+// Applies the reply's grammar and any reasoning budget. It parses the reply to count reasoning
+// tokens, and forces the closing tag (such as </think>) once they are spent. If `frees_answer`, it
+// constrains nothing once the answer has begun.
 class ReasoningConstraint final : public Constraint {
  public:
   ReasoningConstraint(std::unique_ptr<grammar::Matcher> matcher, NodeId from_closer,

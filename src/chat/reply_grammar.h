@@ -12,7 +12,7 @@
 
 namespace onebit {
 
-// A model's TokenIndex, made when it is first needed. Thread-safe.
+// A model's TokenIndex (its vocabulary as tries, for token masks), built on first use. Thread-safe.
 class LazyTokenIndex {
  public:
   explicit LazyTokenIndex(const Tokenizer& tokenizer) : tokenizer_(tokenizer) {}
@@ -26,21 +26,22 @@ class LazyTokenIndex {
   mutable std::shared_ptr<const grammar::TokenIndex> index_;
 };
 
-// What a request asks of its reply, besides what the ReplyPlan holds.
+// What a request demands of its reply, beyond the markup and callable tools in its ReplyPlan.
 struct ReplyRequirements {
   // All of the request's tools. Only those in the ReplyPlan may be called.
   std::span<const Tool> tools;
   bool must_call = false;
   OutputFormat output;
-  std::optional<int> budget;    // reasoning tokens
-  bool bans_reasoning = false;  // even if the prompt lets the model open it
+  std::optional<int> budget;    // the most reasoning tokens allowed
+  bool bans_reasoning = false;  // the model may not open a reasoning block
   std::string_view prefill;     // the start of the answer, which is already in the prompt
 };
 
 using ConstraintFactory = std::function<std::unique_ptr<Constraint>()>;
 
-// The factory returns null if the reply is unconstrained. What cannot be enforced is added to
-// `warnings`, or throws if it is strict.
+// Compiles the reply's grammar, and returns a factory of sampling constraints, which gives null if
+// the reply is unconstrained. A schema keyword that cannot be enforced is added to `warnings`, or
+// throws if its tool or output format is strict.
 ConstraintFactory constrain_reply(const std::shared_ptr<const ReplyPlan>& plan,
                                   const ReplyRequirements& requirements,
                                   const LazyTokenIndex& index, std::vector<std::string>& warnings);

@@ -153,7 +153,8 @@ void MarkupParser::read_answer_start(Cursor& cursor) {
   phase_ = kGap;
 }
 
-// answer_close is markup only at the very end, so it is held back with the white space around it.
+// Passes on the answer's text. Its closing tag (answer_close) is markup only at the very end of the
+// reply, so the tag is held back, with the white space around it, until more text follows.
 void MarkupParser::read_answer(Cursor& cursor) {
   const ReasoningMarkup& marks = plan_->reasoning;
   if (marks.answer_close.empty() || plan_->exact_answer ||

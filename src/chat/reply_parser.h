@@ -1,7 +1,7 @@
 #pragma once
 
-// The ReplyParser for chat replies. It splits off the reasoning, unwraps the answer, passes that to
-// the tool call readers, and matches stop strings against the content that they leave.
+// The ReplyParser for chat replies. It splits off the reasoning, strips any tags around the answer
+// (such as <response>), extracts tool calls, and matches stop strings against the rest.
 
 #include <deque>
 #include <memory>
@@ -34,8 +34,8 @@ class MarkupParser final : public ReplyParser {
   enum Phase {
     kStart,  // before it is known whether the reply opens with reasoning
     kReasoning,
-    kGap,          // white space after the reasoning, or after answer_open
-    kAnswerStart,  // before it is known whether the answer opens with answer_open
+    kGap,          // white space after the reasoning, or after the answer's opening tag
+    kAnswerStart,  // before it is known whether the answer has an opening tag
     kAnswer,
   };
 
@@ -64,8 +64,8 @@ class MarkupParser final : public ReplyParser {
   Tokenizer tokenizer_;
   MarkupTokens call_tokens_;
   MarkupTokens reasoning_tokens_;
-  // The engine delays text that may begin one of its stop strings, so a markup token waits here
-  // until its spelling arrives in unmatched_.
+  // Special tokens of the markup that were pushed, but whose text has not yet arrived in
+  // unmatched_. Text can lag, since the engine holds back what may begin a stop string.
   std::deque<MarkupTokens::value_type> awaited_;
   std::string unmatched_;
 
@@ -75,13 +75,14 @@ class MarkupParser final : public ReplyParser {
   bool has_reasoning_ = false;
   std::string spaces_;  // trailing white space of the reasoning, held back
   std::optional<PendingCall> pending_call_;
-  bool may_wrap_ = false;                     // answer_open may come next
-  bool is_wrapped_ = false;                   // answer_open has been read
+  bool may_wrap_ = false;                     // the answer's opening tag may come next
+  bool is_wrapped_ = false;                   // the answer's opening tag has been read
   std::optional<JsonCallReader> json_calls_;  // while the whole answer may be calls in plain JSON
   CallReader answer_;
 
   TextStream stops_;
-  // For each stop string matched here, and each left to the engine: its index in the request.
+  // The index in the request's list of each stop string that this parser matches (own_stops_), and
+  // of each that the engine matches (engine_stops_).
   std::vector<size_t> own_stops_;
   std::vector<size_t> engine_stops_;
 };

@@ -24,7 +24,8 @@ Tracer::Tracer(const PromptInput& original)
   for (size_t i = 0; i < turns_.size(); ++i) {
     Turn& turn = turns_[i];
     if (!turn.content.empty()) {
-      // At both ends, since templates rightly cut reasoning from either end of an old reply.
+      // The tracing number goes at both ends of the content, since a template may rightly cut
+      // reasoning from either end of an old reply.
       const std::string number = next_number(Traced::kMessage, i);
       Content traced = number;
       traced.append(std::move(turn.content));
@@ -45,7 +46,8 @@ std::string Tracer::next_number(Traced::Kind kind, size_t index) {
   return fmt::format("{}{:0{}}", prefix_, traced_.size() - 1, kSerialDigits);
 }
 
-// Numbers every string of each document, since a template may show its text and not its title.
+// Appends a tracing number to each string field of each document, since a template may show a
+// document's text and not its title.
 void Tracer::trace_documents(std::string_view documents) {
   grammar::Json list = grammar::parse_json(documents).value_or(grammar::Json());
   for (size_t i = 0; i < list.items.size(); ++i) {

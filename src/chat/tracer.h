@@ -17,14 +17,14 @@ struct Traced {
   enum Kind { kMessage, kCall, kTool, kDocument, kSpeakerName };
 
   Kind kind = kMessage;
-  size_t index = 0;  // of its message, tool or document
+  size_t index = 0;  // the position of its message, tool or document in the conversation
 };
 
 class Tracer {
  public:
   explicit Tracer(const PromptInput& original);
 
-  // The numbered copy. It refers to this object.
+  // The copy of the conversation with a tracing number in each piece. It points into this object.
   PromptInput input() const { return {turns_, tools_, documents_}; }
 
   // What is absent from `prompt`, which was rendered from input().
@@ -37,7 +37,8 @@ class Tracer {
   std::string next_number(Traced::Kind kind, size_t index);
   void trace_documents(std::string_view documents);
 
-  std::string prefix_;  // random digits that begin every number, so no message can contain one
+  // Random digits that begin every tracing number, so that no message contains one by chance.
+  std::string prefix_;
   std::vector<Traced> traced_;
   std::vector<Turn> turns_;
   std::vector<Tool> tools_;

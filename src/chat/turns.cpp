@@ -100,7 +100,7 @@ void pair_results(Turns& turns, bool short_ids) {
 
 // Moves the text of each message with calls to where the template will show it.
 Turns place_prose(Turns turns, TurnStyle::Prose prose) {
-  // Templates drop the reasoning that precedes the latest request.
+  // The last user or system message. Templates drop the reasoning that precedes it.
   size_t latest_request = 0;
   for (size_t i = 0; i < turns.size(); ++i) {
     if (turns[i].role == Role::kUser || turns[i].role == Role::kSystem) latest_request = i;

@@ -14,16 +14,16 @@ namespace onebit {
 struct TurnStyle {
   enum Tools {
     kNative,        // the template renders tools, calls and results
-    kWrittenCalls,  // it renders tools and results; calls are written into the content
-    kGeneric,       // all three are written into the content
+    kWrittenCalls,  // the template renders tools and results, but not calls
+    kGeneric,       // tools, calls and results are all written into the content
   };
 
   // Where the text of an assistant's message with tool calls goes.
   enum Prose {
-    kBeside,       // it stays in that message
+    kBeside,       // in the same message as the calls
     kApart,        // into a message of its own
-    kAsReasoning,  // into the reasoning, for as long as the template keeps that; then as kInResult
-    kInResult,     // before the first result, as a quotation
+    kAsReasoning,  // into the reasoning if no user or system message follows, else as kInResult
+    kInResult,     // quoted at the start of the first tool result
   };
 
   Tools tools = kNative;
@@ -50,8 +50,9 @@ struct PromptInput {
   std::string_view documents;   // a JSON array, or empty
 };
 
-// Calls that the template cannot render are written in `markup`, with `token_prefix` before each of
-// its special tokens. In the result, every call has an id, and a JSON object for arguments.
+// Rearranges the input's messages to suit `style`. Tool calls that the template cannot render are
+// written into the content in `markup`, with `token_prefix` before each special token. In the
+// result, every call has an id, and a JSON object for arguments.
 std::vector<Turn> arrange_turns(const PromptInput& input, const TurnStyle& style,
                                 const CallMarkup& markup, std::string_view token_prefix);
 

@@ -233,7 +233,8 @@ NodeId Builder::text_in(const Automaton& language, NodeId next, Range length,
   const auto step_to = [&](uint32_t to, const RangeSet& set) {
     const NodeId step = writer ? writer(set, states[to]) : character(set, states[to]);
     if (!counted) return step;
-    // The count after this step must leave room for what state `to` still needs, and no more.
+    // The characters counted after this step, plus those that can still follow from state `to`,
+    // must be able to total a length within `length`.
     const bool has_max = length.last != kUnbounded;
     const uint32_t min_count = length.first - std::min(length.first, remaining[to].last);
     const uint32_t max_count =

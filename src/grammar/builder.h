@@ -22,8 +22,8 @@ constexpr NodeId kEnd = 0;    // ends the current rule
 constexpr NodeId kNever = 1;  // matches nothing
 
 // A grammar node. Each path through a rule carries one counter, `count`, so that limits such as
-// maxLength need no unrolling. It is 0 outside a kRepeat, and from a kReset to the next kCount. A
-// kCount precedes the item that it counts, so an item that would exceed the limit never starts.
+// maxLength need no unrolling. It is 0 when the rule begins, and again after a kRepeat or a kReset.
+// A kCount precedes the item that it counts, so an item that would exceed the limit never starts.
 struct Node {
   enum Kind : uint8_t {
     kRuleEnd,
@@ -83,14 +83,16 @@ class Builder {
   StepBudget& steps() { return steps_; }
   const Grammar& grammar() const { return grammar_; }
 
-  // Each of these adds nodes of the Node::Kind of the same name. They throw kUnsupported past
-  // kMaxNodes or the step budget. add_branch extends a choice later, which is how loops are made.
+  // The methods from here to `guard` extend the grammar; most add one node of the Node::Kind of the
+  // same name. They throw kUnsupported past kMaxNodes or the step budget. add_branch extends a
+  // choice later, which is how loops are made.
   NodeId choice(std::vector<NodeId> branches = {});
   void add_branch(NodeId choice, NodeId branch);
   NodeId bytes(Range range, NodeId next);
   NodeId text(std::string_view literal, NodeId next);
   NodeId character(const RangeSet& set, NodeId next);  // one character of `set`, in UTF-8
   NodeId tokens(RangeSet set, NodeId next);
+  // Makes the tokens of `set` match only kTokens nodes, and never through their text.
   void name_tokens(const RangeSet& set);
   NodeId phrase(const Phrase& phrase, NodeId next);
   NodeId call(NodeId rule, NodeId next);

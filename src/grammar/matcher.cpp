@@ -8,7 +8,7 @@
 namespace onebit::grammar {
 namespace {
 
-constexpr size_t kMaxPlainChars = 32;  // characters
+constexpr size_t kMaxPlainChars = 32;  // the longest token that the precomputed masks cover
 constexpr size_t kKeptMasks = 256;
 constexpr int kMixed = 1 << 16;
 
@@ -31,7 +31,8 @@ const std::vector<std::vector<Range>>& plain_sequences() {
   return sequences;
 }
 
-// The length of `piece` in characters, or more than kMaxPlainChars if it is not plain.
+// The length of `piece` in characters, or more than kMaxPlainChars if it has a control character,
+// '"', '\', '<' or invalid UTF-8.
 size_t plain_length(std::string_view piece) {
   size_t length = 0;
   for (; !piece.empty(); ++length) {
@@ -167,7 +168,8 @@ int Matcher::after_plain(State state) {
 }
 
 Matcher::Mask Matcher::make_mask() {
-  size_t length = 0;  // of the longest plain text that the grammar allows here
+  // How many arbitrary plain characters (all but controls, '"', '\' and '<') may come next.
+  size_t length = 0;
   int at = after_plain(state_);
   while (at != kMixed && at != Recognizer::kDead && ++length < kMaxPlainChars) at = after_plain(at);
   Mask mask = index_->plain_up_to_[at == kMixed ? 0 : length];
@@ -179,7 +181,8 @@ Matcher::Mask Matcher::make_mask() {
     for (const Range& tokens : *set) set_bits(mask, tokens, true);
   }
   for (const Token end : index_->tokenizer_.end_tokens()) {
-    // An end token that the grammar names is also allowed where the match is complete after it.
+    // An end token is allowed once the match is complete. One that the grammar itself contains is
+    // also allowed where it would complete the match.
     const bool may_end =
         recognizer_.accepts(state_) ||
         (contains(grammar_->named_tokens, end) &&

@@ -38,7 +38,7 @@ class TokenIndex {
   // Most tokens are "plain": a few whole characters, none of them a control character, '"', '\' or
   // '<'. Inside a JSON string only their length matters, so they come from precomputed masks and
   // only the other tokens are walked.
-  std::vector<Mask> plain_up_to_;  // [n]: the plain tokens of at most n characters
+  std::vector<Mask> plain_up_to_;  // [n]: the mask of plain tokens of at most n characters
   Trie not_plain_;
 };
 
@@ -63,7 +63,8 @@ class Matcher final : public Constraint {
   using Mask = TokenIndex::Mask;
   struct CachedState {
     Mask mask;
-    // The state that every plain character leads to, kMixed if they differ, or -1 if not computed.
+    // The state that every plain character (all but controls, '"', '\' and '<') leads to, kMixed if
+    // they differ, or -1 if not computed.
     int after_plain = -1;
   };
 

@@ -29,7 +29,7 @@ struct NumberState {
   int counted = 0;  // significant digits, from the first that is not 0
   // How the digits so far compare (-1, 0 or 1) with those of the lower and the upper bound.
   std::array<int, 2> order{};
-  uint32_t remainder = 0;     // the digits so far, modulo the step
+  uint32_t remainder = 0;     // the digits so far, modulo NumberSet::step (for multipleOf)
   bool has_fraction = false;  // some digit after the point is not 0
 
   auto operator<=>(const NumberState&) const = default;

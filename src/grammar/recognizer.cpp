@@ -99,7 +99,7 @@ void Recognizer::expand(Item item) {
       return;
     case Node::kCall:
       if (node.next == kEnd)
-        return go(node.operand, 0);  // a tail call, so right recursion adds no contexts
+        return go(node.operand, 0);  // a tail call, so right recursion stacks no callers
       if (grammar_->nodes[node.operand].can_be_empty) go(node.next, item.count);
       return call(node.operand, {0, node.next, item.count, item.rule, item.context});
     case Node::kRepeat: {
@@ -225,8 +225,8 @@ bool Recognizer::begin_token(State& state) {
   states_ = {};
   transitions_.clear();
 
-  // Keep only the contexts that `state` can reach. A context refers only to older ones, so one
-  // backward pass marks them all.
+  // Keep only the contexts (sets of items that wait for a rule to end) that `state` can reach. A
+  // context refers only to older ones, so one backward pass marks them all.
   constexpr uint32_t kUnused = UINT32_MAX;
   const auto refers = [](const Item& item) {
     return item.rule != kTop && item.context != kCurrent;

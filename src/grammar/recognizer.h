@@ -19,8 +19,8 @@ class Recognizer {
  public:
   using State = uint16_t;
   static constexpr State kDead = 0;  // no match is possible; every other state can reach one
-  // Limits on the work between two calls of begin_token. Past either, the method that exceeds it
-  // throws kUnsupported.
+  // Limits on the cached states, and on the steps between two calls of begin_token. The method that
+  // exceeds either throws kUnsupported.
   static constexpr size_t kMaxStates = 60'000;
   static constexpr int64_t kMaxSteps = 20'000'000;
 
@@ -37,7 +37,7 @@ class Recognizer {
   State next_token(State state, Token token, State by_bytes);
 
   bool accepts(State state) const;
-  // Of the kTokens nodes that may match next.
+  // The sets of token ids that the grammar's kTokens nodes allow next in `state`.
   std::vector<const RangeSet*> token_sets(State state) const;
 
   // Resets the step count for a new token. If the cache has grown large, it also drops every state
@@ -50,7 +50,7 @@ class Recognizer {
   static constexpr NodeId kTop = UINT32_MAX;        // the start rule, which has no caller
 
   struct Item {
-    NodeId awaited = 0;  // in a context: the rule that this item waits for
+    NodeId awaited = 0;  // for an item that waits for a rule to end: that rule
     NodeId node = 0;
     uint32_t count = 0;
     NodeId rule = kTop;           // the rule that `node` belongs to
@@ -92,11 +92,12 @@ class Recognizer {
   void spend(size_t steps);
 
   std::shared_ptr<const Grammar> grammar_;
-  SetTable states_;  // each holds the items that consume input, and any completed start rule
+  // For each state: its Earley items that consume input, and the start rule's if it is complete.
+  SetTable states_;
   SetTable contexts_;
   std::vector<std::array<State, 256>> transitions_;
   int64_t steps_ = 0;
-  size_t kept_items_ = 0;  // the items that survived the last eviction
+  size_t kept_items_ = 0;  // the items in contexts_ after begin_token last shrank the cache
 
   // Scratch space for the item set that is being built.
   Items agenda_;

@@ -42,7 +42,8 @@ RangeSet joined(RangeSet a, const RangeSet& b) {
   return merged(std::move(a));
 }
 
-// The class \d, \w or \s. `wide` selects RegexDialect::kEither.
+// The class \d, \w or \s: the characters that are in it in both ECMAScript and Python, or, if
+// `wide`, in either.
 RangeSet named_class(char32_t letter, bool wide) {
   if (letter == 'd') return wide ? category("Nd") : RangeSet{{'0', '9'}};
   if (letter == 'w') {
@@ -325,7 +326,8 @@ class DfaBuilder {
     return at;
   }
 
-  // The epsilon closure of `from`, reduced to the fixed states and those that consume a character.
+  // The epsilon closure of `from`, reduced to the states that consume a character and the three
+  // kFound states, which record a match.
   std::vector<uint32_t> closure(const std::vector<uint32_t>& from, bool at_start) {
     std::vector<uint32_t> set;
     // An NFA state, and whether its path has passed '$'.

@@ -244,7 +244,7 @@ class Compiler {
     return syntax_.open(Json::kArray, false, after[0]);
   }
 
-  // Enforces `contains` by requiring matching items at the earliest possible indices.
+  // Enforces `contains` by requiring the matching items at fixed indices of the array.
   void place_contained(Shape& shape) {
     for (const Json* part : shape.parts) {
       const Json* wanted = part->find("contains");
@@ -255,7 +255,8 @@ class Compiler {
         report({part, "minContains", fmt::format("it is past the limit of {}", kMaxContained)});
         continue;
       }
-      // The matching items go after the prefix if there is room, and otherwise at the start.
+      // The matching items go after those that have a schema of their own (prefixItems) if there is
+      // room, and otherwise at the start.
       const uint32_t prefix = ShapeSolver::prefix_length(shape);
       const bool has_room =
           prefix + times <= shape.size.last && !solver_.solve(solver_.item(shape, prefix)).empty();
@@ -296,8 +297,8 @@ class Compiler {
 
   // --- Objects
 
-  // The texts that would be parsed as one of `types`. Between tags a string has no quotes, so it
-  // must avoid them.
+  // The texts that would be parsed as a non-string value of one of `types` (a type_bit mask). A
+  // string argument between tags has no quotes, so it must avoid these texts.
   Automaton other_types(unsigned types) {
     std::string pattern;
     for (const auto& [type, text] : {std::pair{Json::kNull, "null|None"},
@@ -351,9 +352,9 @@ class Compiler {
     return names;
   }
 
-  // Groups unlisted keys by the patternProperties entry that they match. A key that matches two
-  // patterns is never generated. Nor is one that matches none, if the schema lists keys and has no
-  // additionalProperties.
+  // Groups the keys that are not in `listed` by the patternProperties entry that they match. A key
+  // that matches two patterns is never generated. One that matches none is generated only if the
+  // schema has additionalProperties, lists no keys or patterns, or needs it for minProperties.
   std::vector<KeyClass> key_classes(const Shape& shape,
                                     const std::vector<std::string_view>& listed) {
     std::map<std::string_view, const Json*> patterns;
@@ -428,10 +429,9 @@ class Compiler {
 
   // An object whose optional members may come in any order, so that writing one never rules out
   // another. In a tool's arguments the required members may too, since the model has seen the
-  // schema. In an answer they keep the schema's order, on which clients rely.
-  //
-  // The rule's count records progress. Its low bits count the ordered members written so far, and
-  // each higher bit marks one other member. Optional members that get no bit may repeat.
+  // schema. In an answer they keep the schema's order, on which clients rely. The rule's counter
+  // (see Node) records progress: its low bits count the ordered members written so far, and each
+  // higher bit marks one other member. Optional members that get no bit may repeat.
   NodeId unordered_object(const Shape& shape, const std::vector<std::string_view>& keys,
                           const std::vector<KeyClass>& classes, bool top) {
     constexpr size_t kCountBits = 32;
@@ -475,8 +475,9 @@ class Compiler {
     return entry;
   }
 
-  // An object under minProperties or maxProperties. The rule's count holds the number of members,
-  // so they come in the order of `keys`, with unlisted ones last.
+  // An object under minProperties or maxProperties. The rule's one counter (see Node) holds the
+  // number of members and cannot also record which were written, so they come in the order of
+  // `keys`, with unlisted ones last.
   NodeId counted_object(const Shape& shape, const std::vector<std::string_view>& keys,
                         std::vector<KeyClass> classes, bool top) {
     const uint32_t min_members = shape.size.first > shape.required.size() ? shape.size.first : 0;
@@ -509,7 +510,7 @@ class Compiler {
       if (max_members != kUnbounded) more = builder_.check({0, minus(max_members, 1)}, more);
       return builder_.choice({more, required == 0 ? close : kNever});
     };
-    // Each member is a rule of its own, since its key may use a count too.
+    // Each member is a rule of its own, with its own counter, since its key may need one too.
     for (const KeyClass& each : classes) {
       const NodeId body = member(each.names, types_.others, each.conditions, top, kEnd);
       builder_.add_branch(members, count_member(0, builder_.call(body, after_member())));

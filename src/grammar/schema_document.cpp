@@ -11,7 +11,8 @@
 namespace onebit::grammar {
 namespace {
 
-// A regular expression for each `format`. It accepts only valid texts, but not every rare one.
+// A regular expression for each JSON Schema `format`. Each accepts only valid texts, but may reject
+// rare valid ones.
 std::map<std::string_view, std::string> format_patterns() {
   const std::string date =
       R"(([1-9]\d{3}-((0[13578]|1[02])-(0[1-9]|[12]\d|3[01])|(0[469]|11)-(0[1-9]|[12]\d|30)|02-(0[1-9]|1\d|2[0-8])))"

@@ -1,5 +1,6 @@
-// Negation for `not`, `oneOf` and `if`: narrows a shape until none of its values satisfies an
-// excluded schema. It also validates constants (enum and const) against shapes.
+// Negation for JSON Schema's `not`, `oneOf` and `if`: narrows a Shape (one JSON type with flat
+// constraints) until none of its values satisfies an excluded schema. It also validates constants
+// (enum and const) against shapes.
 
 #include <algorithm>
 #include <utility>
@@ -129,8 +130,8 @@ bool ShapeSolver::is_impossible(const Shape& shape, int levels) {
                      [&](std::string_view key) { return is_empty(member(shape, key)); });
 }
 
-// A depth-limited check that some value satisfies `conditions`. It keeps empty alternatives from
-// using up kMaxAlternatives, so a wrong `true` is harmless.
+// A depth-limited check that some value satisfies `conditions`. It only keeps shapes with no values
+// from taking up the kMaxAlternatives places of a negation, so a wrong `true` is harmless.
 bool ShapeSolver::seems_satisfiable(const Conditions& conditions) {
   if (lookahead_ == kMaxLookahead) return true;
   ++lookahead_;
@@ -211,8 +212,8 @@ void ShapeSolver::subtract_members(const Shape& shape, const Shape& other, Shape
   }
 }
 
-// Returns subsets of `shape` that share no value with `other`. Each violates one of its
-// constraints.
+// Returns subsets of `shape` that share no value with `other`. Each violates one of the constraints
+// of `other`.
 Shapes ShapeSolver::subtract(const Shape& shape, const Shape& other) {
   Shapes alternatives;
   const auto alternative = [&]() -> Shape& { return alternatives.emplace_back(copy(shape)); };

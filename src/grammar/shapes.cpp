@@ -182,7 +182,7 @@ void ShapeSolver::apply_to_number(const Json& schema, Shape& shape) {
       low ? shape.numbers.at_least(bound) : shape.numbers.at_most(bound);
     };
     const std::string_view exclusive_keyword = low ? "exclusiveMinimum" : "exclusiveMaximum";
-    // In draft 4, a flag on minimum or maximum.
+    // In JSON Schema draft 4, this keyword is a boolean that modifies minimum or maximum.
     const Json* exclusive = schema.find(exclusive_keyword);
     const bool is_flag = exclusive != nullptr && exclusive->type == Json::kBool;
     if (const Json* bound = field(schema, low ? "minimum" : "maximum", Json::kNumber)) {

@@ -35,6 +35,7 @@ struct Unenforced {
   std::string why;
 };
 
+// A set of JSON values of one type, given by a flat list of constraints that must all hold.
 struct Shape {
   Json::Type type = Json::kNull;
   // If set, the only values allowed (enum or const). Always set for null and booleans.
@@ -64,9 +65,9 @@ class ShapeSolver {
  public:
   explicit ShapeSolver(SchemaDocument& document) : document_(document) {}
 
-  // Returns the shapes for `conditions`, with `excluded` resolved and invalid `values` removed.
-  // Every value of a shape satisfies the conditions, apart from its unenforced keywords. Under a
-  // negated condition, some valid values may be missing.
+  // Returns the shapes whose union is the values that satisfy `conditions`. Each has an empty
+  // Shape::excluded and only valid Shape::values. Unenforced keywords are ignored. Under a negated
+  // condition, some valid values may be missing.
   const Shapes& solve(const Conditions& conditions);
 
   // The conditions on one item of an array shape, and on one member of an object shape.
@@ -81,7 +82,8 @@ class ShapeSolver {
  private:
   class Depth;
 
-  // Defined in shapes.cpp. These apply each keyword exactly, and treat unenforced ones as true.
+  // Defined in shapes.cpp: the methods that narrow shapes by a schema's keywords. A keyword that
+  // cannot be enforced narrows nothing, and is recorded in Shape::unenforced.
   const Shapes& expand(const Conditions& conditions);
   Shapes apply(const Json& schema, Shapes shapes);
   Shapes apply_combinations(const Json& schema, Shapes shapes);
@@ -102,7 +104,8 @@ class ShapeSolver {
   Shape copy(const Shape& shape);
   static void append(Shapes& shapes, Shapes more);
 
-  // Defined in shape_exclusion.cpp. These validate constants and resolve negation.
+  // Defined in shape_exclusion.cpp: the methods that check a given value against shapes, and those
+  // that remove from a shape the values of its `excluded` schemas.
   bool matches(const Json& value, const Conditions& conditions);
   bool fits(const Json& value, const Shape& shape);
   bool fits_string(std::string_view text, const Shape& shape);

@@ -25,8 +25,8 @@ const RangeSet& word_characters() {
 ValueSyntax::ValueSyntax(Builder& builder, const Notation& notation)
     : builder_(builder), notation_(notation) {
   const Phrase& end = notation.kind == Notation::kBare ? notation.quote : notation.value_close;
-  if (end.size() == 1 &&
-      end[0].kind == PhrasePart::kText) {  // text can never be mistaken for a special token
+  // Only a terminator that is plain text can occur inside a string.
+  if (end.size() == 1 && end[0].kind == PhrasePart::kText) {
     const std::string_view text = end[0].text;
     terminated_ = containing({&text, 1});
   }

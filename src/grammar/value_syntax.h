@@ -31,8 +31,9 @@ struct Notation {
 // The characters of a key that needs no quotes.
 const RangeSet& word_characters();
 
-// Builds the grammar nodes that depend on the notation. As in Builder, each method takes the node
-// that comes next. `top` is true for the object that holds a call's arguments.
+// Builds the grammar nodes for brackets, keys, strings and constants in one Notation. As in
+// Builder, each method takes the node that comes next. `top` is true for the object that holds a
+// tool call's arguments.
 class ValueSyntax {
  public:
   ValueSyntax(Builder& builder, const Notation& notation);

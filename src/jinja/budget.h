@@ -80,7 +80,8 @@ class MemoryCharge {
 
   void add(size_t bytes);
 
-  // False for the constants of a parsed template, which threads share and so must not modify.
+  // Whether this memory was charged to the current thread's Budget. It is false for the constants
+  // of a parsed template, which threads share and so must not modify.
   bool belongs_to_this_rendering() const {
     return budget_ != nullptr && budget_ == Budget::current();
   }

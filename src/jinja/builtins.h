@@ -1,7 +1,7 @@
 #pragma once
 
-// Jinja's built-in filters, tests, methods and global functions. Each kind has a table in
-// builtins/.
+// Jinja's built-in filters, tests, methods and global functions. The tables of filters, tests and
+// string methods are in builtins/, and the rest in builtins.cpp.
 
 #include <ctime>
 #include <span>
@@ -23,7 +23,7 @@ struct Builtin {
 const Builtin* find_builtin(std::span<const Builtin> table, std::string_view name);
 Value call_builtin(const Builtin& builtin, const Value& self, Arguments& arguments);
 
-// These return null for a name that Jinja2 does not have either.
+// The find functions for filters and tests return null for a name that Jinja2 does not have either.
 const Builtin* find_filter(std::string_view name);
 const Builtin* find_sequence_filter(std::string_view name);  // a subset of find_filter's
 const Builtin* find_test(std::string_view name);
@@ -54,6 +54,7 @@ void set_field(const Value& space, const Value& name, Value value);
 
 // Helpers that filters and methods share.
 Value truncate_to_integer(double value);
+// A dict's keys (kKeys), values (kValues) or else (key, value) pairs, as a sequence of `kind`.
 Value view_of(const Value& dict, Kind kind);
 Value change_case(const Value& string, Case wanted);
 Value strip(const Value& string, const Value& characters, bool left = true, bool right = true);

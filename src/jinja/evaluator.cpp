@@ -12,8 +12,8 @@
 namespace onebit::jinja {
 namespace {
 
-// The variables of one kScope. Frames live on the stack, so a macro holds a handle that is cleared
-// when its frame ends.
+// The variables of one scope (a kScope node). Frames live on the stack, so a macro refers to the
+// frame that defined it through a handle, which is cleared when that frame ends.
 class Frame {
  public:
   Frame(const Node& scope, Frame* outer, const Items& globals)

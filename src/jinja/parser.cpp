@@ -9,7 +9,8 @@
 namespace onebit::jinja {
 namespace {
 
-// The hidden variable that holds a captured block's text. Its space keeps templates from naming it.
+// The hidden variable that holds the rendered body of a `{% set %}` or `{% filter %}` block. The
+// space in its name keeps templates from using it.
 constexpr std::string_view kCaptured = " captured";
 
 const Node* first_mention(const Node& node, std::string_view name) {
@@ -22,7 +23,8 @@ const Node* first_mention(const Node& node, std::string_view name) {
   return nullptr;
 }
 
-// A parameter that Jinja supplies, such as `caller`. Line 0 tells it from a written one.
+// A parameter that Jinja supplies, such as `caller`. Its line is 0, which distinguishes it from one
+// written in the template.
 Node implicit_parameter(std::string_view name) { return named_node(NodeKind::kParameter, 0, name); }
 
 class Parser : ExpressionParser {
@@ -264,7 +266,7 @@ class Parser : ExpressionParser {
   }
 
   int open_loops_ = 0;      // the loops that a `break` here could leave
-  int loop_variables_ = 0;  // all enclosing `for` statements, even outside a macro
+  int loop_variables_ = 0;  // all enclosing `for` statements, even those around this macro
 };
 
 }  // namespace

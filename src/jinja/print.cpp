@@ -18,8 +18,8 @@ std::string float_repr(double value) {
   return text;
 }
 
-// Appends `text`, replacing each character for which `escape` returns a sequence. ASCII letters are
-// never passed to `escape`.
+// Appends `text`, replacing each character for which `escape` returns a non-empty string. ASCII
+// letters and spaces are never passed to `escape`.
 template <class Escape>
 void append_escaped(Text& out, TextView text, const Escape& escape) {
   spend(text.size() / 8);

@@ -1,7 +1,7 @@
 #pragma once
 
 // Converts values to text exactly as Python does: str, repr, json.dumps and string formatting.
-// Untrusted bytes keep their marks (see text.h).
+// Bytes from untrusted variables stay marked as untrusted in the result (see text.h).
 
 #include "jinja/value.h"
 

@@ -14,8 +14,8 @@ namespace onebit::jinja {
 constexpr int kMaxSourceNesting = 100;  // the nesting limit for brackets and blocks
 constexpr int kMaxTreeHeight = 300;     // each operator of a chain such as a + b + c adds one
 
-// Each comment gives Node::value after "=", and then the node's children. "?" marks a child that
-// may be kAbsent.
+// The kinds of syntax node. A kind's comment gives its Node::value after "=", and then its
+// children. "?" marks a child that may be kAbsent.
 enum class NodeKind : uint8_t {
   kAbsent,  // an optional child that is not there
 

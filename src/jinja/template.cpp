@@ -17,11 +17,12 @@ constexpr int64_t kStepsPerValue = 20'000;
 constexpr int64_t kStepsPerByte = 20;
 constexpr size_t kBytesPerValue = 2048;
 constexpr size_t kBytesPerByte = 32;
-// An assignable dict counts as at least this deep, and takes only shallower values.
+// A dict that `{% set %}` may change counts as nested at least this deep (Object::depth), and
+// accepts only shallower values, which rules out cycles.
 constexpr int kAssignableDepth = 8;
 
-// Converts one JSON variable to a Value, marks its untrusted strings, and raises the budget to
-// match.
+// Converts one JSON variable to a Value, marks its untrusted strings, and raises the step and
+// memory limits in proportion to its size.
 class Importer {
  public:
   Importer(Budget& budget, const Variable& variable, const RenderOptions& options)

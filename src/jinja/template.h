@@ -27,8 +27,8 @@ struct Variable {
 };
 
 struct RenderOptions {
-  // If set, exempts single strings of untrusted variables, such as known roles. `key` is the dict
-  // key that holds the string.
+  // If set, it is asked about each string value of an untrusted variable, and those that it
+  // accepts, such as known roles, are trusted. `key` is the dict key that holds the string.
   bool (*is_trusted)(std::string_view key, std::string_view text) = nullptr;
   // Lets `{% set message.key = value %}` change a dict that is an item of a variable. Jinja2
   // refuses that, but llama.cpp's interpreter allows it, and templates written for llama.cpp do it.

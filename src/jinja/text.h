@@ -16,7 +16,7 @@ constexpr size_t kNotFound = std::string_view::npos;
 
 struct TextView {
   std::string_view bytes;
-  const char* marks = nullptr;  // one for each byte
+  const char* marks = nullptr;  // one for each byte: 1 if it is untrusted, else 0
 
   size_t size() const { return bytes.size(); }
   TextView part(size_t begin, size_t end) const {
@@ -49,8 +49,8 @@ class Text {
   MemoryCharge charge_;
 };
 
-// These take and return byte offsets. A character extends to the next byte that is not a
-// continuation byte, so invalid UTF-8 passes through unchanged.
+// next_char and previous_char take and return byte offsets. A character extends to the next byte
+// that is not a continuation byte, so invalid UTF-8 passes through unchanged.
 size_t next_char(std::string_view text, size_t at);
 size_t previous_char(std::string_view text, size_t at);
 size_t count_chars(std::string_view text);

@@ -1,7 +1,8 @@
 #pragma once
 
 // The Python values that a sandboxed template can use. Copies share their storage. Only namespaces,
-// generators, assignable dicts and a few functions are mutable.
+// generators, a few functions and the dicts that RenderOptions::assignable_items allows are
+// mutable.
 
 #include <cstdint>
 #include <functional>
@@ -24,15 +25,15 @@ enum class Kind : uint8_t {
   kHugeInt,  // 2^63 to 2^64, as in some schemas; printable, but not for arithmetic
   kFloat,
   kString,
-  kList,  // from here to kGenerator, the object is a Sequence
+  kList,  // from here to kGenerator, the value's Object is a Sequence
   kTuple,
   kRange,
   kKeys,
   kValues,
   kItems,
   kGenerator,
-  kDict,       // a Mapping
-  kNamespace,  // a Mapping
+  kDict,       // its Object is a Mapping
+  kNamespace,  // its Object is a Mapping
   kLoop,
   kFunction,
 };
@@ -65,6 +66,7 @@ class Value {
   static Value unsigned_integer(uint64_t value);
   static Value real(double value);
   static Value string(Text text);
+  // `mark` is the taint mark of every byte: 1 for untrusted text (see text.h).
   static Value string(std::string_view bytes, char mark = 0);
   static Value sequence(Items items, Kind kind = Kind::kList);
   static Value dict(Entries entries);  // the keys must be distinct
@@ -135,7 +137,7 @@ struct Sequence : Object {
 
 struct Mapping : Object {
   Entries entries;
-  bool assignable = false;  // a dict whose entries `set` may change
+  bool assignable = false;  // a dict whose entries `{% set %}` may change
 };
 
 struct Arguments {
