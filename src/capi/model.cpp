@@ -8,7 +8,7 @@
 namespace onebit::capi {
 namespace {
 
-constexpr size_t kTextsAtOnce = 256;  // bounds the tokens in memory, however many texts there are
+constexpr size_t kTextsAtOnce = 256;  // texts that embed() tokenizes at a time, to bound memory
 
 }  // namespace
 

@@ -21,7 +21,8 @@ struct LoadOptions {
   std::string chat_template;  // empty for the model's own
 };
 
-// Its functions throw on failure. Only the const ones and `cancelled` are thread-safe.
+// A model loaded through the C API. Its functions throw on failure. Only the const functions and
+// `cancelled` are thread-safe.
 class LoadedModel {
   runtime::Runtime runtime_;  // first, since the constants below are read from it
 

@@ -20,14 +20,14 @@ struct PromptOptions {
 };
 
 enum class PromptStyle {
-  // Line ends become \n, those that end a file are dropped, and each of several files is headed by
-  // its name.
+  // Line ends become \n, and a file's trailing ones are dropped. If there are several files, each
+  // is headed by its name.
   kMessage,
   kPlain,  // line ends become \n
   kExact,  // line ends are kept
 };
 
-// Throws if a text that begins with `start` is too long. It is called on ever longer starts of a
+// Throws if a text that begins with `start` is too long. It is called on ever longer prefixes of a
 // large input, so that an endless one is refused early. Small inputs are not passed to it.
 using LengthCheck = std::function<void(std::string_view start)>;
 

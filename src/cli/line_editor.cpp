@@ -133,7 +133,8 @@ class KeyReader {
     return std::min(pending_.find_first_not_of("0123456789;", 2), pending_.size()) + 1;
   }
 
-  // The bytes of text at the front of pending_. A line end that closes them is the Enter key.
+  // The number of text bytes (not editing keys) at the front of pending_. A final line end is not
+  // counted, since it is the Enter key.
   size_t text_size() const {
     std::string_view text(pending_.begin(), std::ranges::find_if_not(pending_, is_text));
     if (text.ends_with('\n')) text.remove_suffix(1);

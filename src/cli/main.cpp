@@ -130,7 +130,8 @@ int dispatch(std::vector<std::string> arguments) {
     arguments.erase(arguments.begin());
   }
   if (program.ends_with(".exe")) program.erase(program.rfind('.'));
-  // Under either of these names the program is `onebit serve`. Lemonade looks for llama-server.
+  // Run as onebit-server or llama-server, the program is `onebit serve`. Launchers such as Lemonade
+  // look for a llama-server.
   const bool is_server = program.ends_with("onebit-server") || program.ends_with("llama-server");
   if (is_server) {
     if (std::ranges::count(arguments, "--version") > 0) {

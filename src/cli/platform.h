@@ -9,7 +9,7 @@ namespace onebit::cli {
 
 using runtime::Runtime;
 
-// For Runtime's constructor.
+// The hooks that give a Runtime downloads from the Hub, progress bars and the NPU.
 runtime::Platform platform();
 
 // The --npu-* flags. They hold for the whole process, since a machine has one NPU.

@@ -24,7 +24,7 @@ EncodedQuestion encode_question(const Tokenizer& tokenizer, const Question& ques
 struct Answer {
   std::vector<double> log_likelihoods;
   int chosen = 0;             // the index of the highest log-likelihood
-  int chosen_normalised = 0;  // the highest log-likelihood per character (acc_norm)
+  int chosen_normalised = 0;  // index of the highest log-likelihood per character (acc_norm)
 };
 
 Answer answer(Engine& engine, const Question& question, const EncodedQuestion& tokens);

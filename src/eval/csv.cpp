@@ -101,7 +101,7 @@ std::vector<CsvRow> parse_csv(std::string_view text) {
   }
   if (best.open_quote_line != 0 && best.separator != '\t')
     fail(ErrorCode::kBadInput, "line {}: a quote is never closed", best.open_quote_line);
-  // Excel's line that names the separator.
+  // Drops a first line such as "sep=;", by which Excel names the separator.
   if (text.starts_with("sep=")) best.rows.erase(best.rows.begin());
   return std::move(best.rows);
 }

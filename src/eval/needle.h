@@ -15,7 +15,8 @@ struct NeedleOptions {
   int trials = 1;
   uint64_t seed = 0;
   std::string haystack;  // the filler text, repeated if short; empty for generated sentences
-  // The model's own values. The temperature is not used, so that a result can be repeated.
+  // The model's default sampling settings. Their temperature is replaced by 0, so that a result can
+  // be repeated.
   SamplingOptions sampling;
   std::function<std::vector<Token>(const std::string& message)> make_prompt;
 };

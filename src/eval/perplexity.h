@@ -30,7 +30,7 @@ struct Perplexity {
 Perplexity perplexity(Engine& engine, const Windows& windows, const OnProgress& progress);
 
 struct Divergence {
-  Estimate mean;  // this and the next three are of KL(reference || model), in nats per token
+  Estimate mean;  // Statistics of KL(reference || model) over the scored tokens, in nats.
   double median = 0;
   double percentile_99 = 0;
   double maximum = 0;

@@ -36,7 +36,7 @@ std::string replaced(std::string_view text, std::string_view from, std::string_v
 
 std::string letter(size_t index) { return {static_cast<char>('A' + index)}; }
 
-// An absent field if `text` is not JSON.
+// Parses `text` as JSON. If it is not JSON, returns a null field and does not throw.
 JsonField parse_or_absent(std::string_view text) {
   try {
     return JsonField::parse(text, "the record");
@@ -45,8 +45,8 @@ JsonField parse_or_absent(std::string_view text) {
   }
 }
 
-// A record is one question as a JSON object with lower-case keys. `values` are JSON texts. Of two
-// equal keys, the last counts.
+// Builds a record: one question as a JSON object with lower-case keys. `values` are JSON texts. Of
+// two equal keys, the last counts.
 JsonField make_record(const Strings& keys, const Strings& values) {
   std::string members;
   for (size_t i = 0; i < values.size(); ++i)
@@ -85,8 +85,9 @@ Strings texts_of(const JsonField& list, std::string_view name) {
   return texts;
 }
 
-// The choices: the list `name`, or else one member for each, named by `column`. Trailing empty ones
-// are dropped, for a table whose questions have different numbers of choices.
+// A question's choices: the list in the member `name`, or else the members column(0), column(1) and
+// so on. Trailing empty columns are dropped, for a table whose questions have different numbers of
+// choices.
 Strings listed(const JsonField& record, const char* name,
                const std::function<std::string(size_t)>& column) {
   if (record[name].exists()) return texts_of(structured(record, name), name);
@@ -208,7 +209,8 @@ Question hellaswag(const JsonField& record) {
   return question;
 }
 
-// Tells the layout from the members of `record`, and checks the question.
+// Builds and checks a question. The members of `record` tell whether it is laid out as MMLU, ARC or
+// HellaSwag.
 Question question_of(const JsonField& record, int line) {
   const bool story = record["ctx"].exists() || record["ctx_a"].exists();
   if (!story && !record["question"].exists())
@@ -319,13 +321,15 @@ std::string subject_of(const std::string& path) {
 std::vector<Question> from_csv(std::string_view text, const std::string& path) {
   const std::vector<CsvRow> rows = parse_csv(text);
   Columns columns{.subject = subject_of(path)};
-  // "answer,question,a,b,c,d" would pass for a question too, but for its columns a and b.
+  // A header names a question column and an answer column. One such as "answer,question,a,b,c,d"
+  // also parses as a headerless MMLU question, and is told from one by having cells "a" and "b".
   const auto is_header = [&](const CsvRow& each) {
     return names_any(each, {"question", "ctx", "ctx_a"}) &&
            names_any(each, {"answer", "answerkey", "label"}) &&
            (!columns.is_question(each.cells) || (names_any(each, {"a"}) && names_any(each, {"b"})));
   };
-  // A title may stand above the header, but a question may not: that file has no header.
+  // Rows above the header, such as a title, are skipped. If a valid question comes first, the file
+  // has no header.
   auto row = std::ranges::find_if(
       rows, [&](const CsvRow& each) { return is_header(each) || columns.is_question(each.cells); });
   if (row != rows.end() && is_header(*row)) {

@@ -14,7 +14,7 @@ struct CatalogueEntry {
   std::string architecture;
   uint64_t bytes = 0;  // approximate
   std::string repo;
-  std::string file;  // or its type, as in owner/repo:QUANT; empty for safetensors
+  std::string file;  // a GGUF's name, or a QUANT as in owner/repo:QUANT; empty for safetensors
 };
 
 std::string_view catalogue_text();  // catalogue.txt, as the build embedded it

@@ -12,7 +12,7 @@ namespace {
 
 using Json = nlohmann::json;
 
-constexpr uint64_t kPageModels = 500;  // each may carry its chat template
+constexpr uint64_t kPageModels = 500;  // models per page; few, as each may carry its chat template
 constexpr uint64_t kMaxDownloads = uint64_t{1} << 36;
 
 // Null if there is no such member. Anybody may upload a config, so no field has a sure type.

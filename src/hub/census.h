@@ -23,8 +23,8 @@ struct Census {
   std::map<std::string, Tally> lacking;  // the unmapped, by class, or by "gguf:ARCHITECTURE"
 };
 
-// Counts the `limit` most downloaded models, or all of them for 0. `known` holds names as
-// Census::lacking does.
+// Counts the `limit` most downloaded models, or all of them for 0. `known` holds what onebit runs,
+// as transformers class names and as "gguf:ARCHITECTURE".
 Census take_census(const Settings& settings, const std::set<std::string>& known, uint64_t limit);
 
 }  // namespace onebit::hub

@@ -9,9 +9,10 @@
 namespace onebit::hub {
 namespace {
 
-// Four bits come first because an ordinary model's repository may also offer ruinous one- and
-// two-bit files. The repository of a model trained at low bits has none at four, so there the
-// packed file beats its wide copies.
+// The quantisation types to choose from, best first, when the user names none. Four bits come first
+// because an ordinary model's repository may also offer one- and two-bit files of poor quality. The
+// repository of a model trained at low bits has none at four, so there the low-bit file comes
+// before its Q8_0 and F16 copies.
 constexpr std::array kPreference{
     "Q4_K_M", "Q4_K_XL",   "Q4_K_L", "Q4_K_S",  "Q4_K",    "Q4_0",     "IQ4_XS", "IQ4_NL", "Q4_1",
     "MXFP4",  "MXFP4_MOE", "Q5_K_M", "Q5_K_XL", "Q5_K_L",  "Q5_K_S",   "Q5_K",   "Q5_0",   "Q5_1",
@@ -19,11 +20,12 @@ constexpr std::array kPreference{
     "TQ1_0",  "Q1_0",      "Q8_0",   "Q8_K_XL", "Q3_K_XL", "Q3_K_L",   "Q3_K_M", "IQ3_M",  "Q3_K_S",
     "Q3_K",   "IQ3_S",     "IQ3_XS", "IQ3_XXS", "F16",     "FP16",     "BF16",   "F32"};
 
-// A file with one of these words in its name is a drafter.
+// A file with one of these words in its name is a draft model for speculative decoding.
 constexpr std::array kDrafterWords{"DFLASH", "DFLASH2", "DSPARK", "EAGLE3"};
 
-// These words mark a companion only beside a file that lacks them, because whole models have them
-// too: every file of a repository may be named "x-MTP-Q4_K_M".
+// These words mark a file as a companion (a draft model, adapter or projector), but only if another
+// file of the repository lacks the word. Full models have them too: every file of a repository may
+// be named "x-MTP-Q4_K_M".
 constexpr std::array kCompanionWords{"MTP", "DRAFT", "ASSISTANT", "LORA", "ADAPTER", "PROJECTOR"};
 
 constexpr std::array<std::string_view, 11> kOptionalFiles{
@@ -36,7 +38,7 @@ constexpr std::array<std::string_view, 11> kOptionalFiles{
 
 struct Shard {
   std::string stem;
-  size_t count = 0;  // of the set; 0 for a file that stands alone
+  size_t count = 0;  // the number of shards in its set; 0 for an unsplit file
 };
 
 // Splits "x-00001-of-00003", which has no extension, into "x" and 3.
@@ -83,9 +85,9 @@ bool has_word(std::string_view path, std::string_view word) {
 
 std::string_view file_name(std::string_view path) { return path.substr(path.rfind('/') + 1); }
 
-// "x-IQ4_XS-imatrix" is a model that was quantised with an importance matrix. "imatrix-x",
-// "x.imatrix" and "x-BF16-imatrix" are the matrix itself: it plays no part in types of 8 bits and
-// up.
+// Whether a GGUF is an importance matrix and not a model. "x-IQ4_XS-imatrix" is a model that was
+// quantised with one. "imatrix-x", "x.imatrix" and "x-BF16-imatrix" are the matrix itself, since
+// types of 8 bits and up are made without one.
 bool is_importance_matrix(std::string_view stem) {
   const std::string name = upper(file_name(stem));
   if (name.find("IMATRIX") == std::string::npos) return false;
@@ -116,8 +118,8 @@ void mark_companions(std::vector<GgufModel>& models) {
   }
 }
 
-// The best of the matching models: a whole one, then the shortest name (variants add words), then
-// the fewest files.
+// The best of the matching models: one with all its shards, then the shortest name (variants add
+// words), then the fewest files.
 template <class Predicate>
 const GgufModel* best(const std::vector<GgufModel>& models, Predicate matches) {
   const auto rank = [](const GgufModel& model) {

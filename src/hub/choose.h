@@ -17,26 +17,28 @@ struct GgufModel {
   std::string stem;  // the path without ".gguf" and the shard's number
   Paths files;
   bool whole = false;  // no shard is missing
-  // The word of its name that marks it as a drafter or an adapter, such as "MTP"; empty for a
-  // model.
+  // For a companion file (a draft model, adapter or projector), the word of its name that marks it
+  // so, such as "MTP". Empty for a full model.
   std::string companion;
 };
 
-// Groups the GGUF files into models and their companions. Vision projectors and importance
-// matrices are left out.
+// Groups the GGUF files into models, including draft models and adapters, which are marked as
+// companions. Vision projectors (mmproj) and importance matrices are left out.
 std::vector<GgufModel> gguf_models(const Paths& paths);
 
-// The model that `quant` names, by a tag in its name or by its file name; with no `quant`, the
-// preferred one. A companion is chosen only by its file name, or by a tag that includes its marking
-// word. Null if there is none. The result may lack shards.
+// The model that `quant` names, by a tag in its name such as Q4_K_M or by its file name; with no
+// `quant`, the one of the most preferred type. A companion (a draft model or adapter) is chosen
+// only by its file name, or by a tag that includes its GgufModel::companion word. Null if there is
+// none. The result may lack shards.
 const GgufModel* choose_gguf(const std::vector<GgufModel>& models, std::string_view quant);
 
-// The shortest `quant` that chooses `model`.
+// A `quant` for which choose_gguf() gives `model`: the type that ends its name if that suffices, or
+// else its first file's path.
 std::string quant_of(const std::vector<GgufModel>& models, const GgufModel& model);
 
 struct SafetensorsModel {
   Paths files;          // what conversion reads, the weights last
-  std::string missing;  // something that it needs and lacks; empty if it is whole
+  std::string missing;  // a required file that is absent; empty if there is none
   bool has_weights = false;
 };
 

@@ -14,7 +14,8 @@ namespace onebit::hub {
 namespace {
 
 constexpr std::string_view kRoot = "converted-v1";
-// This file names the source: owner/repo, or the absolute path of a folder.
+// A file in each folder of conversions that names their source: owner/repo, or the absolute path of
+// a folder.
 constexpr std::string_view kSourceNote = "source";
 
 std::string short_hash(std::string_view text) {

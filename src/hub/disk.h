@@ -20,7 +20,8 @@ bool is_file(const fs::path& path);
 bool is_folder(const fs::path& path);
 uint64_t size_or_zero(const fs::path& path);
 
-// The name of the blob that a snapshot's entry links to; empty if it is no link.
+// The name of the file in blobs/ that a snapshot's entry in the Hugging Face cache links to; empty
+// if it is no link.
 std::string linked_blob(const fs::path& entry);
 
 void make_folders(const fs::path& folder);

@@ -8,7 +8,7 @@
 
 namespace onebit::hub {
 
-// Where the bytes of `blob` gather until they are whole and checked.
+// The temporary file that holds a download until it is complete, checked and renamed to `blob`.
 fs::path partial_path(const fs::path& blob);
 
 // Whether `blob` has the file's size and hash.

@@ -15,9 +15,9 @@ using net::Response;
 // The length of the Hub's rate-limit window, and so the longest wait that it can fairly ask for.
 constexpr long kMaxWaitSeconds = 300;
 
-// Sends the request with the settings' token and certificates, following redirects. Only the body
-// of a successful reply is received. If the Hub rejects the token, the request is repeated without
-// it, since a public model needs none.
+// Sends the request with the settings' token and certificates, following redirects.
+// Request::receive gets the body only of a successful reply. If the Hub rejects the token, the
+// request is repeated without it, since a public model needs none.
 Response send(const Settings& settings, net::Request request);
 
 // Percent-encodes all but the slashes and the unreserved characters.

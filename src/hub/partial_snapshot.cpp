@@ -57,7 +57,8 @@ void check_unverified_snapshot(const RepoCache& cache, const std::string& repo,
          "the repository has no such file, name the folder instead: {}",
          repo, join(missing), reason, repo, snapshot.string());
   }
-  // Base models have no template, and a chat without one is refused, so no result can be wrong.
+  // A missing chat template is only a warning: base models have none, and a chat without one is
+  // refused, so no result can be wrong.
   const bool has_template = is_file(snapshot / "chat_template.json") ||
                             mentions(snapshot / "tokenizer_config.json", "\"chat_template\"");
   if (!encoder && !has_template && may_lack(cache, "chat_template.jinja")) {

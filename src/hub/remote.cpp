@@ -38,8 +38,9 @@ void parse_page(const std::string& text, const std::string& repo, std::vector<Re
   }
 }
 
-// The query of the next page's link. The rest is dropped, so that no reply can send the token
-// elsewhere; mirrors also pass on links that name the Hub itself.
+// The query string of the rel="next" URL in a Link header. Its host and path are dropped, so that
+// no reply can send the access token elsewhere, and because mirrors pass on links that name the Hub
+// itself.
 std::string next_query(const std::string& links) {
   const size_t relation = links.find("rel=\"next\"");
   if (relation == std::string::npos) return {};
@@ -142,7 +143,7 @@ void fail_request(const Settings& settings, const Response& response, const std:
          seconds, status);
   }
   switch (response.status) {
-    case 401:  // also the Hub's answer to a stranger who asks for what does not exist
+    case 401:  // also the answer to an anonymous request for what does not exist
       fail(ErrorCode::kNotFound, "the Hub refused {} ({}): check the name; {}", subject, status,
            token_advice(settings));
     case 403:

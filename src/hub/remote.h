@@ -38,8 +38,8 @@ void for_each_page(const Settings& settings, const Listing& listing,
 std::vector<RemoteFile> list_files(const Settings& settings, const std::string& repo,
                                    const std::string& revision);
 
-// The commit that main is at, taken from the reply for one of its files. Fails if that file may not
-// be downloaded.
+// The commit that the main branch is at, from the reply to a HEAD request for `file`. Throws if
+// that file may not be downloaded.
 std::string main_commit(const Settings& settings, const std::string& repo, const RemoteFile& file);
 
 std::string file_url(const Settings& settings, const std::string& repo, const std::string& revision,

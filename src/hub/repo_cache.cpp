@@ -19,7 +19,8 @@ namespace onebit::hub {
 namespace {
 
 constexpr std::string_view kPrefix = "models--";
-constexpr std::string_view kRepoLock = "onebit.lock";  // downloads share it; removal takes it alone
+// A repository's lock file. Downloads hold it shared, and removal holds it exclusively.
+constexpr std::string_view kRepoLock = "onebit.lock";
 
 }  // namespace
 

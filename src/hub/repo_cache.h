@@ -19,13 +19,14 @@ class RepoCache {
   // The repositories that the cache holds.
   static std::vector<std::string> stored_repos(const Settings& settings);
 
-  fs::path snapshot() const;  // main's folder; empty if there is none
+  fs::path snapshot() const;  // the snapshot that refs/main names; empty if there is none
   Paths files() const;        // in main's snapshot
   Paths files_of_any_commit() const;
-  // Whether main is known to have the file, or known to lack it. Null if nothing is recorded.
+  // Whether the repository on the Hub has the file at the cached commit of main. Empty if the cache
+  // does not record that.
   std::optional<bool> has_remote_file(std::string_view path) const;
   bool fetched_by_onebit() const;  // rather than only by another program
-  uint64_t partial_bytes() const;  // of blobs, whole or not, that no snapshot links to
+  uint64_t partial_bytes() const;  // bytes of the blobs, whole or not, that no snapshot links to
 
   uint64_t bytes_missing(const std::vector<RemoteFile>& wanted) const;
 
@@ -35,14 +36,14 @@ class RepoCache {
     std::vector<RemoteFile> wanted;
     // Not downloaded, but linked into the snapshot too if their blobs are already here.
     std::vector<RemoteFile> carried;
-    Paths absent;                // recorded for has_remote_file
+    Paths absent;                // files that the commit lacks, recorded for has_remote_file()
     bool verify_stored = false;  // hash the blobs that are already here
     // If set, it sees each wanted file once that is here, and may throw to spare the download of
     // the rest.
     std::function<void(const RemoteFile&, const fs::path& blob)> inspect;
   };
 
-  // Downloads what is missing and makes the commit main.
+  // Downloads the missing files, and points refs/main at the update's commit.
   void fetch(const Update& update, const ProgressFn& progress) const;
 
   // Takes these paths out of every snapshot, with the blobs that nothing else links to. With
@@ -61,7 +62,7 @@ class RepoCache {
   fs::path locks_;
 };
 
-// "models--owner--repo".
+// The name of a repository's folder in the cache: "models--owner--repo".
 std::string repo_folder_name(const std::string& repo);
 
 // The files under a folder, relative to it, without links that lead nowhere.

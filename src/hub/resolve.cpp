@@ -90,7 +90,7 @@ std::vector<RemoteFile> listing_of(const Settings& settings, const ModelName& na
     fail(ErrorCode::kNotFound, "{}{}{} is not stored on this machine, and {} it", name.location,
          name.quant.empty() ? "" : ":", printable(name.quant), kOffline);
   } catch (const Error& error) {
-    // Where the owner is also a folder here, a mistyped path is the likelier cause.
+    // If the "owner" of owner/repo is also a local folder, a mistyped path is the likelier cause.
     if (!is_folder(fs::path(name.location).parent_path())) throw;
     fail(error.code(), "{} As a repository: {}", describe_missing_path(name.location),
          error.what());
@@ -186,7 +186,8 @@ void complete_snapshot(const Settings& settings, const RepoCache& cache, const s
   cache.fetch(update, progress);
 }
 
-// config.json arrives first, and tells whether the weights are worth fetching.
+// Throws if a downloaded config.json describes a model that cannot be converted. That file arrives
+// first, so this saves downloading the weights.
 void refuse_unconvertible(const std::string& repo, const RemoteFile& file, const fs::path& blob) {
   if (file.path != "config.json") return;
   try {

@@ -26,28 +26,27 @@ struct ResolveOptions {
   ProgressFn progress;  // may be empty
 };
 
-// Turns a MODEL argument into the path of a GGUF file that this machine holds. MODEL is a GGUF
-// file, a folder of safetensors, "owner/repo[:QUANT]" on Hugging Face, or a catalogue name. It
-// downloads and converts what is missing, and uses no network for a model that is known to be
-// complete.
+// Turns a MODEL argument into a local path that can be loaded. MODEL is a model file or a Q4NX
+// folder, which is returned as it is, or a folder of safetensors, "owner/repo[:QUANT]" on Hugging
+// Face or a catalogue name, which gives a GGUF. It downloads and converts what is missing, and uses
+// no network for a model that is known to be complete.
 std::string resolve_model(const std::string& model, const ResolveOptions& options = {});
 
 // Brings a model up to date with the Hub and checks what is already stored of it. Returns the GGUF
 // file, or the folder of safetensors if MODEL names no type to convert them to.
 std::string pull_model(const std::string& model, const ResolveOptions& options = {});
 
-// Asks the Hub how many bytes pull_model would download, and fails as that would if the Hub
-// refuses.
+// Asks the Hub how many bytes pull_model() would download. Throws if the Hub refuses the model.
 uint64_t bytes_to_pull(const std::string& model);
 
 // A MODEL's own files on this machine, never a stored conversion of them.
 struct ModelSource {
   std::string path;          // a model's file or folder
   std::optional<Type> type;  // what MODEL asks its safetensors to be converted to
-  std::string name;          // the model's name, where its folder is named by a commit
+  std::string name;          // the repository's name for cached safetensors; otherwise empty
 };
 
-// Downloads what is missing.
+// Finds a MODEL argument's own files, downloading what is missing. It converts nothing.
 ModelSource find_model_source(const std::string& model, const ResolveOptions& options = {});
 
 // A type that conversion can write. Fails, listing them, on any other name.

@@ -19,7 +19,7 @@ struct Settings {
   bool retry = true;  // false: a request that fails is not repeated
   long stall_seconds = 30;
   std::filesystem::path hub_cache;     // shared with huggingface_hub
-  std::filesystem::path onebit_cache;  // conversions, prompt caches and other derived files
+  std::filesystem::path onebit_cache;  // conversions, the RAG index and other derived files
 };
 
 Settings settings_from_environment();

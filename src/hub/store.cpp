@@ -84,7 +84,8 @@ uint64_t remove_downloads(const Settings& settings, const ModelName& name, bool 
     if (const GgufModel* model = choose_gguf(models, name.quant)) doomed = model->files;
     others_stay = stored > (doomed.empty() ? 0 : 1);
   }
-  // An interrupted download is known only by its hash, so it goes with the repository's last model.
+  // An interrupted download is named only by its hash, so its model is unknown. It is removed with
+  // the repository's last model.
   if (doomed.empty() && (others_stay || cache.partial_bytes() == 0)) return 0;
   found = true;
   return cache.remove(doomed, !others_stay);

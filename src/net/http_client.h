@@ -1,6 +1,7 @@
 #pragma once
 
-// The HTTP client, over libcurl. Downloads, remote experts and the NPU's runtime all use it.
+// The HTTP client, over libcurl, for downloads, the server's calls to remote models, and the NPU's
+// runtime.
 
 #include <cstdint>
 #include <functional>
@@ -17,7 +18,7 @@ struct Response {
   std::map<std::string, std::string> headers;
   long retry_after = 0;      // seconds that a Retry-After header asks for
   std::string failure;       // why the transfer broke off; empty if it did not
-  std::string failure_kind;  // the same in general words, which name no host
+  std::string failure_kind;  // `failure` in general words, which name no host
   bool timed_out = false;    // the failure is a time limit of the request
   bool transient = false;    // the failure or the status may pass if the request is sent again
 

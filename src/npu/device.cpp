@@ -13,7 +13,7 @@
 namespace onebit::npu {
 namespace {
 
-// The memory that FastFlowLM locks beyond the weights.
+// The memory that FastFlowLM, the NPU's runtime, locks beyond the weights.
 constexpr size_t kRuntimeBytes = size_t{512} << 20;
 
 MemoryNeeds estimate_memory(const Program& program, int context) {

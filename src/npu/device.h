@@ -1,7 +1,7 @@
 #pragma once
 
-// The entry to running a model on an AMD XDNA 2 NPU. The NPU is not a Backend: its vendor's runtime
-// takes whole models and text, so it has an Engine of its own and never sees our programs.
+// Runs a model on an AMD XDNA 2 NPU. The NPU is not a Backend: its runtime, the separate program
+// FastFlowLM, takes whole models and text and not compute graphs, so it has an Engine of its own.
 
 #include "hub/resolve.h"
 #include "npu/diagnosis.h"
@@ -16,11 +16,12 @@ class Device final : public runtime::Device {
 
   DeviceInfo info() const override;
 
-  // Estimates the runtime's memory and chooses a context, as make_plan() does for a back end.
+  // Estimates FastFlowLM's memory and chooses a context, as make_plan() does for a back end.
   Plan plan(const ModelProgram& model, const PlanOptions& options) const override;
 
-  // Starts the runtime with this model, which must outlive the engine. A context of 0 is the
-  // runtime's default. Throws for options that the runtime cannot honour.
+  // Starts FastFlowLM with this model, which must outlive the engine. A context of 0 means
+  // FastFlowLM's default, or less if that does not fit. Throws for options that FastFlowLM cannot
+  // honour.
   std::unique_ptr<Engine> load(const Model& model, const PlanOptions& options) override;
 
  private:
@@ -29,8 +30,8 @@ class Device final : public runtime::Device {
   ProgressFn progress_;  // for repacking a model's weights
 };
 
-// As onebit::open_model_file, but it leaves the tiles of a Q4NX folder packed, and refuses a family
-// that the NPU does not run.
+// As onebit::open_model_file, but it does not unpack the weights of a folder in the NPU's Q4NX
+// format, and it refuses an architecture that the NPU does not run.
 ModelFile open_model_file(const std::string& path, const std::string& tokenizer_path);
 
 }  // namespace onebit::npu

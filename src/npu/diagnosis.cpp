@@ -17,7 +17,8 @@ namespace {
 
 namespace fs = std::filesystem;
 
-constexpr uint64_t kMinMemlock = uint64_t{1} << 30;  // the weights and 512 MiB get locked
+// The least usable memlock limit. The NPU's runtime locks the weights and 512 MiB more.
+constexpr uint64_t kMinMemlock = uint64_t{1} << 30;
 
 std::string first_line(const fs::path& path, std::string_view start = {}) {
   std::ifstream file(path);
@@ -112,7 +113,7 @@ Finding check_iommu(const fs::path& root, const fs::path& device) {
 
 Finding check_memlock(const fs::path& root, uint64_t& bytes) {
   std::string soft;
-  std::string hard;  // the runtime is started with its soft limit raised to this
+  std::string hard;  // the NPU's runtime is started with its soft limit raised to this
   std::istringstream(first_line(root / os::kOwnLimits, "Max locked memory")) >> soft >> hard;
   bytes = hard == "unlimited" ? UINT64_MAX : std::strtoull(hard.c_str(), nullptr, 10);
   return {"memlock limit", hard == "unlimited" ? hard : format_bytes(bytes),

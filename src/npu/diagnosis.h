@@ -13,12 +13,13 @@ namespace onebit::npu {
 struct Options {
   std::string runtime;               // the flm or oflm program; empty to search the PATH
   std::filesystem::path root = "/";  // the root of /dev, /sys, /proc and /lib; tests replace it
-  double timeout = 300;  // seconds that the runtime may take to start, or stay silent in a request
+  // Seconds that the flm or oflm program may take to start, or stay silent in a request.
+  double timeout = 300;
 
   bool stands_in() const { return root != "/"; }
 };
 
-// An installation of FastFlowLM or of its fork OpenFlowLM.
+// An installation of the program that runs models on the NPU: FastFlowLM or its fork OpenFlowLM.
 struct Runtime {
   std::filesystem::path program;
   std::filesystem::path model_list;
@@ -40,7 +41,7 @@ struct Finding {
 struct Diagnosis {
   std::vector<Finding> findings;  // device, driver, firmware, IOMMU, memlock limit, runtime
   std::filesystem::path node;     // such as /dev/accel/accel0
-  uint64_t memlock = 0;           // the hard limit, in bytes
+  uint64_t memlock = 0;           // the hard limit on locked memory, in bytes
   Runtime runtime;
 
   bool usable() const {

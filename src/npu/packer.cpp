@@ -26,7 +26,8 @@ float as_bfloat(float value) {
   return rounded;
 }
 
-// Whether a tile can take the type's quantised integers (codes) without requantising them.
+// Whether a Q4NX tile (a block of quantised weights) of this form can take the GGUF type's
+// quantised integers (codes) without requantising them.
 bool keeps_codes(Type type, Form form) {
   return form == Form::kEightBit
              ? type == Type::kQ8_0
@@ -62,8 +63,8 @@ CodedGroup stored_group(Type type, const uint8_t* row, int64_t index) {
   return group;
 }
 
-// Chooses the codes again for the tile's BF16 scale and zero, which are coarser than the FP16 ones
-// that the encoder assumed.
+// Requantises a group's `values` for its scale and zero point as rounded to BF16, which Q4NX
+// stores. The GGUF encoder chose its integers for the finer FP16 ones.
 void choose_codes(CodedGroup& group, const float* values, Form form) {
   if (group.scale == 0) return;
   const auto [low, high] =

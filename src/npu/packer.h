@@ -10,7 +10,8 @@ namespace onebit::npu {
 struct Packing {
   q4nx::TensorLayout layout;
   const Tensor* source = nullptr;
-  // Maps a row of the Q4NX tensor to a row of `source`, where that fuses several tensors.
+  // Set if `source` fuses several tensors, such as Q, K and V. It maps a row of the unfused GGUF
+  // tensor to a row of `source`.
   q4nx::Order source_row;
 
   q4nx::Tile tile() const {

@@ -22,8 +22,9 @@ std::string text_at(const Json& root, const char* path) {
   return at(root, path).is_string() ? at(root, path).get<std::string>() : "";
 }
 
-// Whether the constraint dictates the reply. An output format bans most tokens at once. The grammar
-// of optional tool calls bans few, and the reply is checked against it token by token.
+// Whether the constraint dictates the reply, which the NPU's runtime cannot enforce. An output
+// format bans most tokens from the first step on. The grammar of optional tool calls bans few, so
+// it is let through and the reply is checked against it token by token.
 bool forces_output(Constraint& constraint, int vocabulary) {
   const std::span<const uint64_t> mask = constraint.allowed();
   int allowed = 0;

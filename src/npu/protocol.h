@@ -6,7 +6,7 @@
 
 namespace onebit::npu {
 
-// Throws, naming the parameter, for a request that the runtime cannot serve as it is asked.
+// Throws, naming the parameter, for a request that FastFlowLM cannot serve as it is asked.
 void require_servable(const Request& request, int vocabulary);
 
 // The fields of a request besides its sampling options.
@@ -17,8 +17,9 @@ struct RuntimeRequest {
   bool think = false;
 };
 
-// Returns a body for /v1/chat/completions, the only route that stops generating when its client
-// disconnects. It sets every sampling option, since the runtime keeps them between requests.
+// Returns a body for FastFlowLM's /v1/chat/completions, its only route that stops generating when
+// the client disconnects. It sets every sampling option, since FastFlowLM keeps them between
+// requests.
 std::string request_body(const RuntimeRequest& request, const SamplingOptions& sampling,
                          int vocabulary);
 

@@ -99,8 +99,8 @@ std::vector<Packing> match_tensors(const ModelFile& model, const q4nx::Config& c
   return packings;
 }
 
-// Returns the safetensors header. `flat_grid` gives a grid of tiles as one dimension, as all but
-// the hybrid family do.
+// Returns the safetensors header of model.q4nx. With `flat_grid`, a quantised matrix's rows and
+// columns of tiles are written as one dimension, as every architecture but qwen35moe has them.
 std::string make_header(const std::vector<Packing>& packings, bool flat_grid) {
   std::string json;
   uint64_t offset = 0;
@@ -176,7 +176,7 @@ uint64_t write_q4nx(const ModelFile& model, const fs::path& folder, const Progre
       });
     }
     model.require_intact();
-    // Otherwise an interruption could leave the old weights with the new settings.
+    // The old weights go first, or an interruption could leave them with the new config files.
     hub::remove_file(folder / kQ4nxWeights);
     for (const auto& [name, text] : files) hub::write_small_file(folder / name, text);
     weights.commit();

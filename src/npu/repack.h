@@ -1,6 +1,7 @@
 #pragma once
 
-// Writes Q4NX folders, and keeps a cache of those that --device npu needs.
+// Writes models as Q4NX folders, the format of the NPU's runtime, and caches those that --device
+// npu needs. A cached Q4NX copy of a model is called a repack.
 
 #include <filesystem>
 
@@ -16,14 +17,15 @@ namespace onebit::npu {
 uint64_t write_q4nx(const ModelFile& model, const std::filesystem::path& folder,
                     const ProgressFn& progress);
 
-// Returns the model's own folder if it is Q4NX. Otherwise returns its repack in the cache, which is
-// rebuilt if the source or the converter has changed.
+// Returns the model's own folder if it is Q4NX. Otherwise returns its Q4NX copy in the cache, which
+// is written if it is absent or if the source or the converter has changed.
 std::filesystem::path q4nx_folder_of(const ModelFile& model, const ProgressFn& progress);
 
-// The repacks in the cache, each named by the path of its source.
+// The cached Q4NX copies, each named by the path of its source.
 std::vector<hub::StoredModel> cached_repacks();
 
-// Both return the bytes freed. An orphaned repack is one whose source file no longer exists.
+// These remove the cached Q4NX copy of `source`, and every copy whose source file no longer exists.
+// Both return the bytes freed.
 uint64_t remove_repack(const std::string& source);
 uint64_t remove_orphaned_repacks();
 

@@ -35,7 +35,8 @@ fs::path folder_for(const fs::path& source) {
   return cache_root() / sha256(source.string()).substr(0, 16);
 }
 
-// Returns a stamp's line for one file. The ctime catches a copy that kept the old mtime.
+// Returns one file's line for stamp.txt, by which a stale copy is detected. The ctime catches a
+// replaced file that kept the old mtime.
 std::string describe_file(std::string_view role, const fs::path& path) {
   const std::optional<os::FileStatus> status = os::status(path.string());
   if (!status) return {};

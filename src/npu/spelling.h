@@ -16,7 +16,7 @@ class Speller {
  public:
   Speller(const Model& model, const std::string& secret);
 
-  // Returns the secret spelling of a special token.
+  // Returns a special token's text in the tokenizer that the NPU's runtime gets: "[SECRET-ID]".
   std::string respell(Token token) const;
 
   // Returns the prompt as text. Throws unless the runtime will tokenize that back to the same ids.

@@ -27,7 +27,7 @@ using models::NpuSupport;
 
 constexpr size_t kMaxJsonBytes = 4 << 20;
 
-// The hyperparameters that the runtime's kernels are compiled for.
+// The hyperparameters that FastFlowLM's kernels are compiled for.
 constexpr const char* kFixedKeys[] = {"embedding_length",
                                       "block_count",
                                       "attention.head_count",
@@ -46,7 +46,8 @@ constexpr const char* kFixedKeys[] = {"embedding_length",
                                       "attention.sliding_window",
                                       "attention.layer_norm_rms_epsilon"};
 
-// Says how the listed model differs from ours; empty if its kernels suit.
+// Says how a model in FastFlowLM's list (`theirs`) differs from ours; empty if its kernels suit
+// ours.
 std::string difference(const ModelFile& model, const q4nx::Config& ours,
                        const q4nx::Config& theirs) {
   const std::string architecture = *ours.metadata.string("general.architecture");
@@ -101,9 +102,10 @@ Version ask_version(const Runtime& runtime) {
   return json.is_object() ? version_of(json, "version") : Version{};
 }
 
-// FastFlowLM 1.0.2 changed the tiles of Qwen3.5 and 3.6 (its pull requests 674 and 688). It does
-// not check a file's tiles, so the older ones that onebit writes would give noise. A list entry
-// that needs 1.0.2 or later has weights in a form that onebit does not know, whatever its family.
+// Throws if the NPU's runtime expects weight tiles in a layout that onebit does not write.
+// FastFlowLM 1.0.2 changed the layout for Qwen3.5 and 3.6 (its pull requests 674 and 688) and does
+// not check a file's, so onebit's would give noise. A model whose list entry needs 1.0.2 or later
+// has an unknown layout, whatever its family.
 void require_known_tiles(const Runtime& runtime, const ListedModel& listed_model,
                          const NpuSupport& support) {
   constexpr Version kNewTiles{1, 0, 2};
@@ -124,16 +126,16 @@ void require_known_tiles(const Runtime& runtime, const ListedModel& listed_model
        runtime.name(), version[0], version[1], version[2], printable(listed_model.tag));
 }
 
-// Whether the config.json is recent enough for the list entry. An older one has the addresses of
-// older kernels.
+// Whether a model's config.json is recent enough for its entry in FastFlowLM's model list. An older
+// one has the addresses of older kernels.
 bool is_current(const std::string& config, const Json& entry) {
   const Json json = Json::parse(config, nullptr, false);
   return json.is_object() &&
          version_of(json, "flm_version") >= version_of(entry, "flm_min_version");
 }
 
-// Downloads a list entry's config.json, or returns an empty string. The entry's url is
-// https://HOST/OWNER/REPO, perhaps with /resolve/REVISION.
+// Downloads the config.json of an entry in FastFlowLM's model list, or returns an empty string. The
+// entry's url is https://HOST/OWNER/REPO, perhaps with /resolve/REVISION.
 std::string download_config(const Json& entry, const hub::Settings& settings) {
   const std::string url = entry.value("url", "");
   std::string path = url.substr(url.find('/', std::string_view("https://").size()) + 1);
@@ -150,8 +152,8 @@ std::string download_config(const Json& entry, const hub::Settings& settings) {
   return hub::send(settings, {.url = address, .receive = receive}).ok() ? text : "";
 }
 
-// The listed model's config.json, from the Hub or from a copy on this machine. Empty if there is
-// none.
+// The config.json of a model in FastFlowLM's list: from the Hub if `download` is set, and otherwise
+// from a copy on this machine. Empty if there is no current one.
 std::string published_config(const Runtime& runtime, const ListedModel& listed_model,
                              const Json& entry, const ModelFile& model, bool download) {
   const hub::Settings settings = hub::settings_from_environment();

@@ -13,22 +13,24 @@ namespace onebit::npu {
 // Says why FastFlowLM and OpenFlowLM do not run this architecture. Empty if they do.
 std::string why_not_run(const std::string& architecture);
 
-// The entry of the runtime's list that has our model's shapes, and whose kernels it borrows.
+// The entry of FastFlowLM's model list that has our model's shapes, and whose kernels our model
+// borrows.
 struct ListedModel {
   std::string tag;     // "qwen3:0.6b"
   std::string name;    // the name of its folder and of its kernels' folder
-  std::string family;  // the runtime's handler to use, which need not be the listed one
-  std::string entry;   // JSON
-  std::string config;  // JSON
-  int context = 0;     // the runtime's default
+  std::string family;  // the model family that FastFlowLM runs it as; may differ from the list's
+  std::string entry;   // the list's entry, as JSON
+  std::string config;  // the text of its config.json
+  int context = 0;     // FastFlowLM's default context for it, in tokens
 };
 
-// Finds the listed model that has our model's shapes. Each entry's config.json comes from the
-// runtime's own copy of the model, or else from the Hub. Throws, saying how each differs, if none
+// Finds the model in FastFlowLM's list that has our model's shapes. Each entry's config.json comes
+// from a copy on this machine, or else from the Hub. Throws, saying how each differs, if none
 // suits.
 ListedModel find_listed_model(const Runtime& runtime, const ModelFile& model);
 
-// The folder and model list of one run of the runtime. The destructor removes them.
+// The temporary folder, with a model list of its own, from which FastFlowLM loads our model. The
+// destructor removes it.
 class Stage {
  public:
   // Writes a model list with one entry, `tag`, whose weights are those of the Q4NX folder

@@ -23,20 +23,22 @@ namespace {
 using namespace std::chrono_literals;
 using Clock = std::chrono::steady_clock;
 
-constexpr int kContextStep = 512;  // the runtime's smallest context, and the unit of larger ones
+constexpr int kContextStep = 512;  // FastFlowLM's context length is a multiple of this
 
 std::string random_word() {
   std::random_device random;
   return fmt::format("{:08x}{:08x}", random(), random());
 }
 
-// The staging folder for a device node. Only the process that holds the node's lock uses it.
+// The folder from which FastFlowLM loads our model, one for each NPU device node. Only the process
+// that holds the node's lock uses it.
 std::filesystem::path stage_folder(const std::filesystem::path& node) {
   return hub::settings_from_environment().onebit_cache / "npu-v1" /
          fmt::format("stage-{:x}", hash_value(absolute(node)));
 }
 
-// One HTTP request to the runtime. The response body is appended to `received` as it arrives.
+// One HTTP request to FastFlowLM's server. The response body is appended to `received` as it
+// arrives.
 class Exchange {
  public:
   Exchange(int port, std::string_view path, std::string json = {})
@@ -67,14 +69,15 @@ class Exchange {
   net::Transfer transfer_;
 };
 
+// A request that is queued for FastFlowLM or running on it.
 struct Job : ActiveRequest {
   using ActiveRequest::ActiveRequest;
 
   std::string body;          // the JSON for the runtime
-  size_t echoed_tokens = 0;  // of the prompt, that the runtime will still send before its reply
+  size_t echoed_tokens = 0;  // prompt tokens that FastFlowLM has yet to echo before its reply
 };
 
-// Sends one request at a time to the runtime's server, which runs as a child process.
+// Sends one request at a time to FastFlowLM's server, which runs as a child process.
 class NpuEngine final : public Engine {
  public:
   NpuEngine(const Model& model, const Diagnosis& machine, const ListedModel& listed_model,
@@ -177,9 +180,9 @@ class NpuEngine final : public Engine {
          printable(child_.output(), 4000));
   }
 
-  // For some families the runtime replaces the end of the prompt with either an open <think> block,
-  // which it also sends back, or an empty one. Returns the number of tokens of the open block that
-  // ends this prompt, or 0 if an empty block does. Throws for any other ending.
+  // For some model families FastFlowLM replaces the end of the prompt with either an open <think>
+  // block, which it echoes in its reply, or an empty one. Returns the number of tokens of the open
+  // block that ends this prompt, or 0 if an empty block does. Throws for any other ending.
   size_t open_thinking_tokens(std::span<const Token> prompt) const {
     const auto ends_with = [&](std::string_view text) {
       const std::vector<Token> tokens = tokenizer_.encode(text, {.parse_special = true});
@@ -285,7 +288,7 @@ class NpuEngine final : public Engine {
   const int port_;
   os::Child child_;
   std::list<Job> jobs_;
-  std::optional<Exchange> exchange_;  // of the first job, which is the one that is running
+  std::optional<Exchange> exchange_;  // the HTTP request of jobs_.front(), the running one
   Clock::time_point heard_;           // when the runtime last sent anything
 };
 

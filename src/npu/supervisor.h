@@ -9,9 +9,9 @@
 
 namespace onebit::npu {
 
-// Locks the device, repacks the weights if need be, starts the runtime and waits until it has
-// loaded the model. The engine serves one request at a time, in order. Once the runtime has died or
-// hung, its step() and check_device() throw.
+// Locks the NPU, converts the weights to Q4NX if need be, starts FastFlowLM and waits until it has
+// loaded the model. The engine serves one request at a time, in order. Once FastFlowLM has died or
+// hung, the engine's step() and check_device() throw.
 std::unique_ptr<Engine> make_npu_engine(const Model& model, const Diagnosis& machine,
                                         const ListedModel& listed_model, const Limits& limits,
                                         double timeout_seconds, const ProgressFn& progress);

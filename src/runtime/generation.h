@@ -60,7 +60,7 @@ class Generation {
   // events. Call it until there is an outcome. If it throws, the reply has ended.
   void step();
 
-  // Just the events that were delivered, even after a cancellation.
+  // The reply so far. After a cancellation it holds only the events that were delivered before it.
   const Reply& reply() const { return reply_; }
   const std::optional<Outcome>& outcome() const { return outcome_; }
 

@@ -31,15 +31,17 @@ class Device {
   virtual ~Device() = default;
 
   virtual DeviceInfo info() const = 0;
-  // Reads no weight. The plan may not fit.
+  // Sizes the context and the memory, without reading any weight. The result may exceed the free
+  // memory.
   virtual Plan plan(const ModelProgram& graph, const PlanOptions& options) const = 0;
   virtual std::unique_ptr<Engine> load(const Model& model, const PlanOptions& options) = 0;
-  // Null for the NPU, whose vendor's runtime takes whole models and not programs.
+  // Null for the NPU, whose vendor's runtime takes whole models and not compute graphs.
   virtual Backend* backend() { return nullptr; }
 };
 
-// The parts of loading that need code which the C API and the browser build do not link: the Hub
-// client and the NPU. The defaults suit those two; cli/platform.cpp fills in the program's.
+// The parts of loading that need the Hub client or the NPU, which the C API and the browser build
+// do not link. The defaults suit those builds; cli/platform.cpp fills in the hooks of the `onebit`
+// program.
 struct Platform {
   // Turns a model's name into a local path, downloading and converting if need be.
   std::function<std::string(const std::string& name)> resolve = [](const std::string& path) {
@@ -48,8 +50,8 @@ struct Platform {
   // For the device "npu", these replace open_device() and open_model_file().
   std::function<std::unique_ptr<Device>()> open_npu;
   std::function<ModelFile(const std::string& path, const std::string& tokenizer)> open_file_for_npu;
-  // The folder that records a device's passed first-use check. With an empty path, the check runs
-  // at every load.
+  // The folder that records that an untested kind of device has passed its first-use check against
+  // the CPU reference. With an empty path, the check runs at every load.
   std::function<std::filesystem::path()> gate_cache = [] { return std::filesystem::path(); };
   bool logs_plan = false;  // each load logs its device, context and memory
 };

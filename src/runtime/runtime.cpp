@@ -11,11 +11,13 @@
 namespace onebit::runtime {
 namespace {
 
-// Runtime::fit halves nothing below these.
+// The least context, and the fewest state checkpoints, to which Runtime::fit halves a plan to save
+// memory.
 constexpr int kMinChosenContext = 512;
 constexpr int kMinCheckpoints = 2;
 
-// Takes llama.cpp's names too. In a list, the first name that is implemented counts.
+// Parses --spec-type, and takes llama.cpp's names too. In a comma-separated list, the first name
+// that is implemented counts.
 Speculation::Kind parse_spec_type(const std::string& list) {
   using enum Speculation::Kind;
   std::istringstream names(list);
@@ -48,7 +50,7 @@ Speculation resolve_speculation(const ModelOptions& options, const Platform& pla
   return speculation;
 }
 
-// Builds the model's program. Sets the speculation of `plan`, on which the program depends.
+// Builds the model's compute graph. It first sets `plan.speculation`, on which the graph depends.
 Model build_model(ModelFile file, const ModelOptions& options, const Platform& platform,
                   PlanOptions& plan) {
   try {
@@ -150,7 +152,8 @@ Runtime::Runtime(const ModelOptions& options, const Platform& platform,
       model_(build_model(file ? std::move(*file) : open_file(options, platform), options, platform,
                          plan_options)) {}
 
-// To meet the memory ceiling it halves the checkpoints first, since they affect only speed.
+// To meet the memory ceiling it halves the number of state checkpoints (saved states for prefix
+// reuse) before the context, since they affect only speed.
 Plan Runtime::fit(const Ceilings& ceilings) {
   const bool context_is_open = plan_options.context == 0;
   for (;;) {

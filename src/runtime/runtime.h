@@ -37,17 +37,18 @@ class Runtime {
   // The plan for `plan_options` and the memory that is free now. It may not fit.
   Plan plan() const { return device_->plan(model_.graph, plan_options); }
 
-  // Plans, and fixes the context and the number of checkpoints in `plan_options`. A context
-  // that was left open is lowered to meet the ceilings; one that was asked for is kept. Throws if
-  // the plan does not fit the device. The result may still exceed Ceilings::memory.
+  // Plans the memory, and writes the chosen context and number of state checkpoints (saved states
+  // for prefix reuse) to `plan_options`. A context that was 0 is lowered to meet the ceilings; one
+  // that was asked for is kept. Throws if the plan does not fit the device. The result may still
+  // exceed Ceilings::memory.
   Plan fit(const Ceilings& ceilings);
 
   // Plans afresh and loads the weights. It may be called again, as the server does after it has
   // unloaded a model. The Runtime must outlive the engine.
   std::unique_ptr<Engine> load() const { return device_->load(model_, plan_options); }
 
-  // Throws kBadInput if `text` alone has more tokens than the context in `plan_options`, or than
-  // the model's trained context if that is left open. It stops counting at that limit.
+  // Throws kBadInput if `text` alone has more tokens than the context in `plan_options` or, if that
+  // is 0, than the model's trained context. It stops counting at that limit.
   void require_prompt_fits(std::string_view text) const;
 
   // ModelOptions::plan, with its speculation resolved. Callers may adjust it before fit() and

@@ -1,4 +1,5 @@
-// `onebit archs`: the registry of architectures, and the census of the Hub.
+// `onebit archs`: lists the supported architectures or, with --census, counts how many of the
+// Hugging Face Hub's models have one.
 
 #include <CLI/CLI.hpp>
 #include <algorithm>
@@ -35,7 +36,7 @@ Names classes_of(const Architecture& architecture) {
   return names;
 }
 
-// Every architecture runs on all of them.
+// The back ends listed for each architecture. Every architecture runs on both.
 const Names kBackEnds{"cpu", "gpu"};
 
 std::string join(const Names& names, std::string_view quote = "") {

@@ -31,8 +31,8 @@ struct Test {
   int depth;
   int parallel;
 
-  // The context that one sequence needs. A decode test has a page to spare, since sequences that
-  // finish their prefill first decode ahead of the others before the timing starts.
+  // The context that one sequence needs. A decode test has a KV cache page to spare, since
+  // sequences that finish their prefill first decode ahead of the others before the timing starts.
   int64_t context() const {
     return int64_t{depth} + prompt + generation + (generation > 0 ? kPageTokens + 1 : 0);
   }
@@ -67,7 +67,7 @@ ModelOptions sized_for(const std::vector<Test>& tests, ModelOptions model) {
 }
 
 // Runs one test on an engine. Its prompts are random and differ for every sequence and run, so that
-// the prefix cache holds nothing but the depth.
+// only the Test::depth tokens of earlier context come from the prefix cache.
 class Trial {
  public:
   Trial(Engine& engine, int vocabulary, const Test& test, std::mt19937& random)
@@ -79,7 +79,7 @@ class Trial {
     for (std::vector<Token>& history : histories_) {
       if (test.depth == 0) break;
       extend(history, test.depth);
-      // Prefills the depth into the prefix cache.
+      // Prefills the earlier context (-d) into the prefix cache.
       engine_.run({.prompt = history, .max_tokens = 0});
     }
     measure(std::min(test.generation, 4));  // to warm up
@@ -209,7 +209,7 @@ struct Configuration {
 
   Runtime runtime;
   std::unique_ptr<Engine> engine;
-  std::mt19937 random;  // the default seed, so that both configurations get the same prompts
+  std::mt19937 random;  // default seed, so that both sides of --vs get the same prompts
 };
 
 // Measures one test `runs` times, and the memory bandwidth between runs. `other`, if set, runs the

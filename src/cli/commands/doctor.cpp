@@ -64,8 +64,9 @@ void show_npu(const ModelOptions& options) {
 
 constexpr int kGateContext = 512;
 constexpr int kGateTokens = 32;
-// How far below the CPU's highest logit the logit of the NPU's token may lie. The NPU's logits are
-// BF16, whose values near 16 are 1/8 apart.
+// For `doctor --gate` on the NPU: the CPU's logit for the token that the NPU chose may lie this far
+// below the CPU's highest logit. The NPU computes logits in BF16, whose values near 16 are 1/8
+// apart.
 constexpr float kGateMargin = 0.5F;
 
 constexpr const char* kGatePrompts[] = {
@@ -112,7 +113,8 @@ gate::Result compare_answer(Engine& npu, Engine& cpu, const Model& model, std::s
           same, answer.size(), gap, kGateMargin)};
 }
 
-// Exits with status 2, which tells a gate that could not run from one that failed (status 1).
+// Throws kUsage (exit status 2), so that a --gate check that could not run differs from one that
+// failed (status 1).
 [[noreturn]] void cannot_run(const Error& error) {
   fail(ErrorCode::kUsage, "the gate could not run: {}", error.what());
 }
@@ -140,8 +142,8 @@ void check_backend(const ModelOptions& options, const gate::Report& report) {
   }
 }
 
-// The NPU gives no logits, so its greedy tokens are compared with the CPU's logits for the same
-// Q4NX weights.
+// `doctor --gate` for the NPU. It gives no logits, so its greedy tokens are compared with the CPU's
+// logits for the same weights, in the NPU's Q4NX format.
 void check_npu(ModelOptions options, const gate::Report& report) {
   std::optional<Runtime> source;
   std::optional<Runtime> repack;

@@ -26,14 +26,15 @@ struct EvalOptions {
   ModelOptions model;
   ModelOptions reference{.device = {.device = ""}};
   PromptOptions text;  // for perplexity and kld
-  std::string file;    // the questions, or the haystack
+  std::string file;    // the questions of `choice`, or the filler text of `needle`
   bool json = false;
   int limit = 0;  // the most windows or questions to score; 0 for all
   bool no_bos = false;
   eval::NeedleOptions needle{.depths = {0, 25, 50, 75, 100}};
 };
 
-// Opens a model for `context` tokens, where 0 leaves that open. It refuses an encoder.
+// Opens a model with a context of `context` tokens, or 0 to choose it later. Throws for an encoder
+// model.
 std::unique_ptr<Runtime> open_language_model(ModelOptions options, int context) {
   options.plan.context = context;
   auto runtime = std::make_unique<Runtime>(options, platform());
@@ -68,7 +69,8 @@ void perplexity(const EvalOptions& options) {
                      result.value, result.error, tokens, windows.size(), length));
 }
 
-// The options of kld's reference: the model's own, with what the --reference flags change.
+// The options of the reference model of `eval kld`: those of the model under test, with what the
+// --reference flags change.
 ModelOptions reference_of(const EvalOptions& options) {
   const ModelOptions& given = options.reference;
   const bool other_device = !given.device.device.empty() || !given.device.isa.empty();

@@ -12,7 +12,7 @@ struct ServedOptions {
   ModelOptions model;
   Metadata overrides;  // --override-kv
   GenerationOptions generation;
-  server::ServiceOptions service;  // the fields that map directly to flags
+  server::ServiceOptions service;  // those of its fields that a flag sets directly
   int sequences = 0;               // --parallel; 0 or less means the device's default
   int max_rows = 0;                // -b, an upper limit on the tokens in a step (-ub)
   int mixed_rows = 0;              // --mixed-batch-size; 0 means the device's default
@@ -26,7 +26,7 @@ struct ServedOptions {
 };
 
 struct ServeOptions {
-  server::ServerOptions server;  // the fields that map directly to flags
+  server::ServerOptions server;  // those of its fields that a flag sets directly
   // The command line's model flags. They describe MODEL, if there is one, and are the defaults for
   // the models in --config.
   ServedOptions first;
@@ -39,8 +39,8 @@ struct ServeOptions {
   bool list_devices = false;
 };
 
-// Applies a configured model's `flags` on top of `options`. Throws kUsage for a flag that does not
-// apply to a single model.
+// Applies the `flags` of a model in the --config file on top of `options`. Throws kUsage for a flag
+// that does not apply to a single model.
 void apply_model_flags(const std::vector<std::string>& flags, ServedOptions& options);
 
 void serve(const ServeOptions& options);

@@ -27,8 +27,9 @@ std::string default_name(const std::string& model) {
              : model;
 }
 
-// Returns a configured model's options. It inherits the command line's flags, except those that
-// describe MODEL's own files or output format. Paths are relative to `folder`.
+// Returns the options of a model in the --config file. It inherits the command line's `options`,
+// except those that describe the command-line MODEL's own files or output format. Its paths are
+// relative to `folder`.
 ServedOptions from_entry(const server::ModelEntry& entry, ServedOptions options,
                          const fs::path& folder) {
   GenerationOptions& generation = options.generation;
@@ -69,8 +70,8 @@ void naming_model_in_errors(const std::string& name, const std::function<void()>
   }
 }
 
-// Returns the pooling that --pooling names, or nothing if the model has its own, or else last-token
-// pooling.
+// Returns the pooling that --pooling gives as `name`. Without that flag, returns nothing if the
+// model has a pooling of its own, and last-token pooling if not.
 std::optional<Pooling> choose_pooling(const Model& model, const std::string& name) {
   if (name == "none") return Pooling::kPerToken;
   if (!name.empty())
@@ -139,7 +140,8 @@ PlanOptions plan_options(const ServedOptions& options, const Runtime& runtime) {
   return plan;
 }
 
-// Opens the model's file with --override-kv applied. With no overrides, the Runtime opens it.
+// Opens the model's file with --override-kv applied. With no overrides it returns nothing, which
+// leaves the opening to the Runtime.
 std::optional<ModelFile> overridden_file(const ServedOptions& options) {
   if (options.overrides.entries().empty()) return std::nullopt;
   if (options.model.device.device == "npu")
@@ -149,8 +151,8 @@ std::optional<ModelFile> overridden_file(const ServedOptions& options) {
   return file;
 }
 
-// Names a device's memory in the budget, such as "cpu" or "cuda0". Models with the same name share
-// it.
+// The key under which the server's memory budget counts a device's memory, such as "cpu" or "gpu0".
+// Models with the same key share that memory.
 std::string memory_name(const DeviceInfo& info, const std::string& device) {
   const std::string number = device.substr(device.find_last_not_of("0123456789") + 1);
   return info.kind == DeviceKind::kCpu ? "cpu" : info.name + (number.empty() ? "0" : number);

@@ -33,7 +33,8 @@ LogitBias parse_bias(const std::string& text) {
   return bias;
 }
 
-// Refuses an empty path, as an unset shell variable gives, which would pass for an absent flag.
+// A CLI11 check that refuses an empty path, such as an unset shell variable gives. It would
+// otherwise look as if the flag were absent.
 std::string check_path(const std::string& path) { return path.empty() ? "the path is empty" : ""; }
 
 void set_samplers(const ParsedSamplers& parsed, SamplingOverrides& options) {

@@ -10,10 +10,10 @@ namespace onebit::cli {
 
 struct LlamaFlag {
   enum class Handling {
-    kImplemented,  // passed on to `serve` under its first name
-    kAlwaysOn,     // what onebit does anyway; the negative form is ignored
-    kIgnored,      // changes neither results nor security
-    kRefused,      // stops the start, except in its negative form or with a neutral value
+    kImplemented,  // passed on to `serve`, spelled as names.front()
+    kAlwaysOn,     // onebit always behaves so; the --no- form is ignored
+    kIgnored,      // dropped with a log line, as it changes neither results nor security
+    kRefused,      // an error, except in its --no- form or with one of `neutral_values`
   };
 
   std::vector<std::string> names;

@@ -34,8 +34,9 @@ std::optional<Setting> take_last(Settings& settings, const std::set<std::string>
   return taken.empty() ? std::nullopt : std::optional(taken.back());
 }
 
-// An empty value usually comes from an unset shell variable. That is an error for a key, a host or
-// a file flag. Other empty variables and config.ini keys are dropped.
+// An empty value usually comes from an unset shell variable. That is an error for --api-key,
+// --api-key-file, --host, --config, and any --*-file flag on the command line. Other empty
+// variables and config.ini keys are dropped.
 void drop_empty_values(Settings& settings) {
   const std::set<std::string> required{"--api-key", "--api-key-file", "--host", "--config"};
   std::erase_if(settings, [&](const Setting& setting) {
@@ -105,7 +106,8 @@ void resolve_model(Settings& settings) {
   settings.push_back(model);
 }
 
-// Keeps only the last of these flags, which are alternative ways to set one thing.
+// Of the settings with one of `names`, which are alternative ways to set one thing, keeps only the
+// last.
 void keep_last(Settings& settings, const std::set<std::string>& names) {
   if (const std::optional<Setting> last = take_last(settings, names)) settings.push_back(*last);
 }

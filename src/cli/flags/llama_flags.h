@@ -1,8 +1,8 @@
 #pragma once
 
-// Translates what a llama-server launch script says into the flags that `serve` declares. A flag
-// that changes neither results nor security is dropped, with a line in the log. Any other that
-// onebit lacks throws kUsage. llama_flag_table.cpp says which is which.
+// Translates llama-server's flags and variables into the flags that `serve` declares. A flag that
+// onebit lacks is dropped, with a line in the log, if it changes neither results nor security, and
+// otherwise throws kUsage. llama_flag_table.cpp says which is which.
 
 #include <CLI/CLI.hpp>
 #include <string>
@@ -14,7 +14,7 @@ namespace onebit::cli {
 enum class LlamaSources {
   kArguments,
   kEnvironment,  // the arguments, which override LLAMA_ARG_* and LLAMA_API_KEY
-  kConfigFiles,  // both of those, which override llama.cpp's config.ini
+  kConfigFiles,  // the arguments and the environment, which override llama.cpp's config.ini
 };
 
 // Returns arguments for `command`, the CLI11 parser of `serve`. `arguments` are the words after the

@@ -17,7 +17,9 @@ struct Setting {
   // In order of precedence: a later one overrides an earlier one.
   enum class Source { kConfigFile, kEnvironment, kCommandLine };
 
-  std::string name;  // a llama-server flag's first name or first negative name, or onebit's flag
+  // The canonical spelling: the first of `flag`'s names or negative_names, or a flag that only
+  // onebit has.
+  std::string name;
   std::vector<std::string> values;
   std::string label;                // how the user wrote it, for messages: "-ngl", "LLAMA_ARG_PORT"
   const LlamaFlag* flag = nullptr;  // null for a flag that only onebit has

@@ -1,8 +1,7 @@
 #pragma once
 
 // The options of the commands that open a model, as flags.cpp and main.cpp fill them, and those
-// commands' entry points.cpp and main.cpp have the
-// flags.
+// commands' entry points.
 
 #include <optional>
 #include <string>
@@ -28,7 +27,7 @@ struct GenerationOptions {
   std::string system_file;
   std::string template_file;
   std::string template_kwargs;
-  std::string grammar;  // at most one of these four is given
+  std::string grammar;  // at most one of grammar, json_schema and their files is given
   std::string grammar_file;
   std::string json_schema;
   std::string json_schema_file;

@@ -242,7 +242,8 @@ void check(const ServedOptions& options) {
 }  // namespace
 
 void apply_model_flags(const std::vector<std::string>& flags, ServedOptions& options) {
-  // The template, tags and overrides belong to MODEL, so a configured model does not inherit them.
+  // The template, tags and overrides describe the command line's MODEL, so a model in the --config
+  // file does not inherit them.
   options.overrides = {};
   options.service.template_source.clear();
   options.service.tags.clear();

@@ -1,4 +1,5 @@
-// Stubs for a build without ONEBIT_NPU, which cannot run the NPU but still reads and writes Q4NX.
+// Stubs for a build without ONEBIT_NPU, which cannot run the NPU but still reads and writes its
+// model format, Q4NX.
 
 #include "base/fail.h"
 #include "npu/supervisor.h"
