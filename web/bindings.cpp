@@ -196,7 +196,7 @@ val begin(const val& input, const val& given, const val& on_piece) {
     read_number(given["minP"], options.min_p);
     read_number(given["repeatPenalty"], options.repeat_penalty);
     read_number(given["presencePenalty"], options.presence_penalty);
-    options.ignore_eos = given["ignoreEnd"].isTrue() ? 1 : 0;
+    options.ignore_end = given["ignoreEnd"].isTrue() ? 1 : 0;
     std::vector<const char*> stops;
     if (given["stop"].isArray()) {
       for (const val& stop : given["stop"]) stops.push_back(texts.keep(stop));

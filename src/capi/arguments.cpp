@@ -96,7 +96,7 @@ LoadOptions load_options(const char* path, const onebit_load_options* given) {
 Request make_request(const onebit_options& options, const SamplingOptions& defaults) {
   Request request{.max_tokens = limit(options.max_tokens, "max_tokens"),
                   .sampling = defaults,
-                  .ignore_eos = options.ignore_eos != 0};
+                  .ignore_eos = options.ignore_end != 0};
   set_if_given(options.temperature, request.sampling.temperature);
   set_if_given(options.top_k, request.sampling.top_k);
   set_if_given(options.top_p, request.sampling.top_p);

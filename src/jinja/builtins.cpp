@@ -49,6 +49,16 @@ Value list_index(const Value& self, const Arguments& a) {
 
 Value identity(const Value& self, const Arguments&) { return self; }
 
+// A template may assign to a message's members, so a copy must be another object.
+Value dict_copy(const Value& self, const Arguments& /*arguments*/) {
+  const auto& original = self.object<Mapping>();
+  if (!original.assignable) return self;
+  Value copy = Value::dict(original.entries);
+  copy.object<Mapping>().assignable = true;
+  copy.object<Mapping>().depth = original.depth;
+  return copy;
+}
+
 constexpr Builtin kDictMethods[] = {
     {"get", "_ _", 1, dict_get},
     {"items", "", 0,
@@ -56,7 +66,7 @@ constexpr Builtin kDictMethods[] = {
     {"keys", "", 0, [](const Value& self, const Arguments&) { return view_of(self, Kind::kKeys); }},
     {"values", "", 0,
      [](const Value& self, const Arguments&) { return view_of(self, Kind::kValues); }},
-    {"copy", "", 0, identity},
+    {"copy", "", 0, dict_copy},
     {"fromkeys"},
 };
 

@@ -273,3 +273,21 @@ def test_keys_still_edit_around_a_paste(build, tiny_gguf, tmp_path):
         assert send(b"\x1b[200~\x1b[31mred\r\x1b[201~\r") == expected[1]
         assert send(b"first\\\r\x05second\r") == expected[2]
         assert send(b"b\x1b[Da\r") == expected[3]
+
+
+def test_a_failed_pdf_reader_is_seen_when_the_launcher_ignores_sigchld(build, tiny_gguf, tmp_path):
+    reader = tmp_path / "pdftotext"
+    reader.write_text("#!/bin/sh\necho half of the text\nexit 3\n")
+    reader.chmod(0o755)
+    (tmp_path / "lease.pdf").write_bytes(b"%PDF-1.4\n")
+    result = subprocess.run(
+        [build / "bin" / "onebit", "tokenize", tiny_gguf, "-f", tmp_path / "lease.pdf"],
+        env={**os.environ, "PATH": f"{tmp_path}:{os.environ['PATH']}"},
+        preexec_fn=lambda: signal.signal(signal.SIGCHLD, signal.SIG_IGN),
+        stdin=subprocess.DEVNULL,
+        capture_output=True,
+        text=True,
+        check=False,
+    )
+    assert result.returncode == 1
+    assert "lease.pdf" in result.stderr

@@ -18,7 +18,7 @@ from libonebit import FINISHES, Model, OnebitError  # noqa: E402
 
 BAD_INPUT, UNSUPPORTED, NOT_FOUND, OUT_OF_MEMORY, IO, DEVICE, TOO_SMALL, BUSY, CANCELLED = range(1, 10)
 QUESTION = [("user", "What is the capital of France?")]
-ENDLESS = {"ignore_eos": 1, "temperature": 0}
+ENDLESS = {"ignore_end": 1, "temperature": 0}
 
 
 @pytest.fixture(scope="module")

@@ -88,6 +88,8 @@ def test_a_template_may_assign_to_a_message_as_in_llama_cpp(chat, templates):
     assert "</think>\n\nTwo.<|im_end|>" in chat(templates["MiroThinker"], turns=DIALOGUE)["prompt"]
     source = "{% for m in messages %}{% set m.role = 'x' %}{% endfor %}" + PLAIN
     assert chat(source)["prompt"] == "[x]When is high tide?"
+    copying = "{% for m in messages %}{% set c = m.copy() %}{% set c.role = 'x' %}{{ c.role }}{% endfor %}"
+    assert chat(copying + PLAIN)["prompt"] == "x[user]When is high tide?"
     assert "so deep" in chat("{% for m in messages %}{% set m.me = m %}{% endfor %}" + PLAIN)["error"]
 
 

@@ -70,7 +70,7 @@ def test_the_library(build, models, answers):
     library = libonebit.open_library(str(build / "lib/libonebit.so.0"))
     with libonebit.Model(library, models[1], device="cpu", threads=1) as model:
         given = [
-            model.chat([("user", "Hi")], seed=3, max_tokens=24, ignore_eos=1, **options)
+            model.chat([("user", "Hi")], seed=3, max_tokens=24, ignore_end=1, **options)
             for options in ({}, {"temperature": 0.8, "top_k": 40})
         ]
     assert tuple(given) == answers

@@ -12,6 +12,17 @@
 #include "os/posix/host.h"
 
 namespace onebit::os {
+namespace {
+
+// A process inherits an ignored SIGCHLD from its launcher. The system then discards its children's
+// exit statuses, and a child that failed would look as if it had succeeded.
+void keep_exit_statuses() {
+  struct sigaction action{};
+  if (sigaction(SIGCHLD, nullptr, &action) == 0 && action.sa_handler == SIG_IGN)
+    std::signal(SIGCHLD, SIG_DFL);
+}
+
+}  // namespace
 
 bool Process::start(const Launch& launch) {
   std::vector<std::string> arguments = launch.arguments;
@@ -34,6 +45,7 @@ bool Process::start(const Launch& launch) {
   posix_spawnattr_init(&attributes);
   posix_spawnattr_setsigmask(&attributes, &none);
   posix_spawnattr_setflags(&attributes, static_cast<short>(flags));
+  keep_exit_statuses();
   pid_t child = 0;
   const int error =
       posix_spawnp(&child, words[0], &actions, &attributes, words.data(), raw_environment());
@@ -48,6 +60,7 @@ bool Process::start(const Launch& launch) {
 }
 
 bool Process::start_copy(const std::function<int()>& work, std::FILE* output) {
+  keep_exit_statuses();
   const pid_t child = fork();
   if (child < 0) return false;
   if (child == 0) {
