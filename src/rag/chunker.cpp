@@ -139,7 +139,9 @@ class Chunker {
   const Document& document_;
   const std::string_view name_;
   const Encoder& encoder_;
-  const int size_;  // the most tokens in a chunk, title included
+  // The token budget of a chunk, title and special tokens included. Pieces are counted separately,
+  // so the joined text may exceed it; that is checked against encoder_.window.
+  const int size_;
   std::vector<Piece> pieces_;
 };
 

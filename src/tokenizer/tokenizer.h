@@ -75,8 +75,8 @@ class Tokenizer {
   // Whether generation ends at this token (llama.cpp's EOG): the end of a text, turn or message.
   bool is_end(Token token) const;
   std::span<const Token> end_tokens() const;  // ascending
-  // Whether the token is left out of a reply's text. Added tokens such as </think> are not control
-  // tokens.
+  // Whether the token is special and not an added token such as </think>. A reply's text leaves
+  // these out, unless Request::shown_tokens lists them.
   bool is_control(Token token) const;
   // The tokens that the model must never generate, ascending. Sampler bans them.
   std::span<const Token> suppressed_tokens() const;

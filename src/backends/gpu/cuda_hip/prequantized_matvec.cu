@@ -1,9 +1,9 @@
 // Matvec for up to four tokens whose activations an earlier kernel has quantized, and which are too
 // large to share the shared memory with the weights.
 //
-// As in matvec.cu, a block takes some weight tiles and each warp every eighth chunk. But here a
-// warp keeps its chunks of one span of the activations in registers while every pair of tiles
-// passes.
+// As in matvec.cu, a thread block takes some weight tiles, and its warps take the 128-column
+// chunks in turn. Here a warp loads its activations for one span (the chunks of one pipeline
+// stage) into registers, and reuses them for each pair of the block's tiles.
 
 #include "backends/gpu/cuda_hip/inputs.cuh"
 #include "backends/gpu/cuda_hip/matvec_methods.cuh"
