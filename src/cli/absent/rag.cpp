@@ -31,7 +31,8 @@ Extracted decode_text(std::string bytes, const std::string& /*declared*/) {
     fail(ErrorCode::kUnsupported, "it is not text");
   if (valid_prefix(bytes) < bytes.size())
     fail(ErrorCode::kBadInput, "it is not UTF-8, and other encodings need a build with ONEBIT_RAG");
-  return {bytes.substr(bytes.starts_with("\xEF\xBB\xBF") ? 3 : 0)};
+  if (bytes.starts_with("\xEF\xBB\xBF")) bytes.erase(0, 3);
+  return {std::move(bytes)};
 }
 
 bool is_packaged_document(std::string_view start) { return start.starts_with("%PDF-"); }

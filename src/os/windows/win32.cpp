@@ -55,9 +55,9 @@ std::wstring widen(std::string_view text) {
 std::string narrow(std::wstring_view text) {
   std::string bytes(text.size() * 3, '\0');
   const auto size = static_cast<int>(text.size());
-  // NOLINTNEXTLINE(bugprone-suspicious-stringview-data-usage): it is given the size
+  const wchar_t* wide = text.data();
   bytes.resize(
-      WideCharToMultiByte(CP_UTF8, 0, text.data(), size, bytes.data(), size * 3, nullptr, nullptr));
+      WideCharToMultiByte(CP_UTF8, 0, wide, size, bytes.data(), size * 3, nullptr, nullptr));
   return bytes;
 }
 
