@@ -3,7 +3,7 @@
 import { describe } from "./onebit/error.js";
 import type { Message, Model, Result } from "./onebit/onebit.js";
 import { byId, counted, field, numberIn } from "./page.js";
-import { answerNode, fillAnswer, followingEnd, questionNode, type Shown } from "./transcript.js";
+import { answerNode, renderAnswer, withAutoScroll, questionNode, type Shown } from "./transcript.js";
 
 interface Turn {
   question: string;
@@ -39,9 +39,9 @@ function conversation(last: Turn): Message[] {
   return [...messages, { role: "user", content: last.question }];
 }
 
-function show(turn: Turn, busy: boolean, again: (() => void) | null): void {
+function show(turn: Turn, busy: boolean, onRegenerate: (() => void) | null): void {
   const node = answerNode(turn.answer, busy, again);
-  followingEnd(() => turn.node.replaceWith(node), busy);
+  withAutoScroll(() => turn.node.replaceWith(node), busy);
   turn.node = node;
 }
 
@@ -61,7 +61,7 @@ async function stream(turn: Turn, from: Model, signal: AbortSignal): Promise<voi
   let first = 0;
   for await (const { part, text } of reply) {
     turn.answer[part] += text;
-    followingEnd(() => fillAnswer(turn.node, turn.answer));
+    withAutoScroll(() => renderAnswer(turn.node, turn.answer));
     if (pieces++ === 0) first = performance.now();
     const seconds = (performance.now() - first) / 1000;
     if (seconds > 0.3) byId("rate").textContent = `${((pieces - 1) / seconds).toFixed(1)} tokens/s`;

@@ -8,8 +8,8 @@ export interface Shown {
 }
 
 export function questionNode(message: Shown): HTMLElement;
-export function answerNode(message: Shown, busy: boolean, again: (() => void) | null): HTMLElement;
-export function fillAnswer(node: HTMLElement, message: Shown): void;
-export function followingEnd(change: () => void, always?: boolean): void;
+export function answerNode(message: Shown, busy: boolean, onRegenerate: (() => void) | null): HTMLElement;
+export function renderAnswer(node: HTMLElement, message: Shown): void;
+export function withAutoScroll(change: () => void, always?: boolean): void;
 export function showNotice(topic: string, text: string, options?: { role?: "alert" | "status" }): void;
 export function clearNotice(topic: string): void;

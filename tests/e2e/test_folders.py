@@ -62,3 +62,9 @@ def test_each_header_opens_with_its_purpose():
         if not re.match(r"(#pragma once\n\n)?// ", path.read_text())
     ]
     assert headers and silent == []
+
+
+def test_the_browser_demo_imports_only_what_the_chat_page_defines():
+    declared = re.findall(r"^export function (\w+)", (ROOT / "web/transcript.d.ts").read_text(), re.MULTILINE)
+    scripts = "".join(path.read_text() for path in (ROOT / "src/server/page").glob("*.js"))
+    assert declared and [name for name in declared if f"\nfunction {name}(" not in scripts] == []
