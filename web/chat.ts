@@ -40,7 +40,7 @@ function conversation(last: Turn): Message[] {
 }
 
 function show(turn: Turn, busy: boolean, onRegenerate: (() => void) | null): void {
-  const node = answerNode(turn.answer, busy, again);
+  const node = answerNode(turn.answer, busy, onRegenerate);
   withAutoScroll(() => turn.node.replaceWith(node), busy);
   turn.node = node;
 }
