@@ -69,8 +69,8 @@ std::string read_text_file(const std::string& path, size_t limit) {
 void create_private_folder(const std::string& path) {
   namespace fs = std::filesystem;
   std::error_code error;
-  fs::path folder;
-  for (const fs::path& part : fs::path(path)) {
+  fs::path folder = fs::path(path).root_path();  // on Windows, a drive alone is no folder
+  for (const fs::path& part : fs::path(path).relative_path()) {
     folder /= part;
     if (fs::is_directory(folder, error)) continue;
     if (fs::create_directory(folder, error)) fs::permissions(folder, fs::perms::owner_all, error);

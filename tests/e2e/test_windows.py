@@ -115,7 +115,7 @@ def test_a_conversion_has_the_bytes_of_linuxs(wine, smol_folder, smol_gguf, fold
     (folder / "sortie.gguf").write_text("an earlier file")
     wine("convert", smol_folder, "-o", folder / "sortie.gguf", "--type", "Q8_0")
     assert filecmp.cmp(folder / "sortie.gguf", smol_gguf, shallow=False)
-    assert "the source itself" in wine("convert", folder / "sortie.gguf", "-o", folder / "SORTIE.gguf", status=2).stderr
+    assert "would overwrite" in wine("convert", folder / "sortie.gguf", "-o", folder / "SORTIE.gguf", status=2).stderr
     assert [path.name for path in folder.iterdir()] == ["sortie.gguf"]
 
 
