@@ -87,7 +87,7 @@ LoadOptions load_options(const char* path, const onebit_load_options* given) {
   made.model.plan.memory_budget = options.memory_budget;
   made.model.plan.context = within(options.context, 0, kMaxTokens, "context");
   made.model.plan.batch_rows = within(options.batch_tokens, 0, kMaxTokens, "batch_tokens");
-  if (options.byte_cache != 0) made.model.plan.cache_type = KvCacheType::kQ8;
+  if (options.byte_cache != 0) made.model.plan.cache_types = {KvCacheType::kQ8, KvCacheType::kQ8};
   made.max_context = within(options.most_context, 0, kMaxTokens, "most_context");
   made.model.hidden_states = options.embeddings != 0;
   return made;

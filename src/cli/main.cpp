@@ -110,7 +110,8 @@ std::vector<std::string> respelled_arguments(const std::vector<std::string>& giv
       {"-hf", "--hf-repo"},       {"-md", "--model-draft"},
       {"-np", "--parallel"},      {"-ub", "--ubatch-size"},
       {"-sys", "--system"},       {"-dev", "--device"},
-      {"-ngl", "--n-gpu-layers"}, {"-sysf", "--system-prompt-file"}};
+      {"-ngl", "--n-gpu-layers"}, {"-sysf", "--system-prompt-file"},
+      {"-ctk", "--cache-type-k"}, {"-ctv", "--cache-type-v"}};
   const std::set<std::string> take_text{
       "-p", "--prompt", "-r", "--stop", "--reverse-prompt", "--system", "--system-prompt"};
   std::vector<std::string> arguments;

@@ -29,8 +29,10 @@ class TestGraph : public Builder {
     const Program program = finish(select_rows(out));
     const auto texts = random_texts(trial_.weights.random(), lengths, kTokens);
     for (const Pattern& pattern : patterns) {
-      trial_.compare(program, texts, chunks,
-                     pattern.cache_type == KvCacheType::kQ8 ? kQ8CacheError : tolerance, pattern);
+      trial_.compare(
+          program, texts, chunks,
+          pattern.cache_types == KvCacheTypes{} ? tolerance : cache_error(pattern.cache_types),
+          pattern);
     }
   }
 
@@ -241,7 +243,7 @@ void attention_kinds(Trial& trial) {
                       graph.attend(later_queries, cache, scale));
     graph.compare(out, {kind.window == 300 ? 900 : 150, 1, 3, 33},
                   kind.causal ? std::vector{1, 70, 2000} : std::vector{2000}, kFp16Error,
-                  {{}, {.cache_type = KvCacheType::kQ8}});
+                  {{}, {.cache_types = kQ8Cache}, {.cache_types = kQ4Cache}});
   }
 }
 

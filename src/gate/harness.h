@@ -26,7 +26,7 @@ struct Pattern {
   int chunk = 1 << 20;      // the most rows of one sequence in a step
   int sequences = 1 << 20;  // the most sequences in a step
   int output_period = 1;    // logits are kept at every n-th position, counted from the end
-  KvCacheType cache_type = KvCacheType::kF16;
+  KvCacheTypes cache_types = {};
   int draft_tokens = 0;  // draft tokens that follow each chunk, and are then rejected
 };
 
@@ -38,7 +38,7 @@ class SequenceAllocator {
   SequenceAllocator(const Program& program, const std::vector<Tokens>& texts,
                     const Pattern& pattern)
       : limits{.sequences = std::min(static_cast<int>(texts.size()), pattern.sequences),
-               .cache_type = pattern.cache_type},
+               .cache_types = pattern.cache_types},
         slots_each_(pattern.draft_tokens + 2) {
     const int window = widest_window(program);
     for (const Tokens& text : texts) {

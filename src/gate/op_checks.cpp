@@ -139,7 +139,11 @@ void attention(Trial& trial) {
         random_texts(trial.weights.random(), {size == 32 ? 1100 : 150, 1, 33, 64}, 97);
     const Program program = graph.finish(graph.select_rows(out));
     trial.compare(program, texts, {1, 5, 70, 2000}, kFp16Error);
-    trial.compare(program, texts, {1, 2000}, kQ8CacheError, {.cache_type = KvCacheType::kQ8});
+    trial.compare(program, texts, {1, 2000}, kQ8CacheError, {.cache_types = kQ8Cache});
+    if (size == 32 || heads > 4) continue;
+    using enum KvCacheType;
+    for (const KvCacheTypes types : {kQ4Cache, {kQ8, kQ4}, {kQ4, kF16}, {kF16, kQ8}})
+      trial.compare(program, texts, {1, 2000}, cache_error(types), {.cache_types = types});
   }
 }
 
@@ -162,7 +166,7 @@ void families(Trial& trial) {
     const Program program = build_program(file).program;
     const auto texts = random_texts(trial.weights.random(), {70, 5, 34}, shape.vocabulary);
     trial.compare(program, texts, {1, 3, 100}, kModelError);
-    trial.compare(program, texts, {3}, kModelError, {.cache_type = KvCacheType::kQ8});
+    trial.compare(program, texts, {3}, kModelError, {.cache_types = kQ8Cache});
     trial.compare(program, texts, {16}, kModelError,
                   {.sequences = 1, .output_period = 40});  // some steps have no outputs
   }

@@ -14,14 +14,14 @@ class SingleSequence {
  public:
   static constexpr int kPages = 4;
 
-  SingleSequence(Backend& backend, const Program& program, KvCacheType type)
+  SingleSequence(Backend& backend, const Program& program, KvCacheTypes types)
       : program_(program),
         executor_(backend.load(program, {.rows = kPages * kPageTokens,
                                          .outputs = 1,
                                          .sequences = 1,
                                          .context = kPages * kPageTokens,
                                          .pages = kPages,
-                                         .cache_type = type,
+                                         .cache_types = types,
                                          .window_pages = kPages,
                                          .slots = 2})) {}
 
@@ -122,20 +122,21 @@ void state_transfers(Trial& trial) {
   const Program program = stateful_program(trial, tensors);
   const Tokens text = random_texts(trial.weights.random(), {65}, 97)[0];
   const std::span<const int32_t> start(text.data(), 64);
-  for (const KvCacheType type : {KvCacheType::kF16, KvCacheType::kQ8}) {
-    if (!trial.device.supports_cache(type)) continue;
-    trial.subject = type == KvCacheType::kF16 ? "an F16 KV cache" : "a Q8 KV cache";
-    SingleSequence prefiller(trial.reference(), program, KvCacheType::kF16);
-    SingleSequence device_prefiller(trial.device, program, type);
-    SingleSequence decoder(trial.reference(), program, KvCacheType::kF16);
-    SingleSequence device_decoder(trial.device, program, type);
+  for (const KvCacheTypes types :
+       {KvCacheTypes{}, kQ8Cache, kQ4Cache, {KvCacheType::kQ8, KvCacheType::kQ4}}) {
+    if (!trial.device.supports_cache(types)) continue;
+    trial.subject = describe(types);
+    SingleSequence prefiller(trial.reference(), program, {});
+    SingleSequence device_prefiller(trial.device, program, types);
+    SingleSequence decoder(trial.reference(), program, {});
+    SingleSequence device_decoder(trial.device, program, types);
     for (SingleSequence* each : {&prefiller, &device_prefiller}) each->step(start, 0, -1);
     decoder.copy_state_from(device_prefiller, 2);
     device_decoder.copy_state_from(prefiller, 2);
     prefiller.logits = {};
     for (SingleSequence* each : {&prefiller, &decoder, &device_decoder})
       each->step({&text[64], 1}, 64, 0);
-    const double tolerance = type == KvCacheType::kF16 ? kFp16Error : kQ8CacheError;
+    const double tolerance = cache_error(types);
     trial.judge("from the device", decoder.logits, prefiller.logits, tolerance);
     trial.judge("to the device", device_decoder.logits, prefiller.logits, tolerance);
   }
@@ -189,7 +190,7 @@ void draft_heads(Trial& trial) {
   const Program program = drafting_program(trial, tensors);
   const Tokens text = random_texts(trial.weights.random(), {40}, 97)[0];
   const auto run = [&](Backend& backend) {
-    SingleSequence sequence(backend, program, KvCacheType::kF16);
+    SingleSequence sequence(backend, program, {});
     sequence.step({text.data(), 30}, 0, -1);
     for (int position = 30; position < 36; position += 2) {
       for (int i = 0; i < 3; ++i)

@@ -17,7 +17,19 @@ namespace onebit::gate {
 constexpr double kMatmulError = 0.02;
 constexpr double kFp16Error = 0.003;
 constexpr double kQ8CacheError = 8 * kFp16Error;  // Q8 has three bits less than FP16
+constexpr double kQ4CacheError = 16 * kQ8CacheError;
 constexpr double kModelError = 0.06;
+
+constexpr KvCacheTypes kQ8Cache{KvCacheType::kQ8, KvCacheType::kQ8};
+constexpr KvCacheTypes kQ4Cache{KvCacheType::kQ4, KvCacheType::kQ4};
+
+// The tolerance of attention with a KV cache, which the coarser of its types sets.
+constexpr double cache_error(KvCacheTypes types) {
+  const KvCacheType coarser = std::max(types.keys, types.values);
+  return coarser == KvCacheType::kQ4   ? kQ4CacheError
+         : coarser == KvCacheType::kQ8 ? kQ8CacheError
+                                       : kFp16Error;
+}
 
 // Returns the tokens 0, 1, ..., count - 1.
 inline Tokens counting(int count) {
@@ -67,7 +79,7 @@ class Trial {
       if (const Support support = device.supports(program, node.op); !support.supported)
         return require(false, support.text);
     }
-    if (!device.supports_cache(pattern.cache_type)) return;
+    if (!device.supports_cache(pattern.cache_types)) return;
     const Logits wanted =
         run_program(*reference_, program, texts, {.output_period = pattern.output_period});
     for (const int chunk : chunks) {

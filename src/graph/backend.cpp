@@ -1,5 +1,7 @@
 #include "graph/backend.h"
 
+#include <numeric>
+
 #include "base/fail.h"
 
 namespace onebit {
@@ -10,6 +12,15 @@ namespace {
 }
 
 }  // namespace
+
+std::string describe(KvCacheTypes types) {
+  return fmt::format("{} keys and {} values", kKvCacheTypeNames[static_cast<int>(types.keys)],
+                     kKvCacheTypeNames[static_cast<int>(types.values)]);
+}
+
+int kv_rotation_block(const KvCache& cache) {
+  return std::gcd(std::gcd(cache.head_size, cache.latent), 128);
+}
 
 void Executor::read_page(CacheId /*cache*/, int32_t /*page*/, uint16_t* /*fp16*/) {
   refuse_state();

@@ -12,8 +12,34 @@
 
 namespace onebit {
 
-// How the KV cache stores values: as FP16, or as 8-bit integers with a scale for every 32.
-enum class KvCacheType { kF16, kQ8 };
+// How the KV cache stores keys or values. The quantized types have a scale d for every 32 elements
+// of one token's head, the last group being shorter if need be.
+enum class KvCacheType {
+  kF16,
+  kQ8,  // d * q, with q from -127 to 127
+  // d * q, with q from -8 to 7, where d is the element of greatest magnitude over -8. The head is
+  // first rotated, which spreads its outliers: see kv_rotation_block().
+  kQ4,
+};
+
+// llama.cpp's names for the types, in their order.
+constexpr const char* kKvCacheTypeNames[] = {"f16", "q8_0", "q4_0"};
+
+// An MLA cache stores only keys, so `values` does not apply to it.
+struct KvCacheTypes {
+  KvCacheType keys = KvCacheType::kF16;
+  KvCacheType values = KvCacheType::kF16;
+  bool operator==(const KvCacheTypes&) const = default;
+};
+
+// Returns text such as "q8_0 keys and q4_0 values".
+std::string describe(KvCacheTypes types);
+
+// A 4-bit cache applies the orthonormal Hadamard transform, which is its own inverse, to each run
+// of this many elements of a head. Queries are rotated like the keys, and attention's output like
+// the values, so the result is unchanged but for rounding. The block is the largest power of two,
+// up to 128, that divides both the head's size and its latent part.
+int kv_rotation_block(const KvCache& cache);
 
 // The sizes that an executor allocates for. No step exceeds them.
 struct Limits {
@@ -22,7 +48,7 @@ struct Limits {
   int sequences = 0;
   int context = 0;  // tokens in one sequence
   int pages = 0;    // KV pages in the pool that all sequences share
-  KvCacheType cache_type = KvCacheType::kF16;
+  KvCacheTypes cache_types = {};
   int window_pages = 0;  // KV pages in the pool of the sliding-window caches
   int slots = 0;         // recurrent state slots; each holds all layers' state for one sequence
   // If not 0, routed experts stay on the disk, behind a cache of this many bytes.
@@ -81,8 +107,9 @@ class Executor {
   virtual std::vector<WeightId> mapped_weights() const { return {}; }
 
   // These copy a KV page or a recurrent state to or from the host, in a device-independent layout.
-  // A KV page is FP16, [kv_heads][keys, then values][kPageTokens][head_size], with no values for
-  // MLA. A recurrent state is laid out as its op in program.h says. They throw unless overridden.
+  // A KV page is FP16 and unrotated, whatever the cache's types: [kv_heads][keys, then
+  // values][kPageTokens][head_size], with no values for MLA. A recurrent state is laid out as its
+  // op in program.h says. They throw unless overridden.
   virtual void read_page(CacheId cache, int32_t page, uint16_t* fp16);
   virtual void write_page(CacheId cache, int32_t page, const uint16_t* fp16);
   virtual void read_state(StateId state, int32_t slot, float* floats);
@@ -109,7 +136,7 @@ class Backend {
   virtual DeviceInfo info() const = 0;
 
   virtual Support supports(const Program& program, const Op& op) const = 0;
-  virtual bool supports_cache(KvCacheType type) const { return type == KvCacheType::kF16; }
+  virtual bool supports_cache(KvCacheTypes types) const { return types == KvCacheTypes{}; }
 
   // The minimum Limits::expert_bytes, or 0 if it cannot stream this program's experts.
   virtual size_t min_expert_bytes(const Program& /*program*/) const { return 0; }

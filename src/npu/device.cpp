@@ -54,8 +54,9 @@ DeviceInfo Device::info() const {
 }
 
 Plan Device::plan(const ModelProgram& model, const PlanOptions& options) const {
-  if (options.cache_type != KvCacheType::kF16)
-    fail(ErrorCode::kUnsupported, "the NPU's runtime has no 8-bit KV cache");
+  if (options.cache_types != KvCacheTypes{})
+    fail(ErrorCode::kUnsupported, "the NPU's runtime has no KV cache with {}",
+         describe(options.cache_types));
   size_t available = available_host_bytes();
   if (options.memory_budget > 0) available = std::min(available, options.memory_budget);
   const auto fits = [&](int tokens) {

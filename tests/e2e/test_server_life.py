@@ -300,7 +300,7 @@ def test_keys_hosts_and_origins(build, smol_gguf, tmp_path):
         "--ssl-cert-file a.pem",
         "--skip-chat-parsing",
         "--no-such-flag",
-        "--cache-type-k q4_0",
+        "--cache-type-k q5_1",
         "--pooling mean",
     ],
 )

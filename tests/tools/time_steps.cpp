@@ -50,8 +50,8 @@ int main(int argc, char** argv) try {
   const Model model = make_model(open_model_file(argv[1]));
   const Program& program = model.graph.program;
   const auto backend = open_device({.device = argv[2]});
-  const auto executor = backend->load(program, {kMaxRows, kMaxRows, 1, kMaxRows * kPageTokens,
-                                                kMaxRows, KvCacheType::kF16, kMaxRows, kMaxRows});
+  const auto executor = backend->load(
+      program, {kMaxRows, kMaxRows, 1, kMaxRows * kPageTokens, kMaxRows, {}, kMaxRows, kMaxRows});
   const double plain = microseconds(*executor, 1, !program.states.empty());
   std::cout << "1 row: " << plain << " us\n";
   for (int i = 3; i < argc; ++i) {

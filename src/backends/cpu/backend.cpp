@@ -57,8 +57,9 @@ class CpuBackend final : public Backend {
                        std::holds_alternative<GatedActivation>(op);
     return {true, tuned ? kernels.name : "portable"};
   }
-  bool supports_cache(KvCacheType type) const override {
-    return machine_.kernels.cache(type) != nullptr;
+  bool supports_cache(KvCacheTypes types) const override {
+    return types.keys == types.values && types.keys != KvCacheType::kQ4 &&
+           machine_.kernels.cache(types.keys) != nullptr;
   }
 
   size_t min_expert_bytes(const Program& program) const override {

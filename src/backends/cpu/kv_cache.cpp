@@ -30,11 +30,11 @@ KvMemory::Layout KvMemory::lay_out(const Program& program, const Limits& limits,
 }
 
 uint64_t KvMemory::bytes(const Program& program, const Limits& limits, const Kernels& kernels) {
-  return lay_out(program, limits, *kernels.cache(limits.cache_type)).bytes;
+  return lay_out(program, limits, *kernels.cache(limits.cache_types.keys)).bytes;
 }
 
 KvMemory::KvMemory(const Program& program, const Limits& limits, const Kernels& kernels)
-    : kernels_(*kernels.cache(limits.cache_type)),
+    : kernels_(*kernels.cache(limits.cache_types.keys)),
       layout_(lay_out(program, limits, kernels_)),
       memory_(layout_.bytes) {}
 

@@ -91,14 +91,14 @@ class GpuExecutor final : public Executor {
   void read_page(CacheId id, int32_t page, uint16_t* fp16) override {
     const KvCache& cache = loaded_.program->caches[id];
     const auto bytes =
-        fetch<uint8_t>(page_at(id, page), page_bytes(cache, loaded_.limits.cache_type));
-    unpack_page(cache, loaded_.limits.cache_type, bytes.data(), fp16);
+        fetch<uint8_t>(page_at(id, page), page_bytes(cache, loaded_.limits.cache_types.keys));
+    unpack_page(cache, loaded_.limits.cache_types.keys, bytes.data(), fp16);
   }
 
   void write_page(CacheId id, int32_t page, const uint16_t* fp16) override {
     const KvCache& cache = loaded_.program->caches[id];
-    std::vector<uint8_t> bytes(page_bytes(cache, loaded_.limits.cache_type));
-    pack_page(cache, loaded_.limits.cache_type, fp16, bytes.data());
+    std::vector<uint8_t> bytes(page_bytes(cache, loaded_.limits.cache_types.keys));
+    pack_page(cache, loaded_.limits.cache_types.keys, fp16, bytes.data());
     send(page_at(id, page), bytes);
   }
 
@@ -159,7 +159,7 @@ class GpuExecutor final : public Executor {
 
   uint8_t* page_at(CacheId id, int32_t page) const {
     return loaded_.caches + loaded_.placement.caches[id] +
-           page * page_bytes(loaded_.program->caches[id], loaded_.limits.cache_type);
+           page * page_bytes(loaded_.program->caches[id], loaded_.limits.cache_types.keys);
   }
 
   uint8_t* state_at(StateId state, int32_t slot) const {
@@ -269,7 +269,9 @@ class GpuBackend final : public Backend {
   Support supports(const Program& program, const Op& op) const override {
     return support_for(program, op);
   }
-  bool supports_cache(KvCacheType /*type*/) const override { return true; }
+  bool supports_cache(KvCacheTypes types) const override {
+    return types.keys == types.values && types.keys != KvCacheType::kQ4;
+  }
 
   size_t min_expert_bytes(const Program& program) const override {
     return StreamedExperts::min_bytes(program);

@@ -70,14 +70,16 @@ void perplexity(const EvalOptions& options) {
 }
 
 // The options of the reference model of `eval kld`: those of the model under test, with what the
-// --reference flags change.
+// --reference flags change. Its KV cache is always FP16.
 ModelOptions reference_of(const EvalOptions& options) {
   const ModelOptions& given = options.reference;
   const bool other_device = !given.device.device.empty() || !given.device.isa.empty();
-  if (given.model.empty() && !other_device)
+  if (given.model.empty() && !other_device && options.model.plan.cache_types == KvCacheTypes{})
     fail(ErrorCode::kUsage,
-         "nothing to compare with: give --reference, --reference-device or --reference-isa");
+         "nothing to compare with: give --reference, --reference-device or --reference-isa, or a "
+         "quantized KV cache");
   ModelOptions reference = options.model;
+  reference.plan.cache_types = {};
   if (!given.model.empty()) reference.model = given.model;
   if (other_device)
     reference.device = {given.device.device.empty() ? "auto" : given.device.device,

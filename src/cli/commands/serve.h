@@ -16,8 +16,6 @@ struct ServedOptions {
   int sequences = 0;               // --parallel; 0 or less means the device's default
   int max_rows = 0;                // -b, an upper limit on the tokens in a step (-ub)
   int mixed_rows = 0;              // --mixed-batch-size; 0 means the device's default
-  std::string key_type = "f16";
-  std::string value_type = "f16";
   bool embeddings = false;
   bool reranking = false;
   std::string pooling;

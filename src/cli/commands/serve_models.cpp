@@ -130,13 +130,6 @@ PlanOptions plan_options(const ServedOptions& options, const Runtime& runtime) {
     plan = encoder_plan(EncoderInputs(model, {}, plan.context), plan);
   }
   if (options.sequences > 0) plan.sequences = options.sequences;
-  if (options.key_type != options.value_type) {
-    log_warning(
-        "keys and values share one type, so both stay f16; for 8 bits give both -ctk q8_0 and -ctv "
-        "q8_0");
-  } else if (options.key_type == "q8_0") {
-    plan.cache_type = KvCacheType::kQ8;
-  }
   return plan;
 }
 

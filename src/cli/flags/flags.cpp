@@ -43,6 +43,16 @@ void set_samplers(const ParsedSamplers& parsed, SamplingOverrides& options) {
   options.samplers = parsed.samplers;
 }
 
+void add_cache_type_flag(CLI::App& command, const char* name, KvCacheType& type, const char* help) {
+  const std::vector<std::string> names(std::begin(kKvCacheTypeNames), std::end(kKvCacheTypeNames));
+  const auto set = [&type, names](const std::string& given) {
+    type = static_cast<KvCacheType>(std::ranges::find(names, given) - names.begin());
+  };
+  command.add_option_function<std::string>(name, set, help)
+      ->check(CLI::IsMember(names))
+      ->default_str(names[0]);
+}
+
 void add_sampling_flags(CLI::App& command, SamplingOverrides& options) {
   constexpr const char* kGroup = "Sampling (a default holds unless the model names its own)";
   for (const SamplingParameter& parameter : sampling_parameters()) {
@@ -154,6 +164,10 @@ void add_device_flags(CLI::App& command, ModelOptions& options) {
       .add_option("-b,--batch-size,--ubatch-size", options.plan.batch_rows,
                   "Prefill batch size in tokens (default: the device's choice)")
       ->check(CLI::Range(1, 16384));
+  add_cache_type_flag(command, "--cache-type-k", options.plan.cache_types.keys,
+                      "KV cache type for keys (also -ctk)");
+  add_cache_type_flag(command, "--cache-type-v", options.plan.cache_types.values,
+                      "KV cache type for values (also -ctv)");
   command
       .add_option("--memory-budget", options.plan.memory_budget,
                   "The most of the device's memory to use, such as 6G")

@@ -154,11 +154,6 @@ void add_scheduling_flags(CLI::App& command, ServedOptions& options) {
   add("--mixed-batch-size", options.mixed_rows,
       "Tokens in a pass while any sequence is decoding (default: 32 on a CPU, 512 on a GPU)", 1,
       16384);
-  const CLI::IsMember cache_types({"f16", "q8_0"});
-  command.add_option("--cache-type-k", options.key_type, "KV cache type for keys (also -ctk)")
-      ->check(cache_types);
-  command.add_option("--cache-type-v", options.value_type, "KV cache type for values (also -ctv)")
-      ->check(cache_types);
 }
 
 // Declares the flags that apply to one model. A --config file can also give them to each of its

@@ -69,7 +69,7 @@ Limits limits_for(const Program& program, int context, int checkpoints, const Ba
   const int sequences = options.sequences;
   const int preferred_rows =
       options.batch_rows > 0 ? options.batch_rows : backend.info().preferred_rows;
-  Limits limits{.sequences = sequences, .context = context, .cache_type = options.cache_type};
+  Limits limits{.sequences = sequences, .context = context, .cache_types = options.cache_types};
   if (is_causal(program)) {
     const int cache_tokens = std::max(context, options.cache_tokens);
     const int decode_rows = sequences + draft_rows(options);
@@ -212,9 +212,9 @@ int largest_context(int trained_context, const std::function<bool(int context)>&
 }
 
 Plan make_plan(const ModelProgram& model, const Backend& backend, const PlanOptions& options) {
-  if (!backend.supports_cache(options.cache_type)) {
-    fail(ErrorCode::kUnsupported, "the {} ({}) has no 8-bit KV cache", backend.info().name,
-         backend.info().description);
+  if (!backend.supports_cache(options.cache_types)) {
+    fail(ErrorCode::kUnsupported, "the {} ({}) has no KV cache with {}", backend.info().name,
+         backend.info().description, describe(options.cache_types));
   }
   Plan plan{.available = backend.available_bytes(),
             .kernels = choose_kernels(model.program, backend)};

@@ -44,7 +44,7 @@ struct PlanOptions {
   int sequences = 1;     // how many run at once
   int cache_tokens = 0;  // the size of the KV cache that all sequences share; at least the context
   int batch_rows = 0;    // tokens in one step; 0 for the device's choice
-  KvCacheType cache_type = KvCacheType::kF16;
+  KvCacheTypes cache_types = {};
   // How many checkpoints (saved recurrent or sliding-window states, for prefix caching) to make
   // room for. By default, as memory allows.
   std::optional<int> checkpoints;

@@ -22,10 +22,13 @@ int common_prefix(std::span<const Token> a, std::span<const Token> b) {
   return static_cast<int>(std::ranges::mismatch(a, b).in1 - a.begin());
 }
 
-// The settings hash in a file's name. It includes the KV cache type: files always hold FP16, but
-// state from an 8-bit KV cache is less exact, and must not be reused by an FP16 one.
+// The settings hash in a file's name. It includes the KV cache's types: files always hold FP16, but
+// state from a quantized cache is less exact, and must not be reused by another kind. Stored files
+// are found by this number, so it must not change.
 uint64_t settings_hash(const StatePort& port) {
-  return port.identity()[1] + static_cast<uint64_t>(port.cache_type());
+  const auto keys = static_cast<uint64_t>(port.cache_types().keys);
+  const auto values = static_cast<uint64_t>(port.cache_types().values);
+  return port.identity()[1] + keys + 4 * (keys ^ values);
 }
 
 }  // namespace

@@ -49,7 +49,7 @@ class StatePort {
             const Limits& limits);
 
   const ModelIdentity& identity() const { return identity_; }
-  KvCacheType cache_type() const { return limits_.cache_type; }
+  KvCacheTypes cache_types() const { return limits_.cache_types; }
   // Whether any prefix of a file's tokens can be restored. For a recurrent or sliding-window model,
   // only all of them can.
   bool restores_prefixes() const { return !scheduler_.needs_checkpoints(); }

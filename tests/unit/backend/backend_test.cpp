@@ -114,8 +114,8 @@ TEST_P(Cpu, GivesTheSameBitsForAnyThreadsBatchChunkingAndFusion) {
     EXPECT_TRUE(run(program, texts, 5, true, {.chunk = 1}) == alone);
     EXPECT_TRUE(run(program, texts, 3, false, {.chunk = 13}) == alone);
     if (GetParam() == "reference" || info.type != Type::kQ1_0) continue;
-    EXPECT_TRUE(run(program, texts, 1, true, {.chunk = 1, .cache_type = KvCacheType::kQ8}) ==
-                run(program, texts, 2, true, {.cache_type = KvCacheType::kQ8}));
+    EXPECT_TRUE(run(program, texts, 1, true, {.chunk = 1, .cache_types = kQ8Cache}) ==
+                run(program, texts, 2, true, {.cache_types = kQ8Cache}));
   }
 }
 

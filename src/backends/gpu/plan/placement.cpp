@@ -57,13 +57,13 @@ void place_weights(const Program& program, const std::vector<Stage>& stages, con
 }
 
 void place_caches(const Program& program, const Limits& limits, Placement& placement) {
-  const bool has_q8_cache = limits.cache_type == KvCacheType::kQ8;
+  const bool has_q8_cache = limits.cache_types.keys == KvCacheType::kQ8;
   uint64_t& used = placement.needs.cache;
   size_t largest = 0;
   for (const KvCache& cache : program.caches) {
     const size_t pages = cache.window > 0 ? limits.window_pages : limits.pages;
     largest = std::max(largest, pages * page_bytes(cache, KvCacheType::kF16));
-    placement.caches.push_back(reserve(used, pages * page_bytes(cache, limits.cache_type)));
+    placement.caches.push_back(reserve(used, pages * page_bytes(cache, limits.cache_types.keys)));
   }
   if (has_q8_cache) placement.kv_staging = reserve(used, largest);
   for (const SlotState& state : program.states)
