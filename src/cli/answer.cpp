@@ -1,6 +1,8 @@
 #include "cli/answer.h"
 
+#include <algorithm>
 #include <cstdio>
+#include <iterator>
 #include <nlohmann/json.hpp>
 
 #include "base/fail.h"
@@ -112,6 +114,7 @@ Conversation start_conversation(const runtime::Runtime& runtime, const Generatio
       options.system_file.empty() ? options.system : read_message(options.system_file);
   if (system) runtime.require_prompt_fits(*system);
   if (system) conversation.turns.push_back({Role::kSystem, *system});
+  std::ranges::copy(options.messages, std::back_inserter(conversation.turns));
   if (options.reasoning_budget >= 0) conversation.thinking.budget = options.reasoning_budget;
   conversation.split_reasoning = conversation.output.kind != OutputFormat::Kind::kText;
   return conversation;

@@ -17,8 +17,9 @@ OutputFormat output_format(const GenerationOptions& options);
 // The model's chat template or --chat-template-file, with --chat-template-kwargs.
 ChatFormat open_chat_format(const Model& model, const GenerationOptions& options);
 
-// A conversation that holds only the system message, if there is one. With a grammar or a schema,
-// reasoning is split from the answer, so that standard output gets the answer alone.
+// A conversation that holds only the system message and the manifest's messages, if any. With a
+// grammar or a schema, reasoning is split from the answer, so that standard output gets the answer
+// alone.
 Conversation start_conversation(const runtime::Runtime& runtime, const GenerationOptions& options);
 
 // The sampling settings and limits of a request. Its prompt is left empty.

@@ -14,6 +14,7 @@
 #include "cli/flags/flags.h"
 #include "cli/flags/llama_flags.h"
 #include "cli/flags/options.h"
+#include "cli/model_defaults.h"
 #include "os/terminal.h"
 
 namespace onebit::cli {
@@ -33,6 +34,7 @@ struct Options {
 void add_run(CLI::App& app, Options& options) {
   CLI::App& command = add_command(app, "run", "Answer one prompt", options.model, [&] {
     validate(options.generation.sampling);
+    apply_model_defaults(options.model, options.generation);
     run(options.model, options.generation, options.run);
   });
   add_prompt_flags(command, options.run.prompt);
@@ -54,6 +56,7 @@ void add_run(CLI::App& app, Options& options) {
 void add_chat(CLI::App& app, Options& options) {
   CLI::App& command = add_command(app, "chat", "Hold a conversation", options.model, [&] {
     validate(options.generation.sampling);
+    apply_model_defaults(options.model, options.generation);
     chat(options.model, options.generation);
   });
   add_generation_flags(command, options.generation);

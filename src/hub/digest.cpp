@@ -27,4 +27,10 @@ std::string Digest::finish() {
   return text;
 }
 
+std::string sha256_of(std::string_view bytes) {
+  Digest digest = Digest::sha256();
+  digest.add(bytes);
+  return digest.finish();
+}
+
 }  // namespace onebit::hub

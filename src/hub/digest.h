@@ -24,4 +24,6 @@ class Digest {
   os::Digest digest_;
 };
 
+std::string sha256_of(std::string_view bytes);  // lower-case hexadecimal
+
 }  // namespace onebit::hub

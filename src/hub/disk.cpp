@@ -38,6 +38,11 @@ uint64_t size_or_zero(const fs::path& path) {
   return status && status->kind == os::FileStatus::Kind::kRegular ? status->bytes : 0;
 }
 
+bool same_folder(const fs::path& a, const fs::path& b) {
+  std::error_code ignored;
+  return fs::equivalent(a, b, ignored);
+}
+
 std::string linked_blob(const fs::path& entry) {
   fs::path folder = entry.parent_path();
   while (folder.has_relative_path() && folder.filename() != "snapshots")

@@ -19,6 +19,7 @@ std::vector<fs::path> children(const fs::path& folder);
 bool is_file(const fs::path& path);
 bool is_folder(const fs::path& path);
 uint64_t size_or_zero(const fs::path& path);
+bool same_folder(const fs::path& a, const fs::path& b);
 
 // The name of the file in blobs/ that a snapshot's entry in the Hugging Face cache links to; empty
 // if it is no link.

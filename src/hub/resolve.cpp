@@ -3,10 +3,11 @@
 #include "base/log.h"
 #include "base/memory.h"
 #include "convert/convert.h"
-#include "hub/catalogue.h"
-#include "hub/conversions.h"
-#include "hub/partial_snapshot.h"
-#include "hub/repo_cache.h"
+#include "hub/names/catalogue.h"
+#include "hub/stores/conversions.h"
+#include "hub/stores/inventory.h"
+#include "hub/stores/partial_snapshot.h"
+#include "hub/stores/repo_cache.h"
 #include "hub/strings.h"
 #include "models/import/config.h"
 #include "os/file.h"
@@ -91,7 +92,7 @@ std::vector<RemoteFile> listing_of(const Settings& settings, const ModelName& na
          name.quant.empty() ? "" : ":", printable(name.quant), kOffline);
   } catch (const Error& error) {
     // If the "owner" of owner/repo is also a local folder, a mistyped path is the likelier cause.
-    if (!is_folder(fs::path(name.location).parent_path())) throw;
+    if (!name.may_be_path || !is_folder(fs::path(name.location).parent_path())) throw;
     fail(error.code(), "{} As a repository: {}", describe_missing_path(name.location),
          error.what());
   }
@@ -237,35 +238,97 @@ std::string as_gguf(const Settings& settings, const ModelName& name, const Sourc
   return Conversions(settings, name).get(source.path, type, progress).string();
 }
 
+Settings settings_for(const ResolveOptions& options) {
+  Settings settings = settings_from_environment();
+  settings.cancelled = options.cancelled;
+  return settings;
+}
+
+// Parses a MODEL argument that is in no other program's store.
+ModelName parse_argument(const std::string& model) {
+  ModelName name = parse_model_name(model, stored_names);
+  if (const CatalogueEntry* entry = find_by_ollama_name(model);
+      entry != nullptr && name.kind == Kind::kRepo) {
+    log_info(fmt::format("{} is Ollama's name for {}", model, entry->name));
+  }
+  return name;
+}
+
 ModelName parse_remote_name(const std::string& model) {
-  ModelName name = parse_model_name(model);
+  ModelName name = parse_argument(model);
   if (name.kind != Kind::kRepo)
     fail(ErrorCode::kUsage, "{} is a path on this machine: there is nothing to pull", model);
   return name;
 }
 
+// The file of a MODEL argument that is in another program's store, if it is.
+std::optional<std::string> path_in_other_store(const std::string& model) {
+  const std::optional<StoredModel> found = find_in_other_stores(model);
+  if (!found) return std::nullopt;
+  std::string path = loadable_path(*found);
+  log_info(fmt::format("Using {} from {}", printable(found->name, 400), store_title(found->store)));
+  return path;
+}
+
+std::string pull(const Settings& settings, const ModelName& name, const ProgressFn& progress) {
+  const Source source = find_source(settings, name, true, progress);
+  return name.quant.empty() ? source.path.string() : as_gguf(settings, name, source, progress);
+}
+
 }  // namespace
+
+std::string loadable_path(const StoredModel& model, const ResolveOptions& options) {
+  if (model.path.empty()) fail(ErrorCode::kBadInput, "{}", model.problem);
+  if (model.kind != "safetensors") return model.path;
+  const Settings settings = settings_for(options);
+  const ModelName name = split_repo_name(model.name);
+  if (const RepoCache cache(settings, name.location); !is_known_complete(cache))
+    check_unverified_snapshot(cache, name.location, "only a pull may download");
+  return as_gguf(settings, name, {model.path, true}, options.progress);
+}
+
+StoredModel pull_by_name(const std::string& name, const ResolveOptions& options) {
+  const Settings settings = settings_for(options);
+  const Inventory inventory(settings);
+  if (std::optional<StoredModel> found = inventory.find(name);
+      found && is_read_only(found->store)) {
+    loadable_path(*found);
+    return *found;
+  }
+  const std::optional<ModelName> repo = parse_repo_name(name);
+  if (!repo) fail(ErrorCode::kNotFound, "{}", describe_unknown_name(name, stored_names()));
+  pull(settings, *repo, options.progress);
+  std::optional<StoredModel> pulled = inventory.find_downloaded(*repo);
+  if (!pulled) fail(ErrorCode::kIo, "{} was removed while it was pulled", printable(name));
+  return *pulled;
+}
+
 }  // namespace hub
 
 using namespace hub;
 
 std::string resolve_model(const std::string& model, const ResolveOptions& options) {
-  const ModelName name = parse_model_name(model);
+  if (std::optional<std::string> path = path_in_other_store(model)) return *path;
+  const ModelName name = parse_argument(model);
   if (name.kind == Kind::kFile) return local_source(name).path.string();
-  const Settings settings = settings_from_environment();
+  const Settings settings = settings_for(options);
   return as_gguf(settings, name, find_source(settings, name, false, options.progress),
                  options.progress);
 }
 
 std::string pull_model(const std::string& model, const ResolveOptions& options) {
-  const ModelName name = parse_remote_name(model);
-  const Settings settings = settings_from_environment();
-  const Source source = find_source(settings, name, true, options.progress);
-  return name.quant.empty() ? source.path.string()
-                            : as_gguf(settings, name, source, options.progress);
+  if (std::optional<std::string> path = path_in_other_store(model)) {
+    if (parse_repo_name(model)) {
+      log_info(fmt::format("Nothing was downloaded. `onebit pull huggingface:{}` fetches a copy.",
+                           printable(model, 400)));
+    }
+    return *path;
+  }
+  return pull(settings_for(options), parse_remote_name(model), options.progress);
 }
 
 uint64_t bytes_to_pull(const std::string& model) {
+  if (path_in_other_store(model)) return 0;
   const ModelName name = parse_remote_name(model);
   const Settings settings = settings_from_environment();
   const RepoCache cache(settings, name.location);
@@ -274,8 +337,9 @@ uint64_t bytes_to_pull(const std::string& model) {
 }
 
 ModelSource find_model_source(const std::string& model, const ResolveOptions& options) {
-  const ModelName name = parse_model_name(model);
-  const Source source = find_source(settings_from_environment(), name, false, options.progress);
+  if (std::optional<std::string> path = path_in_other_store(model)) return {*path};
+  const ModelName name = parse_argument(model);
+  const Source source = find_source(settings_for(options), name, false, options.progress);
   ModelSource found{source.path.string()};
   if (!source.safetensors) return found;
   if (!name.quant.empty()) found.type = parse_convertible_type(name.quant);

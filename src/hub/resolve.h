@@ -18,22 +18,27 @@ struct Progress {
   uint64_t done = 0;
   uint64_t total = 0;
   bool in_bytes = true;
+  std::string_view digest;  // of the file, while it is downloaded or checked
 };
 
 using ProgressFn = std::function<void(const Progress&)>;
 
 struct ResolveOptions {
-  ProgressFn progress;  // may be empty
+  ProgressFn progress;  // may be empty, and may throw
+  // If set, it is asked every 20 ms of a request or a wait for the Hub. When it returns true, kIo
+  // is thrown, and what has arrived stays for the next attempt.
+  std::function<bool()> cancelled;
 };
 
 // Turns a MODEL argument into a local path that can be loaded. MODEL is a model file or a Q4NX
 // folder, which is returned as it is, or a folder of safetensors, "owner/repo[:QUANT]" on Hugging
-// Face or a catalogue name, which gives a GGUF. It downloads and converts what is missing, and uses
-// no network for a model that is known to be complete.
+// Face, a catalogue name or a name in another program's store, which gives a GGUF. It downloads and
+// converts what is missing, and uses no network for a model that is known to be complete.
 std::string resolve_model(const std::string& model, const ResolveOptions& options = {});
 
 // Brings a model up to date with the Hub and checks what is already stored of it. Returns the GGUF
-// file, or the folder of safetensors if MODEL names no type to convert them to.
+// file, or the folder of safetensors if MODEL names no type to convert them to. A model in
+// another program's store is left as it is.
 std::string pull_model(const std::string& model, const ResolveOptions& options = {});
 
 // Asks the Hub how many bytes pull_model() would download. Throws if the Hub refuses the model.

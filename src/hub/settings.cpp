@@ -60,6 +60,23 @@ void find_token(const fs::path& hf_home, Settings& settings) {
   settings.token_source = "the token saved in " + file.string();
 }
 
+// Ollama's install script for Linux runs it as a user of its own, whose home is /usr/share/ollama.
+void find_other_stores(const fs::path& cache, Settings& settings) {
+  settings.home = os::home_folder();
+  const auto under = [](const fs::path& folder, const char* rest) {
+    return folder.empty() ? folder : (folder / rest).make_preferred();
+  };
+  settings.ollama_stores = {path_variable({"OLLAMA_MODELS"})};
+  if (settings.ollama_stores[0].empty()) {
+    settings.ollama_stores = {under(settings.home, ".ollama/models"),
+                              "/usr/share/ollama/.ollama/models"};
+  }
+  settings.llama_cpp_caches = {path_variable({"LLAMA_CACHE"}), cache / "llama.cpp",
+                               under(settings.home, "Library/Caches/llama.cpp"),
+                               under(path_variable({"LOCALAPPDATA"}), "llama.cpp")};
+  std::erase(settings.ollama_stores, fs::path());
+}
+
 }  // namespace
 
 Settings settings_from_environment() {
@@ -72,6 +89,8 @@ Settings settings_from_environment() {
   settings.onebit_cache = cache / "onebit";
   settings.hub_cache = path_variable({"HF_HUB_CACHE", "HUGGINGFACE_HUB_CACHE"});
   if (settings.hub_cache.empty()) settings.hub_cache = hf_home / "hub";
+
+  find_other_stores(cache, settings);
 
   settings.endpoint = variable({"HF_ENDPOINT"});
   while (settings.endpoint.ends_with('/')) settings.endpoint.pop_back();

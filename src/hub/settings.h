@@ -3,7 +3,9 @@
 // Where models come from and where they are kept, as the environment says.
 
 #include <filesystem>
+#include <functional>
 #include <string>
+#include <vector>
 
 namespace onebit::hub {
 
@@ -20,6 +22,11 @@ struct Settings {
   long stall_seconds = 30;
   std::filesystem::path hub_cache;     // shared with huggingface_hub
   std::filesystem::path onebit_cache;  // conversions, the RAG index and other derived files
+  std::filesystem::path home;          // the user's; empty if there is none
+  // Where other programs keep their models, if they have any.
+  std::vector<std::filesystem::path> ollama_stores;
+  std::vector<std::filesystem::path> llama_cpp_caches;
+  std::function<bool()> cancelled;  // see ResolveOptions
 };
 
 Settings settings_from_environment();

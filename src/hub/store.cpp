@@ -2,9 +2,11 @@
 
 #include "base/fail.h"
 #include "base/log.h"
-#include "hub/catalogue.h"
-#include "hub/conversions.h"
-#include "hub/repo_cache.h"
+
+#include "hub/names/suggestion.h"
+#include "hub/stores/conversions.h"
+#include "hub/stores/inventory.h"
+#include "hub/stores/repo_cache.h"
 #include "hub/strings.h"
 
 namespace onebit::hub {
@@ -12,40 +14,9 @@ namespace {
 
 using Kind = ModelName::Kind;
 
-uint64_t total_size(const fs::path& folder, const Paths& paths) {
-  uint64_t bytes = 0;
-  for (const std::string& path : paths) bytes += size_or_zero(folder / path);
-  return bytes;
-}
-
-std::string short_name(const std::string& repo) {
-  const CatalogueEntry* entry = find_by_repo(repo);
-  return entry != nullptr && entry->repo == repo ? entry->name : repo;
-}
-
-std::string gguf_name(const std::string& repo, const std::vector<GgufModel>& models,
-                      const GgufModel& model) {
-  const CatalogueEntry* entry = find_by_repo(repo);
-  if (entry != nullptr && entry->file == model.files.front()) return short_name(repo);
-  return short_name(repo) + ":" + quant_of(models, model);
-}
-
-void add_repo(const Settings& settings, const std::string& repo, std::vector<StoredModel>& stored) {
-  const RepoCache cache(settings, repo);
-  const fs::path snapshot = cache.snapshot();
-  const Paths paths = cache.files();
-  const std::vector<GgufModel> models = gguf_models(paths);
-  for (const GgufModel& model : models) {
-    stored.push_back({gguf_name(repo, models, model), model.whole ? "gguf" : "partial",
-                      total_size(snapshot, model.files),
-                      model.whole ? (snapshot / model.files.front()).string() : ""});
-  }
-  if (const SafetensorsModel model = safetensors_model(paths); model.missing.empty()) {
-    stored.push_back(
-        {short_name(repo), "safetensors", total_size(snapshot, model.files), snapshot.string()});
-  }
-  if (const uint64_t bytes = cache.partial_bytes(); bytes > 0)
-    stored.push_back({short_name(repo), "partial", bytes});
+[[noreturn]] void fail_read_only(const StoredModel& model) {
+  fail(ErrorCode::kBadInput, "{} is in {}, which onebit never changes; remove it with that program",
+       printable(model.name, 400), store_title(model.store));
 }
 
 // Returns the bytes freed, and sets `found` if there was anything to remove.
@@ -88,7 +59,8 @@ uint64_t remove_downloads(const Settings& settings, const ModelName& name, bool 
   // the repository's last model.
   if (doomed.empty() && (others_stay || cache.partial_bytes() == 0)) return 0;
   found = true;
-  return cache.remove(doomed, !others_stay);
+  return cache.remove(doomed,
+                      others_stay ? RepoCache::Reach::kFiles : RepoCache::Reach::kFilesAndPartials);
 }
 
 // As parse_model_name, but it also knows a converted folder that has since gone.
@@ -100,29 +72,65 @@ ModelName parse_stored_name(const Settings& settings, const std::string& model) 
     if (model == folder) return {Kind::kFolder, folder};
     if (model.substr(0, colon) == folder) return {Kind::kFolder, folder, model.substr(colon + 1)};
   }
-  return parse_model_name(model);
+  return parse_model_name(model, stored_names);
 }
 
 }  // namespace
 
-std::vector<StoredModel> stored_models() {
-  const Settings settings = settings_from_environment();
-  std::vector<StoredModel> stored;
-  for (const std::string& repo : RepoCache::stored_repos(settings))
-    add_repo(settings, repo, stored);
-  for (const ModelName& source : Conversions::sources(settings)) {
-    const std::string name =
-        source.kind == Kind::kRepo ? short_name(source.location) : source.location;
-    for (const Conversions::File& file : Conversions(settings, source).files()) {
-      stored.push_back(
-          {name + ":" + file.type, "converted", size_or_zero(file.path), file.path.string()});
-    }
+std::vector<StoredModel> stored_models() { return Inventory(settings_from_environment()).all(); }
+
+std::vector<std::string> stored_names() {
+  std::vector<std::string> names;
+  for (const StoredModel& model : stored_models()) {
+    if (!model.path.empty()) names.push_back(model.name);
   }
-  std::ranges::stable_sort(stored, {}, &StoredModel::name);
-  return stored;
+  return names;
+}
+
+std::optional<StoredModel> find_stored_model(const std::string& name) {
+  return Inventory(settings_from_environment()).find(name);
+}
+
+StoredModel require_stored_model(const std::string& name) {
+  if (std::optional<StoredModel> model = find_stored_model(name)) return *model;
+  if (!parse_repo_name(name))
+    fail(ErrorCode::kNotFound, "{}", describe_unknown_name(name, stored_names()));
+  fail(ErrorCode::kNotFound, "'{}' is not on this machine; pull it first.{}", printable(name),
+       model_suggestion(name, stored_names()));
+}
+
+std::optional<StoredModel> find_in_other_stores(const std::string& model) {
+  if (model.empty() || names_a_path(model) || fs::path(model).has_root_path()) return std::nullopt;
+  std::optional<StoredModel> found = find_stored_model(model);
+  return found && is_read_only(found->store) ? found : std::nullopt;
+}
+
+uint64_t remove_fetched_model(const std::string& name) {
+  const StoredModel model = require_stored_model(name);
+  if (is_read_only(model.store)) fail_read_only(model);
+  if (!model.fetched_by_onebit) {
+    fail(ErrorCode::kBadInput,
+         "onebit has no record of downloading {}; `onebit rm` removes it all the same",
+         printable(model.name, 400));
+  }
+  const Settings settings = settings_from_environment();
+  bool found = false;
+  if (model.kind == "converted")
+    return remove_conversions(settings, parse_stored_name(settings, model.name), found);
+  const ModelName repo = split_repo_name(model.name);
+  const RepoCache cache(settings, repo.location);
+  const Paths paths = cache.files();
+  if (model.kind == "safetensors") {
+    return cache.remove(safetensors_model(paths).files, RepoCache::Reach::kOwnDownloads) +
+           remove_conversions(settings, repo, found);
+  }
+  const std::vector<GgufModel> models = gguf_models(paths);
+  const GgufModel* chosen = choose_gguf(models, repo.quant);
+  return chosen != nullptr ? cache.remove(chosen->files, RepoCache::Reach::kOwnDownloads) : 0;
 }
 
 uint64_t remove_model(const std::string& model, bool all) {
+  if (const std::optional<StoredModel> other = find_in_other_stores(model)) fail_read_only(*other);
   const Settings settings = settings_from_environment();
   ModelName name = parse_stored_name(settings, model);
   if (all) name.quant.clear();

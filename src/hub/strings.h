@@ -15,6 +15,16 @@ inline std::string upper(std::string_view text) {
   return result;
 }
 
+inline bool same_name(std::string_view a, std::string_view b) {
+  return a.size() == b.size() && upper(a) == upper(b);
+}
+
+// Drops Ollama's default tag.
+inline std::string_view without_latest(std::string_view name) {
+  constexpr std::string_view kTag = ":latest";
+  return name.substr(0, name.size() - (name.ends_with(kTag) ? kTag.size() : 0));
+}
+
 inline std::string_view trim(std::string_view text) {
   constexpr std::string_view kSpace = " \t\r\n";
   text.remove_prefix(std::min(text.size(), text.find_first_not_of(kSpace)));

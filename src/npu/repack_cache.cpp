@@ -24,15 +24,9 @@ constexpr std::string_view kSourceNote = "source";
 fs::path cache_root() { return hub::settings_from_environment().onebit_cache / "q4nx-v1"; }
 fs::path lock_of(const fs::path& folder) { return cache_root() / ".locks" / folder.filename(); }
 
-std::string sha256(std::string_view text) {
-  hub::Digest digest = hub::Digest::sha256();
-  digest.add(text);
-  return digest.finish();
-}
-
 fs::path spelled_once(const std::string& path) { return fs::absolute(path).lexically_normal(); }
 fs::path folder_for(const fs::path& source) {
-  return cache_root() / sha256(source.string()).substr(0, 16);
+  return cache_root() / hub::sha256_of(source.string()).substr(0, 16);
 }
 
 // Returns one file's line for stamp.txt, by which a stale copy is detected. The ctime catches a
@@ -52,7 +46,7 @@ std::string describe_source(const ModelFile& model) {
   std::string text =
       fmt::format("converter {}\narchitecture {}\ntiles {}\nkeys {}\n", q4nx::kConverterVersion,
                   printable(architecture), q4nx::is_hybrid(architecture) ? "Q4_1 and Q8" : "Q4_1",
-                  sha256(encode_gguf_metadata(model.metadata)));
+                  hub::sha256_of(encode_gguf_metadata(model.metadata)));
   const size_t suffix = source.string().rfind("-00001-of-");
   if (model.files.size() == 1 || suffix == std::string::npos)
     return text + describe_file("source", source);

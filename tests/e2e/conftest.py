@@ -69,3 +69,23 @@ def tiny_gguf(tmp_path_factory):
     path = tmp_path_factory.mktemp("tiny") / "tiny.gguf"
     subprocess.run([sys.executable, ROOT / "scripts/shaped_model.py", "tiny", "Q1_0", path], check=True)
     return path
+
+
+@pytest.fixture
+def hub():
+    """A mock Hub with one repository."""
+    from hub_mock import MockHub
+    from hub_user import DATA, FILE, REPO
+
+    with MockHub() as server:
+        server.repos[REPO] = {"README.md": b"ferns", FILE: DATA}
+        yield server
+
+
+@pytest.fixture
+def store(build, tmp_path, hub):
+    """Runs onebit as a user who has an empty home, and whose Hub is the mock."""
+    from hub_user import User
+
+    (tmp_path / "home").mkdir()
+    return User(build.resolve() / "bin" / "onebit", tmp_path / "home", hub)

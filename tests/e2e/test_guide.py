@@ -152,7 +152,7 @@ def home(onebit, smol_folder, build, tmp_path_factory):
 
     with MockHub() as hub:
         hub.commit = "1" * 40
-        for line in (ROOT / "src/hub/catalogue.txt").read_text().splitlines():
+        for line in (ROOT / "src/hub/names/catalogue.txt").read_text().splitlines():
             if line.endswith(".gguf"):
                 *_, repository, file = line.split()
                 hub.repos[repository] = {file: smol}

@@ -8,7 +8,7 @@
 
 #include "base/fail.h"
 #include "cli/commands/commands.h"
-#include "hub/census.h"
+#include "hub/remote/census.h"
 #include "models/family.h"
 
 namespace onebit::cli {

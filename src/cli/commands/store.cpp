@@ -10,7 +10,7 @@
 #include "cli/commands/commands.h"
 #include "cli/flags/flags.h"
 #include "cli/progress.h"
-#include "hub/catalogue.h"
+#include "hub/names/catalogue.h"
 #include "hub/store.h"
 #include "npu/repack.h"
 

@@ -7,6 +7,7 @@
 #include <string>
 #include <vector>
 
+#include "chat/conversation.h"
 #include "cli/input.h"
 #include "runtime/options.h"
 #include "sampling/parameters.h"
@@ -25,6 +26,7 @@ struct GenerationOptions {
   bool ignore_eos = false;
   std::optional<std::string> system;
   std::string system_file;
+  std::vector<Turn> messages;  // from the model's manifest; they follow the system message
   std::string template_file;
   std::string template_kwargs;
   std::string grammar;  // at most one of grammar, json_schema and their files is given

@@ -3,11 +3,11 @@
 #include <set>
 
 #include "base/error.h"
-#include "hub/catalogue.h"
-#include "hub/choose.h"
 #include "hub/digest.h"
-#include "hub/model_name.h"
-#include "hub/remote.h"
+#include "hub/names/catalogue.h"
+#include "hub/names/choose.h"
+#include "hub/names/model_name.h"
+#include "hub/remote/api.h"
 
 namespace onebit::hub {
 namespace {

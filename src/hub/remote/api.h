@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-#include "hub/http.h"
+#include "hub/remote/http.h"
 
 namespace onebit::hub {
 

@@ -1,4 +1,4 @@
-#include "hub/partial_snapshot.h"
+#include "hub/stores/partial_snapshot.h"
 
 #include <algorithm>
 

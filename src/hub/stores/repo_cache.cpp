@@ -1,4 +1,4 @@
-#include "hub/repo_cache.h"
+#include "hub/stores/repo_cache.h"
 
 #include <cerrno>
 #include <cstring>
@@ -9,8 +9,8 @@
 #include "base/file.h"
 #include "base/log.h"
 #include "base/memory.h"
-#include "hub/download.h"
-#include "hub/model_name.h"
+#include "hub/names/model_name.h"
+#include "hub/remote/download.h"
 #include "hub/strings.h"
 #include "os/file.h"
 #include "os/process.h"
@@ -21,6 +21,13 @@ namespace {
 constexpr std::string_view kPrefix = "models--";
 // A repository's lock file. Downloads hold it shared, and removal holds it exclusively.
 constexpr std::string_view kRepoLock = "onebit.lock";
+
+// What onebit records of a blob that it has downloaded. It no longer matches once another program
+// has fetched the blob again.
+std::string receipt_text(const fs::path& blob) {
+  const os::FileTime time = os::status(blob.string()).value_or(os::FileStatus{}).modified;
+  return fmt::format("{}.{:09}\n", time.seconds, time.nanoseconds);
+}
 
 }  // namespace
 
@@ -61,7 +68,9 @@ std::vector<std::string> RepoCache::stored_repos(const Settings& settings) {
 
 fs::path RepoCache::snapshot() const {
   const fs::path ref = folder_ / "refs" / "main";
-  const std::string commit(is_file(ref) ? trim(read_file(ref.string(), 1 << 16)) : "");
+  const std::string commit(is_file(ref) && os::may(os::Use::kRead, ref.string())
+                               ? trim(read_file(ref.string(), 1 << 16))
+                               : "");
   return is_hex(commit, 40) ? folder_ / "snapshots" / commit : fs::path();
 }
 
@@ -88,6 +97,13 @@ std::optional<bool> RepoCache::has_remote_file(std::string_view path) const {
 }
 
 bool RepoCache::fetched_by_onebit() const { return is_file(locks_ / kRepoLock); }
+
+bool RepoCache::is_own_download(const fs::path& entry) const {
+  const std::string hash = linked_blob(entry);
+  const fs::path note = receipt(hash);
+  return is_file(note) && os::may(os::Use::kRead, note.string()) &&
+         read_file(note.string()) == receipt_text(folder_ / "blobs" / hash);
+}
 
 uint64_t RepoCache::partial_bytes() const {
   std::set<std::string> linked;
@@ -136,6 +152,7 @@ void RepoCache::fetch_blob(const Update& update, const RemoteFile& file,
   remove_file(blob(file));
   download(settings_, file_url(settings_, repo_, update.commit, file.path), file, blob(file),
            progress);
+  write_small_file(receipt(file.hash), receipt_text(blob(file)));
 }
 
 void RepoCache::fetch(const Update& update, const ProgressFn& progress) const {
@@ -159,7 +176,8 @@ void RepoCache::fetch(const Update& update, const ProgressFn& progress) const {
   write_small_file(folder_ / "refs" / "main", update.commit);
 }
 
-uint64_t RepoCache::remove(const Paths& paths, bool partials) const {
+uint64_t RepoCache::remove(const Paths& paths, Reach reach) const {
+  const bool partials = reach == Reach::kFilesAndPartials;
   if (!is_folder(folder_)) return 0;
   const FileLock alone(locks_ / kRepoLock, FileLock::Mode::kExclusive, repo_);
   uint64_t freed = 0;
@@ -167,7 +185,8 @@ uint64_t RepoCache::remove(const Paths& paths, bool partials) const {
   std::set<std::string> kept;
   for (const fs::path& commit : children(folder_ / "snapshots")) {
     for (const std::string& path : files_under(commit)) {
-      const bool goes = std::ranges::find(paths, path) != paths.end();
+      const bool goes = std::ranges::find(paths, path) != paths.end() &&
+                        (reach != Reach::kOwnDownloads || is_own_download(commit / path));
       (goes ? released : kept).insert(linked_blob(commit / path));
       if (goes) freed += remove_file(commit / path);
     }
@@ -184,6 +203,7 @@ uint64_t RepoCache::remove(const Paths& paths, bool partials) const {
                            format_bytes(size_or_zero(path))));
     }
     freed += remove_file(path);
+    remove_file(receipt(hash));
   }
   if (kept.empty() && children(folder_ / "blobs").empty()) {
     std::error_code error;

@@ -3,7 +3,7 @@
 // Resumable download of one file, checked against its size and hash.
 
 #include "hub/disk.h"
-#include "hub/remote.h"
+#include "hub/remote/api.h"
 #include "hub/resolve.h"
 
 namespace onebit::hub {

@@ -1,11 +1,11 @@
-#include "hub/census.h"
+#include "hub/remote/census.h"
 
 #include <algorithm>
 #include <nlohmann/json.hpp>
 
 #include "base/fail.h"
 #include "base/log.h"
-#include "hub/remote.h"
+#include "hub/remote/api.h"
 
 namespace onebit::hub {
 namespace {

@@ -1,4 +1,4 @@
-#include "hub/download.h"
+#include "hub/remote/download.h"
 
 #include <cerrno>
 #include <cstring>
@@ -29,7 +29,7 @@ uint64_t add_file(Digest& digest, const fs::path& path, const RemoteFile& file,
   while (in.read(piece.data(), std::ssize(piece)).gcount() > 0) {
     digest.add({piece.data(), static_cast<size_t>(in.gcount())});
     done += in.gcount();
-    if (progress) progress({task, done, total});
+    if (progress) progress({task, done, total, true, file.hash});
   }
   return done;
 }
@@ -111,7 +111,7 @@ Response fetch_rest(const Settings& settings, const std::string& url, const Remo
            file.path, file.size);
     }
     partial.append(piece);
-    if (progress) progress({task, partial.size(), file.size});
+    if (progress) progress({task, partial.size(), file.size, true, file.hash});
   };
   Response response =
       send(settings, {.url = url, .first_byte = partial.size(), .receive = receive});

@@ -1,4 +1,4 @@
-#include "hub/remote.h"
+#include "hub/remote/api.h"
 
 #include <nlohmann/json.hpp>
 
@@ -91,7 +91,7 @@ void for_each_page(const Settings& settings, const Listing& listing,
     }
     if (!read(text)) return;
     query = next_query(response.header("link"));
-    if (!query.empty()) wait_for_quota(response);
+    if (!query.empty()) wait_for_quota(settings, response);
   }
 }
 

@@ -27,19 +27,19 @@ std::string escape_path(std::string_view path);
 long requested_wait(const Response& response);
 
 // If a successful reply used the last request of the rate-limit window, sleeps until the next one.
-void wait_for_quota(const Response& response);
+void wait_for_quota(const Settings& settings, const Response& response);
 
 // Counts the attempts at one transfer, and backs off between them.
 class Retries {
  public:
-  explicit Retries(const Settings& settings) : enabled_(settings.retry) {}
+  explicit Retries(const Settings& settings) : settings_(settings) {}
 
   // Sleeps and returns true if the failed request deserves another attempt.
   bool wait(const Response& response);
   void reset() { failures_ = 0; }
 
  private:
-  bool enabled_;
+  const Settings& settings_;
   int failures_ = 0;
 };
 

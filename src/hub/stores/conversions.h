@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "hub/disk.h"
-#include "hub/model_name.h"
+#include "hub/names/model_name.h"
 #include "hub/resolve.h"
 #include "hub/settings.h"
 

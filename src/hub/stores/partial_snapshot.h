@@ -4,7 +4,7 @@
 // fetch just the files that they need. Conversion would succeed without the rest, but give the
 // wrong embeddings, end tokens or prompts.
 
-#include "hub/repo_cache.h"
+#include "hub/stores/repo_cache.h"
 
 namespace onebit::hub {
 

@@ -1,4 +1,4 @@
-#include "hub/http.h"
+#include "hub/remote/http.h"
 
 #include <algorithm>
 #include <array>
@@ -27,6 +27,25 @@ long seconds_to_quota(const Response& response) {
   return field(";r=") == 0 || response.status == 429 ? std::max(0L, field(";t=")) : 0;
 }
 
+void check_cancelled(const Settings& settings) {
+  if (settings.cancelled && settings.cancelled())
+    fail(ErrorCode::kIo, "the download was cancelled");
+}
+
+Response transfer(const Settings& settings, const net::Request& request) {
+  net::Transfer running(request);
+  while (!running.poll()) check_cancelled(settings);
+  return running.response();
+}
+
+void pause(const Settings& settings, std::chrono::milliseconds length) {
+  const auto end = std::chrono::steady_clock::now() + length;
+  while (std::chrono::steady_clock::now() < end) {
+    check_cancelled(settings);
+    std::this_thread::sleep_for(std::chrono::milliseconds(20));
+  }
+}
+
 }  // namespace
 
 Response send(const Settings& settings, net::Request request) {
@@ -49,11 +68,11 @@ Response send(const Settings& settings, net::Request request) {
       if (head.ok()) receive(head, piece);
     };
   }
-  Response response = net::send(request);
+  Response response = transfer(settings, request);
   if (response.status != 401 || settings.token.empty()) return response;
 
   request.bearer_token.clear();
-  Response anonymous = net::send(request);
+  Response anonymous = transfer(settings, request);
   if (!anonymous.ok() && !anonymous.transient) return response;
   if (static std::atomic<bool> reported; !reported.exchange(true))
     log_warning(fmt::format("the Hub rejects {}; going on without it", settings.token_source));
@@ -74,24 +93,24 @@ long requested_wait(const Response& response) {
   return std::max(response.retry_after, seconds_to_quota(response));
 }
 
-void wait_for_quota(const Response& response) {
+void wait_for_quota(const Settings& settings, const Response& response) {
   const long seconds = seconds_to_quota(response);
   if (seconds <= 0 || seconds > kMaxWaitSeconds) return;
   log_info(fmt::format("The Hub's rate limit is reached; going on in {} s", seconds));
-  std::this_thread::sleep_for(std::chrono::seconds(seconds));
+  pause(settings, std::chrono::seconds(seconds));
 }
 
 bool Retries::wait(const Response& response) {
   constexpr std::array kBackoffMilliseconds{100L, 1000L, 3000L};
   const long seconds = requested_wait(response);
-  const bool exhausted = !enabled_ || failures_ == std::ssize(kBackoffMilliseconds);
+  const bool exhausted = !settings_.retry || failures_ == std::ssize(kBackoffMilliseconds);
   if (!response.transient || exhausted || seconds > kMaxWaitSeconds) return false;
   if (seconds > 0) {
     log_info(
         fmt::format("The Hub is busy (HTTP {}); trying again in {} s", response.status, seconds));
   }
   const long milliseconds = seconds > 0 ? seconds * 1000 : kBackoffMilliseconds[failures_];
-  std::this_thread::sleep_for(std::chrono::milliseconds(milliseconds));
+  pause(settings_, std::chrono::milliseconds(milliseconds));
   ++failures_;
   return true;
 }

@@ -1,4 +1,4 @@
-#include "hub/conversions.h"
+#include "hub/stores/conversions.h"
 
 #include "base/fail.h"
 #include "base/file.h"
@@ -6,7 +6,7 @@
 #include "base/memory.h"
 #include "convert/convert.h"
 #include "hub/digest.h"
-#include "hub/repo_cache.h"
+#include "hub/stores/repo_cache.h"
 #include "hub/strings.h"
 #include "os/file.h"
 
@@ -18,11 +18,7 @@ constexpr std::string_view kRoot = "converted-v1";
 // a folder.
 constexpr std::string_view kSourceNote = "source";
 
-std::string short_hash(std::string_view text) {
-  Digest digest = Digest::sha256();
-  digest.add(text);
-  return digest.finish().substr(0, 16);
-}
+std::string short_hash(std::string_view text) { return sha256_of(text).substr(0, 16); }
 
 // Changes whenever a file that conversion reads does. A file in the Hub's cache is known by its
 // hash. For any other, the change time catches a copy that kept the old modification time.

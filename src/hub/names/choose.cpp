@@ -1,4 +1,4 @@
-#include "hub/choose.h"
+#include "hub/names/choose.h"
 
 #include <array>
 #include <charconv>

@@ -2,9 +2,9 @@
 
 // The Hugging Face cache, in the layout and with the locks of huggingface_hub.
 
-#include "hub/choose.h"
 #include "hub/disk.h"
-#include "hub/remote.h"
+#include "hub/names/choose.h"
+#include "hub/remote/api.h"
 #include "hub/resolve.h"
 
 namespace onebit::hub {
@@ -26,6 +26,8 @@ class RepoCache {
   // does not record that.
   std::optional<bool> has_remote_file(std::string_view path) const;
   bool fetched_by_onebit() const;  // rather than only by another program
+  // Whether onebit itself downloaded the blob that a snapshot's entry links to.
+  bool is_own_download(const fs::path& entry) const;
   uint64_t partial_bytes() const;  // bytes of the blobs, whole or not, that no snapshot links to
 
   uint64_t bytes_missing(const std::vector<RemoteFile>& wanted) const;
@@ -46,12 +48,17 @@ class RepoCache {
   // Downloads the missing files, and points refs/main at the update's commit.
   void fetch(const Update& update, const ProgressFn& progress) const;
 
-  // Takes these paths out of every snapshot, with the blobs that nothing else links to. With
-  // `partials`, interrupted downloads go too. Returns the bytes freed.
-  uint64_t remove(const Paths& paths, bool partials) const;
+  // What remove() takes: of the named files those that onebit downloaded, all of them, or also
+  // the repository's interrupted downloads.
+  enum class Reach { kOwnDownloads, kFiles, kFilesAndPartials };
+
+  // Takes these paths out of every snapshot, with the blobs that nothing else links to. Returns the
+  // bytes freed.
+  uint64_t remove(const Paths& paths, Reach reach) const;
 
  private:
   fs::path blob(const RemoteFile& file) const { return folder_ / "blobs" / file.hash; }
+  fs::path receipt(const std::string& hash) const { return locks_ / (hash + ".onebit-v1"); }
   bool has_blob(const RemoteFile& file) const;
   void fetch_blob(const Update& update, const RemoteFile& file, const ProgressFn& progress) const;
   void link(const std::string& commit, const RemoteFile& file) const;
@@ -65,7 +72,7 @@ class RepoCache {
 // The name of a repository's folder in the cache: "models--owner--repo".
 std::string repo_folder_name(const std::string& repo);
 
-// The files under a folder, relative to it, without links that lead nowhere.
+// The files under a folder, relative to it, without links that lead nowhere or to folders.
 Paths files_under(const fs::path& folder);
 
 }  // namespace onebit::hub
