@@ -5,7 +5,7 @@ if(NOT ONEBIT_RAG)
 endif()
 onebit_library(server
   SOURCES ${sources}
-  USES onebit_chat onebit_engine $<$<BOOL:${ONEBIT_RAG}>:onebit_rag>
+  USES onebit_chat onebit_engine onebit_hub $<$<BOOL:${ONEBIT_RAG}>:onebit_rag>
   PRIVATE onebit_runtime onebit_os_program Boost::headers onebit_net Threads::Threads)
 include(page/page.cmake)
 target_compile_definitions(onebit_server PRIVATE ONEBIT_VERSION="${PROJECT_VERSION}")

@@ -4,6 +4,7 @@
 #include "base/log.h"
 #include "server/api/conversation/fields.h"
 #include "server/api/conversations.h"
+#include "server/api/ollama/ollama.h"
 #include "server/api/replies.h"
 #include "server/hosting/cache_scope.h"
 #include "server/routing/route_context.h"
@@ -39,8 +40,10 @@ void resolve_prefill(const Dialect& dialect, const HostedModel& model, const Fie
 // Reads every field of a request except its conversation, and scopes its prefix cache to its API
 // key.
 std::shared_ptr<ResponseWriter> read_task(const Dialect& dialect, const ParsedRequest& parsed,
-                                          const HostedModel& model) {
-  std::shared_ptr<ResponseWriter> writer = dialect.read(parsed.body, model.service());
+                                          const ModelLease& model) {
+  std::shared_ptr<ResponseWriter> writer = dialect.read(parsed.body, model->service());
+  writer->lease = model;
+  writer->received = parsed.received;
   writer->task.cache_scope.owner = make_cache_scope(parsed.request->api_key).owner;
   return writer;
 }
@@ -48,6 +51,7 @@ std::shared_ptr<ResponseWriter> read_task(const Dialect& dialect, const ParsedRe
 }  // namespace
 
 HttpResponse in_api_format(const HttpRequest& request, HttpResponse response) {
+  if (request.path.starts_with("/api/")) return ollama::as_error(std::move(response));
   return request.path.starts_with("/v1/messages") ? as_messages_error(std::move(response))
                                                   : response;
 }
@@ -68,8 +72,14 @@ Dispatcher::Dispatcher(const ServerOptions& options, Models& models, Workers& wo
   if (options.manager) manager_.emplace(*options.manager, models);
 }
 
-HostedModel& Dispatcher::choose(std::optional<Purpose> purpose, std::string_view name) {
-  return models_.choose(purpose, router_ && name == kAutomatic ? "" : name);
+ModelLease Dispatcher::choose(std::optional<Purpose> purpose, const std::string& name,
+                              int context) {
+  return models_.lease(purpose, router_ && name == kAutomatic ? "" : name, context);
+}
+
+ModelLease Dispatcher::choose(const Dialect& dialect, const Field& body) {
+  return choose(dialect.purpose, model_name(body),
+                dialect.wanted_context != nullptr ? dialect.wanted_context(body) : 0);
 }
 
 void Dispatcher::start(const Dialect& dialect, ParsedRequest parsed) {
@@ -78,10 +88,10 @@ void Dispatcher::start(const Dialect& dialect, ParsedRequest parsed) {
     Conversation conversation = dialect.parse_conversation(parsed.body, warnings);
     return route(dialect, std::move(conversation), warnings, Json::object(), std::move(parsed));
   }
-  HostedModel& model = choose(dialect.purpose, model_name(parsed.body));
+  const ModelLease model = choose(dialect, parsed.body);
   const std::shared_ptr<ResponseWriter> writer = read_task(dialect, parsed, model);
-  model.runner.submit(writer->task, open_reply(writer, parsed.body, workers_, parsed.responder,
-                                               std::move(parsed.queue_ticket)));
+  model->runner.submit(writer->task, open_reply(writer, parsed.body, workers_, parsed.responder,
+                                                std::move(parsed.queue_ticket)));
 }
 
 void Dispatcher::start_extension(const Extension& extension, ParsedRequest parsed) {
@@ -97,18 +107,17 @@ void Dispatcher::start_extension(const Extension& extension, ParsedRequest parse
 Prompt Dispatcher::render(const Dialect& dialect, const Field& body) {
   Warnings ignored;
   Conversation conversation = dialect.parse_conversation(body, ignored);
-  const HostedModel& model = choose(Purpose::kText, model_name(body));
-  add_manager_tools(model, conversation);
-  resolve_prefill(dialect, model, body, conversation);
-  return prepare(conversation, model.service()).prompt;
+  const ModelLease model = choose(dialect, body);
+  add_manager_tools(*model, conversation);
+  resolve_prefill(dialect, *model, body, conversation);
+  return prepare(conversation, model->service()).prompt;
 }
 
 void Dispatcher::route(const Dialect& dialect, Conversation conversation, const Warnings& warnings,
                        const Json& notes, ParsedRequest parsed) {
-  const std::string name = model_name(parsed.body);
-  if (!router_ || name != kAutomatic) {
-    return answer(dialect, choose(Purpose::kText, name), std::move(conversation), warnings, notes,
-                  std::move(parsed));
+  if (!router_ || model_name(parsed.body) != kAutomatic) {
+    const ModelLease model = choose(dialect, parsed.body);
+    return answer(dialect, model, std::move(conversation), warnings, notes, std::move(parsed));
   }
   spawn(std::move(parsed), [this, &dialect, conversation = std::move(conversation), warnings,
                             notes](ParsedRequest own) {
@@ -117,27 +126,27 @@ void Dispatcher::route(const Dialect& dialect, Conversation conversation, const 
     const Router::Route chosen = router_->choose(conversation, scope, *own.responder);
     chosen.model.refresh();
     own.responder->add_header("X-Onebit-Route", chosen.summary);
-    answer(dialect, chosen.model, conversation, warnings, notes, std::move(own));
+    answer(dialect, lease_of(chosen.model), conversation, warnings, notes, std::move(own));
   });
 }
 
-void Dispatcher::answer(const Dialect& dialect, HostedModel& model, Conversation conversation,
+void Dispatcher::answer(const Dialect& dialect, const ModelLease& model, Conversation conversation,
                         const Warnings& warnings, const Json& notes, ParsedRequest parsed) {
   const std::shared_ptr<ResponseWriter> writer = read_task(dialect, parsed, model);
   writer->warnings.insert(writer->warnings.end(), warnings.begin(), warnings.end());
   writer->extra_fields.add_all(notes);
   if (!conversation.split_reasoning) {
     conversation.split_reasoning =
-        splits_reasoning(model.service().options.reasoning_format, writer->stream);
+        splits_reasoning(model->service().options.reasoning_format, writer->stream);
   }
-  const bool managed = add_manager_tools(model, conversation);
+  const bool managed = add_manager_tools(*model, conversation);
   if (managed && writer->task.choices_per_prompt > 1)
     throw ApiError(400, "'n' must be 1 for the project manager's model", "n");
-  resolve_prefill(dialect, model, parsed.body, conversation);
-  set_conversation(conversation, model.service(), writer->task, writer->warnings);
+  resolve_prefill(dialect, *model, parsed.body, conversation);
+  writer->set_prompt(conversation);
   std::shared_ptr<Listener> reply =
       open_reply(writer, parsed.body, workers_, parsed.responder, std::move(parsed.queue_ticket));
-  if (!managed) return model.runner.submit(writer->task, std::move(reply));
+  if (!managed) return model->runner.submit(writer->task, std::move(reply));
   spawn(std::move(parsed),
         [this, conversation = std::move(conversation), writer, reply](const ParsedRequest& own) {
           manager_->run(conversation, *writer, *reply, *own.responder);

@@ -17,12 +17,14 @@ struct ParsedRequest {
   std::shared_ptr<Responder> responder;
   // Holds the place in the queue until its last copy is destroyed.
   std::shared_ptr<void> queue_ticket;
+  std::chrono::steady_clock::time_point received = std::chrono::steady_clock::now();
 };
 
 // Returns the error response for the exception that is being handled, in the format of the
 // request's API. Call it in a catch block.
 HttpResponse failure_response(const HttpRequest& request);
-// Converts an OpenAI-format error response to Anthropic's format if the request is for that API.
+// Converts an OpenAI-format error response to Anthropic's or Ollama's format, if the request is for
+// one of those APIs.
 HttpResponse in_api_format(const HttpRequest& request, HttpResponse response);
 
 // Chooses each request's model and submits the request to it. Its methods run on worker threads,
@@ -40,23 +42,26 @@ class Dispatcher {
   // name "auto" means the default model here.
   Prompt render(const Dialect& dialect, const Field& body);
 
-  // Returns the model for a request as Models::choose() does, except that on a server with a router
+  // Returns the model for a request as Models::lease() does, except that on a server with a router
   // "auto" means the default model.
-  HostedModel& choose(std::optional<Purpose> purpose, std::string_view name);
+  ModelLease choose(std::optional<Purpose> purpose, const std::string& name, int context = 0);
+
+  // Runs `work` on a new thread, and sends any exception as the response.
+  void spawn(ParsedRequest parsed, std::function<void(ParsedRequest)> work);
 
  private:
+  // Returns the model that the body names, with the context that it wants.
+  ModelLease choose(const Dialect& dialect, const Field& body);
   // Picks the conversation's model, by name or through the router, and calls answer().
   void route(const Dialect& dialect, Conversation conversation, const Warnings& warnings,
              const Json& notes, ParsedRequest parsed);
   // Renders the conversation and submits it to `model`, through the Manager's tool loop if `model`
   // is the one that delegates. The members of the object `notes` are added to the response.
-  void answer(const Dialect& dialect, HostedModel& model, Conversation conversation,
+  void answer(const Dialect& dialect, const ModelLease& model, Conversation conversation,
               const Warnings& warnings, const Json& notes, ParsedRequest parsed);
   // If `model` is the one that delegates to others (--pm) and the request allows tool calls, adds
   // the tools `experts` and `delegate`. Returns whether it did.
   bool add_manager_tools(const HostedModel& model, Conversation& conversation) const;
-  // Runs `work` on a new thread, and sends any exception as the response.
-  void spawn(ParsedRequest parsed, std::function<void(ParsedRequest)> work);
 
   Models& models_;
   Workers& workers_;

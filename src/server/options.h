@@ -37,7 +37,13 @@ struct ServiceOptions {
   std::string template_source;            // a chat template; empty for the model's own
   bool suffix_first = false;              // /infill puts the suffix before the prefix
   bool prefill_assistant = true;          // continue a final assistant message
-  double sleep_seconds = -1;  // the idle time after which the model is unloaded, if positive
+  double sleep_seconds = 0;  // the idle time after which the model is unloaded, if positive
+
+  // From an Ollama manifest: the system prompt for a conversation that opens with none, and the
+  // turns that follow the system prompt in every conversation.
+  std::string system;
+  std::vector<Turn> opening_turns;
+  std::string digest;  // hub::StoredModel::digest; empty for a model that is not served on demand
 };
 
 // The classes that the router sorts requests for the model "auto" into. The last is decided by
@@ -107,6 +113,7 @@ struct ServerOptions {
   bool slots = true;              // whether GET /slots is served
   std::string slot_folder;        // for saved slots; empty for none
   bool has_prompt_cache = false;  // some model saves prompts on disk (--cache-dir)
+  bool on_demand = false;  // no model was named, so the machine's are served through a ModelPool
 
   VertexPaths vertex;
   std::optional<RouterOptions> router;

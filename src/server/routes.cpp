@@ -12,6 +12,7 @@
 #include "server/api/metrics.h"
 #include "server/api/slots.h"
 #include "server/api/vertex.h"
+#include "server/hosting/model_pool.h"
 #include "server/http/access.h"
 #include "server/page/page.h"
 
@@ -85,8 +86,9 @@ void require_plain_json(const HttpRequest& request) {
     throw ApiError(415, "the body must be JSON, not a multipart form");
 }
 
-// Wraps `answer` as the work of a route that needs no forward pass, such as /tokenize.
-std::function<void(ParsedRequest)> reply_with(std::function<Json(const Field&)> answer) {
+}  // namespace
+
+Routes::Work Routes::reply_with(std::function<Json(const Field&)> answer) {
   return [answer = std::move(answer)](ParsedRequest parsed) {
     HttpResponse response = json_response(answer(parsed.body));
     parsed.queue_ticket.reset();
@@ -94,7 +96,32 @@ std::function<void(ParsedRequest)> reply_with(std::function<Json(const Field&)> 
   };
 }
 
-}  // namespace
+void Routes::add_get(std::string path, Answer answer) {
+  routes_.push_back({"GET", std::move(path), Audience::kClients, std::move(answer)});
+}
+
+void Routes::add_model_query(std::string path, Answer answer) {
+  if (!options_.on_demand) return add_get(std::move(path), std::move(answer));
+  routes_.push_back({"GET", std::move(path), Audience::kClients, nullptr,
+                     [answer = std::move(answer)](ParsedRequest parsed) {
+                       HttpResponse response = answer(*parsed.request);
+                       parsed.queue_ticket.reset();
+                       parsed.responder->send(std::move(response));
+                     }});
+}
+
+void Routes::add_post(std::string path, Work work) {
+  routes_.push_back({"POST", std::move(path), Audience::kClients, nullptr, std::move(work)});
+}
+
+void Routes::refuse(const char* method, std::initializer_list<const char*> paths,
+                    const char* reason) {
+  for (const char* path : paths) {
+    routes_.push_back({method, path, Audience::kClients, [reason](const HttpRequest& request) {
+                         return in_api_format(request, error_response({501, reason}));
+                       }});
+  }
+}
 
 Routes::Routes(const ServerOptions& options, Workers& workers)
     : options_(options), workers_(workers) {
@@ -109,7 +136,10 @@ Routes::Routes(const ServerOptions& options, Workers& workers)
                          dispatcher_->start_extension(extension, std::move(parsed));
                        }});
   }
-  add_vertex_routes();
+  add_vertex_routes();  // a prediction can reach only the routes above
+  add_loading_routes();
+  add_ollama_routes();
+  add_store_routes();
 }
 
 void Routes::add_page_routes() {
@@ -135,52 +165,50 @@ void Routes::add_info_routes() {
     routes_.push_back({"GET", path, Audience::kPublic,
                        [this](const HttpRequest& /*request*/) { return health(); }});
   }
-  const auto get = [&](const char* path, std::function<HttpResponse(const HttpRequest&)> answer) {
-    routes_.push_back({"GET", path, Audience::kClients, std::move(answer)});
-  };
   for (const char* path : {"/v1/models", "/models"}) {
-    get(path, [this](const HttpRequest& /*request*/) {
+    add_model_query(path, [this](const HttpRequest& /*request*/) {
       return json_response(describe_models(*models_, options_.router.has_value()));
     });
   }
-  get("/v1/models/*", [this](const HttpRequest& request) {
+  add_model_query("/v1/models/*", [this](const HttpRequest& request) {
     const std::string name = request.path.substr(std::string_view("/v1/models/").size());
     return json_response(options_.router && name == kAutomatic
                              ? describe_router()
-                             : describe_model(models_->choose(std::nullopt, name)));
+                             : describe_model(*models_->lease(std::nullopt, name)));
   });
-  get("/props", [this](const HttpRequest& request) {
-    return json_response(describe_properties(queried_model(request)));
+  add_model_query("/props", [this](const HttpRequest& request) {
+    if (options_.on_demand && query_value(request, "model").empty())
+      return json_response(describe_pool_properties());
+    return json_response(describe_properties(*queried_model(request)));
   });
-  get("/metrics", [this](const HttpRequest& /*request*/) {
+  add_get("/metrics", [this](const HttpRequest& /*request*/) {
     return HttpResponse{.body = metrics_text(*models_, open_requests_, rejected_),
                         .type = "text/plain; version=0.0.4",
                         .headers = {{"Process-Start-Time-Unix", std::to_string(started_)}}};
   });
-  get("/lora-adapters",
-      [](const HttpRequest& /*request*/) { return json_response(Json::array()); });
+  add_get("/lora-adapters",
+          [](const HttpRequest& /*request*/) { return json_response(Json::array()); });
 }
 
 void Routes::add_model_routes() {
-  const auto post = [&](std::string_view path, std::function<void(ParsedRequest)> work) {
-    routes_.push_back({"POST", std::string(path), Audience::kClients, nullptr, std::move(work)});
-  };
   for (const auto& entry : kTaskPaths) {
-    post(entry.first, [this, dialect = entry.second](ParsedRequest parsed) {
+    add_post(std::string(entry.first), [this, dialect = entry.second](ParsedRequest parsed) {
       dispatcher_->start(*dialect, std::move(parsed));
     });
   }
-  const auto service = [this](const Field& body) -> const Service& {
-    HostedModel& model = dispatcher_->choose(std::nullopt, body["model"].string().value_or(""));
-    model.refresh();
-    return model.service();
+  const auto with_service = [this](Json (*answer)(const Field&, const Service&)) {
+    return reply_with([this, answer](const Field& body) {
+      const ModelLease model =
+          dispatcher_->choose(std::nullopt, body["model"].string().value_or(""));
+      model->refresh();
+      return answer(body, model->service());
+    });
   };
-  post("/tokenize", reply_with([=](const Field& body) { return tokenize(body, service(body)); }));
-  post("/detokenize",
-       reply_with([=](const Field& body) { return detokenize(body, service(body)); }));
-  post("/apply-template", reply_with([this](const Field& body) {
-         return Json::object({{"prompt", dispatcher_->render(kChat, body).text}});
-       }));
+  add_post("/tokenize", with_service(tokenize));
+  add_post("/detokenize", with_service(detokenize));
+  add_post("/apply-template", reply_with([this](const Field& body) {
+             return Json::object({{"prompt", dispatcher_->render(kChat, body).text}});
+           }));
   const auto count_tokens = [this](const Dialect& dialect) {
     return reply_with([this, &dialect](const Field& body) {
       Json count =
@@ -188,26 +216,26 @@ void Routes::add_model_routes() {
       return &dialect == &kMessages ? count : count.add("object", "response.input_tokens");
     });
   };
-  post("/v1/messages/count_tokens", count_tokens(kMessages));
+  add_post("/v1/messages/count_tokens", count_tokens(kMessages));
   for (const std::string version : {"/v1", ""}) {
-    post(version + "/responses/input_tokens", count_tokens(kResponses));
-    post(version + "/chat/completions/input_tokens", count_tokens(kChat));
+    add_post(version + "/responses/input_tokens", count_tokens(kResponses));
+    add_post(version + "/chat/completions/input_tokens", count_tokens(kChat));
   }
 }
 
 // As in llama-server, --no-slots only hides the list: --slot-save-path still enables the actions.
 void Routes::add_slot_routes() {
   static constexpr const char* kOff = "this server was started with --no-slots";
-  routes_.push_back({"GET", "/slots", Audience::kClients, [this](const HttpRequest& request) {
-                       if (!options_.slots) throw ApiError(501, kOff);
-                       return json_response(describe_slots(queried_model(request)));
-                     }});
+  add_model_query("/slots", [this](const HttpRequest& request) {
+    if (!options_.slots) throw ApiError(501, kOff);
+    return json_response(describe_slots(*queried_model(request)));
+  });
   routes_.push_back(
       {"POST", "/slots/*", Audience::kTrusted, nullptr, [this](const ParsedRequest& parsed) {
          if (!options_.slots && options_.slot_folder.empty()) throw ApiError(501, kOff);
          const HttpRequest& request = *parsed.request;
-         HostedModel& model = queried_model(request);
-         model.refresh();
+         const ModelLease model = queried_model(request);
+         model->refresh();
          act_on_slot(model, options_,
                      {.id = request.path.substr(std::string_view("/slots/").size()),
                       .action = query_value(request, "action"),
@@ -219,20 +247,11 @@ void Routes::add_slot_routes() {
 
 // Adds llama-server's remaining routes, which answer 501 with the reason rather than 404.
 void Routes::add_unimplemented_routes() {
-  const auto refuse = [&](const char* method, std::initializer_list<const char*> paths,
-                          const char* reason) {
-    for (const char* path : paths) {
-      routes_.push_back(
-          {method, path, Audience::kClients,
-           [reason](const HttpRequest& /*request*/) { return error_response({501, reason}); }});
-    }
-  };
   constexpr const char* kNoAudio = "audio is not implemented";
   constexpr const char* kNoResume = "a stream cannot be resumed: it ends with its connection";
   constexpr const char* kNoTools =
       "this server runs no shell or MCP tools, and forwards no requests";
-  constexpr const char* kNoLoading =
-      "models are named at the start, and loaded when they are needed";
+
   refuse("POST", {"/v1/audio/*", "/audio/*", "/tts"}, kNoAudio);
   refuse("GET", {"/v1/realtime"}, kNoAudio);
   refuse("POST", {"/lora-adapters"}, "LoRA adapters are not implemented");
@@ -244,8 +263,10 @@ void Routes::add_unimplemented_routes() {
   refuse("POST", {"/v1/streams/lookup"}, kNoResume);
   refuse("GET", {"/tools", "/cors-proxy"}, kNoTools);
   refuse("POST", {"/tools", "/cors-proxy"}, kNoTools);
-  refuse("GET", {"/models/sse"}, kNoLoading);
-  refuse("POST", {"/models/load", "/models/unload"}, kNoLoading);
+  refuse("GET", {"/models/sse"},
+         "there is no stream of events; GET /models has each model's status");
+  refuse("POST", {"/models"}, "download a model with POST /api/pull");
+  refuse("DELETE", {"/models"}, "remove a model with DELETE /api/delete");
 }
 
 // Vertex AI's routes go first in the table, because its paths may lie under a wildcard such as
@@ -258,7 +279,8 @@ void Routes::add_vertex_routes() {
   for (const Route& each : routes_) {
     if (each.path == paths.predict)
       fail(ErrorCode::kUsage, "AIP_PREDICT_ROUTE is {}, which is already a route", each.path);
-    if (each.work && each.audience == Audience::kClients) targets.push_back({each.path, each.work});
+    if (each.work && each.method == "POST" && each.audience == Audience::kClients)
+      targets.push_back({each.path, each.work});
   }
   routes_.insert(routes_.begin(),
                  {"POST", paths.predict, Audience::kClients, nullptr,
@@ -271,8 +293,7 @@ void Routes::add_vertex_routes() {
 void Routes::open(Models& models) {
   models_ = &models;
   dispatcher_.emplace(options_, models, workers_);
-  max_open_ = options_.queue;
-  for (const HostedModel& hosted : models.all()) max_open_ += hosted.service().limits.sequences;
+
   phase_ = Phase::kServing;
 }
 
@@ -327,10 +348,10 @@ void Routes::route(HttpRequest& request, const std::shared_ptr<Responder>& respo
     throw ApiError(404, fmt::format("there is nothing at {}", printable(request.path)));
   if (request.method != found->method) return responder->send(wrong_method(request, found->method));
   if (found->answer) return responder->send(found->answer(request));
-  if (open_requests_ >= max_open_) {
+  if (const int max_open = max_open_requests(); open_requests_ >= max_open) {
     ++rejected_;
     const std::string message =
-        fmt::format("the queue is full, with {} requests open; try again shortly", max_open_);
+        fmt::format("the queue is full, with {} requests open; try again shortly", max_open);
     return responder->send(
         in_api_format(request, error_response({429, message, {}, "queue_full"})));
   }
@@ -348,6 +369,7 @@ void Routes::defer(HttpRequest request, std::shared_ptr<Responder> responder, co
       ParsedRequest parsed = parse(request);
       parsed.responder = responder;
       parsed.queue_ticket = std::move(ticket);
+      if (may_open_model(parsed)) return dispatcher_->spawn(std::move(parsed), route.work);
       route.work(std::move(parsed));
     } catch (const std::exception&) {
       ticket = nullptr;
@@ -378,15 +400,30 @@ ParsedRequest Routes::parse(HttpRequest& request) {
   return {kept, std::move(body)};
 }
 
-HostedModel& Routes::queried_model(const HttpRequest& request) {
+// Opening a model can take minutes, which would starve the workers.
+bool Routes::may_open_model(const ParsedRequest& parsed) const {
+  if (!options_.on_demand) return false;
+  const Field name = parsed.body["model"];
+  return !models_->pool()->is_open(name.is_string() ? name.text()
+                                                    : query_value(*parsed.request, "model"));
+}
+
+int Routes::max_open_requests() const {
+  int sequences = 0;
+  for (const ModelLease& model : models_->open_models())
+    sequences += model->service().limits.sequences;
+  return options_.queue + std::max(sequences, 1);
+}
+
+ModelLease Routes::queried_model(const HttpRequest& request) {
   return dispatcher_->choose(std::nullopt, query_value(request, "model"));
 }
 
 void Routes::require_serving() const {
   const Phase phase = phase_;
   if (phase == Phase::kLoading) throw ApiError(503, "the model is loading");
-  for (const HostedModel& hosted : models_->all()) {
-    if (hosted.runner.faulted())
+  for (const ModelLease& model : models_->open_models()) {
+    if (model->runner.faulted())
       throw ApiError(503, "the engine has failed, and the server is stopping");
   }
   if (phase == Phase::kStopping) throw stopping_error();
@@ -394,8 +431,8 @@ void Routes::require_serving() const {
 
 HttpResponse Routes::health() const {
   double seconds = 0;
-  for (const HostedModel& hosted : models_->all())
-    seconds = std::max(seconds, hosted.runner.seconds_in_step());
+  for (const ModelLease& model : models_->open_models())
+    seconds = std::max(seconds, model->runner.seconds_in_step());
   if (seconds <= options_.stall_seconds) return json_response(Json::object({{"status", "ok"}}));
   return error_response(
       {503, fmt::format("compute has stalled: one step has taken {:.1f} s so far", seconds)});

@@ -43,6 +43,20 @@ class Routes final : public HttpHandler {
     std::function<void(ParsedRequest)> work;
   };
 
+  using Answer = std::function<HttpResponse(const HttpRequest&)>;
+  using Work = std::function<void(ParsedRequest)>;
+
+  // These add routes for Audience::kClients.
+  void add_get(std::string path, Answer answer);
+  // For a GET that looks up or lists models. With a pool that touches the disk, so `answer` then
+  // runs off the network thread.
+  void add_model_query(std::string path, Answer answer);
+  void add_post(std::string path, Work work);
+  // The routes answer 501, with the reason.
+  void refuse(const char* method, std::initializer_list<const char*> paths, const char* reason);
+  // Wraps `answer` as the work of a route that needs no forward pass, such as /tokenize.
+  static Work reply_with(std::function<Json(const Field&)> answer);
+
   void add_page_routes();
   void add_info_routes();
   void add_model_routes();
@@ -50,13 +64,22 @@ class Routes final : public HttpHandler {
   void add_unimplemented_routes();
   void add_vertex_routes();
 
+  // In management_routes.cpp.
+  void add_loading_routes();
+  void add_ollama_routes();
+  void add_store_routes();
+  // Starts a task, or only loads or unloads the model if the body's `input_key` is empty.
+  void start_ollama(const Dialect& dialect, const char* input_key, ParsedRequest parsed);
+
   // Returns the route for the request's path and method, or else any route for its path (for a
   // 405), or else null.
   const Route* find_route(const HttpRequest& request) const;
   void route(HttpRequest& request, const std::shared_ptr<Responder>& responder);
   void defer(HttpRequest request, std::shared_ptr<Responder> responder, const Route& route);
   ParsedRequest parse(HttpRequest& request);
-  HostedModel& queried_model(const HttpRequest& request);
+  bool may_open_model(const ParsedRequest& parsed) const;
+  ModelLease queried_model(const HttpRequest& request);
+  int max_open_requests() const;
   void require_serving() const;
   HttpResponse health() const;
 
@@ -69,7 +92,6 @@ class Routes final : public HttpHandler {
   // Set by open().
   Models* models_ = nullptr;
   std::optional<Dispatcher> dispatcher_;
-  int max_open_ = 0;
 
   std::atomic<size_t> parsed_bytes_ = 0;  // memory held by the parsed JSON of open requests
   std::atomic<int> open_requests_ = 0;

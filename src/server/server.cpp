@@ -6,6 +6,7 @@
 #include "base/fail.h"
 #include "base/log.h"
 #include "os/event.h"
+#include "server/hosting/model_pool.h"
 #include "server/routes.h"
 
 namespace onebit::server {
@@ -47,6 +48,7 @@ struct Server::State {
       http.abandon_all(error_response(stopping_error()));
     }
     for (HostedModel& hosted : models.all()) hosted.runner.stop();
+    if (ModelPool* pool = models.pool()) pool->stop();
     wait_until(start + kFlushDeadline, all_answered);
     http.stop();
     if (!wait_until(start + kExitDeadline, [&] { return idle.load(); }))
@@ -77,18 +79,22 @@ void Server::run(Models& models) {
   for (const std::string& url : state_->http.urls()) log_info("listening on " + url);
   std::thread supervisor([&] { state_->supervise(models); });
   std::exception_ptr fault;
+  const auto stop_on_fault = [&](const std::function<void()>& work) {
+    try {
+      work();
+    } catch (...) {
+      if (!state_->faulted.exchange(true)) fault = std::current_exception();
+      request_stop();
+    }
+  };
   std::vector<std::jthread> engines;
-  for (HostedModel& hosted : models.all()) {
-    engines.emplace_back([&] {
-      try {
-        hosted.runner.run();
-      } catch (...) {
-        if (!state_->faulted.exchange(true)) fault = std::current_exception();
-        request_stop();
-      }
-    });
-  }
+  for (HostedModel& hosted : models.all())
+    engines.emplace_back(stop_on_fault, [&hosted] { hosted.runner.run(); });
   engines.clear();
+  if (ModelPool* pool = models.pool()) {
+    stop_on_fault([pool] { pool->run(); });
+    pool->join();
+  }
   if (fault) {  // let the workers send their error responses before they are stopped
     wait_until(Clock::now() + kFinishDeadline, [&] { return state_->http.unanswered() == 0; });
   }

@@ -117,8 +117,7 @@ CHECKS = {
     },
     "switching": {
         "onebit-server": lambda r: "bonsai" in served(r) and context_of(r) == [4096] and "-fa" in r.log,
-        # The page says that Ollama's routes are missing. Rewrite it when they are not.
-        "/completion": lambda r: "Paris" in r.json["content"] and r.server.fetch("/api/chat", {}).status == 404,
+        "/completion": lambda r: "Paris" in r.json["content"],
         "onebit chat": lambda r: "Paris" in r.out and "4096" in r.log,
     },
     "troubleshooting": {

@@ -156,12 +156,13 @@ void serve(const std::string& path, std::map<std::string, std::string> flags) {
     service.options.name = entry.name;
     service.options.aliases = entry.aliases;
     const size_t bytes = std::stoul(entry.model) << 20;
-    server::HostedModel& hosted = models.add(service, {entry.name, bytes}, [&, bytes] {
+    const auto load = [&, bytes] {
       if (bytes == 0) fail(ErrorCode::kDevice, "the scripted device has no room");
       auto engine = make_engine(model, backend, plan);
       engine->limit_mixed_steps(16);
       return engine;
-    });
+    };
+    server::HostedModel& hosted = models.add({service, {entry.name, bytes}, load});
     if (entry.preload) hosted.runner.preload();
   }
   running_server = &server;

@@ -102,9 +102,12 @@ void serve(const ServeOptions& options) {
   settings.has_prompt_cache = std::ranges::any_of(listed, [](const ServedOptions& model) {
     return !model.model.plan.state.cache_folder.empty();
   });
+  settings.on_demand = listed.empty();
+  if (settings.on_demand)
+    settings.has_prompt_cache = !options.first.model.plan.state.cache_folder.empty();
   // Listen before loading, so that a port in use is reported at once.
   server::Server server(settings);
-  ServedModels served(listed, config.memory);
+  ServedModels served(options, listed, config.memory);
   const StopOnSignal stop_on_signal(server);
   server.run(served.models());
 }

@@ -31,6 +31,9 @@ struct ServeOptions {
   server::RagOptions rag;
   std::vector<std::string> api_key_files;
   std::string config;
+  std::string models_folder;  // --models-dir
+  int max_loaded = 0;         // --models-max; 0 for any number
+  bool autoload = true;
   std::string encoder;
   std::string reranker;
   bool manager = false;

@@ -8,7 +8,10 @@
 #include "base/memory.h"
 #include "cli/answer.h"
 #include "cli/flags/metadata_overrides.h"
+#include "cli/model_defaults.h"
 #include "cli/platform.h"
+#include "cli/progress.h"
+#include "server/hosting/model_pool.h"
 
 namespace onebit::cli {
 namespace {
@@ -17,6 +20,12 @@ namespace fs = std::filesystem;
 using server::Purpose;
 
 constexpr size_t kMaxFileBytes = 1 << 20;
+
+// The defaults of a model that is served on demand. Its context is at most kUsualContext, and is
+// lowered as far as kModestContext to leave memory for other models.
+constexpr double kIdleSeconds = 300;
+constexpr int kUsualContext = 32768;
+constexpr int kModestContext = 8192;
 
 // A local model is named after its file or folder. Any other keeps the name that it was given by.
 std::string default_name(const std::string& model) {
@@ -104,6 +113,8 @@ server::ServiceOptions service_options(const ServedOptions& options, const Model
   if (generation.max_tokens >= 0) result.defaults.max_tokens = generation.max_tokens;
   result.defaults.sampling = generation.sampling.over(model_sampling_defaults(model.file.metadata));
   result.defaults.stop = generation.stop;
+  result.system = generation.system.value_or("");
+  result.opening_turns = generation.messages;
   result.defaults.ignore_eos = generation.ignore_eos;
   if (!generation.template_file.empty()) {
     result.template_source = read_plain_text(generation.template_file, kMaxFileBytes);
@@ -151,6 +162,71 @@ std::string memory_name(const DeviceInfo& info, const std::string& device) {
   return info.kind == DeviceKind::kCpu ? "cpu" : info.name + (number.empty() ? "0" : number);
 }
 
+// Opens a model for serving. The caller plans its memory, and then calls set_plan().
+server::OpenedModel open_model(const ServedOptions& options, std::shared_ptr<Runtime>& runtime,
+                               std::optional<ModelFile> file) {
+  ModelOptions model_options = options.model;
+  model_options.hidden_states = options.embeddings;
+  runtime = std::make_shared<Runtime>(model_options, platform(), std::move(file));
+  const DeviceInfo device = runtime->device();
+  server::Service service =
+      server::make_service(service_options(options, runtime->model()), runtime->model());
+  service.device = device.name;
+  runtime->plan_options = plan_options(options, *runtime);
+  server::MemoryClaim claim{.name = service.options.name,
+                            .device = memory_name(device, options.model.device.device)};
+  const int default_mixed_rows = device.kind == DeviceKind::kCpu ? 32 : 512;
+  const int mixed_rows = options.mixed_rows > 0 ? options.mixed_rows : default_mixed_rows;
+  const auto load = [runtime, mixed_rows] {
+    std::unique_ptr<Engine> engine = runtime->load();
+    engine->limit_mixed_steps(mixed_rows);
+    // Requests are checked against this context, so a later load must not choose another.
+    runtime->plan_options.context = engine->limits().context;
+    return engine;
+  };
+  return {std::move(service), std::move(claim), load, runtime};
+}
+
+// Fixes the model's context, which routes report before it is loaded, and its share of the budget.
+void set_plan(server::OpenedModel& opened, const Plan& plan) {
+  set_limits(opened.service, plan.limits);
+  opened.service.memory_bytes = opened.claim.bytes = plan.memory.total();
+  opened.claim.device_bytes = std::max(plan.available / 10 * 9, opened.claim.bytes);
+}
+
+void log_plan(const server::OpenedModel& opened) {
+  log_info(fmt::format("model {}: {} on the {}, with a context of {} tokens",
+                       printable(opened.claim.name), format_bytes(opened.claim.bytes),
+                       opened.service.device, opened.service.limits.context));
+}
+
+// Plans a model that is served on demand, within `memory` bytes. If nothing asks for a `context`,
+// it leaves a quarter of that to other models, such as the embedding model of the same app.
+Plan fit_on_demand(Runtime& runtime, int context, size_t memory) {
+  if (context > 0 || runtime.plan_options.context > 0) return runtime.fit({context, memory});
+  const PlanOptions unplanned = runtime.plan_options;
+  Plan plan = runtime.fit({kUsualContext, memory / 4 * 3});
+  if (plan.limits.context >= kModestContext) return plan;
+  runtime.plan_options = unplanned;
+  return runtime.fit({kModestContext, memory});
+}
+
+// Throws for a flag that means nothing without a model of its own.
+void check_on_demand(const ServeOptions& options) {
+  const ServedOptions& flags = options.first;
+  const std::pair<const char*, bool> given[] = {
+      {"--alias", !flags.service.name.empty()},
+      {"--tokenizer", !flags.model.tokenizer.empty()},
+      {"--override-kv", !flags.overrides.entries().empty()},
+      {"--model-draft", !flags.model.draft_model.empty()},
+      {"--prefill-provider", !flags.model.plan.state.provider.empty()},
+      {"--rag-store", !options.rag.store.empty()}};
+  for (const auto& [flag, is_given] : given) {
+    if (is_given)
+      fail(ErrorCode::kUsage, "MODEL is required with {}, or a --config that names models", flag);
+  }
+}
+
 }  // namespace
 
 std::vector<ServedOptions> list_models(const ServeOptions& options, const server::Config& config) {
@@ -171,28 +247,32 @@ std::vector<ServedOptions> list_models(const ServeOptions& options, const server
     listed.push_back({.model = {.model = options.reranker, .device = device},
                       .service = service,
                       .reranking = true});
-  if (listed.empty())
-    fail(ErrorCode::kUsage, "MODEL is required, unless a --config names models (see --help)");
+  if (listed.empty()) check_on_demand(options);
+  if (!listed.empty() && !options.models_folder.empty()) {
+    fail(ErrorCode::kUsage, "--models-dir is for a server with no model, but '{}' is named",
+         printable(listed[0].model.model));
+  }
   for (ServedOptions& each : listed) {
     if (each.service.name.empty()) each.service.name = default_name(each.model.model);
+    apply_model_defaults(each.model, each.generation);
   }
   return listed;
 }
 
 // Every model is planned before any is loaded, so that each plan sees the device's memory still
 // free.
-ServedModels::ServedModels(const std::vector<ServedOptions>& listed, std::optional<size_t> memory)
-    : has_budget_(listed.size() > 1 || memory || !listed[0].preload ||
+ServedModels::ServedModels(const ServeOptions& options, const std::vector<ServedOptions>& listed,
+                           std::optional<size_t> memory)
+    : has_budget_(listed.size() != 1 || memory || !listed[0].preload ||
                   listed[0].service.sleep_seconds > 0),
       memory_(memory.value_or(SIZE_MAX)),
-      models_(memory_) {
-  for (const ServedOptions& options : listed) {
-    has_budget_ ? naming_model_in_errors(options.service.name, [&] { add(options); })
-                : add(options);
-  }
-  auto options = listed.begin();
+      models_(memory_, options.max_loaded) {
+  if (listed.empty()) serve_on_demand(options);
+  for (const ServedOptions& each : listed)
+    has_budget_ ? naming_model_in_errors(each.service.name, [&] { add(each); }) : add(each);
+  auto next = listed.begin();
   for (server::HostedModel& hosted : models_.all()) {
-    if (!(options++)->preload) continue;
+    if (!(next++)->preload) continue;
     if (const std::optional<Limits> limits = hosted.runner.preload()) {
       hosted.set_limits(*limits);
     } else {
@@ -203,40 +283,91 @@ ServedModels::ServedModels(const std::vector<ServedOptions>& listed, std::option
 }
 
 void ServedModels::add(const ServedOptions& options) {
-  server::OpenedModel first = open(options);
-  models_.add(std::move(first.service), std::move(first.claim), std::move(first.load),
-              [this, options] { return open(options); });
+  models_.add(open_listed(options), [this, options] { return open_listed(options); });
 }
 
-server::OpenedModel ServedModels::open(const ServedOptions& options) {
+server::OpenedModel ServedModels::open_listed(const ServedOptions& options) {
   const std::lock_guard lock(opening_);
-  ModelOptions model_options = options.model;
-  model_options.hidden_states = options.embeddings;
-  Runtime& runtime = runtimes_.emplace_back(model_options, platform(), overridden_file(options));
-  const DeviceInfo device = runtime.device();
-  server::Service service =
-      server::make_service(service_options(options, runtime.model()), runtime.model());
-  service.device = device.name;
-  runtime.plan_options = plan_options(options, runtime);
-  server::MemoryClaim claim{.name = service.options.name,
-                            .device = memory_name(device, options.model.device.device)};
+  std::shared_ptr<Runtime> runtime;
+  server::OpenedModel opened = open_model(options, runtime, overridden_file(options));
   if (has_budget_) {
-    // Fix the context length now, because /v1/models reports it before the model is loaded.
-    const Plan plan = runtime.fit({.memory = memory_});
-    set_limits(service, plan.limits);
-    claim.bytes = plan.memory.total();
-    claim.device_bytes = std::max(plan.available / 10 * 9, claim.bytes);
-    log_info(fmt::format("model {}: {} on the {}, with a context of {} tokens", claim.name,
-                         format_bytes(claim.bytes), service.device, plan.limits.context));
+    set_plan(opened, runtime->fit({.memory = memory_}));
+    log_plan(opened);
+  } else {
+    const Plan plan = runtime->plan();
+    set_limits(opened.service, plan.limits);
+    opened.service.memory_bytes = plan.memory.total();
   }
-  if (service.chat) log_info(fmt::format("format of tool calls: {}", service.chat->call_format()));
-  const int default_mixed_rows = device.kind == DeviceKind::kCpu ? 32 : 512;
-  const int mixed_rows = options.mixed_rows > 0 ? options.mixed_rows : default_mixed_rows;
-  return {std::move(service), std::move(claim), [&runtime, mixed_rows] {
-            std::unique_ptr<Engine> engine = runtime.load();
-            engine->limit_mixed_steps(mixed_rows);
-            return engine;
-          }};
+  if (opened.service.chat)
+    log_info(fmt::format("format of tool calls: {}", opened.service.chat->call_format()));
+  return opened;
+}
+
+void ServedModels::serve_on_demand(const ServeOptions& options) {
+  ServedOptions flags = options.first;
+  // A wrong device stops the start, rather than failing every request.
+  if (flags.model.device.device != "npu" && flags.model.device.device != "hybrid")
+    open_device(flags.model.device);
+  if (flags.service.sleep_seconds == 0 && options.autoload)
+    flags.service.sleep_seconds = kIdleSeconds;
+  models_.serve_on_demand({.folder = options.models_folder,
+                           .autoload = options.autoload,
+                           .open = [this, flags](const hub::StoredModel& stored, int context) {
+                             return open_stored(flags, stored, context);
+                           }});
+  log_info(
+      "serving every model on this machine, each loaded when a request names it; `onebit list` "
+      "shows them");
+}
+
+size_t ServedModels::free_when_empty(const std::string& device, const Runtime& runtime) {
+  const size_t free_now = runtime.plan().available;
+  size_t& known = free_bytes_[device];
+  known = models_.budget().count_resident(device) == 0 ? free_now : std::max(known, free_now);
+  return known;
+}
+
+server::OpenedModel ServedModels::open_stored(ServedOptions options, const hub::StoredModel& stored,
+                                              int wanted_context) {
+  options.model.model = options.service.name = stored.name;
+  options.service.digest = stored.digest;
+  // -c is exact. A larger wish of a request's, or a manifest's, is met as far as memory allows.
+  const int flag_context = options.model.plan.context;
+  apply_model_defaults(stored.defaults, options.model, options.generation);
+  int context = std::exchange(options.model.plan.context, flag_context);
+  if (wanted_context > (context > 0 ? context : kModestContext)) {
+    context = wanted_context;
+    options.model.plan.context = 0;
+  }
+
+  options.model.model = hub::loadable_path(stored, {progress_bar()});
+  ModelFile file = runtime::open_file(options.model, platform());
+  const Purpose purpose = server::stated_purpose(file);
+  if (purpose == Purpose::kEmbedding) options.embeddings = true;
+  if (purpose != Purpose::kText && options.model.device.device == "npu")
+    options.model.device.device = "auto";  // the NPU runs no encoder models
+
+  const std::lock_guard lock(opening_);
+  std::shared_ptr<Runtime> runtime;
+  server::OpenedModel opened = open_model(options, runtime, std::move(file));
+  // The plan counts on the memory of the other models, which the budget unloads to make room.
+  const size_t free_bytes = free_when_empty(opened.claim.device, *runtime);
+  runtime->plan_options.assumed_free_bytes = free_bytes;
+  try {
+    set_plan(opened, fit_on_demand(*runtime, context, std::min(free_bytes / 10 * 9, memory_)));
+    models_.budget().require_fit_alone(opened.claim);
+    log_plan(opened);
+  } catch (const Error& error) {
+    if (error.code() != ErrorCode::kOutOfMemory) throw;
+    set_limits(opened.service, runtime->plan().limits);
+    opened.fits = false;
+    opened.claim.bytes = 0;
+    opened.load = [reason = std::string(error.what())]() -> std::unique_ptr<Engine> {
+      throw server::ApiError(500, reason);
+    };
+  }
+  runtime->plan_options.assumed_free_bytes = 0;
+  return opened;
 }
 
 }  // namespace onebit::cli

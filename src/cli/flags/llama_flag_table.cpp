@@ -29,6 +29,9 @@ implemented
   --tags TAGS $TAGS
   --override-kv OVERRIDES
   --sleep-idle-seconds N
+  --models-dir FOLDER $MODELS_DIR
+  --models-max N $MODELS_MAX
+  --models-autoload / --no-models-autoload $MODELS_AUTOLOAD
   --context-shift / --no-context-shift $CONTEXT_SHIFT
   --keep N
   --device -dev NAME $DEVICE
@@ -266,9 +269,8 @@ ignored: it only qualifies a flag that onebit refuses
   --allow-unauthenticated-tools $ALLOW_UNAUTHENTICATED_TOOLS
   --ui-mcp-proxy-allow-private-urls $UI_MCP_PROXY_ALLOW_PRIVATE_URLS
   --connect-code CODE $CONNECT_CODE
-  --models-max N $MODELS_MAX
+ignored: loaded models always leave a tenth of the memory free; see --memory-budget
   --models-memory-margin N $MODELS_MEMORY_MARGIN
-  --models-autoload / --no-models-autoload $MODELS_AUTOLOAD
 ignored: it is for another of llama.cpp's programs
   $SHOW_TIMINGS $NO_SHOW_TIMINGS $FIT_ESTIMATE VALUE
 ignored: downloads go to the Hugging Face cache; see HF_HOME
@@ -322,8 +324,7 @@ refused: there are no presets; name the model with -hf
   --gpt-oss-120b-default
   --vision-gemma-4b-default
   --vision-gemma-12b-default
-refused: several models are named in a --config file
-  --models-dir FOLDER $MODELS_DIR
+refused: each model's own flags go in a --config file
   --models-preset FILE $MODELS_PRESET
 refused: TLS is not implemented; put a reverse proxy in front
   --ssl-key-file FILE $SSL_KEY_FILE

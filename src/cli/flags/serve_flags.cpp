@@ -216,7 +216,8 @@ void add_model_flags(CLI::App& command, ServedOptions& options) {
            "Metadata to replace, as KEY=TYPE:VALUE with the type int, float, bool or str");
   command
       .add_option("--sleep-idle-seconds", options.service.sleep_seconds,
-                  "Unload the model after this long without a request (default: never)")
+                  "Unload a model after this long without a request; -1 for never (default: never, "
+                  "or 300 with no MODEL)")
       ->check(CLI::Range(-1.0, 1e9));
   command.add_flag("--cache-prompt,!--no-cache-prompt", options.service.defaults.reuse_prefix,
                    "Reuse the KV cache of a common prefix (the default)");
@@ -261,11 +262,13 @@ void apply_model_flags(const std::vector<std::string>& flags, ServedOptions& opt
 
 void add_serve_command(CLI::App& app) {
   static ServeOptions options;
-  CLI::App& command = add_command(app, "serve", "Serve OpenAI's and Anthropic's APIs over HTTP",
-                                  options.first.model, [] {
-                                    check(options.first);
-                                    serve(options);
-                                  });
+  CLI::App& command = add_command(
+      app, "serve",
+      "Serve one model, or all on this machine, over OpenAI's, Anthropic's and Ollama's APIs",
+      options.first.model, [] {
+        check(options.first);
+        serve(options);
+      });
   command.get_option("--model")->required(false);
   command.footer(
       "llama-server's LLAMA_ARG_* variables apply too. Its other flags are ignored, with a line in "
@@ -288,6 +291,20 @@ void add_serve_command(CLI::App& app) {
     command.add_option(name, value, help)->group("Several models");
   };
   add("--config", options.config, "A JSON file of models, a router and a project manager");
+  command
+      .add_option("--models-dir", options.models_folder,
+                  "With no MODEL: a folder of GGUFs to serve beside the stored models")
+      ->check(CLI::ExistingDirectory)
+      ->group("Several models");
+  command
+      .add_option("--models-max", options.max_loaded,
+                  "The most models that are loaded at once (default: as many as fit)")
+      ->check(CLI::Range(0, 1 << 20))
+      ->group("Several models");
+  command
+      .add_flag("--models-autoload,!--no-models-autoload", options.autoload,
+                "With no MODEL: load a model when a request names it (the default)")
+      ->group("Several models");
   add("--encoder", options.encoder, "An extra model, for embeddings");
   add("--reranker", options.reranker, "An extra model, for reranking");
   command

@@ -216,7 +216,7 @@ Plan make_plan(const ModelProgram& model, const Backend& backend, const PlanOpti
     fail(ErrorCode::kUnsupported, "the {} ({}) has no KV cache with {}", backend.info().name,
          backend.info().description, describe(options.cache_types));
   }
-  Plan plan{.available = backend.available_bytes(),
+  Plan plan{.available = std::max(backend.available_bytes(), options.assumed_free_bytes),
             .kernels = choose_kernels(model.program, backend)};
   if (options.memory_budget > 0) {
     const size_t margin = std::min(options.memory_budget / 4, kUnplannedBytes);

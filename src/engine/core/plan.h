@@ -49,6 +49,9 @@ struct PlanOptions {
   // room for. By default, as memory allows.
   std::optional<int> checkpoints;
   size_t memory_budget = 0;  // bytes of the device's memory; 0 for all that is free
+  // Plans as if at least this many bytes were free, for a caller that will unload other models
+  // before it loads this one.
+  size_t assumed_free_bytes = 0;
   // Whether routed experts stay on the disk. By default, only if the model does not fit otherwise.
   std::optional<bool> streams_experts;
   Speculation speculation;

@@ -4,17 +4,31 @@
 
 namespace onebit::server {
 
+namespace {
+
+// Returns the conversation with the model's own system prompt, opening turns and output format.
+Conversation with_defaults(Conversation conversation, const ServiceOptions& options) {
+  std::vector<Turn>& turns = conversation.turns;
+  const auto has_system = [&] { return !turns.empty() && turns.front().role == Role::kSystem; };
+  if (!options.system.empty() && !has_system())
+    turns.insert(turns.begin(), Turn{Role::kSystem, options.system});
+  turns.insert(turns.begin() + (has_system() ? 1 : 0), options.opening_turns.begin(),
+               options.opening_turns.end());
+  if (conversation.output.kind == OutputFormat::Kind::kText) conversation.output = options.output;
+  return conversation;
+}
+
+}  // namespace
+
 PreparedChat prepare(const Conversation& conversation, const Service& service) {
   if (!service.chat) throw ApiError(400, service.why_no_chat);
   const size_t max_tokens = token_count_limit(service);
+  const ServiceOptions& options = service.options;
+  const bool has_defaults = !options.system.empty() || !options.opening_turns.empty() ||
+                            options.output.kind != OutputFormat::Kind::kText;
   try {
-    if (conversation.output.kind != OutputFormat::Kind::kText ||
-        service.options.output.kind == OutputFormat::Kind::kText) {
-      return service.chat->prepare(conversation, max_tokens);
-    }
-    Conversation with_default_format = conversation;
-    with_default_format.output = service.options.output;
-    return service.chat->prepare(with_default_format, max_tokens);
+    return has_defaults ? service.chat->prepare(with_defaults(conversation, options), max_tokens)
+                        : service.chat->prepare(conversation, max_tokens);
   } catch (const PromptTooLong&) {
     exceeds_context(max_tokens + 1, "tokens", "messages", service);
   }
@@ -29,6 +43,10 @@ void set_conversation(const Conversation& conversation, const Service& service, 
   task.make_constraint = std::move(prepared.make_constraint);
   task.make_parser = std::move(prepared.make_parser);
   warnings.insert(warnings.end(), prepared.warnings.begin(), prepared.warnings.end());
+}
+
+void ResponseWriter::set_prompt(Conversation& conversation) {
+  set_conversation(conversation, service, task, warnings);
 }
 
 }  // namespace onebit::server

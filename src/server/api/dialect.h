@@ -4,6 +4,9 @@
 // chat, Anthropic's messages, llama-server's /completion and so on). A dialect parses a request
 // into a Task, and formats the task's events as its response.
 
+#include <chrono>
+#include <memory>
+
 #include "server/hosting/service.h"
 #include "server/http/json.h"
 
@@ -14,12 +17,16 @@ namespace onebit::server {
 using Warnings = std::vector<std::string>;
 
 // Holds one parsed request and formats its response. A subclass's constructor parses the body into
-// `task`. The streaming methods return complete server-sent events, or an empty string if there is
-// nothing to send.
+// `task`. The streaming methods return complete events in the API's framing, or an empty string if
+// there is nothing to send.
 class ResponseWriter {
  public:
   explicit ResponseWriter(const Service& chosen) : service(chosen) { task.model = &chosen.model; }
   virtual ~ResponseWriter() = default;
+
+  // For an API that takes conversations: renders `conversation` into `task`. An API may shorten a
+  // conversation that does not fit.
+  virtual void set_prompt(Conversation& conversation);
 
   // The body of a response that is not streamed, and the response if such a request fails.
   virtual Json response_body(std::span<const Choice> choices) = 0;
@@ -48,6 +55,8 @@ class ResponseWriter {
     return "data: " + error_response(error).body + "\n\n";
   }
 
+  std::shared_ptr<const void> lease;  // keeps `service` and its model open; see ModelLease
+  std::chrono::steady_clock::time_point received;  // when the request arrived
   const Service& service;
   Task task;
   bool stream = false;
@@ -74,6 +83,9 @@ struct Dialect {
   // Parses the messages and tools; null for an API that takes raw prompts. It takes no model,
   // because the router may choose the model from the conversation.
   Conversation (*parse_conversation)(const Field& body, Warnings& warnings) = nullptr;
+  // Reads the least context that the request wants its model to have, or 0. Null for an API that
+  // has no such field.
+  int (*wanted_context)(const Field& body) = nullptr;
 };
 
 // A Dialect::read function that constructs a `Writer`.

@@ -41,12 +41,17 @@ struct FimTokens {
 
 }  // namespace
 
+bool can_infill(const Model& model) {
+  const FimTokens fim(model);
+  return fim.prefix && fim.suffix && fim.middle;
+}
+
 // The prompt has llama-server's layout, including its placeholders "myproject" and "filename".
 void set_infill_prompt(const InfillInput& input, const std::string& field, const Service& service,
                        Task& task) {
   const Tokenizer& tokenizer = service.model.tokenizer;
   const FimTokens fim(service.model);
-  if (!fim.prefix || !fim.suffix || !fim.middle) {
+  if (!can_infill(service.model)) {
     throw ApiError(
         400,
         fmt::format(

@@ -19,6 +19,8 @@ struct InfillInput {
   std::vector<File> context_files;
 };
 
+bool can_infill(const Model& model);  // whether it has the FIM tokens
+
 // Sets the task's FIM prompt. Throws a 400 that names `field` if the model has
 // no FIM tokens or the prompt does not fit the context.
 void set_infill_prompt(const InfillInput& input, const std::string& field, const Service& service,

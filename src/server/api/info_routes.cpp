@@ -5,6 +5,7 @@
 #include "base/fail.h"
 #include "server/api/requests.h"
 #include "server/api/sampling_fields.h"
+#include "server/hosting/model_pool.h"
 #include "server/routing/router.h"
 #include "tokenizer/text_stream.h"
 
@@ -16,6 +17,43 @@ constexpr size_t kMaxPieces = 300'000;
 Json model_entry(std::string_view name, std::time_t created) {
   return Json::object(
       {{"id", name}, {"object", "model"}, {"created", created}, {"owned_by", "onebit"}});
+}
+
+const char* purpose_name(Purpose purpose) {
+  return purpose == Purpose::kText        ? "text"
+         : purpose == Purpose::kEmbedding ? "embedding"
+                                          : "ranking";
+}
+
+Json describe_status(const Statistics& now) {
+  return Json::object({{"value", now.loaded ? "loaded" : now.loading ? "loading" : "unloaded"}});
+}
+
+// The entry of a model that is not open, whose context is not yet planned.
+Json describe_closed(const ModelCard& card) {
+  const Json meta = Json::object({{"architecture", card.architecture},
+                                  {"n_ctx_train", card.trained_context},
+                                  {"purpose", purpose_name(card.purpose)}});
+  return model_entry(card.name, card.modified)
+      .add("aliases", Json::array({card.name}))
+      .add("tags", Json::array())
+      .add("status", describe_status({}))
+      .add("meta", meta);
+}
+
+Json describe_pool(ModelPool& pool) {
+  const std::vector<ModelCard> cards = pool.index().list();
+  const std::vector<ModelLease> open = pool.open_models();
+  Json data = Json::array();
+  for (const ModelCard& card : cards) {
+    const auto hosted = std::ranges::find(
+        open, card.name, [](const ModelLease& each) { return each->service().options.name; });
+    data.push((hosted != open.end() ? describe_model(**hosted) : describe_closed(card))
+                  .add("size", card.bytes)
+                  .add("source", card.source)
+                  .add("can_remove", card.removable));
+  }
+  return data;
 }
 
 Json with_warnings(Json reply, const Field& body) {
@@ -30,23 +68,19 @@ Json with_warnings(Json reply, const Field& body) {
 Json describe_model(const HostedModel& hosted) {
   const Service& service = hosted.service();
   const ModelProgram& graph = service.model.graph;
-  const Purpose purpose = service.options.purpose;
   const Json meta = Json::object({{"architecture", graph.architecture},
                                   {"n_ctx", service.limits.context},
                                   {"n_ctx_train", graph.trained_context},
                                   {"n_vocab", graph.vocabulary},
                                   {"device", service.device},
-                                  {"purpose", purpose == Purpose::kText        ? "text"
-                                              : purpose == Purpose::kEmbedding ? "embedding"
-                                                                               : "ranking"}});
+                                  {"purpose", purpose_name(service.options.purpose)}});
   std::vector<std::string> names = service.options.aliases;
   if (std::ranges::count(names, service.options.name) == 0) names.push_back(service.options.name);
   return model_entry(service.options.name, service.created)
       .add("aliases", names)
       .add("tags", service.options.tags)
       .add("max_model_len", service.limits.context)
-      .add("status",
-           Json::object({{"value", hosted.runner.statistics().loaded ? "loaded" : "unloaded"}}))
+      .add("status", describe_status(hosted.runner.statistics()))
       .add("meta", meta);
 }
 
@@ -57,10 +91,19 @@ Json describe_router() {
 // The empty "models" array is for the Codex CLI, which reads its own model catalogue from that key
 // and uses its defaults for a model that is not listed.
 Json describe_models(Models& models, bool has_router) {
-  Json data = Json::array();
+  ModelPool* pool = models.pool();
+  Json data = pool != nullptr ? describe_pool(*pool) : Json::array();
   for (const HostedModel& hosted : models.all()) data.push(describe_model(hosted));
   if (has_router) data.push(describe_router());
-  return Json::object({{"object", "list"}, {"data", data}, {"models", Json::array()}});
+  return Json::object({{"object", "list"},
+                       {"data", data},
+                       {"models", Json::array()},
+                       {"on_demand", pool != nullptr}});
+}
+
+// llama-server calls a server that loads models on demand a router.
+Json describe_pool_properties() {
+  return Json::object({{"role", "router"}, {"build_info", "onebit " ONEBIT_VERSION}});
 }
 
 Json describe_properties(const HostedModel& hosted) {

@@ -76,9 +76,10 @@ std::string heading(const Metric& metric) {
 
 std::string metrics_text(Models& models, int open_requests, int64_t rejected) {
   std::vector<std::string> families;
-  for (const HostedModel& hosted : models.all()) {
+  for (const ModelLease& model : models.open_models()) {
+    const HostedModel& hosted = *model;
     const std::string label =
-        models.all().size() > 1
+        models.all().size() != 1
             ? fmt::format("{{model={}}}", Json(hosted.service().options.name).text())
             : "";
     const std::vector<Metric> metrics =

@@ -183,11 +183,16 @@ void bind_output(const Field& body, ResponseWriter& writer) {
   if (body["tools"].size() > 0 && !body["tool_choice"].is("none")) {
     unsupported(body["tools"], ", except in a conversation");
   }
-  OutputFormat format = read_output(body);
+  bind_output(read_output(body), writer);
+}
+
+void bind_output(OutputFormat format, ResponseWriter& writer) {
   if (format.kind == OutputFormat::Kind::kText) format = writer.service.options.output;
   if (format.kind == OutputFormat::Kind::kText) return;
   if (writer.task.generation.ignore_eos) {
-    body["ignore_eos"].must_be("false with a grammar or a schema, whose text has to end");
+    throw ApiError(400,
+                   "'ignore_eos' must be false with a grammar or a schema, whose text has to end",
+                   "ignore_eos");
   }
   PreparedChat bound = writer.service.binder.bind(format);
   writer.task.make_constraint = std::move(bound.make_constraint);

@@ -50,6 +50,7 @@ void read_line_limits(const Field& body, Generation& generation);
 // For a route with no chat template: constrains the output to the request's grammar or JSON schema,
 // or else to the server's default one, if any.
 void bind_output(const Field& body, ResponseWriter& writer);
+void bind_output(OutputFormat format, ResponseWriter& writer);
 
 // Parses a token id, which must be in the vocabulary.
 Token read_token(const Field& value, const Tokenizer& tokenizer);

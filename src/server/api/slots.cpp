@@ -108,16 +108,16 @@ HttpResponse erase(const Runner::SlotKey& slot, Engine* engine, Runner::Slots& s
 
 }  // namespace
 
-void act_on_slot(HostedModel& model, const ServerOptions& options, const SlotRequest& request,
+void act_on_slot(const ModelLease& model, const ServerOptions& options, const SlotRequest& request,
                  std::shared_ptr<Responder> responder) {
   const Runner::SlotKey slot{.owner = make_cache_scope(request.api_key).owner,
-                             .id = read_id(request.id, model.service().limits.sequences)};
+                             .id = read_id(request.id, model->service().limits.sequences)};
   if (request.action == "erase") {
     // Erasing from the on-disk prompt cache needs the model loaded: its files there are named by
     // the model's identity, which only the engine knows.
-    if (options.has_prompt_cache) model.refresh();
-    return model.runner.post(
-        {[slot](Engine* engine, Runner::Slots& slots) { return erase(slot, engine, slots); },
+    if (options.has_prompt_cache) model->refresh();
+    return model->runner.post(
+        {[slot, model](Engine* engine, Runner::Slots& slots) { return erase(slot, engine, slots); },
          std::move(responder), /*needs_engine=*/options.has_prompt_cache});
   }
   if (request.action != "save" && request.action != "restore")
@@ -131,12 +131,12 @@ void act_on_slot(HostedModel& model, const ServerOptions& options, const SlotReq
     if (const CacheScope::Digest owner = make_cache_scope(key).owner; owner != slot.owner)
       transfer.other_owners.push_back(owner);
   }
-  const auto work = [transfer, saves = request.action == "save"](Engine* engine,
-                                                                 Runner::Slots& slots) {
+  const auto work = [transfer, model, saves = request.action == "save"](Engine* engine,
+                                                                        Runner::Slots& slots) {
     return saves ? transfer.save(*engine, slots) : transfer.restore(*engine, slots);
   };
-  model.refresh();
-  model.runner.post({work, std::move(responder), /*needs_engine=*/true});
+  model->refresh();
+  model->runner.post({work, std::move(responder), /*needs_engine=*/true});
 }
 
 }  // namespace onebit::server

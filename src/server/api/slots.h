@@ -22,7 +22,7 @@ struct SlotRequest {
 };
 
 // Throws for a bad request. Otherwise the model's thread sends the response.
-void act_on_slot(HostedModel& model, const ServerOptions& options, const SlotRequest& request,
+void act_on_slot(const ModelLease& model, const ServerOptions& options, const SlotRequest& request,
                  std::shared_ptr<Responder> responder);
 
 }  // namespace onebit::server

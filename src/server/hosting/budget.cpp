@@ -49,8 +49,22 @@ MemoryBudget::Entry& MemoryBudget::add(MemoryClaim claim, std::function<void()> 
   return entry;
 }
 
-bool MemoryBudget::acquire(Entry& entry, const std::function<bool()>& wanted) {
+void MemoryBudget::remove(Entry& entry) {
+  const std::lock_guard lock(mutex_);
+  entries_.remove_if([&](const Entry& each) { return &each == &entry; });
+  changed_.notify_all();
+}
+
+int MemoryBudget::count_resident(const std::string& device) {
+  const std::lock_guard lock(mutex_);
+  return static_cast<int>(std::ranges::count_if(entries_, [&](const Entry& entry) {
+    return entry.resident && entry.claim.device == device;
+  }));
+}
+
+bool MemoryBudget::acquire(Entry& entry, const std::function<bool()>& wanted, bool whole_device) {
   std::unique_lock lock(mutex_);
+  entry.wants_whole_device = whole_device;
   waiters_.push_back(&entry);
   for (;;) {
     const bool is_first = waiters_.front() == &entry;
@@ -88,11 +102,16 @@ void MemoryBudget::note_use(Entry& entry, bool busy) {
 bool MemoryBudget::fits(const Entry& entry, const std::vector<Entry*>& victims) const {
   size_t total = entry.claim.bytes;
   size_t on_device = entry.claim.bytes;
+  int count = 1;
   for (const Entry& other : entries_) {
     if (!other.resident || std::ranges::count(victims, &other) > 0) continue;
     total += other.claim.bytes;
-    if (other.claim.device == entry.claim.device) on_device += other.claim.bytes;
+    ++count;
+    if (other.claim.device != entry.claim.device) continue;
+    if (entry.wants_whole_device) return false;
+    on_device += other.claim.bytes;
   }
+  if (max_resident_ > 0 && count > max_resident_) return false;
   return total <= bytes_ && on_device <= entry.claim.device_bytes;
 }
 

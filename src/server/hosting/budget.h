@@ -47,36 +47,45 @@ class MemoryBudget {
     // tasks, start no more, unload, and call release().
     std::atomic<bool> must_unload = false;
 
-    // `resident`, `busy` and `last_use` are for MemoryBudget alone, under its mutex.
+    // The remaining members are for MemoryBudget alone, under its mutex.
     bool resident = false;
     bool busy = false;
+    bool wants_whole_device = false;
     uint64_t last_use = 0;
   };
 
-  explicit MemoryBudget(size_t bytes) : bytes_(bytes) {}
+  // `max_resident` is the most models that may be loaded at once, or 0 for any number.
+  explicit MemoryBudget(size_t bytes, int max_resident = 0)
+      : bytes_(bytes), max_resident_(max_resident) {}
 
   // Registers a model, which is not yet resident. Throws kOutOfMemory if it would not fit even
   // alone.
   Entry& add(MemoryClaim claim, std::function<void()> wake);
+  void require_fit_alone(const MemoryClaim& claim) const;  // throws as add() does
+  // Forgets a model, which must not be in acquire().
+  void remove(Entry& entry);
   // Changes how much memory a model that is not loaded will take. Throws as add() does.
   void update(Entry& entry, const MemoryClaim& claim);
 
   // Blocks until the model's memory is reserved, and returns true. Callers are served in order.
   // While it does not fit, `wanted` is polled, and a false from it makes this return false. Idle
-  // models are evicted before busy ones, and the least recently used first.
-  bool acquire(Entry& entry, const std::function<bool()>& wanted);
+  // models are evicted before busy ones, and the least recently used first. With `whole_device`,
+  // every other model on its device is evicted.
+  bool acquire(Entry& entry, const std::function<bool()>& wanted, bool whole_device = false);
   // Gives an unloaded model's memory back to the budget.
   void release(Entry& entry);
   // Marks the model as just used, and records whether it still has tasks.
   void note_use(Entry& entry, bool busy);
+  // How many models have memory reserved on this MemoryClaim::device.
+  int count_resident(const std::string& device);
 
  private:
-  void require_fit_alone(const MemoryClaim& claim) const;
   bool fits(const Entry& entry, const std::vector<Entry*>& victims) const;
   std::vector<Entry*> choose_victims(const Entry& entry);
   void request_unload(const std::vector<Entry*>& victims);
 
   const size_t bytes_;
+  const int max_resident_;
   std::mutex mutex_;
   std::condition_variable changed_;
   std::list<Entry> entries_;

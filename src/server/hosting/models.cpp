@@ -2,6 +2,7 @@
 
 #include "base/fail.h"
 #include "base/log.h"
+#include "server/hosting/model_pool.h"
 
 namespace onebit::server {
 namespace {
@@ -27,7 +28,8 @@ ApiError not_served(Purpose purpose) {
 }  // namespace
 
 HostedModel::HostedModel(MemoryBudget& budget, OpenedModel opened, ModelReopener reopen)
-    : runner(budget, std::move(opened.claim), std::move(opened.load),
+    : owners_{std::move(opened.owner)},
+      runner(budget, std::move(opened.claim), std::move(opened.load),
              opened.service.options.sleep_seconds),
       reopen_(std::move(reopen)) {
   current_ = &services_.emplace_back(std::move(opened.service));
@@ -44,6 +46,7 @@ void HostedModel::refresh() {
     if (opened.service.options.purpose != old.options.purpose) {
       fail(ErrorCode::kBadInput, "it no longer gives {}", output_name(old.options.purpose));
     }
+    owners_.push_back(std::move(opened.owner));
     const Service& fresh = services_.emplace_back(std::move(opened.service));
     runner.replace_model(fresh.model, std::move(opened.claim), std::move(opened.load));
     current_ = &fresh;
@@ -53,15 +56,59 @@ void HostedModel::refresh() {
   }
 }
 
-HostedModel& Models::add(Service service, MemoryClaim claim, EngineLoader load,
-                         ModelReopener reopen) {
+std::string_view without_latest(std::string_view name) {
+  constexpr std::string_view kTag = ":latest";
+  return name.ends_with(kTag) ? name.substr(0, name.size() - kTag.size()) : name;
+}
+
+Models::Models(size_t budget_bytes, int max_loaded) : budget_(budget_bytes, max_loaded) {}
+
+Models::~Models() = default;
+
+HostedModel& Models::add(OpenedModel opened, ModelReopener reopen) {
+  const std::string& name = opened.service.options.name;
   for (const HostedModel& other : hosted_) {
-    if (other.service().options.name != service.options.name) continue;
-    fail(ErrorCode::kUsage, "two models are named '{}'", printable(service.options.name));
+    if (other.service().options.name == name)
+      fail(ErrorCode::kUsage, "two models are named '{}'", printable(name));
   }
-  return hosted_.emplace_back(budget_,
-                              OpenedModel{std::move(service), std::move(claim), std::move(load)},
-                              std::move(reopen));
+  return hosted_.emplace_back(budget_, std::move(opened), std::move(reopen));
+}
+
+void Models::serve_on_demand(PoolOptions options) {
+  pool_ = std::make_unique<ModelPool>(budget_, std::move(options));
+}
+
+ModelLease Models::lease(std::optional<Purpose> purpose, const std::string& name, int context) {
+  if (!pool_) return lease_of(choose(purpose, name));
+  ModelLease model = pool_->open(name, context);
+  if (!purpose) return model;
+  if (const Purpose own = model->service().options.purpose; own != purpose) {
+    throw ApiError(400,
+                   fmt::format("the model '{}' gives {}, not {}", printable(name), output_name(own),
+                               output_name(*purpose)),
+                   "model");
+  }
+  if (const Statistics now = model->runner.statistics();
+      !pool_->autoloads() && !now.loaded && !now.loading) {
+    throw ApiError(400,
+                   fmt::format("the model '{}' is not loaded, and this server was started with "
+                               "--no-models-autoload; POST /models/load first",
+                               printable(name)),
+                   "model");
+  }
+  return model;
+}
+
+ModelLease Models::lease_if_open(const std::string& name) {
+  return pool_ ? pool_->find_open(name) : lease_of(choose(std::nullopt, name));
+}
+
+std::vector<ModelLease> Models::open_models() {
+  if (pool_) return pool_->open_models();
+  std::vector<ModelLease> models;
+  models.reserve(hosted_.size());
+  for (HostedModel& hosted : hosted_) models.push_back(lease_of(hosted));
+  return models;
 }
 
 HostedModel* Models::find(std::string_view name) {
@@ -73,7 +120,8 @@ HostedModel* Models::find(std::string_view name) {
       if (matches(alias, name)) return &hosted;
     }
   }
-  return nullptr;
+  const std::string_view untagged = name.substr(0, name.find(':'));
+  return untagged != name && untagged == without_latest(name) ? find(untagged) : nullptr;
 }
 
 HostedModel& Models::require(Purpose purpose, std::string_view name, std::string_view setting) {

@@ -4,6 +4,7 @@
 #include <cmath>
 #include <map>
 
+#include "base/clock.h"
 #include "base/fail.h"
 #include "base/log.h"
 #include "base/memory.h"
@@ -76,9 +77,12 @@ Runner::Runner(MemoryBudget& budget, MemoryClaim claim, EngineLoader load, doubl
                                  wake_.notify_one();
                                })),
       load_(std::move(load)),
-      sleep_after_(sleep_seconds) {}
+      sleep_seconds_(sleep_seconds) {}
 
-Runner::~Runner() = default;
+Runner::~Runner() {
+  engine_.reset();
+  budget_.remove(budget_entry_);
+}
 
 std::optional<Limits> Runner::preload() {
   if (!budget_.acquire(budget_entry_, [] { return false; })) return std::nullopt;
@@ -102,6 +106,7 @@ void Runner::submit(Task task, std::shared_ptr<Listener> listener) {
 
 void Runner::post(Command command) {
   const std::lock_guard lock(mutex_);
+  if (stop_error_) return command.responder->send(error_response(*stop_error_));
   commands_.push_back(std::move(command));
   wake_.notify_one();
 }
@@ -147,7 +152,13 @@ void Runner::run() {
 // false once stop() has been called.
 bool Runner::wait_for_work() {
   std::unique_lock lock(mutex_);
-  const auto must_unload = [&] { return engine_ && (budget_entry_.must_unload || replacement_); };
+  const auto is_unload_asked = [&] {
+    return std::ranges::any_of(commands_, &Command::unloads) ||
+           std::ranges::any_of(pending_commands_, &Command::unloads);
+  };
+  const auto must_unload = [&] {
+    return engine_ && (budget_entry_.must_unload || replacement_ || is_unload_asked());
+  };
   const auto has_work = [&] {
     return stopping_ || !active_.empty() || !incoming_.empty() || !commands_.empty() ||
            !pending_commands_.empty() || must_unload();
@@ -156,13 +167,17 @@ bool Runner::wait_for_work() {
   if (stopping_) return false;
   // New tasks wait while an unload is due, or a busy model would never free its memory.
   const bool unloads = must_unload();
+  const char* reason = is_unload_asked() ? "as a client asked" : "to make room";
   const bool admits = !unloads && !incoming_.empty();
   if (admits) active_.splice(active_.end(), incoming_);
   pending_commands_.splice(pending_commands_.end(), commands_);
   lock.unlock();
   if (admits) budget_.note_use(budget_entry_, true);
   run_commands();
-  if (unloads && active_.empty()) unload("to make room");
+  if (unloads && active_.empty()) {
+    unload(reason);
+    run_commands();  // those that were waiting for the unload
+  }
   return true;
 }
 
@@ -180,7 +195,7 @@ void Runner::idle(std::unique_lock<std::mutex>& lock, const std::function<bool()
         return has_work();
       });
     }
-    if (engine_ && sleep_after_.count() > 0 && Clock::now() - start >= sleep_after_ &&
+    if (engine_ && idle_limit() >= 0 && seconds_since(start) >= idle_limit() &&
         !engine_->has_unsaved_prompts()) {
       statistics_.sleeping = true;
       unload("as it is idle");
@@ -192,9 +207,16 @@ void Runner::idle(std::unique_lock<std::mutex>& lock, const std::function<bool()
   }
 }
 
+// The idle seconds after which the model is unloaded, or a negative number for never.
+double Runner::idle_limit() const {
+  return keep_alive_.value_or(sleep_seconds_ > 0 ? sleep_seconds_ : -1);
+}
+
 void Runner::run_commands() {
   pending_commands_.remove_if([&](const Command& command) {
     if (command.needs_engine && !engine_) return command.responder->gone();
+    if (command.unloads && engine_) return false;
+    if (command.keep_alive) keep_alive_ = command.keep_alive;
     HttpResponse response;
     try {
       response = command.work(engine_.get(), slots_);
@@ -237,14 +259,33 @@ void Runner::adopt_replacement() {
   if (replacement_->model == next->model) replacement_.reset();
 }
 
+// Returns false if every client left while the model was waiting for memory.
+bool Runner::reserve_and_load() {
+  const auto is_wanted = [this] { return has_waiting_client(); };
+  if (!budget_.acquire(budget_entry_, is_wanted)) return false;
+  log_info("loading " + budget_entry_.claim.name);
+  try {
+    engine_ = load_();
+  } catch (const Error& error) {
+    // Another program may have taken memory that the budget counts on.
+    const bool has_neighbours = budget_.count_resident(budget_entry_.claim.device) > 1;
+    if (error.code() != ErrorCode::kOutOfMemory || !has_neighbours) throw;
+    budget_.release(budget_entry_);
+    if (!budget_.acquire(budget_entry_, is_wanted, /*whole_device=*/true)) return false;
+    engine_ = load_();
+  }
+  return true;
+}
+
 // Waits for memory and loads the model. A failure ends the tasks that were waiting for it, and the
 // next task tries again.
 void Runner::load() {
+  statistics_.loading = true;
+  publish(std::nullopt);
+  statistics_.loading = false;  // for the next publish()
   try {
     adopt_replacement();
-    if (!budget_.acquire(budget_entry_, [this] { return has_waiting_client(); })) return;
-    log_info("loading " + budget_entry_.claim.name);
-    engine_ = load_();
+    if (!reserve_and_load()) return;
     ++statistics_.loads;
     statistics_.sleeping = false;
     has_waiting_client();  // called to admit the tasks that arrived during the load
@@ -260,6 +301,7 @@ void Runner::load() {
 
 void Runner::unload(const char* reason) {
   engine_.reset();
+  keep_alive_.reset();
   release_freed_memory();
   publish(std::nullopt);
   log_info(fmt::format("unloaded {}, {}", budget_entry_.claim.name, reason));
@@ -301,6 +343,7 @@ void Runner::schedule(ActiveTask& active) {
   }
   active.closed = gone || active.error || active.in_engine.empty();
   if (!active.closed) return;
+  if (engine_ && active.task.keep_alive) keep_alive_ = active.task.keep_alive;
   while (!active.in_engine.empty()) engine_->cancel(active.in_engine.begin()->second);
   if (active.error) {
     ++statistics_.failed;
@@ -438,6 +481,9 @@ void Runner::finish_choice(ActiveTask& active, int index, Outcome outcome) {
 // Copies the statistics for other threads. `step_start` is set only just before an engine step.
 void Runner::publish(std::optional<Clock::time_point> step_start) {
   statistics_.loaded = engine_ != nullptr;
+  statistics_.unload_time.reset();
+  if (engine_ && idle_limit() >= 0)
+    statistics_.unload_time = std::time(nullptr) + std::llround(idle_limit());
   if (engine_) {
     const EngineStats stats = engine_->stats();
     statistics_.experts = stats.experts;
@@ -460,7 +506,10 @@ void Runner::fail_all(const ApiError& error) {
     const std::lock_guard lock(mutex_);
     stop_error_ = error;
     active_.splice(active_.end(), incoming_);
+    pending_commands_.splice(pending_commands_.end(), commands_);
   }
+  for (const Command& command : std::exchange(pending_commands_, {}))
+    command.responder->send(error_response(error));
   for (ActiveTask& active : active_) {
     if (!active.closed) active.listener->on_error(error);
     active.listener.reset();

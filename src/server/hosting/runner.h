@@ -5,6 +5,7 @@
 
 #include <chrono>
 #include <condition_variable>
+#include <ctime>
 #include <functional>
 #include <list>
 #include <map>
@@ -22,8 +23,10 @@ namespace onebit::server {
 // One model's gauges and counters for /metrics, as of the end of the last engine step.
 struct Statistics {
   bool loaded = false;
-  bool sleeping = false;  // unloaded because it was idle
-  int running = 0;        // sequences in the batch
+  bool loading = false;                    // being loaded, or waiting for the memory to be
+  std::optional<std::time_t> unload_time;  // when it will be unloaded if no request comes
+  bool sleeping = false;                   // unloaded because it was idle
+  int running = 0;                         // sequences in the batch
   int waiting = 0;
   int pages_in_use = 0;
   int pages_cached = 0;  // KV cache pages that are free but kept for prefix reuse
@@ -73,10 +76,13 @@ class Runner {
     std::shared_ptr<Responder> responder;
     // Whether to load the model first. If false, `work` gets a null engine while it is unloaded.
     bool needs_engine = false;
+    // Whether to unload the model first, once its running tasks have ended. New ones wait.
+    bool unloads = false;
+    std::optional<double> keep_alive;  // as Task::keep_alive
   };
 
   // If `sleep_seconds` is positive, the model is unloaded after that long without work.
-  Runner(MemoryBudget& budget, MemoryClaim claim, EngineLoader load, double sleep_seconds = -1);
+  Runner(MemoryBudget& budget, MemoryClaim claim, EngineLoader load, double sleep_seconds);
   ~Runner();
 
   // Loads the model now and returns the engine's limits, or returns nothing if that would evict
@@ -115,7 +121,9 @@ class Runner {
   void run_commands();
   bool has_waiting_client();
   void adopt_replacement();
+  bool reserve_and_load();
   void load();
+  double idle_limit() const;
   void unload(const char* reason);
   void advance();
   void schedule(ActiveTask& active);
@@ -130,7 +138,8 @@ class Runner {
   MemoryBudget& budget_;
   MemoryBudget::Entry& budget_entry_;
   EngineLoader load_;
-  const std::chrono::duration<double> sleep_after_;
+  const double sleep_seconds_;
+  std::optional<double> keep_alive_;       // overrides sleep_seconds_ until the next unload
   const Model* replaced_model_ = nullptr;  // null until replace_model() takes effect
   std::unique_ptr<Engine> engine_;
   std::list<ActiveTask> active_;

@@ -25,8 +25,9 @@ struct Service {
   std::string why_no_chat;
   size_t longest_piece = 0;  // the length in bytes of the vocabulary's longest token
   std::time_t created = 0;
-  Limits limits;  // `limits` and `device` are set once the model's memory has been planned.
+  Limits limits;  // This member and the later ones are set once the memory has been planned.
   std::string device;
+  uint64_t memory_bytes = 0;  // what the model takes on its device while it is loaded
 };
 
 // Throws for options that do not suit the model. If the model's own chat template is missing or

@@ -46,6 +46,9 @@ struct Task {
   // opened again before it runs.
   const Model* model = nullptr;
   Generation generation;
+  // Ollama's `keep_alive`: the idle seconds after which the model is unloaded; negative for never.
+  // It replaces the server's setting from the end of this task until the model is next unloaded.
+  std::optional<double> keep_alive;
   bool reports_progress = false;  // whether the listener gets on_progress()
   // Log-probabilities of generated tokens come from the sampled distribution, not the raw logits.
   bool logprobs_after_sampling = false;

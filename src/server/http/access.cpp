@@ -85,6 +85,35 @@ std::optional<HttpResponse> check_origin(const AccessOptions& options, Audience 
   return std::nullopt;
 }
 
+// Whether a request comes straight from a program on this machine, or from a page that is the
+// server's own or whose origin is listed by name.
+bool is_own_client(const AccessOptions& options, const HttpRequest& request,
+                   std::string_view host) {
+  if (request.binding == Binding::kLoopback && !is_allowed_host({}, host)) return false;
+  for (const char* header : {"forwarded", "x-forwarded-for", "x-real-ip"}) {
+    if (request.header(header)) return false;
+  }
+  AccessOptions named{.cors_origins = options.cors_origins};
+  std::erase(named.cors_origins, "*");
+  Headers ignored;
+  return !check_origin(named, Audience::kOwner, request, host, ignored);
+}
+
+// Returns the refusal of a request to a server that has no keys, if its route needs one.
+std::optional<HttpResponse> check_keyless(const AccessOptions& options, Audience audience,
+                                          const HttpRequest& request, std::string_view host) {
+  const auto refusal = [&](const char* where) {
+    return error_response(
+        {403, fmt::format("{} {} needs an API key; start the server with --api-key", where,
+                          printable(request.path))});
+  };
+  if (audience == Audience::kClients) return std::nullopt;
+  if (request.binding == Binding::kNetwork) return refusal("on a network address");
+  if (audience == Audience::kOwner && !is_own_client(options, request, host))
+    return refusal("through a proxy, or from a page that --cors-origins does not name,");
+  return std::nullopt;
+}
+
 // Compares in constant time, so that timing does not reveal where the two differ.
 bool equals_secret(std::string_view given, std::string_view key) {
   size_t difference = given.size() ^ key.size();
@@ -122,13 +151,7 @@ std::optional<HttpResponse> check_access(const AccessOptions& options, Audience 
     return refusal;
   if (request.method == "OPTIONS") return preflight_response(options, request);
   if (audience == Audience::kPublic) return std::nullopt;
-  if (options.api_keys.empty()) {
-    if (audience != Audience::kTrusted || request.binding != Binding::kNetwork) return std::nullopt;
-    return error_response(
-        {403, fmt::format("on a network address {} needs an API key; start the server with "
-                          "--api-key",
-                          printable(request.path))});
-  }
+  if (options.api_keys.empty()) return check_keyless(options, audience, request, host);
   const std::string* key = find_key(options, request);
   if (key == nullptr) {
     return error_response(

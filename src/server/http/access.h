@@ -24,6 +24,9 @@ enum class Audience {
   kPublic,   // needs no key
   kClients,  // needs a key if the server has any
   kTrusted,  // reads or changes stored data: on a network address it always needs a key
+  // Downloads or removes models. Without a key it serves only this machine's own clients: not
+  // those behind a proxy, nor a web page that only a wildcard allows.
+  kOwner,
 };
 
 // Returns the response for a refused request or a CORS preflight. Otherwise returns nothing, and

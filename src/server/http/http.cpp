@@ -208,7 +208,7 @@ class Connection : public std::enable_shared_from_this<Connection> {
     abort_event_ = keepalive.abort_event;
     next_number_ = keepalive.numbered ? std::optional<int64_t>(0) : std::nullopt;
     keep_alive_ = keep_alive_ && chunked_;
-    write_head({.type = "text/event-stream; charset=utf-8",
+    write_head({.type = keepalive.type,
                 .headers = {{"Cache-Control", "no-cache"}, {"X-Accel-Buffering", "no"}}},
                chunked_ ? "Transfer-Encoding: chunked\r\n" : "");
     flush();

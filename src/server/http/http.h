@@ -49,13 +49,14 @@ struct HttpResponse {
 // Placeholder for an event's sequence number in a stream. Serialised JSON never contains this byte.
 constexpr char kNumberMark = '\x01';
 
-// The server-sent events that the transport writes into a stream by itself.
+// A stream's media type, and the events that the transport writes into it by itself.
 struct StreamKeepalive {
-  std::string heartbeat;    // sent when the stream has had no output for a while
+  std::string heartbeat;    // sent when the stream has had no output for a while; may be empty
   std::string abort_event;  // the last event, if the server shuts down first
   // Whether each kNumberMark in the stream, in `heartbeat` and `abort_event` too, is replaced by a
   // count from 0.
   bool numbered = false;
+  std::string type = "text/event-stream; charset=utf-8";
 };
 
 // Sends one request's response. Call either send(), or begin_stream(), any number of write() and

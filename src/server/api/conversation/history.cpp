@@ -68,7 +68,6 @@ Role read_role(const Field& role) {
   return Role::kTool;
 }
 
-// Adds a warning that `what` is dropped, and returns the note that tells the model so.
 std::string HistoryReader::leave_out(std::string_view what, const std::string& name) {
   warnings_.push_back(fmt::format("{} is left out of the prompt, and the model is told so", what));
   return fmt::format("[Left out here, since you can read only text: {}{}.]", what,

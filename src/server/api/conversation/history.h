@@ -33,6 +33,9 @@ class HistoryReader {
   // result of a hosted tool. Ids and encrypted or binary members are left out.
   std::string describe(const Field& block);
 
+  // Adds a warning that `what` is dropped, and returns the note that tells the model so.
+  std::string leave_out(std::string_view what, const std::string& name = {});
+
   void add(Turn turn);
   // Adds text to the last turn if that has the same role and no calls, and otherwise as a new turn.
   void add_note(Role role, std::string text);
@@ -47,7 +50,6 @@ class HistoryReader {
   std::string content_text(const Field& content);
   std::string read_document(const Field& block);
   std::string read_file(const Field& file);
-  std::string leave_out(std::string_view what, const std::string& name = {});
   void describe_members(const Field& value, const std::string& key, std::string& text);
 
   Warnings& warnings_;

@@ -15,6 +15,11 @@ Conversation parse_chat_request(const Field& body, Warnings& warnings);      // 
 Conversation parse_messages_request(const Field& body, Warnings& warnings);  // Anthropic's Messages
 Conversation parse_responses_request(const Field& body, Warnings& warnings);  // OpenAI's Responses
 
+Conversation parse_ollama_chat(const Field& body, Warnings& warnings);      // /api/chat
+Conversation parse_ollama_generate(const Field& body, Warnings& warnings);  // /api/generate
+// Ollama's `format`: "json", or a JSON schema.
+OutputFormat read_ollama_format(const Field& format);
+
 // Whether a Chat Completions request lists its tools in the older `functions` field, and so expects
 // a `function_call` back.
 bool uses_functions(const Field& body);

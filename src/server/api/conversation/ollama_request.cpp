@@ -1,0 +1,89 @@
+// Parses the conversations of Ollama's /api/chat and /api/generate.
+
+#include "server/api/conversation/fields.h"
+#include "server/api/conversation/history.h"
+#include "server/api/conversation/parsers.h"
+#include "server/api/requests.h"
+
+namespace onebit::server {
+namespace {
+
+// An image in the latest message is refused. An earlier one becomes a note, since the client sends
+// it again with every later message.
+void read_images(const Field& images, bool is_latest, Turn& turn, HistoryReader& history) {
+  if (images.size() == 0) return;
+  if (is_latest) unsupported(images, ", which reads only text");
+  turn.content.add(history.leave_out("an image"));
+}
+
+ToolCall read_call(const Field& given) {
+  const Field function = given["function"];
+  accept_fields(given, {"type"});
+  accept_fields(function, {"index"});
+  const Field arguments = function["arguments"];
+  return {.id = given["id"].string().value_or(""),
+          .name = function["name"].text(),
+          .arguments = arguments.is_string() ? arguments.text()
+                       : arguments           ? arguments.object_text()
+                                             : "{}"};
+}
+
+Turn read_message(const Field& message, bool is_latest, HistoryReader& history) {
+  Turn turn{.role = read_role(message["role"]),
+            .reasoning = message["thinking"].string().value_or(""),
+            .call_id = message["tool_call_id"].string().value_or(""),
+            .name = message["tool_name"].string().value_or("")};
+  history.read_content(message["content"], turn);
+  read_images(message["images"], is_latest && turn.role == Role::kUser, turn, history);
+  for (const Field call : message["tool_calls"]) turn.calls.push_back(read_call(call));
+  return turn;
+}
+
+Thinking read_think(const Field& think) {
+  if (!think || think.is_boolean()) return {.enabled = think.boolean()};
+  if (!think.is("low") && !think.is("medium") && !think.is("high") && !think.is("max"))
+    think.must_be("true, false, low, medium, high or max");
+  return {.enabled = true, .effort = think.text()};
+}
+
+Conversation conversation_of(std::vector<Turn> turns, const Field& body) {
+  return {.turns = std::move(turns),
+          .thinking = read_think(body["think"]),
+          .output = read_ollama_format(body["format"]),
+          .split_reasoning = true};
+}
+
+}  // namespace
+
+OutputFormat read_ollama_format(const Field& format) {
+  if (!format || format.is("")) return {};
+  if (format.is("json")) return {.kind = OutputFormat::Kind::kJsonObject};
+  if (!format.is_object()) format.must_be(R"("json" or a JSON schema)");
+  return {.kind = OutputFormat::Kind::kJsonSchema, .source = format.dump(), .strict = false};
+}
+
+Conversation parse_ollama_chat(const Field& body, Warnings& warnings) {
+  const Field messages = body["messages"];
+  if (messages.size() == 0) messages.must_be("an array that is not empty");
+  HistoryReader history(warnings);
+  for (size_t i = 0; i < messages.size(); ++i)
+    history.add(read_message(messages.at(i), i + 1 == messages.size(), history));
+  Conversation conversation = conversation_of(history.finish(), body);
+  for (const Field tool : body["tools"]) {
+    accept_fields(tool, {"type"});
+    conversation.tools.push_back(read_tool(tool["function"], "parameters"));
+  }
+  const Turn& last = conversation.turns.back();
+  conversation.prefill = last.role == Role::kAssistant && last.calls.empty();
+  return conversation;
+}
+
+Conversation parse_ollama_generate(const Field& body, Warnings& /*warnings*/) {
+  std::vector<Turn> turns;
+  if (std::string system = body["system"].string().value_or(""); !system.empty())
+    turns.push_back({Role::kSystem, std::move(system)});
+  turns.push_back({Role::kUser, body["prompt"].text()});
+  return conversation_of(std::move(turns), body);
+}
+
+}  // namespace onebit::server
