@@ -81,7 +81,7 @@ def test_chat_gives_what_openais_route_gives(real):
     scores = [(each.token, each.logprob, len(each.top_logprobs)) for each in whole.logprobs]
     assert scores == [(each.token, each.logprob, 2) for each in expected.choices[0].logprobs.content]
 
-    *pieces, last = real.ollama.chat("smol", user(QUESTION), stream=True, logprobs=True)
+    *pieces, last = real.ollama.chat("smol", [{"role": "User", "content": QUESTION}], stream=True, logprobs=True)
     assert "".join(piece.message.content for piece in pieces) == whole.message.content
     assert [each.token for piece in pieces for each in piece.logprobs or []] == [each.token for each in whole.logprobs]
     assert not any(piece.done for piece in pieces) and last.done and last.eval_count == whole.eval_count
@@ -235,7 +235,7 @@ def test_embeddings(tiny):
     (short,) = tiny.ollama.embed("encoder", texts[0], dimensions=8).embeddings
     np.testing.assert_allclose(short, expected[0][:8] / np.linalg.norm(expected[0][:8]), atol=1e-6)
     old = tiny.ollama.embeddings("encoder", texts[0]).embedding
-    np.testing.assert_allclose(old / np.linalg.norm(old), expected[0], atol=1e-6)
+    np.testing.assert_allclose(old, expected[0], atol=1e-6)
     assert tiny.ollama.embed("encoder", "word " * 100).prompt_eval_count == 64
     assert "exceeds the context length" in refusal(tiny.ollama.embed, "encoder", "word " * 100, truncate=False)
     assert "gives text" in refusal(tiny.ollama.embed, "tiny", "a")

@@ -143,9 +143,9 @@ hub::StoredModel ModelIndex::find(const std::string& name) const {
       return std::move(*model);
     return hub::require_stored_model(std::string(without_latest(name)));
   } catch (const Error& error) {
-    // Ollama's clients look for the words "not found".
-    throw ApiError(404, fmt::format("model not found: {}", error.what()), "model",
-                   "model_not_found");
+    // It opens with Ollama's message, which clients look for.
+    throw ApiError(404, fmt::format("model '{}' not found: {}", printable(name), error.what()),
+                   "model", "model_not_found");
   }
 }
 

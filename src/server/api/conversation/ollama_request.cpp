@@ -1,5 +1,8 @@
 // Parses the conversations of Ollama's /api/chat and /api/generate.
 
+#include <algorithm>
+#include <cctype>
+
 #include "server/api/conversation/fields.h"
 #include "server/api/conversation/history.h"
 #include "server/api/conversation/parsers.h"
@@ -28,8 +31,18 @@ ToolCall read_call(const Field& given) {
                                              : "{}"};
 }
 
+// Ollama takes a role in any case.
+Role read_any_case_role(const Field& role) {
+  std::string name = role.text();
+  std::ranges::transform(name, name.begin(), [](unsigned char byte) { return std::tolower(byte); });
+  if (name == "system") return Role::kSystem;
+  if (name == "user") return Role::kUser;
+  if (name == "assistant") return Role::kAssistant;
+  return name == "tool" ? Role::kTool : read_role(role);
+}
+
 Turn read_message(const Field& message, bool is_latest, HistoryReader& history) {
-  Turn turn{.role = read_role(message["role"]),
+  Turn turn{.role = read_any_case_role(message["role"]),
             .reasoning = message["thinking"].string().value_or(""),
             .call_id = message["tool_call_id"].string().value_or(""),
             .name = message["tool_name"].string().value_or("")};

@@ -66,7 +66,8 @@ class BatchWriter final : public EmbeddingWriter {
   const size_t dimensions_;  // 0 for all
 };
 
-// Gives one vector, which is not normalised.
+// Gives one vector, scaled as Ollama scales it, so that it is comparable with vectors that a client
+// has stored: to unit length, except for an encoder whose tokenizer is not WordPiece.
 class SingleWriter final : public EmbeddingWriter {
  public:
   SingleWriter(const Field& body, const Service& chosen) : EmbeddingWriter(body, chosen) {
@@ -74,7 +75,11 @@ class SingleWriter final : public EmbeddingWriter {
   }
 
   Json response_body(std::span<const Choice> choices) override {
-    return Json::object({{"embedding", choices[0].outcome.embedding}}).add_all(take_extra_fields());
+    const Model& model = service.model;
+    const bool is_word_piece = model.file.metadata.string("tokenizer.ggml.model") == "bert";
+    std::vector<float> vector = choices[0].outcome.embedding;
+    if (is_word_piece || is_causal(model.graph.program)) normalise(vector);
+    return Json::object({{"embedding", vector}}).add_all(take_extra_fields());
   }
 };
 
