@@ -6,13 +6,13 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
-HELP_COLUMN = 30  # where CLI11 begins a description
+HELP_COLUMN = 30  # where src/cli/help.cpp begins a description
 
 
 @dataclass
 class Option:
     names: list[str]
-    value: str  # TEXT, INT and the like; empty for a switch
+    value: str  # TEXT, N and the like; empty for a switch
     help: str
 
 
@@ -21,6 +21,7 @@ class Command:
     words: list[str]  # after `onebit`
     summary: str = ""
     usage: str = ""
+    examples: list[str] = field(default_factory=list)
     options: list[Option] = field(default_factory=list)
     children: list["Command"] = field(default_factory=list)
 
@@ -36,24 +37,24 @@ def entries(text: str) -> Iterator[tuple[str, str, str]]:
     for line, below in re.findall(rf"^(.+)\n((?: {{{HELP_COLUMN}}}.*\n)*)", text, re.MULTILINE):
         if not line.startswith(" "):
             section = line.rstrip(":")
-        elif below and len(line) >= HELP_COLUMN:
+        elif line[HELP_COLUMN - 2 : HELP_COLUMN].strip() or section == "Examples":
             yield section, line.strip(), " ".join(below.split())
         else:
-            yield section, line[:HELP_COLUMN].strip(), line[HELP_COLUMN:].strip()
+            yield section, line[:HELP_COLUMN].strip(), " ".join((line[HELP_COLUMN:] + "\n" + below).split())
 
 
 def read_commands(binary: Path, words: list[str]) -> Command:
     text = subprocess.run([binary, *words, "--help"], capture_output=True, text=True, check=True).stdout
     summary, _, rest = text.partition("Usage: ")
-    usage = " ".join(["onebit", *words, *re.findall(r"\[?[A-Z][A-Z_.]+\]?", rest.partition("\n")[0])])
-    command = Command(words, " ".join(summary.split()), usage)
+    command = Command(words, " ".join(summary.split()), rest.partition("\n")[0])
     for section, head, description in entries(rest):
-        if section == "Subcommands":
+        if section == "Examples":
+            command.examples.append(head)
+        elif section == "Commands":
             command.children.append(read_commands(binary, [*words, head.split()[0].rstrip(",")]))
         elif head.startswith("-"):
-            names, _, details = head.partition(" ")
-            value = re.match(r"(?!REQUIRED)[A-Z]{3,}", details)
-            command.options.append(Option(re.findall(r"-[\w-]+", names), value[0] if value else "", description))
+            names, _, value = head.replace(", ", ",").partition(" ")
+            command.options.append(Option(names.split(","), value, description))
     return command
 
 
@@ -73,7 +74,12 @@ def man_page(root: Command, version: str) -> str:
         lines += [f".SS {roff(command.usage)}", roff(command.summary)]
         for option in command.options:
             if "--help" not in option.names:
-                lines += [".TP", f"\\fB{roff(', '.join(option.names))}\\fR {option.value}".strip(), roff(option.help)]
+                lines += [
+                    ".TP",
+                    f"\\fB{roff(', '.join(option.names))}\\fR {roff(option.value)}".strip(),
+                    roff(option.help),
+                ]
+        lines += [".PP", "Examples:", ".RS", ".nf", *map(roff, command.examples), ".fi", ".RE"]
     lines += [".SH EXIT STATUS", "0 done, 1 failed, 2 wrong usage, 3 does not fit in memory."]
     lines += [".SH SEE ALSO", roff("The full manual is in share/doc/onebit, beside the folder that holds the program.")]
     return "\n".join(lines) + "\n"

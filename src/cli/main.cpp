@@ -4,17 +4,16 @@
 #include <CLI/CLI.hpp>
 #include <algorithm>
 #include <iostream>
-#include <map>
 #include <new>
-#include <set>
 
 #include "base/fail.h"
 #include "base/log.h"
 #include "cli/commands/commands.h"
+#include "cli/flags/arguments.h"
 #include "cli/flags/flags.h"
 #include "cli/flags/llama_flags.h"
 #include "cli/flags/options.h"
-#include "cli/model_defaults.h"
+#include "cli/help.h"
 #include "os/terminal.h"
 
 namespace onebit::cli {
@@ -26,17 +25,33 @@ struct Options {
   PrefillOptions prefill;
   GenerationOptions generation;
   RunOptions run;
+  Arguments words;  // after the MODEL of `run`
+  ChatOptions chat;
   TokenizeOptions tokenize;
   InfoOptions info;
   bool gate = false;
 };
 
+void run_or_chat(Options& options) {
+  validate(options.generation.sampling);
+  PromptOptions& prompt = options.run.prompt;
+  for (const std::string& word : options.words)
+    prompt.text = prompt.text ? *prompt.text + " " + word : word;
+  const bool has_prompt = prompt.text || !prompt.files.empty() || !os::is_terminal(stdin);
+  if (has_prompt || prompt.no_stdin || options.run.raw || options.run.json)
+    return run(options.model, options.generation, options.run);
+  chat(options.model, options.generation, options.chat);
+}
+
+void add_history_flag(CLI::App& command, Options& options) {
+  command.add_flag("--no-history", options.chat.no_history,
+                   "In a chat, neither recall nor save the lines that are typed");
+}
+
 void add_run(CLI::App& app, Options& options) {
-  CLI::App& command = add_command(app, "run", "Answer one prompt", options.model, [&] {
-    validate(options.generation.sampling);
-    apply_model_defaults(options.model, options.generation);
-    run(options.model, options.generation, options.run);
-  });
+  CLI::App& command = add_command(app, "run", "Answer one prompt, or chat if there is none",
+                                  options.model, [&] { run_or_chat(options); });
+  command.add_option("WORDS", options.words, "The prompt; after -- if a word begins with a dash");
   add_prompt_flags(command, options.run.prompt);
   add_generation_flags(command, options.generation);
   add_system_file_flag(command, options.generation);
@@ -49,6 +64,7 @@ void add_run(CLI::App& app, Options& options) {
                   "Report this many top log-probabilities for each token")
       ->check(CLI::Range(0, kMaxTokens))
       ->needs(json);
+  add_history_flag(command, options);
   add_device_flags(command, options.model);
   add_reuse_flags(command, options.model);
 }
@@ -56,9 +72,10 @@ void add_run(CLI::App& app, Options& options) {
 void add_chat(CLI::App& app, Options& options) {
   CLI::App& command = add_command(app, "chat", "Hold a conversation", options.model, [&] {
     validate(options.generation.sampling);
-    apply_model_defaults(options.model, options.generation);
-    chat(options.model, options.generation);
+    chat(options.model, options.generation, options.chat);
   });
+  command.footer("In the chat, /help lists its commands.");
+  add_history_flag(command, options);
   add_generation_flags(command, options.generation);
   add_system_file_flag(command, options.generation);
   add_device_flags(command, options.model);
@@ -81,6 +98,7 @@ void add_info(CLI::App& app, Options& options) {
   CLI::App& command =
       add_command(app, "info", "Show a model's metadata, check it, and size its memory",
                   options.plain_model, [&] { info(options.plain_model, options.info); });
+  command.alias("show");
   command.add_flag("--json", options.info.json, "Print one JSON object");
   command.add_flag("--plan", options.info.plan, "List each op's device and kernel");
   add_device_flags(command, options.plain_model);
@@ -106,25 +124,33 @@ void add_doctor(CLI::App& app, Options& options) {
   add_device_flags(command, options.plain_model);
 }
 
-// Rewrites llama.cpp's single-dash flags of several letters, such as -ngl, which CLI11 cannot
-// declare. The result is in reverse order, as CLI11's parse() takes it.
-std::vector<std::string> respelled_arguments(const std::vector<std::string>& given) {
-  const std::map<std::string, std::string> long_forms{
-      {"-hf", "--hf-repo"},       {"-md", "--model-draft"},
-      {"-np", "--parallel"},      {"-ub", "--ubatch-size"},
-      {"-sys", "--system"},       {"-dev", "--device"},
-      {"-ngl", "--n-gpu-layers"}, {"-sysf", "--system-prompt-file"},
-      {"-ctk", "--cache-type-k"}, {"-ctv", "--cache-type-v"}};
-  const std::set<std::string> take_text{
-      "-p", "--prompt", "-r", "--stop", "--reverse-prompt", "--system", "--system-prompt"};
-  std::vector<std::string> arguments;
-  for (const std::string& argument : given) {
-    const auto found = long_forms.find(argument);
-    const bool is_text = !arguments.empty() && take_text.contains(arguments.back());
-    arguments.emplace_back(found != long_forms.end() && !is_text ? found->second : argument);
+// A repeated flag takes its last value, since launchers and aliases put the user's flags last.
+void let_flags_repeat(CLI::App& command) {
+  for (CLI::Option* option : command.get_options()) {
+    if (option->get_expected_max() == 1 && !option->get_positional()) option->take_last();
   }
-  std::ranges::reverse(arguments);
-  return arguments;
+}
+
+// In the order in which the help lists them.
+void add_commands(CLI::App& app, Options& options) {
+  add_run(app, options);
+  add_chat(app, options);
+  add_serve_command(app);
+  add_list_command(app);
+  add_store_commands(app);
+  add_ps_command(app);
+  add_info(app, options);
+  add_rag_commands(app);
+  add_convert_command(app);
+  add_tokenize(app, options);
+  add_prefill(app, options);
+  add_bench_command(app);
+  add_eval_commands(app);
+  add_archs_command(app);
+  add_doctor(app, options);
+  app.add_subcommand("help", "Show a command's flags, with examples")
+      ->add_option("COMMAND", "Such as run, or rag index");
+  for (CLI::App* command : app.get_subcommands({})) let_flags_repeat(*command);
 }
 
 int dispatch(std::vector<std::string> arguments) {
@@ -148,32 +174,29 @@ int dispatch(std::vector<std::string> arguments) {
   CLI::App app("Runs local language models, 1-bit and ternary ones fastest.", "onebit");
   app.set_version_flag("--version", "onebit " ONEBIT_VERSION);
   app.require_subcommand(0, 1);
+  app.formatter_fn([](const CLI::App* asked, const std::string&, CLI::AppFormatMode) {
+    return help_text(*asked);
+  });
   Options options;
-  for (const auto add : {add_run, add_chat, add_prefill, add_info, add_tokenize, add_doctor})
-    add(app, options);
-  add_serve_command(app);
-  add_bench_command(app);
-  // A repeated flag takes its last value, since launchers and aliases put the user's flags last.
-  for (CLI::App* command : app.get_subcommands({})) {
-    for (CLI::Option* option : command->get_options()) {
-      if (option->get_expected_max() == 1 && !option->get_positional()) option->take_last();
-    }
-  }
-  for (const auto add : {add_store_commands, add_convert_command, add_archs_command,
-                         add_rag_commands, add_eval_commands})
-    add(app);
+  add_commands(app, options);
+  const CLI::App& command = find_command(app, arguments);
   if (!arguments.empty() && arguments[0] == "serve") {
     arguments =
         adapt_llama_flags({arguments.begin() + 1, arguments.end()}, *app.get_subcommand("serve"),
                           is_server ? LlamaSources::kConfigFiles : LlamaSources::kEnvironment);
     arguments.insert(arguments.begin(), "serve");
   }
+  respell_flags(arguments);
+  if (&command == app.get_subcommand("run")) options.words = take_prompt_words(command, arguments);
   try {
-    app.parse(respelled_arguments(arguments));
+    app.parse(Arguments(arguments.rbegin(), arguments.rend()));  // CLI11 takes them last first
   } catch (const CLI::Success& request) {
     return app.exit(request);
   } catch (const CLI::ParseError& error) {
-    fail(ErrorCode::kUsage, "{} (see --help)", error.what());
+    check_flags(command, arguments);
+    if (error.what() == std::string_view("--model is required"))
+      fail(ErrorCode::kUsage, "MODEL is required; `onebit list` shows those on this machine");
+    fail(ErrorCode::kUsage, "{} (see `{} --help`)", error.what(), full_name(command));
   }
   if (!app.get_subcommands().empty()) return 0;
   std::cerr << app.help();

@@ -11,7 +11,6 @@ namespace onebit::cli {
 namespace {
 
 constexpr double kMaxCount = 1 << 30;
-constexpr double kMaxSeed = 0x1p53;  // the largest integer that a double holds exactly
 
 // These tune Ollama's runner for one machine, and leave the answer as it is.
 constexpr std::array<std::string_view, 7> kRunnerSettings{
@@ -34,8 +33,7 @@ bool is_set(const std::string& name, const GenerationOptions& generation) {
 void apply_number(const std::string& name, double value, ModelOptions& model,
                   GenerationOptions& generation) {
   if (name == "num_ctx") {
-    if (model.plan.context == 0)
-      model.plan.context = static_cast<int>(whole_number(name, value, 0, kMaxCount));
+    if (model.plan.context == 0) model.plan.context = context_parameter(value);
   } else if (!is_set(name, generation) && !set_parameter(name, value, generation) &&
              std::ranges::count(kRunnerSettings, name) == 0) {
     log_warning(fmt::format("the model's parameter {} is not implemented", printable(name)));
@@ -44,9 +42,13 @@ void apply_number(const std::string& name, double value, ModelOptions& model,
 
 }  // namespace
 
+int context_parameter(double value) {
+  return static_cast<int>(whole_number("num_ctx", value, 0, kMaxCount));
+}
+
 bool set_parameter(std::string_view name, double value, GenerationOptions& generation) {
   if (name == "seed") {
-    const int64_t seed = whole_number(name, value, -1, kMaxSeed);
+    const int64_t seed = whole_number(name, value, -1, static_cast<double>(kMaxExactSeed));
     generation.sampling.seed.emplace();
     if (seed >= 0) generation.sampling.seed->emplace(seed);
     return true;
@@ -82,9 +84,16 @@ void apply_model_defaults(const hub::ModelDefaults& defaults, ModelOptions& mode
   }
 }
 
+hub::ModelDefaults defaults_of(const std::string& model) {
+  const std::optional<hub::StoredModel> found = hub::find_in_other_stores(model);
+  if (!found) return {};
+  if (!found->defaults.go_template.empty())
+    log_info("Prompts follow the GGUF's chat template, and not the manifest's Go template");
+  return found->defaults;
+}
+
 void apply_model_defaults(ModelOptions& model, GenerationOptions& generation) {
-  if (const std::optional<hub::StoredModel> found = hub::find_in_other_stores(model.model))
-    apply_model_defaults(found->defaults, model, generation);
+  apply_model_defaults(defaults_of(model.model), model, generation);
 }
 
 }  // namespace onebit::cli

@@ -11,8 +11,16 @@ namespace onebit::cli {
 void apply_model_defaults(const hub::ModelDefaults& defaults, ModelOptions& model,
                           GenerationOptions& generation);
 
-// The same for the manifest of `model.model`, a MODEL argument, if it has one.
+// The manifest of a MODEL argument; empty if it has none.
+hub::ModelDefaults defaults_of(const std::string& model);
+
+// Applies the manifest of `model.model`.
 void apply_model_defaults(ModelOptions& model, GenerationOptions& generation);
+
+// Throws kUsage unless `value` is a context size, or 0 for the model's own.
+int context_parameter(double value);
+
+constexpr uint64_t kMaxExactSeed = uint64_t{1} << 53;  // the largest that a parameter can hold
 
 // Sets a sampling parameter, the seed or the answer's length, by Ollama's or llama-server's name
 // for it. Returns false if `name` is none of those, and throws kUsage for a value out of range.

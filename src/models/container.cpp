@@ -10,6 +10,7 @@
 #include "models/import/checkpoint.h"
 #include "models/import/config.h"
 #include "models/import/q4nx_config.h"
+#include "models/ollama/repairs.h"
 #include "tokenizer/tokenizer_json.h"
 
 namespace onebit {
@@ -62,7 +63,11 @@ ModelFile open_old_onebp(const std::string& path, uint32_t version, const fs::pa
 ModelFile open_container(const std::string& path, const std::string& tokenizer, Unpack unpack) {
   if (is_q4nx_folder(path)) return open_q4nx_folder(path, unpack);
   const std::optional<uint32_t> version = onebp_version(path);
-  if (!version) return open_gguf(path);
+  if (!version) {
+    ModelFile model = open_gguf(path);
+    models::repair_ollama_blob(model);
+    return model;
+  }
   const bool old = *version >= 1 && *version < kOnebpVersion;
   return old ? open_old_onebp(path, *version, tokenizer) : open_onebp(path);
 }

@@ -27,11 +27,12 @@ def test_the_reference_has_every_command_and_flag(onebit):
     documented = set(re.findall(r"(?<![\w-])--?[\w-]+", pages)) | {"--help"}
     commands = [[]]
     for command in commands:
-        usage, _, subcommands = onebit(*command, "--help").stdout.partition("Subcommands:")
+        usage = onebit(*command, "--help").stdout
+        subcommands = usage.partition("Commands:")[2].partition("\n\n")[0]
         commands += [[*command, name] for name in re.findall(r"^  (\w+)", subcommands, re.MULTILINE)]
         assert f"`{' '.join(command)}" in pages
         if command != ["serve"]:  # its flags have pages of their own
-            for spellings in re.findall(r"^  (-\S+)", usage, re.MULTILINE):
+            for spellings in re.findall(r"^  ((?:-\S+, )*-\S+)", usage, re.MULTILINE):
                 assert documented & set(re.findall(r"--?[\w-]+", spellings)), (command, spellings)
     assert ["rag", "ask"] in commands
 
@@ -163,7 +164,7 @@ def test_chat_remembers_and_reuses_the_conversation(onebit, smol_gguf):
 def test_ctrl_c_stops_the_answer_and_not_the_chat(build, tiny_gguf):
     child, terminal = pty.fork()
     if child == 0:
-        arguments = ["onebit", "chat", tiny_gguf, "--ignore-eos", "-c", "1000000", "--device", "cpu"]
+        arguments = ["onebit", "chat", tiny_gguf, "--ignore-eos", "-c", "1000000", "--device", "cpu", "--no-history"]
         os.execve(build / "bin" / "onebit", arguments, {**os.environ, "TERM": "xterm"})
 
     def read_until(words):

@@ -224,7 +224,7 @@ def chat_in_terminal(build, model, folder, expected, locale):
     """Gives a function that types bytes, and returns which of `expected` the model was given."""
     (folder / "template").write_text(RECOGNISER)
     arguments = ["onebit", "chat", model, "-t", "1", "-n", "1", "--chat-template-file", folder / "template"]
-    arguments += ["--chat-template-kwargs", json.dumps({"expected": expected})]
+    arguments += ["--no-history", "--chat-template-kwargs", json.dumps({"expected": expected})]
     child, terminal = pty.fork()
     if child == 0:
         os.execve(build / "bin/onebit", arguments, {**os.environ, "TERM": "xterm", "LC_ALL": locale})

@@ -56,13 +56,11 @@ def test_the_manual_has_every_flag_with_its_description(build, onebit):
     assert {"run", "serve", "doctor"} <= {" ".join(command.words) for command in commands}
     for command in commands:
         listed = re.findall(r"^  (-\S+)", onebit(*command.words, "--help").stdout, re.MULTILINE)
-        assert [option.names[0] for option in command.options] == [
-            names.split(",")[0].split("{")[0] for names in listed
-        ]
+        assert [option.names[0] for option in command.options] == [names.rstrip(",") for names in listed]
     options = {
         option.names[0]: option for command in commands if command.words == ["run"] for option in command.options
     }
-    assert (options["-t"].value, options["--json"].value) == ("INT", "")
+    assert (options["-t"].value, options["--json"].value) == ("N", "")
     assert options["-t"].help.startswith("CPU threads")
 
 

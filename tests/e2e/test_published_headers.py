@@ -11,12 +11,7 @@ SHARED = ROOT.parent / "shared"
 HEADERS = sorted((SHARED / "data" / "headers").glob("*.json"))
 
 # Files that llama.cpp or Ollama runs and onebit does not yet, with the name that the refusal must give.
-REFUSED = {
-    "nomic-embed-text-v1.5": "nomic-bert",
-    "ollama-create-llama": "llama.attention.head_dim",
-    "ollama-gemma3-12b": "layer_norm_rms_epsilon",
-    "ollama-qwen3.5-0.8b": "ssm_dt.bias",
-}
+REFUSED = {"nomic-embed-text-v1.5": "nomic-bert"}
 
 
 @pytest.mark.parametrize("header", HEADERS or [None], ids=lambda path: path and path.stem)

@@ -9,7 +9,9 @@ class App;
 
 namespace onebit::cli {
 
-void add_store_commands(CLI::App& app);  // pull, list, rm
+void add_store_commands(CLI::App& app);  // pull and rm
+void add_list_command(CLI::App& app);
+void add_ps_command(CLI::App& app);
 void add_convert_command(CLI::App& app);
 void add_serve_command(CLI::App& app);
 void add_bench_command(CLI::App& app);

@@ -1,11 +1,14 @@
 // The command `info`: it builds one JSON report on a model, and prints that or a text form of it.
 
+#include <cmath>
 #include <nlohmann/json.hpp>
+#include <utility>
 
 #include "base/fail.h"
 #include "base/log.h"
 #include "base/memory.h"
 #include "cli/flags/options.h"
+#include "cli/model_defaults.h"
 #include "cli/output.h"
 #include "cli/platform.h"
 
@@ -48,6 +51,21 @@ Json describe_file(const ModelFile& file) {
           {"tensor_bytes", bytes},
           {"types", types},
           {"metadata", metadata}};
+}
+
+// What an Ollama manifest adds to the file.
+Json describe_defaults(const hub::ModelDefaults& defaults) {
+  Json result = Json::object();
+  if (defaults.system) result["system"] = *defaults.system;
+  for (const auto& [role, content] : defaults.messages)
+    result["messages"].push_back({{"role", role}, {"content", content}});
+  for (const auto& [name, value] : defaults.numbers) {
+    const bool is_whole = value == std::floor(value) && std::abs(value) < 1e15;
+    result[name] = is_whole ? Json(static_cast<int64_t>(value)) : Json(value);
+  }
+  if (!defaults.stop.empty()) result["stop"] = defaults.stop;
+  if (!defaults.adapters.empty()) result["adapters"] = defaults.adapters;
+  return result;
 }
 
 Json describe_ops(const Program& program, const Plan& plan, const std::string& device) {
@@ -107,6 +125,13 @@ std::string as_text(const Json& report) {
     text += fmt::format("          {:<10} {:>4} tensors, {}\n", name, entry["tensors"].get<int>(),
                         format_bytes(entry["bytes"]));
   }
+  if (report.contains("manifest")) {
+    const char* label = "manifest:";
+    for (const auto& [name, value] : report["manifest"].items()) {
+      text += fmt::format("{:<10}{} {}\n", std::exchange(label, ""), printable(name),
+                          printable(compact(value), 4096));
+    }
+  }
   if (report.contains("memory")) {
     const Json& memory = report["memory"];
     text += fmt::format(
@@ -132,9 +157,12 @@ std::string as_text(const Json& report) {
 }  // namespace
 
 // For a model that cannot run, it prints what could be read and then throws.
-void info(const ModelOptions& model_options, const InfoOptions& options) {
+void info(ModelOptions model_options, const InfoOptions& options) {
+  const hub::ModelDefaults defaults = defaults_of(model_options.model);
   ModelFile file = runtime::open_file(model_options, platform());
   Json report = describe_file(file);
+  if (Json manifest = describe_defaults(defaults); !manifest.empty())
+    report["manifest"] = std::move(manifest);
   const auto show = [&](const std::string& verdict) {
     report["check"] = verdict;
     print(options.json ? compact(report, 2) + "\n" : as_text(report));
@@ -144,6 +172,8 @@ void info(const ModelOptions& model_options, const InfoOptions& options) {
     return show("a vocabulary with no weights");
   }
   try {
+    GenerationOptions generation;
+    apply_model_defaults(defaults, model_options, generation);
     check(std::move(file), model_options, options.plan, report);
   } catch (const Error& error) {
     show(error.what());

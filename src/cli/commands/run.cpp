@@ -4,13 +4,14 @@
 
 #include "base/fail.h"
 #include "cli/answer.h"
+#include "cli/model_defaults.h"
 #include "cli/output.h"
 #include "cli/platform.h"
 
 namespace onebit::cli {
 
-void run(const ModelOptions& model_options, const GenerationOptions& generation,
-         const RunOptions& options) {
+void run(ModelOptions model_options, GenerationOptions generation, const RunOptions& options) {
+  apply_model_defaults(model_options, generation);
   // The model is opened early only if the prompt is long enough that its tokens need counting.
   std::optional<Runtime> runtime;
   const auto open = [&]() -> const Runtime& {

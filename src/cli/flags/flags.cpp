@@ -9,16 +9,21 @@
 namespace onebit::cli {
 namespace {
 
-// Turns a flag's value such as "6G" into a number of bytes.
-CLI::Validator size_in_bytes() {
-  const auto convert = [](std::string& text) -> std::string {
-    const std::optional<uint64_t> bytes = parse_size(text);
-    if (!bytes) return fmt::format("'{}' is not a size, such as 6G or 800MB", printable(text));
-    text = std::to_string(*bytes);
-    return {};
-  };
-  return {convert, "SIZE"};
-}
+// Puts the flags that are added while it lives under a heading of the help.
+class FlagGroup {
+ public:
+  FlagGroup(CLI::App& command, const char* heading)
+      : defaults_(*command.option_defaults()), outer_(defaults_.get_group()) {
+    defaults_.group(heading);
+  }
+  FlagGroup(const FlagGroup&) = delete;
+  FlagGroup& operator=(const FlagGroup&) = delete;
+  ~FlagGroup() { defaults_.group(outer_); }
+
+ private:
+  CLI::OptionDefaults& defaults_;
+  const std::string outer_;
+};
 
 // Parses a logit bias as llama.cpp writes it: 15043+1, 15043-1.5 or 15043-inf.
 LogitBias parse_bias(const std::string& text) {
@@ -54,35 +59,27 @@ void add_cache_type_flag(CLI::App& command, const char* name, KvCacheType& type,
 }
 
 void add_sampling_flags(CLI::App& command, SamplingOverrides& options) {
-  constexpr const char* kGroup = "Sampling (a default holds unless the model names its own)";
+  const FlagGroup group(command, "Sampling (a default holds unless the model names its own)");
   for (const SamplingParameter& parameter : sampling_parameters()) {
     const auto set = [&options, name = parameter.name](double value) { options.set(name, value); };
     command.add_option_function<double>(parameter.flags, set, parameter.help)
         ->type_name(parameter.is_integer() ? "INT" : "FLOAT")
-        ->default_str(fmt::format("{}", parameter.get({})))
-        ->group(kGroup);
+        ->default_str(fmt::format("{}", parameter.get({})));
   }
   const auto set_seed = [&](int64_t seed) {
     constexpr int64_t kLlamaRandomSeed = UINT32_MAX;
     options.seed.emplace();
     if (seed >= 0 && seed != kLlamaRandomSeed) options.seed->emplace(seed);
   };
-  command.add_option_function<int64_t>("-s,--seed", set_seed, "Default, or -1: a random one")
-      ->group(kGroup);
-  command
-      .add_option_function<std::string>(
-          "--samplers",
-          [&](const std::string& list) { set_samplers(parse_sampler_list(list), options); },
-          "The samplers in order, such as 'top_k;temperature'")
-      ->group(kGroup);
-  command
-      .add_option_function<std::string>(
-          "--sampler-seq,--sampling-seq",
-          [&](const std::string& letters) {
-            set_samplers(parse_sampler_letters(letters), options);
-          },
-          "The samplers in order as letters, such as edkypmxt")
-      ->group(kGroup);
+  command.add_option_function<int64_t>("-s,--seed", set_seed, "Default, or -1: a random one");
+  command.add_option_function<std::string>(
+      "--samplers",
+      [&](const std::string& list) { set_samplers(parse_sampler_list(list), options); },
+      "The samplers in order, such as 'top_k;temperature'");
+  command.add_option_function<std::string>(
+      "--sampler-seq,--sampling-seq",
+      [&](const std::string& letters) { set_samplers(parse_sampler_letters(letters), options); },
+      "The samplers in order as letters, such as edkypmxt");
 
   using Texts = std::vector<std::string>;
   const auto set_breakers = [&](const Texts& given) {
@@ -93,8 +90,7 @@ void add_sampling_flags(CLI::App& command, SamplingOverrides& options) {
   command
       .add_option_function<Texts>("--dry-sequence-breaker", set_breakers,
                                   "A string that ends a repeat for DRY, or none; may be repeated")
-      ->allow_extra_args(false)
-      ->group(kGroup);
+      ->allow_extra_args(false);
   const auto set_biases = [&](const Texts& biases) {
     if (!options.logit_bias) options.logit_bias.emplace();
     for (const std::string& bias : biases) options.logit_bias->push_back(parse_bias(bias));
@@ -102,37 +98,42 @@ void add_sampling_flags(CLI::App& command, SamplingOverrides& options) {
   command
       .add_option_function<Texts>("-l,--logit-bias", set_biases,
                                   "A token id and its bias, as ID+BIAS or ID-BIAS; may be repeated")
-      ->allow_extra_args(false)
-      ->group(kGroup);
+      ->allow_extra_args(false);
 }
 
 void add_npu_flags(CLI::App& command) {
-  command
-      .add_option("--npu-runtime", npu_options().runtime,
-                  "FastFlowLM's or OpenFlowLM's program (default: flm or oflm)")
-      ->group("NPU");
+  const FlagGroup group(command, "NPU");
+  command.add_option("--npu-runtime", npu_options().runtime,
+                     "FastFlowLM's or OpenFlowLM's program (default: flm or oflm)");
   command
       .add_option("--npu-timeout", npu_options().timeout,
                   "Seconds that the NPU's runtime may take to start, or stay silent")
       ->check(CLI::PositiveNumber)
-      ->capture_default_str()
-      ->group("NPU");
+      ->capture_default_str();
   const auto set_root = [](const std::string& root) { npu_options().root = root; };
-  command
-      .add_option_function<std::string>("--npu-root", set_root,
-                                        "For tests: a stand-in for / in the search for the NPU")
-      ->group("NPU");
+  command.add_option_function<std::string>("--npu-root", set_root,
+                                           "For tests: a stand-in for / in the search for the NPU");
 }
 
 }  // namespace
+
+CLI::Validator size_in_bytes() {
+  const auto convert = [](std::string& text) -> std::string {
+    const std::optional<uint64_t> bytes = parse_size(text);
+    if (!bytes) return fmt::format("'{}' is not a size, such as 6G or 800MB", printable(text));
+    text = std::to_string(*bytes);
+    return {};
+  };
+  return {convert, "SIZE"};
+}
 
 CLI::App& add_command(CLI::App& app, const std::string& name, const std::string& summary,
                       ModelOptions& options, const std::function<void()>& work) {
   CLI::App& command = *app.add_subcommand(name, summary);
   command
       .add_option("MODEL,-m,--model,--hf-repo", options.model,
-                  "A GGUF, a folder of safetensors, owner/repo[:QUANT] (also after -hf) or a "
-                  "catalogue name")
+                  "A name from `onebit list` or its catalogue, a GGUF, a folder of safetensors, or "
+                  "owner/repo[:QUANT] on Hugging Face (also after -hf)")
       ->required();
   command.add_option("--tokenizer", options.tokenizer,
                      "A tokenizer.json in place of the model's own");
@@ -142,7 +143,7 @@ CLI::App& add_command(CLI::App& app, const std::string& name, const std::string&
 }
 
 void add_device_flags(CLI::App& command, ModelOptions& options) {
-  add_npu_flags(command);
+  const FlagGroup group(command, "Device and memory");
   command
       .add_option("--device", options.device.device,
                   "auto, cpu, gpu, npu, hybrid, or a numbered GPU such as CUDA1")
@@ -176,11 +177,13 @@ void add_device_flags(CLI::App& command, ModelOptions& options) {
       "--ssd-streaming,!--no-ssd-streaming",
       [&](int64_t count) { options.plan.streams_experts = count > 0; },
       "Read routed experts from the disk as they are needed (default: if they do not fit)");
+  add_npu_flags(command);
 }
 
 void add_reuse_flags(CLI::App& command, ModelOptions& options) {
+  const FlagGroup group(command, "Speculation and saved state");
   const auto add = [&](const char* name, auto& value, const char* help) {
-    return command.add_option(name, value, help)->group("Speculation and saved state");
+    return command.add_option(name, value, help);
   };
   options.plan.speculation.kind = Speculation::Kind::kLookup;
   add("--spec-type", options.spec_type, "none, lookup (the default), draft or draft-mtp");
@@ -190,10 +193,8 @@ void add_reuse_flags(CLI::App& command, ModelOptions& options) {
       "The most draft tokens in a step")
       ->transform(CLI::Bound(0, 64))
       ->capture_default_str();
-  command
-      .add_flag("--draft-adapt,!--no-draft-adapt", options.plan.speculation.adapts,
-                "Draft only as many tokens as save time (the default)")
-      ->group("Speculation and saved state");
+  command.add_flag("--draft-adapt,!--no-draft-adapt", options.plan.speculation.adapts,
+                   "Draft only as many tokens as save time (the default)");
 
   StateOptions& state = options.plan.state;
   add("--cache-dir", state.cache_folder, "Save prompts' KV cache in this folder, for later runs");
@@ -247,6 +248,7 @@ void add_offline_flag(CLI::App& command) {
 }
 
 void add_system_file_flag(CLI::App& command, GenerationOptions& options) {
+  const FlagGroup group(command, "Generation");
   command
       .add_option("--system-prompt-file", options.system_file,
                   "A file that holds the system message (also -sysf)")
@@ -255,6 +257,7 @@ void add_system_file_flag(CLI::App& command, GenerationOptions& options) {
 }
 
 void add_generation_flags(CLI::App& command, GenerationOptions& options) {
+  const FlagGroup group(command, "Generation");
   command
       .add_option("-n,--n-predict,--predict,--max-tokens", options.max_tokens,
                   "The most tokens in an answer (default: no limit)")

@@ -10,6 +10,9 @@ namespace onebit::cli {
 
 constexpr int kMaxTokens = 1 << 30;
 
+// Turns a flag's value such as "6G" into a number of bytes.
+CLI::Validator size_in_bytes();
+
 // Adds a subcommand with MODEL, --tokenizer and --offline, which runs `work` once it is parsed.
 CLI::App& add_command(CLI::App& app, const std::string& name, const std::string& summary,
                       ModelOptions& options, const std::function<void()>& work);

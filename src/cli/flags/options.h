@@ -43,6 +43,10 @@ struct RunOptions {
   int logprobs = 0;
 };
 
+struct ChatOptions {
+  bool no_history = false;
+};
+
 struct TokenizeOptions {
   PromptOptions prompt;
   bool no_bos = false;
@@ -59,11 +63,12 @@ struct InfoOptions {
   bool plan = false;
 };
 
-void run(const ModelOptions& model, const GenerationOptions& generation, const RunOptions& options);
-void chat(const ModelOptions& model, const GenerationOptions& generation);
+void run(ModelOptions model, GenerationOptions generation, const RunOptions& options);
+void chat(const ModelOptions& model, const GenerationOptions& generation,
+          const ChatOptions& options);
 void tokenize(const ModelOptions& model, const TokenizeOptions& options);
 void prefill(const ModelOptions& model, const PrefillOptions& options);
-void info(const ModelOptions& model, const InfoOptions& options);
+void info(ModelOptions model, const InfoOptions& options);
 void doctor(const ModelOptions& model, bool gate);
 
 }  // namespace onebit::cli

@@ -53,7 +53,8 @@ std::string without_separators(std::string_view name) {
 
 }  // namespace
 
-std::string suggestion(std::string_view text, const std::vector<std::string>& candidates) {
+std::string suggestion(std::string_view text, const std::vector<std::string>& candidates,
+                       std::string_view prefix) {
   const std::string given = upper(text);
   std::vector<std::string> nearest;
   size_t least = std::min(kMaxEdits, text.size() / 3);
@@ -61,7 +62,7 @@ std::string suggestion(std::string_view text, const std::vector<std::string>& ca
     const bool begins = text.size() >= 3 && upper(candidate).starts_with(given);
     const size_t distance = begins ? 0 : edit_distance(given, upper(candidate));
     if (distance < least) nearest.clear();
-    if (distance <= least) nearest.push_back(candidate);
+    if (distance <= least) nearest.push_back(std::string(prefix) + candidate);
     least = std::min(least, distance);
   }
   return question(nearest);

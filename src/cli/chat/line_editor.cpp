@@ -1,4 +1,4 @@
-#include "cli/line_editor.h"
+#include "cli/chat/line_editor.h"
 
 #ifdef ONEBIT_LINE_EDITING
 #include <histedit.h>
@@ -189,6 +189,7 @@ class LineEditor::Terminal {
   std::optional<InputLine> read_line(const char* prompt) {
     prompt_ = prompt;
     ends_in_paste_ = false;
+    first_paste_.clear();
     set_bracketed_paste(true);
     int count = 0;
     const wchar_t* read = el_wgets(editor_, &count);
@@ -197,9 +198,14 @@ class LineEditor::Terminal {
     std::wstring wide(read, count);
     if (wide.ends_with(L'\n')) wide.pop_back();
     if (!wide.empty()) history_w(history_, &event_, H_ENTER, wide.c_str());
-    InputLine line{.continues = wide.ends_with(L'\\') && !ends_in_paste_};
+    InputLine line{.starts_in_paste = !first_paste_.empty() && wide.starts_with(first_paste_),
+                   .ends_in_paste = ends_in_paste_};
     for (const wchar_t code : wide) append_utf8(code, line.text);
     return line;
+  }
+
+  void remember(const std::string& line) {
+    history_w(history_, &event_, H_ENTER, to_wide(line).c_str());
   }
 
  private:
@@ -217,6 +223,7 @@ class LineEditor::Terminal {
     if (!input) return 0;
     const bool is_enter = input->key == L'\r' || input->key == L'\n';
     if (!is_enter) self.ends_in_paste_ = input->is_paste;
+    if (input->is_paste && self.first_paste_.empty()) self.first_paste_ = input->text;
     *key = input->text.empty() ? input->key : L'\t';
     self.text_ = std::move(input->text);
     return 1;
@@ -238,8 +245,11 @@ class LineEditor::Terminal {
   KeyReader keys_;
   const char* prompt_ = "";
   std::wstring text_;           // what insert_text() inserts
+  std::wstring first_paste_;    // of the line being edited
   bool ends_in_paste_ = false;  // the last input before Enter was pasted
 };
+
+bool LineEditor::recalls_lines() { return true; }
 #else
 // The editor of a build without libedit, which has only the terminal's own line editing.
 class LineEditor::Terminal {
@@ -248,14 +258,18 @@ class LineEditor::Terminal {
     std::fputs(prompt, stderr);
     std::optional<std::string> text = os::read_terminal_line();
     if (!text) return std::nullopt;
-    InputLine line{*text, text->ends_with('\\')};
+    InputLine line{*text};
     while (os::terminal_has_input(kPasteGapMs) && (text = os::read_terminal_line())) {
       line.text += '\n' + *text;
-      line.continues = false;
+      line.ends_in_paste = true;
     }
     return line;
   }
+
+  static void remember(const std::string& /*line*/) {}
 };
+
+bool LineEditor::recalls_lines() { return false; }
 #endif
 
 LineEditor::LineEditor() : terminal_(std::make_unique<Terminal>()) {}
@@ -266,6 +280,8 @@ std::optional<InputLine> LineEditor::read_line(const char* prompt) {
   if (!line) std::fputc('\n', stderr);
   return line;
 }
+
+void LineEditor::remember(const std::string& line) { terminal_->remember(line); }
 
 void catch_interrupts() {
   os::on_interrupt([] { interrupted = true; });
