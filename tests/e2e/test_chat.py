@@ -191,6 +191,8 @@ def test_load_switches_to_another_stored_model(chat, store, model):
     assert user.seen() == ["Be Mario.", "one"]
     user.type("/load luigi", "two")
     assert user.seen() == ["Be Luigi.", "one", "two"]
+    user.type("/system", "/set seed 1")
+    assert user.seen() == ["one", "two"]
 
 
 def test_typed_lines_are_recalled_in_a_later_chat(chat, store):

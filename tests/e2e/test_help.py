@@ -8,6 +8,8 @@ import sys
 
 import pytest
 from conftest import ROOT
+from model_stores import add_ollama
+from test_server_on_demand import serve
 
 sys.path.insert(0, str(ROOT / "scripts"))
 import manual  # noqa: E402
@@ -74,6 +76,20 @@ def test_words_after_the_model_are_the_prompt(onebit, tiny_gguf):
 
 def test_show_is_info(onebit, tiny_gguf):
     assert json.loads(onebit("show", tiny_gguf, "--json").stdout)["check"] == "ok"
+
+
+def test_ps_shows_what_the_server_has_loaded(store, tiny_gguf):
+    add_ollama(store.folder / ".ollama/models", "fern:1b", tiny_gguf, params={"num_ctx": 256})
+    with serve(store, "--api-key", "made-up") as server:
+        store.env["LLAMA_ARG_PORT"] = str(server.port)
+        assert "--api-key" in store("ps", status=1)
+        store.env["LLAMA_API_KEY"] = "made-up"
+        assert store("ps").split() == ["NAME", "SIZE", "DEVICE", "CONTEXT", "UNLOADS"]
+        for keep_alive, words in ("10m", "in (9|10) minutes"), (-1, "never"):
+            server.call("/models/load", {"model": "fern:1b", "keep_alive": keep_alive}, Authorization="Bearer made-up")
+            assert re.search(rf"^fern:1b +[\d.]+ [KM]iB +cpu +256 +{words}$", store("ps"), re.M)
+        listed = json.loads(store("ps", "--json", "--host", f"http://127.0.0.1:{server.port}/"))
+        assert [model["name"] for model in listed] == ["fern:1b"]
 
 
 def test_ps_says_when_no_server_answers(onebit):

@@ -14,11 +14,10 @@ namespace {
 
 constexpr int kUsualAnswerTokens = 4096;
 
-// `flags` with the manifest's defaults. An empty system message means none.
 GenerationOptions with_defaults(const hub::ModelDefaults& defaults, ModelOptions& model,
-                                GenerationOptions flags) {
+                                GenerationOptions flags, bool removes_system) {
   apply_model_defaults(defaults, model, flags);
-  if (flags.system == "") flags.system.reset();
+  if (removes_system) flags.system.reset();
   validate(flags.sampling);
   return flags;
 }
@@ -64,7 +63,7 @@ Session::~Session() = default;
 void Session::open(const ModelOptions& flags) {
   ModelOptions options = flags;
   const hub::ModelDefaults defaults = defaults_of(options.model);
-  GenerationOptions generation = with_defaults(defaults, options, chosen_);
+  GenerationOptions generation = with_defaults(defaults, options, chosen_, removed_system_);
   auto next = std::make_unique<Loaded>(options, defaults, generation);
   Request request = make_request(next->runtime.model(), generation);
   if (loaded_) loaded_->engine.reset();  // both may not fit
@@ -96,12 +95,21 @@ void Session::require_prompt_fits(std::string_view text) const {
   loaded_->runtime.require_prompt_fits(text);
 }
 
-void Session::choose(GenerationOptions generation) {
+void Session::set_system(std::optional<std::string> text) {
+  GenerationOptions generation = chosen_;
+  const bool removes = !text;
+  generation.system = std::move(text);
+  apply(std::move(generation), removes);
+}
+
+void Session::apply(GenerationOptions generation, bool removes_system) {
   ModelOptions unused = model_flags_;
-  GenerationOptions effective = with_defaults(loaded_->defaults, unused, generation);
+  GenerationOptions effective =
+      with_defaults(loaded_->defaults, unused, generation, removes_system);
   Request request = make_request(loaded_->runtime.model(), effective);
   loaded_->opening = start_conversation(loaded_->runtime, effective);
   chosen_ = std::move(generation);
+  removed_system_ = removes_system;
   settings_ = std::move(effective);
   request_ = std::move(request);
 }
@@ -201,13 +209,13 @@ SavedChat Session::save() const {
 
 void Session::restore(SavedChat chat) {
   GenerationOptions generation = chosen_;
-  generation.system = chat.system.value_or("");
+  generation.system = chat.system;
   if (!chat.stop.empty()) generation.stop = chat.stop;
   for (const auto& [name, value] : chat.parameters) {
     if (!set_parameter(name, value, generation))
       fail(ErrorCode::kBadInput, "the chat has the unknown parameter '{}'", printable(name));
   }
-  choose(std::move(generation));
+  apply(std::move(generation), !chat.system);
   turns_ = std::move(chat.turns);
   first_seen_ = 0;
 }

@@ -6,6 +6,7 @@
 #include <optional>
 #include <string>
 #include <string_view>
+#include <utility>
 #include <vector>
 
 #include "cli/answer.h"
@@ -36,7 +37,8 @@ class Session {
   const GenerationOptions& chosen() const { return chosen_; }
   const GenerationOptions& settings() const { return settings_; }
   const SamplingOptions& sampling() const { return request_.sampling; }
-  void choose(GenerationOptions generation);
+  void choose(GenerationOptions generation) { apply(std::move(generation), removed_system_); }
+  void set_system(std::optional<std::string> text);  // nothing removes the manifest's too
   void set_thinking(bool enabled) { thinks_ = enabled; }
 
   SavedChat save() const;  // with the turns that no longer fit
@@ -46,6 +48,7 @@ class Session {
   struct Loaded;
 
   void open(const ModelOptions& flags);
+  void apply(GenerationOptions generation, bool removes_system);
   PreparedChat prepare(size_t first_turn, size_t max_tokens) const;
   std::optional<size_t> first_turn_within(size_t max_tokens) const;
   void answer();
@@ -53,6 +56,7 @@ class Session {
   ModelOptions model_flags_;
   GenerationOptions chosen_;
   GenerationOptions settings_;
+  bool removed_system_ = false;
   std::optional<bool> thinks_;
   std::unique_ptr<Loaded> loaded_;
   Request request_;

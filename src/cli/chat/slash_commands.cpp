@@ -111,9 +111,7 @@ SlashCommands::Result SlashCommands::run(std::string_view text, bool is_typed) {
 }
 
 void SlashCommands::set_system(std::string_view text) {
-  GenerationOptions generation = session_.chosen();
-  generation.system = text;
-  session_.choose(std::move(generation));
+  session_.set_system(text.empty() ? std::nullopt : std::optional(std::string(text)));
   log_info(text.empty() ? "There is no system message now." : "The system message is set.");
 }
 

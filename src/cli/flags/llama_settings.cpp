@@ -9,6 +9,7 @@
 
 #include "base/fail.h"
 #include "base/log.h"
+#include "cli/help.h"
 #include "cli/input.h"
 #include "os/environment.h"
 #include "os/system.h"
@@ -134,8 +135,7 @@ Setting read_flag(const std::vector<std::string>& arguments, size_t& at, const C
   } else if (const CLI::Option* own = command.get_option_no_throw(spelling)) {
     values = own->get_items_expected_max() > 0 ? 1 : 0;
   } else {
-    fail(ErrorCode::kUsage, "{} is not a flag of onebit's server (see --help)",
-         printable(spelling));
+    fail_unknown_flag(command, spelling);
   }
 
   if (name_end < word.size()) {  // -t4 or --threads=4
