@@ -15,9 +15,9 @@ import manual
 
 ROOT = Path(__file__).resolve().parents[1]
 # Debian's packages of the libraries that are linked in, whose notices travel with the program.
-LINKED = """libboost*-dev libbsd-dev libcli11-dev libedit-dev libfmt-dev libgumbo-dev libjs-marked
-    libmd-dev libncurses-dev libpcre2-dev libsqlite3-dev libssl-dev libuchardet-dev libutf8proc-dev
-    libxxhash-dev nlohmann-json3-dev""".split()
+LINKED = """libboost*-dev libbsd-dev libcli11-dev libcmark-gfm-dev libedit-dev libffi-dev libfmt-dev libglib2.0-dev
+    libgmime-3.0-dev libgumbo-dev libicu-dev libjs-marked libmd-dev libminizip-dev libncurses-dev libpcre2-dev
+    libpugixml-dev libsqlite3-dev libssl-dev libutf8proc-dev libxxhash-dev nlohmann-json3-dev zlib1g-dev""".split()
 C_LIBRARY = re.compile(r"(libc|libm|libdl|librt|libpthread|ld-linux[\w-]*)\.so\.\d+")
 
 

@@ -115,12 +115,13 @@ for group in "$@"; do
   case $group in
     build)
       apt_packages g++ cmake ninja-build ccache 'pkgconf|pkg-config' ca-certificates libcli11-dev libedit-dev \
-        libfmt-dev libgumbo-dev libpcre2-dev libsqlite3-dev libssl-dev libuchardet-dev libutf8proc-dev libxxhash-dev \
+        libfmt-dev libpcre2-dev libsqlite3-dev libssl-dev libutf8proc-dev libxxhash-dev libcmark-gfm-dev \
+        libcmark-gfm-extensions-dev libgmime-3.0-dev libgumbo-dev libicu-dev libminizip-dev libpugixml-dev \
         libjs-marked nlohmann-json3-dev 'libcurl4-openssl-dev|libcurl4-gnutls-dev' "$(boost_package)"
       [[ -z $(scripts/radeons.sh) ]] || scripts/setup.sh hip
       ;;
     hip) apt_packages clang-19 clang-tools-19 lld-19 ;; # the tools have the bundler of code objects
-    package) apt_packages binutils libbsd-dev libmd-dev libncurses-dev python3 xz-utils ;;
+    package) apt_packages binutils icu-devtools libbsd-dev libffi-dev libmd-dev libncurses-dev python3 xz-utils zlib1g-dev ;;
     gtest) apt_packages libgtest-dev libgmock-dev ;; # GoogleTest's CMake package names gmock's libraries too
     pytest)
       apt_packages curl llvm-19 poppler-utils qemu-user
@@ -146,7 +147,7 @@ for group in "$@"; do
       ;;
     windows)
       apt_packages dpkg-dev g++-mingw-w64-x86-64-posix make tcl
-      scripts/sources.sh curl fmtlib googletest pcre2 sqlite3 uchardet utf8proc
+      scripts/sources.sh cmark-gfm curl fmtlib googletest pcre2 sqlite3 utf8proc
       ;;
     wine) apt_packages wine wine64 ;;
     web)

@@ -6,7 +6,8 @@ cd "$(dirname "$0")/.."
 exec >&2
 
 (($#)) || set -- libboost1.81-dev libcli11-dev libcurl4-openssl-dev libedit-dev libfmt-dev libgmock-dev libgumbo-dev \
-  libpcre2-dev libsqlite3-dev libssl-dev libuchardet-dev libutf8proc-dev libxxhash-dev nlohmann-json3-dev
+  libpcre2-dev libsqlite3-dev libssl-dev libutf8proc-dev libxxhash-dev nlohmann-json3-dev libcmark-gfm-dev \
+  libcmark-gfm-extensions-dev libgmime-3.0-dev libicu-dev libminizip-dev libpugixml-dev
 
 root=${XDG_CACHE_HOME:-$HOME/.cache}/onebit-dev/sysroot-arm64
 state=$root/.apt

@@ -28,7 +28,8 @@ ProgramEnd wait_for(os::Process& child, const ProgramFiles& files, const std::st
       return {kTooMuchOutput};
     // After a second, poll rarely unless the child has its own process group (`apart`): it may be a
     // benchmark, which needs every core.
-    std::this_thread::sleep_for(std::chrono::milliseconds(seconds < 1 || files.apart ? 5 : 100));
+    const int microseconds = seconds < 0.02 ? 250 : seconds < 1 || files.apart ? 5000 : 100'000;
+    std::this_thread::sleep_for(std::chrono::microseconds(microseconds));
   }
 }
 
@@ -68,7 +69,8 @@ ProgramEnd try_program(const std::vector<std::string>& arguments, const ProgramF
 
 ProgramEnd try_function(const std::function<int()>& work, const ProgramFiles& files) {
   os::Process child;
-  if (!child.start_copy(work, files.output)) return {ProgramEnd::Kind::kNotStarted, errno};
+  if (!child.start_copy(work, files.output, files.max_memory))
+    return {ProgramEnd::Kind::kNotStarted, errno};
   return wait_for(child, files, {});
 }
 

@@ -42,7 +42,7 @@ ProgramEnd try_program(const std::vector<std::string>& arguments, const ProgramF
                        const std::stop_token& stop = {});
 
 // Runs `work` in a child process, so that it cannot crash or hang this one. Of `files` it uses the
-// output and the limits on bytes and seconds. os::Process::start_copy() says what `work` may do.
+// output and the limits. os::Process::start_copy() says what `work` may do.
 ProgramEnd try_function(const std::function<int()>& work, const ProgramFiles& files);
 
 // As try_program(), but throws unless the program exits with status 0.

@@ -17,6 +17,7 @@
 #include "os/file.h"
 #include "os/terminal.h"
 #include "rag/extract.h"
+#include "tokenizer/utf8.h"
 
 namespace onebit::cli {
 namespace {
@@ -42,8 +43,10 @@ std::jthread log_if_slow(std::string line) {
 // A file or a pipe, read into a buffer a piece at a time.
 class InputFile {
  public:
-  InputFile(const std::string& path, size_t max_bytes)
+  // With `by_name`, a file's extension may make it a document, such as a web page or mail.
+  InputFile(const std::string& path, size_t max_bytes, bool by_name = false)
       : is_stdin_(path == "-"),
+        document_name_(by_name && !is_stdin_ ? path : ""),
         name_(is_stdin_ ? "standard input" : printable(path, kMaxPathShown)),
         max_bytes_(max_bytes),
         file_(is_stdin_ ? os::open_standard_input() : os::open_to_read(path)) {
@@ -75,11 +78,14 @@ class InputFile {
 
   // Passes the buffer's text to `check` each time that the buffer has grown by half.
   void check_growth(const LengthCheck& check) {
-    if (!check || bytes.size() < next_check_ || rag::is_packaged_document(bytes)) return;
+    if (!check || bytes.size() < next_check_ || rag::needs_reader(document_name_, bytes)) return;
     next_check_ = bytes.size() + bytes.size() / 2;
     std::string start;
     try {
-      start = rag::decode_text(bytes).text;
+      // UTF-8 that ends inside a character would be taken for a legacy encoding.
+      const bool wide = bytes.find('\0') != std::string::npos;
+      start =
+          extracted(wide ? bytes : std::string(truncate_utf8(bytes, bytes.size() - 1)), true).text;
     } catch (const Error& error) {
       if (error.code() == ErrorCode::kBadInput) return;  // the buffer may end inside a character
       fail(error.code(), "{}: {}", name_, error.what());
@@ -94,17 +100,21 @@ class InputFile {
   // Converts bytes of this input to UTF-8. Unless `takes_documents`, a PDF or the like is an error.
   std::string to_text(std::string raw, bool takes_documents = false) const {
     try {
-      rag::Extracted extracted = takes_documents && rag::is_packaged_document(raw)
-                                     ? rag::extract_text(raw)
-                                     : rag::decode_text(std::move(raw));
-      if (!extracted.note.empty()) log_info(fmt::format("{}: {}", name_, extracted.note));
-      return std::move(extracted.text);
+      rag::Extracted result = extracted(std::move(raw), takes_documents);
+      if (!result.note.empty()) log_info(fmt::format("{}: {}", name_, result.note));
+      return std::move(result.text);
     } catch (const Error& error) {
       fail(error.code(), "{}: {}", name_, error.what());
     }
   }
 
  private:
+  rag::Extracted extracted(std::string raw, bool takes_documents) const {
+    return takes_documents && (!document_name_.empty() || rag::needs_reader("", raw))
+               ? rag::extract_text(document_name_, std::move(raw))
+               : rag::decode_text(std::move(raw));
+  }
+
   [[noreturn]] void fail_to(std::string_view action) const {
     const int cause = errno;
     fail(cause == ENOENT ? ErrorCode::kNotFound : ErrorCode::kIo, "cannot {} {}: {}", action, name_,
@@ -112,6 +122,7 @@ class InputFile {
   }
 
   const bool is_stdin_;
+  const std::string document_name_;
   const std::string name_;
   const size_t max_bytes_;
   const os::Descriptor file_;
@@ -120,13 +131,10 @@ class InputFile {
 
 namespace {
 
-std::string read_document(const std::string& path, const LengthCheck& check) {
-  InputFile input(path, kMaxPromptBytes);
+std::string read_document(const std::string& path, PromptStyle style, const LengthCheck& check) {
+  InputFile input(path, kMaxPromptBytes, style == PromptStyle::kMessage);
   input.read_rest(check);
-  const bool packaged = rag::is_packaged_document(input.bytes);
-  std::string text = input.to_text(std::move(input.bytes), true);
-  if (packaged) std::erase(text, '\f');  // page breaks, each of which follows a line end
-  return text;
+  return input.to_text(std::move(input.bytes), true);
 }
 
 bool names_stdin(const std::string& path) {
@@ -161,7 +169,8 @@ std::string read_prompt(const PromptOptions& options, PromptStyle style, const L
     const auto check_with_earlier_parts = [&](std::string_view start) {
       check(prompt + std::string(start));
     };
-    std::string text = read_document(path, check ? LengthCheck(check_with_earlier_parts) : check);
+    std::string text =
+        read_document(path, style, check ? LengthCheck(check_with_earlier_parts) : check);
     if (style != PromptStyle::kExact) text = with_unix_line_ends(text);
     if (style == PromptStyle::kMessage) drop_final_line_ends(text);
     warn_if_empty(text, path);
@@ -200,7 +209,7 @@ PipedLines::PipedLines(LengthCheck check)
   input_->read_piece();
   const std::optional<os::FileStatus> status = os::status(stdin);
   decoded_ = (status && status->kind == os::FileStatus::Kind::kRegular) ||
-             bytes.find('\0') != std::string::npos || rag::is_packaged_document(bytes);
+             bytes.find('\0') != std::string::npos || rag::needs_reader("", bytes);
   if (!decoded_) return;
   input_->read_rest();
   bytes = with_unix_line_ends(input_->to_text(std::move(bytes)));

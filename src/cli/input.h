@@ -32,8 +32,8 @@ enum class PromptStyle {
 using LengthCheck = std::function<void(std::string_view start)>;
 
 // Piped standard input, each file and `options.text`, in that order, with a blank line between
-// them. A PDF gives its text. A pipe is read to its end, however long that
-// takes.
+// them. A PDF, an office document or an e-book gives its text, and in a message so does a file
+// named as a web page, mail or a notebook. A pipe is read to its end, however long that takes.
 std::string read_prompt(const PromptOptions& options, PromptStyle style,
                         const LengthCheck& check = {});
 

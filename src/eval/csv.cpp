@@ -79,13 +79,13 @@ Table split(std::string_view text, char separator) {
   return table;
 }
 
-// How table-like a split is: the most rows that share one cell count of three or more, and then
-// that count.
-std::pair<int, size_t> regularity(const Table& table) {
+// How table-like a split is: the most rows that share one cell count of `min_cells` or more, and
+// then that count.
+std::pair<int, size_t> regularity(const Table& table, size_t min_cells) {
   std::map<size_t, int> counts;
   std::pair<int, size_t> best;
   for (const CsvRow& row : table.rows) {
-    if (row.cells.size() >= 3)
+    if (row.cells.size() >= min_cells)
       best = std::max(best, {++counts[row.cells.size()], row.cells.size()});
   }
   return best;
@@ -93,13 +93,15 @@ std::pair<int, size_t> regularity(const Table& table) {
 
 }  // namespace
 
-std::vector<CsvRow> parse_csv(std::string_view text) {
+std::vector<CsvRow> parse_csv(std::string_view text, CsvOptions options) {
   Table best = split(text, ',');
   for (const char separator : {';', '\t', '|'}) {
-    if (Table table = split(text, separator); regularity(table) > regularity(best))
+    if (text.find(separator) == kNotFound) continue;
+    if (Table table = split(text, separator);
+        regularity(table, options.min_cells) > regularity(best, options.min_cells))
       best = std::move(table);
   }
-  if (best.open_quote_line != 0 && best.separator != '\t')
+  if (options.strict && best.open_quote_line != 0 && best.separator != '\t')
     fail(ErrorCode::kBadInput, "line {}: a quote is never closed", best.open_quote_line);
   // Drops a first line such as "sep=;", by which Excel names the separator.
   if (text.starts_with("sep=")) best.rows.erase(best.rows.begin());

@@ -99,6 +99,7 @@ int withhold_other_files(posix_spawn_file_actions_t& /*actions*/) { return 0; }
 void close_files_except(int /*kept*/) {}
 
 void limit_memory(pid_t /*program*/, uint64_t /*bytes*/) {}
+void limit_own_growth(uint64_t /*bytes*/) {}
 
 char** raw_environment() { return environ; }
 

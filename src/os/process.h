@@ -38,9 +38,11 @@ class Process {
   bool start(const Launch& launch);
 
   // Runs `work` in a fork of this process, with only the calling thread and no open file but
-  // `output`. Its result is the exit status. It must take no lock that another thread may hold,
-  // which rules out logging but not allocation. Windows cannot fork, and fails with ENOSYS.
-  bool start_copy(const std::function<int()>& work, std::FILE* output);
+  // `output`. Its result is the exit status. Unless `max_memory` is 0, it may allocate that many
+  // bytes more than this process has; macOS ignores that. It must take no lock that another thread
+  // may hold, which rules out logging but not allocation. Windows cannot fork, and fails with
+  // ENOSYS.
+  bool start_copy(const std::function<int()>& work, std::FILE* output, uint64_t max_memory);
 
   // Returns how the process ended, or nothing while it is still running. Does not block.
   std::optional<Exit> poll();

@@ -18,15 +18,17 @@ constexpr int kMinWindow = 32;
 struct Chunk {
   std::string title;  // the headings above it, or else the file's name
   std::string text;
-  // The range of the file's lines that it came from, or of its pages.
-  int first = 0;
-  int last = 0;
+  Place place;
+
+  bool operator==(const Chunk&) const = default;
 };
 
 // Splits a document into chunks that do not overlap; only a long line is ever divided. A chunk ends
 // before a heading, before a definition (such as a function) once it is a third full, and otherwise
-// at the strongest Break that leaves it at least a third full. `name`, the file's name, is the
-// title of chunks under no heading. Throws kUnsupported for too many chunks.
+// at the strongest Break that leaves it at least a third full. A chunk that begins inside a table
+// begins with its header row, and a row that does not fit beside that has each cell labelled with
+// its column instead. `name`, the file's name, is the title of chunks under no heading. Throws
+// kUnsupported for too many chunks.
 std::vector<Chunk> make_chunks(const Document& document, std::string_view name,
                                const Encoder& encoder);
 

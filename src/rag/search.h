@@ -22,6 +22,8 @@ struct SearchOptions {
 
   int hits = 5;
   Mode mode = Mode::kFused;
+  // The questions that came before in a conversation, oldest first.
+  std::vector<std::string> earlier;
   // If set, this cross-encoder scores the best candidates again, and its order is used.
   std::function<std::vector<float>(const std::string& query, std::span<const std::string> passages)>
       rerank;
@@ -32,17 +34,15 @@ struct Hit {
   std::string name;  // within the folder that was indexed
   std::string title;
   std::string text;
-  // The range of the file's lines that it came from, or of its pages if `paged`.
-  int first = 0;
-  int last = 0;
-  bool paged = false;
+  Place place;
   double score = 0;  // the reranker's logit; else the cosine, BM25, or the sum of reciprocal ranks
-
-  std::string place() const;  // "lines 3-9", "line 3" or "page 2"
 };
 
 // Returns the best passages first. A query is plain text, with no operators. Nothing is returned
 // from an indexed folder that is no longer on the disk. `encoder` may be null for Mode::kKeyword.
+//
+// A question may follow up on earlier ones or change the subject, so it is searched both with them
+// and alone, and the results are fused.
 std::vector<Hit> search(const Store& store, const std::string& query, const Encoder* encoder,
                         const SearchOptions& options);
 

@@ -42,20 +42,30 @@ def real(onebit, tmp_path_factory):
 
 def test_encodings_and_line_ends_give_the_same_text(library):
     cases = [(FRENCH, name) for name in ["utf-8", "utf-8-sig", "utf-16", "utf-32", "cp1252"]]
-    cases += [(RUSSIAN, "cp1251"), (RUSSIAN, "koi8-r"), (JAPANESE, "shift_jis"), ("\ufeff" + FRENCH, "utf-16-be")]
+    cases += [(RUSSIAN, "utf-8"), ("\ufeff" + JAPANESE, "utf-16-be")]
     expected = {}
-    for text, encoding in cases:
+    for case, (text, encoding) in enumerate(cases):
         for number, end in enumerate(["\n", "\r\n", "\r"]):
-            library.write({f"{encoding}-{number}.txt": text.replace("\n", end).encode(encoding)})
-            expected[f"{encoding}-{number}.txt"] = text.lstrip("\ufeff")
-    guessed = {note["file"].rsplit("-", 1)[0] for note in library.index()["notes"]}
-    assert guessed == {"cp1252", "cp1251", "koi8-r", "shift_jis"}
+            library.write({f"{encoding}-{case}{number}.txt": text.replace("\n", end).encode(encoding)})
+            expected[f"{encoding}-{case}{number}.txt"] = text.lstrip("\ufeff")
+    noted = {note["file"].rsplit("-", 1)[0] for note in library.index()["notes"]}
+    assert noted == {"cp1252"}
     for name, text in expected.items():
         chunks = [chunk for chunk in library.chunks() if chunk[0] == name]
         assert "".join("".join(chunk[4] for chunk in chunks).split()) == "".join(text.split()), name
         assert (chunks[0][1], chunks[-1][2]) == (1, 2)
-    assert {name[:5] for name in library.found("天気")} == {"shift"}
+    assert {name[:9] for name in library.found("天気")} == {"utf-16-be"}
     assert library.found("CREPES") and library.found("булок")
+
+
+def test_another_legacy_encoding_is_named_once(library):
+    library.write({"a.txt": RUSSIAN.encode("cp1251"), "b.txt": FRENCH})
+    assert "ONEBIT_ENCODING" in library.index()["notes"][0]["note"]
+    assert "no known encoding" in library.run("index", env={"ONEBIT_ENCODING": "cyrillish"}, status=2).stderr
+    report = library.index(env={"ONEBIT_ENCODING": "windows-1251"})
+    assert (report["changed"], report["unchanged"]) == (1, 1)
+    library.write({"c.txt": RUSSIAN.encode("cp1251")}).index()
+    assert sorted(library.found("булок")) == ["a.txt", "c.txt"]
 
 
 def test_chunks_follow_headings_and_functions(library):
@@ -101,7 +111,9 @@ def test_all_text_is_kept_in_chunks_that_fit_and_cite_their_lines(library):
 def test_each_skipped_file_has_its_reason(library, tmp_path):
     reasons = {
         "photo.png": (b"\x89PNG\0\0", "binary"),
-        "report.docx": (b"PK\x03\x04", "office document"),
+        "report.docx": (b"PK\x03\x04", "damaged"),
+        "~$report.docx": (b"x", "lock"),
+        "app.min.js": ("a()", "generated"),
         "empty.txt": (" \n", "no text"),
         ".env": ("KEY=1", "hidden"),
         "big.log": ("a" * (17 << 20), "limit of 16"),
@@ -231,7 +243,7 @@ def test_a_wrong_store_or_encoder_is_refused_and_nothing_changes(library, tmp_pa
     assert "no ranking head" in library.run("search", "x", "--reranker", other, status=1).stderr
     assert library.store.read_bytes() == before
     for change, words in [
-        ("user_version = 3", "schema version 3"),
+        ("user_version = 99", "schema version 99"),
         ("application_id = 7", "another program's"),
         (None, "no SQLite file"),
     ]:
@@ -308,6 +320,23 @@ def test_the_routes(real, build, smol_gguf, tmp_path):
         *chunks, _ = server.stream("/rag/query", body)
         assert chunks[0]["sources"][0]["name"] == "office.txt" and chunks[0]["sources"][0]["score"] > 1
         assert "4711" in "".join(chunk["choices"][0]["delta"].get("content") or "" for chunk in chunks)
+
+
+def test_a_follow_up_is_searched_with_its_context(real, build, smol_gguf):
+    first, second = "What do I do with the dough?", "And at how many degrees?"
+    assert real.search("And then what?")[0]["name"] != "bread.txt"
+    assert real.search("And then what?", "--after", first)[0]["name"] == "bread.txt"
+    assert real.search("What is the door code?", "--after", first)[0]["name"] == "office.txt"
+    with serving(build, smol_gguf, "-c", 1024, "-t", 1, "--encoder", real.encoder, "--rag-store", real.store) as server:
+        history = [{"role": "user", "content": first}, {"role": "assistant", "content": "Knead it."}]
+        assert (
+            server.call("/rag/query", {"query": "And then what?", "history": history})["results"][0]["name"]
+            == "bread.txt"
+        )
+        body = {"query": second, "k": 1, "answer": True, "max_tokens": 1}
+        alone, following = (server.call("/rag/query", body | extra)["usage"] for extra in [{}, {"history": history}])
+        assert following["prompt_tokens"] > alone["prompt_tokens"] + 10
+        server.call("/rag/query", {"query": second, "history": [{"role": "user"}]}, status=400)
 
 
 def test_a_server_without_an_index_says_so(build, tiny_gguf):

@@ -11,10 +11,11 @@ import subprocess
 from pathlib import Path
 
 import gguf
+import numpy as np
 import pytest
 from encoders import MINILM, downloaded, word_pieces, write_tiny
 from libraries import NOTES, Library
-from servers import serving
+from servers import serving, wait_for
 
 RELEASED = Path(__file__).resolve().parents[1] / "data/released/index-1.sqlite"
 SECRET = {"open.txt": "Otters.", "private/pay.txt": "Zorblat.", "private/deep/will.txt": "Zorblat."}
@@ -76,7 +77,7 @@ def test_a_path_means_that_path(library, monkeypatch):
 
 @pytest.mark.skipif(not shutil.which("git"), reason="git is absent")
 def test_patterns_mean_what_they_do_to_git(library, tmp_path):
-    """Each case is a folder of one tree, with its own exclusions and its own .gitignore."""
+    """Each case is a folder of one tree, whose patterns are given as exclusions or as its .gitignore."""
     generator = random.Random(1)
     folders, leaves = ["a", "b", "ab"], ["c", "c.md", "b.txt", "d e", "#f", "!g"]
     globs = [*folders, *folders, "c", "d e", "c.md ", "*", "**", "**", "***", "*.md", "?", "a*", "[a-c]", "[!a]*"]
@@ -93,8 +94,11 @@ def test_patterns_mean_what_they_do_to_git(library, tmp_path):
         depths = generator.choices(range(4), k=12)
         own = {"/".join([str(case), *generator.choices(folders, k=n), generator.choice(leaves)]) for n in depths}
         cases[case] = [pattern() for _ in range(generator.randint(1, 5))]
-        library.write(dict.fromkeys(own, "x") | {f"{case}/.gitignore": "\n".join(cases[case])})
+        library.write(dict.fromkeys(own, "x"))
         names |= own
+    ignore_files = {f"{case}/.gitignore": "\n".join(patterns) for case, patterns in cases.items()}
+    for case in range(150, 300):
+        library.write({f"{case}/.gitignore": "\r\n".join(["\ufeff# c", *cases.pop(case)])})
     # A few cases go through the command line. Loading the encoder for each would be slow.
     for case in range(10):
         flags = [f"--exclude={each}" for each in cases.pop(case)]
@@ -104,8 +108,9 @@ def test_patterns_mean_what_they_do_to_git(library, tmp_path):
             folder = str(library.folder / str(case))
             database.execute("INSERT INTO folders VALUES(?, 0)", [folder])
             rows = [(folder, position, each, each) for position, each in enumerate(patterns)]
-            database.executemany("INSERT INTO exclusions VALUES(?, ?, ?, ?)", rows)
+            database.executemany("INSERT INTO exclusions VALUES(?, ?, ?, ?, 0)", rows)
     library.index()
+    library.write(ignore_files)
 
     git = ["git", "-C", library.folder, "-c", "core.ignoreCase=false", "-c", f"core.excludesFile={os.devnull}"]
     subprocess.run([*git, "init", "-q"], check=True)
@@ -114,6 +119,68 @@ def test_patterns_mean_what_they_do_to_git(library, tmp_path):
     ignored = set(listed.stdout.split("\0")) - {""}
     assert len(names) / 5 < len(ignored) < len(names) * 4 / 5
     assert files(library) == names - ignored
+
+
+def test_gitignore_counts_in_and_outside_a_repository(library):
+    names = ["a.txt", "a.log", "build/b.txt", "src/c.log", "src/keep.log", "src/d.txt"]
+    library.write(dict.fromkeys(names, "Words.")).index()
+    report = library.write({".gitignore": "*.log\nbuild/", "src/.gitignore": "!keep.log"}).index()
+    assert {"file": "build", "reason": "a .gitignore lists it"} in report["skipped"]
+    kept = {"a.txt", "src/keep.log", "src/d.txt"}
+    library.run("index", "docs/src")
+    assert files(library) == kept
+    library.run("index", "docs/build", "docs/src/c.log")  # what is named is wanted
+    library.index("--exclude", "!/a.log")
+    assert files(library) == set(names)
+    library.store.unlink()
+    (library.folder / ".git").mkdir()
+    library.run("index", "docs/src", "--encoder", library.encoder)
+    assert files(library) == kept - {"a.txt"}
+
+
+def test_single_files_and_refreshing_all(library, tmp_path):
+    def refresh():
+        report = json.loads(library.run("index", "--json").stdout)
+        return [report[key] for key in ("added", "changed", "removed", "unchanged")]
+
+    assert "no index" in library.run("index", status=1).stderr
+    library.write({"a/x.txt": "Otters.", "a/in/y.txt": "Moles.", "b/z.txt": "Zorblat.", "b/other.txt": "Voles."})
+    library.run("index", "docs/a", "docs/a/in", "docs/b/z.txt", "--encoder", library.encoder)
+    assert refresh() == [0, 0, 0, 3] and library.found("zorblat") == ["z.txt"]
+    library.write({"a/new.txt": "Stoats.", "b/z.txt": "Zorblat again."})
+    assert refresh() == [1, 1, 0, 2]
+    assert "name the folder" in library.run("index", "--exclude", "x.txt", status=2).stderr
+    (library.folder / "b/z.txt").unlink()
+    assert library.found("zorblat") == []
+    (library.folder / "a").rename(tmp_path / "unmounted")
+    assert refresh() == [0, 0, 1, 0] and b"orblat" not in library.stored_bytes()
+    (tmp_path / "unmounted").rename(library.folder / "a")
+    assert refresh() == [0, 0, 0, 3]
+
+
+def test_an_edit_embeds_only_the_chunks_that_changed(library):
+    text = "".join(f"# Part {i}\n\nOtters number {i}.\n\n" for i in range(9))
+    library.write({"a.md": text}).index()
+    assert library.write({"a.md": "Moles.\n\n" + text.replace("number 4", "are many")}).index()["chunks"] == 2
+    edited = library.chunks(), library.rows("SELECT vector FROM vectors ORDER BY id")
+    library.store.unlink()
+    library.index()
+    assert edited == (library.chunks(), library.rows("SELECT vector FROM vectors ORDER BY id"))
+
+
+def test_watch_keeps_the_index_current(library, build):
+    library.write({"a.txt": "Zorblat.", "photo.png": b"\x89PNG\0"})
+    command = [build / "bin/onebit", "rag", "index", "docs", "--watch", "--json", "--store", library.store, "-t", "1"]
+    command += ["--encoder", library.encoder, "--device", "cpu"]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True) as process:
+        try:
+            assert json.loads(process.stdout.readline())["added"] == 1
+            library.write({"new/b.txt": "Moles."})
+            (library.folder / "a.txt").unlink()
+            wait_for(lambda: files(library) == {"new/b.txt"} and b"orblat" not in library.stored_bytes())
+        finally:
+            process.terminate()
+        assert process.stderr.read().count("photo.png") == 1
 
 
 def test_a_pattern_that_matches_nothing_is_reported(library):
@@ -236,6 +303,12 @@ def test_a_removed_folder_stays_out(library, build):
     library.write(SECRET).index()
     manage(library, "rm", "docs/private")
     assert library.index()["added"] == 0 and files(library) == {"open.txt"}
+    library.run("index", "docs/private")  # naming it undoes that
+    assert "not an indexed" in manage(library, "rm", "docs/open.txt", "docs/typo", status=1).stderr
+    assert library.index()["unchanged"] == 3
+    manage(library, "rm", "docs/private/pay.txt", "docs/private/deep", "docs/private/deep/will.txt")
+    (library.folder / "private/pay.txt").unlink()
+    assert library.index()["warnings"] == [] and files(library) == {"open.txt"}
     with serve(build, library) as server:
         manage(library, "rm", "docs")
         assert "was removed" in server.call("/rag/index", {}, status=400)["message"]
@@ -254,16 +327,60 @@ def test_an_index_of_version_1_is_migrated(library, build):
     library.encoder = downloaded(MINILM)
 
     assert library.search("fixing flat tyres", "--encoder", library.encoder)[0]["name"] == "bicycle.md"
-    assert library.rows("PRAGMA user_version") == [(2,)] and mode(library.store) == 0o600
+    assert library.rows("PRAGMA user_version") == [(3,)] and mode(library.store) == 0o600
     assert b"uuxifi" not in library.stored_bytes() and library.found("4711") == ["office.txt"]
     assert (library.chunks(), library.rows("SELECT * FROM vectors")) == (chunks, vectors)
 
-    library.write({"new.txt": "Moles.", "office.txt": "The code is 1234."})
+    library.write({"new.txt": "Moles."})
+    assert json.loads(library.run("index", "--json").stdout).items() >= {"unchanged": 4, "chunks": 0}.items()
+    library.write({"office.txt": "The code is 1234."})
     with serve(build, library, library.folder, library.folder / "private") as server:
         report = server.call("/rag/index", {})["folders"][0]
     assert (report["added"], report["changed"], report["chunks"]) == (0, 1, 1)
     assert "gains no new files (2 left out)" in report["warnings"][0] and files(library) == set(NOTES)
     assert library.index("--exclude", "private")["added"] == 1 and library.found("moles") == ["new.txt"]
+
+
+def test_a_killed_migration_loses_nothing(library, build):
+    shutil.copy(RELEASED, library.store)
+    with contextlib.closing(sqlite3.connect(library.store)) as database, database:
+        database.execute("UPDATE files SET path = ? || '/' || name", [str(library.folder)])
+        for shift in (10 << doubling for doubling in range(9)):
+            database.execute("INSERT INTO chunks SELECT id + ?, file, first, last, title, text FROM chunks", [shift])
+            database.execute("INSERT INTO vectors SELECT id + ?, vector FROM vectors", [shift])
+    old, contents = library.store.read_bytes(), (library.chunks(), library.rows("SELECT * FROM vectors"))
+    journal, killed = library.store.with_name("index.sqlite-journal"), 0
+    for transactions in [1, 1, 2, 2]:  # the migration's, then the rewriting's
+        library.store.write_bytes(old)
+        with subprocess.Popen([build / "bin/onebit", "rag", "stats", "--store", library.store]) as process:
+            for wanted in [True, False, True][: 2 * transactions - 1]:
+                while process.poll() is None and journal.exists() != wanted:
+                    pass
+            process.kill()
+        killed += journal.exists()
+        assert len(library.found("4711")) == 5 and b"uuxifi" not in library.stored_bytes()
+        assert (library.chunks(), library.rows("SELECT * FROM vectors")) == contents
+    assert killed and library.rows("PRAGMA integrity_check") == [("ok",)]
+
+
+def test_a_large_index_finds_what_an_exact_scan_does(library):
+    def best(query):
+        return [hit["text"] for hit in library.search(query, "--mode", "vector", "-k", 10)]
+
+    library.write({"a.txt": "Otters.", "b.txt": "Moles."}).index()
+    vectors = np.random.default_rng(1).normal(size=(40_000, 32))
+    vectors /= np.linalg.norm(vectors, axis=1, keepdims=True)
+    packed = [np.float32(1 / 127).tobytes() + row.tobytes() + bytes(32) for row in np.int8(np.round(vectors * 127))]
+    with contextlib.closing(sqlite3.connect(library.store)) as database, database:
+        database.executemany("INSERT INTO vectors VALUES(?, ?)", enumerate(packed, 3))
+        database.execute("INSERT INTO chunks SELECT id, 1, 1, 1, '', id, '', 'line' FROM vectors WHERE id > 2")
+    queries = ["otters", "a lease", "bread", "the door", "rain", "seven boats"]
+    exact = [best(query) for query in queries]
+    library.index()
+    assert library.rows("SELECT count(*) FROM sketches") == [(40,)]
+    assert sum(len({*best(query)} & {*wanted}) for query, wanted in zip(queries, exact, strict=True)) >= 57
+    library.write({"b.txt": "Voles and stoats."}).index()
+    assert best("b.txt\nVoles and stoats.")[0] == "Voles and stoats." and "Moles." not in best("b.txt\nMoles.")
 
 
 def test_a_relative_encoder_works_from_anywhere(library, build, tmp_path, monkeypatch):

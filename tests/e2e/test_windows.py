@@ -226,7 +226,7 @@ def test_documents_are_indexed_and_found(wine, folder):
         "Съешь же ещё этих мягких французских булок, да выпей чаю.\nВ чащах юга жил бы цитрус? Да, но фальшивый!\n"
     )
     (documents / "été" / "面包.txt").write_bytes("Knead the dough, and bake it at 230 degrees.\r\n".encode("utf-16"))
-    (documents / "russian.txt").write_bytes(russian.encode("cp1251"))
+    (documents / "russian.txt").write_bytes(russian.encode("utf-8-sig"))
     (documents / "bicycle.md").write_text("# Bicycle\n\nOil the chain monthly.\n")
     (documents / "page.html").write_text("<p>A page.</p>")
     (documents / "old.log").write_text("A log.")
@@ -238,7 +238,9 @@ def test_documents_are_indexed_and_found(wine, folder):
         return rag("index", documents, "--encoder", downloaded(MINILM), "--exclude", "*.log")
 
     report = index()
-    assert report["added"] == 3 and "ONEBIT_HTML" in str(report["skipped"]) and "excluded" in str(report["skipped"])
+    assert (
+        report["added"] == 3 and "ONEBIT_DOCUMENTS" in str(report["skipped"]) and "excluded" in str(report["skipped"])
+    )
     assert rag("search", "how do I make bread", "--mode", "vector")[0]["name"] == "été/面包.txt"
     assert rag("search", "цитрус", "--mode", "keyword")[0]["name"] == "russian.txt"
     (documents / "bicycle.md").unlink()

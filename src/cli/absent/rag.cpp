@@ -18,16 +18,16 @@ void add_rag_commands(CLI::App& app) {
 
 }  // namespace onebit::cli
 
-// Without retrieval there is no detection of encodings, so prompts must be Unicode text.
+// Without retrieval there are no readers, so prompts must be Unicode text.
 namespace onebit::rag {
 
-Extracted decode_text(std::string bytes, const std::string& /*declared*/) {
+Extracted decode_text(std::string bytes, const std::string& /*encoding*/) {
   if (bytes.starts_with("\xFF\xFE") || bytes.starts_with("\xFE\xFF")) {
     os::Decoded decoded = os::utf16_to_utf8(bytes);
     if (decoded.fault_at) fail(ErrorCode::kBadInput, "it is not valid UTF-16");
     return {std::move(decoded.text)};
   }
-  if (bytes.find('\0') != std::string::npos || is_packaged_document(bytes))
+  if (bytes.find('\0') != std::string::npos || needs_reader("", bytes))
     fail(ErrorCode::kUnsupported, "it is not text");
   if (valid_prefix(bytes) < bytes.size())
     fail(ErrorCode::kBadInput, "it is not UTF-8, and other encodings need a build with ONEBIT_RAG");
@@ -35,10 +35,13 @@ Extracted decode_text(std::string bytes, const std::string& /*declared*/) {
   return {std::move(bytes)};
 }
 
-bool is_packaged_document(std::string_view start) { return start.starts_with("%PDF-"); }
+bool needs_reader(std::string_view /*name*/, std::string_view start) {
+  return start.starts_with("%PDF-") || start.starts_with("PK\x03\x04");
+}
 
-Extracted extract_text(const std::string& /*bytes*/) {
-  fail(ErrorCode::kUnsupported, "it is a PDF, which needs a build with ONEBIT_RAG");
+Extracted extract_text(std::string_view name, std::string bytes) {
+  if (!needs_reader(name, bytes)) return decode_text(std::move(bytes));
+  fail(ErrorCode::kUnsupported, "it is a PDF or an office document, which needs ONEBIT_RAG");
 }
 
 }  // namespace onebit::rag

@@ -2,8 +2,10 @@
 
 #include <algorithm>
 #include <chrono>
+#include <filesystem>
 #include <memory>
 #include <optional>
+#include <set>
 
 #include "base/clock.h"
 #include "base/fail.h"
@@ -12,12 +14,14 @@
 #include "cli/answer.h"
 #include "cli/commands/commands.h"
 #include "cli/flags/flags.h"
+#include "cli/model_defaults.h"
 #include "cli/output.h"
 #include "cli/platform.h"
 #include "cli/progress.h"
 #include "engine/core/encoder.h"
 #include "hub/settings.h"
 #include "rag/index/vectors.h"
+#include "rag/index/watcher.h"
 #include "server/api/rag_json.h"
 #include "tokenizer/text_stream.h"
 
@@ -30,7 +34,9 @@ constexpr const char* kDefaultEncoder = "sentence-transformers/all-MiniLM-L6-v2"
 constexpr int kDefaultContext = 8192;
 
 struct RagOptions {
-  std::string subject;  // the folder, query or question
+  std::vector<std::string> paths;
+  std::string subject;               // the query or question
+  std::vector<std::string> earlier;  // the questions that it follows up on
   std::string store;
   std::string encoder;
   std::string reranker;
@@ -39,6 +45,7 @@ struct RagOptions {
   bool json = false;
   std::vector<std::string> excludes;
   bool clear_excludes = false;
+  bool watch = false;
   ModelOptions model{.model = "bonsai-1.7b"};  // the encoders use its device too
   GenerationOptions generation{.sampling = {.numbers = {{"temperature", 0.2}}}};
   PromptOptions attached;  // text that goes before the question, and is not searched for
@@ -109,31 +116,82 @@ std::unique_ptr<LocalEncoder> load_encoder(const rag::Store& store, const RagOpt
   }
 }
 
+// Prints what indexing has done. Under --watch it repeats nothing that it said of the last run.
+class Reporter {
+ public:
+  explicit Reporter(const RagOptions& options) : options_(options) {}
+
+  void warn(std::string_view line) {
+    if (is_new(line)) log_warning(line);
+  }
+
+  void report(const rag::IndexReport& report, double seconds) {
+    for (const auto& [file, reason] : report.skipped) {
+      const std::string line = fmt::format("skipped {}: {}", printable(file, 300), reason);
+      if (is_new(line)) log_info(line);
+    }
+    for (const auto& [file, note] : report.notes)
+      log_warning(fmt::format("{}: {}", printable(file, 300), note));
+    said_before_ = std::exchange(said_, {});
+    if (options_.json)
+      return print(server::report_json(report).add("seconds", seconds).text() + "\n");
+    print(
+        fmt::format("files: {} added, {} changed, {} removed, {} unchanged, {} skipped; {} chunks "
+                    "embedded in {:.1f} s; index: {}\n",
+                    report.added, report.changed, report.removed, report.unchanged,
+                    report.skipped.size(), report.chunks, seconds, store_path(options_)));
+  }
+
+ private:
+  bool is_new(std::string_view line) {
+    return said_.emplace(line).second && !said_before_.contains(std::string(line));
+  }
+
+  const RagOptions& options_;
+  std::set<std::string> said_;
+  std::set<std::string> said_before_;
+};
+
+bool is_folder(const std::string& path) {
+  std::error_code error;
+  return std::filesystem::is_directory(path, error);
+}
+
 void index(const RagOptions& options) {
-  const std::string folder = rag::real_folder(options.subject);
-  rag::Store store(store_path(options), true);
+  std::vector<std::string> named;
+  for (const std::string& path : options.paths) named.push_back(rag::indexable_path(path));
+  if ((options.clear_excludes || !options.excludes.empty()) &&
+      std::ranges::none_of(named, is_folder))
+    fail(ErrorCode::kUsage, "exclusions belong to a folder, so name the folder to index");
+  rag::Store store(store_path(options), !named.empty());
+  if (named.empty() && store.folders().empty())
+    fail(ErrorCode::kNotFound, "the index has no folder yet; add one with `onebit rag index DIR`");
   const std::unique_ptr<LocalEncoder> model = load_encoder(store, options);
   const Clock::time_point start = Clock::now();
   const rag::Encoder encoder = model->encoder();
   const std::string fingerprint = rag::adopt_encoder(store, encoder);
-  store.name_folder(folder, options.excludes, options.clear_excludes);
-  const rag::IndexReport report =
-      rag::index_folder(store, folder, encoder, fingerprint, task_progress("Indexing"));
-  for (const auto& [file, reason] : report.skipped)
-    log_info(fmt::format("skipped {}: {}", printable(file, 300), reason));
-  for (const auto& [file, note] : report.notes)
-    log_warning(fmt::format("{}: {}", printable(file, 300), note));
-  const double seconds = seconds_since(start);
-  if (options.json) return print(server::report_json(report).add("seconds", seconds).text() + "\n");
-  print(
-      fmt::format("files: {} added, {} changed, {} removed, {} unchanged, {} skipped; {} chunks "
-                  "embedded in {:.1f} s; index: {}\n",
-                  report.added, report.changed, report.removed, report.unchanged,
-                  report.skipped.size(), report.chunks, seconds, store_path(options)));
+  for (const std::string& path : named) {
+    store.name_folder(
+        path, std::span(options.excludes).first(is_folder(path) ? options.excludes.size() : 0),
+        options.clear_excludes);
+  }
+  if (named.empty()) store.follow_all_moves();
+  Reporter reporter(options);
+  const rag::IndexOptions settings{task_progress("Indexing"),
+                                   [&](std::string_view line) { reporter.warn(line); }};
+  if (options.watch) {
+    log_info("watching for changes until Ctrl-C");
+    rag::watch(
+        store, named, encoder, fingerprint, settings,
+        [&](const rag::IndexReport& report, double seconds) { reporter.report(report, seconds); });
+  }
+  const rag::IndexReport report = rag::index_paths(
+      store, named.empty() ? rag::refreshable_roots(store) : named, encoder, fingerprint, settings);
+  reporter.report(report, seconds_since(start));
 }
 
 std::vector<rag::Hit> find(const RagOptions& options) {
-  rag::SearchOptions settings{options.hits, rag::parse_mode(options.mode)};
+  rag::SearchOptions settings{options.hits, rag::parse_mode(options.mode), options.earlier};
   const rag::Store store(store_path(options), false);
   for (const std::string& folder : store.missing_folders())
     log_warning(rag::missing_folder_warning(folder));
@@ -159,7 +217,8 @@ std::vector<rag::Hit> find(const RagOptions& options) {
 }
 
 std::string citation(size_t index, const rag::Hit& hit) {
-  return fmt::format("[{}] {}, {}", index + 1, printable(hit.file, 4096), hit.place());
+  return fmt::format("[{}] {}, {}", index + 1, printable(hit.file, 4096),
+                     printable(hit.place.text(), 1000));
 }
 
 // Indents each line, and blanks control characters so that a document cannot command the terminal.
@@ -187,10 +246,15 @@ void ask(const RagOptions& options) {
   validate(options.generation.sampling);
   PromptOptions sources = options.attached;
   sources.text = options.subject;
-  const std::string question = read_prompt(sources, PromptStyle::kMessage);
+  std::string question = read_prompt(sources, PromptStyle::kMessage);
+  for (const std::string& earlier : options.earlier)
+    question += fmt::format("\n(Asked before: {})", earlier);
   std::vector<rag::Hit> hits = find(options);
   const size_t found = hits.size();
-  Runtime runtime(options.model, platform());
+  ModelOptions model = options.model;
+  GenerationOptions generation = options.generation;
+  apply_model_defaults(model, generation);
+  Runtime runtime(model, platform());
   const int context = runtime.fit({.context = kDefaultContext}).limits.context;
   runtime.require_prompt_fits(question);
   const std::string prompt =
@@ -198,28 +262,33 @@ void ask(const RagOptions& options) {
   if (hits.size() < found)
     log_warning(
         fmt::format("only {} of the {} passages fit the context; see -c", hits.size(), found));
-  answer_prompt(runtime, prompt, options.generation);
+  answer_prompt(runtime, prompt, generation);
   print("\nSources:\n");
   for (size_t i = 0; i < hits.size(); ++i) print(citation(i, hits[i]) + "\n");
 }
 
-void remove_folder(const RagOptions& options) {
-  if (options.subject.empty()) fail(ErrorCode::kUsage, "the folder's name is empty");
+void remove_paths(const RagOptions& options) {
+  if (std::ranges::count(options.paths, "") > 0) fail(ErrorCode::kUsage, "a path is empty");
   rag::Store store(store_path(options), false);
-  const rag::FolderRemoval removal = store.remove_folder(options.subject);
+  const std::vector<rag::FolderRemoval> removals = store.remove_paths(options.paths);
   store.purge();
-  print(fmt::format("removed {} ({} {}) from the index {}\n", printable(removal.path, 4096),
-                    removal.files, removal.files == 1 ? "file" : "files", store_path(options)));
-  if (!removal.excluded_from.empty())
-    log_info(fmt::format("it is now excluded from {}", printable(removal.excluded_from, 4096)));
+  for (const rag::FolderRemoval& removal : removals) {
+    print(fmt::format("removed {} ({} {}) from the index {}\n", printable(removal.path, 4096),
+                      removal.files, removal.files == 1 ? "file" : "files", store_path(options)));
+    if (removal.excluded_from.empty()) continue;
+    log_info(fmt::format("it stays out of {} until you index it by name",
+                         printable(removal.excluded_from, 4096)));
+  }
 }
 
 std::string describe(const rag::Folder& folder) {
-  std::string text = "folder: " + printable(folder.path, 4096);
+  const bool is_file = !is_folder(folder.path) && !rag::is_missing(folder.path);
+  std::string text = (is_file ? "file: " : "folder: ") + printable(folder.path, 4096);
   if (rag::is_missing(folder.path)) text += " (missing, so it is not searched)";
   if (folder.frozen) text += " (gains no files until `onebit rag index` names it)";
   for (const rag::Exclusion& exclusion : folder.exclusions)
-    text += "\n  exclude: " + printable(exclusion.argument, 4096);
+    text += (exclusion.removed ? "\n  removed: " : "\n  exclude: ") +
+            printable(exclusion.argument, 4096);
   return text + "\n";
 }
 
@@ -245,15 +314,15 @@ void add_rag_commands(CLI::App& app) {
                         "The index (default: index.sqlite in onebit's cache folder)");
     return command;
   };
-  CLI::App* indexing =
-      add("index", "Read a folder's new and changed files, and forget its deleted ones", index);
+  CLI::App* indexing = add("index", "Read new and changed files, and forget deleted ones", index);
   CLI::App* searching = add("search", "Show the best passages", search);
   CLI::App* asking = add("ask", "Answer from the best passages, and cite them", ask);
-  add("rm", "Take a folder out of the index; the documents stay", remove_folder)
-      ->add_option("FOLDER", options.subject, "The folder, which need not exist any more")
+  add("rm", "Take folders or files out of the index; the documents stay", remove_paths)
+      ->add_option("PATH", options.paths, "Folders or files, which need not exist any more")
       ->required();
   CLI::App* counting = add("stats", "Show what the index holds", stats);
-  indexing->add_option("DIR", options.subject, "The folder")->required();
+  indexing->add_option("PATH", options.paths, "Folders or files (default: all that the index has)");
+  indexing->add_flag("--watch", options.watch, "Keep running, and index each change");
   indexing
       ->add_option("--exclude", options.excludes,
                    "A path or a .gitignore pattern to leave out, from now on; may be repeated")
@@ -273,6 +342,10 @@ void add_rag_commands(CLI::App& app) {
     command->add_option("-k,--passages", options.hits, "How many passages")
         ->check(CLI::Range(1, rag::SearchOptions::kMaxHits))
         ->capture_default_str();
+    command
+        ->add_option("--after", options.earlier,
+                     "An earlier question that this one follows up on; may be repeated")
+        ->allow_extra_args(false);
     command->add_option("--mode", options.mode, "fused, keyword or vector")->capture_default_str();
     command->add_option("--reranker", options.reranker,
                         "A cross-encoder MODEL that orders the best passages");

@@ -132,6 +132,14 @@ void limit_memory(pid_t program, uint64_t bytes) {
   prlimit(program, RLIMIT_DATA, &limit, nullptr);
 }
 
+void limit_own_growth(uint64_t bytes) {
+  const std::optional<uint64_t> kibibytes = read_number("/proc/self/status", "VmData:");
+  rlimit limit{};
+  if (!kibibytes || getrlimit(RLIMIT_DATA, &limit) != 0) return;
+  limit.rlim_cur = std::min<rlim_t>(limit.rlim_cur, *kibibytes * 1024 + bytes);
+  setrlimit(RLIMIT_DATA, &limit);
+}
+
 char** raw_environment() { return environ; }
 
 }  // namespace onebit::os

@@ -104,6 +104,7 @@ void close_files_except(int kept) {
 }
 
 void limit_memory(pid_t /*program*/, uint64_t /*bytes*/) {}
+void limit_own_growth(uint64_t /*bytes*/) {}
 
 char** raw_environment() { return *_NSGetEnviron(); }
 

@@ -19,6 +19,8 @@ void close_files_except(int kept);
 
 // Limits the memory that a running process may allocate, on systems that support that.
 void limit_memory(pid_t program, uint64_t bytes);
+// The same for this process, beyond what it has allocated so far.
+void limit_own_growth(uint64_t bytes);
 
 // Returns the C library's `environ`.
 char** raw_environment();

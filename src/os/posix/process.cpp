@@ -59,7 +59,7 @@ bool Process::start(const Launch& launch) {
   return true;
 }
 
-bool Process::start_copy(const std::function<int()>& work, std::FILE* output) {
+bool Process::start_copy(const std::function<int()>& work, std::FILE* output, uint64_t max_memory) {
   keep_exit_statuses();
   const pid_t child = fork();
   if (child < 0) return false;
@@ -70,6 +70,7 @@ bool Process::start_copy(const std::function<int()>& work, std::FILE* output) {
     const rlimit no_core{0, 0};
     setrlimit(RLIMIT_CORE, &no_core);
     close_files_except(fileno(output));
+    if (max_memory != 0) limit_own_growth(max_memory);
     try {
       _exit(work());
     } catch (...) {

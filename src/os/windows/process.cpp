@@ -113,7 +113,8 @@ bool Process::start(const Launch& launch) {
 }
 
 // NOLINTNEXTLINE(readability-convert-member-functions-to-static): it is a member on other systems
-bool Process::start_copy(const std::function<int()>& /*work*/, std::FILE* /*output*/) {
+bool Process::start_copy(const std::function<int()>& /*work*/, std::FILE* /*output*/,
+                         uint64_t /*max_memory*/) {
   errno = ENOSYS;
   return false;
 }

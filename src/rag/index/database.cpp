@@ -49,8 +49,22 @@ std::vector<std::string> Database::files() const {
 // SQLite creates a journal beside the database for each write, so the folder must be writable too.
 bool Database::is_writable() const {
   const std::filesystem::path folder = std::filesystem::path(files().front()).parent_path();
-  return sqlite3_db_readonly(handle_.get(), "main") == 0 &&
+  return !is_copy_ && sqlite3_db_readonly(handle_.get(), "main") == 0 &&
          os::may(os::Use::kReadAndWrite, folder.string());
+}
+
+void Database::switch_to_copy() {
+  sqlite3* handle = nullptr;
+  const int status =
+      sqlite3_open_v2("", &handle, SQLITE_OPEN_READWRITE | SQLITE_OPEN_NOMUTEX, nullptr);
+  const auto original = std::exchange(handle_, {handle, sqlite3_close_v2});
+  is_copy_ = true;
+  check(status);
+  sqlite3_backup* backup = sqlite3_backup_init(handle, "main", original.get(), "main");
+  if (backup == nullptr) check(SQLITE_ERROR);
+  const int copied = sqlite3_backup_step(backup, -1);
+  check(sqlite3_backup_finish(backup));
+  check(copied);
 }
 
 int64_t Database::integer(const char* sql) const {

@@ -26,6 +26,8 @@ class Database {
   // The real paths of the database and of the journals that SQLite may keep beside it.
   std::vector<std::string> files() const;
   bool is_writable() const;
+  // Continues with a private, temporary copy of the file, for one that cannot be written.
+  void switch_to_copy();
 
   void execute(const std::string& sql) const;  // runs any number of statements
   int64_t integer(const char* sql) const;      // the first value that a query gives, or 0
@@ -40,6 +42,7 @@ class Database {
 
   std::string path_;
   std::unique_ptr<sqlite3, int (*)(sqlite3*)> handle_;
+  bool is_copy_ = false;
 };
 
 class Statement {

@@ -153,6 +153,13 @@ const ExclusionFilter::Rule* ExclusionFilter::match_path(std::string_view path, 
   return match_entry(path, is_folder);
 }
 
+bool ExclusionFilter::includes(std::string_view path, bool is_folder) const {
+  return std::ranges::any_of(rules_, [&](const Rule& rule) {
+    return rule.pattern.negated() && path.starts_with(rule.folder) &&
+           rule.pattern.matches(path.substr(rule.folder.size()), is_folder);
+  });
+}
+
 bool ExclusionFilter::has_matched(std::string_view folder, std::string_view argument) const {
   const std::string prefix = path_prefix(folder);
   return std::ranges::any_of(rules_, [&](const Rule& rule) {
@@ -160,13 +167,13 @@ bool ExclusionFilter::has_matched(std::string_view folder, std::string_view argu
   });
 }
 
-std::string real_folder(const std::string& folder) {
+std::string indexable_path(const std::string& path) {
   std::error_code error;
-  const fs::path path = fs::canonical(folder, error);
-  if (error) fail(ErrorCode::kNotFound, "cannot index {}: {}", folder, error.message());
-  if (!fs::is_directory(path, error))
-    fail(ErrorCode::kBadInput, "cannot index {}: it is not a folder", folder);
-  return path.generic_string();
+  const fs::path real = fs::canonical(path, error);
+  if (error) fail(ErrorCode::kNotFound, "cannot index '{}': {}", path, error.message());
+  if (!fs::is_directory(real, error) && !fs::is_regular_file(real, error))
+    fail(ErrorCode::kBadInput, "cannot index {}: it is neither a folder nor a regular file", path);
+  return real.generic_string();
 }
 
 std::string real_path(const std::string& path) { return resolved(fs::absolute(path)); }
@@ -196,7 +203,8 @@ const Folder* innermost(const std::vector<Folder>& folders, std::string_view pat
 
 void require_included(const std::vector<Folder>& folders, const std::string& path) {
   ExclusionFilter filter(folders);
-  const ExclusionFilter::Rule* rule = filter.match_path(path, true);
+  std::error_code error;
+  const ExclusionFilter::Rule* rule = filter.match_path(path, fs::is_directory(path, error));
   if (rule == nullptr) return;
   fail(ErrorCode::kBadInput,
        "cannot index {0}: the indexed folder {1} excludes it with '{2}'; to undo that, index {1} "
@@ -206,14 +214,14 @@ void require_included(const std::vector<Folder>& folders, const std::string& pat
 
 std::string missing_folder_warning(const std::string& folder) {
   return fmt::format(
-      "the indexed folder {} is missing, so it is not searched; `onebit rag rm` removes it",
+      "{} is missing, so it is not searched; `onebit rag rm` takes it out of the index",
       printable(folder, 300));
 }
 
 bool is_missing(const std::string& folder) {
   std::error_code error;
   const fs::file_status status = fs::status(folder, error);
-  return fs::status_known(status) && !fs::is_directory(status);
+  return fs::status_known(status) && !fs::exists(status);
 }
 
 }  // namespace onebit::rag

@@ -1,7 +1,7 @@
 #pragma once
 
-// The folders of an index, and what each of them excludes. Paths here are absolute, have no links
-// and use "/".
+// The folders of an index, and what each of them excludes. A file that was indexed by name counts
+// as a folder. Paths here are absolute, have no links and use "/".
 
 #include <string>
 #include <string_view>
@@ -17,6 +17,7 @@ struct Exclusion {
   // What the argument means, as lines of a .gitignore at the top of the indexed folder: the
   // argument itself as a pattern, and any path within the folder that it names.
   std::vector<std::string> patterns;
+  bool removed = false;  // `rag rm` made it, so indexing that path by name undoes it
 
   bool operator==(const Exclusion&) const = default;
 };
@@ -53,6 +54,9 @@ class ExclusionFilter {
   // The rule that excludes `path` or a folder above it, or null.
   const Rule* match_path(std::string_view path, bool is_folder);
 
+  // Whether an --exclude with "!" names this file or folder, which overrules a .gitignore.
+  bool includes(std::string_view path, bool is_folder) const;
+
   // Whether the --exclude `argument` of the indexed `folder` has matched any path so far.
   bool has_matched(std::string_view folder, std::string_view argument) const;
 
@@ -60,8 +64,9 @@ class ExclusionFilter {
   std::vector<Rule> rules_;  // those of one folder are adjacent, and in order
 };
 
-// The canonical path of a folder, as the index stores it. Throws if it is not a folder.
-std::string real_folder(const std::string& folder);
+// The canonical path of a folder or a regular file, as the index stores it. Throws for anything
+// else.
+std::string indexable_path(const std::string& path);
 
 // The canonical form of a path that need not exist.
 std::string real_path(const std::string& path);
@@ -78,10 +83,10 @@ bool is_within(std::string_view path, std::string_view folder);
 // The deepest of `folders` that `path` is within, or null.
 const Folder* innermost(const std::vector<Folder>& folders, std::string_view path);
 
-// Throws if one of `folders` excludes the folder at `path`.
+// Throws if one of `folders` excludes what is at `path`.
 void require_included(const std::vector<Folder>& folders, const std::string& path);
 
-// Whether the folder is known not to exist. One that this user lacks permission to see counts as
+// Whether the path is known not to exist. One that this user lacks permission to see counts as
 // present.
 bool is_missing(const std::string& folder);
 std::string missing_folder_warning(const std::string& folder);

@@ -2,8 +2,12 @@
 
 #include <algorithm>
 #include <optional>
+#include <utility>
 
+#include "base/file.h"
 #include "os/file.h"
+#include "rag/document.h"
+#include "rag/index/folders.h"
 
 namespace onebit::rag {
 namespace {
@@ -61,6 +65,39 @@ bool IgnorePattern::matches(std::string_view name, bool is_folder) const {
     }
   }
   return part == parts_.size();
+}
+
+bool is_repository(const std::string& folder) {
+  return os::link_status(path_prefix(folder) + ".git").has_value();
+}
+
+IgnoreFiles IgnoreFiles::enter(const std::string& folder) const {
+  constexpr size_t kMaxBytes = size_t{1} << 20;
+  IgnoreFiles inner = is_repository(folder) ? IgnoreFiles() : *this;
+  const std::string prefix = path_prefix(folder);
+  const std::optional<os::FileStatus> status = os::link_status(prefix + ".gitignore");
+  if (!status || status->kind != os::FileStatus::Kind::kRegular) return inner;
+  File file{prefix.size()};
+  const std::string text = read_text_file(prefix + ".gitignore", kMaxBytes);
+  for (std::string_view rest = text; !rest.empty();) {
+    std::string_view line = take_line(rest);
+    if (line.ends_with('\r')) line.remove_suffix(1);
+    if (!line.empty() && !line.starts_with('#')) file.patterns.emplace_back(line);
+  }
+  inner.files_.push_back(std::make_shared<const File>(std::move(file)));
+  return inner;
+}
+
+bool IgnoreFiles::ignores(std::string_view path, bool is_folder) const {
+  bool ignored = false;
+  for (const std::shared_ptr<const File>& file : files_) {
+    for (const IgnorePattern& pattern : file->patterns) {
+      if (pattern.negated() == ignored &&
+          pattern.matches(path.substr(file->prefix_size), is_folder))
+        ignored = !ignored;
+    }
+  }
+  return ignored;
 }
 
 // Wildcards are escaped with brackets, as in "[*]", since Windows's matcher has no backslash

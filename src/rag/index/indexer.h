@@ -1,12 +1,15 @@
 #pragma once
 
-// Brings the index up to date with a folder: scan, parse, chunk, embed, store.
+// Brings the index up to date with folders: scan, parse, chunk, embed, store.
 
 #include <cstdint>
 #include <functional>
+#include <span>
 #include <string>
+#include <string_view>
 #include <vector>
 
+#include "base/log.h"
 #include "rag/encoder.h"
 #include "rag/index/scanner.h"
 #include "rag/index/store.h"
@@ -26,14 +29,21 @@ struct IndexReport {
 
   int64_t chunks = 0;                 // the number embedded in this run
   std::vector<Remark> skipped;        // each file that is left out, with the reason
-  std::vector<Remark> notes;          // about indexed files, such as a detected encoding
-  std::vector<std::string> warnings;  // about the run as a whole; they are logged too
+  std::vector<Remark> notes;          // about indexed files, such as pages without text
+  std::vector<std::string> warnings;  // about the run as a whole; IndexOptions::warn gets them too
 };
 
-// Brings the index up to date with the files under `root`, a canonical path within an indexed
-// folder. `fingerprint` is the encoder's hash, from adopt_encoder(). Files are committed whole, a
-// few at a time.
-IndexReport index_folder(Store& store, const std::string& root, const Encoder& encoder,
-                         const std::string& fingerprint, const IndexProgress& progress);
+struct IndexOptions {
+  IndexProgress progress;
+  std::function<void(std::string_view)> warn = log_warning;
+  // If false, the caller must call Store::purge(), which takes long in a large index.
+  bool purges = true;
+};
+
+// Brings the index up to date with the files at or under `roots`, which are canonical paths within
+// indexed folders. `fingerprint` is the encoder's hash, from adopt_encoder(). Files are committed
+// whole, a few at a time. A chunk whose text a file had before keeps its vector.
+IndexReport index_paths(Store& store, std::span<const std::string> roots, const Encoder& encoder,
+                        const std::string& fingerprint, const IndexOptions& options);
 
 }  // namespace onebit::rag

@@ -28,18 +28,34 @@ std::string stamp_of(const os::FileStatus& status) {
 }
 
 // Why an entry is left out although nothing excludes it. Empty if it is to be read.
-std::string_view reason_to_skip(const std::string& leaf, Kind kind) {
+std::string_view reason_to_skip(const std::string& path, const std::string& leaf, Kind kind) {
   if (leaf.starts_with('.')) return "it is hidden";
-  if (leaf == "node_modules" || leaf == "__pycache__")
+  if (leaf.starts_with("~$")) return "it is Office's lock on an open document";
+  const auto holds = [&](const char* marker) {
+    return kind == Kind::kFolder && os::link_status(path_prefix(path) + marker).has_value();
+  };
+  if (leaf == "node_modules" || leaf == "__pycache__" || holds("pyvenv.cfg") ||
+      holds("CACHEDIR.TAG"))
     return "it holds dependencies or generated files";
+  for (const char* ending : {".min.js", ".min.css", ".js.map", ".css.map"}) {
+    if (leaf.ends_with(ending)) return "it is generated";
+  }
   if (kind == Kind::kLink) return "it is a symbolic link";
   return kind != Kind::kOther ? "" : "it is not a regular file";
+}
+
+// Whether the index has a file at `path`, which is gone from a folder that is still there. A
+// missing folder may only be unmounted.
+bool is_deleted_file(const Store& store, const std::string& path) {
+  return is_missing(path) && !is_missing(fs::path(path).parent_path().string()) &&
+         store.has_file(path);
 }
 
 class Scanner {
  public:
   Scanner(const Store& store, const std::string& root, const std::function<void()>& poll)
-      : root_(root),
+      : store_(store),
+        root_(root),
         poll_(poll),
         folders_(store.folders()),
         filter_(folders_),
@@ -54,15 +70,16 @@ class Scanner {
            printable(root_, 300));
     }
     require_included(folders_, root_);
-    walk("");
+    visit_root(root_);
     for (auto& [path, record] : unseen_) scan_.gone.push_back(std::move(record));
     warn();
     return std::move(scan_);
   }
 
  private:
-  std::string path_of(const std::string& name) const {
-    return name.empty() ? root_ : path_prefix(root_) + name;
+  std::string name_of(const std::string& path) const {
+    return path == root_ ? fs::path(path).filename().string()
+                         : path.substr(path_prefix(root_).size());
   }
 
   // For a path that the scan does not enter: keeps the indexed files at or under it from being
@@ -78,49 +95,97 @@ class Scanner {
 
   // Reports an entry that cannot be listed or stat'ed, and keeps its files in the index, since they
   // may still exist.
-  void keep_unreadable(const std::string& name, const std::string& cause) {
-    if (name.empty()) fail(ErrorCode::kIo, "cannot list {}: {}", root_, cause);
-    scan_.skipped.push_back({name, "cannot look at it: " + cause});
-    keep(path_of(name));
+  void keep_unreadable(const std::string& path, const std::string& cause) {
+    if (path == root_) fail(ErrorCode::kIo, "cannot list {}: {}", root_, cause);
+    scan_.skipped.push_back({name_of(path), "cannot look at it: " + cause});
+    keep(path);
   }
 
-  // Keeps the files of indexed folders at or under `path`. The walk skips a folder such as
-  // ".notes", but the user may have indexed it by name.
-  void keep_named_folders(const std::string& path) {
-    for (const Folder& folder : folders_) {
-      if (is_within(folder.path, path) && !is_missing(folder.path)) keep(folder.path);
+  // The .gitignore files above `path`: from the top of its repository, or else of the outermost
+  // indexed folder around it. The user named `path`, so those that ignore it whole do not count.
+  IgnoreFiles ignore_files_above(const std::string& path) const {
+    std::vector<std::string> chain{path};  // up to the top
+    size_t length = 1;
+    for (fs::path folder = path; folder.has_relative_path() && !is_repository(chain.back());) {
+      folder = folder.parent_path();
+      chain.push_back(folder.generic_string());
+      if (is_repository(chain.back()) || innermost(folders_, chain.back()) != nullptr)
+        length = chain.size();
+    }
+    IgnoreFiles files;
+    for (size_t i = length - 1; i > 0; --i) {
+      files = files.enter(chain[i]);
+      if (files.ignores(chain[i - 1], true) && !filter_.includes(chain[i - 1], true)) files = {};
+    }
+    return files;
+  }
+
+  // Visits a folder or a file that the user named, which is read even if it is hidden or ignored.
+  void visit_root(const std::string& path) {
+    const std::optional<os::FileStatus> status = os::link_status(path);
+    if (!status) {
+      const int cause = errno;
+      if (!is_deleted_file(store_, path)) keep_unreadable(path, std::strerror(cause));
+    } else if (status->kind == Kind::kFolder) {
+      walk(path, ignore_files_above(path));
+    } else if (status->kind == Kind::kRegular && !own_files_.contains(path)) {
+      compare({{path, name_of(path), stamp_of(*status)}, status->bytes});
+    } else {
+      scan_.skipped.push_back({name_of(path), "it is not a document"});
     }
   }
 
-  void walk(const std::string& folder) {
+  // Visits the outermost indexed folders at or under `path`, which the walk does not enter.
+  void visit_roots_within(const std::string& path) {
+    std::vector<Folder> visited;
+    for (const Folder& folder : folders_) {  // sorted, so each comes after those around it
+      if (!is_within(folder.path, path) || innermost(visited, folder.path) != nullptr ||
+          is_missing(folder.path) || real_path(folder.path) != folder.path)
+        continue;
+      visited.push_back(folder);
+      std::error_code error;
+      if (filter_.match_path(folder.path, fs::is_directory(folder.path, error)) == nullptr)
+        visit_root(folder.path);
+    }
+  }
+
+  void walk(const std::string& folder, const IgnoreFiles& outer) {
     poll_();
     std::error_code error;
     std::vector<std::string> leaves;
-    for (fs::directory_iterator entry(path_of(folder), error);
-         !error && entry != fs::directory_iterator(); entry.increment(error)) {
+    for (fs::directory_iterator entry(folder, error); !error && entry != fs::directory_iterator();
+         entry.increment(error)) {
       leaves.push_back(entry->path().filename().string());
     }
     if (error) return keep_unreadable(folder, error.message());
+    IgnoreFiles ignored;
+    try {
+      ignored = outer.enter(folder);
+    } catch (const Error& failure) {
+      return keep_unreadable(folder, failure.what());
+    }
     std::ranges::sort(leaves);
-    for (const std::string& leaf : leaves) visit((fs::path(folder) / leaf).generic_string(), leaf);
+    for (const std::string& leaf : leaves) visit(path_prefix(folder) + leaf, leaf, ignored);
   }
 
-  void visit(const std::string& name, const std::string& leaf) {
-    const std::string path = path_of(name);
+  void visit(const std::string& path, const std::string& leaf, const IgnoreFiles& ignored) {
     if (own_files_.contains(path)) return;
     const std::optional<os::FileStatus> status = os::link_status(path);
-    if (!status) return keep_unreadable(name, std::strerror(errno));
+    if (!status) return keep_unreadable(path, std::strerror(errno));
     const bool is_folder = status->kind == Kind::kFolder;
-    if (filter_.match_entry(path, is_folder) != nullptr) {
-      scan_.skipped.push_back({name, "it is excluded"});
-    } else if (const std::string_view reason = reason_to_skip(leaf, status->kind);
-               !reason.empty()) {
-      scan_.skipped.push_back({name, std::string(reason)});
-      if (is_folder) keep_named_folders(path);
+    if (filter_.match_entry(path, is_folder) != nullptr)
+      return scan_.skipped.push_back({name_of(path), "it is excluded"});
+    std::string_view reason = reason_to_skip(path, leaf, status->kind);
+    if (reason.empty() && ignored.ignores(path, is_folder) && !filter_.includes(path, is_folder))
+      reason = "a .gitignore lists it";
+    if (!reason.empty()) {
+      if (innermost(folders_, path)->path != path)
+        scan_.skipped.push_back({name_of(path), std::string(reason)});
+      visit_roots_within(path);
     } else if (is_folder) {
-      walk(name);
+      walk(path, ignored);
     } else {
-      compare({{path, name, stamp_of(*status)}, status->bytes});
+      compare({{path, name_of(path), stamp_of(*status)}, status->bytes});
     }
   }
 
@@ -142,6 +207,7 @@ class Scanner {
     if (old.stamp != file.record.stamp) {
       file.has_chunks = old.skipped.empty();
       file.old_digest = old.digest;
+      file.record.name = old.name;  // which titles its chunks, whichever folder is scanned
       scan_.pending.push_back(std::move(file));
     } else if (old.skipped.empty()) {
       ++scan_.unchanged;
@@ -153,7 +219,8 @@ class Scanner {
   void warn() {
     const Folder& own = *innermost(folders_, root_);
     for (const Exclusion& exclusion : own.exclusions) {
-      if (own.path != root_ || filter_.has_matched(root_, exclusion.argument)) continue;
+      if (own.path != root_ || exclusion.removed || filter_.has_matched(root_, exclusion.argument))
+        continue;
       scan_.warnings.push_back(fmt::format(
           "--exclude '{}' matches nothing in {}{}", printable(exclusion.argument, 300),
           printable(root_, 300),
@@ -167,6 +234,7 @@ class Scanner {
     }
   }
 
+  const Store& store_;
   const std::string& root_;
   const std::function<void()>& poll_;
   const std::vector<Folder> folders_;
@@ -178,6 +246,18 @@ class Scanner {
 };
 
 }  // namespace
+
+std::vector<std::string> refreshable_roots(const Store& store) {
+  std::vector<Folder> outermost;
+  std::vector<std::string> roots;
+  for (const Folder& folder : store.folders()) {
+    if (innermost(outermost, folder.path) != nullptr) continue;
+    outermost.push_back(folder);
+    if (!is_missing(folder.path) || is_deleted_file(store, folder.path))
+      roots.push_back(folder.path);
+  }
+  return roots;
+}
 
 Scan scan_folder(const Store& store, const std::string& root, const std::function<void()>& poll) {
   return Scanner(store, root, poll).run();

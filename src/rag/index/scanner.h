@@ -1,7 +1,7 @@
 #pragma once
 
 // Walks a folder and compares it with the index, to find the files to read and those to remove. It
-// opens no file, and follows no link.
+// opens no file but .gitignore, and follows no link.
 
 #include <cstdint>
 #include <functional>
@@ -14,7 +14,7 @@ namespace onebit::rag {
 
 // A message about one file, for the indexing report.
 struct Remark {
-  std::string file;  // relative to the folder
+  std::string file;  // relative to the folder, or absolute in a run over several
   std::string text;
 };
 
@@ -34,9 +34,12 @@ struct Scan {
   std::vector<std::string> warnings;
 };
 
-// Compares the files under `root`, a canonical path, with the index. `poll` is called for each
-// folder, and may throw to stop. Throws if `root` cannot be listed, is excluded, or is within no
-// folder of the index.
+// The indexed folders that lie in no other and can be scanned, which together hold all the files.
+std::vector<std::string> refreshable_roots(const Store& store);
+
+// Compares the files at or under `root`, a canonical path, with the index. `poll` is called for
+// each folder, and may throw to stop. Throws if `root` cannot be listed, is excluded, or is within
+// no folder of the index.
 Scan scan_folder(const Store& store, const std::string& root, const std::function<void()>& poll);
 
 }  // namespace onebit::rag

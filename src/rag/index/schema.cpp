@@ -7,6 +7,7 @@
 #include "base/file.h"
 #include "base/log.h"
 #include "os/file.h"
+#include "rag/keywords.h"
 
 namespace onebit::rag {
 namespace {
@@ -25,19 +26,31 @@ CREATE TABLE chunks(id INTEGER PRIMARY KEY, file INTEGER NOT NULL, first INTEGER
                     last INTEGER NOT NULL, title TEXT NOT NULL, text TEXT NOT NULL);
 CREATE INDEX chunks_by_file ON chunks(file);
 CREATE TABLE vectors(id INTEGER PRIMARY KEY, vector BLOB NOT NULL);
-CREATE VIRTUAL TABLE words USING fts5(title, text, content='',
-                                      tokenize='porter unicode61 remove_diacritics 2');
 )";
 
-// Creates the tables that are new in version 2, in the SQLite schema "main" or "temp".
-void add_folder_tables(const Database& database, std::string_view schema) {
-  database.execute(fmt::format(R"(
-CREATE TABLE {0}.folders(path TEXT PRIMARY KEY, frozen INTEGER NOT NULL);
-CREATE TABLE {0}.exclusions(folder TEXT NOT NULL, position INTEGER NOT NULL,
-                            argument TEXT NOT NULL, pattern TEXT NOT NULL);
-)",
-                               schema));
-}
+constexpr const char* kVersion2Changes = R"(
+CREATE TABLE folders(path TEXT PRIMARY KEY, frozen INTEGER NOT NULL);
+CREATE TABLE exclusions(folder TEXT NOT NULL, position INTEGER NOT NULL,
+                        argument TEXT NOT NULL, pattern TEXT NOT NULL);
+)";
+
+// Skipped files are forgotten, so that those which can now be read count as new: a frozen folder
+// does not gain them.
+constexpr const char* kVersion3Changes = R"(
+ALTER TABLE exclusions ADD COLUMN removed INTEGER NOT NULL DEFAULT 0;
+ALTER TABLE chunks ADD COLUMN part TEXT NOT NULL DEFAULT '';
+ALTER TABLE chunks ADD COLUMN unit TEXT NOT NULL DEFAULT 'line';
+UPDATE chunks SET unit = 'page' WHERE file IN (SELECT id FROM files WHERE paged);
+ALTER TABLE files DROP COLUMN paged;
+DELETE FROM files WHERE skipped != '';
+DROP TABLE IF EXISTS words;
+CREATE VIRTUAL TABLE words USING fts5(title, text, content='', tokenize='porter ascii');
+CREATE TABLE sketches(block INTEGER PRIMARY KEY, data BLOB NOT NULL);
+CREATE TRIGGER vector_added AFTER INSERT ON vectors
+  BEGIN DELETE FROM sketches WHERE block = new.id >> 10; END;
+CREATE TRIGGER vector_removed AFTER DELETE ON vectors
+  BEGIN DELETE FROM sketches WHERE block = old.id >> 10; END;
+)";
 
 // Fills the table `folders` for an index of version 1, with every folder frozen (closed to new
 // files). That version listed no folders, but each file's path is its folder, a slash and its name.
@@ -108,13 +121,16 @@ void upgrade(const Database& database) {
   const int64_t version = checked_version(database);  // another process may have migrated it
   if (version == kIndexVersion) return;
   if (version == 0) database.execute(kVersion1Tables);
-  add_folder_tables(database, "main");
-  if (version == 1) {
+  if (version <= 1) {
+    database.execute(kVersion2Changes);
     recover_folders(database);
-    // Version 1 left the words of removed documents in the file. This setting makes Store's
-    // constructor erase them, with purge().
-    database.execute("INSERT INTO settings VALUES('unpurged', 0)");
   }
+  database.execute(kVersion3Changes);
+  rebuild_keywords(database);
+  read_files_again(database);
+  // Version 1 left the words of removed documents in the file. This setting makes Store's
+  // constructor erase them, with purge().
+  if (version > 0) database.execute("REPLACE INTO settings VALUES('unpurged', 0)");
   database.execute(fmt::format("PRAGMA application_id = {}; PRAGMA user_version = {}",
                                kApplicationId, kIndexVersion));
   transaction.commit();
@@ -134,13 +150,30 @@ Database open_index(const std::string& path, bool create) {
   if (version == 0 && !create)
     fail(ErrorCode::kNotFound, "the index {} is empty; fill it with `onebit rag index DIR`", path);
   make_private(database);
-  if (version == 1 && !database.is_writable()) {
-    add_folder_tables(database, "temp");  // temporary tables let a read-only index be searched
-    recover_folders(database);
-  } else if (version < kIndexVersion) {
-    upgrade(database);
+  if (version == kIndexVersion) return database;
+  const bool read_only = version > 0 && !database.is_writable();
+  if (read_only) {
+    log_warning(fmt::format(
+        "the index {} is of an earlier version and read-only, so a copy is migrated each time",
+        printable(path, 300)));
+    database.switch_to_copy();
   }
+  upgrade(database);
+  if (read_only) database.execute("PRAGMA query_only = ON");
   return database;
+}
+
+void rebuild_keywords(const Database& database) {
+  database.execute("INSERT INTO words(words) VALUES('delete-all')");
+  Statement add(database, kAddWords);
+  for (Statement chunks(database, "SELECT id, title, text FROM chunks"); chunks.next();)
+    add.with(chunks.integer(0), keyword_text(chunks.bytes(1)), keyword_text(chunks.bytes(2)))
+        .next();
+}
+
+// A PDF's text depends on no encoding or reader of ours, and would be lost if Poppler had gone.
+void read_files_again(const Database& database) {
+  database.execute("UPDATE files SET stamp = '', digest = '' WHERE path NOT LIKE '%.pdf'");
 }
 
 }  // namespace onebit::rag

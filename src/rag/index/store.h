@@ -4,6 +4,7 @@
 
 #include <cstdint>
 #include <map>
+#include <optional>
 #include <span>
 #include <string>
 #include <string_view>
@@ -27,8 +28,9 @@ struct IndexedFile {
   FileRecord record;
   std::vector<Chunk> chunks;
   std::vector<std::string> vectors;  // one for each chunk, from pack_vector()
-  bool paged = false;
-  bool keeps_chunks = false;  // its bytes are unchanged, so only record.stamp is written
+  // If set, the index has the right chunks, from bytes of this digest, so only the record is
+  // written.
+  std::optional<std::string> keeps_chunks_of;
 };
 
 struct Stats {
@@ -69,15 +71,26 @@ class Store {
 
   // For `rag index`: records a folder, lets it gain new files (clears Folder::frozen), and appends
   // these --exclude arguments to its exclusions, which `replace` clears first. Throws if an indexed
-  // folder around it excludes it.
+  // folder around it excludes it, unless that is only through `rag rm` of this same path.
   void name_folder(const std::string& path, std::span<const std::string> excludes, bool replace);
   // For the server: records a folder unless it is within an indexed one. It changes no exclusion.
   void ensure_folder(const std::string& path);
-  // Removes a folder and all that is in it from the index. It need not exist on the disk any more.
-  // Throws if it is neither an indexed folder nor within one.
-  FolderRemoval remove_folder(const std::string& folder);
+  // Records each indexed folder that was moved, with a symbolic link left in its place, under its
+  // new path.
+  void follow_all_moves();
+  // Removes folders or files from the index. They need not exist on the disk any more. Throws, and
+  // removes nothing, if one is neither an indexed folder nor within one.
+  std::vector<FolderRemoval> remove_paths(std::span<const std::string> paths);
 
-  std::map<std::string, FileRecord> files_under(const std::string& folder) const;  // by path
+  // The files at or under a path, by their own.
+  std::map<std::string, FileRecord> files_under(const std::string& folder) const;
+  bool has_file(const std::string& path) const;
+  // A file's chunks and their vectors.
+  IndexedFile stored_file(const std::string& path) const;
+
+  // The encoding of text that is not Unicode. $ONEBIT_ENCODING changes it for good, and then every
+  // file is read again.
+  std::string adopt_encoding();
 
   // Adds or replaces files, except those that another process has excluded meanwhile. Throws unless
   // `fingerprint`, of the encoder that made the vectors, is still the index's.
@@ -98,12 +111,12 @@ class Store {
   void save(const Folder& folder);
   void forget(const Folder& folder);
   void follow_moves(const std::string& path);
+  FolderRemoval remove_path(const std::string& path);
 
   Database database_;
 };
 
-// Whether a character is of a script that is written without spaces. The keyword index has each
-// such character as a word.
-bool is_unspaced(int32_t code);
+// Reads a chunk's columns part, unit, first and last, which a query gives from `column` on.
+Place place_at(const Statement& row, int column);
 
 }  // namespace onebit::rag

@@ -106,18 +106,29 @@ std::set<int64_t> files_past_window(const Store& store, const Encoder& encoder) 
 
 }  // namespace
 
+size_t padded_length(size_t length) { return round_up(length, kVectorBlock); }
+
+Vector unpack_vector(std::string_view packed) {
+  float scale = 0;
+  packed.remove_prefix(packed.copy(reinterpret_cast<char*>(&scale), sizeof scale));
+  Vector vector(packed.size());
+  for (size_t i = 0; i < vector.size(); ++i)
+    vector[i] = scale * static_cast<float>(static_cast<int8_t>(packed[i]));
+  return vector;
+}
+
 std::string pack_vector(const Vector& vector) {
   float max_abs = 0;
   for (const float value : vector) max_abs = std::max(max_abs, std::abs(value));
   const float scale = max_abs > 0 ? max_abs / kInt8Max : 1;
-  std::string bytes(sizeof scale + round_up(vector.size(), kVectorBlock), '\0');
+  std::string bytes(sizeof scale + padded_length(vector.size()), '\0');
   std::memcpy(bytes.data(), &scale, sizeof scale);
   for (size_t i = 0; i < vector.size(); ++i)
     bytes[sizeof scale + i] = static_cast<char>(std::lround(vector[i] / scale));
   return bytes;
 }
 
-QueryVector::QueryVector(const Vector& vector) : values_(round_up(vector.size(), kVectorBlock)) {
+QueryVector::QueryVector(const Vector& vector) : values_(padded_length(vector.size())) {
   for (size_t i = 0; i < vector.size(); ++i)
     values_[i] = static_cast<int16_t>(std::lround(vector[i] * kInt16Max));
 }
@@ -138,8 +149,8 @@ void check_encoder(const Store& store, const Encoder& encoder) {
   if (has_changed(store, encoder, probe, encoder.fingerprint()) ||
       !store.setting("reembedding").empty()) {
     fail(ErrorCode::kBadInput,
-         "the encoder {} has changed since the index {} was made with it; run `onebit rag index "
-         "DIR` to embed the passages again",
+         "the encoder {} has changed since the index {} was made with it; run `onebit rag index` "
+         "to embed the passages again",
          encoder.name, store.database().path());
   }
 }

@@ -21,6 +21,12 @@ constexpr size_t kEmbeddingBatch = 64;
 // to a multiple of 64.
 std::string pack_vector(const Vector& vector);
 
+// The inverse of pack_vector(), with its padding.
+Vector unpack_vector(std::string_view packed);
+
+// The number of elements that a vector of `length` is padded to.
+size_t padded_length(size_t length);
+
 // A query's unit vector, quantised to int16 for integer dot products with packed vectors.
 class QueryVector {
  public:

@@ -14,7 +14,8 @@ std::vector<Extension> rag_routes(const RagOptions& options) {
   const auto refuse = [](RouteContext& /*route*/) { throw ApiError(501, kAbsent); };
   return {{"POST", "/rag/index", refuse},
           {"POST", "/rag/query", refuse},
-          {"GET", "/rag/stats", refuse}};
+          {"GET", "/rag/stats", refuse},
+          {"POST", "/extract", refuse}};
 }
 
 }  // namespace onebit::server

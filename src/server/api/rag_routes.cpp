@@ -6,9 +6,11 @@
 #include <mutex>
 #include <utility>
 
+#include "base/base64.h"
 #include "base/fail.h"
 #include "base/log.h"
 #include "os/file.h"
+#include "rag/extract.h"
 #include "rag/index/schema.h"
 #include "rag/index/vectors.h"
 #include "server/api/rag_json.h"
@@ -109,8 +111,9 @@ Json index_folders(RouteContext& route, rag::Store& store, const std::vector<std
   const std::string fingerprint = rag::adopt_encoder(store, encoder);
   Json reports = Json::array();
   for (const std::string& folder : folders) {
-    const rag::IndexReport report = rag::index_folder(
-        store, rag::real_folder(folder), encoder, fingerprint, progress_of(route, folder, streams));
+    const std::string root = rag::indexable_path(folder);
+    const rag::IndexReport report = rag::index_paths(store, {&root, 1}, encoder, fingerprint,
+                                                     {progress_of(route, folder, streams)});
     reports.push(Json::object({{"path", folder}}).add_all(report_json(report)));
   }
   return Json::object({{"folders", reports}});
@@ -143,11 +146,34 @@ void index(RouteContext& route, Shared& shared) {
   }
 }
 
-std::vector<rag::Hit> find(RouteContext& route, Shared& shared, const rag::Store& store) {
+// The turns of the conversation before the query.
+struct History {
+  std::vector<Turn> turns;
+  std::vector<std::string> questions;
+};
+
+History history_of(const Field& list) {
+  History history;
+  for (const Field message : list) {
+    const Field role = message["role"];
+    if (!role.is("user") && !role.is("assistant") && !role.is("system"))
+      role.must_be("user, assistant or system");
+    const std::string content = message["content"].text();
+    history.turns.push_back({role.is("user")     ? Role::kUser
+                             : role.is("system") ? Role::kSystem
+                                                 : Role::kAssistant,
+                             content});
+    if (role.is("user")) history.questions.push_back(content);
+  }
+  return history;
+}
+
+std::vector<rag::Hit> find(RouteContext& route, Shared& shared, const rag::Store& store,
+                           const History& history) {
   const Field& body = route.body;
   rag::SearchOptions settings{
       static_cast<int>(body["k"].integer(1, rag::SearchOptions::kMaxHits).value_or(5)),
-      rag::parse_mode(body["mode"].string().value_or("fused"))};
+      rag::parse_mode(body["mode"].string().value_or("fused")), history.questions};
   const bool has_reranker = std::ranges::any_of(route.models.all(), [](const HostedModel& each) {
     return each.service().options.purpose == Purpose::kRanking;
   });
@@ -169,7 +195,8 @@ void query(RouteContext& route, Shared& shared) {
   if (!answers && route.body["stream"].boolean() == true)
     throw ApiError(400, "'stream' needs 'answer'", "stream");
   const rag::Store store = open_store(shared.options);
-  std::vector<rag::Hit> hits = find(route, shared, store);
+  History history = history_of(route.body["history"]);
+  std::vector<rag::Hit> hits = find(route, shared, store, history);
   const auto with_hits = [&hits, missing = store.missing_folders()](const char* key) {
     Json reply = Json::object({{key, hits_json(hits)}});
     if (!missing.empty()) reply.add("missing_folders", missing);
@@ -181,8 +208,26 @@ void query(RouteContext& route, Shared& shared) {
       route.models.choose(Purpose::kText, route.body["model"].string().value_or("")).service();
   const std::string message = rag::grounded_question(route.body["query"].text(), hits,
                                                      chat.model.tokenizer, chat.limits.context);
-  if (answers) return route.answer({.turns = {{Role::kUser, message}}}, with_hits("sources"));
+  history.turns.push_back({Role::kUser, message});
+  if (answers) return route.answer({.turns = history.turns}, with_hits("sources"));
   route.responder.send(json_response(with_hits("results").add("prompt", message)));
+}
+
+// Turns an uploaded file into text. Its name only chooses the reader, and is never opened.
+void extract(RouteContext& route, Shared& /*shared*/) {
+  const std::string name = route.body["name"].string().value_or("");
+  const Field data = route.body["data"];
+  std::optional<std::string> bytes = decode_base64(data.text());
+  if (!bytes) data.must_be("Base64");
+  rag::Extracted result;
+  try {
+    result = rag::extract_text(name, std::move(*bytes));
+  } catch (const Error& error) {
+    throw ApiError(400,
+                   fmt::format("{}: {}", name.empty() ? "the file" : printable(name), error.what()),
+                   "data");
+  }
+  route.responder.send(json_response(Json::object({{"text", result.text}, {"note", result.note}})));
 }
 
 void stats(RouteContext& route, Shared& shared) {
@@ -195,9 +240,14 @@ void stats(RouteContext& route, Shared& shared) {
 Json hits_json(std::span<const rag::Hit> hits) {
   Json list = Json::array();
   for (const rag::Hit& hit : hits) {
-    Json entry = Json::object({{"file", hit.file}, {"name", hit.name}, {"place", hit.place()}});
-    hit.paged ? entry.add("page", hit.first)
-              : entry.add("first_line", hit.first).add("last_line", hit.last);
+    const rag::Place& place = hit.place;
+    Json entry = Json::object({{"file", hit.file}, {"name", hit.name}, {"place", place.text()}});
+    if (!place.part.empty()) entry.add("part", place.part);
+    if (place.unit == "page" || place.unit == "slide") {
+      entry.add(place.unit, place.first);
+    } else if (!place.unit.empty()) {
+      entry.add("first_" + place.unit, place.first).add("last_" + place.unit, place.last);
+    }
     list.push(entry.add("title", hit.title).add("text", hit.text).add("score", hit.score));
   }
   return list;
@@ -240,7 +290,7 @@ std::vector<Extension> rag_routes(const RagOptions& options) {
   const auto shared = std::make_shared<Shared>();
   shared->options = {options.store, {}, rag::absolute_model_name(options.encoder)};
   for (const std::string& root : options.roots)
-    shared->options.roots.push_back(rag::real_folder(root));
+    shared->options.roots.push_back(rag::indexable_path(root));
   if (!options.store.empty()) {
     rag::Store store(options.store, !options.roots.empty());
     for (const std::string& root : shared->options.roots) store.ensure_folder(root);
@@ -252,7 +302,7 @@ std::vector<Extension> rag_routes(const RagOptions& options) {
     return Extension{method, path, [shared, work](RouteContext& route) { work(route, *shared); }};
   };
   return {make_route("POST", "/rag/index", index), make_route("POST", "/rag/query", query),
-          make_route("GET", "/rag/stats", stats)};
+          make_route("GET", "/rag/stats", stats), make_route("POST", "/extract", extract)};
 }
 
 }  // namespace onebit::server

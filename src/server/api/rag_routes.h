@@ -1,6 +1,6 @@
 #pragma once
 
-// The routes that index and search documents.
+// The routes that read, index and search documents.
 
 #include <string>
 #include <vector>
@@ -15,8 +15,8 @@ struct RagOptions {
   std::string encoder;  // the embedding model as the user named it; the index records this
 };
 
-// Returns the handlers of /rag/index, /rag/query and /rag/stats, and registers each of
-// `options.roots` in the index. Throws if a root is not a folder, or `options.store` is not an
+// Returns the handlers of /extract, /rag/index, /rag/query and /rag/stats, and registers each of
+// `options.roots` in the index. Throws if a root does not exist, or `options.store` is not an
 // index.
 std::vector<Extension> rag_routes(const RagOptions& options);
 

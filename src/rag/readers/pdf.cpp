@@ -1,4 +1,4 @@
-#include "rag/pdf.h"
+#include "rag/readers/pdf.h"
 
 #include <algorithm>
 #include <cerrno>
@@ -41,8 +41,7 @@ std::string run_pdftotext(std::string_view bytes) {
   }
   if (end.kind == kTooSlow) fail(ErrorCode::kIo, "pdftotext took more than {} s", kMaxSeconds);
   const MappedFile text(os::path_of(output.get()));
-  if (text.bytes().size() > kMaxTextBytes)
-    fail(ErrorCode::kUnsupported, "it has more than {} of text", format_bytes(kMaxTextBytes));
+  check_text_size(text.bytes().size());
   if (end.kind == kSignalled) {
     fail(ErrorCode::kIo, "pdftotext was ended by signal {}; it may use {} of memory", end.number,
          format_bytes(kMaxMemoryBytes));
