@@ -135,6 +135,15 @@ def test_set_changes_the_answer_and_retry_replaces_it(chat):
     assert user.answer("/retry") == greedy
 
 
+def test_thinking_is_switched_in_the_template(chat, store):
+    (store.folder / "thinks").write_text(
+        "{% for m in messages %}{{ m.content }}{% endfor %}{{ '<think>' if enable_thinking else '' }}"
+    )
+    user = chat("--chat-template-file", "thinks")
+    assert "prompt: 8 tokens" in user.type("/set think", "a")
+    assert "prompt: 1 tokens" in user.type("/set nothink", "/retry")
+
+
 def test_a_saved_chat_goes_on_where_it_was(chat, store):
     first = chat()
     first.type("/set temperature 0", '/system Say "é".', "one", "two")
@@ -239,7 +248,7 @@ def test_a_full_context_drops_the_oldest_turns_and_says_so(chat, store):
 def test_a_script_has_the_commands_too(onebit, model, tmp_path):
     flags = ["chat", model, "-t", 1, "-n", 1, "-c", 64]
     env = {"XDG_STATE_HOME": str(tmp_path)}
-    lines = '/system S\r\n"""a\r\nb"""\r\n/usr is big\r\n?\r\n'
+    lines = '/system S\r\n""" \r\na\r\nb""" \r\n/usr is big\r\n?\r\n'
     assert "SEEN S|a~b|/usr is big END" in onebit(*flags, stdin=lines, env=env, status=1).stderr
     assert onebit(*flags, stdin="a long enough line\n" * 9 + "/bye\n?\n", env=env).stderr.count("tokens/s;") == 9
     assert "top-p" in onebit(*flags, stdin="/set top_p 7\n", env=env, status=2).stderr

@@ -7,6 +7,7 @@
 #include "base/error.h"
 #include "base/log.h"
 #include "cli/chat/saved.h"
+#include "hub/strings.h"
 #include "os/terminal.h"
 
 namespace onebit::cli {
@@ -77,8 +78,10 @@ std::optional<MessageReader::Message> MessageReader::next() {
       in_block = true;
       text = line->text.substr(0, *quotes);
       line->text.erase(0, *quotes + kQuotes.size());
-      if (line->text.empty()) continue;
+      if (hub::trim(line->text).empty()) continue;
     }
+    if (in_block && !line->ends_in_paste && hub::trim(line->text).ends_with(kQuotes))
+      line->text.erase(line->text.rfind('"') + 1);  // spaces after the closing quotes
     text += line->text;
     const std::string_view mark = in_block ? kQuotes : "\\";
     const bool is_marked = line->text.ends_with(mark) && !line->ends_in_paste;

@@ -76,12 +76,12 @@ SlashCommands::Result SlashCommands::run(std::string_view text, bool is_typed) {
   if (!text.starts_with('/')) return Result::kIsMessage;
   const bool is_one_line = text.find('\n') == std::string_view::npos;
   const std::string command = take_word(text);
+  const bool takes_lines = command == "/system" || command == "/set";
+  if (!is_one_line && !takes_lines) return Result::kIsMessage;
   if (command == "/system") {
     set_system(text);
   } else if (command == "/set" && !text.empty()) {
     set(text);
-  } else if (!is_one_line) {
-    return Result::kIsMessage;
   } else if (command == "/bye" || command == "/exit" || command == "/quit") {
     return Result::kLeave;
   } else if (command == "/help" || command == "/?") {
