@@ -58,8 +58,7 @@ class CpuBackend final : public Backend {
     return {true, tuned ? kernels.name : "portable"};
   }
   bool supports_cache(KvCacheTypes types) const override {
-    return types.keys == types.values && types.keys != KvCacheType::kQ4 &&
-           machine_.kernels.cache(types.keys) != nullptr;
+    return types == KvCacheTypes{} || machine_.kernels.cache->quantizes;
   }
 
   size_t min_expert_bytes(const Program& program) const override {

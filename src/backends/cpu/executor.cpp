@@ -60,7 +60,8 @@ Parts make_parts(const Program& program, const Limits& limits, const Machine& ma
 // Whether a task of the stage may read enough data to evict prefetched weights from the L2 cache.
 bool evicts_prefetched(const Frame& frame, const Stage& stage) {
   constexpr int kShortContext = 256;
-  if (std::holds_alternative<Attention>(stage)) return frame.places[0].position > kShortContext;
+  if (std::holds_alternative<AttentionStage>(stage))
+    return frame.places[0].position > kShortContext;
   return !std::holds_alternative<MatmulStage>(stage) && !std::holds_alternative<RowStage>(stage);
 }
 
@@ -68,6 +69,7 @@ class CpuExecutor final : public Executor {
  public:
   CpuExecutor(const Program& program, const Limits& limits, const Machine& machine)
       : program_(program),
+        cache_kernels_(*machine.kernels.cache),
         pool_(machine.pool),
         weights_(program, machine.kernels, pool_, limits.expert_bytes > 0),
         parts_(make_parts(program, limits, machine, weights_.has_twos())),
@@ -150,16 +152,16 @@ class CpuExecutor final : public Executor {
     const KvCache& cache = program_.caches[id];
     for (int head = 0; head < cache.kv_heads;
          ++head, fp16 += page_fp16_count(cache) / cache.kv_heads) {
-      pages_.kernels().read_page(pages_.head(id, head, page), cache.head_size, cache.latent == 0,
-                                 fp16, workspaces_[0].floats);
+      cache_kernels_.read_page(pages_.format(id), pages_.head(id, head, page), fp16,
+                               workspaces_[0].floats);
     }
   }
   void write_page(CacheId id, int32_t page, const uint16_t* fp16) override {
     const KvCache& cache = program_.caches[id];
     for (int head = 0; head < cache.kv_heads;
          ++head, fp16 += page_fp16_count(cache) / cache.kv_heads) {
-      pages_.kernels().write_page(fp16, cache.head_size, cache.latent == 0,
-                                  pages_.head(id, head, page), workspaces_[0].floats);
+      cache_kernels_.write_page(pages_.format(id), fp16, pages_.head(id, head, page),
+                                workspaces_[0].floats);
     }
   }
   void read_state(StateId id, int32_t slot, float* floats) override {
@@ -193,6 +195,7 @@ class CpuExecutor final : public Executor {
   }
 
   const Program& program_;
+  const CacheKernels& cache_kernels_;
   ThreadPool& pool_;
   const Weights weights_;
   const Parts parts_;

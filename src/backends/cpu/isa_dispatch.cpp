@@ -24,10 +24,12 @@ const MatmulKernel* matmul_of(Type type) {
 
 // Returns a copy of kBase that prefers the matmul kernels of kLookups.
 template <const Kernels& kBase, MatmulLookup... kLookups>
-Kernels extended(const char* name, decltype(Kernels::read) read = kBase.read) {
+Kernels extended(const char* name, const AttentionKernels* attention = kBase.attention,
+                 decltype(Kernels::read) read = kBase.read) {
   Kernels kernels = kBase;
   kernels.name = name;
   kernels.matmul = matmul_of<kBase, kLookups...>;
+  kernels.attention = attention;
   kernels.read = read;
   return kernels;
 }
@@ -45,9 +47,11 @@ extern const Kernels kKernels;
 }
 namespace for_avxvnni {
 MatmulLookup dot_matmul;
-}
+extern const AttentionKernels kAttention;
+}  // namespace for_avxvnni
 namespace for_avx512 {
 MatmulLookup lut_matmul, dot_matmul, float_matmul;
+extern const AttentionKernels kAttention, kAmxAttention;
 uint64_t read(const uint8_t* data, size_t bytes);
 }  // namespace for_avx512
 
@@ -95,15 +99,16 @@ std::vector<const Kernels*> usable_kernels() {
 #ifdef ONEBIT_HAS_AVX512
   using for_avx512::lut_matmul, for_avx512::dot_matmul, for_avx512::float_matmul;
   static const Kernels kAvx512 = extended<for_avx2::kKernels, lut_matmul, dot_matmul, float_matmul>(
-      "avx512", for_avx512::read);
+      "avx512", &for_avx512::kAttention, for_avx512::read);
   static const Kernels kAmx =
       extended<for_avx2::kKernels, amx_matmul, lut_matmul, dot_matmul, float_matmul>(
-          "amx", for_avx512::read);
+          "amx", &for_avx512::kAmxAttention, for_avx512::read);
   if (avx2 && has_avx512() && has_amx()) usable.push_back(&kAmx);
   if (avx2 && has_avx512()) usable.push_back(&kAvx512);
 #endif
 #ifdef ONEBIT_HAS_AVXVNNI
-  static const Kernels kAvxVnni = extended<for_avx2::kKernels, for_avxvnni::dot_matmul>("avxvnni");
+  static const Kernels kAvxVnni =
+      extended<for_avx2::kKernels, for_avxvnni::dot_matmul>("avxvnni", &for_avxvnni::kAttention);
   if (avx2 && has_avx_vnni()) usable.push_back(&kAvxVnni);
 #endif
 #ifdef ONEBIT_HAS_AVX2

@@ -76,43 +76,70 @@ struct MatmulKernel {
   }
 };
 
-// One call of the attention kernel: up to six queries of one sequence that share a KV head.
+// How one KV head is stored.
+struct HeadFormat {
+  int size;
+  int latent;    // if not 0, a value is the first `latent` elements of its key (MLA)
+  int rotation;  // kv_rotation_block()
+  KvCacheTypes types;
+};
+
+// One call of the attention kernel: queries of one sequence that share a KV head.
 struct AttentionTile {
-  static constexpr int kMaxQueries = 6;
+  static constexpr int kMaxQueries = 128;
+  // The softmax runs over blocks of this many positions. Changing it changes the results' bits.
+  static constexpr int kBlockTokens = 256;
+
+  struct Query {
+    const float* vector;
+    float* out;
+    int start;  // it attends to positions [start, end); both ascend from query to query
+    int end;
+  };
+  const Query* queries;
   int count;
-  const float* queries[kMaxQueries];
-  float* outputs[kMaxQueries];
-  // Query i attends to positions [starts[i], ends[i]). Both arrays ascend.
-  int starts[kMaxQueries];
-  int ends[kMaxQueries];
-  int head_size;
-  int latent;  // if not 0, a value is the first `latent` elements of its key (MLA)
+  HeadFormat format;
   float scale;
   float soft_cap;
   const uint8_t* head;  // this KV head's part of page 0
   size_t page_stride;
   const int32_t* pages;
+  // If not null, only block number `block` is computed, and each query's partial result goes here,
+  // for AttentionKernels::merge.
+  float* partials;
+  int block;
   float* work;  // aligned scratch of work_floats() floats
 
+  static constexpr size_t partial_floats(size_t value_size) {
+    return (value_size + 31) / 32 * 32 + 16;
+  }
+  // The reference needs a score for each position. The others need two copies of a block in 16
+  // bits, and for each query itself and its partial result.
   static constexpr size_t work_floats(size_t longest, size_t head_size) {
-    return kMaxQueries * (longest + kPageTokens) + (kMaxQueries + kPageTokens) * (head_size + 16);
+    return longest + (2 * kBlockTokens + 2 * kMaxQueries + 64) * (head_size + 96);
   }
 };
 
-// The kernels for one KV cache type. A `head_page` is one KV head's part of one page.
+struct AttentionKernels {
+  void (*attend)(const AttentionTile& tile);
+  // Combines one query's partial results of `count` consecutive blocks, `stride` floats apart, and
+  // overwrites the first. Null if attend() cannot compute single blocks.
+  void (*merge)(const HeadFormat& format, float* partials, size_t stride, int count, float* out);
+};
+
+// The kernels that write and read the KV cache. A `head_page` is one KV head's part of one page,
+// and `work` is aligned scratch of AttentionTile::work_floats() floats.
 struct CacheKernels {
-  size_t (*head_page_bytes)(int head_size, bool has_values);
+  bool quantizes;  // if false, both types must be FP16
+  size_t (*head_page_bytes)(const HeadFormat& format);
   // Stores one token's key and value at position `slot` of a page. `value` is null for a latent
   // (MLA) cache, which stores only keys.
-  void (*write_head)(const float* key, const float* value, int head_size, int slot,
-                     uint8_t* head_page);
-  void (*attend)(const AttentionTile& tile);
-
-  // Convert one KV head's part of a page to and from the FP16 form of Executor::read_page. `work`
-  // is aligned scratch of AttentionTile::work_floats() floats.
-  void (*read_page)(const uint8_t* head_page, int head_size, bool has_values, uint16_t* fp16,
+  void (*write_head)(const HeadFormat& format, const float* key, const float* value, int slot,
+                     uint8_t* head_page, float* work);
+  // Convert to and from the FP16 form of Executor::read_page.
+  void (*read_page)(const HeadFormat& format, const uint8_t* head_page, uint16_t* fp16,
                     float* work);
-  void (*write_page)(const uint16_t* fp16, int head_size, bool has_values, uint8_t* head_page,
+  void (*write_page)(const HeadFormat& format, const uint16_t* fp16, uint8_t* head_page,
                      float* work);
 };
 
@@ -137,7 +164,8 @@ struct Kernels {
   const MatmulKernel* (*matmul)(Type type);
   // out = activation(gate) * up. `up` may be null.
   void (*gated)(Activation activation, const float* gate, const float* up, int count, float* out);
-  const CacheKernels* (*cache)(KvCacheType type);  // null for an unsupported type
+  const CacheKernels* cache;
+  const AttentionKernels* attention;
 
   // Reads every byte as fast as possible, to measure memory bandwidth, and returns a checksum.
   // `bytes` is a multiple of 256.

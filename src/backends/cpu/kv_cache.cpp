@@ -10,8 +10,10 @@ KvMemory::Layout KvMemory::lay_out(const Program& program, const Limits& limits,
     for (size_t id = 0; id < program.caches.size(); ++id) {
       const KvCache& cache = program.caches[id];
       if ((cache.window != 0) != windowed) continue;
-      layout.caches[id] = {static_cast<size_t>(layout.bytes + page_bytes),
-                           kernels.head_page_bytes(cache.head_size, cache.latent == 0)};
+      const HeadFormat format{cache.head_size, cache.latent, kv_rotation_block(cache),
+                              limits.cache_types};
+      layout.caches[id] = {format, static_cast<size_t>(layout.bytes + page_bytes),
+                           kernels.head_page_bytes(format)};
       page_bytes += uint64_t{layout.caches[id].head_bytes} * cache.kv_heads;
     }
     for (size_t id = 0; id < program.caches.size(); ++id) {
@@ -30,12 +32,10 @@ KvMemory::Layout KvMemory::lay_out(const Program& program, const Limits& limits,
 }
 
 uint64_t KvMemory::bytes(const Program& program, const Limits& limits, const Kernels& kernels) {
-  return lay_out(program, limits, *kernels.cache(limits.cache_types.keys)).bytes;
+  return lay_out(program, limits, *kernels.cache).bytes;
 }
 
 KvMemory::KvMemory(const Program& program, const Limits& limits, const Kernels& kernels)
-    : kernels_(*kernels.cache(limits.cache_types.keys)),
-      layout_(lay_out(program, limits, kernels_)),
-      memory_(layout_.bytes) {}
+    : layout_(lay_out(program, limits, *kernels.cache)), memory_(layout_.bytes) {}
 
 }  // namespace onebit::cpu

@@ -18,7 +18,7 @@ class KvMemory {
 
   static uint64_t bytes(const Program& program, const Limits& limits, const Kernels& kernels);
 
-  const CacheKernels& kernels() const { return kernels_; }
+  const HeadFormat& format(CacheId cache) const { return layout_.caches[cache].format; }
   size_t page_stride(CacheId cache) const { return layout_.caches[cache].page_stride; }
   uint8_t* head(CacheId cache, int head, int32_t page) const {
     const Layout::Cache& place = layout_.caches[cache];
@@ -32,6 +32,7 @@ class KvMemory {
  private:
   struct Layout {
     struct Cache {
+      HeadFormat format;
       size_t offset, head_bytes, page_stride;
     };
     std::vector<Cache> caches;
@@ -42,7 +43,6 @@ class KvMemory {
 
   static Layout lay_out(const Program& program, const Limits& limits, const CacheKernels& kernels);
 
-  const CacheKernels& kernels_;
   const Layout layout_;
   HostBuffer memory_;
 };

@@ -80,64 +80,59 @@ void delta(const DeltaStep& step) {
 }
 
 // The floats in one head's part of a page: all the keys, then any values.
-int page_floats(int head_size, bool has_values) {
-  return (has_values ? 2 : 1) * head_size * kPageTokens;
+int page_floats(const HeadFormat& format) {
+  return (format.latent != 0 ? 1 : 2) * format.size * kPageTokens;
 }
-size_t head_page_bytes(int head_size, bool has_values) {
-  return sizeof(float) * page_floats(head_size, has_values);
-}
+size_t head_page_bytes(const HeadFormat& format) { return sizeof(float) * page_floats(format); }
 
-void write_head(const float* key, const float* value, int head_size, int slot, uint8_t* head_page) {
-  float* to = reinterpret_cast<float*>(head_page) + head_size * slot;
-  std::copy_n(key, head_size, to);
-  if (value != nullptr) std::copy_n(value, head_size, to + head_size * kPageTokens);
+void write_head(const HeadFormat& format, const float* key, const float* value, int slot,
+                uint8_t* head_page, float* /*work*/) {
+  float* to = reinterpret_cast<float*>(head_page) + format.size * slot;
+  std::copy_n(key, format.size, to);
+  if (value != nullptr) std::copy_n(value, format.size, to + format.size * kPageTokens);
 }
 
 void attend(const AttentionTile& tile) {
-  const int size = tile.head_size;
+  const int size = tile.format.size;
   const auto key_at = [&](int position) {
     const uint8_t* page = tile.head + tile.pages[position / kPageTokens] * tile.page_stride;
     return reinterpret_cast<const float*>(page) + size * (position % kPageTokens);
   };
-  const int value_size = tile.latent != 0 ? tile.latent : size;
-  const int to_value = tile.latent != 0 ? 0 : size * kPageTokens;
+  const int value_size = tile.format.latent != 0 ? tile.format.latent : size;
+  const int to_value = tile.format.latent != 0 ? 0 : size * kPageTokens;
   float* scores = tile.work;
   for (int q = 0; q < tile.count; ++q) {
-    const int start = tile.starts[q];
-    const int end = tile.ends[q];
+    const auto [query, out, start, end] = tile.queries[q];
     for (int p = start; p < end; ++p) {
-      scores[p] = dot(tile.queries[q], key_at(p), size) * tile.scale;
+      scores[p] = dot(query, key_at(p), size) * tile.scale;
       if (tile.soft_cap != 0)
         scores[p] = tile.soft_cap * activated(Activation::kTanh, scores[p] / tile.soft_cap);
     }
     const float top = *std::max_element(scores + start, scores + end);
     double total = 0;
     for (int p = start; p < end; ++p) total += scores[p] = std::exp(scores[p] - top);
-    std::fill_n(tile.outputs[q], value_size, 0.0F);
+    std::fill_n(out, value_size, 0.0F);
     for (int p = start; p < end; ++p)
-      add_scaled(key_at(p) + to_value, static_cast<float>(scores[p] / total), value_size,
-                 tile.outputs[q]);
+      add_scaled(key_at(p) + to_value, static_cast<float>(scores[p] / total), value_size, out);
   }
 }
 
-void read_page(const uint8_t* head_page, int head_size, bool has_values, uint16_t* fp16,
+void read_page(const HeadFormat& format, const uint8_t* head_page, uint16_t* fp16,
                float* /*work*/) {
   const auto* floats = reinterpret_cast<const float*>(head_page);
-  std::transform(floats, floats + page_floats(head_size, has_values), fp16, float_to_half);
+  std::transform(floats, floats + page_floats(format), fp16, float_to_half);
 }
 
-void write_page(const uint16_t* fp16, int head_size, bool has_values, uint8_t* head_page,
+void write_page(const HeadFormat& format, const uint16_t* fp16, uint8_t* head_page,
                 float* /*work*/) {
-  std::transform(fp16, fp16 + page_floats(head_size, has_values),
-                 reinterpret_cast<float*>(head_page), half_to_float);
+  std::transform(fp16, fp16 + page_floats(format), reinterpret_cast<float*>(head_page),
+                 half_to_float);
 }
 
-// FP32 storage stands in for an F16 KV cache. Q8 is refused, because whoever asks for it wants the
-// memory saved.
-const CacheKernels* cache(KvCacheType type) {
-  static constexpr CacheKernels kFloats{head_page_bytes, write_head, attend, read_page, write_page};
-  return type == KvCacheType::kF16 ? &kFloats : nullptr;
-}
+// FP32 storage stands in for an F16 KV cache. The quantized types are refused, because whoever asks
+// for them wants the memory saved.
+constexpr CacheKernels kCache{false, head_page_bytes, write_head, read_page, write_page};
+constexpr AttentionKernels kAttention{attend, nullptr};
 
 uint64_t read(const uint8_t* data, size_t bytes) {
   uint64_t sum = 0;
@@ -152,7 +147,10 @@ const InputFormat kFloatInput{[](int columns) { return sizeof(float) * columns; 
                                 std::memcpy(out, values, sizeof(float) * columns);
                               }};
 
-const Kernels kReferenceKernels{
-    "reference", [](Type) { return &kMatmul; }, gated, cache, read, exponentials, hadamard, delta};
+const Kernels kReferenceKernels{"reference",  [](Type) { return &kMatmul; },
+                                gated,        &kCache,
+                                &kAttention,  read,
+                                exponentials, hadamard,
+                                delta};
 
 }  // namespace onebit::cpu

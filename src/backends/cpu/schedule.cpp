@@ -124,6 +124,7 @@ class Scheduler {
                    [&](const Gather& gather) { add_row_op(rows, as_copy(gather)); },
                    [&](const Experts& experts) { add_experts(rows, experts); },
                    [&](const HeadLinear& linear) { add_head_linear(linear); },
+                   [&](const Attention& attention) { add_attention(attention); },
                    [&]<class Kind>(const Kind& other) {
                      if constexpr (std::is_constructible_v<RowOp, Kind>) {
                        add_row_op(rows, other);
@@ -160,6 +161,31 @@ class Scheduler {
         padded_stride(format_of(op.weight)->bytes(static_cast<int>(matrix(op.weight).columns)));
     schedule_.prepared_bytes = std::max(schedule_.prepared_bytes, kHeadTokens * stride);
     schedule_.stages.emplace_back(op);
+  }
+
+  void add_attention(const Attention& op) {
+    // Room to split a step of this many rows at the longest context, within a limit that is waived
+    // for one row.
+    constexpr int kSplitRows = 64;
+    constexpr uint64_t kMaxBytes = 32 << 20;
+    AttentionStage stage{op, false, kNone, 0};
+    if (kernels_.attention->merge != nullptr) {
+      const KvCache& cache = program_.caches[op.cache];
+      const int span =
+          cache.window != 0 ? std::min(cache.window, limits_.context) : limits_.context;
+      const uint64_t row_bytes = sizeof(float) * AttentionTile::partial_floats(cache.value_size()) *
+                                 op.heads * (uint64_t{2} + span / AttentionTile::kBlockTokens);
+      const uint64_t bytes =
+          std::max(row_bytes, std::min(row_bytes * std::min(kSplitRows, limits_.rows), kMaxBytes));
+      stage.partials = add_buffer(Rows::kTokens, ceil_div<uint64_t>(bytes, limits_.rows));
+      stage.partial_bytes = bytes;
+    }
+    for (const bool merges : {false, true}) {
+      stage.merges = merges;
+      schedule_.stages.emplace_back(stage);
+      use_operands(op);
+      if (stage.partials != kNone) use(stage.partials);
+    }
   }
 
   void add_experts(Rows rows, const Experts& op) {

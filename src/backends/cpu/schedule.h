@@ -113,8 +113,16 @@ struct ExpertStage {
   BufferId results;
 };
 
-using Stage = std::variant<RowStage, PrepareStage, MatmulStage, HeadLinear, ExpertStage, Attention,
-                           Convolve, GatedDelta, Scan, Argmax>;
+// Attention is two stages. The second has tasks only if the first split the context among threads.
+struct AttentionStage {
+  Attention op;
+  bool merges;
+  BufferId partials;  // the results of single blocks of the context; kNone if it is never split
+  size_t partial_bytes;
+};
+
+using Stage = std::variant<RowStage, PrepareStage, MatmulStage, HeadLinear, ExpertStage,
+                           AttentionStage, Convolve, GatedDelta, Scan, Argmax>;
 
 struct Schedule {
   std::vector<Stage> stages;

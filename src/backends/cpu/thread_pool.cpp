@@ -116,6 +116,7 @@ void ThreadPool::worker_loop(int thread) {
 void ThreadPool::run_stages(int thread) {
   for (size_t stage = 0; stage < tasks_.size(); ++stage) {
     const int64_t total = tasks_[stage];
+    if (total == 0) continue;
     Counter* counters = &counters_[stage * (size_ + 1)];
     const std::atomic_ref done(counters[0].value);
     int mine = 0;

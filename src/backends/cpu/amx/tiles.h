@@ -49,14 +49,28 @@ ONEBIT_INLINE void store_tile(Words (&to)[kAmxTokens]) {
                : "memory");
 }
 
+template <int kTile>
+ONEBIT_INLINE void zero_tile() {
+  asm volatile("tilezero %%tmm%c0" ::"i"(kTile));
+}
+
+// Adds tile kLeft times tile kRight to tile kSums. The operands are signed or unsigned bytes.
+template <int kSums, int kLeft, int kRight, bool kSignedLeft, bool kSignedRight>
+ONEBIT_INLINE void add_tile_products() {
+#define ONEBIT_TILE_PRODUCT(name) \
+  asm volatile(name " %%tmm%c2, %%tmm%c1, %%tmm%c0" ::"i"(kSums), "i"(kLeft), "i"(kRight))
+  if constexpr (kSignedLeft && kSignedRight) ONEBIT_TILE_PRODUCT("tdpbssd");
+  if constexpr (kSignedLeft && !kSignedRight) ONEBIT_TILE_PRODUCT("tdpbsud");
+  if constexpr (!kSignedLeft && kSignedRight) ONEBIT_TILE_PRODUCT("tdpbusd");
+  if constexpr (!kSignedLeft && !kSignedRight) ONEBIT_TILE_PRODUCT("tdpbuud");
+#undef ONEBIT_TILE_PRODUCT
+}
+
 // Sets tile kSums to its input tile times its weight tile. The weights are signed bytes.
 template <int kSums, bool kSignedInputs>
 ONEBIT_INLINE void multiply_tiles() {
-  asm volatile("tilezero %%tmm%c0" ::"i"(kSums));
-  asm volatile(
-      ".if %c3; tdpbssd %%tmm%c2, %%tmm%c1, %%tmm%c0; .else; tdpbusd %%tmm%c2, %%tmm%c1, %%tmm%c0; "
-      ".endif" ::"i"(kSums),
-      "i"(input_tile(kSums)), "i"(weight_tile(kSums)), "i"(int{kSignedInputs}));
+  zero_tile<kSums>();
+  add_tile_products<kSums, input_tile(kSums), weight_tile(kSums), kSignedInputs, true>();
 }
 
 }  // namespace onebit::cpu::ONEBIT_ISA

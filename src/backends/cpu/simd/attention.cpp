@@ -1,213 +1,321 @@
-// Paged attention for up to six queries that share a KV head, in three passes: the scores Q.K for
-// every page, a softmax, and the weighted sum of V. kv_layouts.h has the page layouts.
+// Flash attention over the paged KV cache, for a tile of queries that share a KV head.
 //
-// A vector lane accumulates one position's score, or one element of the output. No sum crosses
-// queries, and a masked position adds an exact zero, so tiling cannot change a result.
+// The context is cut into blocks at fixed positions. A block's keys and values stay in cache while
+// each group of queries takes three steps: the scores Q.K, a softmax over this block alone, and the
+// weights times V. The queries and the weights are rounded to 16-bit integers, as the cache is
+// (kv_layouts.h), and attention_matmuls.h multiplies them. Each block's result is then folded into
+// the query's running one, in order.
+//
+// A block's result depends only on the query and the block, and a masked position adds an exact
+// zero. So the bits are the same for any tile, and when other threads compute the blocks and
+// merge() folds them. Scores are in units of ln 2.
 
-#include <cstring>
-
-#include "backends/cpu/simd/kv_layouts.h"
-#include "backends/cpu/simd/parts.h"
+#include "backends/cpu/simd/attention_matmuls.h"
+#ifdef __AVX512F__
+#include "backends/cpu/amx/attention_matmuls.h"
+#endif
 
 namespace onebit::cpu::ONEBIT_ISA {
 namespace {
 
-// The inner loop of both the Q.K and the V pass: it adds `count` FP16 rows, each times one factor
-// for each query, to the sums. For row i, query q and lane c of kVectors vectors, sums[q][c] gains
-// factors[q][first_factor + i] times the element at i * step + c / 8 * octet_step + c % 8.
-template <int kQueries, int kVectors>
-ONEBIT_INLINE void accumulate(const float* const* factors, int first_factor, const uint16_t* fp16,
-                              int step, int octet_step, int count, const uint8_t* upcoming,
-                              Floats (&sums)[kQueries][kVectors]) {
-  for (int i = 0; i < count; ++i, fp16 += step) {
-    prefetch<1>(upcoming, i * 2 * kLanes * kVectors);
-    Floats loaded[kVectors];
-    ONEBIT_UNROLL
-    for (int v = 0; v < kVectors; ++v)
-      loaded[v] = load_fp16_fast(fp16 + v * kLanes / 8 * octet_step + v * kLanes % 8);
-    ONEBIT_UNROLL
-    for (int q = 0; q < kQueries; ++q) {
-      const Floats factor = splat(factors[q][first_factor + i]);
-      ONEBIT_UNROLL
-      for (int v = 0; v < kVectors; ++v) sums[q][v] = fma(factor, loaded[v], sums[q][v]);
-    }
-  }
+using Query = AttentionTile::Query;
+
+constexpr float kLog2E = 1.44269504F;
+
+// 2^x to four parts in a million, for x up to 0, but at least 2^-64. The default NaN stays one.
+ONEBIT_INLINE Floats power_of_two(Floats x) {
+  constexpr float kRounder = 0x1.8p23F;  // adding it leaves the nearest integer in the low bits
+  x = greater(splat(-64), x);
+  const Floats whole = x + kRounder;
+  const Floats rest = x - (whole - kRounder);
+  Floats series = fma(rest, splat(0.009582853F), splat(0.05590643F));
+  series =
+      fma(rest, fma(rest, fma(rest, series, splat(0.24024099F)), splat(0.69312419F)), splat(1));
+  return as<Floats>(as<Words>(series) + (as<Words>(whole) << 23));
 }
 
-// Replaces the scores in [start, end) by unnormalised softmax weights, and zeroes the rest of [0,
-// stride). Returns the sum of the weights.
-float softmax_weights(float* scores, int start, int end, int stride, float scale, float soft_cap) {
-  const int first = start / kLanes * kLanes;
-  const int whole = (end + kLanes - 1) / kLanes * kLanes;
-  for (int i = first; i < start; ++i) scores[i] = scores[start];
-  for (int i = end; i < whole; ++i) scores[i] = scores[start];
-  if (soft_cap != 0) {
-    for (int i = first; i < whole; i += kLanes) {
-      store(scores + i, hyperbolic_tangent(load<Floats>(scores + i) * splat(scale / soft_cap)));
-    }
-    scale = soft_cap;
-  }
-  Floats top = splat(scores[start]);
-  for (int i = first; i < whole; i += kLanes) top = greater(top, load<Floats>(scores + i));
-  top = across_lanes(top, [](Floats a, Floats b) { return greater(a, b); });
-  Floats total{};
-  for (int i = first; i < whole; i += kLanes) {
-    Floats weight = exponential((load<Floats>(scores + i) - top) * splat(scale));
-    if (i < start || i + kLanes > end) {
-      weight = as<Floats>(as<SignedWords>(weight) & ~first_lanes(start - i) & first_lanes(end - i));
-    }
-    store(scores + i, weight);
-    total += weight;
-  }
-  std::memset(scores, 0, sizeof(float) * first);
-  std::memset(scores + whole, 0, sizeof(float) * (stride - whole));
-  return sum_of_lanes(total)[0];
-}
-
-// Computes one AttentionTile. Positions and pages are counted from the first page that any query
-// attends to.
-template <class Layout, int kQueries>
-class AttentionKernel {
+// One query's attention over some positions, in AttentionTile::partial_floats() floats.
+class Partial {
  public:
-  explicit AttentionKernel(const AttentionTile& tile)
-      : tile_(tile),
-        key_size_(tile.head_size),
-        size_(tile.latent != 0 ? tile.latent : tile.head_size),
-        skipped_(tile.starts[0] / kPageTokens * kPageTokens),
-        length_(tile.ends[kQueries - 1] - skipped_),
-        pages_((length_ + kPageTokens - 1) / kPageTokens) {
-    for (int q = 0; q < kQueries; ++q) {
-      scores_[q] = tile.work + q * (pages_ * kPageTokens + padded(size_));
-      outputs_[q] = scores_[q] + pages_ * kPageTokens;
+  ONEBIT_INLINE Partial(float* floats, int squares) : floats_(floats), squares_(squares) {}
+
+  ONEBIT_INLINE float& top() const { return floats_[0]; }     // the greatest score
+  ONEBIT_INLINE float& total() const { return floats_[1]; }   // of 2^(score - top); 0 if empty
+  ONEBIT_INLINE float* sums() const { return floats_ + 16; }  // of 2^(score - top) * value
+
+  // Adds later positions, whose vector v of square s of sums is added_sums(s, v).
+  template <class Source>
+  ONEBIT_INLINE void fold(float added_top, float added_total, const Source& added_sums) const {
+    const auto update = [&](const auto& combine) {
+      for (int square = 0; square < squares_; ++square) {
+        ONEBIT_UNROLL
+        for (int v = 0; v < kSideVectors; ++v) {
+          float* at = sums() + square * kSide + v * kLanes;
+          store(at, combine(at, added_sums(square, v)));
+        }
+      }
+    };
+    if (total() == 0) {
+      top() = added_top, total() = added_total;
+      return update([](const float*, Floats added) { return added; });
     }
+    const bool rises = added_top > top();
+    const Floats shrink = power_of_two(-magnitude(splat(added_top - top())));
+    const Floats old_share = rises ? shrink : splat(1);
+    const Floats new_share = rises ? splat(1) : shrink;
+    top() = rises ? added_top : top();
+    total() = total() * old_share[0] + added_total * new_share[0];
+    update([&](const float* at, Floats added) {
+      return fma(load<Floats>(at), old_share, added * new_share);
+    });
   }
 
-  void run() {
-    for (int page = 0; page < pages_; ++page) score_page(page);
-    float totals[kQueries];
-    for (int q = 0; q < kQueries; ++q) {
-      totals[q] = softmax_weights(scores_[q], tile_.starts[q] - skipped_, tile_.ends[q] - skipped_,
-                                  pages_ * kPageTokens, tile_.scale, tile_.soft_cap);
-      std::memset(outputs_[q], 0, sizeof(float) * padded(size_));
-    }
-    for (int page = 0; page < pages_; ++page) {
-      const uint16_t* values = values_of(page);
-      int column = 0;
-      for (; column + kLanes * kVectors <= padded(size_); column += kLanes * kVectors)
-        add_values<kVectors>(values, page, column);
-      if (kLanes * kVectors > 16 && column < padded(size_)) add_values<2>(values, page, column);
-    }
-    for (int q = 0; q < kQueries; ++q) {
-      const Floats share = splat(1 / totals[q]);
-      for (int i = 0; i < size_; i += kLanes) {
-        store_first(tile_.outputs[q] + i, size_ - i, load<Floats>(outputs_[q] + i) * share);
-      }
-    }
+  ONEBIT_INLINE void finish(const HeadFormat& format, float* out) const {
+    const int size = format.latent != 0 ? format.latent : format.size;
+    const Floats share = splat(1 / total());
+    for (int i = 0; i < size; i += kLanes)
+      store_first(out + i, size - i, load<Floats>(sums() + i) * share);
+    rotate(format, value_plane(format), size, out);
   }
 
  private:
-  static constexpr int kVectors = kQueries <= 2 || kRegisters == 32 ? 4 : 2;
+  float* floats_;
+  int squares_;
+};
 
-  // Accessing sums through this cast keeps them in registers. With load() and store(), GCC copies
-  // them through the stack.
-  static Floats* vectors(float* aligned) { return reinterpret_cast<Floats*>(aligned); }
+template <class Matmuls>
+class FlashAttention {
+ public:
+  explicit FlashAttention(const AttentionTile& tile)
+      : tile_(tile),
+        groups_((tile.count + kGroup - 1) / kGroup),
+        query_squares_((squares_of(tile.format.size) + 1) / 2 * 2),
+        free_(reinterpret_cast<uint8_t*>(tile.work)),
+        reader_(tile, pages_of(0, tile.count), groups_,
+                groups_ > 1 && Matmuls::kPagesAtOnce == 1 ? kBlockPages : Matmuls::kPagesAtOnce,
+                take<Square>(KvReader::spare_squares(tile.format.size))),
+        matmuls_(reader_, take<Square>(Matmuls::spare_squares(tile.format.size))),
+        scores_(take<Sums<kGroup>>(kBlockPages > query_squares_ ? kBlockPages : query_squares_)),
+        weights_(take<Factors<kGroup>>(kBlockPages)),
+        queries_(take<Factors<kGroup>>(groups_ * query_squares_)),
+        partial_floats_(AttentionTile::partial_floats(reader_.value_squares * kSide)),
+        partials_(tile.partials != nullptr ? tile.partials
+                                           : take<float>(tile.count * partial_floats_)) {}
 
-  const uint8_t* keys_at(int page) const {
-    return tile_.head + tile_.pages[skipped_ / kPageTokens + page] * tile_.page_stride;
-  }
-  const uint8_t* values_at(int page) const {
-    return keys_at(page) + (tile_.latent != 0 ? 0 : Layout::key_bytes(size_));
-  }
-  uint16_t* spare() const {
-    return reinterpret_cast<uint16_t*>(outputs_[kQueries - 1] + padded(size_));
+  void run() {
+    const bool whole = tile_.partials == nullptr;
+    const PageRange pages = pages_of(0, tile_.count);
+    const int first = whole ? pages.first / kBlockPages : tile_.block;
+    const int last = whole ? (pages.end - 1) / kBlockPages : tile_.block;
+    reader_.open(first);
+    reader_.warm_up();
+    round_queries();
+    for (int block = first; block <= last; ++block) {
+      const PageRange block_pages = reader_.open(block);
+      matmuls_.open(block_pages);
+      for (int page = block_pages.first; page < block_pages.end; ++page) {
+        key_units_[page % kBlockPages] = reader_.units(0, page);
+        value_units_[page % kBlockPages] = reader_.units(1, page);
+      }
+      for (int group = 0; group < groups_; ++group) attend(group, block_pages);
+    }
+    for (int q = 0; whole && q < tile_.count; ++q)
+      partial(q).finish(tile_.format, tile_.queries[q].out);
   }
 
-  const uint16_t* values_of(int page) const {
-    if (tile_.latent == 0) return Layout::values(values_at(page), size_, spare());
-    uint16_t* values = spare() + kPageTokens * key_size_;
-    keys_as_values(Layout::keys(keys_at(page), key_size_, spare()), key_size_, size_, values);
-    return values;
+ private:
+  static constexpr int kGroup = Matmuls::kGroup;
+
+  template <class Item>
+  Item* take(size_t count) {
+    auto* items = reinterpret_cast<Item*>(free_);
+    free_ += (sizeof(Item) * count + 63) / 64 * 64;
+    return items;
   }
 
-  void score_page(int page) {
-    const uint16_t* keys = Layout::keys(keys_at(page), key_size_, spare());
-    const uint8_t* upcoming = page + 1 < pages_ ? keys_at(page + 1) : values_at(0);
-    for (int slot = 0; slot < kPageTokens && page * kPageTokens + slot < length_;
-         slot += kLanes * kVectors) {
-      Floats sums[kQueries][kVectors] = {};
-      accumulate(tile_.queries, 0, keys + slot * key_size_, 8, 8 * key_size_, key_size_,
-                 upcoming + 2 * slot * key_size_, sums);
-      ONEBIT_UNROLL
-      for (int i = 0; i < kQueries * kVectors; ++i) {
-        vectors(scores_[i / kVectors] + page * kPageTokens + slot)[i % kVectors] =
-            sums[i / kVectors][i % kVectors];
+  Partial partial(int query) const {
+    return {partials_ + query * partial_floats_, reader_.value_squares};
+  }
+
+  PageRange pages_of(int first_query, int count) const {
+    return {tile_.queries[first_query].start / kPageTokens,
+            (tile_.queries[first_query + count - 1].end - 1) / kPageTokens + 1};
+  }
+
+  void round_queries() {
+    const HeadFormat& format = tile_.format;
+    const int squares = reader_.key_squares;
+    const float scale = tile_.scale * (tile_.soft_cap != 0 ? 1 / tile_.soft_cap : kLog2E);
+    auto* head = reinterpret_cast<float*>(scores_);
+    for (int q = 0; q < tile_.count; ++q) {
+      copy_padded(tile_.queries[q].vector, format.size, head);
+      rotate(format, key_plane(format), format.size, head);
+      const float unit = unit_for(head, squares, kMaxElement, kMaxQueryNorm, 0x1p-48F);
+      query_units_[q] = unit * scale;
+      for (int i = 0; i < squares; ++i) {
+        store_factors(head + i * kSide, splat(1 / unit),
+                      queries_[q / kGroup * query_squares_ + i].of[q % kGroup]);
+      }
+      partial(q).total() = 0;
+    }
+    for (int group = 0; group < groups_; ++group)
+      Matmuls::arrange_queries(queries_ + group * query_squares_, squares);
+  }
+
+  // Calls visit(page in the block, vector, mask) for a query's scores in `pages`. mask(a, b) gives
+  // `a` at the positions that the query attends to, and `b` at the others.
+  template <class Visit>
+  ONEBIT_INLINE static void for_each_vector(const Query& query, PageRange pages,
+                                            const Visit& visit) {
+    for (int page = pages.first; page < pages.end; ++page) {
+      const int start = query.start - page * kPageTokens;
+      const int end = query.end - page * kPageTokens;
+      const auto index = static_cast<unsigned>(page) % kBlockPages;
+      if (start <= 0 && end >= kPageTokens) {
+        ONEBIT_UNROLL
+        for (int v = 0; v < kSideVectors; ++v) visit(index, v, [](Floats a, Floats) { return a; });
+        continue;
+      }
+      for (int v = 0; v < kSideVectors; ++v) {
+        const SignedWords seen = ~first_lanes(start - v * kLanes) & first_lanes(end - v * kLanes);
+        visit(index, v, [seen](Floats a, Floats b) {
+          return as<Floats>((as<SignedWords>(a) & seen) | (as<SignedWords>(b) & ~seen));
+        });
       }
     }
   }
 
-  template <int kWide>
-  void add_values(const uint16_t* values, int page, int column) {
-    const int first = page * kPageTokens;
-    const uint8_t* upcoming =
-        values_at(page + 1 < pages_ ? page + 1 : page) + 2 * column * kPageTokens;
-    Floats sums[kQueries][kWide];
-    ONEBIT_UNROLL
-    for (int i = 0; i < kQueries * kWide; ++i)
-      sums[i / kWide][i % kWide] = vectors(outputs_[i / kWide] + column)[i % kWide];
-    accumulate(scores_, first, values + column, padded(size_), 8,
-               length_ - first < kPageTokens ? length_ - first : kPageTokens, upcoming, sums);
-    ONEBIT_UNROLL
-    for (int i = 0; i < kQueries * kWide; ++i)
-      vectors(outputs_[i / kWide] + column)[i % kWide] = sums[i / kWide][i % kWide];
+  // Turns row `row` of the integer scores into floats, and returns the greatest.
+  template <bool kCapped>
+  ONEBIT_INLINE float scale_scores(int query, int row, PageRange pages) {
+    const Floats unit = splat(query_units_[query]);
+    const Floats cap = splat(tile_.soft_cap * kLog2E);
+    const Floats lowest = splat(-__builtin_inff());
+    Sums<kGroup>* scores = scores_;
+    Floats top = lowest;
+    for_each_vector(tile_.queries[query], pages,
+                    [&](int page, int v, const auto& mask) __attribute__((always_inline)) {
+                      Words& at = scores[page].of[row][v];
+                      Floats score =
+                          sum_as_floats(at) * load<Floats>(key_units_[page] + v * kLanes) * unit;
+                      if constexpr (kCapped) {
+                        score = hyperbolic_tangent(score) * cap;
+                      }
+                      at = as<Words>(score);
+                      top = greater(top, mask(score, lowest));
+                    });
+    return greatest_of_lanes(top)[0];
+  }
+
+  struct Softmax {
+    float top;
+    float total;
+    float unit;  // of the integer weights
+  };
+
+  // Turns a row of scores into weights, each times the unit of its token's value.
+  ONEBIT_INLINE void exponentiate(int query, int row, PageRange pages, Softmax& softmax) {
+    const Floats top = splat(softmax.top);
+    Sums<kGroup>* scores = scores_;
+    Floats total{};
+    Floats sum{};
+    Floats greatest{};
+    for_each_vector(tile_.queries[query], pages,
+                    [&](int page, int v, const auto& mask) __attribute__((always_inline)) {
+                      Words& at = scores[page].of[row][v];
+                      const Floats power = power_of_two(as<Floats>(at) - top);
+                      const Floats weight =
+                          mask(power * load<Floats>(value_units_[page] + v * kLanes), Floats{});
+                      at = as<Words>(weight);
+                      total += mask(power, Floats{});
+                      sum += weight;
+                      greatest = greater(greatest, weight);
+                    });
+    softmax.total = sum_of_lanes(total)[0];
+    // A NaN among the weights reaches the sum, which is the operand that greater() then returns.
+    softmax.unit = greater(greatest_of_lanes(greatest) * (1 / kMaxElement),
+                           sum_of_lanes(sum) * (1 / kMaxWeightSum))[0];
+  }
+
+  // Runs one group of queries over one block. Each pass of the softmax takes all the queries in
+  // turn, so that their reductions overlap.
+  void attend(int group, PageRange block) {
+    const int first = group * kGroup;
+    const int count = tile_.count - first < kGroup ? tile_.count - first : kGroup;
+    const PageRange wanted = pages_of(first, count);
+    const PageRange pages{wanted.first > block.first ? wanted.first : block.first,
+                          wanted.end < block.end ? wanted.end : block.end};
+    if (pages.first >= pages.end) return;
+    matmuls_.score(queries_ + group * query_squares_, group, count, pages, scores_);
+    Softmax softmax[kGroup];
+    for (int q = 0; q < count; ++q) {
+      softmax[q].top = tile_.soft_cap != 0 ? scale_scores<true>(first + q, q, pages)
+                                           : scale_scores<false>(first + q, q, pages);
+    }
+    for (int q = 0; q < count; ++q) exponentiate(first + q, q, pages, softmax[q]);
+    Sums<kGroup>* sums = scores_;
+    Factors<kGroup>* weights = weights_;
+    const int first_index = pages.first % kBlockPages;
+    for (int q = 0; q < count; ++q) {
+      const Floats per_unit = splat(softmax[q].total == 0 ? 0 : 1 / softmax[q].unit);
+      for (int i = first_index; i < first_index + pages.end - pages.first; ++i)
+        store_factors(sums[i].of[q], per_unit, weights[i].of[q]);
+    }
+    matmuls_.mix(weights, group, count, pages, sums);
+    for (int q = 0; q < count; ++q) {
+      if (softmax[q].total == 0) continue;  // it attends to no position of this block
+      const Floats unit = splat(softmax[q].unit);
+      partial(first + q).fold(softmax[q].top, softmax[q].total, [&](int square, int v) {
+        return sum_as_floats(sums[square].of[q][v]) * unit;
+      });
+    }
   }
 
   const AttentionTile& tile_;
-  const int key_size_;
-  const int size_;  // the elements in one value vector
-  const int skipped_;
-  const int length_;
-  const int pages_;
-  float* scores_[kQueries];
-  float* outputs_[kQueries];
+  const int groups_;
+  const int query_squares_;
+  uint8_t* free_;  // the rest of the tile's scratch
+  KvReader reader_;
+  Matmuls matmuls_;
+  Sums<kGroup>* const scores_;      // [page of the block]; also the weights times V, as [square]
+  Factors<kGroup>* const weights_;  // [page of the block]
+  Factors<kGroup>* const queries_;  // [group][square]
+  const size_t partial_floats_;
+  float* const partials_;
+  float query_units_[AttentionTile::kMaxQueries];  // with the scale of the scores
+  const float* key_units_[kBlockPages];
+  const float* value_units_[kBlockPages];
 };
 
-template <class Layout>
-void attend(const AttentionTile& tile) {
-  with_constant<AttentionTile::kMaxQueries>(
-      tile.count, [&]<int kQueries>() { AttentionKernel<Layout, kQueries>(tile).run(); });
-}
+void attend(const AttentionTile& tile) { FlashAttention<VectorMatmuls>(tile).run(); }
 
-template <class Layout>
-void read_page(const uint8_t* head_page, int size, bool has_values, uint16_t* fp16, float* work) {
-  auto* rows = reinterpret_cast<uint16_t*>(work);
-  uint16_t* spare = rows + kPageTokens * padded(size);
-  const auto give = [&](const uint16_t* from) {
-    for (int slot = 0; slot < kPageTokens; ++slot, fp16 += size)
-      std::memcpy(fp16, from + slot * padded(size), sizeof(uint16_t) * size);
-  };
-  keys_as_values(Layout::keys(head_page, size, spare), size, size, rows);
-  give(rows);
-  if (has_values) give(Layout::values(head_page + Layout::key_bytes(size), size, spare));
-}
-
-template <class Layout>
-void write_page(const uint16_t* fp16, int size, bool has_values, uint8_t* head_page, float* work) {
-  for (int slot = 0; slot < kPageTokens; ++slot) {
-    for (int part = 0; part < (has_values ? 2 : 1); ++part) {
-      const uint16_t* from = fp16 + (part * kPageTokens + slot) * size;
-      int i = 0;
-      for (; i + kLanes <= size; i += kLanes) store(work + part * size + i, load_fp16(from + i));
-      for (; i < size; ++i) work[part * size + i] = splat_fp16(from[i])[0];
-    }
-    Layout::write(work, has_values ? work + size : nullptr, size, slot, head_page);
+void merge(const HeadFormat& format, float* partials, size_t stride, int count, float* out) {
+  const int squares = squares_of(format.latent != 0 ? format.latent : format.size);
+  for (int i = 0; i < count; ++i) {
+    for (size_t j = 0; j < AttentionTile::partial_floats(squares * kSide); j += 16)
+      prefetch<1>(partials + i * stride + j, 0);
   }
+  const Partial all(partials, squares);
+  for (int i = 1; i < count; ++i) {
+    const Partial next(partials + i * stride, squares);
+    all.fold(next.top(), next.total(), [&](int square, int v) {
+      return load<Floats>(next.sums() + square * kSide + v * kLanes);
+    });
+  }
+  all.finish(format, out);
 }
 
 }  // namespace
 
-const CacheKernels kFp16Cache{Fp16Page::bytes, Fp16Page::write, attend<Fp16Page>,
-                              read_page<Fp16Page>, write_page<Fp16Page>};
-const CacheKernels kQ8Cache{Q8Page::bytes, Q8Page::write, attend<Q8Page>, read_page<Q8Page>,
-                            write_page<Q8Page>};
+const AttentionKernels kAttention{attend, merge};
+
+#ifdef __AVX512F__
+const AttentionKernels kAmxAttention{[](const AttentionTile& tile) {
+                                       if (tile.count < AmxMatmuls::kMinQueries)
+                                         return attend(tile);
+                                       FlashAttention<AmxMatmuls>(tile).run();
+                                     },
+                                     merge};
+#endif
 
 }  // namespace onebit::cpu::ONEBIT_ISA

@@ -1,6 +1,6 @@
 #pragma once
 
-// Partial loads, reductions and elementary functions for float vectors of 128 or 256 bits.
+// Partial loads, reductions and elementary functions for float vectors.
 
 #include "backends/cpu/simd/lanes.h"
 
@@ -13,7 +13,14 @@ ONEBIT_INLINE SignedWords first_lanes(int count) {
 
 // load_first() and store_first() touch only the first `count` floats; `count` may be any number.
 // The other lanes load as zeros.
-#ifdef __AVX2__
+#if defined(__AVX512F__)
+ONEBIT_INLINE Floats load_first(const float* from, int count) {
+  return _mm512_maskz_loadu_ps(_mm512_movepi32_mask(as<Ints>(first_lanes(count))), from);
+}
+ONEBIT_INLINE void store_first(float* to, int count, Floats v) {
+  _mm512_mask_storeu_ps(to, _mm512_movepi32_mask(as<Ints>(first_lanes(count))), v);
+}
+#elif defined(__AVX2__)
 ONEBIT_INLINE Floats load_first(const float* from, int count) {
   return _mm256_maskload_ps(from, as<Ints>(first_lanes(count)));
 }
@@ -31,6 +38,7 @@ ONEBIT_INLINE void store_first(float* to, int count, Floats v) {
 }
 #endif
 
+#ifndef __AVX512F__
 // Loads each 16-byte section of a vector from place(section).
 template <class Place>
 ONEBIT_INLINE Bytes load_sections(const Place& place) {
@@ -40,6 +48,7 @@ ONEBIT_INLINE Bytes load_sections(const Place& place) {
   return load<Bytes>(place(0));
 #endif
 }
+#endif
 
 // Returns the greater of two non-negative floats. They are compared as integers, so that a NaN wins
 // and reaches the result.
@@ -60,6 +69,9 @@ ONEBIT_INLINE Floats across_lanes(Floats v, Combine combine) {
 ONEBIT_INLINE Floats greatest_magnitude(Floats v) {
   return across_lanes(v, [](Floats a, Floats b) { return greater_magnitude(a, b); });
 }
+ONEBIT_INLINE Floats greatest_of_lanes(Floats v) {
+  return across_lanes(v, [](Floats a, Floats b) { return greater(a, b); });
+}
 ONEBIT_INLINE Floats sum_of_lanes(Floats v) {
   return across_lanes(v, [](Floats a, Floats b) { return a + b; });
 }
@@ -75,7 +87,7 @@ ONEBIT_INLINE Floats butterflies(Floats v) {
 // Rounds up to a whole number from 1 to `most`, whatever the input.
 ONEBIT_INLINE Floats whole_steps(Floats v, float most) {
   v = greater(lesser(v, splat(most)), splat(1));
-#ifdef __AVX2__
+#if defined(__AVX2__) && !defined(__AVX512F__)
   return _mm256_ceil_ps(v);
 #else
   const Words nearest = rounded(v);

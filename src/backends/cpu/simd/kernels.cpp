@@ -13,14 +13,9 @@ const MatmulKernel* matmul(Type type) {
   return float_matmul(type);
 }
 
-const CacheKernels* cache(KvCacheType type) {
-  return type == KvCacheType::kF16 ? &kFp16Cache : &kQ8Cache;
-}
-
 }  // namespace
 
 uint64_t read(const uint8_t* data, size_t bytes) {
-  using Longs = uint64_t __attribute__((vector_size(sizeof(Words))));
   Longs sums[4] = {};
   for (size_t i = 0; i < bytes; i += sizeof sums) {
     ONEBIT_UNROLL
@@ -40,6 +35,7 @@ void apply_units(const MatmulTile& tile, size_t offset) {
   }
 }
 
-const Kernels kKernels{ONEBIT_ISA_NAME, matmul, gated, cache, read, exponentials, hadamard, delta};
+const Kernels kKernels{ONEBIT_ISA_NAME, matmul,   gated, &kCache, &kAttention, read,
+                       exponentials,    hadamard, delta};
 
 }  // namespace onebit::cpu::ONEBIT_ISA

@@ -68,7 +68,6 @@ ONEBIT_INLINE Floats load_fp16_fast(const void* from) { return load_fp16(from); 
 // Reorders the result of pack(a, b) to all of a's elements and then all of b's.
 template <class Vector>
 ONEBIT_INLINE Vector in_order(Vector packed) {
-  using Longs = uint64_t __attribute__((vector_size(4 * kLanes)));
   constexpr auto kFrom = [](int i) { return i % kSections * 2 + i / kSections; };
   return as<Vector>(permuted<kFrom>(as<Longs>(packed), Longs{}));
 }

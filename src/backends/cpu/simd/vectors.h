@@ -36,6 +36,7 @@ constexpr bool kWasm = false;
 #endif
 
 using Floats = float __attribute__((vector_size(4 * kLanes)));
+using Longs = uint64_t __attribute__((vector_size(4 * kLanes)));
 using Words = uint32_t __attribute__((vector_size(4 * kLanes)));
 using SignedWords = int32_t __attribute__((vector_size(4 * kLanes)));
 using Shorts = uint16_t __attribute__((vector_size(4 * kLanes)));

@@ -108,8 +108,8 @@ int count_tasks(const Frame& frame, const ExpertStage& stage);
 void run_task(Frame& frame, const ExpertStage& stage, Task task);
 
 // attention_tasks.cpp
-int count_tasks(const Frame& frame, const Attention& op);
-void run_task(Frame& frame, const Attention& op, Task task);
+int count_tasks(const Frame& frame, const AttentionStage& stage);
+void run_task(Frame& frame, const AttentionStage& stage, Task task);
 
 // recurrent_tasks.cpp
 size_t recurrent_work_floats(const Op& op);

@@ -15,6 +15,7 @@ struct RowRunner {
   int row;
   int share;
   int shares;  // how many tasks split this row; see RowStage::slices
+  float* work;
 
   float* at(BufferId id) const { return frame.floats(id, row); }
   int columns(ValueId id) const { return frame.width(id) / shares; }
@@ -90,9 +91,10 @@ struct RowRunner {
     const int end_head = cache.kv_heads * (share + 1) / shares;
     for (int head = first_head; head < end_head; ++head) {
       const int first = head * cache.head_size;
-      frame.pages.kernels().write_head(
-          at(op.keys) + first, op.values == kNone ? nullptr : at(op.values) + first,
-          cache.head_size, position % kPageTokens, frame.pages.head(op.cache, head, page));
+      frame.kernels.cache->write_head(frame.pages.format(op.cache), at(op.keys) + first,
+                                      op.values == kNone ? nullptr : at(op.values) + first,
+                                      position % kPageTokens,
+                                      frame.pages.head(op.cache, head, page), work);
     }
   }
 
@@ -152,7 +154,9 @@ int count_tasks(const Frame& frame, const RowStage& stage) {
 void run_task(Frame& frame, const RowStage& stage, Task task) {
   const int shares = count_shares(frame, stage);
   for (const RowOp& op : stage.ops)
-    std::visit(RowRunner{frame, task.index / shares, task.index % shares, shares}, op);
+    std::visit(
+        RowRunner{frame, task.index / shares, task.index % shares, shares, task.workspace.floats},
+        op);
 }
 
 // The argmax is split like the output matmul, so that each thread searches logits that are probably
