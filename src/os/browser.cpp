@@ -65,6 +65,8 @@ void release_mapped(const uint8_t* /*data*/, size_t /*bytes*/) {}
 
 size_t available_memory() { return emscripten_get_heap_max() - heap_end(); }
 
+void interleave_pages(void* /*data*/, size_t /*bytes*/, int /*threads*/) {}
+
 void trim_heap() {}
 void use_one_heap() {}
 

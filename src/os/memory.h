@@ -10,6 +10,11 @@ namespace onebit::os {
 void* allocate_pages(size_t bytes);
 void free_pages(void* data, size_t bytes);
 
+// Asks that untouched memory from allocate_pages(), which `threads` threads will all read, be
+// spread over this process's NUMA nodes. Does nothing if the threads fit in one node, if the user
+// has set a policy as with numactl, or outside Linux.
+void interleave_pages(void* data, size_t bytes, int threads);
+
 // The bytes that this process can still allocate without swapping or exceeding its limits.
 size_t available_memory();
 

@@ -8,7 +8,7 @@
 namespace onebit::os {
 
 // The number of physical cores that this process may use, or its CPU quota in cores if that is
-// less. At least 1.
+// less. On Linux and macOS, cores far slower than the fastest do not count. At least 1.
 int usable_cores();
 
 // Whether this is an Arm processor with the instructions SDOT and UDOT.

@@ -11,6 +11,7 @@
 #include "base/fail.h"
 #include "base/log.h"
 #include "base/memory.h"
+#include "os/memory.h"
 
 namespace onebit::cpu {
 namespace {
@@ -77,6 +78,7 @@ class CpuBackend final : public Backend {
     constexpr size_t kPiece = 1 << 20;
     const int tasks[] = {static_cast<int>(ceil_div(bytes, kPiece))};
     const HostBuffer buffer(tasks[0] * kPiece);
+    os::interleave_pages(buffer.data(), buffer.size(), pool_.size());
     pool_.run(tasks, [&](int, int task, int) {
       std::memset(buffer.data() + task * kPiece, task | 1, kPiece);
     });

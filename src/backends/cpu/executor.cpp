@@ -73,7 +73,7 @@ class CpuExecutor final : public Executor {
         pool_(machine.pool),
         weights_(program, machine.kernels, pool_, limits.expert_bytes > 0),
         parts_(make_parts(program, limits, machine, weights_.has_twos())),
-        pages_(program, limits, machine.kernels),
+        pages_(program, limits, machine.kernels, pool_.size()),
         arena_(parts_.arena_bytes),
         work_(parts_.workspace_bytes * pool_.size()) {
     if (limits.expert_bytes > 0)

@@ -1,5 +1,7 @@
 #include "backends/cpu/kv_cache.h"
 
+#include "os/memory.h"
+
 namespace onebit::cpu {
 
 KvMemory::Layout KvMemory::lay_out(const Program& program, const Limits& limits,
@@ -35,7 +37,10 @@ uint64_t KvMemory::bytes(const Program& program, const Limits& limits, const Ker
   return lay_out(program, limits, *kernels.cache).bytes;
 }
 
-KvMemory::KvMemory(const Program& program, const Limits& limits, const Kernels& kernels)
-    : layout_(lay_out(program, limits, *kernels.cache)), memory_(layout_.bytes) {}
+KvMemory::KvMemory(const Program& program, const Limits& limits, const Kernels& kernels,
+                   int threads)
+    : layout_(lay_out(program, limits, *kernels.cache)), memory_(layout_.bytes) {
+  os::interleave_pages(memory_.data(), memory_.size(), threads);
+}
 
 }  // namespace onebit::cpu

@@ -14,7 +14,7 @@ namespace onebit::cpu {
 // state of one sequence, so the memory touched grows only with the number of tokens and sequences.
 class KvMemory {
  public:
-  KvMemory(const Program& program, const Limits& limits, const Kernels& kernels);
+  KvMemory(const Program& program, const Limits& limits, const Kernels& kernels, int threads);
 
   static uint64_t bytes(const Program& program, const Limits& limits, const Kernels& kernels);
 

@@ -4,6 +4,7 @@
 
 #include "backends/cpu/tasks/rows.h"
 #include "os/file.h"
+#include "os/memory.h"
 #include "quant/decode.h"
 
 namespace onebit::cpu {
@@ -138,6 +139,7 @@ Weights::Weights(const Program& program, const Kernels& kernels, ThreadPool& poo
     if (weight.in_place) spare_bytes = std::max(spare_bytes, weight.panel_bytes);
   }
   packed_ = HostBuffer(total);
+  os::interleave_pages(packed_.data(), total, pool.size());
   const HostBuffer spare(spare_bytes * pool.size());
 
   std::vector<Piece> pieces;

@@ -12,12 +12,12 @@
 #include <unistd.h>
 
 #include <algorithm>
-#include <fstream>
-#include <set>
 #include <thread>
+#include <vector>
 
 #include "os/file.h"
 #include "os/linux/limits.h"
+#include "os/linux/topology.h"
 #include "os/memory.h"
 #include "os/system.h"
 
@@ -26,21 +26,16 @@ namespace {
 
 std::string own_path(Descriptor file) { return "/proc/self/fd/" + std::to_string(file); }
 
-// Counts the physical cores in this process's affinity mask. Hyper-threads of a core count once.
-uint64_t allowed_cores() {
+// Describes the CPUs in this process's affinity mask.
+Topology allowed_topology() {
   cpu_set_t allowed;
   if (sched_getaffinity(0, sizeof allowed, &allowed) != 0)
-    return std::max(1U, std::thread::hardware_concurrency());
-  std::set<std::string> cores;
+    return {static_cast<int>(std::max(1U, std::thread::hardware_concurrency())), {}};
+  std::vector<int> cpus;
   for (int cpu = 0; cpu < CPU_SETSIZE; ++cpu) {
-    if (CPU_ISSET(cpu, &allowed) == 0) continue;
-    std::string siblings = std::to_string(cpu);
-    std::ifstream("/sys/devices/system/cpu/cpu" + std::to_string(cpu) +
-                  "/topology/thread_siblings_list") >>
-        siblings;
-    cores.insert(siblings);
+    if (CPU_ISSET(cpu, &allowed) != 0) cpus.push_back(cpu);
   }
-  return cores.size();
+  return read_topology("", cpus);
 }
 
 }  // namespace
@@ -74,6 +69,22 @@ std::string path_of(std::FILE* file) { return own_path(fileno(file)); }
 
 void prefer_huge_pages(void* data, size_t bytes) { madvise(data, bytes, MADV_HUGEPAGE); }
 
+void interleave_pages(void* data, size_t bytes, int threads) {
+  constexpr int kDefaultPolicy = 0;  // MPOL_DEFAULT
+  constexpr int kInterleave = 3;     // MPOL_INTERLEAVE
+  constexpr size_t kWordBits = 8 * sizeof(unsigned long);
+  const Topology topology = allowed_topology();
+  const auto nodes = static_cast<int>(topology.nodes.size());
+  if (nodes < 2 || threads * nodes <= topology.cores) return;
+  int policy = kDefaultPolicy;
+  if (syscall(SYS_get_mempolicy, &policy, nullptr, 0UL, nullptr, 0UL) != 0 ||
+      policy != kDefaultPolicy)
+    return;
+  std::vector<unsigned long> mask(topology.nodes.back() / kWordBits + 1);
+  for (const int node : topology.nodes) mask[node / kWordBits] |= 1UL << node % kWordBits;
+  syscall(SYS_mbind, data, bytes, kInterleave, mask.data(), mask.size() * kWordBits + 1, 0U);
+}
+
 size_t available_memory() {
   const uint64_t physical = static_cast<uint64_t>(sysconf(_SC_PHYS_PAGES)) * sysconf(_SC_PAGESIZE);
   uint64_t bytes = read_number("/proc/meminfo", "MemAvailable:").value_or(physical / 1024) * 1024;
@@ -97,7 +108,9 @@ void use_one_heap() {
 #endif
 }
 
-int usable_cores() { return static_cast<int>(std::min(allowed_cores(), control_group_cores(""))); }
+int usable_cores() {
+  return static_cast<int>(std::min<uint64_t>(allowed_topology().cores, control_group_cores("")));
+}
 
 bool has_arm_dot_product() {
 #ifdef __aarch64__

@@ -70,6 +70,8 @@ size_t available_memory() {
   return used < physical ? physical - used : 0;
 }
 
+void interleave_pages(void* /*data*/, size_t /*bytes*/, int /*threads*/) {}
+
 void trim_heap() { malloc_zone_pressure_relief(nullptr, 0); }
 
 void use_one_heap() {}

@@ -19,6 +19,8 @@ size_t available_memory() {
   return std::min(memory.ullAvailPhys, memory.ullAvailPageFile);
 }
 
+void interleave_pages(void* /*data*/, size_t /*bytes*/, int /*threads*/) {}
+
 void trim_heap() {}
 
 void use_one_heap() {}

@@ -1,9 +1,11 @@
-// Tests the AMX matmuls, by emulation, on any Linux machine with AVX-512. Where the processor has
+// Tests the AMX kernels, by emulation, on any Linux machine with AVX-512. Where the processor has
 // AMX, backend_test.cpp covers them as well.
 
 #if defined(__linux__) && defined(__x86_64__)
 
 #include <gtest/gtest.h>
+
+#include <numeric>
 
 #include "backend/amx_emulator.h"
 #include "backends/cpu/isa_dispatch.h"
@@ -13,6 +15,11 @@
 #include "quant/decode.h"
 
 namespace onebit::cpu {
+
+namespace for_avx512 {
+[[gnu::weak]] extern const AttentionKernels kAmxAttention;  // absent from a build without AVX-512
+}
+
 namespace {
 
 constexpr int kRows = 70;
@@ -85,6 +92,47 @@ TEST(Amx, GivesABatchTheBitsThatAvx512GivesSingleTokens) {
   }
   for (const char* name : {"Q4_0 ", "Q4_K ", "Q8_0 ", "IQ4_XS "})
     EXPECT_NE(covered.find(name), std::string::npos) << name;
+}
+
+// The queries' ranges begin and end within pages and blocks, and the sizes make odd numbers of
+// squares.
+TEST(Amx, GivesAttentionTheBitsThatAvx512Gives) {
+  const Kernels* avx512 = find_kernels("avx512");
+  if (avx512 == nullptr) GTEST_SKIP() << "no AVX-512";
+  const AmxEmulator emulator;
+  constexpr int kQueries = 41;
+  constexpr int kPages = 13;
+  std::mt19937 random(1);
+  std::normal_distribution<float> normal;
+  std::vector<int32_t> pages(kPages);
+  std::iota(pages.rbegin(), pages.rend(), 0);
+  for (const HeadFormat& format : {HeadFormat{128, 0, 128, {}},
+                                   {80, 0, 16, {KvCacheType::kQ8, KvCacheType::kQ4}},
+                                   {96, 64, 32, {KvCacheType::kQ8}}}) {
+    SCOPED_TRACE(format.size);
+    std::vector<float> rows((kPages * kPageTokens + 1) * format.size);
+    for (float& element : rows) element = normal(random);
+    const HostBuffer scratch(sizeof(float) * AttentionTile::work_floats(0, format.size));
+    auto* work = reinterpret_cast<float*>(scratch.data());
+    const size_t stride = avx512->cache->head_page_bytes(format);
+    const HostBuffer cache(kPages * stride);
+    for (int i = 0; i < kPages * kPageTokens; ++i) {
+      avx512->cache->write_head(format, &rows[i * format.size], &rows[(i + 1) * format.size],
+                                i % kPageTokens, cache.data() + i / kPageTokens * stride, work);
+    }
+    const auto attend = [&](const AttentionKernels& kernels) {
+      std::vector<float> out(kQueries * format.size);
+      std::vector<AttentionTile::Query> queries(kQueries);
+      for (int q = 0; q < kQueries; ++q)
+        queries[q] = {&rows[q * format.size + 7], &out[q * format.size], 40 + 3 * q, 230 + 4 * q};
+      kernels.attend({queries.data(), kQueries, format, 0.1F, 0, cache.data(), stride, pages.data(),
+                      nullptr, 0, work});
+      return out;
+    };
+    const long before = AmxEmulator::multiplications;
+    EXPECT_EQ(attend(for_avx512::kAmxAttention), attend(*avx512->attention));
+    EXPECT_TRUE(AmxEmulator::multiplications > before || find_kernels("amx") != nullptr);
+  }
 }
 
 }  // namespace

@@ -51,9 +51,10 @@ ONEBIT_INLINE void add_pairs(const Words (&row)[kVectors], const Factor* factors
   for (int v = 0; v < kVectors; ++v) {
     const Floats first = vcvtq_n_f32_s32(as<SignedWords>(row[v] << 16), 16);
     const Floats second = vcvtq_n_f32_s32(as<SignedWords>(row[v] & 0xFFFF0000), 16);
-    const Floats sum = vfmaq_lane_f32(as<Floats>(sums[v]), first, pair, 0);
-    sums[v] = as<Words>(vfmaq_lane_f32(sum, second, pair, 1));
-    materialize(sums[v]);
+    // In assembly, because GCC otherwise spends an instruction on broadcasting each factor.
+    asm volatile("fmla %0.4s, %1.4s, %3.s[0]; fmla %0.4s, %2.4s, %3.s[1]"
+                 : "+&w"(sums[v])
+                 : "w"(first), "w"(second), "w"(pair));
   }
 #else
   const Words pair = splat_word(factors);
