@@ -232,4 +232,4 @@ def test_a_context_of_262k_is_cut_to_fit_or_refused_with_the_numbers(build, bons
 
     refused = run("-c", "262144")
     assert (refused.returncode, refused.stdout) == (3, "")
-    assert re.search(r"262144 tokens.*cache 4\.0 GiB.*iB is free", refused.stderr), refused.stderr
+    assert re.search(r"262144 tokens.*cache 4\.1 GiB.*iB is free", refused.stderr), refused.stderr

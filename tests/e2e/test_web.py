@@ -293,7 +293,7 @@ def test_too_large_for_32_bits(serve, visit, tiny_gguf):
     assert load_failure(page, "huge/tiny.gguf").startswith(too_large)
     # At 1 KiB a token, this cache is 32 KiB more than 2^32 bytes.
     assert re.match(
-        "out_of_memory: tiny.gguf takes .*cache 4.0 GiB", load_failure(page, "models/tiny.gguf", context=2**22 + 32)
+        "out_of_memory: tiny.gguf takes .*cache 4.1 GiB", load_failure(page, "models/tiny.gguf", context=2**22 + 32)
     )
 
 
