@@ -1,6 +1,6 @@
 #pragma once
 
-// Isolation of the prefix cache between users.
+// Isolation of the prefix cache between users, and between LoRA adapters.
 
 #include <array>
 #include <compare>
@@ -14,8 +14,9 @@ namespace onebit {
 struct CacheScope {
   using Digest = std::array<uint8_t, 16>;
 
-  Digest owner{};  // of the API key
-  Digest salt{};   // of the request's `cache_salt`
+  Digest owner{};     // of the API key
+  Digest salt{};      // of the request's `cache_salt`
+  Digest adapters{};  // of the LoRA adapters that apply, with their scales; Engine::submit sets it
 
   auto operator<=>(const CacheScope&) const = default;
 };

@@ -98,7 +98,7 @@ OutputFormat output_format(const GenerationOptions& options) {
 }
 
 ChatFormat open_chat_format(const Model& model, const GenerationOptions& options) {
-  std::string source;
+  std::string source = options.template_source;
   if (!options.template_file.empty()) {
     source = read_plain_text(options.template_file, jinja::kMaxSourceBytes);
     if (source.empty())

@@ -122,6 +122,8 @@ void add_doctor(CLI::App& app, Options& options) {
                        "Check the device against the float reference, and MODEL too if given");
   command.get_option("--model")->required(false)->needs(gate);
   add_device_flags(command, options.plain_model);
+  for (const char* flag : {"--lora", "--lora-scaled"})
+    command.remove_option(command.get_option(flag));
 }
 
 // A repeated flag takes its last value, since launchers and aliases put the user's flags last.

@@ -65,9 +65,10 @@ bool set_parameter(std::string_view name, double value, GenerationOptions& gener
 
 void apply_model_defaults(const hub::ModelDefaults& defaults, ModelOptions& model,
                           GenerationOptions& generation) {
-  if (!defaults.adapters.empty()) {
-    fail(ErrorCode::kUnsupported, "{} needs a LoRA adapter, which is not implemented",
-         printable(model.model, 400));
+  // A manifest's adapters are part of the model, so they apply beside those of the flags.
+  for (const std::string& path : defaults.adapters) {
+    if (std::ranges::count(model.adapters, path, &LoraOption::path) == 0)
+      model.adapters.push_back({path});
   }
   if (!generation.system && generation.system_file.empty()) generation.system = defaults.system;
   if (generation.stop.empty()) generation.stop = defaults.stop;

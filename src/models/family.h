@@ -1,8 +1,11 @@
 #pragma once
 
 // The descriptor of a model family, and the list of families. Each has a folder in families/, whose
-// graph.cpp defines NAME::family() and whose import.cpp defines NAME::classes().
+// graph.cpp defines NAME::family() and whose import.cpp defines NAME::classes() and, if it reorders
+// any matrix, NAME::matrix_order().
 
+#include <cstdint>
+#include <functional>
 #include <string_view>
 #include <vector>
 
@@ -62,6 +65,13 @@ struct NpuSupport {
   bool tiles_changed = false;
 };
 
+// Maps a matrix's rows and columns in the model's file to those in a LoRA adapter of it. An empty
+// function means that the order is the same.
+struct MatrixOrder {
+  std::function<int64_t(int64_t)> rows;
+  std::function<int64_t(int64_t)> columns;
+};
+
 // One value of general.architecture.
 struct Architecture {
   std::string_view name;
@@ -73,6 +83,9 @@ struct Architecture {
   bool drafts = false;          // the graph can add a multi-token prediction block
   std::vector<LayerVector> layer_vectors;
   NpuSupport npu;
+  // The order of an adapter of the matrix `name`, such as "blk.0.attn_q". With `peft` the adapter
+  // has the checkpoint's order, and without it GGUF's. Null if conversion reorders no matrix.
+  MatrixOrder (*matrix_order)(Reader& model, std::string_view name, bool peft) = nullptr;
 };
 
 struct Family {
@@ -80,10 +93,11 @@ struct Family {
   std::vector<ModelClass> classes;
 };
 
-#define ONEBIT_DECLARE_FAMILY(name)  \
-  namespace name {                   \
-  Family family();                   \
-  std::vector<ModelClass> classes(); \
+#define ONEBIT_DECLARE_FAMILY(name)                                          \
+  namespace name {                                                           \
+  Family family();                                                           \
+  std::vector<ModelClass> classes();                                         \
+  MatrixOrder matrix_order(Reader& model, std::string_view name, bool peft); \
   }
 ONEBIT_FAMILIES(ONEBIT_DECLARE_FAMILY)
 #undef ONEBIT_DECLARE_FAMILY

@@ -4,8 +4,9 @@
 
 #include "base/fail.h"
 #include "base/log.h"
-#include "models/blocks/reader.h"
+#include "models/blocks/layers.h"
 #include "models/family.h"
+#include "models/lora/apply.h"
 
 namespace onebit {
 namespace models {
@@ -26,8 +27,9 @@ const Family& all_families() {
 
 const Architecture& architecture_of(const Metadata& metadata) {
   if (const auto kind = metadata.string("general.type"); kind && *kind != "model") {
-    fail(ErrorCode::kUnsupported, "the file holds no language model: its general.type is '{}'",
-         printable(*kind));
+    fail(ErrorCode::kUnsupported, "the file holds no language model: its general.type is '{}'{}",
+         printable(*kind),
+         *kind == "adapter" ? "; name its base model, and give this file to --lora" : "");
   }
   const auto name = metadata.string("general.architecture");
   if (!name) fail(ErrorCode::kBadInput, "metadata general.architecture is missing");
@@ -56,6 +58,19 @@ void require_drafting_head(const ModelFile& file, const Architecture& architectu
   }
 }
 
+void add_adapters(Program& program, Reader& reader, const Architecture& architecture,
+                  const std::vector<const LoraAdapter*>& adapters) {
+  for (const LoraAdapter* adapter : adapters) {
+    if (adapter->architecture.empty() || adapter->architecture == architecture.name) continue;
+    fail(ErrorCode::kBadInput, "{} does not fit this model: it is for '{}', and the model is '{}'",
+         adapter->path, printable(adapter->architecture), architecture.name);
+  }
+  add_lora(program, reader.lora_sites(), adapters, [&](std::string_view name, bool peft) {
+    return architecture.matrix_order != nullptr ? architecture.matrix_order(reader, name, peft)
+                                                : MatrixOrder{};
+  });
+}
+
 }  // namespace
 
 const std::vector<Architecture>& architectures() { return all_families().architectures; }
@@ -79,7 +94,7 @@ bool has_lm_head(const Metadata& metadata) {
   return !metadata.boolean(architecture + ".onebit.headless").value_or(false);
 }
 
-ModelProgram build_program(const ModelFile& file, ProgramOptions options) {
+ModelProgram build_program(const ModelFile& file, const ProgramOptions& options) {
   const models::Architecture& architecture = models::architecture_of(file.metadata);
   if (file.tensors.empty()) fail(ErrorCode::kBadInput, "{} holds no weights", file.path);
   if (options.drafting_head) models::require_drafting_head(file, architecture, options);
@@ -95,16 +110,18 @@ ModelProgram build_program(const ModelFile& file, ProgramOptions options) {
   ValueId result = body.hidden_states;
   if (body.head != nullptr && options.hidden_states) {
     reader.rotation().ignore(body.head->name);
+    reader.lora_sites().push_back({.name = "output"});
   } else if (body.head != nullptr) {
-    result = reader.rotation().input(builder, result, *body.head);
-    result = builder.linear(result, *body.head, nullptr, body.logit_scale);
-    result = builder.soft_cap(result, body.soft_cap);
+    result = builder.soft_cap(models::lm_head(reader, builder, result, body), body.soft_cap);
   }
   const int context = reader.count("context_length", 1 << 30);
   const auto vocabulary = static_cast<int>(reader.tensor("token_embd.weight", {0, 0}).matrix.rows);
   const int width = builder.width(result);
   reader.refuse_leftovers();
-  return {builder.finish(result), std::string(architecture.name), context, vocabulary, width};
+  Program program = builder.finish(result);
+  if (!options.adapters.empty())
+    models::add_adapters(program, reader, architecture, options.adapters);
+  return {std::move(program), std::string(architecture.name), context, vocabulary, width};
 }
 
 }  // namespace onebit

@@ -3,10 +3,15 @@
 // Turns a model file into a program of ops, through the graph of its architecture.
 
 #include <string>
+#include <vector>
 
 #include "graph/program.h"
 
 namespace onebit {
+
+namespace models {
+struct LoraAdapter;
+}
 
 struct ProgramOptions {
   bool hidden_states = false;  // the program ends at the final norm instead of the logits
@@ -14,6 +19,8 @@ struct ProgramOptions {
   int context = 0;
   // Adds the multi-token prediction block as a drafting head. A file without one is refused.
   bool drafting_head = false;
+  // LoRA adapters, whose matrices the program copies. See models/lora/apply.h.
+  std::vector<const models::LoraAdapter*> adapters;
 };
 
 struct ModelProgram {
@@ -27,7 +34,7 @@ struct ModelProgram {
 // Builds the model's program. Throws an error that names an unknown architecture, or any tensor or
 // architecture key that the program would ignore. It reads no large matrix's data, except attn_kv_b
 // in older deepseek2 files.
-ModelProgram build_program(const ModelFile& file, ProgramOptions options = {});
+ModelProgram build_program(const ModelFile& file, const ProgramOptions& options = {});
 
 // Whether the model has a block for multi-token prediction that ProgramOptions can add.
 bool has_drafting_head(const Metadata& metadata);

@@ -6,6 +6,7 @@
 #include <functional>
 #include <memory>
 #include <string>
+#include <vector>
 
 #include "engine/core/device.h"
 #include "engine/core/engine.h"
@@ -23,6 +24,7 @@ struct ModelOptions {
   std::string draft_model;
   bool spec_is_optional = false;  // speculation that is unavailable is a warning, not an error
   bool hidden_states = false;     // the model outputs hidden states for embeddings, not logits
+  std::vector<LoraOption> adapters = {};
 };
 
 // A device that a model can be planned for and loaded on: a Backend (the CPU or a GPU), or the NPU.

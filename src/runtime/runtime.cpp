@@ -50,6 +50,11 @@ Speculation resolve_speculation(const ModelOptions& options, const Platform& pla
   return speculation;
 }
 
+// -ngl 0 means the CPU, whatever --device says.
+bool uses_npu(const DeviceOptions& options, const Platform& platform) {
+  return options.device == "npu" && options.gpu_layers != "0" && platform.open_npu;
+}
+
 // Builds the model's compute graph. It first sets `plan.speculation`, on which the graph depends.
 Model build_model(ModelFile file, const ModelOptions& options, const Platform& platform,
                   PlanOptions& plan) {
@@ -64,7 +69,10 @@ Model build_model(ModelFile file, const ModelOptions& options, const Platform& p
   if (options.hidden_states) plan.speculation = {};
   ProgramOptions program = program_options(plan);
   program.hidden_states = options.hidden_states;
-  return make_model(std::move(file), program);
+  if (!options.adapters.empty() && uses_npu(options.device, platform))
+    fail(ErrorCode::kUnsupported,
+         "the NPU's runtime takes no LoRA adapters; use --device cpu or gpu");
+  return make_model(std::move(file), program, options.adapters);
 }
 
 // Logs the device with the matmul kernels that it will use, and the context with its memory.
@@ -115,6 +123,10 @@ class BackendDevice final : public Device {
       log_warning(fmt::format(
           "the model was trained on {} tokens, and its answers degrade past them", trained));
     }
+    for (size_t i = 0; platform_.logs_plan && i < model.adapters.size(); ++i) {
+      const LoraOption& adapter = model.adapters[i];
+      log_info(fmt::format("LoRA adapter {}: {}, at scale {}", i, adapter.path, adapter.scale));
+    }
     check_if_untried(*backend_);
     if (options.state.prefill_device) check_if_untried(*open_device(*options.state.prefill_device));
     return make_engine(model, *backend_, planned);
@@ -129,11 +141,6 @@ class BackendDevice final : public Device {
   const std::unique_ptr<Backend> backend_;
   const Platform platform_;
 };
-
-// -ngl 0 means the CPU, whatever --device says.
-bool uses_npu(const DeviceOptions& options, const Platform& platform) {
-  return options.device == "npu" && options.gpu_layers != "0" && platform.open_npu;
-}
 
 }  // namespace
 

@@ -9,6 +9,7 @@
 #include "base/memory.h"
 #include "base/percent_encoding.h"
 #include "server/api/info_routes.h"
+#include "server/api/lora_fields.h"
 #include "server/api/metrics.h"
 #include "server/api/slots.h"
 #include "server/api/vertex.h"
@@ -186,8 +187,10 @@ void Routes::add_info_routes() {
                         .type = "text/plain; version=0.0.4",
                         .headers = {{"Process-Start-Time-Unix", std::to_string(started_)}}};
   });
-  add_get("/lora-adapters",
-          [](const HttpRequest& /*request*/) { return json_response(Json::array()); });
+  add_model_query("/lora-adapters", [this](const HttpRequest& request) {
+    const ModelLease hosted = queried_model(request);
+    return json_response(describe_adapters(hosted->service().model, hosted->runner.lora_scales()));
+  });
 }
 
 void Routes::add_model_routes() {
@@ -209,6 +212,12 @@ void Routes::add_model_routes() {
   add_post("/apply-template", reply_with([this](const Field& body) {
              return Json::object({{"prompt", dispatcher_->render(kChat, body).text}});
            }));
+  const auto set_lora_scales = [this](const ParsedRequest& parsed) {
+    const ModelLease hosted = queried_model(*parsed.request);
+    hosted->runner.set_lora_scales(read_lora_scales(parsed.body["lora"], hosted->service().model));
+    parsed.responder->send(json_response(Json::object({{"success", true}})));
+  };
+  routes_.push_back({"POST", "/lora-adapters", Audience::kTrusted, nullptr, set_lora_scales});
   const auto count_tokens = [this](const Dialect& dialect) {
     return reply_with([this, &dialect](const Field& body) {
       Json count =
@@ -254,7 +263,6 @@ void Routes::add_unimplemented_routes() {
 
   refuse("POST", {"/v1/audio/*", "/audio/*", "/tts"}, kNoAudio);
   refuse("GET", {"/v1/realtime"}, kNoAudio);
-  refuse("POST", {"/lora-adapters"}, "LoRA adapters are not implemented");
   refuse("POST", {"/props"}, "no property can be changed while the server runs");
   refuse("POST", {"/v1/chat/completions/control"}, "a running request cannot be steered");
   refuse("POST", {"/v1/systemone"}, "decision models are not implemented");
@@ -381,7 +389,9 @@ void Routes::defer(HttpRequest request, std::shared_ptr<Responder> responder, co
 // Parses the body, and frees its text. The parsed JSON counts against kMaxParsedBytes for as long
 // as the result's `request` lives.
 ParsedRequest Routes::parse(HttpRequest& request) {
-  const std::string text = std::exchange(request.body, {});
+  std::string text = std::exchange(request.body, {});
+  // This route's body is a bare array: what a request has as its `lora`.
+  if (request.path == "/lora-adapters") text = R"({"lora":)" + text + "}";
   const std::shared_ptr<void> charge = std::move(request.body_charge);
   require_plain_json(request);
   const bool has_no_body =

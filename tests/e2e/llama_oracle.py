@@ -4,6 +4,7 @@ Models run in a child process, because llama.cpp aborts on what it cannot run an
 """
 
 import ctypes
+import json
 import os
 import subprocess
 import sys
@@ -50,14 +51,24 @@ def quantize(values, type_id):
     return out[:size].reshape(len(values), -1)
 
 
-def logits(model, tokens, own_kernels=False):
-    """[len(tokens), vocabulary], for at most 512 tokens.
+def logits(model, tokens, own_kernels=False, lora=()):
+    """[len(tokens), vocabulary], for at most 512 tokens. `lora` has the path and scale of each adapter.
 
     From 32 rows on, a build with BLAS, as conda-forge's is, multiplies decoded weights by unrounded activations.
     `own_kernels` keeps the steps below that, so that every build uses the kernels that it generates text with.
     """
     out = Path(f"{model}.llama.npy")
-    command = [sys.executable, __file__, library_path("llama"), model, out, 24 if own_kernels else 512, *tokens]
+    adapters = json.dumps([(str(path), scale) for path, scale in lora])
+    command = [
+        sys.executable,
+        __file__,
+        library_path("llama"),
+        model,
+        out,
+        24 if own_kernels else 512,
+        adapters,
+        *tokens,
+    ]
     result = subprocess.run(list(map(str, command)), capture_output=True, errors="replace", timeout=600, check=False)
     assert result.returncode == 0, result.stderr[-3000:]
     values = np.load(out)
@@ -75,7 +86,7 @@ class Batch(ctypes.Structure):
     _fields_ = [("count", c_int32), ("tokens", c_void_p), ("defaults", c_void_p * 4), ("wanted", c_void_p)]
 
 
-def run_model(library, path, out, step_rows, *tokens):
+def run_model(library, path, out, step_rows, adapters, *tokens):
     llama = ctypes.CDLL(library)
     llama.llama_backend_init()
     defaults = function(llama, "llama_model_default_params", Parameters)()
@@ -89,6 +100,14 @@ def run_model(library, path, out, step_rows, *tokens):
     settings.words[next(i for i in range(32) if settings.words[i : i + 4] == [-1] * 4) + 3] = 0
     context = function(llama, "llama_init_from_model", c_void_p, c_void_p, Parameters)(model, settings)
     function(llama, "llama_set_n_threads", None, c_void_p, c_int32, c_int32)(context, 1, 1)
+
+    if lora := json.loads(adapters):
+        load = function(llama, "llama_adapter_lora_init", c_void_p, c_void_p, c_char_p)
+        handles = (c_void_p * len(lora))(*[load(model, name.encode()) for name, _ in lora])
+        scales = (c_float * len(lora))(*[scale for _, scale in lora])
+        apply = function(llama, "llama_set_adapters_lora", c_int32, c_void_p, c_void_p, c_int64, c_void_p)
+        if not all(handles) or apply(context, handles, len(lora), scales) != 0:
+            sys.exit("llama.cpp did not load the adapters")
 
     count = len(tokens)
     ids, wanted = (c_int32 * count)(*map(int, tokens)), (c_int8 * count)(*[1] * count)

@@ -77,11 +77,12 @@ def transformers_logits(model, tokens=TOKENS):
     return model(torch.tensor([tokens]), use_cache=False).logits[0].float().numpy()
 
 
-def onebit_logits(build, model, tokens=TOKENS, isa=None, batch=0, mtp=None):
+def onebit_logits(build, model, tokens=TOKENS, isa=None, batch=0, mtp=None, lora=()):
     """[len(tokens), vocabulary], with the best kernels unless `isa` names others. A `batch` of 1 decodes."""
     out = model.with_suffix(".logits")
     command = [build / "tests" / "dump_logits", model, out, "--ids", " ".join(map(str, tokens)), "--batch", str(batch)]
     command += [] if mtp is None else ["--mtp", str(mtp)]
+    command += ["--lora", " ".join(f"{path} {scale}" for path, scale in lora)]
     result = subprocess.run(command + (["--isa", isa] if isa else []), capture_output=True, text=True, check=False)
     assert result.returncode == 0, result.stderr
     values = np.fromfile(out, np.float32).reshape(len(tokens) - (mtp or 0), -1)

@@ -28,8 +28,8 @@ EMBEDDING = "model.embed_tokens.weight"
 VARIANTS = {"untied": (False, "explicit"), "tied": (True, "explicit"), "unsigned": (False, "identity")}
 
 
-def fold(folder, tied, sign_mode):
-    """Saves a ternary checkpoint as PrismML does, and returns the logits of the model that it stands for."""
+def fold_model(folder, tied, sign_mode):
+    """Saves a ternary checkpoint as PrismML does, and returns the model that it stands for."""
     model = build_model(family_config("qwen35", hidden_size=256, intermediate_size=384, tie_word_embeddings=tied))
     matrices = {name: each for name, each in model.named_parameters() if each.ndim == 2 and len(each) > 4}
     for weight in matrices.values():
@@ -57,7 +57,7 @@ def fold(folder, tied, sign_mode):
     for weight in matrices.values():
         weight.copy_((weight.view(-1, BLOCK) @ hadamard).view(weight.shape))
         weight *= signs[weight.shape[1]] if sign_mode == "explicit" else 1
-    return transformers_logits(model)
+    return model
 
 
 @pytest.fixture(scope="module")
@@ -65,7 +65,7 @@ def rotated(onebit, tmp_path_factory):
     @functools.cache
     def make(variant):
         folder = tmp_path_factory.mktemp(variant)
-        logits = fold(folder, *VARIANTS[variant])
+        logits = transformers_logits(fold_model(folder, *VARIANTS[variant]))
         onebit("convert", folder, "-o", folder / "ours.gguf")
         metadata, tensors = read_gguf(folder / "ours.gguf")
         return SimpleNamespace(folder=folder, logits=logits, metadata=metadata, tensors=tensors)

@@ -304,7 +304,7 @@ def test_props_show_the_last_of_each_flag(server, tokenizer):
         {"use_beam_search": True},
         {"skip_special_tokens": False},
         {"stop_token_ids": [1000]},
-        {"lora": [{"id": 0, "scale": 1}]},
+        {"tfs_z": 0.5},
     ],
     ids=lambda fields: next(iter(fields)),
 )

@@ -295,7 +295,7 @@ def test_keys_hosts_and_origins(build, smol_gguf, tmp_path):
 @pytest.mark.parametrize(
     "flags",
     [
-        "--lora a.gguf",
+        "--control-vector a.gguf",
         "--rope-freq-base=5",
         "--ssl-cert-file a.pem",
         "--skip-chat-parsing",

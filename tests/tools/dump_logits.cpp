@@ -2,7 +2,7 @@
 // token ids as JSON.
 //
 //    dump_logits MODEL.gguf OUT (--text FILE | --ids "1 2 3") [--limit TOKENS] [--device D]
-//                [--isa NAME] [--batch ROWS] [--mtp 0|1]
+//                [--isa NAME] [--batch ROWS] [--mtp 0|1] [--lora "PATH SCALE PATH SCALE"]
 //
 // With --batch 1 every token goes through the decode kernels. With --mtp 1 the logits are those of
 // the multi-token prediction (MTP) head, from the second token on. With --mtp 0 the program
@@ -58,8 +58,13 @@ void dump(const std::string& path, const std::string& out_path,
   std::istringstream ids(flags["--ids"]);
   for (Token id = 0; ids >> id;) request.prompt.push_back(id);
   request.prompt.resize(std::min<size_t>(request.prompt.size(), std::stoul(flags["--limit"])));
-  model.graph = build_program(model.file, {.context = static_cast<int>(request.prompt.size()),
-                                           .drafting_head = flags.contains("--mtp")});
+  std::vector<LoraOption> adapters;
+  std::istringstream words(flags["--lora"]);
+  for (LoraOption adapter; words >> adapter.path >> adapter.scale;) adapters.push_back(adapter);
+  model = make_model(std::move(model.file),
+                     {.context = static_cast<int>(request.prompt.size()),
+                      .drafting_head = flags.contains("--mtp")},
+                     adapters);
 
   const auto backend = open_device({.device = flags["--device"], .isa = flags["--isa"]});
   const PlanOptions options{.context = static_cast<int>(request.prompt.size()),

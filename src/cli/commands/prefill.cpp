@@ -9,6 +9,7 @@
 #include "cli/flags/options.h"
 #include "cli/output.h"
 #include "cli/platform.h"
+#include "engine/core/lora.h"
 #include "engine/state/state_file.h"
 #include "formats/json.h"
 #include "os/terminal.h"
@@ -44,6 +45,7 @@ void prefill(const ModelOptions& model_options, const PrefillOptions& options) {
   if (!options.output.empty()) {
     std::vector<std::string> inputs{options.ids_file, model_options.tokenizer, model_options.model};
     for (const auto& shard : runtime.model().file.files) inputs.push_back(shard->path());
+    for (const LoraOption& adapter : model_options.adapters) inputs.push_back(adapter.path);
     require_not_input(options.output, inputs);
   }
   if (model_options.plan.context == 0)
@@ -52,11 +54,14 @@ void prefill(const ModelOptions& model_options, const PrefillOptions& options) {
   std::optional<AtomicFile> file;
   if (!options.output.empty()) file.emplace(options.output, AtomicFile::Access::kPrivate);
   engine->run({.prompt = tokens, .max_tokens = 0});
-  const int saved = engine->state().save(tokens, [&](std::span<const uint8_t> bytes) {
+  const auto write = [&](std::span<const uint8_t> bytes) {
     const std::string_view text(reinterpret_cast<const char*>(bytes.data()), bytes.size());
     file ? file->write(text) : print(text);
     return true;
-  });
+  };
+  const Model& model = runtime.model();
+  const int saved = engine->state().save(
+      tokens, write, {.adapters = lora_digest(model, default_lora_scales(model))});
   if (saved == 0) fail(ErrorCode::kOutOfMemory, "there was no memory in which to keep the state");
   if (file) file->commit();
 }

@@ -59,6 +59,8 @@ ServedOptions from_entry(const server::ModelEntry& entry, ServedOptions options,
   for (std::string* file : files) {
     if (!file->empty()) *file = (folder / *file).string();
   }
+  for (LoraOption& adapter : options.model.adapters)
+    adapter.path = (folder / adapter.path).string();
   options.model.model = entry.model;
   for (std::string* model : {&options.model.model, &options.model.draft_model}) {
     if (std::error_code ignored; !model->empty() && fs::exists(folder / *model, ignored))
@@ -218,6 +220,7 @@ void check_on_demand(const ServeOptions& options) {
       {"--alias", !flags.service.name.empty()},
       {"--tokenizer", !flags.model.tokenizer.empty()},
       {"--override-kv", !flags.overrides.entries().empty()},
+      {"--lora", !flags.model.adapters.empty()},
       {"--model-draft", !flags.model.draft_model.empty()},
       {"--prefill-provider", !flags.model.plan.state.provider.empty()},
       {"--rag-store", !options.rag.store.empty()}};

@@ -127,6 +127,25 @@ CLI::Validator size_in_bytes() {
   return {convert, "SIZE"};
 }
 
+std::vector<std::string> split_list(const std::string& text) {
+  std::vector<std::string> items(1);
+  bool quoted = false;
+  for (size_t i = 0; i < text.size(); ++i) {
+    if (text[i] == '"' && quoted && text[i + 1] == '"') {
+      items.back() += text[++i];
+    } else if (text[i] == '"' && (quoted || items.back().empty())) {
+      quoted = !quoted;
+    } else if (text[i] == ',' && !quoted) {
+      items.emplace_back();
+    } else {
+      items.back() += text[i];
+    }
+  }
+  for (std::string& item : items) CLI::detail::trim(item);
+  std::erase(items, "");
+  return items;
+}
+
 CLI::App& add_command(CLI::App& app, const std::string& name, const std::string& summary,
                       ModelOptions& options, const std::function<void()>& work) {
   CLI::App& command = *app.add_subcommand(name, summary);
@@ -143,6 +162,7 @@ CLI::App& add_command(CLI::App& app, const std::string& name, const std::string&
 }
 
 void add_device_flags(CLI::App& command, ModelOptions& options) {
+  add_lora_flags(command, options);
   const FlagGroup group(command, "Device and memory");
   command
       .add_option("--device", options.device.device,

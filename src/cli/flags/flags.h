@@ -13,11 +13,17 @@ constexpr int kMaxTokens = 1 << 30;
 // Turns a flag's value such as "6G" into a number of bytes.
 CLI::Validator size_in_bytes();
 
+// Splits a comma-separated list, trims each item and drops the empty ones. As in CSV, an item in
+// double quotes may hold commas, and "" for a quote.
+std::vector<std::string> split_list(const std::string& text);
+
 // Adds a subcommand with MODEL, --tokenizer and --offline, which runs `work` once it is parsed.
 CLI::App& add_command(CLI::App& app, const std::string& name, const std::string& summary,
                       ModelOptions& options, const std::function<void()>& work);
 
 void add_device_flags(CLI::App& command, ModelOptions& options);
+// Adds --lora and --lora-scaled. add_device_flags() calls it.
+void add_lora_flags(CLI::App& command, ModelOptions& options);
 // Adds the flags for speculative decoding, the prompt cache on disk and disaggregated prefill. Call
 // it after add_device_flags.
 void add_reuse_flags(CLI::App& command, ModelOptions& options);

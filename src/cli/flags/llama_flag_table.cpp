@@ -28,6 +28,9 @@ implemented
   --alias -a NAMES $ALIAS
   --tags TAGS $TAGS
   --override-kv OVERRIDES
+  --lora FILE
+  --lora-scaled FILE
+  --lora-init-without-apply
   --sleep-idle-seconds N
   --models-dir FOLDER $MODELS_DIR
   --models-max N $MODELS_MAX
@@ -262,7 +265,6 @@ ignored: no property can be changed through /props
 ignored: a port has one server; a second one fails to start
   --reuse-port $REUSE_PORT
 ignored: it only qualifies a flag that onebit refuses
-  --lora-init-without-apply
   --control-vector-layer-range START END
   --grp-attn-w -gaw N $GRP_ATTN_W
   --tools-runtime NAME $TOOLS_RUNTIME
@@ -276,9 +278,7 @@ ignored: it is for another of llama.cpp's programs
 ignored: downloads go to the Hugging Face cache; see HF_HOME
   $$LLAMA_CACHE FOLDER
 
-refused: adapters and control vectors are not implemented
-  --lora FILE
-  --lora-scaled FILE
+refused: control vectors are not implemented
   --control-vector FILE
   --control-vector-scaled FILE
 refused: the model runs as its metadata describes it; see --override-kv

@@ -16,27 +16,6 @@ namespace {
 
 using Strings = std::vector<std::string>;
 
-// Splits a comma-separated list, trims each item and drops the empty ones. As in CSV, an item in
-// double quotes may hold commas, and "" for a quote.
-Strings split_list(const std::string& text) {
-  Strings items(1);
-  bool quoted = false;
-  for (size_t i = 0; i < text.size(); ++i) {
-    if (text[i] == '"' && quoted && text[i + 1] == '"') {
-      items.back() += text[++i];
-    } else if (text[i] == '"' && (quoted || items.back().empty())) {
-      quoted = !quoted;
-    } else if (text[i] == ',' && !quoted) {
-      items.emplace_back();
-    } else {
-      items.back() += text[i];
-    }
-  }
-  for (std::string& item : items) CLI::detail::trim(item);
-  std::erase(items, "");
-  return items;
-}
-
 // What a list flag does when it is given twice.
 enum class Repeats { kAdd, kReplace };
 
@@ -224,6 +203,11 @@ void add_model_flags(CLI::App& command, ServedOptions& options) {
   command.add_flag("--verbose", options.service.defaults.verbose,
                    "Add llama-server's __verbose to replies (also -v)");
   add_device_flags(command, options.model);
+  const auto switch_off_adapters = [&] {
+    for (LoraOption& adapter : options.model.adapters) adapter.scale = 0;
+  };
+  command.add_flag_callback("--lora-init-without-apply", switch_off_adapters,
+                            "Load the LoRA adapters at scale 0, for requests to choose among");
   add_reuse_flags(command, options.model);
   options.model.spec_is_optional = true;
   add_scheduling_flags(command, options);
@@ -238,9 +222,10 @@ void check(const ServedOptions& options) {
 }  // namespace
 
 void apply_model_flags(const std::vector<std::string>& flags, ServedOptions& options) {
-  // The template, tags and overrides describe the command line's MODEL, so a model in the --config
-  // file does not inherit them.
+  // The template, adapters, tags and overrides describe the command line's MODEL, so a model in the
+  // --config file does not inherit them.
   options.overrides = {};
+  options.model.adapters.clear();
   options.service.template_source.clear();
   options.service.tags.clear();
   CLI::App command;

@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "base/fail.h"
+#include "engine/core/lora.h"
 
 namespace onebit {
 
@@ -21,6 +22,13 @@ Engine::RequestId Engine::submit(Request request) {
   }
   if (request.max_tokens.value_or(0) < 0)
     fail(ErrorCode::kBadInput, "max_tokens is {}", *request.max_tokens);
+  if (request.lora.empty()) request.lora = default_lora_scales(model_);
+  if (request.lora.size() != model_.adapters.size()) {
+    fail(ErrorCode::kBadInput, "there are {} LoRA scales for {} adapters", request.lora.size(),
+         model_.adapters.size());
+  }
+  for (const float scale : request.lora) check_lora_scale(scale);
+  request.cache_scope.adapters = lora_digest(model_, request.lora);
   const RequestId id = ++last_id_;
   enqueue(id, std::move(request));
   return id;

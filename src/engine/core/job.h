@@ -28,6 +28,7 @@ class Job : public Sequence, public ActiveRequest {
 
   bool is_decoding() const { return !outcome.tokens.empty() && computed + 1 == std::ssize(tokens); }
   int max_tokens_left() const;
+  const std::vector<float>& lora() const { return request.lora; }
 
   // Call it before each step that computes rows of this request, `drafted` of them draft tokens.
   void begin_step(int drafted);

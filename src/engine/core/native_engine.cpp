@@ -10,6 +10,7 @@
 #include "base/memory.h"
 #include "engine/core/engine.h"
 #include "engine/core/job.h"
+#include "engine/core/lora.h"
 #include "engine/speculation/drafter.h"
 #include "engine/state/handoff.h"
 #include "engine/state/prompt_store.h"
@@ -80,6 +81,7 @@ class NativeEngine final : public Engine {
   bool send_to_provider(Job& job);
   void collect_from_provider();
   void draft();
+  void set_lora_input(Scheduler::Step& step);
   void run_step();
   void shift_context(Job& job);
   void finish(Job& job, FinishReason reason);
@@ -90,6 +92,7 @@ class NativeEngine final : public Engine {
   Scheduler scheduler_;
   std::map<RequestId, std::unique_ptr<Job>> jobs_;
   std::vector<float> masked_logits_;  // scratch for Job::consume
+  std::vector<float> lora_input_;     // the data of the step's Batch::inputs
 
   const int max_draft_tokens_;
   std::unique_ptr<Drafter> drafter_;
@@ -165,7 +168,7 @@ void NativeEngine::enqueue(RequestId id, Request request) {
 // there is one and enough is uncached. Returns whether it did. The request then joins the scheduler
 // only when the provider has finished.
 bool NativeEngine::send_to_provider(Job& job) {
-  if (!handoff_ || !job.reuses) return false;
+  if (!handoff_ || !job.reuses || !handoff_->serves(job.lora())) return false;
   const int end = std::min(round_down(job.next_output, kPageTokens),
                            scheduler_.reusable_tokens(job.outcome.prompt_tokens));
   const std::vector<Token> tokens(job.tokens.begin(), job.tokens.begin() + end);
@@ -173,7 +176,7 @@ bool NativeEngine::send_to_provider(Job& job) {
   if (missing < kMinProvidedTokens) return false;
   job.start_clock();
   job.provided_tokens = missing;
-  handoff_->send({job.id, tokens, job.scope, state().file_bytes(end)});
+  handoff_->send({job.id, tokens, job.scope, job.lora(), state().file_bytes(end)});
   return true;
 }
 
@@ -228,6 +231,16 @@ void NativeEngine::draft() {
   drafter_->draft(requests, row_cost);
 }
 
+// Gives each row of the step the LoRA scales of its request.
+void NativeEngine::set_lora_input(Scheduler::Step& step) {
+  if (model_.adapters.empty()) return;
+  lora_input_.clear();
+  for (size_t i = 0; i < step.sequences.size(); ++i)
+    append_lora_rows(model_, job_of(step.sequences[i]).lora(), step.batch.sequences[i].rows,
+                     lora_input_);
+  step.batch.inputs = {lora_input_};
+}
+
 void NativeEngine::step() {
   if (handoff_) collect_from_provider();
   if (store_ && store_->is_overdue()) store_->flush({});
@@ -258,6 +271,7 @@ void NativeEngine::run_step() {
   for (size_t i = 0; i < step.sequences.size(); ++i)
     job_of(step.sequences[i]).begin_step(step.drafted[i]);
   choose_logits_to_return(step);
+  set_lora_input(step);
 
   const auto start = std::chrono::steady_clock::now();
   const StepResult result = executor_->run(step.batch);

@@ -90,6 +90,9 @@ struct Request {
   bool wants_distribution = false;  // see TokenEvent::distribution
   bool reuse_prefix = true;
   CacheScope cache_scope;
+  // The scale of each of Model::adapters; 0 turns one off. If empty, each has its
+  // LoraOption::scale.
+  std::vector<float> lora;
   // Whether a model with recurrent state or a sliding window keeps what a later prompt needs to
   // reuse this one.
   bool checkpoints = true;

@@ -11,6 +11,7 @@
 #include "base/log.h"
 #include "base/process.h"
 #include "engine/core/engine.h"
+#include "engine/core/lora.h"
 #include "os/file.h"
 
 namespace onebit {
@@ -49,8 +50,9 @@ class DeviceProvider final : public PrefillProvider {
   }
 
   void provide(const PrefillTask& task, std::FILE* file) override {
-    engine_->run({.prompt = task.tokens, .max_tokens = 0, .cache_scope = task.scope},
-                 [&] { return task.stop.stop_requested(); });
+    engine_->run(
+        {.prompt = task.tokens, .max_tokens = 0, .cache_scope = task.scope, .lora = task.lora},
+        [&] { return task.stop.stop_requested(); });
     const auto write = [&](std::span<const uint8_t> bytes) {
       write_all(file, bytes.data(), bytes.size());
       return !task.stop.stop_requested();
@@ -97,6 +99,7 @@ std::unique_ptr<PrefillProvider> make_provider(const Model& model, const Plan& p
 }  // namespace
 
 Handoff::Handoff(const Model& model, const Plan& plan) {
+  if (!plan.state.provider.empty()) only_lora_ = default_lora_scales(model);
   std::promise<void> started;
   std::future<void> ready = started.get_future();
   thread_ = std::jthread(

@@ -18,7 +18,8 @@ struct PrefillTask {
   uint64_t request_id;
   std::vector<Token> tokens;  // the prompt's start, a multiple of kPageTokens long
   CacheScope scope;
-  size_t file_bytes;  // the size that the state file should have
+  std::vector<float> lora;  // see Request::lora
+  size_t file_bytes;        // the size that the state file should have
 
   std::stop_source stop;
   std::shared_ptr<std::FILE> file;  // the result: a temporary file, or null if it failed
@@ -36,6 +37,9 @@ class Handoff {
   Handoff(const Model& model, const Plan& plan);
   ~Handoff();
 
+  // Whether the provider can prefill with these LoRA scales. A command gets only token ids, so it
+  // is expected to apply the adapters with the scales that they were loaded with.
+  bool serves(const std::vector<float>& lora) const { return !only_lora_ || lora == *only_lora_; }
   void send(PrefillTask task);
   void cancel(uint64_t request_id);
   // Returns the finished tasks. With `waits`, it waits up to 10 ms for one, so that an engine with
@@ -45,6 +49,7 @@ class Handoff {
  private:
   void serve(PrefillProvider& provider, const std::stop_token& shutdown);
 
+  std::optional<std::vector<float>> only_lora_;
   std::mutex mutex_;  // guards `pending_` and `finished_`
   std::condition_variable_any changed_;
   std::list<PrefillTask> pending_;  // the first is running

@@ -6,25 +6,34 @@
 #include "base/fail.h"
 #include "base/half.h"
 #include "base/memory.h"
+#include "engine/core/lora.h"
 #include "engine/state/hash.h"
 
 namespace onebit {
 namespace {
 
 constexpr std::string_view kMagic = "onebitST";
-constexpr uint32_t kVersion = 2;
+constexpr uint32_t kVersion = 3;
 constexpr size_t kChecksumBytes = sizeof(uint64_t);
 
-// Offsets of the header's fields. In version 1 the tokens follow the identity directly.
+// Offsets of the header's fields. The tokens follow the identity in version 1, and the count of
+// computed tokens in version 2. Version 3 is written only for state that LoRA adapters changed.
 constexpr size_t kVersionAt = 8;
 constexpr size_t kTokenCountAt = 12;
 constexpr size_t kIdentityAt = 16;
-constexpr size_t kScopeAt = 32;
+constexpr size_t kOwnerAt = 32;
+constexpr size_t kSaltAt = 48;
 constexpr size_t kComputedAt = 64;
-constexpr size_t kTokensAt = 68;
-static_assert(kScopeAt + sizeof(CacheScope) == kComputedAt);
+constexpr size_t kAdaptersAt = 68;
+constexpr size_t kTokensAt[] = {kOwnerAt, kAdaptersAt, 84};  // in each version
 
-size_t header_bytes(size_t tokens) { return kTokensAt + sizeof(Token) * tokens + kChecksumBytes; }
+uint32_t version_for(const CacheScope& scope) {
+  return scope.adapters == CacheScope::Digest{} ? 2 : 3;
+}
+
+size_t header_bytes(uint32_t version, size_t tokens) {
+  return kTokensAt[version - 1] + sizeof(Token) * tokens + kChecksumBytes;
+}
 
 // A sequence outside the scheduler's queues, whose pages are released when it goes out of scope.
 struct HeldSequence : Sequence {
@@ -51,7 +60,7 @@ void clear_unused_positions(const KvCache& cache, int used, std::span<uint8_t> p
 }  // namespace
 
 StateHeader read_state_header(std::span<const uint8_t> file) {
-  if (file.size() < kScopeAt)
+  if (file.size() < kOwnerAt)
     fail(ErrorCode::kBadInput, "the state file is cut short: it has {} bytes", file.size());
   if (std::memcmp(file.data(), kMagic.data(), kMagic.size()) != 0)
     fail(ErrorCode::kBadInput, "this is not a state file of onebit");
@@ -62,7 +71,7 @@ StateHeader read_state_header(std::span<const uint8_t> file) {
          "the state file has version {}, and this release reads versions 1 to {}", header.version,
          kVersion);
   }
-  const size_t tokens_at = header.version == 1 ? kScopeAt : kTokensAt;
+  const size_t tokens_at = kTokensAt[header.version - 1];
   const uint64_t count = load_unaligned<uint32_t>(&file[kTokenCountAt]);
   if (file.size() < tokens_at + sizeof(Token) * count + kChecksumBytes)
     fail(ErrorCode::kBadInput, "the state file is cut short or damaged in its list of tokens");
@@ -77,7 +86,10 @@ StateHeader read_state_header(std::span<const uint8_t> file) {
   }
   header.computed = static_cast<int>(computed);
   header.model = load_unaligned<ModelIdentity>(&file[kIdentityAt]);
-  if (header.version > 1) header.scope = load_unaligned<CacheScope>(&file[kScopeAt]);
+  using Digest = CacheScope::Digest;
+  if (header.version > 1) header.scope.owner = load_unaligned<Digest>(&file[kOwnerAt]);
+  if (header.version > 1) header.scope.salt = load_unaligned<Digest>(&file[kSaltAt]);
+  if (header.version > 2) header.scope.adapters = load_unaligned<Digest>(&file[kAdaptersAt]);
   header.tokens.resize(count);
   std::memcpy(header.tokens.data(), &file[tokens_at], sizeof(Token) * count);
   return header;
@@ -138,7 +150,7 @@ size_t StatePort::blocks_bytes(int tokens) const {
 }
 
 size_t StatePort::file_bytes(int tokens) const {
-  return header_bytes(tokens) + blocks_bytes(tokens);
+  return header_bytes(model_.adapters.empty() ? 2 : kVersion, tokens) + blocks_bytes(tokens);
 }
 
 int StatePort::cached(std::span<const Token> tokens, const CacheScope& scope) {
@@ -149,14 +161,17 @@ int StatePort::cached(std::span<const Token> tokens, const CacheScope& scope) {
 // Writes a file that lists `tokens`, with the state of the first `held.computed` of them. Returns
 // false if the sink abandons it.
 bool StatePort::write(const Sequence& held, std::span<const Token> tokens, const Sink& sink) {
-  std::vector<uint8_t> bytes(header_bytes(tokens.size()));
+  const uint32_t version = version_for(held.scope);
+  std::vector<uint8_t> bytes(header_bytes(version, tokens.size()));
   std::memcpy(bytes.data(), kMagic.data(), kMagic.size());
-  store_unaligned(&bytes[kVersionAt], kVersion);
+  store_unaligned(&bytes[kVersionAt], version);
   store_unaligned(&bytes[kTokenCountAt], static_cast<uint32_t>(tokens.size()));
   store_unaligned(&bytes[kIdentityAt], identity_);
-  store_unaligned(&bytes[kScopeAt], held.scope);
+  store_unaligned(&bytes[kOwnerAt], held.scope.owner);
+  store_unaligned(&bytes[kSaltAt], held.scope.salt);
   store_unaligned(&bytes[kComputedAt], static_cast<uint32_t>(held.computed));
-  std::memcpy(&bytes[kTokensAt], tokens.data(), tokens.size_bytes());
+  if (version > 2) store_unaligned(&bytes[kAdaptersAt], held.scope.adapters);
+  std::memcpy(&bytes[kTokensAt[version - 1]], tokens.data(), tokens.size_bytes());
   const size_t checksum_at = bytes.size() - kChecksumBytes;
   uint64_t seed = checksum(std::span(bytes).first(checksum_at));
   store_unaligned(&bytes[checksum_at], seed);
@@ -186,17 +201,22 @@ int StatePort::save(std::span<const Token> tokens, const Sink& sink, const Cache
 }
 
 // Runs the prefill of the tokens after the sequence's last full page, if a page is free for them.
-void StatePort::compute_partial_page(Sequence& sequence) {
+void StatePort::compute_partial_page(Sequence& sequence, std::span<const float> lora) {
   const auto end = static_cast<int>(sequence.tokens.size());
   if (!scheduler_.allocate_pages(sequence, end)) return;
   while (sequence.computed < end) {
     const int rows = std::min(limits_.rows, end - sequence.computed);
     const auto first = sequence.tokens.begin() + sequence.computed;
-    executor_.run({.tokens = {first, first + rows},
-                   .sequences = {{.rows = rows,
-                                  .first_position = sequence.computed,
-                                  .pages = sequence.pages}},
-                   .wants_logits = false});
+    Batch batch{
+        .tokens = {first, first + rows},
+        .sequences = {{.rows = rows, .first_position = sequence.computed, .pages = sequence.pages}},
+        .wants_logits = false};
+    std::vector<float> lora_input;
+    if (!model_.adapters.empty()) {
+      append_lora_rows(model_, lora, rows, lora_input);
+      batch.inputs = {lora_input};
+    }
+    executor_.run(batch);
     guard_.check();
     sequence.computed += rows;
   }
@@ -204,9 +224,17 @@ void StatePort::compute_partial_page(Sequence& sequence) {
 
 int StatePort::save_all(const SavedSequence& sequence, const Sink& sink) {
   std::span<const Token> tokens = sequence.tokens;
-  HeldSequence held(scheduler_, tokens.first(sequence.computed), sequence.scope);
+  CacheScope scope = sequence.scope;
+  std::vector<float> lora;
+  if (sequence.lora) {
+    lora = sequence.lora->empty() ? default_lora_scales(model_) : *sequence.lora;
+    scope.adapters = lora_digest(model_, lora);
+  }
+  HeldSequence held(scheduler_, tokens.first(sequence.computed), scope);
   const int missing = sequence.computed - scheduler_.hold_cached(held);
-  if (restores_prefixes() && missing < kPageTokens) compute_partial_page(held);
+  const bool knows_scales = lora_digest(model_, lora) == scope.adapters;
+  if (restores_prefixes() && missing < kPageTokens && knows_scales)
+    compute_partial_page(held, lora);
   if (held.computed < sequence.computed) tokens = tokens.first(held.computed);
   return !tokens.empty() && write(held, tokens, sink) ? static_cast<int>(tokens.size()) : 0;
 }
@@ -215,6 +243,8 @@ int StatePort::restore(std::span<const uint8_t> file, const CacheScope& scope, i
   const StateHeader header = read_state_header(file);
   if (header.model != (header.version == 1 ? identify_version_1(model_) : identity_))
     fail(ErrorCode::kBadInput, "the state file is of another model");
+  if (header.scope.adapters != scope.adapters)
+    fail(ErrorCode::kBadInput, "the state file was computed with other LoRA adapters or scales");
   const auto is_valid = [&](Token token) { return token >= 0 && token < model_.graph.vocabulary; };
   const bool ends_at_page = header.computed % kPageTokens == 0;
   if (!std::ranges::all_of(header.tokens, is_valid) || !(ends_at_page || restores_prefixes()))

@@ -22,6 +22,8 @@ struct SavedSequence {
   CacheScope scope;
   std::vector<Token> tokens;
   int computed = 0;  // the state covers this many of the first tokens
+  // The request's Request::lora, from which `scope.adapters` follows. A file has only the latter.
+  std::optional<std::vector<float>> lora = {};
 };
 
 struct StateHeader : SavedSequence {
@@ -56,7 +58,7 @@ class StatePort {
 
   // The length of the longest prefix of `tokens` that the cache can resume from, in whole pages.
   int cached(std::span<const Token> tokens, const CacheScope& scope = {});
-  // The size of a file with the state of this many tokens.
+  // The size, at most, of a file with the state of this many tokens.
   size_t file_bytes(int tokens) const;
 
   // Writes a state file for the longest cached prefix of `tokens` to `sink`. Returns that prefix's
@@ -69,7 +71,8 @@ class StatePort {
 
   // Puts a file's state into the cache under `scope`, and returns the number of tokens that it
   // covers. If restores_prefixes(), that is at most `max_tokens`. Throws, leaving the cache sound,
-  // if the file is truncated, damaged, of another model or too long.
+  // if the file is truncated, damaged, of another model or of other LoRA adapters than
+  // `scope.adapters`, or too long.
   int restore(std::span<const uint8_t> file, const CacheScope& scope = {},
               int max_tokens = INT_MAX);
 
@@ -78,7 +81,7 @@ class StatePort {
 
   std::vector<Block> blocks(int tokens) const;
   size_t blocks_bytes(int tokens) const;
-  void compute_partial_page(Sequence& sequence);
+  void compute_partial_page(Sequence& sequence, std::span<const float> lora);
   bool write(const Sequence& held, std::span<const Token> tokens, const Sink& sink);
 
   const Model& model_;

@@ -66,7 +66,9 @@ void Layers::ignore(std::string_view start) { model.ignore_tensors(part(prefix_,
 ValueId Layers::embed(std::string_view name, int width) {
   const int64_t tokens = model.tensor("token_embd.weight", {hidden, 0}).matrix.rows;
   const Tensor& table = tensor(part(name, ".weight"), {width != 0 ? width : hidden, tokens});
-  return model.rotation().unrotate_rows(graph, graph.embed(table), table);
+  const ValueId rows = model.rotation().unrotate_rows(graph, graph.embed(table), table);
+  model.lora_sites().push_back({part(prefix_, name), kNone, rows, tokens});
+  return rows;
 }
 
 ValueId Layers::norm(ValueId x, std::string_view name, int group) {
@@ -83,7 +85,7 @@ ValueId Layers::linear(ValueId x, std::string_view name, int rows, float factor)
 }
 
 std::vector<ValueId> Layers::split(ValueId x, std::string_view name, const std::vector<int>& rows,
-                                   float factor) {
+                                   float factor, const std::vector<std::string_view>& part_names) {
   const int64_t total = std::accumulate(rows.begin(), rows.end(), int64_t{0});
   const Tensor& weight = tensor(part(name, ".weight"), {graph.width(x), total});
   const Tensor* bias = optional(part(name, ".bias"), {total});
@@ -95,6 +97,7 @@ std::vector<ValueId> Layers::split(ValueId x, std::string_view name, const std::
 
   // BitNet's embedding models have a separate RMS norm on the input of each matrix.
   if (has(part(name, "_norm_in.weight"))) x = norm(x, part(name, "_norm_in"));
+  const ValueId unrotated = x;
   x = model.rotation().input(graph, x, weight);
   std::vector<ValueId> outputs;
   int64_t first = 0;
@@ -103,8 +106,14 @@ std::vector<ValueId> Layers::split(ValueId x, std::string_view name, const std::
     if (bias != nullptr && (size != total || factor != 1)) {
       offsets = &graph.constant({biases.begin() + first, biases.begin() + first + size});
     }
-    outputs.push_back(graph.linear(x, size == total ? weight : graph.rows_of(weight, first, size),
-                                   offsets, scale));
+    const ValueId out = graph.linear(x, size == total ? weight : graph.rows_of(weight, first, size),
+                                     offsets, scale);
+    model.lora_sites().push_back({part(prefix_, name), unrotated, out, total, first, factor});
+    if (!part_names.empty()) {
+      model.lora_sites().push_back(
+          {part(prefix_, part_names[outputs.size()]), unrotated, out, size, 0, factor});
+    }
+    outputs.push_back(out);
     first += size;
   }
   return outputs;
@@ -150,6 +159,14 @@ Body Layers::with_head(ValueId hidden_states) {
   const Tensor& embedding = tensor("token_embd.weight", {hidden, 0});
   const Tensor* head = optional("output.weight", {hidden, embedding.matrix.rows});
   return {hidden_states, head != nullptr ? head : &embedding};
+}
+
+ValueId lm_head(Reader& model, Builder& graph, ValueId x, const Body& body) {
+  const ValueId logits = graph.linear(model.rotation().input(graph, x, *body.head), *body.head,
+                                      nullptr, body.logit_scale);
+  // An adapter calls the head "output" even where it is tied to the embedding.
+  model.lora_sites().push_back({"output", x, logits, body.head->matrix.rows, 0, body.logit_scale});
+  return logits;
 }
 
 }  // namespace onebit::models

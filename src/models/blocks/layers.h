@@ -53,8 +53,10 @@ class Layers {
   // them. `factor` multiplies the result.
   ValueId linear(ValueId x, std::string_view name, int rows, float factor = 1);
   // Like linear(), for a fused matrix. Returns one result for each part; part i has rows[i] rows.
+  // `part_names` are the parts' names in files that do not fuse them, as a LoRA adapter may not.
   std::vector<ValueId> split(ValueId x, std::string_view name, const std::vector<int>& rows,
-                             float factor = 1);
+                             float factor = 1,
+                             const std::vector<std::string_view>& part_names = {});
 
   // gate() is activation(ffn_gate x) * ffn_up x, and feed_forward() applies ffn_down to that.
   // `suffix` ends the tensors' names, and a `width` of 0 means the layer's feed_forward_length. The
@@ -94,5 +96,8 @@ class Layers {
   int index_ = kNone;
   std::string prefix_;
 };
+
+// Multiplies hidden states by the LM head of `body`, with its logit scale but not its soft cap.
+ValueId lm_head(Reader& model, Builder& graph, ValueId x, const Body& body);
 
 }  // namespace onebit::models

@@ -10,6 +10,7 @@
 
 #include "formats/model_file.h"
 #include "models/blocks/rotation.h"
+#include "models/lora/site.h"
 
 namespace onebit::models {
 
@@ -25,6 +26,8 @@ class Reader {
   // All the file's metadata, for keys that are not the architecture's own, such as tokenizer.*.
   const Metadata& metadata() const { return metadata_; }
   Rotation& rotation() { return rotation_; }
+  // Where LoRA adapters can apply. A graph adds a site for each matmul that it emits.
+  std::vector<LoraSite>& lora_sites() { return lora_sites_; }
   bool has(std::string_view key) const;
 
   // Reads an integer from 1 to `max`. Without a fallback, the key is required.
@@ -59,6 +62,7 @@ class Reader {
   std::map<std::string_view, const Tensor*> tensors_;
   std::set<std::string_view> untaken_tensors_;
   Rotation rotation_;
+  std::vector<LoraSite> lora_sites_;
   const int context_;
   const bool drafts_;
 };

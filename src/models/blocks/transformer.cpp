@@ -65,7 +65,8 @@ Transformer::Heads Transformer::project(ValueId x, int per_query) {
   if (!has("attn_qkv.weight")) {
     return {linear(x, "attn_q", queries), linear(x, "attn_k", keys), linear(x, "attn_v", keys)};
   }
-  const std::vector<ValueId> parts = split(x, "attn_qkv", {queries, keys, keys});
+  const std::vector<ValueId> parts =
+      split(x, "attn_qkv", {queries, keys, keys}, 1, {"attn_q", "attn_k", "attn_v"});
   return {parts[0], parts[1], parts[2]};
 }
 

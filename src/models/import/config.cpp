@@ -92,8 +92,8 @@ void refuse_adapter(const std::filesystem::path& folder) {
   if (has("adapter_config.json") &&
       (has("adapter_model.safetensors") || has("adapter_model.bin"))) {
     fail(ErrorCode::kUnsupported,
-         "{} holds a PEFT adapter, which is not implemented; merge it into its base model with "
-         "merge_and_unload(), and save that in a folder without adapter_config.json",
+         "{} holds a PEFT adapter: name a base model that has no adapter_config.json, and give "
+         "this folder to --lora",
          folder.string());
   }
 }

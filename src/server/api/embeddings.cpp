@@ -7,6 +7,7 @@
 
 #include "base/base64.h"
 #include "base/fail.h"
+#include "server/api/lora_fields.h"
 #include "server/api/replies.h"
 #include "server/api/requests.h"
 
@@ -88,6 +89,7 @@ class EmbeddingWriter : public ResponseWriter {
     dimensions_ = body["dimensions"].integer(1, width_).value_or(width_);
     task.generation.reuse_prefix = service.options.defaults.reuse_prefix;
     read_cache_salt(body, task);
+    task.lora = read_lora(body, service.model);
 
     const Field inputs = body[body["content"] && !body["input"] ? "content" : "input"];
     const Overflow overflow = read_overflow(body);
@@ -211,6 +213,7 @@ class RerankWriter final : public ResponseWriter {
   RerankWriter(const Field& body, const Service& chosen)
       : ResponseWriter(chosen), is_tei_(static_cast<bool>(body["texts"])) {
     refuse_unsupported(body);
+    task.lora = read_lora(body, service.model);
     sigmoid_ = body["raw_scores"].boolean() == false || body["use_activation"].boolean() == true;
     const std::string& query = body["query"].text();
     const Overflow overflow = read_overflow(body);

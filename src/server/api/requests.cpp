@@ -6,6 +6,7 @@
 #include "base/fail.h"
 #include "base/log.h"
 #include "server/api/conversation/fields.h"
+#include "server/api/lora_fields.h"
 #include "server/api/sampling_fields.h"
 #include "server/hosting/cache_scope.h"
 
@@ -32,7 +33,6 @@ constexpr UnsupportedField kUnsupportedFields[] = {
     // llama-server
     {"grammar_triggers", "[]"},
     {"image_data", "[]"},
-    {"lora", "[]"},
     {"parse_tool_calls", "true"},
     {"preserved_tokens", "[]"},
     {"reasoning_budget_end_tag", R"("")"},
@@ -130,6 +130,7 @@ void read_generation(const Field& body, ResponseWriter& writer) {
   if (generation.context_shift)
     generation.keep = body["n_keep"].integer(-1, kMaxInt).value_or(generation.keep);
   read_cache_salt(body, task);
+  task.lora = read_lora(body, service.model);
 
   for (const char* name : {"n_cmpl", "n"}) {
     task.choices_per_prompt =

@@ -99,6 +99,7 @@ void Runner::submit(Task task, std::shared_ptr<Listener> listener) {
     lock.unlock();
     return listener->on_error(*stop_error_);
   }
+  if (task.lora.empty()) task.lora = lora_scales_;
   std::vector<Choice> choices(task.choices());
   incoming_.push_back({std::move(task), std::move(listener), std::move(choices)});
   wake_.notify_one();
@@ -114,6 +115,16 @@ void Runner::post(Command command) {
 void Runner::replace_model(const Model& model, MemoryClaim claim, EngineLoader load) {
   const std::lock_guard lock(mutex_);
   replacement_ = {&model, std::move(claim), std::move(load)};
+}
+
+std::vector<float> Runner::lora_scales() const {
+  const std::lock_guard lock(mutex_);
+  return lora_scales_;
+}
+
+void Runner::set_lora_scales(std::vector<float> scales) {
+  const std::lock_guard lock(mutex_);
+  lora_scales_ = std::move(scales);
 }
 
 void Runner::stop() {
@@ -374,6 +385,7 @@ void Runner::start_choice(ActiveTask& active) {
                   .wants_distribution = task.logprobs && task.logprobs_after_sampling,
                   .reuse_prefix = generation.reuse_prefix,
                   .cache_scope = task.cache_scope,
+                  .lora = task.lora,
                   .shown_tokens = task.shown_tokens,
                   .pooling = task.pooling,
                   .second_segment = task.second_segments.empty() ? 0 : task.second_segments[index]};
@@ -465,7 +477,8 @@ void Runner::finish_choice(ActiveTask& active, int index, Outcome outcome) {
   if (!outcome.tokens.empty())  // the last sampled token was never computed
     tokens.insert(tokens.end(), outcome.tokens.begin(), outcome.tokens.end() - 1);
   const CacheScope& scope = active.task.cache_scope;
-  slots_[{scope.owner, active.task.slot}] = {scope, std::move(tokens), outcome.resumable_tokens};
+  slots_[{scope.owner, active.task.slot}] = {scope, std::move(tokens), outcome.resumable_tokens,
+                                             active.task.lora};
   if (const auto driver = active.drivers.extract(index)) {
     add_piece(active, index, {.events = driver.mapped().finish(outcome)});
   }

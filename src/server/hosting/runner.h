@@ -100,6 +100,11 @@ class Runner {
   // Serves `model` from the next load on. Tasks that were tokenized for another model then fail.
   void replace_model(const Model& model, MemoryClaim claim, EngineLoader load);
 
+  // The LoRA scales of later tasks that give none. Empty means those that the model was loaded
+  // with.
+  std::vector<float> lora_scales() const;
+  void set_lora_scales(std::vector<float> scales);
+
   Statistics statistics() const;
   // How long the current engine step has run, for detecting a stalled device.
   double seconds_in_step() const;  // 0 between steps
@@ -153,6 +158,7 @@ class Runner {
   std::list<ActiveTask> incoming_;
   std::list<Command> commands_;
   std::optional<Replacement> replacement_;
+  std::vector<float> lora_scales_;
   bool stopping_ = false;
   std::optional<ApiError> stop_error_;  // what later tasks are told, once run() has ended
   Statistics published_;

@@ -42,6 +42,7 @@ struct Task {
   int choices_per_prompt = 1;
   int slot = 0;  // `id_slot`: only a label, under which /slots can save the state afterwards
   CacheScope cache_scope;
+  std::vector<float> lora = {};  // a scale for each LoRA adapter; if empty, the server's
   // The model whose tokenizer made the prompts, if known. The task fails if the model's file is
   // opened again before it runs.
   const Model* model = nullptr;

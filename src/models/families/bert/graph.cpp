@@ -70,8 +70,10 @@ class Bert {
 
  private:
   ValueId linear(ValueId x, const std::string& name, int rows) {
-    return graph_.linear(x, model_.tensor(name + ".weight", {graph_.width(x), rows}),
-                         model_.optional_tensor(name + ".bias", {rows}));
+    const ValueId out = graph_.linear(x, model_.tensor(name + ".weight", {graph_.width(x), rows}),
+                                      model_.optional_tensor(name + ".bias", {rows}));
+    model_.lora_sites().push_back({name, x, out, rows});
+    return out;
   }
 
   ValueId norm(ValueId x, const std::string& name) {

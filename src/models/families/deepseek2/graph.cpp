@@ -126,7 +126,8 @@ Family family() {
   return {{{.name = "deepseek2",
             .build = build_deepseek2,
             .summary = "DeepSeek V2 and V3, GLM-4.7-Flash. MLA; leading dense layers, "
-                       "shared and grouped experts"}},
+                       "shared and grouped experts",
+            .matrix_order = matrix_order}},
           classes()};
 }
 

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "base/fail.h"
 #include "models/import/blocks.h"
 
 namespace onebit::models::deepseek2 {
@@ -144,6 +145,14 @@ TensorImport read_deepseek2(const Section& top, Config& config) {
 }
 
 }  // namespace
+
+// Conversion reorders the queries' rows only if config.json has rope_interleave false.
+MatrixOrder matrix_order(Reader& /*model*/, std::string_view name, bool peft) {
+  if (!peft || !name.ends_with(".attn_q")) return {};
+  fail(ErrorCode::kUnsupported,
+       "a PEFT adapter of q_proj is not implemented for deepseek2, whose GGUF does not record the "
+       "checkpoint's order of rows; convert the adapter to a GGUF");
+}
 
 std::vector<ModelClass> classes() {
   constexpr std::string_view kV2 = R"({"n_shared_experts": 2, "q_lora_rank": 1536})";

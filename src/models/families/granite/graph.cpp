@@ -52,12 +52,14 @@ Family family() {
       {{.name = "minicpm",
         .build = build_minicpm,
         .summary = "MiniCPM 1, 2 and 4. Embedding, residual and logit scales; LongRoPE",
-        .references = "transformers' Granite with its settings, llama.cpp"},
+        .references = "transformers' Granite with its settings, llama.cpp",
+        .matrix_order = llama::matrix_order},
        {.name = "granite",
         .build = build_granite,
         .summary =
             "Granite 3 and the dense Granite 4. Embedding, attention, residual and logit scales",
-        .real_model = "granite-4.0-350m"}},
+        .real_model = "granite-4.0-350m",
+        .matrix_order = llama::matrix_order}},
       classes()};
 }
 

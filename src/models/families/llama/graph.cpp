@@ -70,10 +70,12 @@ Family family() {
             .summary = "Llama, Mistral, Mixtral, SmolLM2, Falcon-E and Falcon3-1.58. Optional "
                        "biases, sliding window and experts",
             .real_model = "SmolLM2-135M-Instruct",
-            .npu = {"llama3", {"llama3", "deepseek-r1"}}},
+            .npu = {"llama3", {"llama3", "deepseek-r1"}},
+            .matrix_order = matrix_order},
            {.name = "mistral3",
             .build = build_mistral3,
-            .summary = "Ministral 3. YaRN, and attention temperature scaling"}},
+            .summary = "Ministral 3. YaRN, and attention temperature scaling",
+            .matrix_order = matrix_order}},
           classes()};
 }
 

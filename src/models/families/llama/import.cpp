@@ -1,5 +1,6 @@
 // Imports Llama, Mistral, Mixtral and Ministral 3 from transformers.
 
+#include "models/blocks/reader.h"
 #include "models/import/blocks.h"
 
 namespace onebit::models::llama {
@@ -47,6 +48,13 @@ TensorImport read_mixtral(const Section& top, Config& config) {
 }
 
 }  // namespace
+
+MatrixOrder matrix_order(Reader& model, std::string_view name, bool peft) {
+  if (!peft || !(name.ends_with(".attn_q") || name.ends_with(".attn_k"))) return {};
+  const int usual =
+      model.count("embedding_length", 1 << 20) / model.count("attention.head_count", 1024);
+  return {.rows = interleave_rope(model.count("attention.key_length", 1024, usual))};
+}
 
 std::vector<ModelClass> classes() {
   constexpr std::string_view kMistral = R"({"vocab_size": 32000, "hidden_size": 4096,

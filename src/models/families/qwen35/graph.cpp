@@ -50,7 +50,7 @@ ValueId group_value_heads(Builder& graph, ValueId x, const DeltaShape& shape) {
 std::vector<ValueId> fused_or_separate(Transformer& layers, ValueId x, const std::string& both,
                                        const char* first, const char* second,
                                        const std::vector<int>& rows) {
-  if (layers.has(both + ".weight")) return layers.split(x, both, rows);
+  if (layers.has(both + ".weight")) return layers.split(x, both, rows, 1, {first, second});
   return {layers.linear(x, first, rows[0]), layers.linear(x, second, rows[1])};
 }
 
@@ -111,9 +111,7 @@ Body with_drafting_head(Transformer& layers, const Body& plain,
   const CacheId cache = layers.store(
       layers.rope(layers.norm(heads.keys, "attn_k_norm", layers.head_size())), heads.values);
   layers.leave();
-  const ValueId wanted =
-      layers.model.rotation().input(graph, graph.select_rows(plain.hidden_states), *plain.head);
-  graph.begin_draft(graph.linear(wanted, *plain.head));
+  graph.begin_draft(lm_head(layers.model, graph, graph.select_rows(plain.hidden_states), plain));
 
   ValueId x = mtp_input(layers, kNone, state);
   x = graph.add(x, layers.linear(gated_attention(layers, layers.norm(x, "attn_norm"), cache),
@@ -170,7 +168,8 @@ Family family() {
             .build = build_qwen35,
             .summary = "Qwen3.5 to 3.8; Bonsai 27B, 2 and 2.5. Gated delta nets between layers of "
                        "gated attention",
-            .drafts = true},
+            .drafts = true,
+            .matrix_order = matrix_order},
            {.name = "qwen35moe",
             .build = build_qwen35moe,
             .summary = "Qwen3.5-35B-A3B. qwen35 with experts, and a shared one behind a gate",
@@ -178,7 +177,8 @@ Family family() {
             .npu = {.handler = "qwen3.6-moe",
                     .listed_as = {"qwen3.6-moe"},
                     .opens_thinking = true,
-                    .tiles_changed = true}}},
+                    .tiles_changed = true},
+            .matrix_order = matrix_order}},
           classes()};
 }
 

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "models/blocks/reader.h"
 #include "models/import/blocks.h"
 
 namespace onebit::models::qwen35 {
@@ -125,6 +126,28 @@ TensorImport read_qwen35moe(const Section& top, Config& config) {
 }
 
 }  // namespace
+
+MatrixOrder matrix_order(Reader& model, std::string_view name, bool peft) {
+  const int64_t heads = model.count("ssm.time_step_rank", 1024);
+  DeltaNet net{model.count("ssm.group_count", 1024), heads, model.count("ssm.state_size", 1024),
+               model.count("ssm.inner_size", 1 << 20) / heads, 0};
+  const int64_t keys = 2 * net.key_heads * net.key_width;
+  const std::string block(name.substr(0, name.rfind('.')));
+  const Tensor* output = model.optional_tensor(block + ".ssm_out.weight", {0, 0});
+  if (output == nullptr) return {};  // the layer is no delta net
+  if (name.ends_with(".ssm_out") && model.rotation().groups_value_heads() &&
+      model.rotation().rotates(*output)) {
+    // This matrix has kept the checkpoint's order, so an adapter in GGUF's needs the inverse.
+    net.key_heads = heads / net.key_heads;
+    return {.columns = peft ? IndexMap() : net.order(net.value_width)};
+  }
+  if (!peft) return {};
+  if (name.ends_with(".attn_qkv")) return {.rows = net.order(net.value_width, keys)};
+  if (name.ends_with(".attn_gate")) return {.rows = net.order(net.value_width)};
+  if (name.ends_with(".ssm_alpha") || name.ends_with(".ssm_beta")) return {.rows = net.order(1)};
+  if (name.ends_with(".ssm_out")) return {.columns = net.order(net.value_width)};
+  return {};
+}
 
 std::vector<ModelClass> classes() {
   constexpr std::string_view kDense = R"({"vocab_size": 248320, "hidden_size": 4096,
