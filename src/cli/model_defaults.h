@@ -7,7 +7,8 @@
 
 namespace onebit::cli {
 
-// Fills in only what the flags left unset. Throws for a parameter that is out of range.
+// Fills in only what the flags left unset, and adds the manifest's LoRA adapters after theirs.
+// Throws for a parameter that is out of range.
 void apply_model_defaults(const hub::ModelDefaults& defaults, ModelOptions& model,
                           GenerationOptions& generation);
 

@@ -7,7 +7,9 @@ import shutil
 from pathlib import Path
 
 import huggingface_hub
+import numpy as np
 import pytest
+from gguf_files import write_gguf
 from hub_user import DATA, FILE, REPO, tiny_llama, write_folder
 from model_stores import add_llama_cpp, add_lm_studio, add_ollama, ollama_blob, put, snapshot
 
@@ -213,6 +215,21 @@ def test_the_parameters_of_a_manifest_yield_to_flags(store, model, ollama):
     add_ollama(ollama, "wrong", model, params={"top_p": 7})
     assert "parameters that Ollama stores for wrong: top-p" in store("run", "wrong", "hi", status=1)
     answer(store, "wrong", "--top-p", 0.5, "-n", 1)
+
+
+def test_the_adapter_of_a_manifest(store, model, ollama):
+    keys = {"general.type": "adapter", "adapter.type": "lora", "adapter.lora.alpha": 8.0, "general.version": "v0.2"}
+    keys |= {"llama.attention.head_count": 1, "llama.attention.head_count_kv": 1}
+    random = np.random.default_rng(0)
+    shapes = {"blk.0.ffn_down.weight.lora_a": (4, 64), "blk.0.ffn_down.weight.lora_b": (64, 4)}
+    tensors = {name: random.normal(size=shape).astype(np.float16) for name, shape in shapes.items()}
+    adapter = write_gguf(store.folder / "adapter.gguf", keys, tensors)
+    add_ollama(ollama, "adapted", model, adapter=adapter)
+    flags = ["-n", 1, "--logprobs", 5]
+    got = answer(store, "adapted", *flags)["logprobs"]
+    assert (
+        answer(store, model, *flags)["logprobs"] != got == answer(store, model, *flags, "--lora", adapter)["logprobs"]
+    )
 
 
 # The catalogue

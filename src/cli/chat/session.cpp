@@ -79,6 +79,7 @@ void Session::switch_model(const std::string& name) {
   ModelOptions flags = model_flags_;
   flags.model = name;
   flags.tokenizer = flags.draft_model = "";
+  flags.adapters.clear();
   if (flags.spec_type != "none") flags.spec_type.clear();
   open(flags);
 }
