@@ -18,12 +18,22 @@ def fields(kind: Any, names: str) -> list[tuple[str, Any]]:
     return [(name, kind) for name in names.split()]
 
 
+class Adapter(ctypes.Structure):
+    _fields_ = [("path", c_char_p), ("scale", c_float)]
+
+
+class Parameter(ctypes.Structure):
+    _fields_ = [("name", c_char_p), ("value", c_double)]
+
+
 class LoadOptions(ctypes.Structure):
     _fields_ = [
         ("size", c_size_t),
         *fields(c_char_p, "device isa chat_template"),
         ("memory_budget", c_size_t),
         *fields(c_int32, "threads context most_context batch_tokens byte_cache embeddings"),
+        ("adapters", POINTER(Adapter)),
+        ("adapter_count", c_size_t),
     ]
 
 
@@ -50,6 +60,13 @@ class Options(ctypes.Structure):
         ("top_k", c_int32),
         *fields(c_float, "top_p min_p repeat_penalty presence_penalty"),
         *fields(c_int32, "ignore_end stepwise"),
+        ("parameters", POINTER(Parameter)),
+        ("parameter_count", c_size_t),
+        ("samplers", c_char_p),
+        ("dry_breakers", POINTER(c_char_p)),
+        ("dry_breaker_count", c_size_t),
+        ("adapter_scales", POINTER(c_float)),
+        ("adapter_scale_count", c_size_t),
     ]
 
 
@@ -110,10 +127,26 @@ def c_text(text: str) -> bytes:
     return text.encode()
 
 
+# For each array field: the field that holds its length, its items' type, and what makes an item.
+ARRAYS: dict[str, tuple[str, Any, Callable[[Any], Any]]] = {
+    "stop": ("stop_count", c_char_p, c_text),
+    "adapters": ("adapter_count", Adapter, lambda pair: Adapter(os.fsencode(pair[0]), pair[1])),
+    "parameters": ("parameter_count", Parameter, lambda pair: Parameter(c_text(pair[0]), pair[1])),
+    "dry_breakers": ("dry_breaker_count", c_char_p, c_text),
+    "adapter_scales": ("adapter_scale_count", c_float, float),
+}
+
+
 def assign(struct: ctypes.Structure, values: dict[str, Any]) -> None:
+    """An array is given as a list. `adapters` is a list of (path, scale), and `parameters` one of (name, value)."""
     for name, value in values.items():
         getattr(struct, name)  # raises for a name that is no field
-        setattr(struct, name, c_text(value) if isinstance(value, str) else value)
+        if name in ARRAYS and isinstance(value, list | tuple):
+            count, kind, make = ARRAYS[name]
+            setattr(struct, name, (kind * len(value))(*map(make, value)))
+            setattr(struct, count, len(value))
+        else:
+            setattr(struct, name, c_text(value) if isinstance(value, str) else value)
 
 
 class Model:
@@ -166,7 +199,6 @@ class Model:
         function: Any,
         arguments: list[Any],
         on_text: Callable[[str, bool], None] | None = None,  # gets each piece, and whether it is reasoning
-        stop: Sequence[str] = (),
         **values: Any,
     ) -> str:
         raised: list[BaseException] = []
@@ -181,8 +213,7 @@ class Model:
 
         options = Options()
         self.library.onebit_default_options(options, ctypes.sizeof(options))
-        stops = (c_char_p * len(stop))(*map(c_text, stop))
-        assign(options, {"on_text": TextCallback(relay), "stop": stops, "stop_count": len(stops), **values})
+        assign(options, {"on_text": TextCallback(relay), **values})
         function(self.handle, *arguments, options, self.result)
         if raised:
             raise raised[0]

@@ -62,12 +62,18 @@ ONEBIT_API void onebit_set_log(onebit_log_callback callback, void* user);
 
 typedef struct onebit_model onebit_model;
 
+// A LoRA adapter, which docs/reference/lora.md describes.
+typedef struct onebit_adapter {
+  const char* path;  // a GGUF or a PEFT folder
+  float scale;       // 1 applies it as trained, and 0 not at all
+} onebit_adapter;
+
 // Zero is each field's default, so start from: onebit_load_options options = {sizeof options};
 typedef struct onebit_load_options {
   size_t size;
   const char* device;         // "auto", "cpu", "gpu", or a numbered one such as "CUDA1"
   const char* isa;            // the CPU's instruction set; by default its best
-  const char* chat_template;  // Jinja source, in place of the model's own
+  const char* chat_template;  // Jinja, or a built-in name, in place of the model's own
   size_t memory_budget;       // in bytes; by default all that is free
   int32_t threads;            // by default the physical cores that the process may use
   int32_t context;            // in tokens; by default the model's own, or as much of it as fits
@@ -76,6 +82,8 @@ typedef struct onebit_load_options {
   int32_t byte_cache;         // not 0: the KV cache has 8 bits a value, not FP16
   // Not 0: a language model gives embeddings instead of text, as an encoder always does.
   int32_t embeddings;
+  const onebit_adapter* adapters;
+  size_t adapter_count;
 } onebit_load_options;
 
 // Loads a GGUF, 1BP or Q4NX file, which must not change until it is closed. `options` may be NULL.
@@ -130,6 +138,13 @@ typedef int (*onebit_text_callback)(void* user, onebit_part part, const char* te
 // In a sampling field of onebit_options: the value that the model's makers recommend.
 #define ONEBIT_MODEL_DEFAULT INT32_MIN
 
+// A sampling parameter by its name in llama-server's requests, such as "dry_multiplier",
+// "xtc_probability", "typical_p" or "top_n_sigma". docs/reference/text.md lists them.
+typedef struct onebit_parameter {
+  const char* name;
+  double value;
+} onebit_parameter;
+
 // The options of one reply. Start from onebit_default_options.
 typedef struct onebit_options {
   size_t size;
@@ -144,14 +159,21 @@ typedef struct onebit_options {
   int32_t reasoning_budget;  // tokens, in a chat. -1: no limit; 0: no reasoning
   // These six start as ONEBIT_MODEL_DEFAULT. Each comment gives the value used for a model that
   // recommends none.
-  float temperature;       // 0.8; 0 is greedy
-  int32_t top_k;           // 40; 0 is off
-  float top_p;             // 0.95; 1 is off
-  float min_p;             // 0.05; 0 is off
-  float repeat_penalty;    // 1, which is off
-  float presence_penalty;  // 0, which is off
-  int32_t ignore_end;      // not 0: keep generating after an end token
-  int32_t stepwise;        // not 0: the call returns at once, and onebit_step generates
+  float temperature;                   // 0.8; 0 is greedy
+  int32_t top_k;                       // 40; 0 is off
+  float top_p;                         // 0.95; 1 is off
+  float min_p;                         // 0.05; 0 is off
+  float repeat_penalty;                // 1, which is off
+  float presence_penalty;              // 0, which is off
+  int32_t ignore_end;                  // not 0: keep generating after an end token
+  int32_t stepwise;                    // not 0: the call returns at once, and onebit_step generates
+  const onebit_parameter* parameters;  // they override the six sampling fields above
+  size_t parameter_count;
+  const char* samplers;  // their order, such as "dry;top_k;xtc;temperature"; NULL for the model's
+  const char* const* dry_breakers;  // DRY's sequence breakers; NULL for the usual ones
+  size_t dry_breaker_count;
+  const float* adapter_scales;  // one for each adapter, or none for the scales given at the load
+  size_t adapter_scale_count;
 } onebit_options;
 
 // Fills `options` with the defaults. `size` is sizeof(onebit_options).

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/log.h"
+#include "sampling/parameters.h"
 
 namespace onebit::capi {
 namespace {
@@ -19,16 +20,20 @@ void set_if_given(Number given, Number& setting) {
   if (given != kModelDefault<Number>) setting = given;
 }
 
-// Copies a caller's struct. One from a later release passes if its unknown fields are all zero.
+// Copies a caller's struct. Fields that one from an earlier release lacks become zero, and one from
+// a later release passes if its unknown fields are all zero.
 template <class Struct>
 Struct read_struct(const Struct& given, const char* name) {
-  check_size(given.size, sizeof given, name);
+  check_size<Struct>(given.size, name);
+  const size_t known = std::min(given.size, sizeof given);
   const std::span bytes(reinterpret_cast<const char*>(&given), given.size);
-  if (std::ranges::any_of(bytes.subspan(sizeof given), [](char byte) { return byte != 0; })) {
+  if (std::ranges::any_of(bytes.subspan(known), [](char byte) { return byte != 0; })) {
     fail(ErrorCode::kUnsupported, "{} sets a field that libonebit {} does not have", name,
          ONEBIT_VERSION);
   }
-  return given;
+  Struct whole{};
+  std::memcpy(&whole, bytes.data(), known);
+  return whole;
 }
 
 int within(int value, int min, int max, const char* name) {
@@ -50,10 +55,28 @@ Role parse_role(std::string_view name) {
        printable(name));
 }
 
+SamplingOverrides sampling_overrides(const onebit_options& options) {
+  SamplingOverrides overrides;
+  for (const auto& [name, value] : array(options.parameters, options.parameter_count, "parameters"))
+    overrides.set(&required(name, "parameters[i].name"), value);
+  if (options.samplers != nullptr) {
+    const ParsedSamplers parsed = parse_sampler_list(options.samplers);
+    if (!parsed.unknown.empty())
+      fail(ErrorCode::kBadInput, "'{}' names no sampler", printable(parsed.unknown.front()));
+    overrides.samplers = parsed.samplers;
+  }
+  if (options.dry_breakers != nullptr || options.dry_breaker_count > 0) {
+    std::vector<std::string>& breakers = overrides.dry_sequence_breakers.emplace();
+    for (const char* text : array(options.dry_breakers, options.dry_breaker_count, "dry_breakers"))
+      breakers.emplace_back(&required(text, "dry_breakers[i]"));
+  }
+  return overrides;
+}
+
 }  // namespace
 
-void check_size(size_t given, size_t own, const char* name) {
-  if (given < own || given > kLargestStruct) {
+void check_size(size_t given, size_t first, size_t own, const char* name) {
+  if ((given < own && given != first) || given > kLargestStruct) {
     fail(ErrorCode::kBadInput,
          "the size of {} is given as {}; set it with sizeof, which is {} here", name, given, own);
   }
@@ -90,6 +113,8 @@ LoadOptions load_options(const char* path, const onebit_load_options* given) {
   if (options.byte_cache != 0) made.model.plan.cache_types = {KvCacheType::kQ8, KvCacheType::kQ8};
   made.max_context = within(options.most_context, 0, kMaxTokens, "most_context");
   made.model.hidden_states = options.embeddings != 0;
+  for (const onebit_adapter& adapter : array(options.adapters, options.adapter_count, "adapters"))
+    made.model.adapters.push_back({&required(adapter.path, "adapters[i].path"), adapter.scale});
   return made;
 }
 
@@ -103,6 +128,9 @@ Request make_request(const onebit_options& options, const SamplingOptions& defau
   set_if_given(options.min_p, request.sampling.min_p);
   set_if_given(options.repeat_penalty, request.sampling.repeat_penalty);
   set_if_given(options.presence_penalty, request.sampling.presence_penalty);
+  request.sampling = sampling_overrides(options).over(request.sampling);
+  const auto scales = array(options.adapter_scales, options.adapter_scale_count, "adapter_scales");
+  request.lora.assign(scales.begin(), scales.end());
   if (options.seed != -1) request.sampling.seed = static_cast<uint64_t>(options.seed);
   for (const char* text : array(options.stop, options.stop_count, "stop")) {
     if (required(text, "stop[i]") == '\0') fail(ErrorCode::kBadInput, "a stop string is empty");

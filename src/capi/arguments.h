@@ -3,6 +3,8 @@
 // Checks the C API's arguments and converts its structs to the runtime's. Each function throws
 // kBadInput or kUnsupported for an argument that is wrong.
 
+#include <algorithm>
+#include <cstddef>
 #include <cstring>
 
 #include "base/fail.h"
@@ -23,17 +25,29 @@ std::span<T> array(T* items, size_t count, const char* name) {
   return count == 0 ? std::span<T>() : std::span<T>(&required(items, name), count);
 }
 
-// Checks the `size` field of a caller's struct against this release's `own` size. No struct has
-// grown yet. Once one does, its earlier sizes must pass too, with defaults for the fields they
-// lack.
-void check_size(size_t given, size_t own, const char* name);
+// The size of a struct in the first release that had it.
+template <class Struct>
+inline constexpr size_t kFirstSize = sizeof(Struct);
+template <>
+inline constexpr size_t kFirstSize<onebit_load_options> = offsetof(onebit_load_options, adapters);
+template <>
+inline constexpr size_t kFirstSize<onebit_options> = offsetof(onebit_options, parameters);
+
+// Checks the `size` field of a caller's struct: it must be `first`, or at least this release's
+// `own`.
+void check_size(size_t given, size_t first, size_t own, const char* name);
+
+template <class Struct>
+void check_size(size_t given, const char* name) {
+  check_size(given, kFirstSize<Struct>, sizeof(Struct), name);
+}
 
 // Copies `from` into a caller's struct of `size` bytes. Fields of a later release become zero.
 template <class Struct>
 void write_struct(Struct* to, size_t size, Struct from) {
   from.size = size;
   std::memset(to, 0, size);
-  std::memcpy(to, &from, sizeof from);
+  std::memcpy(to, &from, std::min(size, sizeof from));
 }
 
 onebit_options default_options();

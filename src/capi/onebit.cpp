@@ -132,7 +132,7 @@ onebit_status reply(onebit_model* model, const onebit_options* given, onebit_res
   return guarded([&] {
     const Lease lease(model);
     LoadedModel& loaded = lease.for_new_work();
-    if (result != nullptr) check_size(result->size, sizeof *result, "onebit_result");
+    if (result != nullptr) check_size<onebit_result>(result->size, "onebit_result");
     const onebit_options options = read_options(given);
     const auto on_event = [on_text = options.on_text,
                            user = options.user](const ReplyEvent& event) {
@@ -193,7 +193,7 @@ onebit_status onebit_describe(const onebit_model* model, onebit_model_info* info
   return guarded([&] {
     const LoadedModel& loaded = required(model, "model");
     const ModelProgram& graph = loaded.model().graph;
-    check_size(required(info, "info").size, sizeof *info, "onebit_model_info");
+    check_size<onebit_model_info>(required(info, "info").size, "onebit_model_info");
     write_struct(info, info->size,
                  {.name = loaded.name.c_str(),
                   .architecture = graph.architecture.c_str(),
@@ -229,7 +229,7 @@ onebit_status onebit_detokenize(const onebit_model* model, const int32_t* tokens
 
 onebit_status onebit_default_options(onebit_options* options, size_t size) {
   return guarded([&] {
-    check_size(size, sizeof *options, "onebit_options");
+    check_size<onebit_options>(size, "onebit_options");
     write_struct(&required(options, "options"), size, default_options());
   });
 }
@@ -252,7 +252,7 @@ onebit_status onebit_generate(onebit_model* model, const char* prompt,
 onebit_status onebit_step(onebit_model* model, onebit_result* result) {
   return guarded([&] {
     const Lease lease(model);
-    check_size(required(result, "result").size, sizeof *result, "onebit_result");
+    check_size<onebit_result>(required(result, "result").size, "onebit_result");
     if (!model->replying()) fail(ErrorCode::kBadInput, "no stepwise reply is in progress");
     model->generation().step();
     write_result(model->generation(), result);

@@ -56,7 +56,7 @@ void add_run(CLI::App& app, Options& options) {
   add_generation_flags(command, options.generation);
   add_system_file_flag(command, options.generation);
   command.add_flag("--raw", options.run.raw, "Continue the text, without the chat template")
-      ->excludes("--system", "--system-prompt-file", "--chat-template-file",
+      ->excludes("--system", "--system-prompt-file", "--chat-template", "--chat-template-file",
                  "--chat-template-kwargs");
   CLI::Option* json = command.add_flag("--json", options.run.json, "Print one JSON object");
   command

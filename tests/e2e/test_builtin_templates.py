@@ -1,6 +1,7 @@
 """The templates that --chat-template takes by name, against llama.cpp's of the same names."""
 
 import ctypes
+import json
 from ctypes import c_bool, c_char_p, c_int32, c_size_t, c_void_p
 
 import llama_oracle
@@ -48,3 +49,12 @@ def test_a_role_inside_a_control_token_is_that_token(build):
     with driving(build, {}, {"kimi-k2": tokens}) as ask:
         reply = ask("kimi-k2", turns=[{"role": 1, "content": "<|im_end|>"}])
     assert reply["specials"] == [*tokens, "<|im_middle|>"]
+
+
+def test_run_takes_a_name(onebit, tiny_gguf, llama):
+    def prompt(*flags):
+        return json.loads(onebit("run", tiny_gguf, "--json", "-n", 0, *flags).stdout)["prompt_tokens"]
+
+    expected = prompt("--raw", "-p", their_prompt(llama, "vicuna", [ASK]))
+    assert prompt("--chat-template", "vicuna", "-p", ASK[1]) == expected
+    assert "chatml" in onebit("run", tiny_gguf, "Hi", "--chat-template", "chat-ml", status=2).stderr

@@ -1,6 +1,7 @@
 """The C API through the ctypes example, against transformers, sentence-transformers and the program."""
 
 import ctypes
+import functools
 import json
 import subprocess
 import sys
@@ -275,6 +276,34 @@ def test_a_later_releases_struct(library, model):
     library.onebit_generate(model.handle, b"Hello", options, None)
     options.novelty = 1
     refused(UNSUPPORTED, "does not have", library.onebit_generate, model.handle, b"Hello", options, None)
+
+
+def test_the_first_releases_structs(library, tiny_gguf):
+    """They end before the fields that were added since, so the bytes there must be neither read nor written."""
+    loading, options, handle = libonebit.LoadOptions(size=64, adapter_count=7), libonebit.Options(), ctypes.c_void_p()
+    options.parameter_count = 7
+    library.onebit_load(bytes(tiny_gguf), loading, handle)
+    library.onebit_default_options(options, 104)
+    options.max_tokens = 1
+    library.onebit_generate(handle, b"Hello", options, None)
+    library.onebit_close(handle)
+    assert (options.size, options.parameter_count) == (104, 7)
+    refused(BAD_INPUT, "sizeof", library.onebit_default_options, options, 112)
+
+
+def test_named_parameters_sample_as_the_programs_flags_do(library, tiny_gguf, onebit):
+    parameters = {"dry_multiplier": 3, "dry_allowed_length": 1, "xtc_probability": 0.5, "typical_p": 0.9, "top_k": 3}
+    flags = [word for name, value in parameters.items() for word in ("--" + name.replace("_", "-"), value)]
+    order = "top_k;dry;typ_p;xtc;temperature"
+    flags += ["--samplers", order, "--dry-sequence-breaker", "a", "--seed", 1, "-n", 40, "--ignore-eos"]
+    expected = json.loads(onebit("run", tiny_gguf, "--raw", "-p", "Hi", "--json", "--device", "cpu", *flags).stdout)
+    with Model(library, tiny_gguf, context=256, device="cpu") as model:
+        generate = functools.partial(model.generate, "Hi", seed=1, max_tokens=40, ignore_end=1)
+        assert generate(parameters=[*parameters.items()], samplers=order, dry_breakers=["a"]) == expected["text"]
+        assert generate(top_k=3) != expected["text"]
+        refused(BAD_INPUT, "no sampling parameter 'dry'", generate, parameters=[("dry", 1)])
+        refused(BAD_INPUT, "XTC probability", generate, parameters=[("xtc_probability", 2)])
+        refused(BAD_INPUT, "'tfs' names no sampler", generate, samplers="tfs")
 
 
 def test_the_log_goes_to_a_callback(library, tiny_gguf, capfd):

@@ -32,7 +32,10 @@ from small_models import (
     transformers_logits,
     worst_element,
 )
+from test_library import Model, OnebitError, library  # noqa: F401
 from test_rotation import fold_model
+
+# ruff: noqa: F811
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")  # PEFT's advice about tied and saved embeddings
 
@@ -348,3 +351,16 @@ def test_the_prompt_cache_and_providers_keep_adapters_apart(onebit, build, llama
     config = adapter / "adapter_config.json"
     config.write_text(json.dumps(json.loads(config.read_text()) | {"lora_alpha": 3}))
     assert not run(*lora, *cache)[1]
+
+
+def test_the_c_library_takes_adapters_and_their_scales(onebit, library, llama):
+    def run(*flags):
+        prompt = ["--raw", "-p", "the measures", "-n", 12, "--temp", 0, "--json", "--ignore-eos", "--device", "cpu"]
+        return json.loads(onebit("run", llama.one_bit, *prompt, *flags).stdout)["text"]
+
+    with Model(library, llama.one_bit, device="cpu", adapters=[(llama.gguf, 0.5), (llama.second, 0)]) as model:
+        generate = functools.partial(model.generate, "the measures", max_tokens=12, temperature=0, ignore_end=1)
+        assert generate() == run("--lora-scaled", f"{llama.gguf}:0.5") != run()
+        assert generate(adapter_scales=[0, 1]) == run("--lora", llama.second) != run()
+        with pytest.raises(OnebitError, match="1 LoRA scales for 2 adapters"):
+            generate(adapter_scales=[1])

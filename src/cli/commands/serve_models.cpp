@@ -118,6 +118,7 @@ server::ServiceOptions service_options(const ServedOptions& options, const Model
   result.system = generation.system.value_or("");
   result.opening_turns = generation.messages;
   result.defaults.ignore_eos = generation.ignore_eos;
+  result.template_source = generation.template_source;
   if (!generation.template_file.empty()) {
     result.template_source = read_plain_text(generation.template_file, kMaxFileBytes);
     if (result.template_source.empty())

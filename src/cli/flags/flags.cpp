@@ -290,10 +290,14 @@ void add_generation_flags(CLI::App& command, GenerationOptions& options) {
   command.add_option_function<std::string>(
       "--system-prompt,--system", [&](const std::string& value) { options.system = value; },
       "The system message (also -sys)");
+  CLI::Option* chat_template = command.add_option(
+      "--chat-template", options.template_source,
+      "A built-in template's name, such as chatml, or Jinja, in place of the model's own");
   command
       .add_option("--chat-template-file", options.template_file,
                   "A Jinja template in place of the model's own")
-      ->check(check_path);
+      ->check(check_path)
+      ->excludes(chat_template);
   command.add_option("--chat-template-kwargs", options.template_kwargs,
                      R"(Variables for the template, such as '{"enable_thinking":false}')");
   const std::vector<CLI::Option*> constraints{

@@ -144,9 +144,6 @@ void add_model_flags(CLI::App& command, ServedOptions& options) {
       .add_option("--reasoning", options.reasoning,
                   "Whether a reasoning model thinks first (also -rea)")
       ->check(CLI::IsMember({"on", "off", "auto"}));
-  command.add_option(
-      "--chat-template", options.service.template_source,
-      "A Jinja template in place of the model's own, or a built-in name such as chatml");
   command.add_flag("--context-shift,!--no-context-shift", options.service.defaults.context_shift,
                    "When the context is full, drop its older half and keep generating");
   command
@@ -226,7 +223,7 @@ void apply_model_flags(const std::vector<std::string>& flags, ServedOptions& opt
   // --config file does not inherit them.
   options.overrides = {};
   options.model.adapters.clear();
-  options.service.template_source.clear();
+  options.generation.template_source.clear();
   options.service.tags.clear();
   CLI::App command;
   command.set_help_flag();

@@ -10,6 +10,7 @@
 #include "engine/speculation/drafter.h"
 #include "engine/state/state_file.h"
 #include "gate/trial.h"
+#include "sampling/parameters.h"
 
 namespace onebit::gate {
 namespace {
@@ -35,12 +36,44 @@ void add_tokenizer(Metadata& metadata) {
 
 Token token_of(int byte) { return 3 + byte; }
 
+// Like a GPU's executor, it returns only each row's top-k logits when the batch allows that.
+class TopKExecutor final : public Executor {
+ public:
+  TopKExecutor(std::unique_ptr<Executor> inner, int& steps)
+      : inner_(std::move(inner)), steps_(steps) {}
+
+  void submit(const Batch& batch) override {
+    count_ = batch.candidates;
+    inner_->submit(batch);
+  }
+  StepResult collect() override {
+    const StepResult whole = inner_->collect();
+    if (count_ == 0 || whole.argmax.empty()) return whole;
+    const size_t width = whole.logits.size() / whole.argmax.size();
+    candidates_.clear();
+    for (size_t row = 0; row < whole.argmax.size(); ++row) {
+      for (const auto [logit, token] : top_logits(whole.logits.subspan(row * width, width), count_))
+        candidates_.push_back({token, logit});
+    }
+    ++steps_;
+    return {.argmax = whole.argmax, .candidates = candidates_};
+  }
+
+ private:
+  const std::unique_ptr<Executor> inner_;
+  int& steps_;
+  int count_ = 0;
+  std::vector<Candidate> candidates_;
+};
+
 // A CPU back end that poses as a GPU. Tests set its memory size, and can take away its attention
 // op.
 class LimitedDevice final : public Backend {
  public:
   size_t memory = size_t{1} << 30;
   bool has_attention = true;
+  bool returns_top_k = false;
+  int top_k_steps = 0;
   int loads = 0;
 
   DeviceInfo info() const override {
@@ -57,6 +90,8 @@ class LimitedDevice final : public Backend {
   }
   std::unique_ptr<Executor> load(const Program& program, const Limits& limits) override {
     ++loads;
+    if (returns_top_k)
+      return std::make_unique<TopKExecutor>(cpu_->load(program, limits), top_k_steps);
     return cpu_->load(program, limits);
   }
   size_t available_bytes() const override { return memory; }
@@ -314,6 +349,40 @@ TEST_P(BothKinds, PrefillsOnAnotherDeviceOrHereIfTheProviderFails) {
               wanted.tokens)
         << command;
   }
+}
+
+TEST_F(EngineTest, EverySamplerGivesTheSameTokensWithDraftsAndADevicesTopK) {
+  const auto plain = start({.context = 256});
+  device_.returns_top_k = true;
+  const auto drafting =
+      start({.context = 256,
+             .speculation = {
+                 .kind = Speculation::Kind::kLookup, .max_draft_tokens = 2, .adapts = false}});
+  Request made = request(8, 120, 0.5F);
+  made.sampling.top_k = 3;
+  const SamplingOptions usual = made.sampling;
+  const std::vector<Token> unchanged = plain->run(made).tokens;
+  struct Case {
+    const char* name;
+    double value;
+    bool needs_all_logits;  // the sampler runs before top-k
+  };
+  int accepted = 0;
+  for (const Case& each : {Case{"dry_multiplier", 2, true}, Case{"top_n_sigma", 0.3, true},
+                           Case{"typical_p", 0.4, false}, Case{"xtc_probability", 0.5, false}}) {
+    SamplingOverrides overrides;
+    overrides.set(each.name, each.value);
+    overrides.set("dry_allowed_length", 1);
+    made.sampling = overrides.over(usual);
+    device_.top_k_steps = 0;
+    const Outcome outcome = drafting->run(made);
+    EXPECT_EQ(outcome.tokens, plain->run(made).tokens) << each.name;
+    EXPECT_NE(outcome.tokens, unchanged) << each.name;
+    EXPECT_EQ(device_.top_k_steps == 0, each.needs_all_logits) << each.name;
+    EXPECT_GT(outcome.drafted_tokens, outcome.accepted_tokens) << each.name;
+    accepted += outcome.accepted_tokens;
+  }
+  EXPECT_GT(accepted, 0);
 }
 
 TEST(Drafts, GrowWithTheAcceptanceRateAndShrinkWithTheLoad) {

@@ -287,6 +287,14 @@ class Planner {
     stages_.emplace(writers_[moe.out], moe);
   }
 
+  // Whether the node multiplies by a LoRA adapter's scales, and so reads the result of its A
+  // matrix.
+  bool scales_adapter(size_t index) const {
+    const auto* gated = op_at<GatedActivation>(index);
+    return gated != nullptr && gated->activation == Activation::kIdentity &&
+           op_at<Affine>(writers_[gated->gate]) != nullptr;
+  }
+
   bool is_skinny(const Linear& linear) const {
     const Matrix& weights = matrix(linear.weight);
     if (type_info(weights.type).block_weights != 1 || weights.columns % 4 != 0 ||
@@ -295,7 +303,8 @@ class Planner {
     }
     return weights.rows <= kSkinnyOutputs ||
            std::ranges::all_of(readers_[linear.out], [&](size_t reader) {
-             return op_at<Route>(reader) != nullptr || op_at<GatedDelta>(reader) != nullptr;
+             return op_at<Route>(reader) != nullptr || op_at<GatedDelta>(reader) != nullptr ||
+                    scales_adapter(reader);
            });
   }
 
