@@ -22,6 +22,7 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parents[1]
 DEV_CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "onebit-dev"
 FOLDERS = ["examples", "include", "packaging", "scripts", "src", "tests", "web"]
+TSC_PROJECTS = ["src/server/page", "web"]  # the folders that have a tsconfig.json
 CPP_SUFFIXES = {".c", ".cpp", ".h", ".cu", ".cuh"}
 INCLUDE_FOLDERS = [ROOT / "src", ROOT / "include", ROOT / "tests" / "unit"]
 INCLUDE = re.compile(rb'^\s*#\s*(?:include|define\s+\w+)\s*"([^"]+)"', re.MULTILINE)
@@ -184,8 +185,10 @@ def main() -> int:
         passed["ruff check"] = run("ruff", "check", "--quiet", *python)
     if typed := [path for path in python if not path.is_relative_to(ROOT / "tests")]:
         passed["mypy"] = run("mypy", *typed)
-    if any(path.suffix == ".ts" for path in files):
-        passed["tsc"] = run("tsc", "--project", "web", "--noEmit")
+    scripts = [path for path in files if path.suffix in (".js", ".ts")]
+    for project in TSC_PROJECTS:
+        if any(path.is_relative_to(ROOT / project) for path in scripts):
+            passed[f"tsc {project}"] = run("tsc", "--project", project, "--noEmit")
     if sources := [path for path in files if path.suffix in (".c", ".cpp")]:
         builds = [build.resolve() for build in options.builds or [ROOT / "build"]]
         passed["clang-tidy"] = tidy(sources, builds, options.jobs)

@@ -16,8 +16,9 @@ import manual
 ROOT = Path(__file__).resolve().parents[1]
 # Debian's packages of the libraries that are linked in, whose notices travel with the program.
 LINKED = """libboost*-dev libbsd-dev libcli11-dev libcmark-gfm-dev libedit-dev libffi-dev libfmt-dev libglib2.0-dev
-    libgmime-3.0-dev libgumbo-dev libicu-dev libjs-marked libmd-dev libminizip-dev libncurses-dev libpcre2-dev
-    libpugixml-dev libsqlite3-dev libssl-dev libutf8proc-dev libxxhash-dev nlohmann-json3-dev zlib1g-dev""".split()
+    libgmime-3.0-dev libgumbo-dev libicu-dev libmd-dev libminizip-dev libncurses-dev libpcre2-dev
+    libpugixml-dev libsqlite3-dev libssl-dev libutf8proc-dev libxxhash-dev nlohmann-json3-dev zlib1g-dev
+    fonts-katex libjs-highlight.js libjs-katex libjs-marked node-dompurify""".split()
 C_LIBRARY = re.compile(r"(libc|libm|libdl|librt|libpthread|ld-linux[\w-]*)\.so\.\d+")
 
 
@@ -58,7 +59,8 @@ def stage(binary: Path, version: str, prefix: Path) -> None:
     write(share / "onebit/lemond-onebit.conf", (ROOT / "deploy/lemond-onebit.conf").read_bytes())
     doc = share / "doc/onebit"
     write(doc / "copyright", (ROOT / "LICENSE").read_bytes())
-    for page in [ROOT / "README.md", ROOT / "LICENSE", *ROOT.glob("docs/**/*.md"), *ROOT.glob("deploy/*")]:
+    pages = [*ROOT.glob("docs/**/*.md"), *ROOT.glob("docs/**/*.png")]
+    for page in [ROOT / "README.md", ROOT / "LICENSE", *pages, *ROOT.glob("deploy/*")]:
         write(doc / page.relative_to(ROOT), page.read_bytes())
     for pattern in LINKED:
         for notice in Path("/usr/share/doc").glob(f"{pattern}/copyright"):

@@ -117,7 +117,8 @@ for group in "$@"; do
       apt_packages g++ cmake ninja-build ccache 'pkgconf|pkg-config' ca-certificates libcli11-dev libedit-dev \
         libfmt-dev libpcre2-dev libsqlite3-dev libssl-dev libutf8proc-dev libxxhash-dev libcmark-gfm-dev \
         libcmark-gfm-extensions-dev libgmime-3.0-dev libgumbo-dev libicu-dev libminizip-dev libpugixml-dev \
-        libjs-marked nlohmann-json3-dev 'libcurl4-openssl-dev|libcurl4-gnutls-dev' "$(boost_package)"
+        nlohmann-json3-dev 'libcurl4-openssl-dev|libcurl4-gnutls-dev' "$(boost_package)"
+      apt_packages libjs-highlight.js libjs-katex libjs-marked node-dompurify # the chat page embeds these
       [[ -z $(scripts/radeons.sh) ]] || scripts/setup.sh hip
       ;;
     hip) apt_packages clang-19 clang-tools-19 lld-19 ;; # the tools have the bundler of code objects

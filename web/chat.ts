@@ -61,7 +61,7 @@ async function stream(turn: Turn, from: Model, signal: AbortSignal): Promise<voi
   let first = 0;
   for await (const { part, text } of reply) {
     turn.answer[part] += text;
-    withAutoScroll(() => renderAnswer(turn.node, turn.answer));
+    withAutoScroll(() => renderAnswer(turn.answer));
     if (pieces++ === 0) first = performance.now();
     const seconds = (performance.now() - first) / 1000;
     if (seconds > 0.3) byId("rate").textContent = `${((pieces - 1) / seconds).toFixed(1)} tokens/s`;

@@ -1,119 +1,39 @@
 """The chat page in Chromium, served by the binary. Where a test needs exact text, it supplies the answer's stream."""
 
+# ruff: noqa: F811 (imported fixtures)
+
 import json
 import re
-import shutil
 
 import pytest
+from chat_page import (  # noqa: F401
+    CHAT,
+    MARKDOWN,
+    PHONE,
+    browser,
+    configure,
+    contents,
+    export,
+    finished,
+    press,
+    reply,
+    say,
+    stored,
+    supply,
+    visit,
+)
 from conftest import ROOT
 from encoders import write_tiny
-from playwright.sync_api import expect, sync_playwright
-from servers import PATIENCE, serving
+from playwright.sync_api import expect
+from servers import serving
 
-CHROMIUM = shutil.which("chromium")
-pytestmark = pytest.mark.skipif(not CHROMIUM, reason="chromium is absent; `scripts/setup.sh pytest` installs it")
 CAPITAL = "What is the capital of France?"
-PHONE = {"viewport": {"width": 360, "height": 740}, "is_mobile": True, "has_touch": True}
-CHAT = "**/v1/chat/completions"
-MARKDOWN = """## Plan
-
-Some **bold**, *slanted* and `a < b` text, snake_case_name, 2 * 3 * 4, and a [link](https://example.org/a_(b)).
-
-3. Third
-   - inner one
-   - inner two
-4. Fourth
-
-   ```python
-   if a < b and "**c**":
-       print("a line that is a good deal wider than the screen of any phone that is on sale")
-   ```
-
-| Type | Bits |
-|:---|---:|
-| `Q1_0` | 1.125 |
-| a \\| b | 2 |
-
-> Quoted
-"""
 
 
 @pytest.fixture(scope="module")
 def server(build, smol_gguf):
     with serving(build, smol_gguf, "-c", 2048, "-t", 1, "--temp", 0, "--ignore-eos", "--alias", "smol") as started:
         yield started
-
-
-@pytest.fixture(scope="module")
-def browser():
-    expect.set_options(timeout=PATIENCE * 250)
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=CHROMIUM)
-
-
-@pytest.fixture
-def visit(browser, server):
-    """Opens the page in a fresh profile. Fails the test on a script error or a request to another origin."""
-    contexts, faults = [], []
-
-    def open_page(target=server, **options):
-        url = f"http://127.0.0.1:{target.port}/"
-        context = browser.new_context(**options)
-        contexts.append(context)
-        context.route(lambda other: not other.startswith(url), lambda route: route.abort())
-        context.on("request", lambda request: request.url.startswith(url) or faults.append(request.url))
-        context.on("weberror", lambda error: faults.append(error.error))
-        context.on("console", lambda line: "Content Security Policy" in line.text and faults.append(line.text))
-        page = context.new_page()
-        page.goto(url)
-        return page
-
-    yield open_page
-    for context in contexts:
-        context.close()
-    assert not faults
-
-
-def supply(page, text, ending="data: [DONE]\n\n"):
-    """Mocks the chat route to stream this text. Returns a list that collects the request bodies."""
-    bodies = []
-    chunks = ({"choices": [{"delta": {"content": text[i : i + 50]}}]} for i in range(0, len(text), 50))
-    stream = ":\n\n" + "".join(f"data: {json.dumps(chunk)}\n\n" for chunk in chunks) + ending
-
-    def answer(route):
-        bodies.append(route.request.post_data_json)
-        route.fulfill(body=stream, content_type="text/event-stream")
-
-    page.route(CHAT, answer)
-    return bodies
-
-
-def say(page, text):
-    page.fill("#prompt", text)
-    page.press("#prompt", "Enter")
-
-
-def finished(page):
-    expect(page.locator("#stop")).to_be_hidden()
-    return page.locator(".assistant").last
-
-
-def configure(page, **fields):
-    page.keyboard.press("Alt+s")
-    for name, value in fields.items():
-        page.fill(f"[name={name}]", str(value))
-    page.press("[name=seed]", "Enter")
-    expect(page.locator("#settings")).to_be_hidden()
-
-
-def stored(page):
-    return page.evaluate("({...localStorage})")
-
-
-def export(page):
-    with page.expect_download() as download:
-        page.click("#export")
-    return download.value.path()
 
 
 def test_a_real_chat_by_keyboard(visit, server):
@@ -147,66 +67,6 @@ def test_a_real_chat_by_keyboard(visit, server):
     expect(page.locator(".assistant[aria-busy=true]")).to_contain_text("Paris")
     page.reload()
     expect(page.locator(".message")).to_have_text([re.compile("Hello"), re.compile("Paris")])
-
-
-def test_markdown(visit):
-    page = visit(permissions=["clipboard-read", "clipboard-write"])
-    supply(page, "<think>Hmm.</think>\n" + MARKDOWN)
-    say(page, "Show me")
-    answer = finished(page)
-    for selector, texts in {
-        ".thought div": ["Hmm."],
-        "h4": ["Plan"],
-        "strong": ["bold"],
-        "em": ["slanted"],
-        "p > code": ["a < b"],
-        "a[href='https://example.org/a_(b)']": ["link"],
-        "ol[start='3'] > li > p": ["Third", "Fourth"],
-        "ol > li > ul > li": ["inner one", "inner two"],
-        "th": ["Type", "Bits"],
-        "td": ["Q1_0", "1.125", "a | b", "2"],
-        "td.align-right": ["1.125", "2"],
-        "blockquote": ["Quoted"],
-    }.items():
-        assert answer.locator(selector).all_text_contents() == texts, selector
-    expect(answer).to_contain_text("snake_case_name, 2 * 3 * 4")
-    answer.locator("li .code button").click()
-    code = "\n".join(line[3:] for line in MARKDOWN.split("```")[1].splitlines()[1:3])
-    assert page.evaluate("navigator.clipboard.readText()") == code == answer.locator("pre").text_content()
-
-    # The next turn carries the answer as it was written, without its reasoning.
-    text = "> " * 3000 + "deep\n\n" + "**a [b `c _d " * 3000 + "\n\n```\nnever closed"
-    bodies = supply(page, text)
-    say(page, "More")
-    expect(finished(page).locator("pre")).to_have_text("never closed")
-    assert [message["content"] for message in bodies[0]["messages"]] == ["Show me", MARKDOWN, "More"]
-
-
-def test_markdown_loses_nothing_that_the_model_wrote(visit):
-    literal = ["42.", r"2**3**4, a*b*c and \(x\)", "~5 to ~10", "[1]: notes", "|a|b|\n|-|-|\n|1|2|3|", "<div>\nx"]
-    page = visit()
-    supply(page, "\n\n".join([*literal, "```make\nall:\n\tcc a.c\n```", "`a &amp; <b>`"]))
-    say(page, "Show me")
-    assert finished(page).locator(".text > p").all_text_contents() == [*literal, "a &amp; <b>"]
-    assert page.locator("pre").text_content() == "all:\n\tcc a.c"
-
-
-def test_text_stays_text(visit, server):
-    lines = [
-        "<script>document.title = 'ran'</script>",
-        "<img src=missing onerror=\"document.title = 'ran'\"> <b>&amp;</b>",
-        "[click](javascript:document.title='ran') [data](data:text/html,hello)",
-    ]
-    page = visit()
-    supply(page, "\n\n".join([*lines, "![picture](http://127.0.0.1/picture.png)"]))
-    say(page, lines[1] + " **mine**")
-    assert finished(page).locator(".text > p").all_text_contents() == [*lines, "picture"]
-    assert page.locator(".user").text_content() == lines[1] + " **mine**"
-    assert page.locator(":is(#messages, #chats) :is(script, img, b, strong)").count() == 0
-    assert page.locator("#messages a").all_text_contents() == ["picture"]
-    assert page.title() == "onebit"
-    policy = server.fetch("/").headers["Content-Security-Policy"]
-    assert policy.startswith("default-src 'none'; script-src 'sha256-") and "unsafe" not in policy
 
 
 def test_errors_are_shown_and_lose_nothing(visit, build, tiny_gguf):
@@ -249,11 +109,12 @@ def test_conversations_are_kept(visit):
     expect(page.locator("#prompt")).to_have_value("A draft")
     page.get_by_role("button", name="First", exact=True).click()
     expect(page.locator(".text")).to_have_text(["First", "Noted."])
-    assert [json.loads(text)["version"] for text in stored(page).values()] == [1, 1]
+    assert [json.loads(text)["version"] for text in stored(page).values()] == [2, 2]
 
     other = page.context.new_page()
     other.goto(page.url)
-    page.get_by_role("button", name="Delete First").click()
+    page.hover("#chats li:has-text('First')")
+    press(page, "Delete First")
     expect(other.locator("#chats li")).to_have_text(["Second"])
     page.get_by_role("button", name="Undo").click()
     expect(other.locator("#chats li")).to_have_text(["First", "Second"])
@@ -272,12 +133,96 @@ def test_conversations_are_kept(visit):
     assert endings == {"Noted.", "Elsewhere.", "Here."}
 
 
+def test_an_edit_is_a_new_version_and_the_old_one_stays(visit):
+    page = visit()
+    texts, editor = page.locator(".text"), page.get_by_label("Edited message")
+    reply(page, "One.", "First")
+    reply(page, "Two.", "Second")
+    page.keyboard.press("ArrowUp")
+    expect(editor).to_have_value("Second")
+    editor.fill("Dropped")
+    page.keyboard.press("Escape")
+    expect(texts).to_have_text(["First", "One.", "Second", "Two."])
+
+    bodies = supply(page, "Uno.")
+    page.locator(".user .edit").first.click()
+    editor.fill(" ")
+    page.keyboard.press("Enter")
+    editor.fill("Primero")
+    page.keyboard.press("Enter")
+    expect(texts).to_have_text(["Primero", "Uno."])
+    assert [contents(body) for body in bodies] == [["Primero"]]
+    finished(page)
+    page.reload()
+    expect(page.locator(".versions")).to_have_text("2/2")
+    press(page, "Previous version")
+    expect(texts).to_have_text(["First", "One.", "Second", "Two."])
+
+    # An edited answer asks nothing, keeps what follows, and is what the model sees from then on.
+    page.locator(".assistant .edit").first.click()
+    editor.fill("**Won.**")
+    press(page, "Save")
+    expect(texts).to_have_text(["First", "Won.", "Second", "Two."])
+    page.keyboard.press("Alt+r")
+    expect(texts).to_have_text(["First", "Won.", "Second", "Uno."])
+    assert contents(bodies[1]) == ["First", "**Won.**", "Second"]
+    finished(page)
+
+    # Another tab's change does not close an open editor, and neither tab's work is lost.
+    other = page.context.new_page()
+    other.goto(page.url)
+    page.locator(".user .edit").last.click()
+    editor.fill("Mine")
+    press(other, "First")
+    reply(other, "Three.", "Theirs")
+    expect(page.locator("#chats li")).to_have_count(1)
+    editor.press("Enter")
+    expect(page.locator("#chats li")).to_have_count(2)
+    finished(page)
+    assert {json.loads(text)["messages"][-2]["content"] for text in stored(page).values()} == {"Mine", "Theirs"}
+
+    fresh = visit()
+    fresh.set_input_files("#import-file", export(page))
+    fresh.locator("#chats .title").first.click()
+    expect(fresh.locator(".versions").nth(1)).to_have_text("2/2")
+    fresh.locator(".assistant").get_by_label("Previous version").click()
+    expect(fresh.locator(".text")).to_have_text(["First", "One.", "Second", "Two."])
+    fresh.locator(".user").get_by_label("Next version").click()
+    expect(fresh.locator(".text")).to_have_text(["Primero", "Uno."])
+
+
+def test_chats_are_renamed_and_searched(visit):
+    page = visit()
+    titles = page.locator("#chats .title span")
+    reply(page, "Bake the <b>crème</b> brûlée (a+b) for an hour.", "Dessert")
+    page.keyboard.press("Alt+n")
+    reply(page, "An hour by train.", "Travel")
+    for typed, key in [("Lost", "Escape"), ("  ", "Enter"), ("<i>Sweet</i> things", "Enter")]:
+        page.hover("#chats li:last-child")
+        press(page, "Rename Dessert")
+        page.keyboard.type(typed)
+        page.keyboard.press(key)
+    page.reload()
+    expect(titles).to_have_text(["Travel", "<i>Sweet</i> things"])
+
+    page.keyboard.press("Alt+k")
+    for query, count in {"HOUR": 2, "trav": 1, "(a+b": 1, "train bake": 0, "sweet creme": 1}.items():
+        page.fill("#search", query)
+        expect(titles).to_have_count(count)
+        assert page.is_visible("#no-chats") == (count == 0)
+    expect(page.locator("#chats small")).to_contain_text("Bake the <b>crème</b>")
+    page.keyboard.press("Enter")
+    expect(page.locator(".user .text")).to_have_text("Dessert")
+    page.press("#search", "Escape")
+    expect(titles).to_have_count(2)
+
+
 def test_a_damaged_or_full_store_loses_nothing(visit):
     page = visit()
     unreadable = {
         "onebit.chat.cut": '{"version":1,"id":"cut","title":"Cut sh',
         "onebit.chat.odd": '{"version":1,"id":"odd","title":"Odd","updated":1,"messages":[null]}',
-        "onebit.chat.new": '{"version":2,"id":"new","title":"Newer","updated":1,"messages":[]}',
+        "onebit.chat.new": '{"version":3,"id":"new","title":"Newer","updated":1,"messages":[]}',
         "onebit.settings": "[",
     }
     page.evaluate("entries => Object.assign(localStorage, entries) && 0", unreadable)
@@ -334,6 +279,11 @@ def test_what_release_4315cdb_stored_opens_whole(visit):
     expect(finished(page)).to_contain_text("Noted.")
     assert (bodies[0]["temperature"], bodies[0]["top_k"], bodies[0]["messages"][0]["content"]) == (0.5, 5, "Be brief.")
 
+    # The chat that changed is now in the current version, with all that it held. The other entries are untouched.
+    [key] = [key for key, text in stored(page).items() if text != entries[key]]
+    before, after = json.loads(entries[key]), json.loads(stored(page)[key])
+    assert (after["version"], after["title"], after["messages"][:2]) == (2, before["title"], before["messages"])
+
 
 def test_a_phone_in_the_dark(visit):
     page = visit(color_scheme="dark", **PHONE)
@@ -372,12 +322,21 @@ def test_answers_from_an_index_show_their_sources_as_text(visit, build, onebit, 
         expect(finished(page).locator(".sources summary")).to_have_text("[1] <b>otters.txt, line 1")
         page.reload()
         expect(page.locator(".sources div")).to_have_text("Otters <img src=x> swim.")
+        with page.expect_request("**/rag/query") as search:
+            say(page, "And where?")
+        assert [turn["content"] for turn in search.value.post_data_json["history"]] == [
+            "What do otters do?",
+            "They swim [1].",
+        ]
+        expect(finished(page).locator(".sources")).to_have_count(1)
         page.uncheck("#use-documents")
         say(page, "Thanks.")
         expect(finished(page).locator(".sources")).to_have_count(0)
         assert "Otters <img src=x> swim." in bodies[0]["messages"][0]["content"]
-        assert [turn["content"] for turn in bodies[1]["messages"]] == [
+        assert contents(bodies[2]) == [
             "What do otters do?",
+            "They swim [1].",
+            "And where?",
             "They swim [1].",
             "Thanks.",
         ]

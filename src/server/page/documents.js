@@ -1,39 +1,31 @@
-// Retrieval for the page: searches the server's document index, and lists an answer's sources.
+// Retrieval for the page: searches the server's document index.
 
-const wantsDocuments = () => !byId("documents").hidden && byId("use-documents").checked;
+// How many earlier messages the server gets, to make sense of a follow-up question.
+const SEARCH_HISTORY_MESSAGES = 6;
+
+const documentsSwitch = byId("use-documents", HTMLInputElement);
+
+const wantsDocuments = () => !byId("documents").hidden && documentsSwitch.checked;
 
 // Shows the "Answer from the documents" switch if the server has an index.
-async function refreshDocumentInfo(key) {
-  const stats = await request("rag/stats", key).then((response) => response.json(), () => null);
+async function refreshDocumentInfo() {
+  /** @type {{files: number} | null} */
+  const stats = await requestJson("rag/stats").catch(() => null);
   byId("documents").hidden = !stats;
-  if (!stats) return;
-  const unit = stats.files === 1 ? "file" : "files";
-  byId("document-count").textContent = `${stats.files.toLocaleString("en")} ${unit}`;
+  if (stats) byId("document-count").textContent = counted(stats.files, "file");
 }
 
-// Searches for the last question in `body`, and replaces it with a prompt that includes the
-// passages found. Returns those passages.
-async function addPassages(body, key, signal) {
-  const question = body.messages.at(-1);
-  const response = await request("rag/query", key, {
-    method: "POST",
-    headers: { "Content-Type": "application/json" },
-    body: JSON.stringify({ query: question.content, prompt: true }),
-    signal,
-  });
-  const { prompt, results } = await response.json();
-  question.content = prompt;
-  return results.map(({ name, place, text }) => ({ name, place, text }));
-}
-
-function sourcesNode(sources) {
-  const items = sources.map(({ name, place, text }, index) =>
-    element("details", {}, [
-      element("summary", {}, `[${index + 1}] ${name}, ${place}`),
-      element("div", { dir: "auto" }, text),
-    ]),
-  );
-  const node = element("section", { className: "sources" }, items);
-  node.setAttribute("aria-label", "Sources");
-  return node;
+/**
+ * Searches for the last of `messages`. Returns the passages found, and a prompt that holds them and
+ * the question.
+ * @param {Turn[]} messages
+ * @param {AbortSignal} signal
+ */
+async function searchDocuments(messages, signal) {
+  const turns = messages.map(({ role, content }) => ({ role, content }));
+  const query = turns.pop()?.content;
+  const body = { query, history: turns.slice(-SEARCH_HISTORY_MESSAGES), prompt: true };
+  /** @type {{prompt: string, results: Source[]}} */
+  const { prompt, results } = await requestJson("rag/query", body, { signal });
+  return { prompt, sources: results.map(({ name, place, text }) => ({ name, place, text })) };
 }

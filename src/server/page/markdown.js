@@ -1,78 +1,30 @@
-// Renders a model's Markdown as DOM nodes. The marked library parses it, and only its tokens are
-// used, never its HTML. So HTML in an answer stays text, and an image becomes a link. Any prefix
-// of an answer can be rendered while the rest is streaming.
+// Renders Markdown's tokens as DOM nodes. marked's own HTML is never used, so HTML in an answer
+// stays text, and an image becomes a link.
 
-// Quotes, lists and emphasis that are nested deeper than this stay text, which bounds recursion.
-const MAX_DEPTH = 12;
-// A longer paragraph stays plain text, because marked takes quadratic time on unclosed markers.
-const MAX_PARAGRAPH_CHARACTERS = 8000;
-// marked turns leading tabs into spaces, even in code. This noncharacter stands in for them.
-const TAB_PLACEHOLDER = "\uffff";
-
+/** @type {Record<string, string>} */
 const HTML_ESCAPES = { "&amp;": "&", "&lt;": "<", "&gt;": ">", "&quot;": '"', "&#39;": "'" };
 
-const unescapeHtml = (text) => text.replace(/&#?\w+;/g, (entity) => HTML_ESCAPES[entity]);
-const withTabs = (text) => text.replaceAll(TAB_PLACEHOLDER, "\t");
+/** @param {string} text that marked has escaped */
+const unescapeHtml = (text) =>
+  unhide(text.replace(/&#?\w+;/g, (entity) => HTML_ESCAPES[entity] ?? entity));
 
-// Leaves out the parts of Markdown that would hide or change what a model wrote. A method that
-// returns nothing makes the lexer go on to its next rule, and in the end to plain text.
-class AnswerTokenizer extends marked.Tokenizer {
-  html() {}
-  tag() {}
-  def() {} // a reference such as "[1]: https://..." would vanish
-  code() {} // models indent prose; only fenced code is code
-  lheading() {} // "---" under a line is a rule
-
-  // "42." alone is an answer, not an empty list.
-  list(source) {
-    if (!/^ *\S+ *(\n|$)/.test(source)) return super.list(source);
-  }
-
-  // LaTeX's \( and \[ keep their backslashes.
-  escape(source) {
-    if (/^\\[\\`*_~|#>!+.-]/.test(source)) return super.escape(source);
-  }
-
-  // 2**3**4 and a*b*c are arithmetic.
-  emStrong(source, masked, previous) {
-    const operator = /\w/.test(previous) && source.match(/^(\*(?=\w)|\*\*(?=\d))/);
-    return operator ? { type: "text", raw: operator[0] } : super.emStrong(source, masked, previous);
-  }
-
-  // One tilde means "about", as in "~5 to ~10".
-  del(source) {
-    if (source.startsWith("~~")) return super.del(source);
-  }
+/**
+ * A formula that cannot be typeset is shown as it was written.
+ * @param {{raw: string, text: string, display: boolean}} token
+ * @returns {Child}
+ */
+function mathsNode({ raw, text, display }) {
+  const source = unhide(raw.trim());
+  const typeset = typesetMaths(unhide(text), display);
+  if (!typeset) return source;
+  const className = display ? "maths display" : "maths";
+  return element("span", { className, dir: "ltr", title: source }, typeset);
 }
 
-function asPlainText(source, tokens) {
-  tokens.push({ type: "text", raw: source });
-  return tokens;
-}
-
-// A lexer that keeps to MAX_DEPTH and MAX_PARAGRAPH_CHARACTERS.
-class BoundedLexer extends marked.Lexer {
-  #depth = 0;
-
-  blockTokens(source, tokens = []) {
-    if (this.#depth === MAX_DEPTH) return asPlainText(source, tokens);
-    return this.#oneLevelDeeper(() => super.blockTokens(source, tokens));
-  }
-
-  inlineTokens(source, tokens = []) {
-    const isTooLong = source.length > MAX_PARAGRAPH_CHARACTERS;
-    if (this.#depth === MAX_DEPTH || isTooLong) return asPlainText(source, tokens);
-    return this.#oneLevelDeeper(() => super.inlineTokens(source, tokens));
-  }
-
-  #oneLevelDeeper(lex) {
-    this.#depth++;
-    const tokens = lex();
-    this.#depth--;
-    return tokens;
-  }
-}
-
+/**
+ * @param {marked.Token} token
+ * @returns {Child}
+ */
 function inlineNode(token) {
   switch (token.type) {
     case "strong":
@@ -80,58 +32,91 @@ function inlineNode(token) {
     case "del":
       return element(token.type, {}, token.tokens.map(inlineNode));
     case "codespan":
-      return element("code", {}, withTabs(unescapeHtml(token.text)));
+      return element("code", {}, unescapeHtml(token.text));
     case "escape":
       return token.raw.slice(1);
+    case "br":
+      return "\n";
+    case "maths":
+      return mathsNode(token);
     case "link":
     case "image":
       return linkNode(token);
-    default: // `raw` is the source; `text` has been escaped for HTML
-      return withTabs(token.raw);
+    default:
+      return unhide(token.raw);
   }
 }
 
-// A link of any scheme but http, https and mailto stays text.
-function linkNode({ raw, href, tokens }) {
+/**
+ * A link of any scheme but http, https and mailto stays text.
+ * @param {marked.Link} token
+ * @returns {Child}
+ */
+function linkNode({ raw, href, title, text, tokens }) {
   const isLabelled = raw.startsWith("[") || raw.startsWith("![");
-  const target = isLabelled ? href : raw.replace(/^<(.*)>$/, "$1");
-  if (!/^(https?:\/\/|mailto:)/i.test(target)) return raw;
-  const altText = raw.slice("![".length, raw.indexOf("]("));
-  const label = isLabelled ? (tokens?.map(inlineNode) ?? altText) : target;
-  const properties = { href: target, title: target, target: "_blank", rel: "noopener noreferrer" };
-  return element("a", properties, label.length > 0 ? label : target);
+  const target = unhide(isLabelled ? href : raw.replace(/^<(.*)>$/, "$1"));
+  if (!/^(https?:\/\/|mailto:)/i.test(target)) return unhide(raw);
+  /** @type {Child | Child[]} */
+  let label = target;
+  if (/^\[\d+\]$/.test(raw)) label = raw; // a citation keeps its brackets
+  else if (isLabelled && text) label = tokens?.map(inlineNode) ?? unescapeHtml(text);
+  const tooltip = title ? `${target}\n${unescapeHtml(title)}` : target;
+  const properties = { href: target, title: tooltip, target: "_blank", rel: "noopener noreferrer" };
+  return element("a", properties, label);
 }
 
-function codeNode({ text, lang }) {
-  const code = withTabs(text);
-  const header = element("div", {}, [element("span", {}, lang ?? ""), copyButton(() => code)]);
-  const body = element("pre", {}, element("code", {}, code));
+/** @param {marked.Code} token */
+function codeNode({ text, lang = "" }) {
+  const code = unhide(text);
+  const language = lang.split(/[\s,:{]/)[0].toLowerCase();
+  const formula = language === "math" && mathsNode({ raw: text, text, display: true });
+  if (formula instanceof Node) return element("p", {}, formula);
+  const header = element("div", {}, [element("span", {}, unhide(lang)), copyButton(() => code)]);
+  const body = element("pre", {}, element("code", {}, colourCode(code, language)));
   return element("div", { className: "code" }, [header, body]);
 }
 
+/** @param {marked.List} token */
 function listNode({ ordered, start, items }) {
   const nodes = items.map(({ task, checked, tokens }) => {
-    const children = blockNodes(tokens);
-    if (task) children[0]?.prepend(checked ? "[x] " : "[ ] ");
-    return element("li", {}, children);
+    const item = element("li", {}, blockNodes(tokens));
+    if (!task) return item;
+    const box = element("input", { type: "checkbox", defaultChecked: checked, disabled: true });
+    item.className = "task";
+    (item.firstElementChild ?? item).prepend(box);
+    return item;
   });
   return ordered ? element("ol", { start }, nodes) : element("ul", {}, nodes);
 }
 
-// marked drops the cells of a row that is wider than the header, so such a table stays text.
+/**
+ * marked drops the cells of a row that is wider than the header, so such a table stays text.
+ * @param {marked.Table} token
+ */
 function tableNode({ raw, header, align, rows }) {
-  const cellCount = (line) => line.trim().split(/(?<!^|\\)\|(?!$)/).length;
-  if (raw.split("\n").some((line) => cellCount(line) > header.length)) {
-    return element("p", { dir: "auto" }, withTabs(raw.trimEnd()));
+  if (raw.split("\n").some((row) => cellCount(row) > header.length)) {
+    return element("p", { dir: "auto" }, unhide(raw.trimEnd()));
   }
-  const cellNode = (tag, cell, column) =>
-    element(tag, { className: `align-${align[column] ?? "start"}` }, cell.tokens.map(inlineNode));
-  const rowNode = (tag, cells) => element("tr", {}, cells.map((cell, i) => cellNode(tag, cell, i)));
+  // Markdown has no other way to break a line in a cell, so models write <br>.
+  const withBreaks = (/** @type {Child} */ child) =>
+    typeof child === "string" ? child.replace(/ *<br ?\/?> */gi, "\n") : child;
+  /** @type {(tag: "th" | "td", cells: {tokens: marked.Token[]}[]) => HTMLElement} */
+  const rowNode = (tag, cells) => {
+    const nodes = cells.map(({ tokens }, column) => {
+      const className = `align-${align[column] ?? "start"}`;
+      return element(tag, { className }, tokens.map(inlineNode).map(withBreaks));
+    });
+    return element("tr", {}, nodes);
+  };
   const head = element("thead", {}, rowNode("th", header));
   const body = element("tbody", {}, rows.map((cells) => rowNode("td", cells)));
   return element("div", { className: "table" }, element("table", {}, [head, body]));
 }
 
+/**
+ * @param {marked.Token} token
+ * @returns {HTMLElement}
+ */
 function blockNode(token) {
   switch (token.type) {
     case "code":
@@ -144,25 +129,39 @@ function blockNode(token) {
       return element("blockquote", {}, blockNodes(token.tokens));
     case "hr":
       return element("hr");
+    case "heading": {
+      const tags = /** @type {const} */ (["h3", "h4", "h5"]); // the page itself uses h1 and h2
+      return element(tags[token.depth - 1] ?? "h6", { dir: "auto" }, token.tokens.map(inlineNode));
+    }
     default: {
-      // The page itself uses h1 and h2.
-      const tag = token.type === "heading" ? `h${Math.min(token.depth + 2, 6)}` : "p";
-      return element(tag, { dir: "auto" }, (token.tokens ?? [token]).map(inlineNode));
+      const spans = ("tokens" in token && token.tokens) || [token];
+      return element("p", { dir: "auto" }, spans.map(inlineNode));
     }
   }
 }
 
+/** @param {marked.Token[]} tokens */
 const blockNodes = (tokens) => tokens.filter(({ type }) => type !== "space").map(blockNode);
 
-// Makes `container` show `text`. Leading blocks that have not changed keep their nodes, and with
-// them the reader's selection and focus.
+/** @type {WeakMap<Element, string>} */
+const blockSources = new WeakMap(); // for each top-level node, what it was rendered from
+
+/**
+ * Makes `container` show `text`. Leading blocks that have not changed keep their nodes, and with
+ * them the reader's selection and focus, and are not typeset again.
+ * @param {Element} container
+ * @param {string} text
+ */
 function renderMarkdown(container, text) {
-  const lexer = new BoundedLexer({ gfm: true, tokenizer: new AnswerTokenizer() });
-  const source = text.replace(/^[ >]*\t+/gm, (indent) => indent.replaceAll("\t", TAB_PLACEHOLDER));
-  // marked only recognises an unclosed code fence if the text ends in a newline.
-  const nodes = blockNodes(lexer.lex(source.endsWith("\n") ? source : `${source}\n`));
+  const { blocks, definitions } = lexMarkdown(text);
+  // A new definition can turn text of any earlier block into a link.
+  const sources = blocks.map(({ type, raw }) => `${definitions} ${type} ${raw.trimEnd()}`);
   let kept = 0;
-  while (nodes[kept]?.isEqualNode(container.children[kept] ?? null)) kept++;
-  while (container.children.length > kept) container.lastChild.remove();
-  for (const node of nodes.slice(kept)) container.append(node);
+  while (kept < blocks.length && blockSources.get(container.children[kept]) === sources[kept]) {
+    kept++;
+  }
+  while (container.children.length > kept) container.lastChild?.remove();
+  for (let index = kept; index < blocks.length; index++) {
+    blockSources.set(container.appendChild(blockNode(blocks[index])), sources[index]);
+  }
 }

@@ -27,8 +27,8 @@ std::string hash_of_element(std::string_view name) {
 std::string_view chat_page_policy() {
   static const std::string kPolicy = fmt::format(
       "default-src 'none'; script-src {}; style-src {}; connect-src 'self'; img-src data:; "
-      "base-uri 'none'; "
-      "form-action 'none'; frame-ancestors 'none'; require-trusted-types-for 'script'",
+      "font-src data:; base-uri 'none'; form-action 'none'; frame-ancestors 'none'; "
+      "require-trusted-types-for 'script'; trusted-types dompurify",
       hash_of_element("script"), hash_of_element("style"));
   return kPolicy;
 }
