@@ -5,6 +5,7 @@ These things differ from a user's machine:
 - HOME and the current folder are temporary, and ~/notes holds NOTES.
 - The Hub is a mock. Every language model that the guide names is SmolLM2-135M-Instruct, made greedy by its own
   sampling defaults. all-MiniLM-L6-v2 is itself.
+- Ollama's store, LM Studio's and ~/models each hold that model, under the name that the guide uses.
 - Answers end after 40 tokens.
 - A block that ends by starting a server runs until the page's next such block. It listens on a free loopback port,
   which stands for 8080 in the blocks after it.
@@ -24,6 +25,7 @@ import encoders
 import pytest
 from conftest import ROOT
 from hub_mock import MockHub
+from model_stores import add_ollama
 from servers import PATIENCE, Server, wait_for
 
 PAGES = sorted((ROOT / "docs/guide").glob("*.md"))
@@ -116,9 +118,16 @@ CHECKS = {
         "rag rm": lambda r: r.server.call("/rag/stats")["files"] == 0,
     },
     "switching": {
+        "onebit list": lambda r: "llama3.2:3b" in r.out and "gemma-3-1b-it" in r.out,
+        "onebit run": lambda r: "Paris" in r.out,
+        "onebit serve": lambda r: "llama3.2:3b" in served(r),
+        "import ollama": lambda r: "Rome" in r.out,
+        "onebit ps": lambda r: "llama3.2:3b" in r.out and "gemma" not in r.out,
+        "chat/completions": lambda r: "Paris" in r.json["choices"][0]["message"]["content"],
         "onebit-server": lambda r: "bonsai" in served(r) and context_of(r) == [4096] and "-fa" in r.log,
         "/completion": lambda r: "Paris" in r.json["content"],
-        "onebit chat": lambda r: "Paris" in r.out and "4096" in r.log,
+        "--models-dir": lambda r: served(r)["my-model"]["status"]["value"] == "unloaded",
+        "/models/load": lambda r: served(r)["my-model"]["status"]["value"] == "loaded",
     },
     "troubleshooting": {
         "doctor": lambda r: re.search(r"^gpu", r.out, re.M | re.I) or "CUDA" in r.out or "ROCm" in r.out,
@@ -144,6 +153,11 @@ def home(onebit, smol_folder, build, tmp_path_factory):
     (greedy / "generation_config.json").write_text('{"do_sample": true, "top_k": 1}')
     onebit("convert", greedy, "-o", folder / "smol.gguf", "--type", "Q8_0")
     smol = (folder / "smol.gguf").read_bytes()
+    add_ollama(folder / ".ollama/models", "llama3.2:3b", smol)
+    lm_studio = ".lmstudio/models/lmstudio-community/gemma-3-1b-it-GGUF/gemma-3-1b-it-Q8_0.gguf"
+    for name in lm_studio, "models/my-model.gguf":
+        (folder / name).parent.mkdir(parents=True)
+        (folder / name).hardlink_to(folder / "smol.gguf")
     for name, text in NOTES.items():
         (folder / "notes" / name).parent.mkdir(parents=True, exist_ok=True)
         (folder / "notes" / name).write_text(text)
@@ -188,6 +202,8 @@ class Reader:
         text = block.text
         if re.search(r"onebit[ -]serve", text):
             return self.serve(text)
+        if "onebit ps" in text:
+            text = f"{text.rstrip()} --port {self.server.port}"
         if ":8080" in text:
             text = text.replace(":8080", f":{self.server.port}")
         if block.language == "python":

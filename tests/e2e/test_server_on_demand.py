@@ -11,10 +11,11 @@ import gguf
 import ollama
 import pytest
 from encoders import write_tiny
+from gguf_files import read_gguf, write_gguf
 from hub_mock import MockHub
 from hub_user import FILE, REPO, User, tiny_llama
 from model_stores import add_lm_studio, add_ollama, put, snapshot
-from servers import PATIENCE, Server, user, wait_for
+from servers import PATIENCE, Server, running, user, wait_for
 
 SYSTEM = "You are a lighthouse keeper."
 LISTED = ["alpha", "beta", "encoder", "keeper:latest", "maker/moss-GGUF:Q8_0", "nested"]
@@ -89,6 +90,10 @@ def ask(server, model, **fields):
     return server.call("/v1/chat/completions", {"model": model, "messages": user("Hello")}, **fields)
 
 
+def ask_raw(server, model):
+    return server.call("/completion", {"model": model, "prompt": "a", "n_predict": 1})
+
+
 def refusal(call, *arguments, **options):
     with pytest.raises(ollama.ResponseError) as caught:
         call(*arguments, **options)
@@ -159,8 +164,8 @@ def test_a_manifest_gives_the_system_prompt_and_the_parameters(server, person):
 def test_num_ctx_raises_the_context_and_never_lowers_it(server):
     def context_after(num_ctx):
         server.ollama.generate("keeper", "Hello", options={"num_ctx": num_ctx})
-        (running,) = server.ollama.ps().models
-        return running.context_length
+        (entry,) = server.ollama.ps().models
+        return entry.context_length
 
     trained = listed(server)["alpha"]["meta"]["n_ctx_train"]
     assert [context_after(size) for size in (512, 4096, 1024, 10**9)] == [2048, 4096, 4096, trained]
@@ -168,9 +173,9 @@ def test_num_ctx_raises_the_context_and_never_lowers_it(server):
 
 def test_load_unload_and_keep_alive(server):
     def minutes_left():
-        (running,) = server.ollama.ps().models
-        assert running.model == "alpha:latest" and running.size > 0 and running.size_vram == 0
-        return round((running.expires_at - datetime.now(UTC)) / timedelta(minutes=1))
+        (entry,) = server.ollama.ps().models
+        assert entry.model == "alpha:latest" and entry.size > 0 and entry.size_vram == 0
+        return round((entry.expires_at - datetime.now(UTC)) / timedelta(minutes=1))
 
     assert server.call("/models/load", {"model": "alpha"}) == {"success": True} and minutes_left() == 5
     assert server.ollama.generate("alpha", keep_alive="1h30m").done_reason == "load" and minutes_left() == 90
@@ -205,6 +210,18 @@ def test_a_replaced_file_is_served_anew(server, person, tiny_gguf):
         path.unlink()
 
 
+def test_a_decoder_that_names_a_pooling_gives_embeddings(server, person, tiny_gguf, tmp_path):
+    person("convert", tiny_gguf, "-o", tmp_path / "plain.gguf", "--type", "F32")
+    metadata, tensors = read_gguf(tmp_path / "plain.gguf")
+    path = person.models / "pooled.gguf"
+    write_gguf(path, metadata | {"qwen3.pooling_type": 3}, tensors)
+    try:
+        assert listed(server)["pooled"]["meta"]["purpose"] == "embedding"
+        assert len(server.ollama.embed("pooled", "a", keep_alive=0).embeddings[0]) == 256
+    finally:
+        path.unlink()
+
+
 def test_models_take_turns_within_the_memory_budget(person):
     with serve(person, "--models-dir", person.models, "--memory-budget", "40M", "--sleep-idle-seconds", -1) as server:
         names = ["alpha", "beta", "nested"] * 3
@@ -212,9 +229,9 @@ def test_models_take_turns_within_the_memory_budget(person):
             assert [reply["model"] for reply in pool.map(lambda name: ask(server, name), names)] == names
         ask(server, "alpha")
         server.ollama.embed("encoder", "a")
-        running = server.ollama.ps().models
-        assert sorted(model.model for model in running) == ["alpha:latest", "encoder:latest"]
-        assert sum(model.size for model in running) < 40 << 20
+        entries = server.ollama.ps().models
+        assert sorted(model.model for model in entries) == ["alpha:latest", "encoder:latest"]
+        assert sum(model.size for model in entries) < 40 << 20
         assert "to make room" in server.log()
         server.process.send_signal(signal.SIGTERM)
         assert server.process.wait(PATIENCE) == 0
@@ -226,6 +243,15 @@ def test_a_model_that_can_never_fit_is_described_and_refused(person):
         assert "completion" in server.ollama.show("alpha").capabilities
         assert "does not fit" in ask(server, "alpha", status=500)["message"]
         assert loaded(server) == ["encoder"]
+
+
+def test_a_load_that_finds_less_memory_than_planned_unloads_the_others(build, tiny_gguf, tmp_path):
+    models = [{"name": "first", "model": "1", "preload": True}, {"name": "second", "model": "1!"}]
+    config = put(tmp_path / "config.json", {"version": 1, "models": models})
+    with running(build / "tests" / "scripted_server", tiny_gguf, "--config", config) as server:
+        assert loaded(server) == ["first"]
+        assert ask_raw(server, "second") and loaded(server) == ["second"]
+        assert ask_raw(server, "first") and loaded(server) == ["first", "second"]
 
 
 def test_models_max_and_no_autoload(person):

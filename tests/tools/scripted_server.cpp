@@ -6,7 +6,8 @@
 // turn.
 //
 // Each model of a configuration is MODEL again, and takes as many MiB of the budget as its `model`
-// says. One whose `model` is 0 fails to load.
+// says. One whose `model` is 0 fails to load. One whose `model` ends in "!" finds too little memory
+// while any other is loaded.
 
 #include <algorithm>
 #include <csignal>
@@ -33,6 +34,7 @@ constexpr Token kPause = 40002;  // until SIGUSR1
 constexpr Token kNotFinite = 40003;
 
 std::atomic<int> resumptions = 0;
+std::atomic<int> loaded_models = 0;
 std::atomic<server::Server*> running_server = nullptr;
 
 // The next token of the script, of which the text may already end with a beginning.
@@ -56,7 +58,10 @@ std::optional<Token> follow_script(const std::string& text, const Tokenizer& tok
 class ScriptedExecutor final : public Executor {
  public:
   ScriptedExecutor(const Limits& limits, const Tokenizer& tokenizer)
-      : cache_(limits.pages * kPageTokens), tokenizer_(tokenizer), width_(tokenizer.size()) {}
+      : cache_(limits.pages * kPageTokens), tokenizer_(tokenizer), width_(tokenizer.size()) {
+    ++loaded_models;
+  }
+  ~ScriptedExecutor() override { --loaded_models; }
 
   void submit(const Batch& batch) override { batch_ = &batch; }
 
@@ -156,7 +161,8 @@ void serve(const std::string& path, std::map<std::string, std::string> flags) {
     service.options.name = entry.name;
     service.options.aliases = entry.aliases;
     const size_t bytes = std::stoul(entry.model) << 20;
-    const auto load = [&, bytes] {
+    const auto load = [&, bytes, is_greedy = entry.model.ends_with('!')] {
+      if (is_greedy && loaded_models > 0) fail(ErrorCode::kOutOfMemory, "the memory is taken");
       if (bytes == 0) fail(ErrorCode::kDevice, "the scripted device has no room");
       auto engine = make_engine(model, backend, plan);
       engine->limit_mixed_steps(16);
