@@ -40,6 +40,14 @@ void apply_number(const std::string& name, double value, ModelOptions& model,
   }
 }
 
+// A manifest's adapters are part of the model, so they apply beside those of the flags.
+void add_adapters(const hub::ModelDefaults& defaults, ModelOptions& model) {
+  for (const std::string& path : defaults.adapters) {
+    if (std::ranges::count(model.adapters, path, &LoraOption::path) == 0)
+      model.adapters.push_back({path});
+  }
+}
+
 }  // namespace
 
 int context_parameter(double value) {
@@ -65,11 +73,7 @@ bool set_parameter(std::string_view name, double value, GenerationOptions& gener
 
 void apply_model_defaults(const hub::ModelDefaults& defaults, ModelOptions& model,
                           GenerationOptions& generation) {
-  // A manifest's adapters are part of the model, so they apply beside those of the flags.
-  for (const std::string& path : defaults.adapters) {
-    if (std::ranges::count(model.adapters, path, &LoraOption::path) == 0)
-      model.adapters.push_back({path});
-  }
+  add_adapters(defaults, model);
   if (!generation.system && generation.system_file.empty()) generation.system = defaults.system;
   if (generation.stop.empty()) generation.stop = defaults.stop;
   generation.messages.clear();
@@ -96,5 +100,7 @@ hub::ModelDefaults defaults_of(const std::string& model) {
 void apply_model_defaults(ModelOptions& model, GenerationOptions& generation) {
   apply_model_defaults(defaults_of(model.model), model, generation);
 }
+
+void apply_model_adapters(ModelOptions& model) { add_adapters(defaults_of(model.model), model); }
 
 }  // namespace onebit::cli

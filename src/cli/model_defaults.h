@@ -18,6 +18,9 @@ hub::ModelDefaults defaults_of(const std::string& model);
 // Applies the manifest of `model.model`.
 void apply_model_defaults(ModelOptions& model, GenerationOptions& generation);
 
+// Applies only the LoRA adapters of that manifest, for a command that generates no text.
+void apply_model_adapters(ModelOptions& model);
+
 // Throws kUsage unless `value` is a context size, or 0 for the model's own.
 int context_parameter(double value);
 

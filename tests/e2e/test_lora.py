@@ -32,6 +32,7 @@ from small_models import (
     transformers_logits,
     worst_element,
 )
+from test_architectures import with_drafting_head
 from test_library import Model, OnebitError, library  # noqa: F401
 from test_rotation import fold_model
 
@@ -198,6 +199,33 @@ def test_a_rotated_base_takes_the_adapter_of_its_original(onebit, assert_exact, 
         tensors[f"blk.{name.split('.')[4]}.ssm_out.weight.{name.split('.')[-2].lower()}"] = tiled.numpy()
     metadata = {"general.architecture": "qwen35", "general.type": "adapter", "adapter.type": "lora"}
     assert_exact(tmp_path / "model.gguf", expected, (write_gguf(tmp_path / "out.gguf", metadata, tensors), 1))
+
+
+def test_a_drafting_head_leaves_the_adapted_text_as_it_is(onebit, build, tmp_path):
+    with_drafting_head("qwen35", tmp_path / "model")
+    onebit("convert", tmp_path / "model", "-o", path := tmp_path / "model.gguf")
+    expected = merged_logits(adapt(family_model("qwen35"), tmp_path / "lora", LLAMA + DELTA + ENDS))
+    logits = onebit_logits(build, path, isa="reference", mtp=0, lora=[(tmp_path / "lora", 1)])
+    assert worst_element(logits, expected) < F32_ROUNDING
+    flags = [
+        "--raw",
+        "-p",
+        "the measures",
+        "-n",
+        16,
+        "--temp",
+        0,
+        "--json",
+        "--lora",
+        tmp_path / "lora",
+        "--ignore-eos",
+    ]
+    plain, drafting = (
+        json.loads(onebit("run", path, *flags, "--device", "cpu", "--no-draft-adapt", "--spec-type", kind).stdout)
+        for kind in ("none", "draft-mtp")
+    )
+    assert drafting["tokens"] == plain["tokens"]
+    assert drafting["timings"]["draft_n"] > 0
 
 
 def test_a_fused_base_takes_an_adapter_of_the_parts(llama, assert_exact, tmp_path):

@@ -230,6 +230,9 @@ def test_the_adapter_of_a_manifest(store, model, ollama):
     assert (
         answer(store, model, *flags)["logprobs"] != got == answer(store, model, *flags, "--lora", adapter)["logprobs"]
     )
+    (store.folder / "ids.json").write_text(json.dumps([1] * 32))
+    store("prefill", "adapted", "-f", store.folder / "ids.json", "-o", store.folder / "state")
+    assert (store.folder / "state").read_bytes()[8] == 3  # the version that records adapters
 
 
 # The catalogue

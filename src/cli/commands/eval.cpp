@@ -6,6 +6,7 @@
 #include "chat/chat_format.h"
 #include "cli/commands/commands.h"
 #include "cli/flags/flags.h"
+#include "cli/model_defaults.h"
 #include "cli/output.h"
 #include "cli/platform.h"
 #include "cli/progress.h"
@@ -37,6 +38,7 @@ struct EvalOptions {
 // model.
 std::unique_ptr<Runtime> open_language_model(ModelOptions options, int context) {
   options.plan.context = context;
+  apply_model_adapters(options);
   auto runtime = std::make_unique<Runtime>(options, platform());
   if (is_causal(runtime->model().graph.program)) return runtime;
   fail(ErrorCode::kUnsupported, "{} is an encoder, and predicts no text", options.model);

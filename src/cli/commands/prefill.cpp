@@ -7,6 +7,7 @@
 
 #include "base/overwrite.h"
 #include "cli/flags/options.h"
+#include "cli/model_defaults.h"
 #include "cli/output.h"
 #include "cli/platform.h"
 #include "engine/core/lora.h"
@@ -41,11 +42,13 @@ void prefill(const ModelOptions& model_options, const PrefillOptions& options) {
          tokens.size());
   tokens.resize(tokens.size() / kPageTokens * kPageTokens);  // a state holds whole KV pages
 
-  Runtime runtime(model_options, platform());
+  ModelOptions with_adapters = model_options;
+  apply_model_adapters(with_adapters);
+  Runtime runtime(with_adapters, platform());
   if (!options.output.empty()) {
     std::vector<std::string> inputs{options.ids_file, model_options.tokenizer, model_options.model};
     for (const auto& shard : runtime.model().file.files) inputs.push_back(shard->path());
-    for (const LoraOption& adapter : model_options.adapters) inputs.push_back(adapter.path);
+    for (const LoraOption& adapter : with_adapters.adapters) inputs.push_back(adapter.path);
     require_not_input(options.output, inputs);
   }
   if (model_options.plan.context == 0)
