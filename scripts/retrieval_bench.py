@@ -1,13 +1,15 @@
 #!/usr/bin/env python3
-"""Measures retrieval on Debian's python3-doc. docs/reference/retrieval.md has the method and the results.
+"""Measures retrieval on two collections. docs/reference/retrieval.md has the method and the results.
 
 retrieval_bench.py recall STORE [--reranker MODEL]   indexes part of the manual, and gives recall at 5
-retrieval_bench.py search STORE                      times searches over a copy that is grown to 100,000 chunks
+retrieval_bench.py mixed FOLDER                      writes a folder of many formats, and gives recall at 5
+retrieval_bench.py search STORE                      grows a copy to a million chunks, and times and checks searches
 retrieval_bench.py growth --encoder MODEL            gives the CPU time of new chunks as an index grows
 retrieval_bench.py encode --encoder FOLDER           sets indexing's speed against sentence-transformers'
 """
 
 import argparse
+import collections
 import json
 import re
 import resource
@@ -21,11 +23,15 @@ import time
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+from mixed_folder import DATA, write_mixed_folder
+
 ROOT = Path(__file__).resolve().parents[1]
 MANUAL = Path("/usr/share/doc/python3/html").resolve()
 PARTS = ["extending", "faq", "howto", "reference", "tutorial", "using"]
 MODES = ["fused", "keyword", "vector"]
 CHUNKS = 100_000
+SEARCHED_CHUNKS = 1_000_000
 # Model-labelled. A passage is relevant if it is from one of the pages, and under the heading given with that page.
 QUESTIONS = [json.loads(line) for line in (ROOT / "tests/data/python_doc_questions.jsonl").read_text().splitlines()]
 
@@ -72,31 +78,88 @@ def recall(options: argparse.Namespace) -> None:
         print(f"{way}: {recalls[0]:.2f} on the 50, {recalls[1]:.2f} on the 25 held out; missing {missed}", flush=True)
 
 
+def mixed(options: argparse.Namespace) -> None:
+    """A passage is relevant if it is from the right file and holds the answer. The questions are model-labelled."""
+    folder, store = options.store / "documents", options.store / "index.sqlite"
+    if not folder.exists():
+        write_mixed_folder(folder)
+    report, _ = rag(options, "index", folder, "--store", store)
+    print(f"{report['added']} files added, {len(report['skipped'])} skipped, {report['chunks']} chunks embedded")
+    questions = [json.loads(line) for line in (DATA / "questions.jsonl").read_text().splitlines()]
+    for mode in MODES:
+        found = collections.defaultdict(list)
+        for each in questions:
+            ways: dict[str, list[str]] = {each["kind"]: []}
+            if "after" in each:
+                ways[f"{each['kind']} with --after"] = ["--after", each["after"]]
+            for way, flags in ways.items():
+                hits, _ = rag(options, "search", each["question"], "--store", store, "--mode", mode, *flags)
+                found[way].append([Path(h["name"]).name == each["file"] and each["answer"] in h["text"] for h in hits])
+        for way, ranks in found.items():
+            first = sum(any(each[:1]) for each in ranks)
+            print(f"{mode}, {way}: {sum(map(any, ranks))} of {len(ranks)} in the first five, {first} first", flush=True)
+
+
+def unpacked(rows: list[tuple[bytes]]) -> Any:
+    table = np.frombuffer(b"".join(row[0] for row in rows), np.int8).reshape(len(rows), -1)
+    return table[:, 4:] * table[:, :4].copy().view(np.float32)
+
+
 def grow(store: Path) -> None:
-    """Repeats the chunks, which makes every word as common as in a collection of that size on one subject."""
+    """Repeats the texts, which makes every word as common as in a collection of that size on one subject.
+
+    Embedding them would give equal vectors. So each copy's vector is its original's, plus two others at random with
+    smaller weights, plus noise with the covariance of them all.
+    """
+    generator = np.random.default_rng(1)
     database = sqlite3.connect(store)
     with database:
-        (count,) = database.execute("SELECT max(id) FROM chunks").fetchone()
-        for shift in range(count, CHUNKS, count):
+        real = unpacked(database.execute("SELECT vector FROM vectors ORDER BY id").fetchall())
+        count, width = real.shape
+        spread = np.linalg.cholesky(np.cov(real.T) + 1e-7 * np.eye(width)).T.astype(np.float32)
+        (last,) = database.execute("SELECT max(id) FROM chunks").fetchone()
+        ids = [row[0] for row in database.execute("SELECT id FROM vectors ORDER BY id")]
+        for shift in range(last, last * -(-SEARCHED_CHUNKS // count), last):
+            vectors = real + 0.5 * generator.standard_normal(real.shape, np.float32) @ spread
+            for _ in range(2):
+                vectors += 0.6 * generator.random((count, 1), np.float32) * real[generator.permutation(count)]
+            vectors /= np.linalg.norm(vectors, axis=1, keepdims=True)
+            scales = np.abs(vectors).max(axis=1, keepdims=True) / np.float32(127)
+            packed = np.hstack([scales.view(np.int8), np.round(vectors / scales).astype(np.int8)])
+            rows = ((shift + each, row.tobytes()) for each, row in zip(ids, packed, strict=True))
+            database.executemany("INSERT INTO vectors VALUES(?, ?)", rows)
             for insert in [
-                "chunks SELECT id + :shift, file, first, last, title, text FROM chunks",
-                "vectors SELECT id + :shift, vector FROM vectors",
+                "chunks SELECT id + :shift, file, first, last, title, :shift || text, part, unit FROM chunks",
                 "words(rowid, title, text) SELECT id + :shift, title, text FROM chunks",
             ]:
-                database.execute(f"INSERT INTO {insert} WHERE id <= :count", {"shift": shift, "count": count})
-    print(database.execute("SELECT count(*) FROM chunks").fetchone()[0], "chunks in", store.stat().st_size, "bytes")
+                database.execute(f"INSERT INTO {insert} WHERE id <= :last", {"shift": shift, "last": last})
+    database.close()
 
 
 def search(options: argparse.Namespace) -> None:
-    """Each search is the first of a new process, and includes embedding the query."""
-    with tempfile.TemporaryDirectory() as folder:
-        store = Path(shutil.copy(options.store, folder))
-        grow(store)
-        times = []
-        for query in [*(question["question"] for question in QUESTIONS), "the", "is it in the", "python"]:
-            _, log = rag(options, "search", query, "--store", store)
-            times.append(float(re.findall(r"passages in ([\d.]+) ms", log)[0]))
-    print(f"fused search: median {statistics.median(times):.1f} ms, slowest {max(times):.1f} ms; {times}")
+    """Each search is the first of a new process, and includes embedding the query. The grown copy is kept."""
+    store = options.store.with_suffix(".grown")
+    if not store.exists():
+        grow(Path(shutil.copy(options.store, store)))
+    rag(options, "index", "--store", store)  # which makes the sketches
+    with sqlite3.connect(store) as database:
+        print(database.execute("SELECT count(*) FROM chunks").fetchone()[0], "chunks in", store.stat().st_size, "bytes")
+    queries = [question["question"] for question in QUESTIONS]
+    times = []
+    for query in [*queries, "the", "is it in the", "python"]:
+        _, log = rag(options, "search", query, "--store", store)
+        times.append(float(re.findall(r"passages in ([\d.]+) ms", log)[0]))
+    print(f"fused search: median {statistics.median(times):.1f} ms, slowest {max(times):.1f} ms; {times}", flush=True)
+
+    def top_ten() -> list[set[str]]:
+        found = (rag(options, "search", query, "--store", store, "--mode", "vector", "-k", 10)[0] for query in queries)
+        return [{hit["text"] for hit in hits} for hits in found]
+
+    sketched = top_ten()
+    with sqlite3.connect(store) as database:
+        database.execute("DELETE FROM sketches")  # without them the scan is exact
+    shares = [len(ours & exact) / 10 for ours, exact in zip(sketched, top_ten(), strict=True)]
+    print(f"of an exact scan's top ten: {statistics.mean(shares):.3f} on average, and at least {min(shares)}")
 
 
 def growth(options: argparse.Namespace) -> None:
@@ -136,7 +199,7 @@ def encode(options: argparse.Namespace) -> None:
 
 
 def main() -> None:
-    tests = {test.__name__: test for test in (recall, search, growth, encode)}
+    tests = {test.__name__: test for test in (recall, mixed, search, growth, encode)}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("test", choices=tests)
     parser.add_argument("store", type=Path, nargs="?", default=Path("python-doc.sqlite"))

@@ -39,6 +39,7 @@ inline constexpr HelpExample kHelpExamples[] = {
     {"onebit rag", "onebit rag index ~/notes"},
     {"onebit rag", "onebit rag ask 'When does the lease end?'"},
     {"onebit rag index", "onebit rag index ~/notes --exclude private"},
+    {"onebit rag index", "onebit rag index --watch"},
     {"onebit rag search", "onebit rag search 'notice period' -k 3"},
     {"onebit rag ask", "onebit rag ask 'When does the lease end?' -m bonsai-8b"},
     {"onebit rag rm", "onebit rag rm ~/notes"},

@@ -13,6 +13,33 @@
 
 namespace onebit::rag {
 
+namespace {
+
+// A hash of all that decides a document's vector, apart from the weights.
+uint64_t hash_settings(const Model& model, const EncoderInputs& inputs) {
+  uint64_t hash = static_cast<uint64_t>(inputs.pooling().value_or(Pooling::kMean));
+  const auto add = [&](std::string_view bytes) {
+    hash = XXH3_64bits_withSeed(bytes.data(), bytes.size(), hash);
+  };
+  add(inputs.document_prefix());
+  if (const auto* vocabulary = model.file.metadata.strings("tokenizer.ggml.tokens")) {
+    for (const std::string& token : *vocabulary) add(token);
+  }
+  return hash;
+}
+
+std::string encoder_stamp(const Model& model, const EncoderInputs& inputs) {
+  std::string stamp = fmt::format("{:016x}", hash_settings(model, inputs));
+  for (const auto& file : model.file.files) {
+    const os::FileStatus status = file->status();
+    stamp += fmt::format(" {} {} {} {}.{}", status.device, status.inode, status.bytes,
+                         status.changed.seconds, status.changed.nanoseconds);
+  }
+  return stamp;
+}
+
+}  // namespace
+
 int count_tokens(const Tokenizer& tokenizer, std::string_view text, bool with_special) {
   return static_cast<int>(tokenizer.encode(text, {.add_bos = with_special}).size());
 }
@@ -47,19 +74,16 @@ Encoder make_encoder(const std::string& name, const Model& model, const EncoderI
           .query_prefix = inputs.query_prefix(),
           .document_prefix = inputs.document_prefix(),
           .embed = std::move(embed),
-          .fingerprint = [&model, &inputs] { return encoder_fingerprint(model, inputs); }};
+          .fingerprint = [&model, &inputs] { return encoder_fingerprint(model, inputs); },
+          .stamp = [&model, &inputs] { return encoder_stamp(model, inputs); }};
 }
 
 // Indexes store the fingerprint, so changing this hash makes every index embed its chunks again.
 std::string encoder_fingerprint(const Model& model, const EncoderInputs& inputs) {
-  uint64_t hash = static_cast<uint64_t>(inputs.pooling().value_or(Pooling::kMean));
+  uint64_t hash = hash_settings(model, inputs);
   const auto add = [&](std::string_view bytes) {
     hash = XXH3_64bits_withSeed(bytes.data(), bytes.size(), hash);
   };
-  add(inputs.document_prefix());
-  if (const auto* vocabulary = model.file.metadata.strings("tokenizer.ggml.tokens")) {
-    for (const std::string& token : *vocabulary) add(token);
-  }
   for (const Tensor& tensor : model.file.tensors) {
     add(tensor.name);
     const Matrix& matrix = tensor.matrix;

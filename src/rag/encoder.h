@@ -32,6 +32,9 @@ struct Encoder {
   // Returns encoder_fingerprint(). Call `embed` first: it throws if the model's file has become
   // unreadable, which this does not check.
   std::function<std::string()> fingerprint;
+  // Like `fingerprint`, but it takes the identity, size and times of the model's files for their
+  // bytes, which is far quicker. While it stays the same, so does the fingerprint.
+  std::function<std::string()> stamp;
 
   // Whether `text`, with the special tokens around it, has at most `window` tokens.
   bool fits(std::string_view text) const;

@@ -32,13 +32,13 @@ constexpr std::string_view kKoreanParticles[] = {
 
 using Range = std::pair<int32_t, int32_t>;
 
-constexpr Range kUnspaced[] = {
+constexpr Range kUnspacedScripts[] = {
     {0xE01, 0xEFF},   {0x1000, 0x109F}, {0x1780, 0x17FF},  // Thai and Lao, Myanmar, Khmer
     {0x1950, 0x19DF}, {0x1A20, 0x1AAF}, {0xAA60, 0xAADF},  // Tai
     {0x1B00, 0x1B7F}, {0xA980, 0xA9FF}, {0xA000, 0xA48F},  // Balinese, Javanese, Yi
     {0x3040, 0x312F}, {0x31F0, 0x31FF}, {0xFF66, 0xFF9F},  // kana and Bopomofo
     {0x3005, 0x3007}, {0x3400, 0x9FFF}, {0xF900, 0xFAFF}, {0x20000, 0x323AF}};  // Han
-constexpr Range kHangul[] = {{0x1100, 0x11FF}, {0x3130, 0x318F}, {0xAC00, 0xD7FF}};
+constexpr Range kHangulLetters[] = {{0x1100, 0x11FF}, {0x3130, 0x318F}, {0xAC00, 0xD7FF}};
 // Symbols that NFKC turns into Han. PDFs often have them in its place.
 constexpr Range kRadicals[] = {{0x2F00, 0x2FD5}};
 constexpr Range kSuperscripts[] = {{0xB2, 0xB3}, {0xB9, 0xB9}, {0x2070, 0x2079}};
@@ -77,8 +77,8 @@ Kind kind_of(int32_t code) {
   if (code < 0x80) return code > 0 && is_ascii_word(code) ? Kind::kWord : Kind::kSeparator;
   if (is_in(code, kRadicals)) return Kind::kUnspaced;
   if (!is_word_char(code) || code == kLetterApostrophe) return Kind::kSeparator;
-  if (is_in(code, kHangul)) return Kind::kHangul;
-  return is_in(code, kUnspaced) ? Kind::kUnspaced : Kind::kWord;
+  if (is_in(code, kHangulLetters)) return Kind::kHangul;
+  return is_in(code, kUnspacedScripts) ? Kind::kUnspaced : Kind::kWord;
 }
 
 struct Run {

@@ -1,6 +1,7 @@
 #include "rag/search.h"
 
 #include <algorithm>
+#include <future>
 #include <map>
 #include <utility>
 
@@ -21,6 +22,8 @@ constexpr size_t kMaxTerms = 32;  // in one FTS5 query
 constexpr size_t kEarlierQuestions = 3;
 constexpr size_t kEarlierBytes = 250;
 constexpr int64_t kMaxMatches = 10'000;  // chunks that BM25 scores; this bounds a search's time
+// BM25 first counts the chunks that have each term, so their total is bounded too.
+constexpr int64_t kMaxCommonMatches = 400'000;
 // Keyword and vector search each give this many chunks to rank fusion, or more if more hits are
 // wanted.
 constexpr size_t kCandidates = 50;
@@ -36,16 +39,20 @@ struct Query {
 };
 
 // Builds the FTS5 query for a text. It joins the rarest terms with OR, as many as together match at
-// most kMaxMatches chunks. If every term alone matches more than that, it joins them with AND.
-// Chunks in `hidden` are not counted.
+// most kMaxMatches chunks. If every term alone matches more than that, it joins the rarest with
+// AND, up to kMaxCommonMatches. Chunks in `hidden` are not counted.
 std::string keyword_expression(const Database& database, std::string_view query,
                                const ChunkIds& hidden) {
   std::vector<std::pair<int64_t, std::string>> terms;  // (number of matching chunks, term)
+  const int64_t last_id = database.integer("SELECT max(id) FROM chunks");
   Statement rows(database, "SELECT rowid FROM words WHERE words MATCH ?");
   for (std::string& term : query_terms(query)) {
     int64_t chunks = 0;
     for (rows.with(term); chunks <= kMaxMatches && rows.next();)
       chunks += hidden.contains(rows.integer(0)) ? 0 : 1;
+    // A common term's count is extrapolated from how far its first matches reach.
+    if (chunks > kMaxMatches)
+      chunks = std::max(chunks, chunks * last_id / std::max<int64_t>(rows.integer(0), 1));
     if (chunks > 0) terms.emplace_back(chunks, std::move(term));
   }
   std::ranges::sort(terms);
@@ -55,7 +62,7 @@ std::string keyword_expression(const Database& database, std::string_view query,
   int64_t matches = 0;
   for (const auto& [chunks, term] : terms) {
     matches += chunks;
-    if (matches > kMaxMatches && !all_common) break;
+    if (matches > (all_common ? kMaxCommonMatches : kMaxMatches) && !expression.empty()) break;
     expression += (expression.empty() ? "" : all_common ? " AND " : " OR ") + term;
   }
   return expression;
@@ -80,8 +87,8 @@ std::vector<Scored> by_keywords(const Database& database, std::string_view query
 std::vector<Scored> fuse(const std::vector<std::vector<Scored>>& lists) {
   std::map<int64_t, double> sums;
   for (const std::vector<Scored>& list : lists) {
-    for (size_t rank = 0; rank < list.size(); ++rank)
-      sums[list[rank].id] += 1 / (kRankOffset + static_cast<double>(rank) + 1);
+    for (size_t i = 0; i < list.size(); ++i)
+      sums[list[i].id] += 1 / (kRankOffset + static_cast<double>(i) + 1);
   }
   std::vector<Scored> all;
   all.reserve(sums.size());
@@ -101,18 +108,48 @@ ChunkIds chunks_under(const Database& database, const std::vector<std::string>& 
   return ids;
 }
 
-std::vector<Hit> find_hits(const Store& store, const std::vector<Query>& queries, Mode mode,
-                           size_t count) {
+using Rankings = std::vector<std::vector<Scored>>;
+
+// Ranks the chunks for each query, by vector, by keyword or both. Call it within a transaction.
+Rankings rank(const Store& store, const std::vector<Query>& queries, Mode mode, size_t depth) {
   const Database& database = store.database();
-  const Transaction snapshot(database, Transaction::kRead);
   const ChunkIds hidden = chunks_under(database, store.missing_folders());
-  const size_t depth = std::max(count, kCandidates);
-  std::vector<std::vector<Scored>> lists;
+  Rankings lists;
   for (const Query& query : queries) {
     if (mode != Mode::kKeyword)
       lists.push_back(nearest_chunks(database, query.vector, depth, hidden));
     if (mode != Mode::kVector) lists.push_back(by_keywords(database, query.text, depth, hidden));
   }
+  return lists;
+}
+
+// Runs the two halves of a fused search at once, each with its own connection. Neither holds its
+// lock while it waits for the other, which could deadlock with a writer.
+Rankings rank_in_parallel(const Store& store, const std::vector<Query>& queries, size_t depth) {
+  const auto run = [&](const Store& own, Mode mode) {
+    const Transaction snapshot(own.database(), Transaction::kRead);
+    return rank(own, queries, mode, depth);
+  };
+  std::future<Rankings> keywords = std::async(std::launch::async, [&] {
+    return run(Store(store.database().path(), false), Mode::kKeyword);
+  });
+  Rankings lists = run(store, Mode::kVector);
+  for (std::vector<Scored>& list : keywords.get()) lists.push_back(std::move(list));
+  return lists;
+}
+
+std::vector<Hit> find_hits(const Store& store, const std::vector<Query>& queries, Mode mode,
+                           size_t count) {
+  const Database& database = store.database();
+  const size_t depth = std::max(count, kCandidates);
+  const int64_t version = database.integer("PRAGMA data_version");
+  Rankings lists;
+  const bool large = database.integer("SELECT count(*) FROM (SELECT 1 FROM sketches LIMIT 1)") > 0;
+  if (mode == Mode::kFused && large) lists = rank_in_parallel(store, queries, depth);
+  const Transaction snapshot(database, Transaction::kRead);
+  // If the index has been written to meanwhile, those lists may name chunks that are gone.
+  if (lists.empty() || database.integer("PRAGMA data_version") != version)
+    lists = rank(store, queries, mode, depth);
   std::vector<Scored> best = lists.size() == 1 ? lists.front() : fuse(lists);
   keep_best(best, count);
   Statement row(database,

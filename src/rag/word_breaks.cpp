@@ -13,7 +13,7 @@ namespace onebit::rag {
 std::vector<std::string_view> dictionary_words(std::string_view run) {
   UErrorCode status = U_ZERO_ERROR;
   const std::unique_ptr<UText, UText* (*)(UText*)> text(
-      utext_openUTF8(nullptr, run.data(), std::ssize(run), &status), utext_close);
+      utext_openUTF8(nullptr, run.data(), static_cast<int64_t>(run.size()), &status), utext_close);
   const std::unique_ptr<UBreakIterator, void (*)(UBreakIterator*)> breaks(
       ubrk_open(UBRK_WORD, "", nullptr, 0, &status), ubrk_close);
   if (breaks) ubrk_setUText(breaks.get(), text.get(), &status);

@@ -132,7 +132,9 @@ Routes::Routes(const ServerOptions& options, Workers& workers)
   add_slot_routes();
   add_unimplemented_routes();
   for (const Extension& extension : options.extensions) {
-    routes_.push_back({extension.method, extension.path, Audience::kTrusted, nullptr,
+    const bool uses_index = extension.path.starts_with("/rag/");
+    routes_.push_back({extension.method, extension.path,
+                       uses_index ? Audience::kTrusted : Audience::kClients, nullptr,
                        [this, &extension](ParsedRequest parsed) {
                          dispatcher_->start_extension(extension, std::move(parsed));
                        }});

@@ -65,7 +65,7 @@ def library(onebit, tmp_path, encoder):
 
 @pytest.fixture(scope="module")
 def server(build, tiny_gguf):
-    with serving(build, tiny_gguf, "-t", 1) as running:
+    with serving(build, tiny_gguf, "-t", 1, "--host", "0.0.0.0") as running:
         yield running
 
 
@@ -224,6 +224,12 @@ def test_every_chunk_of_a_table_has_its_header(library):
         assert data == [" | ".join(map(str, row)) for row in STAFF], name
 
 
+def test_a_marked_header_may_leave_a_column_unnamed(library):
+    rows = "".join(f"<tr><td>{name}<td>desk<td>{spot}" for name, _, spot in STAFF)
+    library.write({"a.html": f"<table><tr><th>Name<th>Has<th>{rows}</table>"}).index()
+    assert {chunk[4].split("\n")[0] for chunk in library.chunks()} == {"Name | Has"}
+
+
 def test_a_wide_table_labels_its_cells(library):
     header = ["Name"] + [f"Question number {i}" for i in range(90)]
     rows = [[name] + [f"{name}{i}" if i % 7 else "" for i in range(90)] for name in ["ada", "bob"]]
@@ -293,6 +299,7 @@ def test_a_bad_file_fails_alone_and_is_named(library, tmp_path):
     bad = {
         "cut.docx": (lease()[:9000], "damaged"),
         "flipped.docx": (bytes(flipped), "damaged"),
+        "list.docx": (lease().replace(b"PK\1\2", b"PK\1\3"), "damaged"),
         "text.xlsx": (b"Words.", "damaged"),
         "open.docx": (body(lambda data: data[:-40]), "not XML"),
         "deep.docx": (body(lambda data: b"<a>" * 9999 + b"</a>" * 9999), "nest"),

@@ -111,6 +111,7 @@ CHECKS = {
     },
     "documents": {
         "rag index": lambda r: "2 added" in r.out + r.log,
+        "rag index\n": lambda r: "2 unchanged" in r.out,
         "rag search": lambda r: r.out.index("flat.md") < r.out.index("bread.md") and "secret" not in r.out,
         "rag ask": lambda r: "September" in r.out and "flat.md" in r.out + r.log,
         "--rag-store": lambda r: r.server.call("/rag/stats")["files"] == 2,

@@ -380,6 +380,7 @@ def test_a_large_index_finds_what_an_exact_scan_does(library):
     assert library.rows("SELECT count(*) FROM sketches") == [(40,)]
     assert sum(len({*best(query)} & {*wanted}) for query, wanted in zip(queries, exact, strict=True)) >= 57
     library.write({"b.txt": "Voles and stoats."}).index()
+    assert library.search("b.txt\nVoles and stoats.")[0]["score"] == pytest.approx(2 / 3)  # first in both lists
     assert best("b.txt\nVoles and stoats.")[0] == "Voles and stoats." and "Moles." not in best("b.txt\nMoles.")
 
 

@@ -158,8 +158,8 @@ bool is_folder(const std::string& path) {
 }
 
 void index(const RagOptions& options) {
-  std::vector<std::string> named;
-  for (const std::string& path : options.paths) named.push_back(rag::indexable_path(path));
+  std::vector<std::string> named = options.paths;
+  for (std::string& path : named) path = rag::indexable_path(path);
   if ((options.clear_excludes || !options.excludes.empty()) &&
       std::ranges::none_of(named, is_folder))
     fail(ErrorCode::kUsage, "exclusions belong to a folder, so name the folder to index");

@@ -146,7 +146,9 @@ double QueryVector::cosine(std::string_view packed) const {
 
 void check_encoder(const Store& store, const Encoder& encoder) {
   const Vector probe = embed_probe(encoder);
-  if (has_changed(store, encoder, probe, encoder.fingerprint()) ||
+  const bool same_files = store.setting("encoder_stamp") == encoder.stamp();
+  if (has_changed(store, encoder, probe,
+                  same_files ? store.setting("fingerprint") : encoder.fingerprint()) ||
       !store.setting("reembedding").empty()) {
     fail(ErrorCode::kBadInput,
          "the encoder {} has changed since the index {} was made with it; run `onebit rag index` "
@@ -161,6 +163,7 @@ std::string adopt_encoder(Store& store, const Encoder& encoder) {
          kMinWindow);
   }
   const Vector probe = embed_probe(encoder);
+  const std::string stamp = encoder.stamp();  // taken first, so that a change meanwhile shows
   std::string fingerprint = encoder.fingerprint();
   const Database& database = store.database();
   Transaction transaction(database, Transaction::kWrite);
@@ -180,6 +183,7 @@ std::string adopt_encoder(Store& store, const Encoder& encoder) {
   }
   store.set_setting("encoder", encoder.name);
   store.set_setting("fingerprint", fingerprint);
+  store.set_setting("encoder_stamp", stamp);
   store.set_setting("window", window);
   transaction.commit();
   return fingerprint;

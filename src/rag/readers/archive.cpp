@@ -76,8 +76,9 @@ Archive::Archive(std::string_view bytes)
   zlib_filefunc64_def functions = memory_functions(*source_);
   zip_.reset(unzOpen2_64("", &functions));
   if (!zip_) fail(ErrorCode::kBadInput, "it is damaged: it is not a whole ZIP archive");
-  for (int status = unzGoToFirstFile(zip_.get()); status == UNZ_OK;
+  for (int status = unzGoToFirstFile(zip_.get()); status != UNZ_END_OF_LIST_OF_FILE;
        status = unzGoToNextFile(zip_.get())) {
+    if (status != UNZ_OK) fail(ErrorCode::kBadInput, "it is damaged, in its list of parts");
     std::array<char, 1024> name{};
     unz64_file_pos position{};
     unzGetCurrentFileInfo64(zip_.get(), nullptr, name.data(), name.size() - 1, nullptr, 0, nullptr,

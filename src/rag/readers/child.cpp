@@ -20,7 +20,7 @@ namespace {
 
 // Each limit has a base, a share for each byte of input, and a ceiling.
 constexpr uint64_t kBaseMemory = uint64_t{64} << 20;
-constexpr uint64_t kMemoryPerByte = 128;
+constexpr uint64_t kMemoryPerByte = 256;
 constexpr uint64_t kMaxMemory = uint64_t{2} << 30;
 constexpr size_t kBaseSeconds = 20;
 constexpr size_t kBytesPerSecond = size_t{1} << 20;

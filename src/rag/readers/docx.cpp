@@ -241,6 +241,7 @@ class DocxReader {
         column += std::clamp(value_of(properties, "gridSpan").as_int(), 1, kMaxColumns);
         if (column > kMaxColumns) break;
       }
+      if (!row.child("trPr").child("tblHeader").empty()) table.mark_header(position_);
     }
     table.write(document_);
   }

@@ -227,6 +227,10 @@ class Walker {
           taken_until[column++] = last_row;
       }
       table.locate(number, std::exchange(first_, 0), last_);
+      const auto is_header = [](const GumboNode* cell) {
+        return cell->v.element.tag == GUMBO_TAG_TH;
+      };
+      if (std::ranges::all_of(cells, is_header)) table.mark_header(number);
     }
     joined_ = false;
     table.write(document_);

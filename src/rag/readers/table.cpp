@@ -55,13 +55,14 @@ void join_headers(Row& upper, Row& lower) {
   for (size_t column = 0; column < lower.cells.size(); ++column) {
     std::string& name = lower.cells[column];
     if (!cell(upper, column).empty()) group = cell(upper, column);
-    if (name != group) name = on_one_line(std::string(group) + " " + name);
+    if (name != group) name = on_one_line(std::string(group).append(" ").append(name));
   }
   lower.first = upper.first;
   upper.cells.clear();
 }
 
-// The index of the first row that is about as wide as the rest, or the block's size if none is.
+// The index of the first row that is marked as a header or is about as wide as the rest, or the
+// block's size if none is.
 size_t find_header(Block block) {
   std::vector<size_t> widths;
   for (const Row& row : block.first(std::min(block.size(), kSampledRows))) {
@@ -72,6 +73,7 @@ size_t find_header(Block block) {
   const size_t width = widths[widths.size() > 2 ? widths.size() / 4 + 1 : 0];
   for (size_t i = 0; i < std::min(block.size(), kMaxTitleRows); ++i) {
     const Row& row = block[i];
+    if (row.marked && filled(row) >= 2) return i;
     const size_t unnamed = filled(row) >= 3 && !has_number(row) ? 1 : 0;  // a column of remarks
     if (filled(row) < 2 || filled(row) * 2 < width || row.cells.size() + unnamed < width) continue;
     const auto is_prose = [](const std::string& text) { return text.size() > kMaxHeaderCell; };
@@ -122,6 +124,10 @@ void Table::locate(int row, int first, int last) {
     found->second.first = first;
     found->second.last = last;
   }
+}
+
+void Table::mark_header(int row) {
+  if (const auto found = rows_.find(row); found != rows_.end()) found->second.marked = true;
 }
 
 void Table::merge_down(int row, int column, int last_row) {

@@ -20,11 +20,13 @@ class Table {
     std::vector<std::string> cells;  // the last is not empty
     int first = 0;                   // its position in the file
     int last = 0;
+    bool marked = false;  // the file says that it is a header
   };
 
   // A blank `text` is ignored. A row's position is its number, unless locate() changes it.
   void set(int row, int column, std::string_view text);
   void locate(int row, int first, int last);
+  void mark_header(int row);
   // For a cell that is merged downwards: repeats its text in the rows up to `last_row`.
   void merge_down(int row, int column, int last_row);
 

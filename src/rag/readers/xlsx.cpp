@@ -152,7 +152,8 @@ CellName parse_cell_name(std::string_view name) {
   for (; at < name.size() && at < 4 && name[at] >= 'A' && name[at] <= 'Z'; ++at)
     cell.column = cell.column * 26 + (name[at] - 'A' + 1);
   std::from_chars(name.data() + at, name.data() + name.size(), cell.row);
-  if (--cell.column < 0 || cell.column >= kMaxColumns || cell.row < 0 || cell.row > kMaxRows)
+  --cell.column;
+  if (cell.column < 0 || cell.column >= kMaxColumns || cell.row < 0 || cell.row > kMaxRows)
     fail(ErrorCode::kBadInput, "it is damaged: it has a cell named '{}'", printable(name));
   return cell;
 }

@@ -9,7 +9,6 @@
 #include "base/base64.h"
 #include "base/fail.h"
 #include "base/log.h"
-#include "os/file.h"
 #include "rag/extract.h"
 #include "rag/index/schema.h"
 #include "rag/index/vectors.h"
@@ -20,25 +19,19 @@ namespace onebit::server {
 namespace {
 
 // Caches the hash of the embedding model's weights, which takes too long to compute for every
-// query. It is kept for as long as the same weights are mapped and their files are unchanged.
+// query, for as long as Encoder::stamp is unchanged.
 class FingerprintCache {
  public:
-  std::string get(const Model& model, const std::function<std::string()>& compute) {
-    std::string key;
-    for (const auto& file : model.file.files) {
-      const os::FileTime changed = os::status(file->path()).value_or(os::FileStatus{}).changed;
-      key += fmt::format("{} {}.{} ", static_cast<const void*>(file->bytes().data()),
-                         changed.seconds, changed.nanoseconds);
-    }
+  std::string get(const std::string& stamp, const std::function<std::string()>& compute) {
     const std::lock_guard lock(mutex_);
-    if (value_.empty() || key != key_) value_ = compute();
-    key_ = key;
+    if (stamp != stamp_) value_ = compute();
+    stamp_ = stamp;
     return value_;
   }
 
  private:
   std::mutex mutex_;
-  std::string key_;
+  std::string stamp_;
   std::string value_;
 };
 
@@ -65,8 +58,8 @@ rag::Encoder encoder_of(RouteContext& route, Shared& shared) {
       given.empty() ? rag::absolute_model_name(service.model.file.path) : given, service.model,
       *service.encoder,
       [&](std::span<const std::string> texts) { return embed(hosted, texts, route.responder); });
-  encoder.fingerprint = [&, compute = encoder.fingerprint] {
-    return shared.fingerprint.get(service.model, compute);
+  encoder.fingerprint = [&shared, stamp = encoder.stamp, compute = encoder.fingerprint] {
+    return shared.fingerprint.get(stamp(), compute);
   };
   return encoder;
 }
