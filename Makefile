@@ -18,7 +18,7 @@ export CCACHE_NOHASHDIR := 1
 # On a miss it takes the headers from the compiler, instead of preprocessing first.
 export CCACHE_DEPEND := 1
 
-.PHONY: all run package web test test-arm test-windows test-web lint format fuzz clean configure-tests
+.PHONY: all run package web test test-vulkan test-arm test-windows test-web lint format fuzz clean configure-tests
 .NOTPARALLEL:
 
 # Standard output is left to the answer of `make run`.
@@ -35,13 +35,14 @@ run:
 	@scripts/run.sh
 
 package:
-	@scripts/setup.sh build hip package
+	@scripts/setup.sh build hip vulkan package
 	cmake --preset package -DONEBIT_WERROR=$(WERROR) -DONEBIT_CUDA=$(CUDA)
 	cmake --build --preset package
 	scripts/package.py build/package/bin/onebit build/packages --library build/package
 
 configure-tests:
 	@scripts/setup.sh build hip gtest
+	@! command -v micromamba >/dev/null || scripts/setup.sh vulkan lavapipe
 	cmake --preset test -DONEBIT_WERROR=$(WERROR)
 
 test: configure-tests
@@ -49,6 +50,11 @@ test: configure-tests
 	cmake --build --preset test
 	ctest --preset test --no-tests=error --parallel $$(nproc)
 	build/venv/bin/python -m pytest
+
+test-vulkan: configure-tests
+	@scripts/setup.sh pytest vulkan lavapipe
+	cmake --build --preset test --target onebit vulkan_test compile_shaders
+	build/venv/bin/python -m pytest -m vulkan
 
 configure-arm64 configure-windows configure-web: configure-%:
 	@scripts/setup.sh build $*

@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
-# Installs what is missing of the named groups: build, hip, package, gtest, pytest, lint, fuzz, llama.cpp, actionlint,
-# and for other systems arm64, windows, wine and web. What apt does not install is kept outside the checkout, for all
-# checkouts, and linked into build/.
+# Installs what is missing of the named groups: build, hip, vulkan, lavapipe, package, gtest, pytest, lint, fuzz,
+# llama.cpp, actionlint, and for other systems arm64, windows, wine and web. What apt does not install is kept outside
+# the checkout, for all checkouts, and linked into build/.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 exec >&2
@@ -97,7 +97,7 @@ haproxy_program() {
   link_into_build haproxy
 }
 
-# conda_package NAME SPEC
+# conda_package NAME SPECS
 conda_package() {
   local prefix=$cache/$1
   lock_cache
@@ -105,7 +105,8 @@ conda_package() {
     command -v micromamba >/dev/null || die "installing conda-forge's $1 needs micromamba on the PATH"
     echo "Installing $2 into $prefix"
     rm -rf "$prefix"
-    micromamba create --yes --quiet --prefix "$prefix" --override-channels --channel conda-forge "$2"
+    # shellcheck disable=SC2086
+    (set -f && micromamba create --yes --quiet --prefix "$prefix" --override-channels --channel conda-forge $2)
     echo "$2" >"$prefix/installed"
   fi
   link_into_build "$1"
@@ -120,8 +121,16 @@ for group in "$@"; do
         nlohmann-json3-dev 'libcurl4-openssl-dev|libcurl4-gnutls-dev' "$(boost_package)"
       apt_packages libjs-highlight.js libjs-katex libjs-marked node-dompurify # the chat page embeds these
       [[ -z $(scripts/radeons.sh) ]] || scripts/setup.sh hip
+      apt_packages glslc libvulkan-dev
+      [[ ! -d /dev/dri ]] || apt_packages mesa-vulkan-drivers
       ;;
     hip) apt_packages clang-19 clang-tools-19 lld-19 ;; # the tools have the bundler of code objects
+    vulkan) # Debian 12's glslc and headers have no cooperative matrices
+      if ! grep -qs 'define VK_KHR_cooperative_matrix 1' /usr/include/vulkan/vulkan_core.h; then
+        conda_package vulkan 'shaderc libvulkan-headers'
+      fi
+      ;;
+    lavapipe) conda_package lavapipe 'mesa-lavapipe=26.2.3 libvulkan-loader vulkan-validation-layers' ;;
     package) apt_packages binutils icu-devtools libbsd-dev libffi-dev libmd-dev libncurses-dev python3 xz-utils zlib1g-dev ;;
     gtest) apt_packages libgtest-dev libgmock-dev ;; # GoogleTest's CMake package names gmock's libraries too
     pytest)
@@ -148,6 +157,7 @@ for group in "$@"; do
       ;;
     windows)
       apt_packages dpkg-dev g++-mingw-w64-x86-64-posix make tcl
+      scripts/setup.sh vulkan
       scripts/sources.sh cmark-gfm curl fmtlib googletest pcre2 sqlite3 utf8proc
       ;;
     wine) apt_packages wine wine64 ;;

@@ -18,10 +18,11 @@ jobs:
     container: debian:12 # the sources of the libraries are this release's
     timeout-minutes: 90
     steps:
-      - run: apt-get update && apt-get install -y --no-install-recommends ca-certificates git make
+      - run: apt-get update && apt-get install -y --no-install-recommends bzip2 ca-certificates git make sudo zstd
       - uses: actions/checkout@v4
         with:
           persist-credentials: false
+      - uses: ./.github/actions/prepare
       - run: make test-windows
       - uses: actions/upload-artifact@v4
         with:

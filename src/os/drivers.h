@@ -10,7 +10,14 @@ namespace onebit::os {
 bool has_nvidia_driver();
 bool has_amd_driver();
 
-// The rest is used only on Linux, by the CUDA, HIP and NPU code.
+// Loads a shared library for the life of the process, or returns null. It then sets `problem`,
+// unless the library is simply not installed.
+void* open_library(const std::string& name, std::string& problem);
+void* find_symbol(void* library, const char* name);
+
+const char* vulkan_loader_name();
+
+// The rest is used only on Linux, by the HIP and NPU code.
 
 inline constexpr const char* kAmdNode = "/dev/kfd";
 
@@ -22,10 +29,5 @@ inline constexpr const char* kXdnaModule = "sys/module/amdxdna";
 inline constexpr const char* kAcceleratorNodes = "dev/accel";
 inline constexpr const char* kKernelRelease = "proc/sys/kernel/osrelease";
 inline constexpr const char* kOwnLimits = "proc/self/limits";
-
-// Loads a shared library for the life of the process, or returns null. It then sets `problem`,
-// unless the library is simply not installed.
-void* open_library(const std::string& name, std::string& problem);
-void* find_symbol(void* library, const char* name);
 
 }  // namespace onebit::os

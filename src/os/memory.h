@@ -3,6 +3,7 @@
 // Memory allocation and limits, with one implementation for each operating system.
 
 #include <cstddef>
+#include <cstdint>
 
 namespace onebit::os {
 
@@ -17,6 +18,9 @@ void interleave_pages(void* data, size_t bytes, int threads);
 
 // The bytes that this process can still allocate without swapping or exceeding its limits.
 size_t available_memory();
+
+// All the memory that the operating system has, used or not.
+uint64_t physical_memory();
 
 // Returns the memory that malloc has freed, but still holds, to the operating system.
 void trim_heap();

@@ -5,6 +5,7 @@ include(${PROJECT_SOURCE_DIR}/cmake/hip.cmake)
 file(GLOB sources CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} *.cpp plan/*.cpp)
 file(GLOB kernels CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} cuda_hip/*.cu)
 onebit_library(gpu SOURCES ${sources} vendor/vendors.cpp USES onebit_graph PRIVATE onebit_streaming)
+add_subdirectory(vulkan)
 onebit_test(gpu USES onebit_gpu onebit_cpu)
 onebit_test_tool(time_steps USES onebit_engine)
 

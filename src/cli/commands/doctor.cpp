@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "backends/gpu/vendor/vendors.h"
+#include "backends/gpu/vulkan/backend.h"
 #include "base/fail.h"
 #include "base/log.h"
 #include "base/memory.h"
@@ -18,13 +19,14 @@
 namespace onebit::cli {
 namespace {
 
-void show_device(const std::string& name, DeviceOptions options) {
+void show_device(const std::string& name, DeviceOptions options, std::string_view note = "") {
   options.device = name;
   try {
     const auto backend = open_device(options);
-    print(fmt::format("{}: {}; {} free{}\n", name, backend->info().description,
+    print(fmt::format("{}: {}; {} free{}{}\n", name, backend->info().description,
                       format_bytes(backend->available_bytes()),
-                      backend->info().proven ? "" : "; an untried kind, which --gate checks"));
+                      backend->info().proven ? "" : "; an untried kind, which --gate checks",
+                      note));
   } catch (const Error& error) {
     print(fmt::format("{}: unusable: {}\n", name, error.what()));
   }
@@ -32,14 +34,24 @@ void show_device(const std::string& name, DeviceOptions options) {
 
 void show_devices(const DeviceOptions& options) {
   show_device("cpu", options);
-  const std::vector<gpu::DetectedGpu> gpus = gpu::all_gpus();
-  if (gpus.empty()) print(fmt::format("gpu: none: {}\n", gpu::survey().why_none));
+  std::vector<gpu::DetectedGpu> gpus = gpu::all_gpus();
+  const gpu::vulkan::Devices vulkan = gpu::vulkan::find_devices();
+  if (gpus.empty()) {
+    print(fmt::format("gpu: none: {}; {}\n", gpu::survey().why_none,
+                      vulkan.found.empty() ? vulkan.why_none : "Vulkan has only software devices"));
+  }
+  std::erase_if(gpus, [](const auto& gpu) { return gpu.label.starts_with("Vulkan"); });
   for (const gpu::DetectedGpu& gpu : gpus) {
     if (gpu.problem.empty()) {
       show_device(gpu.label, {});
     } else {
       print(fmt::format("{}: unusable: {}\n", gpu.label, gpu.problem));
     }
+  }
+  for (size_t i = 0; i < vulkan.found.size(); ++i) {
+    show_device(
+        fmt::format("Vulkan{}", i), {.gpu_backend = "vulkan"},
+        vulkan.found[i].is_software ? "; software, so only --gpu-backend vulkan takes it" : "");
   }
 }
 

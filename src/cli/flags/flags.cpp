@@ -168,6 +168,9 @@ void add_device_flags(CLI::App& command, ModelOptions& options) {
       .add_option("--device", options.device.device,
                   "auto, cpu, gpu, npu, hybrid, or a numbered GPU such as CUDA1")
       ->capture_default_str();
+  command.add_option("--gpu-backend", options.device.gpu_backend, "The API that drives the GPU")
+      ->check(CLI::IsMember({"auto", "cuda", "hip", "vulkan"}))
+      ->capture_default_str();
   command.add_option("--n-gpu-layers,--gpu-layers", options.device.gpu_layers,
                      "0 means the CPU (also -ngl)");
   command.add_option(
@@ -240,8 +243,9 @@ void add_reuse_flags(CLI::App& command, ModelOptions& options) {
     }
     options.device.device = devices->second;
     if (options.plan.state.provider.empty())
-      options.plan.state.prefill_device =
-          DeviceOptions{.device = devices->first, .threads = options.device.threads};
+      options.plan.state.prefill_device = DeviceOptions{.device = devices->first,
+                                                        .threads = options.device.threads,
+                                                        .gpu_backend = options.device.gpu_backend};
   });
 }
 

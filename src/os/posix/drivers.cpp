@@ -17,6 +17,14 @@ void* open_library(const std::string& name, std::string& problem) {
   return nullptr;
 }
 
+const char* vulkan_loader_name() {
+#ifdef __APPLE__
+  return "libvulkan.1.dylib";
+#else
+  return "libvulkan.so.1";
+#endif
+}
+
 void* find_symbol(void* library, const char* name) { return dlsym(library, name); }
 
 }  // namespace onebit::os

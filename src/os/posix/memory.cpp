@@ -1,6 +1,7 @@
 #include "os/memory.h"
 
 #include <sys/mman.h>
+#include <unistd.h>
 
 #include "os/posix/host.h"
 
@@ -15,5 +16,9 @@ void* allocate_pages(size_t bytes) {
 }
 
 void free_pages(void* data, size_t bytes) { munmap(data, bytes); }
+
+uint64_t physical_memory() {
+  return static_cast<uint64_t>(sysconf(_SC_PHYS_PAGES)) * sysconf(_SC_PAGESIZE);
+}
 
 }  // namespace onebit::os

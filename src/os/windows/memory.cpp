@@ -19,6 +19,12 @@ size_t available_memory() {
   return std::min(memory.ullAvailPhys, memory.ullAvailPageFile);
 }
 
+uint64_t physical_memory() {
+  MEMORYSTATUSEX memory{.dwLength = sizeof memory};
+  GlobalMemoryStatusEx(&memory);
+  return memory.ullTotalPhys;
+}
+
 void interleave_pages(void* /*data*/, size_t /*bytes*/, int /*threads*/) {}
 
 void trim_heap() {}

@@ -10,7 +10,8 @@
 #include "backends/cpu/backend.h"
 #include "backends/gpu/backend.h"
 #include "backends/gpu/plan/plan.h"
-#include "gate/random_model.h"
+#include "backends/gpu/vulkan/backend.h"
+#include "gate/trial.h"
 #include "models/lora/adapter.h"
 #include "models/registry.h"
 
@@ -149,26 +150,37 @@ TEST(Lora, TheGpuPlannerKeepsAdaptersOutOfTheLaunchesOfQuantizedMatrices) {
   }
 }
 
-TEST(Lora, TheGpuAgreesWithTheReference) {
-  constexpr double kTolerance = 0.005;  // ten FP16 roundings, as in gpu_test
-  if (const gpu::Survey found = gpu::survey(); found.names.empty())
-    GTEST_SKIP() << "needs a GPU: " << found.why_none;
+void expect_agrees(std::unique_ptr<Backend> (*make_backend)(const gpu::Options&),
+                   double tolerance) {
   for (const auto& [type, rotated] :
        {std::pair(Type::kQ1_0, false), std::pair(Type::kPQ2_0, true), std::pair(Type::kQ4_K, false),
         std::pair(Type::kF16, false)}) {
     const AdaptedModel model(type, rotated);
     const auto wanted = model.play(*cpu::make_backend({.isa = "reference"}));
     for (const bool fuse : {true, false}) {
-      const auto got = model.play(*gpu::make_backend({.fuse = fuse}));
+      const auto got = model.play(*make_backend({.fuse = fuse}));
       for (int s = 0; s < kSequences; ++s) {
         for (size_t step = 0; step < wanted[s].size(); ++step) {
-          EXPECT_LT(relative_error(got[s][step], wanted[s][step]), kTolerance)
+          EXPECT_LT(relative_error(got[s][step], wanted[s][step]), tolerance)
               << type_info(type).name << ", fused " << fuse << ", sequence " << s << ", step "
               << step;
         }
       }
     }
   }
+}
+
+TEST(Lora, TheGpuAgreesWithTheReference) {
+  if (const gpu::Survey found = gpu::survey(); found.names.empty())
+    GTEST_SKIP() << "needs a GPU: " << found.why_none;
+  expect_agrees(gpu::make_backend, 0.005);  // ten FP16 roundings, as in gpu_test
+}
+
+// The tolerance is the gate's for 8-bit activations, which CUDA's kernels do not use.
+TEST(Lora, VulkanAgreesWithTheReference) {
+  const auto found = gpu::vulkan::find_devices().found;
+  if (found.empty() || found[0].is_software) GTEST_SKIP() << "needs a GPU with Vulkan";
+  expect_agrees(gpu::vulkan::make_backend, kModelError);
 }
 
 }  // namespace
