@@ -112,6 +112,12 @@ conda_package() {
   link_into_build "$1"
 }
 
+# Debian 12's glslc and Vulkan headers have no cooperative matrices.
+vulkan_compiler() {
+  grep -qs 'define VK_KHR_cooperative_matrix 1' /usr/include/vulkan/vulkan_core.h ||
+    conda_package vulkan 'shaderc libvulkan-headers'
+}
+
 for group in "$@"; do
   case $group in
     build)
@@ -125,11 +131,7 @@ for group in "$@"; do
       [[ ! -d /dev/dri ]] || apt_packages mesa-vulkan-drivers
       ;;
     hip) apt_packages clang-19 clang-tools-19 lld-19 ;; # the tools have the bundler of code objects
-    vulkan) # Debian 12's glslc and headers have no cooperative matrices
-      if ! grep -qs 'define VK_KHR_cooperative_matrix 1' /usr/include/vulkan/vulkan_core.h; then
-        conda_package vulkan 'shaderc libvulkan-headers'
-      fi
-      ;;
+    vulkan) vulkan_compiler ;;
     lavapipe) conda_package lavapipe 'mesa-lavapipe=26.2.3 libvulkan-loader vulkan-validation-layers' ;;
     package) apt_packages binutils icu-devtools libbsd-dev libffi-dev libmd-dev libncurses-dev python3 xz-utils zlib1g-dev ;;
     gtest) apt_packages libgtest-dev libgmock-dev ;; # GoogleTest's CMake package names gmock's libraries too
@@ -157,7 +159,7 @@ for group in "$@"; do
       ;;
     windows)
       apt_packages dpkg-dev g++-mingw-w64-x86-64-posix make tcl
-      scripts/setup.sh vulkan
+      vulkan_compiler
       scripts/sources.sh cmark-gfm curl fmtlib googletest pcre2 sqlite3 utf8proc
       ;;
     wine) apt_packages wine wine64 ;;
