@@ -52,6 +52,20 @@ struct CodebookOf<Layout::kIQ3XXS> : Codebook<Type::kIQ3_XXS, IQ3XXSBook> {};
 template <>
 struct CodebookOf<Layout::kIQ3S> : Codebook<Type::kIQ3_S, IQ3SBook> {};
 
+// The entries of a layout's codebook, or 0 if it has none.
+ONEBIT_ANYWHERE constexpr int book_size(Layout layout) {
+  switch (layout) {
+    case Layout::kIQ1S:
+    case Layout::kIQ1M: return IQ1Book::kSize;
+    case Layout::kIQ2XXS: return IQ2XXSBook::kSize;
+    case Layout::kIQ2XS: return IQ2XSBook::kSize;
+    case Layout::kIQ2S: return IQ2SBook::kSize;
+    case Layout::kIQ3XXS: return IQ3XXSBook::kSize;
+    case Layout::kIQ3S: return IQ3SBook::kSize;
+    default: return 0;
+  }
+}
+
 // Looks up four weights' levels. The table is in global memory; at 8 KiB or less it stays in L1.
 template <class Book>
 ONEBIT_ANYWHERE uint32_t book_quad(uint32_t index) {
@@ -100,10 +114,12 @@ class CodebookHalf {
       scales_ = slot(slots);
     } else {
       const WordRun<4> quad = words_at<4>(chunk + kFormat.high_at(half), lane / 4);
-      scales_ = parities(quad.words[0] ^ quad.words[1]) | parities(quad.words[2] ^ quad.words[3])
-                                                              << 16;
+      const uint32_t first = quad.words[0] ^ quad.words[1];
+      const uint32_t last = quad.words[2] ^ quad.words[3];
+      const uint32_t both = ((first ^ first >> 16) & 0xFFFF) | ((last ^ last << 16) & 0xFFFF0000);
+      scales_ = both ^ both >> 8;
       signs_ = words_at<1>(chunk + kFormat.high_at(half), lane).words[0] ^
-               (side_ == 0 ? 0 : (second ? scales_ >> 16 : scales_) << 24);
+               (scales_ << (second ? 8 : 24) & side_ * 0xFF000000);
     }
     if constexpr (kLayout == Layout::kIQ1M) {
       const uint32_t thirds = read16(chunk + kFormat.half_at(2) + lane / 4 * 2);
@@ -112,12 +128,20 @@ class CodebookHalf {
     }
   }
 
-  // A field is four adjacent weights of one row. Returns a word whose nibble i is the index in
-  // Book::kLevels of the field's weight i.
-  ONEBIT_ANYWHERE uint32_t quad(int field) const {
+  // A field is four adjacent weights of one row. Its codebook index has byte `field % 4` of
+  // low_word(field) as its low 8 bits, and high_bits(field) above them.
+  ONEBIT_ANYWHERE uint32_t low_word(int field) const {
+    return field < 4 ? low_.words[0] : low_.words[1];
+  }
+
+  ONEBIT_ANYWHERE uint32_t high_bits(int field) const {
     constexpr int kHighBits = Book::kSize == 2048 ? 3 : Book::kSize / 512;
-    const uint32_t low = (field < 4 ? low_.words[0] : low_.words[1]) >> field % 4 * 8 & 255;
-    const uint32_t index = low | (high_ >> field * kHighBits & ((1 << kHighBits) - 1)) << 8;
+    return high_ >> field * kHighBits & ((1 << kHighBits) - 1);
+  }
+
+  // Returns a word whose nibble i is the index in Book::kLevels of the field's weight i.
+  ONEBIT_ANYWHERE uint32_t quad(int field) const {
+    const uint32_t index = (low_word(field) >> field % 4 * 8 & 255) | high_bits(field) << 8;
     return book_quad<Book>(Book::kColumns == 8 ? 2 * index + side_ : index);
   }
 

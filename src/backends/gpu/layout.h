@@ -10,7 +10,8 @@
 // A slot holds 16 bits of scale data for each of the 16 rows. A plane holds the low or high bits of
 // the quantized codes, in the order in which a warp feeds its tensor cores: in each step of 16
 // columns, lane 4g + t has columns 4t to 4t + 3 of rows g and g + 8. Those four codes of one row
-// are a field, and take the same bits in each of the four bytes of one word.
+// are a field, and take the same bits in each of the four bytes of one word. In the 4-bit layouts
+// with a table of values, a field is instead the four nibbles of half a word.
 
 #include <cstddef>
 #include <cstdint>
@@ -170,10 +171,11 @@ ONEBIT_ANYWHERE constexpr Layout layout_of(Type type) {
 }
 
 constexpr int kBase3Bits = 0;  // stands for base 3, whose digits are unpacked to whole bytes
+constexpr int kSubBlockBits = 8;
 constexpr int kNotInteger = -1;
 
-// The code width with which decode multiplies this layout on int8 tensor cores: 1, 2, 4 or
-// kBase3Bits. kNotInteger if decode uses FP16 instead.
+// The code width with which decode multiplies this layout on int8 tensor cores: 1, 2, kBase3Bits,
+// or kSubBlockBits for all layouts with a scale for each 16 or 32 columns. kNotInteger for floats.
 ONEBIT_ANYWHERE constexpr int integer_bits(Layout layout) {
   switch (layout) {
     case Layout::kBase3: return kBase3Bits;
@@ -181,9 +183,10 @@ ONEBIT_ANYWHERE constexpr int integer_bits(Layout layout) {
     case Layout::kBit2By64:
     case Layout::kBit2By128:
     case Layout::kBit2Plain: return 2;
-    case Layout::kQ4:
-    case Layout::kQ4K: return 4;
-    default: return kNotInteger;
+    case Layout::kF16:
+    case Layout::kBF16:
+    case Layout::kF32: return kNotInteger;
+    default: return kSubBlockBits;
   }
 }
 

@@ -131,7 +131,11 @@ ONEBIT_ANYWHERE void pack_plane(const FileRows& file, const Chunk& chunk, int la
     for (int byte = 0; byte < 4; ++byte) {
       uint32_t value = 0;
       for (int bit = 0, field = half * 8 + word * 8 / bits; bit < 8; bit += bits, ++field) {
-        value |= (field_code(file, chunk, lane, field, byte) >> shift & ((1 << bits) - 1)) << bit;
+        const uint32_t code =
+            is_tabulated(layout_of(file.type))
+                ? field_code(file, chunk, lane, (field & ~1) + byte / 2, byte % 2 * 2 + field % 2)
+                : field_code(file, chunk, lane, field, byte);
+        value |= (code >> shift & ((1 << bits) - 1)) << bit;
       }
       plane[word_at(bits, lane, word) + byte] = value;
     }
@@ -282,6 +286,10 @@ ONEBIT_ANYWHERE int packed_code(Layout layout, const uint8_t* chunk, int row, in
   if (layout == Layout::kBase3) {
     return field == 15 ? base3_digit(chunk[base3_byte_at(lane)], byte)
                        : base3_digit(chunk[base3_word_at(lane, field / 5) + byte], field % 5);
+  }
+  if (is_tabulated(layout)) {
+    const uint8_t* word = chunk + format.half_at(field / 8) + word_at(4, lane, field % 8 / 2);
+    return read16(word + field % 2 * 2) >> 4 * byte & 15;
   }
   const auto from_plane = [&](int at, int bits) {
     const int bit = field % 8 * bits;

@@ -30,8 +30,17 @@ using Script = std::vector<std::vector<int>>;  // for each step, the rows of eac
 using Logits = std::vector<std::vector<float>>;
 
 // Each kind of matmul and of attention, from an empty cache to one that is split between blocks.
-const Script kShortScript = {
-    {1}, {1, 1}, {2, 1, 1}, {4}, {9}, {70, 0, 3}, {1}, std::vector(20, 1), std::vector(40, 1)};
+const Script kShortScript = {{1},
+                             {1, 1},
+                             {2, 1, 1},
+                             {4},
+                             {9},
+                             {70, 0, 3},
+                             {1},
+                             {3, 2},
+                             std::vector(8, 1),
+                             std::vector(20, 1),
+                             std::vector(40, 1)};
 const Script kLongScript = {{300, 1}, {1}, {290, 140, 1}, {1}, {1, 1, 1}, {3}};
 
 Logits play(Backend& backend, const Program& program, const Script& script) {

@@ -63,7 +63,7 @@ LoadedProgram planned(const Program& program, const Card& card, const Limits& li
 
 TEST(Plan, DecodesInFiveLaunchesALayer) {
   for (const bool extras : {false, true}) {
-    const RandomProgram model({.layers = 3, .extras = extras});
+    const RandomProgram model({.type = Type::kQ4_K, .layers = 3, .extras = extras});
     const LoadedProgram loaded = planned(model.program(), kHopper, {8, 1, 1, 64, 2});
     // Besides the layers: the embedding, two selections, the head and the argmax.
     EXPECT_EQ(
@@ -128,26 +128,27 @@ void expect_product_fits(const Card& card, Layout layout, int outputs, int colum
   MatmulArgs matmul{.segment_count = 1, .chunks = ceil_div(columns, kChunkColumns)};
   matmul.segments[0] = {
       .layout = layout, .rows = outputs, .chunk_bytes = format_of(layout).chunk_bytes()};
-  MatvecArgs matvec{.matmul = matmul, .rows = rows};
+  MatvecArgs matvec{.matmul = matmul, .rows = rows, .total_rows = rows};
   if (const auto geometry = rows <= kMatvecRows ? tile_matvec(card, matvec) : std::nullopt) {
     EXPECT_LE(geometry->shared_bytes, card.block_shared_bytes);
     EXPECT_GE(geometry->grid[0] * matvec.matmul.block_tiles * kTileRows, outputs);
   }
-  if (rows <= kMatvecRows && integer_bits(layout) != kNotInteger) {
+  const int bits = matvec_bits(matvec);
+  if (rows <= kMatvecRows && bits != kNotInteger && bits != kSubBlockBits) {
     const auto geometry = tile_prequantized_matvec(card, matvec);
     EXPECT_TRUE(geometry && geometry->shared_bytes <= card.block_shared_bytes);
-    EXPECT_LE(matvec.matmul.span, held_chunks(integer_bits(layout)) * kMatvecWarps);
+    EXPECT_LE(matvec.matmul.span, held_chunks(bits) * kMatvecWarps);
   }
   GemmArgs gemm{matmul};
-  const Geometry geometry = tile_gemm(card, rows, gemm_tile_rows(card, rows), gemm);
+  const int tile_rows = gemm_tile_rows(card, rows, matmul);
+  const Geometry geometry = tile_gemm(card, rows, tile_rows, gemm);
   EXPECT_LE(geometry.shared_bytes, card.block_shared_bytes);
   EXPECT_TRUE(!card.overlaps || geometry.kernel == Kernel::kGemm16 ||
               geometry.threads % (4 * kLanes) == 0);
   if (geometry.grid[2] == 1) return;
   const int blocks = geometry.grid[0] * geometry.grid[1] * geometry.grid[2];
   EXPECT_LE(blocks, max_split_blocks(card));
-  EXPECT_LE(sizeof(float) * blocks * geometry.threads * gemm_tile_rows(card, rows),
-            partial_bytes(card));
+  EXPECT_LE(sizeof(float) * blocks * geometry.threads * tile_rows, partial_bytes(card));
 }
 
 TEST(Tiling, FitsEveryCard) {
@@ -155,7 +156,7 @@ TEST(Tiling, FitsEveryCard) {
     for (const TypeInfo& info : all_types()) {
       for (const auto& [outputs, columns] :
            {std::pair{3, 256}, {576, 1536}, {151669, 4096}, {8192, 28672}}) {
-        for (const int rows : {1, 4, 16, 64, 2048})
+        for (const int rows : {1, 4, 16, 64, 128, 2048})
           expect_product_fits(card, layout_of(info.type), outputs, columns, rows);
       }
     }

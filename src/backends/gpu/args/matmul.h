@@ -7,13 +7,15 @@
 
 namespace onebit::gpu {
 
-constexpr int kMatvecRows = 4;  // the most rows of activations that the matvec kernels take
+constexpr int kMatvecRows = 4;     // the most rows of activations that a matvec block takes
+constexpr int kMaxMatvecRows = 8;  // and that a launch of prequantized_matvec.cu takes
 constexpr int kMatvecWarps = 8;
 constexpr int kGemmWarps = 8;  // at most
 constexpr int kMaxSegments = 4;
+constexpr int kMaxSplits = 8;  // of a GEMM's columns
 // Bytes of one chunk (128 columns) of one row of quantized activations.
 constexpr int kMatvecInputBytes = 2 * kChunkColumns;
-constexpr int kMatvecMetaBytes = 32;  // a quantized chunk's scale and sums
+constexpr int kMatvecMetaBytes = 48;  // a quantized chunk's scale and sums
 // Shared memory for each output: a float per warp, padded against bank conflicts.
 constexpr int kMatvecSumBytes = 48;
 // Bytes of shared memory for the partial sums of two 16-row weight tiles in prequantized_matvec.cu.
@@ -97,7 +99,8 @@ struct QuantizeArgs {
 struct MatvecArgs {
   MatmulArgs matmul;
   Input input;
-  int rows;
+  int rows;                 // for each block
+  int total_rows;           // for prequantized_matvec.cu, whose blocks may each take only some
   Jobs jobs;                // if batched, blockIdx.y is the (token, expert or head) pair
   QuantizedRows quantized;  // null unless an earlier kernel has quantized the input
   bool routes_ready;        // the experts are chosen before this kernel starts, so it can prefetch
@@ -108,6 +111,25 @@ struct MatvecArgs {
   int metadata_at;
   int sums_at;
   int squares_at;
+  int book_at;
+  int book_stride;  // bytes for each entry of the codebook there: see BookCopy
+};
+
+// The partial sums that a split-K GEMM leaves for one of its outputs. A later kernel adds them in
+// order, and applies the residual add or gated activation.
+struct SplitSums {
+  int splits;    // 0 if there is nothing to add
+  int step;      // floats from one split's sums to the next's
+  Floats parts;  // the first split's
+  int columns;
+  Combine combine;
+  Floats other;  // the residual, or the first split's sums for the up matrix
+  Floats out;
+};
+
+struct AddSplitsArgs {
+  const int* count;  // null if every row of the grid exists
+  SplitSums outputs[kMaxSegments];
 };
 
 // For the kernel that converts GEMM activations to FP16. Each row is scaled so that it cannot
@@ -121,7 +143,8 @@ struct ConvertArgs {
   Jobs jobs;
   // For each (token, expert or head) pair, its output row or -1; null unless batched.
   const int* places;
-  bool placed;  // the input is already sorted by `places`
+  bool placed;           // the input is already sorted by `places`
+  SplitSums unfinished;  // the input, if this kernel must first add it up
 };
 
 struct GemmArgs {
@@ -129,8 +152,7 @@ struct GemmArgs {
   const int* count;
   const uint8_t* fp16_inputs;
   const float* factors;
-  float* partials;      // partial sums for split-K
-  int* counters;        // arrivals of split-K blocks; zero between launches
+  int split_step;  // with split-K, each segment's `out` is SplitSums::parts, and this is its `step`
   const Group* groups;  // for a batched matmul, one per activation tile; replaces `count`
 };
 

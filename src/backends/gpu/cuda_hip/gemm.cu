@@ -1,9 +1,9 @@
 // GEMM for prefill and large batches, on FP16 tensor cores. Activations come from inputs.cu as
 // swizzled FP16 rows; weights are in the layouts of layout.h and are dequantized in registers.
 //
-// A warp takes a pair of weight tiles, and a block takes 16, 32 or 64 tokens. Chunks of both pass
-// through a ring buffer in shared memory. If that gives too few blocks the columns are split too
-// (split-K), and the last warp to finish adds the parts in a fixed order. In a batched matmul, each
+// A warp takes a pair of weight tiles, and a block takes 16, 32, 64 or 128 tokens. Chunks of both
+// pass through a ring buffer in shared memory. If that gives too few blocks the columns are split
+// too (split-K), and a later kernel adds the parts (see SplitSums). In a batched matmul, each
 // activation tile holds jobs for one expert or head.
 
 #include "backends/gpu/cuda_hip/matmul.cuh"
@@ -17,23 +17,39 @@ constexpr int kRowBytes = kHalfColumns * 2;  // 64 FP16 activations of one token
 template <int kRows>
 using Sums = float[2][kRows / 8][4];
 
-template <int kRows>
-ONEBIT_DEVICE void multiply_half(Sums<kRows>& sums, Fragments (&a)[2], const uint8_t* inputs) {
+// Whether a chunk's two halves have their own code. For the other layouts that gains 3% at most,
+// and doubles the time to compile.
+ONEBIT_ANYWHERE constexpr bool is_unrolled(Layout layout) {
+  return layout == Layout::kBit1 || layout == Layout::kBit2By64 || layout == Layout::kBit2By128;
+}
+
+// Multiplies half a chunk of two weight tiles that are `stride` bytes apart.
+template <int kRows, Layout kLayout>
+ONEBIT_DEVICE void multiply_half(Sums<kRows>& sums, const uint8_t* weights, int stride, int half,
+                                 const uint8_t* inputs) {
+  Fragments a[2];
 #ifdef ONEBIT_GROUP_MMA
   if constexpr (kRows > 16) {
-    pin(a);
-    pin(sums);
-    begin_group_mma();
+    // Each tile is dequantized while the other is multiplied. MMAs must not stay in flight around a
+    // loop, or the compiler runs them one at a time.
 #pragma unroll
-    for (int step = 0; step < 4; ++step) {
-      group_mma(sums[0], a[0][step], describe_rows(inputs, step));
-      group_mma(sums[1], a[1][step], describe_rows(inputs, step));
+    for (int tile = 0; tile < 2; ++tile) {
+      if (is_unrolled(kLayout) && half == 1) wait_for_group_mma<1>();
+      unpack<kLayout>(weights + tile * stride, half, a[tile]);
+      pin(a[tile]);
+      begin_group_mma();
+#pragma unroll
+      for (int step = 0; step < 4; ++step)
+        group_mma(sums[tile], a[tile][step], describe_rows(inputs, step));
+      commit_group_mma();
     }
-    finish_group_mma();
-    pin(sums);
+    if (!is_unrolled(kLayout) || half == 1) wait_for_group_mma<0>(), pin(sums);
     return;
   }
-#elif defined(ONEBIT_WIDE_MMA)
+#endif
+  unpack<kLayout>(weights, half, a[0]);
+  unpack<kLayout>(weights + stride, half, a[1]);
+#ifdef ONEBIT_WIDE_MMA
   return wide_mma(sums, a, inputs);
 #endif
   const int lane = lane_index();
@@ -53,53 +69,11 @@ ONEBIT_DEVICE void multiply_half(Sums<kRows>& sums, Fragments (&a)[2], const uin
   }
 }
 
-// The split-K reduction. Returns true in the last warp to finish, whose `sums` are then complete.
-// Only the first `rows` tokens are reduced.
-template <int kRows>
-ONEBIT_DEVICE bool gather_splits(const GemmArgs& args, int warp, int rows, Sums<kRows>& sums) {
-  constexpr int kVectors = kRows / 4;
-  const int owner = (blockIdx.y * gridDim.x + blockIdx.x) * warp_count() + warp;
-  float4* parts = reinterpret_cast<float4*>(args.partials) + owner * gridDim.z * kVectors * kLanes +
-                  lane_index();
-#pragma unroll
-  for (int i = 0; i < kVectors; ++i) {
-    float(&c)[4] = sums[i % 2][i / 2];
-    if (i / 2 * 8 < rows) parts[(blockIdx.z * kVectors + i) * kLanes] = {c[0], c[1], c[2], c[3]};
-    c[0] = c[1] = c[2] = c[3] = 0;
-  }
-  sync_warp();
-  if (!any_lane(lane_index() == 0 && arrives_last(args.counters + owner, gridDim.z))) return false;
-  sync_warp();
-  // Keeps sixteen loads in flight, over kSplits splits at a time: blocks of few tokens have many
-  // splits, and blocks of many tokens few.
-  constexpr int kSplits = kRows == 16 ? 8 : 64 / kRows;
-#pragma unroll
-  for (int first = 0; first < kVectors; first += 16 / kSplits) {
-#pragma unroll 1
-    for (int split = 0; split < gridDim.z && first / 2 * 8 < rows; split += kSplits) {
-      float4 loaded[16];
-#pragma unroll
-      for (int j = 0; j < 16; ++j) {
-        const int i = first + j / kSplits;
-        const bool exists = i / 2 * 8 < rows && split + j % kSplits < gridDim.z;
-        loaded[j] =
-            exists ? load_fresh(parts + ((split + j % kSplits) * kVectors + i) * kLanes) : float4{};
-      }
-#pragma unroll
-      for (int j = 0; j < 16; ++j) {
-        float(&c)[4] = sums[(first + j / kSplits) % 2][(first + j / kSplits) / 2];
-        c[0] += loaded[j].x, c[1] += loaded[j].y, c[2] += loaded[j].z, c[3] += loaded[j].w;
-      }
-    }
-  }
-  return true;
-}
-
-// The epilogue: scale, bias, then residual add or gated activation. Lane 4g + t writes tokens 2t
-// and 2t + 1 of every eight, in four columns eight apart (two if gated).
+// The epilogue: scale, bias, then, unless the columns are split, residual add or gated activation.
+// Lane 4g + t writes tokens 2t and 2t + 1 of every eight, in two columns eight apart for each tile.
 template <int kRows>
 ONEBIT_DEVICE void write_outputs(const GemmArgs& args, const BlockTiles& work, int warp, int rows,
-                                 const float (&factors)[2], Sums<kRows>& sums) {
+                                 const float (&factors)[4], Sums<kRows>& sums) {
   const MatmulArgs& matmul = args.matmul;
   const Segment& segment = matmul.segments[work.segment];
   const Segment& second = matmul.segments[work.gated ? 1 : work.segment];
@@ -113,17 +87,19 @@ ONEBIT_DEVICE void write_outputs(const GemmArgs& args, const BlockTiles& work, i
 #pragma unroll
     for (int i = 0; i < 4; ++i) sum(n, i) *= factor;
   }
+  const bool whole = gridDim.z == 1;
   bool exists[4];
 #pragma unroll
   for (int i = 0; i < 4; ++i) {
     const int its_column = column + (work.gated ? i % 2 : i) * 8;
-    const float bias = bias_of(i < 2 ? segment : second, min(its_column, segment.rows - 1));
+    const float bias =
+        blockIdx.z == 0 ? bias_of(i < 2 ? segment : second, min(its_column, segment.rows - 1)) : 0;
     const float scale = (i < 2 ? segment : second).scale;
-    exists[i] = its_column < segment.rows && (i < 2 || !work.gated);
+    exists[i] = its_column < segment.rows && (i < 2 || !work.gated || !whole);
 #pragma unroll
     for (int n = 0; n < kRows / 4; ++n) sum(n, i) = sum(n, i) * scale + bias;
   }
-  if (matmul.combine == Combine::kAdd) {
+  if (whole && matmul.combine == Combine::kAdd) {
     // Out-of-range loads are clamped rather than skipped, so that no branch keeps the loads from
     // overlapping.
     const float* residual = row_of(matmul.residual, blockIdx.x * kRows);
@@ -134,19 +110,23 @@ ONEBIT_DEVICE void write_outputs(const GemmArgs& args, const BlockTiles& work, i
       for (int i = 0; i < 4; ++i)
         sum(n, i) += load_fresh(residual + (offset + min(column + i * 8, segment.rows - 1)));
     }
-  } else if (work.gated) {
+  } else if (whole && work.gated) {
     const Gate gate(matmul.combine);
 #pragma unroll
     for (int j = 0; j < kRows / 2; ++j)
       sum(j / 2, j % 2) = gate(sum(j / 2, j % 2)) * sum(j / 2, j % 2 + 2);
   }
-  float* out = row_of(segment.out, blockIdx.x * kRows + first_row) + column;
+  const int row = blockIdx.x * kRows + first_row;
+  const int offset = blockIdx.z * args.split_step + column;
+  float* const outs[2] = {row_of(segment.out, row) + offset,
+                          row_of(second.out, row) + offset + (work.gated ? 0 : kTileRows)};
   const int stride = segment.out.stride;
 #pragma unroll
   for (int n = 0; n < kRows / 4; ++n) {
 #pragma unroll
     for (int i = 0; i < 4; ++i) {
-      if (exists[i] && first_row + row_at(n) < rows) out[row_at(n) * stride + i * 8] = sum(n, i);
+      if (exists[i] && first_row + row_at(n) < rows)
+        outs[i / 2][row_at(n) * stride + i % 2 * 8] = sum(n, i);
     }
   }
 }
@@ -184,7 +164,6 @@ class Operands {
       copy_inputs(stage * matmul_.span, stage);
   }
 
-  template <bool kRare>
   ONEBIT_DEVICE void multiply(Sums<kRows>& sums) const {
     int stage = 0;
     int phase = 0;
@@ -199,9 +178,8 @@ class Operands {
       const int count = min(matmul_.span, chunks_ - first);
       const int next = first + (matmul_.depth - 1) * matmul_.span;
       if (!late) refill(next, stage, phase);
-      with_common_layout(layout_, [&]<Layout kLayout> {
-        if constexpr (kRare || kLayout != kRareLayout)
-          multiply_span<kLayout>(its_weights, its_inputs, count, sums);
+      with_layout(layout_, [&]<Layout kLayout> {
+        multiply_span<kLayout>(its_weights, its_inputs, count, sums);
       });
       ring_.release(stage);
       if (late) refill(next, stage, phase);
@@ -213,19 +191,14 @@ class Operands {
   template <Layout kLayout>
   ONEBIT_DEVICE void multiply_span(const uint8_t* weights, const uint8_t* inputs, int count,
                                    Sums<kRows>& sums) const {
-    constexpr int kUnroll =
-        kLayout == Layout::kBit1 || kLayout == Layout::kBit2By64 || kLayout == Layout::kBit2By128
-            ? 2
-            : 1;
-    const int chunk_bytes =
-        kLayout == kRareLayout ? chunk_bytes_ : format_of(kLayout).chunk_bytes();
+    constexpr int kUnroll = is_unrolled(kLayout) ? 2 : 1;
+    constexpr int kChunkBytes = format_of(kLayout).chunk_bytes();
 #pragma unroll 1
-    for (; count > 0; --count, weights += chunk_bytes, inputs += kInputBytes) {
+    for (; count > 0; --count, weights += kChunkBytes, inputs += kInputBytes) {
 #pragma unroll kUnroll
       for (int half = 0; half < 2; ++half) {
-        Fragments a[2];
-        unpack_pair<kLayout>(layout_, weights, matmul_.span_bytes, half, a);
-        multiply_half<kRows>(sums, a, inputs + half * kRows * kRowBytes);
+        multiply_half<kRows, kLayout>(sums, weights, matmul_.span_bytes, half,
+                                      inputs + half * kRows * kRowBytes);
       }
     }
   }
@@ -275,12 +248,8 @@ class Operands {
   const uint8_t* fp16_inputs_;
 };
 
-// The less common weight layouts (see with_rare_layout) need registers that the 64-token kernel
-// cannot spare, so it is also built without them, with kRare false.
-template <int kRows, bool kRare = true>
-ONEBIT_KERNEL(kGemmWarps* kLanes, 2)
-gemm(ONEBIT_ARGS(GemmArgs) given) {
-  const GemmArgs& args = in_place(given);
+template <int kRows>
+ONEBIT_DEVICE void multiply_block(const GemmArgs& args) {
   const int warp = warp_index();
   Group group{-1, 0};
   if (args.groups != nullptr) {
@@ -296,21 +265,29 @@ gemm(ONEBIT_ARGS(GemmArgs) given) {
   wait_for_earlier_kernels();
   let_next_kernel_start();
   operands.start_inputs();
-  float factors[2] = {};  // lane l holds the output scales of tokens l and l + 32
+  float factors[4] = {};  // lane l holds the output scales of tokens l, l + 32 and so on
 #pragma unroll
   for (int i = 0; i * kLanes < kRows; ++i) {
     factors[i] = load_fresh(args.factors + blockIdx.x * kRows + i * kLanes + lane_index() % kRows);
   }
 
   Sums<kRows> sums = {};
-  operands.template multiply<kRare>(sums);
+  operands.multiply(sums);
 #ifdef ONEBIT_WIDE_MMA
   to_mma_layout(sums);
 #endif
   const int rows = group.rows;
   if (warp * 2 >= work.tiles || rows <= 0) return;
-  if (gridDim.z > 1 && !gather_splits<kRows>(args, warp, rows, sums)) return;
   write_outputs<kRows>(args, work, warp, rows, factors, sums);
+}
+
+template <int kRows>
+ONEBIT_KERNEL(kGemmWarps* kLanes, kRows == 128 ? 1 : 2)
+gemm(ONEBIT_ARGS(GemmArgs) given) {
+#ifndef ONEBIT_OVERLAPS
+  if constexpr (kRows < 128)  // gemm_tile_rows gives 128 only to later cards
+#endif
+    multiply_block<kRows>(in_place(given));
 }
 
 }  // namespace
@@ -320,7 +297,7 @@ void register_gemm(KernelTable& table) {
   table[Kernel::kGemm32] = entry(gemm<32>);
   if constexpr (kLargeShared) {
     table[Kernel::kGemm64] = entry(gemm<64>);
-    table[Kernel::kCommonGemm64] = entry(gemm<64, false>);
+    table[Kernel::kGemm128] = entry(gemm<128>);
   }
 }
 

@@ -1,9 +1,10 @@
 // Prepares a matmul's activations once for all of its blocks: RMS norm, Hadamard rotation, then
 // either quantization per chunk for a matvec (see matvec_methods.cuh) or conversion to FP16 with
-// one scale per row for GEMM (see ConvertArgs).
+// one scale per row for GEMM (see ConvertArgs). Also adds up the results of a split-K GEMM, which
+// are usually the next GEMM's activations.
 
 #include "backends/gpu/cuda_hip/inputs.cuh"
-#include "backends/gpu/cuda_hip/matvec_methods.cuh"
+#include "backends/gpu/cuda_hip/sub_block_method.cuh"
 
 namespace onebit::gpu::ONEBIT_BUILD {
 namespace {
@@ -38,6 +39,47 @@ quantize_input(ONEBIT_ARGS(QuantizeArgs) args) {
   if (lane_index() == 0) args.out.squares[index] = squares;
 }
 
+ONEBIT_DEVICE float4 sum_of_splits(const float* first, const SplitSums& sums) {
+  float4 parts[kMaxSplits];
+#pragma unroll
+  for (int i = 0; i < kMaxSplits; ++i)
+    parts[i] = load_columns(first + i * sums.step, 0, sums.splits - i);
+  float4 sum = parts[0];
+#pragma unroll
+  for (int i = 1; i < kMaxSplits; ++i)
+    sum = {sum.x + parts[i].x, sum.y + parts[i].y, sum.z + parts[i].z, sum.w + parts[i].w};
+  return sum;
+}
+
+// Writes four columns of a split-K GEMM's output, and returns them.
+ONEBIT_DEVICE float4 add_splits_at(const SplitSums& sums, int row, int column) {
+  if (column >= sums.columns) return {};
+  const float* other = row_of(sums.other, row) + column;
+  const float4 residual = load_columns(other, 0, sums.combine == Combine::kAdd);
+  float4 v = sum_of_splits(row_of(sums.parts, row) + column, sums);
+  v = {v.x + residual.x, v.y + residual.y, v.z + residual.z, v.w + residual.w};
+  if (is_gated(sums.combine)) {
+    const Gate gate(sums.combine);
+    v = times({gate(v.x), gate(v.y), gate(v.z), gate(v.w)}, sum_of_splits(other, sums));
+  }
+  *reinterpret_cast<float4*>(row_of(sums.out, row) + column) = v;
+  return v;
+}
+
+// Grid: rows, runs of columns of one output after another.
+ONEBIT_KERNEL(256, 2) add_splits(ONEBIT_ARGS(AddSplitsArgs) given) {
+  const AddSplitsArgs& args = in_place(given);
+  const bool live = args.count == nullptr || blockIdx.x < *args.count;
+  const int run = blockDim.x * 4;
+  int output = 0;
+  int first = blockIdx.y * run;
+  for (; first >= args.outputs[output].columns; ++output)
+    first -= (args.outputs[output].columns + run - 1) / run * run;
+  let_next_kernel_start();
+  wait_for_earlier_kernels();
+  if (live) add_splits_at(args.outputs[output], blockIdx.x, first + threadIdx.x * 4);
+}
+
 // The sum of the squares and the greatest magnitude, over the block.
 ONEBIT_DEVICE float2 measure_row(float squares, uint32_t top) {
   __shared__ float warp_squares[kLanes];
@@ -67,7 +109,7 @@ ONEBIT_DEVICE int find_row(const ConvertArgs& args, int count, const float*& in)
 }
 
 // Converts one row to FP16. Each block finds the whole row's scale, and stores its own part.
-template <bool kRotates>
+template <bool kRotates, bool kAdds>
 ONEBIT_DEVICE void convert_row(const ConvertArgs& args) {
   constexpr int kKept = kRotates ? 5 : 4;  // loads that stay in registers between the two passes
   constexpr float kMaxValue = 16384;
@@ -88,10 +130,17 @@ ONEBIT_DEVICE void convert_row(const ConvertArgs& args) {
   const int row = find_row(args, count, in);
   if (row < 0) return;
 
+  // Each thread adds up the columns that it goes on to read. The last that it adds stay in `added`.
+  float4 added{};
+#pragma unroll 1
+  for (int first = (padded - 1) / stride * stride; kAdds && first >= 0; first -= stride)
+    added = add_splits_at(args.unfinished, row, first + own);
+
   float squares = 0;
   uint32_t top = 0;
   const auto weighted = [&](int column, float4 weights) {
-    float4 v = without_padding(load_columns(in, column, input.columns), column, input.columns);
+    float4 v = kAdds && column == own ? added : load_columns(in, column, input.columns);
+    v = without_padding(v, column, input.columns);
     squares += sum_of_squares(v);
     v = times(v, weights);
     top = max(top, max_abs_bits(v));
@@ -127,8 +176,10 @@ ONEBIT_DEVICE void convert_row(const ConvertArgs& args) {
 
 // Grid: rows (if batched, pairs of a token and an expert or head), parts of a row. The kernel lasts
 // about a microsecond, so the case without a Hadamard rotation has its own shorter code.
-ONEBIT_KERNEL(1024, 1) convert_fp16(ONEBIT_ARGS(ConvertArgs) args) {
-  args.input.rotation.block == 0 ? convert_row<false>(args) : convert_row<true>(args);
+template <bool kAdds>
+ONEBIT_KERNEL(1024, 1)
+convert_fp16(ONEBIT_ARGS(ConvertArgs) args) {
+  args.input.rotation.block == 0 ? convert_row<false, kAdds>(args) : convert_row<true, kAdds>(args);
 }
 
 }  // namespace
@@ -138,7 +189,10 @@ void register_inputs(KernelTable& table) {
   table[Kernel::kQuantizeBit1] = entry(quantize_input<IntegerMethod<1>>);
   table[Kernel::kQuantizeBit2] = entry(quantize_input<IntegerMethod<2>>);
   table[Kernel::kQuantizeBit4] = entry(quantize_input<IntegerMethod<4>>);
-  table[Kernel::kConvertFp16] = entry(convert_fp16);
+  table[Kernel::kQuantizeSubBlock] = entry(quantize_input<SubBlockMethod>);
+  table[Kernel::kConvertFp16] = entry(convert_fp16<false>);
+  table[Kernel::kAddSplitsAndConvert] = entry(convert_fp16<true>);
+  table[Kernel::kAddSplits] = entry(add_splits);
 }
 
 }  // namespace onebit::gpu::ONEBIT_BUILD

@@ -3,13 +3,15 @@
 //
 // A block takes some weight tiles, and each warp every eighth chunk of them. Pairs of tiles start
 // streaming into a shared-memory ring buffer before the previous kernel has ended. Each warp
-// quantizes its own columns of the input, with one scale per chunk. Lanes 4g + t compute token t.
+// quantizes its own columns of the input, with one scale per chunk.
 // The kernel lasts microseconds, so all that can be computed before the wait for the previous
 // kernel is computed there.
 
+#include <type_traits>
+
 #include "backends/gpu/cuda_hip/inputs.cuh"
-#include "backends/gpu/cuda_hip/matvec_methods.cuh"
 #include "backends/gpu/cuda_hip/ring_loader.cuh"
+#include "backends/gpu/cuda_hip/sub_block_method.cuh"
 
 namespace onebit::gpu::ONEBIT_BUILD {
 namespace {
@@ -126,10 +128,12 @@ struct Places {
   uint32_t metadata;
   uint32_t sums;
 
-  ONEBIT_DEVICE Places(const MatvecArgs& args, int warp, int input_offset) {
+  // If `together`, lanes 4g + t compute token t. Otherwise `inputs` and `metadata` are the first
+  // token's.
+  ONEBIT_DEVICE Places(const MatvecArgs& args, int warp, int input_offset, bool together) {
     const int lane = lane_index();
     const int row = min(lane % 4, args.rows - 1);
-    const int last = kRowsTogether ? args.rows - 1 : 0;
+    const int last = together ? args.rows - 1 : 0;
     inputs = args.inputs_at + min(lane / 8, last) * args.matmul.chunks * kMatvecInputBytes +
              input_offset;
     metadata = args.metadata_at + min(lane % 4, last) * args.matmul.chunks * kMatvecMetaBytes;
@@ -170,37 +174,128 @@ ONEBIT_DEVICE void multiply_span(const MatmulArgs& matmul, const Places& places,
   for (; chunk < end; chunk += kMatvecWarps) multiply(chunk);
 }
 
+// A warp's pass through the ring buffer.
+class Stages {
+ public:
+  ONEBIT_DEVICE Stages(const MatvecArgs& args, const Ring& ring, int warp,
+                       RingLoader<Order::kPairByPair>& loader)
+      : args_(args), ring_(ring), warp_(warp), loader_(loader) {}
+
+  // Calls multiply(stage, first chunk) for each span of the next pair of tiles.
+  template <class Multiply>
+  ONEBIT_DEVICE void take_pair(Multiply multiply) {
+    const MatmulArgs& matmul = args_.matmul;
+#pragma unroll 1
+    for (int first = 0; first < matmul.chunks; first += matmul.span) {
+      ring_.wait_until_full(stage_, phase_, matmul.depth - 1 - (args_.refills ? 0 : stage_));
+      multiply(stage_, first);
+      if (args_.refills) {
+        if (Ring::kUsesBlockBarrier) __syncthreads();
+        ring_.release(stage_);
+        if (Ring::copies_for_block(warp_, kLoaderWarp)) loader_.refill(stage_, phase_);
+      }
+      if (++stage_ == matmul.depth) stage_ = 0, ++phase_;
+    }
+  }
+
+ private:
+  const MatvecArgs& args_;
+  const Ring& ring_;
+  int warp_;
+  RingLoader<Order::kPairByPair>& loader_;
+  int stage_ = 0;
+  int phase_ = 0;
+};
+
 template <class Method>
-ONEBIT_DEVICE void multiply_tiles(const MatvecArgs& args, const BlockTiles& work, const Ring& ring,
-                                  int warp, Places places, RingLoader<Order::kPairByPair>& loader) {
+ONEBIT_DEVICE void multiply_tiles(const MatvecArgs& args, const BlockTiles& work, Stages& stages,
+                                  int warp, Places places) {
   const MatmulArgs& matmul = args.matmul;
   const Layout layout = matmul.segments[work.segment].layout;
-  int stage = 0;
-  int phase = 0;
 #pragma unroll 1
   for (int tile = 0; tile < work.tiles; tile += 2, places.sums += 2 * kTileRows * kMatvecSumBytes) {
     float sums[2][2] = {};
-#pragma unroll 1
-    for (int first = 0; first < matmul.chunks; first += matmul.span) {
-      ring.wait_until_full(stage, phase, matmul.depth - 1 - (args.refills ? 0 : stage));
+    stages.take_pair([&](int stage, int first) {
       for_each_row(args.rows, sums, [&](int row, float(&its_sums)[2][2]) {
         Method::choose(layout, [&]<Layout kLayout> {
           multiply_span<Method, kLayout>(matmul, places.after(row * matmul.chunks), warp, stage,
                                          first, its_sums);
         });
       });
-      if (args.refills) {
-        if (Ring::kUsesBlockBarrier) __syncthreads();
-        ring.release(stage);
-        if (Ring::copies_for_block(warp, kLoaderWarp)) loader.refill(stage, phase);
-      }
-      if (++stage == matmul.depth) stage = 0, ++phase;
-    }
+    });
 #pragma unroll
     for (int i = 0; i < 4; ++i) {
       if (lane_index() % 4 < args.rows)
         at<float>(shared_bytes() + places.sums + i * 8 * kMatvecSumBytes) = sums[i / 2][i % 2];
     }
+  }
+}
+
+// multiply_span for SubBlockMethod. `sums` is [token][tile][row].
+template <Layout kLayout>
+ONEBIT_DEVICE void multiply_sub_blocks(const MatvecArgs& args, const Places& places, int warp,
+                                       int stage, int first, float (&sums)[kMatvecRows][2][2]) {
+  using Weights = SubBlockMethod::Weights<kLayout>;
+  constexpr int kChunkBytes = format_of(kLayout).chunk_bytes();
+  const MatmulArgs& matmul = args.matmul;
+  const int end = min(first + matmul.span, matmul.chunks);
+  const uint8_t* pair = shared_bytes() + stage * 2 * matmul.span_bytes - first * kChunkBytes;
+  BookCopy book(shared_bytes(), args.book_at, args.book_stride);
+  if constexpr (is_codebook(kLayout)) pin(book.own_word);
+#pragma unroll 1
+  for (int chunk = first + ((warp - first) & (kMatvecWarps - 1)); chunk < end;
+       chunk += kMatvecWarps) {
+    const Weights weights[2] = {{pair + chunk * kChunkBytes, book},
+                                {pair + chunk * kChunkBytes + matmul.span_bytes, book}};
+#pragma unroll
+    for (int row = 0; row < kMatvecRows; ++row) {
+      if (row > 0 && row >= args.rows) break;
+      const Places its = places.after(row * matmul.chunks + chunk);
+      const SubBlockMethod::Token token(shared_bytes() + its.inputs, shared_bytes() + its.metadata);
+      weights[0].multiply(token, sums[row][0]);
+      weights[1].multiply(token, sums[row][1]);
+    }
+  }
+}
+
+template <>
+ONEBIT_DEVICE void multiply_tiles<SubBlockMethod>(const MatvecArgs& args, const BlockTiles& work,
+                                                  Stages& stages, int warp, Places places) {
+  const Layout layout = args.matmul.segments[work.segment].layout;
+  const int tile_row = lane_index() % 4 * 8 + lane_index() / 4;
+#pragma unroll 1
+  for (int tile = 0; tile < work.tiles; tile += 2) {
+    float sums[kMatvecRows][2][2] = {};
+    SubBlockMethod::choose(layout, [&]<Layout kLayout> {
+      stages.take_pair([&](int stage, int first) {
+        multiply_sub_blocks<kLayout>(args, places, warp, stage, first, sums);
+      });
+    });
+#pragma unroll
+    for (int row = 0; row < kMatvecRows; ++row) {
+      if (row > 0 && row >= args.rows) break;
+      const float(&its)[2][2] = sums[row];
+      at<float>(shared_bytes() + sums_offset(args, row, tile, tile_row) + warp * 4) =
+          sum_over_four_lanes({its[0][0], its[0][1], its[1][0], its[1][1]});
+    }
+  }
+}
+
+// Copies the layout's codebook to shared memory, where scattered reads are faster than in
+// L1. The loader warp takes no part, since it is busy until the previous kernel ends.
+ONEBIT_DEVICE void copy_book(const MatvecArgs& args, Layout layout, int warp) {
+  BookCopy book;
+  SubBlockMethod::choose(layout, [&]<Layout kLayout> { book = book_of<kLayout>(); });
+  if (warp == kLoaderWarp) return;
+  const int stride = args.book_stride;
+#pragma unroll 2
+  for (int entry = threadIdx.x; entry < book_size(layout); entry += kLoaderWarp * kLanes) {
+    const uint8_t* from = book.base + entry * book.stride;
+    const uint2 words{at<uint32_t>(from), at<uint32_t>(from + book.stride - 4)};
+    uint8_t* to = shared_bytes() + args.book_at + entry * stride;
+#pragma unroll 1
+    for (int i = 0; i < stride; i += 8)  // each lane starts in another bank
+      at<uint2>(to + ((i + entry * 8) & (stride - 1))) = words;
   }
 }
 
@@ -281,11 +376,14 @@ matvec(ONEBIT_ARGS(MatvecArgs) given) {
   const BlockTiles work(matmul, blockIdx.x, job.part);
   const Ring ring(shared_bytes() + matmul.barriers_at, matmul.depth + 1, 1);
   Output output = Output::locate<Method>(args, work, job, threadIdx.x);
-  const Places places(args, warp, Method::input_offset());
+  constexpr bool kSubBlocks = std::is_same_v<Method, SubBlockMethod>;
+  const Places places(args, warp, Method::input_offset(), kRowsTogether && !kSubBlocks);
   RingLoader<Order::kPairByPair> loader(matmul, work, ring);
   const float* in = row_of(args.input.floats, job.row) + job.index * args.jobs.in_step;
   const bool fills = Ring::copies_for_block(warp, kLoaderWarp);
   if (fills) loader.start(args.window);
+  const bool has_book = kSubBlocks && is_codebook(matmul.segments[work.segment].layout);
+  if (has_book) copy_book(args, matmul.segments[work.segment].layout, warp);
 
   wait_for_earlier_kernels();
   if (args.waits_first) let_next_kernel_start();
@@ -296,8 +394,9 @@ matvec(ONEBIT_ARGS(MatvecArgs) given) {
   for (int row = 0; quantizes && row < args.rows; ++row, in += args.input.floats.stride)
     quantize_input<Method>(args, in, warp, row, weights);
   if (fills) loader.catch_up();
-  sync_warp();
-  multiply_tiles<Method>(args, work, ring, warp, places, loader);
+  has_book ? __syncthreads() : sync_warp();
+  Stages stages(args, ring, warp, loader);
+  multiply_tiles<Method>(args, work, stages, warp, places);
   __syncthreads();
 #pragma unroll 1
   for (int number = threadIdx.x + kThreads; output.to != nullptr; number += kThreads) {
@@ -315,6 +414,7 @@ void register_matvec(KernelTable& table) {
   table[Kernel::kMatvecBit1] = entry(matvec<IntegerMethod<1>>);
   table[Kernel::kMatvecBit2] = entry(matvec<IntegerMethod<2>>);
   table[Kernel::kMatvecBit4] = entry(matvec<IntegerMethod<4>>);
+  table[Kernel::kMatvecSubBlock] = entry(matvec<SubBlockMethod>);
   table[Kernel::kMatvecFp16] = entry(matvec<Fp16Method>);
 }
 

@@ -3,11 +3,34 @@
 // The inner loops of the matvec kernels. A method says how a warp quantizes one chunk (128 columns)
 // of activations, and how it multiplies that by a chunk of each of two weight tiles. While
 // quantizing, lane 4s + t holds the four columns that lanes 4g + t multiply in step s. Each
-// quantized chunk has 32 bytes of metadata, which begin with its quantization step.
+// quantized chunk has kMatvecMetaBytes of metadata, which begin with its quantization step.
 
 #include "backends/gpu/cuda_hip/matmul.cuh"
 
 namespace onebit::gpu::ONEBIT_BUILD {
+
+// Four activations, rounded to 16 bits and split into signed bytes.
+struct SplitBytes {
+  static constexpr float kMaxValue = 32000;
+
+  uint32_t high;
+  uint32_t low;
+  int negated_sum;
+
+  SplitBytes() = default;
+
+  ONEBIT_DEVICE SplitBytes(float4 v, float scale) {
+    // Adding this leaves the rounded value plus 128 in the low 16 bits.
+    constexpr float kBias = 0x1.8p23F + 128;
+    const auto biased = [&](float x) { return bits_as<uint32_t>(fmaf(x, scale, kBias)); };
+    const uint4 q{biased(v.x), biased(v.y), biased(v.z), biased(v.w)};
+    const uint32_t first = __byte_perm(q.x, q.y, 0x5140);
+    const uint32_t second = __byte_perm(q.z, q.w, 0x5140);
+    high = __byte_perm(first, second, 0x7632);
+    low = __byte_perm(first, second, 0x5410) ^ 0x80808080;
+    negated_sum = 4 * bits_as<uint32_t>(kBias) - q.x - q.y - q.z - q.w;
+  }
+};
 
 // Multiplies 1-, 2- and 4-bit and base-3 weights on int8 tensor cores. Unpacking is a single AND,
 // which leaves each code multiplied by a power of two, so the activations are divided by that power
@@ -19,7 +42,7 @@ struct IntegerMethod {
   // How many 128-column chunks have their instructions interleaved.
   static constexpr int kTogether = kBits == 1 ? 4 : kBits == 2 ? 2 : 1;
   static constexpr int kParts = kBits == 2 ? 2 : 1;
-  static constexpr float kMaxValue = 32000;
+  static constexpr float kMaxValue = SplitBytes::kMaxValue;
 
   // The factor that a weight row's sum still needs. Unpacking leaves the codes of a tile's rows 8
   // to 15 (`lower`) multiplied by 2^kBits, and a 1-bit weight is 2 * code - 1.
@@ -39,16 +62,9 @@ struct IntegerMethod {
   static ONEBIT_DEVICE Quantized quantize(float4 v, float step) {
     const int shift = place(lane_index() / 4);
     const float scale = fast_reciprocal(step) * bits_as<float>((127 - shift) << 23);
-    // Adding this leaves the rounded value plus 128 in the low 16 bits, which split into two signed
-    // bytes.
-    constexpr float kBias = 0x1.8p23F + 128;
-    const auto biased = [&](float x) { return bits_as<uint32_t>(fmaf(x, scale, kBias)); };
-    const uint4 q{biased(v.x), biased(v.y), biased(v.z), biased(v.w)};
-    const uint32_t first = __byte_perm(q.x, q.y, 0x5140);
-    const uint32_t second = __byte_perm(q.z, q.w, 0x5140);
-    Quantized quantized{__byte_perm(first, second, 0x7632),
-                        __byte_perm(first, second, 0x5410) ^ 0x80808080};
-    int negated = (4 * bits_as<uint32_t>(kBias) - q.x - q.y - q.z - q.w) << shift;
+    const SplitBytes bytes(v, scale);
+    Quantized quantized{bytes.high, bytes.low};
+    int negated = bytes.negated_sum << shift;
     if constexpr (kBits == 4) {
 #pragma unroll
       for (int mask = 1; mask < 8; mask *= 2) negated += from_lane_xor(negated, mask);
@@ -177,18 +193,16 @@ struct IntegerMethod {
 #pragma unroll
     for (int half = 0; half < 2; ++half) {
       uint32_t words[4];
-      half2 scales[4];
-      half2 minimums[4];
       load_plane(chunk + format_of(kLayout).half_at(half), words);
-      load_scales<kLayout>(chunk, half, scales, minimums);
       const float2 totals = at<float2>(metadata + 16 + half * 8);
 #pragma unroll
       for (int step = 0; step < 4; step += 2) {
         int c[4] = {};
         dot(words[step], words[step + 1], 0, step == 0 ? b[half].x : b[half].z,
             step == 0 ? b[half].y : b[half].w, c);
-        const float2 d = __half22float2(scales[step]);
-        const float2 m = kLayout == Layout::kQ4 ? d : __half22float2(minimums[step]);
+        const Scales scales = load_scales<kLayout>(chunk, half, step);
+        const float2 d = __half22float2(scales.scale);
+        const float2 m = kLayout == Layout::kQ4 ? d : __half22float2(scales.minimum);
         const float total = step == 0 ? totals.x : totals.y;
         sum = {sum.x + d.x * value(c, 0), sum.y + d.y * value(c, 1)};
         offsets = {offsets.x + m.x * total, offsets.y + m.y * total};
@@ -226,7 +240,7 @@ struct IntegerMethod {
   }
 };
 
-// Multiplies any layout on FP16 tensor cores, dequantizing the weights in registers.
+// Multiplies F16, BF16 and F32 weights on FP16 tensor cores.
 struct Fp16Method {
   static constexpr bool kInteger = false;
   static constexpr int kTogether = 1;
@@ -273,7 +287,7 @@ struct Fp16Method {
 
   template <class Action>
   static ONEBIT_DEVICE void choose(Layout layout, Action action) {
-    with_layout(layout, action);
+    with_layout_of<Layout::kF16, Layout::kBF16, Layout::kF32>(layout, action);
   }
 };
 

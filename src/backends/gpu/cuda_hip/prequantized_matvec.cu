@@ -1,9 +1,10 @@
-// Matvec for up to four tokens whose activations an earlier kernel has quantized, and which are too
-// large to share the shared memory with the weights.
+// Matvec for up to eight tokens whose activations an earlier kernel has quantized, and which are
+// too large to share the shared memory with the weights.
 //
 // As in matvec.cu, a thread block takes some weight tiles, and its warps take the 128-column
 // chunks in turn. Here a warp loads its activations for one span (the chunks of one pipeline
-// stage) into registers, and reuses them for each pair of the block's tiles.
+// stage) into registers, and reuses them for each pair of the block's tiles. A block takes up to
+// four tokens; with more, two blocks take the same tiles. Grid: runs of tokens, runs of tiles.
 
 #include "backends/gpu/cuda_hip/inputs.cuh"
 #include "backends/gpu/cuda_hip/matvec_methods.cuh"
@@ -13,6 +14,11 @@ namespace onebit::gpu::ONEBIT_BUILD {
 namespace {
 
 constexpr int kThreads = kMatvecWarps * kLanes;
+
+// The block's first token. Two blocks' runs may share a token, for which both write the same.
+ONEBIT_DEVICE int first_row(const MatvecArgs& args) {
+  return min(static_cast<int>(blockIdx.x) * args.rows, args.total_rows - args.rows);
+}
 
 // A lane's registers for 128 columns of quantized activations, at the offsets that
 // IntegerMethod::multiply reads. The entries that it does not read are optimised away.
@@ -29,9 +35,12 @@ class HeldSpan {
   ONEBIT_DEVICE HeldSpan(const MatvecArgs& args, int warp) : matmul_(args.matmul), warp_(warp) {
     const int lane = lane_index();
     const int last = kRowsTogether ? args.rows - 1 : 0;
-    inputs_ = args.quantized.inputs + min(lane / 8, last) * matmul_.chunks * kMatvecInputBytes +
-              Method::input_offset();
-    metadata_ = args.quantized.metadata + min(lane % 4, last) * matmul_.chunks * kMatvecMetaBytes;
+    const auto first_chunk = [&](int row) {
+      return (first_row(args) + min(row, last)) * matmul_.chunks;
+    };
+    inputs_ =
+        args.quantized.inputs + first_chunk(lane / 8) * kMatvecInputBytes + Method::input_offset();
+    metadata_ = args.quantized.metadata + first_chunk(lane % 4) * kMatvecMetaBytes;
   }
 
   // Loads this warp's activations for the pipeline stage that begins at chunk `first`. `row` is
@@ -105,7 +114,7 @@ class Outputs {
       if (column >= end_) continue;
       addends_[i] = bias_of(work.gated && i >= 2 ? args.matmul.segments[1] : segment, column);
       if (args.matmul.combine == Combine::kAdd)
-        addends_[i] += load_fresh(row_of(args.matmul.residual, row) + column);
+        addends_[i] += load_fresh(row_of(args.matmul.residual, first_row(args) + row) + column);
     }
   }
 
@@ -126,7 +135,7 @@ class Outputs {
           values[i] * kept_factor(args, lane_index() % 4) * (scale * Method::row_factor(i % 2)) +
           addends_[i];
     }
-    float* out = row_of(segment.out, lane_index() % 4) + column_;
+    float* out = row_of(segment.out, first_row(args) + lane_index() % 4) + column_;
 #pragma unroll
     for (int i = 0; i < 4; ++i) {
       if (column_ + i * 8 >= end_ || (work.gated && i >= 2)) break;
@@ -181,7 +190,7 @@ prequantized_matvec(ONEBIT_ARGS(MatvecArgs) given) {
   if (!args.waits_first) let_next_kernel_start();
   const MatmulArgs& matmul = args.matmul;
   const int warp = warp_index();
-  const BlockTiles work(matmul, blockIdx.x);
+  const BlockTiles work(matmul, blockIdx.y);
   const Ring ring(shared_bytes() + matmul.barriers_at, matmul.depth + 1, 1);
   HeldSpan<kBits> held(args, warp);
   RingLoader<Order::kSpanBySpan> loader(matmul, work, ring);
@@ -194,7 +203,8 @@ prequantized_matvec(ONEBIT_ARGS(MatvecArgs) given) {
   held.load(0);
   Outputs outputs(args, work, warp);
   if (warp < args.rows) {
-    const float squares = args.input.norm.weights != nullptr ? total_squares(args, warp) : 0;
+    const float squares =
+        args.input.norm.weights != nullptr ? total_squares(args, first_row(args) + warp) : 0;
     if (lane_index() == 0) kept_factor(args, warp) = norm_factor(args.input, squares);
   }
   if (fills) loader.catch_up();

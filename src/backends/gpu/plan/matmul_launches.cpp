@@ -1,9 +1,11 @@
 // Turns matmul, expert and routing stages into kernel launches.
 
 #include <algorithm>
+#include <utility>
 
 #include "backends/gpu/args/experts.h"
 #include "backends/gpu/plan/launcher.h"
+#include "base/half.h"
 #include "base/memory.h"
 
 namespace onebit::gpu {
@@ -61,22 +63,41 @@ MatmulArgs matmul_args(const Launcher& to, const MatmulStage& matmul) {
   return args;
 }
 
+// Splits a matmul into parts whose matrices one matvec kernel can multiply. Nearly always there is
+// one.
+std::vector<MatmulArgs> by_method(const MatmulArgs& matmul) {
+  std::vector<MatmulArgs> parts;
+  for (const Segment& segment : std::span(matmul.segments, matmul.segment_count)) {
+    auto part = std::ranges::find(parts, integer_bits(segment.layout), [](const MatmulArgs& each) {
+      return integer_bits(each.segments[0].layout);
+    });
+    if (part == parts.end()) {
+      part = parts.insert(part, matmul);
+      part->segment_count = 0;
+    }
+    part->segments[part->segment_count++] = segment;
+  }
+  return parts;
+}
+
 // Adds a launch that quantizes the input, and a matvec that reads it. False if no matvec kernel
 // fits.
 bool add_prequantized_matvec(Launcher& to, MatvecArgs args, int bits) {
-  const int chunks = args.rows * args.matmul.chunks;
+  const int chunks = args.total_rows * args.matmul.chunks;
   auto* inputs = to.scratch<uint8_t>(to.placement.fp16_inputs);
   uint8_t* metadata = inputs + chunks * kMatvecInputBytes;
   args.quantized = {inputs, metadata,
                     reinterpret_cast<float*>(metadata + chunks * kMatvecMetaBytes)};
-  auto geometry =
-      args.rows == 1 || chunks <= kMaxCopiedChunks ? tile_matvec(to.card, args) : std::nullopt;
-  if (!geometry) geometry = tile_prequantized_matvec(to.card, args);
+  const bool must_copy = bits == kSubBlockBits;
+  const bool copies =
+      args.rows == args.total_rows && (args.rows == 1 || chunks <= kMaxCopiedChunks || must_copy);
+  auto geometry = copies ? tile_matvec(to.card, args) : std::nullopt;
+  if (!geometry && !must_copy) geometry = tile_prequantized_matvec(to.card, args);
   if (!geometry) return false;
   const int threads = rotating_threads(args.input.rotation, kRowThreads);
   const int column_blocks = ceil_div(args.input.columns, 4 * threads);
   to.add({kernel_for_bits(Kernel::kQuantizeBase3, bits),
-          {column_blocks, args.rows, 1},
+          {column_blocks, args.total_rows, 1},
           threads,
           rotation_shared_bytes(args.input.rotation, threads)},
          QuantizeArgs{args.input, args.quantized});
@@ -86,41 +107,88 @@ bool add_prequantized_matvec(Launcher& to, MatvecArgs args, int bits) {
 
 // Adds the launches of a matvec. False if no matvec kernel fits, so that GEMM must be used.
 bool add_matvec(Launcher& to, MatvecArgs args) {
-  const int bits = shared_integer_bits(args.matmul);
+  if (args.total_rows > kMaxMatvecRows) return false;
+  args.rows = ceil_div(args.total_rows, ceil_div(args.total_rows, kMatvecRows));
+  const int bits = matvec_bits(args);
   // Quantizing in every block is faster than a separate launch for one row, and for any number of
   // rows on cards whose launches do not overlap.
-  const bool quantizes_in_place = args.input.rotation.block == 0 &&
+  const bool quantizes_in_place = args.input.rotation.block == 0 && args.rows == args.total_rows &&
                                   (args.rows == 1 || !to.card.overlaps || bits == kNotInteger);
   if (const auto geometry = quantizes_in_place ? tile_matvec(to.card, args) : std::nullopt) {
-    to.add(*geometry, args);
+    to.add(spread_after(to.card, to.launches.empty() ? Geometry{} : to.launches.back().geometry,
+                        *geometry),
+           args);
     return true;
   }
   return bits != kNotInteger && add_prequantized_matvec(to, args, bits);
+}
+
+// If the last launch only adds up the splits of `input`, removes it and returns its work for the
+// kernel that converts `input`. That has one block for each row, so with few rows it is slower than
+// a launch of its own, unless launches are dear because they do not overlap.
+SplitSums take_unfinished(Launcher& to, const Input& input) {
+  if (to.launches.empty() || to.launches.back().geometry.kernel != Kernel::kAddSplits) return {};
+  const auto add = load_unaligned<AddSplitsArgs>(to.launches.back().args.data());
+  const SplitSums& sums = add.outputs[0];
+  if (add.outputs[1].splits > 0 || sums.out.data != input.floats.data) return {};
+  const bool few_rows = 3 * to.launches.back().geometry.grid[0] < to.card.multiprocessors;
+  if (few_rows && (to.card.overlaps || is_gated(sums.combine))) return {};
+  to.launches.pop_back();
+  return sums;
+}
+
+// Adds a launch that converts `jobs` rows of `convert.input` to FP16.
+void add_convert(Launcher& to, ConvertArgs convert, int jobs) {
+  if (convert.places == nullptr) convert.unfinished = take_unfinished(to, convert.input);
+  const Rotation& rotation = convert.input.rotation;
+  const int thread_columns = convert.unfinished.splits > 0 ? 8 : 16;
+  const int threads =
+      rotating_threads(rotation, std::min(1024, ceil_div(convert.input.columns, thread_columns)));
+  // With few rows, each row's Hadamard rotation is split between blocks to use more SMs.
+  const int parts =
+      rotation.block > 0 && jobs <= 32 ? ceil_div(convert.input.columns, 4 * threads) : 1;
+  to.add({convert.unfinished.splits > 0 ? Kernel::kAddSplitsAndConvert : Kernel::kConvertFp16,
+          {jobs, parts, 1},
+          threads,
+          rotation_shared_bytes(rotation, threads)},
+         convert);
+}
+
+// Adds a split-K GEMM over `rows` rows, which writes partial sums, and a launch that adds them.
+void add_split_gemm(Launcher& to, const Geometry& geometry, GemmArgs args, int rows) {
+  MatmulArgs& matmul = args.matmul;
+  const std::span segments(matmul.segments, matmul.segment_count);
+  Floats parts{to.scratch<float>(to.placement.partials), 0};
+  for (const Segment& segment : segments) parts.stride += value_stride({segment.rows});
+  args.split_step = rows * parts.stride;
+  AddSplitsArgs add{args.groups == nullptr ? args.count : nullptr};
+  int outputs = 0;
+  for (Segment& segment : segments) {
+    add.outputs[outputs++] = {geometry.grid[2], args.split_step, parts,      segment.rows,
+                              matmul.combine,   matmul.residual, segment.out};
+    segment.out = parts;
+    parts.data += value_stride({segment.rows});
+  }
+  if (is_gated(matmul.combine)) add.outputs[0].other = std::exchange(add.outputs[1], {}).parts;
+  int runs = 0;
+  for (const SplitSums& sums : add.outputs) runs += ceil_div(sums.columns, 4 * kRowThreads);
+  to.add(geometry, args);
+  to.add({Kernel::kAddSplits, {rows, runs, 1}, kRowThreads}, add);
 }
 
 // Adds a launch that converts `jobs` rows of `convert.input` to FP16, and a GEMM over `rows` rows.
 void add_gemm(Launcher& to, ConvertArgs convert, int jobs, const MatmulArgs& matmul, int rows) {
   convert.fp16_inputs = to.scratch<uint8_t>(to.placement.fp16_inputs);
   convert.factors = to.scratch<float>(to.placement.factors);
-  const Rotation& rotation = convert.input.rotation;
-  const int threads =
-      rotating_threads(rotation, std::min(1024, ceil_div(convert.input.columns, 16)));
-  // With few rows, each row's Hadamard rotation is split between blocks to use more SMs.
-  const int parts =
-      rotation.block > 0 && jobs <= 32 ? ceil_div(convert.input.columns, 4 * threads) : 1;
-  to.add(
-      {Kernel::kConvertFp16, {jobs, parts, 1}, threads, rotation_shared_bytes(rotation, threads)},
-      convert);
+  add_convert(to, convert, jobs);
   GemmArgs args{
       .matmul = matmul,
       .count = convert.count,
       .fp16_inputs = convert.fp16_inputs,
       .factors = convert.factors,
-      .partials = to.scratch<float>(to.placement.partials),
-      .counters = to.scratch<int>(to.placement.counters),
       .groups = convert.places != nullptr ? to.scratch<Group>(to.placement.groups) : nullptr};
   const Geometry geometry = tile_gemm(to.card, rows, convert.tile_rows, args);
-  to.add(geometry, args);
+  geometry.grid[2] > 1 ? add_split_gemm(to, geometry, args, rows) : to.add(geometry, args);
 }
 
 // Launches batched matmuls, whose weight is a stack of parts (experts, or heads). A job is one
@@ -137,8 +205,10 @@ class JobLauncher {
   // that sorts the tokens by expert or head for a GEMM.
   void choose(std::initializer_list<MatmulArgs> matmuls) {
     const auto fits = [&](const MatmulArgs& matmul) {
-      MatvecArgs args{.matmul = matmul, .rows = 1};
-      return tile_matvec(to_.card, args, count()).has_value();
+      return std::ranges::all_of(by_method(matmul), [&](const MatmulArgs& part) {
+        MatvecArgs args{.matmul = part, .rows = 1};
+        return tile_matvec(to_.card, args, count()).has_value();
+      });
     };
     if (rows_ <= kMaxJobRows && std::ranges::all_of(matmuls, fits)) return;
     places_ = to_.scratch<int>(to_.placement.places);
@@ -176,13 +246,15 @@ class JobLauncher {
     // An expert layer's first matmul holds later kernels back until the router has ended, so that
     // they can prefetch the chosen experts' weights.
     const bool first = !results && jobs.routes.data != nullptr;
-    MatvecArgs args{.matmul = matmul,
-                    .input = input,
-                    .rows = 1,
-                    .jobs = jobs,
-                    .routes_ready = !first,
-                    .waits_first = first};
-    if (const auto geometry = tile_matvec(to_.card, args, count())) to_.add(*geometry, args);
+    for (const MatmulArgs& part : by_method(matmul)) {
+      MatvecArgs args{.matmul = part,
+                      .input = input,
+                      .rows = 1,
+                      .jobs = jobs,
+                      .routes_ready = !first,
+                      .waits_first = first};
+      if (const auto geometry = tile_matvec(to_.card, args, count())) to_.add(*geometry, args);
+    }
   }
 
   void mix(const Floats& results, ValueId residual, ValueId out) {
@@ -258,13 +330,16 @@ void add_skinny(Launcher& to, const MatmulStage& matmul, bool independent) {
 void launch(Launcher& to, const MatmulStage& matmul) {
   if (!matmul.linears.empty()) {
     const int rows = to.rows(matmul.input.in);
-    const MatvecArgs args{.matmul = matmul_args(to, matmul),
-                          .input = input_of(to, matmul.input),
-                          .rows = rows,
-                          .waits_first = matmul.shares_input};
-    if (rows > kMatvecRows || !add_matvec(to, args))
-      add_gemm(to, {to.count(matmul.input.in), args.input, gemm_tile_rows(to.card, rows)}, rows,
-               args.matmul, rows);
+    const MatmulArgs all = matmul_args(to, matmul);
+    const Input input = input_of(to, matmul.input);
+    for (const MatmulArgs& part : rows <= kMaxMatvecRows ? by_method(all) : std::vector{all}) {
+      if (!add_matvec(to, {.matmul = part,
+                           .input = input,
+                           .total_rows = rows,
+                           .waits_first = matmul.shares_input}))
+        add_gemm(to, {to.count(matmul.input.in), input, gemm_tile_rows(to.card, rows, part)}, rows,
+                 part, rows);
+    }
   }
   if (!matmul.skinny.empty()) add_skinny(to, matmul, matmul.shares_input);
 }

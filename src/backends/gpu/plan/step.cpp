@@ -80,8 +80,8 @@ StepOffsets::StepOffsets(const Bucket& bucket)
       pages(outputs + bucket.outputs * sizeof(int)) {}
 
 int bucket_size(int count) {
-  if (count <= kMatvecRows) return count;
-  return round_up(count, count <= 32 ? 16 : 64);  // whole GEMM tiles
+  if (count <= kMaxMatvecRows) return count;
+  return round_up(count, count <= 32 ? 16 : count <= 256 ? 64 : 128);  // whole GEMM tiles
 }
 
 Bucket largest_bucket(const Limits& limits) {

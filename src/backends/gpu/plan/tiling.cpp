@@ -1,8 +1,10 @@
 #include "backends/gpu/plan/tiling.h"
 
 #include <algorithm>
+#include <bit>
 #include <span>
 
+#include "backends/gpu/codebook_layout.h"
 #include "base/memory.h"
 
 namespace onebit::gpu {
@@ -14,13 +16,15 @@ constexpr int kDeepestRing = 8;
 constexpr int kMaxBlockTiles = 24;  // per matvec block, whose partial sums take shared memory
 // About how many bytes an SM must have in flight to saturate memory bandwidth.
 constexpr int kStageBytes = 20 << 10;
+// The same at most, for the layouts with sub-blocks, which need more work between two refills.
+constexpr int kSubBlockStageBytes = 35 << 10;
 // The share of an SM's shared memory for a matvec block when the grid has at most one block per SM.
 // The rest is for a block of the next kernel, which overlaps it.
 constexpr int kLoneBlockPercent = 60;
 // A batched GEMM's tile is sized for this percentage of the mean tokens per expert (or head), so
 // that most experts need one tile.
 constexpr int kBusyPartPercent = 150;
-constexpr int kWidestTile = 64;  // rows of activations
+constexpr int kWidestTile = 64;  // rows of activations, for a GEMM block that shares its SM
 
 std::span<Segment> segments(MatmulArgs& matmul) {
   return {matmul.segments, matmul.segments + matmul.segment_count};
@@ -30,10 +34,14 @@ int chunk_bytes(MatmulArgs& matmul) {
   return std::ranges::max(segments(matmul), {}, &Segment::chunk_bytes).chunk_bytes;
 }
 
-bool is_gated(const MatmulArgs& matmul) { return is_gated(matmul.combine); }
+int largest_book(MatmulArgs& matmul) {
+  int entries = 0;
+  for (const Segment& segment : segments(matmul))
+    entries = std::max(entries, book_size(segment.layout));
+  return entries;
+}
 
-// Whether the layout is one that unpack.cuh's with_common_layout does not specialise for.
-bool is_rare(Layout layout) { return layout > Layout::kF32; }
+bool is_gated(const MatmulArgs& matmul) { return is_gated(matmul.combine); }
 
 // Gives each block `block_tiles` tiles (16 rows each) of one weight matrix, or of gate and up
 // together. Returns the number of blocks.
@@ -95,7 +103,8 @@ int lay_out_matvec(MatvecArgs& args, int span, int depth) {
   args.metadata_at = args.inputs_at + inputs * kMatvecInputBytes;
   args.sums_at = args.metadata_at + inputs * kMatvecMetaBytes;
   args.squares_at = args.sums_at + args.rows * pairs * 2 * kTileRows * kMatvecSumBytes;
-  matmul.barriers_at = args.squares_at + kMatvecRows * kMatvecWarps * 4;
+  args.book_at = args.squares_at + kMatvecRows * kMatvecWarps * 4;
+  matmul.barriers_at = args.book_at + largest_book(matmul) * args.book_stride;
   return matmul.barriers_at + (depth + 1) * kRingBarrierBytes;
 }
 
@@ -115,7 +124,8 @@ std::optional<Geometry> tile_ring(const Card& card, MatvecArgs& args, int jobs, 
   // half of the shared memory. The ring buffer gets what the activations and sums leave, but at
   // least a sixth of the SM's.
   const int fixed_bytes = lay_out(args, 1, 0) + kDeepestRing * kRingBarrierBytes;
-  const int block_budget = percent_of_shared(card, one_block_per_sm ? kLoneBlockPercent : 50);
+  const int lone_percent = card.overlaps ? kLoneBlockPercent : 100;
+  const int block_budget = percent_of_shared(card, one_block_per_sm ? lone_percent : 50);
   const int wanted_ring_bytes = std::max(block_budget - fixed_bytes, card.shared_bytes / 6);
   const int ring_bytes = std::min(card.block_shared_bytes - fixed_bytes, wanted_ring_bytes);
   const int ring_chunks = ring_bytes / (2 * chunk_bytes(matmul));  // for each tile of a pair
@@ -136,17 +146,24 @@ std::optional<Geometry> tile_ring(const Card& card, MatvecArgs& args, int jobs, 
   return Geometry{kernel, {grid, jobs, 1}, kMatvecWarps * kLanes, bytes};
 }
 
+// Whether the card is a Hopper or a later one for data centres, which has the GEMM for 128 tokens.
+bool has_widest_gemm(const Card& card) {
+  return card.overlaps && card.block_shared_bytes >= 200 << 10;
+}
+
 // The split-K factor of a GEMM that has `blocks` blocks without splitting.
-int column_splits(const Card& card, const MatmulArgs& matmul, int blocks) {
-  constexpr int kMaxSplits = 8;
-  return std::max(1, std::min({max_split_blocks(card) / blocks, matmul.chunks / 2, kMaxSplits}));
+int column_splits(const Card& card, const MatmulArgs& matmul, int blocks, int tile_rows) {
+  // One block keeps an SM busy if it has more than 16 tokens and the card's MMAs are asynchronous.
+  const int room =
+      tile_rows > 16 && has_widest_gemm(card) ? card.multiprocessors : max_split_blocks(card);
+  return std::max(1, std::min({room / blocks, matmul.chunks / 2, kMaxSplits}));
 }
 
 // The warps per block, from max_count / 2 to max_count, that give the busiest SM the least work.
 int balanced_warps(const Card& card, MatmulArgs& matmul, int max_count) {
   const auto load = [&](int warps) {
     const int blocks = assign_tiles(matmul, 2 * warps);
-    const int splits = column_splits(card, matmul, blocks);
+    const int splits = column_splits(card, matmul, blocks, 16);
     const int blocks_per_sm = ceil_div(blocks * splits, card.multiprocessors);
     const int chunks_per_warp = ceil_div(matmul.chunks, splits);
     return blocks_per_sm * warps * chunks_per_warp;
@@ -158,11 +175,18 @@ int balanced_warps(const Card& card, MatmulArgs& matmul, int max_count) {
   return best;
 }
 
-Kernel gemm_kernel(MatmulArgs& matmul, int tile_rows) {
+Kernel gemm_kernel(int tile_rows) {
   if (tile_rows == 16) return Kernel::kGemm16;
   if (tile_rows == 32) return Kernel::kGemm32;
-  const bool has_rare = std::ranges::any_of(segments(matmul), is_rare, &Segment::layout);
-  return has_rare ? Kernel::kGemm64 : Kernel::kCommonGemm64;
+  return tile_rows == 64 ? Kernel::kGemm64 : Kernel::kGemm128;
+}
+
+// The rows of activations for a GEMM block that shares its SM.
+int shared_tile_rows(const Card& card, int rows) {
+  if (rows <= 16) return 16;
+  // 64 KiB of shared memory cannot hold two stages of the widest tile together with F32 weights.
+  const bool small_shared = card.block_shared_bytes <= 64 << 10;
+  return rows <= 32 || small_shared ? 32 : kWidestTile;
 }
 
 Kernel by_head_size(const AttentionArgs& args, Kernel of_64, Kernel of_128, Kernel of_any) {
@@ -173,28 +197,37 @@ Kernel by_head_size(const AttentionArgs& args, Kernel of_64, Kernel of_128, Kern
 
 }  // namespace
 
-int shared_integer_bits(const MatmulArgs& matmul) {
-  const int bits = integer_bits(matmul.segments[0].layout);
-  const auto same = [&](const Segment& segment) { return integer_bits(segment.layout) == bits; };
-  return std::all_of(matmul.segments, matmul.segments + matmul.segment_count, same) ? bits
-                                                                                    : kNotInteger;
+int matvec_bits(const MatvecArgs& args) {
+  const auto has_4_bits = [](const Segment& segment) {
+    return segment.layout == Layout::kQ4 || segment.layout == Layout::kQ4K;
+  };
+  const std::span all(args.matmul.segments, args.matmul.segment_count);
+  if (args.rows > 1 && std::ranges::all_of(all, has_4_bits)) return 4;
+  return integer_bits(all[0].layout);
 }
 
 Kernel kernel_for_bits(Kernel first, int bits) {
-  return static_cast<Kernel>(static_cast<int>(first) + std::min(bits, 3));
+  return static_cast<Kernel>(static_cast<int>(first) + (bits <= 2 ? bits : bits == 4 ? 3 : 4));
 }
 
 Grouping group_jobs(const Card& card, int jobs, int parts) {
   const int busy_part_jobs = ceil_div(jobs * kBusyPartPercent / 100, parts);
-  const int tile_rows = gemm_tile_rows(card, busy_part_jobs);
+  const int tile_rows = shared_tile_rows(card, busy_part_jobs);
   // At worst the last tile of every expert or head holds a single token.
   const int padded_jobs = jobs + parts * (tile_rows - 1);
   return {tile_rows, std::min(jobs, padded_jobs / tile_rows)};
 }
 
 std::optional<Geometry> tile_matvec(const Card& card, MatvecArgs& args, int jobs) {
-  const int bits = shared_integer_bits(args.matmul);
-  const int warp_chunks = std::max(1, kStageBytes / (kMatvecWarps * 2 * chunk_bytes(args.matmul)));
+  const int bits = matvec_bits(args);
+  const int bytes_for_one = kMatvecWarps * 2 * chunk_bytes(args.matmul);  // chunk a warp
+  int warp_chunks = std::max(1, kStageBytes / bytes_for_one);
+  if (bits == kSubBlockBits)
+    warp_chunks = std::bit_floor<unsigned>(std::max(1, kSubBlockStageBytes / bytes_for_one));
+  // A codebook may take a seventh of the shared memory, unless each block is too brief to repay it.
+  const int room = jobs > 1 || args.rows > 1 ? 8 << 10 : card.shared_bytes / 7;
+  const unsigned entry_room = room / std::max(1, largest_book(args.matmul));
+  args.book_stride = std::clamp<int>(std::bit_floor(entry_room), 8, 4 * kLanes);
   return tile_ring(
       card, args, jobs,
       bits == kNotInteger ? Kernel::kMatvecFp16 : kernel_for_bits(Kernel::kMatvecBase3, bits),
@@ -202,18 +235,37 @@ std::optional<Geometry> tile_matvec(const Card& card, MatvecArgs& args, int jobs
 }
 
 std::optional<Geometry> tile_prequantized_matvec(const Card& card, MatvecArgs& args) {
-  const int bits = shared_integer_bits(args.matmul);
+  const int bits = matvec_bits(args);
   const int warp_chunks = ceil_div(args.matmul.chunks, kMatvecWarps);
   const int spans = ceil_div(warp_chunks, held_chunks(bits));
-  return tile_ring(card, args, 1, kernel_for_bits(Kernel::kPrequantizedMatvecBase3, bits),
-                   ceil_div(warp_chunks, spans) * kMatvecWarps, lay_out_prequantized);
+  auto geometry = tile_ring(card, args, ceil_div(args.total_rows, args.rows),
+                            kernel_for_bits(Kernel::kPrequantizedMatvecBase3, bits),
+                            ceil_div(warp_chunks, spans) * kMatvecWarps, lay_out_prequantized);
+  // Blocks that share weights are neighbours, so that the second finds them in L2.
+  if (geometry) std::swap(geometry->grid[0], geometry->grid[1]);
+  return geometry;
 }
 
-int gemm_tile_rows(const Card& card, int rows) {
-  if (rows <= 16) return 16;
-  // 64 KiB of shared memory cannot hold two stages of the widest tile together with F32 weights.
-  const bool small_shared = card.block_shared_bytes <= 64 << 10;
-  return rows <= 32 || small_shared ? 32 : kWidestTile;
+Geometry spread_after(const Card& card, const Geometry& before, Geometry geometry) {
+  const int both = before.shared_bytes + geometry.shared_bytes + 2 * kReservedShared;
+  if (card.overlaps && both > card.shared_bytes &&
+      geometry.grid[0] * geometry.grid[1] <= card.multiprocessors)
+    geometry.shared_bytes = std::max(geometry.shared_bytes, card.shared_bytes / 2);
+  return geometry;
+}
+
+int gemm_tile_rows(const Card& card, int rows, MatmulArgs matmul) {
+  if (!has_widest_gemm(card) || rows % (2 * kWidestTile) != 0) return shared_tile_rows(card, rows);
+  // The busiest SM's work. Writing and adding partial sums takes about as long as four chunks.
+  const auto cost = [&](int tile_rows) {
+    const int blocks = assign_tiles(matmul, 2 * kGemmWarps) * (rows / tile_rows);
+    const int splits = column_splits(card, matmul, blocks, tile_rows);
+    const int chunks = ceil_div(matmul.chunks, splits) + (splits > 1 ? 4 : 0);
+    return int64_t{ceil_div(blocks * splits, card.multiprocessors)} * tile_rows * chunks;
+  };
+  // Twice the tokens halve the dequantizing, which counts for more where there are sub-blocks.
+  const int percent = integer_bits(matmul.segments[0].layout) == kSubBlockBits ? 135 : 110;
+  return cost(2 * kWidestTile) * 100 <= cost(kWidestTile) * percent ? 2 * kWidestTile : kWidestTile;
 }
 
 Geometry tile_gemm(const Card& card, int rows, int tile_rows, GemmArgs& args) {
@@ -230,15 +282,18 @@ Geometry tile_gemm(const Card& card, int rows, int tile_rows, GemmArgs& args) {
   while (warps > 1 && 2 * bytes_per_chunk(warps) + kBarrierBytes > card.block_shared_bytes)
     warps /= 2;
   if (rows <= 16) warps = balanced_warps(card, matmul, warps);
-  // Two blocks per SM, each with at least three pipeline stages where they fit.
-  const int ring_chunks = (percent_of_shared(card, 50) - kBarrierBytes) / bytes_per_chunk(warps);
+  const int blocks = assign_tiles(matmul, 2 * warps);
+  const int splits = column_splits(card, matmul, blocks * row_tiles, tile_rows);
+  // One or two blocks per SM, each with at least three pipeline stages where they fit.
+  const bool alone = tile_rows > kWidestTile || blocks * row_tiles * splits <= card.multiprocessors;
+  const int budget = percent_of_shared(card, alone ? 100 : 50) - kBarrierBytes;
+  const int ring_chunks = budget / bytes_per_chunk(warps);
   matmul.span = std::clamp(ring_chunks / 3, 1, 4);
   matmul.span_bytes = matmul.span * chunk_bytes(matmul);
   matmul.depth = std::clamp(ring_chunks / matmul.span, 2, kDeepestRing);
   matmul.barriers_at = matmul.depth * matmul.span * bytes_per_chunk(warps);
-  const int blocks = assign_tiles(matmul, 2 * warps);
-  return {gemm_kernel(matmul, tile_rows),
-          {row_tiles, blocks, column_splits(card, matmul, blocks * row_tiles)},
+  return {gemm_kernel(tile_rows),
+          {row_tiles, blocks, splits},
           warps * kLanes,
           matmul.barriers_at + kBarrierBytes};
 }

@@ -25,8 +25,9 @@ struct Geometry {
   int shared_bytes = 0;
 };
 
-// The integer_bits() that all of the matmul's matrices share, or kNotInteger.
-int shared_integer_bits(const MatmulArgs& matmul);
+// The method with which a matvec multiplies: the integer_bits() that its matrices must share, or 4
+// for the method that multiplies 4-bit weights by several tokens at once.
+int matvec_bits(const MatvecArgs& args);
 
 // The kernel for `bits` in a family of integer kernels. `first` is the family's base-3 kernel.
 Kernel kernel_for_bits(Kernel first, int bits);
@@ -39,15 +40,18 @@ struct Grouping {
 Grouping group_jobs(const Card& card, int jobs, int parts);
 
 // The rows of activations that one GEMM block takes.
-int gemm_tile_rows(const Card& card, int rows);
+int gemm_tile_rows(const Card& card, int rows, MatmulArgs matmul);
 
 // Each tile_* function returns a kernel's geometry, and fills in the tiling fields of a non-const
 // `args`, whose other fields must be set. The two for matvecs return nothing if the card's shared
 // memory is too small.
 
-// These two return nothing if the card's shared memory is too small.
 std::optional<Geometry> tile_matvec(const Card& card, MatvecArgs& args, int jobs = 1);
 std::optional<Geometry> tile_prequantized_matvec(const Card& card, MatvecArgs& args);
+
+// A launch that does not fit beside the one before starts as SMs fall empty, and two of its blocks
+// could take one SM while another gets none. This asks for enough shared memory to prevent that.
+Geometry spread_after(const Card& card, const Geometry& before, Geometry geometry);
 
 Geometry tile_gemm(const Card& card, int rows, int tile_rows, GemmArgs& args);
 
