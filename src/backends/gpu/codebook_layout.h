@@ -5,7 +5,7 @@
 //
 // A codebook entry of 4 weights is one field of one lane. An entry of 8 is a field of each of a
 // pair of lanes. The low plane has eight bytes for each such lane or pair: the low bits of its
-// codebook indices. The high plane has the signs.
+// codebook indices. The high plane has a word of signs for each lane: see sign_bit.
 //
 // Where a file stores seven signs for eight weights, the plane has the eighth too, but XORed with a
 // spare bit, which the parity of all eight recovers. This gives each pair of lanes a spare byte.
@@ -51,6 +51,16 @@ template <>
 struct CodebookOf<Layout::kIQ3XXS> : Codebook<Type::kIQ3_XXS, IQ3XXSBook> {};
 template <>
 struct CodebookOf<Layout::kIQ3S> : Codebook<Type::kIQ3_S, IQ3SBook> {};
+
+ONEBIT_ANYWHERE constexpr bool is_iq2(Layout layout) {
+  return layout >= Layout::kIQ2XXS && layout <= Layout::kIQ2S;
+}
+
+// The bit of a lane's word of signs that is set if weight i of `field` is negative. Kernels decode
+// an IQ2 field as four nibbles, and an IQ3 field as four bytes.
+ONEBIT_ANYWHERE constexpr int sign_bit(Layout layout, int field, int i) {
+  return is_iq2(layout) ? field / 4 * 16 + 4 * i + field % 4 : 8 * i + field;
+}
 
 // The entries of a layout's codebook, or 0 if it has none.
 ONEBIT_ANYWHERE constexpr int book_size(Layout layout) {
@@ -109,17 +119,25 @@ class CodebookHalf {
       scales_ = kLayout == Layout::kIQ2S ? slot(slots) : slot(chunk + kSlotBytes) >> 8 * half;
     } else if constexpr (kLayout == Layout::kIQ2XS) {
       const WordRun<2> pair = words_at<2>(chunk + kFormat.high_at(half), lane / 2);
-      high_ = parities(pair.words[0] ^ pair.words[1]);
-      signs_ = side_ == 0 ? pair.words[0] : pair.words[1] ^ high_ << 24;
+      high_ = pair.words[0] ^ pair.words[1];
+      high_ ^= high_ << 8;
+      high_ ^= high_ << 4;
+      signs_ = side_ == 0 ? pair.words[0] : pair.words[1] ^ (high_ & 0xF000F000);
       scales_ = slot(slots);
     } else {
       const WordRun<4> quad = words_at<4>(chunk + kFormat.high_at(half), lane / 4);
       const uint32_t first = quad.words[0] ^ quad.words[1];
       const uint32_t last = quad.words[2] ^ quad.words[3];
-      const uint32_t both = ((first ^ first >> 16) & 0xFFFF) | ((last ^ last << 16) & 0xFFFF0000);
-      scales_ = both ^ both >> 8;
-      signs_ = words_at<1>(chunk + kFormat.high_at(half), lane).words[0] ^
-               (scales_ << (second ? 8 : 24) & side_ * 0xFF000000);
+      signs_ = words_at<1>(chunk + kFormat.high_at(half), lane).words[0];
+      if constexpr (kLayout == Layout::kIQ2XXS) {
+        const uint32_t both = permute(first, last, 0x6420) ^ permute(first, last, 0x7531);
+        scales_ = both ^ both << 4;  // in the upper nibble of each byte
+        signs_ ^= permute(scales_, 0, second ? 0x3322 : 0x1100) & side_ * 0xF000F000;
+      } else {
+        const uint32_t both = permute(first, last, 0x5410) ^ permute(first, last, 0x7632);
+        scales_ = both ^ both >> 8;
+        signs_ ^= scales_ << (second ? 8 : 24) & side_ * 0xFF000000;
+      }
     }
     if constexpr (kLayout == Layout::kIQ1M) {
       const uint32_t thirds = read16(chunk + kFormat.half_at(2) + lane / 4 * 2);
@@ -136,7 +154,8 @@ class CodebookHalf {
 
   ONEBIT_ANYWHERE uint32_t high_bits(int field) const {
     constexpr int kHighBits = Book::kSize == 2048 ? 3 : Book::kSize / 512;
-    return high_ >> field * kHighBits & ((1 << kHighBits) - 1);
+    const int first = kLayout == Layout::kIQ2XS ? sign_bit(kLayout, field, 3) : field * kHighBits;
+    return high_ >> first & ((1 << kHighBits) - 1);
   }
 
   // Returns a word whose nibble i is the index in Book::kLevels of the field's weight i.
@@ -145,7 +164,7 @@ class CodebookHalf {
     return book_quad<Book>(Book::kColumns == 8 ? 2 * index + side_ : index);
   }
 
-  // Bit `field` of byte i is set if the field's weight i is negative. Not for IQ1.
+  // See sign_bit. Not for IQ1.
   ONEBIT_ANYWHERE uint32_t signs() const { return signs_; }
 
   // For IQ1, which shifts a field's four weights together: 1 if each is its codebook level minus 1,
@@ -162,20 +181,29 @@ class CodebookHalf {
       return (scales_ >> 2 * step & 0x00030003) | (scales_ >> (6 + step) & 0x00040004);
     if constexpr (kLayout == Layout::kIQ2XS || kLayout == Layout::kIQ2S)
       return scales_ >> 4 * step & 0x000F000F;
+    if constexpr (kLayout == Layout::kIQ2XXS) return scales_ >> (step / 2 * 8 + 4) & 0x000F000F;
     return scales_ >> step / 2 * 4 & (kLayout == Layout::kIQ1S ? 0x00070007 : 0x000F000F);
   }
 
   // Weight i of the four in `field`, divided by the block's FP16 scale d.
   ONEBIT_ANYWHERE float value(int field, int i) const {
-    const uint32_t minus = is_iq1(kType) ? lowered(field) : signs() >> (8 * i + field) & 1;
+    const uint32_t minus =
+        is_iq1(kType) ? lowered(field) : signs() >> sign_bit(kLayout, field, i) & 1;
     return codebook_unit(kType) * (2 * (scales(field / 2) >> field % 2 * 16 & 15) + 1) *
            codebook_value(kType, Book::kLevels, quad(field) >> 4 * i & 15, minus != 0);
   }
 
  private:
-  static ONEBIT_ANYWHERE uint32_t parities(uint32_t bytes) {
-    bytes ^= bytes >> 16;
-    return (bytes ^ bytes >> 8) & 255;
+  // Byte i of the result is byte n of `low` and then `high`, where n is nibble i of `choices`.
+  static ONEBIT_ANYWHERE uint32_t permute(uint32_t low, uint32_t high, uint32_t choices) {
+#ifdef __CUDA_ARCH__
+    return __byte_perm(low, high, choices);
+#else
+    uint32_t result = 0;
+    for (int i = 0; i < 4; ++i, choices >>= 4)
+      result |= (((choices & 4) == 0 ? low : high) >> 8 * (choices & 3) & 255) << 8 * i;
+    return result;
+#endif
   }
 
   uint32_t side_;

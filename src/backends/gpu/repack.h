@@ -190,7 +190,7 @@ ONEBIT_ANYWHERE void pack_entries(const FileRows& file, const Chunk& chunk, int 
     if (!paired || lane % 2 == 0)
       chunk.out[format.half_at(half) + (paired ? lane / 2 : lane) * 8 + field] = index & 255;
     high |= index >> 8 << field * high_bits;
-    signs |= (four * 0x00204081U & 0x01010101U) << field;
+    for (int i = 0; i < 4; ++i) signs |= (four >> i & 1) << sign_bit(layout_of(type), field, i);
     lowered |= (four & 1) << field;
   }
   uint32_t spare = type == Type::kIQ2_XS ? high : type == Type::kIQ1_M ? lowered : 0;
@@ -203,8 +203,9 @@ ONEBIT_ANYWHERE void pack_entries(const FileRows& file, const Chunk& chunk, int 
       spare |= (scale | (codebook_signs(type, block, first / 8 + 4 * g) & 8)) << 4 * g;
   }
   uint8_t* slots = chunk.out + format.slots_at(half);
-  if (!is_iq1(type))
-    write32(chunk.out + format.high_at(half) + 4 * lane, signs ^ lane % 2 * spare << 24);
+  for (int field = 0; field < 8 && lane % 2 == 1; ++field)
+    signs ^= (spare >> field & 1) << sign_bit(layout_of(type), field, 3);
+  if (!is_iq1(type)) write32(chunk.out + format.high_at(half) + 4 * lane, signs);
   if (type == Type::kIQ3_S) slots[lane] = high;
   if (lane % 2 == 0 && is_iq1(type)) write32(slots + 2 * lane, high | spare << 24);
   if (lane % 2 == 0 && type == Type::kIQ2_S) write16(slots + kSlotBytes + lane, high);

@@ -129,6 +129,20 @@ TEST_F(Gpu, EveryPathAgreesForEveryType) {
   }
 }
 
+// Enough outputs that a step of 256 tokens takes the GEMM with the widest tile.
+TEST_F(Gpu, WidePrefillAgreesForEveryType) {
+  for (const TypeInfo& info : all_types()) {
+    SCOPED_TRACE(info.name);
+    RandomTensors tensors;
+    Builder builder;
+    const ValueId x = builder.embed(tensors.make(Type::kF16, 16000, 256, 1));
+    const Program program = builder.finish(
+        builder.select_rows(builder.linear(x, tensors.make(info.type, 16000, 256, 0.1F))));
+    expect_close(play(Options{}, program, {{250}}), play({.portable = true}, program, {{250}}),
+                 "usual");
+  }
+}
+
 TEST_F(Gpu, EveryPathAgreesForOddHeads) {
   for (const auto& [heads, kv_heads, size] :
        {std::tuple{9, 3, 64}, {8, 1, 128}, {2, 2, 128}, {14, 2, 80}, {6, 1, 256}, {12, 1, 16}}) {
@@ -137,9 +151,10 @@ TEST_F(Gpu, EveryPathAgreesForOddHeads) {
 }
 
 TEST_F(Gpu, EveryPathAgreesWhenWeightsOutgrowSharedMemory) {
-  for (const Type type : {Type::kQ1_0, Type::kQ2_0, Type::kQ4_K, Type::kF32}) {
+  for (const Type type :
+       {Type::kQ1_0, Type::kQ2_0, Type::kTQ1_0, Type::kQ4_K, Type::kIQ2_XXS, Type::kF32}) {
     expect_every_path_agrees({.type = type, .width = 2304, .inner = 17408, .layers = 1},
-                             {{1}, {3}, {5}});
+                             {{1}, {3}, {5}, {8}, {9}});
   }
 }
 

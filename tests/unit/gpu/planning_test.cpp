@@ -135,9 +135,10 @@ void expect_product_fits(const Card& card, Layout layout, int outputs, int colum
   }
   const int bits = matvec_bits(matvec);
   if (rows <= kMatvecRows && bits != kNotInteger && bits != kSubBlockBits) {
+    matvec.total_rows = rows == kMatvecRows ? kMaxMatvecRows : rows;
     const auto geometry = tile_prequantized_matvec(card, matvec);
     EXPECT_TRUE(geometry && geometry->shared_bytes <= card.block_shared_bytes);
-    EXPECT_LE(matvec.matmul.span, held_chunks(bits) * kMatvecWarps);
+    EXPECT_LE(matvec.matmul.span, held_chunks(bits, matvec.block_runs) * kMatvecWarps);
   }
   GemmArgs gemm{matmul};
   const int tile_rows = gemm_tile_rows(card, rows, matmul);

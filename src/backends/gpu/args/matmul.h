@@ -22,8 +22,10 @@ constexpr int kMatvecSumBytes = 48;
 constexpr int kPairSumBytes = kMatvecWarps * kLanes * 16;
 
 // How many chunks (128 columns each) of quantized activations a warp of prequantized_matvec.cu
-// keeps in registers, for weights of `bits` bits.
-ONEBIT_ANYWHERE constexpr int held_chunks(int bits) { return bits == 1 ? 5 : bits == 4 ? 1 : 3; }
+// keeps in registers, for weights of `bits` bits and for each of its `runs` runs of tokens.
+ONEBIT_ANYWHERE constexpr int held_chunks(int bits, int runs) {
+  return bits == 1 ? 6 - runs : bits == 4 ? 1 : 3;
+}
 
 // A matmul's activations, with the RMS norm and Hadamard rotation that are fused before it.
 struct Input {
@@ -99,8 +101,9 @@ struct QuantizeArgs {
 struct MatvecArgs {
   MatmulArgs matmul;
   Input input;
-  int rows;                 // for each block
-  int total_rows;           // for prequantized_matvec.cu, whose blocks may each take only some
+  int rows;                 // tokens in a run
+  int total_rows;           // for prequantized_matvec.cu: the tokens in its one or two runs
+  int block_runs = 1;       // and the runs that each block takes
   Jobs jobs;                // if batched, blockIdx.y is the (token, expert or head) pair
   QuantizedRows quantized;  // null unless an earlier kernel has quantized the input
   bool routes_ready;        // the experts are chosen before this kernel starts, so it can prefetch

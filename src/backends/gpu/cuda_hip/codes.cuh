@@ -101,40 +101,46 @@ ONEBIT_DEVICE Scales load_scales(const uint8_t* chunk, int half, int step) {
   }
 }
 
-// A codebook with a byte for each weight: its level plus 128, and for IQ1 plus another 1.
-template <class Book>
-struct alignas(16) BookBytes {
-  uint8_t bytes[Book::kSize * Book::kColumns] = {};
+// A codebook as kernels read it. For IQ2 it has a nibble for each weight, the number of its level.
+// Otherwise it has a byte: the level plus 128, and for IQ1 plus another 1.
+template <class Book, int kFieldBytes>
+struct alignas(8) BookTable {
+  uint8_t bytes[Book::kSize * Book::kColumns / 4 * kFieldBytes] = {};
 
-  constexpr BookBytes() {
+  constexpr BookTable() {
     constexpr int kBias = Book::kSize == IQ1Book::kSize ? 129 : 128;
     for (int i = 0; i < Book::kSize * Book::kColumns; ++i) {
       const int level = kQuads<Book>.quads[i / 4] >> i % 4 * 4 & 15;
-      bytes[i] = static_cast<uint8_t>((Book::kLevels >> 8 * level) + kBias);
+      if (kFieldBytes == 2) bytes[i / 2] |= level << i % 2 * 4;
+      if (kFieldBytes == 4) bytes[i] = static_cast<uint8_t>((Book::kLevels >> 8 * level) + kBias);
     }
   }
 };
 
-template <class Book>
-inline constexpr BookBytes<Book> kBookBytes;
+template <class Book, int kFieldBytes>
+inline constexpr BookTable<Book, kFieldBytes> kBookTable;
 
-template <class Book>
+template <class Book, int kFieldBytes>
 ONEBIT_DEVICE const uint8_t* book_table() {
-  static constexpr BookBytes<Book> kTable = kBookBytes<Book>;
+  static constexpr auto kTable = kBookTable<Book, kFieldBytes>;
   return kTable.bytes;
 }
 
-// Where a codebook is. Each entry may be repeated to fill `stride` bytes, up to 128, so that lanes
-// read different banks of shared memory.
+ONEBIT_ANYWHERE constexpr int book_field_bytes(Layout layout) { return is_iq2(layout) ? 2 : 4; }
+
+// Where a BookTable is. Each entry may be repeated to fill `stride` bytes, so that lanes read
+// different banks of shared memory.
 struct BookCopy {
   const uint8_t* base = nullptr;
   uint32_t stride = 0;
-  uint32_t own_word = 0;  // the offset from `base` of this lane's word of entry 0
+  uint32_t own_field = 0;  // the offset from `base` of this lane's four weights of entry 0
 
   BookCopy() = default;
 
-  ONEBIT_DEVICE BookCopy(const uint8_t* its_base, uint32_t offset, uint32_t its_stride)
-      : base(its_base), stride(its_stride), own_word(offset + (lane_index() * 4 & (stride - 1))) {}
+  ONEBIT_DEVICE BookCopy(Layout layout, const uint8_t* its_base, int offset, int its_stride)
+      : base(its_base),
+        stride(its_stride),
+        own_field(offset + (lane_index() * book_field_bytes(layout) & (stride - 1))) {}
 };
 
 // The layout's codebook in global memory, if it has one.
@@ -142,7 +148,8 @@ template <Layout kLayout>
 ONEBIT_DEVICE BookCopy book_of() {
   if constexpr (is_codebook(kLayout)) {
     using Book = typename CodebookOf<kLayout>::Book;
-    return {book_table<Book>(), 0, Book::kColumns};
+    constexpr int kFieldBytes = book_field_bytes(kLayout);
+    return {kLayout, book_table<Book, kFieldBytes>(), 0, Book::kColumns / 4 * kFieldBytes};
   }
   return {};
 }
@@ -187,10 +194,12 @@ class Codes {
   uint32_t fields[8];
 
  private:
+  // Shifts the word so that bit `from` becomes bit `to`.
+  static ONEBIT_DEVICE uint32_t moved(uint32_t word, int from, int to) {
+    return to > from ? word << (to - from) : word >> (from - to);
+  }
+
   ONEBIT_DEVICE void add_high_bits(const uint8_t* plane) {
-    const auto moved = [](uint32_t word, int from, int to) {
-      return to > from ? word << (to - from) : word >> (from - to);
-    };
     uint32_t high[kHigh];
     load_plane(plane, high);
 #pragma unroll
@@ -230,12 +239,20 @@ class Codes {
   ONEBIT_DEVICE void look_up_entries(const Half& entries, BookCopy book) {
 #pragma unroll
     for (int field = 0; field < 8; ++field) {
-      const uint32_t first = entries.high_bits(field) * (256 * book.stride) + book.own_word;
-      const uint32_t levels = at<uint32_t>(
-          book.base + byte_multiply_add(entries.low_word(field), field % 4, book.stride, first));
+      const uint32_t first = entries.high_bits(field) * (256 * book.stride) + book.own_field;
+      const uint8_t* entry =
+          book.base + byte_multiply_add(entries.low_word(field), field % 4, book.stride, first);
       if constexpr (is_iq1(Half::kType)) {
-        fields[field] = levels - entries.lowered(field) * 0x02020202;
+        fields[field] = at<uint32_t>(entry) - entries.lowered(field) * 0x02020202;
+      } else if constexpr (is_iq2(kLayout)) {
+        // With the sign above it, a level's number picks from the levels and their negatives.
+        constexpr auto kLevels = static_cast<uint32_t>(Half::Book::kLevels);
+        const uint32_t signs = field < 4 ? entries.signs() : upper_half(entries.signs());
+        fields[field] =
+            pick_bytes({in_register(0x808080 + kLevels), 0x808080 - kLevels},
+                       mask_and_flip(moved(signs, field % 4, 2), 0x4444, at<uint16_t>(entry)));
       } else {
+        const uint32_t levels = at<uint32_t>(entry);
         // 256 minus each byte. Like upper_half, a multiplication spares the busier pipeline.
         const uint32_t negated = levels * in_register(~0U) + 0x01010100;
         const uint32_t minus = spread_top_bits(entries.signs() << (7 - field));

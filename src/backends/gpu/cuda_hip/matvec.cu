@@ -208,6 +208,9 @@ class Stages {
 };
 
 template <class Method>
+constexpr bool kHasSubBlocks = std::is_same_v<Method, SubBlockMethod>;
+
+template <class Method>
 ONEBIT_DEVICE void multiply_tiles(const MatvecArgs& args, const BlockTiles& work, Stages& stages,
                                   int warp, Places places) {
   const MatmulArgs& matmul = args.matmul;
@@ -221,6 +224,11 @@ ONEBIT_DEVICE void multiply_tiles(const MatvecArgs& args, const BlockTiles& work
           multiply_span<Method, kLayout>(matmul, places.after(row * matmul.chunks), warp, stage,
                                          first, its_sums);
         });
+#pragma unroll
+        for (int i = 0; kHasSubBlocks<Method> && i < 4; ++i) {
+          float& sum = its_sums[i / 2][i % 2];
+          sum += from_lane_xor(sum, 1), sum += from_lane_xor(sum, 2);
+        }
       });
     });
 #pragma unroll
@@ -240,8 +248,8 @@ ONEBIT_DEVICE void multiply_sub_blocks(const MatvecArgs& args, const Places& pla
   const MatmulArgs& matmul = args.matmul;
   const int end = min(first + matmul.span, matmul.chunks);
   const uint8_t* pair = shared_bytes() + stage * 2 * matmul.span_bytes - first * kChunkBytes;
-  BookCopy book(shared_bytes(), args.book_at, args.book_stride);
-  if constexpr (is_codebook(kLayout)) pin(book.own_word);
+  BookCopy book(kLayout, shared_bytes(), args.book_at, args.book_stride);
+  if constexpr (is_codebook(kLayout)) pin(book.own_field);
 #pragma unroll 1
   for (int chunk = first + ((warp - first) & (kMatvecWarps - 1)); chunk < end;
        chunk += kMatvecWarps) {
@@ -258,15 +266,17 @@ ONEBIT_DEVICE void multiply_sub_blocks(const MatvecArgs& args, const Places& pla
   }
 }
 
-template <>
-ONEBIT_DEVICE void multiply_tiles<SubBlockMethod>(const MatvecArgs& args, const BlockTiles& work,
-                                                  Stages& stages, int warp, Places places) {
+// multiply_tiles for SubBlockMethod, which decodes the weights once for all tokens. AMD cards lack
+// the registers for that.
+template <class Method>
+ONEBIT_DEVICE void multiply_sub_block_tiles(const MatvecArgs& args, const BlockTiles& work,
+                                            Stages& stages, int warp, Places places) {
   const Layout layout = args.matmul.segments[work.segment].layout;
   const int tile_row = lane_index() % 4 * 8 + lane_index() / 4;
 #pragma unroll 1
   for (int tile = 0; tile < work.tiles; tile += 2) {
     float sums[kMatvecRows][2][2] = {};
-    SubBlockMethod::choose(layout, [&]<Layout kLayout> {
+    Method::choose(layout, [&]<Layout kLayout> {
       stages.take_pair([&](int stage, int first) {
         multiply_sub_blocks<kLayout>(args, places, warp, stage, first, sums);
       });
@@ -376,7 +386,7 @@ matvec(ONEBIT_ARGS(MatvecArgs) given) {
   const BlockTiles work(matmul, blockIdx.x, job.part);
   const Ring ring(shared_bytes() + matmul.barriers_at, matmul.depth + 1, 1);
   Output output = Output::locate<Method>(args, work, job, threadIdx.x);
-  constexpr bool kSubBlocks = std::is_same_v<Method, SubBlockMethod>;
+  constexpr bool kSubBlocks = kHasSubBlocks<Method> && kRowsTogether;
   const Places places(args, warp, Method::input_offset(), kRowsTogether && !kSubBlocks);
   RingLoader<Order::kPairByPair> loader(matmul, work, ring);
   const float* in = row_of(args.input.floats, job.row) + job.index * args.jobs.in_step;
@@ -396,7 +406,11 @@ matvec(ONEBIT_ARGS(MatvecArgs) given) {
   if (fills) loader.catch_up();
   has_book ? __syncthreads() : sync_warp();
   Stages stages(args, ring, warp, loader);
-  multiply_tiles<Method>(args, work, stages, warp, places);
+  if constexpr (kSubBlocks) {
+    multiply_sub_block_tiles<Method>(args, work, stages, warp, places);
+  } else {
+    multiply_tiles<Method>(args, work, stages, warp, places);
+  }
   __syncthreads();
 #pragma unroll 1
   for (int number = threadIdx.x + kThreads; output.to != nullptr; number += kThreads) {

@@ -58,8 +58,9 @@ int assign_tiles(MatmulArgs& matmul, int block_tiles) {
 
 // Gives each block the fewest weight tiles that do not add a wave of blocks, when `jobs` such
 // matvecs share the launch. Returns the blocks of one matvec.
-int assign_in_waves(const Card& card, MatmulArgs& matmul, int jobs) {
-  const int fewest_blocks = assign_tiles(matmul, kMaxBlockTiles) * jobs;
+int assign_in_waves(const Card& card, MatmulArgs& matmul, int jobs,
+                    int max_tiles = kMaxBlockTiles) {
+  const int fewest_blocks = assign_tiles(matmul, max_tiles) * jobs;
   const int wave_capacity = round_up(fewest_blocks, card.multiprocessors);
   const int stride = is_gated(matmul) ? 2 : 1;
   for (int tiles = stride;; tiles += stride) {
@@ -90,8 +91,9 @@ int lay_out_ring(MatvecArgs& args, int span, int depth) {
 
 int lay_out_prequantized(MatvecArgs& args, int span, int depth) {
   args.sums_at = lay_out_ring(args, span, depth);
-  args.squares_at = args.sums_at + ceil_div(args.matmul.block_tiles, 2) * kPairSumBytes;
-  args.matmul.barriers_at = args.squares_at + kMatvecRows * 4;
+  args.squares_at =
+      args.sums_at + ceil_div(args.matmul.block_tiles, 2) * args.block_runs * kPairSumBytes;
+  args.matmul.barriers_at = args.squares_at + kMaxMatvecRows * 4;
   return args.matmul.barriers_at + (depth + 1) * kRingBarrierBytes;
 }
 
@@ -117,7 +119,7 @@ int percent_of_shared(const Card& card, int percent) {
 std::optional<Geometry> tile_ring(const Card& card, MatvecArgs& args, int jobs, Kernel kernel,
                                   int wanted_span, int (*lay_out)(MatvecArgs&, int, int)) {
   MatmulArgs& matmul = args.matmul;
-  const int blocks = assign_in_waves(card, matmul, jobs);
+  const int blocks = assign_in_waves(card, matmul, jobs, kMaxBlockTiles / args.block_runs);
   const bool one_block_per_sm = blocks * jobs <= card.multiprocessors;
 
   // Two blocks share an SM. If the other belongs to the next kernel, this one may take more than
@@ -125,7 +127,8 @@ std::optional<Geometry> tile_ring(const Card& card, MatvecArgs& args, int jobs, 
   // least a sixth of the SM's.
   const int fixed_bytes = lay_out(args, 1, 0) + kDeepestRing * kRingBarrierBytes;
   const int lone_percent = card.overlaps ? kLoneBlockPercent : 100;
-  const int block_budget = percent_of_shared(card, one_block_per_sm ? lone_percent : 50);
+  const int block_budget =
+      percent_of_shared(card, one_block_per_sm || args.block_runs > 1 ? lone_percent : 50);
   const int wanted_ring_bytes = std::max(block_budget - fixed_bytes, card.shared_bytes / 6);
   const int ring_bytes = std::min(card.block_shared_bytes - fixed_bytes, wanted_ring_bytes);
   const int ring_chunks = ring_bytes / (2 * chunk_bytes(matmul));  // for each tile of a pair
@@ -227,7 +230,7 @@ std::optional<Geometry> tile_matvec(const Card& card, MatvecArgs& args, int jobs
   // A codebook may take a seventh of the shared memory, unless each block is too brief to repay it.
   const int room = jobs > 1 || args.rows > 1 ? 8 << 10 : card.shared_bytes / 7;
   const unsigned entry_room = room / std::max(1, largest_book(args.matmul));
-  args.book_stride = std::clamp<int>(std::bit_floor(entry_room), 8, 4 * kLanes);
+  args.book_stride = std::clamp<int>(std::bit_floor(entry_room), 8, 64);
   return tile_ring(
       card, args, jobs,
       bits == kNotInteger ? Kernel::kMatvecFp16 : kernel_for_bits(Kernel::kMatvecBase3, bits),
@@ -237,9 +240,17 @@ std::optional<Geometry> tile_matvec(const Card& card, MatvecArgs& args, int jobs
 std::optional<Geometry> tile_prequantized_matvec(const Card& card, MatvecArgs& args) {
   const int bits = matvec_bits(args);
   const int warp_chunks = ceil_div(args.matmul.chunks, kMatvecWarps);
-  const int spans = ceil_div(warp_chunks, held_chunks(bits));
-  auto geometry = tile_ring(card, args, ceil_div(args.total_rows, args.rows),
-                            kernel_for_bits(Kernel::kPrequantizedMatvecBase3, bits),
+  const int runs = ceil_div(args.total_rows, args.rows);
+  // Two runs double the weights that an SM reads if blocks take one each, and otherwise the
+  // activations.
+  assign_in_waves(card, args.matmul, 1);
+  const bool more_weights = args.matmul.block_tiles * chunk_bytes(args.matmul) >
+                            args.rows * (kMatvecInputBytes + kMatvecMetaBytes);
+  args.block_runs = more_weights && card.block_shared_bytes > 64 << 10 ? runs : 1;
+  const int spans = ceil_div(warp_chunks, held_chunks(bits, args.block_runs));
+  const Kernel family =
+      args.block_runs == 2 ? Kernel::kTwoRunMatvecBase3 : Kernel::kPrequantizedMatvecBase3;
+  auto geometry = tile_ring(card, args, runs / args.block_runs, kernel_for_bits(family, bits),
                             ceil_div(warp_chunks, spans) * kMatvecWarps, lay_out_prequantized);
   // Blocks that share weights are neighbours, so that the second finds them in L2.
   if (geometry) std::swap(geometry->grid[0], geometry->grid[1]);
