@@ -113,6 +113,16 @@ def tensors(s: Shape, quant: str) -> Iterator[Tensor]:
             yield f"blk.{i}.{name}", dims, kind
 
 
+def medium_mix(s: Shape) -> Iterator[Tensor]:
+    """Q4_K_M: Q4_K, but Q6_K for the head and for the V and down matrices of half of the layers."""
+    edge = s.layers // 8
+    finer = [i for i in range(s.layers) if i < edge or i >= 7 * s.layers // 8 or (i - edge) % 3 == 2]
+    names = {f"blk.{i}.{part}.weight" for i in finer for part in ("attn_v", "ffn_down", "ffn_down_exps")}
+    names.add("token_embd.weight" if s.tied else "output.weight")
+    for name, dims, kind in tensors(s, "Q4_K"):
+        yield name, dims, "Q6_K" if name in names else kind
+
+
 def layer_tensors(s: Shape, index: int, quant: str) -> Iterator[Tensor]:
     hybrid = s.delta_k_heads > 0
     yield "attn_norm.weight", (s.hidden,), "F32"
@@ -428,7 +438,7 @@ def write(path: str, keys: dict[str, object], table: list[Tensor], data: Callabl
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("shape", choices=SHAPES)
-    parser.add_argument("type", choices=TYPES)
+    parser.add_argument("type", choices=[*TYPES, "Q4_K_M"])
     parser.add_argument("output")
     parser.add_argument("--layers", type=int, help="keep only this many layers")
     parser.add_argument("--seed", type=int, default=0)
@@ -437,7 +447,8 @@ def main() -> None:
     if args.rotated and (args.type == "F32" or SHAPES[args.shape].experts):
         parser.error("--rotated needs a quantised type and a shape without experts")
     shape = replace(SHAPES[args.shape], layers=args.layers or SHAPES[args.shape].layers, rotated=args.rotated)
-    table, rng = list(tensors(shape, args.type)), np.random.default_rng(args.seed)
+    table = list(medium_mix(shape) if args.type == "Q4_K_M" else tensors(shape, args.type))
+    rng = np.random.default_rng(args.seed)
     keys = metadata(args.shape, shape) | (rotation(shape, table) if shape.rotated else {})
     write(args.output, keys, table, lambda tensor: random_weights(rng, tensor))
 
