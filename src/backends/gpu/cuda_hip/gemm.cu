@@ -17,6 +17,33 @@ constexpr int kRowBytes = kHalfColumns * 2;  // 64 FP16 activations of one token
 template <int kRows>
 using Sums = float[2][kRows / 8][4];
 
+template <int kRows>
+ONEBIT_DEVICE void multiply_fragments(Sums<kRows>& sums, Fragments (&a)[2], const uint8_t* inputs) {
+#ifdef ONEBIT_WIDE_MMA
+  return wide_mma(sums, a, inputs);
+#endif
+  const int lane = lane_index();
+  inputs += (lane % 8 + lane / 16 * 8) * kRowBytes;
+#pragma unroll
+  for (int step = 0; step < 4; ++step) {
+#pragma unroll
+    for (int n = 0; n < kRows / 8; n += 2) {
+      const uint4 b =
+          load_fragments(inputs + n * 8 * kRowBytes + ((step * 2 + lane / 8 % 2) ^ lane % 8) * 16);
+#pragma unroll
+      for (int tile = 0; tile < 2; ++tile) {
+        mma_half(sums[tile][n], a[tile][step], b.x, b.y);
+        mma_half(sums[tile][n + 1], a[tile][step], b.z, b.w);
+      }
+    }
+  }
+}
+
+// On AMD and Turing all layouts share one copy of the MMA code. It is long there, so a copy for
+// each would spill registers on gfx942, and triple the time to compile.
+#if __CUDA_ARCH__ >= 800
+#define ONEBIT_LOOP_PER_LAYOUT 1
+
 // Whether a chunk's two halves have their own code. For the other layouts that gains 3% at most,
 // and doubles the time to compile.
 ONEBIT_ANYWHERE constexpr bool is_unrolled(Layout layout) {
@@ -49,25 +76,10 @@ ONEBIT_DEVICE void multiply_half(Sums<kRows>& sums, const uint8_t* weights, int 
 #endif
   unpack<kLayout>(weights, half, a[0]);
   unpack<kLayout>(weights + stride, half, a[1]);
-#ifdef ONEBIT_WIDE_MMA
-  return wide_mma(sums, a, inputs);
-#endif
-  const int lane = lane_index();
-  inputs += (lane % 8 + lane / 16 * 8) * kRowBytes;
-#pragma unroll
-  for (int step = 0; step < 4; ++step) {
-#pragma unroll
-    for (int n = 0; n < kRows / 8; n += 2) {
-      const uint4 b =
-          load_fragments(inputs + n * 8 * kRowBytes + ((step * 2 + lane / 8 % 2) ^ lane % 8) * 16);
-#pragma unroll
-      for (int tile = 0; tile < 2; ++tile) {
-        mma_half(sums[tile][n], a[tile][step], b.x, b.y);
-        mma_half(sums[tile][n + 1], a[tile][step], b.z, b.w);
-      }
-    }
-  }
+  multiply_fragments<kRows>(sums, a, inputs);
 }
+
+#endif
 
 // The epilogue: scale, bias, then, unless the columns are split, residual add or gated activation.
 // Lane 4g + t writes tokens 2t and 2t + 1 of every eight, in two columns eight apart for each tile.
@@ -178,9 +190,7 @@ class Operands {
       const int count = min(matmul_.span, chunks_ - first);
       const int next = first + (matmul_.depth - 1) * matmul_.span;
       if (!late) refill(next, stage, phase);
-      with_layout(layout_, [&]<Layout kLayout> {
-        multiply_span<kLayout>(its_weights, its_inputs, count, sums);
-      });
+      multiply_span(its_weights, its_inputs, count, sums);
       ring_.release(stage);
       if (late) refill(next, stage, phase);
       if (++stage == matmul_.depth) stage = 0, ++phase;
@@ -188,19 +198,33 @@ class Operands {
   }
 
  private:
-  template <Layout kLayout>
   ONEBIT_DEVICE void multiply_span(const uint8_t* weights, const uint8_t* inputs, int count,
                                    Sums<kRows>& sums) const {
-    constexpr int kUnroll = is_unrolled(kLayout) ? 2 : 1;
-    constexpr int kChunkBytes = format_of(kLayout).chunk_bytes();
+#ifndef ONEBIT_LOOP_PER_LAYOUT
 #pragma unroll 1
-    for (; count > 0; --count, weights += kChunkBytes, inputs += kInputBytes) {
-#pragma unroll kUnroll
-      for (int half = 0; half < 2; ++half) {
-        multiply_half<kRows, kLayout>(sums, weights, matmul_.span_bytes, half,
-                                      inputs + half * kRows * kRowBytes);
-      }
+    for (int half = 0; half < 2 * count; ++half, inputs += kRows * kRowBytes) {
+      const uint8_t* chunk = weights + half / 2 * chunk_bytes_;
+      Fragments a[2];
+      with_layout(layout_, [&]<Layout kLayout> {
+        unpack<kLayout>(chunk, half % 2, a[0]);
+        unpack<kLayout>(chunk + matmul_.span_bytes, half % 2, a[1]);
+      });
+      multiply_fragments<kRows>(sums, a, inputs);
     }
+#else
+    with_layout(layout_, [&]<Layout kLayout> {
+      constexpr int kUnroll = is_unrolled(kLayout) ? 2 : 1;
+      constexpr int kChunkBytes = format_of(kLayout).chunk_bytes();
+#pragma unroll 1
+      for (; count > 0; --count, weights += kChunkBytes, inputs += kInputBytes) {
+#pragma unroll kUnroll
+        for (int half = 0; half < 2; ++half) {
+          multiply_half<kRows, kLayout>(sums, weights, matmul_.span_bytes, half,
+                                        inputs + half * kRows * kRowBytes);
+        }
+      }
+    });
+#endif
   }
 
   ONEBIT_DEVICE uint8_t* inputs(int stage) const {
