@@ -141,10 +141,11 @@ std::optional<Geometry> tile_ring(const Card& card, MatvecArgs& args, int jobs, 
   // spread evenly too.
   const int grid = card.overlaps ? std::max(blocks, card.multiprocessors / jobs) : blocks;
   int bytes = lay_out(args, span, depth);
-  // After a small kernel two blocks could land on one SM and leave another idle. Asking for half of
-  // the shared memory prevents that.
+  // After a small kernel two blocks could land on one SM and leave another idle, and that spreads
+  // to the kernels after it. Asking for half of the shared memory prevents it, at the cost of some
+  // overlap, which a long kernel can spare.
   const bool follows_small = args.quantized.inputs != nullptr || jobs > 1;
-  if (card.overlaps && follows_small && one_block_per_sm)
+  if (card.overlaps && (follows_small || args.refills) && one_block_per_sm)
     bytes = std::max(bytes, card.shared_bytes / 2);
   return Geometry{kernel, {grid, jobs, 1}, kMatvecWarps * kLanes, bytes};
 }
@@ -205,7 +206,8 @@ int matvec_bits(const MatvecArgs& args) {
     return segment.layout == Layout::kQ4 || segment.layout == Layout::kQ4K;
   };
   const std::span all(args.matmul.segments, args.matmul.segment_count);
-  if (args.rows > 1 && std::ranges::all_of(all, has_4_bits)) return 4;
+  const bool suits = args.rows > 1 || args.jobs.per_row > 0;
+  if (suits && std::ranges::all_of(all, has_4_bits)) return 4;
   return integer_bits(all[0].layout);
 }
 
@@ -242,11 +244,12 @@ std::optional<Geometry> tile_prequantized_matvec(const Card& card, MatvecArgs& a
   const int warp_chunks = ceil_div(args.matmul.chunks, kMatvecWarps);
   const int runs = ceil_div(args.total_rows, args.rows);
   // Two runs double the weights that an SM reads if blocks take one each, and otherwise the
-  // activations.
+  // activations. For long rows, one block for both is faster either way.
   assign_in_waves(card, args.matmul, 1);
   const bool more_weights = args.matmul.block_tiles * chunk_bytes(args.matmul) >
                             args.rows * (kMatvecInputBytes + kMatvecMetaBytes);
-  args.block_runs = more_weights && card.block_shared_bytes > 64 << 10 ? runs : 1;
+  const bool joins = more_weights || warp_chunks > 2 * held_chunks(bits, 1);
+  args.block_runs = joins && card.block_shared_bytes > 64 << 10 ? runs : 1;
   const int spans = ceil_div(warp_chunks, held_chunks(bits, args.block_runs));
   const Kernel family =
       args.block_runs == 2 ? Kernel::kTwoRunMatvecBase3 : Kernel::kPrequantizedMatvecBase3;

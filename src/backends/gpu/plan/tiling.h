@@ -26,7 +26,7 @@ struct Geometry {
 };
 
 // The method with which a matvec multiplies: the integer_bits() that its matrices must share, or 4
-// for the method that multiplies 4-bit weights by several tokens at once.
+// for the method for Q4_0 and Q4_K alone, which is faster for several tokens and for experts.
 int matvec_bits(const MatvecArgs& args);
 
 // The kernel for `bits` in a family of integer kernels. `first` is the family's base-3 kernel.
