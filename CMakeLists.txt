@@ -23,7 +23,7 @@ include(cmake/targets.cmake)
 include(cmake/dependencies.cmake)
 
 # Each folder may use only those before it.
-set(folders os base quant formats graph tokenizer models backends/streaming backends/cpu backends/gpu
+set(folders os base image quant formats graph tokenizer models backends/streaming backends/cpu backends/gpu
   jinja sampling grammar chat cache engine gate convert runtime capi)
 if(ONEBIT_PROGRAM)
   include(cmake/program_dependencies.cmake)

@@ -18,6 +18,7 @@ ROOT = Path(__file__).resolve().parents[1]
 LINKED = """libboost*-dev libbsd-dev libcli11-dev libcmark-gfm-dev libedit-dev libffi-dev libfmt-dev libglib2.0-dev
     libgmime-3.0-dev libgumbo-dev libicu-dev libmd-dev libminizip-dev libncurses-dev libpcre2-dev
     libpugixml-dev libsqlite3-dev libssl-dev libutf8proc-dev libxxhash-dev nlohmann-json3-dev zlib1g-dev
+    libexif-dev libjpeg*-dev libpng-dev libwebp-dev
     fonts-katex libjs-highlight.js libjs-katex libjs-marked node-dompurify""".split()
 C_LIBRARY = re.compile(r"(libc|libm|libdl|librt|libpthread|ld-linux[\w-]*)\.so\.\d+")
 

@@ -125,6 +125,7 @@ for group in "$@"; do
         libfmt-dev libpcre2-dev libsqlite3-dev libssl-dev libutf8proc-dev libxxhash-dev libcmark-gfm-dev \
         libcmark-gfm-extensions-dev libgmime-3.0-dev libgumbo-dev libicu-dev libminizip-dev libpugixml-dev \
         nlohmann-json3-dev 'libcurl4-openssl-dev|libcurl4-gnutls-dev' "$(boost_package)"
+      apt_packages libexif-dev libjpeg-dev libpng-dev libwebp-dev # for images
       apt_packages libjs-highlight.js libjs-katex libjs-marked node-dompurify # the chat page embeds these
       [[ -z $(scripts/radeons.sh) ]] || scripts/setup.sh hip
       apt_packages glslc libvulkan-dev

@@ -22,6 +22,10 @@ int remaining(const Sequence& sequence) { return length(sequence) - sequence.com
 bool is_decoding(const Sequence* sequence) { return remaining(*sequence) == 1; }
 bool is_prefilling(const Sequence* sequence) { return remaining(*sequence) > 1; }
 
+bool awaits_image(const Sequence* sequence) {
+  return sequence->ready_end && *sequence->ready_end <= sequence->computed;
+}
+
 // The contents of the page that starts at position `first`, cut off at position `end`.
 PagePool::Contents page_contents(const Sequence& sequence, PagePool::Prefix prefix, int first,
                                  int end) {
@@ -77,6 +81,7 @@ void Scheduler::release_pages(Sequence& sequence) {
   end_drafting(sequence);
   checkpoints_.release(sequence.recent);
   sequence.computed = 0;
+  if (sequence.ready_end) sequence.ready_end = 0;
   sequence.prefix = PagePool::kEmptyPrefix;
 }
 
@@ -221,7 +226,7 @@ void Scheduler::add_rows(Sequence& sequence, int max_drafted) {
   const int end_of_rows = start + rows_left();
   const int end_of_outputs = std::max(sequence.next_output, start) + outputs_left();
   int end = std::min({end_of_tokens, end_of_rows, end_of_outputs});
-  end = allocate_window_pages(sequence, end);
+  end = allocate_window_pages(sequence, std::min(end, sequence.ready_end.value_or(end)));
   end = allocate_slots(sequence, end);
   if (end <= start) return;
 
@@ -314,8 +319,9 @@ Scheduler::Step& Scheduler::plan() {
   add_short_prompts();
   add_prefill_rows();
 
-  // An empty step here is a deadlock: each sequence waits for window pages that the others hold.
-  while (step_.sequences.empty() && running() > 1) {
+  // Unless a sequence waits for an image, an empty step here is a deadlock: each sequence waits for
+  // window pages that the others hold.
+  while (step_.sequences.empty() && running() > 1 && std::ranges::none_of(running_, awaits_image)) {
     preempt_newest();
     for (Sequence* sequence : running_) add_rows(*sequence);
   }

@@ -4,6 +4,7 @@
 // and recurrent state slots. It handles integers only, and belongs to one thread.
 
 #include <deque>
+#include <optional>
 #include <vector>
 
 #include "cache/checkpoints.h"
@@ -26,6 +27,9 @@ struct Sequence {
   // Draft tokens that may follow `tokens`. A decode step with room to spare computes their logits
   // too. The caller appends those that it accepts, and one more token, before Scheduler::commit.
   std::vector<int32_t> draft;
+  // If set, rows from this position on wait for an image to be encoded. The scheduler sets it to 0
+  // when it preempts the sequence, whose earlier rows may then be computed again.
+  std::optional<int> ready_end;
 
   // The scheduler sets the rest.
   int computed = 0;  // the number of positions whose keys and values are in the KV cache
@@ -79,7 +83,7 @@ class Scheduler {
   // most `rows` rows, or twice its decode rows if that is more. 0 leaves only Limits::rows.
   void limit_mixed_steps(int rows) { max_mixed_rows_ = rows; }
 
-  // Plans the next step, which is empty only if there are no sequences. Decoding sequences get
+  // Plans the next step, which is empty only if no sequence is ready. Decoding sequences get
   // their rows first, and prompts share the rest in order of arrival (but see add_short_prompts).
   // When pages run out, the newest sequence is preempted and later recomputed.
   Step& plan();

@@ -21,3 +21,7 @@ elseif(NOT WIN32)
   set_property(TARGET onebit_shared PROPERTY LINK_DEPENDS ${CMAKE_CURRENT_SOURCE_DIR}/exports.map)
 endif()
 include(${PROJECT_SOURCE_DIR}/cmake/install_library.cmake)
+# The C API takes no images. This keeps the decoders out, whose static libraries cannot go into a shared one.
+if(TARGET onebit_shared)
+  target_sources(onebit_shared PRIVATE ../image/absent/decode.cpp)
+endif()

@@ -1,6 +1,6 @@
 onebit_library(chat
   SOURCES builtin_templates.cpp call_reader.cpp chat_format.cpp chat_template.cpp conversation.cpp
-          json_call_reader.cpp markup.cpp prompt_writer.cpp reply_grammar.cpp reply_parser.cpp tracer.cpp
+          image_markers.cpp json_call_reader.cpp markup.cpp prompt_writer.cpp reply_grammar.cpp reply_parser.cpp tracer.cpp
           turns.cpp
   USES onebit_sampling nlohmann_json::nlohmann_json
   PRIVATE onebit_grammar onebit_jinja)

@@ -6,6 +6,7 @@
 #include "base/fail.h"
 #include "base/log.h"
 #include "chat/builtin_templates.h"
+#include "chat/image_markers.h"
 #include "chat/prompt_writer.h"
 #include "chat/reply_grammar.h"
 #include "chat/reply_parser.h"
@@ -270,9 +271,12 @@ ChatFormat::ChatFormat(const Metadata& metadata, const Tokenizer& tokenizer,
     : state_(std::make_shared<const State>(metadata, tokenizer, resolve_template(template_source),
                                            defaults)) {}
 
-PreparedChat ChatFormat::prepare(const Conversation& conversation, size_t max_tokens) const {
+PreparedChat ChatFormat::prepare(const Conversation& given, size_t max_tokens) const {
   const Tokenizer& tokenizer = state_->index.tokenizer();
-  check_length(conversation, tokenizer, spell(state_->reasoning_markups[0].closer), max_tokens);
+  check_length(given, tokenizer, spell(state_->reasoning_markups[0].closer), max_tokens);
+  ImageMarkers markers;
+  const std::optional<Conversation> marked = markers.insert(given);
+  const Conversation& conversation = marked ? *marked : given;
   const std::vector<Tool> tools = checked_tools(conversation);
   const Thinking thinking = resolve_thinking(conversation, state_->defaults);
   const bool is_off = thinking.enabled == false;
@@ -287,10 +291,10 @@ PreparedChat ChatFormat::prepare(const Conversation& conversation, size_t max_to
   }
   const Turn empty_request;  // templates need a message before the one that is continued
   if (has_prefill && turns.empty()) turns = {&empty_request, 1};
-  PromptWriter::Written written =
-      state_->writer.write({turns, tools, conversation.documents},
-                           {conversation.add_generation_prompt || has_prefill, thinking.enabled,
-                            is_off ? std::nullopt : effort, conversation.template_kwargs});
+  PromptWriter::Written written = state_->writer.write(
+      {turns, tools, conversation.documents},
+      {conversation.add_generation_prompt || has_prefill, thinking.enabled,
+       is_off ? std::nullopt : effort, conversation.template_kwargs, markers.prefix()});
 
   const auto plan = std::make_shared<ReplyPlan>(
       ReplyPlan{*written.calls, state_->reasoning_after(written.prompt)});
@@ -301,8 +305,10 @@ PreparedChat ChatFormat::prepare(const Conversation& conversation, size_t max_to
       has_prefill ? read_prefill(conversation.turns.back(), plan->reasoning) : AssistantPrefill();
   append_answer_opening(written.prompt, prefill, thinking.enabled, *plan);
 
+  image::Files images = markers.expand(written.prompt, state_->defaults.images);
   PreparedChat prepared{.prompt = state_->renderer.encode(std::move(written.prompt), max_tokens),
                         .warnings = std::move(written.warnings)};
+  prepared.prompt.images = std::move(images);
   if (prepared.prompt.tokens.size() > max_tokens) throw PromptTooLong(max_tokens);
   const ReplyRequirements requirements{
       .tools = tools,

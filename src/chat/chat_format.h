@@ -33,11 +33,20 @@ struct PreparedChat {
   std::function<std::unique_ptr<ReplyParser>()> make_parser;
 };
 
+// How a model's prompts show an image.
+struct ImageMarkup {
+  std::string mark = {};  // what the model's template writes for an image part
+  // Returns the text of the image's tokens. Empty if the model reads none, for the reason below.
+  std::function<std::string(const image::File&)> expand = {};
+  std::string why_none = "it was loaded without a vision tower";
+};
+
 // Defaults for the settings that a Conversation leaves unset.
 struct ChatDefaults {
   Thinking thinking;
   std::string template_kwargs;
   bool split_reasoning = true;  // false: reasoning stays in the content, with its tags
+  ImageMarkup images = {};
 };
 
 // Thrown by ChatFormat::prepare for a prompt of more than its `max_tokens`.

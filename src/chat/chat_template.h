@@ -11,6 +11,7 @@
 #include <vector>
 
 #include "formats/metadata.h"
+#include "image/file.h"
 #include "tokenizer/tokenizer.h"
 
 namespace onebit {
@@ -26,6 +27,7 @@ struct ChatOptions {
 struct Prompt {
   std::string text;
   std::vector<Token> tokens;  // with exactly one leading BOS if the model uses one
+  image::Files images = {};   // for Request::images
 };
 
 // A prompt before it is tokenized.

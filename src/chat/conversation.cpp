@@ -22,9 +22,9 @@ void Content::add(std::string text) {
 }
 
 void Content::append(Content more, std::string_view separator) {
-  bool continues = !empty();
+  bool continues = !empty() && !parts_.back().image;
   for (ContentPart& part : more.parts_) {
-    if (std::exchange(continues, false)) {
+    if (std::exchange(continues, false) && !part.image) {
       parts_.back().text.append(separator).append(part.text);
     } else {
       parts_.push_back(std::move(part));

@@ -8,13 +8,18 @@
 #include <utility>
 #include <vector>
 
+#include "image/file.h"
+
 namespace onebit {
 
 enum class Role { kSystem, kUser, kAssistant, kTool };
 
-// One piece of a message's content. Text is the only kind so far.
+// One piece of a message's content: text, or an image.
 struct ContentPart {
-  std::string text;
+  std::string text;  // for an image, "[image]", which is what readers of text alone see
+  image::SharedFile image = {};
+  // Whether a server must refuse the request, rather than leave out an image that it cannot read.
+  bool required = false;
 };
 
 // The content of a message: a list of non-empty parts. A string converts to a single part.
@@ -25,14 +30,16 @@ class Content {
   Content(const char* text) : Content(std::string(text)) {}
 
   const std::vector<ContentPart>& parts() const { return parts_; }
+  std::vector<ContentPart>& parts() { return parts_; }
   bool empty() const { return parts_.empty(); }
   size_t bytes() const;      // of all the parts' text
   std::string text() const;  // the parts, joined by newlines
 
   // Adds a part, unless `text` is empty.
   void add(std::string text);
+  void add_image(image::SharedFile file) { parts_.push_back({"[image]", std::move(file)}); }
   // Continues the last part with `separator` and the first part of `more`, and adds its other
-  // parts. The separator is left out if either side is empty.
+  // parts. The separator is left out if either side is empty or an image.
   void append(Content more, std::string_view separator = {});
 
  private:

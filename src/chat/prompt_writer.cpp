@@ -8,6 +8,7 @@
 
 #include "base/fail.h"
 #include "chat/call_reader.h"
+#include "chat/image_markers.h"
 #include "chat/tracer.h"
 
 namespace onebit {
@@ -40,15 +41,25 @@ Json parsed(std::string_view text) {
   return value ? converted(*value) : Json(text);
 }
 
-Json content_of(const Turn& turn, const TurnStyle& style) {
-  if ((style.part_roles & role_bit(turn.role)) == 0) return turn.content.text();
+// In a user's message, an image part goes before each marker that starts with `image_prefix`, so
+// that the template lays out the message as it does for the model's own processor.
+Json content_of(const Turn& turn, const TurnStyle& style, std::string_view image_prefix) {
+  std::string text = turn.content.text();
+  if (turn.role != Role::kUser || text.find(image_prefix) == kNotFound) image_prefix = {};
+  if ((style.part_roles & role_bit(turn.role)) == 0 && image_prefix.empty()) return text;
   Json parts = Json::array();
-  for (const ContentPart& part : turn.content.parts())
-    parts.push_back({{"type", "text"}, {"text", part.text}});
+  for (const ContentPart& part : turn.content.parts()) {
+    for (const std::string_view piece : split_at_markers(part.text, image_prefix)) {
+      if (!image_prefix.empty() && piece.starts_with(image_prefix))
+        parts.push_back({{"type", "image"}});
+      parts.push_back({{"type", "text"}, {"text", piece}});
+    }
+  }
   return parts;
 }
 
-Json messages_of(const std::vector<Turn>& turns, const TurnStyle& style) {
+Json messages_of(const std::vector<Turn>& turns, const TurnStyle& style,
+                 std::string_view image_prefix) {
   constexpr std::array<const char*, 4> kRoles = {"system", "user", "assistant", "tool"};
   Json messages = Json::array();
   for (const Turn& turn : turns) {
@@ -59,7 +70,7 @@ Json messages_of(const std::vector<Turn>& turns, const TurnStyle& style) {
       continue;
     }
     Json message = {{"role", kRoles[static_cast<size_t>(turn.role)]},
-                    {"content", content_of(turn, style)}};
+                    {"content", content_of(turn, style, image_prefix)}};
     if (!turn.name.empty()) message["name"] = turn.name;
     if (!turn.reasoning.empty() || (style.needs_reasoning && turn.role == Role::kAssistant)) {
       message["reasoning_content"] = turn.reasoning;
@@ -144,6 +155,7 @@ PromptWriter::PromptWriter(const ChatTemplate& renderer, std::string_view source
   // Default kwargs that the template refuses should fail now, and not on the first request.
   if (!default_kwargs_.empty()) render({probe_turns({Role::kUser})}, style_, {});
   style_.native_documents = source.find("documents") != kNotFound;
+  probe_images(source);
   probe_thinking(source);
   probe_efforts(source);
   probe_tools(source, tokenizer);
@@ -194,6 +206,13 @@ void PromptWriter::probe_messages() {
   style_.keeps_late_system =
       shows(probe_turns({kSystem, kUser, kAssistant, kSystem, kUser}), {}, style_);
   style_.keeps_first_system = keeps_first_system;
+}
+
+void PromptWriter::probe_images(std::string_view source) {
+  if (source.find("'image'") == kNotFound && source.find("\"image\"") == kNotFound) return;
+  TurnStyle with_parts = style_;
+  with_parts.part_roles |= role_bit(Role::kUser);
+  takes_image_parts_ = shows(probe_turns({Role::kUser}), {}, with_parts);
 }
 
 void PromptWriter::probe_thinking(std::string_view source) {
@@ -341,7 +360,8 @@ MarkedText PromptWriter::render(const PromptInput& input, const TurnStyle& style
   Json kwargs = variables(settings);
   if (style.native_documents && !input.documents.empty() && kwargs.is_object())
     kwargs["documents"] = parsed(input.documents);
-  const Json messages = messages_of(arrange_turns(input, style, markup, token_prefix_), style);
+  const Json messages = messages_of(arrange_turns(input, style, markup, token_prefix_), style,
+                                    takes_image_parts_ ? settings.image_prefix : "");
   // As in llama-server, a template's enable_thinking is true unless thinking is turned off.
   MarkedText marked = renderer_.render(
       messages, is_generic ? Json() : definitions_of(input.tools), kwargs,

@@ -27,8 +27,9 @@ class PromptWriter {
   struct Settings {
     bool add_generation_prompt = true;
     std::optional<bool> thinking;
-    std::optional<size_t> effort;  // an index into kEfforts
-    std::string_view kwargs;       // the request's template variables, as JSON
+    std::optional<size_t> effort;   // an index into kEfforts
+    std::string_view kwargs;        // the request's template variables, as JSON
+    std::string_view image_prefix;  // see ImageMarkers::prefix()
   };
 
   struct Written {
@@ -68,6 +69,7 @@ class PromptWriter {
   bool shows(const std::vector<Turn>& turns, std::span<const Tool> tools,
              const TurnStyle& style) const;
   void probe_messages();
+  void probe_images(std::string_view source);
   void probe_thinking(std::string_view source);
   void probe_efforts(std::string_view source);
   void probe_tools(std::string_view source, const Tokenizer& tokenizer);
@@ -81,6 +83,7 @@ class PromptWriter {
   CallMarkup generic_;
   CallMarkup calls_;
   TurnStyle style_;
+  bool takes_image_parts_ = false;  // in a user's message
   bool shows_calls_without_tools_ = false;
   bool keeps_system_with_tools_ = true;
   // The template variable that turns reasoning on and off, or empty if there is none.

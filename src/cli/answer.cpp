@@ -9,6 +9,7 @@
 #include "base/log.h"
 #include "cli/output.h"
 #include "jinja/template.h"
+#include "runtime/vision.h"
 
 namespace onebit::cli {
 namespace {
@@ -76,7 +77,9 @@ PreparedChat prepare(const runtime::Runtime& runtime, const std::string& text,
   const Model& model = runtime.model();
   Conversation conversation = start_conversation(runtime, generation);
   if (!raw) {
-    conversation.turns.push_back({Role::kUser, text});
+    Content& content = conversation.turns.emplace_back().content;
+    for (const std::string& path : generation.images) content.add_image(runtime::read_image(path));
+    content.add(text);
     return open_chat_format(model, generation).prepare(conversation);
   }
   if (conversation.thinking.budget)
@@ -104,8 +107,10 @@ ChatFormat open_chat_format(const Model& model, const GenerationOptions& options
     if (source.empty())
       fail(ErrorCode::kBadInput, "the chat template {} is empty", options.template_file);
   }
-  return {
-      model.file.metadata, model.tokenizer, source, {.template_kwargs = options.template_kwargs}};
+  return {model.file.metadata,
+          model.tokenizer,
+          source,
+          {.template_kwargs = options.template_kwargs, .images = runtime::image_markup(model)}};
 }
 
 Conversation start_conversation(const runtime::Runtime& runtime, const GenerationOptions& options) {

@@ -55,9 +55,11 @@ void add_run(CLI::App& app, Options& options) {
   add_prompt_flags(command, options.run.prompt);
   add_generation_flags(command, options.generation);
   add_system_file_flag(command, options.generation);
+  add_image_flag(command, options.generation);
+  add_vision_flags(command, options.model);
   command.add_flag("--raw", options.run.raw, "Continue the text, without the chat template")
       ->excludes("--system", "--system-prompt-file", "--chat-template", "--chat-template-file",
-                 "--chat-template-kwargs");
+                 "--chat-template-kwargs", "--image");
   CLI::Option* json = command.add_flag("--json", options.run.json, "Print one JSON object");
   command
       .add_option("--logprobs", options.run.logprobs,
@@ -78,6 +80,8 @@ void add_chat(CLI::App& app, Options& options) {
   add_history_flag(command, options);
   add_generation_flags(command, options.generation);
   add_system_file_flag(command, options.generation);
+  add_image_flag(command, options.generation);
+  add_vision_flags(command, options.model);
   add_device_flags(command, options.model);
   add_reuse_flags(command, options.model);
 }

@@ -74,6 +74,7 @@ bool set_parameter(std::string_view name, double value, GenerationOptions& gener
 void apply_model_defaults(const hub::ModelDefaults& defaults, ModelOptions& model,
                           GenerationOptions& generation) {
   add_adapters(defaults, model);
+  if (model.vision.mmproj.empty()) model.vision.mmproj = defaults.projector;
   if (!generation.system && generation.system_file.empty()) generation.system = defaults.system;
   if (generation.stop.empty()) generation.stop = defaults.stop;
   generation.messages.clear();

@@ -15,6 +15,7 @@
 #include "formats/onebp/onebp.h"
 #include "models/container.h"
 #include "models/import/checkpoint.h"
+#include "models/vision/import.h"
 #include "os/file.h"
 #include "os/process.h"
 #include "quant/encode.h"
@@ -86,8 +87,10 @@ void apply_options(const ConvertOptions& options, Metadata& metadata) {
 
 Source open_source(const std::string& path, const ConvertOptions& options) {
   Source source;
+  if (options.mmproj && !is_checkpoint(path))
+    fail(ErrorCode::kUsage, "--mmproj needs a model's safetensors, and {} is no such folder", path);
   if (is_checkpoint(path)) {
-    source = models::open_checkpoint(path);
+    source = options.mmproj ? models::open_tower_checkpoint(path) : models::open_checkpoint(path);
     std::error_code ignored;
     source.metadata.set("general.name",
                         MetaValue::string(fs::canonical(path, ignored).filename().string()));

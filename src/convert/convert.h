@@ -27,7 +27,8 @@ struct ConvertOptions {
   // Called on the calling thread with the number of weights written so far, and their total. It may
   // throw to stop the conversion.
   std::function<void(uint64_t done, uint64_t total)> progress;
-  bool onebp = false;  // write 1BP in place of GGUF
+  bool onebp = false;   // write 1BP in place of GGUF
+  bool mmproj = false;  // write the checkpoint's vision tower in place of its text model
 };
 
 struct ConvertResult {

@@ -44,6 +44,8 @@ bool is_retypable(const Tensor& tensor) {
   std::string_view name = tensor.name;
   if (tensor.shape.size() < 2 || !name.ends_with(".weight")) return false;
   name.remove_suffix(7);
+  if (name.starts_with("v.blk.") || name.starts_with("v.deepstack.") || name.starts_with("mm."))
+    return true;
   return std::ranges::find(kNames, name.substr(name.rfind('.') + 1)) != std::end(kNames);
 }
 

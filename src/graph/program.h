@@ -345,7 +345,8 @@ struct Program {
 
   // A model's own draft head (MTP) is the nodes from this index on; kNone if it has none. They run
   // in place of the others when Batch::drafting, and share weights, caches and states with them,
-  // but no values, inputs or outputs.
+  // but no values, inputs or outputs. A vision model with no draft head has a copy of itself here,
+  // without the ops for images, for decoding text (see models/vision/image_input.h).
   int draft_start = kNone;
   ValueId draft_logits = kNone;
 };

@@ -35,6 +35,7 @@ struct ModelDefaults {
   std::map<std::string, double> numbers;  // by Ollama's names: temperature, num_ctx, seed...
   std::vector<std::string> stop;
   std::vector<std::string> adapters;  // paths of LoRA adapters
+  std::string projector;              // the path of its mmproj, if that is a layer of its own
   std::string go_template;            // only for showing: prompts use the GGUF's Jinja template
   std::string license_path;
 };

@@ -7,6 +7,7 @@
 #include "models/blocks/layers.h"
 #include "models/family.h"
 #include "models/lora/apply.h"
+#include "models/vision/image_input.h"
 
 namespace onebit {
 namespace models {
@@ -121,7 +122,21 @@ ModelProgram build_program(const ModelFile& file, const ProgramOptions& options)
   Program program = builder.finish(result);
   if (!options.adapters.empty())
     models::add_adapters(program, reader, architecture, options.adapters);
-  return {std::move(program), std::string(architecture.name), context, vocabulary, width};
+  std::shared_ptr<const models::ImageInput> image_input;
+  if (options.vision) {
+    const auto embedding =
+        std::ranges::find(reader.lora_sites(), "token_embd", &models::LoraSite::name);
+    image_input = std::make_shared<models::ImageInput>(program, embedding->out, *options.vision,
+                                                       file.metadata);
+  }
+  return {std::move(program),
+          std::string(architecture.name),
+          context,
+          vocabulary,
+          width,
+          options.vision,
+          options.why_no_images,
+          std::move(image_input)};
 }
 
 }  // namespace onebit

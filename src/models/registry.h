@@ -2,6 +2,7 @@
 
 // Turns a model file into a program of ops, through the graph of its architecture.
 
+#include <memory>
 #include <string>
 #include <vector>
 
@@ -10,8 +11,10 @@
 namespace onebit {
 
 namespace models {
+class ImageInput;
 struct LoraAdapter;
-}
+struct VisionTower;
+}  // namespace models
 
 struct ProgramOptions {
   bool hidden_states = false;  // the program ends at the final norm instead of the logits
@@ -21,6 +24,9 @@ struct ProgramOptions {
   bool drafting_head = false;
   // LoRA adapters, whose matrices the program copies. See models/lora/apply.h.
   std::vector<const models::LoraAdapter*> adapters;
+  // The tower whose embeddings the program takes, or else the reason to give for refusing an image.
+  std::shared_ptr<const models::VisionTower> vision;
+  std::string why_no_images = "it was loaded without a vision tower";
 };
 
 struct ModelProgram {
@@ -29,6 +35,10 @@ struct ModelProgram {
   int trained_context = 0;
   int vocabulary = 0;
   int output_width = 0;  // the width of each output row
+  // As in ProgramOptions. With a tower, `image_input` makes the data of the program's first input.
+  std::shared_ptr<const models::VisionTower> vision = {};
+  std::string why_no_images = {};
+  std::shared_ptr<const models::ImageInput> image_input = {};
 };
 
 // Builds the model's program. Throws an error that names an unknown architecture, or any tensor or

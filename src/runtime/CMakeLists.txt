@@ -1,5 +1,5 @@
 onebit_library(runtime
-  SOURCES generation.cpp runtime.cpp
+  SOURCES generation.cpp runtime.cpp vision.cpp
   USES onebit_chat onebit_engine
   PRIVATE onebit_gate)
 target_compile_definitions(onebit_runtime PRIVATE ONEBIT_VERSION="${PROJECT_VERSION}")

@@ -47,6 +47,7 @@ Generation::Generation(Engine& engine, Request request, const PreparedChat& prep
       driver_(prepared.make_parser ? prepared.make_parser() : nullptr, request) {
   for (const std::string& warning : prepared.warnings) log_warning(warning);
   request.prompt = prepared.prompt.tokens;
+  request.images = prepared.prompt.images;
   request.constraint = prepared.make_constraint();
   request.shown_tokens = prepared.shown_tokens;
   request.on_token = [this, own = std::move(request.on_token)](TokenEvent& event) {

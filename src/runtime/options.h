@@ -14,6 +14,14 @@
 
 namespace onebit::runtime {
 
+struct VisionOptions {
+  bool wanted = false;  // the caller may give images, so the model's tower is looked for
+  bool allowed = true;  // false for --no-mmproj
+  std::string mmproj;   // empty for the one that lies with the model
+  int min_tokens = 0;   // for one image; 0 or less for the model's own
+  int max_tokens = 0;
+};
+
 struct ModelOptions {
   std::string model;      // a path, or any name that Platform::resolve takes
   std::string tokenizer;  // a tokenizer.json to use in place of the model's own, or empty
@@ -25,6 +33,7 @@ struct ModelOptions {
   bool spec_is_optional = false;  // speculation that is unavailable is a warning, not an error
   bool hidden_states = false;     // the model outputs hidden states for embeddings, not logits
   std::vector<LoraOption> adapters = {};
+  VisionOptions vision = {};
 };
 
 // A device that a model can be planned for and loaded on: a Backend (the CPU or a GPU), or the NPU.

@@ -7,6 +7,8 @@
 #include "base/log.h"
 #include "base/memory.h"
 #include "gate/gate.h"
+#include "models/vision/tower.h"
+#include "runtime/vision.h"
 
 namespace onebit::runtime {
 namespace {
@@ -72,6 +74,11 @@ Model build_model(ModelFile file, const ModelOptions& options, const Platform& p
   if (!options.adapters.empty() && uses_npu(options.device, platform))
     fail(ErrorCode::kUnsupported,
          "the NPU's runtime takes no LoRA adapters; use --device cpu or gpu");
+  if (uses_npu(options.device, platform)) {
+    program.why_no_images = "the NPU's runtime is given no images; use --device cpu or gpu";
+  } else if (options.vision.wanted && !options.hidden_states) {
+    open_vision(file, options.vision, program);
+  }
   return make_model(std::move(file), program, options.adapters);
 }
 
@@ -126,6 +133,11 @@ class BackendDevice final : public Device {
     for (size_t i = 0; platform_.logs_plan && i < model.adapters.size(); ++i) {
       const LoraOption& adapter = model.adapters[i];
       log_info(fmt::format("LoRA adapter {}: {}, at scale {}", i, adapter.path, adapter.scale));
+    }
+    if (!planned.why_no_images.empty()) {
+      log_warning("the model reads only text, since " + planned.why_no_images);
+    } else if (platform_.logs_plan && model.graph.vision) {
+      log_info("vision tower: " + printable(model.graph.vision->file.path, 400));
     }
     check_if_untried(*backend_);
     if (options.state.prefill_device) check_if_untried(*open_device(*options.state.prefill_device));

@@ -20,5 +20,6 @@ onebit_test_tool(scripted_server USES onebit_server)
 onebit_fuzzer(request USES onebit_chat)
 if(ONEBIT_FUZZ)
   file(GLOB parsers CONFIGURE_DEPENDS api/conversation/*_request.cpp)
-  target_sources(request_fuzz PRIVATE ${parsers} api/conversation/fields.cpp api/conversation/history.cpp http/json.cpp)
+  target_sources(request_fuzz PRIVATE ${parsers} api/conversation/fields.cpp api/conversation/history.cpp
+    api/conversation/images.cpp http/json.cpp)
 endif()

@@ -108,6 +108,7 @@ Prompt Dispatcher::render(const Dialect& dialect, const Field& body) {
   Warnings ignored;
   Conversation conversation = dialect.parse_conversation(body, ignored);
   const ModelLease model = choose(dialect, body);
+  admit_images(conversation, model->service(), ignored);
   add_manager_tools(*model, conversation);
   resolve_prefill(dialect, *model, body, conversation);
   return prepare(conversation, model->service()).prompt;
@@ -135,6 +136,7 @@ void Dispatcher::answer(const Dialect& dialect, const ModelLease& model, Convers
   const std::shared_ptr<ResponseWriter> writer = read_task(dialect, parsed, model);
   writer->warnings.insert(writer->warnings.end(), warnings.begin(), warnings.end());
   writer->extra_fields.add_all(notes);
+  admit_images(conversation, model->service(), writer->warnings);
   if (!conversation.split_reasoning) {
     conversation.split_reasoning =
         splits_reasoning(model->service().options.reasoning_format, writer->stream);

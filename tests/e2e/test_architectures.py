@@ -12,6 +12,7 @@ import numpy as np
 import pytest
 import torch
 import transformers
+import vision_models
 from family_models import FULL, MODELS, build_model, family_config, family_model, randomise, saved
 from gguf_files import read_gguf, write_gguf
 from safetensors.torch import load_file, save_file
@@ -142,6 +143,9 @@ def test_every_class_has_a_model_here(onebit):
     decoders = [each for each in json.loads(onebit("archs", "--json").stdout) if each["name"] != "bert"]
     tested = {type(family_model(name)).__name__ for name in MODELS} | {"MiniCPMForCausalLM"}
     tested |= {transformers.MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING[type(multimodal(name))].__name__ for name in WRAPPERS}
+
+    names = transformers.models.auto.modeling_auto.MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING_NAMES
+    tested |= {names[name] for name in vision_models.MODELS}
     in_test_families = {f"{name}ForCausalLM" for name in ("Llama", "Qwen2", "Qwen3", "BitNet", "Bitnet")}
     assert {name for each in decoders for name in each["classes"]} == tested | in_test_families
 

@@ -7,6 +7,7 @@ from conftest import ROOT
 
 # Standard C++'s headers have no ".h". Any other in angle brackets is taken for the system's, unless it is listed here.
 LIBRARIES = r"(boost|CLI|curl|fmt|gmime|minizip|nlohmann|unicode|vulkan)/.*"
+LIBRARIES += r"|(libexif|webp)/.*|(jerror|jpeglib|png)\.h"
 LIBRARIES += r"|(cmark-gfm[a-z-]*|gumbo|histedit|onebit|pcre2|sqlite3|utf8proc|xxhash)\.h"
 COMPILERS = r"(arm_neon|cpuid|cuda_\w+|\w*intrin|wasm_simd128)\.h"
 SIGNS = [

@@ -292,7 +292,8 @@ def test_props_show_the_last_of_each_flag(server, tokenizer):
     params = props["default_generation_settings"]["params"]
     assert (params["temperature"], params["top_p"], params["top_k"], props["total_slots"]) == (0, 0.85, 20, 6)
     assert props["chat_template"] == tokenizer.chat_template
-    assert all(f"{flag} is ignored" in server.log() for flag in ["--mmproj", "-fa"])
+    assert all(f"{flag} is ignored" in server.log() for flag in ["--no-mmproj-offload", "-fa"])
+    assert "reads only text, since absent.gguf cannot be used" in server.log()
     assert "there will be no speculation" in server.log()
 
 

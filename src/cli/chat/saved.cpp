@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <sstream>
 
+#include "base/base64.h"
 #include "base/fail.h"
 #include "base/file.h"
 #include "base/log.h"
@@ -44,10 +45,29 @@ void add_item(std::string& list, const std::string& item) {
   list += (list.empty() ? "\n    " : ",\n    ") + item;
 }
 
-std::string message_json(std::string_view role, const std::string& content,
+// A message's images come before its text.
+std::string message_json(std::string_view role, const Content& content,
                          const std::string& reasoning = {}) {
-  return fmt::format(R"({{"role": "{}", "content": {}{}}})", role, quote_json(content),
-                     reasoning.empty() ? "" : R"(, "reasoning_content": )" + quote_json(reasoning));
+  Content text;
+  std::string images;
+  for (const ContentPart& part : content.parts())
+    part.image ? add_item(images, '"' + encode_base64(part.image->bytes) + '"')
+               : text.add(part.text);
+  return fmt::format(R"({{"role": "{}", "content": {}{}{}}})", role, quote_json(text.text()),
+                     reasoning.empty() ? "" : R"(, "reasoning_content": )" + quote_json(reasoning),
+                     images.empty() ? "" : R"(, "images": [)" + images + "]");
+}
+
+Content read_content(const JsonField& message) {
+  Content content;
+  for (const JsonField& each : message["images"]) {
+    std::optional<std::string> bytes = decode_base64(each.text());
+    if (!bytes) each.must_be("base64");
+    content.add_image(
+        std::make_shared<const image::File>(image::File{each.path(), std::move(*bytes)}));
+  }
+  content.add(message["content"].text());
+  return content;
 }
 
 bool is_saved_chat(const std::string& path) {
@@ -114,9 +134,12 @@ void write_saved_chat(const std::string& path, const SavedChat& chat) {
   std::string messages;
   if (chat.system) add_item(messages, message_json("system", *chat.system));
   for (const Turn& turn : chat.turns) {
-    add_item(messages, message_json(turn.role == Role::kUser ? "user" : "assistant",
-                                    turn.content.text(), turn.reasoning));
+    add_item(messages, message_json(turn.role == Role::kUser ? "user" : "assistant", turn.content,
+                                    turn.reasoning));
   }
+  if (messages.size() > kMaxChatBytes - kMaxHistoryBytes)
+    fail(ErrorCode::kBadInput,
+         "the chat and its images take more than the 255 MiB that can be saved");
   write_private(
       path,
       fmt::format("{{\n  \"format\": \"{}\",\n  \"version\": {},\n  \"model\": {},\n"
@@ -145,7 +168,7 @@ SavedChat read_saved_chat(const std::string& path) {
     if (role.is("system") && !chat.system && chat.turns.empty()) {
       chat.system = message["content"].text();
     } else if (role.is(is_users ? "user" : "assistant")) {
-      chat.turns.push_back({is_users ? Role::kUser : Role::kAssistant, message["content"].text(),
+      chat.turns.push_back({is_users ? Role::kUser : Role::kAssistant, read_content(message),
                             message["reasoning_content"].string().value_or("")});
     } else {
       role.must_be(is_users ? "user" : "assistant");

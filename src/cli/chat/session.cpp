@@ -8,6 +8,8 @@
 #include "cli/chat/line_editor.h"
 #include "cli/model_defaults.h"
 #include "cli/platform.h"
+#include "image/image.h"
+#include "runtime/vision.h"
 
 namespace onebit::cli {
 namespace {
@@ -20,6 +22,17 @@ GenerationOptions with_defaults(const hub::ModelDefaults& defaults, ModelOptions
   if (removes_system) flags.system.reset();
   validate(flags.sampling);
   return flags;
+}
+
+// Throws if the turns have an image, and the model reads none.
+void require_sight(const Model& model, const std::vector<Turn>& turns) {
+  for (const Turn& turn : turns) {
+    for (const ContentPart& part : turn.content.parts()) {
+      if (!part.image || model.graph.vision) continue;
+      fail(ErrorCode::kBadInput, "'{}' is an image, but this model reads only text: {}",
+           printable(part.image->name, 400), model.graph.why_no_images);
+    }
+  }
 }
 
 }  // namespace
@@ -55,7 +68,9 @@ Session::Session(ModelOptions model, GenerationOptions generation)
   chosen_.grammar_file = chosen_.json_schema_file = "";
   (output.kind == OutputFormat::Kind::kGrammar ? chosen_.grammar : chosen_.json_schema) =
       output.source;
+  model_flags_.vision.wanted = true;
   open(model_flags_);
+  for (const std::string& path : chosen_.images) attach(path);
 }
 
 Session::~Session() = default;
@@ -66,6 +81,7 @@ void Session::open(const ModelOptions& flags) {
   GenerationOptions generation = with_defaults(defaults, options, chosen_, removed_system_);
   auto next = std::make_unique<Loaded>(options, defaults, generation);
   Request request = make_request(next->runtime.model(), generation);
+  require_sight(next->runtime.model(), turns_);
   if (loaded_) loaded_->engine.reset();  // both may not fit
   next->load();
   loaded_ = std::move(next);
@@ -78,7 +94,7 @@ void Session::open(const ModelOptions& flags) {
 void Session::switch_model(const std::string& name) {
   ModelOptions flags = model_flags_;
   flags.model = name;
-  flags.tokenizer = flags.draft_model = "";
+  flags.tokenizer = flags.draft_model = flags.vision.mmproj = "";
   flags.adapters.clear();
   if (flags.spec_type != "none") flags.spec_type.clear();
   open(flags);
@@ -170,8 +186,18 @@ void Session::answer() {
   first_seen_ = first;
 }
 
+void Session::attach(const std::string& path) {
+  const image::SharedFile file = runtime::read_image(path);
+  Turn next{Role::kUser, attached_};
+  next.content.add_image(file);
+  require_sight(loaded_->runtime.model(), {next});
+  image::decode(*file);  // so that damage is reported now
+  attached_ = std::move(next.content);
+}
+
 void Session::send(const std::string& text) {
-  turns_.push_back({Role::kUser, text});
+  turns_.push_back({Role::kUser, std::exchange(attached_, {})});
+  turns_.back().content.add(text);
   try {
     answer();
   } catch (const Error&) {
@@ -194,6 +220,7 @@ void Session::retry() {
 
 void Session::clear() {
   turns_.clear();
+  attached_ = {};
   first_seen_ = 0;
 }
 
@@ -209,6 +236,7 @@ SavedChat Session::save() const {
 }
 
 void Session::restore(SavedChat chat) {
+  require_sight(loaded_->runtime.model(), chat.turns);
   GenerationOptions generation = chosen_;
   generation.system = chat.system;
   if (!chat.stop.empty()) generation.stop = chat.stop;

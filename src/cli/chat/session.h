@@ -23,7 +23,8 @@ class Session {
 
   // Prints the answer. If the context is nearly full, the model no longer sees the oldest turns.
   void send(const std::string& text);
-  void retry();  // replaces the last answer
+  void attach(const std::string& path);  // adds an image to the next message
+  void retry();                          // replaces the last answer
   void clear();
 
   const std::string& model_name() const { return model_flags_.model; }
@@ -61,6 +62,7 @@ class Session {
   std::unique_ptr<Loaded> loaded_;
   Request request_;
   std::vector<Turn> turns_;  // the user's and the assistant's by turns
+  Content attached_;         // the images of the next message
   size_t first_seen_ = 0;    // the model does not see the turns before this one
 };
 

@@ -14,6 +14,7 @@
 #include "hub/disk.h"
 #include "hub/names/suggestion.h"
 #include "hub/strings.h"
+#include "os/system.h"
 
 namespace onebit::cli {
 namespace {
@@ -24,6 +25,7 @@ constexpr std::string_view kHelp =
   /set think        Let the model think; nothink stops it
   /set nohistory    Stop saving typed lines; history starts again
   /show             Show the model, the system message and the settings
+  /image FILE       Add a PNG, JPEG or WebP image to the next message
   /retry            Answer the last message again
   /clear            Start a new conversation
   /save NAME        Save the conversation under a name, or in a .json file
@@ -64,6 +66,17 @@ std::vector<std::string> parse_stops(std::string_view text) {
   return stops;
 }
 
+// A path as it is typed, or as a terminal writes a dropped file: in quotes, or with backslashes.
+std::string typed_path(std::string_view text) {
+  std::string path(text);
+  if (hub::is_file(path)) return path;
+  const bool is_quoted =
+      path.size() > 1 && path[0] == path.back() && (path[0] == '\'' || path[0] == '"');
+  if (is_quoted) return path.substr(1, path.size() - 2);
+  for (size_t at = 0; (at = path.find("\\ ", at)) != std::string::npos;) path.erase(at, 1);
+  return path.starts_with("~/") ? os::home_folder() + path.substr(1) : path;
+}
+
 std::vector<std::string> parameter_names() {
   std::vector<std::string> names{"num_ctx", "num_predict", "n_predict", "max_tokens", "seed"};
   for (const SamplingParameter& each : sampling_parameters()) names.emplace_back(each.name);
@@ -92,6 +105,10 @@ SlashCommands::Result SlashCommands::run(std::string_view text, bool is_typed) {
     session_.clear();
     own_files_.clear();
     log_info("The conversation is cleared.");
+  } else if (command == "/image") {
+    if (text.empty()) fail(ErrorCode::kUsage, "/image needs a file, as in /image fern.png");
+    session_.attach(typed_path(text));
+    log_info("The image goes with your next message.");
   } else if (command == "/retry") {
     session_.retry();
   } else if (command == "/save") {
@@ -102,8 +119,8 @@ SlashCommands::Result SlashCommands::run(std::string_view text, bool is_typed) {
     fail(ErrorCode::kUsage,
          "there is no command {}.{} /help lists them; to send it, put a space first",
          printable(command),
-         hub::suggestion(command, {"/system", "/set", "/show", "/retry", "/clear", "/save", "/load",
-                                   "/help", "/bye", "/exit"}));
+         hub::suggestion(command, {"/system", "/set", "/show", "/image", "/retry", "/clear",
+                                   "/save", "/load", "/help", "/bye", "/exit"}));
   } else {
     return Result::kIsMessage;
   }

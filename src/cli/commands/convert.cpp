@@ -26,6 +26,7 @@ struct Arguments {
   std::string type;
   std::string format;
   std::string tokenizer;
+  bool mmproj = false;
 };
 
 std::atomic<bool> stop_requested;
@@ -69,7 +70,8 @@ void run(const Arguments& arguments) {
       .tokenizer = arguments.tokenizer,
       .progress = [&](uint64_t done,
                       uint64_t total) { progress({"Converting", done, total, false}); },
-      .onebp = arguments.format.empty() ? output.ends_with(".1bp") : arguments.format == "1bp"};
+      .onebp = arguments.format.empty() ? output.ends_with(".1bp") : arguments.format == "1bp",
+      .mmproj = arguments.mmproj};
   if (!q4nx) return log_info(convert(source.path, output, options).summary());
   convert_with(source.path, output, options,
                [&](const ModelFile& model) { write_q4nx(model, output, progress); });
@@ -96,6 +98,9 @@ void add_convert_command(CLI::App& app) {
                       "A tokenizer.json in place of the model's own");
   command->add_option("--type,--outtype", arguments->type,
                       "F16, Q8_0, Q4_K, ...; without it, weights keep their values");
+  command
+      ->add_flag("--mmproj", arguments->mmproj, "Write the vision tower's GGUF, not the text model")
+      ->excludes("--format", "--tokenizer");
   add_offline_flag(*command);
   command->callback([arguments] { run(*arguments); });
 }

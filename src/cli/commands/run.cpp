@@ -12,6 +12,7 @@ namespace onebit::cli {
 
 void run(ModelOptions model_options, GenerationOptions generation, const RunOptions& options) {
   apply_model_defaults(model_options, generation);
+  model_options.vision.wanted = !generation.images.empty();
   // The model is opened early only if the prompt is long enough that its tokens need counting.
   std::optional<Runtime> runtime;
   const auto open = [&]() -> const Runtime& {

@@ -43,7 +43,8 @@ ServedOptions from_entry(const server::ModelEntry& entry, ServedOptions options,
                          const fs::path& folder) {
   GenerationOptions& generation = options.generation;
   const std::array files{&options.model.tokenizer, &generation.template_file,
-                         &generation.grammar_file, &generation.json_schema_file};
+                         &generation.grammar_file, &generation.json_schema_file,
+                         &options.model.vision.mmproj};
   for (std::string* file : files) file->clear();
   generation.grammar = generation.json_schema = options.pooling = "";
   generation.sampling.logit_bias.reset();
@@ -170,6 +171,7 @@ server::OpenedModel open_model(const ServedOptions& options, std::shared_ptr<Run
                                std::optional<ModelFile> file) {
   ModelOptions model_options = options.model;
   model_options.hidden_states = options.embeddings;
+  model_options.vision.wanted = true;
   runtime = std::make_shared<Runtime>(model_options, platform(), std::move(file));
   const DeviceInfo device = runtime->device();
   server::Service service =
@@ -222,6 +224,7 @@ void check_on_demand(const ServeOptions& options) {
       {"--tokenizer", !flags.model.tokenizer.empty()},
       {"--override-kv", !flags.overrides.entries().empty()},
       {"--lora", !flags.model.adapters.empty()},
+      {"--mmproj", !flags.model.vision.mmproj.empty()},
       {"--model-draft", !flags.model.draft_model.empty()},
       {"--prefill-provider", !flags.model.plan.state.provider.empty()},
       {"--rag-store", !options.rag.store.empty()}};

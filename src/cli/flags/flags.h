@@ -24,6 +24,9 @@ CLI::App& add_command(CLI::App& app, const std::string& name, const std::string&
 void add_device_flags(CLI::App& command, ModelOptions& options);
 // Adds --lora and --lora-scaled. add_device_flags() calls it.
 void add_lora_flags(CLI::App& command, ModelOptions& options);
+// Adds --mmproj and the other flags of the vision tower.
+void add_vision_flags(CLI::App& command, ModelOptions& options);
+void add_image_flag(CLI::App& command, GenerationOptions& options);
 // Adds the flags for speculative decoding, the prompt cache on disk and disaggregated prefill. Call
 // it after add_device_flags.
 void add_reuse_flags(CLI::App& command, ModelOptions& options);

@@ -31,6 +31,11 @@ implemented
   --lora FILE
   --lora-scaled FILE
   --lora-init-without-apply
+  --mmproj -mm FILE $MMPROJ
+  --mmproj-auto / --no-mmproj --no-mmproj-auto $MMPROJ_AUTO
+  --no-mmproj $NO_MMPROJ
+  --image-min-tokens N $IMAGE_MIN_TOKENS
+  --image-max-tokens N $IMAGE_MAX_TOKENS
   --sleep-idle-seconds N
   --models-dir FOLDER $MODELS_DIR
   --models-max N $MODELS_MAX
@@ -129,16 +134,12 @@ always on:
 
 ignored: each device has one attention kernel
   --flash-attn -fa [on|off] $FLASH_ATTN
-ignored: the model is loaded for text only, and images are refused
-  --mmproj -mm FILE $MMPROJ
+ignored: the vision tower is a local file, and runs on the model's device a tile at a time
   --mmproj-url -mmu URL $MMPROJ_URL
-  --mmproj-auto / --no-mmproj --no-mmproj-auto $MMPROJ_AUTO
   --mmproj-offload / --no-mmproj-offload $MMPROJ_OFFLOAD
   --mmproj-device -mmdev NAME $$MTMD_BACKEND_DEVICE
-  --no-mmproj $NO_MMPROJ
-  --image-min-tokens N $IMAGE_MIN_TOKENS
-  --image-max-tokens N $IMAGE_MAX_TOKENS
   --mtmd-batch-max-tokens N $MTMD_BATCH_MAX_TOKENS
+ignored: a request can give neither a video nor a file's path
   --video-fps N $VIDEO_FPS
   --video-timestamp-interval N $VIDEO_TIMESTAMP_INTERVAL
   --video-ffmpeg-dir FOLDER $VIDEO_FFMPEG_DIR

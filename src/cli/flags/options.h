@@ -26,8 +26,9 @@ struct GenerationOptions {
   bool ignore_eos = false;
   std::optional<std::string> system;
   std::string system_file;
-  std::vector<Turn> messages;   // from the model's manifest; they follow the system message
-  std::string template_source;  // Jinja, or the name of a built-in template
+  std::vector<Turn> messages;       // from the model's manifest; they follow the system message
+  std::vector<std::string> images;  // paths; they go before the first message's text
+  std::string template_source;      // Jinja, or the name of a built-in template
   std::string template_file;
   std::string template_kwargs;
   std::string grammar;  // at most one of grammar, json_schema and their files is given

@@ -205,6 +205,7 @@ void add_model_flags(CLI::App& command, ServedOptions& options) {
   };
   command.add_flag_callback("--lora-init-without-apply", switch_off_adapters,
                             "Load the LoRA adapters at scale 0, for requests to choose among");
+  add_vision_flags(command, options.model);
   add_reuse_flags(command, options.model);
   options.model.spec_is_optional = true;
   add_scheduling_flags(command, options);
@@ -219,10 +220,12 @@ void check(const ServedOptions& options) {
 }  // namespace
 
 void apply_model_flags(const std::vector<std::string>& flags, ServedOptions& options) {
-  // The template, adapters, tags and overrides describe the command line's MODEL, so a model in the
+  // The template, adapters, mmproj, tags and overrides describe the command line's MODEL, so a
+  // model in the
   // --config file does not inherit them.
   options.overrides = {};
   options.model.adapters.clear();
+  options.model.vision.mmproj.clear();
   options.generation.template_source.clear();
   options.service.tags.clear();
   CLI::App command;

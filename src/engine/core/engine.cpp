@@ -22,6 +22,8 @@ Engine::RequestId Engine::submit(Request request) {
   }
   if (request.max_tokens.value_or(0) < 0)
     fail(ErrorCode::kBadInput, "max_tokens is {}", *request.max_tokens);
+  if (!request.images.empty() && !model_.graph.vision)
+    fail(ErrorCode::kUnsupported, "this model reads only text: {}", model_.graph.why_no_images);
   if (request.lora.empty()) request.lora = default_lora_scales(model_);
   if (request.lora.size() != model_.adapters.size()) {
     fail(ErrorCode::kBadInput, "there are {} LoRA scales for {} adapters", request.lora.size(),

@@ -14,6 +14,8 @@
 #include "engine/speculation/drafter.h"
 #include "engine/state/handoff.h"
 #include "engine/state/prompt_store.h"
+#include "engine/vision/image_feeder.h"
+#include "models/vision/image_input.h"
 #include "os/file.h"
 
 namespace onebit {
@@ -81,6 +83,8 @@ class NativeEngine final : public Engine {
   bool send_to_provider(Job& job);
   void collect_from_provider();
   void draft();
+  void encode_images();
+  void set_image_input(Scheduler::Step& step);
   void set_lora_input(Scheduler::Step& step);
   void run_step();
   void shift_context(Job& job);
@@ -92,7 +96,11 @@ class NativeEngine final : public Engine {
   Scheduler scheduler_;
   std::map<RequestId, std::unique_ptr<Job>> jobs_;
   std::vector<float> masked_logits_;  // scratch for Job::consume
-  std::vector<float> lora_input_;     // the data of the step's Batch::inputs
+  std::vector<float> image_input_;    // this and `lora_input_` hold the step's Batch::inputs
+  std::vector<float> lora_input_;
+
+  std::optional<ImageFeeder> images_;  // set if the model has a vision tower
+  const std::string why_no_images_;    // see Plan
 
   const int max_draft_tokens_;
   std::unique_ptr<Drafter> drafter_;
@@ -109,7 +117,9 @@ NativeEngine::NativeEngine(const Model& model, Backend& backend, const Plan& pla
       executor_(load_weights(model, backend, plan)),
       guard_(model, *executor_, limits_),
       scheduler_(plan.limits, {widest_window(model.graph.program), causal_}),
+      why_no_images_(plan.why_no_images),
       max_draft_tokens_(plan.speculation.max_draft_tokens) {
+  if (model.graph.vision) images_.emplace(model, backend);
   if (!causal_) return;
   switch (plan.speculation.kind) {
     case Speculation::Kind::kOff: break;
@@ -154,13 +164,17 @@ void NativeEngine::enqueue(RequestId id, Request request) {
     fail(ErrorCode::kBadInput, "this model ({}) is an encoder, and generates no text",
          model_.graph.architecture);
   }
+  const bool has_images = !request.images.empty();
+  if (has_images && !why_no_images_.empty())
+    fail(ErrorCode::kUnsupported, "this model reads only text here: {}", why_no_images_);
   auto job = std::make_unique<Job>(id, std::move(request), model_.tokenizer, limits_.context);
+  if (has_images) images_->add(*job);
   if (store_ && job->reuses) {
     const auto start = std::chrono::steady_clock::now();
     store_->fetch(std::span(job->tokens).first(job->next_output), job->scope);
     job->outcome.prompt_seconds = seconds_since(start);
   }
-  if (!send_to_provider(*job)) scheduler_.add(*job);
+  if (has_images || !send_to_provider(*job)) scheduler_.add(*job);
   jobs_.emplace(id, std::move(job));
 }
 
@@ -212,6 +226,7 @@ void NativeEngine::cancel(RequestId id) {
 
 int NativeEngine::erase_cache(const CacheScope::Digest& owner) {
   const int tokens = scheduler_.erase_cache(owner);
+  if (images_) images_->erase(owner);
   if (store_) store_->erase(owner);
   return tokens;
 }
@@ -231,6 +246,43 @@ void NativeEngine::draft() {
   drafter_->draft(requests, row_cost);
 }
 
+// Runs the vision tower on at most one tile, for the oldest request that needs one, so that other
+// requests get a step between tiles. A bad image fails only its own request.
+void NativeEngine::encode_images() {
+  bool encoded = false;
+  for (auto next = jobs_.begin(); next != jobs_.end();) {
+    Job& job = *(next++)->second;
+    try {
+      encoded |= images_->advance(job, limits_.rows, !encoded);
+    } catch (const Error& error) {
+      if (error.code() == ErrorCode::kDevice) throw;
+      job.set_failed(error.what(), error.code() == ErrorCode::kBadInput);
+      finish(job, FinishReason::kFailed);
+    }
+  }
+}
+
+// Gives each row of the step its image embedding and M-RoPE position. A step that only decodes
+// plain text runs the program's part that has no such input.
+void NativeEngine::set_image_input(Scheduler::Step& step) {
+  Batch& batch = step.batch;
+  batch.drafting =
+      model_.graph.image_input->has_text_part() && batch.output_rows.size() == batch.tokens.size();
+  for (size_t i = 0; i < step.sequences.size(); ++i) {
+    const Batch::Sequence& rows = batch.sequences[i];
+    batch.drafting = batch.drafting && rows.rows == 1 &&
+                     images_->is_plain_text(job_of(step.sequences[i]), rows.first_position);
+  }
+  if (batch.drafting) return;
+  image_input_.clear();
+  for (size_t i = 0; i < step.sequences.size(); ++i) {
+    const Batch::Sequence& rows = batch.sequences[i];
+    images_->append_rows(job_of(step.sequences[i]), rows.first_position, rows.rows, image_input_);
+  }
+  batch.inputs.emplace_back(image_input_);
+  for (Token& token : batch.tokens) token = std::max(token, 0);
+}
+
 // Gives each row of the step the LoRA scales of its request.
 void NativeEngine::set_lora_input(Scheduler::Step& step) {
   if (model_.adapters.empty()) return;
@@ -238,7 +290,7 @@ void NativeEngine::set_lora_input(Scheduler::Step& step) {
   for (size_t i = 0; i < step.sequences.size(); ++i)
     append_lora_rows(model_, job_of(step.sequences[i]).lora(), step.batch.sequences[i].rows,
                      lora_input_);
-  step.batch.inputs = {lora_input_};
+  step.batch.inputs.emplace_back(lora_input_);
 }
 
 void NativeEngine::step() {
@@ -265,12 +317,15 @@ void NativeEngine::step() {
 }
 
 void NativeEngine::run_step() {
+  if (images_) encode_images();
   if (drafter_) draft();
   Scheduler::Step& step = scheduler_.plan();
   if (step.sequences.empty()) return;
   for (size_t i = 0; i < step.sequences.size(); ++i)
     job_of(step.sequences[i]).begin_step(step.drafted[i]);
   choose_logits_to_return(step);
+  step.batch.inputs.clear();
+  if (images_) set_image_input(step);
   set_lora_input(step);
 
   const auto start = std::chrono::steady_clock::now();
@@ -313,6 +368,7 @@ void NativeEngine::finish(Job& job, FinishReason reason) {
   if (store_ && job.reuses && reason != FinishReason::kFailed)
     store_->save_later({job.tokens.begin(), job.tokens.begin() + resumable}, job.scope);
   if (drafter_) drafter_->forget(job);
+  if (images_) images_->forget(job);
   scheduler_.remove(job);
   const auto node = jobs_.extract(job.id);  // keeps `job` alive during its callback
   job.finish(reason);

@@ -6,6 +6,7 @@
 #include "base/memory.h"
 #include "cache/scheduler.h"
 #include "engine/core/model.h"
+#include "engine/vision/tile_encoder.h"
 
 namespace onebit {
 namespace {
@@ -96,15 +97,21 @@ Limits limits_for(const Program& program, int context, int checkpoints, const Ba
   return limits;
 }
 
-// Chooses the sizes that the options leave open, so that the model and any draft model fit.
+MemoryNeeds operator+(const MemoryNeeds& a, const MemoryNeeds& b) {
+  return {a.weights + b.weights, a.cache + b.cache, a.scratch + b.scratch};
+}
+
+// Chooses the sizes that the options leave open, so that the model, any draft model and `tower`,
+// the memory of its vision tower, fit.
 class MemoryPlanner {
  public:
   MemoryPlanner(const ModelProgram& model, const Backend& backend, const PlanOptions& options,
-                const Plan& plan)
+                const Plan& plan, const MemoryNeeds& tower = {})
       : model_(model),
         backend_(backend),
         options_(options),
         draft_(plan.draft.get()),
+        tower_(tower),
         available_(plan.available),
         usable_(options.memory_budget > 0 ? available_ : available_ / 10 * 9) {}
 
@@ -148,13 +155,12 @@ class MemoryPlanner {
     return limits_for(draft_->graph.program, context, 0, backend_, options_);
   }
 
-  // The memory of the model and the draft model together.
+  // The memory of the model, its tower and the draft model together.
   MemoryNeeds needs(int context, int checkpoints) const {
-    const MemoryNeeds target = backend_.needs(model_.program, limits(context, checkpoints));
+    const MemoryNeeds target =
+        backend_.needs(model_.program, limits(context, checkpoints)) + tower_;
     if (draft_ == nullptr) return target;
-    const MemoryNeeds draft = backend_.needs(draft_->graph.program, draft_limits(context));
-    return {target.weights + draft.weights, target.cache + draft.cache,
-            target.scratch + draft.scratch};
+    return target + backend_.needs(draft_->graph.program, draft_limits(context));
   }
   uint64_t spare_bytes(int context, int checkpoints) const {
     return left_of(usable_, needs(context, checkpoints).total());
@@ -187,12 +193,28 @@ class MemoryPlanner {
   const Backend& backend_;
   const PlanOptions& options_;
   const Model* draft_;
+  const MemoryNeeds tower_;
   const uint64_t available_;
   // What the planner's own choices may fill: 90% of free memory, or all of a budget, from which
   // make_plan() has taken a margin already.
   const uint64_t usable_;
   size_t expert_bytes_ = 0;  // the size of the cache of streamed experts; 0 if none are streamed
 };
+
+// Plans the model with its vision tower. Throws if the tower cannot run, or does not fit.
+Plan with_tower(Plan plan, const ModelProgram& model, const Backend& backend,
+                const PlanOptions& options) {
+  MemoryNeeds tower;
+  for (const auto& [program, limits] : tower_programs(*model.vision)) {
+    choose_kernels(*program, backend);
+    tower = tower + backend.needs(*program, limits);
+  }
+  MemoryPlanner(model, backend, options, plan, tower).fill(plan);
+  if (plan.fits()) return plan;
+  fail(ErrorCode::kOutOfMemory,
+       "its vision tower needs {} more on the {}; try a smaller -c or --image-max-tokens",
+       format_bytes(tower.total()), backend.info().name);
+}
 
 }  // namespace
 
@@ -232,6 +254,13 @@ Plan make_plan(const ModelProgram& model, const Backend& backend, const PlanOpti
     plan.draft = std::make_shared<Model>(
         make_model(open_model_file(options.speculation.model_path), {.context = options.context}));
     choose_kernels(plan.draft->graph.program, backend);
+  }
+  if (model.vision && options.reads_images) {
+    try {
+      return with_tower(plan, model, backend, options);
+    } catch (const Error& error) {
+      plan.why_no_images = error.what();
+    }
   }
   MemoryPlanner(model, backend, options, plan).fill(plan);
   return plan;

@@ -54,6 +54,7 @@ struct PlanOptions {
   size_t assumed_free_bytes = 0;
   // Whether routed experts stay on the disk. By default, only if the model does not fit otherwise.
   std::optional<bool> streams_experts;
+  bool reads_images = true;  // whether to make room for the model's vision tower, if it has one
   Speculation speculation;
   StateOptions state;
 };
@@ -69,6 +70,9 @@ struct Plan {
   std::shared_ptr<const Model> draft;  // the draft model, if any; `memory` includes it
   Limits draft_limits;
   StateOptions state;
+
+  // If not empty, why the model's vision tower cannot run here. `memory` then leaves it out.
+  std::string why_no_images;
 
   bool fits() const { return memory.total() <= available; }
 };

@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "cache/cache_scope.h"
+#include "image/file.h"
 #include "sampling/constraint.h"
 #include "sampling/sampler.h"
 
@@ -41,6 +42,9 @@ struct Outcome {
   // How many tokens, counting the prompt and then the generated ones, a later request could resume
   // from. Their cached state is what is worth saving.
   int resumable_tokens = 0;
+  // If the prompt has images: its tokens as the prefix cache knows them (see image_feeder.h).
+  std::vector<Token> prompt_in_cache;
+  int encoded_tiles = 0;          // the tiles of images that the vision tower ran on
   int drafted_tokens = 0;         // draft tokens that the model verified
   int draft_steps = 0;            // steps that verified any draft token
   int accepted_tokens = 0;        // draft tokens that the model accepted
@@ -76,7 +80,9 @@ struct PrefillProgress {
 
 // The callbacks run inside Engine::step, and must not call the engine.
 struct Request {
-  std::vector<Token> prompt;      // the whole prompt: the engine finds what it can reuse
+  std::vector<Token> prompt;  // the whole prompt: the engine finds what it can reuse
+  // In the order in which the prompt has their placeholder tokens. They turn context shift off.
+  image::Files images;
   std::optional<int> max_tokens;  // 0 runs the prefill alone
   SamplingOptions sampling;
   // Stop strings. One may contain the spelling of a control token, and then matches that token even

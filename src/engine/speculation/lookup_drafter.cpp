@@ -107,6 +107,7 @@ class LookupDrafter final : public Drafter {
       // A match near the end of the sequence continues into the draft itself, as a cycle.
       const auto size = static_cast<int>(sequence->tokens.size());
       for (int source = index.match_end; source < end; ++source) {
+        if (source < size && sequence->tokens[source] < 0) break;  // a row of an image
         sequence->draft.push_back(source < size ? sequence->tokens[source]
                                                 : sequence->draft[source - size]);
       }

@@ -170,7 +170,7 @@ class ModelDrafter final : public Drafter {
       mirror.draft_length = mirror.rate.choose_length(*sequence, max_tokens, {row_cost, cost_});
       if (mirror.draft_length == 0 && !is_new) continue;
       for (size_t i = mirror.tokens.size(); i < sequence->tokens.size(); ++i)
-        mirror.tokens.push_back(std::min(sequence->tokens[i], vocabulary_ - 1));
+        mirror.tokens.push_back(std::clamp(sequence->tokens[i], 0, vocabulary_ - 1));
       mirror.next_output = static_cast<int>(mirror.tokens.size()) - 1;
       if (is_new) {
         mirror.scope = sequence->scope;  // the draft model has a prefix cache too

@@ -44,7 +44,8 @@ class DeviceProvider final : public PrefillProvider {
   DeviceProvider(const Model& model, const Plan& plan)
       : backend_(open_device(*plan.state.prefill_device)) {
     const PlanOptions options{.context = plan.limits.context,
-                              .cache_types = plan.limits.cache_types};
+                              .cache_types = plan.limits.cache_types,
+                              .reads_images = false};
     engine_ = make_engine(model, *backend_, make_plan(model.graph, *backend_, options));
     log_info(fmt::format("prompts: {}, {}", backend_->info().name, backend_->info().description));
   }

@@ -57,25 +57,6 @@ class HashRecord {
   const std::string stamp_;
 };
 
-uint64_t hash_file(const MappedFile& file) {
-  const os::FileStatus status = file.status();
-  const std::string cache_folder = user_cache_folder();
-  if (status.bytes < kMinRememberedBytes || status.is_temporary || cache_folder.empty())
-    return checksum_mapped(file, file.bytes());
-
-  const HashRecord record(cache_folder, status);
-  if (const std::optional<uint64_t> hash = record.read()) return *hash;
-  if (status.bytes >= kMinAnnouncedBytes) {
-    log_info(fmt::format("hashing {} ({}) once, to tell its saved prompts from other models'",
-                         file.path(), format_bytes(status.bytes)));
-  }
-  const bool settled = std::time(nullptr) - status.changed.seconds > kTimestampSeconds;
-  const uint64_t hash = checksum_mapped(file, file.bytes());
-  file.require_intact();
-  if (settled && file.status() == status) record.write(hash);
-  return hash;
-}
-
 // add_metadata() and add_state_layout() also compute the model identity in version 1 state files,
 // so what they hash must never change.
 
@@ -99,6 +80,25 @@ void add_state_layout(const Program& program, Hasher& hasher) {
 }
 
 }  // namespace
+
+uint64_t hash_file(const MappedFile& file) {
+  const os::FileStatus status = file.status();
+  const std::string cache_folder = user_cache_folder();
+  if (status.bytes < kMinRememberedBytes || status.is_temporary || cache_folder.empty())
+    return checksum_mapped(file, file.bytes());
+
+  const HashRecord record(cache_folder, status);
+  if (const std::optional<uint64_t> hash = record.read()) return *hash;
+  if (status.bytes >= kMinAnnouncedBytes) {
+    log_info(fmt::format("hashing {} ({}) once, to tell its saved prompts from other models'",
+                         file.path(), format_bytes(status.bytes)));
+  }
+  const bool settled = std::time(nullptr) - status.changed.seconds > kTimestampSeconds;
+  const uint64_t hash = checksum_mapped(file, file.bytes());
+  file.require_intact();
+  if (settled && file.status() == status) record.write(hash);
+  return hash;
+}
 
 ModelIdentity identify(const Model& model) {
   Hasher weights;

@@ -17,6 +17,9 @@ using ModelIdentity = std::array<uint64_t, 2>;
 // size, mtime and ctime. Throws if a file has been overwritten since the model was opened.
 ModelIdentity identify(const Model& model);
 
+// The hash of one file's bytes, remembered in the same way.
+uint64_t hash_file(const MappedFile& file);
+
 // The identity in version 1 state files, which covers only samples of each large tensor.
 ModelIdentity identify_version_1(const Model& model);
 

@@ -8,6 +8,7 @@
 #include "base/memory.h"
 #include "engine/core/lora.h"
 #include "engine/state/hash.h"
+#include "models/vision/image_input.h"
 
 namespace onebit {
 namespace {
@@ -211,10 +212,16 @@ void StatePort::compute_partial_page(Sequence& sequence, std::span<const float> 
         .tokens = {first, first + rows},
         .sequences = {{.rows = rows, .first_position = sequence.computed, .pages = sequence.pages}},
         .wants_logits = false};
+    std::vector<float> image_input;
+    if (const auto& images = model_.graph.image_input) {
+      for (int place = sequence.computed; place < sequence.computed + rows; ++place)
+        images->append_row({}, place, {place, place, place}, image_input);
+      batch.inputs.emplace_back(image_input);
+    }
     std::vector<float> lora_input;
     if (!model_.adapters.empty()) {
       append_lora_rows(model_, lora, rows, lora_input);
-      batch.inputs = {lora_input};
+      batch.inputs.emplace_back(lora_input);
     }
     executor_.run(batch);
     guard_.check();
@@ -233,7 +240,8 @@ int StatePort::save_all(const SavedSequence& sequence, const Sink& sink) {
   HeldSequence held(scheduler_, tokens.first(sequence.computed), scope);
   const int missing = sequence.computed - scheduler_.hold_cached(held);
   const bool knows_scales = lora_digest(model_, lora) == scope.adapters;
-  if (restores_prefixes() && missing < kPageTokens && knows_scales)
+  const bool has_images = std::ranges::any_of(tokens, [](Token token) { return token < 0; });
+  if (restores_prefixes() && missing < kPageTokens && knows_scales && !has_images)
     compute_partial_page(held, lora);
   if (held.computed < sequence.computed) tokens = tokens.first(held.computed);
   return !tokens.empty() && write(held, tokens, sink) ? static_cast<int>(tokens.size()) : 0;
@@ -245,7 +253,8 @@ int StatePort::restore(std::span<const uint8_t> file, const CacheScope& scope, i
     fail(ErrorCode::kBadInput, "the state file is of another model");
   if (header.scope.adapters != scope.adapters)
     fail(ErrorCode::kBadInput, "the state file was computed with other LoRA adapters or scales");
-  const auto is_valid = [&](Token token) { return token >= 0 && token < model_.graph.vocabulary; };
+  // Ids from -2 down are the rows of images.
+  const auto is_valid = [&](Token token) { return token != -1 && token < model_.graph.vocabulary; };
   const bool ends_at_page = header.computed % kPageTokens == 0;
   if (!std::ranges::all_of(header.tokens, is_valid) || !(ends_at_page || restores_prefixes()))
     fail(ErrorCode::kBadInput, "the state file's header is damaged");

@@ -198,7 +198,8 @@ SafetensorsModel safetensors_model(const Paths& paths) {
     const bool named_template =
         path.starts_with("additional_chat_templates/") && path.ends_with(".jinja");
     const bool pooling = path.ends_with("_Pooling/config.json");
-    if (named_template || pooling || std::ranges::count(kOptionalFiles, path) > 0)
+    const bool processor = path == "preprocessor_config.json" || path == "processor_config.json";
+    if (named_template || pooling || processor || std::ranges::count(kOptionalFiles, path) > 0)
       model.files.push_back(path);
   }
   if (has("model.safetensors")) {

@@ -8,6 +8,7 @@
 #include "hub/digest.h"
 #include "hub/stores/repo_cache.h"
 #include "hub/strings.h"
+#include "models/vision/import.h"
 #include "os/file.h"
 
 namespace onebit::hub {
@@ -17,6 +18,8 @@ constexpr std::string_view kRoot = "converted-v1";
 // A file in each folder of conversions that names their source: owner/repo, or the absolute path of
 // a folder.
 constexpr std::string_view kSourceNote = "source";
+
+constexpr std::string_view kTower = "mmproj";  // in place of a type, in the vision tower's name
 
 std::string short_hash(std::string_view text) { return sha256_of(text).substr(0, 16); }
 
@@ -52,6 +55,19 @@ std::string canonical_folder(const std::string& path) {
   return (result.has_filename() ? result : result.parent_path()).string();
 }
 
+// Converts the checkpoint's vision tower, if it has one that is implemented. The text model serves
+// without it, so a failure is only a warning.
+void convert_tower(const fs::path& folder, const fs::path& output) {
+  try {
+    if (is_file(output) || !models::has_known_tower(folder.string())) return;
+    const std::string print = fingerprint(folder);
+    log_info(convert(folder.string(), output.string(), {.mmproj = true}).summary());
+    if (fingerprint(folder) != print) remove_file(output);
+  } catch (const Error& error) {
+    log_warning(fmt::format("the vision tower was not converted: {}", error.what()));
+  }
+}
+
 }  // namespace
 
 Conversions::Conversions(const Settings& settings, const ModelName& source) : source_(source) {
@@ -78,7 +94,11 @@ fs::path Conversions::get(const fs::path& folder, Type type, const ProgressFn& p
   const std::string_view type_name = type_info(type).name;
   const std::string print = fingerprint(folder);
   fs::path output = folder_ / fmt::format("{}-{}.gguf", type_name, print);
-  if (is_file(output)) return output;
+  const fs::path tower = folder_ / fmt::format("{}-{}.gguf", kTower, print);
+  if (is_file(output)) {
+    convert_tower(folder, tower);
+    return output;
+  }
 
   const FileLock lock(lock_, FileLock::Mode::kExclusive, source_.location);
   if (is_file(output)) return output;
@@ -96,6 +116,7 @@ fs::path Conversions::get(const fs::path& folder, Type type, const ProgressFn& p
     if (progress) progress({"Converting", done, total, false});
   };
   log_info(convert(folder.string(), output.string(), options).summary());
+  convert_tower(folder, tower);
   if (fingerprint(folder) != print) {
     remove_file(output);
     fail(ErrorCode::kIo, "{} changed while it was being converted; try again", folder.string());
@@ -107,7 +128,8 @@ std::vector<Conversions::File> Conversions::files() const {
   std::vector<File> found;
   for (const fs::path& path : children(folder_)) {
     const std::string name = path.filename().string();
-    if (path.extension() == ".gguf") found.push_back({name.substr(0, name.rfind('-')), path});
+    if (path.extension() == ".gguf" && !name.starts_with(kTower))
+      found.push_back({name.substr(0, name.rfind('-')), path});
   }
   return found;
 }
@@ -120,7 +142,10 @@ uint64_t Conversions::remove(std::optional<Type> type) const {
     if (!type || file.type == type_info(*type).name) freed += remove_file(file.path);
   }
   if (files().empty()) {
-    for (const fs::path& path : children(folder_)) remove_file(path);
+    for (const fs::path& path : children(folder_)) {
+      const uint64_t bytes = remove_file(path);
+      if (path.extension() == ".gguf") freed += bytes;
+    }
     remove_empty_folders(folder_);
   }
   return freed;

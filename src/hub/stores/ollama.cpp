@@ -53,6 +53,8 @@ void read_layer(const fs::path& store, const JsonField& layer, StoredModel& mode
     model.bytes = size_or_zero(model.path);
   } else if (kind == "adapter") {
     defaults.adapters.push_back(blob());
+  } else if (kind == "projector") {
+    defaults.projector = blob();
   } else if (kind == "license") {
     defaults.license_path = blob();
   } else if (kind == "system") {

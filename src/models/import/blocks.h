@@ -49,6 +49,10 @@ Section rope_section(const Section& top, const std::string& layer_type = "");
 // Reads plain, linear, dynamic, Llama 3, YaRN or LongRoPE scaling over `rotary_dim` elements. It
 // refuses keys of `rope` that neither it nor the caller has read.
 void read_rope(const Section& top, const Section& rope, Config& config, int64_t rotary_dim);
+// Reads how many of RoPE's pairs turn with an image's time, row and column; `sections` is the
+// default. Text has one position on all three. Call it before read_rope().
+void read_mrope(const Section& rope, Config& config, MetaValue::Integers sections,
+                bool interleaved);
 // Reads the unscaled RoPE of sliding-window layers.
 void read_window_rope(const Section& rope, Config& config, double default_base);
 // Returns how many elements of a head RoPE rotates, by partial_rotary_factor.

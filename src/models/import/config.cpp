@@ -146,6 +146,11 @@ Config read_config(const Section& top, bool repacked) {
   for (const Section& each : {text, top}) {
     if (each.has("tie_word_embeddings")) config.tied = each.flag("tie_word_embeddings");
   }
+  if (top.text("model_type", "").starts_with("qwen3_vl")) {
+    const Section vision =
+        top.section("vision_config").with_defaults(R"({"deepstack_visual_indexes": [8, 16, 24]})");
+    config.deepstack_layers = std::ssize(vision.numbers("deepstack_visual_indexes"));
+  }
   config.import_tensors = model_class.read(text, config);
   for (const auto& [key, neutral] : kNeutralValues) {
     if (!text.was_read(key)) text.only(key, neutral);

@@ -53,6 +53,7 @@ struct Config {
   int64_t hidden = 0;
   int64_t vocabulary = 0;
   int64_t context = 0;
+  int64_t deepstack_layers = 0;  // how many first layers add outputs of a vision tower
   std::optional<bool> tied;
   Ternary ternary = Ternary::kNone;
   Metadata metadata;  // general.architecture and the architecture's keys

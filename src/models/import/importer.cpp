@@ -29,12 +29,17 @@ bool any_name(const std::map<std::string, Safetensor>& tensors, std::string_view
 
 }  // namespace
 
-Importer::Importer(std::string folder, Config& config, std::map<std::string, Safetensor> tensors)
+Importer::Importer(std::string folder, Config& config, std::map<std::string, Safetensor> tensors,
+                   Part part)
     : hidden(config.hidden),
       folder_(std::move(folder)),
       config_(config),
       multimodal_(any_name(tensors, "model.language_model.") ||
-                  any_name(tensors, "language_model.")) {
+                  any_name(tensors, "language_model.") || any_name(tensors, "model.text_model.")) {
+  if (part == Part::kVisionTower) {
+    unused_ = std::move(tensors);
+    return;
+  }
   for (auto& [stored, tensor] : tensors) {
     const std::string name = text_model_name(stored);
     if (!name.empty() && !unused_.emplace(name, std::move(tensor)).second) {
@@ -52,6 +57,7 @@ std::string Importer::text_model_name(const std::string& name) const {
   constexpr std::pair<std::string_view, std::string_view> kPrefixes[] = {
       {"model.language_model.model.", "model."},
       {"model.language_model.", "model."},
+      {"model.text_model.", "model."},
       {"language_model.model.", "model."},
       {"language_model.lm_head.", "lm_head."},
       {"language_model.", ""},
@@ -61,7 +67,7 @@ std::string Importer::text_model_name(const std::string& name) const {
   for (const auto& [stored, plain] : kPrefixes) {
     if (name.starts_with(stored)) return std::string(plain) + name.substr(stored.size());
   }
-  if (multimodal_) return {};
+  if (multimodal_ || name.starts_with("visual.")) return {};
   // The first BERT checkpoints have TensorFlow's names for a layer norm's weight and bias.
   if (name.ends_with("LayerNorm.gamma")) return name.substr(0, name.size() - 5) + "weight";
   if (name.ends_with("LayerNorm.beta")) return name.substr(0, name.size() - 4) + "bias";

@@ -17,7 +17,10 @@ namespace onebit::models {
 // checkpoint it sees only the text model.
 class Importer {
  public:
-  Importer(std::string folder, Config& config, std::map<std::string, Safetensor> tensors);
+  // With kVisionTower, `tensors` are the tower's alone, and keep their names.
+  enum class Part { kTextModel, kVisionTower };
+  Importer(std::string folder, Config& config, std::map<std::string, Safetensor> tensors,
+           Part part = Part::kTextModel);
 
   const int64_t hidden;
   float norm_offset = 0;  // added to each norm's weight, for classes that store it minus 1

@@ -101,6 +101,7 @@ Section rope_section(const Section& top, const std::string& layer_type) {
 
 void read_rope(const Section& top, const Section& rope, Config& config, int64_t rotary_dim) {
   std::string type = type_of(rope);
+  if (type == "mrope" && rope.was_read("mrope_section")) type = "default";
   // The first Phi-3 configs call LongRoPE by other names.
   if (type == "su" || (type == "yarn" && rope.has("long_factor"))) type = "longrope";
   const double base = rope.positive("rope_theta", top.positive("rope_theta", 1e4));
@@ -124,6 +125,20 @@ void read_rope(const Section& top, const Section& rope, Config& config, int64_t 
     rope.refuse(type_key(rope), "; these are: default, linear, dynamic, llama3, yarn, longrope");
   }
   refuse_unread_keys(rope);
+}
+
+void read_mrope(const Section& rope, Config& config, MetaValue::Integers sections,
+                bool interleaved) {
+  if (rope.has("mrope_section")) {
+    const std::vector<double> given = rope.numbers("mrope_section");
+    const auto is_count = [](double pairs) { return pairs >= 0 && pairs <= 512; };
+    if (given.size() != 3 || !std::ranges::all_of(given, is_count))
+      rope.invalid("mrope_section", "three counts of pairs");
+    sections.assign(given.begin(), given.end());
+  }
+  rope.only("mrope_interleaved", interleaved ? "true" : "false");
+  sections.push_back(0);
+  config.set_list("rope.dimension_sections", std::move(sections));
 }
 
 int64_t read_rotary_dim(const Section& top, const Section& rope, int64_t head_dim) {

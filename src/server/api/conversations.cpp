@@ -1,10 +1,16 @@
 #include "server/api/conversations.h"
 
+#include "base/fail.h"
+#include "image/image.h"
+#include "server/api/conversation/history.h"
 #include "server/api/requests.h"
 
 namespace onebit::server {
 
 namespace {
+
+// Bounds the time that one request's images take to decode.
+constexpr int64_t kMaxRequestPixels = 16 * image::kMaxPixels;
 
 // Returns the conversation with the model's own system prompt, opening turns and output format.
 Conversation with_defaults(Conversation conversation, const ServiceOptions& options) {
@@ -19,6 +25,42 @@ Conversation with_defaults(Conversation conversation, const ServiceOptions& opti
 }
 
 }  // namespace
+
+void admit_images(Conversation& conversation, const Service& service, Warnings& warnings) {
+  const ModelProgram& graph = service.model.graph;
+  int64_t pixels = 0;
+  size_t count = 0;
+  const auto check = [&](const image::File& file) {
+    if (!graph.vision) {
+      fail(ErrorCode::kUnsupported, "'{}' is an image, but this model reads only text: {}",
+           file.name, graph.why_no_images);
+    }
+    pixels += image::read_size(file).area();
+    if (pixels > kMaxRequestPixels || ++count > image::kMaxImagesInPrompt) {
+      throw ApiError(400,
+                     fmt::format("a request may have at most {} images, of {} pixels in all",
+                                 image::kMaxImagesInPrompt, kMaxRequestPixels),
+                     file.name);
+    }
+    image::decode(file);
+  };
+  for (Turn& turn : conversation.turns) {
+    for (ContentPart& part : turn.content.parts()) {
+      if (!part.image) continue;
+      try {
+        check(*part.image);
+      } catch (const Error& error) {
+        if (part.required) {
+          throw ApiError(400, error.what(), part.image->name,
+                         graph.vision ? "invalid_image" : "unsupported_content");
+        }
+        if (graph.vision) warnings.push_back(fmt::format("{}; it is left out", error.what()));
+        part = {graph.vision ? "[Left out here: an image that could not be read.]"
+                             : HistoryReader(warnings).leave_out("an image")};
+      }
+    }
+  }
+}
 
 PreparedChat prepare(const Conversation& conversation, const Service& service) {
   if (!service.chat) throw ApiError(400, service.why_no_chat);
@@ -39,6 +81,7 @@ void set_conversation(const Conversation& conversation, const Service& service, 
   PreparedChat prepared = prepare(conversation, service);
   check_prompt(prepared.prompt.tokens, "messages", service);
   task.prompts = {std::move(prepared.prompt.tokens)};
+  task.images = std::move(prepared.prompt.images);
   task.shown_tokens = std::move(prepared.shown_tokens);
   task.make_constraint = std::move(prepared.make_constraint);
   task.make_parser = std::move(prepared.make_parser);

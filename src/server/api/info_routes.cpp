@@ -110,21 +110,23 @@ Json describe_properties(const HostedModel& hosted) {
   const Service& service = hosted.service();
   const Json params = describe_generation(service.options.defaults);
   const Tokenizer& tokenizer = service.model.tokenizer;
-  return Json::object({{"default_generation_settings",
-                        Json::object({{"n_ctx", service.limits.context}, {"params", params}})},
-                       {"total_slots", service.limits.sequences},
-                       {"model_alias", service.options.name},
-                       {"model_path", service.model.file.path},
-                       {"chat_template", service.chat ? service.chat->source() : ""},
-                       {"call_format", service.chat ? service.chat->call_format() : ""},
-                       {"thinks", service.chat && service.chat->thinks()},
-                       {"bos_token", tokenizer.bos() ? tokenizer.piece(*tokenizer.bos()) : ""},
-                       {"eos_token", tokenizer.eos() ? tokenizer.piece(*tokenizer.eos()) : ""},
-                       {"modalities", Json::object({{"vision", false}, {"audio", false}})},
-                       {"embeddings", service.options.purpose != Purpose::kText},
-                       {"device", service.device},
-                       {"is_sleeping", hosted.runner.statistics().sleeping},
-                       {"build_info", "onebit " ONEBIT_VERSION}});
+  return Json::object(
+      {{"default_generation_settings",
+        Json::object({{"n_ctx", service.limits.context}, {"params", params}})},
+       {"total_slots", service.limits.sequences},
+       {"model_alias", service.options.name},
+       {"model_path", service.model.file.path},
+       {"chat_template", service.chat ? service.chat->source() : ""},
+       {"call_format", service.chat ? service.chat->call_format() : ""},
+       {"thinks", service.chat && service.chat->thinks()},
+       {"bos_token", tokenizer.bos() ? tokenizer.piece(*tokenizer.bos()) : ""},
+       {"eos_token", tokenizer.eos() ? tokenizer.piece(*tokenizer.eos()) : ""},
+       {"modalities",
+        Json::object({{"vision", service.model.graph.vision != nullptr}, {"audio", false}})},
+       {"embeddings", service.options.purpose != Purpose::kText},
+       {"device", service.device},
+       {"is_sleeping", hosted.runner.statistics().sleeping},
+       {"build_info", "onebit " ONEBIT_VERSION}});
 }
 
 // Sequences share one paged KV cache and own no slot, so with N sequences running, the first N

@@ -40,6 +40,8 @@ std::vector<Metric> measure(const Statistics& now, const Limits& limits) {
   add("llamacpp:n_tokens_max", now.longest_sequence, "Tokens in the longest finished sequence.");
   add("llamacpp:n_busy_slots_per_decode", rate(now.sequence_steps, now.steps),
       "Mean sequences in a step.");
+  add("onebit:image_tiles_total", now.encoded_tiles,
+      "Tiles of images that the vision tower encoded.");
   add("llamacpp:spec_decode_num_drafts_total", now.draft_steps, "Drafts verified.");
   add("llamacpp:spec_decode_num_draft_tokens_total", now.drafted_tokens, "Draft tokens verified.");
   add("llamacpp:spec_decode_num_accepted_tokens_total", now.accepted_tokens,

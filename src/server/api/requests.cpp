@@ -88,7 +88,7 @@ const std::string& prompt_text(const Field& prompt) {
   if (!prompt.is_object()) return prompt.text();
   if (const Field media = prompt["multimodal_data"];
       media && !(media.is_array() && media.size() == 0)) {
-    unsupported(media, ", which reads only text");
+    unsupported(media, ", which reads images only in conversations");
   }
   return prompt["prompt_string"].text();
 }

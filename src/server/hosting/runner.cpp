@@ -377,6 +377,7 @@ void Runner::start_choice(ActiveTask& active) {
   const std::vector<Token>& prompt = task.prompts[index / task.choices_per_prompt];
   Choice& choice = active.choices[index];
   Request request{.prompt = prompt,
+                  .images = task.images,
                   .max_tokens = generation.max_tokens,
                   .sampling = generation.sampling,
                   .stop = generation.stop,
@@ -459,6 +460,7 @@ void Runner::record(const Outcome& outcome) {
   statistics_.timed_tokens += std::max<int64_t>(generated - 1, 0);
   statistics_.drafted_tokens += outcome.drafted_tokens;
   statistics_.accepted_tokens += outcome.accepted_tokens;
+  statistics_.encoded_tiles += outcome.encoded_tiles;
   statistics_.draft_steps += outcome.draft_steps;
   statistics_.longest_sequence =
       std::max(statistics_.longest_sequence, outcome.prompt_tokens + generated);
@@ -473,7 +475,9 @@ void Runner::finish_choice(ActiveTask& active, int index, Outcome outcome) {
     active.error.emplace(outcome.request_at_fault ? 400 : 500, outcome.error);
     return;
   }
-  std::vector<Token> tokens = active.task.prompts[index / active.task.choices_per_prompt];
+  std::vector<Token> tokens = outcome.prompt_in_cache.empty()
+                                  ? active.task.prompts[index / active.task.choices_per_prompt]
+                                  : outcome.prompt_in_cache;
   if (!outcome.tokens.empty())  // the last sampled token was never computed
     tokens.insert(tokens.end(), outcome.tokens.begin(), outcome.tokens.end() - 1);
   const CacheScope& scope = active.task.cache_scope;

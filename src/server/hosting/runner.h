@@ -43,6 +43,7 @@ struct Statistics {
   int64_t timed_tokens = 0;  // generated tokens less each sequence's first
   int64_t drafted_tokens = 0;
   int64_t accepted_tokens = 0;
+  int64_t encoded_tiles = 0;
   int64_t draft_steps = 0;
   int64_t sequence_steps = 0;    // running sequences, summed over steps
   int64_t longest_sequence = 0;  // in tokens, among finished sequences

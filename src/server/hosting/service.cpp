@@ -4,6 +4,7 @@
 
 #include "base/fail.h"
 #include "base/log.h"
+#include "runtime/vision.h"
 #include "tokenizer/text_stream.h"
 
 namespace onebit::server {
@@ -35,9 +36,10 @@ Service make_service(const ServiceOptions& options, const Model& model) {
         model.file.metadata.string("tokenizer.chat_template").value_or("").empty()) {
       fail(ErrorCode::kUnsupported, "the model has no chat template");
     }
-    service.chat.emplace(
-        model.file.metadata, model.tokenizer, options.template_source,
-        ChatDefaults{.thinking = options.thinking, .template_kwargs = options.template_kwargs});
+    service.chat.emplace(model.file.metadata, model.tokenizer, options.template_source,
+                         ChatDefaults{.thinking = options.thinking,
+                                      .template_kwargs = options.template_kwargs,
+                                      .images = runtime::image_markup(model)});
   } catch (const Error& error) {
     if (!options.template_source.empty() || !options.template_kwargs.empty()) throw;
     service.why_no_chat =

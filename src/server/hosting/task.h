@@ -39,6 +39,7 @@ struct Generation {
 // `n`). Choice i continues prompt i / choices_per_prompt.
 struct Task {
   std::vector<std::vector<Token>> prompts;
+  image::Files images;  // of a conversation, which is one prompt
   int choices_per_prompt = 1;
   int slot = 0;  // `id_slot`: only a label, under which /slots can save the state afterwards
   CacheScope cache_scope;

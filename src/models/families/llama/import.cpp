@@ -13,6 +13,12 @@ TensorImport read_llama(const Section& top, Config& config) {
   return llama_decoder(top, decoder);
 }
 
+// Idefics3 and SmolVLM have Llama as their text model.
+TensorImport read_idefics3(const Section& top, Config& config) {
+  top.only("model_type", R"("llama")");
+  return read_llama(top, config);
+}
+
 TensorImport read_mistral(const Section& top, Config& config) {
   const DecoderConfig decoder = read_silu_decoder(top, config);
   read_window(top, config);
@@ -70,6 +76,8 @@ std::vector<ModelClass> classes() {
       "factor": 16, "original_max_position_embeddings": 16384, "mscale": 1, "mscale_all_dim": 1,
       "llama_4_scaling_beta": 0.1}})";
   return {{"LlamaForCausalLM", "llama", "llama", read_llama},
+          {"Idefics3ForConditionalGeneration", "idefics3", "llama", read_idefics3},
+          {"SmolVLMForConditionalGeneration", "smolvlm", "llama", read_idefics3},
           {"MistralForCausalLM", "mistral", "llama", read_mistral, kMistral},
           {"MixtralForCausalLM", "mixtral", "llama", read_mixtral, kMixtral},
           {"Ministral3ForCausalLM", "ministral3", "mistral3", read_mistral3, kMinistral},

@@ -1,4 +1,4 @@
-// Qwen2, Qwen3 and Qwen3-MoE.
+// Qwen2, Qwen3, Qwen3-MoE, and the text models of Qwen-VL.
 
 #include "models/blocks/experts.h"
 #include "models/blocks/transformer.h"
@@ -45,6 +45,14 @@ Body build_qwen3moe(Reader& model, Builder& graph) {
        feed_forward});
 }
 
+// For text, M-RoPE equals plain RoPE and DeepStack adds nothing. models/vision reads their keys.
+template <Body (*kBuild)(Reader&, Builder&)>
+Body with_vision_keys(Reader& model, Builder& graph) {
+  model.ignore("rope.dimension_sections");
+  model.ignore("n_deepstack_layers");
+  return kBuild(model, graph);
+}
+
 }  // namespace
 
 Family family() {
@@ -63,7 +71,15 @@ Family family() {
             .npu = {"qwen3-it", {"qwen3", "qwen3-it", "qwen3-tk", "deepseek-r1-0528"}}},
            {.name = "qwen3moe",
             .build = build_qwen3moe,
-            .summary = "Qwen3-Coder-30B-A3B. qwen3 with experts"}},
+            .summary = "Qwen3-Coder-30B-A3B. qwen3 with experts"},
+           {.name = "qwen2vl",
+            .build = with_vision_keys<build_qwen2>,
+            .summary = "Qwen2-VL and 2.5-VL. qwen2 with M-RoPE",
+            .references = "transformers"},
+           {.name = "qwen3vl",
+            .build = with_vision_keys<build_qwen3>,
+            .summary = "Qwen3-VL. qwen3 with M-RoPE and DeepStack",
+            .references = "transformers"}},
           classes()};
 }
 

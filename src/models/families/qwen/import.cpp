@@ -1,4 +1,4 @@
-// Imports Qwen2, Qwen3 and Qwen3-MoE from transformers.
+// Imports Qwen2, Qwen3, Qwen3-MoE and the text models of Qwen-VL from transformers.
 
 #include <algorithm>
 
@@ -42,6 +42,17 @@ TensorImport read_qwen3(const Section& top, Config& config) {
   return pre_norm_decoder(decoder);
 }
 
+TensorImport read_qwen2vl(const Section& top, Config& config) {
+  read_mrope(rope_section(top), config, {16, 24, 24}, false);
+  return read_qwen2(top, config);
+}
+
+TensorImport read_qwen3vl(const Section& top, Config& config) {
+  read_mrope(rope_section(top), config, {24, 20, 20}, true);
+  config.set_count("n_deepstack_layers", config.deepstack_layers);
+  return read_qwen3(top, config);
+}
+
 // decoder_sparse_step and mlp_only_layers make some layers dense. Those have no router.
 TensorImport read_qwen3moe(const Section& top, Config& config) {
   DecoderConfig decoder = read_qwen(top, config, 0);
@@ -65,9 +76,16 @@ std::vector<ModelClass> classes() {
       R"({"max_position_embeddings": 32768, "sliding_window": 4096, "max_window_layers": 28})";
   constexpr std::string_view kQwen3 = R"({"max_position_embeddings": 32768, "head_dim": 128,
       "sliding_window": 4096, "max_window_layers": 28})";
+  constexpr std::string_view kQwen2Vl = R"({"max_position_embeddings": 32768, "rms_norm_eps": 1e-5,
+      "rope_theta": 1e6, "num_key_value_heads": 8, "sliding_window": 4096, "max_window_layers": 80})";
+  constexpr std::string_view kQwen3Vl =
+      R"({"max_position_embeddings": 128000, "head_dim": 128, "rope_theta": 5e5})";
   return {{"Qwen2ForCausalLM", "qwen2", "qwen2", read_qwen2, kQwen2},
           {"Qwen3ForCausalLM", "qwen3", "qwen3", read_qwen3, kQwen3},
-          {"Qwen3MoeForCausalLM", "qwen3_moe", "qwen3moe", read_qwen3moe, kQwen2}};
+          {"Qwen3MoeForCausalLM", "qwen3_moe", "qwen3moe", read_qwen3moe, kQwen2},
+          {"Qwen2VLForConditionalGeneration", "qwen2_vl", "qwen2vl", read_qwen2vl, kQwen2Vl},
+          {"Qwen2_5_VLForConditionalGeneration", "qwen2_5_vl", "qwen2vl", read_qwen2vl, kQwen2Vl},
+          {"Qwen3VLForConditionalGeneration", "qwen3_vl", "qwen3vl", read_qwen3vl, kQwen3Vl}};
 }
 
 }  // namespace onebit::models::qwen

@@ -72,13 +72,10 @@ TensorImport read_hybrid(const Section& top, Config& config, const TensorImport&
   attention.head_norms = true;
   attention.per_query = 2;
 
-  // M-RoPE's sections give an image's tokens three positions. Text has the same in all three.
   const Section rope = rope_section(top);
   const int64_t rotary_dim = read_rotary_dim(top, rope, attention.head_dim);
-  rope.numbers("mrope_section");
-  rope.flag("mrope_interleaved");
-  config.set_list("rope.dimension_sections",
-                  {(rotary_dim / 2 + 2) / 3, (rotary_dim / 2 + 1) / 3, rotary_dim / 2 / 3, 0});
+  read_mrope(rope, config, {(rotary_dim / 2 + 2) / 3, (rotary_dim / 2 + 1) / 3, rotary_dim / 2 / 3},
+             true);
   read_rope(top, rope, config, rotary_dim);
 
   const DeltaNet net{config.set_count("ssm.group_count", top.size("linear_num_key_heads")),

@@ -7,6 +7,7 @@
 #include "base/base64.h"
 #include "base/fail.h"
 #include "base/log.h"
+#include "server/api/conversation/images.h"
 #include "tokenizer/utf8.h"
 
 namespace onebit::server {
@@ -192,6 +193,9 @@ void HistoryReader::read_block(const Field& block, Turn& turn) {
     return turn.content.add(std::move(text));
   }
   if (type == "redacted_thinking") return accept_fields(block, {"data", "cache_control"});
+  const bool may_have_images = turn.role == Role::kUser || turn.role == Role::kTool;
+  if (may_have_images && media_kind(type) == "an image")
+    return turn.content.add_image(read_image_block(block));
   if (turn.role == Role::kUser && !media_kind(type).empty()) {
     media_ = block;
     media_turn_ = turns_.size();
@@ -220,19 +224,21 @@ void HistoryReader::add_note(Role role, std::string text) {
 }
 
 std::vector<Turn> HistoryReader::finish() {
-  if (!media_) return std::move(turns_);
+  if (turns_.empty()) return {};
   // Media is an error only in the user's latest request: the run of user and system messages at the
   // end, before any assistant message that is to be continued.
   size_t start = turns_.size();
   if (turns_.back().role == Role::kAssistant && turns_.back().calls.empty()) --start;
   while (start > 0 && turns_[start - 1].role <= Role::kUser) --start;
   const bool follows_result = start > 0 && turns_[start - 1].role == Role::kTool;
-  if (media_turn_ < start || follows_result) return std::move(turns_);
+  for (size_t i = start; i < turns_.size() && !follows_result; ++i) {
+    for (ContentPart& part : turns_[i].content.parts()) part.required = true;
+  }
+  if (!media_ || media_turn_ < start || follows_result) return std::move(turns_);
   const std::string path = media_->path();
   const std::string& type = (*media_)["type"].text();
   throw ApiError(400,
-                 fmt::format("'{}' is {} of type '{}', but this server reads only text, even with "
-                             "--mmproj",
+                 fmt::format("'{}' is {} of type '{}', but this server reads only text and images",
                              path, media_kind(type), printable(type)),
                  path, "unsupported_content");
 }

@@ -1,9 +1,9 @@
 #pragma once
 
 // Reads the messages and content blocks of Chat Completions, Responses and Anthropic's Messages
-// into turns. Text is read wherever it is. Anything else becomes a bracketed note in the prompt,
-// with a warning: an agent resends its history with every request, so refusing one block would end
-// its session.
+// into turns. Text is read wherever it is, and images in the user's messages and tool results.
+// Anything else becomes a bracketed note in the prompt, with a warning: an agent resends its
+// history with every request, so refusing one block would end its session.
 
 #include <initializer_list>
 #include <optional>
@@ -41,8 +41,8 @@ class HistoryReader {
   void add_note(Role role, std::string text);
   size_t size() const { return turns_.size(); }
 
-  // Returns the turns. Throws a 400 if the user's latest request has an image, audio or video,
-  // which the model cannot see, unless that request directly follows a tool's result.
+  // Returns the turns. The user's latest request, unless it directly follows a tool's result, must
+  // be read whole: its images are ContentPart::required, and audio or video in it gets a 400.
   std::vector<Turn> finish();
 
  private:
@@ -54,7 +54,7 @@ class HistoryReader {
 
   Warnings& warnings_;
   std::vector<Turn> turns_;
-  std::optional<Field> media_;  // the latest image, audio or video block in a user's message
+  std::optional<Field> media_;  // the latest audio or video block in a user's message
   size_t media_turn_ = 0;       // the index of the turn that holds `media_`
 };
 

@@ -30,8 +30,11 @@ void read_system(const Field& system, HistoryReader& history) {
 Turn read_tool_result(const Field& block, HistoryReader& history) {
   Turn result{.role = Role::kTool, .call_id = block["tool_use_id"].text()};
   history.read_content(block["content"], result);
-  if (block["is_error"].boolean().value_or(false))
-    result.content = "Error: " + result.content.text();
+  if (block["is_error"].boolean().value_or(false)) {
+    Content content = "Error: ";
+    content.append(std::move(result.content));
+    result.content = std::move(content);
+  }
   return result;
 }
 

@@ -5,18 +5,16 @@
 
 #include "server/api/conversation/fields.h"
 #include "server/api/conversation/history.h"
+#include "server/api/conversation/images.h"
 #include "server/api/conversation/parsers.h"
 #include "server/api/requests.h"
 
 namespace onebit::server {
 namespace {
 
-// An image in the latest message is refused. An earlier one becomes a note, since the client sends
-// it again with every later message.
-void read_images(const Field& images, bool is_latest, Turn& turn, HistoryReader& history) {
-  if (images.size() == 0) return;
-  if (is_latest) unsupported(images, ", which reads only text");
-  turn.content.add(history.leave_out("an image"));
+// A message's images go before its text, as in Ollama.
+void read_images(const Field& images, Turn& turn) {
+  for (const Field each : images) turn.content.add_image(read_inline_image(each, each.path()));
 }
 
 ToolCall read_call(const Field& given) {
@@ -41,13 +39,13 @@ Role read_any_case_role(const Field& role) {
   return name == "tool" ? Role::kTool : read_role(role);
 }
 
-Turn read_message(const Field& message, bool is_latest, HistoryReader& history) {
+Turn read_message(const Field& message, HistoryReader& history) {
   Turn turn{.role = read_any_case_role(message["role"]),
             .reasoning = message["thinking"].string().value_or(""),
             .call_id = message["tool_call_id"].string().value_or(""),
             .name = message["tool_name"].string().value_or("")};
+  read_images(message["images"], turn);
   history.read_content(message["content"], turn);
-  read_images(message["images"], is_latest && turn.role == Role::kUser, turn, history);
   for (const Field call : message["tool_calls"]) turn.calls.push_back(read_call(call));
   return turn;
 }
@@ -79,8 +77,7 @@ Conversation parse_ollama_chat(const Field& body, Warnings& warnings) {
   const Field messages = body["messages"];
   if (messages.size() == 0) messages.must_be("an array that is not empty");
   HistoryReader history(warnings);
-  for (size_t i = 0; i < messages.size(); ++i)
-    history.add(read_message(messages.at(i), i + 1 == messages.size(), history));
+  for (const Field message : messages) history.add(read_message(message, history));
   Conversation conversation = conversation_of(history.finish(), body);
   for (const Field tool : body["tools"]) {
     accept_fields(tool, {"type"});
@@ -91,12 +88,15 @@ Conversation parse_ollama_chat(const Field& body, Warnings& warnings) {
   return conversation;
 }
 
-Conversation parse_ollama_generate(const Field& body, Warnings& /*warnings*/) {
-  std::vector<Turn> turns;
+Conversation parse_ollama_generate(const Field& body, Warnings& warnings) {
+  HistoryReader history(warnings);
   if (std::string system = body["system"].string().value_or(""); !system.empty())
-    turns.push_back({Role::kSystem, std::move(system)});
-  turns.push_back({Role::kUser, body["prompt"].text()});
-  return conversation_of(std::move(turns), body);
+    history.add({Role::kSystem, std::move(system)});
+  Turn turn;
+  read_images(body["images"], turn);
+  turn.content.add(body["prompt"].text());
+  history.add(std::move(turn));
+  return conversation_of(history.finish(), body);
 }
 
 }  // namespace onebit::server

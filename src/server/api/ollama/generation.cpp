@@ -5,6 +5,7 @@
 
 #include "base/fail.h"
 #include "base/log.h"
+#include "models/vision/tower.h"
 #include "server/api/conversation/history.h"
 #include "server/api/conversation/parsers.h"
 #include "server/api/conversations.h"
@@ -229,7 +230,8 @@ class GenerateWriter final : public TextWriter {
  public:
   GenerateWriter(const Field& body, const Service& chosen)
       : TextWriter(body, chosen), is_raw_(is_raw(body)) {
-    if (body["images"].size() > 0) unsupported(body["images"], ", which reads only text");
+    if (is_raw_ && body["images"].size() > 0)
+      unsupported(body["images"], ", except with the chat template");
     const Field go_template = body["template"];
     if (go_template && !go_template.is("") && !is_identity(go_template))
       unsupported(go_template, ", whose templates are Jinja; render the prompt and send 'raw'");
@@ -280,6 +282,8 @@ class GenerateWriter final : public TextWriter {
     if (is_raw_) return Json::object();
     std::vector<Token> tokens = task.prompts[0];
     tokens.insert(tokens.end(), choice.outcome.tokens.begin(), choice.outcome.tokens.end());
+    // A later request could not give the images of these placeholders.
+    if (const auto& tower = service.model.graph.vision) std::erase(tokens, tower->placeholder_id);
     return Json::object({{"context", tokens}});
   }
 

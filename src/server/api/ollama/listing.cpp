@@ -57,6 +57,7 @@ Json capabilities(const Service& service) {
   if (service.options.purpose != Purpose::kText) return Json::array();
   Json names = Json::array({"completion"});
   if (service.chat) names.push("tools");
+  if (service.chat && service.model.graph.vision) names.push("vision");
   if (can_infill(service.model)) names.push("insert");
   if (service.chat && service.chat->thinks()) names.push("thinking");
   return names;
