@@ -203,3 +203,14 @@ def test_doctor_lists_devices_and_its_gate_passes_or_says_that_it_could_not_run(
     assert all(line.startswith("passed") for line in lines) and any("decode: mean KL" in line for line in lines)
     assert "could not run" in onebit("doctor", "--gate", "--device", "CUDA63", status=2).stderr
     assert "could not run" in onebit("doctor", "--gate", "absent.gguf", status=2).stderr
+
+
+def test_bench_counts_the_kv_cache_at_the_size_of_its_types(onebit, tiny_gguf):
+    def cache_bytes(*flags):
+        arguments = ["-p", 0, "-n", 4, "-d", 62, "-r", 1, "--device", "cpu", "-o", "json", *flags]
+        (row,) = json.loads(onebit("bench", tiny_gguf, *arguments).stdout)
+        return round(row["cache_gb_per_s"] * 1e9 / row["avg_ts"])
+
+    runs_of_32 = 64 * 2 * 2 * 2  # positions, layers, KV heads, halves of a head
+    assert cache_bytes() == runs_of_32 * (64 + 64)
+    assert cache_bytes("-ctk", "q8_0", "-ctv", "q4_0", "--vs", "-ctk f16 -ctv 'f16'") == runs_of_32 * (34 + 18)

@@ -185,6 +185,13 @@ def test_a_bad_question_is_refused_with_its_line(onebit, tiny_gguf, tmp_path, co
     assert words in result.stderr and result.stdout == ""
 
 
+def test_a_quantized_kv_cache_costs_a_real_model_little(evaluate, smol_gguf):
+    def divergence(keys, values):
+        return evaluate("kld", smol_gguf, "-p", TEXT, "-c", 128, "--chunks", 1, "-ctk", keys, "-ctv", values)["mean"]
+
+    assert 0 < divergence("q8_0", "q8_0") < 0.001 < divergence("f16", "q4_0") < 0.01 < divergence("q4_0", "q4_0") < 0.06
+
+
 def test_what_cannot_be_measured_is_refused(onebit, tiny_gguf, smol_gguf):
     assert "one window takes 512" in onebit("eval", "perplexity", tiny_gguf, "-p", "Short.", status=1).stderr
     assert "nothing to compare" in onebit("eval", "kld", tiny_gguf, "-p", TEXT, status=2).stderr

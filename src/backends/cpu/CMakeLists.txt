@@ -57,7 +57,7 @@ elseif(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
   endif()
   if("avx512" IN_LIST sets)
     add_instruction_set(avx512 FLAGS ${avx2} -mavx512bw -mavx512dq -mavx512vl -mavx512vnni -mavx512vbmi
-      BASE avx2 SOURCES simd/attention.cpp simd/dot_matmul.cpp simd/float_matmul.cpp avx512/lut_matmul.cpp)
+      BASE avx2 SOURCES simd/attention.cpp simd/dot_matmul.cpp simd/float_matmul.cpp simd/vector_ops.cpp avx512/lut_matmul.cpp)
   endif()
 elseif(CMAKE_SYSTEM_PROCESSOR MATCHES "aarch64|arm64")
   add_instruction_set(neon)

@@ -24,13 +24,12 @@ const MatmulKernel* matmul_of(Type type) {
 
 // Returns a copy of kBase that prefers the matmul kernels of kLookups.
 template <const Kernels& kBase, MatmulLookup... kLookups>
-Kernels extended(const char* name, const AttentionKernels* attention = kBase.attention,
-                 decltype(Kernels::read) read = kBase.read) {
+Kernels extended(const char* name, const AttentionKernels* attention = kBase.attention) {
   Kernels kernels = kBase;
   kernels.name = name;
   kernels.matmul = matmul_of<kBase, kLookups...>;
   kernels.attention = attention;
-  kernels.read = read;
+
   return kernels;
 }
 
@@ -53,6 +52,8 @@ namespace for_avx512 {
 MatmulLookup lut_matmul, dot_matmul, float_matmul;
 extern const AttentionKernels kAttention, kAmxAttention;
 uint64_t read(const uint8_t* data, size_t bytes);
+void gated(Activation activation, const float* gate, const float* up, int count, float* out);
+void delta(const DeltaStep& step);
 }  // namespace for_avx512
 
 namespace {
@@ -73,8 +74,19 @@ bool has_amx() {
 }
 
 const MatmulKernel* amx_matmul(Type type) {
-  const MatmulKernel* found = for_avx512::dot_matmul(type);
+  const MatmulKernel* found = for_avx512::lut_matmul(type);
+  if (found == nullptr) found = for_avx512::dot_matmul(type);
   return found != nullptr ? found->with_amx : nullptr;
+}
+
+template <MatmulLookup... kFirst>
+Kernels avx512_kernels(const char* name, const AttentionKernels& attention) {
+  Kernels kernels = extended<for_avx2::kKernels, kFirst..., for_avx512::lut_matmul,
+                             for_avx512::dot_matmul, for_avx512::float_matmul>(name, &attention);
+  kernels.gated = for_avx512::gated;
+  kernels.delta = for_avx512::delta;
+  kernels.read = for_avx512::read;
+  return kernels;
 }
 #endif
 
@@ -97,12 +109,8 @@ std::vector<const Kernels*> usable_kernels() {
   [[maybe_unused]] const bool avx2 =
       __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma");
 #ifdef ONEBIT_HAS_AVX512
-  using for_avx512::lut_matmul, for_avx512::dot_matmul, for_avx512::float_matmul;
-  static const Kernels kAvx512 = extended<for_avx2::kKernels, lut_matmul, dot_matmul, float_matmul>(
-      "avx512", &for_avx512::kAttention, for_avx512::read);
-  static const Kernels kAmx =
-      extended<for_avx2::kKernels, amx_matmul, lut_matmul, dot_matmul, float_matmul>(
-          "amx", &for_avx512::kAmxAttention, for_avx512::read);
+  static const Kernels kAvx512 = avx512_kernels("avx512", for_avx512::kAttention);
+  static const Kernels kAmx = avx512_kernels<amx_matmul>("amx", for_avx512::kAmxAttention);
   if (avx2 && has_avx512() && has_amx()) usable.push_back(&kAmx);
   if (avx2 && has_avx512()) usable.push_back(&kAvx512);
 #endif

@@ -21,6 +21,13 @@ constexpr int kTileTokens = 128;  // the most tokens in one call of a matmul ker
 struct InputFormat {
   size_t (*bytes)(int columns);
   void (*prepare)(const float* values, int columns, uint8_t* out);  // `out` is aligned to 64 bytes
+
+  // If not 0, the kernel takes a tile's tokens in blocks of this many, which divides kTileTokens,
+  // and reads different parts of the format for those and for the tokens left over. These write
+  // only the one part, for a caller that knows which a token is.
+  int block_tokens = 0;
+  decltype(prepare) prepare_in_block = nullptr;
+  decltype(prepare) prepare_left_over = nullptr;
 };
 
 // The weights that a matvec prefetches as it runs: `bytes` from `first` on, and then from `second`
@@ -68,7 +75,7 @@ struct MatmulKernel {
   // Replaces `input` if pack() found a weight of +2 in the model. It has the same size, twice the
   // range and half the precision.
   const InputFormat* input_for_twos = nullptr;
-  // An AMX version that takes the same panels and inputs and gives bit-identical results.
+  // An AMX version that takes the same panels and gives bit-identical results.
   const MatmulKernel* with_amx = nullptr;
 
   const InputFormat* input_format(bool twos) const {
@@ -125,6 +132,8 @@ struct AttentionKernels {
   // Combines one query's partial results of `count` consecutive blocks, `stride` floats apart, and
   // overwrites the first. Null if attend() cannot compute single blocks.
   void (*merge)(const HeadFormat& format, float* partials, size_t stride, int count, float* out);
+  // The queries in a tile beyond which attend() gets little faster. Smaller tiles balance better.
+  int ample_queries = 48;
 };
 
 // The kernels that write and read the KV cache. A `head_page` is one KV head's part of one page,
@@ -157,6 +166,7 @@ struct DeltaStep {
   const float* from;
   float* to;
   float* out;
+  bool prefetches;  // whether to prefetch the next head's state, which follows `from`
 };
 
 struct Kernels {

@@ -168,9 +168,17 @@ class Scheduler {
     // for one row.
     constexpr int kSplitRows = 64;
     constexpr uint64_t kMaxBytes = 32 << 20;
-    AttentionStage stage{op, false, kNone, 0};
+    AttentionStage stage{op, false, kNone, 0, false};
+    const KvCache& cache = program_.caches[op.cache];
+    auto* rows =
+        schedule_.stages.empty() ? nullptr : std::get_if<RowStage>(&schedule_.stages.back());
+    if (options_.fuse && rows != nullptr && rows->rows == Rows::kTokens &&
+        rows->slices % cache.kv_heads == 0) {
+      rows->attention = static_cast<int>(schedule_.stages.size());
+      stage.after_rows = true;
+      use(op.out);  // it may be written while those ops run
+    }
     if (kernels_.attention->merge != nullptr) {
-      const KvCache& cache = program_.caches[op.cache];
       const int span =
           cache.window != 0 ? std::min(cache.window, limits_.context) : limits_.context;
       const uint64_t row_bytes = sizeof(float) * AttentionTile::partial_floats(cache.value_size()) *

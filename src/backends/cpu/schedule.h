@@ -61,6 +61,7 @@ struct RowStage {
   Rows rows;
   std::vector<RowOp> ops;
   int slices;  // Every op's columns split into this many equal, independent parts, such as heads.
+  int attention = kNone;  // the next stage, if it is attention that can run these ops itself
 };
 
 // A buffer of activations in the format that a matmul kernel wants.
@@ -119,6 +120,7 @@ struct AttentionStage {
   bool merges;
   BufferId partials;  // the results of single blocks of the context; kNone if it is never split
   size_t partial_bytes;
+  bool after_rows;  // the stage before is a RowStage that splits by KV head
 };
 
 using Stage = std::variant<RowStage, PrepareStage, MatmulStage, HeadLinear, ExpertStage,

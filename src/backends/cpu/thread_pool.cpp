@@ -1,5 +1,6 @@
 #include "backends/cpu/thread_pool.h"
 
+#include <algorithm>
 #include <chrono>
 #include <optional>
 #include <system_error>
@@ -14,6 +15,7 @@ using namespace std::chrono_literals;
 using Clock = std::chrono::steady_clock;
 
 constexpr int kOpen = 1 << 30;
+constexpr int kClaimBits = 23;  // of each count in Claims
 
 // A waiting thread first spins, then yields between spins, then sleeps. A long wait usually means
 // that the thread with the last task has been descheduled. Only sleeping is sure to free this core
@@ -66,7 +68,7 @@ void ThreadPool::Signal::notify() {
   changed_.notify_all();
 }
 
-ThreadPool::ThreadPool(int threads) : size_(threads) {
+ThreadPool::ThreadPool(int threads) : size_(threads), claims_(threads) {
   try {
     for (int thread = 1; thread < threads; ++thread)
       workers_.emplace_back([this, thread] { worker_loop(thread); });
@@ -86,10 +88,14 @@ void ThreadPool::stop() {
 }
 
 void ThreadPool::run(std::span<const int> tasks, const Work& work, const Idle& idle) {
+  if (tasks.size() >> (64 - 2 * kClaimBits) != 0 ||
+      std::ranges::any_of(tasks, [](int count) { return count >> kClaimBits != 0; }))
+    fail(ErrorCode::kUnsupported, "a step has too many stages or tasks");
   tasks_ = tasks;
   work_ = &work;
   idle_ = &idle;
-  counters_.assign(tasks.size() * (size_ + 1), Counter{});
+  for (Claims& claims : claims_) claims.packed.store(0, std::memory_order_relaxed);
+  done_ = 0;
   participants_ = kOpen;
   ++generation_;
   begun_.notify();
@@ -113,27 +119,42 @@ void ThreadPool::worker_loop(int thread) {
   }
 }
 
+// Runs what is left of a share, from its front if it is the thread's own and otherwise from its
+// back. Returns how many tasks that was.
+int ThreadPool::run_share(int stage, int owner, int thread) {
+  constexpr uint64_t kFront = uint64_t{1} << kClaimBits;
+  const auto [first, count] = share(tasks_[stage], owner, size_);
+  const uint64_t untouched = static_cast<uint64_t>(stage) << 2 * kClaimBits;
+  std::atomic<uint64_t>& packed = claims_[owner].packed;
+  int ran = 0;
+  while (ran < count) {
+    uint64_t seen = packed.load(std::memory_order_relaxed);
+    const uint64_t taken = std::max(seen, untouched) - untouched;
+    if (taken >= kFront * kFront) break;  // a later stage has begun
+    const auto front = static_cast<int>(taken / kFront);
+    const auto back = static_cast<int>(taken % kFront);
+    if (front + back == count) break;
+    if (!packed.compare_exchange_weak(seen, untouched + taken + (owner == thread ? kFront : 1),
+                                      std::memory_order_relaxed))
+      continue;
+    const int task = first + (owner == thread ? front : count - 1 - back);
+    (*work_)(stage, task, thread);
+    ++ran;
+  }
+  return ran;
+}
+
 void ThreadPool::run_stages(int thread) {
-  for (size_t stage = 0; stage < tasks_.size(); ++stage) {
-    const int64_t total = tasks_[stage];
-    if (total == 0) continue;
-    Counter* counters = &counters_[stage * (size_ + 1)];
-    const std::atomic_ref done(counters[0].value);
-    int mine = 0;
-    for (int turn = 0; turn < size_ && mine < total; ++turn) {
-      const int owner = (thread + turn) % size_;
-      const auto [first, count] = share(total, owner, size_);
-      const std::atomic_ref taken(counters[1 + owner].value);
-      while (count > 0 && taken.load(std::memory_order_relaxed) < count) {
-        const int next = taken.fetch_add(1, std::memory_order_relaxed);
-        if (next >= count) break;
-        (*work_)(static_cast<int>(stage), first + next, thread);
-        ++mine;
-      }
+  int64_t goal = 0;
+  for (int stage = 0; stage < std::ssize(tasks_); ++stage) {
+    if (tasks_[stage] == 0) continue;
+    goal += tasks_[stage];
+    const auto ended = [&] { return done_ >= goal; };
+    for (int turn = 0; turn < size_ && (turn == 0 || !ended()); ++turn) {
+      const int ran = run_share(stage, (thread + turn) % size_, thread);
+      if (ran > 0 && done_.fetch_add(ran) + ran == goal) ended_.notify();
     }
-    if (mine > 0 && done.fetch_add(mine) + mine == total) ended_.notify();
-    const auto ended = [&] { return done.load() == total; };
-    while (*idle_ && !ended() && (*idle_)(static_cast<int>(stage), thread)) {
+    while (*idle_ && !ended() && (*idle_)(stage, thread)) {
     }
     ended_.wait(kStageSpin, ended);
   }

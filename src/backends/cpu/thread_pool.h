@@ -40,13 +40,15 @@ class ThreadPool {
   }
 
   // Runs all stages and returns when they are done. Stage s has tasks[s] tasks. Each thread begins
-  // with a contiguous share, which keeps its reads sequential, and then steals from the others'
-  // shares. At the barrier it calls `idle`, if given.
+  // with a contiguous share, which keeps its reads sequential, and then steals from the ends of the
+  // others' shares. At the barrier it calls `idle`, if given.
   void run(std::span<const int> tasks, const Work& work, const Idle& idle = {});
 
  private:
-  struct alignas(64) Counter {
-    int value = 0;
+  // How many tasks of a thread's share have been taken from its front and from its back, packed
+  // with the stage that this counts for. Unless others steal, it stays in that thread's cache.
+  struct alignas(64) Claims {
+    std::atomic<uint64_t> packed = 0;
   };
 
   // Waits for a condition on sequentially consistent atomics, first spinning and then asleep.
@@ -64,14 +66,16 @@ class ThreadPool {
 
   void worker_loop(int thread);
   void run_stages(int thread);
+  int run_share(int stage, int owner, int thread);
   void stop();
 
   const int size_;
   std::span<const int> tasks_;
   const Work* work_ = nullptr;
   const Idle* idle_ = nullptr;
-  // For each stage: the tasks done, then the tasks taken from each thread's share.
-  std::vector<Counter> counters_;
+  std::vector<Claims> claims_;  // for each thread
+
+  alignas(64) std::atomic<int64_t> done_ = 0;  // the tasks of all stages so far
 
   alignas(64) std::atomic<uint32_t> generation_ = 0;
   // The number of workers in the current run, plus kOpen while more may join.

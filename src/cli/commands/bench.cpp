@@ -179,10 +179,11 @@ std::string table_row(const Test& test, const Json& result) {
   if (test.depth > 0) name += fmt::format(" @ d{}", test.depth);
   if (test.parallel > 1) name += fmt::format(" x {}", test.parallel);
   const auto number = [&](const char* key) { return result[key].get<double>(); };
-  std::string row = fmt::format("| {:<20} | {:>10.2f} ± {:<8.2f} | {:>8} | {:>9.1f} |", name,
-                                number("avg_ts"), number("stddev_ts"),
-                                test.prompt > 0 ? "" : fmt::format("{:.1f}", number("gb_per_s")),
-                                number("read_gb_per_s"));
+  std::string row = fmt::format(
+      "| {:<20} | {:>10.2f} ± {:<8.2f} | {:>8} | {:>9.1f} |", name, number("avg_ts"),
+      number("stddev_ts"),
+      test.prompt > 0 ? "" : fmt::format("{:.1f}", number("gb_per_s") + number("cache_gb_per_s")),
+      number("read_gb_per_s"));
   if (result.contains("peer_avg_ts"))
     row += fmt::format(" {:>13.2f} | {:>5.2f} |", number("peer_avg_ts"), number("ratio"));
   return row + "\n";
@@ -212,6 +213,25 @@ struct Configuration {
   std::mt19937 random;  // default seed, so that both sides of --vs get the same prompts
 };
 
+// Returns the bytes of KV cache that an average step of a decode test reads, with the types at
+// their nominal sizes. For a prefill test it is 0.
+size_t cache_bytes_per_step(const Program& program, KvCacheTypes types, const Test& test) {
+  const auto bytes_of_32 = [](KvCacheType type) {
+    return type == KvCacheType::kF16 ? 64 : type == KvCacheType::kQ8 ? 34 : 18;
+  };
+  size_t bytes = 0;
+  for (const Node& node : program.nodes) {
+    const auto* attention = std::get_if<Attention>(&node.op);
+    if (attention == nullptr || test.generation == 0) continue;
+    const KvCache& cache = program.caches[attention->cache];
+    const int length = test.depth + test.generation / 2;
+    const size_t positions = cache.window != 0 ? std::min(cache.window, length) : length;
+    bytes += positions * cache.kv_heads * cache.head_size *
+             (bytes_of_32(types.keys) + (cache.latent != 0 ? 0 : bytes_of_32(types.values))) / 32;
+  }
+  return bytes * test.parallel;
+}
+
 // Measures one test `runs` times, and the memory bandwidth between runs. `other`, if set, runs the
 // same test on the program or configuration that is compared. The two take turns to go first.
 Json measure(Configuration& subject, const Test& test, int runs,
@@ -219,6 +239,8 @@ Json measure(Configuration& subject, const Test& test, int runs,
   Backend& backend = *subject.runtime.backend();
   const ModelProgram& graph = subject.runtime.model().graph;
   const size_t step_bytes = weight_bytes_per_token(graph.program);
+  const size_t cache_bytes =
+      cache_bytes_per_step(graph.program, subject.engine->limits().cache_types, test);
   Trial trial(*subject.engine, graph.vocabulary, test, subject.random);
   std::vector<double> ours;
   std::vector<double> theirs;
@@ -232,7 +254,7 @@ Json measure(Configuration& subject, const Test& test, int runs,
       const bool streams = subject.engine->limits().expert_bytes > 0;
       const size_t most = streams ? kMaxReadBytes / 16 : kMaxReadBytes;
       reads.push_back(backend.measure_read_bandwidth(
-          std::min({step_bytes, most, backend.available_bytes() / 2})));
+          std::min({step_bytes + cache_bytes, most, backend.available_bytes() / 2})));
     }
   }
   const double steps_per_second = test.generation > 0 ? mean(ours) / test.parallel : 0;
@@ -244,6 +266,7 @@ Json measure(Configuration& subject, const Test& test, int runs,
               {"stddev_ts", deviation(ours)},
               {"device", backend.info().name},
               {"gb_per_s", steps_per_second * static_cast<double>(step_bytes) / 1e9},
+              {"cache_gb_per_s", steps_per_second * static_cast<double>(cache_bytes) / 1e9},
               {"read_gb_per_s", mean(reads) / 1e9}};
   if (!other) return result;
   result.update({{"peer_avg_ts", mean(theirs)},

@@ -3,6 +3,7 @@
 #include "base/fail.h"
 #include "cli/commands/bench.h"
 #include "cli/commands/commands.h"
+#include "cli/flags/arguments.h"
 #include "cli/flags/flags.h"
 
 namespace onebit::cli {
@@ -15,7 +16,10 @@ ModelOptions changed_by(const std::string& flags, ModelOptions options) {
   parser.add_option("-m,--model", options.model);
   add_device_flags(parser, options);
   try {
-    parser.parse(flags);
+    Arguments arguments = CLI::detail::split_up(flags);
+    for (std::string& argument : arguments) CLI::detail::remove_quotes(argument);
+    respell_flags(arguments);
+    parser.parse(Arguments(arguments.rbegin(), arguments.rend()));
   } catch (const CLI::ParseError& error) {
     fail(ErrorCode::kUsage, "--vs takes -m and the flags of the device: {}", error.what());
   }

@@ -90,7 +90,7 @@ TEST(Amx, GivesABatchTheBitsThatAvx512GivesSingleTokens) {
           << "no tile was multiplied";
     }
   }
-  for (const char* name : {"Q4_0 ", "Q4_K ", "Q8_0 ", "IQ4_XS "})
+  for (const char* name : {"TQ1_0 ", "Q2_0 ", "Q4_0 ", "Q4_K ", "Q8_0 ", "IQ4_XS "})
     EXPECT_NE(covered.find(name), std::string::npos) << name;
 }
 

@@ -25,5 +25,26 @@ TEST(ThreadPool, RunsEachTaskOnceAndInStagesThoughThreadsSleep) {
   }
 }
 
+// Thread 0 stands for a slow core: it is held in its first task until the others have run the rest.
+TEST(ThreadPool, OthersTakeASlowThreadsShareFromItsEnd) {
+  const int tasks[] = {30};
+  ThreadPool pool(2);
+  std::atomic<int> done = 0;
+  std::atomic<bool> held = false;
+  std::vector<int> order;
+  pool.run(tasks, [&](int, int task, int thread) {
+    if (thread == 0) {
+      held = true;
+      while (done < tasks[0] - 1) std::this_thread::yield();
+      return;
+    }
+    while (!held) std::this_thread::yield();
+    order.push_back(task);
+    ++done;
+  });
+  ASSERT_EQ(order.size(), 29U);
+  EXPECT_EQ((std::vector{order[0], order[14], order[15], order[28]}), (std::vector{15, 29, 14, 1}));
+}
+
 }  // namespace
 }  // namespace onebit::cpu

@@ -38,8 +38,13 @@ class TileShapes {
   TileShapes& operator=(const TileShapes&) = delete;
 };
 
-template <int kTile>
+// With kStreams, the data is hinted not to stay in the L1 cache.
+template <int kTile, bool kStreams = false>
 ONEBIT_INLINE void load_tile(const void* from, size_t stride) {
+  if constexpr (kStreams) {
+    asm volatile("tileloaddt1 (%0,%1,1), %%tmm%c2" ::"r"(from), "r"(stride), "i"(kTile) : "memory");
+    return;
+  }
   asm volatile("tileloadd (%0,%1,1), %%tmm%c2" ::"r"(from), "r"(stride), "i"(kTile) : "memory");
 }
 

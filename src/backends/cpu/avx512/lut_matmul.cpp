@@ -8,6 +8,7 @@
 
 #include <type_traits>
 
+#include "backends/cpu/amx/lut_matmul.h"
 #include "backends/cpu/avx512/lut_layouts.h"
 #include "backends/cpu/simd/parts.h"
 
@@ -34,7 +35,11 @@ struct PartInput {
 template <int kTokens, class Indices, class Scales>
 ONEBIT_INLINE void add_part(const PartInput& input, const Indices& indices, const Scales& scales,
                             Floats (&totals)[kTokens][kSlabs]) {
-  Words sums[kTokens][kSlabs] = {};
+  Words sums[kTokens][kSlabs];
+  ONEBIT_UNROLL
+  for (int i = 0; i < kTokens * kSlabs; ++i)
+    sums[i / kSlabs][i % kSlabs] =
+        splat_word(input.steps + i / kSlabs * input.stride + offsetof(PartSteps, base));
   ONEBIT_UNROLL
   for (int v = 0; v < kPartVectors; ++v) {
     Words wanted[kSlabs];
@@ -54,8 +59,10 @@ ONEBIT_INLINE void add_part(const PartInput& input, const Indices& indices, cons
   for (int i = 0; i < kTokens * kSlabs; ++i) {
     const int t = i / kSlabs;
     const int s = i % kSlabs;
-    const auto unit = load<float>(input.steps + t * input.stride + offsetof(PartSteps, unit));
-    totals[t][s] = fma(to_floats(sums[t][s]), scales(s) * unit, totals[t][s]);
+    const uint8_t* scale = input.steps + t * input.stride + offsetof(PartSteps, scale);
+    totals[t][s] = add_scaled_part(
+        sums[t][s], splat(load<float>(scale + offsetof(PartScale, unit))),
+        splat(load<float>(scale + offsetof(PartScale, offset))), scales(s), totals[t][s]);
     materialize(totals[t][s]);
   }
 }
@@ -260,15 +267,95 @@ struct LutMatmul {
     }
   }
 
-  static constexpr MatmulKernel kKernel{Index::kColumns == 4 ? "1-bit x 8-bit tables"
-                                        : kTwoBit            ? "2-bit x 8-bit tables"
-                                                             : "base-3 x 8-bit tables",
+  using Amx = AmxLutMatmul;
+
+  // Expands slabs `slab` and `slab + 1` of a block.
+  [[gnu::noinline]] static void expand(const Amx& amx, const Block& block, int slab,
+                                       Amx::Expanded* parts) {
+    may_write_anywhere();
+    for (const Run& run : block.runs) {
+      for (int s = 0; s < 2; ++s) {
+        ONEBIT_UNROLL
+        for (int v = 0; v < kRunVectors; ++v)
+          amx.expand(run.indices(slab + s, v), v % kPartVectors, s, parts[v / kPartVectors]);
+        for (int p = 0; p < Run::kParts; ++p) parts[p].scales[s] = block.scale(slab + s);
+      }
+      parts += Run::kParts;
+    }
+  }
+
+  // Multiplies the first `tokens` tokens, which are whole blocks, on AMX tiles. Two slabs of a
+  // chunk of columns are expanded at a time, and stay in the L1 cache while the tokens stream past.
+  static void multiply_tiles(const MatmulTile& tile, int tokens) {
+    constexpr int kChunkBlocks = 256 / FileType::kColumns;
+    constexpr int kChunkDigits = kChunkBlocks * kParts * Amx::kDigitBytes;
+    constexpr int kPairRows = 2 * kLanes;
+    const int blocks = tile.columns / FileType::kColumns;
+    Amx::Expanded buffer[kChunkBlocks * kParts];
+    Amx amx(tile.inputs + Input::digits_at(tile.columns),
+            tile.inputs + Input::scales_at(tile.columns), tile.input_stride,
+            load<int>(tile.inputs + Input::radix_at(tile.columns)));
+    std::memset(tile.sums, 0, sizeof(float) * kTileRows * tokens);
+    for (int first = 0; first < blocks; first += kChunkBlocks) {
+      const int count = blocks - first < kChunkBlocks ? blocks - first : kChunkBlocks;
+      // Each pair of slabs prefetches its share of the next chunk's weights and digits. After the
+      // last chunk comes the next tile's first.
+      const bool is_last = first + count == blocks;
+      const size_t weights_ahead = sizeof(Block) * (is_last ? 2 * blocks - first : count);
+      const size_t next_digits = is_last ? 0 : (first / kChunkBlocks + 1) * kChunkDigits;
+      for (int row = 0; row < tile.rows; row += kPairRows) {
+        const Block* from =
+            reinterpret_cast<const Block*>(tile.panels) + row / kPanelRows * blocks + first;
+        const int slab = row % kPanelRows / kLanes;
+        for (int b = 0; b < count; ++b) {
+          prefetch<sizeof(Block) / 2>(from + b, weights_ahead + slab * sizeof(Block) / kSlabs);
+          expand(amx, from[b], slab, buffer + b * kParts);
+        }
+        for (int token = 0; token < tokens; token += kLutBlockTokens) {
+          amx.multiply(buffer, first * kParts, count * kParts, token,
+                       next_digits + row * kChunkDigits / kTileRows,
+                       tile.sums + token * kTileRows + row);
+        }
+      }
+    }
+    amx.finish();
+  }
+
+  static void multiply_with_amx(const MatmulTile& tile) {
+    const int tokens = tile.tokens / kLutBlockTokens * kLutBlockTokens;
+    if (tokens > 0) multiply_tiles(tile, tokens);
+    if (tokens == tile.tokens) return;
+    MatmulTile rest = tile;
+    rest.inputs += tokens * tile.input_stride;
+    rest.tokens -= tokens;
+    rest.sums += tokens * kTileRows;
+    multiply(rest);
+  }
+
+  using Twos = LutInput<TwoBitIndex<2>>;
+  static constexpr const char* kName = Index::kColumns == 4 ? "1-bit x 8-bit tables"
+                                       : kTwoBit            ? "2-bit x 8-bit tables"
+                                                            : "base-3 x 8-bit tables";
+  static constexpr MatmulKernel kAmxKernel{kName,
+                                           &Input::kAmxFormat,
+                                           multiply_with_amx,
+                                           panel_bytes,
+                                           pack,
+                                           unpack_row,
+                                           kTwoBit ? &Twos::kAmxFormat : nullptr};
+  // A lookup covers twice the columns for 1-bit weights, and is then faster than the tiles.
+  static constexpr const MatmulKernel* amx_kernel() {
+    if constexpr (Index::kColumns == Amx::kColumns) return &kAmxKernel;
+    return nullptr;
+  }
+  static constexpr MatmulKernel kKernel{kName,
                                         &Input::kFormat,
                                         multiply,
                                         panel_bytes,
                                         pack,
                                         unpack_row,
-                                        kTwoBit ? &LutInput<TwoBitIndex<2>>::kFormat : nullptr};
+                                        kTwoBit ? &Twos::kFormat : nullptr,
+                                        amx_kernel()};
 };
 
 }  // namespace

@@ -315,7 +315,7 @@ const AttentionKernels kAmxAttention{[](const AttentionTile& tile) {
                                          return attend(tile);
                                        FlashAttention<AmxMatmuls>(tile).run();
                                      },
-                                     merge};
+                                     merge, AttentionTile::kMaxQueries};
 #endif
 
 }  // namespace onebit::cpu::ONEBIT_ISA

@@ -19,6 +19,10 @@
 #include "backends/cpu/simd/parts.h"
 #include "graph/batch.h"
 
+namespace onebit::cpu::ONEBIT_BASE {
+void hadamard(float* values, int count);
+}
+
 namespace onebit::cpu::ONEBIT_ISA {
 
 constexpr int kSide = kPageTokens;

@@ -6,10 +6,6 @@
 
 #include "backends/cpu/kernels.h"
 
-namespace onebit::cpu::ONEBIT_BASE {
-void hadamard(float* values, int count);
-}
-
 namespace onebit::cpu::ONEBIT_ISA {
 
 // Each returns null for a type that it does not handle.
@@ -20,6 +16,7 @@ const MatmulKernel* lut_matmul(Type type);
 // These implement the members of Kernels that have the same names.
 void gated(Activation activation, const float* gate, const float* up, int count, float* out);
 void exponentials(float* values, int count);
+void hadamard(float* values, int count);
 void delta(const DeltaStep& step);
 uint64_t read(const uint8_t* data, size_t bytes);
 

@@ -63,7 +63,8 @@ ONEBIT_INLINE void delta_columns(const DeltaStep& step, int column) {
   // The next head's state follows in memory. Each call prefetches a proportional share of it.
   const float* upcoming = step.from + step.key_size * (size + column);
   for (int k = 0; k < step.key_size; ++k) {
-    prefetch<sizeof(Floats) * kVectors>(upcoming, k * sizeof(Floats) * kVectors);
+    if (step.prefetches)
+      prefetch<sizeof(Floats) * kVectors>(upcoming, k * sizeof(Floats) * kVectors);
     const Floats key = splat(step.key[k]);
     const Floats query = splat(step.query[k]);
     ONEBIT_UNROLL
@@ -105,8 +106,10 @@ void hadamard(float* values, int count) {
   if (count < kLanes) return kReferenceKernels.hadamard(values, count);
   const Floats scale = splat(1 / __builtin_sqrtf(static_cast<float>(count)));
   for (int i = 0; i < count; i += kLanes) {
-    const Floats v = butterflies<2>(butterflies<1>(load<Floats>(values + i) * scale));
-    store(values + i, kLanes == 8 ? butterflies<kLanes / 2>(v) : v);
+    Floats v = butterflies<2>(butterflies<1>(load<Floats>(values + i) * scale));
+    if constexpr (kLanes >= 8) v = butterflies<4 % kLanes>(v);
+    if constexpr (kLanes >= 16) v = butterflies<8 % kLanes>(v);
+    store(values + i, v);
   }
   for (int span = kLanes; span < count; span *= 2) {
     for (int first = 0; first < count; first += 2 * span) {

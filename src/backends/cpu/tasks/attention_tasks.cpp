@@ -1,7 +1,9 @@
 // Splits attention into tasks. A task is one AttentionTile: queries of one sequence that share a KV
 // head, numbered [row][query head in the group]. Large tiles read the KV cache fewer times. If they
 // are too few for the threads, as in decode, a task takes one block of a tile's context, and a
-// second stage merges each query's blocks.
+// second stage merges each query's blocks. Otherwise a decode task has all of a KV head's queries,
+// and first runs that head's part of the stage before (RoPE and the cache write), to save a
+// barrier.
 
 #include <algorithm>
 
@@ -22,8 +24,7 @@ class Division {
         cache_(frame.program.caches[op_.cache]),
         group_(op_.heads / cache_.kv_heads),
         partial_floats_(AttentionTile::partial_floats(cache_.value_size())) {
-    // A tile of fewer queries than this would spend too much of its time reading the KV cache.
-    constexpr int kAmpleQueries = AttentionTile::kMaxQueries / 2;
+    const int ample = frame.kernels.attention->ample_queries;
     const int each_thread = ceil_div(frame.count(Rows::kTokens) * op_.heads, frame.threads);
     int tiles = 0;
     int most_blocks = 0;
@@ -35,14 +36,21 @@ class Division {
     }
     splits_ = stage.partials != kNone && frame.threads > 1 && most_blocks >= kMinSplitBlocks &&
               tiles < 2 * kTasksPerThread * frame.threads &&
-              each_thread < kTasksPerThread * kAmpleQueries &&
+              each_thread < kTasksPerThread * AttentionTile::kMaxQueries / 2 &&
               sizeof(float) * floats <= stage.partial_bytes;
     if (splits_) partials_ = frame.floats(stage.partials, 0);
-    if (splits_ || frame.threads == 1) return;
-    tile_size_ = std::clamp(each_thread / kTasksPerThread, std::min(each_thread, kAmpleQueries),
-                            AttentionTile::kMaxQueries);
-    if (tile_size_ > 16) tile_size_ -= tile_size_ % 16;
+    if (!splits_ && frame.threads > 1) {
+      // Reading a KV head takes as long as a few queries' arithmetic, so those stay together.
+      constexpr int kFewQueries = 4;
+      const int least = std::max(std::min(group_, kFewQueries), std::min(each_thread, ample / 2));
+      tile_size_ = std::max(least, std::min(each_thread / kTasksPerThread, ample));
+      if (tile_size_ > 24) tile_size_ -= tile_size_ % 16;
+    }
+    runs_row_ops_ = stage.after_rows && !splits_ && tile_size_ >= group_ &&
+                    frame.count(Rows::kTokens) == std::ssize(frame.batch->sequences);
   }
+
+  bool runs_row_ops() const { return runs_row_ops_; }
 
   int count(bool merging) const {
     int tasks = 0;
@@ -51,13 +59,17 @@ class Division {
     return tasks;
   }
 
-  void run(bool merging, Task task) const {
+  void run(Frame& frame, bool merging, Task task) const {
     const Batch::Sequence* sequence = frame_.batch->sequences.data();
     float* partials = partials_;
     int index = task.index;
     for (; index >= tasks_of(*sequence, merging); ++sequence) {
       index -= tasks_of(*sequence, merging);
       if (splits_) partials += partials_of(*sequence);
+    }
+    if (runs_row_ops_) {
+      run_row(frame, std::get<RowStage>(frame.schedule.stages[task.stage - 1]), sequence->first_row,
+              index, cache_.kv_heads, task.workspace.floats);
     }
     merging ? merge(*sequence, index, partials)
             : attend(*sequence, index, partials, task.workspace);
@@ -156,17 +168,22 @@ class Division {
   const size_t partial_floats_;
   int tile_size_ = AttentionTile::kMaxQueries;
   bool splits_ = false;
+  bool runs_row_ops_ = false;
   float* partials_ = nullptr;
 };
 
 }  // namespace
+
+bool runs_row_ops(const Frame& frame, const AttentionStage& stage) {
+  return Division(frame, stage).runs_row_ops();
+}
 
 int count_tasks(const Frame& frame, const AttentionStage& stage) {
   return Division(frame, stage).count(stage.merges);
 }
 
 void run_task(Frame& frame, const AttentionStage& stage, Task task) {
-  Division(frame, stage).run(stage.merges, task);
+  Division(frame, stage).run(frame, stage.merges, task);
 }
 
 }  // namespace onebit::cpu

@@ -90,6 +90,7 @@ void normalise(const Frame& frame, const Norm& op, const float* in, int count, f
 void activate(const Kernels& kernels, const Activate& op, const float* in, int count, float* out);
 int count_tasks(const Frame& frame, const RowStage& stage);
 int count_tasks(const Frame& frame, Argmax stage);
+void run_row(Frame& frame, const RowStage& stage, int row, int share, int shares, float* work);
 void run_task(Frame& frame, const RowStage& stage, Task task);
 void run_task(Frame& frame, Argmax stage, Task task);
 void finish_argmax(Frame& frame);  // merges the Argmax tasks' results, after the last stage
@@ -108,6 +109,7 @@ int count_tasks(const Frame& frame, const ExpertStage& stage);
 void run_task(Frame& frame, const ExpertStage& stage, Task task);
 
 // attention_tasks.cpp
+bool runs_row_ops(const Frame& frame, const AttentionStage& stage);  // those of the stage before
 int count_tasks(const Frame& frame, const AttentionStage& stage);
 void run_task(Frame& frame, const AttentionStage& stage, Task task);
 

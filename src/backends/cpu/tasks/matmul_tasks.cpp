@@ -15,8 +15,14 @@ void prepare(const Frame& frame, const PrepareStage& stage, int row, float* work
   if (stage.norm)
     normalise(frame, *stage.norm, frame.floats(stage.in, row), frame.width(stage.in), work);
   for (int input = 0; input < std::ssize(stage.prepared); ++input) {
-    stage.prepared[input].format->prepare(stage.norm ? work : frame.floats(stage.in, row),
-                                          frame.width(stage.in), destination(input));
+    const InputFormat& format = *stage.prepared[input].format;
+    auto* convert = format.prepare;
+    if (format.block_tokens != 0) {
+      const bool in_block = row < round_down(frame.count(stage.rows), format.block_tokens);
+      convert = in_block ? format.prepare_in_block : format.prepare_left_over;
+    }
+    convert(stage.norm ? work : frame.floats(stage.in, row), frame.width(stage.in),
+            destination(input));
   }
 }
 

@@ -10,7 +10,7 @@
 namespace onebit::cpu {
 namespace {
 
-constexpr int kTaskChannels = 512;
+constexpr int kTaskChannels = 256;
 constexpr int kScanChannels = 64;
 
 float softplus(float x) { return x > 20 ? x : std::log1p(std::exp(x)); }
@@ -160,16 +160,18 @@ void run_task(Frame& frame, const GatedDelta& op, Task task) {
               l2_normalise(raw_query + keys, shape.key_size, shape.epsilon, 1, key);
               const float rate =
                   softplus(frame.floats(op.alpha, row)[head] + frame.vector(op.alpha_bias)[head]);
-              frame.kernels.delta({.key_size = shape.key_size,
-                                   .value_size = shape.value_size,
-                                   .decay = std::exp(frame.vector(op.decay)[head] * rate),
-                                   .beta = 1 / (1 + std::exp(-frame.floats(op.beta, row)[head])),
-                                   .query = query,
-                                   .key = key,
-                                   .value = qkv + 2 * keys + head * shape.value_size,
-                                   .from = from,
-                                   .to = to,
-                                   .out = frame.floats(op.out, row) + head * shape.value_size});
+              frame.kernels.delta(
+                  {.key_size = shape.key_size,
+                   .value_size = shape.value_size,
+                   .decay = std::exp(frame.vector(op.decay)[head] * rate),
+                   .beta = 1 / (1 + std::exp(-frame.floats(op.beta, row)[head])),
+                   .query = query,
+                   .key = key,
+                   .value = qkv + 2 * keys + head * shape.value_size,
+                   .from = from,
+                   .to = to,
+                   .out = frame.floats(op.out, row) + head * shape.value_size,
+                   .prefetches = row + 1 == share.sequence.first_row + share.sequence.rows});
             });
 }
 

@@ -148,15 +148,19 @@ void normalise(const Frame& frame, const Norm& op, const float* in, int count, f
 }
 
 int count_tasks(const Frame& frame, const RowStage& stage) {
+  if (stage.attention != kNone &&
+      runs_row_ops(frame, std::get<AttentionStage>(frame.schedule.stages[stage.attention])))
+    return 0;
   return frame.count(stage.rows) * count_shares(frame, stage);
+}
+
+void run_row(Frame& frame, const RowStage& stage, int row, int share, int shares, float* work) {
+  for (const RowOp& op : stage.ops) std::visit(RowRunner{frame, row, share, shares, work}, op);
 }
 
 void run_task(Frame& frame, const RowStage& stage, Task task) {
   const int shares = count_shares(frame, stage);
-  for (const RowOp& op : stage.ops)
-    std::visit(
-        RowRunner{frame, task.index / shares, task.index % shares, shares, task.workspace.floats},
-        op);
+  run_row(frame, stage, task.index / shares, task.index % shares, shares, task.workspace.floats);
 }
 
 // The argmax is split like the output matmul, so that each thread searches logits that are probably
