@@ -216,6 +216,10 @@ Match CallReader::begin_call(Cursor& cursor, const grammar::Phrase& lead) {
   Match match = at.take(lead);
   if (match == Match::kYes) match = at.take(markup.head);
   if (match == Match::kYes) match = at.take_until(kNotInNames, name);
+  if (const size_t colon = name.rfind(':'); markup.format->numbered && colon != kNotFound) {
+    at.rest = cursor.rest.substr(cursor.rest.size() - at.rest.size() - (name.size() - colon));
+    name = name.substr(0, colon);
+  }
   const auto tool = plan_.tools.find(name);
   if (match == Match::kYes) match = tool == plan_.tools.end() ? Match::kNo : at.take(markup.middle);
   const bool tagged = markup.notation.kind == Notation::kTagged;

@@ -33,7 +33,8 @@ struct CallFormat {
   std::string_view json_key_close;
   std::string_view value_close;  // in Notation::kBare, the delimiter of strings instead
   bool padded = false;
-  bool bare = false;  // the model is trained to leave the opener out
+  bool bare = false;      // the model is trained to leave the opener out
+  bool numbered = false;  // a colon and the call's number follow the name, and begin `middle`
   // How a call begins when the model forgets its opener, if that is a known habit.
   std::string_view unopened;
   // Text that identifies a template which lists tools for this format but cannot render a call.

@@ -272,12 +272,20 @@ void PromptWriter::probe_tools(std::string_view source, const Tokenizer& tokeniz
       text.find("probe-result") == kNotFound)
     return;
   for (const CallFormat& format : call_formats()) {
-    const bool is_native = holds_probe_call(std::string_view(text).substr(question), format);
+    // Kimi's template shows a call's name only within its id.
+    TurnStyle tried = style_;
+    tried.tools = TurnStyle::kNative;
+    tried.numbered_ids = format.numbered;
+    const std::string shown =
+        format.numbered ? probe(probe_exchange(1), {&probe_tool(), 1}, tried, {}) : text;
+    const bool is_native = shown.size() > question &&
+                           holds_probe_call(std::string_view(shown).substr(question), format);
     const bool is_announced = !format.signature.empty() &&
                               source.find(format.signature) != kNotFound &&
                               text.find("probe-city") == kNotFound;
     if (!is_native && !is_announced) continue;
     calls_ = CallMarkup(format, &tokenizer);
+    style_.numbered_ids = format.numbered;
     style_.tools = is_native ? TurnStyle::kNative : TurnStyle::kWrittenCalls;
     shows_calls_without_tools_ = !is_native;
     if (is_native) probe_calls(source);

@@ -53,13 +53,15 @@ std::string as_object(const std::string& arguments) {
 // Gives each result its call's id and name, and sorts results into the order of their calls, since
 // most templates show no ids. A generated id depends only on earlier messages, so a cached prefix
 // stays valid.
-void pair_results(Turns& turns, bool short_ids) {
+void pair_results(Turns& turns, const TurnStyle& style) {
   size_t made = 0;
+  size_t numbered = 0;
   const auto fix_id = [&](std::string& id) {
     const bool is_short = id.size() == 9 && std::all_of(id.begin(), id.end(), [](uint8_t c) {
                             return std::isalnum(c) != 0;
                           });
-    if (id.empty() || (short_ids && !is_short)) id = fmt::format("call{:05}", made++ % 100'000);
+    if (id.empty() || (style.short_ids && !is_short))
+      id = fmt::format("call{:05}", made++ % 100'000);
   };
   // The latest message's calls that have no result yet: the id as given, and the call's index.
   std::multimap<std::string, size_t> unanswered;
@@ -70,6 +72,7 @@ void pair_results(Turns& turns, bool short_ids) {
       calls = &turns[i].calls;
       for (ToolCall& call : turns[i].calls) {
         unanswered.emplace(call.id, unanswered.size());
+        if (style.numbered_ids) call.id = fmt::format("functions.{}:{}", call.name, numbered++);
         fix_id(call.id);
         call.arguments = as_object(call.arguments);
       }
@@ -247,7 +250,7 @@ Turns alternate(Turns turns) {
 Turns arrange_turns(const PromptInput& input, const TurnStyle& style, const CallMarkup& markup,
                     std::string_view token_prefix) {
   Turns turns = join_assistant_pieces({input.turns.begin(), input.turns.end()});
-  pair_results(turns, style.short_ids);
+  pair_results(turns, style);
   if (style.tools == TurnStyle::kNative) {
     turns = place_prose(std::move(turns), style.prose);
     if (style.one_call_a_turn) turns = split_calls(std::move(turns));

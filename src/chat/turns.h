@@ -32,6 +32,7 @@ struct TurnStyle {
   bool keeps_late_system = true;
   bool one_call_a_turn = false;
   bool short_ids = false;         // call ids must be nine letters or digits
+  bool numbered_ids = false;      // call ids must be functions.NAME:NUMBER, as Kimi writes them
   bool attached_results = false;  // results go in their call's message, as `tool_responses`
   bool alternating = false;       // roles must alternate, starting with the user
   bool needs_reasoning = false;   // every assistant's message must have a reasoning field

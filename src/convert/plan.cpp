@@ -40,7 +40,8 @@ bool is_retypable(const Tensor& tensor) {
                                          "ffn_gate_exps",    "ffn_up_exps",
                                          "ffn_gate_up_exps", "ffn_down_exps",
                                          "ffn_gate_shexp",   "ffn_up_shexp",
-                                         "ffn_down_shexp"};
+                                         "ffn_down_shexp",   "ffn_latent_down",
+                                         "ffn_latent_up"};
   std::string_view name = tensor.name;
   if (tensor.shape.size() < 2 || !name.ends_with(".weight")) return false;
   name.remove_suffix(7);

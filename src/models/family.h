@@ -19,6 +19,7 @@
   FAMILY(qwen)                  \
   FAMILY(qwen35)                \
   FAMILY(deepseek2)             \
+  FAMILY(minimax)               \
   FAMILY(bitnet)                \
   FAMILY(granite)               \
   FAMILY(gemma)                 \
@@ -27,6 +28,7 @@
   FAMILY(lfm2)                  \
   FAMILY(gpt2)                  \
   FAMILY(mamba)                 \
+  FAMILY(nemotron)              \
   FAMILY(zamba2)                \
   FAMILY(zaya1)                 \
   FAMILY(bert)
@@ -43,6 +45,8 @@ struct Body {
   const Tensor* head;  // null for an encoder
   float logit_scale = 1;
   float soft_cap = 0;  // the soft cap of the logits; 0 for none
+  // A reranker's matrix of one row. A program that stops before the LM head applies it instead.
+  const Tensor* ranking_head = nullptr;
 };
 
 // A vector that each layer has beyond Llama's tensors. gate/random_model.h adds these to its random

@@ -112,6 +112,7 @@ ModelProgram build_program(const ModelFile& file, const ProgramOptions& options)
   if (body.head != nullptr && options.hidden_states) {
     reader.rotation().ignore(body.head->name);
     reader.lora_sites().push_back({.name = "output"});
+    if (body.ranking_head != nullptr) result = builder.linear(result, *body.ranking_head);
   } else if (body.head != nullptr) {
     result = builder.soft_cap(models::lm_head(reader, builder, result, body), body.soft_cap);
   }

@@ -17,7 +17,8 @@ struct VisionTower;
 }  // namespace models
 
 struct ProgramOptions {
-  bool hidden_states = false;  // the program ends at the final norm instead of the logits
+  // The program ends at the final norm, or at a reranker's score, instead of the logits.
+  bool hidden_states = false;
   // The context that the program will run with, which chooses LongRoPE's factors. 0: the model's.
   int context = 0;
   // Adds the multi-token prediction block as a drafting head. A file without one is refused.

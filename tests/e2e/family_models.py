@@ -57,6 +57,39 @@ ZAMBA = {
 }
 
 
+GRANITE = {**FOUR_SCALES, "attention_multiplier": 0.2, "head_dim": ..., "num_attention_heads": 2}
+GRANITE_HYBRID = {
+    **GRANITE,
+    "num_hidden_layers": 3,
+    "layer_types": ["linear_attention", FULL, "linear_attention"],
+    "position_embedding_type": "nope",
+    "mamba_n_heads": 4,
+    "mamba_d_state": 32,
+    "mamba_chunk_size": 32,
+}
+LFM2 = {
+    "head_dim": ...,
+    "num_attention_heads": 2,
+    "num_key_value_heads": 1,
+    "num_hidden_layers": 3,
+    "layer_types": ["conv", FULL, "conv"],
+}
+NEMOTRON = {
+    "num_hidden_layers": ...,
+    "mamba_num_heads": 6,
+    "mamba_head_dim": 32,
+    "n_groups": 2,
+    "ssm_state_size": 32,
+    "chunk_size": 32,
+}
+SIGMOID_EXPERTS = {
+    "n_routed_experts": 8,
+    "num_experts_per_tok": 3,
+    "moe_intermediate_size": 32,
+    "routed_scaling_factor": 1.7,
+}
+
+
 def yarn(**settings):
     return {"rope_parameters": {"rope_type": "yarn", "rope_theta": 1e4, "factor": 16.0, ORIGINAL: 32, **settings}}
 
@@ -75,6 +108,10 @@ MODELS = {
     "qwen3moe-unnormalised": ("qwen3_moe", {**EXPERTS, "norm_topk_prob": False}),
     "qwen35": ("qwen3_5_text", DELTA),
     "qwen35moe": ("qwen3_5_moe_text", {**DELTA, **EXPERTS, "shared_expert_intermediate_size": 96}),
+    "qwen3next": (
+        "qwen3_next",
+        {**DELTA, **EXPERTS, "shared_expert_intermediate_size": 96, "rope_parameters": ...},
+    ),
     "deepseek2": (
         "deepseek_v2",
         {**LATENT, **yarn(mscale=0.707, mscale_all_dim=0.707), "q_lora_rank": None, "first_k_dense_replace": 1},
@@ -88,20 +125,27 @@ MODELS = {
         {**LATENT, "first_k_dense_replace": 0, "n_group": 2, "topk_group": 1, "rope_interleave": False},
     ),
     "deepseek2-glm": ("glm4_moe_lite", LATENT),
-    "granite": ("granite", {**FOUR_SCALES, "attention_multiplier": 0.2, "head_dim": ..., "num_attention_heads": 2}),
+    "glm4moe": ("glm4_moe", {**SIGMOID_EXPERTS, "use_qk_norm": True, "attention_bias": True}),
+    "minimax-m2": ("minimax_m2", {"num_local_experts": 4, "num_experts_per_tok": 2, "rotary_dim": 32}),
+    "smollm3": ("smollm3", {"num_hidden_layers": 4}),
+    "granite": ("granite", GRANITE),
     "granite-4": (
         "granitemoehybrid",
         {
-            **FOUR_SCALES,
-            "attention_multiplier": 0.2,
-            "head_dim": ...,
-            "num_attention_heads": 2,
+            **GRANITE,
             "num_local_experts": 0,
             "num_experts_per_tok": 0,
             "shared_intermediate_size": 128,
             "layer_types": [FULL, FULL],
             "position_embedding_type": "rope",
         },
+    ),
+    "granitemoe": ("granitemoe", {**GRANITE, "num_local_experts": 4}),
+    "granitemoe-shared": ("granitemoeshared", {**GRANITE, "num_local_experts": 4, "shared_intermediate_size": 96}),
+    "granitehybrid": ("granitemoehybrid", {**GRANITE_HYBRID, "num_local_experts": 4, "shared_intermediate_size": 96}),
+    "granitehybrid-dense": (
+        "granitemoehybrid",
+        {**GRANITE_HYBRID, "num_local_experts": 0, "num_experts_per_tok": 0, "shared_intermediate_size": 128},
     ),
     # transformers lacks MiniCPM. It is Granite with these settings, and `saved` gives them MiniCPM's names.
     "minicpm": (
@@ -167,21 +211,33 @@ MODELS = {
         },
     ),
     "phi3-window": ("phi3", {**WINDOW, "head_dim": ..., "num_attention_heads": 2}),
-    "lfm2": (
-        "lfm2",
-        {
-            "head_dim": ...,
-            "num_attention_heads": 2,
-            "num_key_value_heads": 1,
-            "num_hidden_layers": 3,
-            "layer_types": ["conv", FULL, "conv"],
-            "block_multiple_of": 32,
-        },
-    ),
+    "lfm2": ("lfm2", {**LFM2, "block_multiple_of": 32}),
+    "lfm2moe": ("lfm2_moe", {**LFM2, **EXPERTS, "num_dense_layers": 1}),
     "gpt2": ("gpt2", {**MAMBA, "num_attention_heads": 2, "n_ctx": 512}),
     "mamba": ("mamba", {**MAMBA, "time_step_rank": 32}),
     "mamba-falcon": ("falcon_mamba", {**MAMBA, "time_step_rank": 32}),
     "mamba2": ("mamba2", {**MAMBA, "num_heads": 4, "head_dim": 64, "n_groups": 2, "state_size": 32, "chunk_size": 32}),
+    "nemotron_h": ("nemotron_h", {**NEMOTRON, "layers_block_type": ["linear_attention", "mlp", FULL, "mlp"]}),
+    "nemotron_h_moe": (
+        "nemotron_h",
+        {
+            **NEMOTRON,
+            **SIGMOID_EXPERTS,
+            "layers_block_type": [FULL, "moe", "linear_attention"],
+            "moe_shared_expert_intermediate_size": 96,
+            "moe_latent_size": 64,
+        },
+    ),
+    "zamba": (
+        "zamba",
+        {
+            "head_dim": ...,
+            "num_key_value_heads": 4,
+            "num_hidden_layers": 3,
+            "layers_block_type": ["hybrid", "linear_attention", "hybrid"],
+            "mamba_dt_rank": 32,
+        },
+    ),
     "zamba2": (
         "zamba2",
         {
@@ -215,9 +271,9 @@ def randomise(model):
     for name, weight in [*model.named_parameters(), *saved_buffers]:
         if name.endswith("A_log"):
             weight.uniform_(-4, 0)
-        elif name.endswith(("dt_bias", "dt_proj.bias")):
+        elif name.endswith(("dt_bias", "dt_proj.bias", "dt_proj_bias")):
             weight.normal_(-1, 1)
-        elif name.endswith(("correction_bias", "balancing_biases")):
+        elif name.endswith(("correction_bias", "balancing_biases", "expert_bias")):
             weight.normal_(0, 0.05)
         elif weight.ndim == 1:
             weight.normal_(0 if name.endswith("bias") else 1, 0.3)
@@ -227,11 +283,15 @@ def randomise(model):
             weight.normal_(0, weight.shape[-1] ** -0.5)
         if name.endswith(("q_norm.weight", "k_norm.weight")) and model.config.model_type.startswith("gemma4"):
             weight *= 0.35  # Gemma 4 does not scale its attention scores
-        elif name.endswith("norm.weight") and model.config.model_type.startswith(("gemma2", "gemma3", "qwen3_5")):
+        elif name.endswith("norm.weight") and model.config.model_type.startswith(
+            ("gemma2", "gemma3", "qwen3_5", "qwen3_next")
+        ):
             weight -= 0 if "linear_attn" in name else 1  # these classes store a norm's weight minus 1
-        elif model.config.model_type == "zamba2" and any(part in name for part in ("q_proj", "adapter", ".linear.")):
+        elif model.config.model_type.startswith("zamba") and any(
+            part in name for part in ("q_proj", "adapter", ".linear.")
+        ):
             weight *= 0.5  # Zamba2's scores have a greater scale, and its adapters add to them
-        elif model.config.model_type == "zamba2" and "embed" in name:
+        elif model.config.model_type.startswith("zamba") and "embed" in name:
             weight *= 12  # or the first mixer would swamp the embedding, and rounding errors would grow
     return model.eval()
 

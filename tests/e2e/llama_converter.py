@@ -50,7 +50,9 @@ def convert_here(folder):
 
     # Two families cut the embedding to the size of the vocabulary.
     gguf.LlamaHfVocab = lambda _: SimpleNamespace(vocab_size=size)
-    (folder / "tokenizer.json").write_text(json.dumps({"model": {"vocab": tokens}, "added_tokens": []}))
+    (folder / "tokenizer.json").write_text(
+        json.dumps({"model": {"type": "WordPiece", "vocab": tokens}, "added_tokens": []})
+    )
 
     model_class = get_model_class(get_model_architecture(settings, ModelType.TEXT))
     model_class.set_vocab = getattr(model_class, "Ministral3Model", model_class).set_vocab = set_vocab

@@ -37,6 +37,7 @@ IGNORED_BY_LLAMA_CPP = {
     "qwen3moe-unnormalised": "it always normalises",
     "gemma2-scalar": "it takes the scale from the size of the model",
     "deepseek2-groups": "it ranks groups as V3 does",
+    "zamba": "it lacks the family",
     "zamba2": "it lacks the family",
     "zamba2-plain": "it lacks the family",
 }
@@ -48,6 +49,22 @@ AS_PUBLISHED = {
     "deepseek2-v3": {"scoring_func": "sigmoid"},
     "deepseek2-glm": {"first_k_dense_replace": 1},
     "granite-4": {"layer_types": ["attention"] * 2},
+    "granitehybrid": {"layer_types": ["mamba", "attention", "mamba"]},
+    "granitehybrid-dense": {"layer_types": ["mamba", "attention", "mamba"]},
+    "minimax-m2": {"scoring_func": "sigmoid"},
+    "nemotron_h": {
+        **dict.fromkeys(["layers_block_type", "layer_types", "num_experts_per_tok", "n_routed_experts"], ...),
+        "hybrid_override_pattern": "M-*-",
+        "model_type": "unknown",  # or the converter has transformers add the keys of experts, and misreads the layers
+        "num_hidden_layers": 4,
+    },
+}
+# The name of llama.cpp's class, where it is not that of the architecture.
+LLAMA_CPP_CLASSES = {
+    "mixtral": "llama",
+    "granitemoe": "granite_moe",
+    "granitehybrid": "granite_hybrid",
+    "glm4moe": "glm4_moe",
 }
 
 
@@ -110,7 +127,8 @@ def test_q8_0_stays_close_and_has_the_same_bits_every_way(build, converted, conv
 
 @pytest.mark.parametrize("name", READ_BY_LLAMA_CPP)
 def test_llama_cpp_reads_our_file_as_transformers_does(converted, name):
-    architecture = name.split("-")[0].replace("mixtral", "llama")
+    architecture = name.split("-")[0]
+    architecture = LLAMA_CPP_CLASSES.get(architecture, architecture)
     if not llama_oracle.has_architecture(architecture):
         pytest.skip(f"this build of llama.cpp has no {architecture}")
     if name == "mamba2" and not llama_oracle.has_architecture("zaya1"):
@@ -140,7 +158,7 @@ def test_a_file_from_llama_cpps_converter(build, their_files, assert_exact, name
 
 
 def test_every_class_has_a_model_here(onebit):
-    decoders = [each for each in json.loads(onebit("archs", "--json").stdout) if each["name"] != "bert"]
+    decoders = [each for each in json.loads(onebit("archs", "--json").stdout) if "bert" not in each["name"]]
     tested = {type(family_model(name)).__name__ for name in MODELS} | {"MiniCPMForCausalLM"}
     tested |= {transformers.MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING[type(multimodal(name))].__name__ for name in WRAPPERS}
 
@@ -166,6 +184,8 @@ def test_long_rope_takes_its_short_factors_within_the_original_context(converted
         ("gemma4", {"sliding_window": 25}),
         ("zaya1-window", {"sliding_window": 25}),
         ("deepseek2-v3", {"n_group": 1}),
+        ("smollm3", {"no_rope_layers": [1] * 4}),
+        ("granitehybrid", {"position_embedding_type": "rope"}),
         ("deepseek2-groups", {"topk_method": "greedy"}),
         ("zamba2", {"time_step_min": 0.001}),
     ],
@@ -201,7 +221,7 @@ def test_the_text_model_of_a_multimodal_checkpoint(convert, assert_exact, tmp_pa
     assert_exact(convert(save(model, tmp_path / "source")), transformers_logits(model))
 
 
-@pytest.mark.parametrize("name", ["qwen3moe", "mixtral", "deepseek2-glm"])
+@pytest.mark.parametrize("name", ["qwen3moe", "mixtral", "deepseek2-glm", "minimax-m2", "nemotron_h_moe"])
 def test_experts_stored_together_or_apart_give_the_same_file(converted, convert, source, name):
     folder = source(name)
     apart = load_file(folder / "model.safetensors")
@@ -229,6 +249,10 @@ def test_experts_stored_together_or_apart_give_the_same_file(converted, convert,
         ("lfm2", {"layer_types": ..., "full_attn_idxs": [1], "intermediate_size": ..., "block_ff_dim": 128}),
         ("mamba2", {"time_step_limit": [0.0, float("inf")]}),
         ("zamba2", {"layers_block_type": ["hybrid", "mamba", "hybrid", "hybrid"]}),
+        ("granitehybrid", AS_PUBLISHED["granitehybrid"]),
+        ("nemotron_h", {**AS_PUBLISHED["nemotron_h"], "head_dim": ..., "attention_head_dim": 64}),
+        ("minimax-m2", {"rope_parameters": ..., "partial_rotary_factor": ..., "rotary_dim": 32}),
+        ("smollm3", {"no_rope_layers": ..., "layer_types": ...}),
         ("qwen35", {"layer_types": ..., "full_attention_interval": 2}),
         ("deepseek2-glm", {"mlp_layer_types": ..., "first_k_dense_replace": 1, "topk_method": "noaux_tc"}),
     ],
@@ -247,7 +271,14 @@ def test_older_spellings_give_the_same_file(converted, convert, source, name, ch
         ("deepseek2", {"scoring_func": "sqrtsoftplus"}, "sqrtsoftplus"),
         ("gemma3", {"use_bidirectional_attention": True}, "use_bidirectional_attention"),
         ("gemma4", {"num_hidden_layers": 10**9}, "num_hidden_layers"),
-        ("granite-4", {"layer_types": ["mamba", "attention"]}, "layer_types"),
+        ("granite-4", {"layer_types": ["sliding_attention", "attention"]}, "layer_types"),
+        ("granitehybrid", {"position_embedding_type": "alibi"}, "position_embedding_type"),
+        ("qwen3next", {"mlp_only_layers": [1]}, "mlp_only_layers"),
+        ("smollm3", {"layer_types": ["sliding_attention"] * 4}, "layer_types"),
+        ("minimax-m2", {"qk_norm_type": "per_head"}, "qk_norm_type"),
+        ("nemotron_h", {"mlp_hidden_act": "silu"}, "mlp_hidden_act"),
+        ("nemotron_h", {**AS_PUBLISHED["nemotron_h"], "hybrid_override_pattern": "M-X-"}, "hybrid_override_pattern"),
+        ("zamba", {"attention_head_dim": 32}, "attention_head_dim"),
         ("phi3", {"rope_parameters": {"rope_type": "longrope", "long_factor": [1]}}, "long_factor"),
         ("mamba2", {"time_step_limit": [0.0, 0.5]}, "time_step_limit"),
         ("zaya1", {"cca_time1": 3}, "cca_time1"),
@@ -281,7 +312,7 @@ def with_drafting_head(name, folder):
     return model.lm_head(states)[0, 1:].numpy()
 
 
-@pytest.mark.parametrize("name", ["qwen35", "qwen35moe"])
+@pytest.mark.parametrize("name", ["qwen35", "qwen35moe", "qwen3next"])
 def test_the_drafting_head(build, converted, convert, tmp_path, name):
     drafts = with_drafting_head(name, tmp_path / "model")
     path = convert(tmp_path / "model")
@@ -322,6 +353,53 @@ def test_joined_delta_net_matrices(converted, assert_exact, tmp_path):
         for both, *parts in ("attn_qkv_gate", "attn_qkv", "attn_gate"), ("ssm_beta_alpha", "ssm_beta", "ssm_alpha"):
             tensors[f"{layer}{both}.weight"] = np.concatenate([tensors.pop(f"{layer}{part}.weight") for part in parts])
     assert_exact(write_gguf(tmp_path / "joined.gguf", metadata, tensors), expected("qwen35"))
+
+
+def test_an_older_qwen3next_file(converted, assert_exact, tmp_path):
+    """The first GGUFs hold the checkpoint's in_proj_qkvz as it is."""
+    metadata, tensors = read_gguf(converted("qwen3next"))
+    for index in 0, 2:
+        del tensors[f"blk.{index}.attn_qkv.weight"], tensors[f"blk.{index}.attn_gate.weight"]
+        net = family_model("qwen3next").model.layers[index].linear_attn
+        tensors[f"blk.{index}.ssm_in.weight"] = net.in_proj_qkvz.weight.detach().numpy()
+    assert_exact(write_gguf(tmp_path / "older.gguf", metadata, tensors), expected("qwen3next"))
+
+
+def test_a_smollm3_file_without_a_pattern_skips_every_fourth_rope(converted, assert_exact, tmp_path):
+    metadata, tensors = read_gguf(converted("smollm3"))
+    del metadata["smollm3.attention.rope_pattern"]
+    assert_exact(write_gguf(tmp_path / "older.gguf", metadata, tensors), expected("smollm3"))
+
+
+def test_blackmamba(build, converted, assert_exact, tmp_path):
+    """transformers lacks it, so its layers of experts are put between those of a Mamba model here."""
+    mamba, (metadata, tensors) = family_model("mamba").backbone, read_gguf(converted("mamba"))
+    metadata = {key.replace("mamba.", "blackmamba."): value for key, value in metadata.items()}
+    settings = {"block_count": 4, "feed_forward_length": [0, 64, 0, 64], "attention.layer_norm_epsilon": 1e-5}
+    settings |= {"expert_count": 4, "expert_used_count": 1, "expert_feed_forward_length": 64}
+    metadata |= {f"blackmamba.{key}": value for key, value in settings.items()} | {"general.architecture": "blackmamba"}
+    tensors = {key.replace("blk.1.", "blk.2."): each for key, each in tensors.items()}
+
+    def drawn(name, *shape):
+        values = torch.randn(shape) * shape[-1] ** -0.5 + name.endswith("norm.weight")
+        tensors[name] = values.numpy()
+        return values
+
+    torch.manual_seed(2)
+    functional, x = torch.nn.functional, mamba.embeddings(torch.tensor(TOKENS))
+    for block, layer in zip(["blk.1.", "blk.3."], mamba.layers, strict=True):
+        x = x + layer.mixer(layer.norm(x[None]))[0]
+        rows = functional.rms_norm(x, [128], drawn(block + "attn_norm.weight", 128), 1e-5)
+        router = drawn(block + "ffn_gate_inp.weight", 4, 128), drawn(block + "ffn_gate_inp.bias", 4)
+        weight, chosen = functional.linear(rows, *router).sigmoid().max(-1)
+        gate, up = (drawn(f"{block}ffn_{part}_exps.weight", 4, 64, 128)[chosen] for part in ("gate", "up"))
+        inner = functional.gelu(gate @ rows[..., None]) * (up @ rows[..., None])
+        x = x + weight[:, None] * (drawn(block + "ffn_down_exps.weight", 4, 128, 64)[chosen] @ inner)[..., 0]
+    x = functional.layer_norm(x, [128], drawn("output_norm.weight", 128), drawn("output_norm.bias", 128))
+    path = write_gguf(tmp_path / "blackmamba.gguf", metadata, tensors)
+    assert_exact(path, (x @ mamba.embeddings.weight.T).numpy())
+    result = subprocess.run([build / "tests" / "same_bits", path], capture_output=True, text=True, check=False)
+    assert result.returncode == 0, result.stderr
 
 
 def test_an_older_deepseek2_file(converted, assert_exact, tmp_path):

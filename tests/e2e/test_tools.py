@@ -1,8 +1,10 @@
 """Tool calls and reasoning on real templates, without a server. Jinja2 renders the calls that the parser must read."""
 
 import json
+import os
 import random
 import re
+from pathlib import Path
 
 import pytest
 from chat_driver import (
@@ -26,6 +28,7 @@ from transformers.utils.chat_template_utils import _compile_jinja_template
 THINK = ["<think>", "</think>"]
 TAGS = ["<tool_call>", "</tool_call>", *THINK]
 MISTRAL = ["[TOOL_CALLS]", "[ARGS]", "[CALL_ID]"]
+KIMI = [f"<|tool_call{part}|>" for part in ("s_section_begin", "s_section_end", "_begin", "_argument_begin", "_end")]
 # A template, its format, and the special tokens that its model has for the markup.
 FAMILIES = {
     "Qwen-Qwen3-0.6B": ("json", TAGS),
@@ -45,6 +48,7 @@ FAMILIES = {
     ),
     "deepseek-ai-DeepSeek-V3.2": ("deepseek", ["｜DSML｜", *THINK]),
     "deepseek-ai-DeepSeek-V4": ("deepseek", ["｜DSML｜", *THINK]),
+    "LFM2-8B-A1B": ("lfm2", ["<|tool_call_start|>", "<|tool_call_end|>"]),
     "LFM2.5-Instruct": ("lfm2", ["<|tool_call_start|>", "<|tool_call_end|>"]),
     "ibm-granite-granite-3.3-2B-Instruct": ("granite3", ["<|tool_call|>"]),
     "HuggingFaceTB-SmolLM3-3B": ("generic", TAGS),
@@ -101,15 +105,18 @@ def say(chat):
 
 def written_by_jinja2(source, kind, calls):
     """The calls as the template shows them in a past turn, which is how the model learnt to write them."""
+    form = "functions.{}:{}" if kind == "kimi" else "abcdefgh{1}"
     listed = [
-        {"id": f"abcdefgh{i}", "type": "function", "function": {"name": name, "arguments": arguments}}
+        {"id": form.format(name, i), "type": "function", "function": {"name": name, "arguments": arguments}}
         for i, (name, arguments) in enumerate(calls)
     ]
     messages = [{"role": "user", "content": "ASKED"}, {"role": "assistant", "content": "", "tool_calls": listed}]
     tools = [{"type": "function", "function": each} for each in (ORDER, MOON)]
     text = _compile_jinja_template(source).render(messages=messages, tools=tools, bos_token="", eos_token="</s>")
-    first = {"llama": r'\{"name', "deepseek": "<｜DSML", "gemma4": r"<\|tool_call>"}.get(kind, r"<tool_call>|\[TOOL_C")
-    end = r"<\|im_end|<\|eot_id|</s>|<turn\|>|<｜end|$"
+    first = {"llama": r'\{"name', "deepseek": "<｜DSML", "gemma4": r"<\|tool_call>", "kimi": r"<\|tool_calls"}.get(
+        kind, r"<tool_call>|\[TOOL_C|<minimax:|<TOOLCALL>"
+    )
+    end = r"<\|im_end|<\|end_of|<\|eot_id|</s>|<turn\|>|<｜end|\[e~\[|<SPECIAL_12>|$"
     return re.search(f"(?s)ASKED.*?(({first}).*?)({end})", text)[1]
 
 
@@ -117,12 +124,70 @@ def written_by_jinja2(source, kind, calls):
 @pytest.mark.parametrize("name", SHOW_CALLS)
 def test_calls_are_read_as_the_template_writes_them(chat, templates, name, own_tokens):
     kind, specials = FAMILIES[name]
+    check_calls(chat, templates[name], kind, specials if own_tokens else [])
+
+
+def short_template(opener, call, between, end):
+    return (
+        "{{ tools | tojson }}{% for m in messages %}{{ m.role }}: {{ m.content }}{% if m.tool_calls %}"
+        + (opener + "{% for c in m.tool_calls %}{% set f = c.function %}" + call)
+        + ("{% if not loop.last %}" + between + "{% endif %}{% endfor %}" + end)
+        + "{% endif %}<|im_end|>{% endfor %}"
+    )
+
+
+MINIMAX_CALL = (
+    '<invoke name="{{ f.name }}">{% for k, v in f.arguments.items() %}<parameter name="{{ k }}">'
+    "{{ v if v is string else v | tojson }}</parameter>{% endfor %}</invoke>"
+)
+KIMI_CALL = "<|tool_call_begin|>{{ c.id }}<|tool_call_argument_begin|>{{ f.arguments | tojson }}<|tool_call_end|>"
+# Templates that only llama.cpp's checkout has: the format, its special tokens, and a short template that writes it.
+OTHER_FAMILIES = {
+    "MiniMax-M2": (
+        "minimax",
+        ["<minimax:tool_call>", "</minimax:tool_call>", *THINK],
+        short_template("<minimax:tool_call>", MINIMAX_CALL, " ", "</minimax:tool_call>"),
+    ),
+    "NVIDIA-Nemotron-Nano-v2": (
+        "nemotron",
+        [],
+        short_template("<TOOLCALL>[", "{{ f | tojson }}", ", ", "]</TOOLCALL>"),
+    ),
+    "NVIDIA-Nemotron-3-Nano-30B-A3B-BF16": ("qwen-xml", TAGS, None),
+    "moonshotai-Kimi-K2": ("kimi", KIMI, short_template(KIMI[0], KIMI_CALL, "", KIMI[1])),
+    "ibm-granite-granite-4.0": ("json", TAGS, None),
+}
+
+
+@pytest.mark.parametrize("name", OTHER_FAMILIES)
+def test_calls_in_the_templates_of_llama_cpps_checkout(chat, name):
+    kind, specials, short = OTHER_FAMILIES[name]
+    sources = [short] if short else []
+    if checkout := os.environ.get("LLAMA_CPP_SOURCE"):
+        sources.append(Path(checkout, "models", "templates", f"{name}.jinja").read_text(encoding="utf-8"))
+    if not sources:
+        pytest.skip("set LLAMA_CPP_SOURCE to a checkout of llama.cpp")
+    for source in sources:
+        check_calls(chat, source, kind, specials)
+
+
+def test_kimis_call_ids_name_the_tool_and_count_the_calls(chat):
+    source = OTHER_FAMILIES["moonshotai-Kimi-K2"][2].replace("{{ m.content }}", "{{ m.tool_call_id }}={{ m.content }}")
+    turns = [*ASK]
+    for name in "get_tide", "get_moon":
+        turns.append({"role": ASSISTANT, "calls": [{"id": "call_1", "name": name}]})
+        turns.append({"role": TOOL, "call_id": "call_1", "content": "noon"})
+    prompt = chat(source, turns=turns, tools=[TIDE, MOON], specials=KIMI)["prompt"]
+    assert "begin|>functions.get_tide:0<|" in prompt and "functions.get_moon:1=noon" in prompt
+
+
+def check_calls(chat, source, kind, specials):
     calls = [["order", ORDERED], ["get_moon", {}]][: 1 if kind == "llama" else 2]
-    text = written_by_jinja2(templates[name], kind, calls)
+    text = written_by_jinja2(source, kind, calls)
     for strict, choice in [(False, AUTO), (True, AUTO), (False, REQUIRED)]:
         tools = [ORDER | {"strict": strict}, MOON]
-        fields = {"tools": tools, "tool_choice": choice, "thinking": False, "specials": specials if own_tokens else []}
-        result = chat(name, replies=[text], **fields)
+        fields = {"tools": tools, "tool_choice": choice, "thinking": False, "specials": specials}
+        result = chat(source, replies=[text], **fields)
         (reply,) = result["replies"]
         assert (result["format"], result["warnings"]) == (kind, [])
         assert parts(reply) == ("", "", calls) and reply["allowed"], (text, strict, choice)

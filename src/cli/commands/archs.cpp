@@ -78,7 +78,7 @@ void list_as_markdown() {
 void list_as_text() {
   for (const Architecture& each : architectures()) {
     const Names classes = classes_of(each);
-    fmt::print("{:<14}{}\n", each.name, each.summary);
+    fmt::print("{:<13} {}\n", each.name, each.summary);
     fmt::print("  classes     {}\n", classes.empty() ? "none: GGUF only" : join(classes));
     fmt::print("  back ends   {}\n", join(kBackEnds));
     fmt::print("  checked     on random weights against {}; {}{}\n", each.references,

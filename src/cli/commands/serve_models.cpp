@@ -170,7 +170,8 @@ std::string memory_name(const DeviceInfo& info, const std::string& device) {
 server::OpenedModel open_model(const ServedOptions& options, std::shared_ptr<Runtime>& runtime,
                                std::optional<ModelFile> file) {
   ModelOptions model_options = options.model;
-  model_options.hidden_states = options.embeddings;
+  model_options.hidden_states =
+      options.embeddings || options.reranking || options.pooling == "rank";
   model_options.vision.wanted = true;
   runtime = std::make_shared<Runtime>(model_options, platform(), std::move(file));
   const DeviceInfo device = runtime->device();
@@ -351,6 +352,7 @@ server::OpenedModel ServedModels::open_stored(ServedOptions options, const hub::
   ModelFile file = runtime::open_file(options.model, platform());
   const Purpose purpose = server::stated_purpose(file);
   if (purpose == Purpose::kEmbedding) options.embeddings = true;
+  if (purpose == Purpose::kRanking) options.reranking = true;
   if (purpose != Purpose::kText && options.model.device.device == "npu")
     options.model.device.device = "auto";  // the NPU runs no encoder models
 

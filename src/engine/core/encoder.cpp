@@ -22,10 +22,9 @@ std::optional<Pooling> own_pooling(const Model& model) {
 
 EncoderInputs::EncoderInputs(const Model& model, std::optional<Pooling> pooling, int context)
     : model_(model),
-      ranks_(model.graph.output_width == 1 && !is_causal(model.graph.program)),
-      pooling_(ranks_    ? Pooling::kFirst
-               : pooling ? pooling
-                         : own_pooling(model)) {
+      ranks_(model.graph.output_width == 1),
+      pooling_(pooling ? pooling : own_pooling(model)) {
+  if (ranks_) pooling_ = is_causal(model.graph.program) ? Pooling::kLast : Pooling::kFirst;
   const Metadata& metadata = model.file.metadata;
   const std::string own = model.graph.architecture + ".onebit.";
   const int trained = model.graph.trained_context;
@@ -49,10 +48,28 @@ void EncoderInputs::require_ranking() const {
   if (!ranks_)
     fail(ErrorCode::kUnsupported,
          "the model has no ranking head, so it cannot rerank; use a cross-encoder");
-  if (!model_.tokenizer.bos() || !model_.tokenizer.eos()) {
+  if (ranks_by_answer()) {
+    prompt_frame();
+  } else if (!model_.tokenizer.bos() || !model_.tokenizer.eos()) {
     fail(ErrorCode::kBadInput,
          "the reranker's tokenizer names no tokens to put around a pair of texts");
   }
+}
+
+std::array<std::string, 3> EncoderInputs::prompt_frame() const {
+  constexpr const char* kKey = "tokenizer.chat_template.rerank";
+  constexpr std::string_view kQuery = "{query}";
+  constexpr std::string_view kDocument = "{document}";
+  const std::string text = model_.file.metadata.string(kKey).value_or("");
+  const size_t query = text.find(kQuery);
+  const size_t document = text.find(kDocument, query);
+  if (document == std::string::npos) {
+    fail(ErrorCode::kBadInput, "the reranker's metadata {} must be a prompt with {} and then {}",
+         kKey, kQuery, kDocument);
+  }
+  const size_t between = query + kQuery.size();
+  return {text.substr(0, query), text.substr(between, document - between),
+          text.substr(document + kDocument.size())};
 }
 
 // The number of tokens at which tokenizing an input stops. Under kRefuse it lies well past the
@@ -99,13 +116,34 @@ Request EncoderInputs::pair(std::string_view query, std::string_view document,
                             Overflow overflow) const {
   require_ranking();
   const Tokenizer& tokenizer = model_.tokenizer;
+  // The tokens before the query, between the two texts, and after the document.
+  std::array<std::vector<Token>, 3> frame;
+  if (ranks_by_answer()) {
+    // A prompt that fits is tokenized whole, since a token may span the edge of a text.
+    const std::array<std::string, 3> parts = prompt_frame();
+    const std::string head = parts[0] + std::string(query) + parts[1];
+    const TextRange texts[] = {{parts[0].size(), parts[0].size() + query.size()},
+                               {head.size(), head.size() + document.size()}};
+    std::vector<Token> whole = tokenizer.encode_prompt(head + std::string(document) + parts[2],
+                                                       texts, false, count_limit(overflow));
+    check_length(whole.size(), overflow);
+    if (std::ssize(whole) <= window_) return {.prompt = std::move(whole), .pooling = pooling_};
+    for (size_t i = 0; i < frame.size(); ++i)
+      frame[i] = tokenizer.encode(parts[i], {.parse_special = true});
+  } else {
+    frame[0] = {*tokenizer.bos()};
+    frame[1].assign(tokenizer.pair_separators(), *tokenizer.eos());
+    frame[2] = {*tokenizer.eos()};
+  }
+  const size_t frame_size = frame[0].size() + frame[1].size() + frame[2].size();
+
   // Which text has more tokens decides where the cut falls, so both are counted past the window.
   const EncodeOptions bounded{.max_tokens = count_limit(Overflow::kRefuse)};
   std::vector<Token> first = tokenizer.encode(query, bounded);
   std::vector<Token> second = tokenizer.encode(document, bounded);
-  const int separators = tokenizer.pair_separators();
-  check_length(first.size() + second.size() + separators + 2, overflow);
-  if (const size_t room = window_ - separators - 2; first.size() + second.size() > room) {
+  const bool can_cut = frame_size < static_cast<size_t>(window_);
+  check_length(first.size() + second.size() + frame_size, can_cut ? overflow : Overflow::kRefuse);
+  if (const size_t room = window_ - frame_size; first.size() + second.size() > room) {
     // If neither text was tokenized to its end, their sizes in bytes decide which is longer.
     const bool both_stopped = std::min(first.size(), second.size()) > bounded.max_tokens;
     const bool query_is_shorter =
@@ -115,15 +153,15 @@ Request EncoderInputs::pair(std::string_view query, std::string_view document,
     shorter.resize(std::min(shorter.size(), room / 2));
     longer.resize(room - shorter.size());
   }
-  Request request{.prompt = {*tokenizer.bos()}, .pooling = Pooling::kFirst};
+  Request request{.prompt = std::move(frame[0]), .pooling = pooling_};
   std::vector<Token>& tokens = request.prompt;
   tokens.insert(tokens.end(), first.begin(), first.end());
-  tokens.insert(tokens.end(), separators, *tokenizer.eos());
-  if (separators == 1)
-    // RoBERTa, with two separators, has no segments.
+  tokens.insert(tokens.end(), frame[1].begin(), frame[1].end());
+  // RoBERTa, with two separators, has no segments.
+  if (!ranks_by_answer() && frame[1].size() == 1)
     request.second_segment = static_cast<int>(tokens.size());
   tokens.insert(tokens.end(), second.begin(), second.end());
-  tokens.push_back(*tokenizer.eos());
+  tokens.insert(tokens.end(), frame[2].begin(), frame[2].end());
   return request;
 }
 

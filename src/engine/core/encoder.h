@@ -2,6 +2,7 @@
 
 // Embeddings and reranking: turns texts into engine requests, and runs them in batches.
 
+#include <array>
 #include <span>
 #include <string>
 #include <string_view>
@@ -33,6 +34,8 @@ class EncoderInputs {
   explicit EncoderInputs(const Model& model, std::optional<Pooling> pooling = {}, int context = 0);
 
   bool ranks() const { return ranks_; }  // whether it is a reranker, which gives no embeddings
+  // Whether it is a language model that ranks by answering "yes" or "no", as Qwen3-Reranker does.
+  bool ranks_by_answer() const { return ranks_ && pooling_ == Pooling::kLast; }
   // Unset for a causal model whose file names no pooling.
   std::optional<Pooling> pooling() const { return pooling_; }
   int window() const { return window_; }  // the longest input, including BOS and EOS tokens
@@ -55,6 +58,9 @@ class EncoderInputs {
   void require_ranking() const;
 
  private:
+  // The text of a reranker's prompt before the query, between the two texts, and after the
+  // document.
+  std::array<std::string, 3> prompt_frame() const;
   size_t count_limit(Overflow overflow) const;
   void check_length(size_t tokens, Overflow overflow) const;
 

@@ -53,7 +53,7 @@ ValueId MixtureOfExperts::run(ValueId x, ValueId routes, Activation activation) 
   return layers_.graph.experts(x, routes, gate, up, down, count, activation);
 }
 
-ValueId MixtureOfExperts::feed_forward(ValueId x, int shared_width) {
+ValueId MixtureOfExperts::feed_forward(ValueId x, int shared_width, float factor) {
   Builder& graph = layers_.graph;
   const ValueId logits = score(x);
   ValueId shared = kNone;
@@ -65,11 +65,13 @@ ValueId MixtureOfExperts::feed_forward(ValueId x, int shared_width) {
     if (share != kNone)
       shared = graph.gated(graph.spread(share, shared_width), shared, Activation::kSigmoid);
   }
+  Routing scaled = routing;
+  scaled.scale *= factor;
   const ValueId routed =
-      run(x, graph.route(logits, routing, layers_.optional("exp_probs_b.bias", {count})));
+      run(x, graph.route(logits, scaled, layers_.optional("exp_probs_b.bias", {count})));
   return shared == kNone
              ? routed
-             : graph.add(routed, layers_.linear(shared, "ffn_down_shexp", layers_.hidden));
+             : graph.add(routed, layers_.linear(shared, "ffn_down_shexp", layers_.hidden, factor));
 }
 
 }  // namespace onebit::models

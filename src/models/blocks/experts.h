@@ -19,8 +19,9 @@ class MixtureOfExperts {
   ValueId run(ValueId x, ValueId routes, Activation activation = Activation::kSilu);
 
   // Builds the whole block: the router, then the chosen experts. A nonzero `shared_width` adds a
-  // shared expert, which every row uses, times its sigmoid gate if it has one.
-  ValueId feed_forward(ValueId x, int shared_width = 0);
+  // shared expert, which every row uses, times its sigmoid gate if it has one. `factor` multiplies
+  // the result.
+  ValueId feed_forward(ValueId x, int shared_width = 0, float factor = 1);
 
  private:
   Layers& layers_;

@@ -155,6 +155,24 @@ Body Layers::stack(const Stack& blocks) {
   return with_head(norm(x, blocks.last_norm));
 }
 
+ValueId Layers::single_block_layers(const std::vector<int>& widths,
+                                    const std::function<Mixed(ValueId)>& mixer,
+                                    const std::function<ValueId(ValueId)>& feed_forward) {
+  ValueId x = embed();
+  each([&] {
+    if (widths[index_] != 0) {
+      x = keep_output_rows(x);
+      x = graph.add(x, feed_forward(norm(x, "attn_norm")));
+      return;
+    }
+    const Mixed mixed = mixer(norm(x, "attn_norm"));
+    const ValueId kept = keep_output_rows(mixed.value);
+    x = keep_output_rows(x);
+    x = graph.add(x, linear(kept, mixed.output, hidden));
+  });
+  return x;
+}
+
 Body Layers::with_head(ValueId hidden_states) {
   const Tensor& embedding = tensor("token_embd.weight", {hidden, 0});
   const Tensor* head = optional("output.weight", {hidden, embedding.matrix.rows});

@@ -89,6 +89,12 @@ class Layers {
   // Builds a pre-norm decoder: the embedding, the layers and the last norm. Each layer computes
   //   x += output(mixer(attn_norm(x)));  x += feed_forward(second_norm(x))
   Body stack(const Stack& blocks);
+  // Builds the embedding and the layers of a decoder in which each layer is one block after
+  // attn_norm: `feed_forward` where `widths` is not 0, and else `mixer`. Returns the residual
+  // stream.
+  ValueId single_block_layers(const std::vector<int>& widths,
+                              const std::function<Mixed(ValueId)>& mixer,
+                              const std::function<ValueId(ValueId)>& feed_forward);
   // Pairs the final hidden states with the LM head: output.weight, or else the tied embedding.
   Body with_head(ValueId hidden_states);
 

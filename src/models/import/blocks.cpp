@@ -52,6 +52,10 @@ MetaValue::Integers read_layer_types(const Section& top, const Config& config, s
   return result;
 }
 
+const char* either_key(const Section& top, const char* name, const char* other) {
+  return top.has(name) ? name : other;
+}
+
 void read_window(const Section& top, Config& config) {
   if (!top.has("sliding_window") || top.holds("sliding_window", "0")) return;
   const int64_t window = top.count("sliding_window");
@@ -77,6 +81,13 @@ ExpertConfig read_experts(const Section& top, Config& config, const char* count_
     top.invalid(used_key, "at most all experts");
   return {config.set_count("expert_count", count),
           config.set_count("expert_feed_forward_length", top.size(width_key))};
+}
+
+void set_sigmoid_routing(const Section& top, Config& config) {
+  top.only("scoring_func", R"("sigmoid")");
+  config.set_count("expert_gating_func", 2);
+  config.set("expert_weights_norm", MetaValue::boolean(top.flag("norm_topk_prob", true)));
+  config.set_real("expert_weights_scale", top.positive("routed_scaling_factor", 1));
 }
 
 DecoderConfig read_decoder(const Section& top, Config& config, const char* ffn_key) {
@@ -122,20 +133,21 @@ IndexMap interleave_rope(int64_t head_dim) {
   };
 }
 
-void import_attention(Importer& in, const AttentionConfig& attention, const std::string& output) {
+void import_attention(Importer& in, const AttentionConfig& attention, const std::string& output,
+                      const std::string& module) {
   const int64_t queries = attention.heads * attention.head_dim;
   const int64_t keys = attention.kv_heads * attention.head_dim;
   const IndexMap order =
       attention.interleaved_rope ? interleave_rope(attention.head_dim) : IndexMap();
-  in.linear("self_attn.q_proj", "attn_q", {queries * attention.per_query, in.hidden},
+  in.linear(module + "q_proj", "attn_q", {queries * attention.per_query, in.hidden},
             attention.qkv_bias, order);
-  in.linear("self_attn.k_proj", "attn_k", {keys, in.hidden}, attention.qkv_bias, order);
-  in.linear("self_attn.v_proj", "attn_v", {keys, in.hidden}, attention.qkv_bias);
+  in.linear(module + "k_proj", "attn_k", {keys, in.hidden}, attention.qkv_bias, order);
+  in.linear(module + "v_proj", "attn_v", {keys, in.hidden}, attention.qkv_bias);
   if (attention.head_norms) {
-    in.norm("self_attn.q_norm", "attn_q_norm", attention.head_dim);
-    in.norm("self_attn.k_norm", "attn_k_norm", attention.head_dim);
+    in.norm(module + "q_norm", "attn_q_norm", attention.head_dim);
+    in.norm(module + "k_norm", "attn_k_norm", attention.head_dim);
   }
-  in.linear("self_attn." + output, "attn_output", {in.hidden, queries}, attention.output_bias);
+  in.linear(module + output, "attn_output", {in.hidden, queries}, attention.output_bias);
 }
 
 void import_feed_forward(Importer& in, const std::string& module, int64_t width, bool bias,
@@ -152,42 +164,48 @@ void import_router(Importer& in, const std::string& module, int64_t experts) {
   in.put("ffn_gate_inp.weight", std::move(router));
 }
 
+void import_joined_experts(Importer& in, const std::string& gate_up, const std::string& down,
+                           const ExpertConfig& experts, bool fused) {
+  const int64_t width = experts.width;
+  const SourceTensor both = in.take(gate_up, {experts.count, 2 * width, in.hidden});
+  const auto part = [&](int64_t first) {
+    return pick_rows(both, {experts.count, width, in.hidden}, [=](int64_t row) {
+      const int64_t expert = row / width;
+      return expert * 2 * width + first + row % width;
+    });
+  };
+  if (fused) {
+    in.put("ffn_gate_up_exps.weight", both);
+  } else {
+    in.put("ffn_gate_exps.weight", part(0));
+    in.put("ffn_up_exps.weight", part(width));
+  }
+  in.copy(down, "ffn_down_exps.weight", {experts.count, in.hidden, width});
+}
+
+SourceTensor stack_experts(Importer& in, const std::string& module, const char* matrix,
+                           const Shape& shape) {
+  std::vector<SourceTensor> parts;
+  parts.reserve(shape[0]);
+  for (int64_t i = 0; i < shape[0]; ++i)
+    parts.push_back(
+        in.take_matrix(module + "." + std::to_string(i) + matrix, {shape[1], shape[2]}));
+  return stack_rows(parts, shape);
+}
+
 void import_experts(Importer& in, const std::string& module, const ExpertConfig& experts,
                     bool fused) {
-  const int64_t count = experts.count;
-  const int64_t width = experts.width;
-  const Shape wide{count, width, in.hidden};
-  const Shape narrow{count, in.hidden, width};
   if (in.has(module + ".gate_up_proj") || fused) {
-    const SourceTensor both = in.take(module + ".gate_up_proj", {count, 2 * width, in.hidden});
-    const auto part = [&](int64_t first) {
-      return pick_rows(both, wide, [=](int64_t row) {
-        const int64_t expert = row / width;
-        return expert * 2 * width + first + row % width;
-      });
-    };
-    if (fused) {
-      in.put("ffn_gate_up_exps.weight", both);
-    } else {
-      in.put("ffn_gate_exps.weight", part(0));
-      in.put("ffn_up_exps.weight", part(width));
-    }
-    in.copy(module + ".down_proj", "ffn_down_exps.weight", narrow);
+    import_joined_experts(in, module + ".gate_up_proj", module + ".down_proj", experts, fused);
     return;
   }
+  const Shape wide{experts.count, experts.width, in.hidden};
+  const Shape narrow{experts.count, in.hidden, experts.width};
   const bool numbered = in.has(module + ".0.w1.weight");  // Mixtral's names
-  const auto stack = [&](const char* matrix, const Shape& shape) {
-    std::vector<SourceTensor> parts;
-    parts.reserve(count);
-    for (int64_t i = 0; i < count; ++i) {
-      parts.push_back(
-          in.take_matrix(module + "." + std::to_string(i) + matrix, {shape[1], shape[2]}));
-    }
-    return stack_rows(parts, shape);
-  };
-  in.put("ffn_gate_exps.weight", stack(numbered ? ".w1" : ".gate_proj", wide));
-  in.put("ffn_up_exps.weight", stack(numbered ? ".w3" : ".up_proj", wide));
-  in.put("ffn_down_exps.weight", stack(numbered ? ".w2" : ".down_proj", narrow));
+  in.put("ffn_gate_exps.weight", stack_experts(in, module, numbered ? ".w1" : ".gate_proj", wide));
+  in.put("ffn_up_exps.weight", stack_experts(in, module, numbered ? ".w3" : ".up_proj", wide));
+  in.put("ffn_down_exps.weight",
+         stack_experts(in, module, numbered ? ".w2" : ".down_proj", narrow));
 }
 
 SourceTensor take_conv(Importer& in, const std::string& module, int64_t channels, int64_t kernel) {

@@ -40,6 +40,8 @@ AttentionConfig read_attention(const Section& top, Config& config);
 MetaValue::Integers read_layer_types(const Section& top, const Config& config, std::string_view yes,
                                      std::string_view no, int64_t period,
                                      const std::string& key = "layer_types");
+// Returns `name` if the config has it, and else `other`: for a setting with two spellings.
+const char* either_key(const Section& top, const char* name, const char* other);
 // Reads a sliding window that applies to every layer, if there is one.
 void read_window(const Section& top, Config& config);
 void refuse_window(const Section& top, const Config& config);
@@ -68,6 +70,9 @@ struct ExpertConfig {
 ExpertConfig read_experts(const Section& top, Config& config, const char* count_key,
                           const char* width_key, const char* used_key = "num_experts_per_tok");
 
+// Records that the router scores by sigmoid, with norm_topk_prob and routed_scaling_factor.
+void set_sigmoid_routing(const Section& top, Config& config);
+
 // A decoder whose layers have attention and one gated feed-forward block.
 struct DecoderConfig {
   AttentionConfig attention;
@@ -89,7 +94,8 @@ TensorImport llama_decoder(const Section& top, DecoderConfig decoder);  // inter
 // Reorders each head from NeoX's RoPE pairs (i, i + head_dim / 2) to interleaved ones (2i, 2i + 1).
 IndexMap interleave_rope(int64_t head_dim);
 void import_attention(Importer& in, const AttentionConfig& attention,
-                      const std::string& output = "o_proj");
+                      const std::string& output = "o_proj",
+                      const std::string& module = "self_attn.");
 void import_feed_forward(Importer& in, const std::string& module, int64_t width, bool bias = false,
                          const std::string& suffix = "");
 void import_router(Importer& in, const std::string& module, int64_t experts);
@@ -97,6 +103,12 @@ void import_router(Importer& in, const std::string& module, int64_t experts);
 // `fused` keeps the gate and up matrices in one tensor.
 void import_experts(Importer& in, const std::string& module, const ExpertConfig& experts,
                     bool fused = false);
+// Imports experts from two tensors: one with each expert's gate and then its up rows, and `down`.
+void import_joined_experts(Importer& in, const std::string& gate_up, const std::string& down,
+                           const ExpertConfig& experts, bool fused = false);
+// Stacks the matrices `module`.N`matrix` of the experts N, as `shape`: [experts, rows, columns].
+SourceTensor stack_experts(Importer& in, const std::string& module, const char* matrix,
+                           const Shape& shape);
 // Takes a depthwise convolution's weights, as F32 [channels, kernel].
 SourceTensor take_conv(Importer& in, const std::string& module, int64_t channels, int64_t kernel);
 // Takes a state-space layer's A_log, and returns A = -exp(A_log) as F32.

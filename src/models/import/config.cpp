@@ -117,6 +117,11 @@ Ternary ternary_of(const Section& top) {
 
 }  // namespace
 
+void Config::set_architecture(std::string_view name) {
+  model_class.architecture = name;
+  metadata.set("general.architecture", MetaValue::string(std::string(name)));
+}
+
 void Config::set(std::string_view key, MetaValue value) {
   metadata.set(fmt::format("{}.{}", model_class.architecture, key), std::move(value));
 }
@@ -140,8 +145,7 @@ Config read_config(const Section& top, bool repacked) {
   Config config{class_of(top), repacked};
   const ModelClass& model_class = config.model_class;
   const Section text = text_settings(top, model_class);
-  config.metadata.set("general.architecture",
-                      MetaValue::string(std::string(model_class.architecture)));
+  config.set_architecture(model_class.architecture);
   config.ternary = ternary_of(top.has("quantization_config") ? top : text);
   for (const Section& each : {text, top}) {
     if (each.has("tie_word_embeddings")) config.tied = each.flag("tie_word_embeddings");

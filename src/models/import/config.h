@@ -61,6 +61,9 @@ struct Config {
   std::map<std::string, std::vector<float>> vectors;
   TensorImport import_tensors;
 
+  // For a class whose settings choose among several architectures. Call it before any setter.
+  void set_architecture(std::string_view name);
+
   // Setters for `metadata`. They take keys without the architecture's prefix.
   void set(std::string_view key, MetaValue value);
   int64_t set_count(std::string_view key, int64_t value);  // returns the value

@@ -210,6 +210,12 @@ void Importer::norm(const std::string& module, const std::string& name, int64_t 
 
 void Importer::linear(const std::string& module, const std::string& name, const Shape& shape,
                       bool bias, const IndexMap& rows) {
+  // Microsoft's BitNet embedders have a norm on each matrix's input, and master weights that their
+  // config does not announce. The norm's weight has no offset, even in Gemma.
+  if (has(module + ".norm.weight")) {
+    copy(module + ".norm.weight", name + "_norm_in.weight", {shape[1]});
+    if (config_.ternary == Ternary::kNone) config_.ternary = Ternary::kOnline;
+  }
   const SourceTensor weight = take_matrix(module, shape);
   put(name + ".weight", rows ? pick_rows(weight, shape, rows) : weight);
   if (!bias) return;

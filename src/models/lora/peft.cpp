@@ -67,6 +67,8 @@ constexpr Renaming kLayerModules[] = {
     {"linear_attn.in_proj_a", "ssm_alpha"},
     {"linear_attn.in_proj_b", "ssm_beta"},
     {"linear_attn.out_proj", "ssm_out"},
+    // Qwen3-Next
+    {"linear_attn.in_proj_ba", "ssm_ba"},
     // Phi-3, Granite 4, Gemma 4 and DeepSeek
     {"self_attn.qkv_proj", "attn_qkv"},
     {"mlp.gate_up_proj", "ffn_up"},
@@ -87,6 +89,13 @@ constexpr Renaming kLayerModules[] = {
     {"mixer.x_proj", "ssm_x"},
     {"mixer.dt_proj", "ssm_dt"},
     {"mixer.out_proj", "ssm_out"},
+    // Nemotron-H
+    {"mixer.q_proj", "attn_q"},
+    {"mixer.k_proj", "attn_k"},
+    {"mixer.v_proj", "attn_v"},
+    {"mixer.o_proj", "attn_output"},
+    {"mixer.up_proj", "ffn_up"},
+    {"mixer.down_proj", "ffn_down"},
     // GPT-2
     {"attn.c_attn", "attn_qkv"},
     {"attn.c_proj", "attn_output"},

@@ -214,7 +214,11 @@ class RerankWriter final : public ResponseWriter {
       : ResponseWriter(chosen), is_tei_(static_cast<bool>(body["texts"])) {
     refuse_unsupported(body);
     task.lora = read_lora(body, service.model);
-    sigmoid_ = body["raw_scores"].boolean() == false || body["use_activation"].boolean() == true;
+    const std::optional<bool> raw = body["raw_scores"].boolean();
+    const std::optional<bool> activation = body["use_activation"].boolean();
+    // As in llama-server, a language model's score is the probability of its answer "yes".
+    sigmoid_ = raw == false || activation == true ||
+               (!raw && !activation && service.encoder->ranks_by_answer());
     const std::string& query = body["query"].text();
     const Overflow overflow = read_overflow(body);
     const bool echoes =

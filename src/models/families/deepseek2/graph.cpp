@@ -1,9 +1,11 @@
-// DeepSeek V2 and V3, and GLM-4.7-Flash: multi-head latent attention (MLA) and shared experts.
+// DeepSeek V2 and V3, Kimi K2 and GLM-4.7-Flash: multi-head latent attention (MLA) and shared
+// experts. GLM-4.5 has the same experts and plain attention.
 
 #include <cmath>
 
 #include "models/blocks/experts.h"
 #include "models/blocks/rope.h"
+#include "models/blocks/transformer.h"
 #include "quant/decode.h"
 
 namespace onebit::models::deepseek2 {
@@ -103,21 +105,43 @@ class LatentAttention {
   float scale_;
 };
 
-Body build_deepseek2(Reader& model, Builder& graph) {
-  Layers layers(model, graph);
-  const LatentAttention attention(layers);
-  const int dense_layers = model.count_or_zero("leading_dense_block_count", 1024);
-  // GLM-4.7-Flash's files name no gating function. Only sigmoid gating has a bias.
-  const bool biased = model.has_tensor("blk." + std::to_string(dense_layers) + ".exp_probs_b.bias");
-  MixtureOfExperts experts(
-      layers, {.scoring = biased ? Routing::Scoring::kSigmoid : Routing::Scoring::kSoftmax,
-               .normalise = false});
-  const int shared_width = experts.width * model.count_or_zero("expert_shared_count", 64);
+// Builds a decoder with experts in all but its first layers.
+Body sparse_stack(Layers& layers, const std::function<Layers::Mixed(ValueId)>& attention,
+                  const Routing& defaults, std::string_view second_norm) {
+  const int dense_layers = layers.model.count_or_zero("leading_dense_block_count", 1024);
+  MixtureOfExperts experts(layers, defaults);
+  const int shared_width = experts.width * layers.model.count_or_zero("expert_shared_count", 64);
   const auto feed_forward = [&](ValueId x) {
     return layers.index() < dense_layers ? layers.feed_forward(x)
                                          : experts.feed_forward(x, shared_width);
   };
-  return layers.stack({attention, feed_forward});
+  return layers.stack({attention, feed_forward, second_norm});
+}
+
+Body build_deepseek2(Reader& model, Builder& graph) {
+  Layers layers(model, graph);
+  const LatentAttention attention(layers);
+  // GLM-4.7-Flash's files name no gating function. Only sigmoid gating has a bias.
+  const int dense_layers = model.count_or_zero("leading_dense_block_count", 1024);
+  const bool biased = model.has_tensor("blk." + std::to_string(dense_layers) + ".exp_probs_b.bias");
+  return sparse_stack(layers, attention,
+                      {.scoring = biased ? Routing::Scoring::kSigmoid : Routing::Scoring::kSoftmax,
+                       .normalise = false},
+                      "ffn_norm");
+}
+
+Body build_glm4moe(Reader& model, Builder& graph) {
+  Transformer layers(model, graph);
+  layers.use_rope(RopeTable::Pairing::kHalves);
+  // GLM-4.5V's M-RoPE equals plain RoPE for text, which has one position in all sections.
+  model.ignore("rope.dimension_sections");
+  const auto attention = [&](ValueId x) {
+    const Transformer::Heads heads = layers.project(x);
+    return layers.attend(layers.has("attn_q_norm.weight") ? layers.norm_heads(heads) : heads);
+  };
+  return sparse_stack(layers, attention,
+                      {.scoring = Routing::Scoring::kSigmoid, .normalise = false},
+                      "post_attention_norm");
 }
 
 }  // namespace
@@ -125,9 +149,12 @@ Body build_deepseek2(Reader& model, Builder& graph) {
 Family family() {
   return {{{.name = "deepseek2",
             .build = build_deepseek2,
-            .summary = "DeepSeek V2 and V3, GLM-4.7-Flash. MLA; leading dense layers, "
+            .summary = "DeepSeek V2 and V3, Kimi K2, GLM-4.7-Flash. MLA; leading dense layers, "
                        "shared and grouped experts",
-            .matrix_order = matrix_order}},
+            .matrix_order = matrix_order},
+           {.name = "glm4moe",
+            .build = build_glm4moe,
+            .summary = "GLM-4.5, 4.5-Air, 4.6 and 4.7. deepseek2's experts, with plain attention"}},
           classes()};
 }
 

@@ -1,4 +1,4 @@
-// Imports DeepSeek V2, DeepSeek V3 and GLM-4.7-Flash from transformers.
+// Imports DeepSeek V2, DeepSeek V3, GLM-4.7-Flash and GLM-4.5 from transformers.
 
 #include <algorithm>
 
@@ -110,11 +110,12 @@ int64_t count_dense_layers(const Section& top, const Config& config) {
   return std::ranges::count(dense, 1);
 }
 
-TensorImport read_deepseek2(const Section& top, Config& config) {
-  read_shape(top, config);
+// Reads the feed-forward blocks, and returns the import of the decoder. `second_norm` is GGUF's
+// name for the norm before them.
+TensorImport read_sparse_decoder(const Section& top, Config& config, const TensorImport& attention,
+                                 const char* second_norm) {
   require_silu(top);
   top.only("mlp_bias", "false");
-  const Latent latent = read_latent(top, config);
   const int64_t ffn = config.set_count("feed_forward_length", top.size("intermediate_size"));
   const int64_t dense_layers =
       config.set_count("leading_dense_block_count", count_dense_layers(top, config));
@@ -123,14 +124,15 @@ TensorImport read_deepseek2(const Section& top, Config& config) {
   const int64_t shared =
       config.set_count("expert_shared_count", top.size_or_zero("n_shared_experts")) * experts.width;
   const bool biased = read_routing(top, config);
-  const int64_t predictors = std::min<int64_t>(top.size_or_zero("num_nextn_predict_layers"), 64);
+  const int64_t predictors = std::min<int64_t>(
+      top.size_or_zero(either_key(top, "num_nextn_predict_layers", "num_mtp_layers")), 64);
   return [=, layers = config.layers](Importer& in) {
     for (int64_t i = 0; i < predictors; ++i)
       in.drop(in.root() + "layers." + std::to_string(layers + i) + ".");
     in.decoder([&](int64_t layer) {
       in.norm("input_layernorm", "attn_norm");
-      import_latent(in, latent);
-      in.norm("post_attention_layernorm", "ffn_norm");
+      attention(in);
+      in.norm("post_attention_layernorm", second_norm);
       if (layer < dense_layers) {
         import_feed_forward(in, "mlp", ffn);
         return;
@@ -142,6 +144,24 @@ TensorImport read_deepseek2(const Section& top, Config& config) {
       import_feed_forward(in, "mlp.shared_experts", shared, false, "_shexp");
     });
   };
+}
+
+TensorImport read_deepseek2(const Section& top, Config& config) {
+  read_shape(top, config);
+  const Latent latent = read_latent(top, config);
+  return read_sparse_decoder(
+      top, config, [=](Importer& in) { import_latent(in, latent); }, "ffn_norm");
+}
+
+TensorImport read_glm4moe(const Section& top, Config& config) {
+  read_shape(top, config);
+  AttentionConfig attention = read_attention(top, config);
+  attention.output_bias = false;
+  attention.head_norms = top.flag("use_qk_norm");
+  const Section rope = rope_section(top);
+  read_rope(top, rope, config, read_rotary_dim(top, rope, attention.head_dim));
+  return read_sparse_decoder(
+      top, config, [=](Importer& in) { import_attention(in, attention); }, "post_attention_norm");
 }
 
 }  // namespace
@@ -162,9 +182,13 @@ std::vector<ModelClass> classes() {
   constexpr std::string_view kGlm = R"({"max_position_embeddings": 202752, "rms_norm_eps": 1e-5,
       "scoring_func": "sigmoid", "norm_topk_prob": true, "routed_scaling_factor": 1.8,
       "first_k_dense_replace": 1, "n_shared_experts": 1, "q_lora_rank": 768})";
+  constexpr std::string_view kGlm45 = R"({"max_position_embeddings": 131072, "rms_norm_eps": 1e-5,
+      "num_key_value_heads": 8, "partial_rotary_factor": 0.5, "scoring_func": "sigmoid",
+      "norm_topk_prob": true, "first_k_dense_replace": 1, "n_shared_experts": 1})";
   return {{"DeepseekV2ForCausalLM", "deepseek_v2", "deepseek2", read_deepseek2, kV2},
           {"DeepseekV3ForCausalLM", "deepseek_v3", "deepseek2", read_deepseek2, kV3},
-          {"Glm4MoeLiteForCausalLM", "glm4_moe_lite", "deepseek2", read_deepseek2, kGlm}};
+          {"Glm4MoeLiteForCausalLM", "glm4_moe_lite", "deepseek2", read_deepseek2, kGlm},
+          {"Glm4MoeForCausalLM", "glm4_moe", "glm4moe", read_glm4moe, kGlm45}};
 }
 
 }  // namespace onebit::models::deepseek2

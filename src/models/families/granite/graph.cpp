@@ -1,37 +1,55 @@
-// Granite and MiniCPM: Llama with extra scale factors.
+// Granite and MiniCPM: Llama with extra scale factors. Granite may have experts and Mamba 2 layers.
 
 #include <cmath>
+#include <optional>
 
+#include "models/blocks/experts.h"
 #include "models/blocks/transformer.h"
+#include "models/families/mamba/mixer.h"
 
 namespace onebit::models::granite {
 namespace {
 
 // Builds Llama with three factors: on the embedding, on each block's output before it joins the
 // residual stream, and a divisor of the logits. The arguments apply where the file lacks the keys.
+// A layer with no KV heads has Mamba 2's mixer in place of attention.
 Body scaled_llama(Transformer& layers, double embedding, double residual, double divisor) {
+  Reader& model = layers.model;
   const auto read = [&](std::string_view key, double fallback) {
-    return static_cast<float>(layers.model.positive(key, fallback));
+    return static_cast<float>(model.positive(key, fallback));
   };
   const float factor = read("residual_scale", residual);
-  Body body = layers.stack(
-      {.mixer = [&](ValueId x) { return layers.attend(layers.project(x)); },
-       .feed_forward = [&](ValueId x) { return layers.feed_forward(x, Activation::kSilu, factor); },
-       .embedding_scale = read("embedding_scale", embedding),
-       .mixer_scale = factor});
+  std::optional<MixtureOfExperts> experts;
+  if (model.count_or_zero("expert_count", kMaxExperts) != 0) experts.emplace(layers);
+  const int shared_width = model.count_or_zero("expert_shared_feed_forward_length", kMaxWidth);
+  const auto mixer = [&](ValueId x) -> Transformer::Mixed {
+    if (layers.kv_heads() != 0) return layers.attend(layers.project(x));
+    return {mamba::mamba2_mixer(layers, x, layers.epsilon), "ssm_out"};
+  };
+  const auto feed_forward = [&](ValueId x) {
+    return experts ? experts->feed_forward(x, shared_width, factor)
+                   : layers.feed_forward(x, Activation::kSilu, factor);
+  };
+  Body body = layers.stack({.mixer = mixer,
+                            .feed_forward = feed_forward,
+                            .embedding_scale = read("embedding_scale", embedding),
+                            .mixer_scale = factor});
   body.logit_scale = 1 / read("logit_scale", divisor);
   return body;
 }
 
 Body build_granite(Reader& model, Builder& graph) {
   Transformer layers(model, graph);
-  if (!model.flag("rope.scaling.finetuned", true))
-    model.refuse("rope.scaling.finetuned", "attention without RoPE");
-  layers.use_rope(RopeTable::Pairing::kAdjacent);
-  // Granite 4's dense models carry the keys of its hybrids. deepstack_mapping concerns images only.
-  for (const char* key :
-       {"ssm.conv_kernel", "ssm.state_size", "ssm.group_count", "ssm.inner_size",
-        "ssm.time_step_rank", "expert_shared_feed_forward_length", "deepstack_mapping"}) {
+  // llama.cpp's converter uses this key to say whether attention has RoPE.
+  if (model.flag("rope.scaling.finetuned", true)) {
+    layers.use_rope(RopeTable::Pairing::kAdjacent);
+  } else {
+    for (const char* key : {"rope.dimension_count", "rope.freq_base"}) model.ignore(key);
+  }
+  // Granite 4's models without Mamba layers carry their keys. deepstack_mapping concerns images
+  // only.
+  for (const char* key : {"ssm.conv_kernel", "ssm.state_size", "ssm.group_count", "ssm.inner_size",
+                          "ssm.time_step_rank", "deepstack_mapping"}) {
     model.ignore(key);
   }
   return scaled_llama(layers, 1, 1, 1);
@@ -59,6 +77,16 @@ Family family() {
         .summary =
             "Granite 3 and the dense Granite 4. Embedding, attention, residual and logit scales",
         .real_model = "granite-4.0-350m",
+        .matrix_order = llama::matrix_order},
+       {.name = "granitemoe",
+        .build = build_granite,
+        .summary =
+            "Granite 3's mixtures of experts. granite with experts, and optionally a shared one",
+        .matrix_order = llama::matrix_order},
+       {.name = "granitehybrid",
+        .build = build_granite,
+        .summary = "Granite 4.0 H. Mamba 2 between layers of attention without RoPE; dense, or "
+                   "with experts",
         .matrix_order = llama::matrix_order}},
       classes()};
 }

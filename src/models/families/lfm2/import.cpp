@@ -1,4 +1,4 @@
-// Imports LFM2 from transformers.
+// Imports LFM2 and its mixture of experts from transformers.
 
 #include <algorithm>
 
@@ -19,12 +19,19 @@ int64_t read_ffn_width(const Section& top) {
   return round_up(static_cast<int64_t>(factor * static_cast<double>(width)), multiple);
 }
 
-TensorImport read_lfm2(const Section& top, Config& config) {
+void import_dense_block(Importer& in, int64_t width) {
+  in.linear("feed_forward.w1", "ffn_gate", {width, in.hidden});
+  in.linear("feed_forward.w3", "ffn_up", {width, in.hidden});
+  in.linear("feed_forward.w2", "ffn_down", {in.hidden, width});
+}
+
+TensorImport read_layers(const Section& top, Config& config,
+                         const std::function<void(Importer&, int64_t layer)>& feed_forward) {
   read_shape(top, config, {.epsilon = "norm_eps", .default_epsilon = 1e-5});
   if (top.has("tie_embedding")) config.tied = top.flag("tie_embedding");
   const AttentionConfig attention = read_attention(top, config);
   read_rope(top, rope_section(top), config, attention.head_dim);
-  const int64_t width = config.set_count("feed_forward_length", read_ffn_width(top));
+
   const int64_t taps = config.set_count("shortconv.l_cache", top.size("conv_L_cache", 3));
   const bool bias = top.flag("conv_bias");
 
@@ -50,12 +57,30 @@ TensorImport read_lfm2(const Section& top, Config& config) {
         in.linear("conv.out_proj", "shortconv.out_proj", {in.hidden, in.hidden}, bias);
       }
       in.norm("ffn_norm", "ffn_norm");
-      in.linear("feed_forward.w1", "ffn_gate", {width, in.hidden});
-      in.linear("feed_forward.w3", "ffn_up", {width, in.hidden});
-      in.linear("feed_forward.w2", "ffn_down", {in.hidden, width});
+      feed_forward(in, index);
     };
     in.decoder(layer, {.last_norm = "embedding_norm", .last_norm_name = "token_embd_norm"});
   };
+}
+
+TensorImport read_lfm2(const Section& top, Config& config) {
+  const int64_t width = config.set_count("feed_forward_length", read_ffn_width(top));
+  return read_layers(top, config, [=](Importer& in, int64_t) { import_dense_block(in, width); });
+}
+
+TensorImport read_lfm2moe(const Section& top, Config& config) {
+  const int64_t width = config.set_count("feed_forward_length", top.size("intermediate_size"));
+  const int64_t dense_layers =
+      config.set_count("leading_dense_block_count", top.size_or_zero("num_dense_layers"));
+  const ExpertConfig experts = read_experts(top, config, "num_experts", "moe_intermediate_size");
+  set_sigmoid_routing(top, config);
+  const bool biased = top.flag("use_expert_bias", true);
+  return read_layers(top, config, [=](Importer& in, int64_t layer) {
+    if (layer < dense_layers) return import_dense_block(in, width);
+    import_router(in, "feed_forward.gate", experts.count);
+    if (biased) in.copy("feed_forward.expert_bias", "exp_probs_b.bias", {experts.count});
+    import_experts(in, "feed_forward.experts", experts);
+  });
 }
 
 }  // namespace
@@ -63,7 +88,10 @@ TensorImport read_lfm2(const Section& top, Config& config) {
 std::vector<ModelClass> classes() {
   constexpr std::string_view kDefaults =
       R"({"max_position_embeddings": 128000, "rope_theta": 1e6, "block_ffn_dim_multiplier": 1})";
-  return {{"Lfm2ForCausalLM", "lfm2", "lfm2", read_lfm2, kDefaults}};
+  constexpr std::string_view kMoe =
+      R"({"max_position_embeddings": 128000, "rope_theta": 1e6, "num_dense_layers": 2})";
+  return {{"Lfm2ForCausalLM", "lfm2", "lfm2", read_lfm2, kDefaults},
+          {"Lfm2MoeForCausalLM", "lfm2_moe", "lfm2moe", read_lfm2moe, kMoe}};
 }
 
 }  // namespace onebit::models::lfm2

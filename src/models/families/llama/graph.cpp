@@ -1,4 +1,4 @@
-// Llama, Mistral, Mixtral and Ministral 3.
+// Llama, Mistral, Mixtral, Ministral 3 and SmolLM3.
 
 #include <cmath>
 
@@ -62,6 +62,23 @@ Body build_mistral3(Reader& model, Builder& graph) {
   return llama_stack(layers, [&](ValueId queries) { return graph.multiply(factors, queries); });
 }
 
+// SmolLM3 is Llama with no RoPE in some layers: every fourth, unless the file lists them.
+Body build_smollm3(Reader& model, Builder& graph) {
+  Transformer layers(model, graph);
+  layers.use_rope(RopeTable::Pairing::kAdjacent);
+  const auto pattern = model.list("attention.rope_pattern", layers.count, 1);
+  if (!pattern && model.has("attention.rope_pattern"))
+    model.refuse("attention.rope_pattern", "a pattern that is not a list");
+  const auto attention = [&](ValueId x) {
+    const Transformer::Heads heads = layers.project(x);
+    const bool has_rope = pattern ? (*pattern)[layers.index()] != 0 : (layers.index() + 1) % 4 != 0;
+    return has_rope
+               ? layers.attend(heads)
+               : graph.attend(heads.queries, layers.store(heads.keys, heads.values), layers.scale);
+  };
+  return layers.stack({attention, [&](ValueId x) { return layers.feed_forward(x); }});
+}
+
 }  // namespace
 
 Family family() {
@@ -75,6 +92,10 @@ Family family() {
            {.name = "mistral3",
             .build = build_mistral3,
             .summary = "Ministral 3. YaRN, and attention temperature scaling",
+            .matrix_order = matrix_order},
+           {.name = "smollm3",
+            .build = build_smollm3,
+            .summary = "SmolLM3. Llama with some layers without RoPE",
             .matrix_order = matrix_order}},
           classes()};
 }

@@ -1,4 +1,4 @@
-// Imports Llama, Mistral, Mixtral and Ministral 3 from transformers.
+// Imports Llama, Mistral, Mixtral, Ministral 3 and SmolLM3 from transformers.
 
 #include "models/blocks/reader.h"
 #include "models/import/blocks.h"
@@ -53,6 +53,22 @@ TensorImport read_mixtral(const Section& top, Config& config) {
   });
 }
 
+TensorImport read_smollm3(const Section& top, Config& config) {
+  const DecoderConfig decoder = read_silu_decoder(top, config);
+  if (top.flag("use_sliding_window") || top.has("layer_types")) refuse_window(top, config);
+  if (config.layers > 1024) top.invalid("num_hidden_layers", "at most 1024");
+  // Despite its name, this list has 1 for a layer with RoPE.
+  const std::vector<double> listed = top.numbers("no_rope_layers");
+  if (top.has("no_rope_layers") && std::ssize(listed) < config.layers)
+    top.invalid("no_rope_layers", "1 or 0 for each layer");
+  const int64_t interval = top.size("no_rope_layer_interval", 4);
+  MetaValue::Integers pattern;
+  for (int64_t i = 0; i < config.layers; ++i)
+    pattern.push_back((listed.empty() ? (i + 1) % interval != 0 : listed[i] != 0) ? 1 : 0);
+  config.set_list("attention.rope_pattern", std::move(pattern), MetaType::kBool);
+  return llama_decoder(top, decoder);
+}
+
 }  // namespace
 
 MatrixOrder matrix_order(Reader& model, std::string_view name, bool peft) {
@@ -75,13 +91,16 @@ std::vector<ModelClass> classes() {
       "rms_norm_eps": 1e-5, "rope_parameters": {"rope_type": "yarn", "rope_theta": 1e6,
       "factor": 16, "original_max_position_embeddings": 16384, "mscale": 1, "mscale_all_dim": 1,
       "llama_4_scaling_beta": 0.1}})";
+  constexpr std::string_view kSmol =
+      R"({"max_position_embeddings": 32768, "num_key_value_heads": 4, "rope_theta": 2e6})";
   return {{"LlamaForCausalLM", "llama", "llama", read_llama},
           {"Idefics3ForConditionalGeneration", "idefics3", "llama", read_idefics3},
           {"SmolVLMForConditionalGeneration", "smolvlm", "llama", read_idefics3},
           {"MistralForCausalLM", "mistral", "llama", read_mistral, kMistral},
           {"MixtralForCausalLM", "mixtral", "llama", read_mixtral, kMixtral},
           {"Ministral3ForCausalLM", "ministral3", "mistral3", read_mistral3, kMinistral},
-          {"Mistral3ForConditionalGeneration", "mistral3", "mistral3", read_mistral3, kMistral}};
+          {"Mistral3ForConditionalGeneration", "mistral3", "mistral3", read_mistral3, kMistral},
+          {"SmolLM3ForCausalLM", "smollm3", "smollm3", read_smollm3, kSmol}};
 }
 
 }  // namespace onebit::models::llama

@@ -20,14 +20,6 @@ MixerConfig read_mixer(const Section& top, Config& config, int64_t default_state
                             top.flag("use_bias"), top.flag("use_conv_bias", true)});
 }
 
-void import_convolution(Importer& in, const std::string& module, const MixerConfig& mixer,
-                        int64_t channels) {
-  in.put("ssm_conv1d.weight", take_conv(in, module + ".conv1d", channels, mixer.taps));
-  const Shape shape{channels};
-  in.put("ssm_conv1d.bias", mixer.conv_bias ? in.take(module + ".conv1d.bias", shape)
-                                            : float_tensor(std::vector<float>(channels), shape));
-}
-
 TensorImport backbone(const TensorImport& mixer) {
   return [=](Importer& in) {
     const auto layer = [&](int64_t) {
@@ -41,11 +33,7 @@ TensorImport backbone(const TensorImport& mixer) {
 
 TensorImport read_mamba(const Section& top, Config& config) {
   const MixerConfig mixer = read_mixer(top, config, 16);
-  const int64_t usual_rank = (config.hidden + 15) / 16;
-  const int64_t rank = top.holds("time_step_rank", R"("auto")")
-                           ? usual_rank
-                           : top.size("time_step_rank", usual_rank);
-  config.set_count("ssm.time_step_rank", rank);
+  const int64_t rank = read_step_rank(top, config, "time_step_rank");
   const bool falcon = config.model_class.model_type == "falcon_mamba";
   config.set("ssm.dt_b_c_rms", MetaValue::boolean(falcon));
   if (const double epsilon = top.positive("mixer_rms_eps", 1e-6); falcon && epsilon != 1e-6)
@@ -64,11 +52,7 @@ TensorImport read_mamba(const Section& top, Config& config) {
 TensorImport read_mamba2(const Section& top, Config& config) {
   MixerConfig mixer = read_mixer(top, config, 128);
   read_heads(top, config, mixer, "num_heads", top.size("n_groups", 8));
-  if (const std::vector<double> limits = top.numbers("time_step_limit"); !limits.empty()) {
-    if (limits.size() != 2 || limits[0] < 0 || limits[0] > 1e30 || limits[1] < 1e30)
-      top.refuse("time_step_limit");
-    if (limits[0] != 0) config.set_real("ssm.time_step_min", limits[0]);
-  }
+  read_step_limit(top, config, "time_step_limit");
   return backbone([=](Importer& in) { import_mamba2_mixer(in, "mixer", mixer); });
 }
 
@@ -88,6 +72,27 @@ void read_heads(const Section& top, Config& config, MixerConfig& mixer, const ch
   if (mixer.inner % mixer.heads != 0 || mixer.heads % groups != 0) {
     top.invalid(heads_key, "a divisor of the mixer's width and a multiple of its groups");
   }
+}
+
+void read_step_limit(const Section& top, Config& config, const char* key) {
+  const std::vector<double> limits = top.numbers(key);
+  if (limits.empty()) return;
+  if (limits.size() != 2 || limits[0] < 0 || limits[0] > 1e30 || limits[1] < 1e30) top.refuse(key);
+  if (limits[0] != 0) config.set_real("ssm.time_step_min", limits[0]);
+}
+
+int64_t read_step_rank(const Section& top, Config& config, const char* key) {
+  const int64_t usual = (config.hidden + 15) / 16;
+  return config.set_count("ssm.time_step_rank",
+                          top.holds(key, R"("auto")") ? usual : top.size(key, usual));
+}
+
+void import_convolution(Importer& in, const std::string& module, const MixerConfig& mixer,
+                        int64_t channels) {
+  in.put("ssm_conv1d.weight", take_conv(in, module + ".conv1d", channels, mixer.taps));
+  const Shape shape{channels};
+  in.put("ssm_conv1d.bias", mixer.conv_bias ? in.take(module + ".conv1d.bias", shape)
+                                            : float_tensor(std::vector<float>(channels), shape));
 }
 
 void import_mamba2_mixer(Importer& in, const std::string& module, const MixerConfig& mixer) {

@@ -1,6 +1,6 @@
 #pragma once
 
-// The import of Mamba 2's mixer, which Zamba2 shares.
+// The import of the Mamba mixers, which the hybrid families share.
 
 #include <string>
 
@@ -22,6 +22,12 @@ struct MixerConfig {
 MixerConfig set_mixer(Config& config, const MixerConfig& mixer);
 void read_heads(const Section& top, Config& config, MixerConfig& mixer, const char* heads_key,
                 int64_t groups);
+// Reads Mamba 2's bounds on the time step. Only the lower one is implemented.
+void read_step_limit(const Section& top, Config& config, const char* key);
+// Reads the rank of Mamba 1's time step, which may be "auto".
+int64_t read_step_rank(const Section& top, Config& config, const char* key);
+void import_convolution(Importer& in, const std::string& module, const MixerConfig& mixer,
+                        int64_t channels);
 void import_mamba2_mixer(Importer& in, const std::string& module, const MixerConfig& mixer);
 
 }  // namespace onebit::models::mamba

@@ -1,12 +1,14 @@
 #pragma once
 
-// Mamba 2's mixer, which Zamba2 shares.
+// The Mamba mixers, which the hybrid families share. Each takes the layer's normalised input, and
+// returns the input of ssm_out.
 
 #include "models/blocks/layers.h"
 
 namespace onebit::models::mamba {
 
-// Takes the layer's normalised input, and returns the input of ssm_out.
+// Mamba 1. With several `groups`, as in Zamba, each run of channels has its own ssm_x and ssm_dt.
+ValueId mamba_mixer(Layers& layers, ValueId in, int groups = 1);
 ValueId mamba2_mixer(Layers& layers, ValueId x, float epsilon);
 
 }  // namespace onebit::models::mamba

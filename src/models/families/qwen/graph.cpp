@@ -2,6 +2,7 @@
 
 #include "models/blocks/experts.h"
 #include "models/blocks/transformer.h"
+#include "quant/decode.h"
 
 namespace onebit::models::qwen {
 namespace {
@@ -20,15 +21,31 @@ Body build_qwen2(Reader& model, Builder& graph) {
                        [&](ValueId x) { return layers.feed_forward(x); }});
 }
 
+// Qwen3-Reranker's classifier repeats the LM head's rows for "yes" and "no". Returns their
+// difference, which gives the logit of "yes" between the two, or null for any other model.
+const Tensor* ranking_head(Transformer& layers) {
+  layers.model.ignore("classifier.output_labels");
+  const Tensor* both = layers.optional("cls.output.weight", {layers.hidden, 0});
+  const MetaValue::Strings* labels =
+      layers.model.metadata().strings("qwen3.classifier.output_labels");
+  if (both == nullptr || both->matrix.rows != 2 || labels == nullptr ||
+      *labels != MetaValue::Strings{"yes", "no"}) {
+    return nullptr;
+  }
+  std::vector<float> weights = decode_matrix(both->matrix);
+  for (int i = 0; i < layers.hidden; ++i) weights[i] -= weights[layers.hidden + i];
+  weights.resize(layers.hidden);
+  return &layers.graph.constant(std::move(weights));
+}
+
 Body build_qwen3(Reader& model, Builder& graph) {
   Transformer layers(model, graph);
   use_rope_and_windows(layers);
-  // Qwen3-Reranker's classifier only repeats the LM head's rows for "yes" and "no".
-  model.ignore("classifier.output_labels");
-  model.ignore_tensors("cls.output.");
-  return layers.stack(
-      {[&](ValueId x) { return layers.attend(layers.norm_heads(layers.project(x))); },
-       [&](ValueId x) { return layers.feed_forward(x); }});
+  Body body =
+      layers.stack({[&](ValueId x) { return layers.attend(layers.norm_heads(layers.project(x))); },
+                    [&](ValueId x) { return layers.feed_forward(x); }});
+  body.ranking_head = ranking_head(layers);
+  return body;
 }
 
 Body build_qwen3moe(Reader& model, Builder& graph) {
@@ -66,7 +83,8 @@ Family family() {
             .npu = {"qwen2", {"qwen2"}}},
            {.name = "qwen3",
             .build = build_qwen3,
-            .summary = "Qwen3; Bonsai 1.7B, 4B and 8B. A norm on each Q and K head",
+            .summary = "Qwen3, Qwen3-Embedding and Reranker; Bonsai 1.7B, 4B and 8B. A norm on "
+                       "each Q and K head",
             .layer_vectors = {{"attn_q_norm.weight", kHead}, {"attn_k_norm.weight", kHead}},
             .npu = {"qwen3-it", {"qwen3", "qwen3-it", "qwen3-tk", "deepseek-r1-0528"}}},
            {.name = "qwen3moe",

@@ -1,5 +1,5 @@
-// Qwen3.5: gated delta nets between layers of gated attention, and a block for multi-token
-// prediction (MTP).
+// Qwen3.5 and Qwen3-Next: gated delta nets between layers of gated attention, and a block for
+// multi-token prediction (MTP).
 
 #include "models/blocks/experts.h"
 #include "models/blocks/transformer.h"
@@ -54,31 +54,94 @@ std::vector<ValueId> fused_or_separate(Transformer& layers, ValueId x, const std
   return {layers.linear(x, first, rows[0]), layers.linear(x, second, rows[1])};
 }
 
-Transformer::Mixed delta_net(Transformer& layers, ValueId x, const DeltaShape& shape) {
-  Builder& graph = layers.graph;
+// A delta net's projections of its input.
+struct DeltaInputs {
+  ValueId qkv, gate, beta, alpha;
+};
+
+int qkv_width(const DeltaShape& shape) {
+  return 2 * shape.key_heads * shape.key_size + shape.value_heads * shape.value_size;
+}
+
+std::vector<ValueId> project_qkv_gate(Transformer& layers, ValueId x, const DeltaShape& shape) {
+  return fused_or_separate(layers, x, "attn_qkv_gate", "attn_qkv", "attn_gate",
+                           {qkv_width(shape), shape.value_heads * shape.value_size});
+}
+
+ValueId convolve(Transformer& layers, ValueId qkv) {
+  const Tensor& taps =
+      layers.tensor("ssm_conv1d.weight",
+                    {layers.model.count("ssm.conv_kernel", kMaxTaps), layers.graph.width(qkv)});
+  return layers.graph.convolve(qkv, taps, nullptr, Activation::kSilu);
+}
+
+// The delta rule over convolved inputs, then its norm and gate.
+ValueId recur(Transformer& layers, const DeltaInputs& in, const DeltaShape& shape) {
+  const Tensor& decay = layers.tensor("ssm_a", {shape.value_heads});
+  const ValueId y = layers.graph.gated_delta(
+      in.qkv, in.alpha, in.beta, decay, layers.tensor("ssm_dt.bias", {shape.value_heads}), shape);
+  return layers.graph.gated(in.gate, layers.norm(y, "ssm_norm", shape.value_size),
+                            Activation::kSilu);
+}
+
+ValueId delta_net(Transformer& layers, ValueId x, const DeltaShape& shape) {
   const int heads = shape.value_heads;
-  const int inner = heads * shape.value_size;
-  const int channels = 2 * shape.key_heads * shape.key_size + inner;
-  const auto qkv_gate =
-      fused_or_separate(layers, x, "attn_qkv_gate", "attn_qkv", "attn_gate", {channels, inner});
+  const auto qkv_gate = project_qkv_gate(layers, x, shape);
   const auto beta_alpha =
       fused_or_separate(layers, x, "ssm_beta_alpha", "ssm_beta", "ssm_alpha", {heads, heads});
-
-  const Tensor& taps = layers.tensor("ssm_conv1d.weight",
-                                     {layers.model.count("ssm.conv_kernel", kMaxTaps), channels});
-  ValueId y = graph.convolve(qkv_gate[0], taps, nullptr, Activation::kSilu);
-  const Tensor& decay = layers.tensor("ssm_a", {heads});
-  y = graph.gated_delta(y, beta_alpha[1], beta_alpha[0], decay,
-                        layers.tensor("ssm_dt.bias", {heads}), shape);
-  y = graph.gated(qkv_gate[1], layers.norm(y, "ssm_norm", shape.value_size), Activation::kSilu);
+  const ValueId y = recur(
+      layers, {convolve(layers, qkv_gate[0]), qkv_gate[1], beta_alpha[0], beta_alpha[1]}, shape);
 
   const Rotation& rotation = layers.model.rotation();
-  if (rotation.groups_value_heads() &&
-      rotation.rotates(layers.tensor("ssm_out.weight", {inner, layers.hidden}))) {
-    y = group_value_heads(graph, y, shape);
-  }
-  return {y, "ssm_out"};
+  const Tensor& output = layers.tensor("ssm_out.weight", {layers.graph.width(y), layers.hidden});
+  return rotation.groups_value_heads() && rotation.rotates(output)
+             ? group_value_heads(layers.graph, y, shape)
+             : y;
 }
+
+// Projects by the ssm_in of Qwen3-Next's first GGUFs, which is the checkpoint's matrix: for each
+// key head, its query, its key, its values and their gates.
+std::vector<ValueId> project_grouped(Transformer& layers, ValueId x, const DeltaShape& shape) {
+  const int keys = shape.key_size;
+  const int values = shape.value_heads / shape.key_heads * shape.value_size;
+  const int group = 2 * keys + 2 * values;
+  const ValueId all = layers.linear(x, "ssm_in", shape.key_heads * group);
+  std::vector<int> columns;
+  for (const auto& [first, count] :
+       {std::pair(0, keys), std::pair(keys, keys), std::pair(2 * keys, values)}) {
+    for (int head = 0; head < shape.key_heads; ++head) {
+      for (int i = 0; i < count; ++i) columns.push_back(head * group + first + i);
+    }
+  }
+  return {layers.graph.gather(all, kNone, columns),
+          layers.graph.slice(all, 2 * keys + values, values, shape.key_heads)};
+}
+
+// Qwen3-Next's files keep the checkpoint's order, in which value head h uses key head h / repeats.
+// The op pairs heads otherwise, so each value head gets its own copy of its query and key.
+ValueId grouped_delta_net(Transformer& layers, ValueId x, const DeltaShape& shape) {
+  Builder& graph = layers.graph;
+  const int repeats = shape.value_heads / shape.key_heads;
+  const auto qkv_gate = layers.has("ssm_in.weight") ? project_grouped(layers, x, shape)
+                                                    : project_qkv_gate(layers, x, shape);
+  // For each key head, ssm_ba has the betas of its value heads and then their alphas.
+  const ValueId both = layers.linear(x, "ssm_ba", 2 * shape.value_heads);
+  const ValueId beta = graph.slice(both, 0, repeats, shape.key_heads);
+  const ValueId alpha = graph.slice(both, repeats, repeats, shape.key_heads);
+
+  std::vector<int> columns;
+  for (int head = 0; head < 2 * shape.value_heads; ++head) {
+    for (int i = 0; i < shape.key_size; ++i) columns.push_back(head / repeats * shape.key_size + i);
+  }
+  for (int i = 2 * shape.key_heads * shape.key_size; i < qkv_width(shape); ++i)
+    columns.push_back(i);
+  const ValueId qkv = graph.gather(convolve(layers, qkv_gate[0]), kNone, columns);
+  DeltaShape repeated = shape;
+  repeated.key_heads = shape.value_heads;
+  return recur(layers, {qkv, qkv_gate[1], beta, alpha}, repeated);
+}
+
+using DeltaNet = ValueId (*)(Transformer& layers, ValueId x, const DeltaShape& shape);
 
 // Enters the multi-token prediction block and returns its input: a projection of each row's token
 // embedding and the previous token's hidden state. Without `hidden_states`, the previous state
@@ -127,7 +190,8 @@ Body with_drafting_head(Transformer& layers, const Body& plain,
   return {graph.select_rows(x), head != nullptr ? head : plain.head};
 }
 
-Body hybrid(Transformer& layers, const std::function<ValueId(ValueId)>& feed_forward) {
+Body hybrid(Transformer& layers, DeltaNet net,
+            const std::function<ValueId(ValueId)>& feed_forward) {
   Reader& model = layers.model;
   layers.use_rope(RopeTable::Pairing::kHalves);
   // For text, all of M-RoPE's sections have the same position, so it equals plain RoPE.
@@ -139,7 +203,8 @@ Body hybrid(Transformer& layers, const std::function<ValueId(ValueId)>& feed_for
   const auto mixer = [&](ValueId x) -> Transformer::Mixed {
     const bool recurrent =
         listed ? (*listed)[layers.index()] != 0 : (layers.index() + 1) % interval != 0;
-    return recurrent ? delta_net(layers, x, shape) : gated_attention(layers, x);
+    if (recurrent) return {net(layers, x, shape), "ssm_out"};
+    return gated_attention(layers, x);
   };
   const Body body = layers.stack({mixer, feed_forward, "post_attention_norm"});
   return model.drafts() ? with_drafting_head(layers, body, feed_forward) : body;
@@ -147,18 +212,26 @@ Body hybrid(Transformer& layers, const std::function<ValueId(ValueId)>& feed_for
 
 Body build_qwen35(Reader& model, Builder& graph) {
   Transformer layers(model, graph);
-  return hybrid(layers, [&](ValueId x) { return layers.feed_forward(x); });
+  return hybrid(layers, delta_net, [&](ValueId x) { return layers.feed_forward(x); });
 }
 
-Body build_qwen35moe(Reader& model, Builder& graph) {
+Body sparse_hybrid(Reader& model, Builder& graph, DeltaNet net) {
   Transformer layers(model, graph);
   MixtureOfExperts experts(layers);
   const int shared_width = model.count("expert_shared_feed_forward_length", kMaxWidth);
-  return hybrid(layers, [&](ValueId x) {
+  return hybrid(layers, net, [&](ValueId x) {
     // MixtureOfExperts treats the shared expert's gate as optional, but this family requires it.
     layers.tensor("ffn_gate_inp_shexp.weight", {layers.hidden});
     return experts.feed_forward(x, shared_width);
   });
+}
+
+Body build_qwen35moe(Reader& model, Builder& graph) {
+  return sparse_hybrid(model, graph, delta_net);
+}
+
+Body build_qwen3next(Reader& model, Builder& graph) {
+  return sparse_hybrid(model, graph, grouped_delta_net);
 }
 
 }  // namespace
@@ -178,7 +251,11 @@ Family family() {
                     .listed_as = {"qwen3.6-moe"},
                     .opens_thinking = true,
                     .tiles_changed = true},
-            .matrix_order = matrix_order}},
+            .matrix_order = matrix_order},
+           {.name = "qwen3next",
+            .build = build_qwen3next,
+            .summary = "Qwen3-Next and Qwen3-Coder-Next. qwen35moe with another order of heads",
+            .drafts = true}},
           classes()};
 }
 

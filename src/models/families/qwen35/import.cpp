@@ -1,4 +1,4 @@
-// Imports Qwen3.5 and its mixture of experts from transformers.
+// Imports Qwen3.5, its mixture of experts and Qwen3-Next from transformers.
 
 #include <algorithm>
 
@@ -45,6 +45,36 @@ void import_delta_net(Importer& in, const DeltaNet& net) {
   in.put("ssm_out.weight", rotated ? output : pick_columns(output, net.order(net.value_width)));
 }
 
+// Qwen3-Next's heads keep their order. For each key head, in_proj_qkvz holds its query, its key,
+// its values and their gates; GGUF has all queries, all keys and all values, and the gates apart.
+void import_grouped_delta_net(Importer& in, const DeltaNet& net) {
+  const int64_t heads = net.value_heads;
+  const int64_t key = net.key_width;
+  const int64_t keys = net.key_heads * key;
+  const int64_t values = heads * net.value_width;
+  const int64_t group_values = values / net.key_heads;
+  const int64_t group = 2 * key + 2 * group_values;
+  // The checkpoint's row for a row of the part that has `size` rows of each group, from `first` on.
+  const auto row_of = [group](int64_t row, int64_t first, int64_t size) {
+    return row / size * group + first + row % size;
+  };
+  const SourceTensor all =
+      in.take_matrix("linear_attn.in_proj_qkvz", {net.key_heads * group, in.hidden});
+  in.put("attn_qkv.weight", pick_rows(all, {2 * keys + values, in.hidden}, [=](int64_t row) {
+           return row < 2 * keys ? row_of(row % keys, row / keys * key, key)
+                                 : row_of(row - 2 * keys, 2 * key, group_values);
+         }));
+  in.put("attn_gate.weight", pick_rows(all, {values, in.hidden}, [=](int64_t row) {
+           return row_of(row, 2 * key + group_values, group_values);
+         }));
+  in.linear("linear_attn.in_proj_ba", "ssm_ba", {2 * heads, in.hidden});
+  in.put("ssm_conv1d.weight", take_conv(in, "linear_attn.conv1d", 2 * keys + values, net.taps));
+  in.put("ssm_a", take_decay(in, "linear_attn", {heads}));
+  in.copy("linear_attn.dt_bias", "ssm_dt.bias", {heads});
+  in.copy("linear_attn.norm.weight", "ssm_norm.weight", {net.value_width});
+  in.linear("linear_attn.out_proj", "ssm_out", {in.hidden, values});
+}
+
 // Imports the first multi-token prediction block as one more attention layer.
 void import_predictor(Importer& in, MetaValue::Integers recurrent,
                       const std::function<void(bool)>& import_layer) {
@@ -64,6 +94,7 @@ void import_predictor(Importer& in, MetaValue::Integers recurrent,
 }
 
 TensorImport read_hybrid(const Section& top, Config& config, const TensorImport& feed_forward) {
+  const bool is_next = config.model_class.architecture == "qwen3next";
   read_shape(top, config);
   require_silu(top);
   top.only("attn_output_gate", "true");
@@ -74,8 +105,10 @@ TensorImport read_hybrid(const Section& top, Config& config, const TensorImport&
 
   const Section rope = rope_section(top);
   const int64_t rotary_dim = read_rotary_dim(top, rope, attention.head_dim);
-  read_mrope(rope, config, {(rotary_dim / 2 + 2) / 3, (rotary_dim / 2 + 1) / 3, rotary_dim / 2 / 3},
-             true);
+  if (!is_next) {
+    read_mrope(rope, config,
+               {(rotary_dim / 2 + 2) / 3, (rotary_dim / 2 + 1) / 3, rotary_dim / 2 / 3}, true);
+  }
   read_rope(top, rope, config, rotary_dim);
 
   const DeltaNet net{config.set_count("ssm.group_count", top.size("linear_num_key_heads")),
@@ -93,9 +126,10 @@ TensorImport read_hybrid(const Section& top, Config& config, const TensorImport&
   config.set_list("attention.recurrent_layers", recurrent, MetaType::kBool);
   return [=](Importer& in) {
     in.norm_offset = 1;
+    const auto import_net = is_next ? import_grouped_delta_net : import_delta_net;
     const auto import_layer = [&](bool is_recurrent) {
       in.norm("input_layernorm", "attn_norm");
-      is_recurrent ? import_delta_net(in, net) : import_attention(in, attention);
+      is_recurrent ? import_net(in, net) : import_attention(in, attention);
       in.norm("post_attention_layernorm", "post_attention_norm");
       feed_forward(in);
     };
@@ -120,6 +154,14 @@ TensorImport read_qwen35moe(const Section& top, Config& config) {
            as_f32(in.take("mlp.shared_expert_gate.weight", {1, in.hidden}), {in.hidden}));
     import_feed_forward(in, "mlp.shared_expert", shared, false, "_shexp");
   });
+}
+
+TensorImport read_qwen3next(const Section& top, Config& config) {
+  top.only("decoder_sparse_step", "1");
+  top.only("mlp_only_layers", "[]");
+  top.only("use_sliding_window", "false");
+  config.set("expert_weights_norm", MetaValue::boolean(top.flag("norm_topk_prob", true)));
+  return read_qwen35moe(top, config);
 }
 
 }  // namespace
@@ -158,10 +200,13 @@ std::vector<ModelClass> classes() {
       "num_experts_per_tok": 8, "max_position_embeddings": 32768, "head_dim": 256,
       "partial_rotary_factor": 0.25, "linear_conv_kernel_dim": 4, "linear_key_head_dim": 128,
       "linear_value_head_dim": 128, "linear_num_key_heads": 16, "linear_num_value_heads": 32})";
+  constexpr std::string_view kNext = R"({"max_position_embeddings": 32768, "head_dim": 256,
+      "num_key_value_heads": 2, "partial_rotary_factor": 0.25})";
   return {{"Qwen3_5ForCausalLM", "qwen3_5_text", "qwen35", read_qwen35, kDense},
           {"Qwen3_5ForConditionalGeneration", "qwen3_5", "qwen35", read_qwen35, kDense},
           {"Qwen3_5MoeForCausalLM", "qwen3_5_moe_text", "qwen35moe", read_qwen35moe, kMoe},
-          {"Qwen3_5MoeForConditionalGeneration", "qwen3_5_moe", "qwen35moe", read_qwen35moe, kMoe}};
+          {"Qwen3_5MoeForConditionalGeneration", "qwen3_5_moe", "qwen35moe", read_qwen35moe, kMoe},
+          {"Qwen3NextForCausalLM", "qwen3_next", "qwen3next", read_qwen3next, kNext}};
 }
 
 }  // namespace onebit::models::qwen35
