@@ -126,7 +126,8 @@ RepoCache::Update update_for(const std::vector<RemoteFile>& listing, const Paths
   return update;
 }
 
-Plan plan_fetch(const Settings& settings, const ModelName& name) {
+// With `with_tower`, a GGUF model's mmproj comes too.
+Plan plan_fetch(const Settings& settings, const ModelName& name, bool with_tower) {
   const std::vector<RemoteFile> listing = listing_of(settings, name);
   const Paths paths = paths_of(listing);
   Plan plan;
@@ -138,6 +139,9 @@ Plan plan_fetch(const Settings& settings, const ModelName& name) {
       fail(ErrorCode::kBadInput, "{} lacks some shards of {}", name.location, model->stem);
     announce_choice(name, model->files.front());
     chosen = model->files;
+    if (std::string tower = choose_mmproj(paths);
+        with_tower && model->companion.empty() && !tower.empty())
+      chosen.push_back(std::move(tower));
   } else if (safetensors.has_weights &&
              (models.empty() || name.quant.empty() || convertible_type(name.quant))) {
     if (!name.quant.empty()) parse_convertible_type(name.quant);
@@ -216,7 +220,7 @@ Source find_source(const Settings& settings, const ModelName& name, bool refresh
     }
     return *stored;
   }
-  Plan plan = plan_fetch(settings, name);
+  Plan plan = plan_fetch(settings, name, refresh);
   plan.update.verify_stored = refresh;
   if (!refresh) plan.update.inspect = std::bind_front(refuse_unconvertible, name.location);
   cache.fetch(plan.update, progress);
@@ -333,7 +337,7 @@ uint64_t bytes_to_pull(const std::string& model) {
   const Settings settings = settings_from_environment();
   const RepoCache cache(settings, name.location);
   if (settings.offline && stored_source(cache, name)) return 0;
-  return cache.bytes_missing(plan_fetch(settings, name).update.wanted);
+  return cache.bytes_missing(plan_fetch(settings, name, true).update.wanted);
 }
 
 ModelSource find_model_source(const std::string& model, const ResolveOptions& options) {

@@ -1,8 +1,10 @@
 #include "hub/store.h"
 
+#include <algorithm>
+#include <iterator>
+
 #include "base/fail.h"
 #include "base/log.h"
-
 #include "hub/names/suggestion.h"
 #include "hub/stores/conversions.h"
 #include "hub/stores/inventory.h"
@@ -59,6 +61,7 @@ uint64_t remove_downloads(const Settings& settings, const ModelName& name, bool 
   // the repository's last model.
   if (doomed.empty() && (others_stay || cache.partial_bytes() == 0)) return 0;
   found = true;
+  if (!others_stay) std::ranges::copy(mmproj_files(paths), std::back_inserter(doomed));
   return cache.remove(doomed,
                       others_stay ? RepoCache::Reach::kFiles : RepoCache::Reach::kFilesAndPartials);
 }
@@ -126,7 +129,10 @@ uint64_t remove_fetched_model(const std::string& name) {
   }
   const std::vector<GgufModel> models = gguf_models(paths);
   const GgufModel* chosen = choose_gguf(models, repo.quant);
-  return chosen != nullptr ? cache.remove(chosen->files, RepoCache::Reach::kOwnDownloads) : 0;
+  if (chosen == nullptr) return 0;
+  Paths doomed = chosen->files;
+  if (models.size() == 1) std::ranges::copy(mmproj_files(paths), std::back_inserter(doomed));
+  return cache.remove(doomed, RepoCache::Reach::kOwnDownloads);
 }
 
 uint64_t remove_model(const std::string& model, bool all) {

@@ -61,7 +61,7 @@ std::string find_in(const fs::path& folder, const std::string& words) {
     const std::string own = model_words(path);
     if (name.find("mmproj") != std::string::npos) {
       if (own.empty() || own == words) (own.empty() ? unnamed : named).push_back(path);
-    } else if (own.find(words) == std::string::npos && own.find("imatrix") == std::string::npos) {
+    } else if (own != words && own.find("imatrix") == std::string::npos) {
       has_other_models = true;
     }
   }

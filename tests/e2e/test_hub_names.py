@@ -16,7 +16,7 @@ def test_split_set_across_pages(store, hub):
     path = store.pull(REPO + ":q6_k")
     assert path.name == "big fern#-Q6_K-00001-of-00003.gguf"
     assert {f"Q6_K/{shard.name}": shard.read_bytes() for shard in path.parent.iterdir()} == shards
-    assert len(store.blobs()) == 3
+    assert len(store.blobs()) == 4  # with the mmproj
     assert store.names() == [(REPO + ":Q6_K", "gguf")]
 
 
@@ -34,6 +34,17 @@ def test_an_absent_type_lists_those_on_offer(store, hub):
     hub.repos[REPO] |= {"fern-Q8_0.gguf": b"8", "mmproj-F16.gguf": b"eyes"}
     assert store("pull", REPO + ":F16", status=1).endswith("name one of: Q4_K_M, Q8_0\n")
     assert hub.downloads() == []
+
+
+def test_pull_brings_the_vision_tower_which_goes_with_the_last_model(store, hub):
+    hub.repos[REPO] |= {"fern-Q8_0.gguf": b"8", "mmproj-BF16.gguf": b"coarse", "mmproj-F16.gguf": b"eyes"}
+    folder = store.pull(REPO).parent
+    assert [each.read_bytes() for each in folder.glob("mmproj*")] == [b"eyes"]
+    store.pull(REPO + ":Q8_0")
+    store("rm", REPO + ":Q4_K_M")
+    assert (folder / "mmproj-F16.gguf").exists()
+    store("rm", REPO + ":Q8_0")
+    assert store.blobs() == []
 
 
 def test_catalogue(store, hub):

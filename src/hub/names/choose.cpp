@@ -185,6 +185,25 @@ std::string quant_of(const std::vector<GgufModel>& models, const GgufModel& mode
   return is_type && choose_gguf(models, last_word) == &model ? last_word : model.files.front();
 }
 
+Paths mmproj_files(const Paths& paths) {
+  Paths found;
+  for (const std::string& path : paths) {
+    if (path.ends_with(".gguf") && upper(path).find("MMPROJ") != std::string::npos)
+      found.push_back(path);
+  }
+  return found;
+}
+
+std::string choose_mmproj(const Paths& paths) {
+  const Paths found = mmproj_files(paths);
+  for (const char* type : {"F16", "BF16", "F32", "Q8_0"}) {
+    for (const std::string& path : found) {
+      if (has_tag(path.substr(0, path.rfind('.')), type)) return path;
+    }
+  }
+  return found.empty() ? "" : found.front();
+}
+
 std::span<const std::string_view> optional_files() { return kOptionalFiles; }
 
 SafetensorsModel safetensors_model(const Paths& paths) {

@@ -36,6 +36,10 @@ const GgufModel* choose_gguf(const std::vector<GgufModel>& models, std::string_v
 // else its first file's path.
 std::string quant_of(const std::vector<GgufModel>& models, const GgufModel& model);
 
+Paths mmproj_files(const Paths& paths);
+// The vision tower that `pull` fetches with a repository's GGUF, or an empty string if it has none.
+std::string choose_mmproj(const Paths& paths);
+
 struct SafetensorsModel {
   Paths files;          // what conversion reads, the weights last
   std::string missing;  // a required file that is absent; empty if there is none
