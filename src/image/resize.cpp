@@ -42,8 +42,8 @@ std::vector<Taps> taps_for(int from, int to, Filter filter) {
   std::vector<double> weights;
   for (int i = 0; i < to; ++i) {
     const double centre = (i + 0.5) * step;
-    const int first = std::max(0, static_cast<int>(centre - reach + 0.5));
-    const int end = std::min(from, static_cast<int>(centre + reach + 0.5));
+    const int first = std::max(0, static_cast<int>(std::lround(centre - reach)));
+    const int end = std::min(from, static_cast<int>(std::lround(centre + reach)));
     weights.clear();
     for (int x = first; x < end; ++x)
       weights.push_back(kernel(filter, (x - centre + 0.5) / stretch));
