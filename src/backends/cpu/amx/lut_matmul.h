@@ -51,9 +51,9 @@ class AmxLutMatmul {
 
   // Adds `count` parts from `first_part` on, times kLutBlockTokens tokens from `token` on, to
   // `totals`. Each part's sums are scaled while the tiles compute the next, so the last waits for
-  // another call or finish(). `ahead` is the offset of each token's digits to prefetch.
+  // another call or finish().
   [[gnu::noinline]] void multiply(const Expanded* parts, int first_part, int count, int token,
-                                  size_t ahead, float* totals) {
+                                  float* totals) {
     const size_t stride = stride_;
     const uint8_t* digits = digits_ + token * stride + first_part * kDigitBytes;
     for (int p = 0; p < count; ++p, digits += kDigitBytes) {
@@ -79,8 +79,7 @@ class AmxLutMatmul {
       store_tile<0>(sums_[0]), store_tile<1>(sums_[1]), store_tile<2>(sums_[2]),
           store_tile<3>(sums_[3]);
       const uint8_t* scale = scales_ + token * stride + (first_part + p) * sizeof(PartScale);
-      const uint8_t* upcoming = digits_ + token * stride + ahead + p * kDigitBytes / 4;
-      pending_ = {{parts[p].scales[0], parts[p].scales[1]}, scale, upcoming - scale, totals};
+      pending_ = {{parts[p].scales[0], parts[p].scales[1]}, scale, totals};
     }
   }
 
@@ -91,7 +90,6 @@ class AmxLutMatmul {
   struct Pending {
     Floats weight_scales[2];
     const uint8_t* input_scale;
-    ptrdiff_t prefetched;  // from each token's PartScale
     float* totals;
   };
 
@@ -107,7 +105,6 @@ class AmxLutMatmul {
     ONEBIT_UNROLL
     for (int t = first; t < first + kCount; ++t, input += stride) {
       asm("" : "+r"(input));  // stops the compiler spilling every token's address
-      prefetch<1>(input, pending.prefetched);
       const Floats unit = splat(load<float>(input + offsetof(PartScale, unit)));
       const Floats offset = splat(load<float>(input + offsetof(PartScale, offset)));
       auto* totals = reinterpret_cast<Floats*>(pending.totals + t * kTileRows);

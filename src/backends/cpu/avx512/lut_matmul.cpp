@@ -202,6 +202,7 @@ struct LutMatmul {
   // The matvec: multiplies one token straight from the packed weights, with prefetches spread
   // evenly among the lookups. It also prefetches nearby weights and the next 32 lookup tables from
   // L2 into L1.
+  template <bool kPaced>
   static void multiply_packed(const Block* panel, int blocks, PartInput input,
                               PrefetchStream& streaming, float* sums) {
     constexpr size_t kNearBytes = 1024;
@@ -212,14 +213,14 @@ struct LutMatmul {
         // The bytes of one run, including its share of the block's scales.
         constexpr size_t kRunBytes = sizeof(Block) * Run::kParts / kParts;
         stream.begin_block(kRunBytes);
-        stream.fetch<kRunBytes - sizeof run>(sizeof run);
+        stream.fetch<kRunBytes - sizeof run, kPaced>(sizeof run);
         ONEBIT_UNROLL
         for (int p = 0; p < Run::kParts; ++p, input.advance()) {
           const auto indices = [&](int s, int v) __attribute__((always_inline)) {
             const size_t offset =
                 sizeof run * ((p * kPartVectors + v) * kSlabs + s) / (kRunVectors * kSlabs);
             if (offset % 64 < sizeof run / (kRunVectors * kSlabs)) {
-              stream.fetch<64>(offset);
+              stream.fetch<64, kPaced>(offset);
               prefetch<1, kFirstLevel>(&run, offset + kNearBytes);
             }
             if (s == 0)
@@ -260,10 +261,12 @@ struct LutMatmul {
     const int blocks = tile.columns / FileType::kColumns;
     const int panels = (tile.rows + kPanelRows - 1) / kPanelRows;
     if (tile.tokens > 1) return multiply_unpacked(weights, panels, blocks, tile);
+    // Pacing the prefetches helps Zen 4, and costs a Xeon 7% of its decode speed.
+    const auto matvec = __builtin_cpu_is("amd") ? multiply_packed<true> : multiply_packed<false>;
     PrefetchStream stream(tile.ahead);
     for (int panel = 0; panel < panels; ++panel) {
-      multiply_packed(weights + panel * blocks, blocks, {tile, blocks * kParts, 0, 0}, stream,
-                      tile.sums + panel * kPanelRows);
+      matvec(weights + panel * blocks, blocks, {tile, blocks * kParts, 0, 0}, stream,
+             tile.sums + panel * kPanelRows);
     }
   }
 
@@ -288,7 +291,7 @@ struct LutMatmul {
   // chunk of columns are expanded at a time, and stay in the L1 cache while the tokens stream past.
   static void multiply_tiles(const MatmulTile& tile, int tokens) {
     constexpr int kChunkBlocks = 256 / FileType::kColumns;
-    constexpr int kChunkDigits = kChunkBlocks * kParts * Amx::kDigitBytes;
+
     constexpr int kPairRows = 2 * kLanes;
     const int blocks = tile.columns / FileType::kColumns;
     Amx::Expanded buffer[kChunkBlocks * kParts];
@@ -298,11 +301,11 @@ struct LutMatmul {
     std::memset(tile.sums, 0, sizeof(float) * kTileRows * tokens);
     for (int first = 0; first < blocks; first += kChunkBlocks) {
       const int count = blocks - first < kChunkBlocks ? blocks - first : kChunkBlocks;
-      // Each pair of slabs prefetches its share of the next chunk's weights and digits. After the
+      // Each pair of slabs prefetches its share of the next chunk's weights. After the
       // last chunk comes the next tile's first.
       const bool is_last = first + count == blocks;
       const size_t weights_ahead = sizeof(Block) * (is_last ? 2 * blocks - first : count);
-      const size_t next_digits = is_last ? 0 : (first / kChunkBlocks + 1) * kChunkDigits;
+
       for (int row = 0; row < tile.rows; row += kPairRows) {
         const Block* from =
             reinterpret_cast<const Block*>(tile.panels) + row / kPanelRows * blocks + first;
@@ -313,7 +316,7 @@ struct LutMatmul {
         }
         for (int token = 0; token < tokens; token += kLutBlockTokens) {
           amx.multiply(buffer, first * kParts, count * kParts, token,
-                       next_digits + row * kChunkDigits / kTileRows,
+
                        tile.sums + token * kTileRows + row);
         }
       }

@@ -96,7 +96,7 @@ ONEBIT_INLINE void prefetch(const void* from, size_t ahead) {
 // Prefetches a PrefetchRange in step with the weights being multiplied. The AVX-512 kernels would
 // otherwise prefetch in bursts, which outrun the hardware prefetcher and cost a Zen 4 core a sixth
 // of its speed. So there each prefetch address depends on a chain of arithmetic on zero, which
-// limits the rate to 8 bytes a cycle.
+// limits the rate to 8 bytes a cycle, unless kPaced is false.
 class PrefetchStream {
  public:
   ONEBIT_INLINE explicit PrefetchStream(const PrefetchRange& ahead) : ahead_(&ahead) {}
@@ -109,14 +109,14 @@ class PrefetchStream {
     progress_ += bytes * ahead_->pace;
   }
 
-  template <size_t kBytes>
+  template <size_t kBytes, bool kPaced = true>
   ONEBIT_INLINE void fetch(size_t offset) {
     constexpr int kLines = (kBytes + 63) / 64;
     ONEBIT_UNROLL
     for (int line = 0; line < kLines; ++line) {
       prefetch<1>(block_, offset + 64 * line + zero_);
 #ifdef __AVX512F__
-      constexpr int kCycles = kLines > 0 ? kBytes / 8 / kLines : 0;
+      constexpr int kCycles = kPaced && kLines > 0 ? kBytes / 8 / kLines : 0;
       ONEBIT_UNROLL
       for (int i = 0; i < kCycles / 3; ++i) asm("imul %0, %0" : "+r"(zero_));
       ONEBIT_UNROLL
