@@ -145,7 +145,8 @@ std::optional<Geometry> tile_ring(const Card& card, MatvecArgs& args, int jobs, 
   // to the kernels after it. Asking for half of the shared memory prevents it, at the cost of some
   // overlap, which a long kernel can spare.
   const bool follows_small = args.quantized.inputs != nullptr || jobs > 1;
-  if (card.overlaps && (follows_small || args.refills) && one_block_per_sm)
+  const bool is_long = args.refills || largest_book(matmul) > 0;
+  if (card.overlaps && (follows_small || is_long) && one_block_per_sm)
     bytes = std::max(bytes, card.shared_bytes / 2);
   return Geometry{kernel, {grid, jobs, 1}, kMatvecWarps * kLanes, bytes};
 }
