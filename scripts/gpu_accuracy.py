@@ -5,7 +5,7 @@ Widens a small Llama-family model to each low-bit type (see widened_model.py), a
 the GPU's logits from those of the float reference on the F32 twin, at batch sizes that reach each kind of kernel.
 Exits with 1 if any is over the limit.
 
-    gpu_accuracy.py build SAFETENSORS_FOLDER
+    gpu_accuracy.py build SAFETENSORS_FOLDER [--gpu-backend API]
 """
 
 import argparse
@@ -36,12 +36,13 @@ def log_probabilities(build: Path, model: Path, text: Path, *flags: str) -> NDAr
     return logits
 
 
-def divergences(build: Path, source: Path, text: Path, kind: str) -> list[float]:
+def divergences(build: Path, source: Path, text: Path, kind: str, api: str) -> list[float]:
     wide, twin = text.with_name(f"{kind}.gguf"), text.with_name(f"{kind}-twin.gguf")
     widen = Path(__file__).with_name("widened_model.py")
     subprocess.run([sys.executable, str(widen), str(source), kind, str(wide), "--twin", str(twin)], check=True)
     wanted = log_probabilities(build, twin, text, "--device", "cpu", "--isa", "reference")
-    runs = (log_probabilities(build, wide, text, "--device", "gpu", "--batch", str(rows)) for rows in BATCHES)
+    on_gpu = ["--device", "gpu", "--gpu-backend", api]
+    runs = (log_probabilities(build, wide, text, *on_gpu, "--batch", str(rows)) for rows in BATCHES)
     return [float((np.exp(wanted) * (wanted - got)).sum(-1).mean()) for got in runs]
 
 
@@ -49,11 +50,12 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("build", type=Path)
     parser.add_argument("source", type=Path, help="SmolLM2's config.json, tokenizer files and model.safetensors")
+    parser.add_argument("--gpu-backend", default="auto", choices=["auto", "cuda", "hip", "vulkan"])
     args = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder, ThreadPoolExecutor() as pool:
         text = Path(folder) / "prose.txt"
         text.write_text(" ".join(topics["objects"].split()), encoding="utf-8")
-        results = list(pool.map(lambda kind: divergences(args.build, args.source, text, kind), TYPES))
+        results = list(pool.map(lambda kind: divergences(args.build, args.source, text, kind, args.gpu_backend), TYPES))
     print("rows ", *(f"{rows:8}" for rows in BATCHES))
     for kind, values in zip(TYPES, results, strict=True):
         print(f"{kind:5}", *(f"{value:8.1e}" for value in values))

@@ -3,6 +3,7 @@
 //
 //    dump_logits MODEL.gguf OUT (--text FILE | --ids "1 2 3") [--limit TOKENS] [--device D]
 //                [--isa NAME] [--batch ROWS] [--mtp 0|1] [--lora "PATH SCALE PATH SCALE"]
+//                [--gpu-backend API]
 //
 // With --batch 1 every token goes through the decode kernels. With --mtp 1 the logits are those of
 // the multi-token prediction (MTP) head, from the second token on. With --mtp 0 the program
@@ -66,7 +67,8 @@ void dump(const std::string& path, const std::string& out_path,
                       .drafting_head = flags.contains("--mtp")},
                      adapters);
 
-  const auto backend = open_device({.device = flags["--device"], .isa = flags["--isa"]});
+  const auto backend = open_device(
+      {.device = flags["--device"], .isa = flags["--isa"], .gpu_backend = flags["--gpu-backend"]});
   const PlanOptions options{.context = static_cast<int>(request.prompt.size()),
                             .batch_rows = std::stoi(flags["--batch"])};
   const Plan plan = make_plan(model.graph, *backend, options);
@@ -91,7 +93,7 @@ int main(int argc, char** argv) try {
   if (argc < 5 || argc % 2 == 0)
     throw Error(ErrorCode::kUsage, "see the top of dump_logits.cpp for its arguments");
   std::map<std::string, std::string> flags{
-      {"--limit", "1000000"}, {"--device", "cpu"}, {"--batch", "0"}};
+      {"--gpu-backend", "auto"}, {"--limit", "1000000"}, {"--device", "cpu"}, {"--batch", "0"}};
   for (int i = 3; i < argc; i += 2) flags[argv[i]] = argv[i + 1];
   dump(argv[1], argv[2], flags);
   return 0;

@@ -38,13 +38,13 @@ using Paths = OnVulkan;
 using enum Mixer;
 
 // A row of logits holds every type's outputs, so each type is judged on its own columns.
-TEST_F(Quick, DecodesEveryType) {
+void expect_every_type_agrees(int tokens, int chunk) {
   constexpr int kRows = 40;
   constexpr int kColumns = 512;
   const auto backend = make_backend({});
   gate::Trial trial(*backend);
   trial.weights.ternary = false;
-  const Tensor input = trial.activations(2, kColumns);
+  const Tensor input = trial.activations(tokens, kColumns);
   std::deque<Tensor> matrices;
   Builder graph;
   const ValueId in = graph.select_rows(graph.embed(input));
@@ -56,7 +56,7 @@ TEST_F(Quick, DecodesEveryType) {
   }
   const Program program = graph.finish(all);
   const auto run = [&](Backend& device) {
-    return gate::run_program(device, program, {gate::counting(2)}, {.chunk = 1});
+    return gate::run_program(device, program, {gate::counting(tokens)}, {.chunk = chunk});
   };
   const gate::Logits got = run(*backend);
   const gate::Logits wanted = run(trial.reference());
@@ -69,6 +69,9 @@ TEST_F(Quick, DecodesEveryType) {
     EXPECT_LT(gate::worst_error(own(got), own(wanted)), gate::kMatmulError) << info.name;
   }
 }
+
+TEST_F(Quick, DecodesEveryType) { expect_every_type_agrees(2, 1); }
+TEST_F(Paths, PrefillEveryType) { expect_every_type_agrees(40, 40); }
 
 // The last step has one token, whose context is long enough to be split.
 TEST_F(Quick, RunsARotatedHybrid) {

@@ -7,6 +7,9 @@
 #include "os/memory.h"
 #include "os/system.h"
 
+// Vulkan's structs start as zeros, which its queries fill in.
+// NOLINTBEGIN(bugprone-invalid-enum-default-initialization)
+
 namespace onebit::gpu::vulkan {
 namespace {
 
@@ -203,3 +206,5 @@ std::vector<PhysicalDevice> physical_devices() {
 }
 
 }  // namespace onebit::gpu::vulkan
+
+// NOLINTEND(bugprone-invalid-enum-default-initialization)
