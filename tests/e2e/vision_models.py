@@ -32,7 +32,7 @@ QWEN2_TEXT = {**TEXT, "num_attention_heads": 2, "num_key_value_heads": 1, **mrop
 MODELS = {
     "idefics3": ({**TEXT, "model_type": "llama"}, {**SIGLIP, "image_size": 24, "patch_size": 4}),
     "smolvlm": ({**TEXT, "model_type": "llama"}, {**SIGLIP, "image_size": 24, "patch_size": 4, "hidden_size": 64}),
-    "qwen2_vl": (QWEN2_TEXT, {**QWEN, "embed_dim": 48, "hidden_size": 128, "mlp_ratio": 2}),
+    "qwen2_vl": (QWEN2_TEXT, {**QWEN, "depth": 3, "embed_dim": 48, "hidden_size": 128, "mlp_ratio": 2}),
     "qwen2_5_vl": (
         QWEN2_TEXT,
         {**QWEN3, "depth": 4, "window_size": 24, "fullatt_block_indexes": [1, 3]},
