@@ -3,7 +3,7 @@ include(${PROJECT_SOURCE_DIR}/cmake/hip.cmake)
 
 # Only the kernels and each vendor's driver need that vendor's compiler.
 file(GLOB sources CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} *.cpp plan/*.cpp)
-file(GLOB kernels CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} cuda_hip/*.cu)
+file(GLOB kernels CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} cuda_hip/*.cu cuda_hip/*/*.cu)
 onebit_library(gpu SOURCES ${sources} vendor/vendors.cpp USES onebit_graph PRIVATE onebit_streaming)
 add_subdirectory(vulkan)
 onebit_test(gpu USES onebit_gpu onebit_cpu)
@@ -19,6 +19,7 @@ if(ONEBIT_HAS_CUDA)
     target_compile_options(${target} PRIVATE -std=c++20 $<$<BOOL:${ONEBIT_WERROR}>:--Werror=all-warnings>)
     target_sources(onebit_gpu PRIVATE $<TARGET_OBJECTS:${target}>)
   endforeach()
+  target_compile_definitions(onebit_kernels_native PRIVATE ONEBIT_OPTIONAL_KERNELS)  # those of newer cards
   if(TARGET onebit_kernels_portable)
     set_target_properties(onebit_kernels_portable PROPERTIES CUDA_ARCHITECTURES 75-virtual)
     set_property(SOURCE vendor/cuda.cpp APPEND PROPERTY COMPILE_DEFINITIONS ONEBIT_HAS_PORTABLE_KERNELS)

@@ -1,4 +1,5 @@
-// The GPU executor: uploads and repacks the weights, and runs each step as a captured graph.
+// The GPU executor: uploads and repacks the weights, and runs each step in the resident kernel or
+// as a captured graph of launches.
 
 #include "backends/gpu/backend.h"
 
@@ -8,8 +9,11 @@
 
 #include "backends/gpu/kv_transfer.h"
 #include "backends/gpu/plan/support.h"
+#include "backends/gpu/resident_decoder.h"
 #include "backends/gpu/runtime.h"
 #include "backends/gpu/streamed_experts.h"
+#include "base/error.h"
+#include "base/log.h"
 #include "base/memory.h"
 #include "quant/decode.h"
 
@@ -22,6 +26,10 @@ constexpr size_t kUploadBytes = 16 << 20;
 static_assert(sizeof(TokenLogit) == sizeof(Candidate) &&
               offsetof(TokenLogit, logit) == offsetof(Candidate, logit));
 
+std::optional<ResidentPlan> resident_plan(const LoadedProgram& loaded, const Options& options) {
+  return options.resident && options.fuse ? plan_resident(loaded, nullptr) : std::nullopt;
+}
+
 class GpuExecutor final : public Executor {
  public:
   GpuExecutor(const Device& device, const Program& program, const Limits& limits,
@@ -32,7 +40,7 @@ class GpuExecutor final : public Executor {
         weights_(device.allocate(loaded_.placement.needs.weights, "the weights")),
         caches_(device.allocate(loaded_.placement.needs.cache, "the key-value cache")),
         scratch_(device.allocate(loaded_.placement.needs.scratch, "scratch")),
-        step_(device.allocate_on_host(step_capacity(limits), "a step")),
+        step_(device.allocate_on_host(round_up<size_t>(step_capacity(limits), 16), "a step")),
         argmax_(device.allocate_on_host(sizeof(int32_t) * limits.outputs, "tokens")),
         candidates_(device.allocate_on_host(sizeof(Candidate) * limits.outputs * kMaxCandidates,
                                             "candidates")),
@@ -48,6 +56,7 @@ class GpuExecutor final : public Executor {
     if (limits.expert_bytes > 0) streamed_.emplace(loaded_, stream_);
     stream_.zero(loaded_.scratch, loaded_.placement.needs.scratch);
     stream_.wait();
+    if (const auto plan = resident_plan(loaded_, options)) start_resident(*plan);
   }
 
   void submit(const Batch& batch) override {
@@ -58,17 +67,15 @@ class GpuExecutor final : public Executor {
                          batch.candidates <= std::min(vocabulary, max_candidates(*loaded_.program));
     const int candidates = chooses ? batch.candidates : 0;
     const PackedStep packed = pack_step(batch, candidates, step_.data());
-    stream_.upload(loaded_.scratch + loaded_.placement.step, step_.data(), packed.bytes);
-    if (!batch.drafting) upload_inputs(batch);
-    if (streamed_) {
-      run_streaming(batch, packed.bucket);
-    } else if (replay_) {
-      stream_.replay(graph_for(packed.bucket));
-    } else {
-      stream_.run(plan_launches(loaded_, packed.bucket));
-    }
     const size_t outputs = batch.output_rows.size();
     const size_t logit_rows = batch.wants_logits && candidates == 0 ? outputs : 0;
+    const bool is_resident = resident_ && resident_->takes(packed.bucket);
+    waits_on_resident_ = is_resident && logit_rows == 0;
+    if (is_resident) {
+      resident_->submit(packed, waits_on_resident_);
+    } else {
+      run_chain(batch, packed);
+    }
     if (logit_rows > 0) {
       stream_.download_rows(logits_.data<float>(), loaded_.floats(logits),
                             static_cast<int>(logit_rows), vocabulary);
@@ -80,7 +87,7 @@ class GpuExecutor final : public Executor {
   }
 
   StepResult collect() override {
-    stream_.wait();
+    waits_on_resident_ ? resident_->wait() : stream_.wait();
     return pending_;
   }
 
@@ -91,14 +98,14 @@ class GpuExecutor final : public Executor {
   void read_page(CacheId id, int32_t page, uint16_t* fp16) override {
     const KvCache& cache = loaded_.program->caches[id];
     const auto bytes =
-        fetch<uint8_t>(page_at(id, page), page_bytes(cache, loaded_.limits.cache_types.keys));
-    unpack_page(cache, loaded_.limits.cache_types.keys, bytes.data(), fp16);
+        fetch<uint8_t>(page_at(id, page), page_bytes(cache, loaded_.limits.cache_types));
+    unpack_page(cache, loaded_.limits.cache_types, bytes.data(), fp16);
   }
 
   void write_page(CacheId id, int32_t page, const uint16_t* fp16) override {
     const KvCache& cache = loaded_.program->caches[id];
-    std::vector<uint8_t> bytes(page_bytes(cache, loaded_.limits.cache_types.keys));
-    pack_page(cache, loaded_.limits.cache_types.keys, fp16, bytes.data());
+    std::vector<uint8_t> bytes(page_bytes(cache, loaded_.limits.cache_types));
+    pack_page(cache, loaded_.limits.cache_types, fp16, bytes.data());
     send(page_at(id, page), bytes);
   }
 
@@ -115,6 +122,30 @@ class GpuExecutor final : public Executor {
   }
 
  private:
+  void start_resident(const ResidentPlan& plan) {
+    try {
+      resident_ = std::make_unique<ResidentDecoder>(device_, loaded_, plan, stream_, step_.data());
+    } catch (const Error& error) {
+      if (error.code() != ErrorCode::kDevice) throw;
+      stream_.wait();  // throws again if the device itself has failed
+      log_warning(std::string("decode is slower, without its resident kernel: ") + error.what());
+    }
+  }
+
+  // Runs a step as a chain of launches, one or a few for each stage.
+  void run_chain(const Batch& batch, const PackedStep& packed) {
+    if (resident_) resident_->cancel();
+    stream_.upload(loaded_.scratch + loaded_.placement.step, step_.data(), packed.bytes);
+    if (!batch.drafting) upload_inputs(batch);
+    if (streamed_) {
+      run_streaming(batch, packed.bucket);
+    } else if (replay_) {
+      stream_.replay(graph_for(packed.bucket));
+    } else {
+      stream_.run(plan_launches(loaded_, packed.bucket));
+    }
+  }
+
   // Copies the named inputs row by row, because rows on the device are padded.
   void upload_inputs(const Batch& batch) {
     const Program& program = *loaded_.program;
@@ -159,7 +190,7 @@ class GpuExecutor final : public Executor {
 
   uint8_t* page_at(CacheId id, int32_t page) const {
     return loaded_.caches + loaded_.placement.caches[id] +
-           page * page_bytes(loaded_.program->caches[id], loaded_.limits.cache_types.keys);
+           page * page_bytes(loaded_.program->caches[id], loaded_.limits.cache_types);
   }
 
   uint8_t* state_at(StateId state, int32_t slot) const {
@@ -224,7 +255,7 @@ class GpuExecutor final : public Executor {
     stream_.zero(loaded_.weights, placement.needs.weights);
     for (size_t i = 0; i < program.weights.size(); ++i) {
       const Tensor& tensor = *program.weights[i];
-      loaded_.tensor_scales.push_back(tensor_scale(tensor.matrix));
+      loaded_.tensor_scales[i] = tensor_scale(tensor.matrix);
       if (placement.vectors[i] != kAbsent)
         send(loaded_.weights + placement.vectors[i], decode_matrix(tensor.matrix));
     }
@@ -249,6 +280,8 @@ class GpuExecutor final : public Executor {
   Stream stream_;
   std::map<Bucket, Handle> graphs_;
   std::optional<StreamedExperts> streamed_;
+  std::unique_ptr<ResidentDecoder> resident_;
+  bool waits_on_resident_ = false;           // for the submitted step
   std::vector<std::vector<float>> outputs_;  // for each of Program::outputs
   StepResult pending_;                       // where the submitted step will leave its results
 };
@@ -269,16 +302,18 @@ class GpuBackend final : public Backend {
   Support supports(const Program& program, const Op& op) const override {
     return support_for(program, op);
   }
-  bool supports_cache(KvCacheTypes types) const override {
-    return types.keys == types.values && types.keys != KvCacheType::kQ4;
-  }
+  bool supports_cache(KvCacheTypes /*types*/) const override { return true; }
 
   size_t min_expert_bytes(const Program& program) const override {
     return StreamedExperts::min_bytes(program);
   }
 
   MemoryNeeds needs(const Program& program, const Limits& limits) const override {
-    return plan_program(program, limits, device_.card(), options_.fuse).placement.needs;
+    const LoadedProgram loaded = plan_program(program, limits, device_.card(), options_.fuse);
+    MemoryNeeds needs = loaded.placement.needs;
+    if (const auto plan = resident_plan(loaded, options_))
+      needs.scratch += ResidentDecoder::device_bytes(*plan);
+    return needs;
   }
 
   std::unique_ptr<Executor> load(const Program& program, const Limits& limits) override {

@@ -12,6 +12,7 @@ struct Options {
   int index = 0;
   bool fuse = true;
   bool replay = true;     // replay each step as a captured graph
+  bool resident = true;   // decode single tokens in the resident kernel, where it suits
   bool portable = false;  // use only what the oldest supported cards have
 };
 

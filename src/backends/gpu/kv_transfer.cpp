@@ -10,86 +10,122 @@
 namespace onebit::gpu {
 namespace {
 
-constexpr int kRun = 32;  // dimensions that share a scale in the 8-bit KV cache
-
-// Up to kRun dimensions of one token's key or value.
-struct Run {
+// One token's key or value in a page of the device.
+struct StoredHead {
+  KvPlane plane;
+  bool is_value;
+  int token;     // in its group
+  size_t group;  // the byte offset of its group in the page
   size_t plain;  // the index of its first element in the device-independent page
-  int count;
-  size_t elements[kRun];  // byte offsets in the device's page
-  size_t scale;           // the byte offset of its scale, in an 8-bit page
+
+  size_t element(int dimension) const {
+    return group + element_at(plane, is_value, token, dimension);
+  }
+  size_t scale(int dimension) const { return group + scale_at(plane, is_value, token, dimension); }
+  int shift(int dimension) const { return plane.bits == 4 && dimension % 16 >= 8 ? 4 : 0; }
+  int zero() const { return 1 << (plane.bits - 1); }
 };
 
 template <class Action>
-void for_each_run(const KvCache& cache, KvCacheType type, Action action) {
-  const int size = cache.head_size;
+void for_each_head(const KvCache& cache, KvCacheTypes types, Action action) {
+  const KvFormat format = kv_format(cache, types);
   const int planes = planes_of(cache);
-  const size_t group_bytes = page_bytes(cache, type) / cache.kv_heads / 2;
-  const size_t element_bytes = type == KvCacheType::kQ8 ? 1 : 2;
-  const int runs_per_head = ceil_div(size, kRun);
-  const int scales_at = planes * 16 * size;  // within a group of 16 tokens
   // The device-independent page is [KV head][keys, values][token][dimension].
   for (int row = 0; row < cache.kv_heads * planes * kPageTokens; ++row) {
-    const int head = row / kPageTokens / planes;
-    const int plane = row / kPageTokens % planes;
-    const int group_in_page = row % kPageTokens / 16;
-    const int token = row % 16;
-    const size_t group = (head * 2 + group_in_page) * group_bytes;
-    for (int first = 0; first < size; first += kRun) {
-      Run run{static_cast<size_t>(row) * size + first, std::min(kRun, size - first)};
-      for (int i = 0; i < run.count; ++i)
-        run.elements[i] =
-            group + element_at(size, plane == 1, token, first + i) / 2 * element_bytes;
-      const int scale_index = (plane * runs_per_head + first / kRun) * 16 + token;
-      run.scale = group + static_cast<size_t>(scales_at + scale_index * 2);
-      action(run);
-    }
+    const size_t head = row / kPageTokens / planes;
+    const bool is_value = row / kPageTokens % planes == 1;
+    const size_t group = head * 2 + row % kPageTokens / 16;
+    action(StoredHead{is_value ? format.values : format.keys, is_value, row % 16,
+                      group * format.group_bytes, static_cast<size_t>(row) * cache.head_size});
   }
 }
 
-// Rounds a non-negative value up to FP16.
-uint16_t half_above(float value) {
-  const uint16_t nearest = float_to_half(value);
-  return half_to_float(nearest) < value ? nearest + 1 : nearest;
+// The orthonormal Hadamard transform of each run of `block` values. A block of 0 does nothing.
+void rotate(std::vector<float>& values, int block) {
+  if (block == 0) return;
+  for (int apart = 1; apart < block; apart *= 2) {
+    for (int i = 0; i < std::ssize(values); ++i) {
+      if ((i & apart) != 0) continue;
+      const float first = values[i];
+      values[i] += values[i + apart];
+      values[i + apart] = first - values[i + apart];
+    }
+  }
+  for (float& value : values) value /= std::sqrt(static_cast<float>(block));
+}
+
+// Stores the run of dimensions that starts at `first` and shares a scale.
+void quantize_run(const StoredHead& head, int first, std::span<const float> run, uint8_t* page) {
+  const float extreme = std::ranges::max(run, {}, [](float value) { return std::abs(value); });
+  const bool has_nan = std::ranges::any_of(run, [](float value) { return std::isnan(value); });
+  const float wanted = head.plane.bits == 4 ? extreme / -8 : std::abs(extreme) / 127;
+  const uint16_t bits = float_to_half(has_nan ? NAN : wanted);
+  const float scale = half_to_float(bits);
+  store_unaligned(page + head.scale(first), bits);
+  for (int i = 0; i < std::ssize(run); ++i) {
+    const long code = std::isnormal(scale) ? std::lrint(run[i] / scale) + head.zero() : head.zero();
+    page[head.element(first + i)] |= std::clamp(code, 0L, 2L * head.zero() - 1)
+                                     << head.shift(first + i);
+  }
 }
 
 }  // namespace
 
-size_t page_bytes(const KvCache& cache, KvCacheType type) {
-  if (type == KvCacheType::kF16) return page_fp16_count(cache) * sizeof(uint16_t);
-  return static_cast<size_t>(cache.kv_heads) * 2 *
-         q8_group_bytes(cache.head_size, planes_of(cache));
+KvFormat kv_format(const KvCache& cache, KvCacheTypes types) {
+  int bytes = 0;
+  const auto add_plane = [&](KvCacheType type) {
+    const int bits = 16 >> static_cast<int>(type);
+    const KvPlane plane{bits, bytes, bytes + cache.head_size * 2 * bits};
+    bytes = plane.scales_at + (bits < 16 ? ceil_div(cache.head_size, kScaleRun) * 16 * 2 : 0);
+    return plane;
+  };
+  const KvPlane keys = add_plane(types.keys);
+  const KvPlane values = cache.latent != 0 ? keys : add_plane(types.values);
+  return {keys, values, bytes};
 }
 
-void unpack_page(const KvCache& cache, KvCacheType type, const uint8_t* page, uint16_t* fp16) {
-  for_each_run(cache, type, [&](const Run& run) {
-    const float scale =
-        type == KvCacheType::kQ8 ? half_to_float(load_unaligned<uint16_t>(page + run.scale)) : 0;
-    for (int i = 0; i < run.count; ++i) {
-      const uint8_t* element = page + run.elements[i];
-      fp16[run.plain + i] =
-          type == KvCacheType::kF16
-              ? load_unaligned<uint16_t>(element)
-              : float_to_half(static_cast<float>(load_unaligned<int8_t>(element)) * scale);
+int plane_rotation(const KvCache& cache, const KvPlane& plane) {
+  return plane.bits == 4 ? kv_rotation_block(cache) : 0;
+}
+
+size_t page_bytes(const KvCache& cache, KvCacheTypes types) {
+  return static_cast<size_t>(cache.kv_heads) * 2 * kv_format(cache, types).group_bytes;
+}
+
+void unpack_page(const KvCache& cache, KvCacheTypes types, const uint8_t* page, uint16_t* fp16) {
+  std::vector<float> values(cache.head_size);
+  for_each_head(cache, types, [&](const StoredHead& head) {
+    uint16_t* to = fp16 + head.plain;
+    if (head.plane.bits == 16) {
+      for (int d = 0; d < cache.head_size; ++d)
+        to[d] = load_unaligned<uint16_t>(page + head.element(d));
+      return;
     }
+    for (int d = 0; d < cache.head_size; ++d) {
+      const int code = (page[head.element(d)] >> head.shift(d)) % (2 * head.zero()) - head.zero();
+      values[d] =
+          static_cast<float>(code) * half_to_float(load_unaligned<uint16_t>(page + head.scale(d)));
+    }
+    rotate(values, plane_rotation(cache, head.plane));
+    std::ranges::transform(values, to, float_to_half);
   });
 }
 
-void pack_page(const KvCache& cache, KvCacheType type, const uint16_t* fp16, uint8_t* page) {
-  for_each_run(cache, type, [&](const Run& run) {
-    const uint16_t* from = fp16 + run.plain;
-    if (type == KvCacheType::kF16) {
-      for (int i = 0; i < run.count; ++i) store_unaligned(page + run.elements[i], from[i]);
+void pack_page(const KvCache& cache, KvCacheTypes types, const uint16_t* fp16, uint8_t* page) {
+  std::vector<float> values(cache.head_size);
+  std::fill_n(page, page_bytes(cache, types), 0);
+  for_each_head(cache, types, [&](const StoredHead& head) {
+    const uint16_t* from = fp16 + head.plain;
+    if (head.plane.bits == 16) {
+      for (int d = 0; d < cache.head_size; ++d) store_unaligned(page + head.element(d), from[d]);
       return;
     }
-    uint16_t top = 0;
-    for (int i = 0; i < run.count; ++i) top = std::max<uint16_t>(top, from[i] & 0x7FFF);
-    const uint16_t bits = half_above(half_to_float(top) / 127);
-    const float scale = half_to_float(bits);
-    store_unaligned(page + run.scale, bits);
-    for (int i = 0; i < run.count; ++i)
-      page[run.elements[i]] =
-          scale > 0 && std::isfinite(scale) ? std::lrint(half_to_float(from[i]) / scale) & 255 : 0;
+    std::transform(from, from + cache.head_size, values.begin(), half_to_float);
+    rotate(values, plane_rotation(cache, head.plane));
+    for (int first = 0; first < cache.head_size; first += kScaleRun) {
+      const int count = std::min(kScaleRun, cache.head_size - first);
+      quantize_run(head, first, std::span(values).subspan(first, count), page);
+    }
   });
 }
 

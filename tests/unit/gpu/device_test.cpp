@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <limits>
 #include <numeric>
+#include <thread>
 
 #include "backends/cpu/backend.h"
 #include "backends/gpu/backend.h"
@@ -43,8 +44,11 @@ const Script kShortScript = {{1},
                              std::vector(40, 1)};
 const Script kLongScript = {{300, 1}, {1}, {290, 140, 1}, {1}, {1, 1, 1}, {3}};
 
-Logits play(Backend& backend, const Program& program, const Script& script) {
-  const auto executor = backend.load(program, kLimits);
+Logits play(Backend& backend, const Program& program, const Script& script,
+            KvCacheTypes types = {}) {
+  Limits limits = kLimits;
+  limits.cache_types = types;
+  const auto executor = backend.load(program, limits);
   const int vocabulary = program.values[program.logits].width;
   std::vector<int32_t> pages(kLimits.pages);
   for (int i = 0; i < kLimits.pages; ++i) pages[i] = i * 7 % kLimits.pages;
@@ -81,11 +85,13 @@ Logits play(Backend& backend, const Program& program, const Script& script) {
   return logits;
 }
 
-Logits play(const Options& options, const Program& program, const Script& script) {
-  return play(*make_backend(options), program, script);
+Logits play(const Options& options, const Program& program, const Script& script,
+            KvCacheTypes types = {}) {
+  return play(*make_backend(options), program, script, types);
 }
 
-void expect_close(const Logits& got, const Logits& wanted, std::string_view path) {
+void expect_close(const Logits& got, const Logits& wanted, std::string_view path,
+                  double tolerance = kTolerance) {
   for (size_t row = 0; row < wanted.size(); ++row) {
     double error = 0;
     double size = 0;
@@ -93,7 +99,7 @@ void expect_close(const Logits& got, const Logits& wanted, std::string_view path
       error += std::pow(got[row][i] - wanted[row][i], 2);
       size += std::pow(wanted[row][i], 2);
     }
-    ASSERT_LT(std::sqrt(error / size), kTolerance) << path << ", output " << row;
+    ASSERT_LT(std::sqrt(error / size), tolerance) << path << ", output " << row;
   }
 }
 
@@ -108,6 +114,7 @@ void expect_every_path_agrees(const Shape& shape, const Script& script) {
   const Logits reference = play(*cpu::make_backend({.isa = "reference"}), program, script);
   const Logits usual = play(Options{}, program, script);
   expect_close(usual, reference, "usual");
+  expect_close(play({.resident = false}, program, script), reference, "launch chain");
   expect_close(play({.fuse = false}, program, script), reference, "unfused");
   expect_close(play({.portable = true}, program, script), reference, "portable");
   EXPECT_TRUE(play({.replay = false}, program, script) == usual);
@@ -206,6 +213,70 @@ TEST_F(Gpu, EveryPathAgreesForWideRotations) {
   }
 }
 
+// The resident kernel splits a long context between blocks and a short one not. Its tags repeat
+// every other step, so what one step leaves must not pass for the result of a later one.
+TEST_F(Gpu, EveryPathAgreesWhenLongAndShortContextsTakeTurns) {
+  const Script script = {{500, 3}, {1}, {0, 1},   {1},    {0, 1}, {0, 1},
+                         {1},      {1}, {0, 290}, {0, 1}, {1}};
+  expect_every_path_agrees({.type = Type::kQ8_0, .heads = 20, .head_size = 128}, script);
+  expect_every_path_agrees({.type = Type::kQ8_0, .heads = 10, .mixers = {Mixer::kLatent}}, script);
+}
+
+// Each kernel that reads a quantized KV cache is near the FP16 result, by that type's precision.
+TEST_F(Gpu, EveryAttentionKernelReadsQuantizedCaches) {
+  using enum KvCacheType;
+  constexpr Type kType = Type::kQ8_0;
+  for (const Shape& shape :
+       {Shape{.type = kType, .head_size = 128, .layers = 1},
+        {.type = kType, .heads = 6, .head_size = 80, .layers = 1, .window = 270},
+        {.type = kType, .head_size = 256, .layers = 1, .mixers = {Mixer::kGatedAttention}},
+        {.type = kType, .heads = 10, .head_size = 512, .layers = 1},
+        {.type = kType, .heads = 20, .layers = 1, .mixers = {Mixer::kLatent}}}) {
+    const RandomProgram model(shape);
+    const Logits wanted = play(Options{}, model.program(), kLongScript);
+    for (const KvCacheTypes types : {KvCacheTypes{kQ8, kQ8}, {kQ4, kQ4}, {kQ4, kF16}, {kQ8, kQ4}}) {
+      SCOPED_TRACE(testing::Message() << "heads of " << shape.head_size << ", " << describe(types));
+      const double tolerance = std::max(types.keys, types.values) == kQ8 ? 0.012 : 0.15;
+      for (const Options& options :
+           {Options{}, {.resident = false}, {.fuse = false}, {.portable = true}})
+        expect_close(play(options, model.program(), kLongScript, types), wanted, "quantized",
+                     tolerance);
+    }
+  }
+}
+
+// Steps that follow each other quickly are queued ahead. A pause lets the queued launch expire, and
+// a step of another kind cancels it.
+TEST_F(Gpu, QueuedStepsGiveTheSameTokens) {
+  const RandomProgram model({.mixers = {Mixer::kDelta, Mixer::kAttention}});
+  const auto backend = make_backend({});
+  const auto decode = [&](auto pause_before) {
+    const auto executor = backend->load(model.program(), kLimits);
+    std::vector<int32_t> pages(kSequencePages);
+    std::iota(pages.begin(), pages.end(), 0);
+    const int32_t slot[] = {0};
+    std::vector<float> results;
+    for (int step = 0, position = 0; step < 300; ++step) {
+      const int rows = step % 90 == 89 ? 2 : 1;
+      Batch batch{std::vector(rows, step),
+                  {{0, rows, position, pages, pages, step > 0 ? 0 : -1, slot}},
+                  {rows - 1}};
+      batch.wants_logits = step >= 200;
+      batch.candidates = step < 280 ? 1 : 0;
+      std::this_thread::sleep_for(std::chrono::microseconds(pause_before(step)));
+      const StepResult result = executor->run(batch);
+      results.push_back(static_cast<float>(result.argmax[0]));
+      for (const Candidate& each : result.candidates) results.push_back(each.logit);
+      results.insert(results.end(), result.logits.begin(), result.logits.end());
+      position += rows;
+    }
+    return results;
+  };
+  const std::vector<float> never_queued = decode([](int) { return 1000; });
+  EXPECT_TRUE(decode([](int) { return 0; }) == never_queued);
+  EXPECT_TRUE(decode([](int step) { return step % 20 == 19 ? step : 0; }) == never_queued);
+}
+
 TEST_F(Gpu, CandidatesAreTheGreatestLogits) {
   for (const int vocabulary : {130, 20011}) {
     const RandomProgram model({.vocabulary = vocabulary, .layers = 1});
@@ -278,6 +349,7 @@ TEST_F(Gpu, NanLeftInAPageHarmsNoLaterSequence) {
         .argmax[0];
   };
   EXPECT_EQ(likeliest(0, kPageTokens, 0), -1);
+  EXPECT_EQ(likeliest(0, 1, 0), -1);
   EXPECT_EQ(likeliest(1, 9, 0), 0);
   EXPECT_EQ(likeliest(1, 1, 9), 0);
   EXPECT_EQ(likeliest(1, 2, 10), 0);

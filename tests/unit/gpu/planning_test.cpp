@@ -7,6 +7,7 @@
 
 #include "backends/gpu/kv_transfer.h"
 #include "backends/gpu/plan/launches.h"
+#include "backends/gpu/plan/resident_plan.h"
 #include "backends/gpu/plan/support.h"
 #include "backends/gpu/repack.h"
 #include "backends/gpu/vendor/driver.h"
@@ -93,6 +94,25 @@ TEST(Plan, FusesHybridsRotationsAndExperts) {
   EXPECT_EQ(decoding_launches({.mixers = {Mixer::kScan}}), 2 * 7);
 }
 
+// The tests on a GPU would pass on the launch chain alone, so this shows that they reach the
+// kernel.
+TEST(ResidentPlan, TakesEveryKindOfLayer) {
+  using enum Mixer;
+  for (Card card : {kHopper, kAda}) {
+    card.has_resident = true;
+    for (const Shape& shape : {Shape{.type = Type::kQ4_K, .extras = true},
+                               {.rotation = 256, .mixers = {kDelta, kGatedAttention}},
+                               {.experts = 3, .mixers = {kLatent, kScan}},
+                               {.extras = true, .mixers = {kScan}}}) {
+      const RandomProgram model(shape);
+      const auto plan = plan_resident(planned(model.program(), card, {8, 1, 1, 64, 2}), nullptr);
+      ASSERT_TRUE(plan && std::ssize(plan->blocks) == card.multiprocessors);
+      EXPECT_EQ(plan.value_or(ResidentPlan{}).ring_at + plan.value_or(ResidentPlan{}).ring_bytes,
+                card.block_shared_bytes);
+    }
+  }
+}
+
 TEST(Support, RefusesHeadsThatItHasNoKernelFor) {
   for (const int size : {40, 656}) {
     const RandomProgram model({.type = Type::kF16, .head_size = size, .layers = 1});
@@ -169,8 +189,12 @@ TEST(Pages, SurviveTheDevicesLayouts) {
     std::vector<uint16_t> halves(page_fp16_count(cache));
     for (size_t i = 0; i < halves.size(); ++i)
       halves[i] = float_to_half(std::sin(static_cast<float>(i * i % 9973)));
-    for (const auto& [type, tolerance] :
-         {std::pair{KvCacheType::kF16, 0.0}, {KvCacheType::kQ8, 0.005}}) {
+    using enum KvCacheType;
+    for (const auto& [type, tolerance] : {std::pair{KvCacheTypes{}, 0.0},
+                                          {{kQ8, kQ8}, 0.005},
+                                          {{kF16, kQ8}, 0.005},
+                                          {{kQ4, kQ4}, 0.3},
+                                          {{kQ8, kQ4}, 0.3}}) {
       std::vector<uint8_t> page(page_bytes(cache, type));
       std::vector<uint16_t> again(halves.size());
       pack_page(cache, type, halves.data(), page.data());

@@ -2,6 +2,7 @@
 
 // Arguments of the kernels that write the KV cache and compute attention.
 
+#include "backends/gpu/args/kv_layout.h"
 #include "backends/gpu/kernels.h"
 
 namespace onebit::gpu {
@@ -16,7 +17,20 @@ constexpr int kSplitHeads = 8;  // the most query heads in one block of split or
 constexpr int kSplitTokens = 256;
 // The KV pages that are worth a thread block of their own in wide (MLA) attention.
 constexpr int kWideSplitPages = 2;
-constexpr int kCachePageTokens = 32;
+
+// Prefill attention on warpgroup MMA: two warpgroups multiply and one copies.
+constexpr int kGroupAttentionThreads = 3 * 4 * kLanes;
+constexpr int kGroupAttentionTokens = 64;  // of the context, in a pipeline stage
+
+ONEBIT_ANYWHERE constexpr int group_attention_depth(int head_size) {
+  return head_size <= 128 ? 3 : 2;
+}
+
+// The pipeline stages, the queries and barriers.
+ONEBIT_ANYWHERE constexpr int group_attention_shared_bytes(int head_size) {
+  return group_attention_depth(head_size) * kGroupAttentionTokens * head_size * 4 +
+         kAttentionTileRows * head_size * 2 + 128;
+}
 
 // Where a kernel finds its query, key, value or gate heads, and the RMS norm to apply to each.
 struct HeadSource {
@@ -24,6 +38,7 @@ struct HeadSource {
   int heads;  // 0 if this source is absent
   int step;   // floats from one head to the next
   NormWeights norm;
+  int rotation;  // the block of a Hadamard rotation after RoPE, for a 4-bit KV cache; or 0
 };
 
 struct RopeArgs {
@@ -43,43 +58,22 @@ struct HeadsArgs {
   HeadSource queries;
   HeadSource keys;
   HeadSource values;
+  // If present, what is written to `out` is multiplied by sigmoid(gate). Wide attention has no
+  // gate.
+  HeadSource gate;
   RopeArgs rope;
   int head_size;
   int planes;  // 2 for keys and values; 1 for an MLA latent cache
   Floats out;
   uint8_t* cache;
+  KvFormat format;
 };
-
-constexpr int kStepBytes = kLanes * 16;  // 16 dimensions of 16 tokens in FP16
-
-// The byte offset of one FP16 element within a KV group (16 tokens of one head). attention.cuh
-// describes the layout.
-ONEBIT_ANYWHERE constexpr int element_at(int head_size, bool is_value, unsigned token,
-                                         unsigned dimension) {
-  const unsigned outer = is_value ? dimension % 16 : token;
-  const unsigned inner = is_value ? token : dimension % 16;
-  return static_cast<int>(((is_value ? head_size : 0) + dimension) / 16 * kStepBytes +
-                          (outer % 8 * 4 + inner % 8 / 2) * 16 + outer / 8 * 8 + inner / 8 * 4 +
-                          inner % 2 * 2);
-}
-
-// The size of a KV group (16 tokens of one head) in the 8-bit KV cache, scales included.
-ONEBIT_ANYWHERE constexpr int q8_group_bytes(int head_size, int planes) {
-  return planes * 16 * (head_size + 2 * ((head_size + 31) / 32));
-}
 
 // The shared memory of a block of wide_tile_attention.cu. Each query takes its FP16 vector, its
 // softmax weights for 128 tokens, a maximum score for each warp, and its softmax denominator.
 ONEBIT_ANYWHERE constexpr int wide_tile_shared_bytes(int queries, int head_size) {
   return queries * (2 * head_size + 2 * 16 * kAttentionWarps + 4 * kAttentionWarps + 4);
 }
-
-struct Q8CacheArgs {
-  HeadsArgs heads;  // `heads.cache` is the FP16 copy that attention reads
-  int kv_heads;
-  const int* page_count;
-  uint8_t* bytes;
-};
 
 struct AttentionArgs {
   // The queries, KV cache and output. If `fused`, also the keys and values to write.
@@ -93,8 +87,6 @@ struct AttentionArgs {
   // The logit soft cap times log2(e), or 0. The kernels specialised for head sizes 64 and 128
   // ignore it.
   float cap;
-  // If present, the output is multiplied by sigmoid(gate). Wide attention has no gate.
-  HeadSource gate;
   // If true, the decode attention kernel also does the head norms, RoPE and KV cache write.
   bool fused;
   int block_heads;  // decode attention: query heads in a thread block

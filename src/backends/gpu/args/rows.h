@@ -25,7 +25,8 @@ struct ReadArgs {
 
 struct EmbedArgs {
   const int* count;
-  const int* indices;  // points into RowInfo[0]; the stride is sizeof(RowInfo)
+  const RowInfo* rows;
+  int index_at;  // the offset in a RowInfo of the token, position or segment to look up
   int last_row;
   const uint8_t* tiles;
   Layout layout;
@@ -104,7 +105,8 @@ struct ArgmaxArgs {
   int32_t* out;              // in pinned host memory
 };
 
-struct TokenLogit {
+// Aligned so that it is written by one store, since the host may be watching.
+struct alignas(8) TokenLogit {
   int32_t token;
   float logit;
 };

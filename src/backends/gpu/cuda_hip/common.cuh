@@ -20,11 +20,34 @@ ONEBIT_DEVICE float4 without_padding(float4 v, int column, int columns) {
           column + 3 < columns ? v.w : 0};
 }
 
-ONEBIT_DEVICE float sum_of_squares(float4 v) {
-  return v.x * v.x + v.y * v.y + v.z * v.z + v.w * v.w;
+ONEBIT_DEVICE float dot(float4 a, float4 b) {
+  return a.x * b.x + a.y * b.y + a.z * b.z + a.w * b.w;
 }
+ONEBIT_DEVICE float sum_of_squares(float4 v) { return dot(v, v); }
 ONEBIT_DEVICE float4 times(float4 a, float4 b) {
   return {a.x * b.x, a.y * b.y, a.z * b.z, a.w * b.w};
+}
+
+// A transposing reduction. Within each run of kTeam lanes, lane l gets the sum of values[l %
+// kCount] over the run. Both sizes are powers of two, and kCount is at most kTeam.
+template <int kTeam, int kCount>
+ONEBIT_DEVICE float sum_each(float (&values)[kCount]) {
+#pragma unroll
+  for (int level = 1; level <= 5; ++level) {
+    const int mask = kTeam >> level;
+    const bool upper = (lane_index() & mask) != 0;
+#pragma unroll
+    for (int i = 0; i < kCount; ++i) {
+      if (mask >= kCount) {
+        values[i] += from_lane_xor(values[i], mask);
+      } else if (i < mask) {
+        const float low = values[i];
+        const float high = values[i + mask];
+        values[i] = (upper ? high : low) + from_lane_xor(upper ? low : high, mask);
+      }
+    }
+  }
+  return values[0];
 }
 
 // The bits of the largest absolute value. Compared as integers NaN is largest, so it propagates.

@@ -14,9 +14,6 @@ namespace {
 ONEBIT_DEVICE float element(const float4& v, int i) {
   return i == 0 ? v.x : i == 1 ? v.y : i == 2 ? v.z : v.w;
 }
-ONEBIT_DEVICE float dot(float4 a, float4 b) {
-  return a.x * b.x + a.y * b.y + a.z * b.z + a.w * b.w;
-}
 
 // Turns a head's raw alpha and beta projections into the decay g and the write strength beta.
 struct Gates {

@@ -31,19 +31,24 @@ ONEBIT_DEVICE float4 rotate_chunk(float4 v, int block) {
   return v;
 }
 
-// The unscaled Hadamard transform of each run of `block` columns, four columns a thread. The whole
-// thread block must call this, and must cover whole runs. `exchange` is shared memory with a float4
-// for each thread.
-ONEBIT_DEVICE float4 rotate_in_block(float4 v, int block, float4* exchange) {
+struct SyncBlock {
+  ONEBIT_DEVICE void operator()() const { __syncthreads(); }
+};
+
+// The unscaled Hadamard transform of each run of `block` columns, four columns a thread. All the
+// threads that `sync` waits for must call this, and must cover whole runs. `exchange` is shared
+// memory with a float4 for each thread.
+template <class Sync = SyncBlock>
+ONEBIT_DEVICE float4 rotate_in_block(float4 v, int block, float4* exchange, Sync sync = {}) {
   constexpr int kRadix = 8;
   v = rotate_chunk(v, block);
 #pragma unroll 1
   for (int apart = kLanes; apart * 4 < block; apart *= kRadix) {
     const int count = min(kRadix, block / 4 / apart);
     const int own = threadIdx.x / apart & (count - 1);
-    __syncthreads();
+    sync();
     exchange[threadIdx.x] = v;
-    __syncthreads();
+    sync();
     v = {};
 #pragma unroll
     for (int i = 0; i < kRadix; ++i) {

@@ -16,27 +16,6 @@ constexpr int kBatch = kHeadScanThreads / kScanLanes;
 constexpr int kVectors = kMaxHeadScanState / 4 / kScanLanes;  // float4s of a channel in one lane
 static_assert(kHeadScanChannels == 4 * kScanLanes && kBatch == kScanLanes);
 
-// Within each sixteen lanes, lane l gets the sum of values[l % kCount] over all sixteen.
-template <int kCount>
-ONEBIT_DEVICE float sum_each(float (&values)[kCount]) {
-#pragma unroll
-  for (int level = 0; level < 4; ++level) {
-    const int mask = kScanLanes / 2 >> level;
-    const bool upper = (lane_index() & mask) != 0;
-#pragma unroll
-    for (int i = 0; i < kCount; ++i) {
-      if (mask >= kCount) {
-        values[i] += from_lane_xor(values[i], mask);
-      } else if (i < mask) {
-        const float low = values[i];
-        const float high = values[i + mask];
-        values[i] = (upper ? high : low) + from_lane_xor(upper ? low : high, mask);
-      }
-    }
-  }
-  return values[0];
-}
-
 class HeadScan {
  public:
   // One batch of tokens. The output of a channel is (sum + skipped) * gate.
@@ -154,7 +133,7 @@ class HeadScan {
         }
       }
     }
-    const float sum = sum_each(sums);
+    const float sum = sum_each<kScanLanes>(sums);
     if (part_ >= 4 * kTokens || team_ * 4 >= channels_) return;
     const int token = t + part_ / 4;
     const int channel = team_ * 4 + part_ % 4;

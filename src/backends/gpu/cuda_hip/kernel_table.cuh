@@ -17,9 +17,10 @@ void register_split_attention(KernelTable& table);
 void register_tile_attention(KernelTable& table);
 void register_wide_attention(KernelTable& table);
 void register_wide_tile_attention(KernelTable& table);
-void register_kv_cache_q8(KernelTable& table);
+void register_group_attention(KernelTable& table);
 void register_recurrent(KernelTable& table);
 void register_head_scan(KernelTable& table);
 void register_delta(KernelTable& table);
+void register_resident(KernelTable& table);
 
 }  // namespace onebit::gpu::ONEBIT_BUILD

@@ -40,7 +40,8 @@ ONEBIT_DEVICE bool begin_row(const int* count) {
 __global__ void embed(ONEBIT_ARGS(EmbedArgs) args) {
   const int column = blockIdx.y * blockDim.x + threadIdx.x;
   if (!begin_row(args.count) || column >= args.columns) return;
-  const int row = min(args.indices[blockIdx.x * (sizeof(RowInfo) / sizeof(int))], args.last_row);
+  const auto* info = reinterpret_cast<const uint8_t*>(args.rows + blockIdx.x);
+  const int row = min(at<int>(info + args.index_at), args.last_row);
   row_of(args.out, blockIdx.x)[column] =
       packed_weight(args.layout, args.tiles, args.columns, row, column) * args.scale;
 }
@@ -182,10 +183,11 @@ KernelTable kernel_table() {
   register_tile_attention(table);
   register_wide_attention(table);
   register_wide_tile_attention(table);
-  register_kv_cache_q8(table);
+  register_group_attention(table);
   register_recurrent(table);
   register_head_scan(table);
   register_delta(table);
+  register_resident(table);
   return table;
 }
 

@@ -12,23 +12,6 @@ namespace {
 
 static_assert(kSkinnyRows * kSkinnyOutputs == kLanes);
 
-// A transposing reduction: lane l gets the sum of values[l] over the warp.
-ONEBIT_DEVICE float sum_each(float (&values)[kLanes]) {
-#pragma unroll
-  for (int level = 0; level < 5; ++level) {
-    const int mask = kLanes / 2 >> level;
-    const bool upper = (lane_index() & mask) != 0;
-#pragma unroll
-    for (int i = 0; i < kLanes / 2; ++i) {
-      if (i >= mask) continue;
-      const float low = values[i];
-      const float high = values[i + mask];
-      values[i] = (upper ? high : low) + from_lane_xor(upper ? low : high, mask);
-    }
-  }
-  return values[0];
-}
-
 // A warp's rows of the matrix, and its slice of their columns.
 struct Slice {
   const SkinnyMatrix& matrix;
@@ -90,7 +73,7 @@ struct Slice {
       const float total = warp_sum(squares[r]);
       if (lane_index() / kSkinnyOutputs == r) own_squares = total;
     }
-    return {sum_each(sums), own_squares};
+    return {sum_each<kLanes>(sums), own_squares};
   }
 };
 

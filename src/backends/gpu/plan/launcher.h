@@ -18,6 +18,8 @@ struct Launcher {
   Bucket bucket;
   StepOffsets offsets;
   std::vector<Launch> launches;
+  // If not empty, where each value is in place of the scratch buffer.
+  std::vector<float*> mailboxes;
 
   Launcher(const LoadedProgram& its_loaded, const Bucket& its_bucket)
       : loaded(its_loaded),
@@ -45,7 +47,10 @@ struct Launcher {
   bool per_token(ValueId value) const { return program.values[value].rows == Rows::kTokens; }
   int rows(ValueId value) const { return per_token(value) ? bucket.rows : bucket.outputs; }
   int width(ValueId value) const { return program.values[value].width; }
-  Floats floats(ValueId value) const { return value == kNone ? Floats{} : loaded.floats(value); }
+  Floats floats(ValueId value) const {
+    if (value == kNone) return {};
+    return mailboxes.empty() ? loaded.floats(value) : Floats{mailboxes[value], 0};
+  }
   const Matrix& matrix(WeightId weight) const { return program.weights[weight]->matrix; }
 
   const int* count(ValueId value) const {
@@ -70,6 +75,8 @@ Geometry by_columns(Kernel kernel, int rows, int width);
 // columns per thread.
 int rotating_threads(const Rotation& rotation, int wanted);
 
+void add_stage(Launcher& to, const Stage& stage);
+void add_argmax_and_top_k(Launcher& to);
 void launch(Launcher& to, const NormStage& stage);
 
 // In matmul_launches.cpp.
@@ -81,6 +88,9 @@ void launch(Launcher& to, const HeadLinear& op);
 void launch(Launcher& to, const Route& op);
 
 // In state_launches.cpp.
+HeadSource head_source(const Launcher& to, const Heads& heads, int rotation = 0);
+// The stage's queries, keys, values and KV cache, without its gate and output.
+HeadsArgs attention_heads(const Launcher& to, const AttentionStage& attend);
 void launch(Launcher& to, const Rope& op);
 void launch(Launcher& to, const CacheWrite& op);
 void launch(Launcher& to, const Attention& op);

@@ -13,13 +13,12 @@ Geometry by_columns(const Launcher& to, Kernel kernel, ValueId out) {
 }
 
 void launch(Launcher& to, const Embed& op) {
-  constexpr size_t kFields[] = {offsetof(RowInfo, token), offsetof(RowInfo, position),
-                                offsetof(RowInfo, segment)};
+  constexpr int kFields[] = {offsetof(RowInfo, token), offsetof(RowInfo, position),
+                             offsetof(RowInfo, segment)};
   const Matrix& table = to.matrix(op.table);
   to.add(by_columns(to, Kernel::kEmbed, op.out),
-         EmbedArgs{to.count(op.out),
-                   to.step<int>(to.offsets.rows + kFields[static_cast<int>(op.index)]),
-                   static_cast<int>(table.rows) - 1,
+         EmbedArgs{to.count(op.out), to.step<RowInfo>(to.offsets.rows),
+                   kFields[static_cast<int>(op.index)], static_cast<int>(table.rows) - 1,
                    to.loaded.weights + to.placement.matrix(op.table).tiles, layout_of(table.type),
                    to.width(op.out), to.loaded.tensor_scales[op.table], to.floats(op.out)});
 }
@@ -99,6 +98,12 @@ void launch(Launcher& to, const Op& op) {
   std::visit([&](const auto& each) { launch(to, each); }, op);
 }
 
+}  // namespace
+
+void add_stage(Launcher& to, const Stage& stage) {
+  std::visit([&](const auto& each) { launch(to, each); }, stage);
+}
+
 void add_argmax_and_top_k(Launcher& to) {
   const ValueId logits = to.loaded.logits(to.bucket.drafting);
   const int width = to.width(logits);
@@ -115,8 +120,6 @@ void add_argmax_and_top_k(Launcher& to) {
                        to.scratch<unsigned long long>(to.placement.finalists), counters,
                        to.loaded.candidates});
 }
-
-}  // namespace
 
 Combine combine_of(Activation activation) {
   switch (activation) {
@@ -162,6 +165,7 @@ LoadedProgram plan_program(const Program& program, const Limits& limits, const C
   if (program.draft_start != kNone)
     std::ranges::move(plan_stages(part_of(program, true), fuse), std::back_inserter(loaded.stages));
   loaded.placement = place(program, loaded.stages, limits, card);
+  loaded.tensor_scales.assign(program.weights.size(), 1);
   return loaded;
 }
 
@@ -174,7 +178,7 @@ std::vector<Launch> plan_launches(const LoadedProgram& loaded, const Bucket& buc
     if (to.rows(stage_values(stage)[0]) == 0) continue;
     if (const auto* moe = std::get_if<MoeStage>(&stage); moe != nullptr && fetches != nullptr)
       fetches->push_back({to.launches.size(), moe->experts});
-    std::visit([&](const auto& each) { launch(to, each); }, stage);
+    add_stage(to, stage);
   }
   if (bucket.outputs > 0) add_argmax_and_top_k(to);
   return std::move(to.launches);

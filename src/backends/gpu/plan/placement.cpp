@@ -57,15 +57,14 @@ void place_weights(const Program& program, const std::vector<Stage>& stages, con
 }
 
 void place_caches(const Program& program, const Limits& limits, Placement& placement) {
-  const bool has_q8_cache = limits.cache_types.keys == KvCacheType::kQ8;
   uint64_t& used = placement.needs.cache;
-  size_t largest = 0;
+
   for (const KvCache& cache : program.caches) {
     const size_t pages = cache.window > 0 ? limits.window_pages : limits.pages;
-    largest = std::max(largest, pages * page_bytes(cache, KvCacheType::kF16));
-    placement.caches.push_back(reserve(used, pages * page_bytes(cache, limits.cache_types.keys)));
+
+    placement.caches.push_back(reserve(used, pages * page_bytes(cache, limits.cache_types)));
   }
-  if (has_q8_cache) placement.kv_staging = reserve(used, largest);
+
   for (const SlotState& state : program.states)
     placement.states.push_back(reserve(used, sizeof(float) * limits.slots * state_stride(state)));
 }
@@ -111,6 +110,7 @@ struct BufferSizes {
   size_t inner = 0;
   size_t results = 0;
   size_t counters = 0;
+  size_t queries = 0;
 
   int width(ValueId value) const { return program.values[value].width; }
 
@@ -142,13 +142,17 @@ struct BufferSizes {
     add_jobs(op.in, width(op.routes) / 2, op.experts, width(op.in), inner_width, width(op.out));
   }
 
+  void operator()(const Attention& op) {
+    queries = std::max<size_t>(queries, value_stride(program.values[op.queries]));
+  }
+
   void operator()(const GatedDelta& op) {
     counters = std::max(counters, static_cast<size_t>(largest.sequences) * op.shape.key_heads);
   }
 
-  void operator()(const OneOf<Embed, Norm, GatedActivation, Add, Rope, CacheWrite, Attention,
-                              SelectRows, LayerNorm, Activate, Affine, Gather, Rotate, Route,
-                              Convolve, Scan> auto& /*op*/) {}
+  void operator()(
+      const OneOf<Embed, Norm, GatedActivation, Add, Rope, CacheWrite, SelectRows, LayerNorm,
+                  Activate, Affine, Gather, Rotate, Route, Convolve, Scan> auto& /*op*/) {}
 };
 
 void place_shared_buffers(const Program& program, const Limits& limits, const Card& card,
@@ -165,6 +169,8 @@ void place_shared_buffers(const Program& program, const Limits& limits, const Ca
   placement.partials = reserve(used, partial_bytes(card));
   placement.counters =
       reserve(used, sizeof(int) * std::max({split_warps, outputs, sizes.counters}));
+  if (limits.cache_types.keys == KvCacheType::kQ4)
+    placement.rotated_queries = reserve(used, sizeof(float) * limits.rows * sizes.queries);
   placement.best = reserve(used, sizeof(uint64_t) * outputs);
   placement.finalists =
       reserve(used, sizeof(uint64_t) * outputs * candidate_blocks * max_candidates(program));

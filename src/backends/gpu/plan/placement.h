@@ -37,7 +37,7 @@ struct Placement {
 
   // Offsets in the caches allocation.
   std::vector<size_t> caches;
-  size_t kv_staging = kAbsent;  // for the 8-bit KV cache: one FP16 cache that all layers share
+
   std::vector<size_t> states;
 
   // Offsets in the scratch allocation.
@@ -47,6 +47,7 @@ struct Placement {
   size_t factors = 0;
   size_t partials = 0;
   size_t counters = 0;
+  size_t rotated_queries = 0;  // for a cache of 4-bit keys
   size_t best = 0;
   size_t finalists = 0;
   size_t groups = 0;  // this and the next three serve batched matmuls

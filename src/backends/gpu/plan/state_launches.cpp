@@ -4,13 +4,12 @@
 #include <numbers>
 
 #include "backends/gpu/args/recurrent.h"
+#include "backends/gpu/kv_transfer.h"
 #include "backends/gpu/plan/launcher.h"
 #include "base/memory.h"
 
 namespace onebit::gpu {
 namespace {
-
-bool has_q8_cache(const Launcher& to) { return to.placement.kv_staging != kAbsent; }
 
 HeadsArgs heads_args(const Launcher& to, int head_size, RopeId rope) {
   HeadsArgs args{.count = to.step<int>(offsetof(StepCounts, rows)),
@@ -30,8 +29,8 @@ HeadsArgs cache_args(const Launcher& to, CacheId id, RopeId rope = kNone) {
   HeadsArgs args = heads_args(to, cache.head_size, rope);
   args.pages = to.step<int>(to.offsets.pages) + (cache.window > 0 ? 1 : 0);
   args.planes = planes_of(cache);
-  args.cache =
-      to.loaded.caches + (has_q8_cache(to) ? to.placement.kv_staging : to.placement.caches[id]);
+  args.cache = to.loaded.caches + to.placement.caches[id];
+  args.format = kv_format(cache, to.loaded.limits.cache_types);
   return args;
 }
 
@@ -40,32 +39,11 @@ Floats columns_of(const Launcher& to, const Heads& heads) {
   return {whole.data + heads.first, whole.stride};
 }
 
-HeadSource source(const Launcher& to, const Heads& heads) {
-  if (heads.value == kNone) return {};
-  return {columns_of(to, heads), to.width(heads.value) / heads.step, heads.step,
-          to.norm_weights(heads.norm)};
-}
-
 void add_heads(Launcher& to, const HeadsArgs& args) {
   const int limit =
       ceil_div(args.queries.heads + args.keys.heads + args.values.heads, kAttentionWarps);
   const int parts = std::min(limit, ceil_div(8 * to.card.multiprocessors, to.bucket.rows));
   to.add({Kernel::kPrepareHeads, {to.bucket.rows, parts, 1}, kAttentionWarps * kLanes}, args);
-}
-
-// Adds a conversion between the 8-bit KV cache and the FP16 copy that attention reads. Does nothing
-// if the KV cache is FP16.
-void convert_cache(Launcher& to, Kernel kernel, int blocks, CacheId cache) {
-  if (!has_q8_cache(to)) return;
-  to.add({kernel, {blocks, 1, 1}, kRowThreads},
-         Q8CacheArgs{cache_args(to, cache), to.program.caches[cache].kv_heads,
-                     to.step<int>(offsetof(StepCounts, pages)),
-                     to.loaded.caches + to.placement.caches[cache]});
-}
-
-void add_write(Launcher& to, const HeadsArgs& args, CacheId cache) {
-  add_heads(to, args);
-  convert_cache(to, Kernel::kQuantizeKvRows, to.bucket.rows, cache);
 }
 
 void add_wide_attention(Launcher& to, int context, AttentionArgs args) {
@@ -81,8 +59,7 @@ void add_wide_attention(Launcher& to, int context, AttentionArgs args) {
   to.add(*prefill, args);
 }
 
-void add_attention(Launcher& to, const Attention& op, const HeadsArgs& heads, const Heads& gate,
-                   bool fused) {
+void add_attention_kernels(Launcher& to, const Attention& op, const HeadsArgs& heads, bool fused) {
   const KvCache& cache = to.program.caches[op.cache];
   AttentionArgs args{.heads = heads,
                      .kv_heads = cache.kv_heads,
@@ -91,11 +68,11 @@ void add_attention(Launcher& to, const Attention& op, const HeadsArgs& heads, co
                      .causal = op.causal,
                      .scale = op.scale * std::numbers::log2e_v<float>,
                      .cap = op.soft_cap * std::numbers::log2e_v<float>,
-                     .gate = source(to, gate),
+
                      .fused = fused,
                      .partials = to.scratch<float>(to.placement.partials),
                      .counters = to.scratch<int>(to.placement.counters)};
-  args.heads.out = to.floats(op.out);
+
   const int max_context = to.loaded.limits.context;
   const int context = cache.window > 0 ? std::min(max_context, cache.window) : max_context;
   if (needs_wide_attention(cache)) return add_wide_attention(to, context, args);
@@ -111,12 +88,35 @@ void add_attention(Launcher& to, const Attention& op, const HeadsArgs& heads, co
   }
 }
 
-// Adds attention for tokens whose keys and values an earlier launch has written to the KV cache.
-void add_unfused_attention(Launcher& to, const Attention& op, const Heads& gate) {
-  HeadsArgs heads = cache_args(to, op.cache);
-  heads.queries = source(to, {op.queries, 0, heads.head_size});
-  convert_cache(to, Kernel::kDequantizeKvPages, 8 * to.card.multiprocessors, op.cache);
-  add_attention(to, op, heads, gate, false);
+// Adds attention, and the launch that undoes the rotation of 4-bit values and then applies the
+// gate.
+void add_attention(Launcher& to, const Attention& op, HeadsArgs heads, const Heads& gate,
+                   bool fused) {
+  const KvCache& cache = to.program.caches[op.cache];
+  const int rotation = plane_rotation(cache, heads.format.values);
+  heads.out = to.floats(op.out);
+  if (rotation == 0) heads.gate = head_source(to, gate);
+  add_attention_kernels(to, op, heads, fused);
+  if (rotation == 0) return;
+  HeadsArgs outputs = heads_args(to, cache.value_size(), kNone);
+  outputs.queries = head_source(to, {op.out, 0, cache.value_size()}, rotation);
+  outputs.gate = head_source(to, gate);
+  outputs.out = heads.out;
+  add_heads(to, outputs);
+}
+
+// Adds the launch that prepares `heads` and writes the KV cache, then attention. `prepared` says
+// that the queries already are as the op takes them.
+void add_unfused_attention(Launcher& to, const Attention& op, HeadsArgs heads, const Heads& gate,
+                           bool prepared) {
+  const bool rotates = heads.queries.rotation > 0;
+  heads.out = to.floats(op.queries);
+  if (rotates) heads.out.data = to.scratch<float>(to.placement.rotated_queries);
+  if (prepared && !rotates) heads.queries.heads = 0;
+  if (heads.queries.heads + heads.keys.heads > 0) add_heads(to, heads);
+  HeadsArgs reading = cache_args(to, op.cache);
+  reading.queries = {heads.out, op.heads, heads.head_size};
+  add_attention(to, op, reading, gate, false);
 }
 
 Slots slots_of(const Launcher& to, StateId state) {
@@ -141,34 +141,47 @@ DeltaArgs delta_args(const Launcher& to, const GatedDelta& op) {
 
 }  // namespace
 
+HeadSource head_source(const Launcher& to, const Heads& heads, int rotation) {
+  if (heads.value == kNone) return {};
+  return {columns_of(to, heads), to.width(heads.value) / heads.step, heads.step,
+          to.norm_weights(heads.norm), rotation};
+}
+
 void launch(Launcher& to, const Rope& op) {
   HeadsArgs args = heads_args(to, op.head_size, op.table);
-  args.queries = source(to, {op.in, 0, op.head_size});
+  args.queries = head_source(to, {op.in, 0, op.head_size});
   args.out = to.floats(op.out);
   add_heads(to, args);
 }
 
-void launch(Launcher& to, const CacheWrite& op) {
-  HeadsArgs args = cache_args(to, op.cache);
-  args.keys = source(to, {op.keys, 0, args.head_size});
-  args.values = source(to, {op.values, 0, args.head_size});
-  add_write(to, args, op.cache);
+HeadsArgs attention_heads(const Launcher& to, const AttentionStage& attend) {
+  const KvCache& cache = to.program.caches[attend.attention.cache];
+  HeadsArgs heads = cache_args(to, attend.attention.cache, attend.rope);
+  heads.queries = head_source(to, attend.queries, plane_rotation(cache, heads.format.keys));
+  heads.keys = head_source(to, attend.keys, plane_rotation(cache, heads.format.keys));
+  heads.values = head_source(to, attend.values, plane_rotation(cache, heads.format.values));
+  return heads;
 }
 
-void launch(Launcher& to, const Attention& op) { add_unfused_attention(to, op, {}); }
+void launch(Launcher& to, const CacheWrite& op) {
+  const int size = to.program.caches[op.cache].head_size;
+  add_heads(to, attention_heads(to, {.keys = {op.keys, 0, size},
+                                     .values = {op.values, 0, size},
+                                     .attention = {.cache = op.cache}}));
+}
+
+void launch(Launcher& to, const Attention& op) {
+  const int size = to.program.caches[op.cache].head_size;
+  const AttentionStage attend{.queries = {op.queries, 0, size}, .attention = op};
+  add_unfused_attention(to, op, attention_heads(to, attend), {}, true);
+}
 
 void launch(Launcher& to, const AttentionStage& attend) {
   const Attention& op = attend.attention;
-  HeadsArgs heads = cache_args(to, op.cache, attend.rope);
-  heads.queries = source(to, attend.queries);
-  heads.keys = source(to, attend.keys);
-  heads.values = source(to, attend.values);
-  if (to.bucket.decoding && !has_q8_cache(to) && !needs_wide_attention(to.program.caches[op.cache]))
+  const HeadsArgs heads = attention_heads(to, attend);
+  if (to.bucket.decoding && !needs_wide_attention(to.program.caches[op.cache]))
     return add_attention(to, op, heads, attend.gate, true);
-  heads.out = to.floats(op.queries);
-  if (op.queries == attend.queries.value) heads.queries.heads = 0;
-  add_write(to, heads, op.cache);
-  add_unfused_attention(to, op, attend.gate);
+  add_unfused_attention(to, op, heads, attend.gate, op.queries == attend.queries.value);
 }
 
 void launch(Launcher& to, const Convolve& op) {

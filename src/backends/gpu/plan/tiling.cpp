@@ -331,6 +331,14 @@ Geometry tile_split_attention(const Card& card, int rows, int context, Attention
 
 Geometry tile_prefill_attention(const Card& card, int runs, AttentionArgs& args) {
   const int size = args.heads.head_size;
+  if (card.has_group_mma && args.cap == 0 && args.scale > 0 &&
+      (size == 64 || size == 128 || size == 256)) {
+    return {by_head_size(args, Kernel::kGroupAttention64, Kernel::kGroupAttention128,
+                         Kernel::kGroupAttention256),
+            {args.heads.queries.heads, runs, 1},
+            kGroupAttentionThreads,
+            group_attention_shared_bytes(size)};
+  }
   const int page_bytes = kCachePageTokens * size * 4;  // one head's keys and values in FP16
   args.depth = std::clamp(percent_of_shared(card, 50) / page_bytes, 2, 4);
   return {by_head_size(args, Kernel::kTileAttention64, Kernel::kTileAttention128,
@@ -368,9 +376,13 @@ std::optional<Geometry> tile_wide_prefill(const Card& card, int tokens, int runs
   // than a sixth of the SMs that kernel wins.
   if (shared_bytes(64) > card.block_shared_bytes || 6 * busy_blocks(64) < card.multiprocessors)
     return std::nullopt;
-  const bool larger = shared_bytes(80) <= card.block_shared_bytes && cost(80) < cost(64);
+  const bool quantized = args.heads.format.keys.bits < 16 || args.heads.format.values.bits < 16;
+  const bool larger =
+      !quantized && shared_bytes(80) <= card.block_shared_bytes && cost(80) < cost(64);
   const int queries = larger ? 80 : 64;
-  return Geometry{larger ? Kernel::kWideTileAttention80 : Kernel::kWideTileAttention64,
+  const Kernel of_64 =
+      quantized ? Kernel::kQuantizedWideTileAttention : Kernel::kWideTileAttention64;
+  return Geometry{larger ? Kernel::kWideTileAttention80 : of_64,
                   {args.kv_heads * ceil_div(kAttentionTileRows * group, queries), runs, 1},
                   kAttentionWarps * kLanes,
                   shared_bytes(queries)};

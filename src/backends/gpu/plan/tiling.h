@@ -16,6 +16,8 @@ struct Card {
   int block_shared_bytes = 0;  // the most that one block may have
   int shared_bytes = 0;        // the shared memory of one SM
   bool overlaps = false;       // supports programmatic dependent launch (sm_90 and later)
+  bool has_group_mma = false;  // has the kernels that need Hopper's wgmma
+  bool has_resident = false;   // has the resident decode kernel (sm_80 and later)
 };
 
 struct Geometry {

@@ -1,11 +1,11 @@
 // Decode attention for MLA latent caches, and for heads too wide for one warp's registers. It also
-// does the prefills that wide_tile_attention.cu does not. attention.cuh has the cache layout.
+// does the prefills that wide_tile_attention.cu does not. args/kv_layout.h has the cache layout.
 //
 // A block takes one token and up to eight query heads of one KV head, and the context is split
 // between blocks. Each warp owns every eighth step of 16 dimensions. For each page the warps add up
 // their partial scores, and then each weights its own dimensions of the values.
 
-#include "backends/gpu/cuda_hip/splits.cuh"
+#include "backends/gpu/cuda_hip/attention/splits.cuh"
 
 namespace onebit::gpu::ONEBIT_BUILD {
 namespace {
@@ -75,15 +75,17 @@ class WideAttention {
     }
   }
 
-  // Loads this warp's fragments of a page's keys (plane 0) or values (plane 1).
-  ONEBIT_DEVICE void load(const uint8_t* page, int plane, uint4 (&to)[2][kSteps]) const {
-    const int size = args_.heads.head_size;
+  ONEBIT_DEVICE const KvPlane& plane(bool is_value) const {
+    return is_value ? args_.heads.format.values : args_.heads.format.keys;
+  }
+
+  // Loads this warp's fragments of a page's keys or values.
+  ONEBIT_DEVICE void load(const uint8_t* page, bool is_value, uint4 (&to)[2][kSteps]) const {
 #pragma unroll
-    for (int i = 0; i < 2 * kSteps; ++i) {
-      const int d = dimension(i / 2);
-      const uint8_t* from =
-          page + i % 2 * group_bytes(args_.heads) + (plane * size + d) / 16 * kStepBytes;
-      to[i % 2][i / 2] = d < size ? load_fresh(&at<uint4>(from + lane_index() * 16)) : uint4{};
+    for (int group = 0; group < 2; ++group) {
+      load_kv_fragments<false, kAttentionWarps>(plane(is_value), is_value,
+                                                page + group * args_.heads.format.group_bytes,
+                                                warp_, args_.heads.head_size / 16, to[group]);
     }
   }
 
@@ -92,11 +94,12 @@ class WideAttention {
     const bool latent = args_.heads.planes == 1;
     const uint8_t* bytes =
         cached_group(args_.heads, args_.kv_heads, first_page_, kv_head_, page * 2);
-    uint4 operands[2][kSteps];
-    load(bytes, 0, operands);
+    uint4 operands[2][kSteps] = {};
+    load(bytes, false, operands);
 #pragma unroll
     for (int group = 0; group < 2; ++group) {
       float scores[4] = {};
+      widen_fragments(plane(false), false, operands[group]);
 #pragma unroll
       for (int s = 0; s < kSteps; ++s) {
         const uint4& k = operands[group][s];
@@ -104,7 +107,7 @@ class WideAttention {
       }
       parts[parity][group][warp_][lane_index()] = {scores[0], scores[1], scores[2], scores[3]};
     }
-    if (!latent) load(bytes, 1, operands);
+    if (!latent) load(bytes, true, operands);
     __syncthreads();
 #pragma unroll
     for (int group = 0; group < 2; ++group) {
@@ -114,6 +117,7 @@ class WideAttention {
         const float4 part = parts[parity][group][warp][lane_index()];
         scores[0] += part.x, scores[1] += part.y, scores[2] += part.z, scores[3] += part.w;
       }
+      if (!latent) widen_fragments(plane(true), true, operands[group]);
       accumulate_values(scores, (page * 2 + group) * 16, latent, operands[group]);
     }
   }
@@ -128,11 +132,7 @@ class WideAttention {
 #pragma unroll
     for (int s = 0; s < kSteps; ++s) {
       if (dimension(s) >= args_.value_size) break;
-      uint4 v = operands[s];
-      if (latent)
-        v = {transpose_fragment(v.x), transpose_fragment(v.z), transpose_fragment(v.y),
-             transpose_fragment(v.w)};
-      v = first_values(v, end_ - position);
+      const uint4 v = first_values(latent ? as_values(operands[s]) : operands[s], end_ - position);
 #pragma unroll
       for (int i = 0; i < 4; ++i) sums_[s][i] *= rescale[i % 2];
       mma_half(sums_[s], {v.x, v.z, v.y, v.w}, early, late);

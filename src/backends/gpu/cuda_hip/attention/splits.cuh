@@ -4,7 +4,7 @@
 // took part of the context (flash decoding). Their MMAs have KV tokens as rows and query heads as
 // columns.
 
-#include "backends/gpu/cuda_hip/attention.cuh"
+#include "backends/gpu/cuda_hip/attention/attention.cuh"
 
 namespace onebit::gpu::ONEBIT_BUILD {
 
@@ -16,8 +16,8 @@ struct Softmax {
 
   // Turns q . k for [tokens g and g + 8][two heads] into softmax weights, and returns in `rescale`
   // the factors for the earlier sums. Tokens outside [begin, end) are masked.
-  template <bool kMayCap>
-  ONEBIT_DEVICE void update(const AttentionArgs& args, float (&scores)[4], int begin, int end,
+  template <bool kMayCap, class Args>
+  ONEBIT_DEVICE void update(const Args& args, float (&scores)[4], int begin, int end,
                             float (&rescale)[2]) {
     const auto score = [&](int token, float qk) {
       return token >= begin && token < end ? score_of<kMayCap>(args, qk) : kMaskedScore;

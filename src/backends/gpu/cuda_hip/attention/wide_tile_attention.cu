@@ -1,5 +1,5 @@
 // Prefill attention for MLA latent caches and for heads of more than 256 dimensions, whose outputs
-// do not fit one warp's registers. attention.cuh has the cache layout.
+// do not fit one warp's registers. args/kv_layout.h has the cache layout.
 //
 // A query is one head of one token. A block takes 16 * kTiles consecutive queries of one KV head,
 // ordered [token][head], and keeps them in shared memory. It walks the context 128 tokens at a
@@ -12,7 +12,7 @@
 //
 // Head and value sizes must be multiples of 64.
 
-#include "backends/gpu/cuda_hip/attention.cuh"
+#include "backends/gpu/cuda_hip/attention/attention.cuh"
 
 namespace onebit::gpu::ONEBIT_BUILD {
 namespace {
@@ -20,11 +20,9 @@ namespace {
 constexpr int kGroups = kAttentionWarps;                               // KV groups in one pass
 constexpr int kValueSteps = kMaxWideTileValue / 16 / kAttentionWarps;  // of 16 dimensions, per warp
 constexpr int kInFlight = 2 * kValueSteps;  // cache fragments that each lane keeps loading
-// A running maximum is raised only when a score passes it by this much (in log2), which makes
-// rescaling the sums rare. Softmax weights then reach 256, which FP16 holds.
-constexpr float kMaximumSlack = 8;
 
-template <int kTiles>
+// kQuantized admits a quantized KV cache, at the cost of some registers.
+template <int kTiles, bool kQuantized>
 class WideTileAttention {
  public:
   static constexpr int kQueries = 16 * kTiles;
@@ -104,13 +102,12 @@ class WideTileAttention {
     located_ = (page * args_.kv_heads + kv_head_) * 2 + group % 2;
   }
 
-  // The address of this lane's first fragment in KV group `index`, counted from the `first` of the
+  // The address of KV group `index`, counted from the `first` of the
   // last locate_groups call. An index from kGroups on is in a later pass over the context.
   ONEBIT_DEVICE const uint8_t* group_at(int index) const {
     const int located = from_lane(located_, index);
 
-    return args_.heads.cache + static_cast<size_t>(located) * group_bytes(args_.heads) +
-           lane_index() * 16;
+    return args_.heads.cache + static_cast<size_t>(located) * args_.heads.format.group_bytes;
   }
 
   // Neighbouring blocks walk the context together, so all would wait for the same reads from device
@@ -118,25 +115,28 @@ class WideTileAttention {
   ONEBIT_DEVICE void prefetch(int index) const {
     const uint8_t* group = group_at(index);
     const int offset = (first_query_ / kQueries % 8 * kLanes + lane_index()) * 128;
-    if (offset < group_bytes(args_.heads)) prefetch_to_l2(group - lane_index() * 16 + offset);
+    if (offset < args_.heads.format.group_bytes) prefetch_to_l2(group + offset);
   }
 
-  // Starts to load kValueSteps consecutive fragments of the KV cache into one half of `buffer_`.
-  ONEBIT_DEVICE void load(const uint8_t* from, int half) {
-#pragma unroll
-    for (int i = 0; i < kValueSteps; ++i)
-      buffer_[half * kValueSteps + i] = load_fresh(&at<uint4>(from + i * kStepBytes));
+  ONEBIT_DEVICE KvPlane plane(bool is_value) const {
+    KvPlane its = is_value ? args_.heads.format.values : args_.heads.format.keys;
+    if (!kQuantized) its.bits = 16;
+    return its;
   }
+
+  ONEBIT_DEVICE bool is_latent() const { return args_.heads.planes == 1; }
 
   ONEBIT_DEVICE void load_keys(int step, int half) {
-    if (step < steps_) load(keys_ + step * kStepBytes, half);
+    if (step < steps_)
+      load_kv_fragments(plane(false), false, keys_, step, step + kValueSteps, buffer_[half]);
   }
 
   // In a latent cache the values are the keys' first dimensions. A warp past the last value repeats
   // the last warp's work, and writes nothing.
   ONEBIT_DEVICE void load_values(int index, int half) {
     const int own_step = min(warp_ * kValueSteps, args_.value_size / 16 - kValueSteps);
-    load(group_at(index) + ((args_.heads.planes - 1) * steps_ + own_step) * kStepBytes, half);
+    load_kv_fragments(plane(true), !is_latent(), group_at(index), own_step, own_step + kValueSteps,
+                      buffer_[half]);
   }
 
   ONEBIT_DEVICE void load_queries() {
@@ -170,9 +170,10 @@ class WideTileAttention {
       for (int half = 0; half < 2; ++half) {
         const int begin = first + half * kValueSteps;
         if (begin >= steps_) break;
+        widen_fragments(plane(false), false, buffer_[half]);
 #pragma unroll
         for (int i = 0; i < kValueSteps; ++i) {
-          const uint4 k = buffer_[half * kValueSteps + i];
+          const uint4 k = buffer_[half][i];
 #pragma unroll
           for (int tile = 0; tile < kTiles; ++tile) {
             const uint4 q = query_fragment(begin + i, tile);
@@ -272,7 +273,6 @@ class WideTileAttention {
   // `tokens` counts from the pass's first token to the context's end. On entry `buffer_` holds the
   // values of the first two groups, and on return the next pass's first keys.
   ONEBIT_DEVICE void accumulate_values(int tokens) {
-    const bool latent = args_.heads.planes == 1;
     keys_ = group_at(kGroups + warp_);
 #pragma unroll 1
     for (int pair = 0; pair < kGroups; pair += 2) {
@@ -281,12 +281,11 @@ class WideTileAttention {
         const int index = pair + half;
         uint4 values[kValueSteps];
 #pragma unroll
-        for (int i = 0; i < kValueSteps; ++i) values[i] = buffer_[half * kValueSteps + i];
-        if (latent) {
+        for (int i = 0; i < kValueSteps; ++i) values[i] = buffer_[half][i];
+        widen_fragments(plane(true), !is_latent(), values);
+        if (is_latent()) {
 #pragma unroll
-          for (uint4& v : values)
-            v = {transpose_fragment(v.x), transpose_fragment(v.z), transpose_fragment(v.y),
-                 transpose_fragment(v.w)};
+          for (uint4& v : values) v = as_values(v);
         }
         if (tokens < index * 16 + 16) {
 #pragma unroll
@@ -350,20 +349,20 @@ class WideTileAttention {
   int end_;              // the position after the last that any of the block's queries sees
   int located_;          // the index in the cache of the KV group that this lane looked up
   const uint8_t* keys_;  // the group that this warp scores next
-  uint4 buffer_[kInFlight];
+  uint4 buffer_[2][kValueSteps];
   float maxima_[kPerLane];   // the running maxima of queries l, l + 32 and so on, in lane l
   float totals_[1][4] = {};  // the softmax denominators of the 16 queries from 16 * warp_
   float sums_[kTiles][2 * kValueSteps][4] = {};  // [tile][eight dimensions][mma_half's c]
 };
 
 // Grid: KV heads times tiles of queries, runs of tokens.
-template <int kQueries>
+template <int kQueries, bool kQuantized = false>
 ONEBIT_KERNEL(kThreads, 1)
 wide_tile_attention(ONEBIT_ARGS(AttentionArgs) args) {
   const RowRun run = args.runs[blockIdx.y];
   wait_for_earlier_kernels();
   let_next_kernel_start();
-  WideTileAttention<kQueries / 16>(args, run).run();
+  WideTileAttention<kQueries / 16, kQuantized>(args, run).run();
 }
 
 }  // namespace
@@ -372,6 +371,7 @@ void register_wide_tile_attention([[maybe_unused]] KernelTable& table) {
   if constexpr (kLargeShared) {
     table[Kernel::kWideTileAttention64] = entry(wide_tile_attention<64>);
     table[Kernel::kWideTileAttention80] = entry(wide_tile_attention<80>);
+    table[Kernel::kQuantizedWideTileAttention] = entry(wide_tile_attention<64, true>);
   }
 }
 

@@ -1,12 +1,12 @@
 // Attention for decode (flash decoding), with the head norms, RoPE and KV cache write fused in.
-// attention.cuh has the cache layout.
+// args/kv_layout.h has the cache layout.
 //
 // A block takes one token and some query heads of one KV head, which are the columns of its MMAs.
 // The context is split between blocks, and each warp takes every n-th group of 16 tokens straight
 // from the cache into registers. The warps' results are merged, and the last block to finish merges
 // the splits.
 
-#include "backends/gpu/cuda_hip/splits.cuh"
+#include "backends/gpu/cuda_hip/attention/splits.cuh"
 
 namespace onebit::gpu::ONEBIT_BUILD {
 namespace {
@@ -56,8 +56,8 @@ class SplitAttention {
     uint4 keys[kSteps];
     uint4 values[kSteps];
     if (group * 16 < cached_) {
-      load(group_at(group), 0, keys);
-      load(group_at(group), 1, values);
+      load(group_at(group), false, keys);
+      load(group_at(group), true, values);
     }
     uint8_t* newest = group_at(run_.position / 16);
     __syncthreads();
@@ -78,13 +78,12 @@ class SplitAttention {
     return cached_group(args_.heads, args_.kv_heads, run_.first_page, kv_head_, group);
   }
 
-  ONEBIT_DEVICE void load(const uint8_t* group, int part, uint4 (&to)[kSteps]) const {
-#pragma unroll
-    for (int s = 0; s < kSteps; ++s) {
-      if (s < steps_)
-        to[s] =
-            load_fresh(&at<uint4>(group + (part * steps_ + s) * kStepBytes + lane_index() * 16));
-    }
+  ONEBIT_DEVICE const KvPlane& plane(bool is_value) const {
+    return is_value ? args_.heads.format.values : args_.heads.format.keys;
+  }
+
+  ONEBIT_DEVICE void load(const uint8_t* group, bool is_value, uint4 (&to)[kSteps]) const {
+    load_kv_fragments(plane(is_value), is_value, group, 0, steps_, to);
   }
 
   // A warp's weighted sum of values, in shared memory laid out as [warp][head][size + 4].
@@ -121,11 +120,17 @@ class SplitAttention {
       const NormWeights norm{
           source.norm.weights != nullptr ? shared_.norms[!is_query + is_value] : nullptr,
           source.norm.epsilon};
-      half* cached = cached_element(newest, size(), is_value, run_.position % 16);
       float v[kSize / kLanes];
-      norm_and_rope_head(
+      prepare_head(
           row_of(source.in, run_.row) + (is_query ? first_head_ + job : kv_head_) * source.step,
-          size(), norm, is_value ? nullptr : shared_.rope_terms, shared_.exchange[warp_], v);
+          size(), norm, is_value ? nullptr : shared_.rope_terms, source.rotation,
+          shared_.exchange[warp_], v);
+      if (!is_query) {
+        store_head(plane(is_value), is_value, size(), run_.position % 16, v,
+                   [&]<class T>(int offset, T bytes) {
+                     if (writes_) at<T>(newest + offset) = bytes;
+                   });
+      }
 #pragma unroll
       for (int i = 0; i < kSize / kLanes; ++i) {
         const int d = lane_index() + i * kLanes;
@@ -133,8 +138,7 @@ class SplitAttention {
         if (is_query) {
           shared_.queries[job][d] = __float2half(v[i]);
         } else {
-          shared_.newest[is_value][d] = __half2float(__float2half(v[i]));
-          if (writes_) cached[i * kCacheLaneStride] = __float2half(v[i]);
+          shared_.newest[is_value][d] = v[i];
         }
       }
     }
@@ -172,8 +176,9 @@ class SplitAttention {
       const uint8_t* next = tokens > stride * 16 ? group_at(group + stride) : nullptr;
       float scores[4] = {};
       float rescale[2];
+      widen_fragments(plane(false), false, keys);
       score(keys, scores);
-      if (next != nullptr) load(next, 0, keys);
+      if (next != nullptr) load(next, false, keys);
       softmax.update<kMayCap>(args_, scores, begin_ - group * 16, tokens, rescale);
       const uint32_t early = transpose_fragment(pack_fp16(scores[0], scores[1]));
       const uint32_t late = transpose_fragment(pack_fp16(scores[2], scores[3]));
@@ -181,13 +186,14 @@ class SplitAttention {
 #pragma unroll
         for (int i = 0; i < 4 * kSteps; ++i) sums[i / 4][i % 4] *= rescale[i % 2];
       }
+      widen_fragments(plane(true), true, values);
 #pragma unroll
       for (int s = 0; s < kSteps; ++s) {
         if (s >= steps_) break;
         const uint4 v = first_values(values[s], tokens);
         mma_half(sums[s], {v.x, v.z, v.y, v.w}, early, late);
       }
-      if (next != nullptr) load(next, 1, values);
+      if (next != nullptr) load(next, true, values);
     }
     store_partials(softmax, sums);
   }
@@ -209,13 +215,13 @@ class SplitAttention {
   }
 
   ONEBIT_DEVICE float4 load_gate(int head, int d) const {
-    const HeadSource& gate = args_.gate;
+    const HeadSource& gate = args_.heads.gate;
     return load_columns(row_of(gate.in, run_.row) + (first_head_ + head) * gate.step, d,
                         gate.heads > 0 ? size() : 0);
   }
 
   ONEBIT_DEVICE void write(int head, int d, float4 v, float4 gate) const {
-    if (args_.gate.heads > 0)
+    if (args_.heads.gate.heads > 0)
       v = times(v, {sigmoid(gate.x), sigmoid(gate.y), sigmoid(gate.z), sigmoid(gate.w)});
     *reinterpret_cast<float4*>(row_of(args_.heads.out, run_.row) + (first_head_ + head) * size() +
                                d) = v;

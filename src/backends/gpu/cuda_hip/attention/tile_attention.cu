@@ -1,10 +1,10 @@
 // Attention for prefill (flash attention), and the kernel before it that applies head norms and
-// RoPE and writes the KV cache. attention.cuh has the cache layout.
+// RoPE and writes the KV cache. args/kv_layout.h has the cache layout.
 //
 // A block takes up to 128 tokens of one query head, 16 for each warp. KV pages pass through a ring
 // buffer in shared memory, and each warp keeps an online softmax.
 
-#include "backends/gpu/cuda_hip/attention.cuh"
+#include "backends/gpu/cuda_hip/attention/query_tile.cuh"
 
 namespace onebit::gpu::ONEBIT_BUILD {
 namespace {
@@ -19,22 +19,21 @@ ONEBIT_DEVICE void write_head(const HeadsArgs& args, const RowInfo& info, int jo
   const int head = job - (is_query ? kv_heads + args.values.heads : is_value * kv_heads);
   const int size = args.head_size;
   float v[kEach];
-  norm_and_rope_head(row_of(source.in, blockIdx.x) + head * source.step, size, source.norm,
-                     is_value ? nullptr : rope_terms, exchange, v);
+  prepare_head(row_of(source.in, blockIdx.x) + head * source.step, size, source.norm,
+               is_value ? nullptr : rope_terms, source.rotation, exchange, v);
   if (is_query) {
     float* out = row_of(args.out, blockIdx.x) + head * size + lane_index();
+    const float* gate = row_of(args.gate.in, blockIdx.x) + head * args.gate.step + lane_index();
 #pragma unroll
     for (int i = 0; i < kEach; ++i) {
-      if (lane_index() + i * kLanes < size) out[i * kLanes] = v[i];
+      if (lane_index() + i * kLanes >= size) continue;
+      out[i * kLanes] = args.gate.heads > 0 ? v[i] * sigmoid(load_fresh(gate + i * kLanes)) : v[i];
     }
     return;
   }
   uint8_t* group = cached_group(args, kv_heads, info.first_page, head, info.position / 16);
-  half* out = cached_element(group, size, is_value, info.position % 16);
-#pragma unroll
-  for (int i = 0; i < kEach; ++i) {
-    if (lane_index() + i * kLanes < size) out[i * kCacheLaneStride] = __float2half(v[i]);
-  }
+  store_head(is_value ? args.format.values : args.format.keys, is_value, size, info.position % 16,
+             v, [&]<class T>(int offset, T bytes) { at<T>(group + offset) = bytes; });
 }
 
 // Grid: tokens, groups of heads. Each warp takes every n-th key, value or query head.
@@ -65,27 +64,12 @@ ONEBIT_KERNEL(kThreads, 4) heads(ONEBIT_ARGS(HeadsArgs) args) {
 
 // One warp's 16 rows of one query head, against one page at a time.
 template <int kSteps>
-struct TileAttention {
+struct TileAttention : QueryTile<kSteps> {
   static constexpr bool kMayCap = kSteps * 16 == kMaxHeadSize;
+  using Tile = QueryTile<kSteps>;
+  using Tile::max_score, Tile::steps, Tile::sums, Tile::total;
 
-  int steps;
   uint32_t queries[kSteps][4];
-  float sums[2 * kSteps][4] = {};
-  float max_score[2] = {kMaskedScore, kMaskedScore};
-  float total[2] = {};
-
-  ONEBIT_DEVICE void load_queries(const AttentionArgs& args, int first_row, int rows) {
-#pragma unroll
-    for (int i = 0; i < 4 * kSteps; ++i) {
-      const int row = lane_index() / 4 + i % 2 * 8;
-      const float* in = row_of(args.heads.queries.in, first_row + row) + blockIdx.x * steps * 16 +
-                        lane_index() % 4 * 2;
-      const float2 v = row < rows && i / 4 < steps
-                           ? load_fresh(reinterpret_cast<const float2*>(in + i / 2 * 8))
-                           : float2{};
-      queries[i / 4][i % 4] = pack_fp16(v.x, v.y);
-    }
-  }
 
   // Masks one page's scores and turns them into softmax weights. The warp's first token sees the
   // page's tokens up to `diagonal`; if causal, each later token sees one more.
@@ -150,39 +134,25 @@ struct TileAttention {
       }
     }
   }
-
-  ONEBIT_DEVICE void gate(const HeadSource& gate, int first_row, int rows) {
-#pragma unroll
-    for (int i = 0; i < 4 * kSteps; ++i) {
-      const int row = min(lane_index() / 4 + i % 2 * 8, rows - 1);
-      const int d = min(i / 2, 2 * steps - 1) * 8 + lane_index() % 4 * 2;
-      const float2 v = load_fresh(reinterpret_cast<const float2*>(row_of(gate.in, first_row + row) +
-                                                                  blockIdx.x * gate.step + d));
-      sums[i / 2][i % 2 * 2] *= sigmoid(v.x);
-      sums[i / 2][i % 2 * 2 + 1] *= sigmoid(v.y);
-    }
-  }
-
-  ONEBIT_DEVICE void write(const AttentionArgs& args, int first_row, int rows) {
-    to_mma_layout(sums);
-    if (args.gate.heads > 0) gate(args.gate, first_row, rows);
-#pragma unroll
-    for (int r = 0; r < 2; ++r) {
-      total[r] += from_lane_xor(total[r], 1);
-      total[r] += from_lane_xor(total[r], 2);
-      const float factor = __fdividef(1, total[r]);
-      const int row = lane_index() / 4 + r * 8;
-      float* out =
-          row_of(args.heads.out, first_row + row) + blockIdx.x * steps * 16 + lane_index() % 4 * 2;
-#pragma unroll
-      for (int i = 0; i < 2 * kSteps; ++i) {
-        if (row >= rows || i / 2 >= steps) continue;
-        *reinterpret_cast<float2*>(out + i * 8) = {sums[i][r * 2] * factor,
-                                                   sums[i][r * 2 + 1] * factor};
-      }
-    }
-  }
 };
+
+// Copies a page of a quantized cache to shared memory in the FP16 layout. Each warp takes half of
+// one group's keys or values.
+ONEBIT_DEVICE void dequantize_page(const KvFormat& format, const uint8_t* page, int steps,
+                                   uint8_t* to) {
+  static_assert(kAttentionWarps == 8);
+  const int part = warp_index() / 2;
+  const bool is_value = part % 2 == 1;
+  const KvPlane& plane = is_value ? format.values : format.keys;
+#pragma unroll 1
+  for (int step = warp_index() % 2; step < steps; step += 2) {
+    uint4 fragment[1];
+    load_kv_fragments(plane, is_value, page + part / 2 * format.group_bytes, step, step + 1,
+                      fragment);
+    widen_fragments(plane, is_value, fragment);
+    at<uint4>(to + (part * steps + step) * kStepBytes + lane_index() * 16) = fragment[0];
+  }
+}
 
 // Grid: query heads, runs of tokens.
 template <int kSteps>
@@ -203,15 +173,20 @@ tile_attention(ONEBIT_ARGS(AttentionArgs) args) {
     if (page * kCachePageTokens < end) {
       const uint8_t* from =
           cached_group(args.heads, args.kv_heads, run.first_page, kv_head, page * 2);
-      for (int offset = threadIdx.x * 16; offset < page_bytes; offset += kThreads * 16) {
-        copy_16_bytes(shared_bytes() + stage * page_bytes + offset, from + offset);
+      uint8_t* to = shared_bytes() + stage * page_bytes;
+      if (2 * args.heads.format.group_bytes == page_bytes) {
+        for (int offset = threadIdx.x * 16; offset < page_bytes; offset += kThreads * 16)
+          copy_16_bytes(to + offset, from + offset);
+      } else {
+        dequantize_page(args.heads.format, from, steps, to);
       }
     }
     end_copy_group();
   };
   for (int stage = 0; stage < args.depth - 1; ++stage) fetch(first_page + stage, stage);
-  TileAttention<kSteps> tile{steps};
-  tile.load_queries(args, run.row + first, run.rows - first);
+  TileAttention<kSteps> tile{{steps, run.row + first, run.rows - first}};
+#pragma unroll
+  for (int s = 0; s < kSteps; ++s) tile.load_queries(args, s, tile.queries[s]);
 
 #pragma unroll 1
   for (int page = first_page, stage = 0, vacant = args.depth - 1; page * kCachePageTokens < end;
@@ -219,8 +194,8 @@ tile_attention(ONEBIT_ARGS(AttentionArgs) args) {
     uint8_t* bytes = shared_bytes() + stage * page_bytes;
     wait_for_copies(args.depth - 2);
     if (const int tokens = end - page * kCachePageTokens; tokens < kCachePageTokens) {
-      for (int offset = threadIdx.x * 16; offset < page_bytes;
-           offset += kThreads * 16) {  // the bytes that this thread copied
+      __syncthreads();
+      for (int offset = threadIdx.x * 16; offset < page_bytes; offset += kThreads * 16) {
         const int part = offset / (steps * kStepBytes);
         if (part % 2 == 1)
           at<uint4>(bytes + offset) =
@@ -234,7 +209,7 @@ tile_attention(ONEBIT_ARGS(AttentionArgs) args) {
     vacant = stage;
     stage = stage + 1 == args.depth ? 0 : stage + 1;
   }
-  tile.write(args, run.row + first, run.rows - first);
+  tile.write(args);
 }
 
 }  // namespace
