@@ -20,13 +20,15 @@ jobs:
       - uses: actions/checkout@v4
         with:
           persist-credentials: false
-      - run: brew install boost cli11 fmt googletest gumbo-parser libedit llvm ninja nlohmann-json openssl pcre2 pkgconf sqlite uchardet utf8proc xxhash
+      - run: >-
+          brew install boost cli11 cmark-gfm fmt gmime googletest gumbo-parser icu4c jpeg-turbo libedit libexif libpng llvm
+          minizip ninja nlohmann-json openssl pcre2 pkgconf pugixml sqlite utf8proc webp xxhash
       - run: npm install --prefix "$RUNNER_TEMP" marked@4.2.3 katex@0.16.10 @highlightjs/cdn-assets@11.9.0 dompurify@3.0.9
       - name: Configure with LLVM's libc++, which has std::jthread
         run: |
           llvm=$(brew --prefix llvm)
           LDFLAGS="-L$llvm/lib/c++ -L$llvm/lib/unwind -lunwind" CXX="$llvm/bin/clang++" \
-            PKG_CONFIG_PATH="$(brew --prefix libedit)/lib/pkgconfig:$(brew --prefix sqlite)/lib/pkgconfig" \
+            PKG_CONFIG_PATH="$(brew --prefix libedit)/lib/pkgconfig:$(brew --prefix sqlite)/lib/pkgconfig:$(brew --prefix icu4c)/lib/pkgconfig" \
             cmake --preset test -DONEBIT_HIP=OFF -DONEBIT_WERROR=OFF \
             -DONEBIT_MARKED="$RUNNER_TEMP/node_modules/marked/marked.min.js" \
             -DONEBIT_KATEX="$RUNNER_TEMP/node_modules/katex/dist/katex.min.js" \
