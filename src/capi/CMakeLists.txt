@@ -7,7 +7,9 @@ if(EMSCRIPTEN OR ONEBIT_FUZZ)
   return()
 endif()
 
-add_library(onebit_shared SHARED $<TARGET_OBJECTS:onebit_capi>)
+# The C API takes no images. The absent decoder keeps out the real ones, whose static libraries cannot go into a shared one.
+add_library(onebit_shared SHARED $<TARGET_OBJECTS:onebit_capi> ../image/absent/decode.cpp)
+target_compile_features(onebit_shared PRIVATE cxx_std_20)
 add_library(onebit::onebit ALIAS onebit_shared)
 target_link_libraries(onebit_shared PRIVATE onebit_runtime)
 target_include_directories(onebit_shared INTERFACE
@@ -21,7 +23,3 @@ elseif(NOT WIN32)
   set_property(TARGET onebit_shared PROPERTY LINK_DEPENDS ${CMAKE_CURRENT_SOURCE_DIR}/exports.map)
 endif()
 include(${PROJECT_SOURCE_DIR}/cmake/install_library.cmake)
-# The C API takes no images. This keeps the decoders out, whose static libraries cannot go into a shared one.
-if(TARGET onebit_shared)
-  target_sources(onebit_shared PRIVATE ../image/absent/decode.cpp)
-endif()
