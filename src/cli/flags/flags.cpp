@@ -18,6 +18,7 @@ class FlagGroup {
   }
   FlagGroup(const FlagGroup&) = delete;
   FlagGroup& operator=(const FlagGroup&) = delete;
+  // NOLINTNEXTLINE(bugprone-exception-escape): group() throws only for a name that it never held.
   ~FlagGroup() { defaults_.group(outer_); }
 
  private:
