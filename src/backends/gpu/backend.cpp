@@ -296,7 +296,7 @@ class GpuBackend final : public Backend {
             .description = device_.description(),
             // Enough tokens to give each SM a few blocks even of a small matmul.
             .preferred_rows = device_.card().multiprocessors >= 80 ? 2048 : 512,
-            .proven = device_.description().find("NVIDIA H100") != std::string::npos};
+            .proven = device_.description().find("NVIDIA H200") != std::string::npos};
   }
 
   Support supports(const Program& program, const Op& op) const override {

@@ -73,8 +73,6 @@ class SharedInputs {
   uint8_t* own_;
 };
 
-#ifdef ONEBIT_BIT_MMA
-
 // Multiplies 1-bit weights as they are stored, on 1-bit tensor cores, by the 16 bit planes of the
 // activations. That takes about half the instructions of unpacking them.
 class BitPlanes {
@@ -172,12 +170,5 @@ class BitPlanes {
 
 template <Layout kLayout>
 using InputsFor = std::conditional_t<kLayout == Layout::kBit1, BitPlanes, SharedInputs<kLayout>>;
-
-#else
-
-template <Layout kLayout>
-using InputsFor = SharedInputs<kLayout>;
-
-#endif
 
 }  // namespace onebit::gpu::ONEBIT_BUILD

@@ -6,10 +6,12 @@
 // waits only for what it needs. Meanwhile a spare warp streams the later tasks' weights into a ring
 // buffer in shared memory. Every block runs its tasks in the program's order and the launch is
 // cooperative, so some task can always go on.
+//
+// It is built only for Hopper. Without TMA, one warp cannot load as fast as the chain of launches.
 
 #include "backends/gpu/args/resident.h"
 #include "backends/gpu/cuda_hip/device.cuh"
-#if defined(ONEBIT_OPTIONAL_KERNELS) && __CUDA_ARCH__ >= 800
+#if defined(ONEBIT_OPTIONAL_KERNELS) && defined(ONEBIT_BULK_COPIES)
 #define ONEBIT_RESIDENT 1
 #include "backends/gpu/cuda_hip/resident/loader.cuh"
 #include "backends/gpu/cuda_hip/resident/matvec.cuh"
@@ -183,7 +185,7 @@ ONEBIT_KERNEL(kResidentThreads, 1) resident(ONEBIT_ARGS(ResidentArgs) args) {
     at<uint32_t>(shared_bytes() + i) = 0;
   __syncthreads();
   if (threadIdx.x == kLanes) control().args = args;
-  if (threadIdx.x < kCopySlots) control().copies[threadIdx.x].init(Barrier::kCopyArrivals);
+  if (threadIdx.x < kCopySlots) control().copies[threadIdx.x].init(1);
   fence_async_accesses();
   __syncthreads();
   if (threadIdx.x >= kWorkers) return Loader(args).run();
