@@ -17,6 +17,8 @@ class SplitAttention {
  public:
   static constexpr int kSize = kSteps * 16;
   static constexpr bool kMayCap = kSize == kMaxHeadSize;
+  // Whether the registers hold a whole group, which then loads during the work on the one before.
+  static constexpr bool kLoadsAhead = kLeanMma || kSteps <= 8;
 
   struct Shared {
     RopeTerm rope_terms[kSize];
@@ -83,7 +85,17 @@ class SplitAttention {
   }
 
   ONEBIT_DEVICE void load(const uint8_t* group, bool is_value, uint4 (&to)[kSteps]) const {
-    load_kv_fragments(plane(is_value), is_value, group, 0, steps_, to);
+    if (kLoadsAhead) load_kv_fragments(plane(is_value), is_value, group, 0, steps_, to);
+  }
+
+  // Returns step s of a group's keys or values as FP16. With kLoadsAhead it is in `widened`.
+  ONEBIT_DEVICE uint4 fragment(const uint8_t* group, bool is_value, const uint4 (&widened)[kSteps],
+                               int s) const {
+    if (kLoadsAhead) return widened[s];
+    uint4 one[1];
+    load_kv_fragments(plane(is_value), is_value, group, s, s + 1, one);
+    widen_fragments(plane(is_value), is_value, one);
+    return one[0];
   }
 
   // A warp's weighted sum of values, in shared memory laid out as [warp][head][size + 4].
@@ -152,15 +164,17 @@ class SplitAttention {
     if (lane_index() == 0) shared_.newest_scores[head] = score_of<kMayCap>(args_, score);
   }
 
-  ONEBIT_DEVICE void score(const uint4 (&keys)[kSteps], float (&scores)[4]) const {
+  ONEBIT_DEVICE void score(const uint8_t* group, const uint4 (&keys)[kSteps],
+                           float (&scores)[4]) const {
     float odd[4] = {};
 #pragma unroll
     for (int s = 0; s < kSteps; ++s) {
       const auto* query = reinterpret_cast<const uint32_t*>(
           &shared_.queries[lane_index() / 4][s * 16 + lane_index() % 4 * 2]);
-      if (s < steps_)
-        mma_half(s % 2 == 0 ? scores : odd, {keys[s].x, keys[s].z, keys[s].y, keys[s].w}, query[0],
-                 query[4]);
+      if (s < steps_) {
+        const uint4 k = fragment(group, false, keys, s);
+        mma_half(s % 2 == 0 ? scores : odd, {k.x, k.z, k.y, k.w}, query[0], query[4]);
+      }
     }
 #pragma unroll
     for (int i = 0; i < 4; ++i) scores[i] += odd[i];
@@ -173,11 +187,12 @@ class SplitAttention {
 #pragma unroll 1
     for (bool first = true; group * 16 < cached_; first = false, group += stride) {
       const int tokens = cached_ - group * 16;
+      const uint8_t* own = group_at(group);
       const uint8_t* next = tokens > stride * 16 ? group_at(group + stride) : nullptr;
       float scores[4] = {};
       float rescale[2];
-      widen_fragments(plane(false), false, keys);
-      score(keys, scores);
+      if (kLoadsAhead) widen_fragments(plane(false), false, keys);
+      score(own, keys, scores);
       if (next != nullptr) load(next, false, keys);
       softmax.update<kMayCap>(args_, scores, begin_ - group * 16, tokens, rescale);
       const uint32_t early = transpose_fragment(pack_fp16(scores[0], scores[1]));
@@ -186,11 +201,11 @@ class SplitAttention {
 #pragma unroll
         for (int i = 0; i < 4 * kSteps; ++i) sums[i / 4][i % 4] *= rescale[i % 2];
       }
-      widen_fragments(plane(true), true, values);
+      if (kLoadsAhead) widen_fragments(plane(true), true, values);
 #pragma unroll
       for (int s = 0; s < kSteps; ++s) {
         if (s >= steps_) break;
-        const uint4 v = first_values(values[s], tokens);
+        const uint4 v = first_values(fragment(own, true, values, s), tokens);
         mma_half(sums[s], {v.x, v.z, v.y, v.w}, early, late);
       }
       if (next != nullptr) load(next, true, values);
