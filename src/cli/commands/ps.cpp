@@ -128,6 +128,8 @@ void add_ps_command(CLI::App& app) {
   command.add_option("--api-key", arguments->key, "Its key, if it has one")
       ->envname("LLAMA_API_KEY");
   command.add_flag("--json", arguments->json, "Print a JSON array");
+  // Without this, CLI11 reads and checks those variables for every other command too.
+  command.parse_complete_callback([] {});
   command.callback([arguments] { show_loaded(*arguments); });
 }
 
