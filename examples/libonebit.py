@@ -19,7 +19,7 @@ def fields(kind: Any, names: str) -> list[tuple[str, Any]]:
 
 
 class Adapter(ctypes.Structure):
-    _fields_ = [("path", c_char_p), ("scale", c_float)]
+    _fields_ = [("path", c_char_p), ("scale", c_double)]
 
 
 class Parameter(ctypes.Structure):

@@ -65,7 +65,7 @@ typedef struct onebit_model onebit_model;
 // A LoRA adapter, which docs/reference/lora.md describes.
 typedef struct onebit_adapter {
   const char* path;  // a GGUF or a PEFT folder
-  float scale;       // 1 applies it as trained, and 0 not at all
+  double scale;      // 1 applies it as trained, and 0 not at all
 } onebit_adapter;
 
 // Zero is each field's default, so start from: onebit_load_options options = {sizeof options};

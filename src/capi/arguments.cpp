@@ -114,7 +114,8 @@ LoadOptions load_options(const char* path, const onebit_load_options* given) {
   made.max_context = within(options.most_context, 0, kMaxTokens, "most_context");
   made.model.hidden_states = options.embeddings != 0;
   for (const onebit_adapter& adapter : array(options.adapters, options.adapter_count, "adapters"))
-    made.model.adapters.push_back({&required(adapter.path, "adapters[i].path"), adapter.scale});
+    made.model.adapters.push_back(
+        {&required(adapter.path, "adapters[i].path"), static_cast<float>(adapter.scale)});
   return made;
 }
 

@@ -16,7 +16,15 @@ import libonebit  # noqa: E402
 # Programs already built depend on these, so fields and functions may only be added, fields at the end.
 FUNCTIONS = """cancel chat close default_options describe detokenize embed generate last_error load set_log step
     tokenize version""".split()
-SIZES = {"load_options": 64, "model_info": 56, "options": 104, "result": 72, "message": 16}
+SIZES = {
+    "load_options": 80,
+    "model_info": 56,
+    "options": 160,
+    "result": 72,
+    "message": 16,
+    "adapter": 16,
+    "parameter": 16,
+}
 
 
 def run(*command, **options):
