@@ -55,7 +55,7 @@ def test_a_new_figure_makes_them_stale_and_a_loss_is_shown(tmp_path):
         ({"command": ...}, "command"),
         ({"peer": ...}, "'peer'"),
         ({"share": ..., "limit": ...}, "share of the hardware's limit"),
-        ({"test": "Decode"}, "twice"),
+        ({"hardware": "h200", "test": "Decode"}, "twice"),
     ],
 )
 def test_an_incomplete_figure_is_refused(tmp_path, fields, words):
