@@ -13,7 +13,7 @@ import pytest
 from encoders import write_tiny
 from gguf_files import read_gguf, write_gguf
 from hub_mock import MockHub
-from hub_user import FILE, REPO, User, tiny_llama
+from hub_user import FILE, REPO, User, tiny_llama, write_folder
 from model_stores import add_lm_studio, add_ollama, put, snapshot
 from servers import PATIENCE, Server, running, user, wait_for
 
@@ -134,6 +134,16 @@ def test_a_name_is_never_a_path_and_starts_no_download(server, person):
     assert person.hub.seen == [] and secret.exists() and loaded(server) == []
     assert "'model'" in ask(server, None, status=400)["message"]
     assert "keeper:latest" in ask(server, "keeper:7b", status=404)["message"]
+
+
+def test_the_conversion_of_a_local_folder_is_not_served(server, person):
+    write_folder(person.folder / "private", tiny_llama())
+    person("info", person.folder / "private")
+    (name,) = (each for each, _ in person.names() if each.startswith(str(person.folder / "private")))
+    assert list(listed(server)) == LISTED
+    assert ask(server, name, status=404)["code"] == "model_not_found"
+    assert refusal(server.ollama.delete, name)[0] == 404
+    person("rm", name)
 
 
 def test_a_model_that_cannot_run_says_why(server):

@@ -42,6 +42,10 @@ hub::StoredModel folder_model(std::string name, const fs::path& folder,
   return model;
 }
 
+// The conversion of a local folder is stored under that folder's path, which clients may neither
+// learn nor name.
+bool is_path(const std::string& name) { return fs::path(name).is_absolute(); }
+
 // Throws if the model is damaged or its architecture is not implemented.
 ModelCard read_card(const hub::StoredModel& model) {
   ModelCard card;
@@ -114,7 +118,7 @@ std::vector<ModelCard> ModelIndex::list() {
   for (const hub::StoredModel& model : folder_models()) add(model, "folder");
   std::set<std::string> checkpoints;
   for (const hub::StoredModel& model : hub::stored_models()) {
-    if (model.path.empty() || model.is_companion) continue;
+    if (model.path.empty() || model.is_companion || is_path(model.name)) continue;
     if (model.kind == "safetensors") checkpoints.insert(model.name);
     // A checkpoint's first use stores NAME:TYPE, which would show the same model twice.
     const std::string untagged = model.name.substr(0, model.name.rfind(':'));
@@ -139,6 +143,7 @@ hub::StoredModel ModelIndex::find(const std::string& name) const {
     throw ApiError(400, "'model' must be the name of a model; GET /v1/models lists them", "model");
   if (std::optional<hub::StoredModel> model = find_in_folder(name)) return std::move(*model);
   try {
+    if (is_path(name)) fail(ErrorCode::kUsage, "give a name from GET /v1/models, not a path");
     if (std::optional<hub::StoredModel> model = hub::find_stored_model(name))
       return std::move(*model);
     return hub::require_stored_model(std::string(without_latest(name)));
